@@ -1,0 +1,54 @@
+# __SKIP_WORKSPACE_SUFFIX__
+# The line above stops Bazel from declaring repositories that it would have to download.
+workspace(name = "tensortap")
+
+load("@bazel_tools//tools/cpp:cc_configure.bzl", "cc_configure")
+load("@bazel_tools//tools/osx:xcode_configure.bzl", "xcode_configure")
+load("//tools/bazel:conda.bzl", "conda_repository", "python_headers_repository")
+
+# buildifier: disable=uninitialized
+EMBEDDED_PLATFORMS = __embedded_dir__ + "/platforms"
+
+local_repository(
+    name = "platforms",
+    path = EMBEDDED_PLATFORMS,
+)
+
+local_repository(
+    name = "internal_platforms_do_not_use",
+    path = EMBEDDED_PLATFORMS,
+)
+
+local_repository(
+    name = "rules_cc",
+    path = "tools/bazel/rules_cc",
+)
+
+local_config_platform(name = "local_config_platform")
+
+load("@internal_platforms_do_not_use//host:extension.bzl", "host_platform_repo")
+
+host_platform_repo(name = "host_platform")
+
+cc_configure()
+
+xcode_configure("@bazel_tools//tools/osx:xcode_locator.m")
+
+conda_repository(
+    name = "conda",
+    header_only = [
+        "cli11",
+        "dlpack",
+        "highway",
+        "nlohmann_json",
+    ],
+    libraries = {
+        "abseil": "absl_statusor absl_strings absl_str_format absl_flat_hash_map absl_flat_hash_set absl_synchronization absl_time absl_crc32c absl_cleanup",
+        "catch2": "catch2-with-main",
+        "grpc": "grpc++ protobuf",
+        "protobuf": "protobuf",
+        "spdlog": "spdlog",
+    },
+)
+
+python_headers_repository(name = "cpython")

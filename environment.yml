@@ -1,0 +1,20 @@
+# The one environment that Bazel builds in. tools/dev makes it on first use.
+name: build
+channels:
+  - conda-forge
+dependencies:
+  - bazel=7.7.1
+  - catch2=3.16.0
+  - cli11=2.7.2
+  - dlpack=1.3
+  - gxx_linux-64=14.4.0
+  - libabseil=20260107.1
+  - libgrpc=1.78.1
+  - libhwy=1.4.0
+  - libprotobuf=6.33.5
+  - nlohmann_json=3.12.0
+  - patchelf=0.19.2
+  - pkg-config=0.29.2
+  - spdlog=1.17.0
+  - sysroot_linux-64=2.28
+  - zlib=1.3.2

@@ -1,0 +1,8 @@
+name: lint
+channels:
+  - conda-forge
+dependencies:
+  - buildifier=8.5.1
+  - clang-format=22.1.0
+  - clang-tools=22.1.0
+  - ruff=0.16.9

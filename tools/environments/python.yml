@@ -1,0 +1,16 @@
+# The interpreter behind `tools/dev run`, the demo and the tests. It is apart from the build
+# environment so that our Protobuf pin doesn't bind the frameworks'.
+name: python
+channels:
+  - conda-forge
+dependencies:
+  - hypothesis=6.170
+  - mypy=2.3
+  - numpy=2.4
+  - pip
+  - pyelftools=0.32
+  - pytest=9.1
+  - python=3.11
+  - pytorch=2.13=cpu*
+  - torchvision=0.28
+  - transformers=5.17
