@@ -1,0 +1,20 @@
+#ifndef TENSORTAP_CLIENT_STATS_CHECKSUM_H_
+#define TENSORTAP_CLIENT_STATS_CHECKSUM_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "client/stats/tensor_view.h"
+
+namespace tensortap {
+
+// zlib's CRC-32 of `size` bytes, continuing from `crc` (0 to begin).
+std::uint32_t ExtendCrc32(std::uint32_t crc, const void* bytes, std::size_t size);
+
+// What msprobe calls `md5`: the CRC-32 of the elements in row-major order, with bfloat16 widened
+// to float32. A tensor with no elements gives 0.
+std::uint32_t ComputeChecksum(const TensorView& tensor);
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_CLIENT_STATS_CHECKSUM_H_

@@ -1,0 +1,19 @@
+// A tensor's elements in row-major logical order, whatever its strides.
+#ifndef TENSORTAP_CLIENT_STATS_ROW_MAJOR_H_
+#define TENSORTAP_CLIENT_STATS_ROW_MAJOR_H_
+
+#include <cstdint>
+
+#include "client/stats/tensor_view.h"
+
+namespace tensortap {
+
+// True if the bytes at `tensor.data` already are in that order.
+bool IsRowMajor(const TensorView& tensor);
+
+// Copies `count` elements, starting with number `first`, to `out`.
+void CopyRowMajor(const TensorView& tensor, std::int64_t first, std::int64_t count, void* out);
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_CLIENT_STATS_ROW_MAJOR_H_

@@ -1,0 +1,21 @@
+// The statistics kernels. They run inside the trainer: thread-safe, no allocation, no exceptions.
+#ifndef TENSORTAP_CLIENT_STATS_STATISTICS_H_
+#define TENSORTAP_CLIENT_STATS_STATISTICS_H_
+
+#include <cstdint>
+
+#include "client/stats/tensor_view.h"
+#include "proto/statistics.h"
+
+namespace tensortap {
+
+// Reads each element once. The tensor has a known type and at least one element.
+Statistics ComputeStatistics(const TensorView& tensor);
+
+// Writes the sketch's signs (+1 or -1) for `count` indices from `first` on one axis, so that a
+// reduction on a device can form the same sketch. The last axis is number 0.
+void SketchSigns(int axis_from_last, std::int64_t first, std::int64_t count, std::int8_t* signs);
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_CLIENT_STATS_STATISTICS_H_

@@ -1,0 +1,70 @@
+// The config as the daemon compiles it for a producer, which uses it to skip work that would be
+// thrown away. It lies at kGateOffset, and is complete once the consumer state is kAttached.
+#ifndef TENSORTAP_PROTO_GATE_H_
+#define TENSORTAP_PROTO_GATE_H_
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "proto/ring_layout.h"
+
+namespace tensortap {
+
+// The largest step or rank that a config can name.
+inline constexpr std::int64_t kMaxSelectableNumber = 1'000'000;
+// For each of `list`, `tensor_list` and `scope`, counting one more byte per entry.
+inline constexpr std::size_t kMaxPatternBytes = std::size_t{128} << 10;
+
+enum class Task : std::uint8_t { kStatistics = 0, kTensor = 1, kStructure = 2, kOverflowCheck = 3 };
+
+enum class Level : std::uint8_t { kModules = 0, kApis = 1, kMix = 2, kDebug = 3 };
+
+struct NumberSet {
+  std::uint64_t restricted;  // 0 selects every number.
+  std::uint64_t bits[(kMaxSelectableNumber / 64) + 1];
+
+  [[nodiscard]] bool Contains(std::int64_t number) const {
+    if (restricted == 0) return true;
+    if (number < 0 || number > kMaxSelectableNumber) return false;
+    return ((bits[number / 64] >> (number % 64)) & 1) != 0;
+  }
+
+  void Add(std::int64_t number) {
+    restricted = 1;
+    bits[number / 64] |= std::uint64_t{1} << (number % 64);
+  }
+};
+
+struct PatternList {
+  std::uint64_t used_bytes;
+  char text[kMaxPatternBytes];  // Each entry ends with a NUL.
+};
+
+// The bits of Gate::data_mode. A pair of which the config names neither half has both set.
+inline constexpr std::uint8_t kModeForward = 1;
+inline constexpr std::uint8_t kModeBackward = 2;
+inline constexpr std::uint8_t kModeInput = 4;
+inline constexpr std::uint8_t kModeOutput = 8;
+
+struct Gate {
+  Task task;
+  Level level;
+  std::uint8_t data_mode;
+  std::uint8_t checksums;  // summary_mode md5.
+  std::uint8_t async_dump;
+  std::uint8_t enable_dataloader;
+  std::uint8_t reserved;
+  // Set when recording has ended for good, as at overflow_nums. Nothing else changes after attach.
+  std::atomic<std::uint8_t> finished;
+  NumberSet steps;
+  NumberSet ranks;  // A process with no rank counts as rank 0.
+  PatternList list;
+  PatternList tensor_list;
+  PatternList scope;  // No entries, or two.
+};
+static_assert(kGateOffset + sizeof(Gate) <= kRingDataOffset);
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_PROTO_GATE_H_
