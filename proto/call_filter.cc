@@ -73,7 +73,8 @@ Verdict CallFilter::Enter(const CallRecord& call) {
     return scope_state_ == ScopeState::kOpen ? Verdict::kKeep : Verdict::kDrop;
   }
   const bool may_open_inside = scope_opens_in_backward_ == (call.direction == Direction::kBackward);
-  return scope_state_ == ScopeState::kOpen || may_open_inside ? Verdict::kUndecided : Verdict::kDrop;
+  return scope_state_ == ScopeState::kOpen || may_open_inside ? Verdict::kUndecided
+                                                              : Verdict::kDrop;
 }
 
 bool CallFilter::Exit(const CallRecord& call, Verdict at_entry) {

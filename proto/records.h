@@ -125,7 +125,7 @@ inline constexpr std::uint8_t kCallIsRepeat = 2;
 // or never.
 struct CallRecord {
   CallId call;
-  CallId parent;  // In the same direction. Name 0 at the top.
+  CallId parent;        // In the same direction. Name 0 at the top.
   std::uint32_t stack;  // 0 for backward calls.
   Direction direction;
   std::uint8_t flags;
@@ -199,7 +199,8 @@ inline constexpr std::uint8_t kTensorHasGradFlag = 1;  // "requires_grad" is wri
 inline constexpr std::uint8_t kTensorRequiresGrad = 2;
 inline constexpr std::uint8_t kTensorHasChecksum = 4;
 inline constexpr std::uint8_t kTensorHasDetails = 8;
-inline constexpr std::uint8_t kTensorIsArray = 16;  // A NumPy array: integer extremes stay integers.
+inline constexpr std::uint8_t kTensorIsArray =
+    16;  // A NumPy array: integer extremes stay integers.
 
 // Followed by `rank` int64 sizes, then what `state` says, then with kTensorHasDetails a kObject
 // without tensors, whose members go under the description's "tensortap" key.

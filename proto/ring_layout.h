@@ -87,7 +87,8 @@ constexpr std::size_t MaxFragmentBody(std::size_t capacity) { return capacity / 
 
 // The distance from one fragment's header to the next.
 constexpr std::size_t FragmentSpan(std::size_t body_bytes) {
-  return sizeof(FragmentHeader) + ((body_bytes + kFragmentAlignment - 1) & ~(kFragmentAlignment - 1));
+  return sizeof(FragmentHeader) +
+         ((body_bytes + kFragmentAlignment - 1) & ~(kFragmentAlignment - 1));
 }
 
 }  // namespace tensortap

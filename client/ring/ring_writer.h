@@ -1,0 +1,100 @@
+// The producer's end of a ring (proto/ring_layout.h).
+//
+// It never waits for long: when the daemon shows no progress for `patience`, the writer stops
+// waiting until it does, and records that don't fit are dropped and counted.
+//
+// Ownership: holds the memfd and its mapping, which a forked child does not inherit.
+// Threading: one caller at a time.
+#ifndef TENSORTAP_CLIENT_RING_RING_WRITER_H_
+#define TENSORTAP_CLIENT_RING_RING_WRITER_H_
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "proto/gate.h"
+#include "proto/records.h"
+#include "proto/ring_layout.h"
+#include "proto/unique_fd.h"
+
+namespace tensortap {
+
+using Bytes = std::span<const std::byte>;
+
+template <typename Record>
+Bytes BytesOf(const Record& record) {
+  return std::as_bytes(std::span(&record, 1));
+}
+
+class RingWriter {
+ public:
+  // `capacity` is a power of two within the layout's limits. Null, with errno set, on failure.
+  static std::unique_ptr<RingWriter> Create(std::size_t capacity,
+                                            std::chrono::milliseconds patience);
+
+  RingWriter(const RingWriter&) = delete;
+  RingWriter& operator=(const RingWriter&) = delete;
+  ~RingWriter();
+
+  [[nodiscard]] int fd() const { return memory_.get(); }
+  [[nodiscard]] RingHeader& header() const { return *header_; }
+  [[nodiscard]] const Gate& gate() const;
+  [[nodiscard]] std::size_t max_fragment_body() const { return MaxFragmentBody(capacity_); }
+
+  // Commits `head` followed by `tail` as one record. False if it was dropped.
+  bool Write(RecordKind kind, Bytes head, Bytes tail = {});
+
+  // For records that later ones depend on. One that doesn't fit is kept, and goes first when there
+  // is room again.
+  void WriteEssential(RecordKind kind, Bytes head, Bytes tail = {});
+
+  // Asks the daemon to write the files. False if it did not confirm that in time.
+  bool Flush(FlushReason reason);
+
+  // Whether the last wait ran out of patience and the daemon has not moved since.
+  [[nodiscard]] bool stalled() const;
+  // Whether nothing written from now on can reach a file.
+  [[nodiscard]] bool abandoned() const;
+
+ private:
+  struct KeptRecord {
+    RecordKind kind;
+    std::vector<std::byte> bytes;
+  };
+
+  RingWriter(UniqueFd memory, std::byte* mapping, std::size_t capacity,
+             std::chrono::milliseconds patience);
+
+  bool WriteBacklog();
+  bool WriteFragments(RecordKind kind, Bytes head, Bytes tail);
+  bool WaitForRoom(std::size_t span);
+  template <typename Condition>
+  bool WaitUntil(Condition done);
+  void CopyIn(std::uint64_t cursor, Bytes bytes);
+
+  UniqueFd memory_;
+  std::byte* mapping_;
+  RingHeader* header_;
+  std::size_t capacity_;
+  std::chrono::milliseconds patience_;
+
+  std::uint64_t write_cursor_ = 0;
+  std::uint64_t known_read_cursor_ = 0;  // Lags, which keeps us off the daemon's cache line.
+  std::uint64_t last_doorbell_cursor_ = 0;
+  std::uint64_t last_ticket_ = 0;
+  std::uint64_t dropped_records_ = 0;
+  std::optional<std::uint32_t> stalled_at_progress_;
+
+  std::deque<KeptRecord> backlog_;
+  std::size_t backlog_bytes_ = 0;
+  bool backlog_overflowed_ = false;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_CLIENT_RING_RING_WRITER_H_
