@@ -12,6 +12,7 @@ dependencies:
   - libgrpc=1.78.1
   - libhwy=1.4.0
   - libprotobuf=6.33.5
+  - lld=22.1.6
   - nlohmann_json=3.12.0
   - patchelf=0.19.2
   - pkg-config=0.29.2

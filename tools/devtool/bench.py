@@ -1,0 +1,71 @@
+"""`tools/dev bench`: the benchmarks behind docs/performance.md."""
+
+from __future__ import annotations
+
+import functools
+import os
+import subprocess
+from pathlib import Path
+from typing import Callable, Sequence
+
+from devtool import peers, runtimes
+from devtool.bazel import Bazel
+from devtool.checkout import ROOT, SHARED
+from devtool.console import DevError, say
+
+_Benchmark = Callable[[Sequence[str]], int]
+_TARGETS = {"kernels": "//test/bench/kernels:kernels", "ingest": "//test/bench/daemon:ingest"}
+_OVERHEAD = SHARED / "workloads/overhead.py"
+
+
+def benchmarks() -> dict[str, _Benchmark]:
+    found: dict[str, _Benchmark] = {
+        name: functools.partial(_run_target, label) for name, label in _TARGETS.items()
+    }
+    for script in sorted(ROOT.glob("test/bench/[!_]*.py")):
+        found[script.stem] = functools.partial(_run_script, script, [])
+    found["msprobe"] = functools.partial(_run_beside_msprobe, peers.COMPATIBLE)
+    found["msprobe-newest"] = functools.partial(_run_beside_msprobe, peers.NEWEST)
+    return found
+
+
+def run(names: Sequence[str], arguments: Sequence[str]) -> bool:
+    """Runs the named benchmarks, or all that can run here, each with `arguments`."""
+    known = benchmarks()
+    for name in names:
+        if name not in known:
+            raise DevError(f"there is no benchmark '{name}'. Choose from: {', '.join(known)}.")
+    if arguments and not names:
+        raise DevError(f"name the benchmark that {arguments[0]} is for: {', '.join(known)}.")
+    failed = []
+    for name in names or known:
+        if name.startswith("msprobe") and not _OVERHEAD.exists():
+            say(f"cannot run {name}, which needs {_OVERHEAD}")
+            failed += [name] if names else []
+            continue
+        print(f"\n== {name}", flush=True)
+        if known[name](arguments):
+            failed.append(name)
+    if failed:
+        say(f"failed: {', '.join(failed)}")
+    return not failed
+
+
+def _run_target(label: str, arguments: Sequence[str]) -> int:
+    bazel = Bazel()
+    bazel.build([label])
+    program = bazel.path("bazel-bin") / label[2:].replace(":", "/")
+    return subprocess.run([str(program), *arguments], check=False).returncode
+
+
+def _run_script(script: Path, import_path: Sequence[Path], arguments: Sequence[str]) -> int:
+    prefix = runtimes.runtime("default")
+    variables = {**runtimes.variables(prefix), "PYTHONPATH": os.pathsep.join(map(str, import_path))}
+    command = [str(prefix / "bin/python"), str(script), *arguments]
+    return subprocess.run(command, env=variables, check=False).returncode
+
+
+def _run_beside_msprobe(version: str, arguments: Sequence[str]) -> int:
+    print(f"msprobe is version {version}", flush=True)
+    packages = ["--packages", "tensortap", "msprobe"]
+    return _run_script(_OVERHEAD, peers.import_path(version), [*packages, *arguments])

@@ -1,0 +1,155 @@
+"""The command line of tools/dev."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import os
+from pathlib import Path
+from typing import Callable, NoReturn, Sequence
+
+from devtool import bench, conda, lint, runtimes, testing, wheel
+from devtool.bazel import Bazel
+from devtool.checkout import ROOT
+from devtool.console import DevError, become, say
+
+_HELP = """\
+usage: tools/dev COMMAND [ARGS]
+
+Builds, runs and checks tensortap. Each command installs what it needs on first use.
+
+commands:
+  demo                 train a small GPT-2 under tensortap and show the result
+  run CMD...           run CMD with tensortap, tensortapd and a python that has torch
+  test [PYTEST ARGS]   build and run every test
+  lint [PATH...]       clang-format, clang-tidy, buildifier, ruff and mypy
+  format [PATH...]     reformat the code in place
+  bench [NAME...]      run the benchmarks
+  wheel                build a self-contained wheel in dist/
+  bazel ARGS           run Bazel in the build environment
+
+`tools/dev COMMAND --help` says more, as does docs/development.md. Environments and build outputs
+go in $TENSORTAP_DEV_HOME, by default ~/.cache/tensortap-dev, which is safe to delete.\
+"""
+
+
+def main(arguments: Sequence[str]) -> int:
+    if not arguments or arguments[0] in ("-h", "--help", "help"):
+        print(_HELP)
+        return 0 if arguments else 2
+    if arguments[0] not in _COMMANDS:
+        say(f"there is no command '{arguments[0]}'. Choose from: {', '.join(_COMMANDS)}.")
+        return 2
+    try:
+        return _COMMANDS[arguments[0]](arguments[1:])
+    except (DevError, OSError) as error:
+        say(str(error))
+        return 1
+    except KeyboardInterrupt:
+        say("interrupted")
+        return 130
+
+
+def _parser(usage: str, description: str) -> argparse.ArgumentParser:
+    return argparse.ArgumentParser(
+        prog=f"tools/dev {usage.split()[0]}",
+        usage=f"tools/dev {usage}",
+        description=description,
+        allow_abbrev=False,
+    )
+
+
+def _demo(arguments: Sequence[str]) -> NoReturn:
+    description = "Train a small GPT-2 under tensortap, then show its dump and the slowdown."
+    _parser("demo", description).parse_args(arguments)
+    _run(["python", str(ROOT / "tools/demo.py")])
+
+
+def _run(arguments: Sequence[str]) -> NoReturn:
+    parser = _parser(
+        "run [--env NAME] CMD...",
+        "Build if a source changed, then run CMD here with tensortap, tensortapd and a python "
+        "that has tensortap, torch, torchvision and transformers first on PATH.",
+    )
+    parser.add_argument(
+        "--env",
+        choices=runtimes.NAMES,
+        default="default",
+        help="oldest: Python 3.10 and torch 2.1; newest: Python 3.13, the wheel and PyPI's newest "
+        "torch. These two have no torchvision or transformers",
+    )
+    parser.add_argument("command", nargs=argparse.REMAINDER, help="a program and its arguments")
+    options = parser.parse_args(arguments)
+    command = options.command[1:] if options.command[:1] == ["--"] else options.command
+    if not command:
+        parser.error("give a command, such as: tools/dev run python train.py")
+    become(command, runtimes.variables(runtimes.runtime(options.env)))
+
+
+def _test(arguments: Sequence[str]) -> int:
+    parser = _parser(
+        "test [--lint] [PYTEST ARGS]",
+        "Build and run every C++ test, then pytest over test/, and count both on the last line. "
+        "pytest runs in the checkout's root. To run it alone: tools/dev run pytest ARGS.",
+    )
+    parser.add_argument("--lint", action="store_true", help="count each failing linter as well")
+    options, pytest_arguments = parser.parse_known_args(arguments)
+    tally = testing.run_all(pytest_arguments)
+    if options.lint:
+        tally += testing.Tally(failed=len(lint.check([])))
+    print(tally)
+    return 1 if tally.failed else 0
+
+
+def _paths(name: str, description: str, arguments: Sequence[str]) -> list[Path]:
+    parser = _parser(f"{name} [PATH...]", description)
+    parser.add_argument("paths", nargs="*", metavar="PATH", help="files or folders; by default all")
+    return [Path(path) for path in parser.parse_args(arguments).paths]
+
+
+def _lint(arguments: Sequence[str]) -> int:
+    description = "Run clang-format, clang-tidy, buildifier, ruff and mypy, changing nothing."
+    return 1 if lint.check(_paths("lint", description, arguments)) else 0
+
+
+def _format(arguments: Sequence[str]) -> int:
+    description = "Reformat C++, Protobuf, Bazel and Python files in place."
+    return 0 if lint.reformat(_paths("format", description, arguments)) else 1
+
+
+def _bench(arguments: Sequence[str]) -> int:
+    names = list(itertools.takewhile(lambda word: not word.startswith("-"), arguments))
+    rest = list(arguments[len(names) :])
+    if not names:
+        description = f"Run the named benchmarks, or all: {', '.join(bench.benchmarks())}. "
+        description += "Everything from the first option on, or after --, goes to each of them."
+        _parser("bench [NAME...] [ARGS]", description).parse_known_args(rest)
+    return 0 if bench.run(names, rest[1:] if rest[:1] == ["--"] else rest) else 1
+
+
+def _wheel(arguments: Sequence[str]) -> int:
+    description = "Build one wheel for CPython 3.10 to 3.13 in dist/, and print its path."
+    _parser("wheel", description).parse_args(arguments)
+    file = wheel.publish()
+    say(f"the wheel is {file.stat().st_size / 1e6:.1f} MB")
+    print(file)
+    return 0
+
+
+def _bazel(arguments: Sequence[str]) -> NoReturn:
+    bazel = Bazel(conda.PYTHON_VERSIONS)
+    if ROOT not in Path.cwd().parents:
+        os.chdir(ROOT)
+    become(bazel.command(*arguments), bazel.variables)
+
+
+_COMMANDS: dict[str, Callable[[Sequence[str]], int]] = {
+    "demo": _demo,
+    "run": _run,
+    "test": _test,
+    "lint": _lint,
+    "format": _format,
+    "bench": _bench,
+    "wheel": _wheel,
+    "bazel": _bazel,
+}

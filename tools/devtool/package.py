@@ -1,0 +1,79 @@
+"""Lays out the `tensortap` package as it is installed, building only if its sources changed."""
+
+from __future__ import annotations
+
+import shutil
+import uuid
+from pathlib import Path
+from typing import Sequence
+
+from devtool import checkout, conda, store
+from devtool.bazel import Bazel, python_tag
+from devtool.console import say
+
+PROGRAMS = {
+    "tensortap": "//tools/cli:tensortap",
+    "tensortapd": "//daemon:tensortapd",
+    "tensortap-link": "//client/link:tensortap-link",
+}
+_LIBRARY = "//client:libtensortap.so"
+
+
+def extension_name(python_version: str) -> str:
+    digits = python_version.replace(".", "")
+    return f"_native.cpython-{digits}-{conda.architecture()}-linux-gnu.so"
+
+
+def native_files(python_versions: Sequence[str]) -> Path:
+    """A folder with the package's compiled files, which find their libraries in the dev home."""
+    key = _sources_key(python_versions)
+    folder = store.home() / "builds" / key
+    if store.is_made(folder):
+        return store.ensure_transient(folder, lambda _: None)
+    say("building tensortap")
+    bazel = Bazel(python_versions)
+    with bazel.exclusive():
+        outputs = _build(bazel, python_versions)
+        if _sources_key(python_versions) != key:
+            # Edited during the build: the result matches neither state, so it is never reused.
+            folder = folder.with_name(uuid.uuid4().hex[:16])
+        return store.ensure_transient(folder, lambda _: _copy_outputs(outputs, folder))
+
+
+def lay_out(native: Path, package: Path) -> None:
+    """Fills the folder `package` with a `native_files` folder and the Python sources."""
+    for source in checkout.files_under([native]):
+        _copy(source, package / source.relative_to(native))
+    for source in checkout.python_package_files():
+        _copy(source, package / source.relative_to(checkout.PYTHON_PACKAGE))
+
+
+def _sources_key(python_versions: Sequence[str]) -> str:
+    interpreted = set(checkout.python_package_files())
+    sources = [file for file in checkout.product_files() if file not in interpreted]
+    return store.key_of(store.key_of_files(sources), conda.architecture(), list(python_versions))
+
+
+def _build(bazel: Bazel, python_versions: Sequence[str]) -> dict[str, Path]:
+    """Returns each file's source by its place in the package."""
+    labels = {f"bin/{name}": label for name, label in PROGRAMS.items()}
+    labels["lib/libtensortap.so"] = _LIBRARY
+    tags = {version: python_tag(version) for version in python_versions}
+    bazel.build([*labels.values(), *(f"//hooks:native_{tag}" for tag in tags.values())])
+    built = bazel.path("bazel-bin")
+    return {
+        **{place: built / label[2:].replace(":", "/") for place, label in labels.items()},
+        **{extension_name(v): built / "hooks" / tag / "_native.so" for v, tag in tags.items()},
+        "include/tensortap.h": checkout.ROOT / "client/tensortap.h",
+    }
+
+
+def _copy_outputs(outputs: dict[str, Path], folder: Path) -> None:
+    for place, source in outputs.items():
+        _copy(source, folder / place)
+
+
+def _copy(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, target)
+    target.chmod(0o755 if source.stat().st_mode & 0o100 else 0o644)

@@ -1,0 +1,52 @@
+"""msprobe, which tests and benchmarks compare tensortap with. The product never uses it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from devtool import checkout, conda, store, venv
+
+COMPATIBLE = "8.1.2"  # The version whose API and files we match.
+NEWEST = "26.2.0"  # The version to beat for speed.
+
+
+def import_path(version: str) -> list[Path]:
+    """The PYTHONPATH entries that add msprobe to the default runtime."""
+    base = conda.environment("python")
+    requirements = checkout.ENVIRONMENTS / "peer.txt"
+
+    def make_dependencies(prefix: Path) -> None:
+        # As a layer, so that pip adds no second NumPy to shadow the one that torch was built with.
+        venv.create_layer(base, prefix)
+        venv.pip_install(prefix, "msprobe's dependencies", ["--requirement", requirements])
+
+    def make_msprobe(folder: Path) -> None:
+        options = ["--no-deps", "--target", str(folder), f"mindstudio-probe=={version}"]
+        venv.pip_install(base, f"msprobe {version}", options)
+        if version == COMPATIBLE:
+            _allow_numpy_2(folder)
+
+    key = store.key_of(base.name, store.key_of_files([requirements]))
+    dependencies = store.ensure(_folder(f"dependencies-{key}"), make_dependencies)
+    msprobe = store.ensure(_folder(f"{version}-for-{base.name}"), make_msprobe)
+    return [msprobe, venv.site_packages(dependencies)]
+
+
+def tools_python() -> Path:
+    """An interpreter with the NumPy 1 and old pandas that msprobe's offline tools need."""
+    base = conda.environment("oldest")
+
+    def make(prefix: Path) -> None:
+        venv.create_layer(base, prefix)
+        venv.pip_install(prefix, "msprobe's tools", [f"mindstudio-probe=={COMPATIBLE}"])
+
+    return store.ensure(_folder(f"{COMPATIBLE}-for-{base.name}"), make) / "bin/python"
+
+
+def _folder(name: str) -> Path:
+    return store.home() / "environments" / f"msprobe-{name}"
+
+
+def _allow_numpy_2(folder: Path) -> None:
+    file = folder / "msprobe/core/data_dump/data_processor/base.py"
+    file.write_bytes(file.read_bytes().replace(b"np.unicode_", b"np.str_"))

@@ -1,0 +1,65 @@
+"""The Python environments that have the checkout's tensortap installed."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from devtool import checkout, conda, package, store, venv, wheel
+
+NAMES = ("default", "oldest", "newest")
+
+
+def runtime(name: str) -> Path:
+    """The prefix of one of NAMES, with tensortap as the sources now stand."""
+    if name == "newest":
+        return _with_wheel(newest_base(), wheel.cached())
+    if name == "oldest":
+        return _with_package(conda.environment("oldest"), conda.PYTHON_VERSIONS[0])
+    return _with_package(conda.environment("python"), conda.DEFAULT_PYTHON)
+
+
+def variables(prefix: Path) -> dict[str, str]:
+    """The caller's variables with the virtual environment at `prefix` activated."""
+    result = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"}
+    result["PATH"] = f"{prefix}/bin:{os.environ.get('PATH', os.defpath)}"
+    result["VIRTUAL_ENV"] = str(prefix)
+    return result
+
+
+def newest_base() -> Path:
+    """A plain virtual environment of the newest Python with PyPI's torch, and no tensortap."""
+    interpreter = conda.interpreter(conda.PYTHON_VERSIONS[-1])
+    requirements = checkout.ENVIRONMENTS / "newest.txt"
+
+    def make(prefix: Path) -> None:
+        venv.create(interpreter, prefix)
+        # pip's cache would be a second copy of several gigabytes.
+        options = ["--no-cache-dir", "--requirement", str(requirements)]
+        venv.pip_install(prefix, "the newest torch, with its CUDA libraries", options)
+
+    key = store.key_of(interpreter.name, store.key_of_files([requirements]))
+    return store.ensure(store.home() / "environments" / f"newest-{key}", make)
+
+
+def _with_package(base: Path, python_version: str) -> Path:
+    native = package.native_files([python_version])
+
+    def make(prefix: Path) -> None:
+        venv.create_layer(base, prefix)
+        folder = venv.site_packages(prefix) / "tensortap"
+        package.lay_out(native, folder)
+        for name in wheel.ENTRY_POINTS:
+            (prefix / "bin" / name).symlink_to(folder / "bin" / name)
+
+    key = store.key_of(base.name, native.name, store.key_of_files(checkout.python_package_files()))
+    return store.ensure_transient(store.home() / "stages" / key, make)
+
+
+def _with_wheel(base: Path, wheel_file: Path) -> Path:
+    def make(prefix: Path) -> None:
+        venv.create_layer(base, prefix)
+        venv.pip_install(prefix, "the wheel", ["--no-index", wheel_file])
+
+    key = store.key_of(base.name, wheel_file.parent.name)
+    return store.ensure_transient(store.home() / "stages" / key, make)
