@@ -46,6 +46,7 @@ conda_repository(
         "abseil": "absl_statusor absl_strings absl_str_format absl_flat_hash_map absl_flat_hash_set absl_synchronization absl_time absl_crc32c absl_cleanup",
         "catch2": "catch2-with-main",
         "grpc": "grpc++ protobuf",
+        "libdeflate": "libdeflate",
         "protobuf": "protobuf",
         "spdlog": "spdlog",
     },

@@ -9,6 +9,7 @@ dependencies:
   - dlpack=1.3
   - gxx_linux-64=14.4.0
   - libabseil=20260107.1
+  - libdeflate=1.25
   - libgrpc=1.78.1
   - libhwy=1.4.0
   - libprotobuf=6.33.5
