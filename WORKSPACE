@@ -49,6 +49,7 @@ conda_repository(
         "libdeflate": "libdeflate",
         "protobuf": "protobuf",
         "spdlog": "spdlog",
+        "zlib": "zlib",
     },
 )
 
