@@ -1,9 +1,11 @@
 // The statistics kernels. They run inside the trainer: thread-safe, no allocation, no exceptions.
+// They use up to 100 KB of stack. docs/statistics.md defines the results.
 #ifndef TENSORTAP_CLIENT_STATS_STATISTICS_H_
 #define TENSORTAP_CLIENT_STATS_STATISTICS_H_
 
 #include <cstdint>
 
+#include "client/stats/instruction_set.h"
 #include "client/stats/tensor_view.h"
 #include "proto/statistics.h"
 
@@ -11,6 +13,9 @@ namespace tensortap {
 
 // Reads each element once. The tensor has a known type and at least one element.
 Statistics ComputeStatistics(const TensorView& tensor);
+
+// The same with a chosen instruction set, no wider than BestInstructionSet().
+Statistics ComputeStatistics(const TensorView& tensor, InstructionSet set);
 
 // Writes the sketch's signs (+1 or -1) for `count` indices from `first` on one axis, so that a
 // reduction on a device can form the same sketch. The last axis is number 0.

@@ -1,0 +1,244 @@
+// The inner loops: one pass over a block whose rows are contiguous and aligned for their elements.
+
+// Highway includes this file once for each instruction set, so its guard toggles.
+#if defined(TENSORTAP_CLIENT_STATS_BLOCK_PASS_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef TENSORTAP_CLIENT_STATS_BLOCK_PASS_INL_H_
+#undef TENSORTAP_CLIENT_STATS_BLOCK_PASS_INL_H_
+#else
+#define TENSORTAP_CLIENT_STATS_BLOCK_PASS_INL_H_
+#endif
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+
+#include "client/stats/accumulator-inl.h"
+#include "client/stats/formats-inl.h"
+#include "client/stats/totals.h"
+#include "client/stats/traversal.h"
+#include "hwy/cache_control.h"
+#include "hwy/highway.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tensortap::stats::HWY_NAMESPACE {
+
+// Hardware prefetchers stop at each page, and the arithmetic leaves them little slack.
+inline constexpr std::ptrdiff_t kPrefetchBytes = 2048;
+
+// Feeds one row to `accumulator`, and to `sketch` a chunk at a time.
+template <class Format, class Accumulator, class Sketch>
+HWY_INLINE void AddRow(const std::byte* data, const float* signs, int length,
+                       Accumulator& accumulator, Sketch& sketch) {
+  using Real = Format::Real;
+  constexpr std::ptrdiff_t kWidth = kLanes<Real>;
+  constexpr std::ptrdiff_t kPartBytes = kWidth * sizeof(typename Format::Stored);
+  const float* const chunks_end = signs + (length & -kChunk);
+  for (; signs != chunks_end; signs += kChunk, data += kParts<Real> * kPartBytes) {
+    for (std::ptrdiff_t line = 0; line < kParts<Real> * kPartBytes; line += 64) {
+      hwy::Prefetch(data + kPrefetchBytes + line);
+    }
+    Vector<Real> parts[kParts<Real>];
+    for (int part = 0; part < kParts<Real>; ++part) {
+      parts[part] = LoadElements<Format>(data + (part * kPartBytes));
+    }
+    accumulator.AddChunk(parts);
+    for (int part = 0; part < kParts<Real>; ++part) {
+      sketch.Add(part, parts[part], LoadSigns<Real>(signs + (part * kWidth)));
+    }
+    sketch.NextChunk();
+  }
+  const int rest = length & (kChunk - 1);
+  if (rest == 0) return;
+#pragma GCC unroll 8
+  for (int part = 0; part < kParts<Real>; ++part) {
+    const int count = rest - (part * kLanes<Real>);
+    if (count <= 0) break;
+    Vector<Real> elements;
+    if (count >= kWidth) {
+      elements = LoadElements<Format>(data + (part * kPartBytes));
+      accumulator.AddVector(elements);
+    } else {
+      elements = LoadFirstElements<Format>(data + (part * kPartBytes), count);
+      accumulator.AddFirst(elements, count);
+    }
+    sketch.Add(part, elements, LoadSigns<Real>(signs + (part * kWidth)));
+  }
+}
+
+// The sketch of one row of single elements, as if the row began in bucket 0 with the sign +1.
+template <typename Real>
+class RowSketch {
+ public:
+  HWY_INLINE RowSketch() {
+    for (Vector<Real>& part : parts_) part = hn::Zero(Tag<Real>());
+  }
+  HWY_INLINE void Add(int part, Vector<Real> elements, Vector<Real> signs) {
+    parts_[part] = hn::MulAdd(elements, signs, parts_[part]);
+  }
+  HWY_INLINE void NextChunk() {}
+
+  HWY_INLINE void AddTo(Real* sums, Vector<Real> sign) const {
+    const Tag<Real> d;
+    for (int part = 0; part < kParts<Real>; ++part, sums += kLanes<Real>) {
+      hn::Store(hn::MulAdd(parts_[part], sign, hn::Load(d, sums)), d, sums);
+    }
+  }
+
+ private:
+  Vector<Real> parts_[kParts<Real>];
+};
+
+// Rotates line b of `lines` by b lanes, and adds up the first `count`. One more must be readable.
+template <typename Real>
+HWY_INLINE void SumRotated(const Real* lines, int count, Real* sketch) {
+  const Tag<Real> d;
+  for (int first = 0; first < kChunk; first += kLanes<Real>) {
+    Vector<Real> sum = hn::Load(d, lines + first);
+    Vector<Real> source = hn::Iota(d, first);
+    const Real* shifted = lines + first;
+    for (int line = 1; line < count; ++line) {
+      shifted += kChunk - 1;
+      source = hn::Sub(source, hn::Set(d, 1));
+      sum = hn::Add(sum, hn::IfNegativeThenElse(source, hn::LoadU(d, shifted + kChunk),
+                                                hn::LoadU(d, shifted)));
+    }
+    hn::Store(sum, d, sketch + first);
+  }
+}
+
+// Sums a block whose groups are single elements. Rows that begin in the same bucket share a line
+// of sums, so lanes are rotated once for each block instead of once for each row.
+template <class Format, bool kCareful, typename Real = Format::Real>
+HWY_NOINLINE void SumRows(std::span<const Panel> block, int row_buckets, Real scale,
+                          BlockSums<Real>& sums) {
+  const Tag<Real> d;
+  alignas(64) Real lines[(kSketchBuckets + 1) * kChunk];
+  for (int lane = 0; lane < (row_buckets + 1) * kChunk; lane += kLanes<Real>) {
+    hn::Store(hn::Zero(d), d, lines + lane);
+  }
+  Accumulator<Real, kCareful> accumulator(scale);
+  for (const Panel panel : block) {
+    const std::byte* data = panel.data;
+    const Vector<Real> sign = hn::Set(d, panel.sign);
+    for (int row = 0; row < panel.rows; ++row, data += panel.row_stride) {
+      RowSketch<Real> sketch;
+      AddRow<Format>(data, panel.column_signs, panel.columns, accumulator, sketch);
+      sketch.AddTo(lines + ((panel.bucket + row) % kSketchBuckets * kChunk),
+                   hn::Mul(sign, hn::Set(d, panel.row_signs[row])));
+    }
+  }
+  accumulator.Finish(sums);
+  SumRotated(lines, row_buckets, sums.sketch);
+}
+
+// A row's column signs, each repeated for every element of a group. Most panels of a tensor have
+// the same ones, so the last are kept.
+class RepeatedSigns {  // NOLINT(cppcoreguidelines-pro-type-member-init): filled on demand.
+ public:
+  HWY_INLINE const float* For(const Panel& panel, int group_size) {
+    if (panel.column_signs == source_ && panel.columns <= columns_) return signs_;
+    source_ = panel.column_signs;
+    columns_ = panel.columns;
+    const Tag<float> d;
+    float* out = signs_;
+    for (int column = 0; column < panel.columns; ++column, out += group_size) {
+      const Vector<float> sign = hn::Set(d, panel.column_signs[column]);
+      for (int lane = 0; lane < group_size; lane += kLanes<float>) hn::StoreU(sign, d, out + lane);
+    }
+    hn::StoreU(hn::Zero(d), d, out);  // A row's last vector reads past its end.
+    return signs_;
+  }
+
+ private:
+  const float* source_ = nullptr;
+  int columns_ = 0;
+  alignas(64) float signs_[kMaxRowLength + kChunk];
+};
+
+// Adds one row of groups to sums that have a place for each element of 16 consecutive groups,
+// after which the buckets repeat.
+template <typename Real>
+class GroupedRowSketch {
+ public:
+  HWY_INLINE GroupedRowSketch(Real* sums, int period, Real sign)
+      : sign_(hn::Set(Tag<Real>(), sign)), begin_(sums), end_(sums + period), next_(sums) {}
+
+  HWY_INLINE void Add(int part, Vector<Real> elements, Vector<Real> signs) {
+    const Tag<Real> d;
+    Real* sums = next_ + (part * kLanes<Real>);
+    hn::StoreU(hn::MulAdd(elements, hn::Mul(signs, sign_), hn::LoadU(d, sums)), d, sums);
+  }
+  HWY_INLINE void NextChunk() {
+    next_ += kChunk;
+    if (next_ == end_) next_ = begin_;
+  }
+
+ private:
+  Vector<Real> sign_;
+  Real* begin_;
+  Real* end_;
+  Real* next_;
+};
+
+// `places` holds two periods of sums, as a row may begin anywhere in the first.
+template <typename Real>
+HWY_NOINLINE void SumPlaces(const Real* places, const Group& group, Real* sketch) {
+  const int period = kSketchBuckets * group.size;
+  std::fill_n(sketch, kSketchBuckets, 0);
+  for (int element = 0; element < group.size; ++element) {
+    const Real sign = group.signs[element];
+    const unsigned bucket = group.buckets[element];
+    const Real* place = places + element;
+    for (unsigned column = 0; column < kSketchBuckets; ++column, place += group.size) {
+      sketch[(bucket + column) % kSketchBuckets] += sign * (place[0] + place[period]);
+    }
+  }
+}
+
+// Sums a block whose groups have several elements, with vectors that run across the groups.
+template <class Format, bool kCareful, typename Real = Format::Real>
+HWY_NOINLINE void SumGroupedRows(std::span<const Panel> block, const Group& group,
+                                 RepeatedSigns& repeated, Real scale, BlockSums<Real>& sums) {
+  const int group_size = group.size;
+  const int period = kSketchBuckets * group_size;
+  alignas(64) Real places[2 * kSketchBuckets * kMaxGroupSize];
+  std::fill_n(places, 2 * period, 0);
+  Accumulator<Real, kCareful> accumulator(scale);
+  for (const Panel panel : block) {
+    const float* signs = repeated.For(panel, group_size);
+    const std::byte* data = panel.data;
+    for (int row = 0; row < panel.rows; ++row, data += panel.row_stride) {
+      GroupedRowSketch<Real> sketch(places + ((panel.bucket + row) % kSketchBuckets * group_size),
+                                    period, panel.sign * panel.row_signs[row]);
+      AddRow<Format>(data, signs, panel.columns * group_size, accumulator, sketch);
+    }
+  }
+  accumulator.Finish(sums);
+  SumPlaces(places, group, sums.sketch);
+}
+
+// Sums a block, again if need be, and adds it to `totals`.
+template <class Format, typename Real = Format::Real>
+HWY_INLINE void AddBlock(std::span<const Panel> block, const Traversal& traversal,
+                         RepeatedSigns& repeated, PassChoice<Real>& pass, Totals<Real>& totals) {
+  BlockSums<Real> sums;
+  // The third pass is right. The bound matters only if another thread is changing the tensor.
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    if (traversal.group().size == 1) {
+      const auto sum = pass.careful() ? SumRows<Format, true> : SumRows<Format, false>;
+      sum(block, traversal.row_buckets(), pass.scale(), sums);
+    } else {
+      const auto sum =
+          pass.careful() ? SumGroupedRows<Format, true> : SumGroupedRows<Format, false>;
+      sum(block, traversal.group(), repeated, pass.scale(), sums);
+    }
+    if (pass.Accept(sums)) break;
+  }
+  totals.Add(sums, pass.scale());
+  pass.Relax(sums);
+}
+
+}  // namespace tensortap::stats::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // TENSORTAP_CLIENT_STATS_BLOCK_PASS_INL_H_

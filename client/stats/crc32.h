@@ -1,0 +1,48 @@
+// The ways to compute zlib's CRC-32, and its arithmetic.
+//
+// A "state" is the CRC's register: the complement of the value that zlib returns.
+#ifndef TENSORTAP_CLIENT_STATS_CRC32_H_
+#define TENSORTAP_CLIENT_STATS_CRC32_H_
+
+#include <cstddef>
+#include <cstdint>
+
+namespace tensortap::stats {
+
+// A processor that runs one method runs those before it.
+enum class CrcMethod : std::uint8_t {
+  kTable,
+  kHardware,      // PCLMULQDQ on x86-64, the CRC instructions on aarch64.
+  kWideHardware,  // VPCLMULQDQ.
+};
+
+// Thread-safe and cheap.
+CrcMethod BestCrcMethod();
+
+std::uint32_t AdvanceCrc(CrcMethod method, std::uint32_t state, const std::byte* bytes,
+                         std::size_t size);
+
+// The product of two polynomials modulo the CRC's. Bit 31 is the coefficient of x^0.
+constexpr std::uint32_t MultiplyModulo(std::uint32_t left, std::uint32_t right) {
+  constexpr std::uint32_t kPolynomial = 0xEDB88320;
+  std::uint32_t product = 0;
+  for (; left != 0; left <<= 1) {
+    product ^= right & (0 - (left >> 31));
+    right = (right >> 1) ^ (kPolynomial & (0 - (right & 1)));
+  }
+  return product;
+}
+
+// Multiplying a state by this advances it over `exponent` zero bits.
+constexpr std::uint32_t PowerOfX(std::uint64_t exponent) {
+  std::uint32_t power = 0x80000000;
+  for (std::uint32_t square = 0x40000000; exponent != 0; exponent >>= 1) {
+    if ((exponent & 1) != 0) power = MultiplyModulo(power, square);
+    square = MultiplyModulo(square, square);
+  }
+  return power;
+}
+
+}  // namespace tensortap::stats
+
+#endif  // TENSORTAP_CLIENT_STATS_CRC32_H_

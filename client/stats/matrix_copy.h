@@ -1,0 +1,23 @@
+#ifndef TENSORTAP_CLIENT_STATS_MATRIX_COPY_H_
+#define TENSORTAP_CLIENT_STATS_MATRIX_COPY_H_
+
+#include <cstddef>
+#include <cstdint>
+
+namespace tensortap::stats {
+
+// Elements in equally spaced rows. Strides are in bytes.
+struct Matrix {
+  const std::byte* data;
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t row_stride;
+  std::int64_t column_stride;
+};
+
+// Copies a matrix's elements to `out`, row after row.
+void CopyMatrix(const Matrix& matrix, std::int64_t element_size, std::byte* out);
+
+}  // namespace tensortap::stats
+
+#endif  // TENSORTAP_CLIENT_STATS_MATRIX_COPY_H_

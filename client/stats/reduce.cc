@@ -1,0 +1,263 @@
+// Highway compiles this file once for each instruction set, each in a namespace of its own.
+#include "client/stats/reduce.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <span>
+#include <type_traits>
+
+#include "client/stats/highway_targets.h"
+#include "client/stats/instruction_set.h"
+#include "client/stats/tensor_view.h"
+#include "client/stats/totals.h"
+#include "client/stats/traversal.h"
+#include "proto/statistics.h"
+
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "client/stats/reduce.cc"
+#include "hwy/foreach_target.h"  // Must come before the headers below.
+#include "hwy/highway.h"
+#include "client/stats/block_pass-inl.h"
+#include "client/stats/formats-inl.h"
+#include "client/stats/staging-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace tensortap::stats::HWY_NAMESPACE {
+namespace {
+
+// Large enough to hide the cost of finishing a block, small enough to sum again from the cache.
+constexpr int kBlockElements = 16384;
+
+// The exact extremes of the blocks of 64-bit integers that a double may have rounded.
+template <typename Integer>
+class ExactExtremes {
+ public:
+  static constexpr double kRoundedFrom = 0x1p53;
+
+  void Add(std::span<const Panel> block, const Traversal& traversal) {
+    for (const Panel& panel : block) {
+      for (int row = 0; row < panel.rows; ++row) {
+        AddRun(panel.data + (row * panel.row_stride), traversal.element_stride(),
+               panel.columns * traversal.group().size);
+      }
+    }
+  }
+
+  // Replaces the real extremes of `out` with integers.
+  void Write(Statistics& out) const {
+    Convert(max_, out.max);
+    Convert(min_, out.min);
+  }
+
+ private:
+  void AddRun(const std::byte* bytes, std::int64_t stride, int count) {
+    Integer max = max_;
+    Integer min = min_;
+    for (int element = 0; element < count; ++element) {
+      Integer value = 0;
+      std::memcpy(&value, bytes + (element * stride), sizeof(value));
+      max = std::max(max, value);
+      min = std::min(min, value);
+    }
+    max_ = max;
+    min_ = min;
+  }
+
+  static void Convert(Integer exact, Extreme& extreme) {
+    const double real = extreme.real;
+    const Integer value = std::abs(real) < kRoundedFrom ? static_cast<Integer>(real) : exact;
+    if constexpr (std::is_signed_v<Integer>) {
+      extreme.signed_integer = value;
+    } else {
+      extreme.unsigned_integer = value;
+    }
+  }
+
+  Integer max_ = std::numeric_limits<Integer>::min();
+  Integer min_ = std::numeric_limits<Integer>::max();
+};
+
+// The totals of a sequence of blocks.
+template <typename Real>
+struct Reduction {
+  PassChoice<Real> pass;
+  Totals<Real> totals;
+
+  HWY_INLINE void Write(const Traversal& traversal, Statistics& out) const {
+    totals.WriteSummary(traversal.visited(), traversal.repeats(), out);
+    totals.WriteSketch(out);
+  }
+
+  HWY_NOINLINE void AddStaged(std::span<const Panel> block, const Traversal& traversal,
+                              RepeatedSigns& repeated) {
+    AddBlock<NativeFormat<Real>>(block, traversal, repeated, pass, totals);
+  }
+};
+
+// `kValues` of the type `Stored` make one element.
+template <typename Stored, int kValues = 1, typename Real>
+HWY_INLINE Source<Real> MakeSource(const TensorView& tensor, const Traversal& traversal,
+                                   Decoder<Real> decode) {
+  constexpr std::int64_t kSize = sizeof(Stored) * kValues;
+  const bool aligned = reinterpret_cast<std::uintptr_t>(tensor.data) % sizeof(Stored) == 0;
+  return {.decode = decode,
+          .gather = Gather<kSize>,
+          .stride = traversal.element_stride(),
+          .in_place = aligned && traversal.element_stride() == kSize};
+}
+
+template <class Format>
+HWY_INLINE auto SourceOf(const TensorView& tensor, const Traversal& traversal) {
+  return MakeSource<typename Format::Stored>(tensor, traversal, DecodeRun<Format>);
+}
+
+template <typename Real>
+HWY_NOINLINE void ReduceStaged(const Source<Real>& source, Traversal& traversal, Statistics& out) {
+  alignas(64) Real staged[kPlaneSize];
+  RepeatedSigns repeated;
+  Reduction<Real> reduction;
+  while (!traversal.done()) {
+    const std::span<Panel> block = traversal.NextBlock(kStagedElements);
+    StageBlock(source, traversal.group().size, block, staged);
+    reduction.AddStaged(block, traversal, repeated);
+  }
+  reduction.Write(traversal, out);
+}
+
+template <class Format>
+HWY_NOINLINE void ReduceInPlace(Traversal& traversal, Statistics& out) {
+  RepeatedSigns repeated;
+  Reduction<typename Format::Real> reduction;
+  while (!traversal.done()) {
+    AddBlock<Format>(traversal.NextBlock(kBlockElements), traversal, repeated, reduction.pass,
+                     reduction.totals);
+  }
+  reduction.Write(traversal, out);
+}
+
+template <class Format>
+HWY_INLINE void ReduceFloats(const TensorView& tensor, Traversal& traversal, Statistics& out) {
+  const auto source = SourceOf<Format>(tensor, traversal);
+  if (source.in_place) {
+    ReduceInPlace<Format>(traversal, out);
+  } else {
+    ReduceStaged(source, traversal, out);
+  }
+}
+
+template <class Format>
+HWY_INLINE void ReduceNarrowIntegers(const TensorView& tensor, Traversal& traversal,
+                                     Statistics& out) {
+  ReduceStaged(SourceOf<Format>(tensor, traversal), traversal, out);
+  ExactExtremes<typename Format::Stored>().Write(out);
+}
+
+template <typename Integer>
+HWY_NOINLINE void ReduceWideIntegers(const TensorView& tensor, Traversal& traversal,
+                                     Statistics& out) {
+  const Source<double> source = SourceOf<IntegerFormat<Integer>>(tensor, traversal);
+  alignas(64) double staged[kPlaneSize];
+  Panel originals[Traversal::kMaxPanels];
+  RepeatedSigns repeated;
+  Reduction<double> reduction;
+  ExactExtremes<Integer> extremes;
+  while (!traversal.done()) {
+    const std::span<Panel> block = traversal.NextBlock(kStagedElements);
+    std::ranges::copy(block, originals);
+    StageBlock(source, traversal.group().size, block, staged);
+    reduction.AddStaged(block, traversal, repeated);
+    if (reduction.totals.peak() >= extremes.kRoundedFrom) {
+      extremes.Add({originals, block.size()}, traversal);
+    }
+  }
+  reduction.Write(traversal, out);
+  extremes.Write(out);
+}
+
+HWY_NOINLINE void ReduceComplex(const Source<double>& source, Traversal& traversal,
+                                Statistics& out) {
+  alignas(64) double staged[2 * kPlaneSize];
+  RepeatedSigns repeated;
+  Reduction<double> magnitudes;
+  Reduction<double> projections;
+  while (!traversal.done()) {
+    const std::span<Panel> block = traversal.NextBlock(kStagedElements);
+    StageBlock(source, traversal.group().size, block, staged);
+    magnitudes.AddStaged(block, traversal, repeated);
+    for (Panel& panel : block) panel.data += kPlaneSize * sizeof(double);
+    projections.AddStaged(block, traversal, repeated);
+  }
+  magnitudes.totals.WriteSummary(traversal.visited(), traversal.repeats(), out);
+  projections.totals.WriteSketch(out);
+}
+
+template <class Part>
+HWY_INLINE Source<double> ComplexSourceOf(const TensorView& tensor, const Traversal& traversal) {
+  return MakeSource<typename Part::Stored, 2>(tensor, traversal, DecodeComplexRun<Part>);
+}
+
+void ReduceAnyType(const TensorView& tensor, Statistics& out) {
+  Traversal traversal(tensor);
+  switch (tensor.type) {
+    case ElementType::kBool:
+      return ReduceNarrowIntegers<BoolFormat>(tensor, traversal, out);
+    case ElementType::kInt8:
+      return ReduceNarrowIntegers<IntegerFormat<std::int8_t>>(tensor, traversal, out);
+    case ElementType::kInt16:
+      return ReduceNarrowIntegers<IntegerFormat<std::int16_t>>(tensor, traversal, out);
+    case ElementType::kInt32:
+      return ReduceNarrowIntegers<IntegerFormat<std::int32_t>>(tensor, traversal, out);
+    case ElementType::kInt64:
+      return ReduceWideIntegers<std::int64_t>(tensor, traversal, out);
+    case ElementType::kUint8:
+      return ReduceNarrowIntegers<IntegerFormat<std::uint8_t>>(tensor, traversal, out);
+    case ElementType::kUint16:
+      return ReduceNarrowIntegers<IntegerFormat<std::uint16_t>>(tensor, traversal, out);
+    case ElementType::kUint32:
+      return ReduceNarrowIntegers<IntegerFormat<std::uint32_t>>(tensor, traversal, out);
+    case ElementType::kUint64:
+      return ReduceWideIntegers<std::uint64_t>(tensor, traversal, out);
+    case ElementType::kFloat8E4M3:
+      return ReduceStaged(SourceOf<Float8E4M3Format>(tensor, traversal), traversal, out);
+    case ElementType::kFloat8E5M2:
+      return ReduceStaged(SourceOf<Float8E5M2Format>(tensor, traversal), traversal, out);
+    case ElementType::kFloat16:
+      return ReduceFloats<Float16Format>(tensor, traversal, out);
+    case ElementType::kBfloat16:
+      return ReduceFloats<Bfloat16Format>(tensor, traversal, out);
+    case ElementType::kFloat32:
+      return ReduceFloats<NativeFormat<float>>(tensor, traversal, out);
+    case ElementType::kFloat64:
+      return ReduceFloats<NativeFormat<double>>(tensor, traversal, out);
+    case ElementType::kComplex32:
+      return ReduceComplex(ComplexSourceOf<Float16Format>(tensor, traversal), traversal, out);
+    case ElementType::kComplex64:
+      return ReduceComplex(ComplexSourceOf<NativeFormat<float>>(tensor, traversal), traversal, out);
+    case ElementType::kComplex128:
+      return ReduceComplex(ComplexSourceOf<NativeFormat<double>>(tensor, traversal), traversal,
+                           out);
+    case ElementType::kUnknown:
+      break;
+  }
+  out = {};
+}
+
+}  // namespace
+}  // namespace tensortap::stats::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tensortap::stats {
+
+void Reduce(const TensorView& tensor, InstructionSet set, Statistics& out) {
+  TENSORTAP_FOR_INSTRUCTION_SET(set, ReduceAnyType)(tensor, out);
+}
+
+}  // namespace tensortap::stats
+#endif  // HWY_ONCE

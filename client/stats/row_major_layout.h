@@ -1,0 +1,40 @@
+// A tensor's layout with its axes in logical order, merged wherever memory allows.
+#ifndef TENSORTAP_CLIENT_STATS_ROW_MAJOR_LAYOUT_H_
+#define TENSORTAP_CLIENT_STATS_ROW_MAJOR_LAYOUT_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "client/stats/matrix_copy.h"
+#include "client/stats/tensor_view.h"
+#include "proto/statistics.h"
+
+namespace tensortap::stats {
+
+// Sees a tensor that has at least one element as a sequence of matrices of one shape.
+class RowMajorLayout {
+ public:
+  explicit RowMajorLayout(const TensorView& tensor);
+
+  [[nodiscard]] std::int64_t rows() const { return axes_[1].size; }
+  [[nodiscard]] std::int64_t columns() const { return axes_[0].size; }
+  [[nodiscard]] Matrix MatrixAt(std::int64_t number) const;
+
+  // Copies `count` elements, starting with number `first`, to `out`.
+  void Copy(std::int64_t first, std::int64_t count, std::byte* out) const;
+
+ private:
+  struct Axis {
+    std::int64_t size;
+    std::int64_t stride;  // In bytes.
+  };
+
+  const std::byte* data_;
+  std::int64_t element_size_;
+  int axis_count_ = 0;
+  Axis axes_[kMaxTensorRank];  // The last first. Filled as far as used, and at least two.
+};
+
+}  // namespace tensortap::stats
+
+#endif  // TENSORTAP_CLIENT_STATS_ROW_MAJOR_LAYOUT_H_

@@ -1,0 +1,91 @@
+#include "client/stats/statistics.h"
+
+#include <algorithm>
+#include <cstdint>
+
+#include "client/stats/float_environment.h"
+#include "client/stats/instruction_set.h"
+#include "client/stats/reduce.h"
+#include "client/stats/sketch_signs.h"
+#include "client/stats/tensor_view.h"
+#include "proto/statistics.h"
+
+namespace tensortap {
+namespace {
+
+using Buckets = double[kSketchBuckets];
+
+// Adds the sign of each of `count` indices to the weight of its bucket, counted from the first.
+void SumSigns(int axis_from_last, std::int64_t first, std::int64_t count, Buckets& weights) {
+  for (std::int64_t done = 0; done < count;) {
+    const stats::SignRun run = stats::SignsFrom(axis_from_last, first + done);
+    const auto length = static_cast<int>(std::min<std::int64_t>(run.length, count - done));
+    float sums[kSketchBuckets] = {};
+    int index = 0;
+    for (; index + kSketchBuckets <= length; index += kSketchBuckets) {
+      for (int lane = 0; lane < kSketchBuckets; ++lane) sums[lane] += run.signs[index + lane];
+    }
+    for (int lane = 0; index + lane < length; ++lane) sums[lane] += run.signs[index + lane];
+    for (int lane = 0; lane < std::min(length, kSketchBuckets); ++lane) {
+      weights[(done + lane) & (kSketchBuckets - 1)] += run.flip * sums[lane];
+    }
+    done += length;
+  }
+}
+
+// Turns the sketch of one slice into that of `count` equal slices along an axis.
+void RepeatAlongAxis(int axis_from_last, std::int64_t first, std::int64_t count, Buckets& sketch) {
+  Buckets weights = {};
+  SumSigns(axis_from_last, first, count, weights);
+  double twice[2 * kSketchBuckets];
+  std::ranges::copy(sketch, twice);
+  std::ranges::copy(sketch, twice + kSketchBuckets);
+  Buckets sums = {};
+  for (int shift = 0; shift < kSketchBuckets; ++shift) {
+    if (weights[shift] == 0) continue;
+    const double* shifted = twice + kSketchBuckets - shift;
+    for (int lane = 0; lane < kSketchBuckets; ++lane) sums[lane] += weights[shift] * shifted[lane];
+  }
+  std::ranges::copy(sums, sketch);
+}
+
+// Accounts for the axes that a Traversal doesn't walk, and for the bucket of the first element.
+void CompleteSketch(const TensorView& tensor, Buckets& sketch) {
+  std::uint64_t first_bucket = 0;
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    const std::int64_t origin = tensor.origin == nullptr ? 0 : tensor.origin[axis];
+    const std::int64_t size = tensor.shape[axis];
+    first_bucket += origin;
+    if (size == 1 ? origin != 0 : tensor.strides[axis] == 0) {
+      RepeatAlongAxis(tensor.rank - 1 - axis, origin, size, sketch);
+    }
+  }
+  first_bucket %= kSketchBuckets;
+  if (first_bucket != 0) std::ranges::rotate(sketch, sketch + (kSketchBuckets - first_bucket));
+}
+
+}  // namespace
+
+Statistics ComputeStatistics(const TensorView& tensor) {
+  return ComputeStatistics(tensor, BestInstructionSet());
+}
+
+Statistics ComputeStatistics(const TensorView& tensor, InstructionSet set) {
+  Statistics statistics;
+  if (ElementSize(tensor.type) == 0 || tensor.ElementCount() <= 0) {
+    statistics = {};
+    return statistics;
+  }
+  const stats::ScopedIeeeArithmetic ieee;
+  stats::Reduce(tensor, set, statistics);
+  CompleteSketch(tensor, statistics.sketch);
+  return statistics;
+}
+
+void SketchSigns(int axis_from_last, std::int64_t first, std::int64_t count, std::int8_t* signs) {
+  for (std::int64_t index = 0; index < count; ++index) {
+    signs[index] = static_cast<std::int8_t>(stats::SignAt(axis_from_last, first + index));
+  }
+}
+
+}  // namespace tensortap

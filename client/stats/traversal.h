@@ -1,0 +1,95 @@
+// Cuts a tensor into cache-sized blocks, in the order of its memory rather than of its indices.
+//
+//   group  A few short innermost axes (a 3x3 filter) taken as one item. Usually one element.
+//   row    Consecutive groups along the next axis, the column axis.
+//   panel  Equally spaced rows along one more axis, the row axis.
+//   block  The panels that are summed, checked and if need be summed again together.
+//
+// Axes that have one index or a stride of 0 are not walked, and buckets count from the view's
+// first element. The caller accounts for both afterwards.
+#ifndef TENSORTAP_CLIENT_STATS_TRAVERSAL_H_
+#define TENSORTAP_CLIENT_STATS_TRAVERSAL_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "client/stats/tensor_view.h"
+#include "proto/statistics.h"
+
+namespace tensortap::stats {
+
+inline constexpr int kMaxGroupSize = 32;
+inline constexpr int kMaxRowLength = 8192;  // In elements.
+
+// The sign and bucket that each element of a group adds to the group's own.
+struct Group {
+  int size;
+  float signs[kMaxGroupSize];
+  std::uint8_t buckets[kMaxGroupSize];
+};
+
+// The group at (row, column) has the sign `sign * row_signs[row] * column_signs[column]` and the
+// bucket `(bucket + row + column) % 16`.
+struct Panel {
+  const std::byte* data;
+  std::int64_t row_stride;  // In bytes.
+  const float* row_signs;
+  const float* column_signs;
+  int rows;
+  int columns;
+  float sign;
+  unsigned bucket;
+};
+
+// One walk over a tensor that has at least one element. It borrows the tensor's memory.
+class Traversal {
+ public:
+  static constexpr int kMaxPanels = 32;  // In a block.
+
+  explicit Traversal(const TensorView& tensor);
+
+  // The next block, of at most `max_elements` (no less than kSegmentLength), or nothing at the
+  // end. The caller may change it, and it lasts until the next call.
+  std::span<Panel> NextBlock(int max_elements);
+
+  [[nodiscard]] bool done() const { return done_; }
+  [[nodiscard]] const Group& group() const { return group_; }
+  // Bytes from one element of a row to the next.
+  [[nodiscard]] std::int64_t element_stride() const { return axes_[0].stride; }
+  // Every row starts in a bucket below this.
+  [[nodiscard]] int row_buckets() const { return row_buckets_; }
+  // How many elements the walk visits, and how many of the tensor's each one stands for.
+  [[nodiscard]] std::int64_t visited() const { return visited_; }
+  [[nodiscard]] std::int64_t repeats() const { return repeats_; }
+
+ private:
+  struct Axis {
+    std::int64_t size;
+    std::int64_t stride;  // In bytes.
+    std::int64_t origin;
+    std::int64_t index;  // Where the walk is.
+    int number;          // From the last.
+  };
+
+  void SortAxes(const TensorView& tensor, std::int64_t element_size);
+  void FormGroup();
+  [[nodiscard]] bool FillPanel(int max_columns, int room, Panel& panel) const;
+  void StepOver(const Panel& panel);
+
+  const std::byte* data_;
+  std::int64_t visited_ = 1;
+  std::int64_t repeats_ = 1;
+  int axis_count_ = 0;
+  int column_axis_ = 0;  // The group's axes come before it, and the row axis right after.
+  int row_buckets_ = 1;
+  bool done_ = false;
+  // The arrays are filled only as far as they are used: most tensors are tiny.
+  Group group_;
+  Axis axes_[kMaxTensorRank + 2];  // Innermost first.
+  Panel panels_[kMaxPanels];
+};
+
+}  // namespace tensortap::stats
+
+#endif  // TENSORTAP_CLIENT_STATS_TRAVERSAL_H_
