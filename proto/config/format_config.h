@@ -1,0 +1,20 @@
+#ifndef TENSORTAP_PROTO_CONFIG_FORMAT_CONFIG_H_
+#define TENSORTAP_PROTO_CONFIG_FORMAT_CONFIG_H_
+
+#include <string>
+#include <string_view>
+
+#include "proto/config.pb.h"
+
+namespace tensortap {
+
+// As a config spells them.
+std::string_view TaskName(v1::Config::Task task);
+std::string_view LevelName(v1::Config::Level level);
+
+// A clean config.json, with every default written out, that reads back as `config`.
+std::string FormatConfig(const v1::Config& config);
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_PROTO_CONFIG_FORMAT_CONFIG_H_

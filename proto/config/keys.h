@@ -1,0 +1,44 @@
+// Which keys a config has, and where each belongs.
+#ifndef TENSORTAP_PROTO_CONFIG_KEYS_H_
+#define TENSORTAP_PROTO_CONFIG_KEYS_H_
+
+#include <array>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "proto/config/findings.h"
+#include "proto/config/json_document.h"
+
+namespace tensortap {
+
+// Those of v1::Config::Task in its order, then msprobe's others.
+inline constexpr std::array<std::string_view, 7> kTaskNames = {
+    "statistics",     "tensor",     "structure", "overflow_check",
+    "free_benchmark", "grad_probe", "run_ut"};
+
+// Those of v1::Config::Level in its order, then msprobe's other.
+inline constexpr std::array<std::string_view, 5> kLevelNames = {"L1", "L0", "mix", "debug", "L2"};
+
+// The known keys of one object, by their proper spelling. Borrows from the objects added.
+class Settings {
+ public:
+  // For the top level if `task` is empty, else for that task's object.
+  explicit Settings(std::string_view task = "") : task_(task) {}
+
+  // Takes the members of `object`, in place of earlier ones. Reports unknown, misplaced and
+  // repeated keys.
+  void Add(const JsonValue& object, const std::string& origin, Findings& findings);
+
+  // Not `given()` if the key is absent or null.
+  [[nodiscard]] Setting operator[](std::string_view key) const;
+
+ private:
+  std::string task_;
+  std::map<std::string, Setting, std::less<>> settings_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_PROTO_CONFIG_KEYS_H_

@@ -1,0 +1,202 @@
+#include "proto/config/read_config.h"
+
+#include <algorithm>
+#include <climits>
+
+#include "absl/status/status.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "proto/config/findings.h"
+#include "proto/config/json_document.h"
+#include "proto/config/keys.h"
+#include "proto/config/task_settings.h"
+#include "proto/config/text_file.h"
+#include "proto/config/user_path.h"
+#include "proto/config/user_text.h"
+#include "proto/config/values.h"
+
+namespace tensortap {
+namespace {
+
+using Kind = JsonValue::Kind;
+using v1::Config;
+
+constexpr char kOverridesOrigin[] = "arguments";
+constexpr std::string_view kSmallestConfig = R"({"dump_path": "./dump_path"})";
+
+absl::Status From(std::string_view origin, const absl::Status& status) {
+  return absl::InvalidArgumentError(absl::StrCat(origin, ": ", status.message()));
+}
+
+absl::StatusOr<JsonValue> ParseObject(std::string_view bytes) {
+  if (bytes.size() > kMaxConfigBytes) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "it is larger than the limit of %d KiB. Shorten it.", kMaxConfigBytes >> 10));
+  }
+  const absl::StatusOr<std::string> text = ToUtf8(bytes);
+  if (!text.ok()) return text.status();
+  if (absl::StripAsciiWhitespace(*text).empty()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("it is empty. Write at least ", kSmallestConfig, "."));
+  }
+  absl::StatusOr<JsonValue> document = ParseJson(*text);
+  if (document.ok() && document->kind != Kind::kObject) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "it holds ", document->Show(), ", but must be an object such as ", kSmallestConfig, "."));
+  }
+  return document;
+}
+
+Config::Task ReadTask(const Setting& setting, Findings& findings) {
+  const auto task =
+      static_cast<int>(ReadChoice(setting, kTaskNames, findings, Config::Task_ARRAYSIZE));
+  if (Config::Task_IsValid(task)) return static_cast<Config::Task>(task);
+  findings.Refuse(setting,
+                  "a task of msprobe that tensortap doesn't support. Use statistics, tensor, "
+                  "structure or overflow_check.");
+  return Config::TASK_STATISTICS;
+}
+
+Config::Level ReadLevel(const Setting& setting, Config::Task task, Findings& findings) {
+  const auto level =
+      static_cast<int>(ReadChoice(setting, kLevelNames, findings, Config::Level_ARRAYSIZE));
+  if (task == Config::TASK_STRUCTURE && level != Config::LEVEL_L0) return Config::LEVEL_MIX;
+  if (Config::Level_IsValid(level)) return static_cast<Config::Level>(level);
+  findings.Refuse(
+      setting,
+      "the dump of Ascend kernels, which tensortap doesn't support. Use L0 for modules, "
+      "L1 for APIs or mix for both.");
+  return Config::LEVEL_MIX;
+}
+
+std::string ReadDumpPath(const Setting& setting, Findings& findings) {
+  const std::string& text = setting.value->text;
+  if (setting.value->kind != Kind::kString || absl::StripAsciiWhitespace(text).empty() ||
+      absl::StrContains(text, '\0')) {
+    findings.Refuse(setting, "but must be the path of a folder, such as \"./dump_path\".");
+    return "";
+  }
+  const absl::StatusOr<std::string> path = ResolveUserPath(text);
+  if (!path.ok()) {
+    findings.Refuse(setting, absl::StrCat("but ", path.status().message()));
+    return "";
+  }
+  if (path->size() >= PATH_MAX) {
+    findings.Refuse(
+        setting, absl::StrFormat("which is over the limit of %d bytes. Shorten it.", PATH_MAX - 1));
+  } else if (absl::StripAsciiWhitespace(text) != text) {
+    findings.Warn(setting, "whose outer spaces become part of the folder's name.");
+  } else if (text.starts_with('$') || absl::StrContains(text, "/$")) {
+    findings.Warn(setting, "in which $ is taken as it stands. Variables are not expanded.");
+  }
+  return *path;
+}
+
+void AddRanges(const Setting& setting, google::protobuf::RepeatedPtrField<Config::Range>& ranges,
+               Findings& findings) {
+  for (const NumberRange& range : ReadRanges(setting, findings)) {
+    Config::Range& added = *ranges.Add();
+    added.set_first(range.first);
+    added.set_last(range.last);
+  }
+}
+
+bool SetsAFilter(const JsonValue& member) {
+  const std::string key = FoldWord(member.key);
+  return (key == "list" || key == "scope") && !ItemsOf({"", "", &member}).empty();
+}
+
+// Changing the task and not the name of its object silently records everything.
+void WarnOfStrandedFilters(const Settings& top, std::string_view task, Findings& findings) {
+  for (const std::string_view other : Words(kTaskNames).first(Config::Task_ARRAYSIZE)) {
+    const Setting object = top[other];
+    if (!object.given() || std::ranges::none_of(object.value->items, SetsAFilter)) continue;
+    findings.Warn(object.origin,
+                  absl::StrFormat("the filters in \"%s\" are ignored, since the task is %s. To use "
+                                  "them, rename that object to \"%s\".",
+                                  other, task, task));
+  }
+}
+
+Settings TaskObject(const Settings& top, Config::Task selected, Findings& findings) {
+  const std::string_view task = kTaskNames[selected];
+  const Setting object = top[task];
+  Settings settings(task);
+  if (ItemsOf(object).empty()) {
+    WarnOfStrandedFilters(top, task, findings);
+  } else if (object.value->kind == Kind::kObject) {
+    settings.Add(*object.value, object.origin, findings);
+  } else {
+    findings.Refuse(object, R"(but must be an object, such as {"list": ["attention"]}.)");
+  }
+  return settings;
+}
+
+void CheckAsyncDump(const Setting& setting, const Config& config, Findings& findings) {
+  if (!config.async_dump()) return;
+  if (config.checksums()) {
+    findings.Refuse(setting, "which can't go with the summary_mode md5. Remove one of the two.");
+  }
+  if (config.task() == Config::TASK_TENSOR && config.list().empty() &&
+      config.level() != Config::LEVEL_DEBUG) {
+    findings.Refuse(setting,
+                    "which under the task tensor would hold a copy of every tensor in memory. Name "
+                    "the calls to save in \"tensor.list\", or set it to false.");
+  }
+}
+
+Config ReadSettings(const Settings& top, std::string_view file, Findings& findings) {
+  Config config;
+  config.set_task(ReadTask(top["task"], findings));
+  config.set_level(ReadLevel(top["level"], config.task(), findings));
+  if (top["dump_path"].given()) {
+    config.set_dump_path(ReadDumpPath(top["dump_path"], findings));
+  } else {
+    findings.Refuse(file,
+                    "\"dump_path\" is missing. Add \"dump_path\": \"./dump_path\", or pass "
+                    "dump_path as an argument.");
+  }
+  AddRanges(top["step"], *config.mutable_steps(), findings);
+  AddRanges(top["rank"], *config.mutable_ranks(), findings);
+  config.set_async_dump(ReadBoolean(top["async_dump"], findings));
+  config.set_enable_dataloader(ReadBoolean(top["enable_dataloader"], findings));
+  ReadTaskSettings(TaskObject(top, config.task(), findings), config, findings);
+  CheckAsyncDump(top["async_dump"], config, findings);
+  return config;
+}
+
+}  // namespace
+
+absl::StatusOr<CheckedConfig> ParseConfig(std::string_view bytes, std::string_view name,
+                                          std::string_view overrides) {
+  const std::string file = Printable(name);
+  const absl::StatusOr<JsonValue> document = ParseObject(bytes);
+  if (!document.ok()) return From(file, document.status());
+  const absl::StatusOr<JsonValue> arguments = ParseObject(overrides.empty() ? "{}" : overrides);
+  if (!arguments.ok()) return From(kOverridesOrigin, arguments.status());
+
+  Findings findings;
+  Settings top;
+  top.Add(*document, file, findings);
+  top.Add(*arguments, kOverridesOrigin, findings);
+  const Config config = ReadSettings(top, file, findings);
+  if (absl::Status status = findings.status(); !status.ok()) return status;
+  return CheckedConfig{.config = config, .warnings = findings.warnings()};
+}
+
+absl::StatusOr<CheckedConfig> ReadConfig(const std::optional<std::string>& path,
+                                         std::string_view overrides) {
+  if (!path) return ParseConfig(kSmallestConfig, "default config", overrides);
+  if (path->empty()) {
+    return absl::InvalidArgumentError("The config's path is empty. Name a file, or leave it out.");
+  }
+  const absl::StatusOr<std::string> resolved = ResolveUserPath(*path);
+  if (!resolved.ok()) return From(Printable(*path), resolved.status());
+  const absl::StatusOr<std::string> bytes = ReadSmallFile(*resolved, kMaxConfigBytes);
+  if (!bytes.ok()) return From(Printable(*resolved), bytes.status());
+  return ParseConfig(*bytes, *path, overrides);
+}
+
+}  // namespace tensortap
