@@ -1,0 +1,19 @@
+// Sheds what a child process inherits and shouldn't keep. For a process with one thread.
+#ifndef TENSORTAP_CLIENT_LINK_INHERITANCE_H_
+#define TENSORTAP_CLIENT_LINK_INHERITANCE_H_
+
+namespace tensortap {
+
+void CloseDescriptorsFrom(int first);
+
+// Leaves only standard error, the ring and the control socket. A pipe or a lock that the link kept
+// would outlast the trainer's own close.
+void DropTrainerDescriptors();
+
+// Ctrl-C, or a scheduler's signal, reaches the whole process group, and the trainer's exit handlers
+// need the link afterwards.
+void IgnoreJobSignals();
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_CLIENT_LINK_INHERITANCE_H_

@@ -1,0 +1,20 @@
+#ifndef TENSORTAP_CLIENT_LINK_LINK_H_
+#define TENSORTAP_CLIENT_LINK_LINK_H_
+
+#include <optional>
+#include <string>
+
+namespace tensortap {
+
+struct LinkArguments {
+  std::string framework;
+  std::optional<std::string> config_path;
+  std::string overrides;
+};
+
+// The whole life of a link, as proto/link_protocol.h describes it. Ends the process.
+[[noreturn]] void RunLink(const LinkArguments& arguments);
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_CLIENT_LINK_LINK_H_

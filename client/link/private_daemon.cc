@@ -1,0 +1,140 @@
+#include "client/link/private_daemon.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <climits>
+#include <csignal>
+#include <cstdio>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "client/link/inheritance.h"
+#include "client/link/job_id.h"
+#include "proto/config/user_path.h"
+#include "proto/rpc/exit_codes.h"
+#include "proto/rpc/unix_socket.h"
+
+namespace tensortap {
+namespace {
+
+// As a shell reports them.
+constexpr int kExitCannotRun = 126;
+constexpr int kExitSignalBase = 128;
+
+// The daemon rotates its log well below this, but one that can't even load only appends.
+constexpr off_t kMaxLogBytes = 2 << 20;
+
+absl::StatusOr<std::string> FindProgram() {
+  if (const std::string chosen = ProcessEnvironment("TENSORTAP_DAEMON"); !chosen.empty()) {
+    return ResolveUserPath(chosen);
+  }
+  std::array<char, PATH_MAX> path{};
+  if (readlink("/proc/self/exe", path.data(), path.size() - 1) < 0) {
+    return absl::ErrnoToStatus(errno, "Set TENSORTAP_DAEMON to tensortapd's path. /proc/self/exe");
+  }
+  const std::string_view self = path.data();
+  return absl::StrCat(self.substr(0, self.rfind('/')), "/tensortapd");
+}
+
+int Spawn(std::vector<std::string>& command, pid_t& daemon) {
+  std::vector<char*> arguments(command.size() + 1);
+  std::ranges::transform(command, arguments.begin(), [](std::string& word) { return word.data(); });
+  sigset_t all;
+  sigset_t none;
+  sigfillset(&all);
+  sigemptyset(&none);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setsigdefault(&attributes, &all);
+  posix_spawnattr_setsigmask(&attributes, &none);
+  posix_spawnattr_setflags(&attributes,
+                           POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK);
+  const int error =
+      posix_spawn(&daemon, arguments[0], nullptr, &attributes, arguments.data(), environ);
+  posix_spawnattr_destroy(&attributes);
+  return error;
+}
+
+// Standard input is /dev/null already.
+[[noreturn]] void RunGoBetween(std::vector<std::string> command, int log) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  dup2(log, STDOUT_FILENO);
+  dup2(log, STDERR_FILENO);
+  CloseDescriptorsFrom(STDERR_FILENO + 1);
+  pid_t daemon = 0;
+  if (const int error = chdir("/") == 0 ? Spawn(command, daemon) : errno; error != 0) {
+    errno = error;
+    std::perror(command.front().c_str());
+    _exit(kExitCannotRun);
+  }
+  int status = 0;
+  TEMP_FAILURE_RETRY(waitpid(daemon, &status, 0));
+  _exit(WIFEXITED(status) ? WEXITSTATUS(status) : kExitSignalBase + WTERMSIG(status));
+}
+
+std::string LastLine(const std::string& path) {
+  const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::array<char, 1024> tail{};
+  const off_t start = std::max<off_t>(lseek(file.get(), 0, SEEK_END) - std::ssize(tail), 0);
+  const ssize_t count = std::max<ssize_t>(pread(file.get(), tail.data(), tail.size(), start), 0);
+  const std::string_view text =
+      absl::StripTrailingAsciiWhitespace({tail.data(), static_cast<std::size_t>(count)});
+  return std::string(text.substr(text.rfind('\n') + 1));
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<PrivateDaemon>> PrivateDaemon::Start(const SocketPaths& paths) {
+  const absl::StatusOr<std::string> program = FindProgram();
+  if (!program.ok()) return program.status();
+  if (access(program->c_str(), X_OK) != 0) {
+    return absl::ErrnoToStatus(
+        errno,
+        absl::StrCat("Start tensortapd yourself, or set TENSORTAP_DAEMON to its path. Can't run ",
+                     *program));
+  }
+  const absl::StatusOr<UniqueFd> log = OpenPrivateFile(paths.log());
+  if (!log.ok()) return log.status();
+  if (lseek(log->get(), 0, SEEK_END) > kMaxLogBytes && ftruncate(log->get(), 0) != 0) {
+    return absl::ErrnoToStatus(errno, absl::StrCat("Can't empty ", paths.log()));
+  }
+  const pid_t go_between = fork();
+  if (go_between < 0) return absl::ErrnoToStatus(errno, "Can't start tensortapd");
+  if (go_between == 0) {
+    RunGoBetween({*program, "--private", "--socket", paths.rpc(), "--log-file", paths.log()},
+                 log->get());
+  }
+  return std::make_unique<PrivateDaemon>(go_between, *program, paths.log());
+}
+
+PrivateDaemon::PrivateDaemon(pid_t go_between, std::string program, std::string log)
+    : go_between_(go_between), program_(std::move(program)), log_(std::move(log)) {}
+
+PrivateDaemon::~PrivateDaemon() {
+  if (!go_between_) return;
+  kill(*go_between_, SIGKILL);
+  TEMP_FAILURE_RETRY(waitpid(*go_between_, nullptr, 0));
+}
+
+std::optional<absl::Status> PrivateDaemon::PollExit() {
+  int status = 0;
+  if (waitpid(*go_between_, &status, WNOHANG) == 0) return std::nullopt;
+  go_between_.reset();
+  const int code = WIFEXITED(status) ? WEXITSTATUS(status) : kExitSignalBase + WTERMSIG(status);
+  if (code == 0 || code == kExitSocketTaken) return absl::OkStatus();
+  return absl::UnavailableError(absl::StrFormat(
+      "%s exited with status %d as it started. %s ends: %s", program_, code, log_, LastLine(log_)));
+}
+
+}  // namespace tensortap

@@ -1,0 +1,99 @@
+#include "client/link/rendezvous.h"
+
+#include <sys/file.h>
+
+#include <cerrno>
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <thread>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "client/link/private_daemon.h"
+#include "proto/rpc/unix_socket.h"
+
+namespace tensortap {
+namespace {
+
+// Links that only wait look less often, to leave the processor to the daemon.
+constexpr std::chrono::milliseconds kStarterPollInterval(1);
+constexpr std::chrono::milliseconds kWaiterPollInterval(5);
+// A daemon of ours exits early only by losing a race, which doesn't keep happening.
+constexpr int kMaxStarts = 10;
+
+absl::StatusOr<Rendezvous> TryToMeet(const SocketPaths& paths, int ring, Deadline deadline) {
+  absl::StatusOr<UniqueFd> lease = ConnectTo(paths.ring());
+  if (!lease.ok()) return lease.status();
+  const absl::StatusOr<RingToken> token = OfferRing(lease->get(), ring, deadline);
+  if (!token.ok()) return token.status();
+  absl::StatusOr<UniqueFd> rpc = ConnectTo(paths.rpc());
+  if (!rpc.ok()) return rpc.status();
+  return Rendezvous{.lease = *std::move(lease), .rpc = *std::move(rpc), .token = *token};
+}
+
+// Sees to it that a daemon is on its way, unless another link is doing so.
+class Starter {
+ public:
+  explicit Starter(const SocketPaths& paths) : paths_(paths) {}
+
+  [[nodiscard]] bool has_turn() const { return has_turn_; }
+
+  // To be called each time that no daemon was found.
+  absl::Status Advance() {
+    // The caller looks once more before a start, since the last holder has probably made one.
+    if (!has_turn_) return TakeTurn();
+    if (daemon_ != nullptr) {
+      const std::optional<absl::Status> exit = daemon_->PollExit();
+      if (exit) daemon_.reset();
+      return exit.value_or(absl::OkStatus());
+    }
+    if (++starts_ > kMaxStarts) {
+      return absl::UnavailableError(
+          absl::StrCat("tensortapd keeps exiting as it starts. See ", paths_.log(), "."));
+    }
+    absl::StatusOr<std::unique_ptr<PrivateDaemon>> started = PrivateDaemon::Start(paths_);
+    if (!started.ok()) return started.status();
+    daemon_ = *std::move(started);
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::Status TakeTurn() {
+    if (!lock_.valid()) {
+      absl::StatusOr<UniqueFd> lock = OpenPrivateFile(paths_.starter_lock());
+      if (!lock.ok()) return lock.status();
+      lock_ = *std::move(lock);
+    }
+    has_turn_ = flock(lock_.get(), LOCK_EX | LOCK_NB) == 0;
+    if (has_turn_ || errno == EWOULDBLOCK) return absl::OkStatus();
+    return absl::ErrnoToStatus(
+        errno, absl::StrCat("Put the socket on a local disk. Can't lock ", paths_.starter_lock()));
+  }
+
+  const SocketPaths& paths_;
+  UniqueFd lock_;
+  bool has_turn_ = false;
+  int starts_ = 0;
+  std::unique_ptr<PrivateDaemon> daemon_;
+};
+
+}  // namespace
+
+absl::StatusOr<Rendezvous> MeetDaemon(const SocketPaths& paths, int ring, Deadline deadline) {
+  if (absl::Status status = paths.CreateDirectory(); !status.ok()) return status;
+  Starter starter(paths);
+  while (Deadline::clock::now() < deadline) {
+    absl::StatusOr<Rendezvous> met = TryToMeet(paths, ring, deadline);
+    if (absl::IsNotFound(met.status())) {
+      if (absl::Status status = starter.Advance(); !status.ok()) return status;
+    } else if (!absl::IsUnavailable(met.status())) {
+      return met;
+    }
+    std::this_thread::sleep_for(starter.has_turn() ? kStarterPollInterval : kWaiterPollInterval);
+  }
+  return absl::DeadlineExceededError("No daemon took the ring.");
+}
+
+}  // namespace tensortap

@@ -1,0 +1,24 @@
+// Finds the daemon, or starts a private one, and hands it the ring.
+#ifndef TENSORTAP_CLIENT_LINK_RENDEZVOUS_H_
+#define TENSORTAP_CLIENT_LINK_RENDEZVOUS_H_
+
+#include "absl/status/statusor.h"
+#include "proto/rpc/ring_handover.h"
+#include "proto/rpc/socket_paths.h"
+#include "proto/unique_fd.h"
+
+namespace tensortap {
+
+struct Rendezvous {
+  UniqueFd lease;  // The ring's connection. A private daemon stays while it is open.
+  UniqueFd rpc;
+  RingToken token = 0;
+};
+
+// Any number of links may do this at once: one starts the daemon and the others wait for it.
+// For a process with one thread, since it may fork.
+absl::StatusOr<Rendezvous> MeetDaemon(const SocketPaths& paths, int ring, Deadline deadline);
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_CLIENT_LINK_RENDEZVOUS_H_

@@ -1,0 +1,11 @@
+#ifndef TENSORTAP_PROTO_RPC_EXIT_CODES_H_
+#define TENSORTAP_PROTO_RPC_EXIT_CODES_H_
+
+namespace tensortap {
+
+// tensortapd's exit status when another daemon has its socket. To a link that is no failure.
+inline constexpr int kExitSocketTaken = 3;
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_PROTO_RPC_EXIT_CODES_H_
