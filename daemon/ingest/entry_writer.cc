@@ -1,0 +1,115 @@
+#include "daemon/ingest/entry_writer.h"
+
+#include <cstddef>
+
+#include "absl/strings/str_cat.h"
+
+namespace tensortap {
+namespace {
+
+// Each costs the journal's index some memory.
+constexpr std::size_t kMaxRevisedRecords = 900'000;
+
+// The JSON string at the start of `text`, with its quotes.
+std::string_view LeadingString(std::string_view text) {
+  std::size_t end = 1;
+  while (end < text.size() && text[end] != '"') end += text[end] == '\\' ? 2 : 1;
+  return text.substr(0, end + 1);
+}
+
+}  // namespace
+
+void EntryWriter::HoldPlace(std::uint64_t key) {
+  WriteHeldPlace();
+  held_place_ = key;
+}
+
+bool EntryWriter::ReleasePlace(std::uint64_t key) {
+  if (held_place_ != key) return true;
+  held_place_.reset();
+  return false;
+}
+
+void EntryWriter::WriteHeldPlace() {
+  if (held_place_) WritePiece({.kind = PieceKind::kPlace, .key = *held_place_});
+  held_place_.reset();
+}
+
+void EntryWriter::WriteRecord(std::uint64_t key, Placement placement, std::string_view text,
+                              const Findings& findings) {
+  const auto& revisions = output_.journal().index().revisions;
+  const bool can_revise = placement != Placement::kNew &&
+                          (revisions.size() < kMaxRevisedRecords || revisions.contains(key));
+  if (placement == Placement::kReplaces && !can_revise) {
+    ++over_limit_;
+    return;
+  }
+  // Past the limit, a record whose place was reserved takes a new one instead.
+  if (placement != Placement::kFillsPlace || !can_revise) WriteHeldPlace();
+  WriteValues(
+      {.kind = can_revise ? PieceKind::kRevision : PieceKind::kRecord, .key = key, .text = text},
+      text, findings);
+}
+
+void EntryWriter::WriteGradientSlots(std::uint64_t key, std::uint32_t slots,
+                                     std::string_view text) {
+  WriteHeldPlace();
+  WritePiece({.kind = PieceKind::kGradientSlots, .key = key, .number = slots, .text = text});
+}
+
+void EntryWriter::WriteGradient(std::uint64_t key, std::uint32_t slot, std::string_view quoted_name,
+                                std::string_view text, const Findings& findings) {
+  if (!output_.journal().index().gradients.contains(key)) {
+    ++refused_pieces_;  // As its slots were.
+    return;
+  }
+  WriteValues({.kind = PieceKind::kGradient, .key = key, .number = slot, .text = text}, quoted_name,
+              findings);
+}
+
+void EntryWriter::WriteValues(const Piece& piece, std::string_view quoted_name,
+                              const Findings& findings) {
+  WritePiece(piece);
+  ClaimFiles(findings);
+  ++tally_.records;
+  lost_statistics_ += findings.lost_statistics;
+  if (findings.has_oversized_value) ++over_limit_;
+  if (!keeps_only_overflows_ || !findings.has_non_finite) return;
+  ++tally_.overflows;
+  if (tally_.overflows == 1 || tally_.at_overflow_limit()) {
+    notices_.Say(absl::StrCat("Found a NaN or an infinity in ", LeadingString(quoted_name), ". ",
+                              tally_.at_overflow_limit()
+                                  ? "That reaches `overflow_nums`, so recording has ended."
+                                  : "It and any later ones are in dump.json."));
+  }
+}
+
+void EntryWriter::WritePiece(const Piece& piece) {
+  if (!output_.journal().Append(piece)) ++refused_pieces_;
+}
+
+void EntryWriter::ClaimFiles(const Findings& findings) {
+  for (const FileClaim& file : findings.files) output_.tensors().Claim(file.payload, file.name);
+}
+
+void EntryWriter::AppendGaps(std::uint64_t also_lost, std::vector<Gap>& gaps) const {
+  if (refused_pieces_ != 0) {
+    gaps.push_back({.reason = kGapWriteError,
+                    .detail = "Entries of the files were lost while the disk could not be written.",
+                    .count = refused_pieces_});
+  }
+  if (lost_statistics_ + also_lost != 0) {
+    gaps.push_back({.reason = kGapDeviceStatistics,
+                    .detail = "The statistics of these tensors never came back from the device, "
+                              "and are written as null.",
+                    .count = lost_statistics_ + also_lost});
+  }
+  if (over_limit_ != 0) {
+    gaps.push_back({.reason = kGapOverLimit,
+                    .detail = "These records lack values, as they went past a limit that "
+                              "docs/format.md states.",
+                    .count = over_limit_});
+  }
+}
+
+}  // namespace tensortap

@@ -1,0 +1,101 @@
+// Puts the finished entries of one step's "data" into its journal, in the right places, and keeps
+// account of what they lack.
+#ifndef TENSORTAP_DAEMON_INGEST_ENTRY_WRITER_H_
+#define TENSORTAP_DAEMON_INGEST_ENTRY_WRITER_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "daemon/ingest/value_writer.h"
+#include "daemon/journal/piece.h"
+#include "daemon/sinks/manifest.h"
+#include "daemon/sinks/notices.h"
+#include "daemon/sinks/step_output.h"
+
+namespace tensortap {
+
+// What outlasts a step.
+struct RunTally {
+  std::uint64_t calls = 0;
+  std::uint64_t records = 0;
+  std::uint64_t overflows = 0;
+  std::optional<std::uint64_t> overflow_limit;
+  std::string last_call;  // As JSON.
+
+  [[nodiscard]] bool at_overflow_limit() const {
+    return overflow_limit && overflows >= *overflow_limit;
+  }
+};
+
+enum class EntryKind : std::uint8_t { kForward, kBackward, kGradients, kSaved, kSavedGradient };
+
+constexpr std::uint64_t EntryKey(EntryKind kind, std::uint32_t name, std::uint32_t index) {
+  static_assert(kMaxDefinitions < (1U << 24));
+  return (std::uint64_t{static_cast<std::uint8_t>(kind)} << 56) | (std::uint64_t{name} << 32) |
+         index;
+}
+
+class EntryWriter {
+ public:
+  // The references must outlive it.
+  EntryWriter(StepOutput& output, RunTally& tally, Notices& notices, bool keeps_only_overflows)
+      : output_(output),
+        tally_(tally),
+        notices_(notices),
+        keeps_only_overflows_(keeps_only_overflows) {}
+
+  // Whether the task wants a record with these values.
+  [[nodiscard]] bool Keeps(const Findings& findings) const {
+    return !keeps_only_overflows_ || findings.has_non_finite;
+  }
+
+  // Says that the open call `key` comes before whatever takes a place later. That needs a piece of
+  // its own only if something does.
+  void HoldPlace(std::uint64_t key);
+
+  // Ends HoldPlace's effect. Returns whether the place was written to the journal, in which case
+  // the record is to be written as kFillsPlace.
+  bool ReleasePlace(std::uint64_t key);
+
+  enum class Placement : std::uint8_t { kNew, kFillsPlace, kReplaces };
+
+  // `text` is `"name":value`.
+  void WriteRecord(std::uint64_t key, Placement placement, std::string_view text,
+                   const Findings& findings);
+  void WriteGradientSlots(std::uint64_t key, std::uint32_t slots, std::string_view text);
+  void WriteGradient(std::uint64_t key, std::uint32_t slot, std::string_view quoted_name,
+                     std::string_view text, const Findings& findings);
+
+  // For pieces that take no place in "data".
+  void WritePiece(const Piece& piece);
+
+  void ClaimFiles(const Findings& findings);
+  void CountOverLimit() { ++over_limit_; }
+
+  [[nodiscard]] bool HasStack(std::uint32_t stack) const {
+    return output_.journal().index().stacks.contains(stack);
+  }
+
+  // `also_lost` counts the device statistics that open calls lack.
+  void AppendGaps(std::uint64_t also_lost, std::vector<Gap>& gaps) const;
+
+ private:
+  void WriteHeldPlace();
+  void WriteValues(const Piece& piece, std::string_view quoted_name, const Findings& findings);
+
+  StepOutput& output_;
+  RunTally& tally_;
+  Notices& notices_;
+  bool keeps_only_overflows_;
+  std::optional<std::uint64_t> held_place_;
+  std::uint64_t refused_pieces_ = 0;
+  std::uint64_t lost_statistics_ = 0;
+  std::uint64_t over_limit_ = 0;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_INGEST_ENTRY_WRITER_H_

@@ -1,0 +1,47 @@
+// Finds the entries of `scope`, `list` and `tensor_list` that have matched nothing, and the
+// recorded names that come nearest to them.
+#ifndef TENSORTAP_DAEMON_INGEST_FILTER_REPORT_H_
+#define TENSORTAP_DAEMON_INGEST_FILTER_REPORT_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "daemon/sinks/manifest.h"
+#include "daemon/sinks/notices.h"
+#include "proto/call_filter.h"
+#include "proto/name_table.h"
+#include "proto/records.h"
+
+namespace tensortap {
+
+class FilterReport {
+ public:
+  // Both must outlive it.
+  FilterReport(const CallFilter& filter, const NameTable& names) : filter_(filter), names_(names) {}
+
+  // Call it after the filter has seen the call's Enter, and again after its Exit.
+  void Observe(CallId call);
+
+  std::vector<UnmatchedFilter> Unmatched();
+
+  // Tells the user, the first time only.
+  void Announce(Notices& notices);
+
+ private:
+  const std::vector<std::string>& Nearest(const std::string& entry, bool is_full_name);
+
+  const CallFilter& filter_;
+  const NameTable& names_;
+  std::vector<std::uint64_t> call_counts_;  // By name: its highest index so far, plus 1.
+  absl::flat_hash_map<std::string, std::vector<std::string>> nearest_;
+  bool nearest_is_stale_ = false;
+  bool scope_ended_first_ = false;
+  bool announced_ = false;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_INGEST_FILTER_REPORT_H_

@@ -1,0 +1,115 @@
+#include "daemon/ingest/gate_compiler.h"
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+
+namespace tensortap {
+namespace {
+
+using Config = v1::Config;
+
+Task CompileTask(Config::Task task) {
+  switch (task) {
+    case Config::TASK_TENSOR:
+      return Task::kTensor;
+    case Config::TASK_STRUCTURE:
+      return Task::kStructure;
+    case Config::TASK_OVERFLOW_CHECK:
+      return Task::kOverflowCheck;
+    default:
+      return Task::kStatistics;
+  }
+}
+
+Level CompileLevel(Config::Level level) {
+  switch (level) {
+    case Config::LEVEL_L0:
+      return Level::kModules;
+    case Config::LEVEL_MIX:
+      return Level::kMix;
+    case Config::LEVEL_DEBUG:
+      return Level::kDebug;
+    default:
+      return Level::kApis;
+  }
+}
+
+std::uint8_t CompileDataMode(const Config::DataMode& mode) {
+  std::uint8_t bits = 0;
+  if (mode.forward() || !mode.backward()) bits |= kModeForward;
+  if (mode.backward() || !mode.forward()) bits |= kModeBackward;
+  if (mode.input() || !mode.output()) bits |= kModeInput;
+  if (mode.output() || !mode.input()) bits |= kModeOutput;
+  return bits;
+}
+
+absl::Status CompileRanges(std::string_view key,
+                           const google::protobuf::RepeatedPtrField<Config::Range>& ranges,
+                           NumberSet& set) {
+  std::int64_t previous = -1;
+  for (const Config::Range& range : ranges) {
+    if (range.first() <= previous || range.last() < range.first() ||
+        range.last() > kMaxSelectableNumber) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "`", key, "` has the range ", range.first(), "-", range.last(),
+          ". Use rising ranges that don't overlap, within 0-", kMaxSelectableNumber, "."));
+    }
+    for (std::int64_t number = range.first(); number <= range.last(); ++number) set.Add(number);
+    previous = range.last();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CompilePatterns(std::string_view key,
+                             const google::protobuf::RepeatedPtrField<std::string>& entries,
+                             PatternList& list) {
+  for (const std::string& entry : entries) {
+    if (absl::StrContains(entry, '\0')) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("An entry of `", key, "` has a NUL character. Remove it."));
+    }
+    if (entry.size() >= kMaxPatternBytes - list.used_bytes) {
+      return absl::InvalidArgumentError(absl::StrCat("`", key, "` is longer than ",
+                                                     kMaxPatternBytes,
+                                                     " bytes. Use fewer or shorter entries."));
+    }
+    list.used_bytes += entry.copy(list.text + list.used_bytes, entry.size()) + 1;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Gate>> CompileGate(const Config& config) {
+  if (!Config::Task_IsValid(config.task()) || !Config::Level_IsValid(config.level())) {
+    return absl::InvalidArgumentError(
+        "This daemon doesn't know the config's `task` or `level`. Upgrade tensortapd.");
+  }
+  if (config.scope_size() != 0 && config.scope_size() != 2) {
+    return absl::InvalidArgumentError(absl::StrCat("`scope` has ", config.scope_size(),
+                                                   " entries. Give the first and the last call."));
+  }
+  auto gate = std::make_unique<Gate>();
+  gate->task = CompileTask(config.task());
+  gate->level = CompileLevel(config.level());
+  gate->data_mode = CompileDataMode(config.data_mode());
+  gate->checksums = config.checksums();
+  gate->async_dump = config.async_dump();
+  gate->enable_dataloader = config.enable_dataloader();
+
+  absl::Status status = CompileRanges("step", config.steps(), gate->steps);
+  status.Update(CompileRanges("rank", config.ranks(), gate->ranks));
+  status.Update(CompilePatterns("scope", config.scope(), gate->scope));
+  status.Update(CompilePatterns("list", config.list(), gate->list));
+  if (gate->task == Task::kStatistics && gate->level != Level::kDebug) {
+    status.Update(CompilePatterns("tensor_list", config.tensor_list(), gate->tensor_list));
+  }
+  if (!status.ok()) return status;
+  return gate;
+}
+
+}  // namespace tensortap

@@ -1,0 +1,22 @@
+// What to tell a user whose `rank` or `step` can't give what they expect. Each sentence is for one
+// rank of a job to say, and is empty for the others and when all is well.
+#ifndef TENSORTAP_DAEMON_INGEST_SELECTION_REPORT_H_
+#define TENSORTAP_DAEMON_INGEST_SELECTION_REPORT_H_
+
+#include <cstdint>
+#include <string>
+
+#include "proto/config.pb.h"
+#include "proto/records.h"
+
+namespace tensortap {
+
+std::string DescribeAbsentRanks(const v1::Config& config, IdentityRecord identity);
+
+// For a process that ends without having recorded any step.
+std::string DescribeUnreachedSteps(const v1::Config& config, IdentityRecord identity,
+                                   std::int64_t last_step);
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_INGEST_SELECTION_REPORT_H_

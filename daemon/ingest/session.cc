@@ -1,0 +1,336 @@
+#include "daemon/ingest/session.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "daemon/ingest/byte_reader.h"
+#include "daemon/ingest/record_check.h"
+#include "daemon/ingest/selection_report.h"
+#include "daemon/sinks/json_text.h"
+#include "daemon/sinks/torch_archive.h"
+#include "proto/ring_signals.h"
+
+namespace tensortap {
+namespace {
+
+constexpr std::size_t kMaxBatchBytes = std::size_t{128} << 10;
+constexpr std::size_t kMaxFrameBytes = std::size_t{512} << 10;
+constexpr std::size_t kMaxUnwrittenSteps = 1000;
+
+constexpr std::string_view kExited = "The process exited while recording was on.";
+constexpr std::string_view kVanished =
+    "The process died, or the daemon was stopped, while recording was on.";
+
+DumpHeader HeaderFor(const Gate& gate, const std::string& framework) {
+  constexpr const char* kTasks[] = {"statistics", "tensor", "structure", "overflow_check"};
+  constexpr const char* kLevels[] = {"L0", "L1", "mix", "debug"};
+  return {.task = kTasks[static_cast<int>(gate.task)],
+          .level = kLevels[static_cast<int>(gate.level)],
+          .framework = framework,
+          .saves_tensors = gate.task == Task::kTensor || gate.task == Task::kOverflowCheck ||
+                           gate.tensor_list.used_bytes != 0};
+}
+
+std::optional<std::int32_t> OptionalRank(std::int32_t rank) {
+  return rank == kNoRank ? std::nullopt : std::optional(rank);
+}
+
+}  // namespace
+
+Session::Session(ProducerOptions options, std::unique_ptr<Gate> gate, DumpRoot root,
+                 RingReader& ring)
+    : options_(std::move(options)),
+      gate_(std::move(gate)),
+      ring_(ring),
+      root_(std::move(root)),
+      run_(*gate_, Notices(options_.notify)) {
+  if (const std::int64_t limit = options_.config.overflow_nums(); limit >= 0) {
+    run_.tally.overflow_limit = std::max<std::int64_t>(limit, 1);
+  }
+  std::memcpy(static_cast<void*>(&ring_.gate()), gate_.get(), sizeof(Gate));
+  AnnounceConsumerState(ring_.header(), ConsumerState::kAttached);
+}
+
+std::size_t Session::batch_bytes() const { return std::min(kMaxBatchBytes, ring_.capacity() / 4); }
+
+absl::Status Session::DrainBatch() {
+  const std::uint64_t start = ring_.position();
+  const std::uint64_t limit = start + batch_bytes();
+  while (true) {
+    const absl::StatusOr<std::optional<RingRecord>> record = ring_.Next(limit);
+    if (!record.ok()) return record.status();
+    if (!record->has_value()) break;
+    if (absl::Status status = Handle(**record); !status.ok()) return status;
+  }
+  if (ring_.position() != start) Commit();
+  return absl::OkStatus();
+}
+
+absl::Status Session::Handle(const RingRecord& record) {
+  switch (record.kind) {
+    case RecordKind::kName:
+      return run_.definitions.AddName(record.bytes);
+    case RecordKind::kFrame:
+      return run_.definitions.AddFrame(record.bytes);
+    case RecordKind::kStack:
+      return run_.definitions.AddStack(record.bytes);
+    case RecordKind::kIdentity:
+      return HandleIdentity(record.bytes);
+    case RecordKind::kStart:
+      return HandleStart(record.bytes);
+    case RecordKind::kFlush:
+      return HandleFlush(record.bytes);
+    case RecordKind::kPayloadBegin:
+      return HandlePayloadBegin(record.bytes);
+    case RecordKind::kPayloadChunk:
+      return HandlePayloadChunk(record);
+    case RecordKind::kDeviceResults: {
+      absl::Status status = run_.device.Settle(record.bytes);
+      ApplyHeldRecords(/*force=*/false);
+      return status;
+    }
+    default:
+      return HandleValues(record);
+  }
+}
+
+absl::Status Session::HandleIdentity(std::string_view bytes) {
+  ByteReader reader(bytes);
+  const auto identity = reader.Read<IdentityRecord>();
+  if (reader.overran() || identity.rank < kNoRank || identity.world_size < 1) {
+    return absl::DataLossError("the rank or the world size is impossible");
+  }
+  identity_ = identity;
+  if (const std::string text = DescribeAbsentRanks(options_.config, identity); !text.empty()) {
+    run_.notices.SayOnce("rank", text);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Session::HandleStart(std::string_view bytes) {
+  ByteReader reader(bytes);
+  const std::int64_t step = reader.Read<StartRecord>().step;
+  if (reader.overran() || step < 0) return absl::DataLossError("a step number is impossible");
+  ApplyHeldRecords(/*force=*/true);
+  if (step_ && step != step_number_) EndStep("");
+  if (run_.tally.at_overflow_limit() || is_recording_) return absl::OkStatus();
+  if (!step_) {
+    if (!gate_->steps.Contains(step) || !gate_->ranks.Contains(std::max(identity_.rank, 0))) {
+      return absl::OkStatus();
+    }
+    OpenStep(step);
+  }
+  is_recording_ = true;
+  ReportWriteError(PublishStep(""));
+  step_->output().ReleaseRetiredFiles();
+  return absl::OkStatus();
+}
+
+absl::Status Session::HandleFlush(std::string_view bytes) {
+  ByteReader reader(bytes);
+  const auto flush = reader.Read<FlushRecord>();
+  if (reader.overran() || flush.reason > FlushReason::kExit) {
+    return absl::DataLossError("a flush is malformed");
+  }
+  ApplyHeldRecords(/*force=*/true);
+  dropped_records_ = std::max(dropped_records_, flush.dropped_records);
+  std::unique_ptr<StepRecorder> ended;
+  if (step_ && flush.reason == FlushReason::kPause) {
+    is_recording_ = false;
+    ReportWriteError(PublishStep(""));
+  } else if (step_) {
+    ended = EndStep(flush.reason == FlushReason::kExit && is_recording_ ? kExited : "");
+  }
+  UpdateStatus();
+  ring_.header().flushed_ticket.store(flush.ticket);
+  AnnounceProgress(ring_.header());
+
+  // The trainer has its answer; now the pages of replaced files can go.
+  if (step_) step_->output().ReleaseRetiredFiles();
+  return absl::OkStatus();
+}
+
+absl::Status Session::HandlePayloadBegin(std::string_view bytes) {
+  ByteReader reader(bytes);
+  const auto payload = reader.Read<PayloadBeginRecord>();
+  std::vector<std::int64_t> shape(payload.rank);
+  for (std::int64_t& size : shape) size = reader.Read<std::int64_t>();
+  std::optional<TorchArchive> archive = TorchArchive::For(payload.element_type, shape);
+  if (reader.overran() || payload.payload == 0 || payload.rank > kMaxTensorRank || !archive) {
+    return absl::DataLossError("a payload has an impossible type or shape");
+  }
+  if (step_) step_->output().tensors().BeginPayload(payload.payload, *std::move(archive));
+  return absl::OkStatus();
+}
+
+absl::Status Session::HandlePayloadChunk(const RingRecord& record) {
+  ByteReader reader(record.bytes);
+  const auto chunk = reader.Read<PayloadChunkRecord>();
+  if (reader.overran()) return absl::DataLossError("a chunk of a payload is malformed");
+  if (step_) step_->output().tensors().AddChunk(chunk.payload, chunk.offset, record.elements);
+  return absl::OkStatus();
+}
+
+absl::Status Session::HandleValues(const RingRecord& record) {
+  const absl::StatusOr<TicketRange> tickets =
+      CheckRecord(record.kind, record.bytes, run_.definitions);
+  if (!tickets.ok()) return tickets.status();
+  if (!run_.device.MustHold(*tickets)) {
+    Apply(record.kind, record.bytes);
+    return absl::OkStatus();
+  }
+  run_.device.Hold({.kind = record.kind,
+                    .bytes = std::string(record.bytes),
+                    .tickets = *tickets,
+                    .ring_cursor = ring_.record_start()});
+  ApplyHeldRecords(/*force=*/false);
+  return absl::OkStatus();
+}
+
+void Session::Apply(RecordKind kind, std::string_view bytes) {
+  if (!step_ || run_.tally.at_overflow_limit()) return;
+  step_->Apply(kind, bytes);
+  if (run_.tally.at_overflow_limit()) {
+    // The step stays open, since the last record's payloads may be yet to come.
+    step_->ForgetOpenCalls();
+    is_recording_ = false;
+    ReportWriteError(PublishStep(""));
+    ring_.gate().finished.store(1);
+  } else if (step_->output().journal().uncommitted_bytes() > kMaxFrameBytes) {
+    ReportWriteError(step_->Commit());
+    AnnounceProgress(ring_.header());
+  }
+}
+
+void Session::ApplyHeldRecords(bool force) {
+  while (const std::optional<DeviceQueue::HeldRecord> record = run_.device.Pop(force)) {
+    Apply(record->kind, record->bytes);
+  }
+}
+
+void Session::Commit() {
+  if (step_) {
+    ReportWriteError(step_->Commit());
+    ReportWriteError(step_->output().tensors().first_error());
+  }
+  // What is held back or half read isn't journalled, so it stays in the ring, unless that would
+  // leave the producer too little room to send the rest.
+  const std::uint64_t position = ring_.position();
+  const std::uint64_t unjournalled = run_.device.oldest_ring_cursor().value_or(
+      ring_.is_inside_record() ? ring_.record_start() : position);
+  ring_.Release(position - unjournalled > ring_.capacity() / 4 ? position : unjournalled);
+  UpdateStatus();
+}
+
+void Session::OpenStep(std::int64_t step) {
+  const auto keep_alive = [this] { AnnounceProgress(ring_.header()); };
+  const auto make_folder = [this, step, keep_alive, identity = identity_] {
+    return root_->MakeRankFolder(step, identity, run_.notices, keep_alive);
+  };
+  step_ = std::make_unique<StepRecorder>(
+      run_, StepOutput::Options{.header = HeaderFor(*gate_, options_.framework),
+                                .make_folder = make_folder,
+                                .keep_alive = keep_alive,
+                                .journal_buffer = std::move(journal_buffer_)});
+  step_number_ = step;
+  step_rank_ = identity_.rank;
+  has_opened_a_step_ = true;
+  dropped_before_step_ = dropped_records_;
+  problem_.clear();
+}
+
+absl::Status Session::PublishStep(std::string_view cut_short) {
+  Manifest manifest;
+  manifest.job = options_.job;
+  manifest.rank = OptionalRank(step_rank_);
+  manifest.step = step_number_;
+  manifest.unwritten_steps = unwritten_steps_;
+  if (is_recording_) {
+    manifest.missing.push_back(
+        {.reason = kGapInProgress, .detail = "Recording is on, and the files are not up to date."});
+  } else if (gate_->level != Level::kDebug) {
+    manifest.unmatched_filters = run_.filter_report.Unmatched();
+  }
+  if (!cut_short.empty()) {
+    manifest.missing.push_back({.reason = kGapCutShort, .detail = std::string(cut_short)});
+  }
+  if (dropped_records_ != dropped_before_step_) {
+    manifest.missing.push_back({.reason = kGapDroppedRecords,
+                                .detail = "The trainer dropped records while its ring was full.",
+                                .count = dropped_records_ - dropped_before_step_});
+  }
+  absl::Status status = step_->Publish(std::move(manifest));
+  ReportWriteError(step_->output().tensors().first_error());
+  return status;
+}
+
+std::unique_ptr<StepRecorder> Session::EndStep(std::string_view cut_short) {
+  is_recording_ = false;
+  const absl::Status status = PublishStep(cut_short);
+  ReportWriteError(status);
+  if (!status.ok() && unwritten_steps_.size() < kMaxUnwrittenSteps) {
+    unwritten_steps_.push_back(step_number_);
+  }
+  if (gate_->level != Level::kDebug) run_.filter_report.Announce(run_.notices);
+  step_->output().End();
+  journal_buffer_ = step_->output().journal().TakeBuffer();
+  return std::move(step_);
+}
+
+void Session::Finish(const absl::Status& fault) {
+  std::string cause(kVanished);
+  if (!fault.ok()) {
+    cause = absl::StrCat("The daemon stopped reading the ring of process ", options_.pid,
+                         ", because ", fault.message(), ".");
+    run_.notices.Say(absl::StrCat(cause, " What came before is written; nothing more will be."));
+  }
+  ApplyHeldRecords(/*force=*/true);
+  if (is_recording_) {
+    dropped_records_ = std::max(dropped_records_, ring_.header().dropped_records.load());
+  }
+  if (step_) EndStep(is_recording_ ? cause : "");
+  if (!has_opened_a_step_ && fault.ok()) {
+    const std::string text =
+        DescribeUnreachedSteps(options_.config, identity_, ring_.header().current_step.load());
+    if (!text.empty()) run_.notices.Say(text);
+  }
+  if (!fault.ok()) problem_ = cause;
+  root_.reset();
+  std::string().swap(journal_buffer_);
+  UpdateStatus();
+}
+
+void Session::ReportWriteError(const absl::Status& status) {
+  if (status.ok()) return;
+  problem_ = Printable(status.message());
+  run_.notices.SayOnce(
+      "write", absl::StrCat("The dump can't be written: ", status.message(),
+                            ". Training goes on, and writing is tried again at each stop() and "
+                            "step(). Check the disk; each manifest.json says what is missing."));
+}
+
+void Session::UpdateStatus() {
+  const std::string& quoted = run_.tally.last_call;
+  const std::lock_guard lock(status_mutex_);
+  status_.rank = OptionalRank(identity_.rank);
+  status_.step = step_number_;
+  status_.recording = is_recording_;
+  if (!quoted.empty()) status_.last_call.assign(quoted, 1, quoted.size() - 2);
+  status_.calls = run_.tally.calls;
+  status_.records_written = run_.tally.records;
+  status_.problem = problem_;
+}
+
+ProducerStatus Session::Status() const {
+  const std::lock_guard lock(status_mutex_);
+  ProducerStatus status = status_;
+  if (!status.recording) status.step = ring_.header().current_step.load();
+  status.records_dropped = ring_.header().dropped_records.load();
+  status.ring_fill = ring_.fill();
+  return status;
+}
+
+}  // namespace tensortap

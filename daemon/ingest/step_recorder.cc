@@ -1,0 +1,156 @@
+#include "daemon/ingest/step_recorder.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "daemon/ingest/byte_reader.h"
+#include "daemon/sinks/json_text.h"
+
+namespace tensortap {
+namespace {
+
+constexpr std::size_t kMaxParameterBytes = std::size_t{32} << 20;
+constexpr std::size_t kMaxUnseenKinds = 1000;
+constexpr std::size_t kMaxUnseenBytes = 1000;
+
+}  // namespace
+
+StepRecorder::StepRecorder(RunState& run, StepOutput::Options output)
+    : run_(run),
+      output_(std::move(output)),
+      entries_(output_, run.tally, run.notices, run.gate.task == Task::kOverflowCheck),
+      context_{.gate = run.gate,
+               .definitions = run.definitions,
+               .filter = run.filter,
+               .filter_report = run.filter_report,
+               .values = run.values,
+               .entries = entries_,
+               .tally = run.tally},
+      calls_(context_) {
+  run.filter.BeginStep();
+}
+
+void StepRecorder::Apply(RecordKind kind, std::string_view record) {
+  if (kind == RecordKind::kUnseen) {
+    AddUnseen(record);
+  } else if (run_.gate.level == Level::kDebug) {
+    if (kind == RecordKind::kDebugEntry) AddSavedValue(record);
+  } else if (kind == RecordKind::kEnter) {
+    calls_.Enter(record);
+  } else if (kind == RecordKind::kExit) {
+    calls_.Exit(record);
+  } else if (kind == RecordKind::kParameterSlots) {
+    AddParameterSlots(record);
+  } else if (kind == RecordKind::kParameterGradient) {
+    AddParameterGradient(record);
+  }
+}
+
+void StepRecorder::AddParameterSlots(std::string_view record) {
+  ByteReader reader(record);
+  const std::uint32_t module = reader.Read<ParameterSlotsRecord>().module;
+  if (!run_.filter.WantsRecord(Direction::kBackward) || parameters_.contains(module)) return;
+
+  std::vector<std::string> names;
+  text_ = absl::StrCat("\"", run_.definitions.escaped_name(module), ".parameters_grad\"");
+  reader.Skip(ValueTag::kList);
+  while (reader.Skip(ValueTag::kText)) {
+    const std::string_view name = reader.ReadText();
+    parameter_bytes_ += sizeof(std::string) + name.size();
+    if (parameter_bytes_ > kMaxParameterBytes) {
+      entries_.CountOverLimit();
+      return;
+    }
+    names.emplace_back(name);
+    text_ += '\n';
+    AppendQuoted(name, text_);
+  }
+  entries_.WriteGradientSlots(EntryKey(EntryKind::kGradients, module, 0),
+                              static_cast<std::uint32_t>(names.size()), text_);
+  parameters_[module] = std::move(names);
+}
+
+void StepRecorder::AddParameterGradient(std::string_view record) {
+  ByteReader reader(record);
+  const auto [module, slot] = reader.Read<ParameterGradientRecord>();
+  const std::uint64_t order = context_.next_event++;
+  const bool is_kept = run_.filter.KeepsParameterGradient(module);
+  const auto names = parameters_.find(module);
+  if (!is_kept || names == parameters_.end() || slot >= names->second.size()) return;
+
+  const std::string stem = run_.filter.SavesParameterGradient(module)
+                               ? absl::StrCat(run_.definitions.names().text(module),
+                                              ".parameters_grad.", names->second[slot])
+                               : "";
+  Findings findings;
+  text_.clear();
+  run_.values.Append(reader, {.file_stem = stem, .order = order}, findings, text_);
+  if (!entries_.Keeps(findings)) return;
+  entries_.WriteGradient(
+      EntryKey(EntryKind::kGradients, module, 0), slot,
+      absl::StrCat("\"", run_.definitions.escaped_name(module), ".parameters_grad\""), text_,
+      findings);
+}
+
+void StepRecorder::AddSavedValue(std::string_view record) {
+  ByteReader reader(record);
+  const auto entry = reader.Read<DebugEntryRecord>();
+  const EntryKind kind = entry.is_gradient != 0 ? EntryKind::kSavedGradient : EntryKind::kSaved;
+  SavedSeries& series = SeriesOf(kind, entry.name);
+  const bool is_new = entry.index >= series.count;
+  if (is_new) series.count = std::uint64_t{entry.index} + 1;
+
+  const std::string name = absl::StrCat(series.stem, ".", entry.index, ".debug");
+  text_ = Quoted(name);
+  if (is_new) ++run_.tally.calls;
+  run_.tally.last_call = text_;
+  text_ += ':';
+  Findings findings;
+  run_.values.Append(reader,
+                     {.file_stem = run_.gate.task == Task::kTensor ? std::string_view(name) : ""},
+                     findings, text_);
+  entries_.WriteRecord(EntryKey(kind, entry.name, entry.index),
+                       is_new ? EntryWriter::Placement::kNew : EntryWriter::Placement::kReplaces,
+                       text_, findings);
+}
+
+// A value saved as "w_grad" and the gradient of one saved as "w" would share their names.
+StepRecorder::SavedSeries& StepRecorder::SeriesOf(EntryKind kind, std::uint32_t name) {
+  const auto [found, is_new] = saved_series_.try_emplace(EntryKey(kind, name, 0));
+  SavedSeries& series = found->second;
+  if (!is_new) return series;
+  const std::string wanted = absl::StrCat(run_.definitions.names().text(name),
+                                          kind == EntryKind::kSavedGradient ? "_grad" : "");
+  series.stem = wanted;
+  for (int number = 2; !saved_stems_.insert(series.stem).second; ++number) {
+    series.stem = absl::StrCat(wanted, "~", number);
+  }
+  return series;
+}
+
+void StepRecorder::AddUnseen(std::string_view record) {
+  ByteReader reader(record);
+  const std::uint32_t stack = reader.Read<UnseenRecord>().stack;
+  std::pair key(std::string(reader.rest().substr(0, kMaxUnseenBytes)),
+                run_.definitions.Location(stack));
+  if (unseen_.size() >= kMaxUnseenKinds && !unseen_.contains(key)) {
+    key = {"More ran unseen than can be listed.", ""};
+  }
+  ++unseen_[key];
+}
+
+absl::Status StepRecorder::Commit() {
+  calls_.JournalOpenCalls();
+  return output_.Commit();
+}
+
+absl::Status StepRecorder::Publish(Manifest manifest) {
+  calls_.JournalOpenCalls();
+  entries_.AppendGaps(calls_.ClaimFilesOfOpenCalls(), manifest.missing);
+  for (const auto& [key, count] : unseen_) {
+    manifest.unseen.push_back({.what = key.first, .where = key.second, .count = count});
+  }
+  return output_.Publish(std::move(manifest));
+}
+
+}  // namespace tensortap

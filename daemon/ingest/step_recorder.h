@@ -1,0 +1,95 @@
+// One open step: turns its records into journal pieces, and has its files written.
+//
+// Threading: one caller at a time.
+#ifndef TENSORTAP_DAEMON_INGEST_STEP_RECORDER_H_
+#define TENSORTAP_DAEMON_INGEST_STEP_RECORDER_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/status/status.h"
+#include "daemon/ingest/call_recorder.h"
+#include "daemon/ingest/definitions.h"
+#include "daemon/ingest/device_queue.h"
+#include "daemon/ingest/entry_writer.h"
+#include "daemon/ingest/filter_report.h"
+#include "daemon/ingest/value_writer.h"
+#include "daemon/sinks/manifest.h"
+#include "daemon/sinks/notices.h"
+#include "daemon/sinks/step_output.h"
+#include "proto/call_filter.h"
+#include "proto/gate.h"
+#include "proto/records.h"
+
+namespace tensortap {
+
+// What one producer's steps share.
+struct RunState {
+  RunState(const Gate& compiled_gate, Notices user_notices)
+      : gate(compiled_gate), notices(std::move(user_notices)) {}
+
+  const Gate& gate;
+  Notices notices;
+  Definitions definitions;
+  CallFilter filter{gate, definitions.names()};
+  FilterReport filter_report{filter, definitions.names()};
+  DeviceQueue device;
+  ValueWriter values{definitions, device};
+  RunTally tally;
+};
+
+class StepRecorder {
+ public:
+  // `run` must outlive it.
+  StepRecorder(RunState& run, StepOutput::Options output);
+
+  // For a record that has passed CheckRecord.
+  void Apply(RecordKind kind, std::string_view record);
+
+  // Journals all that has been applied.
+  absl::Status Commit();
+
+  // Writes the files, and `manifest` with what this class knows added to it.
+  absl::Status Publish(Manifest manifest);
+
+  void ForgetOpenCalls() { calls_.ForgetOpenCalls(); }
+
+  StepOutput& output() { return output_; }
+
+ private:
+  // The entries of debug.json that share a name and differ in their number.
+  struct SavedSeries {
+    std::string stem;
+    std::uint64_t count = 0;
+  };
+
+  void AddParameterSlots(std::string_view record);
+  void AddParameterGradient(std::string_view record);
+  void AddSavedValue(std::string_view record);
+  SavedSeries& SeriesOf(EntryKind kind, std::uint32_t name);
+  void AddUnseen(std::string_view record);
+
+  RunState& run_;
+  StepOutput output_;
+  EntryWriter entries_;
+  StepContext context_;
+  CallRecorder calls_;
+
+  absl::flat_hash_map<std::uint32_t, std::vector<std::string>> parameters_;  // By module.
+  std::size_t parameter_bytes_ = 0;
+  absl::flat_hash_map<std::uint64_t, SavedSeries> saved_series_;
+  absl::flat_hash_set<std::string> saved_stems_;
+  std::map<std::pair<std::string, std::string>, std::uint64_t> unseen_;  // By sentence and place.
+  std::string text_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_INGEST_STEP_RECORDER_H_

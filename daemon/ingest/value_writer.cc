@@ -1,0 +1,196 @@
+#include "daemon/ingest/value_writer.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "daemon/sinks/json_text.h"
+#include "daemon/sinks/tensor_text.h"
+
+namespace tensortap {
+namespace {
+
+// A key is this much of a file's name at most, which bounds the work for each tensor below it.
+constexpr std::size_t kMaxPathKeyBytes = 256;
+
+// msprobe's readers take any "md5" for theirs, and the others would be written twice.
+bool IsReservedDetail(std::string_view key) {
+  return key == "md5" || key == "nan" || key == "inf" || key == "zeros" || key == "sketch" ||
+         key == "order";
+}
+
+}  // namespace
+
+void ValueWriter::Append(ByteReader& reader, const ValueOptions& options, Findings& findings,
+                         std::string& out) {
+  const std::size_t start = out.size();
+  const std::size_t earlier_files = findings.files.size();
+  reader_ = &reader;
+  findings_ = &findings;
+  out_ = &out;
+  out_limit_ = start + kMaxValueTextBytes;
+  options_ = options;
+  if (saves_tensors()) namer_.BeginValue(options.file_stem);
+  Value();
+  if (!is_oversized()) return;
+  out.resize(start);
+  out += "null";
+  out.shrink_to_fit();
+  findings.files.resize(earlier_files);
+  findings.has_oversized_value = true;
+  reader = ByteReader({});
+}
+
+void ValueWriter::Value() {
+  std::string& out = *out_;
+  switch (reader_->Read<ValueTag>()) {
+    case ValueTag::kFalse:
+      out += "false";
+      break;
+    case ValueTag::kTrue:
+      out += "true";
+      break;
+    case ValueTag::kInteger:
+      AppendInteger(reader_->Read<std::int64_t>(), out);
+      break;
+    case ValueTag::kBigInteger:
+      out += reader_->ReadText();
+      break;
+    case ValueTag::kReal:
+      AppendReal(reader_->Read<double>(), out);
+      break;
+    case ValueTag::kText:
+      AppendQuoted(reader_->ReadText(), out);
+      break;
+    case ValueTag::kList:
+      List();
+      break;
+    case ValueTag::kObject:
+      out += '{';
+      Members();
+      CloseWith('}', out);
+      break;
+    case ValueTag::kTyped:
+      out += R"({"type":)";
+      AppendQuoted(reader_->ReadText(), out);
+      out += R"(,"value":)";
+      Value();
+      out += '}';
+      break;
+    case ValueTag::kTensor:
+      Tensor();
+      break;
+    default:
+      out += "null";
+  }
+}
+
+void ValueWriter::List() {
+  const std::size_t path_size = path_.size();
+  *out_ += '[';
+  for (std::size_t index = 0; !is_oversized() && !reader_->Skip(ValueTag::kEnd); ++index) {
+    if (saves_tensors()) absl::StrAppend(&path_, ".", index);
+    Value();
+    path_.resize(path_size);
+    *out_ += ',';
+  }
+  CloseWith(']', *out_);
+}
+
+void ValueWriter::Members() {
+  const std::size_t path_size = path_.size();
+  while (!is_oversized() && reader_->Read<ValueTag>() == ValueTag::kText) {
+    const std::string_view key = reader_->ReadText();
+    const std::size_t start = out_->size();
+    AppendQuoted(key, *out_);
+    *out_ += ':';
+    if (saves_tensors()) absl::StrAppend(&path_, ".", key.substr(0, kMaxPathKeyBytes));
+    Value();
+    path_.resize(path_size);
+    *out_ += ',';
+    if (in_details_ && IsReservedDetail(key) && !is_oversized()) out_->resize(start);
+  }
+}
+
+void ValueWriter::Tensor() {
+  std::string& out = *out_;
+  const auto head = reader_->Read<TensorHead>();
+  out += R"({"type":")";
+  out += definitions_.escaped_name(head.type_name);
+  out += R"(","dtype":")";
+  out += definitions_.escaped_name(head.dtype_name);
+  out += R"(","shape":)";
+  Shape(head.rank);
+
+  Statistics present;
+  const Statistics* statistics = nullptr;
+  std::optional<std::uint32_t> checksum = head.checksum;
+  if (head.state == StatisticsState::kPresent) {
+    present = reader_->Read<Statistics>();
+    statistics = &present;
+  } else if (head.state == StatisticsState::kOnDevice) {
+    const DeviceResult* result = device_.Find(reader_->Read<std::uint64_t>());
+    statistics = result == nullptr ? nullptr : &result->statistics;
+    checksum = result == nullptr ? std::nullopt : std::optional(result->checksum);
+    if (result == nullptr) ++findings_->lost_statistics;
+  }
+  if (statistics != nullptr && (statistics->nan_count != 0 || statistics->inf_count != 0)) {
+    findings_->has_non_finite = true;
+  }
+
+  AppendClassicStatistics(head, statistics, out);
+  if ((head.flags & kTensorHasGradFlag) != 0) {
+    out += (head.flags & kTensorRequiresGrad) != 0 ? std::string_view(R"("requires_grad":true,)")
+                                                   : std::string_view(R"("requires_grad":false,)");
+  }
+  if ((head.flags & kTensorHasChecksum) != 0) Checksum(checksum);
+  if (head.payload != 0 && saves_tensors()) {
+    findings_->files.push_back({.payload = head.payload, .name = namer_.Name(path_)});
+    absl::StrAppend(&out, R"("data_name":)", Quoted(findings_->files.back().name), ",");
+  }
+  Extension(head, statistics);
+  CloseWith('}', out);
+}
+
+void ValueWriter::Shape(int rank) {
+  *out_ += '[';
+  for (int axis = 0; axis < rank; ++axis) {
+    AppendInteger(reader_->Read<std::int64_t>(), *out_);
+    *out_ += ',';
+  }
+  CloseWith(']', *out_);
+  *out_ += ',';
+}
+
+void ValueWriter::Checksum(std::optional<std::uint32_t> checksum) {
+  if (checksum) {
+    absl::StrAppend(out_, R"("md5":")", absl::Hex(*checksum, absl::kZeroPad8), "\",");
+  } else {
+    *out_ += R"("md5":null,)";
+  }
+}
+
+void ValueWriter::Extension(const TensorHead& head, const Statistics* statistics) {
+  std::string& out = *out_;
+  const std::size_t start = out.size();
+  out += R"("tensortap":{)";
+  if (statistics != nullptr) {
+    AppendExtraStatistics(*statistics, out);
+  } else if (head.state == StatisticsState::kOnDevice) {
+    out += R"("lost":true,)";
+  }
+  if (options_.order) absl::StrAppend(&out, R"("order":)", *options_.order, ",");
+  if ((head.flags & kTensorHasDetails) != 0) {
+    reader_->Skip(ValueTag::kObject);
+    in_details_ = true;
+    Members();
+    in_details_ = false;
+  }
+  if (out.back() == '{' && !is_oversized()) {
+    out.resize(start);
+  } else {
+    CloseWith('}', out);
+    out += ',';
+  }
+}
+
+}  // namespace tensortap

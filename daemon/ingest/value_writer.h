@@ -1,0 +1,78 @@
+// Turns the values of records (proto/records.h) into JSON. They must have passed CheckRecord.
+#ifndef TENSORTAP_DAEMON_INGEST_VALUE_WRITER_H_
+#define TENSORTAP_DAEMON_INGEST_VALUE_WRITER_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "daemon/ingest/byte_reader.h"
+#include "daemon/ingest/definitions.h"
+#include "daemon/ingest/device_queue.h"
+#include "daemon/sinks/tensor_file_namer.h"
+#include "proto/records.h"
+
+namespace tensortap {
+
+inline constexpr std::size_t kMaxValueTextBytes = std::size_t{32} << 20;
+
+struct FileClaim {
+  std::uint64_t payload;
+  std::string name;
+};
+
+// What turned up in the values of one record, to be acted on if the record is kept.
+struct Findings {
+  bool has_non_finite = false;
+  bool has_oversized_value = false;
+  std::uint64_t lost_statistics = 0;
+  std::vector<FileClaim> files;
+};
+
+struct ValueOptions {
+  std::string_view file_stem = {};                    // Empty if its tensors aren't saved.
+  std::optional<std::uint64_t> order = std::nullopt;  // An event number for each tensor.
+};
+
+class ValueWriter {
+ public:
+  // Both must outlive it.
+  ValueWriter(const Definitions& definitions, const DeviceQueue& device)
+      : definitions_(definitions), device_(device) {}
+
+  // Consumes one value. One whose text is over the limit becomes null, and empties `reader`.
+  void Append(ByteReader& reader, const ValueOptions& options, Findings& findings,
+              std::string& out);
+
+ private:
+  void Value();
+  void List();
+  void Members();
+  void Tensor();
+  void Shape(int rank);
+  void Checksum(std::optional<std::uint32_t> checksum);
+  void Extension(const TensorHead& head, const Statistics* statistics);
+
+  [[nodiscard]] bool saves_tensors() const { return !options_.file_stem.empty(); }
+  [[nodiscard]] bool is_oversized() const { return out_->size() > out_limit_; }
+
+  const Definitions& definitions_;
+  const DeviceQueue& device_;
+  TensorFileNamer namer_;
+
+  // Of the value being written.
+  ByteReader* reader_ = nullptr;
+  Findings* findings_ = nullptr;
+  std::string* out_ = nullptr;
+  std::size_t out_limit_ = 0;
+  ValueOptions options_;
+  std::string path_;  // Kept only if its tensors are saved.
+  bool in_details_ = false;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_INGEST_VALUE_WRITER_H_

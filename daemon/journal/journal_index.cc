@@ -1,0 +1,40 @@
+#include "daemon/journal/journal_index.h"
+
+#include <algorithm>
+#include <cstddef>
+
+namespace tensortap {
+
+void JournalIndex::Observe(const Piece& piece, std::uint64_t offset) {
+  switch (piece.kind) {
+    case PieceKind::kHeader:
+      header = offset;
+      break;
+    case PieceKind::kRevision:
+      revisions[piece.key] = offset;
+      break;
+    case PieceKind::kOpenCall:
+      open_calls[piece.key] = offset;
+      break;
+    case PieceKind::kCallClosed:
+      open_calls.erase(piece.key);
+      break;
+    case PieceKind::kGradientSlots:
+      // Each slot has a line, which bounds what a damaged count can allocate.
+      gradients[piece.key].assign(std::min<std::size_t>(piece.number, piece.text.size()), 0);
+      break;
+    case PieceKind::kGradient:
+      if (const auto slots = gradients.find(piece.key);
+          slots != gradients.end() && piece.number < slots->second.size()) {
+        slots->second[piece.number] = offset;
+      }
+      break;
+    case PieceKind::kStack:
+      stacks[piece.number] = offset;
+      break;
+    default:
+      break;
+  }
+}
+
+}  // namespace tensortap

@@ -1,0 +1,29 @@
+// Where to find the pieces that stitching needs out of order. Ordinary records aren't indexed, so
+// it doesn't grow with the length of a step. It is a function of the pieces alone.
+#ifndef TENSORTAP_DAEMON_JOURNAL_JOURNAL_INDEX_H_
+#define TENSORTAP_DAEMON_JOURNAL_JOURNAL_INDEX_H_
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "daemon/journal/piece.h"
+
+namespace tensortap {
+
+// Values are offsets in the journal. No piece lies at 0.
+struct JournalIndex {
+  void Observe(const Piece& piece, std::uint64_t offset);
+
+  std::optional<std::uint64_t> header;
+  absl::flat_hash_map<std::uint64_t, std::uint64_t> revisions;   // The latest, by key.
+  absl::flat_hash_map<std::uint64_t, std::uint64_t> open_calls;  // By key.
+  // By key and slot; 0 for a slot without a gradient.
+  absl::flat_hash_map<std::uint64_t, std::vector<std::uint64_t>> gradients;
+  absl::flat_hash_map<std::uint32_t, std::uint64_t> stacks;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_JOURNAL_JOURNAL_INDEX_H_

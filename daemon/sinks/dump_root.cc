@@ -1,0 +1,222 @@
+#include "daemon/sinks/dump_root.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <string_view>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "daemon/journal/file_io.h"
+#include "daemon/sinks/json_text.h"
+
+namespace tensortap {
+namespace {
+
+constexpr char kPresenceFile[] = ".tensortap-live";
+// One of the two marks below, a line with the job and its world size, and a line for each rank.
+constexpr char kRunFile[] = ".tensortap-run";
+// A producer attached while no other was there, so the folders may be an earlier run's.
+constexpr std::string_view kUnsettled = "?";
+constexpr std::string_view kSettled = "=";
+constexpr off_t kMaxRunFileBytes = off_t{16} << 20;
+
+constexpr char kEarlierRuns[] = "earlier_runs";
+constexpr char kDiverted[] = "diverted";
+constexpr std::chrono::seconds kLockPatience(20);
+
+// The lock lasts until the descriptor closes. A filesystem without locks is used unlocked.
+absl::StatusOr<UniqueFd> LockRunFile(const Folder& folder,
+                                     const std::function<void()>& keep_alive) {
+  absl::StatusOr<UniqueFd> file = folder.OpenFile(kRunFile, O_RDWR | O_CREAT);
+  const auto deadline = std::chrono::steady_clock::now() + kLockPatience;
+  while (file.ok() && flock(file->get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    if (std::chrono::steady_clock::now() > deadline) {
+      return folder.Error(ETIMEDOUT, "lock", kRunFile);
+    }
+    keep_alive();
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return file;
+}
+
+absl::StatusOr<std::string> ReadRunFile(const Folder& folder, int file) {
+  struct stat info{};
+  if (fstat(file, &info) != 0) return folder.Error(errno, "read", kRunFile);
+  std::string text(std::min(info.st_size, kMaxRunFileBytes), '\0');
+  if (const int error = ReadAt(file, 0, text); error != 0) {
+    return folder.Error(error, "read", kRunFile);
+  }
+  return text;
+}
+
+bool BelongsToARun(std::string_view name) {
+  return name == kDiverted || (absl::ConsumePrefix(&name, "step") && !name.empty() &&
+                               std::ranges::all_of(name, absl::ascii_isdigit));
+}
+
+// Makes <parent>/<name>/<number>, with a number above all that are there.
+absl::StatusOr<Folder> MakeNumberedFolder(const Folder& parent, const std::string& name) {
+  const absl::StatusOr<Folder> series = parent.OpenOrMakeFolder(name);
+  if (!series.ok()) return series.status();
+  const absl::StatusOr<std::vector<std::string>> entries = series->List();
+  if (!entries.ok()) return entries.status();
+  std::uint64_t highest = 0;
+  for (const std::string& entry : *entries) {
+    if (std::uint32_t number = 0; absl::SimpleAtoi(entry, &number)) {
+      highest = std::max<std::uint64_t>(highest, number);
+    }
+  }
+  while (true) {
+    absl::StatusOr<Folder> folder = series->MakeNewFolder(absl::StrCat(++highest));
+    if (!absl::IsAlreadyExists(folder.status())) return folder;
+  }
+}
+
+absl::StatusOr<Folder> MakeBelow(const Folder& root, const std::string& step_name,
+                                 const std::string& rank_name) {
+  const absl::StatusOr<Folder> step = root.OpenOrMakeFolder(step_name);
+  if (!step.ok()) return step.status();
+  return step->MakeNewFolder(rank_name);
+}
+
+}  // namespace
+
+DumpRoot::DumpRoot(Folder folder, std::string path, std::string job, UniqueFd presence)
+    : folder_(std::move(folder)),
+      path_(std::move(path)),
+      job_(std::move(job)),
+      presence_(std::move(presence)) {}
+
+absl::StatusOr<DumpRoot> DumpRoot::Claim(const std::string& path, const std::string& job) {
+  absl::StatusOr<DumpRoot> root = path.starts_with('/') && !absl::StrContains(path, '\0')
+                                      ? Open(path, job)
+                                      : absl::InvalidArgumentError("it is not an absolute path");
+  if (root.ok()) return root;
+  return absl::InvalidArgumentError(Printable(
+      absl::StrCat("`dump_path` is \"", path, "\", which is unusable: ", root.status().message(),
+                   ". Set it to a folder that you can create and write to.")));
+}
+
+absl::StatusOr<DumpRoot> DumpRoot::Open(const std::string& path, const std::string& job) {
+  absl::StatusOr<Folder> folder = Folder::OpenPath(path);
+  if (!folder.ok()) return folder.status();
+  if (faccessat(folder->fd(), ".", W_OK | X_OK, 0) != 0)
+    return folder->Error(errno, "write to", "");
+  const absl::StatusOr<UniqueFd> run_file = LockRunFile(*folder, [] {});
+  if (!run_file.ok()) return run_file.status();
+  absl::StatusOr<UniqueFd> presence = folder->OpenFile(kPresenceFile, O_RDWR | O_CREAT);
+  if (!presence.ok()) return presence.status();
+
+  const bool is_alone = flock(presence->get(), LOCK_EX | LOCK_NB) == 0;
+  flock(presence->get(), LOCK_SH | LOCK_NB);
+  if (const int error = is_alone ? WriteAt(run_file->get(), 0, kUnsettled) : 0; error != 0) {
+    return folder->Error(error, "write", kRunFile);
+  }
+  return DumpRoot(*std::move(folder), path, job, *std::move(presence));
+}
+
+absl::StatusOr<Folder> DumpRoot::MakeRankFolder(std::int64_t step, IdentityRecord identity,
+                                                Notices& notices,
+                                                const std::function<void()>& keep_alive) {
+  if (!folder_.IsStillAtPath()) {  // Scripts do clear or move their dump between steps.
+    absl::StatusOr<DumpRoot> fresh = Open(path_, job_);
+    if (!fresh.ok()) return fresh.status();
+    *this = *std::move(fresh);
+  }
+  const std::string step_name = absl::StrCat("step", step);
+  const std::string rank_name =
+      identity.rank == kNoRank ? "rank" : absl::StrCat("rank", identity.rank);
+
+  bool is_ours = true;
+  if (!diversion_ && !registered_ranks_.contains(rank_name)) {
+    const absl::StatusOr<bool> is_first =
+        RegisterRank(rank_name, identity.world_size, notices, keep_alive);
+    if (!is_first.ok()) return is_first.status();
+    is_ours = *is_first;
+    if (is_ours) registered_ranks_.insert(rank_name);
+  }
+  if (is_ours && (!diversion_ || diversion_->IsStillAtPath())) {
+    absl::StatusOr<Folder> folder =
+        MakeBelow(diversion_ ? *diversion_ : folder_, step_name, rank_name);
+    if (!absl::IsAlreadyExists(folder.status())) return folder;
+  }
+  if (absl::Status status = Divert(absl::StrCat(step_name, "/", rank_name), notices);
+      !status.ok()) {
+    return status;
+  }
+  return MakeBelow(*diversion_, step_name, rank_name);
+}
+
+absl::StatusOr<bool> DumpRoot::RegisterRank(const std::string& rank_name, std::int32_t world_size,
+                                            Notices& notices,
+                                            const std::function<void()>& keep_alive) {
+  const absl::StatusOr<UniqueFd> file = LockRunFile(folder_, keep_alive);
+  if (!file.ok()) return file.status();
+  absl::StatusOr<std::string> text = ReadRunFile(folder_, file->get());
+  if (!text.ok()) return text.status();
+
+  const std::string run_line = absl::StrCat(Quoted(job_), " ", world_size, "\n");
+  bool is_taken = absl::StrContains(*text, absl::StrCat("\n", rank_name, "\n"));
+  const bool is_late_rank =
+      !job_.empty() && !is_taken && text->starts_with(absl::StrCat(kUnsettled, run_line));
+  if (text->starts_with(kUnsettled) && !is_late_rank) {
+    if (absl::Status status = MoveEarlierRunAside(notices, keep_alive); !status.ok()) return status;
+    text->clear();
+    is_taken = false;
+  }
+  if (is_taken) return false;
+
+  if (text->empty()) *text = absl::StrCat(kSettled, run_line);
+  text->replace(0, 1, kSettled);
+  absl::StrAppend(&*text, rank_name, "\n");
+  int error = WriteAt(file->get(), 0, *text);
+  if (error == 0 && ftruncate(file->get(), static_cast<off_t>(text->size())) != 0) error = errno;
+  if (error != 0) return folder_.Error(error, "write", kRunFile);
+  return true;
+}
+
+absl::Status DumpRoot::MoveEarlierRunAside(Notices& notices,
+                                           const std::function<void()>& keep_alive) {
+  absl::StatusOr<std::vector<std::string>> names = folder_.List();
+  if (!names.ok()) return names.status();
+  std::erase_if(*names, [](const std::string& name) { return !BelongsToARun(name); });
+  if (names->empty()) return absl::OkStatus();
+
+  const absl::StatusOr<Folder> target = MakeNumberedFolder(folder_, kEarlierRuns);
+  if (!target.ok()) return target.status();
+  for (const std::string& name : *names) {
+    if (absl::Status status = folder_.Move(name, *target, name); !status.ok()) return status;
+    keep_alive();
+  }
+  notices.Say(
+      absl::StrCat("`dump_path` held an earlier run, which is now in ", target->path(), "."));
+  return absl::OkStatus();
+}
+
+absl::Status DumpRoot::Divert(const std::string& taken, Notices& notices) {
+  absl::StatusOr<Folder> diversion = MakeNumberedFolder(folder_, kDiverted);
+  if (!diversion.ok()) return diversion.status();
+  diversion_ = *std::move(diversion);
+  notices.SayOnce(
+      kDiverted,
+      absl::StrCat(folder_.path(), "/", taken,
+                   " is taken, by another process or by an earlier step with that number, so this "
+                   "process now writes to ",
+                   diversion_->path(),
+                   ". Give each process its own rank or `dump_path`, and use "
+                   "each step number once."));
+  return absl::OkStatus();
+}
+
+}  // namespace tensortap

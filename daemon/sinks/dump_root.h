@@ -1,0 +1,59 @@
+// One producer's share in a dump_path. It hands out rank folders such that no run overwrites or
+// mixes with another.
+//
+// Producers that overlap in time are one run, even on different machines: each holds a shared lock
+// on a file there for as long as its DumpRoot lives. A second file, read and written under an
+// exclusive lock, says which job and ranks the step folders belong to.
+//
+// Threading: one caller at a time.
+#ifndef TENSORTAP_DAEMON_SINKS_DUMP_ROOT_H_
+#define TENSORTAP_DAEMON_SINKS_DUMP_ROOT_H_
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/status/statusor.h"
+#include "daemon/sinks/folder.h"
+#include "daemon/sinks/notices.h"
+#include "proto/records.h"
+#include "proto/unique_fd.h"
+
+namespace tensortap {
+
+class DumpRoot {
+ public:
+  // Creates the folder if need be. InvalidArgument: it is unusable.
+  static absl::StatusOr<DumpRoot> Claim(const std::string& path, const std::string& job);
+
+  // Makes an empty step<N>/rank<R>. The first call of a new run moves the earlier run aside. If the
+  // place is taken all the same, this folder and all later ones go under diverted/<number>.
+  absl::StatusOr<Folder> MakeRankFolder(std::int64_t step, IdentityRecord identity,
+                                        Notices& notices, const std::function<void()>& keep_alive);
+
+  [[nodiscard]] const std::string& job() const { return job_; }
+
+ private:
+  DumpRoot(Folder folder, std::string path, std::string job, UniqueFd presence);
+
+  static absl::StatusOr<DumpRoot> Open(const std::string& path, const std::string& job);
+
+  // Returns whether this producer is the first of its run to use that name.
+  absl::StatusOr<bool> RegisterRank(const std::string& rank_name, std::int32_t world_size,
+                                    Notices& notices, const std::function<void()>& keep_alive);
+  absl::Status MoveEarlierRunAside(Notices& notices, const std::function<void()>& keep_alive);
+  absl::Status Divert(const std::string& taken, Notices& notices);
+
+  Folder folder_;
+  std::string path_;
+  std::string job_;
+  UniqueFd presence_;
+  absl::flat_hash_set<std::string> registered_ranks_;
+  std::optional<Folder> diversion_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_SINKS_DUMP_ROOT_H_

@@ -1,0 +1,96 @@
+#include "daemon/sinks/folder.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <memory>
+
+#include "absl/strings/str_cat.h"
+
+namespace tensortap {
+namespace {
+
+constexpr mode_t kFolderMode = 0750;
+constexpr mode_t kFileMode = 0640;
+constexpr int kFolderFlags = O_RDONLY | O_DIRECTORY | O_CLOEXEC;
+
+}  // namespace
+
+absl::StatusOr<Folder> Folder::OpenPath(const std::string& path) {
+  for (std::size_t end = 0; end != std::string::npos;) {
+    end = path.find('/', end + 1);
+    const std::string prefix = path.substr(0, end);
+    if (access(prefix.c_str(), F_OK) != 0 && mkdir(prefix.c_str(), kFolderMode) != 0 &&
+        errno != EEXIST) {
+      const int error = errno;
+      return absl::ErrnoToStatus(error, absl::StrCat("cannot create ", prefix));
+    }
+  }
+  UniqueFd fd(open(path.c_str(), kFolderFlags));
+  if (const int error = errno; !fd.valid()) {
+    return absl::ErrnoToStatus(error, absl::StrCat("cannot open ", path));
+  }
+  return Folder(std::move(fd), path.substr(0, path.find_last_not_of('/') + 1));
+}
+
+absl::StatusOr<Folder> Folder::MakeNewFolder(const std::string& name) const {
+  if (mkdirat(fd(), name.c_str(), kFolderMode) != 0) return Error(errno, "create", name);
+  absl::StatusOr<Folder> folder = OpenOrMakeFolder(name);
+  // Otherwise a second try would find the name taken.
+  if (!folder.ok()) unlinkat(fd(), name.c_str(), AT_REMOVEDIR);
+  return folder;
+}
+
+absl::StatusOr<Folder> Folder::OpenOrMakeFolder(const std::string& name) const {
+  if (mkdirat(fd(), name.c_str(), kFolderMode) != 0 && errno != EEXIST) {
+    return Error(errno, "create", name);
+  }
+  UniqueFd child(openat(fd(), name.c_str(), kFolderFlags | O_NOFOLLOW));
+  if (!child.valid()) {
+    return Error(errno == ENOTDIR || errno == ELOOP ? EEXIST : errno, "create", name);
+  }
+  return Folder(std::move(child), absl::StrCat(path_, "/", name));
+}
+
+absl::StatusOr<UniqueFd> Folder::OpenFile(const std::string& name, int flags) const {
+  // O_NONBLOCK keeps a FIFO of that name from hanging us.
+  UniqueFd file(openat(fd(), name.c_str(), flags | O_NOFOLLOW | O_CLOEXEC | O_NONBLOCK, kFileMode));
+  if (!file.valid()) return Error(errno, (flags & O_CREAT) != 0 ? "create" : "open", name);
+  return file;
+}
+
+absl::StatusOr<std::vector<std::string>> Folder::List() const {
+  UniqueFd own(openat(fd(), ".", kFolderFlags));
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(own.valid() ? fdopendir(own.get()) : nullptr,
+                                                    closedir);
+  if (listing == nullptr) return Error(errno, "list", "");
+  own.Release();
+  std::vector<std::string> names;
+  while (const dirent* entry = readdir(listing.get())) names.emplace_back(entry->d_name);
+  return names;
+}
+
+absl::Status Folder::Move(const std::string& name, const Folder& target,
+                          const std::string& new_name) const {
+  if (renameat(fd(), name.c_str(), target.fd(), new_name.c_str()) == 0) return absl::OkStatus();
+  return target.Error(errno, "move into place", new_name);
+}
+
+void Folder::RemoveFile(const std::string& name) const { unlinkat(fd(), name.c_str(), 0); }
+
+bool Folder::IsStillAtPath() const {
+  struct stat opened{};
+  struct stat named{};
+  return fstat(fd(), &opened) == 0 && stat((path_ + "/").c_str(), &named) == 0 &&
+         opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
+}
+
+absl::Status Folder::Error(int error, std::string_view action, std::string_view name) const {
+  return absl::ErrnoToStatus(error, absl::StrCat("cannot ", action, " ", path_, "/", name));
+}
+
+}  // namespace tensortap

@@ -1,0 +1,54 @@
+// An open directory. Names are single components, resolved from the descriptor, and no symbolic
+// link among them is followed.
+#ifndef TENSORTAP_DAEMON_SINKS_FOLDER_H_
+#define TENSORTAP_DAEMON_SINKS_FOLDER_H_
+
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "proto/unique_fd.h"
+
+namespace tensortap {
+
+class Folder {
+ public:
+  // Opens an absolute path, creating what is missing. The path itself may lead through links.
+  static absl::StatusOr<Folder> OpenPath(const std::string& path);
+
+  // AlreadyExists: the name is taken.
+  [[nodiscard]] absl::StatusOr<Folder> MakeNewFolder(const std::string& name) const;
+  // AlreadyExists: the name is taken by something other than a folder.
+  [[nodiscard]] absl::StatusOr<Folder> OpenOrMakeFolder(const std::string& name) const;
+
+  // `flags` are those of open(2).
+  [[nodiscard]] absl::StatusOr<UniqueFd> OpenFile(const std::string& name, int flags) const;
+  [[nodiscard]] absl::StatusOr<std::vector<std::string>> List() const;
+  // Replaces a file of that name.
+  absl::Status Move(const std::string& name, const Folder& target,
+                    const std::string& new_name) const;
+  // Does nothing if it can't.
+  void RemoveFile(const std::string& name) const;
+
+  // False once the folder has been deleted or moved.
+  [[nodiscard]] bool IsStillAtPath() const;
+
+  // "cannot <action> <path>/<name>: <what the errno means>".
+  absl::Status Error(int error, std::string_view action, std::string_view name) const;
+
+  [[nodiscard]] int fd() const { return fd_.get(); }
+  [[nodiscard]] const std::string& path() const { return path_; }
+
+ private:
+  Folder(UniqueFd fd, std::string path) : fd_(std::move(fd)), path_(std::move(path)) {}
+
+  UniqueFd fd_;
+  std::string path_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_SINKS_FOLDER_H_

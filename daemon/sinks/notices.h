@@ -1,0 +1,35 @@
+// What one trainer's user is told. Threading: one caller at a time.
+#ifndef TENSORTAP_DAEMON_SINKS_NOTICES_H_
+#define TENSORTAP_DAEMON_SINKS_NOTICES_H_
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "daemon/sinks/json_text.h"
+
+namespace tensortap {
+
+class Notices {
+ public:
+  explicit Notices(std::function<void(std::string)> notify) : notify_(std::move(notify)) {}
+
+  void Say(std::string_view text) const {
+    if (notify_) notify_(Printable(text));
+  }
+
+  // Says nothing if the topic has come up before.
+  void SayOnce(std::string_view topic, std::string_view text) {
+    if (topics_.emplace(topic).second) Say(text);
+  }
+
+ private:
+  std::function<void(std::string)> notify_;
+  absl::flat_hash_set<std::string> topics_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_SINKS_NOTICES_H_

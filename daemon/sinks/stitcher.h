@@ -1,0 +1,37 @@
+// Makes a step's files from its journal and nothing else, in one pass and in bounded memory.
+#ifndef TENSORTAP_DAEMON_SINKS_STITCHER_H_
+#define TENSORTAP_DAEMON_SINKS_STITCHER_H_
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "daemon/journal/journal.h"
+#include "daemon/sinks/atomic_file.h"
+#include "daemon/sinks/folder.h"
+
+namespace tensortap {
+
+// Both are JSON.
+struct RunningCall {
+  std::string name;
+  std::string frames;
+};
+
+struct StitchedFiles {
+  std::uint64_t records = 0;
+  std::vector<FileSummary> files;
+  std::vector<RunningCall> running;  // The innermost calls that are still open.
+};
+
+// Writes dump.json, stack.json and construct.json, or debug.json. None is replaced unless all
+// could be written. Calls `keep_alive` often.
+absl::StatusOr<StitchedFiles> Stitch(const Journal& journal, const Folder& folder,
+                                     RetiredFiles& retired,
+                                     const std::function<void()>& keep_alive);
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_SINKS_STITCHER_H_
