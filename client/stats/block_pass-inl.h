@@ -133,7 +133,7 @@ HWY_NOINLINE void SumRows(std::span<const Panel> block, int row_buckets, Real sc
 
 // A row's column signs, each repeated for every element of a group. Most panels of a tensor have
 // the same ones, so the last are kept.
-class RepeatedSigns {  // NOLINT(cppcoreguidelines-pro-type-member-init): filled on demand.
+class RepeatedSigns {
  public:
   HWY_INLINE const float* For(const Panel& panel, int group_size) {
     if (panel.column_signs == source_ && panel.columns <= columns_) return signs_;

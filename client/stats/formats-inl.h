@@ -13,7 +13,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <type_traits>
 
 #include "hwy/highway.h"
@@ -48,17 +47,29 @@ struct NativeFormat {
   static HWY_INLINE Vector<T> Decode(Vector<T> stored) { return stored; }
 };
 
-// `Half` is hwy::float16_t or hwy::bfloat16_t.
-template <typename Half>
-struct HalfFormat {
+struct Bfloat16Format {
   using Stored = std::uint16_t;
   using Real = float;
   static HWY_INLINE Vector<float> Decode(VectorLike<Stored, float> stored) {
-    return hn::PromoteTo(Tag<float>(), hn::BitCast(TagLike<Half, float>(), stored));
+    return hn::PromoteTo(Tag<float>(), hn::BitCast(TagLike<hwy::bfloat16_t, float>(), stored));
   }
 };
-using Float16Format = HalfFormat<hwy::float16_t>;
-using Bfloat16Format = HalfFormat<hwy::bfloat16_t>;
+
+struct Float16Format {
+  using Stored = std::uint16_t;
+  using Real = float;
+  static HWY_INLINE Vector<float> Decode(VectorLike<Stored, float> stored) {
+    const Tag<float> d;
+    const auto values = hn::PromoteTo(d, hn::BitCast(TagLike<hwy::float16_t, float>(), stored));
+#if HWY_TARGET == HWY_SSE2
+    // Highway's emulation reads Inf and NaN as numbers beyond the largest float16.
+    const auto special = hn::Ge(hn::Abs(values), hn::Set(d, 65536));
+    return hn::Or(values, hn::IfThenElseZero(special, hn::Inf(d)));
+#else
+    return values;
+#endif
+  }
+};
 
 // The high byte of a float16.
 struct Float8E5M2Format {

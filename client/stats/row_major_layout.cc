@@ -10,7 +10,6 @@
 
 namespace tensortap::stats {
 
-// NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): see the note on `axes_`.
 RowMajorLayout::RowMajorLayout(const TensorView& tensor)
     : data_(static_cast<const std::byte*>(tensor.data)),
       element_size_(static_cast<std::int64_t>(ElementSize(tensor.type))) {

@@ -7,7 +7,9 @@ namespace {
 
 constexpr SignTables MakeSignTables() {
   SignTables tables{};
-  std::uint64_t draw = 0;
+  // From here the last four axes differ within their first three signs, so that even the transpose
+  // of a tiny tensor shows.
+  std::uint64_t draw = 3840;
   for (auto& table : tables.signs) {
     for (int first = 0; first < kSignTableLength; first += 64) {
       const std::uint64_t bits = SplitMix64(++draw);

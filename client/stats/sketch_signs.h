@@ -44,7 +44,7 @@ inline SignRun SignsFrom(int axis_from_last, std::int64_t index) {
     const float* window = table + (128 * (axis / kSignTables));
     return {.signs = window + offset, .flip = window[0], .length = kSegmentLength - offset};
   }
-  const std::uint64_t hash = SplitMix64((64 * (segment + 4)) + axis);
+  const std::uint64_t hash = SplitMix64(4096 + (64 * segment) + axis);
   return {.signs = table + (16 * (hash % 64)) + offset,
           .flip = 1 - (2 * static_cast<float>(hash >> 63)),
           .length = kSegmentLength - offset};

@@ -22,7 +22,6 @@ constexpr std::int64_t kFewColumns = 64;
 
 }  // namespace
 
-// NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): see the note on the arrays.
 Traversal::Traversal(const TensorView& tensor) : data_(static_cast<const std::byte*>(tensor.data)) {
   const auto element_size = static_cast<std::int64_t>(ElementSize(tensor.type));
   SortAxes(tensor, element_size);

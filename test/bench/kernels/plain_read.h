@@ -1,0 +1,15 @@
+#ifndef TENSORTAP_TEST_BENCH_KERNELS_PLAIN_READ_H_
+#define TENSORTAP_TEST_BENCH_KERNELS_PLAIN_READ_H_
+
+#include <cstddef>
+#include <cstdint>
+
+namespace tensortap::testing {
+
+// The yardstick: loads every byte with the widest vectors and does next to nothing with them.
+// `size` is a multiple of 256.
+std::uint64_t PlainRead(const void* bytes, std::size_t size, bool prefetch);
+
+}  // namespace tensortap::testing
+
+#endif  // TENSORTAP_TEST_BENCH_KERNELS_PLAIN_READ_H_

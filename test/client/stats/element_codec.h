@@ -1,0 +1,24 @@
+// Plain scalar conversions between elements and long double, which holds all of them exactly.
+#ifndef TENSORTAP_TEST_CLIENT_STATS_ELEMENT_CODEC_H_
+#define TENSORTAP_TEST_CLIENT_STATS_ELEMENT_CODEC_H_
+
+#include <cstddef>
+
+#include "proto/statistics.h"
+
+namespace tensortap::testing {
+
+// The type of a complex type's two parts, and any other type itself.
+ElementType PartType(ElementType type);
+
+// These take a type that isn't complex.
+bool IsFloating(ElementType type);
+long double LargestFinite(ElementType type);
+long double SmallestPositive(ElementType type);
+long double Decode(ElementType type, const std::byte* element);
+// Rounds towards zero and saturates. What the type can't express becomes 0 or NaN.
+void Encode(ElementType type, long double value, std::byte* element);
+
+}  // namespace tensortap::testing
+
+#endif  // TENSORTAP_TEST_CLIENT_STATS_ELEMENT_CODEC_H_

@@ -1,0 +1,19 @@
+// The statistics as docs/statistics.md defines them, one element at a time, in long double. It
+// shares no code with the kernels.
+#ifndef TENSORTAP_TEST_CLIENT_STATS_REFERENCE_H_
+#define TENSORTAP_TEST_CLIENT_STATS_REFERENCE_H_
+
+#include <cstdint>
+
+#include "test/client/stats/test_tensor.h"
+
+namespace tensortap::testing {
+
+int ReferenceSign(int axis_from_last, std::int64_t index);
+
+// Fails the running test unless every runnable instruction set agrees with the reference.
+void RequireMatchesReference(const TestTensor& tensor);
+
+}  // namespace tensortap::testing
+
+#endif  // TENSORTAP_TEST_CLIENT_STATS_REFERENCE_H_

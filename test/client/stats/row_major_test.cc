@@ -1,0 +1,61 @@
+#include "client/stats/row_major.h"
+
+#include <catch2/catch_message.hpp>
+#include <catch2/catch_test_macros.hpp>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "proto/statistics.h"
+#include "test/client/stats/test_tensor.h"
+
+namespace tensortap::testing {
+namespace {
+
+bool IsRowMajorLayout(const Indices& shape, const Indices& strides) {
+  return IsRowMajor(MakeTensor(ElementType::kFloat32, shape, strides).View());
+}
+
+TEST_CASE("Only strides that move an element decide whether a tensor is row-major") {
+  CHECK(IsRowMajorLayout({}, {}));
+  CHECK(IsRowMajorLayout({2, 3}, {3, 1}));
+  CHECK(IsRowMajorLayout({2, 1, 3}, {3, 99, 1}));
+  CHECK(IsRowMajorLayout({2, 0}, {1, 2}));
+  CHECK_FALSE(IsRowMajorLayout({2, 3}, {1, 2}));
+  CHECK_FALSE(IsRowMajorLayout({2, 3}, {4, 1}));
+  CHECK_FALSE(IsRowMajorLayout({2, 3}, {0, 1}));
+  CHECK_FALSE(IsRowMajorLayout({3}, {-1}));
+}
+
+TEST_CASE("Any range of any layout is copied in row-major order, and nothing more") {
+  constexpr std::byte kUntouched{0xA5};
+  constexpr std::size_t kMargin = 64;
+  Random random(1);
+  for (int round = 0; round < 60; ++round) {
+    for (const ElementType type : AllTypes()) {
+      TestTensor tensor = MakeWithRandomStrides(type, RandomShape(20000, random), true, random);
+      for (std::byte& byte : tensor.storage) byte = static_cast<std::byte>(random());
+      const std::int64_t total = tensor.View().ElementCount();
+      const std::int64_t first = round % 2 == 0 ? 0 : Between(0, total, random);
+      const std::int64_t count = round % 2 == 0 ? total : Between(0, total - first, random);
+      std::vector<std::byte> expected(kMargin, kUntouched);
+      std::int64_t number = 0;
+      ForEachElement(tensor.View(), [&](const Indices&, const std::byte* element) {
+        if (number >= first && number < first + count) {
+          expected.insert(expected.end(), element, element + ElementSize(type));
+        }
+        ++number;
+      });
+      expected.resize(expected.size() + kMargin, kUntouched);
+      std::vector<std::byte> copied(expected.size(), kUntouched);
+
+      CopyRowMajor(tensor.View(), first, count, copied.data() + kMargin);
+
+      CAPTURE(tensor.Describe(), first, count);
+      REQUIRE((copied == expected));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tensortap::testing
