@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <span>
 
 #include "client/stats/accumulator-inl.h"
@@ -25,6 +26,20 @@ namespace tensortap::stats::HWY_NAMESPACE {
 // Hardware prefetchers stop at each page, and the arithmetic leaves them little slack.
 inline constexpr std::ptrdiff_t kPrefetchBytes = 2048;
 
+// Zeroes whole chunks. The compiler would otherwise call memset or emit `rep stos`, either of which
+// is slow to start.
+template <typename Real>
+HWY_INLINE void Clear(Real* sums, int count) {
+  const Tag<Real> d;
+  Vector<Real> zero = hn::Zero(d);
+#if HWY_ARCH_X86
+  asm("" : "+x"(zero.raw));
+#endif
+  for (const Real* end = sums + count; sums != end; sums += kChunk) {
+    for (int lane = 0; lane < kChunk; lane += kLanes<Real>) hn::StoreU(zero, d, sums + lane);
+  }
+}
+
 // Feeds one row to `accumulator`, and to `sketch` a chunk at a time.
 template <class Format, class Accumulator, class Sketch>
 HWY_INLINE void AddRow(const std::byte* data, const float* signs, int length,
@@ -32,8 +47,8 @@ HWY_INLINE void AddRow(const std::byte* data, const float* signs, int length,
   using Real = Format::Real;
   constexpr std::ptrdiff_t kWidth = kLanes<Real>;
   constexpr std::ptrdiff_t kPartBytes = kWidth * sizeof(typename Format::Stored);
-  const float* const chunks_end = signs + (length & -kChunk);
-  for (; signs != chunks_end; signs += kChunk, data += kParts<Real> * kPartBytes) {
+  for (int chunks = length / kChunk; chunks > 0;
+       --chunks, signs += kChunk, data += kParts<Real> * kPartBytes) {
     for (std::ptrdiff_t line = 0; line < kParts<Real> * kPartBytes; line += 64) {
       hwy::Prefetch(data + kPrefetchBytes + line);
     }
@@ -106,25 +121,42 @@ HWY_INLINE void SumRotated(const Real* lines, int count, Real* sketch) {
   }
 }
 
+// Adds each row's sketch to the line for the bucket that the row begins in.
+template <class Format, class Accumulator, typename Real>
+HWY_INLINE void AddPanel(const Panel& panel, int columns, Accumulator& accumulator, Real* lines) {
+  // Copies, since the compiler must assume that a vector store changes `panel`.
+  const std::byte* data = panel.data;
+  const std::int64_t row_stride = panel.row_stride;
+  const float* column_signs = panel.column_signs;
+  const float* const end = panel.row_signs + panel.rows;
+  const Vector<Real> sign = hn::Set(Tag<Real>(), panel.sign);
+  std::size_t line = std::size_t{panel.bucket} * kChunk;
+  for (const float* row_sign = panel.row_signs; row_sign != end; ++row_sign, data += row_stride) {
+    RowSketch<Real> sketch;
+    AddRow<Format>(data, column_signs, columns, accumulator, sketch);
+    sketch.AddTo(lines + line, hn::Mul(sign, hn::Set(Tag<Real>(), *row_sign)));
+    line = (line + kChunk) % (kSketchBuckets * kChunk);
+  }
+}
+
 // Sums a block whose groups are single elements. Rows that begin in the same bucket share a line
 // of sums, so lanes are rotated once for each block instead of once for each row.
 template <class Format, bool kCareful, typename Real = Format::Real>
 HWY_NOINLINE void SumRows(std::span<const Panel> block, int row_buckets, Real scale,
                           BlockSums<Real>& sums) {
-  const Tag<Real> d;
   alignas(64) Real lines[(kSketchBuckets + 1) * kChunk];
-  for (int lane = 0; lane < (row_buckets + 1) * kChunk; lane += kLanes<Real>) {
-    hn::Store(hn::Zero(d), d, lines + lane);
-  }
+  Clear(lines, (row_buckets + 1) * kChunk);
   Accumulator<Real, kCareful> accumulator(scale);
-  for (const Panel panel : block) {
-    const std::byte* data = panel.data;
-    const Vector<Real> sign = hn::Set(d, panel.sign);
-    for (int row = 0; row < panel.rows; ++row, data += panel.row_stride) {
-      RowSketch<Real> sketch;
-      AddRow<Format>(data, panel.column_signs, panel.columns, accumulator, sketch);
-      sketch.AddTo(lines + ((panel.bucket + row) % kSketchBuckets * kChunk),
-                   hn::Mul(sign, hn::Set(d, panel.row_signs[row])));
+  for (const Panel& panel : block) {
+    // Short rows can't hide the cost of a loop and a remainder, so these get code without them.
+    if (!kCareful && panel.columns == kChunk) {
+      AddPanel<Format>(panel, kChunk, accumulator, lines);
+    } else if (!kCareful && panel.columns == kChunk / 2) {
+      AddPanel<Format>(panel, kChunk / 2, accumulator, lines);
+    } else if (!kCareful && panel.columns % kChunk == 0) {
+      AddPanel<Format>(panel, panel.columns & -kChunk, accumulator, lines);
+    } else {
+      AddPanel<Format>(panel, panel.columns, accumulator, lines);
     }
   }
   accumulator.Finish(sums);
@@ -202,7 +234,7 @@ HWY_NOINLINE void SumGroupedRows(std::span<const Panel> block, const Group& grou
   const int group_size = group.size;
   const int period = kSketchBuckets * group_size;
   alignas(64) Real places[2 * kSketchBuckets * kMaxGroupSize];
-  std::fill_n(places, 2 * period, 0);
+  Clear(places, 2 * period);
   Accumulator<Real, kCareful> accumulator(scale);
   for (const Panel panel : block) {
     const float* signs = repeated.For(panel, group_size);

@@ -3,14 +3,13 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <cstdlib>
-#include <cstring>
 
 #include "client/stats/crc32.h"
 #include "client/stats/matrix_copy.h"
 #include "client/stats/row_major.h"
 #include "client/stats/row_major_layout.h"
 #include "client/stats/tensor_view.h"
+#include "client/stats/widened_crc.h"
 #include "proto/statistics.h"
 
 namespace tensortap {
@@ -31,27 +30,11 @@ class ElementCrc {
 
   [[nodiscard]] std::uint32_t Advance(std::uint32_t state, const std::byte* elements,
                                       std::int64_t count) const {
-    if (widen_) return AdvanceWidened(state, elements, count);
+    if (widen_) return stats::AdvanceWidenedCrc(method_, state, elements, count);
     return stats::AdvanceCrc(method_, state, elements, count * element_size_);
   }
 
  private:
-  [[nodiscard]] std::uint32_t AdvanceWidened(std::uint32_t state, const std::byte* elements,
-                                             std::int64_t count) const {
-    constexpr std::int64_t kBatch = 1024;
-    alignas(64) std::uint32_t widened[kBatch];
-    for (; count > 0; count -= kBatch, elements += 2 * kBatch) {
-      const std::int64_t batch = std::min(count, kBatch);
-      for (std::int64_t element = 0; element < batch; ++element) {
-        std::uint16_t bits = 0;
-        std::memcpy(&bits, elements + (2 * element), sizeof(bits));
-        widened[element] = std::uint32_t{bits} << 16;
-      }
-      state = stats::AdvanceCrc(method_, state, reinterpret_cast<std::byte*>(widened), 4 * batch);
-    }
-    return state;
-  }
-
   stats::CrcMethod method_ = stats::BestCrcMethod();
   std::int64_t element_size_;
   bool widen_;
@@ -76,7 +59,8 @@ std::uint32_t AdvanceInOrder(const ElementCrc& crc, std::uint32_t state,
 // then joined. `row_power` advances a state over one row.
 std::uint32_t AdvanceInBands(const ElementCrc& crc, std::uint32_t state,
                              const stats::Matrix& matrix, std::uint32_t row_power) {
-  constexpr std::int64_t kWidth = kBufferBytes / kLineBytes;
+  // Not a power of two, or the rows of a tile would compete for the same cache sets.
+  constexpr std::int64_t kWidth = (kBufferBytes - 2048) / kLineBytes;
   alignas(64) std::byte buffer[kBufferBytes];
   const std::int64_t depth = kLineBytes / crc.element_size();
   stats::Matrix tile = matrix;

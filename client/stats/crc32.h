@@ -4,6 +4,8 @@
 #ifndef TENSORTAP_CLIENT_STATS_CRC32_H_
 #define TENSORTAP_CLIENT_STATS_CRC32_H_
 
+#include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -33,12 +35,20 @@ constexpr std::uint32_t MultiplyModulo(std::uint32_t left, std::uint32_t right) 
   return product;
 }
 
+// Element k is x^(2^k).
+inline constexpr std::array<std::uint32_t, 64> kSquaresOfX = [] {
+  std::array<std::uint32_t, 64> squares = {0x40000000};
+  for (std::size_t k = 1; k < squares.size(); ++k) {
+    squares[k] = MultiplyModulo(squares[k - 1], squares[k - 1]);
+  }
+  return squares;
+}();
+
 // Multiplying a state by this advances it over `exponent` zero bits.
 constexpr std::uint32_t PowerOfX(std::uint64_t exponent) {
   std::uint32_t power = 0x80000000;
-  for (std::uint32_t square = 0x40000000; exponent != 0; exponent >>= 1) {
-    if ((exponent & 1) != 0) power = MultiplyModulo(power, square);
-    square = MultiplyModulo(square, square);
+  for (; exponent != 0; exponent &= exponent - 1) {
+    power = MultiplyModulo(power, kSquaresOfX[std::countr_zero(exponent)]);
   }
   return power;
 }

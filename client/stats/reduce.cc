@@ -89,9 +89,12 @@ struct Reduction {
   PassChoice<Real> pass;
   Totals<Real> totals;
 
+  explicit HWY_INLINE Reduction(double (&sketch)[kSketchBuckets]) : totals(sketch) {
+    Clear(sketch, kSketchBuckets);
+  }
+
   HWY_INLINE void Write(const Traversal& traversal, Statistics& out) const {
     totals.WriteSummary(traversal.visited(), traversal.repeats(), out);
-    totals.WriteSketch(out);
   }
 
   HWY_NOINLINE void AddStaged(std::span<const Panel> block, const Traversal& traversal,
@@ -121,7 +124,7 @@ template <typename Real>
 HWY_NOINLINE void ReduceStaged(const Source<Real>& source, Traversal& traversal, Statistics& out) {
   alignas(64) Real staged[kPlaneSize];
   RepeatedSigns repeated;
-  Reduction<Real> reduction;
+  Reduction<Real> reduction(out.sketch);
   while (!traversal.done()) {
     const std::span<Panel> block = traversal.NextBlock(kStagedElements);
     StageBlock(source, traversal.group().size, block, staged);
@@ -133,7 +136,7 @@ HWY_NOINLINE void ReduceStaged(const Source<Real>& source, Traversal& traversal,
 template <class Format>
 HWY_NOINLINE void ReduceInPlace(Traversal& traversal, Statistics& out) {
   RepeatedSigns repeated;
-  Reduction<typename Format::Real> reduction;
+  Reduction<typename Format::Real> reduction(out.sketch);
   while (!traversal.done()) {
     AddBlock<Format>(traversal.NextBlock(kBlockElements), traversal, repeated, reduction.pass,
                      reduction.totals);
@@ -165,7 +168,7 @@ HWY_NOINLINE void ReduceWideIntegers(const TensorView& tensor, Traversal& traver
   alignas(64) double staged[kPlaneSize];
   Panel originals[Traversal::kMaxPanels];
   RepeatedSigns repeated;
-  Reduction<double> reduction;
+  Reduction<double> reduction(out.sketch);
   ExactExtremes<Integer> extremes;
   while (!traversal.done()) {
     const std::span<Panel> block = traversal.NextBlock(kStagedElements);
@@ -184,8 +187,9 @@ HWY_NOINLINE void ReduceComplex(const Source<double>& source, Traversal& travers
                                 Statistics& out) {
   alignas(64) double staged[2 * kPlaneSize];
   RepeatedSigns repeated;
-  Reduction<double> magnitudes;
-  Reduction<double> projections;
+  double unused[kSketchBuckets];
+  Reduction<double> magnitudes(unused);
+  Reduction<double> projections(out.sketch);
   while (!traversal.done()) {
     const std::span<Panel> block = traversal.NextBlock(kStagedElements);
     StageBlock(source, traversal.group().size, block, staged);
@@ -193,8 +197,7 @@ HWY_NOINLINE void ReduceComplex(const Source<double>& source, Traversal& travers
     for (Panel& panel : block) panel.data += kPlaneSize * sizeof(double);
     projections.AddStaged(block, traversal, repeated);
   }
-  magnitudes.totals.WriteSummary(traversal.visited(), traversal.repeats(), out);
-  projections.totals.WriteSketch(out);
+  magnitudes.Write(traversal, out);
 }
 
 template <class Part>

@@ -71,6 +71,9 @@ class PassChoice {
 template <typename Real>
 class Totals {
  public:
+  // Blocks' sketches are added straight to `sketch`, which the caller has cleared.
+  explicit Totals(double (&sketch)[kSketchBuckets]) : sketch_(sketch) {}
+
   void Add(const BlockSums<Real>& sums, Real scale) {
     max_ = std::max(max_, sums.max);
     min_ = std::min(min_, sums.min);
@@ -78,9 +81,9 @@ class Totals {
     nans_ += sums.nans;
     non_finite_ += sums.non_finite;
     if (sums.peak == 0) return;
-    const Wide unscale = scale == 1 ? 1 : 1 / scale;
-    sum_ += sums.sum * unscale;
-    squares_ += sums.squares * unscale * unscale;
+    const double unscale = scale == 1 ? 1 : 1 / scale;
+    sum_ += Wide{sums.sum} * unscale;
+    squares_ += Wide{sums.squares} * unscale * unscale;
     for (int bucket = 0; bucket < kSketchBuckets; ++bucket) {
       sketch_[bucket] += sums.sketch[bucket] * unscale;
     }
@@ -107,12 +110,6 @@ class Totals {
     }
   }
 
-  void WriteSketch(Statistics& out) const {
-    for (int bucket = 0; bucket < kSketchBuckets; ++bucket) {
-      out.sketch[bucket] = static_cast<double>(sketch_[bucket]);
-    }
-  }
-
  private:
   // Holds the square of any `Real`.
   using Wide = std::conditional_t<std::is_same_v<Real, float>, double, long double>;
@@ -120,7 +117,7 @@ class Totals {
                 4 * std::numeric_limits<Real>::max_exponent);
   static constexpr Real kInfinity = std::numeric_limits<Real>::infinity();
 
-  Wide sketch_[kSketchBuckets] = {};
+  double* sketch_;
   Wide sum_ = 0;
   Wide squares_ = 0;
   Real max_ = -kInfinity;
