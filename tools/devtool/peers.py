@@ -35,12 +35,15 @@ def import_path(version: str) -> list[Path]:
 def tools_python() -> Path:
     """An interpreter with the NumPy 1 and old pandas that msprobe's offline tools need."""
     base = conda.environment("oldest")
+    # The newest Twisted needs a package that msprobe doesn't ask for.
+    requirements = [f"mindstudio-probe=={COMPATIBLE}", "twisted==24.11.0"]
 
     def make(prefix: Path) -> None:
         venv.create_layer(base, prefix)
-        venv.pip_install(prefix, "msprobe's tools", [f"mindstudio-probe=={COMPATIBLE}"])
+        venv.pip_install(prefix, "msprobe's tools", requirements)
 
-    return store.ensure(_folder(f"{COMPATIBLE}-for-{base.name}"), make) / "bin/python"
+    key = store.key_of(base.name, requirements)
+    return store.ensure(_folder(f"tools-{key}"), make) / "bin/python"
 
 
 def _folder(name: str) -> Path:

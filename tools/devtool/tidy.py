@@ -35,9 +35,8 @@ class _Unit:
 def check(tools: Path, files: Sequence[Path]) -> bool:
     """Checks source files, and headers through a source file that includes them."""
     bazel = Bazel(conda.PYTHON_VERSIONS)
-    bazel.output_of(
-        "build", *bazel.output_of("query", "kind(genrule, //...)", "--keep_going").split()
-    )
+    generators = bazel.output_of("query", "kind(genrule, //...)", "--keep_going").split()
+    bazel.output_of("build", "--show_result=0", *generators)
     units = _select(_compilation_units(bazel), files)
     unchecked = [file for file in files if not any(file in unit.inputs for unit in units)]
     for file in unchecked:
@@ -82,7 +81,7 @@ def _run(tools: Path, unit: _Unit, directory: Path) -> str:
     if result.returncode == 0:
         return ""
     findings = result.stdout or f"clang-tidy failed on {source}:\n{result.stderr}"
-    return findings.replace(f"{directory}/./", "").replace(f"{directory}/", "")
+    return re.sub(r"(?m)^\./", "", findings.replace(f"{directory}/", ""))
 
 
 def _compilation_units(bazel: Bazel) -> list[_Unit]:
