@@ -9,11 +9,14 @@
 #endif
 
 #include <algorithm>
+#include <cstddef>
+#include <cstdint>
 #include <limits>
 #include <type_traits>
 
 #include "client/stats/formats-inl.h"
 #include "client/stats/totals.h"
+#include "client/stats/traversal.h"
 #include "hwy/highway.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -28,7 +31,14 @@ class Accumulator {
 
   explicit HWY_INLINE Accumulator(Real scale) : scale_(hn::Set(kTag, scale)) { StartSums(); }
 
-  HWY_INLINE void AddChunk(V (&parts)[kParts<Real>]) {
+  // `parts` were decoded from the `Stored` elements at `bytes`.
+  template <typename Stored>
+  HWY_INLINE void AddChunk(const std::byte* bytes, V (&parts)[kParts<Real>]) {
+    if constexpr (sizeof(Stored) == 2 && kParts<Real> > 1) {
+      CountZeroHalves(bytes);
+    } else {
+      for (const V& part : parts) zeros_ = Tally(zeros_, IsZero(part));
+    }
     V max = parts[0];
     V min = parts[0];
     for (int part = 1; part < kParts<Real>; ++part) {
@@ -38,7 +48,6 @@ class Accumulator {
     max_ = hn::Max(max_, max);
     min_ = hn::Min(min_, min);
     for (int part = 0; part < kParts<Real>; ++part) {
-      zeros_ = Tally(zeros_, IsZero(parts[part]));
       parts[part] = Clean(parts[part]);
       squares_[part] = hn::MulAdd(parts[part], parts[part], squares_[part]);
     }
@@ -68,7 +77,8 @@ class Accumulator {
     sums.squares = hn::ReduceSum(kWideTag, wide_squares_);
     sums.max = hn::ReduceMax(kTag, max_);
     sums.min = hn::ReduceMin(kTag, min_);
-    sums.zeros = hn::ReduceSum(kCountTag, zeros_);
+    const auto zero_halves = static_cast<std::uint32_t>(hn::ReduceSum(kCountTag, zeros_));
+    sums.zeros = (zero_halves & 0xFFFF) + (zero_halves >> 16);
     sums.peak = kCareful ? hn::ReduceMax(kTag, peak_) : std::max(sums.max, -sums.min);
     sums.nans = kCareful ? hn::ReduceSum(kCountTag, nans_) : 0;
     sums.non_finite = kCareful ? hn::ReduceSum(kCountTag, non_finite_) : 0;
@@ -102,6 +112,17 @@ class Accumulator {
 
   static HWY_INLINE Counts Tally(Counts counts, hn::Mask<CountTag> mask) {
     return hn::Sub(counts, hn::VecFromMask(kCountTag, mask));
+  }
+
+  // Twice as many 16-bit floats fit in a vector. Each half of a lane of `zeros_` is then a count.
+  HWY_INLINE void CountZeroHalves(const std::byte* bytes) {
+    static_assert(kBlockElements < 1 << 15);
+    const hn::Repartition<std::int16_t, CountTag> d;
+    for (int first = 0; first < kChunk; first += 2 * kLanes<Real>) {
+      const auto bits = hn::LoadU(d, reinterpret_cast<const std::int16_t*>(bytes) + first);
+      const auto zero = hn::VecFromMask(d, hn::Eq(hn::Add(bits, bits), hn::Zero(d)));
+      zeros_ = hn::BitCast(kCountTag, hn::Sub(hn::BitCast(d, zeros_), zero));
+    }
   }
 
   static HWY_INLINE hn::Vec<WideTag> Widen(V sums) {

@@ -56,7 +56,7 @@ HWY_INLINE void AddRow(const std::byte* data, const float* signs, int length,
     for (int part = 0; part < kParts<Real>; ++part) {
       parts[part] = LoadElements<Format>(data + (part * kPartBytes));
     }
-    accumulator.AddChunk(parts);
+    accumulator.template AddChunk<typename Format::Stored>(data, parts);
     for (int part = 0; part < kParts<Real>; ++part) {
       sketch.Add(part, parts[part], LoadSigns<Real>(signs + (part * kWidth)));
     }
@@ -249,25 +249,24 @@ HWY_NOINLINE void SumGroupedRows(std::span<const Panel> block, const Group& grou
   SumPlaces(places, group, sums.sketch);
 }
 
-// Sums a block, again if need be, and adds it to `totals`.
+// Sums a block in the way that `pass` says.
 template <class Format, typename Real = Format::Real>
-HWY_INLINE void AddBlock(std::span<const Panel> block, const Traversal& traversal,
-                         RepeatedSigns& repeated, PassChoice<Real>& pass, Totals<Real>& totals) {
-  BlockSums<Real> sums;
-  // The third pass is right. The bound matters only if another thread is changing the tensor.
-  for (int attempt = 0; attempt < 3; ++attempt) {
-    if (traversal.group().size == 1) {
-      const auto sum = pass.careful() ? SumRows<Format, true> : SumRows<Format, false>;
-      sum(block, traversal.row_buckets(), pass.scale(), sums);
-    } else {
-      const auto sum =
-          pass.careful() ? SumGroupedRows<Format, true> : SumGroupedRows<Format, false>;
-      sum(block, traversal.group(), repeated, pass.scale(), sums);
-    }
-    if (pass.Accept(sums)) break;
+HWY_INLINE void SumBlock(std::span<const Panel> block, int row_buckets,
+                         const PassChoice<Real>& pass, BlockSums<Real>& sums) {
+  const auto sum = pass.careful() ? SumRows<Format, true> : SumRows<Format, false>;
+  sum(block, row_buckets, pass.scale(), sums);
+}
+
+template <class Format, typename Real = Format::Real>
+HWY_INLINE void SumBlock(std::span<const Panel> block, const Traversal& traversal,
+                         RepeatedSigns& repeated, const PassChoice<Real>& pass,
+                         BlockSums<Real>& sums) {
+  if (traversal.group().size == 1) {
+    SumBlock<Format>(block, traversal.row_buckets(), pass, sums);
+  } else {
+    const auto sum = pass.careful() ? SumGroupedRows<Format, true> : SumGroupedRows<Format, false>;
+    sum(block, traversal.group(), repeated, pass.scale(), sums);
   }
-  totals.Add(sums, pass.scale());
-  pass.Relax(sums);
 }
 
 }  // namespace tensortap::stats::HWY_NAMESPACE

@@ -16,7 +16,6 @@ namespace tensortap {
 namespace {
 
 constexpr std::int64_t kBufferBytes = 32768;
-constexpr std::int64_t kLineBytes = 64;
 
 // Advances a CRC over contiguous elements of one type.
 class ElementCrc {
@@ -60,12 +59,12 @@ std::uint32_t AdvanceInOrder(const ElementCrc& crc, std::uint32_t state,
 std::uint32_t AdvanceInBands(const ElementCrc& crc, std::uint32_t state,
                              const stats::Matrix& matrix, std::uint32_t row_power) {
   // Not a power of two, or the rows of a tile would compete for the same cache sets.
-  constexpr std::int64_t kWidth = (kBufferBytes - 2048) / kLineBytes;
+  constexpr std::int64_t kWidth = (kBufferBytes - 2048) / stats::kBandBytes;
   alignas(64) std::byte buffer[kBufferBytes];
-  const std::int64_t depth = kLineBytes / crc.element_size();
+  const std::int64_t depth = stats::kBandBytes / crc.element_size();
   stats::Matrix tile = matrix;
   for (std::int64_t top = 0; top < matrix.rows; top += depth) {
-    std::uint32_t states[kLineBytes] = {};
+    std::uint32_t states[stats::kBandBytes] = {};
     tile.rows = std::min(depth, matrix.rows - top);
     for (std::int64_t left = 0; left < matrix.columns; left += kWidth) {
       tile.data = matrix.data + (top * matrix.row_stride) + (left * matrix.column_stride);
@@ -89,7 +88,7 @@ std::uint32_t AdvanceStrided(const ElementCrc& crc, std::uint32_t state, const T
   const stats::Matrix first = layout.MatrixAt(0);
   const bool transposed = first.rows > 1 && first.row_stride == crc.element_size() &&
                           first.column_stride != crc.element_size();
-  if (!transposed || first.columns * kLineBytes <= kBufferBytes) {
+  if (!transposed || first.columns * stats::kBandBytes <= kBufferBytes) {
     return AdvanceInOrder(crc, state, layout, count);
   }
   const std::uint32_t row_power = stats::PowerOfX(first.columns * crc.summed_bits());

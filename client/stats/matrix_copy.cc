@@ -57,12 +57,12 @@ HWY_INLINE void TransposeSquare(const std::byte* from, std::int64_t from_stride,
   }
 }
 
-// For contiguous columns. It works down a band of rows one cache line deep, so that each line is
+// For contiguous columns. It works down one band of rows at a time, so that each cache line is
 // fetched once. Squares at the edges overlap their neighbours.
 template <std::int64_t kSize>
 void Transpose(const Matrix matrix, std::byte* out) {
   constexpr std::int64_t kSide = kVectorBytes / kSize;
-  constexpr std::int64_t kBand = kLineBytes / kSize;
+  constexpr std::int64_t kBand = kBandBytes / kSize;
   constexpr std::int64_t kColumnsAhead = 16;
   const std::int64_t out_stride = matrix.columns * kSize;
   for (std::int64_t band = 0; band < matrix.rows; band += kBand) {
@@ -71,7 +71,9 @@ void Transpose(const Matrix matrix, std::byte* out) {
       const std::int64_t column = std::min(next_column, matrix.columns - kSide);
       const std::byte* from = matrix.data + (column * matrix.column_stride);
       for (std::int64_t ahead = kColumnsAhead; ahead < kColumnsAhead + kSide; ++ahead) {
-        hwy::Prefetch(from + (ahead * matrix.column_stride) + (band_end * kSize) - 1);
+        const std::byte* last = from + (ahead * matrix.column_stride) + (band_end * kSize) - 1;
+        hwy::Prefetch(last - kLineBytes);
+        hwy::Prefetch(last);
       }
       for (std::int64_t next_row = band; next_row < band_end; next_row += kSide) {
         const std::int64_t row = std::min(next_row, matrix.rows - kSide);

@@ -6,6 +6,9 @@
 
 namespace tensortap::stats {
 
+// A transpose takes this much of each column at a time: memory delivers cache lines in pairs.
+inline constexpr std::int64_t kBandBytes = 128;
+
 // Elements in equally spaced rows. Strides are in bytes.
 struct Matrix {
   const std::byte* data;

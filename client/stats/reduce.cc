@@ -31,9 +31,6 @@ HWY_BEFORE_NAMESPACE();
 namespace tensortap::stats::HWY_NAMESPACE {
 namespace {
 
-// Large enough to hide the cost of finishing a block, small enough to sum again from the cache.
-constexpr int kBlockElements = 16384;
-
 // The exact extremes of the blocks of 64-bit integers that a double may have rounded.
 template <typename Integer>
 class ExactExtremes {
@@ -93,13 +90,26 @@ struct Reduction {
     Clear(sketch, kSketchBuckets);
   }
 
-  HWY_INLINE void Write(const Traversal& traversal, Statistics& out) const {
-    totals.WriteSummary(traversal.visited(), traversal.repeats(), out);
+  // Sums a block, again if need be. `layout` is what SumBlock needs to know of it.
+  template <class Format, typename... Layout>
+  HWY_INLINE void Add(std::span<const Panel> block, Layout&... layout) {
+    BlockSums<Real> sums;
+    // The third pass is right. The bound matters only if another thread is changing the tensor.
+    for (int attempt = 0; attempt < 3; ++attempt) {
+      SumBlock<Format>(block, layout..., pass, sums);
+      if (pass.Accept(sums)) break;
+    }
+    totals.Add(sums, pass.scale());
+    pass.Relax(sums);
   }
 
   HWY_NOINLINE void AddStaged(std::span<const Panel> block, const Traversal& traversal,
                               RepeatedSigns& repeated) {
-    AddBlock<NativeFormat<Real>>(block, traversal, repeated, pass, totals);
+    Add<NativeFormat<Real>>(block, traversal, repeated);
+  }
+
+  HWY_INLINE void Write(const Traversal& traversal, Statistics& out) const {
+    totals.WriteSummary(traversal.visited(), traversal.repeats(), out);
   }
 };
 
@@ -138,8 +148,7 @@ HWY_NOINLINE void ReduceInPlace(Traversal& traversal, Statistics& out) {
   RepeatedSigns repeated;
   Reduction<typename Format::Real> reduction(out.sketch);
   while (!traversal.done()) {
-    AddBlock<Format>(traversal.NextBlock(kBlockElements), traversal, repeated, reduction.pass,
-                     reduction.totals);
+    reduction.template Add<Format>(traversal.NextBlock(kBlockElements), traversal, repeated);
   }
   reduction.Write(traversal, out);
 }
@@ -205,7 +214,7 @@ HWY_INLINE Source<double> ComplexSourceOf(const TensorView& tensor, const Traver
   return MakeSource<typename Part::Stored, 2>(tensor, traversal, DecodeComplexRun<Part>);
 }
 
-void ReduceAnyType(const TensorView& tensor, Statistics& out) {
+HWY_NOINLINE void ReduceByTraversal(const TensorView& tensor, Statistics& out) {
   Traversal traversal(tensor);
   switch (tensor.type) {
     case ElementType::kBool:
@@ -249,6 +258,29 @@ void ReduceAnyType(const TensorView& tensor, Statistics& out) {
       break;
   }
   out = {};
+}
+
+// False if the tensor needs a Traversal.
+template <class Format>
+HWY_INLINE bool ReduceOnePanel(const TensorView& tensor, Statistics& out) {
+  constexpr std::size_t kSize = sizeof(typename Format::Stored);
+  const bool aligned = reinterpret_cast<std::uintptr_t>(tensor.data) % kSize == 0;
+  Panel panel;
+  if (!aligned || !AsOnePanel(tensor, kSize, panel)) return false;
+  const int row_buckets = std::min(panel.rows, kSketchBuckets);
+  const std::int64_t count = std::int64_t{panel.rows} * panel.columns;
+  Reduction<float> reduction(out.sketch);
+  reduction.Add<Format>({&panel, 1}, row_buckets);
+  reduction.totals.WriteSummary(count, /*repeats=*/1, out);
+  return true;
+}
+
+void ReduceAnyType(const TensorView& tensor, Statistics& out) {
+  const ElementType type = tensor.type;
+  if (type == ElementType::kFloat32 && ReduceOnePanel<NativeFormat<float>>(tensor, out)) return;
+  if (type == ElementType::kBfloat16 && ReduceOnePanel<Bfloat16Format>(tensor, out)) return;
+  if (type == ElementType::kFloat16 && ReduceOnePanel<Float16Format>(tensor, out)) return;
+  ReduceByTraversal(tensor, out);
 }
 
 }  // namespace

@@ -14,11 +14,14 @@
 #include <cstdint>
 #include <span>
 
+#include "client/stats/sketch_signs.h"
 #include "client/stats/tensor_view.h"
 #include "proto/statistics.h"
 
 namespace tensortap::stats {
 
+// Large enough to hide the cost of finishing a block, small enough to sum again from the cache.
+inline constexpr int kBlockElements = 16384;
 inline constexpr int kMaxGroupSize = 32;
 inline constexpr int kMaxRowLength = 8192;  // In elements.
 
@@ -41,6 +44,44 @@ struct Panel {
   float sign;
   unsigned bucket;
 };
+
+// The shortcut for most of a step's tensors: small vectors and matrices with contiguous rows, which
+// take less time to sum than to plan a Traversal for. False if `tensor` is anything else.
+inline bool AsOnePanel(const TensorView& tensor, std::int64_t element_size, Panel& panel) {
+  constexpr std::int64_t kMaxRows = 64;
+  if (tensor.origin != nullptr) return false;
+  SignRun columns = SignsFrom(0, 0);
+  SignRun rows = columns;
+  columns.length = rows.length = 1;
+  std::int64_t row_stride = 0;
+  for (int number = 0, axis = tensor.rank - 1; axis >= 0; ++number, --axis) {
+    const std::int64_t size = tensor.shape[axis];
+    if (size == 1) continue;
+    const bool is_columns = columns.length == 1;
+    if (is_columns
+            ? tensor.strides[axis] != 1 || size > kSegmentLength
+            : rows.length != 1 || size > kMaxRows || size * columns.length > kBlockElements) {
+      return false;
+    }
+    SignRun run = SignsFrom(number, 0);
+    run.length = static_cast<int>(size);
+    if (is_columns) {
+      columns = run;
+    } else {
+      rows = run;
+      row_stride = tensor.strides[axis] * element_size;
+    }
+  }
+  panel = {.data = static_cast<const std::byte*>(tensor.data),
+           .row_stride = row_stride,
+           .row_signs = rows.signs,
+           .column_signs = columns.signs,
+           .rows = rows.length,
+           .columns = columns.length,
+           .sign = rows.flip * columns.flip,
+           .bucket = 0};
+  return rows.length == 1 || row_stride != 0;
+}
 
 // One walk over a tensor that has at least one element. It borrows the tensor's memory.
 class Traversal {

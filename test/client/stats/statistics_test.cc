@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <catch2/catch_message.hpp>
 #include <catch2/catch_test_macros.hpp>
 #include <cfenv>
@@ -77,6 +78,31 @@ TEST_CASE("Random tensors of every type, layout and origin match the reference")
       }
       FillRandomly(tensor, random);
       RequireMatchesReference(tensor);
+    }
+  }
+}
+
+TEST_CASE("Small vectors and matrices match the reference") {
+  Random random(5);
+  for (int round = 0; round < 300; ++round) {
+    const ElementType type =
+        std::array{ElementType::kFloat32, ElementType::kBfloat16, ElementType::kFloat16}[round % 3];
+    Indices shape = {Between(1, 70, random), Between(1, 70, random)};
+    while (random() % 4 != 0 && shape.size() < kMaxTensorRank) {
+      shape.insert(shape.begin() + Between(0, std::ssize(shape), random), 1);
+    }
+    TestTensor tensor = MakeContiguous(type, shape);
+    FillRandomly(tensor, random);
+    RequireMatchesReference(tensor);
+  }
+}
+
+TEST_CASE("A tensor full of zeros has them all counted") {
+  for (const ElementType type : AllTypes()) {
+    TestTensor tensor = MakeContiguous(type, {70, 1001});
+    Fill(tensor, [] { return -0.0L; });
+    for (const InstructionSet set : RunnableInstructionSets()) {
+      CHECK(ComputeStatistics(tensor.View(), set).zero_count == 70070);
     }
   }
 }
