@@ -39,7 +39,7 @@ constexpr std::size_t kMaxJobBytes = 256;
 
 // One write, so that the lines of ranks that share a terminal don't mingle.
 void Say(std::string_view line) {
-  std::fputs(absl::StrCat("tensortap: ", Printable(line), "\n").c_str(), stderr);
+  std::fputs(absl::StrCat("tensortap: ", EscapeControls(line), "\n").c_str(), stderr);
 }
 
 // Skips destructors: gRPC's take time, and the trainer is waiting for this process to end.
@@ -49,7 +49,7 @@ void Say(std::string_view line) {
 }
 
 milliseconds ReadTimeout() {
-  const std::string text = ProcessEnvironment(kTimeoutVariable);
+  const std::string text = EnvironmentValue(kTimeoutVariable);
   if (text.empty()) return kDefaultTimeout;
   if (double seconds = 0;
       absl::SimpleAtod(text, &seconds) && seconds > 0 && seconds <= kMaxTimeoutSeconds) {
@@ -108,21 +108,22 @@ class Link {
     *request.mutable_config() = config;
     request.set_ring_token(token);
     v1::Trainer& trainer = *request.mutable_trainer();
-    trainer.set_framework(Printable(framework));
+    trainer.set_framework(EscapeControls(framework));
     trainer.set_pid(trainer_.pid());
-    trainer.set_job(Abbreviated(FindJobId(ProcessEnvironment), kMaxJobBytes));
+    trainer.set_job(Abbreviated(FindJobId(), kMaxJobBytes));
     for (const std::string& word : trainer_.CommandLine()) trainer.add_command_line(word);
     return request;
   }
 
   [[noreturn]] void GiveUpOnDaemon(const absl::Status& why) const {
     trainer_.MarkRingUnread();
-    if (!absl::IsDeadlineExceeded(why)) GiveUp(LinkOutcome::kUnavailable, Printable(why.message()));
+    if (!absl::IsDeadlineExceeded(why))
+      GiveUp(LinkOutcome::kUnavailable, EscapeControls(why.message()));
     GiveUp(
         LinkOutcome::kUnavailable,
         absl::StrFormat("The daemon at %s didn't answer within %g s. It may be stopped, or held up "
                         "by the disk of dump_path. Restart it, or raise %s.",
-                        Printable(socket_), std::chrono::duration<double>(timeout_).count(),
+                        EscapeControls(socket_), std::chrono::duration<double>(timeout_).count(),
                         kTimeoutVariable));
   }
 

@@ -36,7 +36,7 @@ constexpr int kExitSignalBase = 128;
 constexpr off_t kMaxLogBytes = 2 << 20;
 
 absl::StatusOr<std::string> FindProgram() {
-  if (const std::string chosen = ProcessEnvironment("TENSORTAP_DAEMON"); !chosen.empty()) {
+  if (const std::string chosen = EnvironmentValue("TENSORTAP_DAEMON"); !chosen.empty()) {
     return ResolveUserPath(chosen);
   }
   std::array<char, PATH_MAX> path{};

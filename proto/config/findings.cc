@@ -7,8 +7,8 @@ namespace tensortap {
 namespace {
 
 void AddLine(std::string_view origin, std::string_view message, std::vector<std::string>& lines) {
-  if (lines.size() > Findings::kMaxLines) return;
-  const bool full = lines.size() == Findings::kMaxLines;
+  if (lines.size() > ConfigFindings::kMaxLines) return;
+  const bool full = lines.size() == ConfigFindings::kMaxLines;
   lines.push_back(absl::StrCat(origin, ": ", full ? "and more that are not shown." : message));
 }
 
@@ -19,27 +19,28 @@ std::string Sentence(const Setting& setting, const JsonValue& item, std::string_
 
 }  // namespace
 
-void Findings::Refuse(std::string_view origin, std::string_view message) {
+void ConfigFindings::Refuse(std::string_view origin, std::string_view message) {
   AddLine(origin, message, errors_);
 }
 
-void Findings::Warn(std::string_view origin, std::string_view message) {
+void ConfigFindings::Warn(std::string_view origin, std::string_view message) {
   AddLine(origin, message, warnings_);
 }
 
-void Findings::Refuse(const Setting& setting, std::string_view complaint) {
+void ConfigFindings::Refuse(const Setting& setting, std::string_view complaint) {
   Refuse(setting, *setting.value, complaint);
 }
 
-void Findings::Refuse(const Setting& setting, const JsonValue& item, std::string_view complaint) {
+void ConfigFindings::Refuse(const Setting& setting, const JsonValue& item,
+                            std::string_view complaint) {
   Refuse(setting.origin, Sentence(setting, item, complaint));
 }
 
-void Findings::Warn(const Setting& setting, std::string_view complaint) {
+void ConfigFindings::Warn(const Setting& setting, std::string_view complaint) {
   Warn(setting.origin, Sentence(setting, *setting.value, complaint));
 }
 
-absl::Status Findings::status() const {
+absl::Status ConfigFindings::status() const {
   if (errors_.empty()) return absl::OkStatus();
   std::string message = absl::StrJoin(errors_, "\n");
   for (const std::string& warning : warnings_) absl::StrAppend(&message, "\n", warning);

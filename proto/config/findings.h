@@ -23,7 +23,7 @@ struct Setting {
   }
 };
 
-class Findings {
+class ConfigFindings {
  public:
   // Of each kind. One more line says that there were others.
   static constexpr std::size_t kMaxLines = 20;

@@ -136,9 +136,10 @@ absl::Status SyntaxError(std::string_view text, std::size_t offset, std::string_
     complaint.remove_prefix(tag_end + 2);
   }
   complaint = complaint.substr(0, complaint.find("; last read"));
-  return absl::InvalidArgumentError(absl::StrFormat(
-      "line %d, column %d: %s. %s", std::ranges::count(before, '\n') + 1,
-      CountCharacters(line_start) + 1, Printable(Abbreviated(complaint, kMaxShownBytes)), remedy));
+  return absl::InvalidArgumentError(
+      absl::StrFormat("line %d, column %d: %s. %s", std::ranges::count(before, '\n') + 1,
+                      CountCharacters(line_start) + 1,
+                      EscapeControls(Abbreviated(complaint, kMaxShownBytes)), remedy));
 }
 
 class TreeBuilder final : public nlohmann::json::json_sax_t {
@@ -251,7 +252,8 @@ bool JsonValue::HasSameContent(const JsonValue& other) const {
 absl::StatusOr<JsonValue> ParseJson(std::string_view text) { return TreeBuilder(text).Build(); }
 
 std::string QuoteJson(std::string_view text) {
-  const std::string shown = Printable(absl::StrReplaceAll(text, {{"\\", "\\\\"}, {"\"", "\\\""}}));
+  const std::string shown =
+      EscapeControls(absl::StrReplaceAll(text, {{"\\", "\\\\"}, {"\"", "\\\""}}));
   std::string quoted = "\"";
   for (std::size_t i = 0; i < shown.size(); ++i) {
     quoted += shown[i];

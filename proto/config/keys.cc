@@ -78,7 +78,7 @@ std::string Advice(std::string_view key, const KeyList& known_here) {
   return absl::StrCat("Did you mean \"", *nearest, "\", ", HomeOf(*nearest).value_or(""), "?");
 }
 
-void ReportRepeat(const Setting& first, const JsonValue& second, Findings& findings) {
+void ReportRepeat(const Setting& first, const JsonValue& second, ConfigFindings& findings) {
   if (first.value->HasSameContent(second)) {
     findings.Warn(first, "and is given twice. Remove one.");
   } else {
@@ -88,7 +88,7 @@ void ReportRepeat(const Setting& first, const JsonValue& second, Findings& findi
 
 }  // namespace
 
-void Settings::Add(const JsonValue& object, const std::string& origin, Findings& findings) {
+void Settings::Add(const JsonValue& object, const std::string& origin, ConfigFindings& findings) {
   const KeyList known = KeysOf(task_);
   const std::string prefix = task_.empty() ? "" : task_ + ".";
   std::map<std::string_view, Setting> added;
@@ -98,7 +98,7 @@ void Settings::Add(const JsonValue& object, const std::string& origin, Findings&
       const auto [entry, is_new] =
           added.try_emplace(key, Setting{origin, absl::StrCat(prefix, key), &member});
       if (!is_new) ReportRepeat(entry->second, member, findings);
-    } else if (!IsRemark(member.key) && findings.warnings().size() <= Findings::kMaxLines) {
+    } else if (!IsRemark(member.key) && findings.warnings().size() <= ConfigFindings::kMaxLines) {
       findings.Warn(origin,
                     absl::StrCat("the key ", QuoteJson(prefix + Abbreviated(member.key, 80)),
                                  " is ignored. ", Advice(member.key, known)));

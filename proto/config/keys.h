@@ -29,7 +29,7 @@ class Settings {
 
   // Takes the members of `object`, in place of earlier ones. Reports unknown, misplaced and
   // repeated keys.
-  void Add(const JsonValue& object, const std::string& origin, Findings& findings);
+  void Add(const JsonValue& object, const std::string& origin, ConfigFindings& findings);
 
   // Not `given()` if the key is absent or null.
   [[nodiscard]] Setting operator[](std::string_view key) const;

@@ -49,7 +49,7 @@ absl::StatusOr<JsonValue> ParseObject(std::string_view bytes) {
   return document;
 }
 
-Config::Task ReadTask(const Setting& setting, Findings& findings) {
+Config::Task ReadTask(const Setting& setting, ConfigFindings& findings) {
   const auto task =
       static_cast<int>(ReadChoice(setting, kTaskNames, findings, Config::Task_ARRAYSIZE));
   if (Config::Task_IsValid(task)) return static_cast<Config::Task>(task);
@@ -59,7 +59,7 @@ Config::Task ReadTask(const Setting& setting, Findings& findings) {
   return Config::TASK_STATISTICS;
 }
 
-Config::Level ReadLevel(const Setting& setting, Config::Task task, Findings& findings) {
+Config::Level ReadLevel(const Setting& setting, Config::Task task, ConfigFindings& findings) {
   const auto level =
       static_cast<int>(ReadChoice(setting, kLevelNames, findings, Config::Level_ARRAYSIZE));
   if (task == Config::TASK_STRUCTURE && level != Config::LEVEL_L0) return Config::LEVEL_MIX;
@@ -71,7 +71,7 @@ Config::Level ReadLevel(const Setting& setting, Config::Task task, Findings& fin
   return Config::LEVEL_MIX;
 }
 
-std::string ReadDumpPath(const Setting& setting, Findings& findings) {
+std::string ReadDumpPath(const Setting& setting, ConfigFindings& findings) {
   const std::string& text = setting.value->text;
   if (setting.value->kind != Kind::kString || absl::StripAsciiWhitespace(text).empty() ||
       absl::StrContains(text, '\0')) {
@@ -95,7 +95,7 @@ std::string ReadDumpPath(const Setting& setting, Findings& findings) {
 }
 
 void AddRanges(const Setting& setting, google::protobuf::RepeatedPtrField<Config::Range>& ranges,
-               Findings& findings) {
+               ConfigFindings& findings) {
   for (const NumberRange& range : ReadRanges(setting, findings)) {
     Config::Range& added = *ranges.Add();
     added.set_first(range.first);
@@ -109,7 +109,7 @@ bool SetsAFilter(const JsonValue& member) {
 }
 
 // Changing the task and not the name of its object silently records everything.
-void WarnOfStrandedFilters(const Settings& top, std::string_view task, Findings& findings) {
+void WarnOfStrandedFilters(const Settings& top, std::string_view task, ConfigFindings& findings) {
   for (const std::string_view other : Words(kTaskNames).first(Config::Task_ARRAYSIZE)) {
     const Setting object = top[other];
     if (!object.given() || std::ranges::none_of(object.value->items, SetsAFilter)) continue;
@@ -120,7 +120,7 @@ void WarnOfStrandedFilters(const Settings& top, std::string_view task, Findings&
   }
 }
 
-Settings TaskObject(const Settings& top, Config::Task selected, Findings& findings) {
+Settings TaskObject(const Settings& top, Config::Task selected, ConfigFindings& findings) {
   const std::string_view task = kTaskNames[selected];
   const Setting object = top[task];
   Settings settings(task);
@@ -134,7 +134,7 @@ Settings TaskObject(const Settings& top, Config::Task selected, Findings& findin
   return settings;
 }
 
-void CheckAsyncDump(const Setting& setting, const Config& config, Findings& findings) {
+void CheckAsyncDump(const Setting& setting, const Config& config, ConfigFindings& findings) {
   if (!config.async_dump()) return;
   if (config.checksums()) {
     findings.Refuse(setting, "which can't go with the summary_mode md5. Remove one of the two.");
@@ -147,7 +147,7 @@ void CheckAsyncDump(const Setting& setting, const Config& config, Findings& find
   }
 }
 
-Config ReadSettings(const Settings& top, std::string_view file, Findings& findings) {
+Config ReadSettings(const Settings& top, std::string_view file, ConfigFindings& findings) {
   Config config;
   config.set_task(ReadTask(top["task"], findings));
   config.set_level(ReadLevel(top["level"], config.task(), findings));
@@ -171,13 +171,13 @@ Config ReadSettings(const Settings& top, std::string_view file, Findings& findin
 
 absl::StatusOr<CheckedConfig> ParseConfig(std::string_view bytes, std::string_view name,
                                           std::string_view overrides) {
-  const std::string file = Printable(name);
+  const std::string file = EscapeControls(name);
   const absl::StatusOr<JsonValue> document = ParseObject(bytes);
   if (!document.ok()) return From(file, document.status());
   const absl::StatusOr<JsonValue> arguments = ParseObject(overrides.empty() ? "{}" : overrides);
   if (!arguments.ok()) return From(kOverridesOrigin, arguments.status());
 
-  Findings findings;
+  ConfigFindings findings;
   Settings top;
   top.Add(*document, file, findings);
   top.Add(*arguments, kOverridesOrigin, findings);
@@ -193,9 +193,9 @@ absl::StatusOr<CheckedConfig> ReadConfig(const std::optional<std::string>& path,
     return absl::InvalidArgumentError("The config's path is empty. Name a file, or leave it out.");
   }
   const absl::StatusOr<std::string> resolved = ResolveUserPath(*path);
-  if (!resolved.ok()) return From(Printable(*path), resolved.status());
+  if (!resolved.ok()) return From(EscapeControls(*path), resolved.status());
   const absl::StatusOr<std::string> bytes = ReadSmallFile(*resolved, kMaxConfigBytes);
-  if (!bytes.ok()) return From(Printable(*resolved), bytes.status());
+  if (!bytes.ok()) return From(EscapeControls(*resolved), bytes.status());
   return ParseConfig(*bytes, *path, overrides);
 }
 

@@ -53,16 +53,17 @@ std::optional<std::string> ExpectedName(std::string_view name, Config::Level lev
 }
 
 // The fields are Protobuf strings, which must be UTF-8.
-std::vector<std::string> ReadNames(const Setting& setting, Findings& findings) {
+std::vector<std::string> ReadNames(const Setting& setting, ConfigFindings& findings) {
   std::vector<std::string> names = ReadPatterns(setting, findings);
-  if (std::ranges::all_of(names, [](const std::string& name) { return Printable(name) == name; })) {
+  if (std::ranges::all_of(names,
+                          [](const std::string& name) { return EscapeControls(name) == name; })) {
     return names;
   }
   findings.Refuse(setting, "which holds a control character or a stray byte. Remove it.");
   return {};
 }
 
-void ReadScope(const Setting& setting, Config& config, Findings& findings) {
+void ReadScope(const Setting& setting, Config& config, ConfigFindings& findings) {
   const std::vector<std::string> ends = ReadNames(setting, findings);
   if (ends.empty() || config.level() == Config::LEVEL_DEBUG) return;
   if (ends.size() != 2) {
@@ -82,7 +83,7 @@ void ReadScope(const Setting& setting, Config& config, Findings& findings) {
   }
 }
 
-Config::DataMode ReadDataMode(const Setting& setting, Findings& findings) {
+Config::DataMode ReadDataMode(const Setting& setting, ConfigFindings& findings) {
   std::array<bool, kDataModes.size()> named{};
   for (const std::size_t index : ReadChoices(setting, kDataModes, findings)) named[index] = true;
   const auto [all, forward, backward, input, output] = named;
@@ -97,7 +98,7 @@ Config::DataMode ReadDataMode(const Setting& setting, Findings& findings) {
   return mode;
 }
 
-std::int64_t ReadOverflowLimit(const Setting& setting, Findings& findings) {
+std::int64_t ReadOverflowLimit(const Setting& setting, ConfigFindings& findings) {
   if (!setting.given()) return 1;
   const std::int64_t limit = ToInteger(*setting.value).value_or(0);
   if (limit > 0 || limit == -1) return limit;
@@ -105,7 +106,7 @@ std::int64_t ReadOverflowLimit(const Setting& setting, Findings& findings) {
   return 1;
 }
 
-void ReadTensorList(const Setting& setting, Config& config, Findings& findings) {
+void ReadTensorList(const Setting& setting, Config& config, ConfigFindings& findings) {
   const std::vector<std::string> names = ReadNames(setting, findings);
   if (!names.empty() && config.level() == Config::LEVEL_DEBUG) {
     findings.Warn(setting,
@@ -117,7 +118,7 @@ void ReadTensorList(const Setting& setting, Config& config, Findings& findings) 
 
 }  // namespace
 
-void ReadTaskSettings(const Settings& settings, Config& config, Findings& findings) {
+void ReadTaskSettings(const Settings& settings, Config& config, ConfigFindings& findings) {
   ReadScope(settings["scope"], config, findings);
   for (const std::string& name : ReadNames(settings["list"], findings)) config.add_list(name);
   ReadTensorList(settings["tensor_list"], config, findings);

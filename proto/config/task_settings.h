@@ -8,7 +8,7 @@
 namespace tensortap {
 
 // Reads the selected task's object into `config`, whose task and level are already set.
-void ReadTaskSettings(const Settings& settings, v1::Config& config, Findings& findings);
+void ReadTaskSettings(const Settings& settings, v1::Config& config, ConfigFindings& findings);
 
 }  // namespace tensortap
 

@@ -35,7 +35,7 @@ std::size_t PrintablePrefix(std::string_view text) {
 
 }  // namespace
 
-std::string Printable(std::string_view text) {
+std::string EscapeControls(std::string_view text) {
   std::string shown;
   while (!text.empty()) {
     const std::size_t length = PrintablePrefix(text);

@@ -10,7 +10,7 @@ namespace tensortap {
 
 // One line of valid UTF-8 that can't steer a terminal: control characters, direction overrides and
 // stray bytes become `\xNN`.
-std::string Printable(std::string_view text);
+std::string EscapeControls(std::string_view text);
 
 // At most `max_bytes` of `text`, cut between characters, and then "..." if anything was cut.
 std::string Abbreviated(std::string_view text, std::size_t max_bytes);

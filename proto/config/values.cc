@@ -65,7 +65,7 @@ std::vector<NumberRange> Merged(std::vector<NumberRange> ranges) {
 }
 
 std::optional<std::size_t> ToChoice(const Setting& setting, const JsonValue& item, Words choices,
-                                    Words offered, Findings& findings) {
+                                    Words offered, ConfigFindings& findings) {
   if (item.kind == Kind::kString) {
     if (const std::optional<std::size_t> index = FindWord(item.text, choices)) return index;
   }
@@ -97,7 +97,7 @@ std::optional<std::int64_t> ToInteger(const JsonValue& value) {
   return static_cast<std::int64_t>(std::clamp(number, -kHuge, kHuge));
 }
 
-std::size_t ReadChoice(const Setting& setting, Words choices, Findings& findings,
+std::size_t ReadChoice(const Setting& setting, Words choices, ConfigFindings& findings,
                        std::size_t offered) {
   const std::span<const JsonValue> items = ItemsOf(setting);
   if (items.empty()) return 0;
@@ -106,7 +106,8 @@ std::size_t ReadChoice(const Setting& setting, Words choices, Findings& findings
   return ToChoice(setting, item, choices, advised, findings).value_or(0);
 }
 
-std::vector<std::size_t> ReadChoices(const Setting& setting, Words choices, Findings& findings) {
+std::vector<std::size_t> ReadChoices(const Setting& setting, Words choices,
+                                     ConfigFindings& findings) {
   std::vector<std::size_t> chosen;
   for (const JsonValue& item : ItemsOf(setting)) {
     const std::optional<std::size_t> index = ToChoice(setting, item, choices, choices, findings);
@@ -116,7 +117,7 @@ std::vector<std::size_t> ReadChoices(const Setting& setting, Words choices, Find
   return chosen;
 }
 
-bool ReadBoolean(const Setting& setting, Findings& findings) {
+bool ReadBoolean(const Setting& setting, ConfigFindings& findings) {
   if (!setting.given()) return false;
   constexpr std::array<std::string_view, 6> kSpellings = {"false", "true", "0", "1", "no", "yes"};
   const std::string_view text = absl::StripAsciiWhitespace(setting.value->text);
@@ -127,7 +128,7 @@ bool ReadBoolean(const Setting& setting, Findings& findings) {
   return false;
 }
 
-std::vector<NumberRange> ReadRanges(const Setting& setting, Findings& findings) {
+std::vector<NumberRange> ReadRanges(const Setting& setting, ConfigFindings& findings) {
   std::vector<NumberRange> ranges;
   for (const JsonValue& item : ItemsOf(setting)) {
     const std::optional<NumberRange> range = ToRange(item);
@@ -152,7 +153,7 @@ std::vector<NumberRange> ReadRanges(const Setting& setting, Findings& findings) 
   return Merged(std::move(ranges));
 }
 
-std::vector<std::string> ReadPatterns(const Setting& setting, Findings& findings) {
+std::vector<std::string> ReadPatterns(const Setting& setting, ConfigFindings& findings) {
   std::vector<std::string> patterns;
   std::size_t bytes = 0;
   for (const JsonValue& item : ItemsOf(setting)) {

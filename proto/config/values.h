@@ -28,17 +28,18 @@ std::span<const JsonValue> ItemsOf(const Setting& setting);
 std::optional<std::int64_t> ToInteger(const JsonValue& value);
 
 // The index in `choices`; the first is the default. Advice names only the first `offered`.
-std::size_t ReadChoice(const Setting& setting, Words choices, Findings& findings,
+std::size_t ReadChoice(const Setting& setting, Words choices, ConfigFindings& findings,
                        std::size_t offered = std::dynamic_extent);
-std::vector<std::size_t> ReadChoices(const Setting& setting, Words choices, Findings& findings);
+std::vector<std::size_t> ReadChoices(const Setting& setting, Words choices,
+                                     ConfigFindings& findings);
 
-bool ReadBoolean(const Setting& setting, Findings& findings);
+bool ReadBoolean(const Setting& setting, ConfigFindings& findings);
 
 // Sorted, with overlapping and adjacent ranges merged.
-std::vector<NumberRange> ReadRanges(const Setting& setting, Findings& findings);
+std::vector<NumberRange> ReadRanges(const Setting& setting, ConfigFindings& findings);
 
 // Names or parts of names, which together must fit a PatternList.
-std::vector<std::string> ReadPatterns(const Setting& setting, Findings& findings);
+std::vector<std::string> ReadPatterns(const Setting& setting, ConfigFindings& findings);
 
 }  // namespace tensortap
 

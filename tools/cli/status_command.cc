@@ -27,7 +27,7 @@ struct StatusFlags {
 };
 
 int Fail(std::string_view message) {
-  std::cerr << "tensortap: " << Printable(message) << '\n';
+  std::cerr << "tensortap: " << EscapeControls(message) << '\n';
   return EXIT_FAILURE;
 }
 

@@ -78,9 +78,10 @@ nlohmann::ordered_json ToJson(const ProcessStatus& process) {
 }  // namespace
 
 std::string StatusAsTable(const v1::StatusReply& reply, std::string_view socket) {
-  const std::string heading = absl::StrFormat(
-      "tensortapd %s at %s (pid %d, %sup %s)\n\n", Printable(reply.version()), Printable(socket),
-      reply.pid(), reply.is_private() ? "private, " : "", Uptime(reply.uptime_seconds()));
+  const std::string heading =
+      absl::StrFormat("tensortapd %s at %s (pid %d, %sup %s)\n\n", EscapeControls(reply.version()),
+                      EscapeControls(socket), reply.pid(), reply.is_private() ? "private, " : "",
+                      Uptime(reply.uptime_seconds()));
   if (reply.processes().empty()) return heading + "No process is attached.\n";
 
   constexpr Align kLeft = Align::kLeft;
@@ -95,7 +96,7 @@ std::string StatusAsTable(const v1::StatusReply& reply, std::string_view socket)
     rows.push_back(Row(process));
     if (process.problem().empty()) continue;
     absl::StrAppend(&problems, "! pid ", process.trainer().pid(), ": ",
-                    Printable(process.problem()), "\n");
+                    EscapeControls(process.problem()), "\n");
   }
   return absl::StrCat(heading, FormatTable(columns, rows), problems.empty() ? "" : "\n", problems);
 }

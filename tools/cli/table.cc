@@ -33,7 +33,7 @@ std::string FormatTable(const std::vector<Column>& columns,
   for (std::size_t column = 0; column < columns.size(); ++column) {
     std::vector<std::string> cells = {columns[column].title};
     for (const std::vector<std::string>& row : rows) {
-      cells.push_back(row[column].empty() ? "-" : Printable(row[column]));
+      cells.push_back(row[column].empty() ? "-" : EscapeControls(row[column]));
     }
     std::size_t width = 0;
     for (const std::string& cell : cells) width = std::max(width, DisplayWidth(cell));

@@ -1,0 +1,106 @@
+#include "daemon/service/daemon.h"
+
+#include <poll.h>
+#include <unistd.h>
+
+#include <cstddef>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "daemon/service/log.h"
+#include "proto/rpc/unix_socket.h"
+#include "proto/version.h"
+
+namespace tensortap {
+namespace {
+
+constexpr std::chrono::seconds kPredecessorWait(5);
+// How often a private daemon with no link looks whether it may exit.
+constexpr int kDesertionCheckMilliseconds = 20;
+// The connection stays in the queue, so without a pause a lack of descriptors would spin the loop.
+constexpr std::chrono::milliseconds kPauseAfterFailedAccept(100);
+
+enum PollSlot : std::size_t { kStop, kRpcListener, kRingListener, kFirstLink };
+
+v1::StatusReply Identity(const DaemonOptions& options) {
+  v1::StatusReply identity;
+  identity.set_version(kVersion);
+  identity.set_pid(getpid());
+  identity.set_is_private(options.is_private);
+  identity.set_max_processes(options.max_processes);
+  return identity;
+}
+
+// Invalid if there is none to be had.
+UniqueFd NextConnection(const pollfd& listener) {
+  if (listener.revents == 0) return {};
+  absl::StatusOr<UniqueFd> connection = AcceptFrom(listener.fd);
+  if (connection.ok()) return *std::move(connection);
+  if (!absl::IsUnavailable(connection.status())) LogWarning(connection.status().message());
+  if (absl::IsResourceExhausted(connection.status())) {
+    std::this_thread::sleep_for(kPauseAfterFailedAccept);
+  }
+  return {};
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(const SocketPaths& paths,
+                                                      DaemonOptions options) {
+  absl::StatusOr<std::unique_ptr<SocketClaim>> claim = SocketClaim::Take(paths, kPredecessorWait);
+  if (!claim.ok()) return claim.status();
+  LogInfo(absl::StrCat("Version ", kVersion, " is listening at ", paths.rpc(),
+                       options.is_private ? " until its last client leaves." : "."));
+  return std::make_unique<Daemon>(*std::move(claim), std::move(options));
+}
+
+Daemon::Daemon(std::unique_ptr<SocketClaim> claim, DaemonOptions options)
+    : options_(std::move(options)),
+      claim_(std::move(claim)),
+      roster_(options_.max_processes),
+      server_(RpcServer::Start(Identity(options_), options_.attach_producer, desk_, roster_)) {}
+
+void Daemon::Run(int stop) {
+  bool asked_to_stop = false;
+  while (!asked_to_stop && !IsDeserted()) asked_to_stop = !ServeOnce(stop);
+  LogInfo(asked_to_stop ? "Stopping, as asked." : "Stopping, with no client left.");
+  // First, so that a new job starts a new daemon instead of waiting for these files.
+  claim_.reset();
+  for (const int link : desk_.Connections()) desk_.Dismiss(link);
+  roster_.FinishAll();
+  server_.reset();
+}
+
+bool Daemon::ServeOnce(int stop) {
+  std::vector<pollfd> watched;
+  const auto watch = [&](int fd) { watched.push_back({.fd = fd, .events = POLLIN, .revents = 0}); };
+  for (const int fd : {stop, claim_->rpc_listener(), claim_->ring_listener()}) watch(fd);
+  for (const int fd : desk_.Connections()) watch(fd);
+  const bool may_exit = options_.is_private && watched.size() == kFirstLink;
+  if (poll(watched.data(), watched.size(), may_exit ? kDesertionCheckMilliseconds : -1) <= 0) {
+    return true;
+  }
+  if (watched[kStop].revents != 0) return false;
+
+  for (std::size_t slot = kFirstLink; slot < watched.size(); ++slot) {
+    if (watched[slot].revents != 0) desk_.Serve(watched[slot].fd);
+  }
+  if (UniqueFd client = NextConnection(watched[kRpcListener]); client.valid()) {
+    server_->Adopt(std::move(client));
+  }
+  if (UniqueFd link = NextConnection(watched[kRingListener]); link.valid()) {
+    desk_.Admit(std::move(link));
+    had_client_ = true;
+  }
+  return true;
+}
+
+bool Daemon::IsDeserted() const {
+  if (!options_.is_private || !desk_.Connections().empty() || !roster_.empty()) return false;
+  return had_client_ || std::chrono::steady_clock::now() - started_ > options_.first_client_wait;
+}
+
+}  // namespace tensortap

@@ -1,0 +1,56 @@
+// A running tensortapd: its sockets, and the loop that lets clients in.
+#ifndef TENSORTAP_DAEMON_SERVICE_DAEMON_H_
+#define TENSORTAP_DAEMON_SERVICE_DAEMON_H_
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "daemon/service/attachment.h"
+#include "daemon/service/ring_desk.h"
+#include "daemon/service/roster.h"
+#include "daemon/service/rpc_server.h"
+#include "daemon/service/socket_claim.h"
+#include "proto/rpc/socket_paths.h"
+
+namespace tensortap {
+
+struct DaemonOptions {
+  std::uint32_t max_processes = 1024;
+  // A private daemon exits after its last client, or if none has come in time.
+  bool is_private = false;
+  std::chrono::milliseconds first_client_wait = std::chrono::seconds(10);
+  ProducerFactory attach_producer;
+};
+
+class Daemon {
+ public:
+  // Clients can connect from now on, and are served once Run is called.
+  // AlreadyExists: another daemon serves the socket.
+  static absl::StatusOr<std::unique_ptr<Daemon>> Start(const SocketPaths& paths,
+                                                       DaemonOptions options);
+
+  Daemon(std::unique_ptr<SocketClaim> claim, DaemonOptions options);
+
+  // Serves until `stop` is readable or, if private, it has no more clients. Then removes the
+  // sockets and writes every trainer's last files. Call it once.
+  void Run(int stop);
+
+ private:
+  // Waits for something to do, and does it. False if `stop` is readable.
+  bool ServeOnce(int stop);
+  [[nodiscard]] bool IsDeserted() const;
+
+  const DaemonOptions options_;
+  const std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
+  bool had_client_ = false;
+  std::unique_ptr<SocketClaim> claim_;
+  RingDesk desk_;
+  Roster roster_;
+  std::unique_ptr<RpcServer> server_;  // Last, since it uses the rest.
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_SERVICE_DAEMON_H_

@@ -1,0 +1,49 @@
+// The daemon's side of proto/rpc/ring_handover.h: keeps each ring until an Attach claims it.
+//
+// Threading: Claim may be called from any thread, and the rest from one.
+#ifndef TENSORTAP_DAEMON_SERVICE_RING_DESK_H_
+#define TENSORTAP_DAEMON_SERVICE_RING_DESK_H_
+
+#include <map>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "proto/rpc/ring_handover.h"
+#include "proto/unique_fd.h"
+
+namespace tensortap {
+
+class RingDesk {
+ public:
+  void Admit(UniqueFd connection);
+
+  // To be polled. There is one for each link.
+  [[nodiscard]] std::vector<int> Connections() const;
+
+  // For a connection that is readable: takes its ring, or else closes it.
+  void Serve(int connection);
+
+  // Closes the connection, and its ring unless that has been claimed.
+  void Dismiss(int connection);
+
+  // Invalid if the token is unknown, used, or of a link that has left.
+  UniqueFd Claim(RingToken token);
+
+ private:
+  struct Visitor {
+    UniqueFd connection;
+    std::optional<RingToken> token;
+  };
+
+  bool TakeRing(Visitor& visitor);
+
+  std::map<int, Visitor> visitors_;
+
+  std::mutex mutex_;
+  std::map<RingToken, UniqueFd> unclaimed_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_SERVICE_RING_DESK_H_

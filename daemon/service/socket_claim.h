@@ -1,0 +1,40 @@
+// The right to serve a socket, which one daemon has at a time, and the two listeners.
+//
+// Ownership: destruction removes the sockets' files and then lets a successor in.
+#ifndef TENSORTAP_DAEMON_SERVICE_SOCKET_CLAIM_H_
+#define TENSORTAP_DAEMON_SERVICE_SOCKET_CLAIM_H_
+
+#include <chrono>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "proto/rpc/socket_paths.h"
+#include "proto/unique_fd.h"
+
+namespace tensortap {
+
+class SocketClaim {
+ public:
+  // Replaces the sockets of a daemon that died. Waits up to `patience` for one that is exiting.
+  // AlreadyExists: another daemon serves the socket.
+  static absl::StatusOr<std::unique_ptr<SocketClaim>> Take(const SocketPaths& paths,
+                                                           std::chrono::milliseconds patience);
+
+  SocketClaim(SocketPaths paths, UniqueFd lock);
+  SocketClaim(const SocketClaim&) = delete;
+  SocketClaim& operator=(const SocketClaim&) = delete;
+  ~SocketClaim();
+
+  [[nodiscard]] int rpc_listener() const { return rpc_listener_.get(); }
+  [[nodiscard]] int ring_listener() const { return ring_listener_.get(); }
+
+ private:
+  SocketPaths paths_;
+  UniqueFd lock_;  // Declared before the listeners, so that it is released after them.
+  UniqueFd rpc_listener_;
+  UniqueFd ring_listener_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_SERVICE_SOCKET_CLAIM_H_
