@@ -156,7 +156,7 @@ void CallRecorder::ReadSections(ByteReader& reader, OpenCall& call) {
     const auto position = static_cast<std::size_t>(section);
     text_.clear();
     if (!context_.filter.WantsSection(section)) {
-      Findings ignored;
+      ValueFindings ignored;
       context_.values.Append(reader, {}, ignored, text_);
       continue;
     }
@@ -197,7 +197,7 @@ void CallRecorder::FormatRecord(const OpenCall& call, bool has_exit) {
 }
 
 void CallRecorder::WriteParent(const OpenCall& call) {
-  const Definitions& definitions = context_.definitions;
+  const DefinitionTable& definitions = context_.definitions;
   const CallId parent = call.record.parent;
   if (parent.name != 0 && definitions.names().kind(parent.name) == NameKind::kRegion &&
       regions_.insert(parent.name).second) {

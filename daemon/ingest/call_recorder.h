@@ -14,7 +14,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "daemon/ingest/byte_reader.h"
-#include "daemon/ingest/definitions.h"
+#include "daemon/ingest/definition_table.h"
 #include "daemon/ingest/entry_writer.h"
 #include "daemon/ingest/filter_report.h"
 #include "daemon/ingest/value_writer.h"
@@ -27,7 +27,7 @@ namespace tensortap {
 // What the recorders of one step share.
 struct StepContext {
   const Gate& gate;
-  const Definitions& definitions;
+  const DefinitionTable& definitions;
   CallFilter& filter;
   FilterReport& filter_report;
   ValueWriter& values;
@@ -67,7 +67,7 @@ class CallRecorder {
     std::size_t counted_bytes;
     std::string quoted_name;
     std::array<std::string, static_cast<std::size_t>(Section::kParameters) + 1> sections;
-    Findings findings;
+    ValueFindings findings;
   };
 
   OpenCall& Begin(const CallRecord& record, bool has_enter);

@@ -36,7 +36,7 @@ void EntryWriter::WriteHeldPlace() {
 }
 
 void EntryWriter::WriteRecord(std::uint64_t key, Placement placement, std::string_view text,
-                              const Findings& findings) {
+                              const ValueFindings& findings) {
   const auto& revisions = output_.journal().index().revisions;
   const bool can_revise = placement != Placement::kNew &&
                           (revisions.size() < kMaxRevisedRecords || revisions.contains(key));
@@ -58,7 +58,7 @@ void EntryWriter::WriteGradientSlots(std::uint64_t key, std::uint32_t slots,
 }
 
 void EntryWriter::WriteGradient(std::uint64_t key, std::uint32_t slot, std::string_view quoted_name,
-                                std::string_view text, const Findings& findings) {
+                                std::string_view text, const ValueFindings& findings) {
   if (!output_.journal().index().gradients.contains(key)) {
     ++refused_pieces_;  // As its slots were.
     return;
@@ -68,7 +68,7 @@ void EntryWriter::WriteGradient(std::uint64_t key, std::uint32_t slot, std::stri
 }
 
 void EntryWriter::WriteValues(const Piece& piece, std::string_view quoted_name,
-                              const Findings& findings) {
+                              const ValueFindings& findings) {
   WritePiece(piece);
   ClaimFiles(findings);
   ++tally_.records;
@@ -88,7 +88,7 @@ void EntryWriter::WritePiece(const Piece& piece) {
   if (!output_.journal().Append(piece)) ++refused_pieces_;
 }
 
-void EntryWriter::ClaimFiles(const Findings& findings) {
+void EntryWriter::ClaimFiles(const ValueFindings& findings) {
   for (const FileClaim& file : findings.files) output_.tensors().Claim(file.payload, file.name);
 }
 

@@ -48,7 +48,7 @@ class EntryWriter {
         keeps_only_overflows_(keeps_only_overflows) {}
 
   // Whether the task wants a record with these values.
-  [[nodiscard]] bool Keeps(const Findings& findings) const {
+  [[nodiscard]] bool Keeps(const ValueFindings& findings) const {
     return !keeps_only_overflows_ || findings.has_non_finite;
   }
 
@@ -64,15 +64,15 @@ class EntryWriter {
 
   // `text` is `"name":value`.
   void WriteRecord(std::uint64_t key, Placement placement, std::string_view text,
-                   const Findings& findings);
+                   const ValueFindings& findings);
   void WriteGradientSlots(std::uint64_t key, std::uint32_t slots, std::string_view text);
   void WriteGradient(std::uint64_t key, std::uint32_t slot, std::string_view quoted_name,
-                     std::string_view text, const Findings& findings);
+                     std::string_view text, const ValueFindings& findings);
 
   // For pieces that take no place in "data".
   void WritePiece(const Piece& piece);
 
-  void ClaimFiles(const Findings& findings);
+  void ClaimFiles(const ValueFindings& findings);
   void CountOverLimit() { ++over_limit_; }
 
   [[nodiscard]] bool HasStack(std::uint32_t stack) const {
@@ -84,7 +84,7 @@ class EntryWriter {
 
  private:
   void WriteHeldPlace();
-  void WriteValues(const Piece& piece, std::string_view quoted_name, const Findings& findings);
+  void WriteValues(const Piece& piece, std::string_view quoted_name, const ValueFindings& findings);
 
   StepOutput& output_;
   RunTally& tally_;

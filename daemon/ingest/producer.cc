@@ -12,7 +12,7 @@
 
 #include "daemon/ingest/gate_compiler.h"
 #include "daemon/ingest/ring_reader.h"
-#include "daemon/ingest/session.h"
+#include "daemon/ingest/ring_session.h"
 #include "daemon/sinks/dump_root.h"
 #include "proto/ring_signals.h"
 
@@ -86,7 +86,7 @@ class ThreadedProducer final : public Producer {
   }
 
   const std::unique_ptr<RingReader> ring_;
-  Session session_;
+  RingSession session_;
   std::atomic<bool> finishing_ = false;
   std::once_flag finish_once_;
   std::thread thread_;  // Last, so that it starts when all else is ready.

@@ -18,7 +18,7 @@ bool IsJsonInteger(std::string_view text) {
 
 class Checker {
  public:
-  Checker(std::string_view bytes, const Definitions& definitions)
+  Checker(std::string_view bytes, const DefinitionTable& definitions)
       : reader_(bytes), definitions_(definitions), names_(definitions.names()) {}
 
   bool Record(RecordKind kind) { return Body(kind) && reader_.empty() && !reader_.overran(); }
@@ -137,7 +137,7 @@ class Checker {
   }
 
   ByteReader reader_;
-  const Definitions& definitions_;
+  const DefinitionTable& definitions_;
   const NameTable& names_;
   TicketRange tickets_;
   bool in_details_ = false;
@@ -146,7 +146,7 @@ class Checker {
 }  // namespace
 
 absl::StatusOr<TicketRange> CheckRecord(RecordKind kind, std::string_view bytes,
-                                        const Definitions& definitions) {
+                                        const DefinitionTable& definitions) {
   Checker checker(bytes, definitions);
   if (checker.Record(kind)) return checker.tickets();
   return absl::DataLossError(

@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "daemon/ingest/definitions.h"
+#include "daemon/ingest/definition_table.h"
 #include "proto/records.h"
 
 namespace tensortap {
@@ -22,7 +22,7 @@ struct TicketRange {
 // For kEnter, kExit, kParameterSlots, kParameterGradient, kDebugEntry and kUnseen.
 // DataLoss: it is malformed, or of any other kind.
 absl::StatusOr<TicketRange> CheckRecord(RecordKind kind, std::string_view bytes,
-                                        const Definitions& definitions);
+                                        const DefinitionTable& definitions);
 
 }  // namespace tensortap
 

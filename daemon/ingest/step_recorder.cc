@@ -82,7 +82,7 @@ void StepRecorder::AddParameterGradient(std::string_view record) {
                                ? absl::StrCat(run_.definitions.names().text(module),
                                               ".parameters_grad.", names->second[slot])
                                : "";
-  Findings findings;
+  ValueFindings findings;
   text_.clear();
   run_.values.Append(reader, {.file_stem = stem, .order = order}, findings, text_);
   if (!entries_.Keeps(findings)) return;
@@ -105,7 +105,7 @@ void StepRecorder::AddSavedValue(std::string_view record) {
   if (is_new) ++run_.tally.calls;
   run_.tally.last_call = text_;
   text_ += ':';
-  Findings findings;
+  ValueFindings findings;
   run_.values.Append(reader,
                      {.file_stem = run_.gate.task == Task::kTensor ? std::string_view(name) : ""},
                      findings, text_);

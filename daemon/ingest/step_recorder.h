@@ -16,7 +16,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "daemon/ingest/call_recorder.h"
-#include "daemon/ingest/definitions.h"
+#include "daemon/ingest/definition_table.h"
 #include "daemon/ingest/device_queue.h"
 #include "daemon/ingest/entry_writer.h"
 #include "daemon/ingest/filter_report.h"
@@ -37,7 +37,7 @@ struct RunState {
 
   const Gate& gate;
   Notices notices;
-  Definitions definitions;
+  DefinitionTable definitions;
   CallFilter filter{gate, definitions.names()};
   FilterReport filter_report{filter, definitions.names()};
   DeviceQueue device;

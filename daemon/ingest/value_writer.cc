@@ -15,12 +15,12 @@ constexpr std::size_t kMaxPathKeyBytes = 256;
 // msprobe's readers take any "md5" for theirs, and the others would be written twice.
 bool IsReservedDetail(std::string_view key) {
   return key == "md5" || key == "nan" || key == "inf" || key == "zeros" || key == "sketch" ||
-         key == "order";
+         key == "order" || key == "lost";
 }
 
 }  // namespace
 
-void ValueWriter::Append(ByteReader& reader, const ValueOptions& options, Findings& findings,
+void ValueWriter::Append(ByteReader& reader, const ValueOptions& options, ValueFindings& findings,
                          std::string& out) {
   const std::size_t start = out.size();
   const std::size_t earlier_files = findings.files.size();

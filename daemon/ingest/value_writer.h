@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "daemon/ingest/byte_reader.h"
-#include "daemon/ingest/definitions.h"
+#include "daemon/ingest/definition_table.h"
 #include "daemon/ingest/device_queue.h"
 #include "daemon/sinks/tensor_file_namer.h"
 #include "proto/records.h"
@@ -25,7 +25,7 @@ struct FileClaim {
 };
 
 // What turned up in the values of one record, to be acted on if the record is kept.
-struct Findings {
+struct ValueFindings {
   bool has_non_finite = false;
   bool has_oversized_value = false;
   std::uint64_t lost_statistics = 0;
@@ -40,11 +40,11 @@ struct ValueOptions {
 class ValueWriter {
  public:
   // Both must outlive it.
-  ValueWriter(const Definitions& definitions, const DeviceQueue& device)
+  ValueWriter(const DefinitionTable& definitions, const DeviceQueue& device)
       : definitions_(definitions), device_(device) {}
 
   // Consumes one value. One whose text is over the limit becomes null, and empties `reader`.
-  void Append(ByteReader& reader, const ValueOptions& options, Findings& findings,
+  void Append(ByteReader& reader, const ValueOptions& options, ValueFindings& findings,
               std::string& out);
 
  private:
@@ -59,13 +59,13 @@ class ValueWriter {
   [[nodiscard]] bool saves_tensors() const { return !options_.file_stem.empty(); }
   [[nodiscard]] bool is_oversized() const { return out_->size() > out_limit_; }
 
-  const Definitions& definitions_;
+  const DefinitionTable& definitions_;
   const DeviceQueue& device_;
   TensorFileNamer namer_;
 
   // Of the value being written.
   ByteReader* reader_ = nullptr;
-  Findings* findings_ = nullptr;
+  ValueFindings* findings_ = nullptr;
   std::string* out_ = nullptr;
   std::size_t out_limit_ = 0;
   ValueOptions options_;

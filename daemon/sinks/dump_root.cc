@@ -103,7 +103,7 @@ absl::StatusOr<DumpRoot> DumpRoot::Claim(const std::string& path, const std::str
                                       ? Open(path, job)
                                       : absl::InvalidArgumentError("it is not an absolute path");
   if (root.ok()) return root;
-  return absl::InvalidArgumentError(Printable(
+  return absl::InvalidArgumentError(SingleLine(
       absl::StrCat("`dump_path` is \"", path, "\", which is unusable: ", root.status().message(),
                    ". Set it to a folder that you can create and write to.")));
 }

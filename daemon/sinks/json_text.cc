@@ -89,7 +89,7 @@ void AppendReal(double value, std::string& out) {
   }
 }
 
-std::string Printable(std::string_view text, char replacement) {
+std::string SingleLine(std::string_view text, char replacement) {
   std::string out;
   while (!text.empty()) {
     const CodePoint point = DecodeFirst(text);

@@ -31,7 +31,7 @@ inline void CloseWith(char bracket, std::string& out) {
 }
 
 // Valid UTF-8 on one line: control characters and stray bytes become `replacement`.
-std::string Printable(std::string_view text, char replacement = '?');
+std::string SingleLine(std::string_view text, char replacement = '?');
 
 }  // namespace tensortap
 

@@ -17,7 +17,7 @@ class Notices {
   explicit Notices(std::function<void(std::string)> notify) : notify_(std::move(notify)) {}
 
   void Say(std::string_view text) const {
-    if (notify_) notify_(Printable(text));
+    if (notify_) notify_(SingleLine(text));
   }
 
   // Says nothing if the topic has come up before.

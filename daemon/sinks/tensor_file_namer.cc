@@ -40,13 +40,13 @@ void TensorFileNamer::BeginValue(std::string_view stem) {
 
 std::string TensorFileNamer::Name(std::string_view path) {
   const std::string wanted = absl::StrCat(stem_, path);
-  std::string base = Printable(wanted, '_');
+  std::string base = SingleLine(wanted, '_');
   std::ranges::replace(base, '/', '_');
   if (base != wanted || base.size() + kExtension.size() > kMaxFileNameBytes ||
       ImitatesARecordName(path) || used_.contains(base)) {
-    // Cutting may split a character, which the second Printable mends.
+    // Cutting may split a character, which the second SingleLine mends.
     const std::string hashed = absl::StrCat(
-        Printable(base.substr(0, kMaxMendedBytes), '_'), "~",
+        SingleLine(base.substr(0, kMaxMendedBytes), '_'), "~",
         absl::Hex(StableHash(absl::StrCat(stem_.size(), ":", wanted)), absl::kZeroPad16));
     base = hashed;
     for (std::size_t number = used_.size(); used_.contains(base); ++number) {

@@ -1,4 +1,4 @@
-#include "daemon/ingest/definitions.h"
+#include "daemon/ingest/definition_table.h"
 
 #include <utility>
 
@@ -16,7 +16,7 @@ constexpr std::size_t kMaxStackBytes = std::size_t{1} << 20;
 
 }  // namespace
 
-absl::Status Definitions::Admit(std::uint32_t id, std::size_t defined, std::size_t bytes) {
+absl::Status DefinitionTable::Admit(std::uint32_t id, std::size_t defined, std::size_t bytes) {
   if (id != defined + 1) return absl::DataLossError("a definition is out of sequence");
   bytes_ += bytes;
   if (id > kMaxDefinitions || bytes_ > kMaxDefinitionBytes) {
@@ -25,7 +25,7 @@ absl::Status Definitions::Admit(std::uint32_t id, std::size_t defined, std::size
   return absl::OkStatus();
 }
 
-absl::Status Definitions::AddName(std::string_view record) {
+absl::Status DefinitionTable::AddName(std::string_view record) {
   ByteReader reader(record);
   const auto name = reader.Read<NameRecord>();
   const std::string_view text = reader.rest();
@@ -43,7 +43,7 @@ absl::Status Definitions::AddName(std::string_view record) {
   return absl::OkStatus();
 }
 
-absl::Status Definitions::AddFrame(std::string_view record) {
+absl::Status DefinitionTable::AddFrame(std::string_view record) {
   ByteReader reader(record);
   const auto head = reader.Read<FrameRecord>();
   const std::string_view file = reader.Take(head.file_bytes);
@@ -63,7 +63,7 @@ absl::Status Definitions::AddFrame(std::string_view record) {
   return status;
 }
 
-absl::Status Definitions::AddStack(std::string_view record) {
+absl::Status DefinitionTable::AddStack(std::string_view record) {
   ByteReader reader(record);
   const auto stack = reader.Read<StackRecord>();
   if (reader.overran() || stack.frame == 0 || stack.frame > frames_.size() ||
@@ -75,14 +75,15 @@ absl::Status Definitions::AddStack(std::string_view record) {
   return status;
 }
 
-void Definitions::AppendQuotedCallName(CallId call, Direction direction, std::string& out) const {
+void DefinitionTable::AppendQuotedCallName(CallId call, Direction direction,
+                                           std::string& out) const {
   out += '"';
   out += escaped_name(call.name);
   AppendCallSuffix(names_.kind(call.name), call.index, direction, out);
   out += '"';
 }
 
-void Definitions::AppendFrames(std::uint32_t stack, std::string& out) const {
+void DefinitionTable::AppendFrames(std::uint32_t stack, std::string& out) const {
   const std::size_t limit = out.size() + kMaxStackBytes;
   out += '[';
   for (int depth = 0; stack != 0 && depth < kMaxStackFrames && out.size() < limit; ++depth) {
@@ -96,7 +97,7 @@ void Definitions::AppendFrames(std::uint32_t stack, std::string& out) const {
   CloseWith(']', out);
 }
 
-std::string Definitions::Location(std::uint32_t stack) const {
+std::string DefinitionTable::Location(std::uint32_t stack) const {
   return stack == 0 ? "" : frames_[stacks_[stack - 1].frame - 1].location;
 }
 

@@ -1,8 +1,8 @@
 // The life of one ring: reads its records, opens and ends steps, and answers flushes.
 //
 // Threading: one caller at a time, but any may call Status.
-#ifndef TENSORTAP_DAEMON_INGEST_SESSION_H_
-#define TENSORTAP_DAEMON_INGEST_SESSION_H_
+#ifndef TENSORTAP_DAEMON_INGEST_RING_SESSION_H_
+#define TENSORTAP_DAEMON_INGEST_RING_SESSION_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -23,10 +23,10 @@
 
 namespace tensortap {
 
-class Session {
+class RingSession {
  public:
   // Publishes the gate. `ring` must outlive it.
-  Session(ProducerOptions options, std::unique_ptr<Gate> gate, DumpRoot root, RingReader& ring);
+  RingSession(ProducerOptions options, std::unique_ptr<Gate> gate, DumpRoot root, RingReader& ring);
 
   // Takes in a bounded batch of records, journals them and gives their room back.
   // DataLoss: the ring is corrupt, and only Finish may follow.
@@ -87,4 +87,4 @@ class Session {
 
 }  // namespace tensortap
 
-#endif  // TENSORTAP_DAEMON_INGEST_SESSION_H_
+#endif  // TENSORTAP_DAEMON_INGEST_RING_SESSION_H_

@@ -1,4 +1,4 @@
-#include "daemon/ingest/session.h"
+#include "daemon/ingest/ring_session.h"
 
 #include <algorithm>
 #include <cstddef>
@@ -40,8 +40,8 @@ std::optional<std::int32_t> OptionalRank(std::int32_t rank) {
 
 }  // namespace
 
-Session::Session(ProducerOptions options, std::unique_ptr<Gate> gate, DumpRoot root,
-                 RingReader& ring)
+RingSession::RingSession(ProducerOptions options, std::unique_ptr<Gate> gate, DumpRoot root,
+                         RingReader& ring)
     : options_(std::move(options)),
       gate_(std::move(gate)),
       ring_(ring),
@@ -54,9 +54,11 @@ Session::Session(ProducerOptions options, std::unique_ptr<Gate> gate, DumpRoot r
   AnnounceConsumerState(ring_.header(), ConsumerState::kAttached);
 }
 
-std::size_t Session::batch_bytes() const { return std::min(kMaxBatchBytes, ring_.capacity() / 4); }
+std::size_t RingSession::batch_bytes() const {
+  return std::min(kMaxBatchBytes, ring_.capacity() / 4);
+}
 
-absl::Status Session::DrainBatch() {
+absl::Status RingSession::DrainBatch() {
   const std::uint64_t start = ring_.position();
   const std::uint64_t limit = start + batch_bytes();
   while (true) {
@@ -69,7 +71,7 @@ absl::Status Session::DrainBatch() {
   return absl::OkStatus();
 }
 
-absl::Status Session::Handle(const RingRecord& record) {
+absl::Status RingSession::Handle(const RingRecord& record) {
   switch (record.kind) {
     case RecordKind::kName:
       return run_.definitions.AddName(record.bytes);
@@ -97,7 +99,7 @@ absl::Status Session::Handle(const RingRecord& record) {
   }
 }
 
-absl::Status Session::HandleIdentity(std::string_view bytes) {
+absl::Status RingSession::HandleIdentity(std::string_view bytes) {
   ByteReader reader(bytes);
   const auto identity = reader.Read<IdentityRecord>();
   if (reader.overran() || identity.rank < kNoRank || identity.world_size < 1) {
@@ -110,7 +112,7 @@ absl::Status Session::HandleIdentity(std::string_view bytes) {
   return absl::OkStatus();
 }
 
-absl::Status Session::HandleStart(std::string_view bytes) {
+absl::Status RingSession::HandleStart(std::string_view bytes) {
   ByteReader reader(bytes);
   const std::int64_t step = reader.Read<StartRecord>().step;
   if (reader.overran() || step < 0) return absl::DataLossError("a step number is impossible");
@@ -129,7 +131,7 @@ absl::Status Session::HandleStart(std::string_view bytes) {
   return absl::OkStatus();
 }
 
-absl::Status Session::HandleFlush(std::string_view bytes) {
+absl::Status RingSession::HandleFlush(std::string_view bytes) {
   ByteReader reader(bytes);
   const auto flush = reader.Read<FlushRecord>();
   if (reader.overran() || flush.reason > FlushReason::kExit) {
@@ -153,7 +155,7 @@ absl::Status Session::HandleFlush(std::string_view bytes) {
   return absl::OkStatus();
 }
 
-absl::Status Session::HandlePayloadBegin(std::string_view bytes) {
+absl::Status RingSession::HandlePayloadBegin(std::string_view bytes) {
   ByteReader reader(bytes);
   const auto payload = reader.Read<PayloadBeginRecord>();
   std::vector<std::int64_t> shape(payload.rank);
@@ -166,7 +168,7 @@ absl::Status Session::HandlePayloadBegin(std::string_view bytes) {
   return absl::OkStatus();
 }
 
-absl::Status Session::HandlePayloadChunk(const RingRecord& record) {
+absl::Status RingSession::HandlePayloadChunk(const RingRecord& record) {
   ByteReader reader(record.bytes);
   const auto chunk = reader.Read<PayloadChunkRecord>();
   if (reader.overran()) return absl::DataLossError("a chunk of a payload is malformed");
@@ -174,7 +176,7 @@ absl::Status Session::HandlePayloadChunk(const RingRecord& record) {
   return absl::OkStatus();
 }
 
-absl::Status Session::HandleValues(const RingRecord& record) {
+absl::Status RingSession::HandleValues(const RingRecord& record) {
   const absl::StatusOr<TicketRange> tickets =
       CheckRecord(record.kind, record.bytes, run_.definitions);
   if (!tickets.ok()) return tickets.status();
@@ -190,7 +192,7 @@ absl::Status Session::HandleValues(const RingRecord& record) {
   return absl::OkStatus();
 }
 
-void Session::Apply(RecordKind kind, std::string_view bytes) {
+void RingSession::Apply(RecordKind kind, std::string_view bytes) {
   if (!step_ || run_.tally.at_overflow_limit()) return;
   step_->Apply(kind, bytes);
   if (run_.tally.at_overflow_limit()) {
@@ -205,13 +207,13 @@ void Session::Apply(RecordKind kind, std::string_view bytes) {
   }
 }
 
-void Session::ApplyHeldRecords(bool force) {
+void RingSession::ApplyHeldRecords(bool force) {
   while (const std::optional<DeviceQueue::HeldRecord> record = run_.device.Pop(force)) {
     Apply(record->kind, record->bytes);
   }
 }
 
-void Session::Commit() {
+void RingSession::Commit() {
   if (step_) {
     ReportWriteError(step_->Commit());
     ReportWriteError(step_->output().tensors().first_error());
@@ -225,7 +227,7 @@ void Session::Commit() {
   UpdateStatus();
 }
 
-void Session::OpenStep(std::int64_t step) {
+void RingSession::OpenStep(std::int64_t step) {
   const auto keep_alive = [this] { AnnounceProgress(ring_.header()); };
   const auto make_folder = [this, step, keep_alive, identity = identity_] {
     return root_->MakeRankFolder(step, identity, run_.notices, keep_alive);
@@ -242,7 +244,7 @@ void Session::OpenStep(std::int64_t step) {
   problem_.clear();
 }
 
-absl::Status Session::PublishStep(std::string_view cut_short) {
+absl::Status RingSession::PublishStep(std::string_view cut_short) {
   Manifest manifest;
   manifest.job = options_.job;
   manifest.rank = OptionalRank(step_rank_);
@@ -267,7 +269,7 @@ absl::Status Session::PublishStep(std::string_view cut_short) {
   return status;
 }
 
-std::unique_ptr<StepRecorder> Session::EndStep(std::string_view cut_short) {
+std::unique_ptr<StepRecorder> RingSession::EndStep(std::string_view cut_short) {
   is_recording_ = false;
   const absl::Status status = PublishStep(cut_short);
   ReportWriteError(status);
@@ -280,7 +282,7 @@ std::unique_ptr<StepRecorder> Session::EndStep(std::string_view cut_short) {
   return std::move(step_);
 }
 
-void Session::Finish(const absl::Status& fault) {
+void RingSession::Finish(const absl::Status& fault) {
   std::string cause(kVanished);
   if (!fault.ok()) {
     cause = absl::StrCat("The daemon stopped reading the ring of process ", options_.pid,
@@ -303,16 +305,16 @@ void Session::Finish(const absl::Status& fault) {
   UpdateStatus();
 }
 
-void Session::ReportWriteError(const absl::Status& status) {
+void RingSession::ReportWriteError(const absl::Status& status) {
   if (status.ok()) return;
-  problem_ = Printable(status.message());
+  problem_ = SingleLine(status.message());
   run_.notices.SayOnce(
       "write", absl::StrCat("The dump can't be written: ", status.message(),
                             ". Training goes on, and writing is tried again at each stop() and "
                             "step(). Check the disk; each manifest.json says what is missing."));
 }
 
-void Session::UpdateStatus() {
+void RingSession::UpdateStatus() {
   const std::string& quoted = run_.tally.last_call;
   const std::lock_guard lock(status_mutex_);
   status_.rank = OptionalRank(identity_.rank);
@@ -324,7 +326,7 @@ void Session::UpdateStatus() {
   status_.problem = problem_;
 }
 
-ProducerStatus Session::Status() const {
+ProducerStatus RingSession::Status() const {
   const std::lock_guard lock(status_mutex_);
   ProducerStatus status = status_;
   if (!status.recording) status.step = ring_.header().current_step.load();

@@ -1,8 +1,8 @@
 // The names, frames and stacks that a ring has defined, ready to be written as JSON.
 //
 // Only the Add functions take untrusted input. The rest must be given ids that are defined.
-#ifndef TENSORTAP_DAEMON_INGEST_DEFINITIONS_H_
-#define TENSORTAP_DAEMON_INGEST_DEFINITIONS_H_
+#ifndef TENSORTAP_DAEMON_INGEST_DEFINITION_TABLE_H_
+#define TENSORTAP_DAEMON_INGEST_DEFINITION_TABLE_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -16,7 +16,7 @@
 
 namespace tensortap {
 
-class Definitions {
+class DefinitionTable {
  public:
   // DataLoss: the record is malformed, or the definitions have outgrown their limit.
   absl::Status AddName(std::string_view record);
@@ -56,4 +56,4 @@ class Definitions {
 
 }  // namespace tensortap
 
-#endif  // TENSORTAP_DAEMON_INGEST_DEFINITIONS_H_
+#endif  // TENSORTAP_DAEMON_INGEST_DEFINITION_TABLE_H_

@@ -1,0 +1,33 @@
+#ifndef TENSORTAP_TEST_DAEMON_SERVICE_SCRATCH_FOLDER_H_
+#define TENSORTAP_TEST_DAEMON_SERVICE_SCRATCH_FOLDER_H_
+
+#include <cstdlib>
+#include <filesystem>
+#include <stdexcept>
+#include <string>
+#include <system_error>
+
+namespace tensortap {
+
+// A new folder, removed with all that it holds.
+class ScratchFolder {
+ public:
+  ScratchFolder() {
+    if (mkdtemp(path_.data()) == nullptr) throw std::runtime_error("Can't create " + path_);
+  }
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  ~ScratchFolder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+
+  [[nodiscard]] const std::string& path() const { return path_; }
+
+ private:
+  std::string path_ = std::filesystem::temp_directory_path() / "tensortap-test-XXXXXX";
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_TEST_DAEMON_SERVICE_SCRATCH_FOLDER_H_
