@@ -1,0 +1,188 @@
+"""Runs the real link, daemon and CLI on a socket of their own, with the test as the trainer."""
+
+import contextlib
+import fcntl
+import json
+import mmap
+import os
+import shutil
+import socket
+import struct
+import subprocess
+import time
+from pathlib import Path
+
+LAUNCHER_PREFIXES = ("TENSORTAP_", "TORCHELASTIC_", "SLURM_", "PMI", "OMPI_", "GROUP_WORLD_SIZE")
+PATIENCE = 60
+
+# proto/link_protocol.h
+ATTACHED, REFUSED, UNAVAILABLE = range(3)
+
+# proto/ring_layout.h
+ABI_VERSION = 1
+DATA_OFFSET = 1 << 20
+CAPACITY = 1 << 16
+WRITE_CURSOR_AT, CURRENT_STEP_AT, CONSUMER_STATE_AT = 64, 80, 208
+CONSUMER_ATTACHED, CONSUMER_GONE = 1, 2
+WHOLE_RECORD = 3
+
+# proto/records.h
+NAME, IDENTITY, START, ENTER, EXIT = 1, 4, 5, 7, 8
+
+
+def program(name):
+    found = shutil.which(name)
+    assert found, f"{name} is not on PATH. Run the tests with `tools/dev test`."
+    return found
+
+
+def eventually(look):
+    """The first true result of `look`."""
+    deadline = time.monotonic() + PATIENCE
+    while not (result := look()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.005)
+    return result
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
+
+
+def open_files(pid):
+    """What each descriptor of a process leads to."""
+    files = {}
+    for entry in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            files[int(entry.name)] = os.readlink(entry)
+    return files
+
+
+class Trainer:
+    """A ring and its link. Nothing is waited for until `reply`."""
+
+    def __init__(self, arguments, environment, folder, abi_version=ABI_VERSION, inherited=()):
+        ring = os.memfd_create("ring", os.MFD_ALLOW_SEALING | os.MFD_CLOEXEC)
+        os.ftruncate(ring, DATA_OFFSET + CAPACITY)
+        seals = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
+        fcntl.fcntl(ring, fcntl.F_ADD_SEALS, seals)
+        self.memory = mmap.mmap(ring, 0)
+        struct.pack_into("<8sIIQ", self.memory, 0, b"TTAPRING", abi_version, 0, CAPACITY)
+        self.cursor = 0
+        self.control, theirs = socket.socketpair()
+        self.control.settimeout(PATIENCE)
+        link = Path(program("tensortapd")).resolve().with_name("tensortap-link")
+        # subprocess can't renumber descriptors, so a shell moves them into place.
+        launch = ["sh", "-c", 'exec "$@" 3<&0 4<&1 </dev/null >/dev/null', "sh", link]
+        self.link = subprocess.Popen(
+            [*launch, "--framework", "pytorch", *arguments],
+            stdin=ring,
+            stdout=theirs,
+            stderr=subprocess.PIPE,
+            pass_fds=inherited,
+            env=environment,
+            cwd=folder,
+            start_new_session=True,
+        )
+        os.close(ring)
+        theirs.close()
+
+    def reply(self):
+        with self.control.makefile("rb") as stream:
+            outcome, size = struct.unpack("<II", stream.read(8))
+            return outcome, stream.read(size).decode()
+
+    @property
+    def consumer_state(self):
+        return struct.unpack_from("<I", self.memory, CONSUMER_STATE_AT)[0]
+
+    def write(self, kind, body):
+        fragment = struct.pack("<IHH", len(body), kind, WHOLE_RECORD) + body + bytes(-len(body) % 8)
+        start = DATA_OFFSET + self.cursor
+        self.memory[start : start + len(fragment)] = fragment
+        self.cursor += len(fragment)
+        # One store, where pack_into would first clear the field.
+        with memoryview(self.memory).cast("Q") as words:
+            words[WRITE_CURSOR_AT // 8] = self.cursor
+
+    def record_one_call(self, name=b"Torch.add", step=0, rank=-1):
+        """Leaves the step open."""
+        struct.pack_into("<q", self.memory, CURRENT_STEP_AT, step)
+        self.write(IDENTITY, struct.pack("<ii", rank, max(rank + 1, 1)))
+        self.write(START, struct.pack("<q", step))
+        self.write(NAME, struct.pack("<II", 1, 0) + name)
+        for kind in (ENTER, EXIT):
+            self.write(kind, struct.pack("<5IBBH", 1, 0, 0, 0, 0, 0, 0, 0))
+
+    def leave(self):
+        """Waits for the link to end, and returns what it printed."""
+        self.control.close()
+        return self.link.communicate(timeout=PATIENCE)[1].decode()
+
+
+class Rig:
+    def __init__(self, folder, environment):
+        self.folder = folder
+        self.socket = folder / "run" / "daemon.sock"
+        self.environment = {**environment, "TENSORTAP_SOCKET": str(self.socket)}
+        self._children = []
+
+    def launch(self, config=None, overrides=None, variables=None, **options):
+        arguments = ["--overrides", json.dumps(overrides or {})]
+        if config is not None:
+            name = f"config{len(self._children)}.json"
+            (self.folder / name).write_text(json.dumps(config))
+            arguments += ["--config", name]
+        trainer = Trainer(arguments, self.environment | (variables or {}), self.folder, **options)
+        self._children.append(trainer.link)
+        return trainer
+
+    def attach(self, *arguments, **options):
+        trainer = self.launch(*arguments, **options)
+        assert trainer.reply() == (ATTACHED, "")
+        return trainer
+
+    def start_daemon(self, *flags, variables=None):
+        daemon = subprocess.Popen(
+            [program("tensortapd"), *flags],
+            env=self.environment | (variables or {}),
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        self._children.append(daemon)
+        assert "is listening" in daemon.stderr.readline()
+        return daemon
+
+    def run(self, name, *arguments):
+        return subprocess.run(
+            [program(name), *arguments],
+            env=self.environment,
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE,
+            check=False,
+        )
+
+    def status(self):
+        result = self.run("tensortap", "status", "--json")
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+
+    def private_log(self):
+        return Path(f"{self.socket}.log").read_text()
+
+    def recorded_calls(self):
+        return list(
+            json.loads((self.folder / "dump_path/step0/rank/dump.json").read_text())["data"]
+        )
+
+    def close(self):
+        """A private daemon exits by itself once its links are gone."""
+        for child in self._children:
+            child.kill()
+            child.wait()
+            child.stderr.close()
