@@ -89,6 +89,11 @@ void RingWriter::WriteEssential(RecordKind kind, Bytes head, Bytes tail) {
   backlog_.push_back({.kind = kind, .bytes = std::move(bytes)});
 }
 
+void RingWriter::Wake() {
+  last_doorbell_cursor_ = write_cursor_;
+  RingDoorbell(*header_);
+}
+
 bool RingWriter::Flush(FlushReason reason) {
   const FlushRecord flush{.ticket = ++last_ticket_,
                           .dropped_records = dropped_records_,
@@ -133,10 +138,7 @@ bool RingWriter::WriteFragments(RecordKind kind, Bytes head, Bytes tail) {
     header_->write_cursor.store(write_cursor_, std::memory_order_release);
     flags &= kLastFragment;
 
-    if (write_cursor_ - last_doorbell_cursor_ >= capacity_ / 8) {
-      last_doorbell_cursor_ = write_cursor_;
-      RingDoorbell(*header_);
-    }
+    if (write_cursor_ - last_doorbell_cursor_ >= capacity_ / 8) Wake();
   }
   return true;
 }
@@ -154,7 +156,7 @@ bool RingWriter::WaitUntil(Condition done) {
   if (done()) return true;
   if (abandoned() || stalled()) return false;
   header_->producer_waiting.store(1);
-  RingDoorbell(*header_);
+  Wake();
 
   // Slices are counted, not timed, so that suspending the whole job doesn't look like a stall.
   std::chrono::nanoseconds waited(0);

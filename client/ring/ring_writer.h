@@ -53,6 +53,9 @@ class RingWriter {
   // is room again.
   void WriteEssential(RecordKind kind, Bytes head, Bytes tail = {});
 
+  // Has a sleeping daemon look at the ring now.
+  void Wake();
+
   // Asks the daemon to write the files. False if it did not confirm that in time.
   bool Flush(FlushReason reason);
 

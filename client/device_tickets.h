@@ -1,0 +1,44 @@
+// Pairs statistics that are reduced on a device with the records that wait for them.
+//
+// Threading: one caller at a time.
+#ifndef TENSORTAP_CLIENT_DEVICE_TICKETS_H_
+#define TENSORTAP_CLIENT_DEVICE_TICKETS_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "client/ring/ring_writer.h"
+#include "client/value_buffer.h"
+
+namespace tensortap {
+
+class DeviceTickets {
+ public:
+  // Returns the id for Resolve, and the slot that will hold the result.
+  std::pair<std::uint64_t, std::shared_ptr<DeviceSlot>> NewSlot();
+  void Resolve(std::uint64_t id, const Statistics* statistics, std::uint32_t checksum);
+
+  // The bytes of `values`, with a new ticket for each of its slots.
+  std::vector<std::byte> Issue(const ValueBuffer& values);
+
+  // Sends results up to the first that is still awaited, or all with the awaited ones as lost.
+  void SendResolved(RingWriter& ring);
+  void SendAll(RingWriter& ring);
+
+ private:
+  void Send(RingWriter& ring, std::size_t count);
+
+  std::uint64_t last_id_ = 0;
+  std::uint64_t settled_ticket_ = 0;
+  std::unordered_map<std::uint64_t, std::shared_ptr<DeviceSlot>> unresolved_;
+  std::deque<std::shared_ptr<DeviceSlot>> outstanding_;  // From ticket settled_ticket_ + 1 on.
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_CLIENT_DEVICE_TICKETS_H_

@@ -1,0 +1,199 @@
+#include "client/session.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "client/stats/row_major.h"
+
+namespace tensortap {
+namespace {
+
+// Small enough to stay in cache between being gathered and being copied to the ring.
+constexpr std::size_t kPayloadChunkBytes = std::size_t{256} << 10;
+
+constexpr std::string_view kTooLarge =
+    "A call's values took more than 32 MiB to describe, and were left out.";
+
+CallRecord RecordOf(const tt_call& call) {
+  return {.call = {.name = call.name, .index = call.index},
+          .parent = {.name = call.parent_name, .index = call.parent_index},
+          .stack = call.stack,
+          .direction = call.is_backward ? Direction::kBackward : Direction::kForward,
+          .flags = call.flags,
+          .reserved = 0};
+}
+
+}  // namespace
+
+Session::Session(std::unique_ptr<RingWriter> ring)
+    : ring_(std::move(ring)), definitions_(*ring_), filter_(ring_->gate(), definitions_.names()) {
+  for (int section = 0; section <= TT_SECTION_PARAMETERS; ++section) {
+    if (filter_.WantsSection(static_cast<Section>(section))) {
+      wanted_sections_ |= TT_WANTS_SECTION(section);
+    }
+  }
+}
+
+void Session::SetRank(IdentityRecord identity) {
+  // An open step keeps its folder.
+  if (state_ != StepState::kUnopened) return;
+  if (identity.rank != identity_.rank || identity.world_size != identity_.world_size) {
+    identity_ = identity;
+    identity_sent_ = false;
+  }
+}
+
+void Session::SetStep(std::int64_t step) {
+  if (state_ != StepState::kUnopened) Flush(FlushReason::kEndStep);
+  state_ = StepState::kUnopened;
+  step_ = step;
+  ring_->header().current_step.store(step, std::memory_order_relaxed);
+}
+
+bool Session::StepIsSelected() const {
+  const Gate& gate = ring_->gate();
+  return gate.steps.Contains(step_) && gate.ranks.Contains(std::max(identity_.rank, 0)) &&
+         gate.finished.load(std::memory_order_relaxed) == 0 && !ring_->abandoned();
+}
+
+bool Session::Start() {
+  SendIdentity();
+  if (state_ == StepState::kRecording) return true;
+  if (!StepIsSelected()) return false;
+  if (state_ == StepState::kUnopened) filter_.BeginStep();
+  state_ = StepState::kRecording;
+  ring_->WriteEssential(RecordKind::kStart, BytesOf(StartRecord{.step = step_}));
+  ring_->Wake();
+  return true;
+}
+
+void Session::Stop() {
+  if (state_ != StepState::kRecording) return;
+  state_ = StepState::kPaused;
+  Flush(FlushReason::kPause);
+}
+
+void Session::Exit() { Flush(FlushReason::kExit); }
+
+void Session::BeginCall(tt_call& call) {
+  const CallRecord record = RecordOf(call);
+  const Verdict verdict = Accepts(call) ? filter_.Enter(record) : Verdict::kDrop;
+  call.verdict = static_cast<std::uint8_t>(verdict);
+  call.wanted = verdict == Verdict::kDrop ? 0 : Wanted(record);
+}
+
+void Session::EndCall(tt_call& call) {
+  if (!Accepts(call) || !filter_.Exit(RecordOf(call), static_cast<Verdict>(call.verdict))) {
+    call.wanted = 0;
+  }
+}
+
+std::uint8_t Session::WantsParameterGradient(std::uint32_t module) {
+  if (state_ != StepState::kRecording || !definitions_.names().Has(module) ||
+      !filter_.KeepsParameterGradient(module)) {
+    return 0;
+  }
+  return TT_WANTS_SECTION(TT_SECTION_PARAMETERS) |
+         (filter_.SavesParameterGradient(module) ? TT_WANTS_PAYLOADS : 0);
+}
+
+void Session::SendCall(RecordKind kind, const tt_call& call, const ValueBuffer* values) {
+  if (!Accepts(call)) return;
+  const CallRecord record = RecordOf(call);
+  if (values != nullptr && !values->overflowed()) {
+    Write(kind, BytesOf(record), *values);
+    return;
+  }
+  ring_->Write(kind, BytesOf(record));
+  if (values != nullptr) SendUnseen(call.stack, kTooLarge);
+}
+
+void Session::SendValue(RecordKind kind, std::uint32_t name, Bytes record,
+                        const ValueBuffer& value) {
+  if (state_ != StepState::kRecording || !definitions_.names().Has(name)) return;
+  if (value.overflowed()) {
+    SendUnseen(0, kTooLarge);
+  } else {
+    Write(kind, record, value);
+  }
+}
+
+void Session::SendUnseen(std::uint32_t stack, std::string_view sentence) {
+  if (state_ != StepState::kRecording) return;
+  ring_->Write(RecordKind::kUnseen, BytesOf(UnseenRecord{.stack = stack}),
+               std::as_bytes(std::span(sentence.substr(0, kMaxNameBytes))));
+}
+
+void Session::SendPayload(std::uint64_t payload, const TensorView& tensor) {
+  if (state_ != StepState::kRecording) return;
+  const PayloadBeginRecord begin{.payload = payload,
+                                 .element_type = tensor.type,
+                                 .rank = static_cast<std::uint8_t>(tensor.rank),
+                                 .reserved = {}};
+  bool sent = ring_->Write(RecordKind::kPayloadBegin, BytesOf(begin),
+                           std::as_bytes(std::span(tensor.shape, tensor.rank)));
+
+  const std::size_t size = ElementSize(tensor.type);
+  const auto total = static_cast<std::size_t>(tensor.ElementCount());
+  const std::size_t per_chunk = std::min(kPayloadChunkBytes, ring_->max_fragment_body() / 2) / size;
+  const bool in_order = total == 0 || IsRowMajor(tensor);
+  std::vector<std::byte> gathered(in_order ? 0 : std::min(per_chunk, total) * size);
+  for (std::size_t first = 0; sent && first < total; first += per_chunk) {
+    const std::size_t count = std::min(per_chunk, total - first);
+    const std::byte* bytes = gathered.data();
+    if (in_order) {
+      bytes = static_cast<const std::byte*>(tensor.data) + (first * size);
+    } else {
+      CopyRowMajor(tensor, static_cast<std::int64_t>(first), static_cast<std::int64_t>(count),
+                   gathered.data());
+    }
+    const PayloadChunkRecord chunk{.payload = payload, .offset = first * size};
+    sent = ring_->Write(RecordKind::kPayloadChunk, BytesOf(chunk), Bytes(bytes, count * size));
+  }
+}
+
+bool Session::Accepts(const tt_call& call) const {
+  return state_ == StepState::kRecording && definitions_.names().Has(call.name);
+}
+
+std::uint8_t Session::Wanted(const CallRecord& call) {
+  if (!filter_.WantsRecord(call.direction) ||
+      ring_->gate().finished.load(std::memory_order_relaxed) != 0) {
+    return 0;
+  }
+  return wanted_sections_ | (filter_.SavesTensors(call) ? TT_WANTS_PAYLOADS : 0);
+}
+
+void Session::Write(RecordKind kind, Bytes record, const ValueBuffer& values) {
+  const bool sent = values.ticket_places().empty()
+                        ? ring_->Write(kind, record, values.bytes())
+                        : ring_->Write(kind, record, device_tickets_.Issue(values));
+  if (!sent) WarnOnceIfStalled();
+}
+
+void Session::SendIdentity() {
+  if (std::exchange(identity_sent_, true)) return;
+  ring_->WriteEssential(RecordKind::kIdentity, BytesOf(identity_));
+  ring_->Wake();
+}
+
+void Session::Flush(FlushReason reason) {
+  device_tickets_.SendAll(*ring_);
+  if (!ring_->Flush(reason)) WarnOnceIfStalled();
+}
+
+void Session::WarnOnceIfStalled() {
+  // When the daemon is gone, the link has already said so.
+  if (ring_->abandoned() || !ring_->stalled() || std::exchange(warned_of_stall_, true)) return;
+  dprintf(STDERR_FILENO,
+          "tensortap: the daemon is not responding, so training goes on without waiting for it. "
+          "Files will be late, and records that don't fit in the ring are dropped and counted. "
+          "See `tensortap status`.\n");
+}
+
+}  // namespace tensortap

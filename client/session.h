@@ -1,0 +1,75 @@
+// One attachment to the daemon: the state behind a tt_session.
+//
+// Threading: one caller at a time; tensortap.cc holds the lock.
+#ifndef TENSORTAP_CLIENT_SESSION_H_
+#define TENSORTAP_CLIENT_SESSION_H_
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "client/definitions.h"
+#include "client/device_tickets.h"
+#include "client/ring/ring_writer.h"
+#include "client/stats/tensor_view.h"
+#include "client/tensortap.h"
+#include "client/value_buffer.h"
+#include "proto/call_filter.h"
+
+namespace tensortap {
+
+class Session {
+ public:
+  // The ring's gate is published.
+  explicit Session(std::unique_ptr<RingWriter> ring);
+
+  [[nodiscard]] const RingWriter& ring() const { return *ring_; }
+  Definitions& definitions() { return definitions_; }
+  DeviceTickets& device_tickets() { return device_tickets_; }
+
+  void SetRank(IdentityRecord identity);
+  void SetStep(std::int64_t step);
+  [[nodiscard]] bool StepIsSelected() const;
+  bool Start();
+  void Stop();
+  void Exit();
+
+  void BeginCall(tt_call& call);
+  void EndCall(tt_call& call);
+  std::uint8_t WantsParameterGradient(std::uint32_t module);
+
+  // These do nothing while recording is off.
+  void SendCall(RecordKind kind, const tt_call& call, const ValueBuffer* values);
+  void SendValue(RecordKind kind, std::uint32_t name, Bytes record, const ValueBuffer& value);
+  void SendUnseen(std::uint32_t stack, std::string_view sentence);
+  void SendPayload(std::uint64_t payload, const TensorView& tensor);
+  void SendDeviceResults() { device_tickets_.SendResolved(*ring_); }
+
+ private:
+  enum class StepState : std::uint8_t { kUnopened, kRecording, kPaused };
+
+  [[nodiscard]] bool Accepts(const tt_call& call) const;
+  std::uint8_t Wanted(const CallRecord& call);
+  void Write(RecordKind kind, Bytes record, const ValueBuffer& values);
+  void SendIdentity();
+  void Flush(FlushReason reason);
+  void WarnOnceIfStalled();
+
+  std::unique_ptr<RingWriter> ring_;
+  Definitions definitions_;
+  CallFilter filter_;
+  DeviceTickets device_tickets_;
+  std::uint8_t wanted_sections_ = 0;
+
+  IdentityRecord identity_{.rank = kNoRank, .world_size = 1};
+  bool identity_sent_ = false;
+  std::int64_t step_ = 0;
+  StepState state_ = StepState::kUnopened;
+  bool warned_of_stall_ = false;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_CLIENT_SESSION_H_

@@ -1,0 +1,225 @@
+// The part of tensortap.h that concerns sessions, steps and calls.
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "client/handles.h"
+#include "client/tensortap.h"
+
+namespace tensortap {
+namespace {
+
+static_assert(TT_NO_RANK == kNoRank);
+static_assert(TT_OPEN_UNAVAILABLE == static_cast<int>(LinkOutcome::kUnavailable));
+static_assert(TT_TASK_OVERFLOW_CHECK == static_cast<int>(Task::kOverflowCheck));
+static_assert(TT_LEVEL_DEBUG == static_cast<int>(Level::kDebug));
+static_assert(TT_NAME_TEXT == static_cast<int>(NameKind::kText));
+static_assert(TT_CALL_IS_RECOMPUTE == kCallIsRecompute && TT_CALL_IS_REPEAT == kCallIsRepeat);
+
+constexpr std::chrono::seconds kDefaultPatience(10);
+
+std::vector<std::string> LinkCommand(const tt_options& options) {
+  std::vector<std::string> command = {options.link_path, "--framework", options.framework};
+  if (options.config_path != nullptr) {
+    command.insert(command.end(), {"--config", options.config_path});
+  }
+  if (options.overrides != nullptr)
+    command.insert(command.end(), {"--overrides", options.overrides});
+  return command;
+}
+
+LinkProcess::Answer Attach(const tt_options& options, tt_session& session) {
+  if (options.struct_size < sizeof options || options.link_path == nullptr ||
+      options.framework == nullptr) {
+    return {.outcome = LinkOutcome::kRefused,
+            .text = "tt_options is incomplete. Set its struct_size, link_path and framework."};
+  }
+  session.patience =
+      options.patience_ms == 0 ? kDefaultPatience : std::chrono::milliseconds(options.patience_ms);
+  auto ring = RingWriter::Create(
+      options.ring_bytes == 0 ? kDefaultRingCapacity : options.ring_bytes, session.patience);
+  if (ring == nullptr && errno == EINVAL) {
+    return {.outcome = LinkOutcome::kRefused,
+            .text = "The ring's size is " + std::to_string(options.ring_bytes) +
+                    " bytes. Choose a power of two from 4096 to 1073741824."};
+  }
+  if (ring == nullptr) {
+    return {.outcome = LinkOutcome::kUnavailable,
+            .text = std::string("cannot make the shared memory: ") + std::strerror(errno)};
+  }
+
+  LinkProcess::Answer answer = session.link.Start(LinkCommand(options), ring->fd());
+  if (answer.outcome != LinkOutcome::kAttached) {
+    session.link.Stop(session.patience);
+    return answer;
+  }
+  const Gate& gate = ring->gate();
+  session.settings = {static_cast<int>(gate.task), static_cast<int>(gate.level), gate.checksums,
+                      gate.async_dump, gate.enable_dataloader};
+  session.fork_guard.CloseInChildren({ring->fd(), session.link.control_fd()});
+  session.state.emplace(std::move(ring));
+  return answer;
+}
+
+void CopyMessage(std::string_view text, char* message, std::size_t size) {
+  if (size > 0) message[text.copy(message, size - 1)] = '\0';
+}
+
+const ValueBuffer* BufferOf(const tt_values* values) {
+  return values == nullptr ? nullptr : &values->buffer;
+}
+
+template <typename Record>
+void SendValue(tt_session* session, RecordKind kind, std::uint32_t name, const Record& record,
+               const tt_values* values) {
+  if (values == nullptr) return;
+  WithSession(session,
+              [&](Session& s) { s.SendValue(kind, name, BytesOf(record), values->buffer); });
+}
+
+}  // namespace
+}  // namespace tensortap
+
+using tensortap::RecordKind;
+using tensortap::Session;
+using tensortap::WithSession;
+
+tt_open_result tt_open(const tt_options* options, tt_session** session, char* message,
+                       size_t message_size) {
+  *session = nullptr;
+  try {
+    auto opened = std::make_unique<tt_session>();
+    const tensortap::LinkProcess::Answer answer = tensortap::Attach(*options, *opened);
+    tensortap::CopyMessage(answer.text, message, message_size);
+    if (opened->state) *session = opened.release();
+    return static_cast<tt_open_result>(answer.outcome);
+  } catch (const std::exception& error) {
+    tensortap::CopyMessage(error.what(), message, message_size);
+    return TT_OPEN_UNAVAILABLE;
+  }
+}
+
+void tt_close(tt_session* session) {
+  WithSession(session, [&](Session& s) {
+    s.Exit();
+    const bool stalled = s.ring().stalled() && !s.ring().abandoned();
+    session->fork_guard.Release();
+    session->link.Stop(stalled ? std::chrono::milliseconds(0) : session->patience);
+    session->state.reset();
+  });
+}
+
+void tt_free(tt_session* session) {
+  // A child must not close descriptors or unmap addresses that it may have reused.
+  if (session == nullptr || session->fork_guard.in_child()) return;
+  tt_close(session);
+  delete session;
+}
+
+int tt_get_setting(const tt_session* session, tt_setting setting) {
+  return session != nullptr && setting < session->settings.size() ? session->settings[setting] : 0;
+}
+
+uint32_t tt_define_name(tt_session* session, tt_name_kind kind, const char* text) {
+  return WithSession(session, [&](Session& s) {
+    return s.definitions().Name(static_cast<tensortap::NameKind>(kind), text);
+  });
+}
+
+uint32_t tt_define_frame(tt_session* session, const char* file, uint32_t line, const char* function,
+                         const char* source_line) {
+  return WithSession(session, [&](Session& s) {
+    return s.definitions().Frame(file, line, function, source_line);
+  });
+}
+
+uint32_t tt_define_stack(tt_session* session, uint32_t innermost_frame, uint32_t caller_stack) {
+  return WithSession(
+      session, [&](Session& s) { return s.definitions().Stack(innermost_frame, caller_stack); });
+}
+
+void tt_set_rank(tt_session* session, int32_t rank, int32_t world_size) {
+  WithSession(session, [&](Session& s) { s.SetRank({.rank = rank, .world_size = world_size}); });
+}
+
+void tt_set_step(tt_session* session, int64_t step) {
+  WithSession(session, [&](Session& s) { s.SetStep(step); });
+}
+
+bool tt_step_is_selected(tt_session* session) {
+  return WithSession(session, [](Session& s) { return s.StepIsSelected(); });
+}
+
+bool tt_start(tt_session* session) {
+  return WithSession(session, [](Session& s) { return s.Start(); });
+}
+
+void tt_stop(tt_session* session) {
+  WithSession(session, [](Session& s) { s.Stop(); });
+}
+
+uint64_t tt_new_payload(tt_session* session) {
+  return session == nullptr ? 0 : session->last_payload.fetch_add(1) + 1;
+}
+
+void tt_send_payload(tt_session* session, uint64_t payload, const tt_tensor* tensor) {
+  const tensortap::TensorView view = tensortap::ViewOf(*tensor);
+  if (payload == 0 || !tensortap::IsReadable(view)) return;
+  WithSession(session, [&](Session& s) { s.SendPayload(payload, view); });
+}
+
+void tt_send_device_results(tt_session* session) {
+  WithSession(session, [](Session& s) { s.SendDeviceResults(); });
+}
+
+void tt_call_begin(tt_session* session, tt_call* call) {
+  call->wanted = 0;
+  WithSession(session, [&](Session& s) { s.BeginCall(*call); });
+}
+
+void tt_call_enter(tt_session* session, const tt_call* call, const tt_values* values) {
+  WithSession(session, [&](Session& s) {
+    s.SendCall(RecordKind::kEnter, *call, tensortap::BufferOf(values));
+  });
+}
+
+void tt_call_end(tt_session* session, tt_call* call) {
+  WithSession(session, [&](Session& s) { s.EndCall(*call); });
+}
+
+void tt_call_exit(tt_session* session, const tt_call* call, const tt_values* values) {
+  WithSession(session, [&](Session& s) {
+    s.SendCall(RecordKind::kExit, *call, tensortap::BufferOf(values));
+  });
+}
+
+void tt_send_parameter_slots(tt_session* session, uint32_t module, const tt_values* values) {
+  tensortap::SendValue(session, RecordKind::kParameterSlots, module,
+                       tensortap::ParameterSlotsRecord{.module = module}, values);
+}
+
+uint8_t tt_wants_parameter_gradient(tt_session* session, uint32_t module) {
+  return WithSession(session, [&](Session& s) { return s.WantsParameterGradient(module); });
+}
+
+void tt_send_parameter_gradient(tt_session* session, uint32_t module, uint32_t slot,
+                                const tt_values* values) {
+  tensortap::SendValue(session, RecordKind::kParameterGradient, module,
+                       tensortap::ParameterGradientRecord{.module = module, .slot = slot}, values);
+}
+
+void tt_send_debug_entry(tt_session* session, uint32_t name, uint32_t index, bool is_gradient,
+                         const tt_values* values) {
+  const tensortap::DebugEntryRecord record{
+      .name = name, .index = index, .is_gradient = is_gradient ? 1U : 0U};
+  tensortap::SendValue(session, RecordKind::kDebugEntry, name, record, values);
+}
+
+void tt_send_unseen(tt_session* session, uint32_t stack, const char* sentence) {
+  WithSession(session, [&](Session& s) { s.SendUnseen(stack, sentence); });
+}

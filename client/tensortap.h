@@ -1,0 +1,286 @@
+/* tensortap's C API: what a host (a framework's shim, or any program) calls to have its calls
+ * dumped. It needs only libc. docs/c-api.md has an example.
+ *
+ * Threading: a session may be used from any thread. A tt_values or tt_call belongs to one thread
+ * at a time.
+ * Failure: only tt_open reports any. Nothing else aborts, or waits longer than the session's
+ * patience for a daemon that has stopped; what is lost is counted in the manifest.
+ * Forking: in a forked child the parent's sessions do nothing. Open a new one.
+ */
+#ifndef TENSORTAP_CLIENT_TENSORTAP_H_
+#define TENSORTAP_CLIENT_TENSORTAP_H_
+
+/* NOLINTBEGIN(modernize-*,readability-identifier-naming,performance-enum-size): this is C. */
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TT_MAX_RANK 64
+#define TT_NO_RANK (-1)
+
+typedef struct tt_session tt_session;
+typedef struct tt_values tt_values;
+
+/* ---- Sessions ---- */
+
+typedef struct tt_options {
+  size_t struct_size;      /* sizeof(tt_options), so that fields can be added. */
+  const char* link_path;   /* The tensortap-link program. */
+  const char* framework;   /* For the header of dump.json. */
+  const char* config_path; /* msprobe's config.json, or NULL for the defaults. */
+  const char* overrides;   /* A JSON object that replaces top-level keys, or NULL. */
+  size_t ring_bytes;       /* A power of two, or 0 for 8 MiB. */
+  uint32_t patience_ms;    /* How long to wait for a daemon that shows no life; 0 for 10 s. */
+} tt_options;
+
+typedef enum tt_open_result {
+  TT_OPEN_ATTACHED = 0,    /* The message holds warnings, one a line. */
+  TT_OPEN_REFUSED = 1,     /* The config is bad; the message gives key, value and remedy. */
+  TT_OPEN_UNAVAILABLE = 2, /* No daemon could be reached; the message says why. */
+} tt_open_result;
+
+/* Sets `*session` to NULL unless attached. The message is cut to fit, and ends with a NUL. */
+tt_open_result tt_open(const tt_options* options, tt_session** session, char* message,
+                       size_t message_size);
+
+/* Writes the open step's files and detaches. The session then does nothing, but stays valid. */
+void tt_close(tt_session* session);
+
+/* Closes the session if need be. Nothing may use it or its tt_values afterwards. */
+void tt_free(tt_session* session);
+
+typedef enum tt_task {
+  TT_TASK_STATISTICS = 0,
+  TT_TASK_TENSOR = 1,
+  TT_TASK_STRUCTURE = 2,
+  TT_TASK_OVERFLOW_CHECK = 3,
+} tt_task;
+
+typedef enum tt_level {
+  TT_LEVEL_MODULES = 0,
+  TT_LEVEL_APIS = 1,
+  TT_LEVEL_MIX = 2,
+  TT_LEVEL_DEBUG = 3,
+} tt_level;
+
+typedef enum tt_setting {
+  TT_SETTING_TASK = 0,  /* A tt_task. */
+  TT_SETTING_LEVEL = 1, /* A tt_level. */
+  TT_SETTING_CHECKSUMS = 2,
+  TT_SETTING_ASYNC_DUMP = 3,
+  TT_SETTING_ENABLE_DATALOADER = 4,
+} tt_setting;
+
+int tt_get_setting(const tt_session* session, tt_setting setting);
+
+/* ---- Names and stacks. Equal definitions get equal ids; 0 means none, or a full table. ---- */
+
+typedef enum tt_name_kind {
+  TT_NAME_API = 0,    /* "Functional.linear" */
+  TT_NAME_MODULE = 1, /* "Module.fc.Linear" */
+  TT_NAME_REGION = 2, /* "optimizer": a parent that isn't a call. */
+  TT_NAME_TEXT = 3,   /* A tensor's type or dtype, or a saved value's name. */
+} tt_name_kind;
+
+uint32_t tt_define_name(tt_session* session, tt_name_kind kind, const char* text);
+uint32_t tt_define_frame(tt_session* session, const char* file, uint32_t line, const char* function,
+                         const char* source_line);
+uint32_t tt_define_stack(tt_session* session, uint32_t innermost_frame, uint32_t caller_stack);
+
+/* ---- Steps ---- */
+
+void tt_set_rank(tt_session* session, int32_t rank, int32_t world_size);
+
+/* Ends the open step, if any, and returns once its files are readable. The first step is 0. */
+void tt_set_step(tt_session* session, int64_t step);
+
+/* Whether the config selects this step and rank, and recording has not ended for good. */
+bool tt_step_is_selected(tt_session* session);
+
+/* Turns recording on if the step is selected, and says whether it is. */
+bool tt_start(tt_session* session);
+
+/* Turns recording off, and returns once the step's files are readable. */
+void tt_stop(tt_session* session);
+
+/* ---- Tensors ---- */
+
+typedef enum tt_element_type {
+  TT_UNKNOWN = 0,
+  TT_BOOL = 1,
+  TT_INT8 = 2,
+  TT_INT16 = 3,
+  TT_INT32 = 4,
+  TT_INT64 = 5,
+  TT_UINT8 = 6,
+  TT_UINT16 = 7,
+  TT_UINT32 = 8,
+  TT_UINT64 = 9,
+  TT_FLOAT8_E4M3FN = 10,
+  TT_FLOAT8_E5M2 = 11,
+  TT_FLOAT16 = 12,
+  TT_BFLOAT16 = 13,
+  TT_FLOAT32 = 14,
+  TT_FLOAT64 = 15,
+  TT_COMPLEX32 = 16,
+  TT_COMPLEX64 = 17,
+  TT_COMPLEX128 = 18,
+} tt_element_type;
+
+typedef struct tt_tensor {
+  const void* data; /* Host memory: the element whose indices are all 0. NULL if unreadable. */
+  tt_element_type element_type;
+  int32_t rank;
+  const int64_t* shape;
+  const int64_t* strides; /* In elements. */
+  const int64_t* origin;  /* Of a shard within the whole tensor, or NULL. */
+} tt_tensor;
+
+typedef union tt_extreme {
+  double real;
+  int64_t signed_integer;
+  uint64_t unsigned_integer; /* Also for bool. */
+} tt_extreme;
+
+/* docs/statistics.md defines these. */
+typedef struct tt_statistics {
+  tt_extreme max;
+  tt_extreme min;
+  double mean;
+  double norm;
+  uint64_t nan_count;
+  uint64_t inf_count;
+  uint64_t zero_count;
+  double sketch[16];
+} tt_statistics;
+
+/* Bytes per element; 0 for TT_UNKNOWN. */
+size_t tt_element_size(tt_element_type type);
+
+/* False if the tensor is unreadable or has no elements. */
+bool tt_compute_statistics(const tt_tensor* tensor, tt_statistics* statistics);
+uint32_t tt_compute_checksum(const tt_tensor* tensor);
+
+/* The sketch's signs, +1 or -1, for `count` indices from `first`. The last axis is number 0. */
+void tt_sketch_signs(int32_t axis_from_last, int64_t first, int64_t count, int8_t* signs);
+
+/* A tensor is saved by giving its description a new payload id, and sending the elements under
+ * that id, before or after the record but within the step. */
+uint64_t tt_new_payload(tt_session* session);
+void tt_send_payload(tt_session* session, uint64_t payload, const tt_tensor* tensor);
+
+/* ---- Values: a JSON-like tree, built front to back. Functions that take one as `values` send
+ * ---- it and leave it as it was. ---- */
+
+tt_values* tt_values_new(tt_session* session);
+void tt_values_free(tt_values* values);
+void tt_values_clear(tt_values* values);
+
+/* Whether a tensor measured on the host so far held a NaN or an Inf. */
+bool tt_values_has_non_finite(const tt_values* values);
+
+typedef enum tt_section {
+  TT_SECTION_INPUT_ARGS = 0,
+  TT_SECTION_INPUT_KWARGS = 1,
+  TT_SECTION_INPUT = 2, /* Of a backward call: the gradients of the results. */
+  TT_SECTION_OUTPUT = 3,
+  TT_SECTION_PARAMETERS = 4,
+} tt_section;
+
+/* A call's values are sections in the order above, each followed by one value. */
+void tt_add_section(tt_values* values, tt_section section);
+
+void tt_add_null(tt_values* values);
+void tt_add_bool(tt_values* values, bool value);
+void tt_add_integer(tt_values* values, int64_t value);
+void tt_add_big_integer(tt_values* values, const char* digits, size_t size);
+void tt_add_real(tt_values* values, double value);
+void tt_add_text(tt_values* values, const char* text, size_t size);
+/* Makes the next value V into {"type": type, "value": V}. */
+void tt_add_type(tt_values* values, const char* type, size_t size);
+/* A list holds values, and an object pairs of a text and a value, up to the matching end. */
+void tt_begin_list(tt_values* values);
+void tt_begin_object(tt_values* values);
+void tt_end(tt_values* values);
+/* Adds what was built apart, such as a gradient that was read before its record was due. */
+void tt_add_values(tt_values* values, const tt_values* other);
+
+enum {
+  TT_TENSOR_HAS_GRAD_FLAG = 1, /* Write "requires_grad" at all. */
+  TT_TENSOR_REQUIRES_GRAD = 2,
+  TT_TENSOR_HAS_DETAILS = 8, /* The next value is an object, for the "tensortap" key. */
+  TT_TENSOR_IS_ARRAY = 16,   /* A NumPy array. */
+};
+
+typedef struct tt_tensor_labels {
+  uint32_t type_name;
+  uint32_t dtype_name;
+  uint32_t flags;
+  uint64_t payload; /* Or 0. */
+} tt_tensor_labels;
+
+/* Measures the tensor now. An unreadable one gets null statistics. */
+void tt_add_tensor(tt_values* values, const tt_tensor* tensor, const tt_tensor_labels* labels);
+
+/* For a tensor being reduced on a device. Pass the id that it returns to tt_resolve_device_tensor
+ * once the result is on the host (NULL if it is lost). After a batch of those, and before stopping,
+ * call tt_send_device_results. */
+uint64_t tt_add_device_tensor(tt_values* values, const tt_tensor* tensor,
+                              const tt_tensor_labels* labels);
+void tt_resolve_device_tensor(tt_session* session, uint64_t id, const tt_statistics* statistics,
+                              uint32_t checksum);
+void tt_send_device_results(tt_session* session);
+
+/* ---- Calls. Report each in four steps: begin, enter, end, exit. Begin and end ask the gate, and
+ * ---- set `wanted`; enter and exit send the values that it wants. ---- */
+
+enum {
+  TT_CALL_IS_RECOMPUTE = 1,
+  TT_CALL_IS_REPEAT = 2, /* A later backward pass, whose values replace the earlier one's. */
+};
+
+/* The bits of `wanted`: one for each section, and one for saving the tensors. */
+#define TT_WANTS_SECTION(section) (1U << (section))
+#define TT_WANTS_PAYLOADS (1U << 7)
+
+typedef struct tt_call {
+  uint32_t name;
+  uint32_t index; /* Counts that name's calls in the step. A backward call has its twin's. */
+  uint32_t parent_name;
+  uint32_t parent_index;
+  uint32_t stack;
+  bool is_backward;
+  uint8_t flags;
+  uint8_t wanted;
+  uint8_t verdict; /* The library's own. */
+} tt_call;
+
+void tt_call_begin(tt_session* session, tt_call* call);
+void tt_call_enter(tt_session* session, const tt_call* call, const tt_values* values);
+void tt_call_end(tt_session* session, tt_call* call);
+void tt_call_exit(tt_session* session, const tt_call* call, const tt_values* values);
+
+/* After a module's first forward call of a step: `values` is a list of its parameters' names. */
+void tt_send_parameter_slots(tt_session* session, uint32_t module, const tt_values* values);
+/* The `wanted` bits for a gradient of that module's parameters that arrives now; 0 if unwanted. */
+uint8_t tt_wants_parameter_gradient(tt_session* session, uint32_t module);
+void tt_send_parameter_gradient(tt_session* session, uint32_t module, uint32_t slot,
+                                const tt_values* values);
+
+/* An entry of debug.json. Sending it again replaces its value. */
+void tt_send_debug_entry(tt_session* session, uint32_t name, uint32_t index, bool is_gradient,
+                         const tt_values* values);
+
+/* Tells the manifest that something ran which the host can't look into. */
+void tt_send_unseen(tt_session* session, uint32_t stack, const char* sentence);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*,readability-identifier-naming,performance-enum-size) */
+
+#endif /* TENSORTAP_CLIENT_TENSORTAP_H_ */

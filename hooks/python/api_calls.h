@@ -1,0 +1,71 @@
+// Records calls to a framework's operators. Only the outermost one on a thread is recorded.
+#ifndef TENSORTAP_HOOKS_PYTHON_API_CALLS_H_
+#define TENSORTAP_HOOKS_PYTHON_API_CALLS_H_
+
+#include <Python.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <unordered_map>
+
+#include "hooks/python/call_names.h"
+#include "hooks/python/forward_call.h"
+#include "hooks/python/framework.h"
+#include "hooks/python/patch.h"
+#include "hooks/python/py_ref.h"
+#include "hooks/python/reporter.h"
+#include "hooks/python/stack_table.h"
+
+namespace tensortap {
+
+// tensortap._core.apis.Behaviour has the same numbers.
+enum class ApiBehaviour : std::uint8_t {
+  kOrdinary = 0,
+  kReturnsUninitialised = 1,
+  kCollective = 2,  // Works in place, so its output is its arguments, once the work is done.
+};
+
+struct Api {
+  PyObject* callable;  // Kept alive by its patch.
+  CallName* name;      // Null if it depends on the call site; `support.name_call` then says.
+  ApiBehaviour behaviour;
+};
+
+class ApiCalls {
+ public:
+  ApiCalls(Reporter& reporter, StackTable& stacks, CallNames& names, Autograd& autograd,
+           PyObject* support);
+
+  PyObject* Handle(const Api& api, const Invocation& invocation);
+
+  // For a method, such as `wait`, after which an asynchronous work is done unless it returns False.
+  PyObject* HandleCompletion(const Invocation& invocation);
+
+  // Gives up on the works that nobody has waited for.
+  void ForgetWorks() { awaited_.clear(); }
+
+ private:
+  struct Collective {
+    ForwardCall forward;
+    PyRef arguments;  // A tuple.
+    PyRef works;      // A tuple, which keeps the keys of `awaited_` alive.
+    std::size_t unfinished = 0;
+  };
+
+  CallName* NameAt(const Api& api, const StackNode& stack);
+  void Exit(const Api& api, const Arguments& arguments, ForwardCall& forward, PyObject* result);
+  void ExitCollective(const Arguments& arguments, ForwardCall& forward, PyObject* result);
+
+  Reporter& reporter_;
+  StackTable& stacks_;
+  CallNames& names_;
+  Autograd& autograd_;
+  PyRef name_call_;
+  PyRef works_of_;
+  std::unordered_map<PyObject*, std::shared_ptr<Collective>> awaited_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_HOOKS_PYTHON_API_CALLS_H_

@@ -1,0 +1,245 @@
+#include "hooks/python/bindings.h"
+
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "proto/version.h"
+
+namespace tensortap {
+namespace {
+
+using Values = std::span<PyObject* const>;
+
+constexpr std::size_t kMessageBytes = std::size_t{64} << 10;
+
+const std::map<std::string, Framework>* known_frameworks = nullptr;
+PyTypeObject* recorder_type = nullptr;
+
+struct RecorderObject {
+  PyObject base;
+  Recorder* recorder;
+};
+
+PyRef None() { return PyRef::Share(Py_None); }
+PyRef FromBool(bool value) { return PyRef::Share(value ? Py_True : Py_False); }
+tt_session* SessionOf(Recorder& recorder) { return recorder.reporter().session(); }
+
+std::optional<std::string> OptionalText(PyObject* text) {
+  return text == Py_None ? std::nullopt : std::optional(ToText(text));
+}
+
+const char* OptionalBytes(PyObject* bytes) {
+  if (bytes == Py_None) return nullptr;
+  char* text = nullptr;
+  if (PyBytes_AsStringAndSize(bytes, &text, nullptr) != 0) throw PythonError();
+  return text;
+}
+
+template <typename Body>
+PyObject* Translate(Py_ssize_t count, Py_ssize_t expected, Body body) {
+  if (count != expected) {
+    return PyErr_Format(PyExc_TypeError, "expected %zd arguments, got %zd", expected, count);
+  }
+  try {
+    return body().Release();
+  } catch (const PythonError&) {
+    return nullptr;
+  } catch (const std::exception& error) {
+    return PyErr_Format(PyExc_RuntimeError, "%s", error.what());
+  }
+}
+
+PyMethodDef Definition(const char* name,
+                       PyObject* (*entry)(PyObject*, PyObject* const*, Py_ssize_t)) {
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(entry)), METH_FASTCALL,
+          nullptr};
+}
+
+// `Body` takes the recorder and `Count` values, and returns a PyRef or nothing.
+template <Py_ssize_t Count, typename Body>
+PyMethodDef Method(const char* name, Body /*stateless*/) {
+  return Definition(name, [](PyObject* self, PyObject* const* values, Py_ssize_t count) {
+    return Translate(count, Count, [&] {
+      Recorder& recorder = *reinterpret_cast<RecorderObject*>(self)->recorder;
+      if constexpr (std::is_void_v<std::invoke_result_t<Body, Recorder&, Values>>) {
+        Body()(recorder, Values(values, Count));
+        return None();
+      } else {
+        return Body()(recorder, Values(values, Count));
+      }
+    });
+  });
+}
+
+template <Py_ssize_t Count, PyRef (*Body)(Values)>
+PyMethodDef Function(const char* name) {
+  return Definition(name, [](PyObject* /*module*/, PyObject* const* values, Py_ssize_t count) {
+    return Translate(count, Count, [&] { return Body(Values(values, Count)); });
+  });
+}
+
+void WatchItemAssignment(Recorder& recorder, PyObject* type, PyObject* name) {
+  if (PyType_Check(type) == 0) {
+    PyErr_BadArgument();
+    throw PythonError();
+  }
+  recorder.WatchApi(Patch::OfItemAssignment(reinterpret_cast<PyTypeObject*>(type)), type,
+                    ToText(name), ApiBehaviour::kOrdinary);
+}
+
+Description DescribeForDebug(Reporter& reporter, PyObject* value) {
+  const bool saves = tt_get_setting(reporter.session(), TT_SETTING_TASK) == TT_TASK_TENSOR;
+  Description description = reporter.NewDescription(saves ? TT_WANTS_PAYLOADS : 0);
+  reporter.Internally([&] { reporter.walker().Add(description, value); });
+  return description;
+}
+
+PyRef Describe(Reporter& reporter, PyObject* value) {
+  auto description = std::make_unique<Description>(DescribeForDebug(reporter, value));
+  PyRef capsule =
+      PyRef::Checked(PyCapsule_New(description.get(), kDescriptionCapsule, [](PyObject* dying) {
+        delete static_cast<Description*>(PyCapsule_GetPointer(dying, kDescriptionCapsule));
+      }));
+  static_cast<void>(description.release());
+  return capsule;
+}
+
+void SendDebugEntry(Reporter& reporter, Values values) {
+  const std::uint32_t name =
+      tt_define_name(reporter.session(), TT_NAME_TEXT, ToText(values[0]).c_str());
+  const auto index = static_cast<std::uint32_t>(ToInteger(values[1]));
+  const Description description = DescribeForDebug(reporter, values[3]);
+  tt_send_debug_entry(reporter.session(), name, index, values[2] == Py_True,
+                      description.values.get());
+  reporter.Internally([&] { reporter.RecordSent(); });
+}
+
+PyMethodDef* RecorderMethods() {
+  static PyMethodDef methods[] = {
+      Method<1>("setting",
+                [](Recorder& r, Values v) {
+                  return FromInteger(
+                      tt_get_setting(SessionOf(r), static_cast<tt_setting>(ToInteger(v[0]))));
+                }),
+      Method<3>("watch_api",
+                [](Recorder& r, Values v) {
+                  r.WatchApi(Patch::Of(v[0]), v[0], OptionalText(v[1]),
+                             static_cast<ApiBehaviour>(ToInteger(v[2])));
+                }),
+      Method<2>("watch_item_assignment",
+                [](Recorder& r, Values v) { WatchItemAssignment(r, v[0], v[1]); }),
+      Method<1>("forget_api", [](Recorder& r, Values v) { r.ForgetApi(Patch::Of(v[0])); }),
+      Method<1>("watch_completion",
+                [](Recorder& r, Values v) { r.WatchCompletion(Patch::Of(v[0])); }),
+      Method<1>("watch_module_calls",
+                [](Recorder& r, Values v) { r.WatchModuleCalls(Patch::Of(v[0])); }),
+      Method<2>("watch_opaque",
+                [](Recorder& r, Values v) { r.WatchOpaque(Patch::Of(v[0]), ToText(v[1])); }),
+      Method<1>("watch_compiler", [](Recorder& r, Values v) { r.WatchCompiler(Patch::Of(v[0])); }),
+      Method<0>("clear_modules", [](Recorder& r, Values) { r.ClearModules(); }),
+      Method<3>("add_module",
+                [](Recorder& r, Values v) { r.AddModule(v[0], ToText(v[1]), v[2] == Py_True); }),
+      Method<1>("remove_module", [](Recorder& r, Values v) { r.RemoveModule(v[0]); }),
+      Method<3>(
+          "limit_to_calls",
+          [](Recorder& r, Values v) { r.LimitToCalls(v[0], ToInteger(v[1]), ToInteger(v[2])); }),
+      Method<1>("suspend_apis", [](Recorder& r, Values v) { r.SuspendApis(v[0] == Py_True); }),
+      Method<2>("set_rank",
+                [](Recorder& r, Values v) {
+                  tt_set_rank(SessionOf(r), static_cast<std::int32_t>(ToInteger(v[0])),
+                              static_cast<std::int32_t>(ToInteger(v[1])));
+                }),
+      Method<1>("set_step", [](Recorder& r, Values v) { r.SetStep(ToInteger(v[0])); }),
+      Method<0>("step_is_selected",
+                [](Recorder& r, Values) { return FromBool(tt_step_is_selected(SessionOf(r))); }),
+      Method<0>("start", [](Recorder& r, Values) { return FromBool(r.Start()); }),
+      Method<0>("stop", [](Recorder& r, Values) { r.Stop(); }),
+      Method<0>("close", [](Recorder& r, Values) { r.Close(); }),
+      Method<0>("abandon", [](Recorder& r, Values) { r.Abandon(); }),
+      Method<1>("note_unseen",
+                [](Recorder& r, Values v) { r.reporter().NoteUnseen(ToText(v[0])); }),
+      Method<1>("describe", [](Recorder& r, Values v) { return Describe(r.reporter(), v[0]); }),
+      Method<4>("send_debug_entry", [](Recorder& r, Values v) { SendDebugEntry(r.reporter(), v); }),
+      {},
+  };
+  return methods;
+}
+
+PyRef OpenRecorder(Values values) {
+  enum Parameter : std::uint8_t { kLink, kFramework, kConfig, kOverrides, kSupport };
+  const std::string framework = ToText(values[kFramework]);
+  const tt_options options{.struct_size = sizeof options,
+                           .link_path = OptionalBytes(values[kLink]),
+                           .framework = framework.c_str(),
+                           .config_path = OptionalBytes(values[kConfig]),
+                           .overrides = OptionalBytes(values[kOverrides]),
+                           .ring_bytes = 0,
+                           .patience_ms = 0};
+  tt_session* session = nullptr;
+  std::string message(kMessageBytes, '\0');
+  PyThreadState* const thread = PyEval_SaveThread();
+  const tt_open_result outcome = tt_open(&options, &session, message.data(), message.size());
+  PyEval_RestoreThread(thread);
+
+  const PyRef text = PyRef::Checked(PyUnicode_DecodeFSDefault(message.c_str()));
+  PyRef recorder = None();
+  if (outcome != TT_OPEN_REFUSED) {
+    auto made =
+        std::make_unique<Recorder>(session, known_frameworks->at(framework), values[kSupport]);
+    recorder = PyRef::Checked(recorder_type->tp_alloc(recorder_type, 0));
+    reinterpret_cast<RecorderObject*>(recorder.get())->recorder = made.release();
+  }
+  return PyRef::Checked(
+      PyTuple_Pack(3, recorder.get(), FromBool(outcome == TT_OPEN_ATTACHED).get(), text.get()));
+}
+
+PyRef SketchSigns(Values values) {
+  const std::int64_t count = ToInteger(values[2]);
+  PyRef signs = PyRef::Checked(PyByteArray_FromStringAndSize(nullptr, count));
+  tt_sketch_signs(static_cast<std::int32_t>(ToInteger(values[0])), ToInteger(values[1]), count,
+                  reinterpret_cast<std::int8_t*>(PyByteArray_AS_STRING(signs.get())));
+  return signs;
+}
+
+PyRef BuildModule() {
+  static PyMethodDef functions[] = {
+      Function<5, OpenRecorder>("open_recorder"), Function<3, SketchSigns>("sketch_signs"), {}};
+  static PyModuleDef definition = {PyModuleDef_HEAD_INIT,
+                                   "tensortap._native",
+                                   nullptr,
+                                   -1,
+                                   functions,
+                                   nullptr,
+                                   nullptr,
+                                   nullptr,
+                                   nullptr};
+  PyType_Slot slots[] = {{Py_tp_methods, RecorderMethods()}, {0, nullptr}};
+  PyType_Spec spec = {.name = "tensortap._native.Recorder",
+                      .basicsize = sizeof(RecorderObject),
+                      .itemsize = 0,
+                      .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                      .slots = slots};
+  recorder_type = reinterpret_cast<PyTypeObject*>(PyRef::Checked(PyType_FromSpec(&spec)).Release());
+  PyRef module = PyRef::Checked(PyModule_Create(&definition));
+  if (PyModule_AddType(module, recorder_type) != 0 ||
+      PyModule_AddStringConstant(module, "VERSION", kVersion) != 0) {
+    throw PythonError();
+  }
+  return module;
+}
+
+}  // namespace
+
+PyObject* CreateNativeModule(std::map<std::string, Framework> frameworks) {
+  return Translate(0, 0, [&] {
+    known_frameworks = new std::map<std::string, Framework>(std::move(frameworks));
+    return BuildModule();
+  });
+}
+
+}  // namespace tensortap

@@ -1,0 +1,76 @@
+// What recording an API call and a module call have in common.
+#ifndef TENSORTAP_HOOKS_PYTHON_FORWARD_CALL_H_
+#define TENSORTAP_HOOKS_PYTHON_FORWARD_CALL_H_
+
+#include <cstdint>
+
+#include "client/tensortap.h"
+#include "hooks/python/arguments.h"
+#include "hooks/python/call_names.h"
+#include "hooks/python/description.h"
+#include "hooks/python/reporter.h"
+#include "hooks/python/stack_table.h"
+#include "hooks/python/thread_state.h"
+
+namespace tensortap {
+
+struct ForwardCall {
+  tt_call call{};
+  Description description;
+  std::uint64_t step_serial = 0;  // 0 if the call isn't being recorded.
+};
+
+// Whether calls beneath `stack` are a compiler's. If so, it tells the manifest.
+inline bool IsHidden(Reporter& reporter, const StackNode& stack) {
+  if ((stack.flags & kFrameHidesCalls) == 0) return false;
+  reporter.NoteUnseen("Calls made by a compiler, a tracer or their output are not recorded.");
+  return true;
+}
+
+// Numbers the call and reports its inputs. Call it inside Reporter::Internally.
+inline void EnterCall(Reporter& reporter, CallName& name, const StackNode& stack,
+                      const Arguments& arguments, ForwardCall& forward) {
+  tt_call& call = forward.call;
+  call.name = name.IdIn(reporter.session());
+  call.index = name.NextIndex(reporter.step_serial());
+  call.stack = stack.stack_id;
+  if ((stack.flags & kFrameRecomputes) != 0) call.flags = TT_CALL_IS_RECOMPUTE;
+  if (const Nesting& nesting = ThisThread().nesting;
+      nesting.step_serial == reporter.step_serial()) {
+    call.parent_name = nesting.name;
+    call.parent_index = nesting.index;
+  } else if (name.kind == TT_NAME_API) {
+    call.parent_name = stack.region;
+  }
+  forward.step_serial = reporter.step_serial();
+
+  tt_call_begin(reporter.session(), &call);
+  forward.description = reporter.NewDescription(call.wanted);
+  if (Reporter::BeginSection(forward.description, call, TT_SECTION_INPUT_ARGS)) {
+    reporter.walker().AddPositional(forward.description, arguments);
+  }
+  if (Reporter::BeginSection(forward.description, call, TT_SECTION_INPUT_KWARGS)) {
+    reporter.walker().AddKeywords(forward.description, arguments);
+  }
+  reporter.SendEnter(call, forward.description);
+  reporter.Suspend(forward.description);
+}
+
+// Reports the end of a call. A null `result` means that it raised, and `parameters` may be null.
+inline void ExitCall(Reporter& reporter, ForwardCall& forward, PyObject* result,
+                     TensorDescriber::Content content, PyObject* parameters) {
+  tt_call_end(reporter.session(), &forward.call);
+  if (result != nullptr &&
+      Reporter::BeginSection(forward.description, forward.call, TT_SECTION_OUTPUT)) {
+    reporter.walker().AddResult(forward.description, result, content);
+  }
+  if (parameters != nullptr &&
+      Reporter::BeginSection(forward.description, forward.call, TT_SECTION_PARAMETERS)) {
+    reporter.walker().AddParameters(forward.description, parameters);
+  }
+  reporter.SendExit(forward.call, forward.description);
+}
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_HOOKS_PYTHON_FORWARD_CALL_H_

@@ -1,0 +1,69 @@
+// What the recorder needs of a framework on the per-call path. Everything rarer is asked of the
+// Python object called `support` (tensortap._core.support.Support).
+#ifndef TENSORTAP_HOOKS_PYTHON_FRAMEWORK_H_
+#define TENSORTAP_HOOKS_PYTHON_FRAMEWORK_H_
+
+#include <Python.h>
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "client/tensortap.h"
+#include "hooks/python/arguments.h"
+#include "hooks/python/py_ref.h"
+
+namespace tensortap {
+
+// NOLINTNEXTLINE(*-member-init): the arrays are large, and filled only when `view` points at them.
+struct TensorFacts {
+  tt_tensor view{};  // On a device, `data` is null.
+  tt_tensor_labels labels{};
+  bool on_device = false;
+  std::array<std::int64_t, TT_MAX_RANK> shape;
+  std::array<std::int64_t, TT_MAX_RANK> strides;
+  std::array<std::int64_t, TT_MAX_RANK> origin;
+};
+
+class TensorReader {
+ public:
+  virtual ~TensorReader() = default;
+
+  // Fills `facts` for a dense tensor whose memory holds its values. False, with no error set, for
+  // any other. The view is valid until Python code next runs.
+  virtual bool ReadPlain(PyObject* tensor, TensorFacts& facts) = 0;
+
+  // Between these two, the user's overrides and modes don't see what this thread does to tensors.
+  virtual PyRef BeginIsolation() = 0;
+  virtual void EndIsolation(PyRef token) = 0;
+};
+
+class Autograd {
+ public:
+  // A module call in progress, which has noted where its arguments came from.
+  class ModuleWatch {
+   public:
+    virtual ~ModuleWatch() = default;
+    virtual void WatchResult(const tt_call& forward, PyObject* result) = 0;
+  };
+
+  virtual ~Autograd() = default;
+
+  // These arrange for a forward call's backward twin to be reported.
+  virtual void WatchApiResult(const tt_call& forward, PyObject* result) = 0;
+  virtual std::unique_ptr<ModuleWatch> WatchModule(const Arguments& arguments) = 0;
+
+  // The dict of a module's own parameters, in which a value may be None.
+  virtual PyRef ParametersOf(PyObject* module) = 0;
+  virtual bool RequiresGradient(PyObject* tensor) = 0;
+  // Calls `hook` with each gradient of `tensor`, until `remove()` is called on the result.
+  virtual PyRef WatchTensor(PyObject* tensor, PyObject* hook) = 0;
+
+  // Reports the backward calls that an exception left open.
+  virtual void EndBackwardPasses() = 0;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_HOOKS_PYTHON_FRAMEWORK_H_

@@ -1,0 +1,68 @@
+#include "hooks/python/parameter_watch.h"
+
+#include <algorithm>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "hooks/python/callback.h"
+#include "hooks/python/thread_state.h"
+
+namespace tensortap {
+
+void ParameterWatch::Watch(std::uint32_t module, PyObject* parameters) {
+  ForEachEntry(parameters, [&](PyObject* name, PyObject* tensor) {
+    if (!reporter_.walker().IsTensor(tensor) || !autograd_.RequiresGradient(tensor)) return;
+    // Looked up each time round, since hooking lets other threads run.
+    Module& state = modules_[module];
+    auto slot = std::ranges::find_if(state.slots, [&](const Slot& known) {
+      return known.name.get() == name || PyUnicode_Compare(known.name, name) == 0;
+    });
+    if (slot == state.slots.end()) {
+      if (state.announced) return;
+      slot = state.slots.insert(slot, {.name = PyRef::Share(name), .tensor = {}});
+    }
+    if (slot->tensor.get() == tensor) return;
+    const auto index = static_cast<std::uint32_t>(slot - state.slots.begin());
+    slot->tensor = PyRef::Share(tensor);
+    PyRef handle = autograd_.WatchTensor(tensor, MakeHook(module, index));
+    hook_handles_.push_back(std::move(handle));
+  });
+}
+
+void ParameterWatch::Announce(std::uint32_t module) {
+  const auto found = modules_.find(module);
+  if (found == modules_.end() || std::exchange(found->second.announced, true)) return;
+  const Description names = reporter_.NewDescription(0);
+  tt_begin_list(names.values.get());
+  for (const Slot& slot : found->second.slots) {
+    const std::string text = ToText(slot.name);
+    tt_add_text(names.values.get(), text.data(), text.size());
+  }
+  tt_end(names.values.get());
+  tt_send_parameter_slots(reporter_.session(), module, names.values.get());
+}
+
+void ParameterWatch::EndStep() {
+  const auto modules = std::exchange(modules_, {});
+  const PyRef remove = Interned("remove");
+  for (const PyRef& handle : std::exchange(hook_handles_, {})) CallMethod(handle, remove);
+}
+
+PyRef ParameterWatch::MakeHook(std::uint32_t module, std::uint32_t slot) {
+  return MakeCallback([&reporter = reporter_, step = reporter_.step_serial(), module,
+                       slot](std::span<PyObject* const> gradient) {
+    if (!reporter.IsRecording(step) || ThisThread().compiler_active || gradient.size() != 1) return;
+    const std::uint8_t wanted = tt_wants_parameter_gradient(reporter.session(), module);
+    if (wanted == 0 || gradient.front() == Py_None) return;
+    reporter.Internally([&] {
+      Description description = reporter.NewDescription(wanted);
+      reporter.walker().Add(description, gradient.front());
+      reporter.Complete(description);
+      tt_send_parameter_gradient(reporter.session(), module, slot, description.values.get());
+      reporter.RecordSent();
+    });
+  });
+}
+
+}  // namespace tensortap

@@ -1,0 +1,52 @@
+// Reports the gradients of modules' own parameters, for one step.
+#ifndef TENSORTAP_HOOKS_PYTHON_PARAMETER_WATCH_H_
+#define TENSORTAP_HOOKS_PYTHON_PARAMETER_WATCH_H_
+
+#include <Python.h>
+
+#include <cstdint>
+#include <unordered_map>
+#include <vector>
+
+#include "hooks/python/framework.h"
+#include "hooks/python/py_ref.h"
+#include "hooks/python/reporter.h"
+
+namespace tensortap {
+
+class ParameterWatch {
+ public:
+  ParameterWatch(Reporter& reporter, Autograd& autograd)
+      : reporter_(reporter), autograd_(autograd) {}
+
+  // Hooks the tensors in `parameters` that aren't hooked yet. Sharding and functional calls swap a
+  // module's parameters, so every call must be looked at. Call both inside Reporter::Internally.
+  void Watch(std::uint32_t module, PyObject* parameters);
+
+  // Reserves the record's place, the first time in a step.
+  void Announce(std::uint32_t module);
+
+  // Removes the hooks and lets go of the parameters.
+  void EndStep();
+
+ private:
+  struct Slot {
+    PyRef name;
+    PyRef tensor;
+  };
+  struct Module {
+    std::vector<Slot> slots;
+    bool announced = false;
+  };
+
+  PyRef MakeHook(std::uint32_t module, std::uint32_t slot);
+
+  Reporter& reporter_;
+  Autograd& autograd_;
+  std::unordered_map<std::uint32_t, Module> modules_;
+  std::vector<PyRef> hook_handles_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_HOOKS_PYTHON_PARAMETER_WATCH_H_

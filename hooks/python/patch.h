@@ -1,0 +1,86 @@
+// Intercepts calls to a Python callable without replacing it.
+//
+// A wrapper is another object, and much code cares about identity: Dynamo's guards and tables,
+// TorchScript, pickle, `__torch_function__`, `activation is F.relu`. So a patch swaps the C pointer
+// through which the interpreter enters the callable. Nothing that Python code can see changes, no
+// frame is added, and a disarmed patch costs nothing.
+//
+// Ownership: patches and their handlers are never freed, as a call may be running on any thread.
+#ifndef TENSORTAP_HOOKS_PYTHON_PATCH_H_
+#define TENSORTAP_HOOKS_PYTHON_PATCH_H_
+
+#include <Python.h>
+
+#include <functional>
+#include <utility>
+
+#include "hooks/python/arguments.h"
+#include "hooks/python/py_ref.h"
+
+namespace tensortap {
+
+// An intercepted call.
+class Invocation {
+ public:
+  template <typename Original>
+  Invocation(const Arguments& arguments, const Original& original)
+      : arguments_(arguments), original_(&original), run_([](const void* erased) -> PyObject* {
+          return (*static_cast<const Original*>(erased))();
+        }) {}
+
+  [[nodiscard]] const Arguments& arguments() const { return arguments_; }
+
+  // Makes the call. Returns a new reference, or null with its error set.
+  [[nodiscard]] PyObject* Proceed() const {
+    return RunPython([this] { return run_(original_); });
+  }
+
+ private:
+  Arguments arguments_;
+  const void* original_;
+  PyObject* (*run_)(const void*);
+};
+
+class Patch {
+ public:
+  // Returns what Proceed returned, and doesn't throw.
+  using Handler = std::function<PyObject*(const Invocation&)>;
+
+  // The one patch of a Python function, a built-in function or a C method. Raises TypeError for
+  // anything else.
+  static Patch& Of(PyObject* callable);
+  // The one patch of `object[key] = value` for this class and its subclasses.
+  static Patch& OfItemAssignment(PyTypeObject* type);
+
+  // CPython 3.11 runs a call from Python to Python inline, past the pointer that a patch swaps,
+  // unless a frame evaluator is installed. This installs one that changes nothing else.
+  static void InterceptInlinedCalls(bool intercept);
+
+  Patch() = default;
+  Patch(const Patch&) = delete;
+  Patch& operator=(const Patch&) = delete;
+  virtual ~Patch() = default;
+
+  // Set it before arming.
+  void set_handler(Handler handler) { handler_ = new Handler(std::move(handler)); }
+
+  void SetArmed(bool armed) {
+    if (std::exchange(armed_, armed) != armed) Swap(armed);
+  }
+
+ protected:
+  // A bound method made while the patch was armed still leads here afterwards.
+  [[nodiscard]] PyObject* Handle(const Invocation& invocation) const {
+    return armed_ ? (*handler_)(invocation) : invocation.Proceed();
+  }
+
+ private:
+  virtual void Swap(bool armed) = 0;
+
+  const Handler* handler_ = nullptr;
+  bool armed_ = false;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_HOOKS_PYTHON_PATCH_H_

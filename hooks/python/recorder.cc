@@ -1,0 +1,180 @@
+#include "hooks/python/recorder.h"
+
+#include <utility>
+
+#include "hooks/python/thread_state.h"
+
+namespace tensortap {
+namespace {
+
+// Lets other threads run while this one waits for the daemon.
+template <typename Wait>
+void WithoutGil(Wait wait) {
+  PyThreadState* const thread = PyEval_SaveThread();
+  wait();
+  RunPython([&] {
+    PyEval_RestoreThread(thread);
+    return nullptr;
+  });
+}
+
+}  // namespace
+
+Recorder::Recorder(tt_session* session, const Framework& framework, PyObject* support)
+    : session_(session),
+      reporter_(session, framework.make_reader(session, support), support),
+      autograd_(framework.make_autograd(reporter_, support)),
+      stacks_(session, support),
+      api_calls_(reporter_, stacks_, names_, *autograd_, support),
+      module_calls_(reporter_, stacks_, *autograd_, support) {
+  permanent_patches_.SetArmed(true);
+}
+
+void Recorder::WatchApi(Patch& patch, PyObject* callable, const std::optional<std::string>& name,
+                        ApiBehaviour behaviour) {
+  const Api api{.callable = callable,
+                .name = name ? &names_.Find(TT_NAME_API, *name) : nullptr,
+                .behaviour = behaviour};
+  patch.set_handler([this, api](const Invocation& call) { return api_calls_.Handle(api, call); });
+  api_patches_.Add(patch);
+}
+
+void Recorder::ForgetApi(Patch& patch) { api_patches_.Remove(patch); }
+
+void Recorder::WatchCompletion(Patch& patch) {
+  patch.set_handler([this](const Invocation& call) { return api_calls_.HandleCompletion(call); });
+  recording_patches_.Add(patch);
+}
+
+void Recorder::WatchModuleCalls(Patch& patch) {
+  patch.set_handler([this](const Invocation& call) { return module_calls_.Handle(call); });
+  module_patches_.Add(patch);
+}
+
+void Recorder::WatchOpaque(Patch& patch, std::string sentence) {
+  patch.set_handler([this, sentence = std::move(sentence)](const Invocation& call) {
+    NoteOpaqueCall(sentence);
+    return call.Proceed();
+  });
+  recording_patches_.Add(patch);
+}
+
+void Recorder::WatchCompiler(Patch& patch) {
+  patch.set_handler([this](const Invocation& call) {
+    const bool activates = call.arguments().First() != Py_None;
+    if (activates && reporter_.recording()) {
+      NoteOpaqueCall("Calls inside a compiled region are not recorded.");
+    }
+    PyObject* const result = call.Proceed();
+    if (result != nullptr) ThisThread().compiler_active = activates;
+    // On its way out the compiler puts back the evaluator that it found, which may be outdated.
+    Patch::InterceptInlinedCalls(api_patches_.armed());
+    return result;
+  });
+  permanent_patches_.Add(patch);
+}
+
+void Recorder::ClearModules() {
+  module_calls_.Clear();
+  within_call_limits_ = true;
+  Update();
+}
+
+void Recorder::AddModule(PyObject* module, const std::string& name, bool has_pre_hooks) {
+  module_calls_.Add(module, names_.Find(TT_NAME_MODULE, name), has_pre_hooks);
+  if (!module_patches_.armed()) Update();
+}
+
+void Recorder::LimitToCalls(PyObject* root, std::int64_t first, std::int64_t last) {
+  within_call_limits_ = false;
+  module_calls_.OnEachCall(root, [this, first, last, calls = std::make_shared<std::int64_t>(0)] {
+    const std::int64_t index = (*calls)++;
+    within_call_limits_ = index >= first && index <= last;
+    Update();
+  });
+}
+
+void Recorder::SuspendApis(bool suspended) {
+  apis_suspended_ = suspended;
+  Update();
+}
+
+bool Recorder::Start() {
+  started_ = tt_start(session_);
+  Update();
+  return started_;
+}
+
+void Recorder::Stop() {
+  if (!started_) return;
+  FinishRecords();
+  WithoutGil([this] { tt_stop(session_); });
+}
+
+void Recorder::SetStep(std::int64_t step) {
+  FinishRecords();
+  reporter_.Internally([this] { module_calls_.EndStep(); });
+  api_calls_.ForgetWorks();
+  reporter_.BeginStep();
+  WithoutGil([&] { tt_set_step(session_, step); });
+  Update();
+}
+
+void Recorder::Close() {
+  FinishRecords();
+  WithoutGil([this] { tt_close(session_); });
+  Abandon();
+}
+
+void Recorder::Abandon() {
+  started_ = false;
+  module_calls_.Clear();
+  Update();
+  permanent_patches_.SetArmed(false);
+  ThisThread().nesting = {};
+}
+
+void Recorder::NoteOpaqueCall(const std::string& sentence) {
+  const ThreadState& thread = ThisThread();
+  if (thread.internal || thread.compiler_active) return;
+  reporter_.Internally([&] {
+    const StackNode& stack = stacks_.Capture();
+    if ((stack.flags & kFrameHidesCalls) == 0) reporter_.NoteUnseen(sentence, stack.stack_id);
+  });
+}
+
+void Recorder::FinishRecords() {
+  if (!started_) return;
+  reporter_.Internally([this] { autograd_->EndBackwardPasses(); });
+  reporter_.Internally([this] { reporter_.ReadBackDevices(); });
+  started_ = false;
+  Update();
+}
+
+void Recorder::Update() {
+  const bool recording = started_ && within_call_limits_;
+  const int level = tt_get_setting(session_, TT_SETTING_LEVEL);
+  reporter_.set_recording(recording);
+  recording_patches_.SetArmed(recording && level != TT_LEVEL_DEBUG);
+  module_patches_.SetArmed(!module_calls_.empty() && (started_ || tt_step_is_selected(session_)));
+  api_patches_.SetArmed(recording && !apis_suspended_ &&
+                        (level == TT_LEVEL_APIS || level == TT_LEVEL_MIX));
+  Patch::InterceptInlinedCalls(api_patches_.armed());
+}
+
+void Recorder::PatchGroup::Add(Patch& patch) {
+  patches_.insert(&patch);
+  patch.SetArmed(armed_);
+}
+
+void Recorder::PatchGroup::Remove(Patch& patch) {
+  patches_.erase(&patch);
+  patch.SetArmed(false);
+}
+
+void Recorder::PatchGroup::SetArmed(bool armed) {
+  if (std::exchange(armed_, armed) == armed) return;
+  for (Patch* patch : patches_) patch->SetArmed(armed);
+}
+
+}  // namespace tensortap

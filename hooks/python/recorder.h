@@ -1,0 +1,105 @@
+// Ties a session to a framework: which calls are intercepted, and when.
+//
+// Operators are intercepted only while recording is on. Modules are intercepted throughout a
+// selected step, because their calls count even while it is off.
+//
+// Ownership: never destroyed; see reporter.h.
+#ifndef TENSORTAP_HOOKS_PYTHON_RECORDER_H_
+#define TENSORTAP_HOOKS_PYTHON_RECORDER_H_
+
+#include <Python.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <unordered_set>
+
+#include "client/tensortap.h"
+#include "hooks/python/api_calls.h"
+#include "hooks/python/call_names.h"
+#include "hooks/python/framework.h"
+#include "hooks/python/module_calls.h"
+#include "hooks/python/patch.h"
+#include "hooks/python/reporter.h"
+#include "hooks/python/stack_table.h"
+
+namespace tensortap {
+
+// Makes one framework's parts.
+struct Framework {
+  std::function<std::unique_ptr<TensorReader>(tt_session*, PyObject* support)> make_reader;
+  std::function<std::unique_ptr<Autograd>(Reporter&, PyObject* support)> make_autograd;
+};
+
+class Recorder {
+ public:
+  // With a null session nothing is ever selected.
+  Recorder(tt_session* session, const Framework& framework, PyObject* support);
+
+  Reporter& reporter() { return reporter_; }
+
+  // With no `name`, each call site is asked about.
+  void WatchApi(Patch& patch, PyObject* callable, const std::optional<std::string>& name,
+                ApiBehaviour behaviour);
+  void ForgetApi(Patch& patch);
+  void WatchCompletion(Patch& patch);
+  void WatchModuleCalls(Patch& patch);
+  // For a callable that runs what we can't look into.
+  void WatchOpaque(Patch& patch, std::string sentence);
+  // For the function that gives a thread's frames to a compiler, or takes them back with None.
+  void WatchCompiler(Patch& patch);
+
+  void ClearModules();
+  void AddModule(PyObject* module, const std::string& name, bool has_pre_hooks);
+  void RemoveModule(PyObject* module) { module_calls_.Remove(module); }
+  // Records only from call `first` of `root` until call `last + 1` begins. Call it before Start.
+  void LimitToCalls(PyObject* root, std::int64_t first, std::int64_t last);
+  void SuspendApis(bool suspended);
+
+  bool Start();
+  void Stop();
+  void SetStep(std::int64_t step);
+  void Close();
+  // For a forked child: takes the patches away without touching the parent's session.
+  void Abandon();
+
+ private:
+  class PatchGroup {
+   public:
+    void Add(Patch& patch);
+    void Remove(Patch& patch);
+    void SetArmed(bool armed);
+    [[nodiscard]] bool armed() const { return armed_; }
+
+   private:
+    std::unordered_set<Patch*> patches_;
+    bool armed_ = false;
+  };
+
+  void NoteOpaqueCall(const std::string& sentence);
+  void FinishRecords();
+  void Update();
+
+  tt_session* session_;
+  Reporter reporter_;
+  std::unique_ptr<Autograd> autograd_;
+  CallNames names_;
+  StackTable stacks_;
+  ApiCalls api_calls_;
+  ModuleCalls module_calls_;
+
+  PatchGroup api_patches_;
+  PatchGroup recording_patches_;
+  PatchGroup module_patches_;
+  PatchGroup permanent_patches_;
+
+  bool started_ = false;
+  bool within_call_limits_ = true;
+  bool apis_suspended_ = false;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_HOOKS_PYTHON_RECORDER_H_

@@ -1,0 +1,122 @@
+#include "hooks/python/tensor_describer.h"
+
+#include <cstddef>
+#include <functional>
+#include <numeric>
+#include <utility>
+
+namespace tensortap {
+namespace {
+
+// The fields of tensortap._core.support.Inspection.
+enum Field : std::uint8_t { kType, kDtype, kShape, kRequiresGrad, kSource, kOrigin, kDetails };
+
+std::size_t ByteCount(const tt_tensor& view) {
+  return std::accumulate(view.shape, view.shape + view.rank, tt_element_size(view.element_type),
+                         std::multiplies<>());
+}
+
+}  // namespace
+
+TensorDescriber::TensorDescriber(tt_session* session, TensorReader& reader, PyObject* support)
+    : session_(session),
+      reader_(reader),
+      inspect_(Attribute(support, "inspect")),
+      treat_host_as_device_(Attribute(support, "treat_host_as_device").get() == Py_True),
+      checksums_(tt_get_setting(session, TT_SETTING_CHECKSUMS) != 0),
+      saver_(session, reader, support),
+      device_batch_(session, saver_, support) {}
+
+PyRef TensorDescriber::Add(Description& into, PyObject* tensor, bool may_be_plain,
+                           Content content) {
+  TensorFacts facts;
+  Subject subject;
+  if (may_be_plain && reader_.ReadPlain(tensor, facts)) {
+    subject.source = PyRef::Share(tensor);
+  } else {
+    subject = Inspect(tensor, facts);
+  }
+  if (facts.on_device && device_batch_.overfull()) {
+    subject.source = {};
+    Explain(subject, "one call has too many device tensors");
+  }
+  if (content == Content::kUninitialised) Explain(subject, "uninitialised");
+  if (subject.details != nullptr) facts.labels.flags |= TT_TENSOR_HAS_DETAILS;
+
+  if (subject.source == nullptr) {
+    facts.view.data = nullptr;
+    facts.view.element_type = TT_UNKNOWN;
+    tt_add_tensor(into.values.get(), &facts.view, &facts.labels);
+  } else {
+    Measure(into, subject, facts, content);
+  }
+  return std::move(subject.details);
+}
+
+TensorDescriber::Subject TensorDescriber::Inspect(PyObject* tensor, TensorFacts& facts) {
+  const PyRef inspection = Call(inspect_, tensor);
+  const auto fields = ItemsOf(inspection);
+  Subject subject;
+  if (fields[kDetails] != Py_None) subject.details = PyRef::Share(fields[kDetails]);
+  if (fields[kSource] != Py_None && reader_.ReadPlain(fields[kSource], facts)) {
+    subject.source = PyRef::Share(fields[kSource]);
+    if (fields[kOrigin] != Py_None &&
+        ReadIntegers(fields[kOrigin], facts.origin) == facts.view.rank) {
+      subject.origin = PyRef::Share(fields[kOrigin]);
+      facts.view.origin = facts.origin.data();
+    }
+  } else {
+    if (fields[kSource] != Py_None) Explain(subject, "its storage is freed or too small");
+    facts.on_device = false;
+    facts.view = {};
+    facts.view.rank = ReadIntegers(fields[kShape], facts.shape);
+    facts.view.shape = facts.shape.data();
+  }
+
+  facts.labels.type_name = tt_define_name(session_, TT_NAME_TEXT, ToText(fields[kType]).c_str());
+  facts.labels.dtype_name = tt_define_name(session_, TT_NAME_TEXT, ToText(fields[kDtype]).c_str());
+  facts.labels.flags =
+      fields[kRequiresGrad] == Py_None ? TT_TENSOR_IS_ARRAY : TT_TENSOR_HAS_GRAD_FLAG;
+  if (fields[kRequiresGrad] == Py_True) facts.labels.flags |= TT_TENSOR_REQUIRES_GRAD;
+  return subject;
+}
+
+void TensorDescriber::Measure(Description& into, const Subject& subject, TensorFacts& facts,
+                              Content content) {
+  const bool on_device = (facts.on_device || treat_host_as_device_) && ByteCount(facts.view) != 0;
+  const bool uninitialised = content == Content::kUninitialised;
+  // Fetching garbage from a device isn't worth a wait.
+  if (into.saves_tensors && !(uninitialised && facts.on_device)) {
+    facts.labels.payload = tt_new_payload(session_);
+  }
+  const std::uint64_t payload_due_now = into.evidence == nullptr ? facts.labels.payload : 0;
+
+  if (on_device && !uninitialised) {
+    DeviceBatch::Entry entry;
+    entry.reduction = device_batch_.Reduce(
+        subject.source, subject.origin == nullptr ? Py_None : subject.origin.get());
+    if (payload_due_now != 0 || checksums_) entry.copy = saver_.Copy(subject.source);
+    if (into.saves_tensors || checksums_) entry.held_bytes = ByteCount(facts.view);
+    entry.payload = payload_due_now;
+    entry.evidence = into.evidence;
+    entry.id = tt_add_device_tensor(into.values.get(), &facts.view, &facts.labels);
+    device_batch_.Add(std::move(entry));
+  } else {
+    if (payload_due_now != 0) tt_send_payload(session_, payload_due_now, &facts.view);
+    if (uninitialised) facts.view.data = nullptr;
+    tt_add_tensor(into.values.get(), &facts.view, &facts.labels);
+  }
+
+  if (into.evidence != nullptr && facts.labels.payload != 0) {
+    into.evidence->non_finite |= tt_values_has_non_finite(into.values.get());
+    into.evidence->exhibits.push_back(
+        {.payload = facts.labels.payload, .tensor = subject.source, .is_copy = false});
+  }
+}
+
+void TensorDescriber::Explain(Subject& subject, const char* reason) {
+  if (subject.details == nullptr) subject.details = PyRef::Checked(PyDict_New());
+  if (PyDict_SetItemString(subject.details, "reason", Interned(reason)) != 0) throw PythonError();
+}
+
+}  // namespace tensortap

@@ -1,0 +1,55 @@
+// Describes one tensor: measures it here or has its device do so, and saves it if asked.
+#ifndef TENSORTAP_HOOKS_PYTHON_TENSOR_DESCRIBER_H_
+#define TENSORTAP_HOOKS_PYTHON_TENSOR_DESCRIBER_H_
+
+#include <Python.h>
+
+#include <cstdint>
+
+#include "client/tensortap.h"
+#include "hooks/python/description.h"
+#include "hooks/python/device_batch.h"
+#include "hooks/python/framework.h"
+#include "hooks/python/py_ref.h"
+#include "hooks/python/tensor_saver.h"
+
+namespace tensortap {
+
+class TensorDescriber {
+ public:
+  enum class Content : std::uint8_t { kMeaningful, kUninitialised };
+
+  TensorDescriber(tt_session* session, TensorReader& reader, PyObject* support);
+
+  // `may_be_plain` is false for subclasses and arrays, which `support.inspect` must look at first.
+  // Returns null, or a dict of details that the caller must add next. If it throws, it has added
+  // nothing.
+  PyRef Add(Description& into, PyObject* tensor, bool may_be_plain, Content content);
+
+  const TensorSaver& saver() const { return saver_; }
+  DeviceBatch& device_batch() { return device_batch_; }
+
+ private:
+  // What is read in a tensor's stead, and what is said about it.
+  struct Subject {
+    PyRef source;  // Null if nothing can be read.
+    PyRef origin;
+    PyRef details;
+  };
+
+  Subject Inspect(PyObject* tensor, TensorFacts& facts);
+  void Measure(Description& into, const Subject& subject, TensorFacts& facts, Content content);
+  static void Explain(Subject& subject, const char* reason);
+
+  tt_session* session_;
+  TensorReader& reader_;
+  PyRef inspect_;
+  bool treat_host_as_device_;
+  bool checksums_;
+  TensorSaver saver_;
+  DeviceBatch device_batch_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_HOOKS_PYTHON_TENSOR_DESCRIBER_H_

@@ -1,0 +1,104 @@
+#include "hooks/pytorch/graph.h"
+
+#include <span>
+#include <utility>
+
+#include "hooks/python/callback.h"
+
+namespace tensortap {
+
+NodeAccess::NodeAccess(Reporter& reporter, BackwardPasses& passes, PyObject* support)
+    : reporter_(reporter),
+      passes_(passes),
+      custom_node_type_(Attribute(support, "custom_node_type")),
+      sequence_nr_(Interned("_sequence_nr")),
+      next_functions_(Interned("next_functions")),
+      register_hook_(Interned("register_hook")),
+      register_prehook_(Interned("register_prehook")) {}
+
+std::uint64_t NodeAccess::SequenceOf(PyObject* node) const {
+  return PyLong_AsUnsignedLongLongMask(CallMethod(node, sequence_nr_));
+}
+
+bool NodeAccess::RunsUserCode(PyObject* node) const {
+  return PyObject_TypeCheck(node, reinterpret_cast<PyTypeObject*>(custom_node_type_.get())) != 0;
+}
+
+std::shared_ptr<NodeWatch> NodeAccess::HookBefore(PyObject* node, std::uint64_t sequence) const {
+  std::shared_ptr<NodeWatch> watch = NewWatch({.thread = ThreadNumber(), .sequence = sequence});
+  CallMethod(node, register_prehook_,
+             MakeCallback([&passes = passes_, watch](std::span<PyObject* const> gradients) {
+               if (gradients.size() == 1) passes.OnNode(*watch, gradients[0], nullptr);
+             }));
+  return watch;
+}
+
+std::shared_ptr<NodeWatch> NodeAccess::HookAfter(PyObject* node, std::uint64_t sequence) const {
+  std::shared_ptr<NodeWatch> watch = NewWatch({.thread = ThreadNumber(), .sequence = sequence});
+  CallMethod(node, register_hook_,
+             MakeCallback([&passes = passes_, watch](std::span<PyObject* const> gradients) {
+               if (gradients.size() == 2) passes.OnNode(*watch, gradients[1], gradients[0]);
+             }));
+  return watch;
+}
+
+std::shared_ptr<NodeWatch> NodeAccess::MakeLeafHook(PyRef& hook) const {
+  // On no thread, since a leaf's gradient says nothing about which nodes have run.
+  std::shared_ptr<NodeWatch> watch = NewWatch({});
+  hook = MakeCallback([&passes = passes_, watch](std::span<PyObject* const> gradient) {
+    const PyRef incoming =
+        PyRef::Adopt(gradient.size() == 1 ? PyTuple_Pack(1, gradient[0]) : nullptr);
+    incoming == nullptr ? PyErr_Clear() : passes.OnNode(*watch, incoming, nullptr);
+  });
+  return watch;
+}
+
+std::uint64_t NodeAccess::ThreadNumber() {
+  static std::uint64_t threads = 0;
+  static constinit thread_local std::uint64_t number = 0;
+  if (number == 0) number = ++threads;
+  return number;
+}
+
+std::shared_ptr<NodeWatch> NodeAccess::NewWatch(NodePosition position) const {
+  auto watch = std::make_shared<NodeWatch>();
+  watch->step_serial = reporter_.step_serial();
+  watch->position = position;
+  return watch;
+}
+
+GraphNode& Graph::NodeFor(PyObject* object) {
+  if (const auto found = nodes_.find(object); found != nodes_.end()) return found->second;
+  const std::uint64_t sequence = access_.SequenceOf(object);
+  GraphNode& node = nodes_[object];
+  node.object = PyRef::Share(object);
+  node.sequence = sequence;
+  return node;
+}
+
+const std::vector<GraphEdge>& Graph::EdgesOf(GraphNode& node) {
+  if (node.edges) return *node.edges;
+  const PyRef pairs = access_.EdgesOf(node.object);
+  std::vector<GraphEdge> edges;
+  edges.reserve(ItemsOf(pairs).size());
+  for (PyObject* pair : ItemsOf(pairs)) {
+    const auto fields = ItemsOf(pair);
+    edges.push_back({.node = fields[0] == Py_None ? nullptr : &NodeFor(fields[0]),
+                     .slot = static_cast<std::size_t>(ToInteger(fields[1]))});
+  }
+  return node.edges.emplace(std::move(edges));
+}
+
+NodeWatch& Graph::WatchAfter(GraphNode& node) {
+  if (node.after == nullptr) node.after = access_.HookAfter(node.object, node.sequence);
+  return *node.after;
+}
+
+NodeWatch& Graph::WatchIncoming(GraphNode& node) {
+  NodeWatch& after = WatchAfter(node);
+  if (!access_.RunsUserCode(node.object)) return after;
+  if (node.before == nullptr) node.before = access_.HookBefore(node.object, node.sequence);
+  return *node.before;
+}
+
+}  // namespace tensortap

@@ -1,0 +1,96 @@
+// The part of an autograd graph that one thread has looked at while a module call runs.
+//
+// Nested modules cover the same nodes, so each node is read once and gets one hook.
+// Ownership: keeps those nodes alive, and so must not outlive the outermost module call.
+#ifndef TENSORTAP_HOOKS_PYTORCH_GRAPH_H_
+#define TENSORTAP_HOOKS_PYTORCH_GRAPH_H_
+
+#include <Python.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "hooks/python/py_ref.h"
+#include "hooks/pytorch/backward_passes.h"
+
+namespace tensortap {
+
+// The number that torch gives a node which accumulates into a leaf.
+inline constexpr std::uint64_t kLeafSequence = std::numeric_limits<std::uint64_t>::max();
+
+struct GraphNode;
+
+// One of the gradients that enter a node.
+struct GraphEdge {
+  GraphNode* node = nullptr;
+  std::size_t slot = 0;
+
+  friend bool operator==(const GraphEdge&, const GraphEdge&) = default;
+};
+
+struct GraphNode {
+  PyRef object;
+  std::uint64_t sequence = 0;
+  std::optional<std::vector<GraphEdge>> edges;
+  std::shared_ptr<NodeWatch> before;
+  std::shared_ptr<NodeWatch> after;
+  std::uint64_t last_walk = 0;
+};
+
+// How nodes are read and hooked.
+class NodeAccess {
+ public:
+  NodeAccess(Reporter& reporter, BackwardPasses& passes, PyObject* support);
+
+  [[nodiscard]] std::uint64_t SequenceOf(PyObject* node) const;
+  [[nodiscard]] PyRef EdgesOf(PyObject* node) const { return Attribute(node, next_functions_); }
+  [[nodiscard]] bool RunsUserCode(PyObject* node) const;
+
+  [[nodiscard]] std::shared_ptr<NodeWatch> HookBefore(PyObject* node, std::uint64_t sequence) const;
+  [[nodiscard]] std::shared_ptr<NodeWatch> HookAfter(PyObject* node, std::uint64_t sequence) const;
+  // For a tensor that has no node. `hook` is for its `register_hook`.
+  [[nodiscard]] std::shared_ptr<NodeWatch> MakeLeafHook(PyRef& hook) const;
+
+  // Distinguishes this thread from every other that has existed.
+  static std::uint64_t ThreadNumber();
+
+ private:
+  [[nodiscard]] std::shared_ptr<NodeWatch> NewWatch(NodePosition position) const;
+
+  Reporter& reporter_;
+  BackwardPasses& passes_;
+  PyRef custom_node_type_;
+  PyRef sequence_nr_;
+  PyRef next_functions_;
+  PyRef register_hook_;
+  PyRef register_prehook_;
+};
+
+class Graph {
+ public:
+  explicit Graph(const NodeAccess& access) : access_(access) {}
+
+  // References stay valid as long as the graph.
+  GraphNode& NodeFor(PyObject* object);
+  const std::vector<GraphEdge>& EdgesOf(GraphNode& node);
+
+  NodeWatch& WatchAfter(GraphNode& node);
+  // For the gradients that enter it. The user's own backward function may overwrite those.
+  NodeWatch& WatchIncoming(GraphNode& node);
+
+  std::uint64_t NewWalk() { return ++walks_; }
+
+ private:
+  const NodeAccess& access_;
+  std::unordered_map<PyObject*, GraphNode> nodes_;
+  std::uint64_t walks_ = 0;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_HOOKS_PYTORCH_GRAPH_H_

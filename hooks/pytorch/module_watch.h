@@ -1,0 +1,71 @@
+// Finds the nodes that one module call made, and hooks those at its borders.
+#ifndef TENSORTAP_HOOKS_PYTORCH_MODULE_WATCH_H_
+#define TENSORTAP_HOOKS_PYTORCH_MODULE_WATCH_H_
+
+#include <Python.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "hooks/python/arguments.h"
+#include "hooks/python/framework.h"
+#include "hooks/python/py_ref.h"
+#include "hooks/pytorch/autograd.h"
+#include "hooks/pytorch/graph.h"
+#include "hooks/pytorch/module_backward.h"
+
+namespace tensortap {
+
+class TorchModuleWatch final : public Autograd::ModuleWatch {
+ public:
+  TorchModuleWatch(TorchAutograd& autograd, std::shared_ptr<Graph> graph,
+                   const Arguments& arguments);
+
+  void WatchResult(const tt_call& forward, PyObject* result) override;
+
+ private:
+  // Where a tensor's gradient goes.
+  struct Destination {
+    PyRef tensor;
+    GraphEdge edge;  // No node for a leaf.
+    PyRef base;      // If it is a view of a tensor that has a node.
+    GraphEdge base_edge;
+    std::int64_t version = 0;
+    std::optional<ViewOfBase> via_base;  // Set once the base's edge stands in for the view's.
+  };
+  // Where one of the plan's inlets or outlets is hooked.
+  struct Site {
+    GraphNode* node;
+    std::size_t slot;
+    PyObject* leaf = nullptr;
+  };
+
+  Destination DestinationOf(PyObject* tensor);
+  GraphEdge EdgeOf(PyObject* tensor);
+  [[nodiscard]] std::optional<ViewOfBase> ViewGeometry(const Destination& view) const;
+  void AddResult(const Destination& result);
+  void AddInlet(ModuleBackward::Inlet inlet, Site site);
+  void Walk(GraphNode& start, std::uint64_t inlet_bit);
+  // Adds an outlet for each argument at which the edge ends, and says whether there is any.
+  bool AddOutlets(GraphNode& from, std::size_t slot, GraphEdge to, std::uint64_t inlet_bit);
+  [[nodiscard]] bool IsInside(const GraphNode& node) const;
+
+  TorchAutograd& autograd_;
+  std::shared_ptr<Graph> graph_;
+  std::vector<Destination> arguments_;
+  std::uint64_t first_sequence_;
+  std::uint64_t serial_;
+
+  std::vector<Destination> results_;
+  ModuleBackward::Plan plan_;
+  std::vector<Site> inlet_sites_;
+  std::vector<Site> outlet_sites_;
+  std::uint64_t last_hooked_sequence_ = kLeafSequence;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_HOOKS_PYTORCH_MODULE_WATCH_H_

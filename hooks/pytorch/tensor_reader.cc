@@ -1,0 +1,157 @@
+#include "hooks/pytorch/tensor_reader.h"
+
+#include <dlpack/dlpack.h>
+
+#include <cstddef>
+#include <utility>
+
+namespace tensortap {
+namespace {
+
+constexpr char kExchangeCapsule[] = "dlpack_exchange_api";
+
+const DLPackExchangeAPI* ExchangeApiIn(PyObject* capsule) {
+  if (PyCapsule_IsValid(capsule, kExchangeCapsule) == 0) return nullptr;
+  const auto* api =
+      static_cast<DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule, kExchangeCapsule));
+  const bool usable = api->header.version.major == DLPACK_MAJOR_VERSION &&
+                      api->dltensor_from_py_object_no_sync != nullptr;
+  return usable ? api : nullptr;
+}
+
+bool IsComplex(tt_element_type type) {
+  return type == TT_COMPLEX32 || type == TT_COMPLEX64 || type == TT_COMPLEX128;
+}
+
+}  // namespace
+
+TorchTensorReader::TorchTensorReader(tt_session* session, PyObject* support)
+    : session_(session),
+      tensor_type_(Attribute(support, "tensor_type")),
+      element_types_(Attribute(support, "element_types")),
+      exchange_capsule_(Attribute(support, "exchange_api")),
+      exchange_(ExchangeApiIn(exchange_capsule_)),
+      type_name_(tt_define_name(session, TT_NAME_TEXT, "torch.Tensor")),
+      dtype_(tensor_type_, "dtype"),
+      is_cpu_(tensor_type_, "is_cpu"),
+      is_neg_(tensor_type_, "is_neg"),
+      is_conj_(tensor_type_, "is_conj"),
+      requires_grad_(tensor_type_, "requires_grad"),
+      shape_(tensor_type_, "shape"),
+      stride_(tensor_type_, "stride"),
+      data_ptr_(tensor_type_, "data_ptr"),
+      storage_offset_(tensor_type_, "storage_offset"),
+      untyped_storage_(tensor_type_, "untyped_storage"),
+      storage_bytes_(Attribute(support, "storage_type"), "nbytes"),
+      guard_type_(Attribute(support, "isolation_guard")),
+      enter_guard_(guard_type_, "__enter__"),
+      exit_guard_(Attribute(guard_type_, "__exit__")) {}
+
+bool TorchTensorReader::ReadPlain(PyObject* tensor, TensorFacts& facts) {
+  if (PyObject_TypeCheck(tensor, reinterpret_cast<PyTypeObject*>(tensor_type_.get())) == 0)
+    return false;
+  try {
+    return ReadOrThrow(tensor, facts);
+  } catch (const PythonError&) {
+    // Sparse, nested and functorch tensors raise when asked for a storage or sizes.
+    PyErr_Clear();
+    return false;
+  }
+}
+
+PyRef TorchTensorReader::BeginIsolation() {
+  if (spare_guards_.empty()) spare_guards_.push_back(Call(guard_type_));
+  PyRef guard = std::move(spare_guards_.back());
+  spare_guards_.pop_back();
+  enter_guard_(guard);
+  return guard;
+}
+
+void TorchTensorReader::EndIsolation(PyRef token) {
+  PyObject* const arguments[] = {token, Py_None, Py_None, Py_None};
+  Py_XDECREF(PyObject_Vectorcall(exit_guard_, arguments, std::size(arguments), nullptr));
+  spare_guards_.push_back(std::move(token));
+}
+
+std::optional<Geometry> TorchTensorReader::GeometryOf(PyObject* tensor) {
+  TensorFacts facts;
+  if (!ReadPlain(tensor, facts)) return std::nullopt;
+  const tt_tensor& view = facts.view;
+  return Geometry{.shape = {view.shape, view.shape + view.rank},
+                  .strides = {view.strides, view.strides + view.rank},
+                  .offset = ToInteger(storage_offset_(tensor))};
+}
+
+bool TorchTensorReader::ReadOrThrow(PyObject* tensor, TensorFacts& facts) {
+  const Dtype& dtype = DtypeOf(tensor);
+  const tt_element_type element_type = dtype.element_type;
+  facts.labels = {.type_name = type_name_,
+                  .dtype_name = dtype.name,
+                  .flags = TT_TENSOR_HAS_GRAD_FLAG,
+                  .payload = 0};
+  // A lazily negated or conjugated tensor's memory has the wrong signs.
+  if (element_type == TT_UNKNOWN || is_neg_.IsTrue(tensor) ||
+      (IsComplex(element_type) && is_conj_.IsTrue(tensor))) {
+    return false;
+  }
+  if (requires_grad_.IsTrue(tensor)) facts.labels.flags |= TT_TENSOR_REQUIRES_GRAD;
+
+  facts.on_device = !is_cpu_.IsTrue(tensor);
+  ReadLayout(tensor, !facts.on_device, facts);
+  facts.view.element_type = element_type;
+  if (facts.view.rank > TT_MAX_RANK || !FitsStorage(tensor, facts.view)) return false;
+  if (facts.on_device) facts.view.data = nullptr;
+  return true;
+}
+
+const TorchTensorReader::Dtype& TorchTensorReader::DtypeOf(PyObject* tensor) {
+  PyRef object = dtype_(tensor);
+  for (const Dtype& known : dtypes_) {
+    if (known.object.get() == object.get()) return known;
+  }
+  PyObject* const code = PyDict_GetItem(element_types_, object);
+  const auto element_type =
+      code == nullptr ? TT_UNKNOWN : static_cast<tt_element_type>(ToInteger(code));
+  const std::uint32_t name =
+      tt_define_name(session_, TT_NAME_TEXT, ToText(PyRef::Checked(PyObject_Str(object))).c_str());
+  return dtypes_.emplace_back(
+      Dtype{.object = std::move(object), .element_type = element_type, .name = name});
+}
+
+void TorchTensorReader::ReadLayout(PyObject* tensor, bool on_host, TensorFacts& facts) const {
+  tt_tensor& view = facts.view;
+  view = {};
+  view.shape = facts.shape.data();
+  view.strides = facts.strides.data();
+  if (on_host && exchange_ != nullptr) {
+    DLTensor exchanged;
+    if (exchange_->dltensor_from_py_object_no_sync(tensor, &exchanged) != 0) throw PythonError();
+    view.data = static_cast<const std::byte*>(exchanged.data) + exchanged.byte_offset;
+    view.rank = exchanged.ndim;
+    for (int axis = 0; axis < view.rank && axis < TT_MAX_RANK; ++axis) {
+      facts.shape[axis] = exchanged.shape[axis];
+      facts.strides[axis] = exchanged.strides[axis];
+    }
+    return;
+  }
+  view.data = PyLong_AsVoidPtr(data_ptr_(tensor));
+  view.rank = ReadIntegers(shape_(tensor), facts.shape);
+  ReadIntegers(stride_(tensor), facts.strides);
+}
+
+// Torch checks none of this: FSDP frees the storage under live tensors, and zero and meta tensors
+// have a size but no memory.
+bool TorchTensorReader::FitsStorage(PyObject* tensor, const tt_tensor& view) const {
+  std::int64_t last = 0;
+  for (int axis = 0; axis < view.rank; ++axis) {
+    if (view.shape[axis] == 0) return true;
+    last += (view.shape[axis] - 1) * view.strides[axis];
+  }
+  const auto size = static_cast<std::int64_t>(tt_element_size(view.element_type));
+  const std::int64_t offset = ToInteger(storage_offset_(tensor));
+  const auto address = reinterpret_cast<std::intptr_t>(view.data);
+  return address != 0 && address != offset * size &&
+         (offset + last + 1) * size <= ToInteger(storage_bytes_(untyped_storage_(tensor)));
+}
+
+}  // namespace tensortap

@@ -1,0 +1,78 @@
+// Reads torch tensors through the CPython C API, so that one build serves every torch version.
+#ifndef TENSORTAP_HOOKS_PYTORCH_TENSOR_READER_H_
+#define TENSORTAP_HOOKS_PYTORCH_TENSOR_READER_H_
+
+#include <Python.h>
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "client/tensortap.h"
+#include "hooks/python/accessor.h"
+#include "hooks/python/framework.h"
+#include "hooks/python/py_ref.h"
+
+struct DLPackExchangeAPI;
+
+namespace tensortap {
+
+// Where a tensor's elements lie in its storage.
+struct Geometry {
+  std::vector<std::int64_t> shape;
+  std::vector<std::int64_t> strides;
+  std::int64_t offset = 0;
+};
+
+class TorchTensorReader final : public TensorReader {
+ public:
+  TorchTensorReader(tt_session* session, PyObject* support);
+
+  bool ReadPlain(PyObject* tensor, TensorFacts& facts) override;
+  PyRef BeginIsolation() override;
+  void EndIsolation(PyRef token) override;
+
+  // Empty for a tensor that isn't plain.
+  std::optional<Geometry> GeometryOf(PyObject* tensor);
+
+ private:
+  struct Dtype {
+    PyRef object;
+    tt_element_type element_type;
+    std::uint32_t name;
+  };
+
+  bool ReadOrThrow(PyObject* tensor, TensorFacts& facts);
+  const Dtype& DtypeOf(PyObject* tensor);
+  void ReadLayout(PyObject* tensor, bool on_host, TensorFacts& facts) const;
+  [[nodiscard]] bool FitsStorage(PyObject* tensor, const tt_tensor& view) const;
+
+  tt_session* session_;
+  PyRef tensor_type_;
+  PyRef element_types_;
+  PyRef exchange_capsule_;
+  const DLPackExchangeAPI* exchange_ = nullptr;  // Null in torch before 2.10.
+  std::uint32_t type_name_;
+  std::vector<Dtype> dtypes_;
+
+  Accessor dtype_;
+  Accessor is_cpu_;
+  Accessor is_neg_;
+  Accessor is_conj_;
+  Accessor requires_grad_;
+  Accessor shape_;
+  Accessor stride_;
+  Accessor data_ptr_;
+  Accessor storage_offset_;
+  Accessor untyped_storage_;
+  Accessor storage_bytes_;
+
+  PyRef guard_type_;
+  Accessor enter_guard_;
+  PyRef exit_guard_;
+  std::vector<PyRef> spare_guards_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_HOOKS_PYTORCH_TENSOR_READER_H_

@@ -1,0 +1,99 @@
+"""Attaches a recorder to the daemon, with a config that the link process reads."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import json
+import operator
+import os
+from pathlib import Path
+from typing import Any
+
+from tensortap import _native
+from tensortap._core.support import Support
+from tensortap._errors import ConfigError, warn
+
+_LINK = Path(__file__).parent.parent / "bin" / "tensortap-link"
+# Linux's limit on one argument of a command, less a margin.
+_MAX_OVERRIDES_BYTES = 120_000
+
+
+class Setting(enum.IntEnum):
+    """client/tensortap.h has the same numbers, as it has for the two below."""
+
+    TASK = 0
+    LEVEL = 1
+    ENABLE_DATALOADER = 4
+
+
+class Task(enum.IntEnum):
+    STATISTICS = 0
+    TENSOR = 1
+    STRUCTURE = 2
+    OVERFLOW_CHECK = 3
+
+
+class Level(enum.IntEnum):
+    MODULES = 0
+    APIS = 1
+    MIX = 2
+    DEBUG = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class ConfigSource:
+    path: bytes | None
+    overrides: bytes
+
+    @classmethod
+    def of(cls, config_path: Any, **overrides: object) -> ConfigSource:
+        """Take the constructor's arguments. None leaves a key as the file has it."""
+        if config_path is not None and not isinstance(config_path, (str, bytes, os.PathLike)):
+            raise ConfigError(f"config_path is {config_path!r}. Pass the path of a config.json.")
+        path = None if config_path is None else os.path.expanduser(os.fsencode(config_path))
+        if path is not None and b"\0" in path:
+            raise ConfigError(f"config_path is {config_path!r}. A path can't hold a NUL.")
+        members = [
+            f'"{key}":{_to_json(key, value)}' for key, value in overrides.items() if value is not None
+        ]
+        text = os.fsencode("{" + ",".join(members) + "}")
+        if len(text) > _MAX_OVERRIDES_BYTES:
+            raise ConfigError(
+                f"The arguments take {len(text)} bytes as JSON, and the limit is "
+                f'{_MAX_OVERRIDES_BYTES}. Write steps as ranges, such as "0-99", or use a config file.'
+            )
+        return cls(path, text)
+
+
+def connect(source: ConfigSource, support: Support) -> _native.Recorder:
+    """Return a recorder. If no daemon can be reached, it is one that selects nothing."""
+    recorder, attached, message = _native.open_recorder(
+        os.fsencode(_LINK), support.framework, source.path, source.overrides, support
+    )
+    if recorder is None:
+        raise ConfigError(message)
+    if attached:
+        for line in message.splitlines():
+            warn(line)
+    else:
+        warn(f"nothing will be recorded: {message}")
+    return recorder
+
+
+def _to_json(key: str, value: object) -> str:
+    def plain(item: Any) -> object:
+        if isinstance(item, (bytes, os.PathLike)):
+            return os.fsdecode(item)
+        if isinstance(item, range) and item.step == 1 and item:
+            return f"{item.start}-{item.stop - 1}"
+        if isinstance(item, (range, set, frozenset)) and item:
+            return list(item)
+        return item.tolist() if hasattr(item, "tolist") else operator.index(item)
+
+    try:
+        return json.dumps(value, default=plain, ensure_ascii=False, separators=(",", ":"))
+    except (TypeError, ValueError):
+        raise ConfigError(
+            f"The argument {key} is {value!r}. Pass what config.json would hold for that key."
+        ) from None

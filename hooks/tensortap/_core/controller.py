@@ -1,0 +1,238 @@
+"""The state behind a PrecisionDebugger: its step, its models and its recorder.
+
+Threading: one caller at a time; the debugger holds the lock.
+"""
+
+from __future__ import annotations
+
+import atexit
+import operator
+import os
+import weakref
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from tensortap._core import custom_apis
+from tensortap._core.connection import ConfigSource, Level, Setting, Task, connect
+from tensortap._core.saved_values import SavedValues
+from tensortap._core.support import NamedModule, Support
+from tensortap._errors import UsageError, warn
+
+if TYPE_CHECKING:
+    from tensortap._native import Recorder
+
+_MAX_NUMBER = 2**62
+
+
+class Controller:
+    def __init__(self, source: ConfigSource, support: Support, model: object) -> None:
+        self.support = support
+        self._source = source
+        self._step = 0
+        # Held weakly, so that deleting a model frees its memory.
+        self._models: list[weakref.ref[Any]] = []
+        self._models_are_numbered = False
+        self._dumped_modules: list[tuple[NamedModule, str]] = []
+        self._custom_apis: dict[tuple[int, str], custom_apis.Replacement] = {}
+        self._saved_values = SavedValues(support)
+        self._warnings_given: set[str] = set()
+        if model is not None:
+            self.set_model(model)
+
+        self._attached: Recorder | None = None
+        recorder = self._recorder()
+        self._task = Task(recorder.setting(Setting.TASK))
+        self._level = Level(recorder.setting(Setting.LEVEL))
+        self.follows_data_loader = bool(recorder.setting(Setting.ENABLE_DATALOADER))
+        atexit.register(self._close)
+        os.register_at_fork(after_in_child=self._leave_parents_session)
+
+    @property
+    def lacks_model(self) -> bool:
+        return self._records_modules and not self._live_models()
+
+    def set_model(self, model: object) -> None:
+        models = model if isinstance(model, (list, tuple)) else [model]
+        for each in models or [model]:
+            self._check_module(each, "model", ", or a list of them")
+        self._models = [weakref.ref(each) for each in models]
+        self._models_are_numbered = models is model
+
+    def start(self, token_range: object) -> None:
+        limits = None if token_range is None else _check_token_range(token_range)
+        models = self._live_models()
+        if limits is not None and not models:
+            raise UsageError("token_range counts a model's calls. Pass it: start(model, token_range).")
+        if self._level == Level.DEBUG:
+            return
+        recorder = self._ranked_recorder()
+        unseen = []
+        if recorder.step_is_selected():
+            unseen = self._register_modules(recorder, models if self._records_modules else [])
+            if limits is not None:
+                recorder.limit_to_calls(models[0], *limits)
+        if recorder.start():
+            for sentence in unseen:
+                recorder.note_unseen(sentence)
+
+    def stop(self) -> None:
+        if self._attached is not None and self._level != Level.DEBUG:
+            self._attached.stop()
+
+    def step(self) -> None:
+        self.set_step(self._step + 1)
+
+    def set_step(self, step: object) -> None:
+        self._step = _check_number(step, "The step")
+        self._saved_values.end_step()
+        if self._attached is not None:
+            self._attached.set_step(self._step)
+
+    def save(self, value: object, name: str, save_backward: bool) -> None:
+        if self._level != Level.DEBUG or self._task not in {Task.STATISTICS, Task.TENSOR}:
+            return
+        recorder = self._ranked_recorder()
+        if self._saved_values.accepts(value, name, save_backward) and recorder.start():
+            self._saved_values.save(recorder, value, name, save_backward)
+
+    def register_custom_api(self, owner: object, attribute: str, prefix: str | None) -> None:
+        _check_attribute(owner, attribute)
+        prefix = prefix or getattr(owner, "__name__", "Custom")
+        if not isinstance(prefix, str):
+            raise UsageError(f"api_prefix is {prefix!r}. Pass a string, or leave it out.")
+        self.restore_custom_api(owner, attribute)
+        try:
+            replacement = custom_apis.replace(owner, attribute, f"{prefix}.{attribute}")
+        except (AttributeError, TypeError) as error:
+            raise UsageError(
+                f"{attribute!r} of {owner!r} can't be replaced: {error}. "
+                "Register a function of your own that calls it."
+            ) from None
+        self._custom_apis[id(owner), attribute] = replacement
+        if self._attached is not None:
+            replacement.install(self._attached)
+
+    def restore_custom_api(self, owner: object, attribute: str) -> None:
+        _check_attribute(owner, attribute)
+        replacement = self._custom_apis.pop((id(owner), attribute), None)
+        if replacement is not None:
+            replacement.undo()
+            if self._attached is not None:
+                self._attached.forget_api(replacement.forwarder)
+
+    def begin_module_dump(self, module: object, name: str) -> None:
+        self._check_module(module, "module")
+        if not isinstance(name, str):
+            raise UsageError(f"The name for module_dump is {name!r}. Pass a string.")
+        models = self._live_models() if self._records_modules else []
+        if any(each.module is module for model in models for each in self._inside(model)):
+            self.warn_once(f"module_dump(..., {name!r}) is ignored: start() already records that module.")
+            return
+        self._dumped_modules.append((next(iter(self.support.named_modules(module))), name))
+        if self._attached is not None:
+            self._add_module(self._attached, *self._dumped_modules[-1])
+            self._attached.suspend_apis(True)
+
+    def end_module_dump(self) -> None:
+        dumped, self._dumped_modules = self._dumped_modules, []
+        if self._attached is not None:
+            for named, _ in dumped:
+                self._attached.remove_module(named.module)
+            self._attached.suspend_apis(False)
+
+    def warn_once(self, message: str) -> None:
+        if message not in self._warnings_given:
+            self._warnings_given.add(message)
+            warn(message)
+
+    def reinstall(self) -> None:
+        """Intercept APIs that were added to the support's table."""
+        if self._attached is not None:
+            self.support.install(self._attached)
+
+    @property
+    def _records_modules(self) -> bool:
+        return self._level in {Level.MODULES, Level.MIX}
+
+    def _recorder(self) -> Recorder:
+        """Attach on first use, which in a forked child comes only if it records for itself."""
+        if self._attached is None:
+            self._attached = connect(self._source, self.support)
+            self.support.install(self._attached)
+            for replacement in self._custom_apis.values():
+                replacement.install(self._attached)
+            self._attached.set_step(self._step)
+        return self._attached
+
+    def _ranked_recorder(self) -> Recorder:
+        recorder = self._recorder()
+        if (rank := self.support.rank()) is not None:
+            recorder.set_rank(*rank)
+        return recorder
+
+    def _live_models(self) -> list[object]:
+        models = [reference() for reference in self._models]
+        return [] if any(model is None for model in models) else models
+
+    def _inside(self, model: object) -> list[NamedModule]:
+        return [each for each in self.support.named_modules(model) if each.path]
+
+    def _register_modules(self, recorder: Recorder, models: Sequence[object]) -> list[str]:
+        """Replace the recorder's modules, and return what must be said of those it can't see."""
+        recorder.clear_modules()
+        unseen = []
+        for position, model in enumerate(models):
+            number = f"{position}." if self._models_are_numbered else ""
+            for each in self._inside(model):
+                if each.opaque_because is None:
+                    self._add_module(recorder, each, number + each.path)
+                else:
+                    unseen.append(f"Module {number}{each.path} is not recorded: {each.opaque_because}.")
+        for named, name in self._dumped_modules:
+            self._add_module(recorder, named, name)
+        return unseen
+
+    def _add_module(self, recorder: Recorder, named: NamedModule, path: str) -> None:
+        name = f"{self.support.module_prefix}.{path}.{type(named.module).__name__}"
+        recorder.add_module(named.module, name, named.has_pre_hooks)
+
+    def _check_module(self, module: object, argument: str, alternative: str = "") -> None:
+        if not isinstance(module, self.support.module_type):
+            raise UsageError(
+                f"The {argument} is a {type(module).__name__}. "
+                f"Pass a {self.support.module_type.__name__}{alternative}."
+            )
+
+    def _close(self) -> None:
+        if self._attached is not None:
+            if self._level == Level.DEBUG:
+                self._attached.stop()  # Saving needs no stop(), so the step isn't cut short.
+            self._attached.close()
+
+    def _leave_parents_session(self) -> None:
+        if self._attached is not None:
+            self._attached.abandon()
+            self._attached = None
+        self.follows_data_loader = False
+
+
+def _check_number(value: Any, what: str) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or not 0 <= value < _MAX_NUMBER:
+        raise UsageError(f"{what} is {value!r}. Pass an integer from 0 up.")
+    return operator.index(value)
+
+
+def _check_token_range(value: object) -> tuple[int, int]:
+    if isinstance(value, (list, tuple)) and len(value) == len(("first", "last")):
+        first, last = (_check_number(end, "An end of token_range") for end in value)
+        if first <= last:
+            return first, last
+    raise UsageError(f"token_range is {value!r}. Pass [first, last], with 0 <= first <= last.")
+
+
+def _check_attribute(owner: object, attribute: object) -> None:
+    if not isinstance(attribute, str) or not callable(getattr(owner, attribute, None)):
+        raise UsageError(
+            f"{owner!r} has no callable attribute {attribute!r}. Pass a module, class or object, "
+            "and the name of one of its functions as a string."
+        )

@@ -1,0 +1,191 @@
+"""The methods that every framework's PrecisionDebugger has."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
+
+from tensortap._core.connection import ConfigSource
+from tensortap._core.controller import Controller
+from tensortap._core.support import Support
+from tensortap._errors import UsageError
+
+Path = str | os.PathLike[str]
+
+
+class _Process:
+    """What all debugger classes in a process share."""
+
+    lock = threading.RLock()
+    debugger: Debugger | None = None
+    controller: Controller | None = None
+
+
+def _renew_lock() -> None:
+    _Process.lock = threading.RLock()
+
+
+# The thread that held it at the fork doesn't exist in the child.
+os.register_at_fork(after_in_child=_renew_lock)
+
+
+class _Locked:
+    """Gives the controller for the length of a `with` block."""
+
+    def __enter__(self) -> Controller:
+        if _Process.controller is None:
+            raise UsageError("No PrecisionDebugger has been made yet. Make one first.")
+        self._lock = _Process.lock
+        self._lock.acquire()
+        return _Process.controller
+
+    def __exit__(self, *exception: object) -> None:
+        self._lock.release()
+
+
+def controlling() -> _Locked:
+    return _Locked()
+
+
+def debugger_exists() -> bool:
+    return _Process.controller is not None
+
+
+class Debugger:
+    """Records the calls of a training run. There is one in a process: making another returns it.
+
+    Every method may be called on the class or on the object, from any thread.
+    """
+
+    _support_type: ClassVar[type[Support]]
+
+    def __new__(cls, *_args: Any, **_kwargs: Any) -> Any:
+        with _Process.lock:
+            if _Process.debugger is None:
+                _Process.debugger = super().__new__(cls)
+            return _Process.debugger
+
+    def __init__(
+        self,
+        config_path: Path | None = None,
+        task: str | None = None,
+        dump_path: Path | None = None,
+        level: str | None = None,
+        model: object = None,
+        step: Sequence[int | str] | int | str | None = None,
+    ) -> None:
+        """Read msprobe's config.json. The other arguments replace the keys of the same name.
+
+        Raises ConfigError if the config is bad or the dump path can't be written.
+        """
+        with _Process.lock:
+            if _Process.controller is not None:
+                return
+            source = ConfigSource.of(config_path, task=task, dump_path=dump_path, level=level, step=step)
+            controller = Controller(source, self._support_type(), model)
+            _Process.controller = controller
+            if controller.follows_data_loader:
+                _follow_data_loader(controller)
+
+    @classmethod
+    def start(cls, model: object = None, token_range: Sequence[int] | None = None) -> None:
+        """Start recording, if this step and rank are selected.
+
+        Levels L0 and mix need a module or a list of modules, which later calls may leave out. With
+        `token_range=[a, b]`, only calls a to b of the model are recorded, counted from 0.
+        """
+        with controlling() as controller:
+            if model is not None:
+                controller.set_model(model)
+            if controller.follows_data_loader:
+                controller.warn_once("start() is ignored, since enable_dataloader is on.")
+            elif controller.lacks_model:
+                raise UsageError("Levels L0 and mix record a model's modules. Call start(model).")
+            else:
+                controller.start(token_range)
+
+    @classmethod
+    def stop(cls) -> None:
+        """Stop recording, and return once the step's files are readable."""
+        with controlling() as controller:
+            if controller.follows_data_loader:
+                controller.warn_once("stop() is ignored, since enable_dataloader is on.")
+            else:
+                controller.stop()
+
+    @classmethod
+    def forward_backward_dump_end(cls) -> None:
+        """The same as stop()."""
+        cls.stop()
+
+    @classmethod
+    def step(cls) -> None:
+        """Stop recording, finish the step's files, and go on to the next step."""
+        with controlling() as controller:
+            controller.step()
+
+    @classmethod
+    @contextlib.contextmanager
+    def record(cls, model: object = None, token_range: Sequence[int] | None = None) -> Iterator[None]:
+        """Record the `with` block as one step: start(), then stop() and step() even if it raises."""
+        cls.start(model, token_range)
+        try:
+            yield
+        finally:
+            cls.step()
+
+    @classmethod
+    def set_init_step(cls, step: int) -> None:
+        """Make `step` the current step, as when resuming from a checkpoint."""
+        with controlling() as controller:
+            controller.set_step(step)
+
+    @classmethod
+    def save(cls, variable: object, name: str, save_backward: bool = True) -> None:
+        """At level debug, describe `variable` in debug.json, and later its gradient."""
+        with controlling() as controller:
+            controller.save(variable, name, save_backward)
+
+    @classmethod
+    def monitor(cls, model: object) -> None:
+        """Do nothing, as msprobe does for every task but grad_probe."""
+        del model
+        with controlling():
+            pass
+
+    @classmethod
+    def register_custom_api(cls, module: object, api: str, api_prefix: str | None = None) -> None:
+        """Record calls of the attribute `api` of a module, class or object, as one API each."""
+        with controlling() as controller:
+            controller.register_custom_api(module, api, api_prefix)
+
+    @classmethod
+    def restore_custom_api(cls, module: object, api: str) -> None:
+        """Undo register_custom_api."""
+        with controlling() as controller:
+            controller.restore_custom_api(module, api)
+
+
+def _follow_data_loader(controller: Controller) -> None:
+    started = False
+
+    def end_step() -> None:
+        nonlocal started
+        with controlling():
+            if controller.follows_data_loader and started:
+                started = False
+                controller.step()
+
+    def start_step() -> None:
+        nonlocal started
+        with controlling():
+            if controller.follows_data_loader:
+                if controller.lacks_model:
+                    controller.warn_once("no module is recorded. Pass PrecisionDebugger(model=...).")
+                started = True
+                controller.start(token_range=None)
+
+    controller.support.around_each_batch(end_step, start_step)

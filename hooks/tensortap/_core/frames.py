@@ -1,0 +1,57 @@
+"""What a Python frame contributes to a call's stack, and what it says about the call."""
+
+from __future__ import annotations
+
+import enum
+import linecache
+import os
+from collections.abc import Sequence
+from types import CodeType, FrameType
+from typing import NamedTuple
+
+_OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class Effect(enum.IntFlag):
+    """hooks/python/stack_table.h has the same numbers."""
+
+    NONE = 0
+    HIDES_CALLS = 1
+    RECOMPUTES = 2
+
+
+class Rule(NamedTuple):
+    """Applies to the calls beneath `functions` (or any, if empty) in files whose path has `path`."""
+
+    path: str
+    functions: tuple[str, ...] = ()
+    effect: Effect = Effect.NONE
+    region: str | None = None
+    code: CodeType | None = None  # For a function that its name doesn't single out.
+
+    def applies_to(self, code: CodeType) -> bool:
+        return (
+            self.path in code.co_filename
+            and (not self.functions or code.co_name in self.functions)
+            and (self.code is None or self.code is code)
+        )
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+    source: str | None  # None leaves the frame out of stack.json.
+    effect: int
+    region: str | None
+
+
+def describe(frame: FrameType, rules: Sequence[Rule]) -> Frame:
+    file, function, line = frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno or 0
+    source = None
+    if not file.startswith(_OUR_FOLDER):
+        source = linecache.getline(file, line, frame.f_globals).strip() or None
+    for rule in rules:
+        if rule.applies_to(frame.f_code):
+            return Frame(file, line, function, source, rule.effect, rule.region)
+    return Frame(file, line, function, source, Effect.NONE, None)

@@ -1,0 +1,142 @@
+"""What each framework supplies: to the controller, and to the C++ recorder for its rarer cases.
+
+The recorder calls these methods inside the user's calls, with its own interception off. An
+exception in one costs a value or a record, and is reported in the manifest.
+"""
+
+from __future__ import annotations
+
+import abc
+import enum
+import os
+from collections.abc import Callable, Iterable, Sequence
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tensortap._core import frames, values
+from tensortap._core.apis import ApiTable
+
+if TYPE_CHECKING:
+    from tensortap._native import Recorder
+
+
+class ElementType(enum.IntEnum):
+    """client/tensortap.h has the same numbers."""
+
+    BOOL = 1
+    INT8 = 2
+    INT16 = 3
+    INT32 = 4
+    INT64 = 5
+    UINT8 = 6
+    UINT16 = 7
+    UINT32 = 8
+    UINT64 = 9
+    FLOAT8_E4M3FN = 10
+    FLOAT8_E5M2 = 11
+    FLOAT16 = 12
+    BFLOAT16 = 13
+    FLOAT32 = 14
+    FLOAT64 = 15
+    COMPLEX32 = 16
+    COMPLEX64 = 17
+    COMPLEX128 = 18
+
+
+class Inspection(NamedTuple):
+    """A tensor or array whose own memory can't simply be read."""
+
+    type_name: str
+    dtype_name: str
+    shape: tuple[int, ...]  # Used only without a source.
+    requires_grad: bool | None  # None for an array.
+    source: object  # A plain tensor with its values, or None.
+    origin: tuple[int, ...] | None  # Of a shard within the whole.
+    details: dict[str, object] | None  # For the "tensortap" key.
+
+
+class NamedModule(NamedTuple):
+    module: object
+    path: str
+    has_pre_hooks: bool = False
+    opaque_because: str | None = None  # If set, it can't be recorded.
+
+
+class Support(abc.ABC):
+    framework: str  # As in the header of dump.json.
+    module_prefix: str
+    module_type: type
+    frame_rules: Sequence[frames.Rule]
+
+    def __init__(self) -> None:
+        self.apis = ApiTable()
+        self.treat_host_as_device = os.environ.get("TENSORTAP_DEVICE_PATH") == "always"
+
+    # For the controller.
+
+    @abc.abstractmethod
+    def install(self, recorder: Recorder) -> None:
+        """Tell the recorder what to intercept. It may be called again."""
+
+    @abc.abstractmethod
+    def rank(self) -> tuple[int, int] | None:
+        """Return the rank and the world size, if this process has them."""
+
+    @abc.abstractmethod
+    def named_modules(self, model: Any) -> Iterable[NamedModule]:
+        """Return the model, whose path is empty, and every module in it."""
+
+    @abc.abstractmethod
+    def around_each_batch(self, before: Callable[[], None], after: Callable[[], None]) -> None:
+        """Have these run whenever a data loader fetches a batch."""
+
+    @abc.abstractmethod
+    def watch_gradient(self, tensor: Any, hook: Callable[[Any], None]) -> Callable[[], None] | None:
+        """Give `hook` each gradient of `tensor`, if it can have any, until the result is called."""
+
+    # For the recorder.
+
+    def describe_frame(self, frame: FrameType) -> frames.Frame:
+        return frames.describe(frame, self.frame_rules)
+
+    def name_call(self, frame: FrameType | None, function: object) -> str | None:
+        return self.apis.name_call(frame, function)
+
+    def classify(self, kind: type) -> values.Kind:
+        return values.classify(kind)
+
+    def expand(self, value: object) -> dict[str, object]:
+        return values.expand(value)
+
+    def spell(self, value: object) -> object:
+        return values.spell(value)
+
+    @abc.abstractmethod
+    def spell_keyword(self, key: str, value: object) -> object:
+        """Return the JSON for a value under the key `dtype` or `device`, or None for the usual."""
+
+    @abc.abstractmethod
+    def inspect(self, tensor: Any) -> Inspection: ...
+
+    @abc.abstractmethod
+    def copy_tensor(self, tensor: Any) -> object:
+        """Copy a plain tensor on its device, without waiting."""
+
+    @abc.abstractmethod
+    def to_host(self, tensor: Any) -> object: ...
+
+    @abc.abstractmethod
+    def reduce_on_device(self, tensor: Any, origin: tuple[int, ...] | None) -> object:
+        """Begin computing a plain tensor's statistics, without waiting. The result is for read_back."""
+
+    @abc.abstractmethod
+    def read_back(self, reductions: Sequence[Any]) -> tuple[bytes, ...]:
+        """Wait for the reductions, and return a tt_statistics for each."""
+
+    @abc.abstractmethod
+    def works_of(self, result: object) -> tuple[object, ...]:
+        """Return the asynchronous works in what a collective returned."""
+
+    @abc.abstractmethod
+    def run_after_pre_hooks(self, module: Any, hook: Callable[..., None]) -> Callable[[], None]:
+        """Have `hook` run between the module's pre-hooks and its body, until the result is called."""

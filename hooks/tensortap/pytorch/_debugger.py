@@ -1,0 +1,28 @@
+from __future__ import annotations
+
+import torch
+
+from tensortap._core.debugger import Debugger, controlling
+from tensortap.pytorch._support import TorchSupport
+
+
+class PrecisionDebugger(Debugger):
+    """Records the module and operator calls of a PyTorch run.
+
+    There is one in a process: making another returns it. Every method may be called on the class or
+    on the object, from any thread.
+    """
+
+    _support_type = TorchSupport
+
+
+def module_dump(module: torch.nn.Module, dump_name: str) -> None:
+    """Until module_dump_end(), record `module` as one unit named `dump_name`, and no APIs."""
+    with controlling() as controller:
+        controller.begin_module_dump(module, dump_name)
+
+
+def module_dump_end() -> None:
+    """Go back to recording APIs."""
+    with controlling() as controller:
+        controller.end_module_dump()

@@ -1,0 +1,120 @@
+"""Derives the APIs to record from the installed torch."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+import sys
+from collections.abc import Iterable
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+
+from tensortap._core import custom_apis
+from tensortap._core.apis import ApiTable, Behaviour
+
+# Operators that compute nothing worth comparing, as patterns.
+_QUESTIONS = "is_* size dim dense_dim numel item get_device storage_offset allclose can_cast promote_types result_type sym_*"
+_BOOKKEEPING = (
+    "view view_as_real view_as_complex as_strided* clone contiguous copy_ detach* conj resolve_conj "
+    "set_ resize resize_as pin_memory record_stream requires_grad_ retain_grad"
+)
+_CONSTANTS_AND_NOISE = "new_* zeros zeros_like zero_ ones rand* uniform_ empty_permuted empty_strided from_file"
+_VENDORS_AND_LAYOUTS = (
+    "cudnn_* miopen_* mkldnn_* fbgemm_* *quantiz* q_* qscheme int_repr *sparse* coalesce indices "
+    "ccol_indices col_indices crow_indices row_indices values to_dense to_mkldnn"
+)
+_SKIPPED = re.compile(
+    "|".join(
+        fnmatch.translate(pattern)
+        for group in ("_*", _QUESTIONS, _BOOKKEEPING, _CONSTANTS_AND_NOISE, _VENDORS_AND_LAYOUTS)
+        for pattern in group.split()
+    )
+)
+
+# What msprobe records besides.
+_CASTS = "bfloat16 bool byte cfloat char double float half int long short"
+_OTHER_METHODS = "allclose lu map_ map2_ numpy unique"
+_SPECIAL_METHODS = "eq ne lt le gt ge bool nonzero truediv matmul"
+_WITH_IN_PLACE_FORM = "add sub mul div floordiv mod pow and or xor lshift rshift"
+_WITH_REFLECTED_FORM = "add sub mul div mod pow or xor"
+_OTHER_FUNCTIONS = (
+    "clone _adaptive_avg_pool2d _add_relu _add_relu_ _aminmax _batch_norm_impl_index _convolution "
+    "_foreach_norm _fused_adamw_ _softmax_backward_data"
+)
+
+_MOVES_TENSORS = re.compile(
+    r"i?send|i?recv|batch_isend_irecv|broadcast|(all_)?reduce|gather|scatter|all_to_all(_single)?"
+    r"|_?(all_gather|reduce_scatter)(_into_tensor|_tensor|_single|_base)?"
+)
+_UNINITIALISED = frozenset({"empty", "empty_like", "empty_with_format"})
+
+
+def add_torch_apis(table: ApiTable) -> None:
+    operators = _operators_in("aten")
+    kept = {name for name in operators if not _SKIPPED.match(name)}
+    # Functional comes first, as it is the usual way to reach the functions that torch has too.
+    _add(table, F, "Functional", _functional_names(operators))
+    _add(table, torch, "Torch", {*(kept & vars(torch).keys()), *_OTHER_FUNCTIONS.split()})
+    _add(table, torch.linalg, "Torch", (name for name in dir(torch.linalg) if f"linalg_{name}" in operators))
+    _add(table, torch._VF, "VF", ["lstm"])
+    _add(table, torch.Tensor, "Tensor", {*kept, *_other_method_names()})
+    table.add_unrecorded_aliases(torch.Tensor)
+    if dist.is_available():
+        for owner in (dist, dist.distributed_c10d):
+            for name in filter(_MOVES_TENSORS.fullmatch, dir(owner)):
+                table.add(owner, name, f"Distributed.{name}", Behaviour.COLLECTIVE)
+
+
+def add_ascend_apis(table: ApiTable) -> list[custom_apis.Replacement]:
+    """Add the fused operators of torch_npu and MindSpeed, if those have been imported.
+
+    torch imports torch_npu by itself when it is installed. Most of its operators are objects that
+    can't be intercepted in place, so those attributes are replaced.
+    """
+    replacements = []
+    if (torch_npu := sys.modules.get("torch_npu")) is not None:
+        for name in sorted(_operators_in("npu") & vars(torch_npu).keys()):
+            if not table.add(torch_npu, name, f"NPU.{name}", _behaviour_of(name)):
+                replacements.append(custom_apis.replace(torch_npu, name, f"NPU.{name}"))
+    for module_name, module in list(sys.modules.items()):
+        if module_name.startswith("mindspeed.ops."):
+            _add(table, module, "MindSpeed", (name for name in vars(module) if name.startswith("npu_")))
+    return replacements
+
+
+def _add(table: ApiTable, owner: object, prefix: str, names: Iterable[str]) -> None:
+    for name in sorted(names):
+        table.add(owner, name, f"{prefix}.{name}", _behaviour_of(name))
+
+
+def _behaviour_of(name: str) -> Behaviour:
+    return Behaviour.RETURNS_UNINITIALISED if name in _UNINITIALISED else Behaviour.ORDINARY
+
+
+def _operators_in(namespace: str) -> set[str]:
+    qualified = (name.partition("::") for name in torch._C._dispatch_get_all_op_names())
+    return {name.partition(".")[0] for owner, _, name in qualified if owner == namespace}
+
+
+def _functional_names(operators: set[str]) -> list[str]:
+    overridable = {
+        getattr(function, "__name__", None) for function in torch.overrides.get_overridable_functions()[F]
+    }
+    return [
+        name
+        for name, function in vars(F).items()
+        if not name.startswith("_")
+        and callable(function)
+        and (name in operators or getattr(function, "__name__", "") in overridable or name.startswith("upsample"))
+    ]
+
+
+def _other_method_names() -> list[str]:
+    special = [
+        *_SPECIAL_METHODS.split(),
+        *(form + name for name in _WITH_IN_PLACE_FORM.split() for form in ("", "i")),
+        *("r" + name for name in _WITH_REFLECTED_FORM.split()),
+    ]
+    return [*_CASTS.split(), *_OTHER_METHODS.split(), *(f"__{name}__" for name in special)]

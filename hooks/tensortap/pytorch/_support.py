@@ -1,0 +1,164 @@
+"""PyTorch's answers to tensortap._core.support, and the internals that hooks/pytorch reads."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+import torch.distributed as dist
+
+from tensortap._core.frames import Effect, Rule
+from tensortap._core.support import Inspection, NamedModule, Support
+from tensortap._core.values import Kind
+from tensortap.pytorch import _gradients, _operators, _tensors, _values
+from tensortap.pytorch._device_buffers import DeviceBuffers, Reduction
+from tensortap.pytorch._isolation import unobserved
+
+if TYPE_CHECKING:
+    from tensortap._native import Recorder
+
+_COMPILER_PATHS = (
+    "/torch/_dynamo/convert_frame.py",
+    "/torch/_functorch/_aot_autograd/",
+    "/torch/_functorch/aot_autograd.py",
+    "/torch/_inductor/",
+    "/torch/export/_trace.py",
+    "/torch/fx/_symbolic_trace.py",
+    "/torch/fx/experimental/proxy_tensor.py",
+    "/torch/jit/_trace.py",
+    # DTensor works out a result's shape by running the operator on fake tensors.
+    "/torch/_subclasses/fake_tensor.py",
+    "/tensor/_sharding_prop.py",
+)
+_CLIPPING = ("clip_grad_norm_", "clip_grad_norm", "clip_grad_value_")
+_FRAME_RULES = (
+    *(Rule(path, effect=Effect.HIDES_CALLS) for path in _COMPILER_PATHS),
+    Rule("/torch/utils/checkpoint.py", ("recompute_fn",), Effect.RECOMPUTES),
+    Rule("/torch/optim/optimizer.py", ("wrapper",), region="optimizer"),
+    Rule("/torch/nn/utils/clip_grad.py", _CLIPPING, region="clip_grad"),
+    Rule("/megatron/core/optimizer/", _CLIPPING, region="clip_grad"),
+)
+_TORCHSCRIPT = "Calls inside TorchScript are not recorded."
+
+
+class TorchSupport(Support):
+    framework = "pytorch"
+    module_prefix = "Module"
+    module_type = torch.nn.Module
+
+    def __init__(self) -> None:
+        super().__init__()
+        # Function.apply has the same name, in the same file, as the entry to a backward function.
+        backward_entries = [
+            function.__code__
+            for name, function in vars(torch.autograd.function.BackwardCFunction).items()
+            if name in {"apply", "apply_boxed"}
+        ]
+        self.frame_rules = (
+            *_FRAME_RULES,
+            *(Rule(code.co_filename, effect=Effect.RECOMPUTES, code=code) for code in backward_entries),
+        )
+        _operators.add_torch_apis(self.apis)
+        self._replacements = _operators.add_ascend_apis(self.apis)
+        self._device_buffers = DeviceBuffers()
+
+        # For hooks/pytorch.
+        self.tensor_type = torch.Tensor
+        self.storage_type = torch.UntypedStorage
+        self.element_types = _tensors.ELEMENT_TYPES
+        self.exchange_api = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+        self.isolation_guard = torch._C.DisableTorchFunction
+        self.custom_node_type = torch._C._FunctionBase
+        self.next_sequence_number = torch._C._autograd._get_sequence_nr
+        self.current_backward_pass = torch._C._current_graph_task_id
+        self.at_end_of_backward_pass = torch.autograd.Variable._execution_engine.queue_callback
+        self.add_gradients = _gradients.add
+        self.gradient_of_view = _gradients.of_view
+
+    def install(self, recorder: Recorder) -> None:
+        self.apis.install(recorder)
+        for replacement in self._replacements:
+            replacement.install(recorder)
+        recorder.watch_item_assignment(torch.Tensor, "Tensor.__setitem__")
+        recorder.watch_module_calls(torch.nn.Module._call_impl)
+        recorder.watch_compiler(torch._C._dynamo.eval_frame.set_eval_frame)
+        for script in (torch._C.ScriptFunction, torch._C.ScriptMethod):
+            recorder.watch_opaque(vars(script)["__call__"].__func__, _TORCHSCRIPT)
+        if dist.is_available():
+            for method in ("wait", "is_completed"):
+                recorder.watch_completion(vars(dist.Work)[method].__func__)
+
+    def rank(self) -> tuple[int, int] | None:
+        if dist.is_available() and dist.is_initialized():
+            return dist.get_rank(), dist.get_world_size()
+        return None
+
+    def named_modules(self, model: torch.nn.Module) -> Iterator[NamedModule]:
+        scripted = None  # The path of the TorchScript module that we are in.
+        for path, module in model.named_modules():
+            if scripted is not None and path.startswith(scripted):
+                continue
+            if isinstance(module, torch.jit.ScriptModule):
+                scripted = path and f"{path}."
+                yield NamedModule(module, path, opaque_because="it is TorchScript")
+            # A wrapper of FSDP 1 has no call of its own to show; the module inside it does.
+            elif not path or type(module).__name__ != "FullyShardedDataParallel":
+                yield NamedModule(module, path, bool(module._forward_pre_hooks and module._parameters))
+
+    def around_each_batch(self, before: Callable[[], None], after: Callable[[], None]) -> None:
+        iterator = torch.utils.data.dataloader._BaseDataLoaderIter
+        fetch = iterator.__next__
+
+        @functools.wraps(fetch)
+        def fetch_between_steps(self: Any) -> object:
+            before()
+            batch = fetch(self)
+            after()
+            return batch
+
+        iterator.__next__ = fetch_between_steps  # type: ignore[method-assign]
+
+    def watch_gradient(
+        self, tensor: torch.Tensor, hook: Callable[[Any], None]
+    ) -> Callable[[], None] | None:
+        if not tensor.requires_grad:
+            return None
+        handle = tensor.register_hook(torch.utils.hooks.unserializable_hook(hook))
+        return handle.remove  # type: ignore[no-any-return]
+
+    def classify(self, kind: type) -> Kind:
+        return _values.classify(kind)
+
+    def spell(self, value: object) -> object:
+        return _values.spell(value)
+
+    def spell_keyword(self, key: str, value: object) -> object:
+        return _values.spell_keyword(key, value)
+
+    def inspect(self, tensor: object) -> Inspection:
+        return _tensors.inspect(tensor)
+
+    def copy_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
+        with unobserved():
+            return tensor.detach().clone()
+
+    def to_host(self, tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.is_cpu:
+            return tensor
+        with unobserved():
+            return tensor.detach().cpu()
+
+    def reduce_on_device(self, tensor: torch.Tensor, origin: tuple[int, ...] | None) -> Reduction:
+        return self._device_buffers.reduce(tensor, origin)
+
+    def read_back(self, reductions: Sequence[Reduction]) -> tuple[bytes, ...]:
+        return self._device_buffers.read_back(reductions)
+
+    def works_of(self, result: object) -> tuple[object, ...]:
+        candidates = result if isinstance(result, list) else [result]
+        return tuple(each for each in candidates if isinstance(each, dist.Work))
+
+    def run_after_pre_hooks(self, module: torch.nn.Module, hook: Callable[..., None]) -> Callable[[], None]:
+        return module.register_forward_pre_hook(hook).remove
