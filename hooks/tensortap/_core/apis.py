@@ -119,7 +119,10 @@ class ApiTable:
             return api.name_for_syntax()
         attribute = callee.names[-1]
         for binding in api.bindings:
-            if binding.attribute == attribute and getattr(binding.owner, "__dict__", None) is namespace:
+            if (
+                binding.attribute == attribute
+                and getattr(binding.owner, "__dict__", None) is namespace
+            ):
                 return binding.name
         return None if self._was_bound_early(namespace, attribute) else api.usual_name
 

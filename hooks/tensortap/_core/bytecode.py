@@ -10,12 +10,27 @@ from types import CodeType
 from typing import NamedTuple
 
 _CALLS = frozenset(
-    {"PRECALL", "CALL", "CALL_KW", "CALL_FUNCTION", "CALL_FUNCTION_KW", "CALL_FUNCTION_EX", "CALL_METHOD"}
+    {
+        "PRECALL",
+        "CALL",
+        "CALL_KW",
+        "CALL_FUNCTION",
+        "CALL_FUNCTION_KW",
+        "CALL_FUNCTION_EX",
+        "CALL_METHOD",
+    }
 )
 _GLOBAL_LOADS = frozenset({"LOAD_GLOBAL", "LOAD_NAME"})
 _ATTRIBUTE_LOADS = frozenset({"LOAD_ATTR", "LOAD_METHOD"})
 _NO_VALUE = ("POP_", "JUMP", "PUSH_NULL", "PRECALL", "KW_NAMES", "EXTENDED_ARG", "NOP")
-_NO_FALL_THROUGH = ("JUMP_FORWARD", "JUMP_ABSOLUTE", "JUMP_BACKWARD", "RETURN_", "RAISE_", "RERAISE")
+_NO_FALL_THROUGH = (
+    "JUMP_FORWARD",
+    "JUMP_ABSOLUTE",
+    "JUMP_BACKWARD",
+    "RETURN_",
+    "RAISE_",
+    "RERAISE",
+)
 
 
 class Callee(NamedTuple):
@@ -38,7 +53,9 @@ def callee_at(code: CodeType, offset: int) -> Callee | None:
     two_slots = sys.version_info >= (3, 11) or instructions[index].opname == "CALL_METHOD"
     callee_depth = depths[index] + two_slots
     index -= 1
-    while index > 0 and (depths[index] > callee_depth or instructions[index].opname.startswith(_NO_VALUE)):
+    while index > 0 and (
+        depths[index] > callee_depth or instructions[index].opname.startswith(_NO_VALUE)
+    ):
         index -= 1
 
     names: list[str] = []

@@ -55,7 +55,9 @@ class ConfigSource:
         if path is not None and b"\0" in path:
             raise ConfigError(f"config_path is {config_path!r}. A path can't hold a NUL.")
         members = [
-            f'"{key}":{_to_json(key, value)}' for key, value in overrides.items() if value is not None
+            f'"{key}":{_to_json(key, value)}'
+            for key, value in overrides.items()
+            if value is not None
         ]
         text = os.fsencode("{" + ",".join(members) + "}")
         if len(text) > _MAX_OVERRIDES_BYTES:

@@ -62,7 +62,9 @@ class Controller:
         limits = None if token_range is None else _check_token_range(token_range)
         models = self._live_models()
         if limits is not None and not models:
-            raise UsageError("token_range counts a model's calls. Pass it: start(model, token_range).")
+            raise UsageError(
+                "token_range counts a model's calls. Pass it: start(model, token_range)."
+            )
         if self._level == Level.DEBUG:
             return
         recorder = self._ranked_recorder()
@@ -126,7 +128,9 @@ class Controller:
             raise UsageError(f"The name for module_dump is {name!r}. Pass a string.")
         models = self._live_models() if self._records_modules else []
         if any(each.module is module for model in models for each in self._inside(model)):
-            self.warn_once(f"module_dump(..., {name!r}) is ignored: start() already records that module.")
+            self.warn_once(
+                f"module_dump(..., {name!r}) is ignored: start() already records that module."
+            )
             return
         self._dumped_modules.append((next(iter(self.support.named_modules(module))), name))
         if self._attached is not None:
@@ -187,7 +191,9 @@ class Controller:
                 if each.opaque_because is None:
                     self._add_module(recorder, each, number + each.path)
                 else:
-                    unseen.append(f"Module {number}{each.path} is not recorded: {each.opaque_because}.")
+                    unseen.append(
+                        f"Module {number}{each.path} is not recorded: {each.opaque_because}."
+                    )
         for named, name in self._dumped_modules:
             self._add_module(recorder, named, name)
         return unseen

@@ -48,7 +48,9 @@ def replace(owner: object, attribute: str, name: str) -> Replacement:
 
     if isinstance(stored, classmethod):
         setattr(owner, attribute, classmethod(forwarder))
-    elif isinstance(owner, type) and (isinstance(stored, staticmethod) or not hasattr(stored, "__get__")):
+    elif isinstance(owner, type) and (
+        isinstance(stored, staticmethod) or not hasattr(stored, "__get__")
+    ):
         setattr(owner, attribute, staticmethod(forwarder))
     else:
         setattr(owner, attribute, forwarder)

@@ -84,7 +84,9 @@ class Debugger:
         with _Process.lock:
             if _Process.controller is not None:
                 return
-            source = ConfigSource.of(config_path, task=task, dump_path=dump_path, level=level, step=step)
+            source = ConfigSource.of(
+                config_path, task=task, dump_path=dump_path, level=level, step=step
+            )
             controller = Controller(source, self._support_type(), model)
             _Process.controller = controller
             if controller.follows_data_loader:
@@ -129,7 +131,9 @@ class Debugger:
 
     @classmethod
     @contextlib.contextmanager
-    def record(cls, model: object = None, token_range: Sequence[int] | None = None) -> Iterator[None]:
+    def record(
+        cls, model: object = None, token_range: Sequence[int] | None = None
+    ) -> Iterator[None]:
         """Record the `with` block as one step: start(), then stop() and step() even if it raises."""
         cls.start(model, token_range)
         try:
@@ -184,7 +188,9 @@ def _follow_data_loader(controller: Controller) -> None:
         with controlling():
             if controller.follows_data_loader:
                 if controller.lacks_model:
-                    controller.warn_once("no module is recorded. Pass PrecisionDebugger(model=...).")
+                    controller.warn_once(
+                        "no module is recorded. Pass PrecisionDebugger(model=...)."
+                    )
                 started = True
                 controller.start(token_range=None)
 

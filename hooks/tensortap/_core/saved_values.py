@@ -78,7 +78,11 @@ class SavedValues:
         )
 
     def _mirror(
-        self, value: Any, container: Any, key: object, receive: Callable[[Any, object, object], None]
+        self,
+        value: Any,
+        container: Any,
+        key: object,
+        receive: Callable[[Any, object, object], None],
     ) -> None:
         """Set `container[key]` to the shape of `value`, with leaves that gradients will fill."""
         container[key] = None

@@ -50,7 +50,10 @@ def spell(value: object) -> object:
     if value is ...:
         return {"type": "ellipsis", "value": "..."}
     if isinstance(value, slice):
-        return {"type": "slice", "value": [scalar(value.start), scalar(value.stop), scalar(value.step)]}
+        return {
+            "type": "slice",
+            "value": [scalar(value.start), scalar(value.stop), scalar(value.step)],
+        }
     plain = scalar(value)
     return None if plain is None else {"type": type(value).__name__, "value": plain}
 

@@ -78,7 +78,8 @@ class DeviceBuffers:
         with unobserved():
             rows = {page: page.fetch(count) for page, count in counts.items()}
         return tuple(
-            _combine(each, [rows[piece.page][piece.row] for piece in each.pieces]) for each in reductions
+            _combine(each, [rows[piece.page][piece.row] for piece in each.pieces])
+            for each in reductions
         )
 
     def _take_row(self, device: torch.device, stream: object) -> tuple[_Page, int]:
@@ -106,7 +107,9 @@ def _combine(whole: Reduction, rows: Sequence[tuple[list[int], list[float]]]) ->
         sum(integers[column] for integers, _ in rows) for column in range(reduction.ZERO_COUNT + 1)
     )
     mean = sum(r[reduction.SUM] / whole.count * r[reduction.SCALE] for _, r in rows)
-    norm = math.hypot(*(math.sqrt(r[reduction.SUM_OF_SQUARES]) * r[reduction.SCALE] for _, r in rows))
+    norm = math.hypot(
+        *(math.sqrt(r[reduction.SUM_OF_SQUARES]) * r[reduction.SCALE] for _, r in rows)
+    )
     if positive_infs or negative_infs:
         mean = (math.inf if positive_infs else 0) - (math.inf if negative_infs else 0)
         norm = math.inf
@@ -119,10 +122,14 @@ def _combine(whole: Reduction, rows: Sequence[tuple[list[int], list[float]]]) ->
             value = reals[reduction.SKETCH + bucket] * reals[reduction.SCALE]
             sketch[(bucket + piece.rotation) % reduction.BUCKETS] += value
     counts = (nans, positive_infs + negative_infs, zeros)
-    return _extremes(whole.dtype, rows, nans > 0) + struct.pack("=2d3Q16d", mean, norm, *counts, *sketch)
+    return _extremes(whole.dtype, rows, nans > 0) + struct.pack(
+        "=2d3Q16d", mean, norm, *counts, *sketch
+    )
 
 
-def _extremes(dtype: torch.dtype, rows: Sequence[tuple[list[int], list[float]]], has_nan: bool) -> bytes:
+def _extremes(
+    dtype: torch.dtype, rows: Sequence[tuple[list[int], list[float]]], has_nan: bool
+) -> bytes:
     if has_nan:
         return struct.pack("=2d", math.nan, math.nan)
     if dtype.is_floating_point or dtype.is_complex:

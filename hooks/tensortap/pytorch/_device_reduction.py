@@ -37,11 +37,17 @@ def pieces(tensor: torch.Tensor, origin: Sequence[int]) -> Iterator[tuple[torch.
     length = max(1, PIECE_ELEMENTS // (tensor.numel() // tensor.shape[axis]))
     for first in range(0, tensor.shape[axis], length):
         block = tensor.narrow(axis, first, min(length, tensor.shape[axis] - first))
-        yield from pieces(block, [start + first * (each == axis) for each, start in enumerate(origin)])
+        yield from pieces(
+            block, [start + first * (each == axis) for each, start in enumerate(origin)]
+        )
 
 
 def reduce_piece(
-    piece: torch.Tensor, origin: Sequence[int], integers: torch.Tensor, reals: torch.Tensor, stream: object
+    piece: torch.Tensor,
+    origin: Sequence[int],
+    integers: torch.Tensor,
+    reals: torch.Tensor,
+    stream: object,
 ) -> None:
     """Fill a row of zeros. Its sketch is still to be rotated by the sum of `origin`."""
     if piece.is_complex():
@@ -64,9 +70,13 @@ def reduce_piece(
     reals[: SKETCH + len(sketch)].copy_(torch.cat([torch.stack(sums), sketch]))
 
 
-def _magnitudes_and_projection(piece: torch.Tensor, wide: torch.dtype) -> tuple[torch.Tensor, torch.Tensor]:
+def _magnitudes_and_projection(
+    piece: torch.Tensor, wide: torch.dtype
+) -> tuple[torch.Tensor, torch.Tensor]:
     real, imaginary = piece.real.to(wide), piece.imag.to(wide)
-    magnitudes = torch.hypot(real, imaginary).masked_fill(real.isnan() | imaginary.isnan(), math.nan)
+    magnitudes = torch.hypot(real, imaginary).masked_fill(
+        real.isnan() | imaginary.isnan(), math.nan
+    )
     projection = real * math.cos(1) + imaginary * math.sin(1)
     return magnitudes, projection.masked_fill(~magnitudes.isfinite(), 0.0)
 
@@ -108,14 +118,18 @@ def _add_along_diagonals(matrices: torch.Tensor) -> torch.Tensor:
     return _wrap_rows(sums.unsqueeze(-1)).squeeze(-1)
 
 
-def _signs(axis_from_last: int, first: int, count: int, device: torch.device, stream: object) -> torch.Tensor:
+def _signs(
+    axis_from_last: int, first: int, count: int, device: torch.device, stream: object
+) -> torch.Tensor:
     if count > 1 << 16:
         return _make_signs(axis_from_last, first, count, device)
     return _kept_signs(axis_from_last, first, count, device, stream)
 
 
 @functools.lru_cache(maxsize=256)
-def _kept_signs(axis_from_last: int, first: int, count: int, device: torch.device, _stream: object) -> torch.Tensor:
+def _kept_signs(
+    axis_from_last: int, first: int, count: int, device: torch.device, _stream: object
+) -> torch.Tensor:
     """One copy for each stream, since only that stream is sure to see the upload finished."""
     return _make_signs(axis_from_last, first, count, device)
 

@@ -20,7 +20,9 @@ _BOOKKEEPING = (
     "view view_as_real view_as_complex as_strided* clone contiguous copy_ detach* conj resolve_conj "
     "set_ resize resize_as pin_memory record_stream requires_grad_ retain_grad"
 )
-_CONSTANTS_AND_NOISE = "new_* zeros zeros_like zero_ ones rand* uniform_ empty_permuted empty_strided from_file"
+_CONSTANTS_AND_NOISE = (
+    "new_* zeros zeros_like zero_ ones rand* uniform_ empty_permuted empty_strided from_file"
+)
 _VENDORS_AND_LAYOUTS = (
     "cudnn_* miopen_* mkldnn_* fbgemm_* *quantiz* q_* qscheme int_repr *sparse* coalesce indices "
     "ccol_indices col_indices crow_indices row_indices values to_dense to_mkldnn"
@@ -57,7 +59,12 @@ def add_torch_apis(table: ApiTable) -> None:
     # Functional comes first, as it is the usual way to reach the functions that torch has too.
     _add(table, F, "Functional", _functional_names(operators))
     _add(table, torch, "Torch", {*(kept & vars(torch).keys()), *_OTHER_FUNCTIONS.split()})
-    _add(table, torch.linalg, "Torch", (name for name in dir(torch.linalg) if f"linalg_{name}" in operators))
+    _add(
+        table,
+        torch.linalg,
+        "Torch",
+        (name for name in dir(torch.linalg) if f"linalg_{name}" in operators),
+    )
     _add(table, torch._VF, "VF", ["lstm"])
     _add(table, torch.Tensor, "Tensor", {*kept, *_other_method_names()})
     table.add_unrecorded_aliases(torch.Tensor)
@@ -80,7 +87,12 @@ def add_ascend_apis(table: ApiTable) -> list[custom_apis.Replacement]:
                 replacements.append(custom_apis.replace(torch_npu, name, f"NPU.{name}"))
     for module_name, module in list(sys.modules.items()):
         if module_name.startswith("mindspeed.ops."):
-            _add(table, module, "MindSpeed", (name for name in vars(module) if name.startswith("npu_")))
+            _add(
+                table,
+                module,
+                "MindSpeed",
+                (name for name in vars(module) if name.startswith("npu_")),
+            )
     return replacements
 
 
@@ -100,14 +112,19 @@ def _operators_in(namespace: str) -> set[str]:
 
 def _functional_names(operators: set[str]) -> list[str]:
     overridable = {
-        getattr(function, "__name__", None) for function in torch.overrides.get_overridable_functions()[F]
+        getattr(function, "__name__", None)
+        for function in torch.overrides.get_overridable_functions()[F]
     }
     return [
         name
         for name, function in vars(F).items()
         if not name.startswith("_")
         and callable(function)
-        and (name in operators or getattr(function, "__name__", "") in overridable or name.startswith("upsample"))
+        and (
+            name in operators
+            or getattr(function, "__name__", "") in overridable
+            or name.startswith("upsample")
+        )
     ]
 
 

@@ -58,7 +58,10 @@ class TorchSupport(Support):
         ]
         self.frame_rules = (
             *_FRAME_RULES,
-            *(Rule(code.co_filename, effect=Effect.RECOMPUTES, code=code) for code in backward_entries),
+            *(
+                Rule(code.co_filename, effect=Effect.RECOMPUTES, code=code)
+                for code in backward_entries
+            ),
         )
         _operators.add_torch_apis(self.apis)
         self._replacements = _operators.add_ascend_apis(self.apis)
@@ -105,7 +108,9 @@ class TorchSupport(Support):
                 yield NamedModule(module, path, opaque_because="it is TorchScript")
             # A wrapper of FSDP 1 has no call of its own to show; the module inside it does.
             elif not path or type(module).__name__ != "FullyShardedDataParallel":
-                yield NamedModule(module, path, bool(module._forward_pre_hooks and module._parameters))
+                yield NamedModule(
+                    module, path, bool(module._forward_pre_hooks and module._parameters)
+                )
 
     def around_each_batch(self, before: Callable[[], None], after: Callable[[], None]) -> None:
         iterator = torch.utils.data.dataloader._BaseDataLoaderIter
@@ -160,5 +165,7 @@ class TorchSupport(Support):
         candidates = result if isinstance(result, list) else [result]
         return tuple(each for each in candidates if isinstance(each, dist.Work))
 
-    def run_after_pre_hooks(self, module: torch.nn.Module, hook: Callable[..., None]) -> Callable[[], None]:
+    def run_after_pre_hooks(
+        self, module: torch.nn.Module, hook: Callable[..., None]
+    ) -> Callable[[], None]:
         return module.register_forward_pre_hook(hook).remove

@@ -12,7 +12,9 @@ from tensortap._core.support import ElementType, Inspection
 from tensortap.pytorch._isolation import unobserved
 
 ELEMENT_TYPES: dict[torch.dtype, int] = {
-    getattr(torch, each.name.lower()): each for each in ElementType if hasattr(torch, each.name.lower())
+    getattr(torch, each.name.lower()): each
+    for each in ElementType
+    if hasattr(torch, each.name.lower())
 }
 
 # A sparse tensor is described through a dense copy, which must not exhaust the user's memory.
@@ -38,13 +40,23 @@ def inspect(value: Any) -> Inspection:
     except _UnreadableError as reason:
         details["reason"] = str(reason)
     return Inspection(
-        "torch.Tensor", str(value.dtype), _shape_of(tensor), value.requires_grad, source, origin, details or None
+        "torch.Tensor",
+        str(value.dtype),
+        _shape_of(tensor),
+        value.requires_grad,
+        source,
+        origin,
+        details or None,
     )
 
 
 def is_dtensor(tensor: object) -> bool:
     # By its shape, since the class has moved between modules, which are slow to import.
-    return isinstance(tensor, torch.Tensor) and hasattr(tensor, "_local_tensor") and hasattr(tensor, "placements")
+    return (
+        isinstance(tensor, torch.Tensor)
+        and hasattr(tensor, "_local_tensor")
+        and hasattr(tensor, "placements")
+    )
 
 
 def is_opaque_wrapper(tensor: torch.Tensor) -> bool:
@@ -98,14 +110,18 @@ def _plain_values(tensor: Any, details: dict[str, object]) -> torch.Tensor:
     if tensor.is_nested:
         return _nested_values(tensor, details)
     if is_opaque_wrapper(tensor):
-        raise _UnreadableError(f"it is a {type(tensor).__name__}, which holds its values its own way")
+        raise _UnreadableError(
+            f"it is a {type(tensor).__name__}, which holds its values its own way"
+        )
     if tensor.dtype not in ELEMENT_TYPES:
         raise _UnreadableError("its dtype is not supported")
     with unobserved():
         if tensor.layout != torch.strided:
             details["layout"] = str(tensor.layout)
             if tensor.numel() * tensor.dtype.itemsize > MAX_DENSE_COPY_BYTES:
-                raise _UnreadableError(f"a dense copy would take over {MAX_DENSE_COPY_BYTES >> 20} MiB")
+                raise _UnreadableError(
+                    f"a dense copy would take over {MAX_DENSE_COPY_BYTES >> 20} MiB"
+                )
             return tensor.detach().to_dense()  # type: ignore[no-any-return]
         if tensor._is_zerotensor():
             return torch.zeros((), dtype=tensor.dtype, device=tensor.device).expand(tensor.shape)

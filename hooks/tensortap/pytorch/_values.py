@@ -13,7 +13,9 @@ from tensortap._core.values import Kind
 
 _LITERAL_TYPES: tuple[type, ...] = (torch.Size, torch.dtype, torch.device, torch.memory_format)
 _DISTRIBUTED_TYPES: tuple[type, ...] = (
-    (dist.ProcessGroup, dist.ReduceOp, dist.ReduceOp.RedOpType, dist.P2POp) if dist.is_available() else ()
+    (dist.ProcessGroup, dist.ReduceOp, dist.ReduceOp.RedOpType, dist.P2POp)
+    if dist.is_available()
+    else ()
 )
 
 

@@ -1,0 +1,121 @@
+"""The path for device tensors, run on CPU tensors, gives the host kernels' records."""
+
+import math
+import random
+import struct
+
+import numpy as np
+import pytest
+import torch
+from dump_rig import mlp, sketch_of
+
+from tensortap.pytorch import _device_buffers, _device_reduction
+from tensortap.pytorch._tensors import ELEMENT_TYPES
+
+SCRIPT = """
+    import sys
+    sys.path.insert(0, {folder!r})
+    import test_device_path
+    test_device_path.record_samples(debugger)
+"""
+
+
+def samples():
+    """Tensors of every dtype, with random shapes and strides and some awkward values."""
+    torch.manual_seed(0)
+    draw = random.Random(0)
+    for dtype in ELEMENT_TYPES:
+        for _ in range(6):
+            shape = [draw.choice([1, 2, 5, 16, 17, 40]) for _ in range(draw.randrange(4))]
+            values = (
+                torch.randn(shape, dtype=torch.cdouble if dtype.is_complex else torch.double) * 20
+            )
+            if not dtype.is_complex and not dtype.is_floating_point:
+                values = values.long()
+            yield values.to(dtype).permute(draw.sample(range(len(shape)), len(shape)))
+    for special in ([math.nan], [math.inf], [math.inf, -math.inf], [3e38, 3e38], [1e-42], []):
+        yield torch.tensor([0.0, *special])
+    yield torch.tensor([1e300, -1e299, 1e300], dtype=torch.double)
+    yield torch.tensor([2**63 - 1, -(2**63), 3])
+    yield torch.zeros(2, 0)
+    yield torch.randn(3, 70, 50)  # In several pieces.
+
+
+def record_samples(debugger):
+    _device_reduction.PIECE_ELEMENTS = 2000
+    _device_buffers._ROWS = 50
+    tensors, model = list(samples()), mlp()
+    with debugger.record(model):
+        for tensor in tensors:
+            torch.clone(tensor)
+        for _ in range(150):  # More tensors than one batch holds.
+            model(torch.randn(3, 4)).sum().backward()
+
+
+def assert_same(host, device, where=""):
+    if isinstance(host, dict) and "Max" in host:
+        if host["Max"] is not None:
+            finite = [abs(host[key]) for key in ("Max", "Min") if math.isfinite(host[key])]
+            margin = 1e-5 * max(finite, default=0)
+            rounded = ["Max", "Min"] if "complex" in host["dtype"] else []
+            for key in ("Mean", "Norm", *rounded):
+                assert device.pop(key) == pytest.approx(host.pop(key), 1e-5, margin, nan_ok=True), (
+                    where
+                )
+            sketches = [sketch_of(each) for each in (device, host)]
+            assert np.allclose(*sketches, 0, 1e-5 * np.abs(sketches).max() + margin), where
+            del host["tensortap"]["sketch"], device["tensortap"]["sketch"]
+        assert repr(device) == repr(host), where
+    elif isinstance(host, dict):
+        assert list(device) == list(host), where
+        for key in host:
+            assert_same(host[key], device[key], f"{where} {key}")
+    elif isinstance(host, list):
+        for pair in zip(host, device, strict=True):
+            assert_same(*pair, where)
+    else:
+        assert device == host, where
+
+
+@pytest.mark.parametrize("summary_mode", ["statistics", "md5"])
+def test_records_equal_the_host_kernels(rig, monkeypatch, request, summary_mode):
+    dumps = []
+    for path in ("", "always"):
+        monkeypatch.setenv("TENSORTAP_DEVICE_PATH", path)
+        rig.run_script(SCRIPT.format(folder=str(request.path.parent)), summary_mode=summary_mode)
+        assert (rig.read("manifest")["complete"], rig.unseen()) == (True, [])
+        dumps.append(rig.records())
+    assert_same(*dumps)
+
+
+def test_reduction_never_asks_for_a_value():
+    """A meta tensor has no values, so anything that would wait for a device raises."""
+    buffers = _device_buffers.DeviceBuffers()
+    for dtype in (torch.float32, torch.bfloat16, torch.int64, torch.bool, torch.complex64):
+        assert buffers.reduce(torch.empty(3, 50, dtype=dtype, device="meta"), None).count == 150
+
+
+def test_results_are_read_back_once_for_a_batch(rig, monkeypatch):
+    monkeypatch.setenv("TENSORTAP_DEVICE_PATH", "always")
+    fetch, counts = _device_buffers._Page.fetch, []
+    monkeypatch.setattr(
+        _device_buffers._Page,
+        "fetch",
+        lambda page, count: counts.append(count) or fetch(page, count),
+    )
+    with rig.debugger(level="L1").record():
+        for _ in range(100):
+            torch.tanh(torch.ones(3))
+        assert counts == []
+    assert counts == [200]
+
+
+def test_sums_in_float32_serve_a_device_without_float64(monkeypatch):
+    monkeypatch.setattr(_device_buffers, "_HAVE_FLOAT64", frozenset())
+    x = torch.randn(300, 300) * 1e30
+    buffers = _device_buffers.DeviceBuffers()
+    (packed,) = buffers.read_back([buffers.reduce(x, None)])
+    expected = [x.max(), x.min(), x.double().mean(), x.double().norm()]
+    assert struct.unpack_from("=4d", packed) == pytest.approx(
+        [each.item() for each in expected], 1e-4
+    )

@@ -1,0 +1,296 @@
+"""What the three files say about an ordinary step."""
+
+import collections
+import dataclasses
+import math
+import zlib
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from dump_rig import describes, mlp, train_step
+from torch import nn
+
+from tensortap.pytorch import PrecisionDebugger
+
+MODULES = ["Module.0.Linear", "Module.1.ReLU", "Module.2.Linear"]
+
+
+def test_mix_records_calls_in_msprobes_order(rig):
+    debugger, model = rig.debugger(), mlp()
+    with debugger.record(model):
+        train_step(model)
+    assert list(rig.records()) == [
+        "Functional.linear.0.forward",
+        "Module.0.Linear.forward.0",
+        "Module.0.Linear.parameters_grad",
+        "Functional.relu.0.forward",
+        "Module.1.ReLU.forward.0",
+        "Functional.linear.1.forward",
+        "Module.2.Linear.forward.0",
+        "Module.2.Linear.parameters_grad",
+        "Tensor.square.0.forward",
+        "Tensor.sum.0.forward",
+        "Torch.ones_like.0.forward",
+        "Tensor.sum.0.backward",
+        "Tensor.square.0.backward",
+        "Functional.linear.1.backward",
+        "Module.2.Linear.backward.0",
+        "Functional.relu.0.backward",
+        "Module.1.ReLU.backward.0",
+        "Functional.linear.0.backward",
+        "Module.0.Linear.backward.0",
+    ]
+    manifest = rig.read("manifest")
+    assert (manifest["complete"], manifest["unseen"], manifest["records"]) == (True, [], 19)
+
+
+def test_statistics_describe_the_values_and_their_gradients(rig):
+    debugger, model = rig.debugger(), mlp()
+    batch = torch.randn(3, 4, requires_grad=True)
+    with debugger.record(model):
+        output = model(batch)
+        output.square().sum().backward()
+    records = rig.records()
+    assert describes(records["Module.0.Linear.forward.0"]["input_args"][0], batch)
+    assert describes(records["Module.0.Linear.forward.0"]["parameters"]["bias"], model[0].bias)
+    assert describes(records["Module.2.Linear.forward.0"]["output"][0], output)
+    assert describes(records["Module.2.Linear.backward.0"]["input"][0], 2 * output)
+    assert describes(records["Module.0.Linear.backward.0"]["output"][0], batch.grad)
+    assert describes(records["Module.0.Linear.parameters_grad"]["weight"][0], model[0].weight.grad)
+
+
+@pytest.mark.parametrize(("level", "prefixes"), [("L0", {"Module"}), ("L1", {"Functional"})])
+def test_level_chooses_modules_or_apis(rig, level, prefixes):
+    debugger, model = rig.debugger(level=level), mlp()
+    with debugger.record(model):
+        model(torch.randn(3, 4))
+    assert {name.partition(".")[0] for name in rig.records()} == prefixes
+    assert bool(rig.read("construct")) == (level == "L0")
+
+
+def test_structure_has_the_tree_and_stacks_but_no_values(rig):
+    debugger, model = rig.debugger(task="structure"), nn.Sequential(mlp())
+    with debugger.record(model):
+        train_step(model)
+    parents = rig.read("construct")
+    assert rig.records() == {}
+    assert parents["Functional.relu.0.forward"] == "Module.0.1.ReLU.forward.0"
+    assert parents["Module.0.1.ReLU.backward.0"] == "Module.0.Sequential.backward.0"
+    assert parents["Module.0.Sequential.forward.0"] is None
+    assert any("Functional.relu.0.forward" in calls for calls, _ in rig.read("stack").values())
+
+
+def test_stack_begins_at_the_callers_line(rig):
+    with rig.debugger(level="L1").record():
+        torch.tanh(torch.ones(2))  # Remember me.
+    ((calls, frames),) = rig.read("stack").values()
+    assert calls == ["Torch.tanh.0.forward"]
+    assert frames[0].startswith(f"File {__file__}, line ")
+    assert frames[0].endswith(", \n torch.tanh(torch.ones(2))  # Remember me.")
+    assert not [frame for frame in frames if "/tensortap/_core/" in frame]
+
+
+def test_optimizer_and_clipping_are_parents(rig):
+    debugger, model = rig.debugger(), mlp()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    with debugger.record(model):
+        train_step(model)
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+    parents = rig.read("construct")
+    assert parents["Tensor.add_.0.forward"] == "optimizer"
+    assert parents["Torch.stack.0.forward"] == "clip_grad"
+    assert parents["optimizer"] is None
+
+
+def test_names_follow_how_a_call_is_spelt(rig):
+    x, image, kernel = torch.ones(2), torch.ones(1, 1, 2, 2), torch.ones(1, 1, 1, 1)
+    with rig.debugger(level="L1").record():
+        for _ in range(100):  # Long enough for the interpreter to specialise each call.
+            F.conv2d(image, kernel)
+            torch.conv2d(image, kernel)
+            _ = (-x, x.neg(), x[0], 1 - x, x @ x, x**2)
+            x[0] = 1
+            torch.linalg.norm(x if len(x) else image)
+            F.softmax(x, dim=0)
+    counts = collections.Counter(name.rsplit(".", 2)[0] for name in rig.records())
+    names = "Functional.conv2d Torch.conv2d Tensor.neg Tensor.__rsub__ Tensor.__matmul__ "
+    names += "Tensor.__pow__ Tensor.__setitem__ Torch.norm Functional.softmax"
+    assert counts == dict.fromkeys(names.split(), 100)
+
+
+def test_in_place_call_shows_its_input_as_it_was(rig):
+    x = torch.ones(3)
+    with rig.debugger(level="L1").record():
+        x.mul_(5)
+    record = rig.records()["Tensor.mul_.0.forward"]
+    assert (record["input_args"][0]["Max"], record["output"][0]["Max"]) == (1, 5)
+
+
+def test_write_that_leaves_no_version_is_seen(rig):
+    x = torch.ones(3)
+    view = x.numpy()
+    with rig.debugger(level="L1").record():
+        torch.tanh(x)
+        view[0] = 7
+        torch.tanh(x)
+    assert rig.records()["Torch.tanh.1.forward"]["input_args"][0]["Max"] == 7
+
+
+def test_extra_key_counts_and_orders(rig):
+    x = torch.tensor([math.nan, math.inf, -math.inf, 0, 0, 0, 1])
+    debugger, model = rig.debugger(), nn.Sequential(nn.ReLU())
+    with debugger.record(model):
+        model(x)
+    api, module = rig.records().values()
+    extra = api["input_args"][0]["tensortap"]
+    assert (extra["nan"], extra["inf"], extra["zeros"]) == (1, 2, 3)
+    assert math.isnan(api["input_args"][0]["Norm"])
+    inner, outer = api["tensortap"], module["tensortap"]
+    assert outer["begin"] < inner["begin"] < inner["end"] < outer["end"]
+
+
+def test_sketch_sees_a_transpose_but_not_strides(rig):
+    x = torch.randn(20, 20)
+    variants = [x, x.t().contiguous().t(), x.t()]
+    with rig.debugger(level="L1").record():
+        for each in variants:
+            torch.neg(each.round())
+    inputs = [r["input_args"][0] for name, r in rig.records().items() if ".neg." in name]
+    plain, restrided, transposed = (each["tensortap"]["sketch"] for each in inputs)
+    assert plain == restrided != transposed
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int16, torch.bool])
+def test_md5_is_the_crc_of_the_row_major_bytes(rig, dtype):
+    x = (torch.randn(5, 7) * 9).to(dtype).t()
+    widened = x.float() if dtype is torch.bfloat16 else x
+    expected = f"{zlib.crc32(widened.contiguous().numpy().tobytes()):08x}"
+    with rig.debugger(level="L1", summary_mode="md5").record():
+        torch.clone(x)
+    assert rig.records()["Torch.clone.0.forward"]["input_args"][0]["md5"] == expected
+
+
+class Takes(nn.Module):
+    def forward(self, *_args, **_kwargs):
+        return None
+
+
+@dataclasses.dataclass
+class Pair:
+    left: object
+    right: object = None
+
+
+def described(rig, *args, **kwargs):
+    model = nn.Sequential(Takes())
+    with rig.debugger(level="L0").record(model):
+        model[0](*args, **kwargs)
+    return rig.records()["Module.0.Takes.forward.0"]
+
+
+def test_values_other_than_tensors_take_msprobes_forms(rig):
+    forms = [
+        (True, {"type": "bool", "value": True}),
+        (2**70, {"type": "int", "value": 2**70}),
+        ('"\n\ud800é', {"type": "str", "value": '"\n\ud800é'}),
+        (np.float32(0.5), {"type": "float32", "value": 0.5}),
+        (..., {"type": "ellipsis", "value": "..."}),
+        (slice(1, None, 2), {"type": "slice", "value": [1, None, 2]}),
+        (torch.Size([2, 3]), {"type": "torch.Size", "value": [2, 3]}),
+        (torch.channels_last, {"type": "torch.memory_format", "format": "channels_last"}),
+        (torch.int8, {}),
+        (Pair(1), {"left": {"type": "int", "value": 1}, "right": None}),
+        ({3: (None,)}, {"3": [None]}),
+        (np.complex64(1j), None),
+        (b"bytes", None),
+    ]
+    values, expected = zip(*forms, strict=True)
+    record = described(rig, *values, dtype=torch.int8, device=torch.device("cpu"))
+    assert record["input_args"] == list(expected)
+    assert record["input_kwargs"] == {
+        "dtype": {"type": "torch.dtype", "value": "torch.int8"},
+        "device": {"type": "torch.device", "value": "cpu"},
+    }
+    assert record["output"] == [None]
+
+
+def test_value_that_contains_itself_ends(rig):
+    loop = []
+    loop += [loop, loop]
+    assert described(rig, torch.ones(1), loop)["input_args"][0]["Max"] == 1
+    assert any("more than" in sentence for sentence in rig.unseen())
+
+
+def test_awkward_tensors_are_read_or_explained(rig):
+    freed = torch.ones(1 << 20)
+    freed.untyped_storage().resize_(0)
+    dense = torch.tensor([[0.0, 3.0], [-4.0, 0.0]])
+    readable = {
+        "sparse": dense.to_sparse(),
+        "csr": dense.to_sparse_csr(),
+        "negated": torch._neg_view(-dense),
+        "nested": torch.nested.nested_tensor([torch.tensor([3.0]), torch.tensor([-4.0, 0.0])]),
+        "fp8": dense.to(torch.float8_e4m3fn),
+        "array": dense.numpy()[::-1],
+    }
+    unreadable = {
+        "freed": freed,
+        "meta": dense.to("meta"),
+        "quantized": torch.quantize_per_tensor(dense, 1.0, 0, torch.qint8),
+    }
+    found = described(rig, **readable, **unreadable)["input_kwargs"]
+    for name in readable:
+        assert (found[name]["Max"], found[name]["Min"], found[name]["Norm"]) == (3, -4, 5), name
+    for name, tensor in unreadable.items():
+        assert (found[name]["Max"], found[name]["shape"]) == (None, list(tensor.shape)), name
+        assert found[name]["tensortap"]["reason"], name
+
+
+def test_uninitialised_result_has_no_statistics(rig):
+    with rig.debugger(level="L1").record():
+        torch.empty(4)
+    assert rig.records()["Torch.empty.0.forward"]["output"][0]["Max"] is None
+
+
+def test_module_output_gradient_is_its_own_share(rig):
+    debugger, model = rig.debugger(level="L0"), nn.Sequential(nn.Linear(4, 4, bias=False))
+    x = torch.randn(2, 3, 4, requires_grad=True)
+    with debugger.record(model):
+        shared = x * 1
+        (model(shared).relu_() + 10 * shared).sum().backward()
+    mask = (x @ model[0].weight.T > 0).float()
+    record = rig.records()["Module.0.Linear.backward.0"]
+    assert describes(record["input"][0], mask)
+    assert record["output"][0]["Norm"] == pytest.approx((mask @ model[0].weight).norm().item())
+
+
+def test_second_backward_pass_replaces_the_first(rig):
+    debugger, model = rig.debugger(), nn.Sequential(nn.Linear(4, 1))
+    with debugger.record(model):
+        output = model(torch.ones(1, 4))
+        output.backward(torch.ones(1, 1), retain_graph=True)
+        output.backward(torch.full((1, 1), 3.0))
+    records = rig.records()
+    assert records["Module.0.Linear.backward.0"]["input"][0]["Max"] == 3
+    assert records["Functional.linear.0.backward"]["input"][0]["Max"] == 3
+    assert records["Module.0.Linear.parameters_grad"]["bias"][0]["Max"] == 3
+
+
+def test_counters_run_on_after_stop_and_restart_at_step(rig):
+    debugger, model = rig.debugger(), nn.Sequential(nn.ReLU())
+    for _ in range(2):
+        for _ in range(2):
+            PrecisionDebugger.start(model)
+            model(torch.ones(1))
+            debugger.forward_backward_dump_end()
+            model(torch.ones(1))  # Counts as a module call, but not as an API call.
+        debugger.step()
+    assert list(rig.records(step=1)) == [
+        "Functional.relu.0.forward",
+        "Module.0.ReLU.forward.0",
+        "Functional.relu.1.forward",
+        "Module.0.ReLU.forward.2",
+    ]
