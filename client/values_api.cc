@@ -143,8 +143,10 @@ void tt_add_tensor(tt_values* values, const tt_tensor* tensor, const tt_tensor_l
       buffer.AddTensor(head, view, nullptr);
       return;
     }
-    if (has_checksum) head.checksum = tensortap::ComputeChecksum(view);
+    // Statistics first: they read memory in order, and leave it in cache for a checksum's
+    // transpose.
     const tensortap::Statistics statistics = tensortap::ComputeStatistics(view);
+    if (has_checksum) head.checksum = tensortap::ComputeChecksum(view);
     buffer.AddTensor(head, view, &statistics);
   });
 }

@@ -8,6 +8,9 @@ import pytest
 
 from devtool import checkout, peers, runtimes
 
+# Before torch is imported. Its thread pools don't survive the forks that the tests run in.
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
 
 def pytest_configure(config):
     """Keeps this session's trainers away from any other daemon on the machine."""

@@ -5,13 +5,14 @@
 #include <cstdint>
 #include <cstring>
 
+#include "client/stats/wide_transpose.h"
+
 // clang-format off
 #include "client/stats/highway_targets.h"
 #include "hwy/cache_control.h"
 #include "hwy/highway.h"
 // clang-format on
 
-// Only the baseline instruction set is used: the cache limits a transpose, not the shuffles.
 HWY_BEFORE_NAMESPACE();
 namespace tensortap::stats {
 namespace {
@@ -86,6 +87,7 @@ void Transpose(const Matrix matrix, std::byte* out) {
 
 template <std::int64_t kSize>
 void CopyStrided(const Matrix& matrix, std::byte* out) {
+  if (kSize == 4 && matrix.row_stride == kSize && TransposeWide(matrix, out)) return;
   if constexpr (kSize < kVectorBytes) {
     const bool holds_a_square = std::min(matrix.rows, matrix.columns) >= kVectorBytes / kSize;
     if (matrix.row_stride == kSize && holds_a_square) {

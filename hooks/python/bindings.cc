@@ -141,9 +141,8 @@ PyMethodDef* RecorderMethods() {
       Method<2>("watch_opaque",
                 [](Recorder& r, Values v) { r.WatchOpaque(Patch::Of(v[0]), ToText(v[1])); }),
       Method<1>("watch_compiler", [](Recorder& r, Values v) { r.WatchCompiler(Patch::Of(v[0])); }),
-      Method<0>("clear_modules", [](Recorder& r, Values) { r.ClearModules(); }),
-      Method<3>("add_module",
-                [](Recorder& r, Values v) { r.AddModule(v[0], ToText(v[1]), v[2] == Py_True); }),
+      Method<1>("replace_modules", [](Recorder& r, Values v) { r.ReplaceModules(v[0]); }),
+      Method<1>("add_module", [](Recorder& r, Values v) { r.AddModule(v[0]); }),
       Method<1>("remove_module", [](Recorder& r, Values v) { r.RemoveModule(v[0]); }),
       Method<3>(
           "limit_to_calls",

@@ -74,14 +74,19 @@ void Recorder::WatchCompiler(Patch& patch) {
   permanent_patches_.Add(patch);
 }
 
-void Recorder::ClearModules() {
+void Recorder::ReplaceModules(PyObject* entries) {
   module_calls_.Clear();
   within_call_limits_ = true;
+  for (PyObject* entry : ItemsOf(entries)) AddModule(entry);
   Update();
 }
 
-void Recorder::AddModule(PyObject* module, const std::string& name, bool has_pre_hooks) {
-  module_calls_.Add(module, names_.Find(TT_NAME_MODULE, name), has_pre_hooks);
+void Recorder::AddModule(PyObject* entry) {
+  PyObject* module = nullptr;
+  PyObject* name = nullptr;
+  int has_pre_hooks = 0;
+  if (PyArg_ParseTuple(entry, "OUp", &module, &name, &has_pre_hooks) == 0) throw PythonError();
+  module_calls_.Add(module, names_.Find(TT_NAME_MODULE, ToText(name)), has_pre_hooks != 0);
   if (!module_patches_.armed()) Update();
 }
 

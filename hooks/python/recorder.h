@@ -51,8 +51,10 @@ class Recorder {
   // For the function that gives a thread's frames to a compiler, or takes them back with None.
   void WatchCompiler(Patch& patch);
 
-  void ClearModules();
-  void AddModule(PyObject* module, const std::string& name, bool has_pre_hooks);
+  // Each entry is a tuple of a module, its name, and whether it has pre-hooks. Replacing is one
+  // call, so that no other thread runs a module while only some are known.
+  void ReplaceModules(PyObject* entries);
+  void AddModule(PyObject* entry);
   void RemoveModule(PyObject* module) { module_calls_.Remove(module); }
   // Records only from call `first` of `root` until call `last + 1` begins. Call it before Start.
   void LimitToCalls(PyObject* root, std::int64_t first, std::int64_t last);

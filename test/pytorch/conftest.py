@@ -13,15 +13,13 @@ from dump_rig import Rig
 TIMEOUT_SECONDS = 600
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def rig(tmp_path):
     return Rig(tmp_path)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
-    if "rig" not in pyfuncitem.funcargs:
-        return None
     arguments = {name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames}
     report = pyfuncitem.funcargs["rig"].folder / "outcome.pickle"
     child = os.fork()
@@ -41,7 +39,6 @@ def pytest_pyfunc_call(pyfuncitem):
 
 def _run(test, arguments):
     signal.alarm(TIMEOUT_SECONDS)
-    torch.set_num_threads(1)
     torch.manual_seed(0)
     try:
         test(**arguments)

@@ -206,7 +206,8 @@ def test_seed_all_repeats_a_run_and_removes_dropout(rig, debugger_first):
         outputs = [F.dropout(input=x), nn.Dropout(0.9)(x)]
     assert all(torch.equal(output, x) for output in outputs)
     assert list(rig.records()) == [f"Functional.dropout.{n}.forward" for n in range(2)]
-    assert torch.equal(torch.jit.script(nn.Dropout(0.9))(x), x)
+    if hasattr(torch.jit, "script"):
+        assert torch.equal(torch.jit.script(nn.Dropout(0.9))(x), x)
 
 
 def test_threads_share_counters_but_not_parents(rig):

@@ -58,10 +58,9 @@ def assert_same(host, device, where=""):
             finite = [abs(host[key]) for key in ("Max", "Min") if math.isfinite(host[key])]
             margin = 1e-5 * max(finite, default=0)
             rounded = ["Max", "Min"] if "complex" in host["dtype"] else []
-            for key in ("Mean", "Norm", *rounded):
-                assert device.pop(key) == pytest.approx(host.pop(key), 1e-5, margin, nan_ok=True), (
-                    where
-                )
+            for key in (key for key in ("Mean", "Norm", *rounded) if host[key] is not None):
+                expected = pytest.approx(host.pop(key), 1e-5, margin, nan_ok=True)
+                assert device.pop(key) == expected, where
             sketches = [sketch_of(each) for each in (device, host)]
             assert np.allclose(*sketches, 0, 1e-5 * np.abs(sketches).max() + margin), where
             del host["tensortap"]["sketch"], device["tensortap"]["sketch"]

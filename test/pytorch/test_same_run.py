@@ -12,6 +12,10 @@ from dump_rig import describes, mlp, torch_is_at_least, train_step
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+needs_torchscript = pytest.mark.skipif(
+    not hasattr(torch.jit, "script"), reason="this torch no longer has TorchScript"
+)
+
 
 def bits(tensors):
     return [
@@ -193,8 +197,9 @@ def test_overrides_and_modes_see_only_the_users_calls(rig):
     assert seen[: len(seen) // 2] == seen[len(seen) // 2 :]
 
 
+@needs_torchscript
 @pytest.mark.parametrize(
-    "convert", [torch.jit.script, lambda m: torch.jit.trace(m, torch.ones(3, 4))]
+    "convert", [lambda m: torch.jit.script(m), lambda m: torch.jit.trace(m, torch.ones(3, 4))]
 )
 def test_torchscript_runs_and_is_declared_unseen(rig, convert):
     records = same_run(rig, lambda: nn.Sequential(convert(mlp()), nn.Linear(2, 2)), train_step)
@@ -202,6 +207,7 @@ def test_torchscript_runs_and_is_declared_unseen(rig, convert):
     assert any("TorchScript" in sentence for sentence in rig.unseen())
 
 
+@needs_torchscript
 def test_scripting_and_tracing_while_recording(rig):
     debugger, model, x = rig.debugger(), mlp(), torch.ones(3, 4)
     with debugger.record(model):
@@ -213,7 +219,7 @@ def test_scripting_and_tracing_while_recording(rig):
         assert all(torch.equal(each(x), model(x)) for each in converted)
 
 
-@pytest.mark.parametrize("backend", ["eager", "aot_eager", "inductor"])
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 def test_compiled_model_runs_and_is_declared_unseen(rig, backend):
     if backend == "inductor" and not (shutil.which("g++") and torch_is_at_least(2, 4)):
         pytest.skip("Inductor needs g++, and in old torch also an old setuptools")

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from dump_rig import describes, mlp, said, train_step
+from dump_rig import describes, mlp, said, torch_is_at_least, train_step
 from torch import nn
 
 from tensortap.pytorch._tensors import ELEMENT_TYPES
@@ -45,7 +45,10 @@ def test_tensor_task_saves_a_file_for_every_description(rig):
 
 def test_every_dtype_and_shape_is_saved_as_it_is(rig):
     bytes_ = torch.randint(0, 2, (6, 160), dtype=torch.uint8)
-    tensors = [bytes_.view(dtype).t()[::2] for dtype in ELEMENT_TYPES]
+    # Old versions of torch load no file of these types, not even their own.
+    too_new = () if torch_is_at_least(2, 3) else ("torch.float8", "torch.complex32")
+    dtypes = [dtype for dtype in ELEMENT_TYPES if not str(dtype).startswith(too_new)]
+    tensors = [bytes_.view(dtype).t()[::2] for dtype in dtypes]
     tensors += [torch.tensor(2.5), torch.zeros(0, 3), torch.ones(1).expand(3, 2)]
     debugger = rig.debugger(task="tensor", level="debug")
     debugger.save(tensors, "all", save_backward=False)

@@ -134,7 +134,7 @@ class Controller:
             return
         self._dumped_modules.append((next(iter(self.support.named_modules(module))), name))
         if self._attached is not None:
-            self._add_module(self._attached, *self._dumped_modules[-1])
+            self._attached.add_module(self._entry_for(*self._dumped_modules[-1]))
             self._attached.suspend_apis(True)
 
     def end_module_dump(self) -> None:
@@ -183,24 +183,23 @@ class Controller:
 
     def _register_modules(self, recorder: Recorder, models: Sequence[object]) -> list[str]:
         """Replace the recorder's modules, and return what must be said of those it can't see."""
-        recorder.clear_modules()
-        unseen = []
+        entries, unseen = [], []
         for position, model in enumerate(models):
             number = f"{position}." if self._models_are_numbered else ""
             for each in self._inside(model):
                 if each.opaque_because is None:
-                    self._add_module(recorder, each, number + each.path)
+                    entries.append(self._entry_for(each, number + each.path))
                 else:
                     unseen.append(
                         f"Module {number}{each.path} is not recorded: {each.opaque_because}."
                     )
-        for named, name in self._dumped_modules:
-            self._add_module(recorder, named, name)
+        entries += [self._entry_for(named, name) for named, name in self._dumped_modules]
+        recorder.replace_modules(tuple(entries))
         return unseen
 
-    def _add_module(self, recorder: Recorder, named: NamedModule, path: str) -> None:
+    def _entry_for(self, named: NamedModule, path: str) -> tuple[object, str, bool]:
         name = f"{self.support.module_prefix}.{path}.{type(named.module).__name__}"
-        recorder.add_module(named.module, name, named.has_pre_hooks)
+        return named.module, name, named.has_pre_hooks
 
     def _check_module(self, module: object, argument: str, alternative: str = "") -> None:
         if not isinstance(module, self.support.module_type):

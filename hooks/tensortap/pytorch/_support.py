@@ -87,8 +87,9 @@ class TorchSupport(Support):
         recorder.watch_item_assignment(torch.Tensor, "Tensor.__setitem__")
         recorder.watch_module_calls(torch.nn.Module._call_impl)
         recorder.watch_compiler(torch._C._dynamo.eval_frame.set_eval_frame)
-        for script in (torch._C.ScriptFunction, torch._C.ScriptMethod):
-            recorder.watch_opaque(vars(script)["__call__"].__func__, _TORCHSCRIPT)
+        for name in ("ScriptFunction", "ScriptMethod"):  # torch is removing TorchScript.
+            if (script := getattr(torch._C, name, None)) is not None:
+                recorder.watch_opaque(vars(script)["__call__"].__func__, _TORCHSCRIPT)
         if dist.is_available():
             for method in ("wait", "is_completed"):
                 recorder.watch_completion(vars(dist.Work)[method].__func__)
@@ -103,7 +104,7 @@ class TorchSupport(Support):
         for path, module in model.named_modules():
             if scripted is not None and path.startswith(scripted):
                 continue
-            if isinstance(module, torch.jit.ScriptModule):
+            if isinstance(module, getattr(torch.jit, "ScriptModule", ())):
                 scripted = path and f"{path}."
                 yield NamedModule(module, path, opaque_because="it is TorchScript")
             # A wrapper of FSDP 1 has no call of its own to show; the module inside it does.

@@ -57,5 +57,26 @@ TEST_CASE("Any range of any layout is copied in row-major order, and nothing mor
   }
 }
 
+TEST_CASE("A transposed float32 matrix of any small size is copied in row-major order") {
+  for (std::int64_t rows = 1; rows <= 40; ++rows) {
+    for (std::int64_t columns = 1; columns <= 20; ++columns) {
+      std::vector<std::int32_t> expected(rows * columns);
+      std::vector<std::int32_t> stored(expected.size());
+      for (std::int32_t number = 0; number < rows * columns; ++number) {
+        expected[number] = stored[(number % columns * rows) + (number / columns)] = number;
+      }
+      const std::int64_t shape[] = {rows, columns};
+      const std::int64_t strides[] = {1, rows};
+      std::vector<std::int32_t> copied(expected.size());
+
+      CopyRowMajor({stored.data(), ElementType::kFloat32, 2, shape, strides}, 0, rows * columns,
+                   copied.data());
+
+      CAPTURE(rows, columns);
+      REQUIRE(copied == expected);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace tensortap::testing
