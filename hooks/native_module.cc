@@ -6,8 +6,7 @@
 #include "hooks/pytorch/autograd.h"
 #include "hooks/pytorch/tensor_reader.h"
 
-// NOLINTNEXTLINE(*-identifier-naming,*-reserved-identifier,misc-use-internal-linkage): CPython's
-// rule.
+// NOLINTNEXTLINE(misc-use-internal-linkage): CPython looks it up.
 PyMODINIT_FUNC PyInit__native() {
   const tensortap::Framework pytorch{
       .make_reader =

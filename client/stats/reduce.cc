@@ -70,7 +70,7 @@ class ExactExtremes {
     const double real = extreme.real;
     const Integer value = std::abs(real) < kRoundedFrom ? static_cast<Integer>(real) : exact;
     if constexpr (std::is_signed_v<Integer>) {
-      extreme.signed_integer = value;
+      extreme.signed_integer = value;  // NOLINT(*-signed-char-misuse): an int8 is a number.
     } else {
       extreme.unsigned_integer = value;
     }

@@ -94,8 +94,8 @@ inline bool Traversal::FillPanel(int max_columns, int room, Panel& panel) const 
   const Axis& rows = axes_[column_axis_ + 1];
   const SignRun column_signs = SignsFrom(columns.number, columns.origin + columns.index);
   const SignRun row_signs = SignsFrom(rows.number, rows.origin + rows.index);
-  panel.columns = static_cast<int>(std::min<std::int64_t>(
-      columns.size - columns.index, std::min(column_signs.length, max_columns)));
+  panel.columns = static_cast<int>(
+      std::min<std::int64_t>({columns.size - columns.index, column_signs.length, max_columns}));
   const int length = panel.columns * group_.size;
   if (length > room) return false;
   panel.rows = 1;

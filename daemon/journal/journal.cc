@@ -34,7 +34,7 @@ static_assert(sizeof(PieceHeader) == 24);
 
 template <typename Header>
 Header HeaderAt(std::string_view bytes) {
-  Header header{};
+  Header header;
   std::memcpy(&header, bytes.data(), sizeof header);
   return header;
 }

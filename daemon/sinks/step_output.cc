@@ -38,8 +38,9 @@ absl::Status StepOutput::Prepare() {
     if (absl::Status status = tensors_.Open(*folder_); !status.ok()) return status;
   }
   absl::StatusOr<UniqueFd> file = folder_->OpenFile(kJournalFileName, O_RDWR | O_CREAT | O_EXCL);
-  if (file.ok()) journal_.SetFile(*std::move(file));
-  return file.status();
+  if (!file.ok()) return file.status();
+  journal_.SetFile(*std::move(file));
+  return absl::OkStatus();
 }
 
 absl::Status StepOutput::Commit() {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <tuple>
 #include <utility>
 
 #include "proto/version.h"
@@ -105,7 +106,7 @@ PyRef Describe(Reporter& reporter, PyObject* value) {
       PyRef::Checked(PyCapsule_New(description.get(), kDescriptionCapsule, [](PyObject* dying) {
         delete static_cast<Description*>(PyCapsule_GetPointer(dying, kDescriptionCapsule));
       }));
-  static_cast<void>(description.release());
+  std::ignore = description.release();
   return capsule;
 }
 

@@ -44,7 +44,7 @@ PyObject* ModuleCalls::Handle(const Invocation& invocation) {
   // Copied, since another thread may replace the modules while this one runs Python.
   CallName* const name = entry->name;
   const bool has_pre_hooks = entry->has_pre_hooks;
-  if (entry->before_call) reporter_.Internally(entry->before_call);
+  if (const std::function<void()> action = entry->before_call) reporter_.Internally(action);
   if (name == nullptr || thread.compiler_active) return invocation.Proceed();
   if (reporter_.recording()) return Record(invocation, *name, has_pre_hooks);
   name->NextIndex(reporter_.step_serial());

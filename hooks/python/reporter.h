@@ -46,7 +46,7 @@ class Reporter {
   // Runs `work` with our own calls unrecorded, and any pending Python error put aside. What it
   // throws goes to the manifest and not to the user.
   template <typename Work>
-  void Internally(Work work) {
+  void Internally(const Work& work) {
     InternalScope scope(*this);
     try {
       work();

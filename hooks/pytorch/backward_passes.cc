@@ -49,6 +49,7 @@ void BackwardPasses::Process(NodeWatch& watch, PyObject* incoming, PyObject* out
   if (!watch.inlets.empty()) CloseDownTo(before_node);
   if (outgoing == nullptr) return;
 
+  // NOLINTNEXTLINE(modernize-loop-convert)
   for (std::size_t index = 0; index < watch.api_calls.size(); ++index) {
     tt_call call = watch.api_calls[index];
     watch.api_calls[index].flags = TT_CALL_IS_REPEAT;

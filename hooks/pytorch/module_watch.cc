@@ -159,8 +159,8 @@ bool TorchModuleWatch::AddOutlets(GraphNode& from, std::size_t slot, GraphEdge t
 
     std::size_t outlet = 0;
     while (outlet < outlet_sites_.size() &&
-           !(outlet_sites_[outlet].node == &from && outlet_sites_[outlet].slot == slot &&
-             plan_.outlets[outlet].argument == index)) {
+           (outlet_sites_[outlet].node != &from || outlet_sites_[outlet].slot != slot ||
+            plan_.outlets[outlet].argument != index)) {
       ++outlet;
     }
     if (outlet == outlet_sites_.size()) {

@@ -166,10 +166,10 @@ def test_torch_npu_operators_are_recorded_when_it_is_present(rig):
     library = torch.library.Library("npu", "FRAGMENT")
     for name in ("npu_fast_gelu", "npu_rms_norm"):
         library.define(f"{name}(Tensor x) -> Tensor")
-        library.impl(name, lambda x: F.gelu(x), "CompositeImplicitAutograd")
+        library.impl(name, F.gelu, "CompositeImplicitAutograd")
     torch_npu = sys.modules["torch_npu"] = types.ModuleType("torch_npu")
     torch_npu.npu_fast_gelu = torch.ops.npu.npu_fast_gelu
-    torch_npu.npu_rms_norm = lambda *args: torch.ops.npu.npu_rms_norm(*args)
+    torch_npu.npu_rms_norm = lambda x, eps=1e-6: torch.ops.npu.npu_rms_norm(x + eps)
     x = torch.randn(3, requires_grad=True)
     with rig.debugger(level="L1").record():
         output = torch_npu.npu_rms_norm(torch_npu.npu_fast_gelu(x))

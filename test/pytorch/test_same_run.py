@@ -198,10 +198,11 @@ def test_overrides_and_modes_see_only_the_users_calls(rig):
 
 
 @needs_torchscript
-@pytest.mark.parametrize(
-    "convert", [lambda m: torch.jit.script(m), lambda m: torch.jit.trace(m, torch.ones(3, 4))]
-)
-def test_torchscript_runs_and_is_declared_unseen(rig, convert):
+@pytest.mark.parametrize("traced", [False, True])
+def test_torchscript_runs_and_is_declared_unseen(rig, traced):
+    def convert(model):
+        return torch.jit.trace(model, torch.ones(3, 4)) if traced else torch.jit.script(model)
+
     records = same_run(rig, lambda: nn.Sequential(convert(mlp()), nn.Linear(2, 2)), train_step)
     assert "Module.1.Linear.backward.0" in records
     assert any("TorchScript" in sentence for sentence in rig.unseen())

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Sequence
 
 from devtool import conda, store
-from devtool.bazel import Bazel
+from devtool.bazel import Bazel, python_tag
 from devtool.checkout import ROOT
 from devtool.console import say
 
@@ -36,7 +36,9 @@ def check(tools: Path, files: Sequence[Path]) -> bool:
     """Checks source files, and headers through a source file that includes them."""
     bazel = Bazel(conda.PYTHON_VERSIONS)
     generators = bazel.output_of("query", "kind(genrule, //...)", "--keep_going").split()
-    bazel.output_of("build", "--show_result=0", *generators)
+    # The execution root has only those repositories that the last build used.
+    headers = [f"@cpython//:headers_{python_tag(version)}" for version in conda.PYTHON_VERSIONS]
+    bazel.output_of("build", "--show_result=0", *generators, *headers)
     units = _select(_compilation_units(bazel), files)
     unchecked = [file for file in files if not any(file in unit.inputs for unit in units)]
     for file in unchecked:

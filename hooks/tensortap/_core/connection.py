@@ -63,7 +63,8 @@ class ConfigSource:
         if len(text) > _MAX_OVERRIDES_BYTES:
             raise ConfigError(
                 f"The arguments take {len(text)} bytes as JSON, and the limit is "
-                f'{_MAX_OVERRIDES_BYTES}. Write steps as ranges, such as "0-99", or use a config file.'
+                f"{_MAX_OVERRIDES_BYTES}. "
+                'Write steps as ranges, such as "0-99", or use a config file.'
             )
         return cls(path, text)
 

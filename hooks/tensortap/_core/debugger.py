@@ -134,7 +134,7 @@ class Debugger:
     def record(
         cls, model: object = None, token_range: Sequence[int] | None = None
     ) -> Iterator[None]:
-        """Record the `with` block as one step: start(), then stop() and step() even if it raises."""
+        """Record the `with` block as a step: start(), then stop() and step() even if it raises."""
         cls.start(model, token_range)
         try:
             yield

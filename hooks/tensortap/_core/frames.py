@@ -21,7 +21,7 @@ class Effect(enum.IntFlag):
 
 
 class Rule(NamedTuple):
-    """Applies to the calls beneath `functions` (or any, if empty) in files whose path has `path`."""
+    """Applies to calls beneath `functions` (or any, if empty) in files whose path has `path`."""
 
     path: str
     functions: tuple[str, ...] = ()

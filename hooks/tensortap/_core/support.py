@@ -127,7 +127,7 @@ class Support(abc.ABC):
 
     @abc.abstractmethod
     def reduce_on_device(self, tensor: Any, origin: tuple[int, ...] | None) -> object:
-        """Begin computing a plain tensor's statistics, without waiting. The result is for read_back."""
+        """Begin computing a plain tensor's statistics, without waiting, for read_back."""
 
     @abc.abstractmethod
     def read_back(self, reductions: Sequence[Any]) -> tuple[bytes, ...]:
@@ -139,4 +139,4 @@ class Support(abc.ABC):
 
     @abc.abstractmethod
     def run_after_pre_hooks(self, module: Any, hook: Callable[..., None]) -> Callable[[], None]:
-        """Have `hook` run between the module's pre-hooks and its body, until the result is called."""
+        """Run `hook` between the module's pre-hooks and its body, until the result is called."""

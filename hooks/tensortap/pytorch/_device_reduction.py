@@ -104,7 +104,7 @@ def _wrap_rows(matrices: torch.Tensor) -> torch.Tensor:
         return matrices
     if rows % BUCKETS:
         matrices = F.pad(matrices, (0, 0, 0, -rows % BUCKETS))
-    return matrices.unflatten(-2, (-1, BUCKETS)).sum(-3)
+    return torch.unflatten(matrices, -2, (-1, BUCKETS)).sum(-3)
 
 
 def _add_along_diagonals(matrices: torch.Tensor) -> torch.Tensor:
@@ -114,7 +114,7 @@ def _add_along_diagonals(matrices: torch.Tensor) -> torch.Tensor:
         return matrices.flatten(-2)
     # Read with rows one shorter, each padded row slides one place further than the last.
     slid = F.pad(matrices, (0, rows)).flatten(-2)[..., :-rows]
-    sums = slid.unflatten(-1, (rows, rows + columns - 1)).sum(-2)
+    sums = torch.unflatten(slid, -1, (rows, rows + columns - 1)).sum(-2)
     return _wrap_rows(sums.unsqueeze(-1)).squeeze(-1)
 
 

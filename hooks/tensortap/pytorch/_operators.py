@@ -15,10 +15,13 @@ from tensortap._core import custom_apis
 from tensortap._core.apis import ApiTable, Behaviour
 
 # Operators that compute nothing worth comparing, as patterns.
-_QUESTIONS = "is_* size dim dense_dim numel item get_device storage_offset allclose can_cast promote_types result_type sym_*"
+_QUESTIONS = (
+    "is_* size dim dense_dim numel item get_device storage_offset allclose can_cast promote_types "
+    "result_type sym_*"
+)
 _BOOKKEEPING = (
-    "view view_as_real view_as_complex as_strided* clone contiguous copy_ detach* conj resolve_conj "
-    "set_ resize resize_as pin_memory record_stream requires_grad_ retain_grad"
+    "view view_as_real view_as_complex as_strided* clone contiguous copy_ detach* conj "
+    "resolve_conj set_ resize resize_as pin_memory record_stream requires_grad_ retain_grad"
 )
 _CONSTANTS_AND_NOISE = (
     "new_* zeros zeros_like zero_ ones rand* uniform_ empty_permuted empty_strided from_file"

@@ -1,5 +1,4 @@
 """seed_all: the one place where tensortap changes a run's results, because it is asked to."""
-# ruff: noqa: A002, ARG001
 
 import operator
 import os
@@ -41,10 +40,10 @@ def seed_all(seed: int = 1234, mode: bool = False, rm_dropout: bool = True) -> N
 
 def _seed_numpy(seed: int) -> None:
     try:
-        import numpy as np  # noqa: PLC0415 - torch runs without it, and so do we.
+        import numpy as np  # torch runs without it, and so do we.
     except ImportError:
         return
-    np.random.seed(seed)  # noqa: NPY002 - the global generator is the one that scripts use.
+    np.random.seed(seed)
 
 
 def _remove_dropout() -> None:

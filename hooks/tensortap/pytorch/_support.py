@@ -131,7 +131,7 @@ class TorchSupport(Support):
     ) -> Callable[[], None] | None:
         if not tensor.requires_grad:
             return None
-        handle = tensor.register_hook(torch.utils.hooks.unserializable_hook(hook))
+        handle = tensor.register_hook(torch.utils.hooks.unserializable_hook(hook))  # type: ignore[no-untyped-call]
         return handle.remove  # type: ignore[no-any-return]
 
     def classify(self, kind: type) -> Kind:

@@ -76,7 +76,7 @@ def _unwrap_transforms(tensor: torch.Tensor, details: dict[str, object]) -> torc
 
 
 def _describe_placement(tensor: Any, details: dict[str, object]) -> tuple[int, ...] | None:
-    """Add a DTensor's placement to `details`, and return its shard's origin if that is one block."""
+    """Add a DTensor's placement to `details`, and return its shard's origin if it is a block."""
     mesh, coordinate = tensor.device_mesh, tensor.device_mesh.get_coordinate()
     sizes, origin = list(tensor.shape), [0] * tensor.dim()
     is_block = coordinate is not None

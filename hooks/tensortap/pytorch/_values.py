@@ -71,7 +71,7 @@ def _spell_distributed(value: Any) -> object:
         }
     if isinstance(value, dist.ProcessGroup):
         return _group(value)
-    operation = value.op if type(value) is dist.ReduceOp else value
+    operation = getattr(value, "op", value)
     return {"type": "torch.distributed.ReduceOp", "value": f"RedOpType.{operation.name}"}
 
 

@@ -76,7 +76,8 @@ TEST_CASE("Transposes with long rows have zlib's checksum") {
 TEST_CASE("Long bfloat16 tensors have the checksum of their float32 form") {
   Random random(4);
   for (std::int64_t count = 1000; count < 400000; count += Between(1, count / 2, random)) {
-    RequireMatchesZlib(MakeTensor(ElementType::kBfloat16, {count}, {1}, count % 2), random);
+    RequireMatchesZlib(
+        MakeTensor(ElementType::kBfloat16, {count}, {1}, static_cast<int>(count % 2)), random);
   }
 }
 

@@ -60,8 +60,8 @@ TEST_CASE("A ring that is unsealed or malformed is refused") {
   CHECK(absl::StrContains(RingReader::Attach(UniqueFd(dup(unsealed.get()))).status().message(),
                           "not sealed"));
   REQUIRE(fcntl(unsealed.get(), F_ADD_SEALS, F_SEAL_SHRINK) == 0);
-  CHECK(
-      absl::StrContains(RingReader::Attach(std::move(unsealed)).status().message(), "no ring has"));
+  const absl::Status odd_size = RingReader::Attach(std::move(unsealed)).status();
+  CHECK(absl::StrContains(odd_size.message(), "no ring has"));
 
   const auto writer = RingWriter::Create(kMinRingCapacity, {});
   writer->header().capacity *= 2;

@@ -142,7 +142,7 @@ TEST_CASE_METHOD(TensorsTest, "overflow_check counts across steps and then ends 
   FakeTrainer trainer(config);
   trainer.Start();
   trainer.Call(trainer.Api("Torch.fine"), {.payload = 1}, {.payload = 2});
-  trainer.Call(trainer.Api("Torch.log"), {}, {.value = -INFINITY});
+  trainer.Call(trainer.Api("Torch.log"), {}, {.value = -HUGE_VAL});
   REQUIRE(trainer.Step());
   CHECK(folder.record_names() == Strings{"Torch.log.0.forward"});
   CHECK(folder.stacked_names().size() == 2);

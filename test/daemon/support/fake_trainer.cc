@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <numbers>
 #include <span>
 #include <thread>
 #include <utility>
@@ -19,7 +20,7 @@ using wire::Raw;
 Statistics StatisticsOf(double value) {
   Statistics statistics{};
   statistics.max.real = statistics.min.real = statistics.mean = value;
-  statistics.norm = std::abs(value) * std::sqrt(2.0);
+  statistics.norm = std::abs(value) * std::numbers::sqrt2;
   statistics.nan_count = std::isnan(value) ? 1 : 0;
   statistics.inf_count = std::isinf(value) ? 1 : 0;
   for (int bucket = 0; bucket < kSketchBuckets && std::isfinite(value); ++bucket) {

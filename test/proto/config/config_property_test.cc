@@ -29,7 +29,7 @@ class Author {
   std::string Write() {
     const std::size_t task_index = Below(kTasks.size());
     task = static_cast<Config::Task>(task_index);
-    const std::string task_name = kTasks[task_index];
+    const std::string& task_name = kTasks[task_index];
     std::string text = Gap() + "{" + Member("task", Word(task_name)) + ",";
     text += Member("step", Steps()) + "," + Member("dump_path", "\"/out//x\"") + ",";
     return text + Member(task_name, "{" + Member("list", Names()) + "}") + Comma() + "}" + Gap();
