@@ -1,11 +1,11 @@
 """Trains a small GPT-2 twice, plainly and under tensortap, and shows what was recorded."""
 
+import contextlib
 import json
 import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -30,51 +30,32 @@ SHOWN_RECORDS = (
 class Training:
     """The same model, data and dropout each time that one is made."""
 
-    def __init__(self) -> None:
+    def __init__(self, debugger: PrecisionDebugger | None) -> None:
         torch.manual_seed(0)
         sizes = {"n_layer": 2, "n_embd": 384, "n_head": 6, "vocab_size": VOCABULARY}
         config = AutoConfig.for_model("gpt2", bos_token_id=0, eos_token_id=0, **sizes)
-        self.model = AutoModelForCausalLM.from_config(config)  # type: ignore[no-untyped-call]
-        self.model.loss_type = "ForCausalLM"
-        self._optimizer = torch.optim.AdamW(self.model.parameters(), lr=1e-3)
+        self._model = AutoModelForCausalLM.from_config(config)  # type: ignore[no-untyped-call]
+        self._model.loss_type = "ForCausalLM"
+        self._optimizer = torch.optim.AdamW(self._model.parameters(), lr=1e-3)
         self._tokens = torch.randint(VOCABULARY, (4, 128))
+        self._debugger = debugger
+        self.losses: list[float] = []
+        self._seconds: list[float] = []
 
-    def step(self) -> float:
-        self._optimizer.zero_grad()
-        loss = self.model(self._tokens, labels=self._tokens).loss
-        loss.backward()
-        self._optimizer.step()
-        return float(loss.item())
-
-
-def train(label: str, step: Callable[[], float]) -> tuple[list[float], float]:
-    """Returns the losses, and the median seconds of a step."""
-    losses, seconds = [], []
-    print(f"  {label:10} loss", end="")
-    for _ in range(STEPS):
+    def step(self) -> None:
+        torch.manual_seed(len(self.losses))
         start = time.perf_counter()
-        losses.append(step())
-        seconds.append(time.perf_counter() - start)
-        print(f" {losses[-1]:.3f}", end="", flush=True)
-    print()
-    return losses, statistics.median(seconds[WARM_UP_STEPS:])
+        with self._debugger.record(self._model) if self._debugger else contextlib.nullcontext():
+            self._optimizer.zero_grad()
+            loss = self._model(self._tokens, labels=self._tokens).loss
+            loss.backward()
+            self._optimizer.step()
+        self._seconds.append(time.perf_counter() - start)
+        self.losses.append(loss.item())
 
-
-def recorded_step(folder: Path) -> Callable[[], float]:
-    """All that a training script has to add is here."""
-    config = {"task": "statistics", "level": "mix", "dump_path": str(folder / "dump")}
-    (folder / "config.json").write_text(json.dumps(config))
-    debugger = PrecisionDebugger(config_path=str(folder / "config.json"))
-    training = Training()
-
-    def step() -> float:
-        debugger.start(training.model)
-        loss = training.step()
-        debugger.stop()
-        debugger.step()
-        return loss
-
-    return step
+    @property
+    def median_seconds(self) -> float:
+        return statistics.median(self._seconds[WARM_UP_STEPS:])
 
 
 def show_files(rank: Path) -> None:
@@ -96,10 +77,15 @@ def main() -> None:
     # As in the overhead benchmark: a steadier time, and the daemon has a core to itself.
     torch.set_num_threads(1)
     folder = Path(tempfile.mkdtemp(prefix="tensortap-demo-"))
-    print(f"Training a 2-layer GPT-2 for {STEPS} steps, then again under tensortap at level mix")
-    # Before the debugger exists, so that nothing is patched yet.
-    plain_losses, plain_seconds = train("plain", Training().step)
-    losses, seconds = train("tensortap", recorded_step(folder))
+    plain = Training(debugger=None)
+    recorded = Training(PrecisionDebugger(level="mix", dump_path=folder / "dump"))
+    print("Training two copies of a 2-layer GPT-2 in turn, one under tensortap at level mix")
+    print("  step  plain loss  tensortap loss")
+    for step in range(STEPS):
+        plain.step()
+        recorded.step()
+        print(f"  {step:4} {plain.losses[-1]:11.6f} {recorded.losses[-1]:15.6f}", flush=True)
+    seconds, plain_seconds = recorded.median_seconds, plain.median_seconds
 
     print("\n`tensortap status`, with this process still attached:", flush=True)
     subprocess.run(["tensortap", "status"], check=True)
@@ -110,8 +96,8 @@ def main() -> None:
         f"\nSlowdown: {seconds / plain_seconds:.2f}x. The median step took {seconds * 1e3:.0f} ms "
         f"with its files written, and {plain_seconds * 1e3:.0f} ms without tensortap."
     )
-    if losses != plain_losses:
-        raise SystemExit(f"The two runs' losses differ: {plain_losses} and {losses}")
+    if recorded.losses != plain.losses:
+        raise SystemExit(f"The two runs' losses differ: {plain.losses} and {recorded.losses}")
     print("The two runs' losses are bit-identical.")
 
 

@@ -72,9 +72,11 @@ def test_table_is_the_same(dump, peer_tools_python, settings):
     assert [row["NPU Name"] for row in ours] == [row["NPU Name"] for row in theirs]
     for mine, expected in zip(ours, theirs, strict=True):
         assert list(mine) == list(expected)
+        # A mean that cancels to zero is rounding noise, as are its ratio and the verdict on that.
+        mean = cell(expected.get("Bench mean"))
+        is_noise = isinstance(mean, float) and 0 < abs(mean) < 1e-6
         for column, text in expected.items():
-            # msprobe sums in float32, so a mean that cancels to zero is noise, as is its ratio.
-            if column == "MeanRelativeErr" and abs(cell(expected["Bench mean"]) or 0) < 1e-6:
+            if is_noise and column in ("MeanRelativeErr", "Result", "Err_message"):
                 continue
             wanted = cell(text)
             if isinstance(wanted, float):

@@ -1,6 +1,7 @@
 """Runs the real link, daemon and CLI on a socket of their own, with the test as the trainer."""
 
 import contextlib
+import ctypes
 import fcntl
 import json
 import mmap
@@ -14,6 +15,9 @@ from pathlib import Path
 
 LAUNCHER_PREFIXES = ("TENSORTAP_", "TORCHELASTIC_", "SLURM_", "PMI", "OMPI_", "GROUP_WORLD_SIZE")
 PATIENCE = 60
+
+# Linux's numbers, which conda-forge's Python is built without.
+MFD_CLOEXEC_AND_SEALING, F_ADD_SEALS, SEAL_SIZE_FOR_GOOD = 3, 1033, 7
 
 # proto/link_protocol.h
 ATTACHED, REFUSED, UNAVAILABLE = range(3)
@@ -65,10 +69,9 @@ class Trainer:
     """A ring and its link. Nothing is waited for until `reply`."""
 
     def __init__(self, arguments, environment, folder, abi_version=ABI_VERSION, inherited=()):
-        ring = os.memfd_create("ring", os.MFD_ALLOW_SEALING | os.MFD_CLOEXEC)
+        ring = ctypes.CDLL(None).memfd_create(b"ring", MFD_CLOEXEC_AND_SEALING)
         os.ftruncate(ring, DATA_OFFSET + CAPACITY)
-        seals = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
-        fcntl.fcntl(ring, fcntl.F_ADD_SEALS, seals)
+        fcntl.fcntl(ring, F_ADD_SEALS, SEAL_SIZE_FOR_GOOD)
         self.memory = mmap.mmap(ring, 0)
         struct.pack_into("<8sIIQ", self.memory, 0, b"TTAPRING", abi_version, 0, CAPACITY)
         self.cursor = 0
@@ -129,6 +132,7 @@ class Rig:
         self.socket = folder / "run" / "daemon.sock"
         self.environment = {**environment, "TENSORTAP_SOCKET": str(self.socket)}
         self._children = []
+        self._trainers = []  # One that is collected closes its socket, and so leaves.
 
     def launch(self, config=None, overrides=None, variables=None, **options):
         arguments = ["--overrides", json.dumps(overrides or {})]
@@ -138,6 +142,7 @@ class Rig:
             arguments += ["--config", name]
         trainer = Trainer(arguments, self.environment | (variables or {}), self.folder, **options)
         self._children.append(trainer.link)
+        self._trainers.append(trainer)
         return trainer
 
     def attach(self, *arguments, **options):
