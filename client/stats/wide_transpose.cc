@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "client/stats/instruction_set.h"
+#include "client/stats/transpose_tiles.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -19,8 +20,9 @@ constexpr std::int64_t kSize = 4;
 constexpr std::int64_t kSide = 8;
 
 // Four rows of eight columns. Loading by halves spares the shuffles that cross them.
-[[gnu::target("avx2"), gnu::always_inline]] inline void TransposeHalfSquare(
-    const std::byte* from, std::int64_t from_stride, std::byte* to, std::int64_t to_stride) {
+[[gnu::target("avx2")]] inline void TransposeHalfSquare(const std::byte* from,
+                                                        std::int64_t from_stride, std::byte* to,
+                                                        std::int64_t to_stride) {
   __m256 columns[4];
   for (int column = 0; column < 4; ++column) {
     columns[column] =
@@ -57,28 +59,8 @@ constexpr std::int64_t kSide = 8;
   }
 }
 
-// One band of rows at a time, as in matrix_copy.cc. Squares at the edges overlap their neighbours.
-[[gnu::target("avx2")]] void TransposeInBands(const Matrix matrix, std::byte* out) {
-  constexpr std::int64_t kBand = kBandBytes / kSize;
-  constexpr std::int64_t kColumnsAhead = 16;
-  const std::int64_t out_stride = matrix.columns * kSize;
-  for (std::int64_t band = 0; band < matrix.rows; band += kBand) {
-    const std::int64_t band_end = std::min(band + kBand, matrix.rows);
-    for (std::int64_t next_column = 0; next_column < matrix.columns; next_column += kSide) {
-      const std::int64_t column = std::min(next_column, matrix.columns - kSide);
-      const std::byte* from = matrix.data + (column * matrix.column_stride);
-      for (std::int64_t ahead = kColumnsAhead; ahead < kColumnsAhead + kSide; ++ahead) {
-        const std::byte* last = from + (ahead * matrix.column_stride) + (band_end * kSize) - 1;
-        __builtin_prefetch(last - 64);
-        __builtin_prefetch(last);
-      }
-      for (std::int64_t next_row = band; next_row < band_end; next_row += 4) {
-        const std::int64_t row = std::min(next_row, matrix.rows - 4);
-        TransposeHalfSquare(from + (row * kSize), matrix.column_stride,
-                            out + (row * out_stride) + (column * kSize), out_stride);
-      }
-    }
-  }
+[[gnu::target("avx2"), gnu::flatten]] void TransposeInBands(const Matrix& matrix, std::byte* out) {
+  TransposeByTiles<kSize, 4, kSide, TransposeHalfSquare>(matrix, out);
 }
 
 }  // namespace
