@@ -129,6 +129,12 @@ void Session::SendUnseen(std::uint32_t stack, std::string_view sentence) {
                std::as_bytes(std::span(sentence.substr(0, kMaxNameBytes))));
 }
 
+void Session::SendCutShort(std::string_view sentence) {
+  if (state_ != StepState::kRecording) return;
+  ring_->WriteEssential(RecordKind::kCutShort,
+                        std::as_bytes(std::span(sentence.substr(0, kMaxNameBytes))));
+}
+
 void Session::SendPayload(std::uint64_t payload, const TensorView& tensor) {
   if (state_ != StepState::kRecording) return;
   const PayloadBeginRecord begin{.payload = payload,

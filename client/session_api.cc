@@ -223,3 +223,7 @@ void tt_send_debug_entry(tt_session* session, uint32_t name, uint32_t index, boo
 void tt_send_unseen(tt_session* session, uint32_t stack, const char* sentence) {
   WithSession(session, [&](Session& s) { s.SendUnseen(stack, sentence); });
 }
+
+void tt_send_cut_short(tt_session* session, const char* sentence) {
+  WithSession(session, [&](Session& s) { s.SendCutShort(sentence); });
+}

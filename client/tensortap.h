@@ -278,6 +278,9 @@ void tt_send_debug_entry(tt_session* session, uint32_t name, uint32_t index, boo
 /* Tells the manifest that something ran which the host can't look into. */
 void tt_send_unseen(tt_session* session, uint32_t stack, const char* sentence);
 
+/* Tells the manifest that the step being recorded is ending early, and why. */
+void tt_send_cut_short(tt_session* session, const char* sentence);
+
 #ifdef __cplusplus
 }
 #endif

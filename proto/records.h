@@ -34,6 +34,7 @@ enum class RecordKind : std::uint16_t {
   kPayloadChunk = 13,
   kDeviceResults = 14,
   kUnseen = 15,
+  kCutShort = 16,  // Just a sentence, on why the open step is ending early.
 };
 
 // ---- Definitions. Names, frames and stacks each get the ids 1, 2, 3, ... in order, for the life

@@ -38,6 +38,9 @@ class Checker {
                Value(0);
       case RecordKind::kDebugEntry:
         return names_.Has(reader_.Read<DebugEntryRecord>().name) && Value(0);
+      case RecordKind::kCutShort:
+        reader_.Take(reader_.rest().size());
+        return true;
       case RecordKind::kUnseen: {
         const auto unseen = reader_.Read<UnseenRecord>();
         reader_.Take(reader_.rest().size());

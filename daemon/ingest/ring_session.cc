@@ -106,6 +106,7 @@ absl::Status RingSession::HandleIdentity(std::string_view bytes) {
     return absl::DataLossError("the rank or the world size is impossible");
   }
   identity_ = identity;
+  has_identity_ = true;
   if (const std::string text = DescribeAbsentRanks(options_.config, identity); !text.empty()) {
     run_.notices.SayOnce("rank", text);
   }
@@ -294,9 +295,10 @@ void RingSession::Finish(const absl::Status& fault) {
     dropped_records_ = std::max(dropped_records_, ring_.header().dropped_records.load());
   }
   if (step_) EndStep(is_recording_ ? cause : "");
-  if (!has_opened_a_step_ && fault.ok()) {
-    const std::string text =
-        DescribeUnreachedSteps(options_.config, identity_, ring_.header().current_step.load());
+  // A launcher or a loader's worker may make a debugger just by importing the script.
+  const std::int64_t last_step = ring_.header().current_step.load();
+  if (!has_opened_a_step_ && fault.ok() && (has_identity_ || last_step != 0)) {
+    const std::string text = DescribeUnreachedSteps(options_.config, identity_, last_step);
     if (!text.empty()) run_.notices.Say(text);
   }
   if (!fault.ok()) problem_ = cause;

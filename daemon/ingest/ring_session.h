@@ -74,6 +74,7 @@ class RingSession {
   std::int64_t step_number_ = 0;
   std::int32_t step_rank_ = kNoRank;
   bool is_recording_ = false;
+  bool has_identity_ = false;  // It comes with the first start().
   bool has_opened_a_step_ = false;
   std::uint64_t dropped_records_ = 0;  // As of the last flush.
   std::uint64_t dropped_before_step_ = 0;

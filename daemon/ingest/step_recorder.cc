@@ -33,6 +33,8 @@ StepRecorder::StepRecorder(RunState& run, StepOutput::Options output)
 void StepRecorder::Apply(RecordKind kind, std::string_view record) {
   if (kind == RecordKind::kUnseen) {
     AddUnseen(record);
+  } else if (kind == RecordKind::kCutShort) {
+    cut_short_ = record.substr(0, kMaxUnseenBytes);
   } else if (run_.gate.level == Level::kDebug) {
     if (kind == RecordKind::kDebugEntry) AddSavedValue(record);
   } else if (kind == RecordKind::kEnter) {
@@ -51,17 +53,17 @@ void StepRecorder::AddParameterSlots(std::string_view record) {
   const std::uint32_t module = reader.Read<ParameterSlotsRecord>().module;
   if (!run_.filter.WantsRecord(Direction::kBackward) || parameters_.contains(module)) return;
 
-  std::vector<std::string> names;
+  std::vector<Parameter> names;
   text_ = absl::StrCat("\"", run_.definitions.escaped_name(module), ".parameters_grad\"");
   reader.Skip(ValueTag::kList);
   while (reader.Skip(ValueTag::kText)) {
     const std::string_view name = reader.ReadText();
-    parameter_bytes_ += sizeof(std::string) + name.size();
+    parameter_bytes_ += sizeof(Parameter) + name.size();
     if (parameter_bytes_ > kMaxParameterBytes) {
       entries_.CountOverLimit();
       return;
     }
-    names.emplace_back(name);
+    names.push_back({.name = std::string(name)});
     text_ += '\n';
     AppendQuoted(name, text_);
   }
@@ -78,13 +80,17 @@ void StepRecorder::AddParameterGradient(std::string_view record) {
   const auto names = parameters_.find(module);
   if (!is_kept || names == parameters_.end() || slot >= names->second.size()) return;
 
-  const std::string stem = run_.filter.SavesParameterGradient(module)
-                               ? absl::StrCat(run_.definitions.names().text(module),
-                                              ".parameters_grad.", names->second[slot])
-                               : "";
+  Parameter& parameter = names->second[slot];
+  const std::string stem =
+      run_.filter.SavesParameterGradient(module)
+          ? absl::StrCat(run_.definitions.names().text(module), ".parameters_grad.", parameter.name)
+          : "";
   ValueFindings findings;
   text_.clear();
-  run_.values.Append(reader, {.file_stem = stem, .order = order}, findings, text_);
+  run_.values.Append(reader, {.file_stem = stem, .order = order, .earlier = parameter.passes},
+                     findings, text_);
+  ++parameter.passes.count;
+  if (findings.has_non_finite) ++parameter.passes.non_finite;
   if (!entries_.Keeps(findings)) return;
   entries_.WriteGradient(
       EntryKey(EntryKind::kGradients, module, 0), slot,
@@ -146,6 +152,7 @@ absl::Status StepRecorder::Commit() {
 
 absl::Status StepRecorder::Publish(Manifest manifest) {
   calls_.JournalOpenCalls();
+  if (cut_short_) manifest.missing.push_back({.reason = kGapCutShort, .detail = *cut_short_});
   entries_.AppendGaps(calls_.ClaimFilesOfOpenCalls(), manifest.missing);
   for (const auto& [key, count] : unseen_) {
     manifest.unseen.push_back({.what = key.first, .where = key.second, .count = count});

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -64,6 +65,11 @@ class StepRecorder {
   StepOutput& output() { return output_; }
 
  private:
+  struct Parameter {
+    std::string name;
+    EarlierPasses passes = {};
+  };
+
   // The entries of debug.json that share a name and differ in their number.
   struct SavedSeries {
     std::string stem;
@@ -82,11 +88,12 @@ class StepRecorder {
   StepContext context_;
   CallRecorder calls_;
 
-  absl::flat_hash_map<std::uint32_t, std::vector<std::string>> parameters_;  // By module.
+  absl::flat_hash_map<std::uint32_t, std::vector<Parameter>> parameters_;  // By module.
   std::size_t parameter_bytes_ = 0;
   absl::flat_hash_map<std::uint64_t, SavedSeries> saved_series_;
   absl::flat_hash_set<std::string> saved_stems_;
   std::map<std::pair<std::string, std::string>, std::uint64_t> unseen_;  // By sentence and place.
+  std::optional<std::string> cut_short_;
   std::string text_;
 };
 

@@ -15,7 +15,7 @@ constexpr std::size_t kMaxPathKeyBytes = 256;
 // msprobe's readers take any "md5" for theirs, and the others would be written twice.
 bool IsReservedDetail(std::string_view key) {
   return key == "md5" || key == "nan" || key == "inf" || key == "zeros" || key == "sketch" ||
-         key == "order" || key == "lost";
+         key == "order" || key == "lost" || key == "earlier";
 }
 
 }  // namespace
@@ -179,6 +179,10 @@ void ValueWriter::Extension(const TensorHead& head, const Statistics* statistics
     out += R"("lost":true,)";
   }
   if (options_.order) absl::StrAppend(&out, R"("order":)", *options_.order, ",");
+  if (options_.earlier.count != 0) {
+    absl::StrAppend(&out, R"("earlier":{"passes":)", options_.earlier.count, R"(,"non_finite":)",
+                    options_.earlier.non_finite, "},");
+  }
   if ((head.flags & kTensorHasDetails) != 0) {
     reader_->Skip(ValueTag::kObject);
     in_details_ = true;

@@ -32,9 +32,16 @@ struct ValueFindings {
   std::vector<FileClaim> files;
 };
 
+// The backward passes whose gradients a parameter's latest one replaces.
+struct EarlierPasses {
+  std::uint64_t count = 0;
+  std::uint64_t non_finite = 0;
+};
+
 struct ValueOptions {
   std::string_view file_stem = {};                    // Empty if its tensors aren't saved.
   std::optional<std::uint64_t> order = std::nullopt;  // An event number for each tensor.
+  EarlierPasses earlier = {};
 };
 
 class ValueWriter {

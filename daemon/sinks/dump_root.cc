@@ -12,12 +12,11 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 #include "daemon/journal/file_io.h"
+#include "daemon/sinks/earlier_run.h"
 #include "daemon/sinks/json_text.h"
 
 namespace tensortap {
@@ -58,11 +57,6 @@ absl::StatusOr<std::string> ReadRunFile(const Folder& folder, int file) {
     return folder.Error(error, "read", kRunFile);
   }
   return text;
-}
-
-bool BelongsToARun(std::string_view name) {
-  return name == kDiverted || (absl::ConsumePrefix(&name, "step") && !name.empty() &&
-                               std::ranges::all_of(name, absl::ascii_isdigit));
 }
 
 // Makes <parent>/<name>/<number>, with a number above all that are there.
@@ -138,6 +132,9 @@ absl::StatusOr<Folder> DumpRoot::MakeRankFolder(std::int64_t step, IdentityRecor
   const std::string rank_name =
       identity.rank == kNoRank ? "rank" : absl::StrCat("rank", identity.rank);
 
+  // A process that has gained a rank may have a place of its own now.
+  if (std::exchange(last_rank_name_, rank_name) != rank_name) diversion_.reset();
+
   bool is_ours = true;
   if (!diversion_ && !registered_ranks_.contains(rank_name)) {
     const absl::StatusOr<bool> is_first =
@@ -151,10 +148,13 @@ absl::StatusOr<Folder> DumpRoot::MakeRankFolder(std::int64_t step, IdentityRecor
         MakeBelow(diversion_ ? *diversion_ : folder_, step_name, rank_name);
     if (!absl::IsAlreadyExists(folder.status())) return folder;
   }
-  if (absl::Status status = Divert(absl::StrCat(step_name, "/", rank_name), notices);
-      !status.ok()) {
-    return status;
-  }
+  const std::string why =
+      is_ours ? absl::StrCat(folder_.path(), "/", step_name, "/", rank_name,
+                             " exists already. Use each step number once.")
+              : absl::StrCat("Another process is dumping to ", folder_.path(), " as \"", rank_name,
+                             "\". Give each job its own `dump_path`, and in a distributed job "
+                             "call start() after init_process_group().");
+  if (absl::Status status = Divert(why, notices); !status.ok()) return status;
   return MakeBelow(*diversion_, step_name, rank_name);
 }
 
@@ -188,15 +188,15 @@ absl::StatusOr<bool> DumpRoot::RegisterRank(const std::string& rank_name, std::i
 
 absl::Status DumpRoot::MoveEarlierRunAside(Notices& notices,
                                            const std::function<void()>& keep_alive) {
-  absl::StatusOr<std::vector<std::string>> names = folder_.List();
-  if (!names.ok()) return names.status();
-  std::erase_if(*names, [](const std::string& name) { return !BelongsToARun(name); });
-  if (names->empty()) return absl::OkStatus();
+  absl::StatusOr<std::vector<DumpedStep>> steps = FindDumpedSteps(folder_);
+  if (!steps.ok()) return steps.status();
+  if (folder_.OpenFolder(kDiverted).ok()) steps->push_back({.name = kDiverted, .ranks = {}});
+  if (steps->empty()) return absl::OkStatus();
 
   const absl::StatusOr<Folder> target = MakeNumberedFolder(folder_, kEarlierRuns);
   if (!target.ok()) return target.status();
-  for (const std::string& name : *names) {
-    if (absl::Status status = folder_.Move(name, *target, name); !status.ok()) return status;
+  for (const DumpedStep& step : *steps) {
+    if (absl::Status status = MoveDumpedStep(step, folder_, *target); !status.ok()) return status;
     keep_alive();
   }
   notices.Say(
@@ -204,18 +204,12 @@ absl::Status DumpRoot::MoveEarlierRunAside(Notices& notices,
   return absl::OkStatus();
 }
 
-absl::Status DumpRoot::Divert(const std::string& taken, Notices& notices) {
+absl::Status DumpRoot::Divert(const std::string& why, Notices& notices) {
   absl::StatusOr<Folder> diversion = MakeNumberedFolder(folder_, kDiverted);
   if (!diversion.ok()) return diversion.status();
   diversion_ = *std::move(diversion);
-  notices.SayOnce(
-      kDiverted,
-      absl::StrCat(folder_.path(), "/", taken,
-                   " is taken, by another process or by an earlier step with that number, so this "
-                   "process now writes to ",
-                   diversion_->path(),
-                   ". Give each process its own rank or `dump_path`, and use "
-                   "each step number once."));
+  notices.SayOnce(kDiverted,
+                  absl::StrCat(why, " This process now writes to ", diversion_->path(), "."));
   return absl::OkStatus();
 }
 

@@ -44,13 +44,14 @@ class DumpRoot {
   absl::StatusOr<bool> RegisterRank(const std::string& rank_name, std::int32_t world_size,
                                     Notices& notices, const std::function<void()>& keep_alive);
   absl::Status MoveEarlierRunAside(Notices& notices, const std::function<void()>& keep_alive);
-  absl::Status Divert(const std::string& taken, Notices& notices);
+  absl::Status Divert(const std::string& why, Notices& notices);
 
   Folder folder_;
   std::string path_;
   std::string job_;
   UniqueFd presence_;
   absl::flat_hash_set<std::string> registered_ranks_;
+  std::string last_rank_name_;
   std::optional<Folder> diversion_;
 };
 

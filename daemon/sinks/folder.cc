@@ -49,6 +49,10 @@ absl::StatusOr<Folder> Folder::OpenOrMakeFolder(const std::string& name) const {
   if (mkdirat(fd(), name.c_str(), kFolderMode) != 0 && errno != EEXIST) {
     return Error(errno, "create", name);
   }
+  return OpenFolder(name);
+}
+
+absl::StatusOr<Folder> Folder::OpenFolder(const std::string& name) const {
   UniqueFd child(openat(fd(), name.c_str(), kFolderFlags | O_NOFOLLOW));
   if (!child.valid()) {
     return Error(errno == ENOTDIR || errno == ELOOP ? EEXIST : errno, "create", name);
@@ -70,7 +74,10 @@ absl::StatusOr<std::vector<std::string>> Folder::List() const {
   if (listing == nullptr) return Error(errno, "list", "");
   own.Release();
   std::vector<std::string> names;
-  while (const dirent* entry = readdir(listing.get())) names.emplace_back(entry->d_name);
+  while (const dirent* entry = readdir(listing.get())) {
+    const std::string_view name = entry->d_name;
+    if (name != "." && name != "..") names.emplace_back(name);
+  }
   return names;
 }
 

@@ -19,6 +19,7 @@ class Folder {
   // Opens an absolute path, creating what is missing. The path itself may lead through links.
   static absl::StatusOr<Folder> OpenPath(const std::string& path);
 
+  [[nodiscard]] absl::StatusOr<Folder> OpenFolder(const std::string& name) const;
   // AlreadyExists: the name is taken.
   [[nodiscard]] absl::StatusOr<Folder> MakeNewFolder(const std::string& name) const;
   // AlreadyExists: the name is taken by something other than a folder.

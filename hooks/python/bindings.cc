@@ -141,6 +141,8 @@ PyMethodDef* RecorderMethods() {
                 [](Recorder& r, Values v) { r.WatchModuleCalls(Patch::Of(v[0])); }),
       Method<2>("watch_opaque",
                 [](Recorder& r, Values v) { r.WatchOpaque(Patch::Of(v[0]), ToText(v[1])); }),
+      Method<2>("watch_unrecorded_api",
+                [](Recorder& r, Values v) { r.WatchUnrecordedApi(Patch::Of(v[0]), ToText(v[1])); }),
       Method<1>("watch_compiler", [](Recorder& r, Values v) { r.WatchCompiler(Patch::Of(v[0])); }),
       Method<1>("replace_modules", [](Recorder& r, Values v) { r.ReplaceModules(v[0]); }),
       Method<1>("add_module", [](Recorder& r, Values v) { r.AddModule(v[0]); }),
@@ -163,6 +165,9 @@ PyMethodDef* RecorderMethods() {
       Method<0>("abandon", [](Recorder& r, Values) { r.Abandon(); }),
       Method<1>("note_unseen",
                 [](Recorder& r, Values v) { r.reporter().NoteUnseen(ToText(v[0])); }),
+      Method<1>(
+          "note_cut_short",
+          [](Recorder& r, Values v) { tt_send_cut_short(SessionOf(r), ToText(v[0]).c_str()); }),
       Method<1>("describe", [](Recorder& r, Values v) { return Describe(r.reporter(), v[0]); }),
       Method<4>("send_debug_entry", [](Recorder& r, Values v) { SendDebugEntry(r.reporter(), v); }),
       {},

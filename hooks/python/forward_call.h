@@ -23,7 +23,8 @@ struct ForwardCall {
 // Whether calls beneath `stack` are a compiler's. If so, it tells the manifest.
 inline bool IsHidden(Reporter& reporter, const StackNode& stack) {
   if ((stack.flags & kFrameHidesCalls) == 0) return false;
-  reporter.NoteUnseen("Calls made by a compiler, a tracer or their output are not recorded.");
+  reporter.NoteUnseen("Calls made by a compiler, a tracer or their output are not recorded.",
+                      stack.users_stack_id);
   return true;
 }
 

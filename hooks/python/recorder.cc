@@ -59,6 +59,14 @@ void Recorder::WatchOpaque(Patch& patch, std::string sentence) {
   recording_patches_.Add(patch);
 }
 
+void Recorder::WatchUnrecordedApi(Patch& patch, std::string sentence) {
+  patch.set_handler([this, sentence = std::move(sentence)](const Invocation& call) {
+    if (!ThisThread().inside_api) NoteOpaqueCall(sentence);
+    return call.Proceed();
+  });
+  api_patches_.Add(patch);
+}
+
 void Recorder::WatchCompiler(Patch& patch) {
   patch.set_handler([this](const Invocation& call) {
     const bool activates = call.arguments().First() != Py_None;
@@ -144,7 +152,7 @@ void Recorder::NoteOpaqueCall(const std::string& sentence) {
   if (thread.internal || thread.compiler_active) return;
   reporter_.Internally([&] {
     const StackNode& stack = stacks_.Capture();
-    if ((stack.flags & kFrameHidesCalls) == 0) reporter_.NoteUnseen(sentence, stack.stack_id);
+    if ((stack.flags & kFrameHidesCalls) == 0) reporter_.NoteUnseen(sentence, stack.users_stack_id);
   });
 }
 

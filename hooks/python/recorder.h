@@ -48,6 +48,8 @@ class Recorder {
   void WatchModuleCalls(Patch& patch);
   // For a callable that runs what we can't look into.
   void WatchOpaque(Patch& patch, std::string sentence);
+  // For an operator that gets no record, but whose absence would mislead.
+  void WatchUnrecordedApi(Patch& patch, std::string sentence);
   // For the function that gives a thread's frames to a compiler, or takes them back with None.
   void WatchCompiler(Patch& patch);
 

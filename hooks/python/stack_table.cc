@@ -67,8 +67,11 @@ const StackNode& StackTable::Extend(const StackNode& caller, PyFrameObject* fram
   }
 
   CallSite& site = SiteOf(frame, code, key.instruction);
+  const std::uint32_t id = tt_define_stack(session_, site.frame_id, caller.stack_id);
+  const bool is_users = site.frame_id != 0 && (site.flags & kFrameIsFrameworks) == 0;
   const StackNode node{.site = &site,
-                       .stack_id = tt_define_stack(session_, site.frame_id, caller.stack_id),
+                       .stack_id = id,
+                       .users_stack_id = is_users ? id : caller.users_stack_id,
                        .region = site.region != 0 ? site.region : caller.region,
                        .flags = static_cast<std::uint8_t>(site.flags | caller.flags)};
   return nodes_.emplace(key, node).first->second;

@@ -22,6 +22,7 @@ struct CallName;
 // What a frame says about the calls beneath it. tensortap._core.frames has the same numbers.
 inline constexpr std::uint8_t kFrameHidesCalls = 1;
 inline constexpr std::uint8_t kFrameRecomputes = 2;
+inline constexpr std::uint8_t kFrameIsFrameworks = 4;
 
 // One instruction of one code object.
 struct CallSite {
@@ -36,8 +37,9 @@ struct CallSite {
 struct StackNode {
   CallSite* site = nullptr;  // Null for the empty stack.
   std::uint32_t stack_id = 0;
-  std::uint32_t region = 0;  // The innermost.
-  std::uint8_t flags = 0;    // Of all its frames.
+  std::uint32_t users_stack_id = 0;  // From the innermost frame outside the framework.
+  std::uint32_t region = 0;          // The innermost.
+  std::uint8_t flags = 0;            // Of all its frames.
 };
 
 class StackTable {

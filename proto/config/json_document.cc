@@ -114,6 +114,9 @@ std::string_view Remedy(std::string_view complaint, std::string_view rest) {
     return "Close the string with \" on its line.";
   if (rest.empty()) return "The text ends early: close each [ and {.";
   if (rest.starts_with("/*")) return "Close the comment with */.";
+  if (absl::StrContains(complaint, "unexpected number literal")) {
+    return "Put a comma before this number, or quote a range, as in \"1-3\".";
+  }
   if (rest.starts_with('\'')) return "Put strings in double quotes.";
   if (!absl::ascii_isascii(static_cast<unsigned char>(rest.front()))) {
     return "Use plain ASCII quotes, commas and colons.";

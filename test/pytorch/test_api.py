@@ -20,9 +20,12 @@ from tensortap import ConfigError, UsageError
 from tensortap.pytorch import PrecisionDebugger, module_dump, module_dump_end, seed_all
 
 
-def test_arguments_replace_the_file_and_there_is_one_debugger(rig):
+def test_arguments_replace_the_file_and_there_is_one_debugger(rig, capfd):
     debugger = PrecisionDebugger(rig.config(step=[9]), level="l1", step=range(1, 3))
+    assert PrecisionDebugger() is debugger
+    assert capfd.readouterr().err == ""
     assert PrecisionDebugger(level="L0") is debugger
+    said(capfd, "already has", "ignored")
     for _ in range(4):
         with debugger.record():
             torch.tanh(torch.ones(1))
@@ -90,9 +93,12 @@ def test_record_finishes_the_step_when_its_body_raises(rig):
     record = rig.records()["Functional.linear.0.forward"]
     assert record["input_args"][0]["shape"] == [3, 5]
     assert "output" not in record
+    (gap,) = rig.read("manifest")["missing"]
+    assert (gap["reason"], "RuntimeError" in gap["detail"]) == ("cut_short", True)
     with debugger.record():
         train_step(model)
     assert rig.read("construct", step=1)["Module.0.Linear.forward.0"] is None
+    assert rig.read("manifest", step=1)["complete"]
 
 
 def test_models_in_a_list_are_numbered_and_each_start_is_honoured(rig):
@@ -103,6 +109,11 @@ def test_models_in_a_list_are_numbered_and_each_start_is_honoured(rig):
             second(torch.ones(4))
     assert {"Module.0.1.ReLU.forward.0", "Module.1.1.ReLU.forward.0"} <= set(rig.records())
     assert len(rig.records(step=1)) == 3
+
+
+def test_model_with_no_submodule_is_pointed_out(rig, capfd):
+    rig.debugger(level="L0").start(nn.Linear(1, 1))
+    said(capfd, "no submodule")
 
 
 def test_deleted_model_is_freed(rig):

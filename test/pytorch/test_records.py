@@ -279,6 +279,26 @@ def test_second_backward_pass_replaces_the_first(rig):
     assert records["Module.0.Linear.parameters_grad"]["bias"][0]["Max"] == 3
 
 
+def test_accumulated_gradient_tells_of_the_passes_it_replaces(rig):
+    debugger, model = rig.debugger(), nn.Sequential(nn.Linear(1, 1))
+    with debugger.record(model):
+        for value in (1, math.nan, 2):
+            model(torch.tensor([float(value)])).backward()
+    (gradient,) = rig.records()["Module.0.Linear.parameters_grad"]["weight"]
+    assert gradient["Max"] == 2
+    assert gradient["tensortap"]["earlier"] == {"passes": 2, "non_finite": 1}
+
+
+def test_foreach_optimizer_is_declared_unseen_at_the_users_line(rig):
+    debugger, model = rig.debugger(), mlp()
+    with debugger.record(model):
+        train_step(model)
+        torch.optim.Adam(model.parameters(), foreach=True).step()
+    (unseen,) = rig.read("manifest")["unseen"]
+    assert "foreach=False" in unseen["what"]
+    assert unseen["where"].startswith(f"{__file__}:")
+
+
 def test_counters_run_on_after_stop_and_restart_at_step(rig):
     debugger, model = rig.debugger(), nn.Sequential(nn.ReLU())
     for _ in range(2):

@@ -162,8 +162,9 @@ def test_save_skips_what_it_cannot_describe(rig, capfd):
     assert list(rig.read("debug")["data"]) == ["number.0.debug", "number_grad.0.debug"]
 
 
-def test_save_does_nothing_at_other_levels(rig):
+def test_save_does_nothing_at_other_levels(rig, capfd):
     debugger = rig.debugger(level="L1")
     debugger.save(torch.ones(1), "x")
     debugger.step()
     assert rig.folders() == []
+    said(capfd, "save()", "level debug")

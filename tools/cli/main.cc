@@ -48,7 +48,9 @@ int main(int argc, char** argv) {
       .subcommands = {tensortap::StatusCommand(), tensortap::ConfigCommand()}};
   CLI::App app(root.help, root.name);
   app.set_version_flag("--version", root.name + " " + tensortap::kVersion);
-  app.failure_message(CLI::FailureMessage::help);
+  app.failure_message([](const CLI::App* failed, const CLI::Error& error) {
+    return std::string("tensortap: ") + error.what() + "\n\n" + failed->help();
+  });
   int exit_status = EXIT_SUCCESS;
   tensortap::Define(root, app, exit_status);
   try {

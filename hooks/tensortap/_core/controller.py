@@ -8,6 +8,7 @@ from __future__ import annotations
 import atexit
 import operator
 import os
+import traceback
 import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -27,7 +28,7 @@ _MAX_NUMBER = 2**62
 class Controller:
     def __init__(self, source: ConfigSource, support: Support, model: object) -> None:
         self.support = support
-        self._source = source
+        self.source = source
         self._step = 0
         # Held weakly, so that deleting a model frees its memory.
         self._models: list[weakref.ref[Any]] = []
@@ -81,6 +82,12 @@ class Controller:
         if self._attached is not None and self._level != Level.DEBUG:
             self._attached.stop()
 
+    def note_failure(self, error: BaseException) -> None:
+        if self._attached is not None:
+            frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
+            place = f"{frame.f_code.co_filename}:{line}"
+            self._attached.note_cut_short(f"{type(error).__name__} was raised at {place}.")
+
     def step(self) -> None:
         self.set_step(self._step + 1)
 
@@ -92,6 +99,7 @@ class Controller:
 
     def save(self, value: object, name: str, save_backward: bool) -> None:
         if self._level != Level.DEBUG or self._task not in {Task.STATISTICS, Task.TENSOR}:
+            self.warn_once("save() does nothing except at level debug, under statistics or tensor.")
             return
         recorder = self._ranked_recorder()
         if self._saved_values.accepts(value, name, save_backward) and recorder.start():
@@ -161,7 +169,7 @@ class Controller:
     def _recorder(self) -> Recorder:
         """Attach on first use, which in a forked child comes only if it records for itself."""
         if self._attached is None:
-            self._attached = connect(self._source, self.support)
+            self._attached = connect(self.source, self.support)
             self.support.install(self._attached)
             for replacement in self._custom_apis.values():
                 replacement.install(self._attached)
@@ -193,6 +201,11 @@ class Controller:
                     unseen.append(
                         f"Module {number}{each.path} is not recorded: {each.opaque_because}."
                     )
+        if models and not entries:
+            self.warn_once(
+                "the model has no submodule that can be recorded, and the root never is. "
+                "To record it, pass start() a container, such as a Sequential, that holds it."
+            )
         entries += [self._entry_for(named, name) for named, name in self._dumped_modules]
         recorder.replace_modules(tuple(entries))
         return unseen
@@ -204,7 +217,7 @@ class Controller:
     def _check_module(self, module: object, argument: str, alternative: str = "") -> None:
         if not isinstance(module, self.support.module_type):
             raise UsageError(
-                f"The {argument} is a {type(module).__name__}. "
+                f"The {argument} has the type {type(module).__name__}. "
                 f"Pass a {self.support.module_type.__name__}{alternative}."
             )
 

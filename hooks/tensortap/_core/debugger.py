@@ -82,11 +82,16 @@ class Debugger:
         Raises ConfigError if the config is bad or the dump path can't be written.
         """
         with _Process.lock:
-            if _Process.controller is not None:
-                return
             source = ConfigSource.of(
                 config_path, task=task, dump_path=dump_path, level=level, step=step
             )
+            if _Process.controller is not None:
+                if source not in (_Process.controller.source, ConfigSource.of(None)):
+                    _Process.controller.warn_once(
+                        "this process already has a PrecisionDebugger, so the new arguments are "
+                        "ignored. Restart the process to change them."
+                    )
+                return
             controller = Controller(source, self._support_type(), model)
             _Process.controller = controller
             if controller.follows_data_loader:
@@ -138,6 +143,10 @@ class Debugger:
         cls.start(model, token_range)
         try:
             yield
+        except BaseException as error:
+            with controlling() as controller:
+                controller.note_failure(error)
+            raise
         finally:
             cls.step()
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import enum
+import functools
 import linecache
+import operator
 import os
 from collections.abc import Sequence
 from types import CodeType, FrameType
@@ -18,6 +20,7 @@ class Effect(enum.IntFlag):
     NONE = 0
     HIDES_CALLS = 1
     RECOMPUTES = 2
+    IS_FRAMEWORKS = 4
 
 
 class Rule(NamedTuple):
@@ -51,7 +54,7 @@ def describe(frame: FrameType, rules: Sequence[Rule]) -> Frame:
     source = None
     if not file.startswith(_OUR_FOLDER):
         source = linecache.getline(file, line, frame.f_globals).strip() or None
-    for rule in rules:
-        if rule.applies_to(frame.f_code):
-            return Frame(file, line, function, source, rule.effect, rule.region)
-    return Frame(file, line, function, source, Effect.NONE, None)
+    applied = [rule for rule in rules if rule.applies_to(frame.f_code)]
+    effect = functools.reduce(operator.or_, (rule.effect for rule in applied), Effect.NONE)
+    region = next((rule.region for rule in applied if rule.region), None)
+    return Frame(file, line, function, source, effect, region)

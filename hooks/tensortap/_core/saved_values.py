@@ -73,7 +73,7 @@ class SavedValues:
         if isinstance(value, (int, float, str)) or self._is_tensor(value):
             return None
         return (
-            f"it holds a {type(value).__name__}. Pass tensors, numbers and strings, "
+            f"it holds the type {type(value).__name__}. Pass tensors, numbers and strings, "
             "alone or in lists, tuples and dicts"
         )
 

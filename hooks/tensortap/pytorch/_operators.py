@@ -5,14 +5,14 @@ from __future__ import annotations
 import fnmatch
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 
 from tensortap._core import custom_apis
-from tensortap._core.apis import ApiTable, Behaviour
+from tensortap._core.apis import INTERCEPTABLE, ApiTable, Behaviour
 
 # Operators that compute nothing worth comparing, as patterns.
 _QUESTIONS = (
@@ -75,6 +75,14 @@ def add_torch_apis(table: ApiTable) -> None:
         for owner in (dist, dist.distributed_c10d):
             for name in filter(_MOVES_TENSORS.fullmatch, dir(owner)):
                 table.add(owner, name, f"Distributed.{name}", Behaviour.COLLECTIVE)
+
+
+def unrecorded_bulk_operators() -> list[Callable[..., object]]:
+    """Return the private operators on lists of tensors, which msprobe's dumps don't have."""
+    prefixes = ("_foreach_", "_fused_ada", "_fused_sgd", "_amp_")
+    names = {name for name in vars(torch) if name.startswith(prefixes)}
+    functions = (getattr(torch, name) for name in names - set(_OTHER_FUNCTIONS.split()))
+    return [function for function in functions if isinstance(function, INTERCEPTABLE)]
 
 
 def add_ascend_apis(table: ApiTable) -> list[custom_apis.Replacement]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -34,11 +35,16 @@ _COMPILER_PATHS = (
 )
 _CLIPPING = ("clip_grad_norm_", "clip_grad_norm", "clip_grad_value_")
 _FRAME_RULES = (
+    Rule(os.path.dirname(torch.__file__) + os.sep, effect=Effect.IS_FRAMEWORKS),
     *(Rule(path, effect=Effect.HIDES_CALLS) for path in _COMPILER_PATHS),
     Rule("/torch/utils/checkpoint.py", ("recompute_fn",), Effect.RECOMPUTES),
     Rule("/torch/optim/optimizer.py", ("wrapper",), region="optimizer"),
     Rule("/torch/nn/utils/clip_grad.py", _CLIPPING, region="clip_grad"),
     Rule("/megatron/core/optimizer/", _CLIPPING, region="clip_grad"),
+)
+_BULK_OPERATORS = (
+    "torch's foreach, fused and loss-scaling operators are not recorded. "
+    "To see inside an optimizer or clipping, pass it foreach=False and no fused=True."
 )
 _TORCHSCRIPT = "Calls inside TorchScript are not recorded."
 
@@ -84,6 +90,8 @@ class TorchSupport(Support):
         self.apis.install(recorder)
         for replacement in self._replacements:
             replacement.install(recorder)
+        for function in _operators.unrecorded_bulk_operators():
+            recorder.watch_unrecorded_api(function, _BULK_OPERATORS)
         recorder.watch_item_assignment(torch.Tensor, "Tensor.__setitem__")
         recorder.watch_module_calls(torch.nn.Module._call_impl)
         recorder.watch_compiler(torch._C._dynamo.eval_frame.set_eval_frame)

@@ -216,6 +216,36 @@ TEST_CASE_METHOD(StepsTest, "A second run moves all of the first aside when it f
   CHECK(fs::exists(root / "steps.txt"));
 }
 
+TEST_CASE_METHOD(StepsTest, "Step folders keep what is not a dump") {
+  for (const fs::path file :
+       {"step1/model.ckpt", "step1/rank0/dump.json", "step2/rank0/model.ckpt"}) {
+    fs::create_directories(root / file.parent_path());
+    std::ofstream(root / file) << "{}";
+  }
+  FakeTrainer trainer(config);
+  RecordStep(trainer, 1, "Torch.a");
+  CHECK(NamesIn(root / "step1") == Names{"model.ckpt", "rank"});
+  CHECK(fs::exists(root / "step2/rank0/model.ckpt"));
+  CHECK(fs::exists(root / "earlier_runs/1/step1/rank0/dump.json"));
+}
+
+TEST_CASE_METHOD(StepsTest, "A diverted process comes back once it has a rank of its own") {
+  FakeTrainer first(config);
+  FakeTrainer second(config);
+  RecordStep(first, 0, "Torch.a");
+  RecordStep(second, 0, "Torch.b");
+  second.Identify(1, 2);
+  RecordStep(second, 1, "Torch.b");
+  CHECK(second.NoticesWith("Another process").size() == 1);
+  CHECK(RecordsIn("step1/rank1") == Strings{"Torch.b.0.forward"});
+}
+
+TEST_CASE_METHOD(StepsTest, "A process that neither starts nor steps is told nothing") {
+  FakeTrainer bystander(config);
+  bystander.producer().Finish();
+  CHECK(bystander.NoticesWith().empty());
+}
+
 TEST_CASE_METHOD(StepsTest, "Ranks that overlap in time are one run") {
   FakeTrainer rank0(config);
   FakeTrainer rank1(config);
