@@ -54,6 +54,8 @@ class Autograd {
   virtual void WatchApiResult(const tt_call& forward, PyObject* result) = 0;
   virtual std::unique_ptr<ModuleWatch> WatchModule(const Arguments& arguments) = 0;
 
+  // Whether the module has forward hooks or pre-hooks of its own.
+  virtual bool HasHooks(PyObject* module) = 0;
   // The dict of a module's own parameters, in which a value may be None.
   virtual PyRef ParametersOf(PyObject* module) = 0;
   virtual bool RequiresGradient(PyObject* tensor) = 0;
@@ -62,6 +64,8 @@ class Autograd {
 
   // Reports the backward calls that an exception left open.
   virtual void EndBackwardPasses() = 0;
+  // Takes the step's hooks off whatever may outlive it.
+  virtual void EndStep() = 0;
 };
 
 }  // namespace tensortap

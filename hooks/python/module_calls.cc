@@ -22,13 +22,11 @@ ModuleCalls::ModuleCalls(Reporter& reporter, StackTable& stacks, Autograd& autog
       stacks_(stacks),
       autograd_(autograd),
       parameters_(reporter, autograd),
-      run_after_pre_hooks_(Attribute(support, "run_after_pre_hooks")) {}
+      hook_around_body_(Attribute(support, "hook_around_body")) {}
 
-void ModuleCalls::Add(PyObject* module, CallName& name, bool has_pre_hooks) {
+void ModuleCalls::Add(PyObject* module, CallName& name) {
   Module& entry = EntryFor(module);
-  if (entry.name != nullptr) return;  // A shared module keeps its first name.
-  entry.name = &name;
-  entry.has_pre_hooks = has_pre_hooks;
+  if (entry.name == nullptr) entry.name = &name;  // A shared module keeps its first name.
 }
 
 void ModuleCalls::OnEachCall(PyObject* module, std::function<void()> action) {
@@ -43,10 +41,9 @@ PyObject* ModuleCalls::Handle(const Invocation& invocation) {
 
   // Copied, since another thread may replace the modules while this one runs Python.
   CallName* const name = entry->name;
-  const bool has_pre_hooks = entry->has_pre_hooks;
   if (const std::function<void()> action = entry->before_call) reporter_.Internally(action);
   if (name == nullptr || thread.compiler_active) return invocation.Proceed();
-  if (reporter_.recording()) return Record(invocation, *name, has_pre_hooks);
+  if (reporter_.recording()) return Record(invocation, *name);
   name->NextIndex(reporter_.step_serial());
   return invocation.Proceed();
 }
@@ -68,53 +65,78 @@ const ModuleCalls::Module* ModuleCalls::Find(PyObject* module) {
                                                                                  : nullptr;
 }
 
-PyObject* ModuleCalls::Record(const Invocation& invocation, CallName& name, bool has_pre_hooks) {
-  PyObject* const module = invocation.arguments().First();
-  ForwardCall forward;
-  Nesting inner;
-  std::unique_ptr<Autograd::ModuleWatch> watch;
-  PyRef undo_hook;
+PyObject* ModuleCalls::Record(const Invocation& invocation, CallName& name) {
+  RunningCall call;
+  call.module = invocation.arguments().First();
+  call.name = &name;
+  PyRef unhook;
   reporter_.Internally([&] {
     const StackNode& stack = stacks_.Capture();
     if (IsHidden(reporter_, stack)) return;
-    const Arguments arguments = invocation.arguments().WithoutFirst();
-    EnterCall(reporter_, name, stack, arguments, forward);
-    inner = {.step_serial = forward.step_serial,
-             .name = forward.call.name,
-             .index = forward.call.index,
-             .frame = PyEval_GetFrame(),
-             .stack = &stack};
-    if (has_pre_hooks) undo_hook = WatchParametersAfterPreHooks(module, forward);
-    watch = autograd_.WatchModule(arguments);
+    call.stack = &stack;
+    call.caller = PyEval_GetFrame();
+    if (autograd_.HasHooks(call.module)) {
+      unhook = HookAroundBody(call);
+    } else {
+      Begin(call, invocation.arguments().WithoutFirst());
+    }
   });
-  if (forward.step_serial == 0) return invocation.Proceed();
+  if (call.stack == nullptr) return invocation.Proceed();
 
   ThreadState& thread = ThisThread();
-  const Nesting outer = std::exchange(thread.nesting, inner);
+  const void* const enclosing = std::exchange(thread.module_call, &call);
   PyObject* const result = invocation.Proceed();
-  thread.nesting = outer;
+  thread.module_call = enclosing;
 
   reporter_.Internally([&] {
-    if (undo_hook != nullptr) Call(undo_hook);
-    const std::unique_ptr<Autograd::ModuleWatch> ending = std::move(watch);
-    if (!reporter_.IsRecording(forward.step_serial)) return;
-    const PyRef parameters = autograd_.ParametersOf(module);
-    ExitCall(reporter_, forward, result, TensorDescriber::Content::kMeaningful, parameters);
-    if (undo_hook == nullptr) parameters_.Watch(forward.call.name, parameters);
-    parameters_.Announce(forward.call.name);
-    if (result != nullptr && ending != nullptr) ending->WatchResult(forward.call, result);
+    if (unhook != nullptr) Call(unhook);
+    End(call, result);
   });
   return result;
 }
 
-// FSDP puts the whole parameters in place in a pre-hook, and the shards back in a hook.
-PyRef ModuleCalls::WatchParametersAfterPreHooks(PyObject* module, const ForwardCall& forward) {
-  const PyRef hook = MakeCallback([this, module, name = forward.call.name,
-                                   step = forward.step_serial](std::span<PyObject* const>) {
-    if (!reporter_.IsRecording(step) || ThisThread().compiler_active) return;
-    reporter_.Internally([&] { parameters_.Watch(name, autograd_.ParametersOf(module)); });
+// Other threads and recursive calls fire these hooks too, perhaps after `call` is gone.
+PyRef ModuleCalls::HookAroundBody(RunningCall& call) {
+  using Values = std::span<PyObject* const>;
+  const auto applies = [running = &call](Values values) {
+    const ThreadState& thread = ThisThread();
+    return thread.module_call == running && !thread.compiler_active && values.size() == 3 &&
+           values[0] == running->module;
+  };
+  const PyRef before = MakeCallback([this, applies, running = &call](Values values) {
+    if (!applies(values) || running->outer || !reporter_.recording()) return;
+    reporter_.Internally([&] {
+      Begin(*running, {.positional = ItemsOf(values[1]),
+                       .keyword_dict = PyDict_Check(values[2]) != 0 ? values[2] : nullptr});
+    });
   });
-  return Call(run_after_pre_hooks_, module, hook);
+  const PyRef after = MakeCallback([this, applies, running = &call](Values values) {
+    if (applies(values)) reporter_.Internally([&] { End(*running, values[2]); });
+  });
+  return Call(hook_around_body_, call.module, before, after);
+}
+
+void ModuleCalls::Begin(RunningCall& call, const Arguments& arguments) {
+  EnterCall(reporter_, *call.name, *call.stack, arguments, call.forward);
+  call.outer = std::exchange(ThisThread().nesting, {.step_serial = call.forward.step_serial,
+                                                    .name = call.forward.call.name,
+                                                    .index = call.forward.call.index,
+                                                    .frame = call.caller,
+                                                    .stack = call.stack});
+  call.watch = autograd_.WatchModule(arguments);
+}
+
+void ModuleCalls::End(RunningCall& call, PyObject* result) {
+  if (!call.outer) return;
+  ThisThread().nesting = *std::exchange(call.outer, std::nullopt);
+  const std::unique_ptr<Autograd::ModuleWatch> watch = std::move(call.watch);
+  if (!reporter_.IsRecording(call.forward.step_serial)) return;
+  const tt_call& forward = call.forward.call;
+  const PyRef parameters = autograd_.ParametersOf(call.module);
+  ExitCall(reporter_, call.forward, result, TensorDescriber::Content::kMeaningful, parameters);
+  parameters_.Watch(forward.name, parameters);
+  parameters_.Announce(forward.name);
+  if (result != nullptr && watch != nullptr) watch->WatchResult(forward, result);
 }
 
 }  // namespace tensortap

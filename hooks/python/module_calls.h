@@ -1,13 +1,16 @@
 // Records calls to the modules of a model.
 //
 // The framework's own call function is intercepted, so nothing is put on the modules: they pickle,
-// copy, compile and take their fast paths as they do without us.
+// copy, compile and take their fast paths as they do without us. A module that has hooks already
+// gets two more for the length of a call, since its record covers only what lies between those.
 #ifndef TENSORTAP_HOOKS_PYTHON_MODULE_CALLS_H_
 #define TENSORTAP_HOOKS_PYTHON_MODULE_CALLS_H_
 
 #include <Python.h>
 
 #include <functional>
+#include <memory>
+#include <optional>
 #include <unordered_map>
 #include <utility>
 
@@ -26,8 +29,8 @@ class ModuleCalls {
  public:
   ModuleCalls(Reporter& reporter, StackTable& stacks, Autograd& autograd, PyObject* support);
 
-  // Modules are held weakly. With `has_pre_hooks`, the parameters are looked at after those ran.
-  void Add(PyObject* module, CallName& name, bool has_pre_hooks);
+  // Modules are held weakly.
+  void Add(PyObject* module, CallName& name);
   // Has `action` run before each call of `module`, whether recording is on or not.
   void OnEachCall(PyObject* module, std::function<void()> action);
   void Remove(PyObject* module) { EntryFor(module).name = nullptr; }
@@ -43,20 +46,32 @@ class ModuleCalls {
   struct Module {
     PyRef weak_reference;
     CallName* name = nullptr;
-    bool has_pre_hooks = false;
     std::function<void()> before_call;
+  };
+
+  struct RunningCall {
+    PyObject* module = nullptr;
+    CallName* name = nullptr;
+    const StackNode* stack = nullptr;  // Null if the call isn't to be recorded.
+    const PyFrameObject* caller = nullptr;
+    ForwardCall forward;
+    std::optional<Nesting> outer;  // Set from Begin to End.
+    std::unique_ptr<Autograd::ModuleWatch> watch;
   };
 
   Module& EntryFor(PyObject* module);
   const Module* Find(PyObject* module);
-  PyObject* Record(const Invocation& invocation, CallName& name, bool has_pre_hooks);
-  PyRef WatchParametersAfterPreHooks(PyObject* module, const ForwardCall& forward);
+  PyObject* Record(const Invocation& invocation, CallName& name);
+  PyRef HookAroundBody(RunningCall& call);
+  // Call these two inside Reporter::Internally. A null `result` means that the body raised.
+  void Begin(RunningCall& call, const Arguments& arguments);
+  void End(RunningCall& call, PyObject* result);
 
   Reporter& reporter_;
   StackTable& stacks_;
   Autograd& autograd_;
   ParameterWatch parameters_;
-  PyRef run_after_pre_hooks_;
+  PyRef hook_around_body_;
   std::unordered_map<PyObject*, Module> modules_;
 };
 

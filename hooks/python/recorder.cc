@@ -92,9 +92,8 @@ void Recorder::ReplaceModules(PyObject* entries) {
 void Recorder::AddModule(PyObject* entry) {
   PyObject* module = nullptr;
   PyObject* name = nullptr;
-  int has_pre_hooks = 0;
-  if (PyArg_ParseTuple(entry, "OUp", &module, &name, &has_pre_hooks) == 0) throw PythonError();
-  module_calls_.Add(module, names_.Find(TT_NAME_MODULE, ToText(name)), has_pre_hooks != 0);
+  if (PyArg_ParseTuple(entry, "OU", &module, &name) == 0) throw PythonError();
+  module_calls_.Add(module, names_.Find(TT_NAME_MODULE, ToText(name)));
   if (!module_patches_.armed()) Update();
 }
 
@@ -127,6 +126,7 @@ void Recorder::Stop() {
 void Recorder::SetStep(std::int64_t step) {
   FinishRecords();
   reporter_.Internally([this] { module_calls_.EndStep(); });
+  reporter_.Internally([this] { autograd_->EndStep(); });
   api_calls_.ForgetWorks();
   reporter_.BeginStep();
   WithoutGil([&] { tt_set_step(session_, step); });

@@ -53,8 +53,8 @@ class Recorder {
   // For the function that gives a thread's frames to a compiler, or takes them back with None.
   void WatchCompiler(Patch& patch);
 
-  // Each entry is a tuple of a module, its name, and whether it has pre-hooks. Replacing is one
-  // call, so that no other thread runs a module while only some are known.
+  // Each entry is a tuple of a module and its name. Replacing is one call, so that no other thread
+  // runs a module while only some are known.
   void ReplaceModules(PyObject* entries);
   void AddModule(PyObject* entry);
   void RemoveModule(PyObject* module) { module_calls_.Remove(module); }

@@ -62,7 +62,8 @@ TorchAutograd::TorchAutograd(Reporter& reporter, PyObject* support)
       math_(support),
       passes_(reporter, support),
       nodes_(reporter, passes_, support),
-      next_sequence_(Attribute(support, "next_sequence_number")),
+      pre_hooks_(Interned("_forward_pre_hooks")),
+      hooks_(Interned("_forward_hooks")),
       parameters_(Interned("_parameters")),
       variable_(Interned("variable")) {}
 
@@ -89,6 +90,11 @@ std::unique_ptr<Autograd::ModuleWatch> TorchAutograd::WatchModule(const Argument
   return std::make_unique<TorchModuleWatch>(*this, std::move(graph), arguments);
 }
 
+bool TorchAutograd::HasHooks(PyObject* module) {
+  return PyObject_IsTrue(Attribute(module, pre_hooks_)) == 1 ||
+         PyObject_IsTrue(Attribute(module, hooks_)) == 1;
+}
+
 PyRef TorchAutograd::ParametersOf(PyObject* module) {
   PyRef parameters = Attribute(module, parameters_);
   if (PyDict_Check(parameters.get()) != 0) return parameters;
@@ -99,21 +105,10 @@ PyRef TorchAutograd::WatchTensor(PyObject* tensor, PyObject* hook) {
   return Call(tensors_.register_hook, tensor, hook);
 }
 
-void TorchAutograd::EndBackwardPasses() {
-  passes_.EndAll();
-  for (const PyRef& handle : std::exchange(leaf_hook_handles_, {}))
-    CallMethod(handle, Interned("remove"));
-}
-
-std::uint64_t TorchAutograd::NextSequence() const {
-  return PyLong_AsUnsignedLongLongMask(Call(next_sequence_));
-}
-
 NodeWatch& TorchAutograd::WatchLeaf(PyObject* tensor) {
   PyRef hook;
   const std::shared_ptr<NodeWatch> watch = nodes_.MakeLeafHook(hook);
-  PyRef handle = WatchTensor(tensor, hook);
-  leaf_hook_handles_.push_back(std::move(handle));
+  nodes_.RemoveAtEndOfStep(WatchTensor(tensor, hook));
   return *watch;
 }
 

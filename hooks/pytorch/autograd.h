@@ -7,7 +7,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <vector>
 
 #include "hooks/python/accessor.h"
 #include "hooks/python/framework.h"
@@ -39,10 +38,12 @@ class TorchAutograd final : public Autograd {
 
   void WatchApiResult(const tt_call& forward, PyObject* result) override;
   std::unique_ptr<ModuleWatch> WatchModule(const Arguments& arguments) override;
+  bool HasHooks(PyObject* module) override;
   PyRef ParametersOf(PyObject* module) override;
   bool RequiresGradient(PyObject* tensor) override { return tensors_.requires_grad.IsTrue(tensor); }
   PyRef WatchTensor(PyObject* tensor, PyObject* hook) override;
-  void EndBackwardPasses() override;
+  void EndBackwardPasses() override { passes_.EndAll(); }
+  void EndStep() override { nodes_.RemoveLastingHooks(); }
 
   // The rest is for TorchModuleWatch.
   Reporter& reporter() { return reporter_; }
@@ -50,8 +51,7 @@ class TorchAutograd final : public Autograd {
   [[nodiscard]] const TensorAccess& tensors() const { return tensors_; }
   [[nodiscard]] const GradientMath& math() const { return math_; }
   std::uint64_t NextModuleSerial() { return ++module_calls_; }
-  // The number of the next node that this thread makes.
-  [[nodiscard]] std::uint64_t NextSequence() const;
+  [[nodiscard]] std::uint64_t NextSequence() const { return nodes_.NextSequence(); }
   // The tensor that a leaf's node accumulates into.
   [[nodiscard]] PyRef LeafOf(PyObject* node) const { return Attribute(node, variable_); }
   NodeWatch& WatchLeaf(PyObject* tensor);
@@ -62,11 +62,11 @@ class TorchAutograd final : public Autograd {
   GradientMath math_;
   BackwardPasses passes_;
   NodeAccess nodes_;
-  PyRef next_sequence_;
+  PyRef pre_hooks_;
+  PyRef hooks_;
   PyRef parameters_;
   PyRef variable_;
   std::uint64_t module_calls_ = 0;
-  std::vector<PyRef> leaf_hook_handles_;
 };
 
 }  // namespace tensortap

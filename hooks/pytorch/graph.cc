@@ -14,31 +14,40 @@ NodeAccess::NodeAccess(Reporter& reporter, BackwardPasses& passes, PyObject* sup
       sequence_nr_(Interned("_sequence_nr")),
       next_functions_(Interned("next_functions")),
       register_hook_(Interned("register_hook")),
-      register_prehook_(Interned("register_prehook")) {}
+      register_prehook_(Interned("register_prehook")),
+      next_sequence_(Attribute(support, "next_sequence_number")) {}
 
 std::uint64_t NodeAccess::SequenceOf(PyObject* node) const {
   return PyLong_AsUnsignedLongLongMask(CallMethod(node, sequence_nr_));
+}
+
+std::uint64_t NodeAccess::NextSequence() const {
+  return PyLong_AsUnsignedLongLongMask(Call(next_sequence_));
 }
 
 bool NodeAccess::RunsUserCode(PyObject* node) const {
   return PyObject_TypeCheck(node, reinterpret_cast<PyTypeObject*>(custom_node_type_.get())) != 0;
 }
 
-std::shared_ptr<NodeWatch> NodeAccess::HookBefore(PyObject* node, std::uint64_t sequence) const {
+std::shared_ptr<NodeWatch> NodeAccess::HookBefore(PyObject* node, std::uint64_t sequence) {
   std::shared_ptr<NodeWatch> watch = NewWatch({.thread = ThreadNumber(), .sequence = sequence});
-  CallMethod(node, register_prehook_,
-             MakeCallback([&passes = passes_, watch](std::span<PyObject* const> gradients) {
-               if (gradients.size() == 1) passes.OnNode(*watch, gradients[0], nullptr);
-             }));
+  PyRef handle =
+      CallMethod(node, register_prehook_,
+                 MakeCallback([&passes = passes_, watch](std::span<PyObject* const> gradients) {
+                   if (gradients.size() == 1) passes.OnNode(*watch, gradients[0], nullptr);
+                 }));
+  if (PredatesStep(sequence)) RemoveAtEndOfStep(std::move(handle));
   return watch;
 }
 
-std::shared_ptr<NodeWatch> NodeAccess::HookAfter(PyObject* node, std::uint64_t sequence) const {
+std::shared_ptr<NodeWatch> NodeAccess::HookAfter(PyObject* node, std::uint64_t sequence) {
   std::shared_ptr<NodeWatch> watch = NewWatch({.thread = ThreadNumber(), .sequence = sequence});
-  CallMethod(node, register_hook_,
-             MakeCallback([&passes = passes_, watch](std::span<PyObject* const> gradients) {
-               if (gradients.size() == 2) passes.OnNode(*watch, gradients[1], gradients[0]);
-             }));
+  PyRef handle =
+      CallMethod(node, register_hook_,
+                 MakeCallback([&passes = passes_, watch](std::span<PyObject* const> gradients) {
+                   if (gradients.size() == 2) passes.OnNode(*watch, gradients[1], gradients[0]);
+                 }));
+  if (PredatesStep(sequence)) RemoveAtEndOfStep(std::move(handle));
   return watch;
 }
 
@@ -51,6 +60,21 @@ std::shared_ptr<NodeWatch> NodeAccess::MakeLeafHook(PyRef& hook) const {
     incoming == nullptr ? PyErr_Clear() : passes.OnNode(*watch, incoming, nullptr);
   });
   return watch;
+}
+
+void NodeAccess::RemoveLastingHooks() {
+  const PyRef remove = Interned("remove");
+  for (const PyRef& handle : std::exchange(lasting_hooks_, {})) CallMethod(handle, remove);
+}
+
+// Counts from the thread's first hook in the step, so it errs towards true.
+bool NodeAccess::PredatesStep(std::uint64_t sequence) const {
+  static constinit thread_local std::uint64_t step_serial = 0;
+  static constinit thread_local std::uint64_t first_sequence = 0;
+  if (std::exchange(step_serial, reporter_.step_serial()) != reporter_.step_serial()) {
+    first_sequence = NextSequence();
+  }
+  return sequence < first_sequence;
 }
 
 std::uint64_t NodeAccess::ThreadNumber() {

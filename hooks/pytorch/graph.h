@@ -13,6 +13,7 @@
 #include <memory>
 #include <optional>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "hooks/python/py_ref.h"
@@ -48,19 +49,26 @@ class NodeAccess {
   NodeAccess(Reporter& reporter, BackwardPasses& passes, PyObject* support);
 
   [[nodiscard]] std::uint64_t SequenceOf(PyObject* node) const;
+  // The number of the next node that this thread makes.
+  [[nodiscard]] std::uint64_t NextSequence() const;
   [[nodiscard]] PyRef EdgesOf(PyObject* node) const { return Attribute(node, next_functions_); }
   [[nodiscard]] bool RunsUserCode(PyObject* node) const;
 
-  [[nodiscard]] std::shared_ptr<NodeWatch> HookBefore(PyObject* node, std::uint64_t sequence) const;
-  [[nodiscard]] std::shared_ptr<NodeWatch> HookAfter(PyObject* node, std::uint64_t sequence) const;
+  [[nodiscard]] std::shared_ptr<NodeWatch> HookBefore(PyObject* node, std::uint64_t sequence);
+  [[nodiscard]] std::shared_ptr<NodeWatch> HookAfter(PyObject* node, std::uint64_t sequence);
   // For a tensor that has no node. `hook` is for its `register_hook`.
   [[nodiscard]] std::shared_ptr<NodeWatch> MakeLeafHook(PyRef& hook) const;
+
+  // Hooks would pile up on a leaf, or on a node that is used in step after step.
+  void RemoveAtEndOfStep(PyRef handle) { lasting_hooks_.push_back(std::move(handle)); }
+  void RemoveLastingHooks();
 
   // Distinguishes this thread from every other that has existed.
   static std::uint64_t ThreadNumber();
 
  private:
   [[nodiscard]] std::shared_ptr<NodeWatch> NewWatch(NodePosition position) const;
+  [[nodiscard]] bool PredatesStep(std::uint64_t sequence) const;
 
   Reporter& reporter_;
   BackwardPasses& passes_;
@@ -69,11 +77,13 @@ class NodeAccess {
   PyRef next_functions_;
   PyRef register_hook_;
   PyRef register_prehook_;
+  PyRef next_sequence_;
+  std::vector<PyRef> lasting_hooks_;
 };
 
 class Graph {
  public:
-  explicit Graph(const NodeAccess& access) : access_(access) {}
+  explicit Graph(NodeAccess& access) : access_(access) {}
 
   // References stay valid as long as the graph.
   GraphNode& NodeFor(PyObject* object);
@@ -86,7 +96,7 @@ class Graph {
   std::uint64_t NewWalk() { return ++walks_; }
 
  private:
-  const NodeAccess& access_;
+  NodeAccess& access_;
   std::unordered_map<PyObject*, GraphNode> nodes_;
   std::uint64_t walks_ = 0;
 };

@@ -1,6 +1,7 @@
 """What the three files say about an ordinary step."""
 
 import collections
+import contextlib
 import dataclasses
 import math
 import zlib
@@ -265,6 +266,58 @@ def test_module_output_gradient_is_its_own_share(rig):
     record = rig.records()["Module.0.Linear.backward.0"]
     assert describes(record["input"][0], mask)
     assert record["output"][0]["Norm"] == pytest.approx((mask @ model[0].weight).norm().item())
+
+
+def test_modules_own_hooks_lie_outside_its_record(rig):
+    debugger, model = rig.debugger(), nn.Sequential(nn.ReLU())
+    model[0].register_forward_pre_hook(lambda _, args: args[0] * 2)
+    model[0].register_forward_hook(lambda _, args, output: output * 5)
+    with debugger.record(model):
+        model(torch.ones(1, requires_grad=True)).backward()
+    forward, backward = (rig.records()[f"Module.0.ReLU.{way}.0"] for way in ("forward", "backward"))
+    assert (forward["input_args"][0]["Max"], forward["output"][0]["Max"]) == (2, 2)
+    assert (backward["input"][0]["Max"], backward["output"][0]["Max"]) == (5, 5)
+    parents = rig.read("construct")
+    assert [parents[f"Tensor.__mul__.{n}.forward"] for n in range(2)] == [None, None]
+    assert parents["Functional.relu.0.forward"] == "Module.0.ReLU.forward.0"
+    assert (len(model[0]._forward_pre_hooks), len(model[0]._forward_hooks)) == (1, 1)
+
+
+def test_hooked_module_that_recurses_and_raises(rig):
+    class Countdown(nn.Module):
+        def forward(self, count):
+            if count == 0:
+                raise StopIteration
+            with contextlib.suppress(StopIteration):
+                self(count - 1)
+            return count
+
+    debugger, model = rig.debugger(), nn.Sequential(Countdown())
+    model[0].register_forward_hook(lambda *_: None)
+    with debugger.record(model):
+        model(2)
+    names = [f"Module.0.Countdown.forward.{n}" for n in range(3)]
+    outputs = [rig.records()[name].get("output", [{}])[0].get("value") for name in names]
+    assert outputs == [2, 1, None]
+    assert [rig.read("construct")[name] for name in names] == [None, *names[:2]]
+
+
+def test_hooks_do_not_pile_up_on_a_node_that_outlives_the_step(rig):
+    debugger, model = rig.debugger(), nn.Sequential(nn.Identity())
+    kept = torch.ones(1, requires_grad=True) + 1
+    for _ in range(5):
+        with debugger.record(model):
+            model(kept).float().backward()
+    assert "Module.0.Identity.backward.0" in rig.records(step=4)
+    assert len(kept.grad_fn.register_hook(print).hooks_dict_ref()) == 1
+
+
+def test_fused_encoder_layer_is_declared_unseen(rig):
+    model = nn.Sequential(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)).eval()
+    with rig.debugger(level="L0").record(model), torch.no_grad():
+        model(torch.ones(1, 3, 8))
+    assert list(rig.records()) == ["Module.0.TransformerEncoderLayer.forward.0"]
+    assert "fused" in rig.unseen()[0]
 
 
 def test_second_backward_pass_replaces_the_first(rig):

@@ -210,9 +210,9 @@ class Controller:
         recorder.replace_modules(tuple(entries))
         return unseen
 
-    def _entry_for(self, named: NamedModule, path: str) -> tuple[object, str, bool]:
+    def _entry_for(self, named: NamedModule, path: str) -> tuple[object, str]:
         name = f"{self.support.module_prefix}.{path}.{type(named.module).__name__}"
-        return named.module, name, named.has_pre_hooks
+        return named.module, name
 
     def _check_module(self, module: object, argument: str, alternative: str = "") -> None:
         if not isinstance(module, self.support.module_type):

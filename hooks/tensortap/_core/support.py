@@ -58,7 +58,6 @@ class Inspection(NamedTuple):
 class NamedModule(NamedTuple):
     module: object
     path: str
-    has_pre_hooks: bool = False
     opaque_because: str | None = None  # If set, it can't be recorded.
 
 
@@ -138,5 +137,10 @@ class Support(abc.ABC):
         """Return the asynchronous works in what a collective returned."""
 
     @abc.abstractmethod
-    def run_after_pre_hooks(self, module: Any, hook: Callable[..., None]) -> Callable[[], None]:
-        """Run `hook` between the module's pre-hooks and its body, until the result is called."""
+    def hook_around_body(
+        self, module: Any, before: Callable[..., None], after: Callable[..., None]
+    ) -> Callable[[], None]:
+        """Add hooks inside the module's own, until the result is called.
+
+        `before` takes the module, args and kwargs, and `after` the module, args and result.
+        """

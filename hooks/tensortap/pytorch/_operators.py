@@ -81,7 +81,8 @@ def unrecorded_bulk_operators() -> list[Callable[..., object]]:
     """Return the private operators on lists of tensors, which msprobe's dumps don't have."""
     prefixes = ("_foreach_", "_fused_ada", "_fused_sgd", "_amp_")
     names = {name for name in vars(torch) if name.startswith(prefixes)}
-    functions = (getattr(torch, name) for name in names - set(_OTHER_FUNCTIONS.split()))
+    names -= {"_foreach_copy_", "_foreach_zero_", *_OTHER_FUNCTIONS.split()}
+    functions = (getattr(torch, name) for name in names)
     return [function for function in functions if isinstance(function, INTERCEPTABLE)]
 
 

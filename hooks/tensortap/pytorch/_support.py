@@ -46,6 +46,10 @@ _BULK_OPERATORS = (
     "torch's foreach, fused and loss-scaling operators are not recorded. "
     "To see inside an optimizer or clipping, pass it foreach=False and no fused=True."
 )
+_FAST_PATH = (
+    "A TransformerEncoderLayer ran as one fused operator, without calling its submodules. "
+    "To record those, call torch.backends.mha.set_fastpath_enabled(False)."
+)
 _TORCHSCRIPT = "Calls inside TorchScript are not recorded."
 
 
@@ -98,6 +102,7 @@ class TorchSupport(Support):
         for name in ("ScriptFunction", "ScriptMethod"):  # torch is removing TorchScript.
             if (script := getattr(torch._C, name, None)) is not None:
                 recorder.watch_opaque(vars(script)["__call__"].__func__, _TORCHSCRIPT)
+        recorder.watch_opaque(torch._transformer_encoder_layer_fwd, _FAST_PATH)
         if dist.is_available():
             for method in ("wait", "is_completed"):
                 recorder.watch_completion(vars(dist.Work)[method].__func__)
@@ -117,9 +122,7 @@ class TorchSupport(Support):
                 yield NamedModule(module, path, opaque_because="it is TorchScript")
             # A wrapper of FSDP 1 has no call of its own to show; the module inside it does.
             elif not path or type(module).__name__ != "FullyShardedDataParallel":
-                yield NamedModule(
-                    module, path, bool(module._forward_pre_hooks and module._parameters)
-                )
+                yield NamedModule(module, path)
 
     def around_each_batch(self, before: Callable[[], None], after: Callable[[], None]) -> None:
         iterator = torch.utils.data.dataloader._BaseDataLoaderIter
@@ -174,7 +177,14 @@ class TorchSupport(Support):
         candidates = result if isinstance(result, list) else [result]
         return tuple(each for each in candidates if isinstance(each, dist.Work))
 
-    def run_after_pre_hooks(
-        self, module: torch.nn.Module, hook: Callable[..., None]
+    def hook_around_body(
+        self, module: torch.nn.Module, before: Callable[..., None], after: Callable[..., None]
     ) -> Callable[[], None]:
-        return module.register_forward_pre_hook(hook).remove
+        first = module.register_forward_pre_hook(before, with_kwargs=True)
+        last = module.register_forward_hook(after, prepend=True)
+
+        def unhook() -> None:
+            first.remove()
+            last.remove()
+
+        return unhook
