@@ -40,7 +40,7 @@ def measure(debugger, folder, tensor, count):
     (files,) = folder.glob("dump/step*/rank/dump_tensor_data")
     assert len(list(files.iterdir())) == count
     copy = seconds(
-        lambda: subprocess.run(["cp", "-r", "--reflink=never", files, folder / "copy"], check=True)
+        lambda: subprocess.run(["cp", "-r", files, folder / "copy"], check=True)
     )
     shutil.rmtree(folder / "copy")
     shutil.rmtree(files.parents[1])
