@@ -9,6 +9,7 @@
 #include "client/stats/row_major.h"
 #include "client/stats/row_major_layout.h"
 #include "client/stats/tensor_view.h"
+#include "client/stats/transposed_crc.h"
 #include "client/stats/widened_crc.h"
 #include "proto/statistics.h"
 
@@ -85,6 +86,9 @@ std::uint32_t AdvanceInBands(const ElementCrc& crc, std::uint32_t state,
 std::uint32_t AdvanceStrided(const ElementCrc& crc, std::uint32_t state, const TensorView& tensor) {
   const std::int64_t count = tensor.ElementCount();
   const stats::RowMajorLayout layout(tensor);
+  if (crc.element_size() == 4) {
+    if (const auto advanced = stats::AdvanceTransposedCrc(state, layout, count)) return *advanced;
+  }
   const stats::Matrix first = layout.MatrixAt(0);
   const bool transposed = first.rows > 1 && first.row_stride == crc.element_size() &&
                           first.column_stride != crc.element_size();

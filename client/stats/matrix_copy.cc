@@ -5,14 +5,13 @@
 #include <cstdint>
 #include <cstring>
 
-#include "client/stats/transpose_tiles.h"
-#include "client/stats/wide_transpose.h"
-
 // clang-format off
 #include "client/stats/highway_targets.h"
+#include "hwy/cache_control.h"
 #include "hwy/highway.h"
 // clang-format on
 
+// Only the baseline instruction set is used: the cache limits a transpose, not the shuffles.
 HWY_BEFORE_NAMESPACE();
 namespace tensortap::stats {
 namespace {
@@ -20,6 +19,7 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr std::int64_t kVectorBytes = 16;
+constexpr std::int64_t kLineBytes = 64;
 
 template <std::int64_t kSize>
 void CopyElements(const Matrix matrix, std::byte* out) {
@@ -34,8 +34,8 @@ void CopyElements(const Matrix matrix, std::byte* out) {
 
 // Transposes a square whose side is one vector.
 template <std::int64_t kSize>
-inline void TransposeSquare(const std::byte* from, std::int64_t from_stride, std::byte* to,
-                            std::int64_t to_stride) {
+HWY_INLINE void TransposeSquare(const std::byte* from, std::int64_t from_stride, std::byte* to,
+                                std::int64_t to_stride) {
   constexpr int kSide = kVectorBytes / kSize;
   const hn::Full128<std::uint8_t> bytes;
   const hn::Full128<hwy::UnsignedFromSize<kSize>> d;
@@ -57,13 +57,39 @@ inline void TransposeSquare(const std::byte* from, std::int64_t from_stride, std
   }
 }
 
+// For contiguous columns. It works down one band of rows at a time, so that each cache line is
+// fetched once. Squares at the edges overlap their neighbours.
 template <std::int64_t kSize>
-[[gnu::flatten]] void CopyStrided(const Matrix& matrix, std::byte* out) {
-  if (kSize == 4 && matrix.row_stride == kSize && TransposeWide(matrix, out)) return;
+void Transpose(const Matrix matrix, std::byte* out) {
+  constexpr std::int64_t kSide = kVectorBytes / kSize;
+  constexpr std::int64_t kBand = kBandBytes / kSize;
+  constexpr std::int64_t kColumnsAhead = 16;
+  const std::int64_t out_stride = matrix.columns * kSize;
+  for (std::int64_t band = 0; band < matrix.rows; band += kBand) {
+    const std::int64_t band_end = std::min(band + kBand, matrix.rows);
+    for (std::int64_t next_column = 0; next_column < matrix.columns; next_column += kSide) {
+      const std::int64_t column = std::min(next_column, matrix.columns - kSide);
+      const std::byte* from = matrix.data + (column * matrix.column_stride);
+      for (std::int64_t ahead = kColumnsAhead; ahead < kColumnsAhead + kSide; ++ahead) {
+        const std::byte* last = from + (ahead * matrix.column_stride) + (band_end * kSize) - 1;
+        hwy::Prefetch(last - kLineBytes);
+        hwy::Prefetch(last);
+      }
+      for (std::int64_t next_row = band; next_row < band_end; next_row += kSide) {
+        const std::int64_t row = std::min(next_row, matrix.rows - kSide);
+        TransposeSquare<kSize>(from + (row * kSize), matrix.column_stride,
+                               out + (row * out_stride) + (column * kSize), out_stride);
+      }
+    }
+  }
+}
+
+template <std::int64_t kSize>
+void CopyStrided(const Matrix& matrix, std::byte* out) {
   if constexpr (kSize < kVectorBytes) {
-    constexpr std::int64_t kSide = kVectorBytes / kSize;
-    if (matrix.row_stride == kSize && std::min(matrix.rows, matrix.columns) >= kSide) {
-      TransposeByTiles<kSize, kSide, kSide, TransposeSquare<kSize>>(matrix, out);
+    const bool holds_a_square = std::min(matrix.rows, matrix.columns) >= kVectorBytes / kSize;
+    if (matrix.row_stride == kSize && holds_a_square) {
+      Transpose<kSize>(matrix, out);
       return;
     }
   }

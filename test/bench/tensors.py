@@ -39,9 +39,7 @@ def measure(debugger, folder, tensor, count):
     ours = seconds(step) - seconds(work)
     (files,) = folder.glob("dump/step*/rank/dump_tensor_data")
     assert len(list(files.iterdir())) == count
-    copy = seconds(
-        lambda: subprocess.run(["cp", "-r", files, folder / "copy"], check=True)
-    )
+    copy = seconds(lambda: subprocess.run(["cp", "-r", files, folder / "copy"], check=True))
     shutil.rmtree(folder / "copy")
     shutil.rmtree(files.parents[1])
     return ours, copy

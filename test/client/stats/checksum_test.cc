@@ -73,6 +73,19 @@ TEST_CASE("Transposes with long rows have zlib's checksum") {
   }
 }
 
+TEST_CASE("float32 tensors with channels last have zlib's checksum") {
+  Random random(5);
+  for (int round = 0; round < 150; ++round) {
+    const std::int64_t channels = 4 * Between(1, 20, random);
+    const std::int64_t places = round % 3 == 0 ? 9 : Between(20, 90, random);
+    const std::int64_t batch = Between(1, 3, random) + (4096 / (channels * places));
+    const std::int64_t pitch = channels + Between(0, 3, random);
+    RequireMatchesZlib(MakeTensor(ElementType::kFloat32, {batch, channels, places},
+                                  {pitch * places, 1, pitch}, round % 4),
+                       random);
+  }
+}
+
 TEST_CASE("Long bfloat16 tensors have the checksum of their float32 form") {
   Random random(4);
   for (std::int64_t count = 1000; count < 400000; count += Between(1, count / 2, random)) {
