@@ -1,6 +1,8 @@
 """Saving tensors, overflow_check, and level debug."""
 
 import math
+import shutil
+import zipfile
 
 import numpy as np
 import pytest
@@ -68,6 +70,24 @@ def test_tensor_larger_than_the_ring_streams_through(rig):
     with rig.debugger(task="tensor", level="L1", data_mode=["input"]).record():
         torch.sum(large)
     assert torch.equal(rig.saved(rig.records()["Torch.sum.0.forward"]["input_args"][0]), large)
+
+
+def test_tensor_file_over_4_gib_opens(rig):
+    if shutil.disk_usage(rig.folder).free < 10e9:
+        pytest.skip("needs 10 GB of free disk")
+    row = torch.arange(1 << 20, dtype=torch.int32)
+    debugger = rig.debugger(task="tensor", level="debug")
+    debugger.save(row.expand(1025, -1), "huge", save_backward=False)
+    debugger.step()
+    file = rig.rank_folder() / "dump_tensor_data/huge.0.debug.pt"
+    try:
+        with zipfile.ZipFile(file) as archive:
+            assert archive.testzip() is None
+        saved = torch.load(str(file), weights_only=True, mmap=True)
+        assert saved.shape == (1025, 1 << 20)
+        assert torch.equal(saved[-1], row)
+    finally:
+        file.unlink()
 
 
 def test_keys_cannot_lead_a_file_out_of_its_folder(rig):
