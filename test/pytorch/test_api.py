@@ -172,8 +172,11 @@ def test_custom_api_is_one_call_until_restored(rig):
     ]
 
 
-def test_torch_npu_operators_are_recorded_when_it_is_present(rig):
+@pytest.mark.parametrize("debugger_first", [False, True])
+def test_torch_npu_operators_are_recorded_when_it_is_present(rig, debugger_first):
     """With a stand-in for the package, which registers and exposes operators as it does."""
+    if debugger_first:
+        rig.debugger(level="L1")
     library = torch.library.Library("npu", "FRAGMENT")
     for name in ("npu_fast_gelu", "npu_rms_norm"):
         library.define(f"{name}(Tensor x) -> Tensor")

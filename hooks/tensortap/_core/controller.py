@@ -71,6 +71,8 @@ class Controller:
         recorder = self._ranked_recorder()
         unseen = []
         if recorder.step_is_selected():
+            if self.support.find_new_apis():
+                self.reinstall()
             unseen = self._register_modules(recorder, models if self._records_modules else [])
             if limits is not None:
                 recorder.limit_to_calls(models[0], *limits)

@@ -78,6 +78,10 @@ class Support(abc.ABC):
         """Tell the recorder what to intercept. It may be called again."""
 
     @abc.abstractmethod
+    def find_new_apis(self) -> bool:
+        """Add the APIs of packages imported since the last call, and say if there were any."""
+
+    @abc.abstractmethod
     def rank(self) -> tuple[int, int] | None:
         """Return the rank and the world size, if this process has them."""
 

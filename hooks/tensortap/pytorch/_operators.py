@@ -6,6 +6,7 @@ import fnmatch
 import re
 import sys
 from collections.abc import Callable, Iterable
+from types import ModuleType
 
 import torch
 import torch.distributed as dist
@@ -86,26 +87,44 @@ def unrecorded_bulk_operators() -> list[Callable[..., object]]:
     return [function for function in functions if isinstance(function, INTERCEPTABLE)]
 
 
-def add_ascend_apis(table: ApiTable) -> list[custom_apis.Replacement]:
-    """Add the fused operators of torch_npu and MindSpeed, if those have been imported.
+class AscendApis:
+    """The fused operators of torch_npu and MindSpeed, as far as those have been imported.
 
-    torch imports torch_npu by itself when it is installed. Most of its operators are objects that
-    can't be intercepted in place, so those attributes are replaced.
+    Importing them ourselves could change the run. Most of torch_npu's are objects that can't be
+    intercepted in place, so those attributes are replaced.
     """
-    replacements = []
-    if (torch_npu := sys.modules.get("torch_npu")) is not None:
+
+    def __init__(self, table: ApiTable) -> None:
+        self.replacements: list[custom_apis.Replacement] = []
+        self._table = table
+        self._added: set[str] = set()
+        self._module_count = 0
+
+    def add_newly_imported(self) -> bool:
+        if len(sys.modules) == self._module_count:
+            return False
+        modules = sys.modules.copy()
+        self._module_count = len(modules)
+        new = [
+            name
+            for name, module in modules.items()
+            if (name == "torch_npu" or name.startswith("mindspeed.ops."))
+            and module is not None
+            and name not in self._added
+        ]
+        self._added.update(new)
+        for name in new:
+            if name == "torch_npu":
+                self._add_torch_npu(modules[name])
+            else:
+                fused = [each for each in vars(modules[name]) if each.startswith("npu_")]
+                _add(self._table, modules[name], "MindSpeed", fused)
+        return bool(new)
+
+    def _add_torch_npu(self, torch_npu: ModuleType) -> None:
         for name in sorted(_operators_in("npu") & vars(torch_npu).keys()):
-            if not table.add(torch_npu, name, f"NPU.{name}", _behaviour_of(name)):
-                replacements.append(custom_apis.replace(torch_npu, name, f"NPU.{name}"))
-    for module_name, module in list(sys.modules.items()):
-        if module_name.startswith("mindspeed.ops."):
-            _add(
-                table,
-                module,
-                "MindSpeed",
-                (name for name in vars(module) if name.startswith("npu_")),
-            )
-    return replacements
+            if not self._table.add(torch_npu, name, f"NPU.{name}", _behaviour_of(name)):
+                self.replacements.append(custom_apis.replace(torch_npu, name, f"NPU.{name}"))
 
 
 def _add(table: ApiTable, owner: object, prefix: str, names: Iterable[str]) -> None:

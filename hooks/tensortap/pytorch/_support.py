@@ -74,7 +74,8 @@ class TorchSupport(Support):
             ),
         )
         _operators.add_torch_apis(self.apis)
-        self._replacements = _operators.add_ascend_apis(self.apis)
+        self._ascend = _operators.AscendApis(self.apis)
+        self._ascend.add_newly_imported()
         self._device_buffers = DeviceBuffers()
 
         # For hooks/pytorch.
@@ -92,7 +93,7 @@ class TorchSupport(Support):
 
     def install(self, recorder: Recorder) -> None:
         self.apis.install(recorder)
-        for replacement in self._replacements:
+        for replacement in self._ascend.replacements:
             replacement.install(recorder)
         for function in _operators.unrecorded_bulk_operators():
             recorder.watch_unrecorded_api(function, _BULK_OPERATORS)
@@ -106,6 +107,9 @@ class TorchSupport(Support):
         if dist.is_available():
             for method in ("wait", "is_completed"):
                 recorder.watch_completion(vars(dist.Work)[method].__func__)
+
+    def find_new_apis(self) -> bool:
+        return self._ascend.add_newly_imported()
 
     def rank(self) -> tuple[int, int] | None:
         if dist.is_available() and dist.is_initialized():
