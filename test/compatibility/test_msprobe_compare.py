@@ -73,8 +73,8 @@ def test_table_is_the_same(dump, peer_tools_python, settings):
     for mine, expected in zip(ours, theirs, strict=True):
         assert list(mine) == list(expected)
         # A mean that cancels to zero is rounding noise, as are its ratio and the verdict on that.
-        mean = cell(expected.get("Bench mean"))
-        is_noise = isinstance(mean, float) and 0 < abs(mean) < 1e-6
+        means = [cell(row.get("Bench mean")) for row in (mine, expected)]
+        is_noise = any(isinstance(mean, float) and 0 < abs(mean) < 1e-6 for mean in means)
         for column, text in expected.items():
             if is_noise and column in ("MeanRelativeErr", "Result", "Err_message"):
                 continue

@@ -13,6 +13,8 @@ from elftools.elf.elffile import ELFFile
 
 from devtool import checkout
 
+pytestmark = pytest.mark.xdist_group("dist")  # One process at a time writes dist/.
+
 EXTENSIONS = [
     f"_native.cpython-{version}-{platform.machine()}-linux-gnu.so"
     for version in (310, 311, 312, 313)

@@ -17,6 +17,8 @@ from devtool.bazel import Bazel
 from devtool.checkout import ROOT
 from devtool.console import DevError, say
 
+_IN_PARALLEL = ("--numprocesses=logical", "--maxprocesses=4", "--dist=loadgroup")
+
 
 @dataclasses.dataclass(frozen=True)
 class Tally:
@@ -110,7 +112,8 @@ def _run_pytest(arguments: Sequence[str]) -> Tally:
     variables.pop("PYTHONPATH", None)
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.xml")
-        command = [str(prefix / "bin/python"), "-m", "pytest", f"--junitxml={report}", *arguments]
+        options = [f"--junitxml={report}", *_IN_PARALLEL, *arguments]
+        command = [str(prefix / "bin/python"), "-m", "pytest", *options]
         status = subprocess.run(command, cwd=ROOT, env=variables, check=False).returncode
         tally = count_junit(report.read_text(encoding="utf-8")) if report.exists() else Tally()
     return tally.given(succeeded=status == 0)

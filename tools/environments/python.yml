@@ -4,12 +4,12 @@ name: python
 channels:
   - conda-forge
 dependencies:
-  - hypothesis=6.170
   - mypy=2.3
   - numpy=2.4
   - pip
   - pyelftools=0.32
   - pytest=9.1
+  - pytest-xdist=3
   - python=3.11
   - pytorch=2.13=cpu*
   - torchvision=0.28
