@@ -3,7 +3,6 @@ name: oldest
 channels:
   - conda-forge
 dependencies:
-  - hypothesis=6
   - numpy=1.26
   - pip
   - pytest=9.1
