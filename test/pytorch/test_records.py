@@ -250,6 +250,11 @@ def test_awkward_tensors_are_read_or_explained(rig):
         assert found[name]["tensortap"]["reason"], name
 
 
+def test_tensor_with_too_many_axes_is_explained(rig):
+    (found,) = described(rig, torch.ones([1] * 65))["input_args"]
+    assert (found["Max"], found["tensortap"]) == (None, {"reason": "it has more than 64 axes"})
+
+
 def test_uninitialised_result_has_no_statistics(rig):
     with rig.debugger(level="L1").record():
         torch.empty(4)

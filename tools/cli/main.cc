@@ -49,7 +49,8 @@ int main(int argc, char** argv) {
   CLI::App app(root.help, root.name);
   app.set_version_flag("--version", root.name + " " + tensortap::kVersion);
   app.failure_message([](const CLI::App* failed, const CLI::Error& error) {
-    return std::string("tensortap: ") + error.what() + "\n\n" + failed->help();
+    const std::string what = error.what();
+    return (what.starts_with("tensortap: ") ? "" : "tensortap: ") + what + "\n\n" + failed->help();
   });
   int exit_status = EXIT_SUCCESS;
   tensortap::Define(root, app, exit_status);

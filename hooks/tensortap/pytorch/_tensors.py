@@ -19,6 +19,7 @@ ELEMENT_TYPES: dict[torch.dtype, int] = {
 
 # A sparse tensor is described through a dense copy, which must not exhaust the user's memory.
 MAX_DENSE_COPY_BYTES = 256 << 20
+MAX_AXES = 64  # TT_MAX_RANK.
 
 
 class _UnreadableError(Exception):
@@ -115,6 +116,13 @@ def _plain_values(tensor: Any, details: dict[str, object]) -> torch.Tensor:
         )
     if tensor.dtype not in ELEMENT_TYPES:
         raise _UnreadableError("its dtype is not supported")
+    if tensor.dim() > MAX_AXES:
+        raise _UnreadableError(f"it has more than {MAX_AXES} axes")
+    return _materialised(tensor, details)
+
+
+def _materialised(tensor: Any, details: dict[str, object]) -> torch.Tensor:
+    """Return the tensor, or a dense copy if it is sparse or lazy."""
     with unobserved():
         if tensor.layout != torch.strided:
             details["layout"] = str(tensor.layout)

@@ -141,10 +141,10 @@ TEST_CASE("Huge and tiny finite values neither overflow nor vanish") {
       {ElementType::kFloat32, 1e-20L},  {ElementType::kBfloat16, 1e38L},
       {ElementType::kBfloat16, 1e-40L}, {ElementType::kFloat64, 1e308L},
       {ElementType::kFloat64, 1e-310L}, {ElementType::kComplex128, 1e-310L}};
-  for (const auto& [type, special] : cases) {
+  for (const auto& each : cases) {
     for (const std::int64_t count : {3, 40000}) {
-      TestTensor tensor = MakeContiguous(type, {count});
-      Fill(tensor, [special] { return special; });
+      TestTensor tensor = MakeContiguous(each.first, {count});
+      Fill(tensor, [&each] { return each.second; });
       RequireMatchesReference(tensor);
       CHECK(std::isfinite(ComputeStatistics(tensor.View()).mean));
       CHECK(ComputeStatistics(tensor.View()).norm > 0);
