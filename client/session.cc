@@ -147,7 +147,7 @@ void Session::SendPayload(std::uint64_t payload, const TensorView& tensor) {
   const std::size_t size = ElementSize(tensor.type);
   const auto total = static_cast<std::size_t>(tensor.ElementCount());
   const std::size_t per_chunk = std::min(kPayloadChunkBytes, ring_->max_fragment_body() / 2) / size;
-  const bool in_order = total == 0 || IsRowMajor(tensor);
+  const bool in_order = IsRowMajor(tensor);
   std::vector<std::byte> gathered(in_order ? 0 : std::min(per_chunk, total) * size);
   for (std::size_t first = 0; sent && first < total; first += per_chunk) {
     const std::size_t count = std::min(per_chunk, total - first);

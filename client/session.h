@@ -1,6 +1,6 @@
 // One attachment to the daemon: the state behind a tt_session.
 //
-// Threading: one caller at a time; tensortap.cc holds the lock.
+// Threading: one caller at a time; WithSession in handles.h holds the lock.
 #ifndef TENSORTAP_CLIENT_SESSION_H_
 #define TENSORTAP_CLIENT_SESSION_H_
 

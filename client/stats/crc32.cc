@@ -8,6 +8,8 @@
 
 #if defined(__x86_64__)
 #include <immintrin.h>
+
+#include "client/stats/crc_folding.h"
 #elif defined(__aarch64__)
 #include <arm_acle.h>
 #include <sys/auxv.h>
@@ -58,12 +60,11 @@ std::uint32_t AdvanceByTable(std::uint32_t state, const std::byte* bytes, std::s
 
 #if defined(__x86_64__)
 
-// Folding replaces 16 bytes with a value that has the same effect on the CRC when it is added to
-// the bytes `kDistance` further on: each half is multiplied by a power of x.
+// Moves 16 bytes into those `kDistance` further on.
 template <std::uint64_t kDistance>
 __m128i FoldFactors() {
-  constexpr std::int64_t kFirstHalf = PowerOfX((8 * kDistance) + 31);
-  constexpr std::int64_t kSecondHalf = PowerOfX((8 * kDistance) - 33);
+  constexpr std::int64_t kFirstHalf = FoldFactor(kDistance);
+  constexpr std::int64_t kSecondHalf = FoldFactor(kDistance - 8);
   return _mm_set_epi64x(kSecondHalf, kFirstHalf);
 }
 
@@ -111,9 +112,7 @@ template <std::uint64_t kDistance>
 
 template <std::uint64_t kDistance>
 [[gnu::target("avx2,pclmul,vpclmulqdq")]] __m256i FoldWide(__m256i earlier, __m256i later) {
-  const __m256i factors = _mm256_broadcastsi128_si256(FoldFactors<kDistance>());
-  return later ^ _mm256_clmulepi64_epi128(earlier, factors, 0x00) ^
-         _mm256_clmulepi64_epi128(earlier, factors, 0x11);
+  return FoldBy(earlier, _mm256_broadcastsi128_si256(FoldFactors<kDistance>()), later);
 }
 
 [[gnu::target("avx2,pclmul,vpclmulqdq")]] std::uint32_t AdvanceByWideHardware(

@@ -10,6 +10,8 @@
 #ifdef __x86_64__
 #include <immintrin.h>
 
+#include "client/stats/crc_folding.h"
+
 #define TENSORTAP_WIDE gnu::target("avx2,pclmul,vpclmulqdq")
 
 namespace tensortap::stats {
@@ -23,16 +25,8 @@ constexpr std::int64_t kVectorBytes = kTileColumns * kSize;
 constexpr std::int64_t kMinElements = 4096;
 constexpr std::int64_t kMinColumns = 24;
 
-// Moves eight bytes into the 16 that begin `distance` bytes later; see crc32.cc.
-constexpr std::int64_t Factor(std::int64_t distance) { return PowerOfX((8 * distance) + 31); }
-
 [[TENSORTAP_WIDE]] __m256i Factors(std::int64_t first_half, std::int64_t second_half) {
   return _mm256_setr_epi64x(first_half, second_half, first_half, second_half);
-}
-
-[[TENSORTAP_WIDE]] __m256i Fold(__m256i earlier, __m256i factors, __m256i later) {
-  return later ^ _mm256_clmulepi64_epi128(earlier, factors, 0x00) ^
-         _mm256_clmulepi64_epi128(earlier, factors, 0x11);
 }
 
 // Loading by halves spares the shuffles that cross them.
@@ -61,12 +55,12 @@ constexpr std::int64_t Factor(std::int64_t distance) { return PowerOfX((8 * dist
   constexpr std::int64_t kRow = kSize + kVectorBytes;
   constexpr std::int64_t kGroup = kTileRows * kRow;
   constexpr std::int64_t kLast = kGroup - kVectorBytes;
-  constexpr std::int64_t kFactors[] = {Factor(kLast),
-                                       Factor(kLast - kRow),
-                                       Factor(kLast + 16 - (2 * kRow)),
-                                       Factor(kLast + 16 - (3 * kRow)),
-                                       Factor(kGroup),
-                                       Factor(kGroup - 8)};
+  constexpr std::int64_t kFactors[] = {FoldFactor(kLast),
+                                       FoldFactor(kLast - kRow),
+                                       FoldFactor(kLast + 16 - (2 * kRow)),
+                                       FoldFactor(kLast + 16 - (3 * kRow)),
+                                       FoldFactor(kGroup),
+                                       FoldFactor(kGroup - 8)};
   const __m256i into_last = _mm256_setr_epi64x(kFactors[0], kFactors[1], kFactors[2], kFactors[3]);
   const __m256i next_group = Factors(kFactors[4], kFactors[5]);
   __m256i folded[kTileRows] = {};
@@ -80,9 +74,9 @@ constexpr std::int64_t Factor(std::int64_t distance) { return PowerOfX((8 * dist
       __m256i rows[kTileRows];
       LoadTile(from + matrix.column_stride, matrix.column_stride, rows);
       const __m128i singles = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
-      rows[kTileRows - 1] = Fold(_mm256_cvtepu32_epi64(singles), into_last, rows[kTileRows - 1]);
+      rows[kTileRows - 1] = FoldBy(_mm256_cvtepu32_epi64(singles), into_last, rows[kTileRows - 1]);
       for (int row = 0; row < kTileRows; ++row)
-        folded[row] = Fold(folded[row], next_group, rows[row]);
+        folded[row] = FoldBy(folded[row], next_group, rows[row]);
     }
   }
   std::byte group[kGroup] = {};
@@ -94,7 +88,7 @@ constexpr std::int64_t Factor(std::int64_t distance) { return PowerOfX((8 * dist
 
 // Folds each row of a band into one vector, which stands at the row's end.
 [[TENSORTAP_WIDE]] void FoldBand(const Matrix band, __m256i* folded) {
-  constexpr std::int64_t kFactors[] = {Factor(kVectorBytes), Factor(kVectorBytes - 8)};
+  constexpr std::int64_t kFactors[] = {FoldFactor(kVectorBytes), FoldFactor(kVectorBytes - 8)};
   constexpr std::int64_t kColumnsAhead = 16;
   const __m256i next_vector = Factors(kFactors[0], kFactors[1]);
   // The odd columns go first, after zeros, which change nothing.
@@ -116,7 +110,7 @@ constexpr std::int64_t Factor(std::int64_t distance) { return PowerOfX((8 * dist
       __m256i rows[kTileRows];
       LoadTile(from + (top * kSize), band.column_stride, rows);
       for (int row = 0; row < kTileRows; ++row) {
-        folded[top + row] = Fold(folded[top + row], next_vector, rows[row]);
+        folded[top + row] = FoldBy(folded[top + row], next_vector, rows[row]);
       }
     }
   }
@@ -126,7 +120,7 @@ constexpr std::int64_t Factor(std::int64_t distance) { return PowerOfX((8 * dist
                                                std::int64_t matrices) {
   constexpr std::int64_t kBandRows = kBandBytes / kSize;
   const std::int64_t row_bytes = layout.columns() * kSize;
-  const __m256i next_row = Factors(Factor(row_bytes), Factor(row_bytes - 8));
+  const __m256i next_row = Factors(FoldFactor(row_bytes), FoldFactor(row_bytes - 8));
   __m256i total = _mm256_setzero_si256();
   for (std::int64_t number = 0; number < matrices; ++number) {
     Matrix band = layout.MatrixAt(number);
@@ -134,7 +128,8 @@ constexpr std::int64_t Factor(std::int64_t distance) { return PowerOfX((8 * dist
       band.rows = std::min(kBandRows, layout.rows() - top);
       __m256i folded[kBandRows];
       FoldBand(band, folded);
-      for (std::int64_t row = 0; row < band.rows; ++row) total = Fold(total, next_row, folded[row]);
+      for (std::int64_t row = 0; row < band.rows; ++row)
+        total = FoldBy(total, next_row, folded[row]);
     }
   }
   std::byte last[kVectorBytes];

@@ -6,6 +6,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
+#include "daemon/journal/journal.h"
 
 namespace tensortap {
 namespace {
@@ -15,7 +16,7 @@ bool IsNumbered(std::string_view name, std::string_view prefix) {
 }
 
 bool IsDumpFile(std::string_view name) {
-  return name == "dump.json" || name == "debug.json" || name == ".journal";
+  return name == "dump.json" || name == "debug.json" || name == kJournalFileName;
 }
 
 bool IsDumpedRank(const Folder& step, const std::string& name) {

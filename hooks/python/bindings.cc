@@ -187,9 +187,8 @@ PyRef OpenRecorder(Values values) {
                            .patience_ms = 0};
   tt_session* session = nullptr;
   std::string message(kMessageBytes, '\0');
-  PyThreadState* const thread = PyEval_SaveThread();
-  const tt_open_result outcome = tt_open(&options, &session, message.data(), message.size());
-  PyEval_RestoreThread(thread);
+  tt_open_result outcome = TT_OPEN_UNAVAILABLE;
+  WithoutGil([&] { outcome = tt_open(&options, &session, message.data(), message.size()); });
 
   const PyRef text = PyRef::Checked(PyUnicode_DecodeFSDefault(message.c_str()));
   PyRef recorder = None();

@@ -59,8 +59,8 @@ class Autograd {
   // The dict of a module's own parameters, in which a value may be None.
   virtual PyRef ParametersOf(PyObject* module) = 0;
   virtual bool RequiresGradient(PyObject* tensor) = 0;
-  // Calls `hook` with each gradient of `tensor`, until `remove()` is called on the result.
-  virtual PyRef WatchTensor(PyObject* tensor, PyObject* hook) = 0;
+  // Calls `hook` with each gradient of `tensor`, until EndStep.
+  virtual void WatchTensor(PyObject* tensor, PyObject* hook) = 0;
 
   // Reports the backward calls that an exception left open.
   virtual void EndBackwardPasses() = 0;

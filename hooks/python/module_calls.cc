@@ -135,7 +135,6 @@ void ModuleCalls::End(RunningCall& call, PyObject* result) {
   const PyRef parameters = autograd_.ParametersOf(call.module);
   ExitCall(reporter_, call.forward, result, TensorDescriber::Content::kMeaningful, parameters);
   parameters_.Watch(forward.name, parameters);
-  parameters_.Announce(forward.name);
   if (result != nullptr && watch != nullptr) watch->WatchResult(forward, result);
 }
 

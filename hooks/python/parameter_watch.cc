@@ -25,9 +25,9 @@ void ParameterWatch::Watch(std::uint32_t module, PyObject* parameters) {
     if (slot->tensor.get() == tensor) return;
     const auto index = static_cast<std::uint32_t>(slot - state.slots.begin());
     slot->tensor = PyRef::Share(tensor);
-    PyRef handle = autograd_.WatchTensor(tensor, MakeHook(module, index));
-    hook_handles_.push_back(std::move(handle));
+    autograd_.WatchTensor(tensor, MakeHook(module, index));
   });
+  Announce(module);
 }
 
 void ParameterWatch::Announce(std::uint32_t module) {
@@ -44,9 +44,8 @@ void ParameterWatch::Announce(std::uint32_t module) {
 }
 
 void ParameterWatch::EndStep() {
+  // Moved out first, since freeing a parameter may run Python.
   const auto modules = std::exchange(modules_, {});
-  const PyRef remove = Interned("remove");
-  for (const PyRef& handle : std::exchange(hook_handles_, {})) CallMethod(handle, remove);
 }
 
 PyRef ParameterWatch::MakeHook(std::uint32_t module, std::uint32_t slot) {

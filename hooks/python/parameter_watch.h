@@ -20,13 +20,10 @@ class ParameterWatch {
       : reporter_(reporter), autograd_(autograd) {}
 
   // Hooks the tensors in `parameters` that aren't hooked yet. Sharding and functional calls swap a
-  // module's parameters, so every call must be looked at. Call both inside Reporter::Internally.
+  // module's parameters, so every call must be looked at. Call it inside Reporter::Internally.
   void Watch(std::uint32_t module, PyObject* parameters);
 
-  // Reserves the record's place, the first time in a step.
-  void Announce(std::uint32_t module);
-
-  // Removes the hooks and lets go of the parameters.
+  // Lets go of the parameters.
   void EndStep();
 
  private:
@@ -39,12 +36,13 @@ class ParameterWatch {
     bool announced = false;
   };
 
+  // Reserves the record's place, the first time in a step.
+  void Announce(std::uint32_t module);
   PyRef MakeHook(std::uint32_t module, std::uint32_t slot);
 
   Reporter& reporter_;
   Autograd& autograd_;
   std::unordered_map<std::uint32_t, Module> modules_;
-  std::vector<PyRef> hook_handles_;
 };
 
 }  // namespace tensortap

@@ -66,6 +66,17 @@ PyObject* RunPython(Action action) {
   return result;
 }
 
+// Lets other threads run while this one waits for the daemon.
+template <typename Wait>
+void WithoutGil(Wait wait) {
+  PyThreadState* const thread = PyEval_SaveThread();
+  wait();
+  RunPython([&] {
+    PyEval_RestoreThread(thread);
+    return nullptr;
+  });
+}
+
 template <typename... Objects>
 PyRef Call(PyObject* function, const Objects&... objects) {
   PyObject* arguments[] = {nullptr, static_cast<PyObject*>(objects)...};

@@ -5,20 +5,6 @@
 #include "hooks/python/thread_state.h"
 
 namespace tensortap {
-namespace {
-
-// Lets other threads run while this one waits for the daemon.
-template <typename Wait>
-void WithoutGil(Wait wait) {
-  PyThreadState* const thread = PyEval_SaveThread();
-  wait();
-  RunPython([&] {
-    PyEval_RestoreThread(thread);
-    return nullptr;
-  });
-}
-
-}  // namespace
 
 Recorder::Recorder(tt_session* session, const Framework& framework, PyObject* support)
     : session_(session),

@@ -101,14 +101,14 @@ PyRef TorchAutograd::ParametersOf(PyObject* module) {
   return Call(reinterpret_cast<PyObject*>(&PyDict_Type), parameters);
 }
 
-PyRef TorchAutograd::WatchTensor(PyObject* tensor, PyObject* hook) {
-  return Call(tensors_.register_hook, tensor, hook);
+void TorchAutograd::WatchTensor(PyObject* tensor, PyObject* hook) {
+  nodes_.RemoveAtEndOfStep(Call(tensors_.register_hook, tensor, hook));
 }
 
 NodeWatch& TorchAutograd::WatchLeaf(PyObject* tensor) {
   PyRef hook;
   const std::shared_ptr<NodeWatch> watch = nodes_.MakeLeafHook(hook);
-  nodes_.RemoveAtEndOfStep(WatchTensor(tensor, hook));
+  WatchTensor(tensor, hook);
   return *watch;
 }
 

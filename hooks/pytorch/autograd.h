@@ -41,7 +41,7 @@ class TorchAutograd final : public Autograd {
   bool HasHooks(PyObject* module) override;
   PyRef ParametersOf(PyObject* module) override;
   bool RequiresGradient(PyObject* tensor) override { return tensors_.requires_grad.IsTrue(tensor); }
-  PyRef WatchTensor(PyObject* tensor, PyObject* hook) override;
+  void WatchTensor(PyObject* tensor, PyObject* hook) override;
   void EndBackwardPasses() override { passes_.EndAll(); }
   void EndStep() override { nodes_.RemoveLastingHooks(); }
 

@@ -33,7 +33,7 @@ class Controller:
         # Held weakly, so that deleting a model frees its memory.
         self._models: list[weakref.ref[Any]] = []
         self._models_are_numbered = False
-        self._dumped_modules: list[tuple[NamedModule, str]] = []
+        self._dumped_modules: list[tuple[object, str]] = []
         self._custom_apis: dict[tuple[int, str], custom_apis.Replacement] = {}
         self._saved_values = SavedValues(support)
         self._warnings_given: set[str] = set()
@@ -142,16 +142,16 @@ class Controller:
                 f"module_dump(..., {name!r}) is ignored: start() already records that module."
             )
             return
-        self._dumped_modules.append((next(iter(self.support.named_modules(module))), name))
+        self._dumped_modules.append(self._entry_for(module, name))
         if self._attached is not None:
-            self._attached.add_module(self._entry_for(*self._dumped_modules[-1]))
+            self._attached.add_module(self._dumped_modules[-1])
             self._attached.suspend_apis(True)
 
     def end_module_dump(self) -> None:
         dumped, self._dumped_modules = self._dumped_modules, []
         if self._attached is not None:
-            for named, _ in dumped:
-                self._attached.remove_module(named.module)
+            for module, _ in dumped:
+                self._attached.remove_module(module)
             self._attached.suspend_apis(False)
 
     def warn_once(self, message: str) -> None:
@@ -198,7 +198,7 @@ class Controller:
             number = f"{position}." if self._models_are_numbered else ""
             for each in self._inside(model):
                 if each.opaque_because is None:
-                    entries.append(self._entry_for(each, number + each.path))
+                    entries.append(self._entry_for(each.module, number + each.path))
                 else:
                     unseen.append(
                         f"Module {number}{each.path} is not recorded: {each.opaque_because}."
@@ -208,13 +208,11 @@ class Controller:
                 "the model has no submodule that can be recorded, and the root never is. "
                 "To record it, pass start() a container, such as a Sequential, that holds it."
             )
-        entries += [self._entry_for(named, name) for named, name in self._dumped_modules]
-        recorder.replace_modules(tuple(entries))
+        recorder.replace_modules((*entries, *self._dumped_modules))
         return unseen
 
-    def _entry_for(self, named: NamedModule, path: str) -> tuple[object, str]:
-        name = f"{self.support.module_prefix}.{path}.{type(named.module).__name__}"
-        return named.module, name
+    def _entry_for(self, module: object, path: str) -> tuple[object, str]:
+        return module, f"{self.support.module_prefix}.{path}.{type(module).__name__}"
 
     def _check_module(self, module: object, argument: str, alternative: str = "") -> None:
         if not isinstance(module, self.support.module_type):
