@@ -6,6 +6,7 @@ dependencies:
   - bazel=7.7.1
   - catch2=3.16.0
   - cli11=2.7.2
+  - cpp-httplib=0.43.2
   - dlpack=1.3
   - gxx_linux-64=14.4.0
   - libabseil=20260107.1
@@ -15,6 +16,7 @@ dependencies:
   - libprotobuf=6.33.5
   - lld=22.1.6
   - nlohmann_json=3.12.0
+  - openssl=3.6.5
   - patchelf=0.19.2
   - pkg-config=0.29.2
   - spdlog=1.17.0

@@ -23,8 +23,8 @@ struct tt_session {
   // Constant once open.
   tensortap::ForkGuard fork_guard;
   std::chrono::milliseconds patience{};
-  std::array<int, TT_SETTING_ENABLE_DATALOADER + 1> settings{};
 
+  std::array<std::atomic<int>, TT_SETTING_CHANGES + 1> settings{};  // Of the current step's gate.
   std::atomic<std::uint64_t> last_payload{0};
 
   std::mutex mutex;  // Guards the rest.

@@ -16,6 +16,9 @@ namespace {
 // Small enough to stay in cache between being gathered and being copied to the ring.
 constexpr std::size_t kPayloadChunkBytes = std::size_t{256} << 10;
 
+// Only a controller that died between arming and committing makes a trainer wait this long.
+constexpr std::chrono::seconds kSwitchPatience(2);
+
 constexpr std::string_view kTooLarge =
     "A call's values took more than 32 MiB to describe, and were left out.";
 
@@ -31,9 +34,15 @@ CallRecord RecordOf(const tt_call& call) {
 }  // namespace
 
 Session::Session(std::unique_ptr<RingWriter> ring)
-    : ring_(std::move(ring)), definitions_(*ring_), filter_(ring_->gate(), definitions_.names()) {
+    : ring_(std::move(ring)), definitions_(*ring_), gates_(ring_->header(), kSwitchPatience) {
+  AdoptGate();
+}
+
+void Session::AdoptGate() {
+  filter_ = std::make_unique<CallFilter>(gates_.gate(), definitions_.names());
+  wanted_sections_ = 0;
   for (int section = 0; section <= TT_SECTION_PARAMETERS; ++section) {
-    if (filter_.WantsSection(static_cast<Section>(section))) {
+    if (filter_->WantsSection(static_cast<Section>(section))) {
       wanted_sections_ |= TT_WANTS_SECTION(section);
     }
   }
@@ -52,22 +61,25 @@ void Session::SetStep(std::int64_t step) {
   if (state_ != StepState::kUnopened) Flush(FlushReason::kEndStep);
   state_ = StepState::kUnopened;
   step_ = step;
-  ring_->header().current_step.store(step, std::memory_order_relaxed);
+  if (gates_.EnterStep(step)) AdoptGate();
 }
 
 bool Session::StepIsSelected() const {
-  const Gate& gate = ring_->gate();
-  return gate.steps.Contains(step_) && gate.ranks.Contains(std::max(identity_.rank, 0)) &&
-         gate.finished.load(std::memory_order_relaxed) == 0 && !ring_->abandoned();
+  return gates_.gate().Selects(step_, identity_.rank) && !HasFinished() && !ring_->abandoned();
+}
+
+bool Session::HasFinished() const {
+  return ring_->header().finished_generation.load(std::memory_order_relaxed) == gates_.generation();
 }
 
 bool Session::Start() {
   SendIdentity();
   if (state_ == StepState::kRecording) return true;
   if (!StepIsSelected()) return false;
-  if (state_ == StepState::kUnopened) filter_.BeginStep();
+  if (state_ == StepState::kUnopened) filter_->BeginStep();
   state_ = StepState::kRecording;
-  ring_->WriteEssential(RecordKind::kStart, BytesOf(StartRecord{.step = step_}));
+  const StartRecord start{.step = step_, .generation = gates_.generation(), .reserved = 0};
+  ring_->WriteEssential(RecordKind::kStart, BytesOf(start));
   ring_->Wake();
   return true;
 }
@@ -82,24 +94,24 @@ void Session::Exit() { Flush(FlushReason::kExit); }
 
 void Session::BeginCall(tt_call& call) {
   const CallRecord record = RecordOf(call);
-  const Verdict verdict = Accepts(call) ? filter_.Enter(record) : Verdict::kDrop;
+  const Verdict verdict = Accepts(call) ? filter_->Enter(record) : Verdict::kDrop;
   call.verdict = static_cast<std::uint8_t>(verdict);
   call.wanted = verdict == Verdict::kDrop ? 0 : Wanted(record);
 }
 
 void Session::EndCall(tt_call& call) {
-  if (!Accepts(call) || !filter_.Exit(RecordOf(call), static_cast<Verdict>(call.verdict))) {
+  if (!Accepts(call) || !filter_->Exit(RecordOf(call), static_cast<Verdict>(call.verdict))) {
     call.wanted = 0;
   }
 }
 
 std::uint8_t Session::WantsParameterGradient(std::uint32_t module) {
   if (state_ != StepState::kRecording || !definitions_.names().Has(module) ||
-      !filter_.KeepsParameterGradient(module)) {
+      !filter_->KeepsParameterGradient(module)) {
     return 0;
   }
   return TT_WANTS_SECTION(TT_SECTION_PARAMETERS) |
-         (filter_.SavesParameterGradient(module) ? TT_WANTS_PAYLOADS : 0);
+         (filter_->SavesParameterGradient(module) ? TT_WANTS_PAYLOADS : 0);
 }
 
 void Session::SendCall(RecordKind kind, const tt_call& call, const ValueBuffer* values) {
@@ -168,11 +180,8 @@ bool Session::Accepts(const tt_call& call) const {
 }
 
 std::uint8_t Session::Wanted(const CallRecord& call) {
-  if (!filter_.WantsRecord(call.direction) ||
-      ring_->gate().finished.load(std::memory_order_relaxed) != 0) {
-    return 0;
-  }
-  return wanted_sections_ | (filter_.SavesTensors(call) ? TT_WANTS_PAYLOADS : 0);
+  if (!filter_->WantsRecord(call.direction) || HasFinished()) return 0;
+  return wanted_sections_ | (filter_->SavesTensors(call) ? TT_WANTS_PAYLOADS : 0);
 }
 
 void Session::Write(RecordKind kind, Bytes record, const ValueBuffer& values) {

@@ -17,6 +17,8 @@
 #include "client/tensortap.h"
 #include "client/value_buffer.h"
 #include "proto/call_filter.h"
+#include "proto/gate_board.h"
+#include "proto/launcher_rank.h"
 
 namespace tensortap {
 
@@ -26,6 +28,7 @@ class Session {
   explicit Session(std::unique_ptr<RingWriter> ring);
 
   [[nodiscard]] const RingWriter& ring() const { return *ring_; }
+  [[nodiscard]] const GateFollower& gates() const { return gates_; }
   Definitions& definitions() { return definitions_; }
   DeviceTickets& device_tickets() { return device_tickets_; }
 
@@ -51,6 +54,8 @@ class Session {
  private:
   enum class StepState : std::uint8_t { kUnopened, kRecording, kPaused };
 
+  void AdoptGate();
+  [[nodiscard]] bool HasFinished() const;
   [[nodiscard]] bool Accepts(const tt_call& call) const;
   std::uint8_t Wanted(const CallRecord& call);
   void Write(RecordKind kind, Bytes record, const ValueBuffer& values);
@@ -60,11 +65,12 @@ class Session {
 
   std::unique_ptr<RingWriter> ring_;
   Definitions definitions_;
-  CallFilter filter_;
+  GateFollower gates_;
+  std::unique_ptr<CallFilter> filter_;
   DeviceTickets device_tickets_;
   std::uint8_t wanted_sections_ = 0;
 
-  IdentityRecord identity_{.rank = kNoRank, .world_size = 1};
+  IdentityRecord identity_ = FindLauncherRank();
   bool identity_sent_ = false;
   std::int64_t step_ = 0;
   StepState state_ = StepState::kUnopened;

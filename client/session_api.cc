@@ -30,7 +30,18 @@ std::vector<std::string> LinkCommand(const tt_options& options) {
   }
   if (options.overrides != nullptr)
     command.insert(command.end(), {"--overrides", options.overrides});
+  if ((options.flags & TT_OPEN_IDLE) != 0) command.emplace_back("--idle");
   return command;
+}
+
+void PublishSettings(tt_session& session, const GateFollower& gates) {
+  const Gate& gate = gates.gate();
+  session.settings[TT_SETTING_TASK] = static_cast<int>(gate.task);
+  session.settings[TT_SETTING_LEVEL] = static_cast<int>(gate.level);
+  session.settings[TT_SETTING_CHECKSUMS] = gate.checksums;
+  session.settings[TT_SETTING_ASYNC_DUMP] = gate.async_dump;
+  session.settings[TT_SETTING_ENABLE_DATALOADER] = gate.enable_dataloader;
+  session.settings[TT_SETTING_CHANGES] = static_cast<int>(gates.generation() - kFirstGeneration);
 }
 
 LinkProcess::Answer Attach(const tt_options& options, tt_session& session) {
@@ -58,11 +69,8 @@ LinkProcess::Answer Attach(const tt_options& options, tt_session& session) {
     session.link.Stop(session.patience);
     return answer;
   }
-  const Gate& gate = ring->gate();
-  session.settings = {static_cast<int>(gate.task), static_cast<int>(gate.level), gate.checksums,
-                      gate.async_dump, gate.enable_dataloader};
   session.fork_guard.CloseInChildren({ring->fd(), session.link.control_fd()});
-  session.state.emplace(std::move(ring));
+  PublishSettings(session, session.state.emplace(std::move(ring)).gates());
   return answer;
 }
 
@@ -122,7 +130,8 @@ void tt_free(tt_session* session) {
 }
 
 int tt_get_setting(const tt_session* session, tt_setting setting) {
-  return session != nullptr && setting < session->settings.size() ? session->settings[setting] : 0;
+  if (session == nullptr || setting >= session->settings.size()) return 0;
+  return session->settings[setting].load(std::memory_order_relaxed);
 }
 
 uint32_t tt_define_name(tt_session* session, tt_name_kind kind, const char* text) {
@@ -148,7 +157,10 @@ void tt_set_rank(tt_session* session, int32_t rank, int32_t world_size) {
 }
 
 void tt_set_step(tt_session* session, int64_t step) {
-  WithSession(session, [&](Session& s) { s.SetStep(step); });
+  WithSession(session, [&](Session& s) {
+    s.SetStep(step);
+    tensortap::PublishSettings(*session, s.gates());
+  });
 }
 
 bool tt_step_is_selected(tt_session* session) {

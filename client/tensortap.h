@@ -35,7 +35,12 @@ typedef struct tt_options {
   const char* overrides;   /* A JSON object that replaces top-level keys, or NULL. */
   size_t ring_bytes;       /* A power of two, or 0 for 8 MiB. */
   uint32_t patience_ms;    /* How long to wait for a daemon that shows no life; 0 for 10 s. */
+  uint32_t flags;
 } tt_options;
+
+enum {
+  TT_OPEN_IDLE = 1, /* Record nothing until `tensortap dump` or `tensortap set` asks. */
+};
 
 typedef enum tt_open_result {
   TT_OPEN_ATTACHED = 0,    /* The message holds warnings, one a line. */
@@ -73,8 +78,10 @@ typedef enum tt_setting {
   TT_SETTING_CHECKSUMS = 2,
   TT_SETTING_ASYNC_DUMP = 3,
   TT_SETTING_ENABLE_DATALOADER = 4,
+  TT_SETTING_CHANGES = 5, /* Non-zero in a step whose config was changed from outside. */
 } tt_setting;
 
+/* A running job can be reconfigured, so tt_set_step may change any of these. */
 int tt_get_setting(const tt_session* session, tt_setting setting);
 
 /* ---- Names and stacks. Equal definitions get equal ids; 0 means none, or a full table. ---- */
@@ -93,6 +100,7 @@ uint32_t tt_define_stack(tt_session* session, uint32_t innermost_frame, uint32_t
 
 /* ---- Steps ---- */
 
+/* Until this is called, the rank is the one in the launcher's variables. */
 void tt_set_rank(tt_session* session, int32_t rank, int32_t world_size);
 
 /* Ends the open step, if any, and returns once its files are readable. The first step is 0. */

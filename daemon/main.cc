@@ -1,20 +1,29 @@
-#include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <unistd.h>
 
-#include <CLI/CLI.hpp>
 #include <cerrno>
 #include <chrono>
 #include <csignal>
+#include <cstddef>
 #include <cstdlib>
 #include <iostream>
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
+#include "absl/base/log_severity.h"
+#include "absl/log/globals.h"
 #include "absl/status/status.h"
-#include "daemon/ingest/producer.h"
+#include "absl/strings/str_cat.h"
+#include "daemon/flags.h"
 #include "daemon/service/daemon.h"
 #include "daemon/service/log.h"
+#include "daemon/web/web_server.h"
 #include "proto/config/user_text.h"
+#include "proto/descriptor_limit.h"
 #include "proto/rpc/exit_codes.h"
 #include "proto/rpc/socket_paths.h"
 #include "proto/unique_fd.h"
@@ -22,47 +31,6 @@
 
 namespace tensortap {
 namespace {
-
-constexpr int kExitUsage = 2;
-
-struct Flags {
-  std::string socket;
-  std::string log_file;
-  std::string log_level = "info";
-  double first_client_wait =
-      std::chrono::duration<double>(DaemonOptions().first_client_wait).count();
-  DaemonOptions daemon;
-};
-
-void DefineFlags(CLI::App& app, Flags& flags) {
-  app.set_version_flag("--version", std::string("tensortapd ") + kVersion);
-  app.add_option("--socket", flags.socket,
-                 "The Unix socket to listen at. Default: /tmp/tensortap-<uid>/daemon.sock")
-      ->type_name("PATH")
-      ->envname(kSocketVariable);
-  app.add_option("--max-processes", flags.daemon.max_processes, "Refuse trainers beyond this many")
-      ->check(CLI::Range(1, 4096).description(""))
-      ->type_name("1..4096")
-      ->capture_default_str()
-      ->envname("TENSORTAP_MAX_PROCESSES");
-  app.add_option("--log-file", flags.log_file, "Log here, not to standard error. Rotated at 1 MiB")
-      ->type_name("PATH")
-      ->envname("TENSORTAP_LOG_FILE");
-  app.add_option("--log-level", flags.log_level, "info, warning or off")
-      ->transform(CLI::IsMember({"info", "warning", "off"}, CLI::ignore_case).description(""))
-      ->type_name("LEVEL")
-      ->capture_default_str()
-      ->envname("TENSORTAP_LOG_LEVEL");
-  app.add_flag("--private", flags.daemon.is_private,
-               "Exit after the last trainer, as a daemon that a trainer starts does")
-      ->envname("TENSORTAP_PRIVATE");
-  app.add_option("--first-client-wait", flags.first_client_wait,
-                 "With --private, exit if no trainer has come by then")
-      ->check(CLI::Range(0.0, 86400.0).description(""))
-      ->type_name("SECONDS")
-      ->capture_default_str()
-      ->envname("TENSORTAP_FIRST_CLIENT_WAIT");
-}
 
 // Must come before any thread starts, since threads inherit the mask.
 UniqueFd WatchStopSignals() {
@@ -79,28 +47,111 @@ UniqueFd WatchStopSignals() {
   return UniqueFd(signalfd(-1, &signals, SFD_CLOEXEC));
 }
 
-// Each trainer takes several, and the usual soft limit is 1024.
-void RaiseDescriptorLimit() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
+absl::StatusOr<std::optional<Address>> ListenerFor(std::string_view flag, const std::string& text,
+                                                   int default_port, const AccessPolicy& access) {
+  if (text.empty()) return std::nullopt;
+  const absl::StatusOr<Address> address = Address::Parse(text, default_port);
+  if (!address.ok()) {
+    return absl::InvalidArgumentError(absl::StrCat(flag, ": ", address.status().message()));
+  }
+  if (absl::Status status = access.CheckListener(flag, *address); !status.ok()) return status;
+  return *address;
 }
 
-absl::Status Serve(Flags flags) {
+absl::StatusOr<DaemonOptions> OptionsFor(const Flags& flags) {
+  DaemonOptions options;
+  options.max_processes = flags.max_processes;
+  options.is_private = flags.is_private;
+  options.first_client_wait = std::chrono::ceil<std::chrono::milliseconds>(
+      std::chrono::duration<double>(flags.first_client_wait));
+  const absl::StatusOr<AllowedRoots> roots = AllowedRoots::Of(flags.allowed_roots);
+  if (!roots.ok()) return roots.status();
+  options.allowed_roots = *roots;
+  const absl::StatusOr<AccessPolicy> access = AccessPolicy::Load(flags.access);
+  if (!access.ok()) return access.status();
+  options.access = *access;
+  const auto listen = ListenerFor("--listen", flags.listen, kDefaultRpcPort, options.access);
+  if (!listen.ok()) return listen.status();
+  options.listen = *listen;
+  return options;
+}
+
+// A daemon asks its peers with the least of its own credentials, which they are taken to share.
+absl::StatusOr<Cluster> PeersFor(const Flags& flags) {
+  absl::StatusOr<std::vector<Node>> nodes = ParseNodes(flags.peers);
+  if (!nodes.ok()) return nodes.status();
+  const AccessFlags& access = flags.access;
+  CredentialFiles files;
+  files.tls_ca = flags.tls_ca;
+  files.token_file = access.read_token_file.empty() ? access.token_file : access.read_token_file;
+  if (files.token_file.empty() && !files.tls_ca.empty()) {
+    files.client_cert = access.tls_cert;
+    files.client_key = access.tls_key;
+  }
+  return Cluster::Of(*std::move(nodes), files);
+}
+
+absl::StatusOr<Site::Options> SiteFor(const Flags& flags, const AccessPolicy& access) {
+  Site::Options site{.access = access, .host_names = flags.http_hosts, .describe = {}, .peers = {}};
+  const std::string own = ThisHostName();
+  site.host_names.insert(site.host_names.end(), {own, own.substr(0, own.find('.'))});
+  if (flags.peers.empty()) return site;
+  absl::StatusOr<Cluster> peers = PeersFor(flags);
+  if (!peers.ok()) {
+    return absl::InvalidArgumentError(absl::StrCat("--peers: ", peers.status().message()));
+  }
+  site.peers = *std::move(peers);
+  return site;
+}
+
+void Announce(Daemon& daemon, const SocketPaths& paths, const std::optional<Address>& web,
+              bool has_tls) {
+  const std::string listen = daemon.listen_address() ? daemon.listen_address()->ToString() : "";
+  const std::string http = web ? web->ToString() : "";
+  daemon.roster().SetAddresses(listen, http);
+  LogInfo("listening",
+          absl::StrCat(
+              "Version ", kVersion, " is listening at ", paths.rpc(), listen.empty() ? "" : " and ",
+              listen,
+              web ? absl::StrCat(", with its page at http", has_tls ? "s" : "", "://", http, "/")
+                  : "."),
+          {{"version", kVersion}, {"socket", paths.rpc()}, {"listen", listen}, {"http", http}});
+}
+
+absl::Status Serve(const Flags& flags) {
   const UniqueFd stop = WatchStopSignals();
   if (!stop.valid()) return absl::ErrnoToStatus(errno, "Can't watch for signals");
   RaiseDescriptorLimit();
-  if (absl::Status status = StartLog(flags.log_file, flags.log_level); !status.ok()) return status;
+  // gRPC would put lines of its own form in the log, as for each failed handshake.
+  absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
+  const bool is_text =
+      flags.log_format == "text" ||
+      (flags.log_format == "auto" && flags.log_file.empty() && isatty(STDERR_FILENO) != 0);
+  absl::Status logging =
+      StartLog(flags.log_file, flags.log_level, is_text ? LogFormat::kText : LogFormat::kJson);
+  if (!logging.ok()) return logging;
+
   const absl::StatusOr<SocketPaths> paths = SocketPaths::Locate(flags.socket);
   if (!paths.ok()) return paths.status();
+  const absl::StatusOr<DaemonOptions> options = OptionsFor(flags);
+  if (!options.ok()) return options.status();
+  auto http = ListenerFor("--http", flags.http, kDefaultHttpPort, options->access);
+  if (!http.ok()) return http.status();
+  absl::StatusOr<Site::Options> site = SiteFor(flags, options->access);
+  if (!site.ok()) return site.status();
 
-  flags.daemon.attach_producer = Producer::Attach;
-  flags.daemon.first_client_wait = std::chrono::ceil<std::chrono::milliseconds>(
-      std::chrono::duration<double>(flags.first_client_wait));
-  const absl::StatusOr<std::unique_ptr<Daemon>> daemon = Daemon::Start(*paths, flags.daemon);
-  if (!daemon.ok()) return daemon.status();
-  (*daemon)->Run(stop.get());
+  const absl::StatusOr<std::unique_ptr<Daemon>> started = Daemon::Start(*paths, *options);
+  if (!started.ok()) return started.status();
+  Daemon& daemon = **started;
+  absl::StatusOr<std::unique_ptr<WebServer>> web = nullptr;
+  if (std::optional<Address>& address = *http) {
+    site->host_names.push_back(address->host);
+    site->describe = [&daemon](std::size_t history) { return daemon.roster().Describe(history); };
+    web = WebServer::Start(*std::move(site), *address);
+  }
+  if (!web.ok()) return web.status();
+  Announce(daemon, *paths, *http, options->access.has_tls());
+  daemon.Run(stop.get());
   return absl::OkStatus();
 }
 
@@ -108,16 +159,11 @@ absl::Status Serve(Flags flags) {
 }  // namespace tensortap
 
 int main(int argc, char** argv) {
-  CLI::App app("Takes the records of this node's trainers, and writes their dumps.", "tensortapd");
   tensortap::Flags flags;
-  tensortap::DefineFlags(app, flags);
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? EXIT_SUCCESS : tensortap::kExitUsage;
-  }
+  if (const std::optional<int> done = tensortap::ParseFlags(argc, argv, flags)) return *done;
   const absl::Status status = tensortap::Serve(flags);
   if (status.ok()) return EXIT_SUCCESS;
   std::cerr << "tensortapd: " << tensortap::EscapeControls(status.message()) << '\n';
-  return absl::IsAlreadyExists(status) ? tensortap::kExitSocketTaken : EXIT_FAILURE;
+  if (absl::IsAlreadyExists(status)) return tensortap::kExitSocketTaken;
+  return absl::IsInvalidArgument(status) ? tensortap::kExitUsage : EXIT_FAILURE;
 }

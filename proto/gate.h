@@ -1,11 +1,16 @@
 // The config as the daemon compiles it for a producer, which uses it to skip work that would be
-// thrown away. It lies at kGateOffset, and is complete once the consumer state is kAttached.
+// thrown away.
+//
+// A producer may have several gates, each for a span of steps, and takes up the one that applies as
+// it enters a step. gate_board.h has the moves of both sides. The first gate is published by the
+// time that the consumer state is kAttached.
 #ifndef TENSORTAP_PROTO_GATE_H_
 #define TENSORTAP_PROTO_GATE_H_
 
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 
 #include "proto/ring_layout.h"
 
@@ -54,16 +59,56 @@ struct Gate {
   std::uint8_t checksums;  // summary_mode md5.
   std::uint8_t async_dump;
   std::uint8_t enable_dataloader;
+  std::uint8_t idle;  // No step is selected.
   std::uint8_t reserved;
-  // Set when recording has ended for good, as at overflow_nums. Nothing else changes after attach.
-  std::atomic<std::uint8_t> finished;
   NumberSet steps;
   NumberSet ranks;  // A process with no rank counts as rank 0.
   PatternList list;
   PatternList tensor_list;
   PatternList scope;  // No entries, or two.
+
+  [[nodiscard]] bool Selects(std::int64_t step, std::int32_t rank) const {
+    return idle == 0 && steps.Contains(step) && ranks.Contains(rank < 0 ? 0 : rank);
+  }
 };
-static_assert(kGateOffset + sizeof(Gate) <= kRingDataOffset);
+
+inline constexpr std::uint32_t kFirstGeneration = 1;
+inline constexpr std::int64_t kNoLastStep = std::numeric_limits<std::int64_t>::max();
+
+// Of the committed gates whose span holds a step, the one of the latest generation applies.
+struct GateSpan {
+  std::uint32_t generation = kFirstGeneration;
+  std::int64_t first_step = 0;
+  std::int64_t last_step = kNoLastStep;
+};
+
+enum class SlotState : std::uint8_t {
+  kEmpty = 0,    // Or being written.
+  kArmed = 1,    // Undecided. A producer that reaches its span waits a moment for the decision.
+  kOverdue = 2,  // Undecided, and the producer has stopped waiting.
+  kCommitted = 3,
+};
+
+struct GateSlot {
+  // The generation, shifted left by 8, and a SlotState. Whoever reads the rest checks afterwards
+  // that this hasn't changed.
+  std::atomic<std::uint64_t> stamp;
+  std::atomic<std::int64_t> first_step;
+  std::atomic<std::int64_t> last_step;
+  Gate gate;
+};
+
+inline constexpr std::size_t kGateSlots = 4;
+
+// At kGateOffset.
+struct GateBoard {
+  GateSlot slots[kGateSlots];
+};
+static_assert(kGateOffset + sizeof(GateBoard) <= kRingDataOffset);
+
+inline GateBoard& BoardOf(RingHeader& header) {
+  return *reinterpret_cast<GateBoard*>(reinterpret_cast<char*>(&header) + kGateOffset);
+}
 
 }  // namespace tensortap
 

@@ -85,6 +85,8 @@ struct IdentityRecord {
 // Recording goes on. If that step is already open, it goes on being filled.
 struct StartRecord {
   std::int64_t step;
+  std::uint32_t generation;  // Of the gate that the producer has for this step.
+  std::uint32_t reserved;
 };
 
 enum class FlushReason : std::uint32_t {

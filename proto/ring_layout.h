@@ -3,7 +3,7 @@
 // The producer creates one memfd, seals its size, and its link hands it to the daemon:
 //
 //   0              kGateOffset          kRingDataOffset            kRingDataOffset + capacity
-//   | RingHeader   | Gate (gate.h)      | fragments, wrapping around                         |
+//   | RingHeader   | GateBoard (gate.h) | fragments, wrapping around                         |
 //
 // Cursors count bytes since the start and never wrap; a byte lives at `cursor % capacity`. A record
 // (records.h) travels as one or more fragments. Each is a FragmentHeader and a body, padded to
@@ -31,7 +31,7 @@ inline constexpr std::uint64_t kRingMagic = 0x474e495250415454;  // "TTAPRING"
 inline constexpr std::uint32_t kRingAbiVersion = 1;
 
 inline constexpr std::size_t kGateOffset = std::size_t{64} << 10;
-inline constexpr std::size_t kRingDataOffset = std::size_t{1} << 20;
+inline constexpr std::size_t kRingDataOffset = std::size_t{3} << 20;
 // The capacity is a power of two in this range.
 inline constexpr std::size_t kMinRingCapacity = std::size_t{4} << 10;
 inline constexpr std::size_t kMaxRingCapacity = std::size_t{1} << 30;
@@ -56,7 +56,7 @@ struct RingHeader {
   // Written by the producer.
   alignas(64) std::atomic<std::uint64_t> write_cursor;
   std::atomic<std::uint64_t> dropped_records;  // Since the start.
-  std::atomic<std::int64_t> current_step;      // Recorded or not; for status only.
+  std::atomic<std::int64_t> current_step;      // Recorded or not.
   // Futex. The producer makes no system call per record, so the daemon polls while a step is being
   // recorded. The bell rings when recording starts, at a flush, and when the ring fills up.
   alignas(64) std::atomic<std::uint32_t> doorbell;
@@ -66,9 +66,11 @@ struct RingHeader {
   alignas(64) std::atomic<std::uint64_t> read_cursor;  // Moves only past what is journalled.
   std::atomic<std::uint64_t> flushed_ticket;           // Of the last FlushRecord carried out.
   std::atomic<ConsumerState> consumer_state;
-  // Futex. Incremented after each change to the three fields above, and at least once a second
+  // Futex. Incremented after each change to the daemon's other fields, and at least once a second
   // during long work: a producer gives up waiting only when this stands still.
   std::atomic<std::uint32_t> progress;
+  // The gate under which recording has ended for good, as at overflow_nums; 0 for none.
+  std::atomic<std::uint32_t> finished_generation;
 };
 static_assert(sizeof(RingHeader) == 256);
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free);

@@ -6,7 +6,7 @@ import tempfile
 
 import pytest
 
-from devtool import checkout, peers, runtimes
+from devtool import checkout, conda, peers, runtimes
 
 # Before torch is imported. Its thread pools don't survive the forks that the tests run in.
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -50,3 +50,9 @@ def oldest_python():
 def newest_python():
     """The Path of Python 3.13 with PyPI's newest torch, pytest and the wheel."""
     return runtimes.runtime("newest") / "bin/python"
+
+
+@pytest.fixture(scope="session")
+def services():
+    """The Path of the folder with firefox, grpcurl, mpirun and the like."""
+    return conda.environment("services") / "bin"

@@ -1,5 +1,7 @@
 #include "client/link/job_id.h"
 
+#include <unistd.h>
+
 #include <cstdlib>
 #include <string_view>
 #include <vector>
@@ -65,6 +67,12 @@ std::string FindJobId() {
     }
   }
   return "";
+}
+
+std::string FindGroup(pid_t trainer) {
+  const std::string master = EnvironmentValue("MASTER_ADDR");
+  if (!master.empty()) return absl::StrCat(master, ":", EnvironmentValue("MASTER_PORT"));
+  return absl::StrCat("group", getpgid(trainer));
 }
 
 }  // namespace tensortap

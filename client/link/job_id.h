@@ -1,6 +1,8 @@
 #ifndef TENSORTAP_CLIENT_LINK_JOB_ID_H_
 #define TENSORTAP_CLIENT_LINK_JOB_ID_H_
 
+#include <sys/types.h>
+
 #include <string>
 
 namespace tensortap {
@@ -10,6 +12,9 @@ std::string EnvironmentValue(const char* name);
 
 // A name that the ranks of one launch share. Empty if no launcher gives one.
 std::string FindJobId();
+
+// For when none does: a name that those ranks share, though a later launch may have it too.
+std::string FindGroup(pid_t trainer);
 
 }  // namespace tensortap
 

@@ -10,6 +10,7 @@ struct LinkArguments {
   std::string framework;
   std::optional<std::string> config_path;
   std::string overrides;
+  bool idle = false;
 };
 
 // The whole life of a link, as proto/link_protocol.h describes it. Ends the process.

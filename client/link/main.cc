@@ -6,19 +6,20 @@
 
 #include "client/link/inheritance.h"
 #include "client/link/link.h"
+#include "proto/rpc/exit_codes.h"
 
 namespace tensortap {
 namespace {
 
-constexpr int kExitUsage = 2;
 constexpr char kUsage[] =
-    "Usage: tensortap-link --framework NAME [--config PATH] [--overrides JSON]\n"
+    "Usage: tensortap-link --framework NAME [--config PATH] [--overrides JSON] [--idle]\n"
     "Speaks to tensortapd for one trainer. tensortap's hooks start it; it is no use by hand.\n";
 
 std::optional<LinkArguments> ParseArguments(int argc, char** argv) {
-  constexpr std::array<option, 4> kOptions = {{{"framework", required_argument, nullptr, 'f'},
+  constexpr std::array<option, 5> kOptions = {{{"framework", required_argument, nullptr, 'f'},
                                                {"config", required_argument, nullptr, 'c'},
                                                {"overrides", required_argument, nullptr, 'o'},
+                                               {"idle", no_argument, nullptr, 'i'},
                                                {}}};
   LinkArguments arguments;
   opterr = 0;
@@ -32,6 +33,9 @@ std::optional<LinkArguments> ParseArguments(int argc, char** argv) {
         break;
       case 'o':
         arguments.overrides = optarg;
+        break;
+      case 'i':
+        arguments.idle = true;
         break;
       case -1:
         if (optind != argc || arguments.framework.empty()) return std::nullopt;

@@ -2,6 +2,7 @@
 
 #include <sys/file.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <chrono>
 #include <memory>
@@ -22,6 +23,9 @@ constexpr std::chrono::milliseconds kStarterPollInterval(1);
 constexpr std::chrono::milliseconds kWaiterPollInterval(5);
 // A daemon of ours exits early only by losing a race, which doesn't keep happening.
 constexpr int kMaxStarts = 10;
+// A daemon that is starting or exiting answers at only one of its sockets for a moment. For longer,
+// as through a proxy or where one file is mounted, it means that no descriptor can reach it.
+constexpr std::chrono::milliseconds kHalfOpenPatience(500);
 
 absl::StatusOr<Rendezvous> TryToMeet(const SocketPaths& paths, int ring, Deadline deadline) {
   absl::StatusOr<UniqueFd> lease = ConnectTo(paths.ring());
@@ -84,12 +88,17 @@ class Starter {
 absl::StatusOr<Rendezvous> MeetDaemon(const SocketPaths& paths, int ring, Deadline deadline) {
   if (absl::Status status = paths.CreateDirectory(); !status.ok()) return status;
   Starter starter(paths);
+  Deadline half_open_since = Deadline::max();
   while (Deadline::clock::now() < deadline) {
     absl::StatusOr<Rendezvous> met = TryToMeet(paths, ring, deadline);
-    if (absl::IsNotFound(met.status())) {
+    if (!absl::IsNotFound(met.status()) && !absl::IsUnavailable(met.status())) return met;
+    if (absl::StatusOr<UniqueFd> rpc = ConnectTo(paths.rpc()); rpc.ok()) {
+      half_open_since = std::min(half_open_since, Deadline::clock::now());
+      if (Deadline::clock::now() - half_open_since > kHalfOpenPatience) {
+        return Rendezvous{.lease = {}, .rpc = *std::move(rpc), .token = std::nullopt};
+      }
+    } else if (half_open_since = Deadline::max(); absl::IsNotFound(met.status())) {
       if (absl::Status status = starter.Advance(); !status.ok()) return status;
-    } else if (!absl::IsUnavailable(met.status())) {
-      return met;
     }
     std::this_thread::sleep_for(starter.has_turn() ? kStarterPollInterval : kWaiterPollInterval);
   }

@@ -2,6 +2,8 @@
 #ifndef TENSORTAP_CLIENT_LINK_RENDEZVOUS_H_
 #define TENSORTAP_CLIENT_LINK_RENDEZVOUS_H_
 
+#include <optional>
+
 #include "absl/status/statusor.h"
 #include "proto/rpc/ring_handover.h"
 #include "proto/rpc/socket_paths.h"
@@ -12,7 +14,7 @@ namespace tensortap {
 struct Rendezvous {
   UniqueFd lease;  // The ring's connection. A private daemon stays while it is open.
   UniqueFd rpc;
-  RingToken token = 0;
+  std::optional<RingToken> token;  // None if only the daemon's RPC socket can be reached.
 };
 
 // Any number of links may do this at once: one starts the daemon and the others wait for it.

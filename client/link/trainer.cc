@@ -38,11 +38,10 @@ absl::StatusOr<Trainer> Trainer::FromInheritedDescriptors() {
         "The link has no trainer. It is started by tensortap's hooks, not by hand.");
   }
   struct stat ring{};
-  if (fstat(kLinkRingFd, &ring) != 0 || ring.st_size < static_cast<off_t>(sizeof(RingHeader))) {
+  if (fstat(kLinkRingFd, &ring) != 0 || ring.st_size < static_cast<off_t>(kRingDataOffset)) {
     return absl::FailedPreconditionError("The link was given no ring.");
   }
-  void* header =
-      mmap(nullptr, sizeof(RingHeader), PROT_READ | PROT_WRITE, MAP_SHARED, kLinkRingFd, 0);
+  void* header = mmap(nullptr, ring.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, kLinkRingFd, 0);
   if (header == MAP_FAILED) return absl::ErrnoToStatus(errno, "The link can't map the ring");
   return Trainer(maker.pid, static_cast<RingHeader*>(header));
 }

@@ -20,10 +20,11 @@ namespace tensortap {
 
 class Trainer {
  public:
-  // Takes up kLinkRingFd and kLinkControlFd, and maps the ring's header until the process ends.
+  // Takes up kLinkRingFd and kLinkControlFd, and maps the ring until the process ends.
   static absl::StatusOr<Trainer> FromInheritedDescriptors();
 
   [[nodiscard]] pid_t pid() const { return pid_; }
+  [[nodiscard]] RingHeader& ring() const { return *header_; }
   [[nodiscard]] std::vector<std::string> CommandLine() const;
 
   static void Reply(LinkOutcome outcome, std::string_view text);

@@ -1,13 +1,6 @@
 #include "client/ring/ring_writer.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <bit>
-#include <cerrno>
-#include <cstring>
 #include <utility>
 
 #include "proto/ring_signals.h"
@@ -31,41 +24,16 @@ Bytes Take(Bytes& bytes, std::size_t size) {
 
 std::unique_ptr<RingWriter> RingWriter::Create(std::size_t capacity,
                                                std::chrono::milliseconds patience) {
-  if (!std::has_single_bit(capacity) || capacity < kMinRingCapacity ||
-      capacity > kMaxRingCapacity) {
-    errno = EINVAL;
-    return nullptr;
-  }
-  const std::size_t size = kRingDataOffset + capacity;
-  UniqueFd memory(memfd_create("tensortap-ring", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-  if (!memory.valid() || ftruncate(memory.get(), static_cast<off_t>(size)) != 0 ||
-      fcntl(memory.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
-    return nullptr;
-  }
-  void* mapping = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, memory.get(), 0);
-  if (mapping == MAP_FAILED) return nullptr;
-  madvise(mapping, size, MADV_DONTFORK);
-  return std::unique_ptr<RingWriter>(
-      new RingWriter(std::move(memory), static_cast<std::byte*>(mapping), capacity, patience));
+  std::unique_ptr<RingMemory> memory = RingMemory::Create(capacity);
+  if (memory == nullptr) return nullptr;
+  return std::make_unique<RingWriter>(std::move(memory), patience);
 }
 
-RingWriter::RingWriter(UniqueFd memory, std::byte* mapping, std::size_t capacity,
-                       std::chrono::milliseconds patience)
+RingWriter::RingWriter(std::unique_ptr<RingMemory> memory, std::chrono::milliseconds patience)
     : memory_(std::move(memory)),
-      mapping_(mapping),
-      header_(reinterpret_cast<RingHeader*>(mapping)),
-      capacity_(capacity),
-      patience_(patience) {
-  header_->magic = kRingMagic;
-  header_->abi_version = kRingAbiVersion;
-  header_->capacity = capacity;
-}
-
-RingWriter::~RingWriter() { munmap(mapping_, kRingDataOffset + capacity_); }
-
-const Gate& RingWriter::gate() const {
-  return *reinterpret_cast<const Gate*>(mapping_ + kGateOffset);
-}
+      header_(&memory_->header()),
+      capacity_(memory_->capacity()),
+      patience_(patience) {}
 
 bool RingWriter::Write(RecordKind kind, Bytes head, Bytes tail) {
   if (head.size() + tail.size() <= kMaxRecordBytes && WriteBacklog() &&
@@ -131,9 +99,9 @@ bool RingWriter::WriteFragments(RecordKind kind, Bytes head, Bytes tail) {
     const FragmentHeader fragment{.body_bytes = static_cast<std::uint32_t>(body_bytes),
                                   .kind = static_cast<std::uint16_t>(kind),
                                   .flags = flags};
-    CopyIn(write_cursor_, BytesOf(fragment));
-    CopyIn(write_cursor_ + sizeof fragment, from_head);
-    CopyIn(write_cursor_ + sizeof fragment + from_head.size(), from_tail);
+    memory_->CopyIn(write_cursor_, BytesOf(fragment));
+    memory_->CopyIn(write_cursor_ + sizeof fragment, from_head);
+    memory_->CopyIn(write_cursor_ + sizeof fragment + from_head.size(), from_tail);
     write_cursor_ += FragmentSpan(body_bytes);
     header_->write_cursor.store(write_cursor_, std::memory_order_release);
     flags &= kLastFragment;
@@ -175,15 +143,6 @@ bool RingWriter::WaitUntil(Condition done) {
   if (done()) return true;
   stalled_at_progress_ = progress;
   return false;
-}
-
-void RingWriter::CopyIn(std::uint64_t cursor, Bytes bytes) {
-  if (bytes.empty()) return;
-  std::byte* const data = mapping_ + kRingDataOffset;
-  const std::size_t offset = cursor & (capacity_ - 1);
-  const Bytes before_end = Take(bytes, capacity_ - offset);
-  std::memcpy(data + offset, before_end.data(), before_end.size());
-  if (!bytes.empty()) std::memcpy(data, bytes.data(), bytes.size());
 }
 
 }  // namespace tensortap

@@ -3,7 +3,6 @@
 // It never waits for long: when the daemon shows no progress for `patience`, the writer stops
 // waiting until it does, and records that don't fit are dropped and counted.
 //
-// Ownership: holds the memfd and its mapping, which a forked child does not inherit.
 // Threading: one caller at a time.
 #ifndef TENSORTAP_CLIENT_RING_RING_WRITER_H_
 #define TENSORTAP_CLIENT_RING_RING_WRITER_H_
@@ -17,10 +16,9 @@
 #include <span>
 #include <vector>
 
-#include "proto/gate.h"
 #include "proto/records.h"
 #include "proto/ring_layout.h"
-#include "proto/unique_fd.h"
+#include "proto/ring_memory.h"
 
 namespace tensortap {
 
@@ -37,13 +35,10 @@ class RingWriter {
   static std::unique_ptr<RingWriter> Create(std::size_t capacity,
                                             std::chrono::milliseconds patience);
 
-  RingWriter(const RingWriter&) = delete;
-  RingWriter& operator=(const RingWriter&) = delete;
-  ~RingWriter();
+  RingWriter(std::unique_ptr<RingMemory> memory, std::chrono::milliseconds patience);
 
-  [[nodiscard]] int fd() const { return memory_.get(); }
+  [[nodiscard]] int fd() const { return memory_->fd(); }
   [[nodiscard]] RingHeader& header() const { return *header_; }
-  [[nodiscard]] const Gate& gate() const;
   [[nodiscard]] std::size_t max_fragment_body() const { return MaxFragmentBody(capacity_); }
 
   // Commits `head` followed by `tail` as one record. False if it was dropped.
@@ -70,18 +65,13 @@ class RingWriter {
     std::vector<std::byte> bytes;
   };
 
-  RingWriter(UniqueFd memory, std::byte* mapping, std::size_t capacity,
-             std::chrono::milliseconds patience);
-
   bool WriteBacklog();
   bool WriteFragments(RecordKind kind, Bytes head, Bytes tail);
   bool WaitForRoom(std::size_t span);
   template <typename Condition>
   bool WaitUntil(Condition done);
-  void CopyIn(std::uint64_t cursor, Bytes bytes);
 
-  UniqueFd memory_;
-  std::byte* mapping_;
+  std::unique_ptr<RingMemory> memory_;
   RingHeader* header_;
   std::size_t capacity_;
   std::chrono::milliseconds patience_;

@@ -36,6 +36,11 @@ std::uint64_t KeyOf(const CallRecord& record) {
                   record.call.index);
 }
 
+void NoteResult(const CallRecord& record, double norm, v1::StepSummary& summary) {
+  if (IsForward(record) && norm >= summary.forward_norm()) summary.set_forward_norm(norm);
+  if (!IsForward(record) && norm >= summary.backward_norm()) summary.set_backward_norm(norm);
+}
+
 }  // namespace
 
 void CallRecorder::Enter(std::string_view record) {
@@ -166,7 +171,10 @@ void CallRecorder::ReadSections(ByteReader& reader, OpenCall& call) {
     }
     std::string& out = call.sections[position];
     out = kSectionNames[position].member;
+    call.findings.largest_norm = -1;
     context_.values.Append(reader, {.file_stem = text_}, call.findings, out);
+    if (section == Section::kOutput)
+      NoteResult(call.record, call.findings.largest_norm, context_.entries.summary());
     out += ',';
   }
   std::size_t bytes = sizeof call + call.quoted_name.capacity();

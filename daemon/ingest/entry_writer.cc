@@ -48,7 +48,13 @@ void EntryWriter::WriteRecord(std::uint64_t key, Placement placement, std::strin
   if (placement != Placement::kFillsPlace || !can_revise) WriteHeldPlace();
   WriteValues(
       {.kind = can_revise ? PieceKind::kRevision : PieceKind::kRecord, .key = key, .text = text},
-      text, findings);
+      findings);
+  if (findings.has_non_finite) NoteNonFinite(LeadingString(text), findings.has_nan);
+  if (is_tailed()) {
+    const std::string_view name = LeadingString(text);
+    audience_.feed->Offer(audience_.source, name, text.substr(name.size() + 1),
+                          findings.has_non_finite);
+  }
 }
 
 void EntryWriter::WriteGradientSlots(std::uint64_t key, std::uint32_t slots,
@@ -58,29 +64,51 @@ void EntryWriter::WriteGradientSlots(std::uint64_t key, std::uint32_t slots,
 }
 
 void EntryWriter::WriteGradient(std::uint64_t key, std::uint32_t slot, std::string_view quoted_name,
-                                std::string_view text, const ValueFindings& findings) {
+                                std::string_view parameter, std::string_view text,
+                                const ValueFindings& findings) {
   if (!output_.journal().index().gradients.contains(key)) {
     ++refused_pieces_;  // As its slots were.
     return;
   }
-  WriteValues({.kind = PieceKind::kGradient, .key = key, .number = slot, .text = text}, quoted_name,
-              findings);
+  WriteValues({.kind = PieceKind::kGradient, .key = key, .number = slot, .text = text}, findings);
+  if (findings.has_non_finite) NoteNonFinite(quoted_name, findings.has_nan);
+  if (is_tailed()) {
+    audience_.feed->Offer(audience_.source, quoted_name,
+                          absl::StrCat("{", Quoted(parameter), ":[", text, "]}"),
+                          findings.has_non_finite);
+  }
 }
 
-void EntryWriter::WriteValues(const Piece& piece, std::string_view quoted_name,
-                              const ValueFindings& findings) {
+void EntryWriter::WriteValues(const Piece& piece, const ValueFindings& findings) {
   WritePiece(piece);
   ClaimFiles(findings);
   ++tally_.records;
+  summary_.set_records(summary_.records() + 1);
   lost_statistics_ += findings.lost_statistics;
   if (findings.has_oversized_value) ++over_limit_;
-  if (!keeps_only_overflows_ || !findings.has_non_finite) return;
+}
+
+void EntryWriter::NoteNonFinite(std::string_view quoted_name, bool is_nan) {
+  if (is_nan) {
+    summary_.set_nan_records(summary_.nan_records() + 1);
+  } else {
+    summary_.set_inf_records(summary_.inf_records() + 1);
+  }
+  if (!tally_.first_non_finite || (is_nan && !tally_.first_nan)) {
+    v1::Sighting sighting;
+    sighting.set_step(audience_.source.step);
+    sighting.set_call(quoted_name.substr(1, quoted_name.size() - 2));
+    sighting.set_is_nan(is_nan);
+    if (!tally_.first_non_finite) tally_.first_non_finite = sighting;
+    if (is_nan) tally_.first_nan = sighting;
+  }
+  if (!keeps_only_overflows_) return;
   ++tally_.overflows;
   if (tally_.overflows == 1 || tally_.at_overflow_limit()) {
-    notices_.Say(absl::StrCat("Found a NaN or an infinity in ", LeadingString(quoted_name), ". ",
-                              tally_.at_overflow_limit()
-                                  ? "That reaches `overflow_nums`, so recording has ended."
-                                  : "It and any later ones are in dump.json."));
+    audience_.notices.Say(absl::StrCat("Found a NaN or an infinity in ", quoted_name, ". ",
+                                       tally_.at_overflow_limit()
+                                           ? "That reaches `overflow_nums`, so recording has ended."
+                                           : "It and any later ones are in dump.json."));
   }
 }
 

@@ -7,8 +7,10 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
+#include "daemon/ingest/record_feed.h"
 #include "daemon/ingest/value_writer.h"
 #include "daemon/journal/piece.h"
 #include "daemon/sinks/manifest.h"
@@ -21,13 +23,24 @@ namespace tensortap {
 struct RunTally {
   std::uint64_t calls = 0;
   std::uint64_t records = 0;
+  std::string last_call;  // As JSON.
+  std::optional<v1::Sighting> first_non_finite;
+  std::optional<v1::Sighting> first_nan;
+
+  // Under the current config.
   std::uint64_t overflows = 0;
   std::optional<std::uint64_t> overflow_limit;
-  std::string last_call;  // As JSON.
 
   [[nodiscard]] bool at_overflow_limit() const {
     return overflow_limit && overflows >= *overflow_limit;
   }
+};
+
+// Who else hears of a step's records.
+struct Audience {
+  Notices& notices;
+  RecordFeed* feed;  // May be null.
+  RecordSource source;
 };
 
 enum class EntryKind : std::uint8_t { kForward, kBackward, kGradients, kSaved, kSavedGradient };
@@ -41,11 +54,14 @@ constexpr std::uint64_t EntryKey(EntryKind kind, std::uint32_t name, std::uint32
 class EntryWriter {
  public:
   // The references must outlive it.
-  EntryWriter(StepOutput& output, RunTally& tally, Notices& notices, bool keeps_only_overflows)
+  EntryWriter(StepOutput& output, RunTally& tally, Audience audience, bool keeps_only_overflows)
       : output_(output),
         tally_(tally),
-        notices_(notices),
+        audience_(std::move(audience)),
         keeps_only_overflows_(keeps_only_overflows) {}
+
+  // It has the counts of records, and the caller may add the rest.
+  v1::StepSummary& summary() { return summary_; }
 
   // Whether the task wants a record with these values.
   [[nodiscard]] bool Keeps(const ValueFindings& findings) const {
@@ -67,7 +83,8 @@ class EntryWriter {
                    const ValueFindings& findings);
   void WriteGradientSlots(std::uint64_t key, std::uint32_t slots, std::string_view text);
   void WriteGradient(std::uint64_t key, std::uint32_t slot, std::string_view quoted_name,
-                     std::string_view text, const ValueFindings& findings);
+                     std::string_view parameter, std::string_view text,
+                     const ValueFindings& findings);
 
   // For pieces that take no place in "data".
   void WritePiece(const Piece& piece);
@@ -84,11 +101,16 @@ class EntryWriter {
 
  private:
   void WriteHeldPlace();
-  void WriteValues(const Piece& piece, std::string_view quoted_name, const ValueFindings& findings);
+  void WriteValues(const Piece& piece, const ValueFindings& findings);
+  void NoteNonFinite(std::string_view quoted_name, bool is_nan);
+  [[nodiscard]] bool is_tailed() const {
+    return audience_.feed != nullptr && audience_.feed->has_readers();
+  }
 
   StepOutput& output_;
   RunTally& tally_;
-  Notices& notices_;
+  const Audience audience_;
+  v1::StepSummary summary_;
   bool keeps_only_overflows_;
   std::optional<std::uint64_t> held_place_;
   std::uint64_t refused_pieces_ = 0;

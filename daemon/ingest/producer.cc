@@ -10,17 +10,21 @@
 #include <thread>
 #include <utility>
 
-#include "daemon/ingest/gate_compiler.h"
+#include "absl/strings/str_cat.h"
+#include "daemon/ingest/config_shelf.h"
 #include "daemon/ingest/ring_reader.h"
 #include "daemon/ingest/ring_session.h"
-#include "daemon/sinks/dump_root.h"
+#include "daemon/ingest/status_board.h"
 #include "proto/ring_signals.h"
 
 namespace tensortap {
 namespace {
 
-// A flush has at most this much of the trainer's work to catch up on.
+// A flush has at most this much of the trainer's work to catch up on. Each look costs a wake-up and
+// a write, so with many trainers each is looked at less often.
 constexpr std::chrono::microseconds kRecordingPoll(1000);
+constexpr int kTrainersPerPoll = 2;
+constexpr int kMaxPollFactor = 50;
 constexpr std::chrono::microseconds kIdlePoll(500'000);
 
 // A write past RLIMIT_FSIZE then fails like any other, instead of killing the daemon.
@@ -31,12 +35,21 @@ void BlockFileSizeSignal() {
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 }
 
+std::atomic<int> producers_running = 0;
+
+std::chrono::microseconds RecordingPoll() {
+  return kRecordingPoll *
+         std::clamp(producers_running.load() / kTrainersPerPoll, 1, kMaxPollFactor);
+}
+
 class ThreadedProducer final : public Producer {
  public:
-  ThreadedProducer(ProducerOptions options, std::unique_ptr<Gate> gate, DumpRoot root,
+  ThreadedProducer(ProducerOptions options, std::unique_ptr<ConfigShelf> configs,
                    std::unique_ptr<RingReader> ring)
-      : ring_(std::move(ring)),
-        session_(std::move(options), std::move(gate), std::move(root), *ring_),
+      : configs_(std::move(configs)),
+        ring_(std::move(ring)),
+        board_(*ring_),
+        session_(std::move(options), *configs_, *ring_, board_),
         thread_([this] { Run(); }) {}
 
   ~ThreadedProducer() override { Finish(); }
@@ -49,15 +62,26 @@ class ThreadedProducer final : public Producer {
     });
   }
 
-  [[nodiscard]] ProducerStatus Status() const override { return session_.Status(); }
+  absl::Status AddConfig(std::uint32_t generation, const v1::Config& config) override {
+    return configs_->Add(generation, config);
+  }
+
+  void RemoveConfig(std::uint32_t generation) override { configs_->Remove(generation); }
+
+  [[nodiscard]] v1::ProcessStatus Status(std::size_t history) const override {
+    return board_.Read(history);
+  }
 
  private:
   void Run() {
     pthread_setname_np(pthread_self(), "ingest");
     BlockFileSizeSignal();
+    ++producers_running;
     absl::Status fault = DrainUntilFinishing();
+    --producers_running;
     if (fault.ok()) fault = DrainWhatIsCommitted();
     session_.Finish(fault);
+    configs_->Close();
     AnnounceConsumerState(ring_->header(), ConsumerState::kGone);
   }
 
@@ -70,7 +94,7 @@ class ThreadedProducer final : public Producer {
       // Chasing a producer record by record would cost a journal write for each.
       if (ring_->position() - before >= session_.batch_bytes()) continue;
       FutexWait(ring_->header().doorbell, doorbell,
-                session_.is_recording() ? kRecordingPoll : kIdlePoll);
+                session_.is_recording() ? RecordingPoll() : kIdlePoll);
     }
   }
 
@@ -85,7 +109,9 @@ class ThreadedProducer final : public Producer {
     }
   }
 
+  const std::unique_ptr<ConfigShelf> configs_;
   const std::unique_ptr<RingReader> ring_;
+  mutable StatusBoard board_;
   RingSession session_;
   std::atomic<bool> finishing_ = false;
   std::once_flag finish_once_;
@@ -94,14 +120,20 @@ class ThreadedProducer final : public Producer {
 
 }  // namespace
 
+std::string JobName(const v1::Trainer& trainer, bool has_rank) {
+  if (!trainer.job().empty()) return trainer.job();
+  if (has_rank && !trainer.group().empty()) return trainer.group();
+  return absl::StrCat(trainer.host(), trainer.host().empty() ? "" : "-", "pid", trainer.pid());
+}
+
 absl::StatusOr<std::unique_ptr<Producer>> Producer::Attach(ProducerOptions options, UniqueFd ring) {
-  absl::StatusOr<std::unique_ptr<Gate>> gate = CompileGate(options.config);
-  if (!gate.ok()) return gate.status();
   absl::StatusOr<std::unique_ptr<RingReader>> reader = RingReader::Attach(std::move(ring));
   if (!reader.ok()) return reader.status();
-  absl::StatusOr<DumpRoot> root = DumpRoot::Claim(options.config.dump_path(), options.job);
-  if (!root.ok()) return root.status();
-  return std::make_unique<ThreadedProducer>(std::move(options), *std::move(gate), *std::move(root),
+  auto configs = std::make_unique<ConfigShelf>(options.trainer.job(), options.allowed_roots);
+  if (absl::Status status = configs->Add(kFirstGeneration, options.config); !status.ok()) {
+    return status;
+  }
+  return std::make_unique<ThreadedProducer>(std::move(options), std::move(configs),
                                             *std::move(reader));
 }
 

@@ -4,39 +4,34 @@
 #ifndef TENSORTAP_DAEMON_INGEST_PRODUCER_H_
 #define TENSORTAP_DAEMON_INGEST_PRODUCER_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "daemon/sinks/allowed_roots.h"
 #include "proto/config.pb.h"
+#include "proto/rpc/status.pb.h"
 #include "proto/unique_fd.h"
 
 namespace tensortap {
 
+class RecordFeed;
+
 struct ProducerOptions {
   v1::Config config;
-  std::string framework;  // As in the header of dump.json.
-  std::string job;        // Empty if the launcher gives none.
-  std::int64_t pid = 0;
+  v1::Trainer trainer;
+  AllowedRoots allowed_roots = {};
+  RecordFeed* feed = nullptr;  // If set, it outlives the producer.
   // Tells the trainer's user something, in one line. Called on the producer's thread, and never
   // after Finish returns. It must not block.
   std::function<void(std::string)> notify;
 };
 
-struct ProducerStatus {
-  std::optional<std::int32_t> rank;
-  std::int64_t step = 0;
-  bool recording = false;
-  std::string last_call;
-  std::uint64_t calls = 0;            // Seen since it attached.
-  std::uint64_t records_written = 0;  // Of those, the ones that passed the filters.
-  std::uint64_t records_dropped = 0;
-  double ring_fill = 0;  // From 0 to 1.
-  std::string problem;   // Why it was detached or can't be written; empty if all is well.
-};
+// The name by which users and other daemons know the job of a trainer that has a rank, or none.
+std::string JobName(const v1::Trainer& trainer, bool has_rank);
 
 class Producer {
  public:
@@ -55,8 +50,12 @@ class Producer {
   // called again, and destruction implies it.
   virtual void Finish() = 0;
 
-  // Never waits for the disk.
-  [[nodiscard]] virtual ProducerStatus Status() const = 0;
+  // Gets ready for steps under a later gate. InvalidArgument: as for Attach.
+  virtual absl::Status AddConfig(std::uint32_t generation, const v1::Config& config) = 0;
+  virtual void RemoveConfig(std::uint32_t generation) = 0;
+
+  // Never waits for the disk. It leaves out the trainer and the config.
+  [[nodiscard]] virtual v1::ProcessStatus Status(std::size_t history) const = 0;
 };
 
 }  // namespace tensortap

@@ -16,7 +16,6 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "proto/gate.h"
 #include "proto/records.h"
 #include "proto/ring_layout.h"
 #include "proto/unique_fd.h"
@@ -55,7 +54,6 @@ class RingReader {
 
   [[nodiscard]] std::size_t capacity() const { return capacity_; }
   [[nodiscard]] RingHeader& header() const { return *reinterpret_cast<RingHeader*>(mapping_); }
-  [[nodiscard]] Gate& gate() const { return *reinterpret_cast<Gate*>(mapping_ + kGateOffset); }
   // From 0 to 1.
   [[nodiscard]] double fill() const;
 

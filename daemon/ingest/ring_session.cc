@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstring>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -11,6 +10,7 @@
 #include "daemon/ingest/selection_report.h"
 #include "daemon/sinks/json_text.h"
 #include "daemon/sinks/torch_archive.h"
+#include "proto/gate_board.h"
 #include "proto/ring_signals.h"
 
 namespace tensortap {
@@ -40,18 +40,40 @@ std::optional<std::int32_t> OptionalRank(std::int32_t rank) {
 
 }  // namespace
 
-RingSession::RingSession(ProducerOptions options, std::unique_ptr<Gate> gate, DumpRoot root,
-                         RingReader& ring)
+RingSession::RingSession(ProducerOptions options, const ConfigShelf& configs, RingReader& ring,
+                         StatusBoard& board)
     : options_(std::move(options)),
-      gate_(std::move(gate)),
+      configs_(configs),
       ring_(ring),
-      root_(std::move(root)),
-      run_(*gate_, Notices(options_.notify)) {
-  if (const std::int64_t limit = options_.config.overflow_nums(); limit >= 0) {
+      board_(board),
+      run_(Notices(options_.notify)) {
+  if (const v1::Trainer& trainer = options_.trainer; trainer.has_rank() && trainer.rank() >= 0) {
+    identity_ = {.rank = trainer.rank(), .world_size = std::max(trainer.world_size(), 1)};
+  }
+  Select(kFirstGeneration);
+  UpdateStatus();
+  PublishFirstGate(ring_.header(), gate());
+  AnnounceConsumerState(ring_.header(), ConsumerState::kAttached);
+}
+
+bool RingSession::Select(std::uint32_t generation) {
+  if (generation == generation_) return true;
+  std::shared_ptr<const ConfigShelf::Entry> config = configs_.Find(generation);
+  if (config == nullptr) return false;
+  if (run_.tally.overflows != 0) overflows_[generation_] = run_.tally.overflows;
+  generation_ = generation;
+  selection_ = std::make_unique<Selection>(*config->gate, run_.definitions.names());
+  config_ = std::move(config);
+  run_.tally.overflows = overflows_.contains(generation) ? overflows_[generation] : 0;
+  run_.tally.overflow_limit.reset();
+  if (const std::int64_t limit = config_->config.overflow_nums(); limit >= 0) {
     run_.tally.overflow_limit = std::max<std::int64_t>(limit, 1);
   }
-  std::memcpy(static_cast<void*>(&ring_.gate()), gate_.get(), sizeof(Gate));
-  AnnounceConsumerState(ring_.header(), ConsumerState::kAttached);
+  return true;
+}
+
+std::string RingSession::job_name() const {
+  return JobName(options_.trainer, identity_.rank != kNoRank);
 }
 
 std::size_t RingSession::batch_bytes() const {
@@ -68,6 +90,7 @@ absl::Status RingSession::DrainBatch() {
     if (absl::Status status = Handle(**record); !status.ok()) return status;
   }
   if (ring_.position() != start) Commit();
+  UpdateStatus();
   return absl::OkStatus();
 }
 
@@ -107,7 +130,7 @@ absl::Status RingSession::HandleIdentity(std::string_view bytes) {
   }
   identity_ = identity;
   has_identity_ = true;
-  if (const std::string text = DescribeAbsentRanks(options_.config, identity); !text.empty()) {
+  if (const std::string text = DescribeAbsentRanks(config_->config, identity); !text.empty()) {
     run_.notices.SayOnce("rank", text);
   }
   return absl::OkStatus();
@@ -115,15 +138,23 @@ absl::Status RingSession::HandleIdentity(std::string_view bytes) {
 
 absl::Status RingSession::HandleStart(std::string_view bytes) {
   ByteReader reader(bytes);
-  const std::int64_t step = reader.Read<StartRecord>().step;
+  const auto start = reader.Read<StartRecord>();
+  const std::int64_t step = start.step;
   if (reader.overran() || step < 0) return absl::DataLossError("a step number is impossible");
   ApplyHeldRecords(/*force=*/true);
   if (step_ && step != step_number_) EndStep("");
+  if (!step_ && !Select(start.generation)) {
+    // The daemon was so far behind that the config has been replaced since.
+    run_.notices.SayOnce("generation", absl::StrCat("Step ", step,
+                                                    " was not written, since the "
+                                                    "job was reconfigured before it was read."));
+    if (unwritten_steps_.size() < kMaxUnwrittenSteps) unwritten_steps_.push_back(step);
+    return absl::OkStatus();
+  }
+  if (run_.tally.at_overflow_limit()) ring_.header().finished_generation.store(generation_);
   if (run_.tally.at_overflow_limit() || is_recording_) return absl::OkStatus();
   if (!step_) {
-    if (!gate_->steps.Contains(step) || !gate_->ranks.Contains(std::max(identity_.rank, 0))) {
-      return absl::OkStatus();
-    }
+    if (!gate().Selects(step, identity_.rank)) return absl::OkStatus();
     OpenStep(step);
   }
   is_recording_ = true;
@@ -140,6 +171,7 @@ absl::Status RingSession::HandleFlush(std::string_view bytes) {
   }
   ApplyHeldRecords(/*force=*/true);
   dropped_records_ = std::max(dropped_records_, flush.dropped_records);
+  has_said_goodbye_ = flush.reason == FlushReason::kExit;
   std::unique_ptr<StepRecorder> ended;
   if (step_ && flush.reason == FlushReason::kPause) {
     is_recording_ = false;
@@ -201,7 +233,7 @@ void RingSession::Apply(RecordKind kind, std::string_view bytes) {
     step_->ForgetOpenCalls();
     is_recording_ = false;
     ReportWriteError(PublishStep(""));
-    ring_.gate().finished.store(1);
+    ring_.header().finished_generation.store(generation_);
   } else if (step_->output().journal().uncommitted_bytes() > kMaxFrameBytes) {
     ReportWriteError(step_->Commit());
     AnnounceProgress(ring_.header());
@@ -225,37 +257,41 @@ void RingSession::Commit() {
   const std::uint64_t unjournalled = run_.device.oldest_ring_cursor().value_or(
       ring_.is_inside_record() ? ring_.record_start() : position);
   ring_.Release(position - unjournalled > ring_.capacity() / 4 ? position : unjournalled);
-  UpdateStatus();
 }
 
 void RingSession::OpenStep(std::int64_t step) {
   const auto keep_alive = [this] { AnnounceProgress(ring_.header()); };
   const auto make_folder = [this, step, keep_alive, identity = identity_] {
-    return root_->MakeRankFolder(step, identity, run_.notices, keep_alive);
+    return config_->root->MakeRankFolder(step, identity, run_.notices, keep_alive);
   };
   step_ = std::make_unique<StepRecorder>(
-      run_, StepOutput::Options{.header = HeaderFor(*gate_, options_.framework),
-                                .make_folder = make_folder,
-                                .keep_alive = keep_alive,
-                                .journal_buffer = std::move(journal_buffer_)});
+      run_, *selection_,
+      Audience{.notices = run_.notices,
+               .feed = options_.feed,
+               .source = {.job = job_name(), .rank = identity_.rank, .step = step}},
+      StepOutput::Options{.header = HeaderFor(gate(), options_.trainer.framework()),
+                          .make_folder = make_folder,
+                          .keep_alive = keep_alive,
+                          .journal_buffer = std::move(journal_buffer_)});
   step_number_ = step;
   step_rank_ = identity_.rank;
   has_opened_a_step_ = true;
+  calls_before_step_ = run_.tally.calls;
   dropped_before_step_ = dropped_records_;
   problem_.clear();
 }
 
 absl::Status RingSession::PublishStep(std::string_view cut_short) {
   Manifest manifest;
-  manifest.job = options_.job;
+  manifest.job = options_.trainer.job();
   manifest.rank = OptionalRank(step_rank_);
   manifest.step = step_number_;
   manifest.unwritten_steps = unwritten_steps_;
   if (is_recording_) {
     manifest.missing.push_back(
         {.reason = kGapInProgress, .detail = "Recording is on, and the files are not up to date."});
-  } else if (gate_->level != Level::kDebug) {
-    manifest.unmatched_filters = run_.filter_report.Unmatched();
+  } else if (gate().level != Level::kDebug) {
+    manifest.unmatched_filters = selection_->report.Unmatched();
   }
   if (!cut_short.empty()) {
     manifest.missing.push_back({.reason = kGapCutShort, .detail = std::string(cut_short)});
@@ -277,7 +313,10 @@ std::unique_ptr<StepRecorder> RingSession::EndStep(std::string_view cut_short) {
   if (!status.ok() && unwritten_steps_.size() < kMaxUnwrittenSteps) {
     unwritten_steps_.push_back(step_number_);
   }
-  if (gate_->level != Level::kDebug) run_.filter_report.Announce(run_.notices);
+  if (gate().level != Level::kDebug) selection_->report.Announce(run_.notices);
+  v1::StepSummary summary = step_->Summary();
+  summary.set_step(step_number_);
+  board_.AddStep(summary, config_->config.dump_path());
   step_->output().End();
   journal_buffer_ = step_->output().journal().TakeBuffer();
   return std::move(step_);
@@ -286,7 +325,7 @@ std::unique_ptr<StepRecorder> RingSession::EndStep(std::string_view cut_short) {
 void RingSession::Finish(const absl::Status& fault) {
   std::string cause(kVanished);
   if (!fault.ok()) {
-    cause = absl::StrCat("The daemon stopped reading the ring of process ", options_.pid,
+    cause = absl::StrCat("The daemon stopped reading the ring of process ", options_.trainer.pid(),
                          ", because ", fault.message(), ".");
     run_.notices.Say(absl::StrCat(cause, " What came before is written; nothing more will be."));
   }
@@ -297,12 +336,14 @@ void RingSession::Finish(const absl::Status& fault) {
   if (step_) EndStep(is_recording_ ? cause : "");
   // A launcher or a loader's worker may make a debugger just by importing the script.
   const std::int64_t last_step = ring_.header().current_step.load();
-  if (!has_opened_a_step_ && fault.ok() && (has_identity_ || last_step != 0)) {
+  if (!has_opened_a_step_ && !options_.config.idle() && fault.ok() &&
+      (has_identity_ || last_step != 0)) {
     const std::string text = DescribeUnreachedSteps(options_.config, identity_, last_step);
     if (!text.empty()) run_.notices.Say(text);
   }
   if (!fault.ok()) problem_ = cause;
-  root_.reset();
+  selection_.reset();
+  config_.reset();
   std::string().swap(journal_buffer_);
   UpdateStatus();
 }
@@ -317,24 +358,27 @@ void RingSession::ReportWriteError(const absl::Status& status) {
 }
 
 void RingSession::UpdateStatus() {
-  const std::string& quoted = run_.tally.last_call;
-  const std::lock_guard lock(status_mutex_);
-  status_.rank = OptionalRank(identity_.rank);
-  status_.step = step_number_;
-  status_.recording = is_recording_;
-  if (!quoted.empty()) status_.last_call.assign(quoted, 1, quoted.size() - 2);
-  status_.calls = run_.tally.calls;
-  status_.records_written = run_.tally.records;
-  status_.problem = problem_;
-}
-
-ProducerStatus RingSession::Status() const {
-  const std::lock_guard lock(status_mutex_);
-  ProducerStatus status = status_;
-  if (!status.recording) status.step = ring_.header().current_step.load();
-  status.records_dropped = ring_.header().dropped_records.load();
-  status.ring_fill = ring_.fill();
-  return status;
+  board_.Update([this](v1::ProcessStatus& status) {
+    const RunTally& tally = run_.tally;
+    if (status.job().empty() || identity_.rank != (status.has_rank() ? status.rank() : kNoRank)) {
+      status.set_job(job_name());
+      status.clear_rank();
+      if (identity_.rank != kNoRank) status.set_rank(identity_.rank);
+    }
+    status.set_world_size(identity_.world_size);
+    status.set_state(is_recording_ ? v1::ProcessStatus::STATE_RECORDING
+                                   : v1::ProcessStatus::STATE_IDLE);
+    if (has_said_goodbye_) status.set_state(v1::ProcessStatus::STATE_EXITED);
+    if (const std::string_view quoted = tally.last_call; !quoted.empty()) {
+      status.set_last_call(quoted.substr(1, quoted.size() - 2));
+    }
+    status.set_calls(tally.calls);
+    status.set_calls_in_step(step_ ? tally.calls - calls_before_step_ : 0);
+    status.set_records_written(tally.records);
+    status.set_problem(problem_);
+    if (tally.first_non_finite) *status.mutable_first_non_finite() = *tally.first_non_finite;
+    if (tally.first_nan) *status.mutable_first_nan() = *tally.first_nan;
+  });
 }
 
 }  // namespace tensortap

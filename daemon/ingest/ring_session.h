@@ -1,32 +1,35 @@
 // The life of one ring: reads its records, opens and ends steps, and answers flushes.
 //
-// Threading: one caller at a time, but any may call Status.
+// Threading: one caller at a time.
 #ifndef TENSORTAP_DAEMON_INGEST_RING_SESSION_H_
 #define TENSORTAP_DAEMON_INGEST_RING_SESSION_H_
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "daemon/ingest/config_shelf.h"
 #include "daemon/ingest/producer.h"
 #include "daemon/ingest/ring_reader.h"
+#include "daemon/ingest/status_board.h"
 #include "daemon/ingest/step_recorder.h"
-#include "daemon/sinks/dump_root.h"
 #include "proto/gate.h"
+#include "proto/launcher_rank.h"
 #include "proto/records.h"
 
 namespace tensortap {
 
 class RingSession {
  public:
-  // Publishes the gate. `ring` must outlive it.
-  RingSession(ProducerOptions options, std::unique_ptr<Gate> gate, DumpRoot root, RingReader& ring);
+  // Publishes the first gate, which `configs` has. The references must outlive it.
+  RingSession(ProducerOptions options, const ConfigShelf& configs, RingReader& ring,
+              StatusBoard& board);
 
   // Takes in a bounded batch of records, journals them and gives their room back.
   // DataLoss: the ring is corrupt, and only Finish may follow.
@@ -39,7 +42,6 @@ class RingSession {
   // A batch reads at least this much, unless the ring runs empty.
   [[nodiscard]] std::size_t batch_bytes() const;
   [[nodiscard]] bool is_recording() const { return is_recording_; }
-  [[nodiscard]] ProducerStatus Status() const;
 
  private:
   absl::Status Handle(const RingRecord& record);
@@ -54,6 +56,11 @@ class RingSession {
   void ApplyHeldRecords(bool force);
   void Commit();
 
+  // Between steps. False if the generation is unknown.
+  bool Select(std::uint32_t generation);
+  [[nodiscard]] const Gate& gate() const { return *config_->gate; }
+  [[nodiscard]] std::string job_name() const;
+
   void OpenStep(std::int64_t step);
   // `cut_short` says why, or is empty for a step that has run as far as the user meant it to.
   absl::Status PublishStep(std::string_view cut_short);
@@ -64,26 +71,30 @@ class RingSession {
   void UpdateStatus();
 
   const ProducerOptions options_;
-  const std::unique_ptr<Gate> gate_;  // Our own copy.
+  const ConfigShelf& configs_;
   RingReader& ring_;
-  std::optional<DumpRoot> root_;
+  StatusBoard& board_;
   RunState run_;
 
-  IdentityRecord identity_{.rank = kNoRank, .world_size = 1};
+  std::uint32_t generation_ = 0;
+  std::shared_ptr<const ConfigShelf::Entry> config_;
+  std::unique_ptr<Selection> selection_;
+  std::map<std::uint32_t, std::uint64_t> overflows_;  // By generation, as of leaving it.
+
+  IdentityRecord identity_ = kUnranked;
   std::unique_ptr<StepRecorder> step_;  // Null between steps, and in ones that aren't selected.
   std::int64_t step_number_ = 0;
   std::int32_t step_rank_ = kNoRank;
   bool is_recording_ = false;
   bool has_identity_ = false;  // It comes with the first start().
   bool has_opened_a_step_ = false;
+  bool has_said_goodbye_ = false;
+  std::uint64_t calls_before_step_ = 0;
   std::uint64_t dropped_records_ = 0;  // As of the last flush.
   std::uint64_t dropped_before_step_ = 0;
   std::vector<std::int64_t> unwritten_steps_;
   std::string journal_buffer_;
   std::string problem_;
-
-  mutable std::mutex status_mutex_;
-  ProducerStatus status_;  // Guarded by status_mutex_.
 };
 
 }  // namespace tensortap

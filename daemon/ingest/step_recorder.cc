@@ -1,6 +1,7 @@
 #include "daemon/ingest/step_recorder.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "absl/strings/str_cat.h"
 #include "daemon/ingest/byte_reader.h"
@@ -15,19 +16,21 @@ constexpr std::size_t kMaxUnseenBytes = 1000;
 
 }  // namespace
 
-StepRecorder::StepRecorder(RunState& run, StepOutput::Options output)
+StepRecorder::StepRecorder(RunState& run, Selection& selection, Audience audience,
+                           StepOutput::Options output)
     : run_(run),
       output_(std::move(output)),
-      entries_(output_, run.tally, run.notices, run.gate.task == Task::kOverflowCheck),
-      context_{.gate = run.gate,
+      entries_(output_, run.tally, std::move(audience),
+               selection.gate.task == Task::kOverflowCheck),
+      context_{.gate = selection.gate,
                .definitions = run.definitions,
-               .filter = run.filter,
-               .filter_report = run.filter_report,
+               .filter = selection.filter,
+               .filter_report = selection.report,
                .values = run.values,
                .entries = entries_,
                .tally = run.tally},
       calls_(context_) {
-  run.filter.BeginStep();
+  selection.filter.BeginStep();
 }
 
 void StepRecorder::Apply(RecordKind kind, std::string_view record) {
@@ -35,7 +38,7 @@ void StepRecorder::Apply(RecordKind kind, std::string_view record) {
     AddUnseen(record);
   } else if (kind == RecordKind::kCutShort) {
     cut_short_ = record.substr(0, kMaxUnseenBytes);
-  } else if (run_.gate.level == Level::kDebug) {
+  } else if (context_.gate.level == Level::kDebug) {
     if (kind == RecordKind::kDebugEntry) AddSavedValue(record);
   } else if (kind == RecordKind::kEnter) {
     calls_.Enter(record);
@@ -51,7 +54,7 @@ void StepRecorder::Apply(RecordKind kind, std::string_view record) {
 void StepRecorder::AddParameterSlots(std::string_view record) {
   ByteReader reader(record);
   const std::uint32_t module = reader.Read<ParameterSlotsRecord>().module;
-  if (!run_.filter.WantsRecord(Direction::kBackward) || parameters_.contains(module)) return;
+  if (!context_.filter.WantsRecord(Direction::kBackward) || parameters_.contains(module)) return;
 
   std::vector<Parameter> names;
   text_ = absl::StrCat("\"", run_.definitions.escaped_name(module), ".parameters_grad\"");
@@ -76,26 +79,27 @@ void StepRecorder::AddParameterGradient(std::string_view record) {
   ByteReader reader(record);
   const auto [module, slot] = reader.Read<ParameterGradientRecord>();
   const std::uint64_t order = context_.next_event++;
-  const bool is_kept = run_.filter.KeepsParameterGradient(module);
+  const bool is_kept = context_.filter.KeepsParameterGradient(module);
   const auto names = parameters_.find(module);
   if (!is_kept || names == parameters_.end() || slot >= names->second.size()) return;
 
   Parameter& parameter = names->second[slot];
   const std::string stem =
-      run_.filter.SavesParameterGradient(module)
+      context_.filter.SavesParameterGradient(module)
           ? absl::StrCat(run_.definitions.names().text(module), ".parameters_grad.", parameter.name)
           : "";
   ValueFindings findings;
   text_.clear();
   run_.values.Append(reader, {.file_stem = stem, .order = order, .earlier = parameter.passes},
                      findings, text_);
+  parameter.gradient_norm = findings.largest_norm;
   ++parameter.passes.count;
   if (findings.has_non_finite) ++parameter.passes.non_finite;
   if (!entries_.Keeps(findings)) return;
   entries_.WriteGradient(
       EntryKey(EntryKind::kGradients, module, 0), slot,
-      absl::StrCat("\"", run_.definitions.escaped_name(module), ".parameters_grad\""), text_,
-      findings);
+      absl::StrCat("\"", run_.definitions.escaped_name(module), ".parameters_grad\""),
+      parameter.name, text_, findings);
 }
 
 void StepRecorder::AddSavedValue(std::string_view record) {
@@ -112,9 +116,9 @@ void StepRecorder::AddSavedValue(std::string_view record) {
   run_.tally.last_call = text_;
   text_ += ':';
   ValueFindings findings;
-  run_.values.Append(reader,
-                     {.file_stem = run_.gate.task == Task::kTensor ? std::string_view(name) : ""},
-                     findings, text_);
+  run_.values.Append(
+      reader, {.file_stem = context_.gate.task == Task::kTensor ? std::string_view(name) : ""},
+      findings, text_);
   entries_.WriteRecord(EntryKey(kind, entry.name, entry.index),
                        is_new ? EntryWriter::Placement::kNew : EntryWriter::Placement::kReplaces,
                        text_, findings);
@@ -158,6 +162,18 @@ absl::Status StepRecorder::Publish(Manifest manifest) {
     manifest.unseen.push_back({.what = key.first, .where = key.second, .count = count});
   }
   return output_.Publish(std::move(manifest));
+}
+
+v1::StepSummary StepRecorder::Summary() {
+  v1::StepSummary summary = entries_.summary();
+  summary.set_complete(output_.is_complete());
+  for (const auto& [module, parameters] : parameters_) {
+    for (const Parameter& parameter : parameters) {
+      if (parameter.gradient_norm < 0) continue;
+      summary.set_gradient_norm(std::hypot(summary.gradient_norm(), parameter.gradient_norm));
+    }
+  }
+  return summary;
 }
 
 }  // namespace tensortap

@@ -33,23 +33,27 @@ namespace tensortap {
 
 // What one producer's steps share.
 struct RunState {
-  RunState(const Gate& compiled_gate, Notices user_notices)
-      : gate(compiled_gate), notices(std::move(user_notices)) {}
+  explicit RunState(Notices user_notices) : notices(std::move(user_notices)) {}
 
-  const Gate& gate;
   Notices notices;
   DefinitionTable definitions;
-  CallFilter filter{gate, definitions.names()};
-  FilterReport filter_report{filter, definitions.names()};
   DeviceQueue device;
   ValueWriter values{definitions, device};
   RunTally tally;
 };
 
+// What its steps under one gate share. The references must outlive it.
+struct Selection {
+  const Gate& gate;
+  const NameTable& names;
+  CallFilter filter{gate, names};
+  FilterReport report{filter, names};
+};
+
 class StepRecorder {
  public:
-  // `run` must outlive it.
-  StepRecorder(RunState& run, StepOutput::Options output);
+  // `run` and `selection` must outlive it.
+  StepRecorder(RunState& run, Selection& selection, Audience audience, StepOutput::Options output);
 
   // For a record that has passed CheckRecord.
   void Apply(RecordKind kind, std::string_view record);
@@ -60,6 +64,9 @@ class StepRecorder {
   // Writes the files, and `manifest` with what this class knows added to it.
   absl::Status Publish(Manifest manifest);
 
+  // As of the last Publish, it is complete or not.
+  v1::StepSummary Summary();
+
   void ForgetOpenCalls() { calls_.ForgetOpenCalls(); }
 
   StepOutput& output() { return output_; }
@@ -68,6 +75,7 @@ class StepRecorder {
   struct Parameter {
     std::string name;
     EarlierPasses passes = {};
+    double gradient_norm = -1;  // The latest, or -1 if that isn't finite.
   };
 
   // The entries of debug.json that share a name and differ in their number.

@@ -1,5 +1,7 @@
 #include "daemon/ingest/value_writer.h"
 
+#include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -16,6 +18,14 @@ constexpr std::size_t kMaxPathKeyBytes = 256;
 bool IsReservedDetail(std::string_view key) {
   return key == "md5" || key == "nan" || key == "inf" || key == "zeros" || key == "sketch" ||
          key == "order" || key == "lost" || key == "earlier";
+}
+
+void Note(ElementType type, const Statistics& statistics, ValueFindings& findings) {
+  findings.has_nan |= statistics.nan_count != 0;
+  findings.has_non_finite |= statistics.nan_count != 0 || statistics.inf_count != 0;
+  if (type >= ElementType::kFloat8E4M3 && std::isfinite(statistics.norm)) {
+    findings.largest_norm = std::max(findings.largest_norm, statistics.norm);
+  }
 }
 
 }  // namespace
@@ -133,9 +143,7 @@ void ValueWriter::Tensor() {
     checksum = result == nullptr ? std::nullopt : std::optional(result->checksum);
     if (result == nullptr) ++findings_->lost_statistics;
   }
-  if (statistics != nullptr && (statistics->nan_count != 0 || statistics->inf_count != 0)) {
-    findings_->has_non_finite = true;
-  }
+  if (statistics != nullptr) Note(head.element_type, *statistics, *findings_);
 
   AppendClassicStatistics(head, statistics, out);
   if ((head.flags & kTensorHasGradFlag) != 0) {

@@ -27,8 +27,10 @@ struct FileClaim {
 // What turned up in the values of one record, to be acted on if the record is kept.
 struct ValueFindings {
   bool has_non_finite = false;
+  bool has_nan = false;
   bool has_oversized_value = false;
   std::uint64_t lost_statistics = 0;
+  double largest_norm = -1;  // Of its floating-point tensors whose norm is finite; -1 if none.
   std::vector<FileClaim> files;
 };
 

@@ -1,5 +1,8 @@
 #include "daemon/service/attachment.h"
 
+#include <fcntl.h>
+
+#include <cstdint>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -8,47 +11,44 @@
 #include "daemon/service/log.h"
 
 namespace tensortap {
-namespace {
 
-std::string NameOf(const v1::Trainer& trainer) {
-  return absl::StrCat("process ", trainer.pid(), trainer.job().empty() ? "" : " of job ",
-                      trainer.job());
-}
-
-void CopyStatus(const ProducerStatus& from, v1::ProcessStatus& to) {
-  to.set_state(from.recording ? v1::ProcessStatus::STATE_RECORDING : v1::ProcessStatus::STATE_IDLE);
-  if (from.rank) to.set_rank(*from.rank);
-  to.set_step(from.step);
-  to.set_last_call(from.last_call);
-  to.set_calls(from.calls);
-  to.set_records_written(from.records_written);
-  to.set_records_dropped(from.records_dropped);
-  to.set_ring_fill(from.ring_fill);
-  to.set_problem(from.problem);
-}
-
-}  // namespace
-
-Attachment::Attachment(v1::AttachRequest request)
-    : request_(std::move(request)), name_(NameOf(request_.trainer())) {}
+Attachment::Attachment(v1::AttachRequest::Open request)
+    : request_(std::move(request)), gates_(request_.config(), outbox_) {}
 
 absl::Status Attachment::Attach(const ProducerFactory& factory, UniqueFd ring) {
   const std::lock_guard lock(slow_work_);
   if (finished_) return absl::UnavailableError("It is stopping.");
+  if (!ring.valid()) {
+    absl::StatusOr<std::unique_ptr<RingMirror>> mirror = RingMirror::Create(
+        request_.streamed_capacity(),
+        [this](v1::RingProgress progress) { outbox_.PostProgress(std::move(progress)); });
+    if (!mirror.ok()) return mirror.status();
+    mirror_ = *std::move(mirror);
+    ring.Reset(fcntl(mirror_->fd(), F_DUPFD_CLOEXEC, 0));
+  }
   const v1::Trainer& trainer = request_.trainer();
-  ProducerOptions options;
-  options.config = request_.config();
-  options.framework = trainer.framework();
-  options.job = trainer.job();
-  options.pid = trainer.pid();
-  options.notify = [this](std::string notice) { outbox_.Post(std::move(notice)); };
-
-  absl::StatusOr<std::unique_ptr<Producer>> producer = factory(std::move(options), std::move(ring));
+  absl::StatusOr<std::unique_ptr<Producer>> producer =
+      factory({.config = request_.config(),
+               .trainer = trainer,
+               .notify = [this](std::string notice) { outbox_.PostNotice(std::move(notice)); }},
+              std::move(ring));
   if (!producer.ok()) return producer.status();
   producer_ = *std::move(producer);
   phase_ = Phase::kAttached;
-  LogInfo(absl::StrFormat("Attached %s, dumping to %s: %s", name_, request_.config().dump_path(),
-                          absl::StrJoin(trainer.command_line(), " ")));
+
+  const std::string job = JobName(trainer, trainer.has_rank());
+  const std::string& path = request_.config().dump_path();
+  LogInfo("attached",
+          absl::StrFormat("Attached process %d of job %s, %s: %s", trainer.pid(), job,
+                          request_.config().idle() ? "idle" : "dumping to " + path,
+                          absl::StrJoin(trainer.command_line(), " ")),
+          {{"job", job}, {"pid", trainer.pid()}, {"dump_path", path}});
+  return absl::OkStatus();
+}
+
+absl::Status Attachment::Take(const v1::AttachRequest& request) {
+  if (request.has_receipt()) gates_.TakeReceipt(request.receipt());
+  if (request.has_bytes() && mirror_ != nullptr) return mirror_->Append(request.bytes());
   return absl::OkStatus();
 }
 
@@ -58,28 +58,49 @@ void Attachment::Finish() {
   if (producer_ != nullptr) {
     phase_ = Phase::kFinishing;
     producer_->Finish();
-    const ProducerStatus last = producer_->Status();
-    LogInfo(absl::StrFormat("Finished %s: %d records written, %d dropped.", name_,
-                            last.records_written, last.records_dropped));
-    if (!last.problem.empty()) LogWarning(absl::StrCat("Problem of ", name_, ": ", last.problem));
+    phase_ = Phase::kFinished;
+    const v1::ProcessStatus last = producer_->Status(0);
+    const std::int64_t pid = request_.trainer().pid();
+    const std::string name = absl::StrCat("process ", pid, " of job ", last.job());
+    LogInfo("finished",
+            absl::StrFormat("Finished %s: %d records written, %d dropped.", name,
+                            last.records_written(), last.records_dropped()),
+            {{"job", last.job()},
+             {"pid", pid},
+             {"records_written", static_cast<std::int64_t>(last.records_written())},
+             {"records_dropped", static_cast<std::int64_t>(last.records_dropped())}});
+    if (!last.problem().empty()) {
+      LogWarning("problem", absl::StrCat("Problem of ", name, ": ", last.problem()),
+                 {{"job", last.job()}, {"pid", pid}});
+    }
   }
   outbox_.Close();
 }
 
-v1::ProcessStatus Attachment::Describe() const {
-  v1::ProcessStatus status;
-  *status.mutable_trainer() = request_.trainer();
-  status.set_task(request_.config().task());
-  status.set_level(request_.config().level());
-  status.set_dump_path(request_.config().dump_path());
+v1::ProcessStatus Attachment::Describe(std::size_t history) const {
   const Phase phase = phase_;
+  const v1::Trainer& trainer = request_.trainer();
+  v1::ProcessStatus status;
   if (phase == Phase::kAttaching) {
     status.set_state(v1::ProcessStatus::STATE_ATTACHING);
-    return status;
+    status.set_job(JobName(trainer, trainer.has_rank()));
+    if (trainer.has_rank()) status.set_rank(trainer.rank());
+    status.set_world_size(trainer.world_size());
+  } else {
+    status = producer_->Status(history);
   }
-  CopyStatus(producer_->Status(), status);
   if (phase == Phase::kFinishing) status.set_state(v1::ProcessStatus::STATE_FINISHING);
+  if (phase == Phase::kFinished && status.state() != v1::ProcessStatus::STATE_EXITED) {
+    status.set_state(v1::ProcessStatus::STATE_DIED);
+  }
+  *status.mutable_trainer() = trainer;
+  status.set_is_streamed(request_.has_streamed_capacity());
+  gates_.Describe(status);
   return status;
+}
+
+Producer* Attachment::producer() const {
+  return phase_ == Phase::kAttached ? producer_.get() : nullptr;
 }
 
 }  // namespace tensortap

@@ -1,10 +1,11 @@
 // One trainer, from its Attach to its last files. It knows no transport.
 //
-// Threading: every method may be called from any thread.
+// Threading: every method may be called from any thread, but Take from one at a time.
 #ifndef TENSORTAP_DAEMON_SERVICE_ATTACHMENT_H_
 #define TENSORTAP_DAEMON_SERVICE_ATTACHMENT_H_
 
 #include <atomic>
+#include <cstddef>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -14,42 +15,53 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "daemon/ingest/producer.h"
+#include "daemon/service/gate_switch.h"
 #include "daemon/service/outbox.h"
+#include "daemon/service/ring_mirror.h"
 #include "proto/rpc/daemon.pb.h"
 #include "proto/unique_fd.h"
 
 namespace tensortap {
 
-// Producer::Attach, unless a test wants one that is slow or fails.
+// Producer::Attach with the daemon's settings, unless a test wants one that is slow or fails.
 using ProducerFactory =
     std::function<absl::StatusOr<std::unique_ptr<Producer>>(ProducerOptions, UniqueFd)>;
 
 class Attachment {
  public:
-  explicit Attachment(v1::AttachRequest request);
+  explicit Attachment(v1::AttachRequest::Open request);
 
-  // Once. It may wait for the disk. The errors are the factory's, and Unavailable after Finish.
+  // Once. `ring` is invalid if its bytes will be streamed. It may wait for the disk. The errors are
+  // the factory's and the mirror's, and Unavailable after Finish.
   absl::Status Attach(const ProducerFactory& factory, UniqueFd ring);
 
-  // Writes the last files, which may take long, and then ends the notices. It may be repeated.
+  // For the link's later requests. After an error, the link is to be dropped.
+  absl::Status Take(const v1::AttachRequest& request);
+
+  // Writes the last files, which may take long, and then ends the events. It may be repeated.
   void Finish();
 
   // Waits for one. Nothing comes back once Finish is done and all have been taken.
-  std::optional<std::string> NextNotice() { return outbox_.Take(); }
+  std::optional<v1::AttachEvent> NextEvent() { return outbox_.Take(); }
 
   // Waits for neither Attach nor Finish.
-  [[nodiscard]] v1::ProcessStatus Describe() const;
+  [[nodiscard]] v1::ProcessStatus Describe(std::size_t history) const;
+
+  // Null unless the trainer is attached and not yet leaving. It lasts as long as the attachment.
+  [[nodiscard]] Producer* producer() const;
+  GateSwitch& gates() { return gates_; }
 
  private:
-  enum class Phase : unsigned char { kAttaching, kAttached, kFinishing };
+  enum class Phase : unsigned char { kAttaching, kAttached, kFinishing, kFinished };
 
-  const v1::AttachRequest request_;
-  const std::string name_;  // For the log.
+  const v1::AttachRequest::Open request_;
   Outbox outbox_;
+  GateSwitch gates_;
 
   std::mutex slow_work_;  // Held through Attach and Finish.
   bool finished_ = false;
-  // Set before the phase leaves kAttaching, and constant after that.
+  // These two are set before the phase leaves kAttaching, and are constant after that.
+  std::unique_ptr<RingMirror> mirror_;
   std::unique_ptr<Producer> producer_;
   std::atomic<Phase> phase_ = Phase::kAttaching;
 };

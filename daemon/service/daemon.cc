@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstddef>
+#include <random>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -31,6 +32,9 @@ v1::StatusReply Identity(const DaemonOptions& options) {
   identity.set_pid(getpid());
   identity.set_is_private(options.is_private);
   identity.set_max_processes(options.max_processes);
+  identity.set_host(ThisHostName());
+  std::random_device entropy;
+  identity.set_instance(std::uniform_int_distribution<std::uint64_t>(1)(entropy));
   return identity;
 }
 
@@ -39,7 +43,8 @@ UniqueFd NextConnection(const pollfd& listener) {
   if (listener.revents == 0) return {};
   absl::StatusOr<UniqueFd> connection = AcceptFrom(listener.fd);
   if (connection.ok()) return *std::move(connection);
-  if (!absl::IsUnavailable(connection.status())) LogWarning(connection.status().message());
+  if (!absl::IsUnavailable(connection.status()))
+    LogWarning("denied", connection.status().message());
   if (absl::IsResourceExhausted(connection.status())) {
     std::this_thread::sleep_for(kPauseAfterFailedAccept);
   }
@@ -52,26 +57,47 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(const SocketPaths& paths,
                                                       DaemonOptions options) {
   absl::StatusOr<std::unique_ptr<SocketClaim>> claim = SocketClaim::Take(paths, kPredecessorWait);
   if (!claim.ok()) return claim.status();
-  LogInfo(absl::StrCat("Version ", kVersion, " is listening at ", paths.rpc(),
-                       options.is_private ? " until its last client leaves." : "."));
-  return std::make_unique<Daemon>(*std::move(claim), std::move(options));
+  auto daemon = std::make_unique<Daemon>(*std::move(claim), std::move(options));
+  if (std::optional<Address>& address = daemon->options_.listen) {
+    absl::StatusOr<std::unique_ptr<RpcServer>> server =
+        RpcServer::StartOnNetwork(daemon->Context(), daemon->options_.access, *address);
+    if (!server.ok()) return server.status();
+    daemon->network_server_ = *std::move(server);
+  }
+  return daemon;
 }
 
 Daemon::Daemon(std::unique_ptr<SocketClaim> claim, DaemonOptions options)
     : options_(std::move(options)),
       claim_(std::move(claim)),
-      roster_(options_.max_processes),
-      server_(RpcServer::Start(Identity(options_), options_.attach_producer, desk_, roster_)) {}
+      roster_(Identity(options_)),
+      server_(RpcServer::StartLocal(Context())) {}
+
+RpcContext Daemon::Context() {
+  const auto attach = [this](ProducerOptions producer, UniqueFd ring) {
+    producer.allowed_roots = options_.allowed_roots;
+    producer.feed = &feed_;
+    return options_.attach_producer(std::move(producer), std::move(ring));
+  };
+  return {.factory = attach,
+          .desk = desk_,
+          .roster = roster_,
+          .feed = feed_,
+          .has_allowed_roots = options_.allowed_roots.is_restricted()};
+}
 
 void Daemon::Run(int stop) {
   bool asked_to_stop = false;
   while (!asked_to_stop && !IsDeserted()) asked_to_stop = !ServeOnce(stop);
-  LogInfo(asked_to_stop ? "Stopping, as asked." : "Stopping, with no client left.");
+  LogInfo("stopping", asked_to_stop ? "Stopping, as asked." : "Stopping, with no client left.");
   // First, so that a new job starts a new daemon instead of waiting for these files.
   claim_.reset();
+  server_->BeginDraining();
+  if (network_server_ != nullptr) network_server_->BeginDraining();
   for (const int link : desk_.Connections()) desk_.Dismiss(link);
   roster_.FinishAll();
   server_.reset();
+  network_server_.reset();
 }
 
 bool Daemon::ServeOnce(int stop) {

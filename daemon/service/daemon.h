@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "daemon/service/attachment.h"
@@ -21,7 +22,11 @@ struct DaemonOptions {
   // A private daemon exits after its last client, or if none has come in time.
   bool is_private = false;
   std::chrono::milliseconds first_client_wait = std::chrono::seconds(10);
-  ProducerFactory attach_producer;
+  ProducerFactory attach_producer = Producer::Attach;
+  AllowedRoots allowed_roots;
+  // The caller has checked these two with CheckListener.
+  std::optional<Address> listen;
+  AccessPolicy access;
 };
 
 class Daemon {
@@ -33,6 +38,10 @@ class Daemon {
 
   Daemon(std::unique_ptr<SocketClaim> claim, DaemonOptions options);
 
+  Roster& roster() { return roster_; }
+  // With the port that was chosen.
+  [[nodiscard]] const std::optional<Address>& listen_address() const { return options_.listen; }
+
   // Serves until `stop` is readable or, if private, it has no more clients. Then removes the
   // sockets and writes every trainer's last files. Call it once.
   void Run(int stop);
@@ -41,14 +50,18 @@ class Daemon {
   // Waits for something to do, and does it. False if `stop` is readable.
   bool ServeOnce(int stop);
   [[nodiscard]] bool IsDeserted() const;
+  RpcContext Context();
 
-  const DaemonOptions options_;
+  DaemonOptions options_;
   const std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
   bool had_client_ = false;
   std::unique_ptr<SocketClaim> claim_;
   RingDesk desk_;
+  RecordFeed feed_;
   Roster roster_;
-  std::unique_ptr<RpcServer> server_;  // Last, since it uses the rest.
+  // Last, since they use the rest.
+  std::unique_ptr<RpcServer> server_;
+  std::unique_ptr<RpcServer> network_server_;
 };
 
 }  // namespace tensortap

@@ -6,13 +6,27 @@
 
 namespace tensortap {
 
-void Outbox::Post(std::string notice) {
+void Outbox::PostNotice(std::string notice) {
   const std::lock_guard lock(mutex_);
-  if (notices_.size() < kCapacity) {
-    notices_.push_back(std::move(notice));
+  if (events_.size() < kCapacity) {
+    events_.emplace_back().set_notice(std::move(notice));
   } else {
     ++left_out_;
   }
+  changed_.notify_all();
+}
+
+bool Outbox::PostOrder(v1::GateOrder order) {
+  const std::lock_guard lock(mutex_);
+  if (closed_ || events_.size() >= kCapacity) return false;
+  *events_.emplace_back().mutable_order() = std::move(order);
+  changed_.notify_all();
+  return true;
+}
+
+void Outbox::PostProgress(v1::RingProgress progress) {
+  const std::lock_guard lock(mutex_);
+  progress_ = std::move(progress);
   changed_.notify_all();
 }
 
@@ -22,16 +36,23 @@ void Outbox::Close() {
   changed_.notify_all();
 }
 
-std::optional<std::string> Outbox::Take() {
+std::optional<v1::AttachEvent> Outbox::Take() {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [this] { return closed_ || !notices_.empty() || left_out_ > 0; });
-  if (notices_.empty()) {
-    if (left_out_ == 0) return std::nullopt;
-    return absl::StrCat(std::exchange(left_out_, 0), " more notices came too fast to be shown.");
+  changed_.wait(lock, [this] { return closed_ || !events_.empty() || progress_ || left_out_ > 0; });
+  v1::AttachEvent event;
+  if (!events_.empty()) {
+    event = std::move(events_.front());
+    events_.pop_front();
+  } else if (left_out_ > 0) {
+    event.set_notice(
+        absl::StrCat(std::exchange(left_out_, 0), " more notices came too fast to be shown."));
+  } else if (progress_) {
+    *event.mutable_progress() = *std::move(progress_);
+    progress_.reset();
+  } else {
+    return std::nullopt;
   }
-  std::string notice = std::move(notices_.front());
-  notices_.pop_front();
-  return notice;
+  return event;
 }
 
 }  // namespace tensortap

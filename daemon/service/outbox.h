@@ -1,4 +1,4 @@
-// The notices on their way to one link, so that a link that doesn't read holds up nobody.
+// The events on their way to one link, so that a link that doesn't read holds up nobody.
 //
 // Threading: every method may be called from any thread. Only Take blocks.
 #ifndef TENSORTAP_DAEMON_SERVICE_OUTBOX_H_
@@ -11,23 +11,29 @@
 #include <optional>
 #include <string>
 
+#include "proto/rpc/daemon.pb.h"
+
 namespace tensortap {
 
 class Outbox {
  public:
-  // Beyond this many waiting notices, new ones are only counted.
+  // Beyond this many waiting events, new notices are only counted, and orders are refused.
   static constexpr std::size_t kCapacity = 256;
 
-  void Post(std::string notice);
+  void PostNotice(std::string notice);
+  bool PostOrder(v1::GateOrder order);
+  // Replaces one that is still waiting.
+  void PostProgress(v1::RingProgress progress);
   void Close();
 
-  // The oldest notice, or nothing once it is closed and empty.
-  std::optional<std::string> Take();
+  // The oldest event, or nothing once it is closed and empty.
+  std::optional<v1::AttachEvent> Take();
 
  private:
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<std::string> notices_;
+  std::deque<v1::AttachEvent> events_;
+  std::optional<v1::RingProgress> progress_;
   std::size_t left_out_ = 0;
   bool closed_ = false;
 };

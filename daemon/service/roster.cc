@@ -10,23 +10,41 @@
 #include "absl/strings/str_format.h"
 
 namespace tensortap {
+namespace {
+
+constexpr std::size_t kMaxDeparted = 256;
+constexpr std::chrono::minutes kDepartedLife(10);
+constexpr int kDepartedHistory = 64;
+
+}  // namespace
+
+void Roster::SetAddresses(std::string_view listen, std::string_view http) {
+  const std::lock_guard lock(mutex_);
+  identity_.set_listen_address(listen);
+  identity_.set_http_address(http);
+}
 
 absl::Status Roster::Add(std::shared_ptr<Attachment> attachment) {
   const std::lock_guard lock(mutex_);
   if (closed_) return absl::UnavailableError("It is stopping.");
-  if (attachments_.size() >= capacity_) {
+  if (attachments_.size() >= identity_.max_processes()) {
     return absl::ResourceExhaustedError(absl::StrFormat(
         "It is at its limit of %d attached processes. Restart it with a higher --max-processes, or "
         "give this job its own TENSORTAP_SOCKET.",
-        capacity_));
+        identity_.max_processes()));
   }
   attachments_.push_back(std::move(attachment));
   return absl::OkStatus();
 }
 
 void Roster::Remove(const std::shared_ptr<Attachment>& attachment) {
+  v1::ProcessStatus last = attachment->Describe(kDepartedHistory);
+  last.clear_records_per_second();
   const std::lock_guard lock(mutex_);
   std::erase(attachments_, attachment);
+  if (last.state() == v1::ProcessStatus::STATE_ATTACHING) return;  // It was refused.
+  if (departed_.size() == kMaxDeparted) departed_.pop_front();
+  departed_.emplace_back(Clock::now(), std::move(last));
 }
 
 bool Roster::empty() const {
@@ -34,16 +52,37 @@ bool Roster::empty() const {
   return attachments_.empty();
 }
 
-std::vector<v1::ProcessStatus> Roster::Describe() const {
-  std::vector<v1::ProcessStatus> processes;
-  for (const std::shared_ptr<Attachment>& attachment : Snapshot()) {
-    processes.push_back(attachment->Describe());
+v1::StatusReply Roster::Describe(std::size_t history) const {
+  const Clock::time_point now = Clock::now();
+  std::unique_lock lock(mutex_);
+  v1::StatusReply reply = identity_;
+  for (const auto& [time, status] : departed_) {
+    if (now - time > kDepartedLife) continue;
+    auto& steps = *(*reply.add_departed() = status).mutable_history();
+    steps.DeleteSubrange(
+        0, steps.size() - static_cast<int>(std::min<std::size_t>(steps.size(), history)));
   }
-  std::ranges::sort(processes, {}, [](const v1::ProcessStatus& process) {
-    const v1::Trainer& trainer = process.trainer();
-    return std::make_tuple(std::string_view(trainer.job()), process.rank(), trainer.pid());
+  const std::vector<std::shared_ptr<Attachment>> attachments = attachments_;
+  lock.unlock();
+
+  reply.set_uptime_seconds(
+      std::chrono::duration_cast<std::chrono::seconds>(now - started_).count());
+  for (const std::shared_ptr<Attachment>& attachment : attachments) {
+    *reply.add_processes() = attachment->Describe(history);
+  }
+  std::ranges::sort(*reply.mutable_processes(), {}, [](const v1::ProcessStatus& process) {
+    return std::make_tuple(std::string_view(process.job()), process.rank(),
+                           process.trainer().pid());
   });
-  return processes;
+  return reply;
+}
+
+std::vector<std::shared_ptr<Attachment>> Roster::OfJob(std::string_view job) const {
+  std::vector<std::shared_ptr<Attachment>> found = Snapshot();
+  std::erase_if(found, [job](const std::shared_ptr<Attachment>& attachment) {
+    return attachment->producer() == nullptr || attachment->Describe(0).job() != job;
+  });
+  return found;
 }
 
 void Roster::FinishAll() {

@@ -1,44 +1,55 @@
-// The attachments that a daemon serves.
+// The attachments that a daemon serves, and the last word on those that have left.
 //
 // Threading: every method may be called from any thread. The lock is never held while an attachment
 // works, so a slow one delays no other.
 #ifndef TENSORTAP_DAEMON_SERVICE_ROSTER_H_
 #define TENSORTAP_DAEMON_SERVICE_ROSTER_H_
 
+#include <chrono>
 #include <cstddef>
+#include <cstdint>
+#include <deque>
 #include <memory>
 #include <mutex>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "daemon/service/attachment.h"
-#include "proto/rpc/daemon.pb.h"
+#include "proto/rpc/status.pb.h"
 
 namespace tensortap {
 
 class Roster {
  public:
-  explicit Roster(std::size_t capacity) : capacity_(capacity) {}
+  // `identity` is the constant part of each status.
+  explicit Roster(v1::StatusReply identity) : identity_(std::move(identity)) {}
+
+  void SetAddresses(std::string_view listen, std::string_view http);
 
   // ResourceExhausted: it is full. Unavailable: FinishAll has been called.
   absl::Status Add(std::shared_ptr<Attachment> attachment);
   void Remove(const std::shared_ptr<Attachment>& attachment);
 
   [[nodiscard]] bool empty() const;
-
-  // By job, rank and pid.
-  [[nodiscard]] std::vector<v1::ProcessStatus> Describe() const;
+  [[nodiscard]] v1::StatusReply Describe(std::size_t history) const;
+  [[nodiscard]] std::vector<std::shared_ptr<Attachment>> OfJob(std::string_view job) const;
 
   // Finishes the attachments side by side, and admits no more.
   void FinishAll();
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   [[nodiscard]] std::vector<std::shared_ptr<Attachment>> Snapshot() const;
 
-  const std::size_t capacity_;
+  const Clock::time_point started_ = Clock::now();
 
   mutable std::mutex mutex_;
+  v1::StatusReply identity_;
   std::vector<std::shared_ptr<Attachment>> attachments_;
+  std::deque<std::pair<Clock::time_point, v1::ProcessStatus>> departed_;
   bool closed_ = false;
 };
 

@@ -1,33 +1,51 @@
-// Serves proto/rpc/daemon.proto. This is the only part of the daemon that knows gRPC.
+// Serves proto/rpc/daemon.proto, with gRPC's standard health and reflection services.
 //
-// Ownership: the desk and the roster must outlive it. Destruction gives links a moment to hear
+// Ownership: what the context points to must outlive it. Destruction gives links a moment to hear
 // their last events, cancels what is left, and waits for the attachments to finish.
 #ifndef TENSORTAP_DAEMON_SERVICE_RPC_SERVER_H_
 #define TENSORTAP_DAEMON_SERVICE_RPC_SERVER_H_
 
 #include <memory>
 
+#include "absl/status/statusor.h"
+#include "daemon/ingest/record_feed.h"
+#include "daemon/service/access.h"
 #include "daemon/service/attachment.h"
 #include "daemon/service/ring_desk.h"
 #include "daemon/service/roster.h"
-#include "proto/rpc/daemon.pb.h"
+#include "proto/rpc/address.h"
 #include "proto/unique_fd.h"
 
 namespace tensortap {
 
+struct RpcContext {
+  ProducerFactory factory;
+  RingDesk& desk;
+  Roster& roster;
+  RecordFeed& feed;
+  // Without any, a client on the network may not choose where files go.
+  bool has_allowed_roots;
+};
+
 class RpcServer {
  public:
-  // `identity` is the constant part of each reply to Status.
-  static std::unique_ptr<RpcServer> Start(v1::StatusReply identity, ProducerFactory factory,
-                                          RingDesk& desk, Roster& roster);
+  // For connections that are adopted, and have every right.
+  static std::unique_ptr<RpcServer> StartLocal(const RpcContext& context);
+  // A port of 0 in `address` is replaced by the one that was chosen. `policy` must outlive it.
+  static absl::StatusOr<std::unique_ptr<RpcServer>> StartOnNetwork(const RpcContext& context,
+                                                                   const AccessPolicy& policy,
+                                                                   Address& address);
 
   RpcServer() = default;
   RpcServer(const RpcServer&) = delete;
   RpcServer& operator=(const RpcServer&) = delete;
   virtual ~RpcServer() = default;
 
-  // gRPC doesn't listen for itself, since it would not check who connects.
+  // gRPC doesn't listen at the Unix socket itself, since it would not check who connects.
   virtual void Adopt(UniqueFd connection) = 0;
+
+  // Health checks fail from now on.
+  virtual void BeginDraining() = 0;
 };
 
 }  // namespace tensortap

@@ -86,15 +86,18 @@ absl::StatusOr<Folder> MakeBelow(const Folder& root, const std::string& step_nam
 
 }  // namespace
 
-DumpRoot::DumpRoot(Folder folder, std::string path, std::string job, UniqueFd presence)
+DumpRoot::DumpRoot(Folder folder, std::string path, std::string job, AllowedRoots allowed,
+                   UniqueFd presence)
     : folder_(std::move(folder)),
       path_(std::move(path)),
       job_(std::move(job)),
+      allowed_(std::move(allowed)),
       presence_(std::move(presence)) {}
 
-absl::StatusOr<DumpRoot> DumpRoot::Claim(const std::string& path, const std::string& job) {
+absl::StatusOr<DumpRoot> DumpRoot::Claim(const std::string& path, const std::string& job,
+                                         const AllowedRoots& allowed) {
   absl::StatusOr<DumpRoot> root = path.starts_with('/') && !absl::StrContains(path, '\0')
-                                      ? Open(path, job)
+                                      ? Open(path, job, allowed)
                                       : absl::InvalidArgumentError("it is not an absolute path");
   if (root.ok()) return root;
   return absl::InvalidArgumentError(SingleLine(
@@ -102,8 +105,9 @@ absl::StatusOr<DumpRoot> DumpRoot::Claim(const std::string& path, const std::str
                    ". Set it to a folder that you can create and write to.")));
 }
 
-absl::StatusOr<DumpRoot> DumpRoot::Open(const std::string& path, const std::string& job) {
-  absl::StatusOr<Folder> folder = Folder::OpenPath(path);
+absl::StatusOr<DumpRoot> DumpRoot::Open(const std::string& path, const std::string& job,
+                                        const AllowedRoots& allowed) {
+  absl::StatusOr<Folder> folder = Folder::OpenPath(path, allowed);
   if (!folder.ok()) return folder.status();
   if (faccessat(folder->fd(), ".", W_OK | X_OK, 0) != 0)
     return folder->Error(errno, "write to", "");
@@ -117,14 +121,14 @@ absl::StatusOr<DumpRoot> DumpRoot::Open(const std::string& path, const std::stri
   if (const int error = is_alone ? WriteAt(run_file->get(), 0, kUnsettled) : 0; error != 0) {
     return folder->Error(error, "write", kRunFile);
   }
-  return DumpRoot(*std::move(folder), path, job, *std::move(presence));
+  return DumpRoot(*std::move(folder), path, job, allowed, *std::move(presence));
 }
 
 absl::StatusOr<Folder> DumpRoot::MakeRankFolder(std::int64_t step, IdentityRecord identity,
                                                 Notices& notices,
                                                 const std::function<void()>& keep_alive) {
   if (!folder_.IsStillAtPath()) {  // Scripts do clear or move their dump between steps.
-    absl::StatusOr<DumpRoot> fresh = Open(path_, job_);
+    absl::StatusOr<DumpRoot> fresh = Open(path_, job_, allowed_);
     if (!fresh.ok()) return fresh.status();
     *this = *std::move(fresh);
   }

@@ -26,19 +26,20 @@ namespace tensortap {
 class DumpRoot {
  public:
   // Creates the folder if need be. InvalidArgument: it is unusable.
-  static absl::StatusOr<DumpRoot> Claim(const std::string& path, const std::string& job);
+  static absl::StatusOr<DumpRoot> Claim(const std::string& path, const std::string& job,
+                                        const AllowedRoots& allowed);
 
   // Makes an empty step<N>/rank<R>. The first call of a new run moves the earlier run aside. If the
   // place is taken all the same, this folder and all later ones go under diverted/<number>.
   absl::StatusOr<Folder> MakeRankFolder(std::int64_t step, IdentityRecord identity,
                                         Notices& notices, const std::function<void()>& keep_alive);
 
-  [[nodiscard]] const std::string& job() const { return job_; }
-
  private:
-  DumpRoot(Folder folder, std::string path, std::string job, UniqueFd presence);
+  DumpRoot(Folder folder, std::string path, std::string job, AllowedRoots allowed,
+           UniqueFd presence);
 
-  static absl::StatusOr<DumpRoot> Open(const std::string& path, const std::string& job);
+  static absl::StatusOr<DumpRoot> Open(const std::string& path, const std::string& job,
+                                       const AllowedRoots& allowed);
 
   // Returns whether this producer is the first of its run to use that name.
   absl::StatusOr<bool> RegisterRank(const std::string& rank_name, std::int32_t world_size,
@@ -49,6 +50,7 @@ class DumpRoot {
   Folder folder_;
   std::string path_;
   std::string job_;
+  AllowedRoots allowed_;
   UniqueFd presence_;
   absl::flat_hash_set<std::string> registered_ranks_;
   std::string last_rank_name_;

@@ -10,6 +10,7 @@
 #include <memory>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 
 namespace tensortap {
 namespace {
@@ -20,17 +21,30 @@ constexpr int kFolderFlags = O_RDONLY | O_DIRECTORY | O_CLOEXEC;
 
 }  // namespace
 
-absl::StatusOr<Folder> Folder::OpenPath(const std::string& path) {
-  for (std::size_t end = 0; end != std::string::npos;) {
-    end = path.find('/', end + 1);
-    const std::string prefix = path.substr(0, end);
-    if (access(prefix.c_str(), F_OK) != 0 && mkdir(prefix.c_str(), kFolderMode) != 0 &&
-        errno != EEXIST) {
-      const int error = errno;
-      return absl::ErrnoToStatus(error, absl::StrCat("cannot create ", prefix));
+absl::StatusOr<Folder> Folder::OpenPath(const std::string& path, const AllowedRoots& allowed) {
+  // O_PATH, since the folders on the way need not be readable.
+  constexpr int kPassingFlags = O_PATH | O_DIRECTORY | O_CLOEXEC;
+  UniqueFd current(open("/", kPassingFlags));
+  std::string prefix;
+  for (const std::string_view part : absl::StrSplit(path, '/', absl::SkipEmpty())) {
+    const std::string name(part);
+    absl::StrAppend(&prefix, "/", name);
+    int next = openat(current.get(), name.c_str(), kPassingFlags);
+    if (next < 0 && errno == ENOENT) {
+      if (absl::Status status = allowed.Check(current.get()); !status.ok()) return status;
+      if (mkdirat(current.get(), name.c_str(), kFolderMode) != 0 && errno != EEXIST) {
+        const int error = errno;
+        return absl::ErrnoToStatus(error, absl::StrCat("cannot create ", prefix));
+      }
+      next = openat(current.get(), name.c_str(), kPassingFlags);
     }
+    if (const int error = errno; next < 0) {
+      return absl::ErrnoToStatus(error, absl::StrCat("cannot open ", prefix));
+    }
+    current.Reset(next);
   }
-  UniqueFd fd(open(path.c_str(), kFolderFlags));
+  if (absl::Status status = allowed.Check(current.get()); !status.ok()) return status;
+  UniqueFd fd(openat(current.get(), ".", kFolderFlags));
   if (const int error = errno; !fd.valid()) {
     return absl::ErrnoToStatus(error, absl::StrCat("cannot open ", path));
   }

@@ -10,6 +10,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "daemon/sinks/allowed_roots.h"
 #include "proto/unique_fd.h"
 
 namespace tensortap {
@@ -17,7 +18,8 @@ namespace tensortap {
 class Folder {
  public:
   // Opens an absolute path, creating what is missing. The path itself may lead through links.
-  static absl::StatusOr<Folder> OpenPath(const std::string& path);
+  // PermissionDenied: it ends, or would need a folder made, outside `allowed`.
+  static absl::StatusOr<Folder> OpenPath(const std::string& path, const AllowedRoots& allowed = {});
 
   [[nodiscard]] absl::StatusOr<Folder> OpenFolder(const std::string& name) const;
   // AlreadyExists: the name is taken.

@@ -58,6 +58,11 @@ class StepOutput {
   // frees no pages; destruction does.
   void End();
 
+  // Whether the folder's manifest says so.
+  [[nodiscard]] bool is_complete() const {
+    return manifest_says_complete_ && !manifest_text_.empty();
+  }
+
   void ReleaseRetiredFiles() { retired_.clear(); }
 
  private:

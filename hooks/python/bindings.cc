@@ -9,6 +9,7 @@
 #include <tuple>
 #include <utility>
 
+#include "hooks/python/outermost_calls.h"
 #include "proto/version.h"
 
 namespace tensortap {
@@ -176,7 +177,7 @@ PyMethodDef* RecorderMethods() {
 }
 
 PyRef OpenRecorder(Values values) {
-  enum Parameter : std::uint8_t { kLink, kFramework, kConfig, kOverrides, kSupport };
+  enum Parameter : std::uint8_t { kLink, kFramework, kConfig, kOverrides, kIdle, kSupport };
   const std::string framework = ToText(values[kFramework]);
   const tt_options options{.struct_size = sizeof options,
                            .link_path = OptionalBytes(values[kLink]),
@@ -184,7 +185,8 @@ PyRef OpenRecorder(Values values) {
                            .config_path = OptionalBytes(values[kConfig]),
                            .overrides = OptionalBytes(values[kOverrides]),
                            .ring_bytes = 0,
-                           .patience_ms = 0};
+                           .patience_ms = 0,
+                           .flags = values[kIdle] == Py_True ? std::uint32_t{TT_OPEN_IDLE} : 0};
   tt_session* session = nullptr;
   std::string message(kMessageBytes, '\0');
   tt_open_result outcome = TT_OPEN_UNAVAILABLE;
@@ -202,6 +204,18 @@ PyRef OpenRecorder(Values values) {
       PyTuple_Pack(3, recorder.get(), FromBool(outcome == TT_OPEN_ATTACHED).get(), text.get()));
 }
 
+PyRef WatchOutermost(Values values) {
+  WatchOutermostCalls(Patch::Of(values[0]), {.before = PyRef::Share(values[1]),
+                                             .after = PyRef::Share(values[2]),
+                                             .set_compiler = PyRef::Share(values[3])});
+  return None();
+}
+
+PyRef UnwatchOutermost(Values values) {
+  Patch::Of(values[0]).SetArmed(false);
+  return None();
+}
+
 PyRef SketchSigns(Values values) {
   const std::int64_t count = ToInteger(values[2]);
   PyRef signs = PyRef::Checked(PyByteArray_FromStringAndSize(nullptr, count));
@@ -211,8 +225,11 @@ PyRef SketchSigns(Values values) {
 }
 
 PyRef BuildModule() {
-  static PyMethodDef functions[] = {
-      Function<5, OpenRecorder>("open_recorder"), Function<3, SketchSigns>("sketch_signs"), {}};
+  static PyMethodDef functions[] = {Function<6, OpenRecorder>("open_recorder"),
+                                    Function<4, WatchOutermost>("watch_outermost_calls"),
+                                    Function<1, UnwatchOutermost>("unwatch_outermost_calls"),
+                                    Function<3, SketchSigns>("sketch_signs"),
+                                    {}};
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT,
                                    "tensortap._native",
                                    nullptr,

@@ -31,7 +31,6 @@ PyRef TakeError() {
 Reporter::Reporter(tt_session* session, std::unique_ptr<TensorReader> reader, PyObject* support)
     : session_(session),
       reader_(std::move(reader)),
-      checks_overflow_(tt_get_setting(session, TT_SETTING_TASK) == TT_TASK_OVERFLOW_CHECK),
       pool_(session),
       tensors_(session, *reader_, support),
       walker_(tensors_, support, [this] { ReportError(); }) {}
@@ -43,9 +42,10 @@ void Reporter::BeginStep() {
 
 Description Reporter::NewDescription(std::uint8_t wanted) {
   const bool saves = (wanted & TT_WANTS_PAYLOADS) != 0;
+  const bool checks = saves && tt_get_setting(session_, TT_SETTING_TASK) == TT_TASK_OVERFLOW_CHECK;
   return {.values = pool_.Borrow(),
           .saves_tensors = saves,
-          .evidence = saves && checks_overflow_ ? std::make_shared<Evidence>() : nullptr};
+          .evidence = checks ? std::make_shared<Evidence>() : nullptr};
 }
 
 Description Reporter::NewPartOf(const Description& record) {

@@ -103,7 +103,6 @@ class Reporter {
 
   tt_session* session_;
   std::unique_ptr<TensorReader> reader_;
-  bool checks_overflow_;
   ValuesPool pool_;
   TensorDescriber tensors_;
   ValueWalker walker_;

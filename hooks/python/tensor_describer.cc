@@ -23,7 +23,6 @@ TensorDescriber::TensorDescriber(tt_session* session, TensorReader& reader, PyOb
       reader_(reader),
       inspect_(Attribute(support, "inspect")),
       treat_host_as_device_(Attribute(support, "treat_host_as_device").get() == Py_True),
-      checksums_(tt_get_setting(session, TT_SETTING_CHECKSUMS) != 0),
       saver_(session, reader, support),
       device_batch_(session, saver_, support) {}
 
@@ -95,8 +94,9 @@ void TensorDescriber::Measure(Description& into, const Subject& subject, TensorF
     DeviceBatch::Entry entry;
     entry.reduction = device_batch_.Reduce(
         subject.source, subject.origin == nullptr ? Py_None : subject.origin.get());
-    if (payload_due_now != 0 || checksums_) entry.copy = saver_.Copy(subject.source);
-    if (into.saves_tensors || checksums_) entry.held_bytes = ByteCount(facts.view);
+    const bool checksums = tt_get_setting(session_, TT_SETTING_CHECKSUMS) != 0;
+    if (payload_due_now != 0 || checksums) entry.copy = saver_.Copy(subject.source);
+    if (into.saves_tensors || checksums) entry.held_bytes = ByteCount(facts.view);
     entry.payload = payload_due_now;
     entry.evidence = into.evidence;
     entry.id = tt_add_device_tensor(into.values.get(), &facts.view, &facts.labels);

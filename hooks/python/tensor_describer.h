@@ -45,7 +45,6 @@ class TensorDescriber {
   TensorReader& reader_;
   PyRef inspect_;
   bool treat_host_as_device_;
-  bool checksums_;
   TensorSaver saver_;
   DeviceBatch device_batch_;
 };

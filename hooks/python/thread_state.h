@@ -23,6 +23,7 @@ struct ThreadState {
   bool internal = false;         // We are running, so calls are ours and not the user's.
   bool compiler_active = false;  // The framework's compiler intercepts Python frames.
   bool inside_api = false;
+  bool inside_model = false;          // Kept only in a preloaded process.
   const void* module_call = nullptr;  // Identifies the innermost recorded one, hooks included.
   Nesting nesting;
 };

@@ -40,8 +40,24 @@ class Recorder:
     ) -> None: ...
 
 def open_recorder(
-    link: bytes, framework: str, config: bytes | None, overrides: bytes, support: Support, /
+    link: bytes,
+    framework: str,
+    config: bytes | None,
+    overrides: bytes,
+    idle: bool,
+    support: Support,
+    /,
 ) -> tuple[Recorder | None, bool, str]:
     """Return the recorder (None if the config is refused), whether it is attached, and why."""
 
+def watch_outermost_calls(
+    function: Callable[..., object],
+    before: Callable[[object], bool],
+    after: Callable[[object, bool], object],
+    set_compiler: Callable[..., object],
+    /,
+) -> None:
+    """See hooks/python/outermost_calls.h."""
+
+def unwatch_outermost_calls(function: Callable[..., object], /) -> None: ...
 def sketch_signs(axis_from_last: int, first: int, count: int, /) -> bytearray: ...

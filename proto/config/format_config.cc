@@ -6,11 +6,13 @@
 #include "absl/strings/str_join.h"
 #include "proto/config/json_document.h"
 #include "proto/config/keys.h"
+#include "proto/config/spelling.h"
 
 namespace tensortap {
 namespace {
 
 using v1::Config;
+using v1::ConfigChange;
 
 template <typename Strings>
 std::string StringList(const Strings& strings) {
@@ -40,17 +42,35 @@ std::string Member(std::string_view key, std::string_view value) {
   return absl::StrCat("\"", key, "\": ", value);
 }
 
-std::string TaskObject(const Config& config) {
-  std::vector<std::string> members = {Member("scope", StringList(config.scope())),
-                                      Member("list", StringList(config.list())),
-                                      Member("data_mode", DataModeList(config.data_mode()))};
-  if (config.task() == Config::TASK_STATISTICS) {
-    members.push_back(Member("tensor_list", StringList(config.tensor_list())));
+// A member, as `change` has it or else as `current` does.
+std::string Word(std::string_view key, bool is_changed, std::string_view changed,
+                 std::string_view current) {
+  return Member(key, QuoteJson(is_changed ? changed : current));
+}
+
+std::string List(std::string_view key, bool is_changed, const ConfigChange::Words& changed,
+                 std::string_view current) {
+  return Member(key, is_changed ? StringList(changed.words()) : current);
+}
+
+std::string TaskObject(const Config& config, const ConfigChange& change, std::string_view task) {
+  std::vector<std::string> members = {
+      List("scope", change.has_scope(), change.scope(), StringList(config.scope())),
+      List("list", change.has_list(), change.list(), StringList(config.list())),
+      List("data_mode", change.has_data_mode(), change.data_mode(),
+           DataModeList(config.data_mode()))};
+  const bool is_statistics = task == TaskName(Config::TASK_STATISTICS);
+  if (is_statistics || change.has_tensor_list()) {
+    members.push_back(List("tensor_list", change.has_tensor_list(), change.tensor_list(),
+                           StringList(config.tensor_list())));
   }
-  if (config.task() == Config::TASK_STATISTICS || config.task() == Config::TASK_TENSOR) {
-    members.push_back(Member("summary_mode", QuoteJson(config.checksums() ? "md5" : "statistics")));
+  if (is_statistics || task == TaskName(Config::TASK_TENSOR) || change.has_summary_mode()) {
+    members.push_back(Word("summary_mode", change.has_summary_mode(), change.summary_mode(),
+                           config.checksums() ? "md5" : "statistics"));
   }
-  if (config.task() == Config::TASK_OVERFLOW_CHECK) {
+  if (change.has_overflow_nums()) {
+    members.push_back(Member("overflow_nums", QuoteJson(change.overflow_nums())));
+  } else if (task == TaskName(Config::TASK_OVERFLOW_CHECK)) {
     members.push_back(Member("overflow_nums", absl::StrCat(config.overflow_nums())));
   }
   return absl::StrCat("{\n    ", absl::StrJoin(members, ",\n    "), "\n  }");
@@ -66,16 +86,22 @@ std::string_view LevelName(Config::Level level) {
   return Config::Level_IsValid(level) ? kLevelNames[level] : "unknown";
 }
 
-std::string FormatConfig(const Config& config) {
+std::string FormatConfig(const Config& config, const ConfigChange& change) {
+  // A word that is no task is refused under "task", and needs no second complaint as a key.
+  std::string_view task = TaskName(config.task());
+  if (const auto number =
+          FindWord(change.task(), Words(kTaskNames).first(Config::Task_ARRAYSIZE))) {
+    task = kTaskNames[*number];
+  }
   const std::vector<std::string> members = {
-      Member("task", QuoteJson(TaskName(config.task()))),
-      Member("dump_path", QuoteJson(config.dump_path())),
-      Member("level", QuoteJson(LevelName(config.level()))),
-      Member("step", RangeList(config.steps())),
-      Member("rank", RangeList(config.ranks())),
+      Word("task", change.has_task(), change.task(), task),
+      Word("dump_path", change.has_dump_path(), change.dump_path(), config.dump_path()),
+      Word("level", change.has_level(), change.level(), LevelName(config.level())),
+      List("step", change.has_step(), change.step(), RangeList(config.steps())),
+      List("rank", change.has_rank(), change.rank(), RangeList(config.ranks())),
       Member("async_dump", config.async_dump() ? "true" : "false"),
       Member("enable_dataloader", config.enable_dataloader() ? "true" : "false"),
-      Member(TaskName(config.task()), TaskObject(config))};
+      Member(task, TaskObject(config, change, task))};
   return absl::StrCat("{\n  ", absl::StrJoin(members, ",\n  "), "\n}\n");
 }
 

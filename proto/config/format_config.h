@@ -12,8 +12,9 @@ namespace tensortap {
 std::string_view TaskName(v1::Config::Task task);
 std::string_view LevelName(v1::Config::Level level);
 
-// A clean config.json, with every default written out, that reads back as `config`.
-std::string FormatConfig(const v1::Config& config);
+// A clean config.json, with every default written out, that reads back as `config`. What `change`
+// has is written in place of that, unchecked.
+std::string FormatConfig(const v1::Config& config, const v1::ConfigChange& change = {});
 
 }  // namespace tensortap
 

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "proto/config/findings.h"
+#include "proto/config/format_config.h"
 #include "proto/config/json_document.h"
 #include "proto/config/keys.h"
 #include "proto/config/task_settings.h"
@@ -197,6 +198,13 @@ absl::StatusOr<CheckedConfig> ReadConfig(const std::optional<std::string>& path,
   const absl::StatusOr<std::string> bytes = ReadSmallFile(*resolved, kMaxConfigBytes);
   if (!bytes.ok()) return From(EscapeControls(*resolved), bytes.status());
   return ParseConfig(*bytes, *path, overrides);
+}
+
+absl::StatusOr<CheckedConfig> ChangeConfig(const Config& config, const v1::ConfigChange& change) {
+  absl::StatusOr<CheckedConfig> changed = ParseConfig(
+      FormatConfig(change.has_replacement() ? change.replacement() : config, change), "options");
+  if (changed.ok()) changed->config.set_idle(change.has_idle() ? change.idle() : config.idle());
+  return changed;
 }
 
 }  // namespace tensortap

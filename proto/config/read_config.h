@@ -30,6 +30,10 @@ absl::StatusOr<CheckedConfig> ReadConfig(const std::optional<std::string>& path,
 absl::StatusOr<CheckedConfig> ParseConfig(std::string_view bytes, std::string_view name,
                                           std::string_view overrides = "");
 
+// Checks the changed config as a whole, as if it were a file.
+absl::StatusOr<CheckedConfig> ChangeConfig(const v1::Config& config,
+                                           const v1::ConfigChange& change);
+
 }  // namespace tensortap
 
 #endif  // TENSORTAP_PROTO_CONFIG_READ_CONFIG_H_

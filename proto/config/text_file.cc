@@ -10,6 +10,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_format.h"
+#include "proto/config/user_path.h"
 #include "proto/unique_fd.h"
 
 namespace tensortap {
@@ -119,6 +120,16 @@ absl::StatusOr<std::string> ToUtf8(std::string_view bytes) {
     return WithoutMarks(*text);
   }
   return WithoutMarks(bytes);
+}
+
+absl::StatusOr<std::string> ReadUserText(std::string_view what, std::string_view path,
+                                         std::size_t max_bytes) {
+  absl::StatusOr<std::string> text = ResolveUserPath(path);
+  if (text.ok()) text = ReadSmallFile(*text, max_bytes);
+  if (text.ok()) text = ToUtf8(*text);
+  if (text.ok()) return text;
+  return absl::InvalidArgumentError(
+      absl::StrFormat("%s %s: %s", what, path, text.status().message()));
 }
 
 }  // namespace tensortap

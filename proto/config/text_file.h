@@ -17,6 +17,10 @@ absl::StatusOr<std::string> ReadSmallFile(const std::string& path, std::size_t m
 // a mark the first character must be ASCII, as it is in JSON. Other bytes pass unchanged.
 absl::StatusOr<std::string> ToUtf8(std::string_view bytes);
 
+// Both of these, for a path as a user wrote it. Errors begin with `what` and the path.
+absl::StatusOr<std::string> ReadUserText(std::string_view what, std::string_view path,
+                                         std::size_t max_bytes);
+
 }  // namespace tensortap
 
 #endif  // TENSORTAP_PROTO_CONFIG_TEXT_FILE_H_

@@ -3,6 +3,9 @@
 
 namespace tensortap {
 
+// Of any of our programs, for a flag or a file that the user must mend.
+inline constexpr int kExitUsage = 2;
+
 // tensortapd's exit status when another daemon has its socket. To a link that is no failure.
 inline constexpr int kExitSocketTaken = 3;
 

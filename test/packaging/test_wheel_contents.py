@@ -19,7 +19,7 @@ EXTENSIONS = [
     f"_native.cpython-{version}-{platform.machine()}-linux-gnu.so"
     for version in (310, 311, 312, 313)
 ]
-IN_TRAINER = [*EXTENSIONS, "lib/libtensortap.so"]
+IN_TRAINER = [*EXTENSIONS, "lib/libtensortap.so", "lib/libtensortap_preload.so"]
 PROGRAMS = ["bin/tensortap", "bin/tensortapd", "bin/tensortap-link"]
 GLIBC = re.compile(r"(lib(c|dl|m|pthread|resolv|rt)|ld-linux.*)\.so\.\d")
 

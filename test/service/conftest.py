@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from credentials import Credentials
 from service_rig import LAUNCHER_PREFIXES, Rig
 
 
@@ -10,3 +11,8 @@ def rig(tmp_path):
     rig = Rig(tmp_path, environment)
     yield rig
     rig.close()
+
+
+@pytest.fixture(scope="session")
+def keys(tmp_path_factory, services):
+    return Credentials(tmp_path_factory.mktemp("credentials"), services / "openssl")

@@ -13,7 +13,17 @@ import subprocess
 import time
 from pathlib import Path
 
-LAUNCHER_PREFIXES = ("TENSORTAP_", "TORCHELASTIC_", "SLURM_", "PMI", "OMPI_", "GROUP_WORLD_SIZE")
+LAUNCHER_PREFIXES = (
+    "TENSORTAP_",
+    "TORCHELASTIC_",
+    "SLURM_",
+    "PMI",
+    "OMPI_",
+    "GROUP_",
+    "MASTER_",
+    "RANK",
+    "WORLD_SIZE",
+)
 PATIENCE = 60
 
 # Linux's numbers, which conda-forge's Python is built without.
@@ -24,7 +34,7 @@ ATTACHED, REFUSED, UNAVAILABLE = range(3)
 
 # proto/ring_layout.h
 ABI_VERSION = 1
-DATA_OFFSET = 1 << 20
+DATA_OFFSET = 3 << 20
 CAPACITY = 1 << 16
 WRITE_CURSOR_AT, CURRENT_STEP_AT, CONSUMER_STATE_AT = 64, 80, 208
 CONSUMER_ATTACHED, CONSUMER_GONE = 1, 2
@@ -40,12 +50,13 @@ def program(name):
     return found
 
 
-def eventually(look):
+def eventually(look, seconds=PATIENCE):
     """The first true result of `look`."""
-    deadline = time.monotonic() + PATIENCE
+    began = time.monotonic()
     while not (result := look()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.005)
+        waited = time.monotonic() - began
+        assert waited < seconds, "it never happened"
+        time.sleep(min(0.005 + waited / 10, 0.5))
     return result
 
 
@@ -111,11 +122,15 @@ class Trainer:
         with memoryview(self.memory).cast("Q") as words:
             words[WRITE_CURSOR_AT // 8] = self.cursor
 
+    def enter_step(self, step):
+        with memoryview(self.memory).cast("Q") as words:
+            words[CURRENT_STEP_AT // 8] = step
+
     def record_one_call(self, name=b"Torch.add", step=0, rank=-1):
         """Leaves the step open."""
-        struct.pack_into("<q", self.memory, CURRENT_STEP_AT, step)
+        self.enter_step(step)
         self.write(IDENTITY, struct.pack("<ii", rank, max(rank + 1, 1)))
-        self.write(START, struct.pack("<q", step))
+        self.write(START, struct.pack("<qII", step, 1, 0))
         self.write(NAME, struct.pack("<II", 1, 0) + name)
         for kind in (ENTER, EXIT):
             self.write(kind, struct.pack("<5IBBH", 1, 0, 0, 0, 0, 0, 0, 0))
@@ -150,32 +165,42 @@ class Rig:
         assert trainer.reply() == (ATTACHED, "")
         return trainer
 
-    def start_daemon(self, *flags, variables=None):
-        daemon = subprocess.Popen(
-            [program("tensortapd"), *flags],
-            env=self.environment | (variables or {}),
-            stderr=subprocess.PIPE,
-            text=True,
+    def start(self, *command, variables=None, **options):
+        """A process that is killed with the rig, if it lasts that long."""
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
+        process = subprocess.Popen(
+            command, env=self.environment | (variables or {}), cwd=self.folder, **options
         )
-        self._children.append(daemon)
-        assert "is listening" in daemon.stderr.readline()
+        self._children.append(process)
+        return process
+
+    def start_daemon(self, *flags, variables=None, within=()):
+        """Its `listening` is the first entry of its log, with the `listen` and `http` addresses."""
+        daemon = self.start(*within, program("tensortapd"), *flags, variables=variables)
+        line = daemon.stderr.readline()
+        assert "is listening" in line
+        daemon.listening = json.loads(line)
         return daemon
 
-    def run(self, name, *arguments):
+    def run(self, name, *arguments, variables=None, timeout=PATIENCE):
         return subprocess.run(
             [program(name), *arguments],
-            env=self.environment,
+            env=self.environment | (variables or {}),
             cwd=self.folder,
             capture_output=True,
             text=True,
-            timeout=PATIENCE,
+            timeout=timeout,
             check=False,
         )
 
-    def status(self):
-        result = self.run("tensortap", "status", "--json")
-        assert result.returncode == 0, result.stderr
+    def json_of(self, *arguments):
+        """What a command of tensortap's prints with --json, when it succeeds."""
+        result = self.run("tensortap", *arguments, "--json")
+        assert result.returncode == 0, result.stderr + result.stdout
         return json.loads(result.stdout)
+
+    def status(self, *flags):
+        return self.json_of("status", *flags)
 
     def private_log(self):
         return Path(f"{self.socket}.log").read_text()
@@ -190,4 +215,5 @@ class Rig:
         for child in self._children:
             child.kill()
             child.wait()
-            child.stderr.close()
+            for stream in filter(None, (child.stdin, child.stdout, child.stderr)):
+                stream.close()

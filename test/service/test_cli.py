@@ -23,9 +23,11 @@ def test_status_follows_a_trainer(rig):
     trainer.record_one_call(step=5, rank=2)
 
     eventually(lambda: rig.status()["processes"][0]["records_written"])
-    row = rig.run("tensortap", "status").stdout.splitlines()[-1]
-    expected = f"- {os.getpid()} 2 5 recording statistics/mix 1 0 0% Torch.add.0.forward"
-    assert row.split() == f"{expected} {rig.folder}/out".split()
+    *_, heading, _, row = rig.run("tensortap", "status").stdout.splitlines()[:5]
+    assert heading.endswith(f": 3 ranks, statistics/mix to {rig.folder}/out")
+    rank, pid, step, state, records, _, *rest = row.split()
+    assert (rank, pid, step, state, records) == ("2", str(os.getpid()), "5", "recording", "1")
+    assert rest == ["0", "0%", "Torch.add.0.forward", "-"]
 
 
 def test_status_shows_a_problem_below_the_table(rig):
@@ -36,15 +38,13 @@ def test_status_shows_a_problem_below_the_table(rig):
     assert f"! pid {os.getpid()}: {problem}" in rig.run("tensortap", "status").stdout
 
 
-def test_status_keeps_users_text_in_its_column_and_off_the_terminal(rig):
+def test_status_keeps_users_text_off_the_terminal(rig):
     rig.attach(overrides={"dump_path": "a\nb\udcff"}, variables={"TENSORTAP_JOB": "\x1b[2J"})
-    rig.attach(variables={"TENSORTAP_JOB": "模型"})
 
-    *_, escaped, wide = rig.run("tensortap", "status").stdout.splitlines()
+    heading = rig.run("tensortap", "status").stdout.splitlines()[2]
 
-    assert escaped.startswith(f"\\x1b[2J  {os.getpid()}")
-    assert escaped.endswith("/a\\x0ab\\xff")
-    assert wide.startswith(f"模型     {os.getpid()}")
+    assert heading.startswith("Job \\x1b[2J: ")
+    assert heading.endswith("/a\\x0ab\\xff")
     assert rig.status()["processes"][0]["job"] == "\x1b[2J"
 
 

@@ -28,7 +28,7 @@ def test_a_daemon_started_by_hand_outlasts_its_trainers_and_keeps_its_socket(rig
 
     assert second.returncode == 3
     assert "Another daemon serves" in second.stderr
-    assert rig.status()["daemon"]["pid"] == daemon.pid
+    assert rig.status()["nodes"][0]["pid"] == daemon.pid
 
 
 def test_a_private_daemon_exits_if_no_trainer_comes(rig):

@@ -1,5 +1,6 @@
 import os
 import signal
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from service_rig import (
 def test_a_private_daemon_starts_writes_the_last_files_and_exits(rig):
     trainer = rig.attach()
     assert trainer.consumer_state == CONSUMER_ATTACHED
-    daemon = rig.status()["daemon"]
+    daemon = rig.status()["nodes"][0]
     assert daemon["private"]
 
     trainer.record_one_call()
@@ -34,7 +35,7 @@ def test_a_private_daemon_starts_writes_the_last_files_and_exits(rig):
 def test_neither_link_nor_daemon_keeps_anything_of_the_trainers(rig):
     with open(rig.folder / "held", "w") as held:
         trainer = rig.attach(inherited=[held.fileno()])
-    daemon = rig.status()["daemon"]["pid"]
+    daemon = rig.status()["nodes"][0]["pid"]
 
     assert held.name not in open_files(trainer.link.pid).values()
     files = open_files(daemon)
@@ -116,7 +117,7 @@ def test_the_jobs_signals_leave_the_link_to_finish(rig):
 
 def test_records_survive_a_kill_of_the_whole_process_group(rig):
     trainer = rig.attach()
-    daemon = rig.status()["daemon"]["pid"]
+    daemon = rig.status()["nodes"][0]["pid"]
     trainer.record_one_call()
 
     os.killpg(trainer.link.pid, signal.SIGKILL)
@@ -179,6 +180,7 @@ def test_a_long_socket_path_and_a_proxy_variable_do_no_harm(rig):
     assert "daemon" not in rig.attach().leave()
 
 
+RANKED = {"RANK": "1", "WORLD_SIZE": "2", "MASTER_ADDR": "head", "MASTER_PORT": "29500"}
 TORCHRUN = {
     "TORCHELASTIC_RUN_ID": "none",
     "TORCHELASTIC_RESTART_COUNT": "0",
@@ -190,12 +192,12 @@ SLURM = {"SLURM_JOB_ID": "42", "SLURM_STEP_ID": "3"}
 @pytest.mark.parametrize(
     ("variables", "job"),
     [
-        ({}, ""),
+        pytest.param({}, f"{socket.gethostname()}-pid{os.getpid()}", id="none"),
         (SLURM | {"TENSORTAP_JOB": "mine"}, "mine"),
         ({"TORCHELASTIC_RUN_ID": "r", "TORCHELASTIC_RESTART_COUNT": "2"}, "torchrun-r-restart2"),
         (TORCHRUN | SLURM | {"GROUP_WORLD_SIZE": "1"}, "torchrun-x7"),
         (TORCHRUN | SLURM | {"GROUP_WORLD_SIZE": "2"}, "slurm-42.3"),
-        (TORCHRUN | {"GROUP_WORLD_SIZE": "2"}, ""),
+        (TORCHRUN | RANKED | {"GROUP_WORLD_SIZE": "2"}, "head:29500"),
         (SLURM | {"PMIX_NAMESPACE": "77"}, "mpi-77"),
     ],
 )
@@ -203,3 +205,33 @@ def test_the_job_is_named_by_the_innermost_launcher_that_all_ranks_share(rig, va
     rig.attach(variables=variables)
 
     assert rig.status()["processes"][0]["job"] == job
+
+
+@pytest.mark.parametrize(
+    ("variables", "rank"),
+    [
+        (RANKED | {"SLURM_PROCID": "5", "SLURM_STEP_NUM_TASKS": "8"}, 1),
+        ({"SLURM_PROCID": "5", "SLURM_STEP_NUM_TASKS": "8"}, 5),
+        ({"PMI_RANK": "2", "PMI_SIZE": "4"}, 2),
+        ({"RANK": "0", "WORLD_SIZE": "1"}, None),
+        ({"RANK": "3x", "WORLD_SIZE": "8"}, None),
+        ({"RANK": "3"}, None),
+    ],
+)
+def test_the_rank_comes_from_the_innermost_launchers_variables(rig, variables, rank):
+    rig.attach(variables=variables)
+
+    assert rig.status()["processes"][0]["rank"] == rank
+
+
+def test_a_suspended_rank_and_a_dead_one_delay_no_other_jobs_files(rig):
+    rig.start_daemon()
+    suspended, dead, *others = (rig.attach(overrides={"dump_path": f"out{n}"}) for n in range(4))
+    for trainer in (suspended, dead, *others):
+        trainer.record_one_call()
+    suspended.link.send_signal(signal.SIGSTOP)
+    dead.link.kill()
+
+    for number, trainer in enumerate(others, 2):
+        assert trainer.leave() == ""
+        assert "Torch.add" in (rig.folder / f"out{number}/step0/rank/dump.json").read_text()

@@ -4,7 +4,7 @@ _PUBLIC = 'package(default_visibility = ["//visibility:public"])'
 
 def _pkg_config(ctx, prefix, kind, packages):
     result = ctx.execute(
-        [prefix + "/bin/pkg-config", kind] + packages.split(" "),
+        [prefix + "/bin/pkg-config", kind] + packages,
         environment = {"PKG_CONFIG_PATH": "%s/lib/pkgconfig:%s/share/pkgconfig" % (prefix, prefix)},
     )
     if result.return_code:
@@ -24,10 +24,12 @@ def _conda_repository(ctx):
     ]
     for name in ctx.attr.header_only:
         rules.append('cc_library(name = %r, deps = [":headers"])' % name)
-    for name, packages in ctx.attr.libraries.items():
+    for name, words in ctx.attr.libraries.items():
+        plain = [word for word in words.split(" ") if word.startswith("-l")]
+        packages = [word for word in words.split(" ") if word not in plain]
         cflags = _pkg_config(ctx, prefix, "--cflags", packages)
         defines = [flag[2:] for flag in cflags if flag.startswith("-D")]
-        linkopts = ["-Wl,--as-needed"] + _pkg_config(ctx, prefix, "--libs", packages)
+        linkopts = ["-Wl,--as-needed"] + plain + _pkg_config(ctx, prefix, "--libs", packages)
         linkopts.append("-Wl,-rpath,%s/lib" % prefix)
         rules.append(
             'cc_library(name = %r, defines = %r, linkopts = %r, deps = [":headers"])' %
@@ -40,7 +42,7 @@ conda_repository = repository_rule(
     doc = "One cc_library for each library of the environment at CONDA_PREFIX.",
     attrs = {
         "header_only": attr.string_list(doc = "Targets that need no linking."),
-        "libraries": attr.string_dict(doc = "Target name to pkg-config packages."),
+        "libraries": attr.string_dict(doc = "Target name to pkg-config packages, and -l flags."),
     },
     environ = ["CONDA_PREFIX"],
 )

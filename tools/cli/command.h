@@ -4,19 +4,28 @@
 #ifndef TENSORTAP_TOOLS_CLI_COMMAND_H_
 #define TENSORTAP_TOOLS_CLI_COMMAND_H_
 
+#include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
+
+#include "absl/status/status.h"
 
 namespace tensortap {
 
 struct Argument {
   std::string name;  // "--flag", or "NAME" for a positional argument, which is required.
   std::string help;
-  // Where its value goes, in memory that the command's `run` keeps alive. A bool takes no value.
-  std::variant<bool*, std::string*> value;
+  // Where its value goes, in memory that the command's `run` keeps alive. A bool takes no value,
+  // and a vector any number, given apart or joined by commas.
+  std::variant<bool*, std::int64_t*, double*, std::string*, std::optional<std::string>*,
+               std::optional<std::vector<std::string>>*>
+      value;
   std::string value_name = {};
+  std::string variable = {};  // Stands in for the flag.
 };
 
 struct Command {
@@ -26,10 +35,26 @@ struct Command {
   // Returns the exit status. Empty for a command that only groups others.
   std::function<int()> run = {};
   std::vector<Command> subcommands = {};
+  // If set, it gets the words after `--`, or from the first that is no flag, as they stand.
+  std::vector<std::string>* rest = nullptr;
 };
 
 Command ConfigCommand();
+Command DumpCommand();
+Command PreloadPathCommand();
+Command RunCommand();
+Command SetCommand();
 Command StatusCommand();
+Command TailCommand();
+Command WatchCommand();
+
+// Prints each line of the message to standard error.
+void Warn(std::string_view message);
+// The same, and returns the exit status: 2 for InvalidArgument, and otherwise 1.
+int Fail(const absl::Status& why);
+
+// "1 rank", "2 ranks".
+std::string Counted(std::uint64_t count, std::string_view noun);
 
 }  // namespace tensortap
 

@@ -1,33 +1,51 @@
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <cstdlib>
 #include <iostream>
+#include <optional>
 #include <string>
+#include <string_view>
+#include <type_traits>
 #include <variant>
 #include <vector>
 
+#include "absl/base/log_severity.h"
+#include "absl/log/globals.h"
+#include "proto/rpc/exit_codes.h"
 #include "proto/version.h"
 #include "tools/cli/command.h"
 
 namespace tensortap {
 namespace {
 
-constexpr int kExitUsage = 2;
+using Words = std::vector<std::string>;
 
-void AddArgument(const Argument& argument, CLI::App& app) {
-  if (bool* const* flag = std::get_if<bool*>(&argument.value)) {
-    app.add_flag(argument.name, **flag, argument.help);
-    return;
+template <typename Value>
+CLI::Option* AddValue(const Argument& argument, Value& value, CLI::App& app) {
+  if constexpr (std::is_same_v<Value, bool>) {
+    return app.add_flag(argument.name, value, argument.help);
+  } else if constexpr (std::is_same_v<Value, std::optional<Words>>) {
+    const auto take = [&value](const Words& words) { value = words; };
+    return app.add_option_function<Words>(argument.name, take, argument.help);
+  } else if constexpr (std::is_same_v<Value, std::optional<std::string>>) {
+    const auto take = [&value](const std::string& word) { value = word; };
+    return app.add_option_function<std::string>(argument.name, take, argument.help);
+  } else {
+    return app.add_option(argument.name, value, argument.help);
   }
-  app.add_option(argument.name, *std::get<std::string*>(argument.value), argument.help)
-      ->type_name(argument.value_name)
-      ->required(!argument.name.starts_with('-'));
 }
 
 void Define(const Command& command, CLI::App& app, int& exit_status) {
-  for (const Argument& argument : command.arguments) AddArgument(argument, app);
+  for (const Argument& argument : command.arguments) {
+    std::visit([&](auto* value) { return AddValue(argument, *value, app); }, argument.value)
+        ->type_name(argument.value_name)
+        ->envname(argument.variable)
+        ->required(!argument.name.starts_with('-'));
+  }
   for (const Command& subcommand : command.subcommands) {
     Define(subcommand, *app.add_subcommand(subcommand.name, subcommand.help), exit_status);
   }
+  if (command.rest != nullptr) app.usage("tensortap " + command.name + " [OPTIONS] -- COMMAND...");
   app.require_subcommand(0, 1);
   app.callback([&] {
     if (command.run) {
@@ -38,14 +56,34 @@ void Define(const Command& command, CLI::App& app, int& exit_status) {
   });
 }
 
+// Keeps another program's words from the parser, which would split and unquote some. Returns how
+// many words are left for it.
+int SetRestAside(const Command& root, int argc, char** argv) {
+  const auto command = std::ranges::find(root.subcommands, argc > 1 ? argv[1] : "", &Command::name);
+  if (command == root.subcommands.end() || command->rest == nullptr) return argc;
+  int end = 2;
+  while (end < argc && argv[end][0] == '-' && argv[end] != std::string_view("--")) {
+    const auto flag = std::ranges::find(command->arguments, argv[end], &Argument::name);
+    end += flag == command->arguments.end() || std::holds_alternative<bool*>(flag->value) ? 1 : 2;
+  }
+  if (end >= argc) return argc;
+  command->rest->assign(argv + end + (argv[end] == std::string_view("--") ? 1 : 0), argv + argc);
+  return end;
+}
+
 }  // namespace
 }  // namespace tensortap
 
 int main(int argc, char** argv) {
+  // gRPC would print each failure that we go on to explain.
+  absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
   const tensortap::Command root{
       .name = "tensortap",
       .help = "Shows where a training run's numbers go wrong.",
-      .subcommands = {tensortap::StatusCommand(), tensortap::ConfigCommand()}};
+      .subcommands = {tensortap::RunCommand(), tensortap::PreloadPathCommand(),
+                      tensortap::StatusCommand(), tensortap::WatchCommand(),
+                      tensortap::TailCommand(), tensortap::DumpCommand(), tensortap::SetCommand(),
+                      tensortap::ConfigCommand()}};
   CLI::App app(root.help, root.name);
   app.set_version_flag("--version", root.name + " " + tensortap::kVersion);
   app.failure_message([](const CLI::App* failed, const CLI::Error& error) {
@@ -55,7 +93,7 @@ int main(int argc, char** argv) {
   int exit_status = EXIT_SUCCESS;
   tensortap::Define(root, app, exit_status);
   try {
-    app.parse(argc, argv);
+    app.parse(tensortap::SetRestAside(root, argc, argv), argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? EXIT_SUCCESS : tensortap::kExitUsage;
   }

@@ -1,16 +1,19 @@
-// What `tensortap status` prints.
+// What `tensortap status` and `tensortap watch` print.
 #ifndef TENSORTAP_TOOLS_CLI_STATUS_REPORT_H_
 #define TENSORTAP_TOOLS_CLI_STATUS_REPORT_H_
 
 #include <string>
-#include <string_view>
 
-#include "proto/rpc/daemon.pb.h"
+#include "client/cluster/cluster_view.h"
+#include "proto/rpc/status.pb.h"
 
 namespace tensortap {
 
-std::string StatusAsTable(const v1::StatusReply& reply, std::string_view socket);
-std::string StatusAsJson(const v1::StatusReply& reply, std::string_view socket);
+// Jobs that have ended get a line each.
+std::string ViewAsText(const ClusterView& view);
+
+// "NaN at step 3, Functional.linear.0.forward".
+std::string DescribeSighting(const v1::Sighting& sighting);
 
 }  // namespace tensortap
 

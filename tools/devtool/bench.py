@@ -14,7 +14,11 @@ from devtool.checkout import ROOT, SHARED
 from devtool.console import DevError, say
 
 _Benchmark = Callable[[Sequence[str]], int]
-_TARGETS = {"kernels": "//test/bench/kernels:kernels", "ingest": "//test/bench/daemon:ingest"}
+_TARGETS = {
+    "kernels": "//test/bench/kernels:kernels",
+    "ingest": "//test/bench/daemon:ingest",
+    "node": "//test/bench/daemon:node",
+}
 _OVERHEAD = SHARED / "workloads/overhead.py"
 
 

@@ -13,7 +13,16 @@ from devtool.console import DevError, output_of
 # glibc's own libraries: every machine has them, and they must not be bundled.
 _GLIBC = re.compile(r"(lib(c|dl|m|pthread|resolv|rt|util)|ld-linux[-\w]*)\.so\.\d")
 # Packages whose code is compiled in, from headers or static libraries.
-_COMPILED_IN = ("cli11", "dlpack", "fmt", "libgcc", "libhwy", "libstdcxx", "nlohmann_json")
+_COMPILED_IN = (
+    "cli11",
+    "cpp-httplib",
+    "dlpack",
+    "fmt",
+    "libgcc",
+    "libhwy",
+    "libstdcxx",
+    "nlohmann_json",
+)
 
 
 def bundle(package: Path, licenses: Path) -> None:

@@ -16,7 +16,10 @@ PROGRAMS = {
     "tensortapd": "//daemon:tensortapd",
     "tensortap-link": "//client/link:tensortap-link",
 }
-_LIBRARY = "//client:libtensortap.so"
+_LIBRARIES = {
+    "libtensortap.so": "//client:libtensortap.so",
+    "libtensortap_preload.so": "//hooks/preload:libtensortap_preload.so",
+}
 
 
 def extension_name(python_version: str) -> str:
@@ -57,7 +60,7 @@ def _sources_key(python_versions: Sequence[str]) -> str:
 def _build(bazel: Bazel, python_versions: Sequence[str]) -> dict[str, Path]:
     """Returns each file's source by its place in the package."""
     labels = {f"bin/{name}": label for name, label in PROGRAMS.items()}
-    labels["lib/libtensortap.so"] = _LIBRARY
+    labels.update({f"lib/{name}": label for name, label in _LIBRARIES.items()})
     tags = {version: python_tag(version) for version in python_versions}
     bazel.build([*labels.values(), *(f"//hooks:native_{tag}" for tag in tags.values())])
     built = bazel.path("bazel-bin")

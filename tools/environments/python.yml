@@ -4,6 +4,7 @@ name: python
 channels:
   - conda-forge
 dependencies:
+  - accelerate=1.13
   - mypy=2.3
   - numpy=2.4
   - pip
@@ -12,5 +13,6 @@ dependencies:
   - pytest-xdist=3
   - python=3.11
   - pytorch=2.13=cpu*
+  - selenium=4.51
   - torchvision=0.28
   - transformers=5.17

@@ -14,7 +14,7 @@ from tensortap import _native
 from tensortap._core.support import Support
 from tensortap._errors import ConfigError, warn
 
-_LINK = Path(__file__).parent.parent / "bin" / "tensortap-link"
+PROGRAMS = Path(__file__).parent.parent / "bin"
 # Linux's limit on one argument of a command, less a margin.
 _MAX_OVERRIDES_BYTES = 120_000
 
@@ -25,6 +25,7 @@ class Setting(enum.IntEnum):
     TASK = 0
     LEVEL = 1
     ENABLE_DATALOADER = 4
+    CHANGES = 5
 
 
 class Task(enum.IntEnum):
@@ -45,6 +46,7 @@ class Level(enum.IntEnum):
 class ConfigSource:
     path: bytes | None
     overrides: bytes
+    idle: bool = False
 
     @classmethod
     def of(cls, config_path: Any, **overrides: object) -> ConfigSource:
@@ -72,7 +74,12 @@ class ConfigSource:
 def connect(source: ConfigSource, support: Support) -> _native.Recorder:
     """Return a recorder. If no daemon can be reached, it is one that selects nothing."""
     recorder, attached, message = _native.open_recorder(
-        os.fsencode(_LINK), support.framework, source.path, source.overrides, support
+        os.fsencode(PROGRAMS / "tensortap-link"),
+        support.framework,
+        source.path,
+        source.overrides,
+        source.idle,
+        support,
     )
     if recorder is None:
         raise ConfigError(message)

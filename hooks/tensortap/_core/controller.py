@@ -10,13 +10,13 @@ import operator
 import os
 import traceback
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tensortap._core import custom_apis
 from tensortap._core.connection import ConfigSource, Level, Setting, Task, connect
 from tensortap._core.saved_values import SavedValues
-from tensortap._core.support import NamedModule, Support
+from tensortap._core.support import NamedModule, Root, Support
 from tensortap._errors import UsageError, warn
 
 if TYPE_CHECKING:
@@ -30,9 +30,10 @@ class Controller:
         self.support = support
         self.source = source
         self._step = 0
-        # Held weakly, so that deleting a model frees its memory.
-        self._models: list[weakref.ref[Any]] = []
-        self._models_are_numbered = False
+        # With the prefix of each one's names. Held weakly, so that deleting one frees its memory.
+        self._models: list[tuple[weakref.ref[Any], str]] = []
+        self._is_started = False
+        self._is_closed = False
         self._dumped_modules: list[tuple[object, str]] = []
         self._custom_apis: dict[tuple[int, str], custom_apis.Replacement] = {}
         self._saved_values = SavedValues(support)
@@ -41,11 +42,8 @@ class Controller:
             self.set_model(model)
 
         self._attached: Recorder | None = None
-        recorder = self._recorder()
-        self._task = Task(recorder.setting(Setting.TASK))
-        self._level = Level(recorder.setting(Setting.LEVEL))
-        self.follows_data_loader = bool(recorder.setting(Setting.ENABLE_DATALOADER))
-        atexit.register(self._close)
+        self.follows_data_loader = bool(self._recorder().setting(Setting.ENABLE_DATALOADER))
+        atexit.register(self.close)
         os.register_at_fork(after_in_child=self._leave_parents_session)
 
     @property
@@ -56,8 +54,27 @@ class Controller:
         models = model if isinstance(model, (list, tuple)) else [model]
         for each in models or [model]:
             self._check_module(each, "model", ", or a list of them")
-        self._models = [weakref.ref(each) for each in models]
-        self._models_are_numbered = models is model
+        self._models = [
+            (weakref.ref(each), f"{position}." if models is model else "")
+            for position, each in enumerate(models)
+        ]
+
+    def start_with(self, find_roots: Callable[[], Sequence[Root]]) -> None:
+        """Start, and look for the models only if this step records them."""
+        roots: Sequence[Root] = ()
+        if self._records_modules and self._ranked_recorder().step_is_selected():
+            roots = find_roots()
+        self._models = [(weakref.ref(module), prefix) for module, prefix in roots]
+        self.start(token_range=None)
+
+    def add_root(self, model: object, prefix: str) -> None:
+        """Record one more model for the rest of a step that has started."""
+        if self._attached is not None and self._is_started and self._records_modules:
+            entries, unseen = self._entries_of([(model, prefix)])
+            for entry in entries:
+                self._attached.add_module(entry)
+            for sentence in unseen:
+                self._attached.note_unseen(sentence)
 
     def start(self, token_range: object) -> None:
         limits = None if token_range is None else _check_token_range(token_range)
@@ -75,8 +92,9 @@ class Controller:
                 self.reinstall()
             unseen = self._register_modules(recorder, models if self._records_modules else [])
             if limits is not None:
-                recorder.limit_to_calls(models[0], *limits)
-        if recorder.start():
+                recorder.limit_to_calls(models[0][0], *limits)
+        self._is_started = recorder.start()
+        if self._is_started:
             for sentence in unseen:
                 recorder.note_unseen(sentence)
 
@@ -95,9 +113,11 @@ class Controller:
 
     def set_step(self, step: object) -> None:
         self._step = _check_number(step, "The step")
+        self._is_started = False
         self._saved_values.end_step()
         if self._attached is not None:
             self._attached.set_step(self._step)
+            self._read_settings(self._attached)
 
     def save(self, value: object, name: str, save_backward: bool) -> None:
         if self._level != Level.DEBUG or self._task not in {Task.STATISTICS, Task.TENSOR}:
@@ -137,7 +157,7 @@ class Controller:
         if not isinstance(name, str):
             raise UsageError(f"The name for module_dump is {name!r}. Pass a string.")
         models = self._live_models() if self._records_modules else []
-        if any(each.module is module for model in models for each in self._inside(model)):
+        if any(each.module is module for model, _ in models for each in self._inside(model)):
             self.warn_once(
                 f"module_dump(..., {name!r}) is ignored: start() already records that module."
             )
@@ -154,10 +174,23 @@ class Controller:
                 self._attached.remove_module(module)
             self._attached.suspend_apis(False)
 
+    def report_unseen(self, sentence: str) -> None:
+        """Tell the user once, and the manifest if this step is being recorded."""
+        if self._attached is not None and self._is_started:
+            self.warn_once(sentence)
+            self._attached.note_unseen(sentence)
+
     def warn_once(self, message: str) -> None:
         if message not in self._warnings_given:
             self._warnings_given.add(message)
             warn(message)
+
+    def close(self) -> None:
+        if self._attached is not None and not self._is_closed:
+            self._is_closed = True
+            if self._level == Level.DEBUG:
+                self._attached.stop()  # Saving needs no stop(), so the step isn't cut short.
+            self._attached.close()
 
     def reinstall(self) -> None:
         """Intercept APIs that were added to the support's table."""
@@ -176,7 +209,14 @@ class Controller:
             for replacement in self._custom_apis.values():
                 replacement.install(self._attached)
             self._attached.set_step(self._step)
+            self._read_settings(self._attached)
         return self._attached
+
+    def _read_settings(self, recorder: Recorder) -> None:
+        """A running job can be reconfigured from outside, with effect from a new step."""
+        self._task = Task(recorder.setting(Setting.TASK))
+        self._level = Level(recorder.setting(Setting.LEVEL))
+        self.was_reconfigured = recorder.setting(Setting.CHANGES) != 0
 
     def _ranked_recorder(self) -> Recorder:
         recorder = self._recorder()
@@ -184,32 +224,35 @@ class Controller:
             recorder.set_rank(*rank)
         return recorder
 
-    def _live_models(self) -> list[object]:
-        models = [reference() for reference in self._models]
-        return [] if any(model is None for model in models) else models
+    def _live_models(self) -> list[Root]:
+        models = [(reference(), prefix) for reference, prefix in self._models]
+        return [] if any(model is None for model, _ in models) else models
 
     def _inside(self, model: object) -> list[NamedModule]:
         return [each for each in self.support.named_modules(model) if each.path]
 
-    def _register_modules(self, recorder: Recorder, models: Sequence[object]) -> list[str]:
+    def _register_modules(self, recorder: Recorder, models: Sequence[Root]) -> list[str]:
         """Replace the recorder's modules, and return what must be said of those it can't see."""
-        entries, unseen = [], []
-        for position, model in enumerate(models):
-            number = f"{position}." if self._models_are_numbered else ""
-            for each in self._inside(model):
-                if each.opaque_because is None:
-                    entries.append(self._entry_for(each.module, number + each.path))
-                else:
-                    unseen.append(
-                        f"Module {number}{each.path} is not recorded: {each.opaque_because}."
-                    )
+        entries, unseen = self._entries_of(models)
         if models and not entries:
             self.warn_once(
                 "the model has no submodule that can be recorded, and the root never is. "
-                "To record it, pass start() a container, such as a Sequential, that holds it."
+                "To record it, put it in a container, such as a Sequential, and use that."
             )
         recorder.replace_modules((*entries, *self._dumped_modules))
         return unseen
+
+    def _entries_of(self, models: Sequence[Root]) -> tuple[list[tuple[object, str]], list[str]]:
+        entries, unseen = [], []
+        for model, prefix in models:
+            for each in self._inside(model):
+                if each.opaque_because is None:
+                    entries.append(self._entry_for(each.module, prefix + each.path))
+                else:
+                    unseen.append(
+                        f"Module {prefix}{each.path} is not recorded: {each.opaque_because}."
+                    )
+        return entries, unseen
 
     def _entry_for(self, module: object, path: str) -> tuple[object, str]:
         return module, f"{self.support.module_prefix}.{path}.{type(module).__name__}"
@@ -220,12 +263,6 @@ class Controller:
                 f"The {argument} has the type {type(module).__name__}. "
                 f"Pass a {self.support.module_type.__name__}{alternative}."
             )
-
-    def _close(self) -> None:
-        if self._attached is not None:
-            if self._level == Level.DEBUG:
-                self._attached.stop()  # Saving needs no stop(), so the step isn't cut short.
-            self._attached.close()
 
     def _leave_parents_session(self) -> None:
         if self._attached is not None:

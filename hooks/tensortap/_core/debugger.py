@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
 from tensortap._core.connection import ConfigSource
@@ -22,6 +22,7 @@ class _Process:
     lock = threading.RLock()
     debugger: Debugger | None = None
     controller: Controller | None = None
+    retire_stand_in: Callable[[], None] | None = None
 
 
 def _renew_lock() -> None:
@@ -52,6 +53,12 @@ def controlling() -> _Locked:
 
 def debugger_exists() -> bool:
     return _Process.controller is not None
+
+
+def stand_in_until_made(retire: Callable[[], None]) -> bool:
+    """Have `retire` called when the script makes a debugger. Return False if it already has."""
+    _Process.retire_stand_in = retire
+    return not debugger_exists()
 
 
 class Debugger:
@@ -92,6 +99,8 @@ class Debugger:
                         "ignored. Restart the process to change them."
                     )
                 return
+            if _Process.retire_stand_in is not None:
+                _Process.retire_stand_in()
             controller = Controller(source, self._support_type(), model)
             _Process.controller = controller
             if controller.follows_data_loader:
@@ -109,10 +118,12 @@ class Debugger:
                 controller.set_model(model)
             if controller.follows_data_loader:
                 controller.warn_once("start() is ignored, since enable_dataloader is on.")
-            elif controller.lacks_model:
+            elif controller.lacks_model and not controller.was_reconfigured:
                 raise UsageError("Levels L0 and mix record a model's modules. Call start(model).")
             else:
                 controller.start(token_range)
+                if controller.lacks_model:
+                    controller.report_unseen("No module is recorded, as start() was given none.")
 
     @classmethod
     def stop(cls) -> None:

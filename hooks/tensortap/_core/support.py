@@ -55,6 +55,9 @@ class Inspection(NamedTuple):
     details: dict[str, object] | None  # For the "tensortap" key.
 
 
+Root = tuple[object, str]  # A model, and what the paths of its modules begin with.
+
+
 class NamedModule(NamedTuple):
     module: object
     path: str
@@ -90,7 +93,7 @@ class Support(abc.ABC):
         """Return the model, whose path is empty, and every module in it."""
 
     @abc.abstractmethod
-    def around_each_batch(self, before: Callable[[], None], after: Callable[[], None]) -> None:
+    def around_each_batch(self, before: Callable[[], object], after: Callable[[], object]) -> None:
         """Have these run whenever a data loader fetches a batch."""
 
     @abc.abstractmethod

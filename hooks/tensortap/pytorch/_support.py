@@ -20,7 +20,7 @@ from tensortap.pytorch._isolation import unobserved
 if TYPE_CHECKING:
     from tensortap._native import Recorder
 
-_COMPILER_PATHS = (
+COMPILER_PATHS = (
     "/torch/_dynamo/convert_frame.py",
     "/torch/_functorch/_aot_autograd/",
     "/torch/_functorch/aot_autograd.py",
@@ -36,7 +36,7 @@ _COMPILER_PATHS = (
 _CLIPPING = ("clip_grad_norm_", "clip_grad_norm", "clip_grad_value_")
 _FRAME_RULES = (
     Rule(os.path.dirname(torch.__file__) + os.sep, effect=Effect.IS_FRAMEWORKS),
-    *(Rule(path, effect=Effect.HIDES_CALLS) for path in _COMPILER_PATHS),
+    *(Rule(path, effect=Effect.HIDES_CALLS) for path in COMPILER_PATHS),
     Rule("/torch/utils/checkpoint.py", ("recompute_fn",), Effect.RECOMPUTES),
     Rule("/torch/optim/optimizer.py", ("wrapper",), region="optimizer"),
     Rule("/torch/nn/utils/clip_grad.py", _CLIPPING, region="clip_grad"),
@@ -128,7 +128,7 @@ class TorchSupport(Support):
             elif not path or type(module).__name__ != "FullyShardedDataParallel":
                 yield NamedModule(module, path)
 
-    def around_each_batch(self, before: Callable[[], None], after: Callable[[], None]) -> None:
+    def around_each_batch(self, before: Callable[[], object], after: Callable[[], object]) -> None:
         iterator = torch.utils.data.dataloader._BaseDataLoaderIter
         fetch = iterator.__next__
 

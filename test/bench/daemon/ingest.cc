@@ -13,29 +13,19 @@
 #include <cstdlib>
 #include <ctime>
 #include <filesystem>
-#include <fstream>
-#include <random>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "proto/records.h"
 #include "proto/ring_layout.h"
+#include "test/bench/daemon/workload.h"
 #include "test/daemon/support/fake_trainer.h"
 #include "test/daemon/support/scratch_folder.h"
-#include "test/daemon/support/wire_values.h"
 
 namespace tensortap {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-
-template <typename Work>
-double Seconds(const Work& work) {
-  const Clock::time_point start = Clock::now();
-  work();
-  return std::chrono::duration<double>(Clock::now() - start).count();
-}
 
 double CpuSeconds(clockid_t clock) {
   timespec time{};
@@ -47,79 +37,29 @@ double DaemonCpuSeconds() {
   return CpuSeconds(CLOCK_PROCESS_CPUTIME_ID) - CpuSeconds(CLOCK_THREAD_CPUTIME_ID);
 }
 
-double Median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
-}
+double Median(const std::vector<double>& values) { return Percentile(values, 50); }
 
-void Require(bool condition, const char* what) {
-  if (condition) return;
-  std::fprintf(stderr, "The benchmark failed: %s.\n", what);
-  std::exit(1);
-}
-
-// A model's mix of calls: 2.5 tensors a record, half of them backward, 200 stacks 25 frames deep.
-class Workload {
- public:
-  explicit Workload(const std::filesystem::path& dump_path)
-      : trainer_(ConfigFor(dump_path), "", kDefaultRingCapacity) {
-    Require(trainer_.attach_status().ok(), "TMPDIR is not writable");
-    std::uint32_t trunk = 0;
-    for (int depth = 0; depth < 24; ++depth) {
-      trunk = trainer_.Stack("return forward_call(*args, **kwargs)", trunk);
-    }
-    const CallId parent = trainer_.Module("Module.model.layers.3.self_attn.LlamaAttention").call;
-    std::mt19937 random(1);
-    const auto tensor = [&] {
-      return trainer_.Tensor(
-          {.value = std::normal_distribution<float>()(random), .shape = {2, 128, 256}});
-    };
-    for (int site = 0; site < 200; ++site) {
-      CallRecord call = trainer_.Api("Functional.operator" + std::to_string(site), 0, parent);
-      call.stack = trainer_.Stack("hidden_states = self.mlp(hidden_states)", trunk);
-      sites_.push_back(
-          {call, wire::Arguments({tensor(), tensor(), wire::Null()}), wire::Output({tensor()})});
-      sites_.push_back({Backward(call), wire::Input({tensor()}), wire::Output({tensor()})});
+// With `pace`, it takes that long for each record, as a trainer would.
+void SendStep(Workload& workload, std::uint64_t records, std::chrono::nanoseconds pace = {}) {
+  workload.StartStep();
+  const Clock::time_point start = Clock::now();
+  for (std::uint64_t number = 0; number < records; ++number) {
+    workload.SendRecord();
+    while (pace.count() != 0 && Clock::now() < start + (pace * number)) {
     }
   }
-
-  // With `pace`, it takes that long for each record, as a trainer would.
-  void SendStep(std::uint64_t records, std::chrono::nanoseconds pace = {}) {
-    trainer_.Start(step_++);
-    const Clock::time_point start = Clock::now();
-    for (std::uint64_t number = 0; number < records; ++number) {
-      Site& site = sites_[number % sites_.size()];
-      site.call.call.index = number / sites_.size();
-      trainer_.Enter(site.call, site.at_entry);
-      trainer_.Exit(site.call, site.at_exit);
-      while (pace.count() != 0 && Clock::now() < start + (pace * number)) {
-      }
-    }
-  }
-
-  FakeTrainer& trainer() { return trainer_; }
-
- private:
-  struct Site {
-    CallRecord call;
-    std::string at_entry;
-    std::string at_exit;
-  };
-
-  FakeTrainer trainer_;
-  std::vector<Site> sites_;
-  std::int64_t step_ = 0;
-};
+}
 
 void MeasureFlush() {
   const ScratchFolder scratch;
-  Workload workload(scratch.path());
+  FakeTrainer trainer(ConfigFor(scratch.path()), "", kDefaultRingCapacity);
+  Workload workload(trainer);
   std::vector<double> stops;
   std::vector<double> steps;
   for (int round = 0; round < 31; ++round) {
-    workload.SendStep(4000, std::chrono::microseconds(10));
-    stops.push_back(Seconds([&] { Require(workload.trainer().Stop(), "no answer to stop()"); }));
-    steps.push_back(Seconds([&] { Require(workload.trainer().Step(), "no answer to step()"); }));
+    SendStep(workload, 4000, std::chrono::microseconds(10));
+    stops.push_back(Seconds([&] { Require(trainer.Stop(), "no answer to stop()"); }));
+    steps.push_back(Seconds([&] { Require(trainer.Step(), "no answer to step()"); }));
   }
   std::printf("flush of 4,000 records with 10,000 tensors: stop() %.2f ms, then step() %.2f ms\n",
               Median(stops) * 1e3, Median(steps) * 1e3);
@@ -129,19 +69,19 @@ void MeasureFlush() {
 // for the kernel's fresh pages and writeback.
 void MeasureThroughput(std::uint64_t records, std::uint64_t total) {
   const ScratchFolder scratch;
-  Workload workload(scratch.path());
+  FakeTrainer trainer(ConfigFor(scratch.path()), "", kDefaultRingCapacity);
+  Workload workload(trainer);
   const std::uint64_t steps = std::max<std::uint64_t>(total / records, 1);
   const double cpu_before = DaemonCpuSeconds();
   const double seconds = Seconds([&] {
     for (std::uint64_t step = 0; step < steps; ++step) {
-      workload.SendStep(records);
-      Require(workload.trainer().Step(), "no answer to step()");
+      SendStep(workload, records);
+      Require(trainer.Step(), "no answer to step()");
     }
-    workload.trainer().producer().Finish();
+    trainer.producer().Finish();
   });
   const auto count = static_cast<double>(steps * records);
-  Require(workload.trainer().producer().Status().records_written == steps * records,
-          "records were lost");
+  Require(trainer.producer().Status(0).records_written() == steps * records, "records were lost");
   std::printf("steps of %9llu records: %7.0f records/s, %.2f us of daemon CPU each\n",
               static_cast<unsigned long long>(records), count / seconds,
               (DaemonCpuSeconds() - cpu_before) / count * 1e6);

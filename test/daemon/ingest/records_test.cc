@@ -72,8 +72,8 @@ TEST_CASE_METHOD(RecordsTest, "Records take msprobe's places and key order") {
   CHECK(gradients["weight"].dump() == "[null]");
   CHECK(gradients["bias"][0]["Max"] == 7.0);
   CHECK(gradients["bias"][0]["tensortap"]["order"] == 11);
-  CHECK(trainer.producer().Status().calls == 6);
-  CHECK(trainer.producer().Status().last_call == "Functional.linear.0.backward");
+  CHECK(trainer.producer().Status(0).calls() == 6);
+  CHECK(trainer.producer().Status(0).last_call() == "Functional.linear.0.backward");
 }
 
 TEST_CASE_METHOD(RecordsTest, "Calls are grouped by stack, and each has its parent") {

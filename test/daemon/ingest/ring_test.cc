@@ -157,7 +157,7 @@ TEST_CASE("A malformed record detaches its producer, and what came before is wri
   CHECK(folder.record_names() == Strings{"Torch.a.0.forward"});
   CHECK(folder.gaps() == Strings{"cut_short"});
   CHECK(trainer.NoticesWith("stopped reading the ring").size() == 1);
-  CHECK_FALSE(trainer.producer().Status().problem.empty());
+  CHECK_FALSE(trainer.producer().Status(0).problem().empty());
   bystander.Start();
   CHECK(bystander.Step());
 }

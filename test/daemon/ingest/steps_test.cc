@@ -327,7 +327,7 @@ TEST_CASE_METHOD(StepsTest, "A full disk is reported once, and writing resumes a
   CHECK(folder.gaps() == Strings{"write_error"});
   CHECK(folder.data() == Json::object());
   CHECK(second.gaps() == Strings{"write_error"});
-  CHECK_FALSE(trainer.producer().Status().problem.empty());
+  CHECK_FALSE(trainer.producer().Status(0).problem().empty());
 
   REQUIRE(trainer.Step());
   CHECK(second.gaps().empty());

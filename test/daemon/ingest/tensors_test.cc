@@ -147,14 +147,14 @@ TEST_CASE_METHOD(TensorsTest, "overflow_check counts across steps and then ends 
   CHECK(folder.record_names() == Strings{"Torch.log.0.forward"});
   CHECK(folder.stacked_names().size() == 2);
   CHECK(folder.gaps().empty());
-  CHECK(trainer.ring().gate().finished == 0);
+  CHECK(trainer.ring().header().finished_generation == 0);
 
   const RankFolder second{scratch.path() / "step1/rank"};
   trainer.Start(1);
   trainer.Enter(trainer.Module("Module.m.M"), wire::Arguments({trainer.Tensor({.value = NAN})}));
   trainer.Call(trainer.Api("Torch.div"), {.value = NAN, .payload = 3});
   trainer.AwaitDrained();
-  CHECK(trainer.ring().gate().finished == 1);
+  CHECK(trainer.ring().header().finished_generation == 1);
   CHECK(second.record_names() == Strings{"Torch.div.0.forward"});
 
   trainer.Payload(3, "late");

@@ -17,7 +17,8 @@
 #include <vector>
 
 #include "absl/synchronization/notification.h"
-#include "client/rpc/daemon_client.h"
+#include "client/rpc/attach_call.h"
+#include "client/rpc/fan_out.h"
 #include "daemon/service/outbox.h"
 #include "proto/rpc/unix_socket.h"
 #include "test/daemon/service/scratch_folder.h"
@@ -49,16 +50,21 @@ class StandIn final : public Producer {
       : options_(std::move(options)), disk_(disk) {}
 
   void Finish() override {
-    if (options_.pid == kSlowToFinish) disk_.WaitForNotification();
+    if (options_.trainer.pid() == kSlowToFinish) disk_.WaitForNotification();
     options_.notify("last words");
   }
 
-  [[nodiscard]] ProducerStatus Status() const override {
-    ProducerStatus status;
-    status.rank = 0;
-    status.step = 7;
-    status.recording = true;
-    status.last_call = "caf\xe9";
+  absl::Status AddConfig(std::uint32_t /*generation*/, const v1::Config& /*config*/) override {
+    return absl::OkStatus();
+  }
+  void RemoveConfig(std::uint32_t /*generation*/) override {}
+
+  [[nodiscard]] ProcessStatus Status(std::size_t /*history*/) const override {
+    ProcessStatus status;
+    status.set_rank(0);
+    status.set_step(7);
+    status.set_last_call("caf\xe9");
+    status.set_job(JobName(options_.trainer, /*has_rank=*/false));
     return status;
   }
 
@@ -102,13 +108,17 @@ class RunningDaemon {
   }
 
   void Call(Client& client, std::int64_t pid) const {
-    v1::AttachRequest request;
+    v1::AttachRequest::Open request;
+    request.set_ring_abi_version(kRingAbiVersion);
     request.mutable_trainer()->set_pid(pid);
     request.set_ring_token(client.token);
-    client.call = AttachCall::Start(
-        ConnectTo(paths_.rpc()).value(), request,
-        {.on_notice = [&client](std::string_view line) { client.notices.emplace_back(line); },
-         .on_lost = [&client](bool /*finished*/) { ++client.times_lost; }});
+    client.call =
+        AttachCall::Start(ChannelOver(ConnectTo(paths_.rpc()).value()), request,
+                          {.on_event =
+                               [&client](const v1::AttachEvent& event, AttachCall& /*call*/) {
+                                 if (event.has_notice()) client.notices.push_back(event.notice());
+                               },
+                           .on_lost = [&client](bool /*finished*/) { ++client.times_lost; }});
   }
 
   [[nodiscard]] std::unique_ptr<Client> Attach(std::int64_t pid) const {
@@ -118,7 +128,8 @@ class RunningDaemon {
   }
 
   [[nodiscard]] v1::StatusReply Status() const {
-    return QueryStatus(ConnectTo(paths_.rpc()).value(), kPatience).value();
+    const absl::StatusOr<Channel> channel = ChannelOver(ConnectTo(paths_.rpc()).value());
+    return AskAll({&channel, 1}, v1::StatusRequest(), kPatience).front().value();
   }
 
   [[nodiscard]] bool ComesToShow(const std::vector<ProcessStatus::State>& expected) const {
@@ -132,8 +143,9 @@ class RunningDaemon {
 
  private:
   absl::StatusOr<std::unique_ptr<Producer>> MakeProducer(ProducerOptions options) {
-    if (options.pid == kMisconfigured) return absl::InvalidArgumentError("bad path /caf\xe9");
-    if (options.pid == kSlowToAttach) disk_.WaitForNotification();
+    if (options.trainer.pid() == kMisconfigured)
+      return absl::InvalidArgumentError("bad path /caf\xe9");
+    if (options.trainer.pid() == kSlowToAttach) disk_.WaitForNotification();
     options.notify("first words");
     return std::make_unique<StandIn>(std::move(options), disk_);
   }
@@ -246,10 +258,11 @@ TEST_CASE("A private daemon waits for a link that has only a token, and then exi
 
 TEST_CASE("Notices that nobody takes are counted instead of kept") {
   Outbox outbox;
-  for (std::size_t i = 0; i < Outbox::kCapacity + 3; ++i) outbox.Post(std::to_string(i));
+  for (std::size_t i = 0; i < Outbox::kCapacity + 3; ++i) outbox.PostNotice(std::to_string(i));
   outbox.Close();
-  for (std::size_t i = 0; i < Outbox::kCapacity; ++i) REQUIRE(outbox.Take() == std::to_string(i));
-  CHECK(outbox.Take().value_or("").starts_with("3 more notices"));
+  for (std::size_t i = 0; i < Outbox::kCapacity; ++i)
+    REQUIRE(outbox.Take().value_or(v1::AttachEvent()).notice() == std::to_string(i));
+  CHECK(outbox.Take().value_or(v1::AttachEvent()).notice().starts_with("3 more notices"));
   CHECK_FALSE(outbox.Take().has_value());
 }
 

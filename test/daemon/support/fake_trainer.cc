@@ -36,16 +36,22 @@ v1::Config ConfigFor(const std::filesystem::path& dump_path) {
   return config;
 }
 
+FakeTrainer::FakeTrainer(std::size_t ring_capacity)
+    : ring_(RingWriter::Create(ring_capacity, std::chrono::seconds(60))) {}
+
 FakeTrainer::FakeTrainer(const v1::Config& config, const std::string& job,
                          std::size_t ring_capacity)
-    : ring_(RingWriter::Create(ring_capacity, std::chrono::seconds(60))) {
+    : FakeTrainer(ring_capacity) {
   const auto notify = [this](std::string notice) {
     const std::lock_guard lock(notices_mutex_);
     notices_.push_back(std::move(notice));
   };
+  v1::Trainer trainer;
+  trainer.set_framework("pytorch");
+  trainer.set_job(job);
+  trainer.set_pid(getpid());
   absl::StatusOr<std::unique_ptr<Producer>> producer = Producer::Attach(
-      {.config = config, .framework = "pytorch", .job = job, .pid = getpid(), .notify = notify},
-      UniqueFd(dup(ring_->fd())));
+      {.config = config, .trainer = trainer, .notify = notify}, UniqueFd(dup(ring_->fd())));
   attach_status_ = producer.status();
   if (producer.ok()) producer_ = *std::move(producer);
 }
@@ -109,9 +115,9 @@ void FakeTrainer::Identify(std::int32_t rank, std::int32_t world_size) {
   Send(RecordKind::kIdentity, Raw(IdentityRecord{.rank = rank, .world_size = world_size}));
 }
 
-void FakeTrainer::Start(std::int64_t step) {
+void FakeTrainer::Start(std::int64_t step, std::uint32_t generation) {
   ring_->header().current_step.store(step);
-  Send(RecordKind::kStart, Raw(StartRecord{.step = step}));
+  Send(RecordKind::kStart, Raw(StartRecord{.step = step, .generation = generation, .reserved = 0}));
   ring_->Wake();
 }
 

@@ -16,6 +16,7 @@
 #include "client/ring/ring_writer.h"
 #include "daemon/ingest/producer.h"
 #include "proto/config.pb.h"
+#include "proto/gate.h"
 #include "proto/records.h"
 
 namespace tensortap {
@@ -39,6 +40,9 @@ class FakeTrainer {
   explicit FakeTrainer(const v1::Config& config, const std::string& job = "",
                        std::size_t ring_capacity = std::size_t{64} << 10);
 
+  // With no producer: the caller hands the ring to a daemon.
+  explicit FakeTrainer(std::size_t ring_capacity);
+
   [[nodiscard]] const absl::Status& attach_status() const { return attach_status_; }
   RingWriter& ring() { return *ring_; }
   Producer& producer() { return *producer_; }
@@ -55,7 +59,7 @@ class FakeTrainer {
 
   void Send(RecordKind kind, std::string_view bytes);
   void Identify(std::int32_t rank, std::int32_t world_size);
-  void Start(std::int64_t step = 0);
+  void Start(std::int64_t step = 0, std::uint32_t generation = kFirstGeneration);
   void Enter(const CallRecord& call, const std::string& sections = "");
   void Exit(const CallRecord& call, const std::string& sections = "");
   // Enter and Exit, with one tensor going in and one coming out.

@@ -1,5 +1,5 @@
-#ifndef TENSORTAP_DAEMON_INGEST_GATE_COMPILER_H_
-#define TENSORTAP_DAEMON_INGEST_GATE_COMPILER_H_
+#ifndef TENSORTAP_PROTO_CONFIG_GATE_COMPILER_H_
+#define TENSORTAP_PROTO_CONFIG_GATE_COMPILER_H_
 
 #include <memory>
 
@@ -14,4 +14,4 @@ absl::StatusOr<std::unique_ptr<Gate>> CompileGate(const v1::Config& config);
 
 }  // namespace tensortap
 
-#endif  // TENSORTAP_DAEMON_INGEST_GATE_COMPILER_H_
+#endif  // TENSORTAP_PROTO_CONFIG_GATE_COMPILER_H_

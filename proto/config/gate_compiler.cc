@@ -1,4 +1,4 @@
-#include "daemon/ingest/gate_compiler.h"
+#include "proto/config/gate_compiler.h"
 
 #include <cstdint>
 #include <string>
@@ -100,6 +100,7 @@ absl::StatusOr<std::unique_ptr<Gate>> CompileGate(const Config& config) {
   gate->checksums = config.checksums();
   gate->async_dump = config.async_dump();
   gate->enable_dataloader = config.enable_dataloader();
+  gate->idle = config.idle();
 
   absl::Status status = CompileRanges("step", config.steps(), gate->steps);
   status.Update(CompileRanges("rank", config.ranks(), gate->ranks));

@@ -1,38 +1,32 @@
-// The calls that a client makes to tensortapd, with gRPC kept out of sight.
+// One Attach call. Destroying it cancels the call.
 //
-// Each runs over a connection that the caller made with ConnectTo. So gRPC resolves no name, heeds
-// no proxy variable and never backs off, and the peer's user has been checked.
-#ifndef TENSORTAP_CLIENT_RPC_DAEMON_CLIENT_H_
-#define TENSORTAP_CLIENT_RPC_DAEMON_CLIENT_H_
+// Threading: Send and SayTrainerIsGone may be called from any thread, and the rest from one. The
+// listener runs on a thread that the call owns.
+#ifndef TENSORTAP_CLIENT_RPC_ATTACH_CALL_H_
+#define TENSORTAP_CLIENT_RPC_ATTACH_CALL_H_
 
 #include <chrono>
 #include <functional>
 #include <memory>
-#include <string_view>
 
 #include "absl/status/status.h"
-#include "absl/status/statusor.h"
+#include "client/rpc/channel.h"
 #include "proto/rpc/daemon.pb.h"
-#include "proto/unique_fd.h"
 
 namespace tensortap {
 
-absl::StatusOr<v1::StatusReply> QueryStatus(UniqueFd connection, std::chrono::milliseconds timeout);
-
-// One Attach call. Destroying it cancels the call.
-//
-// Threading: one caller at a time. The listener runs on a thread that the call owns.
 class AttachCall {
  public:
   struct Listener {
-    std::function<void(std::string_view line)> on_notice;
+    // For each event after `accepted`.
+    std::function<void(const v1::AttachEvent& event, AttachCall& call)> on_event;
     // At most once, after acceptance, if the daemon ends the call before SayTrainerIsGone, or dies.
     // `finished` tells whether it wrote its last files first.
     std::function<void(bool finished)> on_lost;
   };
 
   // Doesn't wait.
-  static std::unique_ptr<AttachCall> Start(UniqueFd connection, v1::AttachRequest request,
+  static std::unique_ptr<AttachCall> Start(Channel channel, v1::AttachRequest::Open request,
                                            Listener listener);
 
   AttachCall() = default;
@@ -43,6 +37,9 @@ class AttachCall {
   // The errors are those of daemon.proto, and DeadlineExceeded.
   virtual absl::Status AwaitAccepted(std::chrono::steady_clock::time_point deadline) = 0;
 
+  // Waits while the daemon isn't reading. False once the requests have ended.
+  virtual bool Send(const v1::AttachRequest& request) = 0;
+
   // Asks the daemon for the last files.
   virtual void SayTrainerIsGone() = 0;
 
@@ -52,4 +49,4 @@ class AttachCall {
 
 }  // namespace tensortap
 
-#endif  // TENSORTAP_CLIENT_RPC_DAEMON_CLIENT_H_
+#endif  // TENSORTAP_CLIENT_RPC_ATTACH_CALL_H_

@@ -1,0 +1,47 @@
+// The daemons that a user has named, and the way to each.
+//
+// Threading: every method may be called from any thread.
+#ifndef TENSORTAP_CLIENT_CLUSTER_CLUSTER_H_
+#define TENSORTAP_CLIENT_CLUSTER_CLUSTER_H_
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/cluster/node_list.h"
+#include "client/rpc/channel.h"
+#include "proto/rpc/status.pb.h"
+
+namespace tensortap {
+
+struct NodeReport {
+  std::string name;
+  absl::StatusOr<v1::StatusReply> reply;
+};
+
+class Cluster {
+ public:
+  // Contacts nobody. InvalidArgument: the credentials are bad, or don't suffice for a node.
+  static absl::StatusOr<Cluster> Of(std::vector<Node> nodes, const CredentialFiles& credentials);
+
+  [[nodiscard]] const std::vector<Node>& nodes() const { return nodes_; }
+
+  // One for each node. Network connections are kept from call to call.
+  [[nodiscard]] std::vector<absl::StatusOr<Channel>> Connect() const;
+
+  // One for each node, within the timeout.
+  [[nodiscard]] std::vector<NodeReport> Survey(std::uint32_t history,
+                                               std::chrono::milliseconds timeout) const;
+
+ private:
+  Cluster() = default;
+
+  std::vector<Node> nodes_;
+  std::vector<Channel> dialled_;  // Empty in the places of Unix sockets.
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_CLIENT_CLUSTER_CLUSTER_H_

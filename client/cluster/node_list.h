@@ -1,0 +1,32 @@
+// Lists of daemons, as users write them.
+#ifndef TENSORTAP_CLIENT_CLUSTER_NODE_LIST_H_
+#define TENSORTAP_CLIENT_CLUSTER_NODE_LIST_H_
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "proto/rpc/address.h"
+
+namespace tensortap {
+
+inline constexpr std::size_t kMaxNodes = 16384;
+
+struct Node {
+  std::string name;                // As it was written.
+  std::optional<Address> address;  // Without one, the name is the path of a Unix socket.
+};
+
+// Expands a Slurm host list, such as "gpu[01-03,07],login", and drops repeats.
+absl::StatusOr<std::vector<std::string>> ExpandHostList(std::string_view list);
+
+// Each name in the list is HOST, HOST:PORT, or a socket's path that begins with "/", "./" or
+// "unix:". "@FILE" is a file of such lists, or a hostfile of MPI or DeepSpeed.
+absl::StatusOr<std::vector<Node>> ParseNodes(std::string_view list);
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_CLIENT_CLUSTER_NODE_LIST_H_

@@ -1,0 +1,17 @@
+// A view as `tensortap status --json` prints it and the live page reads it. docs/live.md has the
+// keys.
+#ifndef TENSORTAP_CLIENT_CLUSTER_VIEW_JSON_H_
+#define TENSORTAP_CLIENT_CLUSTER_VIEW_JSON_H_
+
+#include <string>
+
+#include "client/cluster/cluster_view.h"
+
+namespace tensortap {
+
+// ASCII. An `indent` of -1 gives one line.
+std::string ViewAsJson(const ClusterView& view, int indent);
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_CLIENT_CLUSTER_VIEW_JSON_H_

@@ -1,0 +1,36 @@
+// Carries a ring's bytes to a daemon that can't share its memory, and the daemon's progress back.
+// Room is given back only as the daemon journals, so the trainer sees no difference.
+#ifndef TENSORTAP_CLIENT_LINK_RING_PUMP_H_
+#define TENSORTAP_CLIENT_LINK_RING_PUMP_H_
+
+#include <atomic>
+#include <thread>
+
+#include "client/rpc/attach_call.h"
+#include "proto/ring_layout.h"
+#include "proto/rpc/daemon.pb.h"
+
+namespace tensortap {
+
+void ApplyProgress(const v1::RingProgress& progress, RingHeader& ring);
+
+// Ownership: it must last until the process ends, since its thread may be stuck on a daemon.
+class RingPump {
+ public:
+  RingPump(RingHeader& ring, AttachCall& call);
+
+  // Has the rest sent, and the daemon then told that the trainer is gone. Doesn't wait.
+  void Finish();
+
+ private:
+  void Run();
+
+  RingHeader& ring_;
+  AttachCall& call_;
+  std::atomic<bool> finishing_ = false;
+  std::thread thread_;  // Last, since it uses the rest.
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_CLIENT_LINK_RING_PUMP_H_

@@ -1,0 +1,42 @@
+// Makes one call to many daemons at once, on the caller's thread. Each result is in the place of
+// its channel, and a channel's own error passes through.
+#ifndef TENSORTAP_CLIENT_RPC_FAN_OUT_H_
+#define TENSORTAP_CLIENT_RPC_FAN_OUT_H_
+
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "client/rpc/channel.h"
+#include "proto/rpc/daemon.pb.h"
+
+namespace tensortap {
+
+using Channels = std::span<const absl::StatusOr<Channel>>;
+template <typename Reply>
+using Replies = std::vector<absl::StatusOr<Reply>>;
+
+Replies<v1::StatusReply> AskAll(Channels channels, const v1::StatusRequest& request,
+                                std::chrono::milliseconds timeout);
+Replies<v1::SwitchReply> AskAll(Channels channels, const v1::ArmRequest& request,
+                                std::chrono::milliseconds timeout);
+Replies<v1::SwitchReply> AskAll(Channels channels, const v1::DecideRequest& request,
+                                std::chrono::milliseconds timeout);
+
+struct TailListener {
+  // False ends all the calls.
+  std::function<bool(std::size_t channel, const v1::TailEvent& event)> on_event;
+  std::function<void(std::size_t channel, const absl::Status& why)> on_end;
+};
+
+// Returns when every call has ended. `timeout` is for each daemon's first word.
+void TailAll(Channels channels, const v1::TailRequest& request, std::chrono::milliseconds timeout,
+             const TailListener& listener);
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_CLIENT_RPC_FAN_OUT_H_

@@ -1,0 +1,38 @@
+// tensortapd's command line. Every flag has a variable that stands in for it.
+#ifndef TENSORTAP_DAEMON_FLAGS_H_
+#define TENSORTAP_DAEMON_FLAGS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "daemon/service/access.h"
+
+namespace tensortap {
+
+struct Flags {
+  std::string socket;
+  std::uint32_t max_processes = 1024;
+  bool is_private = false;
+  double first_client_wait = 10;
+
+  std::string log_file;
+  std::string log_level = "info";
+  std::string log_format = "auto";
+
+  std::string listen;
+  std::string http;
+  std::vector<std::string> http_hosts;
+  std::vector<std::string> allowed_roots;
+  AccessFlags access;
+  std::string peers;
+  std::string tls_ca;
+};
+
+// Returns an exit status if that is all there is to do, having printed why.
+std::optional<int> ParseFlags(int argc, char** argv, Flags& flags);
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_FLAGS_H_

@@ -1,0 +1,60 @@
+// The configs that one producer may name in a Start, each with its claim on a dump path.
+//
+// Threading: every method may be called from any thread. Only Add and Close wait for the disk.
+#ifndef TENSORTAP_DAEMON_INGEST_CONFIG_SHELF_H_
+#define TENSORTAP_DAEMON_INGEST_CONFIG_SHELF_H_
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "daemon/sinks/allowed_roots.h"
+#include "daemon/sinks/dump_root.h"
+#include "proto/config.pb.h"
+#include "proto/gate.h"
+
+namespace tensortap {
+
+class ConfigShelf {
+ public:
+  struct Entry {
+    v1::Config config;
+    std::unique_ptr<const Gate> gate;
+    std::shared_ptr<DumpRoot> root;  // Null if idle. For the ingest thread alone.
+  };
+
+  ConfigShelf(std::string job, AllowedRoots allowed)
+      : job_(std::move(job)), allowed_(std::move(allowed)) {}
+
+  // InvalidArgument: the config or its dump_path is unusable.
+  absl::Status Add(std::uint32_t generation, const v1::Config& config);
+  void Remove(std::uint32_t generation);
+  // Null if there is none.
+  [[nodiscard]] std::shared_ptr<const Entry> Find(std::uint32_t generation) const;
+
+  // Lets go of the dump paths.
+  void Close();
+
+ private:
+  absl::StatusOr<std::shared_ptr<DumpRoot>> RootAt(const std::string& path);
+
+  const std::string job_;
+  const AllowedRoots allowed_;
+
+  std::mutex claiming_;  // Taken first.
+  // Kept past their configs, or a second dump to one path would take the first for an earlier run.
+  std::deque<std::pair<std::string, std::shared_ptr<DumpRoot>>> recent_roots_;
+
+  mutable std::mutex mutex_;
+  std::map<std::uint32_t, std::shared_ptr<const Entry>> entries_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_INGEST_CONFIG_SHELF_H_

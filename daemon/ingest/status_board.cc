@@ -1,0 +1,49 @@
+#include "daemon/ingest/status_board.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+
+namespace tensortap {
+
+void StatusBoard::Update(const std::function<void(v1::ProcessStatus&)>& change) {
+  const std::lock_guard lock(mutex_);
+  change(status_);
+  Refresh();
+}
+
+void StatusBoard::AddStep(const v1::StepSummary& summary, const std::string& dump_path) {
+  constexpr int kMaxPaths = 8;
+  const std::lock_guard lock(mutex_);
+  if (status_.recorded_paths_size() < kMaxPaths &&
+      std::ranges::count(status_.recorded_paths(), dump_path) == 0) {
+    status_.add_recorded_paths(dump_path);
+  }
+  if (history_.size() == kMaxHistory) history_.pop_front();
+  history_.push_back(summary);
+  status_.set_steps_recorded(status_.steps_recorded() + 1);
+  if (!summary.complete()) status_.set_steps_incomplete(status_.steps_incomplete() + 1);
+}
+
+v1::ProcessStatus StatusBoard::Read(std::size_t history) {
+  const std::lock_guard lock(mutex_);
+  Refresh();
+  v1::ProcessStatus status = status_;
+  pace_.Describe(status);
+  status.set_records_dropped(ring_.header().dropped_records.load());
+  status.set_ring_fill(ring_.fill());
+  for (std::size_t at = history_.size() - std::min(history, history_.size()); at < history_.size();
+       ++at) {
+    *status.add_history() = history_[at];
+  }
+  return status;
+}
+
+void StatusBoard::Refresh() {
+  // The header is the trainer's to write, and sums with the step must not overflow.
+  constexpr std::int64_t kMaxStep = std::int64_t{1} << 62;
+  status_.set_step(std::clamp<std::int64_t>(ring_.header().current_step.load(), 0, kMaxStep));
+  pace_.Observe(std::chrono::steady_clock::now(), status_.step(), status_.records_written());
+}
+
+}  // namespace tensortap

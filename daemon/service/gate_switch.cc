@@ -1,0 +1,147 @@
+#include "daemon/service/gate_switch.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+
+namespace tensortap {
+namespace {
+
+// After this, a change whose controller never decided gives way to another.
+constexpr std::chrono::seconds kPendingLife(15);
+constexpr std::int64_t kMaxStep = std::int64_t{1} << 62;
+
+absl::Status NotPending() {
+  return absl::AbortedError("The change is no longer waiting. Try again.");
+}
+
+// A dump of the next steps records those, whatever steps the config selects.
+v1::ConfigChange ChangeFor(const v1::ArmRequest& request) {
+  v1::ConfigChange change = request.change();
+  if (request.step_count() != 0) {
+    change.mutable_step()->Clear();
+    change.set_idle(false);
+  }
+  return change;
+}
+
+}  // namespace
+
+absl::StatusOr<CheckedConfig> GateSwitch::Prepare(const v1::ArmRequest& request,
+                                                  Producer& producer) {
+  if (request.first_step() < 0 || request.first_step() >= kMaxStep || request.step_count() < 0 ||
+      request.step_count() >= kMaxStep) {
+    return absl::InvalidArgumentError("The first step or the count of steps is out of range.");
+  }
+  std::unique_lock lock(mutex_);
+  absl::StatusOr<CheckedConfig> checked = ChangeConfig(schedule_.Standing(), ChangeFor(request));
+  if (!checked.ok()) return checked;
+  // The trainer decided at its start what ends a step.
+  checked->config.set_enable_dataloader(schedule_.Standing().enable_dataloader());
+  const absl::StatusOr<Pending> pending = Reserve(request, checked->config, producer);
+  if (!pending.ok()) return pending.status();
+  pending_ = *pending;
+  lock.unlock();
+
+  const std::uint32_t generation = pending->entry.span.generation;
+  const absl::Status added = producer.AddConfig(generation, checked->config);
+  lock.lock();
+  if (!pending_ || pending_->entry.span.generation != generation) {
+    producer.RemoveConfig(generation);
+    return NotPending();
+  }
+  if (added.ok()) return checked;
+  pending_.reset();
+  return added;
+}
+
+absl::StatusOr<GateSwitch::Pending> GateSwitch::Reserve(const v1::ArmRequest& request,
+                                                        const v1::Config& config,
+                                                        Producer& producer) {
+  const Deadline now = Deadline::clock::now();
+  if (pending_) {
+    if (now < pending_->expiry) {
+      return absl::AbortedError(absl::StrCat("Another change is being made. Try again in ",
+                                             kPendingLife.count(), " seconds."));
+    }
+    Order(v1::GateOrder::ACTION_WITHDRAW, *pending_).IgnoreError();
+    producer.RemoveConfig(pending_->entry.span.generation);
+    pending_.reset();
+  }
+  const std::optional<std::size_t> slot = schedule_.FindFreeSlot(producer.Status(0).step());
+  if (!slot) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "It has ", kGateSlots - 1, " earlier changes still to finish. Try again when one has."));
+  }
+  producer.RemoveConfig(schedule_.Clear(*slot));
+  const GateSpan span{.generation = ++last_generation_,
+                      .first_step = request.first_step(),
+                      .last_step = request.step_count() == 0
+                                       ? kNoLastStep
+                                       : request.first_step() + request.step_count() - 1};
+  return Pending{.id = request.id(),
+                 .slot = *slot,
+                 .entry = {.span = span, .config = config},
+                 .expiry = now + kPendingLife};
+}
+
+absl::StatusOr<std::uint64_t> GateSwitch::Arm(std::uint64_t id) {
+  const std::lock_guard lock(mutex_);
+  if (!pending_ || pending_->id != id) return NotPending();
+  return Order(v1::GateOrder::ACTION_ARM, *pending_);
+}
+
+absl::StatusOr<std::uint64_t> GateSwitch::Decide(std::uint64_t id, bool commit,
+                                                 Producer& producer) {
+  const std::lock_guard lock(mutex_);
+  if (!pending_ || pending_->id != id) return NotPending();
+  Pending pending = *std::move(pending_);
+  pending_.reset();
+  absl::StatusOr<std::uint64_t> serial =
+      Order(commit ? v1::GateOrder::ACTION_COMMIT : v1::GateOrder::ACTION_WITHDRAW, pending);
+  if (commit && serial.ok()) {
+    schedule_.Commit(pending.slot, std::move(pending.entry));
+  } else {
+    producer.RemoveConfig(pending.entry.span.generation);
+  }
+  return serial;
+}
+
+absl::StatusOr<std::uint64_t> GateSwitch::Order(v1::GateOrder::Action action,
+                                                const Pending& pending) {
+  v1::GateOrder order;
+  order.set_serial(++last_serial_);
+  order.set_action(action);
+  order.set_slot(static_cast<std::uint32_t>(pending.slot));
+  order.set_generation(pending.entry.span.generation);
+  if (action == v1::GateOrder::ACTION_ARM) {
+    order.set_first_step(pending.entry.span.first_step);
+    order.set_last_step(pending.entry.span.last_step);
+    *order.mutable_config() = pending.entry.config;
+  }
+  if (outbox_.PostOrder(std::move(order))) return last_serial_;
+  return absl::UnavailableError("It has left, or its link has stopped listening.");
+}
+
+absl::StatusOr<v1::GateReceipt> GateSwitch::AwaitReceipt(std::uint64_t serial, Deadline deadline) {
+  std::unique_lock lock(mutex_);
+  received_.wait_until(lock, deadline, [&] { return last_receipt_.serial() >= serial; });
+  if (last_receipt_.serial() == serial) return last_receipt_;
+  return absl::DeadlineExceededError("It didn't answer, and may be suspended or exiting.");
+}
+
+void GateSwitch::TakeReceipt(const v1::GateReceipt& receipt) {
+  const std::lock_guard lock(mutex_);
+  last_receipt_ = receipt;
+  received_.notify_all();
+}
+
+void GateSwitch::Describe(v1::ProcessStatus& status) const {
+  const std::lock_guard lock(mutex_);
+  const v1::Config& config = schedule_.At(status.step());
+  status.set_task(config.task());
+  status.set_level(config.level());
+  status.set_dump_path(config.dump_path());
+}
+
+}  // namespace tensortap

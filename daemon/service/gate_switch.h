@@ -1,0 +1,70 @@
+// One trainer's part in a job-wide change of config (proto/gate_board.h). Its link makes the moves.
+//
+// Each phase is split in two, so that a job's links can all work at once.
+//
+// Threading: every method may be called from any thread.
+#ifndef TENSORTAP_DAEMON_SERVICE_GATE_SWITCH_H_
+#define TENSORTAP_DAEMON_SERVICE_GATE_SWITCH_H_
+
+#include <chrono>
+#include <condition_variable>
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <optional>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "daemon/ingest/producer.h"
+#include "daemon/service/outbox.h"
+#include "daemon/service/schedule.h"
+#include "proto/config/read_config.h"
+#include "proto/rpc/daemon.pb.h"
+
+namespace tensortap {
+
+class GateSwitch {
+ public:
+  using Deadline = std::chrono::steady_clock::time_point;
+
+  // `outbox` must outlive it.
+  GateSwitch(v1::Config first, Outbox& outbox) : outbox_(outbox), schedule_(std::move(first)) {}
+
+  // Works out the new config and has `producer` get ready for it, which may wait for the disk.
+  absl::StatusOr<CheckedConfig> Prepare(const v1::ArmRequest& request, Producer& producer);
+
+  // These order the link, for the change that was prepared under `id`, and return a serial number.
+  absl::StatusOr<std::uint64_t> Arm(std::uint64_t id);
+  absl::StatusOr<std::uint64_t> Decide(std::uint64_t id, bool commit, Producer& producer);
+
+  absl::StatusOr<v1::GateReceipt> AwaitReceipt(std::uint64_t serial, Deadline deadline);
+  void TakeReceipt(const v1::GateReceipt& receipt);
+
+  // Fills in the task, the level and the dump path of the status's step.
+  void Describe(v1::ProcessStatus& status) const;
+
+ private:
+  struct Pending {
+    std::uint64_t id;
+    std::size_t slot;
+    Schedule::Entry entry;
+    Deadline expiry;
+  };
+
+  absl::StatusOr<Pending> Reserve(const v1::ArmRequest& request, const v1::Config& config,
+                                  Producer& producer);
+  absl::StatusOr<std::uint64_t> Order(v1::GateOrder::Action action, const Pending& pending);
+
+  Outbox& outbox_;
+  mutable std::mutex mutex_;  // Never held while waiting for the disk.
+  std::condition_variable received_;
+  Schedule schedule_;
+  std::optional<Pending> pending_;
+  std::uint32_t last_generation_ = kFirstGeneration;
+  std::uint64_t last_serial_ = 0;
+  v1::GateReceipt last_receipt_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_SERVICE_GATE_SWITCH_H_

@@ -1,0 +1,16 @@
+// Arm and Decide of proto/rpc/daemon.proto, over this daemon's processes of one job.
+#ifndef TENSORTAP_DAEMON_SERVICE_JOB_CONTROL_H_
+#define TENSORTAP_DAEMON_SERVICE_JOB_CONTROL_H_
+
+#include "absl/status/statusor.h"
+#include "daemon/service/roster.h"
+#include "proto/rpc/daemon.pb.h"
+
+namespace tensortap {
+
+absl::StatusOr<v1::SwitchReply> ArmJob(const Roster& roster, const v1::ArmRequest& request);
+absl::StatusOr<v1::SwitchReply> DecideJob(const Roster& roster, const v1::DecideRequest& request);
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_SERVICE_JOB_CONTROL_H_

@@ -1,0 +1,61 @@
+#include "daemon/service/schedule.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+namespace tensortap {
+
+Schedule::Schedule(v1::Config first) { slots_[0] = {.span = {}, .config = std::move(first)}; }
+
+const Schedule::Entry* Schedule::Find(std::int64_t step) const {
+  const Entry* found = nullptr;
+  for (const std::optional<Entry>& slot : slots_) {
+    if (!slot || step < slot->span.first_step || step > slot->span.last_step) continue;
+    if (found == nullptr || slot->span.generation > found->span.generation) found = &*slot;
+  }
+  return found;
+}
+
+const v1::Config& Schedule::At(std::int64_t step) const {
+  const Entry* const found = Find(step);
+  return found == nullptr ? Standing() : found->config;
+}
+
+const v1::Config& Schedule::Standing() const { return Find(kNoLastStep)->config; }
+
+// What applies changes only where a span begins or has just ended.
+bool Schedule::IsNeeded(const Entry& entry, std::int64_t current_step) const {
+  std::vector<std::int64_t> steps = {current_step, kNoLastStep};
+  for (const std::optional<Entry>& slot : slots_) {
+    if (!slot) continue;
+    steps.push_back(slot->span.first_step);
+    if (slot->span.last_step != kNoLastStep) steps.push_back(slot->span.last_step + 1);
+  }
+  return std::ranges::any_of(
+      steps, [&](std::int64_t step) { return step >= current_step && Find(step) == &entry; });
+}
+
+std::optional<std::size_t> Schedule::FindFreeSlot(std::int64_t current_step) const {
+  // The oldest, since the ring may still hold steps of the others.
+  std::optional<std::size_t> free;
+  std::uint32_t oldest = 0;
+  for (std::size_t index = 0; index < slots_.size(); ++index) {
+    const std::optional<Entry>& slot = slots_[index];
+    if (!slot) return index;
+    if (!IsNeeded(*slot, current_step) && (!free || slot->span.generation < oldest)) {
+      free = index;
+      oldest = slot->span.generation;
+    }
+  }
+  return free;
+}
+
+std::uint32_t Schedule::Clear(std::size_t slot) {
+  const std::optional<Entry> old = std::exchange(slots_[slot], std::nullopt);
+  return old ? old->span.generation : 0;
+}
+
+void Schedule::Commit(std::size_t slot, Entry entry) { slots_[slot] = std::move(entry); }
+
+}  // namespace tensortap

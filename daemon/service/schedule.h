@@ -1,0 +1,47 @@
+// The daemon's account of one trainer's gate board (proto/gate.h): which config is in which slot.
+//
+// Threading: one caller at a time.
+#ifndef TENSORTAP_DAEMON_SERVICE_SCHEDULE_H_
+#define TENSORTAP_DAEMON_SERVICE_SCHEDULE_H_
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "proto/config.pb.h"
+#include "proto/gate.h"
+
+namespace tensortap {
+
+class Schedule {
+ public:
+  struct Entry {
+    GateSpan span;
+    v1::Config config;
+  };
+
+  explicit Schedule(v1::Config first);
+
+  // The committed config that applies to a step.
+  [[nodiscard]] const v1::Config& At(std::int64_t step) const;
+  // The latest that has no end, which is what a change alters.
+  [[nodiscard]] const v1::Config& Standing() const;
+
+  // A slot that no step from `current_step` on needs.
+  [[nodiscard]] std::optional<std::size_t> FindFreeSlot(std::int64_t current_step) const;
+  // Returns the generation that was there, or 0.
+  std::uint32_t Clear(std::size_t slot);
+  void Commit(std::size_t slot, Entry entry);
+
+ private:
+  // Null if there is none.
+  [[nodiscard]] const Entry* Find(std::int64_t step) const;
+  [[nodiscard]] bool IsNeeded(const Entry& entry, std::int64_t current_step) const;
+
+  std::array<std::optional<Entry>, kGateSlots> slots_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_SERVICE_SCHEDULE_H_

@@ -1,0 +1,120 @@
+#include "daemon/web/site.h"
+
+#include <openssl/sha.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "client/cluster/cluster_view.h"
+#include "client/cluster/view_json.h"
+#include "daemon/web/metrics.h"
+
+namespace tensortap {
+namespace {
+
+constexpr std::string_view kPage =
+#include "daemon/web/page.inc"
+    ;
+
+constexpr char kText[] = "text/plain; charset=utf-8";
+constexpr std::chrono::milliseconds kViewLife(500);
+constexpr std::chrono::milliseconds kPeerTimeout(1500);
+// Each node's share of the history shrinks as there are more of them.
+constexpr std::size_t kMaxHistory = 128;
+constexpr std::size_t kMinHistory = 4;
+constexpr std::size_t kHistoryOverNodes = 2048;
+
+// Lets the page's own element of that name take effect, and no other.
+std::string HashSource(std::string_view element) {
+  const std::string open = absl::StrCat("<", element, ">");
+  const std::size_t start = std::min(kPage.find(open), kPage.size() - open.size()) + open.size();
+  const std::string_view text =
+      kPage.substr(start, kPage.find(absl::StrCat("</", element), start) - start);
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
+  SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data());
+  return absl::StrCat(
+      "'sha256-", absl::Base64Escape({reinterpret_cast<const char*>(digest.data()), digest.size()}),
+      "'");
+}
+
+WebResponse Page() {
+  const std::string policy = absl::StrCat(
+      "default-src 'none'; connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; "
+      "frame-ancestors 'none'; script-src ",
+      HashSource("script"), "; style-src ", HashSource("style"));
+  return {.status = 200,
+          .content_type = "text/html; charset=utf-8",
+          .body = std::string(kPage),
+          .headers = {{"Content-Security-Policy", policy}}};
+}
+
+WebResponse Text(int status, std::string_view sentence) {
+  return {.status = status, .content_type = kText, .body = absl::StrCat(sentence, "\n")};
+}
+
+}  // namespace
+
+WebResponse Site::Answer(const WebRequest& request) {
+  if (std::optional<WebResponse> refusal = Refusal(request)) return *std::move(refusal);
+  if (request.path == "/") return Page();
+  if (request.path == "/status.json") {
+    return {.status = 200, .content_type = "application/json", .body = View()};
+  }
+  if (request.path == "/metrics") {
+    return {.status = 200,
+            .content_type = "text/plain; version=0.0.4; charset=utf-8",
+            .body = FormatMetrics(options_.describe(1))};
+  }
+  return Text(404, "There is only /, /status.json and /metrics.");
+}
+
+std::optional<WebResponse> Site::Refusal(const WebRequest& request) const {
+  // Another site can have its own name resolve to this machine, and then read us as its own.
+  const absl::StatusOr<Address> host = Address::Parse(request.host, kDefaultHttpPort);
+  const auto is_host = [&](const std::string& name) {
+    return absl::EqualsIgnoreCase(name, host->host);
+  };
+  if (!host.ok() || !(host->IsNumeric() || host->IsLoopback() ||
+                      std::ranges::any_of(options_.host_names, is_host))) {
+    return Text(403, "The daemon doesn't go by that name. Give it the name with --http-host.");
+  }
+  const std::string own = absl::StrCat(access().has_tls() ? "https://" : "http://", request.host);
+  if (request.origin && !absl::EqualsIgnoreCase(*request.origin, own)) {
+    return Text(403, "Other sites' pages may not read this one.");
+  }
+  if (access().RightOf(request.authorization, request.certificate_names) == Right::kNone) {
+    WebResponse response =
+        Text(401, "Give a token, as the password or as a bearer token, or a client certificate.");
+    if (access().has_tokens())
+      response.headers = {{"WWW-Authenticate", R"(Basic realm="tensortap")"}};
+    return response;
+  }
+  if (request.method != "GET" && request.method != "HEAD") {
+    WebResponse response = Text(405, "Nothing can be changed here. Use `tensortap set`.");
+    response.headers = {{"Allow", "GET, HEAD"}};
+    return response;
+  }
+  return std::nullopt;
+}
+
+std::string Site::View() {
+  const std::lock_guard lock(mutex_);
+  if (std::chrono::steady_clock::now() < view_expiry_) return view_;
+  const std::size_t nodes = options_.peers ? options_.peers->nodes().size() : 1;
+  const std::size_t history = std::clamp(kHistoryOverNodes / nodes, kMinHistory, kMaxHistory);
+  // Our own is taken first, as a peer that is down delays only the end of the survey.
+  v1::StatusReply own = options_.describe(history);
+  std::vector<NodeReport> reports;
+  if (options_.peers)
+    reports = options_.peers->Survey(static_cast<std::uint32_t>(history), kPeerTimeout);
+  reports.push_back({.name = own.host(), .reply = own});
+  view_ = ViewAsJson(ClusterView::Merge(std::move(reports)), -1);
+  view_expiry_ = std::chrono::steady_clock::now() + kViewLife;
+  return view_;
+}
+
+}  // namespace tensortap

@@ -1,0 +1,68 @@
+// What the daemon answers over HTTP, and to whom. It knows no server, and changes nothing.
+//
+// Threading: Answer may be called from any thread.
+#ifndef TENSORTAP_DAEMON_WEB_SITE_H_
+#define TENSORTAP_DAEMON_WEB_SITE_H_
+
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "client/cluster/cluster.h"
+#include "daemon/service/access.h"
+#include "proto/rpc/status.pb.h"
+
+namespace tensortap {
+
+struct WebRequest {
+  std::string method;
+  std::string path;
+  std::string host;
+  std::optional<std::string> origin;
+  std::string authorization;
+  std::vector<std::string> certificate_names;  // As for AccessPolicy::RightOf.
+};
+
+struct WebResponse {
+  int status;
+  std::string content_type;
+  std::string body;
+  std::vector<std::pair<std::string, std::string>> headers = {};
+};
+
+class Site {
+ public:
+  struct Options {
+    AccessPolicy access;
+    // Besides numeric addresses and localhost, what a request may call this machine.
+    std::vector<std::string> host_names;
+    std::function<v1::StatusReply(std::size_t history)> describe;
+    std::optional<Cluster> peers;
+  };
+
+  explicit Site(Options options) : options_(std::move(options)) {}
+
+  [[nodiscard]] const AccessPolicy& access() const { return options_.access; }
+
+  WebResponse Answer(const WebRequest& request);
+
+ private:
+  [[nodiscard]] std::optional<WebResponse> Refusal(const WebRequest& request) const;
+  std::string View();
+
+  const Options options_;
+
+  std::mutex mutex_;  // Held while the peers are asked, so that viewers share one survey.
+  std::string view_;
+  std::chrono::steady_clock::time_point view_expiry_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_WEB_SITE_H_

@@ -1,0 +1,26 @@
+// Serves a Site over HTTP or HTTPS until it is destroyed. It keeps httplib's header to one file.
+#ifndef TENSORTAP_DAEMON_WEB_WEB_SERVER_H_
+#define TENSORTAP_DAEMON_WEB_WEB_SERVER_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "daemon/web/site.h"
+#include "proto/rpc/address.h"
+
+namespace tensortap {
+
+class WebServer {
+ public:
+  // A port of 0 in `address` is replaced by the one that was chosen.
+  static absl::StatusOr<std::unique_ptr<WebServer>> Start(Site::Options site, Address& address);
+
+  WebServer() = default;
+  WebServer(const WebServer&) = delete;
+  WebServer& operator=(const WebServer&) = delete;
+  virtual ~WebServer() = default;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_WEB_WEB_SERVER_H_

@@ -1,0 +1,140 @@
+/* The LD_PRELOAD shim. In a Python process it waits for a framework to be imported, and then runs
+ * the package's _preload.py. In any other process it does nothing. It exports and wraps nothing.
+ *
+ * CPython's functions are weak references, so one build serves every version, whether libpython is
+ * shared or linked into the program.
+ */
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): for dl_iterate_phdr. */
+#include <limits.h>
+#include <link.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* NOLINTBEGIN(readability-identifier-naming): CPython's names. */
+typedef struct PyObject PyObject;
+typedef struct {
+  void* context;
+  void* (*malloc)(void* context, size_t size);
+  void* (*calloc)(void* context, size_t count, size_t size);
+  void* (*realloc)(void* context, void* block, size_t size);
+  void (*free)(void* context, void* block);
+} PyMemAllocatorEx;
+enum { PYMEM_DOMAIN_RAW = 0, Py_file_input = 257 };
+
+#define WEAK __attribute__((weak, visibility("default")))
+WEAK int PySys_AddAuditHook(int (*hook)(const char*, PyObject*, void*), void* data);
+WEAK void PyMem_GetAllocator(int domain, PyMemAllocatorEx* allocator);
+WEAK void PyMem_SetAllocator(int domain, PyMemAllocatorEx* allocator);
+WEAK PyObject* PyTuple_GetItem(PyObject* tuple, ptrdiff_t index);
+WEAK const char* PyUnicode_AsUTF8(PyObject* text);
+WEAK PyObject* PyImport_GetModuleDict(void);
+WEAK PyObject* PyDict_GetItemString(PyObject* dict, const char* key);
+WEAK PyObject* PyEval_GetBuiltins(void);
+WEAK PyObject* Py_BuildValue(const char* format, ...);
+WEAK PyObject* PyRun_StringFlags(const char* code, int start, PyObject* globals, PyObject* locals,
+                                 void* flags);
+WEAK void Py_DecRef(PyObject* object);
+WEAK void PyErr_Clear(void);
+/* NOLINTEND(readability-identifier-naming) */
+
+static const char kFramework[] = "torch";
+
+/* This library is <package>/lib/libtensortap_preload.so. */
+static const char kBootstrap[] =
+    "import os, sys\n"
+    "__file__ = os.path.join(os.fsdecode(library).rsplit('/', 2)[0], '_preload.py')\n"
+    "try:\n"
+    "    with open(__file__, 'rb') as source:\n"
+    "        exec(compile(source.read(), __file__, 'exec'))\n"
+    "    follow(framework)\n"
+    "except Exception as error:\n"
+    "    print('tensortap: nothing will be recorded: %s. Preload the library where it is '\n"
+    "          'installed, as `tensortap preload-path` prints it.' % error, file=sys.stderr)\n";
+
+static char library_path[PATH_MAX];
+static bool has_bootstrapped;
+
+/* CPython allocates the hook's entry now and frees it at exit, by when -X dev or PYTHONMALLOC may
+ * have put in a debugging allocator, which aborts on a block that isn't its own. So the entry is
+ * this buffer, and we leave it out of that free. */
+static max_align_t hook_entry[4];
+static PyMemAllocatorEx pythons_allocator;
+
+static void* LendEntry(void* context, size_t size) {
+  (void)context;
+  return size <= sizeof hook_entry ? hook_entry : NULL;
+}
+
+static void FreeAllButEntry(void* context, void* block) {
+  if (block != hook_entry) pythons_allocator.free(context, block);
+}
+
+static void SpareEntry(void) {
+  PyMem_GetAllocator(PYMEM_DOMAIN_RAW, &pythons_allocator);
+  PyMemAllocatorEx sparing = pythons_allocator;
+  sparing.free = FreeAllButEntry;
+  PyMem_SetAllocator(PYMEM_DOMAIN_RAW, &sparing);
+}
+
+/* Not the import of the framework itself, which importlib.import_module doesn't announce, but of
+ * one of its parts. The package is then in sys.modules, and still running. */
+static bool ImportsPartOfFramework(PyObject* arguments) {
+  PyObject* const name = PyTuple_GetItem(arguments, 0);
+  const char* const text = name == NULL ? NULL : PyUnicode_AsUTF8(name);
+  if (text == NULL) {
+    PyErr_Clear();
+    return false;
+  }
+  const size_t length = sizeof kFramework - 1;
+  return strncmp(text, kFramework, length) == 0 && text[length] == '.' &&
+         PyDict_GetItemString(PyImport_GetModuleDict(), kFramework) != NULL;
+}
+
+/* False leaves an exception, such as KeyboardInterrupt, for the import to raise. */
+static bool Bootstrap(void) {
+  PyObject* const globals = Py_BuildValue("{sOsyss}", "__builtins__", PyEval_GetBuiltins(),
+                                          "library", library_path, "framework", kFramework);
+  if (globals == NULL) return false;
+  PyObject* const result = PyRun_StringFlags(kBootstrap, Py_file_input, globals, globals, NULL);
+  Py_DecRef(result);
+  Py_DecRef(globals);
+  return result != NULL;
+}
+
+static int OnAuditEvent(const char* event, PyObject* arguments, void* data) {
+  (void)data;
+  if (event[0] == 'c' && strcmp(event, "cpython._PySys_ClearAuditHooks") == 0) SpareEntry();
+  if (has_bootstrapped || strcmp(event, "import") != 0 || !ImportsPartOfFramework(arguments)) {
+    return 0;
+  }
+  has_bootstrapped = true;
+  return Bootstrap() ? 0 : -1;
+}
+
+static int FindLibrary(struct dl_phdr_info* library, size_t size, void* data) {
+  (void)size;
+  (void)data;
+  for (int index = 0; index < library->dlpi_phnum; ++index) {
+    const ElfW(Phdr)* const segment = &library->dlpi_phdr[index];
+    const uintptr_t offset = (uintptr_t)kBootstrap - library->dlpi_addr - segment->p_vaddr;
+    if (segment->p_type == PT_LOAD && offset < segment->p_memsz) {
+      /* Now, since the path may be relative to a folder that the script will leave. */
+      return realpath(library->dlpi_name, library_path) != NULL ? 1 : -1;
+    }
+  }
+  return 0;
+}
+
+__attribute__((constructor)) static void WaitForFramework(void) {
+  if (PySys_AddAuditHook == NULL || dl_iterate_phdr(FindLibrary, NULL) != 1) return;
+  PyMemAllocatorEx original;
+  PyMem_GetAllocator(PYMEM_DOMAIN_RAW, &original);
+  PyMemAllocatorEx lending = original;
+  lending.malloc = LendEntry;
+  PyMem_SetAllocator(PYMEM_DOMAIN_RAW, &lending);
+  PySys_AddAuditHook(OnAuditEvent, NULL);
+  PyMem_SetAllocator(PYMEM_DOMAIN_RAW, &original);
+}

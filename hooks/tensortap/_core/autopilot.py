@@ -1,0 +1,213 @@
+"""Makes the calls of start() and step() that an unmodified script lacks.
+
+A step begins as the script calls a model. It ends when the optimizers have stepped, or, in a
+script with none, with that forward pass. The process attaches at its first step, so a launcher
+that only imports the framework never does.
+"""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec
+
+from tensortap._core import debugger
+from tensortap._core.controller import Controller
+from tensortap._core.loop import Loop
+from tensortap._core.preload_settings import PreloadSettings, StepAt
+from tensortap._core.roots import FoundRoots, NamedRoots
+from tensortap._core.support import Root
+from tensortap._errors import ConfigError, warn
+
+_Arguments = ParamSpec("_Arguments")
+
+
+def engage(loop: Loop) -> None:
+    try:
+        settings = PreloadSettings.of(os.environ)
+    except ConfigError as error:
+        # Not an Exception, which a guarded `import torch` would swallow.
+        raise SystemExit(f"tensortap: {error}") from None
+    autopilot = Autopilot(loop, settings)
+    if debugger.stand_in_until_made(autopilot.retire):
+        loop.watch(autopilot)
+
+
+def _event(
+    method: Callable[Concatenate[Autopilot, _Arguments], object],
+) -> Callable[Concatenate[Autopilot, _Arguments], bool]:
+    """Run it under the lock, inside the script's call, and keep our faults from the script."""
+
+    @functools.wraps(method)
+    def guarded(self: Autopilot, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> bool:
+        with self.lock:
+            try:
+                return not self.is_retired and bool(method(self, *args, **kwargs))
+            except Exception as error:
+                was_attached = self.has_attached
+                self.retire(error)
+                if isinstance(error, ConfigError) and not was_attached:
+                    raise SystemExit(f"tensortap: {error}") from None
+                warn(f"nothing more will be recorded, after a fault of ours: {error!r}")
+                return False
+
+    return guarded
+
+
+class Autopilot:
+    def __init__(self, loop: Loop, settings: PreloadSettings) -> None:
+        self.is_retired = False
+        self.optimizer_steps = 0
+        self._loop = loop
+        self._settings = settings
+        self._step_at = settings.step_at
+        self._found = FoundRoots(loop)
+        self._named = NamedRoots(loop, settings.model_names) if settings.model_names else None
+        self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._controller: Controller | None = None
+        self._begin_process()
+        os.register_at_fork(after_in_child=self._begin_process)
+
+    @property
+    def has_attached(self) -> bool:
+        return self._controller is not None
+
+    @_event
+    def before_forward(self, module: object) -> bool:
+        """Return whether it is a model's call, and so is to be followed by after_forward."""
+        if self._loop.is_aside():
+            return False
+        root = self._found.root_of(module)
+        if root is None and self._named is None:
+            return False
+        is_repeat = id(module) == self._first_called and self._running == 0
+        if self._stepped or (is_repeat and self._ends_at(StepAt.FORWARD)):
+            self._end_step()
+        new_root = None
+        if root is not None and self._named is None:
+            new_root = self._found.place(root, self._optimizers)
+        if not self._is_open:
+            self._begin_step()
+        elif new_root is not None and self._controller is not None:
+            self._controller.add_root(*new_root)
+        self._first_called = self._first_called or id(module)
+        self._running += 1
+        return True
+
+    @_event
+    def after_forward(self, module: object, returned: bool) -> None:
+        self._running = max(self._running - 1, 0)
+        # With gradients on, a backward pass may follow, so the step lasts until the next forward.
+        if (
+            returned
+            and self._running == 0
+            and self._ends_at(StepAt.FORWARD)
+            and not self._loop.tracks_gradients()
+            and self._found.root_of(module) is module
+        ):
+            self._end_step()
+
+    @_event
+    def note_optimizer(self, optimizer: object) -> None:
+        self._optimizers.add(optimizer)
+        if self._step_at is StepAt.AUTO:
+            self._step_at = StepAt.OPTIMIZER
+
+    @_event
+    def before_optimizer(self, optimizer: object) -> None:
+        self.note_optimizer(optimizer)
+        self.optimizer_steps += 1
+        if self._ends_at(StepAt.OPTIMIZER) and not self._loop.is_aside():
+            if id(optimizer) in self._stepped:
+                self._end_step()
+            if not self._is_open:
+                self._begin_step()
+
+    @_event
+    def after_optimizer(self, optimizer: object) -> None:
+        """Unless it is the last of them, the step goes on until the next forward."""
+        if not self._is_open or not self._ends_at(StepAt.OPTIMIZER):
+            return
+        self._stepped.add(id(optimizer))
+        if all(id(each) in self._stepped for each in self._optimizers):
+            had_forward = self._first_called != 0
+            self._end_step()
+            if not had_forward:  # It uses no module that we can see, so nothing else would.
+                self._begin_step()
+
+    @_event
+    def before_batch(self) -> None:
+        self._end_step()
+
+    def retire(self, error: BaseException | None = None) -> None:
+        """Finish the files and detach, as when the script makes a debugger of its own."""
+        with self.lock:
+            if not self.is_retired:
+                self.is_retired = True
+                self._loop.unwatch()
+            controller, self._controller = self._controller, None
+            if controller is not None:
+                if error is not None and error.__traceback__ is not None:
+                    controller.note_failure(error)
+                controller.stop()
+                controller.close()
+
+    def _begin_process(self) -> None:
+        self.lock = threading.RLock()
+        self._is_open = False
+        self._first_called = 0  # The id of the step's first module.
+        self._stepped: set[int] = set()
+        self._running = 0
+        self._finishes_at_exit = False
+
+    def _ends_at(self, event: StepAt) -> bool:
+        return event is (StepAt.FORWARD if self._step_at is StepAt.AUTO else self._step_at)
+
+    def _begin_step(self) -> None:
+        controller = self._controller or self._attach()
+        if not self._finishes_at_exit:
+            self._finishes_at_exit = True
+            _at_exit(lambda: self.retire(_fatal_error()))
+        self._is_open = True
+        controller.start_with((self._named or self._found).roots)
+        for name in self._named.missing if self._named else ():
+            seen = ", ".join(sorted(self._found.root_classes())) or "none yet"
+            controller.report_unseen(
+                f"--model {name} is no variable in the running code that holds a module, and no "
+                f"module's class. The classes of the models called are: {seen}."
+            )
+
+    def _end_step(self) -> None:
+        if self._is_open and self._controller is not None:
+            self._controller.step()
+        self._is_open = False
+        self._first_called = 0
+        self._stepped.clear()
+
+    def _attach(self) -> Controller:
+        support = self._loop.make_support()
+        self._controller = controller = Controller(self._settings.source, support, model=None)
+        controller.set_step(self._settings.init_step)
+        if controller.follows_data_loader and self._settings.step_at is StepAt.AUTO:
+            self._step_at = StepAt.BATCH
+        if self._step_at is StepAt.BATCH:
+            support.around_each_batch(self.before_batch, lambda: None)
+        return controller
+
+
+def _fatal_error() -> BaseException | None:
+    error = getattr(sys, "last_value", None) or sys.exc_info()[1]
+    return None if isinstance(error, SystemExit) and not error.code else error
+
+
+def _at_exit(finish: Callable[[], None]) -> None:
+    atexit.register(finish)
+    # multiprocessing ends a forked child without running atexit's functions.
+    process = sys.modules.get("multiprocessing.process")
+    if process is not None and process.parent_process() is not None:
+        sys.modules["multiprocessing.util"].Finalize(None, finish, exitpriority=0)

@@ -1,0 +1,66 @@
+"""The variables that steer a preloaded process. `tensortap run` sets them from its flags."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import os
+import subprocess
+from collections.abc import Mapping
+
+from tensortap._core.connection import PROGRAMS, ConfigSource
+from tensortap._errors import ConfigError
+
+_SWITCH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+
+
+class StepAt(enum.Enum):
+    AUTO = "auto"
+    OPTIMIZER = "optimizer"
+    FORWARD = "forward"
+    BATCH = "batch"
+
+
+@dataclasses.dataclass(frozen=True)
+class PreloadSettings:
+    source: ConfigSource
+    model_names: tuple[str, ...]
+    step_at: StepAt
+    init_step: int
+
+    @classmethod
+    def of(cls, variables: Mapping[str, str]) -> PreloadSettings:
+        """Raises ConfigError, so that a mistake shows before the script has loaded anything."""
+
+        def word(name: str, default: str) -> str:
+            return variables.get(name, "").strip().lower() or default
+
+        def refusal(name: str, remedy: str) -> ConfigError:
+            return ConfigError(f"{name} is {variables[name]!r}. {remedy}")
+
+        config = variables.get("TENSORTAP_CONFIG", "")
+        idle = _SWITCH.get(word("TENSORTAP_IDLE", "0" if config else "1"))
+        if idle is None:
+            raise refusal("TENSORTAP_IDLE", "Set it to 1 or 0.")
+        step_at = word("TENSORTAP_STEP_AT", "auto")
+        if step_at not in {each.value for each in StepAt}:
+            raise refusal("TENSORTAP_STEP_AT", "Set it to auto, optimizer, forward or batch.")
+        init_step = word("TENSORTAP_INIT_STEP", "0")
+        if not init_step.isdecimal() or len(init_step) > len(str(2**59)):
+            raise refusal("TENSORTAP_INIT_STEP", "Set it to a step from 0 up.")
+        names = (name.strip() for name in variables.get("TENSORTAP_MODEL", "").split(","))
+        source = dataclasses.replace(_source_of(config), idle=idle)
+        return cls(source, tuple(filter(None, names)), StepAt(step_at), int(init_step))
+
+
+def _source_of(config: str) -> ConfigSource:
+    if not config:
+        return ConfigSource.of(None)
+    if config.lstrip().startswith("{"):
+        return ConfigSource(None, os.fsencode(config))
+    path = os.path.abspath(os.path.expanduser(config))
+    command = [str(PROGRAMS / "tensortap"), "config", "check", path]
+    checked = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, check=False)
+    if checked.returncode == 1:
+        raise ConfigError(f"TENSORTAP_CONFIG: {os.fsdecode(checked.stderr).strip()}")
+    return ConfigSource.of(path)

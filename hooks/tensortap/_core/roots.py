@@ -1,0 +1,172 @@
+"""Finds the models of an unmodified script, and names them as start(model) would.
+
+Modules are held weakly, and by identity, since some can't be hashed.
+"""
+
+from __future__ import annotations
+
+import functools
+import gc
+import sys
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import FrameType
+from typing import Any
+
+from tensortap._core.loop import Loop
+from tensortap._core.support import Root
+
+# A search of the heap takes up to a second, and some scripts make new modules at every step.
+_MAX_SEARCHES = 16
+
+
+class FoundRoots:
+    """The outermost modules around those that the script calls, in the order of first calls."""
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._searches = 0
+        # By a module's id: a reference that drops the entry with the module, and its root.
+        self._known: dict[int, tuple[weakref.ref[Any], weakref.ref[Any] | None]] = {}
+        self._places: list[weakref.ref[Any]] = []
+        self._is_first_numbered = False
+
+    def root_of(self, module: object) -> object | None:
+        """Return None for one with no parameters, such as a loss or a transform."""
+        if (entry := self._known.get(id(module))) is not None:
+            if entry[1] is None:
+                return None
+            if (root := entry[1]()) is not None:
+                return root
+        if next(iter(self._loop.parameters(module)), None) is None:
+            self._remember(module, None)
+            return None
+        root = self._outermost_around(module)
+        for inner in self._subtree(root):
+            # A loss that the model holds is still no reason to begin a step.
+            is_model = next(iter(self._loop.parameters(inner)), None) is not None
+            self._remember(inner, root if is_model else None)
+        return root
+
+    def place(self, root: object, optimizers: Iterable[object]) -> Root | None:
+        """Give a root its number, and return it if it is new."""
+        if any(place() is root for place in self._places):
+            return None
+        if not self.roots():
+            # Several models that are trained together would be passed to start() as a list.
+            own = {id(parameter) for parameter in self._loop.parameters(root)}
+            trained = {id(each) for one in optimizers for each in self._loop.optimized_by(one)}
+            self._is_first_numbered = self._has_owner(trained - own)
+        free = (index for index, place in enumerate(self._places) if place() is None)
+        position = next(free, len(self._places))
+        self._places[position : position + 1] = [weakref.ref(root)]
+        return root, self._prefix(position)
+
+    def roots(self) -> list[Root]:
+        placed = ((place(), self._prefix(index)) for index, place in enumerate(self._places))
+        return [(module, prefix) for module, prefix in placed if module is not None]
+
+    def root_classes(self) -> set[str]:
+        roots = [root() for _, root in list(self._known.values()) if root is not None]
+        return {type(root).__name__ for root in roots if root is not None}
+
+    def _prefix(self, position: int) -> str:
+        return f"{position}." if position or self._is_first_numbered else ""
+
+    def _remember(self, module: object, root: object | None) -> None:
+        key, known = id(module), self._known
+        alive = weakref.ref(module, lambda _: known.pop(key, None))
+        known[key] = alive, None if root is None else weakref.ref(root)
+
+    def _has_owner(self, parameter_ids: set[int]) -> bool:
+        """Tell whether a model with submodules has any, as against a lone temperature or loss."""
+        return bool(parameter_ids) and any(
+            id(parameter) in parameter_ids
+            for module in self._search()
+            for child in self._loop.children(module)
+            for parameter in self._loop.parameters(child)
+        )
+
+    def _outermost_around(self, module: object) -> object:
+        """Look for owners, since generate() or a trainer's step calls only a model's parts."""
+        owners: dict[int, list[object]] = {}
+        for owner in self._search():
+            for child in () if self._loop.is_makeshift(owner) else self._loop.children(owner):
+                owners.setdefault(id(child), []).append(owner)
+        around = _reachable(module, lambda each: owners.get(id(each), ()))
+        placed = (root for root, _ in self.roots() if any(root is each for each in around))
+        # The name breaks a tie the same way in every run.
+        largest = max(around, key=lambda each: (len(self._subtree(each)), type(each).__name__))
+        return next(placed, largest)
+
+    def _subtree(self, module: object) -> list[object]:
+        return _reachable(module, self._loop.children)
+
+    def _search(self) -> list[object]:
+        self._searches += 1
+        return _all_of(self._loop.module_type) if self._searches <= _MAX_SEARCHES else []
+
+
+class NamedRoots:
+    """The modules that the user named, by a variable such as `trainer.model` or by class."""
+
+    def __init__(self, loop: Loop, names: Sequence[str]) -> None:
+        self.missing: list[str] = []  # As of the last call of roots().
+        self._module_type = loop.module_type
+        self._searches = 0
+        self._found: dict[str, list[weakref.ref[Any]]] = {name: [] for name in names}
+
+    def roots(self) -> list[Root]:
+        """Call it from within the script's own calls."""
+        modules: list[object] = []
+        for name, references in self._found.items():
+            found = [module for reference in references if (module := reference()) is not None]
+            found = found or self._look_up(name)
+            references[:] = map(weakref.ref, found)
+            modules += found
+        self.missing = [name for name, references in self._found.items() if not references]
+        is_numbered = len(modules) > 1 or len(self._found) > 1
+        return [(module, f"{n}." if is_numbered else "") for n, module in enumerate(modules)]
+
+    def _look_up(self, name: str) -> list[object]:
+        self._searches += 1
+        if self._searches > _MAX_SEARCHES * len(self._found):
+            return []
+        variable, *attributes = name.split(".")
+        for value in _values_of(variable):
+            found = functools.reduce(
+                lambda owner, key: getattr(owner, key, None), attributes, value
+            )
+            if isinstance(found, self._module_type):
+                return [found]
+        return [each for each in _all_of(self._module_type) if type(each).__name__ == name]
+
+
+def _values_of(variable: str) -> Iterator[object]:
+    """Go from the script inwards, so that its `model` outranks a library's."""
+    frames: list[FrameType] = []
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if not frame.f_globals.get("__name__", "").startswith("tensortap."):
+            frames.insert(0, frame)
+        frame = frame.f_back
+    for frame in frames:
+        code = frame.f_code
+        # Reading f_locals keeps a copy of all of them alive, so it is done only where it pays.
+        is_local = variable in (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
+        yield (frame.f_locals if is_local else frame.f_globals).get(variable)
+
+
+def _all_of(kind: type) -> list[object]:
+    # Not isinstance, which would run the code of proxies.
+    return [each for each in gc.get_objects() if issubclass(type(each), kind)]
+
+
+def _reachable(start: object, neighbours: Callable[[Any], Iterable[object]]) -> list[object]:
+    found, seen = [start], {id(start)}
+    for each in found:
+        for neighbour in neighbours(each):
+            if id(neighbour) not in seen:
+                seen.add(id(neighbour))
+                found.append(neighbour)
+    return found

@@ -1,0 +1,60 @@
+"""What the preload shim runs while a framework is being imported.
+
+It is run as a file, by any Python 3.8 or later, which may not have tensortap on its path.
+"""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+import sys
+from typing import Any
+
+_LOOP_WATCHERS = {"torch": "tensortap.pytorch._loop"}
+
+
+def follow(framework: str) -> None:
+    """Have the training loop watched from the moment that `framework`'s import ends."""
+    spec: Any = sys.modules[framework].__spec__
+    if not getattr(spec, "_initializing", False):
+        _watch(framework)
+        return
+    ordinary = type(spec)
+
+    # importlib clears this flag as the import ends, and there is no other event then.
+    def set_attribute(self: Any, name: str, value: object) -> None:
+        ordinary.__setattr__(self, name, value)
+        if name == "_initializing" and not value:
+            self.__class__ = ordinary
+            if framework in sys.modules:  # If not, the import failed.
+                _watch(framework)
+
+    spec.__class__ = type(ordinary.__name__, (ordinary,), {"__setattr__": set_attribute})
+
+
+def _watch(framework: str) -> None:
+    try:
+        if "tensortap" not in sys.modules:
+            _import_this_package()
+        importlib.import_module(_LOOP_WATCHERS[framework]).watch_training_loop()
+    except Exception as error:
+        print(
+            f"tensortap: nothing will be recorded in process {os.getpid()}: {error!r}. Install "
+            f"tensortap with {sys.executable}, which must be Python 3.10 to 3.13 with torch 2.1 "
+            "or later, and use that `tensortap`.",
+            file=sys.stderr,
+        )
+
+
+def _import_this_package() -> None:
+    """Leave sys.path alone, since the package may lie beside another environment's torch."""
+    file = os.path.join(os.path.dirname(__file__), "__init__.py")
+    spec: Any = importlib.util.spec_from_file_location("tensortap", file)
+    sys.modules["tensortap"] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(sys.modules["tensortap"])
+    except BaseException:
+        for name in [name for name in sys.modules if name.partition(".")[0] == "tensortap"]:
+            del sys.modules[name]
+        raise

@@ -1,0 +1,183 @@
+"""`tensortap run`, and the launchers below it."""
+
+import json
+import os
+import signal
+import sys
+
+import pytest
+from job_rig import ON_LOOPBACK, SLOW, TRAIN, files_of, free_port, read, steps_by_rank
+from service_rig import PATIENCE, eventually, is_running, program
+
+RUN = ["run", "--level", "mix", "--step", "1-2", "--out", "out", "--"]
+
+
+def test_it_leaves_the_losses_alone_and_ends_with_a_summary(rig):
+    script = [sys.executable, TRAIN, "4", "--nan-at", "2"]
+    plain = rig.run(*script)
+
+    result = rig.run("tensortap", *RUN, "sh", "-c", 'cd / && "$@"', "sh", *script)
+
+    assert (result.returncode, result.stdout) == (0, plain.stdout)
+    assert steps_by_rank(rig.folder / "out") == {"rank": [1, 2]}
+    recorded, first = result.stderr.splitlines()
+    assert recorded.startswith(f"tensortap: Recorded 2 steps of 1 process in {rig.folder}/out: ")
+    assert first == "tensortap: First NaN at step 2, Functional.linear.0.forward."
+
+
+def launchers(services):
+    port = str(free_port())
+    script = [TRAIN, "4", "--launch"]
+    torchrun = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    mpirun = [services / "mpirun", "-np", "2", "--allow-run-as-root", "--oversubscribe"]
+    accelerate = ["--multi_gpu", "--num_processes=2", "--main_process_ip=127.0.0.1"]
+    accelerate += [f"--main_process_port={port}"]
+    return {
+        "torchrun": [sys.executable, "-m", "torch.distributed.run", *torchrun, *script, "ddp"],
+        # With no process group, the ranks come from mpirun's variables alone.
+        "mpirun": [*mpirun, sys.executable, *script, "single"],
+        "accelerate": [
+            sys.executable,
+            "-m",
+            "accelerate.commands.launch",
+            *accelerate,
+            *script,
+            "accelerate",
+        ],
+        "spawn": [sys.executable, *script, "spawn"],
+        "fork": [sys.executable, *script, "fork"],
+    }
+
+
+@pytest.mark.parametrize("launcher", ["torchrun", "mpirun", "accelerate", "spawn", "fork"])
+def test_each_rank_below_a_launcher_is_dumped(rig, services, launcher):
+    command = launchers(services)[launcher]
+
+    result = rig.run("tensortap", *RUN, *command, variables=ON_LOOPBACK, timeout=SLOW)
+
+    assert result.returncode == 0, result.stderr
+    assert steps_by_rank(rig.folder / "out") == {"rank0": [1, 2], "rank1": [1, 2]}
+    assert "Recorded 2 steps of 2 processes" in result.stderr
+    wrapper = "" if launcher == "mpirun" else "module."
+    assert f"Module.{wrapper}head.Linear.backward.0" in read(rig.folder / "out/step2/rank1")["data"]
+
+
+def test_records_over_grpc_give_the_same_files(rig, keys):
+    """The tensors are larger than the ring, so that it wraps and fills."""
+    code = (
+        "import torch; torch.manual_seed(0); model = torch.nn.Sequential(torch.nn.Linear(1500, 1500))\n"
+        "for _ in range(2): model(torch.ones(3, 1500)).sum().backward()"
+    )
+    daemon = rig.start_daemon("--listen", "0", *keys.tls, *keys.tokens, "--allow-root", rig.folder)
+    remote = {
+        "TENSORTAP_REMOTE": daemon.listening["listen"],
+        "TENSORTAP_TLS_CA": keys.ca,
+        "TENSORTAP_TOKEN_FILE": keys.token,
+    }
+    dumps = []
+    for variables in ({}, {"TENSORTAP_TRANSPORT": "grpc"}, remote):
+        flags = ["--task", "tensor", "--level", "mix", "--out", "out"]
+        result = rig.run(
+            "tensortap", "run", *flags, sys.executable, "-c", code, variables=variables
+        )
+        assert result.returncode == 0, result.stderr
+        assert steps_by_rank(rig.folder / "out") == {"rank": [0, 1]}
+        dumps.append(files_of(rig.folder / "out"))
+
+    assert dumps[0] == dumps[1] == dumps[2]
+    transports = sorted(process["transport"] for process in rig.status()["departed"])
+    assert transports == ["grpc", "grpc", "shared_memory"]
+
+
+@pytest.mark.parametrize(("script", "status"), [("exit 7", 7), ("kill -SEGV $$", -signal.SIGSEGV)])
+def test_it_ends_as_the_command_did(rig, script, status):
+    result = rig.run("tensortap", "run", "sh", "-c", script)
+
+    assert result.returncode == status
+    assert "Nothing was recorded" in result.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGHUP])
+def test_it_passes_a_signal_on(rig, number):
+    code = (
+        f"import signal, sys, time; signal.signal({number:d}, lambda *_: sys.exit(9))\n"
+        "print(flush=True); time.sleep(600)"
+    )
+    runner = rig.start(program("tensortap"), "run", "--", sys.executable, "-c", code)
+    runner.stdout.readline()
+
+    runner.send_signal(number)
+
+    assert runner.wait(PATIENCE) == 9
+
+
+def test_killing_it_kills_the_command(rig):
+    runner = rig.start(program("tensortap"), "run", "sh", "-c", "echo $$; exec sleep 600")
+    command = int(runner.stdout.readline())
+
+    os.kill(runner.pid, signal.SIGKILL)
+
+    eventually(lambda: not is_running(command))
+
+
+def test_the_commands_words_and_other_preloads_arrive_as_they_stand(rig):
+    words = ["--level", "[a,b]", "", "--", "'x y'", "++", "--help"]
+    code = "import json, os, sys; print(json.dumps([sys.argv[1:], os.environ['LD_PRELOAD']]))"
+
+    result = rig.run(
+        "tensortap",
+        "run",
+        "--list",
+        "a",
+        sys.executable,
+        "-c",
+        code,
+        *words,
+        variables={"LD_PRELOAD": "libm.so.6"},
+    )
+
+    arrived, preload = json.loads(result.stdout)
+    assert arrived == words
+    assert preload.startswith("libm.so.6:")
+
+
+def test_flags_replace_the_keys_of_a_config(rig):
+    text = '{"level": "L0", "rank": 3, "statistics": {"list": ["a"], "summary_mode": "md5"}}'
+    (rig.folder / "c.json").write_text(text)
+    flags = [
+        "--config",
+        "c.json",
+        "--task",
+        "Tensor",
+        "--step",
+        "0-2,7",
+        "--rank",
+        "all",
+        "--out",
+        "o",
+    ]
+
+    config = json.loads(rig.run("tensortap", "run", *flags, "printenv", "TENSORTAP_CONFIG").stdout)
+
+    assert (config["level"], config["step"], config["rank"]) == ("L0", ["0-2", 7], [])
+    assert (config["tensor"]["list"], config["tensor"]["summary_mode"]) == (["a"], "md5")
+    assert config["dump_path"] == str(rig.folder / "o")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "said"),
+    [
+        (["--level", "L9", "echo"], 2, '"level" is "L9"'),
+        (["--step", "5-3", "echo"], 2, "runs backwards"),
+        (["--step-at", "epoch", "echo"], 2, "auto, optimizer, forward or batch"),
+        (["--out", "/dev/null/x", "echo"], 2, "Choose another --out"),
+        (["--config", "none.json", "echo"], 2, "No such file"),
+        ([], 2, "no command"),
+        (["no-such-program"], 127, "Can't run no-such-program"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_runs(rig, arguments, status, said):
+    result = rig.run("tensortap", "run", *arguments)
+
+    assert (result.returncode, result.stdout) == (status, "")
+    assert said in result.stderr

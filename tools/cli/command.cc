@@ -1,0 +1,29 @@
+#include "tools/cli/command.h"
+
+#include <cstdlib>
+#include <iostream>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "proto/config/user_text.h"
+#include "proto/rpc/exit_codes.h"
+
+namespace tensortap {
+
+void Warn(std::string_view message) {
+  for (const std::string_view line : absl::StrSplit(message, '\n', absl::SkipEmpty())) {
+    std::cerr << absl::StrCat("tensortap: ", EscapeControls(line), "\n");
+  }
+}
+
+int Fail(const absl::Status& why) {
+  Warn(why.message());
+  return absl::IsInvalidArgument(why) ? kExitUsage : EXIT_FAILURE;
+}
+
+std::string Counted(std::uint64_t count, std::string_view noun) {
+  const std::string_view plural = noun.ends_with('s') ? "es" : "s";
+  return absl::StrCat(count, " ", noun, count == 1 ? "" : plural);
+}
+
+}  // namespace tensortap

@@ -1,0 +1,80 @@
+#include "tools/cli/config_flags.h"
+
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "proto/config/json_document.h"
+#include "proto/config/read_config.h"
+#include "proto/config/user_path.h"
+
+namespace tensortap {
+
+v1::ConfigChange::Words ToWords(const std::vector<std::string>& values) {
+  v1::ConfigChange::Words words;
+  for (const std::string& value : values) {
+    for (const std::string_view word : absl::StrSplit(value, ',', absl::SkipWhitespace())) {
+      words.add_words(absl::StripAsciiWhitespace(word));
+    }
+  }
+  if (words.words_size() == 1 && absl::EqualsIgnoreCase(words.words(0), "all")) words.Clear();
+  return words;
+}
+
+std::vector<Argument> ConfigFlags::After(std::vector<Argument> own, bool with_step) {
+  const auto add = [&own](const char* name, const char* value_name, auto& value, const char* help) {
+    own.push_back({.name = name, .help = help, .value = &value, .value_name = value_name});
+  };
+  add("--config", "FILE", config_, "A config.json. The flags below replace its keys");
+  add("--out", "DIR", out_, "Where the dump goes: the config's dump_path");
+  add("--task", "TASK", task_, "statistics, tensor, structure or overflow_check");
+  add("--level", "LEVEL", level_, "L0 for modules, L1 for APIs, or mix for both");
+  if (with_step) add("--step", "LIST", step_, "The steps to record, such as 0-2,10, or all");
+  add("--rank", "LIST", rank_, "The ranks to record, such as 0,8-15, or all");
+  add("--scope", "FIRST,LAST", scope_,
+      "The full names of the first and the last call to record, or all");
+  add("--list", "PARTS", list_, "Record only calls whose names contain one of these, or all");
+  add("--tensor-list", "PARTS", tensor_list_, "Under statistics, also save these calls' tensors");
+  add("--data-mode", "LIST", data_mode_, "Any of forward, backward, input and output, or all");
+  add("--summary-mode", "MODE", summary_mode_, "statistics, or md5 to add checksums");
+  add("--overflow-nums", "N", overflow_nums_,
+      "Under overflow_check, how many calls to keep, or -1");
+  return own;
+}
+
+absl::StatusOr<v1::ConfigChange> ConfigFlags::ToChange() const {
+  v1::ConfigChange change;
+  if (out_) {
+    const absl::StatusOr<std::string> path = ResolveUserPath(*out_);
+    if (out_->empty() || !path.ok()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("--out is \"", *out_, "\", but ",
+                       path.ok() ? "must name a folder." : path.status().message()));
+    }
+    change.set_dump_path(*path);
+  }
+  if (config_) {
+    // With --out, the file needs no dump_path.
+    const absl::StatusOr<CheckedConfig> checked = ReadConfig(
+        config_, out_ ? absl::StrCat(R"({"dump_path":)", QuoteJson(change.dump_path()), "}") : "");
+    if (!checked.ok()) return checked.status();
+    for (const std::string& warning : checked->warnings) Warn(warning);
+    *change.mutable_replacement() = checked->config;
+  }
+  if (task_) change.set_task(*task_);
+  if (level_) change.set_level(*level_);
+  if (summary_mode_) change.set_summary_mode(*summary_mode_);
+  if (overflow_nums_) change.set_overflow_nums(*overflow_nums_);
+  if (step_) *change.mutable_step() = ToWords(*step_);
+  if (rank_) *change.mutable_rank() = ToWords(*rank_);
+  if (scope_) *change.mutable_scope() = ToWords(*scope_);
+  if (list_) *change.mutable_list() = ToWords(*list_);
+  if (tensor_list_) *change.mutable_tensor_list() = ToWords(*tensor_list_);
+  if (data_mode_) *change.mutable_data_mode() = ToWords(*data_mode_);
+  return change;
+}
+
+}  // namespace tensortap

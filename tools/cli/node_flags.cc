@@ -1,0 +1,80 @@
+#include "tools/cli/node_flags.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "proto/descriptor_limit.h"
+#include "proto/rpc/socket_paths.h"
+
+namespace tensortap {
+namespace {
+
+constexpr double kMaxTimeoutSeconds = 3600;
+
+}  // namespace
+
+std::vector<Argument> NodeFlags::After(std::vector<Argument> own) {
+  const auto file = [](const char* name, const char* help, std::string& value) {
+    return Argument{.name = name, .help = help, .value = &value, .value_name = "FILE"};
+  };
+  own.insert(own.end(),
+             {{.name = "--nodes",
+               .help = "The daemons to ask, such as gpu[01-16], host:7470 or @hostfile. Default: "
+                       "this machine's",
+               .value = &nodes_,
+               .value_name = "LIST",
+               .variable = "TENSORTAP_NODES"},
+              {.name = "--socket",
+               .help = "Ask only the daemon at this socket. Default: $TENSORTAP_SOCKET, or else "
+                       "/tmp/tensortap-<uid>/daemon.sock",
+               .value = &socket_,
+               .value_name = "PATH"},
+              file("--tls-ca",
+                   "Use TLS, and trust what this certificate signed. Default: $TENSORTAP_TLS_CA",
+                   credentials_.tls_ca),
+              file("--token-file", "A token that the daemons know. Default: $TENSORTAP_TOKEN_FILE",
+                   credentials_.token_file),
+              file("--client-cert", "Your certificate. Default: $TENSORTAP_CLIENT_CERT",
+                   credentials_.client_cert),
+              file("--client-key", "Its private key. Default: $TENSORTAP_CLIENT_KEY",
+                   credentials_.client_key),
+              {.name = "--timeout",
+               .help = "A node that takes longer is unreachable. Default: 3",
+               .value = &timeout_,
+               .value_name = "SECONDS"}});
+  return own;
+}
+
+absl::StatusOr<Cluster> NodeFlags::Open() const {
+  if (!(timeout_ > 0 && timeout_ <= kMaxTimeoutSeconds)) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "--timeout is ", timeout_, ". Give seconds, above 0 and up to ", kMaxTimeoutSeconds, "."));
+  }
+  if (is_local()) {
+    const absl::StatusOr<SocketPaths> paths = SocketPaths::Locate(socket_);
+    if (!paths.ok()) return paths.status();
+    return Cluster::Of({{.name = paths->rpc(), .address = std::nullopt}}, {});
+  }
+  absl::StatusOr<std::vector<Node>> nodes = ParseNodes(nodes_);
+  if (!nodes.ok()) return nodes.status();
+  RaiseDescriptorLimit();
+  return Cluster::Of(*std::move(nodes), credentials_);
+}
+
+std::chrono::milliseconds NodeFlags::timeout() const {
+  return std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double>(timeout_));
+}
+
+absl::Status NodeFlags::Explain(const std::string& node, const absl::Status& why) const {
+  if (!is_local()) return absl::UnavailableError(absl::StrCat(node, ": ", why.message()));
+  if (!absl::IsNotFound(why)) {
+    return absl::UnavailableError(absl::StrCat("The daemon at ", node, ": ", why.message()));
+  }
+  return absl::UnavailableError(absl::StrCat(
+      why.message(),
+      " One starts with a job that uses tensortap and exits after it, or you can run tensortapd. "
+      "If the job sets ",
+      kSocketVariable, ", give that path as --socket."));
+}
+
+}  // namespace tensortap

@@ -1,0 +1,185 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <system_error>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "proto/config/format_config.h"
+#include "proto/config/read_config.h"
+#include "proto/rpc/run_report.h"
+#include "proto/unique_fd.h"
+#include "tools/cli/child_process.h"
+#include "tools/cli/command.h"
+#include "tools/cli/config_flags.h"
+#include "tools/cli/preload_path.h"
+#include "tools/cli/run_summary.h"
+
+namespace tensortap {
+namespace {
+
+// As a shell reports them.
+constexpr int kExitCannotRun = 126;
+constexpr int kExitNotFound = 127;
+
+// hooks/tensortap/_core/preload_settings.py reads these.
+constexpr char kConfigVariable[] = "TENSORTAP_CONFIG";
+// Linux's limit on one variable, less a margin.
+constexpr std::size_t kMaxConfigTextBytes = 100'000;
+// A link outlasts a trainer that was killed, until the daemon has written its files.
+constexpr std::chrono::seconds kLinkPatience(10);
+
+struct RunFlags {
+  ConfigFlags config;
+  bool idle = false;
+  std::optional<std::vector<std::string>> models;
+  std::string step_at;
+  std::int64_t init_step = 0;
+  std::vector<std::string> command;
+};
+
+absl::StatusOr<v1::Config> ConfigFor(const RunFlags& flags) {
+  const absl::StatusOr<v1::ConfigChange> change = flags.config.ToChange();
+  if (!change.ok()) return change.status();
+  const char* const inherited = change->has_replacement() ? nullptr : std::getenv(kConfigVariable);
+  absl::StatusOr<CheckedConfig> checked = ReadConfig(std::nullopt);
+  if (inherited != nullptr && *inherited != '\0') {
+    checked = *inherited == '{' ? ReadConfig(std::nullopt, inherited) : ReadConfig(inherited);
+  }
+  if (!checked.ok()) return checked.status();
+  for (const std::string& warning : checked->warnings) Warn(warning);
+  checked = ChangeConfig(checked->config, *change);
+  if (!checked.ok()) return checked.status();
+  for (const std::string& warning : checked->warnings) Warn(warning);
+  if (checked->config.level() == v1::Config::LEVEL_DEBUG) {
+    return absl::InvalidArgumentError(
+        "Level debug records only what the script passes to save(). Use L0, L1 or mix.");
+  }
+  return checked->config;
+}
+
+// The daemon would find it out too, but only once the script had loaded its model.
+absl::Status CheckDumpPath(const std::string& path) {
+  std::error_code error;
+  std::filesystem::path existing = path;
+  while (!std::filesystem::exists(existing, error) && existing.has_relative_path()) {
+    existing = existing.parent_path();
+  }
+  if (std::filesystem::is_directory(existing, error) &&
+      access(existing.c_str(), W_OK | X_OK) == 0) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat("The dump can't go to ", path, ", since ", existing.string(),
+                   " is not a folder that you can write to. Choose another --out."));
+}
+
+absl::Status SetVariables(const RunFlags& flags) {
+  const std::string step_at = absl::AsciiStrToLower(flags.step_at);
+  if (!step_at.empty() && step_at != "auto" && step_at != "optimizer" && step_at != "forward" &&
+      step_at != "batch") {
+    return absl::InvalidArgumentError(absl::StrCat("--step-at is \"", flags.step_at,
+                                                   "\". Give auto, optimizer, forward or batch."));
+  }
+  if (flags.init_step < 0)
+    return absl::InvalidArgumentError("--init-step is negative. Give a step from 0 up.");
+  const absl::StatusOr<v1::Config> config = ConfigFor(flags);
+  if (!config.ok()) return config.status();
+  if (!flags.idle && std::getenv("TENSORTAP_REMOTE") == nullptr) {
+    if (absl::Status status = CheckDumpPath(config->dump_path()); !status.ok()) return status;
+  }
+  const std::string text = FormatConfig(*config);
+  if (text.size() > kMaxConfigTextBytes) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("The config takes over ", kMaxConfigTextBytes,
+                     " bytes, too many for a variable. Use LD_PRELOAD, with its path in ",
+                     kConfigVariable, "."));
+  }
+  const absl::StatusOr<std::string> library = FindPreloadLibrary();
+  if (!library.ok()) return library.status();
+
+  // Ours goes last, as some libraries, such as sanitizers, insist on being first.
+  const char* const others = std::getenv("LD_PRELOAD");
+  std::string preload = others == nullptr ? "" : others;
+  if (!absl::StrContains(preload, *library))
+    absl::StrAppend(&preload, preload.empty() ? "" : ":", *library);
+  const auto set = [](const char* name, const std::string& value) {
+    setenv(name, value.c_str(), 1);
+  };
+  set("LD_PRELOAD", preload);
+  // On one line, since launchers pass variables through shells and files.
+  set(kConfigVariable, absl::StrReplaceAll(text, {{"\n", ""}}));
+  set("TENSORTAP_IDLE", flags.idle ? "1" : "0");
+  if (flags.models) set("TENSORTAP_MODEL", absl::StrJoin(*flags.models, ","));
+  if (!step_at.empty()) set("TENSORTAP_STEP_AT", step_at);
+  if (flags.init_step != 0) set("TENSORTAP_INIT_STEP", absl::StrCat(flags.init_step));
+  return absl::OkStatus();
+}
+
+int Run(const RunFlags& flags) {
+  if (flags.command.empty()) {
+    return Fail(absl::InvalidArgumentError(
+        "There is no command to run. Write, for example: tensortap run -- python train.py"));
+  }
+  if (const absl::Status status = SetVariables(flags); !status.ok()) return Fail(status);
+  std::error_code error;
+  std::string report_path = std::filesystem::absolute(
+      std::filesystem::temp_directory_path(error) / "tensortap-run-XXXXXX", error);
+  const UniqueFd report(mkostemp(report_path.data(), O_CLOEXEC));
+  if (report.valid()) setenv(kReportVariable, report_path.c_str(), 1);
+
+  const absl::StatusOr<int> ended = RunChild(flags.command);
+  if (report.valid()) unlink(report_path.c_str());
+  if (!ended.ok()) {
+    Warn(ended.status().message());
+    return absl::IsNotFound(ended.status()) ? kExitNotFound : kExitCannotRun;
+  }
+  std::signal(SIGPIPE, SIG_IGN);  // The command's status outranks a summary that nobody reads.
+  if (report.valid()) Warn(SummariseRun(ReadRunReport(report.get(), kLinkPatience)));
+  return EndLike(*ended);
+}
+
+}  // namespace
+
+Command RunCommand() {
+  const auto flags = std::make_shared<RunFlags>();
+  std::vector<Argument> arguments = flags->config.After({}, /*with_step=*/true);
+  arguments.insert(
+      arguments.end(),
+      {{.name = "--idle",
+        .help = "Record nothing until `tensortap dump` or `tensortap set` asks",
+        .value = &flags->idle},
+       {.name = "--model",
+        .help = "The root modules, by variable or class. Default: those that the script calls",
+        .value = &flags->models,
+        .value_name = "NAMES"},
+       {.name = "--step-at",
+        .help = "What ends a step: optimizer, forward, batch (of a DataLoader), or auto",
+        .value = &flags->step_at,
+        .value_name = "EVENT"},
+       {.name = "--init-step",
+        .help = "The number of the first step, as when resuming",
+        .value = &flags->init_step,
+        .value_name = "N"}});
+  return {.name = "run",
+          .help = "Run a command, and dump the unmodified training scripts below it",
+          .arguments = arguments,
+          .run = [flags] { return Run(*flags); },
+          .rest = &flags->command};
+}
+
+}  // namespace tensortap
