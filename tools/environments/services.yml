@@ -4,6 +4,11 @@ channels:
   - conda-forge
 dependencies:
   - firefox=157
+  # Firefox loads these even when headless, and its package asks for none of them.
+  - alsa-lib
+  - dbus
+  - gtk3
+  - xorg-libx11
   - geckodriver=0.37
   - grpcurl=1.9
   - openmpi=5.0
