@@ -1,0 +1,57 @@
+// Changes the document in place, so that a refresh keeps the selection, the scroll and the focus.
+
+/** @type {(id: string) => HTMLElement} */
+const byId = (id) => document.getElementById(id);
+
+/** @type {(tag: string, className?: string, ...children: (Node|string)[]) => HTMLElement} */
+function element(tag, className = "", ...children) {
+  const made = document.createElement(tag);
+  if (className) made.className = className;
+  made.append(...children);
+  return made;
+}
+
+/**
+ * The only way in for text from the daemon. It waits while someone selects within that very text,
+ * since a call's name could otherwise never be copied.
+ * @type {(target: HTMLElement, text: string) => void}
+ */
+function setText(target, text) {
+  if (target.textContent === text) return;
+  const { isCollapsed, anchorNode, focusNode } = getSelection();
+  if (!isCollapsed && target.contains(anchorNode) && target.contains(focusNode)) return;
+  target.textContent = text;
+}
+
+/** @type {(target: HTMLElement, text: string, tone: string) => void} */
+function setBadge(target, text, tone) {
+  setText(target, text);
+  target.className = `badge ${tone}`;
+}
+
+/**
+ * Gives `parent` a child for each item, keeping those whose keys it already has.
+ * @template {{key: string}} Item
+ * @param {HTMLElement} parent
+ * @param {Item[]} items
+ * @param {() => HTMLElement} create
+ * @param {(child: HTMLElement, item: Item) => void} update
+ */
+function syncChildren(parent, items, create, update) {
+  const wanted = new Set(items.map((item) => item.key));
+  const kept = new Map();
+  for (const child of [...parent.children]) {
+    if (wanted.has(child.dataset.key) && !kept.has(child.dataset.key)) {
+      kept.set(child.dataset.key, child);
+    } else {
+      child.remove();
+    }
+  }
+  items.forEach((item, index) => {
+    const child = kept.get(item.key) ?? create();
+    kept.delete(item.key);
+    child.dataset.key = item.key;
+    if (parent.children[index] !== child) parent.insertBefore(child, parent.children[index] ?? null);
+    update(child, item);
+  });
+}
