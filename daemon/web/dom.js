@@ -51,7 +51,8 @@ function syncChildren(parent, items, create, update) {
     const child = kept.get(item.key) ?? create();
     kept.delete(item.key);
     child.dataset.key = item.key;
-    if (parent.children[index] !== child) parent.insertBefore(child, parent.children[index] ?? null);
+    const inPlace = parent.children[index] ?? null;
+    if (inPlace !== child) parent.insertBefore(child, inPlace);
     update(child, item);
   });
 }

@@ -43,7 +43,7 @@ function showChooser(chosen) {
   if (chosen && byId("jobs").value !== chosen.job) byId("jobs").value = chosen.job;
 }
 
-/** @param {?string} [preferred] By default the page stays with its job, even once that has ended. */
+/** @param {?string} [preferred] By default the page stays with its job, even once it ends. */
 function showJob(preferred = shownName) {
   const job = chosenJob(preferred);
   showChooser(job);

@@ -1,7 +1,7 @@
 // A cell for each rank and recorded step. With many ranks a row stands for several.
 
 const MAX_MAP_ROWS = 32;
-const MAX_CELL_WIDTH = 48;
+const MAX_CELL_WIDTH = 160;
 
 // The worst first. A row of several ranks shows the first that any of them has.
 const CELL_STATES = {
@@ -13,7 +13,7 @@ const CELL_STATES = {
   forgotten: "older than its history",
 };
 
-/** @type {(pen: Pen, state: string, x: number, y: number, width: number, height: number) => void} */
+/** @type {(pen: Pen, state: string, ...box: number[]) => void} */
 function drawCell(pen, state, x, y, width, height) {
   const [middleX, middleY] = [x + width / 2, y + height / 2];
   if (state === "absent") {

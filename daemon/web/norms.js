@@ -1,6 +1,11 @@
 // Norms by step on a log scale: a line for each rank, or for many their median and range.
 
-/** @typedef {{process: Process, value: ?number}} Reading */
+/**
+ * @typedef {{process: Process, value: ?number}} Reading
+ * @typedef {{min: Reading, median: number, max: Reading}} Spread
+ * @typedef {{step: number, readings: Reading[], spread: ?Spread, nan: Process[], inf: Process[]}}
+ *     NormColumn
+ */
 
 const NORMS = ["gradient_norm", "forward_norm", "backward_norm"];
 const MAX_LINES = 8;
@@ -52,7 +57,7 @@ class LogScale {
   }
 }
 
-/** @type {(readings: Reading[]) => ?{min: Reading, median: number, max: Reading}} */
+/** @type {(readings: Reading[]) => ?Spread} */
 function spreadOf(readings) {
   const sorted = readings.filter(({ value }) => value !== null).sort((a, b) => a.value - b.value);
   if (sorted.length === 0) return null;
@@ -74,7 +79,8 @@ function drawSeries(pen, axis, style, ys) {
       pen.setLineDash(isAcrossGap ? [1.5, 2.5] : []);
       drawLine(pen, style, 1.5, [axis.middle(index - 1), before], [x, y]);
     }
-    const isAlone = (before === null || isAcrossGap) && (after === null || axis.followsGap[index + 1]);
+    const isAlone =
+      (before === null || isAcrossGap) && (after === null || axis.followsGap[index + 1]);
     pen.fillStyle = style;
     pen.beginPath();
     pen.arc(x, y, isAlone || axis.pitch > 14 ? 2.2 : 0.75, 0, 2 * Math.PI);
@@ -84,7 +90,7 @@ function drawSeries(pen, axis, style, ys) {
 }
 
 class NormChart {
-  /** @type {{step: number, readings: Reading[], spread: ?Object, nan: Process[], inf: Process[]}[]} */
+  /** @type {NormColumn[]} */
   #columns = [];
   /** @type {?Process[]} The ranks with a line each, or null if there are too many. */
   #lines = null;
@@ -99,7 +105,8 @@ class NormChart {
   show(lines, columns) {
     this.#lines = lines;
     this.#columns = columns.map(({ step, entries }) => {
-      const readings = entries.map(({ process, summary }) => ({ process, value: summary[this.norm] }));
+      const read = ({ process, summary }) => ({ process, value: summary[this.norm] });
+      const readings = entries.map(read);
       const having = (state) =>
         entries.filter(({ summary }) => stateOf(summary) === state).map(({ process }) => process);
       return { step, readings, spread: spreadOf(readings), nan: having("nan"), inf: having("inf") };
@@ -135,7 +142,10 @@ class NormChart {
     } else {
       const [x, y] = [(axis.left + axis.right) / 2, bottom / 2];
       drawLabel(pen, "No record gave a finite norm.", x, y);
-      if (this.norm === "gradient_norm") drawLabel(pen, "It needs level L0 or mix.", x, y + 16);
+      const isExplained = this.#columns.every(({ nan, inf }) => nan.length + inf.length > 0);
+      if (this.norm === "gradient_norm" && !isExplained) {
+        drawLabel(pen, "It needs level L0 or mix.", x, y + 16);
+      }
     }
     axis.draw(pen, CHART.top, bottom);
 
@@ -178,8 +188,8 @@ class NormChart {
     this.#columns.forEach(({ spread }, index) => {
       if (!spread) return;
       if (!this.#columns[index - 1]?.spread || axis.followsGap[index]) runs.push([]);
-      const [x, high, low] = [axis.middle(index), scale.y(spread.max.value), scale.y(spread.min.value)];
-      runs.at(-1).push({ x, high, low });
+      const [high, low] = [scale.y(spread.max.value), scale.y(spread.min.value)];
+      runs.at(-1).push({ x: axis.middle(index), high, low });
     });
     for (const run of runs) {
       // A step by itself would have no width.
@@ -191,7 +201,7 @@ class NormChart {
     drawSeries(pen, axis, colour("accent"), medians);
   }
 
-  /** @type {(column: Object) => string[]} */
+  /** @type {(column: NormColumn) => string[]} */
   #describe({ step, readings, spread, nan, inf }) {
     const lines = [`Step ${step}, ${this.norm.replace("_", " ")}`];
     if (this.#lines) {

@@ -171,9 +171,11 @@ class Plot {
     canvas.addEventListener("pointermove", follow);
     canvas.addEventListener("pointerdown", follow);
     // A finger leaves as soon as it is lifted, which is when the tooltip can first be read.
-    canvas.addEventListener("pointerleave", (event) => event.pointerType === "touch" || this.leave());
+    canvas.addEventListener("pointerleave", (event) => {
+      if (event.pointerType !== "touch") this.leave();
+    });
     addEventListener("pointerdown", (event) => event.target === canvas || this.leave(), true);
-    addEventListener("scroll", () => this.leave());
+    addEventListener("scroll", () => this.#pointer && this.draw());
   }
 
   leave() {
@@ -187,13 +189,15 @@ class Plot {
     if (this.canvas.clientWidth === 0) return this.leave();
     const box = this.canvas.getBoundingClientRect();
     const pointer = this.#pointer;
+    if (pointer && (pointer.y < box.top - 1 || pointer.y > box.bottom)) return this.leave();
     const lines = this.paint(pointer && { x: pointer.x - box.left, y: pointer.y - box.top });
     if (!pointer) return;
     const tooltip = byId("tooltip");
     tooltip.hidden = !lines;
     if (!lines) return;
     setText(tooltip, lines.join("\n"));
-    const beside = (at, size, limit) => Math.max(8, at + size + 22 > limit ? at - size - 14 : at + 14);
+    const beside = (at, size, limit) =>
+      Math.max(8, at + size + 22 > limit ? at - size - 14 : at + 14);
     const { clientWidth, clientHeight } = document.documentElement;
     tooltip.style.left = `${beside(pointer.x, tooltip.offsetWidth, clientWidth)}px`;
     tooltip.style.top = `${beside(pointer.y, tooltip.offsetHeight, clientHeight)}px`;

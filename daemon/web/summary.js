@@ -52,7 +52,7 @@ function alertsOf(job) {
     add("bad", "Stalled", `No rank has begun a step for ${formatDuration(job.stalled_seconds)}.`);
   }
   const dead = job.ranks.filter((process) => process.state === "died");
-  if (dead.length > 0) add("bad", "Died", `${who(dead)} left without saying goodbye.`);
+  if (dead.length > 0) add("bad", "Died", `${who(dead)} left without a clean exit.`);
   if (job.missing_ranks) {
     add("warn", "Missing", `Not attached here: rank ${formatList(job.missing_ranks.split(","))}.`);
   }

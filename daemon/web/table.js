@@ -36,9 +36,8 @@ const TABLE_COLUMNS = [
  */
 function urgencyOf(process) {
   const { state, problem, straggler, first_non_finite, records_dropped } = process;
-  return [state === "died", problem, straggler, first_non_finite, records_dropped, true].findIndex(
-    Boolean,
-  );
+  const reasons = [state === "died", problem, straggler, first_non_finite, records_dropped];
+  return [...reasons, true].findIndex(Boolean);
 }
 
 /**
@@ -59,7 +58,6 @@ function updateRow(row, { process }) {
   cell("state").title = process.problem;
   cell("ring").style.setProperty("--fill", `${process.ring_fill * 100}%`);
   cell("last").title = process.last_call;
-  cell("sighting").title = sightingsText(process);
   cell("sighting").classList.toggle("inf", Boolean(process.first_non_finite && !process.first_nan));
   cell("sighting").classList.toggle("nan", Boolean(process.first_nan));
 }
