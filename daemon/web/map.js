@@ -26,7 +26,7 @@ function drawCell(pen, state, x, y, width, height) {
     pen.fillStyle = colour(state);
     pen.fillRect(x, y, width, height);
     const ink = { nan: "#fff", inf: "#4a3000" }[state] ?? colour("text");
-    if (width >= 5) drawSymbol(pen, state, ink, middleX, middleY, Math.min(3, width / 2 - 1));
+    if (width >= 4) drawSymbol(pen, state, ink, middleX, middleY, Math.min(3, width / 2 - 1));
   }
 }
 

@@ -54,12 +54,17 @@ function jobsOf(view) {
  * @type {(ranks: Process[]) => Column[]}
  */
 function columnsOf(ranks) {
-  const entries = ranks.flatMap((process) => {
-    // A script may record a step twice, and then the files are of the second time.
-    const latest = new Map(process.history.map((summary) => [summary.step, summary]));
-    return Array.from(latest.values(), (summary) => ({ process, summary }));
-  });
-  return [...groupBy(entries, (entry) => entry.summary.step)]
+  const byStep = new Map();
+  for (const process of ranks) {
+    for (const summary of process.history) {
+      if (!byStep.has(summary.step)) byStep.set(summary.step, []);
+      const entries = byStep.get(summary.step);
+      // Of a step that a script recorded twice, the second time counts.
+      if (entries.at(-1)?.process === process) entries.pop();
+      entries.push({ process, summary });
+    }
+  }
+  return [...byStep]
     .map(([step, entries]) => ({ step, entries }))
     .sort((a, b) => a.step - b.step)
     .slice(-MAX_COLUMNS);

@@ -59,10 +59,13 @@ class LogScale {
 
 /** @type {(readings: Reading[]) => ?Spread} */
 function spreadOf(readings) {
-  const sorted = readings.filter(({ value }) => value !== null).sort((a, b) => a.value - b.value);
-  if (sorted.length === 0) return null;
-  const [below, above] = [sorted[(sorted.length - 1) >> 1], sorted[sorted.length >> 1]];
-  return { min: sorted[0], median: below.value / 2 + above.value / 2, max: sorted.at(-1) };
+  const finite = readings.filter(({ value }) => value !== null);
+  if (finite.length === 0) return null;
+  // A typed array sorts many times faster than objects do.
+  const sorted = new Float64Array(finite.map(({ value }) => value)).sort();
+  const holding = (wanted) => finite.find(({ value }) => value === wanted);
+  const median = sorted[(sorted.length - 1) >> 1] / 2 + sorted[sorted.length >> 1] / 2;
+  return { min: holding(sorted[0]), median, max: holding(sorted.at(-1)) };
 }
 
 /**
