@@ -46,6 +46,7 @@ conda_repository(
     libraries = {
         "abseil": "absl_statusor absl_strings absl_str_format absl_flat_hash_map absl_flat_hash_set absl_synchronization absl_time absl_crc32c absl_cleanup absl_log_globals",
         "catch2": "catch2-with-main",
+        "fmt": "fmt",
         "grpc": "grpc++ protobuf",
         "grpc_reflection": "-lgrpc++_reflection grpc++ protobuf",
         "libdeflate": "libdeflate",

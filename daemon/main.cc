@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
@@ -122,6 +123,11 @@ absl::Status Serve(const Flags& flags) {
   const UniqueFd stop = WatchStopSignals();
   if (!stop.valid()) return absl::ErrnoToStatus(errno, "Can't watch for signals");
   RaiseDescriptorLimit();
+  // Each flush takes and frees a few buffers of some hundred KiB. Kept, they cost no page faults.
+  mallopt(M_MMAP_THRESHOLD, 1 << 20);
+  mallopt(M_TRIM_THRESHOLD, 16 << 20);
+  // So that no thread waits for the allocator behind one that has lost its core.
+  mallopt(M_ARENA_MAX, 1024);
   // gRPC would put lines of its own form in the log, as for each failed handshake.
   absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
   const bool is_text =

@@ -12,6 +12,7 @@
 #include <climits>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -72,6 +73,13 @@ int Spawn(std::vector<std::string>& command, pid_t& daemon) {
   dup2(log, STDOUT_FILENO);
   dup2(log, STDERR_FILENO);
   CloseDescriptorsFrom(STDERR_FILENO + 1);
+  // These may be meant for the node's own daemon, or for a client. A private one opens no port.
+  for (const char* name :
+       {"TENSORTAP_LISTEN", "TENSORTAP_HTTP", "TENSORTAP_PEERS", "TENSORTAP_TOKEN_FILE",
+        "TENSORTAP_READ_TOKEN_FILE", "TENSORTAP_TLS_CERT", "TENSORTAP_TLS_KEY",
+        "TENSORTAP_TLS_CLIENT_CA", "TENSORTAP_CONTROL_NAME"}) {
+    unsetenv(name);
+  }
   pid_t daemon = 0;
   if (const int error = chdir("/") == 0 ? Spawn(command, daemon) : errno; error != 0) {
     errno = error;

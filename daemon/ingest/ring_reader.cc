@@ -17,6 +17,9 @@ namespace {
 
 constexpr std::size_t kMaxIdleBufferBytes = std::size_t{1} << 20;
 
+constexpr std::size_t kPrefetchDistance = 1024;
+constexpr std::size_t kCacheLineBytes = 64;
+
 absl::Status Refusal(std::string_view cause) {
   return absl::FailedPreconditionError(
       absl::StrCat("The trainer's ring can't be used: ", cause,
@@ -105,6 +108,12 @@ absl::StatusOr<std::optional<RingRecord>> RingReader::ReadFragment() {
       kind == RecordKind::kPayloadChunk
           ? std::min<std::size_t>(fragment.body_bytes, sizeof(PayloadChunkRecord))
           : fragment.body_bytes;
+  // The trainer wrote these lines on another core, so they are asked for well before their turn.
+  if (const std::uint64_t ahead = body + kPrefetchDistance; ahead + copied < committed_) {
+    for (std::size_t line = 0; line < copied; line += kCacheLineBytes) {
+      __builtin_prefetch(mapping_ + kRingDataOffset + ((ahead + line) & (capacity_ - 1)));
+    }
+  }
   for (const std::string_view part : Parts(body, copied)) record_ += part;
   position_ += FragmentSpan(fragment.body_bytes);
   if ((fragment.flags & kLastFragment) == 0) return std::nullopt;

@@ -20,6 +20,8 @@ constexpr std::size_t kMaxBatchBytes = std::size_t{128} << 10;
 constexpr std::size_t kMaxFrameBytes = std::size_t{512} << 10;
 constexpr std::size_t kMaxUnwrittenSteps = 1000;
 
+constexpr std::chrono::seconds kSpareLife(2);
+
 constexpr std::string_view kExited = "The process exited while recording was on.";
 constexpr std::string_view kVanished =
     "The process died, or the daemon was stopped, while recording was on.";
@@ -90,6 +92,7 @@ absl::Status RingSession::DrainBatch() {
     if (absl::Status status = Handle(**record); !status.ok()) return status;
   }
   if (ring_.position() != start) Commit();
+  if (!step_ && std::chrono::steady_clock::now() - step_ended_ > kSpareLife) remains_.file.reset();
   UpdateStatus();
   return absl::OkStatus();
 }
@@ -272,7 +275,7 @@ void RingSession::OpenStep(std::int64_t step) {
       StepOutput::Options{.header = HeaderFor(gate(), options_.trainer.framework()),
                           .make_folder = make_folder,
                           .keep_alive = keep_alive,
-                          .journal_buffer = std::move(journal_buffer_)});
+                          .remains = std::move(remains_)});
   step_number_ = step;
   step_rank_ = identity_.rank;
   has_opened_a_step_ = true;
@@ -317,8 +320,8 @@ std::unique_ptr<StepRecorder> RingSession::EndStep(std::string_view cut_short) {
   v1::StepSummary summary = step_->Summary();
   summary.set_step(step_number_);
   board_.AddStep(summary, config_->config.dump_path());
-  step_->output().End();
-  journal_buffer_ = step_->output().journal().TakeBuffer();
+  remains_ = step_->output().End(config_->root->folder());
+  step_ended_ = std::chrono::steady_clock::now();
   return std::move(step_);
 }
 
@@ -344,7 +347,8 @@ void RingSession::Finish(const absl::Status& fault) {
   if (!fault.ok()) problem_ = cause;
   selection_.reset();
   config_.reset();
-  std::string().swap(journal_buffer_);
+  std::string().swap(remains_.buffer);
+  remains_.file.reset();
   UpdateStatus();
 }
 

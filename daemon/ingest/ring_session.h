@@ -4,6 +4,7 @@
 #ifndef TENSORTAP_DAEMON_INGEST_RING_SESSION_H_
 #define TENSORTAP_DAEMON_INGEST_RING_SESSION_H_
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -93,7 +94,8 @@ class RingSession {
   std::uint64_t dropped_records_ = 0;  // As of the last flush.
   std::uint64_t dropped_before_step_ = 0;
   std::vector<std::int64_t> unwritten_steps_;
-  std::string journal_buffer_;
+  JournalRemains remains_;
+  std::chrono::steady_clock::time_point step_ended_;
   std::string problem_;
 };
 

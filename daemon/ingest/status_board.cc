@@ -26,12 +26,21 @@ void StatusBoard::AddStep(const v1::StepSummary& summary, const std::string& dum
 }
 
 v1::ProcessStatus StatusBoard::Read(std::size_t history) {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard reading(reading_);
+  std::unique_lock lock(mutex_, std::defer_lock);
+  // The producer's thread may have lost its core in mid-update, and be far back in the queue.
+  const Pace::Time now = std::chrono::steady_clock::now();
+  if (!lock.try_lock_for(std::chrono::milliseconds(2))) {
+    if (history == 0 && now - last_read_time_ < std::chrono::seconds(1)) return last_read_;
+    lock.lock();
+  }
   Refresh();
   v1::ProcessStatus status = status_;
   pace_.Describe(status);
   status.set_records_dropped(ring_.header().dropped_records.load());
   status.set_ring_fill(ring_.fill());
+  last_read_ = status;
+  last_read_time_ = now;
   for (std::size_t at = history_.size() - std::min(history, history_.size()); at < history_.size();
        ++at) {
     *status.add_history() = history_[at];

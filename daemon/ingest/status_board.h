@@ -34,7 +34,12 @@ class StatusBoard {
   void Refresh();
 
   const RingReader& ring_;
-  std::mutex mutex_;
+
+  std::mutex reading_;  // Taken first.
+  v1::ProcessStatus last_read_;
+  Pace::Time last_read_time_;
+
+  std::timed_mutex mutex_;
   v1::ProcessStatus status_;
   Pace pace_;
   std::deque<v1::StepSummary> history_;

@@ -20,10 +20,17 @@ bool IsReservedDetail(std::string_view key) {
          key == "order" || key == "lost" || key == "earlier";
 }
 
-void Note(ElementType type, const Statistics& statistics, ValueFindings& findings) {
+char* PutChecksum(std::optional<std::uint32_t> checksum, char* at) {
+  if (!checksum) return Put(R"("md5":null,)", at);
+  return Put(absl::StrCat(R"("md5":")", absl::Hex(*checksum, absl::kZeroPad8), "\","), at);
+}
+
+void Note(const TensorHead& head, const Statistics& statistics, ValueFindings& findings) {
   findings.has_nan |= statistics.nan_count != 0;
   findings.has_non_finite |= statistics.nan_count != 0 || statistics.inf_count != 0;
-  if (type >= ElementType::kFloat8E4M3 && std::isfinite(statistics.norm)) {
+  // A scalar is mostly the loss or its gradient of 1, which would hide all smaller norms.
+  if (head.element_type >= ElementType::kFloat8E4M3 && head.rank != 0 &&
+      std::isfinite(statistics.norm)) {
     findings.largest_norm = std::max(findings.largest_norm, statistics.norm);
   }
 }
@@ -122,14 +129,8 @@ void ValueWriter::Members() {
 }
 
 void ValueWriter::Tensor() {
-  std::string& out = *out_;
   const auto head = reader_->Read<TensorHead>();
-  out += R"({"type":")";
-  out += definitions_.escaped_name(head.type_name);
-  out += R"(","dtype":")";
-  out += definitions_.escaped_name(head.dtype_name);
-  out += R"(","shape":)";
-  Shape(head.rank);
+  char* at = PutTypeAndShape(head);
 
   Statistics present;
   const Statistics* statistics = nullptr;
@@ -143,49 +144,52 @@ void ValueWriter::Tensor() {
     checksum = result == nullptr ? std::nullopt : std::optional(result->checksum);
     if (result == nullptr) ++findings_->lost_statistics;
   }
-  if (statistics != nullptr) Note(head.element_type, *statistics, *findings_);
+  if (statistics != nullptr) Note(head, *statistics, *findings_);
 
-  AppendClassicStatistics(head, statistics, out);
+  at = PutClassicStatistics(head, statistics, at);
   if ((head.flags & kTensorHasGradFlag) != 0) {
-    out += (head.flags & kTensorRequiresGrad) != 0 ? std::string_view(R"("requires_grad":true,)")
-                                                   : std::string_view(R"("requires_grad":false,)");
+    at = (head.flags & kTensorRequiresGrad) != 0 ? Put(R"("requires_grad":true,)", at)
+                                                 : Put(R"("requires_grad":false,)", at);
   }
-  if ((head.flags & kTensorHasChecksum) != 0) Checksum(checksum);
+  if ((head.flags & kTensorHasChecksum) != 0) at = PutChecksum(checksum, at);
+  std::string& out = *out_;
   if (head.payload != 0 && saves_tensors()) {
+    out.append(tensor_text_.data(), std::exchange(at, tensor_text_.data()) - tensor_text_.data());
     findings_->files.push_back({.payload = head.payload, .name = namer_.Name(path_)});
     absl::StrAppend(&out, R"("data_name":)", Quoted(findings_->files.back().name), ",");
   }
-  Extension(head, statistics);
+  const std::size_t extension_start = out.size() + (at - tensor_text_.data());
+  at = Put(R"("tensortap":{)", at);
+  if (statistics != nullptr) {
+    at = PutExtraStatistics(*statistics, at);
+  } else if (head.state == StatisticsState::kOnDevice) {
+    at = Put(R"("lost":true,)", at);
+  }
+  out.append(tensor_text_.data(), at - tensor_text_.data());
+  EndExtension(head, extension_start);
   CloseWith('}', out);
 }
 
-void ValueWriter::Shape(int rank) {
-  *out_ += '[';
-  for (int axis = 0; axis < rank; ++axis) {
-    AppendInteger(reader_->Read<std::int64_t>(), *out_);
-    *out_ += ',';
+// Makes room in tensor_text_ for all but the rarer members.
+char* ValueWriter::PutTypeAndShape(const TensorHead& head) {
+  const std::string& type = definitions_.escaped_name(head.type_name);
+  const std::string& dtype = definitions_.escaped_name(head.dtype_name);
+  const std::size_t room =
+      type.size() + dtype.size() + (head.rank * kMaxNumberBytes) + (3 * kMaxStatisticsBytes);
+  if (tensor_text_.size() < room) tensor_text_.resize(room);
+
+  char* at = Put(type, Put(R"({"type":")", tensor_text_.data()));
+  at = Put(dtype, Put(R"(","dtype":")", at));
+  at = Put(R"(","shape":[)", at);
+  for (int axis = 0; axis < head.rank; ++axis) {
+    if (axis != 0) at = Put(",", at);
+    at = PutInteger(reader_->Read<std::int64_t>(), at);
   }
-  CloseWith(']', *out_);
-  *out_ += ',';
+  return Put("],", at);
 }
 
-void ValueWriter::Checksum(std::optional<std::uint32_t> checksum) {
-  if (checksum) {
-    absl::StrAppend(out_, R"("md5":")", absl::Hex(*checksum, absl::kZeroPad8), "\",");
-  } else {
-    *out_ += R"("md5":null,)";
-  }
-}
-
-void ValueWriter::Extension(const TensorHead& head, const Statistics* statistics) {
+void ValueWriter::EndExtension(const TensorHead& head, std::size_t start) {
   std::string& out = *out_;
-  const std::size_t start = out.size();
-  out += R"("tensortap":{)";
-  if (statistics != nullptr) {
-    AppendExtraStatistics(*statistics, out);
-  } else if (head.state == StatisticsState::kOnDevice) {
-    out += R"("lost":true,)";
-  }
   if (options_.order) absl::StrAppend(&out, R"("order":)", *options_.order, ",");
   if (options_.earlier.count != 0) {
     absl::StrAppend(&out, R"("earlier":{"passes":)", options_.earlier.count, R"(,"non_finite":)",

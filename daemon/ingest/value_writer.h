@@ -30,7 +30,7 @@ struct ValueFindings {
   bool has_nan = false;
   bool has_oversized_value = false;
   std::uint64_t lost_statistics = 0;
-  double largest_norm = -1;  // Of its floating-point tensors whose norm is finite; -1 if none.
+  double largest_norm = -1;  // Of the floating-point tensors with axes and a finite norm, or -1.
   std::vector<FileClaim> files;
 };
 
@@ -61,9 +61,9 @@ class ValueWriter {
   void List();
   void Members();
   void Tensor();
-  void Shape(int rank);
-  void Checksum(std::optional<std::uint32_t> checksum);
-  void Extension(const TensorHead& head, const Statistics* statistics);
+  char* PutTypeAndShape(const TensorHead& head);
+  // `start` is where the "tensortap" member begins, which is taken back if it stays empty.
+  void EndExtension(const TensorHead& head, std::size_t start);
 
   [[nodiscard]] bool saves_tensors() const { return !options_.file_stem.empty(); }
   [[nodiscard]] bool is_oversized() const { return out_->size() > out_limit_; }
@@ -71,6 +71,7 @@ class ValueWriter {
   const DefinitionTable& definitions_;
   const DeviceQueue& device_;
   TensorFileNamer namer_;
+  std::string tensor_text_;
 
   // Of the value being written.
   ByteReader* reader_ = nullptr;

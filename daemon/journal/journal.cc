@@ -11,12 +11,11 @@
 namespace tensortap {
 namespace {
 
-// The magic, then format version 1 as a uint64.
-constexpr std::string_view kFileHeader("TTAPJRNL\1\0\0\0\0\0\0\0", 16);
+// The magic and format version 1. The salt follows.
+constexpr std::string_view kSignature("TTAPJRNL\1\0\0\0", 12);
+constexpr std::size_t kFileHeaderBytes = kSignature.size() + sizeof(std::uint32_t);
 
-constexpr std::size_t kMaxTailBytes = std::size_t{8} << 20;
-// Once a step has outgrown memory, a short tail at least stays in the processor's cache.
-constexpr std::size_t kMaxLaterTailBytes = std::size_t{256} << 10;
+constexpr std::size_t kMaxTailBytes = std::size_t{1} << 20;
 constexpr std::size_t kMaxUnwrittenBytes = std::size_t{24} << 20;
 
 struct FrameHeader {
@@ -58,23 +57,24 @@ void ForEachPiece(std::string_view body, const Visitor& visit) {
 
 }  // namespace
 
-Journal::Journal(std::string buffer) : tail_(std::move(buffer)), frames_end_(kFileHeader.size()) {
-  tail_.assign(kFileHeader);
+Journal::Journal(std::string buffer, std::uint32_t salt)
+    : salt_(salt), tail_(std::move(buffer)), frames_end_(kFileHeaderBytes) {
+  tail_.assign(kSignature).append(reinterpret_cast<const char*>(&salt), sizeof salt);
 }
 
 absl::StatusOr<Journal> Journal::Load(UniqueFd file) {
   struct stat info{};
-  std::string scratch(kFileHeader.size(), '\0');
+  std::string scratch(kFileHeaderBytes, '\0');
   if (fstat(file.get(), &info) != 0 || ReadAt(file.get(), 0, scratch) != 0 ||
-      scratch != kFileHeader) {
+      !scratch.starts_with(kSignature)) {
     return absl::DataLossError("This is not a tensortap journal of format version 1.");
   }
-  Journal journal;
+  Journal journal({}, HeaderAt<std::uint32_t>(scratch.substr(kSignature.size())));
   journal.file_ = std::move(file);
   journal.tail_.clear();
   journal.tail_offset_ = info.st_size;
 
-  std::uint64_t end = kFileHeader.size();
+  std::uint64_t end = kFileHeaderBytes;
   for (auto body = journal.FrameBody(end, scratch); body.ok();
        body = journal.FrameBody(end, scratch)) {
     end += sizeof(FrameHeader);
@@ -120,13 +120,15 @@ void Journal::EndFrame() {
   const std::size_t start = frames_end_ - tail_offset_;
   const std::string_view body = std::string_view(tail_).substr(start + sizeof(FrameHeader));
   const FrameHeader header{.body_bytes = static_cast<std::uint32_t>(body.size()),
-                           .body_crc = Crc32(body)};
+                           .body_crc = Crc32(body, salt_)};
   std::memcpy(&tail_[start], &header, sizeof header);
   frames_end_ = size();
 }
 
+// Once a step has outgrown memory no tail is kept, so that the buffer stays in the processor's
+// cache.
 void Journal::TrimTail() {
-  if (tail_.size() <= (tail_offset_ == 0 ? kMaxTailBytes : kMaxLaterTailBytes)) return;
+  if (tail_offset_ == 0 && tail_.size() <= kMaxTailBytes) return;
   tail_offset_ = size();
   tail_.clear();
   if (tail_.capacity() > 2 * kMaxTailBytes) tail_.shrink_to_fit();
@@ -135,7 +137,7 @@ void Journal::TrimTail() {
 absl::Status Journal::Scan(const std::function<void(const Piece&)>& visit,
                            const std::function<void()>& after_frame) const {
   std::string scratch;
-  for (std::uint64_t offset = kFileHeader.size(); offset < frames_end_;) {
+  for (std::uint64_t offset = kFileHeaderBytes; offset < frames_end_;) {
     const absl::StatusOr<std::string_view> body = FrameBody(offset, scratch);
     if (!body.ok()) return body.status();
     ForEachPiece(*body, [&](const Piece& piece, std::size_t /*at*/) { visit(piece); });
@@ -172,7 +174,8 @@ absl::StatusOr<std::string_view> Journal::FrameBody(std::uint64_t offset,
   if (!bytes.ok()) return bytes;
   const auto header = HeaderAt<FrameHeader>(*bytes);
   bytes = Bytes(offset + sizeof header, header.body_bytes, scratch);
-  if (bytes.ok() && offset < tail_offset_ && (bytes->empty() || Crc32(*bytes) != header.body_crc)) {
+  if (bytes.ok() && offset < tail_offset_ &&
+      (bytes->empty() || Crc32(*bytes, salt_) != header.body_crc)) {
     return absl::DataLossError("a frame of the journal is damaged");
   }
   return bytes;

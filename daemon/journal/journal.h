@@ -1,7 +1,7 @@
 // The append-only store of one step on one rank. docs/format.md gives the layout of its file.
 //
-// Pieces gather in memory and go to the file in checksummed frames. Recent frames stay in memory
-// too, so that an ordinary step is stitched without reading the file. While the file can't be
+// Pieces gather in memory and go to the file in checksummed frames. The first frames stay in memory
+// too, so that a small step is stitched without reading the file. While the file can't be
 // written, frames wait in memory up to a limit, and then new pieces are refused.
 //
 // Threading: one caller at a time.
@@ -25,14 +25,16 @@ inline constexpr char kJournalFileName[] = ".journal";
 
 class Journal {
  public:
-  // An empty journal with no file yet. It reuses the memory of `buffer`.
-  explicit Journal(std::string buffer = {});
+  // An empty journal with no file yet. It reuses the memory of `buffer`. Its checksums start from
+  // `salt`, so that it can overwrite journals of other salts without taking their frames for its
+  // own.
+  explicit Journal(std::string buffer = {}, std::uint32_t salt = 0);
 
   // Reads an existing file up to its first torn or damaged frame.
   // DataLoss: it is no journal, or of another version.
   static absl::StatusOr<Journal> Load(UniqueFd file);
 
-  // Gives it an empty file, open for reading and writing.
+  // Gives it a file to write from the start, open for reading and writing.
   void SetFile(UniqueFd file) { file_ = std::move(file); }
   [[nodiscard]] bool has_file() const { return file_.valid(); }
 
@@ -53,7 +55,8 @@ class Journal {
   [[nodiscard]] std::uint64_t size() const { return tail_offset_ + tail_.size(); }
   [[nodiscard]] std::uint64_t uncommitted_bytes() const { return size() - frames_end_; }
 
-  // Gives up its memory for the next journal. Only destruction may follow.
+  // These give up what the next journal can use. Only destruction may follow.
+  UniqueFd TakeFile() { return std::move(file_); }
   std::string TakeBuffer() { return std::move(tail_); }
 
  private:
@@ -64,6 +67,7 @@ class Journal {
   absl::StatusOr<std::string_view> FrameBody(std::uint64_t offset, std::string& scratch) const;
 
   UniqueFd file_;
+  std::uint32_t salt_;
   JournalIndex index_;
   // tail_offset_ <= written_end_ <= frames_end_ <= size().
   std::string tail_;

@@ -32,6 +32,7 @@ using AttachStream = grpc::ServerReaderWriter<v1::AttachEvent, v1::AttachRequest
 
 constexpr std::chrono::seconds kFarewellTime(1);
 constexpr std::chrono::milliseconds kTailPoll(100);
+constexpr int kSpareThreads = 8;
 // So that a link on a machine that has vanished is let go of.
 constexpr int kKeepAliveMilliseconds = 30'000;
 // A status travels escaped in a header, and gRPC drops headers over 8 KiB.
@@ -224,6 +225,8 @@ class GrpcServer final : public RpcServer {
   }
 
   bool Start(grpc::ServerBuilder& builder) {
+    // Threads are kept between calls, so that a busy daemon needn't make one to answer.
+    builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, kSpareThreads);
     server_ = builder.RegisterService(&service_).BuildAndStart();
     if (server_ == nullptr) return false;
     server_->GetHealthCheckService()->SetServingStatus(v1::Daemon::service_full_name(), true);

@@ -1,7 +1,6 @@
 #include "daemon/sinks/json_text.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstdint>
 
 namespace tensortap {
@@ -77,16 +76,8 @@ std::string Quoted(std::string_view text) {
 }
 
 void AppendReal(double value, std::string& out) {
-  if (std::isnan(value)) {
-    out += "NaN";
-  } else if (std::isinf(value)) {
-    out += value > 0 ? "Infinity" : "-Infinity";
-  } else {
-    char digits[32];
-    const std::string_view text(digits, std::to_chars(digits, digits + sizeof digits, value).ptr);
-    out += text;
-    if (std::ranges::none_of(text, [](char c) { return c == '.' || c == 'e'; })) out += ".0";
-  }
+  char digits[kMaxNumberBytes];
+  out.append(digits, PutReal(value, digits) - digits);
 }
 
 std::string SingleLine(std::string_view text, char replacement) {

@@ -11,6 +11,9 @@ namespace tensortap {
 namespace {
 
 constexpr char kManifestName[] = "manifest.json";
+// A smaller journal isn't worth keeping for the next step, and a larger takes too much room.
+constexpr std::uint64_t kMinSpareBytes = std::uint64_t{1} << 20;
+constexpr std::uint64_t kMaxSpareBytes = std::uint64_t{256} << 20;
 
 std::string FormatHeader(const DumpHeader& header, const Folder& folder) {
   return absl::StrCat(
@@ -22,7 +25,8 @@ std::string FormatHeader(const DumpHeader& header, const Folder& folder) {
 }  // namespace
 
 StepOutput::StepOutput(Options options)
-    : options_(std::move(options)), journal_(std::move(options_.journal_buffer)) {}
+    : options_(std::move(options)),
+      journal_(std::move(options_.remains.buffer), options_.remains.times_reused) {}
 
 absl::Status StepOutput::Prepare() {
   if (journal_.has_file()) return absl::OkStatus();
@@ -36,6 +40,10 @@ absl::Status StepOutput::Prepare() {
   }
   if (options_.header.saves_tensors) {
     if (absl::Status status = tensors_.Open(*folder_); !status.ok()) return status;
+  }
+  if (const std::unique_ptr<SpareJournal> spare = std::move(options_.remains.file)) {
+    journal_.SetFile(spare->MoveTo(*folder_));
+    if (journal_.has_file()) return absl::OkStatus();
   }
   absl::StatusOr<UniqueFd> file = folder_->OpenFile(kJournalFileName, O_RDWR | O_CREAT | O_EXCL);
   if (!file.ok()) return file.status();
@@ -95,9 +103,18 @@ absl::Status StepOutput::WriteManifest(const Manifest& manifest) {
   return status;
 }
 
-void StepOutput::End() {
+JournalRemains StepOutput::End(const Folder& root) {
   tensors_.DiscardLeftovers();
-  if (folder_ && stitched_journal_size_ == journal_.size()) folder_->RemoveFile(kJournalFileName);
+  JournalRemains remains;
+  if (folder_ && stitched_journal_size_ == journal_.size()) {
+    if (journal_.size() >= kMinSpareBytes && journal_.size() <= kMaxSpareBytes) {
+      remains.file = SpareJournal::SetAside(*folder_, root, journal_.TakeFile());
+    }
+    folder_->RemoveFile(kJournalFileName);
+  }
+  if (remains.file != nullptr) remains.times_reused = options_.remains.times_reused + 1;
+  remains.buffer = journal_.TakeBuffer();
+  return remains;
 }
 
 }  // namespace tensortap

@@ -8,6 +8,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -17,6 +18,7 @@
 #include "daemon/sinks/atomic_file.h"
 #include "daemon/sinks/folder.h"
 #include "daemon/sinks/manifest.h"
+#include "daemon/sinks/spare_journal.h"
 #include "daemon/sinks/stitcher.h"
 #include "daemon/sinks/tensor_files.h"
 
@@ -29,13 +31,20 @@ struct DumpHeader {
   bool saves_tensors = false;
 };
 
+// What one step leaves for the next to reuse.
+struct JournalRemains {
+  std::string buffer;
+  std::unique_ptr<SpareJournal> file;
+  std::uint32_t times_reused = 0;
+};
+
 class StepOutput {
  public:
   struct Options {
     DumpHeader header;
     std::function<absl::StatusOr<Folder>()> make_folder;
     std::function<void()> keep_alive;  // Called often during long work.
-    std::string journal_buffer;        // Memory to reuse.
+    JournalRemains remains;
   };
 
   // Touches no file yet.
@@ -55,8 +64,8 @@ class StepOutput {
   absl::Status Publish(Manifest manifest);
 
   // Leaves only the step's results in the folder, and the journal if the files lag behind it. It
-  // frees no pages; destruction does.
-  void End();
+  // frees no pages; destruction does. `root` is the dump path.
+  JournalRemains End(const Folder& root);
 
   // Whether the folder's manifest says so.
   [[nodiscard]] bool is_complete() const {

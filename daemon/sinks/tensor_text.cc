@@ -1,112 +1,110 @@
 #include "daemon/sinks/tensor_text.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 #include <cstdint>
-#include <string_view>
+#include <cstring>
 
 #include "daemon/sinks/json_text.h"
 
 namespace tensortap {
 namespace {
 
-constexpr char kBase64[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 constexpr int kExponentBias = 2048;
 constexpr int kMantissaBits = 23;  // And a sign.
 
+constexpr auto kBase64Pairs = [] {
+  constexpr char kDigits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  std::array<std::array<char, 2>, 4096> pairs{};
+  for (std::size_t bits = 0; bits < pairs.size(); ++bits) {
+    pairs[bits] = {kDigits[bits >> 6], kDigits[bits & 63]};
+  }
+  return pairs;
+}();
+
+char* PutTwelveBits(std::uint32_t bits, char* at) {
+  std::memcpy(at, kBase64Pairs[bits & 4095].data(), 2);
+  return at + 2;
+}
+
+// For exponents of normal doubles.
+double PowerOfTwo(int exponent) {
+  return std::bit_cast<double>(static_cast<std::uint64_t>(exponent + 1023) << 52);
+}
+
 // An integer is printed from its own digits even as a float, which keeps all 64 bits.
-void AppendExtreme(ElementType type, Extreme extreme, bool as_float, std::string& out) {
-  if (type == ElementType::kBool) {
-    out += extreme.unsigned_integer != 0 ? "true" : "false";
-    return;
-  }
+char* PutExtreme(ElementType type, Extreme extreme, bool as_float, char* at) {
+  if (type == ElementType::kBool) return Put(extreme.unsigned_integer != 0 ? "true" : "false", at);
   if (IsSignedInteger(type)) {
-    AppendInteger(extreme.signed_integer, out);
+    at = PutInteger(extreme.signed_integer, at);
   } else if (IsUnsignedInteger(type)) {
-    AppendInteger(extreme.unsigned_integer, out);
+    at = PutInteger(extreme.unsigned_integer, at);
   } else {
-    AppendReal(extreme.real, out);
-    return;
+    return PutReal(extreme.real, at);
   }
-  if (as_float) out += ".0";
+  return as_float ? Put(".0", at) : at;
 }
 
 }  // namespace
 
-void AppendClassicStatistics(const TensorHead& head, const Statistics* statistics,
-                             std::string& out) {
-  if (statistics == nullptr) {
-    out += R"("Max":null,"Min":null,"Mean":null,"Norm":null,)";
-    return;
-  }
+char* PutClassicStatistics(const TensorHead& head, const Statistics* statistics, char* at) {
+  if (statistics == nullptr) return Put(R"("Max":null,"Min":null,"Mean":null,"Norm":null,)", at);
   const ElementType type = head.element_type;
   const bool is_array = (head.flags & kTensorIsArray) != 0;
   const bool as_float = !is_array && head.rank != 0;
-  out += R"("Max":)";
-  AppendExtreme(type, statistics->max, as_float, out);
-  out += R"(,"Min":)";
-  AppendExtreme(type, statistics->min, as_float, out);
-  out += R"(,"Mean":)";
+  at = PutExtreme(type, statistics->max, as_float, Put(R"("Max":)", at));
+  at = PutExtreme(type, statistics->min, as_float, Put(R"(,"Min":)", at));
+  at = Put(R"(,"Mean":)", at);
   if (type == ElementType::kBool && !is_array) {
-    out += R"(null,"Norm":null)";
+    at = Put(R"(null,"Norm":null)", at);
   } else if (IsComplex(type)) {
-    AppendReal(statistics->mean, out);
-    out += R"(,"Norm":null)";
+    at = Put(R"(,"Norm":null)", PutReal(statistics->mean, at));
   } else if (head.rank == 0 && !is_array) {
-    AppendExtreme(type, statistics->max, as_float, out);
-    out += R"(,"Norm":)";
-    AppendExtreme(type, statistics->max, as_float, out);
+    at = PutExtreme(type, statistics->max, as_float, at);
+    at = PutExtreme(type, statistics->max, as_float, Put(R"(,"Norm":)", at));
   } else {
-    AppendReal(statistics->mean, out);
-    out += R"(,"Norm":)";
-    AppendReal(statistics->norm, out);
+    at = PutReal(statistics->mean, at);
+    at = PutReal(statistics->norm, Put(R"(,"Norm":)", at));
   }
-  out += ',';
+  return Put(",", at);
 }
 
-void AppendExtraStatistics(const Statistics& statistics, std::string& out) {
-  out += R"("nan":)";
-  AppendInteger(statistics.nan_count, out);
-  out += R"(,"inf":)";
-  AppendInteger(statistics.inf_count, out);
-  out += R"(,"zeros":)";
-  AppendInteger(statistics.zero_count, out);
-  out += R"(,"sketch":)";
-  AppendSketch(statistics.sketch, out);
-  out += ',';
+char* PutExtraStatistics(const Statistics& statistics, char* at) {
+  at = PutInteger(statistics.nan_count, Put(R"("nan":)", at));
+  at = PutInteger(statistics.inf_count, Put(R"(,"inf":)", at));
+  at = PutInteger(statistics.zero_count, Put(R"(,"zeros":)", at));
+  return Put(",", PutSketch(statistics.sketch, Put(R"(,"sketch":)", at)));
 }
 
-void AppendSketch(std::span<const double, kSketchBuckets> sketch, std::string& out) {
-  double largest = 0;
+char* PutSketch(std::span<const double, kSketchBuckets> sketch, char* at) {
+  // Without their signs, doubles are in the order of their bits, with NaNs above the rest.
+  std::uint64_t largest_bits = 0;
   for (const double bucket : sketch) {
-    if (!std::isfinite(bucket)) {
-      out += "null";
-      return;
-    }
-    largest = std::max(largest, std::abs(bucket));
+    largest_bits = std::max(largest_bits, std::bit_cast<std::uint64_t>(bucket) << 1);
   }
-  int exponent = 0;
-  std::frexp(largest, &exponent);
+  const auto largest = std::bit_cast<double>(largest_bits >> 1);
+  if (!std::isfinite(largest)) return Put("null", at);
+  int exponent = static_cast<int>(largest_bits >> 53) - 1022;
+  if (!std::isnormal(largest)) std::frexp(largest, &exponent);
   // In two factors, as one would overflow for the smallest doubles.
   const int shift = kMantissaBits - exponent;
-  const double first_factor = std::ldexp(1.0, shift / 2);
-  const double second_factor = std::ldexp(1.0, shift - (shift / 2));
+  const double first_factor = PowerOfTwo(shift / 2);
+  const double second_factor = PowerOfTwo(shift - (shift / 2));
 
-  char text[4 + (4 * kSketchBuckets)];
-  char* next = text;
-  const auto put_digits = [&next](std::uint32_t bits, int digits) {
-    for (int digit = digits - 1; digit >= 0; --digit) *next++ = kBase64[(bits >> (6 * digit)) & 63];
-  };
-  *next++ = '"';
-  put_digits(kExponentBias - shift, 2);
-  for (const double bucket : sketch) {
+  std::array<std::int32_t, kSketchBuckets> mantissas;
+  for (std::size_t bucket = 0; bucket < mantissas.size(); ++bucket) {
     constexpr std::int32_t kLimit = (1 << kMantissaBits) - 1;
-    const double scaled = bucket * first_factor * second_factor;
+    const double scaled = sketch[bucket] * first_factor * second_factor;
     const auto rounded = static_cast<std::int32_t>(scaled + std::copysign(0.5, scaled));
-    put_digits(std::clamp(rounded, -kLimit, kLimit), 4);
+    mantissas[bucket] = std::min(std::max(rounded, -kLimit), kLimit);
   }
-  *next = '"';
-  out.append(text, sizeof text);
+  at = PutTwelveBits(kExponentBias - shift, Put("\"", at));
+  for (const std::uint32_t mantissa : mantissas) {
+    at = PutTwelveBits(mantissa, PutTwelveBits(mantissa >> 12, at));
+  }
+  return Put("\"", at);
 }
 
 }  // namespace tensortap

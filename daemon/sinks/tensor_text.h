@@ -1,25 +1,27 @@
-// The statistics of a tensor as members of its description.
+// The statistics of a tensor as members of its description. See json_text.h for how to Put.
 #ifndef TENSORTAP_DAEMON_SINKS_TENSOR_TEXT_H_
 #define TENSORTAP_DAEMON_SINKS_TENSOR_TEXT_H_
 
+#include <cstddef>
 #include <span>
-#include <string>
 
 #include "proto/records.h"
 #include "proto/statistics.h"
 
 namespace tensortap {
 
-// Appends `"Max":...,"Min":...,"Mean":...,"Norm":...,` in msprobe's forms for that kind of tensor.
+// Room for any of the three.
+inline constexpr std::size_t kMaxStatisticsBytes = 256;
+
+// `"Max":...,"Min":...,"Mean":...,"Norm":...,` in msprobe's forms for that kind of tensor.
 // `statistics` is null if there are none.
-void AppendClassicStatistics(const TensorHead& head, const Statistics* statistics,
-                             std::string& out);
+char* PutClassicStatistics(const TensorHead& head, const Statistics* statistics, char* at);
 
-// Appends `"nan":...,"inf":...,"zeros":...,"sketch":...,`.
-void AppendExtraStatistics(const Statistics& statistics, std::string& out);
+// `"nan":...,"inf":...,"zeros":...,"sketch":...,`.
+char* PutExtraStatistics(const Statistics& statistics, char* at);
 
-// Appends the string that docs/format.md defines, or null if a bucket has overflowed.
-void AppendSketch(std::span<const double, kSketchBuckets> sketch, std::string& out);
+// The string that docs/format.md defines, or null if a bucket has overflowed.
+char* PutSketch(std::span<const double, kSketchBuckets> sketch, char* at);
 
 }  // namespace tensortap
 

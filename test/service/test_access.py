@@ -79,6 +79,15 @@ def test_beyond_loopback_it_needs_both_tls_and_credentials(rig, keys, flag, has)
     assert "needs TLS" in result.stderr
 
 
+def test_a_private_daemon_opens_no_port_whatever_the_jobs_variables(rig):
+    rig.attach(
+        variables={"TENSORTAP_LISTEN": "0", "TENSORTAP_HTTP": "0", "TENSORTAP_TOKEN_FILE": "none"}
+    )
+
+    [daemon] = rig.status()["nodes"]
+    assert (daemon["listen"], daemon["http"]) == (None, None)
+
+
 def test_plain_loopback_may_only_read(rig):
     daemon = rig.start_daemon("--listen", "127.0.0.1:0")
     rig.attach()

@@ -19,6 +19,7 @@
 #include <memory>
 #include <string>
 #include <thread>
+#include <tuple>
 #include <vector>
 
 #include "client/rpc/attach_call.h"
@@ -35,7 +36,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr int kTrainers = 64;
-constexpr std::uint64_t kRecordsEach = 40'000;
+constexpr std::uint64_t kRecordsEach = 50'000;
 constexpr std::uint64_t kRecordsPerBurst = 50;
 constexpr std::chrono::seconds kPatience(60);
 
@@ -93,14 +94,16 @@ class SyntheticRank {
     trainer_.Identify(rank, kTrainers);
   }
 
-  // Keeps to a timetable from `start`, and hurries after a wait for the daemon.
-  void Run(std::uint64_t per_step, Clock::time_point start,
-           std::chrono::duration<double> per_record) {
-    for (std::uint64_t sent = 0; sent < kRecordsEach; ++sent) {
+  // Keeps to a timetable, and hurries after a wait for the daemon.
+  void Run(std::uint64_t count, std::uint64_t per_step, std::chrono::duration<double> per_record) {
+    // Or the client, which shares their cores, would be timed waiting for the trainers.
+    std::ignore = nice(19);
+    const Clock::time_point start = Clock::now();
+    for (std::uint64_t sent = 0; sent < count; ++sent) {
       if (sent % per_step == 0) workload_.StartStep();
       if (sent % kRecordsPerBurst == 0) std::this_thread::sleep_until(start + (per_record * sent));
       workload_.SendRecord();
-      if ((sent + 1) % per_step == 0 || sent + 1 == kRecordsEach) {
+      if ((sent + 1) % per_step == 0 || sent + 1 == count) {
         Require(trainer_.Step(), "no answer to step()");
       }
     }
@@ -130,6 +133,12 @@ void Measure(const std::string& program, int core, std::uint64_t per_step, doubl
     ranks.push_back(std::make_unique<SyntheticRank>(paths, scratch.path() / "dump", rank));
   }
 
+  // An untimed step first touches the rings, the buffers and the journals' pages.
+  {
+    std::vector<std::jthread> threads;
+    threads.reserve(kTrainers);
+    for (const auto& rank : ranks) threads.emplace_back([&] { rank->Run(per_step, per_step, {}); });
+  }
   std::vector<double> latencies;
   const double cpu_before = daemon.CpuSeconds();
   const double seconds = Seconds([&] {
@@ -138,8 +147,8 @@ void Measure(const std::string& program, int core, std::uint64_t per_step, doubl
     std::vector<std::jthread> threads;
     threads.reserve(kTrainers);
     for (const auto& rank : ranks) {
-      threads.emplace_back([&, start = Clock::now()] {
-        rank->Run(per_step, start, per_record);
+      threads.emplace_back([&] {
+        rank->Run(kRecordsEach, per_step, per_record);
         --running;
       });
     }
@@ -151,8 +160,8 @@ void Measure(const std::string& program, int core, std::uint64_t per_step, doubl
 
   const v1::StatusReply status = AskStatus(paths);
   for (const v1::ProcessStatus& process : status.processes()) {
-    Require(process.records_written() == kRecordsEach && process.records_dropped() == 0 &&
-                process.steps_incomplete() == 0,
+    Require(process.records_written() == per_step + kRecordsEach &&
+                process.records_dropped() == 0 && process.steps_incomplete() == 0,
             "records were lost");
   }
   Require(status.processes_size() == kTrainers, "a trainer was lost");

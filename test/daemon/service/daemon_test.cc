@@ -256,6 +256,18 @@ TEST_CASE("A private daemon waits for a link that has only a token, and then exi
   CHECK(Eventually([&] { return !daemon.IsListening(); }));
 }
 
+TEST_CASE("A slot is given away only when no coming step needs its config") {
+  Schedule schedule({});
+  schedule.Commit(1, {.span = {2, 10, 19}, .config = {}});
+  schedule.Commit(2, {.span = {3, 12, 13}, .config = {}});
+  schedule.Commit(3, {.span = {4, 30, kNoLastStep}, .config = {}});
+
+  CHECK_FALSE(schedule.FindFreeSlot(13).has_value());
+  CHECK(schedule.FindFreeSlot(14) == 2);
+  CHECK(schedule.FindFreeSlot(29) == 1);
+  CHECK(schedule.FindFreeSlot(30) == 0);
+}
+
 TEST_CASE("Notices that nobody takes are counted instead of kept") {
   Outbox outbox;
   for (std::size_t i = 0; i < Outbox::kCapacity + 3; ++i) outbox.PostNotice(std::to_string(i));

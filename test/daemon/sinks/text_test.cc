@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <array>
 #include <bit>
 #include <catch2/catch_test_macros.hpp>
@@ -37,7 +39,8 @@ std::string Describe(ElementType type, std::uint8_t rank, Extreme max, Extreme m
   statistics.mean = 0.5;
   statistics.norm = 2;
   std::string text;
-  AppendClassicStatistics(head, &statistics, text);
+  char buffer[kMaxStatisticsBytes];
+  text.assign(buffer, PutClassicStatistics(head, &statistics, buffer));
   return text;
 }
 
@@ -82,6 +85,22 @@ TEST_CASE("A real always reads back as the same float") {
   }
 }
 
+TEST_CASE("A real of ordinary size is spelt as Python spells it") {
+  CHECK(RealText(1e15) == "1000000000000000.0");
+  CHECK(RealText(1e16) == "1e+16");
+  CHECK(RealText(-0.0001) == "-0.0001");
+  CHECK(RealText(1.5e-5) == "1.5e-05");
+  CHECK(RealText(5e-324) == "5e-324");
+  std::mt19937_64 random(2);
+  for (int round = 0; round < 20000; ++round) {
+    const auto digits = static_cast<double>(random() >> (random() % 64));
+    const double value = digits / std::pow(10, static_cast<double>(random() % 26));
+    std::string expected = fmt::format("{}", value);
+    if (expected.find_first_of(".e") == std::string::npos) expected += ".0";
+    REQUIRE(RealText(value) == expected);
+  }
+}
+
 TEST_CASE("Each kind of tensor has msprobe's form of statistics") {
   const Extreme most{.signed_integer = std::numeric_limits<std::int64_t>::max()};
   const Extreme negative{.signed_integer = -3};
@@ -108,7 +127,8 @@ TEST_CASE("A sketch keeps 23 bits of its largest bucket at any scale") {
     }
     sketch[3] = std::ldexp(std::nextafter(1.0, 0.0), exponent);  // Rounds past the top.
     std::string text;
-    AppendSketch(sketch, text);
+    char buffer[kMaxStatisticsBytes];
+    text.assign(buffer, PutSketch(sketch, buffer));
     REQUIRE(text.size() == 66 + 2);
     const Sketch decoded = DecodeSketch(text.substr(1));
     for (int bucket = 0; bucket < kSketchBuckets; ++bucket) {
@@ -116,7 +136,8 @@ TEST_CASE("A sketch keeps 23 bits of its largest bucket at any scale") {
     }
   }
   std::string overflowed;
-  AppendSketch(Sketch{INFINITY}, overflowed);
+  char buffer[kMaxStatisticsBytes];
+  overflowed.assign(buffer, PutSketch(Sketch{INFINITY}, buffer));
   CHECK(overflowed == "null");
 }
 

@@ -1,0 +1,18 @@
+// Prints doubles as Python's json module does. It is most of the work of writing a record.
+#ifndef TENSORTAP_DAEMON_SINKS_REAL_TEXT_H_
+#define TENSORTAP_DAEMON_SINKS_REAL_TEXT_H_
+
+#include <cstddef>
+
+namespace tensortap {
+
+// More than any number takes, since digits are copied in blocks.
+inline constexpr std::size_t kMaxNumberBytes = 48;
+
+// The shortest text that reads back as the same float; NaN and Infinity are bare words. There must
+// be room for kMaxNumberBytes. Returns the text's end.
+char* PutReal(double value, char* at);
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_SINKS_REAL_TEXT_H_

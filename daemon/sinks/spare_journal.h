@@ -1,0 +1,38 @@
+// A finished step's journal file, set aside for the next step to overwrite. Writing over pages that
+// are already cached is several times cheaper than getting new ones and freeing the old.
+//
+// Ownership: destruction removes the file.
+#ifndef TENSORTAP_DAEMON_SINKS_SPARE_JOURNAL_H_
+#define TENSORTAP_DAEMON_SINKS_SPARE_JOURNAL_H_
+
+#include <memory>
+#include <string>
+
+#include "daemon/sinks/folder.h"
+#include "proto/unique_fd.h"
+
+namespace tensortap {
+
+class SpareJournal {
+ public:
+  // Moves the journal of `step` to a hidden name in `root`. Null, with nothing moved, if it can't.
+  static std::unique_ptr<SpareJournal> SetAside(const Folder& step, const Folder& root,
+                                                UniqueFd file);
+
+  SpareJournal(Folder root, std::string name, UniqueFd file);
+  SpareJournal(const SpareJournal&) = delete;
+  SpareJournal& operator=(const SpareJournal&) = delete;
+  ~SpareJournal() { root_.RemoveFile(name_); }
+
+  // Makes it the journal file of `step`. Invalid if it can't.
+  UniqueFd MoveTo(const Folder& step);
+
+ private:
+  Folder root_;
+  std::string name_;
+  UniqueFd file_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_SINKS_SPARE_JOURNAL_H_
