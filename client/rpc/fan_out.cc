@@ -89,6 +89,12 @@ struct TailCall {
   grpc::Status status;
 };
 
+void Cancel(std::deque<TailCall>& calls, bool only_silent) {
+  for (TailCall& call : calls) {
+    if (!only_silent || !call.has_answered) call.context.TryCancel();
+  }
+}
+
 }  // namespace
 
 Replies<v1::StatusReply> AskAll(Channels channels, const v1::StatusRequest& request,
@@ -128,9 +134,7 @@ void TailAll(Channels channels, const v1::TailRequest& request, std::chrono::mil
     void* tag = nullptr;
     bool ok = false;
     if (queue.AsyncNext(&tag, &ok, deadline) == grpc::CompletionQueue::TIMEOUT) {
-      for (TailCall& call : calls) {
-        if (!call.has_answered) call.context.TryCancel();
-      }
+      Cancel(calls, /*only_silent=*/true);
       deadline = Clock::time_point::max();
       continue;
     }
@@ -138,7 +142,7 @@ void TailAll(Channels channels, const v1::TailRequest& request, std::chrono::mil
     if (ok && call.phase == TailCall::Phase::kReading && is_wanted) {
       call.has_answered = true;
       is_wanted = listener.on_event(call.index, call.event);
-      for (std::size_t at = 0; !is_wanted && at < calls.size(); ++at) calls[at].context.TryCancel();
+      if (!is_wanted) Cancel(calls, /*only_silent=*/false);
     }
     if (call.Advance(ok)) continue;
     --running;

@@ -319,7 +319,7 @@ std::unique_ptr<StepRecorder> RingSession::EndStep(std::string_view cut_short) {
   if (gate().level != Level::kDebug) selection_->report.Announce(run_.notices);
   v1::StepSummary summary = step_->Summary();
   summary.set_step(step_number_);
-  board_.AddStep(summary, config_->config.dump_path());
+  board_.AddStep(summary, config_->root->folder().path());
   remains_ = step_->output().End(config_->root->folder());
   step_ended_ = std::chrono::steady_clock::now();
   return std::move(step_);

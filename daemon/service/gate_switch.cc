@@ -1,6 +1,7 @@
 #include "daemon/service/gate_switch.h"
 
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 
@@ -38,13 +39,18 @@ absl::StatusOr<CheckedConfig> GateSwitch::Prepare(const v1::ArmRequest& request,
   if (!checked.ok()) return checked;
   // The trainer decided at its start what ends a step.
   checked->config.set_enable_dataloader(schedule_.Standing().enable_dataloader());
+  if (const std::optional<GateSpan> dump = schedule_.DumpAt(request.first_step())) {
+    checked->warnings.push_back(absl::StrCat(
+        "This ", request.step_count() == 0 ? "ends" : "interrupts", " the dump of steps ",
+        dump->first_step, "-", dump->last_step, " at step ", request.first_step(), "."));
+  }
   const absl::StatusOr<Pending> pending = Reserve(request, checked->config, producer);
   if (!pending.ok()) return pending.status();
   pending_ = *pending;
   lock.unlock();
 
   const std::uint32_t generation = pending->entry.span.generation;
-  const absl::Status added = producer.AddConfig(generation, checked->config);
+  absl::Status added = producer.AddConfig(generation, checked->config);
   lock.lock();
   if (!pending_ || pending_->entry.span.generation != generation) {
     producer.RemoveConfig(generation);
@@ -68,19 +74,20 @@ absl::StatusOr<GateSwitch::Pending> GateSwitch::Reserve(const v1::ArmRequest& re
     producer.RemoveConfig(pending_->entry.span.generation);
     pending_.reset();
   }
-  const std::optional<std::size_t> slot = schedule_.FindFreeSlot(producer.Status(0).step());
-  if (!slot) {
-    return absl::ResourceExhaustedError(absl::StrCat(
-        "It has ", kGateSlots - 1, " earlier changes still to finish. Try again when one has."));
+  // A dump leaves one slot, so that recording can still be switched off.
+  const std::vector<std::size_t> free = schedule_.FreeSlots(producer.Status(0).step());
+  if (free.size() < (request.step_count() == 0 ? 1U : 2U)) {
+    return absl::ResourceExhaustedError(
+        "Earlier changes have yet to finish. Try again when one has.");
   }
-  producer.RemoveConfig(schedule_.Clear(*slot));
+  producer.RemoveConfig(schedule_.Clear(free.front()));
   const GateSpan span{.generation = ++last_generation_,
                       .first_step = request.first_step(),
                       .last_step = request.step_count() == 0
                                        ? kNoLastStep
                                        : request.first_step() + request.step_count() - 1};
   return Pending{.id = request.id(),
-                 .slot = *slot,
+                 .slot = free.front(),
                  .entry = {.span = span, .config = config},
                  .expiry = now + kPendingLife};
 }

@@ -36,19 +36,23 @@ bool Schedule::IsNeeded(const Entry& entry, std::int64_t current_step) const {
       steps, [&](std::int64_t step) { return step >= current_step && Find(step) == &entry; });
 }
 
-std::optional<std::size_t> Schedule::FindFreeSlot(std::int64_t current_step) const {
-  // The oldest, since the ring may still hold steps of the others.
-  std::optional<std::size_t> free;
-  std::uint32_t oldest = 0;
+std::vector<std::size_t> Schedule::FreeSlots(std::int64_t current_step) const {
+  std::vector<std::size_t> free;
   for (std::size_t index = 0; index < slots_.size(); ++index) {
     const std::optional<Entry>& slot = slots_[index];
-    if (!slot) return index;
-    if (!IsNeeded(*slot, current_step) && (!free || slot->span.generation < oldest)) {
-      free = index;
-      oldest = slot->span.generation;
-    }
+    if (!slot || !IsNeeded(*slot, current_step)) free.push_back(index);
   }
+  std::ranges::sort(free, {}, [this](std::size_t index) {
+    const std::optional<Entry>& slot = slots_[index];
+    return slot ? slot->span.generation : 0;
+  });
   return free;
+}
+
+std::optional<GateSpan> Schedule::DumpAt(std::int64_t step) const {
+  const Entry* const found = Find(step);
+  if (found == nullptr || found->span.last_step == kNoLastStep) return std::nullopt;
+  return found->span;
 }
 
 std::uint32_t Schedule::Clear(std::size_t slot) {

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "proto/config.pb.h"
 #include "proto/gate.h"
@@ -28,8 +29,11 @@ class Schedule {
   // The latest that has no end, which is what a change alters.
   [[nodiscard]] const v1::Config& Standing() const;
 
-  // A slot that no step from `current_step` on needs.
-  [[nodiscard]] std::optional<std::size_t> FindFreeSlot(std::int64_t current_step) const;
+  // Those that no step from `current_step` on needs. The oldest come first, since the ring may
+  // still hold steps of the others.
+  [[nodiscard]] std::vector<std::size_t> FreeSlots(std::int64_t current_step) const;
+  // The span of the config that applies to a step, if it has an end.
+  [[nodiscard]] std::optional<GateSpan> DumpAt(std::int64_t step) const;
   // Returns the generation that was there, or 0.
   std::uint32_t Clear(std::size_t slot);
   void Commit(std::size_t slot, Entry entry);

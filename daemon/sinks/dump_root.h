@@ -34,7 +34,8 @@ class DumpRoot {
   absl::StatusOr<Folder> MakeRankFolder(std::int64_t step, IdentityRecord identity,
                                         Notices& notices, const std::function<void()>& keep_alive);
 
-  [[nodiscard]] const Folder& folder() const { return folder_; }
+  // Where its step folders now go.
+  [[nodiscard]] const Folder& folder() const { return diversion_ ? *diversion_ : folder_; }
 
  private:
   DumpRoot(Folder folder, std::string path, std::string job, AllowedRoots allowed,

@@ -20,7 +20,7 @@ def follow(framework: str) -> None:
     if not getattr(spec, "_initializing", False):
         _watch(framework)
         return
-    ordinary = type(spec)
+    ordinary: Any = type(spec)
 
     # importlib clears this flag as the import ends, and there is no other event then.
     def set_attribute(self: Any, name: str, value: object) -> None:

@@ -1,4 +1,4 @@
-"""Runs steps of one of the shared workloads, for idle.py to count: _instructions.py FILE NAME STEPS.
+"""Runs steps of a shared workload, for idle.py to count: _instructions.py FILE NAME STEPS.
 
 callgrind starts a new count at each call of getppid, which nothing else here makes.
 """

@@ -48,7 +48,8 @@ def measure_idle_steps(options, library):
             sys.exit(f"it was not attached and idle: {process}")
         before, after = (instructions_per_step(each, options.steps) for each in (plain, idle))
     print(
-        f"{options.workload}: {before:,.0f} instructions a step, and {after:,.0f} attached but idle: "
+        f"{options.workload}: {before:,.0f} instructions a step, "
+        f"and {after:,.0f} attached but idle: "
         f"{(after / before - 1) * 100:+.2f}%"
     )
 
@@ -65,7 +66,8 @@ def measure_start_up(library):
             with_it - without for without, with_it in zip(*times, strict=True)
         )
         print(
-            f"{Path(command[0]).name}: {statistics.median(times[0]):.2f} ms, and {added:+.2f} ms preloaded"
+            f"{Path(command[0]).name}: {statistics.median(times[0]):.2f} ms, "
+            f"and {added:+.2f} ms preloaded"
         )
 
 

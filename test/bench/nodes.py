@@ -1,4 +1,4 @@
-"""How long `tensortap status` and `dump` take over many daemons on this machine, with TLS and a token."""
+"""How long `tensortap status` and `set` take over many local daemons, with TLS and a token."""
 
 import argparse
 import json
@@ -34,7 +34,8 @@ def measure(rig, options):
     flags = ["--nodes", "@hosts", *keys.with_token(keys.token), "--timeout", "30", "--json"]
 
     print(
-        f"{options.daemons} daemons, {options.ranks} idle ranks on each; a daemon takes {memory_of(daemons[0].pid):.0f} MiB"
+        f"{options.daemons} daemons, {options.ranks} idle ranks on each; "
+        f"a daemon takes {memory_of(daemons[0].pid):.0f} MiB"
     )
     for command, key in ((["status"], "processes"), (["set", "--off"], "ranks")):
         walls, cpu_before = [], sum(os.times()[2:4])

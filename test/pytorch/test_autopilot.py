@@ -215,6 +215,21 @@ def test_optimizers_that_take_turns_each_end_a_step(rig):
     assert {"Module.0.2.Linear.forward.0", "Module.1.0.Linear.forward.0"} <= set(rig.records(2))
 
 
+def test_a_frozen_teacher_leaves_the_plain_names_to_the_student(rig):
+    preload(rig, level="L0")
+    teacher, student = nn.Sequential(nn.Linear(4, 2)), Generator()
+    optimizer = sgd(student)
+
+    for _ in range(2):
+        (teacher(torch.ones(4)) - student.generate(torch.ones(4))).sum().backward()
+        optimizer.step()
+
+    for step in range(2):
+        assert {"Module.1.0.Linear.forward.0", "Module.norm.LayerNorm.forward.0"} <= set(
+            rig.records(step)
+        )
+
+
 def test_a_script_without_modules_is_stepped_by_its_optimizer(rig):
     preload(rig, level="L1")
     weight = torch.ones(3, requires_grad=True)

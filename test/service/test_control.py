@@ -120,7 +120,9 @@ def test_the_step_is_past_the_furthest_rank_and_other_jobs_are_left_alone(rig):
 @pytest.mark.parametrize(
     ("flags", "said"),
     [
-        (["--level", "L9"], 'rank 0-1: options: "level" is "L9"'),
+        (["--level", "L9"], '"level" is "L9"'),
+        (["--scope", "Module.a.B.forward.0,Module.a.B.forward.1"], "rank 0-1: "),
+        (["--rank", "5"], "none is selected"),
         (["--out", "/dev/null/x"], "which is unusable"),
         (["--next", "0"], "--next is 0"),
     ],
@@ -157,3 +159,17 @@ def test_a_suspended_rank_is_reported_and_changes_nothing(rig):
     assert "rank 1: It didn't answer" in result.stderr
     assert "Nothing was changed" in result.stderr
     assert "/L1 to " in rig.run("tensortap", "dump").stdout
+
+
+def test_recording_can_be_stopped_however_many_dumps_wait_and_they_are_told(rig):
+    trainer = rig.attach()
+    waiting = rig.start(program("tensortap"), "dump", "--next", "900", "--wait")
+    assert "records steps 1-900" in waiting.stdout.readline()
+    dumps = [rig.run("tensortap", "dump", "--next", count).returncode for count in ("800", "700")]
+
+    off = rig.run("tensortap", "set", "--off")
+    trainer.enter_step(901)
+
+    assert (dumps, off.returncode) == ([0, 1], 0)
+    assert "This ends the dump of steps 1-800" in off.stderr
+    assert "Only 0 of 900 steps" in waiting.communicate(timeout=PATIENCE)[1]

@@ -69,7 +69,7 @@ def test_a_shell_is_left_alone(rig, preloaded):
         (
             [],
             {},
-            "import os; from torch.nn import Linear; os.mkdir('x'); os.chdir('x'); os.chdir('..'); ",
+            "from torch.nn import Linear; ",
         ),
     ],
 )

@@ -65,7 +65,8 @@ def test_each_rank_below_a_launcher_is_dumped(rig, services, launcher):
 def test_records_over_grpc_give_the_same_files(rig, keys):
     """The tensors are larger than the ring, so that it wraps and fills."""
     code = (
-        "import torch; torch.manual_seed(0); model = torch.nn.Sequential(torch.nn.Linear(1500, 1500))\n"
+        "import torch; torch.manual_seed(0)\n"
+        "model = torch.nn.Sequential(torch.nn.Linear(1500, 1500))\n"
         "for _ in range(2): model(torch.ones(3, 1500)).sum().backward()"
     )
     daemon = rig.start_daemon("--listen", "0", *keys.tls, *keys.tokens, "--allow-root", rig.folder)
@@ -109,6 +110,27 @@ def test_it_passes_a_signal_on(rig, number):
     runner.send_signal(number)
 
     assert runner.wait(PATIENCE) == 9
+
+
+def test_a_signal_for_the_whole_group_arrives_once(rig):
+    code = (
+        "import signal; both = {signal.SIGUSR1, signal.SIGUSR2}\n"
+        "signal.pthread_sigmask(signal.SIG_BLOCK, both); print(flush=True)\n"
+        "while signal.sigwait(both) == signal.SIGUSR1: print('got one', flush=True)"
+    )
+    runner = rig.start(
+        program("tensortap"), "run", sys.executable, "-c", code, start_new_session=True
+    )
+    runner.stdout.readline()
+    # Held back, so that a second one couldn't merge with the first.
+    runner.send_signal(signal.SIGSTOP)
+
+    os.killpg(runner.pid, signal.SIGUSR1)
+    assert runner.stdout.readline() == "got one\n"
+    runner.send_signal(signal.SIGCONT)
+    runner.send_signal(signal.SIGUSR2)
+
+    assert runner.communicate(timeout=PATIENCE)[0] == ""
 
 
 def test_killing_it_kills_the_command(rig):
@@ -171,6 +193,8 @@ def test_flags_replace_the_keys_of_a_config(rig):
         (["--step", "5-3", "echo"], 2, "runs backwards"),
         (["--step-at", "epoch", "echo"], 2, "auto, optimizer, forward or batch"),
         (["--out", "/dev/null/x", "echo"], 2, "Choose another --out"),
+        (["--idle", "--out", "/proc/x", "echo"], 2, "Choose another --out"),
+        (["--levl", "L0", "echo"], 2, "Did you mean --level?"),
         (["--config", "none.json", "echo"], 2, "No such file"),
         ([], 2, "no command"),
         (["no-such-program"], 127, "Can't run no-such-program"),

@@ -15,21 +15,22 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "proto/unique_fd.h"
+#include "tools/cli/signal_witness.h"
 
 namespace tensortap {
 namespace {
 
 constexpr int kExitSignalBase = 128;
 
-int Await(pid_t child, const sigset_t& signals) {
+int Await(pid_t child, const sigset_t& signals, const SignalWitness& witness) {
   while (true) {
     siginfo_t info{};
     const int number = sigwaitinfo(&signals, &info);
     if (int status = 0; waitpid(child, &status, WNOHANG) == child) return status;
-    // Ctrl-C and Ctrl-\ reach the child from the terminal too, and a second would cut its cleanup
-    // short.
-    const bool is_typed = info.si_code == SI_KERNEL && (number == SIGINT || number == SIGQUIT);
-    if (number > 0 && number != SIGCHLD && !is_typed && info.si_pid != child) kill(child, number);
+    if (number <= 0 || number == SIGCHLD) continue;
+    // One for the whole group, as Ctrl-C is, has reached the child, and a second may mean "abort".
+    const bool has_reached_child = witness.Saw(number) && getpgid(child) == getpgrp();
+    if (!has_reached_child && info.si_pid != child) kill(child, number);
   }
 }
 
@@ -47,6 +48,7 @@ absl::StatusOr<int> RunChild(std::vector<std::string> command) {
   }
   std::signal(SIGCHLD, SIG_DFL);
   sigprocmask(SIG_BLOCK, &signals, &original);
+  const SignalWitness witness;
 
   int ends[2];
   if (pipe2(ends, O_CLOEXEC) != 0) return absl::ErrnoToStatus(errno, "Can't make a pipe");
@@ -65,7 +67,7 @@ absl::StatusOr<int> RunChild(std::vector<std::string> command) {
   failure_writer.Reset();
   int error = 0;
   std::ignore = read(failure.get(), &error, sizeof error);
-  const int status = Await(child, signals);
+  const int status = Await(child, signals, witness);
   if (error != 0) return absl::ErrnoToStatus(error, absl::StrCat("Can't run ", command.front()));
   return status;
 }

@@ -23,6 +23,8 @@ class ConfigFlags {
   // Reads --config, and prints its warnings. The values of the other flags are not checked.
   [[nodiscard]] absl::StatusOr<v1::ConfigChange> ToChange() const;
 
+  [[nodiscard]] bool has_out() const { return out_.has_value(); }
+
  private:
   using Word = std::optional<std::string>;
   using Words = std::optional<std::vector<std::string>>;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <iostream>
+#include <map>
 #include <memory>
 #include <string>
 #include <thread>
@@ -14,6 +15,7 @@
 #include "absl/strings/str_join.h"
 #include "proto/config/format_config.h"
 #include "proto/config/json_document.h"
+#include "proto/config/read_config.h"
 #include "proto/config/user_text.h"
 #include "tools/cli/command.h"
 #include "tools/cli/config_flags.h"
@@ -116,18 +118,48 @@ std::string AsJson(const std::string& job, const SwitchOutcome& outcome, std::in
                       absl::StrJoin(outcome.failures, ", ", quote), "]}\n");
 }
 
+// Refuses here what every daemon would, and a selection that can record nothing of this job.
+absl::Status CheckChange(v1::ConfigChange change, const JobView& job) {
+  // Whether these suit depends on the rest of the job's config.
+  change.clear_scope();
+  change.clear_tensor_list();
+  change.set_dump_path("/");
+  const absl::StatusOr<CheckedConfig> checked = ChangeConfig({}, change);
+  if (!checked.ok()) return checked.status();
+  const v1::Config& config = checked->config;
+  if (!config.ranks().empty() && config.ranks(0).first() >= job.world_size) {
+    return absl::InvalidArgumentError(absl::StrCat("Job ", job.name, " has ",
+                                                   Counted(job.world_size, "rank"),
+                                                   ", and none is selected. Give another --rank."));
+  }
+  const std::int64_t step = job.ranks.front().status.step();
+  if (!config.steps().empty() && config.steps().rbegin()->last() <= step) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("Job ", job.name, " is in step ", step,
+                     ", past all that are selected. Give a later --step, or --on."));
+  }
+  return absl::OkStatus();
+}
+
 // A trainer moves on from a step only once its files are readable.
-absl::Status AwaitSteps(const Cluster& cluster, const ControlFlags& flags, const std::string& name,
+absl::Status AwaitSteps(const Cluster& cluster, const ControlFlags& flags, const JobView& before,
                         const SwitchOutcome& outcome) {
   const std::int64_t last_step = outcome.first_step + flags.next - 1;
+  std::map<std::int64_t, std::uint64_t> earlier;
+  for (const RankView& rank : before.ranks)
+    earlier[rank.status.rank()] = rank.status.steps_recorded();
+  std::uint64_t recorded = 0;
   for (std::vector<std::int64_t> awaited = outcome.ranks; !awaited.empty();) {
     std::this_thread::sleep_for(kWaitPoll);
     const ClusterView view = ClusterView::Merge(cluster.Survey(0, flags.nodes.timeout()));
     std::vector<std::int64_t> running;
-    const auto job = std::ranges::find(view.jobs, name, &JobView::name);
+    const auto job = std::ranges::find(view.jobs, before.name, &JobView::name);
     for (const RankView& rank : job == view.jobs.end() ? std::vector<RankView>() : job->ranks) {
-      if (rank.status.step() > last_step) std::erase(awaited, rank.status.rank());
-      if (!rank.has_left()) running.push_back(rank.status.rank());
+      const v1::ProcessStatus& status = rank.status;
+      if (status.step() > last_step) std::erase(awaited, status.rank());
+      if (!rank.has_left()) running.push_back(status.rank());
+      recorded = std::max(recorded, status.steps_recorded() -
+                                        std::min(earlier[status.rank()], status.steps_recorded()));
     }
     if (!std::ranges::includes(running, awaited)) {
       return absl::AbortedError(
@@ -135,7 +167,13 @@ absl::Status AwaitSteps(const Cluster& cluster, const ControlFlags& flags, const
                        last_step, " was seen to finish. The manifests say what was written."));
     }
   }
-  return absl::OkStatus();
+  if (std::cmp_greater_equal(recorded, flags.next) ||
+      outcome.config.task() == v1::Config::TASK_OVERFLOW_CHECK) {
+    return absl::OkStatus();
+  }
+  return absl::AbortedError(absl::StrCat(
+      "Only ", recorded, " of ", Counted(flags.next, "step"),
+      " were recorded. A later change ended the dump, or the script didn't call start()."));
 }
 
 int Control(const ControlFlags& flags, v1::ConfigChange change, std::int64_t step_count) {
@@ -144,6 +182,8 @@ int Control(const ControlFlags& flags, v1::ConfigChange change, std::int64_t ste
   const ClusterView view = ClusterView::Merge(cluster->Survey(0, flags.nodes.timeout()));
   const absl::StatusOr<const JobView*> job = ChooseJob(view, flags);
   if (!job.ok()) return Fail(job.status());
+  if (step_count != 0) change.mutable_step();
+  if (const absl::Status status = CheckChange(change, **job); !status.ok()) return Fail(status);
   const absl::StatusOr<SwitchOutcome> outcome = SwitchJob(*cluster, view, **job,
                                                           {.change = std::move(change),
                                                            .step_count = step_count,
@@ -158,15 +198,10 @@ int Control(const ControlFlags& flags, v1::ConfigChange change, std::int64_t ste
       config.steps().rbegin()->last() < outcome->first_step) {
     Warn("All the selected steps are past, so nothing will be recorded. Give --step, or --on.");
   }
-  if (!config.ranks().empty() && config.ranks(0).first() >= (*job)->world_size) {
-    Warn(
-        "The job has none of the selected ranks, so nothing will be recorded. Give another "
-        "--rank.");
-  }
   std::cout << (flags.json ? AsJson : AsText)(name, *outcome, step_count) << std::flush;
   for (const std::string& failure : outcome->failures) Warn(failure);
   if (flags.wait) {
-    if (const absl::Status done = AwaitSteps(*cluster, flags, name, *outcome); !done.ok())
+    if (const absl::Status done = AwaitSteps(*cluster, flags, **job, *outcome); !done.ok())
       return Fail(done);
   }
   return outcome->failures.empty() ? EXIT_SUCCESS : EXIT_FAILURE;

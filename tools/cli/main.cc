@@ -11,6 +11,8 @@
 
 #include "absl/base/log_severity.h"
 #include "absl/log/globals.h"
+#include "absl/strings/str_cat.h"
+#include "proto/config/spelling.h"
 #include "proto/rpc/exit_codes.h"
 #include "proto/version.h"
 #include "tools/cli/command.h"
@@ -18,15 +20,15 @@
 namespace tensortap {
 namespace {
 
-using Words = std::vector<std::string>;
+using Values = std::vector<std::string>;
 
 template <typename Value>
 CLI::Option* AddValue(const Argument& argument, Value& value, CLI::App& app) {
   if constexpr (std::is_same_v<Value, bool>) {
     return app.add_flag(argument.name, value, argument.help);
-  } else if constexpr (std::is_same_v<Value, std::optional<Words>>) {
-    const auto take = [&value](const Words& words) { value = words; };
-    return app.add_option_function<Words>(argument.name, take, argument.help);
+  } else if constexpr (std::is_same_v<Value, std::optional<Values>>) {
+    const auto take = [&value](const Values& words) { value = words; };
+    return app.add_option_function<Values>(argument.name, take, argument.help);
   } else if constexpr (std::is_same_v<Value, std::optional<std::string>>) {
     const auto take = [&value](const std::string& word) { value = word; };
     return app.add_option_function<std::string>(argument.name, take, argument.help);
@@ -54,6 +56,27 @@ void Define(const Command& command, CLI::App& app, int& exit_status) {
       throw CLI::RequiredError::Subcommand(1);
     }
   });
+}
+
+std::string Complaint(const Command& root, const CLI::App& app, const CLI::Error& error) {
+  std::string what = error.what();
+  if (!what.starts_with("tensortap: ")) what.insert(0, "tensortap: ");
+  const std::vector<CLI::App*> chosen = app.get_subcommands();
+  const auto command = std::ranges::find(
+      root.subcommands, chosen.empty() ? "" : chosen.front()->get_name(), &Command::name);
+  std::vector<std::string_view> known;
+  if (command == root.subcommands.end()) {
+    for (const Command& each : root.subcommands) known.emplace_back(each.name);
+  } else {
+    for (const Argument& each : command->arguments) known.emplace_back(each.name);
+  }
+  for (const std::string& word : app.remaining(/*recurse=*/true)) {
+    if (const auto nearest = NearestWord(word, known)) {
+      return absl::StrCat(what, "\nDid you mean ", *nearest, "?\n");
+    }
+  }
+  if (command == root.subcommands.end() || !command->run) return what + "\n\n" + app.help();
+  return absl::StrCat(what, "\nSee `tensortap ", command->name, " --help`.\n");
 }
 
 // Keeps another program's words from the parser, which would split and unquote some. Returns how
@@ -86,9 +109,8 @@ int main(int argc, char** argv) {
                       tensortap::ConfigCommand()}};
   CLI::App app(root.help, root.name);
   app.set_version_flag("--version", root.name + " " + tensortap::kVersion);
-  app.failure_message([](const CLI::App* failed, const CLI::Error& error) {
-    const std::string what = error.what();
-    return (what.starts_with("tensortap: ") ? "" : "tensortap: ") + what + "\n\n" + failed->help();
+  app.failure_message([&root](const CLI::App* failed, const CLI::Error& error) {
+    return tensortap::Complaint(root, *failed, error);
   });
   int exit_status = EXIT_SUCCESS;
   tensortap::Define(root, app, exit_status);

@@ -79,8 +79,9 @@ absl::Status CheckDumpPath(const std::string& path) {
   while (!std::filesystem::exists(existing, error) && existing.has_relative_path()) {
     existing = existing.parent_path();
   }
-  if (std::filesystem::is_directory(existing, error) &&
-      access(existing.c_str(), W_OK | X_OK) == 0) {
+  // Tried, since permissions say nothing of /proc, or of root on a network disk.
+  if (std::string probe = existing / ".tensortap-probe-XXXXXX"; mkdtemp(probe.data()) != nullptr) {
+    rmdir(probe.c_str());
     return absl::OkStatus();
   }
   return absl::InvalidArgumentError(
@@ -99,7 +100,7 @@ absl::Status SetVariables(const RunFlags& flags) {
     return absl::InvalidArgumentError("--init-step is negative. Give a step from 0 up.");
   const absl::StatusOr<v1::Config> config = ConfigFor(flags);
   if (!config.ok()) return config.status();
-  if (!flags.idle && std::getenv("TENSORTAP_REMOTE") == nullptr) {
+  if ((!flags.idle || flags.config.has_out()) && std::getenv("TENSORTAP_REMOTE") == nullptr) {
     if (absl::Status status = CheckDumpPath(config->dump_path()); !status.ok()) return status;
   }
   const std::string text = FormatConfig(*config);

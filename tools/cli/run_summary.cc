@@ -33,7 +33,8 @@ std::string FirstNonFinite(const std::vector<ProcessStatus>& processes) {
   }
   if (first == nullptr) return "No record has a NaN or an infinity.";
   return absl::StrCat("First ", DescribeSighting(*first),
-                      owner->has_rank() ? absl::StrCat(", on rank ", owner->rank()) : "", ".");
+                      owner->has_rank() ? absl::StrCat(", on rank ", owner->rank()) : "",
+                      first->is_nan() ? "." : ". That may be only a mask; no record has a NaN.");
 }
 
 }  // namespace
@@ -73,7 +74,10 @@ std::string SummariseRun(const std::vector<ProcessStatus>& processes) {
     absl::StrAppend(&text, "Incomplete: ", Counted(incomplete, "folder"),
                     ". Each manifest.json says why.\n");
   }
-  return text + FirstNonFinite(processes);
+  if (records != 0) return text + FirstNonFinite(processes);
+  return text +
+         "No call was kept. Each manifest.json lists filters that matched nothing, and compiled "
+         "code that ran unseen.";
 }
 
 }  // namespace tensortap

@@ -21,7 +21,6 @@ from tensortap._core.controller import Controller
 from tensortap._core.loop import Loop
 from tensortap._core.preload_settings import PreloadSettings, StepAt
 from tensortap._core.roots import FoundRoots, NamedRoots
-from tensortap._core.support import Root
 from tensortap._errors import ConfigError, warn
 
 _Arguments = ParamSpec("_Arguments")
@@ -60,6 +59,9 @@ def _event(
 
 
 class Autopilot:
+    _first_called: int  # The id of the step's first module, or 0.
+    _running: int  # Calls of models, on any thread.
+
     def __init__(self, loop: Loop, settings: PreloadSettings) -> None:
         self.is_retired = False
         self.optimizer_steps = 0
@@ -160,7 +162,7 @@ class Autopilot:
     def _begin_process(self) -> None:
         self.lock = threading.RLock()
         self._is_open = False
-        self._first_called = 0  # The id of the step's first module.
+        self._first_called = 0
         self._stepped: set[int] = set()
         self._running = 0
         self._finishes_at_exit = False

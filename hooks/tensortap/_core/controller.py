@@ -234,11 +234,13 @@ class Controller:
     def _register_modules(self, recorder: Recorder, models: Sequence[Root]) -> list[str]:
         """Replace the recorder's modules, and return what must be said of those it can't see."""
         entries, unseen = self._entries_of(models)
-        if models and not entries:
+        if models and not entries and not unseen:
             self.warn_once(
                 "the model has no submodule that can be recorded, and the root never is. "
                 "To record it, put it in a container, such as a Sequential, and use that."
             )
+        if unseen and not entries:
+            self.warn_once(unseen[0])
         recorder.replace_modules((*entries, *self._dumped_modules))
         return unseen
 

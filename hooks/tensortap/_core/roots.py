@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import gc
+import itertools
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -27,8 +28,8 @@ class FoundRoots:
         self._loop = loop
         self._searches = 0
         # By a module's id: a reference that drops the entry with the module, and its root.
-        self._known: dict[int, tuple[weakref.ref[Any], weakref.ref[Any] | None]] = {}
-        self._places: list[weakref.ref[Any]] = []
+        self._known: dict[int, tuple[weakref.ref[object], weakref.ref[object] | None]] = {}
+        self._places: dict[int, weakref.ref[Any]] = {}
         self._is_first_numbered = False
 
     def root_of(self, module: object) -> object | None:
@@ -50,20 +51,24 @@ class FoundRoots:
 
     def place(self, root: object, optimizers: Iterable[object]) -> Root | None:
         """Give a root its number, and return it if it is new."""
-        if any(place() is root for place in self._places):
+        if any(place() is root for place in self._places.values()):
             return None
-        if not self.roots():
-            # Several models that are trained together would be passed to start() as a list.
+        self._places = {n: place for n, place in self._places.items() if place() is not None}
+        first = 0
+        if 0 not in self._places:
             own = {id(parameter) for parameter in self._loop.parameters(root)}
             trained = {id(each) for one in optimizers for each in self._loop.optimized_by(one)}
-            self._is_first_numbered = self._has_owner(trained - own)
-        free = (index for index, place in enumerate(self._places) if place() is None)
-        position = next(free, len(self._places))
-        self._places[position : position + 1] = [weakref.ref(root)]
+            others_are_trained = self._has_owner(trained - own)
+            # Models that are trained together would be passed to start() as a list. A frozen one,
+            # such as a teacher, leaves the plain names to the one that is trained.
+            self._is_first_numbered = others_are_trained
+            first = int(others_are_trained and own.isdisjoint(trained))
+        position = next(n for n in itertools.count(first) if n not in self._places)
+        self._places[position] = weakref.ref(root)
         return root, self._prefix(position)
 
     def roots(self) -> list[Root]:
-        placed = ((place(), self._prefix(index)) for index, place in enumerate(self._places))
+        placed = ((place(), self._prefix(n)) for n, place in sorted(self._places.items()))
         return [(module, prefix) for module, prefix in placed if module is not None]
 
     def root_classes(self) -> set[str]:

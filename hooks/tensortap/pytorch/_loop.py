@@ -84,7 +84,7 @@ def _optimizer_hook(event: Callable[[object], object]) -> Any:
         event(optimizer)
 
     # A compiled optimizer step runs it as it stands.
-    return torch._disable_dynamo(hook)
+    return torch._compile._disable_dynamo(hook)
 
 
 def _watch_new_optimizers(autopilot: Autopilot) -> None:

@@ -262,10 +262,10 @@ TEST_CASE("A slot is given away only when no coming step needs its config") {
   schedule.Commit(2, {.span = {3, 12, 13}, .config = {}});
   schedule.Commit(3, {.span = {4, 30, kNoLastStep}, .config = {}});
 
-  CHECK_FALSE(schedule.FindFreeSlot(13).has_value());
-  CHECK(schedule.FindFreeSlot(14) == 2);
-  CHECK(schedule.FindFreeSlot(29) == 1);
-  CHECK(schedule.FindFreeSlot(30) == 0);
+  CHECK(schedule.FreeSlots(13).empty());
+  CHECK(schedule.FreeSlots(14) == std::vector<std::size_t>{2});
+  CHECK(schedule.FreeSlots(29) == std::vector<std::size_t>{1, 2});
+  CHECK(schedule.FreeSlots(30) == std::vector<std::size_t>{0, 1, 2});
 }
 
 TEST_CASE("Notices that nobody takes are counted instead of kept") {
