@@ -20,6 +20,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "daemon/flags.h"
+#include "daemon/ingest/scheduling.h"
 #include "daemon/service/daemon.h"
 #include "daemon/service/log.h"
 #include "daemon/web/web_server.h"
@@ -119,15 +120,21 @@ void Announce(Daemon& daemon, const SocketPaths& paths, const std::optional<Addr
           {{"version", kVersion}, {"socket", paths.rpc()}, {"listen", listen}, {"http", http}});
 }
 
-absl::Status Serve(const Flags& flags) {
-  const UniqueFd stop = WatchStopSignals();
-  if (!stop.valid()) return absl::ErrnoToStatus(errno, "Can't watch for signals");
+// Before any thread starts.
+void TuneProcess() {
   RaiseDescriptorLimit();
+  SetTimeSlice(std::chrono::microseconds(100));
   // Each flush takes and frees a few buffers of some hundred KiB. Kept, they cost no page faults.
   mallopt(M_MMAP_THRESHOLD, 1 << 20);
   mallopt(M_TRIM_THRESHOLD, 16 << 20);
   // So that no thread waits for the allocator behind one that has lost its core.
   mallopt(M_ARENA_MAX, 1024);
+}
+
+absl::Status Serve(const Flags& flags) {
+  const UniqueFd stop = WatchStopSignals();
+  if (!stop.valid()) return absl::ErrnoToStatus(errno, "Can't watch for signals");
+  TuneProcess();
   // gRPC would put lines of its own form in the log, as for each failed handshake.
   absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
   const bool is_text =

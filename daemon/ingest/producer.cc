@@ -1,23 +1,20 @@
 #include "daemon/ingest/producer.h"
 
 #include <pthread.h>
-#include <sched.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <cmath>
 #include <csignal>
 #include <mutex>
 #include <thread>
-#include <tuple>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "daemon/ingest/config_shelf.h"
 #include "daemon/ingest/ring_reader.h"
 #include "daemon/ingest/ring_session.h"
+#include "daemon/ingest/scheduling.h"
 #include "daemon/ingest/status_board.h"
 #include "proto/ring_signals.h"
 
@@ -44,22 +41,6 @@ std::atomic<int> producers_running = 0;
 std::chrono::microseconds RecordingPoll() {
   return kRecordingPoll *
          std::clamp(producers_running.load() / kTrainersPerPoll, 1, kMaxPollFactor);
-}
-
-// Where many trainers share few of the daemon's cores, their threads would leave a status request
-// only its small share. So they step back until together they weigh as much as two on each core.
-void YieldToOtherThreads(int& lowered_by) {
-  static const int kCores = [] {
-    cpu_set_t cores{};
-    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : CPU_SETSIZE;
-  }();
-  constexpr double kWeightOfOneLevel = 1.25;
-  constexpr int kMinCrowd = 8;
-  const int crowd = producers_running.load() / kCores;
-  if (crowd < kMinCrowd) return;
-  const auto wanted = static_cast<int>(std::log(crowd / 2.0) / std::log(kWeightOfOneLevel));
-  // On Linux this is for the calling thread alone.
-  if (wanted > lowered_by) std::ignore = nice(wanted - std::exchange(lowered_by, wanted));
 }
 
 class ThreadedProducer final : public Producer {
@@ -96,6 +77,7 @@ class ThreadedProducer final : public Producer {
   void Run() {
     pthread_setname_np(pthread_self(), "ingest");
     BlockFileSizeSignal();
+    SetTimeSlice({});
     ++producers_running;
     absl::Status fault = DrainUntilFinishing();
     --producers_running;
@@ -107,7 +89,7 @@ class ThreadedProducer final : public Producer {
 
   absl::Status DrainUntilFinishing() {
     for (int lowered_by = 0;;) {
-      YieldToOtherThreads(lowered_by);
+      YieldInCrowd(producers_running.load(), lowered_by);
       const std::uint32_t doorbell = ring_->header().doorbell.load();
       if (finishing_.load()) return absl::OkStatus();
       const std::uint64_t before = ring_->position();

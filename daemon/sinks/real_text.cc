@@ -19,7 +19,7 @@ constexpr int kMinPlainExponent = -4;
 constexpr int kMaxPlainExponent = 15;
 
 // Eight digits of a number below 10^8, the first in the lowest byte, by halving within one word.
-std::uint64_t EightDigits(std::uint64_t number) {
+inline std::uint64_t EightDigits(std::uint64_t number) {
   static_assert(std::endian::native == std::endian::little);
   const std::uint64_t fours = (number / 10000) | ((number % 10000) << 32);
   const std::uint64_t hundreds = ((fours * 10486) >> 20) & 0x0000007f0000007f;

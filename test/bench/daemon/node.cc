@@ -19,7 +19,6 @@
 #include <memory>
 #include <string>
 #include <thread>
-#include <tuple>
 #include <vector>
 
 #include "client/rpc/attach_call.h"
@@ -97,7 +96,8 @@ class SyntheticRank {
   // Keeps to a timetable, and hurries after a wait for the daemon.
   void Run(std::uint64_t count, std::uint64_t per_step, std::chrono::duration<double> per_record) {
     // Or the client, which shares their cores, would be timed waiting for the trainers.
-    std::ignore = nice(19);
+    const sched_param none{};
+    sched_setscheduler(0, SCHED_IDLE, &none);
     const Clock::time_point start = Clock::now();
     for (std::uint64_t sent = 0; sent < count; ++sent) {
       if (sent % per_step == 0) workload_.StartStep();
