@@ -20,7 +20,6 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "daemon/flags.h"
-#include "daemon/ingest/scheduling.h"
 #include "daemon/service/daemon.h"
 #include "daemon/service/log.h"
 #include "daemon/web/web_server.h"
@@ -123,7 +122,6 @@ void Announce(Daemon& daemon, const SocketPaths& paths, const std::optional<Addr
 // Before any thread starts.
 void TuneProcess() {
   RaiseDescriptorLimit();
-  SetTimeSlice(std::chrono::microseconds(100));
   // Each flush takes and frees a few buffers of some hundred KiB. Kept, they cost no page faults.
   mallopt(M_MMAP_THRESHOLD, 1 << 20);
   mallopt(M_TRIM_THRESHOLD, 16 << 20);

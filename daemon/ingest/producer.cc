@@ -7,6 +7,7 @@
 #include <chrono>
 #include <csignal>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <utility>
 
@@ -14,8 +15,8 @@
 #include "daemon/ingest/config_shelf.h"
 #include "daemon/ingest/ring_reader.h"
 #include "daemon/ingest/ring_session.h"
-#include "daemon/ingest/scheduling.h"
 #include "daemon/ingest/status_board.h"
+#include "daemon/ingest/turns.h"
 #include "proto/ring_signals.h"
 
 namespace tensortap {
@@ -26,6 +27,7 @@ namespace {
 constexpr std::chrono::microseconds kRecordingPoll(1000);
 constexpr int kTrainersPerPoll = 2;
 constexpr int kMaxPollFactor = 50;
+constexpr int kBatchesPerTurn = 8;
 constexpr std::chrono::microseconds kIdlePoll(500'000);
 
 // A write past RLIMIT_FSIZE then fails like any other, instead of killing the daemon.
@@ -77,7 +79,6 @@ class ThreadedProducer final : public Producer {
   void Run() {
     pthread_setname_np(pthread_self(), "ingest");
     BlockFileSizeSignal();
-    SetTimeSlice({});
     ++producers_running;
     absl::Status fault = DrainUntilFinishing();
     --producers_running;
@@ -88,17 +89,28 @@ class ThreadedProducer final : public Producer {
   }
 
   absl::Status DrainUntilFinishing() {
-    for (int lowered_by = 0;;) {
-      YieldInCrowd(producers_running.load(), lowered_by);
+    while (true) {
       const std::uint32_t doorbell = ring_->header().doorbell.load();
       if (finishing_.load()) return absl::OkStatus();
-      const std::uint64_t before = ring_->position();
-      if (absl::Status status = session_.DrainBatch(); !status.ok()) return status;
+      const absl::StatusOr<bool> has_more = DrainForATurn();
+      if (!has_more.ok()) return has_more.status();
       // Chasing a producer record by record would cost a journal write for each.
-      if (ring_->position() - before >= session_.batch_bytes()) continue;
+      if (*has_more) continue;
       FutexWait(ring_->header().doorbell, doorbell,
                 session_.is_recording() ? RecordingPoll() : kIdlePoll);
     }
+  }
+
+  // Returns whether the last batch was full.
+  absl::StatusOr<bool> DrainForATurn() {
+    std::optional<Turns::Turn> turn;
+    if (ring_->fill() > 0) turn.emplace(Turns::OfThisProcess());
+    for (int batch = 0; batch < kBatchesPerTurn; ++batch) {
+      const std::uint64_t before = ring_->position();
+      if (absl::Status status = session_.DrainBatch(); !status.ok()) return status;
+      if (ring_->position() - before < session_.batch_bytes()) return false;
+    }
+    return true;
   }
 
   // Ends even if the producer is alive and goes on writing.

@@ -2,15 +2,19 @@
 #include <fcntl.h>
 
 #include <algorithm>
+#include <atomic>
 #include <catch2/catch_test_macros.hpp>
 #include <chrono>
 #include <cmath>
 #include <cstdint>
 #include <filesystem>
 #include <string>
+#include <thread>
+#include <vector>
 
 #include "daemon/ingest/pace.h"
 #include "daemon/ingest/record_feed.h"
+#include "daemon/ingest/turns.h"
 #include "daemon/journal/journal.h"
 #include "test/daemon/support/fake_trainer.h"
 #include "test/daemon/support/scratch_folder.h"
@@ -96,6 +100,27 @@ TEST_CASE("Rates are over recent time, and a jump to a checkpoint's step is no s
   CHECK(status.records_per_second() == 100);
   CHECK(status.seconds_per_step() == 2);
   CHECK(status.seconds_in_step() == 1);
+}
+
+TEST_CASE("A thread that sleeps or spins through its turn holds up no other") {
+  for (const bool spins : {false, true}) {
+    Turns turns(1);
+    std::atomic<int> served = 0;
+    std::vector<std::jthread> others;
+    const Turns::Turn stuck(turns);
+    others.reserve(4);
+    for (int other = 0; other < 4; ++other) {
+      others.emplace_back([&] {
+        const Turns::Turn turn(turns);
+        ++served;
+      });
+    }
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+    while (served < 4 && std::chrono::steady_clock::now() < deadline) {
+      if (!spins) std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    }
+    CHECK(served == 4);
+  }
 }
 
 TEST_CASE("A tail that doesn't read misses records, and is told how many") {
