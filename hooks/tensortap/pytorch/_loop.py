@@ -4,21 +4,17 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from types import FrameType
-from typing import Any
 
 import torch
 import torch.fx
-from torch.optim.optimizer import (
-    Optimizer,
-    register_optimizer_step_post_hook,
-    register_optimizer_step_pre_hook,
-)
+from torch.optim.optimizer import Optimizer
 
 from tensortap import _native
 from tensortap._core.autopilot import Autopilot, engage
 from tensortap._core.loop import Loop
+from tensortap.pytorch._optimizers import watch_optimizers
 from tensortap.pytorch._support import COMPILER_PATHS, TorchSupport
 
 
@@ -36,11 +32,8 @@ class TorchLoop(Loop):
             autopilot.after_forward,
             torch._C._dynamo.eval_frame.set_eval_frame,
         )
-        # These stay after unwatch(), as a step may be running through them, and then do nothing.
-        register_optimizer_step_pre_hook(_optimizer_hook(autopilot.before_optimizer))
-        register_optimizer_step_post_hook(_optimizer_hook(autopilot.after_optimizer))
-        _watch_new_optimizers(autopilot)
-        _watch_loss_scaler(autopilot)
+        # This stays after unwatch(), as a step may be running through it, and then does nothing.
+        watch_optimizers(autopilot)
 
     def unwatch(self) -> None:
         _native.unwatch_outermost_calls(torch.nn.Module._wrapped_call_impl)
@@ -77,38 +70,3 @@ class TorchLoop(Loop):
 @functools.lru_cache(maxsize=1024)
 def _is_compilers(file: str) -> bool:
     return any(path in file for path in COMPILER_PATHS)
-
-
-def _optimizer_hook(event: Callable[[object], object]) -> Any:
-    def hook(optimizer: object, *_call: object) -> None:
-        event(optimizer)
-
-    # A compiled optimizer step runs it as it stands.
-    return torch._compile._disable_dynamo(hook)
-
-
-def _watch_new_optimizers(autopilot: Autopilot) -> None:
-    initialise = Optimizer.__init__
-
-    @functools.wraps(initialise)
-    def initialise_and_tell(self: Optimizer, *args: Any, **kwargs: Any) -> None:
-        initialise(self, *args, **kwargs)
-        autopilot.note_optimizer(self)
-
-    Optimizer.__init__ = initialise_and_tell  # type: ignore[method-assign]
-
-
-def _watch_loss_scaler(autopilot: Autopilot) -> None:
-    scaler: Any = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
-    step = scaler.step
-
-    @functools.wraps(step)
-    def step_even_if_skipped(self: object, optimizer: object, *args: Any, **kwargs: Any) -> object:
-        steps = autopilot.optimizer_steps
-        result = step(self, optimizer, *args, **kwargs)
-        if autopilot.optimizer_steps == steps:
-            autopilot.before_optimizer(optimizer)
-            autopilot.after_optimizer(optimizer)
-        return result
-
-    scaler.step = step_even_if_skipped

@@ -1,0 +1,104 @@
+"""Tells the autopilot of each optimizer, and of each step that one takes or a loss scaler skips."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.optim.optimizer import (
+    Optimizer,
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
+
+from tensortap._core.autopilot import Autopilot
+
+
+def watch_optimizers(autopilot: Autopilot) -> None:
+    before, after = _as_hook(autopilot.before_optimizer), _as_hook(autopilot.after_optimizer)
+    register_optimizer_step_pre_hook(before)
+    register_optimizer_step_post_hook(after)
+    is_old = torch.__version__.startswith(("2.1.", "2.2."))
+    keeper = _HookKeeper(before, after) if is_old else None
+    initialise = Optimizer.__init__
+
+    @functools.wraps(initialise)
+    def initialise_and_tell(self: Optimizer, *args: Any, **kwargs: Any) -> None:
+        initialise(self, *args, **kwargs)
+        autopilot.note_optimizer(self)
+        if keeper is not None:
+            keeper.add(type(self))
+
+    Optimizer.__init__ = initialise_and_tell  # type: ignore[method-assign]
+    _watch_loss_scaler(autopilot)
+
+
+def _as_hook(event: Callable[[object], object]) -> Any:
+    def hook(optimizer: object, *_call: object) -> None:
+        event(optimizer)
+
+    # A compiled optimizer step runs it as it stands.
+    return torch._compile._disable_dynamo(hook)
+
+
+class _HookKeeper:
+    """Old torch strips every optimizer class of its step hooks when anything is first compiled."""
+
+    def __init__(self, before: Callable[[object], None], after: Callable[[object], None]) -> None:
+        self._before, self._after = before, after
+        self._classes: set[type] = set()
+        self._hooked = {Optimizer.profile_hook_step(print).__code__}  # Code that runs our hooks.
+
+    def add(self, kind: type) -> None:
+        compiler: Any = sys.modules.get("torch._dynamo.eval_frame")
+        if not self._classes and compiler is not None:
+            strip = compiler.TorchPatcher.patch
+
+            def strip_and_restore() -> None:
+                strip()
+                self._restore()
+
+            compiler.TorchPatcher.patch = staticmethod(strip_and_restore)
+        self._classes.add(kind)
+        self._restore()
+
+    def _restore(self) -> None:
+        for kind in list(self._classes):
+            self._restore_in(kind)
+
+    def _restore_in(self, kind: Any) -> None:
+        step = layer = kind.step
+        while layer is not None:
+            if getattr(layer, "__code__", None) in self._hooked:
+                return
+            layer = getattr(layer, "__wrapped__", None)
+        before, after = self._before, self._after
+
+        @functools.wraps(step)
+        def step_and_tell(optimizer: object, *args: Any, **kwargs: Any) -> object:
+            before(optimizer)
+            result = step(optimizer, *args, **kwargs)
+            after(optimizer)
+            return result
+
+        self._hooked.add(step_and_tell.__code__)
+        kind.step = step_and_tell
+
+
+def _watch_loss_scaler(autopilot: Autopilot) -> None:
+    scaler: Any = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
+    step = scaler.step
+
+    @functools.wraps(step)
+    def step_even_if_skipped(self: object, optimizer: object, *args: Any, **kwargs: Any) -> object:
+        steps = autopilot.optimizer_steps
+        result = step(self, optimizer, *args, **kwargs)
+        if autopilot.optimizer_steps == steps:
+            autopilot.before_optimizer(optimizer)
+            autopilot.after_optimizer(optimizer)
+        return result
+
+    scaler.step = step_even_if_skipped
