@@ -4,7 +4,7 @@
  * CPython's functions are weak references, so one build serves every version, whether libpython is
  * shared or linked into the program.
  */
-#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): for dl_iterate_phdr. */
+#define _GNU_SOURCE /* NOLINT(*-identifier*): for dl_iterate_phdr. */
 #include <limits.h>
 #include <link.h>
 #include <stdbool.h>

@@ -6,7 +6,6 @@
 #include <random>
 #include <set>
 #include <string_view>
-#include <tuple>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -80,7 +79,7 @@ class Switcher {
     return Gather(AskAll(channels_, decide, timeout_));
   }
 
-  void Withdraw() const { std::ignore = Decide(/*commit=*/false); }
+  void Withdraw() const { [[maybe_unused]] const Answers unneeded = Decide(/*commit=*/false); }
 
  private:
   [[nodiscard]] Answers Gather(const Replies<v1::SwitchReply>& replies) const {
@@ -118,8 +117,9 @@ SwitchOutcome Commit(const Switcher& switcher, const Answers& armed, std::int64_
   // What kept a rank from being armed is the better reason.
   for (const auto& [error, ranks] : armed.errors) {
     for (auto& [later_error, later_ranks] : committed.errors) {
-      std::erase_if(later_ranks,
-                    [&](std::int64_t rank) { return std::ranges::count(ranks, rank) != 0; });
+      std::erase_if(later_ranks, [&](std::int64_t rank) {
+        return std::ranges::find(ranks, rank) != ranks.end();
+      });
     }
     committed.errors[error] = ranks;
   }

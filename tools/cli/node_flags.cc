@@ -1,5 +1,6 @@
 #include "tools/cli/node_flags.h"
 
+#include <cmath>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -46,7 +47,7 @@ std::vector<Argument> NodeFlags::After(std::vector<Argument> own) {
 }
 
 absl::StatusOr<Cluster> NodeFlags::Open() const {
-  if (!(timeout_ > 0 && timeout_ <= kMaxTimeoutSeconds)) {
+  if (std::isnan(timeout_) || timeout_ <= 0 || timeout_ > kMaxTimeoutSeconds) {
     return absl::InvalidArgumentError(absl::StrCat(
         "--timeout is ", timeout_, ". Give seconds, above 0 and up to ", kMaxTimeoutSeconds, "."));
   }

@@ -25,7 +25,7 @@ absl::StatusOr<std::string> LinkTo(const fs::path& library) {
   absl::StatusOr<SocketPaths> paths = SocketPaths::Locate();
   if (!paths.ok()) return paths.status();
   if (absl::Status status = paths->CreateDirectory(); !status.ok()) return status;
-  const std::string link =
+  std::string link =
       absl::StrCat(paths->rpc(), ".preload-", absl::Hex(std::hash<std::string>()(library)), ".so");
   std::error_code error;
   if (FitsLdPreload(link)) fs::create_symlink(library, link, error);

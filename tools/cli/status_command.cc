@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <cstdint>
 #include <cstdlib>
 #include <iostream>
@@ -87,7 +88,8 @@ std::string AsFrame(const std::string& text) {
 }
 
 int Watch(const StatusFlags& flags) {
-  if (!(flags.interval >= kMinInterval && flags.interval <= kMaxInterval)) {
+  if (std::isnan(flags.interval) || flags.interval < kMinInterval ||
+      flags.interval > kMaxInterval) {
     return Fail(absl::InvalidArgumentError(absl::StrCat("--interval is ", flags.interval,
                                                         ". Give seconds, from ", kMinInterval,
                                                         " to ", kMaxInterval, ".")));

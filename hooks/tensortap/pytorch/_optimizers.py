@@ -84,8 +84,8 @@ class _HookKeeper:
             after(optimizer)
             return result
 
-        self._hooked.add(step_and_tell.__code__)
         kind.step = step_and_tell
+        self._hooked.add(kind.step.__code__)
 
 
 def _watch_loss_scaler(autopilot: Autopilot) -> None:
