@@ -117,9 +117,7 @@ SwitchOutcome Commit(const Switcher& switcher, const Answers& armed, std::int64_
   // What kept a rank from being armed is the better reason.
   for (const auto& [error, ranks] : armed.errors) {
     for (auto& [later_error, later_ranks] : committed.errors) {
-      std::erase_if(later_ranks, [&](std::int64_t rank) {
-        return std::ranges::find(ranks, rank) != ranks.end();
-      });
+      for (const std::int64_t rank : ranks) std::erase(later_ranks, rank);
     }
     committed.errors[error] = ranks;
   }
