@@ -29,10 +29,6 @@
 namespace tensortap {
 namespace {
 
-// As a shell reports them.
-constexpr int kExitCannotRun = 126;
-constexpr int kExitSignalBase = 128;
-
 // The daemon rotates its log well below this, but one that can't even load only appends.
 constexpr off_t kMaxLogBytes = 2 << 20;
 

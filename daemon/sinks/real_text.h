@@ -1,4 +1,4 @@
-// Prints doubles as Python's json module does. It is most of the work of writing a record.
+// Prints doubles as Python's json module does. It runs several times for each record.
 #ifndef TENSORTAP_DAEMON_SINKS_REAL_TEXT_H_
 #define TENSORTAP_DAEMON_SINKS_REAL_TEXT_H_
 

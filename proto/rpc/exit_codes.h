@@ -9,6 +9,11 @@ inline constexpr int kExitUsage = 2;
 // tensortapd's exit status when another daemon has its socket. To a link that is no failure.
 inline constexpr int kExitSocketTaken = 3;
 
+// How a shell reports the end of a child.
+inline constexpr int kExitCannotRun = 126;
+inline constexpr int kExitNotFound = 127;
+inline constexpr int kExitSignalBase = 128;
+
 }  // namespace tensortap
 
 #endif  // TENSORTAP_PROTO_RPC_EXIT_CODES_H_

@@ -14,13 +14,12 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "proto/rpc/exit_codes.h"
 #include "proto/unique_fd.h"
 #include "tools/cli/signal_witness.h"
 
 namespace tensortap {
 namespace {
-
-constexpr int kExitSignalBase = 128;
 
 int Await(pid_t child, const sigset_t& signals, const SignalWitness& witness) {
   while (true) {

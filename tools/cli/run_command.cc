@@ -21,6 +21,7 @@
 #include "absl/strings/str_replace.h"
 #include "proto/config/format_config.h"
 #include "proto/config/read_config.h"
+#include "proto/rpc/exit_codes.h"
 #include "proto/rpc/run_report.h"
 #include "proto/unique_fd.h"
 #include "tools/cli/child_process.h"
@@ -31,10 +32,6 @@
 
 namespace tensortap {
 namespace {
-
-// As a shell reports them.
-constexpr int kExitCannotRun = 126;
-constexpr int kExitNotFound = 127;
 
 // hooks/tensortap/_core/preload_settings.py reads these.
 constexpr char kConfigVariable[] = "TENSORTAP_CONFIG";
