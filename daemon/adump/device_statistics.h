@@ -11,6 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "daemon/adump/dump_file.h"
+#include "daemon/adump/source.h"
 
 namespace tensortap::adump {
 
@@ -45,6 +46,9 @@ struct DeviceStatistics {
 // DataLoss: a line makes no sense, or comes before any header.
 absl::StatusOr<std::vector<DeviceStatistics>> ParseDeviceStatistics(std::string_view text,
                                                                     std::string& header);
+
+// The same for a whole file.
+absl::StatusOr<std::vector<DeviceStatistics>> ReadDeviceStatistics(const Source& source);
 
 }  // namespace tensortap::adump
 

@@ -17,6 +17,7 @@ namespace tensortap::adump {
 
 inline constexpr std::uint64_t kMaxHeaderBytes = std::uint64_t{4} << 20;
 inline constexpr int kMaxTensors = 1 << 16;
+inline constexpr std::uint64_t kMaxTensorBytes = std::uint64_t{1} << 44;
 
 // In the order of their payloads. Buffers and workspaces are plain bytes.
 enum class Role : std::uint8_t { kInput, kOutput, kBuffer, kWorkspace };
@@ -36,7 +37,7 @@ struct Tensor {
 
   // What it decodes to. A layout that can't be explained stays as it is stored.
   ElementType type = ElementType::kUnknown;  // kUnknown: only raw bytes can be had.
-  std::int32_t format = 0;
+  std::int32_t format = 0;  // As in msprobe: NCHW if it has four axes in that order, or else ND.
   Shape shape;
   std::int64_t element_count = 0;
   bool may_hold_padding = false;  // It stays as stored, so its elements may not all be values.

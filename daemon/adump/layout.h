@@ -5,8 +5,10 @@
 #ifndef TENSORTAP_DAEMON_ADUMP_LAYOUT_H_
 #define TENSORTAP_DAEMON_ADUMP_LAYOUT_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -20,6 +22,12 @@ struct Box {
   Shape origin;
   Shape shape;
 };
+
+// The strides of a dense array, in elements.
+Shape RowMajorStrides(const Shape& shape);
+
+// "2x3", or "scalar".
+std::string ShapeText(const Shape& shape);
 
 // Offsets and strides count elements. Offsets never fall as an index rises.
 class Layout {
@@ -70,8 +78,9 @@ class Layout {
   void ForEachPatch(const Box& box, absl::FunctionRef<void(const Box&)> visit) const;
 
  private:
+  [[nodiscard]] std::int64_t StoredIndex(int axis, const Shape& index) const;
   [[nodiscard]] std::int64_t EvenRun(int axis, const Shape& index) const;
-  void CutFrom(int place, const Box& box, Box& patch,
+  void CutFrom(std::size_t place, const Box& box, Box& patch,
                absl::FunctionRef<void(const Box&)> visit) const;
 
   std::vector<Axis> axes_;

@@ -16,6 +16,14 @@ namespace tensortap::adump {
 // What ComputeStatistics gives for those values as `tensor.type`. Needs has_statistics().
 absl::StatusOr<Statistics> TensorStatistics(const Source& source, const Tensor& tensor);
 
+struct InfinityCounts {
+  std::uint64_t negative = 0;
+  std::uint64_t positive = 0;
+};
+
+// Their `inf_count` by sign. A complex element counts as its magnitude. Needs has_statistics().
+absl::StatusOr<InfinityCounts> CountInfinities(const Source& source, const Tensor& tensor);
+
 // What ComputeChecksum gives for them, which is dump.json's `md5`. Needs has_values().
 absl::StatusOr<std::uint32_t> TensorChecksum(const Source& source, const Tensor& tensor);
 
