@@ -24,7 +24,8 @@ struct tt_session {
   tensortap::ForkGuard fork_guard;
   std::chrono::milliseconds patience{};
 
-  std::array<std::atomic<int>, TT_SETTING_CHANGES + 1> settings{};  // Of the current step's gate.
+  // Of the current step's gate.
+  std::array<std::atomic<int>, TT_SETTING_KERNEL_STATISTICS + 1> settings{};
   std::atomic<std::uint64_t> last_payload{0};
 
   std::mutex mutex;  // Guards the rest.

@@ -68,6 +68,13 @@ bool Session::StepIsSelected() const {
   return gates_.gate().Selects(step_, identity_.rank) && !HasFinished() && !ring_->abandoned();
 }
 
+std::int64_t Session::NextSelectedStep(std::int64_t from) const {
+  if (HasFinished() || ring_->abandoned()) return -1;
+  std::int64_t step = std::max<std::int64_t>(from, 0);
+  while (step < kMaxSelectableNumber && !gates_.gate().steps.Contains(step)) ++step;
+  return gates_.gate().Selects(step, identity_.rank) ? step : -1;
+}
+
 bool Session::HasFinished() const {
   return ring_->header().finished_generation.load(std::memory_order_relaxed) == gates_.generation();
 }
@@ -78,6 +85,7 @@ bool Session::Start() {
   if (!StepIsSelected()) return false;
   if (state_ == StepState::kUnopened) filter_->BeginStep();
   state_ = StepState::kRecording;
+  takes_kernel_chunks_ = gates_.gate().level == Level::kKernels;
   const StartRecord start{.step = step_, .generation = gates_.generation(), .reserved = 0};
   ring_->WriteEssential(RecordKind::kStart, BytesOf(start));
   ring_->Wake();
@@ -107,7 +115,7 @@ void Session::EndCall(tt_call& call) {
 
 std::uint8_t Session::WantsParameterGradient(std::uint32_t module) {
   if (state_ != StepState::kRecording || !definitions_.names().Has(module) ||
-      !filter_->KeepsParameterGradient(module)) {
+      gates_.gate().level == Level::kKernels || !filter_->KeepsParameterGradient(module)) {
     return 0;
   }
   return TT_WANTS_SECTION(TT_SECTION_PARAMETERS) |
@@ -147,6 +155,12 @@ void Session::SendCutShort(std::string_view sentence) {
                         std::as_bytes(std::span(sentence.substr(0, kMaxNameBytes))));
 }
 
+void Session::SendMissing(std::string_view sentence) {
+  if (state_ == StepState::kUnopened) return;
+  ring_->WriteEssential(RecordKind::kMissing,
+                        std::as_bytes(std::span(sentence.substr(0, kMaxNameBytes))));
+}
+
 void Session::SendPayload(std::uint64_t payload, const TensorView& tensor) {
   if (state_ != StepState::kRecording) return;
   const PayloadBeginRecord begin{.payload = payload,
@@ -175,12 +189,32 @@ void Session::SendPayload(std::uint64_t payload, const TensorView& tensor) {
   }
 }
 
+void Session::SetKernelOrigin(const tt_call& call) {
+  if (state_ != StepState::kRecording || (call.name != 0 && !Accepts(call))) return;
+  const CallRecord record = RecordOf(call);
+  const KernelOriginRecord origin{
+      .call = record.call, .stack = record.stack, .direction = record.direction, .reserved = {}};
+  ring_->WriteEssential(RecordKind::kKernelOrigin, BytesOf(origin));
+}
+
+bool Session::SendKernelChunk(const KernelChunk& chunk) {
+  if (!takes_kernel_chunks_) return false;
+  const bool sent = kernel_files_.Send(chunk, *ring_);
+  if (!sent) WarnOnceIfStalled();
+  // The daemon polls only while a step is being recorded.
+  if (state_ != StepState::kRecording) ring_->Wake();
+  return sent;
+}
+
 bool Session::Accepts(const tt_call& call) const {
   return state_ == StepState::kRecording && definitions_.names().Has(call.name);
 }
 
 std::uint8_t Session::Wanted(const CallRecord& call) {
   if (!filter_->WantsRecord(call.direction) || HasFinished()) return 0;
+  if (const Gate& gate = gates_.gate(); gate.level == Level::kKernels) {
+    return gate.dumps_one_api() ? TT_WANTS_KERNELS : 0;
+  }
   return wanted_sections_ | (filter_->SavesTensors(call) ? TT_WANTS_PAYLOADS : 0);
 }
 

@@ -12,6 +12,7 @@
 
 #include "client/definitions.h"
 #include "client/device_tickets.h"
+#include "client/kernel_files.h"
 #include "client/ring/ring_writer.h"
 #include "client/stats/tensor_view.h"
 #include "client/tensortap.h"
@@ -35,6 +36,7 @@ class Session {
   void SetRank(IdentityRecord identity);
   void SetStep(std::int64_t step);
   [[nodiscard]] bool StepIsSelected() const;
+  [[nodiscard]] std::int64_t NextSelectedStep(std::int64_t from) const;  // Or -1.
   bool Start();
   void Stop();
   void Exit();
@@ -50,6 +52,12 @@ class Session {
   void SendUnseen(std::uint32_t stack, std::string_view sentence);
   void SendPayload(std::uint64_t payload, const TensorView& tensor);
   void SendDeviceResults() { device_tickets_.SendResolved(*ring_); }
+  void SetKernelOrigin(const tt_call& call);
+
+  void SendMissing(std::string_view sentence);  // Also while the step is paused.
+
+  // Works from the first Start on, as the runtime may deliver a step's chunks after its end.
+  bool SendKernelChunk(const KernelChunk& chunk);
 
  private:
   enum class StepState : std::uint8_t { kUnopened, kRecording, kPaused };
@@ -68,12 +76,14 @@ class Session {
   GateFollower gates_;
   std::unique_ptr<CallFilter> filter_;
   DeviceTickets device_tickets_;
+  KernelFiles kernel_files_;
   std::uint8_t wanted_sections_ = 0;
 
   IdentityRecord identity_ = FindLauncherRank();
   bool identity_sent_ = false;
   std::int64_t step_ = 0;
   StepState state_ = StepState::kUnopened;
+  bool takes_kernel_chunks_ = false;
   bool warned_of_stall_ = false;
 };
 

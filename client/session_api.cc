@@ -3,6 +3,7 @@
 #include <cerrno>
 #include <cstring>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -18,6 +19,8 @@ static_assert(TT_NO_RANK == kNoRank);
 static_assert(TT_OPEN_UNAVAILABLE == static_cast<int>(LinkOutcome::kUnavailable));
 static_assert(TT_TASK_OVERFLOW_CHECK == static_cast<int>(Task::kOverflowCheck));
 static_assert(TT_LEVEL_DEBUG == static_cast<int>(Level::kDebug));
+static_assert(TT_LEVEL_KERNELS == static_cast<int>(Level::kKernels));
+static_assert(TT_MODE_INPUT == kModeInput && TT_MODE_OUTPUT == kModeOutput);
 static_assert(TT_NAME_TEXT == static_cast<int>(NameKind::kText));
 static_assert(TT_CALL_IS_RECOMPUTE == kCallIsRecompute && TT_CALL_IS_REPEAT == kCallIsRepeat);
 
@@ -42,6 +45,17 @@ void PublishSettings(tt_session& session, const GateFollower& gates) {
   session.settings[TT_SETTING_ASYNC_DUMP] = gate.async_dump;
   session.settings[TT_SETTING_ENABLE_DATALOADER] = gate.enable_dataloader;
   session.settings[TT_SETTING_CHANGES] = static_cast<int>(gates.generation() - kFirstGeneration);
+  session.settings[TT_SETTING_DATA_MODE] = gate.data_mode;
+  session.settings[TT_SETTING_KERNEL_STATISTICS] = gate.kernels & kKernelStatistics;
+}
+
+std::string_view TextSetting(const Gate& gate, tt_text_setting setting, std::size_t index) {
+  const tt_text_setting in_list = gate.dumps_one_api() ? TT_TEXT_KERNEL_API : TT_TEXT_KERNEL_NAME;
+  if (gate.level != Level::kKernels || (setting != in_list && setting != TT_TEXT_DUMP_PATH))
+    return {};
+  const std::vector<std::string_view> entries =
+      (setting == in_list ? gate.list : gate.scope).Entries();
+  return index < entries.size() ? entries[index] : std::string_view();
 }
 
 LinkProcess::Answer Attach(const tt_options& options, tt_session& session) {
@@ -134,6 +148,16 @@ int tt_get_setting(const tt_session* session, tt_setting setting) {
   return session->settings[setting].load(std::memory_order_relaxed);
 }
 
+size_t tt_get_text_setting(tt_session* session, tt_text_setting setting, size_t index, char* text,
+                           size_t size) {
+  tensortap::CopyMessage("", text, size);
+  return WithSession(session, [&](Session& s) {
+    const std::string_view entry = tensortap::TextSetting(s.gates().gate(), setting, index);
+    tensortap::CopyMessage(entry, text, size);
+    return entry.size();
+  });
+}
+
 uint32_t tt_define_name(tt_session* session, tt_name_kind kind, const char* text) {
   return WithSession(session, [&](Session& s) {
     return s.definitions().Name(static_cast<tensortap::NameKind>(kind), text);
@@ -165,6 +189,11 @@ void tt_set_step(tt_session* session, int64_t step) {
 
 bool tt_step_is_selected(tt_session* session) {
   return WithSession(session, [](Session& s) { return s.StepIsSelected(); });
+}
+
+int64_t tt_next_selected_step(tt_session* session, int64_t from) {
+  return WithSession(session, [&](Session& s) { return std::optional(s.NextSelectedStep(from)); })
+      .value_or(-1);
 }
 
 bool tt_start(tt_session* session) {
@@ -238,4 +267,23 @@ void tt_send_unseen(tt_session* session, uint32_t stack, const char* sentence) {
 
 void tt_send_cut_short(tt_session* session, const char* sentence) {
   WithSession(session, [&](Session& s) { s.SendCutShort(sentence); });
+}
+
+void tt_send_missing(tt_session* session, const char* sentence) {
+  WithSession(session, [&](Session& s) { s.SendMissing(sentence); });
+}
+
+void tt_set_kernel_origin(tt_session* session, const tt_call* call) {
+  WithSession(session, [&](Session& s) { s.SetKernelOrigin(call == nullptr ? tt_call{} : *call); });
+}
+
+bool tt_send_kernel_chunk(tt_session* session, const char* file_name, const void* data, size_t size,
+                          int64_t offset, bool is_last) {
+  if (file_name == nullptr || (data == nullptr && size != 0)) return false;
+  const tensortap::KernelChunk chunk{
+      .file_name = {file_name, strnlen(file_name, tensortap::kMaxNameBytes)},
+      .bytes = {static_cast<const std::byte*>(data), size},
+      .offset = offset,
+      .is_last = is_last};
+  return WithSession(session, [&](Session& s) { return s.SendKernelChunk(chunk); });
 }

@@ -70,6 +70,7 @@ typedef enum tt_level {
   TT_LEVEL_APIS = 1,
   TT_LEVEL_MIX = 2,
   TT_LEVEL_DEBUG = 3,
+  TT_LEVEL_KERNELS = 4, /* L2. A running job is never switched to it or from it. */
 } tt_level;
 
 typedef enum tt_setting {
@@ -78,11 +79,43 @@ typedef enum tt_setting {
   TT_SETTING_CHECKSUMS = 2,
   TT_SETTING_ASYNC_DUMP = 3,
   TT_SETTING_ENABLE_DATALOADER = 4,
-  TT_SETTING_CHANGES = 5, /* Non-zero in a step whose config was changed from outside. */
+  TT_SETTING_CHANGES = 5,   /* Non-zero in a step whose config was changed from outside. */
+  TT_SETTING_DATA_MODE = 6, /* TT_MODE_* bits. */
+  /* The TT_STATISTIC_* bits to ask Ascend's runtime for, or 0 to ask it for tensors. */
+  TT_SETTING_KERNEL_STATISTICS = 7,
 } tt_setting;
+
+enum {
+  TT_MODE_FORWARD = 1,
+  TT_MODE_BACKWARD = 2,
+  TT_MODE_INPUT = 4,
+  TT_MODE_OUTPUT = 8,
+};
+
+enum {
+  TT_STATISTIC_MAX = 1,
+  TT_STATISTIC_MIN = 2,
+  TT_STATISTIC_MEAN = 4,
+  TT_STATISTIC_NORM = 8,
+  TT_STATISTIC_NAN_COUNT = 16,
+  TT_STATISTIC_NEGATIVE_INF_COUNT = 32,
+  TT_STATISTIC_POSITIVE_INF_COUNT = 64,
+};
 
 /* A running job can be reconfigured, so tt_set_step may change any of these. */
 int tt_get_setting(const tt_session* session, tt_setting setting);
+
+/* Each is a list, which is empty except at TT_LEVEL_KERNELS. */
+typedef enum tt_text_setting {
+  TT_TEXT_KERNEL_API = 0,  /* The API call whose kernels are dumped; none for whole steps. */
+  TT_TEXT_KERNEL_NAME = 1, /* The kernels to ask the runtime for; none for all. */
+  TT_TEXT_DUMP_PATH = 2,   /* It exists where the daemon runs. */
+} tt_text_setting;
+
+/* Copies entry `index`, cut to fit and ended with a NUL. Returns its whole length, or 0 if there is
+ * no such entry. */
+size_t tt_get_text_setting(tt_session* session, tt_text_setting setting, size_t index, char* text,
+                           size_t size);
 
 /* ---- Names and stacks. Equal definitions get equal ids; 0 means none, or a full table. ---- */
 
@@ -108,6 +141,9 @@ void tt_set_step(tt_session* session, int64_t step);
 
 /* Whether the config selects this step and rank, and recording has not ended for good. */
 bool tt_step_is_selected(tt_session* session);
+
+/* The first step from `from` on that the current config selects for this rank, or -1. */
+int64_t tt_next_selected_step(tt_session* session, int64_t from);
 
 /* Turns recording on if the step is selected, and says whether it is. */
 bool tt_start(tt_session* session);
@@ -251,8 +287,10 @@ enum {
   TT_CALL_IS_REPEAT = 2, /* A later backward pass, whose values replace the earlier one's. */
 };
 
-/* The bits of `wanted`: one for each section, and one for saving the tensors. */
+/* The bits of `wanted`: one for each section, and one for saving the tensors. At TT_LEVEL_KERNELS
+ * there is only TT_WANTS_KERNELS, for a call that TT_TEXT_KERNEL_API selects. */
 #define TT_WANTS_SECTION(section) (1U << (section))
+#define TT_WANTS_KERNELS (1U << 6)
 #define TT_WANTS_PAYLOADS (1U << 7)
 
 typedef struct tt_call {
@@ -288,6 +326,21 @@ void tt_send_unseen(tt_session* session, uint32_t stack, const char* sentence);
 
 /* Tells the manifest that the step being recorded is ending early, and why. */
 void tt_send_cut_short(tt_session* session, const char* sentence);
+
+/* Tells the user and the open step's manifest what the host failed to record, and why. The manifest
+ * has it from the next tt_stop or tt_set_step on. */
+void tt_send_missing(tt_session* session, const char* sentence);
+
+/* ---- Ascend kernels, at TT_LEVEL_KERNELS ---- */
+
+/* Names the call that launches the step's kernels from now on, or none if `call` is NULL. */
+void tt_set_kernel_origin(tt_session* session, const tt_call* call);
+
+/* Copies a chunk from the runtime's dump callback. At most 4096 bytes of `file_name` are read, and
+ * an `offset` of -1 appends. A chunk that comes after tt_stop goes to the step recorded last.
+ * False if it was dropped, as the rest of its file then is; the manifest says so. */
+bool tt_send_kernel_chunk(tt_session* session, const char* file_name, const void* data, size_t size,
+                          int64_t offset, bool is_last);
 
 #ifdef __cplusplus
 }

@@ -1,8 +1,5 @@
 #include "proto/call_filter.h"
 
-#include <algorithm>
-#include <cstddef>
-
 namespace tensortap {
 namespace {
 
@@ -11,11 +8,8 @@ constexpr std::uint8_t kBackwardKept = 2;
 
 std::vector<CallFilter::Pattern> ReadPatterns(const PatternList& list) {
   std::vector<CallFilter::Pattern> patterns;
-  std::string_view rest(list.text, std::min<std::size_t>(list.used_bytes, kMaxPatternBytes));
-  for (std::size_t end = rest.find('\0'); end != std::string_view::npos; end = rest.find('\0')) {
-    patterns.push_back({.text = std::string(rest.substr(0, end))});
-    rest.remove_prefix(end + 1);
-  }
+  for (const std::string_view entry : list.Entries())
+    patterns.push_back({.text = std::string(entry)});
   return patterns;
 }
 
@@ -48,6 +42,7 @@ CallFilter::CallFilter(const Gate& gate, const NameTable& names)
       tensor_list_(ReadPatterns(gate.tensor_list)),
       scope_(ReadPatterns(gate.scope)) {
   if (scope_.size() != 2) scope_.clear();
+  if (level_ == Level::kKernels && !gate.dumps_one_api()) list_.clear();  // It names kernels.
   if (!scope_.empty()) {
     const std::string_view first = scope_.front().text;
     const std::string_view without_index = first.substr(0, first.rfind('.'));

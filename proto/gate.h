@@ -7,10 +7,13 @@
 #ifndef TENSORTAP_PROTO_GATE_H_
 #define TENSORTAP_PROTO_GATE_H_
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <string_view>
+#include <vector>
 
 #include "proto/ring_layout.h"
 
@@ -23,7 +26,7 @@ inline constexpr std::size_t kMaxPatternBytes = std::size_t{128} << 10;
 
 enum class Task : std::uint8_t { kStatistics = 0, kTensor = 1, kStructure = 2, kOverflowCheck = 3 };
 
-enum class Level : std::uint8_t { kModules = 0, kApis = 1, kMix = 2, kDebug = 3 };
+enum class Level : std::uint8_t { kModules = 0, kApis = 1, kMix = 2, kDebug = 3, kKernels = 4 };
 
 struct NumberSet {
   std::uint64_t restricted;  // 0 selects every number.
@@ -44,6 +47,16 @@ struct NumberSet {
 struct PatternList {
   std::uint64_t used_bytes;
   char text[kMaxPatternBytes];  // Each entry ends with a NUL.
+
+  [[nodiscard]] std::vector<std::string_view> Entries() const {
+    std::vector<std::string_view> entries;
+    std::string_view rest(text, std::min<std::size_t>(used_bytes, kMaxPatternBytes));
+    for (std::size_t end = rest.find('\0'); end != std::string_view::npos; end = rest.find('\0')) {
+      entries.push_back(rest.substr(0, end));
+      rest.remove_prefix(end + 1);
+    }
+    return entries;
+  }
 };
 
 // The bits of Gate::data_mode. A pair of which the config names neither half has both set.
@@ -52,6 +65,14 @@ inline constexpr std::uint8_t kModeBackward = 2;
 inline constexpr std::uint8_t kModeInput = 4;
 inline constexpr std::uint8_t kModeOutput = 8;
 
+// The bits of Gate::kernels. The low ones, in the order of Config.Statistic, are the statistics to
+// ask the runtime for; with none, it is asked for tensors.
+inline constexpr std::uint8_t kKernelStatistics = 0x7f;
+inline constexpr std::uint8_t kKernelsOfOneApi = 0x80;
+
+// At level kKernels the daemon alone filters kernels, and the lists say what a producer needs in
+// order to set up the runtime: `list` has the API, or else the kernels if all are named in full,
+// and `scope` has the dump path.
 struct Gate {
   Task task;
   Level level;
@@ -60,12 +81,14 @@ struct Gate {
   std::uint8_t async_dump;
   std::uint8_t enable_dataloader;
   std::uint8_t idle;  // No step is selected.
-  std::uint8_t reserved;
+  std::uint8_t kernels;
   NumberSet steps;
   NumberSet ranks;  // A process with no rank counts as rank 0.
   PatternList list;
   PatternList tensor_list;
   PatternList scope;  // No entries, or two.
+
+  [[nodiscard]] bool dumps_one_api() const { return (kernels & kKernelsOfOneApi) != 0; }
 
   [[nodiscard]] bool Selects(std::int64_t step, std::int32_t rank) const {
     return idle == 0 && steps.Contains(step) && ranks.Contains(rank < 0 ? 0 : rank);

@@ -35,6 +35,11 @@ enum class RecordKind : std::uint16_t {
   kDeviceResults = 14,
   kUnseen = 15,
   kCutShort = 16,  // Just a sentence, on why the open step is ending early.
+  kKernelOrigin = 17,
+  kKernelFileBegin = 18,
+  kKernelFileData = 19,
+  kKernelFileEnd = 20,
+  kMissing = 21,  // Just a sentence, on something that the producer failed to record.
 };
 
 // ---- Definitions. Names, frames and stacks each get the ids 1, 2, 3, ... in order, for the life
@@ -255,6 +260,45 @@ struct DeviceResult {
 struct DeviceResultsRecord {
   std::uint64_t through_ticket;
 };
+
+// ---- The files of Ascend's kernel dump, which its runtime hands over in chunks. Ids rise through
+// ---- the ring's life. Files interleave, may lack their end, and may come after their step's
+// Flush.
+// ---- A name may come again under a new id, as statistics do when they take several chunks.
+
+// The call that launched the kernels whose files begin from here on, within this step.
+struct KernelOriginRecord {
+  CallId call;  // Name 0 for none.
+  std::uint32_t stack;
+  Direction direction;
+  std::uint8_t reserved[3];
+};
+
+// Followed by the path that the runtime would have written, of at most kMaxNameBytes.
+struct KernelFileBeginRecord {
+  std::uint64_t file;
+};
+
+// Followed by the file's next bytes, in a single fragment.
+struct KernelFileDataRecord {
+  std::uint64_t file;
+};
+
+enum class KernelFileOutcome : std::uint32_t {
+  kWhole = 0,
+  kRestDropped = 1,  // The ring stayed full.
+  kOutOfOrder = 2,   // The runtime's next chunk was not for the end of the file.
+  kAbandoned = 3,    // It was the oldest of too many open files.
+};
+
+// Never dropped if the file's Begin was sent.
+struct KernelFileEndRecord {
+  std::uint64_t file;
+  KernelFileOutcome outcome;
+  std::uint32_t reserved;
+};
+
+inline constexpr std::size_t kMaxOpenKernelFiles = 16384;
 
 }  // namespace tensortap
 

@@ -28,7 +28,7 @@ constexpr std::string_view kVanished =
 
 DumpHeader HeaderFor(const Gate& gate, const std::string& framework) {
   constexpr const char* kTasks[] = {"statistics", "tensor", "structure", "overflow_check"};
-  constexpr const char* kLevels[] = {"L0", "L1", "mix", "debug"};
+  constexpr const char* kLevels[] = {"L0", "L1", "mix", "debug", "L2"};
   return {.task = kTasks[static_cast<int>(gate.task)],
           .level = kLevels[static_cast<int>(gate.level)],
           .framework = framework,

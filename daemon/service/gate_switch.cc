@@ -37,6 +37,15 @@ absl::StatusOr<CheckedConfig> GateSwitch::Prepare(const v1::ArmRequest& request,
   std::unique_lock lock(mutex_);
   absl::StatusOr<CheckedConfig> checked = ChangeConfig(schedule_.Standing(), ChangeFor(request));
   if (!checked.ok()) return checked;
+  // A trainer hooks either its framework or Ascend's runtime, and does so at its start.
+  if (const bool was_l2 = schedule_.Standing().level() == v1::Config::LEVEL_L2;
+      was_l2 != (checked->config.level() == v1::Config::LEVEL_L2)) {
+    return absl::InvalidArgumentError(
+        was_l2 ? "This job runs at level L2, which it can't leave. Keep the level, or restart the "
+                 "job at the other one."
+               : "A running job can't be switched to level L2. Start it at that level, idle if it "
+                 "is to wait for `tensortap dump`.");
+  }
   // The trainer decided at its start what ends a step.
   checked->config.set_enable_dataloader(schedule_.Standing().enable_dataloader());
   if (const std::optional<GateSpan> dump = schedule_.DumpAt(request.first_step())) {

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "proto/config/json_document.h"
 #include "proto/config/keys.h"
 #include "proto/config/spelling.h"
@@ -53,6 +54,20 @@ std::string List(std::string_view key, bool is_changed, const ConfigChange::Word
   return Member(key, is_changed ? StringList(changed.words()) : current);
 }
 
+std::string SummaryMode(const Config& config, const ConfigChange& change) {
+  std::vector<std::string_view> words;
+  if (change.has_summary_mode()) {
+    words = absl::StrSplit(change.summary_mode(), ',');
+  } else {
+    for (const int statistic : config.statistics()) {
+      words.push_back(Config::Statistic_IsValid(statistic) ? kSummaryNames[statistic] : "unknown");
+    }
+    if (config.checksums()) words.emplace_back("md5");
+    if (words.empty()) words.emplace_back("statistics");
+  }
+  return words.size() == 1 ? QuoteJson(words.front()) : StringList(words);
+}
+
 std::string TaskObject(const Config& config, const ConfigChange& change, std::string_view task) {
   std::vector<std::string> members = {
       List("scope", change.has_scope(), change.scope(), StringList(config.scope())),
@@ -65,8 +80,12 @@ std::string TaskObject(const Config& config, const ConfigChange& change, std::st
                            StringList(config.tensor_list())));
   }
   if (is_statistics || task == TaskName(Config::TASK_TENSOR) || change.has_summary_mode()) {
-    members.push_back(Word("summary_mode", change.has_summary_mode(), change.summary_mode(),
-                           config.checksums() ? "md5" : "statistics"));
+    members.push_back(Member("summary_mode", SummaryMode(config, change)));
+  }
+  if (change.has_file_format() ||
+      (task == TaskName(Config::TASK_TENSOR) && config.level() == Config::LEVEL_L2)) {
+    members.push_back(Word("file_format", change.has_file_format(), change.file_format(),
+                           config.raw_files() ? "bin" : "npy"));
   }
   if (change.has_overflow_nums()) {
     members.push_back(Member("overflow_nums", QuoteJson(change.overflow_nums())));

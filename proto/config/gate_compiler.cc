@@ -1,11 +1,14 @@
 #include "proto/config/gate_compiler.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "proto/config/kernel_list.h"
 
 namespace tensortap {
 namespace {
@@ -33,6 +36,8 @@ Level CompileLevel(Config::Level level) {
       return Level::kMix;
     case Config::LEVEL_DEBUG:
       return Level::kDebug;
+    case Config::LEVEL_L2:
+      return Level::kKernels;
     default:
       return Level::kApis;
   }
@@ -64,9 +69,8 @@ absl::Status CompileRanges(std::string_view key,
   return absl::OkStatus();
 }
 
-absl::Status CompilePatterns(std::string_view key,
-                             const google::protobuf::RepeatedPtrField<std::string>& entries,
-                             PatternList& list) {
+template <typename Strings>
+absl::Status CompilePatterns(std::string_view key, const Strings& entries, PatternList& list) {
   for (const std::string& entry : entries) {
     if (absl::StrContains(entry, '\0')) {
       return absl::InvalidArgumentError(
@@ -80,6 +84,41 @@ absl::Status CompilePatterns(std::string_view key,
     list.used_bytes += entry.copy(list.text + list.used_bytes, entry.size()) + 1;
   }
   return absl::OkStatus();
+}
+
+// The counts are asked for in any case, since status and the first NaN need them.
+std::uint8_t CompileKernelStatistics(const Config& config) {
+  if (config.task() != Config::TASK_STATISTICS || config.checksums() ||
+      !config.tensor_list().empty()) {
+    return 0;
+  }
+  if (config.statistics().empty()) return kKernelStatistics;
+  std::uint8_t bits = 0;
+  for (int statistic = 0; statistic < Config::Statistic_ARRAYSIZE; ++statistic) {
+    if (statistic >= Config::STATISTIC_NAN_COUNT ||
+        std::ranges::count(config.statistics(), statistic) != 0) {
+      bits |= 1U << statistic;
+    }
+  }
+  return bits;
+}
+
+absl::Status CompileKernels(const Config& config, Gate& gate) {
+  gate.kernels = CompileKernelStatistics(config);
+  std::vector<std::string> list;
+  const auto has_kind = [](KernelEntryKind kind) {
+    return [kind](const std::string& entry) { return ClassifyKernelEntry(entry) == kind; };
+  };
+  if (const auto api = std::ranges::find_if(config.list(), has_kind(KernelEntryKind::kApi));
+      api != config.list().end()) {
+    gate.kernels |= kKernelsOfOneApi;
+    list = {*api};
+  } else if (std::ranges::all_of(config.list(), has_kind(KernelEntryKind::kFullName))) {
+    list.assign(config.list().begin(), config.list().end());
+  }
+  absl::Status status = CompilePatterns("list", list, gate.list);
+  status.Update(CompilePatterns("dump_path", std::vector{config.dump_path()}, gate.scope));
+  return status;
 }
 
 }  // namespace
@@ -104,10 +143,14 @@ absl::StatusOr<std::unique_ptr<Gate>> CompileGate(const Config& config) {
 
   absl::Status status = CompileRanges("step", config.steps(), gate->steps);
   status.Update(CompileRanges("rank", config.ranks(), gate->ranks));
-  status.Update(CompilePatterns("scope", config.scope(), gate->scope));
-  status.Update(CompilePatterns("list", config.list(), gate->list));
-  if (gate->task == Task::kStatistics && gate->level != Level::kDebug) {
-    status.Update(CompilePatterns("tensor_list", config.tensor_list(), gate->tensor_list));
+  if (gate->level == Level::kKernels) {
+    status.Update(CompileKernels(config, *gate));
+  } else {
+    status.Update(CompilePatterns("scope", config.scope(), gate->scope));
+    status.Update(CompilePatterns("list", config.list(), gate->list));
+    if (gate->task == Task::kStatistics && gate->level != Level::kDebug) {
+      status.Update(CompilePatterns("tensor_list", config.tensor_list(), gate->tensor_list));
+    }
   }
   if (!status.ok()) return status;
   return gate;

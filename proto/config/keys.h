@@ -18,8 +18,13 @@ inline constexpr std::array<std::string_view, 7> kTaskNames = {
     "statistics",     "tensor",     "structure", "overflow_check",
     "free_benchmark", "grad_probe", "run_ut"};
 
-// Those of v1::Config::Level in its order, then msprobe's other.
+// Those of v1::Config::Level, in its order.
 inline constexpr std::array<std::string_view, 5> kLevelNames = {"L1", "L0", "mix", "debug", "L2"};
+
+// Those of v1::Config::Statistic in its order, then the two that every level has.
+inline constexpr std::array<std::string_view, 9> kSummaryNames = {
+    "max",        "min", "mean", "l2norm", "nan count", "negative inf count", "positive inf count",
+    "statistics", "md5"};
 
 // The known keys of one object, by their proper spelling. Borrows from the objects added.
 class Settings {

@@ -61,15 +61,8 @@ Config::Task ReadTask(const Setting& setting, ConfigFindings& findings) {
 }
 
 Config::Level ReadLevel(const Setting& setting, Config::Task task, ConfigFindings& findings) {
-  const auto level =
-      static_cast<int>(ReadChoice(setting, kLevelNames, findings, Config::Level_ARRAYSIZE));
-  if (task == Config::TASK_STRUCTURE && level != Config::LEVEL_L0) return Config::LEVEL_MIX;
-  if (Config::Level_IsValid(level)) return static_cast<Config::Level>(level);
-  findings.Refuse(
-      setting,
-      "the dump of Ascend kernels, which tensortap doesn't support. Use L0 for modules, "
-      "L1 for APIs or mix for both.");
-  return Config::LEVEL_MIX;
+  const auto level = static_cast<Config::Level>(ReadChoice(setting, kLevelNames, findings));
+  return task == Config::TASK_STRUCTURE && level != Config::LEVEL_L0 ? Config::LEVEL_MIX : level;
 }
 
 std::string ReadDumpPath(const Setting& setting, ConfigFindings& findings) {
@@ -136,7 +129,7 @@ Settings TaskObject(const Settings& top, Config::Task selected, ConfigFindings& 
 }
 
 void CheckAsyncDump(const Setting& setting, const Config& config, ConfigFindings& findings) {
-  if (!config.async_dump()) return;
+  if (!config.async_dump() || config.level() == Config::LEVEL_L2) return;
   if (config.checksums()) {
     findings.Refuse(setting, "which can't go with the summary_mode md5. Remove one of the two.");
   }

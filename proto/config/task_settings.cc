@@ -9,7 +9,8 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
+#include "proto/config/call_names.h"
+#include "proto/config/kernel_list.h"
 #include "proto/config/user_text.h"
 #include "proto/config/values.h"
 
@@ -17,7 +18,6 @@ namespace tensortap {
 namespace {
 
 using v1::Config;
-using NameParts = std::vector<std::string_view>;
 
 constexpr std::array<std::string_view, 2> kSummaryModes = {"statistics", "md5"};
 constexpr std::array<std::string_view, 2> kFileFormats = {"npy", "bin"};
@@ -25,30 +25,13 @@ constexpr std::array<std::string_view, 3> kCheckModes = {"all", "aicore", "atomi
 constexpr std::array<std::string_view, 5> kDataModes = {"all", "forward", "backward", "input",
                                                         "output"};
 
-bool IsDirection(std::string_view part) { return part == "forward" || part == "backward"; }
-
-bool IsCounter(std::string_view part) {
-  return !part.empty() && part.find_first_not_of("0123456789") == std::string_view::npos;
-}
-
-// Any prefix will do, since register_custom_api makes new ones.
-bool IsApiName(const NameParts& parts) {
-  return parts.size() >= 4 && IsCounter(parts[parts.size() - 2]) && IsDirection(parts.back());
-}
-
-bool IsModuleName(const NameParts& parts) {
-  return parts.size() >= 4 && (parts.front() == "Module" || parts.front() == "Cell") &&
-         IsDirection(parts[parts.size() - 2]) && IsCounter(parts.back());
-}
-
 // What a scope's end should have been at this level, or nothing if it is fine.
 std::optional<std::string> ExpectedName(std::string_view name, Config::Level level) {
   constexpr std::string_view kApi = "an API call, such as \"Functional.linear.0.forward\"";
   constexpr std::string_view kModule = "a module call, such as \"Module.head.Linear.forward.0\"";
-  const NameParts parts = absl::StrSplit(name, '.');
-  if (level == Config::LEVEL_L1 && !IsApiName(parts)) return std::string(kApi);
-  if (level == Config::LEVEL_L0 && !IsModuleName(parts)) return std::string(kModule);
-  if (!IsApiName(parts) && !IsModuleName(parts)) return absl::StrCat(kApi, ", or of ", kModule);
+  if (level == Config::LEVEL_L1 && !IsApiName(name)) return std::string(kApi);
+  if (level == Config::LEVEL_L0 && !IsModuleName(name)) return std::string(kModule);
+  if (!IsApiName(name) && !IsModuleName(name)) return absl::StrCat(kApi, ", or of ", kModule);
   return std::nullopt;
 }
 
@@ -66,6 +49,11 @@ std::vector<std::string> ReadNames(const Setting& setting, ConfigFindings& findi
 void ReadScope(const Setting& setting, Config& config, ConfigFindings& findings) {
   const std::vector<std::string> ends = ReadNames(setting, findings);
   if (ends.empty() || config.level() == Config::LEVEL_DEBUG) return;
+  if (config.level() == Config::LEVEL_L2) {
+    findings.Refuse(setting,
+                    "but level L2 has no scope. Name one API call, or kernels, in \"list\".");
+    return;
+  }
   if (ends.size() != 2) {
     findings.Refuse(setting,
                     "but must be two names: the first call to record and the last. For one call, "
@@ -116,6 +104,61 @@ void ReadTensorList(const Setting& setting, Config& config, ConfigFindings& find
   for (const std::string& name : names) config.add_tensor_list(name);
 }
 
+// Refuses what can't select kernels, and returns how many entries name an API instead.
+int CheckKernelEntries(const Setting& setting,
+                       const google::protobuf::RepeatedPtrField<std::string>& entries,
+                       ConfigFindings& findings) {
+  int apis = 0;
+  for (int i = 0; i < entries.size(); ++i) {
+    apis += ClassifyKernelEntry(entries[i]) == KernelEntryKind::kApi ? 1 : 0;
+    if (const absl::Status status = KernelPattern::Compile(entries[i]).status(); !status.ok()) {
+      findings.Refuse(setting, ItemsOf(setting)[i], status.message());
+    }
+  }
+  return apis;
+}
+
+void ReadKernelSettings(const Settings& settings, Config& config, ConfigFindings& findings) {
+  const int apis = CheckKernelEntries(settings["list"], config.list(), findings);
+  if (apis > 1) {
+    findings.Refuse(settings["list"],
+                    "but level L2 dumps the kernels of one API call. Keep one, or name no API to "
+                    "dump whole steps.");
+  } else if (apis == 1 && config.task() == Config::TASK_OVERFLOW_CHECK) {
+    findings.Refuse(settings["list"],
+                    "but Ascend's overflow check can't be turned on for one API call. Name kernels "
+                    "instead, or use the task tensor.");
+  }
+  if (CheckKernelEntries(settings["tensor_list"], config.tensor_list(), findings) != 0) {
+    findings.Refuse(settings["tensor_list"],
+                    "but at level L2 it names kernels. Put the API call in \"list\".");
+  }
+  if (Config::DataMode& mode = *config.mutable_data_mode(); mode.forward() != mode.backward()) {
+    findings.Warn(settings["data_mode"],
+                  "but kernels have no direction, so only input and output count at level L2.");
+    mode.set_forward(true);
+    mode.set_backward(true);
+  }
+}
+
+// At L2 it may list the columns of statistic.csv.
+void ReadSummaryMode(const Setting& setting, Config& config, ConfigFindings& findings) {
+  if (config.level() != Config::LEVEL_L2) {
+    config.set_checksums(ReadChoice(setting, kSummaryModes, findings) == 1);
+    return;
+  }
+  std::array<bool, kSummaryNames.size()> named{};
+  for (const std::size_t index : ReadChoices(setting, kSummaryNames, findings)) named[index] = true;
+  config.set_checksums(named.back());
+  const bool names_the_default = named[Config::Statistic_ARRAYSIZE];
+  if (names_the_default && std::ranges::count(named, true) == 1) return;
+  for (int statistic = 0; statistic < Config::Statistic_ARRAYSIZE; ++statistic) {
+    if (named[statistic] || (names_the_default && statistic <= Config::STATISTIC_NORM)) {
+      config.add_statistics(static_cast<Config::Statistic>(statistic));
+    }
+  }
+}
+
 }  // namespace
 
 void ReadTaskSettings(const Settings& settings, Config& config, ConfigFindings& findings) {
@@ -123,11 +166,15 @@ void ReadTaskSettings(const Settings& settings, Config& config, ConfigFindings& 
   for (const std::string& name : ReadNames(settings["list"], findings)) config.add_list(name);
   ReadTensorList(settings["tensor_list"], config, findings);
   *config.mutable_data_mode() = ReadDataMode(settings["data_mode"], findings);
-  config.set_checksums(ReadChoice(settings["summary_mode"], kSummaryModes, findings) == 1);
+  ReadSummaryMode(settings["summary_mode"], config, findings);
   config.set_overflow_nums(ReadOverflowLimit(settings["overflow_nums"], findings));
+  const bool is_bin = ReadChoice(settings["file_format"], kFileFormats, findings) == 1;
+  if (config.level() == Config::LEVEL_L2) {
+    config.set_raw_files(is_bin);
+    ReadKernelSettings(settings, config, findings);
+  }
 
-  // Checked as msprobe checks them, though neither affects a PyTorch dump.
-  ReadChoice(settings["file_format"], kFileFormats, findings);
+  // Checked as msprobe checks it, though it affects no dump.
   ReadChoice(settings["check_mode"], kCheckModes, findings);
   if (ReadBoolean(settings["online_run_ut"], findings)) {
     findings.Refuse(settings["online_run_ut"],

@@ -1,5 +1,6 @@
 #include "tools/cli/config_flags.h"
 
+#include <algorithm>
 #include <string_view>
 
 #include "absl/status/status.h"
@@ -8,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "proto/config/json_document.h"
+#include "proto/config/kernel_list.h"
 #include "proto/config/read_config.h"
 #include "proto/config/user_path.h"
 
@@ -16,8 +18,18 @@ namespace tensortap {
 v1::ConfigChange::Words ToWords(const std::vector<std::string>& values) {
   v1::ConfigChange::Words words;
   for (const std::string& value : values) {
-    for (const std::string_view word : absl::StrSplit(value, ',', absl::SkipWhitespace())) {
-      words.add_words(absl::StripAsciiWhitespace(word));
+    bool is_in_regex = false;  // Whose commas are its own.
+    for (const std::string_view part : absl::StrSplit(value, ',')) {
+      const std::string_view word = absl::StripAsciiWhitespace(part);
+      if (is_in_regex) {
+        absl::StrAppend(words.mutable_words(words.words_size() - 1), ",", part);
+      } else if (!word.empty()) {
+        words.add_words(word);
+      }
+      if (words.words().empty()) continue;
+      const std::string& last = *words.words().rbegin();
+      is_in_regex = last.starts_with(kRegexOpening) &&
+                    std::ranges::count(last, '(') > std::ranges::count(last, ')');
     }
   }
   if (words.words_size() == 1 && absl::EqualsIgnoreCase(words.words(0), "all")) words.Clear();
@@ -31,7 +43,8 @@ std::vector<Argument> ConfigFlags::After(std::vector<Argument> own, bool with_st
   add("--config", "FILE", config_, "A config.json. The flags below replace its keys");
   add("--out", "DIR", out_, "Where the dump goes: the config's dump_path");
   add("--task", "TASK", task_, "statistics, tensor, structure or overflow_check");
-  add("--level", "LEVEL", level_, "L0 for modules, L1 for APIs, or mix for both");
+  add("--level", "LEVEL", level_,
+      "L0 for modules, L1 for APIs, mix for both, or L2 for Ascend kernels");
   if (with_step) add("--step", "LIST", step_, "The steps to record, such as 0-2,10, or all");
   add("--rank", "LIST", rank_, "The ranks to record, such as 0,8-15, or all");
   add("--scope", "FIRST,LAST", scope_,
@@ -39,7 +52,10 @@ std::vector<Argument> ConfigFlags::After(std::vector<Argument> own, bool with_st
   add("--list", "PARTS", list_, "Record only calls whose names contain one of these, or all");
   add("--tensor-list", "PARTS", tensor_list_, "Under statistics, also save these calls' tensors");
   add("--data-mode", "LIST", data_mode_, "Any of forward, backward, input and output, or all");
-  add("--summary-mode", "MODE", summary_mode_, "statistics, or md5 to add checksums");
+  add("--summary-mode", "MODE", summary_mode_,
+      "statistics, or md5 to add checksums. At L2, also a list such as max,min");
+  add("--file-format", "FORMAT", file_format_,
+      "At L2 under tensor: npy, or bin for the runtime's files");
   add("--overflow-nums", "N", overflow_nums_,
       "Under overflow_check, how many calls to keep, or -1");
   return own;
@@ -67,6 +83,7 @@ absl::StatusOr<v1::ConfigChange> ConfigFlags::ToChange() const {
   if (task_) change.set_task(*task_);
   if (level_) change.set_level(*level_);
   if (summary_mode_) change.set_summary_mode(*summary_mode_);
+  if (file_format_) change.set_file_format(*file_format_);
   if (overflow_nums_) change.set_overflow_nums(*overflow_nums_);
   if (step_) *change.mutable_step() = ToWords(*step_);
   if (rank_) *change.mutable_rank() = ToWords(*rank_);

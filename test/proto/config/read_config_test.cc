@@ -5,12 +5,16 @@
 #include <cstdlib>
 #include <filesystem>
 #include <initializer_list>
+#include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "proto/config/format_config.h"
+#include "proto/config/gate_compiler.h"
+#include "proto/config/kernel_list.h"
 #include "proto/config/user_text.h"
 #include "proto/gate.h"
 
@@ -134,8 +138,7 @@ TEST_CASE("A bad value is refused with the file, the key, the value and a remedy
            {R"("task": "run_ut")", R"("task" is "run_ut", a task of msprobe that tensortap)"},
            {R"("task": "grad_probe")", "doesn't support"},
            {R"("task": "free_benchmark")", "doesn't support"},
-           {R"("level": "l2")", R"("level" is "l2", the dump of Ascend kernels)"},
-           {R"("level": 1)", R"("level" is 1, but must be one of L1, L0, mix, debug.)"},
+           {R"("level": 1)", R"("level" is 1, but must be one of L1, L0, mix, debug, L2.)"},
            {R"("step": ["5-3"])", R"("step" has "5-3", which runs backwards. Write "3-5".)"},
            {R"("step": [true])", R"("step" has true, which is neither)"},
            {R"("step": [1.5])", "neither a whole number"},
@@ -166,6 +169,84 @@ TEST_CASE("A bad value is refused with the file, the key, the value and a remedy
            {R"("step": [1], "STEP": [2])", R"("step" is [1], and is given again as [2])"}}) {
     INFO(members);
     CHECK_THAT(Refusal(File(members)), StartsWith("c.json: ") && ContainsSubstring(expected));
+  }
+}
+
+std::string AtL2(std::string_view task, std::string_view members) {
+  return absl::StrCat(R"("level": "L2", "task": ")", task, R"(", ")", task, R"(": {)", members,
+                      "}");
+}
+
+std::unique_ptr<Gate> GateAtL2(std::string_view task, std::string_view members) {
+  const Config config = Clean(AtL2(task, members));
+  const CheckedConfig again = Accepted(FormatConfig(config));
+  CHECK(again.config.SerializeAsString() == config.SerializeAsString());
+  absl::StatusOr<std::unique_ptr<Gate>> gate = CompileGate(config);
+  REQUIRE(gate.ok());
+  return *std::move(gate);
+}
+
+TEST_CASE("At L2 the gate says what to ask the runtime for") {
+  const auto listed = [](std::string_view list) {
+    const auto gate = GateAtL2("tensor", absl::StrCat(R"("list": )", list));
+    CHECK(gate->level == Level::kKernels);
+    CHECK(absl::StrJoin(gate->scope.Entries(), "|") == "/out");
+    return absl::StrCat(gate->dumps_one_api() ? "api " : "",
+                        absl::StrJoin(gate->list.Entries(), "|"));
+  };
+  CHECK(listed("[]").empty());
+  CHECK(listed(R"(["Functional.linear.0.backward"])") == "api Functional.linear.0.backward");
+  CHECK(listed(R"(["matmul", "Torch.add"])") == "api Torch.add");
+  CHECK(listed(R"(["Default/layers.0/Add", "Mul-op3"])") == "Default/layers.0/Add|Mul-op3");
+  CHECK(listed(R"(["Mul-op3", "conv"])").empty());
+  CHECK(listed(R"x(["Mul-op3", "name-regex(Default/.*)"])x").empty());
+
+  CHECK(GateAtL2("statistics", "")->kernels == kKernelStatistics);
+  CHECK(GateAtL2("statistics", R"("summary_mode": ["L2Norm", "max"])")->kernels == 0b111'1001);
+  CHECK(GateAtL2("statistics", R"("summary_mode": "md5")")->kernels == 0);
+  CHECK(GateAtL2("statistics", R"("summary_mode": ["md5", "statistics"])")->kernels == 0);
+  CHECK(GateAtL2("statistics", R"("tensor_list": ["conv"])")->kernels == 0);
+  CHECK(GateAtL2("overflow_check", R"("overflow_nums": 3)")->kernels == 0);
+  CHECK(GateAtL2("tensor", R"("file_format": "bin", "data_mode": "input")")->data_mode ==
+        (kModeForward | kModeBackward | kModeInput));
+  CHECK(Clean(AtL2("tensor", R"("file_format": "bin")")).raw_files());
+}
+
+TEST_CASE("What level L2 can't do is refused at start-up") {
+  for (const auto& [members, expected] : std::initializer_list<Example>{
+           {AtL2("tensor", R"x("list": ["name-regex(*Conv*)"])x"), "no regular expression"},
+           {AtL2("tensor", R"x("list": ["name-regex((?=a)b)"])x"), "no look-around"},
+           {AtL2("tensor", R"x("list": ["name-regex((\\pL{999}){9})"])x"), "no regular expression"},
+           {AtL2("tensor", R"("list": ["name-regex(a"])"), "closing bracket"},
+           {AtL2("tensor", R"("list": ["Torch.a.0.forward", "Torch.b.0.forward"])"), "Keep one"},
+           {AtL2("tensor", R"("scope": ["Torch.a.0.forward", "Torch.b.0.forward"])"), "no scope"},
+           {AtL2("overflow_check", R"("list": ["Torch.a.0.forward"])"), "for one API call"},
+           {AtL2("statistics", R"("tensor_list": ["Torch.a.0.forward"])"), "names kernels"},
+           {AtL2("statistics", R"("summary_mode": ["max", "l2nrm"])"), R"(Did you mean "l2norm"?)"},
+           {R"("statistics": {"summary_mode": ["max"]})", "statistics, md5"}}) {
+    INFO(members);
+    CHECK_THAT(Refusal(File(members)), ContainsSubstring(expected));
+  }
+  CHECK_THAT(Accepted(File(AtL2("tensor", R"("data_mode": ["forward"])"))).warnings.at(0),
+             ContainsSubstring("no direction"));
+}
+
+TEST_CASE("An entry selects the same kernels whether or not their true names are known") {
+  for (const auto& [entry, is_match] : std::initializer_list<std::pair<const char*, bool>>{
+           {"Default/layers.0/Conv2D-op1", true},
+           {"Default/layers.0/Conv2D-op", false},
+           {"conv2", true},
+           {"layers", false},
+           {R"(name-regex(Default/layers\.\d/.*))", true},
+           {"name-regex(Default/[^/]+/Conv.*)", true},
+           {"name-regex(Conv2D)", false}}) {
+    INFO(entry);
+    const absl::StatusOr<KernelPattern> pattern = KernelPattern::Compile(entry);
+    REQUIRE(pattern.ok());
+    KernelName kernel{.type = "Conv2D", .name = "Default_layers_0_Conv2D-op1"};
+    CHECK(pattern->Matches(kernel) == is_match);
+    kernel.true_name = "Default/layers.0/Conv2D-op1";
+    CHECK(pattern->Matches(kernel) == is_match);
   }
 }
 

@@ -1,0 +1,47 @@
+// Passes the chunks of Ascend's kernel dump to the ring, and remembers which files are open.
+//
+// Threading: one caller at a time.
+#ifndef TENSORTAP_CLIENT_KERNEL_FILES_H_
+#define TENSORTAP_CLIENT_KERNEL_FILES_H_
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "client/ring/ring_writer.h"
+
+namespace tensortap {
+
+struct KernelChunk {
+  std::string_view file_name;
+  Bytes bytes;
+  std::int64_t offset;  // Negative to append.
+  bool is_last;
+};
+
+class KernelFiles {
+ public:
+  // False if the chunk was dropped. A file with a hole is of no use, so its later ones are too.
+  bool Send(const KernelChunk& chunk, RingWriter& ring);
+
+ private:
+  struct File {
+    std::uint64_t id;
+    std::uint64_t size = 0;
+    bool has_ended = false;  // As far as the daemon knows.
+  };
+
+  File Begin(std::string_view name, RingWriter& ring);
+  static bool Append(File& file, const KernelChunk& chunk, RingWriter& ring);
+  static void End(File& file, KernelFileOutcome outcome, RingWriter& ring);
+  void AbandonOldest(RingWriter& ring);
+
+  std::map<std::string, File, std::less<>> open_;
+  std::uint64_t last_id_ = 0;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_CLIENT_KERNEL_FILES_H_
