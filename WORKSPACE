@@ -4,7 +4,7 @@ workspace(name = "tensortap")
 
 load("@bazel_tools//tools/cpp:cc_configure.bzl", "cc_configure")
 load("@bazel_tools//tools/osx:xcode_configure.bzl", "xcode_configure")
-load("//tools/bazel:conda.bzl", "conda_repository", "python_headers_repository")
+load("//tools/bazel:conda.bzl", "clang_repository", "conda_repository", "python_headers_repository")
 
 # buildifier: disable=uninitialized
 EMBEDDED_PLATFORMS = __embedded_dir__ + "/platforms"
@@ -58,3 +58,5 @@ conda_repository(
 )
 
 python_headers_repository(name = "cpython")
+
+clang_repository(name = "clang")

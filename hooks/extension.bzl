@@ -18,6 +18,7 @@ def python_extension(name, python, srcs, **kwargs):
         linkstatic = True,
         deps = [
             "//client",
+            "//client/cuda",
             "//proto:version",
             "@conda//:dlpack",
             "@cpython//:headers_" + python,

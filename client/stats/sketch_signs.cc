@@ -1,19 +1,14 @@
 #include "client/stats/sketch_signs.h"
 
-#include <cstdint>
-
 namespace tensortap::stats {
 namespace {
 
 constexpr SignTables MakeSignTables() {
   SignTables tables{};
-  // From here the last four axes differ within their first three signs, so that even the transpose
-  // of a tiny tensor shows.
-  std::uint64_t draw = 3840;
-  for (auto& table : tables.signs) {
-    for (int first = 0; first < kSignTableLength; first += 64) {
-      const std::uint64_t bits = SplitMix64(++draw);
-      for (int bit = 0; bit < 64; ++bit) table[first + bit] = ((bits >> bit) & 1) != 0 ? -1 : 1;
+  for (unsigned table = 0; table < kSignTables; ++table) {
+    for (unsigned place = 0; place < kSignTableLength; ++place) {
+      const bool negative = ((SignWord(table, place / 64) >> (place % 64)) & 1) != 0;
+      tables.signs[table][place] = negative ? -1 : 1;
     }
   }
   return tables;

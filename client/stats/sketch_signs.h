@@ -26,6 +26,28 @@ constexpr std::uint64_t SplitMix64(std::uint64_t n) {
   return z ^ (z >> 31);
 }
 
+// 64 signs of a table, 1 for negative. From this draw on, the last four axes differ within their
+// first three signs, so that even the transpose of a tiny tensor shows.
+constexpr std::uint64_t SignWord(unsigned table, unsigned word) {
+  return SplitMix64(3841 + (table * (kSignTableLength / 64)) + word);
+}
+
+// The part of its axis's table that a segment reads.
+struct SignWindow {
+  unsigned start;
+  bool flipped;
+};
+
+constexpr SignWindow WindowOf(unsigned axis_from_last, std::uint64_t segment) {
+  if (segment == 0) {
+    const unsigned start = 128 * (axis_from_last / kSignTables);
+    return {.start = start,
+            .flipped = (SignWord(axis_from_last % kSignTables, start / 64) & 1) != 0};
+  }
+  const std::uint64_t hash = SplitMix64(4096 + (64 * segment) + axis_from_last);
+  return {.start = 16 * static_cast<unsigned>(hash % 64), .flipped = (hash >> 63) != 0};
+}
+
 // The signs of `length` consecutive indices: number k is `flip * signs[k]`. The 16 values after
 // them may be read too.
 struct SignRun {
@@ -36,17 +58,11 @@ struct SignRun {
 
 // The signs from `index` to the end of its segment.
 inline SignRun SignsFrom(int axis_from_last, std::int64_t index) {
-  const auto axis = static_cast<std::uint64_t>(axis_from_last);
-  const std::uint64_t segment = static_cast<std::uint64_t>(index) / kSegmentLength;
+  const auto axis = static_cast<unsigned>(axis_from_last);
+  const SignWindow window = WindowOf(axis, static_cast<std::uint64_t>(index) / kSegmentLength);
   const auto offset = static_cast<int>(static_cast<std::uint64_t>(index) % kSegmentLength);
-  const float* table = kSigns.signs[axis % kSignTables];
-  if (segment == 0) {
-    const float* window = table + (128 * (axis / kSignTables));
-    return {.signs = window + offset, .flip = window[0], .length = kSegmentLength - offset};
-  }
-  const std::uint64_t hash = SplitMix64(4096 + (64 * segment) + axis);
-  return {.signs = table + (16 * (hash % 64)) + offset,
-          .flip = 1 - (2 * static_cast<float>(hash >> 63)),
+  return {.signs = kSigns.signs[axis % kSignTables] + window.start + offset,
+          .flip = 1 - (2 * static_cast<float>(window.flipped)),
           .length = kSegmentLength - offset};
 }
 

@@ -1,7 +1,12 @@
 #include "hooks/python/device_batch.h"
 
-#include <cstring>
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <stdexcept>
 #include <utility>
+
+#include "client/cuda/plan.h"
 
 namespace tensortap {
 namespace {
@@ -10,42 +15,95 @@ constexpr std::size_t kBatchTensors = 4096;
 constexpr std::size_t kMaxTensors = 60'000;
 // Of copies on the device. With async_dump they may pile up to the batch's end instead.
 constexpr std::size_t kBatchBytes = std::size_t{256} << 20;
+// Each keeps its tensor alive, and that may be a dense copy of ours.
+constexpr std::size_t kMaxUnlaunched = 32;
 
 }  // namespace
 
-DeviceBatch::DeviceBatch(tt_session* session, const TensorSaver& saver, PyObject* support)
-    : session_(session),
-      saver_(saver),
-      reduce_(Attribute(support, "reduce_on_device")),
-      read_back_(Attribute(support, "read_back")) {}
+DeviceBatch::DeviceBatch(tt_session* session, TensorReader& reader, const TensorSaver& saver,
+                         PyObject* support)
+    : session_(session), saver_(saver), framework_(support), kernel_(reader, framework_, support) {}
 
-void DeviceBatch::Add(Entry entry) {
-  held_bytes_ += entry.held_bytes;
-  if (entry.evidence != nullptr) ++entry.evidence->awaited_results;
-  entries_.push_back(std::move(entry));
+DeviceBatch::Request DeviceBatch::Prepare(PyObject* tensor, PyObject* origin,
+                                          const TensorFacts& facts) {
+  if (Unlaunched().size() >= kMaxUnlaunched) Launch();
+  Request request{};
+  if (facts.cuda_device >= 0) request.queue = kernel_.QueueOf(facts.cuda_device);
+  if (CudaKernel::Plan(request.queue, facts, request.job)) {
+    request.tensor = PyRef::Share(tensor);
+    request.origin = PyRef::Share(origin);
+  } else {
+    request.entry.reduction = framework_.Begin(tensor, origin);
+  }
+  return request;
+}
+
+void DeviceBatch::Add(Request request) {
+  if (request.entry.evidence != nullptr) ++request.entry.evidence->awaited_results;
+  if (request.tensor == nullptr) {
+    Keep(std::move(request.entry));
+  } else {
+    Unlaunched().push_back(std::move(request));
+  }
+}
+
+void DeviceBatch::Launch() {
+  if (Unlaunched().empty()) return;
+  std::vector<Request> requests = std::exchange(Unlaunched(), {});
+  const auto keep_entries = [&] {
+    // One that got neither kind of result is lost.
+    for (Request& request : requests) Keep(std::move(request.entry));
+    requests.clear();
+    if (Unlaunched().empty()) Unlaunched() = std::move(requests);  // For its capacity.
+  };
+  try {
+    for (auto first = requests.begin(); first != requests.end();) {
+      const auto end = std::find_if(
+          first, requests.end(), [&](const Request& each) { return each.queue != first->queue; });
+      LaunchOnOneQueue({first, end});
+      first = end;
+    }
+  } catch (const PythonError&) {
+    keep_entries();
+    throw;
+  }
+  keep_entries();
 }
 
 bool DeviceBatch::overfull() const { return entries_.size() >= kMaxTensors; }
 
-void DeviceBatch::ReadBackIfDue() {
+void DeviceBatch::PassOnResults() {
   if (entries_.size() >= kBatchTensors ||
       (held_bytes_ >= kBatchBytes && tt_get_setting(session_, TT_SETTING_ASYNC_DUMP) == 0)) {
     ReadBack();
+    return;
   }
+  const std::size_t before = entries_.size();
+  for (; !entries_.empty(); entries_.pop_front()) {
+    const Entry& entry = entries_.front();
+    // Fetching elements would wait for the device.
+    if (entry.held_bytes != 0 || entry.result.empty() || entry.result.Peek() == nullptr) break;
+    Resolve(entry, entry.result.Peek());
+  }
+  if (entries_.size() != before) tt_send_device_results(session_);
 }
 
 void DeviceBatch::ReadBack() {
-  std::vector<Entry> entries = std::exchange(entries_, {});
+  Launch();
+  std::deque<Entry> entries = std::exchange(entries_, {});
   held_bytes_ = 0;
   try {
-    if (!entries.empty()) {
-      const PyRef reductions = PyRef::Checked(PyTuple_New(std::ssize(entries)));
-      for (Py_ssize_t index = 0; index < std::ssize(entries); ++index) {
-        PyTuple_SET_ITEM(reductions.get(), index, entries[index].reduction.Release());
-      }
-      const PyRef results = Call(read_back_, reductions);
-      std::size_t index = 0;
-      for (PyObject* result : ItemsOf(results)) Resolve(entries.at(index++), result);
+    if (!entries.empty()) kernel_.Wait();
+    std::vector<PyRef> reductions;
+    for (const Entry& entry : entries) {
+      if (entry.reduction != nullptr) reductions.push_back(entry.reduction);
+    }
+    const std::vector<Statistics> from_framework = framework_.ReadBack(reductions);
+    for (std::size_t next = 0; !entries.empty(); entries.pop_front()) {
+      const Entry& entry = entries.front();
+      Resolve(entry, entry.reduction != nullptr ? &from_framework.at(next++)
+                     : entry.result.empty()     ? nullptr
+                                                : entry.result.Peek());
     }
   } catch (const PythonError&) {
     // Records must not wait for results that will never come. Resolved ones are unaffected.
@@ -56,14 +114,55 @@ void DeviceBatch::ReadBack() {
   tt_send_device_results(session_);
 }
 
-void DeviceBatch::Resolve(const Entry& entry, PyObject* result) const {
-  tt_statistics statistics;
-  if (PyBytes_Check(result) == 0 || PyBytes_GET_SIZE(result) != sizeof statistics) {
-    PyErr_SetString(PyExc_TypeError, "read_back must give the bytes of a tt_statistics");
-    throw PythonError();
-  }
-  std::memcpy(&statistics, PyBytes_AS_STRING(result), sizeof statistics);
+std::vector<DeviceBatch::Request>& DeviceBatch::Unlaunched() {
+  static thread_local std::vector<Request> requests;
+  return requests;
+}
 
+// Nothing has run since the first was added, so equal jobs have equal results: a gradient is often
+// both received and passed on, by an operator and by the modules around it.
+void DeviceBatch::LaunchOnOneQueue(std::span<Request> requests) {
+  std::array<const cuda::Job*, kMaxUnlaunched> jobs{};
+  std::array<std::size_t, kMaxUnlaunched> job_of_request{};
+  std::size_t count = 0;
+  for (std::size_t index = 0; index < requests.size(); ++index) {
+    const cuda::Job& job = requests[index].job;
+    std::size_t& place = job_of_request.at(index);
+    while (place < count && !cuda::AreSame(*jobs[place], job)) ++place;
+    if (place == count) jobs[count++] = &job;
+  }
+
+  const CudaKernel::Queue queue = requests.front().queue;
+  std::array<cuda::Result, kMaxUnlaunched> results;
+  try {
+    WithoutGil([&] {
+      for (std::size_t first = 0; first < count; first += cuda::kMaxJobs) {
+        const std::size_t size = std::min<std::size_t>(count - first, cuda::kMaxJobs);
+        queue.reducer->Reduce(queue.stream, {&jobs[first], size}, {&results[first], size});
+      }
+    });
+  } catch (const std::runtime_error& error) {
+    kernel_.GiveUp(*queue.reducer, error.what());
+  }
+  for (std::size_t index = 0; index < requests.size(); ++index) {
+    Request& request = requests[index];
+    request.entry.result = results[job_of_request[index]];
+    if (request.entry.result.empty()) {
+      request.entry.reduction = framework_.Begin(request.tensor, request.origin);
+    }
+  }
+}
+
+void DeviceBatch::Keep(Entry entry) {
+  held_bytes_ += entry.held_bytes;
+  entries_.push_back(std::move(entry));
+}
+
+void DeviceBatch::Resolve(const Entry& entry, const Statistics* statistics) const {
+  if (statistics == nullptr) {
+    tt_resolve_device_tensor(session_, entry.id, nullptr, 0);
+    return;
+  }
   std::uint32_t checksum = 0;
   if (entry.copy != nullptr) {
     TensorFacts facts;
@@ -73,10 +172,11 @@ void DeviceBatch::Resolve(const Entry& entry, PyObject* result) const {
     }
     tt_send_payload(session_, entry.payload, &facts.view);
   }
-  tt_resolve_device_tensor(session_, entry.id, &statistics, checksum);
+  const auto values = std::bit_cast<tt_statistics>(*statistics);
+  tt_resolve_device_tensor(session_, entry.id, &values, checksum);
 
   if (entry.evidence != nullptr) {
-    entry.evidence->non_finite |= statistics.nan_count != 0 || statistics.inf_count != 0;
+    entry.evidence->non_finite |= values.nan_count != 0 || values.inf_count != 0;
     --entry.evidence->awaited_results;
     saver_.Review(*entry.evidence);
   }

@@ -1,4 +1,5 @@
-// Tensors whose statistics are being reduced on a device, and are read back together.
+// Tensors whose statistics are being reduced on a device. Our CUDA kernel's results are passed on
+// as they arrive; the framework's are read back together.
 #ifndef TENSORTAP_HOOKS_PYTHON_DEVICE_BATCH_H_
 #define TENSORTAP_HOOKS_PYTHON_DEVICE_BATCH_H_
 
@@ -6,10 +7,17 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <memory>
+#include <span>
 #include <vector>
 
+#include "client/cuda/launch.h"
+#include "client/cuda/reducer.h"
 #include "client/tensortap.h"
+#include "hooks/python/cuda_kernel.h"
+#include "hooks/python/framework.h"
+#include "hooks/python/framework_reduction.h"
 #include "hooks/python/py_ref.h"
 #include "hooks/python/tensor_saver.h"
 
@@ -19,36 +27,57 @@ class DeviceBatch {
  public:
   struct Entry {
     std::uint64_t id = 0;  // From tt_add_device_tensor.
-    PyRef reduction;       // From Reduce.
+    PyRef reduction;       // The framework's, or else
+    cuda::Result result;   // our kernel's.
     PyRef copy;            // If the elements are needed, for a checksum or for `payload`.
     std::uint64_t payload = 0;
     std::shared_ptr<Evidence> evidence;
     std::size_t held_bytes = 0;
   };
 
-  DeviceBatch(tt_session* session, const TensorSaver& saver, PyObject* support);
+  struct Request {
+    Entry entry;
+    // These are for our kernel.
+    CudaKernel::Queue queue;
+    cuda::Job job;
+    PyRef tensor;
+    PyRef origin;
+  };
 
-  // Queues the work on the tensor's stream without waiting for it. `origin` may be None.
-  [[nodiscard]] PyRef Reduce(PyObject* tensor, PyObject* origin) const {
-    return Call(reduce_, tensor, origin);
+  DeviceBatch(tt_session* session, TensorReader& reader, const TensorSaver& saver,
+              PyObject* support);
+
+  bool IsCapturing(const TensorFacts& facts) {
+    return facts.cuda_device >= 0 && kernel_.IsCapturing(facts.cuda_device);
   }
-  void Add(Entry entry);
+
+  // Call these two for each tensor, with the entry completed in between. `origin` may be None.
+  [[nodiscard]] Request Prepare(PyObject* tensor, PyObject* origin, const TensorFacts& facts);
+  void Add(Request request);
+
+  // Launches our kernel on what this thread has added. Call it before the user's code runs again.
+  void Launch();
 
   // One record with this many tensors would outrun the daemon's limit on waiting statistics.
   [[nodiscard]] bool overfull() const;
 
-  // These wait for the device. Call them between records.
-  void ReadBackIfDue();
+  // Call these between records. The first waits for the device only if too much has piled up.
+  void PassOnResults();
   void ReadBack();
 
  private:
-  void Resolve(const Entry& entry, PyObject* result) const;
+  // Of this thread alone: another might let our caller run on before it had launched them.
+  static std::vector<Request>& Unlaunched();
+
+  void LaunchOnOneQueue(std::span<Request> requests);
+  void Keep(Entry entry);
+  void Resolve(const Entry& entry, const Statistics* statistics) const;
 
   tt_session* session_;
   const TensorSaver& saver_;
-  PyRef reduce_;
-  PyRef read_back_;
-  std::vector<Entry> entries_;
+  FrameworkReduction framework_;
+  CudaKernel kernel_;
+  std::deque<Entry> entries_;
   std::size_t held_bytes_ = 0;
 };
 

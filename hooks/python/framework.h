@@ -21,6 +21,8 @@ struct TensorFacts {
   tt_tensor view{};  // On a device, `data` is null.
   tt_tensor_labels labels{};
   bool on_device = false;
+  int cuda_device = -1;  // The ordinal, if the device is a CUDA GPU.
+  const void* cuda_data = nullptr;
   std::array<std::int64_t, TT_MAX_RANK> shape;
   std::array<std::int64_t, TT_MAX_RANK> strides;
   std::array<std::int64_t, TT_MAX_RANK> origin;

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <cstdint>
+#include <exception>
 #include <span>
 #include <string>
 #include <utility>
@@ -51,6 +52,18 @@ class PyRef {
   PyObject* object_ = nullptr;
 };
 
+// Clears the error indicator.
+inline PyRef TakeError() {
+  PyObject* type = nullptr;
+  PyObject* value = nullptr;
+  PyObject* traceback = nullptr;
+  PyErr_Fetch(&type, &value, &traceback);
+  PyErr_NormalizeException(&type, &value, &traceback);
+  Py_XDECREF(type);
+  Py_XDECREF(traceback);
+  return PyRef::Adopt(value);
+}
+
 // Runs Python code. At shutdown CPython ends a daemon thread by unwinding it without the GIL, where
 // our destructors must not run, so such a thread is parked here instead.
 template <typename Action>
@@ -66,15 +79,21 @@ PyObject* RunPython(Action action) {
   return result;
 }
 
-// Lets other threads run while this one waits for the daemon.
+// Lets other threads run while this one waits for the daemon or a device.
 template <typename Wait>
 void WithoutGil(Wait wait) {
   PyThreadState* const thread = PyEval_SaveThread();
-  wait();
+  std::exception_ptr error;
+  try {
+    wait();
+  } catch (const std::exception&) {
+    error = std::current_exception();
+  }
   RunPython([&] {
     PyEval_RestoreThread(thread);
     return nullptr;
   });
+  if (error) std::rethrow_exception(error);
 }
 
 template <typename... Objects>

@@ -14,18 +14,6 @@ int RaiseAgain(void* pending) {
   return -1;
 }
 
-// Clears the error indicator.
-PyRef TakeError() {
-  PyObject* type = nullptr;
-  PyObject* value = nullptr;
-  PyObject* traceback = nullptr;
-  PyErr_Fetch(&type, &value, &traceback);
-  PyErr_NormalizeException(&type, &value, &traceback);
-  Py_XDECREF(type);
-  Py_XDECREF(traceback);
-  return PyRef::Adopt(value);
-}
-
 }  // namespace
 
 Reporter::Reporter(tt_session* session, std::unique_ptr<TensorReader> reader, PyObject* support)
@@ -117,6 +105,7 @@ Reporter::InternalScope::InternalScope(Reporter& reporter)
 
 Reporter::InternalScope::~InternalScope() {
   if (was_internal_) return;
+  reporter_.Guarded([this] { reporter_.tensors_.device_batch().Launch(); });
   if (isolation_ != nullptr) reporter_.reader_->EndIsolation(std::move(isolation_));
   thread_.internal = false;
   PyErr_Restore(error_type_, error_value_, error_traceback_);

@@ -48,14 +48,7 @@ class Reporter {
   template <typename Work>
   void Internally(const Work& work) {
     InternalScope scope(*this);
-    try {
-      work();
-    } catch (const PythonError&) {
-      ReportError();
-    } catch (const std::exception& error) {
-      PyErr_SetString(PyExc_RuntimeError, error.what());
-      ReportError();
-    }
+    Guarded(work);
   }
 
   // For a record with these `wanted` bits, and for a part of one that is gathered apart.
@@ -75,7 +68,7 @@ class Reporter {
   void SendExit(const tt_call& call, Description& description);
 
   // Call it after sending a record in any other way.
-  void RecordSent() { tensors_.device_batch().ReadBackIfDue(); }
+  void RecordSent() { tensors_.device_batch().PassOnResults(); }
   void ReadBackDevices() { tensors_.device_batch().ReadBack(); }
 
   // Tells the manifest, once per step and place.
@@ -99,6 +92,17 @@ class Reporter {
     PyObject* error_traceback_ = nullptr;
   };
 
+  template <typename Work>
+  void Guarded(const Work& work) {
+    try {
+      work();
+    } catch (const PythonError&) {
+      ReportError();
+    } catch (const std::exception& error) {
+      PyErr_SetString(PyExc_RuntimeError, error.what());
+      ReportError();
+    }
+  }
   void ReportError();
 
   tt_session* session_;

@@ -24,7 +24,7 @@ TensorDescriber::TensorDescriber(tt_session* session, TensorReader& reader, PyOb
       inspect_(Attribute(support, "inspect")),
       treat_host_as_device_(Attribute(support, "treat_host_as_device").get() == Py_True),
       saver_(session, reader, support),
-      device_batch_(session, saver_, support) {}
+      device_batch_(session, reader, saver_, support) {}
 
 PyRef TensorDescriber::Add(Description& into, PyObject* tensor, bool may_be_plain,
                            Content content) {
@@ -38,6 +38,10 @@ PyRef TensorDescriber::Add(Description& into, PyObject* tensor, bool may_be_plai
   if (facts.on_device && device_batch_.overfull()) {
     subject.source = {};
     Explain(subject, "one call has too many device tensors");
+  }
+  if (facts.on_device && device_batch_.IsCapturing(facts)) {
+    subject.source = {};
+    Explain(subject, "a CUDA graph was being captured");
   }
   if (content == Content::kUninitialised) Explain(subject, "uninitialised");
   if (subject.details != nullptr) facts.labels.flags |= TT_TENSOR_HAS_DETAILS;
@@ -91,16 +95,16 @@ void TensorDescriber::Measure(Description& into, const Subject& subject, TensorF
   const std::uint64_t payload_due_now = into.evidence == nullptr ? facts.labels.payload : 0;
 
   if (on_device && !uninitialised) {
-    DeviceBatch::Entry entry;
-    entry.reduction = device_batch_.Reduce(
-        subject.source, subject.origin == nullptr ? Py_None : subject.origin.get());
+    DeviceBatch::Request request = device_batch_.Prepare(
+        subject.source, subject.origin == nullptr ? Py_None : subject.origin.get(), facts);
+    DeviceBatch::Entry& entry = request.entry;
     const bool checksums = tt_get_setting(session_, TT_SETTING_CHECKSUMS) != 0;
     if (payload_due_now != 0 || checksums) entry.copy = saver_.Copy(subject.source);
     if (into.saves_tensors || checksums) entry.held_bytes = ByteCount(facts.view);
     entry.payload = payload_due_now;
     entry.evidence = into.evidence;
     entry.id = tt_add_device_tensor(into.values.get(), &facts.view, &facts.labels);
-    device_batch_.Add(std::move(entry));
+    device_batch_.Add(std::move(request));
   } else {
     if (payload_due_now != 0) tt_send_payload(session_, payload_due_now, &facts.view);
     if (uninitialised) facts.view.data = nullptr;

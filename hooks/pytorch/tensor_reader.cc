@@ -34,6 +34,8 @@ TorchTensorReader::TorchTensorReader(tt_session* session, PyObject* support)
       type_name_(tt_define_name(session, TT_NAME_TEXT, "torch.Tensor")),
       dtype_(tensor_type_, "dtype"),
       is_cpu_(tensor_type_, "is_cpu"),
+      is_cuda_(tensor_type_, "is_cuda"),
+      get_device_(tensor_type_, "get_device"),
       is_neg_(tensor_type_, "is_neg"),
       is_conj_(tensor_type_, "is_conj"),
       requires_grad_(tensor_type_, "requires_grad"),
@@ -97,10 +99,12 @@ bool TorchTensorReader::ReadOrThrow(PyObject* tensor, TensorFacts& facts) {
   if (requires_grad_.IsTrue(tensor)) facts.labels.flags |= TT_TENSOR_REQUIRES_GRAD;
 
   facts.on_device = !is_cpu_.IsTrue(tensor);
-  ReadLayout(tensor, !facts.on_device, facts);
+  const bool on_cuda = facts.on_device && is_cuda_.IsTrue(tensor);
+  facts.cuda_device = on_cuda ? static_cast<int>(ToInteger(get_device_(tensor))) : -1;
+  ReadLayout(tensor, !facts.on_device || on_cuda, facts);
   facts.view.element_type = element_type;
   if (facts.view.rank > TT_MAX_RANK || !FitsStorage(tensor, facts.view)) return false;
-  if (facts.on_device) facts.view.data = nullptr;
+  if (facts.on_device) facts.cuda_data = std::exchange(facts.view.data, nullptr);
   return true;
 }
 
@@ -118,12 +122,12 @@ const TorchTensorReader::Dtype& TorchTensorReader::DtypeOf(PyObject* tensor) {
       Dtype{.object = std::move(object), .element_type = element_type, .name = name});
 }
 
-void TorchTensorReader::ReadLayout(PyObject* tensor, bool on_host, TensorFacts& facts) const {
+void TorchTensorReader::ReadLayout(PyObject* tensor, bool exchangeable, TensorFacts& facts) const {
   tt_tensor& view = facts.view;
   view = {};
   view.shape = facts.shape.data();
   view.strides = facts.strides.data();
-  if (on_host && exchange_ != nullptr) {
+  if (exchangeable && exchange_ != nullptr) {
     DLTensor exchanged;
     if (exchange_->dltensor_from_py_object_no_sync(tensor, &exchanged) != 0) throw PythonError();
     view.data = static_cast<const std::byte*>(exchanged.data) + exchanged.byte_offset;

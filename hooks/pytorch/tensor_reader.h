@@ -44,7 +44,7 @@ class TorchTensorReader final : public TensorReader {
 
   bool ReadOrThrow(PyObject* tensor, TensorFacts& facts);
   const Dtype& DtypeOf(PyObject* tensor);
-  void ReadLayout(PyObject* tensor, bool on_host, TensorFacts& facts) const;
+  void ReadLayout(PyObject* tensor, bool exchangeable, TensorFacts& facts) const;
   [[nodiscard]] bool FitsStorage(PyObject* tensor, const tt_tensor& view) const;
 
   tt_session* session_;
@@ -57,6 +57,8 @@ class TorchTensorReader final : public TensorReader {
 
   Accessor dtype_;
   Accessor is_cpu_;
+  Accessor is_cuda_;
+  Accessor get_device_;
   Accessor is_neg_;
   Accessor is_conj_;
   Accessor requires_grad_;

@@ -64,3 +64,16 @@ python_headers_repository = repository_rule(
     doc = "A target headers_<tag> for each `<tag>=<folder>` in TENSORTAP_PYTHON_HEADERS.",
     environ = ["TENSORTAP_PYTHON_HEADERS"],
 )
+
+def _clang_repository(ctx):
+    command = ctx.os.environ.get("TENSORTAP_CLANG")
+    if not command:
+        fail("TENSORTAP_CLANG is not set. Run Bazel as `tools/dev bazel ...`, which sets it.")
+    ctx.file("BUILD.bazel", "")
+    ctx.file("command.bzl", "CLANG = %r\n" % command)
+
+clang_repository = repository_rule(
+    _clang_repository,
+    doc = "The command in TENSORTAP_CLANG, as CLANG in command.bzl.",
+    environ = ["TENSORTAP_CLANG"],
+)

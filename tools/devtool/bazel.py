@@ -91,12 +91,14 @@ class Bazel:
             f"{python_tag(version)}={conda.interpreter(version)}/include/python{version}"
             for version in python_versions
         )
+        clang = [str(conda.environment("clang") / "bin/clang-22"), *conda.clang_flags(self.prefix)]
         return {
             **{name: os.environ[name] for name in _PASSED_THROUGH if name in os.environ},
             "CC": str(conda.toolchain_program(self.prefix, "gcc")),
             "CONDA_PREFIX": str(self.prefix),
             "JAVA_HOME": f"{self.prefix}/lib/jvm",
             "PATH": f"{self.prefix}/binutils:{self.prefix}/bin:/usr/bin:/bin",
+            "TENSORTAP_CLANG": " ".join(clang),
             "TENSORTAP_PYTHON_HEADERS": ":".join(headers),
         }
 

@@ -95,6 +95,16 @@ def toolchain_program(prefix: Path, name: str) -> Path:
     return prefix / "bin" / f"{toolchain_triple()}-{name}"
 
 
+def clang_flags(prefix: Path) -> list[str]:
+    """What makes Clang use the system and C++ headers of the build environment at `prefix`."""
+    triple = toolchain_triple()
+    return [
+        f"--target={triple}",
+        f"--sysroot={prefix}/{triple}/sysroot",
+        f"--gcc-toolchain={prefix}",
+    ]
+
+
 def installed_packages(prefix: Path) -> list[dict[str, Any]]:
     return [json.loads(file.read_bytes()) for file in sorted(prefix.glob("conda-meta/*.json"))]
 

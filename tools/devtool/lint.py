@@ -30,7 +30,8 @@ class _Files:
         if wanted:
             files = sorted(set(files).intersection(checkout.files_under(wanted)))
         self.cpp = [file for file in files if file.suffix in _CPP_SUFFIXES]
-        self.proto = [file for file in files if file.suffix == ".proto"]
+        # clang-tidy sees the GPU's code through the headers that the host compiles too.
+        self.format_only = [file for file in files if file.suffix in (".cu", ".proto")]
         self.bazel = [f for f in files if f.suffix in (".bazel", ".bzl") or f.name == "WORKSPACE"]
         self.python = [f for f in files if f.suffix in (".py", ".pyi") or f == ROOT / "tools/dev"]
         self.typed = [f for f in self.python if f.suffix and ROOT / "test" not in f.parents]
@@ -41,7 +42,11 @@ def check(paths: Sequence[Path]) -> list[str]:
     files = _Files(paths)
     tools = conda.environment("lint")
     linters: list[tuple[str, list[Path], Callable[[list[Path]], bool]]] = [
-        ("clang-format", files.cpp + files.proto, _tool("clang-format", "--dry-run", "--Werror")),
+        (
+            "clang-format",
+            files.cpp + files.format_only,
+            _tool("clang-format", "--dry-run", "--Werror"),
+        ),
         ("buildifier", files.bazel, _tool("buildifier", "--mode=check", "--lint=warn", _WARNINGS)),
         ("ruff format", files.python, _tool("ruff", "format", "--check", "--quiet")),
         ("ruff check", files.python, _tool("ruff", "check", "--quiet")),
@@ -65,7 +70,7 @@ def check(paths: Sequence[Path]) -> list[str]:
 def reformat(paths: Sequence[Path]) -> bool:
     files = _Files(paths)
     formatters = [
-        (files.cpp + files.proto, _tool("clang-format", "-i")),
+        (files.cpp + files.format_only, _tool("clang-format", "-i")),
         (files.bazel, _tool("buildifier")),
         (files.python, _tool("ruff", "check", "--select=I", "--fix", "--quiet")),
         (files.python, _tool("ruff", "format", "--quiet")),

@@ -90,12 +90,7 @@ def _compilation_units(bazel: Bazel) -> list[_Unit]:
     query = ["mnemonic(CppCompile, //...)", "--output=jsonproto", "--noinclude_artifacts"]
     actions = json.loads(bazel.output_of("aquery", *query, "--keep_going")).get("actions", [])
     generated = bazel.path("bazel-bin")
-    toolchain = [
-        f"--target={conda.toolchain_triple()}",
-        f"--sysroot={bazel.prefix}/{conda.toolchain_triple()}/sysroot",
-        f"--gcc-toolchain={bazel.prefix}",
-        "-Wno-unknown-warning-option",
-    ]
+    toolchain = [*conda.clang_flags(bazel.prefix), "-Wno-unknown-warning-option"]
     units: dict[Path, _Unit] = {}
     # A file that is compiled several times, say for each Python, is checked once.
     for arguments in sorted(action["arguments"] for action in actions):

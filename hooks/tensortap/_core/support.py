@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensortap._core import frames, values
 from tensortap._core.apis import ApiTable
+from tensortap._errors import warn
 
 if TYPE_CHECKING:
     from tensortap._native import Recorder
@@ -64,11 +65,35 @@ class NamedModule(NamedTuple):
     opaque_because: str | None = None  # If set, it can't be recorded.
 
 
+class Cuda(abc.ABC):
+    """What hooks/python/cuda_kernel.h needs. GPUs are named by their ordinals."""
+
+    def __init__(self, current_stream: Callable[[int], int]) -> None:
+        self.current_stream = current_stream  # Gives this thread's CUstream on a GPU.
+        self.wants_kernel = os.environ.get("TENSORTAP_DEVICE_PATH") != "framework"
+
+    @abc.abstractmethod
+    def is_capturing(self, device: int) -> bool:
+        """Tell whether this thread's work on the GPU is going into a graph."""
+
+    @abc.abstractmethod
+    def samples(self, device: int) -> tuple[Any, ...]:
+        """Make tensors on the GPU that take each of the kernel's paths, with values near 1."""
+
+    def warn_of_fallback(self, device: int, reason: str) -> None:
+        warn(
+            f"the CUDA kernel can't be used on GPU {device}: {reason}. Its tensors are measured "
+            "with the framework's operators instead, which is far slower. The kernel needs "
+            "compute capability 7.0 and driver 450 or later."
+        )
+
+
 class Support(abc.ABC):
     framework: str  # As in the header of dump.json.
     module_prefix: str
     module_type: type
     frame_rules: Sequence[frames.Rule]
+    cuda: Cuda | None = None
 
     def __init__(self) -> None:
         self.apis = ApiTable()

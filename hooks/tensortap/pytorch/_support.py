@@ -13,7 +13,7 @@ import torch.distributed as dist
 from tensortap._core.frames import Effect, Rule
 from tensortap._core.support import Inspection, NamedModule, Support
 from tensortap._core.values import Kind
-from tensortap.pytorch import _gradients, _operators, _tensors, _values
+from tensortap.pytorch import _cuda, _gradients, _operators, _tensors, _values
 from tensortap.pytorch._device_buffers import DeviceBuffers, Reduction
 from tensortap.pytorch._isolation import unobserved
 
@@ -77,6 +77,7 @@ class TorchSupport(Support):
         self._ascend = _operators.AscendApis(self.apis)
         self._ascend.add_newly_imported()
         self._device_buffers = DeviceBuffers()
+        self.cuda = _cuda.find_cuda()
 
         # For hooks/pytorch.
         self.tensor_type = torch.Tensor

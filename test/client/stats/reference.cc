@@ -153,4 +153,9 @@ void RequireMatchesReference(const TestTensor& tensor) {
   }
 }
 
+void RequireMatchesReference(const TestTensor& tensor, const Statistics& actual) {
+  INFO(tensor.Describe());
+  RequireMatches(tensor, actual, ComputeReference(tensor));
+}
+
 }  // namespace tensortap::testing

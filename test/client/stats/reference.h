@@ -13,6 +13,8 @@ int ReferenceSign(int axis_from_last, std::int64_t index);
 
 // Fails the running test unless every runnable instruction set agrees with the reference.
 void RequireMatchesReference(const TestTensor& tensor);
+// Likewise for statistics that were computed elsewhere.
+void RequireMatchesReference(const TestTensor& tensor, const Statistics& actual);
 
 }  // namespace tensortap::testing
 

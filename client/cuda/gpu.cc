@@ -1,0 +1,134 @@
+#include "client/cuda/gpu.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "client/cuda/driver.h"
+
+namespace tensortap::cuda {
+namespace {
+
+// NOLINTNEXTLINE(modernize-raw-string-literal): it is generated.
+constexpr char kKernels[] =
+#include "client/cuda/kernels.ptx.inc"
+    ;
+
+// Its memory and module go with the context: at exit the driver may be gone before we are.
+class DriverGpu final : public Gpu {
+ public:
+  explicit DriverGpu(int ordinal) {
+    int device = 0;
+    int unified = 0;
+    int processors = 0;
+    driver_.get_device(&device, ordinal);
+    driver_.get_attribute(&unified, kUnifiedAddressingAttribute, device);
+    if (unified == 0) throw std::runtime_error("the GPU has no unified addressing");
+    driver_.get_attribute(&processors, kProcessorCountAttribute, device);
+    driver_.retain_primary_context(&context_, device);
+
+    const InContext in_context(*this);
+    const OutsideCaptures outside_captures(driver_);
+    Handle module = nullptr;
+    driver_.load_module(&module, kKernels);
+    driver_.get_function(&reduce_, module, "tensortap_reduce");
+    driver_.get_function(&finish_, module, "tensortap_finish");
+    int resident = 0;
+    driver_.blocks_per_processor(&resident, reduce_, kBlockThreads, 0);
+    max_blocks_ = processors * std::clamp(resident, 1, kBlocksPerProcessor);
+  }
+
+  [[nodiscard]] std::uint32_t max_blocks() const override { return max_blocks_; }
+
+  bool IsCapturing(Stream stream) override {
+    const InContext in_context(*this);
+    int status = 0;
+    // The default stream answers with an error if using it would spoil another's capture.
+    return driver_.get_capture_status.Try(stream, &status) == kImplicitCaptureError || status != 0;
+  }
+
+  std::span<Partial> AllocatePartials(std::size_t count) override {
+    const InContext in_context(*this);
+    const OutsideCaptures outside_captures(driver_);
+    Handle memory = nullptr;
+    driver_.allocate(&memory, count * sizeof(Partial));
+    return {static_cast<Partial*>(memory), count};
+  }
+
+  std::span<Order> AllocateOrders(std::size_t count) override {
+    const InContext in_context(*this);
+    const OutsideCaptures outside_captures(driver_);
+    void* memory = nullptr;
+    driver_.allocate_on_host(&memory, count * sizeof(Order), kMapIntoDevice);
+    return {static_cast<Order*>(memory), count};
+  }
+
+  void Reduce(Stream stream, const Launch& launch) override {
+    Run(reduce_, stream, launch.block_ends[launch.job_count - 1], &launch);
+  }
+
+  void Finish(Stream stream, std::span<Order> orders) override {
+    const Order* const first = orders.data();
+    Run(finish_, stream, static_cast<unsigned>(orders.size()), &first);
+  }
+
+  void Wait(Stream stream) override {
+    const InContext in_context(*this);
+    const OutsideCaptures outside_captures(driver_);
+    driver_.synchronize_stream(stream);
+  }
+
+ private:
+  // The thread may have another device's context, or none.
+  class InContext {
+   public:
+    explicit InContext(const DriverGpu& gpu) : driver_(gpu.driver_) {
+      Handle current = nullptr;
+      driver_.get_context(&current);
+      pushed_ = current != gpu.context_;
+      if (pushed_) driver_.push_context(gpu.context_);
+    }
+    InContext(const InContext&) = delete;
+    InContext& operator=(const InContext&) = delete;
+    ~InContext() {
+      Handle popped = nullptr;
+      if (pushed_) driver_.pop_context.Try(&popped);
+    }
+
+   private:
+    const Driver& driver_;
+    bool pushed_ = false;
+  };
+
+  // Otherwise allocating or waiting would spoil a capture on any stream of any thread.
+  class OutsideCaptures {
+   public:
+    explicit OutsideCaptures(const Driver& driver) : driver_(driver) {
+      driver_.exchange_capture_mode(&mode_);
+    }
+    OutsideCaptures(const OutsideCaptures&) = delete;
+    OutsideCaptures& operator=(const OutsideCaptures&) = delete;
+    ~OutsideCaptures() { driver_.exchange_capture_mode.Try(&mode_); }
+
+   private:
+    const Driver& driver_;
+    int mode_ = kRelaxedCaptureMode;
+  };
+
+  void Run(Handle kernel, Stream stream, unsigned blocks, const void* argument) {
+    const InContext in_context(*this);
+    void* arguments[] = {const_cast<void*>(argument)};
+    driver_.launch(kernel, blocks, 1, 1, kBlockThreads, 1, 1, 0, stream, arguments, nullptr);
+  }
+
+  const Driver driver_;
+  Handle context_ = nullptr;
+  Handle reduce_ = nullptr;
+  Handle finish_ = nullptr;
+  std::uint32_t max_blocks_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Gpu> OpenGpu(int ordinal) { return std::make_unique<DriverGpu>(ordinal); }
+
+}  // namespace tensortap::cuda

@@ -1,0 +1,41 @@
+// One GPU with our kernels loaded. Every failure is a std::runtime_error.
+#ifndef TENSORTAP_CLIENT_CUDA_GPU_H_
+#define TENSORTAP_CLIENT_CUDA_GPU_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "client/cuda/launch.h"
+
+namespace tensortap::cuda {
+
+using Stream = void*;  // A CUstream.
+
+class Gpu {
+ public:
+  virtual ~Gpu() = default;
+
+  // How many blocks it runs at once.
+  [[nodiscard]] virtual std::uint32_t max_blocks() const = 0;
+  // Whether work queued on `stream` would go into a graph instead of running.
+  virtual bool IsCapturing(Stream stream) = 0;
+
+  // The memory lasts as long as this does.
+  virtual std::span<Partial> AllocatePartials(std::size_t count) = 0;
+  virtual std::span<Order> AllocateOrders(std::size_t count) = 0;
+
+  // These two only queue their kernel.
+  virtual void Reduce(Stream stream, const Launch& launch) = 0;
+  virtual void Finish(Stream stream, std::span<Order> orders) = 0;
+  virtual void Wait(Stream stream) = 0;
+};
+
+// Uses the driver that the process has already loaded, and the device's primary context, which is
+// the one that frameworks use.
+std::unique_ptr<Gpu> OpenGpu(int ordinal);
+
+}  // namespace tensortap::cuda
+
+#endif  // TENSORTAP_CLIENT_CUDA_GPU_H_

@@ -1,0 +1,54 @@
+// The GPU's entry points. Clang compiles them to PTX without CUDA's headers or libraries.
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+
+// A real call would put its arguments in local memory.
+#pragma clang force_cuda_host_device begin
+#pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
+#include "client/cuda/thread_work.h"
+#pragma clang attribute pop
+#pragma clang force_cuda_host_device end
+
+namespace tensortap::cuda {
+namespace {
+
+// Every thread of the block calls it, and `fill` adds to that thread's column.
+template <typename Fill>
+__attribute__((device, always_inline)) void SumOverBlock(Partial& total, Fill fill) {
+  __attribute__((shared)) BlockSums sums;
+  const unsigned thread = __nvvm_read_ptx_sreg_tid_x();
+  sums.Clear(thread);
+  fill(thread, sums);
+  __syncthreads();
+  sums.Fold(thread);
+  __syncthreads();
+  sums.Total(thread, total);
+}
+
+}  // namespace
+
+extern "C" __attribute__((global, launch_bounds(kBlockThreads, kBlocksPerProcessor))) void
+tensortap_reduce(const __attribute__((grid_constant)) Launch launch) {
+  const unsigned block = __nvvm_read_ptx_sreg_ctaid_x();
+  SumOverBlock(launch.partials[block],
+               [&](unsigned thread, BlockSums& sums)
+                   __attribute__((always_inline)) { DoThreadsShare(launch, block, thread, sums); });
+}
+
+extern "C" __attribute__((global, launch_bounds(kBlockThreads))) void tensortap_finish(
+    Order* orders) {
+  __attribute__((shared)) Partial total;
+  Order& order = orders[__nvvm_read_ptx_sreg_ctaid_x()];
+  SumOverBlock(total, [&](unsigned thread, BlockSums& sums) __attribute__((always_inline)) {
+    sums.AddPartials(thread, order.partials, order.partial_count);
+  });
+  __syncthreads();
+  if (__nvvm_read_ptx_sreg_tid_x() != 0) return;
+  order.statistics = StatisticsOf(total, order.type, order.element_count);
+  __nvvm_membar_sys();
+  *static_cast<volatile std::uint32_t*>(&order.done) = 1;
+}
+
+}  // namespace tensortap::cuda

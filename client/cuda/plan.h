@@ -1,0 +1,24 @@
+// Decides how the GPU's threads share a tensor.
+#ifndef TENSORTAP_CLIENT_CUDA_PLAN_H_
+#define TENSORTAP_CLIENT_CUDA_PLAN_H_
+
+#include <cstdint>
+
+#include "client/cuda/launch.h"
+#include "client/stats/tensor_view.h"
+
+namespace tensortap::cuda {
+
+// `tensor.data` is an address on the device, and the tensor has elements. `max_blocks` is how many
+// the GPU runs at once. False if the kernel can't take the tensor: it has over kMaxAxes axes of
+// several elements, or isn't aligned to their size.
+bool PlanJob(const TensorView& tensor, std::uint32_t max_blocks, Job& job);
+
+std::int64_t ElementCount(const Job& job);
+
+// Whether the two read the same elements with the same signs.
+bool AreSame(const Job& a, const Job& b);
+
+}  // namespace tensortap::cuda
+
+#endif  // TENSORTAP_CLIENT_CUDA_PLAN_H_

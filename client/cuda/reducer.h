@@ -1,0 +1,80 @@
+// Queues tensors' reductions on a GPU's streams, and hands out their results as they arrive.
+//
+// Results are finished a page at a time, straight into host memory, so nothing waits for the GPU
+// but Wait. Memory is allocated only until there is enough for the work that is in flight.
+//
+// Threading: any thread may call it. Launching blocks while the driver's queue is full.
+// Failure: the driver's errors are thrown as std::runtime_error.
+#ifndef TENSORTAP_CLIENT_CUDA_REDUCER_H_
+#define TENSORTAP_CLIENT_CUDA_REDUCER_H_
+
+#include <cstddef>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "client/cuda/gpu.h"
+#include "client/cuda/launch.h"
+#include "proto/statistics.h"
+
+namespace tensortap::cuda {
+
+// A tensor's statistics to come. It must not outlive its Reducer.
+class Result {
+ public:
+  Result() = default;
+  explicit Result(std::shared_ptr<Order> order) : order_(std::move(order)) {}
+
+  [[nodiscard]] bool empty() const { return order_ == nullptr; }
+  // Null until they have arrived.
+  [[nodiscard]] const Statistics* Peek() const;
+
+ private:
+  std::shared_ptr<Order> order_;  // Keeps its page from being used again.
+};
+
+class Reducer {
+ public:
+  static constexpr std::size_t kOrdersPerPage = 128;
+
+  explicit Reducer(std::unique_ptr<Gpu> gpu) : gpu_(std::move(gpu)) {}
+
+  [[nodiscard]] Gpu& gpu() const { return *gpu_; }
+
+  // One launch for up to kMaxJobs jobs, each of which gets a result.
+  void Reduce(Stream stream, std::span<const Job* const> jobs, std::span<Result> results);
+
+  // Afterwards every result has arrived, but for those of a stream that is being captured.
+  void Wait();
+
+ private:
+  using Page = std::shared_ptr<std::span<Order>>;
+
+  // What one stream works with. Its own order of work keeps a Partial from being overwritten
+  // before it is finished.
+  struct Lane {
+    Stream stream = nullptr;
+    bool in_use = false;
+    std::span<Partial> partials;
+    std::size_t partials_used = 0;
+    Page page;
+    std::size_t orders_used = 0;
+  };
+
+  Lane& LaneFor(Stream stream);
+  Page TakePage();
+  void FinishPage(Lane& lane);
+  void FinishPages();
+
+  const std::unique_ptr<Gpu> gpu_;
+  std::mutex mutex_;
+  std::vector<Lane> lanes_;
+  std::vector<Page> fresh_pages_;
+  std::deque<Page> finished_pages_;  // Oldest first. Each spans the orders that it was given.
+};
+
+}  // namespace tensortap::cuda
+
+#endif  // TENSORTAP_CLIENT_CUDA_REDUCER_H_

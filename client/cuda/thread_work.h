@@ -1,0 +1,155 @@
+// One thread's share of a launch. The tests run it on the host.
+//
+// The driver compiles this when a job first uses it, so each pass is instantiated as few times as
+// speed allows.
+#ifndef TENSORTAP_CLIENT_CUDA_THREAD_WORK_H_
+#define TENSORTAP_CLIENT_CUDA_THREAD_WORK_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "client/cuda/block_sums.h"
+#include "client/cuda/elements.h"
+#include "client/cuda/launch.h"
+#include "client/cuda/passes.h"
+#include "client/cuda/sign_bits.h"
+#include "client/cuda/strand.h"
+#include "proto/statistics.h"
+
+namespace tensortap::cuda {
+
+class ThreadWork {
+ public:
+  ThreadWork(const Job& job, BlockSums& sums, unsigned thread)
+      : job_(job), columns_(job.axes[0]), sums_(sums), thread_(thread) {}
+
+  void Run(std::uint32_t number) {
+#pragma GCC unroll 1
+    for (; number < job_.strands; number += job_.blocks * kBlockThreads) {
+      const Strand strand = FindStrand(job_, number);
+      if (strand.steps <= 0) continue;
+      const Strand whole = StepsInRow(job_, strand, job_.lanes);
+      const bool summed = whole.steps > 0 && SumVectors(whole);
+      if (!summed || whole.steps != strand.steps) SumLanes(strand, summed ? whole : Strand{});
+    }
+  }
+
+ private:
+  [[nodiscard]] bool along_row() const { return job_.walked_axis == 0; }
+
+  // False if the strand is left to the general pass.
+  bool SumVectors(const Strand& strand) {
+    const std::uint32_t lane_signs =
+        along_row() ? 0 : NeighbourSigns(columns_.number, IndexOf(strand), job_.lanes);
+    switch (job_.type) {
+      case ElementType::kBfloat16:
+        return SumPacked<ElementType::kBfloat16>(strand, lane_signs);
+      case ElementType::kFloat16:
+        return SumPacked<ElementType::kFloat16>(strand, lane_signs);
+      case ElementType::kFloat32:
+        return SumPacked<ElementType::kFloat32>(strand, lane_signs);
+      default:
+        return false;
+    }
+  }
+
+  template <ElementType Type>
+  bool SumPacked(const Strand& strand, std::uint32_t lane_signs) {
+    using Vector = Packed<Type, kVectorBytes / ElementSize(Type)>;
+    if (job_.lanes == 1) {
+      return !along_row() && Sum(strand, lane_signs, PlainPass<Packed<Type, 1>, false>());
+    }
+    return (along_row() ? Sum(strand, lane_signs, PlainPass<Vector, true>())
+                        : Sum(strand, lane_signs, PlainPass<Vector, false>())) ||
+           Sum(strand, lane_signs, CarefulPass<Vector>());
+  }
+
+  // Sums, lane by lane, what lies in the row and not in `summed`: the steps before that, and after.
+  void SumLanes(const Strand& strand, const Strand& summed) {
+    const int before = summed.steps > 0 && summed.column != strand.column ? 1 : 0;
+#pragma GCC unroll 1
+    for (int part = before == 0 ? job_.lanes : 0; part < 2 * job_.lanes; ++part) {
+      Strand single = strand;
+      if (part < job_.lanes) {
+        single.steps = before;
+      } else {
+        single = StepsFrom(job_, strand, before + summed.steps);
+      }
+      const int lane = part & (job_.lanes - 1);
+      single.address += lane * columns_.stride;
+      single.column += lane;
+      single = StepsInRow(job_, single, 1);
+      if (single.steps <= 0) continue;
+      Sum(single, along_row() ? 0 : SignsWithinOctet(columns_.number, IndexOf(single)),
+          GeneralPass(job_.type));
+    }
+  }
+
+  template <typename Pass>
+  bool Sum(const Strand& strand, std::uint32_t lane_signs, Pass pass) {
+    const std::byte* address = strand.address;
+#pragma GCC unroll 1
+    for (int first = 0; first < strand.steps; first += Pass::kBatch) {
+      const int left = strand.steps - first;
+      decltype(pass.Fetch(address)) batch[Pass::kBatch] = {};
+#pragma GCC unroll 8
+      for (int step = 0; step < Pass::kBatch; ++step) {
+        if (step < left) batch[step] = pass.Fetch(address);
+        address += strand.step_bytes;
+      }
+      const std::uint64_t signs = Pass::kSignPerLane ? OctetsOfSigns(strand, first, Pass::kBatch)
+                                                     : strand.step_signs >> first;
+#pragma GCC unroll 8
+      for (int step = 0; step < Pass::kBatch; ++step) {
+        if (step >= left) break;
+        pass.Add(batch[step],
+                 static_cast<std::uint32_t>(signs >> (Pass::kSignPerLane ? 8 * step : step)));
+      }
+      if (!pass.EndBatch()) return false;
+    }
+    if (!pass.IsExact()) return false;
+
+    const unsigned bucket = strand.bucket + static_cast<unsigned>(IndexOf(strand));
+#pragma GCC unroll 8
+    for (int lane = 0; lane < Pass::kLanes; ++lane) {
+      sums_.AddToSketch(thread_, bucket + lane, pass.Sketch(lane, lane_signs));
+    }
+    pass.Commit(sums_, thread_);
+    return true;
+  }
+
+  // A byte for each of `count` steps from `first`, with a bit for each lane.
+  [[nodiscard]] std::uint64_t OctetsOfSigns(const Strand& strand, int first, int count) const {
+    std::uint64_t octets = 0;
+#pragma GCC unroll 1
+    for (int step = first + count - 1; step >= first; --step) {
+      auto octet = 0 - static_cast<std::uint32_t>((strand.step_signs >> step) & 1);
+      if (along_row()) {
+        const int offset = step * ColumnsPerStep(job_.lanes);
+        octet ^= NeighbourSigns(columns_.number, IndexOf(strand) + offset, job_.lanes);
+      }
+      octets = (octets << 8) | (octet & 0xFF);
+    }
+    return octets;
+  }
+
+  [[nodiscard]] std::uint64_t IndexOf(const Strand& strand) const {
+    return columns_.origin + strand.column;
+  }
+
+  const Job& job_;
+  const Axis& columns_;
+  BlockSums& sums_;
+  unsigned thread_;
+};
+
+inline void DoThreadsShare(const Launch& launch, unsigned block, unsigned thread, BlockSums& sums) {
+  unsigned job = 0;
+  unsigned first_block = 0;
+  for (; block >= launch.block_ends[job]; ++job) first_block = launch.block_ends[job];
+  ThreadWork(launch.jobs[job], sums, thread).Run(((block - first_block) * kBlockThreads) + thread);
+}
+
+}  // namespace tensortap::cuda
+
+#endif  // TENSORTAP_CLIENT_CUDA_THREAD_WORK_H_

@@ -1,0 +1,63 @@
+// Our CUDA kernel on each GPU, opened and checked when a tensor there is first met.
+#ifndef TENSORTAP_HOOKS_PYTHON_CUDA_KERNEL_H_
+#define TENSORTAP_HOOKS_PYTHON_CUDA_KERNEL_H_
+
+#include <Python.h>
+
+#include <map>
+#include <memory>
+
+#include "client/cuda/launch.h"
+#include "client/cuda/reducer.h"
+#include "hooks/python/framework.h"
+#include "hooks/python/framework_reduction.h"
+#include "hooks/python/py_ref.h"
+
+namespace tensortap {
+
+class CudaKernel {
+ public:
+  // Where a GPU's work goes from this thread.
+  struct Queue {
+    cuda::Reducer* reducer = nullptr;  // Null if the kernel can't be used there.
+    cuda::Stream stream = nullptr;
+
+    friend bool operator==(const Queue&, const Queue&) = default;
+  };
+
+  CudaKernel(TensorReader& reader, const FrameworkReduction& framework, PyObject* support);
+
+  // Whether this thread's work on that GPU is going into a graph.
+  bool IsCapturing(int device);
+  // The first call for a GPU waits for it, so it must not be made during a capture.
+  Queue QueueOf(int device);
+
+  // False if the tensor is left to the framework.
+  static bool Plan(const Queue& queue, const TensorFacts& facts, cuda::Job& job);
+
+  // Waits for every GPU's results. Those of a GPU that has failed never come.
+  void Wait();
+  // Warns once, and leaves that GPU's later tensors to the framework.
+  void GiveUp(const cuda::Reducer& reducer, const char* reason);
+
+ private:
+  struct Device {
+    std::unique_ptr<cuda::Reducer> reducer;
+    bool usable = false;
+  };
+
+  cuda::Stream StreamOf(int device) const;
+  void Open(int ordinal, Device& device);
+  void Check(int ordinal, cuda::Reducer& reducer);
+  void Warn(int ordinal, const char* reason) const;
+
+  TensorReader& reader_;
+  const FrameworkReduction& framework_;
+  PyRef cuda_;  // A tensortap._core.support.Cuda, or None.
+  PyRef current_stream_;
+  std::map<int, Device> devices_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_HOOKS_PYTHON_CUDA_KERNEL_H_

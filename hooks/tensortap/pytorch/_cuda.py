@@ -1,0 +1,41 @@
+"""What our CUDA kernel needs from torch."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+
+from tensortap._core.support import Cuda
+from tensortap.pytorch._isolation import unobserved
+
+
+class TorchCuda(Cuda):
+    def __init__(self) -> None:
+        super().__init__(torch._C._cuda_getCurrentRawStream)
+
+    def is_capturing(self, device: int) -> bool:
+        with torch.cuda.device(device):
+            return torch.cuda.is_current_stream_capturing()
+
+    def samples(self, device: int) -> tuple[torch.Tensor, ...]:
+        with unobserved():
+            # Not random: the user's generators must not move.
+            wave = torch.arange(64 * 2056, dtype=torch.float32, device=f"cuda:{device}").sin()
+            matrix = wave.view(64, 2056)
+            return (
+                matrix,
+                matrix.bfloat16()[:, 1:],
+                matrix.half().view(8, 8, 2056).transpose(0, 2),
+                wave.bfloat16()[3:],
+                matrix[:, ::3],
+                matrix.masked_fill(matrix > 0.5, -math.inf),
+                matrix.masked_fill(matrix > 0.5, math.nan).bfloat16(),
+                matrix.double(),
+                (matrix * 3).long(),
+            )
+
+
+def find_cuda() -> TorchCuda | None:
+    """Return None for a torch without CUDA, such as ROCm's, whose tensors also say `is_cuda`."""
+    return TorchCuda() if torch.version.cuda else None
