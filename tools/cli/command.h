@@ -39,6 +39,7 @@ struct Command {
   std::vector<std::string>* rest = nullptr;
 };
 
+Command AdumpCommand();
 Command ConfigCommand();
 Command DumpCommand();
 Command PreloadPathCommand();
