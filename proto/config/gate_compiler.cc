@@ -104,6 +104,13 @@ std::uint8_t CompileKernelStatistics(const Config& config) {
 }
 
 absl::Status CompileKernels(const Config& config, Gate& gate) {
+  for (const auto* entries : {&config.list(), &config.tensor_list()}) {
+    for (const std::string& entry : *entries) {
+      if (const absl::Status status = KernelPattern::Compile(entry).status(); !status.ok()) {
+        return absl::InvalidArgumentError(absl::StrCat("A list has an entry ", status.message()));
+      }
+    }
+  }
   gate.kernels = CompileKernelStatistics(config);
   std::vector<std::string> list;
   const auto has_kind = [](KernelEntryKind kind) {

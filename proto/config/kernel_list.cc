@@ -30,19 +30,12 @@ constexpr std::array<std::string_view, 12> kApiPrefixes = {"Functional.",
 constexpr std::int64_t kMaxRegexMemory = std::int64_t{1} << 20;
 constexpr std::size_t kMaxShownErrorBytes = 200;
 
-bool IsReplacedInFileNames(char letter) { return absl::StrContains(" ./\\", letter); }
+constexpr std::string_view kReplacedInFileNames = " ./\\";
 
-// The regex with "_" for each literal character that a file's name would have "_" for.
-std::string RegexForFileNames(std::string_view regex) {
-  std::string out;
-  bool is_in_class = false;
-  for (std::size_t i = 0; i < regex.size(); ++i) {
-    const bool is_escape = regex[i] == '\\' && i + 1 < regex.size();
-    const std::string_view token = regex.substr(i, is_escape ? 2 : 1);
-    i += token.size() - 1;
-    if (token == "[" || token == "]") is_in_class = token == "[";
-    out += !is_in_class && token != "." && IsReplacedInFileNames(token.back()) ? "_" : token;
-  }
+std::string AsInFileNames(std::string_view name) {
+  std::string out(name);
+  std::ranges::replace_if(
+      out, [](char c) { return absl::StrContains(kReplacedInFileNames, c); }, '_');
   return out;
 }
 
@@ -51,6 +44,32 @@ RE2::Options RegexOptions() {
   options.set_log_errors(false);
   options.set_max_mem(kMaxRegexMemory);
   return options;
+}
+
+// A character, an escape or a class.
+std::string_view FirstToken(std::string_view regex) {
+  static constexpr LazyRE2 kToken = {
+      R"((?s)(\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]])*\]|\\[xpP]\{\w+\}|\\x\w\w|\\[pP]\w|\\.))"};
+  std::string_view token;
+  return RE2::Consume(&regex, *kToken, &token) ? token : regex.substr(0, 1);
+}
+
+// Matches what a file's name makes of any name that `regex` matches, and perhaps of a few others.
+std::string RegexForFileNames(std::string_view regex) {
+  std::string out;
+  while (!regex.empty()) {
+    const std::string_view token = FirstToken(regex);
+    regex.remove_prefix(token.size());
+    bool matches_replaced = token == "/" || token == " ";
+    if (token.size() > 1) {
+      const RE2 alone(token, RegexOptions());
+      matches_replaced = std::ranges::any_of(kReplacedInFileNames, [&](char letter) {
+        return RE2::FullMatch(std::string(1, letter), alone);
+      });
+    }
+    out += matches_replaced ? absl::StrCat("(?:", token, "|_)") : std::string(token);
+  }
+  return out;
 }
 
 }  // namespace
@@ -75,9 +94,7 @@ KernelEntryKind ClassifyKernelEntry(std::string_view entry) {
 }
 
 KernelPattern::KernelPattern(std::string_view entry)
-    : entry_(entry), as_in_file_names_(entry), kind_(ClassifyKernelEntry(entry)) {
-  std::ranges::replace_if(as_in_file_names_, IsReplacedInFileNames, '_');
-}
+    : entry_(entry), as_in_file_names_(AsInFileNames(entry)), kind_(ClassifyKernelEntry(entry)) {}
 
 absl::StatusOr<KernelPattern> KernelPattern::Compile(std::string_view entry) {
   KernelPattern pattern(entry);
@@ -100,14 +117,18 @@ absl::StatusOr<KernelPattern> KernelPattern::Compile(std::string_view entry) {
 
 bool KernelPattern::Matches(const KernelName& kernel) const {
   if (kind_ == KernelEntryKind::kApi) return false;
-  if (kind_ == KernelEntryKind::kRegex) {
-    return RE2::FullMatch(kernel.true_name.value_or(kernel.name), regexes_->for_true_names) ||
-           (!kernel.true_name && RE2::FullMatch(kernel.name, regexes_->for_file_names));
-  }
-  if (kind_ == KernelEntryKind::kWord && absl::StrContainsIgnoreCase(kernel.type, entry_))
+  if (kind_ == KernelEntryKind::kWord && absl::StrContainsIgnoreCase(kernel.type, entry_)) {
     return true;
-  if (!kernel.true_name) return kernel.name == entry_ || kernel.name == as_in_file_names_;
-  return kernel.name == entry_ || *kernel.true_name == entry_;
+  }
+  // A header may leave the name out, or give another.
+  const bool has_true_name = AsInFileNames(kernel.true_name) == AsInFileNames(kernel.name);
+  const std::string_view name = has_true_name ? kernel.true_name : kernel.name;
+  if (kind_ == KernelEntryKind::kRegex) {
+    return RE2::FullMatch(name, regexes_->for_true_names) ||
+           (!has_true_name && RE2::FullMatch(name, regexes_->for_file_names));
+  }
+  return name == entry_ || kernel.name == entry_ ||
+         (!has_true_name && AsInFileNames(name) == as_in_file_names_);
 }
 
 }  // namespace tensortap

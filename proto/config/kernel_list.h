@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -27,8 +26,8 @@ struct KernelName {
   // From the file's name, in which the runtime writes "_" for each space, dot and slash.
   std::string_view type;
   std::string_view name;
-  // From the file's header. Statistics come without one.
-  std::optional<std::string_view> true_name = std::nullopt;
+  // From the file's header. Without it a pattern may match a few more kernels, but no fewer.
+  std::string_view true_name = {};
 };
 
 class KernelPattern {

@@ -239,6 +239,8 @@ TEST_CASE("An entry selects the same kernels whether or not their true names are
            {"layers", false},
            {R"(name-regex(Default/layers\.\d/.*))", true},
            {"name-regex(Default/[^/]+/Conv.*)", true},
+           {R"(name-regex([a-zD/]+[.]0\W[^_]*\x2dop1))", true},
+           {R"(name-regex(Default\x2flayers[[:punct:]]0.*))", true},
            {"name-regex(Conv2D)", false}}) {
     INFO(entry);
     const absl::StatusOr<KernelPattern> pattern = KernelPattern::Compile(entry);
