@@ -36,11 +36,6 @@ std::uint64_t KeyOf(const CallRecord& record) {
                   record.call.index);
 }
 
-void NoteResult(const CallRecord& record, double norm, v1::StepSummary& summary) {
-  if (IsForward(record) && norm >= summary.forward_norm()) summary.set_forward_norm(norm);
-  if (!IsForward(record) && norm >= summary.backward_norm()) summary.set_backward_norm(norm);
-}
-
 }  // namespace
 
 void CallRecorder::Enter(std::string_view record) {
@@ -124,7 +119,7 @@ void CallRecorder::End(std::uint64_t key, bool has_exit) {
   if (call->has_place && entries.ReleasePlace(key)) placement = EntryWriter::Placement::kFillsPlace;
 
   if (is_kept && BelongsInStacks(record)) {
-    WriteStack(record.stack);
+    entries.WriteStack(record.stack, context_.definitions);
     entries.WritePiece(
         {.kind = PieceKind::kStackMember, .number = record.stack, .text = call->quoted_name});
   }
@@ -174,7 +169,7 @@ void CallRecorder::ReadSections(ByteReader& reader, OpenCall& call) {
     call.findings.largest_norm = -1;
     context_.values.Append(reader, {.file_stem = text_}, call.findings, out);
     if (section == Section::kOutput)
-      NoteResult(call.record, call.findings.largest_norm, context_.entries.summary());
+      context_.entries.NoteResult(call.record.direction, call.findings.largest_norm);
     out += ',';
   }
   std::size_t bytes = sizeof call + call.quoted_name.capacity();
@@ -224,19 +219,12 @@ void CallRecorder::WriteParent(const OpenCall& call) {
   context_.entries.WritePiece({.kind = PieceKind::kParent, .text = text_});
 }
 
-void CallRecorder::WriteStack(std::uint32_t stack) {
-  if (stack == 0 || context_.entries.HasStack(stack)) return;
-  text_.clear();
-  context_.definitions.AppendFrames(stack, text_);
-  context_.entries.WritePiece({.kind = PieceKind::kStack, .number = stack, .text = text_});
-}
-
 void CallRecorder::JournalOpenCalls() {
   for (const std::uint64_t key : unjournalled_) {
     const auto found = open_.find(key);
     if (found == open_.end() || std::exchange(found->second->is_journalled, true)) continue;
     const OpenCall& call = *found->second;
-    WriteStack(call.record.stack);
+    context_.entries.WriteStack(call.record.stack, context_.definitions);
     text_ = call.quoted_name;
     text_ += '\n';
     if (IsShownWhileOpen(call)) FormatRecord(call, /*has_exit=*/false);

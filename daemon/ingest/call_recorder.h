@@ -76,7 +76,6 @@ class CallRecorder {
   void ReadSections(ByteReader& reader, OpenCall& call);
   void FormatRecord(const OpenCall& call, bool has_exit);
   void WriteParent(const OpenCall& call);
-  void WriteStack(std::uint32_t stack);
   bool IsScopeOpen(CallRecord module);
   [[nodiscard]] bool IsModule(const CallRecord& record) const;
   [[nodiscard]] bool IsShownWhileOpen(const OpenCall& call) const;

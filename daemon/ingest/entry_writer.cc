@@ -35,11 +35,14 @@ void EntryWriter::WriteHeldPlace() {
   held_place_.reset();
 }
 
+bool EntryWriter::CanRevise(std::uint64_t key) const {
+  const auto& revisions = output_.journal().index().revisions;
+  return revisions.size() < kMaxRevisedRecords || revisions.contains(key);
+}
+
 void EntryWriter::WriteRecord(std::uint64_t key, Placement placement, std::string_view text,
                               const ValueFindings& findings) {
-  const auto& revisions = output_.journal().index().revisions;
-  const bool can_revise = placement != Placement::kNew &&
-                          (revisions.size() < kMaxRevisedRecords || revisions.contains(key));
+  const bool can_revise = placement != Placement::kNew && CanRevise(key);
   if (placement == Placement::kReplaces && !can_revise) {
     ++over_limit_;
     return;
@@ -50,11 +53,26 @@ void EntryWriter::WriteRecord(std::uint64_t key, Placement placement, std::strin
       {.kind = can_revise ? PieceKind::kRevision : PieceKind::kRecord, .key = key, .text = text},
       findings);
   if (findings.has_non_finite) NoteNonFinite(LeadingString(text), findings.has_nan);
-  if (is_tailed()) {
-    const std::string_view name = LeadingString(text);
-    audience_.feed->Offer(audience_.source, name, text.substr(name.size() + 1),
-                          findings.has_non_finite);
+  Offer(text, findings);
+}
+
+void EntryWriter::ExtendRecord(std::uint64_t key, std::string_view text,
+                               const ValueFindings& before, const ValueFindings& findings) {
+  if (!CanRevise(key) || (findings.has_oversized_value && !before.has_oversized_value))
+    ++over_limit_;
+  if (CanRevise(key)) WritePiece({.kind = PieceKind::kRevision, .key = key, .text = text});
+  if (findings.has_nan != before.has_nan || findings.has_non_finite != before.has_non_finite) {
+    if (before.has_non_finite) summary_.set_inf_records(summary_.inf_records() - 1);
+    NoteNonFinite(LeadingString(text), findings.has_nan);
   }
+  Offer(text, findings);
+}
+
+void EntryWriter::Offer(std::string_view text, const ValueFindings& findings) {
+  if (!is_tailed()) return;
+  const std::string_view name = LeadingString(text);
+  audience_.feed->Offer(audience_.source, name, text.substr(name.size() + 1),
+                        findings.has_non_finite);
 }
 
 void EntryWriter::WriteGradientSlots(std::uint64_t key, std::uint32_t slots,
@@ -114,6 +132,19 @@ void EntryWriter::NoteNonFinite(std::string_view quoted_name, bool is_nan) {
 
 void EntryWriter::WritePiece(const Piece& piece) {
   if (!output_.journal().Append(piece)) ++refused_pieces_;
+}
+
+void EntryWriter::WriteStack(std::uint32_t stack, const DefinitionTable& definitions) {
+  if (stack == 0 || output_.journal().index().stacks.contains(stack)) return;
+  std::string frames;
+  definitions.AppendFrames(stack, frames);
+  WritePiece({.kind = PieceKind::kStack, .number = stack, .text = frames});
+}
+
+void EntryWriter::NoteResult(Direction direction, double norm) {
+  const bool is_forward = direction == Direction::kForward;
+  if (is_forward && norm >= summary_.forward_norm()) summary_.set_forward_norm(norm);
+  if (!is_forward && norm >= summary_.backward_norm()) summary_.set_backward_norm(norm);
 }
 
 void EntryWriter::ClaimFiles(const ValueFindings& findings) {

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "daemon/ingest/definition_table.h"
 #include "daemon/ingest/record_feed.h"
 #include "daemon/ingest/value_writer.h"
 #include "daemon/journal/piece.h"
@@ -26,6 +27,7 @@ struct RunTally {
   std::string last_call;  // As JSON.
   std::optional<v1::Sighting> first_non_finite;
   std::optional<v1::Sighting> first_nan;
+  std::uint64_t damaged_kernel_files = 0;
 
   // Under the current config.
   std::uint64_t overflows = 0;
@@ -81,6 +83,9 @@ class EntryWriter {
   // `text` is `"name":value`.
   void WriteRecord(std::uint64_t key, Placement placement, std::string_view text,
                    const ValueFindings& findings);
+  // Replaces a record with a longer one, which doesn't count as another.
+  void ExtendRecord(std::uint64_t key, std::string_view text, const ValueFindings& before,
+                    const ValueFindings& findings);
   void WriteGradientSlots(std::uint64_t key, std::uint32_t slots, std::string_view text);
   void WriteGradient(std::uint64_t key, std::uint32_t slot, std::string_view quoted_name,
                      std::string_view parameter, std::string_view text,
@@ -88,19 +93,22 @@ class EntryWriter {
 
   // For pieces that take no place in "data".
   void WritePiece(const Piece& piece);
+  // The first time only.
+  void WriteStack(std::uint32_t stack, const DefinitionTable& definitions);
 
   void ClaimFiles(const ValueFindings& findings);
   void CountOverLimit() { ++over_limit_; }
 
-  [[nodiscard]] bool HasStack(std::uint32_t stack) const {
-    return output_.journal().index().stacks.contains(stack);
-  }
+  // Of a call's result, or -1.
+  void NoteResult(Direction direction, double norm);
 
   // `also_lost` counts the device statistics that open calls lack.
   void AppendGaps(std::uint64_t also_lost, std::vector<Gap>& gaps) const;
 
  private:
+  [[nodiscard]] bool CanRevise(std::uint64_t key) const;
   void WriteHeldPlace();
+  void Offer(std::string_view text, const ValueFindings& findings);
   void WriteValues(const Piece& piece, const ValueFindings& findings);
   void NoteNonFinite(std::string_view quoted_name, bool is_nan);
   [[nodiscard]] bool is_tailed() const {

@@ -1,42 +1,16 @@
 #include "daemon/ingest/filter_report.h"
 
 #include <algorithm>
-#include <cstddef>
-#include <numeric>
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "daemon/ingest/filter_hints.h"
 
 namespace tensortap {
 namespace {
-
-constexpr std::size_t kMaxEntriesWithHints = 10;
-constexpr std::size_t kNamesPerHint = 3;
-constexpr std::size_t kMaxComparedBytes = 200;
-constexpr std::size_t kMaxComparisonsPerEntry = 20'000'000;  // Pairs of characters.
-
-// The fewest edits that turn `entry` into `name`, or into any part of it. Case doesn't count.
-std::size_t EditDistance(std::string_view entry, std::string_view name, bool whole) {
-  std::vector<std::size_t> costs(entry.size() + 1);
-  std::iota(costs.begin(), costs.end(), 0);
-  std::size_t best = costs.back();
-  for (const char letter : name) {
-    std::size_t diagonal = std::exchange(costs[0], whole ? costs[0] + 1 : 0);
-    for (std::size_t i = 1; i < costs.size(); ++i) {
-      const bool same = absl::ascii_tolower(entry[i - 1]) == absl::ascii_tolower(letter);
-      const std::size_t cost =
-          std::min({diagonal + (same ? 0 : 1), costs[i] + 1, costs[i - 1] + 1});
-      diagonal = std::exchange(costs[i], cost);
-    }
-    best = std::min(best, costs.back());
-  }
-  return whole ? costs.back() : best;
-}
 
 // The call number that an entry seems to ask for.
 std::uint32_t LastNumber(std::string_view entry) {
@@ -61,27 +35,19 @@ void FilterReport::Observe(CallId call) {
 
 const std::vector<std::string>& FilterReport::Nearest(const std::string& entry, bool is_full_name) {
   if (const auto known = nearest_.find(entry); known != nearest_.end()) return known->second;
-  const std::string_view compared = std::string_view(entry).substr(0, kMaxComparedBytes);
-  const std::uint64_t wanted_index = LastNumber(compared);
+  const std::uint64_t wanted_index = LastNumber(entry);
   const Direction direction =
-      absl::StrContains(compared, "backward") ? Direction::kBackward : Direction::kForward;
+      absl::StrContains(entry, "backward") ? Direction::kBackward : Direction::kForward;
 
-  std::vector<std::pair<std::size_t, std::string>> best;
-  std::size_t comparisons = 0;
-  for (std::uint32_t id = 1; id < call_counts_.size() && comparisons < kMaxComparisonsPerEntry;
-       ++id) {
+  NearestNames nearest(entry, is_full_name);
+  for (std::uint32_t id = 1; id < call_counts_.size(); ++id) {
     if (call_counts_[id] == 0) continue;
     const auto index = static_cast<std::uint32_t>(std::min(wanted_index, call_counts_[id] - 1));
     std::string name;
     names_.AppendCallName({.name = id, .index = index}, direction, name);
-    comparisons += name.size() * (compared.size() + 1);
-    std::pair candidate(EditDistance(compared, name, is_full_name), std::move(name));
-    best.insert(std::ranges::upper_bound(best, candidate), candidate);
-    if (best.size() > kNamesPerHint) best.pop_back();
+    if (!nearest.Consider(std::move(name))) break;
   }
-  std::vector<std::string>& nearest = nearest_[entry];
-  for (auto& [distance, name] : best) nearest.push_back(std::move(name));
-  return nearest;
+  return nearest_[entry] = nearest.names();
 }
 
 std::vector<UnmatchedFilter> FilterReport::Unmatched() {
@@ -107,20 +73,7 @@ void FilterReport::Announce(Notices& notices) {
   if (announced_) return;
   const std::vector<UnmatchedFilter> unmatched = Unmatched();
   announced_ = true;
-  for (std::size_t i = 0; i < std::min(unmatched.size(), kMaxEntriesWithHints); ++i) {
-    const UnmatchedFilter& filter = unmatched[i];
-    notices.Say(absl::StrCat(
-        "The `", filter.key, "` entry \"", filter.entry.substr(0, kMaxComparedBytes),
-        "\" matched no ", filter.key == "tensor_list" ? "kept record" : "call",
-        " in the first recorded step. ",
-        filter.nearest.empty()
-            ? "That step had no calls."
-            : absl::StrCat("The nearest names are ", absl::StrJoin(filter.nearest, ", "), ".")));
-  }
-  if (unmatched.size() > kMaxEntriesWithHints) {
-    notices.Say(absl::StrCat(unmatched.size() - kMaxEntriesWithHints,
-                             " more filter entries matched nothing; manifest.json lists them."));
-  }
+  AnnounceUnmatched(unmatched, "call", "That step had no calls.", notices);
   if (scope_ended_first_ && filter_.scope().front().matched) {
     notices.Say(absl::StrCat("The last call of `scope`, ", filter_.scope().back().text,
                              ", ended before its first, ", filter_.scope().front().text,

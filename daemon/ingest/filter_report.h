@@ -25,6 +25,8 @@ class FilterReport {
   // Call it after the filter has seen the call's Enter, and again after its Exit.
   void Observe(CallId call);
 
+  [[nodiscard]] bool has_seen_calls() const { return !call_counts_.empty(); }
+
   std::vector<UnmatchedFilter> Unmatched();
 
   // Tells the user, the first time only.

@@ -38,7 +38,13 @@ class Checker {
                Value(0);
       case RecordKind::kDebugEntry:
         return names_.Has(reader_.Read<DebugEntryRecord>().name) && Value(0);
+      case RecordKind::kKernelOrigin: {
+        const auto origin = reader_.Read<KernelOriginRecord>();
+        return (origin.call.name == 0 || names_.Has(origin.call.name)) &&
+               definitions_.HasStack(origin.stack) && origin.direction <= Direction::kBackward;
+      }
       case RecordKind::kCutShort:
+      case RecordKind::kMissing:
         reader_.Take(reader_.rest().size());
         return true;
       case RecordKind::kUnseen: {

@@ -26,6 +26,13 @@ absl::Status Refusal(std::string_view cause) {
                    ". Run the trainer and tensortapd from the same tensortap release."));
 }
 
+// For the kinds whose elements stay in the ring: the size of what precedes them.
+std::optional<std::size_t> BytesBeforeElements(RecordKind kind) {
+  if (kind == RecordKind::kPayloadChunk) return sizeof(PayloadChunkRecord);
+  if (kind == RecordKind::kKernelFileData) return sizeof(KernelFileDataRecord);
+  return std::nullopt;
+}
+
 absl::Status CheckHeader(const RingHeader& header, std::size_t capacity) {
   if (header.magic != kRingMagic) return Refusal("it doesn't begin like a ring");
   if (const std::uint32_t version = header.abi_version; version != kRingAbiVersion) {
@@ -92,22 +99,21 @@ absl::StatusOr<std::optional<RingRecord>> RingReader::ReadFragment() {
     return absl::DataLossError("a fragment has an impossible length");
   }
   const auto kind = static_cast<RecordKind>(fragment.kind);
+  const std::optional<std::size_t> head_bytes = BytesBeforeElements(kind);
   if ((fragment.flags & kFirstFragment) != 0) {
     gathering_ = kind;
     record_start_ = position_;
     record_.clear();
-  } else if (gathering_ != kind || kind == RecordKind::kPayloadChunk) {
+  } else if (gathering_ != kind || head_bytes) {
     return absl::DataLossError("a fragment continues no record");
   }
-  if (record_.size() + fragment.body_bytes > kMaxRecordBytes && kind != RecordKind::kPayloadChunk) {
+  if (record_.size() + fragment.body_bytes > kMaxRecordBytes && !head_bytes) {
     return absl::DataLossError("a record is longer than the limit");
   }
 
   const std::uint64_t body = position_ + sizeof fragment;
   const std::size_t copied =
-      kind == RecordKind::kPayloadChunk
-          ? std::min<std::size_t>(fragment.body_bytes, sizeof(PayloadChunkRecord))
-          : fragment.body_bytes;
+      std::min<std::size_t>(fragment.body_bytes, head_bytes.value_or(fragment.body_bytes));
   // The trainer wrote these lines on another core, so they are asked for well before their turn.
   if (const std::uint64_t ahead = body + kPrefetchDistance; ahead + copied < committed_) {
     for (std::size_t line = 0; line < copied; line += kCacheLineBytes) {

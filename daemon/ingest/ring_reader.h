@@ -26,8 +26,8 @@ namespace tensortap {
 struct RingRecord {
   RecordKind kind;
   std::string_view bytes;
-  // A payload chunk's elements, which are not in `bytes`: nothing depends on their values, so they
-  // stay in the ring. The second part is what wraps around.
+  // The bulk of a payload chunk or a kernel file's data, which is not in `bytes`: it is only
+  // copied, so it stays in the ring. The second part is what wraps around.
   std::array<std::string_view, 2> elements = {};
 };
 

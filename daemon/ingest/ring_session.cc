@@ -21,19 +21,25 @@ constexpr std::size_t kMaxFrameBytes = std::size_t{512} << 10;
 constexpr std::size_t kMaxUnwrittenSteps = 1000;
 
 constexpr std::chrono::seconds kSpareLife(2);
+// How long after a step's last chunk its files are updated, and it is closed for good.
+constexpr std::chrono::milliseconds kLateChunkPause(200);
+constexpr std::chrono::seconds kLateFilePatience(10);
+constexpr std::chrono::seconds kUnfinishedFilePatience(60);
 
 constexpr std::string_view kExited = "The process exited while recording was on.";
 constexpr std::string_view kVanished =
     "The process died, or the daemon was stopped, while recording was on.";
 
-DumpHeader HeaderFor(const Gate& gate, const std::string& framework) {
+DumpHeader HeaderFor(const ConfigShelf::Entry& entry, const std::string& framework) {
+  const Gate& gate = *entry.gate;
   constexpr const char* kTasks[] = {"statistics", "tensor", "structure", "overflow_check"};
   constexpr const char* kLevels[] = {"L0", "L1", "mix", "debug", "L2"};
   return {.task = kTasks[static_cast<int>(gate.task)],
           .level = kLevels[static_cast<int>(gate.level)],
           .framework = framework,
-          .saves_tensors = gate.task == Task::kTensor || gate.task == Task::kOverflowCheck ||
-                           gate.tensor_list.used_bytes != 0};
+          .saves_tensors = (gate.task == Task::kTensor && !entry.config.raw_files()) ||
+                           gate.task == Task::kOverflowCheck || gate.tensor_list.used_bytes != 0 ||
+                           (gate.level == Level::kKernels && !entry.config.tensor_list().empty())};
 }
 
 std::optional<std::int32_t> OptionalRank(std::int32_t rank) {
@@ -64,7 +70,8 @@ bool RingSession::Select(std::uint32_t generation) {
   if (config == nullptr) return false;
   if (run_.tally.overflows != 0) overflows_[generation_] = run_.tally.overflows;
   generation_ = generation;
-  selection_ = std::make_unique<Selection>(*config->gate, run_.definitions.names());
+  selection_ = std::make_shared<Selection>(config->config, *config->gate, config->root.get(),
+                                           run_.definitions.names());
   config_ = std::move(config);
   run_.tally.overflows = overflows_.contains(generation) ? overflows_[generation] : 0;
   run_.tally.overflow_limit.reset();
@@ -92,6 +99,7 @@ absl::Status RingSession::DrainBatch() {
     if (absl::Status status = Handle(**record); !status.ok()) return status;
   }
   if (ring_.position() != start) Commit();
+  TendEndedStep();
   if (!step_ && std::chrono::steady_clock::now() - step_ended_ > kSpareLife) remains_.file.reset();
   UpdateStatus();
   return absl::OkStatus();
@@ -115,6 +123,12 @@ absl::Status RingSession::Handle(const RingRecord& record) {
       return HandlePayloadBegin(record.bytes);
     case RecordKind::kPayloadChunk:
       return HandlePayloadChunk(record);
+    case RecordKind::kKernelFileBegin:
+      return HandleKernelFileBegin(record.bytes);
+    case RecordKind::kKernelFileData:
+      return HandleKernelFileData(record);
+    case RecordKind::kKernelFileEnd:
+      return HandleKernelFileEnd(record.bytes);
     case RecordKind::kDeviceResults: {
       absl::Status status = run_.device.Settle(record.bytes);
       ApplyHeldRecords(/*force=*/false);
@@ -182,6 +196,9 @@ absl::Status RingSession::HandleFlush(std::string_view bytes) {
   } else if (step_) {
     ended = EndStep(flush.reason == FlushReason::kExit && is_recording_ ? kExited : "");
   }
+  if (has_said_goodbye_) CloseEndedStep();
+  PublishEndedStep();
+  if (run_.tally.at_overflow_limit()) ring_.header().finished_generation.store(generation_);
   UpdateStatus();
   ring_.header().flushed_ticket.store(flush.ticket);
   AnnounceProgress(ring_.header());
@@ -210,6 +227,84 @@ absl::Status RingSession::HandlePayloadChunk(const RingRecord& record) {
   if (reader.overran()) return absl::DataLossError("a chunk of a payload is malformed");
   if (step_) step_->output().tensors().AddChunk(chunk.payload, chunk.offset, record.elements);
   return absl::OkStatus();
+}
+
+absl::Status RingSession::HandleKernelFileBegin(std::string_view bytes) {
+  ByteReader reader(bytes);
+  const std::uint64_t file = reader.Read<KernelFileBeginRecord>().file;
+  if (reader.overran() || file <= last_kernel_file_ || reader.rest().size() > kMaxNameBytes) {
+    return absl::DataLossError("the start of a kernel's file is malformed");
+  }
+  last_kernel_file_ = file;
+  if (KernelRecorder* kernels = step_ ? step_->kernels() : HearFromEndedStep()) {
+    kernels->Begin(file, reader.rest());
+  } else if (!run_.tally.at_overflow_limit() && gate().Selects(step_number_, identity_.rank)) {
+    run_.notices.SayOnce(
+        "late kernels",
+        absl::StrCat("Kernels came more than ", kLateFilePatience.count(), " s after step ",
+                     step_number_,
+                     " had ended, and were not written. Finalise the dump within its step."));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RingSession::HandleKernelFileData(const RingRecord& record) {
+  ByteReader reader(record.bytes);
+  const std::uint64_t file = reader.Read<KernelFileDataRecord>().file;
+  if (reader.overran()) return absl::DataLossError("a piece of a kernel's file is malformed");
+  if (KernelRecorder* kernels = RecorderOfKernelFile(file)) kernels->Append(file, record.elements);
+  return absl::OkStatus();
+}
+
+absl::Status RingSession::HandleKernelFileEnd(std::string_view bytes) {
+  ByteReader reader(bytes);
+  const auto end = reader.Read<KernelFileEndRecord>();
+  if (reader.overran() || end.outcome > KernelFileOutcome::kAbandoned) {
+    return absl::DataLossError("the end of a kernel's file is malformed");
+  }
+  if (KernelRecorder* kernels = RecorderOfKernelFile(end.file)) kernels->End(end.file, end.outcome);
+  return absl::OkStatus();
+}
+
+KernelRecorder* RingSession::RecorderOfKernelFile(std::uint64_t file) {
+  if (ended_ && ended_->recorder->kernels()->IsOpen(file)) return HearFromEndedStep();
+  return step_ ? step_->kernels() : nullptr;
+}
+
+KernelRecorder* RingSession::HearFromEndedStep() {
+  if (!ended_) return nullptr;
+  ended_->last_heard = std::chrono::steady_clock::now();
+  ended_->has_news = true;
+  return ended_->recorder->kernels();
+}
+
+void RingSession::TendEndedStep() {
+  if (!ended_) return;
+  const auto silence = std::chrono::steady_clock::now() - ended_->last_heard;
+  if (silence > kLateChunkPause) PublishEndedStep();
+  if (silence > (ended_->recorder->kernels()->has_open_files() ? kUnfinishedFilePatience
+                                                               : kLateFilePatience)) {
+    CloseEndedStep();
+  }
+}
+
+void RingSession::PublishEndedStep() {
+  if (!ended_ || !std::exchange(ended_->has_news, false)) return;
+  ReportWriteError(ended_->recorder->Publish(ended_->manifest, /*is_recording=*/false));
+  ReportWriteError(ended_->recorder->first_write_error());
+  ended_->recorder->output().ReleaseRetiredFiles();
+}
+
+void RingSession::CloseEndedStep() {
+  if (!ended_) return;
+  StepRecorder& step = *ended_->recorder;
+  ended_->has_news |= step.kernels()->has_open_files();
+  step.kernels()->Expire();
+  PublishEndedStep();
+  step.AnnounceUnmatched();
+  remains_ = step.output().End(ended_->config->root->folder());
+  step_ended_ = std::chrono::steady_clock::now();
+  ended_.reset();
 }
 
 absl::Status RingSession::HandleValues(const RingRecord& record) {
@@ -252,8 +347,9 @@ void RingSession::ApplyHeldRecords(bool force) {
 void RingSession::Commit() {
   if (step_) {
     ReportWriteError(step_->Commit());
-    ReportWriteError(step_->output().tensors().first_error());
+    ReportWriteError(step_->first_write_error());
   }
+  if (ended_ && ended_->has_news) ReportWriteError(ended_->recorder->Commit());
   // What is held back or half read isn't journalled, so it stays in the ring, unless that would
   // leave the producer too little room to send the rest.
   const std::uint64_t position = ring_.position();
@@ -272,7 +368,7 @@ void RingSession::OpenStep(std::int64_t step) {
       Audience{.notices = run_.notices,
                .feed = options_.feed,
                .source = {.job = job_name(), .rank = identity_.rank, .step = step}},
-      StepOutput::Options{.header = HeaderFor(gate(), options_.trainer.framework()),
+      StepOutput::Options{.header = HeaderFor(*config_, options_.trainer.framework()),
                           .make_folder = make_folder,
                           .keep_alive = keep_alive,
                           .remains = std::move(remains_)});
@@ -284,18 +380,12 @@ void RingSession::OpenStep(std::int64_t step) {
   problem_.clear();
 }
 
-absl::Status RingSession::PublishStep(std::string_view cut_short) {
+Manifest RingSession::ManifestOfStep(std::string_view cut_short) const {
   Manifest manifest;
   manifest.job = options_.trainer.job();
   manifest.rank = OptionalRank(step_rank_);
   manifest.step = step_number_;
   manifest.unwritten_steps = unwritten_steps_;
-  if (is_recording_) {
-    manifest.missing.push_back(
-        {.reason = kGapInProgress, .detail = "Recording is on, and the files are not up to date."});
-  } else if (gate().level != Level::kDebug) {
-    manifest.unmatched_filters = selection_->report.Unmatched();
-  }
   if (!cut_short.empty()) {
     manifest.missing.push_back({.reason = kGapCutShort, .detail = std::string(cut_short)});
   }
@@ -304,22 +394,36 @@ absl::Status RingSession::PublishStep(std::string_view cut_short) {
                                 .detail = "The trainer dropped records while its ring was full.",
                                 .count = dropped_records_ - dropped_before_step_});
   }
-  absl::Status status = step_->Publish(std::move(manifest));
-  ReportWriteError(step_->output().tensors().first_error());
+  return manifest;
+}
+
+absl::Status RingSession::PublishStep(std::string_view cut_short) {
+  absl::Status status = step_->Publish(ManifestOfStep(cut_short), is_recording_);
+  ReportWriteError(step_->first_write_error());
   return status;
 }
 
 std::unique_ptr<StepRecorder> RingSession::EndStep(std::string_view cut_short) {
+  CloseEndedStep();
   is_recording_ = false;
   const absl::Status status = PublishStep(cut_short);
   ReportWriteError(status);
   if (!status.ok() && unwritten_steps_.size() < kMaxUnwrittenSteps) {
     unwritten_steps_.push_back(step_number_);
   }
-  if (gate().level != Level::kDebug) selection_->report.Announce(run_.notices);
   v1::StepSummary summary = step_->Summary();
   summary.set_step(step_number_);
   board_.AddStep(summary, config_->root->folder().path());
+  if (step_->kernels() != nullptr) {
+    ended_ = EndedStep{.config = config_,
+                       .selection = selection_,
+                       .recorder = std::move(step_),
+                       .manifest = ManifestOfStep(cut_short),
+                       .last_heard = std::chrono::steady_clock::now(),
+                       .has_news = false};
+    return nullptr;
+  }
+  step_->AnnounceUnmatched();
   remains_ = step_->output().End(config_->root->folder());
   step_ended_ = std::chrono::steady_clock::now();
   return std::move(step_);
@@ -337,6 +441,7 @@ void RingSession::Finish(const absl::Status& fault) {
     dropped_records_ = std::max(dropped_records_, ring_.header().dropped_records.load());
   }
   if (step_) EndStep(is_recording_ ? cause : "");
+  CloseEndedStep();
   // A launcher or a loader's worker may make a debugger just by importing the script.
   const std::int64_t last_step = ring_.header().current_step.load();
   if (!has_opened_a_step_ && !options_.config.idle() && fault.ok() &&

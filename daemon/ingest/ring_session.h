@@ -45,12 +45,25 @@ class RingSession {
   [[nodiscard]] bool is_recording() const { return is_recording_; }
 
  private:
+  // A step of kernels that has ended. It is kept for a while, as the runtime may still deliver.
+  struct EndedStep {
+    std::shared_ptr<const ConfigShelf::Entry> config;
+    std::shared_ptr<Selection> selection;
+    std::unique_ptr<StepRecorder> recorder;
+    Manifest manifest;
+    std::chrono::steady_clock::time_point last_heard;
+    bool has_news;
+  };
+
   absl::Status Handle(const RingRecord& record);
   absl::Status HandleIdentity(std::string_view bytes);
   absl::Status HandleStart(std::string_view bytes);
   absl::Status HandleFlush(std::string_view bytes);
   absl::Status HandlePayloadBegin(std::string_view bytes);
   absl::Status HandlePayloadChunk(const RingRecord& record);
+  absl::Status HandleKernelFileBegin(std::string_view bytes);
+  absl::Status HandleKernelFileData(const RingRecord& record);
+  absl::Status HandleKernelFileEnd(std::string_view bytes);
   absl::Status HandleValues(const RingRecord& record);
 
   void Apply(RecordKind kind, std::string_view bytes);
@@ -64,9 +77,17 @@ class RingSession {
 
   void OpenStep(std::int64_t step);
   // `cut_short` says why, or is empty for a step that has run as far as the user meant it to.
+  [[nodiscard]] Manifest ManifestOfStep(std::string_view cut_short) const;
   absl::Status PublishStep(std::string_view cut_short);
   // The step's memory and the pages of its old files are freed with the result.
   std::unique_ptr<StepRecorder> EndStep(std::string_view cut_short);
+
+  // Null if no step has that file open.
+  KernelRecorder* RecorderOfKernelFile(std::uint64_t file);
+  KernelRecorder* HearFromEndedStep();
+  void TendEndedStep();
+  void PublishEndedStep();
+  void CloseEndedStep();
 
   void ReportWriteError(const absl::Status& status);
   void UpdateStatus();
@@ -79,11 +100,13 @@ class RingSession {
 
   std::uint32_t generation_ = 0;
   std::shared_ptr<const ConfigShelf::Entry> config_;
-  std::unique_ptr<Selection> selection_;
+  std::shared_ptr<Selection> selection_;
   std::map<std::uint32_t, std::uint64_t> overflows_;  // By generation, as of leaving it.
 
   IdentityRecord identity_ = kUnranked;
   std::unique_ptr<StepRecorder> step_;  // Null between steps, and in ones that aren't selected.
+  std::optional<EndedStep> ended_;
+  std::uint64_t last_kernel_file_ = 0;
   std::int64_t step_number_ = 0;
   std::int32_t step_rank_ = kNoRank;
   bool is_recording_ = false;

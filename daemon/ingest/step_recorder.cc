@@ -13,15 +13,24 @@ namespace {
 constexpr std::size_t kMaxParameterBytes = std::size_t{32} << 20;
 constexpr std::size_t kMaxUnseenKinds = 1000;
 constexpr std::size_t kMaxUnseenBytes = 1000;
+constexpr std::size_t kMaxMissingKinds = 100;
+
+constexpr std::string_view kNoKernels =
+    "Ascend's runtime delivered no kernel while recording was on. Either none ran, or the model "
+    "was "
+    "loaded before the dump was set up, or another tool has the runtime's dump callback.";
 
 }  // namespace
 
-StepRecorder::StepRecorder(RunState& run, Selection& selection, Audience audience,
+StepRecorder::StepRecorder(RunState& run, Selection& selection, const Audience& audience,
                            StepOutput::Options output)
     : run_(run),
+      selection_(selection),
       output_(std::move(output)),
-      entries_(output_, run.tally, std::move(audience),
-               selection.gate.task == Task::kOverflowCheck),
+      // It is the device that picks the kernels, and an overflow there may leave a finite number.
+      entries_(
+          output_, run.tally, audience,
+          selection.gate.task == Task::kOverflowCheck && selection.gate.level != Level::kKernels),
       context_{.gate = selection.gate,
                .definitions = run.definitions,
                .filter = selection.filter,
@@ -31,6 +40,13 @@ StepRecorder::StepRecorder(RunState& run, Selection& selection, Audience audienc
                .tally = run.tally},
       calls_(context_) {
   selection.filter.BeginStep();
+  if (selection.gate.level != Level::kKernels) return;
+  kernels_.emplace(selection.config, selection.kernels, context_, output_,
+                   KernelFolders::Place{.root = selection.root,
+                                        .step = audience.source.step,
+                                        .rank = audience.source.rank,
+                                        .run_time = run.time},
+                   run.notices);
 }
 
 void StepRecorder::Apply(RecordKind kind, std::string_view record) {
@@ -38,6 +54,10 @@ void StepRecorder::Apply(RecordKind kind, std::string_view record) {
     AddUnseen(record);
   } else if (kind == RecordKind::kCutShort) {
     cut_short_ = record.substr(0, kMaxUnseenBytes);
+  } else if (kind == RecordKind::kMissing) {
+    AddMissing(record.substr(0, kMaxUnseenBytes));
+  } else if (kernels_) {
+    ApplyAtKernelLevel(kind, record);
   } else if (context_.gate.level == Level::kDebug) {
     if (kind == RecordKind::kDebugEntry) AddSavedValue(record);
   } else if (kind == RecordKind::kEnter) {
@@ -48,6 +68,28 @@ void StepRecorder::Apply(RecordKind kind, std::string_view record) {
     AddParameterSlots(record);
   } else if (kind == RecordKind::kParameterGradient) {
     AddParameterGradient(record);
+  }
+}
+
+// Calls make no records there. They only show whether the config's API has come.
+void StepRecorder::ApplyAtKernelLevel(RecordKind kind, std::string_view record) {
+  ByteReader reader(record);
+  if (kind == RecordKind::kKernelOrigin) {
+    kernels_->SetOrigin(reader.Read<KernelOriginRecord>());
+  } else if (kind == RecordKind::kEnter) {
+    const auto call = reader.Read<CallRecord>();
+    context_.filter.Enter(call);
+    context_.filter_report.Observe(call.call);
+  }
+}
+
+void StepRecorder::AddMissing(std::string_view sentence) {
+  std::string key(sentence);
+  if (missing_.size() >= kMaxMissingKinds && !missing_.contains(key)) {
+    key = "More is missing than can be listed.";
+  }
+  if (++missing_[key] == 1 && run_.missing_said < kMaxMissingKinds) {
+    run_.missing_said += run_.notices.SayOnce(key, key) ? 1 : 0;
   }
 }
 
@@ -151,11 +193,59 @@ void StepRecorder::AddUnseen(std::string_view record) {
 
 absl::Status StepRecorder::Commit() {
   calls_.JournalOpenCalls();
+  if (kernels_) kernels_->Commit();
   return output_.Commit();
 }
 
-absl::Status StepRecorder::Publish(Manifest manifest) {
+absl::Status StepRecorder::first_write_error() {
+  return kernels_ ? kernels_->first_write_error() : output_.tensors().first_error();
+}
+
+// A host that dumps one API without reporting its calls says so itself if the API never comes.
+bool StepRecorder::reports_on_calls() const {
+  return kernels_ ? selection_.report.has_seen_calls() : context_.gate.level != Level::kDebug;
+}
+
+std::vector<UnmatchedFilter> StepRecorder::Unmatched() {
+  std::vector<UnmatchedFilter> unmatched = selection_.kernels.Unmatched();
+  if (reports_on_calls()) {
+    const std::vector<UnmatchedFilter> calls = selection_.report.Unmatched();
+    unmatched.insert(unmatched.begin(), calls.begin(), calls.end());
+  }
+  return unmatched;
+}
+
+bool StepRecorder::LacksKernelsUnexplained() {
+  if (!kernels_ || kernels_->has_had_files() || !missing_.empty() ||
+      context_.gate.task == Task::kOverflowCheck) {
+    return false;
+  }
+  // The runtime was asked for something by name, and the name is wrong.
+  return context_.gate.list.used_bytes == 0 || Unmatched().empty();
+}
+
+void StepRecorder::AnnounceUnmatched() {
+  if (reports_on_calls()) selection_.report.Announce(run_.notices);
+  selection_.kernels.Announce(run_.notices);
+  if (LacksKernelsUnexplained()) run_.notices.SayOnce("no kernels", kNoKernels);
+}
+
+absl::Status StepRecorder::Publish(Manifest manifest, bool is_recording) {
   calls_.JournalOpenCalls();
+  if (is_recording) {
+    manifest.missing.insert(
+        manifest.missing.begin(),
+        {.reason = kGapInProgress, .detail = "Recording is on, and the files are not up to date."});
+  } else {
+    if (kernels_) kernels_->Flush(manifest.missing);
+    manifest.unmatched_filters = Unmatched();
+    if (LacksKernelsUnexplained()) {
+      manifest.missing.push_back({.reason = kGapNotRecorded, .detail = std::string(kNoKernels)});
+    }
+  }
+  for (const auto& [sentence, count] : missing_) {
+    manifest.missing.push_back({.reason = kGapNotRecorded, .detail = sentence, .count = count});
+  }
   if (cut_short_) manifest.missing.push_back({.reason = kGapCutShort, .detail = *cut_short_});
   entries_.AppendGaps(calls_.ClaimFilesOfOpenCalls(), manifest.missing);
   for (const auto& [key, count] : unseen_) {

@@ -21,11 +21,14 @@
 #include "daemon/ingest/device_queue.h"
 #include "daemon/ingest/entry_writer.h"
 #include "daemon/ingest/filter_report.h"
+#include "daemon/ingest/kernels/kernel_filter.h"
+#include "daemon/ingest/kernels/kernel_recorder.h"
 #include "daemon/ingest/value_writer.h"
 #include "daemon/sinks/manifest.h"
 #include "daemon/sinks/notices.h"
 #include "daemon/sinks/step_output.h"
 #include "proto/call_filter.h"
+#include "proto/config.pb.h"
 #include "proto/gate.h"
 #include "proto/records.h"
 
@@ -40,20 +43,26 @@ struct RunState {
   DeviceQueue device;
   ValueWriter values{definitions, device};
   RunTally tally;
+  std::size_t missing_said = 0;
+  std::string time = TimeFolderName();
 };
 
 // What its steps under one gate share. The references must outlive it.
 struct Selection {
+  const v1::Config& config;
   const Gate& gate;
+  const DumpRoot* root;  // Null if idle.
   const NameTable& names;
   CallFilter filter{gate, names};
   FilterReport report{filter, names};
+  KernelFilter kernels{config};
 };
 
 class StepRecorder {
  public:
   // `run` and `selection` must outlive it.
-  StepRecorder(RunState& run, Selection& selection, Audience audience, StepOutput::Options output);
+  StepRecorder(RunState& run, Selection& selection, const Audience& audience,
+               StepOutput::Options output);
 
   // For a record that has passed CheckRecord.
   void Apply(RecordKind kind, std::string_view record);
@@ -62,7 +71,12 @@ class StepRecorder {
   absl::Status Commit();
 
   // Writes the files, and `manifest` with what this class knows added to it.
-  absl::Status Publish(Manifest manifest);
+  absl::Status Publish(Manifest manifest, bool is_recording);
+
+  // Once nothing more can come: tells the user of filters that have matched nothing.
+  void AnnounceUnmatched();
+
+  [[nodiscard]] absl::Status first_write_error();
 
   // As of the last Publish, it is complete or not.
   v1::StepSummary Summary();
@@ -70,6 +84,8 @@ class StepRecorder {
   void ForgetOpenCalls() { calls_.ForgetOpenCalls(); }
 
   StepOutput& output() { return output_; }
+  // Null except at level L2.
+  KernelRecorder* kernels() { return kernels_ ? &*kernels_ : nullptr; }
 
  private:
   struct Parameter {
@@ -89,12 +105,19 @@ class StepRecorder {
   void AddSavedValue(std::string_view record);
   SavedSeries& SeriesOf(EntryKind kind, std::uint32_t name);
   void AddUnseen(std::string_view record);
+  void AddMissing(std::string_view sentence);
+  void ApplyAtKernelLevel(RecordKind kind, std::string_view record);
+  std::vector<UnmatchedFilter> Unmatched();
+  [[nodiscard]] bool reports_on_calls() const;
+  bool LacksKernelsUnexplained();
 
   RunState& run_;
+  Selection& selection_;
   StepOutput output_;
   EntryWriter entries_;
   StepContext context_;
   CallRecorder calls_;
+  std::optional<KernelRecorder> kernels_;
 
   absl::flat_hash_map<std::uint32_t, std::vector<Parameter>> parameters_;  // By module.
   std::size_t parameter_bytes_ = 0;
@@ -102,6 +125,7 @@ class StepRecorder {
   absl::flat_hash_set<std::string> saved_stems_;
   std::map<std::pair<std::string, std::string>, std::uint64_t> unseen_;  // By sentence and place.
   std::optional<std::string> cut_short_;
+  std::map<std::string, std::uint64_t> missing_;  // How often each sentence came.
   std::string text_;
 };
 

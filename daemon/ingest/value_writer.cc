@@ -25,17 +25,20 @@ char* PutChecksum(std::optional<std::uint32_t> checksum, char* at) {
   return Put(absl::StrCat(R"("md5":")", absl::Hex(*checksum, absl::kZeroPad8), "\","), at);
 }
 
-void Note(const TensorHead& head, const Statistics& statistics, ValueFindings& findings) {
-  findings.has_nan |= statistics.nan_count != 0;
-  findings.has_non_finite |= statistics.nan_count != 0 || statistics.inf_count != 0;
-  // A scalar is mostly the loss or its gradient of 1, which would hide all smaller norms.
-  if (head.element_type >= ElementType::kFloat8E4M3 && head.rank != 0 &&
-      std::isfinite(statistics.norm)) {
-    findings.largest_norm = std::max(findings.largest_norm, statistics.norm);
-  }
+}  // namespace
+
+void ValueFindings::Note(const TensorHead& head, const Statistics& statistics) {
+  has_nan |= statistics.nan_count != 0;
+  has_non_finite |= statistics.nan_count != 0 || statistics.inf_count != 0;
+  NoteNorm(head.element_type, head.rank != 0, statistics.norm);
 }
 
-}  // namespace
+void ValueFindings::NoteNorm(ElementType type, bool has_axes, double norm) {
+  // A scalar is mostly the loss or its gradient of 1, which would hide all smaller norms.
+  if (type >= ElementType::kFloat8E4M3 && has_axes && std::isfinite(norm)) {
+    largest_norm = std::max(largest_norm, norm);
+  }
+}
 
 void ValueWriter::Append(ByteReader& reader, const ValueOptions& options, ValueFindings& findings,
                          std::string& out) {
@@ -144,7 +147,7 @@ void ValueWriter::Tensor() {
     checksum = result == nullptr ? std::nullopt : std::optional(result->checksum);
     if (result == nullptr) ++findings_->lost_statistics;
   }
-  if (statistics != nullptr) Note(head, *statistics, *findings_);
+  if (statistics != nullptr) findings_->Note(head, *statistics);
 
   at = PutClassicStatistics(head, statistics, at);
   if ((head.flags & kTensorHasGradFlag) != 0) {

@@ -26,6 +26,9 @@ struct FileClaim {
 
 // What turned up in the values of one record, to be acted on if the record is kept.
 struct ValueFindings {
+  void Note(const TensorHead& head, const Statistics& statistics);
+  void NoteNorm(ElementType type, bool has_axes, double norm);
+
   bool has_non_finite = false;
   bool has_nan = false;
   bool has_oversized_value = false;

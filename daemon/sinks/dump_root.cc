@@ -194,7 +194,7 @@ absl::Status DumpRoot::MoveEarlierRunAside(Notices& notices,
                                            const std::function<void()>& keep_alive) {
   absl::StatusOr<std::vector<DumpedStep>> steps = FindDumpedSteps(folder_);
   if (!steps.ok()) return steps.status();
-  if (folder_.OpenFolder(kDiverted).ok()) steps->push_back({.name = kDiverted, .ranks = {}});
+  if (folder_.OpenFolder(kDiverted).ok()) steps->push_back({.name = kDiverted, .parts = {}});
   if (steps->empty()) return absl::OkStatus();
 
   const absl::StatusOr<Folder> target = MakeNumberedFolder(folder_, kEarlierRuns);

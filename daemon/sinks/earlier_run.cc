@@ -26,33 +26,48 @@ bool IsDumpedRank(const Folder& step, const std::string& name) {
   return files.ok() && (files->empty() || std::ranges::any_of(*files, IsDumpFile));
 }
 
+// Checkpoints are often kept in a rank_<R> too.
+bool IsKernelRun(const Folder& rank, const std::string& name) {
+  if (!IsTimeFolderName(name)) return false;
+  const absl::StatusOr<Folder> run = rank.OpenFolder(name);
+  const absl::StatusOr<std::vector<std::string>> steps = run.ok() ? run->List() : run.status();
+  return steps.ok() && !steps->empty() &&
+         std::ranges::all_of(*steps, [](const auto& step) { return IsNumbered(step, "step_"); });
+}
+
 }  // namespace
+
+bool IsTimeFolderName(std::string_view name) { return name.size() == 14 && IsNumbered(name, ""); }
 
 absl::StatusOr<std::vector<DumpedStep>> FindDumpedSteps(const Folder& root) {
   const absl::StatusOr<std::vector<std::string>> names = root.List();
   if (!names.ok()) return names.status();
   std::vector<DumpedStep> steps;
   for (const std::string& name : *names) {
-    if (!IsNumbered(name, "step")) continue;
-    const absl::StatusOr<Folder> step = root.OpenFolder(name);
-    absl::StatusOr<std::vector<std::string>> ranks = step.ok() ? step->List() : step.status();
-    if (!ranks.ok()) continue;
-    const bool has_others =
-        std::erase_if(*ranks, [&](const auto& rank) { return !IsDumpedRank(*step, rank); }) != 0;
-    if (ranks->empty()) continue;
-    steps.push_back({name, has_others ? *std::move(ranks) : std::vector<std::string>()});
+    const bool is_step = IsNumbered(name, "step");
+    if (!is_step && !IsNumbered(name, "rank_")) continue;
+    const absl::StatusOr<Folder> folder = root.OpenFolder(name);
+    absl::StatusOr<std::vector<std::string>> parts = folder.ok() ? folder->List() : folder.status();
+    if (!parts.ok()) continue;
+    const bool has_others = std::erase_if(*parts, [&](const std::string& part) {
+                              return is_step
+                                         ? !IsDumpedRank(*folder, part) && !IsTimeFolderName(part)
+                                         : !IsKernelRun(*folder, part);
+                            }) != 0;
+    if (parts->empty() || (is_step && std::ranges::all_of(*parts, IsTimeFolderName))) continue;
+    steps.push_back({name, has_others ? *std::move(parts) : std::vector<std::string>()});
   }
   return steps;
 }
 
 absl::Status MoveDumpedStep(const DumpedStep& step, const Folder& root, const Folder& target) {
-  if (step.ranks.empty()) return root.Move(step.name, target, step.name);
+  if (step.parts.empty()) return root.Move(step.name, target, step.name);
   const absl::StatusOr<Folder> from = root.OpenFolder(step.name);
   if (!from.ok()) return from.status();
   const absl::StatusOr<Folder> to = target.MakeNewFolder(step.name);
   if (!to.ok()) return to.status();
-  for (const std::string& rank : step.ranks) {
-    if (absl::Status status = from->Move(rank, *to, rank); !status.ok()) return status;
+  for (const std::string& part : step.parts) {
+    if (absl::Status status = from->Move(part, *to, part); !status.ok()) return status;
   }
   return absl::OkStatus();
 }

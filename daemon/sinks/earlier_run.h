@@ -3,6 +3,7 @@
 #define TENSORTAP_DAEMON_SINKS_EARLIER_RUN_H_
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -11,9 +12,13 @@
 
 namespace tensortap {
 
+// Kernel dumps lie in folders named YYYYMMDDhhmmss.
+bool IsTimeFolderName(std::string_view name);
+
+// A step<N>, or the rank_<R> of a kernel dump.
 struct DumpedStep {
   std::string name;
-  std::vector<std::string> ranks;  // Empty if the whole folder is the dump's.
+  std::vector<std::string> parts;  // Empty if the whole folder is the dump's.
 };
 
 // Finds msprobe's step folders as well as ours.

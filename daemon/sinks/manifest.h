@@ -26,6 +26,8 @@ inline constexpr std::string_view kGapDeviceStatistics = "device_statistics_lost
 inline constexpr std::string_view kGapTensorFiles = "tensor_files_missing";
 inline constexpr std::string_view kGapWriteError = "write_error";
 inline constexpr std::string_view kGapOverLimit = "over_limit";
+inline constexpr std::string_view kGapKernelError = "kernel_error";
+inline constexpr std::string_view kGapNotRecorded = "not_recorded";
 
 struct UnseenWork {
   std::string what;

@@ -20,9 +20,11 @@ class Notices {
     if (notify_) notify_(SingleLine(text));
   }
 
-  // Says nothing if the topic has come up before.
-  void SayOnce(std::string_view topic, std::string_view text) {
-    if (topics_.emplace(topic).second) Say(text);
+  // Says nothing, and returns false, if the topic has come up before.
+  bool SayOnce(std::string_view topic, std::string_view text) {
+    const bool is_new = topics_.emplace(topic).second;
+    if (is_new) Say(text);
+    return is_new;
   }
 
  private:

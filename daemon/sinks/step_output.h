@@ -55,6 +55,9 @@ class StepOutput {
 
   Journal& journal() { return journal_; }
   TensorFiles& tensors() { return tensors_; }
+  // Null until Publish has made it.
+  [[nodiscard]] const Folder* folder() const { return folder_ ? &*folder_ : nullptr; }
+  [[nodiscard]] const std::function<void()>& keep_alive() const { return options_.keep_alive; }
 
   // Writes the journal's new pieces to its file.
   absl::Status Commit();

@@ -11,7 +11,6 @@
 namespace tensortap {
 namespace {
 
-constexpr std::string_view kExtension = ".pt";
 constexpr std::size_t kMaxFileNameBytes = 255;
 constexpr std::size_t kMaxMendedBytes = 220;  // Leaves room for a hash and a number.
 
@@ -38,11 +37,11 @@ void TensorFileNamer::BeginValue(std::string_view stem) {
   used_.clear();
 }
 
-std::string TensorFileNamer::Name(std::string_view path) {
+std::string TensorFileNamer::Name(std::string_view path, std::string_view extension) {
   const std::string wanted = absl::StrCat(stem_, path);
   std::string base = SingleLine(wanted, '_');
   std::ranges::replace(base, '/', '_');
-  if (base != wanted || base.size() + kExtension.size() > kMaxFileNameBytes ||
+  if (base != wanted || base.size() + extension.size() > kMaxFileNameBytes ||
       ImitatesARecordName(path) || used_.contains(base)) {
     // Cutting may split a character, which the second SingleLine mends.
     const std::string hashed = absl::StrCat(
@@ -54,7 +53,7 @@ std::string TensorFileNamer::Name(std::string_view path) {
     }
   }
   used_.insert(base);
-  return absl::StrCat(base, kExtension);
+  return absl::StrCat(base, extension);
 }
 
 }  // namespace tensortap

@@ -19,7 +19,7 @@ class TensorFileNamer {
   void BeginValue(std::string_view stem);
 
   // `path` is empty, or each index and key down to the tensor, with a dot before each.
-  std::string Name(std::string_view path);
+  std::string Name(std::string_view path, std::string_view extension = ".pt");
 
  private:
   std::string stem_;

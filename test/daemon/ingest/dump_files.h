@@ -2,6 +2,8 @@
 #ifndef TENSORTAP_TEST_DAEMON_INGEST_DUMP_FILES_H_
 #define TENSORTAP_TEST_DAEMON_INGEST_DUMP_FILES_H_
 
+#include <sys/resource.h>
+
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <string>
@@ -16,6 +18,20 @@ using Strings = std::vector<std::string>;
 Json ReadJson(const std::filesystem::path& path);
 
 Strings Keys(const Json& object);
+
+// Makes every write past `bytes` fail, as on a full disk.
+class FileSizeLimit {
+ public:
+  explicit FileSizeLimit(rlim_t bytes) {
+    getrlimit(RLIMIT_FSIZE, &before_);
+    const rlimit limit{.rlim_cur = bytes, .rlim_max = before_.rlim_max};
+    setrlimit(RLIMIT_FSIZE, &limit);
+  }
+  ~FileSizeLimit() { setrlimit(RLIMIT_FSIZE, &before_); }
+
+ private:
+  rlimit before_{};
+};
 
 struct RankFolder {
   [[nodiscard]] Json data() const { return ReadJson(path / "dump.json").at("data"); }

@@ -1,5 +1,4 @@
 // When folders and files appear, where, and what the manifest says of them.
-#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <catch2/catch_test_macros.hpp>
@@ -31,20 +30,6 @@ struct StepsTest {
   fs::path root = scratch.path() / "my dump";
   v1::Config config = ConfigFor(root);
   RankFolder folder{root / "step0/rank"};
-};
-
-// Makes every write past `bytes` fail, as on a full disk.
-class FileSizeLimit {
- public:
-  explicit FileSizeLimit(rlim_t bytes) {
-    getrlimit(RLIMIT_FSIZE, &before_);
-    const rlimit limit{.rlim_cur = bytes, .rlim_max = before_.rlim_max};
-    setrlimit(RLIMIT_FSIZE, &limit);
-  }
-  ~FileSizeLimit() { setrlimit(RLIMIT_FSIZE, &before_); }
-
- private:
-  rlimit before_{};
 };
 
 void RecordStep(FakeTrainer& trainer, std::int64_t step, const std::string& api) {

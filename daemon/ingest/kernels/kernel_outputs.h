@@ -1,0 +1,76 @@
+// Writes what the task wants of a kernel's files, apart from its record.
+//
+// Failures to write are counted rather than returned, since the ring must be drained regardless.
+//
+// Threading: one caller at a time.
+#ifndef TENSORTAP_DAEMON_INGEST_KERNELS_KERNEL_OUTPUTS_H_
+#define TENSORTAP_DAEMON_INGEST_KERNELS_KERNEL_OUTPUTS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "daemon/adump/dump_file.h"
+#include "daemon/adump/dump_name.h"
+#include "daemon/adump/source.h"
+#include "daemon/ingest/kernels/kernel_folders.h"
+#include "daemon/ingest/kernels/spool.h"
+#include "daemon/ingest/kernels/tensor_report.h"
+#include "daemon/sinks/manifest.h"
+#include "daemon/sinks/tensor_file_namer.h"
+#include "proto/config.pb.h"
+#include "proto/unique_fd.h"
+
+namespace tensortap {
+
+class KernelOutputs {
+ public:
+  // The references must outlive it.
+  KernelOutputs(const v1::Config& config, bool is_one_api, KernelFolders& folders)
+      : config_(config), is_one_api_(is_one_api), folders_(folders) {}
+
+  void AddStatistics(const adump::DumpName& name, const TensorReport& tensor);
+
+  // Returns its name in dump_tensor_data, which comes from the record's, or "" if it has none.
+  std::string SaveTensor(std::string_view record, const adump::DumpName& name,
+                         const adump::Source& source, const adump::Tensor& tensor);
+
+  // DataLoss: the file is no overflow report.
+  absl::Status SaveOverflowReport(const adump::DumpName& name, const adump::Source& source);
+
+  // These two take the file out of the spool. The first does nothing unless raw files are wanted,
+  // and the second returns where the bytes are, or "" if they could not be kept.
+  void SaveRaw(std::string_view path, const adump::DumpName& name, Spool& spool, std::uint64_t id);
+  std::string SaveDamaged(std::string_view path, Spool& spool, std::uint64_t id);
+
+  // Appends the new rows to statistic.csv.
+  void Commit();
+
+  [[nodiscard]] const absl::Status& first_error() const { return first_error_; }
+  [[nodiscard]] std::optional<Gap> Missing() const;
+
+ private:
+  absl::StatusOr<std::string> WriteTensor(std::string_view record, const adump::DumpName& name,
+                                          const adump::Source& source, const adump::Tensor& tensor);
+  absl::Status WriteRows();
+  void Note(const absl::Status& status);
+
+  const v1::Config& config_;
+  const bool is_one_api_;
+  KernelFolders& folders_;
+  TensorFileNamer namer_;
+
+  UniqueFd table_;
+  std::uint64_t table_bytes_ = 0;
+  std::string rows_;
+
+  std::uint64_t failures_ = 0;
+  absl::Status first_error_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_INGEST_KERNELS_KERNEL_OUTPUTS_H_

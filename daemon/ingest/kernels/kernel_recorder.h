@@ -1,0 +1,105 @@
+// Puts one step's kernel files back together from their pieces, and has each decoded and written
+// once it is whole. Whatever is wrong with a file concerns that file alone.
+//
+// Threading: one caller at a time.
+#ifndef TENSORTAP_DAEMON_INGEST_KERNELS_KERNEL_RECORDER_H_
+#define TENSORTAP_DAEMON_INGEST_KERNELS_KERNEL_RECORDER_H_
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "daemon/adump/dump_name.h"
+#include "daemon/adump/source.h"
+#include "daemon/ingest/call_recorder.h"
+#include "daemon/ingest/kernels/kernel_entries.h"
+#include "daemon/ingest/kernels/kernel_filter.h"
+#include "daemon/ingest/kernels/kernel_folders.h"
+#include "daemon/ingest/kernels/kernel_outputs.h"
+#include "daemon/ingest/kernels/spool.h"
+#include "daemon/sinks/manifest.h"
+#include "daemon/sinks/notices.h"
+#include "daemon/sinks/step_output.h"
+#include "proto/config.pb.h"
+#include "proto/records.h"
+
+namespace tensortap {
+
+class KernelRecorder {
+ public:
+  // The references must outlive it.
+  KernelRecorder(const v1::Config& config, KernelFilter& filter, StepContext& context,
+                 const StepOutput& output, KernelFolders::Place place, Notices& notices);
+
+  void SetOrigin(const KernelOriginRecord& origin) { entries_.SetOrigin(origin); }
+
+  // Ids must rise. The other two ignore a file that isn't open, as an unwanted one never is.
+  void Begin(std::uint64_t id, std::string_view path);
+  void Append(std::uint64_t id, std::array<std::string_view, 2> parts);
+  void End(std::uint64_t id, KernelFileOutcome outcome);
+
+  [[nodiscard]] bool IsOpen(std::uint64_t id) const { return open_.contains(id); }
+  [[nodiscard]] bool has_open_files() const { return !open_.empty(); }
+  [[nodiscard]] bool has_had_files() const { return has_had_files_; }
+
+  void Commit() { outputs_.Commit(); }
+  [[nodiscard]] const absl::Status& first_write_error() const { return outputs_.first_error(); }
+
+  // Before the step's files are written.
+  void Flush(std::vector<Gap>& gaps);
+  // Gives up on the files that are still open.
+  void Expire();
+
+ private:
+  struct File {
+    std::string path;
+    adump::DumpName name;
+    KernelEntries::Ref kernel;  // Null for an overflow report, and if the name is bad.
+    absl::Status fault;
+    bool is_spooled_whole = true;
+    // An overflow report waits for its kernel, on which it depends whether it is wanted.
+    bool awaits_kernel = false;
+    bool has_ended = false;
+  };
+
+  bool Admit(File& file);
+  bool AdmitOverflow(File& file, bool passes_filter);
+  void Finish(std::uint64_t id);
+  void Forget(std::uint64_t id);
+  absl::Status Decode(std::uint64_t id, File& file);
+  absl::Status DecodeStatistics(File& file, const adump::Source& source);
+  absl::Status DecodeTensors(std::uint64_t id, File& file, const adump::Source& source);
+  void ReportDamage(std::uint64_t id, const File& file);
+  void SettleReport(std::uint64_t id, bool is_wanted);
+  void AnnounceOverflow(const Kernel& kernel);
+
+  const v1::Config& config_;
+  KernelFilter& filter_;
+  RunTally& tally_;
+  Notices& notices_;
+  const std::function<void()>& keep_alive_;
+  const std::uint8_t data_mode_;
+  KernelFolders folders_;
+  Spool spool_;
+  KernelOutputs outputs_;
+  KernelEntries entries_;
+
+  std::map<std::uint64_t, File> open_;
+  std::size_t open_path_bytes_ = 0;
+  std::deque<std::uint64_t> waiting_reports_;
+  std::uint64_t kernels_without_report_ = 0;
+  bool has_had_files_ = false;
+  std::vector<Gap> damage_;
+  std::uint64_t damaged_files_ = 0;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_INGEST_KERNELS_KERNEL_RECORDER_H_
