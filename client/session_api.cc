@@ -50,11 +50,15 @@ void PublishSettings(tt_session& session, const GateFollower& gates) {
 }
 
 std::string_view TextSetting(const Gate& gate, tt_text_setting setting, std::size_t index) {
-  const tt_text_setting in_list = gate.dumps_one_api() ? TT_TEXT_KERNEL_API : TT_TEXT_KERNEL_NAME;
-  if (gate.level != Level::kKernels || (setting != in_list && setting != TT_TEXT_DUMP_PATH))
-    return {};
-  const std::vector<std::string_view> entries =
-      (setting == in_list ? gate.list : gate.scope).Entries();
+  if (gate.level != Level::kKernels) return {};
+  std::vector<std::string_view> entries;
+  if (setting == TT_TEXT_DUMP_PATH) {
+    entries = gate.scope.Entries();
+  } else if (setting == TT_TEXT_KERNEL_PATTERN) {
+    entries = gate.tensor_list.Entries();
+  } else if (setting == (gate.dumps_one_api() ? TT_TEXT_KERNEL_API : TT_TEXT_KERNEL_NAME)) {
+    entries = gate.list.Entries();
+  }
   return index < entries.size() ? entries[index] : std::string_view();
 }
 

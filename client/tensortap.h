@@ -110,6 +110,8 @@ typedef enum tt_text_setting {
   TT_TEXT_KERNEL_API = 0,  /* The API call whose kernels are dumped; none for whole steps. */
   TT_TEXT_KERNEL_NAME = 1, /* The kernels to ask the runtime for; none for all. */
   TT_TEXT_DUMP_PATH = 2,   /* It exists where the daemon runs. */
+  /* For whole steps, each entry of `list` as written, for a host that knows its kernels' names. */
+  TT_TEXT_KERNEL_PATTERN = 3,
 } tt_text_setting;
 
 /* Copies entry `index`, cut to fit and ended with a NUL. Returns its whole length, or 0 if there is

@@ -43,6 +43,7 @@ CallFilter::CallFilter(const Gate& gate, const NameTable& names)
       scope_(ReadPatterns(gate.scope)) {
   if (scope_.size() != 2) scope_.clear();
   if (level_ == Level::kKernels && !gate.dumps_one_api()) list_.clear();  // It names kernels.
+  if (level_ == Level::kKernels) tensor_list_.clear();
   if (!scope_.empty()) {
     const std::string_view first = scope_.front().text;
     const std::string_view without_index = first.substr(0, first.rfind('.'));

@@ -125,6 +125,11 @@ absl::Status CompileKernels(const Config& config, Gate& gate) {
   }
   absl::Status status = CompilePatterns("list", list, gate.list);
   status.Update(CompilePatterns("dump_path", std::vector{config.dump_path()}, gate.scope));
+  // A producer saves no tensors itself, so that list is free to pass on the entries as written. An
+  // empty one matches every kernel, and would end the list early.
+  if (!gate.dumps_one_api() && std::ranges::count(config.list(), "") == 0) {
+    status.Update(CompilePatterns("list", config.list(), gate.tensor_list));
+  }
   return status;
 }
 
