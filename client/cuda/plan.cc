@@ -33,7 +33,7 @@ bool GatherAxes(const TensorView& tensor, std::int64_t element_size, Job& job) {
                        .digits = 0,
                        .number = static_cast<std::uint32_t>(tensor.rank - 1 - index)};
     if (axis.size == 1) {
-      job.negative ^= axis.origin != 0 && IsNegative(axis.number, axis.origin);
+      job.negative ^= axis.origin != 0 && SignReader(axis.number).IsNegative(axis.origin);
       job.bucket = (job.bucket + axis.origin) % kSketchBuckets;
       continue;
     }

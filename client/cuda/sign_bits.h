@@ -26,49 +26,54 @@ inline constexpr EverySixteenthBit kEverySixteenthBit = [] {
   return bits;
 }();
 
-// Where the signs from an index to the end of its segment are.
-struct SignPlace {
-  unsigned table;
-  unsigned place;
-  bool flipped;
+// Reads one axis's signs. Indices of one segment share the cost of finding its window.
+class SignReader {
+ public:
+  explicit SignReader(unsigned axis) : axis_(axis) {}
+
+  bool IsNegative(std::uint64_t index) { return (WithinOctet(index) & 1) != 0; }
+
+  // Bit k is for index + k. `count` is at most 8.
+  std::uint32_t Neighbours(std::uint64_t index, unsigned count) {
+    const std::uint32_t bits = WithinOctet(index);
+    const auto length = static_cast<unsigned>(8 - (index % 8));
+    if (count <= length) return bits;
+    return (bits & ((1U << length) - 1)) | (WithinOctet(index + length) << length);
+  }
+
+  // Bit k is for index + 16 k, up to the end of the index's segment.
+  std::uint64_t EverySixteenth(std::uint64_t index) {
+    const unsigned place = PlaceOf(index);
+    const auto& words = kEverySixteenthBit.words[table()][place % kSketchBuckets];
+    const unsigned rank = place / kSketchBuckets;
+    const std::uint64_t low = rank < 64 ? words[0] : words[1];
+    const std::uint64_t bits = (low >> (rank % 64)) | (words[1] << 1 << (63 - (rank % 64)));
+    return window_.flipped ? ~bits : bits;
+  }
+
+ private:
+  [[nodiscard]] unsigned table() const { return axis_ % stats::kSignTables; }
+
+  unsigned PlaceOf(std::uint64_t index) {
+    if (index / stats::kSegmentLength != segment_) {
+      segment_ = index / stats::kSegmentLength;
+      window_ = stats::WindowOf(axis_, segment_);
+    }
+    return window_.start + static_cast<unsigned>(index % stats::kSegmentLength);
+  }
+
+  // Bit k is for index + k, up to the next multiple of 8, where a word or a segment may end.
+  std::uint32_t WithinOctet(std::uint64_t index) {
+    const unsigned place = PlaceOf(index);
+    const auto bits =
+        static_cast<std::uint32_t>(stats::SignWord(table(), place / 64) >> (place % 64));
+    return window_.flipped ? ~bits : bits;
+  }
+
+  unsigned axis_;
+  std::uint64_t segment_ = ~std::uint64_t{0};
+  stats::SignWindow window_{};
 };
-
-inline SignPlace PlaceOfSign(unsigned axis, std::uint64_t index) {
-  const stats::SignWindow window = stats::WindowOf(axis, index / stats::kSegmentLength);
-  return {.table = axis % stats::kSignTables,
-          .place = window.start + static_cast<unsigned>(index % stats::kSegmentLength),
-          .flipped = window.flipped};
-}
-
-// Bit k is for index + k, up to the next multiple of 8, where a word or a segment may end.
-inline std::uint32_t SignsWithinOctet(unsigned axis, std::uint64_t index) {
-  const SignPlace at = PlaceOfSign(axis, index);
-  const auto bits =
-      static_cast<std::uint32_t>(stats::SignWord(at.table, at.place / 64) >> (at.place % 64));
-  return at.flipped ? ~bits : bits;
-}
-
-inline bool IsNegative(unsigned axis, std::uint64_t index) {
-  return (SignsWithinOctet(axis, index) & 1) != 0;
-}
-
-// Bit k is for index + k. `count` is at most 8.
-inline std::uint32_t NeighbourSigns(unsigned axis, std::uint64_t index, unsigned count) {
-  const std::uint32_t bits = SignsWithinOctet(axis, index);
-  const auto length = static_cast<unsigned>(8 - (index % 8));
-  if (count <= length) return bits;
-  return (bits & ((1U << length) - 1)) | (SignsWithinOctet(axis, index + length) << length);
-}
-
-// Bit k is for index + 16 k, up to the end of the index's segment.
-inline std::uint64_t EverySixteenthSign(unsigned axis, std::uint64_t index) {
-  const SignPlace at = PlaceOfSign(axis, index);
-  const auto& words = kEverySixteenthBit.words[at.table][at.place % kSketchBuckets];
-  const unsigned rank = at.place / kSketchBuckets;
-  const std::uint64_t low = rank < 64 ? words[0] : words[1];
-  const std::uint64_t bits = (low >> (rank % 64)) | (words[1] << 1 << (63 - (rank % 64)));
-  return at.flipped ? ~bits : bits;
-}
 
 }  // namespace tensortap::cuda
 

@@ -55,9 +55,9 @@ inline Strand FindStrand(const Job& job, std::uint32_t number) {
         index += (axis.origin - index + kSketchBuckets - 1) & -kSketchBuckets;
       strand.steps = static_cast<int>(end - index + kSketchBuckets - 1) / kSketchBuckets;
       strand.step_bytes = kSketchBuckets * axis.stride;
-      strand.step_signs = EverySixteenthSign(axis.number, index);
+      strand.step_signs = SignReader(axis.number).EverySixteenth(index);
     } else {
-      negative ^= IsNegative(axis.number, index);
+      negative ^= SignReader(axis.number).IsNegative(index);
     }
     strand.address += (index - axis.origin) * axis.stride;
     strand.bucket += static_cast<unsigned>(index);

@@ -39,8 +39,7 @@ class ThreadWork {
 
   // False if the strand is left to the general pass.
   bool SumVectors(const Strand& strand) {
-    const std::uint32_t lane_signs =
-        along_row() ? 0 : NeighbourSigns(columns_.number, IndexOf(strand), job_.lanes);
+    const std::uint32_t lane_signs = LaneSigns(strand, job_.lanes);
     switch (job_.type) {
       case ElementType::kBfloat16:
         return SumPacked<ElementType::kBfloat16>(strand, lane_signs);
@@ -79,9 +78,7 @@ class ThreadWork {
       single.address += lane * columns_.stride;
       single.column += lane;
       single = StepsInRow(job_, single, 1);
-      if (single.steps <= 0) continue;
-      Sum(single, along_row() ? 0 : SignsWithinOctet(columns_.number, IndexOf(single)),
-          GeneralPass(job_.type));
+      if (single.steps > 0) Sum(single, LaneSigns(single, 1), GeneralPass(job_.type));
     }
   }
 
@@ -118,15 +115,21 @@ class ThreadWork {
     return true;
   }
 
+  // The signs on axis 0, where they are the same at every step.
+  [[nodiscard]] std::uint32_t LaneSigns(const Strand& strand, int lanes) const {
+    return along_row() ? 0 : SignReader(columns_.number).Neighbours(IndexOf(strand), lanes);
+  }
+
   // A byte for each of `count` steps from `first`, with a bit for each lane.
   [[nodiscard]] std::uint64_t OctetsOfSigns(const Strand& strand, int first, int count) const {
+    SignReader reader(columns_.number);
     std::uint64_t octets = 0;
 #pragma GCC unroll 1
     for (int step = first + count - 1; step >= first; --step) {
       auto octet = 0 - static_cast<std::uint32_t>((strand.step_signs >> step) & 1);
       if (along_row()) {
         const int offset = step * ColumnsPerStep(job_.lanes);
-        octet ^= NeighbourSigns(columns_.number, IndexOf(strand) + offset, job_.lanes);
+        octet ^= reader.Neighbours(IndexOf(strand) + offset, job_.lanes);
       }
       octets = (octets << 8) | (octet & 0xFF);
     }

@@ -77,7 +77,7 @@ def test_a_tensor_of_over_four_billion_elements(rig):
     with rig.debugger(level="L1").record():
         x.squeeze()
     (seen,) = inputs(rig)
-    assert (seen["Max"], seen["Min"], seen["tensortap"]["zero_count"]) == (7, 0, 1)
+    assert (seen["Max"], seen["Min"], seen["tensortap"]["zeros"]) == (7, 0, 1)
     assert seen["Norm"] == pytest.approx(math.sqrt(2**32 + 1000 + 47), 1e-7)
 
 
@@ -189,3 +189,7 @@ def test_a_capture_survives(rig):
         graph.replay()
     assert torch.equal(y, expected)
     assert rig.read("manifest")["complete"]
+    assert ["CUDA graph" in each for each in rig.unseen()] == [True, True]
+    captured = rig.records()["Module.0.Linear.forward.1"]["output"][0]
+    assert (captured["shape"], captured["Max"]) == ([3, 8], None)
+    assert "captured" in captured["tensortap"]["reason"]

@@ -50,6 +50,7 @@ _FAST_PATH = (
     "A TransformerEncoderLayer ran as one fused operator, without calling its submodules. "
     "To record those, call torch.backends.mha.set_fastpath_enabled(False)."
 )
+_CUDA_GRAPH = "Calls in a CUDA graph are not measured, when it is captured or when it is replayed."
 _TORCHSCRIPT = "Calls inside TorchScript are not recorded."
 
 
@@ -105,6 +106,9 @@ class TorchSupport(Support):
             if (script := getattr(torch._C, name, None)) is not None:
                 recorder.watch_opaque(vars(script)["__call__"].__func__, _TORCHSCRIPT)
         recorder.watch_opaque(torch._transformer_encoder_layer_fwd, _FAST_PATH)
+        if self.cuda is not None:
+            for method in ("capture_begin", "replay"):
+                recorder.watch_opaque(vars(torch._C._CUDAGraph)[method].__func__, _CUDA_GRAPH)
         if dist.is_available():
             for method in ("wait", "is_completed"):
                 recorder.watch_completion(vars(dist.Work)[method].__func__)
