@@ -38,8 +38,9 @@ DumpHeader HeaderFor(const ConfigShelf::Entry& entry, const std::string& framewo
           .level = kLevels[static_cast<int>(gate.level)],
           .framework = framework,
           .saves_tensors = (gate.task == Task::kTensor && !entry.config.raw_files()) ||
-                           gate.task == Task::kOverflowCheck || gate.tensor_list.used_bytes != 0 ||
-                           (gate.level == Level::kKernels && !entry.config.tensor_list().empty())};
+                           gate.task == Task::kOverflowCheck ||
+                           (gate.level == Level::kKernels ? !entry.config.tensor_list().empty()
+                                                          : gate.tensor_list.used_bytes != 0)};
 }
 
 std::optional<std::int32_t> OptionalRank(std::int32_t rank) {

@@ -212,7 +212,7 @@ TEST_CASE("However chunks are cut and interleaved, the dump is the same") {
 }
 
 TEST_CASE_METHOD(KernelsTest, "The device's statistics may take several texts under one name") {
-  Open("statistics", R"("summary_mode": ["nan count", "max"])");
+  Open("statistics", R"("summary_mode": ["nan count", "max"], "list": ["concat"])");
   const std::string name = Graph("Concat.=cmd,x.7.2.100.csv");
   Send(name, absl::StrCat(kDeviceTitles, "Input,0,24,DT_FLOAT,ND,2x3,inf,-1,0.5,6,0,0,1\n"));
   Send(name, "Input,1,4,DT_STRING,ND,-,NA,NA,NA,NA,NA,NA\n");
@@ -224,6 +224,7 @@ TEST_CASE_METHOD(KernelsTest, "The device's statistics may take several texts un
                            start + "Input,0,24,DT_FLOAT,ND,2x3,inf,0",
                            start + "Input,1,4,DT_STRING,ND,-,NA,NA",
                            start + "Output,0,8,DT_FLOAT16,ND,4,2.5,3"});
+  CHECK(!fs::exists(folder.path / "dump_tensor_data"));
   REQUIRE(folder.data().size() == 1);
   const Json record = folder.data().front();
   CHECK(record.at("input_args").at(0).at("Max") == "Infinity");

@@ -201,6 +201,8 @@ TEST_CASE("At L2 the gate says what to ask the runtime for") {
   CHECK(listed(R"(["Mul-op3", "conv"])").empty());
   CHECK(listed(R"x(["Mul-op3", "name-regex(Default/.*)"])x").empty());
 
+  CHECK(GateAtL2("tensor", R"("list": ["a", "b/c"])")->tensor_list.Entries().size() == 2);
+
   CHECK(GateAtL2("statistics", "")->kernels == kKernelStatistics);
   CHECK(GateAtL2("statistics", R"("summary_mode": ["L2Norm", "max"])")->kernels == 0b111'1001);
   CHECK(GateAtL2("statistics", R"("summary_mode": "md5")")->kernels == 0);
