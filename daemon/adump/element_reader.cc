@@ -4,7 +4,9 @@
 #include <bit>
 #include <cstddef>
 #include <cstring>
+#include <memory>
 #include <string_view>
+#include <type_traits>
 
 #include "client/stats/row_major.h"
 #include "daemon/adump/data_types.h"
@@ -19,6 +21,24 @@ constexpr std::int64_t kWindowBytes = 1 << 20;
 constexpr std::int64_t kGapBytes = 8 << 10;
 // A block is gathered from all over the payload, and a larger one from fewer, longer reads.
 constexpr std::int64_t kBlockBytes = 4 << 20;
+
+struct Rows {
+  std::int64_t count;
+  std::int64_t from_stride;  // In bytes.
+  std::int64_t to_stride;
+};
+
+void CopyRows(Rows rows, std::int64_t row_bytes, const char* from, char* to) {
+  const auto copy = [&](auto bytes) {
+    for (std::int64_t row = 0; row < rows.count; ++row) {
+      std::memcpy(to + (row * rows.to_stride), from + (row * rows.from_stride), bytes);
+    }
+  };
+  // The rows of a tile are too short to pay for a call.
+  if (row_bytes == 32) return copy(std::integral_constant<std::size_t, 32>());
+  if (row_bytes == 64) return copy(std::integral_constant<std::size_t, 64>());
+  copy(row_bytes);
+}
 
 // Copies patches to their places in a dense block.
 class BlockFiller {
@@ -54,27 +74,21 @@ class BlockFiller {
   };
 
   void Copy(const Runs& runs, int axis, const char* from, char* to) const {
-    if (axis + runs.view.rank == runs.patch.rank) return CopyRun(runs, from, to);
-    const bool is_last = axis + 1 + runs.view.rank == runs.patch.rank;
-    const std::int64_t from_stride = runs.patch.strides[axis] * element_size_;
-    const std::int64_t to_stride = strides_[axis] * element_size_;
-    for (std::int64_t index = 0; index < runs.patch.shape[axis]; ++index) {
-      if (is_last) {
-        CopyRun(runs, from + (index * from_stride), to + (index * to_stride));
-      } else {
-        Copy(runs, axis + 1, from + (index * from_stride), to + (index * to_stride));
-      }
+    const int outer_axes = runs.patch.rank - runs.view.rank;
+    if (axis == outer_axes) {
+      TensorView view = runs.view;
+      view.data = from;
+      return CopyRowMajor(view, 0, runs.count, to);
     }
-  }
-
-  void CopyRun(const Runs& runs, const char* from, char* to) const {
-    if (runs.in_order) {
-      std::memcpy(to, from, runs.count * element_size_);
-      return;
+    const Rows rows = {.count = runs.patch.shape[axis],
+                       .from_stride = runs.patch.strides[axis] * element_size_,
+                       .to_stride = strides_[axis] * element_size_};
+    if (runs.in_order && axis + 1 == outer_axes) {
+      return CopyRows(rows, runs.count * element_size_, from, to);
     }
-    TensorView view = runs.view;
-    view.data = from;
-    CopyRowMajor(view, 0, runs.count, to);
+    for (std::int64_t row = 0; row < rows.count; ++row) {
+      Copy(runs, axis + 1, from + (row * rows.from_stride), to + (row * rows.to_stride));
+    }
   }
 
   const Box& box_;
@@ -106,7 +120,7 @@ ElementReader::ElementReader(const Source& source, const Tensor& tensor, Element
 absl::Status ElementReader::ForEachPatch(PatchVisitor visit) {
   if (tensor_.element_count == 0) return absl::OkStatus();
   Box whole = {.origin = Shape(tensor_.shape.size()), .shape = tensor_.shape};
-  return Visit(whole, visit);
+  return Visit(whole, /*aligned=*/true, visit);
 }
 
 absl::Status ElementReader::ForEachBlock(BlockConsumer consume) {
@@ -122,14 +136,16 @@ absl::Status ElementReader::ForEachBlock(BlockConsumer consume) {
   // A power of two, so that blocks end between tiles.
   const auto step = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(room / slice));
 
-  std::string block(std::min(tensor_.element_count, room) * element_size_, '\0');
+  const auto block =
+      std::make_unique_for_overwrite<char[]>(std::min(tensor_.element_count, room) * element_size_);
   do {
     if (axis >= 0) box.shape[axis] = std::min(step, shape[axis] - box.origin[axis]);
-    const BlockFiller filler(box, element_size_, block.data());
+    const BlockFiller filler(box, element_size_, block.get());
     Box part = box;
-    absl::Status status = Visit(part, [&](const TensorView& patch) { filler.Add(patch); });
+    absl::Status status =
+        Visit(part, /*aligned=*/false, [&](const TensorView& patch) { filler.Add(patch); });
     const std::int64_t count = axis < 0 ? slice : slice * box.shape[axis];
-    if (status.ok()) status = consume(std::string_view(block.data(), count * element_size_));
+    if (status.ok()) status = consume(std::string_view(block.get(), count * element_size_));
     if (!status.ok()) return status;
   } while (Advance(shape, axis, box));
   return absl::OkStatus();
@@ -159,7 +175,7 @@ int ElementReader::WidestAxis(const Box& box) {
 }
 
 // Halves the box until each part fits the window and spans no large gap. `box` ends as it began.
-absl::Status ElementReader::Visit(Box& box, PatchVisitor visit) {
+absl::Status ElementReader::Visit(Box& box, bool aligned, PatchVisitor visit) {
   const std::int64_t first = layout_.Offset(box.origin);
   const std::int64_t count = LastOffset(box) - first + 1;
   if (count * element_size_ > kGapBytes) {
@@ -176,12 +192,12 @@ absl::Status ElementReader::Visit(Box& box, PatchVisitor visit) {
     const std::int64_t gap = layout_.Offset(select(half, size).origin) - first_end;
     const bool splits = count * element_size_ > kWindowBytes || gap * element_size_ > kGapBytes;
     absl::Status status;
-    if (splits) status = Visit(select(0, half), visit);
-    if (splits && status.ok()) status = Visit(select(half, size), visit);
+    if (splits) status = Visit(select(0, half), aligned, visit);
+    if (splits && status.ok()) status = Visit(select(half, size), aligned, visit);
     select(0, size);
     if (splits) return status;
   }
-  const absl::StatusOr<const char*> window = Load(first, count);
+  const absl::StatusOr<const char*> window = Load(first, count, aligned);
   if (!window.ok()) return window.status();
   layout_.ForEachPatch(box, [&](const Box& patch) {
     visit({.data = *window + ((layout_.Offset(patch.origin) - first) * element_size_),
@@ -194,18 +210,18 @@ absl::Status ElementReader::Visit(Box& box, PatchVisitor visit) {
   return absl::OkStatus();
 }
 
-// The stored elements from number `first` on, as `type_`.
-absl::StatusOr<const char*> ElementReader::Load(std::int64_t first, std::int64_t count) {
+// The stored elements from number `first` on, as `type_`. A payload begins wherever the header
+// ends, and the statistics kernels are quicker on an `aligned` copy than on misaligned elements.
+absl::StatusOr<const char*> ElementReader::Load(std::int64_t first, std::int64_t count,
+                                                bool aligned) {
   const std::int64_t begin = first * stored_bits_ / 8;
   const std::int64_t end = (((first + count) * stored_bits_) + 7) / 8;
   const absl::StatusOr<std::string_view> stored =
       source_.Read(tensor_.offset + begin, end - begin, read_);
   if (!stored.ok()) return stored.status();
   const bool is_packed = stored_bits_ != 8 * element_size_;
-  // A payload begins wherever the header ends, and the kernels are slow on misaligned elements.
-  if (!is_packed && reinterpret_cast<std::uintptr_t>(stored->data()) % element_size_ == 0) {
-    return stored->data();
-  }
+  const bool is_aligned = reinterpret_cast<std::uintptr_t>(stored->data()) % element_size_ == 0;
+  if (!is_packed && (is_aligned || !aligned)) return stored->data();
   const std::size_t bytes = (end - begin) * 8 / stored_bits_ * element_size_;
   if (window_.size() < bytes) window_.resize(bytes);
   if (is_packed) {

@@ -34,8 +34,8 @@ class ElementReader {
  private:
   [[nodiscard]] std::int64_t LastOffset(const Box& box);
   [[nodiscard]] int WidestAxis(const Box& box);
-  absl::Status Visit(Box& box, PatchVisitor visit);
-  absl::StatusOr<const char*> Load(std::int64_t first, std::int64_t count);
+  absl::Status Visit(Box& box, bool aligned, PatchVisitor visit);
+  absl::StatusOr<const char*> Load(std::int64_t first, std::int64_t count, bool aligned);
 
   const Source& source_;
   const Tensor& tensor_;

@@ -16,6 +16,7 @@ from devtool.console import DevError, say
 _Benchmark = Callable[[Sequence[str]], int]
 _TARGETS = {
     "kernels": "//test/bench/kernels:kernels",
+    "adump": "//test/bench/adump:adump",
     "ingest": "//test/bench/daemon:ingest",
     "node": "//test/bench/daemon:node",
 }
