@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 from typing import Callable, NoReturn, Sequence
 
-from devtool import bench, conda, lint, runtimes, testing, wheel
+from devtool import bench, conda, fuzz, lint, runtimes, testing, wheel
 from devtool.bazel import Bazel
 from devtool.checkout import ROOT
 from devtool.console import DevError, become, say
@@ -25,6 +25,7 @@ commands:
   lint [PATH...]       clang-format, clang-tidy, buildifier, ruff and mypy
   format [PATH...]     reformat the code in place
   bench [NAME...]      run the benchmarks
+  fuzz [SECONDS]       fuzz the decoder of Ascend kernel dumps
   wheel                build a self-contained wheel in dist/
   bazel ARGS           run Bazel in the build environment
 
@@ -127,6 +128,13 @@ def _bench(arguments: Sequence[str]) -> int:
     return 0 if bench.run(names, rest[1:] if rest[:1] == ["--"] else rest) else 1
 
 
+def _fuzz(arguments: Sequence[str]) -> int:
+    description = "Run libFuzzer on the decoder of Ascend kernel dumps, under ASan and UBSan."
+    parser = _parser("fuzz [SECONDS]", description)
+    parser.add_argument("seconds", nargs="?", type=int, default=300, help="by default 300")
+    return fuzz.run(parser.parse_args(arguments).seconds)
+
+
 def _wheel(arguments: Sequence[str]) -> int:
     description = "Build one wheel for CPython 3.10 to 3.13 in dist/, and print its path."
     _parser("wheel", description).parse_args(arguments)
@@ -150,6 +158,7 @@ _COMMANDS: dict[str, Callable[[Sequence[str]], int]] = {
     "lint": _lint,
     "format": _format,
     "bench": _bench,
+    "fuzz": _fuzz,
     "wheel": _wheel,
     "bazel": _bazel,
 }

@@ -24,7 +24,7 @@ _MAX_JOBS = 8  # Each takes up to a gigabyte.
 
 
 @dataclasses.dataclass
-class _Unit:
+class Unit:
     """A source file, its flags, and the project's files that compiling it reads."""
 
     source: Path
@@ -39,7 +39,7 @@ def check(tools: Path, files: Sequence[Path]) -> bool:
     # The execution root has only those repositories that the last build used.
     headers = [f"@cpython//:headers_{python_tag(version)}" for version in conda.PYTHON_VERSIONS]
     bazel.output_of("build", "--show_result=0", *generators, *headers)
-    units = _select(_compilation_units(bazel), files)
+    units = _select(compilation_units(bazel), files)
     unchecked = [file for file in files if not any(file in unit.inputs for unit in units)]
     for file in unchecked:
         print(f"{file.relative_to(ROOT)}: no Bazel target compiles it, so it can't be checked")
@@ -47,7 +47,7 @@ def check(tools: Path, files: Sequence[Path]) -> bool:
     passes = store.home() / "tidy"
     passes.mkdir(exist_ok=True)
 
-    def findings_in(unit: _Unit) -> str:
+    def findings_in(unit: Unit) -> str:
         inputs = store.key_of_files([ROOT / ".clang-tidy", *unit.inputs])
         passed = passes / store.key_of(tools.name, bazel.prefix.name, unit.flags, inputs)
         if passed.exists():
@@ -68,7 +68,7 @@ def check(tools: Path, files: Sequence[Path]) -> bool:
     return not shown and not unchecked
 
 
-def _run(tools: Path, unit: _Unit, directory: Path) -> str:
+def _run(tools: Path, unit: Unit, directory: Path) -> str:
     source = str(unit.source.relative_to(ROOT))
     say(f"  {source}")
     command = [str(tools / "bin/clang-tidy"), "--quiet", f"--config-file={ROOT}/.clang-tidy"]
@@ -86,18 +86,18 @@ def _run(tools: Path, unit: _Unit, directory: Path) -> str:
     return re.sub(r"(?m)^\./", "", findings.replace(f"{directory}/", ""))
 
 
-def _compilation_units(bazel: Bazel) -> list[_Unit]:
+def compilation_units(bazel: Bazel) -> list[Unit]:
     query = ["mnemonic(CppCompile, //...)", "--output=jsonproto", "--noinclude_artifacts"]
     actions = json.loads(bazel.output_of("aquery", *query, "--keep_going")).get("actions", [])
     generated = bazel.path("bazel-bin")
     toolchain = [*conda.clang_flags(bazel.prefix), "-Wno-unknown-warning-option"]
-    units: dict[Path, _Unit] = {}
+    units: dict[Path, Unit] = {}
     # A file that is compiled several times, say for each Python, is checked once.
     for arguments in sorted(action["arguments"] for action in actions):
         source = ROOT / arguments[arguments.index("-c") + 1]
         if source.exists() and source not in units:
             flags = toolchain + _for_clang(arguments[1:])
-            units[source] = _Unit(source, flags, _files_read_by(source, [ROOT, generated]))
+            units[source] = Unit(source, flags, _files_read_by(source, [ROOT, generated]))
     return sorted(units.values(), key=lambda unit: unit.source)
 
 
@@ -124,7 +124,7 @@ def _files_read_by(source: Path, roots: Sequence[Path]) -> list[Path]:
     return found
 
 
-def _select(units: Sequence[_Unit], files: Sequence[Path]) -> list[_Unit]:
+def _select(units: Sequence[Unit], files: Sequence[Path]) -> list[Unit]:
     chosen = [unit for unit in units if unit.source in files]
     for file in files:
         if not any(file in unit.inputs for unit in chosen):

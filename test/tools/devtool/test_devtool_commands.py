@@ -17,7 +17,9 @@ def dev(*arguments, **options):
     return subprocess.run([DEV, *arguments], capture_output=True, text=True, check=False, **options)
 
 
-@pytest.mark.parametrize("command", ["demo", "run", "test", "lint", "format", "bench", "wheel"])
+@pytest.mark.parametrize(
+    "command", ["demo", "run", "test", "lint", "format", "bench", "fuzz", "wheel"]
+)
 def test_help_installs_nothing(command, tmp_path):
     result = dev(command, "--help", env=os.environ | {"TENSORTAP_DEV_HOME": str(tmp_path)})
     assert result.stdout.startswith(f"usage: tools/dev {command}")
