@@ -41,6 +41,7 @@ struct Command {
 
 Command AdumpCommand();
 Command ConfigCommand();
+Command DoctorCommand();
 Command DumpCommand();
 Command PreloadPathCommand();
 Command RunCommand();

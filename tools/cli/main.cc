@@ -106,7 +106,8 @@ int main(int argc, char** argv) {
       .subcommands = {tensortap::RunCommand(), tensortap::PreloadPathCommand(),
                       tensortap::StatusCommand(), tensortap::WatchCommand(),
                       tensortap::TailCommand(), tensortap::DumpCommand(), tensortap::SetCommand(),
-                      tensortap::ConfigCommand(), tensortap::AdumpCommand()}};
+                      tensortap::ConfigCommand(), tensortap::AdumpCommand(),
+                      tensortap::DoctorCommand()}};
   CLI::App app(root.help, root.name);
   app.set_version_flag("--version", root.name + " " + tensortap::kVersion);
   app.failure_message([&root](const CLI::App* failed, const CLI::Error& error) {

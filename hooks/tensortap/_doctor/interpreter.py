@@ -1,0 +1,33 @@
+"""Checks Python itself, and that it can load tensortap's extension."""
+
+from __future__ import annotations
+
+import importlib
+import platform
+import sys
+from pathlib import Path
+
+from .probe import Probe
+
+
+def check(probe: Probe) -> None:
+    name = platform.python_implementation()
+    found = f"{name} {platform.python_version()} at {sys.executable}"
+    if name != "CPython" or not (3, 10) <= sys.version_info[:2] <= (3, 13):
+        remedy = "Use CPython 3.10 to 3.13. If your training does, name it with --python."
+        probe.report("python", "failed", found, remedy)
+        return
+    probe.report("python", "ok", found)
+
+    install = f"Install tensortap with `{sys.executable} -m pip install`."
+    with probe.step("extension", "Importing tensortap", install):
+        native = importlib.import_module("tensortap._native")
+    file = Path(native.__file__ or "")
+    if probe.fallback in file.parents:
+        detail = "This Python lacks tensortap: `tensortap run` works, but `import tensortap` won't"
+        probe.report("extension", "warning", detail, install)
+    elif not file.parent.samefile(probe.package):
+        detail = f"This Python has another tensortap, {native.VERSION} in {file.parent}"
+        probe.report("extension", "warning", detail, "Use that one's `tensortap` command with it.")
+    else:
+        probe.report("extension", "ok", f"{file.name} loads")
