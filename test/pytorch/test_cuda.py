@@ -5,7 +5,7 @@ import threading
 
 import pytest
 import torch
-from dump_rig import describes, mlp, said
+from dump_rig import describes, mlp
 from test_device_path import assert_same, samples
 from torch import nn
 
@@ -161,17 +161,6 @@ def test_tensors_are_saved_as_they_were(rig, task):
     record = rig.records()["Tensor.log_.0.forward"]
     assert rig.saved(record["input_args"][0]).tolist() == [1, -1]
     assert rig.saved(record["output"][0]).isnan().tolist() == [False, True]
-
-
-def test_a_kernel_that_disagrees_is_dropped_with_a_warning(rig, monkeypatch, capfd):
-    combine = _device_buffers._combine
-    monkeypatch.setattr(_device_buffers, "_combine", lambda *args: bytes(8) + combine(*args)[8:])
-    x = torch.tensor([-2.0, 0.0], device="cuda")
-    with rig.debugger(level="L1").record():
-        x.abs()
-    said(capfd, "can't be used on GPU 0", "disagrees")
-    assert describes(inputs(rig)[0], x)
-    assert rig.records()["Tensor.abs.0.forward"]["output"][0]["Max"] == 0  # The spoilt path's.
 
 
 def test_the_samples_draw_no_random_numbers():

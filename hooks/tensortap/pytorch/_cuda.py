@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import torch
 
@@ -19,23 +20,34 @@ class TorchCuda(Cuda):
             return torch.cuda.is_current_stream_capturing()
 
     def samples(self, device: int) -> tuple[torch.Tensor, ...]:
-        with unobserved():
-            # Not random: the user's generators must not move.
-            wave = torch.arange(64 * 2056, dtype=torch.float32, device=f"cuda:{device}").sin()
-            matrix = wave.view(64, 2056)
-            return (
-                matrix,
-                matrix.bfloat16()[:, 1:],
-                matrix.half().view(8, 8, 2056).transpose(0, 2),
-                wave.bfloat16()[3:],
-                matrix[:, ::3],
-                matrix.masked_fill(matrix > 0.5, -math.inf),
-                matrix.masked_fill(matrix > 0.5, math.nan).bfloat16(),
-                matrix.double(),
-                (matrix * 3).long(),
-            )
+        return make_samples(f"cuda:{device}")
+
+
+def make_samples(device: str) -> tuple[torch.Tensor, ...]:
+    with unobserved():
+        # Not random: the user's generators must not move.
+        wave = torch.arange(64 * 2056, dtype=torch.float32, device=device).sin()
+        matrix = wave.view(64, 2056)
+        return (
+            matrix,
+            matrix.bfloat16()[:, 1:],
+            matrix.half().view(8, 8, 2056).transpose(0, 2),
+            wave.bfloat16()[3:],
+            matrix[:, ::3],
+            matrix.masked_fill(matrix > 0.5, -math.inf),
+            matrix.masked_fill(matrix > 0.5, math.nan).bfloat16(),
+            matrix.double(),
+            (matrix * 3).long(),
+        )
 
 
 def find_cuda() -> TorchCuda | None:
     """Return None for a torch without CUDA, such as ROCm's, whose tensors also say `is_cuda`."""
     return TorchCuda() if torch.version.cuda else None
+
+
+def graph_methods() -> list[Callable[..., object]]:
+    """Return those that begin a graph's capture and replay it."""
+    if not torch.version.cuda:
+        return []
+    return [vars(torch._C._CUDAGraph)[name].__func__ for name in ("capture_begin", "replay")]

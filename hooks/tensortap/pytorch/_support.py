@@ -106,9 +106,8 @@ class TorchSupport(Support):
             if (script := getattr(torch._C, name, None)) is not None:
                 recorder.watch_opaque(vars(script)["__call__"].__func__, _TORCHSCRIPT)
         recorder.watch_opaque(torch._transformer_encoder_layer_fwd, _FAST_PATH)
-        if self.cuda is not None:
-            for method in ("capture_begin", "replay"):
-                recorder.watch_opaque(vars(torch._C._CUDAGraph)[method].__func__, _CUDA_GRAPH)
+        for function in _cuda.graph_methods():
+            recorder.watch_opaque(function, _CUDA_GRAPH)
         if dist.is_available():
             for method in ("wait", "is_completed"):
                 recorder.watch_completion(vars(dist.Work)[method].__func__)

@@ -1,5 +1,4 @@
-// Runs the CUDA kernels' own arithmetic on the host, thread by thread, and only when it is waited
-// for or told to.
+// A GPU whose streams run only when they are waited for or told to.
 #ifndef TENSORTAP_TEST_CLIENT_STATS_SIMULATED_GPU_H_
 #define TENSORTAP_TEST_CLIENT_STATS_SIMULATED_GPU_H_
 
@@ -9,14 +8,13 @@
 #include <deque>
 #include <functional>
 #include <map>
-#include <memory>
 #include <set>
 #include <span>
 #include <utility>
 #include <vector>
 
 #include "client/cuda/gpu.h"
-#include "client/cuda/thread_work.h"
+#include "test/client/stats/host_kernels.h"
 
 namespace tensortap::testing {
 
@@ -39,24 +37,11 @@ class SimulatedGpu final : public cuda::Gpu {
 
   void Reduce(cuda::Stream stream, const cuda::Launch& launch) override {
     ++reductions;
-    Queue(stream, [this, launch] {
-      for (unsigned block = 0; block < launch.block_ends[launch.job_count - 1]; ++block) {
-        launch.partials[block] =
-            RunBlock([&](unsigned thread) { DoThreadsShare(launch, block, thread, *sums_); });
-      }
-    });
+    Queue(stream, [launch] { ReduceOnHost(launch); });
   }
 
   void Finish(cuda::Stream stream, std::span<cuda::Order> orders) override {
-    Queue(stream, [this, orders] {
-      for (cuda::Order& order : orders) {
-        const cuda::Partial total = RunBlock([&](unsigned thread) {
-          sums_->AddPartials(thread, order.partials, order.partial_count);
-        });
-        order.statistics = StatisticsOf(total, order.type, order.element_count);
-        order.done = 1;
-      }
-    });
+    Queue(stream, [orders] { FinishOnHost(orders); });
   }
 
   void Wait(cuda::Stream stream) override {
@@ -80,19 +65,7 @@ class SimulatedGpu final : public cuda::Gpu {
     queues_[stream].push_back(std::move(kernel));
   }
 
-  cuda::Partial RunBlock(const std::function<void(unsigned)>& fill) {
-    cuda::Partial total{};
-    for (unsigned thread = 0; thread < cuda::kBlockThreads; ++thread) {
-      sums_->Clear(thread);
-      fill(thread);
-    }
-    for (unsigned thread = 0; thread < cuda::kBlockThreads; ++thread) sums_->Fold(thread);
-    for (unsigned thread = 0; thread < cuda::kBlockThreads; ++thread) sums_->Total(thread, total);
-    return total;
-  }
-
   std::uint32_t max_blocks_;
-  std::unique_ptr<cuda::BlockSums> sums_ = std::make_unique<cuda::BlockSums>();
   std::deque<std::vector<cuda::Partial>> partials_;
   std::deque<std::vector<cuda::Order>> orders_;
   std::map<cuda::Stream, std::vector<std::function<void()>>> queues_;

@@ -1,0 +1,41 @@
+#include "test/client/stats/host_kernels.h"
+
+#include "client/cuda/thread_work.h"
+
+namespace tensortap::testing {
+namespace {
+
+template <typename Fill>
+cuda::Partial RunBlock(Fill fill) {
+  cuda::BlockSums sums;
+  cuda::Partial total{};
+  for (unsigned thread = 0; thread < cuda::kBlockThreads; ++thread) {
+    sums.Clear(thread);
+    fill(thread, sums);
+  }
+  for (unsigned thread = 0; thread < cuda::kBlockThreads; ++thread) sums.Fold(thread);
+  for (unsigned thread = 0; thread < cuda::kBlockThreads; ++thread) sums.Total(thread, total);
+  return total;
+}
+
+}  // namespace
+
+void ReduceOnHost(const cuda::Launch& launch) {
+  for (unsigned block = 0; block < launch.block_ends[launch.job_count - 1]; ++block) {
+    launch.partials[block] = RunBlock([&](unsigned thread, cuda::BlockSums& sums) {
+      DoThreadsShare(launch, block, thread, sums);
+    });
+  }
+}
+
+void FinishOnHost(std::span<cuda::Order> orders) {
+  for (cuda::Order& order : orders) {
+    const cuda::Partial total = RunBlock([&](unsigned thread, cuda::BlockSums& sums) {
+      sums.AddPartials(thread, order.partials, order.partial_count);
+    });
+    order.statistics = StatisticsOf(total, order.type, order.element_count);
+    order.done = 1;
+  }
+}
+
+}  // namespace tensortap::testing

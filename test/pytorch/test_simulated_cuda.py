@@ -1,0 +1,139 @@
+"""The CUDA path with a simulated driver, for which CPU tensors pass as a GPU's."""
+
+import ctypes
+import shutil
+
+import pytest
+import torch
+from dump_rig import describes, eventually, mlp, said, train_step
+from test_device_path import assert_same, samples
+
+from devtool.bazel import Bazel
+from tensortap._core.support import Cuda
+from tensortap.pytorch import _cuda, _device_buffers
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    bazel = Bazel()
+    with bazel.exclusive():
+        bazel.build(["//test/client/stats:libcuda.so.1"])
+        built = bazel.path("bazel-bin") / "test/client/stats/libcuda.so.1"
+        return shutil.copy(built, tmp_path_factory.mktemp("driver"))
+
+
+class Gpu(Cuda):
+    def __init__(self, library):
+        super().__init__(lambda device: 0)
+        self._driver = ctypes.CDLL(library)
+
+    def __getitem__(self, name):
+        return ctypes.c_int.in_dll(self._driver, f"simulated_{name}").value
+
+    def __setitem__(self, name, value):
+        ctypes.c_int.in_dll(self._driver, f"simulated_{name}").value = value
+
+    def is_capturing(self, device):
+        return bool(self["capturing"])
+
+    def samples(self, device):
+        return _cuda.make_samples("cpu")
+
+    def debugger(self, rig, **settings):
+        """Tensors count as the GPU's while `holds_tensors`. The kernel is checked in step 0."""
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(_cuda, "find_cuda", lambda: self)
+            patch.setattr(torch.Tensor, "is_cpu", lambda _: not self.holds_tensors, raising=False)
+            patch.setattr(torch.Tensor, "is_cuda", lambda _: True, raising=False)
+            patch.setattr(torch.Tensor, "get_device", lambda _: 0, raising=False)
+            debugger = rig.debugger(**settings)
+        self.holds_tensors = True
+        with debugger.record(mlp()):
+            torch.neg(torch.ones(1))
+        self["reductions"] = self["tensors"] = self["waits"] = 0
+        return debugger
+
+
+def test_records_equal_the_host_kernels(rig, library, capfd):
+    gpu, tensors, model = Gpu(library), [*samples(), torch.randn([2] * 8)], mlp()
+    debugger, batch = gpu.debugger(rig), torch.randn(3, 4)
+    for gpu.holds_tensors in (False, True):
+        with debugger.record(model):
+            for tensor in tensors:
+                torch.clone(tensor)
+            for _ in range(30):
+                train_step(model, batch)
+    assert gpu["tensors"] > 1000
+    assert (rig.read("manifest", 2)["complete"], rig.unseen(2)) == (True, [])
+    assert not capfd.readouterr().err
+    assert_same(rig.records(1), rig.records(2))
+
+
+def test_a_launch_covers_a_calls_distinct_tensors_and_only_stop_waits(rig, library):
+    gpu, (a, b) = Gpu(library), torch.randn(2, 5, 5)
+    with gpu.debugger(rig, level="L1").record():
+        for _ in range(3000):
+            torch.addmm(a, b, a)
+        assert (gpu["reductions"], gpu["tensors"], gpu["waits"]) == (6000, 9000, 0)
+    assert gpu["waits"] == 1
+    assert describes(rig.records(1)["Torch.addmm.2999.forward"]["input_args"][2], a)
+
+
+def test_a_tensor_is_read_before_the_call_that_changes_it(rig, library):
+    x = torch.zeros(3)
+    with Gpu(library).debugger(rig, level="L1").record():
+        for _ in range(3):
+            x.add_(1)
+    seen = [(r["input_args"][0]["Max"], r["output"][0]["Max"]) for r in rig.records(1).values()]
+    assert seen == [(0, 1), (1, 2), (2, 3)]
+
+
+def test_a_killed_trainer_loses_only_the_last_results(rig, library):
+    def train():
+        x = torch.zeros(3)
+        Gpu(library).debugger(rig, level="L1").start()
+        for _ in range(200):
+            x.add_(1)
+        ctypes.CDLL(None)["raise"](9)
+
+    trainer = torch.multiprocessing.get_context("fork").Process(target=train)
+    trainer.start()
+    trainer.join()
+    eventually((rig.rank_folder(1) / "manifest.json").exists)
+    results = [record["output"][0]["Max"] for record in rig.records(1).values()]
+    assert results == [*range(1, 193), *[None] * 8]
+    assert "device_statistics_lost" in str(rig.read("manifest", 1)["missing"])
+
+
+def test_nothing_is_launched_during_a_capture(rig, library):
+    gpu, x = Gpu(library), torch.ones(2, 3)
+    with gpu.debugger(rig, level="L1").record():
+        for gpu["capturing"] in (0, 1, 0):
+            x.exp()
+    before, captured, after = (record["output"][0] for record in rig.records(1).values())
+    assert before == after
+    assert (captured["shape"], captured["Max"]) == ([2, 3], None)
+    assert "captured" in captured["tensortap"]["reason"]
+
+
+def test_a_kernel_that_disagrees_is_dropped_with_a_warning(rig, library, monkeypatch, capfd):
+    gpu, combine, x = Gpu(library), _device_buffers._combine, torch.randn(9)
+    with monkeypatch.context() as patch:
+        patch.setattr(_device_buffers, "_combine", lambda *args: combine(*args)[:-8] + bytes(8))
+        debugger = gpu.debugger(rig, level="L1")
+    with debugger.record():
+        x.abs()
+    said(capfd, "can't be used on GPU 0", "disagrees")
+    assert gpu["reductions"] == 0
+    assert describes(rig.records(1)["Tensor.abs.0.forward"]["input_args"][0], x)
+
+
+def test_a_failing_driver_costs_only_the_results_in_flight(rig, library, capfd):
+    gpu, x = Gpu(library), torch.ones(4)
+    with gpu.debugger(rig, level="L1").record():
+        gpu["launches_left"] = 2
+        for _ in range(3):
+            x.neg()
+    said(capfd, "can't be used on GPU 0", "cuLaunchKernel failed: unspecified launch failure")
+    assert [record["output"][0]["Max"] for record in rig.records(1).values()] == [None, -1, -1]
+    assert not rig.read("manifest", 1)["complete"]
