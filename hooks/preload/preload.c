@@ -1,10 +1,12 @@
 /* The LD_PRELOAD shim. In a Python process it waits for a framework to be imported, and then runs
- * the package's _preload.py. In any other process it does nothing. It exports and wraps nothing.
+ * the package's _preload.py. In any other process it does nothing, until acl_calls.c is called.
  *
  * CPython's functions are weak references, so one build serves every version, whether libpython is
  * shared or linked into the program.
  */
 #define _GNU_SOURCE /* NOLINT(*-identifier*): for dl_iterate_phdr. */
+#include "hooks/preload/preload.h"
+
 #include <limits.h>
 #include <link.h>
 #include <stdbool.h>
@@ -56,6 +58,8 @@ static const char kBootstrap[] =
 
 static char library_path[PATH_MAX];
 static bool has_bootstrapped;
+
+bool PythonFollowsTraining(void) { return has_bootstrapped; }
 
 /* CPython allocates the hook's entry now and frees it at exit, by when -X dev or PYTHONMALLOC may
  * have put in a debugging allocator, which aborts on a block that isn't its own. So the entry is
@@ -128,8 +132,14 @@ static int FindLibrary(struct dl_phdr_info* library, size_t size, void* data) {
   return 0;
 }
 
+const char* PreloadLibraryPath(void) {
+  /* Another library's constructor may run before ours. */
+  if (library_path[0] == '\0') dl_iterate_phdr(FindLibrary, NULL);
+  return library_path;
+}
+
 __attribute__((constructor)) static void WaitForFramework(void) {
-  if (PySys_AddAuditHook == NULL || dl_iterate_phdr(FindLibrary, NULL) != 1) return;
+  if (dl_iterate_phdr(FindLibrary, NULL) != 1 || PySys_AddAuditHook == NULL) return;
   PyMemAllocatorEx original;
   PyMem_GetAllocator(PYMEM_DOMAIN_RAW, &original);
   PyMemAllocatorEx lending = original;

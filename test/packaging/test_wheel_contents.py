@@ -19,7 +19,8 @@ EXTENSIONS = [
     f"_native.cpython-{version}-{platform.machine()}-linux-gnu.so"
     for version in (310, 311, 312, 313)
 ]
-IN_TRAINER = [*EXTENSIONS, "lib/libtensortap.so", "lib/libtensortap_preload.so"]
+IN_TRAINER = [*EXTENSIONS, *(f"lib/libtensortap{part}.so" for part in ("", "_ascend", "_preload"))]
+HEADERS = ["include/tensortap.h", "include/tensortap_ascend.h"]
 PROGRAMS = ["bin/tensortap", "bin/tensortapd", "bin/tensortap-link"]
 GLIBC = re.compile(r"(lib(c|dl|m|pthread|resolv|rt)|ld-linux.*)\.so\.\d")
 
@@ -82,7 +83,7 @@ def test_dist_holds_one_wheel_under_60_mb(wheel_file):
 
 
 def test_package_has_its_programs_header_and_types(package):
-    for name in [*IN_TRAINER, *PROGRAMS, "include/tensortap.h", "py.typed", "_native.pyi"]:
+    for name in [*IN_TRAINER, *PROGRAMS, *HEADERS, "py.typed", "_native.pyi"]:
         assert (package / name).is_file(), name
 
 
@@ -149,3 +150,19 @@ def test_c_library_exports_exactly_what_its_header_declares(package):
     declared = set(re.findall(r"\b(tt_\w+)\(", header))
     assert "tt_open" in declared
     assert exported_symbols(package / "lib/libtensortap.so") == declared
+
+
+def test_ascend_library_exports_its_header_and_mindspores_hooks(package):
+    header = (package / "include/tensortap_ascend.h").read_text()
+    declared = set(re.findall(r"\b(tt_\w+)\(", header))
+    exported = exported_symbols(package / "lib/libtensortap_ascend.so")
+    assert "tt_ascend_open" in declared
+    assert {name for name in exported if not name.startswith("tt_ascend_internal_")} == {
+        *declared,
+        "MS_DbgOnStepBegin",
+        "MS_DbgOnStepEnd",
+    }
+
+
+def test_the_simulated_runtime_is_not_shipped(binaries):
+    assert not [name for name in binaries if re.search("libascend|libmindspore", name)]

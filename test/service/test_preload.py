@@ -23,15 +23,18 @@ def preloaded(rig):
     return {"LD_PRELOAD": preload_path(rig), "TENSORTAP_CONFIG": "config.json"}
 
 
-def test_the_shim_needs_only_libc_and_exports_nothing(rig):
+def test_the_shim_needs_only_glibc_and_exports_only_acls_dump_calls(rig):
     with open(preload_path(rig), "rb") as file:
         elf = ELFFile(file)
         needed = [tag.needed for tag in elf.get_section_by_name(".dynamic").iter_tags("DT_NEEDED")]
         symbols = elf.get_section_by_name(".dynsym").iter_symbols()
         exported = {symbol.name for symbol in symbols if symbol["st_shndx"] != "SHN_UNDEF"}
 
-    assert needed == ["libc.so.6"]
-    assert exported <= {"_init", "_fini"}
+    assert sorted(needed) == ["libc.so.6", "libdl.so.2"]
+    assert exported - {"_init", "_fini"} == {
+        *("aclInit", "aclFinalize", "aclmdlInitDump", "aclmdlSetDump", "aclmdlFinalizeDump"),
+        *("acldumpRegCallback", "acldumpUnregCallback"),
+    }
 
 
 @pytest.mark.parametrize("version", conda.PYTHON_VERSIONS)

@@ -37,14 +37,19 @@ absl::StatusOr<std::string> LinkTo(const fs::path& library) {
 
 }  // namespace
 
-absl::StatusOr<std::string> FindPreloadLibrary() {
+absl::StatusOr<std::string> FindLibrary(std::string_view name) {
   std::error_code error;
-  const fs::path library = fs::read_symlink("/proc/self/exe", error).parent_path().parent_path() /
-                           "lib/libtensortap_preload.so";
+  const fs::path library =
+      fs::read_symlink("/proc/self/exe", error).parent_path().parent_path() / "lib" / name;
   if (!fs::exists(library, error)) {
     return absl::NotFoundError(absl::StrCat(library.string(), " is missing. Reinstall tensortap."));
   }
-  return FitsLdPreload(library) ? library.string() : LinkTo(library);
+  return library.string();
+}
+
+absl::StatusOr<std::string> FindPreloadLibrary() {
+  const absl::StatusOr<std::string> library = FindLibrary("libtensortap_preload.so");
+  return !library.ok() || FitsLdPreload(*library) ? library : LinkTo(*library);
 }
 
 Command PreloadPathCommand() {

@@ -2,6 +2,7 @@
 #define TENSORTAP_TOOLS_CLI_PRELOAD_PATH_H_
 
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 
@@ -9,6 +10,9 @@ namespace tensortap {
 
 // The preload shim that was installed with this program, by a path that LD_PRELOAD can hold.
 absl::StatusOr<std::string> FindPreloadLibrary();
+
+// Any library that was installed with this program.
+absl::StatusOr<std::string> FindLibrary(std::string_view name);
 
 }  // namespace tensortap
 

@@ -64,7 +64,7 @@ absl::StatusOr<v1::Config> ConfigFor(const RunFlags& flags) {
   for (const std::string& warning : checked->warnings) Warn(warning);
   if (checked->config.level() == v1::Config::LEVEL_DEBUG) {
     return absl::InvalidArgumentError(
-        "Level debug records only what the script passes to save(). Use L0, L1 or mix.");
+        "Level debug records only what the script passes to save(). Use L0, L1, mix or L2.");
   }
   return checked->config;
 }
@@ -84,6 +84,15 @@ absl::Status CheckDumpPath(const std::string& path) {
   return absl::InvalidArgumentError(
       absl::StrCat("The dump can't go to ", path, ", since ", existing.string(),
                    " is not a folder that you can write to. Choose another --out."));
+}
+
+// MindSpore calls ACL in a way that no preloaded library sees, but loads hooks from this path.
+absl::Status HookMindSpore() {
+  const absl::StatusOr<std::string> library = FindLibrary("libtensortap_ascend.so");
+  if (!library.ok()) return library.status();
+  setenv("HOOK_TOOL_PATH", library->c_str(), 1);
+  setenv("MS_HOOK_ENABLE", "on", 1);
+  return absl::OkStatus();
 }
 
 absl::Status SetVariables(const RunFlags& flags) {
@@ -125,7 +134,7 @@ absl::Status SetVariables(const RunFlags& flags) {
   if (flags.models) set("TENSORTAP_MODEL", absl::StrJoin(*flags.models, ","));
   if (!step_at.empty()) set("TENSORTAP_STEP_AT", step_at);
   if (flags.init_step != 0) set("TENSORTAP_INIT_STEP", absl::StrCat(flags.init_step));
-  return absl::OkStatus();
+  return config->level() == v1::Config::LEVEL_L2 ? HookMindSpore() : absl::OkStatus();
 }
 
 int Run(const RunFlags& flags) {

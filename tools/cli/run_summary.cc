@@ -42,8 +42,8 @@ std::string FirstNonFinite(const std::vector<ProcessStatus>& processes) {
 std::string SummariseRun(const std::vector<ProcessStatus>& processes) {
   if (processes.empty()) {
     return "Nothing was recorded by this command on this machine. A Python process attaches when "
-           "it "
-           "first calls a torch module that has parameters, or steps an optimizer.";
+           "it first calls a torch module that has parameters, or steps an optimizer. At level L2, "
+           "other programs attach at aclInit, or when MindSpore runs a graph.";
   }
   std::uint64_t writers = 0;
   std::uint64_t steps = 0;

@@ -18,6 +18,7 @@ _TARGETS = {
     "kernels": "//test/bench/kernels:kernels",
     "adump": "//test/bench/adump:adump",
     "ingest": "//test/bench/daemon:ingest",
+    "callback": "//test/bench/ascend:callback",
     "node": "//test/bench/daemon:node",
 }
 _OVERHEAD = SHARED / "workloads/overhead.py"

@@ -18,6 +18,7 @@ PROGRAMS = {
 }
 _LIBRARIES = {
     "libtensortap.so": "//client:libtensortap.so",
+    "libtensortap_ascend.so": "//hooks/ascend:libtensortap_ascend.so",
     "libtensortap_preload.so": "//hooks/preload:libtensortap_preload.so",
 }
 
@@ -68,6 +69,7 @@ def _build(bazel: Bazel, python_versions: Sequence[str]) -> dict[str, Path]:
         **{place: built / label[2:].replace(":", "/") for place, label in labels.items()},
         **{extension_name(v): built / "hooks" / tag / "_native.so" for v, tag in tags.items()},
         "include/tensortap.h": checkout.ROOT / "client/tensortap.h",
+        "include/tensortap_ascend.h": checkout.ROOT / "hooks/ascend/tensortap_ascend.h",
     }
 
 

@@ -1,0 +1,54 @@
+// The part of CANN's ACL that dumps kernels, declared here so that building needs no CANN.
+#ifndef TENSORTAP_HOOKS_ASCEND_ACL_H_
+#define TENSORTAP_HOOKS_ASCEND_ACL_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensortap::ascend {
+
+inline constexpr int kAclUninitialised = 100001;
+inline constexpr int kAclRepeatInitialise = 100002;
+inline constexpr int kAclDumpAlreadyRuns = 100044;
+inline constexpr int kAclNoContext = 107002;
+
+// acldumpChunk. Its data begins inside the struct's tail padding.
+struct AclChunk {
+  char file_name[4096];
+  std::uint32_t size;
+  std::uint32_t is_last;
+  std::int64_t offset;  // -1 appends.
+  std::int32_t flag;
+
+  static constexpr std::size_t kDataOffset = 4116;
+  [[nodiscard]] const char* data() const {
+    return reinterpret_cast<const char*>(this) + kDataOffset;
+  }
+};
+static_assert(sizeof(AclChunk) == 4120 && offsetof(AclChunk, flag) == 4112);
+
+using ChunkCallback = std::int32_t (*)(const AclChunk* chunk, std::int32_t length);
+
+struct Acl {
+  static Acl Find();
+
+  int (*init_dump)() = nullptr;
+  int (*set_dump)(const char* config_path) = nullptr;
+  int (*finalize_dump)() = nullptr;
+  int (*synchronize_device)() = nullptr;
+  // Every distinct copy, as each has its own registration.
+  std::vector<int (*)(ChunkCallback, std::int32_t flag)> register_callback;
+  std::vector<void (*)()> unregister_callback;
+
+  std::string_view lacks;  // A function without which nothing can be dumped, or empty.
+};
+
+// Such as "aclmdlSetDump failed with 100009 (ACL_ERROR_INVALID_DUMP_CONFIG)".
+std::string DescribeFailure(std::string_view function, int error);
+
+}  // namespace tensortap::ascend
+
+#endif  // TENSORTAP_HOOKS_ASCEND_ACL_H_

@@ -1,0 +1,39 @@
+// What the runtime is asked to dump, and the acl.json that says so.
+#ifndef TENSORTAP_HOOKS_ASCEND_DUMP_CONFIG_H_
+#define TENSORTAP_HOOKS_ASCEND_DUMP_CONFIG_H_
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "hooks/ascend/session_calls.h"
+
+namespace tensortap::ascend {
+
+// An iteration that no model reaches.
+inline constexpr std::string_view kNoIteration = "2147483647";
+
+struct DumpConfig {
+  // `graph_kernels` are the names in the graph that is about to run, if they are known.
+  static DumpConfig Of(const SessionCalls& calls, std::span<const char* const> graph_kernels);
+
+  [[nodiscard]] std::string ToJson(std::string_view dump_path) const;
+  friend bool operator==(const DumpConfig&, const DumpConfig&) = default;
+
+  bool checks_overflow = false;
+  int data_mode = TT_MODE_INPUT | TT_MODE_OUTPUT;
+  int statistics = 0;  // TT_STATISTIC_* bits, or 0 for tensors.
+  // The runtime applies these two to a model's kernels only. Null and empty select all.
+  std::optional<std::vector<std::string>> layers;
+  std::string iterations;
+};
+
+// The selected steps as a model's iterations, of which the first is `first_step`.
+std::string SelectedIterations(const SessionCalls& calls, std::int64_t first_step);
+
+}  // namespace tensortap::ascend
+
+#endif  // TENSORTAP_HOOKS_ASCEND_DUMP_CONFIG_H_

@@ -1,0 +1,19 @@
+// Narrows a graph's kernels to those that the daemon may keep, so that the NPU dumps no others.
+#ifndef TENSORTAP_HOOKS_ASCEND_KERNEL_CHOICE_H_
+#define TENSORTAP_HOOKS_ASCEND_KERNEL_CHOICE_H_
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace tensortap::ascend {
+
+// The names that may match an entry of the config's `list`. It errs towards too many, as the
+// trainer has no regular expressions. Null if the entries rule out nothing by name.
+std::optional<std::vector<std::string>> ChooseKernels(std::span<const std::string> entries,
+                                                      std::span<const char* const> names);
+
+}  // namespace tensortap::ascend
+
+#endif  // TENSORTAP_HOOKS_ASCEND_KERNEL_CHOICE_H_

@@ -1,0 +1,34 @@
+// Opens a session for a process that has no Python package to lend it one.
+#ifndef TENSORTAP_HOOKS_ASCEND_OWN_SESSION_H_
+#define TENSORTAP_HOOKS_ASCEND_OWN_SESSION_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "client/tensortap.h"
+
+namespace tensortap::ascend {
+
+struct OwnSession {
+  // `config` is a path or JSON text. If it is null, the preload shim's variables apply. A config of
+  // another level than L2 is refused, with `has_other_level`.
+  static OwnSession Open(const char* config, const char* framework);
+
+  tt_open_result result = TT_OPEN_REFUSED;
+  std::string message;
+  bool has_other_level = false;
+  tt_session* session = nullptr;
+  std::int64_t first_step = 0;
+};
+
+// Whether the variables give a config, and whether that may be for overflow_check at level L2.
+bool VariablesGiveConfig();
+bool VariablesMayCheckOverflow();
+
+// RANK_ID is the rank on Ascend. A process that has none, and no launcher, goes by `device`.
+void SetAscendRank(tt_session* session, std::optional<std::uint32_t> device);
+
+}  // namespace tensortap::ascend
+
+#endif  // TENSORTAP_HOOKS_ASCEND_OWN_SESSION_H_

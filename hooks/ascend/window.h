@@ -1,0 +1,45 @@
+// One span in which the runtime dumps for us, from aclmdlInitDump to aclmdlFinalizeDump.
+#ifndef TENSORTAP_HOOKS_ASCEND_WINDOW_H_
+#define TENSORTAP_HOOKS_ASCEND_WINDOW_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "hooks/ascend/acl.h"
+#include "hooks/ascend/dump_config.h"
+
+namespace tensortap::ascend {
+
+// Why a dump is missing, with the remedy.
+struct Problem {
+  std::string sentence;
+  bool ends_at_acl_init = false;  // Nothing has run yet, so nothing is lost if aclInit follows.
+};
+
+Problem HostIsDumping();
+Problem CallFailed(std::string_view function, int error);
+
+class Window {
+ public:
+  // Null while closed.
+  [[nodiscard]] const DumpConfig* config() const { return config_ ? &*config_ : nullptr; }
+
+  // The callback is registered. After a problem the window is closed, and the runtime as it was.
+  std::optional<Problem> Open(const Acl& acl, const DumpConfig& config);
+  // Returns once the runtime has delivered what it had.
+  std::vector<Problem> Close();
+
+ private:
+  std::optional<Problem> Arm(const DumpConfig& config);
+  std::optional<Problem> RemoveFolder();
+
+  Acl acl_;
+  std::optional<DumpConfig> config_;
+  std::string folder_;  // Holds acl.json, and is the dump_path that the runtime insists on.
+};
+
+}  // namespace tensortap::ascend
+
+#endif  // TENSORTAP_HOOKS_ASCEND_WINDOW_H_
