@@ -19,6 +19,7 @@ def python_extension(name, python, srcs, **kwargs):
         deps = [
             "//client",
             "//client/cuda",
+            "//hooks/ascend:session_calls",
             "//proto:version",
             "@conda//:dlpack",
             "@cpython//:headers_" + python,

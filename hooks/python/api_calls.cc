@@ -20,11 +20,13 @@ PyObject* ApiCalls::Handle(const Api& api, const Invocation& invocation) {
   if (thread.inside_api || thread.internal || thread.compiler_active) return invocation.Proceed();
 
   ForwardCall forward;
+  PyRef graph_mark;
   reporter_.Internally([&] {
     const StackNode& stack = stacks_.Capture();
     if (IsHidden(reporter_, stack)) return;
     if (CallName* name = NameAt(api, stack)) {
       EnterCall(reporter_, *name, stack, invocation.arguments(), forward);
+      if (bracket_ != nullptr) graph_mark = bracket_->BeforeCall(forward.call);
     }
   });
   if (forward.step_serial == 0) return invocation.Proceed();
@@ -34,7 +36,10 @@ PyObject* ApiCalls::Handle(const Api& api, const Invocation& invocation) {
   thread.inside_api = false;
 
   if (reporter_.IsRecording(forward.step_serial)) {
-    reporter_.Internally([&] { Exit(api, invocation.arguments(), forward, result); });
+    reporter_.Internally([&] {
+      if (bracket_ != nullptr) bracket_->AfterCall(forward.call, graph_mark, result);
+      Exit(api, invocation.arguments(), forward, result);
+    });
   }
   return result;
 }

@@ -8,10 +8,12 @@
 #include <cstdint>
 #include <memory>
 #include <unordered_map>
+#include <utility>
 
 #include "hooks/python/call_names.h"
 #include "hooks/python/forward_call.h"
 #include "hooks/python/framework.h"
+#include "hooks/python/kernel_bracket.h"
 #include "hooks/python/patch.h"
 #include "hooks/python/py_ref.h"
 #include "hooks/python/reporter.h"
@@ -42,6 +44,9 @@ class ApiCalls {
   // For a method, such as `wait`, after which an asynchronous work is done unless it returns False.
   PyObject* HandleCompletion(const Invocation& invocation);
 
+  // Set it at most once.
+  void set_kernel_bracket(std::unique_ptr<KernelBracket> bracket) { bracket_ = std::move(bracket); }
+
   // Gives up on the works that nobody has waited for.
   void ForgetWorks() { awaited_.clear(); }
 
@@ -63,6 +68,7 @@ class ApiCalls {
   Autograd& autograd_;
   PyRef name_call_;
   PyRef works_of_;
+  std::unique_ptr<KernelBracket> bracket_;  // Only at level L2.
   std::unordered_map<PyObject*, std::shared_ptr<Collective>> awaited_;
 };
 

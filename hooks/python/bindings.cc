@@ -148,9 +148,15 @@ PyMethodDef* RecorderMethods() {
       Method<1>("replace_modules", [](Recorder& r, Values v) { r.ReplaceModules(v[0]); }),
       Method<1>("add_module", [](Recorder& r, Values v) { r.AddModule(v[0]); }),
       Method<1>("remove_module", [](Recorder& r, Values v) { r.RemoveModule(v[0]); }),
-      Method<3>(
-          "limit_to_calls",
-          [](Recorder& r, Values v) { r.LimitToCalls(v[0], ToInteger(v[1]), ToInteger(v[2])); }),
+      Method<4>("limit_to_calls",
+                [](Recorder& r, Values v) {
+                  r.LimitToCalls(v[0], ToInteger(v[1]), ToInteger(v[2]), v[3]);
+                }),
+      Method<2>("bracket_kernels", [](Recorder& r, Values v) { r.BracketKernels(v[0], v[1]); }),
+      Method<0>("session_calls",
+                [](Recorder& r, Values) {
+                  return FromInteger(reinterpret_cast<std::intptr_t>(&r.session_calls()));
+                }),
       Method<1>("suspend_apis", [](Recorder& r, Values v) { r.SuspendApis(v[0] == Py_True); }),
       Method<2>("set_rank",
                 [](Recorder& r, Values v) {
@@ -166,6 +172,8 @@ PyMethodDef* RecorderMethods() {
       Method<0>("abandon", [](Recorder& r, Values) { r.Abandon(); }),
       Method<1>("note_unseen",
                 [](Recorder& r, Values v) { r.reporter().NoteUnseen(ToText(v[0])); }),
+      Method<1>("note_missing",
+                [](Recorder& r, Values v) { tt_send_missing(SessionOf(r), ToText(v[0]).c_str()); }),
       Method<1>(
           "note_cut_short",
           [](Recorder& r, Values v) { tt_send_cut_short(SessionOf(r), ToText(v[0]).c_str()); }),

@@ -41,6 +41,13 @@ class TensorReader {
   virtual void EndIsolation(PyRef token) = 0;
 };
 
+inline tt_call BackwardTwinOf(tt_call forward) {
+  forward.is_backward = true;
+  forward.stack = 0;
+  forward.flags = 0;
+  return forward;
+}
+
 class Autograd {
  public:
   // A module call in progress, which has noted where its arguments came from.

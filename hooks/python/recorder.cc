@@ -8,6 +8,7 @@ namespace tensortap {
 
 Recorder::Recorder(tt_session* session, const Framework& framework, PyObject* support)
     : session_(session),
+      session_calls_{.session = session},
       reporter_(session, framework.make_reader(session, support), support),
       autograd_(framework.make_autograd(reporter_, support)),
       stacks_(session, support),
@@ -83,13 +84,20 @@ void Recorder::AddModule(PyObject* entry) {
   if (!module_patches_.armed()) Update();
 }
 
-void Recorder::LimitToCalls(PyObject* root, std::int64_t first, std::int64_t last) {
+void Recorder::LimitToCalls(PyObject* root, std::int64_t first, std::int64_t last,
+                            PyObject* on_each) {
   within_call_limits_ = false;
-  module_calls_.OnEachCall(root, [this, first, last, calls = std::make_shared<std::int64_t>(0)] {
+  module_calls_.OnEachCall(root, [this, first, last, on_each = PyRef::Share(on_each),
+                                  calls = std::make_shared<std::int64_t>(0)] {
     const std::int64_t index = (*calls)++;
     within_call_limits_ = index >= first && index <= last;
     Update();
+    reporter_.Internally([&] { Call(on_each, reporter_.recording() ? Py_True : Py_False); });
   });
+}
+
+void Recorder::BracketKernels(PyObject* support, PyObject* set_in_api) {
+  api_calls_.set_kernel_bracket(std::make_unique<KernelBracket>(reporter_, support, set_in_api));
 }
 
 void Recorder::SuspendApis(bool suspended) {
@@ -154,10 +162,11 @@ void Recorder::Update() {
   const bool recording = started_ && within_call_limits_;
   const int level = tt_get_setting(session_, TT_SETTING_LEVEL);
   reporter_.set_recording(recording);
-  recording_patches_.SetArmed(recording && level != TT_LEVEL_DEBUG);
+  const bool follows_apis = level == TT_LEVEL_APIS || level == TT_LEVEL_MIX ||
+                            (level == TT_LEVEL_KERNELS && session_calls_.DumpsOneApi());
+  recording_patches_.SetArmed(recording && (follows_apis || level == TT_LEVEL_MODULES));
   module_patches_.SetArmed(!module_calls_.empty() && (started_ || tt_step_is_selected(session_)));
-  api_patches_.SetArmed(recording && !apis_suspended_ &&
-                        (level == TT_LEVEL_APIS || level == TT_LEVEL_MIX));
+  api_patches_.SetArmed(recording && !apis_suspended_ && follows_apis);
   Patch::InterceptInlinedCalls(api_patches_.armed());
 }
 

@@ -17,6 +17,7 @@
 #include <unordered_set>
 
 #include "client/tensortap.h"
+#include "hooks/ascend/session_calls.h"
 #include "hooks/python/api_calls.h"
 #include "hooks/python/call_names.h"
 #include "hooks/python/framework.h"
@@ -39,6 +40,7 @@ class Recorder {
   Recorder(tt_session* session, const Framework& framework, PyObject* support);
 
   Reporter& reporter() { return reporter_; }
+  [[nodiscard]] const ascend::SessionCalls& session_calls() const { return session_calls_; }
 
   // With no `name`, each call site is asked about.
   void WatchApi(Patch& patch, PyObject* callable, const std::optional<std::string>& name,
@@ -59,7 +61,10 @@ class Recorder {
   void AddModule(PyObject* entry);
   void RemoveModule(PyObject* module) { module_calls_.Remove(module); }
   // Records only from call `first` of `root` until call `last + 1` begins. Call it before Start.
-  void LimitToCalls(PyObject* root, std::int64_t first, std::int64_t last);
+  // As each call begins, `on_each` is told whether it is recorded.
+  void LimitToCalls(PyObject* root, std::int64_t first, std::int64_t last, PyObject* on_each);
+  // See KernelBracket.
+  void BracketKernels(PyObject* support, PyObject* set_in_api);
   void SuspendApis(bool suspended);
 
   bool Start();
@@ -87,6 +92,7 @@ class Recorder {
   void Update();
 
   tt_session* session_;
+  ascend::SessionCalls session_calls_;
   Reporter reporter_;
   std::unique_ptr<Autograd> autograd_;
   CallNames names_;

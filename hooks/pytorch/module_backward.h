@@ -45,13 +45,6 @@ class GradientMath {
   PyRef gradient_of_view_;
 };
 
-inline tt_call BackwardTwinOf(tt_call forward) {
-  forward.is_backward = true;
-  forward.stack = 0;
-  forward.flags = 0;
-  return forward;
-}
-
 class ModuleBackward {
  public:
   // A node at which a result's gradient arrives.

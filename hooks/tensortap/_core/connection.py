@@ -40,6 +40,7 @@ class Level(enum.IntEnum):
     APIS = 1
     MIX = 2
     DEBUG = 3
+    KERNELS = 4
 
 
 @dataclasses.dataclass(frozen=True)

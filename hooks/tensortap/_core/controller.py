@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tensortap._core import custom_apis
+from tensortap._core import custom_apis, kernels
 from tensortap._core.connection import ConfigSource, Level, Setting, Task, connect
 from tensortap._core.saved_values import SavedValues
 from tensortap._core.support import NamedModule, Root, Support
@@ -42,6 +42,7 @@ class Controller:
             self.set_model(model)
 
         self._attached: Recorder | None = None
+        self._kernels: kernels.KernelDump | kernels.NoKernelDump = kernels.NoKernelDump()
         self.follows_data_loader = bool(self._recorder().setting(Setting.ENABLE_DATALOADER))
         atexit.register(self.close)
         os.register_at_fork(after_in_child=self._leave_parents_session)
@@ -92,14 +93,16 @@ class Controller:
                 self.reinstall()
             unseen = self._register_modules(recorder, models if self._records_modules else [])
             if limits is not None:
-                recorder.limit_to_calls(models[0][0], *limits)
+                recorder.limit_to_calls(models[0][0], *limits, self._kernels.set_on)
         self._is_started = recorder.start()
+        self._kernels.set_on(self._is_started and limits is None)
         if self._is_started:
             for sentence in unseen:
                 recorder.note_unseen(sentence)
 
     def stop(self) -> None:
         if self._attached is not None and self._level != Level.DEBUG:
+            self._kernels.set_on(False)
             self._attached.stop()
 
     def note_failure(self, error: BaseException) -> None:
@@ -116,8 +119,7 @@ class Controller:
         self._is_started = False
         self._saved_values.end_step()
         if self._attached is not None:
-            self._attached.set_step(self._step)
-            self._read_settings(self._attached)
+            self._enter_step(self._attached)
 
     def save(self, value: object, name: str, save_backward: bool) -> None:
         if self._level != Level.DEBUG or self._task not in {Task.STATISTICS, Task.TENSOR}:
@@ -190,6 +192,7 @@ class Controller:
             self._is_closed = True
             if self._level == Level.DEBUG:
                 self._attached.stop()  # Saving needs no stop(), so the step isn't cut short.
+            self._kernels.close()
             self._attached.close()
 
     def reinstall(self) -> None:
@@ -208,12 +211,14 @@ class Controller:
             self.support.install(self._attached)
             for replacement in self._custom_apis.values():
                 replacement.install(self._attached)
-            self._attached.set_step(self._step)
-            self._read_settings(self._attached)
+            self._kernels = kernels.attach(self._attached, self.support)
+            self._enter_step(self._attached)
         return self._attached
 
-    def _read_settings(self, recorder: Recorder) -> None:
-        """A running job can be reconfigured from outside, with effect from a new step."""
+    def _enter_step(self, recorder: Recorder) -> None:
+        self._kernels.set_step(self._step)
+        recorder.set_step(self._step)
+        # A running job can be reconfigured from outside, with effect from a new step.
         self._task = Task(recorder.setting(Setting.TASK))
         self._level = Level(recorder.setting(Setting.LEVEL))
         self.was_reconfigured = recorder.setting(Setting.CHANGES) != 0
@@ -270,6 +275,7 @@ class Controller:
         if self._attached is not None:
             self._attached.abandon()
             self._attached = None
+        self._kernels = kernels.NoKernelDump()
         self.follows_data_loader = False
 
 

@@ -125,6 +125,10 @@ class Support(abc.ABC):
     def watch_gradient(self, tensor: Any, hook: Callable[[Any], None]) -> Callable[[], None] | None:
         """Give `hook` each gradient of `tensor`, if it can have any, until the result is called."""
 
+    @abc.abstractmethod
+    def wait_for_device(self) -> None:
+        """If an NPU is in use, wait for its work, with any that the framework has yet to launch."""
+
     # For the recorder.
 
     def describe_frame(self, frame: FrameType) -> frames.Frame:
@@ -167,6 +171,16 @@ class Support(abc.ABC):
     @abc.abstractmethod
     def works_of(self, result: object) -> tuple[object, ...]:
         """Return the asynchronous works in what a collective returned."""
+
+    @abc.abstractmethod
+    def mark_graph(self) -> int:
+        """Return what tells the backward work of this thread's later calls from that of earlier."""
+
+    @abc.abstractmethod
+    def hook_around_backward(
+        self, result: object, mark: int, before: Callable[..., None], after: Callable[..., None]
+    ) -> None:
+        """Have these run around each part of the backward work that `result` gained since `mark`."""
 
     @abc.abstractmethod
     def hook_around_body(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ import torch.distributed as dist
 from tensortap._core.frames import Effect, Rule
 from tensortap._core.support import Inspection, NamedModule, Support
 from tensortap._core.values import Kind
-from tensortap.pytorch import _cuda, _gradients, _operators, _tensors, _values
+from tensortap.pytorch import _cuda, _gradients, _graph, _operators, _tensors, _values
 from tensortap.pytorch._device_buffers import DeviceBuffers, Reduction
 from tensortap.pytorch._isolation import unobserved
 
@@ -153,6 +154,11 @@ class TorchSupport(Support):
         handle = tensor.register_hook(torch.utils.hooks.unserializable_hook(hook))  # type: ignore[no-untyped-call]
         return handle.remove  # type: ignore[no-any-return]
 
+    def wait_for_device(self) -> None:
+        npu = getattr(sys.modules.get("torch_npu"), "npu", None)
+        if npu is not None and npu.is_initialized():
+            npu.synchronize()
+
     def classify(self, kind: type) -> Kind:
         return _values.classify(kind)
 
@@ -184,6 +190,16 @@ class TorchSupport(Support):
     def works_of(self, result: object) -> tuple[object, ...]:
         candidates = result if isinstance(result, list) else [result]
         return tuple(each for each in candidates if isinstance(each, dist.Work))
+
+    def mark_graph(self) -> int:
+        return self.next_sequence_number()
+
+    def hook_around_backward(
+        self, result: object, mark: int, before: Callable[..., None], after: Callable[..., None]
+    ) -> None:
+        for node in _graph.nodes_made_since(mark, result):
+            node.register_prehook(before)
+            node.register_hook(after)
 
     def hook_around_body(
         self, module: torch.nn.Module, before: Callable[..., None], after: Callable[..., None]

@@ -1,0 +1,96 @@
+"""Level L2: steers the Ascend kernel dump of hooks/ascend, which borrows the recorder's session."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from tensortap._core.connection import PROGRAMS, Level, Setting
+from tensortap._core.support import Support
+
+if TYPE_CHECKING:
+    from tensortap._native import Recorder
+
+_LIBRARY = "libtensortap_ascend.so"
+
+
+class KernelDump:
+    """Start it after the recorder. Stop it, step it and close it before the recorder."""
+
+    def __init__(self, core: ctypes.CDLL, support: Support) -> None:
+        self._core = core
+        self._support = support
+        self._is_on = False
+
+    def set_on(self, is_on: bool) -> None:
+        if is_on != self._is_on:
+            self._is_on = is_on
+            self._wait_for_device()
+            (self._core.tt_ascend_start if is_on else self._core.tt_ascend_stop)()
+
+    def set_in_api(self, is_in_api: bool) -> None:
+        self._wait_for_device()
+        self._core.tt_ascend_internal_set_in_api(ctypes.c_bool(is_in_api))
+
+    def set_step(self, step: int) -> None:
+        self.set_on(False)
+        self._core.tt_ascend_set_step(ctypes.c_int64(step))
+
+    def close(self) -> None:
+        self.set_on(False)
+        self._core.tt_ascend_close()
+
+    def _wait_for_device(self) -> None:
+        # The core waits too, and reports a device that has failed.
+        with contextlib.suppress(RuntimeError):
+            self._support.wait_for_device()
+
+
+class NoKernelDump:
+    """For the other levels, or with a `problem` for each recorded step's manifest."""
+
+    def __init__(self, problem: Callable[[], None] | None = None) -> None:
+        self._problem = problem
+
+    def set_on(self, is_on: bool) -> None:
+        if is_on and self._problem is not None:
+            self._problem()
+
+    def set_step(self, step: int) -> None: ...
+    def close(self) -> None: ...
+
+
+def attach(recorder: Recorder, support: Support) -> KernelDump | NoKernelDump:
+    """Take the core over from the preload shim, which may have begun a dump by itself."""
+    dumps_kernels = recorder.setting(Setting.LEVEL) == Level.KERNELS
+    try:
+        core = _loaded_core()
+        if core is None and dumps_kernels:
+            core = ctypes.CDLL(str(PROGRAMS.parent / "lib" / _LIBRARY))
+    except OSError as error:
+        return _missing(recorder, f"{error}. Reinstall tensortap.")
+    if core is None:
+        return NoKernelDump()
+    core.tt_ascend_internal_borrow.restype = ctypes.c_bool
+    is_lent = core.tt_ascend_internal_borrow(ctypes.c_void_p(recorder.session_calls()))
+    if not dumps_kernels:
+        return NoKernelDump()
+    if not is_lent:
+        return _missing(recorder, f"the loaded {_LIBRARY} is of another version of tensortap.")
+    dump = KernelDump(core, support)
+    recorder.bracket_kernels(support, dump.set_in_api)
+    return dump
+
+
+def _missing(recorder: Recorder, why: str) -> NoKernelDump:
+    return NoKernelDump(lambda: recorder.note_missing(f"No kernel is dumped: {why}"))
+
+
+def _loaded_core() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL(_LIBRARY, os.RTLD_NOLOAD)
+    except OSError:
+        return None
