@@ -82,6 +82,10 @@ std::string TaskObject(const Config& config, const ConfigChange& change, std::st
   if (is_statistics || task == TaskName(Config::TASK_TENSOR) || change.has_summary_mode()) {
     members.push_back(Member("summary_mode", SummaryMode(config, change)));
   }
+  if (is_statistics && config.level() == Config::LEVEL_L2) {
+    members.push_back(
+        Member("device", QuoteJson(config.statistics_on_device() ? "device" : "host")));
+  }
   if (change.has_file_format() ||
       (task == TaskName(Config::TASK_TENSOR) && config.level() == Config::LEVEL_L2)) {
     members.push_back(Word("file_format", change.has_file_format(), change.file_format(),

@@ -88,8 +88,8 @@ absl::Status CompilePatterns(std::string_view key, const Strings& entries, Patte
 
 // The counts are asked for in any case, since status and the first NaN need them.
 std::uint8_t CompileKernelStatistics(const Config& config) {
-  if (config.task() != Config::TASK_STATISTICS || config.checksums() ||
-      !config.tensor_list().empty()) {
+  if (config.task() != Config::TASK_STATISTICS || !config.statistics_on_device() ||
+      config.checksums() || !config.tensor_list().empty()) {
     return 0;
   }
   if (config.statistics().empty()) return kKernelStatistics;

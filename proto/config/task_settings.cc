@@ -21,6 +21,7 @@ using v1::Config;
 
 constexpr std::array<std::string_view, 2> kSummaryModes = {"statistics", "md5"};
 constexpr std::array<std::string_view, 2> kFileFormats = {"npy", "bin"};
+constexpr std::array<std::string_view, 2> kDevices = {"host", "device"};
 constexpr std::array<std::string_view, 3> kCheckModes = {"all", "aicore", "atomic"};
 constexpr std::array<std::string_view, 5> kDataModes = {"all", "forward", "backward", "input",
                                                         "output"};
@@ -171,6 +172,7 @@ void ReadTaskSettings(const Settings& settings, Config& config, ConfigFindings& 
   const bool is_bin = ReadChoice(settings["file_format"], kFileFormats, findings) == 1;
   if (config.level() == Config::LEVEL_L2) {
     config.set_raw_files(is_bin);
+    config.set_statistics_on_device(ReadChoice(settings["device"], kDevices, findings) == 1);
     ReadKernelSettings(settings, config, findings);
   }
 

@@ -77,10 +77,22 @@ def test_single_operators_are_dumped_with_their_api(dump):
     assert same(dump.tensors("output"), [3 * a, 3 * a])
 
 
-def test_statistics_are_asked_of_the_device(dump):
+def test_statistics_leave_out_the_layouts_padding(dump):
+    ops, outputs = network()
+
+    report = dump_once(dump, ops, task="statistics", data_mode=["output"])
+
+    assert report["configs"][0]["dump_data"] == "tensor"
+    assert not list(dump.step_folder().glob("*.npy"))
+    for row, output in zip(dump.statistics(), outputs, strict=True):
+        seen = [float(row[f"{name} Value"]) for name in ("Max", "Min", "Avg")]
+        assert seen == pytest.approx([output.max(), output.min(), output.mean(dtype=float)], 1e-5)
+
+
+def test_statistics_can_be_asked_of_the_device(dump):
     a = whole_numbers(6, 7).astype(np.float32)
 
-    report = dump_once(dump, [add(a, a)], task="statistics")
+    report = dump_once(dump, [add(a, a)], task="statistics", device="device")
 
     (config,) = report["configs"]
     assert config["dump_data"] == "stats"

@@ -72,7 +72,7 @@ def test_a_large_kernel_does_not_fill_the_daemons_memory(rig):
 
 def test_a_running_job_can_be_changed_within_l2_only(rig):
     rig.start_daemon()
-    host = Host(rig, step=[0, 70], statistics={"list": ["net/Add-op1"]})
+    host = Host(rig, step=[0, 70], statistics={"list": ["net/Add-op1"], "device": "device"})
     assert host("step", 0) == {"statistics": 127, "layer": "net/Add-op1", "next": 70}
     assert "can't leave" in rig.run("tensortap", "set", "--level", "L1").stderr
 

@@ -203,11 +203,15 @@ TEST_CASE("At L2 the gate says what to ask the runtime for") {
 
   CHECK(GateAtL2("tensor", R"("list": ["a", "b/c"])")->tensor_list.Entries().size() == 2);
 
-  CHECK(GateAtL2("statistics", "")->kernels == kKernelStatistics);
-  CHECK(GateAtL2("statistics", R"("summary_mode": ["L2Norm", "max"])")->kernels == 0b111'1001);
-  CHECK(GateAtL2("statistics", R"("summary_mode": "md5")")->kernels == 0);
-  CHECK(GateAtL2("statistics", R"("summary_mode": ["md5", "statistics"])")->kernels == 0);
-  CHECK(GateAtL2("statistics", R"("tensor_list": ["conv"])")->kernels == 0);
+  const auto on_device = [](const std::string& more) {
+    return GateAtL2("statistics", R"("device": "device")" + more)->kernels;
+  };
+  CHECK(GateAtL2("statistics", "")->kernels == 0);
+  CHECK(on_device("") == kKernelStatistics);
+  CHECK(on_device(R"(, "summary_mode": ["L2Norm", "max"])") == 0b111'1001);
+  CHECK(on_device(R"(, "summary_mode": "md5")") == 0);
+  CHECK(on_device(R"(, "summary_mode": ["md5", "statistics"])") == 0);
+  CHECK(on_device(R"(, "tensor_list": ["conv"])") == 0);
   CHECK(GateAtL2("overflow_check", R"("overflow_nums": 3)")->kernels == 0);
   CHECK(GateAtL2("tensor", R"("file_format": "bin", "data_mode": "input")")->data_mode ==
         (kModeForward | kModeBackward | kModeInput));
