@@ -16,9 +16,23 @@ from ascend_install import cann, cann_without, torch_npu_variables
 from ascend_ops import DATA_TYPES, FORMATS, Op, Tensor, add, cast, conv2d, matmul
 
 __all__ = [
-    *("DATA_TYPES", "FORMATS", "HOSTS", "Host", "HostError", "Op", "Tensor"),
-    *("add", "cast", "conv2d", "matmul"),
-    *("cann", "cann_without", "torch_npu_variables", "write_config", "write_dump", "write_dumps"),
+    "DATA_TYPES",
+    "FORMATS",
+    "HOSTS",
+    "Host",
+    "HostError",
+    "Op",
+    "Tensor",
+    "add",
+    "cann",
+    "cann_without",
+    "cast",
+    "conv2d",
+    "matmul",
+    "torch_npu_variables",
+    "write_config",
+    "write_dump",
+    "write_dumps",
 ]
 
 HOSTS = ("linked", "extension", "mindspore")

@@ -335,7 +335,7 @@ def probe(tmp_path_factory):
         void MS_DbgOnStepBegin(unsigned device, int step, void*** extras) {
           const char*** names = extras[3][5];
           fprintf(stderr, "begin %u %d", device, step);
-          for (const char** name = names[0]; name != names[1]; ++name) fprintf(stderr, " %s", *name);
+          for (const char** at = names[0]; at != names[1]; ++at) fprintf(stderr, " %s", *at);
         }
         void MS_DbgOnStepEnd(size_t* extras) { fprintf(stderr, " end %zu\n", extras[5]); }
     """

@@ -47,7 +47,7 @@ struct DoctorFlags {
 // Empty if none is named.
 absl::StatusOr<std::set<std::string>> NamedGroups(const DoctorFlags& flags) {
   if (!flags.only) return std::set<std::string>();
-  const std::set<std::string> names =
+  std::set<std::string> names =
       absl::StrSplit(absl::AsciiStrToLower(absl::StrJoin(*flags.only, ",")), ',');
   for (const std::string& name : names) {
     if (std::ranges::count(kGroups, name) == 0) {
@@ -59,8 +59,9 @@ absl::StatusOr<std::set<std::string>> NamedGroups(const DoctorFlags& flags) {
 }
 
 Finding CheckFiles(const fs::path& package) {
-  for (const std::string_view file : {"bin/tensortapd", "bin/tensortap-link", "lib/libtensortap.so",
-                                      "lib/libtensortap_preload.so", "_doctor/__init__.py"}) {
+  for (const std::string_view file :
+       {"bin/tensortapd", "bin/tensortap-link", "lib/libtensortap.so", "lib/libtensortap_ascend.so",
+        "lib/libtensortap_preload.so", "_doctor/__init__.py"}) {
     const fs::path path = package / file;
     if (access(path.c_str(), file.starts_with("bin/") ? X_OK : R_OK) != 0) {
       return {"tensortap", Verdict::kFailed, path.string() + " is missing, or you may not use it",

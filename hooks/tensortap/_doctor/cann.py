@@ -83,7 +83,7 @@ def _report_unloaded(probe: Probe) -> None:
             detail = f"{_version_near(file)} is at {file}, where programs won't find it"
             probe.report("cann", "failed", detail, remedy)
             return
-    detail = f"No {_ACL}. Only level L2, on Ascend NPUs, needs it"
+    detail = f"No {_ACL}. Only level L2, on NPUs, needs it"
     probe.report("cann", "absent", detail, "Install CANN, and source its set_env.sh.")
 
 

@@ -10,6 +10,7 @@ extern "C" {
 #endif
 
 // The functions as a host reaches them. Null for one that it can't find.
+// NOLINTBEGIN(modernize-redundant-void-arg): this is C.
 struct HostFunctions {
   aclError (*init)(const char*);
   aclError (*finalize)(void);
@@ -25,6 +26,7 @@ struct HostFunctions {
   int (*begin_step)(uint32_t device, int kernel_by_kernel, const char* const* names, int count);
   int (*end_step)(void);
 };
+// NOLINTEND(modernize-redundant-void-arg)
 
 // Each host defines this. It is called once, before the first command.
 struct HostFunctions FindHostFunctions(void);

@@ -1,8 +1,6 @@
 // Answers each line of its input. Either the host is linked in, or the argument names a library
 // that has it, which is loaded as Python loads an extension.
 
-#define _GNU_SOURCE
-
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
