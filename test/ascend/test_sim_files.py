@@ -144,6 +144,7 @@ def test_layout_follows_its_formula_and_the_rest_is_padding(tmp_path, name, larg
 def test_narrow_types_are_packed_in_wider_blocks(tmp_path):
     values = np.int8([[1, -2, 7]])
     assert stored(tmp_path, Tensor(values, dtype="INT4")) == ([1, 3], b"\xe1\x07")
+    assert stored(tmp_path, Tensor(np.uint8([1, 1, 0]), dtype="UINT1")) == ([3], b"\xc0")
     assert stored(tmp_path, Tensor(values, "FRACTAL_NZ"))[0] == [1, 1, 16, 32]
     shape, payload = stored(tmp_path, Tensor(values, "FRACTAL_NZ", "INT4"))
     assert (shape, payload) == ([1, 1, 16, 64], b"\xe1\xb7" + b"\xbb" * 510)

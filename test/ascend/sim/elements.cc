@@ -50,7 +50,8 @@ std::string Pack(const std::string& elements, int64_t bits) {
   size_t position = 0;
   for (const char element : elements) {
     for (int bit = 0; bit < bits; ++bit, ++position) {
-      packed[position / 8] |= (element >> bit & 1) << position % 8;
+      const size_t shift = bits == 1 ? 7 - position % 8 : position % 8;
+      packed[position / 8] |= (element >> bit & 1) << shift;
     }
   }
   return {packed.begin(), packed.end()};

@@ -14,7 +14,8 @@ namespace aclsim {
 
 int64_t ElementBits(const Tensor& tensor);
 
-// Joins elements that are narrower than a byte, the first in the lowest bits.
+// Joins elements that are narrower than a byte, the first in the lowest bits. Single bits start at
+// the highest, as msaccucmp reads them.
 std::string Pack(const std::string& elements, int64_t bits);
 
 // Nothing for a type that the simulated device can't compute with.
