@@ -193,3 +193,18 @@ def test_without_an_npu_training_goes_on(dump):
 
     assert "libascendcl.so was not loaded" in message
     assert all("libascendcl.so" in dump.missing(step)[0] for step in (0, 1))
+
+
+def test_without_a_daemon_training_goes_on(dump):
+    dump.config()
+    script = """
+with debugger.record():
+    train()
+keep("report", torch_npu.host.report())
+"""
+    variables = {"TENSORTAP_SOCKET": "/dev/null/daemon.sock"}
+
+    (message,) = dump.python(SCRIPT + DEBUGGER + script, env=variables)
+
+    assert "nothing will be recorded" in message
+    assert (kept(dump, "report")["configs"], kept(dump, "report")["registered"]) == ([], False)

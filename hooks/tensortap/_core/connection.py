@@ -72,8 +72,8 @@ class ConfigSource:
         return cls(path, text)
 
 
-def connect(source: ConfigSource, support: Support) -> _native.Recorder:
-    """Return a recorder. If no daemon can be reached, it is one that selects nothing."""
+def connect(source: ConfigSource, support: Support) -> tuple[_native.Recorder, bool]:
+    """Return a recorder, and whether a daemon was reached. If not, it selects nothing."""
     recorder, attached, message = _native.open_recorder(
         os.fsencode(PROGRAMS / "tensortap-link"),
         support.framework,
@@ -89,7 +89,7 @@ def connect(source: ConfigSource, support: Support) -> _native.Recorder:
             warn(line)
     else:
         warn(f"nothing will be recorded: {message}")
-    return recorder
+    return recorder, attached
 
 
 def _to_json(key: str, value: object) -> str:

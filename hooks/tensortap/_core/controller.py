@@ -202,12 +202,13 @@ class Controller:
 
     @property
     def _records_modules(self) -> bool:
-        return self._level in {Level.MODULES, Level.MIX}
+        # With no daemon the level is unknown.
+        return self._has_daemon and self._level in {Level.MODULES, Level.MIX}
 
     def _recorder(self) -> Recorder:
         """Attach on first use, which in a forked child comes only if it records for itself."""
         if self._attached is None:
-            self._attached = connect(self.source, self.support)
+            self._attached, self._has_daemon = connect(self.source, self.support)
             self.support.install(self._attached)
             for replacement in self._custom_apis.values():
                 replacement.install(self._attached)
