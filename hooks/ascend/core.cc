@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <functional>
 #include <string_view>
 #include <utility>
 
@@ -26,6 +27,12 @@ void Say(std::string_view lines) {
   }
 }
 
+std::size_t HashOf(std::span<const char* const> names) {
+  std::size_t hash = 0;
+  for (const char* name : names) hash = (31 * hash) + std::hash<std::string_view>()(name);
+  return hash;
+}
+
 }  // namespace
 
 OwnSession Core::Open(const char* config) {
@@ -35,20 +42,19 @@ OwnSession Core::Open(const char* config) {
   Close();
   OwnSession own = OwnSession::Open(config, "acl");
   if (own.session != nullptr) {
-    SetAscendRank(own.session, std::nullopt);
     awaits_models_ = true;
-    Adopt({.session = own.session}, Driver::kProgram, own.first_step);
+    AdoptOwn(own, Driver::kProgram);
   }
   return own;
 }
 
 void Core::Close() {
   Stop();
-  switch_.Release();
+  calls_ == nullptr ? switch_.TurnOff() : switch_.Release();
   if (owns_session()) tt_close(calls_->session);
   calls_ = nullptr;
   driver_ = Driver::kNobody;
-  may_attach_itself_ = is_in_graph_ = awaits_models_ = awaits_first_operator_ = false;
+  may_attach_itself_ = began_idle_ = is_in_graph_ = awaits_models_ = awaits_first_operator_ = false;
 }
 
 void Core::SetRank(std::int32_t rank, std::int32_t world_size) {
@@ -114,6 +120,7 @@ void Core::BeginGraph(std::uint32_t device, std::int64_t step, std::span<const c
     return;
   }
   is_in_graph_ = true;
+  is_in_new_graph_ = began_idle_ && graphs_seen_.insert(HashOf(kernels)).second;
   Update(kernels);
 }
 
@@ -152,6 +159,12 @@ Core* Core::ForChild() const {
   return child;
 }
 
+void Core::AdoptOwn(const OwnSession& own, Driver driver) {
+  SetAscendRank(own.session, std::nullopt);
+  began_idle_ = own.is_idle;
+  Adopt({.session = own.session}, driver, own.first_step);
+}
+
 void Core::Adopt(const SessionCalls& calls, Driver driver, std::int64_t first_step) {
   calls_ = &sessions_.emplace_back(calls);
   driver_ = driver;
@@ -173,10 +186,8 @@ bool Core::AttachAsVariablesSay(Driver driver, const char* framework) {
     std::fflush(nullptr);
     _exit(EXIT_FAILURE);
   }
-  if (!is_attached) return false;
-  SetAscendRank(own.session, std::nullopt);
-  Adopt({.session = own.session}, driver, own.first_step);
-  return true;
+  if (is_attached) AdoptOwn(own, driver);
+  return is_attached;
 }
 
 void Core::AfterAclInit(StepSource steps) {
@@ -188,6 +199,13 @@ void Core::AfterAclInit(StepSource steps) {
   if (driver_ == Driver::kWholeRun) Start();
 }
 
+bool Core::ShouldStandBy() const {
+  // An idle job may be asked for any step, but should otherwise run at full speed.
+  if (began_idle_ && (awaits_models_ || (is_in_graph_ && is_in_new_graph_))) return true;
+  return (is_in_graph_ || awaits_models_ || awaits_first_operator_) &&
+         calls_->next_selected_step(calls_->session, step_) >= 0;
+}
+
 void Core::Update(std::span<const char* const> graph_kernels) {
   if (calls_ == nullptr) return;
   if (is_started_ && (open_api_calls_ > 0 || !calls_->DumpsOneApi())) {
@@ -195,8 +213,7 @@ void Core::Update(std::span<const char* const> graph_kernels) {
     if (driver_ == Driver::kWholeRun) config.iterations = SelectedIterations(*calls_, first_step_);
     awaits_first_operator_ = false;
     switch_.Record(*calls_, config);
-  } else if ((is_in_graph_ || awaits_models_ || awaits_first_operator_) && !is_started_ &&
-             calls_->next_selected_step(calls_->session, step_) >= 0) {
+  } else if (!is_started_ && ShouldStandBy()) {
     switch_.StandBy(DumpConfig::Of(*calls_, graph_kernels));
   } else {
     switch_.TurnOff();

@@ -4,11 +4,13 @@
 #ifndef TENSORTAP_HOOKS_ASCEND_CORE_H_
 #define TENSORTAP_HOOKS_ASCEND_CORE_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <optional>
 #include <span>
 #include <string>
+#include <unordered_set>
 
 #include "hooks/ascend/dump_switch.h"
 #include "hooks/ascend/host_calls.h"
@@ -56,9 +58,11 @@ class Core {
  private:
   enum class Driver : std::uint8_t { kNobody, kWholeRun, kMindSpore, kProgram, kPython };
 
+  void AdoptOwn(const OwnSession& own, Driver driver);
   void Adopt(const SessionCalls& calls, Driver driver, std::int64_t first_step);
   bool AttachAsVariablesSay(Driver driver, const char* framework);
   void AfterAclInit(StepSource steps);
+  [[nodiscard]] bool ShouldStandBy() const;
   void Update(std::span<const char* const> graph_kernels = {});
   [[nodiscard]] bool owns_session() const {
     return calls_ != nullptr && driver_ != Driver::kPython;
@@ -75,8 +79,13 @@ class Core {
   bool is_started_ = false;
   int open_api_calls_ = 0;
   bool is_in_graph_ = false;
+
+  // The reasons to arm a dump outside the recorded steps.
   bool awaits_models_ = false;
   bool awaits_first_operator_ = false;
+  bool began_idle_ = false;
+  bool is_in_new_graph_ = false;
+  std::unordered_set<std::size_t> graphs_seen_;  // Hashes of their kernels' names.
 };
 
 }  // namespace tensortap::ascend

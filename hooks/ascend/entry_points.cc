@@ -10,11 +10,11 @@
 #include <exception>
 #include <map>
 #include <mutex>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "hooks/ascend/core.h"
@@ -37,7 +37,7 @@ struct Process {
 };
 Process* process = nullptr;
 
-// Set while this thread has the lock. ACL's functions may call each other through the preload shim.
+// Set while this thread has the lock. Our own calls to ACL may come back through the preload shim.
 constinit thread_local bool is_inside = false;
 
 __attribute__((constructor)) void Begin() {
@@ -161,13 +161,15 @@ void tt_ascend_internal_set_in_api(bool is_in_api) {
 }
 
 int tt_ascend_internal_host_call(const HostCall* call) {
-  // The host's call is made exactly once, whatever becomes of our part.
-  std::optional<int> result;
-  WithCore([&](Core& core) {
-    result = core.BeforeHostCall(*call) ? CallRealFunction(call) : 0;
-    core.AfterHostCall(*call, *result);
-  });
-  return result ? *result : CallRealFunction(call);
+  // ACL's functions may call each other through the preload shim.
+  static constinit thread_local bool is_in_host_call = false;
+  if (std::exchange(is_in_host_call, true)) return CallRealFunction(call);
+  const bool is_withheld = WithCore([&](Core& core) { return !core.BeforeHostCall(*call); });
+  // Without the lock, since it may wait for another thread that calls ACL.
+  const int result = is_withheld ? 0 : CallRealFunction(call);
+  WithCore([&](Core& core) { core.AfterHostCall(*call, result); });
+  is_in_host_call = false;
+  return result;
 }
 
 void MS_DbgOnStepBegin(uint32_t device, int32_t step, const tensortap::ascend::Extras& extras) {

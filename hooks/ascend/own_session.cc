@@ -89,6 +89,7 @@ OwnSession OwnSession::Open(const char* config, const char* framework) {
   if (config == nullptr) {
     own.message = ReadVariables(options, own.first_step);
     if (!own.message.empty()) return own;
+    own.is_idle = options.flags == TT_OPEN_IDLE;
     config = VariablesGiveConfig() ? std::getenv(kConfigVariable) : R"({"level": "L2"})";
   }
   (Trimmed(config).starts_with('{') ? options.overrides : options.config_path) = config;

@@ -20,6 +20,7 @@ struct OwnSession {
   bool has_other_level = false;
   tt_session* session = nullptr;
   std::int64_t first_step = 0;
+  bool is_idle = false;
 };
 
 // Whether the variables give a config, and whether that may be for overflow_check at level L2.

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -311,6 +312,24 @@ def test_status_shows_kernels_and_the_first_nan(dump):
     assert "Kernel.Add.Default_Add-op3.0.forward" in status
     assert "NaN" in text.stdout
     assert "Add-op3" in text.stdout
+
+
+@pytest.mark.usefixtures("daemon")
+def test_an_idle_job_is_dumped_on_request(dump):
+    with Host("mindspore", prefix=dump.run_command("--idle")) as host:
+        host.start()
+        assert not any(host.step(network()[0])[0].files for _ in range(3))
+        assert len(host.report()["configs"]) == 1
+        request = ["tensortap", "dump", "--next=1", "--task=tensor", "--list=matmul"]
+        with subprocess.Popen(request, stdout=subprocess.DEVNULL) as command:
+            while command.poll() is None or not dump.folders():
+                assert command.returncode in (None, 0)
+                host.step(network()[0])
+                time.sleep(0.05)
+
+    (folder,) = dump.folders()
+    step = int(folder.removeprefix("step").partition("/")[0])
+    assert same(dump.tensors("output", step), [network()[1][1]])
 
 
 def test_a_large_kernel_takes_little_of_the_daemons_memory(dump, daemon):
