@@ -273,7 +273,8 @@ def test_the_installed_header_is_plain_c(dump):
     subprocess.run([compiler, *options, "main.c", *library], cwd=dump.folder, check=True)
 
     def output(config):
-        return subprocess.run(["./a.out", config], cwd=dump.folder, capture_output=True, text=True)
+        command = [dump.folder / "a.out", config]
+        return subprocess.run(command, capture_output=True, text=True, check=False)
 
     assert output('{"level": "L9"}').stdout.startswith("1 0 ")
     assert 'Set "level": "L2"' in output(dump.config(level="L1")).stdout

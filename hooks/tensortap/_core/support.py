@@ -180,7 +180,7 @@ class Support(abc.ABC):
     def hook_around_backward(
         self, result: object, mark: int, before: Callable[..., None], after: Callable[..., None]
     ) -> None:
-        """Have these run around each part of the backward work that `result` gained since `mark`."""
+        """Run these around each part of the backward work that `result` gained since `mark`."""
 
     @abc.abstractmethod
     def hook_around_body(
