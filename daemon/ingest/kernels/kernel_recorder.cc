@@ -100,8 +100,10 @@ void KernelRecorder::Begin(std::uint64_t id, std::string_view path) {
   File file;
   absl::StatusOr<adump::DumpName> name = adump::ParseDumpName(path);
   file.fault = name.status();
-  if (name.ok()) file.name = *std::move(name);
-  if (name.ok() && !Admit(file)) return;
+  if (name.ok()) {
+    file.name = *std::move(name);
+    if (!Admit(file)) return;
+  }
   file.path = path;
   open_path_bytes_ += path.size();
   if (open_.emplace(id, std::move(file)).first->second.awaits_kernel)
