@@ -72,8 +72,10 @@ def serve(package, options, folder):
             debugger.stop()
             debugger.step()
 
-    times = []
-    for _ in range(WARM_UP_STEPS + (2 if package == "msprobe" else options.steps)):
+    times, deadline = [], time.monotonic() + options.seconds
+    while len(times) <= WARM_UP_STEPS or (
+        len(times) < WARM_UP_STEPS + options.steps and time.monotonic() < deadline
+    ):
         start = time.perf_counter()
         step()
         torch.cuda.synchronize()
@@ -98,6 +100,7 @@ def main():
     parser.add_argument("--summary-mode", choices=["statistics", "md5"], default="statistics")
     parser.add_argument("--batch", type=int, default=8)
     parser.add_argument("--steps", type=int, default=15)
+    parser.add_argument("--seconds", type=float, default=10, help="take no more steps after this")
     parser.add_argument("--serve", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if not torch.cuda.is_available():

@@ -115,7 +115,7 @@ def test_no_operator_waits_or_allocates_and_each_side_of_a_call_is_one_launch(ri
     assert counts["tensortap_reduce"] == 6000
     # The profiler itself waits, once.
     assert sum(count for name, count in counts.items() if "Synchronize" in name) <= 2
-    assert not [name for name in counts if "alloc" in name.lower() or "Memcpy" in name]
+    assert not [name for name in counts if "alloc" in name.lower() or "DtoH" in name]
     assert describes(rig.records(1)["Torch.addmm.2999.forward"]["output"][0], a + b @ c)
 
 

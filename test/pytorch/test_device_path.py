@@ -61,6 +61,9 @@ def assert_same(host, device, where=""):
             for key in (key for key in ("Mean", "Norm", *rounded) if host[key] is not None):
                 expected = pytest.approx(host.pop(key), 1e-5, margin, nan_ok=True)
                 assert device.pop(key) == expected, where
+            for key in ("Max", "Min"):
+                if host.get(key) == 0 == device.get(key):  # Either zero may be the extreme.
+                    del host[key], device[key]
             sketches = [sketch_of(each) for each in (device, host)]
             assert np.allclose(*sketches, 0, 1e-5 * np.abs(sketches).max() + margin), where
             del host["tensortap"]["sketch"], device["tensortap"]["sketch"]
