@@ -54,28 +54,28 @@ absl::StatusOr<std::string> WriteFile(const Folder& folder, std::string_view bas
                                       absl::FunctionRef<absl::Status(BlockConsumer)> produce) {
   static std::atomic<std::uint64_t> files_begun = 0;
   const std::string wanted = AsFileName(absl::StrCat(base, extension));
-  const std::string name =
+  std::string new_name =
       wanted.size() <= kMaxFileNameBytes ? wanted : absl::StrCat(DigitsFor(wanted), extension);
-  const std::string hidden = absl::StrCat(".adump-", getpid(), "-", files_begun++, ".new");
-  absl::StatusOr<UniqueFd> file = folder.OpenFile(hidden, O_WRONLY | O_CREAT | O_TRUNC);
+  const std::string hidden_name = absl::StrCat(".adump-", getpid(), "-", files_begun++, ".new");
+  absl::StatusOr<UniqueFd> file = folder.OpenFile(hidden_name, O_WRONLY | O_CREAT | O_TRUNC);
   if (!file.ok()) return file.status();
-  absl::Cleanup remove_hidden = [&] { folder.RemoveFile(hidden); };
+  absl::Cleanup remove_hidden = [&] { folder.RemoveFile(hidden_name); };
 
   std::uint64_t written = 0;
   absl::Status status = produce([&](std::string_view bytes) {
     const int error = WriteAt(file->get(), written, bytes);
     written += bytes.size();
-    return error == 0 ? absl::OkStatus() : folder.Error(error, "write", name);
+    return error == 0 ? absl::OkStatus() : folder.Error(error, "write", new_name);
   });
   // A network filesystem may report a failed write only now.
-  if (status.ok() && close(file->Release()) != 0) status = folder.Error(errno, "write", name);
-  if (status.ok() && name != wanted && faccessat(folder.fd(), name.c_str(), F_OK, 0) != 0) {
-    status = AddMapping(folder, name, wanted);
+  if (status.ok() && close(file->Release()) != 0) status = folder.Error(errno, "write", new_name);
+  if (status.ok() && new_name != wanted && faccessat(folder.fd(), new_name.c_str(), F_OK, 0) != 0) {
+    status = AddMapping(folder, new_name, wanted);
   }
-  if (status.ok()) status = folder.Move(hidden, folder, name);
+  if (status.ok()) status = folder.Move(hidden_name, folder, new_name);
   if (!status.ok()) return status;
   std::move(remove_hidden).Cancel();
-  return name;
+  return new_name;
 }
 
 std::string SlotName(std::string_view stem, const Tensor& tensor) {

@@ -21,7 +21,7 @@ namespace {
 template <typename Real>
 absl::StatusOr<InfinityCounts> CountInfinitiesAs(ElementReader reader) {
   InfinityCounts counts;
-  const absl::Status status = reader.ForEachBlock([&](std::string_view block) {
+  absl::Status status = reader.ForEachBlock([&](std::string_view block) {
     for (std::size_t at = 0; at < block.size(); at += sizeof(Real)) {
       Real value = 0;
       std::memcpy(&value, block.data() + at, sizeof(value));
@@ -37,7 +37,7 @@ absl::StatusOr<InfinityCounts> CountInfinitiesAs(ElementReader reader) {
 
 absl::StatusOr<Statistics> TensorStatistics(const Source& source, const Tensor& tensor) {
   StatisticsSum sum(tensor.type);
-  const absl::Status status =
+  absl::Status status =
       ElementReader(source, tensor, tensor.type).ForEachPatch([&](const TensorView& patch) {
         sum.Add(ComputeStatistics(patch), patch.ElementCount());
       });
@@ -62,7 +62,7 @@ absl::StatusOr<std::uint32_t> TensorChecksum(const Source& source, const Tensor&
   const bool widens = tensor.type == ElementType::kBfloat16;
   ElementReader reader(source, tensor, widens ? ElementType::kFloat32 : tensor.type);
   std::uint32_t crc = 0;
-  const absl::Status status = reader.ForEachBlock([&](std::string_view block) {
+  absl::Status status = reader.ForEachBlock([&](std::string_view block) {
     crc = ExtendCrc32(crc, block.data(), block.size());
     return absl::OkStatus();
   });
@@ -80,9 +80,9 @@ absl::StatusOr<std::string> TensorMd5(const Source& source, const Tensor& tensor
     EVP_DigestUpdate(md5.get(), block.data(), block.size());
     return absl::OkStatus();
   };
-  const absl::Status status = tensor.has_values()
-                                  ? ElementReader(source, tensor, tensor.type).ForEachBlock(add)
-                                  : source.ReadInBlocks(tensor.offset, tensor.size, add);
+  absl::Status status = tensor.has_values()
+                            ? ElementReader(source, tensor, tensor.type).ForEachBlock(add)
+                            : source.ReadInBlocks(tensor.offset, tensor.size, add);
   if (!status.ok()) return status;
   unsigned char digest[EVP_MAX_MD_SIZE];
   unsigned length = 0;

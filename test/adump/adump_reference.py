@@ -10,9 +10,21 @@ import numpy as np
 
 FLOAT, FLOAT16, INT8, INT32, INT4 = 1, 2, 3, 7, 28
 FORMATS = {
-    **{"NCHW": 0, "NHWC": 1, "ND": 2, "NC1HWC0": 3, "FRACTAL_Z": 4, "NC1HWC0_C04": 12},
-    **{"FRACTAL_Z_C04": 13, "HWCN": 16, "C1HWNCoC0": 25, "FRACTAL_ZZ": 28, "FRACTAL_NZ": 29},
-    **{"NDC1HWC0": 32, "FRACTAL_Z_3D": 33, "FRACTAL_ZN_LSTM": 38, "FRACTAL_NZ_C0_32": 51},
+    "NCHW": 0,
+    "NHWC": 1,
+    "ND": 2,
+    "NC1HWC0": 3,
+    "FRACTAL_Z": 4,
+    "NC1HWC0_C04": 12,
+    "FRACTAL_Z_C04": 13,
+    "HWCN": 16,
+    "C1HWNCoC0": 25,
+    "FRACTAL_ZZ": 28,
+    "FRACTAL_NZ": 29,
+    "NDC1HWC0": 32,
+    "FRACTAL_Z_3D": 33,
+    "FRACTAL_ZN_LSTM": 38,
+    "FRACTAL_NZ_C0_32": 51,
 }
 PADDING = 7  # The tests' values never reach it.
 STEM = "Add.add.1.2.1767268800000000"

@@ -225,9 +225,9 @@ absl::StatusOr<std::string> ReportOnAdumpFile(const AdumpFile& file, const adump
                                               const AdumpReportOptions& options) {
   Json report = NameJson(file);
   const adump::Content content = file.name.content;
-  const absl::Status status = content == adump::Content::kStatistics
-                                  ? AddDeviceStatistics(source, report)
-                                  : AddDumpFile(source, content, options, report);
+  absl::Status status = content == adump::Content::kStatistics
+                            ? AddDeviceStatistics(source, report)
+                            : AddDumpFile(source, content, options, report);
   if (!status.ok()) return status;
   return options.json ? OneLine(report) : Text(report, content);
 }

@@ -29,6 +29,7 @@ _LIBRARIES = (
     "//daemon/sinks:stitcher",
     "//daemon/sinks:text",
     "//proto/adump:dump_data_proto",
+    "//proto/config:user_path",
     "//proto/config:user_text",
 )
 _PACKAGES = ("protobuf", "openssl", "libdeflate", "fmt")
