@@ -52,6 +52,7 @@ struct Job {
 
 // The sums are of finite elements. float64 needs the scaled ones, as its squares can leave its
 // range.
+// NOLINTNEXTLINE(readability-enum-initial-value): the sketch takes the first 16.
 enum Field : std::uint8_t {
   kSketch = 0,
   kSum = kSketchBuckets,

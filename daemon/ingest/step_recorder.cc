@@ -16,9 +16,9 @@ constexpr std::size_t kMaxUnseenBytes = 1000;
 constexpr std::size_t kMaxMissingKinds = 100;
 
 constexpr std::string_view kNoKernels =
-    "Ascend's runtime delivered no kernel while recording was on. Either none ran, or the model "
-    "was "
-    "loaded before the dump was set up, or another tool has the runtime's dump callback.";
+    "Ascend's runtime delivered no kernel while recording was on. Either none ran, or no model "
+    "reached the selected step, or the model was loaded before the dump was set up, or another "
+    "tool has the runtime's dump callback.";
 
 }  // namespace
 

@@ -157,7 +157,7 @@ absl::StatusOr<Folder> DumpRoot::MakeRankFolder(std::int64_t step, IdentityRecor
                              " exists already. Use each step number once.")
               : absl::StrCat("Another process is dumping to ", folder_.path(), " as \"", rank_name,
                              "\". Give each job its own `dump_path`, and in a distributed job "
-                             "call start() after init_process_group().");
+                             "call start() after init_process_group(), or set RANK or RANK_ID.");
   if (absl::Status status = Divert(why, notices); !status.ok()) return status;
   return MakeBelow(*diversion_, step_name, rank_name);
 }

@@ -13,7 +13,8 @@ namespace {
 
 constexpr char kOverflowLatch[] =
     "The runtime reads the overflow switch for single operators once, at the first of them. If one "
-    "ran before tensortap attached, their overflows are not detected. `tensortap run` is in time.";
+    "ran before tensortap attached, their overflows are not detected. Under `tensortap run`, "
+    "it attaches in time to torch_npu and to linked programs.";
 
 // A scene is an exception dump, which may run beside ours.
 bool ArmsADump(const char* acl_config_path) {

@@ -39,8 +39,8 @@ Literals LiteralsOf(std::string_view entry) {
     entry.remove_suffix(1);
     return LiteralsOfRegex(entry.substr(kRegexOpening.size()));
   }
-  // Any other entry may be part of a kernel's type, which its name need not show.
-  if (Contains(entry, "/") || Contains(entry, "-op")) return {std::string(entry)};
+  // Any other entry may be part of a kernel's type, or spell its name as a file or record does.
+  if (Contains(entry, "/") && !entry.starts_with("Kernel.")) return {std::string(entry)};
   return {};
 }
 

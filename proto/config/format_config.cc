@@ -93,7 +93,7 @@ std::string TaskObject(const Config& config, const ConfigChange& change, std::st
   }
   if (change.has_overflow_nums()) {
     members.push_back(Member("overflow_nums", QuoteJson(change.overflow_nums())));
-  } else if (task == TaskName(Config::TASK_OVERFLOW_CHECK)) {
+  } else if (task == TaskName(Config::TASK_OVERFLOW_CHECK) && config.overflow_nums() != 0) {
     members.push_back(Member("overflow_nums", absl::StrCat(config.overflow_nums())));
   }
   return absl::StrCat("{\n    ", absl::StrJoin(members, ",\n    "), "\n  }");

@@ -39,6 +39,13 @@ std::string AsInFileNames(std::string_view name) {
   return out;
 }
 
+// The kernel's name, if `entry` is that of a record in dump.json, or else all of it.
+std::string_view NameIn(std::string_view entry) {
+  static constexpr LazyRE2 kRecord = {R"(Kernel\.[^.]+\.(.+)\.\d+\.(?:forward|backward))"};
+  std::string_view name;
+  return RE2::FullMatch(entry, *kRecord, &name) ? name : entry;
+}
+
 RE2::Options RegexOptions() {
   RE2::Options options;
   options.set_log_errors(false);
@@ -85,16 +92,18 @@ struct KernelPattern::Regexes {
 
 KernelEntryKind ClassifyKernelEntry(std::string_view entry) {
   if (entry.starts_with(kRegexOpening)) return KernelEntryKind::kRegex;
-  if (absl::StrContains(entry, '/') || absl::StrContains(entry, "-op")) {
-    return KernelEntryKind::kFullName;
-  }
+  if (NameIn(entry) != entry) return KernelEntryKind::kWord;
+  // Without a slash it may be a file's spelling of a name, which the runtime would not know.
+  if (absl::StrContains(entry, '/')) return KernelEntryKind::kFullName;
   const auto is_prefix = [entry](std::string_view prefix) { return entry.starts_with(prefix); };
   return IsApiName(entry) || std::ranges::any_of(kApiPrefixes, is_prefix) ? KernelEntryKind::kApi
                                                                           : KernelEntryKind::kWord;
 }
 
 KernelPattern::KernelPattern(std::string_view entry)
-    : entry_(entry), as_in_file_names_(AsInFileNames(entry)), kind_(ClassifyKernelEntry(entry)) {}
+    : entry_(entry),
+      as_in_file_names_(AsInFileNames(NameIn(entry))),
+      kind_(ClassifyKernelEntry(entry)) {}
 
 absl::StatusOr<KernelPattern> KernelPattern::Compile(std::string_view entry) {
   KernelPattern pattern(entry);
@@ -127,7 +136,9 @@ bool KernelPattern::Matches(const KernelName& kernel) const {
     return RE2::FullMatch(name, regexes_->for_true_names) ||
            (!has_true_name && RE2::FullMatch(name, regexes_->for_file_names));
   }
-  return name == entry_ || kernel.name == entry_ ||
+  const bool is_files_spelling =
+      kind_ == KernelEntryKind::kWord && AsInFileNames(kernel.name) == as_in_file_names_;
+  return name == entry_ || kernel.name == entry_ || is_files_spelling ||
          (!has_true_name && AsInFileNames(name) == as_in_file_names_);
 }
 

@@ -61,6 +61,19 @@ def test_a_tree_is_converted_into_the_same_folders(tmp_path):
     assert "max" not in show(device / STEM, "--no-statistics")[0]["tensors"][0]
 
 
+def test_linked_folders_are_read_once_and_kernels_come_as_they_ran(tmp_path):
+    names = ["Mul.m.1.2.1798236850002031", "Add.a.2.2.1798236850002032"]
+    for name in names:
+        write(tmp_path / "elsewhere" / name, GOOD)
+    (tmp_path / "top").mkdir()
+    for link in ("rank0", "same"):
+        (tmp_path / "top" / link).symlink_to("../elsewhere")
+
+    lines = adump("show", "top", cwd=tmp_path).stdout.splitlines()
+
+    assert [line for line in lines if "top/" in line] == [f"top/rank0/{name}" for name in names]
+
+
 def with_length(length):
     return struct.pack("<Q", length) + GOOD[8:]
 

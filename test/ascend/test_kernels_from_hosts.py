@@ -221,6 +221,12 @@ def test_kernel_filters_narrow_what_mindspore_dumps(dump, entries, asked, kept):
     assert bool(dump.read("manifest")["unmatched_filters"]) == (not kept)
 
 
+@pytest.mark.parametrize("entry", ["Default_Add-op2", "Kernel.Add.Default_Add-op2.0.forward"])
+def test_a_name_can_be_pasted_from_a_dump_into_the_list(dump, entry):
+    dump_once(dump, network()[0], "mindspore", list=[entry])
+    assert list(dump.records()) == ["Kernel.Add.Default_Add-op2.0.forward"]
+
+
 def test_a_name_stays_text_in_acl_json(dump):
     name = 'Default/"quoted"\\Add-op0'
     a = whole_numbers(2)
@@ -313,6 +319,26 @@ def test_status_shows_kernels_and_the_first_nan(dump):
     assert "Kernel.Add.Default_Add-op3.0.forward" in status
     assert "NaN" in text.stdout
     assert "Add-op3" in text.stdout
+
+
+@pytest.mark.usefixtures("daemon")
+@pytest.mark.parametrize("flag", ["--task=overflow_check", "--summary-mode=max,min"])
+def test_a_change_is_judged_with_the_jobs_own_config(dump, flag):
+    with Host("mindspore", prefix=dump.run_command("--idle")) as host:
+        host.start()
+        host.step(network()[0])
+        with subprocess.Popen(["tensortap", "dump", flag], stdout=subprocess.DEVNULL) as command:
+            while command.poll() is None:
+                host.step(network()[0])
+                time.sleep(0.05)
+    assert command.returncode == 0
+
+
+def test_a_run_without_overflow_says_so(dump):
+    with Host("linked", prefix=dump.run_command("--task=overflow_check")) as host:
+        host.start()
+        host.run_model(network()[0])
+    assert "No call that was seen overflowed" in host.stderr
 
 
 @pytest.mark.usefixtures("daemon")

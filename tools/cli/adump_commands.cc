@@ -214,16 +214,17 @@ Command AdumpCommand() {
   const Command show{
       .name = "show",
       .help = "Print each kernel's tensors, with statistics that leave out the padding",
-      .arguments = {paths,
-                    {.name = "--json",
-                     .help = "Print a JSON array, with an object for each file",
-                     .value = &flags->report.json},
-                    {.name = "--no-statistics",
-                     .help = "Read only the headers, which is quick at any size",
-                     .value = &flags->report.headers_only},
-                    {.name = "--checksums",
-                     .help = "Add the CRC-32 and the MD5 of each tensor's values",
-                     .value = &flags->report.checksums}},
+      .arguments =
+          {paths,
+           {.name = "--json",
+            .help = "Print a JSON array, with an object for each file",
+            .value = &flags->report.json},
+           {.name = "--no-statistics",
+            .help = "Read only the headers, which is quick at any size unless you add --checksums",
+            .value = &flags->report.headers_only},
+           {.name = "--checksums",
+            .help = "Add the CRC-32 and the MD5 of each tensor's values",
+            .value = &flags->report.checksums}},
       .run = [flags] { return Show(*flags); }};
   const Command convert{
       .name = "convert",

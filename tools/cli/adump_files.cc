@@ -78,7 +78,9 @@ class Finder {
   }
 
   void AddFolder(const fs::path& folder, const fs::path& relative) {
-    if (!relative.empty() && Enter(folder) == output_folder_) return;
+    const std::string real = Enter(folder);
+    // Links may lead to one folder twice.
+    if ((!relative.empty() && real == output_folder_) || !seen_.insert(real).second) return;
     std::error_code error;
     std::vector<fs::directory_entry> entries;
     for (fs::directory_iterator next(folder, error); !error && next != fs::directory_iterator();
@@ -88,12 +90,17 @@ class Finder {
     if (error) Complain(folder, error.message());
     std::ranges::sort(entries);
     const auto is_file = [&](const fs::directory_entry& entry) {
-      return entry.is_symlink(error) || !entry.is_directory(error);
+      if (!entry.is_directory(error)) return true;
+      // A link to a folder above would bring in all that lies beside the tree.
+      return real.starts_with((fs::canonical(entry, error) / "").native());
     };
     const auto folders = std::ranges::stable_partition(entries, is_file);
+    const auto earlier_files = std::ssize(listing_.files);
     for (auto file = entries.begin(); file != folders.begin(); ++file) {
       AddFile(file->path(), relative, /*is_named=*/false);
     }
+    std::ranges::stable_sort(listing_.files.begin() + earlier_files, listing_.files.end(), {},
+                             [](const AdumpFile& file) { return file.name.timestamp; });
     for (const fs::path& inner : folders) AddFolder(inner, relative / inner.filename());
   }
 

@@ -123,6 +123,7 @@ absl::Status CheckChange(v1::ConfigChange change, const JobView& job) {
   // Whether these suit depends on the rest of the job's config.
   change.clear_scope();
   change.clear_tensor_list();
+  change.clear_summary_mode();
   change.set_dump_path("/");
   const absl::StatusOr<CheckedConfig> checked = ChangeConfig({}, change);
   if (!checked.ok()) return checked.status();

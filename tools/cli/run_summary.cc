@@ -51,11 +51,13 @@ std::string SummariseRun(const std::vector<ProcessStatus>& processes) {
   std::uint64_t dropped = 0;
   std::uint64_t incomplete = 0;
   std::int64_t last_step = 0;
+  bool checks_overflow = false;
   std::set<std::string> paths;
   for (const ProcessStatus& process : processes) {
     last_step = std::max(last_step, process.step());
     if (process.steps_recorded() == 0) continue;
     ++writers;
+    checks_overflow |= process.task() == v1::Config::TASK_OVERFLOW_CHECK;
     steps = std::max(steps, process.steps_recorded());
     records += process.records_written();
     dropped += process.records_dropped();
@@ -75,6 +77,7 @@ std::string SummariseRun(const std::vector<ProcessStatus>& processes) {
                     ". Each manifest.json says why.\n");
   }
   if (records != 0) return text + FirstNonFinite(processes);
+  if (checks_overflow && incomplete == 0) return text + "No call that was seen overflowed.";
   return text +
          "No call was kept. Each manifest.json lists filters that matched nothing, and compiled "
          "code that ran unseen.";

@@ -197,7 +197,9 @@ TEST_CASE("At L2 the gate says what to ask the runtime for") {
   CHECK(listed("[]").empty());
   CHECK(listed(R"(["Functional.linear.0.backward"])") == "api Functional.linear.0.backward");
   CHECK(listed(R"(["matmul", "Torch.add"])") == "api Torch.add");
-  CHECK(listed(R"(["Default/layers.0/Add", "Mul-op3"])") == "Default/layers.0/Add|Mul-op3");
+  CHECK(listed(R"(["Default/layers.0/Add", "a/Mul-op3"])") == "Default/layers.0/Add|a/Mul-op3");
+  CHECK(listed(R"(["Default_Mul-op3"])").empty());
+  CHECK(listed(R"(["Kernel.Mul.Default_Mul-op3.0.forward"])").empty());
   CHECK(listed(R"(["Mul-op3", "conv"])").empty());
   CHECK(listed(R"x(["Mul-op3", "name-regex(Default/.*)"])x").empty());
 
@@ -226,6 +228,7 @@ TEST_CASE("What level L2 can't do is refused at start-up") {
            {AtL2("tensor", R"("list": ["name-regex(a"])"), "closing bracket"},
            {AtL2("tensor", R"("list": ["Torch.a.0.forward", "Torch.b.0.forward"])"), "Keep one"},
            {AtL2("tensor", R"("scope": ["Torch.a.0.forward", "Torch.b.0.forward"])"), "no scope"},
+           {AtL2("structure", ""), "the task structure"},
            {AtL2("overflow_check", R"("list": ["Torch.a.0.forward"])"), "for one API call"},
            {AtL2("statistics", R"("tensor_list": ["Torch.a.0.forward"])"), "names kernels"},
            {AtL2("statistics", R"("summary_mode": ["max", "l2nrm"])"), R"(Did you mean "l2norm"?)"},
@@ -241,6 +244,9 @@ TEST_CASE("An entry selects the same kernels whether or not their true names are
   for (const auto& [entry, is_match] : std::initializer_list<std::pair<const char*, bool>>{
            {"Default/layers.0/Conv2D-op1", true},
            {"Default/layers.0/Conv2D-op", false},
+           {"Default_layers_0_Conv2D-op1", true},
+           {"Kernel.Conv2D.Default_layers_0_Conv2D-op1.3.forward", true},
+           {"Kernel.Conv2D.Default_layers_0_Conv2D-op2.3.forward", false},
            {"conv2", true},
            {"layers", false},
            {R"(name-regex(Default/layers\.\d/.*))", true},
