@@ -63,9 +63,9 @@ Config::Task ReadTask(const Setting& setting, ConfigFindings& findings) {
 Config::Level ReadLevel(const Setting& setting, Config::Task task, ConfigFindings& findings) {
   const auto level = static_cast<Config::Level>(ReadChoice(setting, kLevelNames, findings));
   if (task == Config::TASK_STRUCTURE && level == Config::LEVEL_L2) {
-    findings.Refuse(
-        setting,
-        "but the task structure records no kernels. Use the task statistics, or another level.");
+    findings.Warn(setting,
+                  "but the task structure turns it into mix, as in msprobe. To dump kernels, use "
+                  "the task statistics.");
   }
   return task == Config::TASK_STRUCTURE && level != Config::LEVEL_L0 ? Config::LEVEL_MIX : level;
 }

@@ -90,7 +90,9 @@ TEST_CASE("Each key reaches its field") {
 
 TEST_CASE("The task structure turns every level but L0 into mix") {
   CHECK(Clean(R"("task": "structure")").level() == Config::LEVEL_MIX);
-  CHECK(Clean(R"("task": "structure", "level": "L2")").level() == Config::LEVEL_MIX);
+  const CheckedConfig at_l2 = Accepted(File(R"("task": "structure", "level": "L2")"));
+  CHECK(at_l2.config.level() == Config::LEVEL_MIX);
+  CHECK_THAT(at_l2.warnings.at(0), ContainsSubstring("To dump kernels"));
   CHECK(Clean(R"("task": "structure", "level": "L0")").level() == Config::LEVEL_L0);
 }
 
@@ -228,7 +230,6 @@ TEST_CASE("What level L2 can't do is refused at start-up") {
            {AtL2("tensor", R"("list": ["name-regex(a"])"), "closing bracket"},
            {AtL2("tensor", R"("list": ["Torch.a.0.forward", "Torch.b.0.forward"])"), "Keep one"},
            {AtL2("tensor", R"("scope": ["Torch.a.0.forward", "Torch.b.0.forward"])"), "no scope"},
-           {AtL2("structure", ""), "the task structure"},
            {AtL2("overflow_check", R"("list": ["Torch.a.0.forward"])"), "for one API call"},
            {AtL2("statistics", R"("tensor_list": ["Torch.a.0.forward"])"), "names kernels"},
            {AtL2("statistics", R"("summary_mode": ["max", "l2nrm"])"), R"(Did you mean "l2norm"?)"},
