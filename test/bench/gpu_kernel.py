@@ -82,9 +82,8 @@ def main():
             count = min(math.ceil(BYTES_PER_ROUND / size), MAX_CALLS)
             time = seconds_per_tensor(debugger, [make() for _ in range(count)])
             speed = size / time
-            print(
-                f"{name:26} {size / 1e6:7.1f} {time * 1e6:9.1f} {speed / 1e9:8.0f} {speed / copy:12.0%}"
-            )
+            cells = f"{size / 1e6:7.1f} {time * 1e6:9.1f} {speed / 1e9:8.0f} {speed / copy:12.0%}"
+            print(f"{name:26} {cells}")
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ WARM_UP_STEPS = 2
 
 
 def training(batch):
-    from transformers import GPT2Config, GPT2LMHeadModel  # noqa: PLC0415
+    from transformers import GPT2Config, GPT2LMHeadModel
 
     torch.manual_seed(0)
     with torch.device("cuda"):
