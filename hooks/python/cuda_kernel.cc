@@ -69,10 +69,11 @@ bool CudaKernel::Plan(const Queue& queue, const TensorFacts& facts, cuda::Job& j
 void CudaKernel::Wait() {
   for (const auto& [ordinal, device] : devices_) {
     if (device.reducer == nullptr) continue;
+    cuda::Reducer& reducer = *device.reducer;
     try {
-      WithoutGil([&] { device.reducer->Wait(); });
+      WithoutGil([&reducer] { reducer.Wait(); });
     } catch (const std::runtime_error& error) {
-      GiveUp(*device.reducer, error.what());
+      GiveUp(reducer, error.what());
     }
   }
 }

@@ -155,6 +155,7 @@ TEST_CASE("Results arrive without a wait, on streams that run at their own pace,
   Random random(14);
   Rig rig;
   std::vector<TestTensor> tensors;
+  tensors.reserve(50);
   for (int number = 0; number < 50; ++number) {
     tensors.push_back(MakeFloats({1}, {static_cast<float>(number)}));
   }
