@@ -29,7 +29,7 @@ class ThreadWork {
       const Strand strand = FindStrand(job_, number);
       if (strand.steps <= 0) continue;
       const Strand whole = StepsInRow(job_, strand, job_.lanes);
-      const bool summed = job_.lanes > 1 && whole.steps > 0 && SumAsFloats<true>(whole);
+      const bool summed = whole.steps > 0 && SumVectors(whole);
       if (!summed || whole.steps != strand.steps) SumLanes(strand, summed ? whole : Strand{});
     }
   }
@@ -37,32 +37,30 @@ class ThreadWork {
  private:
   [[nodiscard]] bool along_row() const { return job_.walked_axis == 0; }
 
-  // Takes all the strand's lanes, or only the first. False if it is left to the general pass.
-  template <bool AllLanes>
-  bool SumAsFloats(const Strand& strand) {
-    const std::uint32_t lane_signs = LaneSigns(strand, AllLanes ? job_.lanes : 1);
+  // False if the strand is left to the general pass.
+  bool SumVectors(const Strand& strand) {
+    const std::uint32_t lane_signs = LaneSigns(strand, job_.lanes);
     switch (job_.type) {
       case ElementType::kBfloat16:
-        return SumPacked<ElementType::kBfloat16, AllLanes>(strand, lane_signs);
+        return SumPacked<ElementType::kBfloat16>(strand, lane_signs);
       case ElementType::kFloat16:
-        return SumPacked<ElementType::kFloat16, AllLanes>(strand, lane_signs);
+        return SumPacked<ElementType::kFloat16>(strand, lane_signs);
       case ElementType::kFloat32:
-        return SumPacked<ElementType::kFloat32, AllLanes>(strand, lane_signs);
+        return SumPacked<ElementType::kFloat32>(strand, lane_signs);
       default:
         return false;
     }
   }
 
-  template <ElementType Type, bool AllLanes>
+  template <ElementType Type>
   bool SumPacked(const Strand& strand, std::uint32_t lane_signs) {
-    using Vector = Packed<Type, AllLanes ? kVectorBytes / ElementSize(Type) : 1>;
-    if constexpr (AllLanes) {
-      return (along_row() ? Sum(strand, lane_signs, PlainPass<Vector, true>())
-                          : Sum(strand, lane_signs, PlainPass<Vector, false>())) ||
-             Sum(strand, lane_signs, CarefulPass<Vector>());
-    } else {
-      return !along_row() && Sum(strand, lane_signs, PlainPass<Vector, false>());
+    using Vector = Packed<Type, kVectorBytes / ElementSize(Type)>;
+    if (job_.lanes == 1) {
+      return !along_row() && Sum(strand, lane_signs, PlainPass<Packed<Type, 1>, false>());
     }
+    return (along_row() ? Sum(strand, lane_signs, PlainPass<Vector, true>())
+                        : Sum(strand, lane_signs, PlainPass<Vector, false>())) ||
+           Sum(strand, lane_signs, CarefulPass<Vector>());
   }
 
   // Sums, lane by lane, what lies in the row and not in `summed`: the steps before that, and after.
@@ -80,9 +78,7 @@ class ThreadWork {
       single.address += lane * columns_.stride;
       single.column += lane;
       single = StepsInRow(job_, single, 1);
-      if (single.steps > 0 && !SumAsFloats<false>(single)) {
-        Sum(single, LaneSigns(single, 1), GeneralPass(job_.type));
-      }
+      if (single.steps > 0) Sum(single, LaneSigns(single, 1), GeneralPass(job_.type));
     }
   }
 
