@@ -20,7 +20,7 @@ Builds, runs and checks tensortap. Each command installs what it needs on first 
 
 commands:
   demo                 train a small GPT-2 under tensortap and show the result
-  run CMD...           run CMD with tensortap, tensortapd and a python that has torch
+  run CMD...           run CMD with tensortap, tensortapd and a python that has the frameworks
   test [PYTEST ARGS]   build and run every test
   lint [PATH...]       clang-format, clang-tidy, buildifier, ruff and mypy
   format [PATH...]     reformat the code in place
@@ -63,7 +63,8 @@ def _parser(usage: str, description: str) -> argparse.ArgumentParser:
 def _demo(arguments: Sequence[str]) -> NoReturn:
     description = "Train a small GPT-2 under tensortap, then show its dump and the slowdown."
     _parser("demo", description).parse_args(arguments)
-    _run(["python", str(ROOT / "tools/demo.py")])
+    prefix = runtimes.runtime("default", with_mindspore=False)  # It is a large download.
+    become(["python", str(ROOT / "tools/demo.py")], runtimes.variables(prefix))
 
 
 def _run(arguments: Sequence[str]) -> NoReturn:
@@ -77,7 +78,8 @@ def _run(arguments: Sequence[str]) -> NoReturn:
         choices=runtimes.NAMES,
         default="default",
         help="oldest: Python 3.10 and torch 2.1; newest: Python 3.13, the wheel and PyPI's newest "
-        "torch. These two have no torchvision or transformers",
+        "torch. These two have no torchvision or transformers. default has MindSpore 2.10, oldest "
+        "an older one, and newest none",
     )
     parser.add_argument("command", nargs=argparse.REMAINDER, help="a program and its arguments")
     options = parser.parse_args(arguments)

@@ -5,18 +5,18 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from devtool import checkout, conda, package, store, venv, wheel
+from devtool import checkout, conda, mindspore_layer, package, store, venv, wheel
 
 NAMES = ("default", "oldest", "newest")
 
 
-def runtime(name: str) -> Path:
+def runtime(name: str, with_mindspore: bool = True) -> Path:
     """The prefix of one of NAMES, with tensortap as the sources now stand."""
     if name == "newest":
         return _with_wheel(newest_base(), wheel.cached())
     if name == "oldest":
-        return _with_package(conda.environment("oldest"), conda.PYTHON_VERSIONS[0])
-    return _with_package(conda.environment("python"), conda.DEFAULT_PYTHON)
+        return _with_package("oldest", conda.PYTHON_VERSIONS[0], with_mindspore)
+    return _with_package("python", conda.DEFAULT_PYTHON, with_mindspore)
 
 
 def variables(prefix: Path) -> dict[str, str]:
@@ -42,17 +42,20 @@ def newest_base() -> Path:
     return store.ensure(store.home() / "environments" / f"newest-{key}", make)
 
 
-def _with_package(base: Path, python_version: str) -> Path:
+def _with_package(environment: str, python_version: str, with_mindspore: bool) -> Path:
+    base = conda.environment(environment)
+    layers = [mindspore_layer.over(environment)] if with_mindspore else []
     native = package.native_files([python_version])
 
     def make(prefix: Path) -> None:
-        venv.create_layer(base, prefix)
+        venv.create_layer(base, prefix, *layers)
         folder = venv.site_packages(prefix) / "tensortap"
         package.lay_out(native, folder)
         for name in wheel.ENTRY_POINTS:
             (prefix / "bin" / name).symlink_to(folder / "bin" / name)
 
-    key = store.key_of(base.name, native.name, store.key_of_files(checkout.python_package_files()))
+    sources = store.key_of_files(checkout.python_package_files())
+    key = store.key_of(*(each.name for each in (base, *layers, native)), sources)
     return store.ensure_transient(store.home() / "stages" / key, make)
 
 

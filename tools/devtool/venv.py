@@ -20,13 +20,17 @@ def create(base: Path, prefix: Path, *options: str) -> None:
     output_of([base / "bin/python", "-m", "venv", *options, prefix], conda.installer_variables())
 
 
-def create_layer(base: Path, prefix: Path) -> None:
-    """A virtual environment that also sees the packages and scripts of `base`, pip included."""
+def create_layer(base: Path, prefix: Path, *others: Path) -> None:
+    """A virtual environment that also sees the packages and scripts of `base`, pip included.
+
+    `others` are layers over the same base, whose packages come before its own.
+    """
     create(base, prefix, "--without-pip")
-    line = f"import site; site.addsitedir({str(site_packages(base))!r})\n"
-    (site_packages(prefix) / "base.pth").write_text(line)
+    lines = [f"{site_packages(other)}\n" for other in others]
+    lines.append(f"import site; site.addsitedir({str(site_packages(base))!r})\n")
+    (site_packages(prefix) / "base.pth").write_text("".join(lines))
     # Otherwise torchrun and pytest would start an interpreter that doesn't see this layer.
-    for script in (base / "bin").iterdir():
+    for script in (each for source in (*others, base) for each in (source / "bin").iterdir()):
         launcher = prefix / "bin" / script.name
         if _is_python_script(script) and not os.path.lexists(launcher):
             command = shlex.join([str(prefix / "bin/python"), str(script)])
