@@ -26,6 +26,7 @@ inline IdentityRecord FindLauncherRank() {
   // The innermost launcher first: srun or mpirun may have started torchrun.
   constexpr std::pair<const char*, const char*> kVariables[] = {
       {"RANK", "WORLD_SIZE"},
+      {"RANK_ID", "MS_WORKER_NUM"},  // MindSpore's msrun.
       {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
       {"PMI_RANK", "PMI_SIZE"},
       {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}};

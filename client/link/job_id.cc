@@ -72,6 +72,9 @@ std::string FindJobId() {
 std::string FindGroup(pid_t trainer) {
   const std::string master = EnvironmentValue("MASTER_ADDR");
   if (!master.empty()) return absl::StrCat(master, ":", EnvironmentValue("MASTER_PORT"));
+  if (const std::string scheduler = EnvironmentValue("MS_SCHED_HOST"); !scheduler.empty()) {
+    return absl::StrCat(scheduler, ":", EnvironmentValue("MS_SCHED_PORT"));
+  }
   return absl::StrCat("group", getpgid(trainer));
 }
 

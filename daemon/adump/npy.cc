@@ -5,6 +5,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "daemon/adump/unpack.h"
+#include "proto/adump/dump_data.pb.h"
 
 namespace tensortap::adump {
 namespace {
@@ -22,6 +24,14 @@ ElementType NumpyType(ElementType type) {
   using enum ElementType;
   if (type == kBfloat16 || type == kFloat8E4M3 || type == kFloat8E5M2) return kFloat32;
   return type == kComplex32 ? kComplex64 : type;
+}
+
+void WidenForNumpy(ElementType type, std::string_view elements, char* out) {
+  auto stored = wire::DT_COMPLEX32;
+  if (type == ElementType::kBfloat16) stored = wire::DT_BF16;
+  if (type == ElementType::kFloat8E4M3) stored = wire::DT_FLOAT8_E4M3FN;
+  if (type == ElementType::kFloat8E5M2) stored = wire::DT_FLOAT8_E5M2;
+  Unpack(stored, elements, out);
 }
 
 std::string NpyHeader(ElementType type, const Shape& shape) {

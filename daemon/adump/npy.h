@@ -3,6 +3,7 @@
 #define TENSORTAP_DAEMON_ADUMP_NPY_H_
 
 #include <string>
+#include <string_view>
 
 #include "daemon/adump/layout.h"
 #include "proto/statistics.h"
@@ -11,6 +12,9 @@ namespace tensortap::adump {
 
 // The type itself, or the narrowest that NumPy has and that holds its values.
 ElementType NumpyType(ElementType type);
+
+// Writes whole `elements` of a type that NumPy lacks to `out`, as its NumpyType.
+void WidenForNumpy(ElementType type, std::string_view elements, char* out);
 
 // All that comes before the elements, which are in row-major order. NumPy has `type`.
 std::string NpyHeader(ElementType type, const Shape& shape);

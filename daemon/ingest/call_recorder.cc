@@ -181,13 +181,15 @@ void CallRecorder::FormatRecord(const OpenCall& call, bool has_exit) {
   // msprobe writes is_recompute before an API's output, and last in a module's record.
   const std::size_t recompute_position =
       IsModule(call.record) ? call.sections.size() - 1 : static_cast<std::size_t>(Section::kInput);
+  const bool is_recompute = (call.record.flags & kCallIsRecompute) != 0;
+  const bool has_is_recompute = context_.values.dialect().has_is_recompute;
   text_ += call.quoted_name;
   text_ += ":{";
   for (std::size_t position = 0; position < call.sections.size(); ++position) {
     text_ += call.sections[position];
-    if (position == recompute_position && IsForward(call.record)) {
+    if (position == recompute_position && IsForward(call.record) && has_is_recompute) {
       text_ += R"("is_recompute":)";
-      text_ += (call.record.flags & kCallIsRecompute) != 0 ? "true," : "false,";
+      text_ += is_recompute ? "true," : "false,";
     }
   }
   text_ += R"("tensortap":{"begin":)";
@@ -196,6 +198,7 @@ void CallRecorder::FormatRecord(const OpenCall& call, bool has_exit) {
     text_ += R"(,"end":)";
     AppendInteger(context_.next_event, text_);
   }
+  if (is_recompute && !has_is_recompute) text_ += R"(,"is_recompute":true)";
   text_ += "}}";
 }
 

@@ -9,6 +9,7 @@
 #include "daemon/ingest/record_check.h"
 #include "daemon/ingest/selection_report.h"
 #include "daemon/sinks/json_text.h"
+#include "daemon/sinks/npy_file.h"
 #include "daemon/sinks/torch_archive.h"
 #include "proto/gate_board.h"
 #include "proto/ring_signals.h"
@@ -29,6 +30,12 @@ constexpr std::chrono::seconds kUnfinishedFilePatience(60);
 constexpr std::string_view kExited = "The process exited while recording was on.";
 constexpr std::string_view kVanished =
     "The process died, or the daemon was stopped, while recording was on.";
+
+template <typename Encoding>
+std::unique_ptr<TensorEncoding> EncodingFor(ElementType type, std::span<const std::int64_t> shape) {
+  std::optional<Encoding> encoding = Encoding::For(type, shape);
+  return encoding ? std::make_unique<Encoding>(*std::move(encoding)) : nullptr;
+}
 
 DumpHeader HeaderFor(const ConfigShelf::Entry& entry, const std::string& framework) {
   const Gate& gate = *entry.gate;
@@ -55,7 +62,7 @@ RingSession::RingSession(ProducerOptions options, const ConfigShelf& configs, Ri
       configs_(configs),
       ring_(ring),
       board_(board),
-      run_(Notices(options_.notify)) {
+      run_(Notices(options_.notify), Dialect::Of(options_.trainer.framework())) {
   if (const v1::Trainer& trainer = options_.trainer; trainer.has_rank() && trainer.rank() >= 0) {
     identity_ = {.rank = trainer.rank(), .world_size = std::max(trainer.world_size(), 1)};
   }
@@ -214,11 +221,11 @@ absl::Status RingSession::HandlePayloadBegin(std::string_view bytes) {
   const auto payload = reader.Read<PayloadBeginRecord>();
   std::vector<std::int64_t> shape(payload.rank);
   for (std::int64_t& size : shape) size = reader.Read<std::int64_t>();
-  std::optional<TorchArchive> archive = TorchArchive::For(payload.element_type, shape);
-  if (reader.overran() || payload.payload == 0 || payload.rank > kMaxTensorRank || !archive) {
-    return absl::DataLossError("a payload has an impossible type or shape");
-  }
-  if (step_) step_->output().tensors().BeginPayload(payload.payload, *std::move(archive));
+  const bool is_sound = !reader.overran() && payload.payload != 0 && payload.rank <= kMaxTensorRank;
+  const auto encoding_for = run_.dialect.saves_npy ? EncodingFor<NpyFile> : EncodingFor<TorchArchive>;
+  std::unique_ptr<TensorEncoding> encoding = is_sound ? encoding_for(payload.element_type, shape) : nullptr;
+  if (encoding == nullptr) return absl::DataLossError("a payload has an impossible type or shape");
+  if (step_) step_->output().tensors().BeginPayload(payload.payload, std::move(encoding));
   return absl::OkStatus();
 }
 

@@ -36,12 +36,13 @@ namespace tensortap {
 
 // What one producer's steps share.
 struct RunState {
-  explicit RunState(Notices user_notices) : notices(std::move(user_notices)) {}
+  RunState(Notices user_notices, Dialect files) : notices(std::move(user_notices)), dialect(files) {}
 
   Notices notices;
+  Dialect dialect;
   DefinitionTable definitions;
   DeviceQueue device;
-  ValueWriter values{definitions, device};
+  ValueWriter values{definitions, device, dialect};
   RunTally tally;
   std::size_t missing_said = 0;
   std::string time = TimeFolderName();

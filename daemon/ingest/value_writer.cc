@@ -149,7 +149,7 @@ void ValueWriter::Tensor() {
   }
   if (statistics != nullptr) findings_->Note(head, *statistics);
 
-  at = PutClassicStatistics(head, statistics, at);
+  at = PutClassicStatistics(head, statistics, at, dialect_);
   if ((head.flags & kTensorHasGradFlag) != 0) {
     at = (head.flags & kTensorRequiresGrad) != 0 ? Put(R"("requires_grad":true,)", at)
                                                  : Put(R"("requires_grad":false,)", at);
@@ -158,7 +158,7 @@ void ValueWriter::Tensor() {
   std::string& out = *out_;
   if (head.payload != 0 && saves_tensors()) {
     out.append(tensor_text_.data(), std::exchange(at, tensor_text_.data()) - tensor_text_.data());
-    findings_->files.push_back({.payload = head.payload, .name = namer_.Name(path_)});
+    findings_->files.push_back({.payload = head.payload, .name = namer_.Name(path_, dialect_.saves_npy ? ".npy" : ".pt")});
     absl::StrAppend(&out, R"("data_name":)", Quoted(findings_->files.back().name), ",");
   }
   const std::size_t extension_start = out.size() + (at - tensor_text_.data());

@@ -12,6 +12,7 @@
 #include "daemon/ingest/byte_reader.h"
 #include "daemon/ingest/definition_table.h"
 #include "daemon/ingest/device_queue.h"
+#include "daemon/sinks/dialect.h"
 #include "daemon/sinks/tensor_file_namer.h"
 #include "proto/records.h"
 
@@ -51,9 +52,11 @@ struct ValueOptions {
 
 class ValueWriter {
  public:
-  // Both must outlive it.
-  ValueWriter(const DefinitionTable& definitions, const DeviceQueue& device)
-      : definitions_(definitions), device_(device) {}
+  // The first two must outlive it.
+  ValueWriter(const DefinitionTable& definitions, const DeviceQueue& device, Dialect dialect)
+      : definitions_(definitions), device_(device), dialect_(dialect) {}
+
+  [[nodiscard]] const Dialect& dialect() const { return dialect_; }
 
   // Consumes one value. One whose text is over the limit becomes null, and empties `reader`.
   void Append(ByteReader& reader, const ValueOptions& options, ValueFindings& findings,
@@ -73,6 +76,7 @@ class ValueWriter {
 
   const DefinitionTable& definitions_;
   const DeviceQueue& device_;
+  Dialect dialect_;
   TensorFileNamer namer_;
   std::string tensor_text_;
 

@@ -34,12 +34,12 @@ TensorFiles::Payload* TensorFiles::FindOrAdd(std::uint64_t id) {
   return &pending_[id];
 }
 
-void TensorFiles::BeginPayload(std::uint64_t id, TorchArchive archive) {
+void TensorFiles::BeginPayload(std::uint64_t id, std::unique_ptr<TensorEncoding> encoding) {
   Payload* payload = folder_ && PlacedName(id) == nullptr ? FindOrAdd(id) : nullptr;
   if (payload == nullptr || payload->state != State::kAwaited) return;
-  const bool is_empty = archive.element_bytes() == 0;
+  const bool is_empty = encoding->element_bytes() == 0;
   payload->state = State::kStreaming;
-  payload->archive = std::make_unique<TorchArchive>(std::move(archive));
+  payload->encoding = std::move(encoding);
   if (is_empty) AddChunk(id, 0, {});
 }
 
@@ -48,7 +48,7 @@ void TensorFiles::AddChunk(std::uint64_t id, std::uint64_t offset,
   const auto found = pending_.find(id);
   if (found == pending_.end() || found->second.state != State::kStreaming) return;
   Payload& payload = found->second;
-  const std::uint64_t remaining = payload.archive->element_bytes() - payload.received;
+  const std::uint64_t remaining = payload.encoding->element_bytes() - payload.received;
   const std::uint64_t bytes = parts[0].size() + parts[1].size();
   if (bytes == 0 && remaining != 0) return;
   if (offset != payload.received || bytes > remaining) {
@@ -61,7 +61,7 @@ void TensorFiles::AddChunk(std::uint64_t id, std::uint64_t offset,
   }
 }
 
-// A small tensor takes one write, with both ends of the archive.
+// A small tensor takes one write, with both ends of the file.
 absl::Status TensorFiles::Write(std::uint64_t id, Payload& payload,
                                 std::array<std::string_view, 2> parts) {
   const bool is_first = payload.received == 0;
@@ -72,20 +72,21 @@ absl::Status TensorFiles::Write(std::uint64_t id, Payload& payload,
     file_ = *std::move(file);
     file_payload_ = id;
   }
-  const std::string_view prefix = payload.archive->prefix();
-  const std::uint64_t offset = is_first ? 0 : prefix.size() + payload.received;
-  payload.crc = Crc32(parts[1], Crc32(parts[0], payload.crc));
+  TensorEncoding& encoding = *payload.encoding;
   payload.received += parts[0].size() + parts[1].size();
-  const bool is_last = payload.received == payload.archive->element_bytes();
-  const std::string suffix = is_last ? payload.archive->Suffix(payload.crc) : "";
+  const bool is_last = payload.received == encoding.element_bytes();
+  const auto [first, second] = encoding.Encode(parts);
+  const std::string suffix = is_last ? encoding.Suffix() : "";
 
-  const std::array<std::string_view, 4> all = {is_first ? prefix : "", parts[0], parts[1], suffix};
-  int error = WriteAt(file_.get(), offset, all);
+  const std::string_view prefix = is_first ? encoding.prefix() : std::string_view();
+  const std::array<std::string_view, 4> all = {prefix, first, second, suffix};
+  int error = WriteAt(file_.get(), payload.written, all);
+  payload.written += prefix.size() + first.size() + second.size();
   if (error == 0 && is_last && close(file_.Release()) != 0) error = errno;
   if (error != 0) return rank_folder_->Error(error, "write a tensor to", kTensorFolderName);
   if (is_last) {
     payload.state = State::kWhole;
-    payload.archive.reset();
+    payload.encoding.reset();
   }
   return absl::OkStatus();
 }
@@ -94,7 +95,7 @@ void TensorFiles::Lose(std::uint64_t id, Payload& payload) {
   if (file_payload_ == id) file_.Reset();
   rank_folder_->RemoveFile(HiddenName(id));
   payload.state = State::kLost;
-  payload.archive.reset();
+  payload.encoding.reset();
 }
 
 void TensorFiles::Claim(std::uint64_t id, const std::string& name) {

@@ -20,7 +20,7 @@
 #include "absl/status/status.h"
 #include "daemon/sinks/folder.h"
 #include "daemon/sinks/manifest.h"
-#include "daemon/sinks/torch_archive.h"
+#include "daemon/sinks/tensor_encoding.h"
 #include "proto/unique_fd.h"
 
 namespace tensortap {
@@ -32,7 +32,7 @@ class TensorFiles {
   // Makes dump_tensor_data. Payloads that come sooner are lost. `rank_folder` must outlive this.
   absl::Status Open(const Folder& rank_folder);
 
-  void BeginPayload(std::uint64_t id, TorchArchive archive);
+  void BeginPayload(std::uint64_t id, std::unique_ptr<TensorEncoding> encoding);
   // A chunk is in two parts where it wraps around the ring. One that is out of order spoils its
   // payload.
   void AddChunk(std::uint64_t id, std::uint64_t offset, std::array<std::string_view, 2> parts);
@@ -52,9 +52,9 @@ class TensorFiles {
 
   struct Payload {
     State state = State::kAwaited;
-    std::unique_ptr<TorchArchive> archive;  // While streaming.
+    std::unique_ptr<TensorEncoding> encoding;  // While streaming.
     std::uint64_t received = 0;
-    std::uint32_t crc = 0;
+    std::uint64_t written = 0;
     std::vector<std::string> names;
   };
 

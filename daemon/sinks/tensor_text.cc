@@ -49,7 +49,7 @@ char* PutExtreme(ElementType type, Extreme extreme, bool as_float, char* at) {
 
 }  // namespace
 
-char* PutClassicStatistics(const TensorHead& head, const Statistics* statistics, char* at) {
+char* PutClassicStatistics(const TensorHead& head, const Statistics* statistics, char* at, Dialect dialect) {
   if (statistics == nullptr) return Put(R"("Max":null,"Min":null,"Mean":null,"Norm":null,)", at);
   const ElementType type = head.element_type;
   const bool is_array = (head.flags & kTensorIsArray) != 0;
@@ -59,7 +59,7 @@ char* PutClassicStatistics(const TensorHead& head, const Statistics* statistics,
   at = Put(R"(,"Mean":)", at);
   if (type == ElementType::kBool && !is_array) {
     at = Put(R"(null,"Norm":null)", at);
-  } else if (IsComplex(type)) {
+  } else if (IsComplex(type) && !dialect.has_complex_norm) {
     at = Put(R"(,"Norm":null)", PutReal(statistics->mean, at));
   } else if (head.rank == 0 && !is_array) {
     at = PutExtreme(type, statistics->max, as_float, at);

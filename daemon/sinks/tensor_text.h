@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <span>
 
+#include "daemon/sinks/dialect.h"
 #include "proto/records.h"
 #include "proto/statistics.h"
 
@@ -15,7 +16,7 @@ inline constexpr std::size_t kMaxStatisticsBytes = 256;
 
 // `"Max":...,"Min":...,"Mean":...,"Norm":...,` in msprobe's forms for that kind of tensor.
 // `statistics` is null if there are none.
-char* PutClassicStatistics(const TensorHead& head, const Statistics* statistics, char* at);
+char* PutClassicStatistics(const TensorHead& head, const Statistics* statistics, char* at, Dialect dialect = {});
 
 // `"nan":...,"inf":...,"zeros":...,"sketch":...,`.
 char* PutExtraStatistics(const Statistics& statistics, char* at);

@@ -231,10 +231,15 @@ std::optional<TorchArchive> TorchArchive::For(ElementType type,
   return archive;
 }
 
-std::string TorchArchive::Suffix(std::uint32_t elements_crc) const {
+std::array<std::string_view, 2> TorchArchive::Encode(std::array<std::string_view, 2> parts) {
+  elements_crc_ = Crc32(parts[1], Crc32(parts[0], elements_crc_));
+  return parts;
+}
+
+std::string TorchArchive::Suffix() const {
   const Member member{.name = kElementsName,
                       .bytes = element_bytes_,
-                      .crc = elements_crc,
+                      .crc = elements_crc_,
                       .flags = kCrcFollowsData};
   std::string out = "PK\7\10";
   Put(member.crc, 4, out);

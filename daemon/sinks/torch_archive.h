@@ -3,24 +3,27 @@
 #ifndef TENSORTAP_DAEMON_SINKS_TORCH_ARCHIVE_H_
 #define TENSORTAP_DAEMON_SINKS_TORCH_ARCHIVE_H_
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 
+#include "daemon/sinks/tensor_encoding.h"
 #include "proto/statistics.h"
 
 namespace tensortap {
 
-class TorchArchive {
+class TorchArchive final : public TensorEncoding {
  public:
   // Empty if the type is unknown, a size is negative, or the elements outnumber any file.
   static std::optional<TorchArchive> For(ElementType type, std::span<const std::int64_t> shape);
 
-  // The file is the prefix, the elements in row-major order, and the suffix.
-  [[nodiscard]] const std::string& prefix() const { return prefix_; }
-  [[nodiscard]] std::uint64_t element_bytes() const { return element_bytes_; }
-  [[nodiscard]] std::string Suffix(std::uint32_t elements_crc) const;
+  [[nodiscard]] std::uint64_t element_bytes() const override { return element_bytes_; }
+  [[nodiscard]] const std::string& prefix() const override { return prefix_; }
+  std::array<std::string_view, 2> Encode(std::array<std::string_view, 2> parts) override;
+  [[nodiscard]] std::string Suffix() const override;
 
  private:
   TorchArchive() = default;
@@ -29,6 +32,7 @@ class TorchArchive {
   std::string directory_;  // The central directory, less the elements' entry.
   std::uint64_t elements_header_offset_ = 0;
   std::uint64_t element_bytes_ = 0;
+  std::uint32_t elements_crc_ = 0;
 };
 
 }  // namespace tensortap

@@ -180,6 +180,7 @@ def test_a_long_socket_path_and_a_proxy_variable_do_no_harm(rig):
     assert "daemon" not in rig.attach().leave()
 
 
+MSRUN = {"RANK_ID": "1", "MS_WORKER_NUM": "2", "MS_SCHED_HOST": "head", "MS_SCHED_PORT": "8118"}
 RANKED = {"RANK": "1", "WORLD_SIZE": "2", "MASTER_ADDR": "head", "MASTER_PORT": "29500"}
 TORCHRUN = {
     "TORCHELASTIC_RUN_ID": "none",
@@ -198,6 +199,7 @@ SLURM = {"SLURM_JOB_ID": "42", "SLURM_STEP_ID": "3"}
         (TORCHRUN | SLURM | {"GROUP_WORLD_SIZE": "1"}, "torchrun-x7"),
         (TORCHRUN | SLURM | {"GROUP_WORLD_SIZE": "2"}, "slurm-42.3"),
         (TORCHRUN | RANKED | {"GROUP_WORLD_SIZE": "2"}, "head:29500"),
+        (MSRUN, "head:8118"),
         (SLURM | {"PMIX_NAMESPACE": "77"}, "mpi-77"),
     ],
 )
@@ -212,6 +214,7 @@ def test_the_job_is_named_by_the_innermost_launcher_that_all_ranks_share(rig, va
     [
         (RANKED | {"SLURM_PROCID": "5", "SLURM_STEP_NUM_TASKS": "8"}, 1),
         ({"SLURM_PROCID": "5", "SLURM_STEP_NUM_TASKS": "8"}, 5),
+        ({"RANK_ID": "3", "MS_WORKER_NUM": "4"}, 3),
         ({"PMI_RANK": "2", "PMI_SIZE": "4"}, 2),
         ({"RANK": "0", "WORLD_SIZE": "1"}, None),
         ({"RANK": "3x", "WORLD_SIZE": "8"}, None),

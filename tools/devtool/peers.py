@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from devtool import checkout, conda, store, venv
+from devtool import checkout, conda, mindspore_layer, store, venv
 
 COMPATIBLE = "8.1.2"  # The version whose API and files we match.
 NEWEST = "26.2.0"  # The version to beat for speed.
@@ -16,17 +16,16 @@ def import_path(version: str) -> list[Path]:
     requirements = checkout.ENVIRONMENTS / "peer.txt"
 
     def make_dependencies(prefix: Path) -> None:
-        # As a layer, so that pip adds no second NumPy to shadow the one that torch was built with.
-        venv.create_layer(base, prefix)
-        venv.pip_install(prefix, "msprobe's dependencies", ["--requirement", requirements])
+        # As a layer, so that pip chooses versions for the runtime's NumPy, and adds no other.
+        venv.create_layer(base, prefix, mindspore_layer.over("python"))
+        options = ["--no-compile", "--requirement", str(requirements), mindspore_layer.NUMPY]
+        venv.pip_install(prefix, "msprobe's dependencies", options)
 
     def make_msprobe(folder: Path) -> None:
         options = ["--no-deps", "--target", str(folder), f"mindstudio-probe=={version}"]
         venv.pip_install(base, f"msprobe {version}", options)
-        if version == COMPATIBLE:
-            _allow_numpy_2(folder)
 
-    key = store.key_of(base.name, store.key_of_files([requirements]))
+    key = store.key_of(base.name, mindspore_layer.NUMPY, store.key_of_files([requirements]))
     dependencies = store.ensure(_folder(f"dependencies-{key}"), make_dependencies)
     msprobe = store.ensure(_folder(f"{version}-for-{base.name}"), make_msprobe)
     return [msprobe, venv.site_packages(dependencies)]
@@ -48,8 +47,3 @@ def tools_python() -> Path:
 
 def _folder(name: str) -> Path:
     return store.home() / "environments" / f"msprobe-{name}"
-
-
-def _allow_numpy_2(folder: Path) -> None:
-    file = folder / "msprobe/core/data_dump/data_processor/base.py"
-    file.write_bytes(file.read_bytes().replace(b"np.unicode_", b"np.str_"))

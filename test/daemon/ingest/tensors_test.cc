@@ -26,9 +26,10 @@ struct TensorsTest {
 
   [[nodiscard]] bool Holds(const std::string& name, const std::string& elements) const {
     const std::int64_t shape[] = {static_cast<std::int64_t>(elements.size())};
-    const TorchArchive archive = *TorchArchive::For(ElementType::kUint8, shape);
+    TorchArchive archive = *TorchArchive::For(ElementType::kUint8, shape);
+    archive.Encode({elements, ""});
     return FileContents(tensors / name) ==
-           archive.prefix() + elements + archive.Suffix(Crc32(elements));
+           archive.prefix() + elements + archive.Suffix();
   }
 
   ScratchFolder scratch;

@@ -1,0 +1,21 @@
+"""Lets msprobe 8.1.2 run on the CPU, beside a MindSpore newer than itself. Import it first.
+
+No release that it was made for is still on PyPI. These restore what it expects of MindSpore, and
+change nothing in msprobe.
+"""
+
+from mindspore import mint, ops
+from mindspore.ops.operations._inner_ops import CellBackwardHook
+
+# mint's has no CPU kernel. This is msprobe's own choice where there is none.
+mint.norm = ops.norm
+
+_hook_tuple = CellBackwardHook.__call__
+
+
+def _hook_arguments(self, *args):
+    """Until 2.6 it took the values spread out, and returned a lone one bare."""
+    return _hook_tuple(self, args[0] if len(args) == 1 else args)
+
+
+CellBackwardHook.__call__ = _hook_arguments
