@@ -2,20 +2,34 @@
 
 #include <memory>
 
+#include "hooks/mindspore/autograd.h"
+#include "hooks/mindspore/tensor_reader.h"
 #include "hooks/python/bindings.h"
 #include "hooks/pytorch/autograd.h"
 #include "hooks/pytorch/tensor_reader.h"
 
-// NOLINTNEXTLINE(misc-use-internal-linkage): CPython looks it up.
-PyMODINIT_FUNC PyInit__native() {
-  const tensortap::Framework pytorch{
-      .make_reader =
-          [](tt_session* session, PyObject* support) {
-            return std::make_unique<tensortap::TorchTensorReader>(session, support);
-          },
+namespace tensortap {
+namespace {
+
+template <typename Reader, typename Watcher>
+Framework FrameworkOf() {
+  return {
+      .make_reader = [](tt_session* session,
+                        PyObject* support) { return std::make_unique<Reader>(session, support); },
       .make_autograd =
-          [](tensortap::Reporter& reporter, PyObject* support) {
-            return std::make_unique<tensortap::TorchAutograd>(reporter, support);
+          [](Reporter& reporter, PyObject* support) {
+            return std::make_unique<Watcher>(reporter, support);
           }};
-  return tensortap::CreateNativeModule({{"pytorch", pytorch}});
 }
+
+PyObject* CreateModule() {
+  return CreateNativeModule(
+      {{"pytorch", FrameworkOf<TorchTensorReader, TorchAutograd>()},
+       {"mindspore", FrameworkOf<MindSporeTensorReader, MindSporeAutograd>()}});
+}
+
+}  // namespace
+}  // namespace tensortap
+
+// NOLINTNEXTLINE(misc-use-internal-linkage): CPython looks it up.
+PyMODINIT_FUNC PyInit__native() { return tensortap::CreateModule(); }

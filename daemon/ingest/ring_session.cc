@@ -222,8 +222,10 @@ absl::Status RingSession::HandlePayloadBegin(std::string_view bytes) {
   std::vector<std::int64_t> shape(payload.rank);
   for (std::int64_t& size : shape) size = reader.Read<std::int64_t>();
   const bool is_sound = !reader.overran() && payload.payload != 0 && payload.rank <= kMaxTensorRank;
-  const auto encoding_for = run_.dialect.saves_npy ? EncodingFor<NpyFile> : EncodingFor<TorchArchive>;
-  std::unique_ptr<TensorEncoding> encoding = is_sound ? encoding_for(payload.element_type, shape) : nullptr;
+  const auto encoding_for =
+      run_.dialect.saves_npy ? EncodingFor<NpyFile> : EncodingFor<TorchArchive>;
+  std::unique_ptr<TensorEncoding> encoding =
+      is_sound ? encoding_for(payload.element_type, shape) : nullptr;
   if (encoding == nullptr) return absl::DataLossError("a payload has an impossible type or shape");
   if (step_) step_->output().tensors().BeginPayload(payload.payload, std::move(encoding));
   return absl::OkStatus();

@@ -36,7 +36,8 @@ namespace tensortap {
 
 // What one producer's steps share.
 struct RunState {
-  RunState(Notices user_notices, Dialect files) : notices(std::move(user_notices)), dialect(files) {}
+  RunState(Notices user_notices, Dialect files)
+      : notices(std::move(user_notices)), dialect(files) {}
 
   Notices notices;
   Dialect dialect;

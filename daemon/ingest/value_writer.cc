@@ -158,7 +158,8 @@ void ValueWriter::Tensor() {
   std::string& out = *out_;
   if (head.payload != 0 && saves_tensors()) {
     out.append(tensor_text_.data(), std::exchange(at, tensor_text_.data()) - tensor_text_.data());
-    findings_->files.push_back({.payload = head.payload, .name = namer_.Name(path_, dialect_.saves_npy ? ".npy" : ".pt")});
+    findings_->files.push_back(
+        {.payload = head.payload, .name = namer_.Name(path_, dialect_.saves_npy ? ".npy" : ".pt")});
     absl::StrAppend(&out, R"("data_name":)", Quoted(findings_->files.back().name), ",");
   }
   const std::size_t extension_start = out.size() + (at - tensor_text_.data());

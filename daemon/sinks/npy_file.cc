@@ -19,7 +19,8 @@ std::optional<NpyFile> NpyFile::For(ElementType type, std::span<const std::int64
   }
   if (std::ranges::count(shape, 0) != 0) bytes = 0;
   for (const std::int64_t size : shape) {
-    if (__builtin_mul_overflow(bytes, size, &bytes) || bytes > kMaxElementBytes) return std::nullopt;
+    if (__builtin_mul_overflow(bytes, size, &bytes) || bytes > kMaxElementBytes)
+      return std::nullopt;
   }
   NpyFile file;
   file.type_ = type;

@@ -49,7 +49,8 @@ char* PutExtreme(ElementType type, Extreme extreme, bool as_float, char* at) {
 
 }  // namespace
 
-char* PutClassicStatistics(const TensorHead& head, const Statistics* statistics, char* at, Dialect dialect) {
+char* PutClassicStatistics(const TensorHead& head, const Statistics* statistics, char* at,
+                           Dialect dialect) {
   if (statistics == nullptr) return Put(R"("Max":null,"Min":null,"Mean":null,"Norm":null,)", at);
   const ElementType type = head.element_type;
   const bool is_array = (head.flags & kTensorIsArray) != 0;

@@ -16,7 +16,8 @@ inline constexpr std::size_t kMaxStatisticsBytes = 256;
 
 // `"Max":...,"Min":...,"Mean":...,"Norm":...,` in msprobe's forms for that kind of tensor.
 // `statistics` is null if there are none.
-char* PutClassicStatistics(const TensorHead& head, const Statistics* statistics, char* at, Dialect dialect = {});
+char* PutClassicStatistics(const TensorHead& head, const Statistics* statistics, char* at,
+                           Dialect dialect = {});
 
 // `"nan":...,"inf":...,"zeros":...,"sketch":...,`.
 char* PutExtraStatistics(const Statistics& statistics, char* at);

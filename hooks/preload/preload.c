@@ -42,7 +42,8 @@ WEAK void Py_DecRef(PyObject* object);
 WEAK void PyErr_Clear(void);
 /* NOLINTEND(readability-identifier-naming) */
 
-static const char kFramework[] = "torch";
+static const char* const kFrameworks[] = {"torch", "mindspore"};
+enum { kFrameworkCount = sizeof kFrameworks / sizeof kFrameworks[0] };
 
 /* This library is <package>/lib/libtensortap_preload.so. */
 static const char kBootstrap[] =
@@ -58,6 +59,7 @@ static const char kBootstrap[] =
 
 static char library_path[PATH_MAX];
 static bool has_bootstrapped;
+static bool is_followed[kFrameworkCount];
 
 bool PythonFollowsTraining(void) { return has_bootstrapped; }
 
@@ -85,22 +87,22 @@ static void SpareEntry(void) {
 
 /* Not the import of the framework itself, which importlib.import_module doesn't announce, but of
  * one of its parts. The package is then in sys.modules, and still running. */
-static bool ImportsPartOfFramework(PyObject* arguments) {
+static bool ImportsPartOf(const char* framework, PyObject* arguments) {
   PyObject* const name = PyTuple_GetItem(arguments, 0);
   const char* const text = name == NULL ? NULL : PyUnicode_AsUTF8(name);
   if (text == NULL) {
     PyErr_Clear();
     return false;
   }
-  const size_t length = sizeof kFramework - 1;
-  return strncmp(text, kFramework, length) == 0 && text[length] == '.' &&
-         PyDict_GetItemString(PyImport_GetModuleDict(), kFramework) != NULL;
+  const size_t length = strlen(framework);
+  return strncmp(text, framework, length) == 0 && text[length] == '.' &&
+         PyDict_GetItemString(PyImport_GetModuleDict(), framework) != NULL;
 }
 
 /* False leaves an exception, such as KeyboardInterrupt, for the import to raise. */
-static bool Bootstrap(void) {
+static bool Bootstrap(const char* framework) {
   PyObject* const globals = Py_BuildValue("{sOsyss}", "__builtins__", PyEval_GetBuiltins(),
-                                          "library", library_path, "framework", kFramework);
+                                          "library", library_path, "framework", framework);
   if (globals == NULL) return false;
   PyObject* const result = PyRun_StringFlags(kBootstrap, Py_file_input, globals, globals, NULL);
   Py_DecRef(result);
@@ -111,11 +113,13 @@ static bool Bootstrap(void) {
 static int OnAuditEvent(const char* event, PyObject* arguments, void* data) {
   (void)data;
   if (event[0] == 'c' && strcmp(event, "cpython._PySys_ClearAuditHooks") == 0) SpareEntry();
-  if (has_bootstrapped || strcmp(event, "import") != 0 || !ImportsPartOfFramework(arguments)) {
-    return 0;
+  if (strcmp(event, "import") != 0) return 0;
+  for (int index = 0; index < kFrameworkCount; ++index) {
+    if (is_followed[index] || !ImportsPartOf(kFrameworks[index], arguments)) continue;
+    has_bootstrapped = is_followed[index] = true;
+    return Bootstrap(kFrameworks[index]) ? 0 : -1;
   }
-  has_bootstrapped = true;
-  return Bootstrap() ? 0 : -1;
+  return 0;
 }
 
 static int FindLibrary(struct dl_phdr_info* library, size_t size, void* data) {

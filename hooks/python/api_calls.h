@@ -26,6 +26,9 @@ enum class ApiBehaviour : std::uint8_t {
   kOrdinary = 0,
   kReturnsUninitialised = 1,
   kCollective = 2,  // Works in place, so its output is its arguments, once the work is done.
+  kReturningCollective = 3,  // Its output is its result, once the work is done.
+  // A `__call__`. Its first argument is left out, and `support.name_receiver` names the call by it.
+  kCallsReceiver = 4,
 };
 
 struct Api {
@@ -53,20 +56,23 @@ class ApiCalls {
  private:
   struct Collective {
     ForwardCall forward;
-    PyRef arguments;  // A tuple.
-    PyRef works;      // A tuple, which keeps the keys of `awaited_` alive.
+    PyRef output;
+    PyRef works;  // A tuple, which keeps the keys of `awaited_` alive.
     std::size_t unfinished = 0;
   };
 
   CallName* NameAt(const Api& api, const StackNode& stack);
-  void Exit(const Api& api, const Arguments& arguments, ForwardCall& forward, PyObject* result);
-  void ExitCollective(const Arguments& arguments, ForwardCall& forward, PyObject* result);
+  CallName* NameBy(PyObject* naming, PyObject* callee);
+  // False if the call's work is not done, so that its record has yet to end.
+  bool Exit(const Api& api, const Arguments& arguments, ForwardCall& forward, PyObject* result);
+  bool ExitCollective(PyRef output, ForwardCall& forward, PyObject* result);
 
   Reporter& reporter_;
   StackTable& stacks_;
   CallNames& names_;
   Autograd& autograd_;
   PyRef name_call_;
+  PyRef name_receiver_;
   PyRef works_of_;
   std::unique_ptr<KernelBracket> bracket_;  // Only at level L2.
   std::unordered_map<PyObject*, std::shared_ptr<Collective>> awaited_;

@@ -144,7 +144,11 @@ PyMethodDef* RecorderMethods() {
                 [](Recorder& r, Values v) { r.WatchOpaque(Patch::Of(v[0]), ToText(v[1])); }),
       Method<2>("watch_unrecorded_api",
                 [](Recorder& r, Values v) { r.WatchUnrecordedApi(Patch::Of(v[0]), ToText(v[1])); }),
-      Method<1>("watch_compiler", [](Recorder& r, Values v) { r.WatchCompiler(Patch::Of(v[0])); }),
+      Method<2>("watch_compiler",
+                [](Recorder& r, Values v) {
+                  r.WatchCompiler(Patch::Of(v[0]),
+                                  v[1] == Py_None ? std::nullopt : std::optional(v[1] == Py_True));
+                }),
       Method<1>("replace_modules", [](Recorder& r, Values v) { r.ReplaceModules(v[0]); }),
       Method<1>("add_module", [](Recorder& r, Values v) { r.AddModule(v[0]); }),
       Method<1>("remove_module", [](Recorder& r, Values v) { r.RemoveModule(v[0]); }),
@@ -220,7 +224,7 @@ PyRef WatchOutermost(Values values) {
 }
 
 PyRef UnwatchOutermost(Values values) {
-  Patch::Of(values[0]).SetArmed(false);
+  Patch::Of(values[0]).SetObserver(nullptr);
   return None();
 }
 

@@ -9,6 +9,8 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <string_view>
+#include <vector>
 
 #include "client/tensortap.h"
 #include "hooks/python/arguments.h"
@@ -26,6 +28,13 @@ struct TensorFacts {
   std::array<std::int64_t, TT_MAX_RANK> shape;
   std::array<std::int64_t, TT_MAX_RANK> strides;
   std::array<std::int64_t, TT_MAX_RANK> origin;
+};
+
+// Where a tensor's elements lie in its storage.
+struct Geometry {
+  std::vector<std::int64_t> shape;
+  std::vector<std::int64_t> strides;
+  std::int64_t offset = 0;
 };
 
 class TensorReader {
@@ -50,18 +59,20 @@ inline tt_call BackwardTwinOf(tt_call forward) {
 
 class Autograd {
  public:
-  // A module call in progress, which has noted where its arguments came from.
-  class ModuleWatch {
+  // A call in progress, which has noted where its arguments came from.
+  class CallWatch {
    public:
-    virtual ~ModuleWatch() = default;
+    virtual ~CallWatch() = default;
     virtual void WatchResult(const tt_call& forward, PyObject* result) = 0;
   };
 
   virtual ~Autograd() = default;
 
-  // These arrange for a forward call's backward twin to be reported.
+  // These arrange for a forward call's backward twin to be reported. A watch may be null, and an
+  // API's result then goes to WatchApiResult.
+  virtual std::unique_ptr<CallWatch> WatchApi(std::string_view name, const Arguments& arguments) = 0;
   virtual void WatchApiResult(const tt_call& forward, PyObject* result) = 0;
-  virtual std::unique_ptr<ModuleWatch> WatchModule(const Arguments& arguments) = 0;
+  virtual std::unique_ptr<CallWatch> WatchModule(const Arguments& arguments) = 0;
 
   // Whether the module has forward hooks or pre-hooks of its own.
   virtual bool HasHooks(PyObject* module) = 0;

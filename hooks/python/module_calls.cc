@@ -129,7 +129,7 @@ void ModuleCalls::Begin(RunningCall& call, const Arguments& arguments) {
 void ModuleCalls::End(RunningCall& call, PyObject* result) {
   if (!call.outer) return;
   ThisThread().nesting = *std::exchange(call.outer, std::nullopt);
-  const std::unique_ptr<Autograd::ModuleWatch> watch = std::move(call.watch);
+  const std::unique_ptr<Autograd::CallWatch> watch = std::move(call.watch);
   if (!reporter_.IsRecording(call.forward.step_serial)) return;
   const tt_call& forward = call.forward.call;
   const PyRef parameters = autograd_.ParametersOf(call.module);

@@ -56,7 +56,7 @@ class ModuleCalls {
     const PyFrameObject* caller = nullptr;
     ForwardCall forward;
     std::optional<Nesting> outer;  // Set from Begin to End.
-    std::unique_ptr<Autograd::ModuleWatch> watch;
+    std::unique_ptr<Autograd::CallWatch> watch;
   };
 
   Module& EntryFor(PyObject* module);

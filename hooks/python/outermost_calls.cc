@@ -64,10 +64,9 @@ PyObject* Handle(const OutermostListener& listener, const Invocation& invocation
 }  // namespace
 
 void WatchOutermostCalls(Patch& patch, OutermostListener listener) {
-  patch.set_handler([listener = std::move(listener)](const Invocation& invocation) {
+  patch.SetObserver([listener = std::move(listener)](const Invocation& invocation) {
     return Handle(listener, invocation);
   });
-  patch.SetArmed(true);
 }
 
 }  // namespace tensortap

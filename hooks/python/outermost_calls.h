@@ -15,7 +15,7 @@ struct OutermostListener {
   PyRef set_compiler;  // Gives the thread's frames to a compiler or to None, and returns the last.
 };
 
-// Arms `patch`, whose first argument is the module.
+// Observes `patch`, whose first argument is the module.
 void WatchOutermostCalls(Patch& patch, OutermostListener listener);
 
 }  // namespace tensortap

@@ -64,20 +64,32 @@ class Patch {
   // Set it before arming.
   void set_handler(Handler handler) { handler_ = new Handler(std::move(handler)); }
 
-  void SetArmed(bool armed) {
-    if (std::exchange(armed_, armed) != armed) Swap(armed);
+  void SetArmed(bool armed) { Change(armed, observer_); }
+
+  // An observer runs around the handler, armed or not, and its call may arm it. Null removes it.
+  void SetObserver(Handler observer) {
+    Change(armed_, observer ? new Handler(std::move(observer)) : nullptr);
   }
 
  protected:
   // A bound method made while the patch was armed still leads here afterwards.
   [[nodiscard]] PyObject* Handle(const Invocation& invocation) const {
-    return armed_ ? (*handler_)(invocation) : invocation.Proceed();
+    const auto inner = [&] { return armed_ ? (*handler_)(invocation) : invocation.Proceed(); };
+    return observer_ == nullptr ? inner() : (*observer_)({invocation.arguments(), inner});
   }
 
  private:
   virtual void Swap(bool armed) = 0;
 
+  void Change(bool armed, const Handler* observer) {
+    const bool was_diverted = armed_ || observer_ != nullptr;
+    armed_ = armed;
+    observer_ = observer;
+    if (was_diverted != (armed || observer != nullptr)) Swap(!was_diverted);
+  }
+
   const Handler* handler_ = nullptr;
+  const Handler* observer_ = nullptr;
   bool armed_ = false;
 };
 

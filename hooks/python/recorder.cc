@@ -5,6 +5,11 @@
 #include "hooks/python/thread_state.h"
 
 namespace tensortap {
+namespace {
+
+int following_apis = 0;  // How many recorders are: each framework has its own.
+
+}  // namespace
 
 Recorder::Recorder(tt_session* session, const Framework& framework, PyObject* support)
     : session_(session),
@@ -54,16 +59,18 @@ void Recorder::WatchUnrecordedApi(Patch& patch, std::string sentence) {
   api_patches_.Add(patch);
 }
 
-void Recorder::WatchCompiler(Patch& patch) {
-  patch.set_handler([this](const Invocation& call) {
-    const bool activates = call.arguments().First() != Py_None;
+void Recorder::WatchCompiler(Patch& patch, std::optional<bool> gives) {
+  patch.set_handler([this, gives](const Invocation& call) {
+    const bool activates = gives.value_or(call.arguments().First() != Py_None);
+    // MindSpore's compiler silently stays off if it finds another evaluator.
+    if (gives == true) Patch::InterceptInlinedCalls(false);
     if (activates && reporter_.recording()) {
       NoteOpaqueCall("Calls inside a compiled region are not recorded.");
     }
     PyObject* const result = call.Proceed();
     if (result != nullptr) ThisThread().compiler_active = activates;
     // On its way out the compiler puts back the evaluator that it found, which may be outdated.
-    Patch::InterceptInlinedCalls(api_patches_.armed());
+    Patch::InterceptInlinedCalls(following_apis != 0);
     return result;
   });
   permanent_patches_.Add(patch);
@@ -166,8 +173,10 @@ void Recorder::Update() {
                             (level == TT_LEVEL_KERNELS && session_calls_.DumpsOneApi());
   recording_patches_.SetArmed(recording && (follows_apis || level == TT_LEVEL_MODULES));
   module_patches_.SetArmed(!module_calls_.empty() && (started_ || tt_step_is_selected(session_)));
+  following_apis -= api_patches_.armed() ? 1 : 0;
   api_patches_.SetArmed(recording && !apis_suspended_ && follows_apis);
-  Patch::InterceptInlinedCalls(api_patches_.armed());
+  following_apis += api_patches_.armed() ? 1 : 0;
+  Patch::InterceptInlinedCalls(following_apis != 0);
 }
 
 void Recorder::PatchGroup::Add(Patch& patch) {

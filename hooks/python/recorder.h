@@ -52,8 +52,9 @@ class Recorder {
   void WatchOpaque(Patch& patch, std::string sentence);
   // For an operator that gets no record, but whose absence would mislead.
   void WatchUnrecordedApi(Patch& patch, std::string sentence);
-  // For the function that gives a thread's frames to a compiler, or takes them back with None.
-  void WatchCompiler(Patch& patch);
+  // For a function that gives a thread's frames to a compiler or takes them back. If it does both,
+  // it takes them back when passed None.
+  void WatchCompiler(Patch& patch, std::optional<bool> gives);
 
   // Each entry is a tuple of a module and its name. Replacing is one call, so that no other thread
   // runs a module while only some are known.

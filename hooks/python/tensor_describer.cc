@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <functional>
 #include <numeric>
+#include <string>
 #include <utility>
 
 namespace tensortap {
@@ -76,10 +77,11 @@ TensorDescriber::Subject TensorDescriber::Inspect(PyObject* tensor, TensorFacts&
     facts.view.shape = facts.shape.data();
   }
 
-  facts.labels.type_name = tt_define_name(session_, TT_NAME_TEXT, ToText(fields[kType]).c_str());
+  const std::string type = ToText(fields[kType]);
+  facts.labels.type_name = tt_define_name(session_, TT_NAME_TEXT, type.c_str());
   facts.labels.dtype_name = tt_define_name(session_, TT_NAME_TEXT, ToText(fields[kDtype]).c_str());
-  facts.labels.flags =
-      fields[kRequiresGrad] == Py_None ? TT_TENSOR_IS_ARRAY : TT_TENSOR_HAS_GRAD_FLAG;
+  facts.labels.flags = type == "numpy.ndarray" ? TT_TENSOR_IS_ARRAY : 0;
+  if (fields[kRequiresGrad] != Py_None) facts.labels.flags |= TT_TENSOR_HAS_GRAD_FLAG;
   if (fields[kRequiresGrad] == Py_True) facts.labels.flags |= TT_TENSOR_REQUIRES_GRAD;
   return subject;
 }

@@ -2,29 +2,11 @@
 
 #include <utility>
 
-#include "hooks/pytorch/module_watch.h"
+#include "hooks/autograd/call_watch.h"
+#include "hooks/pytorch/tensor_reader.h"
 
 namespace tensortap {
 namespace {
-
-// Owned by the module calls that are running on this thread.
-struct SharedGraph {
-  std::weak_ptr<Graph> graph;
-  const Reporter* reporter = nullptr;
-  std::uint64_t step_serial = 0;
-};
-
-SharedGraph& ThisThreadsGraph() {
-  static thread_local SharedGraph shared;
-  return shared;
-}
-
-std::shared_ptr<Graph> CurrentGraph(const Reporter& reporter) {
-  const SharedGraph& shared = ThisThreadsGraph();
-  const bool is_current =
-      shared.reporter == &reporter && shared.step_serial == reporter.step_serial();
-  return is_current ? shared.graph.lock() : nullptr;
-}
 
 // As in msprobe: the result itself, its first element, or a dict's first tensor.
 PyRef LeadingTensor(ValueWalker& walker, PyObject* result) {
@@ -47,52 +29,35 @@ PyRef LeadingTensor(ValueWalker& walker, PyObject* result) {
 
 }  // namespace
 
-TorchAutograd::TensorAccess::TensorAccess(PyObject* tensor_type)
-    : requires_grad(tensor_type, "requires_grad"),
-      grad_fn(tensor_type, "grad_fn"),
-      output_nr(tensor_type, "output_nr"),
-      base(tensor_type, "_base"),
-      version(tensor_type, "_version"),
-      dtype(tensor_type, "dtype"),
-      register_hook(Attribute(tensor_type, "register_hook")) {}
-
 TorchAutograd::TorchAutograd(Reporter& reporter, PyObject* support)
-    : reporter_(reporter),
-      tensors_(Attribute(support, "tensor_type")),
-      math_(support),
-      passes_(reporter, support),
-      nodes_(reporter, passes_, support),
-      pre_hooks_(Interned("_forward_pre_hooks")),
-      hooks_(Interned("_forward_hooks")),
+    : GraphAutograd(reporter, support),
+      tensor_type_(Attribute(support, "tensor_type")),
+      requires_grad_(tensor_type_, "requires_grad"),
+      grad_fn_(tensor_type_, "grad_fn"),
+      output_nr_(tensor_type_, "output_nr"),
+      base_(tensor_type_, "_base"),
+      version_(tensor_type_, "_version"),
+      dtype_(tensor_type_, "dtype"),
+      register_hook_(Attribute(tensor_type_, "register_hook")),
       parameters_(Interned("_parameters")),
       variable_(Interned("variable")) {}
 
 void TorchAutograd::WatchApiResult(const tt_call& forward, PyObject* result) {
-  const PyRef tensor = LeadingTensor(reporter_.walker(), result);
+  const PyRef tensor = LeadingTensor(reporter().walker(), result);
   if (tensor == nullptr) return;
-  const PyRef node = tensors_.grad_fn(tensor);
+  const PyRef node = grad_fn_(tensor);
   if (node.is_none()) return;
   const tt_call backward = BackwardTwinOf(forward);
-  if (const std::shared_ptr<Graph> graph = CurrentGraph(reporter_)) {
+  if (const std::shared_ptr<Graph> graph = CurrentGraph()) {
     graph->WatchAfter(graph->NodeFor(node)).api_calls.push_back(backward);
   } else {
-    nodes_.HookAfter(node, nodes_.SequenceOf(node))->api_calls.push_back(backward);
+    nodes().HookAfter(node, nodes().SequenceOf(node))->api_calls.push_back(backward);
   }
 }
 
-std::unique_ptr<Autograd::ModuleWatch> TorchAutograd::WatchModule(const Arguments& arguments) {
-  std::shared_ptr<Graph> graph = CurrentGraph(reporter_);
-  if (graph == nullptr) {
-    graph = std::make_shared<Graph>(nodes_);
-    ThisThreadsGraph() = {
-        .graph = graph, .reporter = &reporter_, .step_serial = reporter_.step_serial()};
-  }
-  return std::make_unique<TorchModuleWatch>(*this, std::move(graph), arguments);
-}
-
-bool TorchAutograd::HasHooks(PyObject* module) {
-  return PyObject_IsTrue(Attribute(module, pre_hooks_)) == 1 ||
-         PyObject_IsTrue(Attribute(module, hooks_)) == 1;
+std::unique_ptr<Autograd::CallWatch> TorchAutograd::WatchModule(const Arguments& arguments) {
+  return std::make_unique<GraphCallWatch>(*this, CurrentOrNewGraph(), arguments,
+                                          GraphCallWatch::Reach::kAnything);
 }
 
 PyRef TorchAutograd::ParametersOf(PyObject* module) {
@@ -102,14 +67,16 @@ PyRef TorchAutograd::ParametersOf(PyObject* module) {
 }
 
 void TorchAutograd::WatchTensor(PyObject* tensor, PyObject* hook) {
-  nodes_.RemoveAtEndOfStep(Call(tensors_.register_hook, tensor, hook));
+  nodes().RemoveAtEndOfStep(Call(register_hook_, tensor, hook));
 }
 
-NodeWatch& TorchAutograd::WatchLeaf(PyObject* tensor) {
-  PyRef hook;
-  const std::shared_ptr<NodeWatch> watch = nodes_.MakeLeafHook(hook);
-  WatchTensor(tensor, hook);
-  return *watch;
+std::optional<ViewOfBase> TorchAutograd::GeometryOf(PyObject* view, PyObject* base) {
+  if (dtype_(view).get() != dtype_(base).get()) return std::nullopt;
+  auto& reader = static_cast<TorchTensorReader&>(reporter().reader());
+  std::optional<Geometry> own = reader.GeometryOf(view);
+  std::optional<Geometry> whole = own ? reader.GeometryOf(base) : std::nullopt;
+  if (!own || !whole) return std::nullopt;
+  return ViewOfBase{.view = *std::move(own), .base = *std::move(whole)};
 }
 
 }  // namespace tensortap

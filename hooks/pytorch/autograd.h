@@ -1,5 +1,4 @@
-// Watches PyTorch's backward passes through hooks on the nodes that are there. It adds no node, so
-// gradients are summed in the same order, and keep their bits.
+// PyTorch's part in watching backward passes.
 #ifndef TENSORTAP_HOOKS_PYTORCH_AUTOGRAD_H_
 #define TENSORTAP_HOOKS_PYTORCH_AUTOGRAD_H_
 
@@ -7,66 +6,50 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <string_view>
 
+#include "hooks/autograd/graph_autograd.h"
 #include "hooks/python/accessor.h"
-#include "hooks/python/framework.h"
 #include "hooks/python/py_ref.h"
 #include "hooks/python/reporter.h"
-#include "hooks/pytorch/backward_passes.h"
-#include "hooks/pytorch/graph.h"
-#include "hooks/pytorch/module_backward.h"
-#include "hooks/pytorch/tensor_reader.h"
 
 namespace tensortap {
 
-class TorchAutograd final : public Autograd {
+class TorchAutograd final : public GraphAutograd {
  public:
-  struct TensorAccess {
-    explicit TensorAccess(PyObject* tensor_type);
-
-    Accessor requires_grad;
-    Accessor grad_fn;
-    Accessor output_nr;
-    Accessor base;
-    Accessor version;
-    Accessor dtype;
-    PyRef register_hook;
-  };
-
   // The reporter's reader is a TorchTensorReader.
   TorchAutograd(Reporter& reporter, PyObject* support);
 
+  // As in msprobe, an API's backward record is that of its last node alone.
+  std::unique_ptr<CallWatch> WatchApi(std::string_view /*name*/, const Arguments& /*arguments*/) override { return nullptr; }
   void WatchApiResult(const tt_call& forward, PyObject* result) override;
-  std::unique_ptr<ModuleWatch> WatchModule(const Arguments& arguments) override;
-  bool HasHooks(PyObject* module) override;
+  std::unique_ptr<CallWatch> WatchModule(const Arguments& arguments) override;
   PyRef ParametersOf(PyObject* module) override;
-  bool RequiresGradient(PyObject* tensor) override { return tensors_.requires_grad.IsTrue(tensor); }
+  bool RequiresGradient(PyObject* tensor) override { return requires_grad_.IsTrue(tensor); }
   void WatchTensor(PyObject* tensor, PyObject* hook) override;
-  void EndBackwardPasses() override { passes_.EndAll(); }
-  void EndStep() override { nodes_.RemoveLastingHooks(); }
 
-  // The rest is for TorchModuleWatch.
-  Reporter& reporter() { return reporter_; }
-  TorchTensorReader& reader() { return static_cast<TorchTensorReader&>(reporter_.reader()); }
-  [[nodiscard]] const TensorAccess& tensors() const { return tensors_; }
-  [[nodiscard]] const GradientMath& math() const { return math_; }
-  std::uint64_t NextModuleSerial() { return ++module_calls_; }
-  [[nodiscard]] std::uint64_t NextSequence() const { return nodes_.NextSequence(); }
-  // The tensor that a leaf's node accumulates into.
-  [[nodiscard]] PyRef LeafOf(PyObject* node) const { return Attribute(node, variable_); }
-  NodeWatch& WatchLeaf(PyObject* tensor);
+  bool HasSlot(PyObject* tensor) override { return RequiresGradient(tensor); }
+  PyRef NodeOf(PyObject* tensor) override { return grad_fn_(tensor); }
+  PyRef SlotOf(PyObject* tensor) override { return output_nr_(tensor); }
+  bool AccumulatesInto(PyObject* node, PyObject* leaf) override {
+    return Attribute(node, variable_).get() == leaf;
+  }
+  PyRef BaseOf(PyObject* tensor) override { return base_(tensor); }
+  std::int64_t VersionOf(PyObject* view) override { return ToInteger(version_(view)); }
+  std::optional<ViewOfBase> GeometryOf(PyObject* view, PyObject* base) override;
 
  private:
-  Reporter& reporter_;
-  TensorAccess tensors_;
-  GradientMath math_;
-  BackwardPasses passes_;
-  NodeAccess nodes_;
-  PyRef pre_hooks_;
-  PyRef hooks_;
+  PyRef tensor_type_;
+  Accessor requires_grad_;
+  Accessor grad_fn_;
+  Accessor output_nr_;
+  Accessor base_;
+  Accessor version_;
+  Accessor dtype_;
+  PyRef register_hook_;
   PyRef parameters_;
   PyRef variable_;
-  std::uint64_t module_calls_ = 0;
 };
 
 }  // namespace tensortap

@@ -26,9 +26,8 @@ bool IsComplex(tt_element_type type) {
 }  // namespace
 
 TorchTensorReader::TorchTensorReader(tt_session* session, PyObject* support)
-    : session_(session),
-      tensor_type_(Attribute(support, "tensor_type")),
-      element_types_(Attribute(support, "element_types")),
+    : tensor_type_(Attribute(support, "tensor_type")),
+      dtypes_(session, support),
       exchange_capsule_(Attribute(support, "exchange_api")),
       exchange_(ExchangeApiIn(exchange_capsule_)),
       type_name_(tt_define_name(session, TT_NAME_TEXT, "torch.Tensor")),
@@ -85,7 +84,7 @@ std::optional<Geometry> TorchTensorReader::GeometryOf(PyObject* tensor) {
 }
 
 bool TorchTensorReader::ReadOrThrow(PyObject* tensor, TensorFacts& facts) {
-  const Dtype& dtype = DtypeOf(tensor);
+  const DtypeTable::Dtype dtype = dtypes_.Find(dtype_(tensor));
   const tt_element_type element_type = dtype.element_type;
   facts.labels = {.type_name = type_name_,
                   .dtype_name = dtype.name,
@@ -106,20 +105,6 @@ bool TorchTensorReader::ReadOrThrow(PyObject* tensor, TensorFacts& facts) {
   if (facts.view.rank > TT_MAX_RANK || !FitsStorage(tensor, facts.view)) return false;
   if (facts.on_device) facts.cuda_data = std::exchange(facts.view.data, nullptr);
   return true;
-}
-
-const TorchTensorReader::Dtype& TorchTensorReader::DtypeOf(PyObject* tensor) {
-  PyRef object = dtype_(tensor);
-  for (const Dtype& known : dtypes_) {
-    if (known.object.get() == object.get()) return known;
-  }
-  PyObject* const code = PyDict_GetItem(element_types_, object);
-  const auto element_type =
-      code == nullptr ? TT_UNKNOWN : static_cast<tt_element_type>(ToInteger(code));
-  const std::uint32_t name =
-      tt_define_name(session_, TT_NAME_TEXT, ToText(PyRef::Checked(PyObject_Str(object))).c_str());
-  return dtypes_.emplace_back(
-      Dtype{.object = std::move(object), .element_type = element_type, .name = name});
 }
 
 void TorchTensorReader::ReadLayout(PyObject* tensor, bool exchangeable, TensorFacts& facts) const {

@@ -10,19 +10,13 @@
 
 #include "client/tensortap.h"
 #include "hooks/python/accessor.h"
+#include "hooks/python/dtype_table.h"
 #include "hooks/python/framework.h"
 #include "hooks/python/py_ref.h"
 
 struct DLPackExchangeAPI;
 
 namespace tensortap {
-
-// Where a tensor's elements lie in its storage.
-struct Geometry {
-  std::vector<std::int64_t> shape;
-  std::vector<std::int64_t> strides;
-  std::int64_t offset = 0;
-};
 
 class TorchTensorReader final : public TensorReader {
  public:
@@ -36,24 +30,15 @@ class TorchTensorReader final : public TensorReader {
   std::optional<Geometry> GeometryOf(PyObject* tensor);
 
  private:
-  struct Dtype {
-    PyRef object;
-    tt_element_type element_type;
-    std::uint32_t name;
-  };
-
   bool ReadOrThrow(PyObject* tensor, TensorFacts& facts);
-  const Dtype& DtypeOf(PyObject* tensor);
   void ReadLayout(PyObject* tensor, bool exchangeable, TensorFacts& facts) const;
   [[nodiscard]] bool FitsStorage(PyObject* tensor, const tt_tensor& view) const;
 
-  tt_session* session_;
   PyRef tensor_type_;
-  PyRef element_types_;
+  DtypeTable dtypes_;
   PyRef exchange_capsule_;
   const DLPackExchangeAPI* exchange_ = nullptr;  // Null in torch before 2.10.
   std::uint32_t type_name_;
-  std::vector<Dtype> dtypes_;
 
   Accessor dtype_;
   Accessor is_cpu_;

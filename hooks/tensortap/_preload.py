@@ -11,7 +11,7 @@ import os
 import sys
 from typing import Any
 
-_LOOP_WATCHERS = {"torch": "tensortap.pytorch._loop"}
+_LOOP_WATCHERS = {"torch": "tensortap.pytorch._loop", "mindspore": "tensortap.mindspore._loop"}
 
 
 def follow(framework: str) -> None:
@@ -42,7 +42,7 @@ def _watch(framework: str) -> None:
         print(
             f"tensortap: nothing will be recorded in process {os.getpid()}: {error!r}. Install "
             f"tensortap with {sys.executable}, which must be Python 3.10 to 3.13 with torch 2.1 "
-            "or later, and use that `tensortap`.",
+            "or MindSpore 2.7.1 or later, and use that `tensortap`.",
             file=sys.stderr,
         )
 

@@ -4,11 +4,17 @@ No release that it was made for is still on PyPI. These restore what it expects 
 change nothing in msprobe.
 """
 
+import sys
+
+import mindspore as ms
 from mindspore import mint, ops
 from mindspore.ops.operations._inner_ops import CellBackwardHook
 
 # mint's has no CPU kernel. This is msprobe's own choice where there is none.
 mint.norm = ops.norm
+
+# It replaces a class in this module, which 2.9 moved.
+ms.common.api = sys.modules["mindspore.common.api"] = sys.modules[ms.jit.__module__]
 
 _hook_tuple = CellBackwardHook.__call__
 

@@ -1,58 +1,28 @@
-"""Makes a debugger in a scratch folder, and reads back what it wrote."""
+"""The rig for PyTorch, with a small model."""
 
-import base64
-import json
 import os
 import subprocess
 import sys
 import textwrap
 import time
 
-import numpy as np
 import pytest
 import torch
+from base_rig import BaseRig, assert_same, eventually, said, sketch_of
 from torch import nn
 
 from tensortap.pytorch import PrecisionDebugger
 
-_TOP_LEVEL_KEYS = {"task", "level", "step", "rank", "async_dump", "enable_dataloader", "dump_path"}
+__all__ = ["assert_same", "eventually", "said", "sketch_of"]
 
 
-class Rig:
-    def __init__(self, folder):
-        self.folder = folder
-        self.dump_path = folder / "dump"
-
-    def config(self, **settings):
-        """Writes config.json, with each setting at its proper depth, and returns its path."""
-        config = {"task": "statistics", "level": "mix", "dump_path": str(self.dump_path)}
-        config |= {key: value for key, value in settings.items() if key in _TOP_LEVEL_KEYS}
-        config[config["task"]] = {k: v for k, v in settings.items() if k not in _TOP_LEVEL_KEYS}
-        path = self.folder / "config.json"
-        path.write_text(json.dumps(config))
-        return path
-
+class Rig(BaseRig):
     def debugger(self, **settings):
         return PrecisionDebugger(self.config(**settings))
-
-    def rank_folder(self, step=0, rank=""):
-        return self.dump_path / f"step{step}" / f"rank{rank}"
-
-    def read(self, name, step=0, rank=""):
-        return json.loads((self.rank_folder(step, rank) / f"{name}.json").read_text())
-
-    def records(self, step=0, rank=""):
-        return self.read("dump", step, rank)["data"]
 
     def saved(self, description, step=0, rank=""):
         file = self.rank_folder(step, rank) / "dump_tensor_data" / description["data_name"]
         return torch.load(file, weights_only=True)
-
-    def unseen(self, step=0, rank=""):
-        return [entry["what"] for entry in self.read("manifest", step, rank)["unseen"]]
-
-    def folders(self):
-        return sorted(str(path.relative_to(self.dump_path)) for path in self.dump_path.glob("s*/*"))
 
     def run_script(self, source, status=0, **settings):
         """Runs `source` in a new interpreter, in which `debugger` has been made."""
@@ -92,27 +62,6 @@ class Rig:
                 process.kill()
 
 
-def eventually(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
-
-
-def said(capfd, *phrases):
-    """Waits for a line with all the phrases on standard error, where the link also writes."""
-    heard = []
-
-    def was_said():
-        heard.append(capfd.readouterr().err)
-        return any(all(p in line for p in phrases) for line in "".join(heard).splitlines())
-
-    try:
-        eventually(was_said, 10)
-    except AssertionError:
-        pytest.fail(f"{phrases} is not in: {''.join(heard)}")
-
-
 def mlp():
     return nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
 
@@ -139,11 +88,3 @@ def describes(description, tensor):
 
 def torch_is_at_least(major, minor):
     return tuple(map(int, torch.__version__.split(".")[:2])) >= (major, minor)
-
-
-def sketch_of(description):
-    """Decodes a sketch as docs/format.md says."""
-    raw = base64.b64decode("AA" + description["tensortap"]["sketch"])
-    exponent = int.from_bytes(raw[:3], "big") - 2048
-    buckets = [int.from_bytes(raw[at : at + 3], "big", signed=True) for at in range(3, 51, 3)]
-    return np.ldexp(np.array(buckets, dtype=float), exponent)

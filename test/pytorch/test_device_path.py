@@ -7,9 +7,10 @@ import struct
 import numpy as np
 import pytest
 import torch
-from dump_rig import mlp, sketch_of
+from dump_rig import assert_same, mlp, sketch_of
 
-from tensortap.pytorch import _device_buffers, _device_reduction
+from tensortap._core import device_reduction
+from tensortap.pytorch import _device_buffers, _device_operators
 from tensortap.pytorch._tensors import ELEMENT_TYPES
 
 SCRIPT = """
@@ -42,7 +43,7 @@ def samples():
 
 
 def record_samples(debugger):
-    _device_reduction.PIECE_ELEMENTS = 2000
+    device_reduction.PIECE_ELEMENTS = 2000
     _device_buffers._ROWS = 50
     tensors, model = list(samples()), mlp()
     with debugger.record(model):
@@ -50,33 +51,6 @@ def record_samples(debugger):
             torch.clone(tensor)
         for _ in range(150):  # More tensors than one batch holds.
             model(torch.randn(3, 4)).sum().backward()
-
-
-def assert_same(host, device, where=""):
-    if isinstance(host, dict) and "Max" in host:
-        if host["Max"] is not None:
-            finite = [abs(host[key]) for key in ("Max", "Min") if math.isfinite(host[key])]
-            margin = 1e-5 * max(finite, default=0)
-            rounded = ["Max", "Min"] if "complex" in host["dtype"] else []
-            for key in (key for key in ("Mean", "Norm", *rounded) if host[key] is not None):
-                expected = pytest.approx(host.pop(key), 1e-5, margin, nan_ok=True)
-                assert device.pop(key) == expected, where
-            for key in ("Max", "Min"):
-                if host.get(key) == 0 == device.get(key):  # Either zero may be the extreme.
-                    del host[key], device[key]
-            sketches = [sketch_of(each) for each in (device, host)]
-            assert np.allclose(*sketches, 0, 1e-5 * np.abs(sketches).max() + margin), where
-            del host["tensortap"]["sketch"], device["tensortap"]["sketch"]
-        assert repr(device) == repr(host), where
-    elif isinstance(host, dict):
-        assert list(device) == list(host), where
-        for key in host:
-            assert_same(host[key], device[key], f"{where} {key}")
-    elif isinstance(host, list):
-        for pair in zip(host, device, strict=True):
-            assert_same(*pair, where)
-    else:
-        assert device == host, where
 
 
 @pytest.mark.parametrize("summary_mode", ["statistics", "md5"])
@@ -113,7 +87,7 @@ def test_results_are_read_back_once_for_a_batch(rig, monkeypatch):
 
 
 def test_sums_in_float32_serve_a_device_without_float64(monkeypatch):
-    monkeypatch.setattr(_device_buffers, "_HAVE_FLOAT64", frozenset())
+    monkeypatch.setattr(_device_operators, "_HAVE_FLOAT64", frozenset())
     x = torch.randn(300, 300) * 1e30
     buffers = _device_buffers.DeviceBuffers()
     (packed,) = buffers.read_back([buffers.reduce(x, None)])

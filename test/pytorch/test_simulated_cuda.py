@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 import torch
-from dump_rig import describes, eventually, mlp, said, train_step
-from test_device_path import assert_same, samples
+from dump_rig import assert_same, describes, eventually, mlp, said, train_step
+from test_device_path import samples
 
 from devtool.bazel import Bazel
 from tensortap._core.support import Cuda
@@ -99,10 +99,11 @@ def test_a_killed_trainer_loses_only_the_last_results(rig, library):
     trainer = torch.multiprocessing.get_context("fork").Process(target=train)
     trainer.start()
     trainer.join()
-    eventually((rig.rank_folder(1) / "manifest.json").exists)
+    # A manifest is there from the step's start, before the records are.
+    manifest = rig.rank_folder(1) / "manifest.json"
+    eventually(lambda: manifest.exists() and "device_statistics_lost" in manifest.read_text())
     results = [record["output"][0]["Max"] for record in rig.records(1).values()]
     assert results == [*range(1, 193), *[None] * 8]
-    assert "device_statistics_lost" in str(rig.read("manifest", 1)["missing"])
 
 
 def test_nothing_is_launched_during_a_capture(rig, library):
@@ -117,9 +118,9 @@ def test_nothing_is_launched_during_a_capture(rig, library):
 
 
 def test_a_kernel_that_disagrees_is_dropped_with_a_warning(rig, library, monkeypatch, capfd):
-    gpu, combine, x = Gpu(library), _device_buffers._combine, torch.randn(9)
+    gpu, combine, x = Gpu(library), _device_buffers.combine, torch.randn(9)
     with monkeypatch.context() as patch:
-        patch.setattr(_device_buffers, "_combine", lambda *args: combine(*args)[:-8] + bytes(8))
+        patch.setattr(_device_buffers, "combine", lambda *args: combine(*args)[:-8] + bytes(8))
         debugger = gpu.debugger(rig, level="L1")
     with debugger.record():
         x.abs()

@@ -30,6 +30,7 @@ def benchmarks() -> dict[str, _Benchmark]:
     }
     for script in sorted(ROOT.glob("test/bench/[!_]*.py")):
         found[script.stem] = functools.partial(_run_script, script, [])
+    found["mindspore_overhead"] = _run_mindspore
     found["msprobe"] = functools.partial(_run_beside_msprobe, peers.COMPATIBLE)
     found["msprobe-newest"] = functools.partial(_run_beside_msprobe, peers.NEWEST)
     return found
@@ -75,3 +76,8 @@ def _run_beside_msprobe(version: str, arguments: Sequence[str]) -> int:
     print(f"msprobe is version {version}", flush=True)
     packages = ["--packages", "tensortap", "msprobe"]
     return _run_script(_OVERHEAD, peers.import_path(version), [*packages, *arguments])
+
+
+def _run_mindspore(arguments: Sequence[str]) -> int:
+    script = ROOT / "test/bench/mindspore_overhead.py"
+    return _run_script(script, peers.import_path(peers.COMPATIBLE), arguments)

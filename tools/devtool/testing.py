@@ -17,6 +17,8 @@ from devtool.bazel import Bazel
 from devtool.checkout import ROOT
 from devtool.console import DevError, say
 
+_APART = "test/mindspore/pynative"  # These import MindSpore into pytest itself.
+_NOTHING_SELECTED = 5
 _IN_PARALLEL = ("--numprocesses=logical", "--maxprocesses=4", "--dist=loadgroup")
 
 
@@ -42,7 +44,10 @@ class Tally:
 
 def run_all(pytest_arguments: Sequence[str]) -> Tally:
     tally = Tally()
-    for stage in (_run_bazel_tests, lambda: _run_pytest(pytest_arguments)):
+    stages = [_run_bazel_tests, lambda: _run_pytest(pytest_arguments)]
+    if not any((ROOT / argument.partition("::")[0]).exists() for argument in pytest_arguments):
+        stages.append(lambda: _run_pytest([*pytest_arguments, _APART]))
+    for stage in stages:
         try:
             tally += stage()
         except DevError as error:
@@ -116,4 +121,5 @@ def _run_pytest(arguments: Sequence[str]) -> Tally:
         command = [str(prefix / "bin/python"), "-m", "pytest", *options]
         status = subprocess.run(command, cwd=ROOT, env=variables, check=False).returncode
         tally = count_junit(report.read_text(encoding="utf-8")) if report.exists() else Tally()
-    return tally.given(succeeded=status == 0)
+    # With -k, one of the two runs may well have no test.
+    return tally.given(succeeded=status == 0 or (status == _NOTHING_SELECTED and "-k" in arguments))

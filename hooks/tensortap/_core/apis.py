@@ -35,6 +35,8 @@ class Behaviour(enum.IntEnum):
     ORDINARY = 0
     RETURNS_UNINITIALISED = 1
     COLLECTIVE = 2
+    RETURNING_COLLECTIVE = 3
+    CALLS_RECEIVER = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,12 +86,15 @@ class ApiTable:
     ) -> bool:
         """Make `owner.attribute` an API, if it exists and can be intercepted. The first name given
         to a function is its usual one."""
-        function = getattr(owner, attribute, None)
-        if not isinstance(function, INTERCEPTABLE):
+        function: Any = getattr(owner, attribute, None)
+        if not isinstance(function, INTERCEPTABLE) and behaviour != Behaviour.CALLS_RECEIVER:
             return False
         api = self._apis.setdefault(id(function), Api(function, behaviour))
         api.bindings.append(Binding(owner, attribute, name))
         return True
+
+    def __contains__(self, function: object) -> bool:
+        return id(function) in self._apis
 
     def add_unrecorded_aliases(self, owner: type) -> None:
         """Note the other attributes of a class that lead to one of its APIs."""
@@ -100,6 +105,9 @@ class ApiTable:
 
     def install(self, recorder: Recorder) -> None:
         for api in self._apis.values():
+            if api.behaviour == Behaviour.CALLS_RECEIVER:
+                recorder.watch_api(type(api.function).__call__, None, api.behaviour)
+                continue
             unambiguous = api.is_method and len(api.bindings) == 1
             recorder.watch_api(api.function, api.usual_name if unambiguous else None, api.behaviour)
 

@@ -146,6 +146,22 @@ class Autopilot:
     def before_batch(self) -> None:
         self._end_step()
 
+    @_event
+    def before_whole_step(self, optimizer: object, model: object | None) -> None:
+        """For one call that runs the model, the backward pass and the optimizer."""
+        self.note_optimizer(optimizer)
+        self._end_step()
+        if model is not None:
+            self.before_forward(model)
+        if not self._is_open:
+            self._begin_step()
+
+    @_event
+    def after_whole_step(self, returned: bool) -> None:
+        self._running = 0
+        if returned:  # If not, the step stays open, to be marked as cut short.
+            self._end_step()
+
     def retire(self, error: BaseException | None = None) -> None:
         """Finish the files and detach, as when the script makes a debugger of its own."""
         with self.lock:
@@ -192,6 +208,8 @@ class Autopilot:
         self._stepped.clear()
 
     def _attach(self) -> Controller:
+        # Another framework's would write to the same folders.
+        debugger.retire_stand_ins(but=self.retire)
         support = self._loop.make_support()
         self._controller = controller = Controller(self._settings.source, support, model=None)
         controller.set_step(self._settings.init_step)

@@ -48,8 +48,16 @@ class Controller:
         os.register_at_fork(after_in_child=self._leave_parents_session)
 
     @property
+    def current_step(self) -> int:
+        return self._step
+
+    @property
+    def has_model(self) -> bool:
+        return bool(self._live_models())
+
+    @property
     def lacks_model(self) -> bool:
-        return self._records_modules and not self._live_models()
+        return self._records_modules and not self.has_model
 
     def set_model(self, model: object) -> None:
         models = model if isinstance(model, (list, tuple)) else [model]
@@ -63,13 +71,15 @@ class Controller:
     def start_with(self, find_roots: Callable[[], Sequence[Root]]) -> None:
         """Start, and look for the models only if this step records them."""
         roots: Sequence[Root] = ()
-        if self._records_modules and self._ranked_recorder().step_is_selected():
+        if self._uses_models and self._ranked_recorder().step_is_selected():
             roots = find_roots()
         self._models = [(weakref.ref(module), prefix) for module, prefix in roots]
         self.start(token_range=None)
 
     def add_root(self, model: object, prefix: str) -> None:
         """Record one more model for the rest of a step that has started."""
+        if self._is_started and self.support.find_apis_in([model]):
+            self.reinstall()
         if self._attached is not None and self._is_started and self._records_modules:
             entries, unseen = self._entries_of([(model, prefix)])
             for entry in entries:
@@ -89,7 +99,8 @@ class Controller:
         recorder = self._ranked_recorder()
         unseen = []
         if recorder.step_is_selected():
-            if self.support.find_new_apis():
+            # Not `or`, as both must run.
+            if self.support.find_new_apis() | self.support.find_apis_in([m for m, _ in models]):
                 self.reinstall()
             unseen = self._register_modules(recorder, models if self._records_modules else [])
             if limits is not None:
@@ -204,6 +215,10 @@ class Controller:
     def _records_modules(self) -> bool:
         # With no daemon the level is unknown.
         return self._has_daemon and self._level in {Level.MODULES, Level.MIX}
+
+    @property
+    def _uses_models(self) -> bool:
+        return self._records_modules or self.support.models_hold_apis
 
     def _recorder(self) -> Recorder:
         """Attach on first use, which in a forked child comes only if it records for itself."""

@@ -17,12 +17,12 @@ Path = str | os.PathLike[str]
 
 
 class _Process:
-    """What all debugger classes in a process share."""
+    """What all debugger classes in a process share. The keys are frameworks' names."""
 
     lock = threading.RLock()
-    debugger: Debugger | None = None
-    controller: Controller | None = None
-    retire_stand_in: Callable[[], None] | None = None
+    debuggers: ClassVar[dict[str, Debugger]] = {}
+    controllers: ClassVar[dict[str, Controller]] = {}
+    stand_ins: ClassVar[list[Callable[[], None]]] = []
 
 
 def _renew_lock() -> None:
@@ -34,35 +34,44 @@ os.register_at_fork(after_in_child=_renew_lock)
 
 
 class _Locked:
-    """Gives the controller for the length of a `with` block."""
+    """Gives a framework's controller for the length of a `with` block."""
+
+    def __init__(self, framework: str) -> None:
+        self._framework = framework
 
     def __enter__(self) -> Controller:
-        if _Process.controller is None:
+        if not debugger_exists(self._framework):
             raise UsageError("No PrecisionDebugger has been made yet. Make one first.")
         self._lock = _Process.lock
         self._lock.acquire()
-        return _Process.controller
+        return _Process.controllers[self._framework]
 
     def __exit__(self, *exception: object) -> None:
         self._lock.release()
 
 
-def controlling() -> _Locked:
-    return _Locked()
+def controlling(framework: str) -> _Locked:
+    return _Locked(framework)
 
 
-def debugger_exists() -> bool:
-    return _Process.controller is not None
+def debugger_exists(framework: str) -> bool:
+    return framework in _Process.controllers
 
 
 def stand_in_until_made(retire: Callable[[], None]) -> bool:
     """Have `retire` called when the script makes a debugger. Return False if it already has."""
-    _Process.retire_stand_in = retire
-    return not debugger_exists()
+    _Process.stand_ins.append(retire)
+    return not _Process.controllers
+
+
+def retire_stand_ins(but: Callable[[], None] | None = None) -> None:
+    for retire in _Process.stand_ins:
+        if retire != but:
+            retire()
 
 
 class Debugger:
-    """Records the calls of a training run. There is one in a process: making another returns it.
+    """Records the calls of a training run. A process has one per framework: another is the same.
 
     Every method may be called on the class or on the object, from any thread.
     """
@@ -71,9 +80,11 @@ class Debugger:
 
     def __new__(cls, *_args: Any, **_kwargs: Any) -> Any:
         with _Process.lock:
-            if _Process.debugger is None:
-                _Process.debugger = super().__new__(cls)
-            return _Process.debugger
+            return _Process.debuggers.setdefault(cls._support_type.framework, super().__new__(cls))
+
+    @classmethod
+    def _controlling(cls) -> _Locked:
+        return controlling(cls._support_type.framework)
 
     def __init__(
         self,
@@ -92,17 +103,17 @@ class Debugger:
             source = ConfigSource.of(
                 config_path, task=task, dump_path=dump_path, level=level, step=step
             )
-            if _Process.controller is not None:
-                if source not in (_Process.controller.source, ConfigSource.of(None)):
-                    _Process.controller.warn_once(
+            framework = self._support_type.framework
+            if (existing := _Process.controllers.get(framework)) is not None:
+                if source not in (existing.source, ConfigSource.of(None)):
+                    existing.warn_once(
                         "this process already has a PrecisionDebugger, so the new arguments are "
                         "ignored. Restart the process to change them."
                     )
                 return
-            if _Process.retire_stand_in is not None:
-                _Process.retire_stand_in()
+            retire_stand_ins()
             controller = Controller(source, self._support_type(), model)
-            _Process.controller = controller
+            _Process.controllers[framework] = controller
             if controller.follows_data_loader:
                 _follow_data_loader(controller)
 
@@ -113,7 +124,7 @@ class Debugger:
         Levels L0 and mix need a module or a list of modules, which later calls may leave out. With
         `token_range=[a, b]`, only calls a to b of the model are recorded, counted from 0.
         """
-        with controlling() as controller:
+        with cls._controlling() as controller:
             if model is not None:
                 controller.set_model(model)
             if controller.follows_data_loader:
@@ -128,7 +139,7 @@ class Debugger:
     @classmethod
     def stop(cls) -> None:
         """Stop recording, and return once the step's files are readable."""
-        with controlling() as controller:
+        with cls._controlling() as controller:
             if controller.follows_data_loader:
                 controller.warn_once("stop() is ignored, since enable_dataloader is on.")
             else:
@@ -142,7 +153,7 @@ class Debugger:
     @classmethod
     def step(cls) -> None:
         """Stop recording, finish the step's files, and go on to the next step."""
-        with controlling() as controller:
+        with cls._controlling() as controller:
             controller.step()
 
     @classmethod
@@ -155,7 +166,7 @@ class Debugger:
         try:
             yield
         except BaseException as error:
-            with controlling() as controller:
+            with cls._controlling() as controller:
                 controller.note_failure(error)
             raise
         finally:
@@ -164,32 +175,32 @@ class Debugger:
     @classmethod
     def set_init_step(cls, step: int) -> None:
         """Make `step` the current step, as when resuming from a checkpoint."""
-        with controlling() as controller:
+        with cls._controlling() as controller:
             controller.set_step(step)
 
     @classmethod
     def save(cls, variable: object, name: str, save_backward: bool = True) -> None:
         """At level debug, describe `variable` in debug.json, and later its gradient."""
-        with controlling() as controller:
+        with cls._controlling() as controller:
             controller.save(variable, name, save_backward)
 
     @classmethod
     def monitor(cls, model: object) -> None:
         """Do nothing, as msprobe does for every task but grad_probe."""
         del model
-        with controlling():
+        with cls._controlling():
             pass
 
     @classmethod
     def register_custom_api(cls, module: object, api: str, api_prefix: str | None = None) -> None:
         """Record calls of the attribute `api` of a module, class or object, as one API each."""
-        with controlling() as controller:
+        with cls._controlling() as controller:
             controller.register_custom_api(module, api, api_prefix)
 
     @classmethod
     def restore_custom_api(cls, module: object, api: str) -> None:
         """Undo register_custom_api."""
-        with controlling() as controller:
+        with cls._controlling() as controller:
             controller.restore_custom_api(module, api)
 
 
@@ -198,14 +209,14 @@ def _follow_data_loader(controller: Controller) -> None:
 
     def end_step() -> None:
         nonlocal started
-        with controlling():
+        with controlling(controller.support.framework):
             if controller.follows_data_loader and started:
                 started = False
                 controller.step()
 
     def start_step() -> None:
         nonlocal started
-        with controlling():
+        with controlling(controller.support.framework):
             if controller.follows_data_loader:
                 if controller.lacks_model:
                     controller.warn_once(

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import abc
 import enum
+import functools
 import os
 from collections.abc import Callable, Iterable, Sequence
 from types import FrameType
@@ -15,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensortap._core import frames, values
 from tensortap._core.apis import ApiTable
+from tensortap._core.graph_nodes import nodes_among
 from tensortap._errors import warn
 
 if TYPE_CHECKING:
@@ -50,7 +52,7 @@ class Inspection(NamedTuple):
     type_name: str
     dtype_name: str
     shape: tuple[int, ...]  # Used only without a source.
-    requires_grad: bool | None  # None for an array.
+    requires_grad: bool | None  # None if the dump doesn't say.
     source: object  # A plain tensor with its values, or None.
     origin: tuple[int, ...] | None  # Of a shard within the whole.
     details: dict[str, object] | None  # For the "tensortap" key.
@@ -94,6 +96,7 @@ class Support(abc.ABC):
     module_type: type
     frame_rules: Sequence[frames.Rule]
     cuda: Cuda | None = None
+    models_hold_apis = False  # If so, level L1 has a use for the models too.
 
     def __init__(self) -> None:
         self.apis = ApiTable()
@@ -109,6 +112,10 @@ class Support(abc.ABC):
     def find_new_apis(self) -> bool:
         """Add the APIs of packages imported since the last call, and say if there were any."""
 
+    def find_apis_in(self, models: Sequence[object]) -> bool:
+        """Add the APIs that these models hold, and say if any has yet to be installed."""
+        return False
+
     @abc.abstractmethod
     def rank(self) -> tuple[int, int] | None:
         """Return the rank and the world size, if this process has them."""
@@ -118,8 +125,22 @@ class Support(abc.ABC):
         """Return the model, whose path is empty, and every module in it."""
 
     @abc.abstractmethod
+    def batch_iterator_type(self) -> type:
+        """Return the class whose `__next__` fetches a data loader's batches."""
+
     def around_each_batch(self, before: Callable[[], object], after: Callable[[], object]) -> None:
         """Have these run whenever a data loader fetches a batch."""
+        iterator: Any = self.batch_iterator_type()
+        fetch = iterator.__next__
+
+        @functools.wraps(fetch)
+        def fetch_between_steps(self: object) -> object:
+            before()
+            batch = fetch(self)
+            after()
+            return batch
+
+        iterator.__next__ = fetch_between_steps
 
     @abc.abstractmethod
     def watch_gradient(self, tensor: Any, hook: Callable[[Any], None]) -> Callable[[], None] | None:
@@ -136,6 +157,10 @@ class Support(abc.ABC):
 
     def name_call(self, frame: FrameType | None, function: object) -> str | None:
         return self.apis.name_call(frame, function)
+
+    def name_receiver(self, frame: FrameType | None, receiver: Any) -> str | None:
+        """Return the name of a call of this object, for Behaviour.CALLS_RECEIVER."""
+        return None
 
     def classify(self, kind: type) -> values.Kind:
         return values.classify(kind)
@@ -177,10 +202,17 @@ class Support(abc.ABC):
         """Return what tells the backward work of this thread's later calls from that of earlier."""
 
     @abc.abstractmethod
+    def last_nodes_of(self, result: object) -> list[object]:
+        """Return the autograd node of each tensor in a call's result, or None for it."""
+
     def hook_around_backward(
         self, result: object, mark: int, before: Callable[..., None], after: Callable[..., None]
     ) -> None:
         """Run these around each part of the backward work that `result` gained since `mark`."""
+        last_nodes = self.last_nodes_of(result)  # First, since asking a view may make a node.
+        for node in nodes_among(range(mark, self.mark_graph()), last_nodes):
+            node.register_prehook(before)
+            node.register_hook(after)
 
     @abc.abstractmethod
     def hook_around_body(

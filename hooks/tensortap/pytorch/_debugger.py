@@ -18,11 +18,11 @@ class PrecisionDebugger(Debugger):
 
 def module_dump(module: torch.nn.Module, dump_name: str) -> None:
     """Until module_dump_end(), record `module` as one unit named `dump_name`, and no APIs."""
-    with controlling() as controller:
+    with controlling(TorchSupport.framework) as controller:
         controller.begin_module_dump(module, dump_name)
 
 
 def module_dump_end() -> None:
     """Go back to recording APIs."""
-    with controlling() as controller:
+    with controlling(TorchSupport.framework) as controller:
         controller.end_module_dump()

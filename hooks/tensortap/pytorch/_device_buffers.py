@@ -4,28 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import itertools
-import math
-import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 
-from tensortap.pytorch import _device_reduction as reduction
+from tensortap._core import device_reduction as reduction
+from tensortap._core.device_rows import Row, combine
+from tensortap.pytorch._device_operators import TorchOperators
 from tensortap.pytorch._isolation import unobserved
+from tensortap.pytorch._tensors import ELEMENT_TYPES
 
 _ROWS = 8192
-# Other devices lack float64, or fake it. The reduction scales its sums, so float32 serves.
-_HAVE_FLOAT64 = frozenset({"cpu", "cuda"})
 
 
 class _Page:
     """Rows on one device that one stream fills."""
 
-    def __init__(self, device: torch.device, stream: Any) -> None:
+    def __init__(self, device: torch.device, stream: Any, wide: torch.dtype) -> None:
         self.stream = stream
-        self.wide = torch.float64 if device.type in _HAVE_FLOAT64 else torch.float32
+        self.wide = wide
         columns = reduction.INTEGER_COLUMNS + reduction.REAL_COLUMNS
         # An inference tensor could not be written once the user leaves inference mode.
         with torch.inference_mode(False):
@@ -59,14 +59,20 @@ class Reduction:
 class DeviceBuffers:
     def __init__(self) -> None:
         self._pages: dict[tuple[torch.device, object], _Page] = {}
+        self._operators_for = functools.lru_cache(maxsize=64)(
+            lambda device, _stream: TorchOperators(device)
+        )
 
     def reduce(self, tensor: torch.Tensor, origin: Sequence[int] | None) -> Reduction:
         stream = _current_stream(tensor.device)
         result = Reduction(tensor.dtype, tensor.numel(), [])
+        operators = self._operators_for(tensor.device, stream)
         with unobserved():
             for piece, start in reduction.pieces(tensor.detach(), origin or [0] * tensor.dim()):
-                page, row = self._take_row(tensor.device, stream)
-                reduction.reduce_piece(piece, start, *page.split(page.rows[row]), stream)
+                page, row = self._take_row(tensor.device, stream, operators.wide)
+                parts = reduction.reduce_piece(operators, piece, start)
+                for room, part in zip(page.split(page.rows[row]), parts, strict=True):
+                    room[: len(part)].copy_(part)
                 result.pieces.append(_Piece(page, row, sum(start)))
         return result
 
@@ -78,15 +84,15 @@ class DeviceBuffers:
         with unobserved():
             rows = {page: page.fetch(count) for page, count in counts.items()}
         return tuple(
-            _combine(each, [rows[piece.page][piece.row] for piece in each.pieces])
+            combine(ELEMENT_TYPES[each.dtype], each.count, [Row(*rows[page][row], rotation) for page, row, rotation in each.pieces])
             for each in reductions
         )
 
-    def _take_row(self, device: torch.device, stream: object) -> tuple[_Page, int]:
+    def _take_row(self, device: torch.device, stream: object, wide: torch.dtype) -> tuple[_Page, int]:
         page = self._pages.get((device, stream))
         row = _ROWS if page is None else next(page.next_row)
         if page is None or row >= _ROWS:
-            page = _Page(device, stream)
+            page = _Page(device, stream, wide)
             row = next(page.next_row)
             self._pages[device, stream] = page
         return page, row
@@ -99,44 +105,3 @@ def _current_stream(device: torch.device) -> object:
     if getattr(backend, "is_current_stream_capturing", bool)():
         raise RuntimeError("a tensor can't be read while a device graph is being captured")
     return backend.current_stream(device)  # type: ignore[union-attr]
-
-
-def _combine(whole: Reduction, rows: Sequence[tuple[list[int], list[float]]]) -> bytes:
-    """Merge a tensor's rows into the bytes of a tt_statistics."""
-    nans, positive_infs, negative_infs, zeros = (
-        sum(integers[column] for integers, _ in rows) for column in range(reduction.ZERO_COUNT + 1)
-    )
-    mean = sum(r[reduction.SUM] / whole.count * r[reduction.SCALE] for _, r in rows)
-    norm = math.hypot(
-        *(math.sqrt(r[reduction.SUM_OF_SQUARES]) * r[reduction.SCALE] for _, r in rows)
-    )
-    if positive_infs or negative_infs:
-        mean = (math.inf if positive_infs else 0) - (math.inf if negative_infs else 0)
-        norm = math.inf
-    if nans:
-        mean = norm = math.nan
-
-    sketch = [0.0] * reduction.BUCKETS
-    for piece, (_, reals) in zip(whole.pieces, rows, strict=True):
-        for bucket in range(reduction.BUCKETS):
-            value = reals[reduction.SKETCH + bucket] * reals[reduction.SCALE]
-            sketch[(bucket + piece.rotation) % reduction.BUCKETS] += value
-    counts = (nans, positive_infs + negative_infs, zeros)
-    return _extremes(whole.dtype, rows, nans > 0) + struct.pack(
-        "=2d3Q16d", mean, norm, *counts, *sketch
-    )
-
-
-def _extremes(
-    dtype: torch.dtype, rows: Sequence[tuple[list[int], list[float]]], has_nan: bool
-) -> bytes:
-    if has_nan:
-        return struct.pack("=2d", math.nan, math.nan)
-    if dtype.is_floating_point or dtype.is_complex:
-        largest = max(reals[reduction.REAL_MAX] for _, reals in rows)
-        return struct.pack("=2d", largest, min(reals[reduction.REAL_MIN] for _, reals in rows))
-    high = max(integers[reduction.INTEGER_MAX] for integers, _ in rows)
-    low = min(integers[reduction.INTEGER_MIN] for integers, _ in rows)
-    if str(dtype) == "torch.uint64":
-        return struct.pack("=2Q", high - reduction.UINT64_SHIFT, low - reduction.UINT64_SHIFT)
-    return struct.pack("=2q", high, low)

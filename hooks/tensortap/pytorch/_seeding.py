@@ -1,14 +1,13 @@
 """seed_all: the one place where tensortap changes a run's results, because it is asked to."""
 
-import operator
 import os
-import random
 
 import torch
 import torch.nn.functional as F
 
 from tensortap._core.debugger import controlling, debugger_exists
-from tensortap._errors import UsageError
+from tensortap._core.seeding import seed_host
+from tensortap.pytorch._support import TorchSupport
 
 
 def seed_all(seed: int = 1234, mode: bool = False, rm_dropout: bool = True) -> None:
@@ -17,19 +16,9 @@ def seed_all(seed: int = 1234, mode: bool = False, rm_dropout: bool = True) -> N
     `mode` turns on deterministic algorithms. `rm_dropout` makes dropout, dropout2d and dropout3d
     keep every element, since devices draw different masks from one seed.
     """
-    if isinstance(seed, bool) or not hasattr(seed, "__index__") or not 0 <= seed < 2**32:
-        raise UsageError(f"The seed is {seed!r}. Pass an integer from 0 to {2**32 - 1}.")
-    for name, flag in (("mode", mode), ("rm_dropout", rm_dropout)):
-        if not isinstance(flag, bool):
-            raise UsageError(f"{name} is {flag!r}. Pass True or False.")
-    seed = operator.index(seed)
-
-    os.environ["PYTHONHASHSEED"] = str(seed)
-    os.environ["HCCL_DETERMINISTIC"] = str(mode)
+    seed = seed_host(seed, mode, rm_dropout)
     if torch.version.cuda is not None:
         os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
-    random.seed(seed)
-    _seed_numpy(seed)
     torch.manual_seed(seed)  # Also seeds CUDA, and any backend that has registered, such as NPU.
     torch.use_deterministic_algorithms(mode)
     torch.backends.cudnn.deterministic = True
@@ -38,21 +27,13 @@ def seed_all(seed: int = 1234, mode: bool = False, rm_dropout: bool = True) -> N
         _remove_dropout()
 
 
-def _seed_numpy(seed: int) -> None:
-    try:
-        import numpy as np  # torch runs without it, and so do we.
-    except ImportError:
-        return
-    np.random.seed(seed)
-
-
 def _remove_dropout() -> None:
     for replacement in (dropout, dropout2d, dropout3d):
         if getattr(F, replacement.__name__) is replacement:
             continue
         setattr(F, replacement.__name__, replacement)
-        if debugger_exists():
-            with controlling() as controller:
+        if debugger_exists(TorchSupport.framework):
+            with controlling(TorchSupport.framework) as controller:
                 name = replacement.__name__
                 controller.support.apis.add(F, name, f"Functional.{name}")
                 controller.reinstall()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -12,9 +11,10 @@ import torch
 import torch.distributed as dist
 
 from tensortap._core.frames import Effect, Rule
+from tensortap._core.graph_nodes import tensors_in
 from tensortap._core.support import Inspection, NamedModule, Support
 from tensortap._core.values import Kind
-from tensortap.pytorch import _cuda, _gradients, _graph, _operators, _tensors, _values
+from tensortap.pytorch import _cuda, _gradients, _operators, _tensors, _values
 from tensortap.pytorch._device_buffers import DeviceBuffers, Reduction
 from tensortap.pytorch._isolation import unobserved
 
@@ -81,12 +81,14 @@ class TorchSupport(Support):
         self._device_buffers = DeviceBuffers()
         self.cuda = _cuda.find_cuda()
 
-        # For hooks/pytorch.
+        # For hooks/pytorch and hooks/autograd.
         self.tensor_type = torch.Tensor
         self.storage_type = torch.UntypedStorage
         self.element_types = _tensors.ELEMENT_TYPES
         self.exchange_api = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
         self.isolation_guard = torch._C.DisableTorchFunction
+        self.pre_hooks_attribute, self.hooks_attribute = "_forward_pre_hooks", "_forward_hooks"
+        self.node_key = None
         self.custom_node_type = torch._C._FunctionBase
         self.next_sequence_number = torch._C._autograd._get_sequence_nr
         self.current_backward_pass = torch._C._current_graph_task_id
@@ -102,7 +104,7 @@ class TorchSupport(Support):
             recorder.watch_unrecorded_api(function, _BULK_OPERATORS)
         recorder.watch_item_assignment(torch.Tensor, "Tensor.__setitem__")
         recorder.watch_module_calls(torch.nn.Module._call_impl)
-        recorder.watch_compiler(torch._C._dynamo.eval_frame.set_eval_frame)
+        recorder.watch_compiler(torch._C._dynamo.eval_frame.set_eval_frame, None)
         for name in ("ScriptFunction", "ScriptMethod"):  # torch is removing TorchScript.
             if (script := getattr(torch._C, name, None)) is not None:
                 recorder.watch_opaque(vars(script)["__call__"].__func__, _TORCHSCRIPT)
@@ -133,18 +135,8 @@ class TorchSupport(Support):
             elif not path or type(module).__name__ != "FullyShardedDataParallel":
                 yield NamedModule(module, path)
 
-    def around_each_batch(self, before: Callable[[], object], after: Callable[[], object]) -> None:
-        iterator = torch.utils.data.dataloader._BaseDataLoaderIter
-        fetch = iterator.__next__
-
-        @functools.wraps(fetch)
-        def fetch_between_steps(self: Any) -> object:
-            before()
-            batch = fetch(self)
-            after()
-            return batch
-
-        iterator.__next__ = fetch_between_steps  # type: ignore[method-assign]
+    def batch_iterator_type(self) -> type:
+        return torch.utils.data.dataloader._BaseDataLoaderIter
 
     def watch_gradient(
         self, tensor: torch.Tensor, hook: Callable[[Any], None]
@@ -194,12 +186,8 @@ class TorchSupport(Support):
     def mark_graph(self) -> int:
         return self.next_sequence_number()
 
-    def hook_around_backward(
-        self, result: object, mark: int, before: Callable[..., None], after: Callable[..., None]
-    ) -> None:
-        for node in _graph.nodes_made_since(mark, result):
-            node.register_prehook(before)
-            node.register_hook(after)
+    def last_nodes_of(self, result: object) -> list[object]:
+        return [tensor.grad_fn for tensor in tensors_in(result, torch.Tensor)]
 
     def hook_around_body(
         self, module: torch.nn.Module, before: Callable[..., None], after: Callable[..., None]

@@ -28,8 +28,7 @@ struct TensorsTest {
     const std::int64_t shape[] = {static_cast<std::int64_t>(elements.size())};
     TorchArchive archive = *TorchArchive::For(ElementType::kUint8, shape);
     archive.Encode({elements, ""});
-    return FileContents(tensors / name) ==
-           archive.prefix() + elements + archive.Suffix();
+    return FileContents(tensors / name) == archive.prefix() + elements + archive.Suffix();
   }
 
   ScratchFolder scratch;

@@ -1,6 +1,6 @@
-// Finds the nodes that one module call made, and hooks those at its borders.
-#ifndef TENSORTAP_HOOKS_PYTORCH_MODULE_WATCH_H_
-#define TENSORTAP_HOOKS_PYTORCH_MODULE_WATCH_H_
+// Finds the nodes that one call made, and hooks those at its borders.
+#ifndef TENSORTAP_HOOKS_AUTOGRAD_CALL_WATCH_H_
+#define TENSORTAP_HOOKS_AUTOGRAD_CALL_WATCH_H_
 
 #include <Python.h>
 
@@ -10,27 +10,31 @@
 #include <optional>
 #include <vector>
 
+#include "hooks/autograd/graph.h"
+#include "hooks/autograd/graph_autograd.h"
+#include "hooks/autograd/module_backward.h"
 #include "hooks/python/arguments.h"
 #include "hooks/python/framework.h"
 #include "hooks/python/py_ref.h"
-#include "hooks/pytorch/autograd.h"
-#include "hooks/pytorch/graph.h"
-#include "hooks/pytorch/module_backward.h"
 
 namespace tensortap {
 
-class TorchModuleWatch final : public Autograd::ModuleWatch {
+class GraphCallWatch final : public Autograd::CallWatch {
  public:
-  TorchModuleWatch(TorchAutograd& autograd, std::shared_ptr<Graph> graph,
-                   const Arguments& arguments);
+  // Which tensors from outside the call may use.
+  enum class Reach : std::uint8_t { kAnything, kOnlyArguments };
+
+  GraphCallWatch(GraphAutograd& autograd, std::shared_ptr<Graph> graph, const Arguments& arguments,
+                 Reach reach);
 
   void WatchResult(const tt_call& forward, PyObject* result) override;
+  void ListLastFirst() { plan_.lists_last_first = true; }
 
  private:
   // Where a tensor's gradient goes.
   struct Destination {
     PyRef tensor;
-    GraphEdge edge;  // No node for a leaf.
+    GraphEdge edge;  // In PyTorch, no node for a leaf.
     PyRef base;      // If it is a view of a tensor that has a node.
     GraphEdge base_edge;
     std::int64_t version = 0;
@@ -45,7 +49,7 @@ class TorchModuleWatch final : public Autograd::ModuleWatch {
 
   Destination DestinationOf(PyObject* tensor);
   GraphEdge EdgeOf(PyObject* tensor);
-  [[nodiscard]] std::optional<ViewOfBase> ViewGeometry(const Destination& view) const;
+  std::uint64_t SequenceAfter(const Arguments& arguments);
   void AddResult(const Destination& result);
   void AddInlet(ModuleBackward::Inlet inlet, Site site);
   void Walk(GraphNode& start, std::uint64_t inlet_bit);
@@ -53,10 +57,10 @@ class TorchModuleWatch final : public Autograd::ModuleWatch {
   bool AddOutlets(GraphNode& from, std::size_t slot, GraphEdge to, std::uint64_t inlet_bit);
   [[nodiscard]] bool IsInside(const GraphNode& node) const;
 
-  TorchAutograd& autograd_;
+  GraphAutograd& autograd_;
   std::shared_ptr<Graph> graph_;
   std::vector<Destination> arguments_;
-  std::uint64_t first_sequence_;
+  std::uint64_t first_sequence_ = 0;
   std::uint64_t serial_;
 
   std::vector<Destination> results_;
@@ -68,4 +72,4 @@ class TorchModuleWatch final : public Autograd::ModuleWatch {
 
 }  // namespace tensortap
 
-#endif  // TENSORTAP_HOOKS_PYTORCH_MODULE_WATCH_H_
+#endif  // TENSORTAP_HOOKS_AUTOGRAD_CALL_WATCH_H_

@@ -1,4 +1,4 @@
-#include "hooks/pytorch/graph.h"
+#include "hooks/autograd/graph.h"
 
 #include <span>
 #include <utility>
@@ -15,10 +15,16 @@ NodeAccess::NodeAccess(Reporter& reporter, BackwardPasses& passes, PyObject* sup
       next_functions_(Interned("next_functions")),
       register_hook_(Interned("register_hook")),
       register_prehook_(Interned("register_prehook")),
-      next_sequence_(Attribute(support, "next_sequence_number")) {}
+      next_sequence_(Attribute(support, "next_sequence_number")),
+      node_key_(Attribute(support, "node_key")) {}
 
 std::uint64_t NodeAccess::SequenceOf(PyObject* node) const {
   return PyLong_AsUnsignedLongLongMask(CallMethod(node, sequence_nr_));
+}
+
+std::uint64_t NodeAccess::KeyOf(PyObject* node) const {
+  if (node_key_.is_none()) return reinterpret_cast<std::uintptr_t>(node);
+  return PyLong_AsUnsignedLongLongMask(Call(node_key_, node));
 }
 
 std::uint64_t NodeAccess::NextSequence() const {
@@ -92,9 +98,10 @@ std::shared_ptr<NodeWatch> NodeAccess::NewWatch(NodePosition position) const {
 }
 
 GraphNode& Graph::NodeFor(PyObject* object) {
-  if (const auto found = nodes_.find(object); found != nodes_.end()) return found->second;
+  const std::uint64_t key = access_.KeyOf(object);
+  if (const auto found = nodes_.find(key); found != nodes_.end()) return found->second;
   const std::uint64_t sequence = access_.SequenceOf(object);
-  GraphNode& node = nodes_[object];
+  GraphNode& node = nodes_[key];
   node.object = PyRef::Share(object);
   node.sequence = sequence;
   return node;

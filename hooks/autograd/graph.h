@@ -2,8 +2,8 @@
 //
 // Nested modules cover the same nodes, so each node is read once and gets one hook.
 // Ownership: keeps those nodes alive, and so must not outlive the outermost module call.
-#ifndef TENSORTAP_HOOKS_PYTORCH_GRAPH_H_
-#define TENSORTAP_HOOKS_PYTORCH_GRAPH_H_
+#ifndef TENSORTAP_HOOKS_AUTOGRAD_GRAPH_H_
+#define TENSORTAP_HOOKS_AUTOGRAD_GRAPH_H_
 
 #include <Python.h>
 
@@ -16,12 +16,12 @@
 #include <utility>
 #include <vector>
 
+#include "hooks/autograd/backward_passes.h"
 #include "hooks/python/py_ref.h"
-#include "hooks/pytorch/backward_passes.h"
 
 namespace tensortap {
 
-// The number that torch gives a node which accumulates into a leaf.
+// The number of a node which accumulates into a leaf.
 inline constexpr std::uint64_t kLeafSequence = std::numeric_limits<std::uint64_t>::max();
 
 struct GraphNode;
@@ -49,6 +49,8 @@ class NodeAccess {
   NodeAccess(Reporter& reporter, BackwardPasses& passes, PyObject* support);
 
   [[nodiscard]] std::uint64_t SequenceOf(PyObject* node) const;
+  // Tells it from other living nodes. MindSpore makes a new object each time it is asked for one.
+  [[nodiscard]] std::uint64_t KeyOf(PyObject* node) const;
   // The number of the next node that this thread makes.
   [[nodiscard]] std::uint64_t NextSequence() const;
   [[nodiscard]] PyRef EdgesOf(PyObject* node) const { return Attribute(node, next_functions_); }
@@ -78,6 +80,7 @@ class NodeAccess {
   PyRef register_hook_;
   PyRef register_prehook_;
   PyRef next_sequence_;
+  PyRef node_key_;  // None if the address will do.
   std::vector<PyRef> lasting_hooks_;
 };
 
@@ -97,10 +100,10 @@ class Graph {
 
  private:
   NodeAccess& access_;
-  std::unordered_map<PyObject*, GraphNode> nodes_;
+  std::unordered_map<std::uint64_t, GraphNode> nodes_;
   std::uint64_t walks_ = 0;
 };
 
 }  // namespace tensortap
 
-#endif  // TENSORTAP_HOOKS_PYTORCH_GRAPH_H_
+#endif  // TENSORTAP_HOOKS_AUTOGRAD_GRAPH_H_

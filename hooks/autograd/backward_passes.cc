@@ -1,4 +1,4 @@
-#include "hooks/pytorch/backward_passes.h"
+#include "hooks/autograd/backward_passes.h"
 
 #include <algorithm>
 #include <ranges>

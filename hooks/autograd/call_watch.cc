@@ -1,4 +1,4 @@
-#include "hooks/pytorch/module_watch.h"
+#include "hooks/autograd/call_watch.h"
 
 #include <algorithm>
 #include <functional>
@@ -15,31 +15,48 @@ std::int64_t ElementCount(const Geometry& geometry) {
 
 }  // namespace
 
-TorchModuleWatch::TorchModuleWatch(TorchAutograd& autograd, std::shared_ptr<Graph> graph,
-                                   const Arguments& arguments)
-    : autograd_(autograd), graph_(std::move(graph)), serial_(autograd.NextModuleSerial()) {
+GraphCallWatch::GraphCallWatch(GraphAutograd& autograd, std::shared_ptr<Graph> graph,
+                               const Arguments& arguments, Reach reach)
+    : autograd_(autograd), graph_(std::move(graph)), serial_(autograd.NextCallSerial()) {
   const std::function<void(PyObject*)> add = [&](PyObject* tensor) {
-    if (autograd_.RequiresGradient(tensor)) arguments_.push_back(DestinationOf(tensor));
+    if (autograd_.HasSlot(tensor)) arguments_.push_back(DestinationOf(tensor));
   };
   arguments.ForEachPositional(
       [&](PyObject* value) { autograd_.reporter().walker().ForEachTensor(value, add); });
   // Only now, since asking a view for its node may have made one.
-  first_sequence_ = autograd_.NextSequence();  // NOLINT(*-prefer-member-initializer)
+  // NOLINTNEXTLINE(*-prefer-member-initializer)
+  first_sequence_ =
+      reach == Reach::kAnything ? autograd_.nodes().NextSequence() : SequenceAfter(arguments);
 }
 
-void TorchModuleWatch::WatchResult(const tt_call& forward, PyObject* result) {
+// If the arguments are the only way in, any newer node that the results lead to is the call's own.
+std::uint64_t GraphCallWatch::SequenceAfter(const Arguments& arguments) {
+  std::uint64_t after = 0;
+  const auto pass = [&](const GraphNode* node) {
+    if (node != nullptr && node->sequence != kLeafSequence)
+      after = std::max(after, node->sequence + 1);
+  };
+  for (const Destination& argument : arguments_) pass(argument.edge.node);
+  arguments.ForEachKeyword([&](PyObject* /*key*/, PyObject* value) {
+    autograd_.reporter().walker().ForEachTensor(
+        value, [&](PyObject* tensor) { pass(EdgeOf(tensor).node); });
+  });
+  return after;
+}
+
+void GraphCallWatch::WatchResult(const tt_call& forward, PyObject* result) {
   autograd_.reporter().walker().ForEachTensor(result, [&](PyObject* tensor) {
-    if (autograd_.RequiresGradient(tensor)) results_.push_back(DestinationOf(tensor));
+    if (autograd_.HasSlot(tensor)) results_.push_back(DestinationOf(tensor));
   });
   if (results_.empty()) return;
   for (Destination& argument : arguments_) {
-    if (argument.base != nullptr &&
-        ToInteger(autograd_.tensors().version(argument.tensor)) != argument.version) {
-      argument.via_base = ViewGeometry(argument);
+    if (argument.base != nullptr && autograd_.VersionOf(argument.tensor) != argument.version) {
+      argument.via_base = autograd_.GeometryOf(argument.tensor, argument.base);
     }
   }
   plan_.argument_count = arguments_.size();
   for (const Destination& each : results_) AddResult(each);
+  if (inlet_sites_.empty()) return;
 
   const NodePosition last_node{
       .thread = NodeAccess::ThreadNumber(),
@@ -61,39 +78,31 @@ void TorchModuleWatch::WatchResult(const tt_call& forward, PyObject* result) {
   }
 }
 
-TorchModuleWatch::Destination TorchModuleWatch::DestinationOf(PyObject* tensor) {
+GraphCallWatch::Destination GraphCallWatch::DestinationOf(PyObject* tensor) {
   Destination destination;
   destination.tensor = PyRef::Share(tensor);
   destination.edge = EdgeOf(tensor);
   if (destination.edge.node == nullptr) return destination;
-  PyRef base = autograd_.tensors().base(tensor);
+  PyRef base = autograd_.BaseOf(tensor);
   if (base.is_none()) return destination;
   destination.base_edge = EdgeOf(base);
   if (destination.base_edge.node == nullptr) return destination;
   destination.base = std::move(base);
-  destination.version = ToInteger(autograd_.tensors().version(tensor));
+  destination.version = autograd_.VersionOf(tensor);
   return destination;
 }
 
-GraphEdge TorchModuleWatch::EdgeOf(PyObject* tensor) {
-  const PyRef node = autograd_.tensors().grad_fn(tensor);
+GraphEdge GraphCallWatch::EdgeOf(PyObject* tensor) {
+  const PyRef node = autograd_.NodeOf(tensor);
   if (node.is_none()) return {};
   return {.node = &graph_->NodeFor(node),
-          .slot = static_cast<std::size_t>(ToInteger(autograd_.tensors().output_nr(tensor)))};
+          .slot = static_cast<std::size_t>(ToInteger(autograd_.SlotOf(tensor)))};
 }
 
-std::optional<ViewOfBase> TorchModuleWatch::ViewGeometry(const Destination& view) const {
-  if (autograd_.tensors().dtype(view.tensor).get() != autograd_.tensors().dtype(view.base).get()) {
-    return std::nullopt;
-  }
-  std::optional<Geometry> own = autograd_.reader().GeometryOf(view.tensor);
-  std::optional<Geometry> base = own ? autograd_.reader().GeometryOf(view.base) : std::nullopt;
-  if (!own || !base) return std::nullopt;
-  return ViewOfBase{.view = *std::move(own), .base = *std::move(base)};
-}
-
-void TorchModuleWatch::AddResult(const Destination& result) {
+void GraphCallWatch::AddResult(const Destination& result) {
   const std::size_t index = plan_.result_count++;
+  GraphNode* const node = result.edge.node;
+  if (node == nullptr && !autograd_.RequiresGradient(result.tensor)) return;
   ModuleBackward::Inlet inlet{.result = index, .via_base = std::nullopt, .same_arguments = {}};
   for (std::size_t argument = 0; argument < arguments_.size(); ++argument) {
     const Destination& candidate = arguments_[argument];
@@ -102,12 +111,15 @@ void TorchModuleWatch::AddResult(const Destination& result) {
       inlet.same_arguments.push_back(argument);
     }
   }
-  AddInlet(inlet, {.node = result.edge.node, .slot = result.edge.slot, .leaf = result.tensor});
+  // A leaf's node doesn't run if its gradient is only returned.
+  const bool is_leaf = node == nullptr || node->sequence == kLeafSequence;
+  AddInlet(inlet,
+           {.node = is_leaf ? nullptr : node, .slot = result.edge.slot, .leaf = result.tensor});
   if (result.base == nullptr) return;
 
   // A base from outside gets gradients even if this result is never used. Only when the result is
   // all of it is that still the result's gradient.
-  inlet.via_base = ViewGeometry(result);
+  inlet.via_base = autograd_.GeometryOf(result.tensor, result.base);
   if (inlet.via_base &&
       (IsInside(*result.base_edge.node) ||
        ElementCount(inlet.via_base->view) == ElementCount(inlet.via_base->base))) {
@@ -115,7 +127,7 @@ void TorchModuleWatch::AddResult(const Destination& result) {
   }
 }
 
-void TorchModuleWatch::AddInlet(ModuleBackward::Inlet inlet, Site site) {
+void GraphCallWatch::AddInlet(ModuleBackward::Inlet inlet, Site site) {
   const std::uint64_t bit = ModuleBackward::InletBit(plan_.inlets.size());
   plan_.inlets.push_back(std::move(inlet));
   inlet_sites_.push_back(site);
@@ -124,7 +136,7 @@ void TorchModuleWatch::AddInlet(ModuleBackward::Inlet inlet, Site site) {
   Walk(*site.node, bit);
 }
 
-void TorchModuleWatch::Walk(GraphNode& start, std::uint64_t inlet_bit) {
+void GraphCallWatch::Walk(GraphNode& start, std::uint64_t inlet_bit) {
   const std::uint64_t walk = graph_->NewWalk();
   start.last_walk = walk;
   for (std::vector<GraphNode*> pending = {&start}; !pending.empty();) {
@@ -145,15 +157,15 @@ void TorchModuleWatch::Walk(GraphNode& start, std::uint64_t inlet_bit) {
   }
 }
 
-bool TorchModuleWatch::AddOutlets(GraphNode& from, std::size_t slot, GraphEdge to,
-                                  std::uint64_t inlet_bit) {
+bool GraphCallWatch::AddOutlets(GraphNode& from, std::size_t slot, GraphEdge to,
+                                std::uint64_t inlet_bit) {
   bool found = false;
   for (std::size_t index = 0; index < arguments_.size(); ++index) {
     const Destination& argument = arguments_[index];
     const bool direct = argument.edge.node != nullptr
                             ? argument.edge == to
                             : to.node->sequence == kLeafSequence &&
-                                  autograd_.LeafOf(to.node->object).get() == argument.tensor.get();
+                                  autograd_.AccumulatesInto(to.node->object, argument.tensor);
     if (!direct && !(argument.via_base && argument.base_edge == to)) continue;
     found = true;
 
@@ -173,7 +185,7 @@ bool TorchModuleWatch::AddOutlets(GraphNode& from, std::size_t slot, GraphEdge t
   return found;
 }
 
-bool TorchModuleWatch::IsInside(const GraphNode& node) const {
+bool GraphCallWatch::IsInside(const GraphNode& node) const {
   return node.sequence >= first_sequence_ && node.sequence != kLeafSequence;
 }
 

@@ -1,11 +1,12 @@
 // A module call's backward twin, put together from the gradients that pass existing graph nodes.
+// In MindSpore an API's is made in the same way.
 //
 // Its `input` is the gradient of each result. Its `output` is, for each argument, the sum of what
 // the call's own nodes send along the edges that end at that argument.
 //
 // Ownership: hooks on the graph's nodes keep it alive, so it must never refer to a node.
-#ifndef TENSORTAP_HOOKS_PYTORCH_MODULE_BACKWARD_H_
-#define TENSORTAP_HOOKS_PYTORCH_MODULE_BACKWARD_H_
+#ifndef TENSORTAP_HOOKS_AUTOGRAD_MODULE_BACKWARD_H_
+#define TENSORTAP_HOOKS_AUTOGRAD_MODULE_BACKWARD_H_
 
 #include <Python.h>
 
@@ -16,9 +17,9 @@
 
 #include "client/tensortap.h"
 #include "hooks/python/description.h"
+#include "hooks/python/framework.h"
 #include "hooks/python/py_ref.h"
 #include "hooks/python/reporter.h"
-#include "hooks/pytorch/tensor_reader.h"
 
 namespace tensortap {
 
@@ -65,6 +66,8 @@ class ModuleBackward {
     std::size_t argument_count = 0;
     std::vector<Inlet> inlets;
     std::vector<Outlet> outlets;
+    // msprobe's form for a Primitive: only the gradients that came, in reverse.
+    bool lists_last_first = false;
   };
 
   // Inlets past the 64th share a bit, which can only delay the record.
@@ -114,4 +117,4 @@ class ModuleBackward {
 
 }  // namespace tensortap
 
-#endif  // TENSORTAP_HOOKS_PYTORCH_MODULE_BACKWARD_H_
+#endif  // TENSORTAP_HOOKS_AUTOGRAD_MODULE_BACKWARD_H_

@@ -1,4 +1,4 @@
-#include "hooks/pytorch/module_backward.h"
+#include "hooks/autograd/module_backward.h"
 
 #include <algorithm>
 #include <utility>
@@ -105,11 +105,12 @@ void ModuleBackward::AddSlots(tt_section section, const std::vector<Slot>& slots
   if (!Reporter::BeginSection(record_, call_, section)) return;
   tt_values* const out = record_.values.get();
   tt_begin_list(out);
-  for (const Slot& slot : slots) {
-    if (slot.description.values == nullptr) {
-      tt_add_null(out);
-    } else {
+  for (std::size_t index = 0; index < slots.size(); ++index) {
+    const Slot& slot = slots[plan_.lists_last_first ? slots.size() - 1 - index : index];
+    if (slot.description.values != nullptr) {
       tt_add_values(out, slot.description.values.get());
+    } else if (!plan_.lists_last_first) {
+      tt_add_null(out);
     }
   }
   tt_end(out);

@@ -3,8 +3,8 @@
 // Autograd runs the nodes that one thread made in falling order of their sequence numbers. So a
 // module's backward call is over once its oldest hooked node, or any older one, has run, and the
 // shares of its arguments' gradients have left. The end of the pass closes whatever is left.
-#ifndef TENSORTAP_HOOKS_PYTORCH_BACKWARD_PASSES_H_
-#define TENSORTAP_HOOKS_PYTORCH_BACKWARD_PASSES_H_
+#ifndef TENSORTAP_HOOKS_AUTOGRAD_BACKWARD_PASSES_H_
+#define TENSORTAP_HOOKS_AUTOGRAD_BACKWARD_PASSES_H_
 
 #include <Python.h>
 
@@ -17,9 +17,9 @@
 #include <vector>
 
 #include "client/tensortap.h"
+#include "hooks/autograd/module_backward.h"
 #include "hooks/python/py_ref.h"
 #include "hooks/python/reporter.h"
-#include "hooks/pytorch/module_backward.h"
 
 namespace tensortap {
 
@@ -81,4 +81,4 @@ class BackwardPasses {
 
 }  // namespace tensortap
 
-#endif  // TENSORTAP_HOOKS_PYTORCH_BACKWARD_PASSES_H_
+#endif  // TENSORTAP_HOOKS_AUTOGRAD_BACKWARD_PASSES_H_

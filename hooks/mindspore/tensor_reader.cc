@@ -1,0 +1,68 @@
+#include "hooks/mindspore/tensor_reader.h"
+
+#include <algorithm>
+#include <span>
+
+namespace tensortap {
+
+MindSporeTensorReader::MindSporeTensorReader(tt_session* session, PyObject* support)
+    : tensor_type_(Attribute(support, "tensor_type")),
+      dtypes_(session, support),
+      type_name_(tt_define_name(session, TT_NAME_TEXT, "mindspore.Tensor")),
+      dtype_(tensor_type_, "dtype"),
+      shape_(tensor_type_, "shape"),
+      device_(tensor_type_, "device"),
+      initializer_(tensor_type_, "init"),
+      data_ptr_(tensor_type_, "_data_ptr"),
+      stride_(tensor_type_, "stride"),
+      storage_offset_(tensor_type_, "storage_offset"),
+      untyped_storage_(tensor_type_, "untyped_storage"),
+      nbytes_(Interned("nbytes")) {}
+
+bool MindSporeTensorReader::ReadPlain(PyObject* tensor, TensorFacts& facts) {
+  if (PyObject_TypeCheck(tensor, reinterpret_cast<PyTypeObject*>(tensor_type_.get())) == 0) {
+    return false;
+  }
+  try {
+    return ReadOrThrow(tensor, facts);
+  } catch (const PythonError&) {
+    PyErr_Clear();
+    return false;
+  }
+}
+
+bool MindSporeTensorReader::ReadOrThrow(PyObject* tensor, TensorFacts& facts) {
+  const DtypeTable::Dtype dtype = dtypes_.Find(dtype_(tensor));
+  facts.labels = {.type_name = type_name_, .dtype_name = dtype.name, .flags = 0, .payload = 0};
+  tt_tensor& view = facts.view;
+  view = {};
+  view.element_type = dtype.element_type;
+  view.shape = facts.shape.data();
+  view.strides = facts.strides.data();
+  view.rank = ReadIntegers(shape_(tensor), facts.shape);
+  if (dtype.element_type == TT_UNKNOWN || view.rank > TT_MAX_RANK ||
+      !initializer_(tensor).is_none())
+    return false;
+
+  const std::span<const std::int64_t> shape(view.shape, view.rank);
+  if (std::ranges::any_of(shape, [](std::int64_t size) { return size < 0; })) return false;
+  facts.on_device = PyUnicode_CompareWithASCIIString(device_(tensor), "CPU") != 0;
+  if (!facts.on_device && std::ranges::count(shape, 0) == 0) return ReadMemory(tensor, facts);
+  std::fill_n(facts.strides.begin(), view.rank, 0);
+  return true;
+}
+
+bool MindSporeTensorReader::ReadMemory(PyObject* tensor, TensorFacts& facts) const {
+  tt_tensor& view = facts.view;
+  view.data = PyLong_AsVoidPtr(data_ptr_(tensor));
+  const PyRef strides = PyRef::Checked(PySequence_Tuple(stride_(tensor)));
+  if (view.data == nullptr || ReadIntegers(strides, facts.strides) != view.rank) return false;
+
+  // Sharding frees the storage under live tensors.
+  std::int64_t last = ToInteger(storage_offset_(tensor));
+  for (int axis = 0; axis < view.rank; ++axis) last += (view.shape[axis] - 1) * view.strides[axis];
+  const auto size = static_cast<std::int64_t>(tt_element_size(view.element_type));
+  return (last + 1) * size <= ToInteger(CallMethod(untyped_storage_(tensor), nbytes_));
+}
+
+}  // namespace tensortap

@@ -1,0 +1,154 @@
+"""Computes a tensor's statistics with its framework's own operations, on its device and stream.
+
+Nothing here waits for the device, or brings a value to the host. A tensor is reduced in pieces,
+which bounds the memory of the widened copies, and each piece gives one row of results.
+"""
+
+from __future__ import annotations
+
+import abc
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tensortap import _native
+
+BUCKETS = 16
+PIECE_ELEMENTS = 1 << 22
+
+# A row has these integers, and then these reals and the sketch. Sums are of elements over SCALE.
+NAN_COUNT, POSITIVE_INF_COUNT, NEGATIVE_INF_COUNT, ZERO_COUNT, INTEGER_MAX, INTEGER_MIN = range(6)
+INTEGER_COLUMNS = 6
+REAL_MAX, REAL_MIN, SCALE, SUM, SUM_OF_SQUARES, SKETCH = range(6)
+REAL_COLUMNS = SKETCH + BUCKETS
+
+# Added to a uint64, it gives an int64 that sorts the same way.
+UINT64_SHIFT = -(2**63)
+
+Tensor = Any
+
+
+class Operators(abc.ABC):
+    """What the frameworks spell differently, for one device and stream. The rest are methods."""
+
+    def __init__(self) -> None:
+        # Only this stream is sure to see an upload finished.
+        self._kept_signs = functools.lru_cache(maxsize=256)(self._make_signs)
+
+    def signs(self, axis_from_last: int, first: int, count: int) -> Tensor:
+        make = self._make_signs if count > 1 << 16 else self._kept_signs
+        return make(axis_from_last, first, count)
+
+    def _make_signs(self, axis_from_last: int, first: int, count: int) -> Tensor:
+        return self.upload_int8(_native.sketch_signs(axis_from_last, first, count))
+
+    @abc.abstractmethod
+    def upload_int8(self, numbers: bytearray) -> Tensor: ...
+
+    @abc.abstractmethod
+    def widen(self, tensor: Tensor) -> Tensor:
+        """Convert a tensor that isn't complex to the widest float that the device is good at."""
+
+    @abc.abstractmethod
+    def complex_parts(self, tensor: Tensor) -> tuple[Tensor, Tensor]: ...
+
+    @abc.abstractmethod
+    def sortable_integers(self, tensor: Tensor) -> Tensor:
+        """Convert integers to int64, adding UINT64_SHIFT to a uint64."""
+
+    @abc.abstractmethod
+    def count(self, mask: Tensor) -> Tensor:
+        """Return how many are true, as an int64."""
+
+    @abc.abstractmethod
+    def concatenate(self, vectors: Sequence[Tensor]) -> Tensor: ...
+
+    @abc.abstractmethod
+    def stack(self, scalars: Sequence[Tensor]) -> Tensor: ...
+
+    @abc.abstractmethod
+    def pad(self, matrices: Tensor, rows: int, columns: int) -> Tensor:
+        """Add zeros at the ends of the last two axes."""
+
+
+def pieces(tensor: Tensor, origin: Sequence[int]) -> Iterator[tuple[Tensor, list[int]]]:
+    """Yield blocks that cover the tensor, each with the global index of its first element."""
+    count = math.prod(tensor.shape)
+    if count <= PIECE_ELEMENTS:
+        yield tensor, list(origin)
+        return
+    axis = next(axis for axis, size in enumerate(tensor.shape) if size > 1)
+    length = max(1, PIECE_ELEMENTS // (count // tensor.shape[axis]))
+    for first in range(0, tensor.shape[axis], length):
+        block = tensor.narrow(axis, first, min(length, tensor.shape[axis] - first))
+        yield from pieces(
+            block, [start + first * (each == axis) for each, start in enumerate(origin)]
+        )
+
+
+def reduce_piece(
+    operators: Operators, piece: Tensor, origin: Sequence[int]
+) -> tuple[Tensor, Tensor]:
+    """Return a row's integers and its reals. Either may stop short, where the rest are zeros.
+
+    Its sketch is still to be rotated by the sum of `origin`.
+    """
+    if piece.is_complex():
+        values, sketched = _magnitudes_and_projection(operators, piece)
+    else:
+        values = sketched = operators.widen(piece)
+    tests = (values.isnan(), values == math.inf, values == -math.inf, values == 0)
+    counts = [operators.count(test) for test in tests]
+    if not (piece.is_floating_point() or piece.is_complex()):
+        exact = operators.sortable_integers(piece)
+        counts += [exact.max(), exact.min()]
+
+    finite = values.nan_to_num(0.0, 0.0, 0.0)
+    largest = finite.abs().max()
+    scale = largest.masked_fill(largest == 0, 1.0)
+    unit = finite / scale
+    sums = operators.stack([values.max(), values.min(), scale, unit.sum(), unit.square().sum()])
+    sketch = _sketch(operators, unit if sketched is values else sketched / scale, origin)
+    return operators.stack(counts), operators.concatenate([sums, sketch])
+
+
+def _magnitudes_and_projection(operators: Operators, piece: Tensor) -> tuple[Tensor, Tensor]:
+    real, imaginary = map(operators.widen, operators.complex_parts(piece))
+    magnitudes = real.hypot(imaginary).masked_fill(real.isnan().logical_or(imaginary.isnan()), math.nan)
+    projection = real * math.cos(1) + imaginary * math.sin(1)
+    return magnitudes, projection.masked_fill(magnitudes.isfinite().logical_not(), 0.0)
+
+
+def _sketch(operators: Operators, values: Tensor, origin: Sequence[int]) -> Tensor:
+    """Fold the axes from the last. The result may be short, for buckets that nothing reached."""
+    sizes = values.shape
+    sketch = values.reshape(-1, 1)
+    for axis_from_last, (first, size) in enumerate(reversed(list(zip(origin, sizes, strict=True)))):
+        # The axes before this one stay flat, since some devices allow only eight.
+        matrices = sketch.reshape(-1, size, sketch.shape[-1])
+        signs = operators.signs(axis_from_last, first, size).reshape(size, 1)
+        sketch = _add_along_diagonals(operators, _wrap_rows(operators, matrices * signs))
+    return sketch.reshape(-1)
+
+
+def _wrap_rows(operators: Operators, matrices: Tensor) -> Tensor:
+    """Add up the rows whose numbers are equal modulo BUCKETS."""
+    count, rows, columns = matrices.shape
+    if rows <= BUCKETS:
+        return matrices
+    if rows % BUCKETS:
+        matrices = operators.pad(matrices, -rows % BUCKETS, 0)
+    return matrices.reshape(count, -1, BUCKETS, columns).sum(1)
+
+
+def _add_along_diagonals(operators: Operators, matrices: Tensor) -> Tensor:
+    """Add entry (row, column) into bucket row + column."""
+    count, rows, columns = matrices.shape
+    if rows == 1 or columns == 1:
+        return matrices.reshape(count, -1)
+    # Read with rows one shorter, each padded row slides one place further than the last.
+    width = rows + columns - 1
+    slid = operators.pad(matrices, 0, rows).reshape(count, -1).narrow(1, 0, rows * width)
+    sums = slid.reshape(count, rows, width).sum(1)
+    return _wrap_rows(operators, sums.reshape(count, width, 1)).reshape(count, -1)

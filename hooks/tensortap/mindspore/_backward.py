@@ -1,0 +1,144 @@
+"""What hooks/autograd needs of MindSpore's autograd, and that torch's offers ready-made."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import mindspore as ms
+from mindspore import mint, ops
+
+from tensortap.mindspore._internals import executor, jit, native
+
+_LEAF = 2**64 - 1
+
+
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """Keep our own operations out of the user's graph."""
+    was_enabled = executor.enable_grad()
+    executor.set_enable_grad(False)
+    try:
+        yield
+    finally:
+        executor.set_enable_grad(was_enabled)
+
+
+def add_gradients(first: Any, second: Any) -> object:
+    with unobserved():
+        return None if first is None else mint.add(first, second)
+
+
+def node_key(node: Any) -> int:
+    if (number := node._sequence_nr()) != _LEAF:
+        return number  # type: ignore[no-any-return]
+    # Before 2.8 only its name tells a leaf from another.
+    identity = node._unique_id() if hasattr(node, "_unique_id") else hash(node.name())
+    return identity | 2**63  # type: ignore[no-any-return]
+
+
+class SequenceProbe:
+    """MindSpore tells no next number, so this takes one for a view that nothing ever uses."""
+
+    def __init__(self) -> None:
+        self._leaf: Any = None
+
+    def __call__(self) -> int:
+        if self._leaf is None:
+            self._leaf = ms.Parameter(ms.Tensor([0.0]), name="tensortap_probe")
+        node = ops.reshape(self._leaf, (1,))._grad_node
+        return 0 if node is None else node._sequence_nr() + 1  # type: ignore[no-any-return]
+
+
+class LeafWatch:
+    def __init__(self, tensor: Any, hook: Callable[[Any], None], watches: dict[LeafWatch, None]) -> None:
+        self.tensor = tensor
+        self.hook = hook
+        self._watches = watches
+
+    def remove(self) -> None:
+        self._watches.pop(self, None)
+
+
+class _Pass:
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.at_end: list[Callable[[], object]] = []
+
+
+class BackwardPasses:
+    """Knows which pass is running, and has leaves hooked only while one is.
+
+    The compiler builds a leaf's hooks into each graph that uses it, so at any other time they would
+    make it compile again, and fail on ours.
+    """
+
+    def __init__(self) -> None:
+        self._numbers = itertools.count()
+        self._local = threading.local()
+        self._watches: dict[LeafWatch, None] = {}
+        self._hook_ids: dict[LeafWatch, int] = {}
+        self._running: list[_Pass] = []
+        run = jit._PyNativeExecutor.grad
+
+        @functools.wraps(run)
+        def run_as_pass(*args: Any, **kwargs: Any) -> object:
+            with self._pass():
+                return run(*args, **kwargs)
+
+        jit._PyNativeExecutor.grad = run_as_pass
+
+    def current(self) -> int:
+        running = self._innermost()
+        return -1 if running is None else running.number
+
+    def at_end(self, action: Callable[[], object]) -> None:
+        if (running := self._innermost()) is not None:
+            running.at_end.append(action)
+
+    def watch_leaf(self, tensor: Any, hook: Callable[[Any], None]) -> LeafWatch:
+        watch = LeafWatch(tensor, hook, self._watches)
+        self._watches[watch] = None
+        if self._running:
+            self._hook(watch)
+        return watch
+
+    def watch(self, tensor: Any, hook: Callable[[Any], None]) -> Callable[[], None] | None:
+        node, slot = tensor._grad_node, tensor._output_index
+        if node is None:
+            return None
+        if node.is_leaf():
+            return self.watch_leaf(tensor, hook).remove
+        handle = node.register_prehook(lambda gradients: hook(gradients[slot]))
+        return handle.remove  # type: ignore[no-any-return]
+
+    def _innermost(self) -> _Pass | None:
+        # A device's pass may call hooks from a thread of its own.
+        own: _Pass | None = getattr(self._local, "running", None)
+        return own or next(reversed(self._running), None)
+
+    @contextlib.contextmanager
+    def _pass(self) -> Iterator[None]:
+        running, outer = _Pass(next(self._numbers)), getattr(self._local, "running", None)
+        self._local.running = running
+        self._running.append(running)
+        try:
+            for watch in list(self._watches):
+                self._hook(watch)
+            yield
+        finally:
+            self._local.running = outer
+            self._running.remove(running)
+            while self._hook_ids and not self._running:
+                native.TensorPy.remove_hook(self._hook_ids.popitem()[1])
+            for action in running.at_end:
+                action()
+
+    def _hook(self, watch: LeafWatch) -> None:
+        # Not Parameter.register_hook, which makes every jit function compile again.
+        if watch not in self._hook_ids and watch.tensor._requires_grad:
+            self._hook_ids[watch] = native.TensorPy.register_hook(watch.tensor, watch.hook)

@@ -1,0 +1,43 @@
+"""Callbacks for `Model.train`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import mindspore as ms
+
+from tensortap._core.debugger import controlling, debugger_exists
+from tensortap._errors import UsageError
+from tensortap.mindspore._debugger import PrecisionDebugger
+from tensortap.mindspore._support import MindSporeSupport
+from tensortap.mindspore._wrappers import model_in
+
+
+class MsprobeStep(ms.train.Callback):  # type: ignore[misc]
+    """Records each training step, with the model that start() was given, or else the Model's."""
+
+    def __init__(self, debugger: PrecisionDebugger) -> None:
+        super().__init__()
+        if debugger is not PrecisionDebugger and not isinstance(debugger, PrecisionDebugger):  # type: ignore[comparison-overlap]
+            raise UsageError(f"The debugger is {debugger!r}. Pass a MindSpore PrecisionDebugger.")
+        self.debugger = debugger
+
+    def on_train_step_begin(self, run_context: Any) -> None:
+        with controlling(MindSporeSupport.framework) as controller:
+            has_model = controller.has_model
+        self.debugger.start(None if has_model else model_in(run_context.original_args().network))
+
+    def on_train_step_end(self, run_context: Any) -> None:
+        self.debugger.step()
+
+
+class MsprobeInitStep(ms.train.Callback):  # type: ignore[misc]
+    """Has the debugger count from the step at which `Model.train` begins, as after a resume."""
+
+    def on_train_begin(self, run_context: Any) -> None:
+        if not debugger_exists(MindSporeSupport.framework):
+            return
+        step = run_context.original_args().cur_step_num
+        with controlling(MindSporeSupport.framework) as controller:
+            if step != controller.current_step:
+                controller.set_step(step)

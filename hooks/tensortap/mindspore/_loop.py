@@ -1,0 +1,133 @@
+"""MindSpore's answers to tensortap._core.loop. The preload shim starts here."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Iterable
+from types import CodeType, FrameType
+from typing import Any
+
+from mindspore import nn
+
+from tensortap import _native
+from tensortap._core.autopilot import Autopilot, engage
+from tensortap._core.loop import Loop
+from tensortap.mindspore import _wrappers
+from tensortap.mindspore._internals import executor, jit
+from tensortap.mindspore._support import COMPILER_RULES, RECOMPUTE_RULE, MindSporeSupport
+
+_ENTRIES = (nn.Cell.__call__, jit._JitExecutor.__call__)
+
+
+def watch_training_loop() -> None:
+    engage(MindSporeLoop())
+
+
+class MindSporeLoop(Loop):
+    module_type = nn.Cell
+
+    def watch(self, autopilot: Autopilot) -> None:
+        before = functools.partial(_before, autopilot)
+        after = functools.partial(_after, autopilot)
+        for entry in _ENTRIES:
+            _native.watch_outermost_calls(entry, before, after, lambda _compiler: None)
+        for kind in _wrappers.OPTIMIZER_TYPES:
+            _announce_each(kind, autopilot)
+
+    def unwatch(self) -> None:
+        for entry in _ENTRIES:
+            _native.unwatch_outermost_calls(entry)
+
+    def make_support(self) -> MindSporeSupport:
+        return MindSporeSupport()
+
+    def is_aside(self) -> bool:
+        frame: FrameType | None = sys._getframe()
+        while frame is not None and not _is_aside(frame.f_code):
+            frame = frame.f_back
+        return frame is not None
+
+    def tracks_gradients(self) -> bool:
+        return bool(executor.requires_grad())
+
+    def children(self, module: Any) -> Iterable[object]:
+        children = _wrappers.children_of(module).values()
+        return [each for each in children if not isinstance(each, _wrappers.OPTIMIZER_TYPES)]
+
+    def is_makeshift(self, module: object) -> bool:
+        is_recomputing = type(module).__module__.endswith(".recompute")
+        return is_recomputing or _wrappers.is_wrapper(module) or bool(_wrappers.optimizer_in(module))
+
+    def parameters(self, module: Any) -> Iterable[object]:
+        return module.get_parameters()  # type: ignore[no-any-return]
+
+    def optimized_by(self, optimizer: Any) -> Iterable[object]:
+        return optimizer.parameters  # type: ignore[no-any-return]
+
+
+def _before(autopilot: Autopilot, callee: Any) -> bool:
+    if isinstance(callee, _wrappers.OPTIMIZER_TYPES):
+        autopilot.before_optimizer(callee)
+        return True
+    if (step := _whole_step(callee)) is not None:
+        autopilot.before_whole_step(*step)
+        return True
+    return isinstance(callee, nn.Cell) and autopilot.before_forward(_wrappers.model_in(callee))
+
+
+def _after(autopilot: Autopilot, callee: Any, returned: bool) -> None:
+    if isinstance(callee, _wrappers.OPTIMIZER_TYPES):
+        if returned:
+            autopilot.after_optimizer(callee)
+    elif _whole_step(callee) is not None:
+        autopilot.after_whole_step(returned)
+    else:
+        autopilot.after_forward(_wrappers.model_in(callee), returned)
+
+
+def _whole_step(callee: Any) -> tuple[object, object | None] | None:
+    """Return the optimizer and the model of a cell or a jit function that holds an optimizer.
+
+    Neither's own call may be seen: they may be compiled, and a loss scaler skips the optimizer.
+    """
+    if isinstance(callee, nn.Cell):
+        held = list(_wrappers.children_of(callee).values())
+    else:
+        function = callee.fn
+        held = [function.__globals__.get(name) for name in function.__code__.co_names]
+        for cell in function.__closure__ or ():
+            held += _contents(cell)
+        held += getattr(callee.obj, "__dict__", {}).values()
+    cells = [each for each in held if issubclass(type(each), nn.Cell)]
+    optimizers = [each for each in cells if isinstance(each, _wrappers.OPTIMIZER_TYPES)]
+    if not optimizers:
+        return None
+    models = (c for c in cells if c not in optimizers and next(c.get_parameters(), None) is not None)
+    return optimizers[0], next(map(_wrappers.model_in, models), None)
+
+
+def _contents(cell: Any) -> list[object]:
+    try:
+        return [cell.cell_contents]
+    except ValueError:
+        return []
+
+
+def _announce_each(kind: Any, autopilot: Autopilot) -> None:
+    initialise = kind.__init__
+
+    @functools.wraps(initialise)
+    def initialise_and_tell(self: object, *args: Any, **kwargs: Any) -> None:
+        initialise(self, *args, **kwargs)
+        autopilot.note_optimizer(self)
+
+    kind.__init__ = initialise_and_tell
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_aside(code: CodeType) -> bool:
+    is_backward = code.co_name == "grad" and code.co_filename == jit.__file__
+    is_loader = "/mindspore/dataset/" in code.co_filename
+    rules = (*COMPILER_RULES, RECOMPUTE_RULE)
+    return is_backward or is_loader or any(rule.applies_to(code) for rule in rules)

@@ -1,0 +1,73 @@
+"""A MindSpore script that knows nothing of tensortap: `ms_train.py LOOP...`.
+
+Each loop trains for three steps. With several, each runs in a fork, in a folder of its name.
+"""
+
+import os
+import sys
+
+import mindspore as ms
+import numpy as np
+from mindspore import nn, ops
+
+
+def make():
+    ms.set_seed(0)
+    net = nn.SequentialCell(nn.Dense(4, 8), nn.ReLU(), nn.Dense(8, 2))
+    numbers = np.random.default_rng(0).standard_normal((9, 6)).astype(np.float32)
+    batches = [(ms.Tensor(part[:, :4]), ms.Tensor(part[:, 4:])) for part in np.split(numbers, 3)]
+    return net, nn.MSELoss(), nn.SGD(net.trainable_params(), 0.1), batches
+
+
+def functional(reduce=lambda gradients: gradients, compile=lambda step: step):
+    net, loss_of, optimizer, batches = make()
+    gradients_of = ms.value_and_grad(lambda x, y: loss_of(net(x), y), None, optimizer.parameters)
+
+    def train_step(x, y):
+        loss, gradients = gradients_of(x, y)
+        optimizer(reduce(gradients))
+        return loss
+
+    step = compile(train_step)
+    for batch in batches:
+        print(step(*batch).asnumpy().tobytes().hex())
+
+
+def jit():
+    functional(compile=ms.jit)
+
+
+def model_train():
+    net, loss_of, optimizer, batches = make()
+    rows = ms.dataset.GeneratorDataset([[t.asnumpy() for t in b] for b in batches], ["x", "y"], shuffle=False)
+    ms.Model(net, loss_of, optimizer).train(1, rows, dataset_sink_mode=False)
+
+
+def scaled():
+    """The scale is so large that the optimizer is skipped."""
+    net, loss_of, optimizer, batches = make()
+    step = nn.TrainOneStepWithLossScaleCell(nn.WithLossCell(net, loss_of), optimizer, ms.Tensor(3e38))
+    for x, y in batches:
+        step(x * 100, y)
+
+
+def inference():
+    net = nn.SequentialCell(nn.Dense(4, 8))
+    for _ in range(3):
+        net(ops.ones((1, 4)))
+
+
+def data_parallel():
+    ms.communication.init("mccl")
+    functional(reduce=lambda gradients: tuple(ops.AllReduce()(each) for each in gradients))
+
+
+if __name__ == "__main__":
+    if len(sys.argv) == 2:
+        sys.exit(globals()[sys.argv[1]]())
+    for loop in sys.argv[1:]:
+        if (child := os.fork()) == 0:
+            os.mkdir(loop)
+            os.chdir(loop)
+            sys.exit(globals()[loop]())
+        assert os.waitpid(child, 0)[1] == 0

@@ -1,0 +1,54 @@
+"""The path for device tensors, run on CPU tensors, gives the host kernels' records."""
+
+import math
+import os
+import random
+
+import mindspore as ms
+import numpy as np
+import pytest
+from base_rig import assert_same
+from mindspore import ops
+from ms_rig import mlp, train_step
+from scenarios import with_fixed_weights
+
+from tensortap._core import device_reduction
+
+DTYPES = "bool_ int8 uint8 int32 int64 uint64 float16 bfloat16 float32 float64 complex64".split()
+
+
+def samples():
+    draw, values = random.Random(0), np.random.default_rng(0)
+    for name in DTYPES:
+        shape = [draw.choice([1, 3, 17]) for _ in range(draw.randrange(4))]
+        array = np.abs(values.standard_normal(shape) * 40) - (0 if name[0] == "u" else 20)
+        yield ms.Tensor(np.asarray(array, np.float32)).astype(getattr(ms, name))
+    for special in ([math.nan], [math.inf, -math.inf], [3e38, 3e38], []):
+        yield ms.Tensor(np.array([0.0, *special], np.float32))
+    yield ms.Tensor(np.array([2**63 - 1, -(2**63), 3]))
+    yield ms.Tensor(values.standard_normal((3, 50, 21)))  # In several pieces.
+
+
+@pytest.mark.parametrize("settings", [{}, {"task": "tensor", "summary_mode": "md5"}], ids=str)
+def test_records_equal_the_host_kernels(rig, settings):
+    device_reduction.PIECE_ELEMENTS = 2000
+    for step, path in enumerate(["", "always"]):
+        if (child := os.fork()) == 0:
+            try:
+                os.environ["TENSORTAP_DEVICE_PATH"] = path
+                debugger = rig.debugger(dump_path=str(rig.folder / str(step)), list=["0.Dense", "shape"], **settings)
+                tensors, model = list(samples()), with_fixed_weights(mlp())
+                with debugger.record(model):
+                    for tensor in tensors:
+                        ops.shape(tensor)
+                    train_step(model)
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+    dumps = []
+    for step in range(2):
+        rig.dump_path = rig.folder / str(step)
+        assert (rig.read("manifest")["complete"], rig.unseen()) == (True, [])
+        dumps.append(rig.records())
+    assert len(dumps[0]) > 20
+    assert_same(*dumps)
