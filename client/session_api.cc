@@ -50,10 +50,14 @@ void PublishSettings(tt_session& session, const GateFollower& gates) {
 }
 
 std::string_view TextSetting(const Gate& gate, tt_text_setting setting, std::size_t index) {
-  if (gate.level != Level::kKernels) return {};
+  if ((gate.level == Level::kKernels) == (setting == TT_TEXT_SCOPE)) return {};
   std::vector<std::string_view> entries;
-  if (setting == TT_TEXT_DUMP_PATH) {
+  if (setting == TT_TEXT_SCOPE) {
     entries = gate.scope.Entries();
+  } else if (setting == TT_TEXT_DUMP_PATH || setting == TT_TEXT_KERNEL_PRECISION) {
+    const std::vector<std::string_view> both = gate.scope.Entries();
+    const std::size_t place = setting == TT_TEXT_DUMP_PATH ? 0 : 1;
+    if (place < both.size()) entries = {both[place]};
   } else if (setting == TT_TEXT_KERNEL_PATTERN) {
     entries = gate.tensor_list.Entries();
   } else if (setting == (gate.dumps_one_api() ? TT_TEXT_KERNEL_API : TT_TEXT_KERNEL_NAME)) {

@@ -105,13 +105,15 @@ enum {
 /* A running job can be reconfigured, so tt_set_step may change any of these. */
 int tt_get_setting(const tt_session* session, tt_setting setting);
 
-/* Each is a list, which is empty except at TT_LEVEL_KERNELS. */
+/* Each is a list. All but TT_TEXT_SCOPE are empty except at TT_LEVEL_KERNELS. */
 typedef enum tt_text_setting {
   TT_TEXT_KERNEL_API = 0,  /* The API call whose kernels are dumped; none for whole steps. */
   TT_TEXT_KERNEL_NAME = 1, /* The kernels to ask the runtime for; none for all. */
   TT_TEXT_DUMP_PATH = 2,   /* It exists where the daemon runs. */
   /* For whole steps, each entry of `list` as written, for a host that knows its kernels' names. */
   TT_TEXT_KERNEL_PATTERN = 3,
+  TT_TEXT_KERNEL_PRECISION = 4, /* "low", or none for the default. */
+  TT_TEXT_SCOPE = 5,            /* The first and the last call, or none. */
 } tt_text_setting;
 
 /* Copies entry `index`, cut to fit and ended with a NUL. Returns its whole length, or 0 if there is

@@ -41,7 +41,7 @@ CallFilter::CallFilter(const Gate& gate, const NameTable& names)
       list_(ReadPatterns(gate.list)),
       tensor_list_(ReadPatterns(gate.tensor_list)),
       scope_(ReadPatterns(gate.scope)) {
-  if (scope_.size() != 2) scope_.clear();
+  if (scope_.size() != 2 || level_ == Level::kKernels) scope_.clear();
   if (level_ == Level::kKernels && !gate.dumps_one_api()) list_.clear();  // It names kernels.
   if (level_ == Level::kKernels) tensor_list_.clear();
   if (!scope_.empty()) {

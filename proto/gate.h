@@ -72,7 +72,7 @@ inline constexpr std::uint8_t kKernelsOfOneApi = 0x80;
 
 // At level kKernels the daemon alone filters kernels, and the lists say what a producer needs in
 // order to set up the runtime: `list` has the API, or else the kernels if all are named in full,
-// and `scope` has the dump path.
+// and `scope` has the dump path, and then the precision if that is "low".
 struct Gate {
   Task task;
   Level level;

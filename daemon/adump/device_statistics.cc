@@ -11,6 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "daemon/adump/csv.h"
+#include "daemon/adump/data_types.h"
 #include "proto/config/user_text.h"
 
 namespace tensortap::adump {
@@ -77,6 +78,7 @@ std::optional<DeviceStatistics> ReadRow(const Cells& titles, Cells cells) {
   DeviceStatistics row;
   row.role = cells[0] == "Input" ? Role::kInput : Role::kOutput;
   row.data_type = absl::StripPrefix(cells[3], "DT_");
+  row.type = ValueType(DataTypeNamed(row.data_type).value_or(0));
   row.format = cells[4];
   if (cells.size() > titles.size() || !absl::SimpleAtoi(cells[1], &row.slot) || row.slot < 0 ||
       !absl::SimpleAtoi(cells[2], &row.size) || !ReadShape(cells[5], row.shape)) {

@@ -30,6 +30,7 @@ struct DeviceStatistics {
   std::uint64_t size = 0;
   std::string data_type;  // Without "DT_". This and the next may hold any bytes.
   std::string format;
+  ElementType type = ElementType::kUnknown;
   Shape shape;
   std::optional<DeviceNumber> max;
   std::optional<DeviceNumber> min;

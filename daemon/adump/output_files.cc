@@ -113,8 +113,8 @@ absl::StatusOr<std::string> WriteOverflowReport(const Folder& folder, std::strin
 }
 
 absl::StatusOr<std::string> WriteCopy(const Folder& folder, std::string_view name,
-                                      const Source& source) {
-  return WriteFile(folder, name, "", [&](BlockConsumer write) {
+                                      const Source& source, std::string_view extension) {
+  return WriteFile(folder, name, extension, [&](BlockConsumer write) {
     return source.ReadInBlocks(0, source.size(), write);
   });
 }

@@ -28,9 +28,9 @@ absl::StatusOr<std::string> WriteTensor(const Folder& folder, std::string_view s
 absl::StatusOr<std::string> WriteOverflowReport(const Folder& folder, std::string_view stem,
                                                 const Source& source, const Tensor& record);
 
-// The source's bytes as they are.
+// The source's bytes as they are, under "<name><extension>".
 absl::StatusOr<std::string> WriteCopy(const Folder& folder, std::string_view name,
-                                      const Source& source);
+                                      const Source& source, std::string_view extension = "");
 
 }  // namespace tensortap::adump
 

@@ -26,13 +26,20 @@ bool IsDumpedRank(const Folder& step, const std::string& name) {
   return files.ok() && (files->empty() || std::ranges::any_of(*files, IsDumpFile));
 }
 
+bool HoldsOnlyNumbered(const Folder& parent, const std::string& name, std::string_view prefix) {
+  const absl::StatusOr<Folder> folder = parent.OpenFolder(name);
+  const absl::StatusOr<std::vector<std::string>> parts =
+      folder.ok() ? folder->List() : folder.status();
+  return parts.ok() && !parts->empty() &&
+         std::ranges::all_of(*parts, [&](const auto& part) { return IsNumbered(part, prefix); });
+}
+
 // Checkpoints are often kept in a rank_<R> too.
 bool IsKernelRun(const Folder& rank, const std::string& name) {
-  if (!IsTimeFolderName(name)) return false;
-  const absl::StatusOr<Folder> run = rank.OpenFolder(name);
-  const absl::StatusOr<std::vector<std::string>> steps = run.ok() ? run->List() : run.status();
-  return steps.ok() && !steps->empty() &&
-         std::ranges::all_of(*steps, [](const auto& step) { return IsNumbered(step, "step_"); });
+  if (name == "Net" || name == "graphs" || name == "execution_order") {
+    return HoldsOnlyNumbered(rank, "Net", "");  // MindSpore's own layout.
+  }
+  return IsTimeFolderName(name) && HoldsOnlyNumbered(rank, name, "step_");
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include <tuple>
 #include <utility>
 
+#include "hooks/python/graph_calls.h"
 #include "hooks/python/outermost_calls.h"
 #include "proto/version.h"
 
@@ -121,6 +122,41 @@ void SendDebugEntry(Reporter& reporter, Values values) {
   reporter.Internally([&] { reporter.RecordSent(); });
 }
 
+PyRef TextSetting(tt_session* session, PyObject* which) {
+  const auto setting = static_cast<tt_text_setting>(ToInteger(which));
+  PyRef entries = PyRef::Checked(PyList_New(0));
+  for (std::size_t index = 0;; ++index) {
+    char unused = 0;
+    std::string text(tt_get_text_setting(session, setting, index, &unused, 1), '\0');
+    if (text.empty()) return entries;
+    tt_get_text_setting(session, setting, index, text.data(), text.size() + 1);
+    if (PyList_Append(entries, PyRef::Checked(PyUnicode_DecodeFSDefault(text.c_str()))) != 0) {
+      throw PythonError();
+    }
+  }
+}
+
+PyRef SendKernelChunk(tt_session* session, Values values) {
+  const char* const name = OptionalBytes(values[0]);
+  char* data = nullptr;
+  Py_ssize_t size = 0;
+  if (PyBytes_AsStringAndSize(values[1], &data, &size) != 0) throw PythonError();
+  const bool is_last = values[2] == Py_True;
+  bool is_sent = false;
+  WithoutGil([&] {
+    is_sent =
+        tt_send_kernel_chunk(session, name, data, static_cast<std::size_t>(size), -1, is_last);
+  });
+  return FromBool(is_sent);
+}
+
+PyRef CountModuleCalls(Recorder& recorder, PyObject* text, bool adds_one) {
+  CallName& name = recorder.ModuleName(ToText(text));
+  const std::uint64_t step_serial = recorder.reporter().step_serial();
+  if (adds_one) name.NextIndex(step_serial);
+  return FromInteger(name.step_serial == step_serial ? name.count : 0);
+}
+
 PyMethodDef* RecorderMethods() {
   static PyMethodDef methods[] = {
       Method<1>("setting",
@@ -161,6 +197,14 @@ PyMethodDef* RecorderMethods() {
                 [](Recorder& r, Values) {
                   return FromInteger(reinterpret_cast<std::intptr_t>(&r.session_calls()));
                 }),
+      Method<1>("text_setting",
+                [](Recorder& r, Values v) { return TextSetting(SessionOf(r), v[0]); }),
+      Method<3>("send_kernel_chunk",
+                [](Recorder& r, Values v) { return SendKernelChunk(SessionOf(r), v); }),
+      Method<2>("count_module_calls",
+                [](Recorder& r, Values v) { return CountModuleCalls(r, v[0], v[1] == Py_True); }),
+      Method<1>("send_graph_call",
+                [](Recorder& r, Values v) { SendGraphCall(r.reporter(), v[0]); }),
       Method<1>("suspend_apis", [](Recorder& r, Values v) { r.SuspendApis(v[0] == Py_True); }),
       Method<2>("set_rank",
                 [](Recorder& r, Values v) {

@@ -64,6 +64,8 @@ class Recorder {
   // Records only from call `first` of `root` until call `last + 1` begins. Call it before Start.
   // As each call begins, `on_each` is told whether it is recorded.
   void LimitToCalls(PyObject* root, std::int64_t first, std::int64_t last, PyObject* on_each);
+  // The counter of a module's calls, for those that run inside a compiled graph.
+  CallName& ModuleName(const std::string& name) { return names_.Find(TT_NAME_MODULE, name); }
   // See KernelBracket.
   void BracketKernels(PyObject* support, PyObject* set_in_api);
   void SuspendApis(bool suspended);

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from tensortap._core.graph_call import GraphCall
 from tensortap._core.support import Support
 
 VERSION: str
@@ -30,6 +31,12 @@ class Recorder:
     def session_calls(self) -> int:
         """Return the address of a SessionCalls (hooks/ascend/session_calls.h)."""
 
+    def text_setting(self, which: int, /) -> list[str]: ...
+    def send_kernel_chunk(self, name: bytes, data: bytes, is_last: bool, /) -> bool: ...
+    def count_module_calls(self, name: str, adds_one: bool, /) -> int:
+        """Return how many calls of that module this step has had."""
+
+    def send_graph_call(self, call: GraphCall, /) -> None: ...
     def suspend_apis(self, suspended: bool, /) -> None: ...
     def set_rank(self, rank: int, world_size: int, /) -> None: ...
     def set_step(self, step: int, /) -> None: ...

@@ -85,6 +85,7 @@ std::string TaskObject(const Config& config, const ConfigChange& change, std::st
   if (is_statistics && config.level() == Config::LEVEL_L2) {
     members.push_back(
         Member("device", QuoteJson(config.statistics_on_device() ? "device" : "host")));
+    if (config.low_precision()) members.push_back(Member("precision", QuoteJson("low")));
   }
   if (change.has_file_format() ||
       (task == TaskName(Config::TASK_TENSOR) && config.level() == Config::LEVEL_L2)) {

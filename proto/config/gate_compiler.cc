@@ -124,7 +124,9 @@ absl::Status CompileKernels(const Config& config, Gate& gate) {
     list.assign(config.list().begin(), config.list().end());
   }
   absl::Status status = CompilePatterns("list", list, gate.list);
-  status.Update(CompilePatterns("dump_path", std::vector{config.dump_path()}, gate.scope));
+  std::vector<std::string> texts = {config.dump_path()};
+  if (config.low_precision()) texts.emplace_back("low");
+  status.Update(CompilePatterns("dump_path", texts, gate.scope));
   // A producer saves no tensors itself, so that list is free to pass on the entries as written. An
   // empty one matches every kernel, and would end the list early.
   if (!gate.dumps_one_api() && std::ranges::count(config.list(), "") == 0) {

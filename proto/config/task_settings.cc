@@ -22,6 +22,7 @@ using v1::Config;
 constexpr std::array<std::string_view, 2> kSummaryModes = {"statistics", "md5"};
 constexpr std::array<std::string_view, 2> kFileFormats = {"npy", "bin"};
 constexpr std::array<std::string_view, 2> kDevices = {"host", "device"};
+constexpr std::array<std::string_view, 2> kPrecisions = {"high", "low"};
 constexpr std::array<std::string_view, 3> kCheckModes = {"all", "aicore", "atomic"};
 constexpr std::array<std::string_view, 5> kDataModes = {"all", "forward", "backward", "input",
                                                         "output"};
@@ -173,6 +174,7 @@ void ReadTaskSettings(const Settings& settings, Config& config, ConfigFindings& 
   if (config.level() == Config::LEVEL_L2) {
     config.set_raw_files(is_bin);
     config.set_statistics_on_device(ReadChoice(settings["device"], kDevices, findings) == 1);
+    config.set_low_precision(ReadChoice(settings["precision"], kPrecisions, findings) == 1);
     ReadKernelSettings(settings, config, findings);
   }
 

@@ -155,6 +155,11 @@ void KernelEntries::AddTensor(Kernel& kernel, const TensorReport& tensor,
   if (!is_input) entries_.NoteResult(kernel.origin.direction, tensor.findings.largest_norm);
 }
 
+void KernelEntries::SkipSlots(Kernel& kernel, adump::Role role, int count) {
+  std::string& list = role == adump::Role::kInput ? kernel.inputs : kernel.outputs;
+  for (; count > 0 && list.size() <= kMaxValueTextBytes; --count) list += "null,";
+}
+
 void KernelEntries::EndFile(Kernel& kernel) {
   const std::size_t bytes = kernel.inputs.size() + kernel.outputs.size();
   if (kernel.times_remembered != 0)

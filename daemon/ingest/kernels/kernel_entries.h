@@ -66,6 +66,8 @@ class KernelEntries {
   // Once the file has been read. If it can't be its kernel's after all, `kernel` becomes a new one.
   void ConfirmFile(Ref& kernel, const adump::DumpName& name, bool has_inputs, bool has_outputs);
   void AddTensor(Kernel& kernel, const TensorReport& tensor, const std::string& data_name);
+  // Nulls stand for tensors that weren't dumped, so that later ones keep their places.
+  static void SkipSlots(Kernel& kernel, adump::Role role, int count);
   void EndFile(Kernel& kernel);
 
   // Writes the records that were waiting for more.

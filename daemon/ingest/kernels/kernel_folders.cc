@@ -62,6 +62,20 @@ KernelFolders::Result KernelFolders::Flat() {
               flat_);
 }
 
+KernelFolders::Result KernelFolders::OfGraph(std::uint64_t graph) {
+  return BelowRank({"Net", absl::StrCat(graph), absl::StrCat(place_.step)});
+}
+
+KernelFolders::Result KernelFolders::BesideSteps(std::string_view name) {
+  return BelowRank({std::string(name)});
+}
+
+KernelFolders::Result KernelFolders::BelowRank(std::vector<std::string> names) {
+  names.insert(names.begin(), absl::StrCat("rank_", std::max(place_.rank, 0)));
+  if (std::exchange(below_rank_names_, names) != names) below_rank_.reset();
+  return Make(Root(), names, below_rank_);
+}
+
 // The tree is rebuilt from what was parsed, so no part of the path is taken as it came.
 KernelFolders::Result KernelFolders::Raw(std::string_view path, const adump::DumpName& name,
                                          bool is_below_flat) {

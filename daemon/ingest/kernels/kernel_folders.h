@@ -51,10 +51,17 @@ class KernelFolders {
   // The runtime's own tree, below Flat() or else below step<N>. It lasts until the next call.
   Result Raw(std::string_view path, const adump::DumpName& name, bool is_below_flat);
 
+  // MindSpore's rank_<R>/Net/<graph>/<step>, and its rank_<R>/<name>. Each lasts until the next
+  // call of either.
+  Result OfGraph(std::uint64_t graph);
+  Result BesideSteps(std::string_view name);
+
+  [[nodiscard]] Result Root() const;
+
  private:
+  Result BelowRank(std::vector<std::string> names);
   static Result Make(const Result& parent, const std::vector<std::string>& names,
                      std::optional<Folder>& made);
-  [[nodiscard]] Result Root() const;
 
   const StepOutput& output_;
   const Place place_;
@@ -63,6 +70,8 @@ class KernelFolders {
   std::optional<Folder> flat_;
   std::optional<Folder> raw_;
   std::vector<std::string> raw_names_;
+  std::optional<Folder> below_rank_;
+  std::vector<std::string> below_rank_names_;
 };
 
 }  // namespace tensortap

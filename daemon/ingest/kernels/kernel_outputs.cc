@@ -8,13 +8,14 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "daemon/adump/output_files.h"
 #include "daemon/journal/file_io.h"
+#include "proto/unique_fd.h"
 
 namespace tensortap {
 namespace {
 
-constexpr char kTableName[] = "statistic.csv";
 constexpr std::size_t kMaxUnwrittenRowBytes = std::size_t{256} << 10;
 constexpr std::size_t kMaxDamagedNameBytes = 200;
 
@@ -22,7 +23,19 @@ constexpr std::size_t kMaxDamagedNameBytes = 200;
 
 void KernelOutputs::AddStatistics(const adump::DumpName& name, const TensorReport& tensor) {
   if (config_.task() != v1::Config::TASK_STATISTICS) return;
-  rows_ += FormatStatisticsRow(name, tensor, config_);
+  AddRow(std::nullopt, FormatStatisticsRow(name, tensor, config_));
+}
+
+void KernelOutputs::AddMindSporeStatistics(std::uint64_t graph, const adump::DumpName& name,
+                                           const TensorReport& tensor) {
+  if (config_.task() != v1::Config::TASK_STATISTICS) return;
+  AddRow(graph, FormatMindSporeRow(name, tensor, config_));
+}
+
+void KernelOutputs::AddRow(std::optional<std::uint64_t> graph, const std::string& row) {
+  if (graph != graph_of_rows_) Commit();
+  graph_of_rows_ = graph;
+  rows_ += row;
   if (rows_.size() > kMaxUnwrittenRowBytes) Commit();
 }
 
@@ -32,20 +45,24 @@ void KernelOutputs::Commit() {
 }
 
 absl::Status KernelOutputs::WriteRows() {
-  const KernelFolders::Result folder = folders_.Flat();
+  const KernelFolders::Result folder =
+      graph_of_rows_ ? folders_.OfGraph(*graph_of_rows_) : folders_.Flat();
   if (!folder.ok()) return folder.status();
-  if (!table_.valid()) {
-    absl::StatusOr<UniqueFd> file = (*folder)->OpenFile(kTableName, O_WRONLY | O_CREAT | O_EXCL);
-    if (!file.ok()) return file.status();
-    table_ = *std::move(file);
+  const bool is_new = !table_bytes_.contains(graph_of_rows_);
+  const absl::StatusOr<UniqueFd> table =
+      (*folder)->OpenFile(kTableName, O_WRONLY | (is_new ? O_CREAT | O_EXCL : 0));
+  if (!table.ok()) return table.status();
+  std::uint64_t& bytes = table_bytes_[graph_of_rows_];
+  if (bytes == 0) {
+    rows_.insert(0,
+                 graph_of_rows_ ? FormatMindSporeHeader(config_) : FormatStatisticsHeader(config_));
   }
-  if (table_bytes_ == 0) rows_.insert(0, FormatStatisticsHeader(config_));
-  if (int error = WriteAt(table_.get(), table_bytes_, rows_); error != 0) {
+  if (int error = WriteAt(table->get(), bytes, rows_); error != 0) {
     // Half a row would spoil the next one too.
-    if (ftruncate(table_.get(), static_cast<off_t>(table_bytes_)) != 0) error = errno;
+    if (ftruncate(table->get(), static_cast<off_t>(bytes)) != 0) error = errno;
     return (*folder)->Error(error, "write", kTableName);
   }
-  table_bytes_ += rows_.size();
+  bytes += rows_.size();
   return absl::OkStatus();
 }
 
@@ -85,6 +102,47 @@ absl::StatusOr<std::string> KernelOutputs::WriteTensor(std::string_view record,
     return status;
   }
   return data_name;
+}
+
+std::string KernelOutputs::SaveMindSporeTensor(std::string_view record, std::uint64_t graph,
+                                               std::string_view file, const adump::Source& source,
+                                               const TensorReport& tensor) {
+  const absl::StatusOr<std::string> data_name = CopyTensor(record, graph, file, source, tensor);
+  Note(data_name.status());
+  return data_name.value_or("");
+}
+
+absl::StatusOr<std::string> KernelOutputs::CopyTensor(std::string_view record, std::uint64_t graph,
+                                                      std::string_view file,
+                                                      const adump::Source& source,
+                                                      const TensorReport& tensor) {
+  const KernelFolders::Result tensors = folders_.Tensors();
+  if (!tensors.ok()) return tensors.status();
+  const KernelFolders::Result own = folders_.OfGraph(graph);
+  if (!own.ok()) return own.status();
+  namer_.BeginValue(absl::StrCat(record, ".", adump::RoleName(tensor.role)));
+  std::string data_name = namer_.Name(absl::StrCat(".", tensor.slot), ".npy");
+  absl::StatusOr<std::string> written =
+      adump::WriteCopy(**own, absl::StripSuffix(file, ".npy"), source, ".npy");
+  if (!written.ok()) return written;
+  if (linkat((*own)->fd(), written->c_str(), (*tensors)->fd(), data_name.c_str(), 0) == 0) {
+    return data_name;
+  }
+  return adump::WriteCopy(**tensors, data_name, source);
+}
+
+void KernelOutputs::SaveBesideSteps(std::string_view folder, std::string_view file,
+                                    const adump::Source& source) {
+  SaveCopy(folders_.BesideSteps(folder), file, source);
+}
+
+void KernelOutputs::SaveInRoot(std::string_view file, const adump::Source& source) {
+  SaveCopy(folders_.Root(), file, source);
+}
+
+void KernelOutputs::SaveCopy(const KernelFolders::Result& folder, std::string_view file,
+                             const adump::Source& source) {
+  Note(folder.ok() ? adump::WriteCopy(**folder, file, source).status() : folder.status());
 }
 
 absl::Status KernelOutputs::SaveOverflowReport(const adump::DumpName& name,

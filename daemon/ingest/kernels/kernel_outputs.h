@@ -7,6 +7,7 @@
 #define TENSORTAP_DAEMON_INGEST_KERNELS_KERNEL_OUTPUTS_H_
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -22,9 +23,10 @@
 #include "daemon/sinks/manifest.h"
 #include "daemon/sinks/tensor_file_namer.h"
 #include "proto/config.pb.h"
-#include "proto/unique_fd.h"
 
 namespace tensortap {
+
+inline constexpr char kTableName[] = "statistic.csv";
 
 class KernelOutputs {
  public:
@@ -46,6 +48,15 @@ class KernelOutputs {
   void SaveRaw(std::string_view path, const adump::DumpName& name, Spool& spool, std::uint64_t id);
   std::string SaveDamaged(std::string_view path, Spool& spool, std::uint64_t id);
 
+  // The same for MindSpore's own dump, whose files keep their names and go by graph.
+  void AddMindSporeStatistics(std::uint64_t graph, const adump::DumpName& name,
+                              const TensorReport& tensor);
+  std::string SaveMindSporeTensor(std::string_view record, std::uint64_t graph,
+                                  std::string_view file, const adump::Source& source,
+                                  const TensorReport& tensor);
+  void SaveBesideSteps(std::string_view folder, std::string_view file, const adump::Source& source);
+  void SaveInRoot(std::string_view file, const adump::Source& source);
+
   // Appends the new rows to statistic.csv.
   void Commit();
 
@@ -55,6 +66,12 @@ class KernelOutputs {
  private:
   absl::StatusOr<std::string> WriteTensor(std::string_view record, const adump::DumpName& name,
                                           const adump::Source& source, const adump::Tensor& tensor);
+  absl::StatusOr<std::string> CopyTensor(std::string_view record, std::uint64_t graph,
+                                         std::string_view file, const adump::Source& source,
+                                         const TensorReport& tensor);
+  void SaveCopy(const KernelFolders::Result& folder, std::string_view file,
+                const adump::Source& source);
+  void AddRow(std::optional<std::uint64_t> graph, const std::string& row);
   absl::Status WriteRows();
   void Note(const absl::Status& status);
 
@@ -63,8 +80,9 @@ class KernelOutputs {
   KernelFolders& folders_;
   TensorFileNamer namer_;
 
-  UniqueFd table_;
-  std::uint64_t table_bytes_ = 0;
+  // CANN's kernels share one table, which has no graph. The rows are all of one table.
+  std::map<std::optional<std::uint64_t>, std::uint64_t> table_bytes_;
+  std::optional<std::uint64_t> graph_of_rows_;
   std::string rows_;
 
   std::uint64_t failures_ = 0;

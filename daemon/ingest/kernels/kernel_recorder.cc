@@ -88,7 +88,8 @@ KernelRecorder::KernelRecorder(const Config& config, KernelFilter& filter, StepC
       outputs_(config, context.gate.dumps_one_api(), folders_),
       entries_(context.entries, context.definitions, context.tally,
                /*expects_pairs=*/config.task() != Config::TASK_OVERFLOW_CHECK &&
-                   (data_mode_ & kModeInput) != 0 && (data_mode_ & kModeOutput) != 0) {}
+                   (data_mode_ & kModeInput) != 0 && (data_mode_ & kModeOutput) != 0),
+      mindspore_(config, data_mode_, filter_, entries_, outputs_) {}
 
 void KernelRecorder::Begin(std::uint64_t id, std::string_view path) {
   has_had_files_ = true;
@@ -98,11 +99,13 @@ void KernelRecorder::Begin(std::uint64_t id, std::string_view path) {
     SettleReport(oldest, /*is_wanted=*/true);
   }
   File file;
-  absl::StatusOr<adump::DumpName> name = adump::ParseDumpName(path);
-  file.fault = name.status();
-  if (name.ok()) {
+  if (path.starts_with(kMindSporePrefix)) {
+    if (!mindspore_.MayWant(path)) return;
+  } else if (absl::StatusOr<adump::DumpName> name = adump::ParseDumpName(path); name.ok()) {
     file.name = *std::move(name);
     if (!Admit(file)) return;
+  } else {
+    file.fault = name.status();
   }
   file.path = path;
   open_path_bytes_ += path.size();
@@ -195,6 +198,7 @@ void KernelRecorder::Forget(std::uint64_t id) {
 absl::Status KernelRecorder::Decode(std::uint64_t id, File& file) {
   const absl::StatusOr<adump::Source> source = spool_.Read(id);
   if (!source.ok()) return source.status();
+  if (file.path.starts_with(kMindSporePrefix)) return mindspore_.Take(file.path, *source);
   if (file.name.content == Content::kOverflow)
     return outputs_.SaveOverflowReport(file.name, *source);
   return file.name.content == Content::kStatistics ? DecodeStatistics(file, *source)
@@ -296,6 +300,7 @@ void KernelRecorder::Flush(std::vector<Gap>& gaps) {
     if (is_owed) --kernels_without_report_;
     SettleReport(waiting_reports_.front(), is_owed || !tally_.at_overflow_limit());
   }
+  mindspore_.Flush();
   entries_.Flush();
   outputs_.Commit();
 

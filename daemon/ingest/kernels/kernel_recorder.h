@@ -23,6 +23,7 @@
 #include "daemon/ingest/kernels/kernel_filter.h"
 #include "daemon/ingest/kernels/kernel_folders.h"
 #include "daemon/ingest/kernels/kernel_outputs.h"
+#include "daemon/ingest/kernels/mindspore_kernels.h"
 #include "daemon/ingest/kernels/spool.h"
 #include "daemon/sinks/manifest.h"
 #include "daemon/sinks/notices.h"
@@ -61,7 +62,7 @@ class KernelRecorder {
   struct File {
     std::string path;
     adump::DumpName name;
-    KernelEntries::Ref kernel;  // Null for an overflow report, and if the name is bad.
+    KernelEntries::Ref kernel;  // Null for MindSpore's, an overflow report or a bad name.
     absl::Status fault;
     bool is_spooled_whole = true;
     // An overflow report waits for its kernel, on which it depends whether it is wanted.
@@ -90,6 +91,7 @@ class KernelRecorder {
   Spool spool_;
   KernelOutputs outputs_;
   KernelEntries entries_;
+  MindSporeKernels mindspore_;
 
   std::map<std::uint64_t, File> open_;
   std::size_t open_path_bytes_ = 0;

@@ -37,6 +37,30 @@ std::vector<int> Columns(const Config& config) {
   return columns;
 }
 
+constexpr std::string_view kKernelTitles = "Op Type,Op Name,Task ID,Stream ID,Timestamp";
+
+std::string KernelCells(const adump::DumpName& kernel) {
+  return absl::StrCat(adump::CsvCell(kernel.op_type), ",", adump::CsvCell(kernel.op_name), ",",
+                      kernel.task_id, ",", kernel.stream_id, ",", kernel.timestamp);
+}
+
+// These two give the rest of a line, from a comma to its line break.
+std::string StatisticTitles(const Config& config) {
+  std::string line;
+  for (const int column : Columns(config)) absl::StrAppend(&line, ",", kColumnNames[column]);
+  return line + (config.checksums() ? ",MD5 Value\n" : "\n");
+}
+
+std::string StatisticCells(const TensorReport& tensor, const Config& config) {
+  std::string line;
+  const auto add = [&line](const std::string& cell) {
+    absl::StrAppend(&line, ",", cell.empty() ? "NA" : cell);
+  };
+  for (const int column : Columns(config)) add(tensor.cells[column]);
+  if (config.checksums()) add(tensor.md5);
+  return line + "\n";
+}
+
 // As the device spells it where it isn't finite.
 std::string RealCell(double value) {
   if (std::isnan(value)) return "nan";
@@ -158,8 +182,7 @@ TensorReport ReportDeviceStatistics(const adump::DeviceStatistics& row) {
     findings.has_non_finite |= extreme->has_value() && !std::isfinite((*extreme)->value);
   }
   findings.has_nan |= row.nan_count.value_or(0) != 0;
-  const ElementType type = adump::ValueType(adump::DataTypeNamed(row.data_type).value_or(0));
-  if (row.norm) findings.NoteNorm(type, !row.shape.empty(), row.norm->value);
+  if (row.norm) findings.NoteNorm(row.type, !row.shape.empty(), row.norm->value);
 
   if (row.nan_count) absl::StrAppend(&report.extension, R"("nan":)", *row.nan_count, ",");
   if (row.negative_inf_count && row.positive_inf_count) {
@@ -172,34 +195,37 @@ TensorReport ReportDeviceStatistics(const adump::DeviceStatistics& row) {
 
 std::string FormatDescription(const TensorReport& tensor, const std::string& data_name) {
   return absl::StrCat(
-      R"({"type":"ascend.Tensor","dtype":)", Quoted(tensor.data_type), R"(,"shape":[)",
+      R"({"type":")", tensor.type, R"(","dtype":)", Quoted(tensor.data_type), R"(,"shape":[)",
       absl::StrJoin(tensor.shape, ","), "],", tensor.members,
       data_name.empty() ? "" : absl::StrCat(R"("data_name":)", Quoted(data_name), ","),
       R"("tensortap":{)", tensor.extension, R"("format":)", Quoted(tensor.format), "}}");
 }
 
 std::string FormatStatisticsHeader(const Config& config) {
-  std::string line =
-      "Op Type,Op Name,Task ID,Stream ID,Timestamp,Input/Output,Slot,Data Size,Data "
-      "Type,Format,Shape";
-  for (const int column : Columns(config)) absl::StrAppend(&line, ",", kColumnNames[column]);
-  return line + (config.checksums() ? ",MD5 Value\n" : "\n");
+  return absl::StrCat(kKernelTitles, ",Input/Output,Slot,Data Size,Data Type,Format,Shape",
+                      StatisticTitles(config));
 }
 
 std::string FormatStatisticsRow(const adump::DumpName& kernel, const TensorReport& tensor,
                                 const Config& config) {
-  std::string line = absl::StrCat(
-      adump::CsvCell(kernel.op_type), ",", adump::CsvCell(kernel.op_name), ",", kernel.task_id, ",",
-      kernel.stream_id, ",", kernel.timestamp,
-      tensor.role == adump::Role::kInput ? ",Input," : ",Output,", tensor.slot, ",", tensor.size,
-      ",", adump::CsvCell("DT_" + tensor.data_type), ",", adump::CsvCell(tensor.format), ",",
-      tensor.shape.empty() ? "-" : absl::StrJoin(tensor.shape, "x"));
-  const auto add = [&line](const std::string& cell) {
-    absl::StrAppend(&line, ",", cell.empty() ? "NA" : cell);
-  };
-  for (const int column : Columns(config)) add(tensor.cells[column]);
-  if (config.checksums()) add(tensor.md5);
-  return line + "\n";
+  return absl::StrCat(KernelCells(kernel),
+                      tensor.role == adump::Role::kInput ? ",Input," : ",Output,", tensor.slot, ",",
+                      tensor.size, ",", adump::CsvCell("DT_" + tensor.data_type), ",",
+                      adump::CsvCell(tensor.format), ",",
+                      tensor.shape.empty() ? "-" : absl::StrJoin(tensor.shape, "x"),
+                      StatisticCells(tensor, config));
+}
+
+std::string FormatMindSporeHeader(const Config& config) {
+  return absl::StrCat(kKernelTitles, ",IO,Slot,Data Size,Data Type,Shape", StatisticTitles(config));
+}
+
+std::string FormatMindSporeRow(const adump::DumpName& kernel, const TensorReport& tensor,
+                               const Config& config) {
+  return absl::StrCat(KernelCells(kernel), ",", adump::RoleName(tensor.role), ",", tensor.slot, ",",
+                      tensor.size, ",", adump::CsvCell(absl::AsciiStrToLower(tensor.data_type)),
+                      ",\"(", absl::StrJoin(tensor.shape, ","), ")\"",
+                      StatisticCells(tensor, config));
 }
 
 }  // namespace tensortap

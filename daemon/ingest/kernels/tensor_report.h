@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "daemon/adump/device_statistics.h"
@@ -20,6 +21,7 @@ struct TensorReport {
   adump::Role role = adump::Role::kInput;
   int slot = 0;
   std::uint64_t size = 0;
+  std::string_view type = "ascend.Tensor";
   std::string data_type;
   std::string format;
   adump::Shape shape;
@@ -46,6 +48,10 @@ std::string FormatDescription(const TensorReport& tensor, const std::string& dat
 std::string FormatStatisticsHeader(const v1::Config& config);
 std::string FormatStatisticsRow(const adump::DumpName& kernel, const TensorReport& tensor,
                                 const v1::Config& config);
+// The same with MindSpore's own columns.
+std::string FormatMindSporeHeader(const v1::Config& config);
+std::string FormatMindSporeRow(const adump::DumpName& kernel, const TensorReport& tensor,
+                               const v1::Config& config);
 
 }  // namespace tensortap
 

@@ -216,6 +216,8 @@ TEST_CASE("At L2 the gate says what to ask the runtime for") {
   CHECK(on_device(R"(, "summary_mode": "md5")") == 0);
   CHECK(on_device(R"(, "summary_mode": ["md5", "statistics"])") == 0);
   CHECK(on_device(R"(, "tensor_list": ["conv"])") == 0);
+  CHECK(absl::StrJoin(GateAtL2("statistics", R"("precision": "LOW")")->scope.Entries(), "|") ==
+        "/out|low");
   CHECK(GateAtL2("overflow_check", R"("overflow_nums": 3)")->kernels == 0);
   CHECK(GateAtL2("tensor", R"("file_format": "bin", "data_mode": "input")")->data_mode ==
         (kModeForward | kModeBackward | kModeInput));
@@ -232,6 +234,7 @@ TEST_CASE("What level L2 can't do is refused at start-up") {
            {AtL2("tensor", R"("scope": ["Torch.a.0.forward", "Torch.b.0.forward"])"), "no scope"},
            {AtL2("overflow_check", R"("list": ["Torch.a.0.forward"])"), "for one API call"},
            {AtL2("statistics", R"("tensor_list": ["Torch.a.0.forward"])"), "names kernels"},
+           {AtL2("statistics", R"("precision": "medium")"), "high, low"},
            {AtL2("statistics", R"("summary_mode": ["max", "l2nrm"])"), R"(Did you mean "l2norm"?)"},
            {R"("statistics": {"summary_mode": ["max"]})", "statistics, md5"}}) {
     INFO(members);

@@ -1,0 +1,75 @@
+"""Stands between MindSpore and its compiler, for Cells in graph mode and for jit alike."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from mindspore import _c_expression
+from mindspore.common import seed
+
+
+@dataclasses.dataclass
+class Compile:
+    """One graph that MindSpore wants. It is the result of the last `run`."""
+
+    subject: object  # A Cell or a function.
+    phase: str
+    jit_config: Mapping[str, Any]
+    _executor: Any
+    _compile: Callable[[], bool]
+    _seeds: object = None
+    result: bool = False
+
+    def run(self) -> None:
+        if self._seeds is None:
+            self._seeds = copy.deepcopy(seed._KERNEL_SEED)
+        else:
+            self._executor.del_net_res(None, {self.phase})
+            # Random operators that are made inside the graph have drawn their seeds from it.
+            seed._KERNEL_SEED.clear()
+            seed._KERNEL_SEED.update(copy.deepcopy(self._seeds))
+        self.result = self._compile()
+
+    def text(self) -> str:
+        return str(_c_expression.dump_func_graph(self._executor.get_func_graph(self.phase)))
+
+
+class _Interception(threading.local):
+    handle: Callable[[Compile], None] | None = None  # Set on the class, for all threads.
+    is_installed = False
+    is_compiling = False
+
+
+_state = _Interception()
+
+
+def intercept(handle: Callable[[Compile], None] | None) -> None:
+    """Have `handle` run each graph's compile from now on, or nothing with None."""
+    _Interception.handle = None if handle is None else staticmethod(handle)
+    if handle is not None and not _Interception.is_installed:
+        _Interception.is_installed = True
+        for executor in (_c_expression.GraphExecutor_, _c_expression.JitExecutor_):
+            executor.compile = _intercepted(executor.compile)
+
+
+def _intercepted(original: Callable[..., bool]) -> Callable[..., bool]:
+    def compile_graph(executor: Any, *arguments: Any, **keywords: Any) -> bool:
+        handle = _state.handle
+        match arguments:
+            case (subject, _, _, str(phase), jit_config) if handle and not _state.is_compiling:
+                request = Compile(
+                    subject, phase, jit_config, executor, lambda: original(executor, *arguments)
+                )
+                _state.is_compiling = True
+                try:
+                    handle(request)
+                finally:
+                    _state.is_compiling = False
+                return request.result
+        return original(executor, *arguments, **keywords)
+
+    return compile_graph

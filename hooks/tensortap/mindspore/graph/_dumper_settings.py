@@ -1,0 +1,79 @@
+"""What MindSpore's own dumper is asked for. It reads that once in a process."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from typing import TYPE_CHECKING
+
+from tensortap._core.connection import Setting, TextSetting
+
+if TYPE_CHECKING:
+    from tensortap._native import Recorder
+
+# The CPU's dumper ignores the start and stop calls, but heeds the iteration, which can be set. No
+# run reaches this one by counting.
+ITERATION_WHILE_ON = 2_000_000_000
+
+_MAX_DEVICES = 64
+_MODE_INPUT, _MODE_OUTPUT = 4, 8  # As in client/tensortap.h, whose order the next has too.
+_DEVICE_STATISTICS = ("max", "min", "avg", "l2norm")
+# The entries that select the same kernels there as in the daemon: part of a type, a full name, or
+# an expression with nothing that the two dialects read differently.
+_SHARED_ENTRY = re.compile(
+    r"[A-Za-z0-9]+|[\w.-]+(/[\w.-]+)+|name-regex\((?:[\w/.|-]|(?<=[\w/.-])[*+?])*\)", re.ASCII
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class DumperSettings:
+    kernels: tuple[str, ...]  # None for all, of which the daemon drops the unwanted.
+    input_output: int
+    device_statistics: tuple[str, ...]  # None to have it write tensors.
+    precision: str
+    is_synchronous: bool
+
+    @classmethod
+    def of(cls, recorder: Recorder, device: str) -> DumperSettings:
+        entries = tuple(recorder.text_setting(TextSetting.KERNEL_PATTERN))
+        sides = recorder.setting(Setting.DATA_MODE) & (_MODE_INPUT | _MODE_OUTPUT)
+        # Elsewhere MindSpore computes none on the device, and on the CPU none at all.
+        bits = recorder.setting(Setting.KERNEL_STATISTICS) if device == "Ascend" else 0
+        return cls(
+            kernels=entries if all(map(_SHARED_ENTRY.fullmatch, entries)) else (),
+            input_output={_MODE_INPUT: 1, _MODE_OUTPUT: 2}.get(sides, 0),
+            device_statistics=tuple(
+                name for bit, name in enumerate(_DEVICE_STATISTICS) if bits >> bit & 1
+            ),
+            precision="".join(recorder.text_setting(TextSetting.KERNEL_PRECISION)) or "high",
+            is_synchronous=not recorder.setting(Setting.ASYNC_DUMP),
+        )
+
+    def covers(self, other: DumperSettings) -> bool:
+        """Tell whether a dumper with these settings writes all that one with the other's would."""
+
+        def includes(mine: tuple[str, ...], theirs: tuple[str, ...]) -> bool:
+            return not mine or (bool(theirs) and set(theirs) <= set(mine))
+
+        return (
+            includes(self.kernels, other.kernels)
+            and includes(self.device_statistics, other.device_statistics)
+            and self.input_output in {0, other.input_output}
+        )
+
+    def to_json(self, path: str) -> dict[str, dict[str, object]]:
+        common: dict[str, object] = {
+            "dump_mode": 1 if self.kernels else 0,
+            "path": path,
+            "net_name": "Net",
+            "iteration": str(ITERATION_WHILE_ON),
+            "saved_data": "statistic" if self.device_statistics else "tensor",
+            "input_output": self.input_output,
+            "kernels": list(self.kernels),
+            "support_device": list(range(_MAX_DEVICES)),
+        }
+        end_to_end: dict[str, object] = {"enable": self.is_synchronous, "trans_flag": True}
+        if self.device_statistics:
+            common["statistic_category"] = list(self.device_statistics)
+            end_to_end.update(stat_calc_mode="device", device_stat_precision_mode=self.precision)
+        return {"common_dump_settings": common, "e2e_dump_settings": end_to_end}

@@ -1,0 +1,129 @@
+"""Writes the code that probes a value, while MindSpore compiles the graph that has the value.
+
+Code that walks any value takes the compiler over a second for each cell. Straight lines, written
+for the one value at hand, take a small part of that.
+"""
+
+from __future__ import annotations
+
+import itertools
+import linecache
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from mindspore import ops
+
+from tensortap.mindspore.graph import _probes
+from tensortap.mindspore.graph._forms import Form, TensorForm
+
+Function = Callable[..., Any]
+Inferred = Mapping[str, Any]
+
+_serials = itertools.count()
+_written: list[Function] = []  # The compiler knows functions by their addresses.
+
+
+class Macro(ops.PrimitiveWithInfer):  # type: ignore[misc]
+    """In a graph, a call of it is a call of the function that `write` gives for the arguments.
+
+    Outside one it is a call of `eagerly`.
+    """
+
+    def __init__(self, write: Callable[..., Function], eagerly: Function | None = None) -> None:
+        ops.PrimitiveWithInfer.__init__(self, f"TensortapMacro{next(_serials)}")
+        self.set_const_prim(True)
+        self.add_prim_attr("constexpr_prim", True)
+        self.add_prim_attr("forbid_reuse_result", True)
+        self._write = write
+        self._eagerly = eagerly
+
+    def __infer__(self, *arguments: Inferred) -> dict[str, object]:  # noqa: PLW3201
+        return {"dtype": None, "shape": None, "value": None, "fn": (self._write(*arguments),)}
+
+    def __call__(self, *arguments: object) -> Any:
+        if self._eagerly is None:
+            raise RuntimeError("tensortap's probes work only in a compiled graph.")
+        return self._eagerly(*arguments)
+
+
+class Code:
+    """The body of one function. Each method adds a line, and returns an expression."""
+
+    def __init__(self, *parameters: str) -> None:
+        self._parameters = parameters
+        self._lines: list[str] = []
+        self._objects: dict[str, object] = {}
+
+    def constant(self, number: int) -> str:
+        return self._name(_probes.constant(number))
+
+    def probe(self, tensor: TensorForm, site: int, links: str, *, has_effect: bool = False) -> str:
+        """Return its ticket."""
+        values = tensor.expression
+        if has_effect:  # It would be differentiated, though nothing uses its ticket.
+            values = self._call(ops.stop_gradient, values)
+        if not tensor.shape:
+            values = self._call(ops.Reshape(), values, "(1,)")
+        operator = _probes.probe_with_effect if has_effect else _probes.probe
+        return self._call(
+            ops.stop_gradient, self._call(operator, self.constant(site), links, values)
+        )
+
+    def join(self, tickets: Sequence[str]) -> str:
+        """Return links to all of them."""
+        if len(tickets) > 1:
+            return self._call(ops.Concat(), f"({', '.join(tickets)})")
+        return tickets[0] if tickets else self.constant(_probes.NO_TICKET)
+
+    def after(self, tensor: TensorForm, ticket: str) -> str:
+        return self._call(ops.depend, tensor.expression, ticket)
+
+    def watch(self, tensor: TensorForm, ticket: str, gradient_site: int) -> str:
+        watch = _probes.watch if tensor.shape else _probes.watch_scalar
+        return self._call(watch, tensor.expression, ticket, self.constant(gradient_site))
+
+    def returning(self, expression: str) -> Function:
+        serial = next(_serials)
+        lines = [
+            f"def close_over({', '.join(self._objects)}):\n",
+            f"    def tensortap_{serial}({', '.join(self._parameters)}):\n",
+            *(f"        {line}\n" for line in (*self._lines, f"return {expression}")),
+            f"    return tensortap_{serial}\n",
+        ]
+        # MindSpore compiles from source.
+        file = f"<tensortap probes {serial}>"
+        linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
+        namespace: dict[str, Any] = {"__name__": __name__}
+        exec(compile("".join(lines), file, "exec"), namespace)
+        _written.append(namespace["close_over"](**self._objects))
+        return _written[-1]
+
+    def _name(self, value: object) -> str:
+        name = f"object_{len(self._objects)}"
+        self._objects[name] = value
+        return name
+
+    def _call(self, function: object, *arguments: str) -> str:
+        name = f"value_{len(self._lines)}"
+        self._lines.append(f"{name} = {self._name(function)}({', '.join(arguments)})")
+        return name
+
+
+def rebuilt(variable: str, form: Form, replacements: Mapping[TensorForm, str]) -> str:
+    """Return an expression for the value with some tensors replaced, sharing the rest with it."""
+
+    def spell(part: object, original: str) -> str:
+        if isinstance(part, TensorForm):
+            return replacements.get(part, original)
+        if not isinstance(part, (tuple, list, dict)):
+            return original
+        keys = list(part) if isinstance(part, dict) else range(len(part))
+        originals = [f"{original}[{key!r}]" for key in keys]
+        items = [spell(part[key], each) for key, each in zip(keys, originals, strict=True)]
+        if items == originals:
+            return original
+        if isinstance(part, dict):
+            return "{" + ", ".join(map("{!r}: {}".format, keys, items)) + "}"
+        return f"[{', '.join(items)}]" if isinstance(part, list) else f"({', '.join(items)},)"
+
+    return spell(form.outline, variable)

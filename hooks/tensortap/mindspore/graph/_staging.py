@@ -1,0 +1,123 @@
+"""The folder that MindSpore's dumper writes to, whose files are passed on to the daemon.
+
+The dumper can't be given the dump path: it takes few characters in a path, it can't follow a job
+that is reconfigured, and the daemon may be in another container. The names that the files are sent
+under are those of daemon/ingest/kernels/mindspore_kernels.h.
+
+Threading: one caller at a time.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import re
+import shutil
+import stat
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+# Takes a file's name, a chunk of it and whether that is the last. False if the file is dropped.
+Send = Callable[[bytes, bytes, bool], bool]
+
+FOLDER_PREFIX = "tensortap-kernels-"
+_CHUNK_BYTES = 4 << 20
+_TABLE = "statistic.csv"
+_TIMESTAMP = re.compile(r".*\.(\d+)\.(?:input|output)\.\d+\..*\.npy", re.DOTALL)
+
+
+class Staging:
+    """It lasts as long as the process, since the dumper never reads another path."""
+
+    def __init__(self) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix=FOLDER_PREFIX))
+        # TMPDIR may have characters that the dumper refuses.
+        self.plain_path = f"/proc/{os.getpid()}/fd/{os.open(self.folder, os.O_DIRECTORY)}"
+        self._table_offsets: dict[Path, int] = {}
+        atexit.register(self._remove, os.getpid())
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.folder).free
+
+    def pass_on(self, send: Send, *, is_dumper_idle: bool) -> bool:
+        """Send what is whole, in the order of writing, and delete it. Say if there was any.
+
+        Unless the dumper is idle, this may raise PermissionError: its tables are unreadable while
+        it adds to them.
+        """
+        # A file that is made during the listing may be missed, so later ones must wait too.
+        now = time.time_ns() // 1000
+        tensors: list[tuple[int, str, Path]] = []
+        tables: list[Path] = []
+        folders = list(self.folder.glob("rank_*/Net/*/*"))
+        for folder in folders:
+            files = list(folder.iterdir())
+            long_names = _long_names(folder)
+            for file in files:
+                name = long_names.get(file.name, file.name)
+                if match := _TIMESTAMP.fullmatch(name):
+                    tensors.append((int(match[1]), f"{folder.parent.name}/{name}", file))
+                elif name == _TABLE:
+                    tables.append(file)
+        has_sent = False
+        for timestamp, name, file in sorted(tensors):
+            # The dumper makes a file read-only once it is whole.
+            if not is_dumper_idle and (timestamp >= now or file.stat().st_mode & stat.S_IWUSR):
+                break
+            send_file(send, name, file)
+            file.unlink()
+            has_sent = True
+        for table in sorted(tables, key=lambda each: each.stat().st_mtime_ns):
+            has_sent |= self._pass_rows_on(send, table)
+        if is_dumper_idle:
+            self._table_offsets.clear()
+            for folder in folders:
+                shutil.rmtree(folder, ignore_errors=True)
+        return has_sent
+
+    def pass_graphs_on(self, send: Send) -> None:
+        """Send MindSpore's account of the graphs that it has compiled since the last call."""
+        for pattern in ("rank_*/graphs/*", "rank_*/execution_order/ms_execution_order_*"):
+            for file in self.folder.glob(pattern):
+                send_file(send, f"{file.parent.name}/{file.name}", file)
+                file.unlink()
+
+    def _pass_rows_on(self, send: Send, table: Path) -> bool:
+        name = os.fsencode(f"mindspore:{table.parent.parent.name}/{_TABLE}")
+        has_sent = False
+        with table.open("rb") as file:
+            header = file.readline()
+            file.seek(self._table_offsets.get(table, len(header)))
+            while rows := b"".join(file.read(_CHUNK_BYTES).rpartition(b"\n")[:2]):
+                send(name, header + rows, True)
+                offset = self._table_offsets.get(table, len(header)) + len(rows)
+                self._table_offsets[table] = file.seek(offset)
+                has_sent = True
+        return has_sent
+
+    def _remove(self, owner: int) -> None:
+        if os.getpid() == owner:
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def send_file(send: Send, name: str, path: Path) -> None:
+    full_name = os.fsencode(f"mindspore:{name}")
+    with path.open("rb") as file:
+        is_last = False
+        while not is_last:
+            chunk = file.read(_CHUNK_BYTES)
+            is_last = len(chunk) < _CHUNK_BYTES
+            if not send(full_name, chunk, is_last) and not is_last:
+                send(full_name, b"", True)
+                return
+
+
+def _long_names(folder: Path) -> dict[str, str]:
+    """Return the true names of the files whose own would have been too long."""
+    try:
+        lines = os.fsdecode((folder / "mapping.csv").read_bytes()).splitlines()
+    except FileNotFoundError:
+        return {}
+    return dict(line.partition(",")[::2] for line in lines)
