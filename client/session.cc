@@ -1,5 +1,6 @@
 #include "client/session.h"
 
+#include <poll.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -33,8 +34,11 @@ CallRecord RecordOf(const tt_call& call) {
 
 }  // namespace
 
-Session::Session(std::unique_ptr<RingWriter> ring)
-    : ring_(std::move(ring)), definitions_(*ring_), gates_(ring_->header(), kSwitchPatience) {
+Session::Session(std::unique_ptr<RingWriter> ring, int link)
+    : ring_(std::move(ring)),
+      link_(link),
+      definitions_(*ring_),
+      gates_(ring_->header(), kSwitchPatience) {
   AdoptGate();
 }
 
@@ -59,6 +63,7 @@ void Session::SetRank(IdentityRecord identity) {
 
 void Session::SetStep(std::int64_t step) {
   if (state_ != StepState::kUnopened) Flush(FlushReason::kEndStep);
+  WarnOnceIfUnheard();
   state_ = StepState::kUnopened;
   step_ = step;
   if (gates_.EnterStep(step)) AdoptGate();
@@ -200,7 +205,7 @@ void Session::SetKernelOrigin(const tt_call& call) {
 bool Session::SendKernelChunk(const KernelChunk& chunk) {
   if (!takes_kernel_chunks_) return false;
   const bool sent = kernel_files_.Send(chunk, *ring_);
-  if (!sent) WarnOnceIfStalled();
+  if (!sent) WarnOnceIfUnheard();
   // The daemon polls only while a step is being recorded.
   if (state_ != StepState::kRecording) ring_->Wake();
   return sent;
@@ -222,7 +227,7 @@ void Session::Write(RecordKind kind, Bytes record, const ValueBuffer& values) {
   const bool sent = values.ticket_places().empty()
                         ? ring_->Write(kind, record, values.bytes())
                         : ring_->Write(kind, record, device_tickets_.Issue(values));
-  if (!sent) WarnOnceIfStalled();
+  if (!sent) WarnOnceIfUnheard();
 }
 
 void Session::SendIdentity() {
@@ -233,16 +238,29 @@ void Session::SendIdentity() {
 
 void Session::Flush(FlushReason reason) {
   device_tickets_.SendAll(*ring_);
-  if (!ring_->Flush(reason)) WarnOnceIfStalled();
+  if (!ring_->Flush(reason)) WarnOnceIfUnheard();
 }
 
-void Session::WarnOnceIfStalled() {
-  // When the daemon is gone, the link has already said so.
-  if (ring_->abandoned() || !ring_->stalled() || std::exchange(warned_of_stall_, true)) return;
-  dprintf(STDERR_FILENO,
-          "tensortap: the daemon is not responding, so training goes on without waiting for it. "
-          "Files will be late, and records that don't fit in the ring are dropped and counted. "
-          "See `tensortap status`.\n");
+void Session::WarnOnceIfUnheard() {
+  if (has_warned_) return;
+  const ConsumerState consumer = ring_->header().consumer_state.load();
+  const bool is_given_up = consumer == ConsumerState::kGone;
+  if (!is_given_up && !ring_->stalled()) return;
+  // A link that lives tells the user itself of a daemon that has died or given up.
+  pollfd link{.fd = link_, .events = POLLRDHUP, .revents = 0};
+  if (poll(&link, 1, 0) > 0) {
+    has_warned_ = true;
+    dprintf(STDERR_FILENO,
+            "tensortap: the link to the daemon has died, so process %d goes on, but nothing more "
+            "is recorded. If the daemon died too, run `tensortap recover` on the dump.\n",
+            getpid());
+  } else if (consumer == ConsumerState::kAttached) {
+    has_warned_ = true;
+    dprintf(STDERR_FILENO,
+            "tensortap: the daemon is not responding, so training goes on without waiting for it. "
+            "Files will be late, and records that don't fit in the ring are dropped and counted. "
+            "See `tensortap status`.\n");
+  }
 }
 
 }  // namespace tensortap

@@ -25,8 +25,8 @@ namespace tensortap {
 
 class Session {
  public:
-  // The ring's gate is published.
-  explicit Session(std::unique_ptr<RingWriter> ring);
+  // The ring's gate is published. `link` is the socket to the link, which must outlive it.
+  Session(std::unique_ptr<RingWriter> ring, int link);
 
   [[nodiscard]] const RingWriter& ring() const { return *ring_; }
   [[nodiscard]] const GateFollower& gates() const { return gates_; }
@@ -69,9 +69,10 @@ class Session {
   void Write(RecordKind kind, Bytes record, const ValueBuffer& values);
   void SendIdentity();
   void Flush(FlushReason reason);
-  void WarnOnceIfStalled();
+  void WarnOnceIfUnheard();
 
   std::unique_ptr<RingWriter> ring_;
+  int link_;
   Definitions definitions_;
   GateFollower gates_;
   std::unique_ptr<CallFilter> filter_;
@@ -84,7 +85,7 @@ class Session {
   std::int64_t step_ = 0;
   StepState state_ = StepState::kUnopened;
   bool takes_kernel_chunks_ = false;
-  bool warned_of_stall_ = false;
+  bool has_warned_ = false;
 };
 
 }  // namespace tensortap

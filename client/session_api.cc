@@ -92,7 +92,8 @@ LinkProcess::Answer Attach(const tt_options& options, tt_session& session) {
     return answer;
   }
   session.fork_guard.CloseInChildren({ring->fd(), session.link.control_fd()});
-  PublishSettings(session, session.state.emplace(std::move(ring)).gates());
+  PublishSettings(session,
+                  session.state.emplace(std::move(ring), session.link.control_fd()).gates());
   return answer;
 }
 

@@ -50,6 +50,10 @@ void DefineFlags(CLI::App& app, Flags& flags) {
   node.Add("--max-processes", "1..4096", flags.max_processes, "Refuse trainers beyond this many")
       ->check(CLI::Range(1, 4096).description(""))
       ->capture_default_str();
+  node.Add("--max-bytes", "SIZE", flags.max_bytes,
+           "Stop recording any process once its dump has this size, such as 20G");
+  node.Add("--keep-steps", "N", flags.keep_steps,
+           "Delete each process's older steps, and keep the last N");
   app.add_flag("--private", flags.is_private,
                "Exit after the last trainer, as a daemon that a trainer starts does")
       ->envname(VariableFor("--private"))

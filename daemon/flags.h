@@ -14,6 +14,8 @@ namespace tensortap {
 struct Flags {
   std::string socket;
   std::uint32_t max_processes = 1024;
+  std::string max_bytes;
+  std::string keep_steps;
   bool is_private = false;
   double first_client_wait = 10;
 

@@ -26,6 +26,7 @@
 #include "proto/config/user_text.h"
 #include "proto/descriptor_limit.h"
 #include "proto/rpc/exit_codes.h"
+#include "proto/rpc/output_limits.h"
 #include "proto/rpc/socket_paths.h"
 #include "proto/unique_fd.h"
 #include "proto/version.h"
@@ -65,6 +66,10 @@ absl::StatusOr<DaemonOptions> OptionsFor(const Flags& flags) {
   options.is_private = flags.is_private;
   options.first_client_wait = std::chrono::ceil<std::chrono::milliseconds>(
       std::chrono::duration<double>(flags.first_client_wait));
+  const absl::StatusOr<OutputLimits> limits =
+      OutputLimits::Parse(flags.max_bytes, flags.keep_steps);
+  if (!limits.ok()) return limits.status();
+  options.limits = *limits;
   const absl::StatusOr<AllowedRoots> roots = AllowedRoots::Of(flags.allowed_roots);
   if (!roots.ok()) return roots.status();
   options.allowed_roots = *roots;

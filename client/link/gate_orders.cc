@@ -1,5 +1,7 @@
 #include "client/link/gate_orders.h"
 
+#include <algorithm>
+#include <cstddef>
 #include <memory>
 
 #include "absl/status/statusor.h"
@@ -7,30 +9,54 @@
 #include "proto/gate_board.h"
 
 namespace tensortap {
-namespace {
 
-bool Move(const v1::GateOrder& order, RingHeader& ring) {
+GateOrders::GateOrders(RingHeader& ring, const v1::Config& first) : ring_(ring) {
+  Slot& slot = slots_[0].emplace(Slot{.armed = {}, .is_committed = true});
+  slot.armed.set_generation(kFirstGeneration);
+  slot.armed.set_last_step(kNoLastStep);
+  *slot.armed.mutable_config() = first;
+}
+
+bool GateOrders::Move(const v1::GateOrder& order) {
   if (order.slot() >= kGateSlots) return false;
+  std::optional<Slot>& slot = slots_[order.slot()];
+  last_generation_ = std::max(last_generation_, order.generation());
   if (order.action() == v1::GateOrder::ACTION_COMMIT) {
-    return CommitGate(ring, order.slot(), order.generation());
+    if (slot) slot->is_committed = true;
+    return CommitGate(ring_, order.slot(), order.generation());
   }
-  WithdrawGate(ring, order.slot());
+  WithdrawGate(ring_, order.slot());
+  slot.reset();
   if (order.action() != v1::GateOrder::ACTION_ARM) return true;
+  slot = Slot{.armed = order};
   const absl::StatusOr<std::unique_ptr<Gate>> gate = CompileGate(order.config());
   const GateSpan span{.generation = order.generation(),
                       .first_step = order.first_step(),
                       .last_step = order.last_step()};
-  return gate.ok() && ArmGate(ring, order.slot(), span, **gate);
+  return gate.ok() && ArmGate(ring_, order.slot(), span, **gate);
 }
 
-}  // namespace
-
-v1::GateReceipt Obey(const v1::GateOrder& order, RingHeader& ring) {
+v1::GateReceipt GateOrders::Obey(const v1::GateOrder& order) {
   v1::GateReceipt receipt;
   receipt.set_serial(order.serial());
-  receipt.set_in_time(Move(order, ring));
-  receipt.set_current_step(ring.current_step.load());
+  receipt.set_in_time(Move(order));
+  receipt.set_current_step(ring_.current_step.load());
   return receipt;
+}
+
+v1::Resumption GateOrders::HandOver() {
+  v1::Resumption resumption;
+  resumption.set_last_generation(last_generation_);
+  for (std::size_t index = 0; index < slots_.size(); ++index) {
+    std::optional<Slot>& slot = slots_[index];
+    if (slot && slot->is_committed) {
+      *resumption.add_gates() = slot->armed;
+    } else if (slot) {
+      WithdrawGate(ring_, index);
+      slot.reset();
+    }
+  }
+  return resumption;
 }
 
 }  // namespace tensortap

@@ -1,13 +1,19 @@
 #include "client/link/link.h"
 
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
+#include <optional>
 #include <string_view>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -18,6 +24,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "client/link/gate_orders.h"
 #include "client/link/job_id.h"
 #include "client/link/rendezvous.h"
@@ -30,6 +37,7 @@
 #include "proto/gate_board.h"
 #include "proto/launcher_rank.h"
 #include "proto/ring_signals.h"
+#include "proto/rpc/output_limits.h"
 #include "proto/rpc/run_report.h"
 
 namespace tensortap {
@@ -38,6 +46,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using std::chrono::milliseconds;
 
+constexpr char kHowToRecover[] = "`tensortap recover` on the dump writes the open step.";
 constexpr char kRemoteVariable[] = "TENSORTAP_REMOTE";
 constexpr char kTransportVariable[] = "TENSORTAP_TRANSPORT";
 constexpr char kTimeoutVariable[] = "TENSORTAP_LINK_TIMEOUT";
@@ -46,6 +55,11 @@ constexpr double kMaxTimeoutSeconds = 3600;
 // Even if the daemon keeps making progress.
 constexpr std::chrono::minutes kMaxFinishTime(10);
 constexpr std::size_t kMaxJobBytes = 256;
+constexpr int kMaxAttachAttempts = 3;
+// A death is in vain if the daemon had neither read any further nor lasted this long.
+constexpr std::chrono::seconds kSoundLife(10);
+constexpr int kMaxVainDeaths = 10;
+constexpr milliseconds kSuccessorPoll(50);
 
 // One write, so that the lines of ranks that share a terminal don't mingle.
 void Say(std::string_view line) {
@@ -79,37 +93,74 @@ bool IsStreamingForced() {
   return false;
 }
 
+OutputLimits ReadLimits() {
+  const absl::StatusOr<OutputLimits> limits = OutputLimits::Parse(
+      EnvironmentValue(kMaxBytesVariable), EnvironmentValue(kKeepStepsVariable));
+  if (!limits.ok()) GiveUp(LinkOutcome::kRefused, EscapeControls(limits.status().message()));
+  return *limits;
+}
+
 class Link {
  public:
-  explicit Link(const Trainer& trainer) : trainer_(trainer) {}
+  Link(const Trainer& trainer, const std::string& framework, const v1::Config& config)
+      : trainer_(trainer), request_(Request(framework, config)), orders_(trainer.ring(), config) {}
 
   // Returns only if the daemon accepts.
-  void Attach(const std::string& framework, const v1::Config& config) {
+  void Attach() {
     const Deadline deadline = Clock::now() + timeout_;
-    v1::AttachRequest::Open request = Request(framework, config);
     const std::string remote = EnvironmentValue(kRemoteVariable);
-    absl::StatusOr<Channel> channel =
-        remote.empty() ? MeetLocally(request, deadline) : DialRemote(remote);
-    if (!channel.ok()) GiveUpOnDaemon(channel.status());
-    const bool is_streamed = request.has_streamed_capacity();
-    if (is_streamed) PublishGate(config);
-
-    call_ = AttachCall::Start(*std::move(channel), std::move(request),
-                              {.on_event = [this](const v1::AttachEvent& event,
-                                                  AttachCall& call) { OnEvent(event, call); },
-                               .on_lost = [this](bool finished) { OnLost(finished); }});
-    const absl::Status accepted = call_->AwaitAccepted(deadline);
+    absl::Status accepted;
+    for (int attempt = 0; attempt < kMaxAttachAttempts; ++attempt) {
+      absl::StatusOr<Channel> channel = remote.empty() ? MeetLocally(deadline) : DialRemote(remote);
+      if (!channel.ok()) GiveUpOnDaemon(channel.status());
+      if (is_streamed()) PublishGate(request_.config());
+      accepted = Call(*std::move(channel), deadline);
+      // A daemon may die or stop just as we come.
+      if (!absl::IsUnavailable(accepted) || is_streamed() || trainer_.is_ring_unread()) break;
+    }
     if (absl::IsInvalidArgument(accepted)) GiveUp(LinkOutcome::kRefused, accepted.message());
     if (!accepted.ok()) {
       GiveUpOnDaemon(
           {accepted.code(), absl::StrCat("The daemon at ", socket_,
                                          " didn't take this process: ", accepted.message())});
     }
-    if (is_streamed) pump_ = std::make_unique<RingPump>(trainer_.ring(), *call_);
+    if (is_streamed()) pump_ = std::make_unique<RingPump>(trainer_.ring(), *call_);
   }
 
-  // Waits for the last files for as long as the daemon shows progress.
-  void Finish() {
+  // Until the trainer has gone and its last files are written, or never will be.
+  void Serve() {
+    while (true) {
+      if (trainer_.AwaitDeparture(daemon_death_.get())) AwaitLastFiles();
+      if (eventfd_t deaths = 0; eventfd_read(daemon_death_.get(), &deaths) != 0) return;
+      if (!ReplaceDaemon()) break;
+    }
+    trainer_.MarkRingUnread();
+    while (!trainer_.AwaitDeparture(-1)) {
+    }
+  }
+
+ private:
+  [[nodiscard]] bool is_streamed() const { return request_.has_streamed_capacity(); }
+  [[nodiscard]] RingFiles files() const {
+    return {.ring = kLinkRingFd, .replay_log = replay_log_.get()};
+  }
+
+  absl::Status Call(Channel channel, Deadline deadline) {
+    call_.reset();
+    call_ = AttachCall::Start(std::move(channel), request_,
+                              {.on_event = [this](const v1::AttachEvent& event,
+                                                  AttachCall& call) { OnEvent(event, call); },
+                               .on_lost = [this](bool finished) { OnLost(finished); }});
+    absl::Status accepted = call_->AwaitAccepted(deadline);
+    if (accepted.ok()) may_start_daemon_ = call_->is_daemon_private();
+    // If the daemon that gave the token has died, the call may have reached its successor.
+    pollfd lease{.fd = lease_.get(), .events = POLLRDHUP, .revents = 0};
+    if (!accepted.ok() && poll(&lease, 1, 0) > 0) return absl::UnavailableError(accepted.message());
+    return accepted;
+  }
+
+  // Waits for as long as the daemon shows progress.
+  void AwaitLastFiles() {
     if (pump_ != nullptr) {
       pump_->Finish();
     } else {
@@ -128,7 +179,73 @@ class Link {
     }
   }
 
- private:
+  // Returns whether another has taken over. The user hears of it once, however often it happens.
+  bool ReplaceDaemon() {
+    call_.reset();
+    *request_.mutable_resumption() = orders_.HandOver();
+    const std::string died = absl::StrCat("The daemon at ", socket_, " died");
+    if (!may_start_daemon_ && !std::exchange(has_told_of_death_, true)) {
+      Say(absl::StrCat(died, ". Process ", trainer_.pid(),
+                       " goes on, and so does its recording once a daemon is started there again. "
+                       "Until then, records that don't fit in its ring are dropped and counted. "
+                       "If none is started, ",
+                       kHowToRecover));
+    }
+    absl::Status status;
+    do {
+      status = CountDeath();
+      if (status.ok()) status = Resume();
+    } while (absl::IsAborted(status) && !trainer_.is_ring_unread());
+
+    if (status.ok() && !std::exchange(has_told_of_death_, true)) {
+      Say(absl::StrCat(died, ", and another has taken over the recording of process ",
+                       trainer_.pid(), "."));
+    } else if (!status.ok() && !absl::IsCancelled(status)) {
+      Say(absl::StrCat(
+          died, ", and none could take over: ", absl::StripSuffix(status.message(), "."),
+          ". Process ", trainer_.pid(), " goes on, but nothing more is recorded. ", kHowToRecover));
+    }
+    return status.ok();
+  }
+
+  // A record that kills each daemon that reads it must not go on taking other jobs' daemons down.
+  absl::Status CountDeath() {
+    const std::uint64_t cursor = trainer_.ring().read_cursor.load();
+    const bool has_read_on = std::exchange(cursor_at_death_, cursor) != cursor;
+    const bool has_lasted = Clock::now() - std::exchange(last_death_, Clock::now()) > kSoundLife;
+    vain_deaths_ = has_read_on || has_lasted ? 0 : vain_deaths_ + 1;
+    if (vain_deaths_ < kMaxVainDeaths) return absl::OkStatus();
+    return absl::InternalError(
+        absl::StrCat(kMaxVainDeaths, " in a row died before they had read any further"));
+  }
+
+  // Aborted: the successor died too. Cancelled: none came while the trainer was there.
+  absl::Status Resume() {
+    absl::StatusOr<Rendezvous> met =
+        may_start_daemon_ ? MeetDaemon(*paths_, files(), Clock::now() + timeout_) : AwaitDaemon();
+    if (!met.ok()) return met.status();
+    if (!met->token) return absl::UnavailableError("it can't share this process's memory");
+    lease_ = std::move(met->lease);
+    request_.set_ring_token(*met->token);
+    const absl::Status status = Call(ChannelOver(std::move(met->rpc)), Clock::now() + timeout_);
+    return absl::IsUnavailable(status) ? absl::AbortedError(status.message()) : status;
+  }
+
+  // One that a user or a service manager started is theirs to start again. A private one would
+  // take its socket, and have none of its flags.
+  absl::StatusOr<Rendezvous> AwaitDaemon() const {
+    Deadline deadline = Deadline::max();
+    while (Clock::now() < deadline) {
+      absl::StatusOr<Rendezvous> met = TryToMeet(*paths_, files(), Clock::now() + timeout_);
+      if (met.ok()) return met;
+      std::this_thread::sleep_for(kSuccessorPoll);
+      if (trainer_.AwaitDeparture(-1, milliseconds(0))) {
+        deadline = std::min(deadline, Clock::now() + timeout_);
+      }
+    }
+    return absl::CancelledError();
+  }
+
   // For a streamed ring, until a token takes that place.
   [[nodiscard]] v1::AttachRequest::Open Request(const std::string& framework,
                                                 const v1::Config& config) const {
@@ -136,6 +253,9 @@ class Link {
     *request.mutable_config() = config;
     request.set_streamed_capacity(trainer_.ring().capacity);
     request.set_ring_abi_version(trainer_.ring().abi_version);
+    const OutputLimits limits = ReadLimits();
+    request.mutable_limits()->set_max_bytes(limits.max_bytes);
+    request.mutable_limits()->set_keep_steps(limits.keep_steps);
     v1::Trainer& trainer = *request.mutable_trainer();
     trainer.set_framework(EscapeControls(framework));
     trainer.set_pid(trainer_.pid());
@@ -149,14 +269,16 @@ class Link {
     return request;
   }
 
-  absl::StatusOr<Channel> MeetLocally(v1::AttachRequest::Open& request, Deadline deadline) {
+  absl::StatusOr<Channel> MeetLocally(Deadline deadline) {
     const absl::StatusOr<SocketPaths> paths = SocketPaths::Locate();
     if (!paths.ok()) return paths.status();
+    paths_ = *paths;
     socket_ = paths->rpc();
-    absl::StatusOr<Rendezvous> met = MeetDaemon(*paths, kLinkRingFd, deadline);
+    absl::StatusOr<Rendezvous> met = MeetDaemon(*paths, files(), deadline);
     if (!met.ok()) return met.status();
     lease_ = std::move(met->lease);
-    if (met->token && !IsStreamingForced()) request.set_ring_token(*met->token);
+    request_.set_streamed_capacity(trainer_.ring().capacity);
+    if (met->token && !IsStreamingForced()) request_.set_ring_token(*met->token);
     return ChannelOver(std::move(met->rpc));
   }
 
@@ -181,13 +303,13 @@ class Link {
     AnnounceConsumerState(trainer_.ring(), ConsumerState::kAttached);
   }
 
-  void OnEvent(const v1::AttachEvent& event, AttachCall& call) const {
+  void OnEvent(const v1::AttachEvent& event, AttachCall& call) {
     if (event.has_notice()) Say(event.notice());
     if (event.has_progress()) ApplyProgress(event.progress(), trainer_.ring());
     if (event.has_finished()) AppendToRunReport(report_.get(), event.finished().last_status());
     if (event.has_order()) {
       v1::AttachRequest answer;
-      *answer.mutable_receipt() = Obey(event.order(), trainer_.ring());
+      *answer.mutable_receipt() = orders_.Obey(event.order());
       call.Send(answer);
     }
   }
@@ -205,17 +327,33 @@ class Link {
   }
 
   void OnLost(bool finished) const {
+    if (!finished && !is_streamed()) {
+      if (trainer_.MarkDaemonAbsent()) eventfd_write(daemon_death_.get(), 1);
+      return;
+    }
     trainer_.MarkRingUnread();
     Say(absl::StrCat("The daemon at ", socket_,
-                     finished ? " was stopped, and has written what it had."
-                              : " died, so the files of the current step may be missing.",
-                     " Process ", trainer_.pid(), " goes on, but nothing more is recorded."));
+                     finished ? " was stopped, and has written what it had." : " died. ",
+                     finished ? "" : kHowToRecover, " Process ", trainer_.pid(),
+                     " goes on, but nothing more is recorded."));
   }
 
   const Trainer& trainer_;
   const milliseconds timeout_ = ReadTimeout();
+  v1::AttachRequest::Open request_;  // Changed only between calls.
+  GateOrders orders_;
+  std::optional<SocketPaths> paths_;  // Empty for a remote daemon.
   std::string socket_;
   UniqueFd lease_;
+  // Held here so that it outlives each daemon.
+  const UniqueFd replay_log_{memfd_create("tensortap-replay-log", MFD_CLOEXEC)};
+  // Readable when the daemon has died and another can take over.
+  const UniqueFd daemon_death_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+  bool may_start_daemon_ = false;
+  bool has_told_of_death_ = false;
+  int vain_deaths_ = 0;
+  std::uint64_t cursor_at_death_ = 0;
+  Clock::time_point last_death_;
   const UniqueFd report_ = JoinRunReport();
   std::unique_ptr<AttachCall> call_;
   std::unique_ptr<RingPump> pump_;
@@ -233,11 +371,10 @@ void RunLink(const LinkArguments& arguments) {
   if (!checked.ok()) GiveUp(LinkOutcome::kRefused, checked.status().message());
   checked->config.set_idle(arguments.idle);
 
-  Link link(*trainer);
-  link.Attach(arguments.framework, checked->config);
+  Link link(*trainer, arguments.framework, checked->config);
+  link.Attach();
   Trainer::Reply(LinkOutcome::kAttached, absl::StrJoin(checked->warnings, "\n"));
-  trainer->AwaitDeparture();
-  link.Finish();
+  link.Serve();
   _exit(EXIT_SUCCESS);
 }
 

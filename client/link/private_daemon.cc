@@ -13,6 +13,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <initializer_list>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -24,6 +25,7 @@
 #include "client/link/job_id.h"
 #include "proto/config/user_path.h"
 #include "proto/rpc/exit_codes.h"
+#include "proto/rpc/output_limits.h"
 #include "proto/rpc/unix_socket.h"
 
 namespace tensortap {
@@ -69,11 +71,13 @@ int Spawn(std::vector<std::string>& command, pid_t& daemon) {
   dup2(log, STDOUT_FILENO);
   dup2(log, STDERR_FILENO);
   CloseDescriptorsFrom(STDERR_FILENO + 1);
-  // These may be meant for the node's own daemon, or for a client. A private one opens no port.
-  for (const char* name :
-       {"TENSORTAP_LISTEN", "TENSORTAP_HTTP", "TENSORTAP_PEERS", "TENSORTAP_TOKEN_FILE",
-        "TENSORTAP_READ_TOKEN_FILE", "TENSORTAP_TLS_CERT", "TENSORTAP_TLS_KEY",
-        "TENSORTAP_TLS_CLIENT_CA", "TENSORTAP_CONTROL_NAME"}) {
+  // These may be meant for the node's own daemon, or for a client. A private one opens no port,
+  // and must not hold other jobs to this one's limits.
+  for (const char* name : std::initializer_list<const char*>{
+           "TENSORTAP_LISTEN", "TENSORTAP_HTTP", "TENSORTAP_PEERS", "TENSORTAP_TOKEN_FILE",
+           "TENSORTAP_READ_TOKEN_FILE", "TENSORTAP_TLS_CERT", "TENSORTAP_TLS_KEY",
+           "TENSORTAP_TLS_CLIENT_CA", "TENSORTAP_CONTROL_NAME", kMaxBytesVariable,
+           kKeepStepsVariable}) {
     unsetenv(name);
   }
   pid_t daemon = 0;
@@ -136,7 +140,7 @@ std::optional<absl::Status> PrivateDaemon::PollExit() {
   if (waitpid(*go_between_, &status, WNOHANG) == 0) return std::nullopt;
   go_between_.reset();
   const int code = WIFEXITED(status) ? WEXITSTATUS(status) : kExitSignalBase + WTERMSIG(status);
-  if (code == 0 || code == kExitSocketTaken) return absl::OkStatus();
+  if (code == 0 || code == kExitSocketTaken || code == kExitSignalBase + SIGKILL) return absl::OkStatus();
   return absl::UnavailableError(absl::StrFormat(
       "%s exited with status %d as it started. %s ends: %s", program_, code, log_, LastLine(log_)));
 }

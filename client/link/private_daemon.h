@@ -4,7 +4,8 @@
 // that kills a process tree would find it. Its parent is a go-between, which reports an early exit
 // and is ended when this object is destroyed. The daemon lives on.
 //
-// Threading: for a process with one thread, since it forks.
+// Threading: for the main thread. It forks, and the child uses nothing but glibc, whose locks are
+// safe across that.
 #ifndef TENSORTAP_CLIENT_LINK_PRIVATE_DAEMON_H_
 #define TENSORTAP_CLIENT_LINK_PRIVATE_DAEMON_H_
 
@@ -30,7 +31,7 @@ class PrivateDaemon {
   PrivateDaemon& operator=(const PrivateDaemon&) = delete;
   ~PrivateDaemon();
 
-  // Nothing while it runs. Ok if it gave way to another daemon, else why it failed. Call it no
+  // Nothing while it runs. Ok if it gave way to another daemon or was killed, else why it failed. Call it no
   // more after it has given a result.
   std::optional<absl::Status> PollExit();
 

@@ -21,21 +21,11 @@ namespace {
 // Links that only wait look less often, to leave the processor to the daemon.
 constexpr std::chrono::milliseconds kStarterPollInterval(1);
 constexpr std::chrono::milliseconds kWaiterPollInterval(5);
-// A daemon of ours exits early only by losing a race, which doesn't keep happening.
+// A daemon of ours exits early only by losing a race or being killed, which doesn't keep happening.
 constexpr int kMaxStarts = 10;
 // A daemon that is starting or exiting answers at only one of its sockets for a moment. For longer,
 // as through a proxy or where one file is mounted, it means that no descriptor can reach it.
 constexpr std::chrono::milliseconds kHalfOpenPatience(500);
-
-absl::StatusOr<Rendezvous> TryToMeet(const SocketPaths& paths, int ring, Deadline deadline) {
-  absl::StatusOr<UniqueFd> lease = ConnectTo(paths.ring());
-  if (!lease.ok()) return lease.status();
-  const absl::StatusOr<RingToken> token = OfferRing(lease->get(), ring, deadline);
-  if (!token.ok()) return token.status();
-  absl::StatusOr<UniqueFd> rpc = ConnectTo(paths.rpc());
-  if (!rpc.ok()) return rpc.status();
-  return Rendezvous{.lease = *std::move(lease), .rpc = *std::move(rpc), .token = *token};
-}
 
 // Sees to it that a daemon is on its way, unless another link is doing so.
 class Starter {
@@ -85,12 +75,24 @@ class Starter {
 
 }  // namespace
 
-absl::StatusOr<Rendezvous> MeetDaemon(const SocketPaths& paths, int ring, Deadline deadline) {
+absl::StatusOr<Rendezvous> TryToMeet(const SocketPaths& paths, RingFiles files, Deadline deadline) {
+  absl::StatusOr<UniqueFd> lease = ConnectTo(paths.ring());
+  if (!lease.ok()) return lease.status();
+  const absl::StatusOr<RingToken> token =
+      OfferRing(lease->get(), files.ring, deadline, files.replay_log);
+  if (!token.ok()) return token.status();
+  absl::StatusOr<UniqueFd> rpc = ConnectTo(paths.rpc());
+  if (!rpc.ok()) return rpc.status();
+  return Rendezvous{.lease = *std::move(lease), .rpc = *std::move(rpc), .token = *token};
+}
+
+absl::StatusOr<Rendezvous> MeetDaemon(const SocketPaths& paths, RingFiles files,
+                                      Deadline deadline) {
   if (absl::Status status = paths.CreateDirectory(); !status.ok()) return status;
   Starter starter(paths);
   Deadline half_open_since = Deadline::max();
   while (Deadline::clock::now() < deadline) {
-    absl::StatusOr<Rendezvous> met = TryToMeet(paths, ring, deadline);
+    absl::StatusOr<Rendezvous> met = TryToMeet(paths, files, deadline);
     if (!absl::IsNotFound(met.status()) && !absl::IsUnavailable(met.status())) return met;
     if (absl::StatusOr<UniqueFd> rpc = ConnectTo(paths.rpc()); rpc.ok()) {
       half_open_since = std::min(half_open_since, Deadline::clock::now());

@@ -17,9 +17,18 @@ struct Rendezvous {
   std::optional<RingToken> token;  // None if only the daemon's RPC socket can be reached.
 };
 
+// The descriptors to hand over.
+struct RingFiles {
+  int ring;
+  int replay_log;  // May be -1.
+};
+
+// NotFound or Unavailable: no daemon is there just now.
+absl::StatusOr<Rendezvous> TryToMeet(const SocketPaths& paths, RingFiles files, Deadline deadline);
+
 // Any number of links may do this at once: one starts the daemon and the others wait for it.
-// For a process with one thread, since it may fork.
-absl::StatusOr<Rendezvous> MeetDaemon(const SocketPaths& paths, int ring, Deadline deadline);
+// For the main thread, since it may fork.
+absl::StatusOr<Rendezvous> MeetDaemon(const SocketPaths& paths, RingFiles files, Deadline deadline);
 
 }  // namespace tensortap
 

@@ -68,10 +68,18 @@ void Trainer::Reply(LinkOutcome outcome, std::string_view text) {
   }
 }
 
-void Trainer::AwaitDeparture() const {
-  std::array<pollfd, 2> watched = {{{.fd = kLinkControlFd, .events = POLLRDHUP, .revents = 0},
-                                    {.fd = death_.get(), .events = POLLIN, .revents = 0}}};
-  TEMP_FAILURE_RETRY(poll(watched.data(), watched.size(), -1));
+bool Trainer::AwaitDeparture(int interruption, std::chrono::milliseconds timeout) const {
+  std::array<pollfd, 3> watched = {{{.fd = kLinkControlFd, .events = POLLRDHUP, .revents = 0},
+                                    {.fd = death_.get(), .events = POLLIN, .revents = 0},
+                                    {.fd = interruption, .events = POLLIN, .revents = 0}}};
+  TEMP_FAILURE_RETRY(poll(watched.data(), watched.size(), static_cast<int>(timeout.count())));
+  return watched[0].revents != 0 || watched[1].revents != 0;
+}
+
+bool Trainer::MarkDaemonAbsent() const {
+  ConsumerState state = ConsumerState::kAttached;
+  header_->consumer_state.compare_exchange_strong(state, ConsumerState::kAbsent);
+  return state != ConsumerState::kGone;
 }
 
 void Trainer::MarkRingUnread() const { AnnounceConsumerState(*header_, ConsumerState::kGone); }

@@ -1,11 +1,12 @@
 // The link's view of its trainer: the other end of proto/link_protocol.h.
 //
-// Threading: MarkRingUnread may be called from any thread.
+// Threading: the Mark functions may be called from any thread.
 #ifndef TENSORTAP_CLIENT_LINK_TRAINER_H_
 #define TENSORTAP_CLIENT_LINK_TRAINER_H_
 
 #include <sys/types.h>
 
+#include <chrono>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -20,6 +21,8 @@ namespace tensortap {
 
 class Trainer {
  public:
+  static constexpr std::chrono::milliseconds kForEver{-1};
+
   // Takes up kLinkRingFd and kLinkControlFd, and maps the ring until the process ends.
   static absl::StatusOr<Trainer> FromInheritedDescriptors();
 
@@ -29,8 +32,16 @@ class Trainer {
 
   static void Reply(LinkOutcome outcome, std::string_view text);
 
-  // Returns when the trainer shuts its socket or dies.
-  void AwaitDeparture() const;
+  // Returns true when the trainer has shut its socket or died, and false if `interruption` is
+  // readable first, or the time runs out.
+  [[nodiscard]] bool AwaitDeparture(int interruption,
+                                    std::chrono::milliseconds timeout = kForEver) const;
+
+  // Says that another daemon may come. False if the one that died had given up on the ring.
+  [[nodiscard]] bool MarkDaemonAbsent() const;
+  [[nodiscard]] bool is_ring_unread() const {
+    return header_->consumer_state.load() == ConsumerState::kGone;
+  }
 
   // Stops the trainer from waiting for a daemon that is no more.
   void MarkRingUnread() const;

@@ -36,6 +36,8 @@ class GrpcAttachCall final : public AttachCall {
     return end_->ok() ? absl::UnavailableError("The daemon hung up.") : *end_;
   }
 
+  [[nodiscard]] bool is_daemon_private() const override { return is_daemon_private_; }
+
   bool Send(const v1::AttachRequest& request) override {
     const std::lock_guard lock(writing_);
     return requests_open_ && stream_->Write(request);
@@ -72,6 +74,7 @@ class GrpcAttachCall final : public AttachCall {
     while (stream_->Read(&event)) {
       if (event.has_accepted()) {
         const std::scoped_lock locks(writing_, mutex_);
+        is_daemon_private_ = event.accepted().is_private();
         accepted_ = requests_open_ = true;
         changed_.notify_all();
         continue;
@@ -94,6 +97,7 @@ class GrpcAttachCall final : public AttachCall {
   const Listener listener_;
   grpc::ClientContext context_;
   std::atomic<bool> cancelled_ = false;
+  std::atomic<bool> is_daemon_private_ = false;
   // The thread's own, except that others may write while the requests are open.
   std::unique_ptr<grpc::ClientReaderWriter<v1::AttachRequest, v1::AttachEvent>> stream_;
 

@@ -37,6 +37,9 @@ class AttachCall {
   // The errors are those of daemon.proto, and DeadlineExceeded.
   virtual absl::Status AwaitAccepted(std::chrono::steady_clock::time_point deadline) = 0;
 
+  // Once it has accepted.
+  [[nodiscard]] virtual bool is_daemon_private() const = 0;
+
   // Waits while the daemon isn't reading. False once the requests have ended.
   virtual bool Send(const v1::AttachRequest& request) = 0;
 

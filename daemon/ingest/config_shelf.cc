@@ -12,12 +12,13 @@ constexpr std::size_t kMaxRecentRoots = 16;
 
 }  // namespace
 
-absl::Status ConfigShelf::Add(std::uint32_t generation, const v1::Config& config) {
+absl::Status ConfigShelf::Add(std::uint32_t generation, const v1::Config& config,
+                              DumpRoot::Arrival arrival) {
   absl::StatusOr<std::unique_ptr<Gate>> gate = CompileGate(config);
   if (!gate.ok()) return gate.status();
   const std::lock_guard claiming(claiming_);
   absl::StatusOr<std::shared_ptr<DumpRoot>> root = nullptr;
-  if (!config.idle()) root = RootAt(config.dump_path());
+  if (!config.idle()) root = RootAt(config.dump_path(), arrival);
   if (!root.ok()) return root.status();
   const std::lock_guard lock(mutex_);
   entries_[generation] = std::make_shared<Entry>(
@@ -25,12 +26,13 @@ absl::Status ConfigShelf::Add(std::uint32_t generation, const v1::Config& config
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::shared_ptr<DumpRoot>> ConfigShelf::RootAt(const std::string& path) {
+absl::StatusOr<std::shared_ptr<DumpRoot>> ConfigShelf::RootAt(const std::string& path,
+                                                              DumpRoot::Arrival arrival) {
   const auto found = std::ranges::find(recent_roots_, path, [](auto& root) { return root.first; });
   if (found != recent_roots_.end()) {
     std::rotate(found, found + 1, recent_roots_.end());
   } else {
-    absl::StatusOr<DumpRoot> root = DumpRoot::Claim(path, job_, allowed_);
+    absl::StatusOr<DumpRoot> root = DumpRoot::Claim(path, claimant_, arrival);
     if (!root.ok()) return root.status();
     if (recent_roots_.size() == kMaxRecentRoots) recent_roots_.pop_front();
     recent_roots_.emplace_back(path, std::make_shared<DumpRoot>(*std::move(root)));

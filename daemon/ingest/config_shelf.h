@@ -14,7 +14,6 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "daemon/sinks/allowed_roots.h"
 #include "daemon/sinks/dump_root.h"
 #include "proto/config.pb.h"
 #include "proto/gate.h"
@@ -29,11 +28,11 @@ class ConfigShelf {
     std::shared_ptr<DumpRoot> root;  // Null if idle. For the ingest thread alone.
   };
 
-  ConfigShelf(std::string job, AllowedRoots allowed)
-      : job_(std::move(job)), allowed_(std::move(allowed)) {}
+  explicit ConfigShelf(Claimant claimant) : claimant_(std::move(claimant)) {}
 
   // InvalidArgument: the config or its dump_path is unusable.
-  absl::Status Add(std::uint32_t generation, const v1::Config& config);
+  absl::Status Add(std::uint32_t generation, const v1::Config& config,
+                   DumpRoot::Arrival arrival = DumpRoot::Arrival::kNew);
   void Remove(std::uint32_t generation);
   // Null if there is none.
   [[nodiscard]] std::shared_ptr<const Entry> Find(std::uint32_t generation) const;
@@ -42,10 +41,10 @@ class ConfigShelf {
   void Close();
 
  private:
-  absl::StatusOr<std::shared_ptr<DumpRoot>> RootAt(const std::string& path);
+  absl::StatusOr<std::shared_ptr<DumpRoot>> RootAt(const std::string& path,
+                                                   DumpRoot::Arrival arrival);
 
-  const std::string job_;
-  const AllowedRoots allowed_;
+  const Claimant claimant_;
 
   std::mutex claiming_;  // Taken first.
   // Kept past their configs, or a second dump to one path would take the first for an earlier run.

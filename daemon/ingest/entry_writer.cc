@@ -148,7 +148,7 @@ void EntryWriter::NoteResult(Direction direction, double norm) {
 }
 
 void EntryWriter::ClaimFiles(const ValueFindings& findings) {
-  for (const FileClaim& file : findings.files) output_.tensors().Claim(file.payload, file.name);
+  for (const FileClaim& file : findings.files) output_.ClaimTensor(file.payload, file.name);
 }
 
 void EntryWriter::AppendGaps(std::uint64_t also_lost, std::vector<Gap>& gaps) const {

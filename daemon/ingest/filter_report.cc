@@ -54,9 +54,10 @@ std::vector<UnmatchedFilter> FilterReport::Unmatched() {
   // The search is too slow to repeat at every step.
   if (std::exchange(nearest_is_stale_, false) && !announced_) nearest_.clear();
   std::vector<UnmatchedFilter> unmatched;
+  std::size_t position = 0;
   const auto add = [&](std::string_view key, const std::vector<CallFilter::Pattern>& patterns) {
     for (const CallFilter::Pattern& pattern : patterns) {
-      if (pattern.matched) continue;
+      if (MatchedEarlier(position++) || pattern.matched) continue;
       unmatched.push_back({.key = std::string(key), .entry = pattern.text, .nearest = {}});
       if (unmatched.size() <= kMaxEntriesWithHints) {
         unmatched.back().nearest = Nearest(pattern.text, key == "scope");
@@ -79,6 +80,22 @@ void FilterReport::Announce(Notices& notices) {
                              ", ended before its first, ", filter_.scope().front().text,
                              ", began, so the scope never closed. Swap the two."));
   }
+}
+
+FilterReport::Memory FilterReport::Save() const {
+  Memory memory{.matched = {}, .nearest = nearest_, .announced = announced_};
+  for (const auto* patterns : {&filter_.scope(), &filter_.list(), &filter_.tensor_list()}) {
+    for (const CallFilter::Pattern& pattern : *patterns) {
+      memory.matched.push_back(pattern.matched || MatchedEarlier(memory.matched.size()));
+    }
+  }
+  return memory;
+}
+
+void FilterReport::Restore(Memory memory) {
+  matched_earlier_ = std::move(memory.matched);
+  nearest_ = std::move(memory.nearest);
+  announced_ = memory.announced;
 }
 
 }  // namespace tensortap

@@ -13,6 +13,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "daemon/ingest/config_shelf.h"
+#include "daemon/ingest/replay_log.h"
 #include "daemon/ingest/ring_reader.h"
 #include "daemon/ingest/ring_session.h"
 #include "daemon/ingest/status_board.h"
@@ -48,11 +49,12 @@ std::chrono::microseconds RecordingPoll() {
 class ThreadedProducer final : public Producer {
  public:
   ThreadedProducer(ProducerOptions options, std::unique_ptr<ConfigShelf> configs,
-                   std::unique_ptr<RingReader> ring)
+                   std::unique_ptr<RingReader> ring, std::unique_ptr<ReplayLog> log)
       : configs_(std::move(configs)),
         ring_(std::move(ring)),
+        log_(std::move(log)),
         board_(*ring_),
-        session_(std::move(options), *configs_, *ring_, board_),
+        session_(std::move(options), *configs_, *ring_, *log_, board_),
         thread_([this] { Run(); }) {}
 
   ~ThreadedProducer() override { Finish(); }
@@ -80,7 +82,8 @@ class ThreadedProducer final : public Producer {
     pthread_setname_np(pthread_self(), "ingest");
     BlockFileSizeSignal();
     ++producers_running;
-    absl::Status fault = DrainUntilFinishing();
+    absl::Status fault = session_.CatchUp();
+    if (fault.ok()) fault = DrainUntilFinishing();
     --producers_running;
     if (fault.ok()) fault = DrainWhatIsCommitted();
     session_.Finish(fault);
@@ -126,6 +129,7 @@ class ThreadedProducer final : public Producer {
 
   const std::unique_ptr<ConfigShelf> configs_;
   const std::unique_ptr<RingReader> ring_;
+  const std::unique_ptr<ReplayLog> log_;
   mutable StatusBoard board_;
   RingSession session_;
   std::atomic<bool> finishing_ = false;
@@ -142,14 +146,30 @@ std::string JobName(const v1::Trainer& trainer, bool has_rank) {
 }
 
 absl::StatusOr<std::unique_ptr<Producer>> Producer::Attach(ProducerOptions options, UniqueFd ring) {
-  absl::StatusOr<std::unique_ptr<RingReader>> reader = RingReader::Attach(std::move(ring));
+  absl::StatusOr<std::unique_ptr<ReplayLog>> log =
+      options.resumes ? ReplayLog::Load(std::move(options.replay_log))
+                      : ReplayLog::Create(std::move(options.replay_log));
+  if (!log.ok()) return log.status();
+  std::optional<RingBookmark> bookmark;
+  if (options.resumes) {
+    absl::StatusOr<RingBookmark> saved = (*log)->Bookmark();
+    if (!saved.ok()) return absl::FailedPreconditionError(saved.status().message());
+    bookmark = *std::move(saved);
+  }
+  absl::StatusOr<std::unique_ptr<RingReader>> reader =
+      RingReader::Attach(std::move(ring), std::move(bookmark));
   if (!reader.ok()) return reader.status();
-  auto configs = std::make_unique<ConfigShelf>(options.trainer.job(), options.allowed_roots);
-  if (absl::Status status = configs->Add(kFirstGeneration, options.config); !status.ok()) {
-    return status;
+
+  auto configs = std::make_unique<ConfigShelf>(
+      Claimant{.job = options.trainer.job(), .id = (*log)->id(), .allowed = options.allowed_roots});
+  const auto arrival = options.resumes ? DumpRoot::Arrival::kResumed : DumpRoot::Arrival::kNew;
+  options.later_configs[kFirstGeneration] = options.config;
+  for (const auto& [generation, config] : std::exchange(options.later_configs, {})) {
+    if (absl::Status status = configs->Add(generation, config, arrival); !status.ok())
+      return status;
   }
   return std::make_unique<ThreadedProducer>(std::move(options), std::move(configs),
-                                            *std::move(reader));
+                                            *std::move(reader), *std::move(log));
 }
 
 }  // namespace tensortap

@@ -7,12 +7,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "daemon/sinks/allowed_roots.h"
 #include "proto/config.pb.h"
+#include "proto/rpc/output_limits.h"
 #include "proto/rpc/status.pb.h"
 #include "proto/unique_fd.h"
 
@@ -28,6 +30,11 @@ struct ProducerOptions {
   // Tells the trainer's user something, in one line. Called on the producer's thread, and never
   // after Finish returns. It must not block.
   std::function<void(std::string)> notify;
+  OutputLimits limits = {};
+  UniqueFd replay_log = {};  // Without one, no other daemon can take over.
+  // Whether it takes over from a daemon that died, which may have added `later_configs`.
+  bool resumes = false;
+  std::map<std::uint32_t, v1::Config> later_configs = {};  // By generation.
 };
 
 // The name by which users and other daemons know the job of a trainer that has a rank, or none.
@@ -37,7 +44,8 @@ class Producer {
  public:
   // Claims the dump path, publishes the gate and starts draining.
   // InvalidArgument: the config or its dump_path is unusable, which is the user's to mend.
-  // FailedPrecondition: the ring is unsealed, malformed or of another ABI version.
+  // FailedPrecondition: the ring is unsealed, malformed or of another ABI version, or it
+  // can't be resumed.
   static absl::StatusOr<std::unique_ptr<Producer>> Attach(ProducerOptions options, UniqueFd ring);
 
   Producer() = default;

@@ -8,6 +8,7 @@
 #include <bit>
 #include <cerrno>
 #include <cstring>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "proto/ring_signals.h"
@@ -40,13 +41,13 @@ absl::Status CheckHeader(const RingHeader& header, std::size_t capacity) {
         absl::StrCat("its ABI version is ", version, " and the daemon's is ", kRingAbiVersion));
   }
   if (header.capacity != capacity) return Refusal("its capacity disagrees with its size");
-  if (header.read_cursor.load() != 0) return Refusal("another daemon has already read from it");
   return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<RingReader>> RingReader::Attach(UniqueFd ring) {
+absl::StatusOr<std::unique_ptr<RingReader>> RingReader::Attach(
+    UniqueFd ring, std::optional<RingBookmark> bookmark) {
   // Touching a mapping whose file has shrunk would kill the daemon.
   const int seals = fcntl(ring.get(), F_GET_SEALS);
   if (seals < 0 || (seals & F_SEAL_SHRINK) == 0) return Refusal("its size is not sealed");
@@ -62,7 +63,26 @@ absl::StatusOr<std::unique_ptr<RingReader>> RingReader::Attach(UniqueFd ring) {
   if (mapping == MAP_FAILED) return Refusal(std::strerror(errno));
   std::unique_ptr<RingReader> reader(new RingReader(static_cast<char*>(mapping), capacity));
   if (absl::Status status = CheckHeader(reader->header(), capacity); !status.ok()) return status;
+  if (bookmark) {
+    if (absl::Status status = reader->Resume(*std::move(bookmark)); !status.ok()) return status;
+  } else if (reader->header().read_cursor.load() != 0) {
+    return Refusal("another daemon has already read from it");
+  }
   return reader;
+}
+
+absl::Status RingReader::Resume(RingBookmark bookmark) {
+  released_ = header().read_cursor.load();
+  position_ = committed_ = record_start_ = bookmark.cursor;
+  gathering_ = bookmark.gathering;
+  record_ = std::move(bookmark.gathered);
+  if (header().consumer_state.load() == ConsumerState::kGone) {
+    return absl::FailedPreconditionError("The ring has been given up.");
+  }
+  if (released_ > position_ || position_ % kFragmentAlignment != 0 || !LoadWriteCursor().ok()) {
+    return absl::FailedPreconditionError("The ring and its replay log don't fit together.");
+  }
+  return absl::OkStatus();
 }
 
 RingReader::~RingReader() { munmap(mapping_, kRingDataOffset + capacity_); }

@@ -31,10 +31,18 @@ struct RingRecord {
   std::array<std::string_view, 2> elements = {};
 };
 
+// Where an earlier daemon stopped reading.
+struct RingBookmark {
+  std::uint64_t cursor = 0;
+  std::optional<RecordKind> gathering;  // If it was inside a record, which began with `gathered`.
+  std::string gathered;
+};
+
 class RingReader {
  public:
   // FailedPrecondition: the ring is unsealed, malformed or of another ABI version.
-  static absl::StatusOr<std::unique_ptr<RingReader>> Attach(UniqueFd ring);
+  static absl::StatusOr<std::unique_ptr<RingReader>> Attach(
+      UniqueFd ring, std::optional<RingBookmark> bookmark = std::nullopt);
 
   RingReader(const RingReader&) = delete;
   RingReader& operator=(const RingReader&) = delete;
@@ -51,6 +59,10 @@ class RingReader {
   [[nodiscard]] std::uint64_t position() const { return position_; }
   [[nodiscard]] std::uint64_t record_start() const { return record_start_; }
   [[nodiscard]] bool is_inside_record() const { return gathering_.has_value(); }
+  // What has come so far of the record that it is inside.
+  [[nodiscard]] RingRecord unfinished_record() const {
+    return {.kind = *gathering_, .bytes = record_};
+  }
 
   [[nodiscard]] std::size_t capacity() const { return capacity_; }
   [[nodiscard]] RingHeader& header() const { return *reinterpret_cast<RingHeader*>(mapping_); }
@@ -60,6 +72,7 @@ class RingReader {
  private:
   RingReader(char* mapping, std::size_t capacity) : mapping_(mapping), capacity_(capacity) {}
 
+  absl::Status Resume(RingBookmark bookmark);
   absl::Status LoadWriteCursor();
   absl::StatusOr<std::optional<RingRecord>> ReadFragment();
   [[nodiscard]] std::array<std::string_view, 2> Parts(std::uint64_t cursor,

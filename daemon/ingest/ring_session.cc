@@ -20,6 +20,7 @@ namespace {
 constexpr std::size_t kMaxBatchBytes = std::size_t{128} << 10;
 constexpr std::size_t kMaxFrameBytes = std::size_t{512} << 10;
 constexpr std::size_t kMaxUnwrittenSteps = 1000;
+constexpr std::uint64_t kTensorFileOverhead = 1024;  // About what surrounds the elements.
 
 constexpr std::chrono::seconds kSpareLife(2);
 // How long after a step's last chunk its files are updated, and it is closed for good.
@@ -29,7 +30,7 @@ constexpr std::chrono::seconds kUnfinishedFilePatience(60);
 
 constexpr std::string_view kExited = "The process exited while recording was on.";
 constexpr std::string_view kVanished =
-    "The process died, or the daemon was stopped, while recording was on.";
+    "The process or its link died, or the daemon was stopped, while recording was on.";
 
 template <typename Encoding>
 std::unique_ptr<TensorEncoding> EncodingFor(ElementType type, std::span<const std::int64_t> shape) {
@@ -54,21 +55,34 @@ std::optional<std::int32_t> OptionalRank(std::int32_t rank) {
   return rank == kNoRank ? std::nullopt : std::optional(rank);
 }
 
+// The kinds that each complete an entry of "data".
+bool EndsAnEntry(RecordKind kind) {
+  return kind == RecordKind::kExit || kind == RecordKind::kParameterGradient ||
+         kind == RecordKind::kDebugEntry || kind == RecordKind::kKernelFileBegin;
+}
+
 }  // namespace
 
 RingSession::RingSession(ProducerOptions options, const ConfigShelf& configs, RingReader& ring,
-                         StatusBoard& board)
+                         ReplayLog& log, StatusBoard& board)
     : options_(std::move(options)),
       configs_(configs),
       ring_(ring),
+      log_(log),
       board_(board),
-      run_(Notices(options_.notify), Dialect::Of(options_.trainer.framework())) {
+      run_(Notices(options_.notify), Dialect::Of(options_.trainer.framework())),
+      budget_(options_.limits, options_.allowed_roots) {
   if (const v1::Trainer& trainer = options_.trainer; trainer.has_rank() && trainer.rank() >= 0) {
     identity_ = {.rank = trainer.rank(), .world_size = std::max(trainer.world_size(), 1)};
   }
   Select(kFirstGeneration);
   UpdateStatus();
-  PublishFirstGate(ring_.header(), gate());
+  if (options_.resumes) {
+    AnnounceProgress(ring_.header());  // First, or the trainer could take this daemon for stalled.
+  } else {
+    SaveCheckpoint();
+    PublishFirstGate(ring_.header(), gate());
+  }
   AnnounceConsumerState(ring_.header(), ConsumerState::kAttached);
 }
 
@@ -93,6 +107,10 @@ std::string RingSession::job_name() const {
   return JobName(options_.trainer, identity_.rank != kNoRank);
 }
 
+std::function<void()> RingSession::KeepAlive() const {
+  return [&header = ring_.header()] { AnnounceProgress(header); };
+}
+
 std::size_t RingSession::batch_bytes() const {
   return std::min(kMaxBatchBytes, ring_.capacity() / 4);
 }
@@ -104,11 +122,17 @@ absl::Status RingSession::DrainBatch() {
     const absl::StatusOr<std::optional<RingRecord>> record = ring_.Next(limit);
     if (!record.ok()) return record.status();
     if (!record->has_value()) break;
-    if (absl::Status status = Handle(**record); !status.ok()) return status;
+    const RingRecord& next = **record;
+    if (absl::Status status = Handle(next); !status.ok()) return status;
+    if (next.kind != RecordKind::kFlush) log_.Add(next);
+    if (interrupted_ && EndsAnEntry(next.kind)) log_.CountLostRecord();
   }
   if (ring_.position() != start) Commit();
   TendEndedStep();
-  if (!step_ && std::chrono::steady_clock::now() - step_ended_ > kSpareLife) remains_.file.reset();
+  if (!step_ && std::chrono::steady_clock::now() - step_ended_ > kSpareLife) {
+    remains_.file.reset();
+    log_.Trim();
+  }
   UpdateStatus();
   return absl::OkStatus();
 }
@@ -167,7 +191,11 @@ absl::Status RingSession::HandleStart(std::string_view bytes) {
   const std::int64_t step = start.step;
   if (reader.overran() || step < 0) return absl::DataLossError("a step number is impossible");
   ApplyHeldRecords(/*force=*/true);
-  if (step_ && step != step_number_) EndStep("");
+  if (has_open_step() && step != step_number_) {
+    EndStep("");
+    SaveCheckpoint();
+  }
+  if (interrupted_) return absl::OkStatus();
   if (!step_ && !Select(start.generation)) {
     // The daemon was so far behind that the config has been replaced since.
     run_.notices.SayOnce("generation", absl::StrCat("Step ", step,
@@ -176,10 +204,14 @@ absl::Status RingSession::HandleStart(std::string_view bytes) {
     if (unwritten_steps_.size() < kMaxUnwrittenSteps) unwritten_steps_.push_back(step);
     return absl::OkStatus();
   }
-  if (run_.tally.at_overflow_limit()) ring_.header().finished_generation.store(generation_);
-  if (run_.tally.at_overflow_limit() || is_recording_) return absl::OkStatus();
+  if (has_finished()) ring_.header().finished_generation.store(generation_);
+  if (has_finished() || is_recording_) return absl::OkStatus();
   if (!step_) {
     if (!gate().Selects(step, identity_.rank)) return absl::OkStatus();
+    if (inheritance_ && !inheritance_->is_replayable) {
+      InterruptStep(step);
+      return absl::OkStatus();
+    }
     OpenStep(step);
   }
   is_recording_ = true;
@@ -201,19 +233,33 @@ absl::Status RingSession::HandleFlush(std::string_view bytes) {
   if (step_ && flush.reason == FlushReason::kPause) {
     is_recording_ = false;
     ReportWriteError(PublishStep(""));
-  } else if (step_) {
+  } else if (interrupted_ && flush.reason == FlushReason::kPause) {
+    PublishInterruptedStep(/*is_last=*/false);
+  } else if (has_open_step()) {
     ended = EndStep(flush.reason == FlushReason::kExit && is_recording_ ? kExited : "");
   }
   if (has_said_goodbye_) CloseEndedStep();
   PublishEndedStep();
-  if (run_.tally.at_overflow_limit()) ring_.header().finished_generation.store(generation_);
+  if (has_finished()) ring_.header().finished_generation.store(generation_);
   UpdateStatus();
-  ring_.header().flushed_ticket.store(flush.ticket);
-  AnnounceProgress(ring_.header());
+  if (is_replaying_) {
+    replayed_ticket_ = flush.ticket;
+    return absl::OkStatus();
+  }
+  // Once it has its answer the trainer may read or move the files, so this is never done again.
+  if (!has_open_step()) SaveCheckpoint();
+  log_.Add({.kind = RecordKind::kFlush, .bytes = bytes});
+  log_.Commit(ring_);
+  Answer(flush.ticket);
 
   // The trainer has its answer; now the pages of replaced files can go.
   if (step_) step_->output().ReleaseRetiredFiles();
   return absl::OkStatus();
+}
+
+void RingSession::Answer(std::uint64_t ticket) {
+  ring_.header().flushed_ticket.store(ticket);
+  AnnounceProgress(ring_.header());
 }
 
 absl::Status RingSession::HandlePayloadBegin(std::string_view bytes) {
@@ -227,7 +273,10 @@ absl::Status RingSession::HandlePayloadBegin(std::string_view bytes) {
   std::unique_ptr<TensorEncoding> encoding =
       is_sound ? encoding_for(payload.element_type, shape) : nullptr;
   if (encoding == nullptr) return absl::DataLossError("a payload has an impossible type or shape");
-  if (step_) step_->output().tensors().BeginPayload(payload.payload, std::move(encoding));
+  if (!step_ || !IsWithinBudget(encoding->element_bytes() + kTensorFileOverhead)) return absl::OkStatus();
+  StepOutput& output = step_->output();
+  encoding = output.inherited_tensors().Begin(payload.payload, std::move(encoding));
+  if (encoding != nullptr) output.tensors().BeginPayload(payload.payload, std::move(encoding));
   return absl::OkStatus();
 }
 
@@ -246,9 +295,11 @@ absl::Status RingSession::HandleKernelFileBegin(std::string_view bytes) {
     return absl::DataLossError("the start of a kernel's file is malformed");
   }
   last_kernel_file_ = file;
-  if (KernelRecorder* kernels = step_ ? step_->kernels() : HearFromEndedStep()) {
+  if (step_ && !IsWithinBudget()) {
+    budget_.CountRefusedRecord();
+  } else if (KernelRecorder* kernels = step_ ? step_->kernels() : HearFromEndedStep()) {
     kernels->Begin(file, reader.rest());
-  } else if (!run_.tally.at_overflow_limit() && gate().Selects(step_number_, identity_.rank)) {
+  } else if (!has_finished() && !interrupted_ && gate().Selects(step_number_, identity_.rank)) {
     run_.notices.SayOnce(
         "late kernels",
         absl::StrCat("Kernels came more than ", kLateFilePatience.count(), " s after step ",
@@ -262,7 +313,11 @@ absl::Status RingSession::HandleKernelFileData(const RingRecord& record) {
   ByteReader reader(record.bytes);
   const std::uint64_t file = reader.Read<KernelFileDataRecord>().file;
   if (reader.overran()) return absl::DataLossError("a piece of a kernel's file is malformed");
-  if (KernelRecorder* kernels = RecorderOfKernelFile(file)) kernels->Append(file, record.elements);
+  KernelRecorder* const kernels = RecorderOfKernelFile(file);
+  if (kernels == nullptr || !kernels->IsOpen(file)) return absl::OkStatus();
+  // A file that has begun is taken whole, and it is the next that is refused.
+  if (step_) IsWithinBudget(record.elements[0].size() + record.elements[1].size());
+  kernels->Append(file, record.elements);
   return absl::OkStatus();
 }
 
@@ -335,6 +390,10 @@ absl::Status RingSession::HandleValues(const RingRecord& record) {
 
 void RingSession::Apply(RecordKind kind, std::string_view bytes) {
   if (!step_ || run_.tally.at_overflow_limit()) return;
+  if (!IsWithinBudget()) {
+    if (EndsAnEntry(kind)) budget_.CountRefusedRecord();
+    return;
+  }
   step_->Apply(kind, bytes);
   if (run_.tally.at_overflow_limit()) {
     // The step stays open, since the last record's payloads may be yet to come.
@@ -346,6 +405,15 @@ void RingSession::Apply(RecordKind kind, std::string_view bytes) {
     ReportWriteError(step_->Commit());
     AnnounceProgress(ring_.header());
   }
+}
+
+bool RingSession::IsWithinBudget(std::uint64_t file_bytes) {
+  if (budget_.is_cut()) return false;
+  if (budget_.Admit(step_->output().journal().size(), file_bytes)) return true;
+  step_->ForgetOpenCalls();
+  problem_ = budget_.Notice();
+  run_.notices.SayOnce("budget", problem_);
+  return false;
 }
 
 void RingSession::ApplyHeldRecords(bool force) {
@@ -360,6 +428,7 @@ void RingSession::Commit() {
     ReportWriteError(step_->first_write_error());
   }
   if (ended_ && ended_->has_news) ReportWriteError(ended_->recorder->Commit());
+  log_.Commit(ring_);
   // What is held back or half read isn't journalled, so it stays in the ring, unless that would
   // leave the producer too little room to send the rest.
   const std::uint64_t position = ring_.position();
@@ -369,19 +438,41 @@ void RingSession::Commit() {
 }
 
 void RingSession::OpenStep(std::int64_t step) {
-  const auto keep_alive = [this] { AnnounceProgress(ring_.header()); };
-  const auto make_folder = [this, step, keep_alive, identity = identity_] {
-    return config_->root->MakeRankFolder(step, identity, run_.notices, keep_alive);
+  std::optional<Inheritance> inherited = std::exchange(inheritance_, std::nullopt);
+  if (gate().level == Level::kKernels) log_.Abridge();
+  const auto make_folder = [this, step, identity = identity_,
+                            folder = inherited ? inherited->folder : std::nullopt] {
+    return MakeStepFolder(step, identity, folder);
   };
+  StepOutput::Options output{.header = HeaderFor(*config_, options_.trainer.framework()),
+                             .make_folder = make_folder,
+                             .keep_alive = KeepAlive(),
+                             .remains = std::move(remains_)};
+  if (inherited) output.replayed_payloads = std::move(inherited->payloads);
   step_ = std::make_unique<StepRecorder>(
       run_, *selection_,
       Audience{.notices = run_.notices,
                .feed = options_.feed,
                .source = {.job = job_name(), .rank = identity_.rank, .step = step}},
-      StepOutput::Options{.header = HeaderFor(*config_, options_.trainer.framework()),
-                          .make_folder = make_folder,
-                          .keep_alive = keep_alive,
-                          .remains = std::move(remains_)});
+      std::move(output));
+  if (!is_replaying_) step_->output().EndReplay();
+  NoteOpenedStep(step);
+}
+
+absl::StatusOr<Folder> RingSession::MakeStepFolder(std::int64_t step, IdentityRecord identity,
+                                                   std::optional<std::uint32_t> inherited) {
+  DumpRoot& root = *config_->root;
+  if (inherited) {
+    root.ResumeDiversion(identity.rank, *inherited);
+    absl::StatusOr<Folder> folder = root.OpenRankFolder(step, identity.rank, *inherited);
+    if (!absl::IsNotFound(folder.status())) return folder;
+  }
+  absl::StatusOr<Folder> folder = root.MakeRankFolder(step, identity, run_.notices, KeepAlive());
+  if (folder.ok()) log_.NoteFolder(root.diversion());
+  return folder;
+}
+
+void RingSession::NoteOpenedStep(std::int64_t step) {
   step_number_ = step;
   step_rank_ = identity_.rank;
   has_opened_a_step_ = true;
@@ -404,11 +495,14 @@ Manifest RingSession::ManifestOfStep(std::string_view cut_short) const {
                                 .detail = "The trainer dropped records while its ring was full.",
                                 .count = dropped_records_ - dropped_before_step_});
   }
+  if (std::optional<Gap> gap = budget_.Missing()) manifest.missing.push_back(*std::move(gap));
   return manifest;
 }
 
-absl::Status RingSession::PublishStep(std::string_view cut_short) {
-  absl::Status status = step_->Publish(ManifestOfStep(cut_short), is_recording_);
+absl::Status RingSession::PublishStep(std::string_view cut_short, bool is_last) {
+  Manifest manifest = ManifestOfStep(cut_short);
+  manifest.step_is_over = is_last && step_->kernels() == nullptr;
+  absl::Status status = step_->Publish(std::move(manifest), is_recording_);
   ReportWriteError(step_->first_write_error());
   return status;
 }
@@ -416,14 +510,12 @@ absl::Status RingSession::PublishStep(std::string_view cut_short) {
 std::unique_ptr<StepRecorder> RingSession::EndStep(std::string_view cut_short) {
   CloseEndedStep();
   is_recording_ = false;
-  const absl::Status status = PublishStep(cut_short);
-  ReportWriteError(status);
-  if (!status.ok() && unwritten_steps_.size() < kMaxUnwrittenSteps) {
-    unwritten_steps_.push_back(step_number_);
+  if (interrupted_) {
+    PublishInterruptedStep(/*is_last=*/true);
+    return nullptr;
   }
-  v1::StepSummary summary = step_->Summary();
-  summary.set_step(step_number_);
-  board_.AddStep(summary, config_->root->folder().path());
+  const absl::Status status = PublishStep(cut_short, /*is_last=*/true);
+  ReportWriteError(status);
   if (step_->kernels() != nullptr) {
     ended_ = EndedStep{.config = config_,
                        .selection = selection_,
@@ -431,12 +523,33 @@ std::unique_ptr<StepRecorder> RingSession::EndStep(std::string_view cut_short) {
                        .manifest = ManifestOfStep(cut_short),
                        .last_heard = std::chrono::steady_clock::now(),
                        .has_news = false};
+    AccountForStep(ended_->recorder->Summary(), ended_->recorder->output().folder(), status);
     return nullptr;
   }
   step_->AnnounceUnmatched();
   remains_ = step_->output().End(config_->root->folder());
   step_ended_ = std::chrono::steady_clock::now();
+  AccountForStep(step_->Summary(), step_->output().folder(), status);
   return std::move(step_);
+}
+
+void RingSession::AccountForStep(v1::StepSummary summary, const Folder* folder,
+                                 const absl::Status& written) {
+  if (!written.ok() && unwritten_steps_.size() < kMaxUnwrittenSteps) {
+    unwritten_steps_.push_back(step_number_);
+  }
+  const Folder& root = config_->root->folder();
+  summary.set_step(step_number_);
+  board_.AddStep(summary, root.path());
+  if (folder != nullptr) {
+    budget_.Add({.root = root,
+                 .folder = *folder,
+                 .number = step_number_,
+                 .rank = step_rank_,
+                 .kernel_time = gate().level == Level::kKernels ? run_.time : ""},
+                KeepAlive());
+  }
+  budget_.EndStep();
 }
 
 void RingSession::Finish(const absl::Status& fault) {
@@ -450,7 +563,7 @@ void RingSession::Finish(const absl::Status& fault) {
   if (is_recording_) {
     dropped_records_ = std::max(dropped_records_, ring_.header().dropped_records.load());
   }
-  if (step_) EndStep(is_recording_ ? cause : "");
+  if (has_open_step()) EndStep(is_recording_ ? cause : "");
   CloseEndedStep();
   // A launcher or a loader's worker may make a debugger just by importing the script.
   const std::int64_t last_step = ring_.header().current_step.load();

@@ -1,4 +1,5 @@
 // The life of one ring: reads its records, opens and ends steps, and answers flushes.
+// ring_session_replay.cc has the part that lets one daemon take over from another.
 //
 // Threading: one caller at a time.
 #ifndef TENSORTAP_DAEMON_INGEST_RING_SESSION_H_
@@ -7,6 +8,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -14,9 +16,14 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
+#include "daemon/ingest/checkpoint.pb.h"
 #include "daemon/ingest/config_shelf.h"
+#include "daemon/ingest/interrupted_step.h"
+#include "daemon/ingest/output_budget.h"
 #include "daemon/ingest/producer.h"
+#include "daemon/ingest/replay_log.h"
 #include "daemon/ingest/ring_reader.h"
 #include "daemon/ingest/status_board.h"
 #include "daemon/ingest/step_recorder.h"
@@ -28,9 +35,14 @@ namespace tensortap {
 
 class RingSession {
  public:
-  // Publishes the first gate, which `configs` has. The references must outlive it.
-  RingSession(ProducerOptions options, const ConfigShelf& configs, RingReader& ring,
+  // Publishes the first gate, which `configs` has, unless it resumes. The references must outlive
+  // it.
+  RingSession(ProducerOptions options, const ConfigShelf& configs, RingReader& ring, ReplayLog& log,
               StatusBoard& board);
+
+  // If it resumes, gets to where the daemon that died had been. Call it first.
+  // DataLoss: the log is corrupt, and only Finish may follow.
+  absl::Status CatchUp();
 
   // Takes in a bounded batch of records, journals them and gives their room back.
   // DataLoss: the ring is corrupt, and only Finish may follow.
@@ -55,6 +67,20 @@ class RingSession {
     bool has_news;
   };
 
+  // What the daemon that died had of the step that was open.
+  struct Inheritance {
+    std::optional<std::uint32_t> folder;  // Its diversion, if it has one.
+    bool is_replayable;
+    absl::flat_hash_set<std::uint64_t> payloads;
+  };
+
+  void SaveCheckpoint();
+  void Restore(const saved::Checkpoint& state);
+  absl::Status Replay(RecordKind kind, std::string_view bytes);
+  void EndReplay();
+  void InterruptStep(std::int64_t step);
+  void PublishInterruptedStep(bool is_last);
+
   absl::Status Handle(const RingRecord& record);
   absl::Status HandleIdentity(std::string_view bytes);
   absl::Status HandleStart(std::string_view bytes);
@@ -69,6 +95,15 @@ class RingSession {
   void Apply(RecordKind kind, std::string_view bytes);
   void ApplyHeldRecords(bool force);
   void Commit();
+  void Answer(std::uint64_t ticket);
+  // Whether the open step is within --max-bytes, with that much more in files.
+  bool IsWithinBudget(std::uint64_t file_bytes = 0);
+  // Whether no step is to be recorded any more, under the current config.
+  [[nodiscard]] bool has_finished() const {
+    return run_.tally.at_overflow_limit() || budget_.is_exhausted();
+  }
+  [[nodiscard]] bool has_open_step() const { return step_ || interrupted_; }
+  [[nodiscard]] std::function<void()> KeepAlive() const;
 
   // Between steps. False if the generation is unknown.
   bool Select(std::uint32_t generation);
@@ -76,11 +111,15 @@ class RingSession {
   [[nodiscard]] std::string job_name() const;
 
   void OpenStep(std::int64_t step);
+  void NoteOpenedStep(std::int64_t step);
+  absl::StatusOr<Folder> MakeStepFolder(std::int64_t step, IdentityRecord identity,
+                                        std::optional<std::uint32_t> inherited);
   // `cut_short` says why, or is empty for a step that has run as far as the user meant it to.
   [[nodiscard]] Manifest ManifestOfStep(std::string_view cut_short) const;
-  absl::Status PublishStep(std::string_view cut_short);
+  absl::Status PublishStep(std::string_view cut_short, bool is_last = false);
   // The step's memory and the pages of its old files are freed with the result.
   std::unique_ptr<StepRecorder> EndStep(std::string_view cut_short);
+  void AccountForStep(v1::StepSummary summary, const Folder* folder, const absl::Status& written);
 
   // Null if no step has that file open.
   KernelRecorder* RecorderOfKernelFile(std::uint64_t file);
@@ -95,8 +134,15 @@ class RingSession {
   const ProducerOptions options_;
   const ConfigShelf& configs_;
   RingReader& ring_;
+  ReplayLog& log_;
   StatusBoard& board_;
   RunState run_;
+  OutputBudget budget_;
+
+  bool is_replaying_ = false;
+  std::optional<Inheritance> inheritance_;      // Until the first step is opened.
+  std::optional<InterruptedStep> interrupted_;  // In the place of step_.
+  std::uint64_t replayed_ticket_ = 0;
 
   std::uint32_t generation_ = 0;
   std::shared_ptr<const ConfigShelf::Entry> config_;

@@ -25,6 +25,11 @@ void StatusBoard::AddStep(const v1::StepSummary& summary, const std::string& dum
   if (!summary.complete()) status_.set_steps_incomplete(status_.steps_incomplete() + 1);
 }
 
+v1::ProcessStatus StatusBoard::Said() {
+  const std::lock_guard lock(mutex_);
+  return status_;
+}
+
 v1::ProcessStatus StatusBoard::Read(std::size_t history) {
   const std::lock_guard reading(reading_);
   std::unique_lock lock(mutex_, std::defer_lock);

@@ -27,6 +27,9 @@ class StatusBoard {
   void Update(const std::function<void(v1::ProcessStatus&)>& change);
   void AddStep(const v1::StepSummary& summary, const std::string& dump_path);
 
+  // What the producer's thread has said, without the history.
+  v1::ProcessStatus Said();
+
   // With what the ring's header says now, and the last `history` recorded steps.
   v1::ProcessStatus Read(std::size_t history);
 

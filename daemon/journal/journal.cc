@@ -67,7 +67,7 @@ absl::StatusOr<Journal> Journal::Load(UniqueFd file) {
   std::string scratch(kFileHeaderBytes, '\0');
   if (fstat(file.get(), &info) != 0 || ReadAt(file.get(), 0, scratch) != 0 ||
       !scratch.starts_with(kSignature)) {
-    return absl::DataLossError("This is not a tensortap journal of format version 1.");
+    return absl::DataLossError("the journal is damaged, or not of format version 1");
   }
   Journal journal({}, HeaderAt<std::uint32_t>(scratch.substr(kSignature.size())));
   journal.file_ = std::move(file);
@@ -75,8 +75,10 @@ absl::StatusOr<Journal> Journal::Load(UniqueFd file) {
   journal.tail_offset_ = info.st_size;
 
   std::uint64_t end = kFileHeaderBytes;
-  for (auto body = journal.FrameBody(end, scratch); body.ok();
-       body = journal.FrameBody(end, scratch)) {
+  while (true) {
+    const absl::StatusOr<std::string_view> body = journal.FrameBody(end, scratch);
+    if (absl::IsDataLoss(body.status())) break;
+    if (!body.ok()) return body.status();  // A read that failed is no torn tail.
     end += sizeof(FrameHeader);
     ForEachPiece(*body, [&](const Piece& piece, std::size_t at) {
       journal.index_.Observe(piece, end + at);

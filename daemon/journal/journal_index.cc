@@ -10,6 +10,9 @@ void JournalIndex::Observe(const Piece& piece, std::uint64_t offset) {
     case PieceKind::kHeader:
       header = offset;
       break;
+    case PieceKind::kManifest:
+      manifest = offset;
+      break;
     case PieceKind::kRevision:
       revisions[piece.key] = offset;
       break;

@@ -17,6 +17,7 @@ struct JournalIndex {
   void Observe(const Piece& piece, std::uint64_t offset);
 
   std::optional<std::uint64_t> header;
+  std::optional<std::uint64_t> manifest;                         // The latest.
   absl::flat_hash_map<std::uint64_t, std::uint64_t> revisions;   // The latest, by key.
   absl::flat_hash_map<std::uint64_t, std::uint64_t> open_calls;  // By key.
   // By key and slot; 0 for a slot without a gradient.

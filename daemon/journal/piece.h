@@ -34,9 +34,13 @@ enum class PieceKind : std::uint32_t {
   kStackMember = 10,
   // The array of frames of stack `number`.
   kStack = 11,
+  // The manifest as it then stood, less what stitching adds: the lines of a ManifestDraft. `number`
+  // is kStepIsOver if nothing can follow.
+  kManifest = 12,
 };
 
 inline constexpr std::uint32_t kDebugLayout = 1;
+inline constexpr std::uint32_t kStepIsOver = 1;
 inline constexpr std::uint32_t kListedInStacks = 1U << 31;
 
 struct Piece {

@@ -13,11 +13,14 @@
 namespace tensortap {
 
 Attachment::Attachment(v1::AttachRequest::Open request)
-    : request_(std::move(request)), gates_(request_.config(), outbox_) {}
+    : request_(std::move(request)), gates_(request_.config(), outbox_) {
+  if (request_.has_resumption()) gates_.Resume(request_.resumption());
+}
 
-absl::Status Attachment::Attach(const ProducerFactory& factory, UniqueFd ring) {
+absl::Status Attachment::Attach(const ProducerFactory& factory, OfferedRing offer) {
   const std::lock_guard lock(slow_work_);
   if (finished_) return absl::UnavailableError("It is stopping.");
+  UniqueFd& ring = offer.ring;
   if (!ring.valid()) {
     absl::StatusOr<std::unique_ptr<RingMirror>> mirror = RingMirror::Create(
         request_.streamed_capacity(),
@@ -27,11 +30,20 @@ absl::Status Attachment::Attach(const ProducerFactory& factory, UniqueFd ring) {
     ring.Reset(fcntl(mirror_->fd(), F_DUPFD_CLOEXEC, 0));
   }
   const v1::Trainer& trainer = request_.trainer();
-  absl::StatusOr<std::unique_ptr<Producer>> producer =
-      factory({.config = request_.config(),
-               .trainer = trainer,
-               .notify = [this](std::string notice) { outbox_.PostNotice(std::move(notice)); }},
-              std::move(ring));
+  ProducerOptions options{
+      .config = request_.config(),
+      .trainer = trainer,
+      .notify = [this](std::string notice) { outbox_.PostNotice(std::move(notice)); },
+      .limits = {.max_bytes = request_.limits().max_bytes(),
+                 .keep_steps = request_.limits().keep_steps()},
+      .replay_log = std::move(offer.replay_log),
+      .resumes = request_.has_resumption()};
+  for (const v1::GateOrder& gate : request_.resumption().gates()) {
+    if (gate.slot() < kGateSlots && options.later_configs.size() < kGateSlots) {
+      options.later_configs[gate.generation()] = gate.config();
+    }
+  }
+  absl::StatusOr<std::unique_ptr<Producer>> producer = factory(std::move(options), std::move(ring));
   if (!producer.ok()) return producer.status();
   producer_ = *std::move(producer);
   phase_ = Phase::kAttached;
@@ -39,7 +51,8 @@ absl::Status Attachment::Attach(const ProducerFactory& factory, UniqueFd ring) {
   const std::string job = JobName(trainer, trainer.has_rank());
   const std::string& path = request_.config().dump_path();
   LogInfo("attached",
-          absl::StrFormat("Attached process %d of job %s, %s: %s", trainer.pid(), job,
+          absl::StrFormat("%s process %d of job %s, %s: %s",
+                          request_.has_resumption() ? "Resumed" : "Attached", trainer.pid(), job,
                           request_.config().idle() ? "idle" : "dumping to " + path,
                           absl::StrJoin(trainer.command_line(), " ")),
           {{"job", job}, {"pid", trainer.pid()}, {"dump_path", path}});

@@ -19,6 +19,7 @@
 #include "daemon/service/outbox.h"
 #include "daemon/service/ring_mirror.h"
 #include "proto/rpc/daemon.pb.h"
+#include "proto/rpc/ring_handover.h"
 #include "proto/unique_fd.h"
 
 namespace tensortap {
@@ -31,9 +32,9 @@ class Attachment {
  public:
   explicit Attachment(v1::AttachRequest::Open request);
 
-  // Once. `ring` is invalid if its bytes will be streamed. It may wait for the disk. The errors are
-  // the factory's and the mirror's, and Unavailable after Finish.
-  absl::Status Attach(const ProducerFactory& factory, UniqueFd ring);
+  // Once. The ring is invalid if its bytes will be streamed. It may wait for the disk. The errors
+  // are the factory's and the mirror's, and Unavailable after Finish.
+  absl::Status Attach(const ProducerFactory& factory, OfferedRing offer);
 
   // For the link's later requests. After an error, the link is to be dropped.
   absl::Status Take(const v1::AttachRequest& request);

@@ -76,6 +76,7 @@ Daemon::Daemon(std::unique_ptr<SocketClaim> claim, DaemonOptions options)
 RpcContext Daemon::Context() {
   const auto attach = [this](ProducerOptions producer, UniqueFd ring) {
     producer.allowed_roots = options_.allowed_roots;
+    producer.limits = producer.limits.Within(options_.limits);
     producer.feed = &feed_;
     return options_.attach_producer(std::move(producer), std::move(ring));
   };
@@ -83,7 +84,8 @@ RpcContext Daemon::Context() {
           .desk = desk_,
           .roster = roster_,
           .feed = feed_,
-          .has_allowed_roots = options_.allowed_roots.is_restricted()};
+          .has_allowed_roots = options_.allowed_roots.is_restricted(),
+          .is_private = options_.is_private};
 }
 
 void Daemon::Run(int stop) {

@@ -1,5 +1,6 @@
 #include "daemon/service/gate_switch.h"
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -27,6 +28,21 @@ v1::ConfigChange ChangeFor(const v1::ArmRequest& request) {
 }
 
 }  // namespace
+
+void GateSwitch::Resume(const v1::Resumption& resumption) {
+  const std::lock_guard lock(mutex_);
+  Schedule resumed = schedule_;
+  resumed.Clear(0);
+  for (const v1::GateOrder& gate : resumption.gates()) {
+    if (gate.slot() >= kGateSlots) continue;
+    resumed.Commit(gate.slot(), {.span = {.generation = gate.generation(),
+                                          .first_step = gate.first_step(),
+                                          .last_step = gate.last_step()},
+                                 .config = gate.config()});
+  }
+  if (resumed.HasStanding()) schedule_ = std::move(resumed);
+  last_generation_ = std::max(last_generation_, resumption.last_generation());
+}
 
 absl::StatusOr<CheckedConfig> GateSwitch::Prepare(const v1::ArmRequest& request,
                                                   Producer& producer) {

@@ -30,6 +30,9 @@ class GateSwitch {
   // `outbox` must outlive it.
   GateSwitch(v1::Config first, Outbox& outbox) : outbox_(outbox), schedule_(std::move(first)) {}
 
+  // Takes over the board as an earlier daemon left it.
+  void Resume(const v1::Resumption& resumption);
+
   // Works out the new config and has `producer` get ready for it, which may wait for the disk.
   absl::StatusOr<CheckedConfig> Prepare(const v1::ArmRequest& request, Producer& producer);
 

@@ -27,14 +27,14 @@ void RingDesk::Dismiss(int connection) {
   visitors_.erase(connection);
 }
 
-UniqueFd RingDesk::Claim(RingToken token) {
+OfferedRing RingDesk::Claim(RingToken token) {
   const std::lock_guard lock(mutex_);
   auto entry = unclaimed_.extract(token);
-  return entry.empty() ? UniqueFd() : std::move(entry.mapped());
+  return entry.empty() ? OfferedRing() : std::move(entry.mapped());
 }
 
 bool RingDesk::TakeRing(Visitor& visitor) {
-  absl::StatusOr<UniqueFd> ring = ReceiveRing(visitor.connection.get());
+  absl::StatusOr<OfferedRing> ring = ReceiveRing(visitor.connection.get());
   if (!ring.ok()) return false;
   std::random_device entropy;
   const RingToken token = std::uniform_int_distribution<RingToken>(1)(entropy);

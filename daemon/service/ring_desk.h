@@ -28,7 +28,7 @@ class RingDesk {
   void Dismiss(int connection);
 
   // Invalid if the token is unknown, used, or of a link that has left.
-  UniqueFd Claim(RingToken token);
+  OfferedRing Claim(RingToken token);
 
  private:
   struct Visitor {
@@ -41,7 +41,7 @@ class RingDesk {
   std::map<int, Visitor> visitors_;
 
   std::mutex mutex_;
-  std::map<RingToken, UniqueFd> unclaimed_;
+  std::map<RingToken, OfferedRing> unclaimed_;
 };
 
 }  // namespace tensortap

@@ -50,9 +50,9 @@ grpc::Status Answer(absl::StatusOr<v1::SwitchReply> result, v1::SwitchReply& rep
 }
 
 // Goes on taking events after the link has died, which is harmless.
-void SendEvents(Attachment& attachment, AttachStream& stream) {
+void SendEvents(Attachment& attachment, bool is_private, AttachStream& stream) {
   v1::AttachEvent bracket;
-  bracket.mutable_accepted();
+  bracket.mutable_accepted()->set_is_private(is_private);
   stream.Write(bracket);
   while (const std::optional<v1::AttachEvent> event = attachment.NextEvent()) stream.Write(*event);
   *bracket.mutable_finished()->mutable_last_status() = attachment.Describe(0);
@@ -162,21 +162,22 @@ class DaemonService final : public v1::Daemon::Service {
         "it has none. Start it with --allow-root DIR.");
   }
 
-  absl::StatusOr<UniqueFd> FindRing(const v1::AttachRequest::Open& request) const {
+  absl::StatusOr<OfferedRing> FindRing(const v1::AttachRequest::Open& request) const {
     if (request.ring_abi_version() != kRingAbiVersion) {
       return absl::FailedPreconditionError(absl::StrCat(
           "The ring's ABI version is ", request.ring_abi_version(), " and the daemon's is ",
           kRingAbiVersion, ". Run the trainer and tensortapd from the same tensortap release."));
     }
-    if (request.has_streamed_capacity()) return UniqueFd();
-    UniqueFd ring = policy_ == nullptr ? context_.desk.Claim(request.ring_token()) : UniqueFd();
-    if (ring.valid()) return ring;
+    if (request.has_streamed_capacity()) return OfferedRing();
+    OfferedRing offer =
+        policy_ == nullptr ? context_.desk.Claim(request.ring_token()) : OfferedRing();
+    if (offer.ring.valid()) return offer;
     return absl::FailedPreconditionError("No ring was handed over for that token.");
   }
 
   absl::Status Serve(const v1::AttachRequest::Open& request, AttachStream& stream) const {
     if (absl::Status allowed = AllowToChoosePath(); !allowed.ok()) return allowed;
-    absl::StatusOr<UniqueFd> ring = FindRing(request);
+    absl::StatusOr<OfferedRing> ring = FindRing(request);
     if (!ring.ok()) return ring.status();
     const auto attachment = std::make_shared<Attachment>(request);
     if (absl::Status added = context_.roster.Add(attachment); !added.ok()) return added;
@@ -184,7 +185,7 @@ class DaemonService final : public v1::Daemon::Service {
     absl::Status status = attachment->Attach(context_.factory, *std::move(ring));
     if (!status.ok()) return status;
 
-    const std::jthread sender([&] { SendEvents(*attachment, stream); });
+    const std::jthread sender([&] { SendEvents(*attachment, context_.is_private, stream); });
     for (v1::AttachRequest later; status.ok() && stream.Read(&later);) {
       status = attachment->Take(later);
     }

@@ -25,6 +25,7 @@ struct RpcContext {
   RecordFeed& feed;
   // Without any, a client on the network may not choose where files go.
   bool has_allowed_roots;
+  bool is_private;
 };
 
 class RpcServer {

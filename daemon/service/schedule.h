@@ -28,6 +28,7 @@ class Schedule {
   [[nodiscard]] const v1::Config& At(std::int64_t step) const;
   // The latest that has no end, which is what a change alters.
   [[nodiscard]] const v1::Config& Standing() const;
+  [[nodiscard]] bool HasStanding() const { return Find(kNoLastStep) != nullptr; }
 
   // Those that no step from `current_step` on needs. The oldest come first, since the ring may
   // still hold steps of the others.

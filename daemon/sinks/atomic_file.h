@@ -23,6 +23,11 @@ struct FileSummary {
 // closes, which takes milliseconds for a large one, so that is put off until nobody is waiting.
 using RetiredFiles = std::vector<UniqueFd>;
 
+// Whether a file of this name is what a writer that died left of an AtomicFile.
+inline bool IsUnfinishedFileName(std::string_view name) {
+  return name.starts_with('.') && name.ends_with(".new");
+}
+
 class AtomicFile {
  public:
   // `folder` must outlive it. Any failure is reported by Finish.

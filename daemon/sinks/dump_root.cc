@@ -23,7 +23,8 @@ namespace tensortap {
 namespace {
 
 constexpr char kPresenceFile[] = ".tensortap-live";
-// One of the two marks below, a line with the job and its world size, and a line for each rank.
+// One of the two marks below, a line with the job and its world size, and for each rank a line with
+// its name and one with its claimant.
 constexpr char kRunFile[] = ".tensortap-run";
 // A producer attached while no other was there, so the folders may be an earlier run's.
 constexpr std::string_view kUnsettled = "?";
@@ -81,23 +82,34 @@ absl::StatusOr<Folder> MakeBelow(const Folder& root, const std::string& step_nam
                                  const std::string& rank_name) {
   const absl::StatusOr<Folder> step = root.OpenOrMakeFolder(step_name);
   if (!step.ok()) return step.status();
-  return step->MakeNewFolder(rank_name);
+  absl::StatusOr<Folder> folder = step->MakeNewFolder(rank_name);
+  // A daemon may have died just after making it.
+  if (absl::IsAlreadyExists(folder.status()) && step->RemoveEmptyFolder(rank_name)) {
+    return step->MakeNewFolder(rank_name);
+  }
+  return folder;
+}
+
+std::string ClaimantLine(const Claimant& claimant) {
+  return absl::StrCat("@", absl::Hex(claimant.id, absl::kZeroPad16), "\n");
 }
 
 }  // namespace
 
-DumpRoot::DumpRoot(Folder folder, std::string path, std::string job, AllowedRoots allowed,
-                   UniqueFd presence)
+std::string RankFolderName(std::int32_t rank) {
+  return rank == kNoRank ? "rank" : absl::StrCat("rank", rank);
+}
+
+DumpRoot::DumpRoot(Folder folder, std::string path, Claimant claimant, UniqueFd presence)
     : folder_(std::move(folder)),
       path_(std::move(path)),
-      job_(std::move(job)),
-      allowed_(std::move(allowed)),
+      claimant_(std::move(claimant)),
       presence_(std::move(presence)) {}
 
-absl::StatusOr<DumpRoot> DumpRoot::Claim(const std::string& path, const std::string& job,
-                                         const AllowedRoots& allowed) {
+absl::StatusOr<DumpRoot> DumpRoot::Claim(const std::string& path, const Claimant& claimant,
+                                         Arrival arrival) {
   absl::StatusOr<DumpRoot> root = path.starts_with('/') && !absl::StrContains(path, '\0')
-                                      ? Open(path, job, allowed)
+                                      ? Open(path, claimant, arrival)
                                       : absl::InvalidArgumentError("it is not an absolute path");
   if (root.ok()) return root;
   return absl::InvalidArgumentError(SingleLine(
@@ -105,9 +117,9 @@ absl::StatusOr<DumpRoot> DumpRoot::Claim(const std::string& path, const std::str
                    ". Set it to a folder that you can create and write to.")));
 }
 
-absl::StatusOr<DumpRoot> DumpRoot::Open(const std::string& path, const std::string& job,
-                                        const AllowedRoots& allowed) {
-  absl::StatusOr<Folder> folder = Folder::OpenPath(path, allowed);
+absl::StatusOr<DumpRoot> DumpRoot::Open(const std::string& path, const Claimant& claimant,
+                                        Arrival arrival) {
+  absl::StatusOr<Folder> folder = Folder::OpenPath(path, claimant.allowed);
   if (!folder.ok()) return folder.status();
   if (faccessat(folder->fd(), ".", W_OK | X_OK, 0) != 0)
     return folder->Error(errno, "write to", "");
@@ -118,23 +130,57 @@ absl::StatusOr<DumpRoot> DumpRoot::Open(const std::string& path, const std::stri
 
   const bool is_alone = flock(presence->get(), LOCK_EX | LOCK_NB) == 0;
   flock(presence->get(), LOCK_SH | LOCK_NB);
-  if (const int error = is_alone ? WriteAt(run_file->get(), 0, kUnsettled) : 0; error != 0) {
-    return folder->Error(error, "write", kRunFile);
+  const absl::StatusOr<std::string> run = ReadRunFile(*folder, run_file->get());
+  if (!run.ok()) return run.status();
+  int error = 0;
+  if (absl::StrContains(*run, ClaimantLine(claimant))) {
+    if (!run->starts_with(kSettled)) error = WriteAt(run_file->get(), 0, kSettled);
+  } else if (is_alone && arrival == Arrival::kNew) {
+    error = WriteAt(run_file->get(), 0, kUnsettled);
   }
-  return DumpRoot(*std::move(folder), path, job, allowed, *std::move(presence));
+  if (error != 0) return folder->Error(error, "write", kRunFile);
+  return DumpRoot(*std::move(folder), path, claimant, *std::move(presence));
+}
+
+absl::StatusOr<Folder> DumpRoot::OpenDiversion(std::uint32_t diversion) const {
+  if (diversion == 0) return Folder::OpenExisting(folder_.path(), claimant_.allowed);
+  const absl::StatusOr<Folder> series = folder_.OpenFolder(kDiverted);
+  return series.ok() ? series->OpenFolder(absl::StrCat(diversion)) : series.status();
+}
+
+absl::StatusOr<Folder> DumpRoot::OpenRankFolder(std::int64_t step, std::int32_t rank,
+                                                std::uint32_t diversion) const {
+  absl::StatusOr<Folder> folder = OpenDiversion(diversion);
+  if (folder.ok()) folder = folder->OpenFolder(absl::StrCat("step", step));
+  return folder.ok() ? folder->OpenFolder(RankFolderName(rank)) : folder.status();
+}
+
+std::uint32_t DumpRoot::diversion() const {
+  if (!diversion_) return 0;
+  const std::string& path = diversion_->path();
+  std::uint32_t number = 0;
+  return absl::SimpleAtoi(path.substr(path.rfind('/') + 1), &number) ? number : 0;
+}
+
+void DumpRoot::ResumeDiversion(std::int32_t rank, std::uint32_t diversion) {
+  last_rank_name_ = RankFolderName(rank);
+  diversion_.reset();
+  if (diversion == 0) return;
+  if (absl::StatusOr<Folder> folder = OpenDiversion(diversion); folder.ok()) {
+    diversion_ = *std::move(folder);
+  }
 }
 
 absl::StatusOr<Folder> DumpRoot::MakeRankFolder(std::int64_t step, IdentityRecord identity,
                                                 Notices& notices,
                                                 const std::function<void()>& keep_alive) {
   if (!folder_.IsStillAtPath()) {  // Scripts do clear or move their dump between steps.
-    absl::StatusOr<DumpRoot> fresh = Open(path_, job_, allowed_);
+    absl::StatusOr<DumpRoot> fresh = Open(path_, claimant_, Arrival::kNew);
     if (!fresh.ok()) return fresh.status();
     *this = *std::move(fresh);
   }
   const std::string step_name = absl::StrCat("step", step);
-  const std::string rank_name =
-      identity.rank == kNoRank ? "rank" : absl::StrCat("rank", identity.rank);
+  const std::string rank_name = RankFolderName(identity.rank);
 
   // A process that has gained a rank may have a place of its own now.
   if (std::exchange(last_rank_name_, rank_name) != rank_name) diversion_.reset();
@@ -170,10 +216,12 @@ absl::StatusOr<bool> DumpRoot::RegisterRank(const std::string& rank_name, std::i
   absl::StatusOr<std::string> text = ReadRunFile(folder_, file->get());
   if (!text.ok()) return text.status();
 
-  const std::string run_line = absl::StrCat(Quoted(job_), " ", world_size, "\n");
+  const std::string own_lines = absl::StrCat(rank_name, "\n", ClaimantLine(claimant_));
+  if (absl::StrContains(*text, own_lines)) return true;
+  const std::string run_line = absl::StrCat(Quoted(claimant_.job), " ", world_size, "\n");
   bool is_taken = absl::StrContains(*text, absl::StrCat("\n", rank_name, "\n"));
   const bool is_late_rank =
-      !job_.empty() && !is_taken && text->starts_with(absl::StrCat(kUnsettled, run_line));
+      !claimant_.job.empty() && !is_taken && text->starts_with(absl::StrCat(kUnsettled, run_line));
   if (text->starts_with(kUnsettled) && !is_late_rank) {
     if (absl::Status status = MoveEarlierRunAside(notices, keep_alive); !status.ok()) return status;
     text->clear();
@@ -183,7 +231,7 @@ absl::StatusOr<bool> DumpRoot::RegisterRank(const std::string& rank_name, std::i
 
   if (text->empty()) *text = absl::StrCat(kSettled, run_line);
   text->replace(0, 1, kSettled);
-  absl::StrAppend(&*text, rank_name, "\n");
+  *text += own_lines;
   int error = WriteAt(file->get(), 0, *text);
   if (error == 0 && ftruncate(file->get(), static_cast<off_t>(text->size())) != 0) error = errno;
   if (error != 0) return folder_.Error(error, "write", kRunFile);

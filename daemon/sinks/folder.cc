@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <memory>
@@ -51,11 +52,20 @@ absl::StatusOr<Folder> Folder::OpenPath(const std::string& path, const AllowedRo
   return Folder(std::move(fd), path.substr(0, path.find_last_not_of('/') + 1));
 }
 
+absl::StatusOr<Folder> Folder::OpenExisting(const std::string& path, const AllowedRoots& allowed) {
+  UniqueFd fd(open(path.c_str(), kFolderFlags));
+  if (const int error = errno; !fd.valid()) {
+    return absl::ErrnoToStatus(error, absl::StrCat("cannot open ", path));
+  }
+  if (absl::Status status = allowed.Check(fd.get()); !status.ok()) return status;
+  return Folder(std::move(fd), path);
+}
+
 absl::StatusOr<Folder> Folder::MakeNewFolder(const std::string& name) const {
   if (mkdirat(fd(), name.c_str(), kFolderMode) != 0) return Error(errno, "create", name);
   absl::StatusOr<Folder> folder = OpenOrMakeFolder(name);
   // Otherwise a second try would find the name taken.
-  if (!folder.ok()) unlinkat(fd(), name.c_str(), AT_REMOVEDIR);
+  if (!folder.ok()) RemoveEmptyFolder(name);
   return folder;
 }
 
@@ -102,6 +112,44 @@ absl::Status Folder::Move(const std::string& name, const Folder& target,
 }
 
 void Folder::RemoveFile(const std::string& name) const { unlinkat(fd(), name.c_str(), 0); }
+
+void Folder::RemoveTree(const std::string& name, const std::function<void()>& keep_alive) const {
+  const absl::StatusOr<Folder> tree = OpenFolder(name);
+  if (!tree.ok()) return;
+  for (const std::string& entry : tree->List().value_or(std::vector<std::string>())) {
+    if (unlinkat(tree->fd(), entry.c_str(), 0) != 0) tree->RemoveTree(entry, keep_alive);
+    keep_alive();
+  }
+  RemoveEmptyFolder(name);
+}
+
+bool Folder::RemoveEmptyFolder(const std::string& name) const {
+  return unlinkat(fd(), name.c_str(), AT_REMOVEDIR) == 0;
+}
+
+bool Folder::Has(const std::string& name) const {
+  struct stat info{};
+  return fstatat(fd(), name.c_str(), &info, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+std::uint64_t Folder::TotalBytes() const {
+  std::uint64_t bytes = 0;
+  for (const std::string& entry : List().value_or(std::vector<std::string>())) {
+    struct stat info{};
+    if (fstatat(fd(), entry.c_str(), &info, AT_SYMLINK_NOFOLLOW) != 0) continue;
+    if (!S_ISDIR(info.st_mode)) {
+      bytes += static_cast<std::uint64_t>(info.st_size) / std::max<nlink_t>(info.st_nlink, 1);
+    } else if (const absl::StatusOr<Folder> child = OpenFolder(entry); child.ok()) {
+      bytes += child->TotalBytes();
+    }
+  }
+  return bytes;
+}
+
+std::uint64_t Folder::Inode() const {
+  struct stat info{};
+  return fstat(fd(), &info) == 0 ? info.st_ino : 0;
+}
 
 bool Folder::IsStillAtPath() const {
   struct stat opened{};

@@ -3,6 +3,8 @@
 #ifndef TENSORTAP_DAEMON_SINKS_FOLDER_H_
 #define TENSORTAP_DAEMON_SINKS_FOLDER_H_
 
+#include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -21,6 +23,10 @@ class Folder {
   // PermissionDenied: it ends, or would need a folder made, outside `allowed`.
   static absl::StatusOr<Folder> OpenPath(const std::string& path, const AllowedRoots& allowed = {});
 
+  // The same, but it creates nothing.
+  static absl::StatusOr<Folder> OpenExisting(const std::string& path,
+                                             const AllowedRoots& allowed = {});
+
   [[nodiscard]] absl::StatusOr<Folder> OpenFolder(const std::string& name) const;
   // AlreadyExists: the name is taken.
   [[nodiscard]] absl::StatusOr<Folder> MakeNewFolder(const std::string& name) const;
@@ -35,6 +41,15 @@ class Folder {
                     const std::string& new_name) const;
   // Does nothing if it can't.
   void RemoveFile(const std::string& name) const;
+  // Removes a folder and all that is in it, as far as it can. Calls `keep_alive` often.
+  void RemoveTree(const std::string& name, const std::function<void()>& keep_alive) const;
+  // Returns whether it was there, and empty.
+  bool RemoveEmptyFolder(const std::string& name) const;  // NOLINT(modernize-use-nodiscard)
+
+  [[nodiscard]] bool Has(const std::string& name) const;
+  // Of the files in and below it. A file with several names is shared out among them.
+  [[nodiscard]] std::uint64_t TotalBytes() const;
+  [[nodiscard]] std::uint64_t Inode() const;
 
   // False once the folder has been deleted or moved.
   [[nodiscard]] bool IsStillAtPath() const;

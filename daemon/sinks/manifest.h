@@ -12,6 +12,9 @@
 
 namespace tensortap {
 
+inline constexpr char kManifestName[] = "manifest.json";
+inline constexpr int kManifestFormatVersion = 1;
+
 struct Gap {
   std::string_view reason;  // One of the constants below.
   std::string detail;
@@ -28,6 +31,8 @@ inline constexpr std::string_view kGapWriteError = "write_error";
 inline constexpr std::string_view kGapOverLimit = "over_limit";
 inline constexpr std::string_view kGapKernelError = "kernel_error";
 inline constexpr std::string_view kGapNotRecorded = "not_recorded";
+inline constexpr std::string_view kGapDaemonDied = "daemon_died";
+inline constexpr std::string_view kGapOverBudget = "over_budget";
 
 struct UnseenWork {
   std::string what;
@@ -49,10 +54,36 @@ struct Manifest {
   std::vector<UnseenWork> unseen;
   std::vector<UnmatchedFilter> unmatched_filters;
   std::vector<std::int64_t> unwritten_steps;  // Earlier ones, which may have no manifest to say so.
-  StitchedFiles stitched;
+  bool step_is_over = false;                  // Nothing more can come.
 };
 
-std::string FormatManifest(const Manifest& manifest);
+// A manifest as JSON texts, which is how the journal keeps it.
+class ManifestDraft {
+ public:
+  explicit ManifestDraft(const Manifest& manifest);
+
+  // One text a line, each after a letter for its field. Empty if `lines` are not such.
+  static std::optional<ManifestDraft> FromLines(std::string_view lines);
+  [[nodiscard]] std::string ToLines() const;
+
+  void AddGap(const Gap& gap);
+  void RemoveGaps(std::string_view reason);
+  [[nodiscard]] bool is_complete() const { return missing_.empty(); }
+
+  // The text of manifest.json.
+  [[nodiscard]] std::string Format(const StitchedFiles& stitched) const;
+
+ private:
+  ManifestDraft() = default;
+
+  std::string job_;
+  std::string rank_;
+  std::string step_;
+  std::string unwritten_steps_;
+  std::vector<std::string> missing_;
+  std::vector<std::string> unseen_;
+  std::vector<std::string> unmatched_filters_;
+};
 
 }  // namespace tensortap
 

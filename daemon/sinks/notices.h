@@ -17,7 +17,7 @@ class Notices {
   explicit Notices(std::function<void(std::string)> notify) : notify_(std::move(notify)) {}
 
   void Say(std::string_view text) const {
-    if (notify_) notify_(SingleLine(text));
+    if (notify_ && !is_muted_) notify_(SingleLine(text));
   }
 
   // Says nothing, and returns false, if the topic has come up before.
@@ -27,9 +27,15 @@ class Notices {
     return is_new;
   }
 
+  // For what an earlier daemon has said already.
+  void set_muted(bool is_muted) { is_muted_ = is_muted; }
+  void AddTopic(std::string_view topic) { topics_.emplace(topic); }
+  [[nodiscard]] const absl::flat_hash_set<std::string>& topics() const { return topics_; }
+
  private:
   std::function<void(std::string)> notify_;
   absl::flat_hash_set<std::string> topics_;
+  bool is_muted_ = false;
 };
 
 }  // namespace tensortap

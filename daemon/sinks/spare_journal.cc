@@ -1,8 +1,12 @@
 #include "daemon/sinks/spare_journal.h"
 
+#include <fcntl.h>
+#include <sys/file.h>
+
 #include <cstdint>
 #include <random>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "daemon/journal/file_io.h"
@@ -10,14 +14,21 @@
 
 namespace tensortap {
 
+void SpareJournal::RemoveAbandoned(const Folder& root) {
+  for (const std::string& name : root.List().value_or(std::vector<std::string>())) {
+    if (!name.starts_with(kSparePrefix)) continue;
+    const absl::StatusOr<UniqueFd> file = root.OpenFile(name, O_RDWR);
+    if (file.ok() && flock(file->get(), LOCK_EX | LOCK_NB) == 0) root.RemoveFile(name);
+  }
+}
+
 std::unique_ptr<SpareJournal> SpareJournal::SetAside(const Folder& step, const Folder& root,
                                                      UniqueFd file) {
   std::random_device entropy;
   std::string name = absl::StrCat(
-      ".tensortap-spare-", absl::Hex(std::uniform_int_distribution<std::uint64_t>()(entropy)));
+      kSparePrefix, absl::Hex(std::uniform_int_distribution<std::uint64_t>()(entropy)));
   absl::StatusOr<Folder> own_root = root.OpenFolder(".");
-  // Without its magic, it can't pass for the next step's before that has written to it.
-  if (!own_root.ok() || WriteAt(file.get(), 0, "-") != 0 ||
+  if (!own_root.ok() || WriteAt(file.get(), 0, kSpareMark) != 0 ||
       !step.Move(kJournalFileName, root, name).ok()) {
     return nullptr;
   }

@@ -7,14 +7,23 @@
 
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "daemon/sinks/folder.h"
 #include "proto/unique_fd.h"
 
 namespace tensortap {
 
+inline constexpr std::string_view kSparePrefix = ".tensortap-spare-";
+// Takes the place of a spare's first byte, so that it can't pass for the next step's journal before
+// that step has written to it.
+inline constexpr std::string_view kSpareMark = "-";
+
 class SpareJournal {
  public:
+  // Deletes those that daemons left in `root` when they died.
+  static void RemoveAbandoned(const Folder& root);
+
   // Moves the journal of `step` to a hidden name in `root`. Null, with nothing moved, if it can't.
   static std::unique_ptr<SpareJournal> SetAside(const Folder& step, const Folder& root,
                                                 UniqueFd file);

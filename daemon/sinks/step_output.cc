@@ -1,8 +1,10 @@
 #include "daemon/sinks/step_output.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "daemon/sinks/json_text.h"
@@ -10,7 +12,7 @@
 namespace tensortap {
 namespace {
 
-constexpr char kManifestName[] = "manifest.json";
+constexpr char kReplayedJournalName[] = ".journal.new";
 // A smaller journal isn't worth keeping for the next step, and a larger takes too much room.
 constexpr std::uint64_t kMinSpareBytes = std::uint64_t{1} << 20;
 constexpr std::uint64_t kMaxSpareBytes = std::uint64_t{256} << 20;
@@ -26,7 +28,8 @@ std::string FormatHeader(const DumpHeader& header, const Folder& folder) {
 
 StepOutput::StepOutput(Options options)
     : options_(std::move(options)),
-      journal_(std::move(options_.remains.buffer), options_.remains.times_reused) {}
+      journal_(std::move(options_.remains.buffer), options_.remains.times_reused),
+      is_replaying_(options_.replayed_payloads.has_value()) {}
 
 absl::Status StepOutput::Prepare() {
   if (journal_.has_file()) return absl::OkStatus();
@@ -34,6 +37,12 @@ absl::Status StepOutput::Prepare() {
     absl::StatusOr<Folder> folder = options_.make_folder();
     if (!folder.ok()) return folder.status();
     folder_ = *std::move(folder);
+    if (options_.replayed_payloads) {
+      for (const std::string& name : folder_->List().value_or(std::vector<std::string>())) {
+        if (IsUnfinishedFileName(name)) folder_->RemoveFile(name);
+      }
+      inherited_.Open(*folder_, *options_.replayed_payloads);
+    }
     journal_.Append({.kind = PieceKind::kHeader,
                      .number = options_.header.level == "debug" ? kDebugLayout : 0,
                      .text = FormatHeader(options_.header, *folder_)});
@@ -41,14 +50,29 @@ absl::Status StepOutput::Prepare() {
   if (options_.header.saves_tensors) {
     if (absl::Status status = tensors_.Open(*folder_); !status.ok()) return status;
   }
+  return OpenJournalFile();
+}
+
+absl::Status StepOutput::OpenJournalFile() {
   if (const std::unique_ptr<SpareJournal> spare = std::move(options_.remains.file)) {
     journal_.SetFile(spare->MoveTo(*folder_));
     if (journal_.has_file()) return absl::OkStatus();
   }
-  absl::StatusOr<UniqueFd> file = folder_->OpenFile(kJournalFileName, O_RDWR | O_CREAT | O_EXCL);
+  const char* const name = is_replaying_ ? kReplayedJournalName : kJournalFileName;
+  if (options_.replayed_payloads) folder_->RemoveFile(name);
+  absl::StatusOr<UniqueFd> file = folder_->OpenFile(name, O_RDWR | O_CREAT | O_EXCL);
   if (!file.ok()) return file.status();
+  // Keeps `tensortap recover` away. A filesystem without locks is used unlocked.
+  flock(file->get(), LOCK_EX | LOCK_NB);
   journal_.SetFile(*std::move(file));
   return absl::OkStatus();
+}
+
+void StepOutput::EndReplay() {
+  if (!std::exchange(is_replaying_, false) || !folder_) return;
+  inherited_.EndReplay();
+  journal_.Commit().IgnoreError();
+  folder_->Move(kReplayedJournalName, *folder_, kJournalFileName).IgnoreError();
 }
 
 absl::Status StepOutput::Commit() {
@@ -61,18 +85,33 @@ absl::Status StepOutput::Commit() {
 absl::Status StepOutput::Publish(Manifest manifest) {
   absl::Status status = Prepare();
   if (!folder_) return status;
+  if (std::optional<Gap> gap = tensors_.Missing()) manifest.missing.push_back(*std::move(gap));
+  ManifestDraft draft(manifest);
+  JournalManifest(draft, manifest.step_is_over);
+  if (is_replaying_) return status;
   // What the journal's file lacks is still in memory, so the files may be whole all the same.
   journal_.Commit().IgnoreError();
   if (const absl::Status stitched = StitchIfStale(); !stitched.ok()) {
-    manifest.missing.push_back(
+    draft.AddGap(
         {.reason = kGapWriteError,
          .detail = absl::StrCat("The files lack the latest records: ", stitched.message())});
     status.Update(stitched);
   }
-  if (std::optional<Gap> gap = tensors_.Missing()) manifest.missing.push_back(*std::move(gap));
-  manifest.stitched = stitched_;
-  status.Update(WriteManifest(manifest));
+  status.Update(WriteManifest(draft));
+  is_published_ = status.ok();
   return status;
+}
+
+void StepOutput::JournalManifest(const ManifestDraft& draft, bool step_is_over) {
+  std::string lines = draft.ToLines();
+  if (lines == journalled_manifest_ && !step_is_over) return;
+  const bool is_stitched = stitched_journal_size_ == journal_.size();
+  if (journal_.Append({.kind = PieceKind::kManifest,
+                       .number = step_is_over ? kStepIsOver : 0,
+                       .text = lines})) {
+    journalled_manifest_ = std::move(lines);
+  }
+  if (is_stitched) stitched_journal_size_ = journal_.size();
 }
 
 absl::Status StepOutput::StitchIfStale() {
@@ -85,8 +124,8 @@ absl::Status StepOutput::StitchIfStale() {
   return absl::OkStatus();
 }
 
-absl::Status StepOutput::WriteManifest(const Manifest& manifest) {
-  std::string text = FormatManifest(manifest);
+absl::Status StepOutput::WriteManifest(const ManifestDraft& draft) {
+  std::string text = draft.Format(stitched_);
   if (text == manifest_text_) return absl::OkStatus();
   AtomicFile file(*folder_, kManifestName);
   file.Append(text);
@@ -94,7 +133,7 @@ absl::Status StepOutput::WriteManifest(const Manifest& manifest) {
   if (status.ok()) status = file.Publish(retired_);
   if (status.ok()) {
     manifest_text_ = std::move(text);
-    manifest_says_complete_ = manifest.missing.empty();
+    manifest_says_complete_ = draft.is_complete();
   } else if (manifest_says_complete_) {
     // No manifest is better than one that is wrongly reassuring.
     folder_->RemoveFile(kManifestName);
@@ -106,11 +145,12 @@ absl::Status StepOutput::WriteManifest(const Manifest& manifest) {
 JournalRemains StepOutput::End(const Folder& root) {
   tensors_.DiscardLeftovers();
   JournalRemains remains;
-  if (folder_ && stitched_journal_size_ == journal_.size()) {
+  if (is_published_ && stitched_journal_size_ == journal_.size()) {
     if (journal_.size() >= kMinSpareBytes && journal_.size() <= kMaxSpareBytes) {
       remains.file = SpareJournal::SetAside(*folder_, root, journal_.TakeFile());
     }
     folder_->RemoveFile(kJournalFileName);
+    if (options_.replayed_payloads) folder_->RemoveFile(kReplayedJournalName);
   }
   if (remains.file != nullptr) remains.times_reused = options_.remains.times_reused + 1;
   remains.buffer = journal_.TakeBuffer();

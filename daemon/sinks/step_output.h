@@ -12,11 +12,13 @@
 #include <optional>
 #include <string>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "daemon/journal/journal.h"
 #include "daemon/sinks/atomic_file.h"
 #include "daemon/sinks/folder.h"
+#include "daemon/sinks/inherited_tensors.h"
 #include "daemon/sinks/manifest.h"
 #include "daemon/sinks/spare_journal.h"
 #include "daemon/sinks/stitcher.h"
@@ -45,6 +47,9 @@ class StepOutput {
     std::function<absl::StatusOr<Folder>()> make_folder;
     std::function<void()> keep_alive;  // Called often during long work.
     JournalRemains remains;
+    // Set if a daemon that died had begun the step, to the payloads that are to be replayed. The
+    // files that it left stay as they are until EndReplay.
+    std::optional<absl::flat_hash_set<std::uint64_t>> replayed_payloads = {};
   };
 
   // Touches no file yet.
@@ -55,9 +60,18 @@ class StepOutput {
 
   Journal& journal() { return journal_; }
   TensorFiles& tensors() { return tensors_; }
+  InheritedTensors& inherited_tensors() { return inherited_; }
   // Null until Publish has made it.
   [[nodiscard]] const Folder* folder() const { return folder_ ? &*folder_ : nullptr; }
   [[nodiscard]] const std::function<void()>& keep_alive() const { return options_.keep_alive; }
+
+  // A record that is being written gives the payload this file name.
+  void ClaimTensor(std::uint64_t payload, const std::string& name) {
+    if (!inherited_.Claim(payload, name)) tensors_.Claim(payload, name);
+  }
+
+  // The journal has caught up with that of the daemon that died, and takes its place.
+  void EndReplay();
 
   // Writes the journal's new pieces to its file.
   absl::Status Commit();
@@ -66,7 +80,7 @@ class StepOutput {
   // what it knows itself to `manifest`.
   absl::Status Publish(Manifest manifest);
 
-  // Leaves only the step's results in the folder, and the journal if the files lag behind it. It
+  // Leaves only the step's results in the folder, and the journal if they lag behind it. It
   // frees no pages; destruction does. `root` is the dump path.
   JournalRemains End(const Folder& root);
 
@@ -79,17 +93,23 @@ class StepOutput {
 
  private:
   absl::Status Prepare();
+  absl::Status OpenJournalFile();
+  void JournalManifest(const ManifestDraft& draft, bool step_is_over);
   absl::Status StitchIfStale();
-  absl::Status WriteManifest(const Manifest& manifest);
+  absl::Status WriteManifest(const ManifestDraft& draft);
 
   Options options_;
   std::optional<Folder> folder_;
   Journal journal_;
   TensorFiles tensors_;
+  InheritedTensors inherited_;
   RetiredFiles retired_;
+  bool is_replaying_;
 
   StitchedFiles stitched_;
   std::uint64_t stitched_journal_size_ = 0;
+  std::string journalled_manifest_;
+  bool is_published_ = false;  // The last Publish wrote all that it had to.
   std::string manifest_text_;
   bool manifest_says_complete_ = false;
 };

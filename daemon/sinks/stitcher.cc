@@ -43,7 +43,7 @@ class Stitcher {
   Stitcher(const Journal& journal, const Folder& folder, const std::function<void()>& keep_alive)
       : journal_(journal), index_(journal.index()), folder_(folder), keep_alive_(keep_alive) {}
 
-  absl::StatusOr<StitchedFiles> Run(RetiredFiles& retired) {
+  absl::StatusOr<StitchedFiles> Run(RetiredFiles& retired, std::uint64_t min_records) {
     if (!index_.header) return absl::DataLossError("the journal has no header");
     BeginFiles(Read(*index_.header));
     status_.Update(journal_.Scan([this](const Piece& piece) { Visit(piece); }, keep_alive_));
@@ -54,6 +54,7 @@ class Stitcher {
       status_.Update(file.Finish());
       result_.files.push_back(file.summary());
     }
+    if (data_->members() < min_records) status_.Update(absl::AbortedError("too few records"));
     for (ObjectFile& file : files_) {
       if (status_.ok()) status_ = file.Publish(retired);
     }
@@ -217,9 +218,9 @@ class Stitcher {
 }  // namespace
 
 absl::StatusOr<StitchedFiles> Stitch(const Journal& journal, const Folder& folder,
-                                     RetiredFiles& retired,
-                                     const std::function<void()>& keep_alive) {
-  return Stitcher(journal, folder, keep_alive).Run(retired);
+                                     RetiredFiles& retired, const std::function<void()>& keep_alive,
+                                     std::uint64_t min_records) {
+  return Stitcher(journal, folder, keep_alive).Run(retired, min_records);
 }
 
 }  // namespace tensortap

@@ -28,9 +28,10 @@ struct StitchedFiles {
 
 // Writes dump.json, stack.json and construct.json, or debug.json. None is replaced unless all
 // could be written. Calls `keep_alive` often.
+// Aborted: they would have fewer than `min_records`.
 absl::StatusOr<StitchedFiles> Stitch(const Journal& journal, const Folder& folder,
-                                     RetiredFiles& retired,
-                                     const std::function<void()>& keep_alive);
+                                     RetiredFiles& retired, const std::function<void()>& keep_alive,
+                                     std::uint64_t min_records = 0);
 
 }  // namespace tensortap
 

@@ -10,14 +10,16 @@
 namespace tensortap {
 namespace {
 
-// One byte, and room for one descriptor. It points into itself.
+using Descriptors = std::array<int, 2>;
+
+// One byte, and room for `count` descriptors. It points into itself.
 class DescriptorMessage {
  public:
-  DescriptorMessage() {
+  explicit DescriptorMessage(std::size_t count) {
     header_.msg_iov = &body_;
     header_.msg_iovlen = 1;
     header_.msg_control = control_.data();
-    header_.msg_controllen = CMSG_LEN(sizeof(int));
+    header_.msg_controllen = CMSG_LEN(count * sizeof(int));
   }
   DescriptorMessage(const DescriptorMessage&) = delete;
   DescriptorMessage& operator=(const DescriptorMessage&) = delete;
@@ -28,7 +30,7 @@ class DescriptorMessage {
  private:
   char byte_ = 0;
   iovec body_{.iov_base = &byte_, .iov_len = 1};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control_{};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(Descriptors))> control_{};
   msghdr header_{};
 };
 
@@ -46,13 +48,15 @@ absl::Status HungUp() { return absl::UnavailableError("The ring's socket was clo
 
 }  // namespace
 
-absl::StatusOr<RingToken> OfferRing(int connection, int ring, Deadline deadline) {
-  DescriptorMessage message;
+absl::StatusOr<RingToken> OfferRing(int connection, int ring, Deadline deadline, int replay_log) {
+  const Descriptors descriptors = {ring, replay_log};
+  const std::size_t count = replay_log < 0 ? 1 : 2;
+  DescriptorMessage message(count);
   cmsghdr* control = CMSG_FIRSTHDR(message.header());
   control->cmsg_level = SOL_SOCKET;
   control->cmsg_type = SCM_RIGHTS;
-  control->cmsg_len = CMSG_LEN(sizeof(ring));
-  std::memcpy(CMSG_DATA(control), &ring, sizeof(ring));
+  control->cmsg_len = CMSG_LEN(count * sizeof(int));
+  std::memcpy(CMSG_DATA(control), descriptors.data(), count * sizeof(int));
   if (sendmsg(connection, message.header(), MSG_NOSIGNAL) != 1) {
     if (errno == EPIPE || errno == ECONNRESET) return HungUp();
     return absl::ErrnoToStatus(errno, "Can't send the ring");
@@ -65,17 +69,17 @@ absl::StatusOr<RingToken> OfferRing(int connection, int ring, Deadline deadline)
   return token;
 }
 
-absl::StatusOr<UniqueFd> ReceiveRing(int connection) {
-  DescriptorMessage message;
+absl::StatusOr<OfferedRing> ReceiveRing(int connection) {
+  Descriptors descriptors = {-1, -1};
+  DescriptorMessage message(descriptors.size());
   if (recvmsg(connection, message.header(), MSG_CMSG_CLOEXEC | MSG_DONTWAIT) != 1) return HungUp();
   const cmsghdr* control = CMSG_FIRSTHDR(message.header());
-  int ring = -1;
   if (control == nullptr || control->cmsg_level != SOL_SOCKET || control->cmsg_type != SCM_RIGHTS ||
-      control->cmsg_len != CMSG_LEN(sizeof(ring))) {
+      control->cmsg_len < CMSG_LEN(sizeof(int))) {
     return absl::InvalidArgumentError("No descriptor came, or there was no room for one.");
   }
-  std::memcpy(&ring, CMSG_DATA(control), sizeof(ring));
-  return UniqueFd(ring);
+  std::memcpy(descriptors.data(), CMSG_DATA(control), control->cmsg_len - CMSG_LEN(0));
+  return OfferedRing{.ring = UniqueFd(descriptors[0]), .replay_log = UniqueFd(descriptors[1])};
 }
 
 absl::Status SendRingToken(int connection, RingToken token) {

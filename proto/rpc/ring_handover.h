@@ -1,6 +1,7 @@
 // gRPC can't carry a descriptor, so a ring reaches the daemon over a socket of its own:
 //
-//  1. The link connects to SocketPaths::ring() and sends one byte, with the memfd attached.
+//  1. The link connects to SocketPaths::ring() and sends one byte, with the memfd attached, and
+//     perhaps a second one for the replay log (daemon/ingest/replay_log.h).
 //  2. The daemon answers with a random token, which the link quotes in its Attach.
 //  3. The link keeps the connection. Closing it gives up a ring that no Attach has claimed.
 //
@@ -21,12 +22,18 @@ namespace tensortap {
 using RingToken = std::uint64_t;
 using Deadline = std::chrono::steady_clock::time_point;
 
+struct OfferedRing {
+  UniqueFd ring;
+  UniqueFd replay_log;  // May be invalid.
+};
+
 // The link's side.
 // Unavailable: the daemon hung up. DeadlineExceeded: it didn't answer.
-absl::StatusOr<RingToken> OfferRing(int connection, int ring, Deadline deadline);
+absl::StatusOr<RingToken> OfferRing(int connection, int ring, Deadline deadline,
+                                    int replay_log = -1);
 
 // The daemon's side, for when the connection is readable. Neither blocks.
-absl::StatusOr<UniqueFd> ReceiveRing(int connection);
+absl::StatusOr<OfferedRing> ReceiveRing(int connection);
 absl::Status SendRingToken(int connection, RingToken token);
 
 }  // namespace tensortap

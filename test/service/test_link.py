@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from service_rig import (
     ATTACHED,
+    CONSUMER_ABSENT,
     CONSUMER_ATTACHED,
-    CONSUMER_GONE,
     REFUSED,
     UNAVAILABLE,
     eventually,
@@ -132,9 +132,10 @@ def test_a_killed_daemon_costs_one_warning_and_its_socket_is_reused(rig):
 
     daemon.kill()
 
-    eventually(lambda: trainer.consumer_state == CONSUMER_GONE)
-    rig.attach()
-    assert trainer.link.poll() is None
+    eventually(lambda: trainer.consumer_state == CONSUMER_ABSENT)
+    other = rig.attach()
+    eventually(lambda: trainer.consumer_state == CONSUMER_ATTACHED)
+    other.leave()
     [warning] = trainer.leave().splitlines()
     assert warning.startswith(f"tensortap: The daemon at {rig.socket} died")
 

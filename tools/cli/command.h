@@ -44,10 +44,12 @@ Command ConfigCommand();
 Command DoctorCommand();
 Command DumpCommand();
 Command PreloadPathCommand();
+Command RecoverCommand();
 Command RunCommand();
 Command SetCommand();
 Command StatusCommand();
 Command TailCommand();
+Command VerifyCommand();
 Command WatchCommand();
 
 // Prints each line of the message to standard error.

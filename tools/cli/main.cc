@@ -103,11 +103,11 @@ int main(int argc, char** argv) {
   const tensortap::Command root{
       .name = "tensortap",
       .help = "Shows where a training run's numbers go wrong.",
-      .subcommands = {tensortap::RunCommand(), tensortap::PreloadPathCommand(),
-                      tensortap::StatusCommand(), tensortap::WatchCommand(),
-                      tensortap::TailCommand(), tensortap::DumpCommand(), tensortap::SetCommand(),
-                      tensortap::ConfigCommand(), tensortap::AdumpCommand(),
-                      tensortap::DoctorCommand()}};
+      .subcommands = {
+          tensortap::RunCommand(), tensortap::PreloadPathCommand(), tensortap::StatusCommand(),
+          tensortap::WatchCommand(), tensortap::TailCommand(), tensortap::DumpCommand(),
+          tensortap::SetCommand(), tensortap::VerifyCommand(), tensortap::RecoverCommand(),
+          tensortap::ConfigCommand(), tensortap::AdumpCommand(), tensortap::DoctorCommand()}};
   CLI::App app(root.help, root.name);
   app.set_version_flag("--version", root.name + " " + tensortap::kVersion);
   app.failure_message([&root](const CLI::App* failed, const CLI::Error& error) {

@@ -22,6 +22,7 @@
 #include "proto/config/format_config.h"
 #include "proto/config/read_config.h"
 #include "proto/rpc/exit_codes.h"
+#include "proto/rpc/output_limits.h"
 #include "proto/rpc/run_report.h"
 #include "proto/unique_fd.h"
 #include "tools/cli/child_process.h"
@@ -46,6 +47,8 @@ struct RunFlags {
   std::optional<std::vector<std::string>> models;
   std::string step_at;
   std::int64_t init_step = 0;
+  std::string max_bytes;
+  std::string keep_steps;
   std::vector<std::string> command;
 };
 
@@ -104,6 +107,9 @@ absl::Status SetVariables(const RunFlags& flags) {
   }
   if (flags.init_step < 0)
     return absl::InvalidArgumentError("--init-step is negative. Give a step from 0 up.");
+  if (const auto limits = OutputLimits::Parse(flags.max_bytes, flags.keep_steps); !limits.ok()) {
+    return limits.status();
+  }
   const absl::StatusOr<v1::Config> config = ConfigFor(flags);
   if (!config.ok()) return config.status();
   if ((!flags.idle || flags.config.has_out()) && std::getenv("TENSORTAP_REMOTE") == nullptr) {
@@ -133,6 +139,8 @@ absl::Status SetVariables(const RunFlags& flags) {
   set("TENSORTAP_IDLE", flags.idle ? "1" : "0");
   if (flags.models) set("TENSORTAP_MODEL", absl::StrJoin(*flags.models, ","));
   if (!step_at.empty()) set("TENSORTAP_STEP_AT", step_at);
+  if (!flags.max_bytes.empty()) set(kMaxBytesVariable, flags.max_bytes);
+  if (!flags.keep_steps.empty()) set(kKeepStepsVariable, flags.keep_steps);
   if (flags.init_step != 0) set("TENSORTAP_INIT_STEP", absl::StrCat(flags.init_step));
   return config->level() == v1::Config::LEVEL_L2 ? HookMindSpore() : absl::OkStatus();
 }
@@ -181,7 +189,17 @@ Command RunCommand() {
        {.name = "--init-step",
         .help = "The number of the first step, as when resuming",
         .value = &flags->init_step,
-        .value_name = "N"}});
+        .value_name = "N"},
+       {.name = "--max-bytes",
+        .help = "Stop recording a process once its dump has this size, such as 20G",
+        .value = &flags->max_bytes,
+        .value_name = "SIZE",
+        .variable = kMaxBytesVariable},
+       {.name = "--keep-steps",
+        .help = "Delete each process's older steps, and keep the last N",
+        .value = &flags->keep_steps,
+        .value_name = "N",
+        .variable = kKeepStepsVariable}});
   return {.name = "run",
           .help = "Run a command, and dump the unmodified training scripts below it",
           .arguments = arguments,

@@ -25,7 +25,7 @@ commands:
   lint [PATH...]       clang-format, clang-tidy, buildifier, ruff and mypy
   format [PATH...]     reformat the code in place
   bench [NAME...]      run the benchmarks
-  fuzz [SECONDS]       fuzz the decoder of Ascend kernel dumps
+  fuzz [SECONDS]       fuzz the code that reads untrusted bytes
   wheel                build a self-contained wheel in dist/
   bazel ARGS           run Bazel in the build environment
 
@@ -131,10 +131,12 @@ def _bench(arguments: Sequence[str]) -> int:
 
 
 def _fuzz(arguments: Sequence[str]) -> int:
-    description = "Run libFuzzer on the decoder of Ascend kernel dumps, under ASan and UBSan."
-    parser = _parser("fuzz [SECONDS]", description)
-    parser.add_argument("seconds", nargs="?", type=int, default=300, help="by default 300")
-    return fuzz.run(parser.parse_args(arguments).seconds)
+    description = "Run libFuzzer on the code that reads untrusted bytes, under ASan and UBSan."
+    parser = _parser("fuzz [SECONDS] [--target NAME]", description)
+    parser.add_argument("seconds", nargs="?", type=int, default=300, help="each; by default 300")
+    parser.add_argument("--target", action="append", choices=fuzz.TARGETS, help="by default all")
+    options = parser.parse_args(arguments)
+    return fuzz.run(options.seconds, options.target or list(fuzz.TARGETS))
 
 
 def _wheel(arguments: Sequence[str]) -> int:

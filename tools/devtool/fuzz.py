@@ -1,7 +1,8 @@
-"""`tools/dev fuzz`: the adump decoder under libFuzzer, ASan and UBSan."""
+"""`tools/dev fuzz`: the code that reads untrusted bytes, under libFuzzer, ASan and UBSan."""
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import subprocess
 from pathlib import Path
@@ -12,69 +13,116 @@ from devtool.bazel import Bazel
 from devtool.checkout import ROOT
 from devtool.console import DevError, say
 
-_TARGET = "//test/daemon/adump:adump_test"
-# Clang compiles these with the sanitizers. The rest is linked as Bazel built it.
-_INSTRUMENTED = (
-    "daemon/adump/*.cc",
-    "client/stats/matrix_copy.cc",
-    "client/stats/row_major*.cc",
-    "test/daemon/adump/dump_builder.cc",
-    "test/daemon/adump/fuzz_target.cc",
-)
-_LIBRARIES = (
-    "//client/stats:stats",
-    "//client/stats:crc32",
-    "//client/stats:instruction_set",
-    "//daemon/journal:file_io",
-    "//daemon/sinks:stitcher",
-    "//daemon/sinks:text",
-    "//proto/adump:dump_data_proto",
-    "//proto/config:user_path",
-    "//proto/config:user_text",
-)
+
+@dataclasses.dataclass(frozen=True)
+class _Target:
+    test: str  # Has all that the fuzzer needs. What isn't instrumented is linked as Bazel built it.
+    instrumented: Sequence[str]
+    function: str = ""  # Of test/fuzz/targets.h, unless it has its own entry points.
+
+
+_TEST = "//test/fuzz:fuzz_test"
+TARGETS = {
+    "adump": _Target(
+        "//test/daemon/adump:adump_test",
+        [
+            "daemon/adump/*.cc",
+            "client/stats/matrix_copy.cc",
+            "client/stats/row_major*.cc",
+            "test/daemon/adump/dump_builder.cc",
+            "test/daemon/adump/fuzz_target.cc",
+        ],
+    ),
+    "config": _Target(_TEST, ["proto/config/*.cc", "test/fuzz/config_target.cc"], "ConfigTarget"),
+    "journal": _Target(
+        _TEST,
+        [
+            "daemon/journal/*.cc",
+            "daemon/recovery/*.cc",
+            "daemon/sinks/manifest.cc",
+            "daemon/sinks/stitcher.cc",
+            "test/fuzz/journal_target.cc",
+        ],
+        "JournalTarget",
+    ),
+    "ring": _Target(
+        _TEST,
+        [
+            "daemon/ingest/definition_table.cc",
+            "daemon/ingest/device_queue.cc",
+            "daemon/ingest/record_check.cc",
+            "daemon/ingest/ring_reader.cc",
+            "daemon/ingest/value_writer.cc",
+            "daemon/sinks/*_text.cc",
+            "daemon/sinks/tensor_file_namer.cc",
+            "test/fuzz/ring_target.cc",
+        ],
+        "RingTarget",
+    ),
+}
 _PACKAGES = ("protobuf", "openssl", "libdeflate", "fmt")
 _SANITIZERS = ("-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all", "-O1", "-g1")
 
 
-def run(seconds: int) -> int:
-    """The corpus, and any input that crashes, stay in the dev home."""
-    folder = store.home() / "fuzz"
-    corpus = folder / "corpus"
-    corpus.mkdir(parents=True, exist_ok=True)
-    program = _build(folder)
-    variables = {
-        **os.environ,
-        "TENSORTAP_FUZZ_CORPUS": str(corpus),
-        # Protobuf's own library doesn't keep up the marks that its headers would check.
-        "ASAN_OPTIONS": "detect_container_overflow=0",
-    }
-    options = [f"-max_total_time={seconds}", "-timeout=20", f"-artifact_prefix={folder}/"]
-    return subprocess.run([program, *options, corpus], env=variables, check=False).returncode
-
-
-def _build(folder: Path) -> Path:
+def run(seconds: int, names: Sequence[str]) -> int:
+    """Each target's corpus, and any input that crashes, stay in the dev home."""
     bazel = Bazel(conda.PYTHON_VERSIONS)
-    bazel.build([_TARGET, *_LIBRARIES])
+    bazel.build(sorted({TARGETS[name].test for name in names}))
+    units = tidy.compilation_units(bazel)
+    status = 0
+    for name in names:
+        folder = store.home() / "fuzz" / name
+        corpus = folder / "corpus"
+        corpus.mkdir(parents=True, exist_ok=True)
+        program = _build(TARGETS[name], bazel, units, folder)
+        variables = {
+            **os.environ,
+            "TENSORTAP_FUZZ_CORPUS": str(corpus),
+            # Protobuf's own library doesn't keep up the marks that its headers would check.
+            "ASAN_OPTIONS": "detect_container_overflow=0",
+        }
+        if os.access("/dev/shm", os.W_OK):
+            variables["TMPDIR"] = "/dev/shm"  # Recovery syncs its files.
+        options = [f"-max_total_time={seconds}", "-timeout=20", f"-artifact_prefix={folder}/"]
+        say(f"fuzzing {name}")
+        result = subprocess.run([program, *options, corpus], env=variables, check=False)
+        status = status or result.returncode
+    return status
+
+
+def _archives(test: str, bazel: Bazel) -> list[Path]:
+    query = f"kind(cc_library, deps({test})) intersect //..."
+    labels = bazel.output_of("query", query).split()
+    bazel.build(labels)
+    built = bazel.path("bazel-bin")
+    archives = [built / f"{label[2:].replace(':', '/lib')}.a" for label in labels]
+    return [archive for archive in archives if archive.exists()]  # Some are only headers.
+
+
+def _build(target: _Target, bazel: Bazel, all_units: Sequence[tidy.Unit], folder: Path) -> Path:
     (clang,) = conda.environment("lint").glob("bin/clang++-*")
-    sources = {source for pattern in _INSTRUMENTED for source in ROOT.glob(pattern)}
-    units = [unit for unit in tidy.compilation_units(bazel) if unit.source in sources]
+    sources = {source for pattern in target.instrumented for source in ROOT.glob(pattern)}
+    units = [unit for unit in all_units if unit.source in sources]
+    archives = _archives(target.test, bazel)
     directory = bazel.path("execution_root")
 
-    def run_clang(arguments: Sequence[str | Path]) -> None:
-        command = [clang, *units[0].flags, "-w", *_SANITIZERS, *arguments]
+    def run_clang(unit: tidy.Unit, arguments: Sequence[str | Path]) -> None:
+        command = [clang, *unit.flags, "-w", *_SANITIZERS, *arguments]
         if subprocess.run(command, cwd=directory, env=bazel.variables, check=False).returncode:
             raise DevError("Clang failed; its errors are above.")
 
-    objects = [folder / f"{store.key_of_files(unit.inputs)}.o" for unit in units]
-    for unit, output in zip(units, objects):
+    inputs: list[str | Path] = []
+    for unit in units:
+        output = folder / f"{store.key_of_files(unit.inputs)}.o"
+        inputs.append(output)
         if not output.exists():
             say(f"  {unit.source.relative_to(ROOT)}")
-            run_clang(["-c", unit.source, "-o", output])
-    built = bazel.path("bazel-bin")
-    archives = [built / f"{label[2:].replace(':', '/lib')}.a" for label in _LIBRARIES]
+            run_clang(unit, ["-c", unit.source, "-o", output])
+    if target.function:
+        inputs += [f"-DFUZZ_TARGET={target.function}", ROOT / "test/fuzz/entry_points.cc"]
     query = [str(bazel.prefix / "bin/pkg-config"), "--libs", *_PACKAGES]
     libraries = subprocess.check_output(query, env=bazel.variables, text=True).split()
-    program = folder / "adump_fuzzer"
+    program = folder / "fuzzer"
     linking = ["-fuse-ld=lld", f"-Wl,-rpath,{bazel.prefix}/lib", "-o", str(program)]
-    run_clang([*objects, *archives, *libraries, *linking])
+    run_clang(units[0], [*inputs, *archives, *libraries, *linking])
     return program

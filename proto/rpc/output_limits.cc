@@ -1,0 +1,74 @@
+#include "proto/rpc/output_limits.h"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <string>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+
+namespace tensortap {
+namespace {
+
+constexpr double kMostBytes = 0x1p62;
+
+// As GNU's tools read sizes: K and KiB are 1024, and KB is 1000.
+std::optional<std::uint64_t> ParseSize(std::string_view given) {
+  const std::string lower = absl::AsciiStrToLower(given);
+  std::string_view text = lower;
+  const bool is_binary = absl::ConsumeSuffix(&text, "ib");
+  const bool is_decimal = !is_binary && absl::ConsumeSuffix(&text, "b");
+  const std::size_t unit =
+      text.empty() ? std::string_view::npos : std::string_view("kmgtp").find(text.back());
+  double scale = 1;
+  if (unit != std::string_view::npos) {
+    text.remove_suffix(1);
+    scale = std::pow(is_decimal ? 1000 : 1024, unit + 1);
+  } else if (is_binary) {
+    return std::nullopt;
+  }
+  double number = 0;
+  if (!absl::SimpleAtod(text, &number)) return std::nullopt;
+  const double bytes = number * scale;
+  if (bytes >= 1 && bytes <= kMostBytes) return static_cast<std::uint64_t>(bytes);
+  return std::nullopt;
+}
+
+template <typename Number>
+Number Tighter(Number one, Number other) {
+  return one == 0 || other == 0 ? std::max(one, other) : std::min(one, other);
+}
+
+}  // namespace
+
+absl::StatusOr<OutputLimits> OutputLimits::Parse(std::string_view max_bytes,
+                                                 std::string_view keep_steps) {
+  OutputLimits limits;
+  if (max_bytes = absl::StripAsciiWhitespace(max_bytes); !max_bytes.empty()) {
+    limits.max_bytes = ParseSize(max_bytes).value_or(0);
+    if (limits.max_bytes == 0) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("--max-bytes, or ", kMaxBytesVariable, ", is \"", max_bytes,
+                       "\". Give a size above 0, such as 500M or 2.5G."));
+    }
+  }
+  if (keep_steps = absl::StripAsciiWhitespace(keep_steps); !keep_steps.empty()) {
+    if (!absl::SimpleAtoi(keep_steps, &limits.keep_steps) || limits.keep_steps == 0 ||
+        limits.keep_steps > kMaxKeptSteps) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("--keep-steps, or ", kKeepStepsVariable, ", is \"", keep_steps,
+                       "\". Give a number from 1 to ", kMaxKeptSteps, "."));
+    }
+  }
+  return limits;
+}
+
+OutputLimits OutputLimits::Within(const OutputLimits& other) const {
+  return {.max_bytes = Tighter(max_bytes, other.max_bytes),
+          .keep_steps = std::min(Tighter(keep_steps, other.keep_steps), kMaxKeptSteps)};
+}
+
+}  // namespace tensortap

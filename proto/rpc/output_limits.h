@@ -1,0 +1,31 @@
+// --max-bytes and --keep-steps, as `tensortap run`, a link and the daemon all read them.
+#ifndef TENSORTAP_PROTO_RPC_OUTPUT_LIMITS_H_
+#define TENSORTAP_PROTO_RPC_OUTPUT_LIMITS_H_
+
+#include <cstdint>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace tensortap {
+
+inline constexpr char kMaxBytesVariable[] = "TENSORTAP_MAX_BYTES";
+inline constexpr char kKeepStepsVariable[] = "TENSORTAP_KEEP_STEPS";
+inline constexpr std::uint32_t kMaxKeptSteps = 1000;
+
+// On what one process leaves on disk. 0 means none.
+struct OutputLimits {
+  // Each text is empty for no limit. InvalidArgument: the message names the flag and its variable.
+  static absl::StatusOr<OutputLimits> Parse(std::string_view max_bytes,
+                                            std::string_view keep_steps);
+
+  // The tighter of each.
+  [[nodiscard]] OutputLimits Within(const OutputLimits& other) const;
+
+  std::uint64_t max_bytes = 0;
+  std::uint32_t keep_steps = 0;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_PROTO_RPC_OUTPUT_LIMITS_H_

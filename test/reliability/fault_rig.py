@@ -1,0 +1,159 @@
+"""Runs quick_trainer.py against real daemons, and makes things go wrong for them."""
+
+import contextlib
+import json
+import os
+import shlex
+import shutil
+import signal
+import socket
+import struct
+import sys
+from pathlib import Path
+
+from service_rig import PATIENCE, Rig, eventually, is_running, program
+
+import tensortap
+
+PACKAGE = Path(tensortap.__file__).parent
+QUICK_TRAINER = Path(__file__).with_name("quick_trainer.py")
+EVERY_CALL = "open write rename mkdir link unlink sync"
+TENSORS = {"task": "tensor"}
+
+
+def read(folder, name="manifest"):
+    return json.loads((folder / f"{name}.json").read_text())
+
+
+def gaps(folder):
+    return {gap["reason"]: gap.get("count") for gap in read(folder)["missing"]}
+
+
+def contents(dump):
+    """Every file's bytes by its place, hidden ones too, but for the two that track the run."""
+    return {
+        str(path.relative_to(dump)): path.read_bytes()
+        for path in dump.rglob("*")
+        if path.is_file() and path.name not in {".tensortap-live", ".tensortap-run"}
+    }
+
+
+def differences(dump, expected):
+    found = contents(dump)
+    return sorted(name for name in {*found, *expected} if found.get(name) != expected.get(name))
+
+
+def kill(pid):
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGKILL)
+    eventually(lambda: not is_running(pid))
+
+
+def link_of(trainer):
+    (link,) = Path(f"/proc/{trainer.pid}/task/{trainer.pid}/children").read_text().split()
+    return int(link)
+
+
+class FaultRig(Rig):
+    def __init__(self, folder, environment, faults):
+        super().__init__(folder, environment)
+        self.dump = folder / "dump"
+        self.mark = folder / "struck"
+        self.faults = faults
+
+    def step(self, number, rank=""):
+        return self.dump / f"step{number}/rank{rank}"
+
+    def trainer(self, config=None, variables=None, **options):
+        options["config"] = {"dump_path": str(self.dump), "level": "mix", **(config or {})}
+        command = [sys.executable, "-S", QUICK_TRAINER, PACKAGE, json.dumps(options)]
+        return self.start(*command, variables=variables, stdin=-1)
+
+    def reach(self, trainer, place):
+        assert trainer.stdout.readline() == f"{place}\n", trainer.stderr.read()
+
+    def go_on(self, trainer, to=None):
+        print(file=trainer.stdin, flush=True)
+        if to is not None:
+            self.reach(trainer, to)
+
+    def finish(self, trainer):
+        """Lets it run to its end, and returns the lines that it and its link printed."""
+        errors = trainer.communicate(timeout=PATIENCE)[1]
+        assert trainer.returncode == 0, errors
+        return errors.splitlines()
+
+    def train(self, *arguments, **options):
+        return self.finish(self.trainer(*arguments, **options))
+
+    def undisturbed(self, *arguments, **options):
+        """The contents of the dump of such a run, which is then cleared away."""
+        self.train(*arguments, **options)
+        files = contents(self.dump)
+        assert files
+        self.clear()
+        return files
+
+    def clear(self):
+        """Once the private daemon has gone."""
+        eventually(lambda: self.daemon_pid() is None)
+        for folder in (self.dump, self.mark):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def daemon_pid(self):
+        with socket.socket(socket.AF_UNIX) as client:
+            try:
+                client.connect(str(self.socket))
+            except OSError:
+                return None
+            peer = client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        return struct.unpack("3i", peer)[0]
+
+    def await_drained(self):
+        """Until the daemon has journalled all that its trainers have sent."""
+        eventually(lambda: all(p["ring_fill"] == 0 for p in self.status()["processes"]))
+
+    def fault(self, calls, action, thread="ingest", **when):
+        """The variables for faults.c. `when` is `at` or `while_exists`."""
+        return {
+            "LD_PRELOAD": str(self.faults),
+            "FAULT_CALLS": calls,
+            "FAULT_ACTION": str(action),
+            "FAULT_THREAD": thread,
+            "FAULT_AT": str(when.get("at", 0)),
+            "FAULT_WHILE": str(when.get("while_exists", "")),
+            "FAULT_MARK": str(self.mark),
+        }
+
+    def private_daemons(self, *faults, then="exec"):
+        """The variables of a trainer whose first private daemons have these faults, one each."""
+        starts = self.folder / "starts"
+        starts.write_text("")
+        lines = ["#!/bin/bash", f"echo >> {shlex.quote(str(starts))}"]
+        lines.append(f"mapfile starts < {shlex.quote(str(starts))}")
+        daemon = f'{shlex.quote(program("tensortapd"))} "$@"'
+        for number, fault in enumerate(faults, 1):
+            settings = " ".join(f"{name}={shlex.quote(value)}" for name, value in fault.items())
+            lines.append(f"[ ${{#starts[@]}} = {number} ] && {settings} exec {daemon}")
+        script = self.folder / "daemon.sh"
+        script.write_text("\n".join([*lines, f"{then} {daemon}", ""]))
+        script.chmod(0o700)
+        return {"TENSORTAP_DAEMON": str(script)}
+
+    def verify(self, folder=None):
+        """Each folder's state by its place."""
+        result = self.run("tensortap", "verify", folder or self.dump, "--json")
+        assert result.returncode != 2, result.stderr
+        return {entry["path"]: entry["state"] for entry in json.loads(result.stdout)["folders"]}
+
+    def recover(self):
+        result = self.run("tensortap", "recover", self.dump)
+        assert (result.returncode, result.stderr) == (0, "")
+        return result.stdout
+
+    def kill_everything(self, trainer):
+        """The link first, and the daemon frozen before that, so that none can act for another."""
+        daemon = self.daemon_pid()
+        os.kill(daemon, signal.SIGSTOP)
+        for pid in (link_of(trainer), trainer.pid, daemon):
+            kill(pid)

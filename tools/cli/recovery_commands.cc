@@ -1,0 +1,186 @@
+// `tensortap recover` and `tensortap verify`.
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <cstdlib>
+#include <filesystem>
+#include <iostream>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "daemon/recovery/dump_tree.h"
+#include "daemon/recovery/recover_step.h"
+#include "daemon/recovery/verify_step.h"
+#include "proto/config/json_document.h"
+#include "proto/config/user_text.h"
+#include "tools/cli/command.h"
+
+namespace tensortap {
+namespace {
+
+namespace fs = std::filesystem;
+using State = StepVerdict::State;
+using Outcome = Recovery::Outcome;
+
+constexpr int kExitIncomplete = 3;
+constexpr std::array<std::string_view, 5> kStateNames = {"whole", "incomplete", "open",
+                                                         "unrecovered", "damaged"};
+
+struct Flags {
+  std::string folder;
+  bool json = false;
+};
+
+struct CheckedFolder {
+  std::string path;
+  StepVerdict verdict;
+};
+
+std::string_view NameOf(State state) { return kStateNames.at(static_cast<std::size_t>(state)); }
+
+std::string Below(const DumpTree& tree, const fs::path& path) {
+  return path.lexically_relative(tree.top);
+}
+
+std::string Describe(const Recovery& recovery) {
+  switch (recovery.outcome) {
+    case Outcome::kInUse:
+      return "left alone, as a daemon is writing it";
+    case Outcome::kBlank:
+      return "its journal was empty";
+    case Outcome::kFilesKept:
+      return "its files had all that the journal had: " + Counted(recovery.records, "record");
+    default:
+      return "rebuilt with " + Counted(recovery.records, "record");
+  }
+}
+
+int Recover(const Flags& flags) {
+  const absl::StatusOr<DumpTree> tree = DumpTree::Find(flags.folder);
+  if (!tree.ok()) return Fail(tree.status());
+  const RecoveryOptions options{
+      .cause = {.reason = kGapCutShort,
+                .detail = "The daemon died or could not write while the step was open. The files "
+                          "were rebuilt from its journal, and lack whatever came later."}};
+  for (const std::string& error : tree->errors) Warn(error);
+  std::uint64_t rebuilt = 0;
+  std::uint64_t failed = tree->errors.size();
+  for (const fs::path& path : tree->rank_folders) {
+    const absl::StatusOr<Folder> folder = Folder::OpenExisting(path);
+    const absl::StatusOr<Recovery> recovery =
+        folder.ok() ? RecoverStep(*folder, options) : folder.status();
+    if (!recovery.ok()) {
+      ++failed;
+      Warn(absl::StrCat(Below(*tree, path), " was not recovered, and keeps its journal: ",
+                        recovery.status().message(), "."));
+    } else if (recovery->outcome != Outcome::kNoJournal) {
+      if (recovery->outcome == Outcome::kRebuilt) ++rebuilt;
+      std::cout << EscapeControls(Below(*tree, path)) << ": " << Describe(*recovery) << ".\n";
+    }
+  }
+  tree->RemoveAbandonedSpares();
+  std::cout << "Rebuilt " << rebuilt << " of " << Counted(tree->rank_folders.size(), "folder")
+            << ".\n";
+  return failed == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+std::vector<CheckedFolder> CheckTree(const DumpTree& tree) {
+  std::vector<CheckedFolder> checked;
+  std::map<fs::path, std::string> unwritten;  // With the folder whose manifest says so.
+  for (const fs::path& path : tree.rank_folders) {
+    CheckedFolder& entry = checked.emplace_back(CheckedFolder{Below(tree, path), {}});
+    if (const absl::StatusOr<Folder> folder = Folder::OpenExisting(path); folder.ok()) {
+      entry.verdict = VerifyStep(*folder);
+    } else {
+      entry.verdict.state = State::kDamaged;
+      entry.verdict.findings.emplace_back(folder.status().message());
+    }
+    // Other steps are of interest only if the whole dump is being checked.
+    if (!IsRankFolderPath(path) || path == tree.top || path.parent_path() == tree.top) continue;
+    for (const std::int64_t step : entry.verdict.unwritten_steps) {
+      unwritten.emplace(
+          path.parent_path().parent_path() / absl::StrCat("step", step) / path.filename(),
+          entry.path);
+    }
+  }
+  for (const fs::path& path : tree.rank_folders) unwritten.erase(path);
+  for (const auto& [path, witness] : unwritten) {
+    StepVerdict& verdict = checked.emplace_back(CheckedFolder{Below(tree, path), {}}).verdict;
+    verdict.state = State::kIncomplete;
+    verdict.findings.push_back("It could not be written, says the manifest of " + witness);
+  }
+  return checked;
+}
+
+void PrintAsJson(const std::vector<CheckedFolder>& checked) {
+  const auto quote = [](std::string* out, const std::string& text) { *out += QuoteJson(text); };
+  const auto format = [&](std::string* out, const CheckedFolder& folder) {
+    absl::StrAppend(out, R"({"path": )", QuoteJson(folder.path), R"(, "state": ")",
+                    NameOf(folder.verdict.state), R"(", "records": )", folder.verdict.records,
+                    R"(, "findings": [)", absl::StrJoin(folder.verdict.findings, ", ", quote),
+                    "]}");
+  };
+  std::cout << "{\"folders\": [\n " << absl::StrJoin(checked, ",\n ", format) << "\n]}\n";
+}
+
+void PrintAsText(const std::vector<CheckedFolder>& checked) {
+  std::map<State, std::uint64_t> counts;
+  std::uint64_t records = 0;
+  for (const auto& [path, verdict] : checked) {
+    ++counts[verdict.state];
+    records += verdict.records;
+    if (verdict.state == State::kWhole) continue;
+    std::cout << EscapeControls(path) << ": " << NameOf(verdict.state) << '\n';
+    for (const std::string& finding : verdict.findings) {
+      std::cout << "  " << EscapeControls(finding) << (finding.ends_with('.') ? "\n" : ".\n");
+    }
+  }
+  const auto format = [](std::string* out, const auto& count) {
+    absl::StrAppend(out, count.second, " ", NameOf(count.first));
+  };
+  std::cout << Counted(checked.size(), "folder") << " with " << Counted(records, "record") << ": "
+            << absl::StrJoin(counts, ", ", format) << ".\n";
+}
+
+int Verify(const Flags& flags) {
+  const absl::StatusOr<DumpTree> tree = DumpTree::Find(flags.folder);
+  if (!tree.ok()) return Fail(tree.status());
+  for (const std::string& error : tree->errors) Warn(error);
+  const std::vector<CheckedFolder> checked = CheckTree(*tree);
+  (flags.json ? PrintAsJson : PrintAsText)(checked);
+  State worst = tree->errors.empty() ? State::kWhole : State::kDamaged;
+  for (const CheckedFolder& folder : checked) worst = std::max(worst, folder.verdict.state);
+  if (worst == State::kWhole) return EXIT_SUCCESS;
+  return worst <= State::kOpen ? kExitIncomplete : EXIT_FAILURE;
+}
+
+Argument FolderArgument(Flags& flags) {
+  return {
+      .name = "DIR", .help = "A dump path, or a step's or a rank's folder", .value = &flags.folder};
+}
+
+}  // namespace
+
+Command RecoverCommand() {
+  const auto flags = std::make_shared<Flags>();
+  return {.name = "recover",
+          .help = "Rebuild the files of steps that were open when their daemon died",
+          .arguments = {FolderArgument(*flags)},
+          .run = [flags] { return Recover(*flags); }};
+}
+
+Command VerifyCommand() {
+  const auto flags = std::make_shared<Flags>();
+  return {.name = "verify",
+          .help = "Check a dump against its manifests and checksums",
+          .arguments = {FolderArgument(*flags),
+                        {.name = "--json", .help = "Print JSON", .value = &flags->json}},
+          .run = [flags] { return Verify(*flags); }};
+}
+
+}  // namespace tensortap
