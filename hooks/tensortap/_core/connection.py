@@ -20,12 +20,22 @@ _MAX_OVERRIDES_BYTES = 120_000
 
 
 class Setting(enum.IntEnum):
-    """client/tensortap.h has the same numbers, as it has for the two below."""
+    """client/tensortap.h has the same numbers, as it has for the three below."""
 
     TASK = 0
     LEVEL = 1
+    ASYNC_DUMP = 3
     ENABLE_DATALOADER = 4
     CHANGES = 5
+    DATA_MODE = 6
+    KERNEL_STATISTICS = 7
+
+
+class TextSetting(enum.IntEnum):
+    KERNEL_API = 0
+    KERNEL_PATTERN = 3
+    KERNEL_PRECISION = 4
+    SCOPE = 5
 
 
 class Task(enum.IntEnum):

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any
 from tensortap._core import custom_apis, kernels
 from tensortap._core.connection import ConfigSource, Level, Setting, Task, connect
 from tensortap._core.saved_values import SavedValues
-from tensortap._core.support import NamedModule, Root, Support
-from tensortap._errors import UsageError, warn
+from tensortap._core.support import NamedModule, Root, SideDump, Support
+from tensortap._errors import ConfigError, UsageError, warn
 
 if TYPE_CHECKING:
     from tensortap._native import Recorder
@@ -32,6 +32,8 @@ class Controller:
         self._step = 0
         # With the prefix of each one's names. Held weakly, so that deleting one frees its memory.
         self._models: list[tuple[weakref.ref[Any], str]] = []
+        self._find_roots: Callable[[], Sequence[Root]] = self._live_models
+        self._is_starting_up = not source.idle
         self._is_started = False
         self._is_closed = False
         self._dumped_modules: list[tuple[object, str]] = []
@@ -42,7 +44,7 @@ class Controller:
             self.set_model(model)
 
         self._attached: Recorder | None = None
-        self._kernels: kernels.KernelDump | kernels.NoKernelDump = kernels.NoKernelDump()
+        self._side_dump: SideDump = kernels.NoKernelDump()
         self.follows_data_loader = bool(self._recorder().setting(Setting.ENABLE_DATALOADER))
         atexit.register(self.close)
         os.register_at_fork(after_in_child=self._leave_parents_session)
@@ -70,6 +72,7 @@ class Controller:
 
     def start_with(self, find_roots: Callable[[], Sequence[Root]]) -> None:
         """Start, and look for the models only if this step records them."""
+        self._find_roots = find_roots
         roots: Sequence[Root] = ()
         if self._uses_models and self._ranked_recorder().step_is_selected():
             roots = find_roots()
@@ -80,7 +83,7 @@ class Controller:
         """Record one more model for the rest of a step that has started."""
         if self._is_started and self.support.find_apis_in([model]):
             self.reinstall()
-        if self._attached is not None and self._is_started and self._records_modules:
+        if self._attached is not None and self._is_started and self._hooks_modules:
             entries, unseen = self._entries_of([(model, prefix)])
             for entry in entries:
                 self._attached.add_module(entry)
@@ -97,23 +100,28 @@ class Controller:
         if self._level == Level.DEBUG:
             return
         recorder = self._ranked_recorder()
+        # The framework's mode may have been set since the config was read.
+        self._refuse_if_unsupported(recorder)
+        self._is_starting_up = False
         unseen = []
         if recorder.step_is_selected():
             # Not `or`, as both must run.
             if self.support.find_new_apis() | self.support.find_apis_in([m for m, _ in models]):
                 self.reinstall()
-            unseen = self._register_modules(recorder, models if self._records_modules else [])
+            unseen = self._register_modules(recorder, models if self._hooks_modules else [])
             if limits is not None:
-                recorder.limit_to_calls(models[0][0], *limits, self._kernels.set_on)
+                recorder.limit_to_calls(models[0][0], *limits, self._side_dump.set_on)
         self._is_started = recorder.start()
-        self._kernels.set_on(self._is_started and limits is None)
+        self._side_dump.set_on(self._is_started and limits is None)
         if self._is_started:
             for sentence in unseen:
                 recorder.note_unseen(sentence)
+            if (reason := self.support.why_unsupported(recorder)) is not None:
+                recorder.note_missing(reason)
 
     def stop(self) -> None:
         if self._attached is not None and self._level != Level.DEBUG:
-            self._kernels.set_on(False)
+            self._side_dump.set_on(False)
             self._attached.stop()
 
     def note_failure(self, error: BaseException) -> None:
@@ -203,7 +211,7 @@ class Controller:
             self._is_closed = True
             if self._level == Level.DEBUG:
                 self._attached.stop()  # Saving needs no stop(), so the step isn't cut short.
-            self._kernels.close()
+            self._side_dump.close()
             self._attached.close()
 
     def reinstall(self) -> None:
@@ -217,22 +225,40 @@ class Controller:
         return self._has_daemon and self._level in {Level.MODULES, Level.MIX}
 
     @property
+    def _hooks_modules(self) -> bool:
+        return self._records_modules and self.support.calls_modules_eagerly()
+
+    @property
     def _uses_models(self) -> bool:
         return self._records_modules or self.support.models_hold_apis
 
     def _recorder(self) -> Recorder:
         """Attach on first use, which in a forked child comes only if it records for itself."""
         if self._attached is None:
-            self._attached, self._has_daemon = connect(self.source, self.support)
+            recorder, self._has_daemon = connect(self.source, self.support)
+            try:
+                self._refuse_if_unsupported(recorder)
+            except ConfigError:
+                recorder.close()
+                raise
+            self._attached = recorder
             self.support.install(self._attached)
             for replacement in self._custom_apis.values():
                 replacement.install(self._attached)
-            self._kernels = kernels.attach(self._attached, self.support)
+            self._side_dump = self.support.side_dump(
+                recorder, kernels.attach(recorder, self.support), lambda: self._find_roots()
+            )
             self._enter_step(self._attached)
         return self._attached
 
+    def _refuse_if_unsupported(self, recorder: Recorder) -> None:
+        """Once the job is under way, it is told in the manifest instead."""
+        may_refuse = self._is_starting_up and self._has_daemon
+        if may_refuse and (reason := self.support.why_unsupported(recorder)) is not None:
+            raise ConfigError(reason)
+
     def _enter_step(self, recorder: Recorder) -> None:
-        self._kernels.set_step(self._step)
+        self._side_dump.set_step(self._step)
         recorder.set_step(self._step)
         # A running job can be reconfigured from outside, with effect from a new step.
         self._task = Task(recorder.setting(Setting.TASK))
@@ -278,7 +304,7 @@ class Controller:
         return entries, unseen
 
     def _entry_for(self, module: object, path: str) -> tuple[object, str]:
-        return module, f"{self.support.module_prefix}.{path}.{type(module).__name__}"
+        return module, self.support.name_module(module, path)
 
     def _check_module(self, module: object, argument: str, alternative: str = "") -> None:
         if not isinstance(module, self.support.module_type):
@@ -291,7 +317,7 @@ class Controller:
         if self._attached is not None:
             self._attached.abandon()
             self._attached = None
-        self._kernels = kernels.NoKernelDump()
+        self._side_dump = kernels.NoKernelDump()
         self.follows_data_loader = False
 
 

@@ -9,17 +9,16 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from tensortap._core.connection import PROGRAMS, Level, Setting
-from tensortap._core.support import Support
+from tensortap._core.support import SideDump, Support
 
 if TYPE_CHECKING:
     from tensortap._native import Recorder
 
 _LIBRARY = "libtensortap_ascend.so"
+LIBRARY_PATH = PROGRAMS.parent / "lib" / _LIBRARY
 
 
 class KernelDump:
-    """Start it after the recorder. Stop it, step it and close it before the recorder."""
-
     def __init__(self, core: ctypes.CDLL, support: Support) -> None:
         self._core = core
         self._support = support
@@ -63,13 +62,13 @@ class NoKernelDump:
     def close(self) -> None: ...
 
 
-def attach(recorder: Recorder, support: Support) -> KernelDump | NoKernelDump:
+def attach(recorder: Recorder, support: Support) -> SideDump:
     """Take the core over from the preload shim, which may have begun a dump by itself."""
     dumps_kernels = recorder.setting(Setting.LEVEL) == Level.KERNELS
     try:
         core = _loaded_core()
         if core is None and dumps_kernels:
-            core = ctypes.CDLL(str(PROGRAMS.parent / "lib" / _LIBRARY))
+            core = ctypes.CDLL(str(LIBRARY_PATH))
     except OSError as error:
         return _missing(recorder, f"{error}. Reinstall tensortap.")
     if core is None:

@@ -12,7 +12,7 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Sequence
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from tensortap._core import frames, values
 from tensortap._core.apis import ApiTable
@@ -67,6 +67,17 @@ class NamedModule(NamedTuple):
     opaque_because: str | None = None  # If set, it can't be recorded.
 
 
+class SideDump(Protocol):
+    """Records what no hook sees, such as kernels.
+
+    It is started after the recorder, and stopped, stepped and closed before it.
+    """
+
+    def set_on(self, is_on: bool) -> None: ...
+    def set_step(self, step: int) -> None: ...
+    def close(self) -> None: ...
+
+
 class Cuda(abc.ABC):
     """What hooks/python/cuda_kernel.h needs. GPUs are named by their ordinals."""
 
@@ -116,6 +127,19 @@ class Support(abc.ABC):
         """Add the APIs that these models hold, and say if any has yet to be installed."""
         return False
 
+    def why_unsupported(self, recorder: Recorder) -> str | None:
+        """Return why this step's config can't work as the framework now runs, with the remedy."""
+        return None
+
+    def side_dump(
+        self, recorder: Recorder, kernels: SideDump, find_models: Callable[[], Sequence[Root]]
+    ) -> SideDump:
+        """`kernels` is CANN's dump."""
+        return kernels
+
+    def calls_modules_eagerly(self) -> bool:
+        return True
+
     @abc.abstractmethod
     def rank(self) -> tuple[int, int] | None:
         """Return the rank and the world size, if this process has them."""
@@ -123,6 +147,10 @@ class Support(abc.ABC):
     @abc.abstractmethod
     def named_modules(self, model: Any) -> Iterable[NamedModule]:
         """Return the model, whose path is empty, and every module in it."""
+
+    @classmethod
+    def name_module(cls, module: object, path: str) -> str:
+        return f"{cls.module_prefix}.{path}.{type(module).__name__}"
 
     @abc.abstractmethod
     def batch_iterator_type(self) -> type:

@@ -3,5 +3,14 @@
 from tensortap.mindspore._callbacks import MsprobeInitStep, MsprobeStep
 from tensortap.mindspore._debugger import PrecisionDebugger
 from tensortap.mindspore._seeding import seed_all
+from tensortap.mindspore.graph._saving import save, save_grad, step
 
-__all__ = ["MsprobeInitStep", "MsprobeStep", "PrecisionDebugger", "seed_all"]
+__all__ = [
+    "MsprobeInitStep",
+    "MsprobeStep",
+    "PrecisionDebugger",
+    "save",
+    "save_grad",
+    "seed_all",
+    "step",
+]

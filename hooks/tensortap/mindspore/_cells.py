@@ -9,7 +9,7 @@ from tensortap._core.support import NamedModule
 from tensortap.mindspore._wrappers import children_of
 
 
-def named_cells(model: Any) -> Iterator[NamedModule]:
+def named_cells(model: Any, *, marks_compiled: bool = False) -> Iterator[NamedModule]:
     """Yield each cell once, under its first path. A compiled cell's own call still is Python's."""
     seen: set[int] = set()
     pending: list[tuple[Any, str, bool]] = [(model, "", False)]
@@ -18,11 +18,11 @@ def named_cells(model: Any) -> Iterator[NamedModule]:
         if id(cell) in seen:
             continue
         if is_in_graph:
-            yield NamedModule(cell, path, "it runs inside a cell that jit compiles")
+            yield NamedModule(cell, path, "it runs in a graph, which only level L0 sees into")
             continue
         seen.add(id(cell))
         yield NamedModule(cell, path)
-        is_compiled = getattr(cell.construct, "__wrapped_by_jit__", False)
+        is_compiled = marks_compiled and getattr(cell.construct, "__wrapped_by_jit__", False)
         for name, child in reversed(children_of(cell).items()):
             pending.append((child, f"{path}.{name}" if path else name, is_compiled))
 

@@ -11,13 +11,16 @@ import mindspore as ms
 from mindspore import communication, nn
 from mindspore.communication import comm_func
 
+from tensortap._core.connection import Level
 from tensortap._core.frames import Effect, Rule
 from tensortap._core.graph_nodes import tensors_in
-from tensortap._core.support import Inspection, NamedModule, Support
+from tensortap._core.kernels import NoKernelDump
+from tensortap._core.support import Inspection, NamedModule, Root, SideDump, Support
 from tensortap._core.values import Kind
-from tensortap.mindspore import _backward, _cells, _device, _operators, _values
+from tensortap.mindspore import _backward, _cells, _device, _operators, _values, _wrappers
 from tensortap.mindspore._internals import executor, jit, native
 from tensortap.mindspore._receivers import Receivers
+from tensortap.mindspore.graph import _dumps, _mode
 
 if TYPE_CHECKING:
     from tensortap._native import Recorder
@@ -31,7 +34,11 @@ COMPILER_RULES = (
 RECOMPUTE_RULE = Rule(
     os.path.join(_FOLDER, "common/recompute.py"), ("bprop", "recompute_function"), Effect.RECOMPUTES
 )
-_JIT = "Calls inside code that jit compiles are not recorded one by one."
+_JIT = (
+    "Of the calls inside code that jit compiles, only those of cells are recorded, and only at "
+    "level L0, if start() had the model before that code was compiled."
+)
+_TRACED = "Calls inside code that jit traces are not recorded."
 
 
 class MindSporeSupport(Support):
@@ -46,6 +53,7 @@ class MindSporeSupport(Support):
         _operators.add_mindspore_apis(self.apis)
         self._receivers = Receivers(self.apis)
         self._passes = _backward.BackwardPasses()
+        self._recorder: Recorder | None = None
         self._reductions = _device.DeviceReductions()
 
         # For hooks/mindspore and hooks/autograd.
@@ -68,7 +76,7 @@ class MindSporeSupport(Support):
         self._receivers.install(recorder)
         recorder.watch_module_calls(nn.Cell.__call__)
         recorder.watch_opaque(jit._JitExecutor.compile, _JIT)
-        recorder.watch_opaque(native.TraceRecorder.get_instance, _JIT)
+        recorder.watch_opaque(native.TraceRecorder.get_instance, _TRACED)
         recorder.watch_compiler(native.jit_mode_pi_enable, True)
         recorder.watch_compiler(native.jit_mode_pi_disable, False)
         recorder.watch_completion(comm_func.CommHandle.wait)
@@ -81,13 +89,39 @@ class MindSporeSupport(Support):
         cells = (each.module for model in models for each in _cells.named_cells(model))
         return self._receivers.add_primitives_of(cells)
 
+    def why_unsupported(self, recorder: Recorder) -> str | None:
+        is_set_up = recorder is self._recorder
+        return _dumps.why_unsupported(recorder) or (
+            None if is_set_up else _dumps.why_too_late(recorder)
+        )
+
+    def side_dump(
+        self, recorder: Recorder, kernels: SideDump, find_models: Callable[[], Sequence[Root]]
+    ) -> SideDump:
+        def find_cells(compiled: object) -> list[tuple[object, str]]:
+            return [
+                (each.module, self.name_module(each.module, prefix + each.path))
+                for model, prefix in find_models() or _model_of_graph(compiled)
+                for each in _cells.named_cells(model)
+                if each.path
+            ]
+
+        if _dumps.why_too_late(recorder) is not None:  # As in a forked child.
+            return NoKernelDump()
+        self._recorder = recorder
+        return _dumps.attach(recorder, kernels, find_cells)
+
+    def calls_modules_eagerly(self) -> bool:
+        return not _mode.is_graph_mode()
+
     def rank(self) -> tuple[int, int] | None:
         if communication.GlobalComm.INITED:
             return communication.get_rank(), communication.get_group_size()
         return None
 
     def named_modules(self, model: Any) -> Iterator[NamedModule]:
-        return _cells.named_cells(model)
+        is_probed = self._recorder and _dumps.level_of(self._recorder) == Level.MODULES
+        return _cells.named_cells(model, marks_compiled=not is_probed)
 
     def batch_iterator_type(self) -> type:
         return ms.dataset.engine.iterators.Iterator  # type: ignore[no-any-return]
@@ -139,3 +173,9 @@ class MindSporeSupport(Support):
         self, module: Any, before: Callable[..., None], after: Callable[..., None]
     ) -> Callable[[], None]:
         return _cells.hook_around_body(module, before, after)
+
+
+def _model_of_graph(compiled: object) -> list[Root]:
+    """For a graph that is compiled before start() has had a model, as by `Model.build`."""
+    is_model = isinstance(compiled, nn.Cell) and not isinstance(compiled, _wrappers.OPTIMIZER_TYPES)
+    return [(_wrappers.model_in(compiled), "")] if is_model and _mode.is_graph_mode() else []

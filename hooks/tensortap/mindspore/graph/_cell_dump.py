@@ -14,8 +14,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from mindspore import nn
-from mindspore.common.api import _pynative_executor
 
+from tensortap.mindspore._internals import executor
 from tensortap.mindspore.graph import _compiles, _mode
 from tensortap.mindspore.graph._cell_calls import CellCalls, GraphCell
 from tensortap.mindspore.graph._sums import GraphText, Leeway
@@ -140,7 +140,7 @@ class CellDump:
         }
         graph = GraphText(text, {site: _leeway_of(tap) for site, tap in by_site.items()})
         # In PyNative mode a graph is differentiated only once it has run.
-        is_forward_only = bool(_pynative_executor.requires_grad())
+        is_forward_only = bool(executor.requires_grad())
         regrouping = graph.regrouping_sites(is_yet_to_be_differentiated=is_forward_only)
         for tap in (by_site[site] for site in regrouping):
             (self._unwatched if tap.is_argument else self._left_out).add(tap.form.cell.name)

@@ -17,6 +17,10 @@ from tensortap.mindspore.graph._dumper_settings import ITERATION_WHILE_ON, Dumpe
 if TYPE_CHECKING:
     from tensortap._native import Recorder
 
+TOO_LATE = (
+    "Level L2 must be set up before MindSpore compiles its first graph, and it has. "
+    "Make the PrecisionDebugger earlier."
+)
 _VARIABLE = "MINDSPORE_DUMP_CONFIG"
 _SETTINGS_FILE = "kernel_kbyk_dump.json"
 _PASSING_SECONDS = 0.05
@@ -54,10 +58,7 @@ def why_dumper_is_unusable() -> str | None:
     if given and not Path(given).parent.name.startswith(_staging.FOLDER_PREFIX):
         return f"Level L2 needs MindSpore's dumper, and {_VARIABLE} has set that up. Unset it."
     if _mode.has_compiled_graphs():
-        return (
-            "Level L2 must be set up before MindSpore compiles its first graph, and it has. "
-            "Make the PrecisionDebugger earlier."
-        )
+        return TOO_LATE
     return None
 
 

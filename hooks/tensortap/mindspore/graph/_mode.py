@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import mindspore
-from mindspore.common import api
 
 from tensortap._core.connection import Level, Task
+from tensortap.mindspore._internals import executor, jit
 
 
 def device() -> str:
@@ -34,11 +34,11 @@ def uses_graph_engine(jit_config: Mapping[str, Any] | None = None) -> bool:
 
 
 def has_compiled_graphs() -> bool:
-    return bool(api.ms_compile_cache) or any(api.cells_compile_cache.values())
+    return bool(jit.ms_compile_cache) or any(jit.cells_compile_cache.values())
 
 
 def wait_for_graphs() -> None:
-    api._pynative_executor.sync()
+    executor.sync()
 
 
 def why_cells_cannot_be_probed(jit_config: Mapping[str, Any] | None = None) -> str | None:

@@ -1,0 +1,1 @@
+"""Dumps from inside compiled graphs, where no hook runs."""
