@@ -155,7 +155,8 @@ void Session::SendUnseen(std::uint32_t stack, std::string_view sentence) {
 }
 
 void Session::SendCutShort(std::string_view sentence) {
-  if (state_ != StepState::kRecording) return;
+  // A paused step is whole. Between steps it is of use to a flight recorder.
+  if (state_ != StepState::kRecording && state_ != StepState::kUnopened) return;
   ring_->WriteEssential(RecordKind::kCutShort,
                         std::as_bytes(std::span(sentence.substr(0, kMaxNameBytes))));
 }

@@ -72,7 +72,7 @@ void DefineFlags(CLI::App& app, Flags& flags) {
            "Another name by which browsers may call this machine")
       ->delimiter(',');
   network.Add("--peers", "LIST", flags.peers,
-              "The daemons for the page to show, such as gpu[01-16]");
+              "The other nodes' daemons, such as gpu[01-16], for the page and the flight recorder");
   network.Add("--tls-ca", "FILE", flags.tls_ca, "The certificate that signed the peers'");
 
   Group access(app, "Who may connect");

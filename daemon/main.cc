@@ -60,6 +60,28 @@ absl::StatusOr<std::optional<Address>> ListenerFor(std::string_view flag, const 
   return *address;
 }
 
+// A daemon asks its peers with the least of its own credentials that will do, which they are taken
+// to share.
+absl::StatusOr<std::optional<Cluster>> PeersFor(const Flags& flags, Right needed) {
+  if (flags.peers.empty()) return std::nullopt;
+  const AccessFlags& access = flags.access;
+  CredentialFiles files;
+  files.tls_ca = flags.tls_ca;
+  files.token_file = access.token_file;
+  if (needed == Right::kRead && !access.read_token_file.empty()) {
+    files.token_file = access.read_token_file;
+  }
+  if (files.token_file.empty() && !files.tls_ca.empty()) {
+    files.client_cert = access.tls_cert;
+    files.client_key = access.tls_key;
+  }
+  absl::StatusOr<std::vector<Node>> nodes = ParseNodes(flags.peers);
+  absl::StatusOr<Cluster> peers =
+      nodes.ok() ? Cluster::Of(*std::move(nodes), files) : nodes.status();
+  if (peers.ok()) return *std::move(peers);
+  return absl::InvalidArgumentError(absl::StrCat("--peers: ", peers.status().message()));
+}
+
 absl::StatusOr<DaemonOptions> OptionsFor(const Flags& flags) {
   DaemonOptions options;
   options.max_processes = flags.max_processes;
@@ -79,33 +101,18 @@ absl::StatusOr<DaemonOptions> OptionsFor(const Flags& flags) {
   const auto listen = ListenerFor("--listen", flags.listen, kDefaultRpcPort, options.access);
   if (!listen.ok()) return listen.status();
   options.listen = *listen;
+  absl::StatusOr<std::optional<Cluster>> peers = PeersFor(flags, Right::kControl);
+  if (!peers.ok()) return peers.status();
+  options.peers = *std::move(peers);
   return options;
-}
-
-// A daemon asks its peers with the least of its own credentials, which they are taken to share.
-absl::StatusOr<Cluster> PeersFor(const Flags& flags) {
-  absl::StatusOr<std::vector<Node>> nodes = ParseNodes(flags.peers);
-  if (!nodes.ok()) return nodes.status();
-  const AccessFlags& access = flags.access;
-  CredentialFiles files;
-  files.tls_ca = flags.tls_ca;
-  files.token_file = access.read_token_file.empty() ? access.token_file : access.read_token_file;
-  if (files.token_file.empty() && !files.tls_ca.empty()) {
-    files.client_cert = access.tls_cert;
-    files.client_key = access.tls_key;
-  }
-  return Cluster::Of(*std::move(nodes), files);
 }
 
 absl::StatusOr<Site::Options> SiteFor(const Flags& flags, const AccessPolicy& access) {
   Site::Options site{.access = access, .host_names = flags.http_hosts, .describe = {}, .peers = {}};
   const std::string own = ThisHostName();
   site.host_names.insert(site.host_names.end(), {own, own.substr(0, own.find('.'))});
-  if (flags.peers.empty()) return site;
-  absl::StatusOr<Cluster> peers = PeersFor(flags);
-  if (!peers.ok()) {
-    return absl::InvalidArgumentError(absl::StrCat("--peers: ", peers.status().message()));
-  }
+  absl::StatusOr<std::optional<Cluster>> peers = PeersFor(flags, Right::kRead);
+  if (!peers.ok()) return peers.status();
   site.peers = *std::move(peers);
   return site;
 }

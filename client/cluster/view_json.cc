@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "proto/config/format_config.h"
+#include "proto/rpc/flight.h"
 
 namespace tensortap {
 namespace {
@@ -29,6 +30,13 @@ Json ToJson(const v1::StepSummary& step) {
           {"forward_norm", NullUnless(step.has_forward_norm(), step.forward_norm())},
           {"backward_norm", NullUnless(step.has_backward_norm(), step.backward_norm())},
           {"gradient_norm", NullUnless(step.has_gradient_norm(), step.gradient_norm())}};
+}
+
+Json ToJson(const v1::FlightStatus& flight) {
+  return {{"steps_held", flight.steps_held()},
+          {"bytes_held", flight.bytes_held()},
+          {"writes", flight.writes()},
+          {"last_write", NullUnless(flight.has_last_write(), DescribeWrite(flight.last_write()))}};
 }
 
 Json ToJson(const RankView& rank, const ClusterView& view) {
@@ -59,6 +67,7 @@ Json ToJson(const RankView& rank, const ClusterView& view) {
        NullUnless(process.has_first_non_finite(), ToJson(process.first_non_finite()))},
       {"first_nan", NullUnless(process.has_first_nan(), ToJson(process.first_nan()))},
       {"dump_path", process.dump_path()},
+      {"flight", NullUnless(process.has_flight(), ToJson(process.flight()))},
       {"problem", process.problem()},
       {"transport", process.is_streamed() ? "grpc" : "shared_memory"},
       {"framework", trainer.framework()},

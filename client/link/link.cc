@@ -25,6 +25,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "client/link/flight_alarm.h"
 #include "client/link/gate_orders.h"
 #include "client/link/job_id.h"
 #include "client/link/rendezvous.h"
@@ -102,8 +103,12 @@ OutputLimits ReadLimits() {
 
 class Link {
  public:
-  Link(const Trainer& trainer, const std::string& framework, const v1::Config& config)
-      : trainer_(trainer), request_(Request(framework, config)), orders_(trainer.ring(), config) {}
+  Link(const Trainer& trainer, const std::string& framework, const v1::Config& config,
+       FlightAlarm& alarm)
+      : trainer_(trainer),
+        alarm_(alarm),
+        request_(Request(framework, config)),
+        orders_(trainer.ring(), config) {}
 
   // Returns only if the daemon accepts.
   void Attach() {
@@ -305,6 +310,10 @@ class Link {
 
   void OnEvent(const v1::AttachEvent& event, AttachCall& call) {
     if (event.has_notice()) Say(event.notice());
+    if (event.has_flight_write()) {
+      const v1::Trainer& own = request_.trainer();
+      alarm_.Raise(event.flight_write(), own.job().empty() ? own.group() : own.job());
+    }
     if (event.has_progress()) ApplyProgress(event.progress(), trainer_.ring());
     if (event.has_finished()) AppendToRunReport(report_.get(), event.finished().last_status());
     if (event.has_order()) {
@@ -339,6 +348,7 @@ class Link {
   }
 
   const Trainer& trainer_;
+  FlightAlarm& alarm_;
   const milliseconds timeout_ = ReadTimeout();
   v1::AttachRequest::Open request_;  // Changed only between calls.
   GateOrders orders_;
@@ -371,10 +381,12 @@ void RunLink(const LinkArguments& arguments) {
   if (!checked.ok()) GiveUp(LinkOutcome::kRefused, checked.status().message());
   checked->config.set_idle(arguments.idle);
 
-  Link link(*trainer, arguments.framework, checked->config);
+  FlightAlarm alarm(checked->config, Say);
+  Link link(*trainer, arguments.framework, checked->config, alarm);
   link.Attach();
   Trainer::Reply(LinkOutcome::kAttached, absl::StrJoin(checked->warnings, "\n"));
   link.Serve();
+  alarm.Finish();
   _exit(EXIT_SUCCESS);
 }
 

@@ -140,7 +140,8 @@ std::optional<absl::Status> PrivateDaemon::PollExit() {
   if (waitpid(*go_between_, &status, WNOHANG) == 0) return std::nullopt;
   go_between_.reset();
   const int code = WIFEXITED(status) ? WEXITSTATUS(status) : kExitSignalBase + WTERMSIG(status);
-  if (code == 0 || code == kExitSocketTaken || code == kExitSignalBase + SIGKILL) return absl::OkStatus();
+  if (code == 0 || code == kExitSocketTaken || code == kExitSignalBase + SIGKILL)
+    return absl::OkStatus();
   return absl::UnavailableError(absl::StrFormat(
       "%s exited with status %d as it started. %s ends: %s", program_, code, log_, LastLine(log_)));
 }

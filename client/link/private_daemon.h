@@ -31,8 +31,8 @@ class PrivateDaemon {
   PrivateDaemon& operator=(const PrivateDaemon&) = delete;
   ~PrivateDaemon();
 
-  // Nothing while it runs. Ok if it gave way to another daemon or was killed, else why it failed. Call it no
-  // more after it has given a result.
+  // Nothing while it runs. Ok if it gave way to another daemon or was killed, else why it failed.
+  // Call it no more after it has given a result.
   std::optional<absl::Status> PollExit();
 
  private:

@@ -112,6 +112,11 @@ Replies<v1::SwitchReply> AskAll(Channels channels, const v1::DecideRequest& requ
   return FanOut<v1::SwitchReply>(channels, request, timeout, &Stub::AsyncDecide);
 }
 
+Replies<v1::WriteFlightReply> AskAll(Channels channels, const v1::WriteFlightRequest& request,
+                                     std::chrono::milliseconds timeout) {
+  return FanOut<v1::WriteFlightReply>(channels, request, timeout, &Stub::AsyncWriteFlight);
+}
+
 void TailAll(Channels channels, const v1::TailRequest& request, std::chrono::milliseconds timeout,
              const TailListener& listener) {
   grpc::CompletionQueue queue;

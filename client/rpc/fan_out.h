@@ -26,6 +26,8 @@ Replies<v1::SwitchReply> AskAll(Channels channels, const v1::ArmRequest& request
                                 std::chrono::milliseconds timeout);
 Replies<v1::SwitchReply> AskAll(Channels channels, const v1::DecideRequest& request,
                                 std::chrono::milliseconds timeout);
+Replies<v1::WriteFlightReply> AskAll(Channels channels, const v1::WriteFlightRequest& request,
+                                     std::chrono::milliseconds timeout);
 
 struct TailListener {
   // False ends all the calls.

@@ -32,14 +32,22 @@ struct TypeSpelling {
 };
 
 constexpr TypeSpelling kTypes[] = {
-    {"Bool", wire::DT_BOOL, "b1"},           {"Int8", wire::DT_INT8, "i1"},
-    {"Int16", wire::DT_INT16, "i2"},         {"Int32", wire::DT_INT32, "i4"},
-    {"Int64", wire::DT_INT64, "i8"},         {"UInt8", wire::DT_UINT8, "u1"},
-    {"UInt16", wire::DT_UINT16, "u2"},       {"UInt32", wire::DT_UINT32, "u4"},
-    {"UInt64", wire::DT_UINT64, "u8"},       {"Float16", wire::DT_FLOAT16, "f2"},
-    {"Float32", wire::DT_FLOAT, "f4"},       {"Float64", wire::DT_DOUBLE, "f8"},
-    {"Complex64", wire::DT_COMPLEX64, "c8"}, {"Complex128", wire::DT_COMPLEX128, "c16"},
-    {"BFloat16", wire::DT_BF16},             {"Int4", wire::DT_INT4},
+    {"Bool", wire::DT_BOOL, "b1"},
+    {"Int8", wire::DT_INT8, "i1"},
+    {"Int16", wire::DT_INT16, "i2"},
+    {"Int32", wire::DT_INT32, "i4"},
+    {"Int64", wire::DT_INT64, "i8"},
+    {"UInt8", wire::DT_UINT8, "u1"},
+    {"UInt16", wire::DT_UINT16, "u2"},
+    {"UInt32", wire::DT_UINT32, "u4"},
+    {"UInt64", wire::DT_UINT64, "u8"},
+    {"Float16", wire::DT_FLOAT16, "f2"},
+    {"Float32", wire::DT_FLOAT, "f4"},
+    {"Float64", wire::DT_DOUBLE, "f8"},
+    {"Complex64", wire::DT_COMPLEX64, "c8"},
+    {"Complex128", wire::DT_COMPLEX128, "c16"},
+    {"BFloat16", wire::DT_BF16},
+    {"Int4", wire::DT_INT4},
 };
 
 enum Column : std::uint8_t {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "daemon/sinks/json_text.h"
+#include "proto/call_kinds.h"
 
 namespace tensortap {
 namespace {
@@ -85,6 +86,7 @@ CallRecorder::OpenCall& CallRecorder::Begin(const CallRecord& record, bool has_e
   call.has_place = false;
   call.may_exist = IsRepeat(record) || !has_enter;
   call.is_journalled = false;
+  call.was_given_non_finite = call.returned_non_finite = false;
   call.counted_bytes = 0;
   call.quoted_name.clear();
   context_.definitions.AppendQuotedCallName(record.call, record.direction, call.quoted_name);
@@ -92,6 +94,9 @@ CallRecorder::OpenCall& CallRecorder::Begin(const CallRecord& record, bool has_e
   call.findings = {};
 
   context_.filter_report.Observe(record.call);
+  has_unwritten_memory_ =
+      has_unwritten_memory_ ||
+      (!IsModule(record) && AllocatesOnly(context_.definitions.names().text(record.call.name)));
   ++context_.tally.calls;
   context_.tally.last_call = call.quoted_name;
   if (context_.gate.level != Level::kApis && !IsRepeat(record)) WriteParent(call);
@@ -122,6 +127,18 @@ void CallRecorder::End(std::uint64_t key, bool has_exit) {
     entries.WriteStack(record.stack, context_.definitions);
     entries.WritePiece(
         {.kind = PieceKind::kStackMember, .number = record.stack, .text = call->quoted_name});
+  }
+  if (call->findings.has_non_finite && MayShowUnwrittenMemory(*call)) {
+    call->findings.has_non_finite = call->findings.has_nan = false;
+  }
+  if (is_kept && call->has_values && context_.watch != nullptr) {
+    context_.watch->Observe({.findings = call->findings,
+                             .quoted_name = call->quoted_name,
+                             .name = record.call.name,
+                             .stack = record.stack,
+                             .direction = record.direction,
+                             .is_module = IsModule(record),
+                             .was_given_non_finite = call->was_given_non_finite});
   }
   if (is_kept && call->has_values && entries.Keeps(call->findings)) {
     text_.clear();
@@ -166,15 +183,30 @@ void CallRecorder::ReadSections(ByteReader& reader, OpenCall& call) {
     }
     std::string& out = call.sections[position];
     out = kSectionNames[position].member;
-    call.findings.largest_norm = -1;
-    context_.values.Append(reader, {.file_stem = text_}, call.findings, out);
-    if (section == Section::kOutput)
-      context_.entries.NoteResult(call.record.direction, call.findings.largest_norm);
+    ValueFindings& findings = call.findings;
+    findings.largest_norm = -1;
+    const bool had_non_finite = std::exchange(findings.has_non_finite, false);
+    context_.values.Append(reader, {.file_stem = text_}, findings, out);
+    if (section == Section::kOutput) {
+      context_.entries.NoteResult(call.record.direction, findings.largest_norm);
+      call.returned_non_finite = findings.has_non_finite;
+    } else {
+      call.was_given_non_finite |= findings.has_non_finite || findings.has_non_finite_number;
+    }
+    findings.has_non_finite |= had_non_finite;
     out += ',';
   }
   std::size_t bytes = sizeof call + call.quoted_name.capacity();
   for (const std::string& section : call.sections) bytes += section.capacity();
   open_bytes_ += bytes - std::exchange(call.counted_bytes, bytes);
+}
+
+// A NaN that is real goes on to the result of a call that computes, and counts there.
+bool CallRecorder::MayShowUnwrittenMemory(const OpenCall& call) const {
+  if (!has_unwritten_memory_ || IsModule(call.record) || !IsForward(call.record)) return false;
+  const bool has_output = !call.sections[static_cast<std::size_t>(Section::kOutput)].empty();
+  return (has_output && !call.returned_non_finite) ||
+         MovesOnly(context_.definitions.names().text(call.record.call.name));
 }
 
 void CallRecorder::FormatRecord(const OpenCall& call, bool has_exit) {

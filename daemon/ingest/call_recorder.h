@@ -13,6 +13,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "daemon/ingest/anomaly_watch.h"
 #include "daemon/ingest/byte_reader.h"
 #include "daemon/ingest/definition_table.h"
 #include "daemon/ingest/entry_writer.h"
@@ -33,6 +34,7 @@ struct StepContext {
   ValueWriter& values;
   EntryWriter& entries;
   RunTally& tally;
+  AnomalyWatch* watch;  // Null except under the task flight.
   std::uint64_t next_event = 0;
 };
 
@@ -64,6 +66,8 @@ class CallRecorder {
     bool has_place;
     bool may_exist;  // Its record may have been written before.
     bool is_journalled;
+    bool was_given_non_finite;
+    bool returned_non_finite;
     std::size_t counted_bytes;
     std::string quoted_name;
     std::array<std::string, static_cast<std::size_t>(Section::kParameters) + 1> sections;
@@ -74,6 +78,7 @@ class CallRecorder {
   void End(std::uint64_t key, bool has_exit);
   void EndAll();
   void ReadSections(ByteReader& reader, OpenCall& call);
+  [[nodiscard]] bool MayShowUnwrittenMemory(const OpenCall& call) const;
   void FormatRecord(const OpenCall& call, bool has_exit);
   void WriteParent(const OpenCall& call);
   bool IsScopeOpen(CallRecord module);
@@ -86,6 +91,7 @@ class CallRecorder {
   std::vector<std::uint64_t> unjournalled_;
   std::size_t open_bytes_ = 0;
   bool has_abandoned_calls_ = false;
+  bool has_unwritten_memory_ = false;
   absl::flat_hash_set<std::uint32_t> regions_;
   std::string text_;
 };

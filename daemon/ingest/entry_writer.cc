@@ -152,7 +152,12 @@ void EntryWriter::ClaimFiles(const ValueFindings& findings) {
 }
 
 void EntryWriter::AppendGaps(std::uint64_t also_lost, std::vector<Gap>& gaps) const {
-  if (refused_pieces_ != 0) {
+  if (refused_pieces_ != 0 && output_.journal().has_outgrown_memory()) {
+    gaps.push_back({.reason = kGapOverLimit,
+                    .detail = "Entries of the files were lost, as this one step was larger than "
+                              "the flight recorder's max_memory.",
+                    .count = refused_pieces_});
+  } else if (refused_pieces_ != 0) {
     gaps.push_back({.reason = kGapWriteError,
                     .detail = "Entries of the files were lost while the disk could not be written.",
                     .count = refused_pieces_});

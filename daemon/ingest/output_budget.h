@@ -54,6 +54,13 @@ class OutputBudget {
   // Whether or not the step had a folder to add.
   void EndStep();
 
+  // For steps that were added whole, without being admitted.
+  void StopIfSpent() {
+    if (limits_.max_bytes != 0 && limits_.keep_steps == 0 && saved_.bytes() >= limits_.max_bytes) {
+      saved_.set_is_exhausted(true);
+    }
+  }
+
   // No later step can be written.
   [[nodiscard]] bool is_exhausted() const { return saved_.is_exhausted(); }
 

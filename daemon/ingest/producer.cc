@@ -10,6 +10,7 @@
 #include <optional>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "daemon/ingest/config_shelf.h"
@@ -73,11 +74,27 @@ class ThreadedProducer final : public Producer {
 
   void RemoveConfig(std::uint32_t generation) override { configs_->Remove(generation); }
 
+  std::future<v1::FlightWrite> WriteFlight(const v1::FlightCause& cause,
+                                           std::uint32_t last_steps) override {
+    Errand errand([this, cause, last_steps] { return session_.WriteFlight(cause, last_steps); });
+    std::future<v1::FlightWrite> result = errand.get_future();
+    const std::lock_guard lock(errands_mutex_);
+    if (has_ended_) {
+      errand();  // Nothing else uses the session any more, and it has no step to write.
+    } else {
+      errands_.push_back(std::move(errand));
+      RingDoorbell(ring_->header());
+    }
+    return result;
+  }
+
   [[nodiscard]] v1::ProcessStatus Status(std::size_t history) const override {
     return board_.Read(history);
   }
 
  private:
+  using Errand = std::packaged_task<v1::FlightWrite()>;
+
   void Run() {
     pthread_setname_np(pthread_self(), "ingest");
     BlockFileSizeSignal();
@@ -86,9 +103,20 @@ class ThreadedProducer final : public Producer {
     if (fault.ok()) fault = DrainUntilFinishing();
     --producers_running;
     if (fault.ok()) fault = DrainWhatIsCommitted();
+    RunErrands();
     session_.Finish(fault);
     configs_->Close();
     AnnounceConsumerState(ring_->header(), ConsumerState::kGone);
+    const std::lock_guard lock(errands_mutex_);
+    has_ended_ = true;
+    for (Errand& errand : std::exchange(errands_, {})) errand();
+  }
+
+  void RunErrands() {
+    std::unique_lock lock(errands_mutex_);
+    std::vector<Errand> errands = std::exchange(errands_, {});
+    lock.unlock();
+    for (Errand& errand : errands) errand();
   }
 
   absl::Status DrainUntilFinishing() {
@@ -97,6 +125,7 @@ class ThreadedProducer final : public Producer {
       if (finishing_.load()) return absl::OkStatus();
       const absl::StatusOr<bool> has_more = DrainForATurn();
       if (!has_more.ok()) return has_more.status();
+      RunErrands();
       // Chasing a producer record by record would cost a journal write for each.
       if (*has_more) continue;
       FutexWait(ring_->header().doorbell, doorbell,
@@ -134,6 +163,9 @@ class ThreadedProducer final : public Producer {
   RingSession session_;
   std::atomic<bool> finishing_ = false;
   std::once_flag finish_once_;
+  std::mutex errands_mutex_;
+  std::vector<Errand> errands_;
+  bool has_ended_ = false;
   std::thread thread_;  // Last, so that it starts when all else is ready.
 };
 

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <future>
 #include <map>
 #include <memory>
 #include <string>
@@ -30,6 +31,8 @@ struct ProducerOptions {
   // Tells the trainer's user something, in one line. Called on the producer's thread, and never
   // after Finish returns. It must not block.
   std::function<void(std::string)> notify;
+  // The same, for what its flight recorder has written for a cause that it saw itself.
+  std::function<void(const v1::FlightWrite&)> on_flight = {};
   OutputLimits limits = {};
   UniqueFd replay_log = {};  // Without one, no other daemon can take over.
   // Whether it takes over from a daemon that died, which may have added `later_configs`.
@@ -61,6 +64,10 @@ class Producer {
   // Gets ready for steps under a later gate. InvalidArgument: as for Attach.
   virtual absl::Status AddConfig(std::uint32_t generation, const v1::Config& config) = 0;
   virtual void RemoveConfig(std::uint32_t generation) = 0;
+
+  // Has its flight recorder write the newest so many steps, or with 0 all. It doesn't wait.
+  virtual std::future<v1::FlightWrite> WriteFlight(const v1::FlightCause& cause,
+                                                   std::uint32_t last_steps) = 0;
 
   // Never waits for the disk. It leaves out the trainer and the config.
   [[nodiscard]] virtual v1::ProcessStatus Status(std::size_t history) const = 0;

@@ -23,12 +23,9 @@ constexpr std::size_t kMaxUnwrittenSteps = 1000;
 constexpr std::uint64_t kTensorFileOverhead = 1024;  // About what surrounds the elements.
 
 constexpr std::chrono::seconds kSpareLife(2);
-// How long after a step's last chunk its files are updated, and it is closed for good.
-constexpr std::chrono::milliseconds kLateChunkPause(200);
-constexpr std::chrono::seconds kLateFilePatience(10);
-constexpr std::chrono::seconds kUnfinishedFilePatience(60);
 
 constexpr std::string_view kExited = "The process exited while recording was on.";
+constexpr std::string_view kGone = "The process or its link died, or the daemon was stopped.";
 constexpr std::string_view kVanished =
     "The process or its link died, or the daemon was stopped, while recording was on.";
 
@@ -129,6 +126,8 @@ absl::Status RingSession::DrainBatch() {
   }
   if (ring_.position() != start) Commit();
   TendEndedStep();
+  TendFlight();
+  WatchForHang();
   if (!step_ && std::chrono::steady_clock::now() - step_ended_ > kSpareLife) {
     remains_.file.reset();
     log_.Trim();
@@ -273,7 +272,8 @@ absl::Status RingSession::HandlePayloadBegin(std::string_view bytes) {
   std::unique_ptr<TensorEncoding> encoding =
       is_sound ? encoding_for(payload.element_type, shape) : nullptr;
   if (encoding == nullptr) return absl::DataLossError("a payload has an impossible type or shape");
-  if (!step_ || !IsWithinBudget(encoding->element_bytes() + kTensorFileOverhead)) return absl::OkStatus();
+  if (!step_ || !IsWithinBudget(encoding->element_bytes() + kTensorFileOverhead))
+    return absl::OkStatus();
   StepOutput& output = step_->output();
   encoding = output.inherited_tensors().Begin(payload.payload, std::move(encoding));
   if (encoding != nullptr) output.tensors().BeginPayload(payload.payload, std::move(encoding));
@@ -286,90 +286,6 @@ absl::Status RingSession::HandlePayloadChunk(const RingRecord& record) {
   if (reader.overran()) return absl::DataLossError("a chunk of a payload is malformed");
   if (step_) step_->output().tensors().AddChunk(chunk.payload, chunk.offset, record.elements);
   return absl::OkStatus();
-}
-
-absl::Status RingSession::HandleKernelFileBegin(std::string_view bytes) {
-  ByteReader reader(bytes);
-  const std::uint64_t file = reader.Read<KernelFileBeginRecord>().file;
-  if (reader.overran() || file <= last_kernel_file_ || reader.rest().size() > kMaxNameBytes) {
-    return absl::DataLossError("the start of a kernel's file is malformed");
-  }
-  last_kernel_file_ = file;
-  if (step_ && !IsWithinBudget()) {
-    budget_.CountRefusedRecord();
-  } else if (KernelRecorder* kernels = step_ ? step_->kernels() : HearFromEndedStep()) {
-    kernels->Begin(file, reader.rest());
-  } else if (!has_finished() && !interrupted_ && gate().Selects(step_number_, identity_.rank)) {
-    run_.notices.SayOnce(
-        "late kernels",
-        absl::StrCat("Kernels came more than ", kLateFilePatience.count(), " s after step ",
-                     step_number_,
-                     " had ended, and were not written. Finalise the dump within its step."));
-  }
-  return absl::OkStatus();
-}
-
-absl::Status RingSession::HandleKernelFileData(const RingRecord& record) {
-  ByteReader reader(record.bytes);
-  const std::uint64_t file = reader.Read<KernelFileDataRecord>().file;
-  if (reader.overran()) return absl::DataLossError("a piece of a kernel's file is malformed");
-  KernelRecorder* const kernels = RecorderOfKernelFile(file);
-  if (kernels == nullptr || !kernels->IsOpen(file)) return absl::OkStatus();
-  // A file that has begun is taken whole, and it is the next that is refused.
-  if (step_) IsWithinBudget(record.elements[0].size() + record.elements[1].size());
-  kernels->Append(file, record.elements);
-  return absl::OkStatus();
-}
-
-absl::Status RingSession::HandleKernelFileEnd(std::string_view bytes) {
-  ByteReader reader(bytes);
-  const auto end = reader.Read<KernelFileEndRecord>();
-  if (reader.overran() || end.outcome > KernelFileOutcome::kAbandoned) {
-    return absl::DataLossError("the end of a kernel's file is malformed");
-  }
-  if (KernelRecorder* kernels = RecorderOfKernelFile(end.file)) kernels->End(end.file, end.outcome);
-  return absl::OkStatus();
-}
-
-KernelRecorder* RingSession::RecorderOfKernelFile(std::uint64_t file) {
-  if (ended_ && ended_->recorder->kernels()->IsOpen(file)) return HearFromEndedStep();
-  return step_ ? step_->kernels() : nullptr;
-}
-
-KernelRecorder* RingSession::HearFromEndedStep() {
-  if (!ended_) return nullptr;
-  ended_->last_heard = std::chrono::steady_clock::now();
-  ended_->has_news = true;
-  return ended_->recorder->kernels();
-}
-
-void RingSession::TendEndedStep() {
-  if (!ended_) return;
-  const auto silence = std::chrono::steady_clock::now() - ended_->last_heard;
-  if (silence > kLateChunkPause) PublishEndedStep();
-  if (silence > (ended_->recorder->kernels()->has_open_files() ? kUnfinishedFilePatience
-                                                               : kLateFilePatience)) {
-    CloseEndedStep();
-  }
-}
-
-void RingSession::PublishEndedStep() {
-  if (!ended_ || !std::exchange(ended_->has_news, false)) return;
-  ReportWriteError(ended_->recorder->Publish(ended_->manifest, /*is_recording=*/false));
-  ReportWriteError(ended_->recorder->first_write_error());
-  ended_->recorder->output().ReleaseRetiredFiles();
-}
-
-void RingSession::CloseEndedStep() {
-  if (!ended_) return;
-  StepRecorder& step = *ended_->recorder;
-  ended_->has_news |= step.kernels()->has_open_files();
-  step.kernels()->Expire();
-  PublishEndedStep();
-  step.AnnounceUnmatched();
-  remains_ = step.output().End(ended_->config->root->folder());
-  step_ended_ = std::chrono::steady_clock::now();
-  ended_.reset();
 }
 
 absl::Status RingSession::HandleValues(const RingRecord& record) {
@@ -389,6 +305,7 @@ absl::Status RingSession::HandleValues(const RingRecord& record) {
 }
 
 void RingSession::Apply(RecordKind kind, std::string_view bytes) {
+  if (!step_ && kind == RecordKind::kCutShort) NoteEarlyEnd(bytes.substr(0, kMaxNameBytes));
   if (!step_ || run_.tally.at_overflow_limit()) return;
   if (!IsWithinBudget()) {
     if (EndsAnEntry(kind)) budget_.CountRefusedRecord();
@@ -408,6 +325,7 @@ void RingSession::Apply(RecordKind kind, std::string_view bytes) {
 }
 
 bool RingSession::IsWithinBudget(std::uint64_t file_bytes) {
+  if (holds_open_step()) return true;
   if (budget_.is_cut()) return false;
   if (budget_.Admit(step_->output().journal().size(), file_bytes)) return true;
   step_->ForgetOpenCalls();
@@ -440,14 +358,15 @@ void RingSession::Commit() {
 void RingSession::OpenStep(std::int64_t step) {
   std::optional<Inheritance> inherited = std::exchange(inheritance_, std::nullopt);
   if (gate().level == Level::kKernels) log_.Abridge();
-  const auto make_folder = [this, step, identity = identity_,
+  const auto make_folder = [this, root = config_->root, step, identity = identity_,
                             folder = inherited ? inherited->folder : std::nullopt] {
-    return MakeStepFolder(step, identity, folder);
+    return MakeStepFolder(*root, step, identity, folder);
   };
   StepOutput::Options output{.header = HeaderFor(*config_, options_.trainer.framework()),
                              .make_folder = make_folder,
                              .keep_alive = KeepAlive(),
                              .remains = std::move(remains_)};
+  if (!inherited || !inherited->folder) output.held_bytes = BytesToHold(step);
   if (inherited) output.replayed_payloads = std::move(inherited->payloads);
   step_ = std::make_unique<StepRecorder>(
       run_, *selection_,
@@ -459,16 +378,16 @@ void RingSession::OpenStep(std::int64_t step) {
   NoteOpenedStep(step);
 }
 
-absl::StatusOr<Folder> RingSession::MakeStepFolder(std::int64_t step, IdentityRecord identity,
+absl::StatusOr<Folder> RingSession::MakeStepFolder(DumpRoot& root, std::int64_t step,
+                                                   IdentityRecord identity,
                                                    std::optional<std::uint32_t> inherited) {
-  DumpRoot& root = *config_->root;
   if (inherited) {
     root.ResumeDiversion(identity.rank, *inherited);
     absl::StatusOr<Folder> folder = root.OpenRankFolder(step, identity.rank, *inherited);
     if (!absl::IsNotFound(folder.status())) return folder;
   }
   absl::StatusOr<Folder> folder = root.MakeRankFolder(step, identity, run_.notices, KeepAlive());
-  if (folder.ok()) log_.NoteFolder(root.diversion());
+  if (folder.ok() && step_ && step == step_number_) log_.NoteFolder(root.diversion());
   return folder;
 }
 
@@ -509,6 +428,10 @@ absl::Status RingSession::PublishStep(std::string_view cut_short, bool is_last) 
 
 std::unique_ptr<StepRecorder> RingSession::EndStep(std::string_view cut_short) {
   CloseEndedStep();
+  TendFlight();
+  if (step_ && (step_->cut_short() || !cut_short.empty())) {
+    NoteEarlyEnd(step_->cut_short().value_or(std::string(cut_short)));
+  }
   is_recording_ = false;
   if (interrupted_) {
     PublishInterruptedStep(/*is_last=*/true);
@@ -527,10 +450,19 @@ std::unique_ptr<StepRecorder> RingSession::EndStep(std::string_view cut_short) {
     return nullptr;
   }
   step_->AnnounceUnmatched();
-  remains_ = step_->output().End(config_->root->folder());
   step_ended_ = std::chrono::steady_clock::now();
-  AccountForStep(step_->Summary(), step_->output().folder(), status);
-  return std::move(step_);
+  v1::StepSummary summary = step_->Summary();
+  if (holds_open_step()) {
+    summary.set_step(step_number_);
+    board_.AddToHistory(summary);
+  } else {
+    remains_ = step_->output().End(config_->root->folder());
+    AccountForStep(summary, step_->output().folder(), status);
+  }
+  if (is_flying()) HoldEndedStep(summary);
+  std::unique_ptr<StepRecorder> ended = std::move(step_);
+  TendFlight();
+  return ended;
 }
 
 void RingSession::AccountForStep(v1::StepSummary summary, const Folder* folder,
@@ -540,7 +472,8 @@ void RingSession::AccountForStep(v1::StepSummary summary, const Folder* folder,
   }
   const Folder& root = config_->root->folder();
   summary.set_step(step_number_);
-  board_.AddStep(summary, root.path());
+  board_.AddToHistory(summary);
+  board_.CountWrittenStep(summary.complete(), root.path());
   if (folder != nullptr) {
     budget_.Add({.root = root,
                  .folder = *folder,
@@ -563,6 +496,8 @@ void RingSession::Finish(const absl::Status& fault) {
   if (is_recording_) {
     dropped_records_ = std::max(dropped_records_, ring_.header().dropped_records.load());
   }
+  TendFlight();
+  if (!has_said_goodbye_) NoteEarlyEnd(fault.ok() ? kGone : cause);
   if (has_open_step()) EndStep(is_recording_ ? cause : "");
   CloseEndedStep();
   // A launcher or a loader's worker may make a debugger just by importing the script.
@@ -573,6 +508,7 @@ void RingSession::Finish(const absl::Status& fault) {
     if (!text.empty()) run_.notices.Say(text);
   }
   if (!fault.ok()) problem_ = cause;
+  window_ = {};
   selection_.reset();
   config_.reset();
   std::string().swap(remains_.buffer);
@@ -608,6 +544,10 @@ void RingSession::UpdateStatus() {
     status.set_calls_in_step(step_ ? tally.calls - calls_before_step_ : 0);
     status.set_records_written(tally.records);
     status.set_problem(problem_);
+    if (is_flying() || status.has_flight()) {
+      status.mutable_flight()->set_steps_held(window_.steps_held());
+      status.mutable_flight()->set_bytes_held(window_.bytes_held());
+    }
     if (tally.first_non_finite) *status.mutable_first_non_finite() = *tally.first_non_finite;
     if (tally.first_nan) *status.mutable_first_nan() = *tally.first_nan;
   });

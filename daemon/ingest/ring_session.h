@@ -1,5 +1,6 @@
 // The life of one ring: reads its records, opens and ends steps, and answers flushes.
-// ring_session_replay.cc has the part that lets one daemon take over from another.
+// Three parts have files of their own: taking over from another daemon, the task flight, and
+// Ascend's kernels.
 //
 // Threading: one caller at a time.
 #ifndef TENSORTAP_DAEMON_INGEST_RING_SESSION_H_
@@ -8,6 +9,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
@@ -20,6 +22,7 @@
 #include "absl/status/status.h"
 #include "daemon/ingest/checkpoint.pb.h"
 #include "daemon/ingest/config_shelf.h"
+#include "daemon/ingest/flight_window.h"
 #include "daemon/ingest/interrupted_step.h"
 #include "daemon/ingest/output_budget.h"
 #include "daemon/ingest/producer.h"
@@ -51,6 +54,10 @@ class RingSession {
   // Writes the open step, and lets go of the dump path and the ring. `fault` is why the ring was
   // given up, if it was.
   void Finish(const absl::Status& fault);
+
+  // Writes the newest so many held steps, or with 0 all, and the open one. A cause that comes again
+  // gets the same answer.
+  v1::FlightWrite WriteFlight(const v1::FlightCause& cause, std::uint32_t last_steps);
 
   // A batch reads at least this much, unless the ring runs empty.
   [[nodiscard]] std::size_t batch_bytes() const;
@@ -112,7 +119,7 @@ class RingSession {
 
   void OpenStep(std::int64_t step);
   void NoteOpenedStep(std::int64_t step);
-  absl::StatusOr<Folder> MakeStepFolder(std::int64_t step, IdentityRecord identity,
+  absl::StatusOr<Folder> MakeStepFolder(DumpRoot& root, std::int64_t step, IdentityRecord identity,
                                         std::optional<std::uint32_t> inherited);
   // `cut_short` says why, or is empty for a step that has run as far as the user meant it to.
   [[nodiscard]] Manifest ManifestOfStep(std::string_view cut_short) const;
@@ -127,6 +134,22 @@ class RingSession {
   void TendEndedStep();
   void PublishEndedStep();
   void CloseEndedStep();
+
+  [[nodiscard]] bool is_flying() const {
+    return config_ != nullptr && config_->config.task() == v1::Config::TASK_FLIGHT &&
+           !config_->config.idle();
+  }
+  [[nodiscard]] bool holds_open_step() const { return step_ && step_->output().is_held(); }
+  std::uint64_t BytesToHold(std::int64_t step);
+  // It takes step_ if that is still held.
+  void HoldEndedStep(const v1::StepSummary& summary);
+  void TendFlight();
+  void WatchForHang();
+  void NoteEarlyEnd(std::string_view sentence);
+  void RaiseAlarmHere(v1::FlightCause::Kind kind, std::string_view text);
+  void RaiseAlarm(v1::FlightCause cause);
+  absl::Status WriteHeldStep(FlightWindow::Step& step, const v1::FlightCause& cause);
+  absl::Status WriteOpenStep(const v1::FlightCause& cause);
 
   void ReportWriteError(const absl::Status& status);
   void UpdateStatus();
@@ -166,6 +189,12 @@ class RingSession {
   JournalRemains remains_;
   std::chrono::steady_clock::time_point step_ended_;
   std::string problem_;
+
+  FlightWindow window_;
+  HangWatch hang_;
+  std::deque<v1::FlightWrite> flight_writes_;
+  std::optional<v1::FlightCause> awaited_cause_;  // Its step has yet to end here.
+  std::string flight_path_;
 };
 
 }  // namespace tensortap

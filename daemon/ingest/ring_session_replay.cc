@@ -165,6 +165,7 @@ absl::Status RingSession::Replay(RecordKind kind, std::string_view bytes) {
 void RingSession::EndReplay() {
   is_replaying_ = false;
   run_.notices.set_muted(false);
+  if (!holds_open_step()) run_.watch.Take();  // The daemon that died has reported it.
   if (interrupted_) PublishInterruptedStep(/*is_last=*/false);
   if (step_) {
     step_->output().EndReplay();

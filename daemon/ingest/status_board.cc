@@ -12,17 +12,21 @@ void StatusBoard::Update(const std::function<void(v1::ProcessStatus&)>& change) 
   Refresh();
 }
 
-void StatusBoard::AddStep(const v1::StepSummary& summary, const std::string& dump_path) {
+void StatusBoard::AddToHistory(const v1::StepSummary& summary) {
+  const std::lock_guard lock(mutex_);
+  if (history_.size() == kMaxHistory) history_.pop_front();
+  history_.push_back(summary);
+}
+
+void StatusBoard::CountWrittenStep(bool is_complete, const std::string& dump_path) {
   constexpr int kMaxPaths = 8;
   const std::lock_guard lock(mutex_);
   if (status_.recorded_paths_size() < kMaxPaths &&
       std::ranges::count(status_.recorded_paths(), dump_path) == 0) {
     status_.add_recorded_paths(dump_path);
   }
-  if (history_.size() == kMaxHistory) history_.pop_front();
-  history_.push_back(summary);
   status_.set_steps_recorded(status_.steps_recorded() + 1);
-  if (!summary.complete()) status_.set_steps_incomplete(status_.steps_incomplete() + 1);
+  if (!is_complete) status_.set_steps_incomplete(status_.steps_incomplete() + 1);
 }
 
 v1::ProcessStatus StatusBoard::Said() {

@@ -25,7 +25,8 @@ class StatusBoard {
 
   // `change` must be quick.
   void Update(const std::function<void(v1::ProcessStatus&)>& change);
-  void AddStep(const v1::StepSummary& summary, const std::string& dump_path);
+  void AddToHistory(const v1::StepSummary& summary);
+  void CountWrittenStep(bool is_complete, const std::string& dump_path);
 
   // What the producer's thread has said, without the history.
   v1::ProcessStatus Said();

@@ -37,9 +37,11 @@ StepRecorder::StepRecorder(RunState& run, Selection& selection, const Audience& 
                .filter_report = selection.report,
                .values = run.values,
                .entries = entries_,
-               .tally = run.tally},
+               .tally = run.tally,
+               .watch = selection.config.task() == v1::Config::TASK_FLIGHT ? &run.watch : nullptr},
       calls_(context_) {
   selection.filter.BeginStep();
+  if (context_.watch != nullptr) context_.watch->BeginStep(audience.source.step);
   if (selection.gate.level != Level::kKernels) return;
   kernels_.emplace(selection.config, selection.kernels, context_, output_,
                    KernelFolders::Place{.root = selection.root,
@@ -138,10 +140,19 @@ void StepRecorder::AddParameterGradient(std::string_view record) {
   ++parameter.passes.count;
   if (findings.has_non_finite) ++parameter.passes.non_finite;
   if (!entries_.Keeps(findings)) return;
-  entries_.WriteGradient(
-      EntryKey(EntryKind::kGradients, module, 0), slot,
-      absl::StrCat("\"", run_.definitions.escaped_name(module), ".parameters_grad\""),
-      parameter.name, text_, findings);
+  const std::string quoted_name =
+      absl::StrCat("\"", run_.definitions.escaped_name(module), ".parameters_grad\"");
+  if (context_.watch != nullptr) {
+    context_.watch->Observe({.findings = findings,
+                             .quoted_name = quoted_name,
+                             .name = module,
+                             .stack = 0,
+                             .direction = Direction::kBackward,
+                             .is_module = true,
+                             .was_given_non_finite = false});
+  }
+  entries_.WriteGradient(EntryKey(EntryKind::kGradients, module, 0), slot, quoted_name,
+                         parameter.name, text_, findings);
 }
 
 void StepRecorder::AddSavedValue(std::string_view record) {

@@ -45,6 +45,7 @@ struct RunState {
   DeviceQueue device;
   ValueWriter values{definitions, device, dialect};
   RunTally tally;
+  AnomalyWatch watch;
   std::size_t missing_said = 0;
   std::string time = TimeFolderName();
 };
@@ -82,6 +83,9 @@ class StepRecorder {
 
   // As of the last Publish, it is complete or not.
   v1::StepSummary Summary();
+
+  // The producer's sentence, if it has said why the step is ending early.
+  [[nodiscard]] const std::optional<std::string>& cut_short() const { return cut_short_; }
 
   void ForgetOpenCalls() { calls_.ForgetOpenCalls(); }
 

@@ -30,6 +30,9 @@ char* PutChecksum(std::optional<std::uint32_t> checksum, char* at) {
 void ValueFindings::Note(const TensorHead& head, const Statistics& statistics) {
   has_nan |= statistics.nan_count != 0;
   has_non_finite |= statistics.nan_count != 0 || statistics.inf_count != 0;
+  has_positive_infinity |=
+      statistics.inf_count != 0 && statistics.max.real > 0 && std::isinf(statistics.max.real);
+  has_scaled_type |= head.element_type == ElementType::kFloat16;
   NoteNorm(head.element_type, head.rank != 0, statistics.norm);
 }
 
@@ -75,9 +78,12 @@ void ValueWriter::Value() {
     case ValueTag::kBigInteger:
       out += reader_->ReadText();
       break;
-    case ValueTag::kReal:
-      AppendReal(reader_->Read<double>(), out);
+    case ValueTag::kReal: {
+      const auto number = reader_->Read<double>();
+      findings_->has_non_finite_number |= !std::isfinite(number);
+      AppendReal(number, out);
       break;
+    }
     case ValueTag::kText:
       AppendQuoted(reader_->ReadText(), out);
       break;

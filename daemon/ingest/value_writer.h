@@ -32,6 +32,9 @@ struct ValueFindings {
 
   bool has_non_finite = false;
   bool has_nan = false;
+  bool has_positive_infinity = false;
+  bool has_non_finite_number = false;  // A plain one, such as the -inf that fills a mask.
+  bool has_scaled_type = false;        // One that needs a loss scaler.
   bool has_oversized_value = false;
   std::uint64_t lost_statistics = 0;
   double largest_norm = -1;  // Of the floating-point tensors with axes and a finite norm, or -1.

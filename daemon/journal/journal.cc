@@ -107,6 +107,10 @@ bool Journal::Append(const Piece& piece) {
 
 absl::Status Journal::Commit() {
   EndFrame();
+  if (memory_limit_ != 0 && !has_file()) {
+    has_outgrown_memory_ = refusing_ = size() > memory_limit_;
+    return absl::OkStatus();
+  }
   if (written_end_ == frames_end_) return absl::OkStatus();
   const std::string_view unwritten = std::string_view(tail_).substr(written_end_ - tail_offset_);
   const int error = WriteAt(file_.get(), written_end_, unwritten);

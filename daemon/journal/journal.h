@@ -38,6 +38,11 @@ class Journal {
   void SetFile(UniqueFd file) { file_ = std::move(file); }
   [[nodiscard]] bool has_file() const { return file_.valid(); }
 
+  // Until it has a file, it keeps all its frames in memory, and refuses pieces past that size.
+  void HoldInMemory(std::uint64_t limit) { memory_limit_ = limit; }
+  [[nodiscard]] bool has_outgrown_memory() const { return has_outgrown_memory_; }
+  [[nodiscard]] std::uint64_t memory_bytes() const { return tail_.capacity(); }
+
   // False if the piece was refused. Between two commits, either all are or none.
   bool Append(const Piece& piece);
 
@@ -75,6 +80,8 @@ class Journal {
   std::uint64_t written_end_ = 0;
   std::uint64_t frames_end_ = 0;
   bool refusing_ = false;
+  std::uint64_t memory_limit_ = 0;
+  bool has_outgrown_memory_ = false;
 };
 
 }  // namespace tensortap

@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 
+#include <chrono>
 #include <cstdint>
+#include <system_error>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -12,8 +14,10 @@
 
 namespace tensortap {
 
-Attachment::Attachment(v1::AttachRequest::Open request)
-    : request_(std::move(request)), gates_(request_.config(), outbox_) {
+Attachment::Attachment(v1::AttachRequest::Open request, OnFlight on_flight)
+    : request_(std::move(request)),
+      on_flight_(std::move(on_flight)),
+      gates_(request_.config(), outbox_) {
   if (request_.has_resumption()) gates_.Resume(request_.resumption());
 }
 
@@ -34,6 +38,7 @@ absl::Status Attachment::Attach(const ProducerFactory& factory, OfferedRing offe
       .config = request_.config(),
       .trainer = trainer,
       .notify = [this](std::string notice) { outbox_.PostNotice(std::move(notice)); },
+      .on_flight = [this](const v1::FlightWrite& write) { Relay(write); },
       .limits = {.max_bytes = request_.limits().max_bytes(),
                  .keep_steps = request_.limits().keep_steps()},
       .replay_log = std::move(offer.replay_log),
@@ -59,6 +64,18 @@ absl::Status Attachment::Attach(const ProducerFactory& factory, OfferedRing offe
   return absl::OkStatus();
 }
 
+void Attachment::Relay(const v1::FlightWrite& write) {
+  std::erase_if(relays_, [](const std::future<void>& relay) {
+    return relay.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  });
+  try {
+    if (on_flight_)
+      relays_.push_back(std::async(std::launch::async, on_flight_, std::ref(*this), write));
+  } catch (const std::system_error&) {  // No thread to be had.
+    Tell(write);
+  }
+}
+
 absl::Status Attachment::Take(const v1::AttachRequest& request) {
   if (request.has_receipt()) gates_.TakeReceipt(request.receipt());
   if (request.has_bytes() && mirror_ != nullptr) return mirror_->Append(request.bytes());
@@ -71,6 +88,7 @@ void Attachment::Finish() {
   if (producer_ != nullptr) {
     phase_ = Phase::kFinishing;
     producer_->Finish();
+    relays_.clear();  // Which waits for each.
     phase_ = Phase::kFinished;
     const v1::ProcessStatus last = producer_->Status(0);
     const std::int64_t pid = request_.trainer().pid();

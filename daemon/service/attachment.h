@@ -7,10 +7,12 @@
 #include <atomic>
 #include <cstddef>
 #include <functional>
+#include <future>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -30,7 +32,13 @@ using ProducerFactory =
 
 class Attachment {
  public:
-  explicit Attachment(v1::AttachRequest::Open request);
+  // It runs on a thread of its own, for each cause that the trainer's flight recorder sees.
+  using OnFlight = std::function<void(Attachment&, v1::FlightWrite)>;
+
+  explicit Attachment(v1::AttachRequest::Open request, OnFlight on_flight = {});
+  Attachment(const Attachment&) = delete;
+  Attachment& operator=(const Attachment&) = delete;
+  ~Attachment() { Finish(); }
 
   // Once. The ring is invalid if its bytes will be streamed. It may wait for the disk. The errors
   // are the factory's and the mirror's, and Unavailable after Finish.
@@ -45,6 +53,9 @@ class Attachment {
   // Waits for one. Nothing comes back once Finish is done and all have been taken.
   std::optional<v1::AttachEvent> NextEvent() { return outbox_.Take(); }
 
+  // Has the link tell the user.
+  void Tell(v1::FlightWrite write) { outbox_.PostFlightWrite(std::move(write)); }
+
   // Waits for neither Attach nor Finish.
   [[nodiscard]] v1::ProcessStatus Describe(std::size_t history) const;
 
@@ -55,7 +66,11 @@ class Attachment {
  private:
   enum class Phase : unsigned char { kAttaching, kAttached, kFinishing, kFinished };
 
+  void Relay(const v1::FlightWrite& write);
+
   const v1::AttachRequest::Open request_;
+  const OnFlight on_flight_;
+  std::vector<std::future<void>> relays_;  // The producer's thread has them until it ends.
   Outbox outbox_;
   GateSwitch gates_;
 

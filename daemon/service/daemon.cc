@@ -84,6 +84,7 @@ RpcContext Daemon::Context() {
           .desk = desk_,
           .roster = roster_,
           .feed = feed_,
+          .relay = relay_,
           .has_allowed_roots = options_.allowed_roots.is_restricted(),
           .is_private = options_.is_private};
 }

@@ -28,6 +28,7 @@ struct DaemonOptions {
   // The caller has checked these two with CheckListener.
   std::optional<Address> listen;
   AccessPolicy access;
+  std::optional<Cluster> peers;  // With the right to control them.
 };
 
 class Daemon {
@@ -60,6 +61,7 @@ class Daemon {
   RingDesk desk_;
   RecordFeed feed_;
   Roster roster_;
+  FlightRelay relay_{roster_, options_.peers};
   // Last, since they use the rest.
   std::unique_ptr<RpcServer> server_;
   std::unique_ptr<RpcServer> network_server_;

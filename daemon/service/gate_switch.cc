@@ -17,12 +17,16 @@ absl::Status NotPending() {
   return absl::AbortedError("The change is no longer waiting. Try again.");
 }
 
-// A dump of the next steps records those, whatever steps the config selects.
-v1::ConfigChange ChangeFor(const v1::ArmRequest& request) {
+// A dump of the next steps writes those, whatever the config selects or holds back.
+v1::ConfigChange ChangeFor(const v1::ArmRequest& request, const v1::Config& standing) {
   v1::ConfigChange change = request.change();
   if (request.step_count() != 0) {
     change.mutable_step()->Clear();
     change.set_idle(false);
+    if (standing.task() == v1::Config::TASK_FLIGHT && !change.has_task() &&
+        !change.has_replacement()) {
+      change.set_task("statistics");
+    }
   }
   return change;
 }
@@ -51,7 +55,8 @@ absl::StatusOr<CheckedConfig> GateSwitch::Prepare(const v1::ArmRequest& request,
     return absl::InvalidArgumentError("The first step or the count of steps is out of range.");
   }
   std::unique_lock lock(mutex_);
-  absl::StatusOr<CheckedConfig> checked = ChangeConfig(schedule_.Standing(), ChangeFor(request));
+  absl::StatusOr<CheckedConfig> checked =
+      ChangeConfig(schedule_.Standing(), ChangeFor(request, schedule_.Standing()));
   if (!checked.ok()) return checked;
   // A trainer hooks either its framework or Ascend's runtime, and does so at its start.
   if (const bool was_l2 = schedule_.Standing().level() == v1::Config::LEVEL_L2;

@@ -16,6 +16,16 @@ void Outbox::PostNotice(std::string notice) {
   changed_.notify_all();
 }
 
+void Outbox::PostFlightWrite(v1::FlightWrite write) {
+  const std::lock_guard lock(mutex_);
+  if (events_.size() < kCapacity) {
+    *events_.emplace_back().mutable_flight_write() = std::move(write);
+  } else {
+    ++left_out_;
+  }
+  changed_.notify_all();
+}
+
 bool Outbox::PostOrder(v1::GateOrder order) {
   const std::lock_guard lock(mutex_);
   if (closed_ || events_.size() >= kCapacity) return false;

@@ -21,6 +21,7 @@ class Outbox {
   static constexpr std::size_t kCapacity = 256;
 
   void PostNotice(std::string notice);
+  void PostFlightWrite(v1::FlightWrite write);
   bool PostOrder(v1::GateOrder order);
   // Replaces one that is still waiting.
   void PostProgress(v1::RingProgress progress);

@@ -10,6 +10,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstddef>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -43,7 +44,8 @@ grpc::Status ToGrpc(const absl::Status& status) {
           Abbreviated(status.message(), kMaxErrorBytes)};
 }
 
-grpc::Status Answer(absl::StatusOr<v1::SwitchReply> result, v1::SwitchReply& reply) {
+template <typename Reply>
+grpc::Status Answer(absl::StatusOr<Reply> result, Reply& reply) {
   if (!result.ok()) return ToGrpc(result.status());
   reply = *std::move(result);
   return grpc::Status::OK;
@@ -137,6 +139,12 @@ class DaemonService final : public v1::Daemon::Service {
     return allowed.ok() ? Answer(DecideJob(context_.roster, *request), *reply) : ToGrpc(allowed);
   }
 
+  grpc::Status WriteFlight(grpc::ServerContext* call, const v1::WriteFlightRequest* request,
+                           v1::WriteFlightReply* reply) override {
+    const absl::Status allowed = Allow(*call, Right::kControl);
+    return allowed.ok() ? Answer(context_.relay.Serve(*request), *reply) : ToGrpc(allowed);
+  }
+
   void EndTails() { is_closing_ = true; }
 
  private:
@@ -179,7 +187,8 @@ class DaemonService final : public v1::Daemon::Service {
     if (absl::Status allowed = AllowToChoosePath(); !allowed.ok()) return allowed;
     absl::StatusOr<OfferedRing> ring = FindRing(request);
     if (!ring.ok()) return ring.status();
-    const auto attachment = std::make_shared<Attachment>(request);
+    const auto attachment = std::make_shared<Attachment>(
+        request, std::bind_front(&FlightRelay::Spread, &context_.relay));
     if (absl::Status added = context_.roster.Add(attachment); !added.ok()) return added;
     const absl::Cleanup leave = [&] { context_.roster.Remove(attachment); };
     absl::Status status = attachment->Attach(context_.factory, *std::move(ring));

@@ -11,6 +11,7 @@
 #include "daemon/ingest/record_feed.h"
 #include "daemon/service/access.h"
 #include "daemon/service/attachment.h"
+#include "daemon/service/flight_relay.h"
 #include "daemon/service/ring_desk.h"
 #include "daemon/service/roster.h"
 #include "proto/rpc/address.h"
@@ -23,6 +24,7 @@ struct RpcContext {
   RingDesk& desk;
   Roster& roster;
   RecordFeed& feed;
+  FlightRelay& relay;
   // Without any, a client on the network may not choose where files go.
   bool has_allowed_roots;
   bool is_private;

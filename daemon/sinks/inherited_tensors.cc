@@ -49,12 +49,16 @@ void InheritedTensors::Open(const Folder& rank_folder,
   }
 }
 
-// An encoding that widens the elements has left no copy of those that were sent. So the replay gives
-// it the right number of wrong ones, and what comes out is taken from the old file instead.
+// An encoding that widens the elements has left no copy of those that were sent. So the replay
+// gives it the right number of wrong ones, and what comes out is taken from the old file instead.
 class InheritedTensors::ReplayedEncoding final : public TensorEncoding {
  public:
-  ReplayedEncoding(const InheritedTensors& owner, std::uint64_t id, std::unique_ptr<TensorEncoding> encoding)
-      : owner_(owner), id_(id), encoding_(std::move(encoding)), written_(encoding_->prefix().size()) {}
+  ReplayedEncoding(const InheritedTensors& owner, std::uint64_t id,
+                   std::unique_ptr<TensorEncoding> encoding)
+      : owner_(owner),
+        id_(id),
+        encoding_(std::move(encoding)),
+        written_(encoding_->prefix().size()) {}
 
   [[nodiscard]] std::uint64_t element_bytes() const override { return encoding_->element_bytes(); }
   [[nodiscard]] const std::string& prefix() const override { return encoding_->prefix(); }
@@ -77,7 +81,8 @@ class InheritedTensors::ReplayedEncoding final : public TensorEncoding {
   std::string old_;
 };
 
-std::unique_ptr<TensorEncoding> InheritedTensors::Begin(std::uint64_t id, std::unique_ptr<TensorEncoding> encoding) {
+std::unique_ptr<TensorEncoding> InheritedTensors::Begin(std::uint64_t id,
+                                                        std::unique_ptr<TensorEncoding> encoding) {
   if (placed_.contains(id)) return nullptr;
   const auto found = prefix_bytes_.find(id);
   if (found == prefix_bytes_.end()) return encoding;

@@ -67,6 +67,7 @@ ManifestDraft::ManifestDraft(const Manifest& manifest)
       rank_(manifest.rank ? absl::StrCat(*manifest.rank) : "null"),
       step_(absl::StrCat(manifest.step)),
       unwritten_steps_(absl::StrCat("[", absl::StrJoin(manifest.unwritten_steps, ", "), "]")),
+      flight_(manifest.flight),
       missing_(EachToJson(manifest.missing)),
       unseen_(EachToJson(manifest.unseen)),
       unmatched_filters_(EachToJson(manifest.unmatched_filters)) {}
@@ -79,6 +80,7 @@ std::optional<ManifestDraft> ManifestDraft::FromLines(std::string_view lines) {
     if (line[0] == 'r') draft.rank_ = text;
     if (line[0] == 's') draft.step_ = text;
     if (line[0] == 'w') draft.unwritten_steps_ = text;
+    if (line[0] == 'c') draft.flight_ = text;
     if (line[0] == 'm') draft.missing_.emplace_back(text);
     if (line[0] == 'u') draft.unseen_.emplace_back(text);
     if (line[0] == 'f') draft.unmatched_filters_.emplace_back(text);
@@ -92,6 +94,7 @@ std::optional<ManifestDraft> ManifestDraft::FromLines(std::string_view lines) {
 
 std::string ManifestDraft::ToLines() const {
   std::string lines = absl::StrCat("j", job_, "\nr", rank_, "\ns", step_, "\nw", unwritten_steps_);
+  if (!flight_.empty()) absl::StrAppend(&lines, "\nc", flight_);
   for (const std::string& text : missing_) absl::StrAppend(&lines, "\nm", text);
   for (const std::string& text : unseen_) absl::StrAppend(&lines, "\nu", text);
   for (const std::string& text : unmatched_filters_) absl::StrAppend(&lines, "\nf", text);
@@ -120,6 +123,7 @@ std::string ManifestDraft::Format(const StitchedFiles& stitched) const {
   add("unseen", OnePerLine(unseen_));
   add("unmatched_filters", OnePerLine(unmatched_filters_));
   add("unwritten_steps", unwritten_steps_);
+  if (!flight_.empty()) add("flight", flight_);
   add("records", stitched.records);
   add("files", OnePerLine(EachToJson(stitched.files)));
   out.pop_back();

@@ -54,7 +54,8 @@ struct Manifest {
   std::vector<UnseenWork> unseen;
   std::vector<UnmatchedFilter> unmatched_filters;
   std::vector<std::int64_t> unwritten_steps;  // Earlier ones, which may have no manifest to say so.
-  bool step_is_over = false;                  // Nothing more can come.
+  std::string flight;  // JSON, on why a flight recorder wrote the step. Empty for other tasks.
+  bool step_is_over = false;  // Nothing more can come.
 };
 
 // A manifest as JSON texts, which is how the journal keeps it.
@@ -80,6 +81,7 @@ class ManifestDraft {
   std::string rank_;
   std::string step_;
   std::string unwritten_steps_;
+  std::string flight_;
   std::vector<std::string> missing_;
   std::vector<std::string> unseen_;
   std::vector<std::string> unmatched_filters_;

@@ -29,7 +29,11 @@ std::string FormatHeader(const DumpHeader& header, const Folder& folder) {
 StepOutput::StepOutput(Options options)
     : options_(std::move(options)),
       journal_(std::move(options_.remains.buffer), options_.remains.times_reused),
-      is_replaying_(options_.replayed_payloads.has_value()) {}
+      is_replaying_(options_.replayed_payloads.has_value()) {
+  if (options_.held_bytes == 0) return;
+  held_manifest_.emplace();
+  journal_.HoldInMemory(options_.held_bytes);
+}
 
 absl::Status StepOutput::Prepare() {
   if (journal_.has_file()) return absl::OkStatus();
@@ -83,6 +87,22 @@ absl::Status StepOutput::Commit() {
 }
 
 absl::Status StepOutput::Publish(Manifest manifest) {
+  if (!is_held()) return Write(std::move(manifest));
+  held_manifest_ = std::move(manifest);
+  return absl::OkStatus();
+}
+
+absl::Status StepOutput::Release(std::string cause) {
+  if (!held_manifest_) return absl::OkStatus();
+  flight_cause_ = std::move(cause);
+  absl::Status status = Write(*held_manifest_);
+  // One that is still open is tried again like any other.
+  if (status.ok() || !held_manifest_->step_is_over) held_manifest_.reset();
+  return status;
+}
+
+absl::Status StepOutput::Write(Manifest manifest) {
+  manifest.flight = flight_cause_;
   absl::Status status = Prepare();
   if (!folder_) return status;
   if (std::optional<Gap> gap = tensors_.Missing()) manifest.missing.push_back(*std::move(gap));

@@ -50,6 +50,8 @@ class StepOutput {
     // Set if a daemon that died had begun the step, to the payloads that are to be replayed. The
     // files that it left stay as they are until EndReplay.
     std::optional<absl::flat_hash_set<std::uint64_t>> replayed_payloads = {};
+    // If not 0, the step is held in memory, up to that size, and no file is touched until Release.
+    std::uint64_t held_bytes = 0;
   };
 
   // Touches no file yet.
@@ -80,18 +82,25 @@ class StepOutput {
   // what it knows itself to `manifest`.
   absl::Status Publish(Manifest manifest);
 
+  [[nodiscard]] bool is_held() const { return held_manifest_.has_value(); }
+  // Does the last Publish that was held back, and lets later ones through. `cause` is for the
+  // manifest. After a failure it may be called again.
+  absl::Status Release(std::string cause);
+
   // Leaves only the step's results in the folder, and the journal if they lag behind it. It
   // frees no pages; destruction does. `root` is the dump path.
   JournalRemains End(const Folder& root);
 
-  // Whether the folder's manifest says so.
+  // Whether the folder's manifest says so, or would.
   [[nodiscard]] bool is_complete() const {
+    if (held_manifest_) return held_manifest_->missing.empty();
     return manifest_says_complete_ && !manifest_text_.empty();
   }
 
   void ReleaseRetiredFiles() { retired_.clear(); }
 
  private:
+  absl::Status Write(Manifest manifest);
   absl::Status Prepare();
   absl::Status OpenJournalFile();
   void JournalManifest(const ManifestDraft& draft, bool step_is_over);
@@ -105,6 +114,8 @@ class StepOutput {
   InheritedTensors inherited_;
   RetiredFiles retired_;
   bool is_replaying_;
+  std::optional<Manifest> held_manifest_;
+  std::string flight_cause_;
 
   StitchedFiles stitched_;
   std::uint64_t stitched_journal_size_ = 0;

@@ -52,6 +52,8 @@ constexpr Metric kMetrics[] = {
     {"steps_recorded_total", "Steps recorded.", Read<&Process::steps_recorded>},
     {"steps_incomplete_total", "Recorded steps whose manifest lists something missing.",
      Read<&Process::steps_incomplete>},
+    {"flight_writes_total", "Times that its flight recorder has written its steps.",
+     [](const Process& p) { return p.has_flight() ? Sample(p.flight().writes()) : std::nullopt; }},
     {"first_non_finite_step", "The first recorded step with a NaN or an infinity.",
      [](const Process& p) { return StepOf(p.has_first_non_finite(), p.first_non_finite()); }},
     {"first_nan_step", "The first recorded step with a NaN.",

@@ -12,14 +12,15 @@ MindSporeAutograd::MindSporeAutograd(Reporter& reporter, PyObject* support)
       parameters_of_(Attribute(support, "parameters_of")),
       watch_leaf_(Attribute(support, "watch_leaf")) {}
 
-std::unique_ptr<Autograd::CallWatch> MindSporeAutograd::WatchApi(std::string_view name, const Arguments& arguments) {
+std::unique_ptr<Autograd::CallWatch> MindSporeAutograd::WatchApi(std::string_view name,
+                                                                 const Arguments& arguments) {
   std::unique_ptr<GraphCallWatch> watch = Watch(arguments, GraphCallWatch::Reach::kOnlyArguments);
   if (watch != nullptr && name.starts_with("Primitive.")) watch->ListLastFirst();
   return watch;
 }
 
 std::unique_ptr<GraphCallWatch> MindSporeAutograd::Watch(const Arguments& arguments,
-                                                              GraphCallWatch::Reach reach) {
+                                                         GraphCallWatch::Reach reach) {
   if (Call(tracks_gradients_).get() != Py_True) return nullptr;
   return std::make_unique<GraphCallWatch>(*this, CurrentOrNewGraph(), arguments, reach);
 }

@@ -70,7 +70,8 @@ class Autograd {
 
   // These arrange for a forward call's backward twin to be reported. A watch may be null, and an
   // API's result then goes to WatchApiResult.
-  virtual std::unique_ptr<CallWatch> WatchApi(std::string_view name, const Arguments& arguments) = 0;
+  virtual std::unique_ptr<CallWatch> WatchApi(std::string_view name,
+                                              const Arguments& arguments) = 0;
   virtual void WatchApiResult(const tt_call& forward, PyObject* result) = 0;
   virtual std::unique_ptr<CallWatch> WatchModule(const Arguments& arguments) = 0;
 

@@ -22,7 +22,10 @@ class TorchAutograd final : public GraphAutograd {
   TorchAutograd(Reporter& reporter, PyObject* support);
 
   // As in msprobe, an API's backward record is that of its last node alone.
-  std::unique_ptr<CallWatch> WatchApi(std::string_view /*name*/, const Arguments& /*arguments*/) override { return nullptr; }
+  std::unique_ptr<CallWatch> WatchApi(std::string_view /*name*/,
+                                      const Arguments& /*arguments*/) override {
+    return nullptr;
+  }
   void WatchApiResult(const tt_call& forward, PyObject* result) override;
   std::unique_ptr<CallWatch> WatchModule(const Arguments& arguments) override;
   PyRef ParametersOf(PyObject* module) override;

@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "proto/config/flight_settings.h"
 #include "proto/config/json_document.h"
 #include "proto/config/keys.h"
 #include "proto/config/spelling.h"
@@ -75,11 +76,13 @@ std::string TaskObject(const Config& config, const ConfigChange& change, std::st
       List("data_mode", change.has_data_mode(), change.data_mode(),
            DataModeList(config.data_mode()))};
   const bool is_statistics = task == TaskName(Config::TASK_STATISTICS);
+  const bool is_flight = task == TaskName(Config::TASK_FLIGHT);
   if (is_statistics || change.has_tensor_list()) {
     members.push_back(List("tensor_list", change.has_tensor_list(), change.tensor_list(),
                            StringList(config.tensor_list())));
   }
-  if (is_statistics || task == TaskName(Config::TASK_TENSOR) || change.has_summary_mode()) {
+  if (is_statistics || is_flight || task == TaskName(Config::TASK_TENSOR) ||
+      change.has_summary_mode()) {
     members.push_back(Member("summary_mode", SummaryMode(config, change)));
   }
   if (is_statistics && config.level() == Config::LEVEL_L2) {
@@ -96,6 +99,10 @@ std::string TaskObject(const Config& config, const ConfigChange& change, std::st
     members.push_back(Member("overflow_nums", QuoteJson(change.overflow_nums())));
   } else if (task == TaskName(Config::TASK_OVERFLOW_CHECK) && config.overflow_nums() != 0) {
     members.push_back(Member("overflow_nums", absl::StrCat(config.overflow_nums())));
+  }
+  for (const std::string& member :
+       FormatFlightSettings(is_flight ? config.flight() : Config::Flight(), change)) {
+    members.push_back(member);
   }
   return absl::StrCat("{\n    ", absl::StrJoin(members, ",\n    "), "\n  }");
 }

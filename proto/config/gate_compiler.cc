@@ -146,6 +146,9 @@ absl::StatusOr<std::unique_ptr<Gate>> CompileGate(const Config& config) {
     return absl::InvalidArgumentError(absl::StrCat("`scope` has ", config.scope_size(),
                                                    " entries. Give the first and the last call."));
   }
+  if (config.task() == Config::TASK_FLIGHT && config.level() == Config::LEVEL_L2) {
+    return absl::InvalidArgumentError("The task flight works at L0, L1 and mix. Use one of those.");
+  }
   auto gate = std::make_unique<Gate>();
   gate->task = CompileTask(config.task());
   gate->level = CompileLevel(config.level());
@@ -162,7 +165,7 @@ absl::StatusOr<std::unique_ptr<Gate>> CompileGate(const Config& config) {
   } else {
     status.Update(CompilePatterns("scope", config.scope(), gate->scope));
     status.Update(CompilePatterns("list", config.list(), gate->list));
-    if (gate->task == Task::kStatistics && gate->level != Level::kDebug) {
+    if (config.task() == Config::TASK_STATISTICS && gate->level != Level::kDebug) {
       status.Update(CompilePatterns("tensor_list", config.tensor_list(), gate->tensor_list));
     }
   }

@@ -15,8 +15,8 @@ namespace {
 
 using KeyList = std::vector<std::string_view>;
 
-constexpr std::array<std::string_view, 4> kDumpTasks = {kTaskNames[0], kTaskNames[1], kTaskNames[2],
-                                                        kTaskNames[3]};
+constexpr std::array<std::string_view, 5> kDumpTasks = {kTaskNames[0], kTaskNames[1], kTaskNames[2],
+                                                        kTaskNames[3], kTaskNames[4]};
 constexpr std::array<std::string_view, 7> kNewerKeys = {
     "extra_info", "dump_enable", "risk_level", "custom_op_namespaces",
     "slice",      "request_id",  "diff_nums"};
@@ -36,6 +36,9 @@ KeyList KeysOf(std::string_view task) {
                              "online_run_ut_recompute", "nfs_path", "host", "port", "tls_path"});
   } else if (task == "overflow_check") {
     keys.insert(keys.end(), {"overflow_nums", "check_mode"});
+  } else if (task == "flight") {
+    keys.insert(keys.end(), {"summary_mode", "window", "max_memory", "spike_factor", "hang_seconds",
+                             "command", "webhook"});
   }
   return keys;
 }

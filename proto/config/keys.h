@@ -14,9 +14,9 @@
 namespace tensortap {
 
 // Those of v1::Config::Task in its order, then msprobe's others.
-inline constexpr std::array<std::string_view, 7> kTaskNames = {
-    "statistics",     "tensor",     "structure", "overflow_check",
-    "free_benchmark", "grad_probe", "run_ut"};
+inline constexpr std::array<std::string_view, 8> kTaskNames = {
+    "statistics", "tensor",         "structure",  "overflow_check",
+    "flight",     "free_benchmark", "grad_probe", "run_ut"};
 
 // Those of v1::Config::Level, in its order.
 inline constexpr std::array<std::string_view, 5> kLevelNames = {"L1", "L0", "mix", "debug", "L2"};

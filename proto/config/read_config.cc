@@ -56,7 +56,7 @@ Config::Task ReadTask(const Setting& setting, ConfigFindings& findings) {
   if (Config::Task_IsValid(task)) return static_cast<Config::Task>(task);
   findings.Refuse(setting,
                   "a task of msprobe that tensortap doesn't support. Use statistics, tensor, "
-                  "structure or overflow_check.");
+                  "structure, overflow_check or flight.");
   return Config::TASK_STATISTICS;
 }
 
@@ -66,6 +66,9 @@ Config::Level ReadLevel(const Setting& setting, Config::Task task, ConfigFinding
     findings.Warn(setting,
                   "but the task structure turns it into mix, as in msprobe. To dump kernels, use "
                   "the task statistics.");
+  }
+  if (task == Config::TASK_FLIGHT && (level == Config::LEVEL_L2 || level == Config::LEVEL_DEBUG)) {
+    findings.Refuse(setting, "but the task flight works at L0, L1 and mix. Use one of those.");
   }
   return task == Config::TASK_STRUCTURE && level != Config::LEVEL_L0 ? Config::LEVEL_MIX : level;
 }

@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "proto/config/call_names.h"
+#include "proto/config/flight_settings.h"
 #include "proto/config/kernel_list.h"
 #include "proto/config/user_text.h"
 #include "proto/config/values.h"
@@ -176,6 +177,9 @@ void ReadTaskSettings(const Settings& settings, Config& config, ConfigFindings& 
     config.set_statistics_on_device(ReadChoice(settings["device"], kDevices, findings) == 1);
     config.set_low_precision(ReadChoice(settings["precision"], kPrecisions, findings) == 1);
     ReadKernelSettings(settings, config, findings);
+  }
+  if (config.task() == Config::TASK_FLIGHT) {
+    *config.mutable_flight() = ReadFlightSettings(settings, findings);
   }
 
   // Checked as msprobe checks it, though it affects no dump.

@@ -21,9 +21,10 @@ WORKLOADS = {
 
 def seconds_per_step(package, workload, level, steps, out):
     """Runs in a process of its own, since msprobe can't be taken out again."""
-    import mindspore as ms
     import ms_transformer
     import numpy as np
+
+    import mindspore as ms
 
     debugger = None
     if package != "none":
@@ -51,7 +52,9 @@ def seconds_per_step(package, workload, level, steps, out):
         bits = loss.asnumpy().tobytes().hex()
         optimizer.parameters[-1].asnumpy()
         times.append(time.perf_counter() - began)
-    records = len(json.loads(Path(out, "step1/rank/dump.json").read_text())["data"]) if debugger else 0
+    records = (
+        len(json.loads(Path(out, "step1/rank/dump.json").read_text())["data"]) if debugger else 0
+    )
     return {"seconds": statistics.median(times[2:]), "loss": bits, "records": records}
 
 

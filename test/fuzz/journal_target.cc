@@ -44,7 +44,8 @@ bool Run(std::string_view input) {
   return true;
 }
 
-std::string PieceOf(PieceKind kind, std::uint64_t key, std::uint64_t number, std::string_view text) {
+std::string PieceOf(PieceKind kind, std::uint64_t key, std::uint64_t number,
+                    std::string_view text) {
   return (Raw(kind) + Raw(static_cast<std::uint32_t>(text.size())) + Raw(key) + Raw(number))
       .append(text);
 }

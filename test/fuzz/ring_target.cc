@@ -119,19 +119,20 @@ std::vector<std::string> Seeds() {
   using enum RecordKind;
   CallRecord call{};
   call.call.name = call.stack = 1;
-  const std::string keywords = wire::Object({{"k/\n", Tensor(StatisticsState::kNone, "")},
-                                             {"n", wire::Typed("int", wire::Integer(1))}});
-  return {Fragment(kName, Raw(NameRecord{1, NameKind::kApi}) + "Torch.a") +
-          Fragment(kName, Raw(NameRecord{2, NameKind::kText}) + "T\xc3\xa9") +
-          Fragment(kFrame, Raw(FrameRecord{1, 3, 4, 1}) + "a.pyfg()") +
-          Fragment(kStack, Raw(StackRecord{1, 1, 0})) + Fragment(kEnter, Raw(call), kFirstFragment) +
-          Fragment(kEnter, wire::Arguments({wire::Real(1), wire::Null()}, keywords), kLastFragment) +
-          Fragment(kPayloadChunk, Raw(PayloadChunkRecord{1, 0}) + "elements") +
-          Fragment(kExit, Raw(call) + wire::Output({Tensor(StatisticsState::kPresent,
-                                                           Raw(Statistics{}))})) +
-          Fragment(kDeviceResults, Raw(std::uint64_t{1}) + Raw(DeviceResult{1, 0, 0, {}})) +
-          Fragment(kParameterGradient, Raw(ParameterGradientRecord{1, 0}) +
-                                           Tensor(StatisticsState::kOnDevice, Raw(std::uint64_t{1})))};
+  const std::string keywords = wire::Object(
+      {{"k/\n", Tensor(StatisticsState::kNone, "")}, {"n", wire::Typed("int", wire::Integer(1))}});
+  return {
+      Fragment(kName, Raw(NameRecord{1, NameKind::kApi}) + "Torch.a") +
+      Fragment(kName, Raw(NameRecord{2, NameKind::kText}) + "T\xc3\xa9") +
+      Fragment(kFrame, Raw(FrameRecord{1, 3, 4, 1}) + "a.pyfg()") +
+      Fragment(kStack, Raw(StackRecord{1, 1, 0})) + Fragment(kEnter, Raw(call), kFirstFragment) +
+      Fragment(kEnter, wire::Arguments({wire::Real(1), wire::Null()}, keywords), kLastFragment) +
+      Fragment(kPayloadChunk, Raw(PayloadChunkRecord{1, 0}) + "elements") +
+      Fragment(kExit,
+               Raw(call) + wire::Output({Tensor(StatisticsState::kPresent, Raw(Statistics{}))})) +
+      Fragment(kDeviceResults, Raw(std::uint64_t{1}) + Raw(DeviceResult{1, 0, 0, {}})) +
+      Fragment(kParameterGradient, Raw(ParameterGradientRecord{1, 0}) +
+                                       Tensor(StatisticsState::kOnDevice, Raw(std::uint64_t{1})))};
 }
 
 }  // namespace

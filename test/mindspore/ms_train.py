@@ -6,8 +6,9 @@ Each loop trains for three steps. With several, each runs in a fork, in a folder
 import os
 import sys
 
-import mindspore as ms
 import numpy as np
+
+import mindspore as ms
 from mindspore import nn, ops
 
 
@@ -39,14 +40,18 @@ def jit():
 
 def model_train():
     net, loss_of, optimizer, batches = make()
-    rows = ms.dataset.GeneratorDataset([[t.asnumpy() for t in b] for b in batches], ["x", "y"], shuffle=False)
+    rows = ms.dataset.GeneratorDataset(
+        [[t.asnumpy() for t in b] for b in batches], ["x", "y"], shuffle=False
+    )
     ms.Model(net, loss_of, optimizer).train(1, rows, dataset_sink_mode=False)
 
 
 def scaled():
     """The scale is so large that the optimizer is skipped."""
     net, loss_of, optimizer, batches = make()
-    step = nn.TrainOneStepWithLossScaleCell(nn.WithLossCell(net, loss_of), optimizer, ms.Tensor(3e38))
+    step = nn.TrainOneStepWithLossScaleCell(
+        nn.WithLossCell(net, loss_of), optimizer, ms.Tensor(3e38)
+    )
     for x, y in batches:
         step(x * 100, y)
 

@@ -2,8 +2,9 @@
 
 import math
 
-import mindspore as ms
 import numpy as np
+
+import mindspore as ms
 from mindspore import nn, ops
 
 
@@ -31,7 +32,9 @@ class Layer(nn.Cell):
         self.before_attention = nn.LayerNorm((width,), epsilon=1e-5)
         self.attention = Attention(width, heads)
         self.before_mlp = nn.LayerNorm((width,), epsilon=1e-5)
-        self.mlp = nn.SequentialCell(nn.Dense(width, 4 * width), nn.GELU(), nn.Dense(4 * width, width))
+        self.mlp = nn.SequentialCell(
+            nn.Dense(width, 4 * width), nn.GELU(), nn.Dense(4 * width, width)
+        )
 
     def construct(self, x, future):
         x = x + self.attention(self.before_attention(x), future)

@@ -11,7 +11,10 @@ _ANY_GRADIENT = re.compile(r"\.backward(\.\d+)?$")
 
 def differences(expected, actual):
     """Takes two dump paths."""
-    folders = [sorted(str(p.relative_to(root)) for p in root.glob("step*/rank*")) for root in (expected, actual)]
+    folders = [
+        sorted(str(p.relative_to(root)) for p in root.glob("step*/rank*"))
+        for root in (expected, actual)
+    ]
     if folders[0] != folders[1] or not folders[0]:
         yield f"folders: {folders}"
         return
@@ -57,7 +60,9 @@ def _is_artefact(name, record):
 
 def _innermost_lines(stacks):
     return {
-        call: next(frame for frame in frames if "scenarios.py" in frame).partition("scenarios.py")[2]
+        call: next(frame for frame in frames if "scenarios.py" in frame).partition("scenarios.py")[
+            2
+        ]
         for calls, frames in stacks.values()
         for call in calls
     }
@@ -83,7 +88,9 @@ def _in_value(theirs, ours, where):
         rounding = 2e-3 if theirs.get("dtype") == "Float16" else 1e-5
         scale = max((abs(theirs.get(key) or 0) for key in ("Max", "Min")), default=0)
         for key in theirs.keys() & ours.keys():
-            if key in {"Max", "Min", "Mean", "Norm"} and _is_close(theirs[key], ours[key], rounding, scale):
+            if key in {"Max", "Min", "Mean", "Norm"} and _is_close(
+                theirs[key], ours[key], rounding, scale
+            ):
                 continue
             yield from _in_value(theirs[key], ours[key], f"{where}.{key}")
     elif isinstance(theirs, list) and isinstance(ours, list) and len(theirs) == len(ours):
@@ -97,4 +104,6 @@ def _is_close(theirs, ours, rounding, scale):
     if not isinstance(theirs, float) or not isinstance(ours, float):
         return False
     margin = rounding * scale if math.isfinite(scale) else 0
-    return (math.isnan(theirs) and math.isnan(ours)) or math.isclose(theirs, ours, rel_tol=rounding, abs_tol=margin)
+    return (math.isnan(theirs) and math.isnan(ours)) or math.isclose(
+        theirs, ours, rel_tol=rounding, abs_tol=margin
+    )

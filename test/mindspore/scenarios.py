@@ -10,8 +10,9 @@ import sys
 import traceback
 from pathlib import Path
 
-import mindspore as ms
 import numpy as np
+
+import mindspore as ms
 from mindspore import mint, nn, ops
 
 SCENARIOS = {}
@@ -69,8 +70,16 @@ class Mlp(nn.Cell):
 @scenario("filter_forward_output", data_mode=["forward", "output"])
 @scenario("filter_backward", data_mode=["backward"])
 @scenario("filter_step", step=[1])
-@scenario("filter_scope_cells", level="L0", scope=["Cell.body.1.ReLU.forward.0", "Cell.head.Dense.forward.0"])
-@scenario("filter_scope_apis", level="L1", scope=["Functional.sigmoid.0.forward", "Tensor.__add__.0.backward"])
+@scenario(
+    "filter_scope_cells",
+    level="L0",
+    scope=["Cell.body.1.ReLU.forward.0", "Cell.head.Dense.forward.0"],
+)
+@scenario(
+    "filter_scope_apis",
+    level="L1",
+    scope=["Functional.sigmoid.0.forward", "Tensor.__add__.0.backward"],
+)
 def mlp(debugger, _package):
     train(debugger, Mlp(), numbers(3, 4), numbers(3, 2, seed=1), steps=2)
 
@@ -82,7 +91,8 @@ class Attention(nn.Cell):
 
     def construct(self, x, mask):
         query, key, value = (
-            each(x).reshape(2, 5, 2, 4).swapaxes(1, 2) for each in (self.query, self.key, self.value)
+            each(x).reshape(2, 5, 2, 4).swapaxes(1, 2)
+            for each in (self.query, self.key, self.value)
         )
         scores = ops.matmul(query, key.swapaxes(2, 3)) / 2.0
         weights = ops.softmax(scores.masked_fill(mask, -1e4), axis=-1)

@@ -1,7 +1,7 @@
-import torch
 import pytest
-from forked_tests import run_in_fork
+import torch
 from dump_rig import Rig
+from forked_tests import run_in_fork
 
 
 @pytest.fixture(autouse=True)

@@ -42,7 +42,7 @@ std::vector<Argument> ConfigFlags::After(std::vector<Argument> own, bool with_st
   };
   add("--config", "FILE", config_, "A config.json. The flags below replace its keys");
   add("--out", "DIR", out_, "Where the dump goes: the config's dump_path");
-  add("--task", "TASK", task_, "statistics, tensor, structure or overflow_check");
+  add("--task", "TASK", task_, "statistics, tensor, structure, overflow_check or flight");
   add("--level", "LEVEL", level_,
       "L0 for modules, L1 for APIs, mix for both, or L2 for Ascend kernels");
   if (with_step) add("--step", "LIST", step_, "The steps to record, such as 0-2,10, or all");
@@ -58,6 +58,7 @@ std::vector<Argument> ConfigFlags::After(std::vector<Argument> own, bool with_st
       "At L2 under tensor: npy, or bin for the runtime's files");
   add("--overflow-nums", "N", overflow_nums_,
       "Under overflow_check, how many calls to keep, or -1");
+  add("--window", "N", window_, "Under flight, how many steps to hold. Default: 10");
   return own;
 }
 
@@ -85,6 +86,7 @@ absl::StatusOr<v1::ConfigChange> ConfigFlags::ToChange() const {
   if (summary_mode_) change.set_summary_mode(*summary_mode_);
   if (file_format_) change.set_file_format(*file_format_);
   if (overflow_nums_) change.set_overflow_nums(*overflow_nums_);
+  if (window_) change.set_flight_steps(*window_);
   if (step_) *change.mutable_step() = ToWords(*step_);
   if (rank_) *change.mutable_rank() = ToWords(*rank_);
   if (scope_) *change.mutable_scope() = ToWords(*scope_);

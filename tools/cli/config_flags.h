@@ -29,7 +29,7 @@ class ConfigFlags {
   using Word = std::optional<std::string>;
   using Words = std::optional<std::vector<std::string>>;
 
-  Word config_, task_, level_, out_, summary_mode_, file_format_, overflow_nums_;
+  Word config_, task_, level_, out_, summary_mode_, file_format_, overflow_nums_, window_;
   Words step_, rank_, scope_, list_, tensor_list_, data_mode_;
 };
 

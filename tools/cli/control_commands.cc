@@ -5,12 +5,14 @@
 #include <iostream>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "proto/config/format_config.h"
@@ -19,6 +21,7 @@
 #include "proto/config/user_text.h"
 #include "tools/cli/command.h"
 #include "tools/cli/config_flags.h"
+#include "tools/cli/flight_request.h"
 #include "tools/cli/job_switch.h"
 #include "tools/cli/node_flags.h"
 
@@ -35,6 +38,7 @@ struct ControlFlags {
   bool partial = false;
   bool json = false;
   std::int64_t next = 1;
+  std::optional<std::string> last;
   bool wait = false;
   bool on = false;
   bool off = false;
@@ -184,6 +188,12 @@ int Control(const ControlFlags& flags, v1::ConfigChange change, std::int64_t ste
   const absl::StatusOr<const JobView*> job = ChooseJob(view, flags);
   if (!job.ok()) return Fail(job.status());
   if (step_count != 0) change.mutable_step();
+  if (const auto& flight = change.replacement().flight();
+      !flight.command().empty() || !flight.webhook().empty()) {
+    Warn("\"command\" and \"webhook\" are ignored. A job keeps those that it was started with.");
+    change.mutable_replacement()->mutable_flight()->clear_command();
+    change.mutable_replacement()->mutable_flight()->clear_webhook();
+  }
   if (const absl::Status status = CheckChange(change, **job); !status.ok()) return Fail(status);
   const absl::StatusOr<SwitchOutcome> outcome = SwitchJob(*cluster, view, **job,
                                                           {.change = std::move(change),
@@ -208,7 +218,27 @@ int Control(const ControlFlags& flags, v1::ConfigChange change, std::int64_t ste
   return outcome->failures.empty() ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
+int DumpLast(const ControlFlags& flags, const std::string& count) {
+  std::uint32_t steps = 0;
+  if (!absl::SimpleAtoi(count, &steps) || steps == 0) {
+    return Fail(absl::InvalidArgumentError(
+        absl::StrCat("--last is \"", count, "\". Give a number of steps, from 1 up.")));
+  }
+  const absl::StatusOr<v1::ConfigChange> change = flags.config.ToChange();
+  if (!change.ok() || change->ByteSizeLong() != 0 || flags.next != 1) {
+    return Fail(absl::InvalidArgumentError(
+        "--last writes steps as they were recorded, to the job's own dump path. Leave out --next, "
+        "--out and the other flags of a config."));
+  }
+  const absl::StatusOr<Cluster> cluster = flags.nodes.Open();
+  if (!cluster.ok()) return Fail(cluster.status());
+  const ClusterView view = ClusterView::Merge(cluster->Survey(0, flags.nodes.timeout()));
+  const absl::StatusOr<const JobView*> job = ChooseJob(view, flags);
+  return job.ok() ? RequestFlight(*cluster, **job, steps, flags.json) : Fail(job.status());
+}
+
 int Dump(const ControlFlags& flags) {
+  if (flags.last) return DumpLast(flags, *flags.last);
   if (flags.next < 1 || flags.next > kMaxSteps) {
     return Fail(absl::InvalidArgumentError(
         absl::StrCat("--next is ", flags.next, ". Give from 1 to ", kMaxSteps, " steps.")));
@@ -239,14 +269,19 @@ Command DumpCommand() {
   const auto flags = std::make_shared<ControlFlags>();
   return {.name = "dump",
           .help = "Record the next steps of a running job, which then goes on as before",
-          .arguments = flags->After({{.name = "--next",
-                                      .help = "How many steps. Default: 1",
-                                      .value = &flags->next,
-                                      .value_name = "N"},
-                                     {.name = "--wait",
-                                      .help = "Return when their files are written",
-                                      .value = &flags->wait}},
-                                    /*with_step=*/false),
+          .arguments =
+              flags->After({{.name = "--next",
+                             .help = "How many steps. Default: 1",
+                             .value = &flags->next,
+                             .value_name = "N"},
+                            {.name = "--last",
+                             .help = "Instead, write the last steps that the task flight holds",
+                             .value = &flags->last,
+                             .value_name = "N"},
+                            {.name = "--wait",
+                             .help = "Return when their files are written",
+                             .value = &flags->wait}},
+                           /*with_step=*/false),
           .run = [flags] { return Dump(*flags); }};
 }
 

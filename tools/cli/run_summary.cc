@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "proto/config/user_text.h"
+#include "proto/rpc/flight.h"
 #include "tools/cli/command.h"
 #include "tools/cli/status_report.h"
 
@@ -37,14 +38,28 @@ std::string FirstNonFinite(const std::vector<ProcessStatus>& processes) {
                       first->is_nan() ? "." : ". That may be only a mask; no record has a NaN.");
 }
 
+std::string SummariseFlight(const std::vector<ProcessStatus>& processes) {
+  const ProcessStatus& busiest = *std::ranges::max_element(
+      processes, {}, [](const ProcessStatus& process) { return process.flight().writes(); });
+  const std::uint64_t writes = busiest.flight().writes();
+  if (writes == 0) {
+    return absl::StrCat("The flight recorder watched ", Counted(processes.size(), "process"),
+                        " to step ", busiest.step(), ", and nothing set it off.");
+  }
+  return absl::StrCat(DescribeWrite(busiest.flight().last_write()),
+                      writes == 1 ? "" : absl::StrCat(" It wrote ", writes, " times in all."));
+}
+
 }  // namespace
 
 std::string SummariseRun(const std::vector<ProcessStatus>& processes) {
   if (processes.empty()) {
     return "Nothing was recorded by this command on this machine. A Python process attaches when "
-           "it first calls a torch module that has parameters, or steps an optimizer. At level L2, "
+           "it first calls a module or cell that has parameters, or steps an optimizer. At level "
+           "L2, "
            "other programs attach at aclInit, or when MindSpore runs a graph.";
   }
+  if (std::ranges::any_of(processes, &ProcessStatus::has_flight)) return SummariseFlight(processes);
   std::uint64_t writers = 0;
   std::uint64_t steps = 0;
   std::uint64_t records = 0;

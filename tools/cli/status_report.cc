@@ -13,6 +13,7 @@
 #include "absl/strings/str_join.h"
 #include "proto/config/format_config.h"
 #include "proto/config/user_text.h"
+#include "proto/rpc/flight.h"
 #include "tools/cli/command.h"
 #include "tools/cli/table.h"
 
@@ -78,8 +79,24 @@ std::vector<std::string> Row(const RankView& rank) {
           process.has_first_non_finite() ? DescribeSighting(first) : ""};
 }
 
+// Of the rank that has written most often, which has heard of every cause.
+std::string FlightNotes(const JobView& job) {
+  const v1::FlightStatus* busiest = nullptr;
+  std::uint64_t bytes = 0;
+  for (const RankView& rank : job.ranks) {
+    if (!rank.status.has_flight() || rank.has_left()) continue;
+    const v1::FlightStatus& flight = rank.status.flight();
+    bytes += flight.bytes_held();
+    if (busiest == nullptr || flight.writes() > busiest->writes()) busiest = &flight;
+  }
+  if (busiest == nullptr) return "";
+  return Line("The flight recorder holds ", Counted(busiest->steps_held(), "step"),
+              absl::StrFormat(", in %.1f MiB.", static_cast<double>(bytes) / (1 << 20))) +
+         (busiest->writes() == 0 ? "" : Line("! ", DescribeWrite(busiest->last_write())));
+}
+
 std::string Notes(const JobView& job) {
-  std::string notes;
+  std::string notes = FlightNotes(job);
   if (job.stalled_seconds > 0) {
     notes += Line("! No rank has begun a step for ",
                   Duration(static_cast<std::int64_t>(job.stalled_seconds)), ".");

@@ -21,4 +21,6 @@ def over(environment: str) -> Path:
         options = ["--no-cache-dir", "--no-compile", f"mindspore=={version}", NUMPY]
         venv.pip_install(prefix, f"MindSpore {version}", options)
 
-    return store.ensure(store.home() / "environments" / f"mindspore-{version}-for-{base.name}", make)
+    return store.ensure(
+        store.home() / "environments" / f"mindspore-{version}-for-{base.name}", make
+    )

@@ -118,7 +118,8 @@ Kernel& MindSporeKernels::KernelOf(std::uint64_t graph, adump::DumpName name,
     running.kernel->op_name = name.op_name;
   }
   const auto [role, slot] = running.next_place;
-  KernelEntries::SkipSlots(*running.kernel, tensor.role, tensor.slot - (role == tensor.role ? slot : 0));
+  KernelEntries::SkipSlots(*running.kernel, tensor.role,
+                           tensor.slot - (role == tensor.role ? slot : 0));
   running.next_place = {tensor.role, tensor.slot + 1};
   return *running.kernel;
 }

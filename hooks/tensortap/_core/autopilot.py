@@ -17,7 +17,7 @@ from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec
 
 from tensortap._core import debugger
-from tensortap._core.controller import Controller
+from tensortap._core.controller import Controller, fatal_error
 from tensortap._core.loop import Loop
 from tensortap._core.preload_settings import PreloadSettings, StepAt
 from tensortap._core.roots import FoundRoots, NamedRoots
@@ -190,7 +190,7 @@ class Autopilot:
         controller = self._controller or self._attach()
         if not self._finishes_at_exit:
             self._finishes_at_exit = True
-            _at_exit(lambda: self.retire(_fatal_error()))
+            _at_exit(lambda: self.retire(fatal_error()))
         self._is_open = True
         controller.start_with((self._named or self._found).roots)
         for name in self._named.missing if self._named else ():
@@ -218,11 +218,6 @@ class Autopilot:
         if self._step_at is StepAt.BATCH:
             support.around_each_batch(self.before_batch, lambda: None)
         return controller
-
-
-def _fatal_error() -> BaseException | None:
-    error = getattr(sys, "last_value", None) or sys.exc_info()[1]
-    return None if isinstance(error, SystemExit) and not error.code else error
 
 
 def _at_exit(finish: Callable[[], None]) -> None:

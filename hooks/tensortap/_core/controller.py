@@ -8,6 +8,7 @@ from __future__ import annotations
 import atexit
 import operator
 import os
+import sys
 import traceback
 import weakref
 from collections.abc import Callable, Sequence
@@ -211,6 +212,8 @@ class Controller:
             self._is_closed = True
             if self._level == Level.DEBUG:
                 self._attached.stop()  # Saving needs no stop(), so the step isn't cut short.
+            elif not self._is_started and (error := fatal_error()) and error.__traceback__:
+                self.note_failure(error)
             self._side_dump.close()
             self._attached.close()
 
@@ -319,6 +322,12 @@ class Controller:
             self._attached = None
         self._side_dump = kernels.NoKernelDump()
         self.follows_data_loader = False
+
+
+def fatal_error() -> BaseException | None:
+    """At exit, return what is ending the process, if anything."""
+    error = getattr(sys, "last_value", None) or sys.exc_info()[1]
+    return None if isinstance(error, SystemExit) and not error.code else error
 
 
 def _check_number(value: Any, what: str) -> int:

@@ -115,7 +115,9 @@ def reduce_piece(
 
 def _magnitudes_and_projection(operators: Operators, piece: Tensor) -> tuple[Tensor, Tensor]:
     real, imaginary = map(operators.widen, operators.complex_parts(piece))
-    magnitudes = real.hypot(imaginary).masked_fill(real.isnan().logical_or(imaginary.isnan()), math.nan)
+    magnitudes = real.hypot(imaginary).masked_fill(
+        real.isnan().logical_or(imaginary.isnan()), math.nan
+    )
     projection = real * math.cos(1) + imaginary * math.sin(1)
     return magnitudes, projection.masked_fill(magnitudes.isfinite().logical_not(), 0.0)
 

@@ -11,7 +11,6 @@ from typing import Any
 
 import mindspore as ms
 from mindspore import mint, ops
-
 from tensortap.mindspore._internals import executor, jit, native
 
 _LEAF = 2**64 - 1
@@ -55,7 +54,9 @@ class SequenceProbe:
 
 
 class LeafWatch:
-    def __init__(self, tensor: Any, hook: Callable[[Any], None], watches: dict[LeafWatch, None]) -> None:
+    def __init__(
+        self, tensor: Any, hook: Callable[[Any], None], watches: dict[LeafWatch, None]
+    ) -> None:
         self.tensor = tensor
         self.hook = hook
         self._watches = watches

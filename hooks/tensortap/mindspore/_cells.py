@@ -37,7 +37,9 @@ def parameters_of(cell: Any) -> dict[str, object]:
     return found
 
 
-def hook_around_body(cell: Any, before: Callable[..., None], after: Callable[..., None]) -> Callable[[], None]:
+def hook_around_body(
+    cell: Any, before: Callable[..., None], after: Callable[..., None]
+) -> Callable[[], None]:
     """Not by register_forward_hook, which would make a compiled cell compile again."""
     key = id(before)
     cell._forward_pre_hook[key] = before
@@ -46,7 +48,11 @@ def hook_around_body(cell: Any, before: Callable[..., None], after: Callable[...
     cell._forward_hook.move_to_end(key, last=False)
 
     def unhook() -> None:
-        for hooks in (cell._forward_pre_hook, cell._forward_pre_hook_with_kwargs, cell._forward_hook):
+        for hooks in (
+            cell._forward_pre_hook,
+            cell._forward_pre_hook_with_kwargs,
+            cell._forward_hook,
+        ):
             hooks.pop(key, None)
 
     return unhook

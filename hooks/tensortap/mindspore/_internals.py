@@ -8,7 +8,6 @@ from typing import Any
 
 import mindspore as ms
 from mindspore import _c_expression
-
 from tensortap._errors import ConfigError
 
 # The first whose autograd nodes can be hooked. Before it, only added nodes could see a gradient.

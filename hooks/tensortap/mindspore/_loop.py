@@ -9,7 +9,6 @@ from types import CodeType, FrameType
 from typing import Any
 
 from mindspore import nn
-
 from tensortap import _native
 from tensortap._core.autopilot import Autopilot, engage
 from tensortap._core.loop import Loop
@@ -57,7 +56,9 @@ class MindSporeLoop(Loop):
 
     def is_makeshift(self, module: object) -> bool:
         is_recomputing = type(module).__module__.endswith(".recompute")
-        return is_recomputing or _wrappers.is_wrapper(module) or bool(_wrappers.optimizer_in(module))
+        return (
+            is_recomputing or _wrappers.is_wrapper(module) or bool(_wrappers.optimizer_in(module))
+        )
 
     def parameters(self, module: Any) -> Iterable[object]:
         return module.get_parameters()  # type: ignore[no-any-return]
@@ -103,7 +104,9 @@ def _whole_step(callee: Any) -> tuple[object, object | None] | None:
     optimizers = [each for each in cells if isinstance(each, _wrappers.OPTIMIZER_TYPES)]
     if not optimizers:
         return None
-    models = (c for c in cells if c not in optimizers and next(c.get_parameters(), None) is not None)
+    models = (
+        c for c in cells if c not in optimizers and next(c.get_parameters(), None) is not None
+    )
     return optimizers[0], next(map(_wrappers.model_in, models), None)
 
 

@@ -8,11 +8,11 @@ import sys
 from collections.abc import Iterator
 from types import ModuleType
 
-import mindspore as ms
-from mindspore import mint, ops
 from mindspore.communication import comm_func
 from mindspore.mint import distributed
 
+import mindspore as ms
+from mindspore import mint, ops
 from tensortap._core.apis import INTERCEPTABLE, ApiTable, Behaviour
 
 
@@ -53,7 +53,11 @@ _UNINITIALISED = frozenset({"empty", "empty_like"})
 def add_mindspore_apis(table: ApiTable) -> None:
     operators: set[str] = set()
     # The first name that a function gets is the one for a call whose spelling is unknown.
-    for owner, prefix in ((ops, "Functional"), (mint.nn.functional, "MintFunctional"), (mint, "Mint")):
+    for owner, prefix in (
+        (ops, "Functional"),
+        (mint.nn.functional, "MintFunctional"),
+        (mint, "Mint"),
+    ):
         for name in _operators_in(owner):
             operators.add(name)
             table.add(owner, name, f"{prefix}.{name}", _behaviour_of(owner, name))
@@ -79,7 +83,9 @@ def _operators_in(owner: ModuleType) -> Iterator[str]:
             continue
         if _SKIPPED_FUNCTIONS.match(name) and name not in _ALSO_FUNCTIONS.split():
             continue
-        is_function = isinstance(value, INTERCEPTABLE) and _OPERATOR_HOMES.match(value.__module__ or "")
+        is_function = isinstance(value, INTERCEPTABLE) and _OPERATOR_HOMES.match(
+            value.__module__ or ""
+        )
         if is_function or isinstance(value, ops.Primitive):
             yield name
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import mindspore as ms
 from mindspore import mint, nn, ops
-
 from tensortap._core.debugger import controlling, debugger_exists
 from tensortap._core.seeding import seed_host
 from tensortap.mindspore._support import MindSporeSupport
@@ -63,7 +62,9 @@ def construct(self: object, x: Any) -> Any:
     return x
 
 
-def dropout(input: Any, p: float = 0.5, training: bool = True, seed: Any = None, inplace: bool = False) -> Any:
+def dropout(
+    input: Any, p: float = 0.5, training: bool = True, seed: Any = None, inplace: bool = False
+) -> Any:
     return input
 
 

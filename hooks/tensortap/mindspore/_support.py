@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-import mindspore as ms
-from mindspore import communication, nn
 from mindspore.communication import comm_func
 
+import mindspore as ms
+from mindspore import communication, nn
 from tensortap._core.connection import Level
 from tensortap._core.frames import Effect, Rule
 from tensortap._core.graph_nodes import tensors_in

@@ -5,11 +5,11 @@ from __future__ import annotations
 import zlib
 from typing import Any
 
-import mindspore as ms
 import numpy as np
 from mindspore.communication import comm_func
 from mindspore.mint import distributed
 
+import mindspore as ms
 from tensortap._core import values
 from tensortap._core.support import ElementType, Inspection
 from tensortap._core.values import Kind
@@ -65,12 +65,16 @@ def inspect(value: Any) -> Inspection:
         reason = f"it has more than {_MAX_AXES} axes"
     else:
         reason = "it has no memory of its own"
-    return Inspection("mindspore.Tensor", str(value.dtype), shape, None, None, None, {"reason": reason})
+    return Inspection(
+        "mindspore.Tensor", str(value.dtype), shape, None, None, None, {"reason": reason}
+    )
 
 
 def _inspect_array(array: Any) -> Inspection:
     source = details = None
-    if array.dtype.kind in "biufc" and array.dtype.itemsize <= (16 if array.dtype.kind == "c" else 8):
+    if array.dtype.kind in "biufc" and array.dtype.itemsize <= (
+        16 if array.dtype.kind == "c" else 8
+    ):
         native_order = np.array(array, dtype=array.dtype.newbyteorder("="), order="C")
         source = ms.Tensor(native_order)
     else:

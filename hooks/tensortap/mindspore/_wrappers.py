@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from mindspore import nn
 from mindspore.experimental import optim
+
+from mindspore import nn
 
 OPTIMIZER_TYPES = (nn.Optimizer, optim.Optimizer)
 _WRAPPERS_HOMES = ("mindspore.nn.wrap.", "mindspore.train.", "mindspore.boost.")

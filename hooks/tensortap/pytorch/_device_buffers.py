@@ -84,11 +84,17 @@ class DeviceBuffers:
         with unobserved():
             rows = {page: page.fetch(count) for page, count in counts.items()}
         return tuple(
-            combine(ELEMENT_TYPES[each.dtype], each.count, [Row(*rows[page][row], rotation) for page, row, rotation in each.pieces])
+            combine(
+                ELEMENT_TYPES[each.dtype],
+                each.count,
+                [Row(*rows[page][row], rotation) for page, row, rotation in each.pieces],
+            )
             for each in reductions
         )
 
-    def _take_row(self, device: torch.device, stream: object, wide: torch.dtype) -> tuple[_Page, int]:
+    def _take_row(
+        self, device: torch.device, stream: object, wide: torch.dtype
+    ) -> tuple[_Page, int]:
         page = self._pages.get((device, stream))
         row = _ROWS if page is None else next(page.next_row)
         if page is None or row >= _ROWS:

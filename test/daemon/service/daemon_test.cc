@@ -59,6 +59,11 @@ class StandIn final : public Producer {
   }
   void RemoveConfig(std::uint32_t /*generation*/) override {}
 
+  std::future<v1::FlightWrite> WriteFlight(const v1::FlightCause& /*cause*/,
+                                           std::uint32_t /*last_steps*/) override {
+    return std::async([] { return v1::FlightWrite(); });
+  }
+
   [[nodiscard]] ProcessStatus Status(std::size_t /*history*/) const override {
     ProcessStatus status;
     status.set_rank(0);

@@ -1,7 +1,8 @@
-import mindspore
 import pytest
 from forked_tests import run_in_fork
 from ms_rig import Rig
+
+import mindspore
 
 
 @pytest.fixture(autouse=True)

@@ -1,11 +1,11 @@
 """The rig for MindSpore, with small models."""
 
-import mindspore as ms
 import numpy as np
 import pytest
 from base_rig import BaseRig
-from mindspore import nn
 
+import mindspore as ms
+from mindspore import nn
 from tensortap.mindspore import PrecisionDebugger
 
 
@@ -35,7 +35,9 @@ def describes(description, values):
     """Checks a record's description against a tensor or an array, by NumPy's arithmetic."""
     if isinstance(values, ms.Tensor):
         assert description["dtype"] == str(values.dtype)
-        values = values.astype(ms.float32).asnumpy() if values.dtype == ms.bfloat16 else values.asnumpy()
+        values = (
+            values.astype(ms.float32).asnumpy() if values.dtype == ms.bfloat16 else values.asnumpy()
+        )
     values = np.asarray(values, dtype=np.float64)
     margin = 1e-6 * np.abs(values).max()
     assert description["shape"] == list(values.shape)

@@ -3,13 +3,13 @@ import random
 import threading
 import types
 
-import mindspore as ms
 import numpy as np
 import pytest
-from mindspore import mint, nn, ops
 from ms_rig import describes, mlp, train_step
 from scenarios import numbers
 
+import mindspore as ms
+from mindspore import mint, nn, ops
 from tensortap import UsageError
 from tensortap.mindspore import MsprobeInitStep, MsprobeStep, PrecisionDebugger, seed_all
 
@@ -62,7 +62,11 @@ def test_custom_api_has_both_directions_until_it_is_restored(rig):
         debugger.restore_custom_api(owner, "cube")
         owner.cube(x)
     records = rig.records()
-    assert list(records)[:3] == ["Mine.cube.0.forward", "Mine.cube.0.backward", "Tensor.__mul__.0.forward"]
+    assert list(records)[:3] == [
+        "Mine.cube.0.forward",
+        "Mine.cube.0.backward",
+        "Tensor.__mul__.0.forward",
+    ]
     assert describes(records["Mine.cube.0.backward"]["output"][0], gradient)
 
 
@@ -118,7 +122,11 @@ def test_seed_all_repeats_draws_and_removes_dropout(rig):
     assert draws() == draws()
     assert os.environ["HCCL_DETERMINISTIC"] == "False"
     with debugger.record():
-        results = [made_before(ones), ops.dropout(ones, 0.5), mint.nn.functional.dropout(ones, p=0.5)]
+        results = [
+            made_before(ones),
+            ops.dropout(ones, 0.5),
+            mint.nn.functional.dropout(ones, p=0.5),
+        ]
         results += [ops.Dropout(0.5)(ones)[0], ms.jit(made_before)(ones)]
     assert [result.asnumpy().tolist() for result in results] == [[1] * 100] * 5
     assert "MintFunctional.dropout.0.forward" in rig.records()

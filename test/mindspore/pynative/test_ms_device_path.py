@@ -4,14 +4,14 @@ import math
 import os
 import random
 
-import mindspore as ms
 import numpy as np
 import pytest
 from base_rig import assert_same
-from mindspore import ops
 from ms_rig import mlp, train_step
 from scenarios import with_fixed_weights
 
+import mindspore as ms
+from mindspore import ops
 from tensortap._core import device_reduction
 
 DTYPES = "bool_ int8 uint8 int32 int64 uint64 float16 bfloat16 float32 float64 complex64".split()
@@ -36,7 +36,9 @@ def test_records_equal_the_host_kernels(rig, settings):
         if (child := os.fork()) == 0:
             try:
                 os.environ["TENSORTAP_DEVICE_PATH"] = path
-                debugger = rig.debugger(dump_path=str(rig.folder / str(step)), list=["0.Dense", "shape"], **settings)
+                debugger = rig.debugger(
+                    dump_path=str(rig.folder / str(step)), list=["0.Dense", "shape"], **settings
+                )
                 tensors, model = list(samples()), with_fixed_weights(mlp())
                 with debugger.record(model):
                     for tensor in tensors:

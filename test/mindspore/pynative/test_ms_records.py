@@ -1,12 +1,13 @@
 """What msprobe can't record on the CPU, or records wrongly, checked against NumPy."""
 
-import mindspore as ms
 import numpy as np
 import pytest
-from mindspore import mint, nn, ops
 from mindspore.common.initializer import initializer
 from ms_rig import describes, mlp, train_step
 from scenarios import numbers, swish
+
+import mindspore as ms
+from mindspore import mint, nn, ops
 
 
 def test_jit_function_has_both_records_and_hides_its_operators(rig):
@@ -88,7 +89,9 @@ def test_gradient_of_a_broadcast_argument_has_its_shape(rig):
         ms.grad(lambda a, b: ops.cat([ops.mul(a, b), a]).sum(), (0, 1))(x, row)
     records = rig.records()
     assert describes(records["Functional.mul.0.backward"]["output"][1], x.asnumpy().sum(0))
-    assert [each["shape"] for each in records["Functional.cat.0.backward"]["output"]] == [[3, 4]] * 2
+    assert [each["shape"] for each in records["Functional.cat.0.backward"]["output"]] == [
+        [3, 4]
+    ] * 2
 
 
 def test_parameter_gradients_are_those_returned_in_every_step(rig):
@@ -110,7 +113,9 @@ def test_recomputed_cell_is_marked_and_has_its_gradients(rig):
     with rig.debugger(level="L0").record(model):
         _, (of_input, gradients) = train_step(model)
     records = rig.records()
-    marks = [records[f"Cell.0.0.Dense.forward.{n}"]["tensortap"].get("is_recompute") for n in (0, 1)]
+    marks = [
+        records[f"Cell.0.0.Dense.forward.{n}"]["tensortap"].get("is_recompute") for n in (0, 1)
+    ]
     assert marks == [None, True]
     assert describes(records["Cell.0.0.Dense.backward.1"]["output"][0], of_input)
     assert describes(records["Cell.0.SequentialCell.backward.0"]["output"][0], of_input)

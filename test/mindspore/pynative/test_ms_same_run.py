@@ -3,12 +3,13 @@
 import copy
 import pickle
 
-import mindspore as ms
 import numpy as np
 import pytest
-from mindspore import nn, ops
 from ms_rig import mlp, train_step
 from scenarios import Block, numbers, with_fixed_weights
+
+import mindspore as ms
+from mindspore import nn, ops
 
 
 def bits_of_training(around_step):
@@ -28,7 +29,12 @@ def bits_of_training(around_step):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"level": "L0"}, {"level": "L1", "summary_mode": "md5"}, {"task": "tensor"}, {"task": "overflow_check"}],
+    [
+        {"level": "L0"},
+        {"level": "L1", "summary_mode": "md5"},
+        {"task": "tensor"},
+        {"task": "overflow_check"},
+    ],
     ids=str,
 )
 def test_loss_and_gradients_keep_their_bits(rig, settings):
@@ -104,7 +110,9 @@ def test_model_is_left_as_it_was(rig):
         twin = copy.deepcopy(model)
         twin(numbers(3, 4))
         pickle.dumps(model[0].weight)
-    assert {name: type(vars(model[0])[name]) for name in kinds if name[0] != "_"}.items() <= kinds.items()
+    assert {
+        name: type(vars(model[0])[name]) for name in kinds if name[0] != "_"
+    }.items() <= kinds.items()
     assert "Cell.0.Dense.forward.1" not in rig.records()
 
 

@@ -2,11 +2,12 @@
 
 import math
 
-import mindspore as ms
 import ms_transformer
 import numpy as np
 import pytest
 from base_rig import BaseRig, sketch_of
+
+import mindspore as ms
 
 SIZES = {"words": 11, "width": 8, "heads": 2, "depth": 2}
 LENGTH = 5
@@ -23,7 +24,9 @@ def torch_decoder(words, width, heads, depth):
             self.softmax = nn.Softmax(-1)
 
         def forward(self, x, future):
-            parts = (each(x).unflatten(2, (heads, -1)) for each in (self.query, self.key, self.value))
+            parts = (
+                each(x).unflatten(2, (heads, -1)) for each in (self.query, self.key, self.value)
+            )
             query, key, value = (part.transpose(1, 2) for part in parts)
             scores = (query @ key.mT / math.sqrt(width / heads)).masked_fill(future, -1e4)
             return self.out((self.softmax(scores) @ value).transpose(1, 2).flatten(2))
@@ -34,7 +37,9 @@ def torch_decoder(words, width, heads, depth):
             self.before_attention = nn.LayerNorm(width)
             self.attention = Attention()
             self.before_mlp = nn.LayerNorm(width)
-            self.mlp = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU("tanh"), nn.Linear(4 * width, width))
+            self.mlp = nn.Sequential(
+                nn.Linear(width, 4 * width), nn.GELU("tanh"), nn.Linear(4 * width, width)
+            )
 
         def forward(self, x, future):
             x = x + self.attention(self.before_attention(x), future)
@@ -72,7 +77,9 @@ def floats_in(value):
     if isinstance(value, dict):
         # Gradients of parameters come in any order, and only PyTorch's is called "weight".
         value = [value[key] for key in sorted(value, key=lambda key: key in {"bias", "beta"})]
-    return [tensor for item in value for tensor in floats_in(item)] if isinstance(value, list) else []
+    return (
+        [tensor for item in value for tensor in floats_in(item)] if isinstance(value, list) else []
+    )
 
 
 def test_module_records_agree(rig):
@@ -90,7 +97,9 @@ def test_module_records_agree(rig):
     with pytorch.PrecisionDebugger(level="L0", dump_path=other.dump_path).record(original):
         original(torch.from_numpy(tokens), torch.from_numpy(targets)).backward()
     with rig.debugger(level="L0").record(port):
-        ms.grad(port, None, port.trainable_params())(ms.Tensor(tokens), ms.Tensor(targets, ms.int32))
+        ms.grad(port, None, port.trainable_params())(
+            ms.Tensor(tokens), ms.Tensor(targets, ms.int32)
+        )
 
     expected, actual = by_place(other.records()), by_place(rig.records())
     assert list(actual) == list(expected)

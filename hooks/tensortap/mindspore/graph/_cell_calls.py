@@ -202,7 +202,9 @@ class CellCalls:
     def _send_backward(self, call: _Call) -> None:
         form, gradients, call.gradients = call.form, call.gradients, {}
         del self._backward[call]
-        for child in [each for each in self._backward if each.parent == (form.cell.name, call.index)]:
+        for child in [
+            each for each in self._backward if each.parent == (form.cell.name, call.index)
+        ]:
             self._send_backward(child)
         # As in PyNative mode, an argument that needs no gradient has no slot.
         arguments = [

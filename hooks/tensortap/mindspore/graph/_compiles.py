@@ -8,8 +8,9 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from mindspore import _c_expression
 from mindspore.common import seed
+
+from mindspore import _c_expression
 
 
 @dataclasses.dataclass

@@ -12,7 +12,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from mindspore import ops
-
 from tensortap.mindspore.graph import _probes
 from tensortap.mindspore.graph._forms import Form, TensorForm
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from mindspore import _c_expression
-
 from tensortap.mindspore.graph import _mode, _staging
 from tensortap.mindspore.graph._dumper_settings import ITERATION_WHILE_ON, DumperSettings
 
@@ -37,7 +36,9 @@ class _Dumper:
         self.settings = settings
         self.staging = _staging.Staging()
         self.settings_file = self.staging.folder / _SETTINGS_FILE
-        self.settings_file.write_text(json.dumps(settings.to_json(self.staging.plain_path), indent=4))
+        self.settings_file.write_text(
+            json.dumps(settings.to_json(self.staging.plain_path), indent=4)
+        )
         self.process = os.getpid()
         os.environ[_VARIABLE] = str(self.settings_file)
         _c_expression._dump_set_dynamic()

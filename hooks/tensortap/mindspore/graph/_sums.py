@@ -131,7 +131,11 @@ class _Subgraph:
         )
 
     def _tap_site(self, node: _Node) -> int | None:
-        ticket = self.nodes.get(node.operands[-1]) if node.operator == "Depend" and node.operands else None
+        ticket = (
+            self.nodes.get(node.operands[-1])
+            if node.operator == "Depend" and node.operands
+            else None
+        )
         while ticket is not None and ticket.operator == "StopGradient":
             ticket = self.nodes.get(ticket.operands[0])
         return ticket.site if ticket is not None and ticket.site in self._taps else None

@@ -1,0 +1,16 @@
+#ifndef TENSORTAP_CLIENT_LINK_WEBHOOK_H_
+#define TENSORTAP_CLIENT_LINK_WEBHOOK_H_
+
+#include <string>
+
+#include "absl/status/status.h"
+
+namespace tensortap {
+
+// Takes at most about 10 s, and follows no redirect. An error names only the host, since the rest
+// of such an address is a secret.
+absl::Status PostJson(const std::string& url, const std::string& json);
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_CLIENT_LINK_WEBHOOK_H_

@@ -1,0 +1,55 @@
+// Takes what set off one flight recorder to all the others of its job, here and on the peers.
+//
+// Threading: every method may be called from any thread, and may take many seconds.
+#ifndef TENSORTAP_DAEMON_SERVICE_FLIGHT_RELAY_H_
+#define TENSORTAP_DAEMON_SERVICE_FLIGHT_RELAY_H_
+
+#include <chrono>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "client/cluster/cluster.h"
+#include "daemon/service/roster.h"
+#include "proto/rpc/daemon.pb.h"
+
+namespace tensortap {
+
+class FlightRelay {
+ public:
+  // `roster` must outlive it.
+  FlightRelay(const Roster& roster, std::optional<Cluster> peers)
+      : roster_(roster), peers_(std::move(peers)) {}
+
+  // For a cause that `origin` saw. Its user is told last, when the files are there.
+  void Spread(Attachment& origin, v1::FlightWrite write);
+
+  // WriteFlight of proto/rpc/daemon.proto.
+  absl::StatusOr<v1::WriteFlightReply> Serve(const v1::WriteFlightRequest& request);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Event {
+    v1::FlightCause cause;
+    Clock::time_point time;
+  };
+
+  // False if another rank has just reported the same kind of cause.
+  bool IsNews(const std::string& job, const v1::FlightCause& cause);
+  [[nodiscard]] v1::WriteFlightReply WriteHere(const v1::WriteFlightRequest& request) const;
+  // Returns a sentence on those that failed, if any did.
+  [[nodiscard]] std::string AskPeers(const v1::WriteFlightRequest& request) const;
+
+  const Roster& roster_;
+  const std::optional<Cluster> peers_;
+  std::mutex mutex_;
+  std::map<std::string, Event> last_events_;  // By job.
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_SERVICE_FLIGHT_RELAY_H_
