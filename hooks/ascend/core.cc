@@ -13,11 +13,11 @@ namespace tensortap::ascend {
 namespace {
 
 constexpr char kNoApis[] =
-    "No kernel is dumped, as `list` names an API call, and only PyTorch's can be seen. List "
+    "No kernel is dumped, as `list` names an API call, and this host's can't be seen. List "
     "kernels instead, or nothing.";
 constexpr char kKernelByKernel[] =
     "MindSpore runs this graph kernel by kernel, which bypasses CANN's dump. Use jit_level O2, or "
-    "MindSpore's own dump.";
+    "tensortap.mindspore.PrecisionDebugger.";
 
 void Say(std::string_view lines) {
   while (!lines.empty()) {

@@ -101,7 +101,7 @@ def test_an_api_name_where_no_api_is_seen(dump):
         host.start()
         host.launch(add(A, A))
 
-    assert any("only PyTorch's" in detail for detail in dump.missing())
+    assert any("this host's can't be seen" in detail for detail in dump.missing())
 
 
 def test_a_callback_that_was_there_first_is_left_alone(dump):

@@ -10,6 +10,7 @@ import numpy as np
 
 import mindspore as ms
 from mindspore import nn, ops
+from mindspore.communication import comm_func
 
 
 def make():
@@ -56,6 +57,11 @@ def scaled():
         step(x * 100, y)
 
 
+def graph():
+    ms.set_context(mode=ms.GRAPH_MODE)
+    model_train()
+
+
 def inference():
     net = nn.SequentialCell(nn.Dense(4, 8))
     for _ in range(3):
@@ -64,7 +70,7 @@ def inference():
 
 def data_parallel():
     ms.communication.init("mccl")
-    functional(reduce=lambda gradients: tuple(ops.AllReduce()(each) for each in gradients))
+    functional(reduce=lambda gradients: tuple(comm_func.all_reduce(each)[0] for each in gradients))
 
 
 if __name__ == "__main__":

@@ -72,8 +72,8 @@ def test_machine_without_ascend_is_healthy(doctor, rig):
     findings = doctor(None, "--no-devices", TENSORTAP_CONFIG="/absent.json", RANK=3)
     assert statuses(findings) == {
         **dict.fromkeys(["daemon", "shared-memory", "python", "extension"], "ok"),
-        **dict.fromkeys(["torch", "torch-dump"], "ok"),
-        **dict.fromkeys(["cann", "torch_npu", "mindspore"], "absent"),
+        **dict.fromkeys(["torch", "torch-dump", "mindspore", "mindspore-dump", "mindspore-hook"], "ok"),
+        **dict.fromkeys(["cann", "torch_npu"], "absent"),
         "cuda": "ok" if torch.cuda.device_count() else "absent",
     }
     assert findings["torch"]["detail"].startswith(torch.__version__)
@@ -172,7 +172,7 @@ def test_python_that_does_not_run_is_reported_once(doctor, python, why):
 def test_broken_framework_spares_the_next(doctor, rig, source, detail):
     package(rig.folder, "mindspore", "__version__ = '2.7.0'")
     findings = doctor("torch,mindspore", PYTHONPATH=package(rig.folder, "torch", source))
-    assert statuses(findings) == {"torch": "failed", "mindspore": "ok", "mindspore-hook": "ok"}
+    assert statuses(findings) == {"torch": "failed", "mindspore": "warning", "mindspore-hook": "ok"}
     assert detail in findings["torch"]["detail"]
 
 

@@ -9,18 +9,20 @@ import importlib.util
 import json
 import re
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from . import cann
 from .probe import CheckError, Probe, StepFailedError
 
 _OLDEST_TORCH = (2, 1)
+_OLDEST_MINDSPORE = (2, 7, 1)
 _REPORT = "If the other checks pass, report this to tensortap with `tensortap doctor --json`."
 
 
 def check_torch(probe: Probe) -> None:
     torch = _import(probe, "torch", "Reinstall torch.")
-    if tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < _OLDEST_TORCH:
+    if _version_of(torch) < _OLDEST_TORCH:
         probe.report("torch", "failed", _described(torch), "Install torch 2.1 or later.")
         return
     probe.report("torch", "ok", _described(torch))
@@ -56,7 +58,13 @@ def check_torch_npu(probe: Probe) -> None:
 
 def check_mindspore(probe: Probe) -> None:
     mindspore = _import(probe, "mindspore", "Reinstall MindSpore, in a version that suits CANN's.")
-    probe.report("mindspore", "ok", _described(mindspore))
+    if _version_of(mindspore) < _OLDEST_MINDSPORE:
+        remedy = "Only graphs at jit_level O2 can be dumped. Install MindSpore 2.7.1 or later."
+        probe.report("mindspore", "warning", _described(mindspore), remedy)
+    else:
+        probe.report("mindspore", "ok", _described(mindspore))
+        with contextlib.suppress(StepFailedError):
+            _try_recording(probe, "mindspore-dump", "cpu", "mindspore")
     hook = probe.package / "lib/libtensortap_ascend.so"
     with probe.step("mindspore-hook", f"Loading {hook}", "Reinstall tensortap with pip."):
         library = ctypes.CDLL(str(hook))
@@ -75,23 +83,37 @@ def _import(probe: Probe, name: str, remedy: str) -> Any:
     raise StepFailedError
 
 
+def _version_of(module: Any) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", module.__version__)[:3]))
+
+
 def _described(module: Any) -> str:
     return f"{getattr(module, '__version__', 'An unknown version')} in {module.__path__[0]}"
 
 
-def _try_recording(probe: Probe, check: str, device: str) -> None:
+def _prepare_sum(package: str, device: str) -> Callable[[], object]:
+    values = [[1.0, -2.0], [3.0, 4.0]]
+    if package == "mindspore":
+        mindspore = importlib.import_module("mindspore")
+        mindspore.set_device("CPU")
+        x = mindspore.Tensor(values)
+        return lambda: mindspore.ops.add(x, x)
+    torch = importlib.import_module("torch")
+    x = torch.tensor(values) if device == "cpu" else getattr(torch.tensor(values), device)()
+    return lambda: torch.add(x, x)
+
+
+def _try_recording(probe: Probe, check: str, device: str, package: str = "pytorch") -> None:
     """A process has one level, so an NPU's kernels are recorded in a group of their own."""
     level = "L2" if device == "npu" else "L1"
     folder = probe.folder / "dump"
     with probe.step(check, f"Recording on the {device.upper()} at level {level}", _REPORT):
-        torch = importlib.import_module("torch")
-        debugger_type = importlib.import_module("tensortap.pytorch").PrecisionDebugger
-        x = torch.tensor([[1.0, -2.0], [3.0, 4.0]])
-        x = x if device == "cpu" else getattr(x, device)()
+        add = _prepare_sum(package, device)
+        debugger_type = importlib.import_module(f"tensortap.{package}").PrecisionDebugger
         debugger = debugger_type(task="statistics", level=level, dump_path=folder)
         earlier = set(folder.glob("step*/rank*"))
-        debugger.start(torch.nn.Identity())
-        torch.add(x, x)
+        debugger.start()
+        add()
         debugger.stop()
         debugger.step()
         written = set(folder.glob("step*/rank*")) - earlier

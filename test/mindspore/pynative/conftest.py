@@ -2,12 +2,18 @@ import pytest
 from forked_tests import run_in_fork
 from ms_rig import Rig
 
+import ascend_install
 import mindspore
 
 
 @pytest.fixture(autouse=True)
 def rig(tmp_path):
     return Rig(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def cann():
+    return ascend_install.cann()
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -4,6 +4,10 @@ import numpy as np
 import pytest
 from base_rig import BaseRig
 
+import os
+import pickle
+import traceback
+
 import mindspore as ms
 from mindspore import nn
 from tensortap.mindspore import PrecisionDebugger
@@ -15,6 +19,27 @@ class Rig(BaseRig):
 
     def saved(self, description, step=0):
         return np.load(self.rank_folder(step) / "dump_tensor_data" / description["data_name"])
+
+
+def use_graph_mode(jit_level="O0"):
+    ms.set_context(mode=ms.GRAPH_MODE, jit_config={"jit_level": jit_level})
+
+
+def in_fork(function, *arguments):
+    """For a test that needs several debuggers or modes. Call it before anything has run."""
+    reading, writing = os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            with open(writing, "wb") as pipe:
+                pickle.dump(function(*arguments), pipe)
+        except BaseException:
+            traceback.print_exc()
+        os._exit(0)
+    os.close(writing)
+    with open(reading, "rb") as pipe:
+        result = pipe.read()
+    os.waitpid(child, 0)
+    return pickle.loads(result)
 
 
 def mlp():

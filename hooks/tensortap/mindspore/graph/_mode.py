@@ -65,8 +65,13 @@ def why_cells_cannot_be_probed(jit_config: Mapping[str, Any] | None = None) -> s
 def why_unsupported(level: Level, task: Task, *, has_scope: bool, names_api: bool) -> str | None:
     if level == Level.KERNELS:
         return _why_no_kernels(task, names_api=names_api)
-    if not is_graph_mode() or level == Level.DEBUG:
+    if not is_graph_mode():
         return None
+    if level == Level.DEBUG:
+        return (
+            "Level debug records what save() is given in Python, which graph mode compiles away. "
+            "Use tensortap.mindspore.save and save_grad there, or PyNative mode."
+        )
     if level != Level.MODULES:
         name = "L1" if level == Level.APIS else "mix"
         return (

@@ -1,0 +1,111 @@
+"""Level L2: MindSpore's own dumper on the CPU, and the simulated CANN in place of an NPU."""
+
+import csv
+import json
+import subprocess
+
+import mindspore as ms
+import numpy as np
+import pytest
+from ascend_rig import Host
+from base_rig import eventually
+from kernel_dump import KernelDump, network, same
+from mindspore import nn, ops
+from ms_rig import describes, use_graph_mode
+from scenarios import numbers
+
+from tensortap import ConfigError
+from tensortap.mindspore.graph import _mode
+
+
+class Net(nn.Cell):
+    def construct(self, x, w):
+        return ops.log(ops.matmul(x, w))
+
+
+def kinds(records):
+    return [name.split(".")[1] for name in records]
+
+
+def test_kernels_of_the_selected_step_are_recorded_between_start_and_stop(rig):
+    use_graph_mode()
+    debugger, net, w = rig.debugger(level="L2", step=[1]), Net(), numbers(4, 5).abs()
+    for step in range(3):
+        x = numbers(3, 4, seed=step).abs()
+        net(x * 2, w)
+        debugger.start()
+        net(x, w)
+        debugger.stop()
+        net(x * 3, w)
+        debugger.step()
+    assert rig.folders() == ["step1/rank"]
+    assert rig.read("manifest", 1)["complete"]
+    records = rig.records(1)
+    assert kinds(records) == ["MatMul", "Log"]
+    product = np.abs(numbers(3, 4, seed=1).asnumpy()) @ w.asnumpy()
+    first, second = records.values()
+    assert describes(first["input_args"][1], w)
+    assert describes(first["output"][0], product)
+    assert describes(second["output"][0], np.log(product))
+
+    (table,) = rig.dump_path.glob("rank_0/Net/*/1/statistic.csv")
+    last = list(csv.DictReader(table.read_text().splitlines()))[-1]
+    assert (last["Op Type"], last["IO"], last["Shape"]) == ("Log", "output", "(3,5)")
+    assert float(last["Max Value"]) == pytest.approx(np.log(product).max())
+    settings = json.loads((rig.dump_path / "kernel_kbyk_dump.json").read_text())
+    assert settings["e2e_dump_settings"] == {"enable": True, "trans_flag": True}
+
+
+@pytest.mark.parametrize("entry", ["matmul", "name-regex(.*MatMul.*)"])
+def test_listed_kernels_tensors_are_saved_exactly(rig, entry):
+    use_graph_mode()
+    x, w = ms.Tensor(np.arange(12.0).reshape(3, 4), ms.float32), ms.Tensor(np.ones((4, 5), "f"))
+    with rig.debugger(level="L2", task="tensor", list=[entry], data_mode=["output"]).record():
+        Net()(x, w)
+    (record,) = rig.records().values()
+    (own_file,) = rig.dump_path.glob("rank_0/Net/*/0/MatMul.*.output.0.*.npy")
+    expected = x.asnumpy() @ w.asnumpy()
+    assert same([rig.saved(record["output"][0]), np.load(own_file)], [expected] * 2)
+
+
+def test_status_shows_a_jit_kernels_nan_while_recording_is_on(rig):
+    def first_nan():
+        status = subprocess.check_output(["tensortap", "status", "--json"])
+        own = (p for p in json.loads(status)["processes"] if p["dump_path"] == str(rig.dump_path))
+        return next(own)["first_nan"]
+
+    with rig.debugger(level="L2").record():
+        ms.jit(lambda x: ops.exp(ops.log(x)))(ms.Tensor([-1.0, 1.0])).asnumpy()
+        eventually(first_nan)
+        assert first_nan()["call"].startswith("Kernel.Log")
+
+
+def test_step_without_a_graph_says_why_it_is_empty(rig):
+    with rig.debugger(level="L2").record():
+        ops.tanh(numbers(3))
+    (gap,) = rig.read("manifest")["missing"]
+    assert "only those of compiled graphs" in gap["detail"]
+
+
+def test_debugger_that_comes_after_a_compile_is_refused(rig):
+    use_graph_mode()
+    Net()(numbers(3, 4), numbers(4, 5))
+    with pytest.raises(ConfigError, match="before MindSpore compiles its first graph"):
+        rig.debugger(level="L2")
+
+
+def test_graphs_at_o2_go_through_the_hooks_and_follow_the_debuggers_steps(rig, cann, monkeypatch):
+    monkeypatch.setattr(_mode, "device", lambda: "Ascend")
+    use_graph_mode("O2")
+    with pytest.raises(ConfigError, match="Level L0 .* O2"):
+        rig.debugger(level="L0")
+    debugger = rig.debugger(level="L2", task="tensor", step=[6])
+    host = Host.in_process("mindspore", cann)
+    host.start()
+    debugger.set_init_step(5)
+    for seed in range(3):
+        with debugger.record():
+            host.step(network(seed)[0])
+    dump = KernelDump(rig.folder)
+    assert (dump.folders(), dump.missing(6)) == (["step6/rank"], [])
+    assert same(dump.tensors("output", 6), network(1)[1])

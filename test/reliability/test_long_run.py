@@ -1,0 +1,48 @@
+"""Memory over many steps. LONG_RUN_STEPS says how many."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from fault_rig import link_of
+
+STEPS = int(os.environ.get("LONG_RUN_STEPS", "2500"))
+SCRIPT = """
+import sys, torch
+from tensortap.pytorch import PrecisionDebugger
+
+steps, task = int(sys.argv[1]), sys.argv[2]
+model = torch.nn.Sequential(torch.nn.Linear(4, 4))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+debugger = PrecisionDebugger(level="mix", task=task, dump_path="dump")
+for step in range(1, steps + 1):
+    with debugger.record(model):
+        model(torch.randn(step % 50 + 1, 4)).square().mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    if step in (steps // 5, steps):
+        print("here", flush=True)
+        sys.stdin.readline()
+"""
+# What an allocator may wander by. A leak of 16 bytes a step exceeds it in a run of 100,000.
+SLACK_KIB = 1024
+
+
+def private_kib(pid):
+    return int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+
+
+@pytest.mark.parametrize("task", ["statistics", "flight"])
+def test_memory_stays_flat(rig, task):
+    variables = {"TENSORTAP_KEEP_STEPS": "3"}
+    trainer = rig.start(sys.executable, "-c", SCRIPT, str(STEPS), task, variables=variables, stdin=-1)
+    sizes = []
+    for _ in range(2):
+        rig.reach(trainer, "here")
+        sizes.append([private_kib(pid) for pid in (trainer.pid, link_of(trainer), rig.daemon_pid())])
+        rig.go_on(trainer)
+    print(f"KiB of the trainer, the link and the daemon: {sizes}")
+    assert all(after - before < SLACK_KIB for before, after in zip(*sizes, strict=True)), sizes
+    assert len(list(rig.dump.glob("step*"))) <= 3
