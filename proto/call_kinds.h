@@ -2,7 +2,7 @@
 #ifndef TENSORTAP_PROTO_CALL_KINDS_H_
 #define TENSORTAP_PROTO_CALL_KINDS_H_
 
-#include <algorithm>
+#include <string>
 #include <string_view>
 
 namespace tensortap {
@@ -18,45 +18,19 @@ constexpr bool AllocatesOnly(std::string_view api) {
   return name.starts_with("empty") || name.starts_with("new_empty");
 }
 
-// It gives views, or copies elements into part of a buffer. So it never makes a NaN, and its
-// result may show memory that nothing has written yet.
-constexpr bool MovesOnly(std::string_view api) {
-  constexpr std::string_view kNames[] = {"__getitem__",
-                                         "__setitem__",
-                                         "_chunk_cat",
-                                         "_foreach_copy_",
-                                         "as_strided",
-                                         "chunk",
-                                         "clone",
-                                         "contiguous",
-                                         "copy_",
-                                         "detach",
-                                         "expand",
-                                         "expand_as",
-                                         "flatten",
-                                         "index_copy_",
-                                         "index_put_",
-                                         "masked_scatter_",
-                                         "narrow",
-                                         "permute",
-                                         "reshape",
-                                         "scatter_",
-                                         "select",
-                                         "split",
-                                         "split_with_sizes",
-                                         "split_with_sizes_copy",
-                                         "squeeze",
-                                         "t",
-                                         "transpose",
-                                         "unbind",
-                                         "unflatten",
-                                         "unsqueeze",
-                                         "view",
-                                         "view_as"};
+// It gives a view or a cast, or copies elements into part of a buffer. So programs call it on
+// memory that nothing has written yet.
+inline bool MovesOnly(std::string_view api) {
+  constexpr std::string_view kNames =
+      " __getitem__ __setitem__ _chunk_cat _foreach_copy_ as_strided astype bfloat16 chunk clone"
+      " contiguous copy_ cpu cuda detach double expand expand_as flatten float half index_copy_"
+      " index_put_ masked_scatter_ narrow npu numpy permute pin_memory reshape scatter_ select"
+      " split split_with_sizes split_with_sizes_copy squeeze swapaxes t to transpose type type_as"
+      " unbind unflatten unsqueeze view view_as ";
   const std::string_view name = OperatorOf(api);
   const bool is_collective = api.find("Distributed.") != std::string_view::npos;
   return is_collective ? name.find("reduce") == std::string_view::npos
-                       : std::ranges::find(kNames, name) != std::end(kNames);
+                       : kNames.find(" " + std::string(name) + " ") != std::string_view::npos;
 }
 
 }  // namespace tensortap

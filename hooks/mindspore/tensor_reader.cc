@@ -39,7 +39,7 @@ bool MindSporeTensorReader::ReadOrThrow(PyObject* tensor, TensorFacts& facts) {
   view.element_type = dtype.element_type;
   view.shape = facts.shape.data();
   view.strides = facts.strides.data();
-  view.rank = ReadIntegers(shape_(tensor), facts.shape);
+  view.rank = ReadIntegers(PyRef::Checked(PySequence_Tuple(shape_(tensor))), facts.shape);
   if (dtype.element_type == TT_UNKNOWN || view.rank > TT_MAX_RANK ||
       !initializer_(tensor).is_none())
     return false;

@@ -1,5 +1,6 @@
 """The flight recorder, on real training under `tensortap run`."""
 
+import errno
 import http.server
 import json
 import sys
@@ -113,7 +114,7 @@ def test_a_hang_names_the_running_call_and_the_job_may_go_on(rig):
 
 
 def test_dump_last_writes_what_is_held_and_dump_next_still_records(rig):
-    trainer = fly(rig, steps=14, events={5: "pause", 13: "pause"})
+    trainer = fly(rig, steps=150, events={5: "pause"}, flight={"spike_factor": False})
     rig.reach(trainer, "here")
     (process,) = rig.status()["processes"]
     assert (process["flight"]["steps_held"], written(rig)) == (3, [])
@@ -125,7 +126,7 @@ def test_dump_last_writes_what_is_held_and_dump_next_still_records(rig):
     assert f"wrote steps 4-5 to {rig.dump}" in result.stdout
     assert rig.json_of("dump", "--last", "9")["writes"][0]["steps"] == [3, 4, 5]
     following = rig.json_of("dump", "--next", "1")["first_step"]
-    rig.go_on(trainer, to="here")
+    land(trainer)
     assert written(rig) == [3, 4, 5, following]
 
 
@@ -154,7 +155,7 @@ def test_every_node_writes_and_the_command_and_webhook_run_once(rig):
     rig.dump = rig.folder / "a $(touch owned) dump"
     flight = {
         "command": 'echo "$TENSORTAP_FLIGHT_KIND $TENSORTAP_FLIGHT_PATH" >> calls',
-        "webhook": f"http://127.0.0.1:{server.server_port}/hook?key=a%2Fb",
+        "webhook": f"http://127.0.0.1:{server.server_port}/hook?key=a%2Bb",
     }
     trainers = []
     for rank, events in enumerate([{5: "pause"}, {5: "nan", 6: "pause"}]):
@@ -169,7 +170,7 @@ def test_every_node_writes_and_the_command_and_webhook_run_once(rig):
     assert [len(land(trainer)[1]) for trainer in trainers] == [0, 1]
     server.shutdown()
     ((path, body),) = posts
-    assert (path, body["job"], body["cause"]["kind"]) == ("/hook?key=a%2Fb", "one", "nan")
+    assert (path, body["job"], body["cause"]["kind"]) == ("/hook?key=a%2Bb", "one", "nan")
     assert (rig.folder / "calls").read_text() == f"nan {rig.dump}\n"
     assert not (rig.folder / "owned").exists()
 
@@ -218,12 +219,14 @@ def test_a_new_daemon_has_the_open_step_and_goes_on_holding(rig):
 
 
 def test_steps_that_cannot_be_written_are_kept_for_another_try(rig):
-    trainer = quick_flight(rig, {}, wait_at=["1:over"])
+    full = rig.folder / "full"
+    variables = rig.private_daemons(rig.fault("write", errno.ENOSPC, while_exists=full))
+    trainer = quick_flight(rig, {}, variables=variables, wait_at=["1:over"])
     rig.reach(trainer, "1:over")
-    (rig.dump / "step0").write_text("in the way")
+    full.touch()
     result = rig.run("tensortap", "dump", "--last", "2")
-    assert (result.returncode, "step0" in result.stderr) == (1, True)
-    (rig.dump / "step0").unlink()
+    assert (result.returncode, "No space left" in result.stderr) == (1, True)
+    full.unlink()
     assert rig.json_of("dump", "--last", "2")["writes"][0]["steps"] == [0, 1]
     assert set(rig.verify().values()) == {"whole"}
 

@@ -105,8 +105,12 @@ def test_model_train_records_the_models_network_from_the_step_it_resumes_at(rig)
     columns = {"x": numbers(4, 4).asnumpy(), "y": numbers(4, 2).asnumpy()}
     batches = ms.dataset.NumpySlicesDataset(columns, shuffle=False).batch(2)
     model = ms.Model(net, nn.MSELoss(), nn.SGD(net.trainable_params()))
-    callbacks = [MsprobeStep(rig.debugger()), MsprobeInitStep()]
-    model.train(3, batches, callbacks, dataset_sink_mode=False, initial_epoch=2)
+
+    def resume(context):
+        context.original_args().cur_step_num = 4
+
+    resuming = ms.train.LambdaCallback(on_train_begin=resume)
+    model.train(1, batches, [resuming, MsprobeStep(rig.debugger()), MsprobeInitStep()])
     assert rig.folders() == ["step4/rank", "step5/rank"]
     assert {"Cell.0.Dense.backward.0", "Jit.SGD.0.forward"} <= rig.records(5).keys()
 

@@ -41,15 +41,15 @@ def test_kernels_of_the_selected_step_are_recorded_between_start_and_stop(rig):
     assert rig.folders() == ["step1/rank"]
     assert rig.read("manifest", 1)["complete"]
     records = rig.records(1)
-    assert kinds(records) == ["MatMul", "Log"]
+    assert kinds(records) == ["MatMul", "Log", "Parameter", "Parameter"]
     product = np.abs(numbers(3, 4, seed=1).asnumpy()) @ w.asnumpy()
-    first, second = records.values()
+    first, second, *_ = records.values()
     assert describes(first["input_args"][1], w)
     assert describes(first["output"][0], product)
     assert describes(second["output"][0], np.log(product))
 
     (table,) = rig.dump_path.glob("rank_0/Net/*/1/statistic.csv")
-    last = list(csv.DictReader(table.read_text().splitlines()))[-1]
+    last = list(csv.DictReader(table.read_text().splitlines()))[4]
     assert (last["Op Type"], last["IO"], last["Shape"]) == ("Log", "output", "(3,5)")
     assert float(last["Max Value"]) == pytest.approx(np.log(product).max())
     settings = json.loads((rig.dump_path / "kernel_kbyk_dump.json").read_text())
@@ -75,7 +75,7 @@ def test_status_shows_a_jit_kernels_nan_while_recording_is_on(rig):
         return next(own)["first_nan"]
 
     with rig.debugger(level="L2").record():
-        ms.jit(lambda x: ops.exp(ops.log(x)))(ms.Tensor([-1.0, 1.0])).asnumpy()
+        ms.jit(Net())(-numbers(3, 4).abs(), numbers(4, 5).abs()).asnumpy()
         eventually(first_nan)
         assert first_nan()["call"].startswith("Kernel.Log")
 

@@ -98,7 +98,7 @@ def test_other_capture_modes_still_compile_and_are_declared_unseen(rig, mode):
             ops.neg(result)
         assert np.array_equal(result.asnumpy(), plain)
         assert list(rig.records(step)) == ["Functional.neg.0.forward"]
-        assert any("compile" in sentence for sentence in rig.unseen(step))
+        assert any("not recorded" in sentence for sentence in rig.unseen(step))
 
 
 def test_model_is_left_as_it_was(rig):

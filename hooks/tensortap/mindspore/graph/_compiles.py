@@ -8,9 +8,10 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from mindspore.common import seed
+
 
 from mindspore import _c_expression
+from mindspore.common.seed import _KERNEL_SEED
 
 
 @dataclasses.dataclass
@@ -27,12 +28,12 @@ class Compile:
 
     def run(self) -> None:
         if self._seeds is None:
-            self._seeds = copy.deepcopy(seed._KERNEL_SEED)
+            self._seeds = copy.deepcopy(_KERNEL_SEED)
         else:
             self._executor.del_net_res(None, {self.phase})
             # Random operators that are made inside the graph have drawn their seeds from it.
-            seed._KERNEL_SEED.clear()
-            seed._KERNEL_SEED.update(copy.deepcopy(self._seeds))
+            _KERNEL_SEED.clear()
+            _KERNEL_SEED.update(copy.deepcopy(self._seeds))
         self.result = self._compile()
 
     def text(self) -> str:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import linecache
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -89,8 +90,7 @@ class Code:
             *(f"        {line}\n" for line in (*self._lines, f"return {expression}")),
             f"    return tensortap_{serial}\n",
         ]
-        # MindSpore compiles from source.
-        file = f"<tensortap probes {serial}>"
+        file = _own_spelling_of_this_file(serial)
         linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
         namespace: dict[str, Any] = {"__name__": __name__}
         exec(compile("".join(lines), file, "exec"), namespace)
@@ -106,6 +106,13 @@ class Code:
         name = f"value_{len(self._lines)}"
         self._lines.append(f"{name} = {self._name(function)}({', '.join(arguments)})")
         return name
+
+
+def _own_spelling_of_this_file(serial: int) -> str:
+    """MindSpore compiles from linecache, but logs an error unless the name is a real file's."""
+    folder, name = os.path.split(__file__)
+    detour = "".join("./" if bit == "1" else "/" for bit in f"{serial:b}")
+    return f"{folder}/{detour}{name}"
 
 
 def rebuilt(variable: str, form: Form, replacements: Mapping[TensorForm, str]) -> str:

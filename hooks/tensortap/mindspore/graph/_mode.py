@@ -33,7 +33,7 @@ def uses_graph_engine(jit_config: Mapping[str, Any] | None = None) -> bool:
 
 
 def has_compiled_graphs() -> bool:
-    return bool(jit.ms_compile_cache) or any(jit.cells_compile_cache.values())
+    return bool(jit.function_phases or jit.ms_compile_cache)
 
 
 def wait_for_graphs() -> None:
