@@ -206,7 +206,8 @@ bool CallRecorder::MayShowUnwrittenMemory(const OpenCall& call) const {
   if (!has_unwritten_memory_ || IsModule(call.record) || !IsForward(call.record)) return false;
   const bool has_output = !call.sections[static_cast<std::size_t>(Section::kOutput)].empty();
   return (has_output && !call.returned_non_finite) ||
-         (call.was_given_non_finite && MovesOnly(context_.definitions.names().text(call.record.call.name)));
+         (call.was_given_non_finite &&
+          MovesOnly(context_.definitions.names().text(call.record.call.name)));
 }
 
 void CallRecorder::FormatRecord(const OpenCall& call, bool has_exit) {

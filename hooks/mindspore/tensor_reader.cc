@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
 namespace tensortap {
 
@@ -31,8 +32,31 @@ bool MindSporeTensorReader::ReadPlain(PyObject* tensor, TensorFacts& facts) {
   }
 }
 
+bool MindSporeTensorReader::RaiseFrameworksError() {
+  if (error_ == nullptr) return false;
+  const PyRef error = std::exchange(error_, {});
+  PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(error.get())), error);
+  return true;
+}
+
+// For the accessors that can't fail on a sound tensor.
+PyRef MindSporeTensorReader::Awaited(const Accessor& accessor, PyObject* tensor) {
+  try {
+    return accessor(tensor);
+  } catch (const PythonError&) {
+    PyObject* type = nullptr;
+    PyObject* value = nullptr;
+    PyObject* traceback = nullptr;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyErr_NormalizeException(&type, &value, &traceback);
+    if (error_ == nullptr) error_ = PyRef::Share(value);
+    PyErr_Restore(type, value, traceback);
+    throw;
+  }
+}
+
 bool MindSporeTensorReader::ReadOrThrow(PyObject* tensor, TensorFacts& facts) {
-  const DtypeTable::Dtype dtype = dtypes_.Find(dtype_(tensor));
+  const DtypeTable::Dtype dtype = dtypes_.Find(Awaited(dtype_, tensor));
   facts.labels = {.type_name = type_name_, .dtype_name = dtype.name, .flags = 0, .payload = 0};
   tt_tensor& view = facts.view;
   view = {};
@@ -46,7 +70,7 @@ bool MindSporeTensorReader::ReadOrThrow(PyObject* tensor, TensorFacts& facts) {
 
   const std::span<const std::int64_t> shape(view.shape, view.rank);
   if (std::ranges::any_of(shape, [](std::int64_t size) { return size < 0; })) return false;
-  facts.on_device = PyUnicode_CompareWithASCIIString(device_(tensor), "CPU") != 0;
+  facts.on_device = PyUnicode_CompareWithASCIIString(Awaited(device_, tensor), "CPU") != 0;
   if (!facts.on_device && std::ranges::count(shape, 0) == 0) return ReadMemory(tensor, facts);
   std::fill_n(facts.strides.begin(), view.rank, 0);
   return true;

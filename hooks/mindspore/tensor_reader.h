@@ -21,11 +21,14 @@ class MindSporeTensorReader final : public TensorReader {
   // For a tensor on the CPU, it waits for the kernels that MindSpore's threads have yet to run.
   bool ReadPlain(PyObject* tensor, TensorFacts& facts) override;
 
+  bool RaiseFrameworksError() override;
+
   // The accessors are the C++ class's own, which no override or mode sees.
   PyRef BeginIsolation() override { return {}; }
   void EndIsolation(PyRef /*token*/) override {}
 
  private:
+  PyRef Awaited(const Accessor& accessor, PyObject* tensor);
   bool ReadOrThrow(PyObject* tensor, TensorFacts& facts);
   bool ReadMemory(PyObject* tensor, TensorFacts& facts) const;
 
@@ -41,6 +44,7 @@ class MindSporeTensorReader final : public TensorReader {
   Accessor storage_offset_;
   Accessor untyped_storage_;
   PyRef nbytes_;
+  PyRef error_;
 };
 
 }  // namespace tensortap

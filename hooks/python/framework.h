@@ -45,6 +45,10 @@ class TensorReader {
   // any other. The view is valid until Python code next runs.
   virtual bool ReadPlain(PyObject* tensor, TensorFacts& facts) = 0;
 
+  // A framework that runs operators in the background gives one's error to whoever next waits for
+  // it, which may be ReadPlain. This sets that as the thread's error, once, if there was one.
+  virtual bool RaiseFrameworksError() { return false; }
+
   // Between these two, the user's overrides and modes don't see what this thread does to tensors.
   virtual PyRef BeginIsolation() = 0;
   virtual void EndIsolation(PyRef token) = 0;

@@ -27,7 +27,8 @@ void Recorder::WatchApi(Patch& patch, PyObject* callable, const std::optional<st
   const Api api{.callable = callable,
                 .name = name ? &names_.Find(TT_NAME_API, *name) : nullptr,
                 .behaviour = behaviour};
-  patch.set_handler([this, api](const Invocation& call) { return api_calls_.Handle(api, call); });
+  patch.set_handler(
+      [this, api](const Invocation& call) { return Deliver(api_calls_.Handle(api, call)); });
   api_patches_.Add(patch);
 }
 
@@ -39,7 +40,7 @@ void Recorder::WatchCompletion(Patch& patch) {
 }
 
 void Recorder::WatchModuleCalls(Patch& patch) {
-  patch.set_handler([this](const Invocation& call) { return module_calls_.Handle(call); });
+  patch.set_handler([this](const Invocation& call) { return Deliver(module_calls_.Handle(call)); });
   module_patches_.Add(patch);
 }
 
@@ -122,6 +123,7 @@ void Recorder::Stop() {
   if (!started_) return;
   FinishRecords();
   WithoutGil([this] { tt_stop(session_); });
+  if (reporter_.reader().RaiseFrameworksError()) throw PythonError();
 }
 
 void Recorder::SetStep(std::int64_t step) {
@@ -132,6 +134,7 @@ void Recorder::SetStep(std::int64_t step) {
   reporter_.BeginStep();
   WithoutGil([&] { tt_set_step(session_, step); });
   Update();
+  if (reporter_.reader().RaiseFrameworksError()) throw PythonError();
 }
 
 void Recorder::Close() {
@@ -146,6 +149,14 @@ void Recorder::Abandon() {
   Update();
   permanent_patches_.SetArmed(false);
   ThisThread().nesting = {};
+}
+
+PyObject* Recorder::Deliver(PyObject* result) {
+  if (ThisThread().internal) return result;
+  // If the call has raised, that is the same error or the consequence of it.
+  if (!reporter_.reader().RaiseFrameworksError()) return result;
+  Py_XDECREF(result);
+  return nullptr;
 }
 
 void Recorder::NoteOpaqueCall(const std::string& sentence) {

@@ -90,6 +90,8 @@ class Recorder {
     bool armed_ = false;
   };
 
+  // The result of a call, unless reading a tensor took an error that was meant for the user.
+  PyObject* Deliver(PyObject* result);
   void NoteOpaqueCall(const std::string& sentence);
   void FinishRecords();
   void Update();

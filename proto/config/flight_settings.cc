@@ -9,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "proto/config/sizes.h"
 #include "proto/config/values.h"
@@ -92,7 +93,9 @@ std::string ReadWebhook(const Setting& setting, ConfigFindings& findings) {
   return "";
 }
 
-std::string Threshold(double value) { return value < 0 ? "false" : absl::StrCat(value); }
+std::string Threshold(double value) {
+  return value < 0 ? "false" : absl::StrFormat("%.17g", value);
+}
 
 }  // namespace
 

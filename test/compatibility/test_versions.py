@@ -1,4 +1,4 @@
-"""The PyTorch tests again, at both ends of the supported range."""
+"""The frameworks' tests again, at both ends of the supported range."""
 
 import subprocess
 
@@ -7,10 +7,17 @@ import pytest
 from devtool import checkout, runtimes
 
 
-@pytest.mark.parametrize("fixture", ["oldest_python", "newest_python"])
-def test_pytorch_tests_pass(request, tmp_path, fixture):
+@pytest.mark.parametrize(
+    ("fixture", "tests"),
+    [
+        ("oldest_python", "test/pytorch"),
+        ("newest_python", "test/pytorch"),
+        ("oldest_python", "test/mindspore/pynative"),
+    ],
+)
+def test_tests_pass(request, tmp_path, fixture, tests):
     python = request.getfixturevalue(fixture)
-    command = [python, "-m", "pytest", "-q", f"--basetemp={tmp_path}", "test/pytorch"]
+    command = [python, "-m", "pytest", "-q", f"--basetemp={tmp_path}", tests]
     variables = runtimes.variables(python.parents[1])
     result = subprocess.run(
         command, cwd=checkout.ROOT, env=variables, capture_output=True, text=True, check=False

@@ -124,6 +124,7 @@ std::vector<std::string> Seeds() {
   return {
       Fragment(kName, Raw(NameRecord{1, NameKind::kApi}) + "Torch.a") +
       Fragment(kName, Raw(NameRecord{2, NameKind::kText}) + "T\xc3\xa9") +
+      Fragment(kName, Raw(NameRecord{3, NameKind::kModule}) + "Module.m.M") +
       Fragment(kFrame, Raw(FrameRecord{1, 3, 4, 1}) + "a.pyfg()") +
       Fragment(kStack, Raw(StackRecord{1, 1, 0})) + Fragment(kEnter, Raw(call), kFirstFragment) +
       Fragment(kEnter, wire::Arguments({wire::Real(1), wire::Null()}, keywords), kLastFragment) +
@@ -131,7 +132,7 @@ std::vector<std::string> Seeds() {
       Fragment(kExit,
                Raw(call) + wire::Output({Tensor(StatisticsState::kPresent, Raw(Statistics{}))})) +
       Fragment(kDeviceResults, Raw(std::uint64_t{1}) + Raw(DeviceResult{1, 0, 0, {}})) +
-      Fragment(kParameterGradient, Raw(ParameterGradientRecord{1, 0}) +
+      Fragment(kParameterGradient, Raw(ParameterGradientRecord{3, 0}) +
                                        Tensor(StatisticsState::kOnDevice, Raw(std::uint64_t{1})))};
 }
 

@@ -7,10 +7,10 @@ import os
 import sys
 
 import numpy as np
+from mindspore.mint import distributed
 
 import mindspore as ms
 from mindspore import nn, ops
-from mindspore.communication import comm_func
 
 
 def make():
@@ -21,22 +21,26 @@ def make():
     return net, nn.MSELoss(), nn.SGD(net.trainable_params(), 0.1), batches
 
 
-def functional(reduce=lambda gradients: gradients, compile=lambda step: step):
+def functional(reduce=tuple, is_compiled=False):
     net, loss_of, optimizer, batches = make()
-    gradients_of = ms.value_and_grad(lambda x, y: loss_of(net(x), y), None, optimizer.parameters)
+
+    def forward(x, y):
+        return loss_of(net(x), y)
+
+    gradients_of = ms.value_and_grad(forward, None, optimizer.parameters)
 
     def train_step(x, y):
         loss, gradients = gradients_of(x, y)
         optimizer(reduce(gradients))
         return loss
 
-    step = compile(train_step)
+    step = ms.jit(train_step) if is_compiled else train_step
     for batch in batches:
         print(step(*batch).asnumpy().tobytes().hex())
 
 
 def jit():
-    functional(compile=ms.jit)
+    functional(is_compiled=True)
 
 
 def model_train():
@@ -47,14 +51,17 @@ def model_train():
     ms.Model(net, loss_of, optimizer).train(1, rows, dataset_sink_mode=False)
 
 
-def scaled():
-    """The scale is so large that the optimizer is skipped."""
+def skipping():
+    class Skipping(nn.TrainOneStepCell):
+        """Never calls its optimizer, like a loss scaler's cell, which can't run on the CPU."""
+
+        def construct(self, x, y):
+            return self.grad_no_sens(self.network, self.weights)(x, y)
+
     net, loss_of, optimizer, batches = make()
-    step = nn.TrainOneStepWithLossScaleCell(
-        nn.WithLossCell(net, loss_of), optimizer, ms.Tensor(3e38)
-    )
-    for x, y in batches:
-        step(x * 100, y)
+    step = Skipping(nn.WithLossCell(net, loss_of), optimizer)
+    for batch in batches:
+        step(*batch)
 
 
 def graph():
@@ -69,8 +76,13 @@ def inference():
 
 
 def data_parallel():
+    def reduce(gradients):
+        for each in gradients:
+            distributed.all_reduce(each)
+        return gradients
+
     ms.communication.init("mccl")
-    functional(reduce=lambda gradients: tuple(comm_func.all_reduce(each)[0] for each in gradients))
+    functional(reduce)
 
 
 if __name__ == "__main__":

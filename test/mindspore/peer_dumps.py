@@ -6,8 +6,6 @@ import re
 
 import numpy as np
 
-_ANY_GRADIENT = re.compile(r"\.backward(\.\d+)?$")
-
 
 def differences(expected, actual):
     """Takes two dump paths."""
@@ -32,7 +30,7 @@ def _in_folder(expected, actual):
     ours = {k: v for k, v in ours["data"].items() if not _is_jit_backward(k)}
     if theirs.keys() != ours.keys():
         yield f"only theirs: {theirs.keys() - ours.keys()}; only ours: {ours.keys() - theirs.keys()}"
-    elif list(theirs) != list(ours):
+    elif _order(theirs) != _order(ours):
         yield f"order: {next(pair for pair in zip(theirs, ours, strict=True) if pair[0] != pair[1])}"
     for key in theirs.keys() & ours.keys():
         yield from _in_value(theirs[key], ours[key], key)
@@ -46,6 +44,11 @@ def _in_folder(expected, actual):
 
 def _read(folder, name):
     return json.loads((folder / f"{name}.json").read_text())
+
+
+def _order(records):
+    """A cast that returns a leaf has no node of its own, and so no place."""
+    return [name for name in records if not re.fullmatch(r"(Tensor\.to|.*\.Cast)\.\d+\.backward", name)]
 
 
 def _is_jit_backward(name):

@@ -39,7 +39,9 @@ def with_fixed_weights(net):
 
 def train(debugger, net, *inputs, steps=1):
     net = with_fixed_weights(net)
-    gradients_of = ms.value_and_grad(net, 0, net.trainable_params())
+    # msprobe's own nodes would give the others gradients too.
+    positions = tuple(place for place, each in enumerate(inputs) if each.is_floating_point())
+    gradients_of = ms.value_and_grad(net, positions, net.trainable_params())
     for _ in range(steps):
         debugger.start(net)
         gradients_of(*inputs)
@@ -175,7 +177,8 @@ def values(debugger, _package):
 @scenario("non_finite", level="L1")
 @scenario("overflow", level="L1", task="overflow_check", overflow_nums=2)
 def non_finite(debugger, _package):
-    x, zero = ms.Tensor([4.0, 0.0, -1.0]), ms.Tensor([1.0, 0.0, 1.0])
+    """Without a NaN, which MindSpore's max skips on the CPU, and so msprobe does."""
+    x, zero = ms.Tensor([4.0, 0.0, -1.0]), ms.Tensor([1.0, 1.0, 0.0])
     debugger.start()
     size = ops.abs(x)
     logarithm = ops.log(size)

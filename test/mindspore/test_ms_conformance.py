@@ -16,6 +16,10 @@ NAMES = [
     for node in ast.walk(ast.parse(SCRIPT.read_text()))
     if isinstance(node, ast.Call) and getattr(node.func, "id", None) == "scenario"
 ]
+DELIBERATE = {
+    "filter_scope_cells": "only theirs: set(); only ours: {'Cell.head.Dense.forward.0'}",
+    "token_range": "construct: only theirs: {'Cell.",  # Calls from before the range.
+}
 pytestmark = pytest.mark.xdist_group("mindspore-conformance")
 
 
@@ -37,7 +41,9 @@ def dumps(tmp_path_factory, peer_path):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_dump_equals_msprobes(dumps, name):
-    assert list(differences(dumps / "msprobe" / name, dumps / "tensortap" / name)) == []
+    found = list(differences(dumps / "msprobe" / name, dumps / "tensortap" / name))
+    assert [each for each in found if DELIBERATE.get(name, "\0") not in each] == []
+    assert bool(found) == (name in DELIBERATE)
 
 
 def test_the_comparison_sees_a_difference(dumps):

@@ -16,7 +16,9 @@ STEPS = [f"step{step}/rank" for step in range(3)]
 
 @pytest.fixture
 def rig(tmp_path):
-    rig = Rig(tmp_path, {k: v for k, v in os.environ.items() if not k.startswith(LAUNCHER_PREFIXES)})
+    rig = Rig(
+        tmp_path, {k: v for k, v in os.environ.items() if not k.startswith(LAUNCHER_PREFIXES)}
+    )
     yield rig
     rig.close()
 
@@ -37,7 +39,7 @@ def records(folder):
 
 
 def test_preload_finds_the_model_and_the_steps_of_every_kind_of_loop(rig):
-    loops = ["functional", "jit", "model_train", "scaled", "graph", "inference"]
+    loops = ["functional", "jit", "model_train", "skipping", "graph", "inference"]
     variables = {
         "LD_PRELOAD": rig.run("tensortap", "preload-path").stdout.strip(),
         "TENSORTAP_CONFIG": json.dumps({"level": "L0", "dump_path": "dump"}),
@@ -77,5 +79,5 @@ def test_msrun_gives_each_worker_its_rank_and_records_collectives(rig):
     dump = rig.folder / "dump"
     assert folders(dump) == [f"{step}{rank}" for step in STEPS for rank in range(2)]
     for rank in range(2):
-        record = records(dump / f"step0/rank{rank}")["Distributed.all_reduce.0.forward"]
+        record = records(dump / f"step0/rank{rank}")["MintDistributed.all_reduce.0.forward"]
         assert record["output"][0]["Max"] == 2 * record["input_args"][0]["Max"] != 0

@@ -5,6 +5,7 @@
 OPTIONS is JSON; see DEFAULTS. `events` maps a step to what happens in it, on rank `on_rank`.
 """
 
+import ctypes
 import json
 import os
 import signal
@@ -39,7 +40,7 @@ class Faulty(nn.Module):
             print("here", flush=True)
             sys.stdin.readline()
         buffer = torch.empty(4, 8)
-        buffer.numpy()[:] = float("nan")  # What the allocator may leave there.
+        ctypes.memset(buffer.data_ptr(), 0xFF, buffer.nbytes)  # NaNs, as may be left there.
         buffer[:2].copy_(x[:2].detach())
         size = x.abs().float() + {"nan": -100, "inf": 100}.get(event, 1)
         return x * (size.exp() if event == "inf" else size.sqrt()).clamp(max=5)

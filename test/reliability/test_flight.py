@@ -19,7 +19,9 @@ def fly(rig, flight=None, variables=None, *, level="mix", task="flight", launche
     config[task] = {"window": 3, **(flight or {})} if task == "flight" else {}
     (rig.folder / "config.json").write_text(json.dumps(config))
     command = [program("tensortap"), "run", "--config", "config.json", "--", sys.executable]
-    return rig.start(*command, *launcher, SCRIPT, json.dumps(options), variables=variables, stdin=-1)
+    return rig.start(
+        *command, *launcher, SCRIPT, json.dumps(options), variables=variables, stdin=-1
+    )
 
 
 def land(trainer, status=0):
@@ -73,8 +75,21 @@ def test_a_scaler_in_float32_sets_it_off_at_most_twice(rig):
 
 @pytest.mark.parametrize("task", ["flight", "overflow_check"])
 def test_a_healthy_fsdp_job_has_no_nan(rig, task):
-    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
-    trainer = fly(rig, task=task, launcher=launcher, steps=2, fsdp=True, variables={"GLOO_SOCKET_IFNAME": "lo"})
+    launcher = [
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    ]
+    trainer = fly(
+        rig,
+        task=task,
+        launcher=launcher,
+        steps=2,
+        fsdp=True,
+        variables={"GLOO_SOCKET_IFNAME": "lo"},
+    )
     errors = trainer.communicate(timeout=4 * PATIENCE)[1]
     assert trainer.returncode == 0, errors
     if task == "flight":
@@ -143,7 +158,9 @@ def test_every_node_writes_and_the_command_and_webhook_run_once(rig):
 
     class Webhook(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
-            posts.append((self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
+            posts.append(
+                (self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            )
             self.send_response(204)
             self.end_headers()
 

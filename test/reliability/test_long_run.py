@@ -37,11 +37,15 @@ def private_kib(pid):
 @pytest.mark.parametrize("task", ["statistics", "flight"])
 def test_memory_stays_flat(rig, task):
     variables = {"TENSORTAP_KEEP_STEPS": "3"}
-    trainer = rig.start(sys.executable, "-c", SCRIPT, str(STEPS), task, variables=variables, stdin=-1)
+    trainer = rig.start(
+        sys.executable, "-c", SCRIPT, str(STEPS), task, variables=variables, stdin=-1
+    )
     sizes = []
     for _ in range(2):
         rig.reach(trainer, "here")
-        sizes.append([private_kib(pid) for pid in (trainer.pid, link_of(trainer), rig.daemon_pid())])
+        sizes.append(
+            [private_kib(pid) for pid in (trainer.pid, link_of(trainer), rig.daemon_pid())]
+        )
         rig.go_on(trainer)
     print(f"KiB of the trainer, the link and the daemon: {sizes}")
     assert all(after - before < SLACK_KIB for before, after in zip(*sizes, strict=True)), sizes

@@ -72,7 +72,9 @@ def test_machine_without_ascend_is_healthy(doctor, rig):
     findings = doctor(None, "--no-devices", TENSORTAP_CONFIG="/absent.json", RANK=3)
     assert statuses(findings) == {
         **dict.fromkeys(["daemon", "shared-memory", "python", "extension"], "ok"),
-        **dict.fromkeys(["torch", "torch-dump", "mindspore", "mindspore-dump", "mindspore-hook"], "ok"),
+        **dict.fromkeys(
+            ["torch", "torch-dump", "mindspore", "mindspore-dump", "mindspore-hook"], "ok"
+        ),
         **dict.fromkeys(["cann", "torch_npu"], "absent"),
         "cuda": "ok" if torch.cuda.device_count() else "absent",
     }

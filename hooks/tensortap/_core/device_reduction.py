@@ -61,6 +61,9 @@ class Operators(abc.ABC):
     def count(self, mask: Tensor) -> Tensor:
         """Return how many are true, as an int64."""
 
+    def zero_non_finite(self, tensor: Tensor) -> Tensor:
+        return tensor.nan_to_num(0.0, 0.0, 0.0)
+
     @abc.abstractmethod
     def concatenate(self, vectors: Sequence[Tensor]) -> Tensor: ...
 
@@ -104,7 +107,7 @@ def reduce_piece(
         exact = operators.sortable_integers(piece)
         counts += [exact.max(), exact.min()]
 
-    finite = values.nan_to_num(0.0, 0.0, 0.0)
+    finite = operators.zero_non_finite(values)
     largest = finite.abs().max()
     scale = largest.masked_fill(largest == 0, 1.0)
     unit = finite / scale

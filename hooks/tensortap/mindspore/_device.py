@@ -43,6 +43,9 @@ class _Operators(Operators):
     def count(self, mask: Tensor) -> Tensor:
         return mask.astype(ms.int64).sum()
 
+    def zero_non_finite(self, tensor: Tensor) -> Tensor:
+        return tensor.masked_fill(tensor.isfinite().logical_not(), 0.0)
+
     def concatenate(self, vectors: Sequence[Tensor]) -> Tensor:
         return ops.cat(vectors)
 
@@ -98,6 +101,8 @@ def _fetch(vectors: list[Tensor]) -> list[list[Any]]:
 
 def copy_of(tensor: Any) -> object:
     with unobserved():
+        if tensor.dtype == ms.bfloat16:  # The CPU has no Identity for it.
+            return tensor.astype(ms.float32).astype(ms.bfloat16)
         return ops.deepcopy(tensor)
 
 

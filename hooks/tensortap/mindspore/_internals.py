@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import re
 import sys
 from typing import Any
@@ -22,3 +23,4 @@ if tuple(map(int, re.findall(r"\d+", ms.__version__)[: len(_OLDEST)])) < _OLDEST
 native: Any = _c_expression
 jit: Any = sys.modules[ms.jit.__module__]
 executor: Any = native.PyNativeExecutor_.get_instance()
+tracing: Any = importlib.import_module(".jit_trace", jit.__package__)

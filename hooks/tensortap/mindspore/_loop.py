@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Iterable
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 
 from mindspore import nn
@@ -17,6 +17,7 @@ from tensortap.mindspore._internals import executor, jit
 from tensortap.mindspore._support import COMPILER_RULES, RECOMPUTE_RULE, MindSporeSupport
 
 _ENTRIES = (nn.Cell.__call__, jit._JitExecutor.__call__)
+_MAX_FUNCTIONS_DEEP = 8
 
 
 def watch_training_loop() -> None:
@@ -71,43 +72,59 @@ def _before(autopilot: Autopilot, callee: Any) -> bool:
     if isinstance(callee, _wrappers.OPTIMIZER_TYPES):
         autopilot.before_optimizer(callee)
         return True
-    if (step := _whole_step(callee)) is not None:
-        autopilot.before_whole_step(*step)
+    optimizer, model = _parts_of(callee)
+    if optimizer is not None:
+        autopilot.before_whole_step(optimizer, model)
         return True
-    return isinstance(callee, nn.Cell) and autopilot.before_forward(_wrappers.model_in(callee))
+    return model is not None and autopilot.before_forward(model)
 
 
 def _after(autopilot: Autopilot, callee: Any, returned: bool) -> None:
     if isinstance(callee, _wrappers.OPTIMIZER_TYPES):
         if returned:
             autopilot.after_optimizer(callee)
-    elif _whole_step(callee) is not None:
+        return
+    optimizer, model = _parts_of(callee)
+    if optimizer is not None:
         autopilot.after_whole_step(returned)
     else:
-        autopilot.after_forward(_wrappers.model_in(callee), returned)
+        autopilot.after_forward(model, returned)
 
 
-def _whole_step(callee: Any) -> tuple[object, object | None] | None:
-    """Return the optimizer and the model of a cell or a jit function that holds an optimizer.
+def _parts_of(callee: Any) -> tuple[object | None, object | None]:
+    """Return the optimizer and the model that a cell or a jit function holds.
 
     Neither's own call may be seen: they may be compiled, and a loss scaler skips the optimizer.
     """
     if isinstance(callee, nn.Cell):
-        held = list(_wrappers.children_of(callee).values())
+        if _wrappers.optimizer_in(callee) is None:
+            return None, _wrappers.model_in(callee)
+        cells = list(_wrappers.children_of(callee).values())
     else:
-        function = callee.fn
-        held = [function.__globals__.get(name) for name in function.__code__.co_names]
-        for cell in function.__closure__ or ():
-            held += _contents(cell)
-        held += getattr(callee.obj, "__dict__", {}).values()
-    cells = [each for each in held if issubclass(type(each), nn.Cell)]
+        cells = list(_cells_within([callee.obj, callee.fn]))
     optimizers = [each for each in cells if isinstance(each, _wrappers.OPTIMIZER_TYPES)]
-    if not optimizers:
-        return None
-    models = (
-        c for c in cells if c not in optimizers and next(c.get_parameters(), None) is not None
-    )
-    return optimizers[0], next(map(_wrappers.model_in, models), None)
+    models = (c for c in cells if c not in optimizers and next(c.get_parameters(), None) is not None)
+    return next(iter(optimizers), None), next(map(_wrappers.model_in, models), None)
+
+
+def _cells_within(values: list[Any]) -> Iterator[Any]:
+    """Follow functions to what they name, nearest first, as `value_and_grad` leads to a model."""
+    seen: set[int] = set()
+    for _ in range(_MAX_FUNCTIONS_DEEP):
+        values, earlier = [], values
+        for value in earlier:
+            if id(value) in seen:
+                continue
+            seen.add(id(value))
+            if issubclass(type(value), nn.Cell):
+                yield value
+            elif type(value) is MethodType:
+                values += [value.__func__, value.__self__]
+                values += getattr(value.__self__, "__dict__", {}).values()
+            elif type(value) is FunctionType:
+                values += [each for cell in value.__closure__ or () for each in _contents(cell)]
+                if not (value.__module__ or "").startswith("mindspore."):
+                    values += map(value.__globals__.get, value.__code__.co_names)
 
 
 def _contents(cell: Any) -> list[object]:

@@ -22,13 +22,19 @@ def _matching(patterns: str) -> re.Pattern[str]:
 
 # Where `ops` gets the functions that compute, as against those that transform or register one.
 _OPERATOR_HOMES = re.compile(
-    r"mindspore\.(mint|ops\.(auto_generate|functional_overload|composite\.math_ops"
+    r"mindspore\.(mint|graph\._check_supported|ops\.(auto_generate|functional_overload"
+    r"|composite\.math_ops|operations\.manually_defined"
     r"|function\.(array|clip|image|linalg|math|nn|parameter|random|spectral|fft)_func))"
 )
 _SKIPPED_FUNCTIONS = _matching(
-    "_* *_op *_impl *_ext *_instance *_grad depend print_ stop_gradient identity contiguous "
-    "tensordump is_floating_point isconstant scalar_* sequence_* tuple_* list_* get_* set_* "
-    "check_* is_sequence_* is_dim_* is_shape_*"
+    # Other spellings of an operator, and questions about a tensor.
+    "_* *_op *_impl *_ext *_instance *_grad *_func reshape_ tensor_slice contiguous "
+    "is_floating_point isconstant check_* is_sequence_* is_dim_* is_shape_* is_dynamic_* dtype "
+    "hastype typeof shape_* reduced_shape broadcast_gradient_args get_* set_* "
+    # What the compiler makes of Python's own statements and values.
+    "depend print_ stop_gradient identity tensordump partial *switch* merge distribute *embed "
+    "mixed_precision_cast make_* scalar_* sequence_* tuple_* list_* dict_* *in_dict bool_* "
+    "string_* array_* environ_* is_ is_not is_tensor_bool_cond coo_tensor_* csr_tensor_* row_tensor_*"
 )
 _ALSO_FUNCTIONS = "scalar_cast scalar_to_tensor sequence_mask tuple_to_array check_valid"
 _SKIPPED_METHODS = _matching(

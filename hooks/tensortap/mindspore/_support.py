@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
@@ -18,7 +19,7 @@ from tensortap._core.kernels import NoKernelDump
 from tensortap._core.support import Inspection, NamedModule, Root, SideDump, Support
 from tensortap._core.values import Kind
 from tensortap.mindspore import _backward, _cells, _device, _operators, _values, _wrappers
-from tensortap.mindspore._internals import executor, jit, native
+from tensortap.mindspore._internals import executor, jit, native, tracing
 from tensortap.mindspore._receivers import Receivers
 from tensortap.mindspore.graph import _dumps, _mode
 
@@ -54,6 +55,7 @@ class MindSporeSupport(Support):
         self._receivers = Receivers(self.apis)
         self._passes = _backward.BackwardPasses()
         self._recorder: Recorder | None = None
+        self._note_each_trace()
         self._reductions = _device.DeviceReductions()
 
         # For hooks/mindspore and hooks/autograd.
@@ -76,11 +78,22 @@ class MindSporeSupport(Support):
         self._receivers.install(recorder)
         recorder.watch_module_calls(nn.Cell.__call__)
         recorder.watch_opaque(jit._JitExecutor.compile, _JIT)
-        recorder.watch_opaque(native.TraceRecorder.get_instance, _TRACED)
         recorder.watch_compiler(native.jit_mode_pi_enable, True)
         recorder.watch_compiler(native.jit_mode_pi_disable, False)
         recorder.watch_completion(comm_func.CommHandle.wait)
         recorder.watch_completion(vars(native.CommHandle)["wait"].__func__)
+
+    def _note_each_trace(self) -> None:
+        """Not by watch_opaque, which ignores what is called from a frame that hides calls."""
+        begin = tracing._jit_trace_begin
+
+        @functools.wraps(begin)
+        def note_and_begin(*args: Any, **kwargs: Any) -> object:
+            if self._recorder is not None:
+                self._recorder.note_unseen(_TRACED)
+            return begin(*args, **kwargs)
+
+        tracing._jit_trace_begin = note_and_begin
 
     def find_new_apis(self) -> bool:
         return False

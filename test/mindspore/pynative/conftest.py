@@ -1,8 +1,8 @@
+import ascend_install
 import pytest
 from forked_tests import run_in_fork
 from ms_rig import Rig
 
-import ascend_install
 import mindspore
 
 

@@ -1,12 +1,12 @@
 """The rig for MindSpore, with small models."""
 
-import numpy as np
-import pytest
-from base_rig import BaseRig
-
 import os
 import pickle
 import traceback
+
+import numpy as np
+import pytest
+from base_rig import BaseRig
 
 import mindspore as ms
 from mindspore import nn

@@ -4,16 +4,16 @@ import csv
 import json
 import subprocess
 
-import mindspore as ms
 import numpy as np
 import pytest
 from ascend_rig import Host
 from base_rig import eventually
 from kernel_dump import KernelDump, network, same
-from mindspore import nn, ops
 from ms_rig import describes, use_graph_mode
 from scenarios import numbers
 
+import mindspore as ms
+from mindspore import nn, ops
 from tensortap import ConfigError
 from tensortap.mindspore.graph import _mode
 
@@ -49,8 +49,10 @@ def test_kernels_of_the_selected_step_are_recorded_between_start_and_stop(rig):
     assert describes(second["output"][0], np.log(product))
 
     (table,) = rig.dump_path.glob("rank_0/Net/*/1/statistic.csv")
-    last = list(csv.DictReader(table.read_text().splitlines()))[4]
-    assert (last["Op Type"], last["IO"], last["Shape"]) == ("Log", "output", "(3,5)")
+    last = [
+        row for row in csv.DictReader(table.read_text().splitlines()) if row["Op Type"] == "Log"
+    ][-1]
+    assert (last["IO"], last["Shape"]) == ("output", "(3,5)")
     assert float(last["Max Value"]) == pytest.approx(np.log(product).max())
     settings = json.loads((rig.dump_path / "kernel_kbyk_dump.json").read_text())
     assert settings["e2e_dump_settings"] == {"enable": True, "trans_flag": True}

@@ -199,6 +199,13 @@ def test_call_that_raises_keeps_its_inputs_and_recording_goes_on(rig):
     assert ("output" in failed, "output" in later) == (False, True)
 
 
+def test_nan_is_seen_although_mindspores_max_skips_it(rig):
+    with rig.debugger(level="L1", task="overflow_check").record():
+        ops.div(ms.Tensor([4.0, 0.0, 1.0]), ms.Tensor([1.0, 0.0, 1.0]))
+    (result,) = rig.records()["Functional.div.0.forward"]["output"]
+    assert (np.isnan(result["Max"]), result["tensortap"]["nan"]) == (True, 1)
+
+
 def test_dropout_keeps_dropping(rig):
     ones = ms.Tensor(np.ones(1000, np.float32))
     with rig.debugger(level="L1").record():

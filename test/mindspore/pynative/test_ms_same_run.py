@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from ms_rig import mlp, train_step
 from scenarios import Block, numbers, with_fixed_weights
 
 import mindspore as ms
-from mindspore import nn, ops
+from mindspore import mint, nn, ops
 
 
 def bits_of_training(around_step):
@@ -71,16 +72,24 @@ def test_no_function_is_compiled_again(rig):
     def shrink(weight):
         return weight * count()
 
+    train_step(model)
+    shrink(model[0].weight)
+    compilations.clear()
     for _ in range(4):
         with debugger.record(model):
             train_step(model)
             shrink(model[0].weight)
-    assert len(compilations) == 1
+    assert compilations == []
     assert "Jit.shrink.0.forward" in rig.records(3)
 
 
 @pytest.mark.parametrize("mode", ["trace", "bytecode"])
 def test_other_capture_modes_still_compile_and_are_declared_unseen(rig, mode):
+    # The tracer fails on a stack with a frame that has no source, as xdist's has.
+    ThreadPoolExecutor().submit(check_capture_mode, rig, mode).result()
+
+
+def check_capture_mode(rig, mode):
     model, x = mlp(), numbers(3, 4)
 
     def forward(x):
@@ -99,6 +108,20 @@ def test_other_capture_modes_still_compile_and_are_declared_unseen(rig, mode):
         assert np.array_equal(result.asnumpy(), plain)
         assert list(rig.records(step)) == ["Functional.neg.0.forward"]
         assert any("not recorded" in sentence for sentence in rig.unseen(step))
+
+
+@pytest.mark.parametrize("level", ["L0", "L1"])
+def test_error_of_a_kernel_in_the_background_still_reaches_the_user(rig, level):
+    class Unrunnable(nn.Cell):
+        def construct(self, x):
+            return mint.exp2(x)  # It has no kernel for the CPU.
+
+    model, x = nn.SequentialCell(Unrunnable()), numbers(3)
+    with pytest.raises(RuntimeError) as plain:
+        model(x).asnumpy()
+    with pytest.raises(RuntimeError) as dumped, rig.debugger(level=level).record(model):
+        model(x).asnumpy()
+    assert str(dumped.value) == str(plain.value)
 
 
 def test_model_is_left_as_it_was(rig):

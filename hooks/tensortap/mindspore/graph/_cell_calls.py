@@ -46,7 +46,6 @@ class CallForm:
     arguments: Form
     keywords: Form
     result: Form
-    watched: frozenset[TensorForm]  # The tensors whose gradients are probed.
     # The compiler drops the probes of results and gradients that nothing needs.
     awaited_results: set[TensorForm]
     awaited_gradients: set[TensorForm]
@@ -206,12 +205,6 @@ class CellCalls:
             each for each in self._backward if each.parent == (form.cell.name, call.index)
         ]:
             self._send_backward(child)
-        # As in PyNative mode, an argument that needs no gradient has no slot.
-        arguments = [
-            each
-            for each in form.arguments.tensors
-            if each in gradients or (each.has_gradient and each not in form.watched)
-        ]
         results = [each for each in form.result.tensors if each.has_gradient]
         self._recorder.send_graph_call(
             GraphCall(
@@ -220,7 +213,7 @@ class CellCalls:
                 *call.parent,
                 inputs=[_describe(each, gradients.get(each)) for each in results],
                 keywords={},
-                outputs=[_describe(each, gradients.get(each)) for each in arguments],
+                outputs=[_describe(each, gradients.get(each)) for each in form.arguments.tensors],
                 is_backward=True,
                 is_repeat=call.has_run_backward,
             )

@@ -90,7 +90,6 @@ class Taps:
             entry.arguments,
             entry.keywords,
             returned,
-            watched,
             awaited_results=set(tensors),
             awaited_gradients=set(watched),
         )
