@@ -94,6 +94,18 @@ std::string ClaimantLine(const Claimant& claimant) {
   return absl::StrCat("@", absl::Hex(claimant.id, absl::kZeroPad16), "\n");
 }
 
+// A daemon may have died in the middle of adding a rank.
+void DropTornTail(std::string& run) {
+  const std::size_t line_bytes = ClaimantLine({}).size();
+  for (std::size_t end = run.size(); end > line_bytes; --end) {
+    if (run[end - 1] == '\n' && run.compare(end - line_bytes - 1, 2, "\n@") == 0) {
+      run.resize(end);
+      return;
+    }
+  }
+  run = run.starts_with(kUnsettled) ? kUnsettled : "";
+}
+
 }  // namespace
 
 std::string RankFolderName(std::int32_t rank) {
@@ -216,6 +228,7 @@ absl::StatusOr<bool> DumpRoot::RegisterRank(const std::string& rank_name, std::i
   absl::StatusOr<std::string> text = ReadRunFile(folder_, file->get());
   if (!text.ok()) return text.status();
 
+  DropTornTail(*text);
   const std::string own_lines = absl::StrCat(rank_name, "\n", ClaimantLine(claimant_));
   if (absl::StrContains(*text, own_lines)) return true;
   const std::string run_line = absl::StrCat(Quoted(claimant_.job), " ", world_size, "\n");
@@ -229,11 +242,14 @@ absl::StatusOr<bool> DumpRoot::RegisterRank(const std::string& rank_name, std::i
   }
   if (is_taken) return false;
 
+  // First, so that a torn write leaves nothing of the earlier run behind it.
+  if (ftruncate(file->get(), static_cast<off_t>(text->size())) != 0) {
+    return folder_.Error(errno, "write", kRunFile);
+  }
   if (text->empty()) *text = absl::StrCat(kSettled, run_line);
   text->replace(0, 1, kSettled);
   *text += own_lines;
-  int error = WriteAt(file->get(), 0, *text);
-  if (error == 0 && ftruncate(file->get(), static_cast<off_t>(text->size())) != 0) error = errno;
+  const int error = WriteAt(file->get(), 0, *text);
   if (error != 0) return folder_.Error(error, "write", kRunFile);
   return true;
 }

@@ -15,7 +15,7 @@ from tensortap.pytorch._tensors import ELEMENT_TYPES
 
 SCRIPT = """
     import sys
-    sys.path.insert(0, {folder!r})
+    sys.path[:0] = [{folder!r}, {folder!r} + "/../common"]
     import test_device_path
     test_device_path.record_samples(debugger)
 """

@@ -9,6 +9,7 @@ import signal
 import socket
 import struct
 import sys
+import time
 from pathlib import Path
 
 from service_rig import PATIENCE, Rig, eventually, is_running, program
@@ -110,8 +111,19 @@ class FaultRig(Rig):
         return struct.unpack("3i", peer)[0]
 
     def await_drained(self):
-        """Until the daemon has journalled all that its trainers have sent."""
-        eventually(lambda: all(p["ring_fill"] == 0 for p in self.status()["processes"]))
+        """Until the daemon has read all that was sent. What waits for a device stays in the ring."""
+
+        def progress():
+            return [(p["calls"], p["ring_fill"]) for p in self.status()["processes"]]
+
+        def has_settled():
+            before = progress()
+            if not any(fill for _, fill in before):
+                return True
+            time.sleep(0.6)  # Longer than an idle daemon sleeps.
+            return progress() == before
+
+        eventually(has_settled)
 
     def fault(self, calls, action, thread="ingest", **when):
         """The variables for faults.c. `when` is `at` or `while_exists`."""

@@ -122,13 +122,13 @@ def test_status_and_a_live_switch_outlast_the_daemon(rig):
 
     switch("dump", "--next", "20", "--level", "L1")
     (before,) = rig.status()["processes"]
-    kill(rig.daemon_pid())
-    (after,) = eventually(
-        lambda: rig.daemon_pid() and [p for p in rig.status()["processes"] if p["calls"]]
-    )
+    daemon = rig.daemon_pid()
+    kill(daemon)
+    eventually(lambda: rig.daemon_pid() not in {None, daemon})
+    (after,) = eventually(lambda: [p for p in rig.status()["processes"] if p["calls"]])
     for key in ("calls", "records_written", "steps_recorded", "level", "last_call"):
         assert after[key] == before[key]
-    switch("set", "--level", "L0")
+    switch("set", "--on", "--level", "L0")
     rig.finish(trainer)
 
     assert set(rig.verify().values()) == {"whole"}
