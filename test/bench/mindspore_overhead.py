@@ -21,10 +21,9 @@ WORKLOADS = {
 
 def seconds_per_step(package, workload, level, steps, out):
     """Runs in a process of its own, since msprobe can't be taken out again."""
+    import mindspore as ms
     import ms_transformer
     import numpy as np
-
-    import mindspore as ms
 
     debugger = None
     if package != "none":

@@ -6,11 +6,10 @@ Each loop trains for three steps. With several, each runs in a fork, in a folder
 import os
 import sys
 
-import numpy as np
-from mindspore.mint import distributed
-
 import mindspore as ms
+import numpy as np
 from mindspore import nn, ops
+from mindspore.mint import distributed
 
 
 def make():

@@ -29,9 +29,10 @@ def _in_folder(expected, actual):
     theirs = {k: v for k, v in theirs["data"].items() if not _is_artefact(k, v)}
     ours = {k: v for k, v in ours["data"].items() if not _is_jit_backward(k)}
     if theirs.keys() != ours.keys():
-        yield f"only theirs: {theirs.keys() - ours.keys()}; only ours: {ours.keys() - theirs.keys()}"
+        yield _unshared(theirs, ours)
     elif _order(theirs) != _order(ours):
-        yield f"order: {next(pair for pair in zip(theirs, ours, strict=True) if pair[0] != pair[1])}"
+        pairs = zip(_order(theirs), _order(ours), strict=True)
+        yield f"order: {next(pair for pair in pairs if pair[0] != pair[1])}"
     for key in theirs.keys() & ours.keys():
         yield from _in_value(theirs[key], ours[key], key)
     yield from _in_tensor_files(expected / "dump_tensor_data", actual / "dump_tensor_data")
@@ -46,9 +47,14 @@ def _read(folder, name):
     return json.loads((folder / f"{name}.json").read_text())
 
 
+def _unshared(theirs, ours):
+    return f"only theirs: {theirs.keys() - ours.keys()}; only ours: {ours.keys() - theirs.keys()}"
+
+
 def _order(records):
     """A cast that returns a leaf has no node of its own, and so no place."""
-    return [name for name in records if not re.fullmatch(r"(Tensor\.to|.*\.Cast)\.\d+\.backward", name)]
+    cast = re.compile(r"(Tensor\.to|.*\.Cast)\.\d+\.backward")
+    return [name for name in records if not cast.fullmatch(name)]
 
 
 def _is_jit_backward(name):
@@ -86,7 +92,7 @@ def _in_value(theirs, ours, where):
     if isinstance(theirs, dict) and isinstance(ours, dict):
         ours = {key: value for key, value in ours.items() if key != "tensortap"}
         if theirs.keys() != ours.keys():
-            yield f"{where}: only theirs: {theirs.keys() - ours.keys()}; only ours: {ours.keys() - theirs.keys()}"
+            yield f"{where}: {_unshared(theirs, ours)}"
         # msprobe rounds a sum to the tensor's dtype, and a mean may cancel to rounding noise.
         rounding = 2e-3 if theirs.get("dtype") == "Float16" else 1e-5
         scale = max((abs(theirs.get(key) or 0) for key in ("Max", "Min")), default=0)

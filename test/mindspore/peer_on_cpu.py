@@ -6,10 +6,9 @@ change nothing in msprobe.
 
 import sys
 
-from mindspore.ops.operations._inner_ops import CellBackwardHook
-
 import mindspore as ms
 from mindspore import mint, ops
+from mindspore.ops.operations._inner_ops import CellBackwardHook
 
 # mint's has no CPU kernel. This is msprobe's own choice where there is none.
 mint.norm = ops.norm

@@ -10,9 +10,8 @@ import sys
 import traceback
 from pathlib import Path
 
-import numpy as np
-
 import mindspore as ms
+import numpy as np
 from mindspore import mint, nn, ops
 
 SCENARIOS = {}

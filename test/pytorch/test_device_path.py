@@ -4,10 +4,9 @@ import math
 import random
 import struct
 
-import numpy as np
 import pytest
 import torch
-from dump_rig import assert_same, mlp, sketch_of
+from dump_rig import assert_same, mlp
 
 from tensortap._core import device_reduction
 from tensortap.pytorch import _device_buffers, _device_operators

@@ -111,7 +111,7 @@ class FaultRig(Rig):
         return struct.unpack("3i", peer)[0]
 
     def await_drained(self):
-        """Until the daemon has read all that was sent. What waits for a device stays in the ring."""
+        """Until the daemon has read all that was sent. What awaits a device stays in the ring."""
 
         def progress():
             return [(p["calls"], p["ring_fill"]) for p in self.status()["processes"]]

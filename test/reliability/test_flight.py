@@ -118,7 +118,7 @@ def test_a_death_writes_the_window(rig, event, status, steps, why):
 def test_a_hang_names_the_running_call_and_the_job_may_go_on(rig):
     trainer = fly(rig, {"hang_seconds": 3}, events={5: "wait"})
     rig.reach(trainer, "here")
-    eventually(lambda: (rig.step(5) / "manifest.json").exists())
+    eventually((rig.step(5) / "manifest.json").exists)
     manifest = read(rig.step(5))
     assert manifest["flight"]["kind"] == "hang"
     assert manifest["running"][0]["call"] == "Module.2.Faulty.forward.0"

@@ -8,7 +8,7 @@ import re
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import Any, Iterable, Sequence
+from typing import Any, Callable, Iterable, Sequence
 from urllib.parse import unquote, urlparse
 from xml.etree import ElementTree
 
@@ -44,7 +44,7 @@ class Tally:
 
 def run_all(pytest_arguments: Sequence[str]) -> Tally:
     tally = Tally()
-    stages = [_run_bazel_tests, lambda: _run_pytest(pytest_arguments)]
+    stages: list[Callable[[], Tally]] = [_run_bazel_tests, lambda: _run_pytest(pytest_arguments)]
     if not any((ROOT / argument.partition("::")[0]).exists() for argument in pytest_arguments):
         stages.append(lambda: _run_pytest([*pytest_arguments, _APART]))
     for stage in stages:

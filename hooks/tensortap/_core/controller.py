@@ -249,7 +249,7 @@ class Controller:
             for replacement in self._custom_apis.values():
                 replacement.install(self._attached)
             self._side_dump = self.support.side_dump(
-                recorder, kernels.attach(recorder, self.support), lambda: self._find_roots()
+                recorder, kernels.attach(recorder, self.support), self._find_models
             )
             self._enter_step(self._attached)
         return self._attached
@@ -262,7 +262,7 @@ class Controller:
 
     def _enter_step(self, recorder: Recorder) -> None:
         self._side_dump.set_step(self._step)
-        recorder.set_step(self._step)
+        self.support.set_step(recorder, self._step)
         # A running job can be reconfigured from outside, with effect from a new step.
         self._task = Task(recorder.setting(Setting.TASK))
         self._level = Level(recorder.setting(Setting.LEVEL))
@@ -273,6 +273,10 @@ class Controller:
         if (rank := self.support.rank()) is not None:
             recorder.set_rank(*rank)
         return recorder
+
+    def _find_models(self) -> Sequence[Root]:
+        """Also in a step that isn't recorded."""
+        return self._find_roots()
 
     def _live_models(self) -> list[Root]:
         models = [(reference(), prefix) for reference, prefix in self._models]

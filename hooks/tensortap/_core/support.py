@@ -137,6 +137,9 @@ class Support(abc.ABC):
         """`kernels` is CANN's dump."""
         return kernels
 
+    def set_step(self, recorder: Recorder, step: int) -> None:
+        recorder.set_step(step)
+
     def calls_modules_eagerly(self) -> bool:
         return True
 

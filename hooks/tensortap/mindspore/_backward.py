@@ -11,6 +11,8 @@ from typing import Any
 
 import mindspore as ms
 from mindspore import mint, ops
+from mindspore.common import hook_handle
+
 from tensortap.mindspore._internals import executor, jit, native
 
 _LEAF = 2**64 - 1
@@ -27,6 +29,16 @@ def unobserved() -> Iterator[None]:
         executor.set_enable_grad(was_enabled)
 
 
+@contextlib.contextmanager
+def keeping_compiled_graphs() -> Iterator[None]:
+    """Removing any hook raises a number that is part of each compiled graph's key."""
+    version = hook_handle._HOOK_VERSION
+    try:
+        yield
+    finally:
+        hook_handle._HOOK_VERSION = version
+
+
 def add_gradients(first: Any, second: Any) -> object:
     with unobserved():
         return None if first is None else mint.add(first, second)
@@ -37,7 +49,7 @@ def node_key(node: Any) -> int:
         return number  # type: ignore[no-any-return]
     # Before 2.8 only its name tells a leaf from another.
     identity = node._unique_id() if hasattr(node, "_unique_id") else hash(node.name())
-    return identity | 2**63  # type: ignore[no-any-return]
+    return identity | 2**63
 
 
 class SequenceProbe:
@@ -50,7 +62,7 @@ class SequenceProbe:
         if self._leaf is None:
             self._leaf = ms.Parameter(ms.Tensor([0.0]), name="tensortap_probe")
         node = ops.reshape(self._leaf, (1,))._grad_node
-        return 0 if node is None else node._sequence_nr() + 1  # type: ignore[no-any-return]
+        return 0 if node is None else node._sequence_nr() + 1
 
 
 class LeafWatch:
@@ -115,7 +127,7 @@ class BackwardPasses:
         if node.is_leaf():
             return self.watch_leaf(tensor, hook).remove
         handle = node.register_prehook(lambda gradients: hook(gradients[slot]))
-        return handle.remove  # type: ignore[no-any-return]
+        return keeping_compiled_graphs()(handle.remove)  # type: ignore[no-any-return]
 
     def _innermost(self) -> _Pass | None:
         # A device's pass may call hooks from a thread of its own.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import mindspore as ms
+
 from tensortap._core.debugger import controlling, debugger_exists
 from tensortap._errors import UsageError
 from tensortap.mindspore._debugger import PrecisionDebugger

@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 import mindspore as ms
+import numpy as np
 from mindspore import ops
+
 from tensortap._core import device_reduction
 from tensortap._core.device_reduction import UINT64_SHIFT, Operators, Tensor
 from tensortap._core.device_rows import Row, combine

@@ -9,6 +9,7 @@ from typing import Any
 
 import mindspore as ms
 from mindspore import _c_expression
+
 from tensortap._errors import ConfigError
 
 # The first whose autograd nodes can be hooked. Before it, only added nodes could see a gradient.

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 
 from mindspore import nn
+
 from tensortap import _native
 from tensortap._core.autopilot import Autopilot, engage
 from tensortap._core.loop import Loop
@@ -103,7 +104,8 @@ def _parts_of(callee: Any) -> tuple[object | None, object | None]:
     else:
         cells = list(_cells_within([callee.obj, callee.fn]))
     optimizers = [each for each in cells if isinstance(each, _wrappers.OPTIMIZER_TYPES)]
-    models = (c for c in cells if c not in optimizers and next(c.get_parameters(), None) is not None)
+    others = (each for each in cells if each not in optimizers)
+    models = (each for each in others if next(each.get_parameters(), None) is not None)
     return next(iter(optimizers), None), next(map(_wrappers.model_in, models), None)
 
 

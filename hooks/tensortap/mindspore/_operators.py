@@ -8,11 +8,11 @@ import sys
 from collections.abc import Iterator
 from types import ModuleType
 
+import mindspore as ms
+from mindspore import mint, ops
 from mindspore.communication import comm_func
 from mindspore.mint import distributed
 
-import mindspore as ms
-from mindspore import mint, ops
 from tensortap._core.apis import INTERCEPTABLE, ApiTable, Behaviour
 
 
@@ -28,26 +28,27 @@ _OPERATOR_HOMES = re.compile(
 )
 _SKIPPED_FUNCTIONS = _matching(
     # Other spellings of an operator, and questions about a tensor.
-    "_* *_op *_impl *_ext *_instance *_grad *_func reshape_ tensor_slice contiguous "
+    "_* *_op *_impl *_ext *_instance *_grad *_func reshape_ tensor_slice contiguous get_* set_* "
     "is_floating_point isconstant check_* is_sequence_* is_dim_* is_shape_* is_dynamic_* dtype "
-    "hastype typeof shape_* reduced_shape broadcast_gradient_args get_* set_* "
+    "hastype typeof shape_* reduced_shape broadcast_gradient_args "
     # What the compiler makes of Python's own statements and values.
     "depend print_ stop_gradient identity tensordump partial *switch* merge distribute *embed "
     "mixed_precision_cast make_* scalar_* sequence_* tuple_* list_* dict_* *in_dict bool_* "
-    "string_* array_* environ_* is_ is_not is_tensor_bool_cond coo_tensor_* csr_tensor_* row_tensor_*"
+    "string_* array_* environ_* is_ is_not is_tensor_bool_cond coo_tensor_* csr_tensor_* "
+    "row_tensor_*"
 )
 _ALSO_FUNCTIONS = "scalar_cast scalar_to_tensor sequence_mask tuple_to_array check_valid"
 _SKIPPED_METHODS = _matching(
-    "is_* size shape numel item dim ndim* clone contiguous copy_ fill_ zero_ new_* random_ uniform* "
-    "normal_ exponential_"
+    "is_* size shape numel item dim ndim* clone contiguous copy_ fill_ zero_ new_* random_ "
+    "uniform* normal_ exponential_"
 )
 _ALSO_METHODS = (
     "bfloat16 bool byte double float half int long short to view copy expand_as new_ones new_zeros "
     "nelement is_complex is_signed sum_to_size take resize index_put masked_scatter"
 )
 _SPECIAL_METHODS = (
-    "abs add and bool eq ge gt iadd ifloordiv imatmul imod imul isub le lt matmul mod mul ne neg or "
-    "pow radd rmatmul rmod rmul rpow rsub sub truediv xor"
+    "abs add and bool eq ge gt iadd ifloordiv imatmul imod imul isub le lt matmul mod mul ne neg "
+    "or pow radd rmatmul rmod rmul rpow rsub sub truediv xor"
 )
 _MOVES_TENSORS = re.compile(
     r"i?send|i?recv|batch_isend_irecv|broadcast|(all_)?reduce|(all_)?gather(_into_tensor)?"

@@ -9,6 +9,7 @@ from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
 
 from mindspore import nn, ops
+
 from tensortap._core.apis import ApiTable, Behaviour
 from tensortap.mindspore import _internals
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import mindspore as ms
 from mindspore import mint, nn, ops
+
 from tensortap._core.debugger import controlling, debugger_exists
 from tensortap._core.seeding import seed_host
 from tensortap.mindspore._support import MindSporeSupport

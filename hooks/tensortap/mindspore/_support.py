@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from mindspore.communication import comm_func
-
 import mindspore as ms
 from mindspore import communication, nn
+from mindspore.communication import comm_func
+
 from tensortap._core.connection import Level
 from tensortap._core.frames import Effect, Rule
 from tensortap._core.graph_nodes import tensors_in
@@ -123,6 +123,10 @@ class MindSporeSupport(Support):
             return NoKernelDump()
         self._recorder = recorder
         return _dumps.attach(recorder, kernels, find_cells)
+
+    def set_step(self, recorder: Recorder, step: int) -> None:
+        with _backward.keeping_compiled_graphs():
+            recorder.set_step(step)
 
     def calls_modules_eagerly(self) -> bool:
         return not _mode.is_graph_mode()

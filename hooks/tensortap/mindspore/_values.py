@@ -5,11 +5,11 @@ from __future__ import annotations
 import zlib
 from typing import Any
 
+import mindspore as ms
 import numpy as np
 from mindspore.communication import comm_func
 from mindspore.mint import distributed
 
-import mindspore as ms
 from tensortap._core import values
 from tensortap._core.support import ElementType, Inspection
 from tensortap._core.values import Kind
@@ -71,7 +71,8 @@ def inspect(value: Any) -> Inspection:
 
 
 def _inspect_array(array: Any) -> Inspection:
-    source = details = None
+    source = None
+    details: dict[str, object] | None = None
     if array.dtype.kind in "biufc" and array.dtype.itemsize <= (
         16 if array.dtype.kind == "c" else 8
     ):

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from mindspore.experimental import optim
-
 from mindspore import nn
+from mindspore.experimental import optim
 
 OPTIMIZER_TYPES = (nn.Optimizer, optim.Optimizer)
 _WRAPPERS_HOMES = ("mindspore.nn.wrap.", "mindspore.train.", "mindspore.boost.")

@@ -1,9 +1,8 @@
 import ascend_install
+import mindspore
 import pytest
 from forked_tests import run_in_fork
 from ms_rig import Rig
-
-import mindspore
 
 
 @pytest.fixture(autouse=True)

@@ -4,12 +4,12 @@ import os
 import pickle
 import traceback
 
+import mindspore as ms
 import numpy as np
 import pytest
 from base_rig import BaseRig
-
-import mindspore as ms
 from mindspore import nn
+
 from tensortap.mindspore import PrecisionDebugger
 
 

@@ -3,13 +3,13 @@ import random
 import threading
 import types
 
+import mindspore as ms
 import numpy as np
 import pytest
+from mindspore import mint, nn, ops
 from ms_rig import describes, mlp, train_step
 from scenarios import numbers
 
-import mindspore as ms
-from mindspore import mint, nn, ops
 from tensortap import UsageError
 from tensortap.mindspore import MsprobeInitStep, MsprobeStep, PrecisionDebugger, seed_all
 

@@ -4,17 +4,29 @@ import math
 import os
 import random
 
+import mindspore as ms
 import numpy as np
 import pytest
 from base_rig import assert_same
+from mindspore import ops
 from ms_rig import mlp, train_step
 from scenarios import with_fixed_weights
 
-import mindspore as ms
-from mindspore import ops
 from tensortap._core import device_reduction
 
-DTYPES = "bool_ int8 uint8 int32 int64 uint64 float16 bfloat16 float32 float64 complex64".split()
+DTYPES = [
+    "bool_",
+    "int8",
+    "uint8",
+    "int32",
+    "int64",
+    "uint64",
+    "float16",
+    "bfloat16",
+    "float32",
+    "float64",
+    "complex64",
+]
 
 
 def samples():

@@ -2,14 +2,14 @@
 
 import os
 
+import mindspore as ms
 import numpy as np
 import pytest
 from base_rig import sketch_of
+from mindspore import nn, ops
 from ms_rig import describes, in_fork, mlp, train_step, use_graph_mode
 from scenarios import Block, Mlp, numbers, with_fixed_weights
 
-import mindspore as ms
-from mindspore import nn, ops
 from tensortap import ConfigError
 from tensortap import mindspore as tensortap
 

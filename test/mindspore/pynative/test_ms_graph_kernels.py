@@ -4,16 +4,16 @@ import csv
 import json
 import subprocess
 
+import mindspore as ms
 import numpy as np
 import pytest
 from ascend_rig import Host
 from base_rig import eventually
 from kernel_dump import KernelDump, network, same
+from mindspore import nn, ops
 from ms_rig import describes, use_graph_mode
 from scenarios import numbers
 
-import mindspore as ms
-from mindspore import nn, ops
 from tensortap import ConfigError
 from tensortap.mindspore.graph import _mode
 
@@ -99,7 +99,7 @@ def test_debugger_that_comes_after_a_compile_is_refused(rig):
 def test_graphs_at_o2_go_through_the_hooks_and_follow_the_debuggers_steps(rig, cann, monkeypatch):
     monkeypatch.setattr(_mode, "device", lambda: "Ascend")
     use_graph_mode("O2")
-    with pytest.raises(ConfigError, match="Level L0 .* O2"):
+    with pytest.raises(ConfigError, match=r"Level L0 .* O2"):
         rig.debugger(level="L0")
     debugger = rig.debugger(level="L2", task="tensor", step=[6])
     host = Host.in_process("mindspore", cann)

@@ -1,13 +1,12 @@
 """What msprobe can't record on the CPU, or records wrongly, checked against NumPy."""
 
+import mindspore as ms
 import numpy as np
 import pytest
+from mindspore import mint, nn, ops
 from mindspore.common.initializer import initializer
 from ms_rig import describes, mlp, train_step
 from scenarios import numbers, swish
-
-import mindspore as ms
-from mindspore import mint, nn, ops
 
 
 def test_jit_function_has_both_records_and_hides_its_operators(rig):
@@ -16,7 +15,8 @@ def test_jit_function_has_both_records_and_hides_its_operators(rig):
         ms.grad(lambda a, b: swish(a, b).sum(), (0, 1))(x, scale)
     records = rig.records()
     assert list(records) == [
-        "Jit.swish.0.forward", "Tensor.sum.0.forward", "Tensor.sum.0.backward", "Jit.swish.0.backward"
+        "Jit.swish.0.forward", "Tensor.sum.0.forward", "Tensor.sum.0.backward",
+        "Jit.swish.0.backward"
     ]  # fmt: skip
     a, b = x.asnumpy().astype(float), scale.asnumpy().astype(float)
     gate = 1 / (1 + np.exp(-a * b))

@@ -4,13 +4,12 @@ import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import mindspore as ms
 import numpy as np
 import pytest
+from mindspore import mint, nn, ops
 from ms_rig import mlp, train_step
 from scenarios import Block, numbers, with_fixed_weights
-
-import mindspore as ms
-from mindspore import mint, nn, ops
 
 
 def bits_of_training(around_step):

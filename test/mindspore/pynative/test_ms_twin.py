@@ -2,12 +2,11 @@
 
 import math
 
+import mindspore as ms
 import ms_transformer
 import numpy as np
 import pytest
 from base_rig import BaseRig, sketch_of
-
-import mindspore as ms
 
 SIZES = {"words": 11, "width": 8, "heads": 2, "depth": 2}
 LENGTH = 5

@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from mindspore import nn
+
 from tensortap.mindspore._internals import executor
 from tensortap.mindspore.graph import _compiles, _mode
 from tensortap.mindspore.graph._cell_calls import CellCalls, GraphCell

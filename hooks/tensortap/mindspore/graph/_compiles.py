@@ -8,9 +8,8 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from mindspore.common.seed import _KERNEL_SEED
-
 from mindspore import _c_expression
+from mindspore.common.seed import _KERNEL_SEED
 
 
 @dataclasses.dataclass

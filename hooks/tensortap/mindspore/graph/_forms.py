@@ -57,7 +57,10 @@ class Form:
                 return tensors[-1]
             if isinstance(value, dict) and all(type(key) in {str, int} for key in value):
                 members = zip(value.items(), dtype, shape, strict=True)
-                return {key: read((*path, key), *rest, item) for (key, item), *rest in members}
+                return {
+                    key: read((*path, key), kind, sizes, item)
+                    for (key, item), kind, sizes in members
+                }
             if type(value) in {tuple, list} and isinstance(dtype, (tuple, list)):
                 items = enumerate(zip(dtype, shape, value, strict=True))
                 return type(value)(read((*path, place), *item) for place, item in items)

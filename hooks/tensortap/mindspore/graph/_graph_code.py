@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from mindspore import ops
+
 from tensortap.mindspore.graph import _probes
 from tensortap.mindspore.graph._forms import Form, TensorForm
 
@@ -37,7 +38,7 @@ class Macro(ops.PrimitiveWithInfer):  # type: ignore[misc]
         self._write = write
         self._eagerly = eagerly
 
-    def __infer__(self, *arguments: Inferred) -> dict[str, object]:  # noqa: PLW3201
+    def __infer__(self, *arguments: Inferred) -> dict[str, object]:
         return {"dtype": None, "shape": None, "value": None, "fn": (self._write(*arguments),)}
 
     def __call__(self, *arguments: object) -> Any:

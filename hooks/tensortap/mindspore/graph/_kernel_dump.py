@@ -1,4 +1,4 @@
-"""Level L2 where MindSpore runs kernel by kernel: steers its own dumper, and passes on its files."""
+"""Level L2 where MindSpore runs kernel by kernel: steers its dumper, and passes on its files."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from mindspore import _c_expression
+
 from tensortap.mindspore.graph import _mode, _staging
 from tensortap.mindspore.graph._dumper_settings import ITERATION_WHILE_ON, DumperSettings
 

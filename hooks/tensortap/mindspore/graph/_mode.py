@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import mindspore
+
 from tensortap._core.connection import Level, Task
 from tensortap.mindspore._internals import executor, jit
 

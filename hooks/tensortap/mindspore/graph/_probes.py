@@ -12,10 +12,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 import mindspore
+import numpy as np
 from mindspore import nn, ops
+
 from tensortap._errors import warn
 
 NO_TICKET = 0

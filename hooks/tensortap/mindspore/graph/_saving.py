@@ -8,10 +8,10 @@ import os
 from pathlib import Path
 from typing import Any
 
+import mindspore
 import numpy as np
 from mindspore.communication import GlobalComm, get_rank
 
-import mindspore
 from tensortap._errors import UsageError, warn
 from tensortap.mindspore.graph import _mode
 from tensortap.mindspore.graph._forms import Form, TensorForm

@@ -119,7 +119,7 @@ def _can_be_watched(tensor: TensorForm) -> bool:
 
 
 def _tapped(body: Callable[..., Any], enter: Macro, leave: Macro) -> Callable[..., Any]:
-    def construct(self: Any, *args: Any, **kwargs: Any) -> Any:  # noqa: ARG001
+    def construct(self: Any, *args: Any, **kwargs: Any) -> Any:
         passed, links, number = enter(args, kwargs)
         return leave(body(*passed, **kwargs), links, number)
 
