@@ -19,6 +19,8 @@ dependencies:
   - openssl=3.6.5
   - patchelf=0.19.2
   - pkg-config=0.29.2
+  - rapidjson=1.1.0.post20240409
   - spdlog=1.17.0
   - sysroot_linux-64=2.28
+  - yaml-cpp=0.8.0
   - zlib=1.3.2
