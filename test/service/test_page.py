@@ -239,7 +239,9 @@ def test_the_last_data_outlasts_the_daemon_and_the_page_recovers(rig, page):
     assert (page.text("#job-name"), len(page.rows())) == ("before", 1)
     rig.start_daemon(*flags)
     rig.attach(variables={"TENSORTAP_JOB": "after"})
-    page.await_text("#job-name", "after")
+    # The first trainer's link finds the new daemon, so both jobs are there.
+    page.await_text("#jobs", "after")
+    page.await_text("#jobs", "before")
     assert (page.text("#offline"), page.text("#link")) == ("", "Live")
 
 
