@@ -7,8 +7,7 @@ namespace tensortap {
 
 absl::Status InterruptedStep::Publish(std::uint64_t lost_records, bool is_last,
                                       const std::function<void()>& keep_alive) const {
-  const absl::Status lost =
-      absl::DataLossError("the daemon died before it had begun a step's files");
+  absl::Status lost = absl::DataLossError("the daemon died before it had begun a step's files");
   if (!folder_) return lost;
   const Gap cause{.reason = kGapDaemonDied,
                   .detail =

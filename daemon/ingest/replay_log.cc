@@ -175,7 +175,7 @@ void ReplayLog::MakeVoid() {
 absl::StatusOr<RingBookmark> ReplayLog::Bookmark() const {
   RingBookmark bookmark{.cursor = head_.cursor, .gathering = {}, .gathered = {}};
   if (head_.is_inside_record == 0) return bookmark;
-  const absl::Status status = ForEachEntry(
+  absl::Status status = ForEachEntry(
       kRecordsAt, head_.record_bytes, [&](const FragmentHeader& entry, std::string_view body) {
         if (entry.flags != 0) bookmark.gathered.clear();
         if (entry.flags != kWhole) bookmark.gathered += body;

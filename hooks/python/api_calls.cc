@@ -59,13 +59,17 @@ PyObject* ApiCalls::Handle(const Api& api, const Invocation& invocation) {
   if (reporter_.IsRecording(forward.step_serial)) {
     reporter_.Internally([&] {
       if (bracket_ != nullptr) bracket_->AfterCall(forward.call, graph_mark, result);
-      if (!Exit(api, arguments, forward, result) || result == nullptr) return;
-      if (api.behaviour == ApiBehaviour::kCollective) return;
-      watch != nullptr ? watch->WatchResult(forward.call, result)
-                       : autograd_.WatchApiResult(forward.call, result);
+      if (Exit(api, arguments, forward, result)) WatchResult(api, forward, watch.get(), result);
     });
   }
   return result;
+}
+
+void ApiCalls::WatchResult(const Api& api, ForwardCall& forward, Autograd::CallWatch* watch,
+                           PyObject* result) {
+  if (result == nullptr || api.behaviour == ApiBehaviour::kCollective) return;
+  watch != nullptr ? watch->WatchResult(forward.call, result)
+                   : autograd_.WatchApiResult(forward.call, result);
 }
 
 PyObject* ApiCalls::HandleCompletion(const Invocation& invocation) {

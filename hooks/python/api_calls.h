@@ -65,6 +65,8 @@ class ApiCalls {
   CallName* NameBy(PyObject* naming, PyObject* callee);
   // False if the call's work is not done, so that its record has yet to end.
   bool Exit(const Api& api, const Arguments& arguments, ForwardCall& forward, PyObject* result);
+  void WatchResult(const Api& api, ForwardCall& forward, Autograd::CallWatch* watch,
+                   PyObject* result);
   bool ExitCollective(PyRef output, ForwardCall& forward, PyObject* result);
 
   Reporter& reporter_;
