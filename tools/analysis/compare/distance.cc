@@ -1,0 +1,128 @@
+#include "tools/analysis/compare/distance.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <optional>
+
+#include "tools/analysis/dumps/tensor_file.h"
+
+namespace tensortap::analysis {
+namespace {
+
+using Kind = Distance::Kind;
+
+// Equal checksums aside, this stands for a difference too small to measure.
+constexpr double kLastBit = 1e-18;
+
+double Length(const Sketch& sketch) {
+  double largest = 0;
+  for (const double bucket : sketch) largest = std::max(largest, std::abs(bucket));
+  if (largest == 0) return 0;
+  double squares = 0;
+  for (const double bucket : sketch) squares += (bucket / largest) * (bucket / largest);
+  return largest * std::sqrt(squares);
+}
+
+double FiniteSize(double number) { return std::isfinite(number) ? std::abs(number) : 0; }
+
+bool DifferInNonFinites(const Value& a, const Value& b) {
+  if (a.has_nan() || b.has_nan()) return a.has_nan() != b.has_nan();
+  if (a.has_infinity() != b.has_infinity()) return true;
+  const bool overflowed = a.max == INFINITY || b.max == INFINITY;
+  if (overflowed) return a.max != b.max;
+  return a.has(Value::kHasCounts) && b.has(Value::kHasCounts) && a.infinities != b.infinities;
+}
+
+// Each statistic bounds the distance from below, once its own rounding is allowed for.
+double ErrorInStatistics(const Value& a, const Value& b, const Form& form, double norm, double epsilon) {
+  const bool are_exact = a.has(Value::kHasCounts) && b.has(Value::kHasCounts);
+  const double slack = are_exact ? 2e-6 : 2 * epsilon + 1e-6 + 1e-7 * std::sqrt(form.elements);
+  const auto beyond_slack = [&](double difference, double scale) {
+    const double share = FiniteSize(difference / scale);
+    return share > slack ? share : std::min(share, epsilon / 2);
+  };
+  const std::uint16_t shared = a.flags & b.flags;
+  double error = 0;
+  if ((shared & Value::kHasExtremes) != 0) {
+    const double largest = std::max({FiniteSize(a.max), FiniteSize(a.min), FiniteSize(b.max), FiniteSize(b.min)});
+    // A sketch sees that element too, and at its true weight.
+    const double scale = (shared & Value::kHasSketch) != 0 ? std::max(norm, largest) : largest;
+    error = std::max(FiniteSize((a.max - b.max) / scale), FiniteSize((a.min - b.min) / scale));
+  }
+  if (form.elements == 1) return error;
+  if ((shared & Value::kHasNorm) != 0) error = std::max(error, beyond_slack(a.norm - b.norm, norm));
+  if ((shared & Value::kHasMean) != 0) error = std::max(error, beyond_slack((a.mean - b.mean) * std::sqrt(form.elements), norm));
+  return error;
+}
+
+std::optional<double> DistanceOfFiles(const std::string& a_path, const std::string& b_path) {
+  absl::StatusOr<TensorFile> a = TensorFile::Open(a_path);
+  absl::StatusOr<TensorFile> b = TensorFile::Open(b_path);
+  if (!a.ok() || !b.ok() || a->shape() != b->shape()) return std::nullopt;
+  std::array<double, 1024> left;
+  std::array<double, 1024> right;
+  double squares = 0;
+  while (const std::size_t count = std::min(a->Read(left), b->Read(right))) {
+    for (std::size_t i = 0; i < count; ++i) squares += std::pow(FiniteSize(left[i] - right[i]), 2);
+  }
+  return std::isfinite(squares) ? std::optional(std::sqrt(squares)) : std::nullopt;
+}
+
+bool IsKnown(const Value& value) { return value.has(Value::kHasExtremes) || value.has(Value::kHasSketch) || value.has(Value::kHasChecksum); }
+
+bool AreAlikeButForOnes(const Form& a, const Form& b) {
+  const auto from_first_axis = [](const Form& form) { return form.shape | std::views::drop_while([](std::int64_t size) { return size == 1; }); };
+  return a.shape == b.shape || (a.elements == 1 && b.elements == 1 && std::ranges::equal(from_first_axis(a), from_first_axis(b)));
+}
+
+}  // namespace
+
+double NormOf(const Value& value, const Form& form) {
+  if (value.has(Value::kHasNorm) && std::isfinite(value.norm)) return std::abs(value.norm);
+  if (value.has(Value::kHasSketch)) return Length(value.Unpack());
+  return std::max(FiniteSize(value.max), FiniteSize(value.min)) * std::sqrt(form.elements);
+}
+
+Distance DistanceBetween(const Value& a, const Value& b, const Form& form, double epsilon) {
+  if (!IsKnown(a) || !IsKnown(b)) return {.kind = Kind::kUnknown};
+  Distance distance{.norm = std::max(NormOf(a, form), NormOf(b, form))};
+  const std::uint16_t shared = a.flags & b.flags;
+  if ((shared & Value::kHasChecksum) != 0 && a.checksum == b.checksum) return distance;
+  if (DifferInNonFinites(a, b)) distance.kind = Kind::kNonFinite;
+  distance.relative = ErrorInStatistics(a, b, form, distance.norm, epsilon);
+  if ((shared & Value::kHasSketch) != 0 && (a.sketch != b.sketch || a.sketch_exponent != b.sketch_exponent)) {
+    Sketch difference = a.Unpack();
+    const Sketch other = b.Unpack();
+    for (std::size_t i = 0; i < other.size(); ++i) difference[i] -= other[i];
+    const double error = FiniteSize(Length(difference) / distance.norm);
+    // Integers are exact, but a sketch has 24 bits.
+    if (epsilon > 0 || error > 5e-7) distance.relative = std::max(distance.relative, error);
+  }
+  if (distance.relative == 0 && (shared & Value::kHasChecksum) != 0) {
+    distance.relative = epsilon > 0 ? kLastBit : 1 / std::sqrt(std::max(form.elements, 1.0));
+  }
+  return distance;
+}
+
+Distance DistanceBetween(const Dump& good, Id good_slot, const Dump& bad, Id bad_slot, bool ignores_dtypes) {
+  const Form& a = good.FormAt(good_slot);
+  const Form& b = bad.FormAt(bad_slot);
+  Value good_value = good.ValueAt(good_slot);
+  if (!AreAlikeButForOnes(a, b)) {
+    const bool may_be_a_part = good.is_merged || bad.is_merged;
+    return {.kind = may_be_a_part ? Kind::kUnknown : Kind::kShape, .relative = 0, .norm = NormOf(good_value, a)};
+  }
+  if (a.elements == 0) return {};
+  if (a.element != b.element) good_value.flags &= ~Value::kHasChecksum;
+  Distance distance = DistanceBetween(good_value, bad.ValueAt(bad_slot), a, std::max(EpsilonOf(a.element), EpsilonOf(b.element)));
+  if (distance.kind != Kind::kNumbers) return distance;
+  if (distance.norm > 0 && !good.FileAt(good_slot).empty() && !bad.FileAt(bad_slot).empty()) {
+    if (const auto exact = DistanceOfFiles(good.PathOfFileAt(good_slot), bad.PathOfFileAt(bad_slot))) distance.relative = *exact / distance.norm;
+  }
+  const bool are_reals = EpsilonOf(a.element) > 0 && EpsilonOf(b.element) > 0;
+  if (are_reals && EpsilonOf(a.element) != EpsilonOf(b.element) && !ignores_dtypes) distance.kind = Kind::kDtype;
+  return distance;
+}
+
+}  // namespace tensortap::analysis

@@ -1,0 +1,33 @@
+// Pairs the calls of two sequences in order, in time that grows linearly with their length.
+#ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_SEQUENCES_H_
+#define TENSORTAP_TOOLS_ANALYSIS_COMPARE_SEQUENCES_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace tensortap::analysis {
+
+// Hashes of what makes two calls alike.
+struct Token {
+  // The same call at the same line, on tensors of the same shapes.
+  [[nodiscard]] bool Repeats(const Token& other) const {
+    return kind == other.kind && site == other.site && shapes == other.shapes && gradients == other.gradients;
+  }
+
+  std::uint32_t kind = 0;  // Only calls of one kind pair.
+  std::uint32_t site = 0;  // 0 if unknown.
+  std::uint32_t shapes = 0;
+  std::uint32_t gradients = 0;
+  std::uint32_t arguments = 0;
+  float size = 0;  // Of the result.
+};
+
+// Indices into each, both rising.
+std::vector<std::pair<std::size_t, std::size_t>> AlignSequences(std::span<const Token> left, std::span<const Token> right);
+
+}  // namespace tensortap::analysis
+
+#endif  // TENSORTAP_TOOLS_ANALYSIS_COMPARE_SEQUENCES_H_

@@ -1,0 +1,19 @@
+// Reads a dump with its module tree, its stacks and its manifest, as far as it has them.
+#ifndef TENSORTAP_TOOLS_ANALYSIS_DUMPS_DUMP_READER_H_
+#define TENSORTAP_TOOLS_ANALYSIS_DUMPS_DUMP_READER_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "tools/analysis/dumps/dump.h"
+#include "tools/analysis/dumps/json_members.h"
+#include "tools/analysis/dumps/run.h"
+
+namespace tensortap::analysis {
+
+// InvalidArgument: the message names the file and the cause.
+absl::StatusOr<std::unique_ptr<Dump>> ReadDump(const Source& source, const OnBytes& on_bytes = {});
+
+}  // namespace tensortap::analysis
+
+#endif  // TENSORTAP_TOOLS_ANALYSIS_DUMPS_DUMP_READER_H_

@@ -1,0 +1,100 @@
+#include "tools/analysis/dumps/kernel_table.h"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "daemon/adump/csv.h"
+#include "proto/config/spelling.h"
+#include "proto/config/text_file.h"
+
+namespace tensortap::analysis {
+namespace {
+
+constexpr std::size_t kMaxTableBytes = std::size_t{1} << 30;
+
+class Row {
+ public:
+  Row(const std::vector<std::string>& titles, std::string_view line) : titles_(titles), cells_(adump::SplitCsvLine(line)) {}
+
+  [[nodiscard]] bool is_whole() const { return cells_.size() >= titles_.size(); }
+
+  std::string_view operator[](std::string_view title) const {
+    const std::size_t column = std::ranges::find(titles_, title) - titles_.begin();
+    return column < titles_.size() ? absl::StripAsciiWhitespace(cells_[column]) : "";
+  }
+
+ private:
+  const std::vector<std::string>& titles_;
+  std::vector<std::string> cells_;
+};
+
+Slot SlotOf(const Row& row, Dump& dump) {
+  std::vector<std::int64_t> shape;
+  for (const std::string_view word : absl::StrSplit(row["shape"], absl::ByAnyChar("()[]x, "), absl::SkipEmpty())) {
+    if (std::int64_t size = 0; absl::SimpleAtoi(word, &size)) shape.push_back(size);
+  }
+  Value value{.form = dump.AddForm(Kind::kTensor, "ascend.Tensor", row["datatype"], shape)};
+  const auto read = [&](std::string_view title, Value::Flag flag, double& statistic) {
+    if (double number = 0; absl::SimpleAtod(row[title], &number)) {
+      statistic = number;
+      value.flags |= flag;
+    }
+  };
+  read("maxvalue", Value::kHasExtremes, value.max);
+  read("minvalue", Value::kHasExtremes, value.min);
+  read("avgvalue", Value::kHasMean, value.mean);
+  read("l2normvalue", Value::kHasNorm, value.norm);
+  const std::string_view checksum = row["md5value"].empty() ? row["md5"] : row["md5value"];
+  if (absl::SimpleHexAtoi(checksum.substr(0, 8), &value.checksum)) value.flags |= Value::kHasChecksum;
+  const bool is_output = FoldWord(row["io"].empty() ? row["input/output"] : row["io"]) == "output";
+  return {dump.strings.Intern(absl::StrCat(is_output ? "output." : "input.", row["slot"])),
+          dump.AddValue(value), is_output ? Role::kOutput : Role::kInput, std::nullopt};
+}
+
+}  // namespace
+
+absl::Status ReadKernelTable(Dump& dump) {
+  const absl::StatusOr<std::string> text = ReadUserText("The table", dump.file, kMaxTableBytes);
+  if (!text.ok()) return absl::InvalidArgumentError(text.status().message());
+  dump.task = "statistics";
+  dump.level = "L2";
+  std::vector<std::string> titles;
+  std::map<std::string, int> runs;
+  std::string last_stem;
+  int line_number = 0;
+  for (std::string_view line : absl::StrSplit(*text, '\n')) {
+    ++line_number;
+    line = absl::StripAsciiWhitespace(line);
+    if (line.empty()) continue;
+    if (titles.empty()) {
+      for (const std::string& title : adump::SplitCsvLine(line)) titles.push_back(FoldWord(title));
+      continue;
+    }
+    const Row row(titles, line);
+    if (!row.is_whole() || row["opname"].empty()) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "Can't read ", dump.file, ": line ", line_number, " is cut short, or has no \"Op Name\". Give a kernel dump's statistic.csv."));
+    }
+    const std::string stem = absl::StrCat("Kernel.", row["optype"], ".", absl::StrReplaceAll(row["opname"], {{"/", "_"}, {".", "_"}}));
+    const Slot slot = SlotOf(row, dump);
+    const auto is_taken = [&](Id other) { return dump.slots[other].path == slot.path; };
+    if (stem != last_stem || std::ranges::any_of(dump.SlotsOf(static_cast<Id>(dump.calls.size() - 1)), is_taken)) {
+      Call& call = dump.calls[dump.AddCall(absl::StrCat(stem, ".", runs[stem]++, ".forward"))];
+      call.is_recorded = true;
+      call.first_slot = static_cast<Id>(dump.slots.size());
+      last_stem = stem;
+    }
+    dump.slots.push_back(slot);
+    ++dump.calls.back().slot_count;
+  }
+  if (titles.empty()) return absl::InvalidArgumentError(absl::StrCat("Can't read ", dump.file, ": it is empty."));
+  return absl::OkStatus();
+}
+
+}  // namespace tensortap::analysis

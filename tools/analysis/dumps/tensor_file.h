@@ -1,0 +1,52 @@
+// Reads the elements of a .npy file, or of a .pt file with one tensor.
+#ifndef TENSORTAP_TOOLS_ANALYSIS_DUMPS_TENSOR_FILE_H_
+#define TENSORTAP_TOOLS_ANALYSIS_DUMPS_TENSOR_FILE_H_
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "proto/statistics.h"
+#include "tools/analysis/dumps/dump.h"
+
+namespace tensortap::analysis {
+
+struct TensorLayout {
+  ElementType type = ElementType::kUnknown;
+  std::vector<std::int64_t> shape;
+  std::vector<std::int64_t> strides;  // In elements.
+  std::int64_t offset = 0;            // In elements.
+};
+
+class TensorFile {
+ public:
+  // An error names the file. A pickle is read as data, and nothing in it is run.
+  static absl::StatusOr<TensorFile> Open(const std::string& path);
+
+  // Gives the next elements in row-major order, and how many: 0 at the end. A complex element is
+  // two numbers.
+  std::size_t Read(std::span<double> out);
+  [[nodiscard]] Statistics Describe() const;
+  [[nodiscard]] const std::vector<std::int64_t>& shape() const { return layout_.shape; }
+  [[nodiscard]] bool is_empty() const { return count_ == 0; }
+
+ private:
+  std::shared_ptr<const char> mapping_;
+  const char* first_ = nullptr;
+  TensorLayout layout_;
+  std::int64_t count_ = 0;
+  std::int64_t done_ = 0;
+  std::int64_t position_ = 0;
+  std::vector<std::int64_t> index_;
+};
+
+// Gives msprobe's descriptions the sketches and counts of their tensor files.
+void SketchTensorFiles(Dump& dump);
+
+}  // namespace tensortap::analysis
+
+#endif  // TENSORTAP_TOOLS_ANALYSIS_DUMPS_TENSOR_FILE_H_

@@ -1,0 +1,65 @@
+// Joins the collectives and point-to-point calls of a step's ranks, and so orders their events.
+#ifndef TENSORTAP_TOOLS_ANALYSIS_FLOW_EXCHANGES_H_
+#define TENSORTAP_TOOLS_ANALYSIS_FLOW_EXCHANGES_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "tools/analysis/flow/flow.h"
+
+namespace tensortap::analysis {
+
+// One rank's part in a collective, or one send or receive.
+struct Message {
+  Id call;
+  std::string channel;  // The group, or the two ranks. Messages on a channel meet in their order.
+  std::uint32_t begin;
+  std::uint32_t end;
+  bool sends;
+  bool receives;
+};
+
+// In the order of their beginnings.
+std::vector<Message> MessagesOf(const Flow& flow);
+
+class Exchanges {
+ public:
+  struct Member {
+    std::size_t rank;  // An index into the constructor's argument, as everywhere here.
+    std::size_t message;
+  };
+
+  explicit Exchanges(const std::vector<std::vector<Message>>& ranks);
+
+  // The messages whose data that one may have got, its own among them if it sends.
+  [[nodiscard]] const std::vector<Member>& SendersTo(Member member) const {
+    return meetings_[meeting_of_[member.rank][member.message]].senders;
+  }
+
+  // A Lamport clock: an event that can have caused another has the smaller time.
+  [[nodiscard]] std::uint64_t TimeOf(std::size_t rank, std::uint32_t event) const;
+
+ private:
+  struct Meeting {
+    std::vector<Member> senders;
+    std::size_t arrived = 0;
+    std::uint64_t latest = 0;
+  };
+
+  struct Wait {
+    std::uint32_t event;
+    std::uint64_t delay;  // Of all the rank's events from that one on.
+  };
+
+  void RunClocks(const std::vector<std::vector<Message>>& ranks);
+
+  std::vector<Meeting> meetings_;
+  std::vector<std::vector<std::size_t>> meeting_of_;
+  std::vector<std::vector<Wait>> waits_;
+};
+
+}  // namespace tensortap::analysis
+
+#endif  // TENSORTAP_TOOLS_ANALYSIS_FLOW_EXCHANGES_H_
