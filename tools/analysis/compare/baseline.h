@@ -1,0 +1,30 @@
+// How far a second good run is from the first, tensor by tensor.
+#ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_BASELINE_H_
+#define TENSORTAP_TOOLS_ANALYSIS_COMPARE_BASELINE_H_
+
+#include <optional>
+#include <vector>
+
+#include "tools/analysis/compare/mapping.h"
+#include "tools/analysis/dumps/dump.h"
+
+namespace tensortap::analysis {
+
+class Baseline {
+ public:
+  Baseline() = default;
+  Baseline(const Dump& good, const Dump& second);
+
+  [[nodiscard]] double ErrorAt(Id good_slot) const { return errors_.empty() ? 0 : errors_[good_slot]; }
+  // The dtype's rounding, or less if that is what the good runs show.
+  [[nodiscard]] double Tighten(double rounding, Id good_slot) const;
+  [[nodiscard]] bool is_identical() const { return median_ == 0; }
+
+ private:
+  std::vector<float> errors_;
+  double median_ = 0;  // Of those above 0.
+};
+
+}  // namespace tensortap::analysis
+
+#endif  // TENSORTAP_TOOLS_ANALYSIS_COMPARE_BASELINE_H_

@@ -1,0 +1,187 @@
+#include "tools/analysis/compare/comparison.h"
+
+#include <algorithm>
+#include <future>
+#include <map>
+#include <memory>
+
+#include "absl/strings/str_cat.h"
+#include "tools/analysis/dumps/dump_reader.h"
+#include "tools/analysis/dumps/shards.h"
+#include "tools/analysis/dumps/tensor_file.h"
+#include "tools/analysis/flow/exchanges.h"
+
+namespace tensortap::analysis {
+namespace {
+
+constexpr std::size_t kMaxLoneNames = 100;
+
+// What is kept of a rank until the step's other ranks have been judged.
+struct RankResult {
+  Drift drift_before;
+  Judgement judgement;
+};
+
+absl::StatusOr<std::unique_ptr<Dump>> ReadSide(const std::vector<Source>& sources, bool merges, const OnBytes& on_bytes) {
+  auto dump = merges ? MergeRanks(sources, on_bytes) : ReadDump(sources.front(), on_bytes);
+  if (dump.ok()) SketchTensorFiles(**dump);
+  return dump;
+}
+
+absl::StatusOr<Baseline> ReadBaseline(const Run& run, const Dump& good, const OnBytes& on_bytes) {
+  std::vector<Source> sources = run.names_step ? run.sources : run.RanksOf(good.step);
+  if (!good.is_merged && !run.names_rank) std::erase_if(sources, [&](const Source& source) { return source.rank != good.rank; });
+  if (sources.empty()) {
+    return absl::InvalidArgumentError(absl::StrCat("The baseline \"", run.path, "\" has no step ", good.step, " of rank ", good.rank,
+                                                   ". Dump it with the good run's config, or choose with --step and --rank."));
+  }
+  const auto second = ReadSide(sources, good.is_merged, on_bytes);
+  if (!second.ok()) return second.status();
+  return Baseline(good, **second);
+}
+
+LoneCalls LoneCallsOf(const Side& side) {
+  LoneCalls lone;
+  for (const auto [call, is_end] : side.dump.events) {
+    if (is_end || !side.IsAlone(call)) continue;
+    if (++lone.count <= kMaxLoneNames) lone.names.push_back(side.dump.NameOf(call));
+  }
+  return lone;
+}
+
+PairSummary Summarise(const Alignment& alignment, const Judgement& judgement) {
+  const Dump& bad = alignment.bad.dump;
+  PairSummary summary;
+  summary.step = bad.step;
+  summary.rank = bad.rank;
+  summary.only_good = LoneCallsOf(alignment.good);
+  summary.only_bad = LoneCallsOf(alignment.bad);
+  summary.rewrites = judgement.rewrites;
+  for (const auto [call, is_end] : bad.events) {
+    const Score& score = judgement.scores[call];
+    if (!is_end || score.state == Score::State::kUncompared) continue;
+    ++summary.compared;
+    summary.identical += score.state == Score::State::kIdentical ? 1 : 0;
+    summary.differing += score.state == Score::State::kDiffers ? 1 : 0;
+    if (score.state == Score::State::kRounding) summary.largest_rounding = std::max<double>(summary.largest_rounding, score.error);
+    if (score.state != Score::State::kIdentical && summary.first_unequal.empty()) summary.first_unequal = bad.NameOf(call);
+  }
+  return summary;
+}
+
+void AddOnce(std::vector<std::string>& lines, const std::string& line) {
+  if (std::ranges::count(lines, line) == 0) lines.push_back(line);
+}
+
+void NoteLimits(const Alignment& alignment, const PairSummary& summary, Comparison& comparison) {
+  const Dump& good = alignment.good.dump;
+  const Dump& bad = alignment.bad.dump;
+  for (const Dump* dump : {&good, &bad}) {
+    for (const std::string& gap : dump->gaps) comparison.gaps.push_back(absl::StrCat(dump->file, " is incomplete: ", gap));
+    for (const std::string& what : dump->unseen) AddOnce(comparison.notes, absl::StrCat("Not recorded, and so not compared: ", what));
+    if (dump->is_merged) AddOnce(comparison.notes, "Shards were merged. Tensors that differ between ranks and are no DTensors were left out.");
+    if (!dump->is_ours && dump->files.empty() && dump->record_count > 0) {
+      AddOnce(comparison.notes, "A dump has no sketches, so moved elements and single wrong ones can go unseen. Dump with tensortap to see them.");
+    }
+  }
+  if (good.level != bad.level) AddOnce(comparison.notes, absl::StrCat("The levels are ", good.level, " and ", bad.level, ", so only what both record was compared."));
+  const std::uint64_t lone = std::min(summary.only_good.count, summary.only_bad.count);
+  if (summary.compared == 0 || (lone > 4 * summary.compared && alignment.is_one_framework())) {
+    const bool is_empty = good.record_count == 0 || bad.record_count == 0;
+    comparison.gaps.push_back(is_empty ? absl::StrCat((good.record_count == 0 ? good : bad).file, " has no records.")
+        : absl::StrCat(good.file, " and ", bad.file, " have ", summary.compared == 0 ? "no" : "few",
+                       " calls in common. They must be dumps of one model, at levels that overlap. If names differ, give --map."));
+  }
+}
+
+// The first receipt with more error than its senders sent.
+void JudgeReceipts(const Exchanges& exchanges, const std::vector<std::vector<Message>>& messages, std::size_t rank, std::vector<RankResult>& ranks) {
+  Judgement& judgement = ranks[rank].judgement;
+  absl::flat_hash_map<Id, double> noises;
+  for (std::size_t i = 0; i < messages[rank].size() && !judgement.receipts.empty(); ++i) {
+    for (const Exchanges::Member sender : exchanges.SendersTo({rank, i})) {
+      const auto& sent = ranks[sender.rank].judgement.sent_noise;
+      const auto found = sent.find(messages[sender.rank][sender.message].call);
+      if (sender.rank == rank || found == sent.end()) continue;
+      double& noise = noises[messages[rank][i].call];
+      noise = std::max(noise, found->second);
+    }
+  }
+  for (Receipt& receipt : judgement.receipts) {
+    const auto found = noises.find(receipt.call);
+    const double noise = found == noises.end() ? 2 * receipt.rounding : found->second;
+    if (receipt.error <= (receipt.rounding + 4 * noise) * receipt.cancellation) continue;
+    if (!judgement.first || receipt.finding.event < judgement.first->event) judgement.first = std::move(receipt.finding);
+    return;
+  }
+}
+
+absl::Status CompareStep(const StepPair& step, const ComparisonOptions& options, std::map<std::int64_t, Drift>& drifts, Comparison& comparison) {
+  std::vector<RankResult> ranks(step.ranks.size());
+  std::vector<std::vector<Message>> messages;
+  for (const DumpPair& pair : step.ranks) {
+    RankResult& result = ranks[messages.size()];
+    Drift& drift = drifts[pair.bad.front().rank];
+    result.drift_before = drift;
+    absl::Status status = JudgePair(pair, options, drift, [&](const Alignment& alignment, Judgement& judgement) {
+      NoteLimits(alignment, comparison.pairs.emplace_back(Summarise(alignment, judgement)), comparison);
+      messages.push_back(MessagesOf(alignment.bad.flow));
+      judgement.scores = std::vector<Score>();
+      result.judgement = std::move(judgement);
+    });
+    if (!status.ok()) return status;
+  }
+  const Exchanges exchanges(messages);
+  std::size_t focus = 0;
+  std::optional<std::uint64_t> earliest;
+  for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
+    JudgeReceipts(exchanges, messages, rank, ranks);
+    const std::optional<Finding>& finding = ranks[rank].judgement.first;
+    if (!finding || (earliest && exchanges.TimeOf(rank, finding->event) >= *earliest)) continue;
+    earliest = exchanges.TimeOf(rank, finding->event);
+    focus = rank;
+  }
+  if (ranks.empty()) return absl::OkStatus();
+  comparison.first = std::move(ranks[focus].judgement.first);
+  comparison.focus = step.ranks[focus];
+  comparison.focus_drift = std::move(ranks[focus].drift_before);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status JudgePair(const DumpPair& pair, const ComparisonOptions& options, Drift& drift, const PairVisitor& visit) {
+  auto reading = std::async(std::launch::async, [&] { return ReadSide(pair.good, pair.good.size() > 1, options.on_bytes); });
+  const auto bad = ReadSide(pair.bad, pair.bad.size() > 1, options.on_bytes);
+  const auto good = reading.get();
+  if (!good.ok()) return good.status();
+  if (!bad.ok()) return bad.status();
+  const auto baseline = options.baseline ? ReadBaseline(*options.baseline, **good, options.on_bytes) : Baseline();
+  if (!baseline.ok()) return baseline.status();
+  const Alignment alignment(**good, **bad, options.mapping);
+  Judgement judgement = JudgeStep(alignment, options.strictness, *baseline, drift);
+  visit(alignment, judgement);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Comparison> CompareRuns(const Run& good, const Run& bad, const ComparisonOptions& options) {
+  Comparison comparison;
+  comparison.good_path = good.path;
+  comparison.bad_path = bad.path;
+  std::map<std::int64_t, Drift> drifts;
+  for (const StepPair& step : PairRuns(good, bad)) {
+    comparison.gaps.insert(comparison.gaps.end(), step.gaps.begin(), step.gaps.end());
+    if (absl::Status status = CompareStep(step, options, drifts, comparison); !status.ok()) return status;
+    if (comparison.first) break;
+  }
+  if (comparison.pairs.empty()) {
+    return absl::InvalidArgumentError(absl::StrCat("\"", good.path, "\" and \"", bad.path,
+        "\" have no step and rank in common. To compare two of different numbers, give their folders."));
+  }
+  if (comparison.pairs.front().step > 0) {
+    comparison.notes.push_back(absl::StrCat("The first step compared is ", comparison.pairs.front().step, ", so weights were allowed to have drifted by 5%."));
+  }
+  return comparison;
+}
+
+}  // namespace tensortap::analysis

@@ -1,0 +1,71 @@
+// Compares two runs step by step, holding one rank of each at a time, up to the step where they part.
+#ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_COMPARISON_H_
+#define TENSORTAP_TOOLS_ANALYSIS_COMPARE_COMPARISON_H_
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tools/analysis/compare/judge.h"
+#include "tools/analysis/compare/run_pairing.h"
+#include "tools/analysis/dumps/json_members.h"
+
+namespace tensortap::analysis {
+
+struct ComparisonOptions {
+  Strictness strictness;
+  Mapping mapping;
+  std::optional<Run> baseline;
+  OnBytes on_bytes;
+};
+
+// The calls that one side alone has.
+struct LoneCalls {
+  std::uint64_t count = 0;
+  std::vector<std::string> names;  // The first of them.
+};
+
+struct PairSummary {
+  std::int64_t step = 0;
+  std::int64_t rank = 0;
+  std::uint64_t compared = 0;
+  std::uint64_t identical = 0;
+  std::uint64_t differing = 0;  // By more than rounding.
+  double largest_rounding = 0;
+  std::string first_unequal;
+  LoneCalls only_good;
+  LoneCalls only_bad;
+  std::vector<std::string> rewrites;
+};
+
+struct Comparison {
+  // Nothing, if no divergence was found but not everything could be compared.
+  [[nodiscard]] std::optional<bool> diverged() const {
+    return first || gaps.empty() ? std::optional(first.has_value()) : std::nullopt;
+  }
+
+  std::string good_path;
+  std::string bad_path;
+  std::optional<Finding> first;
+  std::vector<PairSummary> pairs;
+  std::vector<std::string> gaps;
+  std::vector<std::string> notes;
+
+  // The pair with the finding, or else the last, and what it takes to judge it again.
+  DumpPair focus;
+  Drift focus_drift;
+};
+
+// InvalidArgument: a dump is unreadable, or the runs have nothing in common.
+absl::StatusOr<Comparison> CompareRuns(const Run& good, const Run& bad, const ComparisonOptions& options);
+
+using PairVisitor = std::function<void(const Alignment&, Judgement&)>;
+
+absl::Status JudgePair(const DumpPair& pair, const ComparisonOptions& options, Drift& drift, const PairVisitor& visit);
+
+}  // namespace tensortap::analysis
+
+#endif  // TENSORTAP_TOOLS_ANALYSIS_COMPARE_COMPARISON_H_

@@ -1,0 +1,64 @@
+#include "tools/analysis/compare/drift.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "tools/analysis/compare/distance.h"
+
+namespace tensortap::analysis {
+namespace {
+
+constexpr double kDecay = 0.95;
+// Smaller tensors' errors say little about the others'.
+constexpr double kFewElements = 16;
+constexpr double kUnseenDrift = 0.05;
+
+}  // namespace
+
+void Drift::BeginStep(std::int64_t step) {
+  follows_unseen_steps_ = step != step_.value_or(-1) + 1;
+  step_ = step;
+  last_peak_ = std::exchange(peak_, 0);
+  ambient_ = 0;
+}
+
+void Drift::Note(const Form& form, double noise, double cancellation) {
+  if (EpsilonOf(form.element) == 0) return;
+  if (noise > 0) noise_by_size_[form.elements] = std::max(noise_by_size_[form.elements], noise);
+  if (form.elements < kFewElements) return;
+  ambient_ = std::max(kDecay * ambient_, noise / cancellation);
+  peak_ = std::max(peak_, ambient_);
+}
+
+double Drift::NoiseOfStranger(const Form& form, bool is_gradient) const {
+  const auto alike = noise_by_size_.find(form.elements);
+  return std::max({ambient_, is_gradient ? peak_ : last_peak_, alike == noise_by_size_.end() ? 0 : alike->second});
+}
+
+double Drift::AllowanceAfterUnseenSteps(const Value& value, const Form& form) const {
+  if (!follows_unseen_steps_) return 0;
+  // A bias starts at zero, and Adam moves it a full step even where its gradient is only noise.
+  const double size = NormOf(value, form) / std::sqrt(std::max(form.elements, 1.0));
+  return kUnseenDrift + (form.shape.size() <= 1 ? std::min(2.0, 0.01 / size) : 0);
+}
+
+double Drift::AllowanceOfParameter(const Dump& good, Id call, Id slot, double error) {
+  const Value& value = good.ValueAt(slot);
+  const Form& form = good.FormAt(slot);
+  const auto [entry, is_new] = parameters_.try_emplace(absl::StrCat(good.StemOf(call), good.PathAt(slot)));
+  Parameter& past = entry->second;
+  if (!is_new && past.step == step_) return past.allowance;
+  double allowance = AllowanceAfterUnseenSteps(value, form);
+  if (!is_new) {
+    const double update = DistanceBetween(past.value, value, form, EpsilonOf(form.element)).relative;
+    // Under Adam, each gradient element that noise takes across zero reverses its update.
+    const double share = last_peak_ == 0 ? 0 : form.shape.size() <= 1 ? 2 : std::min(2.0, 4 * std::sqrt(last_peak_));
+    allowance = std::max(allowance, 2 * past.error + share * update);
+  }
+  past = {value, error, allowance, *step_};
+  return allowance;
+}
+
+}  // namespace tensortap::analysis

@@ -1,0 +1,361 @@
+#include "tools/analysis/compare/judge.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "tools/analysis/compare/arguments.h"
+#include "tools/analysis/compare/blame.h"
+#include "tools/analysis/compare/omissions.h"
+#include "tools/analysis/compare/suspicions.h"
+#include "tools/analysis/compare/tolerance.h"
+
+namespace tensortap::analysis {
+namespace {
+
+constexpr double kGrowth = 4;
+// Outside any module, a difference that has passed through so many calls is no rewrite.
+constexpr std::uint8_t kLongestRewrite = 16;
+// How many events back an unrecorded operator's input is looked for.
+constexpr std::uint32_t kRecent = 16;
+constexpr std::size_t kMaxRewrites = 20;
+
+// What a call's inputs bring to it.
+struct Intake {
+  std::vector<Operand> operands;
+  Trace taint;  // Of the input with the earliest suspicion.
+  double taint_norm = 0;
+  double noise = 0;
+  double error = 0;
+  double epsilon = 0;
+};
+
+struct ForwardState {
+  float noise = 0;
+  float taint = 0;
+  Id suspicion = kNone;
+};
+
+class Judge {
+ public:
+  Judge(const Alignment& alignment, const Strictness& strictness, const Baseline& baseline, Drift& drift)
+      : alignment_(alignment), good_(alignment.good.dump), bad_(alignment.bad.dump), flow_(alignment.bad.flow),
+        strictness_(strictness), baseline_(baseline), drift_(drift), suspicions_(bad_), traces_(bad_.values.size()),
+        forwards_(bad_.calls.size()), begins_(bad_.record_count) {
+    judgement_.scores.resize(bad_.record_count);
+  }
+
+  Judgement Run() && {
+    drift_.BeginStep(bad_.step);
+    for (; now_ < bad_.events.size(); ++now_) {
+      call_ = bad_.events[now_].call;
+      const bool is_end = bad_.events[now_].is_end;
+      if (!is_end) begins_[call_] = now_;
+      if (alignment_.bad.partners[call_] < good_.record_count) {
+        alignment_.PairSlots(call_, pairs_);
+        is_end ? JudgeOutputs() : JudgeInputs();
+      } else if (is_end) {
+        PassThrough();
+      }
+    }
+    Conclude();
+    return std::move(judgement_);
+  }
+
+ private:
+  [[nodiscard]] bool AreTensors(SlotPair pair) const {
+    return pair.good != kNone && pair.bad != kNone && good_.IsTensorAt(pair.good) && bad_.IsTensorAt(pair.bad);
+  }
+
+  Trace& TraceAt(Id slot) { return traces_[bad_.slots[slot].value]; }
+  bool IsKnown(SlotPair pair) { return TraceAt(pair.bad).partner == good_.slots[pair.good].value; }
+  [[nodiscard]] bool is_module() const { return bad_.calls[call_].is_module; }
+
+  [[nodiscard]] bool IsOutsideModules() const {
+    const Id parent = bad_.calls[call_].parent;
+    return parent == kNone || !bad_.calls[parent].is_module || !alignment_.bad.shares_modules;
+  }
+
+  [[nodiscard]] Distance Measure(SlotPair pair) const {
+    return DistanceBetween(good_, pair.good, bad_, pair.bad, strictness_.ignores_dtypes);
+  }
+
+  // A lower precision in the bad run is no excuse, unless the user says so.
+  [[nodiscard]] double EpsilonAt(SlotPair pair) const {
+    const double a = EpsilonOf(good_.FormAt(pair.good).element);
+    return strictness_.ignores_dtypes ? std::max(a, EpsilonOf(bad_.FormAt(pair.bad).element)) : a;
+  }
+
+  [[nodiscard]] double Calibrated(double allowed, const Distance& distance, SlotPair pair) const {
+    if (strictness_.is_exact) return 0;
+    return std::max(distance.kind == Distance::Kind::kNumbers ? allowed : 0, kGrowth * baseline_.ErrorAt(pair.good));
+  }
+
+  Id Suspect(SlotPair pair, const Distance& distance, double allowed, double input_error) {
+    return suspicions_.Open({call_, pair, distance, allowed, input_error, now_});
+  }
+
+  void JudgeInputs() {
+    for (const SlotPair& pair : pairs_) {
+      if (!AreTensors(pair) || bad_.IsOutputAt(pair.bad) || flow_.IsUnread(call_, pair.bad)) continue;
+      if (bad_.slots[pair.bad].role == Role::kParameter) {
+        JudgeParameter(pair);
+      } else if (!IsKnown(pair)) {
+        JudgeStranger(pair);
+      }
+    }
+  }
+
+  void JudgeParameter(SlotPair pair) {
+    const Distance distance = Measure(pair);
+    const double error = distance.error();
+    const double drift = drift_.AllowanceOfParameter(good_, alignment_.bad.partners[call_], pair.good, error);
+    if (IsKnown(pair)) return;
+    const double allowed = Calibrated(RoundingOf(EpsilonAt(pair)) + drift, distance, pair);
+    Trace& trace = TraceAt(pair.bad) = {.partner = good_.slots[pair.good].value, .error = static_cast<float>(error)};
+    (error <= allowed ? trace.noise : trace.taint) = trace.error;
+    if (error <= allowed) return;
+    trace.suspicion = Suspect(pair, distance, allowed, 0);
+    suspicions_.Confirm(trace.suspicion, call_);
+  }
+
+  // An input that no pair of calls gave.
+  void JudgeStranger(SlotPair pair) {
+    const Value& value = bad_.ValueAt(pair.bad);
+    const Form& form = bad_.FormAt(pair.bad);
+    const bool has_producer = flow_.ProducerOf(bad_.slots[pair.bad].value) != kNone;
+    const Distance distance = Measure(pair);
+    const double error = distance.error();
+    if (error > 0 && !has_producer && flow_.MayMoveUnwritten(call_)) return;
+    const Trace before = TraceAt(pair.bad);
+    double allowed = 0;
+    if (error > 0 && EpsilonAt(pair) > 0) {
+      const bool is_gradient = bad_.calls[call_].is_gradient();
+      allowed = baseline_.Tighten(RoundingOf(EpsilonAt(pair)), pair.good) + kGrowth * std::max<double>(before.noise, drift_.NoiseOfStranger(form, is_gradient));
+      const bool may_be_state = flow_.IsInOptimizer(call_) || bad_.slots[pair.bad].requires_grad.value_or(false);
+      if (may_be_state && !has_producer && !is_gradient) allowed += drift_.AllowanceAfterUnseenSteps(value, form);
+    }
+    allowed = Calibrated(allowed, distance, pair);
+    Trace& trace = TraceAt(pair.bad) = {.partner = good_.slots[pair.good].value, .error = static_cast<float>(error)};
+    if (error <= allowed) {
+      trace.noise = std::max(trace.error, error > 0 ? before.noise : 0);
+      return;
+    }
+    trace.taint = trace.error;
+    trace.depth = before.depth;
+    trace.suspicion = before.suspicion;
+    if (!trace.is_tainted() && !has_producer) trace.suspicion = suspicions_.LooseSince(now_ - std::min(now_, kRecent));
+    if (!trace.is_tainted()) trace.suspicion = Suspect(pair, distance, allowed, 0);
+  }
+
+  void Gather(Id call, Intake& intake) {
+    intake.operands.clear();
+    intake = {.operands = std::move(intake.operands), .taint = {}};
+    if (call >= bad_.record_count) return;
+    for (const Id slot : bad_.SlotsOf(call)) {
+      if (bad_.IsOutputAt(slot) || !bad_.IsTensorAt(slot) || flow_.IsUnread(call, slot)) continue;
+      const Trace& trace = TraceAt(slot);
+      intake.operands.push_back({&bad_.ValueAt(slot), &bad_.FormAt(slot), trace.noise});
+      intake.noise = std::max<double>(intake.noise, trace.noise);
+      intake.error = std::max<double>(intake.error, trace.error);
+      if (!trace.is_tainted()) intake.epsilon = std::max(intake.epsilon, EpsilonOf(bad_.FormAt(slot).element));
+      if (trace.suspicion >= intake.taint.suspicion) continue;
+      intake.taint = trace;
+      intake.taint_norm = intake.operands.back().norm();
+    }
+  }
+
+  // A gradient also depends on what its forward call saved.
+  CallFacts GatherFacts() {
+    const Call& call = bad_.calls[call_];
+    const Id forward = call.is_gradient() ? call.twin : kNone;
+    Gather(call.phase == Phase::kParameterGradients && forward != kNone ? bad_.calls[forward].twin : call_, intake_);
+    Gather(forward, forward_intake_);
+    CallFacts facts{.op = flow_.OperatorAt(call_), .is_gradient = call.is_gradient(), .is_module = call.is_module,
+                    .inputs = intake_.operands, .forward_inputs = forward_intake_.operands, .forward_output = {},
+                    .other_noise = 0, .rounding = 0};
+    if (call.is_module || facts.op.is_collective || !bad_.is_ours || !good_.is_ours || (call.is_gradient() && forward == kNone)) {
+      facts.other_noise = drift_.ambient();
+    }
+    if (forward == kNone) return facts;
+    const ForwardState& saved = forwards_[forward];
+    if (facts.op.effect != Effect::kMoves && facts.op.effect != Effect::kAdds) facts.other_noise = std::max<double>(facts.other_noise, saved.noise);
+    if (!intake_.taint.is_tainted()) intake_.taint = {.suspicion = saved.suspicion, .taint = saved.taint};
+    for (const Id slot : bad_.SlotsOf(forward)) {
+      if (facts.forward_output || !bad_.IsOutputAt(slot) || !bad_.IsTensorAt(slot)) continue;
+      facts.forward_output = {&bad_.ValueAt(slot), &bad_.FormAt(slot), 0};
+    }
+    return facts;
+  }
+
+  void JudgeOutputs() {
+    CallFacts facts = GatherFacts();
+    if (facts.op.allocates) return;
+    const auto argument = FindArgumentDifference(alignment_, call_, pairs_, RoundingOf(0x1p-24) + kGrowth * drift_.ambient());
+    Remember(intake_.noise, intake_.taint);
+    if (facts.op.is_collective) Send();
+    opened_here_ = kNone;
+    bool gives_numbers = false;
+    for (const SlotPair& pair : pairs_) {
+      if (!AreTensors(pair) || !bad_.IsOutputAt(pair.bad)) continue;
+      gives_numbers = true;
+      // A module hands on what its last operator gave.
+      if (is_module() && IsKnown(pair)) {
+        Grade(TraceAt(pair.bad), 0);
+      } else {
+        JudgeOutput(pair, facts, argument);
+      }
+    }
+    if (is_module() && bad_.calls[call_].phase != Phase::kParameterGradients) suspicions_.ForgetLooseSince(begins_[call_]);
+    if (gives_numbers) ConsumeInputs();
+    for (const SlotPair& pair : pairs_) {
+      if (AreTensors(pair) && bad_.IsOutputAt(pair.bad) && TraceAt(pair.bad).is_tainted()) Spread(pair.bad);
+    }
+  }
+
+  void JudgeOutput(SlotPair pair, CallFacts& facts, const std::optional<ArgumentDifference>& argument) {
+    const Distance distance = Measure(pair);
+    if (distance.kind == Distance::Kind::kUnknown || (distance.error() > 0 && MovesUnwritten())) return;
+    const Operand output{&bad_.ValueAt(pair.bad), &bad_.FormAt(pair.bad), 0};
+    const double error = distance.error();
+    Trace trace{.partner = good_.slots[pair.good].value, .error = static_cast<float>(error)};
+    facts.rounding = baseline_.Tighten(RoundingOf(std::max(intake_.epsilon, EpsilonAt(pair))), pair.good);
+    const Tolerance tolerance = ToleranceOf(facts, output);
+    const double allowed = Calibrated(tolerance.allowed, distance, pair);
+    const bool hides_errors = IsMaskLike(*output.value) || (distance.norm > 0 && !output.value->has(Value::kHasSketch) && facts.op.effect == Effect::kMoves);
+    if (intake_.taint.is_tainted() && !IsGone(error, allowed, facts, output, tolerance)) {
+      trace.suspicion = intake_.taint.suspicion;
+      trace.taint = hides_errors ? std::max(trace.error, intake_.taint.taint) : trace.error;
+      trace.depth = std::min<int>(intake_.taint.depth + 1, kLongestRewrite);
+    } else if (error > allowed && facts.op.is_collective && !argument && distance.kind == Distance::Kind::kNumbers && !strictness_.is_exact) {
+      judgement_.receipts.push_back({call_, error, facts.rounding, tolerance.cancellation, Blame(alignment_, {call_, pair, distance, allowed, intake_.error, now_})});
+    } else if (error > allowed || (error > 0 && argument && argument->is_setting && !intake_.taint.is_tainted())) {
+      if (opened_here_ == kNone && is_module()) opened_here_ = suspicions_.LooseSince(SearchStart());
+      if (opened_here_ == kNone) opened_here_ = Suspect(pair, distance, allowed, intake_.error);
+      // A setting's effect can be smaller than rounding, so it would seem to be gone at once.
+      if (argument && argument->is_setting && error < 1e-2) suspicions_.Confirm(opened_here_, call_);
+      trace.suspicion = opened_here_;
+      trace.taint = trace.error;
+    }
+    const double carried = error == 0 && !hides_errors ? 0 : tolerance.inherited * (hides_errors ? 1 : 0.5);
+    trace.noise = static_cast<float>(trace.is_tainted() ? tolerance.inherited : std::max(error, carried));
+    if (!trace.is_tainted()) drift_.Note(*output.form, error, tolerance.cancellation);
+    TraceAt(pair.bad) = trace;
+    Remember(trace.noise, trace);
+    Grade(trace, allowed);
+  }
+
+  // From when on an unrecorded operator may have read what is in this module's result.
+  [[nodiscard]] std::uint32_t SearchStart() const { return std::min(begins_[call_], bad_.calls[call_].is_gradient() ? now_ - std::min(now_, 4U) : now_); }
+
+  bool MovesUnwritten() {
+    return flow_.MayMoveUnwritten(call_) && std::ranges::any_of(pairs_, [&](SlotPair pair) {
+      return AreTensors(pair) && !bad_.IsOutputAt(pair.bad) && !IsKnown(pair);
+    });
+  }
+
+  // Whether a suspected error in the inputs has left this output, and is not just thinned out.
+  [[nodiscard]] bool IsGone(double error, double allowed, const CallFacts& facts, const Operand& output, const Tolerance& tolerance) const {
+    if (IsMaskLike(*output.value) && facts.op.name != "logsoftmax") return error == 0 && EpsilonOf(output.form->element) <= 0x1p-24 && intake_.taint.taint > 0.1;
+    if (error == 0 || error > allowed) return error == 0;
+    double expected = intake_.taint.taint;
+    if (facts.op.effect == Effect::kAdds && intake_.taint_norm > 0) expected *= std::min(1.0, intake_.taint_norm / output.norm());
+    const double floor = (facts.rounding / 5 + 3 * std::max(tolerance.inherited, drift_.ambient())) * tolerance.cancellation;
+    return error <= expected / 32 || (error <= expected / 8 && error <= floor);
+  }
+
+  void Remember(double noise, const Trace& taint) {
+    ForwardState& state = forwards_[call_];
+    state.noise = std::max(state.noise, static_cast<float>(noise));
+    if (taint.suspicion >= state.suspicion) return;
+    state.suspicion = taint.suspicion;
+    state.taint = taint.taint;
+  }
+
+  void Send() {
+    if (!intake_.operands.empty()) judgement_.sent_noise[call_] = intake_.noise;
+    if (intake_.taint.is_tainted()) suspicions_.Confirm(intake_.taint.suspicion, call_);
+  }
+
+  void Grade(const Trace& trace, double allowed) {
+    using enum Score::State;
+    Score& score = judgement_.scores[call_];
+    score.state = std::max(score.state, trace.is_tainted() ? kDiffers : trace.error > 0 ? kRounding : kIdentical);
+    if (trace.error < score.error) return;
+    score.error = trace.error;
+    score.allowed = static_cast<float>(allowed);
+  }
+
+  void ConsumeInputs() {
+    for (const Id slot : bad_.SlotsOf(call_)) {
+      if (!bad_.IsOutputAt(slot)) suspicions_.Consume(bad_.slots[slot].value);
+    }
+  }
+
+  void Spread(Id slot) {
+    const Trace& trace = TraceAt(slot);
+    const bool leaves_its_module = is_module() && suspicions_.all()[trace.suspicion].time > begins_[call_];
+    const bool is_out = IsOutsideModules() && (is_module() || trace.depth >= kLongestRewrite);
+    if (leaves_its_module || is_out || bad_.calls[call_].phase == Phase::kParameterGradients) suspicions_.Confirm(trace.suspicion, call_);
+    suspicions_.Loosen(bad_.slots[slot].value, trace.suspicion, call_, now_);
+  }
+
+  // A call without a partner hands on the noise and the suspicions of its inputs.
+  void PassThrough() {
+    if (is_module() && alignment_.bad.shares_apis) return;
+    Gather(call_, intake_);
+    for (const Id slot : bad_.SlotsOf(call_)) {
+      if (!bad_.IsOutputAt(slot) || !bad_.IsTensorAt(slot) || TraceAt(slot).partner != kNone) continue;
+      TraceAt(slot) = intake_.taint;
+      TraceAt(slot).partner = kNone;
+      TraceAt(slot).noise = static_cast<float>(intake_.noise);
+      ConsumeInputs();
+    }
+  }
+
+  void Conclude() {
+    std::vector<bool> was_tainted(forwards_.size());
+    for (Id call = 0; call < forwards_.size(); ++call) was_tainted[call] = forwards_[call].suspicion != kNone;
+    suspicions_.ConfirmLoose(was_tainted);
+    const Id first = suspicions_.first_confirmed();
+    if (first != kNone) judgement_.first = Blame(alignment_, suspicions_.all()[first]);
+    if (judgement_.first && judgement_.first->cause == Cause::kParameter && drift_.lone_update) {
+      drift_.lone_update->evidence = judgement_.first->evidence;
+      drift_.lone_update->event = judgement_.first->event;
+      judgement_.first = drift_.lone_update;
+    }
+    std::optional<Finding> omission = FindOmission(alignment_);
+    if (omission && (!judgement_.first || omission->event < judgement_.first->event)) judgement_.first = std::move(omission);
+    drift_.lone_update = FindLoneUpdate(alignment_);
+    for (Id id = 0; id < std::min<std::size_t>(first, suspicions_.all().size()) && judgement_.rewrites.size() < kMaxRewrites; ++id) {
+      if (const Id call = suspicions_.all()[id].call; !bad_.calls[call].is_gradient()) judgement_.rewrites.push_back(bad_.NameOf(call));
+    }
+  }
+
+  const Alignment& alignment_;
+  const Dump& good_;
+  const Dump& bad_;
+  const Flow& flow_;
+  const Strictness& strictness_;
+  const Baseline& baseline_;
+  Drift& drift_;
+  Suspicions suspicions_;
+  Judgement judgement_;
+  std::vector<Trace> traces_;           // By value.
+  std::vector<ForwardState> forwards_;  // By call.
+  std::vector<std::uint32_t> begins_;   // By record.
+
+  std::uint32_t now_ = 0;
+  Id call_ = kNone;
+  Id opened_here_ = kNone;
+  std::vector<SlotPair> pairs_;
+  Intake intake_;
+  Intake forward_intake_;
+};
+
+}  // namespace
+
+Judgement JudgeStep(const Alignment& alignment, const Strictness& strictness, const Baseline& baseline, Drift& drift) {
+  return Judge(alignment, strictness, baseline, drift).Run();
+}
+
+}  // namespace tensortap::analysis

@@ -1,0 +1,49 @@
+#include "tools/analysis/compare/pattern.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/str_format.h"
+
+namespace tensortap::analysis {
+namespace {
+
+std::string PatternOfSketches(const Sketch& good, const Sketch& bad) {
+  double squares = 0;
+  double largest = 0;
+  double product = 0;
+  double good_squares = 0;
+  double bad_squares = 0;
+  for (std::size_t i = 0; i < good.size(); ++i) {
+    squares += std::pow(bad[i] - good[i], 2);
+    largest = std::max(largest, std::abs(bad[i] - good[i]));
+    product += good[i] * bad[i];
+    good_squares += good[i] * good[i];
+    bad_squares += bad[i] * bad[i];
+  }
+  if (squares == 0 || good_squares == 0) return "";
+  const double factor = product / good_squares;
+  if (bad_squares - factor * product < 0.01 * squares) return absl::StrFormat("the good tensor times %.4g", factor);
+  return largest * largest > 0.99 * squares ? absl::StrFormat("as if one element were off by %.4g", largest) : "";
+}
+
+}  // namespace
+
+std::string PatternOf(const Value& good, const Value& bad, const Form& form, const Distance& distance) {
+  switch (distance.kind) {
+    case Distance::Kind::kShape: return "another shape";
+    case Distance::Kind::kDtype: return "another dtype";
+    case Distance::Kind::kNonFinite:
+      return bad.has_nan() && !good.has_nan() ? "a new NaN" : good.is_finite() ? "a new Inf" : "other non-finite elements";
+    default: break;
+  }
+  if (form.elements <= kSketchBuckets || !good.has(Value::kHasSketch) || !bad.has(Value::kHasSketch)) return "";
+  if (bad.norm == 0 && bad.has(Value::kHasNorm)) return "all zeros";
+  if (std::string pattern = PatternOfSketches(good.Unpack(), bad.Unpack()); !pattern.empty()) return pattern;
+  Value a = good;
+  a.flags &= ~(Value::kHasSketch | Value::kHasChecksum);
+  const bool has_same_statistics = DistanceBetween(a, bad, form, EpsilonOf(form.element)).relative < 1e-3 * distance.relative;
+  return has_same_statistics && a.has(Value::kHasNorm) && distance.relative > 0.05 ? "the same elements in other places" : "";
+}
+
+}  // namespace tensortap::analysis

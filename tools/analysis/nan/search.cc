@@ -1,0 +1,77 @@
+#include "tools/analysis/nan/search.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "tools/analysis/dumps/dump_reader.h"
+#include "tools/analysis/flow/exchanges.h"
+
+namespace tensortap::analysis {
+namespace {
+
+// The first birth on each rank that has one, earliest first.
+absl::StatusOr<std::vector<Birth>> SearchStep(const std::vector<Source>& ranks, const OnBytes& on_bytes, NanSearch& search, std::optional<Place>& contained) {
+  std::vector<std::vector<Message>> messages;
+  std::vector<std::pair<std::size_t, Birth>> found;
+  for (const Source& source : ranks) {
+    const auto dump = ReadDump(source, on_bytes);
+    if (!dump.ok()) return dump.status();
+    const Flow flow(**dump);
+    Births births = FindBirths(flow);
+    if (births.first) found.emplace_back(messages.size(), *std::move(births.first));
+    if (!contained) contained = std::move(births.contained);
+    messages.push_back(MessagesOf(flow));
+    ++search.dumps;
+    search.records += (*dump)->record_count;
+    search.masks += births.masks;
+    for (const std::string& gap : (*dump)->gaps) search.gaps.push_back(absl::StrCat(source.file, " is incomplete: ", gap));
+  }
+  const Exchanges exchanges(messages);
+  std::ranges::stable_sort(found, {}, [&](const auto& each) { return exchanges.TimeOf(each.first, each.second.event); });
+  std::vector<Birth> births;
+  births.reserve(found.size());
+  for (auto& [rank, birth] : found) births.push_back(std::move(birth));
+  return births;
+}
+
+void Choose(std::vector<Birth> births, NanSearch& search) {
+  search.first = std::move(births.front());
+  search.later.clear();
+  for (Birth& birth : births | std::views::drop(1)) search.later.push_back(std::move(birth.place));
+}
+
+}  // namespace
+
+absl::StatusOr<NanSearch> SearchForNan(const Run& run, const OnBytes& on_bytes) {
+  NanSearch search;
+  std::optional<Place> contained;
+  // A loss scaler skips the step in which it overflows, so the search goes on after such a step.
+  std::vector<Birth> last_overflow;
+  bool has_lasted = false;
+  for (const std::int64_t step : run.Steps()) {
+    absl::StatusOr<std::vector<Birth>> births = SearchStep(run.RanksOf(step), on_bytes, search, contained);
+    if (!births.ok()) return births.status();
+    if (births->empty()) continue;
+    if (births->front().may_be_the_scalers) {
+      last_overflow = *births;
+      if (!search.first) Choose(*std::move(births), search);
+      continue;
+    }
+    const Birth::Kind kind = births->front().kind;
+    const bool is_inherited = !last_overflow.empty() && (kind == Birth::Kind::kParameter || kind == Birth::Kind::kInput) && last_overflow.front().place.step + 1 == step;
+    if (search.first && !is_inherited) search.notes.push_back(absl::StrCat("A gradient overflowed in step ", search.first->place.step, ", and the weights stayed finite, as under a loss scaler."));
+    Choose(is_inherited ? std::move(last_overflow) : *std::move(births), search);
+    has_lasted = true;
+    break;
+  }
+  if (search.first && !has_lasted) search.notes.emplace_back("No later step has it in its weights. Under a loss scaler, an occasional overflow of a gradient is normal.");
+  if (!search.first && contained) {
+    search.notes.push_back(absl::StrCat("In step ", contained->step, " on rank ", contained->rank, ", ", contained->name,
+                                        " has non-finite elements, which are selected away or replaced before they do harm."));
+  }
+  if (search.records == 0) search.gaps.push_back(absl::StrCat("\"", run.path, "\" has no records."));
+  return search;
+}
+
+}  // namespace tensortap::analysis

@@ -1,0 +1,36 @@
+// Finds the first NaN or Inf of a run, in the order in which its ranks could have caused it.
+#ifndef TENSORTAP_TOOLS_ANALYSIS_NAN_SEARCH_H_
+#define TENSORTAP_TOOLS_ANALYSIS_NAN_SEARCH_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tools/analysis/dumps/json_members.h"
+#include "tools/analysis/dumps/run.h"
+#include "tools/analysis/nan/births.h"
+
+namespace tensortap::analysis {
+
+struct NanSearch {
+  // Nothing, if none was found but not everything could be searched.
+  [[nodiscard]] std::optional<bool> found() const {
+    return first || gaps.empty() ? std::optional(first.has_value()) : std::nullopt;
+  }
+
+  std::optional<Birth> first;
+  std::vector<Place> later;  // Where it, or another, first shows on each other rank.
+  std::uint64_t dumps = 0;
+  std::uint64_t records = 0;
+  std::uint64_t masks = 0;
+  std::vector<std::string> gaps;
+  std::vector<std::string> notes;
+};
+
+absl::StatusOr<NanSearch> SearchForNan(const Run& run, const OnBytes& on_bytes);
+
+}  // namespace tensortap::analysis
+
+#endif  // TENSORTAP_TOOLS_ANALYSIS_NAN_SEARCH_H_
