@@ -42,6 +42,7 @@ conda_repository(
         "highway",
         "httplib",
         "nlohmann_json",
+        "rapidjson",
     ],
     libraries = {
         "abseil": "absl_statusor absl_strings absl_str_format absl_flat_hash_map absl_flat_hash_set absl_synchronization absl_time absl_crc32c absl_cleanup absl_log_globals",
@@ -53,6 +54,7 @@ conda_repository(
         "openssl": "openssl",
         "protobuf": "protobuf",
         "spdlog": "spdlog",
+        "yaml_cpp": "yaml-cpp",
         "zlib": "zlib",
     },
 )

@@ -40,17 +40,23 @@ struct Command {
 };
 
 Command AdumpCommand();
+Command CompareCommand();
 Command ConfigCommand();
 Command DoctorCommand();
 Command DumpCommand();
+Command NanCommand();
 Command PreloadPathCommand();
 Command RecoverCommand();
 Command RunCommand();
 Command SetCommand();
+Command ShowCommand();
 Command StatusCommand();
 Command TailCommand();
 Command VerifyCommand();
 Command WatchCommand();
+
+// For msprobe's own form, `-f FRAMEWORK COMMAND ...`, whose flags such as -hl our parser can't take.
+int RunAsMsprobe(const std::vector<std::string>& words);
 
 // Prints each line of the message to standard error.
 void Warn(std::string_view message);

@@ -15,6 +15,8 @@ class Progress {
   ~Progress() { Clear(); }
 
   void FinishFile(std::uint64_t bytes);
+  // For work that is counted in bytes alone, with 0 files.
+  void Advance(std::uint64_t bytes);
 
   // On a terminal, redraws one line, a few times a second. Elsewhere, adds a line for each tenth.
   void Show();

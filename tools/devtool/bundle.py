@@ -22,6 +22,7 @@ _COMPILED_IN = (
     "libhwy",
     "libstdcxx",
     "nlohmann_json",
+    "rapidjson",
 )
 
 

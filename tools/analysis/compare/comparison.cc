@@ -125,6 +125,7 @@ absl::Status CompareStep(const StepPair& step, const ComparisonOptions& options,
     result.drift_before = drift;
     absl::Status status = JudgePair(pair, options, drift, [&](const Alignment& alignment, Judgement& judgement) {
       NoteLimits(alignment, comparison.pairs.emplace_back(Summarise(alignment, judgement)), comparison);
+      if (options.on_pair) options.on_pair(alignment, judgement);
       messages.push_back(MessagesOf(alignment.bad.flow));
       judgement.scores = std::vector<Score>();
       result.judgement = std::move(judgement);
@@ -141,7 +142,7 @@ absl::Status CompareStep(const StepPair& step, const ComparisonOptions& options,
     earliest = exchanges.TimeOf(rank, finding->event);
     focus = rank;
   }
-  if (ranks.empty()) return absl::OkStatus();
+  if (ranks.empty() || comparison.first) return absl::OkStatus();
   comparison.first = std::move(ranks[focus].judgement.first);
   comparison.focus = step.ranks[focus];
   comparison.focus_drift = std::move(ranks[focus].drift_before);
@@ -172,7 +173,7 @@ absl::StatusOr<Comparison> CompareRuns(const Run& good, const Run& bad, const Co
   for (const StepPair& step : PairRuns(good, bad)) {
     comparison.gaps.insert(comparison.gaps.end(), step.gaps.begin(), step.gaps.end());
     if (absl::Status status = CompareStep(step, options, drifts, comparison); !status.ok()) return status;
-    if (comparison.first) break;
+    if (comparison.first && !options.goes_on) break;
   }
   if (comparison.pairs.empty()) {
     return absl::InvalidArgumentError(absl::StrCat("\"", good.path, "\" and \"", bad.path,

@@ -20,6 +20,9 @@ struct ComparisonOptions {
   Mapping mapping;
   std::optional<Run> baseline;
   OnBytes on_bytes;
+  // Sees each pair as it is judged.
+  std::function<void(const Alignment&, const Judgement&)> on_pair;
+  bool goes_on = false;  // After the step where the runs part.
 };
 
 // The calls that one side alone has.

@@ -91,6 +91,11 @@ void AddRank(const Dump& first, const Dump& rank, absl::flat_hash_map<Id, Whole>
 
 }  // namespace
 
+bool HasShards(const Source& source) {
+  const absl::StatusOr<std::unique_ptr<Dump>> dump = ReadDump(source);
+  return dump.ok() && !(*dump)->shards.empty();
+}
+
 absl::StatusOr<std::unique_ptr<Dump>> MergeRanks(const std::vector<Source>& ranks, const OnBytes& on_bytes) {
   absl::StatusOr<std::unique_ptr<Dump>> first = ReadDump(ranks.front(), on_bytes);
   if (!first.ok() || (*first)->shards.empty()) return first;

@@ -1,0 +1,26 @@
+// Writes msprobe's workbook for one pair of dumps.
+#ifndef TENSORTAP_TOOLS_ANALYSIS_MSPROBE_RESULT_TABLE_H_
+#define TENSORTAP_TOOLS_ANALYSIS_MSPROBE_RESULT_TABLE_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "tools/analysis/compare/alignment.h"
+
+namespace tensortap::analysis {
+
+struct TableOptions {
+  bool pairs_by_structure = false;  // Otherwise by name, as msprobe does.
+  bool has_stacks = false;
+  bool highlights = false;
+};
+
+// Returns the number of the first output row of the record `wanted`, from 0, if it has one.
+// InvalidArgument: the dumps have different tasks, or the file can't be written.
+absl::StatusOr<std::optional<std::uint64_t>> WriteResultTable(const Alignment& alignment, const TableOptions& options, Id wanted, const std::string& path);
+
+}  // namespace tensortap::analysis
+
+#endif  // TENSORTAP_TOOLS_ANALYSIS_MSPROBE_RESULT_TABLE_H_

@@ -1,0 +1,44 @@
+// The cells of one row of msprobe's table, for a slot of the tested run and its partner.
+#ifndef TENSORTAP_TOOLS_ANALYSIS_MSPROBE_TABLE_ROW_H_
+#define TENSORTAP_TOOLS_ANALYSIS_MSPROBE_TABLE_ROW_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tools/analysis/dumps/dump.h"
+#include "tools/analysis/msprobe/workbook.h"
+
+namespace tensortap::analysis {
+
+enum class TableMode : std::uint8_t { kStatistics, kChecksums, kTensors };
+
+// Without the stack's and Data_name, which come last.
+std::vector<SheetCell> TitlesOf(TableMode mode);
+
+struct Leaf {
+  [[nodiscard]] std::string Name() const;
+
+  const Dump& dump;
+  Id call;
+  Id slot;
+};
+
+struct TableRow {
+  std::vector<SheetCell> cells;
+  bool is_output = false;
+  Fill fill = Fill::kPlain;
+  // What highlighting looks at.
+  bool is_non_finite = false;
+  std::optional<double> difference = {};
+  std::optional<double> share_of_max = {};
+  std::optional<double> cosine = {};
+  std::optional<double> within_one_thousandth = {};
+};
+
+TableRow MakeRow(TableMode mode, const Leaf& tested, const std::optional<Leaf>& trusted);
+
+}  // namespace tensortap::analysis
+
+#endif  // TENSORTAP_TOOLS_ANALYSIS_MSPROBE_TABLE_ROW_H_

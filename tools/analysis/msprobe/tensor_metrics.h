@@ -1,0 +1,28 @@
+// msprobe's six measures of two tensors, element by element.
+#ifndef TENSORTAP_TOOLS_ANALYSIS_MSPROBE_TENSOR_METRICS_H_
+#define TENSORTAP_TOOLS_ANALYSIS_MSPROBE_TENSOR_METRICS_H_
+
+#include <cstdint>
+#include <string>
+
+namespace tensortap::analysis {
+
+struct TensorMetrics {
+  enum class Outcome : std::uint8_t { kMeasured, kUnreadable, kShapesDiffer, kNonFinitesDiffer };
+
+  Outcome outcome = Outcome::kMeasured;
+  std::string problem = {};
+  std::uint64_t elements = 0;
+  double cosine = 1;
+  double distance = 0;
+  double largest_error = 0;
+  double largest_relative_error = 0;
+  double within_one_thousandth = 1;
+  double within_five_thousandths = 1;
+};
+
+TensorMetrics MeasureFiles(const std::string& tested, const std::string& trusted);
+
+}  // namespace tensortap::analysis
+
+#endif  // TENSORTAP_TOOLS_ANALYSIS_MSPROBE_TENSOR_METRICS_H_

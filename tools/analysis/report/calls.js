@@ -1,0 +1,69 @@
+// The data that html_report.cc wrote, and the helpers that every view uses.
+
+/** @type {(id: string) => HTMLElement} */
+const byId = (id) => document.getElementById(id);
+
+/**
+ * The only way in for a dump's text, which so never becomes markup.
+ * @type {(tag: string, className?: string, ...children: (Node|string)[]) => HTMLElement}
+ */
+function element(tag, className = "", ...children) {
+  const made = document.createElement(tag);
+  if (className) made.className = className;
+  made.append(...children);
+  return made;
+}
+
+/** @type {(titles: string[], rows: string[][]) => HTMLElement} */
+function table(titles, rows) {
+  const line = (tag, cells) => element("tr", "", ...cells.map((cell) => element(tag, "", cell)));
+  const made = element("table", "", line("th", titles));
+  for (const row of rows) made.append(line("td", row));
+  return made;
+}
+
+const STATES = [
+  { tone: "uncompared", label: "not compared", weight: 0 },
+  { tone: "identical", label: "identical", weight: 1 },
+  { tone: "rounding", label: "rounding", weight: 2 },
+  { tone: "differs", label: "differs", weight: 3 },
+  { tone: "lone", label: "only in the bad run", weight: 0 },
+  { tone: "lone", label: "only in the good run", weight: 0 },
+];
+
+/**
+ * @typedef {object} Call
+ * @property {number} index In the order of execution.
+ * @property {string} name
+ * @property {{tone: string, label: string, weight: number}} state
+ * @property {number} error
+ * @property {number} allowed
+ * @property {string} module
+ * @property {string} stack
+ * @property {string} partner Empty if it has the same name.
+ * @property {number[]} slots Indices into `data.texts`: a slot, its good and its bad value, and so on.
+ */
+
+const data = JSON.parse(byId("data").textContent);
+
+/** @type {Call[]} */
+const calls = data.calls.map(([name, state, error, allowed, module, stack, partner, slots], index) => ({
+  index,
+  name: data.texts[name],
+  state: STATES[state],
+  error,
+  allowed,
+  module: data.texts[module],
+  stack: data.texts[stack],
+  partner: data.texts[partner],
+  slots,
+}));
+
+/** @type {(error: number) => string} */
+const formatError = (error) => (error === 0 ? "0" : error.toExponential(1));
+
+/** @type {(call: Call) => string} */
+const outcomeOf = (call) => (call.error > 0 ? formatError(call.error) : call.state.label);
+
+/** @type {(a: Call, b: Call) => boolean} */
+const isWorse = (a, b) => (a.state.weight - b.state.weight || a.error - b.error) > 0;

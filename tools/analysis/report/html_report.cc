@@ -1,0 +1,136 @@
+#include "tools/analysis/report/html_report.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "proto/config/json_document.h"
+#include "tools/analysis/report/json_report.h"
+#include "tools/analysis/report/output_file.h"
+#include "tools/analysis/report/text_report.h"
+
+namespace tensortap::analysis {
+namespace {
+
+constexpr std::string_view kPage =
+#include "tools/analysis/report/page.inc"
+    ;
+constexpr std::string_view kDataMark = "<!--data-->";
+constexpr int kMaxSlots = 8;
+// Beyond it, only the calls that differ have their tensors listed.
+constexpr Id kManyRecords = 150'000;
+// These follow Score::State, here and in calls.js.
+constexpr int kOnlyBad = 4;
+constexpr int kOnlyGood = 5;
+
+// No text can then end the script element that holds it.
+std::string Inert(std::string_view json) { return absl::StrReplaceAll(json, {{"<", "\\u003c"}}); }
+
+// Each call is [name, state, error, allowed, module, stack, partner, [slot, good, bad, ...]], in which
+// texts are indices into "texts".
+class CallList {
+ public:
+  CallList(const Alignment& alignment, const Judgement& judgement, OutputFile& file)
+      : alignment_(alignment), good_(alignment.good.dump), bad_(alignment.bad.dump), judgement_(judgement), file_(file) {
+    texts_.Intern("");
+  }
+
+  void Write() {
+    file_.Append(absl::StrCat(R"("step":)", bad_.step, R"(,"rank":)", bad_.rank, R"(,"calls":[)"));
+    absl::flat_hash_map<Id, std::vector<Id>> missing_after;
+    Id last = kNone;
+    for (const auto [call, is_end] : good_.events) {
+      if (!is_end) continue;
+      if (alignment_.good.IsAlone(call)) missing_after[last].push_back(call);
+      if (alignment_.good.partners[call] < bad_.record_count) last = alignment_.good.partners[call];
+    }
+    for (const Id call : missing_after[kNone]) AddLone(good_, call, kOnlyGood);
+    for (const auto [call, is_end] : bad_.events) {
+      if (!is_end && bad_.calls[call].end != kNone) continue;
+      alignment_.bad.partners[call] < good_.record_count ? AddPair(call) : AddLone(bad_, call, alignment_.bad.IsAlone(call) ? kOnlyBad : 0);
+      if (const auto found = missing_after.find(call); found != missing_after.end()) {
+        for (const Id each : found->second) AddLone(good_, each, kOnlyGood);
+      }
+    }
+    file_.Append(R"(],"texts":[)");
+    for (Id id = 0; id < texts_.size(); ++id) file_.Append(absl::StrCat(id == 0 ? "" : ",\n", Inert(QuoteJson(texts_[id]))));
+    file_.Append("]");
+  }
+
+ private:
+  Id StackText(const Dump& dump, Id call) {
+    const Id stack = StackOf(dump, call);
+    if (stack == kNone) return 0;
+    const auto [entry, is_new] = stacks_.try_emplace({&dump, stack});
+    if (!is_new) return entry->second;
+    std::string text;
+    for (const Id line : dump.stacks[stack]) {
+      const Frame frame = Frame::Parse(dump.strings[line]);
+      absl::StrAppend(&text, frame.Location(), "\n    ", frame.code, "\n");
+    }
+    return entry->second = texts_.Intern(text);
+  }
+
+  void AddSlot(Id good, Id bad) {
+    const auto describe = [&](const Dump& dump, Id slot) { return slot == kNone ? 0 : texts_.Intern(DescribeValue(dump, slot)); };
+    absl::StrAppend(&slots_, slots_.empty() ? "" : ",", texts_.Intern(bad != kNone ? bad_.PathAt(bad) : good_.PathAt(good)), ",", describe(good_, good), ",", describe(bad_, bad));
+  }
+
+  void AddPair(Id call) {
+    const Score& score = judgement_.scores[call];
+    alignment_.PairSlots(call, pairs_);
+    int inputs = 0;
+    int outputs = 0;
+    for (const auto [good, bad] : pairs_) {
+      if (bad_.record_count > kManyRecords && score.state != Score::State::kDiffers) break;
+      if (++(bad != kNone && bad_.IsOutputAt(bad) ? outputs : inputs) <= kMaxSlots) AddSlot(good, bad);
+    }
+    const std::string partner = good_.NameOf(alignment_.bad.partners[call]);
+    Add(bad_, call, static_cast<int>(score.state), score, partner == bad_.NameOf(call) ? 0 : texts_.Intern(partner));
+  }
+
+  void AddLone(const Dump& dump, Id call, int state) {
+    for (const Id slot : dump.SlotsOf(call) | std::views::take(kMaxSlots)) &dump == &good_ ? AddSlot(slot, kNone) : AddSlot(kNone, slot);
+    Add(dump, call, state, {}, 0);
+  }
+
+  void Add(const Dump& dump, Id call, int state, const Score& score, Id partner) {
+    const Id owner = dump.calls[call].is_module ? call : dump.calls[dump.ForwardOf(call)].parent;
+    const std::string_view module = owner == kNone ? std::string_view() : dump.calls[owner].is_module ? ModulePathOf(dump.StemOf(owner)) : dump.StemOf(owner);
+    const auto finite = [](float number) { return std::isfinite(number) ? number : 1e30F; };
+    file_.Append(absl::StrCat(std::exchange(separator_, ",\n"), "[", texts_.Intern(dump.NameOf(call)), ",", state, ",", finite(score.error), ",",
+                              finite(score.allowed), ",", texts_.Intern(module), ",", StackText(dump, call), ",", partner, ",[", slots_, "]]"));
+    slots_.clear();
+  }
+
+  const Alignment& alignment_;
+  const Dump& good_;
+  const Dump& bad_;
+  const Judgement& judgement_;
+  OutputFile& file_;
+  Strings texts_;
+  absl::flat_hash_map<std::pair<const Dump*, Id>, Id> stacks_;
+  std::vector<SlotPair> pairs_;
+  std::string slots_;
+  std::string_view separator_;
+};
+
+}  // namespace
+
+absl::Status WriteHtmlReport(const Comparison& comparison, const ComparisonOptions& options, const std::string& path) {
+  OutputFile file(path);
+  const std::size_t mark = kPage.find(kDataMark);
+  file.Append(kPage.substr(0, mark));
+  file.Append(Inert(absl::StrCat(R"({"headline":)", QuoteJson(HeadlineOf(comparison)), R"(,"report":)", JsonReport(comparison), ",")));
+  Drift drift = comparison.focus_drift;
+  absl::Status status = JudgePair(comparison.focus, options, drift, [&](const Alignment& alignment, Judgement& judgement) {
+    CallList(alignment, judgement, file).Write();
+  });
+  if (!status.ok()) return status;
+  file.Append("}");
+  file.Append(kPage.substr(mark + kDataMark.size()));
+  return file.Finish();
+}
+
+}  // namespace tensortap::analysis

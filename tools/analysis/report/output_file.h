@@ -1,0 +1,35 @@
+// A file for the user, which appears whole or not at all.
+#ifndef TENSORTAP_TOOLS_ANALYSIS_REPORT_OUTPUT_FILE_H_
+#define TENSORTAP_TOOLS_ANALYSIS_REPORT_OUTPUT_FILE_H_
+
+#include <fstream>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+
+namespace tensortap::analysis {
+
+class OutputFile {
+ public:
+  // Any failure is reported by Finish.
+  explicit OutputFile(std::string path);
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+  ~OutputFile();
+
+  void Append(std::string_view text);
+  absl::Status Finish();
+
+ private:
+  std::string path_;
+  std::string draft_;  // The path itself, for a device or a pipe.
+  std::ofstream stream_;
+  int error_ = 0;
+};
+
+absl::Status WriteOutputFile(const std::string& path, std::string_view text);
+
+}  // namespace tensortap::analysis
+
+#endif  // TENSORTAP_TOOLS_ANALYSIS_REPORT_OUTPUT_FILE_H_

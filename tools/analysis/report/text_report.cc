@@ -1,0 +1,153 @@
+#include "tools/analysis/report/text_report.h"
+
+#include <algorithm>
+#include <span>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "proto/config/user_text.h"
+
+namespace tensortap::analysis {
+namespace {
+
+constexpr std::size_t kShownLines = 5;
+constexpr std::size_t kLongestText = 400;
+
+class Page {
+ public:
+  void Line(std::string_view text = "") { absl::StrAppend(&text_, EscapeControls(text), "\n"); }
+
+  void Field(std::string_view label, std::string_view text) {
+    if (!text.empty()) Line(absl::StrFormat("  %-8s %s", label, Abbreviated(text, kLongestText)));
+  }
+
+  void Where(const Place& place) {
+    if (place.source) {
+      Field("Source", place.source->Location());
+      Field("", place.source->code);
+    }
+    Field("Module", place.module);
+  }
+
+  void Lines(std::span<const std::string> lines) {
+    for (const std::string& line : lines.first(std::min(lines.size(), kShownLines))) Line(line);
+    if (lines.size() > kShownLines) Line(absl::StrCat("And ", lines.size() - kShownLines, " more, which --json lists."));
+  }
+
+  std::string Take() { return std::move(text_); }
+
+ private:
+  std::string text_;
+};
+
+std::string Sentence(const Place& place) { return absl::StrCat(place.name, ", in step ", place.step, " on rank ", place.rank, "."); }
+
+std::string Plural(std::uint64_t count, std::string_view noun) { return absl::StrCat(count, " ", noun, count == 1 ? "" : "s"); }
+
+void AddEvidence(const Finding& finding, const Evidence& evidence, Page& page) {
+  page.Line();
+  page.Line(absl::StrCat("  ", evidence.slot, evidence.call == finding.place.name ? "" : absl::StrCat(" of ", evidence.call)));
+  page.Field("  good", evidence.good);
+  page.Field("  bad", evidence.bad);
+  std::string error;
+  if (evidence.error) {
+    error = absl::StrFormat("%.2g of its norm", *evidence.error);
+    if (*evidence.error > evidence.allowed) absl::StrAppendFormat(&error, ", where rounding explains %.2g", evidence.allowed);
+  }
+  page.Field("  error", error);
+  page.Field("  looks", evidence.pattern);
+}
+
+void AddFinding(const Finding& finding, Page& page) {
+  page.Line(finding.summary);
+  page.Line();
+  page.Where(finding.place);
+  if (finding.partner && finding.partner->name != finding.place.name) page.Field("Partner", finding.partner->name);
+  if (finding.input_error) page.Field("Inputs", *finding.input_error == 0 ? "identical" : absl::StrFormat("within %.2g", *finding.input_error));
+  page.Field("Reaches", finding.reaches);
+  for (const Evidence& evidence : finding.evidence) AddEvidence(finding, evidence, page);
+  if (finding.hint.empty()) return;
+  page.Line();
+  page.Line(finding.hint);
+}
+
+void AddNames(std::string_view what, std::uint64_t count, const std::vector<std::string>& names, Page& page) {
+  if (count == 0) return;
+  const std::size_t shown = std::min<std::size_t>(names.size(), 3);
+  page.Line(absl::StrCat(what, ": ", absl::StrJoin(names.begin(), names.begin() + std::ptrdiff_t(shown), ", "),
+                         count > shown ? absl::StrCat(" and ", count - shown, " more") : "", "."));
+}
+
+void AddTotals(const Comparison& comparison, Page& page) {
+  PairSummary total;
+  const auto add = [](LoneCalls& sum, const LoneCalls& more) {
+    sum.count += more.count;
+    if (sum.names.empty()) sum.names = more.names;
+  };
+  for (const PairSummary& pair : comparison.pairs) {
+    total.compared += pair.compared;
+    total.identical += pair.identical;
+    total.largest_rounding = std::max(total.largest_rounding, pair.largest_rounding);
+    if (total.first_unequal.empty() && !pair.first_unequal.empty()) total.first_unequal = absl::StrCat(pair.first_unequal, " in step ", pair.step);
+    if (total.rewrites.empty()) total.rewrites = pair.rewrites;
+    add(total.only_good, pair.only_good);
+    add(total.only_bad, pair.only_bad);
+  }
+  std::string line = absl::StrCat("Compared ", Plural(total.compared, "call"), " in ", Plural(comparison.pairs.size(), "dump"), ".");
+  if (!comparison.first && total.compared > 0) {
+    absl::StrAppend(&line, total.identical == total.compared ? " All are identical."
+                    : absl::StrCat(" ", total.identical, " are identical, and the first that isn't is ", total.first_unequal, "."));
+  }
+  page.Line(line);
+  AddNames("Only in the good run", total.only_good.count, total.only_good.names, page);
+  AddNames("Only in the bad run", total.only_bad.count, total.only_bad.names, page);
+  AddNames("Taken for rewrites, as their differences go away", total.rewrites.size(), total.rewrites, page);
+}
+
+}  // namespace
+
+std::string HeadlineOf(const Comparison& comparison) {
+  if (comparison.first) return absl::StrCat("The runs part at ", Sentence(comparison.first->place));
+  return comparison.gaps.empty() ? "The runs agree." : "No verdict: what could be compared agrees, but not everything could be.";
+}
+
+std::string TextReport(const Comparison& comparison) {
+  Page page;
+  page.Line(HeadlineOf(comparison));
+  if (comparison.first) AddFinding(*comparison.first, page);
+  page.Line();
+  page.Lines(comparison.gaps);
+  AddTotals(comparison, page);
+  page.Lines(comparison.notes);
+  return page.Take();
+}
+
+std::string TextReport(const NanSearch& search) {
+  Page page;
+  if (const std::optional<Birth>& birth = search.first) {
+    page.Line(absl::StrCat("The first ", birth->what, birth->kind == Birth::Kind::kComputed ? " is born in " : " comes in at ", Sentence(birth->place)));
+    page.Line(birth->summary);
+    page.Line();
+    page.Where(birth->place);
+    page.Field("Reaches", birth->reaches);
+    page.Line();
+    std::size_t width = 0;
+    for (const Sighting& each : birth->values) width = std::max(width, each.slot.size());
+    for (const Sighting& each : birth->values) page.Line(absl::StrFormat("  %-*s  %s", static_cast<int>(width), each.slot, Abbreviated(each.value, kLongestText)));
+  } else {
+    page.Line(search.gaps.empty() ? "No NaN or Inf does harm in this run." : "No verdict: none was found, but not everything could be searched.");
+  }
+  page.Line();
+  std::vector<std::string> later;
+  later.reserve(search.later.size());
+  for (const Place& place : search.later) later.push_back(absl::StrCat("On rank ", place.rank, " one first shows in ", place.name, "."));
+  page.Lines(later);
+  page.Lines(search.gaps);
+  page.Line(absl::StrCat("Searched ", Plural(search.records, "record"), " in ", Plural(search.dumps, "dump"),
+                         search.masks == 0 ? "" : absl::StrCat(", and took the infinities of ", Plural(search.masks, "tensor"), " for masks"), "."));
+  page.Lines(search.notes);
+  return page.Take();
+}
+
+}  // namespace tensortap::analysis

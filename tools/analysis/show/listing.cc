@@ -1,0 +1,111 @@
+#include "tools/analysis/show/listing.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "tools/analysis/flow/place.h"
+
+namespace tensortap::analysis {
+namespace {
+
+Cell Count(std::uint64_t count) { return static_cast<std::int64_t>(count); }
+
+bool GivesNonFinite(const Dump& dump, Id call) {
+  return std::ranges::any_of(dump.SlotsOf(call), [&](Id slot) { return dump.IsOutputAt(slot) && dump.IsTensorAt(slot) && !dump.ValueAt(slot).is_finite(); });
+}
+
+void ListSummary(const Dump& dump, const RowFilter&, const RowSink& sink) {
+  std::uint64_t modules = 0;
+  std::uint64_t gradients = 0;
+  std::uint64_t non_finite = 0;
+  for (Id call = 0; call < dump.record_count; ++call) {
+    modules += dump.calls[call].is_module ? 1 : 0;
+    gradients += dump.calls[call].is_gradient() ? 1 : 0;
+    non_finite += GivesNonFinite(dump, call) ? 1 : 0;
+  }
+  sink({dump.step, dump.rank, dump.framework, dump.task, dump.level, Count(dump.record_count), Count(modules), Count(gradients),
+        Count(non_finite), dump.gaps.empty() ? "whole" : absl::StrCat("incomplete: ", dump.gaps.front())});
+}
+
+struct Module {
+  std::uint64_t calls = 0;
+  std::uint64_t non_finite = 0;
+  Cell output_norm;
+  Cell gradient_norm;
+  std::vector<Id> children;  // Stems, as is its key.
+};
+
+void KeepLargestNorm(const Dump& dump, Id call, Role role, Cell& largest) {
+  for (const Id slot : dump.SlotsOf(call)) {
+    if (dump.slots[slot].role != role || !dump.ValueAt(slot).has(Value::kHasNorm)) continue;
+    const double norm = std::abs(dump.ValueAt(slot).norm);
+    const double* const known = std::get_if<double>(&largest);
+    if (known == nullptr || std::isnan(norm) || norm > *known) largest = norm;
+  }
+}
+
+absl::flat_hash_map<Id, Module> GatherModules(const Dump& dump) {
+  absl::flat_hash_map<Id, Module> modules = {{kNone, {}}};
+  for (const auto [id, is_end] : dump.events) {
+    const Call& call = dump.calls[id];
+    if (is_end || !call.is_module) continue;
+    if (modules.try_emplace(call.stem).second) {
+      Id above = call.parent;
+      while (above != kNone && (dump.calls[above].stem == call.stem || !modules.contains(dump.calls[above].stem))) above = dump.calls[above].parent;
+      modules[above == kNone ? kNone : dump.calls[above].stem].children.push_back(call.stem);
+    }
+    Module& module = modules[call.stem];
+    module.calls += call.phase == Phase::kForward ? 1 : 0;
+    module.non_finite += GivesNonFinite(dump, id) ? 1 : 0;
+    if (call.phase == Phase::kForward) KeepLargestNorm(dump, id, Role::kOutput, module.output_norm);
+    if (call.phase == Phase::kBackward) KeepLargestNorm(dump, id, Role::kInput, module.gradient_norm);
+  }
+  return modules;
+}
+
+void ListModules(const Dump& dump, const RowFilter& filter, const RowSink& sink) {
+  const absl::flat_hash_map<Id, Module> modules = GatherModules(dump);
+  std::vector<std::pair<Id, std::int64_t>> waiting = {{kNone, -1}};
+  while (!waiting.empty()) {
+    const auto [stem, depth] = waiting.back();
+    waiting.pop_back();
+    const Module& module = modules.at(stem);
+    for (const Id child : std::views::reverse(module.children)) waiting.emplace_back(child, depth + 1);
+    if (stem == kNone || !filter.FitsName(dump.strings[stem])) continue;
+    if (!sink({dump.step, dump.rank, depth, std::string(ModulePathOf(dump.strings[stem])), std::string(ModuleClassOf(dump.strings[stem])),
+               Count(module.calls), module.output_norm, module.gradient_norm, Count(module.non_finite)})) {
+      return;
+    }
+  }
+}
+
+void ListTensors(const Dump& dump, const RowFilter& filter, const RowSink& sink) {
+  for (const auto [call, is_end] : dump.events) {
+    const std::string name = dump.NameOf(call);
+    if (!filter.FitsName(name)) continue;
+    for (const Id slot : dump.SlotsOf(call)) {
+      if (dump.IsOutputAt(slot) != is_end || !filter.Fits(dump, call, slot)) continue;
+      const Value& value = dump.ValueAt(slot);
+      const auto when = [&](Value::Flag flag, Cell cell) { return value.has(flag) ? std::move(cell) : Cell(); };
+      const std::optional<Frame> frame = UsersFrame(dump, StackOf(dump, call));
+      if (!sink({dump.step, dump.rank, name, dump.PathAt(slot), std::string(absl::StripPrefix(dump.FormAt(slot).dtype, "torch.")),
+                 dump.FormAt(slot).ShapeText(), when(Value::kHasExtremes, value.max), when(Value::kHasExtremes, value.min),
+                 when(Value::kHasMean, value.mean), when(Value::kHasNorm, value.norm), when(Value::kHasCounts, Count(value.nans)),
+                 when(Value::kHasCounts, Count(value.infinities)), frame ? Cell(absl::StrCat(frame->file, ":", frame->line)) : Cell()})) {
+        return;
+      }
+    }
+  }
+}
+
+}  // namespace
+
+Listing SummaryListing() { return {{"step", "rank", "framework", "task", "level", "records", "modules", "gradients", "nonfinite", "state"}, ListSummary}; }
+
+Listing ModuleListing() { return {{"step", "rank", "depth", "module", "class", "calls", "output_norm", "gradient_norm", "nonfinite"}, ListModules}; }
+
+Listing TensorListing() { return {{"step", "rank", "name", "slot", "dtype", "shape", "max", "min", "mean", "norm", "nan", "inf", "source"}, ListTensors}; }
+
+}  // namespace tensortap::analysis

@@ -1,0 +1,95 @@
+#include "tools/analysis/show/row_filter.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+
+namespace tensortap::analysis {
+namespace {
+
+using Condition = std::function<bool(const Dump&, Id call, Id slot)>;
+
+Condition WordCondition(std::string_view word) {
+  const auto of_value = [](auto test) { return [=](const Dump& dump, Id, Id slot) { return test(dump.ValueAt(slot)); }; };
+  const auto of_role = [](Role role) { return [=](const Dump& dump, Id, Id slot) { return dump.slots[slot].role == role; }; };
+  const auto of_call = [](auto test) { return [=](const Dump& dump, Id call, Id) { return test(dump.calls[call]); }; };
+  if (word == "nan") return of_value(std::mem_fn(&Value::has_nan));
+  if (word == "inf") return of_value(std::mem_fn(&Value::has_infinity));
+  if (word == "nonfinite") return of_value(std::not_fn(std::mem_fn(&Value::is_finite)));
+  if (word == "input") return of_role(Role::kInput);
+  if (word == "output") return of_role(Role::kOutput);
+  if (word == "parameter") return of_role(Role::kParameter);
+  if (word == "forward") return of_call(std::not_fn(std::mem_fn(&Call::is_gradient)));
+  if (word == "backward") return of_call(std::mem_fn(&Call::is_gradient));
+  if (word == "module") return of_call(std::mem_fn(&Call::is_module));
+  if (word == "api") return of_call(std::not_fn(std::mem_fn(&Call::is_module)));
+  return {};
+}
+
+// NaN where the dump doesn't have it, which then fits no comparison.
+double StatisticOf(std::string_view key, const Value& value, const Form& form) {
+  if (key == "elements") return form.elements;
+  if (key == "mean") return value.has(Value::kHasMean) ? value.mean : NAN;
+  if (key == "norm") return value.has(Value::kHasNorm) ? std::abs(value.norm) : NAN;
+  if (key == "zeros") return value.has(Value::kHasCounts) ? static_cast<double>(value.zeros) : NAN;
+  if (!value.has(Value::kHasExtremes)) return NAN;
+  return key == "max" ? value.max : key == "min" ? value.min : std::max(value.max, -value.min);
+}
+
+Condition ComparisonCondition(std::string_view text) {
+  const std::size_t at = text.find_first_of("<>=");
+  const std::size_t end = text.find_first_not_of("<>=", at);
+  if (end == std::string_view::npos) return {};
+  const std::string key(text.substr(0, at));
+  const std::string_view sign = text.substr(at, end - at);
+  const bool takes_equal = sign.ends_with('=');
+  const bool takes_less = sign == "<" || sign == "<=";
+  const bool takes_more = sign == ">" || sign == ">=";
+  if (!takes_less && !takes_more && sign != "=" && sign != "==") return {};
+  if (key == "dtype") {
+    const ElementType type = ElementTypeNamed(text.substr(end));
+    if (type == ElementType::kUnknown || takes_less || takes_more) return {};
+    return [=](const Dump& dump, Id, Id slot) { return dump.FormAt(slot).element == type; };
+  }
+  constexpr std::string_view kKeys[] = {"max", "min", "abs", "mean", "norm", "zeros", "elements"};
+  double limit = 0;
+  if (std::ranges::count(kKeys, key) == 0 || !absl::SimpleAtod(text.substr(end), &limit)) return {};
+  return [=](const Dump& dump, Id, Id slot) {
+    const double number = StatisticOf(key, dump.ValueAt(slot), dump.FormAt(slot));
+    return (takes_less && number < limit) || (takes_equal && number == limit) || (takes_more && number > limit);
+  };
+}
+
+}  // namespace
+
+absl::StatusOr<RowFilter> RowFilter::Parse(std::string name, const std::vector<std::string>& conditions) {
+  RowFilter filter;
+  filter.pattern_ = name.empty() || name.find_first_of("*?") != std::string::npos ? std::move(name) : absl::StrCat("*", name, "*");
+  for (const std::string& written : conditions) {
+    std::string text = absl::AsciiStrToLower(written);
+    std::erase(text, ' ');
+    Condition condition = WordCondition(text);
+    if (!condition) condition = ComparisonCondition(text);
+    if (!condition) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "\"", written, "\" is no condition. Give nan, inf, nonfinite, input, output, parameter, forward, backward, module, api, "
+          "dtype=float16, or compare max, min, abs, mean, norm, zeros or elements with a number, as in 'norm>100'."));
+    }
+    filter.conditions_.push_back(std::move(condition));
+  }
+  return filter;
+}
+
+bool RowFilter::FitsName(const std::string& record) const { return pattern_.empty() || fnmatch(pattern_.c_str(), record.c_str(), FNM_CASEFOLD) == 0; }
+
+bool RowFilter::Fits(const Dump& dump, Id call, Id slot) const {
+  return dump.IsTensorAt(slot) && std::ranges::all_of(conditions_, [&](const Condition& condition) { return condition(dump, call, slot); });
+}
+
+}  // namespace tensortap::analysis

@@ -1,0 +1,31 @@
+// Chooses tensors by their record's name, and by conditions such as `nan` and `norm>100`.
+#ifndef TENSORTAP_TOOLS_ANALYSIS_SHOW_ROW_FILTER_H_
+#define TENSORTAP_TOOLS_ANALYSIS_SHOW_ROW_FILTER_H_
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tools/analysis/dumps/dump.h"
+
+namespace tensortap::analysis {
+
+class RowFilter {
+ public:
+  // An empty `name` fits all. InvalidArgument: a condition has no known form.
+  static absl::StatusOr<RowFilter> Parse(std::string name, const std::vector<std::string>& conditions);
+
+  [[nodiscard]] bool FitsName(const std::string& record) const;
+  [[nodiscard]] bool Fits(const Dump& dump, Id call, Id slot) const;
+
+ private:
+  using Condition = std::function<bool(const Dump&, Id call, Id slot)>;
+
+  std::string pattern_;
+  std::vector<Condition> conditions_;
+};
+
+}  // namespace tensortap::analysis
+
+#endif  // TENSORTAP_TOOLS_ANALYSIS_SHOW_ROW_FILTER_H_
