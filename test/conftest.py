@@ -56,3 +56,12 @@ def newest_python():
 def services():
     """The Path of the folder with firefox, grpcurl, mpirun and the like."""
     return conda.environment("services") / "bin"
+
+
+@pytest.fixture(scope="module")
+def browser(services, tmp_path_factory):
+    """Selenium's driver. A page's errors gather in its `window.faults`."""
+    from firefox import firefox
+
+    with firefox(services, tmp_path_factory.mktemp("browser")) as driver:
+        yield driver

@@ -6,6 +6,7 @@ import mindspore as ms
 import ms_transformer
 import numpy as np
 import pytest
+from analysis_rig import verdict
 from base_rig import BaseRig, sketch_of
 
 SIZES = {"words": 11, "width": 8, "heads": 2, "depth": 2}
@@ -81,7 +82,8 @@ def floats_in(value):
     )
 
 
-def test_module_records_agree(rig):
+def dump_both(rig, level):
+    """Returns the original's rig, the port, and a function that dumps its next step."""
     import torch
 
     from tensortap import pytorch
@@ -93,13 +95,22 @@ def test_module_records_agree(rig):
     tokens, targets = np.random.default_rng(0).integers(SIZES["words"], size=(2, 2, LENGTH))
 
     other = BaseRig(rig.folder / "pytorch")
-    with pytorch.PrecisionDebugger(level="L0", dump_path=other.dump_path).record(original):
+    with pytorch.PrecisionDebugger(level=level, dump_path=other.dump_path).record(original):
         original(torch.from_numpy(tokens), torch.from_numpy(targets)).backward()
-    with rig.debugger(level="L0").record(port):
-        ms.grad(port, None, port.trainable_params())(
-            ms.Tensor(tokens), ms.Tensor(targets, ms.int32)
-        )
+    debugger = rig.debugger(level=level)
 
+    def dump():
+        with debugger.record(port):
+            ms.grad(port, None, port.trainable_params())(
+                ms.Tensor(tokens), ms.Tensor(targets, ms.int32)
+            )
+
+    dump()
+    return other, port, dump
+
+
+def test_module_records_agree(rig):
+    other, _, _ = dump_both(rig, "L0")
     expected, actual = by_place(other.records()), by_place(rig.records())
     assert list(actual) == list(expected)
     compared = 0
@@ -113,3 +124,16 @@ def test_module_records_agree(rig):
             assert np.allclose(sketch_of(ours), sketch_of(theirs), 0, margin), name
             compared += 1
     assert compared > 150
+
+
+@pytest.mark.parametrize("level", ["L0", "mix"])
+def test_compare_follows_the_port(rig, level):
+    original, port, dump = dump_both(rig, level)
+    report = verdict("compare", original.dump_path, rig.dump_path)
+    assert report["diverged"] is False, report["first"]
+    assert report["dumps"][0]["compared"] > 70
+    port.layers[1].before_mlp.epsilon = 1e-2
+    port.layers[1].before_mlp.layer_norm = ms.ops.LayerNorm(-1, -1, 1e-2)
+    dump()
+    first = verdict("compare", original.dump_path / "step0", rig.dump_path / "step1")["first"]
+    assert first["module"] == "layers.1.before_mlp (LayerNorm)"

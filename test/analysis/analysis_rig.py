@@ -1,0 +1,61 @@
+"""Runs the CLI, and writes small dumps in msprobe's form."""
+
+import json
+import subprocess
+
+import numpy as np
+
+
+def tensortap(*words, status=None):
+    result = subprocess.run(
+        ["tensortap", *map(str, words)], capture_output=True, text=True, check=False, timeout=120
+    )
+    assert result.returncode >= 0, result.stderr
+    assert status is None or result.returncode == status, result.stdout + result.stderr
+    return result
+
+
+def verdict(*words):
+    """The JSON of `compare` or `nan`, whose exit status must agree with it."""
+    result = tensortap(*words, "--json")
+    assert result.stdout, result.stderr
+    report = json.loads(result.stdout)
+    answer = report["diverged" if words[0] == "compare" else "found"]
+    assert result.returncode == {False: 0, True: 1, None: 2}[answer]
+    return report
+
+
+def place(report):
+    first = report["first"]
+    return first and (first["step"], first["rank"], first["name"])
+
+
+def tensor(*elements, dtype="torch.float32"):
+    array = np.array(elements, dtype=float)
+    with np.errstate(all="ignore"):
+        numbers = (array.max(), array.min(), array.mean(), np.linalg.norm(array))
+    statistics = dict(zip(("Max", "Min", "Mean", "Norm"), map(float, numbers), strict=True))
+    return {"type": "torch.Tensor", "dtype": dtype, "shape": [len(elements)], **statistics}
+
+
+def call(inputs, *outputs):
+    return {"input_args": inputs, "input_kwargs": {}, "output": list(outputs)}
+
+
+def chain(names, wrong_from=None):
+    """Calls that each use the last one's result."""
+    records, last = {}, tensor(1, 2)
+    for at, name in enumerate(names):
+        is_wrong = wrong_from is not None and at >= wrong_from
+        result = tensor(at + 2, (at + 3) * (3 if is_wrong else 1))
+        records[name], last = call([last], result), result
+    return records
+
+
+def write_dump(folder, records, step=0, rank=0, level="L1", **files):
+    target = folder / f"step{step}" / f"rank{rank}"
+    target.mkdir(parents=True)
+    header = {"task": "statistics", "level": level, "framework": "pytorch"}
+    for name, content in {"dump": header | {"data": records}, **files}.items():
+        (target / f"{name}.json").write_text(json.dumps(content, indent=1))
+    return target / "dump.json"

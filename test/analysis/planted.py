@@ -1,0 +1,277 @@
+"""Dumps a good and a bad run of a small convolutional net under AdamW: planted.py OUT CASE...
+
+A case is a name in FAULTS or CONTROLS, then perhaps `@seed`, `@level` and `@task`.
+"""
+
+import json
+import os
+import sys
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+aten = torch.ops.aten
+STEPS, BATCH, CHANNELS, WIDTH, CLASSES = 4, 6, 8, 24, 10
+TASKS = {
+    "statistics": {"task": "statistics", "statistics": {}},
+    "md5": {"task": "statistics", "statistics": {"summary_mode": "md5"}},
+    "tensor": {"task": "tensor", "tensor": {}},
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    seed: int = 0
+    ranks: int = 1
+    autocast: torch.dtype | None = None
+    other_hardware: bool = False
+    changes: tuple[str, ...] = ()
+    kernel: tuple | None = None  # The operator, the step, the call, the rank, and what it does.
+
+
+class Hardware(TorchDispatchMode):
+    """Changes kernels below the level that is recorded."""
+
+    def __init__(self, run, step, rank):
+        super().__init__()
+        self.run, self.step, self.rank, self.calls = run, step, rank, Counter()
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        result = op(*args, **(kwargs or {}))
+        if self.run.other_hardware and op in LINEAR_IN:
+            result = in_two_parts(op, args)
+        here = (op, self.step, self.calls[op], self.rank)
+        self.calls[op] += 1
+        if self.run.kernel and self.run.kernel[:4] == here:
+            self.run.kernel[4](result)
+        return result
+
+
+# The argument in which each is linear, and that of its bias.
+LINEAR_IN = {
+    aten.mm.default: (0, None),
+    aten.addmm.default: (1, 0),
+    aten.convolution.default: (0, 2),
+    aten.convolution_backward.default: (0, None),
+}
+
+
+def in_two_parts(op, args):
+    """Adds up the same terms in another order."""
+    at, bias = LINEAR_IN[op]
+    parts = []
+    for keeps in (aten.gt, aten.le):
+        changed = list(args)
+        changed[at] = aten.mul(args[at], keeps(args[at], 0))
+        if parts and bias is not None and args[bias] is not None:
+            changed[bias] = aten.zeros_like(args[bias])
+        parts.append(op(*changed))
+    if isinstance(parts[0], torch.Tensor):
+        return aten.add(*parts)
+    return tuple(a if a is None else aten.add(a, b) for a, b in zip(*parts, strict=True))
+
+
+class Residual(nn.Module):
+    def __init__(self, has):
+        super().__init__()
+        self.has = has
+        self.norm, self.conv = nn.GroupNorm(2, CHANNELS), nn.Conv2d(CHANNELS, CHANNELS, 3)
+
+    def forward(self, x):
+        y = self.norm(x)
+        if self.has("spelt_out"):
+            y = y * torch.sigmoid(y)
+        else:
+            y = F.mish(y) if self.has("mish") else F.silu(y)
+        y = self.conv(F.pad(y, (1, 1, 1, 1), "replicate" if self.has("padding") else "reflect"))
+        if self.has("logging"):
+            self.peak = F.silu(y.detach()).abs().max().item()
+        return y if self.has("no_residual") else x + y
+
+
+class RmsNorm(nn.Module):
+    def __init__(self, has):
+        super().__init__()
+        self.has, self.weight = has, nn.Parameter(torch.ones(WIDTH))
+
+    def forward(self, x):
+        squares = x.float().pow(2).mean(-1, keepdim=True) + (1e-5 if self.has("epsilon") else 1e-6)
+        if self.has("spelt_out"):
+            return x / squares.sqrt() * self.weight
+        return x * torch.rsqrt(squares) * self.weight
+
+
+class Gated(nn.Module):
+    def __init__(self, has):
+        super().__init__()
+        self.has, self.norm = has, RmsNorm(has)
+        self.gate, self.value, self.out = (nn.Linear(WIDTH, WIDTH) for _ in range(3))
+
+    def forward(self, x):
+        normal = self.norm(x)
+        gate = torch.tanh(self.gate(normal.detach() if self.has("detached") else normal))
+        y = gate * self.value(x if self.has("miswired") else normal)
+        if self.has("narrowed"):
+            y = y.bfloat16().float()
+        return x + F.dropout(self.out(y), 0.1)
+
+
+class Net(nn.Module):
+    def __init__(self, has):
+        super().__init__()
+        self.has = has
+        self.stem = nn.Sequential(
+            nn.Conv2d(3, CHANNELS, 3, padding=1), nn.BatchNorm2d(CHANNELS), nn.ReLU(inplace=True)
+        )
+        self.pool, self.block = nn.MaxPool2d(2), Residual(has)
+        self.project, self.gated = nn.Linear(CHANNELS, WIDTH), Gated(has)
+        self.head = nn.Linear(WIDTH, CLASSES)
+
+    def forward(self, images):
+        patches = self.block(self.pool(self.stem(images))).flatten(2).transpose(1, 2)
+        logits = self.head(self.gated(self.project(patches)).mean(1))
+        return logits * 0.95 if self.has("temperature") else logits
+
+
+def train(run, rank, out):
+    from tensortap.pytorch import PrecisionDebugger
+
+    has = run.changes.__contains__
+    dist.init_process_group("gloo", f"file://{out}.store", world_size=run.ranks, rank=rank)
+    debugger = PrecisionDebugger(f"{out}.json")
+    torch.manual_seed(run.seed)
+    model = Net(has)
+    if has("checkpoint"):
+        model.project.weight.data[3] = 0
+    betas = (0.9, 0.99 if has("beta") else 0.999)
+    optimizer = torch.optim.AdamW(model.parameters(), 3e-3, betas, foreach=False)
+    torch.manual_seed(1000 * run.seed + rank)
+    for step in range(STEPS):
+        images, labels = torch.randn(BATCH, 3, 8, 8), torch.randint(CLASSES, (BATCH,))
+        if has("labels") and step == 2:
+            labels = labels.roll(1)
+        if has("corrupt_image") and step == 1:
+            images[2, 0, 3, 3] = torch.nan
+        optimizer.zero_grad()
+        debugger.start(model)
+        with Hardware(run, step, rank):
+            with torch.autocast("cpu", run.autocast, enabled=run.autocast is not None):
+                loss = F.cross_entropy(model(images), labels)
+            loss.backward()
+        for name, parameter in model.named_parameters() if run.ranks > 1 else ():
+            if not (has("unreduced") and name == "head.weight"):
+                dist.all_reduce(parameter.grad, dist.ReduceOp.AVG)
+        nn.utils.clip_grad_norm_(model.parameters(), 0.5, foreach=False)
+        optimizer.step()
+        debugger.stop()
+        debugger.step()
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+def kernel(op, step, call, change, rank=0):
+    return {"kernel": (op.default, step, call, rank, change)}
+
+
+def zero_a_channel(result):
+    aten.zero_(aten.select(result, 1, 5))
+
+
+def inflate_the_weights_gradient(result):
+    aten.mul_(result[1], 1.01)
+
+
+def reverse_the_batch(result):
+    aten.copy_(result, aten.flip(result, [0]))
+
+
+def overflow_an_element(result):
+    aten.fill_(aten.select(aten.select(result, 0, 1), 0, 2), torch.inf)
+
+
+BF16, TWO = Run(autocast=torch.bfloat16), Run(ranks=2)
+
+# The good run, what the bad one changes, and the step, rank and call that must be named.
+FAULTS = {
+    "padding": (Run(), {}, 0, 0, "Functional.pad.0.forward"),
+    "mish": (Run(), {}, 0, 0, "Functional.mish.0.forward"),
+    "no_residual": (BF16, {}, 0, 0, "Tensor.__add__.0.forward"),
+    "epsilon": (Run(), {}, 0, 0, "Tensor.__add__.1.forward"),
+    "detached": (Run(), {}, 0, 0, "Tensor.detach.0.forward"),
+    "miswired": (Run(), {}, 0, 0, "Module.gated.value.Linear.forward.0"),
+    "narrowed": (Run(), {}, 0, 0, "Tensor.bfloat16.0.forward"),
+    "temperature": (Run(), {}, 0, 0, "Tensor.__mul__.3.forward"),
+    "checkpoint": (Run(), {}, 0, 0, "Module.project.Linear.forward.0"),
+    "beta": (Run(), {}, 0, 0, "Tensor.addcmul_.0.forward"),
+    "labels": (Run(), {}, 2, 0, "Functional.cross_entropy.0.forward"),
+    "corrupt_image": (Run(), {}, 1, 0, "Module.Net.forward.0"),
+    "unreduced": (TWO, {}, 0, 0, "Distributed.all_reduce.17.forward"),
+    "dead_channel": (
+        BF16,
+        kernel(aten.silu, 1, 0, zero_a_channel),
+        *(1, 0, "Functional.silu.0.forward"),
+    ),
+    "inflated_gradient": (
+        Run(),
+        kernel(aten.convolution_backward, 2, 0, inflate_the_weights_gradient),
+        *(2, 0, "Functional.conv2d.1.backward"),
+    ),
+    "reversed_batch": (
+        TWO,
+        kernel(aten.tanh_backward, 1, 0, reverse_the_batch, rank=1),
+        *(1, 1, "Torch.tanh.0.backward"),
+    ),
+    "hidden_overflow": (
+        TWO,
+        kernel(aten.mm, 3, 2, overflow_an_element, rank=1),
+        *(3, 1, "Functional.linear.3.backward"),
+    ),
+}
+CONTROLS = {
+    "float32": (Run(), ()),
+    "bfloat16": (BF16, ()),
+    "rewritten": (Run(), ("spelt_out", "logging")),
+    "two_ranks": (TWO, ("logging",)),
+}
+
+
+def runs_of(name, seed):
+    if name in CONTROLS:
+        good, changes = CONTROLS[name]
+        extra = {}
+    else:
+        (good, extra, *_), changes = FAULTS[name], (name,)
+    good = replace(good, seed=seed)
+    return {"good": good, "bad": replace(good, other_hardware=True, changes=changes, **extra)}
+
+
+def launch(run, out, level, task):
+    out.parent.mkdir(parents=True, exist_ok=True)
+    config = {"dump_path": str(out), "level": level, **TASKS[task]}
+    Path(f"{out}.json").write_text(json.dumps(config))
+    children = []
+    for rank in range(run.ranks):
+        children.append(os.fork())
+        if children[-1] == 0:
+            train(run, rank, out)
+            sys.exit()
+    if any([os.waitpid(child, 0)[1] for child in children]):  # noqa: C419
+        sys.exit(f"a rank failed while writing {out}")
+
+
+if __name__ == "__main__":
+    import torch._dynamo  # Slow, and every fork would import it.
+
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    for case in sys.argv[2:]:
+        words = case.split("@")
+        name, seed, level, task = words + ["", "0", "mix", "statistics"][len(words) :]
+        for side, settings in runs_of(name, int(seed)).items():
+            launch(settings, Path(sys.argv[1], case, side).resolve(), level, task)

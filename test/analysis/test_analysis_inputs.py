@@ -1,0 +1,175 @@
+"""What `compare`, `nan` and `show` make of other tools' dumps, and of damaged ones."""
+
+import json
+import random
+
+import pytest
+from analysis_rig import call, chain, place, tensor, tensortap, verdict, write_dump
+
+NAMES = [f"Torch.tanh.{n}.forward" for n in range(6)]
+NAN, INF = float("nan"), float("inf")
+
+
+@pytest.fixture
+def good(tmp_path):
+    return write_dump(tmp_path / "good", chain(NAMES))
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda text: "", "empty"),
+        (lambda text: text[: len(text) // 2], "truncated"),
+        (lambda text: text.replace('"Max":', '"Max"', 1), "line"),
+        (lambda text: "[1, 2]", "object"),
+        (lambda text: '{"task": "statistics"}', "not a dump"),
+        (lambda text: '{"data": {"Torch.add.0.forward": 3}}', "Torch.add.0.forward"),
+        (lambda text: '{"data": {"a": ' + "[" * 100_000, "128"),
+    ],
+)
+def test_damaged_file_is_named_with_the_cause(good, tmp_path, damage, cause):
+    bad = write_dump(tmp_path / "bad", {})
+    bad.write_text(damage(good.read_text()))
+    for words in (("compare", good, bad), ("nan", bad), ("show", bad)):
+        message = tensortap(*words, status=2).stderr
+        assert str(bad) in message and cause in message
+
+
+def test_missing_and_mismatched_inputs(good, tmp_path):
+    assert "does not exist" in tensortap("compare", good, tmp_path / "none", status=2).stderr
+    (tmp_path / "hollow").mkdir()
+    assert "no dump" in tensortap("nan", tmp_path / "hollow", status=2).stderr
+    empty = write_dump(tmp_path / "empty", {})
+    assert f"{empty} has no records" in tensortap("compare", good, empty, status=2).stdout
+    other = write_dump(tmp_path / "other", chain(["Torch.sin.0.forward"]))
+    assert "no calls in common" in tensortap("compare", good, other, status=2).stdout
+    write_dump(tmp_path / "later", chain(NAMES), step=7)
+    runs = (tmp_path / "good", tmp_path / "later")
+    assert "no step and rank in common" in tensortap("compare", *runs, status=2).stderr
+    tensortap("compare", runs[0] / "step0", runs[1] / "step7", status=0)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_file_as_an_editor_saves_it(good, tmp_path, encoding):
+    bad = write_dump(tmp_path / "bad", chain(NAMES, wrong_from=4))
+    bad.write_text(bad.read_text(), encoding=encoding, newline="\r\n")
+    assert place(verdict("compare", good, bad)) == (0, 0, NAMES[4])
+
+
+def test_random_damage_never_crashes(good, tmp_path):
+    draw = random.Random(0)
+    parents = {name: draw.choice(NAMES) for name in NAMES}
+    bad = write_dump(tmp_path / "bad", chain(NAMES, 2), construct=parents)
+    oddities = [None, -1, 1e308, NAN, "", [], {}, [[]], 2**70, True, {"type": "x"}, "inf"]
+
+    def damaged(value):
+        if draw.random() < 0.06:
+            return draw.choice(oddities)
+        if isinstance(value, dict):
+            return {key: damaged(item) for key, item in value.items()}
+        return [damaged(item) for item in value] if isinstance(value, list) else value
+
+    whole = json.loads(bad.read_text())
+    for _ in range(60):
+        bad.write_text(json.dumps(damaged(whole)))
+        html = ("--html", tmp_path / "report.html")
+        for words in (("compare", good, bad, *html), ("nan", bad), ("show", bad, "--records")):
+            assert tensortap(*words).returncode in (0, 1, 2)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_extra_calls_shift_nothing(tmp_path, seed):
+    draw = random.Random(seed)
+    kinds = draw.choices(["tanh", "sin", "relu"], k=300)
+    wrong = draw.randrange(len(kinds))
+
+    def write(side, wrong_from):
+        counts, records, names = {}, {}, []
+
+        def add(kind, record):
+            counts[kind] = counts.get(kind, -1) + 1
+            records[f"Torch.{kind}.{counts[kind]}.forward"] = record
+
+        for kind, record in zip(kinds, chain(range(300), wrong_from).values(), strict=True):
+            while draw.random() < 0.1:
+                add(draw.choice(kinds), call([tensor(1, 2, 3)], tensor(draw.random(), 0, 0)))
+            add(kind, record)
+            names.append(next(reversed(records)))
+        return write_dump(tmp_path / side, records), names
+
+    (good, _), (bad, names) = write("good", None), write("bad", wrong)
+    assert place(verdict("compare", good, bad)) == (0, 0, names[wrong])
+
+
+def test_mapping_renames_modules_and_apis(tmp_path):
+    names = ["Module.fc.Linear.forward.0", "Torch.tanh.0.forward", "Module.out.Head.forward.0"]
+    ported = ["Cell.dense.Dense.forward.0", "Custom.squash.0.forward", "Cell.top.Top.forward.0"]
+    good = write_dump(tmp_path / "good", chain(names), level="mix")
+    bad = write_dump(tmp_path / "bad", chain(ported, wrong_from=2), level="mix")
+    mapping = tmp_path / "map.yaml"
+    mapping.write_text("dense: fc\r\ntop.Top: out.Head\r\nCustom.squash: Torch.tanh", "utf-8-sig")
+    report = verdict("compare", good, bad, "--map", mapping)
+    assert (report["first"]["name"], report["first"]["partner"]) == (ported[2], names[2])
+    assert report["dumps"][0]["compared"] == 3
+    mapping.write_text("a: [b")
+    assert str(mapping) in tensortap("compare", good, bad, "--map", mapping, status=2).stderr
+
+
+def test_nan_is_followed_through_sends_and_receives(tmp_path):
+    def peer(number):
+        return {"type": "int", "value": number}
+
+    fine, broken = tensor(1, 2), tensor(1, NAN)
+    early = {"Distributed.recv.0.forward": call([tensor(0, 0), peer(1)], broken)}
+    late = chain(NAMES) | {
+        "Torch.log.0.forward": call([fine], broken),
+        "Distributed.send.0.forward": call([broken, peer(0)], broken),
+    }
+    write_dump(tmp_path, early, rank=0)
+    write_dump(tmp_path, late, rank=1)
+    assert place(verdict("nan", tmp_path)) == (0, 1, "Torch.log.0.forward")
+    assert verdict("nan", tmp_path, "--rank", 0)["first"]["cause"] == "received"
+
+
+def test_nan_ignores_masks_buffers_and_what_is_replaced(tmp_path):
+    masked, junk, logged = tensor(1, -INF), tensor(NAN, 5, 5), tensor(NAN, 3, 3, 3)
+    records = {
+        "Tensor.masked_fill.0.forward": call([tensor(1, 2), {"type": "float", "value": -INF}], masked),
+        "Functional.softmax.0.forward": call([masked], tensor(1, 0)),
+        "Torch.empty.0.forward": call([], junk),
+        "Tensor.copy_.0.forward": call([junk, tensor(1, 2, 3)], tensor(1, 2, 3)),
+        "Torch.log.0.forward": call([tensor(-1, 9, 9, 9)], logged),
+        "Torch.nan_to_num.0.forward": call([logged], tensor(0, 3, 3, 3)),
+    }
+    write_dump(tmp_path, records)
+    report = verdict("nan", tmp_path)
+    assert report["found"] is False and "Torch.log.0.forward" in report["notes"][0]
+    overflow = {
+        "Torch.square.0.forward": call([tensor(1, 1e30)], tensor(1, INF)),
+        "Torch.rsqrt.0.forward": call([tensor(1, INF)], tensor(1, 0)),
+    }
+    write_dump(tmp_path, records | overflow, step=1)
+    assert place(verdict("nan", tmp_path)) == (1, 0, "Torch.square.0.forward")
+
+
+def test_nan_looks_past_a_loss_scalers_overflow(tmp_path):
+    def half(*elements):
+        return tensor(*elements, dtype="torch.float16")
+
+    write_dump(tmp_path, {"Torch.mul.0.backward": {"input": [half(1, 2)], "output": [half(1, INF)]}})
+    write_dump(tmp_path, chain(NAMES), step=1)
+    assert "loss scaler" in verdict("nan", tmp_path)["notes"][0]
+    write_dump(tmp_path, {"Torch.log.0.forward": call([half(-1, 1)], half(NAN, 0))}, step=2)
+    assert place(verdict("nan", tmp_path)) == (2, 0, "Torch.log.0.forward")
+
+
+def test_other_peoples_dumps(shared, tmp_path):
+    dumps = shared / "data/peer-dumps"
+    for name in ("resnet50_gpu_v26", "pangu_pytorch", "pangu_mindspore", "rotary_2024"):
+        report = verdict("compare", dumps / name, dumps / name)
+        assert report["diverged"] is False and report["dumps"][0]["compared"] > 0
+        assert verdict("nan", dumps / name)["found"] is False
+    runs = (dumps / "pangu_pytorch", dumps / "pangu_mindspore")
+    plain = verdict("compare", *runs)
+    mapped = verdict("compare", *runs, "--map", runs[1] / "layer_mapping.yaml")
+    assert mapped["dumps"][0]["compared"] > plain["dumps"][0]["compared"]
