@@ -60,9 +60,9 @@ class Tree {
       const bool is_wrapped = !other.paths_.contains(scope.path) &&
                               (scope.key.empty() || std::ranges::count(kWrappers, ModuleClassOf(scope.path)) > 0) && HasWrapper(scope);
       if (other.keys_.contains(scope.key) && !is_wrapped) {
-        scope.token = Hash("path", scope.key);
+        scope.token = Hash('p', scope.key);
       } else if (scope.is_leaf && !is_wrapped && other.stray_kinds_.contains(scope.kind)) {
-        scope.token = Hash("class", scope.kind);
+        scope.token = Hash('c', scope.kind);
       }
     }
     for (Id call = 0; call < dump_.calls.size(); ++call) {

@@ -10,8 +10,6 @@
 namespace tensortap::analysis {
 namespace {
 
-using Kind = Distance::Kind;
-
 // Equal checksums aside, this stands for a difference too small to measure.
 constexpr double kLastBit = 1e-18;
 
@@ -85,11 +83,11 @@ double NormOf(const Value& value, const Form& form) {
 }
 
 Distance DistanceBetween(const Value& a, const Value& b, const Form& form, double epsilon) {
-  if (!IsKnown(a) || !IsKnown(b)) return {.kind = Kind::kUnknown};
+  if (!IsKnown(a) || !IsKnown(b)) return {.kind = Distance::Kind::kUnknown};
   Distance distance{.norm = std::max(NormOf(a, form), NormOf(b, form))};
   const std::uint16_t shared = a.flags & b.flags;
   if ((shared & Value::kHasChecksum) != 0 && a.checksum == b.checksum) return distance;
-  if (DifferInNonFinites(a, b)) distance.kind = Kind::kNonFinite;
+  if (DifferInNonFinites(a, b)) distance.kind = Distance::Kind::kNonFinite;
   distance.relative = ErrorInStatistics(a, b, form, distance.norm, epsilon);
   if ((shared & Value::kHasSketch) != 0 && (a.sketch != b.sketch || a.sketch_exponent != b.sketch_exponent)) {
     Sketch difference = a.Unpack();
@@ -111,17 +109,17 @@ Distance DistanceBetween(const Dump& good, Id good_slot, const Dump& bad, Id bad
   Value good_value = good.ValueAt(good_slot);
   if (!AreAlikeButForOnes(a, b)) {
     const bool may_be_a_part = good.is_merged || bad.is_merged;
-    return {.kind = may_be_a_part ? Kind::kUnknown : Kind::kShape, .relative = 0, .norm = NormOf(good_value, a)};
+    return {.kind = may_be_a_part ? Distance::Kind::kUnknown : Distance::Kind::kShape, .relative = 0, .norm = NormOf(good_value, a)};
   }
   if (a.elements == 0) return {};
   if (a.element != b.element) good_value.flags &= ~Value::kHasChecksum;
   Distance distance = DistanceBetween(good_value, bad.ValueAt(bad_slot), a, std::max(EpsilonOf(a.element), EpsilonOf(b.element)));
-  if (distance.kind != Kind::kNumbers) return distance;
+  if (distance.kind != Distance::Kind::kNumbers) return distance;
   if (distance.norm > 0 && !good.FileAt(good_slot).empty() && !bad.FileAt(bad_slot).empty()) {
     if (const auto exact = DistanceOfFiles(good.PathOfFileAt(good_slot), bad.PathOfFileAt(bad_slot))) distance.relative = *exact / distance.norm;
   }
   const bool are_reals = EpsilonOf(a.element) > 0 && EpsilonOf(b.element) > 0;
-  if (are_reals && EpsilonOf(a.element) != EpsilonOf(b.element) && !ignores_dtypes) distance.kind = Kind::kDtype;
+  if (are_reals && EpsilonOf(a.element) != EpsilonOf(b.element) && !ignores_dtypes) distance.kind = Distance::Kind::kDtype;
   return distance;
 }
 

@@ -54,7 +54,8 @@ constexpr std::string_view kSynonyms[] = {
 };
 
 bool IsAmong(std::string_view name, std::string_view words) {
-  return std::ranges::any_of(absl::StrSplit(words, ' '), [&](std::string_view word) {
+  const std::vector<std::string_view> list = absl::StrSplit(words, ' ');
+  return std::ranges::any_of(list, [&](std::string_view word) {
     return absl::ConsumePrefix(&word, "*") ? absl::StrContains(name, word) : name == word;
   });
 }
