@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.distributed as dist
+from analysis_rig import place, verdict
 from dump_rig import describes, eventually, mlp, sketch_of, torch_is_at_least, train_step
 
 from tensortap.pytorch import PrecisionDebugger
@@ -165,3 +166,34 @@ def test_dtensor_is_its_local_shard_and_the_sketches_add_up(rig):
     }
     unsharded = rig.records(rank=0)["Torch.sin.0.forward"]["input_args"][0]
     assert sum(map(sketch_of, shards)) == pytest.approx(sketch_of(unsharded), abs=1e-4)
+
+
+@needs_dtensor
+@pytest.mark.parametrize("layout", ["tensor_parallel", "fsdp2"])
+def test_shards_compare_with_one_unsharded_run(rig, layout):
+    from torch.distributed.fsdp import fully_shard
+    from torch.distributed.tensor import parallel
+
+    def dump(name, ranks, error=0.0):
+        def body(rank):
+            torch.manual_seed(0)
+            model = mlp()
+            model[2].weight.data[1, 6] += error
+            if ranks > 1 and layout == "fsdp2":
+                fully_shard(model, mesh=cpu_mesh())
+            elif ranks > 1:
+                plan = {"0": parallel.ColwiseParallel(), "2": parallel.RowwiseParallel()}
+                parallel.parallelize_module(model, cpu_mesh(), plan)
+            optimizer = torch.optim.SGD(model.parameters(), 0.1, foreach=False)
+            with PrecisionDebugger(level="mix", dump_path=rig.folder / name).record(model):
+                train_step(model, torch.linspace(-1, 1, 12).view(3, 4))
+                optimizer.step()
+
+        rig.run_ranks(body, ranks)
+        return rig.folder / name
+
+    whole = dump("whole", 1)
+    report = verdict("compare", whole, dump("sharded", 2))
+    assert report["diverged"] is False, report["first"]
+    assert report["dumps"][0]["compared"] >= 15
+    assert place(verdict("compare", whole, dump("wrong", 2, 0.1)))[2] == "Module.2.Linear.forward.0"
