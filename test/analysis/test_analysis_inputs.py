@@ -134,7 +134,9 @@ def test_nan_is_followed_through_sends_and_receives(tmp_path):
 def test_nan_ignores_masks_buffers_and_what_is_replaced(tmp_path):
     masked, junk, logged = tensor(1, -INF), tensor(NAN, 5, 5), tensor(NAN, 3, 3, 3)
     records = {
-        "Tensor.masked_fill.0.forward": call([tensor(1, 2), {"type": "float", "value": -INF}], masked),
+        "Tensor.masked_fill.0.forward": call(
+            [tensor(1, 2), {"type": "float", "value": -INF}], masked
+        ),
         "Functional.softmax.0.forward": call([masked], tensor(1, 0)),
         "Torch.empty.0.forward": call([], junk),
         "Tensor.copy_.0.forward": call([junk, tensor(1, 2, 3)], tensor(1, 2, 3)),
@@ -156,7 +158,9 @@ def test_nan_looks_past_a_loss_scalers_overflow(tmp_path):
     def half(*elements):
         return tensor(*elements, dtype="torch.float16")
 
-    write_dump(tmp_path, {"Torch.mul.0.backward": {"input": [half(1, 2)], "output": [half(1, INF)]}})
+    write_dump(
+        tmp_path, {"Torch.mul.0.backward": {"input": [half(1, 2)], "output": [half(1, INF)]}}
+    )
     write_dump(tmp_path, chain(NAMES), step=1)
     assert "loss scaler" in verdict("nan", tmp_path)["notes"][0]
     write_dump(tmp_path, {"Torch.log.0.forward": call([half(-1, 1)], half(NAN, 0))}, step=2)

@@ -125,7 +125,9 @@ def test_incomplete_step_is_never_equal(plant, tmp_path):
     copy = shutil.copytree(good, tmp_path / "copy")
     path = copy / "step2/rank0/manifest.json"
     gap = {"reason": "dropped_records", "detail": "The ring was full."}
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"complete": False, "missing": [gap]}))
+    path.write_text(
+        json.dumps(json.loads(path.read_text()) | {"complete": False, "missing": [gap]})
+    )
     for report in (verdict("compare", good, copy), verdict("nan", copy)):
         assert report.get("diverged", report.get("found")) is None
         assert "step2" in report["gaps"][0] and "The ring was full." in report["gaps"][0]

@@ -55,7 +55,8 @@ Command TailCommand();
 Command VerifyCommand();
 Command WatchCommand();
 
-// For msprobe's own form, `-f FRAMEWORK COMMAND ...`, whose flags such as -hl our parser can't take.
+// For msprobe's own form, `-f FRAMEWORK COMMAND ...`, whose flags such as -hl our parser can't
+// take.
 int RunAsMsprobe(const std::vector<std::string>& words);
 
 // Prints each line of the message to standard error.

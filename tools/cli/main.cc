@@ -100,7 +100,8 @@ int SetRestAside(const Command& root, int argc, char** argv) {
 int main(int argc, char** argv) {
   // gRPC would print each failure that we go on to explain.
   absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
-  if (const std::string_view first = argc > 1 ? argv[1] : ""; first == "-f" || first.starts_with("--framework")) {
+  if (const std::string_view first = argc > 1 ? argv[1] : "";
+      first == "-f" || first.starts_with("--framework")) {
     return tensortap::RunAsMsprobe({argv + 1, argv + argc});
   }
   const tensortap::Command root{
@@ -109,7 +110,8 @@ int main(int argc, char** argv) {
       .subcommands = {
           tensortap::RunCommand(), tensortap::PreloadPathCommand(), tensortap::StatusCommand(),
           tensortap::WatchCommand(), tensortap::TailCommand(), tensortap::DumpCommand(),
-          tensortap::SetCommand(), tensortap::CompareCommand(), tensortap::NanCommand(), tensortap::ShowCommand(), tensortap::VerifyCommand(), tensortap::RecoverCommand(),
+          tensortap::SetCommand(), tensortap::CompareCommand(), tensortap::NanCommand(),
+          tensortap::ShowCommand(), tensortap::VerifyCommand(), tensortap::RecoverCommand(),
           tensortap::ConfigCommand(), tensortap::AdumpCommand(), tensortap::DoctorCommand()}};
   CLI::App app(root.help, root.name);
   app.footer("msprobe's `-f pytorch compare` and `-f pytorch nan_analyze` work too.");

@@ -13,7 +13,8 @@
 namespace tensortap {
 namespace {
 
-constexpr std::string_view kUsage = R"(Usage: tensortap -f pytorch|mindspore compare -i compare.json [-o DIR] [FLAGS]
+constexpr std::string_view kUsage =
+    R"(Usage: tensortap -f pytorch|mindspore compare -i compare.json [-o DIR] [FLAGS]
        tensortap -f pytorch|mindspore nan_analyze -i STEP_DIR [-o DIR]
 
   -i,  --input_path PATH       For compare, JSON with "npu_path" and "bench_path"
@@ -36,7 +37,9 @@ struct Flags {
   bool asks_for_help = false;
 };
 
-absl::Status Refuse(std::string_view why) { return absl::InvalidArgumentError(absl::StrCat(why, "\nSee `tensortap -f pytorch --help`.")); }
+absl::Status Refuse(std::string_view why) {
+  return absl::InvalidArgumentError(absl::StrCat(why, "\nSee `tensortap -f pytorch --help`."));
+}
 
 std::vector<std::string> SplitAtEquals(const std::vector<std::string>& words) {
   std::vector<std::string> split;
@@ -50,14 +53,17 @@ std::vector<std::string> SplitAtEquals(const std::vector<std::string>& words) {
 
 // `value` is the next word, unless that is a flag. Returns whether it was used.
 absl::StatusOr<bool> TakeFlag(std::string_view word, const std::string* value, Flags& flags) {
-  const auto is = [&](std::string_view brief, std::string_view whole) { return word == brief || word == whole; };
+  const auto is = [&](std::string_view brief, std::string_view whole) {
+    return word == brief || word == whole;
+  };
   const bool is_input = is("-i", "--input_path");
   if (is_input || is("-o", "--output_path")) {
     if (value == nullptr) return Refuse(absl::StrCat(word, " needs a path."));
     (is_input ? flags.input : flags.results.folder) = *value;
     return true;
   }
-  if (is("-dm", "--data_mapping") || is("-am", "--api_mapping") || is("-cm", "--cell_mapping") || is("-lm", "--layer_mapping")) {
+  if (is("-dm", "--data_mapping") || is("-am", "--api_mapping") || is("-cm", "--cell_mapping") ||
+      is("-lm", "--layer_mapping")) {
     flags.results.is_fuzzy = true;
     if (value != nullptr) flags.maps.push_back(*value);
     return value != nullptr;
@@ -80,12 +86,15 @@ absl::StatusOr<Flags> Parse(const std::vector<std::string>& words) {
   Flags flags;
   flags.asks_for_help = std::ranges::count(words, "-h") + std::ranges::count(words, "--help") > 0;
   if (flags.asks_for_help) return flags;
-  if (words.size() < 2 || (words[1] != "pytorch" && words[1] != "mindspore")) return Refuse("-f takes pytorch or mindspore.");
-  if (words.size() < 3 || (words[2] != "compare" && words[2] != "nan_analyze")) return Refuse("After the framework comes compare or nan_analyze.");
+  if (words.size() < 2 || (words[1] != "pytorch" && words[1] != "mindspore"))
+    return Refuse("-f takes pytorch or mindspore.");
+  if (words.size() < 3 || (words[2] != "compare" && words[2] != "nan_analyze"))
+    return Refuse("After the framework comes compare or nan_analyze.");
   flags.command = words[2];
   for (std::size_t i = 3; i < words.size(); ++i) {
     const bool has_value = i + 1 < words.size() && !words[i + 1].starts_with('-');
-    const absl::StatusOr<bool> took_value = TakeFlag(words[i], has_value ? &words[i + 1] : nullptr, flags);
+    const absl::StatusOr<bool> took_value =
+        TakeFlag(words[i], has_value ? &words[i + 1] : nullptr, flags);
     if (!took_value.ok()) return took_value.status();
     i += *took_value ? 1 : 0;
   }
@@ -115,12 +124,14 @@ absl::Status AnalyseNan(const Flags& flags) {
   const absl::StatusOr<analysis::Run> run = analysis::Run::Find(flags.input);
   if (!run.ok()) return run.status();
   ReadingProgress progress(run->Bytes());
-  const absl::StatusOr<analysis::NanSearch> search = analysis::SearchForNan(*run, progress.Listener());
+  const absl::StatusOr<analysis::NanSearch> search =
+      analysis::SearchForNan(*run, progress.Listener());
   progress.Clear();
   if (!search.ok()) return search.status();
   std::cout << analysis::TextReport(*search);
   if (!search->first) return absl::OkStatus();
-  const absl::StatusOr<std::string> path = analysis::WriteAnomalyFile(*search->first, flags.results.folder);
+  const absl::StatusOr<std::string> path =
+      analysis::WriteAnomalyFile(*search->first, flags.results.folder);
   if (path.ok()) std::cout << "Wrote " << EscapeControls(*path) << '\n';
   return path.status();
 }

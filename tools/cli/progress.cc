@@ -39,14 +39,16 @@ void Progress::Advance(std::uint64_t bytes) {
 void Progress::Show() {
   const Clock::time_point now = Clock::now();
   if (now < next_showing_) return;
-  const auto percent = static_cast<int>(100 * (bytes_done_ + (files_done_ * kBytesPerFile)) /
-                                        std::max<std::uint64_t>(bytes_ + (files_ * kBytesPerFile), 1));
+  const auto percent =
+      static_cast<int>(100 * (bytes_done_ + (files_done_ * kBytesPerFile)) /
+                       std::max<std::uint64_t>(bytes_ + (files_ * kBytesPerFile), 1));
   if (!on_terminal_ && percent / 10 == tenths_shown_) return;
   tenths_shown_ = percent / 10;
-  const std::string files = files_ == 0 ? "" : absl::StrFormat("%d of %d files, ", files_done_, files_);
-  const std::string line =
-      absl::StrFormat("tensortap: %d%%, %s%d of %d MB, %d s", percent, files, bytes_done_ / 1'000'000, bytes_ / 1'000'000,
-                      std::chrono::duration_cast<std::chrono::seconds>(now - start_).count());
+  const std::string files =
+      files_ == 0 ? "" : absl::StrFormat("%d of %d files, ", files_done_, files_);
+  const std::string line = absl::StrFormat(
+      "tensortap: %d%%, %s%d of %d MB, %d s", percent, files, bytes_done_ / 1'000'000,
+      bytes_ / 1'000'000, std::chrono::duration_cast<std::chrono::seconds>(now - start_).count());
   std::cerr << (on_terminal_ ? "\r" + line + "\x1b[K" : line + "\n");
   if (on_terminal_) next_showing_ = now + kRedrawInterval;
   is_drawn_ = on_terminal_;

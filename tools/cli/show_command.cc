@@ -39,7 +39,8 @@ struct Flags {
 
 class Printer {
  public:
-  Printer(const Flags& flags, std::vector<std::string_view> titles) : flags_(flags), titles_(std::move(titles)) {
+  Printer(const Flags& flags, std::vector<std::string_view> titles)
+      : flags_(flags), titles_(std::move(titles)) {
     if (flags.csv) std::cout << absl::StrJoin(titles_, ",") << '\n';
     if (flags.json) std::cout << '[';
   }
@@ -51,7 +52,8 @@ class Printer {
     if (flags_.csv) {
       std::cout << absl::StrJoin(cells, ",") << '\n';
     } else if (flags_.json) {
-      for (std::size_t i = 0; i < cells.size(); ++i) cells[i] = absl::StrCat("\"", titles_[i], "\": ", cells[i]);
+      for (std::size_t i = 0; i < cells.size(); ++i)
+        cells[i] = absl::StrCat("\"", titles_[i], "\": ", cells[i]);
       std::cout << std::exchange(separator_, ",") << "\n {" << absl::StrJoin(cells, ", ") << '}';
     } else {
       KeepForTable(row, std::move(cells));
@@ -60,16 +62,19 @@ class Printer {
 
   void Finish() const {
     if (flags_.json) std::cout << "\n]\n";
-    if (!flags_.json && !flags_.csv) std::cout << (rows_.empty() ? "Nothing fits.\n" : FormatTable(columns_, rows_));
+    if (!flags_.json && !flags_.csv)
+      std::cout << (rows_.empty() ? "Nothing fits.\n" : FormatTable(columns_, rows_));
   }
 
  private:
   [[nodiscard]] std::string TextOf(const Cell& cell) const {
-    if (const auto* const text = std::get_if<std::string>(&cell)) return flags_.json ? QuoteJson(*text) : flags_.csv ? adump::CsvCell(*text) : *text;
+    if (const auto* const text = std::get_if<std::string>(&cell))
+      return flags_.json ? QuoteJson(*text) : flags_.csv ? adump::CsvCell(*text) : *text;
     if (const auto* const count = std::get_if<std::int64_t>(&cell)) return absl::StrCat(*count);
     const double* const number = std::get_if<double>(&cell);
     if (number == nullptr) return flags_.json ? "null" : "";
-    if (!std::isfinite(*number)) return flags_.json ? QuoteJson(analysis::PythonReal(*number)) : analysis::PythonReal(*number);
+    if (!std::isfinite(*number))
+      return flags_.json ? QuoteJson(analysis::PythonReal(*number)) : analysis::PythonReal(*number);
     return flags_.json || flags_.csv ? analysis::PythonReal(*number) : absl::StrCat(*number);
   }
 
@@ -82,7 +87,10 @@ class Printer {
       }
       // The whole path is too wide for a terminal.
       kept.push_back(titles_[i] == "source" ? cells[i].substr(cells[i].rfind('/') + 1) : cells[i]);
-      if (rows_.size() == 1) columns_.push_back({absl::AsciiStrToUpper(titles_[i]), std::holds_alternative<std::string>(row[i]) ? Align::kLeft : Align::kRight});
+      if (rows_.size() == 1)
+        columns_.push_back(
+            {absl::AsciiStrToUpper(titles_[i]),
+             std::holds_alternative<std::string>(row[i]) ? Align::kLeft : Align::kRight});
     }
   }
 
@@ -95,20 +103,27 @@ class Printer {
 
 absl::StatusOr<analysis::Listing> ChooseListing(const Flags& flags) {
   if (flags.csv && flags.json) return absl::InvalidArgumentError("Give --csv or --json, not both.");
-  if (flags.limit < -1) return absl::InvalidArgumentError("--limit takes a number of rows, or 0 for all.");
-  if (flags.tree && (flags.records || flags.conditions)) return absl::InvalidArgumentError("--tree lists modules, so it can't go with --records or --where.");
+  if (flags.limit < -1)
+    return absl::InvalidArgumentError("--limit takes a number of rows, or 0 for all.");
+  if (flags.tree && (flags.records || flags.conditions))
+    return absl::InvalidArgumentError(
+        "--tree lists modules, so it can't go with --records or --where.");
   if (flags.tree) return analysis::ModuleListing();
-  return flags.records || flags.name || flags.conditions ? analysis::TensorListing() : analysis::SummaryListing();
+  return flags.records || flags.name || flags.conditions ? analysis::TensorListing()
+                                                         : analysis::SummaryListing();
 }
 
 int Show(const Flags& flags) {
   const absl::StatusOr<analysis::Listing> listing = ChooseListing(flags);
   if (!listing.ok()) return Fail(listing.status());
-  const auto filter = analysis::RowFilter::Parse(flags.name.value_or(""), flags.conditions.value_or(std::vector<std::string>()));
+  const auto filter = analysis::RowFilter::Parse(
+      flags.name.value_or(""), flags.conditions.value_or(std::vector<std::string>()));
   if (!filter.ok()) return Fail(filter.status());
   const absl::StatusOr<analysis::Run> run = flags.selection.Find(flags.run);
   if (!run.ok()) return Fail(run.status());
-  const std::int64_t limit = flags.limit >= 0 ? flags.limit : flags.csv || flags.json ? 0 : kTableRows;
+  const std::int64_t limit = flags.limit >= 0          ? flags.limit
+                             : flags.csv || flags.json ? 0
+                                                       : kTableRows;
   ReadingProgress progress(run->Bytes());
   Printer printer(flags, listing->titles);
   std::int64_t rows = 0;
@@ -126,7 +141,8 @@ int Show(const Flags& flags) {
       if (!is_cut()) printer.Add(row);
       return !is_cut();
     });
-    if (listing->titles.back() != "state" && !(*dump)->gaps.empty()) Warn(absl::StrCat(source.file, " is incomplete: ", (*dump)->gaps.front()));
+    if (listing->titles.back() != "state" && !(*dump)->gaps.empty())
+      Warn(absl::StrCat(source.file, " is incomplete: ", (*dump)->gaps.front()));
     if (is_cut()) break;
   }
   if (rows > 0 || exit_status == EXIT_SUCCESS || flags.json) printer.Finish();
@@ -140,15 +156,29 @@ Command ShowCommand() {
   const auto flags = std::make_shared<Flags>();
   return {.name = "show",
           .help = "Browse a dump: its steps and ranks, its modules, or its tensors",
-          .arguments = flags->selection.After({
-              {.name = "RUN", .help = "A dump path, a step's or a rank's folder, or a dump.json", .value = &flags->run},
-              {.name = "--tree", .help = "List the modules", .value = &flags->tree},
-              {.name = "--records", .help = "List each record's tensors, in the order of execution", .value = &flags->records},
-              {.name = "--name", .help = "Only records whose names hold this text, or fit this pattern with *", .value = &flags->name, .value_name = "TEXT"},
-              {.name = "--where", .help = "Only tensors that meet all of these, such as nan, output, dtype=float16 or 'norm>100'", .value = &flags->conditions, .value_name = "CONDITION"},
-              {.name = "--limit", .help = "At most so many rows, or 0 for all. A table has 1000 by default", .value = &flags->limit, .value_name = "N"},
-              {.name = "--csv", .help = "Print CSV", .value = &flags->csv},
-              {.name = "--json", .help = "Print JSON", .value = &flags->json}}),
+          .arguments = flags->selection.After(
+              {{.name = "RUN",
+                .help = "A dump path, a step's or a rank's folder, or a dump.json",
+                .value = &flags->run},
+               {.name = "--tree", .help = "List the modules", .value = &flags->tree},
+               {.name = "--records",
+                .help = "List each record's tensors, in the order of execution",
+                .value = &flags->records},
+               {.name = "--name",
+                .help = "Only records whose names hold this text, or fit this pattern with *",
+                .value = &flags->name,
+                .value_name = "TEXT"},
+               {.name = "--where",
+                .help = "Only tensors that meet all of these, such as nan, output, dtype=float16 "
+                        "or 'norm>100'",
+                .value = &flags->conditions,
+                .value_name = "CONDITION"},
+               {.name = "--limit",
+                .help = "At most so many rows, or 0 for all. A table has 1000 by default",
+                .value = &flags->limit,
+                .value_name = "N"},
+               {.name = "--csv", .help = "Print CSV", .value = &flags->csv},
+               {.name = "--json", .help = "Print JSON", .value = &flags->json}}),
           .run = [flags] { return Show(*flags); }};
 }
 

@@ -47,7 +47,8 @@ int Compare(const CompareFlags& flags) {
   analysis::ComparisonOptions options;
   options.strictness = flags.strictness;
   for (const std::string& path : flags.maps.value_or(std::vector<std::string>())) {
-    if (const absl::Status status = options.mapping.AddFile(path); !status.ok()) return Trouble(status);
+    if (const absl::Status status = options.mapping.AddFile(path); !status.ok())
+      return Trouble(status);
   }
   const absl::StatusOr<analysis::Run> good = flags.selection.Find(flags.good);
   if (!good.ok()) return Trouble(good.status());
@@ -58,14 +59,17 @@ int Compare(const CompareFlags& flags) {
     if (!baseline.ok()) return Trouble(baseline.status());
     options.baseline = *std::move(baseline);
   }
-  ReadingProgress progress(good->Bytes() + bad->Bytes() + (options.baseline ? options.baseline->Bytes() : 0));
+  ReadingProgress progress(good->Bytes() + bad->Bytes() +
+                           (options.baseline ? options.baseline->Bytes() : 0));
   options.on_bytes = progress.Listener();
-  const absl::StatusOr<analysis::Comparison> comparison = analysis::CompareRuns(*good, *bad, options);
+  const absl::StatusOr<analysis::Comparison> comparison =
+      analysis::CompareRuns(*good, *bad, options);
   progress.Clear();
   if (!comparison.ok()) return Trouble(comparison.status());
   const int exit_status = Conclude(*comparison, comparison->diverged(), flags.json);
   if (!flags.html) return exit_status;
-  ReadingProgress again(analysis::Run{"", comparison->focus.good}.Bytes() + analysis::Run{"", comparison->focus.bad}.Bytes());
+  ReadingProgress again(analysis::Run{"", comparison->focus.good}.Bytes() +
+                        analysis::Run{"", comparison->focus.bad}.Bytes());
   options.on_bytes = again.Listener();
   const absl::Status written = analysis::WriteHtmlReport(*comparison, options, *flags.html);
   again.Clear();
@@ -76,7 +80,8 @@ int FindNan(const NanFlags& flags) {
   const absl::StatusOr<analysis::Run> run = flags.selection.Find(flags.run);
   if (!run.ok()) return Trouble(run.status());
   ReadingProgress progress(run->Bytes());
-  const absl::StatusOr<analysis::NanSearch> search = analysis::SearchForNan(*run, progress.Listener());
+  const absl::StatusOr<analysis::NanSearch> search =
+      analysis::SearchForNan(*run, progress.Listener());
   progress.Clear();
   return search.ok() ? Conclude(*search, search->found(), flags.json) : Trouble(search.status());
 }
@@ -85,27 +90,47 @@ int FindNan(const NanFlags& flags) {
 
 Command CompareCommand() {
   const auto flags = std::make_shared<CompareFlags>();
-  return {.name = "compare",
-          .help = "Name the first call where two runs part. Exits with 0 if they agree, 1 if they part, and 2 on trouble",
-          .arguments = flags->selection.After({
-              {.name = "GOOD", .help = "The trusted run: a dump path, a step's or a rank's folder, or a dump.json", .value = &flags->good},
-              {.name = "BAD", .help = "The run under test", .value = &flags->bad},
-              {.name = "--json", .help = "Print JSON", .value = &flags->json},
-              {.name = "--html", .help = "Also write a report that opens offline", .value = &flags->html, .value_name = "FILE"},
-              {.name = "--baseline", .help = "A second good run, which shows how much difference is normal", .value = &flags->baseline, .value_name = "RUN"},
-              {.name = "--map", .help = "YAML that maps the bad run's names to the good run's", .value = &flags->maps, .value_name = "FILE"},
-              {.name = "--exact", .help = "Allow no rounding", .value = &flags->strictness.is_exact},
-              {.name = "--ignore-dtypes", .help = "Allow another precision, and its rounding", .value = &flags->strictness.ignores_dtypes}}),
-          .run = [flags] { return Compare(*flags); }};
+  return {
+      .name = "compare",
+      .help =
+          "Name the first call where two runs part. Exits with 0 if they agree, 1 if they part, "
+          "and 2 on trouble",
+      .arguments = flags->selection.After(
+          {{.name = "GOOD",
+            .help = "The trusted run: a dump path, a step's or a rank's folder, or a dump.json",
+            .value = &flags->good},
+           {.name = "BAD", .help = "The run under test", .value = &flags->bad},
+           {.name = "--json", .help = "Print JSON", .value = &flags->json},
+           {.name = "--html",
+            .help = "Also write a report that opens offline",
+            .value = &flags->html,
+            .value_name = "FILE"},
+           {.name = "--baseline",
+            .help = "A second good run, which shows how much difference is normal",
+            .value = &flags->baseline,
+            .value_name = "RUN"},
+           {.name = "--map",
+            .help = "YAML that maps the bad run's names to the good run's",
+            .value = &flags->maps,
+            .value_name = "FILE"},
+           {.name = "--exact", .help = "Allow no rounding", .value = &flags->strictness.is_exact},
+           {.name = "--ignore-dtypes",
+            .help = "Allow another precision, and its rounding",
+            .value = &flags->strictness.ignores_dtypes}}),
+      .run = [flags] { return Compare(*flags); }};
 }
 
 Command NanCommand() {
   const auto flags = std::make_shared<NanFlags>();
   return {.name = "nan",
-          .help = "Name the call where the first NaN or Inf was born. Exits with 0 if there is none, 1 if there is, and 2 on trouble",
-          .arguments = flags->selection.After({
-              {.name = "RUN", .help = "A dump path, a step's or a rank's folder, or a dump.json", .value = &flags->run},
-              {.name = "--json", .help = "Print JSON", .value = &flags->json}}),
+          .help =
+              "Name the call where the first NaN or Inf was born. Exits with 0 if there is none, 1 "
+              "if there is, and 2 on trouble",
+          .arguments = flags->selection.After(
+              {{.name = "RUN",
+                .help = "A dump path, a step's or a rank's folder, or a dump.json",
+                .value = &flags->run},
+               {.name = "--json", .help = "Print JSON", .value = &flags->json}}),
           .run = [flags] { return FindNan(*flags); }};
 }
 

@@ -15,7 +15,8 @@ struct Row {
 
 // The name of a record, or of a record and one of its slots.
 Row FindRow(const Dump& dump, std::string_view name) {
-  for (std::size_t end = name.size(); end != std::string_view::npos && end > 0; end = name.rfind('.', end - 1)) {
+  for (std::size_t end = name.size(); end != std::string_view::npos && end > 0;
+       end = name.rfind('.', end - 1)) {
     const Id call = dump.FindCall(name.substr(0, end));
     if (call == kNone) continue;
     for (const Id slot : dump.SlotsOf(call)) {
@@ -49,12 +50,15 @@ void Alignment::PairMappedRows() {
       bad.partners[bad_row.call] = good_row.call;
       good.partners[good_row.call] = bad_row.call;
     }
-    if (bad_row.slot != kNone && good_row.slot != kNone) mapped_slots_[bad_row.slot] = good_row.slot;
+    if (bad_row.slot != kNone && good_row.slot != kNone)
+      mapped_slots_[bad_row.slot] = good_row.slot;
   }
 }
 
 bool Alignment::IsSameFunction(Id bad_call) const {
-  return is_one_framework() && (bad.dump.calls[bad_call].is_module || bad.dump.StemOf(bad_call) == good.dump.StemOf(bad.partners[bad_call]));
+  return is_one_framework() &&
+         (bad.dump.calls[bad_call].is_module ||
+          bad.dump.StemOf(bad_call) == good.dump.StemOf(bad.partners[bad_call]));
 }
 
 void Alignment::PairSlots(Id bad_call, std::vector<SlotPair>& pairs) const {
@@ -70,7 +74,9 @@ void Alignment::PairSlots(Id bad_call, std::vector<SlotPair>& pairs) const {
     for (SlotPair& pair : pairs) {
       for (Id tried = 0; pair.good == kNone && tried < std::min<Id>(count, 4096); ++tried) {
         const Id at = (next + tried) % count;
-        if (is_taken[at] || a.slots[first + at].role != b.slots[pair.bad].role || !fits(first + at, pair.bad)) continue;
+        if (is_taken[at] || a.slots[first + at].role != b.slots[pair.bad].role ||
+            !fits(first + at, pair.bad))
+          continue;
         pair.good = first + at;
         is_taken[at] = true;
         next = at + 1;
@@ -80,14 +86,17 @@ void Alignment::PairSlots(Id bad_call, std::vector<SlotPair>& pairs) const {
   const auto api = mapping_.apis.find(b.StemOf(bad_call));
   if (!mapping_.empty()) {
     pair_where([&](Id x, Id y) {
-      if (const auto row = mapped_slots_.find(y); row != mapped_slots_.end()) return row->second == x;
+      if (const auto row = mapped_slots_.find(y); row != mapped_slots_.end())
+        return row->second == x;
       if (api == mapping_.apis.end() || b.calls[bad_call].is_gradient()) return false;
       const auto renamed = api->second.slots.find(b.PathAt(y));
       return renamed != api->second.slots.end() && renamed->second == a.PathAt(x);
     });
   }
   const auto are_tensors = [&](Id x, Id y) { return a.IsTensorAt(x) && b.IsTensorAt(y); };
-  const auto have_one_shape = [&](Id x, Id y) { return are_tensors(x, y) && a.FormAt(x).shape == b.FormAt(y).shape; };
+  const auto have_one_shape = [&](Id x, Id y) {
+    return are_tensors(x, y) && a.FormAt(x).shape == b.FormAt(y).shape;
+  };
   const auto have_one_key = [&](Id x, Id y) { return KeyOf(a, x) == KeyOf(b, y); };
   if (IsSameFunction(bad_call)) {
     pair_where(have_one_key);

@@ -14,7 +14,8 @@ struct Side {
 
   // A record of a kind that the other dump has too, but without a partner.
   [[nodiscard]] bool IsAlone(Id call) const {
-    return partners[call] == kNone && dump.calls[call].is_recorded && (dump.calls[call].is_module ? shares_modules : shares_apis);
+    return partners[call] == kNone && dump.calls[call].is_recorded &&
+           (dump.calls[call].is_module ? shares_modules : shares_apis);
   }
 
   const Dump& dump;

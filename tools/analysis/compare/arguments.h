@@ -16,7 +16,9 @@ struct ArgumentDifference {
 };
 
 // A number within `slack` of its partner was computed from tensors, and is the same.
-std::optional<ArgumentDifference> FindArgumentDifference(const Alignment& alignment, Id bad_call, std::span<const SlotPair> pairs, double slack);
+std::optional<ArgumentDifference> FindArgumentDifference(const Alignment& alignment, Id bad_call,
+                                                         std::span<const SlotPair> pairs,
+                                                         double slack);
 
 }  // namespace tensortap::analysis
 

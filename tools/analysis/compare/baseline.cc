@@ -16,8 +16,10 @@ Baseline::Baseline(const Dump& good, const Dump& second) : errors_(good.slots.si
     if (alignment.bad.partners[call] == kNone) continue;
     alignment.PairSlots(call, pairs);
     for (const auto [first, other] : pairs) {
-      if (first == kNone || other == kNone || !good.IsTensorAt(first) || !second.IsTensorAt(other)) continue;
-      errors_[first] = static_cast<float>(DistanceBetween(good, first, second, other, true).error());
+      if (first == kNone || other == kNone || !good.IsTensorAt(first) || !second.IsTensorAt(other))
+        continue;
+      errors_[first] =
+          static_cast<float>(DistanceBetween(good, first, second, other, true).error());
       if (errors_[first] > 0) differing.push_back(errors_[first]);
     }
   }

@@ -15,7 +15,9 @@ class Baseline {
   Baseline() = default;
   Baseline(const Dump& good, const Dump& second);
 
-  [[nodiscard]] double ErrorAt(Id good_slot) const { return errors_.empty() ? 0 : errors_[good_slot]; }
+  [[nodiscard]] double ErrorAt(Id good_slot) const {
+    return errors_.empty() ? 0 : errors_[good_slot];
+  }
   // The dtype's rounding, or less if that is what the good runs show.
   [[nodiscard]] double Tighten(double rounding, Id good_slot) const;
   [[nodiscard]] bool is_identical() const { return median_ == 0; }

@@ -25,7 +25,8 @@ Finding FindingAt(const Alignment& alignment, Id call, Cause cause, std::string 
   finding.cause = cause;
   finding.summary = std::move(summary);
   finding.place = Place::Of(alignment.bad.dump, call);
-  if (const Id partner = alignment.bad.partners[call]; partner != kNone) finding.partner = Place::Of(alignment.good.dump, partner);
+  if (const Id partner = alignment.bad.partners[call]; partner != kNone)
+    finding.partner = Place::Of(alignment.good.dump, partner);
   return finding;
 }
 
@@ -33,7 +34,9 @@ Finding FindingAt(const Alignment& alignment, Id call, Cause cause, std::string 
 Id LoneSourceOf(const Side& side, Id slot) {
   const auto lone_producer = [&](Id of, std::uint32_t before) {
     const Id producer = side.flow.ProducerOf(side.dump.slots[of].value);
-    return producer != kNone && side.IsAlone(producer) && side.dump.calls[producer].begin < before ? producer : kNone;
+    return producer != kNone && side.IsAlone(producer) && side.dump.calls[producer].begin < before
+               ? producer
+               : kNone;
   };
   Id call = lone_producer(slot, kNone);
   Id best = call;
@@ -42,7 +45,8 @@ Id LoneSourceOf(const Side& side, Id slot) {
     if (!op.only_moves || side.flow.OperatorAt(best).only_moves) best = call;
     const Id user = std::exchange(call, kNone);
     for (const Id input : side.dump.SlotsOf(user)) {
-      if (call == kNone && !side.dump.IsOutputAt(input) && side.dump.IsTensorAt(input)) call = lone_producer(input, side.dump.calls[user].begin);
+      if (call == kNone && !side.dump.IsOutputAt(input) && side.dump.IsTensorAt(input))
+        call = lone_producer(input, side.dump.calls[user].begin);
     }
   }
   return best;
@@ -56,26 +60,34 @@ std::string OriginOf(const Side& side, Id slot) {
 Finding BlameInput(const Alignment& alignment, const Suspicion& suspicion) {
   const auto [good_slot, bad_slot] = suspicion.slots;
   if (alignment.bad.dump.slots[bad_slot].role == Role::kParameter) {
-    Finding finding = FindingAt(alignment, suspicion.call, Cause::kParameter, "One of its parameters differs.");
-    finding.hint = "Check how the weights are initialised or loaded, and the updates before this step.";
+    Finding finding =
+        FindingAt(alignment, suspicion.call, Cause::kParameter, "One of its parameters differs.");
+    finding.hint =
+        "Check how the weights are initialised or loaded, and the updates before this step.";
     return finding;
   }
   const Id extra = LoneSourceOf(alignment.bad, bad_slot);
   const Id missing = LoneSourceOf(alignment.good, good_slot);
   if (extra != kNone && missing != kNone) {
-    Finding finding = FindingAt(alignment, extra, Cause::kReplaced,
-        absl::StrCat("The good run calls ", alignment.good.dump.NameOf(missing), " in its place, and gets another result."));
+    Finding finding =
+        FindingAt(alignment, extra, Cause::kReplaced,
+                  absl::StrCat("The good run calls ", alignment.good.dump.NameOf(missing),
+                               " in its place, and gets another result."));
     finding.partner = Place::Of(alignment.good.dump, missing);
     return finding;
   }
   if (extra != kNone) return LoneCallFinding(alignment, alignment.bad, extra);
   if (missing != kNone) return LoneCallFinding(alignment, alignment.good, missing);
-  Finding finding = FindingAt(alignment, suspicion.call, Cause::kInput, "It is given another tensor.");
+  Finding finding =
+      FindingAt(alignment, suspicion.call, Cause::kInput, "It is given another tensor.");
   const std::string good_origin = OriginOf(alignment.good, good_slot);
   const std::string bad_origin = OriginOf(alignment.bad, bad_slot);
-  finding.hint = good_origin == bad_origin && alignment.bad.flow.ProducerOf(alignment.bad.dump.slots[bad_slot].value) == kNone
-          ? "No recorded call gave that tensor. Check the data, constants such as masks, and what ran unrecorded or wrote in place."
-          : absl::StrCat("That tensor comes from ", good_origin, " in the good run, and from ", bad_origin, " in the bad one.");
+  finding.hint = good_origin == bad_origin && alignment.bad.flow.ProducerOf(
+                                                  alignment.bad.dump.slots[bad_slot].value) == kNone
+                     ? "No recorded call gave that tensor. Check the data, constants such as "
+                       "masks, and what ran unrecorded or wrote in place."
+                     : absl::StrCat("That tensor comes from ", good_origin,
+                                    " in the good run, and from ", bad_origin, " in the bad one.");
   return finding;
 }
 
@@ -83,29 +95,41 @@ Finding BlameOutput(const Alignment& alignment, const Suspicion& suspicion) {
   std::vector<SlotPair> pairs;
   alignment.PairSlots(suspicion.call, pairs);
   if (const auto argument = FindArgumentDifference(alignment, suspicion.call, pairs, 1e-7)) {
-    Finding finding = FindingAt(alignment, suspicion.call, Cause::kArguments, "Its arguments differ.");
+    Finding finding =
+        FindingAt(alignment, suspicion.call, Cause::kArguments, "Its arguments differ.");
     finding.evidence.push_back(EvidenceAt(alignment, suspicion.call, argument->slots));
     return finding;
   }
-  Finding finding = FindingAt(alignment, suspicion.call, Cause::kOutput, "Its inputs agree and its outputs don't.");
+  Finding finding = FindingAt(alignment, suspicion.call, Cause::kOutput,
+                              "Its inputs agree and its outputs don't.");
   finding.input_error = suspicion.input_error;
   const Operator& op = alignment.bad.flow.OperatorAt(suspicion.call);
-  if (op.is_random) finding.hint = "It draws random numbers. Call seed_all() in both runs, with rm_dropout=True if the devices differ.";
-  if (op.is_collective) finding.hint = "If some ranks weren't dumped, the difference may have come from one of them.";
+  if (op.is_random)
+    finding.hint =
+        "It draws random numbers. Call seed_all() in both runs, with rm_dropout=True if the "
+        "devices differ.";
+  if (op.is_collective)
+    finding.hint = "If some ranks weren't dumped, the difference may have come from one of them.";
   return finding;
 }
 
 // Autograd has nodes that no record shows, and sums gradients between records.
-std::optional<Finding> BlameUnrecordedGradient(const Alignment& alignment, const Suspicion& suspicion) {
+std::optional<Finding> BlameUnrecordedGradient(const Alignment& alignment,
+                                               const Suspicion& suspicion) {
   const Dump& bad = alignment.bad.dump;
   const Id slot = suspicion.slots.bad;
-  if (!bad.calls[suspicion.call].is_gradient() || (bad.IsOutputAt(slot) && !bad.calls[suspicion.call].is_module)) return std::nullopt;
+  if (!bad.calls[suspicion.call].is_gradient() ||
+      (bad.IsOutputAt(slot) && !bad.calls[suspicion.call].is_module))
+    return std::nullopt;
   if (std::optional<Finding> cut = FindGradientCut(alignment)) return cut;
   const Id producer = alignment.bad.flow.ProducerOf(bad.slots[slot].value);
-  if ((producer != kNone && !bad.calls[producer].is_module) || LoneSourceOf(alignment.good, suspicion.slots.good) != kNone) return std::nullopt;
+  if ((producer != kNone && !bad.calls[producer].is_module) ||
+      LoneSourceOf(alignment.good, suspicion.slots.good) != kNone)
+    return std::nullopt;
   const Id source = alignment.bad.flow.HiddenSourceOf(suspicion.call, slot);
   if (source == kNone) return std::nullopt;
-  return FindingAt(alignment, source, Cause::kOutput, "It is given the same gradient, and passes on another.");
+  return FindingAt(alignment, source, Cause::kOutput,
+                   "It is given the same gradient, and passes on another.");
 }
 
 }  // namespace
@@ -114,7 +138,8 @@ Finding LoneCallFinding(const Alignment& alignment, const Side& side, Id call) {
   const bool is_extra = &side == &alignment.bad;
   Finding finding;
   finding.cause = is_extra ? Cause::kExtra : Cause::kMissing;
-  finding.summary = is_extra ? "Only the bad run makes this call." : "Only the good run makes this call.";
+  finding.summary =
+      is_extra ? "Only the bad run makes this call." : "Only the good run makes this call.";
   finding.place = Place::Of(side.dump, call);
   finding.place.step = alignment.bad.dump.step;
   finding.place.rank = alignment.bad.dump.rank;
@@ -126,7 +151,9 @@ std::optional<Finding> FindGradientCut(const Alignment& alignment) {
   const Dump& bad = alignment.bad.dump;
   std::vector<SlotPair> pairs;
   for (const auto [call, is_end] : bad.events) {
-    if (bad.calls[call].phase != Phase::kForward || alignment.bad.partners[call] >= good.record_count) continue;
+    if (bad.calls[call].phase != Phase::kForward ||
+        alignment.bad.partners[call] >= good.record_count)
+      continue;
     alignment.PairSlots(call, pairs);
     for (const auto [a, b] : pairs) {
       if (a == kNone || b == kNone || bad.IsOutputAt(b) != is_end) continue;
@@ -134,10 +161,13 @@ std::optional<Finding> FindGradientCut(const Alignment& alignment) {
       if (!wanted || bad.slots[b].requires_grad.value_or(*wanted) == *wanted) continue;
       const Side& cut = *wanted ? alignment.bad : alignment.good;
       const Id value = cut.dump.slots[*wanted ? b : a].value;
-      Finding finding = FindingAt(alignment, call, Cause::kNoGradient,
-          absl::StrCat("Its ", bad.PathAt(b), " requires a gradient only in the ", *wanted ? "good" : "bad", " run."));
+      Finding finding =
+          FindingAt(alignment, call, Cause::kNoGradient,
+                    absl::StrCat("Its ", bad.PathAt(b), " requires a gradient only in the ",
+                                 *wanted ? "good" : "bad", " run."));
       for (Id other = 0; other < cut.dump.record_count; ++other) {
-        if (cut.IsAlone(other) && cut.flow.OperatorAt(other).name == "detach" && cut.dump.calls[other].slot_count > 0 &&
+        if (cut.IsAlone(other) && cut.flow.OperatorAt(other).name == "detach" &&
+            cut.dump.calls[other].slot_count > 0 &&
             cut.dump.slots[cut.dump.calls[other].first_slot].value == value) {
           return LoneCallFinding(alignment, cut, other);
         }
@@ -154,13 +184,20 @@ Finding Blame(const Alignment& alignment, const Suspicion& suspicion) {
   const auto [good_slot, bad_slot] = suspicion.slots;
   const bool is_output = bad.IsOutputAt(bad_slot);
   std::optional<Finding> hidden = BlameUnrecordedGradient(alignment, suspicion);
-  Finding finding = hidden ? *std::move(hidden) : is_output ? BlameOutput(alignment, suspicion) : BlameInput(alignment, suspicion);
-  Evidence& evidence = finding.evidence.emplace_back(EvidenceAt(alignment, suspicion.call, suspicion.slots));
-  if (suspicion.distance.kind == Distance::Kind::kNumbers) evidence.error = suspicion.distance.relative;
+  Finding finding = hidden      ? *std::move(hidden)
+                    : is_output ? BlameOutput(alignment, suspicion)
+                                : BlameInput(alignment, suspicion);
+  Evidence& evidence =
+      finding.evidence.emplace_back(EvidenceAt(alignment, suspicion.call, suspicion.slots));
+  if (suspicion.distance.kind == Distance::Kind::kNumbers)
+    evidence.error = suspicion.distance.relative;
   evidence.allowed = suspicion.allowed;
-  evidence.pattern = PatternOf(good.ValueAt(good_slot), bad.ValueAt(bad_slot), bad.FormAt(bad_slot), suspicion.distance);
-  if (suspicion.distance.kind == Distance::Kind::kDtype) finding.hint = "If the runs are meant to differ in precision, add --ignore-dtypes.";
-  if (suspicion.reaches != kNone && suspicion.reaches != suspicion.call) finding.reaches = bad.NameOf(suspicion.reaches);
+  evidence.pattern = PatternOf(good.ValueAt(good_slot), bad.ValueAt(bad_slot), bad.FormAt(bad_slot),
+                               suspicion.distance);
+  if (suspicion.distance.kind == Distance::Kind::kDtype)
+    finding.hint = "If the runs are meant to differ in precision, add --ignore-dtypes.";
+  if (suspicion.reaches != kNone && suspicion.reaches != suspicion.call)
+    finding.reaches = bad.NameOf(suspicion.reaches);
   finding.event = is_output ? bad.calls[suspicion.call].end : bad.calls[suspicion.call].begin;
   return finding;
 }

@@ -14,32 +14,45 @@ namespace tensortap::analysis {
 namespace {
 
 // Wrappers put these in their modules' paths.
-constexpr std::string_view kWrappers[] = {"module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module",
-                                          "network", "network_with_loss", "_backbone"};
+constexpr std::string_view kWrappers[] = {"module",
+                                          "_orig_mod",
+                                          "_fsdp_wrapped_module",
+                                          "_checkpoint_wrapped_module",
+                                          "network",
+                                          "network_with_loss",
+                                          "_backbone"};
 
-std::uint32_t Hash(const auto&... parts) { return static_cast<std::uint32_t>(absl::HashOf(parts...)) | 1; }
+std::uint32_t Hash(const auto&... parts) {
+  return static_cast<std::uint32_t>(absl::HashOf(parts...)) | 1;
+}
 
 std::string WithoutWrappers(std::string_view path) {
   std::vector<std::string_view> parts = absl::StrSplit(path, '.');
-  std::erase_if(parts, [](std::string_view part) { return std::ranges::count(kWrappers, part) > 0; });
+  std::erase_if(parts,
+                [](std::string_view part) { return std::ranges::count(kWrappers, part) > 0; });
   return absl::StrJoin(parts, ".");
 }
 
 // One side's forward calls, under only those modules that the other side has too.
 class Tree {
  public:
-  Tree(Side& side, const Renamer* renamer) : side_(side), dump_(side.dump), renamer_(renamer), sites_(dump_.stacks.size()) {
+  Tree(Side& side, const Renamer* renamer)
+      : side_(side), dump_(side.dump), renamer_(renamer), sites_(dump_.stacks.size()) {
     for (Id call = 0; call < dump_.calls.size(); ++call) {
       if (!IsScope(call) || dump_.calls[call].begin == kNone) continue;
       const auto [entry, is_new] = scopes_.try_emplace(dump_.calls[call].stem);
       if (!is_new) continue;
       const std::string& stem = dump_.StemOf(call);
-      entry->second.path = !dump_.calls[call].is_module ? stem : renamer != nullptr ? renamer->ModulePath(call) : std::string(ModulePathOf(stem));
+      entry->second.path = !dump_.calls[call].is_module ? stem
+                           : renamer != nullptr         ? renamer->ModulePath(call)
+                                                        : std::string(ModulePathOf(stem));
       entry->second.key = WithoutWrappers(entry->second.path);
       entry->second.kind = side.flow.OperatorAt(call).name;
     }
     for (const Call& call : dump_.calls) {
-      const auto above = call.is_module && call.parent != kNone ? scopes_.find(dump_.calls[call.parent].stem) : scopes_.end();
+      const auto above = call.is_module && call.parent != kNone
+                             ? scopes_.find(dump_.calls[call.parent].stem)
+                             : scopes_.end();
       if (above != scopes_.end()) above->second.is_leaf = false;
     }
     for (const auto& [stem, scope] : scopes_) {
@@ -57,8 +70,10 @@ class Tree {
 
   void Grow(const Tree& other) {
     for (auto& [stem, scope] : scopes_) {
-      const bool is_wrapped = !other.paths_.contains(scope.path) &&
-                              (scope.key.empty() || std::ranges::count(kWrappers, ModuleClassOf(scope.path)) > 0) && HasWrapper(scope);
+      const bool is_wrapped =
+          !other.paths_.contains(scope.path) &&
+          (scope.key.empty() || std::ranges::count(kWrappers, ModuleClassOf(scope.path)) > 0) &&
+          HasWrapper(scope);
       if (other.keys_.contains(scope.key) && !is_wrapped) {
         scope.token = Hash('p', scope.key);
       } else if (scope.is_leaf && !is_wrapped && other.stray_kinds_.contains(scope.kind)) {
@@ -68,7 +83,8 @@ class Tree {
     for (Id call = 0; call < dump_.calls.size(); ++call) {
       if (!IsNode(call)) continue;
       Id above = dump_.calls[call].parent;
-      while (above != kNone && !(IsScope(above) && IsNode(above))) above = dump_.calls[above].parent;
+      while (above != kNone && !(IsScope(above) && IsNode(above)))
+        above = dump_.calls[above].parent;
       children_[above].push_back(call);
     }
     for (auto& [parent, children] : children_) SortByTime(children);
@@ -91,7 +107,9 @@ class Tree {
   [[nodiscard]] std::vector<Id> FreeRecords(bool modules_only, Phase phase) const {
     std::vector<Id> calls;
     for (Id call = 0; call < dump_.record_count; ++call) {
-      if (dump_.calls[call].phase == phase && side_.IsAlone(call) && (!modules_only || (IsScope(call) && IsNode(call)))) calls.push_back(call);
+      if (dump_.calls[call].phase == phase && side_.IsAlone(call) &&
+          (!modules_only || (IsScope(call) && IsNode(call))))
+        calls.push_back(call);
     }
     SortByTime(calls);
     return calls;
@@ -104,7 +122,9 @@ class Tree {
     return tokens;
   }
 
-  [[nodiscard]] bool IsScope(Id call) const { return dump_.calls[call].is_module || !dump_.calls[call].is_recorded; }
+  [[nodiscard]] bool IsScope(Id call) const {
+    return dump_.calls[call].is_module || !dump_.calls[call].is_recorded;
+  }
 
  private:
   struct Scope {
@@ -126,7 +146,8 @@ class Tree {
 
   std::uint32_t SiteOf(Id call) {
     const Id stack = StackOf(dump_, call);
-    if (stack == kNone) return dump_.StemOf(call).starts_with("Kernel.") ? Hash(dump_.StemOf(call)) : 0;
+    if (stack == kNone)
+      return dump_.StemOf(call).starts_with("Kernel.") ? Hash(dump_.StemOf(call)) : 0;
     if (sites_[stack] == 0) {
       // Not the file or the line's number, which change when the code is moved or edited.
       const Frame frame = UsersFrame(dump_, stack).value_or(Frame());
@@ -143,11 +164,14 @@ class Tree {
   }
 
   Token TokenOf(Id call) {
-    Token token{.kind = KindOf(call), .site = SiteOf(call), .gradients = dump_.calls[call].twin != kNone ? 1U : 0U};
+    Token token{.kind = KindOf(call),
+                .site = SiteOf(call),
+                .gradients = dump_.calls[call].twin != kNone ? 1U : 0U};
     for (const Id slot : dump_.SlotsOf(call)) {
       const Value& value = dump_.ValueAt(slot);
       if (!dump_.IsTensorAt(slot)) {
-        if (!dump_.IsOutputAt(slot)) token.arguments = Hash(token.arguments, dump_.strings[value.text]);
+        if (!dump_.IsOutputAt(slot))
+          token.arguments = Hash(token.arguments, dump_.strings[value.text]);
         continue;
       }
       token.shapes = Hash(token.shapes, dump_.FormAt(slot).shape);
@@ -161,7 +185,7 @@ class Tree {
   Side& side_;
   const Dump& dump_;
   const Renamer* renamer_;
-  std::vector<std::uint32_t> sites_;  // By stack.
+  std::vector<std::uint32_t> sites_;       // By stack.
   absl::flat_hash_map<Id, Scope> scopes_;  // By stem.
   absl::flat_hash_set<std::string> paths_;
   absl::flat_hash_set<std::string> keys_;
@@ -171,7 +195,8 @@ class Tree {
 
 class Pairing {
  public:
-  Pairing(Side& good, Side& bad, const Renamer& renamer) : good_(good), bad_(bad), good_tree_(good, nullptr), bad_tree_(bad, &renamer) {
+  Pairing(Side& good, Side& bad, const Renamer& renamer)
+      : good_(good), bad_(bad), good_tree_(good, nullptr), bad_tree_(bad, &renamer) {
     good_tree_.NoteStrays(bad_tree_);
     bad_tree_.NoteStrays(good_tree_);
     good_tree_.Grow(bad_tree_);
@@ -185,7 +210,8 @@ class Pairing {
     scopes_.emplace_back(kNone, kNone);
     PairInsideScopes();
     // A module may have moved to another parent.
-    PairInAnyOrder(good_tree_.FreeRecords(true, Phase::kForward), bad_tree_.FreeRecords(true, Phase::kForward));
+    PairInAnyOrder(good_tree_.FreeRecords(true, Phase::kForward),
+                   bad_tree_.FreeRecords(true, Phase::kForward));
     PairInsideScopes();
     PairBackwardCalls();
     PairParameterGradients();
@@ -193,10 +219,13 @@ class Pairing {
 
  private:
   void Join(Id good, Id bad) {
-    if (good == kNone || bad == kNone || good_.partners[good] != kNone || bad_.partners[bad] != kNone) return;
+    if (good == kNone || bad == kNone || good_.partners[good] != kNone ||
+        bad_.partners[bad] != kNone)
+      return;
     good_.partners[good] = bad;
     bad_.partners[bad] = good;
-    if (bad_tree_.IsScope(bad) && !bad_.dump.calls[bad].is_gradient()) scopes_.emplace_back(good, bad);
+    if (bad_tree_.IsScope(bad) && !bad_.dump.calls[bad].is_gradient())
+      scopes_.emplace_back(good, bad);
   }
 
   void PairInsideScopes() {
@@ -205,18 +234,22 @@ class Pairing {
       const std::vector<Id> bads = bad_tree_.FreeChildrenOf(scopes_.front().second);
       const auto pairs = AlignSequences(good_tree_.TokensOf(goods), bad_tree_.TokensOf(bads));
       for (const auto& [i, j] : pairs) Join(goods[i], bads[j]);
-      if (pairs.size() < std::min(goods.size(), bads.size())) PairInAnyOrder(good_tree_.Free(goods), bad_tree_.Free(bads));
+      if (pairs.size() < std::min(goods.size(), bads.size()))
+        PairInAnyOrder(good_tree_.Free(goods), bad_tree_.Free(bads));
     }
   }
 
   // For calls that changed places: modules of one path, and APIs at one line.
   void PairInAnyOrder(const std::vector<Id>& goods, const std::vector<Id>& bads) {
     const auto key_of = [](const Tree& tree, Id call, const Token& token) {
-      return tree.IsScope(call) ? token.kind : Hash(token.kind, token.site, token.shapes, token.gradients, token.arguments);
+      return tree.IsScope(call)
+                 ? token.kind
+                 : Hash(token.kind, token.site, token.shapes, token.gradients, token.arguments);
     };
     absl::flat_hash_map<std::uint32_t, std::vector<Id>> waiting;
     const std::vector<Token> good_tokens = good_tree_.TokensOf(goods);
-    for (std::size_t i = goods.size(); i-- > 0;) waiting[key_of(good_tree_, goods[i], good_tokens[i])].push_back(goods[i]);
+    for (std::size_t i = goods.size(); i-- > 0;)
+      waiting[key_of(good_tree_, goods[i], good_tokens[i])].push_back(goods[i]);
     const std::vector<Token> bad_tokens = bad_tree_.TokensOf(bads);
     for (std::size_t i = 0; i < bads.size(); ++i) {
       std::vector<Id>& alike = waiting[key_of(bad_tree_, bads[i], bad_tokens[i])];
@@ -238,8 +271,10 @@ class Pairing {
     const std::vector<Token> good_tokens = good_tree_.TokensOf(goods);
     const std::vector<Token> bad_tokens = bad_tree_.TokensOf(bads);
     for (const auto& [i, j] : AlignSequences(good_tokens, bad_tokens)) {
-      const bool has_no_forward = good_.dump.calls[goods[i]].twin == kNone && bad_.dump.calls[bads[j]].twin == kNone;
-      if (good_tokens[i].kind != 0 && (has_no_forward || good_tokens[i].Repeats(bad_tokens[j]))) Join(goods[i], bads[j]);
+      const bool has_no_forward =
+          good_.dump.calls[goods[i]].twin == kNone && bad_.dump.calls[bads[j]].twin == kNone;
+      if (good_tokens[i].kind != 0 && (has_no_forward || good_tokens[i].Repeats(bad_tokens[j])))
+        Join(goods[i], bads[j]);
     }
   }
 
@@ -248,9 +283,11 @@ class Pairing {
       const Call& gradients = bad_.dump.calls[call];
       if (gradients.phase != Phase::kParameterGradients) continue;
       const Id module = gradients.twin == kNone ? kNone : bad_.partners[gradients.twin];
-      const Id stem = module == kNone ? good_.dump.strings.Find(bad_.dump.StemOf(call)) : good_.dump.calls[module].stem;
+      const Id stem = module == kNone ? good_.dump.strings.Find(bad_.dump.StemOf(call))
+                                      : good_.dump.calls[module].stem;
       // Only msprobe 26 numbers them.
-      for (const std::uint32_t number : {gradients.number, kNoNumber, 0U}) Join(good_.dump.FindCall(stem, number, gradients.phase), call);
+      for (const std::uint32_t number : {gradients.number, kNoNumber, 0U})
+        Join(good_.dump.FindCall(stem, number, gradients.phase), call);
     }
   }
 

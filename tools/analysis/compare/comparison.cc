@@ -22,7 +22,8 @@ struct RankResult {
   Judgement judgement;
 };
 
-absl::StatusOr<std::unique_ptr<Dump>> ReadSide(const std::vector<Source>& sources, bool merges, const OnBytes& on_bytes) {
+absl::StatusOr<std::unique_ptr<Dump>> ReadSide(const std::vector<Source>& sources, bool merges,
+                                               const OnBytes& on_bytes) {
   auto dump = merges ? MergeRanks(sources, on_bytes) : ReadDump(sources.front(), on_bytes);
   if (dump.ok()) SketchTensorFiles(**dump);
   return dump;
@@ -30,10 +31,12 @@ absl::StatusOr<std::unique_ptr<Dump>> ReadSide(const std::vector<Source>& source
 
 absl::StatusOr<Baseline> ReadBaseline(const Run& run, const Dump& good, const OnBytes& on_bytes) {
   std::vector<Source> sources = run.names_step ? run.sources : run.RanksOf(good.step);
-  if (!good.is_merged && !run.names_rank) std::erase_if(sources, [&](const Source& source) { return source.rank != good.rank; });
+  if (!good.is_merged && !run.names_rank)
+    std::erase_if(sources, [&](const Source& source) { return source.rank != good.rank; });
   if (sources.empty()) {
-    return absl::InvalidArgumentError(absl::StrCat("The baseline \"", run.path, "\" has no step ", good.step, " of rank ", good.rank,
-                                                   ". Dump it with the good run's config, or choose with --step and --rank."));
+    return absl::InvalidArgumentError(absl::StrCat(
+        "The baseline \"", run.path, "\" has no step ", good.step, " of rank ", good.rank,
+        ". Dump it with the good run's config, or choose with --step and --rank."));
   }
   const auto second = ReadSide(sources, good.is_merged, on_bytes);
   if (!second.ok()) return second.status();
@@ -63,8 +66,10 @@ PairSummary Summarise(const Alignment& alignment, const Judgement& judgement) {
     ++summary.compared;
     summary.identical += score.state == Score::State::kIdentical ? 1 : 0;
     summary.differing += score.state == Score::State::kDiffers ? 1 : 0;
-    if (score.state == Score::State::kRounding) summary.largest_rounding = std::max<double>(summary.largest_rounding, score.error);
-    if (score.state != Score::State::kIdentical && summary.first_unequal.empty()) summary.first_unequal = bad.NameOf(call);
+    if (score.state == Score::State::kRounding)
+      summary.largest_rounding = std::max<double>(summary.largest_rounding, score.error);
+    if (score.state != Score::State::kIdentical && summary.first_unequal.empty())
+      summary.first_unequal = bad.NameOf(call);
   }
   return summary;
 }
@@ -77,25 +82,38 @@ void NoteLimits(const Alignment& alignment, const PairSummary& summary, Comparis
   const Dump& good = alignment.good.dump;
   const Dump& bad = alignment.bad.dump;
   for (const Dump* dump : {&good, &bad}) {
-    for (const std::string& gap : dump->gaps) comparison.gaps.push_back(absl::StrCat(dump->file, " is incomplete: ", gap));
-    for (const std::string& what : dump->unseen) AddOnce(comparison.notes, absl::StrCat("Not recorded, and so not compared: ", what));
-    if (dump->is_merged) AddOnce(comparison.notes, "Shards were merged. Tensors that differ between ranks and are no DTensors were left out.");
+    for (const std::string& gap : dump->gaps)
+      comparison.gaps.push_back(absl::StrCat(dump->file, " is incomplete: ", gap));
+    for (const std::string& what : dump->unseen)
+      AddOnce(comparison.notes, absl::StrCat("Not recorded, and so not compared: ", what));
+    if (dump->is_merged)
+      AddOnce(comparison.notes,
+              "Shards were merged. Tensors that differ between ranks and are no DTensors were left "
+              "out.");
     if (!dump->is_ours && dump->files.empty() && dump->record_count > 0) {
-      AddOnce(comparison.notes, "A dump has no sketches, so moved elements and single wrong ones can go unseen. Dump with tensortap to see them.");
+      AddOnce(comparison.notes,
+              "A dump has no sketches, so moved elements and single wrong ones can go unseen. Dump "
+              "with tensortap to see them.");
     }
   }
-  if (good.level != bad.level) AddOnce(comparison.notes, absl::StrCat("The levels are ", good.level, " and ", bad.level, ", so only what both record was compared."));
+  if (good.level != bad.level)
+    AddOnce(comparison.notes, absl::StrCat("The levels are ", good.level, " and ", bad.level,
+                                           ", so only what both record was compared."));
   const std::uint64_t lone = std::min(summary.only_good.count, summary.only_bad.count);
   if (summary.compared == 0 || (lone > 4 * summary.compared && alignment.is_one_framework())) {
     const bool is_empty = good.record_count == 0 || bad.record_count == 0;
-    comparison.gaps.push_back(is_empty ? absl::StrCat((good.record_count == 0 ? good : bad).file, " has no records.")
-        : absl::StrCat(good.file, " and ", bad.file, " have ", summary.compared == 0 ? "no" : "few",
-                       " calls in common. They must be dumps of one model, at levels that overlap. If names differ, give --map."));
+    comparison.gaps.push_back(
+        is_empty ? absl::StrCat((good.record_count == 0 ? good : bad).file, " has no records.")
+                 : absl::StrCat(good.file, " and ", bad.file, " have ",
+                                summary.compared == 0 ? "no" : "few",
+                                " calls in common. They must be dumps of one model, at levels that "
+                                "overlap. If names differ, give --map."));
   }
 }
 
 // The first receipt with more error than its senders sent.
-void JudgeReceipts(const Exchanges& exchanges, const std::vector<std::vector<Message>>& messages, std::size_t rank, std::vector<RankResult>& ranks) {
+void JudgeReceipts(const Exchanges& exchanges, const std::vector<std::vector<Message>>& messages,
+                   std::size_t rank, std::vector<RankResult>& ranks) {
   Judgement& judgement = ranks[rank].judgement;
   absl::flat_hash_map<Id, double> noises;
   for (std::size_t i = 0; i < messages[rank].size() && !judgement.receipts.empty(); ++i) {
@@ -111,25 +129,29 @@ void JudgeReceipts(const Exchanges& exchanges, const std::vector<std::vector<Mes
     const auto found = noises.find(receipt.call);
     const double noise = found == noises.end() ? 2 * receipt.rounding : found->second;
     if (receipt.error <= (receipt.rounding + 4 * noise) * receipt.cancellation) continue;
-    if (!judgement.first || receipt.finding.event < judgement.first->event) judgement.first = std::move(receipt.finding);
+    if (!judgement.first || receipt.finding.event < judgement.first->event)
+      judgement.first = std::move(receipt.finding);
     return;
   }
 }
 
-absl::Status CompareStep(const StepPair& step, const ComparisonOptions& options, std::map<std::int64_t, Drift>& drifts, Comparison& comparison) {
+absl::Status CompareStep(const StepPair& step, const ComparisonOptions& options,
+                         std::map<std::int64_t, Drift>& drifts, Comparison& comparison) {
   std::vector<RankResult> ranks(step.ranks.size());
   std::vector<std::vector<Message>> messages;
   for (const DumpPair& pair : step.ranks) {
     RankResult& result = ranks[messages.size()];
     Drift& drift = drifts[pair.bad.front().rank];
     result.drift_before = drift;
-    absl::Status status = JudgePair(pair, options, drift, [&](const Alignment& alignment, Judgement& judgement) {
-      NoteLimits(alignment, comparison.pairs.emplace_back(Summarise(alignment, judgement)), comparison);
-      if (options.on_pair) options.on_pair(alignment, judgement);
-      messages.push_back(MessagesOf(alignment.bad.flow));
-      judgement.scores = std::vector<Score>();
-      result.judgement = std::move(judgement);
-    });
+    absl::Status status =
+        JudgePair(pair, options, drift, [&](const Alignment& alignment, Judgement& judgement) {
+          NoteLimits(alignment, comparison.pairs.emplace_back(Summarise(alignment, judgement)),
+                     comparison);
+          if (options.on_pair) options.on_pair(alignment, judgement);
+          messages.push_back(MessagesOf(alignment.bad.flow));
+          judgement.scores = std::vector<Score>();
+          result.judgement = std::move(judgement);
+        });
     if (!status.ok()) return status;
   }
   const Exchanges exchanges(messages);
@@ -151,13 +173,17 @@ absl::Status CompareStep(const StepPair& step, const ComparisonOptions& options,
 
 }  // namespace
 
-absl::Status JudgePair(const DumpPair& pair, const ComparisonOptions& options, Drift& drift, const PairVisitor& visit) {
-  auto reading = std::async(std::launch::async, [&] { return ReadSide(pair.good, pair.good.size() > 1, options.on_bytes); });
+absl::Status JudgePair(const DumpPair& pair, const ComparisonOptions& options, Drift& drift,
+                       const PairVisitor& visit) {
+  auto reading = std::async(std::launch::async, [&] {
+    return ReadSide(pair.good, pair.good.size() > 1, options.on_bytes);
+  });
   const auto bad = ReadSide(pair.bad, pair.bad.size() > 1, options.on_bytes);
   const auto good = reading.get();
   if (!good.ok()) return good.status();
   if (!bad.ok()) return bad.status();
-  const auto baseline = options.baseline ? ReadBaseline(*options.baseline, **good, options.on_bytes) : Baseline();
+  const auto baseline =
+      options.baseline ? ReadBaseline(*options.baseline, **good, options.on_bytes) : Baseline();
   if (!baseline.ok()) return baseline.status();
   const Alignment alignment(**good, **bad, options.mapping);
   Judgement judgement = JudgeStep(alignment, options.strictness, *baseline, drift);
@@ -165,22 +191,28 @@ absl::Status JudgePair(const DumpPair& pair, const ComparisonOptions& options, D
   return absl::OkStatus();
 }
 
-absl::StatusOr<Comparison> CompareRuns(const Run& good, const Run& bad, const ComparisonOptions& options) {
+absl::StatusOr<Comparison> CompareRuns(const Run& good, const Run& bad,
+                                       const ComparisonOptions& options) {
   Comparison comparison;
   comparison.good_path = good.path;
   comparison.bad_path = bad.path;
   std::map<std::int64_t, Drift> drifts;
   for (const StepPair& step : PairRuns(good, bad)) {
     comparison.gaps.insert(comparison.gaps.end(), step.gaps.begin(), step.gaps.end());
-    if (absl::Status status = CompareStep(step, options, drifts, comparison); !status.ok()) return status;
+    if (absl::Status status = CompareStep(step, options, drifts, comparison); !status.ok())
+      return status;
     if (comparison.first && !options.goes_on) break;
   }
   if (comparison.pairs.empty()) {
-    return absl::InvalidArgumentError(absl::StrCat("\"", good.path, "\" and \"", bad.path,
-        "\" have no step and rank in common. To compare two of different numbers, give their folders."));
+    return absl::InvalidArgumentError(
+        absl::StrCat("\"", good.path, "\" and \"", bad.path,
+                     "\" have no step and rank in common. To compare two of different numbers, "
+                     "give their folders."));
   }
   if (comparison.pairs.front().step > 0) {
-    comparison.notes.push_back(absl::StrCat("The first step compared is ", comparison.pairs.front().step, ", so weights were allowed to have drifted by 5%."));
+    comparison.notes.push_back(absl::StrCat("The first step compared is ",
+                                            comparison.pairs.front().step,
+                                            ", so weights were allowed to have drifted by 5%."));
   }
   return comparison;
 }

@@ -1,4 +1,5 @@
-// Compares two runs step by step, holding one rank of each at a time, up to the step where they part.
+// Compares two runs step by step, holding one rank of each at a time, up to the step where they
+// part.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_COMPARISON_H_
 #define TENSORTAP_TOOLS_ANALYSIS_COMPARE_COMPARISON_H_
 
@@ -63,11 +64,13 @@ struct Comparison {
 };
 
 // InvalidArgument: a dump is unreadable, or the runs have nothing in common.
-absl::StatusOr<Comparison> CompareRuns(const Run& good, const Run& bad, const ComparisonOptions& options);
+absl::StatusOr<Comparison> CompareRuns(const Run& good, const Run& bad,
+                                       const ComparisonOptions& options);
 
 using PairVisitor = std::function<void(const Alignment&, Judgement&)>;
 
-absl::Status JudgePair(const DumpPair& pair, const ComparisonOptions& options, Drift& drift, const PairVisitor& visit);
+absl::Status JudgePair(const DumpPair& pair, const ComparisonOptions& options, Drift& drift,
+                       const PairVisitor& visit);
 
 }  // namespace tensortap::analysis
 

@@ -33,7 +33,8 @@ bool DifferInNonFinites(const Value& a, const Value& b) {
 }
 
 // Each statistic bounds the distance from below, once its own rounding is allowed for.
-double ErrorInStatistics(const Value& a, const Value& b, const Form& form, double norm, double epsilon) {
+double ErrorInStatistics(const Value& a, const Value& b, const Form& form, double norm,
+                         double epsilon) {
   const bool are_exact = a.has(Value::kHasCounts) && b.has(Value::kHasCounts);
   const double slack = are_exact ? 2e-6 : 2 * epsilon + 1e-6 + 1e-7 * std::sqrt(form.elements);
   const auto beyond_slack = [&](double difference, double scale) {
@@ -43,14 +44,16 @@ double ErrorInStatistics(const Value& a, const Value& b, const Form& form, doubl
   const std::uint16_t shared = a.flags & b.flags;
   double error = 0;
   if ((shared & Value::kHasExtremes) != 0) {
-    const double largest = std::max({FiniteSize(a.max), FiniteSize(a.min), FiniteSize(b.max), FiniteSize(b.min)});
+    const double largest =
+        std::max({FiniteSize(a.max), FiniteSize(a.min), FiniteSize(b.max), FiniteSize(b.min)});
     // A sketch sees that element too, and at its true weight.
     const double scale = (shared & Value::kHasSketch) != 0 ? std::max(norm, largest) : largest;
     error = std::max(FiniteSize((a.max - b.max) / scale), FiniteSize((a.min - b.min) / scale));
   }
   if (form.elements == 1) return error;
   if ((shared & Value::kHasNorm) != 0) error = std::max(error, beyond_slack(a.norm - b.norm, norm));
-  if ((shared & Value::kHasMean) != 0) error = std::max(error, beyond_slack((a.mean - b.mean) * std::sqrt(form.elements), norm));
+  if ((shared & Value::kHasMean) != 0)
+    error = std::max(error, beyond_slack((a.mean - b.mean) * std::sqrt(form.elements), norm));
   return error;
 }
 
@@ -67,11 +70,17 @@ std::optional<double> DistanceOfFiles(const std::string& a_path, const std::stri
   return std::isfinite(squares) ? std::optional(std::sqrt(squares)) : std::nullopt;
 }
 
-bool IsKnown(const Value& value) { return value.has(Value::kHasExtremes) || value.has(Value::kHasSketch) || value.has(Value::kHasChecksum); }
+bool IsKnown(const Value& value) {
+  return value.has(Value::kHasExtremes) || value.has(Value::kHasSketch) ||
+         value.has(Value::kHasChecksum);
+}
 
 bool AreAlikeButForOnes(const Form& a, const Form& b) {
-  const auto from_first_axis = [](const Form& form) { return form.shape | std::views::drop_while([](std::int64_t size) { return size == 1; }); };
-  return a.shape == b.shape || (a.elements == 1 && b.elements == 1 && std::ranges::equal(from_first_axis(a), from_first_axis(b)));
+  const auto from_first_axis = [](const Form& form) {
+    return form.shape | std::views::drop_while([](std::int64_t size) { return size == 1; });
+  };
+  return a.shape == b.shape || (a.elements == 1 && b.elements == 1 &&
+                                std::ranges::equal(from_first_axis(a), from_first_axis(b)));
 }
 
 }  // namespace
@@ -89,7 +98,8 @@ Distance DistanceBetween(const Value& a, const Value& b, const Form& form, doubl
   if ((shared & Value::kHasChecksum) != 0 && a.checksum == b.checksum) return distance;
   if (DifferInNonFinites(a, b)) distance.kind = Distance::Kind::kNonFinite;
   distance.relative = ErrorInStatistics(a, b, form, distance.norm, epsilon);
-  if ((shared & Value::kHasSketch) != 0 && (a.sketch != b.sketch || a.sketch_exponent != b.sketch_exponent)) {
+  if ((shared & Value::kHasSketch) != 0 &&
+      (a.sketch != b.sketch || a.sketch_exponent != b.sketch_exponent)) {
     Sketch difference = a.Unpack();
     const Sketch other = b.Unpack();
     for (std::size_t i = 0; i < other.size(); ++i) difference[i] -= other[i];
@@ -103,23 +113,30 @@ Distance DistanceBetween(const Value& a, const Value& b, const Form& form, doubl
   return distance;
 }
 
-Distance DistanceBetween(const Dump& good, Id good_slot, const Dump& bad, Id bad_slot, bool ignores_dtypes) {
+Distance DistanceBetween(const Dump& good, Id good_slot, const Dump& bad, Id bad_slot,
+                         bool ignores_dtypes) {
   const Form& a = good.FormAt(good_slot);
   const Form& b = bad.FormAt(bad_slot);
   Value good_value = good.ValueAt(good_slot);
   if (!AreAlikeButForOnes(a, b)) {
     const bool may_be_a_part = good.is_merged || bad.is_merged;
-    return {.kind = may_be_a_part ? Distance::Kind::kUnknown : Distance::Kind::kShape, .relative = 0, .norm = NormOf(good_value, a)};
+    return {.kind = may_be_a_part ? Distance::Kind::kUnknown : Distance::Kind::kShape,
+            .relative = 0,
+            .norm = NormOf(good_value, a)};
   }
   if (a.elements == 0) return {};
   if (a.element != b.element) good_value.flags &= ~Value::kHasChecksum;
-  Distance distance = DistanceBetween(good_value, bad.ValueAt(bad_slot), a, std::max(EpsilonOf(a.element), EpsilonOf(b.element)));
+  Distance distance = DistanceBetween(good_value, bad.ValueAt(bad_slot), a,
+                                      std::max(EpsilonOf(a.element), EpsilonOf(b.element)));
   if (distance.kind != Distance::Kind::kNumbers) return distance;
   if (distance.norm > 0 && !good.FileAt(good_slot).empty() && !bad.FileAt(bad_slot).empty()) {
-    if (const auto exact = DistanceOfFiles(good.PathOfFileAt(good_slot), bad.PathOfFileAt(bad_slot))) distance.relative = *exact / distance.norm;
+    if (const auto exact =
+            DistanceOfFiles(good.PathOfFileAt(good_slot), bad.PathOfFileAt(bad_slot)))
+      distance.relative = *exact / distance.norm;
   }
   const bool are_reals = EpsilonOf(a.element) > 0 && EpsilonOf(b.element) > 0;
-  if (are_reals && EpsilonOf(a.element) != EpsilonOf(b.element) && !ignores_dtypes) distance.kind = Distance::Kind::kDtype;
+  if (are_reals && EpsilonOf(a.element) != EpsilonOf(b.element) && !ignores_dtypes)
+    distance.kind = Distance::Kind::kDtype;
   return distance;
 }
 

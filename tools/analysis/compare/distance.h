@@ -12,7 +12,9 @@ struct Distance {
   enum class Kind : std::uint8_t { kNumbers, kUnknown, kShape, kDtype, kNonFinite };
 
   // For comparing with a tolerance: any other difference than in numbers counts as total.
-  [[nodiscard]] double error() const { return kind <= Kind::kUnknown ? relative : std::max(relative, 1.0); }
+  [[nodiscard]] double error() const {
+    return kind <= Kind::kUnknown ? relative : std::max(relative, 1.0);
+  }
 
   Kind kind = Kind::kNumbers;
   double relative = 0;  // The L2 distance over the larger norm, as far as it can be seen.
@@ -23,7 +25,8 @@ struct Distance {
 double NormOf(const Value& value, const Form& form);
 // Between two descriptions of one form. Without sketches it is a lower bound.
 Distance DistanceBetween(const Value& a, const Value& b, const Form& form, double epsilon);
-Distance DistanceBetween(const Dump& good, Id good_slot, const Dump& bad, Id bad_slot, bool ignores_dtypes);
+Distance DistanceBetween(const Dump& good, Id good_slot, const Dump& bad, Id bad_slot,
+                         bool ignores_dtypes);
 
 }  // namespace tensortap::analysis
 

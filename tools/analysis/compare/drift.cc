@@ -34,7 +34,8 @@ void Drift::Note(const Form& form, double noise, double cancellation) {
 
 double Drift::NoiseOfStranger(const Form& form, bool is_gradient) const {
   const auto alike = noise_by_size_.find(form.elements);
-  return std::max({ambient_, is_gradient ? peak_ : last_peak_, alike == noise_by_size_.end() ? 0 : alike->second});
+  return std::max({ambient_, is_gradient ? peak_ : last_peak_,
+                   alike == noise_by_size_.end() ? 0 : alike->second});
 }
 
 double Drift::AllowanceAfterUnseenSteps(const Value& value, const Form& form) const {
@@ -47,14 +48,18 @@ double Drift::AllowanceAfterUnseenSteps(const Value& value, const Form& form) co
 double Drift::AllowanceOfParameter(const Dump& good, Id call, Id slot, double error) {
   const Value& value = good.ValueAt(slot);
   const Form& form = good.FormAt(slot);
-  const auto [entry, is_new] = parameters_.try_emplace(absl::StrCat(good.StemOf(call), good.PathAt(slot)));
+  const auto [entry, is_new] =
+      parameters_.try_emplace(absl::StrCat(good.StemOf(call), good.PathAt(slot)));
   Parameter& past = entry->second;
   if (!is_new && past.step == step_) return past.allowance;
   double allowance = AllowanceAfterUnseenSteps(value, form);
   if (!is_new) {
-    const double update = DistanceBetween(past.value, value, form, EpsilonOf(form.element)).relative;
+    const double update =
+        DistanceBetween(past.value, value, form, EpsilonOf(form.element)).relative;
     // Under Adam, each gradient element that noise takes across zero reverses its update.
-    const double share = last_peak_ == 0 ? 0 : form.shape.size() <= 1 ? 2 : std::min(2.0, 4 * std::sqrt(last_peak_));
+    const double share = last_peak_ == 0          ? 0
+                         : form.shape.size() <= 1 ? 2
+                                                  : std::min(2.0, 4 * std::sqrt(last_peak_));
     allowance = std::max(allowance, 2 * past.error + share * update);
   }
   past = {value, error, allowance, *step_};

@@ -5,7 +5,8 @@
 namespace tensortap::analysis {
 
 std::string_view NameOf(Cause cause) {
-  constexpr std::array<std::string_view, 8> kNames = {"output", "arguments", "input", "parameter", "missing", "extra", "replaced", "no_gradient"};
+  constexpr std::array<std::string_view, 8> kNames = {
+      "output", "arguments", "input", "parameter", "missing", "extra", "replaced", "no_gradient"};
   return kNames.at(static_cast<std::size_t>(cause));
 }
 

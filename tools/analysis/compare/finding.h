@@ -12,7 +12,16 @@
 
 namespace tensortap::analysis {
 
-enum class Cause : std::uint8_t { kOutput, kArguments, kInput, kParameter, kMissing, kExtra, kReplaced, kNoGradient };
+enum class Cause : std::uint8_t {
+  kOutput,
+  kArguments,
+  kInput,
+  kParameter,
+  kMissing,
+  kExtra,
+  kReplaced,
+  kNoGradient
+};
 
 // As the JSON spells it.
 std::string_view NameOf(Cause cause);

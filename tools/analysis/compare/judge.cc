@@ -37,10 +37,19 @@ struct ForwardState {
 
 class Judge {
  public:
-  Judge(const Alignment& alignment, const Strictness& strictness, const Baseline& baseline, Drift& drift)
-      : alignment_(alignment), good_(alignment.good.dump), bad_(alignment.bad.dump), flow_(alignment.bad.flow),
-        strictness_(strictness), baseline_(baseline), drift_(drift), suspicions_(bad_), traces_(bad_.values.size()),
-        forwards_(bad_.calls.size()), begins_(bad_.record_count) {
+  Judge(const Alignment& alignment, const Strictness& strictness, const Baseline& baseline,
+        Drift& drift)
+      : alignment_(alignment),
+        good_(alignment.good.dump),
+        bad_(alignment.bad.dump),
+        flow_(alignment.bad.flow),
+        strictness_(strictness),
+        baseline_(baseline),
+        drift_(drift),
+        suspicions_(bad_),
+        traces_(bad_.values.size()),
+        forwards_(bad_.calls.size()),
+        begins_(bad_.record_count) {
     judgement_.scores.resize(bad_.record_count);
   }
 
@@ -63,7 +72,8 @@ class Judge {
 
  private:
   [[nodiscard]] bool AreTensors(SlotPair pair) const {
-    return pair.good != kNone && pair.bad != kNone && good_.IsTensorAt(pair.good) && bad_.IsTensorAt(pair.bad);
+    return pair.good != kNone && pair.bad != kNone && good_.IsTensorAt(pair.good) &&
+           bad_.IsTensorAt(pair.bad);
   }
 
   Trace& TraceAt(Id slot) { return traces_[bad_.slots[slot].value]; }
@@ -87,7 +97,8 @@ class Judge {
 
   [[nodiscard]] double Calibrated(double allowed, const Distance& distance, SlotPair pair) const {
     if (strictness_.is_exact) return 0;
-    return std::max(distance.kind == Distance::Kind::kNumbers ? allowed : 0, kGrowth * baseline_.ErrorAt(pair.good));
+    return std::max(distance.kind == Distance::Kind::kNumbers ? allowed : 0,
+                    kGrowth * baseline_.ErrorAt(pair.good));
   }
 
   Id Suspect(SlotPair pair, const Distance& distance, double allowed, double input_error) {
@@ -96,7 +107,8 @@ class Judge {
 
   void JudgeInputs() {
     for (const SlotPair& pair : pairs_) {
-      if (!AreTensors(pair) || bad_.IsOutputAt(pair.bad) || flow_.IsUnread(call_, pair.bad)) continue;
+      if (!AreTensors(pair) || bad_.IsOutputAt(pair.bad) || flow_.IsUnread(call_, pair.bad))
+        continue;
       if (bad_.slots[pair.bad].role == Role::kParameter) {
         JudgeParameter(pair);
       } else if (!IsKnown(pair)) {
@@ -108,10 +120,12 @@ class Judge {
   void JudgeParameter(SlotPair pair) {
     const Distance distance = Measure(pair);
     const double error = distance.error();
-    const double drift = drift_.AllowanceOfParameter(good_, alignment_.bad.partners[call_], pair.good, error);
+    const double drift =
+        drift_.AllowanceOfParameter(good_, alignment_.bad.partners[call_], pair.good, error);
     if (IsKnown(pair)) return;
     const double allowed = Calibrated(RoundingOf(EpsilonAt(pair)) + drift, distance, pair);
-    Trace& trace = TraceAt(pair.bad) = {.partner = good_.slots[pair.good].value, .error = static_cast<float>(error)};
+    Trace& trace = TraceAt(pair.bad) = {.partner = good_.slots[pair.good].value,
+                                        .error = static_cast<float>(error)};
     (error <= allowed ? trace.noise : trace.taint) = trace.error;
     if (error <= allowed) return;
     trace.suspicion = Suspect(pair, distance, allowed, 0);
@@ -130,12 +144,16 @@ class Judge {
     double allowed = 0;
     if (error > 0 && EpsilonAt(pair) > 0) {
       const bool is_gradient = bad_.calls[call_].is_gradient();
-      allowed = baseline_.Tighten(RoundingOf(EpsilonAt(pair)), pair.good) + kGrowth * std::max<double>(before.noise, drift_.NoiseOfStranger(form, is_gradient));
-      const bool may_be_state = flow_.IsInOptimizer(call_) || bad_.slots[pair.bad].requires_grad.value_or(false);
-      if (may_be_state && !has_producer && !is_gradient) allowed += drift_.AllowanceAfterUnseenSteps(value, form);
+      allowed = baseline_.Tighten(RoundingOf(EpsilonAt(pair)), pair.good) +
+                kGrowth * std::max<double>(before.noise, drift_.NoiseOfStranger(form, is_gradient));
+      const bool may_be_state =
+          flow_.IsInOptimizer(call_) || bad_.slots[pair.bad].requires_grad.value_or(false);
+      if (may_be_state && !has_producer && !is_gradient)
+        allowed += drift_.AllowanceAfterUnseenSteps(value, form);
     }
     allowed = Calibrated(allowed, distance, pair);
-    Trace& trace = TraceAt(pair.bad) = {.partner = good_.slots[pair.good].value, .error = static_cast<float>(error)};
+    Trace& trace = TraceAt(pair.bad) = {.partner = good_.slots[pair.good].value,
+                                        .error = static_cast<float>(error)};
     if (error <= allowed) {
       trace.noise = std::max(trace.error, error > 0 ? before.noise : 0);
       return;
@@ -143,7 +161,8 @@ class Judge {
     trace.taint = trace.error;
     trace.depth = before.depth;
     trace.suspicion = before.suspicion;
-    if (!trace.is_tainted() && !has_producer) trace.suspicion = suspicions_.LooseSince(now_ - std::min(now_, kRecent));
+    if (!trace.is_tainted() && !has_producer)
+      trace.suspicion = suspicions_.LooseSince(now_ - std::min(now_, kRecent));
     if (!trace.is_tainted()) trace.suspicion = Suspect(pair, distance, allowed, 0);
   }
 
@@ -157,7 +176,8 @@ class Judge {
       intake.operands.push_back({&bad_.ValueAt(slot), &bad_.FormAt(slot), trace.noise});
       intake.noise = std::max<double>(intake.noise, trace.noise);
       intake.error = std::max<double>(intake.error, trace.error);
-      if (!trace.is_tainted()) intake.epsilon = std::max(intake.epsilon, EpsilonOf(bad_.FormAt(slot).element));
+      if (!trace.is_tainted())
+        intake.epsilon = std::max(intake.epsilon, EpsilonOf(bad_.FormAt(slot).element));
       if (trace.suspicion >= intake.taint.suspicion) continue;
       intake.taint = trace;
       intake.taint_norm = intake.operands.back().norm();
@@ -168,18 +188,28 @@ class Judge {
   CallFacts GatherFacts() {
     const Call& call = bad_.calls[call_];
     const Id forward = call.is_gradient() ? call.twin : kNone;
-    Gather(call.phase == Phase::kParameterGradients && forward != kNone ? bad_.calls[forward].twin : call_, intake_);
+    Gather(call.phase == Phase::kParameterGradients && forward != kNone ? bad_.calls[forward].twin
+                                                                        : call_,
+           intake_);
     Gather(forward, forward_intake_);
-    CallFacts facts{.op = flow_.OperatorAt(call_), .is_gradient = call.is_gradient(), .is_module = call.is_module,
-                    .inputs = intake_.operands, .forward_inputs = forward_intake_.operands, .forward_output = {},
-                    .other_noise = 0, .rounding = 0};
-    if (call.is_module || facts.op.is_collective || !bad_.is_ours || !good_.is_ours || (call.is_gradient() && forward == kNone)) {
+    CallFacts facts{.op = flow_.OperatorAt(call_),
+                    .is_gradient = call.is_gradient(),
+                    .is_module = call.is_module,
+                    .inputs = intake_.operands,
+                    .forward_inputs = forward_intake_.operands,
+                    .forward_output = {},
+                    .other_noise = 0,
+                    .rounding = 0};
+    if (call.is_module || facts.op.is_collective || !bad_.is_ours || !good_.is_ours ||
+        (call.is_gradient() && forward == kNone)) {
       facts.other_noise = drift_.ambient();
     }
     if (forward == kNone) return facts;
     const ForwardState& saved = forwards_[forward];
-    if (facts.op.effect != Effect::kMoves && facts.op.effect != Effect::kAdds) facts.other_noise = std::max<double>(facts.other_noise, saved.noise);
-    if (!intake_.taint.is_tainted()) intake_.taint = {.suspicion = saved.suspicion, .taint = saved.taint};
+    if (facts.op.effect != Effect::kMoves && facts.op.effect != Effect::kAdds)
+      facts.other_noise = std::max<double>(facts.other_noise, saved.noise);
+    if (!intake_.taint.is_tainted())
+      intake_.taint = {.suspicion = saved.suspicion, .taint = saved.taint};
     for (const Id slot : bad_.SlotsOf(forward)) {
       if (facts.forward_output || !bad_.IsOutputAt(slot) || !bad_.IsTensorAt(slot)) continue;
       facts.forward_output = {&bad_.ValueAt(slot), &bad_.FormAt(slot), 0};
@@ -190,7 +220,8 @@ class Judge {
   void JudgeOutputs() {
     CallFacts facts = GatherFacts();
     if (facts.op.allocates) return;
-    const auto argument = FindArgumentDifference(alignment_, call_, pairs_, RoundingOf(0x1p-24) + kGrowth * drift_.ambient());
+    const auto argument = FindArgumentDifference(alignment_, call_, pairs_,
+                                                 RoundingOf(0x1p-24) + kGrowth * drift_.ambient());
     Remember(intake_.noise, intake_.taint);
     if (facts.op.is_collective) Send();
     opened_here_ = kNone;
@@ -205,39 +236,54 @@ class Judge {
         JudgeOutput(pair, facts, argument);
       }
     }
-    if (is_module() && bad_.calls[call_].phase != Phase::kParameterGradients) suspicions_.ForgetLooseSince(begins_[call_]);
+    if (is_module() && bad_.calls[call_].phase != Phase::kParameterGradients)
+      suspicions_.ForgetLooseSince(begins_[call_]);
     if (gives_numbers) ConsumeInputs();
     for (const SlotPair& pair : pairs_) {
-      if (AreTensors(pair) && bad_.IsOutputAt(pair.bad) && TraceAt(pair.bad).is_tainted()) Spread(pair.bad);
+      if (AreTensors(pair) && bad_.IsOutputAt(pair.bad) && TraceAt(pair.bad).is_tainted())
+        Spread(pair.bad);
     }
   }
 
-  void JudgeOutput(SlotPair pair, CallFacts& facts, const std::optional<ArgumentDifference>& argument) {
+  void JudgeOutput(SlotPair pair, CallFacts& facts,
+                   const std::optional<ArgumentDifference>& argument) {
     const Distance distance = Measure(pair);
-    if (distance.kind == Distance::Kind::kUnknown || (distance.error() > 0 && MovesUnwritten())) return;
+    if (distance.kind == Distance::Kind::kUnknown || (distance.error() > 0 && MovesUnwritten()))
+      return;
     const Operand output{&bad_.ValueAt(pair.bad), &bad_.FormAt(pair.bad), 0};
     const double error = distance.error();
     Trace trace{.partner = good_.slots[pair.good].value, .error = static_cast<float>(error)};
-    facts.rounding = baseline_.Tighten(RoundingOf(std::max(intake_.epsilon, EpsilonAt(pair))), pair.good);
+    facts.rounding =
+        baseline_.Tighten(RoundingOf(std::max(intake_.epsilon, EpsilonAt(pair))), pair.good);
     const Tolerance tolerance = ToleranceOf(facts, output);
     const double allowed = Calibrated(tolerance.allowed, distance, pair);
-    const bool hides_errors = IsMaskLike(*output.value) || (distance.norm > 0 && !output.value->has(Value::kHasSketch) && facts.op.effect == Effect::kMoves);
+    const bool hides_errors =
+        IsMaskLike(*output.value) || (distance.norm > 0 && !output.value->has(Value::kHasSketch) &&
+                                      facts.op.effect == Effect::kMoves);
     if (intake_.taint.is_tainted() && !IsGone(error, allowed, facts, output, tolerance)) {
       trace.suspicion = intake_.taint.suspicion;
       trace.taint = hides_errors ? std::max(trace.error, intake_.taint.taint) : trace.error;
       trace.depth = std::min<int>(intake_.taint.depth + 1, kLongestRewrite);
-    } else if (error > allowed && facts.op.is_collective && !argument && distance.kind == Distance::Kind::kNumbers && !strictness_.is_exact) {
-      judgement_.receipts.push_back({call_, error, facts.rounding, tolerance.cancellation, Blame(alignment_, {call_, pair, distance, allowed, intake_.error, now_})});
-    } else if (error > allowed || (error > 0 && argument && argument->is_setting && !intake_.taint.is_tainted())) {
-      if (opened_here_ == kNone && is_module()) opened_here_ = suspicions_.LooseSince(SearchStart());
+    } else if (error > allowed && facts.op.is_collective && !argument &&
+               distance.kind == Distance::Kind::kNumbers && !strictness_.is_exact) {
+      judgement_.receipts.push_back(
+          {call_, error, facts.rounding, tolerance.cancellation,
+           Blame(alignment_, {call_, pair, distance, allowed, intake_.error, now_})});
+    } else if (error > allowed ||
+               (error > 0 && argument && argument->is_setting && !intake_.taint.is_tainted())) {
+      if (opened_here_ == kNone && is_module())
+        opened_here_ = suspicions_.LooseSince(SearchStart());
       if (opened_here_ == kNone) opened_here_ = Suspect(pair, distance, allowed, intake_.error);
       // A setting's effect can be smaller than rounding, so it would seem to be gone at once.
-      if (argument && argument->is_setting && error < 1e-2) suspicions_.Confirm(opened_here_, call_);
+      if (argument && argument->is_setting && error < 1e-2)
+        suspicions_.Confirm(opened_here_, call_);
       trace.suspicion = opened_here_;
       trace.taint = trace.error;
     }
-    const double carried = error == 0 && !hides_errors ? 0 : tolerance.inherited * (hides_errors ? 1 : 0.5);
-    trace.noise = static_cast<float>(trace.is_tainted() ? tolerance.inherited : std::max(error, carried));
+    const double carried =
+        error == 0 && !hides_errors ? 0 : tolerance.inherited * (hides_errors ? 1 : 0.5);
+    trace.noise =
+        static_cast<float>(trace.is_tainted() ? tolerance.inherited : std::max(error, carried));
     if (!trace.is_tainted()) drift_.Note(*output.form, error, tolerance.cancellation);
     TraceAt(pair.bad) = trace;
     Remember(trace.noise, trace);
@@ -245,21 +291,29 @@ class Judge {
   }
 
   // From when on an unrecorded operator may have read what is in this module's result.
-  [[nodiscard]] std::uint32_t SearchStart() const { return std::min(begins_[call_], bad_.calls[call_].is_gradient() ? now_ - std::min(now_, 4U) : now_); }
+  [[nodiscard]] std::uint32_t SearchStart() const {
+    return std::min(begins_[call_],
+                    bad_.calls[call_].is_gradient() ? now_ - std::min(now_, 4U) : now_);
+  }
 
   bool MovesUnwritten() {
     return flow_.MayMoveUnwritten(call_) && std::ranges::any_of(pairs_, [&](SlotPair pair) {
-      return AreTensors(pair) && !bad_.IsOutputAt(pair.bad) && !IsKnown(pair);
-    });
+             return AreTensors(pair) && !bad_.IsOutputAt(pair.bad) && !IsKnown(pair);
+           });
   }
 
   // Whether a suspected error in the inputs has left this output, and is not just thinned out.
-  [[nodiscard]] bool IsGone(double error, double allowed, const CallFacts& facts, const Operand& output, const Tolerance& tolerance) const {
-    if (IsMaskLike(*output.value) && facts.op.name != "logsoftmax") return error == 0 && EpsilonOf(output.form->element) <= 0x1p-24 && intake_.taint.taint > 0.1;
+  [[nodiscard]] bool IsGone(double error, double allowed, const CallFacts& facts,
+                            const Operand& output, const Tolerance& tolerance) const {
+    if (IsMaskLike(*output.value) && facts.op.name != "logsoftmax")
+      return error == 0 && EpsilonOf(output.form->element) <= 0x1p-24 && intake_.taint.taint > 0.1;
     if (error == 0 || error > allowed) return error == 0;
     double expected = intake_.taint.taint;
-    if (facts.op.effect == Effect::kAdds && intake_.taint_norm > 0) expected *= std::min(1.0, intake_.taint_norm / output.norm());
-    const double floor = (facts.rounding / 5 + 3 * std::max(tolerance.inherited, drift_.ambient())) * tolerance.cancellation;
+    if (facts.op.effect == Effect::kAdds && intake_.taint_norm > 0)
+      expected *= std::min(1.0, intake_.taint_norm / output.norm());
+    const double floor =
+        (facts.rounding / 5 + 3 * std::max(tolerance.inherited, drift_.ambient())) *
+        tolerance.cancellation;
     return error <= expected / 32 || (error <= expected / 8 && error <= floor);
   }
 
@@ -279,7 +333,9 @@ class Judge {
   void Grade(const Trace& trace, double allowed) {
     using enum Score::State;
     Score& score = judgement_.scores[call_];
-    score.state = std::max(score.state, trace.is_tainted() ? kDiffers : trace.error > 0 ? kRounding : kIdentical);
+    score.state = std::max(score.state, trace.is_tainted() ? kDiffers
+                                        : trace.error > 0  ? kRounding
+                                                           : kIdentical);
     if (trace.error < score.error) return;
     score.error = trace.error;
     score.allowed = static_cast<float>(allowed);
@@ -293,9 +349,11 @@ class Judge {
 
   void Spread(Id slot) {
     const Trace& trace = TraceAt(slot);
-    const bool leaves_its_module = is_module() && suspicions_.all()[trace.suspicion].time > begins_[call_];
+    const bool leaves_its_module =
+        is_module() && suspicions_.all()[trace.suspicion].time > begins_[call_];
     const bool is_out = IsOutsideModules() && (is_module() || trace.depth >= kLongestRewrite);
-    if (leaves_its_module || is_out || bad_.calls[call_].phase == Phase::kParameterGradients) suspicions_.Confirm(trace.suspicion, call_);
+    if (leaves_its_module || is_out || bad_.calls[call_].phase == Phase::kParameterGradients)
+      suspicions_.Confirm(trace.suspicion, call_);
     suspicions_.Loosen(bad_.slots[slot].value, trace.suspicion, call_, now_);
   }
 
@@ -304,7 +362,8 @@ class Judge {
     if (is_module() && alignment_.bad.shares_apis) return;
     Gather(call_, intake_);
     for (const Id slot : bad_.SlotsOf(call_)) {
-      if (!bad_.IsOutputAt(slot) || !bad_.IsTensorAt(slot) || TraceAt(slot).partner != kNone) continue;
+      if (!bad_.IsOutputAt(slot) || !bad_.IsTensorAt(slot) || TraceAt(slot).partner != kNone)
+        continue;
       TraceAt(slot) = intake_.taint;
       TraceAt(slot).partner = kNone;
       TraceAt(slot).noise = static_cast<float>(intake_.noise);
@@ -314,7 +373,8 @@ class Judge {
 
   void Conclude() {
     std::vector<bool> was_tainted(forwards_.size());
-    for (Id call = 0; call < forwards_.size(); ++call) was_tainted[call] = forwards_[call].suspicion != kNone;
+    for (Id call = 0; call < forwards_.size(); ++call)
+      was_tainted[call] = forwards_[call].suspicion != kNone;
     suspicions_.ConfirmLoose(was_tainted);
     const Id first = suspicions_.first_confirmed();
     if (first != kNone) judgement_.first = Blame(alignment_, suspicions_.all()[first]);
@@ -324,10 +384,14 @@ class Judge {
       judgement_.first = drift_.lone_update;
     }
     std::optional<Finding> omission = FindOmission(alignment_);
-    if (omission && (!judgement_.first || omission->event < judgement_.first->event)) judgement_.first = std::move(omission);
+    if (omission && (!judgement_.first || omission->event < judgement_.first->event))
+      judgement_.first = std::move(omission);
     drift_.lone_update = FindLoneUpdate(alignment_);
-    for (Id id = 0; id < std::min<std::size_t>(first, suspicions_.all().size()) && judgement_.rewrites.size() < kMaxRewrites; ++id) {
-      if (const Id call = suspicions_.all()[id].call; !bad_.calls[call].is_gradient()) judgement_.rewrites.push_back(bad_.NameOf(call));
+    for (Id id = 0; id < std::min<std::size_t>(first, suspicions_.all().size()) &&
+                    judgement_.rewrites.size() < kMaxRewrites;
+         ++id) {
+      if (const Id call = suspicions_.all()[id].call; !bad_.calls[call].is_gradient())
+        judgement_.rewrites.push_back(bad_.NameOf(call));
     }
   }
 
@@ -354,7 +418,8 @@ class Judge {
 
 }  // namespace
 
-Judgement JudgeStep(const Alignment& alignment, const Strictness& strictness, const Baseline& baseline, Drift& drift) {
+Judgement JudgeStep(const Alignment& alignment, const Strictness& strictness,
+                    const Baseline& baseline, Drift& drift) {
   return Judge(alignment, strictness, baseline, drift).Run();
 }
 

@@ -46,7 +46,8 @@ struct Judgement {
   absl::flat_hash_map<Id, double> sent_noise;  // By collective call.
 };
 
-Judgement JudgeStep(const Alignment& alignment, const Strictness& strictness, const Baseline& baseline, Drift& drift);
+Judgement JudgeStep(const Alignment& alignment, const Strictness& strictness,
+                    const Baseline& baseline, Drift& drift);
 
 }  // namespace tensortap::analysis
 

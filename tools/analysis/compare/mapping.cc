@@ -12,27 +12,33 @@ namespace {
 constexpr std::size_t kMaxMappingBytes = std::size_t{16} << 20;
 
 std::string AddApi(const YAML::Node& entry, Mapping& mapping) {
-  if (!entry.IsMap() || !entry["ms_api"] || !entry["pt_api"]) return "each entry of a list needs ms_api and pt_api";
+  if (!entry.IsMap() || !entry["ms_api"] || !entry["pt_api"])
+    return "each entry of a list needs ms_api and pt_api";
   ApiRename& rename = mapping.apis[entry["ms_api"].as<std::string>()];
   rename.to = entry["pt_api"].as<std::string>();
-  for (const auto& [key, part] : {std::pair{"args", "input."}, {"outputs", "output."}, {"parameters", "parameters."}}) {
+  for (const auto& [key, part] :
+       {std::pair{"args", "input."}, {"outputs", "output."}, {"parameters", "parameters."}}) {
     const YAML::Node from = entry[absl::StrCat("ms_", key)];
     const YAML::Node to = entry[absl::StrCat("pt_", key)];
     const std::size_t count = from ? from.size() : 0;
-    if (count != (to ? to.size() : 0)) return absl::StrCat("ms_", key, " and pt_", key, " of ", rename.to, " differ in length");
-    for (std::size_t i = 0; i < count; ++i) rename.slots[part + from[i].as<std::string>()] = part + to[i].as<std::string>();
+    if (count != (to ? to.size() : 0))
+      return absl::StrCat("ms_", key, " and pt_", key, " of ", rename.to, " differ in length");
+    for (std::size_t i = 0; i < count; ++i)
+      rename.slots[part + from[i].as<std::string>()] = part + to[i].as<std::string>();
   }
   return "";
 }
 
 bool IsRowName(std::string_view name) {
-  return std::ranges::any_of(std::array{".forward", ".backward", ".parameters_grad", ".debug"},
-                             [&](const char* word) { return name.find(word) != std::string_view::npos; });
+  return std::ranges::any_of(
+      std::array{".forward", ".backward", ".parameters_grad", ".debug"},
+      [&](const char* word) { return name.find(word) != std::string_view::npos; });
 }
 
 // Returns what is wrong, if anything.
 std::string AddDocument(const YAML::Node& document, Mapping& mapping) {
-  if (document.IsScalar()) return "it should have lines of the form `name in the bad run: name in the good run`";
+  if (document.IsScalar())
+    return "it should have lines of the form `name in the bad run: name in the good run`";
   for (const auto& entry : document) {
     if (document.IsSequence()) {
       if (std::string problem = AddApi(entry, mapping); !problem.empty()) return problem;
@@ -40,7 +46,8 @@ std::string AddDocument(const YAML::Node& document, Mapping& mapping) {
     }
     const auto from = entry.first.as<std::string>();
     if (entry.second.IsMap()) {
-      for (const auto& child : entry.second) mapping.layers[from][child.first.as<std::string>()] = child.second.as<std::string>();
+      for (const auto& child : entry.second)
+        mapping.layers[from][child.first.as<std::string>()] = child.second.as<std::string>();
     } else if (!entry.second.IsNull()) {
       (IsRowName(from) ? mapping.rows : mapping.modules)[from] = entry.second.as<std::string>();
     }
@@ -50,7 +57,8 @@ std::string AddDocument(const YAML::Node& document, Mapping& mapping) {
 
 // The longest key that is `path` or its first parts.
 const Renames::value_type* FindPrefix(const Renames& renames, std::string_view path) {
-  for (; !path.empty(); path = path.substr(0, path.rfind('.') == std::string_view::npos ? 0 : path.rfind('.'))) {
+  for (; !path.empty();
+       path = path.substr(0, path.rfind('.') == std::string_view::npos ? 0 : path.rfind('.'))) {
     if (const auto found = renames.find(path); found != renames.end()) return &*found;
   }
   return nullptr;
@@ -70,7 +78,8 @@ absl::Status Mapping::AddFile(const std::string& path) {
     problem = absl::StrCat("at line ", error.mark.line + 1, ", ", error.msg);
   }
   if (problem.empty()) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat("Can't use the mapping ", path, ": ", problem, "."));
+  return absl::InvalidArgumentError(
+      absl::StrCat("Can't use the mapping ", path, ": ", problem, "."));
 }
 
 Renamer::Renamer(const Mapping& mapping, const Dump& bad) : mapping_(mapping), dump_(bad) {
@@ -84,16 +93,21 @@ Renamer::Renamer(const Mapping& mapping, const Dump& bad) : mapping_(mapping), d
 std::string Renamer::ModulePath(Id call) const {
   const std::string& stem = dump_.StemOf(call);
   const std::string_view path = ModulePathOf(stem);
-  if (const auto found = mapping_.modules.find(stem.substr(stem.find('.') + 1)); found != mapping_.modules.end()) {
+  if (const auto found = mapping_.modules.find(stem.substr(stem.find('.') + 1));
+      found != mapping_.modules.end()) {
     return found->second.substr(0, found->second.rfind('.'));
   }
-  if (const auto* const found = FindPrefix(mapping_.modules, path)) return absl::StrCat(found->second, path.substr(found->first.size()));
+  if (const auto* const found = FindPrefix(mapping_.modules, path))
+    return absl::StrCat(found->second, path.substr(found->first.size()));
   std::string renamed;
   for (std::size_t at = 0; at < path.size();) {
     const auto owner = classes_.find(path.substr(0, at == 0 ? 0 : at - 1));
-    const auto children = owner == classes_.end() ? mapping_.layers.end() : mapping_.layers.find(owner->second);
-    const auto* const found = children == mapping_.layers.end() ? nullptr : FindPrefix(children->second, path.substr(at));
-    const std::string_view part = found != nullptr ? found->first : path.substr(at, path.find('.', at) - at);
+    const auto children =
+        owner == classes_.end() ? mapping_.layers.end() : mapping_.layers.find(owner->second);
+    const auto* const found =
+        children == mapping_.layers.end() ? nullptr : FindPrefix(children->second, path.substr(at));
+    const std::string_view part =
+        found != nullptr ? found->first : path.substr(at, path.find('.', at) - at);
     absl::StrAppend(&renamed, renamed.empty() ? "" : ".", found != nullptr ? found->second : part);
     at += part.size() + 1;
   }
@@ -102,9 +116,12 @@ std::string Renamer::ModulePath(Id call) const {
 
 std::string_view Renamer::ApiSpelling(Id call) const {
   const std::string& stem = dump_.StemOf(call);
-  if (const auto found = mapping_.apis.find(stem); found != mapping_.apis.end()) return OperatorOf(found->second.to);
-  if (const auto found = mapping_.modules.find(stem); found != mapping_.modules.end()) return OperatorOf(found->second);
-  for (Id above = dump_.calls[call].parent; above != kNone && !mapping_.layers.empty(); above = dump_.calls[above].parent) {
+  if (const auto found = mapping_.apis.find(stem); found != mapping_.apis.end())
+    return OperatorOf(found->second.to);
+  if (const auto found = mapping_.modules.find(stem); found != mapping_.modules.end())
+    return OperatorOf(found->second);
+  for (Id above = dump_.calls[call].parent; above != kNone && !mapping_.layers.empty();
+       above = dump_.calls[above].parent) {
     const auto children = mapping_.layers.find(ModuleClassOf(dump_.StemOf(above)));
     if (children == mapping_.layers.end()) continue;
     for (const auto& [from, to] : children->second) {

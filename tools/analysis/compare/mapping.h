@@ -24,7 +24,9 @@ struct Mapping {
   // Takes any of msprobe's YAML forms: API, cell, layer or data mapping.
   absl::Status AddFile(const std::string& path);
 
-  [[nodiscard]] bool empty() const { return apis.empty() && modules.empty() && layers.empty() && rows.empty(); }
+  [[nodiscard]] bool empty() const {
+    return apis.empty() && modules.empty() && layers.empty() && rows.empty();
+  }
 
   absl::flat_hash_map<std::string, ApiRename> apis;  // By stem, such as "Functional.abs".
   Renames modules;                                   // Whole paths, perhaps with their classes.

@@ -7,7 +7,9 @@
 namespace tensortap::analysis {
 namespace {
 
-const Side& OtherThan(const Alignment& alignment, const Side& side) { return &side == &alignment.bad ? alignment.good : alignment.bad; }
+const Side& OtherThan(const Alignment& alignment, const Side& side) {
+  return &side == &alignment.bad ? alignment.good : alignment.bad;
+}
 
 bool Has(const Side& side, const auto& condition) {
   return std::ranges::any_of(std::views::iota(Id{0}, side.dump.record_count), condition);
@@ -28,12 +30,16 @@ std::uint32_t EventOf(const Alignment& alignment, const Side& side, Id call) {
 }
 
 bool HasNumbers(const Dump& dump, Id call) {
-  return std::ranges::any_of(dump.SlotsOf(call), [&](Id slot) { return dump.IsTensorAt(slot) && (dump.ValueAt(slot).max != 0 || dump.ValueAt(slot).min != 0); });
+  return std::ranges::any_of(dump.SlotsOf(call), [&](Id slot) {
+    return dump.IsTensorAt(slot) && (dump.ValueAt(slot).max != 0 || dump.ValueAt(slot).min != 0);
+  });
 }
 
 Id FindLoneGradient(const Side& side, const Side& other) {
   // Some dumpers give none.
-  if (!Has(other, [&](Id call) { return other.dump.calls[call].phase == Phase::kParameterGradients; })) return kNone;
+  if (!Has(other,
+           [&](Id call) { return other.dump.calls[call].phase == Phase::kParameterGradients; }))
+    return kNone;
   for (const auto [call, is_end] : side.dump.events) {
     const Call& record = side.dump.calls[call];
     if (record.phase == Phase::kParameterGradients && side.IsAlone(call) && record.twin != kNone &&
@@ -44,7 +50,8 @@ Id FindLoneGradient(const Side& side, const Side& other) {
   return kNone;
 }
 
-// After the last pair, a call that is more than a look at the results, while the other side has none.
+// After the last pair, a call that is more than a look at the results, while the other side has
+// none.
 Id FindLoneTail(const Side& side) {
   Id first = kNone;
   for (const auto [call, is_end] : std::views::reverse(side.dump.events)) {
@@ -64,7 +71,9 @@ std::optional<Finding> FindOmission(const Alignment& alignment) {
     const Side& other = OtherThan(alignment, *side);
     Id call = FindLoneGradient(*side, other);
     std::optional<Finding> finding = call == kNone ? std::nullopt : FindGradientCut(alignment);
-    if (call == kNone && alignment.is_one_framework() && other.dump.unseen.empty() && FindLoneTail(other) == kNone) call = FindLoneTail(*side);
+    if (call == kNone && alignment.is_one_framework() && other.dump.unseen.empty() &&
+        FindLoneTail(other) == kNone)
+      call = FindLoneTail(*side);
     if (call == kNone) continue;
     if (!finding) finding = LoneCallFinding(alignment, *side, call);
     if (finding->place.name != side->dump.NameOf(call)) finding->reaches = side->dump.NameOf(call);
@@ -77,7 +86,8 @@ std::optional<Finding> FindOmission(const Alignment& alignment) {
 std::optional<Finding> FindLoneUpdate(const Alignment& alignment) {
   for (const Side* side : {&alignment.bad, &alignment.good}) {
     for (Id call = 0; call < side->dump.record_count; ++call) {
-      if (side->IsAlone(call) && side->flow.IsInOptimizer(call) && side->flow.OperatorAt(call).effect != Effect::kMoves) {
+      if (side->IsAlone(call) && side->flow.IsInOptimizer(call) &&
+          side->flow.OperatorAt(call).effect != Effect::kMoves) {
         return LoneCallFinding(alignment, *side, call);
       }
     }

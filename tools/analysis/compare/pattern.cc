@@ -23,27 +23,42 @@ std::string PatternOfSketches(const Sketch& good, const Sketch& bad) {
   }
   if (squares == 0 || good_squares == 0) return "";
   const double factor = product / good_squares;
-  if (bad_squares - factor * product < 0.01 * squares) return absl::StrFormat("the good tensor times %.4g", factor);
-  return largest * largest > 0.99 * squares ? absl::StrFormat("as if one element were off by %.4g", largest) : "";
+  if (bad_squares - factor * product < 0.01 * squares)
+    return absl::StrFormat("the good tensor times %.4g", factor);
+  return largest * largest > 0.99 * squares
+             ? absl::StrFormat("as if one element were off by %.4g", largest)
+             : "";
 }
 
 }  // namespace
 
-std::string PatternOf(const Value& good, const Value& bad, const Form& form, const Distance& distance) {
+std::string PatternOf(const Value& good, const Value& bad, const Form& form,
+                      const Distance& distance) {
   switch (distance.kind) {
-    case Distance::Kind::kShape: return "another shape";
-    case Distance::Kind::kDtype: return "another dtype";
+    case Distance::Kind::kShape:
+      return "another shape";
+    case Distance::Kind::kDtype:
+      return "another dtype";
     case Distance::Kind::kNonFinite:
-      return bad.has_nan() && !good.has_nan() ? "a new NaN" : good.is_finite() ? "a new Inf" : "other non-finite elements";
-    default: break;
+      return bad.has_nan() && !good.has_nan() ? "a new NaN"
+             : good.is_finite()               ? "a new Inf"
+                                              : "other non-finite elements";
+    default:
+      break;
   }
-  if (form.elements <= kSketchBuckets || !good.has(Value::kHasSketch) || !bad.has(Value::kHasSketch)) return "";
+  if (form.elements <= kSketchBuckets || !good.has(Value::kHasSketch) ||
+      !bad.has(Value::kHasSketch))
+    return "";
   if (bad.norm == 0 && bad.has(Value::kHasNorm)) return "all zeros";
-  if (std::string pattern = PatternOfSketches(good.Unpack(), bad.Unpack()); !pattern.empty()) return pattern;
+  if (std::string pattern = PatternOfSketches(good.Unpack(), bad.Unpack()); !pattern.empty())
+    return pattern;
   Value a = good;
   a.flags &= ~(Value::kHasSketch | Value::kHasChecksum);
-  const bool has_same_statistics = DistanceBetween(a, bad, form, EpsilonOf(form.element)).relative < 1e-3 * distance.relative;
-  return has_same_statistics && a.has(Value::kHasNorm) && distance.relative > 0.05 ? "the same elements in other places" : "";
+  const bool has_same_statistics =
+      DistanceBetween(a, bad, form, EpsilonOf(form.element)).relative < 1e-3 * distance.relative;
+  return has_same_statistics && a.has(Value::kHasNorm) && distance.relative > 0.05
+             ? "the same elements in other places"
+             : "";
 }
 
 }  // namespace tensortap::analysis

@@ -9,7 +9,8 @@
 namespace tensortap::analysis {
 
 // Such as "the same elements in other places". Empty if it has no known look.
-std::string PatternOf(const Value& good, const Value& bad, const Form& form, const Distance& distance);
+std::string PatternOf(const Value& good, const Value& bad, const Form& form,
+                      const Distance& distance);
 
 }  // namespace tensortap::analysis
 

@@ -9,9 +9,12 @@
 namespace tensortap::analysis {
 namespace {
 
-StepPair PairRanks(const std::vector<Source>& goods, const std::vector<Source>& bads, bool names_rank) {
+StepPair PairRanks(const std::vector<Source>& goods, const std::vector<Source>& bads,
+                   bool names_rank) {
   if (goods.size() == 1 && bads.size() == 1 && names_rank) return {{{goods, bads}}, {}};
-  if (goods.size() != bads.size() && HasShards(goods.size() > bads.size() ? goods.front() : bads.front())) return {{{goods, bads}}, {}};
+  if (goods.size() != bads.size() &&
+      HasShards(goods.size() > bads.size() ? goods.front() : bads.front()))
+    return {{{goods, bads}}, {}};
   std::map<std::int64_t, DumpPair> ranks;
   for (const Source& source : goods) ranks[source.rank].good = {source};
   for (const Source& source : bads) ranks[source.rank].bad = {source};
@@ -20,7 +23,9 @@ StepPair PairRanks(const std::vector<Source>& goods, const std::vector<Source>& 
     if (!pair.good.empty() && !pair.bad.empty()) {
       step.ranks.push_back(pair);
     } else if (!names_rank) {
-      step.gaps.push_back(absl::StrCat("Only the ", pair.bad.empty() ? "good" : "bad", " run has rank ", rank, " of step ", bads.front().step, "."));
+      step.gaps.push_back(absl::StrCat("Only the ", pair.bad.empty() ? "good" : "bad",
+                                       " run has rank ", rank, " of step ", bads.front().step,
+                                       "."));
     }
   }
   return step;
@@ -41,7 +46,9 @@ std::vector<StepPair> PairRuns(const Run& good, const Run& bad) {
     if (!goods.empty() && !bads.empty()) {
       steps.push_back(PairRanks(goods, bads, names_rank));
     } else if (!names_step) {
-      steps.push_back({{}, {absl::StrCat("Only the ", bads.empty() ? "good" : "bad", " run has step ", step, ".")}});
+      steps.push_back({{},
+                       {absl::StrCat("Only the ", bads.empty() ? "good" : "bad", " run has step ",
+                                     step, ".")}});
     }
   }
   return steps;

@@ -22,21 +22,25 @@ int Score(const Token& a, const Token& b) {
   const bool is_near = std::abs(a.size - b.size) <= 0.02F * std::abs(a.size);
   if (is_elsewhere && a.shapes != b.shapes && !is_near) return 1;
   return 4 + (a.site == b.site && a.site != 0 ? 6 : 0) + (a.shapes == b.shapes ? 4 : 0) +
-         (a.gradients == b.gradients ? 3 : 0) + (a.arguments == b.arguments ? 1 : 0) + (is_near ? 1 : 0);
+         (a.gradients == b.gradients ? 3 : 0) + (a.arguments == b.arguments ? 1 : 0) +
+         (is_near ? 1 : 0);
 }
 
-void AlignExactly(Tokens left, Tokens right, std::pair<std::size_t, std::size_t> origin, Pairs& pairs) {
+void AlignExactly(Tokens left, Tokens right, std::pair<std::size_t, std::size_t> origin,
+                  Pairs& pairs) {
   const std::size_t width = right.size() + 1;
   std::vector<int> best((left.size() + 1) * width);  // For what follows each place.
   for (std::size_t i = left.size(); i-- > 0;) {
     for (std::size_t j = right.size(); j-- > 0;) {
       const std::size_t at = i * width + j;
-      best[at] = std::max({best[at + 1], best[at + width], best[at + width + 1] + Score(left[i], right[j])});
+      best[at] = std::max(
+          {best[at + 1], best[at + width], best[at + width + 1] + Score(left[i], right[j])});
     }
   }
   for (std::size_t i = 0, j = 0; i < left.size() && j < right.size();) {
     const std::size_t at = i * width + j;
-    if (const int score = Score(left[i], right[j]); score > 0 && best[at] == best[at + width + 1] + score) {
+    if (const int score = Score(left[i], right[j]);
+        score > 0 && best[at] == best[at + width + 1] + score) {
       pairs.emplace_back(origin.first + i++, origin.second + j++);
     } else {
       ++(best[at] == best[at + width] ? i : j);
@@ -45,8 +49,10 @@ void AlignExactly(Tokens left, Tokens right, std::pair<std::size_t, std::size_t>
 }
 
 // Cuts long stretches into pieces, in proportion.
-void AlignStretch(Tokens left, Tokens right, std::pair<std::size_t, std::size_t> origin, Pairs& pairs) {
-  const bool is_small = std::min(left.size(), right.size()) <= kMaxSide / 8 || std::max(left.size(), right.size()) <= kMaxSide;
+void AlignStretch(Tokens left, Tokens right, std::pair<std::size_t, std::size_t> origin,
+                  Pairs& pairs) {
+  const bool is_small = std::min(left.size(), right.size()) <= kMaxSide / 8 ||
+                        std::max(left.size(), right.size()) <= kMaxSide;
   if (is_small) return AlignExactly(left, right, origin, pairs);
   const std::size_t i = left.size() / 2;
   const std::size_t j = right.size() / 2;
@@ -62,7 +68,8 @@ std::pair<std::size_t, std::size_t> NextMeeting(Tokens left, Tokens right) {
     for (const int side : {0, 1}) {
       if (at + kRun > sides[side].size()) continue;
       std::uint64_t run = 0;
-      for (const Token& token : sides[side].subspan(at, kRun)) run = run * 0x9e3779b97f4a7c15 + token.kind;
+      for (const Token& token : sides[side].subspan(at, kRun))
+        run = run * 0x9e3779b97f4a7c15 + token.kind;
       if (const auto found = seen[1 - side].find(run); found != seen[1 - side].end()) {
         const std::pair lengths(at + kRun / 2, found->second + kRun / 2);
         return side == 0 ? lengths : std::pair(lengths.second, lengths.first);
@@ -83,7 +90,8 @@ Pairs AlignSequences(Tokens left, Tokens right) {
       continue;
     }
     const bool is_short = std::max(left.size() - i, right.size() - j) <= 8 * kRun;
-    const auto [lefts, rights] = is_short ? std::pair(left.size() - i, right.size() - j) : NextMeeting(left.subspan(i), right.subspan(j));
+    const auto [lefts, rights] = is_short ? std::pair(left.size() - i, right.size() - j)
+                                          : NextMeeting(left.subspan(i), right.subspan(j));
     AlignStretch(left.subspan(i, lefts), right.subspan(j, rights), {i, j}, pairs);
     i += lefts;
     j += rights;

@@ -14,7 +14,8 @@ namespace tensortap::analysis {
 struct Token {
   // The same call at the same line, on tensors of the same shapes.
   [[nodiscard]] bool Repeats(const Token& other) const {
-    return kind == other.kind && site == other.site && shapes == other.shapes && gradients == other.gradients;
+    return kind == other.kind && site == other.site && shapes == other.shapes &&
+           gradients == other.gradients;
   }
 
   std::uint32_t kind = 0;  // Only calls of one kind pair.
@@ -26,7 +27,8 @@ struct Token {
 };
 
 // Indices into each, both rising.
-std::vector<std::pair<std::size_t, std::size_t>> AlignSequences(std::span<const Token> left, std::span<const Token> right);
+std::vector<std::pair<std::size_t, std::size_t>> AlignSequences(std::span<const Token> left,
+                                                                std::span<const Token> right);
 
 }  // namespace tensortap::analysis
 

@@ -29,14 +29,18 @@ Id Suspicions::LooseSince(std::uint32_t time) const {
 }
 
 void Suspicions::ForgetLooseSince(std::uint32_t time) {
-  for (; !results_.empty() && results_.back().time >= time; results_.pop_back()) loose_.erase(results_.back().value);
+  for (; !results_.empty() && results_.back().time >= time; results_.pop_back())
+    loose_.erase(results_.back().value);
 }
 
 void Suspicions::ConfirmLoose(const std::vector<bool>& is_excused) {
   for (const Loose& result : results_) {
     const bool is_gradient = bad_.calls[result.producer].is_gradient();
-    const bool is_of_a_rewrite = is_gradient && (is_excused[bad_.ForwardOf(result.producer)] || is_excused[bad_.ForwardOf(all_[result.suspicion].call)]);
-    if (loose_.contains(result.value) && !is_of_a_rewrite) Confirm(result.suspicion, result.producer);
+    const bool is_of_a_rewrite =
+        is_gradient && (is_excused[bad_.ForwardOf(result.producer)] ||
+                        is_excused[bad_.ForwardOf(all_[result.suspicion].call)]);
+    if (loose_.contains(result.value) && !is_of_a_rewrite)
+      Confirm(result.suspicion, result.producer);
   }
 }
 

@@ -27,8 +27,8 @@ struct Trace {
   Id partner = kNone;  // The good run's value that it was last measured against.
   Id suspicion = kNone;
   float error = 0;
-  float noise = 0;  // The rounding error that it may hold, which can be more than shows.
-  float taint = 0;  // The same for the suspected error.
+  float noise = 0;         // The rounding error that it may hold, which can be more than shows.
+  float taint = 0;         // The same for the suspected error.
   std::uint8_t depth = 0;  // How many calls the suspicion has passed through.
 };
 

@@ -26,12 +26,14 @@ double ProductNorm(const Operand& a, const Operand& b, double elements) {
 // The norm that the output would have if nothing cancelled.
 double ForwardReach(const CallFacts& call, const Operand& output) {
   const double elements = output.form->elements;
-  if (call.op.effect == Effect::kProduct && call.inputs.size() >= 2) return ProductNorm(call.inputs[0], call.inputs[1], elements);
+  if (call.op.effect == Effect::kProduct && call.inputs.size() >= 2)
+    return ProductNorm(call.inputs[0], call.inputs[1], elements);
   if (call.op.effect != Effect::kPlain && call.op.effect != Effect::kAdds) return 0;
   double reach = 0;
   for (const Operand& input : call.inputs) {
     if (!IsReal(input) || IsMaskLike(*input.value)) continue;
-    const double terms = call.op.effect == Effect::kAdds ? std::max(input.form->elements, elements) : elements;
+    const double terms =
+        call.op.effect == Effect::kAdds ? std::max(input.form->elements, elements) : elements;
     reach = std::max(reach, input.rms() * std::sqrt(terms));
     if (call.is_module) break;
   }
@@ -51,12 +53,17 @@ double BackwardReach(const CallFacts& call, const Operand& output) {
     }
     return reach > 0 ? reach : gradient.norm();
   }
-  if (elements > gradient.form->elements || (!is_sum && (call.op.effect == Effect::kMoves || call.op.name == "mul"))) return 0;
+  if (elements > gradient.form->elements ||
+      (!is_sum && (call.op.effect == Effect::kMoves || call.op.name == "mul")))
+    return 0;
   if (!call.forward_output || call.forward_inputs.empty()) return gradient.norm();
   if (call.op.name == "softmax") return gradient.norm() * call.forward_output->rms();
-  if (is_sum) return gradient.norm() * std::max(1.0, call.op.name == "mul" ? call.forward_inputs[0].rms() : 0);
+  if (is_sum)
+    return gradient.norm() *
+           std::max(1.0, call.op.name == "mul" ? call.forward_inputs[0].rms() : 0);
   const double size = call.forward_inputs[0].rms();
-  return gradient.norm() * (size > 0 && call.op.effect == Effect::kScales ? call.forward_output->rms() / size : 1);
+  return gradient.norm() *
+         (size > 0 && call.op.effect == Effect::kScales ? call.forward_output->rms() / size : 1);
 }
 
 // An input's noise, as a share of the output. A small addend counts for little, whatever its own.
@@ -65,8 +72,10 @@ double InheritedNoise(const CallFacts& call, const Operand& output, double scale
   for (std::size_t i = 0; i < call.inputs.size(); ++i) {
     const Operand& input = call.inputs[i];
     const bool is_bias = i >= 2 && input.form->shape.size() == 1;
-    const bool is_addend = !call.is_gradient && (call.op.effect == Effect::kAdds || is_bias) && !IsMaskLike(*output.value);
-    const double share = input.rms() * std::sqrt(std::max(input.form->elements, output.form->elements)) / scale;
+    const bool is_addend = !call.is_gradient && (call.op.effect == Effect::kAdds || is_bias) &&
+                           !IsMaskLike(*output.value);
+    const double share =
+        input.rms() * std::sqrt(std::max(input.form->elements, output.form->elements)) / scale;
     noise = std::max(noise, input.noise * (is_addend && share < 1 ? share : 1));
   }
   return noise;
@@ -97,7 +106,8 @@ double Flips(const CallFacts& call, const Operand& output, double noise, double 
     if (call.is_gradient) largest = std::max(largest, LargestElement(*input.value));
   }
   const double expected = std::max(2.0, kGrowth * noise * elements);
-  return std::max(kGrowth * std::sqrt(noise), largest * (call.is_gradient ? 2 : std::sqrt(expected)) / scale);
+  return std::max(kGrowth * std::sqrt(noise),
+                  largest * (call.is_gradient ? 2 : std::sqrt(expected)) / scale);
 }
 
 }  // namespace
@@ -111,25 +121,35 @@ double RoundingOf(double epsilon) {
   return epsilon > 0x1p-24 ? std::max(4 * epsilon, 1e-5) : epsilon == 0x1p-24 ? 1e-5 : 2e-6;
 }
 
-bool IsMaskLike(const Value& value) { return value.min <= -1000 && -value.min > 100 * std::abs(value.max); }
+bool IsMaskLike(const Value& value) {
+  return value.min <= -1000 && -value.min > 100 * std::abs(value.max);
+}
 
 Tolerance ToleranceOf(const CallFacts& call, const Operand& output) {
   const double norm = std::max(output.norm(), 1e-300);
-  const double scale = std::max(norm, call.is_gradient ? BackwardReach(call, output) : ForwardReach(call, output));
-  Tolerance tolerance{.inherited = InheritedNoise(call, output, scale), .cancellation = scale / norm};
+  const double scale =
+      std::max(norm, call.is_gradient ? BackwardReach(call, output) : ForwardReach(call, output));
+  Tolerance tolerance{.inherited = InheritedNoise(call, output, scale),
+                      .cancellation = scale / norm};
   double longest = 1;
   for (const Operand& input : call.inputs) longest = std::max(longest, input.form->elements);
-  const double rounding = IsReal(output) && call.rounding > 0 ? std::max(call.rounding, 1e-8 * std::sqrt(longest)) : 0;
+  const double rounding =
+      IsReal(output) && call.rounding > 0 ? std::max(call.rounding, 1e-8 * std::sqrt(longest)) : 0;
   // A module may hold many operators.
-  const double growth = call.is_module && call.op.effect != Effect::kProduct ? 2 * kGrowth : kGrowth;
+  const double growth =
+      call.is_module && call.op.effect != Effect::kProduct ? 2 * kGrowth : kGrowth;
   const double steepness = Steepness(call);
-  tolerance.allowed = (rounding + growth * tolerance.inherited * steepness) * tolerance.cancellation +
-                      Flips(call, output, tolerance.inherited, norm);
-  if (output.form->element == ElementType::kFloat16) tolerance.allowed += kSmallestHalf * std::sqrt(output.form->elements) / norm;
+  tolerance.allowed =
+      (rounding + growth * tolerance.inherited * steepness) * tolerance.cancellation +
+      Flips(call, output, tolerance.inherited, norm);
+  if (output.form->element == ElementType::kFloat16)
+    tolerance.allowed += kSmallestHalf * std::sqrt(output.form->elements) / norm;
   for (const Operand& input : call.inputs) {
     // All of the error may lie in the part that is selected.
-    if (call.op.effect == Effect::kMoves && input.form->elements > output.form->elements && !IsMaskLike(*input.value)) {
-      tolerance.allowed = std::max(tolerance.allowed, rounding + 2 * input.noise * input.norm() / norm);
+    if (call.op.effect == Effect::kMoves && input.form->elements > output.form->elements &&
+        !IsMaskLike(*input.value)) {
+      tolerance.allowed =
+          std::max(tolerance.allowed, rounding + 2 * input.noise * input.norm() / norm);
     }
   }
   return tolerance;

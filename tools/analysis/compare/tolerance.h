@@ -26,8 +26,8 @@ double RoundingOf(double epsilon);
 bool IsMaskLike(const Value& value);
 
 struct Tolerance {
-  double allowed = 0;  // Relative to the output's norm, as is `inherited`.
-  double inherited = 0;  // The noise that the inputs are expected to leave in it.
+  double allowed = 0;       // Relative to the output's norm, as is `inherited`.
+  double inherited = 0;     // The noise that the inputs are expected to leave in it.
   double cancellation = 1;  // How much larger the output would be if nothing cancelled.
 };
 

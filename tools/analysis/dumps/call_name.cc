@@ -24,7 +24,8 @@ std::optional<std::uint32_t> TakeNumber(std::string_view& name) {
   return number;
 }
 
-constexpr std::string_view kSuffixes[] = {".forward", ".backward", ".parameters_grad", ".debug", ""};
+constexpr std::string_view kSuffixes[] = {".forward", ".backward", ".parameters_grad", ".debug",
+                                          ""};
 
 Phase TakePhase(std::string_view& name) {
   std::size_t phase = 0;

@@ -13,7 +13,8 @@ enum class Phase : std::uint8_t { kForward, kBackward, kParameterGradients, kDeb
 inline constexpr std::uint32_t kNoNumber = (1U << 29) - 1;
 
 struct CallName {
-  std::string_view stem;  // "Functional.linear" or "Module.fc.Linear". All of a name of no known form.
+  std::string_view
+      stem;  // "Functional.linear" or "Module.fc.Linear". All of a name of no known form.
   std::uint32_t number = kNoNumber;
   Phase phase = Phase::kOther;
   bool is_module = false;

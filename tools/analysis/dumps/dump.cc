@@ -36,12 +36,29 @@ std::string Form::ShapeText() const { return absl::StrCat("[", absl::StrJoin(sha
 ElementType ElementTypeNamed(std::string_view dtype) {
   using enum ElementType;
   static const absl::flat_hash_map<std::string_view, ElementType> kTypes = {
-      {"bool", kBool}, {"int8", kInt8}, {"int16", kInt16}, {"int32", kInt32}, {"int64", kInt64},
-      {"int4", kInt8}, {"uint8", kUint8}, {"uint16", kUint16}, {"uint32", kUint32}, {"uint64", kUint64},
-      {"float8e4m3fn", kFloat8E4M3}, {"float8e5m2", kFloat8E5M2}, {"hifloat8", kFloat8E5M2},
-      {"float16", kFloat16}, {"bfloat16", kBfloat16}, {"bf16", kBfloat16}, {"float32", kFloat32},
-      {"float", kFloat32}, {"float64", kFloat64}, {"double", kFloat64}, {"complex32", kComplex32},
-      {"complex64", kComplex64}, {"complex128", kComplex128}};
+      {"bool", kBool},
+      {"int8", kInt8},
+      {"int16", kInt16},
+      {"int32", kInt32},
+      {"int64", kInt64},
+      {"int4", kInt8},
+      {"uint8", kUint8},
+      {"uint16", kUint16},
+      {"uint32", kUint32},
+      {"uint64", kUint64},
+      {"float8e4m3fn", kFloat8E4M3},
+      {"float8e5m2", kFloat8E5M2},
+      {"hifloat8", kFloat8E5M2},
+      {"float16", kFloat16},
+      {"bfloat16", kBfloat16},
+      {"bf16", kBfloat16},
+      {"float32", kFloat32},
+      {"float", kFloat32},
+      {"float64", kFloat64},
+      {"double", kFloat64},
+      {"complex32", kComplex32},
+      {"complex64", kComplex64},
+      {"complex128", kComplex128}};
   std::string name = absl::AsciiStrToLower(dtype.substr(dtype.rfind('.') + 1));
   name = absl::StripPrefix(name, "dt_");
   std::erase(name, '_');
@@ -51,17 +68,24 @@ ElementType ElementTypeNamed(std::string_view dtype) {
 
 double EpsilonOf(ElementType type) {
   switch (type) {
-    case ElementType::kFloat8E5M2: return 0x1p-3;
-    case ElementType::kFloat8E4M3: return 0x1p-4;
-    case ElementType::kBfloat16: return 0x1p-8;
+    case ElementType::kFloat8E5M2:
+      return 0x1p-3;
+    case ElementType::kFloat8E4M3:
+      return 0x1p-4;
+    case ElementType::kBfloat16:
+      return 0x1p-8;
     case ElementType::kFloat16:
-    case ElementType::kComplex32: return 0x1p-11;
+    case ElementType::kComplex32:
+      return 0x1p-11;
     case ElementType::kFloat32:
     case ElementType::kComplex64:
-    case ElementType::kUnknown: return 0x1p-24;
+    case ElementType::kUnknown:
+      return 0x1p-24;
     case ElementType::kFloat64:
-    case ElementType::kComplex128: return 0x1p-53;
-    default: return 0;
+    case ElementType::kComplex128:
+      return 0x1p-53;
+    default:
+      return 0;
   }
 }
 
@@ -87,7 +111,8 @@ void Value::Pack(const Sketch& buckets) {
   }
   sketch_exponent = static_cast<std::int16_t>(largest == 0 ? 0 : std::ilogb(largest) - 21);
   for (std::size_t i = 0; i < buckets.size(); ++i) {
-    const auto digits = static_cast<std::uint32_t>(std::lround(std::ldexp(buckets[i], -sketch_exponent)));
+    const auto digits =
+        static_cast<std::uint32_t>(std::lround(std::ldexp(buckets[i], -sketch_exponent)));
     for (std::size_t byte = 0; byte < 3; ++byte) sketch[3 * i + byte] = digits >> (16 - 8 * byte);
   }
   flags |= kHasSketch;
@@ -95,13 +120,21 @@ void Value::Pack(const Sketch& buckets) {
 
 Id Dump::AddForm(Kind kind, std::string_view type, std::string_view dtype,
                  std::span<const std::int64_t> shape) {
-  form_key_.assign(1, static_cast<char>(kind)).append(type).append(1, '\0').append(dtype).append(1, '\0');
+  form_key_.assign(1, static_cast<char>(kind))
+      .append(type)
+      .append(1, '\0')
+      .append(dtype)
+      .append(1, '\0');
   form_key_.append(reinterpret_cast<const char*>(shape.data()), shape.size_bytes());
   const auto [entry, is_new] = form_ids_.try_emplace(form_key_, static_cast<Id>(forms.size()));
   if (is_new) {
-    Form& form = forms.emplace_back(Form{kind, std::string(type), std::string(dtype),
-                                         {shape.begin(), shape.end()}, ElementTypeNamed(dtype)});
-    for (const std::int64_t size : shape) form.elements *= static_cast<double>(std::max<std::int64_t>(size, 0));
+    Form& form = forms.emplace_back(Form{kind,
+                                         std::string(type),
+                                         std::string(dtype),
+                                         {shape.begin(), shape.end()},
+                                         ElementTypeNamed(dtype)});
+    for (const std::int64_t size : shape)
+      form.elements *= static_cast<double>(std::max<std::int64_t>(size, 0));
   }
   return entry->second;
 }
@@ -119,7 +152,8 @@ Id Dump::AddCall(std::string_view name) {
   const auto [entry, is_new] =
       call_ids_.try_emplace(KeyOf(stem, parts.number, parts.phase), static_cast<Id>(calls.size()));
   if (is_new) {
-    calls.push_back({.stem = stem, .number = parts.number, .phase = parts.phase, .is_module = parts.is_module});
+    calls.push_back(
+        {.stem = stem, .number = parts.number, .phase = parts.phase, .is_module = parts.is_module});
   }
   return entry->second;
 }
@@ -135,7 +169,8 @@ Id Dump::FindCall(Id stem, std::uint32_t number, Phase phase) const {
 }
 
 std::string Dump::NameOf(Id call) const {
-  return FormatCallName({StemOf(call), calls[call].number, calls[call].phase, calls[call].is_module});
+  return FormatCallName(
+      {StemOf(call), calls[call].number, calls[call].phase, calls[call].is_module});
 }
 
 std::string_view Dump::FileAt(Id slot) const {

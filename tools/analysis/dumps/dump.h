@@ -159,7 +159,8 @@ class Dump {
   [[nodiscard]] std::string_view FileAt(Id slot) const;
   [[nodiscard]] std::string PathOfFileAt(Id slot) const;
   [[nodiscard]] auto SlotsOf(Id call) const {
-    return std::views::iota(calls[call].first_slot, calls[call].first_slot + calls[call].slot_count);
+    return std::views::iota(calls[call].first_slot,
+                            calls[call].first_slot + calls[call].slot_count);
   }
   [[nodiscard]] bool IsTensorAt(Id slot) const { return FormAt(slot).kind == Kind::kTensor; }
   [[nodiscard]] bool IsOutputAt(Id slot) const { return slots[slot].role == Role::kOutput; }
@@ -173,8 +174,8 @@ class Dump {
   std::string level;
   std::string framework;
   bool is_ours = false;
-  bool is_merged = false;         // From the shards of several ranks.
-  std::vector<std::string> gaps;  // Why it is incomplete.
+  bool is_merged = false;           // From the shards of several ranks.
+  std::vector<std::string> gaps;    // Why it is incomplete.
   std::vector<std::string> unseen;  // What ran that could not be looked into.
 
   Strings strings;
@@ -183,8 +184,8 @@ class Dump {
   std::deque<Slot> slots;
   std::deque<Call> calls;  // The records, in the file's order, and then the others.
   Id record_count = 0;
-  std::vector<Event> events;            // Of the records, in the order of execution.
-  std::vector<std::vector<Id>> stacks;  // Frames, innermost first.
+  std::vector<Event> events;                   // Of the records, in the order of execution.
+  std::vector<std::vector<Id>> stacks;         // Frames, innermost first.
   absl::flat_hash_map<Id, std::string> files;  // By slot.
   absl::flat_hash_map<Id, Shard> shards;       // By slot.
 
@@ -204,7 +205,8 @@ class Dump {
 
   absl::flat_hash_map<std::string, Id> form_ids_;
   std::string form_key_;
-  absl::flat_hash_set<Id, ByContent, ByContent> value_ids_{0, ByContent{&values}, ByContent{&values}};
+  absl::flat_hash_set<Id, ByContent, ByContent> value_ids_{0, ByContent{&values},
+                                                           ByContent{&values}};
   absl::flat_hash_map<std::uint64_t, Id> call_ids_;
 };
 

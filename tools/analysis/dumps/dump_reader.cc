@@ -34,12 +34,16 @@ absl::Status ReadRecords(const OnBytes& on_bytes, Dump& dump) {
     if (!record.IsObject() && !name.ends_with(".debug") && malformed.empty()) malformed = name;
     reader.Read(name, record);
   };
-  if (absl::Status read = ForEachMember(dump.file, on_bytes, read_header, "data", read_record); !read.ok()) return read;
+  if (absl::Status read = ForEachMember(dump.file, on_bytes, read_header, "data", read_record);
+      !read.ok())
+    return read;
   if (!has_data) {
-    return absl::InvalidArgumentError(absl::StrCat(dump.file, " is not a dump: it has no object \"data\". Give a dump.json."));
+    return absl::InvalidArgumentError(
+        absl::StrCat(dump.file, " is not a dump: it has no object \"data\". Give a dump.json."));
   }
   if (!malformed.empty()) {
-    return absl::InvalidArgumentError(absl::StrCat(dump.file, " is damaged: its record \"", malformed, "\" is not an object."));
+    return absl::InvalidArgumentError(
+        absl::StrCat(dump.file, " is damaged: its record \"", malformed, "\" is not an object."));
   }
   if (dump.framework.empty()) {  // Older versions of msprobe don't say.
     const auto is_mindspores = [](const Form& form) { return form.type.starts_with("mindspore"); };
@@ -68,11 +72,13 @@ absl::Status ReadStacks(const std::string& file, const OnBytes& on_bytes, Dump& 
     // Before 8.1, each record had an entry of its own.
     const bool is_grouped = value.Size() == 2 && value[0].IsArray() && value[1].IsArray();
     frames.clear();
-    for (const Json& frame : (is_grouped ? value[1] : value).GetArray()) frames.push_back(dump.strings.Intern(TextOf(frame)));
+    for (const Json& frame : (is_grouped ? value[1] : value).GetArray())
+      frames.push_back(dump.strings.Intern(TextOf(frame)));
     const auto [entry, is_new] = known.try_emplace(frames, static_cast<Id>(dump.stacks.size()));
     if (is_new) dump.stacks.push_back(frames);
     const auto assign = [&](std::string_view name) {
-      if (const Id call = dump.FindCall(name); call != kNone) dump.calls[call].stack = entry->second;
+      if (const Id call = dump.FindCall(name); call != kNone)
+        dump.calls[call].stack = entry->second;
     };
     if (!is_grouped) return assign(key);
     for (const Json& name : value[0].GetArray()) assign(TextOf(name));
@@ -87,14 +93,18 @@ void ReadManifest(const fs::path& path, Dump& dump) {
     if (Exists(path / "manifest.json")) dump.gaps.emplace_back(manifest.status().message());
     return;
   }
-  for (const StoredManifest::Gap& gap : manifest->missing) dump.gaps.push_back(absl::StrCat(gap.reason, ": ", gap.detail));
-  for (const std::int64_t step : manifest->unwritten_steps) dump.gaps.push_back(absl::StrCat("Step ", step, " could not be written."));
+  for (const StoredManifest::Gap& gap : manifest->missing)
+    dump.gaps.push_back(absl::StrCat(gap.reason, ": ", gap.detail));
+  for (const std::int64_t step : manifest->unwritten_steps)
+    dump.gaps.push_back(absl::StrCat("Step ", step, " could not be written."));
   ForEachMember(path / "manifest.json", {}, [&](std::string_view key, const Json& value) {
     if (key != "unseen" || !value.IsArray()) return;
-    for (const Json& each : value.GetArray()) dump.unseen.emplace_back(TextOf(MemberOf(each, "what")));
+    for (const Json& each : value.GetArray())
+      dump.unseen.emplace_back(TextOf(MemberOf(each, "what")));
   }).IgnoreError();
   if (dump.record_count < manifest->records) {
-    dump.gaps.push_back(absl::StrCat("It has ", dump.record_count, " of the ", manifest->records, " records that its manifest counts."));
+    dump.gaps.push_back(absl::StrCat("It has ", dump.record_count, " of the ", manifest->records,
+                                     " records that its manifest counts."));
   }
 }
 
@@ -105,17 +115,22 @@ absl::StatusOr<std::unique_ptr<Dump>> ReadDump(const Source& source, const OnByt
   dump->file = source.file;
   dump->step = source.step;
   dump->rank = source.rank;
-  const fs::path folder = fs::path(source.file).parent_path().empty() ? "." : fs::path(source.file).parent_path();
+  const fs::path folder =
+      fs::path(source.file).parent_path().empty() ? "." : fs::path(source.file).parent_path();
   if (!Exists(source.file) && Exists(folder / kJournalFileName)) {
     return absl::InvalidArgumentError(absl::StrCat(
-        source.file, " has not been written. If its job has died, run `tensortap recover` on the dump."));
+        source.file,
+        " has not been written. If its job has died, run `tensortap recover` on the dump."));
   }
   const bool is_table = source.file.ends_with(".csv");
   absl::Status status = is_table ? ReadKernelTable(*dump) : ReadRecords(on_bytes, *dump);
   dump->record_count = static_cast<Id>(dump->calls.size());
-  if (const fs::path file = folder / "construct.json"; status.ok() && Exists(file)) status = ReadParents(file, on_bytes, *dump);
-  const fs::path stacks = source.stack_file.empty() ? folder / "stack.json" : fs::path(source.stack_file);
-  if (status.ok() && (Exists(stacks) || !source.stack_file.empty())) status = ReadStacks(stacks, on_bytes, *dump);
+  if (const fs::path file = folder / "construct.json"; status.ok() && Exists(file))
+    status = ReadParents(file, on_bytes, *dump);
+  const fs::path stacks =
+      source.stack_file.empty() ? folder / "stack.json" : fs::path(source.stack_file);
+  if (status.ok() && (Exists(stacks) || !source.stack_file.empty()))
+    status = ReadStacks(stacks, on_bytes, *dump);
   if (!status.ok()) return status;
   if (dump->is_ours || dump->record_count == 0) ReadManifest(folder, *dump);
   OrderCalls(*dump);

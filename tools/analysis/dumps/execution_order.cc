@@ -61,7 +61,8 @@ void MoveGradientsToBackwardPass(Dump& dump) {
   for (Call& call : dump.calls) {
     if (call.phase != Phase::kParameterGradients || call.number != kNoNumber) continue;
     const auto found = last_end.find(call.stem);
-    call.begin = call.end = std::max(call.end, (found == last_end.end() ? end_of_pass : found->second) + 1);
+    call.begin = call.end =
+        std::max(call.end, (found == last_end.end() ? end_of_pass : found->second) + 1);
   }
 }
 
@@ -104,7 +105,8 @@ void OrderCalls(Dump& dump) {
     const Call& call = dump.calls[id];
     timed.emplace_back((std::uint64_t{call.begin} << 32) + depths[id], Event{id, false});
     if (call.end == kNone) continue;
-    timed.emplace_back((std::uint64_t{std::max(call.begin, call.end)} << 32) + kNone - depths[id], Event{id, true});
+    timed.emplace_back((std::uint64_t{std::max(call.begin, call.end)} << 32) + kNone - depths[id],
+                       Event{id, true});
   }
   std::ranges::stable_sort(timed, {}, &std::pair<std::uint64_t, Event>::first);
   dump.events.reserve(timed.size());

@@ -60,7 +60,8 @@ class FileStream {
   [[nodiscard]] char Peek() const { return *at_; }
   char Take() {
     const char taken = *at_;
-    if (++at_ >= end_) [[unlikely]] Refill();
+    if (++at_ >= end_) [[unlikely]]
+      Refill();
     return taken;
   }
   [[nodiscard]] std::size_t Tell() const { return passed_ + (at_ - chunk_.data()); }
@@ -111,7 +112,9 @@ struct DepthGuard {
   bool Uint64(std::uint64_t value) const { return out.Uint64(value); }
   bool Double(double value) const { return out.Double(value); }
   static bool RawNumber(const char*, unsigned, bool) { return false; }
-  bool String(const char* text, unsigned size, bool copy) const { return out.String(text, size, copy); }
+  bool String(const char* text, unsigned size, bool copy) const {
+    return out.String(text, size, copy);
+  }
   bool Key(const char* text, unsigned size, bool copy) const { return out.Key(text, size, copy); }
   bool StartObject() { return ++depth <= kMaxNesting && out.StartObject(); }
   bool EndObject(unsigned count) { return --depth >= 0 && out.EndObject(count); }
@@ -154,7 +157,8 @@ class MemberReader {
     if (reader_.GetParseErrorCode() == rapidjson::kParseErrorTermination) {
       return Fail(absl::StrCat("It nests deeper than the limit of ", kMaxNesting, " levels."));
     }
-    if (reader_.HasParseError()) return Fail(rapidjson::GetParseError_En(reader_.GetParseErrorCode()));
+    if (reader_.HasParseError())
+      return Fail(rapidjson::GetParseError_En(reader_.GetParseErrorCode()));
     visit(document);
     return true;
   }
@@ -188,9 +192,12 @@ absl::Status Unreadable(const std::string& path, std::string_view why) {
 // Passes a byte order mark. A file in UTF-16 or UTF-32 is converted as a whole, and closed.
 absl::StatusOr<std::string> TakeStart(const std::string& path, UniqueFd& file) {
   char start[3] = {1, 1, 1};
-  if (pread(file.get(), start, sizeof start, 0) < 0) return absl::UnknownError(std::strerror(errno));
-  if (std::string_view(start, sizeof start) == "\xef\xbb\xbf") lseek(file.get(), sizeof start, SEEK_SET);
-  if ((start[0] == '\0') == (start[1] == '\0') && static_cast<unsigned char>(start[0]) < 0xfe) return "";
+  if (pread(file.get(), start, sizeof start, 0) < 0)
+    return absl::UnknownError(std::strerror(errno));
+  if (std::string_view(start, sizeof start) == "\xef\xbb\xbf")
+    lseek(file.get(), sizeof start, SEEK_SET);
+  if ((start[0] == '\0') == (start[1] == '\0') && static_cast<unsigned char>(start[0]) < 0xfe)
+    return "";
   file = UniqueFd();
   const absl::StatusOr<std::string> bytes = ReadSmallFile(path, kMaxWideFileBytes);
   return bytes.ok() ? ToUtf8(*bytes) : bytes;
@@ -202,7 +209,8 @@ absl::Status ForEachMember(const std::string& path, const OnBytes& on_bytes, Mem
                            std::string_view streamed_key, MemberVisitor visit_inner) {
   UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat about = {};
-  if (file.get() < 0 || fstat(file.get(), &about) != 0) return Unreadable(path, absl::StrCat(std::strerror(errno), "."));
+  if (file.get() < 0 || fstat(file.get(), &about) != 0)
+    return Unreadable(path, absl::StrCat(std::strerror(errno), "."));
   if (!S_ISREG(about.st_mode)) return Unreadable(path, "it is not a regular file.");
   if (about.st_size == 0) return Unreadable(path, "it is empty. Copy or dump it again.");
   absl::StatusOr<std::string> start = TakeStart(path, file);
@@ -221,12 +229,15 @@ absl::Status ForEachMember(const std::string& path, const OnBytes& on_bytes, Mem
     return reader.ReadObject(read_inner);
   });
   if (is_sound && reader.Next() != '\0') is_sound = reader.Fail("More text follows the object.");
-  if (stream.error() != 0) return Unreadable(path, absl::StrCat(std::strerror(stream.error()), "."));
+  if (stream.error() != 0)
+    return Unreadable(path, absl::StrCat(std::strerror(stream.error()), "."));
   if (is_sound) return absl::OkStatus();
   if (stream.at_end()) {
-    return Unreadable(path, absl::StrCat("it is truncated, after ", about.st_size, " bytes. Copy or dump it again."));
+    return Unreadable(path, absl::StrCat("it is truncated, after ", about.st_size,
+                                         " bytes. Copy or dump it again."));
   }
-  return Unreadable(path, absl::StrCat("it is not a dump's JSON, at byte ", stream.Tell(), ". ", reader.problem()));
+  return Unreadable(path, absl::StrCat("it is not a dump's JSON, at byte ", stream.Tell(), ". ",
+                                       reader.problem()));
 }
 
 absl::Status ForEachMember(const std::string& path, const OnBytes& on_bytes, MemberVisitor visit) {
@@ -245,7 +256,8 @@ const Json& MemberOf(const Json& json, std::string_view key) {
 std::string Serialised(const Json& json) {
   rapidjson::StringBuffer text;
   rapidjson::Writer<rapidjson::StringBuffer, rapidjson::UTF8<>, rapidjson::UTF8<>,
-                    rapidjson::CrtAllocator, rapidjson::kWriteNanAndInfFlag> writer(text);
+                    rapidjson::CrtAllocator, rapidjson::kWriteNanAndInfFlag>
+      writer(text);
   json.Accept(writer);
   return {text.GetString(), text.GetSize()};
 }

@@ -1,4 +1,5 @@
-// Reads a JSON object of any size one member at a time, with the NaN and Infinity that Python writes.
+// Reads a JSON object of any size one member at a time, with the NaN and Infinity that Python
+// writes.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_DUMPS_JSON_MEMBERS_H_
 #define TENSORTAP_TOOLS_ANALYSIS_DUMPS_JSON_MEMBERS_H_
 
@@ -30,7 +31,8 @@ absl::Status ForEachMember(const std::string& path, const OnBytes& on_bytes, Mem
 
 // Empty for what is no string.
 inline std::string_view TextOf(const Json& json) {
-  return json.IsString() ? std::string_view(json.GetString(), json.GetStringLength()) : std::string_view();
+  return json.IsString() ? std::string_view(json.GetString(), json.GetStringLength())
+                         : std::string_view();
 }
 
 // Null if `json` is no object, or has no such member.

@@ -20,7 +20,8 @@ constexpr std::size_t kMaxTableBytes = std::size_t{1} << 30;
 
 class Row {
  public:
-  Row(const std::vector<std::string>& titles, std::string_view line) : titles_(titles), cells_(adump::SplitCsvLine(line)) {}
+  Row(const std::vector<std::string>& titles, std::string_view line)
+      : titles_(titles), cells_(adump::SplitCsvLine(line)) {}
 
   [[nodiscard]] bool is_whole() const { return cells_.size() >= titles_.size(); }
 
@@ -36,7 +37,8 @@ class Row {
 
 Slot SlotOf(const Row& row, Dump& dump) {
   std::vector<std::int64_t> shape;
-  for (const std::string_view word : absl::StrSplit(row["shape"], absl::ByAnyChar("()[]x, "), absl::SkipEmpty())) {
+  for (const std::string_view word :
+       absl::StrSplit(row["shape"], absl::ByAnyChar("()[]x, "), absl::SkipEmpty())) {
     if (std::int64_t size = 0; absl::SimpleAtoi(word, &size)) shape.push_back(size);
   }
   Value value{.form = dump.AddForm(Kind::kTensor, "ascend.Tensor", row["datatype"], shape)};
@@ -51,7 +53,8 @@ Slot SlotOf(const Row& row, Dump& dump) {
   read("avgvalue", Value::kHasMean, value.mean);
   read("l2normvalue", Value::kHasNorm, value.norm);
   const std::string_view checksum = row["md5value"].empty() ? row["md5"] : row["md5value"];
-  if (absl::SimpleHexAtoi(checksum.substr(0, 8), &value.checksum)) value.flags |= Value::kHasChecksum;
+  if (absl::SimpleHexAtoi(checksum.substr(0, 8), &value.checksum))
+    value.flags |= Value::kHasChecksum;
   const bool is_output = FoldWord(row["io"].empty() ? row["input/output"] : row["io"]) == "output";
   return {dump.strings.Intern(absl::StrCat(is_output ? "output." : "input.", row["slot"])),
           dump.AddValue(value), is_output ? Role::kOutput : Role::kInput, std::nullopt};
@@ -79,12 +82,16 @@ absl::Status ReadKernelTable(Dump& dump) {
     const Row row(titles, line);
     if (!row.is_whole() || row["opname"].empty()) {
       return absl::InvalidArgumentError(absl::StrCat(
-          "Can't read ", dump.file, ": line ", line_number, " is cut short, or has no \"Op Name\". Give a kernel dump's statistic.csv."));
+          "Can't read ", dump.file, ": line ", line_number,
+          " is cut short, or has no \"Op Name\". Give a kernel dump's statistic.csv."));
     }
-    const std::string stem = absl::StrCat("Kernel.", row["optype"], ".", absl::StrReplaceAll(row["opname"], {{"/", "_"}, {".", "_"}}));
+    const std::string stem =
+        absl::StrCat("Kernel.", row["optype"], ".",
+                     absl::StrReplaceAll(row["opname"], {{"/", "_"}, {".", "_"}}));
     const Slot slot = SlotOf(row, dump);
     const auto is_taken = [&](Id other) { return dump.slots[other].path == slot.path; };
-    if (stem != last_stem || std::ranges::any_of(dump.SlotsOf(static_cast<Id>(dump.calls.size() - 1)), is_taken)) {
+    if (stem != last_stem ||
+        std::ranges::any_of(dump.SlotsOf(static_cast<Id>(dump.calls.size() - 1)), is_taken)) {
       Call& call = dump.calls[dump.AddCall(absl::StrCat(stem, ".", runs[stem]++, ".forward"))];
       call.is_recorded = true;
       call.first_slot = static_cast<Id>(dump.slots.size());
@@ -93,7 +100,8 @@ absl::Status ReadKernelTable(Dump& dump) {
     dump.slots.push_back(slot);
     ++dump.calls.back().slot_count;
   }
-  if (titles.empty()) return absl::InvalidArgumentError(absl::StrCat("Can't read ", dump.file, ": it is empty."));
+  if (titles.empty())
+    return absl::InvalidArgumentError(absl::StrCat("Can't read ", dump.file, ": it is empty."));
   return absl::OkStatus();
 }
 

@@ -16,11 +16,14 @@ std::optional<double> NumberOf(const Json& json) {
   if (json.IsNumber()) return json.GetDouble();
   if (json.IsBool()) return json.GetBool() ? 1 : 0;
   double number = 0;  // Some versions of msprobe quote "inf" and "nan".
-  return json.IsString() && absl::SimpleAtod(TextOf(json), &number) ? std::optional(number) : std::nullopt;
+  return json.IsString() && absl::SimpleAtod(TextOf(json), &number) ? std::optional(number)
+                                                                    : std::nullopt;
 }
 
 std::uint32_t SaturatedCount(const Json& json) {
-  return json.IsUint() ? json.GetUint() : json.IsUint64() ? std::numeric_limits<std::uint32_t>::max() : 0;
+  return json.IsUint()     ? json.GetUint()
+         : json.IsUint64() ? std::numeric_limits<std::uint32_t>::max()
+                           : 0;
 }
 
 void ReadIntegers(const Json& json, std::vector<std::int64_t>& out) {
@@ -31,18 +34,22 @@ void ReadIntegers(const Json& json, std::vector<std::int64_t>& out) {
 
 void ReadSketch(std::string_view digits, Value& value) {
   static constexpr auto kValues = [] {
-    constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    constexpr std::string_view kDigits =
+        "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
     std::array<std::uint8_t, 256> values = {};
     for (std::size_t i = 0; i < kDigits.size(); ++i) values.at(kDigits[i]) = i;
     return values;
   }();
   if (digits.size() != 2 + 4 * kSketchBuckets) return;
-  const auto digit = [&](std::size_t at) -> int { return kValues[static_cast<std::uint8_t>(digits[at])]; };
+  const auto digit = [&](std::size_t at) -> int {
+    return kValues[static_cast<std::uint8_t>(digits[at])];
+  };
   value.sketch_exponent = static_cast<std::int16_t>(64 * digit(0) + digit(1) - 2048);
   for (std::size_t i = 0; i < kSketchBuckets; ++i) {
     int bits = 0;
     for (std::size_t place = 0; place < 4; ++place) bits = 64 * bits + digit(2 + 4 * i + place);
-    for (std::size_t byte = 0; byte < 3; ++byte) value.sketch[3 * i + byte] = bits >> (16 - 8 * byte);
+    for (std::size_t byte = 0; byte < 3; ++byte)
+      value.sketch[3 * i + byte] = bits >> (16 - 8 * byte);
   }
   value.flags |= Value::kHasSketch;
 }
@@ -67,7 +74,8 @@ std::string PythonText(const Json& json) {
   if (json.IsInt64()) return absl::StrCat(json.GetInt64());
   if (!json.IsArray()) return Serialised(json);
   std::string text = "[";
-  for (const Json& each : json.GetArray()) absl::StrAppend(&text, text.size() > 1 ? ", " : "", PythonText(each));
+  for (const Json& each : json.GetArray())
+    absl::StrAppend(&text, text.size() > 1 ? ", " : "", PythonText(each));
   return text + "]";
 }
 
@@ -93,12 +101,14 @@ void RecordReader::Read(std::string_view name, const Json& record) {
   if (call_->phase == Phase::kDebug || call_->phase == Phase::kParameterGradients) {
     ReadPart("", Role::kOutput, record);
   } else {
-    for (const char* key : {"input_args", "input_kwargs", "input"}) ReadPart("input", Role::kInput, MemberOf(record, key));
+    for (const char* key : {"input_args", "input_kwargs", "input"})
+      ReadPart("input", Role::kInput, MemberOf(record, key));
     ReadPart("parameters", Role::kParameter, MemberOf(record, "parameters"));
     ReadPart("output", Role::kOutput, MemberOf(record, "output"));
     if (const Json& extras = MemberOf(record, "tensortap"); extras.IsObject()) {
       dump_.is_ours = true;
-      if (const Json& begin = MemberOf(extras, "begin"); begin.IsUint()) call_->begin = begin.GetUint();
+      if (const Json& begin = MemberOf(extras, "begin"); begin.IsUint())
+        call_->begin = begin.GetUint();
       if (const Json& end = MemberOf(extras, "end"); end.IsUint()) call_->end = end.GetUint();
     }
   }
@@ -136,8 +146,11 @@ void RecordReader::ReadObject(const Json& json, std::string_view type) {
   if (!MemberOf(json, "dtype").IsString()) {
     const Json& ranks = MemberOf(json, "group_ranks");
     const Json& format = MemberOf(json, "format");
-    Value value = PlainValue(type, !ranks.IsNull() ? ranks : !format.IsNull() ? format : MemberOf(json, "value"));
-    if (!absl::SimpleHexAtoi(TextOf(MemberOf(json, "group_id")), &value.checksum)) value.checksum = 0;
+    Value value = PlainValue(type, !ranks.IsNull()    ? ranks
+                                   : !format.IsNull() ? format
+                                                      : MemberOf(json, "value"));
+    if (!absl::SimpleHexAtoi(TextOf(MemberOf(json, "group_id")), &value.checksum))
+      value.checksum = 0;
     return AddSlot(value);
   }
   Value value;

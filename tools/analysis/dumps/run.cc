@@ -25,7 +25,8 @@ std::optional<std::int64_t> NumberAfter(std::string_view prefix, const fs::path&
   absl::ConsumePrefix(&digits, "_");
   std::int64_t number = 0;
   if (digits.empty()) return 0;
-  return absl::ascii_isdigit(digits[0]) && absl::SimpleAtoi(digits, &number) ? std::optional(number) : std::nullopt;
+  return absl::ascii_isdigit(digits[0]) && absl::SimpleAtoi(digits, &number) ? std::optional(number)
+                                                                             : std::nullopt;
 }
 
 std::optional<fs::path> DumpFileIn(const fs::path& folder) {
@@ -39,7 +40,8 @@ std::optional<fs::path> DumpFileIn(const fs::path& folder) {
 std::vector<fs::path> FoldersIn(const fs::path& folder) {
   std::vector<fs::path> found;
   std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
     std::error_code gone;
     if (entry->is_directory(gone)) found.push_back(entry->path());
   }
@@ -51,10 +53,12 @@ Source LoneSource(const fs::path& file) {
   std::error_code error;
   const fs::path folder = fs::weakly_canonical(fs::absolute(file, error), error).parent_path();
   Source source{.file = file,
-                .step = NumberAfter("step", folder.parent_path()).value_or(NumberAfter("step", folder).value_or(0)),
+                .step = NumberAfter("step", folder.parent_path())
+                            .value_or(NumberAfter("step", folder).value_or(0)),
                 .rank = NumberAfter("rank", folder).value_or(0)};
   const absl::StatusOr<Folder> opened = Folder::OpenExisting(folder);
-  if (const auto manifest = opened.ok() ? ReadStoredManifest(*opened) : opened.status(); manifest.ok()) {
+  if (const auto manifest = opened.ok() ? ReadStoredManifest(*opened) : opened.status();
+      manifest.ok()) {
     source.step = manifest->step;
     source.rank = manifest->rank.value_or(0);
   }
@@ -100,21 +104,26 @@ absl::StatusOr<Run> Run::Find(const std::string& path, const Selection& selectio
   Run run{.path = path, .sources = {}};
   std::error_code error;
   if (!fs::exists(path, error)) {
-    return absl::InvalidArgumentError(absl::StrCat("Can't read \"", path, "\": ", error ? error.message() : "it does not exist", "."));
+    return absl::InvalidArgumentError(absl::StrCat(
+        "Can't read \"", path, "\": ", error ? error.message() : "it does not exist", "."));
   }
   Search(path, run);
   if (run.sources.empty()) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "There is no dump in \"", path, "\". Give a dump path, a step's or a rank's folder in one, or a dump.json."));
+    return absl::InvalidArgumentError(
+        absl::StrCat("There is no dump in \"", path,
+                     "\". Give a dump path, a step's or a rank's folder in one, or a dump.json."));
   }
   std::erase_if(run.sources, [&](const Source& source) {
-    return selection.step.value_or(source.step) != source.step || selection.rank.value_or(source.rank) != source.rank;
+    return selection.step.value_or(source.step) != source.step ||
+           selection.rank.value_or(source.rank) != source.rank;
   });
   if (run.sources.empty()) {
     return absl::InvalidArgumentError(absl::StrCat(
-        "\"", path, "\" has no dump of that step and rank. `tensortap show` lists those that it has."));
+        "\"", path,
+        "\" has no dump of that step and rank. `tensortap show` lists those that it has."));
   }
-  std::ranges::sort(run.sources, {}, [](const Source& source) { return std::tuple(source.step, source.rank); });
+  std::ranges::sort(run.sources, {},
+                    [](const Source& source) { return std::tuple(source.step, source.rank); });
   return run;
 }
 
@@ -135,7 +144,8 @@ std::uint64_t Run::Bytes() const {
   std::uint64_t total = 0;
   for (const Source& source : sources) {
     const fs::path file = source.file;
-    for (const fs::path& each : {file, file.parent_path() / "stack.json", file.parent_path() / "construct.json"}) {
+    for (const fs::path& each :
+         {file, file.parent_path() / "stack.json", file.parent_path() / "construct.json"}) {
       std::error_code error;
       const std::uintmax_t size = fs::file_size(each, error);
       total += error ? 0 : size;

@@ -18,8 +18,9 @@ class Whole {
   explicit Whole(Shard shard) : shard_(std::move(shard)) {}
 
   void Add(const Shard& part, const Value& value, const Form& form) {
-    if (!part.is_block || part.global_shape != shard_.global_shape || part.placements != shard_.placements ||
-        part.coordinate.size() != part.placements.size() || part.mesh.size() != part.placements.size()) {
+    if (!part.is_block || part.global_shape != shard_.global_shape ||
+        part.placements != shard_.placements || part.coordinate.size() != part.placements.size() ||
+        part.mesh.size() != part.placements.size()) {
       is_known_ = false;
       return;
     }
@@ -72,7 +73,8 @@ class Whole {
   bool is_known_ = true;
 };
 
-void AddRank(const Dump& first, const Dump& rank, absl::flat_hash_map<Id, Whole>& wholes, std::vector<bool>& varies) {
+void AddRank(const Dump& first, const Dump& rank, absl::flat_hash_map<Id, Whole>& wholes,
+             std::vector<bool>& varies) {
   for (Id call = 0; call < first.record_count; ++call) {
     const Id other = rank.FindCall(first.NameOf(call));
     if (other == kNone || rank.calls[other].slot_count != first.calls[call].slot_count) continue;
@@ -80,9 +82,11 @@ void AddRank(const Dump& first, const Dump& rank, absl::flat_hash_map<Id, Whole>
       const Id partner = slot - first.calls[call].first_slot + rank.calls[other].first_slot;
       const Value& value = rank.ValueAt(partner);
       const auto whole = wholes.find(slot);
-      if (const auto shard = rank.shards.find(partner); whole != wholes.end() && shard != rank.shards.end()) {
+      if (const auto shard = rank.shards.find(partner);
+          whole != wholes.end() && shard != rank.shards.end()) {
         whole->second.Add(shard->second, value, rank.FormAt(partner));
-      } else if (value.sketch != first.ValueAt(slot).sketch || value.sketch_exponent != first.ValueAt(slot).sketch_exponent) {
+      } else if (value.sketch != first.ValueAt(slot).sketch ||
+                 value.sketch_exponent != first.ValueAt(slot).sketch_exponent) {
         varies[slot] = true;
       }
     }
@@ -96,7 +100,8 @@ bool HasShards(const Source& source) {
   return dump.ok() && !(*dump)->shards.empty();
 }
 
-absl::StatusOr<std::unique_ptr<Dump>> MergeRanks(const std::vector<Source>& ranks, const OnBytes& on_bytes) {
+absl::StatusOr<std::unique_ptr<Dump>> MergeRanks(const std::vector<Source>& ranks,
+                                                 const OnBytes& on_bytes) {
   absl::StatusOr<std::unique_ptr<Dump>> first = ReadDump(ranks.front(), on_bytes);
   if (!first.ok() || (*first)->shards.empty()) return first;
   Dump& dump = **first;
@@ -108,7 +113,8 @@ absl::StatusOr<std::unique_ptr<Dump>> MergeRanks(const std::vector<Source>& rank
     const absl::StatusOr<std::unique_ptr<Dump>> rank = ReadDump(source, on_bytes);
     if (!rank.ok()) return rank.status();
     AddRank(dump, **rank, wholes, varies);
-    for (const std::string& gap : (*rank)->gaps) dump.gaps.push_back(absl::StrCat("rank ", source.rank, ", ", gap));
+    for (const std::string& gap : (*rank)->gaps)
+      dump.gaps.push_back(absl::StrCat("rank ", source.rank, ", ", gap));
   }
   for (Id slot = 0; slot < dump.slots.size(); ++slot) {
     if (const auto whole = wholes.find(slot); whole != wholes.end()) {

@@ -17,7 +17,8 @@ bool HasShards(const Source& source);
 
 // Has the first rank's calls. A DTensor is described as a whole, a plain tensor that is the same on
 // every rank stays, and any other tensor loses its statistics. It holds two ranks at a time.
-absl::StatusOr<std::unique_ptr<Dump>> MergeRanks(const std::vector<Source>& ranks, const OnBytes& on_bytes);
+absl::StatusOr<std::unique_ptr<Dump>> MergeRanks(const std::vector<Source>& ranks,
+                                                 const OnBytes& on_bytes);
 
 }  // namespace tensortap::analysis
 

@@ -12,13 +12,15 @@ namespace {
 // Bytes beyond the end count as zeros.
 std::uint64_t IntegerAt(std::string_view bytes, std::uint64_t at, std::uint64_t size) {
   std::uint64_t number = 0;
-  for (std::uint64_t i = 0; i < std::min<std::uint64_t>(size, 8) && at < bytes.size() && i < bytes.size() - at; ++i) {
+  for (std::uint64_t i = 0;
+       i < std::min<std::uint64_t>(size, 8) && at < bytes.size() && i < bytes.size() - at; ++i) {
     number |= std::uint64_t{static_cast<std::uint8_t>(bytes[at + i])} << (8 * i);
   }
   return number;
 }
 
-std::string_view Part(std::string_view bytes, std::uint64_t at, std::uint64_t size = std::string_view::npos) {
+std::string_view Part(std::string_view bytes, std::uint64_t at,
+                      std::uint64_t size = std::string_view::npos) {
   return at > bytes.size() ? std::string_view() : bytes.substr(at, size);
 }
 
@@ -49,10 +51,18 @@ std::optional<std::string_view> FindMember(std::string_view zip, std::string_vie
 
 ElementType TypeOfGlobal(std::string_view name) {
   static const absl::flat_hash_map<std::string_view, std::string_view> kStorages = {
-      {"BoolStorage", "bool"}, {"CharStorage", "int8"}, {"ShortStorage", "int16"}, {"IntStorage", "int32"},
-      {"LongStorage", "int64"}, {"ByteStorage", "uint8"}, {"HalfStorage", "float16"},
-      {"BFloat16Storage", "bfloat16"}, {"FloatStorage", "float32"}, {"DoubleStorage", "float64"},
-      {"ComplexFloatStorage", "complex64"}, {"ComplexDoubleStorage", "complex128"}};
+      {"BoolStorage", "bool"},
+      {"CharStorage", "int8"},
+      {"ShortStorage", "int16"},
+      {"IntStorage", "int32"},
+      {"LongStorage", "int64"},
+      {"ByteStorage", "uint8"},
+      {"HalfStorage", "float16"},
+      {"BFloat16Storage", "bfloat16"},
+      {"FloatStorage", "float32"},
+      {"DoubleStorage", "float64"},
+      {"ComplexFloatStorage", "complex64"},
+      {"ComplexDoubleStorage", "complex128"}};
   const auto found = kStorages.find(name);
   return ElementTypeNamed(found == kStorages.end() ? name : found->second);
 }
@@ -75,22 +85,40 @@ std::optional<TensorLayout> ScanPickle(std::string_view pickle) {
   };
   while (!pickle.empty()) {
     switch (take(1)) {
-      case 'K': integers.push_back(static_cast<std::int64_t>(take(1))); break;
-      case 'M': integers.push_back(static_cast<std::int64_t>(take(2))); break;
-      case 'J': integers.push_back(static_cast<std::int32_t>(take(4))); break;
-      case 0x8a: integers.push_back(static_cast<std::int64_t>(take(take(1)))); break;
-      case 'X': take(take(4)); break;
+      case 'K':
+        integers.push_back(static_cast<std::int64_t>(take(1)));
+        break;
+      case 'M':
+        integers.push_back(static_cast<std::int64_t>(take(2)));
+        break;
+      case 'J':
+        integers.push_back(static_cast<std::int32_t>(take(4)));
+        break;
+      case 0x8a:
+        integers.push_back(static_cast<std::int64_t>(take(take(1))));
+        break;
+      case 'X':
+        take(take(4));
+        break;
       case 0x80:
       case 'h':
-      case 'q': take(1); break;
+      case 'q':
+        take(1);
+        break;
       case 'j':
-      case 'r': take(4); break;
-      case 'Q': ++storages; break;
+      case 'r':
+        take(4);
+        break;
+      case 'Q':
+        ++storages;
+        break;
       case 'c':
         take_line();
-        if (const ElementType type = TypeOfGlobal(take_line()); type != ElementType::kUnknown) layout.type = type;
+        if (const ElementType type = TypeOfGlobal(take_line()); type != ElementType::kUnknown)
+          layout.type = type;
         break;
-      default: break;
+      default:
+        break;
     }
   }
   if (storages != 1 || integers.size() < 2 || integers.size() % 2 != 0) return std::nullopt;

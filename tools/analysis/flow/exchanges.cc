@@ -19,21 +19,30 @@ struct Crossing {
 
 void AddMessages(const Flow& flow, Id call, std::vector<Message>& messages) {
   const Dump& dump = flow.dump();
-  const auto text_at = [&](Id slot) { return slot == kNone || dump.IsTensorAt(slot) ? "any" : dump.strings[dump.ValueAt(slot).text]; };
+  const auto text_at = [&](Id slot) {
+    return slot == kNone || dump.IsTensorAt(slot) ? "any" : dump.strings[dump.ValueAt(slot).text];
+  };
   const auto add = [&](std::string channel, bool sends, bool receives) {
-    messages.push_back({call, std::move(channel), dump.calls[call].begin, dump.calls[call].end, sends, receives});
+    messages.push_back(
+        {call, std::move(channel), dump.calls[call].begin, dump.calls[call].end, sends, receives});
   };
   const auto add_transfer = [&](bool sends, Id peer) {
-    add(sends ? absl::StrCat(dump.rank, ">", text_at(peer)) : absl::StrCat(text_at(peer), ">", dump.rank), sends, !sends);
+    add(sends ? absl::StrCat(dump.rank, ">", text_at(peer))
+              : absl::StrCat(text_at(peer), ">", dump.rank),
+        sends, !sends);
   };
   const std::string& name = flow.OperatorAt(call).name;
-  if (name == "send" || name == "isend") return add_transfer(true, flow.FindArgument(call, "dst", "1"));
-  if (name == "recv" || name == "irecv") return add_transfer(false, flow.FindArgument(call, "src", "1"));
+  if (name == "send" || name == "isend")
+    return add_transfer(true, flow.FindArgument(call, "dst", "1"));
+  if (name == "recv" || name == "irecv")
+    return add_transfer(false, flow.FindArgument(call, "src", "1"));
   std::string group = "all";
   for (const Id slot : dump.SlotsOf(call)) {
     if (dump.IsOutputAt(slot)) continue;
-    if (dump.PathAt(slot).ends_with(".peer") && slot > 0) add_transfer(absl::StrContains(text_at(slot - 1), "send"), slot);
-    if (dump.FormAt(slot).type.ends_with("ProcessGroup") || (dump.PathAt(slot) == "input.group" && dump.FormAt(slot).kind == Kind::kText)) {
+    if (dump.PathAt(slot).ends_with(".peer") && slot > 0)
+      add_transfer(absl::StrContains(text_at(slot - 1), "send"), slot);
+    if (dump.FormAt(slot).type.ends_with("ProcessGroup") ||
+        (dump.PathAt(slot) == "input.group" && dump.FormAt(slot).kind == Kind::kText)) {
       group = text_at(slot);
     }
   }
@@ -45,21 +54,25 @@ void AddMessages(const Flow& flow, Id call, std::vector<Message>& messages) {
 std::vector<Message> MessagesOf(const Flow& flow) {
   std::vector<Message> messages;
   for (const auto [call, is_end] : flow.dump().events) {
-    if (!is_end && flow.dump().calls[call].phase == Phase::kForward && flow.OperatorAt(call).is_collective) {
+    if (!is_end && flow.dump().calls[call].phase == Phase::kForward &&
+        flow.OperatorAt(call).is_collective) {
       AddMessages(flow, call, messages);
     }
   }
   return messages;
 }
 
-Exchanges::Exchanges(const std::vector<std::vector<Message>>& ranks) : meeting_of_(ranks.size()), waits_(ranks.size()) {
+Exchanges::Exchanges(const std::vector<std::vector<Message>>& ranks)
+    : meeting_of_(ranks.size()), waits_(ranks.size()) {
   absl::flat_hash_map<std::pair<std::string_view, std::size_t>, std::size_t> known;
   for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
     absl::flat_hash_map<std::string_view, std::size_t> counts;
     for (const Message& message : ranks[rank]) {
-      const auto [entry, is_new] = known.try_emplace({message.channel, counts[message.channel]++}, meetings_.size());
+      const auto [entry, is_new] =
+          known.try_emplace({message.channel, counts[message.channel]++}, meetings_.size());
       if (is_new) meetings_.emplace_back();
-      if (message.sends) meetings_[entry->second].senders.push_back({rank, meeting_of_[rank].size()});
+      if (message.sends)
+        meetings_[entry->second].senders.push_back({rank, meeting_of_[rank].size()});
       meeting_of_[rank].push_back(entry->second);
     }
   }
@@ -73,9 +86,11 @@ void Exchanges::RunClocks(const std::vector<std::vector<Message>>& ranks) {
     for (std::size_t i = 0; i < ranks[rank].size(); ++i) {
       const Message& message = ranks[rank][i];
       if (message.sends) ahead[rank].push_back({message.begin, false, meeting_of_[rank][i]});
-      if (message.receives && message.end != kNone) ahead[rank].push_back({message.end, true, meeting_of_[rank][i]});
+      if (message.receives && message.end != kNone)
+        ahead[rank].push_back({message.end, true, meeting_of_[rank][i]});
     }
-    std::ranges::sort(ahead[rank], std::greater(), [](const Crossing& each) { return std::tuple(each.event, each.is_receipt); });
+    std::ranges::sort(ahead[rank], std::greater(),
+                      [](const Crossing& each) { return std::tuple(each.event, each.is_receipt); });
     left += ahead[rank].size();
   }
   // Dumps that don't fit together would wait for ever, so then one receipt goes ahead.

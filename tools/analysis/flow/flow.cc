@@ -8,13 +8,16 @@
 
 namespace tensortap::analysis {
 
-Flow::Flow(const Dump& dump) : dump_(dump), operators_(dump.strings.size()), producers_(dump.values.size(), kNone) {
+Flow::Flow(const Dump& dump)
+    : dump_(dump), operators_(dump.strings.size()), producers_(dump.values.size(), kNone) {
   for (const Call& call : dump.calls) {
-    if (!operators_[call.stem]) operators_[call.stem] = OperatorOfStem(dump.strings[call.stem], call.is_module);
+    if (!operators_[call.stem])
+      operators_[call.stem] = OperatorOfStem(dump.strings[call.stem], call.is_module);
   }
   std::vector<bool> is_seen(dump.values.size());
   for (const auto [call, is_end] : dump.events) {
-    if (OperatorAt(call).allocates) first_allocation_ = std::min(first_allocation_, dump.calls[call].begin);
+    if (OperatorAt(call).allocates)
+      first_allocation_ = std::min(first_allocation_, dump.calls[call].begin);
     for (const Id slot : dump.SlotsOf(call)) {
       const Id value = dump.slots[slot].value;
       if (dump.IsOutputAt(slot) != is_end || is_seen[value]) continue;
@@ -43,7 +46,8 @@ bool Flow::IsUnread(Id call, Id slot) const {
 }
 
 bool Flow::MayMoveUnwritten(Id call) const {
-  return dump_.calls[call].begin > first_allocation_ && dump_.calls[call].phase == Phase::kForward && OperatorAt(call).only_moves;
+  return dump_.calls[call].begin > first_allocation_ &&
+         dump_.calls[call].phase == Phase::kForward && OperatorAt(call).only_moves;
 }
 
 bool Flow::IsInOptimizer(Id call) const {
@@ -54,7 +58,8 @@ bool Flow::IsInOptimizer(Id call) const {
 Id Flow::FindArgument(Id call, std::string_view keyword, std::string_view position) const {
   for (const Id slot : dump_.SlotsOf(call)) {
     if (dump_.slots[slot].role != Role::kInput || dump_.FormAt(slot).kind == Kind::kNull) continue;
-    const std::string_view key = std::string_view(dump_.PathAt(slot)).substr(dump_.PathAt(slot).find('.') + 1);
+    const std::string_view key =
+        std::string_view(dump_.PathAt(slot)).substr(dump_.PathAt(slot).find('.') + 1);
     if (key == keyword || key == position) return slot;
   }
   return kNone;
@@ -64,7 +69,9 @@ Id Flow::FindArgument(Id call, std::string_view keyword, std::string_view positi
 Id Flow::ForwardValueOf(Id call, Id slot) const {
   const Id forward = dump_.ForwardOf(call);
   const bool is_of_parameter = dump_.calls[call].phase == Phase::kParameterGradients;
-  const Role role = is_of_parameter ? Role::kParameter : dump_.IsOutputAt(slot) ? Role::kInput : Role::kOutput;
+  const Role role = is_of_parameter          ? Role::kParameter
+                    : dump_.IsOutputAt(slot) ? Role::kInput
+                                             : Role::kOutput;
   const std::string& path = dump_.PathAt(slot);
   const std::string ending = absl::StrCat(".", path.substr(path.rfind('.') + 1));
   Id best = kNone;
@@ -73,7 +80,8 @@ Id Flow::ForwardValueOf(Id call, Id slot) const {
         dump_.FormAt(candidate).shape != dump_.FormAt(slot).shape) {
       continue;
     }
-    if (best == kNone || dump_.PathAt(candidate).ends_with(ending)) best = dump_.slots[candidate].value;
+    if (best == kNone || dump_.PathAt(candidate).ends_with(ending))
+      best = dump_.slots[candidate].value;
   }
   return best;
 }
@@ -81,7 +89,8 @@ Id Flow::ForwardValueOf(Id call, Id slot) const {
 Id Flow::HiddenSourceOf(Id call, Id slot) const {
   if (dump_.ForwardOf(call) == call) return kNone;
   const Id value = ForwardValueOf(call, slot);
-  const std::uint32_t now = dump_.IsOutputAt(slot) ? dump_.calls[call].end : dump_.calls[call].begin;
+  const std::uint32_t now =
+      dump_.IsOutputAt(slot) ? dump_.calls[call].end : dump_.calls[call].begin;
   Id best = kNone;
   // Of several users, a product is the likeliest to have more nodes than one.
   const auto likelihood = [&](Id user) {
@@ -93,8 +102,11 @@ Id Flow::HiddenSourceOf(Id call, Id slot) const {
         backward.begin >= now || user == call) {
       continue;
     }
-    const auto is_the_value = [&](Id input) { return !dump_.IsOutputAt(input) && dump_.slots[input].value == value; };
-    if (std::ranges::any_of(dump_.SlotsOf(backward.twin), is_the_value) && (best == kNone || likelihood(user) > likelihood(best))) {
+    const auto is_the_value = [&](Id input) {
+      return !dump_.IsOutputAt(input) && dump_.slots[input].value == value;
+    };
+    if (std::ranges::any_of(dump_.SlotsOf(backward.twin), is_the_value) &&
+        (best == kNone || likelihood(user) > likelihood(best))) {
       best = user;
     }
   }

@@ -17,7 +17,9 @@ class Flow {
   explicit Flow(const Dump& dump);
 
   [[nodiscard]] const Dump& dump() const { return dump_; }
-  [[nodiscard]] const Operator& OperatorAt(Id call) const { return *operators_[dump_.calls[call].stem]; }
+  [[nodiscard]] const Operator& OperatorAt(Id call) const {
+    return *operators_[dump_.calls[call].stem];
+  }
   // The first call to give that value, or kNone.
   [[nodiscard]] Id ProducerOf(Id value) const { return producers_[value]; }
   // Whether the call doesn't read that input's elements.

@@ -61,13 +61,25 @@ bool IsAmong(std::string_view name, std::string_view words) {
 }
 
 Effect EffectOf(std::string_view name) {
-  if (IsAmong(name, "*linear *conv1 *conv2 *conv3 *convtr *convol *matmul einsum addmm baddbmm mv dot tensordot")) return Effect::kProduct;
-  if (IsAmong(name, "add sub rsub sum cumsum lerp addcmul indexadd scatteradd *allreduce *reducescatter reduce")) return Effect::kAdds;
-  if (IsAmong(name, "div rtruediv rdiv addcdiv reciprocal rsqrt sqrt log log2 log10 pow inverse")) return Effect::kSingular;
-  if (IsAmong(name, "*softmax *attention *crossentropy exp expm1 sigmoid tanh sin cos")) return Effect::kSteep;
-  if (IsAmong(name, "mul neg abs square *dropout *layernorm *rmsnorm *batchnorm *groupnorm normalize norm")) return Effect::kScales;
-  if (IsAmong(name, "cat stack gather indexselect embedding where maskedfill maskedselect max min repeat "
-                    "repeatinterleave pad roll flip tril triu")) {
+  if (IsAmong(name,
+              "*linear *conv1 *conv2 *conv3 *convtr *convol *matmul einsum addmm baddbmm mv dot "
+              "tensordot"))
+    return Effect::kProduct;
+  if (IsAmong(name,
+              "add sub rsub sum cumsum lerp addcmul indexadd scatteradd *allreduce *reducescatter "
+              "reduce"))
+    return Effect::kAdds;
+  if (IsAmong(name, "div rtruediv rdiv addcdiv reciprocal rsqrt sqrt log log2 log10 pow inverse"))
+    return Effect::kSingular;
+  if (IsAmong(name, "*softmax *attention *crossentropy exp expm1 sigmoid tanh sin cos"))
+    return Effect::kSteep;
+  if (IsAmong(
+          name,
+          "mul neg abs square *dropout *layernorm *rmsnorm *batchnorm *groupnorm normalize norm"))
+    return Effect::kScales;
+  if (IsAmong(name,
+              "cat stack gather indexselect embedding where maskedfill maskedselect max min repeat "
+              "repeatinterleave pad roll flip tril triu")) {
     return Effect::kMoves;
   }
   return Effect::kPlain;
@@ -85,11 +97,13 @@ std::string CanonicalName(std::string_view spelling) {
   static const auto kNames = [] {
     absl::flat_hash_map<std::string_view, std::string_view> names;
     for (const std::string_view line : kSynonyms) {
-      for (const std::string_view word : absl::StrSplit(line, ' ')) names[word] = line.substr(0, line.find(' '));
+      for (const std::string_view word : absl::StrSplit(line, ' '))
+        names[word] = line.substr(0, line.find(' '));
     }
     return names;
   }();
-  spelling = absl::StripSuffix(absl::StripSuffix(absl::StripPrefix(spelling, "npu_"), "Ext"), "_ext");
+  spelling =
+      absl::StripSuffix(absl::StripSuffix(absl::StripPrefix(spelling, "npu_"), "Ext"), "_ext");
   std::string name = absl::AsciiStrToLower(spelling);
   std::erase(name, '_');
   const auto found = kNames.find(name);
@@ -105,8 +119,10 @@ Operator OperatorOfStem(std::string_view stem, bool is_module) {
   Operator op{.name = CanonicalName(SpellingIn(stem))};
   const std::string& name = op.name;
   op.effect = EffectOf(name);
-  op.jumps = IsAmong(name, "sign round floor ceil trunc floordiv mod remainder fmod topk sort *quantize");
-  op.gradient_jumps = IsAmong(name, "*relu *maxpool *hard *threshold *clamp abs max min maximum minimum l1loss topk sort");
+  op.jumps =
+      IsAmong(name, "sign round floor ceil trunc floordiv mod remainder fmod topk sort *quantize");
+  op.gradient_jumps = IsAmong(
+      name, "*relu *maxpool *hard *threshold *clamp abs max min maximum minimum l1loss topk sort");
   op.is_random = IsAmong(name, "*dropout *rand *bernoulli multinomial normal uniform");
   if (is_module) return op;
   op.is_collective = absl::StrContains(stem, "Distributed.");

@@ -29,7 +29,8 @@ Frame Frame::Parse(std::string_view text) {
   }
   const std::size_t line = text.rfind(", line ");
   const std::size_t function = text.find(", in ", line);
-  if (function != std::string_view::npos && absl::SimpleAtoi(text.substr(line + 7, function - line - 7), &frame.line)) {
+  if (function != std::string_view::npos &&
+      absl::SimpleAtoi(text.substr(line + 7, function - line - 7), &frame.line)) {
     frame.function = text.substr(function + 5);
     text = absl::StripPrefix(text.substr(0, line), "File ");
   }
@@ -50,7 +51,8 @@ std::optional<Frame> UsersFrame(const Dump& dump, Id stack) {
 }
 
 Id StackOf(const Dump& dump, Id call) {
-  return dump.calls[call].stack != kNone ? dump.calls[call].stack : dump.calls[dump.ForwardOf(call)].stack;
+  return dump.calls[call].stack != kNone ? dump.calls[call].stack
+                                         : dump.calls[dump.ForwardOf(call)].stack;
 }
 
 Place Place::Of(const Dump& dump, Id call) {
@@ -60,9 +62,12 @@ Place Place::Of(const Dump& dump, Id call) {
   place.name = dump.NameOf(call);
   place.file = dump.file;
   const Id forward = dump.ForwardOf(call);
-  if (const Id owner = dump.calls[call].is_module ? call : dump.calls[forward].parent; owner != kNone) {
+  if (const Id owner = dump.calls[call].is_module ? call : dump.calls[forward].parent;
+      owner != kNone) {
     const std::string& stem = dump.StemOf(owner);
-    place.module = dump.calls[owner].is_module ? absl::StrCat(ModulePathOf(stem), " (", ModuleClassOf(stem), ")") : stem;
+    place.module = dump.calls[owner].is_module
+                       ? absl::StrCat(ModulePathOf(stem), " (", ModuleClassOf(stem), ")")
+                       : stem;
   }
   for (Id above = dump.calls[call].parent; above != kNone; above = dump.calls[above].parent) {
     place.parents.push_back(dump.NameOf(above));
@@ -82,10 +87,13 @@ std::string DescribeValue(const Dump& dump, Id slot) {
   std::string text = absl::StrCat(absl::StripPrefix(form.dtype, "torch."), " ", form.ShapeText());
   if (!value.has(Value::kHasExtremes)) return text;
   if (form.elements == 1) return absl::StrFormat("%s: %.7g", text, value.max);
-  if (value.nans > 0) return absl::StrFormat("%s: %d NaN%s of %.0f", text, value.nans,
-                                             value.infinities > 0 ? absl::StrCat(" and ", value.infinities, " Inf") : "", form.elements);
+  if (value.nans > 0)
+    return absl::StrFormat(
+        "%s: %d NaN%s of %.0f", text, value.nans,
+        value.infinities > 0 ? absl::StrCat(" and ", value.infinities, " Inf") : "", form.elements);
   absl::StrAppendFormat(&text, ": max %.6g, min %.6g", value.max, value.min);
-  if (value.infinities > 0) return absl::StrFormat("%s, %d Inf of %.0f", text, value.infinities, form.elements);
+  if (value.infinities > 0)
+    return absl::StrFormat("%s, %d Inf of %.0f", text, value.infinities, form.elements);
   if (value.has(Value::kHasMean)) absl::StrAppendFormat(&text, ", mean %.6g", value.mean);
   if (value.has(Value::kHasNorm)) absl::StrAppendFormat(&text, ", norm %.6g", value.norm);
   return text;

@@ -19,17 +19,22 @@ double Magnitude(double difference) { return std::log10(std::max(difference, 1.0
 
 void MarkAgainst(const TableRow& input, TableRow& output) {
   if (!input.difference || !output.difference) return;
-  if (Magnitude(*output.difference) - Magnitude(*input.difference) >= 1) Mark(output, Fill::kYellow, "The largest difference grows tenfold.");
+  if (Magnitude(*output.difference) - Magnitude(*input.difference) >= 1)
+    Mark(output, Fill::kYellow, "The largest difference grows tenfold.");
   if (input.share_of_max && output.share_of_max) {
     if (*output.share_of_max > 0.5) Mark(output, Fill::kRed, "The maximum is off by over half.");
-    if (*output.share_of_max > 0.1 && *input.share_of_max < 0.01) Mark(output, Fill::kYellow, "The maximum is off by over 10%, from an input within 1%.");
+    if (*output.share_of_max > 0.1 && *input.share_of_max < 0.01)
+      Mark(output, Fill::kYellow, "The maximum is off by over 10%, from an input within 1%.");
   }
   if (!input.cosine || !output.cosine) return;
   const double before = *input.within_one_thousandth;
   const double after = *output.within_one_thousandth;
-  if (before > 0.9 && after < 0.6) Mark(output, Fill::kRed, "The share within a thousandth falls from over 0.9 to under 0.6.");
-  if (before - after > 0.1) Mark(output, Fill::kYellow, "The share within a thousandth falls by over 0.1.");
-  if (*input.cosine - *output.cosine > 0.1) Mark(output, Fill::kYellow, "The cosine falls by over 0.1.");
+  if (before > 0.9 && after < 0.6)
+    Mark(output, Fill::kRed, "The share within a thousandth falls from over 0.9 to under 0.6.");
+  if (before - after > 0.1)
+    Mark(output, Fill::kYellow, "The share within a thousandth falls by over 0.1.");
+  if (*input.cosine - *output.cosine > 0.1)
+    Mark(output, Fill::kYellow, "The cosine falls by over 0.1.");
 }
 
 }  // namespace

@@ -20,32 +20,52 @@ namespace fs = std::filesystem;
 absl::Status MakeFolder(const std::string& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
-  return error ? absl::InvalidArgumentError(absl::StrCat("Can't make the folder ", folder, ": ", error.message(), ".")) : absl::OkStatus();
+  return error ? absl::InvalidArgumentError(
+                     absl::StrCat("Can't make the folder ", folder, ": ", error.message(), "."))
+               : absl::OkStatus();
 }
 
 // A result of the same second is not overwritten.
 std::string FreePath(const fs::path& folder, std::string_view stem, std::string_view suffix) {
   std::error_code error;
   for (absl::Time time = absl::Now();; time += absl::Seconds(1)) {
-    const fs::path path = folder / absl::StrCat(stem, "_", absl::FormatTime("%Y%m%d%H%M%S", time, absl::LocalTimeZone()), suffix);
+    const fs::path path =
+        folder / absl::StrCat(stem, "_",
+                              absl::FormatTime("%Y%m%d%H%M%S", time, absl::LocalTimeZone()),
+                              suffix);
     if (!fs::exists(path, error)) return path;
   }
 }
 
 std::string Advice(const std::optional<Finding>& finding, std::optional<std::uint64_t> row) {
-  if (!finding) return "Line: NA\nSuspect Nodes: NA\nExpert Advice: No call differs by more than rounding explains.\n";
-  const std::string where = finding->place.source ? absl::StrCat(" It is called at ", finding->place.source->Location(), ".") : "";
-  return absl::StrCat("Line: ", row ? absl::StrCat(*row) : "NA", "\nSuspect Nodes: ", EscapeControls(finding->place.name), "\nExpert Advice: ",
-                      EscapeControls(absl::StrCat(finding->summary, where, finding->hint.empty() ? "" : " ", finding->hint)), "\n");
+  if (!finding)
+    return "Line: NA\nSuspect Nodes: NA\nExpert Advice: No call differs by more than rounding "
+           "explains.\n";
+  const std::string where =
+      finding->place.source
+          ? absl::StrCat(" It is called at ", finding->place.source->Location(), ".")
+          : "";
+  return absl::StrCat("Line: ", row ? absl::StrCat(*row) : "NA",
+                      "\nSuspect Nodes: ", EscapeControls(finding->place.name), "\nExpert Advice: ",
+                      EscapeControls(absl::StrCat(finding->summary, where,
+                                                  finding->hint.empty() ? "" : " ", finding->hint)),
+                      "\n");
 }
 
 std::string JsonList(const std::vector<std::string>& texts) {
-  return absl::StrCat("[", absl::StrJoin(texts, ", ", [](std::string* out, const std::string& text) { *out += QuoteJson(text); }), "]");
+  return absl::StrCat(
+      "[",
+      absl::StrJoin(texts, ", ",
+                    [](std::string* out, const std::string& text) { *out += QuoteJson(text); }),
+      "]");
 }
 
 }  // namespace
 
-absl::StatusOr<std::vector<std::string>> WriteCompareResults(const Request& request, const ResultOptions& results, ComparisonOptions options, Comparison& comparison) {
+absl::StatusOr<std::vector<std::string>> WriteCompareResults(const Request& request,
+                                                             const ResultOptions& results,
+                                                             ComparisonOptions options,
+                                                             Comparison& comparison) {
   absl::Status status = MakeFolder(results.folder);
   if (!status.ok()) return status;
   std::vector<std::string> paths;
@@ -53,12 +73,22 @@ absl::StatusOr<std::vector<std::string>> WriteCompareResults(const Request& requ
   options.on_pair = [&](const Alignment& alignment, const Judgement& judgement) {
     const Dump& tested = alignment.bad.dump;
     if (!status.ok() || tested.slots.empty()) return;
-    const TableOptions table{.pairs_by_structure = results.is_fuzzy || !options.mapping.empty() || !alignment.is_one_framework(),
-                             .has_stacks = request.names_stack ? results.wants_stacks : !tested.stacks.empty(), .highlights = results.highlights};
-    const std::string tag = absl::StrCat(request.tested.names_rank ? "" : absl::StrCat("_rank", tested.rank), request.tested.names_step ? "" : absl::StrCat("_step", tested.step));
+    const TableOptions table{
+        .pairs_by_structure =
+            results.is_fuzzy || !options.mapping.empty() || !alignment.is_one_framework(),
+        .has_stacks = request.names_stack ? results.wants_stacks : !tested.stacks.empty(),
+        .highlights = results.highlights};
+    const std::string tag =
+        absl::StrCat(request.tested.names_rank ? "" : absl::StrCat("_rank", tested.rank),
+                     request.tested.names_step ? "" : absl::StrCat("_step", tested.step));
     const bool is_absent = !judgement.first || judgement.first->cause == Cause::kMissing;
-    paths.push_back(FreePath(results.folder, absl::StrCat(tested.file.ends_with("debug.json") ? "debug_" : "", "compare_result", tag), ".xlsx"));
-    const auto row = WriteResultTable(alignment, table, is_absent ? kNone : tested.FindCall(judgement.first->place.name), paths.back());
+    paths.push_back(FreePath(
+        results.folder,
+        absl::StrCat(tested.file.ends_with("debug.json") ? "debug_" : "", "compare_result", tag),
+        ".xlsx"));
+    const auto row = WriteResultTable(
+        alignment, table, is_absent ? kNone : tested.FindCall(judgement.first->place.name),
+        paths.back());
     status = row.status();
     if (!status.ok() || !results.advises) return;
     paths.push_back(FreePath(results.folder, absl::StrCat("advisor", tag), ".txt"));
@@ -77,17 +107,26 @@ absl::StatusOr<std::string> WriteAnomalyFile(const Birth& birth, const std::stri
   const auto copy_record = [&](std::string_view name, const Json& record) {
     if (name != place.name) return;
     for (const char* key : {"input_args", "input_kwargs", "input", "output"}) {
-      if (const Json& part = MemberOf(record, key); !part.IsNull()) parts.push_back(absl::StrCat("\"", key, "\": ", Serialised(part)));
+      if (const Json& part = MemberOf(record, key); !part.IsNull())
+        parts.push_back(absl::StrCat("\"", key, "\": ", Serialised(part)));
     }
   };
-  absl::Status status = place.file.ends_with(".json") ? ForEachMember(place.file, {}, [](std::string_view, const Json&) {}, "data", copy_record) : absl::OkStatus();
+  absl::Status status =
+      place.file.ends_with(".json")
+          ? ForEachMember(
+                place.file, {}, [](std::string_view, const Json&) {}, "data", copy_record)
+          : absl::OkStatus();
   if (status.ok()) status = MakeFolder(folder);
   std::vector<std::string> scopes = place.parents;
   scopes.push_back(place.name);
-  const std::string path = fs::path(folder) / absl::StrCat("anomaly_analyze_", absl::GetCurrentTimeNanos(), ".json");
+  const std::string path =
+      fs::path(folder) / absl::StrCat("anomaly_analyze_", absl::GetCurrentTimeNanos(), ".json");
   if (status.ok()) {
-    status = WriteOutputFile(path, absl::StrCat("{\"rank_", place.rank, "\": [{\n \"op_name\": ", QuoteJson(place.name), ",\n \"data_info\": {", absl::StrJoin(parts, ", "),
-                                                "},\n \"construct_info\": ", JsonList(scopes), ",\n \"stack_info\": ", JsonList(place.stack), "\n}]}\n"));
+    status = WriteOutputFile(
+        path, absl::StrCat("{\"rank_", place.rank, "\": [{\n \"op_name\": ", QuoteJson(place.name),
+                           ",\n \"data_info\": {", absl::StrJoin(parts, ", "),
+                           "},\n \"construct_info\": ", JsonList(scopes),
+                           ",\n \"stack_info\": ", JsonList(place.stack), "\n}]}\n"));
   }
   if (!status.ok()) return status;
   return path;

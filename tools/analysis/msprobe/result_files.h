@@ -20,8 +20,12 @@ struct ResultOptions {
   bool advises = true;
 };
 
-// A workbook and an advisor's file for each pair of ranks. `comparison` gets our own verdict. Returns the paths.
-absl::StatusOr<std::vector<std::string>> WriteCompareResults(const Request& request, const ResultOptions& results, ComparisonOptions options, Comparison& comparison);
+// A workbook and an advisor's file for each pair of ranks. `comparison` gets our own verdict.
+// Returns the paths.
+absl::StatusOr<std::vector<std::string>> WriteCompareResults(const Request& request,
+                                                             const ResultOptions& results,
+                                                             ComparisonOptions options,
+                                                             Comparison& comparison);
 
 // For a search that found a birth. Returns the path.
 absl::StatusOr<std::string> WriteAnomalyFile(const Birth& birth, const std::string& folder);

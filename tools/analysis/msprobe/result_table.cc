@@ -12,21 +12,33 @@ namespace {
 
 TableMode ModeOf(const Dump& dump) {
   if (dump.task == "tensor") return TableMode::kTensors;
-  return std::ranges::any_of(dump.values, [](const Value& value) { return value.has(Value::kHasChecksum); }) ? TableMode::kChecksums : TableMode::kStatistics;
+  return std::ranges::any_of(dump.values,
+                             [](const Value& value) { return value.has(Value::kHasChecksum); })
+             ? TableMode::kChecksums
+             : TableMode::kStatistics;
 }
 
-std::string_view NameOf(TableMode mode) { return mode == TableMode::kTensors ? "tensors" : mode == TableMode::kChecksums ? "checksums" : "statistics"; }
+std::string_view NameOf(TableMode mode) {
+  return mode == TableMode::kTensors     ? "tensors"
+         : mode == TableMode::kChecksums ? "checksums"
+                                         : "statistics";
+}
 
 bool AreAlike(const Form& a, const Form& b) {
-  const auto is_float = [](const Form& form) { return EpsilonOf(form.element) >= 0x1p-24 && EpsilonOf(form.element) <= 0x1p-8; };
-  return a.kind == b.kind && a.shape == b.shape && (a.element == b.element || (is_float(a) && is_float(b)));
+  const auto is_float = [](const Form& form) {
+    return EpsilonOf(form.element) >= 0x1p-24 && EpsilonOf(form.element) <= 0x1p-8;
+  };
+  return a.kind == b.kind && a.shape == b.shape &&
+         (a.element == b.element || (is_float(a) && is_float(b)));
 }
 
 // The trusted run's call, and its slot for each of the tested call's.
-Id FindPartners(const Alignment& alignment, bool by_structure, Id call, std::vector<SlotPair>& pairs) {
+Id FindPartners(const Alignment& alignment, bool by_structure, Id call,
+                std::vector<SlotPair>& pairs) {
   const Dump& trusted = alignment.good.dump;
   const Dump& tested = alignment.bad.dump;
-  const Id partner = by_structure ? alignment.bad.partners[call] : trusted.FindCall(tested.NameOf(call));
+  const Id partner =
+      by_structure ? alignment.bad.partners[call] : trusted.FindCall(tested.NameOf(call));
   if (by_structure && partner < trusted.record_count) {
     alignment.PairSlots(call, pairs);
     std::erase_if(pairs, [](SlotPair pair) { return pair.bad == kNone; });
@@ -39,7 +51,11 @@ Id FindPartners(const Alignment& alignment, bool by_structure, Id call, std::vec
   pairs.clear();
   for (const Id slot : tested.SlotsOf(call)) {
     const auto found = slots.find(tested.PathAt(slot));
-    pairs.push_back({found != slots.end() && AreAlike(trusted.FormAt(found->second), tested.FormAt(slot)) ? found->second : kNone, slot});
+    pairs.push_back(
+        {found != slots.end() && AreAlike(trusted.FormAt(found->second), tested.FormAt(slot))
+             ? found->second
+             : kNone,
+         slot});
   }
   return partner;
 }
@@ -48,24 +64,33 @@ Id FindPartners(const Alignment& alignment, bool by_structure, Id call, std::vec
 std::string StackText(const Dump& dump, Id stack) {
   if (stack == kNone) return "None";
   std::string text;
-  for (const Id frame : dump.stacks[stack]) absl::StrAppend(&text, text.empty() ? "'" : ", '", absl::StrReplaceAll(dump.strings[frame], {{"\n", "\\n"}}), "'");
+  for (const Id frame : dump.stacks[stack])
+    absl::StrAppend(&text, text.empty() ? "'" : ", '",
+                    absl::StrReplaceAll(dump.strings[frame], {{"\n", "\\n"}}), "'");
   return absl::StrCat("[", text, "]");
 }
 
 std::string FileNames(const Alignment& alignment, SlotPair pair) {
-  const auto name_of = [](const Dump& dump, Id slot) { return slot == kNone || dump.FileAt(slot).empty() ? "-1" : dump.FileAt(slot); };
-  return absl::StrCat("['", name_of(alignment.bad.dump, pair.bad), "', '", name_of(alignment.good.dump, pair.good), "']");
+  const auto name_of = [](const Dump& dump, Id slot) {
+    return slot == kNone || dump.FileAt(slot).empty() ? "-1" : dump.FileAt(slot);
+  };
+  return absl::StrCat("['", name_of(alignment.bad.dump, pair.bad), "', '",
+                      name_of(alignment.good.dump, pair.good), "']");
 }
 
 }  // namespace
 
-absl::StatusOr<std::optional<std::uint64_t>> WriteResultTable(const Alignment& alignment, const TableOptions& options, Id wanted, const std::string& path) {
+absl::StatusOr<std::optional<std::uint64_t>> WriteResultTable(const Alignment& alignment,
+                                                              const TableOptions& options,
+                                                              Id wanted, const std::string& path) {
   const Dump& trusted = alignment.good.dump;
   const Dump& tested = alignment.bad.dump;
   const TableMode mode = ModeOf(tested);
   if (mode != ModeOf(trusted)) {
-    return absl::InvalidArgumentError(absl::StrCat(tested.file, " holds ", NameOf(mode), ", but ", trusted.file, " holds ", NameOf(ModeOf(trusted)),
-                                                   ". Dump both with one config, or use `tensortap compare`, which takes any two."));
+    return absl::InvalidArgumentError(absl::StrCat(
+        tested.file, " holds ", NameOf(mode), ", but ", trusted.file, " holds ",
+        NameOf(ModeOf(trusted)),
+        ". Dump both with one config, or use `tensortap compare`, which takes any two."));
   }
   std::vector<SheetCell> titles = TitlesOf(mode);
   if (options.has_stacks) titles.emplace_back("NPU_Stack_Info");
@@ -78,11 +103,17 @@ absl::StatusOr<std::optional<std::uint64_t>> WriteResultTable(const Alignment& a
   for (Id call = 0; call < tested.record_count; ++call) {
     const Id partner = FindPartners(alignment, options.pairs_by_structure, call, pairs);
     rows.clear();
-    for (const auto [good, bad] : pairs) rows.push_back(MakeRow(mode, {tested, call, bad}, good == kNone ? std::nullopt : std::optional(Leaf{trusted, partner, good})));
+    for (const auto [good, bad] : pairs)
+      rows.push_back(
+          MakeRow(mode, {tested, call, bad},
+                  good == kNone ? std::nullopt : std::optional(Leaf{trusted, partner, good})));
     if (options.highlights && mode != TableMode::kChecksums) Highlight(rows);
     for (std::size_t i = 0; i < rows.size(); ++i, ++count) {
-      if (call == wanted && !wanted_row && (tested.IsOutputAt(pairs[i].bad) || i + 1 == rows.size())) wanted_row = count;
-      if (options.has_stacks) rows[i].cells.emplace_back(StackText(tested, i == 0 ? tested.calls[call].stack : kNone));
+      if (call == wanted && !wanted_row &&
+          (tested.IsOutputAt(pairs[i].bad) || i + 1 == rows.size()))
+        wanted_row = count;
+      if (options.has_stacks)
+        rows[i].cells.emplace_back(StackText(tested, i == 0 ? tested.calls[call].stack : kNone));
       if (mode == TableMode::kTensors) rows[i].cells.emplace_back(FileNames(alignment, pairs[i]));
       workbook.AddRow(rows[i].cells, rows[i].fill);
     }

@@ -19,7 +19,9 @@ struct TableOptions {
 
 // Returns the number of the first output row of the record `wanted`, from 0, if it has one.
 // InvalidArgument: the dumps have different tasks, or the file can't be written.
-absl::StatusOr<std::optional<std::uint64_t>> WriteResultTable(const Alignment& alignment, const TableOptions& options, Id wanted, const std::string& path);
+absl::StatusOr<std::optional<std::uint64_t>> WriteResultTable(const Alignment& alignment,
+                                                              const TableOptions& options,
+                                                              Id wanted, const std::string& path);
 
 }  // namespace tensortap::analysis
 

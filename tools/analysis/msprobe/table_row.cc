@@ -26,20 +26,28 @@ bool IsNumber(const Form& form) { return form.kind == Kind::kInteger || form.kin
 std::string DtypeOf(const Leaf& leaf) {
   const Form& form = leaf.dump.FormAt(leaf.slot);
   switch (form.kind) {
-    case Kind::kTensor: return form.dtype;
-    case Kind::kNull: return "<class 'NoneType'>";
-    case Kind::kBool: return "<class 'bool'>";
-    case Kind::kInteger: return "<class 'int'>";
-    case Kind::kReal: return "<class 'float'>";
-    case Kind::kText: return "<class 'str'>";
-    default: return form.type;
+    case Kind::kTensor:
+      return form.dtype;
+    case Kind::kNull:
+      return "<class 'NoneType'>";
+    case Kind::kBool:
+      return "<class 'bool'>";
+    case Kind::kInteger:
+      return "<class 'int'>";
+    case Kind::kReal:
+      return "<class 'float'>";
+    case Kind::kText:
+      return "<class 'str'>";
+    default:
+      return form.type;
   }
 }
 
 std::string ShapeOf(const Leaf& leaf) {
   const Form& form = leaf.dump.FormAt(leaf.slot);
   if (form.type == "slice") return "(3,)";
-  return form.kind == Kind::kOther ? leaf.dump.strings[leaf.dump.ValueAt(leaf.slot).text] : form.ShapeText();
+  return form.kind == Kind::kOther ? leaf.dump.strings[leaf.dump.ValueAt(leaf.slot).text]
+                                   : form.ShapeText();
 }
 
 Statistics StatisticsOf(const std::optional<Leaf>& leaf) {
@@ -49,21 +57,27 @@ Statistics StatisticsOf(const std::optional<Leaf>& leaf) {
   const Form& form = leaf->dump.FormAt(leaf->slot);
   if (form.kind == Kind::kBool) return all(value.max != 0);
   if (IsNumber(form)) return all(value.max);
-  if (form.kind != Kind::kTensor) return all(form.kind == Kind::kText ? leaf->dump.strings[value.text] : "");
+  if (form.kind != Kind::kTensor)
+    return all(form.kind == Kind::kText ? leaf->dump.strings[value.text] : "");
   const auto when = [&](Value::Flag flag, double number) {
-    return !value.has(flag) ? SheetCell("") : form.element == ElementType::kBool ? SheetCell(number != 0) : SheetCell(number);
+    return !value.has(flag)                     ? SheetCell("")
+           : form.element == ElementType::kBool ? SheetCell(number != 0)
+                                                : SheetCell(number);
   };
-  return {when(Value::kHasExtremes, value.max), when(Value::kHasExtremes, value.min), when(Value::kHasMean, value.mean), when(Value::kHasNorm, value.norm)};
+  return {when(Value::kHasExtremes, value.max), when(Value::kHasExtremes, value.min),
+          when(Value::kHasMean, value.mean), when(Value::kHasNorm, value.norm)};
 }
 
 std::string ChecksumOf(const Leaf& leaf) {
   const Value& value = leaf.dump.ValueAt(leaf.slot);
-  if (leaf.dump.IsTensorAt(leaf.slot)) return value.has(Value::kHasChecksum) ? absl::StrFormat("%08x", value.checksum) : "";
+  if (leaf.dump.IsTensorAt(leaf.slot))
+    return value.has(Value::kHasChecksum) ? absl::StrFormat("%08x", value.checksum) : "";
   const std::string& text = leaf.dump.strings[value.text];
   return absl::StrFormat("%08x", libdeflate_crc32(0, text.data(), text.size()));
 }
 
-void AddDifferences(const Statistics& tested, const Statistics& trusted, bool has_partner, TableRow& row) {
+void AddDifferences(const Statistics& tested, const Statistics& trusted, bool has_partner,
+                    TableRow& row) {
   Statistics relative;
   bool warns = false;
   for (std::size_t i = 0; i < tested.size(); ++i) {
@@ -76,21 +90,28 @@ void AddDifferences(const Statistics& tested, const Statistics& trusted, bool ha
     const double difference = *n - *b;
     row.cells.emplace_back(difference);
     const double percent = std::abs(difference / *b * 100);
-    relative[i] = std::isnan(difference) ? "Nan" : *b == 0 ? kNotApplicable : PythonReal(percent) + "%";
+    relative[i] = std::isnan(difference) ? "Nan"
+                  : *b == 0              ? kNotApplicable
+                                         : PythonReal(percent) + "%";
     // Unlike msprobe, it also warns of a NaN or an Inf that one side alone has.
-    warns |= std::abs(difference) / (std::abs(std::max(*n, *b)) + 1e-10) > 0.5 || std::isfinite(*n) != std::isfinite(*b);
+    warns |= std::abs(difference) / (std::abs(std::max(*n, *b)) + 1e-10) > 0.5 ||
+             std::isfinite(*n) != std::isfinite(*b);
     if (i > 0) continue;
     row.difference = std::abs(difference);
     row.share_of_max = std::abs(difference) / std::max(*b, 0x1p-52);
   }
-  for (const Statistics* part : std::array<const Statistics*, 3>{&relative, &tested, &trusted}) row.cells.insert(row.cells.end(), part->begin(), part->end());
+  for (const Statistics* part : std::array<const Statistics*, 3>{&relative, &tested, &trusted})
+    row.cells.insert(row.cells.end(), part->begin(), part->end());
   row.cells.emplace_back(!has_partner ? kNotApplicable : warns ? "Warning" : "");
-  row.cells.emplace_back(!has_partner ? kNoPartner : warns ? "A statistic differs by over half." : "");
+  row.cells.emplace_back(!has_partner ? kNoPartner
+                         : warns      ? "A statistic differs by over half."
+                                      : "");
 }
 
 TensorMetrics Measure(const Leaf& tested, const Leaf& trusted) {
   if (!tested.dump.FileAt(tested.slot).empty() && !trusted.dump.FileAt(trusted.slot).empty()) {
-    return MeasureFiles(tested.dump.PathOfFileAt(tested.slot), trusted.dump.PathOfFileAt(trusted.slot));
+    return MeasureFiles(tested.dump.PathOfFileAt(tested.slot),
+                        trusted.dump.PathOfFileAt(trusted.slot));
   }
   return {.outcome = Outcome::kUnreadable, .problem = "There is no tensor file."};
 }
@@ -98,46 +119,71 @@ TensorMetrics Measure(const Leaf& tested, const Leaf& trusted) {
 // Returns the verdict.
 std::string AddMetrics(const TensorMetrics& metrics, TableRow& row) {
   switch (metrics.outcome) {
-    case Outcome::kUnreadable: row.cells.insert(row.cells.end(), 6, "unsupported"); return "None";
-    case Outcome::kShapesDiffer: row.cells.insert(row.cells.end(), 6, "shape unmatched"); return "Unmatched";
-    case Outcome::kNonFinitesDiffer: row.cells.insert(row.cells.end(), 6, kNotApplicable); return "No";
-    case Outcome::kMeasured: break;
+    case Outcome::kUnreadable:
+      row.cells.insert(row.cells.end(), 6, "unsupported");
+      return "None";
+    case Outcome::kShapesDiffer:
+      row.cells.insert(row.cells.end(), 6, "shape unmatched");
+      return "Unmatched";
+    case Outcome::kNonFinitesDiffer:
+      row.cells.insert(row.cells.end(), 6, kNotApplicable);
+      return "No";
+    case Outcome::kMeasured:
+      break;
   }
-  const auto unless_single = [&](double number) { return metrics.elements == 1 ? SheetCell("unsupported") : SheetCell(number); };
-  row.cells.insert(row.cells.end(), {unless_single(metrics.cosine), metrics.distance, metrics.largest_error, metrics.largest_relative_error,
-                                     unless_single(metrics.within_one_thousandth), unless_single(metrics.within_five_thousandths)});
+  const auto unless_single = [&](double number) {
+    return metrics.elements == 1 ? SheetCell("unsupported") : SheetCell(number);
+  };
+  row.cells.insert(row.cells.end(),
+                   {unless_single(metrics.cosine), metrics.distance, metrics.largest_error,
+                    metrics.largest_relative_error, unless_single(metrics.within_one_thousandth),
+                    unless_single(metrics.within_five_thousandths)});
   row.difference = metrics.largest_error;
   if (metrics.elements == 1) return "None";
   row.cosine = metrics.cosine;
   row.within_one_thousandth = metrics.within_one_thousandth;
-  const bool fails = (metrics.cosine < 0.99 && metrics.largest_error > 0.001) || metrics.cosine < 0.9 || metrics.largest_error > 1;
+  const bool fails = (metrics.cosine < 0.99 && metrics.largest_error > 0.001) ||
+                     metrics.cosine < 0.9 || metrics.largest_error > 1;
   return fails ? "No" : "Yes";
 }
 
 }  // namespace
 
 std::vector<SheetCell> TitlesOf(TableMode mode) {
-  constexpr std::string_view kStatistics = "NPU max,NPU min,NPU mean,NPU l2norm,Bench max,Bench min,Bench mean,Bench l2norm,";
-  std::string titles = "NPU Name,Bench Name,NPU Dtype,Bench Dtype,NPU Tensor Shape,Bench Tensor Shape,";
+  constexpr std::string_view kStatistics =
+      "NPU max,NPU min,NPU mean,NPU l2norm,Bench max,Bench min,Bench mean,Bench l2norm,";
+  std::string titles =
+      "NPU Name,Bench Name,NPU Dtype,Bench Dtype,NPU Tensor Shape,Bench Tensor Shape,";
   if (mode == TableMode::kChecksums) {
     titles += "NPU MD5,BENCH MD5,Result";
   } else if (mode == TableMode::kStatistics) {
-    absl::StrAppend(&titles, "Max diff,Min diff,Mean diff,L2norm diff,MaxRelativeErr,MinRelativeErr,MeanRelativeErr,NormRelativeErr,", kStatistics, "Result,Err_message");
+    absl::StrAppend(&titles,
+                    "Max diff,Min diff,Mean diff,L2norm "
+                    "diff,MaxRelativeErr,MinRelativeErr,MeanRelativeErr,NormRelativeErr,",
+                    kStatistics, "Result,Err_message");
   } else {
-    absl::StrAppend(&titles, "Cosine,EucDist,MaxAbsErr,MaxRelativeErr,One Thousandth Err Ratio,Five Thousandths Err Ratio,", kStatistics, "Accuracy Reached or Not,Err_message");
+    absl::StrAppend(&titles,
+                    "Cosine,EucDist,MaxAbsErr,MaxRelativeErr,One Thousandth Err Ratio,Five "
+                    "Thousandths Err Ratio,",
+                    kStatistics, "Accuracy Reached or Not,Err_message");
   }
   std::vector<SheetCell> cells;
-  for (const std::string_view title : absl::StrSplit(titles, ',')) cells.emplace_back(std::string(title));
+  for (const std::string_view title : absl::StrSplit(titles, ','))
+    cells.emplace_back(std::string(title));
   return cells;
 }
 
 std::string Leaf::Name() const {
-  if (const std::string_view file = dump.FileAt(slot); !file.empty()) return std::string(file.substr(0, file.rfind('.')));
-  return dump.PathAt(slot).empty() ? dump.NameOf(call) : absl::StrCat(dump.NameOf(call), ".", dump.PathAt(slot));
+  if (const std::string_view file = dump.FileAt(slot); !file.empty())
+    return std::string(file.substr(0, file.rfind('.')));
+  return dump.PathAt(slot).empty() ? dump.NameOf(call)
+                                   : absl::StrCat(dump.NameOf(call), ".", dump.PathAt(slot));
 }
 
 TableRow MakeRow(TableMode mode, const Leaf& tested, const std::optional<Leaf>& trusted) {
-  TableRow row{.cells = {}, .is_output = tested.dump.IsOutputAt(tested.slot) && tested.dump.calls[tested.call].phase != Phase::kParameterGradients};
+  TableRow row{.cells = {},
+               .is_output = tested.dump.IsOutputAt(tested.slot) &&
+                            tested.dump.calls[tested.call].phase != Phase::kParameterGradients};
   row.cells.reserve(26);
   for (const auto text_of : {+[](const Leaf& leaf) { return leaf.Name(); }, &DtypeOf, &ShapeOf}) {
     row.cells.emplace_back(text_of(tested));
@@ -146,7 +192,10 @@ TableRow MakeRow(TableMode mode, const Leaf& tested, const std::optional<Leaf>& 
   if (mode == TableMode::kChecksums) {
     const std::string ours = ChecksumOf(tested);
     const std::string theirs = trusted ? ChecksumOf(*trusted) : kNotApplicable;
-    row.cells.insert(row.cells.end(), {ours, theirs, !trusted ? kNotApplicable : ours == theirs ? "pass" : "Different"});
+    row.cells.insert(row.cells.end(), {ours, theirs,
+                                       !trusted         ? kNotApplicable
+                                       : ours == theirs ? "pass"
+                                                        : "Different"});
     return row;
   }
   row.is_non_finite = !tested.dump.ValueAt(tested.slot).is_finite();
@@ -156,12 +205,16 @@ TableRow MakeRow(TableMode mode, const Leaf& tested, const std::optional<Leaf>& 
     AddDifferences(ours, theirs, trusted.has_value(), row);
     return row;
   }
-  const TensorMetrics metrics = trusted ? Measure(tested, *trusted) : TensorMetrics{.outcome = Outcome::kUnreadable, .problem = kNoPartner};
+  const TensorMetrics metrics =
+      trusted ? Measure(tested, *trusted)
+              : TensorMetrics{.outcome = Outcome::kUnreadable, .problem = kNoPartner};
   std::string verdict = AddMetrics(metrics, row);
   row.cells.insert(row.cells.end(), ours.begin(), ours.end());
   row.cells.insert(row.cells.end(), theirs.begin(), theirs.end());
   row.cells.emplace_back(std::move(verdict));
-  row.cells.emplace_back(metrics.outcome == Outcome::kNonFinitesDiffer ? "NaN or Inf is at different positions." : metrics.problem);
+  row.cells.emplace_back(metrics.outcome == Outcome::kNonFinitesDiffer
+                             ? "NaN or Inf is at different positions."
+                             : metrics.problem);
   return row;
 }
 

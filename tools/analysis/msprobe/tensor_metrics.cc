@@ -17,7 +17,8 @@ class Sums {
  public:
   void Add(double tested, double trusted) {
     if (!std::isfinite(tested) || !std::isfinite(trusted)) {
-      if (std::isnan(tested) != std::isnan(trusted) || std::isinf(tested) != std::isinf(trusted)) metrics_.outcome = Outcome::kNonFinitesDiffer;
+      if (std::isnan(tested) != std::isnan(trusted) || std::isinf(tested) != std::isinf(trusted))
+        metrics_.outcome = Outcome::kNonFinitesDiffer;
       tested = trusted = 0;
     }
     const double error = std::abs(tested - trusted);
@@ -36,7 +37,9 @@ class Sums {
   TensorMetrics Finish() {
     const double a = std::sqrt(tested_squares_);
     const double b = std::sqrt(trusted_squares_);
-    const double cosine = a <= kTiny && b <= kTiny ? 1 : a <= kTiny || b <= kTiny ? NAN : product_ / a / b;
+    const double cosine = a <= kTiny && b <= kTiny   ? 1
+                          : a <= kTiny || b <= kTiny ? NAN
+                                                     : product_ / a / b;
     metrics_.cosine = cosine > 0.9999 ? std::round(cosine * 1e6) / 1e6 : cosine;
     metrics_.distance = std::sqrt(error_squares_);
     metrics_.within_one_thousandth = within_one_ / static_cast<double>(metrics_.elements);
@@ -59,8 +62,11 @@ class Sums {
 TensorMetrics MeasureFiles(const std::string& tested, const std::string& trusted) {
   absl::StatusOr<TensorFile> a = TensorFile::Open(tested);
   absl::StatusOr<TensorFile> b = TensorFile::Open(trusted);
-  if (!a.ok() || !b.ok()) return {.outcome = Outcome::kUnreadable, .problem = std::string((a.ok() ? b : a).status().message())};
-  if (a->shape() != b->shape()) return {.outcome = Outcome::kShapesDiffer, .problem = "The shapes differ."};
+  if (!a.ok() || !b.ok())
+    return {.outcome = Outcome::kUnreadable,
+            .problem = std::string((a.ok() ? b : a).status().message())};
+  if (a->shape() != b->shape())
+    return {.outcome = Outcome::kShapesDiffer, .problem = "The shapes differ."};
   if (a->is_empty()) return {.outcome = Outcome::kUnreadable, .problem = "The tensors are empty."};
   Sums sums;
   std::array<double, 1024> left;

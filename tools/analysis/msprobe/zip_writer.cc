@@ -26,8 +26,9 @@ ZipWriter::~ZipWriter() { deflateEnd(&stream_); }
 
 // Version 2.0, sizes after the data, deflated, dated 1980-01-01.
 std::string ZipWriter::CommonFields() const {
-  return absl::StrCat(Little(20, 2), Little(8, 2), Little(Z_DEFLATED, 2), Little(0, 2), Little(0x21, 2), Little(crc_, 4),
-                      Little(stream_.total_out, 4), Little(stream_.total_in, 4), Little(name_.size(), 2), Little(0, 2));
+  return absl::StrCat(Little(20, 2), Little(8, 2), Little(Z_DEFLATED, 2), Little(0, 2),
+                      Little(0x21, 2), Little(crc_, 4), Little(stream_.total_out, 4),
+                      Little(stream_.total_in, 4), Little(name_.size(), 2), Little(0, 2));
 }
 
 void ZipWriter::BeginFile(std::string_view name) {
@@ -57,9 +58,12 @@ void ZipWriter::Compress(std::string_view text, int flush) {
 void ZipWriter::EndFile() {
   if (name_.empty()) return;
   Compress("", Z_FINISH);
-  Emit(absl::StrCat("PK\7\x08", Little(crc_, 4), Little(stream_.total_out, 4), Little(stream_.total_in, 4)));
-  absl::StrAppend(&directory_, "PK\1\2", Little(20, 2), CommonFields(), std::string(10, '\0'), Little(file_offset_, 4), name_);
-  is_too_large_ |= std::max<std::uint64_t>(written_, stream_.total_in) >= std::numeric_limits<std::uint32_t>::max();
+  Emit(absl::StrCat("PK\7\x08", Little(crc_, 4), Little(stream_.total_out, 4),
+                    Little(stream_.total_in, 4)));
+  absl::StrAppend(&directory_, "PK\1\2", Little(20, 2), CommonFields(), std::string(10, '\0'),
+                  Little(file_offset_, 4), name_);
+  is_too_large_ |= std::max<std::uint64_t>(written_, stream_.total_in) >=
+                   std::numeric_limits<std::uint32_t>::max();
   ++files_;
   crc_ = 0;
   name_.clear();
@@ -73,8 +77,12 @@ void ZipWriter::Emit(std::string_view bytes) {
 
 absl::Status ZipWriter::Finish() {
   EndFile();
-  if (is_too_large_) return absl::InvalidArgumentError(absl::StrCat("Can't write ", path_, ": it would be over 4 GiB. Use `tensortap compare`, or dump fewer calls."));
-  Emit(absl::StrCat(directory_, "PK\5\6", Little(0, 4), Little(files_, 2), Little(files_, 2), Little(directory_.size(), 4), Little(written_, 4), Little(0, 2)));
+  if (is_too_large_)
+    return absl::InvalidArgumentError(
+        absl::StrCat("Can't write ", path_,
+                     ": it would be over 4 GiB. Use `tensortap compare`, or dump fewer calls."));
+  Emit(absl::StrCat(directory_, "PK\5\6", Little(0, 4), Little(files_, 2), Little(files_, 2),
+                    Little(directory_.size(), 4), Little(written_, 4), Little(0, 2)));
   return file_.Finish();
 }
 

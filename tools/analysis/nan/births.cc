@@ -11,21 +11,27 @@ namespace {
 
 constexpr Id kMask = kNone - 1;
 
-bool HasOnlyMinusInf(const Value& value) { return !value.has_nan() && value.min == -INFINITY && value.max != INFINITY; }
+bool HasOnlyMinusInf(const Value& value) {
+  return !value.has_nan() && value.min == -INFINITY && value.max != INFINITY;
+}
 
 // Programs use these to get rid of non-finite elements.
 bool Cleans(const Operator& op) {
-  return op.effect == Effect::kMoves || std::ranges::any_of(std::array{"nan", "clamp", "maximum", "minimum", "argm", "topk", "sort", "isinf", "isfinite"},
-                                                            [&](const char* word) { return absl::StrContains(op.name, word); });
+  return op.effect == Effect::kMoves ||
+         std::ranges::any_of(std::array{"nan", "clamp", "maximum", "minimum", "argm", "topk",
+                                        "sort", "isinf", "isfinite"},
+                             [&](const char* word) { return absl::StrContains(op.name, word); });
 }
 
 class Tracer {
  public:
-  explicit Tracer(const Flow& flow) : flow_(flow), dump_(flow.dump()), origins_(dump_.values.size(), kNone) {}
+  explicit Tracer(const Flow& flow)
+      : flow_(flow), dump_(flow.dump()), origins_(dump_.values.size(), kNone) {}
 
   Births Run() && {
     for (const auto [call, is_end] : dump_.events) {
-      if (std::ranges::all_of(dump_.SlotsOf(call), [&](Id slot) { return !IsNonFinite(slot); })) continue;
+      if (std::ranges::all_of(dump_.SlotsOf(call), [&](Id slot) { return !IsNonFinite(slot); }))
+        continue;
       is_end ? End(call) : Begin(call);
     }
     for (const auto& [value, producer] : loose_) Harm(origins_[value], producer);
@@ -46,9 +52,13 @@ class Tracer {
     Id reaches = kNone;
   };
 
-  [[nodiscard]] bool IsNonFinite(Id slot) const { return dump_.IsTensorAt(slot) && !dump_.ValueAt(slot).is_finite(); }
+  [[nodiscard]] bool IsNonFinite(Id slot) const {
+    return dump_.IsTensorAt(slot) && !dump_.ValueAt(slot).is_finite();
+  }
   Id& OriginAt(Id slot) { return origins_[dump_.slots[slot].value]; }
-  [[nodiscard]] bool IsRead(Id call, Id slot) const { return !dump_.IsOutputAt(slot) && !flow_.IsUnread(call, slot); }
+  [[nodiscard]] bool IsRead(Id call, Id slot) const {
+    return !dump_.IsOutputAt(slot) && !flow_.IsUnread(call, slot);
+  }
 
   Id Bear(Id call, Id slot) {
     all_.push_back({call, slot});
@@ -72,8 +82,11 @@ class Tracer {
 
   void Begin(Id call) {
     for (const Id slot : dump_.SlotsOf(call)) {
-      if (!IsNonFinite(slot) || !IsRead(call, slot) || OriginAt(slot) != kNone || flow_.MayMoveUnwritten(call)) continue;
-      const bool is_constant = dump_.slots[slot].role == Role::kInput && !dump_.calls[call].is_gradient() && !flow_.IsInOptimizer(call);
+      if (!IsNonFinite(slot) || !IsRead(call, slot) || OriginAt(slot) != kNone ||
+          flow_.MayMoveUnwritten(call))
+        continue;
+      const bool is_constant = dump_.slots[slot].role == Role::kInput &&
+                               !dump_.calls[call].is_gradient() && !flow_.IsInOptimizer(call);
       if (is_constant && HasOnlyMinusInf(dump_.ValueAt(slot))) {
         OriginAt(slot) = kMask;
         ++births_.masks;
@@ -91,7 +104,8 @@ class Tracer {
     for (const Id slot : dump_.SlotsOf(call)) {
       if (!IsRead(call, slot) && !(counts_outputs && dump_.IsOutputAt(slot))) continue;
       if (IsNonFinite(slot)) origin = std::min(origin, OriginAt(slot));
-      if (dump_.FormAt(slot).kind == Kind::kReal && std::isinf(dump_.ValueAt(slot).max)) origin = std::min(origin, kMask);
+      if (dump_.FormAt(slot).kind == Kind::kReal && std::isinf(dump_.ValueAt(slot).max))
+        origin = std::min(origin, kMask);
     }
     return origin;
   }
@@ -100,18 +114,26 @@ class Tracer {
     const Value& value = dump_.ValueAt(slot);
     const Operator& op = flow_.OperatorAt(call);
     if (value.has_nan() || dump_.calls[call].is_gradient()) return false;
-    if (HasOnlyMinusInf(value) && (op.is_collective || dump_.calls[call].is_module)) return inherited == kMask || op.ignores_first || OriginAt(slot) == kMask;
+    if (HasOnlyMinusInf(value) && (op.is_collective || dump_.calls[call].is_module))
+      return inherited == kMask || op.ignores_first || OriginAt(slot) == kMask;
     // A loss is no mask, and nor is an overflow that lands beside one.
-    const bool is_fill = op.effect == Effect::kMoves || op.name.starts_with("full") || op.name.ends_with("fill") || op.name.ends_with("tensor") || op.name == "newfull";
-    return inherited == kMask && (is_fill || (dump_.FormAt(slot).elements > 1 && (HasOnlyMinusInf(value) || op.name == "neg" || op.name == "mul")));
+    const bool is_fill = op.effect == Effect::kMoves || op.name.starts_with("full") ||
+                         op.name.ends_with("fill") || op.name.ends_with("tensor") ||
+                         op.name == "newfull";
+    return inherited == kMask &&
+           (is_fill || (dump_.FormAt(slot).elements > 1 &&
+                        (HasOnlyMinusInf(value) || op.name == "neg" || op.name == "mul")));
   }
 
   void End(Id call) {
     const Call& record = dump_.calls[call];
     const Operator& op = flow_.OperatorAt(call);
     Id inherited = OriginOfInputs(call, false);
-    if (op.allocates || (inherited == kNone && flow_.MayMoveUnwritten(call) && !op.is_collective && !HasInfiniteArgument(call))) return;
-    if (record.is_gradient() && record.twin != kNone) inherited = std::min(inherited, OriginOfInputs(record.twin, true));
+    if (op.allocates || (inherited == kNone && flow_.MayMoveUnwritten(call) && !op.is_collective &&
+                         !HasInfiniteArgument(call)))
+      return;
+    if (record.is_gradient() && record.twin != kNone)
+      inherited = std::min(inherited, OriginOfInputs(record.twin, true));
     Settle(call, inherited);
     for (const Id slot : dump_.SlotsOf(call)) {
       if (!dump_.IsOutputAt(slot) || !IsNonFinite(slot)) continue;
@@ -119,13 +141,16 @@ class Tracer {
       if (!record.is_module || origin == kNone) origin = OriginOfOutput(call, slot, inherited);
       if (origin == kMask) continue;
       loose_[dump_.slots[slot].value] = call;
-      const bool is_outermost = record.is_module && (record.parent == kNone || record.phase == Phase::kParameterGradients);
+      const bool is_outermost = record.is_module && (record.parent == kNone ||
+                                                     record.phase == Phase::kParameterGradients);
       if (is_outermost || op.is_collective || flow_.IsInOptimizer(call)) Harm(origin, call);
     }
   }
 
   [[nodiscard]] bool HasInfiniteArgument(Id call) const {
-    return std::ranges::any_of(dump_.SlotsOf(call), [&](Id slot) { return dump_.FormAt(slot).kind == Kind::kReal && !std::isfinite(dump_.ValueAt(slot).max); });
+    return std::ranges::any_of(dump_.SlotsOf(call), [&](Id slot) {
+      return dump_.FormAt(slot).kind == Kind::kReal && !std::isfinite(dump_.ValueAt(slot).max);
+    });
   }
 
   Id OriginOfOutput(Id call, Id slot, Id inherited) {
@@ -140,48 +165,68 @@ class Tracer {
 
   // Decides what became of the non-finite inputs.
   void Settle(Id call, Id inherited) {
-    const auto is_result = [&](Id slot) { return dump_.IsOutputAt(slot) && dump_.IsTensorAt(slot) && EpsilonOf(dump_.FormAt(slot).element) > 0; };
+    const auto is_result = [&](Id slot) {
+      return dump_.IsOutputAt(slot) && dump_.IsTensorAt(slot) &&
+             EpsilonOf(dump_.FormAt(slot).element) > 0;
+    };
     const Operator& op = flow_.OperatorAt(call);
     if (inherited >= kMask || (dump_.calls[call].is_module && dump_.level != "L0")) return;
     if (op.is_collective) return Harm(inherited, call);
     const bool gives_numbers = std::ranges::any_of(dump_.SlotsOf(call), is_result);
     if (!gives_numbers && !op.name.starts_with("arg")) return;
-    const bool stays_finite = std::ranges::none_of(dump_.SlotsOf(call), [&](Id slot) { return is_result(slot) && IsNonFinite(slot); });
+    const bool stays_finite = std::ranges::none_of(
+        dump_.SlotsOf(call), [&](Id slot) { return is_result(slot) && IsNonFinite(slot); });
     for (const Id slot : dump_.SlotsOf(call)) {
       if (!IsNonFinite(slot) || !IsRead(call, slot)) continue;
       loose_.erase(dump_.slots[slot].value);
       // A division by Inf gives a zero that is as wrong.
-      if (stays_finite && !Cleans(op) && !HasOnlyMinusInf(dump_.ValueAt(slot))) Harm(OriginAt(slot), call);
+      if (stays_finite && !Cleans(op) && !HasOnlyMinusInf(dump_.ValueAt(slot)))
+        Harm(OriginAt(slot), call);
     }
   }
 
   Birth Describe(const Origin& origin) {
     const Call& seen = dump_.calls[origin.call];
     const bool is_output = dump_.IsOutputAt(origin.slot);
-    const Id hidden = seen.is_gradient() && (!is_output || seen.is_module) ? flow_.HiddenSourceOf(origin.call, origin.slot) : kNone;
+    const Id hidden = seen.is_gradient() && (!is_output || seen.is_module)
+                          ? flow_.HiddenSourceOf(origin.call, origin.slot)
+                          : kNone;
     Birth birth;
     birth.place = Place::Of(dump_, hidden != kNone ? hidden : origin.call);
     birth.what = dump_.ValueAt(origin.slot).has_nan() ? "NaN" : "Inf";
     birth.event = is_output ? seen.end : seen.begin;
     if (origin.reaches != origin.call) birth.reaches = dump_.NameOf(origin.reaches);
-    birth.may_be_the_scalers = seen.is_gradient() && std::ranges::count(dump_.forms, ElementType::kFloat16, &Form::element) > 0;
+    birth.may_be_the_scalers =
+        seen.is_gradient() &&
+        std::ranges::count(dump_.forms, ElementType::kFloat16, &Form::element) > 0;
     if (hidden != kNone) {
-      birth.summary = absl::StrCat("It is given a finite gradient, and what it passes on to ", dump_.NameOf(origin.call), " is not.");
+      birth.summary = absl::StrCat("It is given a finite gradient, and what it passes on to ",
+                                   dump_.NameOf(origin.call), " is not.");
     } else if (dump_.slots[origin.slot].role == Role::kParameter) {
       birth.kind = Birth::Kind::kParameter;
-      birth.summary = "One of its parameters already has it. Check the checkpoint, or dump the steps before this one.";
+      birth.summary =
+          "One of its parameters already has it. Check the checkpoint, or dump the steps before "
+          "this one.";
     } else if (!is_output) {
       birth.kind = Birth::Kind::kInput;
-      birth.summary = "It comes in with an input that no recorded call gave. Check the data, and what ran unrecorded.";
+      birth.summary =
+          "It comes in with an input that no recorded call gave. Check the data, and what ran "
+          "unrecorded.";
     } else if (flow_.OperatorAt(origin.call).is_collective) {
       birth.kind = Birth::Kind::kReceived;
-      birth.summary = "No dumped rank sent it. Either the sum overflowed, or it came from a rank that wasn't dumped.";
+      birth.summary =
+          "No dumped rank sent it. Either the sum overflowed, or it came from a rank that wasn't "
+          "dumped.";
     } else {
-      birth.summary = OriginOfInputs(origin.call, false) == kMask ? "Its inputs are finite but for a mask's infinities, and its output is not."
-                                                                  : "Its inputs are finite and its output is not.";
+      birth.summary =
+          OriginOfInputs(origin.call, false) == kMask
+              ? "Its inputs are finite but for a mask's infinities, and its output is not."
+              : "Its inputs are finite and its output is not.";
     }
     for (const Id slot : dump_.SlotsOf(origin.call)) {
-      if (slot == origin.slot || (dump_.FormAt(slot).kind != Kind::kNull && birth.values.size() < 12)) birth.values.push_back({dump_.PathAt(slot), DescribeValue(dump_, slot)});
+      if (slot == origin.slot ||
+          (dump_.FormAt(slot).kind != Kind::kNull && birth.values.size() < 12))
+        birth.values.push_back({dump_.PathAt(slot), DescribeValue(dump_, slot)});
     }
     return birth;
   }
@@ -190,7 +235,8 @@ class Tracer {
   const Dump& dump_;
   std::vector<Id> origins_;  // By value: an index into `all_`, or kMask.
   std::vector<Origin> all_;
-  absl::flat_hash_map<Id, Id> loose_;  // Values that no call has used, with the calls that gave them.
+  absl::flat_hash_map<Id, Id>
+      loose_;  // Values that no call has used, with the calls that gave them.
   Id first_harmful_ = kNone;
   Births births_;
 };

@@ -11,7 +11,9 @@ namespace tensortap::analysis {
 namespace {
 
 // The first birth on each rank that has one, earliest first.
-absl::StatusOr<std::vector<Birth>> SearchStep(const std::vector<Source>& ranks, const OnBytes& on_bytes, NanSearch& search, std::optional<Place>& contained) {
+absl::StatusOr<std::vector<Birth>> SearchStep(const std::vector<Source>& ranks,
+                                              const OnBytes& on_bytes, NanSearch& search,
+                                              std::optional<Place>& contained) {
   std::vector<std::vector<Message>> messages;
   std::vector<std::pair<std::size_t, Birth>> found;
   for (const Source& source : ranks) {
@@ -25,10 +27,12 @@ absl::StatusOr<std::vector<Birth>> SearchStep(const std::vector<Source>& ranks, 
     ++search.dumps;
     search.records += (*dump)->record_count;
     search.masks += births.masks;
-    for (const std::string& gap : (*dump)->gaps) search.gaps.push_back(absl::StrCat(source.file, " is incomplete: ", gap));
+    for (const std::string& gap : (*dump)->gaps)
+      search.gaps.push_back(absl::StrCat(source.file, " is incomplete: ", gap));
   }
   const Exchanges exchanges(messages);
-  std::ranges::stable_sort(found, {}, [&](const auto& each) { return exchanges.TimeOf(each.first, each.second.event); });
+  std::ranges::stable_sort(
+      found, {}, [&](const auto& each) { return exchanges.TimeOf(each.first, each.second.event); });
   std::vector<Birth> births;
   births.reserve(found.size());
   for (auto& [rank, birth] : found) births.push_back(std::move(birth));
@@ -50,7 +54,8 @@ absl::StatusOr<NanSearch> SearchForNan(const Run& run, const OnBytes& on_bytes) 
   std::vector<Birth> last_overflow;
   bool has_lasted = false;
   for (const std::int64_t step : run.Steps()) {
-    absl::StatusOr<std::vector<Birth>> births = SearchStep(run.RanksOf(step), on_bytes, search, contained);
+    absl::StatusOr<std::vector<Birth>> births =
+        SearchStep(run.RanksOf(step), on_bytes, search, contained);
     if (!births.ok()) return births.status();
     if (births->empty()) continue;
     if (births->front().may_be_the_scalers) {
@@ -59,18 +64,28 @@ absl::StatusOr<NanSearch> SearchForNan(const Run& run, const OnBytes& on_bytes) 
       continue;
     }
     const Birth::Kind kind = births->front().kind;
-    const bool is_inherited = !last_overflow.empty() && (kind == Birth::Kind::kParameter || kind == Birth::Kind::kInput) && last_overflow.front().place.step + 1 == step;
-    if (search.first && !is_inherited) search.notes.push_back(absl::StrCat("A gradient overflowed in step ", search.first->place.step, ", and the weights stayed finite, as under a loss scaler."));
+    const bool is_inherited = !last_overflow.empty() &&
+                              (kind == Birth::Kind::kParameter || kind == Birth::Kind::kInput) &&
+                              last_overflow.front().place.step + 1 == step;
+    if (search.first && !is_inherited)
+      search.notes.push_back(
+          absl::StrCat("A gradient overflowed in step ", search.first->place.step,
+                       ", and the weights stayed finite, as under a loss scaler."));
     Choose(is_inherited ? std::move(last_overflow) : *std::move(births), search);
     has_lasted = true;
     break;
   }
-  if (search.first && !has_lasted) search.notes.emplace_back("No later step has it in its weights. Under a loss scaler, an occasional overflow of a gradient is normal.");
+  if (search.first && !has_lasted)
+    search.notes.emplace_back(
+        "No later step has it in its weights. Under a loss scaler, an occasional overflow of a "
+        "gradient is normal.");
   if (!search.first && contained) {
-    search.notes.push_back(absl::StrCat("In step ", contained->step, " on rank ", contained->rank, ", ", contained->name,
-                                        " has non-finite elements, which are selected away or replaced before they do harm."));
+    search.notes.push_back(absl::StrCat(
+        "In step ", contained->step, " on rank ", contained->rank, ", ", contained->name,
+        " has non-finite elements, which are selected away or replaced before they do harm."));
   }
-  if (search.records == 0) search.gaps.push_back(absl::StrCat("\"", run.path, "\" has no records."));
+  if (search.records == 0)
+    search.gaps.push_back(absl::StrCat("\"", run.path, "\" has no records."));
   return search;
 }
 

@@ -27,12 +27,16 @@ constexpr int kOnlyGood = 5;
 // No text can then end the script element that holds it.
 std::string Inert(std::string_view json) { return absl::StrReplaceAll(json, {{"<", "\\u003c"}}); }
 
-// Each call is [name, state, error, allowed, module, stack, partner, [slot, good, bad, ...]], in which
-// texts are indices into "texts".
+// Each call is [name, state, error, allowed, module, stack, partner, [slot, good, bad, ...]], in
+// which texts are indices into "texts".
 class CallList {
  public:
   CallList(const Alignment& alignment, const Judgement& judgement, OutputFile& file)
-      : alignment_(alignment), good_(alignment.good.dump), bad_(alignment.bad.dump), judgement_(judgement), file_(file) {
+      : alignment_(alignment),
+        good_(alignment.good.dump),
+        bad_(alignment.bad.dump),
+        judgement_(judgement),
+        file_(file) {
     texts_.Intern("");
   }
 
@@ -48,13 +52,16 @@ class CallList {
     for (const Id call : missing_after[kNone]) AddLone(good_, call, kOnlyGood);
     for (const auto [call, is_end] : bad_.events) {
       if (!is_end && bad_.calls[call].end != kNone) continue;
-      alignment_.bad.partners[call] < good_.record_count ? AddPair(call) : AddLone(bad_, call, alignment_.bad.IsAlone(call) ? kOnlyBad : 0);
+      alignment_.bad.partners[call] < good_.record_count
+          ? AddPair(call)
+          : AddLone(bad_, call, alignment_.bad.IsAlone(call) ? kOnlyBad : 0);
       if (const auto found = missing_after.find(call); found != missing_after.end()) {
         for (const Id each : found->second) AddLone(good_, each, kOnlyGood);
       }
     }
     file_.Append(R"(],"texts":[)");
-    for (Id id = 0; id < texts_.size(); ++id) file_.Append(absl::StrCat(id == 0 ? "" : ",\n", Inert(QuoteJson(texts_[id]))));
+    for (Id id = 0; id < texts_.size(); ++id)
+      file_.Append(absl::StrCat(id == 0 ? "" : ",\n", Inert(QuoteJson(texts_[id]))));
     file_.Append("]");
   }
 
@@ -73,8 +80,12 @@ class CallList {
   }
 
   void AddSlot(Id good, Id bad) {
-    const auto describe = [&](const Dump& dump, Id slot) { return slot == kNone ? 0 : texts_.Intern(DescribeValue(dump, slot)); };
-    absl::StrAppend(&slots_, slots_.empty() ? "" : ",", texts_.Intern(bad != kNone ? bad_.PathAt(bad) : good_.PathAt(good)), ",", describe(good_, good), ",", describe(bad_, bad));
+    const auto describe = [&](const Dump& dump, Id slot) {
+      return slot == kNone ? 0 : texts_.Intern(DescribeValue(dump, slot));
+    };
+    absl::StrAppend(&slots_, slots_.empty() ? "" : ",",
+                    texts_.Intern(bad != kNone ? bad_.PathAt(bad) : good_.PathAt(good)), ",",
+                    describe(good_, good), ",", describe(bad_, bad));
   }
 
   void AddPair(Id call) {
@@ -84,23 +95,30 @@ class CallList {
     int outputs = 0;
     for (const auto [good, bad] : pairs_) {
       if (bad_.record_count > kManyRecords && score.state != Score::State::kDiffers) break;
-      if (++(bad != kNone && bad_.IsOutputAt(bad) ? outputs : inputs) <= kMaxSlots) AddSlot(good, bad);
+      if (++(bad != kNone && bad_.IsOutputAt(bad) ? outputs : inputs) <= kMaxSlots)
+        AddSlot(good, bad);
     }
     const std::string partner = good_.NameOf(alignment_.bad.partners[call]);
-    Add(bad_, call, static_cast<int>(score.state), score, partner == bad_.NameOf(call) ? 0 : texts_.Intern(partner));
+    Add(bad_, call, static_cast<int>(score.state), score,
+        partner == bad_.NameOf(call) ? 0 : texts_.Intern(partner));
   }
 
   void AddLone(const Dump& dump, Id call, int state) {
-    for (const Id slot : dump.SlotsOf(call) | std::views::take(kMaxSlots)) &dump == &good_ ? AddSlot(slot, kNone) : AddSlot(kNone, slot);
+    for (const Id slot : dump.SlotsOf(call) | std::views::take(kMaxSlots))
+      &dump == &good_ ? AddSlot(slot, kNone) : AddSlot(kNone, slot);
     Add(dump, call, state, {}, 0);
   }
 
   void Add(const Dump& dump, Id call, int state, const Score& score, Id partner) {
     const Id owner = dump.calls[call].is_module ? call : dump.calls[dump.ForwardOf(call)].parent;
-    const std::string_view module = owner == kNone ? std::string_view() : dump.calls[owner].is_module ? ModulePathOf(dump.StemOf(owner)) : dump.StemOf(owner);
+    const std::string_view module = owner == kNone                ? std::string_view()
+                                    : dump.calls[owner].is_module ? ModulePathOf(dump.StemOf(owner))
+                                                                  : dump.StemOf(owner);
     const auto finite = [](float number) { return std::isfinite(number) ? number : 1e30F; };
-    file_.Append(absl::StrCat(std::exchange(separator_, ",\n"), "[", texts_.Intern(dump.NameOf(call)), ",", state, ",", finite(score.error), ",",
-                              finite(score.allowed), ",", texts_.Intern(module), ",", StackText(dump, call), ",", partner, ",[", slots_, "]]"));
+    file_.Append(absl::StrCat(
+        std::exchange(separator_, ",\n"), "[", texts_.Intern(dump.NameOf(call)), ",", state, ",",
+        finite(score.error), ",", finite(score.allowed), ",", texts_.Intern(module), ",",
+        StackText(dump, call), ",", partner, ",[", slots_, "]]"));
     slots_.clear();
   }
 
@@ -118,15 +136,18 @@ class CallList {
 
 }  // namespace
 
-absl::Status WriteHtmlReport(const Comparison& comparison, const ComparisonOptions& options, const std::string& path) {
+absl::Status WriteHtmlReport(const Comparison& comparison, const ComparisonOptions& options,
+                             const std::string& path) {
   OutputFile file(path);
   const std::size_t mark = kPage.find(kDataMark);
   file.Append(kPage.substr(0, mark));
-  file.Append(Inert(absl::StrCat(R"({"headline":)", QuoteJson(HeadlineOf(comparison)), R"(,"report":)", JsonReport(comparison), ",")));
+  file.Append(Inert(absl::StrCat(R"({"headline":)", QuoteJson(HeadlineOf(comparison)),
+                                 R"(,"report":)", JsonReport(comparison), ",")));
   Drift drift = comparison.focus_drift;
-  absl::Status status = JudgePair(comparison.focus, options, drift, [&](const Alignment& alignment, Judgement& judgement) {
-    CallList(alignment, judgement, file).Write();
-  });
+  absl::Status status = JudgePair(comparison.focus, options, drift,
+                                  [&](const Alignment& alignment, Judgement& judgement) {
+                                    CallList(alignment, judgement, file).Write();
+                                  });
   if (!status.ok()) return status;
   file.Append("}");
   file.Append(kPage.substr(mark + kDataMark.size()));

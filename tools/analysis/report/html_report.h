@@ -10,7 +10,8 @@
 namespace tensortap::analysis {
 
 // It reads that step again.
-absl::Status WriteHtmlReport(const Comparison& comparison, const ComparisonOptions& options, const std::string& path);
+absl::Status WriteHtmlReport(const Comparison& comparison, const ComparisonOptions& options,
+                             const std::string& path);
 
 }  // namespace tensortap::analysis
 

@@ -10,15 +10,26 @@ using Tree = nlohmann::ordered_json;
 Tree OrNull(const std::string& text) { return text.empty() ? Tree() : Tree(text); }
 
 template <typename Type>
-Tree OrNull(const std::optional<Type>& value) { return value ? Tree(*value) : Tree(); }
+Tree OrNull(const std::optional<Type>& value) {
+  return value ? Tree(*value) : Tree();
+}
 
 Tree TreeOf(const Place& place) {
   Tree source;
   if (const std::optional<Frame>& frame = place.source) {
-    source = {{"file", frame->file}, {"line", frame->line}, {"function", frame->function}, {"code", frame->code}};
+    source = {{"file", frame->file},
+              {"line", frame->line},
+              {"function", frame->function},
+              {"code", frame->code}};
   }
-  return {{"step", place.step}, {"rank", place.rank}, {"name", place.name}, {"dump", place.file},
-          {"module", OrNull(place.module)}, {"parents", place.parents}, {"source", source}, {"stack", place.stack}};
+  return {{"step", place.step},
+          {"rank", place.rank},
+          {"name", place.name},
+          {"dump", place.file},
+          {"module", OrNull(place.module)},
+          {"parents", place.parents},
+          {"source", source},
+          {"stack", place.stack}};
 }
 
 Tree TreeOf(const Finding& finding) {
@@ -31,33 +42,53 @@ Tree TreeOf(const Finding& finding) {
   tree["hint"] = OrNull(finding.hint);
   Tree& list = tree["evidence"] = Tree::array();
   for (const Evidence& each : finding.evidence) {
-    list.push_back({{"call", each.call}, {"slot", each.slot}, {"good", each.good}, {"bad", each.bad},
-                    {"error", OrNull(each.error)}, {"allowed", each.error ? Tree(each.allowed) : Tree()}, {"pattern", OrNull(each.pattern)}});
+    list.push_back({{"call", each.call},
+                    {"slot", each.slot},
+                    {"good", each.good},
+                    {"bad", each.bad},
+                    {"error", OrNull(each.error)},
+                    {"allowed", each.error ? Tree(each.allowed) : Tree()},
+                    {"pattern", OrNull(each.pattern)}});
   }
   return tree;
 }
 
 Tree TreeOf(const LoneCalls& lone) { return {{"count", lone.count}, {"names", lone.names}}; }
 
-std::string Print(const Tree& tree) { return tree.dump(1, ' ', true, Tree::error_handler_t::replace) + "\n"; }
+std::string Print(const Tree& tree) {
+  return tree.dump(1, ' ', true, Tree::error_handler_t::replace) + "\n";
+}
 
 }  // namespace
 
 std::string JsonReport(const Comparison& comparison) {
   Tree pairs = Tree::array();
   for (const PairSummary& pair : comparison.pairs) {
-    pairs.push_back({{"step", pair.step}, {"rank", pair.rank}, {"compared", pair.compared}, {"identical", pair.identical},
-                     {"differing", pair.differing}, {"largest_rounding", pair.largest_rounding}, {"first_unequal", OrNull(pair.first_unequal)},
-                     {"only_good", TreeOf(pair.only_good)}, {"only_bad", TreeOf(pair.only_bad)}, {"rewrites", pair.rewrites}});
+    pairs.push_back({{"step", pair.step},
+                     {"rank", pair.rank},
+                     {"compared", pair.compared},
+                     {"identical", pair.identical},
+                     {"differing", pair.differing},
+                     {"largest_rounding", pair.largest_rounding},
+                     {"first_unequal", OrNull(pair.first_unequal)},
+                     {"only_good", TreeOf(pair.only_good)},
+                     {"only_bad", TreeOf(pair.only_bad)},
+                     {"rewrites", pair.rewrites}});
   }
-  return Print({{"diverged", OrNull(comparison.diverged())}, {"first", comparison.first ? TreeOf(*comparison.first) : Tree()},
-                {"good", comparison.good_path}, {"bad", comparison.bad_path}, {"gaps", comparison.gaps}, {"notes", comparison.notes}, {"dumps", pairs}});
+  return Print({{"diverged", OrNull(comparison.diverged())},
+                {"first", comparison.first ? TreeOf(*comparison.first) : Tree()},
+                {"good", comparison.good_path},
+                {"bad", comparison.bad_path},
+                {"gaps", comparison.gaps},
+                {"notes", comparison.notes},
+                {"dumps", pairs}});
 }
 
 std::string JsonReport(const NanSearch& search) {
   Tree first;
   if (const std::optional<Birth>& birth = search.first) {
-    constexpr std::array<std::string_view, 4> kKinds = {"computed", "received", "input", "parameter"};
+    constexpr std::array<std::string_view, 4> kKinds = {"computed", "received", "input",
+                                                        "parameter"};
     first = TreeOf(birth->place);
     first["what"] = birth->what;
     first["cause"] = kKinds.at(static_cast<std::size_t>(birth->kind));
@@ -66,9 +97,15 @@ std::string JsonReport(const NanSearch& search) {
     for (const Sighting& each : birth->values) first["values"][each.slot] = each.value;
   }
   Tree later = Tree::array();
-  for (const Place& place : search.later) later.push_back({{"step", place.step}, {"rank", place.rank}, {"name", place.name}});
-  return Print({{"found", OrNull(search.found())}, {"first", first}, {"later", later}, {"records", search.records},
-                {"masks", search.masks}, {"gaps", search.gaps}, {"notes", search.notes}});
+  for (const Place& place : search.later)
+    later.push_back({{"step", place.step}, {"rank", place.rank}, {"name", place.name}});
+  return Print({{"found", OrNull(search.found())},
+                {"first", first},
+                {"later", later},
+                {"records", search.records},
+                {"masks", search.masks},
+                {"gaps", search.gaps},
+                {"notes", search.notes}});
 }
 
 }  // namespace tensortap::analysis

@@ -32,7 +32,8 @@ class Page {
 
   void Lines(std::span<const std::string> lines) {
     for (const std::string& line : lines.first(std::min(lines.size(), kShownLines))) Line(line);
-    if (lines.size() > kShownLines) Line(absl::StrCat("And ", lines.size() - kShownLines, " more, which --json lists."));
+    if (lines.size() > kShownLines)
+      Line(absl::StrCat("And ", lines.size() - kShownLines, " more, which --json lists."));
   }
 
   std::string Take() { return std::move(text_); }
@@ -41,19 +42,26 @@ class Page {
   std::string text_;
 };
 
-std::string Sentence(const Place& place) { return absl::StrCat(place.name, ", in step ", place.step, " on rank ", place.rank, "."); }
+std::string Sentence(const Place& place) {
+  return absl::StrCat(place.name, ", in step ", place.step, " on rank ", place.rank, ".");
+}
 
-std::string Plural(std::uint64_t count, std::string_view noun) { return absl::StrCat(count, " ", noun, count == 1 ? "" : "s"); }
+std::string Plural(std::uint64_t count, std::string_view noun) {
+  return absl::StrCat(count, " ", noun, count == 1 ? "" : "s");
+}
 
 void AddEvidence(const Finding& finding, const Evidence& evidence, Page& page) {
   page.Line();
-  page.Line(absl::StrCat("  ", evidence.slot, evidence.call == finding.place.name ? "" : absl::StrCat(" of ", evidence.call)));
+  page.Line(
+      absl::StrCat("  ", evidence.slot,
+                   evidence.call == finding.place.name ? "" : absl::StrCat(" of ", evidence.call)));
   page.Field("  good", evidence.good);
   page.Field("  bad", evidence.bad);
   std::string error;
   if (evidence.error) {
     error = absl::StrFormat("%.2g of its norm", *evidence.error);
-    if (*evidence.error > evidence.allowed) absl::StrAppendFormat(&error, ", where rounding explains %.2g", evidence.allowed);
+    if (*evidence.error > evidence.allowed)
+      absl::StrAppendFormat(&error, ", where rounding explains %.2g", evidence.allowed);
   }
   page.Field("  error", error);
   page.Field("  looks", evidence.pattern);
@@ -63,8 +71,12 @@ void AddFinding(const Finding& finding, Page& page) {
   page.Line(finding.summary);
   page.Line();
   page.Where(finding.place);
-  if (finding.partner && finding.partner->name != finding.place.name) page.Field("Partner", finding.partner->name);
-  if (finding.input_error) page.Field("Inputs", *finding.input_error == 0 ? "identical" : absl::StrFormat("within %.2g", *finding.input_error));
+  if (finding.partner && finding.partner->name != finding.place.name)
+    page.Field("Partner", finding.partner->name);
+  if (finding.input_error)
+    page.Field("Inputs", *finding.input_error == 0
+                             ? "identical"
+                             : absl::StrFormat("within %.2g", *finding.input_error));
   page.Field("Reaches", finding.reaches);
   for (const Evidence& evidence : finding.evidence) AddEvidence(finding, evidence, page);
   if (finding.hint.empty()) return;
@@ -72,10 +84,12 @@ void AddFinding(const Finding& finding, Page& page) {
   page.Line(finding.hint);
 }
 
-void AddNames(std::string_view what, std::uint64_t count, const std::vector<std::string>& names, Page& page) {
+void AddNames(std::string_view what, std::uint64_t count, const std::vector<std::string>& names,
+              Page& page) {
   if (count == 0) return;
   const std::size_t shown = std::min<std::size_t>(names.size(), 3);
-  page.Line(absl::StrCat(what, ": ", absl::StrJoin(names.begin(), names.begin() + std::ptrdiff_t(shown), ", "),
+  page.Line(absl::StrCat(what, ": ",
+                         absl::StrJoin(names.begin(), names.begin() + std::ptrdiff_t(shown), ", "),
                          count > shown ? absl::StrCat(" and ", count - shown, " more") : "", "."));
 }
 
@@ -89,27 +103,35 @@ void AddTotals(const Comparison& comparison, Page& page) {
     total.compared += pair.compared;
     total.identical += pair.identical;
     total.largest_rounding = std::max(total.largest_rounding, pair.largest_rounding);
-    if (total.first_unequal.empty() && !pair.first_unequal.empty()) total.first_unequal = absl::StrCat(pair.first_unequal, " in step ", pair.step);
+    if (total.first_unequal.empty() && !pair.first_unequal.empty())
+      total.first_unequal = absl::StrCat(pair.first_unequal, " in step ", pair.step);
     if (total.rewrites.empty()) total.rewrites = pair.rewrites;
     add(total.only_good, pair.only_good);
     add(total.only_bad, pair.only_bad);
   }
-  std::string line = absl::StrCat("Compared ", Plural(total.compared, "call"), " in ", Plural(comparison.pairs.size(), "dump"), ".");
+  std::string line = absl::StrCat("Compared ", Plural(total.compared, "call"), " in ",
+                                  Plural(comparison.pairs.size(), "dump"), ".");
   if (!comparison.first && total.compared > 0) {
-    absl::StrAppend(&line, total.identical == total.compared ? " All are identical."
-                    : absl::StrCat(" ", total.identical, " are identical, and the first that isn't is ", total.first_unequal, "."));
+    absl::StrAppend(&line, total.identical == total.compared
+                               ? " All are identical."
+                               : absl::StrCat(" ", total.identical,
+                                              " are identical, and the first that isn't is ",
+                                              total.first_unequal, "."));
   }
   page.Line(line);
   AddNames("Only in the good run", total.only_good.count, total.only_good.names, page);
   AddNames("Only in the bad run", total.only_bad.count, total.only_bad.names, page);
-  AddNames("Taken for rewrites, as their differences go away", total.rewrites.size(), total.rewrites, page);
+  AddNames("Taken for rewrites, as their differences go away", total.rewrites.size(),
+           total.rewrites, page);
 }
 
 }  // namespace
 
 std::string HeadlineOf(const Comparison& comparison) {
   if (comparison.first) return absl::StrCat("The runs part at ", Sentence(comparison.first->place));
-  return comparison.gaps.empty() ? "The runs agree." : "No verdict: what could be compared agrees, but not everything could be.";
+  return comparison.gaps.empty()
+             ? "The runs agree."
+             : "No verdict: what could be compared agrees, but not everything could be.";
 }
 
 std::string TextReport(const Comparison& comparison) {
@@ -126,7 +148,9 @@ std::string TextReport(const Comparison& comparison) {
 std::string TextReport(const NanSearch& search) {
   Page page;
   if (const std::optional<Birth>& birth = search.first) {
-    page.Line(absl::StrCat("The first ", birth->what, birth->kind == Birth::Kind::kComputed ? " is born in " : " comes in at ", Sentence(birth->place)));
+    page.Line(absl::StrCat("The first ", birth->what,
+                           birth->kind == Birth::Kind::kComputed ? " is born in " : " comes in at ",
+                           Sentence(birth->place)));
     page.Line(birth->summary);
     page.Line();
     page.Where(birth->place);
@@ -134,18 +158,27 @@ std::string TextReport(const NanSearch& search) {
     page.Line();
     std::size_t width = 0;
     for (const Sighting& each : birth->values) width = std::max(width, each.slot.size());
-    for (const Sighting& each : birth->values) page.Line(absl::StrFormat("  %-*s  %s", static_cast<int>(width), each.slot, Abbreviated(each.value, kLongestText)));
+    for (const Sighting& each : birth->values)
+      page.Line(absl::StrFormat("  %-*s  %s", static_cast<int>(width), each.slot,
+                                Abbreviated(each.value, kLongestText)));
   } else {
-    page.Line(search.gaps.empty() ? "No NaN or Inf does harm in this run." : "No verdict: none was found, but not everything could be searched.");
+    page.Line(search.gaps.empty()
+                  ? "No NaN or Inf does harm in this run."
+                  : "No verdict: none was found, but not everything could be searched.");
   }
   page.Line();
   std::vector<std::string> later;
   later.reserve(search.later.size());
-  for (const Place& place : search.later) later.push_back(absl::StrCat("On rank ", place.rank, " one first shows in ", place.name, "."));
+  for (const Place& place : search.later)
+    later.push_back(absl::StrCat("On rank ", place.rank, " one first shows in ", place.name, "."));
   page.Lines(later);
   page.Lines(search.gaps);
-  page.Line(absl::StrCat("Searched ", Plural(search.records, "record"), " in ", Plural(search.dumps, "dump"),
-                         search.masks == 0 ? "" : absl::StrCat(", and took the infinities of ", Plural(search.masks, "tensor"), " for masks"), "."));
+  page.Line(absl::StrCat(
+      "Searched ", Plural(search.records, "record"), " in ", Plural(search.dumps, "dump"),
+      search.masks == 0 ? ""
+                        : absl::StrCat(", and took the infinities of ",
+                                       Plural(search.masks, "tensor"), " for masks"),
+      "."));
   page.Lines(search.notes);
   return page.Take();
 }

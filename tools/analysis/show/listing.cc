@@ -13,7 +13,9 @@ namespace {
 Cell Count(std::uint64_t count) { return static_cast<std::int64_t>(count); }
 
 bool GivesNonFinite(const Dump& dump, Id call) {
-  return std::ranges::any_of(dump.SlotsOf(call), [&](Id slot) { return dump.IsOutputAt(slot) && dump.IsTensorAt(slot) && !dump.ValueAt(slot).is_finite(); });
+  return std::ranges::any_of(dump.SlotsOf(call), [&](Id slot) {
+    return dump.IsOutputAt(slot) && dump.IsTensorAt(slot) && !dump.ValueAt(slot).is_finite();
+  });
 }
 
 void ListSummary(const Dump& dump, const RowFilter&, const RowSink& sink) {
@@ -25,8 +27,9 @@ void ListSummary(const Dump& dump, const RowFilter&, const RowSink& sink) {
     gradients += dump.calls[call].is_gradient() ? 1 : 0;
     non_finite += GivesNonFinite(dump, call) ? 1 : 0;
   }
-  sink({dump.step, dump.rank, dump.framework, dump.task, dump.level, Count(dump.record_count), Count(modules), Count(gradients),
-        Count(non_finite), dump.gaps.empty() ? "whole" : absl::StrCat("incomplete: ", dump.gaps.front())});
+  sink({dump.step, dump.rank, dump.framework, dump.task, dump.level, Count(dump.record_count),
+        Count(modules), Count(gradients), Count(non_finite),
+        dump.gaps.empty() ? "whole" : absl::StrCat("incomplete: ", dump.gaps.front())});
 }
 
 struct Module {
@@ -53,14 +56,17 @@ absl::flat_hash_map<Id, Module> GatherModules(const Dump& dump) {
     if (is_end || !call.is_module) continue;
     if (modules.try_emplace(call.stem).second) {
       Id above = call.parent;
-      while (above != kNone && (dump.calls[above].stem == call.stem || !modules.contains(dump.calls[above].stem))) above = dump.calls[above].parent;
+      while (above != kNone &&
+             (dump.calls[above].stem == call.stem || !modules.contains(dump.calls[above].stem)))
+        above = dump.calls[above].parent;
       modules[above == kNone ? kNone : dump.calls[above].stem].children.push_back(call.stem);
     }
     Module& module = modules[call.stem];
     module.calls += call.phase == Phase::kForward ? 1 : 0;
     module.non_finite += GivesNonFinite(dump, id) ? 1 : 0;
     if (call.phase == Phase::kForward) KeepLargestNorm(dump, id, Role::kOutput, module.output_norm);
-    if (call.phase == Phase::kBackward) KeepLargestNorm(dump, id, Role::kInput, module.gradient_norm);
+    if (call.phase == Phase::kBackward)
+      KeepLargestNorm(dump, id, Role::kInput, module.gradient_norm);
   }
   return modules;
 }
@@ -72,10 +78,12 @@ void ListModules(const Dump& dump, const RowFilter& filter, const RowSink& sink)
     const auto [stem, depth] = waiting.back();
     waiting.pop_back();
     const Module& module = modules.at(stem);
-    for (const Id child : std::views::reverse(module.children)) waiting.emplace_back(child, depth + 1);
+    for (const Id child : std::views::reverse(module.children))
+      waiting.emplace_back(child, depth + 1);
     if (stem == kNone || !filter.FitsName(dump.strings[stem])) continue;
-    if (!sink({dump.step, dump.rank, depth, std::string(ModulePathOf(dump.strings[stem])), std::string(ModuleClassOf(dump.strings[stem])),
-               Count(module.calls), module.output_norm, module.gradient_norm, Count(module.non_finite)})) {
+    if (!sink({dump.step, dump.rank, depth, std::string(ModulePathOf(dump.strings[stem])),
+               std::string(ModuleClassOf(dump.strings[stem])), Count(module.calls),
+               module.output_norm, module.gradient_norm, Count(module.non_finite)})) {
       return;
     }
   }
@@ -88,12 +96,17 @@ void ListTensors(const Dump& dump, const RowFilter& filter, const RowSink& sink)
     for (const Id slot : dump.SlotsOf(call)) {
       if (dump.IsOutputAt(slot) != is_end || !filter.Fits(dump, call, slot)) continue;
       const Value& value = dump.ValueAt(slot);
-      const auto when = [&](Value::Flag flag, Cell cell) { return value.has(flag) ? std::move(cell) : Cell(); };
+      const auto when = [&](Value::Flag flag, Cell cell) {
+        return value.has(flag) ? std::move(cell) : Cell();
+      };
       const std::optional<Frame> frame = UsersFrame(dump, StackOf(dump, call));
-      if (!sink({dump.step, dump.rank, name, dump.PathAt(slot), std::string(absl::StripPrefix(dump.FormAt(slot).dtype, "torch.")),
-                 dump.FormAt(slot).ShapeText(), when(Value::kHasExtremes, value.max), when(Value::kHasExtremes, value.min),
-                 when(Value::kHasMean, value.mean), when(Value::kHasNorm, value.norm), when(Value::kHasCounts, Count(value.nans)),
-                 when(Value::kHasCounts, Count(value.infinities)), frame ? Cell(absl::StrCat(frame->file, ":", frame->line)) : Cell()})) {
+      if (!sink({dump.step, dump.rank, name, dump.PathAt(slot),
+                 std::string(absl::StripPrefix(dump.FormAt(slot).dtype, "torch.")),
+                 dump.FormAt(slot).ShapeText(), when(Value::kHasExtremes, value.max),
+                 when(Value::kHasExtremes, value.min), when(Value::kHasMean, value.mean),
+                 when(Value::kHasNorm, value.norm), when(Value::kHasCounts, Count(value.nans)),
+                 when(Value::kHasCounts, Count(value.infinities)),
+                 frame ? Cell(absl::StrCat(frame->file, ":", frame->line)) : Cell()})) {
         return;
       }
     }
@@ -102,10 +115,22 @@ void ListTensors(const Dump& dump, const RowFilter& filter, const RowSink& sink)
 
 }  // namespace
 
-Listing SummaryListing() { return {{"step", "rank", "framework", "task", "level", "records", "modules", "gradients", "nonfinite", "state"}, ListSummary}; }
+Listing SummaryListing() {
+  return {{"step", "rank", "framework", "task", "level", "records", "modules", "gradients",
+           "nonfinite", "state"},
+          ListSummary};
+}
 
-Listing ModuleListing() { return {{"step", "rank", "depth", "module", "class", "calls", "output_norm", "gradient_norm", "nonfinite"}, ListModules}; }
+Listing ModuleListing() {
+  return {{"step", "rank", "depth", "module", "class", "calls", "output_norm", "gradient_norm",
+           "nonfinite"},
+          ListModules};
+}
 
-Listing TensorListing() { return {{"step", "rank", "name", "slot", "dtype", "shape", "max", "min", "mean", "norm", "nan", "inf", "source"}, ListTensors}; }
+Listing TensorListing() {
+  return {{"step", "rank", "name", "slot", "dtype", "shape", "max", "min", "mean", "norm", "nan",
+           "inf", "source"},
+          ListTensors};
+}
 
 }  // namespace tensortap::analysis

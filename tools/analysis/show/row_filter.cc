@@ -16,9 +16,15 @@ namespace {
 using Condition = std::function<bool(const Dump&, Id call, Id slot)>;
 
 Condition WordCondition(std::string_view word) {
-  const auto of_value = [](auto test) { return [=](const Dump& dump, Id, Id slot) { return test(dump.ValueAt(slot)); }; };
-  const auto of_role = [](Role role) { return [=](const Dump& dump, Id, Id slot) { return dump.slots[slot].role == role; }; };
-  const auto of_call = [](auto test) { return [=](const Dump& dump, Id call, Id) { return test(dump.calls[call]); }; };
+  const auto of_value = [](auto test) {
+    return [=](const Dump& dump, Id, Id slot) { return test(dump.ValueAt(slot)); };
+  };
+  const auto of_role = [](Role role) {
+    return [=](const Dump& dump, Id, Id slot) { return dump.slots[slot].role == role; };
+  };
+  const auto of_call = [](auto test) {
+    return [=](const Dump& dump, Id call, Id) { return test(dump.calls[call]); };
+  };
   if (word == "nan") return of_value(std::mem_fn(&Value::has_nan));
   if (word == "inf") return of_value(std::mem_fn(&Value::has_infinity));
   if (word == "nonfinite") return of_value(std::not_fn(std::mem_fn(&Value::is_finite)));
@@ -62,34 +68,45 @@ Condition ComparisonCondition(std::string_view text) {
   if (std::ranges::count(kKeys, key) == 0 || !absl::SimpleAtod(text.substr(end), &limit)) return {};
   return [=](const Dump& dump, Id, Id slot) {
     const double number = StatisticOf(key, dump.ValueAt(slot), dump.FormAt(slot));
-    return (takes_less && number < limit) || (takes_equal && number == limit) || (takes_more && number > limit);
+    return (takes_less && number < limit) || (takes_equal && number == limit) ||
+           (takes_more && number > limit);
   };
 }
 
 }  // namespace
 
-absl::StatusOr<RowFilter> RowFilter::Parse(std::string name, const std::vector<std::string>& conditions) {
+absl::StatusOr<RowFilter> RowFilter::Parse(std::string name,
+                                           const std::vector<std::string>& conditions) {
   RowFilter filter;
-  filter.pattern_ = name.empty() || name.find_first_of("*?") != std::string::npos ? std::move(name) : absl::StrCat("*", name, "*");
+  filter.pattern_ = name.empty() || name.find_first_of("*?") != std::string::npos
+                        ? std::move(name)
+                        : absl::StrCat("*", name, "*");
   for (const std::string& written : conditions) {
     std::string text = absl::AsciiStrToLower(written);
     std::erase(text, ' ');
     Condition condition = WordCondition(text);
     if (!condition) condition = ComparisonCondition(text);
     if (!condition) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "\"", written, "\" is no condition. Give nan, inf, nonfinite, input, output, parameter, forward, backward, module, api, "
-          "dtype=float16, or compare max, min, abs, mean, norm, zeros or elements with a number, as in 'norm>100'."));
+      return absl::InvalidArgumentError(
+          absl::StrCat("\"", written,
+                       "\" is no condition. Give nan, inf, nonfinite, input, output, parameter, "
+                       "forward, backward, module, api, "
+                       "dtype=float16, or compare max, min, abs, mean, norm, zeros or elements "
+                       "with a number, as in 'norm>100'."));
     }
     filter.conditions_.push_back(std::move(condition));
   }
   return filter;
 }
 
-bool RowFilter::FitsName(const std::string& record) const { return pattern_.empty() || fnmatch(pattern_.c_str(), record.c_str(), FNM_CASEFOLD) == 0; }
+bool RowFilter::FitsName(const std::string& record) const {
+  return pattern_.empty() || fnmatch(pattern_.c_str(), record.c_str(), FNM_CASEFOLD) == 0;
+}
 
 bool RowFilter::Fits(const Dump& dump, Id call, Id slot) const {
-  return dump.IsTensorAt(slot) && std::ranges::all_of(conditions_, [&](const Condition& condition) { return condition(dump, call, slot); });
+  return dump.IsTensorAt(slot) && std::ranges::all_of(conditions_, [&](const Condition& condition) {
+           return condition(dump, call, slot);
+         });
 }
 
 }  // namespace tensortap::analysis

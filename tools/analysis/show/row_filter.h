@@ -14,7 +14,8 @@ namespace tensortap::analysis {
 class RowFilter {
  public:
   // An empty `name` fits all. InvalidArgument: a condition has no known form.
-  static absl::StatusOr<RowFilter> Parse(std::string name, const std::vector<std::string>& conditions);
+  static absl::StatusOr<RowFilter> Parse(std::string name,
+                                         const std::vector<std::string>& conditions);
 
   [[nodiscard]] bool FitsName(const std::string& record) const;
   [[nodiscard]] bool Fits(const Dump& dump, Id call, Id slot) const;
