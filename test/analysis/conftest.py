@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from planted import folder_of
 
 
 @pytest.fixture(scope="session")
@@ -11,9 +12,9 @@ def plant(tmp_path_factory):
     root = tmp_path_factory.mktemp("planted")
 
     def make(*cases):
-        if new := [case for case in cases if not (root / case).exists()]:
+        if new := [case for case in cases if not (root / folder_of(case)).exists()]:
             script = Path(__file__).with_name("planted.py")
             subprocess.run([sys.executable, script, root, *new], check=True, timeout=600)
-        return root / cases[0] / "good", root / cases[0] / "bad"
+        return tuple(root / folder_of(cases[0]) / side for side in ("good", "bad"))
 
     return make

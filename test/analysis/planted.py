@@ -203,14 +203,14 @@ FAULTS = {
     "mish": (Run(), {}, 0, 0, "Functional.mish.0.forward"),
     "no_residual": (BF16, {}, 0, 0, "Tensor.__add__.0.forward"),
     "epsilon": (Run(), {}, 0, 0, "Tensor.__add__.1.forward"),
-    "detached": (Run(), {}, 0, 0, "Tensor.detach.0.forward"),
+    "detached": (Run(), {}, 0, 0, "Module.gated.gate.Linear.forward.0"),
     "miswired": (Run(), {}, 0, 0, "Module.gated.value.Linear.forward.0"),
     "narrowed": (Run(), {}, 0, 0, "Tensor.bfloat16.0.forward"),
     "temperature": (Run(), {}, 0, 0, "Tensor.__mul__.3.forward"),
     "checkpoint": (Run(), {}, 0, 0, "Module.project.Linear.forward.0"),
     "beta": (Run(), {}, 0, 0, "Tensor.addcmul_.0.forward"),
     "labels": (Run(), {}, 2, 0, "Functional.cross_entropy.0.forward"),
-    "corrupt_image": (Run(), {}, 1, 0, "Module.Net.forward.0"),
+    "corrupt_image": (Run(), {}, 1, 0, "Module.stem.Sequential.forward.0"),
     "unreduced": (TWO, {}, 0, 0, "Distributed.all_reduce.17.forward"),
     "dead_channel": (
         BF16,
@@ -230,7 +230,7 @@ FAULTS = {
     "hidden_overflow": (
         TWO,
         kernel(aten.mm, 3, 2, overflow_an_element, rank=1),
-        *(3, 1, "Functional.linear.3.backward"),
+        *(3, 1, "Functional.linear.4.backward"),
     ),
 }
 CONTROLS = {
@@ -249,6 +249,10 @@ def runs_of(name, seed):
         (good, extra, *_), changes = FAULTS[name], (name,)
     good = replace(good, seed=seed)
     return {"good": good, "bad": replace(good, other_hardware=True, changes=changes, **extra)}
+
+
+def folder_of(case):
+    return case.replace("@", "-")  # msprobe refuses a path with an @.
 
 
 def launch(run, out, level, task):
@@ -274,4 +278,4 @@ if __name__ == "__main__":
         words = case.split("@")
         name, seed, level, task = words + ["", "0", "mix", "statistics"][len(words) :]
         for side, settings in runs_of(name, int(seed)).items():
-            launch(settings, Path(sys.argv[1], case, side).resolve(), level, task)
+            launch(settings, Path(sys.argv[1], folder_of(case), side).resolve(), level, task)

@@ -20,7 +20,7 @@ def good(tmp_path):
     [
         (lambda text: "", "empty"),
         (lambda text: text[: len(text) // 2], "truncated"),
-        (lambda text: text.replace('"Max":', '"Max"', 1), "line"),
+        (lambda text: text.replace('"Max":', '"Max"', 1), "at byte"),
         (lambda text: "[1, 2]", "object"),
         (lambda text: '{"task": "statistics"}', "not a dump"),
         (lambda text: '{"data": {"Torch.add.0.forward": 3}}', "Torch.add.0.forward"),
@@ -92,7 +92,7 @@ def test_extra_calls_shift_nothing(tmp_path, seed):
 
         for kind, record in zip(kinds, chain(range(300), wrong_from).values(), strict=True):
             while draw.random() < 0.1:
-                add(draw.choice(kinds), call([tensor(1, 2, 3)], tensor(draw.random(), 0, 0)))
+                add(draw.choice(kinds), call([tensor(1, 2, 3)], tensor(3, 0, 0)))
             add(kind, record)
             names.append(next(reversed(records)))
         return write_dump(tmp_path / side, records), names
@@ -174,6 +174,11 @@ def test_other_peoples_dumps(shared, tmp_path):
         assert report["diverged"] is False and report["dumps"][0]["compared"] > 0
         assert verdict("nan", dumps / name)["found"] is False
     runs = (dumps / "pangu_pytorch", dumps / "pangu_mindspore")
-    plain = verdict("compare", *runs)
-    mapped = verdict("compare", *runs, "--map", runs[1] / "layer_mapping.yaml")
-    assert mapped["dumps"][0]["compared"] > plain["dumps"][0]["compared"]
+    dump = verdict("compare", *runs, "--map", runs[1] / "layer_mapping.yaml")["dumps"][0]
+    assert dump["compared"] >= 7
+    for name in (
+        "Mint.logical_or.0.forward",
+        "Primitive.norm.RmsNorm.0.forward",
+        "Mint.cos.0.forward",
+    ):
+        assert name not in dump["only_bad"]["names"]

@@ -78,6 +78,7 @@ def test_terminal_gives_the_source_the_module_and_the_numbers(plant):
         ("mish", "replaced", None),
         ("epsilon", "arguments", None),
         ("checkpoint", "parameter", None),
+        ("detached", "no_gradient", None),
         ("miswired", "input", None),
         ("reversed_batch", "output", "the same elements in other places"),
     ],

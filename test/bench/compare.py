@@ -70,7 +70,8 @@ def timed(*command, **variables):
     """Seconds and peak MB, taken by a small process since a child inherits its parent's peak."""
     meter = (
         "import os, subprocess, sys, time; began = time.perf_counter();"
-        "child = subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL);"
+        "quiet = subprocess.DEVNULL;"
+        "child = subprocess.Popen(sys.argv[1:], stdout=quiet, stderr=quiet);"
         "_, status, usage = os.wait4(child.pid, 0); assert status == 0, sys.argv[1:];"
         "print(time.perf_counter() - began, usage.ru_maxrss * 1024e-6)"
     )

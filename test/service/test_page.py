@@ -1,14 +1,12 @@
 """The daemon's page, in a real browser."""
 
 import json
-import os
 import socket
 import sys
 from pathlib import Path
 
 import pytest
 from job_rig import SLOW, TRAIN, await_ranks, finish, free_port, start_idle
-from selenium import webdriver
 from selenium.webdriver.common.action_chains import ActionChains
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select

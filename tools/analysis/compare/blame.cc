@@ -57,17 +57,9 @@ std::string OriginOf(const Side& side, Id slot) {
   return producer == kNone ? "no recorded call" : side.dump.NameOf(producer);
 }
 
-Finding BlameInput(const Alignment& alignment, const Suspicion& suspicion) {
-  const auto [good_slot, bad_slot] = suspicion.slots;
-  if (alignment.bad.dump.slots[bad_slot].role == Role::kParameter) {
-    Finding finding =
-        FindingAt(alignment, suspicion.call, Cause::kParameter, "One of its parameters differs.");
-    finding.hint =
-        "Check how the weights are initialised or loaded, and the updates before this step.";
-    return finding;
-  }
-  const Id extra = LoneSourceOf(alignment.bad, bad_slot);
-  const Id missing = LoneSourceOf(alignment.good, good_slot);
+std::optional<Finding> BlameLoneSource(const Alignment& alignment, SlotPair slots) {
+  const Id extra = LoneSourceOf(alignment.bad, slots.bad);
+  const Id missing = LoneSourceOf(alignment.good, slots.good);
   if (extra != kNone && missing != kNone) {
     Finding finding =
         FindingAt(alignment, extra, Cause::kReplaced,
@@ -78,6 +70,19 @@ Finding BlameInput(const Alignment& alignment, const Suspicion& suspicion) {
   }
   if (extra != kNone) return LoneCallFinding(alignment, alignment.bad, extra);
   if (missing != kNone) return LoneCallFinding(alignment, alignment.good, missing);
+  return std::nullopt;
+}
+
+Finding BlameInput(const Alignment& alignment, const Suspicion& suspicion) {
+  const auto [good_slot, bad_slot] = suspicion.slots;
+  if (alignment.bad.dump.slots[bad_slot].role == Role::kParameter) {
+    Finding finding =
+        FindingAt(alignment, suspicion.call, Cause::kParameter, "One of its parameters differs.");
+    finding.hint =
+        "Check how the weights are initialised or loaded, and the updates before this step.";
+    return finding;
+  }
+  if (std::optional<Finding> lone = BlameLoneSource(alignment, suspicion.slots)) return *lone;
   Finding finding =
       FindingAt(alignment, suspicion.call, Cause::kInput, "It is given another tensor.");
   const std::string good_origin = OriginOf(alignment.good, good_slot);
@@ -92,6 +97,9 @@ Finding BlameInput(const Alignment& alignment, const Suspicion& suspicion) {
 }
 
 Finding BlameOutput(const Alignment& alignment, const Suspicion& suspicion) {
+  if (alignment.bad.dump.calls[suspicion.call].is_module) {
+    if (std::optional<Finding> lone = BlameLoneSource(alignment, suspicion.slots)) return *lone;
+  }
   std::vector<SlotPair> pairs;
   alignment.PairSlots(suspicion.call, pairs);
   if (const auto argument = FindArgumentDifference(alignment, suspicion.call, pairs, 1e-7)) {
@@ -159,20 +167,9 @@ std::optional<Finding> FindGradientCut(const Alignment& alignment) {
       if (a == kNone || b == kNone || bad.IsOutputAt(b) != is_end) continue;
       const std::optional<bool> wanted = good.slots[a].requires_grad;
       if (!wanted || bad.slots[b].requires_grad.value_or(*wanted) == *wanted) continue;
-      const Side& cut = *wanted ? alignment.bad : alignment.good;
-      const Id value = cut.dump.slots[*wanted ? b : a].value;
-      Finding finding =
-          FindingAt(alignment, call, Cause::kNoGradient,
-                    absl::StrCat("Its ", bad.PathAt(b), " requires a gradient only in the ",
-                                 *wanted ? "good" : "bad", " run."));
-      for (Id other = 0; other < cut.dump.record_count; ++other) {
-        if (cut.IsAlone(other) && cut.flow.OperatorAt(other).name == "detach" &&
-            cut.dump.calls[other].slot_count > 0 &&
-            cut.dump.slots[cut.dump.calls[other].first_slot].value == value) {
-          return LoneCallFinding(alignment, cut, other);
-        }
-      }
-      return finding;
+      return FindingAt(alignment, call, Cause::kNoGradient,
+                       absl::StrCat("Its ", bad.PathAt(b), " requires a gradient only in the ",
+                                    *wanted ? "good" : "bad", " run."));
     }
   }
   return std::nullopt;

@@ -22,6 +22,7 @@ void Drift::BeginStep(std::int64_t step) {
   step_ = step;
   last_peak_ = std::exchange(peak_, 0);
   ambient_ = 0;
+  largest_update_ = 0;
 }
 
 void Drift::Note(const Form& form, double noise, double cancellation) {
@@ -54,12 +55,18 @@ double Drift::AllowanceOfParameter(const Dump& good, Id call, Id slot, double er
   if (!is_new && past.step == step_) return past.allowance;
   double allowance = AllowanceAfterUnseenSteps(value, form);
   if (!is_new) {
+    const Distance moved = DistanceBetween(past.value, value, form, EpsilonOf(form.element));
+    const double size = moved.norm / std::sqrt(std::max(form.elements, 1.0));
+    largest_update_ = std::max(largest_update_, moved.relative * size);
+    // A bias whose gradient is only noise may stay put in one run, and take a full step in the
+    // other.
+    const bool may_be_idle = form.shape.size() <= 1;
     const double update =
-        DistanceBetween(past.value, value, form, EpsilonOf(form.element)).relative;
+        may_be_idle ? std::min(1.0, largest_update_ / std::max(size, 1e-300)) : moved.relative;
     // Under Adam, each gradient element that noise takes across zero reverses its update.
-    const double share = last_peak_ == 0          ? 0
-                         : form.shape.size() <= 1 ? 2
-                                                  : std::min(2.0, 4 * std::sqrt(last_peak_));
+    const double share = last_peak_ == 0 ? 0
+                         : may_be_idle   ? 2
+                                         : std::min(2.0, 4 * std::sqrt(last_peak_));
     allowance = std::max(allowance, 2 * past.error + share * update);
   }
   past = {value, error, allowance, *step_};

@@ -44,6 +44,7 @@ class Drift {
   double ambient_ = 0;
   double peak_ = 0;
   double last_peak_ = 0;
+  double largest_update_ = 0;  // Per element, among this step's parameters so far.
   absl::flat_hash_map<double, double> noise_by_size_;
   absl::flat_hash_map<std::string, Parameter> parameters_;
 };

@@ -163,7 +163,20 @@ class Judge {
     trace.suspicion = before.suspicion;
     if (!trace.is_tainted() && !has_producer)
       trace.suspicion = suspicions_.LooseSince(now_ - std::min(now_, kRecent));
-    if (!trace.is_tainted()) trace.suspicion = Suspect(pair, distance, allowed, 0);
+    // The unrecorded nodes before a gradient may have saved its forward call's result.
+    if (!trace.is_tainted() && !has_producer && bad_.calls[call_].is_gradient())
+      trace.suspicion = forwards_[bad_.ForwardOf(call_)].suspicion;
+    if (trace.is_tainted()) return;
+    trace.suspicion = Suspect(pair, distance, allowed, 0);
+    if (flow_.IsInOptimizer(call_) && !IsOptimizersOwn(alignment_.good, pair.good) &&
+        !IsOptimizersOwn(alignment_.bad, pair.bad)) {
+      suspicions_.Confirm(trace.suspicion, call_);
+    }
+  }
+
+  static bool IsOptimizersOwn(const Side& side, Id slot) {
+    const Id producer = side.flow.ProducerOf(side.dump.slots[slot].value);
+    return producer != kNone && side.flow.IsInOptimizer(producer);
   }
 
   void Gather(Id call, Intake& intake) {
@@ -178,6 +191,8 @@ class Judge {
       intake.error = std::max<double>(intake.error, trace.error);
       if (!trace.is_tainted())
         intake.epsilon = std::max(intake.epsilon, EpsilonOf(bad_.FormAt(slot).element));
+      if (trace.suspicion == intake.taint.suspicion)
+        intake.taint.depth = std::max(intake.taint.depth, trace.depth);
       if (trace.suspicion >= intake.taint.suspicion) continue;
       intake.taint = trace;
       intake.taint_norm = intake.operands.back().norm();
@@ -224,6 +239,12 @@ class Judge {
                                                  RoundingOf(0x1p-24) + kGrowth * drift_.ambient());
     Remember(intake_.noise, intake_.taint);
     if (facts.op.is_collective) Send();
+    // The learning rate would thin it out until it seemed to be gone.
+    if (const Id suspicion = intake_.taint.suspicion;
+        suspicion != kNone && flow_.IsInOptimizer(call_) &&
+        !flow_.IsInOptimizer(suspicions_.all()[suspicion].call)) {
+      suspicions_.Confirm(suspicion, call_);
+    }
     opened_here_ = kNone;
     bool gives_numbers = false;
     for (const SlotPair& pair : pairs_) {
@@ -271,13 +292,7 @@ class Judge {
            Blame(alignment_, {call_, pair, distance, allowed, intake_.error, now_})});
     } else if (error > allowed ||
                (error > 0 && argument && argument->is_setting && !intake_.taint.is_tainted())) {
-      if (opened_here_ == kNone && is_module())
-        opened_here_ = suspicions_.LooseSince(SearchStart());
-      if (opened_here_ == kNone) opened_here_ = Suspect(pair, distance, allowed, intake_.error);
-      // A setting's effect can be smaller than rounding, so it would seem to be gone at once.
-      if (argument && argument->is_setting && error < 1e-2)
-        suspicions_.Confirm(opened_here_, call_);
-      trace.suspicion = opened_here_;
+      trace.suspicion = SuspectOutput(pair, distance, allowed, argument && argument->is_setting);
       trace.taint = trace.error;
     }
     const double carried =
@@ -288,6 +303,18 @@ class Judge {
     TraceAt(pair.bad) = trace;
     Remember(trace.noise, trace);
     Grade(trace, allowed);
+  }
+
+  // A call's outputs share one suspicion.
+  Id SuspectOutput(SlotPair pair, const Distance& distance, double allowed,
+                   bool has_other_setting) {
+    if (opened_here_ == kNone && is_module()) opened_here_ = suspicions_.LooseSince(SearchStart());
+    if (opened_here_ == kNone) opened_here_ = Suspect(pair, distance, allowed, intake_.error);
+    // A setting's effect can be smaller than rounding, or stay in the optimizer's state for a later
+    // step. Either way it would seem to be gone.
+    if (has_other_setting && (distance.error() < 1e-2 || flow_.IsInOptimizer(call_)))
+      suspicions_.Confirm(opened_here_, call_);
+    return opened_here_;
   }
 
   // From when on an unrecorded operator may have read what is in this module's result.
@@ -343,7 +370,8 @@ class Judge {
 
   void ConsumeInputs() {
     for (const Id slot : bad_.SlotsOf(call_)) {
-      if (!bad_.IsOutputAt(slot)) suspicions_.Consume(bad_.slots[slot].value);
+      if (!bad_.IsOutputAt(slot) && !flow_.IsUnread(call_, slot))
+        suspicions_.Consume(bad_.slots[slot].value);
     }
   }
 

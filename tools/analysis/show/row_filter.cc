@@ -9,6 +9,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 
 namespace tensortap::analysis {
 namespace {
@@ -81,7 +83,8 @@ absl::StatusOr<RowFilter> RowFilter::Parse(std::string name,
   filter.pattern_ = name.empty() || name.find_first_of("*?") != std::string::npos
                         ? std::move(name)
                         : absl::StrCat("*", name, "*");
-  for (const std::string& written : conditions) {
+  const std::string all = absl::StrJoin(conditions, ",");
+  for (const std::string_view written : absl::StrSplit(all, ',', absl::SkipWhitespace())) {
     std::string text = absl::AsciiStrToLower(written);
     std::erase(text, ' ');
     Condition condition = WordCondition(text);
