@@ -42,12 +42,15 @@ def number_in(cell):
 @pytest.mark.parametrize("task", ["statistics", "md5", "tensor"])
 def test_workbook_is_msprobes(plant, table, task):
     runs = [run / "step0/rank0/dump.json" for run in plant(f"mish@0@mix@{task}")]
-    ours, theirs = (table(program, *runs, "-hl") for program in ("tensortap", "msprobe"))
+    # The build of 8.1.2 on PyPI has no -hl, and always colours.
+    ours, theirs = table("tensortap", *runs, "-hl"), table("msprobe", *runs)
     assert len(ours) > 1000
     assert [row["NPU Name"] for row in ours] == [row["NPU Name"] for row in theirs]
     differences = []
     for mine, expected in zip(ours, theirs, strict=True):
         assert list(mine) == list(expected)
+        if mine["NPU Name"].endswith(".memory_format"):  # msprobe loses its value.
+            continue
         for column in expected.keys() - {"Err_message"}:  # The words are our own.
             wanted = number_in(expected[column])
             if isinstance(wanted, float):

@@ -57,7 +57,8 @@ ValueFindings Nan() {
 TEST_CASE("A NaN that stays is one event, and one that comes back much later is another") {
   Job dead;
   CHECK(dead.Run(5000, [&](std::int64_t step) {
-    for (std::uint32_t site = step == 7 ? 5 : 1; step >= 7 && site < 10; ++site) {
+    if (step < 7) return 1.0;
+    for (std::uint32_t site = step == 7 ? 5 : 1; site < 10; ++site) {
       dead.Call(site, Direction::kForward, Nan());
     }
     return 1.0;

@@ -13,6 +13,7 @@ using Pairs = std::vector<std::pair<std::size_t, std::size_t>>;
 
 // After a difference, the sequences are in step again once so many kinds agree.
 constexpr std::size_t kRun = 8;
+constexpr std::size_t kLookahead = 32;
 constexpr std::size_t kMaxSide = 1024;
 
 // Structure outweighs numbers, since a faulty call's numbers are the ones that differ.
@@ -21,7 +22,9 @@ int Score(const Token& a, const Token& b) {
   if (a.kind != b.kind) return 0;
   const bool is_near = std::abs(a.size - b.size) <= 0.02F * std::abs(a.size);
   if (is_elsewhere && a.shapes != b.shapes && !is_near) return 1;
-  return 4 + (a.site == b.site && a.site != 0 ? 6 : 0) + (a.shapes == b.shapes ? 4 : 0) +
+  // Without stacks, equal results are the best sign that it is the same place.
+  const bool is_same_place = a.site != 0 && b.site != 0 ? a.site == b.site : std::abs(a.size - b.size) <= 1e-5F * std::abs(a.size);
+  return 4 + (is_same_place ? 6 : 0) + (a.shapes == b.shapes ? 4 : 0) +
          (a.gradients == b.gradients ? 3 : 0) + (a.arguments == b.arguments ? 1 : 0) +
          (is_near ? 1 : 0);
 }
@@ -89,12 +92,19 @@ Pairs AlignSequences(Tokens left, Tokens right) {
       pairs.emplace_back(i++, j++);
       continue;
     }
-    const bool is_short = std::max(left.size() - i, right.size() - j) <= 8 * kRun;
-    const auto [lefts, rights] = is_short ? std::pair(left.size() - i, right.size() - j)
-                                          : NextMeeting(left.subspan(i), right.subspan(j));
-    AlignStretch(left.subspan(i, lefts), right.subspan(j, rights), {i, j}, pairs);
+    // A meeting may be by chance, so what follows it has a say in the pairs before it.
+    const auto [lefts, rights] = NextMeeting(left.subspan(i), right.subspan(j));
+    const std::size_t before = pairs.size();
+    AlignStretch(left.subspan(i, std::min(lefts + kLookahead, left.size() - i)),
+                 right.subspan(j, std::min(rights + kLookahead, right.size() - j)), {i, j}, pairs);
     i += lefts;
     j += rights;
+    while (pairs.size() > before + 1 && (pairs.back().first >= i || pairs.back().second >= j)) pairs.pop_back();
+    if (pairs.size() == before) continue;
+    const bool is_last = i == left.size() && j == right.size();
+    if (is_last) break;
+    i = pairs.back().first + 1;
+    j = pairs.back().second + 1;
   }
   return pairs;
 }

@@ -62,7 +62,7 @@ Id FindPartners(const Alignment& alignment, bool by_structure, Id call,
 
 // As Python prints a list of strings.
 std::string StackText(const Dump& dump, Id stack) {
-  if (stack == kNone) return "None";
+  if (stack == kNone) return "N/A";
   std::string text;
   for (const Id frame : dump.stacks[stack])
     absl::StrAppend(&text, text.empty() ? "'" : ", '",
@@ -72,7 +72,7 @@ std::string StackText(const Dump& dump, Id stack) {
 
 std::string FileNames(const Alignment& alignment, SlotPair pair) {
   const auto name_of = [](const Dump& dump, Id slot) {
-    return slot == kNone || dump.FileAt(slot).empty() ? "-1" : dump.FileAt(slot);
+    return slot == kNone ? "N/A" : dump.FileAt(slot).empty() ? "-1" : dump.FileAt(slot);
   };
   return absl::StrCat("['", name_of(alignment.bad.dump, pair.bad), "', '",
                       name_of(alignment.good.dump, pair.good), "']");

@@ -29,7 +29,7 @@ std::string DtypeOf(const Leaf& leaf) {
     case Kind::kTensor:
       return form.dtype;
     case Kind::kNull:
-      return "<class 'NoneType'>";
+      return "None";
     case Kind::kBool:
       return "<class 'bool'>";
     case Kind::kInteger:
@@ -45,6 +45,7 @@ std::string DtypeOf(const Leaf& leaf) {
 
 std::string ShapeOf(const Leaf& leaf) {
   const Form& form = leaf.dump.FormAt(leaf.slot);
+  if (form.kind == Kind::kNull) return "None";
   if (form.type == "slice") return "(3,)";
   return form.kind == Kind::kOther ? leaf.dump.strings[leaf.dump.ValueAt(leaf.slot).text]
                                    : form.ShapeText();
@@ -55,13 +56,12 @@ Statistics StatisticsOf(const std::optional<Leaf>& leaf) {
   if (!leaf) return all(kNotApplicable);
   const Value& value = leaf->dump.ValueAt(leaf->slot);
   const Form& form = leaf->dump.FormAt(leaf->slot);
-  if (form.kind == Kind::kBool) return all(value.max != 0);
   if (IsNumber(form)) return all(value.max);
   if (form.kind != Kind::kTensor)
-    return all(form.kind == Kind::kText ? leaf->dump.strings[value.text] : "");
+    return all(form.kind == Kind::kOther ? "" : leaf->dump.strings[value.text]);
   const auto when = [&](Value::Flag flag, double number) {
     return !value.has(flag)                     ? SheetCell("")
-           : form.element == ElementType::kBool ? SheetCell(number != 0)
+           : form.element == ElementType::kBool ? SheetCell(number != 0 ? "True" : "False")
                                                 : SheetCell(number);
   };
   return {when(Value::kHasExtremes, value.max), when(Value::kHasExtremes, value.min),
@@ -72,6 +72,7 @@ std::string ChecksumOf(const Leaf& leaf) {
   const Value& value = leaf.dump.ValueAt(leaf.slot);
   if (leaf.dump.IsTensorAt(leaf.slot))
     return value.has(Value::kHasChecksum) ? absl::StrFormat("%08x", value.checksum) : "";
+  if (leaf.dump.FormAt(leaf.slot).kind == Kind::kNull) return kNotApplicable;
   const std::string& text = leaf.dump.strings[value.text];
   return absl::StrFormat("%08x", libdeflate_crc32(0, text.data(), text.size()));
 }
@@ -135,7 +136,7 @@ std::string AddMetrics(const TensorMetrics& metrics, TableRow& row) {
     return metrics.elements == 1 ? SheetCell("unsupported") : SheetCell(number);
   };
   row.cells.insert(row.cells.end(),
-                   {unless_single(metrics.cosine), metrics.distance, metrics.largest_error,
+                   {unless_single(metrics.cosine), unless_single(metrics.distance), metrics.largest_error,
                     metrics.largest_relative_error, unless_single(metrics.within_one_thousandth),
                     unless_single(metrics.within_five_thousandths)});
   row.difference = metrics.largest_error;
