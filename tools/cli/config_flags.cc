@@ -14,6 +14,16 @@
 #include "proto/config/user_path.h"
 
 namespace tensortap {
+namespace {
+
+absl::StatusOr<std::string> ResolveOut(const std::string& out) {
+  absl::StatusOr<std::string> path = ResolveUserPath(out);
+  if (!out.empty() && path.ok()) return path;
+  return absl::InvalidArgumentError(absl::StrCat(
+      "--out is \"", out, "\", but ", path.ok() ? "must name a folder." : path.status().message()));
+}
+
+}  // namespace
 
 v1::ConfigChange::Words ToWords(const std::vector<std::string>& values) {
   v1::ConfigChange::Words words;
@@ -65,12 +75,8 @@ std::vector<Argument> ConfigFlags::After(std::vector<Argument> own, bool with_st
 absl::StatusOr<v1::ConfigChange> ConfigFlags::ToChange() const {
   v1::ConfigChange change;
   if (out_) {
-    const absl::StatusOr<std::string> path = ResolveUserPath(*out_);
-    if (out_->empty() || !path.ok()) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("--out is \"", *out_, "\", but ",
-                       path.ok() ? "must name a folder." : path.status().message()));
-    }
+    const absl::StatusOr<std::string> path = ResolveOut(*out_);
+    if (!path.ok()) return path.status();
     change.set_dump_path(*path);
   }
   if (config_) {

@@ -190,7 +190,7 @@ int Control(const ControlFlags& flags, v1::ConfigChange change, std::int64_t ste
   if (step_count != 0) change.mutable_step();
   if (const auto& flight = change.replacement().flight();
       !flight.command().empty() || !flight.webhook().empty()) {
-    Warn("\"command\" and \"webhook\" are ignored. A job keeps those that it was started with.");
+    Warn(R"("command" and "webhook" are ignored. A job keeps those that it was started with.)");
     change.mutable_replacement()->mutable_flight()->clear_command();
     change.mutable_replacement()->mutable_flight()->clear_webhook();
   }

@@ -31,6 +31,22 @@ std::string_view KeyOf(const Dump& dump, Id slot) {
   return CanonicalParameter(absl::StripPrefix(dump.PathAt(slot), "parameters."));
 }
 
+// `is_taken` has an entry for each of the good call's slots, from `first` on.
+void PairFreeSlots(Id first, std::vector<bool>& is_taken, std::vector<SlotPair>& pairs,
+                   const auto& fits) {
+  const auto count = static_cast<Id>(is_taken.size());
+  Id next = 0;  // Slots mostly come in the same order, so the search begins after the last find.
+  for (SlotPair& pair : pairs) {
+    for (Id tried = 0; pair.good == kNone && tried < std::min<Id>(count, 4096); ++tried) {
+      const Id at = (next + tried) % count;
+      if (is_taken[at] || !fits(first + at, pair.bad)) continue;
+      pair.good = first + at;
+      is_taken[at] = true;
+      next = at + 1;
+    }
+  }
+}
+
 }  // namespace
 
 Alignment::Alignment(const Dump& good_dump, const Dump& bad_dump, const Mapping& mapping)
@@ -70,18 +86,8 @@ void Alignment::PairSlots(Id bad_call, std::vector<SlotPair>& pairs) const {
   pairs.clear();
   for (const Id slot : b.SlotsOf(bad_call)) pairs.push_back({kNone, slot});
   const auto pair_where = [&](const auto& fits) {
-    Id next = 0;  // Slots mostly come in the same order, so the search begins after the last find.
-    for (SlotPair& pair : pairs) {
-      for (Id tried = 0; pair.good == kNone && tried < std::min<Id>(count, 4096); ++tried) {
-        const Id at = (next + tried) % count;
-        if (is_taken[at] || a.slots[first + at].role != b.slots[pair.bad].role ||
-            !fits(first + at, pair.bad))
-          continue;
-        pair.good = first + at;
-        is_taken[at] = true;
-        next = at + 1;
-      }
-    }
+    PairFreeSlots(first, is_taken, pairs,
+                  [&](Id x, Id y) { return a.slots[x].role == b.slots[y].role && fits(x, y); });
   };
   const auto api = mapping_.apis.find(b.StemOf(bad_call));
   if (!mapping_.empty()) {

@@ -18,12 +18,13 @@ constexpr std::size_t kMaxSide = 1024;
 
 // Structure outweighs numbers, since a faulty call's numbers are the ones that differ.
 int Score(const Token& a, const Token& b) {
-  const bool is_elsewhere = a.site != b.site && a.site != 0 && b.site != 0;
   if (a.kind != b.kind) return 0;
   const bool is_near = std::abs(a.size - b.size) <= 0.02F * std::abs(a.size);
-  if (is_elsewhere && a.shapes != b.shapes && !is_near) return 1;
   // Without stacks, equal results are the best sign that it is the same place.
-  const bool is_same_place = a.site != 0 && b.site != 0 ? a.site == b.site : std::abs(a.size - b.size) <= 1e-5F * std::abs(a.size);
+  const bool is_same_place = a.site != 0 && b.site != 0
+                                 ? a.site == b.site
+                                 : std::abs(a.size - b.size) <= 1e-5F * std::abs(a.size);
+  if (!is_same_place && a.shapes != b.shapes && !is_near) return 0;
   return 4 + (is_same_place ? 6 : 0) + (a.shapes == b.shapes ? 4 : 0) +
          (a.gradients == b.gradients ? 3 : 0) + (a.arguments == b.arguments ? 1 : 0) +
          (is_near ? 1 : 0);
@@ -99,7 +100,8 @@ Pairs AlignSequences(Tokens left, Tokens right) {
                  right.subspan(j, std::min(rights + kLookahead, right.size() - j)), {i, j}, pairs);
     i += lefts;
     j += rights;
-    while (pairs.size() > before + 1 && (pairs.back().first >= i || pairs.back().second >= j)) pairs.pop_back();
+    while (pairs.size() > before + 1 && (pairs.back().first >= i || pairs.back().second >= j))
+      pairs.pop_back();
     if (pairs.size() == before) continue;
     const bool is_last = i == left.size() && j == right.size();
     if (is_last) break;

@@ -76,9 +76,9 @@ absl::Status ReadStacks(const std::string& file, const OnBytes& on_bytes, Dump& 
       frames.push_back(dump.strings.Intern(TextOf(frame)));
     const auto [entry, is_new] = known.try_emplace(frames, static_cast<Id>(dump.stacks.size()));
     if (is_new) dump.stacks.push_back(frames);
+    const Id stack = entry->second;
     const auto assign = [&](std::string_view name) {
-      if (const Id call = dump.FindCall(name); call != kNone)
-        dump.calls[call].stack = entry->second;
+      if (const Id call = dump.FindCall(name); call != kNone) dump.calls[call].stack = stack;
     };
     if (!is_grouped) return assign(key);
     for (const Json& name : value[0].GetArray()) assign(TextOf(name));

@@ -53,7 +53,7 @@ absl::StatusOr<Request> Request::Read(const std::string& path) {
     KeepListed(Find(*json, "rank_id"), &Source::rank, *run);
     KeepListed(Find(*json, "step_id"), &Source::step, *run);
     if (run->sources.empty())
-      return refuse(absl::StrCat(key, " has no dump that \"rank_id\" and \"step_id\" select."));
+      return refuse(absl::StrCat(key, R"( has no dump that "rank_id" and "step_id" select.)"));
   }
   if (const JsonValue* const stack = Find(*json, "stack_path");
       stack != nullptr && !stack->text.empty() && request.tested.names_rank) {

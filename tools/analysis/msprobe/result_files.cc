@@ -119,7 +119,7 @@ absl::StatusOr<std::string> WriteAnomalyFile(const Birth& birth, const std::stri
   if (status.ok()) status = MakeFolder(folder);
   std::vector<std::string> scopes = place.parents;
   scopes.push_back(place.name);
-  const std::string path =
+  std::string path =
       fs::path(folder) / absl::StrCat("anomaly_analyze_", absl::GetCurrentTimeNanos(), ".json");
   if (status.ok()) {
     status = WriteOutputFile(

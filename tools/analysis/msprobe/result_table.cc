@@ -78,6 +78,18 @@ std::string FileNames(const Alignment& alignment, SlotPair pair) {
                       name_of(alignment.good.dump, pair.good), "']");
 }
 
+std::vector<TableRow> RowsOf(const Alignment& alignment, TableMode mode, Id partner, Id call,
+                             const std::vector<SlotPair>& pairs) {
+  std::vector<TableRow> rows;
+  rows.reserve(pairs.size());
+  for (const auto [good, bad] : pairs) {
+    rows.push_back(MakeRow(
+        mode, {alignment.bad.dump, call, bad},
+        good == kNone ? std::nullopt : std::optional(Leaf{alignment.good.dump, partner, good})));
+  }
+  return rows;
+}
+
 }  // namespace
 
 absl::StatusOr<std::optional<std::uint64_t>> WriteResultTable(const Alignment& alignment,
@@ -99,14 +111,9 @@ absl::StatusOr<std::optional<std::uint64_t>> WriteResultTable(const Alignment& a
   std::optional<std::uint64_t> wanted_row;
   std::uint64_t count = 0;
   std::vector<SlotPair> pairs;
-  std::vector<TableRow> rows;
   for (Id call = 0; call < tested.record_count; ++call) {
     const Id partner = FindPartners(alignment, options.pairs_by_structure, call, pairs);
-    rows.clear();
-    for (const auto [good, bad] : pairs)
-      rows.push_back(
-          MakeRow(mode, {tested, call, bad},
-                  good == kNone ? std::nullopt : std::optional(Leaf{trusted, partner, good})));
+    std::vector<TableRow> rows = RowsOf(alignment, mode, partner, call, pairs);
     if (options.highlights && mode != TableMode::kChecksums) Highlight(rows);
     for (std::size_t i = 0; i < rows.size(); ++i, ++count) {
       if (call == wanted && !wanted_row &&

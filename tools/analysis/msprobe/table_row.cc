@@ -135,10 +135,10 @@ std::string AddMetrics(const TensorMetrics& metrics, TableRow& row) {
   const auto unless_single = [&](double number) {
     return metrics.elements == 1 ? SheetCell("unsupported") : SheetCell(number);
   };
-  row.cells.insert(row.cells.end(),
-                   {unless_single(metrics.cosine), unless_single(metrics.distance), metrics.largest_error,
-                    metrics.largest_relative_error, unless_single(metrics.within_one_thousandth),
-                    unless_single(metrics.within_five_thousandths)});
+  row.cells.insert(row.cells.end(), {unless_single(metrics.cosine), unless_single(metrics.distance),
+                                     metrics.largest_error, metrics.largest_relative_error,
+                                     unless_single(metrics.within_one_thousandth),
+                                     unless_single(metrics.within_five_thousandths)});
   row.difference = metrics.largest_error;
   if (metrics.elements == 1) return "None";
   row.cosine = metrics.cosine;

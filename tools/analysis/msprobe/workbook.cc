@@ -54,8 +54,6 @@ void AppendCell(const SheetCell& cell, std::string_view opening, std::string& ou
     std::string_view spelt(digits, PutReal(*number, digits));
     if (spelt.ends_with(".0")) spelt.remove_suffix(2);
     out.append("><v>").append(spelt).append("</v></c>");
-  } else if (const bool* const truth = std::get_if<bool>(&cell)) {
-    out += *truth ? R"( t="b"><v>1</v></c>)" : R"( t="b"><v>0</v></c>)";
   } else if (text != nullptr && text->empty()) {
     out += "/>";
   } else {

@@ -16,7 +16,7 @@
 namespace tensortap::analysis {
 
 // Empty text is an empty cell.
-using SheetCell = std::variant<std::string, double, bool>;
+using SheetCell = std::variant<std::string, double>;
 
 enum class Fill : std::uint8_t { kPlain, kYellow, kRed };
 

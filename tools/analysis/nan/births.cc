@@ -12,7 +12,7 @@ namespace {
 constexpr Id kMask = kNone - 1;
 
 bool HasOnlyMinusInf(const Value& value) {
-  return !value.has_nan() && value.min == -INFINITY && value.max != INFINITY;
+  return !value.has_nan() && value.min == -HUGE_VAL && value.max != HUGE_VAL;
 }
 
 // Programs use these to get rid of non-finite elements.

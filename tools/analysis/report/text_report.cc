@@ -88,8 +88,7 @@ void AddNames(std::string_view what, std::uint64_t count, const std::vector<std:
               Page& page) {
   if (count == 0) return;
   const std::size_t shown = std::min<std::size_t>(names.size(), 3);
-  page.Line(absl::StrCat(what, ": ",
-                         absl::StrJoin(names.begin(), names.begin() + std::ptrdiff_t(shown), ", "),
+  page.Line(absl::StrCat(what, ": ", absl::StrJoin(std::span(names).first(shown), ", "),
                          count > shown ? absl::StrCat(" and ", count - shown, " more") : "", "."));
 }
 
