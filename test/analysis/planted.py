@@ -116,6 +116,7 @@ class Gated(nn.Module):
     def forward(self, x):
         normal = self.norm(x)
         gate = torch.tanh(self.gate(normal.detach() if self.has("detached") else normal))
+        gate = F.dropout(gate, 0.0)  # It returns its input, and so shares the node of tanh.
         y = gate * self.value(x if self.has("miswired") else normal)
         if self.has("narrowed"):
             y = y.bfloat16().float()
@@ -187,6 +188,10 @@ def inflate_the_weights_gradient(result):
     aten.mul_(result[1], 1.01)
 
 
+def inflate(result):
+    aten.mul_(result, 1.01)
+
+
 def reverse_the_batch(result):
     aten.copy_(result, aten.flip(result, [0]))
 
@@ -221,6 +226,11 @@ FAULTS = {
         Run(),
         kernel(aten.convolution_backward, 2, 0, inflate_the_weights_gradient),
         *(2, 0, "Functional.conv2d.1.backward"),
+    ),
+    "inflated_at_an_edge": (
+        Run(),
+        kernel(aten.threshold_backward, 1, 0, inflate),
+        *(1, 0, "Functional.relu.0.backward"),
     ),
     "reversed_batch": (
         TWO,

@@ -175,7 +175,7 @@ def test_other_peoples_dumps(shared, tmp_path):
         assert verdict("nan", dumps / name)["found"] is False
     runs = (dumps / "pangu_pytorch", dumps / "pangu_mindspore")
     dump = verdict("compare", *runs, "--map", runs[1] / "layer_mapping.yaml")["dumps"][0]
-    assert dump["compared"] >= 7
+    assert dump["compared"] >= 6
     for name in (
         "Mint.logical_or.0.forward",
         "Primitive.norm.RmsNorm.0.forward",

@@ -6,6 +6,7 @@
 #include "tools/analysis/compare/arguments.h"
 #include "tools/analysis/compare/blame.h"
 #include "tools/analysis/compare/omissions.h"
+#include "tools/analysis/compare/pattern.h"
 #include "tools/analysis/compare/suspicions.h"
 #include "tools/analysis/compare/tolerance.h"
 
@@ -251,7 +252,7 @@ class Judge {
       if (!AreTensors(pair) || !bad_.IsOutputAt(pair.bad)) continue;
       gives_numbers = true;
       // A module hands on what its last operator gave.
-      if (is_module() && IsKnown(pair)) {
+      if ((is_module() || flow_.BorrowsItsNode(call_)) && IsKnown(pair)) {
         Grade(TraceAt(pair.bad), 0);
       } else {
         JudgeOutput(pair, facts, argument);
@@ -276,7 +277,9 @@ class Judge {
     Trace trace{.partner = good_.slots[pair.good].value, .error = static_cast<float>(error)};
     facts.rounding =
         baseline_.Tighten(RoundingOf(std::max(intake_.epsilon, EpsilonAt(pair))), pair.good);
-    const Tolerance tolerance = ToleranceOf(facts, output);
+    Tolerance tolerance = ToleranceOf(facts, output);
+    if (tolerance.flips > 0 && IsScaled(good_.ValueAt(pair.good), *output.value, *output.form))
+      tolerance.allowed -= tolerance.flips;
     const double allowed = Calibrated(tolerance.allowed, distance, pair);
     const bool hides_errors =
         IsMaskLike(*output.value) || (distance.norm > 0 && !output.value->has(Value::kHasSketch) &&

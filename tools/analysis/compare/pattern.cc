@@ -2,13 +2,19 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 #include "absl/strings/str_format.h"
 
 namespace tensortap::analysis {
 namespace {
 
-std::string PatternOfSketches(const Sketch& good, const Sketch& bad) {
+struct Fit {
+  std::optional<double> factor;   // If that explains the difference.
+  std::optional<double> outlier;  // If one bucket does.
+};
+
+Fit FitSketches(const Sketch& good, const Sketch& bad) {
   double squares = 0;
   double largest = 0;
   double product = 0;
@@ -21,16 +27,23 @@ std::string PatternOfSketches(const Sketch& good, const Sketch& bad) {
     good_squares += good[i] * good[i];
     bad_squares += bad[i] * bad[i];
   }
-  if (squares == 0 || good_squares == 0) return "";
+  if (squares == 0 || good_squares == 0) return {};
+  if (largest * largest > 0.99 * squares) return {.factor = {}, .outlier = largest};
   const double factor = product / good_squares;
-  if (bad_squares - factor * product < 0.01 * squares)
-    return absl::StrFormat("the good tensor times %.4g", factor);
-  return largest * largest > 0.99 * squares
-             ? absl::StrFormat("as if one element were off by %.4g", largest)
-             : "";
+  if (bad_squares - factor * product >= 0.01 * squares) return {};
+  return {.factor = factor, .outlier = {}};
+}
+
+bool HaveSketches(const Value& good, const Value& bad, const Form& form) {
+  return form.elements > kSketchBuckets && good.has(Value::kHasSketch) &&
+         bad.has(Value::kHasSketch);
 }
 
 }  // namespace
+
+bool IsScaled(const Value& good, const Value& bad, const Form& form) {
+  return HaveSketches(good, bad, form) && FitSketches(good.Unpack(), bad.Unpack()).factor;
+}
 
 std::string PatternOf(const Value& good, const Value& bad, const Form& form,
                       const Distance& distance) {
@@ -46,12 +59,11 @@ std::string PatternOf(const Value& good, const Value& bad, const Form& form,
     default:
       break;
   }
-  if (form.elements <= kSketchBuckets || !good.has(Value::kHasSketch) ||
-      !bad.has(Value::kHasSketch))
-    return "";
+  if (!HaveSketches(good, bad, form)) return "";
   if (bad.norm == 0 && bad.has(Value::kHasNorm)) return "all zeros";
-  if (std::string pattern = PatternOfSketches(good.Unpack(), bad.Unpack()); !pattern.empty())
-    return pattern;
+  const Fit fit = FitSketches(good.Unpack(), bad.Unpack());
+  if (fit.factor) return absl::StrFormat("the good tensor times %.4g", *fit.factor);
+  if (fit.outlier) return absl::StrFormat("as if one element were off by %.4g", *fit.outlier);
   Value a = good;
   a.flags &= ~(Value::kHasSketch | Value::kHasChecksum);
   const bool has_same_statistics =

@@ -12,6 +12,9 @@ namespace tensortap::analysis {
 std::string PatternOf(const Value& good, const Value& bad, const Form& form,
                       const Distance& distance);
 
+// Whether the bad tensor is the good one times a number.
+bool IsScaled(const Value& good, const Value& bad, const Form& form);
+
 }  // namespace tensortap::analysis
 
 #endif  // TENSORTAP_TOOLS_ANALYSIS_COMPARE_PATTERN_H_

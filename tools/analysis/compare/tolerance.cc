@@ -139,9 +139,10 @@ Tolerance ToleranceOf(const CallFacts& call, const Operand& output) {
   const double growth =
       call.is_module && call.op.effect != Effect::kProduct ? 2 * kGrowth : kGrowth;
   const double steepness = Steepness(call);
+  tolerance.flips = Flips(call, output, tolerance.inherited, norm);
   tolerance.allowed =
       (rounding + growth * tolerance.inherited * steepness) * tolerance.cancellation +
-      Flips(call, output, tolerance.inherited, norm);
+      tolerance.flips;
   if (output.form->element == ElementType::kFloat16)
     tolerance.allowed += kSmallestHalf * std::sqrt(output.form->elements) / norm;
   for (const Operand& input : call.inputs) {

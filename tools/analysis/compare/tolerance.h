@@ -29,6 +29,7 @@ struct Tolerance {
   double allowed = 0;       // Relative to the output's norm, as is `inherited`.
   double inherited = 0;     // The noise that the inputs are expected to leave in it.
   double cancellation = 1;  // How much larger the output would be if nothing cancelled.
+  double flips = 0;         // The part of `allowed` that is for single elements crossing an edge.
 };
 
 struct CallFacts {

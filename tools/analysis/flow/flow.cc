@@ -55,6 +55,16 @@ bool Flow::IsInOptimizer(Id call) const {
   return parent != kNone && dump_.calls[parent].phase == Phase::kOther;
 }
 
+bool Flow::BorrowsItsNode(Id call) const {
+  const Id forward = dump_.calls[call].twin;
+  if (dump_.calls[call].phase != Phase::kBackward || forward == kNone ||
+      dump_.calls[forward].slot_count < 2)
+    return false;
+  const auto slots = dump_.SlotsOf(forward);
+  return dump_.IsOutputAt(slots.back()) &&
+         dump_.slots[slots.back()].value == dump_.slots[slots.front()].value;
+}
+
 Id Flow::FindArgument(Id call, std::string_view keyword, std::string_view position) const {
   for (const Id slot : dump_.SlotsOf(call)) {
     if (dump_.slots[slot].role != Role::kInput || dump_.FormAt(slot).kind == Kind::kNull) continue;
