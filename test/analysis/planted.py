@@ -30,6 +30,7 @@ class Run:
     seed: int = 0
     ranks: int = 1
     autocast: torch.dtype | None = None
+    fused: bool = False
     other_hardware: bool = False
     changes: tuple[str, ...] = ()
     kernel: tuple | None = None  # The operator, the step, the call, the rank, and what it does.
@@ -151,7 +152,8 @@ def train(run, rank, out):
     if has("checkpoint"):
         model.project.weight.data[3] = 0
     betas = (0.9, 0.99 if has("beta") else 0.999)
-    optimizer = torch.optim.AdamW(model.parameters(), 3e-3, betas, foreach=False)
+    rate = 2e-3 if has("fused_rate") else 3e-3
+    optimizer = torch.optim.AdamW(model.parameters(), rate, betas, foreach=False, fused=run.fused)
     torch.manual_seed(1000 * run.seed + rank)
     for step in range(STEPS):
         images, labels = torch.randn(BATCH, 3, 8, 8), torch.randint(CLASSES, (BATCH,))
@@ -163,12 +165,16 @@ def train(run, rank, out):
         debugger.start(model)
         with Hardware(run, step, rank):
             with torch.autocast("cpu", run.autocast, enabled=run.autocast is not None):
-                loss = F.cross_entropy(model(images), labels)
+                logits = model(images)
+                loss = F.cross_entropy(logits.view(-1, CLASSES).float(), labels)
+                if has("z_loss"):
+                    loss = loss + 0.01 * logits.logsumexp(-1).square().mean()
             loss.backward()
         for name, parameter in model.named_parameters() if run.ranks > 1 else ():
             if not (has("unreduced") and name == "head.weight"):
                 dist.all_reduce(parameter.grad, dist.ReduceOp.AVG)
-        nn.utils.clip_grad_norm_(model.parameters(), 0.5, foreach=False)
+        if not has("unclipped"):
+            nn.utils.clip_grad_norm_(model.parameters(), 0.5, foreach=False)
         optimizer.step()
         debugger.stop()
         debugger.step()
@@ -214,6 +220,9 @@ FAULTS = {
     "temperature": (Run(), {}, 0, 0, "Tensor.__mul__.3.forward"),
     "checkpoint": (Run(), {}, 0, 0, "Module.project.Linear.forward.0"),
     "beta": (Run(), {}, 0, 0, "Tensor.addcmul_.0.forward"),
+    "z_loss": (Run(), {}, 0, 0, "Tensor.logsumexp.0.forward"),
+    "unclipped": (Run(), {}, 0, 0, "Torch.vector_norm.0.forward"),
+    "fused_rate": (Run(fused=True), {}, 0, 0, "Torch._fused_adamw_.0.forward"),
     "labels": (Run(), {}, 2, 0, "Functional.cross_entropy.0.forward"),
     "corrupt_image": (Run(), {}, 1, 0, "Module.stem.Sequential.forward.0"),
     "unreduced": (TWO, {}, 0, 0, "Distributed.all_reduce.17.forward"),

@@ -167,6 +167,25 @@ def test_nan_looks_past_a_loss_scalers_overflow(tmp_path):
     assert place(verdict("nan", tmp_path)) == (2, 0, "Torch.log.0.forward")
 
 
+def test_nan_looks_past_a_metric_that_is_only_logged(tmp_path):
+    perplexity = {"Torch.exp.0.forward": call([tensor(500)], tensor(INF))}
+    write_dump(tmp_path, perplexity)
+    assert place(verdict("nan", tmp_path)) == (0, 0, "Torch.exp.0.forward")
+    weighted = call([], tensor(NAN, 2)) | {"parameters": {"weight": tensor(NAN, 1)}}
+    write_dump(tmp_path, {"Module.fc.Linear.forward.0": weighted}, step=1, level="mix")
+    first = verdict("nan", tmp_path)["first"]
+    assert (first["step"], first["cause"]) == (1, "parameter") and "update" in first["summary"]
+
+
+def test_unwritten_outputs_of_mindspores_batch_norm_are_ignored(tmp_path):
+    for side, junk in (("good", 0), ("bad", NAN)):
+        record = call([tensor(1, 2)], tensor(-1, 1), tensor(junk, 3), tensor(junk, 4))
+        path = write_dump(tmp_path / side, {"Primitive.bn_train.BatchNorm.0.forward": record})
+        path.write_text(path.read_text().replace("pytorch", "mindspore"))
+    assert verdict("compare", tmp_path / "good", path)["diverged"] is False
+    assert verdict("nan", path)["found"] is False
+
+
 def test_other_peoples_dumps(shared, tmp_path):
     dumps = shared / "data/peer-dumps"
     for name in ("resnet50_gpu_v26", "pangu_pytorch", "pangu_mindspore", "rotary_2024"):

@@ -109,7 +109,9 @@ def test_another_precision_is_a_difference_unless_it_is_meant(plant):
 
 def test_baseline_excuses_what_two_good_runs_do_and_no_more(plant):
     good, varying = plant("padding")
-    assert place(verdict("compare", good, varying, "--baseline", varying)) is None
+    excused = verdict("compare", good, varying, "--baseline", varying)
+    assert place(excused) is None
+    assert any("can hide faults" in note for note in excused["notes"])
     second = plant("float32@0")[1]
     assert place(verdict("compare", good, varying, "--baseline", second)) == FAULTS["padding"][2:]
 

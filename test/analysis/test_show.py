@@ -36,6 +36,17 @@ def test_tree(run):
     assert found == [(0, "body", "nan"), (1, "body.fc", 500)]
 
 
+def test_tree_of_a_graph_whose_cells_begin_after_their_children(tmp_path):
+    inner, outer = "Cell.body.fc.Dense.forward.0", "Cell.body.Block.forward.0"
+    records = {
+        name: call([], tensor(1)) | {"tensortap": {"begin": at, "end": at + 2}}
+        for at, name in enumerate((inner, outer))
+    }
+    write_dump(tmp_path, records, level="L0", construct={inner: outer})
+    found = [(r["depth"], r["module"]) for r in rows(tmp_path, "--tree")]
+    assert found == [(0, "body"), (1, "body.fc")]
+
+
 @pytest.mark.parametrize(
     ("flags", "count"),
     [
@@ -63,4 +74,4 @@ def test_names_stay_text(run):
 def test_mistakes(run):
     assert "is no condition" in tensortap("show", run, "--where", "nrom>1", status=2).stderr
     assert "--step" in tensortap("show", run, "--step", "x", status=2).stderr
-    assert "no dump of that" in tensortap("show", run, "--rank", 3, status=2).stderr
+    assert "no dump of rank 3" in tensortap("show", run, "--rank", 3, status=2).stderr

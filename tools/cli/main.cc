@@ -71,6 +71,12 @@ std::string Complaint(const Command& root, const CLI::App& app, const CLI::Error
     for (const Argument& each : command->arguments) known.emplace_back(each.name);
   }
   for (const std::string& word : app.remaining(/*recurse=*/true)) {
+    if (word == "nan_analyze" ||
+        (word == "-i" && !chosen.empty() && chosen.front()->get_name() == "compare")) {
+      return what +
+             "\nmsprobe's commands begin with `tensortap -f pytorch` or `tensortap -f "
+             "mindspore`.\n";
+    }
     if (const auto nearest = NearestWord(word, known)) {
       return absl::StrCat(what, "\nDid you mean ", *nearest, "?\n");
     }

@@ -44,6 +44,9 @@ int Conclude(const auto& result, std::optional<bool> verdict, bool as_json) {
 }
 
 int Compare(const CompareFlags& flags) {
+  if (flags.html && flags.html->starts_with("--")) {
+    return Trouble(absl::InvalidArgumentError("--html needs a file's name, such as report.html."));
+  }
   analysis::ComparisonOptions options;
   options.strictness = flags.strictness;
   for (const std::string& path : flags.maps.value_or(std::vector<std::string>())) {

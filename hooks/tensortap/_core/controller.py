@@ -23,6 +23,8 @@ from tensortap._errors import ConfigError, UsageError, warn
 if TYPE_CHECKING:
     from tensortap._native import Recorder
 
+_PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
 _MAX_NUMBER = 2**62
 
 
@@ -127,7 +129,10 @@ class Controller:
 
     def note_failure(self, error: BaseException) -> None:
         if self._attached is not None:
-            frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
+            frames = list(traceback.walk_tb(error.__traceback__))
+            # Our wrappers only pass the framework's errors on.
+            theirs = [f for f in frames if not f[0].f_code.co_filename.startswith(_PACKAGE_FOLDER)]
+            frame, line = (theirs or frames)[-1]
             place = f"{frame.f_code.co_filename}:{line}"
             self._attached.note_cut_short(f"{type(error).__name__} was raised at {place}.")
 

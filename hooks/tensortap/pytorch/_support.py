@@ -44,7 +44,7 @@ _FRAME_RULES = (
     Rule("/megatron/core/optimizer/", _CLIPPING, region="clip_grad"),
 )
 _BULK_OPERATORS = (
-    "torch's foreach, fused and loss-scaling operators are not recorded. "
+    "Most of torch's foreach, fused and loss-scaling operators are not recorded. "
     "To see inside an optimizer or clipping, pass it foreach=False and no fused=True."
 )
 _FAST_PATH = (

@@ -58,7 +58,8 @@ TEST_CASE("A NaN that stays is one event, and one that comes back much later is 
   Job dead;
   CHECK(dead.Run(5000, [&](std::int64_t step) {
     if (step < 7) return 1.0;
-    for (std::uint32_t site = step == 7 ? 5 : 1; site < 10; ++site) {
+    const std::uint32_t first = step == 7 ? 5 : 1;
+    for (std::uint32_t site = first; site < 10; ++site) {
       dead.Call(site, Direction::kForward, Nan());
     }
     return 1.0;

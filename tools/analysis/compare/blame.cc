@@ -57,9 +57,7 @@ std::string OriginOf(const Side& side, Id slot) {
   return producer == kNone ? "no recorded call" : side.dump.NameOf(producer);
 }
 
-std::optional<Finding> BlameLoneSource(const Alignment& alignment, SlotPair slots) {
-  const Id extra = LoneSourceOf(alignment.bad, slots.bad);
-  const Id missing = LoneSourceOf(alignment.good, slots.good);
+std::optional<Finding> BlameLoneCalls(const Alignment& alignment, Id missing, Id extra) {
   if (extra != kNone && missing != kNone) {
     Finding finding =
         FindingAt(alignment, extra, Cause::kReplaced,
@@ -73,26 +71,59 @@ std::optional<Finding> BlameLoneSource(const Alignment& alignment, SlotPair slot
   return std::nullopt;
 }
 
+std::optional<Finding> BlameLoneSource(const Alignment& alignment, SlotPair slots) {
+  return BlameLoneCalls(alignment, LoneSourceOf(alignment.good, slots.good),
+                        LoneSourceOf(alignment.bad, slots.bad));
+}
+
+// An unpartnered forward call that adds to that gradient, as a further term of the loss does.
+Id LoneContributorTo(const Side& side, Id call, Id slot) {
+  for (const Id backward : side.flow.ContributorsTo(call, slot)) {
+    if (side.IsAlone(side.dump.calls[backward].twin)) return side.dump.calls[backward].twin;
+  }
+  return kNone;
+}
+
+// The first unpartnered call of a region, such as clipping, that ran before that one of the
+// optimizer.
+Id LonePreparationFor(const Side& side, Id call) {
+  for (const auto [earlier, is_end] : side.dump.events) {
+    if (earlier == call) break;
+    if (side.IsAlone(earlier) && side.flow.IsInOptimizer(earlier) &&
+        side.dump.calls[earlier].parent != side.dump.calls[call].parent)
+      return earlier;
+  }
+  return kNone;
+}
+
 Finding BlameInput(const Alignment& alignment, const Suspicion& suspicion) {
   const auto [good_slot, bad_slot] = suspicion.slots;
   if (alignment.bad.dump.slots[bad_slot].role == Role::kParameter) {
     Finding finding =
         FindingAt(alignment, suspicion.call, Cause::kParameter, "One of its parameters differs.");
-    finding.hint =
-        "Check how the weights are initialised or loaded, and the updates before this step.";
+    finding.hint = "Check how the weights are initialised or loaded.";
     return finding;
   }
   if (std::optional<Finding> lone = BlameLoneSource(alignment, suspicion.slots)) return *lone;
+  const bool is_in_optimizer = alignment.bad.flow.IsInOptimizer(suspicion.call);
+  if (is_in_optimizer) {
+    const Id missing = LonePreparationFor(alignment.good, alignment.bad.partners[suspicion.call]);
+    const Id extra = LonePreparationFor(alignment.bad, suspicion.call);
+    if (std::optional<Finding> lone = BlameLoneCalls(alignment, missing, extra)) return *lone;
+  }
   Finding finding =
       FindingAt(alignment, suspicion.call, Cause::kInput, "It is given another tensor.");
   const std::string good_origin = OriginOf(alignment.good, good_slot);
   const std::string bad_origin = OriginOf(alignment.bad, bad_slot);
   finding.hint = good_origin == bad_origin && alignment.bad.flow.ProducerOf(
                                                   alignment.bad.dump.slots[bad_slot].value) == kNone
-                     ? "No recorded call gave that tensor. Check the data, constants such as "
-                       "masks, and what ran unrecorded or wrote in place."
+                     ? "No recorded call gave that tensor. Check how it is sliced or written in "
+                       "place, the data, and constants such as masks."
                      : absl::StrCat("That tensor comes from ", good_origin,
                                     " in the good run, and from ", bad_origin, " in the bad one.");
+  if (is_in_optimizer)
+    finding.hint +=
+        " Check that both runs clear, accumulate, reduce and scale their gradients alike.";
   return finding;
 }
 
@@ -130,6 +161,10 @@ std::optional<Finding> BlameUnrecordedGradient(const Alignment& alignment,
       (bad.IsOutputAt(slot) && !bad.calls[suspicion.call].is_module))
     return std::nullopt;
   if (std::optional<Finding> cut = FindGradientCut(alignment)) return cut;
+  const Id missing = LoneContributorTo(alignment.good, alignment.bad.partners[suspicion.call],
+                                       suspicion.slots.good);
+  const Id extra = LoneContributorTo(alignment.bad, suspicion.call, slot);
+  if (std::optional<Finding> lone = BlameLoneCalls(alignment, missing, extra)) return lone;
   const Id producer = alignment.bad.flow.ProducerOf(bad.slots[slot].value);
   if ((producer != kNone && !bad.calls[producer].is_module) ||
       LoneSourceOf(alignment.good, suspicion.slots.good) != kNone)
@@ -179,6 +214,11 @@ Finding Blame(const Alignment& alignment, const Suspicion& suspicion) {
   const Dump& good = alignment.good.dump;
   const Dump& bad = alignment.bad.dump;
   const auto [good_slot, bad_slot] = suspicion.slots;
+  if (bad_slot == kNone || !bad.IsTensorAt(bad_slot)) {
+    Finding finding = BlameOutput(alignment, suspicion);
+    finding.event = bad.calls[suspicion.call].end;
+    return finding;
+  }
   const bool is_output = bad.IsOutputAt(bad_slot);
   std::optional<Finding> hidden = BlameUnrecordedGradient(alignment, suspicion);
   Finding finding = hidden      ? *std::move(hidden)

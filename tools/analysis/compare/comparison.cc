@@ -15,6 +15,7 @@ namespace tensortap::analysis {
 namespace {
 
 constexpr std::size_t kMaxLoneNames = 100;
+constexpr double kFarBaseline = 0.05;
 
 // What is kept of a rank until the step's other ranks have been judged.
 struct RankResult {
@@ -85,7 +86,7 @@ void NoteLimits(const Alignment& alignment, const PairSummary& summary, Comparis
     for (const std::string& gap : dump->gaps)
       comparison.gaps.push_back(absl::StrCat(dump->file, " is incomplete: ", gap));
     for (const std::string& what : dump->unseen)
-      AddOnce(comparison.notes, absl::StrCat("Not recorded, and so not compared: ", what));
+      AddOnce(comparison.notes, absl::StrCat("Not compared: ", what));
     if (dump->is_merged)
       AddOnce(comparison.notes,
               "Shards were merged. Tensors that differ between ranks and are no DTensors were left "
@@ -147,6 +148,11 @@ absl::Status CompareStep(const StepPair& step, const ComparisonOptions& options,
         JudgePair(pair, options, drift, [&](const Alignment& alignment, Judgement& judgement) {
           NoteLimits(alignment, comparison.pairs.emplace_back(Summarise(alignment, judgement)),
                      comparison);
+          if (judgement.baseline_error > kFarBaseline) {
+            AddOnce(comparison.notes,
+                    "The baseline is itself far from the good run, so it can hide faults. Check "
+                    "that it is a good run too.");
+          }
           if (options.on_pair) options.on_pair(alignment, judgement);
           messages.push_back(MessagesOf(alignment.bad.flow));
           judgement.scores = std::vector<Score>();
@@ -209,7 +215,8 @@ absl::StatusOr<Comparison> CompareRuns(const Run& good, const Run& bad,
                      "\" have no step and rank in common. To compare two of different numbers, "
                      "give their folders."));
   }
-  if (comparison.pairs.front().step > 0) {
+  if (const PairSummary& pair = comparison.pairs.front();
+      pair.step > 0 && pair.identical < pair.compared) {
     comparison.notes.push_back(absl::StrCat("The first step compared is ",
                                             comparison.pairs.front().step,
                                             ", so weights were allowed to have drifted by 5%."));

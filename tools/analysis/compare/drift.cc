@@ -33,6 +33,21 @@ void Drift::Note(const Form& form, double noise, double cancellation) {
   peak_ = std::max(peak_, ambient_);
 }
 
+void Drift::TraceBack(Finding& finding) const {
+  if (lone_update_) {
+    Finding update = *lone_update_;
+    update.evidence = std::move(finding.evidence);
+    update.event = finding.event;
+    finding = std::move(update);
+  } else if (follows_unseen_steps_) {
+    finding.hint += " Or dump the steps before this one.";
+  } else if (step_ > 0) {
+    finding.hint =
+        "The step before agreed, so its update differs. Check the optimizer's settings, and that "
+        "both runs clear, accumulate, reduce and clip their gradients alike.";
+  }
+}
+
 double Drift::NoiseOfStranger(const Form& form, bool is_gradient) const {
   const auto alike = noise_by_size_.find(form.elements);
   return std::max({ambient_, is_gradient ? peak_ : last_peak_,

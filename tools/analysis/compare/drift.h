@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "tools/analysis/compare/finding.h"
@@ -28,8 +29,10 @@ class Drift {
   // The same for one that has no name, or no past in the dump.
   [[nodiscard]] double AllowanceAfterUnseenSteps(const Value& value, const Form& form) const;
 
-  // The first update of the last step that only one run made.
-  std::optional<Finding> lone_update;
+  // The step's first update that only one run makes, if any.
+  void NoteLoneUpdate(std::optional<Finding> update) { lone_update_ = std::move(update); }
+  // Points a finding about a parameter at the updates before this step.
+  void TraceBack(Finding& finding) const;
 
  private:
   struct Parameter {
@@ -40,6 +43,7 @@ class Drift {
   };
 
   std::optional<std::int64_t> step_;
+  std::optional<Finding> lone_update_;
   bool follows_unseen_steps_ = false;
   double ambient_ = 0;
   double peak_ = 0;

@@ -60,7 +60,7 @@ class Judge {
       call_ = bad_.events[now_].call;
       const bool is_end = bad_.events[now_].is_end;
       if (!is_end) begins_[call_] = now_;
-      if (alignment_.bad.partners[call_] < good_.record_count) {
+      if (IsComparable()) {
         alignment_.PairSlots(call_, pairs_);
         is_end ? JudgeOutputs() : JudgeInputs();
       } else if (is_end) {
@@ -72,6 +72,14 @@ class Judge {
   }
 
  private:
+  // A cast that is needed in one run alone has a node of its own only there.
+  [[nodiscard]] bool IsComparable() const {
+    const Id partner = alignment_.bad.partners[call_];
+    return partner < good_.record_count &&
+           (is_module() ||
+            flow_.BorrowsItsNode(call_) == alignment_.good.flow.BorrowsItsNode(partner));
+  }
+
   [[nodiscard]] bool AreTensors(SlotPair pair) const {
     return pair.good != kNone && pair.bad != kNone && good_.IsTensorAt(pair.good) &&
            bad_.IsTensorAt(pair.bad);
@@ -249,7 +257,8 @@ class Judge {
     opened_here_ = kNone;
     bool gives_numbers = false;
     for (const SlotPair& pair : pairs_) {
-      if (!AreTensors(pair) || !bad_.IsOutputAt(pair.bad)) continue;
+      if (!AreTensors(pair) || !bad_.IsOutputAt(pair.bad) || flow_.IsUnwritten(call_, pair.bad))
+        continue;
       gives_numbers = true;
       // A module hands on what its last operator gave.
       if ((is_module() || flow_.BorrowsItsNode(call_)) && IsKnown(pair)) {
@@ -261,6 +270,7 @@ class Judge {
     if (is_module() && bad_.calls[call_].phase != Phase::kParameterGradients)
       suspicions_.ForgetLooseSince(begins_[call_]);
     if (gives_numbers) ConsumeInputs();
+    if (!gives_numbers && argument) JudgeFusedUpdate(*argument);
     for (const SlotPair& pair : pairs_) {
       if (AreTensors(pair) && bad_.IsOutputAt(pair.bad) && TraceAt(pair.bad).is_tainted())
         Spread(pair.bad);
@@ -306,6 +316,12 @@ class Judge {
     TraceAt(pair.bad) = trace;
     Remember(trace.noise, trace);
     Grade(trace, allowed);
+  }
+
+  // It writes the weights in place, so no output shows the effect of its settings.
+  void JudgeFusedUpdate(const ArgumentDifference& argument) {
+    if (argument.is_setting && flow_.IsInOptimizer(call_))
+      suspicions_.Confirm(Suspect(argument.slots, {}, 0, 0), call_);
   }
 
   // A call's outputs share one suspicion.
@@ -409,15 +425,13 @@ class Judge {
     suspicions_.ConfirmLoose(was_tainted);
     const Id first = suspicions_.first_confirmed();
     if (first != kNone) judgement_.first = Blame(alignment_, suspicions_.all()[first]);
-    if (judgement_.first && judgement_.first->cause == Cause::kParameter && drift_.lone_update) {
-      drift_.lone_update->evidence = judgement_.first->evidence;
-      drift_.lone_update->event = judgement_.first->event;
-      judgement_.first = drift_.lone_update;
-    }
+    if (judgement_.first && judgement_.first->cause == Cause::kParameter)
+      drift_.TraceBack(*judgement_.first);
     std::optional<Finding> omission = FindOmission(alignment_);
     if (omission && (!judgement_.first || omission->event < judgement_.first->event))
       judgement_.first = std::move(omission);
-    drift_.lone_update = FindLoneUpdate(alignment_);
+    drift_.NoteLoneUpdate(FindLoneUpdate(alignment_));
+    judgement_.baseline_error = baseline_.median();
     for (Id id = 0; id < std::min<std::size_t>(first, suspicions_.all().size()) &&
                     judgement_.rewrites.size() < kMaxRewrites;
          ++id) {

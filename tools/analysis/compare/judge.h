@@ -42,6 +42,7 @@ struct Judgement {
   std::optional<Finding> first;
   std::vector<Score> scores;          // By the bad run's record.
   std::vector<std::string> rewrites;  // The first few calls whose differences went away.
+  double baseline_error = 0;
   std::vector<Receipt> receipts;
   absl::flat_hash_map<Id, double> sent_noise;  // By collective call.
 };

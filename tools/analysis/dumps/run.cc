@@ -118,9 +118,11 @@ absl::StatusOr<Run> Run::Find(const std::string& path, const Selection& selectio
            selection.rank.value_or(source.rank) != source.rank;
   });
   if (run.sources.empty()) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "\"", path,
-        "\" has no dump of that step and rank. `tensortap show` lists those that it has."));
+    return absl::InvalidArgumentError(
+        absl::StrCat("\"", path, "\" has no dump",
+                     selection.step ? absl::StrCat(" of step ", *selection.step) : "",
+                     selection.rank ? absl::StrCat(" of rank ", *selection.rank) : "",
+                     ". `tensortap show` lists those that it has."));
   }
   std::ranges::sort(run.sources, {},
                     [](const Source& source) { return std::tuple(source.step, source.rank); });

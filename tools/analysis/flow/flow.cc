@@ -96,31 +96,40 @@ Id Flow::ForwardValueOf(Id call, Id slot) const {
   return best;
 }
 
-Id Flow::HiddenSourceOf(Id call, Id slot) const {
-  if (dump_.ForwardOf(call) == call) return kNone;
+std::vector<Id> Flow::ContributorsTo(Id call, Id slot) const {
+  if (dump_.ForwardOf(call) == call) return {};
   const Id value = ForwardValueOf(call, slot);
   const std::uint32_t now =
       dump_.IsOutputAt(slot) ? dump_.calls[call].end : dump_.calls[call].begin;
-  Id best = kNone;
-  // Of several users, a product is the likeliest to have more nodes than one.
-  const auto likelihood = [&](Id user) {
-    return std::tuple(OperatorAt(user).effect == Effect::kProduct, dump_.calls[user].begin);
+  const auto is_the_value = [&](Id input) {
+    return !dump_.IsOutputAt(input) && dump_.slots[input].value == value;
   };
+  std::vector<Id> users;
   for (Id user = 0; value != kNone && user < dump_.record_count; ++user) {
     const Call& backward = dump_.calls[user];
     if (backward.phase != Phase::kBackward || backward.is_module || backward.twin == kNone ||
         backward.begin >= now || user == call) {
       continue;
     }
-    const auto is_the_value = [&](Id input) {
-      return !dump_.IsOutputAt(input) && dump_.slots[input].value == value;
-    };
-    if (std::ranges::any_of(dump_.SlotsOf(backward.twin), is_the_value) &&
-        (best == kNone || likelihood(user) > likelihood(best))) {
-      best = user;
-    }
+    if (std::ranges::any_of(dump_.SlotsOf(backward.twin), is_the_value)) users.push_back(user);
   }
-  return best;
+  return users;
+}
+
+Id Flow::HiddenSourceOf(Id call, Id slot) const {
+  const std::vector<Id> users = ContributorsTo(call, slot);
+  // Of several users, a product is the likeliest to have more nodes than one.
+  const auto likelihood = [&](Id user) {
+    return std::tuple(OperatorAt(user).effect == Effect::kProduct, dump_.calls[user].begin);
+  };
+  return users.empty() ? kNone : std::ranges::max(users, {}, likelihood);
+}
+
+bool Flow::IsUnwritten(Id call, Id slot) const {
+  // On a CPU, MindSpore's primitive leaves these two as it found them.
+  return dump_.calls[call].phase == Phase::kForward && !dump_.calls[call].is_module &&
+         OperatorAt(call).name == "batchnorm" && dump_.framework == "mindspore" &&
+         (dump_.PathAt(slot) == "output.1" || dump_.PathAt(slot) == "output.2");
 }
 
 }  // namespace tensortap::analysis

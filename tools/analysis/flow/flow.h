@@ -24,6 +24,8 @@ class Flow {
   [[nodiscard]] Id ProducerOf(Id value) const { return producers_[value]; }
   // Whether the call doesn't read that input's elements.
   [[nodiscard]] bool IsUnread(Id call, Id slot) const;
+  // Whether the call doesn't write that output.
+  [[nodiscard]] bool IsUnwritten(Id call, Id slot) const;
   // Whether the call may be moving memory that nothing has written.
   [[nodiscard]] bool MayMoveUnwritten(Id call) const;
   [[nodiscard]] bool IsInOptimizer(Id call) const;
@@ -33,6 +35,9 @@ class Flow {
   // The input under that keyword, or else at that position. kNone if there is none.
   [[nodiscard]] Id FindArgument(Id call, std::string_view keyword, std::string_view position) const;
 
+  // The backward calls, so far, of the APIs that used the tensor of which that slot has the
+  // gradient.
+  [[nodiscard]] std::vector<Id> ContributorsTo(Id call, Id slot) const;
   // An API's backward record shows only its last node. For a gradient that no record gave, this is
   // the backward call whose other nodes computed it, or kNone.
   [[nodiscard]] Id HiddenSourceOf(Id call, Id slot) const;

@@ -34,13 +34,20 @@ class Tracer {
         continue;
       is_end ? End(call) : Begin(call);
     }
+    for (Origin& origin : all_) {
+      origin.may_be_a_metric = origin.reaches == kNone && dump_.FormAt(origin.slot).elements == 1 &&
+                               !dump_.ValueAt(origin.slot).has_nan();
+    }
     for (const auto& [value, producer] : loose_) Harm(origins_[value], producer);
     for (const Origin& origin : all_) {
-      if (origin.reaches != kNone) {
+      if (origin.reaches == kNone) {
+        if (!births_.contained) births_.contained = Place::Of(dump_, origin.call);
+      } else if (!origin.may_be_a_metric) {
         births_.first = Describe(origin);
         break;
+      } else if (!births_.unused) {
+        births_.unused = Describe(origin);
       }
-      if (!births_.contained) births_.contained = Place::Of(dump_, origin.call);
     }
     return std::move(births_);
   }
@@ -50,6 +57,7 @@ class Tracer {
     Id call;
     Id slot;
     Id reaches = kNone;
+    bool may_be_a_metric = false;
   };
 
   [[nodiscard]] bool IsNonFinite(Id slot) const {
@@ -136,7 +144,7 @@ class Tracer {
       inherited = std::min(inherited, OriginOfInputs(record.twin, true));
     Settle(call, inherited);
     for (const Id slot : dump_.SlotsOf(call)) {
-      if (!dump_.IsOutputAt(slot) || !IsNonFinite(slot)) continue;
+      if (!dump_.IsOutputAt(slot) || !IsNonFinite(slot) || flow_.IsUnwritten(call, slot)) continue;
       Id& origin = OriginAt(slot);
       if (!record.is_module || origin == kNone) origin = OriginOfOutput(call, slot, inherited);
       if (origin == kMask) continue;
@@ -210,8 +218,8 @@ class Tracer {
     } else if (!is_output) {
       birth.kind = Birth::Kind::kInput;
       birth.summary =
-          "It comes in with an input that no recorded call gave. Check the data, and what ran "
-          "unrecorded.";
+          "It comes in with an input that no recorded call gave. Check the data, the weights, and "
+          "what ran unrecorded.";
     } else if (flow_.OperatorAt(origin.call).is_collective) {
       birth.kind = Birth::Kind::kReceived;
       birth.summary =

@@ -32,6 +32,7 @@ struct Birth {
 
 struct Births {
   std::optional<Birth> first;      // Of those that do harm.
+  std::optional<Birth> unused;     // The first single Inf that nothing uses, such as a perplexity.
   std::optional<Place> contained;  // The first that was selected away or replaced.
   std::uint64_t masks = 0;         // Tensors whose infinities are meant.
 };

@@ -10,10 +10,16 @@
 namespace tensortap::analysis {
 namespace {
 
+// The first of each kind that counts only if nothing worse is found.
+struct Lesser {
+  std::optional<Birth> unused;
+  std::optional<Place> contained;
+};
+
 // The first birth on each rank that has one, earliest first.
 absl::StatusOr<std::vector<Birth>> SearchStep(const std::vector<Source>& ranks,
                                               const OnBytes& on_bytes, NanSearch& search,
-                                              std::optional<Place>& contained) {
+                                              Lesser& lesser) {
   std::vector<std::vector<Message>> messages;
   std::vector<std::pair<std::size_t, Birth>> found;
   for (const Source& source : ranks) {
@@ -22,7 +28,12 @@ absl::StatusOr<std::vector<Birth>> SearchStep(const std::vector<Source>& ranks,
     const Flow flow(**dump);
     Births births = FindBirths(flow);
     if (births.first) found.emplace_back(messages.size(), *std::move(births.first));
-    if (!contained) contained = std::move(births.contained);
+    if (!lesser.unused) lesser.unused = std::move(births.unused);
+    if (!lesser.contained) lesser.contained = std::move(births.contained);
+    for (const std::string& what : (*dump)->unseen) {
+      const std::string note = absl::StrCat("Not searched: ", what);
+      if (std::ranges::count(search.notes, note) == 0) search.notes.push_back(note);
+    }
     messages.push_back(MessagesOf(flow));
     ++search.dumps;
     search.records += (*dump)->record_count;
@@ -45,17 +56,28 @@ void Choose(std::vector<Birth> births, NanSearch& search) {
   for (Birth& birth : births | std::views::drop(1)) search.later.push_back(std::move(birth.place));
 }
 
+void ReportLesser(Lesser lesser, NanSearch& search) {
+  search.first = std::move(lesser.unused);
+  if (search.first) {
+    search.notes.emplace_back("No recorded call uses it, so it may only be logged.");
+  } else if (const std::optional<Place>& place = lesser.contained) {
+    search.notes.push_back(absl::StrCat(
+        "In step ", place->step, " on rank ", place->rank, ", ", place->name,
+        " has non-finite elements, which are selected away or replaced before they do harm."));
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<NanSearch> SearchForNan(const Run& run, const OnBytes& on_bytes) {
   NanSearch search;
-  std::optional<Place> contained;
+  Lesser lesser;
   // A loss scaler skips the step in which it overflows, so the search goes on after such a step.
   std::vector<Birth> last_overflow;
   bool has_lasted = false;
   for (const std::int64_t step : run.Steps()) {
     absl::StatusOr<std::vector<Birth>> births =
-        SearchStep(run.RanksOf(step), on_bytes, search, contained);
+        SearchStep(run.RanksOf(step), on_bytes, search, lesser);
     if (!births.ok()) return births.status();
     if (births->empty()) continue;
     if (births->front().may_be_the_scalers) {
@@ -64,6 +86,11 @@ absl::StatusOr<NanSearch> SearchForNan(const Run& run, const OnBytes& on_bytes) 
       continue;
     }
     const Birth::Kind kind = births->front().kind;
+    if (kind == Birth::Kind::kParameter && !run.RanksOf(step - 1).empty()) {
+      births->front().summary =
+          "One of its parameters has it. The step before showed none, so it was born in that "
+          "step's update, or in what else ran unrecorded.";
+    }
     const bool is_inherited = !last_overflow.empty() &&
                               (kind == Birth::Kind::kParameter || kind == Birth::Kind::kInput) &&
                               last_overflow.front().place.step + 1 == step;
@@ -79,11 +106,7 @@ absl::StatusOr<NanSearch> SearchForNan(const Run& run, const OnBytes& on_bytes) 
     search.notes.emplace_back(
         "No later step has it in its weights. Under a loss scaler, an occasional overflow of a "
         "gradient is normal.");
-  if (!search.first && contained) {
-    search.notes.push_back(absl::StrCat(
-        "In step ", contained->step, " on rank ", contained->rank, ", ", contained->name,
-        " has non-finite elements, which are selected away or replaced before they do harm."));
-  }
+  if (!search.first) ReportLesser(std::move(lesser), search);
   if (search.records == 0)
     search.gaps.push_back(absl::StrCat("\"", run.path, "\" has no records."));
   return search;

@@ -33,6 +33,7 @@ void ListSummary(const Dump& dump, const RowFilter&, const RowSink& sink) {
 }
 
 struct Module {
+  bool is_placed = false;
   std::uint64_t calls = 0;
   std::uint64_t non_finite = 0;
   Cell output_norm;
@@ -51,10 +52,14 @@ void KeepLargestNorm(const Dump& dump, Id call, Role role, Cell& largest) {
 
 absl::flat_hash_map<Id, Module> GatherModules(const Dump& dump) {
   absl::flat_hash_map<Id, Module> modules = {{kNone, {}}};
+  // In a compiled graph, a cell's record may begin after its children's.
+  for (const Call& call : dump.calls) {
+    if (call.is_module && call.is_recorded) modules.try_emplace(call.stem);
+  }
   for (const auto [id, is_end] : dump.events) {
     const Call& call = dump.calls[id];
     if (is_end || !call.is_module) continue;
-    if (modules.try_emplace(call.stem).second) {
+    if (!std::exchange(modules[call.stem].is_placed, true)) {
       Id above = call.parent;
       while (above != kNone &&
              (dump.calls[above].stem == call.stem || !modules.contains(dump.calls[above].stem)))

@@ -32,7 +32,7 @@ _SKIPPED_TYPES = (nn.Optimizer, nn.DistributedGradReducer)
 _NO_CALLS = (
     "No cell of a compiled graph was recorded. Either none of the model's ran, or its graph was "
     "compiled before level L0 was on and start() had the model. Call start(model) before the "
-    "model's first call."
+    "model's first call, also when you change to another model."
 )
 
 
