@@ -56,14 +56,15 @@ ValueFindings Nan() {
 
 TEST_CASE("A NaN that stays is one event, and one that comes back much later is another") {
   Job dead;
-  CHECK(dead.Run(5000, [&](std::int64_t step) {
+  const auto dying = [&](std::int64_t step) {
     if (step < 7) return 1.0;
     const std::uint32_t first = step == 7 ? 5 : 1;
     for (std::uint32_t site = first; site < 10; ++site) {
       dead.Call(site, Direction::kForward, Nan());
     }
     return 1.0;
-  }) == Steps{7});
+  };
+  CHECK(dead.Run(5000, dying) == Steps{7});
 
   Job rare;
   CHECK(rare.Run(5000, [&](std::int64_t step) {

@@ -177,15 +177,17 @@ class Judge {
       trace.suspicion = forwards_[bad_.ForwardOf(call_)].suspicion;
     if (trace.is_tainted()) return;
     trace.suspicion = Suspect(pair, distance, allowed, 0);
-    if (flow_.IsInOptimizer(call_) && !IsOptimizersOwn(alignment_.good, pair.good) &&
-        !IsOptimizersOwn(alignment_.bad, pair.bad)) {
+    if (flow_.IsInOptimizer(call_) &&
+        !IsRegionsOwn(alignment_.good, alignment_.bad.partners[call_], pair.good) &&
+        !IsRegionsOwn(alignment_.bad, call_, pair.bad)) {
       suspicions_.Confirm(trace.suspicion, call_);
     }
   }
 
-  static bool IsOptimizersOwn(const Side& side, Id slot) {
+  // Whether it was made in the call's own region, which for the optimizer leaves out clipping.
+  static bool IsRegionsOwn(const Side& side, Id call, Id slot) {
     const Id producer = side.flow.ProducerOf(side.dump.slots[slot].value);
-    return producer != kNone && side.flow.IsInOptimizer(producer);
+    return producer != kNone && side.dump.calls[producer].parent == side.dump.calls[call].parent;
   }
 
   void Gather(Id call, Intake& intake) {
@@ -251,7 +253,7 @@ class Judge {
     // The learning rate would thin it out until it seemed to be gone.
     if (const Id suspicion = intake_.taint.suspicion;
         suspicion != kNone && flow_.IsInOptimizer(call_) &&
-        !flow_.IsInOptimizer(suspicions_.all()[suspicion].call)) {
+        bad_.calls[suspicions_.all()[suspicion].call].parent != bad_.calls[call_].parent) {
       suspicions_.Confirm(suspicion, call_);
     }
     opened_here_ = kNone;
