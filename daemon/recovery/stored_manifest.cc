@@ -80,6 +80,16 @@ void ReadFiles(const JsonValue& json, Fields& fields, StoredManifest& manifest) 
   }
 }
 
+// It only informs, so a manifest is valid without it.
+void ReadUnseen(const JsonValue& json, StoredManifest& manifest) {
+  const JsonValue* const list = Fields::Find(json, "unseen", Kind::kList);
+  if (list == nullptr) return;
+  for (const JsonValue& item : list->items) {
+    if (const JsonValue* const what = Fields::Find(item, "what", Kind::kString))
+      manifest.unseen.push_back(what->text);
+  }
+}
+
 }  // namespace
 
 bool StoredManifest::HasGap(std::string_view reason) const {
@@ -116,6 +126,7 @@ absl::StatusOr<StoredManifest> ReadStoredManifest(const Folder& folder) {
     fields.Require(absl::SimpleAtoi(step.text, &manifest.unwritten_steps.emplace_back()),
                    "unwritten_steps");
   }
+  ReadUnseen(*json, manifest);
   ReadFiles(*json, fields, manifest);
   const bool is_complete = fields.Get(*json, "complete", Kind::kBoolean).text == "true";
   fields.Require(is_complete == manifest.missing.empty(), "complete");

@@ -27,6 +27,7 @@ struct StoredManifest {
   std::int64_t step = 0;
   std::vector<Gap> missing;
   std::vector<std::int64_t> unwritten_steps;
+  std::vector<std::string> unseen;  // What ran that could not be looked into.
   std::uint64_t records = 0;
   std::vector<FileSummary> files;  // Their names have no slash.
 };

@@ -73,4 +73,10 @@ char* PutReal(double value, char* at) {
   return PutExponent(exponent, at + (count == 1 ? 1 : count + 1));
 }
 
+std::string PythonReal(double number) {
+  if (!std::isfinite(number)) return std::isnan(number) ? "nan" : number > 0 ? "inf" : "-inf";
+  char digits[kMaxNumberBytes];
+  return {digits, PutReal(number, digits)};
+}
+
 }  // namespace tensortap

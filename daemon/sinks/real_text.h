@@ -3,6 +3,7 @@
 #define TENSORTAP_DAEMON_SINKS_REAL_TEXT_H_
 
 #include <cstddef>
+#include <string>
 
 namespace tensortap {
 
@@ -12,6 +13,9 @@ inline constexpr std::size_t kMaxNumberBytes = 48;
 // The shortest text that reads back as the same float; NaN and Infinity are bare words. There must
 // be room for kMaxNumberBytes. Returns the text's end.
 char* PutReal(double value, char* at);
+
+// As Python's `repr` writes it, with nan, inf and -inf, which is also how an NPU spells them.
+std::string PythonReal(double number);
 
 }  // namespace tensortap
 

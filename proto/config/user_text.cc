@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 
 namespace tensortap {
@@ -57,6 +58,11 @@ std::string Abbreviated(std::string_view text, std::size_t max_bytes) {
 
 std::size_t CountCharacters(std::string_view text) {
   return text.size() - static_cast<std::size_t>(std::ranges::count_if(text, IsContinuation));
+}
+
+std::string Counted(std::uint64_t count, std::string_view noun) {
+  const std::string_view plural = noun.ends_with('s') ? "es" : "s";
+  return absl::StrCat(count, " ", noun, count == 1 ? "" : plural);
 }
 
 }  // namespace tensortap

@@ -3,6 +3,7 @@
 #define TENSORTAP_PROTO_CONFIG_USER_TEXT_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -17,6 +18,9 @@ std::string Abbreviated(std::string_view text, std::size_t max_bytes);
 
 // The number of characters in valid UTF-8.
 std::size_t CountCharacters(std::string_view text);
+
+// "1 rank", "2 ranks".
+std::string Counted(std::uint64_t count, std::string_view noun);
 
 }  // namespace tensortap
 

@@ -21,9 +21,4 @@ int Fail(const absl::Status& why) {
   return absl::IsInvalidArgument(why) ? kExitUsage : EXIT_FAILURE;
 }
 
-std::string Counted(std::uint64_t count, std::string_view noun) {
-  const std::string_view plural = noun.ends_with('s') ? "es" : "s";
-  return absl::StrCat(count, " ", noun, count == 1 ? "" : plural);
-}
-
 }  // namespace tensortap

@@ -64,9 +64,6 @@ void Warn(std::string_view message);
 // The same, and returns the exit status: 2 for InvalidArgument, and otherwise 1.
 int Fail(const absl::Status& why);
 
-// "1 rank", "2 ranks".
-std::string Counted(std::uint64_t count, std::string_view noun);
-
 }  // namespace tensortap
 
 #endif  // TENSORTAP_TOOLS_CLI_COMMAND_H_

@@ -9,9 +9,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "daemon/adump/csv.h"
+#include "daemon/sinks/real_text.h"
 #include "proto/config/json_document.h"
 #include "tools/analysis/dumps/dump_reader.h"
-#include "tools/analysis/dumps/record_reader.h"
 #include "tools/analysis/show/listing.h"
 #include "tools/cli/command.h"
 #include "tools/cli/dump_reading.h"
@@ -74,8 +74,8 @@ class Printer {
     const double* const number = std::get_if<double>(&cell);
     if (number == nullptr) return flags_.json ? "null" : "";
     if (!std::isfinite(*number))
-      return flags_.json ? QuoteJson(analysis::PythonReal(*number)) : analysis::PythonReal(*number);
-    return flags_.json || flags_.csv ? analysis::PythonReal(*number) : absl::StrCat(*number);
+      return flags_.json ? QuoteJson(PythonReal(*number)) : PythonReal(*number);
+    return flags_.json || flags_.csv ? PythonReal(*number) : absl::StrCat(*number);
   }
 
   void KeepForTable(const Row& row, std::vector<std::string> cells) {

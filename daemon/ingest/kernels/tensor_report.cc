@@ -14,6 +14,7 @@
 #include "daemon/adump/data_types.h"
 #include "daemon/adump/summaries.h"
 #include "daemon/sinks/json_text.h"
+#include "daemon/sinks/real_text.h"
 #include "daemon/sinks/tensor_text.h"
 
 namespace tensortap {
@@ -61,21 +62,12 @@ std::string StatisticCells(const TensorReport& tensor, const Config& config) {
   return line + "\n";
 }
 
-// As the device spells it where it isn't finite.
-std::string RealCell(double value) {
-  if (std::isnan(value)) return "nan";
-  if (std::isinf(value)) return value < 0 ? "-inf" : "inf";
-  std::string cell;
-  AppendReal(value, cell);
-  return cell;
-}
-
 std::string ExtremeCell(ElementType type, Extreme extreme) {
   if (IsSignedInteger(type)) return absl::StrCat(extreme.signed_integer);
   if (IsUnsignedInteger(type) || type == ElementType::kBool) {
     return absl::StrCat(extreme.unsigned_integer);
   }
-  return RealCell(extreme.real);
+  return PythonReal(extreme.real);
 }
 
 absl::Status FillCells(const adump::Source& source, const adump::Tensor& tensor,
@@ -85,8 +77,8 @@ absl::Status FillCells(const adump::Source& source, const adump::Tensor& tensor,
   if (!infinities.ok()) return infinities.status();
   report.cells = {ExtremeCell(tensor.type, statistics.max),
                   ExtremeCell(tensor.type, statistics.min),
-                  RealCell(statistics.mean),
-                  RealCell(statistics.norm),
+                  PythonReal(statistics.mean),
+                  PythonReal(statistics.norm),
                   absl::StrCat(statistics.nan_count),
                   absl::StrCat(infinities->negative),
                   absl::StrCat(infinities->positive)};

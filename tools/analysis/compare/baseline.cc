@@ -4,6 +4,7 @@
 
 #include "tools/analysis/compare/alignment.h"
 #include "tools/analysis/compare/distance.h"
+#include "tools/analysis/compare/tolerance.h"
 
 namespace tensortap::analysis {
 
@@ -30,7 +31,8 @@ Baseline::Baseline(const Dump& good, const Dump& second) : errors_(good.slots.si
 }
 
 double Baseline::Tighten(double rounding, Id good_slot) const {
-  return is_identical() ? rounding : std::min(rounding, 4 * std::max(median_, ErrorAt(good_slot)));
+  return median_ == 0 ? rounding
+                      : std::min(rounding, kGrowth * std::max(median_, ErrorAt(good_slot)));
 }
 
 }  // namespace tensortap::analysis

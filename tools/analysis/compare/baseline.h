@@ -21,7 +21,6 @@ class Baseline {
   // The dtype's rounding, or less if that is what the good runs show.
   [[nodiscard]] double Tighten(double rounding, Id good_slot) const;
   [[nodiscard]] double median() const { return median_; }
-  [[nodiscard]] bool is_identical() const { return median_ == 0; }
 
  private:
   std::vector<float> errors_;

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "absl/strings/str_cat.h"
+#include "tools/analysis/compare/tolerance.h"
 #include "tools/analysis/dumps/dump_reader.h"
 #include "tools/analysis/dumps/shards.h"
 #include "tools/analysis/dumps/tensor_file.h"
@@ -129,7 +130,7 @@ void JudgeReceipts(const Exchanges& exchanges, const std::vector<std::vector<Mes
   for (Receipt& receipt : judgement.receipts) {
     const auto found = noises.find(receipt.call);
     const double noise = found == noises.end() ? 2 * receipt.rounding : found->second;
-    if (receipt.error <= (receipt.rounding + 4 * noise) * receipt.cancellation) continue;
+    if (receipt.error <= (receipt.rounding + kGrowth * noise) * receipt.cancellation) continue;
     if (!judgement.first || receipt.finding.event < judgement.first->event)
       judgement.first = std::move(receipt.finding);
     return;

@@ -13,7 +13,6 @@
 namespace tensortap::analysis {
 namespace {
 
-constexpr double kGrowth = 4;
 // Outside any module, a difference that has passed through so many calls is no rewrite.
 constexpr std::uint8_t kLongestRewrite = 16;
 // How many events back an unrecorded operator's input is looked for.

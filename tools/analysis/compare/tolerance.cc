@@ -6,8 +6,6 @@
 namespace tensortap::analysis {
 namespace {
 
-// How much a sound operator may magnify the error of its inputs.
-constexpr double kGrowth = 4;
 constexpr double kSmallestHalf = 6e-8;
 
 bool IsReal(const Operand& operand) { return EpsilonOf(operand.form->element) > 0; }

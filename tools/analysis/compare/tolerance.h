@@ -10,6 +10,9 @@
 
 namespace tensortap::analysis {
 
+// How much a sound operator may magnify the error of its inputs.
+inline constexpr double kGrowth = 4;
+
 // A tensor that a call reads, with the relative error that it is known or feared to have.
 struct Operand {
   const Value* value;

@@ -188,4 +188,8 @@ Id Dump::ForwardOf(Id call) const {
   return calls[call].is_gradient() && calls[call].twin != kNone ? calls[call].twin : call;
 }
 
+Id Dump::OwnerOf(Id call) const {
+  return calls[call].is_module ? call : calls[ForwardOf(call)].parent;
+}
+
 }  // namespace tensortap::analysis

@@ -166,6 +166,8 @@ class Dump {
   [[nodiscard]] bool IsOutputAt(Id slot) const { return slots[slot].role == Role::kOutput; }
   // The call itself, unless it is a gradient's and its forward call is known.
   [[nodiscard]] Id ForwardOf(Id call) const;
+  // The call itself if it is a module's, or else the module or region that made it, or kNone.
+  [[nodiscard]] Id OwnerOf(Id call) const;
 
   std::string file;
   std::int64_t step = 0;

@@ -97,11 +97,7 @@ void ReadManifest(const fs::path& path, Dump& dump) {
     dump.gaps.push_back(absl::StrCat(gap.reason, ": ", gap.detail));
   for (const std::int64_t step : manifest->unwritten_steps)
     dump.gaps.push_back(absl::StrCat("Step ", step, " could not be written."));
-  ForEachMember(path / "manifest.json", {}, [&](std::string_view key, const Json& value) {
-    if (key != "unseen" || !value.IsArray()) return;
-    for (const Json& each : value.GetArray())
-      dump.unseen.emplace_back(TextOf(MemberOf(each, "what")));
-  }).IgnoreError();
+  dump.unseen = manifest->unseen;
   if (dump.record_count < manifest->records) {
     dump.gaps.push_back(absl::StrCat("It has ", dump.record_count, " of the ", manifest->records,
                                      " records that its manifest counts."));

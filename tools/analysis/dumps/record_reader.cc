@@ -88,12 +88,6 @@ void ReadStatistic(const Json& json, Value::Flag flag, double& statistic, Value&
 
 }  // namespace
 
-std::string PythonReal(double number) {
-  if (!std::isfinite(number)) return std::isnan(number) ? "nan" : number > 0 ? "inf" : "-inf";
-  char digits[kMaxNumberBytes];
-  return {digits, PutReal(number, digits)};
-}
-
 void RecordReader::Read(std::string_view name, const Json& record) {
   call_ = &dump_.calls[dump_.AddCall(name)];
   call_->is_recorded = true;

@@ -33,9 +33,6 @@ class RecordReader {
   std::vector<std::int64_t> shape_;
 };
 
-// As Python's `repr` writes a float.
-std::string PythonReal(double number);
-
 }  // namespace tensortap::analysis
 
 #endif  // TENSORTAP_TOOLS_ANALYSIS_DUMPS_RECORD_READER_H_

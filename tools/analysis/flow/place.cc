@@ -61,9 +61,7 @@ Place Place::Of(const Dump& dump, Id call) {
   place.rank = dump.rank;
   place.name = dump.NameOf(call);
   place.file = dump.file;
-  const Id forward = dump.ForwardOf(call);
-  if (const Id owner = dump.calls[call].is_module ? call : dump.calls[forward].parent;
-      owner != kNone) {
+  if (const Id owner = dump.OwnerOf(call); owner != kNone) {
     const std::string& stem = dump.StemOf(owner);
     place.module = dump.calls[owner].is_module
                        ? absl::StrCat(ModulePathOf(stem), " (", ModuleClassOf(stem), ")")

@@ -9,7 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
-#include "tools/analysis/dumps/record_reader.h"
+#include "daemon/sinks/real_text.h"
 #include "tools/analysis/msprobe/tensor_metrics.h"
 
 namespace tensortap::analysis {

@@ -110,7 +110,7 @@ class CallList {
   }
 
   void Add(const Dump& dump, Id call, int state, const Score& score, Id partner) {
-    const Id owner = dump.calls[call].is_module ? call : dump.calls[dump.ForwardOf(call)].parent;
+    const Id owner = dump.OwnerOf(call);
     const std::string_view module = owner == kNone                ? std::string_view()
                                     : dump.calls[owner].is_module ? ModulePathOf(dump.StemOf(owner))
                                                                   : dump.StemOf(owner);

@@ -46,10 +46,6 @@ std::string Sentence(const Place& place) {
   return absl::StrCat(place.name, ", in step ", place.step, " on rank ", place.rank, ".");
 }
 
-std::string Plural(std::uint64_t count, std::string_view noun) {
-  return absl::StrCat(count, " ", noun, count == 1 ? "" : "s");
-}
-
 void AddEvidence(const Finding& finding, const Evidence& evidence, Page& page) {
   page.Line();
   page.Line(
@@ -101,15 +97,14 @@ void AddTotals(const Comparison& comparison, Page& page) {
   for (const PairSummary& pair : comparison.pairs) {
     total.compared += pair.compared;
     total.identical += pair.identical;
-    total.largest_rounding = std::max(total.largest_rounding, pair.largest_rounding);
     if (total.first_unequal.empty() && !pair.first_unequal.empty())
       total.first_unequal = absl::StrCat(pair.first_unequal, " in step ", pair.step);
     if (total.rewrites.empty()) total.rewrites = pair.rewrites;
     add(total.only_good, pair.only_good);
     add(total.only_bad, pair.only_bad);
   }
-  std::string line = absl::StrCat("Compared ", Plural(total.compared, "call"), " in ",
-                                  Plural(comparison.pairs.size(), "dump"), ".");
+  std::string line = absl::StrCat("Compared ", Counted(total.compared, "call"), " in ",
+                                  Counted(comparison.pairs.size(), "dump"), ".");
   if (!comparison.first && total.compared > 0) {
     absl::StrAppend(&line, total.identical == total.compared
                                ? " All are identical."
@@ -173,10 +168,10 @@ std::string TextReport(const NanSearch& search) {
   page.Lines(later);
   page.Lines(search.gaps);
   page.Line(absl::StrCat(
-      "Searched ", Plural(search.records, "record"), " in ", Plural(search.dumps, "dump"),
+      "Searched ", Counted(search.records, "record"), " in ", Counted(search.dumps, "dump"),
       search.masks == 0 ? ""
                         : absl::StrCat(", and took the infinities of ",
-                                       Plural(search.masks, "tensor"), " for masks"),
+                                       Counted(search.masks, "tensor"), " for masks"),
       "."));
   page.Lines(search.notes);
   return page.Take();

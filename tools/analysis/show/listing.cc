@@ -51,7 +51,7 @@ void KeepLargestNorm(const Dump& dump, Id call, Role role, Cell& largest) {
 }
 
 // The stem of the nearest other module around that call, or kNone.
-Id OwnerOf(const Dump& dump, const Call& call, const absl::flat_hash_map<Id, Module>& modules) {
+Id StemAround(const Dump& dump, const Call& call, const absl::flat_hash_map<Id, Module>& modules) {
   for (Id above = call.parent; above != kNone; above = dump.calls[above].parent) {
     const Id stem = dump.calls[above].stem;
     if (stem != call.stem && modules.contains(stem)) return stem;
@@ -69,7 +69,7 @@ absl::flat_hash_map<Id, Module> GatherModules(const Dump& dump) {
     const Call& call = dump.calls[id];
     if (is_end || !call.is_module) continue;
     if (!std::exchange(modules[call.stem].is_placed, true)) {
-      modules[OwnerOf(dump, call, modules)].children.push_back(call.stem);
+      modules[StemAround(dump, call, modules)].children.push_back(call.stem);
     }
     Module& module = modules[call.stem];
     module.calls += call.phase == Phase::kForward ? 1 : 0;
