@@ -17,6 +17,7 @@ DEFAULTS = {
     "steps": [0, 1, 2],
     "calls": 4,  # In each half of a step.
     "elements": 8,
+    "in_place": True,  # Whether some calls return their input, whose two files are then one.
     "text_bytes": 0,  # Of an argument of each API call.
     "framework": "quick",
     "element_type": 14,  # TT_FLOAT32, or a narrower one.
@@ -172,7 +173,8 @@ class Trainer:
             call = Call(name, index, module.name, half, self.stack(2 + step % 8))
             payload = self.enter(call, text=b"x" * self.options["text_bytes"])
             self.wait(f"{step}:{index}")
-            self.exit(call, same_payload=payload * (index % 4 == 0), on_device=index % 4 == 1)
+            is_in_place = self.options["in_place"] and index % 4 == 0
+            self.exit(call, same_payload=payload * is_in_place, on_device=index % 4 == 1)
             if index % 4 == 2:
                 self.tt.tt_send_device_results(self.session)
         self.exit(module)

@@ -182,7 +182,8 @@ def test_one_jobs_limits_do_not_bind_another_that_shares_its_private_daemon(rig)
 
 @pytest.mark.parametrize(("config", "elements"), [({}, 8), (TENSORS, 1000)])
 def test_max_bytes_ends_the_recording_and_says_so(rig, config, elements):
-    options = {"steps": 30, "elements": elements}
+    # The limit counts a hard-linked file once, and `contents` under each of its names.
+    options = {"steps": 30, "elements": elements, "in_place": False}
     expected = rig.undisturbed(config, **options)
 
     (warning,) = rig.train(config, {"TENSORTAP_MAX_BYTES": "400k"}, **options)
