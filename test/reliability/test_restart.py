@@ -4,6 +4,7 @@ import errno
 import itertools
 import os
 import signal
+import time
 
 import pytest
 from fault_rig import EVERY_CALL, TENSORS, contents, differences, gaps, kill, link_of, read
@@ -110,8 +111,12 @@ def test_a_diverted_process_goes_on_in_its_own_folders(rig):
 
 def test_status_and_a_live_switch_outlast_the_daemon(rig):
     idle = 1
-    trainer = rig.trainer(flags=idle, steps=40, wait_at=[f"{n}:over" for n in range(40)])
-    rig.reach(trainer, "0:over")
+    places = ["0:paused", *(f"{n}:over" for n in range(40))]
+    trainer = rig.trainer(flags=idle, steps=40, wait_at=places)
+    rig.reach(trainer, "0:paused")
+    # A switch is put 0.1 s ahead, which after a step of a millisecond is past this run's end.
+    time.sleep(0.3)
+    rig.go_on(trainer, to="0:over")
     steps = itertools.count(1)
 
     def switch(*command):
