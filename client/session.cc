@@ -140,7 +140,11 @@ void Session::SendCall(RecordKind kind, const tt_call& call, const ValueBuffer* 
 
 void Session::SendValue(RecordKind kind, std::uint32_t name, Bytes record,
                         const ValueBuffer& value) {
-  if (state_ != StepState::kRecording || !definitions_.names().Has(name)) return;
+  if (definitions_.names().Has(name)) SendRecord(kind, record, value);
+}
+
+void Session::SendRecord(RecordKind kind, Bytes record, const ValueBuffer& value) {
+  if (state_ != StepState::kRecording) return;
   if (value.overflowed()) {
     SendUnseen(0, kTooLarge);
   } else {

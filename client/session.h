@@ -48,6 +48,7 @@ class Session {
   // These do nothing while recording is off.
   void SendCall(RecordKind kind, const tt_call& call, const ValueBuffer* values);
   void SendValue(RecordKind kind, std::uint32_t name, Bytes record, const ValueBuffer& value);
+  void SendRecord(RecordKind kind, Bytes record, const ValueBuffer& value);
   void SendCutShort(std::string_view sentence);
   void SendUnseen(std::uint32_t stack, std::string_view sentence);
   void SendPayload(std::uint64_t payload, const TensorView& tensor);

@@ -18,6 +18,7 @@ namespace {
 static_assert(TT_NO_RANK == kNoRank);
 static_assert(TT_OPEN_UNAVAILABLE == static_cast<int>(LinkOutcome::kUnavailable));
 static_assert(TT_TASK_OVERFLOW_CHECK == static_cast<int>(Task::kOverflowCheck));
+static_assert(TT_TASK_MONITOR == static_cast<int>(Task::kMonitor));
 static_assert(TT_LEVEL_DEBUG == static_cast<int>(Level::kDebug));
 static_assert(TT_LEVEL_KERNELS == static_cast<int>(Level::kKernels));
 static_assert(TT_MODE_INPUT == kModeInput && TT_MODE_OUTPUT == kModeOutput);
@@ -34,6 +35,7 @@ std::vector<std::string> LinkCommand(const tt_options& options) {
   if (options.overrides != nullptr)
     command.insert(command.end(), {"--overrides", options.overrides});
   if ((options.flags & TT_OPEN_IDLE) != 0) command.emplace_back("--idle");
+  if ((options.flags & TT_OPEN_MONITOR) != 0) command.emplace_back("--monitor");
   return command;
 }
 
@@ -50,9 +52,11 @@ void PublishSettings(tt_session& session, const GateFollower& gates) {
 }
 
 std::string_view TextSetting(const Gate& gate, tt_text_setting setting, std::size_t index) {
-  if ((gate.level == Level::kKernels) == (setting == TT_TEXT_SCOPE)) return {};
+  if ((gate.level == Level::kKernels) == (setting >= TT_TEXT_SCOPE)) return {};
   std::vector<std::string_view> entries;
-  if (setting == TT_TEXT_SCOPE) {
+  if (setting == TT_TEXT_CHECK_SETTINGS) {
+    if (gate.is_check()) entries = gate.tensor_list.Entries();
+  } else if (setting == TT_TEXT_SCOPE) {
     entries = gate.scope.Entries();
   } else if (setting == TT_TEXT_DUMP_PATH || setting == TT_TEXT_KERNEL_PRECISION) {
     const std::vector<std::string_view> both = gate.scope.Entries();
@@ -268,6 +272,12 @@ void tt_send_debug_entry(tt_session* session, uint32_t name, uint32_t index, boo
   const tensortap::DebugEntryRecord record{
       .name = name, .index = index, .is_gradient = is_gradient ? 1U : 0U};
   tensortap::SendValue(session, RecordKind::kDebugEntry, name, record, values);
+}
+
+void tt_send_check_row(tt_session* session, const tt_values* values) {
+  if (values == nullptr) return;
+  WithSession(session,
+              [&](Session& s) { s.SendRecord(RecordKind::kCheckRow, {}, values->buffer); });
 }
 
 void tt_send_unseen(tt_session* session, uint32_t stack, const char* sentence) {

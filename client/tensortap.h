@@ -39,7 +39,8 @@ typedef struct tt_options {
 } tt_options;
 
 enum {
-  TT_OPEN_IDLE = 1, /* Record nothing until `tensortap dump` or `tensortap set` asks. */
+  TT_OPEN_IDLE = 1,    /* Record nothing until `tensortap dump` or `tensortap set` asks. */
+  TT_OPEN_MONITOR = 2, /* The config is a monitor's, and the overrides give only `dump_path`. */
 };
 
 typedef enum tt_open_result {
@@ -63,6 +64,10 @@ typedef enum tt_task {
   TT_TASK_TENSOR = 1,
   TT_TASK_STRUCTURE = 2,
   TT_TASK_OVERFLOW_CHECK = 3,
+  /* The training checks. The last two make no dump, and have the level TT_LEVEL_DEBUG. */
+  TT_TASK_FREE_BENCHMARK = 4,
+  TT_TASK_GRAD_PROBE = 5,
+  TT_TASK_MONITOR = 6,
 } tt_task;
 
 typedef enum tt_level {
@@ -105,7 +110,7 @@ enum {
 /* A running job can be reconfigured, so tt_set_step may change any of these. */
 int tt_get_setting(const tt_session* session, tt_setting setting);
 
-/* Each is a list. All but TT_TEXT_SCOPE are empty except at TT_LEVEL_KERNELS. */
+/* Each is a list. All but the last two are empty except at TT_LEVEL_KERNELS. */
 typedef enum tt_text_setting {
   TT_TEXT_KERNEL_API = 0,  /* The API call whose kernels are dumped; none for whole steps. */
   TT_TEXT_KERNEL_NAME = 1, /* The kernels to ask the runtime for; none for all. */
@@ -114,6 +119,7 @@ typedef enum tt_text_setting {
   TT_TEXT_KERNEL_PATTERN = 3,
   TT_TEXT_KERNEL_PRECISION = 4, /* "low", or none for the default. */
   TT_TEXT_SCOPE = 5,            /* The first and the last call, or none. */
+  TT_TEXT_CHECK_SETTINGS = 6,   /* Under a training check, its settings as one JSON object. */
 } tt_text_setting;
 
 /* Copies entry `index`, cut to fit and ended with a NUL. Returns its whole length, or 0 if there is
@@ -324,6 +330,9 @@ void tt_send_parameter_gradient(tt_session* session, uint32_t module, uint32_t s
 /* An entry of debug.json. Sending it again replaces its value. */
 void tt_send_debug_entry(tt_session* session, uint32_t name, uint32_t index, bool is_gradient,
                          const tt_values* values);
+
+/* A row for the task's training check: `values` is one object. daemon/checks lists the keys. */
+void tt_send_check_row(tt_session* session, const tt_values* values);
 
 /* Tells the manifest that something ran which the host can't look into. */
 void tt_send_unseen(tt_session* session, uint32_t stack, const char* sentence);

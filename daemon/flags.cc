@@ -47,6 +47,8 @@ void DefineFlags(CLI::App& app, Flags& flags) {
   node.Add("--allow-root", "DIR", flags.allowed_roots,
            "Write dumps only in and below these folders, given apart or joined by colons")
       ->delimiter(':');
+  node.Add("--spool", "DIR", flags.spool,
+           "Put every dump here, whatever path it asks for, and let readers attach too");
   node.Add("--max-processes", "1..4096", flags.max_processes, "Refuse trainers beyond this many")
       ->check(CLI::Range(1, 4096).description(""))
       ->capture_default_str();
@@ -83,6 +85,7 @@ void DefineFlags(CLI::App& app, Flags& flags) {
   access.Add("--read-token-file", "FILE", who.read_token_file, "A token that may only read");
   access.Add("--tls-client-ca", "FILE", who.tls_client_ca,
              "Clients whose certificates this one signed may read");
+  access.Add("--tls-crl", "FILE", who.tls_crl, "Refuse the client certificates that this revokes");
   access
       .Add("--control-name", "NAME", who.control_names,
            "Those whose certificates have this common or DNS name may also control")

@@ -27,6 +27,7 @@ struct Flags {
   std::string http;
   std::vector<std::string> http_hosts;
   std::vector<std::string> allowed_roots;
+  std::string spool;
   AccessFlags access;
   std::string peers;
   std::string tls_ca;

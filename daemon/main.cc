@@ -23,6 +23,7 @@
 #include "daemon/service/daemon.h"
 #include "daemon/service/log.h"
 #include "daemon/web/web_server.h"
+#include "proto/config/user_path.h"
 #include "proto/config/user_text.h"
 #include "proto/descriptor_limit.h"
 #include "proto/rpc/exit_codes.h"
@@ -95,6 +96,12 @@ absl::StatusOr<DaemonOptions> OptionsFor(const Flags& flags) {
   const absl::StatusOr<AllowedRoots> roots = AllowedRoots::Of(flags.allowed_roots);
   if (!roots.ok()) return roots.status();
   options.allowed_roots = *roots;
+  const absl::StatusOr<std::string> spool = flags.spool.empty() ? "" : ResolveUserPath(flags.spool);
+  if (!spool.ok()) return spool.status();
+  if (!flags.access.tls_crl.empty() && !flags.http.empty()) {
+    return absl::InvalidArgumentError("--tls-crl holds for gRPC alone. Leave it out, or --http.");
+  }
+  options.spool = *spool;
   const absl::StatusOr<AccessPolicy> access = AccessPolicy::Load(flags.access);
   if (!access.ok()) return access.status();
   options.access = *access;

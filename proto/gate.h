@@ -24,7 +24,16 @@ inline constexpr std::int64_t kMaxSelectableNumber = 1'000'000;
 // For each of `list`, `tensor_list` and `scope`, counting one more byte per entry.
 inline constexpr std::size_t kMaxPatternBytes = std::size_t{128} << 10;
 
-enum class Task : std::uint8_t { kStatistics = 0, kTensor = 1, kStructure = 2, kOverflowCheck = 3 };
+enum class Task : std::uint8_t {
+  kStatistics = 0,
+  kTensor = 1,
+  kStructure = 2,
+  kOverflowCheck = 3,
+  // The training checks. The first also records as kStatistics does; the others make no dump.
+  kPerturbation = 4,
+  kGradientProbe = 5,
+  kMonitor = 6,
+};
 
 enum class Level : std::uint8_t { kModules = 0, kApis = 1, kMix = 2, kDebug = 3, kKernels = 4 };
 
@@ -73,6 +82,8 @@ inline constexpr std::uint8_t kKernelsOfOneApi = 0x80;
 // At level kKernels the daemon alone filters kernels, and the lists say what a producer needs in
 // order to set up the runtime: `list` has the API, or else the kernels if all are named in full,
 // and `scope` has the dump path, and then the precision if that is "low".
+//
+// Under a training check, `tensor_list` has one entry: the check's settings, as JSON.
 struct Gate {
   Task task;
   Level level;
@@ -88,6 +99,7 @@ struct Gate {
   PatternList tensor_list;
   PatternList scope;  // No entries, or two.
 
+  [[nodiscard]] bool is_check() const { return task >= Task::kPerturbation; }
   [[nodiscard]] bool dumps_one_api() const { return (kernels & kKernelsOfOneApi) != 0; }
 
   [[nodiscard]] bool Selects(std::int64_t step, std::int32_t rank) const {

@@ -1,10 +1,10 @@
 // How a producer starts its link, the child process that speaks gRPC for it:
 //
-//   tensortap-link --framework NAME [--config PATH] [--overrides JSON] [--idle]
+//   tensortap-link --framework NAME [--config PATH] [--overrides JSON] [--idle] [--monitor]
 //
 // with the ring's memfd as kLinkRingFd and one end of a stream socket pair as kLinkControlFd.
 // `--overrides` is an object whose members replace the top-level keys of the config. With `--idle`,
-// nothing is recorded until the job is switched on.
+// nothing is recorded until the job is switched on. With `--monitor`, the config is a monitor's.
 //
 // The link answers once, with a LinkReply and its text. After that it prints the daemon's notices
 // to standard error until the producer shuts the socket or dies. It exits when the daemon has

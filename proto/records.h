@@ -40,6 +40,8 @@ enum class RecordKind : std::uint16_t {
   kKernelFileData = 19,
   kKernelFileEnd = 20,
   kMissing = 21,  // Just a sentence, on something that the producer failed to record.
+  // Just one value, an object: a row for the task's training check. daemon/checks has the keys.
+  kCheckRow = 22,
 };
 
 // ---- Definitions. Names, frames and stacks each get the ids 1, 2, 3, ... in order, for the life

@@ -39,6 +39,12 @@ Json ToJson(const v1::FlightStatus& flight) {
           {"last_write", NullUnless(flight.has_last_write(), DescribeWrite(flight.last_write()))}};
 }
 
+Json ToJson(const v1::AlertStatus& alerts) {
+  return {{"count", alerts.count()},
+          {"first", NullIfEmpty(alerts.first())},
+          {"latest", NullIfEmpty(alerts.latest())}};
+}
+
 Json ToJson(const RankView& rank, const ClusterView& view) {
   const v1::ProcessStatus& process = rank.status;
   const v1::Trainer& trainer = process.trainer();
@@ -68,6 +74,7 @@ Json ToJson(const RankView& rank, const ClusterView& view) {
       {"first_nan", NullUnless(process.has_first_nan(), ToJson(process.first_nan()))},
       {"dump_path", process.dump_path()},
       {"flight", NullUnless(process.has_flight(), ToJson(process.flight()))},
+      {"alerts", NullUnless(process.has_alerts(), ToJson(process.alerts()))},
       {"problem", process.problem()},
       {"transport", process.is_streamed() ? "grpc" : "shared_memory"},
       {"framework", trainer.framework()},

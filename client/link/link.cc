@@ -113,7 +113,8 @@ class Link {
   // Returns only if the daemon accepts.
   void Attach() {
     const Deadline deadline = Clock::now() + timeout_;
-    const std::string remote = EnvironmentValue(kRemoteVariable);
+    const std::string& checker = request_.config().checker_address();
+    const std::string remote = checker.empty() ? EnvironmentValue(kRemoteVariable) : checker;
     absl::Status accepted;
     for (int attempt = 0; attempt < kMaxAttachAttempts; ++attempt) {
       absl::StatusOr<Channel> channel = remote.empty() ? MeetLocally(deadline) : DialRemote(remote);
@@ -289,13 +290,19 @@ class Link {
 
   absl::StatusOr<Channel> DialRemote(const std::string& remote) {
     const absl::StatusOr<Address> address = Address::Parse(remote, kDefaultRpcPort);
-    const absl::StatusOr<Dialer> dialer = Dialer::Create(CredentialFiles::FromEnvironment());
+    const v1::Config& config = request_.config();
+    const bool is_checker = !config.checker_address().empty();
+    const absl::StatusOr<Dialer> dialer =
+        Dialer::Create(is_checker ? CredentialFiles::In(config.checker_tls_path())
+                                  : CredentialFiles::FromEnvironment());
     absl::Status status = address.status();
     status.Update(dialer.status());
     absl::StatusOr<Channel> channel = status.ok() ? dialer->Dial(*address) : status;
     if (!channel.ok()) {
-      GiveUp(LinkOutcome::kRefused, EscapeControls(absl::StrCat(kRemoteVariable, " can't be used: ",
-                                                                channel.status().message())));
+      GiveUp(LinkOutcome::kRefused,
+             EscapeControls(
+                 absl::StrCat(is_checker ? "The checker's `host` and `tls_path`" : kRemoteVariable,
+                              " can't be used: ", channel.status().message())));
     }
     socket_ = address->ToString();
     return channel;
@@ -377,7 +384,10 @@ void RunLink(const LinkArguments& arguments) {
     Say(trainer.status().message());
     GiveUp(LinkOutcome::kUnavailable, trainer.status().message());
   }
-  absl::StatusOr<CheckedConfig> checked = ReadConfig(arguments.config_path, arguments.overrides);
+  absl::StatusOr<CheckedConfig> checked =
+      arguments.is_monitor
+          ? ReadMonitorConfig(arguments.config_path.value_or(""), arguments.overrides)
+          : ReadConfig(arguments.config_path, arguments.overrides);
   if (!checked.ok()) GiveUp(LinkOutcome::kRefused, checked.status().message());
   checked->config.set_idle(arguments.idle);
 

@@ -11,6 +11,7 @@ struct LinkArguments {
   std::optional<std::string> config_path;
   std::string overrides;
   bool idle = false;
+  bool is_monitor = false;
 };
 
 // The whole life of a link, as proto/link_protocol.h describes it. Ends the process.

@@ -12,14 +12,16 @@ namespace tensortap {
 namespace {
 
 constexpr char kUsage[] =
-    "Usage: tensortap-link --framework NAME [--config PATH] [--overrides JSON] [--idle]\n"
+    "Usage: tensortap-link --framework NAME [--config PATH] [--overrides JSON] [--idle] "
+    "[--monitor]\n"
     "Speaks to tensortapd for one trainer. tensortap's hooks start it; it is no use by hand.\n";
 
 std::optional<LinkArguments> ParseArguments(int argc, char** argv) {
-  constexpr std::array<option, 5> kOptions = {{{"framework", required_argument, nullptr, 'f'},
+  constexpr std::array<option, 6> kOptions = {{{"framework", required_argument, nullptr, 'f'},
                                                {"config", required_argument, nullptr, 'c'},
                                                {"overrides", required_argument, nullptr, 'o'},
                                                {"idle", no_argument, nullptr, 'i'},
+                                               {"monitor", no_argument, nullptr, 'm'},
                                                {}}};
   LinkArguments arguments;
   opterr = 0;
@@ -36,6 +38,9 @@ std::optional<LinkArguments> ParseArguments(int argc, char** argv) {
         break;
       case 'i':
         arguments.idle = true;
+        break;
+      case 'm':
+        arguments.is_monitor = true;
         break;
       case -1:
         if (optind != argc || arguments.framework.empty()) return std::nullopt;

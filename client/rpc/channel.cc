@@ -68,6 +68,14 @@ CredentialFiles CredentialFiles::FromEnvironment() {
           .client_key = Variable("TENSORTAP_CLIENT_KEY")};
 }
 
+CredentialFiles CredentialFiles::In(const std::string& folder) {
+  if (folder.empty()) return {};
+  return {.tls_ca = folder + "/ca.crt",
+          .token_file = "",
+          .client_cert = folder + "/client.crt",
+          .client_key = folder + "/client.key"};
+}
+
 absl::StatusOr<Dialer> Dialer::Create(const CredentialFiles& files) {
   Dialer dialer;
   if (!files.token_file.empty()) {

@@ -38,6 +38,8 @@ struct CredentialFiles {
 
   // From TENSORTAP_TLS_CA and the like.
   static CredentialFiles FromEnvironment();
+  // Those of a `tls_path`, by msprobe's names. None if it is empty.
+  static CredentialFiles In(const std::string& folder);
 };
 
 // Threading: Dial may be called from any thread.

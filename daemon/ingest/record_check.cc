@@ -38,6 +38,8 @@ class Checker {
                Value(0);
       case RecordKind::kDebugEntry:
         return names_.Has(reader_.Read<DebugEntryRecord>().name) && Value(0);
+      case RecordKind::kCheckRow:
+        return Value(0);
       case RecordKind::kKernelOrigin: {
         const auto origin = reader_.Read<KernelOriginRecord>();
         return (origin.call.name == 0 || names_.Has(origin.call.name)) &&

@@ -19,7 +19,7 @@ struct TicketRange {
   std::uint64_t highest = 0;
 };
 
-// For kEnter, kExit, kParameterSlots, kParameterGradient, kDebugEntry and kUnseen.
+// For kEnter, kExit, kParameterSlots, kParameterGradient, kDebugEntry, kCheckRow and notes.
 // DataLoss: it is malformed, or of any other kind.
 absl::StatusOr<TicketRange> CheckRecord(RecordKind kind, std::string_view bytes,
                                         const DefinitionTable& definitions);

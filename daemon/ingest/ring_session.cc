@@ -19,7 +19,6 @@ namespace {
 
 constexpr std::size_t kMaxBatchBytes = std::size_t{128} << 10;
 constexpr std::size_t kMaxFrameBytes = std::size_t{512} << 10;
-constexpr std::size_t kMaxUnwrittenSteps = 1000;
 constexpr std::uint64_t kTensorFileOverhead = 1024;  // About what surrounds the elements.
 
 constexpr std::chrono::seconds kSpareLife(2);
@@ -33,23 +32,6 @@ template <typename Encoding>
 std::unique_ptr<TensorEncoding> EncodingFor(ElementType type, std::span<const std::int64_t> shape) {
   std::optional<Encoding> encoding = Encoding::For(type, shape);
   return encoding ? std::make_unique<Encoding>(*std::move(encoding)) : nullptr;
-}
-
-DumpHeader HeaderFor(const ConfigShelf::Entry& entry, const std::string& framework) {
-  const Gate& gate = *entry.gate;
-  constexpr const char* kTasks[] = {"statistics", "tensor", "structure", "overflow_check"};
-  constexpr const char* kLevels[] = {"L0", "L1", "mix", "debug", "L2"};
-  return {.task = kTasks[static_cast<int>(gate.task)],
-          .level = kLevels[static_cast<int>(gate.level)],
-          .framework = framework,
-          .saves_tensors = (gate.task == Task::kTensor && !entry.config.raw_files()) ||
-                           gate.task == Task::kOverflowCheck ||
-                           (gate.level == Level::kKernels ? !entry.config.tensor_list().empty()
-                                                          : gate.tensor_list.used_bytes != 0)};
-}
-
-std::optional<std::int32_t> OptionalRank(std::int32_t rank) {
-  return rank == kNoRank ? std::nullopt : std::optional(rank);
 }
 
 // The kinds that each complete an entry of "data".
@@ -73,6 +55,7 @@ RingSession::RingSession(ProducerOptions options, const ConfigShelf& configs, Ri
     identity_ = {.rank = trainer.rank(), .world_size = std::max(trainer.world_size(), 1)};
   }
   Select(kFirstGeneration);
+  MakeCheckSink();
   UpdateStatus();
   if (options_.resumes) {
     AnnounceProgress(ring_.header());  // First, or the trainer could take this daemon for stalled.
@@ -195,12 +178,17 @@ absl::Status RingSession::HandleStart(std::string_view bytes) {
     SaveCheckpoint();
   }
   if (interrupted_) return absl::OkStatus();
+  if (checks_) {
+    if (!is_checking() && gate().Selects(step, identity_.rank)) OpenCheckStep(step);
+    is_recording_ = is_checking();
+    return absl::OkStatus();
+  }
   if (!step_ && !Select(start.generation)) {
     // The daemon was so far behind that the config has been replaced since.
     run_.notices.SayOnce("generation", absl::StrCat("Step ", step,
                                                     " was not written, since the "
                                                     "job was reconfigured before it was read."));
-    if (unwritten_steps_.size() < kMaxUnwrittenSteps) unwritten_steps_.push_back(step);
+    NoteUnwritten(step);
     return absl::OkStatus();
   }
   if (has_finished()) ring_.header().finished_generation.store(generation_);
@@ -232,6 +220,8 @@ absl::Status RingSession::HandleFlush(std::string_view bytes) {
   if (step_ && flush.reason == FlushReason::kPause) {
     is_recording_ = false;
     ReportWriteError(PublishStep(""));
+  } else if (is_checking() && flush.reason == FlushReason::kPause) {
+    is_recording_ = false;
   } else if (interrupted_ && flush.reason == FlushReason::kPause) {
     PublishInterruptedStep(/*is_last=*/false);
   } else if (has_open_step()) {
@@ -268,10 +258,14 @@ absl::Status RingSession::HandlePayloadBegin(std::string_view bytes) {
   for (std::int64_t& size : shape) size = reader.Read<std::int64_t>();
   const bool is_sound = !reader.overran() && payload.payload != 0 && payload.rank <= kMaxTensorRank;
   const auto encoding_for =
-      run_.dialect.saves_npy ? EncodingFor<NpyFile> : EncodingFor<TorchArchive>;
+      run_.dialect.saves_npy || checks_ ? EncodingFor<NpyFile> : EncodingFor<TorchArchive>;
   std::unique_ptr<TensorEncoding> encoding =
       is_sound ? encoding_for(payload.element_type, shape) : nullptr;
   if (encoding == nullptr) return absl::DataLossError("a payload has an impossible type or shape");
+  if (is_checking() && checks_->tensors() != nullptr) {
+    checks_->tensors()->BeginPayload(payload.payload, std::move(encoding));
+    return absl::OkStatus();
+  }
   if (!step_ || !IsWithinBudget(encoding->element_bytes() + kTensorFileOverhead))
     return absl::OkStatus();
   StepOutput& output = step_->output();
@@ -284,7 +278,9 @@ absl::Status RingSession::HandlePayloadChunk(const RingRecord& record) {
   ByteReader reader(record.bytes);
   const auto chunk = reader.Read<PayloadChunkRecord>();
   if (reader.overran()) return absl::DataLossError("a chunk of a payload is malformed");
-  if (step_) step_->output().tensors().AddChunk(chunk.payload, chunk.offset, record.elements);
+  TensorFiles* files = is_checking() ? checks_->tensors() : nullptr;
+  if (step_) files = &step_->output().tensors();
+  if (files != nullptr) files->AddChunk(chunk.payload, chunk.offset, record.elements);
   return absl::OkStatus();
 }
 
@@ -305,6 +301,7 @@ absl::Status RingSession::HandleValues(const RingRecord& record) {
 }
 
 void RingSession::Apply(RecordKind kind, std::string_view bytes) {
+  if (is_checking()) ApplyToCheck(kind, bytes);
   if (!step_ && kind == RecordKind::kCutShort) NoteEarlyEnd(bytes.substr(0, kMaxNameBytes));
   if (!step_ || run_.tally.at_overflow_limit()) return;
   if (!IsWithinBudget()) {
@@ -355,136 +352,6 @@ void RingSession::Commit() {
   ring_.Release(position - unjournalled > ring_.capacity() / 4 ? position : unjournalled);
 }
 
-void RingSession::OpenStep(std::int64_t step) {
-  std::optional<Inheritance> inherited = std::exchange(inheritance_, std::nullopt);
-  if (gate().level == Level::kKernels) log_.Abridge();
-  const auto make_folder = [this, root = config_->root, step, identity = identity_,
-                            folder = inherited ? inherited->folder : std::nullopt] {
-    return MakeStepFolder(*root, step, identity, folder);
-  };
-  StepOutput::Options output{.header = HeaderFor(*config_, options_.trainer.framework()),
-                             .make_folder = make_folder,
-                             .keep_alive = KeepAlive(),
-                             .remains = std::move(remains_)};
-  if (!inherited || !inherited->folder) output.held_bytes = BytesToHold(step);
-  if (inherited) output.replayed_payloads = std::move(inherited->payloads);
-  step_ = std::make_unique<StepRecorder>(
-      run_, *selection_,
-      Audience{.notices = run_.notices,
-               .feed = options_.feed,
-               .source = {.job = job_name(), .rank = identity_.rank, .step = step}},
-      std::move(output));
-  if (!is_replaying_) step_->output().EndReplay();
-  NoteOpenedStep(step);
-}
-
-absl::StatusOr<Folder> RingSession::MakeStepFolder(DumpRoot& root, std::int64_t step,
-                                                   IdentityRecord identity,
-                                                   std::optional<std::uint32_t> inherited) {
-  if (inherited) {
-    root.ResumeDiversion(identity.rank, *inherited);
-    absl::StatusOr<Folder> folder = root.OpenRankFolder(step, identity.rank, *inherited);
-    if (!absl::IsNotFound(folder.status())) return folder;
-  }
-  absl::StatusOr<Folder> folder = root.MakeRankFolder(step, identity, run_.notices, KeepAlive());
-  if (folder.ok() && step_ && step == step_number_) log_.NoteFolder(root.diversion());
-  return folder;
-}
-
-void RingSession::NoteOpenedStep(std::int64_t step) {
-  step_number_ = step;
-  step_rank_ = identity_.rank;
-  has_opened_a_step_ = true;
-  calls_before_step_ = run_.tally.calls;
-  dropped_before_step_ = dropped_records_;
-  problem_.clear();
-}
-
-Manifest RingSession::ManifestOfStep(std::string_view cut_short) const {
-  Manifest manifest;
-  manifest.job = options_.trainer.job();
-  manifest.rank = OptionalRank(step_rank_);
-  manifest.step = step_number_;
-  manifest.unwritten_steps = unwritten_steps_;
-  if (!cut_short.empty()) {
-    manifest.missing.push_back({.reason = kGapCutShort, .detail = std::string(cut_short)});
-  }
-  if (dropped_records_ != dropped_before_step_) {
-    manifest.missing.push_back({.reason = kGapDroppedRecords,
-                                .detail = "The trainer dropped records while its ring was full.",
-                                .count = dropped_records_ - dropped_before_step_});
-  }
-  if (std::optional<Gap> gap = budget_.Missing()) manifest.missing.push_back(*std::move(gap));
-  return manifest;
-}
-
-absl::Status RingSession::PublishStep(std::string_view cut_short, bool is_last) {
-  Manifest manifest = ManifestOfStep(cut_short);
-  manifest.step_is_over = is_last && step_->kernels() == nullptr;
-  absl::Status status = step_->Publish(std::move(manifest), is_recording_);
-  ReportWriteError(step_->first_write_error());
-  return status;
-}
-
-std::unique_ptr<StepRecorder> RingSession::EndStep(std::string_view cut_short) {
-  CloseEndedStep();
-  TendFlight();
-  if (step_ && (step_->cut_short() || !cut_short.empty())) {
-    NoteEarlyEnd(step_->cut_short().value_or(std::string(cut_short)));
-  }
-  is_recording_ = false;
-  if (interrupted_) {
-    PublishInterruptedStep(/*is_last=*/true);
-    return nullptr;
-  }
-  const absl::Status status = PublishStep(cut_short, /*is_last=*/true);
-  ReportWriteError(status);
-  if (step_->kernels() != nullptr) {
-    ended_ = EndedStep{.config = config_,
-                       .selection = selection_,
-                       .recorder = std::move(step_),
-                       .manifest = ManifestOfStep(cut_short),
-                       .last_heard = std::chrono::steady_clock::now(),
-                       .has_news = false};
-    AccountForStep(ended_->recorder->Summary(), ended_->recorder->output().folder(), status);
-    return nullptr;
-  }
-  step_->AnnounceUnmatched();
-  step_ended_ = std::chrono::steady_clock::now();
-  v1::StepSummary summary = step_->Summary();
-  if (holds_open_step()) {
-    summary.set_step(step_number_);
-    board_.AddToHistory(summary);
-  } else {
-    remains_ = step_->output().End(config_->root->folder());
-    AccountForStep(summary, step_->output().folder(), status);
-  }
-  if (is_flying()) HoldEndedStep(summary);
-  std::unique_ptr<StepRecorder> ended = std::move(step_);
-  TendFlight();
-  return ended;
-}
-
-void RingSession::AccountForStep(v1::StepSummary summary, const Folder* folder,
-                                 const absl::Status& written) {
-  if (!written.ok() && unwritten_steps_.size() < kMaxUnwrittenSteps) {
-    unwritten_steps_.push_back(step_number_);
-  }
-  const Folder& root = config_->root->folder();
-  summary.set_step(step_number_);
-  board_.AddToHistory(summary);
-  board_.CountWrittenStep(summary.complete(), root.path());
-  if (folder != nullptr) {
-    budget_.Add({.root = root,
-                 .folder = *folder,
-                 .number = step_number_,
-                 .rank = step_rank_,
-                 .kernel_time = gate().level == Level::kKernels ? run_.time : ""},
-                KeepAlive());
-  }
-  budget_.EndStep();
-}
-
 void RingSession::Finish(const absl::Status& fault) {
   std::string cause(kVanished);
   if (!fault.ok()) {
@@ -503,11 +370,13 @@ void RingSession::Finish(const absl::Status& fault) {
   // A launcher or a loader's worker may make a debugger just by importing the script.
   const std::int64_t last_step = ring_.header().current_step.load();
   if (!has_opened_a_step_ && !options_.config.idle() && fault.ok() &&
-      (has_identity_ || last_step != 0)) {
+      gate().task != Task::kMonitor && (has_identity_ || last_step != 0)) {
     const std::string text = DescribeUnreachedSteps(options_.config, identity_, last_step);
     if (!text.empty()) run_.notices.Say(text);
   }
   if (!fault.ok()) problem_ = cause;
+  UpdateStatus();
+  checks_.reset();
   window_ = {};
   selection_.reset();
   config_.reset();
@@ -522,7 +391,8 @@ void RingSession::ReportWriteError(const absl::Status& status) {
   run_.notices.SayOnce(
       "write", absl::StrCat("The dump can't be written: ", status.message(),
                             ". Training goes on, and writing is tried again at each stop() and "
-                            "step(). Check the disk; each manifest.json says what is missing."));
+                            "step(). Check the disk; each ",
+                            checks_ ? "missing.csv" : "manifest.json", " says what is missing."));
 }
 
 void RingSession::UpdateStatus() {
@@ -548,6 +418,7 @@ void RingSession::UpdateStatus() {
       status.mutable_flight()->set_steps_held(window_.steps_held());
       status.mutable_flight()->set_bytes_held(window_.bytes_held());
     }
+    if (checks_ && checks_->alerts() != nullptr) *status.mutable_alerts() = *checks_->alerts();
     if (tally.first_non_finite) *status.mutable_first_non_finite() = *tally.first_non_finite;
     if (tally.first_nan) *status.mutable_first_nan() = *tally.first_nan;
   });

@@ -1,6 +1,6 @@
-// The life of one ring: reads its records, opens and ends steps, and answers flushes.
-// Three parts have files of their own: taking over from another daemon, the task flight, and
-// Ascend's kernels.
+// The life of one ring: reads its records, and answers flushes. These parts have files of their
+// own: opening and ending steps, taking over from another daemon, the task flight, Ascend's
+// kernels, and the training checks.
 //
 // Threading: one caller at a time.
 #ifndef TENSORTAP_DAEMON_INGEST_RING_SESSION_H_
@@ -20,6 +20,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
+#include "daemon/checks/check_sink.h"
 #include "daemon/ingest/checkpoint.pb.h"
 #include "daemon/ingest/config_shelf.h"
 #include "daemon/ingest/flight_window.h"
@@ -109,7 +110,7 @@ class RingSession {
   [[nodiscard]] bool has_finished() const {
     return run_.tally.at_overflow_limit() || budget_.is_exhausted();
   }
-  [[nodiscard]] bool has_open_step() const { return step_ || interrupted_; }
+  [[nodiscard]] bool has_open_step() const { return step_ || interrupted_ || is_checking(); }
   [[nodiscard]] std::function<void()> KeepAlive() const;
 
   // Between steps. False if the generation is unknown.
@@ -127,6 +128,7 @@ class RingSession {
   // The step's memory and the pages of its old files are freed with the result.
   std::unique_ptr<StepRecorder> EndStep(std::string_view cut_short);
   void AccountForStep(v1::StepSummary summary, const Folder* folder, const absl::Status& written);
+  void NoteUnwritten(std::int64_t step);
 
   // Null if no step has that file open.
   KernelRecorder* RecorderOfKernelFile(std::uint64_t file);
@@ -150,6 +152,12 @@ class RingSession {
   void RaiseAlarm(v1::FlightCause cause);
   absl::Status WriteHeldStep(FlightWindow::Step& step, const v1::FlightCause& cause);
   absl::Status WriteOpenStep(const v1::FlightCause& cause);
+
+  [[nodiscard]] bool is_checking() const { return checks_ && checks_->has_open_step(); }
+  void MakeCheckSink();
+  void OpenCheckStep(std::int64_t step);
+  void ApplyToCheck(RecordKind kind, std::string_view bytes);
+  void EndCheckStep(std::string_view cut_short);
 
   void ReportWriteError(const absl::Status& status);
   void UpdateStatus();
@@ -175,6 +183,7 @@ class RingSession {
   IdentityRecord identity_ = kUnranked;
   std::unique_ptr<StepRecorder> step_;  // Null between steps, and in ones that aren't selected.
   std::optional<EndedStep> ended_;
+  std::unique_ptr<CheckSink> checks_;  // In the place of step_, under a check that makes no dump.
   std::uint64_t last_kernel_file_ = 0;
   std::int64_t step_number_ = 0;
   std::int32_t step_rank_ = kNoRank;

@@ -100,6 +100,7 @@ void RingSession::Restore(const saved::Checkpoint& state) {
   run_.missing_said = state.missing_said();
   if (IsTimeFolderName(state.time())) run_.time = state.time();
   budget_.saved() = state.budget();
+  if (checks_ && checks_->alerts() != nullptr) *checks_->alerts() = status.alerts();
   if (!has_config) return;
 
   selection_->report.Restore(Unpack(state.filter_report()));

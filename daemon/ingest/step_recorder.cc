@@ -39,7 +39,8 @@ StepRecorder::StepRecorder(RunState& run, Selection& selection, const Audience& 
                .entries = entries_,
                .tally = run.tally,
                .watch = selection.config.task() == v1::Config::TASK_FLIGHT ? &run.watch : nullptr},
-      calls_(context_) {
+      calls_(context_),
+      fragile_calls_(audience.source.rank, audience.source.step) {
   selection.filter.BeginStep();
   if (context_.watch != nullptr) context_.watch->BeginStep(audience.source.step);
   if (selection.gate.level != Level::kKernels) return;
@@ -70,6 +71,9 @@ void StepRecorder::Apply(RecordKind kind, std::string_view record) {
     AddParameterSlots(record);
   } else if (kind == RecordKind::kParameterGradient) {
     AddParameterGradient(record);
+  } else if (kind == RecordKind::kCheckRow &&
+             !fragile_calls_.Add(CheckRow(record, run_.definitions, run_.device))) {
+    entries_.CountOverLimit();
   }
 }
 
@@ -262,7 +266,13 @@ absl::Status StepRecorder::Publish(Manifest manifest, bool is_recording) {
   for (const auto& [key, count] : unseen_) {
     manifest.unseen.push_back({.what = key.first, .where = key.second, .count = count});
   }
-  return output_.Publish(std::move(manifest));
+  absl::Status status;
+  if (output_.folder() != nullptr) status = fragile_calls_.Write(*output_.folder(), run_.notices);
+  if (!status.ok()) {
+    manifest.missing.push_back({.reason = kGapWriteError, .detail = std::string(status.message())});
+  }
+  status.Update(output_.Publish(std::move(manifest)));
+  return status;
 }
 
 v1::StepSummary StepRecorder::Summary() {

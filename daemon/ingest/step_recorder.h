@@ -16,6 +16,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
+#include "daemon/checks/fragile_calls.h"
 #include "daemon/ingest/call_recorder.h"
 #include "daemon/ingest/definition_table.h"
 #include "daemon/ingest/device_queue.h"
@@ -124,6 +125,7 @@ class StepRecorder {
   StepContext context_;
   CallRecorder calls_;
   std::optional<KernelRecorder> kernels_;
+  FragileCalls fragile_calls_;
 
   absl::flat_hash_map<std::uint32_t, std::vector<Parameter>> parameters_;  // By module.
   std::size_t parameter_bytes_ = 0;

@@ -66,6 +66,12 @@ absl::StatusOr<AccessPolicy> AccessPolicy::Load(const AccessFlags& flags) {
   if (!policy.client_authorities.empty() && !policy.has_tls()) {
     return absl::InvalidArgumentError("--tls-client-ca needs TLS. Add --tls-cert and --tls-key.");
   }
+  if (!flags.tls_crl.empty()) {
+    absl::StatusOr<std::string> list =
+        ReadRevocations("--tls-crl", flags.tls_crl, policy.client_authorities);
+    if (!list.ok()) return list.status();
+    policy.revocations = *std::move(list);
+  }
   if (!policy.control_names.empty() && policy.client_authorities.empty()) {
     return absl::InvalidArgumentError(
         "--control-name names client certificates. Add --tls-client-ca.");

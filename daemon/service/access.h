@@ -24,6 +24,7 @@ struct AccessFlags {
   std::string tls_cert;
   std::string tls_key;
   std::string tls_client_ca;
+  std::string tls_crl;
   std::string token_file;
   std::string read_token_file;
   std::vector<std::string> control_names;
@@ -32,6 +33,7 @@ struct AccessFlags {
 struct AccessPolicy {
   KeyPair tls;
   std::string client_authorities;  // PEM.
+  std::string revocations;         // PEM.
   std::string control_token;
   std::string read_token;
   std::vector<std::string> control_names;

@@ -55,6 +55,7 @@ class Attachment {
 
   // Has the link tell the user.
   void Tell(v1::FlightWrite write) { outbox_.PostFlightWrite(std::move(write)); }
+  void Say(std::string notice) { outbox_.PostNotice(std::move(notice)); }
 
   // Waits for neither Attach nor Finish.
   [[nodiscard]] v1::ProcessStatus Describe(std::size_t history) const;
@@ -62,6 +63,12 @@ class Attachment {
   // Null unless the trainer is attached and not yet leaving. It lasts as long as the attachment.
   [[nodiscard]] Producer* producer() const;
   GateSwitch& gates() { return gates_; }
+
+  // A monitor has an attachment of its own, beside any that dumps the same process.
+  [[nodiscard]] bool is_monitor() const {
+    return request_.config().task() == v1::Config::TASK_MONITOR;
+  }
+  [[nodiscard]] const v1::Trainer& trainer() const { return request_.trainer(); }
 
  private:
   enum class Phase : unsigned char { kAttaching, kAttached, kFinishing, kFinished };

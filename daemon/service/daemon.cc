@@ -78,6 +78,7 @@ RpcContext Daemon::Context() {
     producer.allowed_roots = options_.allowed_roots;
     producer.limits = producer.limits.Within(options_.limits);
     producer.feed = &feed_;
+    if (!options_.spool.empty()) producer.config.set_dump_path(options_.spool);
     return options_.attach_producer(std::move(producer), std::move(ring));
   };
   return {.factory = attach,
@@ -86,6 +87,7 @@ RpcContext Daemon::Context() {
           .feed = feed_,
           .relay = relay_,
           .has_allowed_roots = options_.allowed_roots.is_restricted(),
+          .has_spool = !options_.spool.empty(),
           .is_private = options_.is_private};
 }
 

@@ -24,6 +24,7 @@ struct DaemonOptions {
   std::chrono::milliseconds first_client_wait = std::chrono::seconds(10);
   ProducerFactory attach_producer = Producer::Attach;
   AllowedRoots allowed_roots;
+  std::string spool;  // Absolute. If set, it takes the place of every dump path.
   OutputLimits limits;
   // The caller has checked these two with CheckListener.
   std::optional<Address> listen;

@@ -39,6 +39,10 @@ void AwaitEndOfStep(const Attachment& origin, const v1::FlightCause& cause) {
 }  // namespace
 
 void FlightRelay::Spread(Attachment& origin, v1::FlightWrite write) {
+  if (origin.is_monitor()) {
+    HandToRecorder(origin, write.cause());
+    return;
+  }
   v1::WriteFlightRequest request;
   request.set_job(origin.Describe(0).job());
   *request.mutable_cause() = write.cause();
@@ -58,6 +62,19 @@ void FlightRelay::Spread(Attachment& origin, v1::FlightWrite write) {
   if (!is_news) return;
   AwaitEndOfStep(origin, write.cause());
   origin.Tell(std::move(write));
+}
+
+void FlightRelay::HandToRecorder(Attachment& monitor, const v1::FlightCause& cause) {
+  for (const std::shared_ptr<Attachment>& each : roster_.OfJob(monitor.Describe(0).job())) {
+    Producer* const producer = each->producer();
+    if (producer == nullptr || each->is_monitor() ||
+        !IsSameProcess(each->trainer(), monitor.trainer())) {
+      continue;
+    }
+    Spread(*each, producer->WriteFlight(cause, 0).get());
+    return;
+  }
+  monitor.Say("`alert.flight` does nothing, as this process doesn't run the task flight.");
 }
 
 absl::StatusOr<v1::WriteFlightReply> FlightRelay::Serve(const v1::WriteFlightRequest& request) {

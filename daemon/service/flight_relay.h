@@ -38,6 +38,8 @@ class FlightRelay {
     Clock::time_point time;
   };
 
+  // Goes on as if the flight recorder of the monitor's process had seen the cause.
+  void HandToRecorder(Attachment& monitor, const v1::FlightCause& cause);
   // False if another rank has just reported the same kind of cause.
   bool IsNews(const std::string& job, const v1::FlightCause& cause);
   [[nodiscard]] v1::WriteFlightReply WriteHere(const v1::WriteFlightRequest& request) const;

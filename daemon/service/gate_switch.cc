@@ -31,6 +31,10 @@ v1::ConfigChange ChangeFor(const v1::ArmRequest& request, const v1::Config& stan
   return change;
 }
 
+bool IsCheck(const v1::Config& config) {
+  return config.task() >= v1::Config::TASK_FREE_BENCHMARK || !config.checker_address().empty();
+}
+
 }  // namespace
 
 void GateSwitch::Resume(const v1::Resumption& resumption) {
@@ -55,9 +59,19 @@ absl::StatusOr<CheckedConfig> GateSwitch::Prepare(const v1::ArmRequest& request,
     return absl::InvalidArgumentError("The first step or the count of steps is out of range.");
   }
   std::unique_lock lock(mutex_);
+  if (IsCheck(schedule_.Standing())) {
+    return absl::InvalidArgumentError(
+        "This job runs a training check, whose config can't be changed from outside. To dump "
+        "beside "
+        "a monitor, start the job with `tensortap run --idle`.");
+  }
   absl::StatusOr<CheckedConfig> checked =
       ChangeConfig(schedule_.Standing(), ChangeFor(request, schedule_.Standing()));
   if (!checked.ok()) return checked;
+  if (IsCheck(checked->config)) {
+    return absl::InvalidArgumentError(
+        "A running job can't be switched to a training check. Start it with that task.");
+  }
   // A trainer hooks either its framework or Ascend's runtime, and does so at its start.
   if (const bool was_l2 = schedule_.Standing().level() == v1::Config::LEVEL_L2;
       was_l2 != (checked->config.level() == v1::Config::LEVEL_L2)) {

@@ -16,6 +16,23 @@ constexpr std::size_t kMaxDeparted = 256;
 constexpr std::chrono::minutes kDepartedLife(10);
 constexpr int kDepartedHistory = 64;
 
+using Processes = google::protobuf::RepeatedPtrField<v1::ProcessStatus>;
+
+// Removes each monitor whose process is among `others`, which gets its alerts.
+void FoldMonitors(Processes& monitors, Processes& others) {
+  for (int index = monitors.size() - 1; index >= 0; --index) {
+    const v1::ProcessStatus& monitor = monitors[index];
+    if (monitor.task() != v1::Config::TASK_MONITOR) continue;
+    const auto other = std::ranges::find_if(others, [&](const v1::ProcessStatus& each) {
+      return &each != &monitor && IsSameProcess(each.trainer(), monitor.trainer());
+    });
+    if (other == others.end()) continue;
+    if (other->alerts().count() == 0) *other->mutable_alerts() = monitor.alerts();
+    if (other->problem().empty()) other->set_problem(monitor.problem());
+    monitors.DeleteSubrange(index, 1);
+  }
+}
+
 }  // namespace
 
 void Roster::SetAddresses(std::string_view listen, std::string_view http) {
@@ -70,6 +87,9 @@ v1::StatusReply Roster::Describe(std::size_t history) const {
   for (const std::shared_ptr<Attachment>& attachment : attachments) {
     *reply.add_processes() = attachment->Describe(history);
   }
+  FoldMonitors(*reply.mutable_processes(), *reply.mutable_processes());
+  FoldMonitors(*reply.mutable_departed(), *reply.mutable_processes());
+  FoldMonitors(*reply.mutable_departed(), *reply.mutable_departed());
   std::ranges::sort(*reply.mutable_processes(), {}, [](const v1::ProcessStatus& process) {
     return std::make_tuple(std::string_view(process.job()), process.rank(),
                            process.trainer().pid());
@@ -81,6 +101,12 @@ std::vector<std::shared_ptr<Attachment>> Roster::OfJob(std::string_view job) con
   std::vector<std::shared_ptr<Attachment>> found = Snapshot();
   std::erase_if(found, [job](const std::shared_ptr<Attachment>& attachment) {
     return attachment->producer() == nullptr || attachment->Describe(0).job() != job;
+  });
+  const std::vector<std::shared_ptr<Attachment>> all = found;
+  std::erase_if(found, [&all](const std::shared_ptr<Attachment>& monitor) {
+    return monitor->is_monitor() && std::ranges::any_of(all, [&](const auto& other) {
+             return !other->is_monitor() && IsSameProcess(other->trainer(), monitor->trainer());
+           });
   });
   return found;
 }

@@ -21,6 +21,10 @@
 
 namespace tensortap {
 
+inline bool IsSameProcess(const v1::Trainer& first, const v1::Trainer& second) {
+  return first.pid() == second.pid() && first.host() == second.host();
+}
+
 class Roster {
  public:
   // `identity` is the constant part of each status.
@@ -33,6 +37,7 @@ class Roster {
   void Remove(const std::shared_ptr<Attachment>& attachment);
 
   [[nodiscard]] bool empty() const;
+  // In these two, a process that has both a dump and a monitor is there once, as the former.
   [[nodiscard]] v1::StatusReply Describe(std::size_t history) const;
   [[nodiscard]] std::vector<std::shared_ptr<Attachment>> OfJob(std::string_view job) const;
 

@@ -65,6 +65,9 @@ Right RightOf(const grpc::ServerContext& call, const AccessPolicy& policy) {
   std::vector<std::string> names;
   if (const auto peer = call.auth_context();
       peer != nullptr && !peer->FindPropertyValues("x509_pem_cert").empty()) {
+    const grpc::string_ref certificate = peer->FindPropertyValues("x509_pem_cert").front();
+    if (IsRevoked({certificate.data(), certificate.size()}, policy.revocations))
+      return Right::kNone;
     names.emplace_back();
     for (const char* property : {"x509_common_name", "peer_dns"}) {
       for (const grpc::string_ref& name : peer->FindPropertyValues(property)) {
@@ -87,9 +90,8 @@ class DaemonService final : public v1::Daemon::Service {
       : context_(std::move(context)), policy_(policy) {}
 
   grpc::Status Attach(grpc::ServerContext* call, AttachStream* stream) override {
-    if (const absl::Status allowed = Allow(*call, Right::kControl); !allowed.ok()) {
-      return ToGrpc(allowed);
-    }
+    const Right needed = context_.has_spool ? Right::kRead : Right::kControl;
+    if (const absl::Status allowed = Allow(*call, needed); !allowed.ok()) return ToGrpc(allowed);
     v1::AttachRequest request;
     if (!stream->Read(&request) || !request.has_open()) {
       return {grpc::FAILED_PRECONDITION, "No request came."};

@@ -27,6 +27,8 @@ struct RpcContext {
   FlightRelay& relay;
   // Without any, a client on the network may not choose where files go.
   bool has_allowed_roots;
+  // With one, a trainer chooses no path, and so needs only the right to read.
+  bool has_spool;
   bool is_private;
 };
 

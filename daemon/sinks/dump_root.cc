@@ -186,38 +186,52 @@ void DumpRoot::ResumeDiversion(std::int32_t rank, std::uint32_t diversion) {
 absl::StatusOr<Folder> DumpRoot::MakeRankFolder(std::int64_t step, IdentityRecord identity,
                                                 Notices& notices,
                                                 const std::function<void()>& keep_alive) {
+  const std::string step_name = absl::StrCat("step", step);
+  const std::string rank_name = RankFolderName(identity.rank);
+  const absl::StatusOr<bool> is_ours =
+      ClaimRank(rank_name, identity.world_size, notices, keep_alive);
+  if (!is_ours.ok()) return is_ours.status();
+  if (*is_ours && (!diversion_ || diversion_->IsStillAtPath())) {
+    absl::StatusOr<Folder> made = MakeBelow(folder(), step_name, rank_name);
+    if (!absl::IsAlreadyExists(made.status())) return made;
+  }
+  const std::string why = *is_ours ? absl::StrCat(folder_.path(), "/", step_name, "/", rank_name,
+                                                  " exists already. Use each step number once.")
+                                   : WhyTaken(rank_name);
+  if (absl::Status status = Divert(why, notices); !status.ok()) return status;
+  return MakeBelow(*diversion_, step_name, rank_name);
+}
+
+absl::StatusOr<Folder> DumpRoot::OpenOwnFolder(IdentityRecord identity, Notices& notices,
+                                               const std::function<void()>& keep_alive) {
+  const std::string rank_name = RankFolderName(std::max(identity.rank, 0));
+  const absl::StatusOr<bool> is_ours =
+      ClaimRank(rank_name, identity.world_size, notices, keep_alive);
+  if (!is_ours.ok()) return is_ours.status();
+  const absl::Status status = *is_ours ? absl::OkStatus() : Divert(WhyTaken(rank_name), notices);
+  return status.ok() ? folder().OpenOrMakeFolder(rank_name) : status;
+}
+
+absl::StatusOr<bool> DumpRoot::ClaimRank(const std::string& rank_name, std::int32_t world_size,
+                                         Notices& notices,
+                                         const std::function<void()>& keep_alive) {
   if (!folder_.IsStillAtPath()) {  // Scripts do clear or move their dump between steps.
     absl::StatusOr<DumpRoot> fresh = Open(path_, claimant_, Arrival::kNew);
     if (!fresh.ok()) return fresh.status();
     *this = *std::move(fresh);
   }
-  const std::string step_name = absl::StrCat("step", step);
-  const std::string rank_name = RankFolderName(identity.rank);
-
   // A process that has gained a rank may have a place of its own now.
   if (std::exchange(last_rank_name_, rank_name) != rank_name) diversion_.reset();
+  if (diversion_ || registered_ranks_.contains(rank_name)) return true;
+  absl::StatusOr<bool> is_first = RegisterRank(rank_name, world_size, notices, keep_alive);
+  if (is_first.value_or(false)) registered_ranks_.insert(rank_name);
+  return is_first;
+}
 
-  bool is_ours = true;
-  if (!diversion_ && !registered_ranks_.contains(rank_name)) {
-    const absl::StatusOr<bool> is_first =
-        RegisterRank(rank_name, identity.world_size, notices, keep_alive);
-    if (!is_first.ok()) return is_first.status();
-    is_ours = *is_first;
-    if (is_ours) registered_ranks_.insert(rank_name);
-  }
-  if (is_ours && (!diversion_ || diversion_->IsStillAtPath())) {
-    absl::StatusOr<Folder> folder =
-        MakeBelow(diversion_ ? *diversion_ : folder_, step_name, rank_name);
-    if (!absl::IsAlreadyExists(folder.status())) return folder;
-  }
-  const std::string why =
-      is_ours ? absl::StrCat(folder_.path(), "/", step_name, "/", rank_name,
-                             " exists already. Use each step number once.")
-              : absl::StrCat("Another process is dumping to ", folder_.path(), " as \"", rank_name,
-                             "\". Give each job its own `dump_path`, and in a distributed job "
-                             "call start() after init_process_group(), or set RANK or RANK_ID.");
-  if (absl::Status status = Divert(why, notices); !status.ok()) return status;
-  return MakeBelow(*diversion_, step_name, rank_name);
+std::string DumpRoot::WhyTaken(const std::string& rank_name) const {
+  return absl::StrCat("Another process is dumping to ", folder_.path(), " as \"", rank_name,
+                      "\". Give each job its own `dump_path`, and in a distributed job call "
+                      "start() after init_process_group(), or set RANK or RANK_ID.");
 }
 
 absl::StatusOr<bool> DumpRoot::RegisterRank(const std::string& rank_name, std::int32_t world_size,

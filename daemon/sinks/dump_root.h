@@ -48,6 +48,10 @@ class DumpRoot {
   absl::StatusOr<Folder> MakeRankFolder(std::int64_t step, IdentityRecord identity,
                                         Notices& notices, const std::function<void()>& keep_alive);
 
+  // The gradient probe's rank<R>, under the same rules. It may exist.
+  absl::StatusOr<Folder> OpenOwnFolder(IdentityRecord identity, Notices& notices,
+                                       const std::function<void()>& keep_alive);
+
   // One that an earlier daemon made for this producer.
   [[nodiscard]] absl::StatusOr<Folder> OpenRankFolder(std::int64_t step, std::int32_t rank,
                                                       std::uint32_t diversion) const;
@@ -67,6 +71,10 @@ class DumpRoot {
                                        Arrival arrival);
   [[nodiscard]] absl::StatusOr<Folder> OpenDiversion(std::uint32_t diversion) const;
 
+  // Returns whether the name is this producer's, as it is once it has been diverted.
+  absl::StatusOr<bool> ClaimRank(const std::string& rank_name, std::int32_t world_size,
+                                 Notices& notices, const std::function<void()>& keep_alive);
+  [[nodiscard]] std::string WhyTaken(const std::string& rank_name) const;
   // Returns whether this producer is the first of its run to use that name.
   absl::StatusOr<bool> RegisterRank(const std::string& rank_name, std::int32_t world_size,
                                     Notices& notices, const std::function<void()>& keep_alive);

@@ -26,6 +26,15 @@ bool IsDumpedRank(const Folder& step, const std::string& name) {
   return files.ok() && (files->empty() || std::ranges::any_of(*files, IsDumpFile));
 }
 
+bool IsProbedRank(const Folder& root, const std::string& name) {
+  if (!IsNumbered(name, "rank")) return false;
+  const absl::StatusOr<Folder> rank = root.OpenFolder(name);
+  const absl::StatusOr<std::vector<std::string>> files = rank.ok() ? rank->List() : rank.status();
+  return files.ok() && std::ranges::any_of(*files, [](const std::string& file) {
+           return file.starts_with("grad_summary_");
+         });
+}
+
 bool HoldsOnlyNumbered(const Folder& parent, const std::string& name, std::string_view prefix) {
   const absl::StatusOr<Folder> folder = parent.OpenFolder(name);
   const absl::StatusOr<std::vector<std::string>> parts =
@@ -51,6 +60,7 @@ absl::StatusOr<std::vector<DumpedStep>> FindDumpedSteps(const Folder& root) {
   if (!names.ok()) return names.status();
   std::vector<DumpedStep> steps;
   for (const std::string& name : *names) {
+    if (IsProbedRank(root, name)) steps.push_back({name, {}});
     const bool is_step = IsNumbered(name, "step");
     if (!is_step && !IsNumbered(name, "rank_")) continue;
     const absl::StatusOr<Folder> folder = root.OpenFolder(name);

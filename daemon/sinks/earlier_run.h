@@ -15,7 +15,7 @@ namespace tensortap {
 // Kernel dumps lie in folders named YYYYMMDDhhmmss.
 bool IsTimeFolderName(std::string_view name);
 
-// A step<N>, or the rank_<R> of a kernel dump.
+// A step<N>, the rank_<R> of a kernel dump, or the gradient probe's rank<R>.
 struct DumpedStep {
   std::string name;
   std::vector<std::string> parts;  // Empty if the whole folder is the dump's.

@@ -21,8 +21,8 @@ std::string HiddenName(std::uint64_t id) { return absl::StrCat(".payload-", id);
 
 }  // namespace
 
-absl::Status TensorFiles::Open(const Folder& rank_folder) {
-  absl::StatusOr<Folder> folder = rank_folder.OpenOrMakeFolder(kTensorFolderName);
+absl::Status TensorFiles::Open(const Folder& rank_folder, const std::string& name) {
+  absl::StatusOr<Folder> folder = rank_folder.OpenOrMakeFolder(name);
   if (!folder.ok()) return folder.status();
   rank_folder_ = &rank_folder;
   folder_ = *std::move(folder);

@@ -29,8 +29,8 @@ inline constexpr char kTensorFolderName[] = "dump_tensor_data";
 
 class TensorFiles {
  public:
-  // Makes dump_tensor_data. Payloads that come sooner are lost. `rank_folder` must outlive this.
-  absl::Status Open(const Folder& rank_folder);
+  // Makes the folder `name`. Payloads that come sooner are lost. `rank_folder` must outlive this.
+  absl::Status Open(const Folder& rank_folder, const std::string& name = kTensorFolderName);
 
   void BeginPayload(std::uint64_t id, std::unique_ptr<TensorEncoding> encoding);
   // A chunk is in two parts where it wraps around the ring. One that is out of order spoils its

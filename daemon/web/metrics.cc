@@ -54,6 +54,8 @@ constexpr Metric kMetrics[] = {
      Read<&Process::steps_incomplete>},
     {"flight_writes_total", "Times that its flight recorder has written its steps.",
      [](const Process& p) { return p.has_flight() ? Sample(p.flight().writes()) : std::nullopt; }},
+    {"monitor_alerts_total", "Alerts that its monitor has raised.",
+     [](const Process& p) { return p.has_alerts() ? Sample(p.alerts().count()) : std::nullopt; }},
     {"first_non_finite_step", "The first recorded step with a NaN or an infinity.",
      [](const Process& p) { return StepOf(p.has_first_non_finite(), p.first_non_finite()); }},
     {"first_nan_step", "The first recorded step with a NaN.",

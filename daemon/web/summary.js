@@ -61,6 +61,13 @@ function alertsOf(job) {
     const each = slow.map((process) => `${nameOf(process)} is ${process.straggler}`);
     add("warn", "Straggler", `${capitalized(formatList(each, 4))}.`);
   }
+  const alerted = job.ranks.filter((process) => process.alerts?.count);
+  if (alerted.length > 0) {
+    const count = alerted.reduce((sum, process) => sum + process.alerts.count, 0);
+    const { first, latest } = alerted[0].alerts;
+    const since = latest === first ? "" : ` Latest: ${latest}`;
+    add("bad", "Monitor", `${counted(count, "alert")} on ${namesOf(alerted)}. First: ${first}${since}`);
+  }
   const troubled = job.ranks.filter((process) => process.problem);
   return [...alerts, ...alertsByReason("Problem", troubled, (process) => process.problem, who)];
 }

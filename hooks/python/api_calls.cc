@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "hooks/python/checks.h"
 #include "hooks/python/thread_state.h"
 
 namespace tensortap {
@@ -40,6 +41,7 @@ PyObject* ApiCalls::Handle(const Api& api, const Invocation& invocation) {
 
   ForwardCall forward;
   PyRef graph_mark;
+  PyRef trial;
   std::unique_ptr<Autograd::CallWatch> watch;
   reporter_.Internally([&] {
     const StackNode& stack = stacks_.Capture();
@@ -48,13 +50,19 @@ PyObject* ApiCalls::Handle(const Api& api, const Invocation& invocation) {
     if (name == nullptr) return;
     EnterCall(reporter_, *name, stack, arguments, forward);
     if (bracket_ != nullptr) graph_mark = bracket_->BeforeCall(forward.call);
+    if (IsTried(api, forward.call)) {
+      trial = BeginTrial(begin_trial_, name->text, forward.call, api.callable, passed);
+    }
     watch = autograd_.WatchApi(name->text, arguments);
   });
   if (forward.step_serial == 0) return invocation.Proceed();
 
   thread.inside_api = true;
-  PyObject* const result = invocation.Proceed();
+  PyObject* result = invocation.Proceed();
   thread.inside_api = false;
+  if (trial != nullptr && result != nullptr) {
+    reporter_.Internally([&] { Py_SETREF(result, Call(trial, result).Release()); });
+  }
 
   if (reporter_.IsRecording(forward.step_serial)) {
     reporter_.Internally([&] {
@@ -63,6 +71,12 @@ PyObject* ApiCalls::Handle(const Api& api, const Invocation& invocation) {
     });
   }
   return result;
+}
+
+bool ApiCalls::IsTried(const Api& api, const tt_call& call) const {
+  return begin_trial_ != nullptr && call.wanted != 0 &&
+         (api.behaviour == ApiBehaviour::kOrdinary ||
+          api.behaviour == ApiBehaviour::kCallsReceiver);
 }
 
 void ApiCalls::WatchResult(const Api& api, ForwardCall& forward, Autograd::CallWatch* watch,

@@ -50,6 +50,10 @@ class ApiCalls {
   // Set it at most once.
   void set_kernel_bracket(std::unique_ptr<KernelBracket> bracket) { bracket_ = std::move(bracket); }
 
+  // Before each selected call that is no collective, `begin` is called as BeginTrial says. What it
+  // returns is called with the result, and gives the result that the user gets.
+  void set_trials(PyObject* begin) { begin_trial_ = PyRef::Share(begin); }
+
   // Gives up on the works that nobody has waited for.
   void ForgetWorks() { awaited_.clear(); }
 
@@ -61,6 +65,7 @@ class ApiCalls {
     std::size_t unfinished = 0;
   };
 
+  [[nodiscard]] bool IsTried(const Api& api, const tt_call& call) const;
   CallName* NameAt(const Api& api, const StackNode& stack);
   CallName* NameBy(PyObject* naming, PyObject* callee);
   // False if the call's work is not done, so that its record has yet to end.
@@ -76,6 +81,7 @@ class ApiCalls {
   PyRef name_call_;
   PyRef name_receiver_;
   PyRef works_of_;
+  PyRef begin_trial_;                       // Only under the task free_benchmark.
   std::unique_ptr<KernelBracket> bracket_;  // Only at level L2.
   std::unordered_map<PyObject*, std::shared_ptr<Collective>> awaited_;
 };

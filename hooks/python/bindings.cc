@@ -9,8 +9,10 @@
 #include <tuple>
 #include <utility>
 
+#include "hooks/python/checks.h"
 #include "hooks/python/graph_calls.h"
 #include "hooks/python/outermost_calls.h"
+#include "proto/launcher_rank.h"
 #include "proto/version.h"
 
 namespace tensortap {
@@ -96,7 +98,8 @@ void WatchItemAssignment(Recorder& recorder, PyObject* type, PyObject* name) {
 }
 
 Description DescribeForDebug(Reporter& reporter, PyObject* value) {
-  const bool saves = tt_get_setting(reporter.session(), TT_SETTING_TASK) == TT_TASK_TENSOR;
+  const int task = tt_get_setting(reporter.session(), TT_SETTING_TASK);
+  const bool saves = task == TT_TASK_TENSOR || task == TT_TASK_GRAD_PROBE;
   Description description = reporter.NewDescription(saves ? TT_WANTS_PAYLOADS : 0);
   reporter.Internally([&] { reporter.walker().Add(description, value); });
   return description;
@@ -227,13 +230,18 @@ PyMethodDef* RecorderMethods() {
           [](Recorder& r, Values v) { tt_send_cut_short(SessionOf(r), ToText(v[0]).c_str()); }),
       Method<1>("describe", [](Recorder& r, Values v) { return Describe(r.reporter(), v[0]); }),
       Method<4>("send_debug_entry", [](Recorder& r, Values v) { SendDebugEntry(r.reporter(), v); }),
+      Method<1>("send_check_row", [](Recorder& r, Values v) { SendCheckRow(r.reporter(), v[0]); }),
+      Method<2>("call_aside",
+                [](Recorder& r, Values v) { return CallAside(r.reporter(), v[0], v[1]); }),
+      Method<1>("measure", [](Recorder& r, Values v) { return MeasureNow(r.reporter(), v[0]); }),
+      Method<1>("try_calls", [](Recorder& r, Values v) { r.TryCalls(v[0]); }),
       {},
   };
   return methods;
 }
 
 PyRef OpenRecorder(Values values) {
-  enum Parameter : std::uint8_t { kLink, kFramework, kConfig, kOverrides, kIdle, kSupport };
+  enum Parameter : std::uint8_t { kLink, kFramework, kConfig, kOverrides, kFlags, kSupport };
   const std::string framework = ToText(values[kFramework]);
   const tt_options options{.struct_size = sizeof options,
                            .link_path = OptionalBytes(values[kLink]),
@@ -242,7 +250,7 @@ PyRef OpenRecorder(Values values) {
                            .overrides = OptionalBytes(values[kOverrides]),
                            .ring_bytes = 0,
                            .patience_ms = 0,
-                           .flags = values[kIdle] == Py_True ? std::uint32_t{TT_OPEN_IDLE} : 0};
+                           .flags = static_cast<std::uint32_t>(ToInteger(values[kFlags]))};
   tt_session* session = nullptr;
   std::string message(kMessageBytes, '\0');
   tt_open_result outcome = TT_OPEN_UNAVAILABLE;
@@ -280,11 +288,14 @@ PyRef SketchSigns(Values values) {
   return signs;
 }
 
+PyRef LaunchersRank(Values /*none*/) { return FromInteger(FindLauncherRank().rank); }
+
 PyRef BuildModule() {
   static PyMethodDef functions[] = {Function<6, OpenRecorder>("open_recorder"),
                                     Function<4, WatchOutermost>("watch_outermost_calls"),
                                     Function<1, UnwatchOutermost>("unwatch_outermost_calls"),
                                     Function<3, SketchSigns>("sketch_signs"),
+                                    Function<0, LaunchersRank>("launchers_rank"),
                                     {}};
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT,
                                    "tensortap._native",

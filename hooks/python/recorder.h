@@ -68,6 +68,8 @@ class Recorder {
   CallName& ModuleName(const std::string& name) { return names_.Find(TT_NAME_MODULE, name); }
   // See KernelBracket.
   void BracketKernels(PyObject* support, PyObject* set_in_api);
+  // See ApiCalls::set_trials.
+  void TryCalls(PyObject* begin) { api_calls_.set_trials(begin); }
   void SuspendApis(bool suspended);
 
   bool Start();

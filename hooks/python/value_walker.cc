@@ -66,6 +66,11 @@ void ValueWalker::Add(Description& into, PyObject* value) {
   Visit(walk, value, {});
 }
 
+void ValueWalker::AddLiteral(Description& into, PyObject* value) {
+  Walk walk{.into = into};
+  Visit(walk, value, {.literal = true});
+}
+
 void ValueWalker::AddPositional(Description& into, const Arguments& arguments) {
   Walk walk{.into = into};
   tt_begin_list(into.values.get());

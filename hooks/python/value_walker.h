@@ -40,6 +40,7 @@ class ValueWalker {
 
   // Each of these adds one value.
   void Add(Description& into, PyObject* value);
+  void AddLiteral(Description& into, PyObject* value);  // Numbers and texts get no "type".
   void AddPositional(Description& into, const Arguments& arguments);
   void AddKeywords(Description& into, const Arguments& arguments);
   void AddResult(Description& into, PyObject* result, TensorDescriber::Content content);

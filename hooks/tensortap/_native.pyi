@@ -1,6 +1,7 @@
 """The per-call path, in C++. hooks/python/recorder.h describes the methods."""
 
 from collections.abc import Callable
+from typing import Any
 
 from tensortap._core.graph_call import GraphCall
 from tensortap._core.support import Support
@@ -55,12 +56,18 @@ class Recorder:
         self, name: str, index: int, is_gradient: bool, value: object, /
     ) -> None: ...
 
+    # hooks/python/checks.h describes these.
+    def send_check_row(self, row: dict[str, object], /) -> None: ...
+    def call_aside(self, function: Callable[..., Any], args: tuple[Any, ...], /) -> Any: ...
+    def measure(self, tensor: object, /) -> bytes | None: ...
+    def try_calls(self, begin: Callable[..., Callable[[Any], Any] | None], /) -> None: ...
+
 def open_recorder(
     link: bytes,
     framework: str,
     config: bytes | None,
     overrides: bytes,
-    idle: bool,
+    flags: int,
     support: Support,
     /,
 ) -> tuple[Recorder | None, bool, str]:
@@ -76,4 +83,7 @@ def watch_outermost_calls(
     """See hooks/python/outermost_calls.h."""
 
 def unwatch_outermost_calls(function: Callable[..., object], /) -> None: ...
+def launchers_rank() -> int:
+    """Return the rank in the launcher's variables, or -1."""
+
 def sketch_signs(axis_from_last: int, first: int, count: int, /) -> bytearray: ...

@@ -69,12 +69,27 @@ std::string SummaryMode(const Config& config, const ConfigChange& change) {
   return words.size() == 1 ? QuoteJson(words.front()) : StringList(words);
 }
 
+void AddCheckMembers(const Config& config, std::vector<std::string>& members) {
+  if (const std::string& json = config.check_settings(); json.size() > 2) {
+    members.push_back(json.substr(1, json.size() - 2));
+  }
+  const std::string& address = config.checker_address();
+  const std::size_t colon = address.rfind(':');
+  if (colon == std::string::npos) return;
+  members.insert(members.end(), {Member("online_run_ut", "true"),
+                                 Member("host", QuoteJson(address.substr(0, colon))),
+                                 Member("port", QuoteJson(address.substr(colon + 1))),
+                                 Member("tls_path", QuoteJson(config.checker_tls_path()))});
+}
+
 std::string TaskObject(const Config& config, const ConfigChange& change, std::string_view task) {
   std::vector<std::string> members = {
       List("scope", change.has_scope(), change.scope(), StringList(config.scope())),
       List("list", change.has_list(), change.list(), StringList(config.list())),
       List("data_mode", change.has_data_mode(), change.data_mode(),
            DataModeList(config.data_mode()))};
+  if (task == TaskName(Config::TASK_GRAD_PROBE)) members.clear();
+  if (task == TaskName(config.task())) AddCheckMembers(config, members);
   const bool is_statistics = task == TaskName(Config::TASK_STATISTICS);
   const bool is_flight = task == TaskName(Config::TASK_FLIGHT);
   if (is_statistics || change.has_tensor_list()) {
@@ -120,8 +135,7 @@ std::string_view LevelName(Config::Level level) {
 std::string FormatConfig(const Config& config, const ConfigChange& change) {
   // A word that is no task is refused under "task", and needs no second complaint as a key.
   std::string_view task = TaskName(config.task());
-  if (const auto number =
-          FindWord(change.task(), Words(kTaskNames).first(Config::Task_ARRAYSIZE))) {
+  if (const auto number = FindWord(change.task(), Words(kTaskNames).first(kUsersTasks))) {
     task = kTaskNames[*number];
   }
   const std::vector<std::string> members = {

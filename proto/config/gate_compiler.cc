@@ -23,6 +23,12 @@ Task CompileTask(Config::Task task) {
       return Task::kStructure;
     case Config::TASK_OVERFLOW_CHECK:
       return Task::kOverflowCheck;
+    case Config::TASK_FREE_BENCHMARK:
+      return Task::kPerturbation;
+    case Config::TASK_GRAD_PROBE:
+      return Task::kGradientProbe;
+    case Config::TASK_MONITOR:
+      return Task::kMonitor;
     default:
       return Task::kStatistics;
   }
@@ -152,6 +158,9 @@ absl::StatusOr<std::unique_ptr<Gate>> CompileGate(const Config& config) {
   auto gate = std::make_unique<Gate>();
   gate->task = CompileTask(config.task());
   gate->level = CompileLevel(config.level());
+  if (gate->is_check()) {
+    gate->level = gate->task == Task::kPerturbation ? Level::kApis : Level::kDebug;
+  }
   gate->data_mode = CompileDataMode(config.data_mode());
   gate->checksums = config.checksums();
   gate->async_dump = config.async_dump();
@@ -165,7 +174,10 @@ absl::StatusOr<std::unique_ptr<Gate>> CompileGate(const Config& config) {
   } else {
     status.Update(CompilePatterns("scope", config.scope(), gate->scope));
     status.Update(CompilePatterns("list", config.list(), gate->list));
-    if (config.task() == Config::TASK_STATISTICS && gate->level != Level::kDebug) {
+    if (gate->is_check()) {
+      status.Update(CompilePatterns("the task's settings", std::vector{config.check_settings()},
+                                    gate->tensor_list));
+    } else if (config.task() == Config::TASK_STATISTICS && gate->level != Level::kDebug) {
       status.Update(CompilePatterns("tensor_list", config.tensor_list(), gate->tensor_list));
     }
   }

@@ -15,19 +15,18 @@ namespace {
 
 using KeyList = std::vector<std::string_view>;
 
-constexpr std::array<std::string_view, 5> kDumpTasks = {kTaskNames[0], kTaskNames[1], kTaskNames[2],
-                                                        kTaskNames[3], kTaskNames[4]};
 constexpr std::array<std::string_view, 7> kNewerKeys = {
     "extra_info", "dump_enable", "risk_level", "custom_op_namespaces",
     "slice",      "request_id",  "diff_nums"};
 
 KeyList KeysOf(std::string_view task) {
   if (task.empty()) {
-    KeyList keys = {"task",       "dump_path",        "level", "step", "rank",
-                    "async_dump", "enable_dataloader"};
-    keys.insert(keys.end(), kTaskNames.begin(), kTaskNames.end());
+    KeyList keys = {"task",       "dump_path",         "level", "step", "rank",
+                    "async_dump", "enable_dataloader", "run_ut"};
+    keys.insert(keys.end(), kTaskNames.begin(), kTaskNames.begin() + kUsersTasks);
     return keys;
   }
+  if (task == "grad_probe") return {"grad_level", "param_list", "bounds"};
   KeyList keys = {"scope", "list", "data_mode"};
   if (task == "statistics") {
     keys.insert(keys.end(), {"summary_mode", "tensor_list", "device", "precision"});
@@ -39,6 +38,9 @@ KeyList KeysOf(std::string_view task) {
   } else if (task == "flight") {
     keys.insert(keys.end(), {"summary_mode", "window", "max_memory", "spike_factor", "hang_seconds",
                              "command", "webhook"});
+  } else if (task == "free_benchmark") {
+    keys.insert(keys.end(), {"pert_mode", "fuzz_device", "fuzz_stage", "fuzz_level", "handler_type",
+                             "if_preheat", "preheat_step", "max_sample"});
   }
   return keys;
 }
@@ -54,11 +56,11 @@ bool IsRemark(std::string_view key) {
 std::optional<std::string> HomeOf(std::string_view key) {
   if (FindWord(key, KeysOf(""))) return "at the top level";
   KeyList owners;
-  for (const std::string_view task : kDumpTasks) {
+  for (const std::string_view task : Words(kTaskNames).first(kUsersTasks)) {
     if (FindWord(key, KeysOf(task))) owners.push_back(task);
   }
   if (owners.empty()) return std::nullopt;
-  if (owners.size() == kDumpTasks.size()) {
+  if (owners.size() == kUsersTasks - 1) {  // All but grad_probe.
     return absl::StrFormat(R"(in the object named after the task, as in "statistics": {%s: ...})",
                            QuoteJson(key));
   }
@@ -81,6 +83,13 @@ std::string Advice(std::string_view key, const KeyList& known_here) {
   return absl::StrCat("Did you mean \"", *nearest, "\", ", HomeOf(*nearest).value_or(""), "?");
 }
 
+std::string AdviceAmong(std::string_view key, const KeyList& known) {
+  if (const auto nearest = NearestWord(key, known)) {
+    return absl::StrCat("Did you mean \"", *nearest, "\"?");
+  }
+  return absl::StrCat("The keys here are ", absl::StrJoin(known, ", "), ".");
+}
+
 void ReportRepeat(const Setting& first, const JsonValue& second, ConfigFindings& findings) {
   if (first.value->HasSameContent(second)) {
     findings.Warn(first, "and is given twice. Remove one.");
@@ -91,9 +100,25 @@ void ReportRepeat(const Setting& first, const JsonValue& second, ConfigFindings&
 
 }  // namespace
 
+Settings::Settings(std::string_view task)
+    : name_(task), keys_(KeysOf(task)), knows_other_homes_(true) {}
+
+Settings Settings::Of(const Setting& object, KeyList keys, ConfigFindings& findings) {
+  Settings settings(object.name, std::move(keys));
+  if (!object.given()) return settings;
+  if (object.value->kind == JsonValue::Kind::kObject) {
+    settings.Add(*object.value, object.origin, findings);
+  } else {
+    findings.Refuse(object, absl::StrCat("but must be an object, with the keys ",
+                                         absl::StrJoin(settings.keys_, ", "), "."));
+  }
+  return settings;
+}
+
 void Settings::Add(const JsonValue& object, const std::string& origin, ConfigFindings& findings) {
-  const KeyList known = KeysOf(task_);
-  const std::string prefix = task_.empty() ? "" : task_ + ".";
+  const KeyList& known = keys_;
+  const auto advise = knows_other_homes_ ? Advice : AdviceAmong;
+  const std::string prefix = name_.empty() ? "" : name_ + ".";
   std::map<std::string_view, Setting> added;
   for (const JsonValue& member : object.items) {
     if (const std::optional<std::size_t> index = FindWord(member.key, known)) {
@@ -104,7 +129,7 @@ void Settings::Add(const JsonValue& object, const std::string& origin, ConfigFin
     } else if (!IsRemark(member.key) && findings.warnings().size() <= ConfigFindings::kMaxLines) {
       findings.Warn(origin,
                     absl::StrCat("the key ", QuoteJson(prefix + Abbreviated(member.key, 80)),
-                                 " is ignored. ", Advice(member.key, known)));
+                                 " is ignored. ", advise(member.key, known)));
     }
   }
   for (auto& [key, setting] : added) {

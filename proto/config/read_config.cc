@@ -8,10 +8,12 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "proto/config/check_settings.h"
 #include "proto/config/findings.h"
 #include "proto/config/format_config.h"
 #include "proto/config/json_document.h"
 #include "proto/config/keys.h"
+#include "proto/config/monitor_settings.h"
 #include "proto/config/task_settings.h"
 #include "proto/config/text_file.h"
 #include "proto/config/user_path.h"
@@ -51,12 +53,17 @@ absl::StatusOr<JsonValue> ParseObject(std::string_view bytes) {
 }
 
 Config::Task ReadTask(const Setting& setting, ConfigFindings& findings) {
-  const auto task =
-      static_cast<int>(ReadChoice(setting, kTaskNames, findings, Config::Task_ARRAYSIZE));
-  if (Config::Task_IsValid(task)) return static_cast<Config::Task>(task);
-  findings.Refuse(setting,
-                  "a task of msprobe that tensortap doesn't support. Use statistics, tensor, "
-                  "structure, overflow_check or flight.");
+  const std::string word = setting.given() ? FoldWord(setting.value->text) : "";
+  if (word == "runut") {
+    findings.Refuse(setting,
+                    "which is no task of a training job. Dump with the task tensor or statistics, "
+                    "and then run `tensortap run_ut`.");
+  } else if (word == "monitor") {
+    findings.Refuse(setting, "but the monitor has a file of its own. Give that to TrainerMon.");
+  } else {
+    return static_cast<Config::Task>(
+        ReadChoice(setting, Words(kTaskNames).first(kUsersTasks), findings));
+  }
   return Config::TASK_STATISTICS;
 }
 
@@ -70,6 +77,10 @@ Config::Level ReadLevel(const Setting& setting, Config::Task task, ConfigFinding
   if (task == Config::TASK_FLIGHT && (level == Config::LEVEL_L2 || level == Config::LEVEL_DEBUG)) {
     findings.Refuse(setting, "but the task flight works at L0, L1 and mix. Use one of those.");
   }
+  if (task == Config::TASK_FREE_BENCHMARK && level != Config::LEVEL_L1) {
+    findings.Refuse(setting, "but the task free_benchmark reruns API calls. Use L1.");
+  }
+  if (task == Config::TASK_GRAD_PROBE) return Config::LEVEL_L1;  // It has a level of its own.
   return task == Config::TASK_STRUCTURE && level != Config::LEVEL_L0 ? Config::LEVEL_MIX : level;
 }
 
@@ -112,7 +123,7 @@ bool SetsAFilter(const JsonValue& member) {
 
 // Changing the task and not the name of its object silently records everything.
 void WarnOfStrandedFilters(const Settings& top, std::string_view task, ConfigFindings& findings) {
-  for (const std::string_view other : Words(kTaskNames).first(Config::Task_ARRAYSIZE)) {
+  for (const std::string_view other : Words(kTaskNames).first(kUsersTasks)) {
     const Setting object = top[other];
     if (!object.given() || std::ranges::none_of(object.value->items, SetsAFilter)) continue;
     findings.Warn(object.origin,
@@ -169,6 +180,28 @@ Config ReadSettings(const Settings& top, std::string_view file, ConfigFindings& 
   return config;
 }
 
+absl::StatusOr<std::string> ReadBytes(const std::string& path) {
+  if (path.empty()) {
+    return absl::InvalidArgumentError("The config's path is empty. Name a file, or leave it out.");
+  }
+  const absl::StatusOr<std::string> resolved = ResolveUserPath(path);
+  if (!resolved.ok()) return From(EscapeControls(path), resolved.status());
+  absl::StatusOr<std::string> bytes = ReadSmallFile(*resolved, kMaxConfigBytes);
+  return bytes.ok() ? bytes : From(EscapeControls(*resolved), bytes.status());
+}
+
+absl::StatusOr<JsonValue> ReadObject(const std::string& path) {
+  const absl::StatusOr<std::string> bytes = ReadBytes(path);
+  if (!bytes.ok()) return bytes.status();
+  absl::StatusOr<JsonValue> document = ParseObject(*bytes);
+  return document.ok() ? document : From(EscapeControls(path), document.status());
+}
+
+absl::StatusOr<CheckedConfig> Conclude(const Config& config, const ConfigFindings& findings) {
+  if (absl::Status status = findings.status(); !status.ok()) return status;
+  return CheckedConfig{.config = config, .warnings = findings.warnings()};
+}
+
 }  // namespace
 
 absl::StatusOr<CheckedConfig> ParseConfig(std::string_view bytes, std::string_view name,
@@ -183,22 +216,37 @@ absl::StatusOr<CheckedConfig> ParseConfig(std::string_view bytes, std::string_vi
   Settings top;
   top.Add(*document, file, findings);
   top.Add(*arguments, kOverridesOrigin, findings);
-  const Config config = ReadSettings(top, file, findings);
-  if (absl::Status status = findings.status(); !status.ok()) return status;
-  return CheckedConfig{.config = config, .warnings = findings.warnings()};
+  return Conclude(ReadSettings(top, file, findings), findings);
 }
 
 absl::StatusOr<CheckedConfig> ReadConfig(const std::optional<std::string>& path,
                                          std::string_view overrides) {
   if (!path) return ParseConfig(kSmallestConfig, "default config", overrides);
-  if (path->empty()) {
-    return absl::InvalidArgumentError("The config's path is empty. Name a file, or leave it out.");
-  }
-  const absl::StatusOr<std::string> resolved = ResolveUserPath(*path);
-  if (!resolved.ok()) return From(EscapeControls(*path), resolved.status());
-  const absl::StatusOr<std::string> bytes = ReadSmallFile(*resolved, kMaxConfigBytes);
-  if (!bytes.ok()) return From(EscapeControls(*resolved), bytes.status());
-  return ParseConfig(*bytes, *path, overrides);
+  const absl::StatusOr<std::string> bytes = ReadBytes(*path);
+  return bytes.ok() ? ParseConfig(*bytes, *path, overrides) : bytes.status();
+}
+
+absl::StatusOr<CheckedConfig> ReadMonitorConfig(const std::string& path,
+                                                std::string_view overrides) {
+  const absl::StatusOr<JsonValue> document = ReadObject(path);
+  if (!document.ok()) return document.status();
+  absl::StatusOr<CheckedConfig> base = ReadConfig(std::nullopt, overrides);
+  if (!base.ok()) return base;
+  ConfigFindings findings;
+  base->config.set_task(Config::TASK_MONITOR);
+  base->config.set_check_settings(ReadMonitorSettings(*document, EscapeControls(path), findings));
+  return Conclude(base->config, findings);
+}
+
+absl::StatusOr<CheckedConfig> ReadAccuracyConfig(const std::string& path) {
+  const absl::StatusOr<JsonValue> document = ReadObject(path);
+  if (!document.ok()) return document.status();
+  ConfigFindings findings;
+  Settings top;
+  top.Add(*document, EscapeControls(path), findings);
+  Config config;
+  config.set_check_settings(ReadAccuracySettings(top["run_ut"], findings));
+  return Conclude(config, findings);
 }
 
 absl::StatusOr<CheckedConfig> ChangeConfig(const Config& config, const v1::ConfigChange& change) {

@@ -30,6 +30,13 @@ absl::StatusOr<CheckedConfig> ReadConfig(const std::optional<std::string>& path,
 absl::StatusOr<CheckedConfig> ParseConfig(std::string_view bytes, std::string_view name,
                                           std::string_view overrides = "");
 
+// For TrainerMon's file. The overrides give the dump path.
+absl::StatusOr<CheckedConfig> ReadMonitorConfig(const std::string& path,
+                                                std::string_view overrides = "");
+
+// For the object "run_ut" of a config.json. The result has only check_settings.
+absl::StatusOr<CheckedConfig> ReadAccuracyConfig(const std::string& path);
+
 // Checks the changed config as a whole, as if it were a file.
 absl::StatusOr<CheckedConfig> ChangeConfig(const v1::Config& config,
                                            const v1::ConfigChange& change);

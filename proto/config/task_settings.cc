@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "proto/config/call_names.h"
+#include "proto/config/check_settings.h"
 #include "proto/config/flight_settings.h"
 #include "proto/config/kernel_list.h"
 #include "proto/config/user_text.h"
@@ -184,11 +185,9 @@ void ReadTaskSettings(const Settings& settings, Config& config, ConfigFindings& 
 
   // Checked as msprobe checks it, though it affects no dump.
   ReadChoice(settings["check_mode"], kCheckModes, findings);
-  if (ReadBoolean(settings["online_run_ut"], findings)) {
-    findings.Refuse(settings["online_run_ut"],
-                    "but tensortap doesn't support sending tensors to a remote checker. Set it to "
-                    "false to write files.");
-  }
+  ReadOnlineSettings(settings, config, findings);
+  if (config.task() == Config::TASK_GRAD_PROBE) ReadGradientProbe(settings, config, findings);
+  if (config.task() == Config::TASK_FREE_BENCHMARK) ReadPerturbation(settings, config, findings);
 }
 
 }  // namespace tensortap

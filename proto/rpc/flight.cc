@@ -29,7 +29,8 @@ v1::FlightCause NewFlightCause(v1::FlightCause::Kind kind, std::string_view text
 }
 
 std::string_view KindName(v1::FlightCause::Kind kind) {
-  constexpr std::string_view kNames[] = {"request", "nan", "inf", "spike", "death", "hang"};
+  constexpr std::string_view kNames[] = {"request", "nan",  "inf",  "spike",
+                                         "death",   "hang", "alert"};
   return v1::FlightCause::Kind_IsValid(kind) ? kNames[kind] : "unknown";
 }
 

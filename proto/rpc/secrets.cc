@@ -64,6 +64,34 @@ absl::StatusOr<std::string> ReadCertificates(std::string_view what, std::string_
   return text;
 }
 
+absl::StatusOr<std::string> ReadRevocations(std::string_view what, std::string_view path,
+                                            const std::string& authorities) {
+  absl::StatusOr<std::string> text = ReadUserText(what, path, kMaxPemBytes);
+  if (!text.ok()) return text;
+  const auto list = FromPem(*text, PEM_read_bio_X509_CRL, X509_CRL_free);
+  if (list == nullptr) return Refusal(what, path, "it holds no revocation list. Give a PEM file.");
+  const auto authority = FromPem(authorities, PEM_read_bio_X509, X509_free);
+  if (authority == nullptr || X509_CRL_verify(list.get(), X509_get0_pubkey(authority.get())) != 1) {
+    ERR_clear_error();
+    return Refusal(what, path, "it wasn't signed by --tls-client-ca. Give that authority's list.");
+  }
+  const ASN1_TIME* const end = X509_CRL_get0_nextUpdate(list.get());
+  if (X509_cmp_current_time(X509_CRL_get0_lastUpdate(list.get())) > 0 ||
+      (end != nullptr && X509_cmp_current_time(end) < 0)) {
+    return Refusal(what, path, "it is out of date, or not yet in force. Get the current one.");
+  }
+  return text;
+}
+
+bool IsRevoked(const std::string& certificate, const std::string& revocations) {
+  if (revocations.empty()) return false;
+  const auto list = FromPem(revocations, PEM_read_bio_X509_CRL, X509_CRL_free);
+  const auto peer = FromPem(certificate, PEM_read_bio_X509, X509_free);
+  X509_REVOKED* entry = nullptr;
+  return list == nullptr || peer == nullptr ||
+         X509_CRL_get0_by_cert(list.get(), &entry, peer.get()) == 1;
+}
+
 absl::StatusOr<KeyPair> ReadKeyPair(std::string_view certificate_flag, std::string_view certificate,
                                     std::string_view key_flag, std::string_view key) {
   if (certificate.empty() != key.empty()) {

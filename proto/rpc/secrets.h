@@ -16,6 +16,12 @@ absl::StatusOr<std::string> ReadToken(std::string_view what, std::string_view pa
 // One or more, as PEM.
 absl::StatusOr<std::string> ReadCertificates(std::string_view what, std::string_view path);
 
+// A revocation list, as PEM, that is in date and was signed by the first of `authorities`.
+absl::StatusOr<std::string> ReadRevocations(std::string_view what, std::string_view path,
+                                            const std::string& authorities);
+// Both are PEM. An empty list revokes nothing.
+bool IsRevoked(const std::string& certificate, const std::string& revocations);
+
 // Both are PEM, or both are empty.
 struct KeyPair {
   std::string certificates;

@@ -12,7 +12,7 @@ import sys
 import time
 from pathlib import Path
 
-from service_rig import PATIENCE, Rig, eventually, is_running, program
+from service_rig import PATIENCE, Rig, eventually, freeze, is_running, program
 
 import tensortap
 
@@ -166,6 +166,6 @@ class FaultRig(Rig):
     def kill_everything(self, trainer):
         """The link first, and the daemon frozen before that, so that none can act for another."""
         daemon = self.daemon_pid()
-        os.kill(daemon, signal.SIGSTOP)
+        freeze(daemon)
         for pid in (link_of(trainer), trainer.pid, daemon):
             kill(pid)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from fault_rig import TENSORS, contents, differences, gaps, kill, read
-from service_rig import open_files
+from service_rig import eventually, open_files
 
 
 def folder_of(name):
@@ -90,11 +90,18 @@ def small_disk(rig):
     return Path(f"/proc/{holder.pid}/root{place}")
 
 
+def is_deleted_from_dump(link):
+    return "/dump/" in link and link.endswith("(deleted)")
+
+
 def test_a_full_disk_costs_the_steps_that_meet_it(rig, small_disk):
     rig.dump = small_disk / "dump"
     filler = small_disk / "filler"
 
     def fill():
+        # The daemon frees the last step's pages after it has answered, which would make room.
+        daemon = rig.daemon_pid()
+        eventually(lambda: not any(map(is_deleted_from_dump, open_files(daemon).values())))
         with pytest.raises(OSError, match="No space"):
             filler.write_bytes(bytes(1 << 20))
 

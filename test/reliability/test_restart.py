@@ -8,7 +8,7 @@ import time
 
 import pytest
 from fault_rig import EVERY_CALL, TENSORS, contents, differences, gaps, kill, link_of, read
-from service_rig import eventually, is_running
+from service_rig import eventually, freeze, is_running
 
 KILLABLE = f"{EVERY_CALL} memory"
 SMALL_RING = {"ring_bytes": 16 << 10}
@@ -145,7 +145,7 @@ def test_a_trainer_killed_with_its_daemon_gets_its_files_from_another(rig):
     trainer = rig.trainer(wait_at=["0:3"])
     rig.reach(trainer, "0:3")
     daemon, link = rig.daemon_pid(), link_of(trainer)
-    os.kill(daemon, signal.SIGSTOP)
+    freeze(daemon)
     kill(trainer.pid)
     kill(daemon)
 
@@ -175,7 +175,7 @@ def test_what_is_dropped_while_the_daemon_is_away_is_counted(rig, absence):
     daemon = rig.start_daemon()
     trainer = rig.trainer(steps=6, wait_at=["0:over", "3:over", "5:over"], **IMPATIENT)
     rig.reach(trainer, "0:over")
-    daemon.send_signal(signal.SIGKILL if absence == "killed" else signal.SIGSTOP)
+    (kill if absence == "killed" else freeze)(daemon.pid)
 
     rig.go_on(trainer, to="3:over")
     if absence == "killed":

@@ -32,6 +32,16 @@ class Credentials:
     def with_certificate(self, pair):
         return ["--tls-ca", self.ca, "--client-cert", pair[0], "--client-key", pair[1]]
 
+    def revocations(self, certificate):
+        """The authority's list, as PEM, after it has revoked that one."""
+        (self._folder / "index").touch()
+        (self._folder / "ca.cnf").write_text("[own]\ndatabase=index\ndefault_md=sha256\n")
+        command = [self._openssl, "ca", "-config", "ca.cnf", "-name", "own"]
+        command += ["-cert", "ca.pem", "-keyfile", "ca.key"]
+        options = {"cwd": self._folder, "capture_output": True, "text": True}
+        subprocess.run([*command, "-revoke", certificate], check=True, **options)
+        return subprocess.run([*command, "-gencrl", "-crldays", "2"], check=True, **options).stdout
+
     def _token(self, name):
         path = self._folder / f"{name}.token"
         path.write_text(secrets.token_hex(32) + "\n")
@@ -45,7 +55,7 @@ class Credentials:
             command += ["-CA", f"{issuer}.pem", "-CAkey", f"{issuer}.key"]
             command += ["-addext", "basicConstraints=CA:FALSE"]
         else:
-            command += ["-addext", "keyUsage=keyCertSign"]
+            command += ["-addext", "keyUsage=keyCertSign,cRLSign"]
         if alternative_names:
             command += ["-addext", f"subjectAltName={alternative_names}"]
         subprocess.run(command, cwd=self._folder, capture_output=True, check=True)

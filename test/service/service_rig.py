@@ -7,6 +7,7 @@ import json
 import mmap
 import os
 import shutil
+import signal
 import socket
 import struct
 import subprocess
@@ -65,6 +66,18 @@ def is_running(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
     except OSError:
         return False
+
+
+def freeze(pid):
+    """A signal stops one thread, which stops the others whenever it next runs."""
+    os.kill(pid, signal.SIGSTOP)
+
+    def is_frozen():
+        with contextlib.suppress(OSError):  # A thread has just ended.
+            stats = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/stat")]
+            return all(stat.rpartition(") ")[2][0] in "TZ" for stat in stats)
+
+    eventually(is_frozen)
 
 
 def open_files(pid):

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 from job_rig import await_ranks, finish, read, start_idle, steps_by_rank
-from service_rig import PATIENCE, program
+from service_rig import PATIENCE, freeze, program
 
 
 def as_rank(rank, world_size=2, job="job"):
@@ -150,7 +150,7 @@ def test_a_job_with_a_rank_elsewhere_is_changed_only_if_asked(rig):
 
 def test_a_suspended_rank_is_reported_and_changes_nothing(rig):
     _, suspended = (rig.attach(variables=as_rank(rank)) for rank in range(2))
-    suspended.link.send_signal(signal.SIGSTOP)
+    freeze(suspended.link.pid)
 
     result = rig.run("tensortap", "set", "--level", "L0")
     suspended.link.send_signal(signal.SIGCONT)

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 from ascend_rig import cann, cann_without, torch_npu_variables
-from service_rig import eventually, is_running, program
+from service_rig import eventually, freeze, is_running, program
 
 from devtool import conda
 
@@ -112,7 +112,7 @@ def test_running_daemon_is_asked_and_shows_no_stray_job(doctor, rig):
     assert "doctor" not in json.dumps(rig.status()).replace(str(rig.folder), "")
     Path(f"{rig.socket}.ring").unlink()
     assert "over gRPC" in doctor("daemon")["shared-memory"]["detail"]
-    daemon.send_signal(signal.SIGSTOP)
+    freeze(daemon.pid)
     assert statuses(doctor("daemon")) == {"daemon": "failed", "shared-memory": "ok"}
 
 

@@ -12,6 +12,7 @@ from service_rig import (
     REFUSED,
     UNAVAILABLE,
     eventually,
+    freeze,
     is_running,
     open_files,
 )
@@ -143,7 +144,7 @@ def test_a_killed_daemon_costs_one_warning_and_its_socket_is_reused(rig):
 def test_a_stopped_daemon_holds_up_neither_attach_nor_exit(rig):
     daemon = rig.start_daemon()
     attached = rig.attach(variables={"TENSORTAP_LINK_TIMEOUT": "2"})
-    daemon.send_signal(signal.SIGSTOP)
+    freeze(daemon.pid)
     os.waitpid(daemon.pid, os.WUNTRACED)
 
     late = rig.launch(variables={"TENSORTAP_LINK_TIMEOUT": "0.2"})
@@ -233,7 +234,7 @@ def test_a_suspended_rank_and_a_dead_one_delay_no_other_jobs_files(rig):
     suspended, dead, *others = (rig.attach(overrides={"dump_path": f"out{n}"}) for n in range(4))
     for trainer in (suspended, dead, *others):
         trainer.record_one_call()
-    suspended.link.send_signal(signal.SIGSTOP)
+    freeze(suspended.link.pid)
     dead.link.kill()
 
     for number, trainer in enumerate(others, 2):

@@ -8,7 +8,7 @@ import socket
 import subprocess
 
 import pytest
-from service_rig import PATIENCE, eventually, program
+from service_rig import PATIENCE, eventually, freeze, program
 
 
 def two_nodes(rig, steps):
@@ -50,7 +50,7 @@ def test_the_nodes_of_a_host_list_are_merged_and_a_straggler_is_marked(rig):
 
 def test_a_silent_node_and_a_closed_one_are_marked_beside_the_rest(rig):
     daemons, _ = two_nodes(rig, steps=[1, 1])
-    daemons[1].send_signal(signal.SIGSTOP)
+    freeze(daemons[1].pid)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         nodes = [daemon.listening["listen"] for daemon in daemons] + [

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from job_rig import ON_LOOPBACK, SLOW, TRAIN, files_of, free_port, read, steps_by_rank
-from service_rig import PATIENCE, eventually, is_running, program
+from service_rig import PATIENCE, eventually, freeze, is_running, program
 
 RUN = ["run", "--level", "mix", "--step", "1-2", "--out", "out", "--"]
 
@@ -123,7 +123,7 @@ def test_a_signal_for_the_whole_group_arrives_once(rig):
     )
     runner.stdout.readline()
     # Held back, so that a second one couldn't merge with the first.
-    runner.send_signal(signal.SIGSTOP)
+    freeze(runner.pid)
 
     os.killpg(runner.pid, signal.SIGUSR1)
     assert runner.stdout.readline() == "got one\n"

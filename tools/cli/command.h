@@ -55,6 +55,11 @@ Command TailCommand();
 Command VerifyCommand();
 Command WatchCommand();
 
+// These have only a name and help here. RunInPython returns only if it fails.
+std::vector<Command> PythonCommands();
+bool IsPythonCommand(std::string_view name);
+int RunInPython(const std::vector<std::string>& words);
+
 // For msprobe's own form, `-f FRAMEWORK COMMAND ...`, whose flags such as -hl our parser can't
 // take.
 int RunAsMsprobe(const std::vector<std::string>& words);

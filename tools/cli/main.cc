@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <iostream>
+#include <iterator>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -110,7 +111,10 @@ int main(int argc, char** argv) {
       first == "-f" || first.starts_with("--framework")) {
     return tensortap::RunAsMsprobe({argv + 1, argv + argc});
   }
-  const tensortap::Command root{
+  if (argc > 1 && tensortap::IsPythonCommand(argv[1])) {
+    return tensortap::RunInPython({argv + 1, argv + argc});
+  }
+  tensortap::Command root{
       .name = "tensortap",
       .help = "Shows where a training run's numbers go wrong.",
       .subcommands = {
@@ -119,8 +123,9 @@ int main(int argc, char** argv) {
           tensortap::SetCommand(), tensortap::CompareCommand(), tensortap::NanCommand(),
           tensortap::ShowCommand(), tensortap::VerifyCommand(), tensortap::RecoverCommand(),
           tensortap::ConfigCommand(), tensortap::AdumpCommand(), tensortap::DoctorCommand()}};
+  std::ranges::move(tensortap::PythonCommands(), std::back_inserter(root.subcommands));
   CLI::App app(root.help, root.name);
-  app.footer("msprobe's `-f pytorch compare` and `-f pytorch nan_analyze` work too.");
+  app.footer("msprobe's forms, such as `-f pytorch compare`, work too.");
   app.set_version_flag("--version", root.name + " " + tensortap::kVersion);
   app.failure_message([&root](const CLI::App* failed, const CLI::Error& error) {
     return tensortap::Complaint(root, *failed, error);

@@ -16,6 +16,7 @@ namespace {
 constexpr std::string_view kUsage =
     R"(Usage: tensortap -f pytorch|mindspore compare -i compare.json [-o DIR] [FLAGS]
        tensortap -f pytorch|mindspore nan_analyze -i STEP_DIR [-o DIR]
+       tensortap -f pytorch|mindspore run_ut ...    See `tensortap run_ut --help`
 
   -i,  --input_path PATH       For compare, JSON with "npu_path" and "bench_path"
   -o,  --output_path DIR       By default, ./output
@@ -89,7 +90,7 @@ absl::StatusOr<Flags> Parse(const std::vector<std::string>& words) {
   if (words.size() < 2 || (words[1] != "pytorch" && words[1] != "mindspore"))
     return Refuse("-f takes pytorch or mindspore.");
   if (words.size() < 3 || (words[2] != "compare" && words[2] != "nan_analyze"))
-    return Refuse("After the framework comes compare or nan_analyze.");
+    return Refuse("After the framework comes compare, nan_analyze, run_ut or the like.");
   flags.command = words[2];
   for (std::size_t i = 3; i < words.size(); ++i) {
     const bool has_value = i + 1 < words.size() && !words[i + 1].starts_with('-');
@@ -139,7 +140,12 @@ absl::Status AnalyseNan(const Flags& flags) {
 }  // namespace
 
 int RunAsMsprobe(const std::vector<std::string>& words) {
-  const absl::StatusOr<Flags> flags = Parse(SplitAtEquals(words));
+  const std::vector<std::string> split = SplitAtEquals(words);
+  if (split.size() > 2 && IsPythonCommand(split[2])) {
+    // A dump says which framework made it.
+    return RunInPython({std::ranges::find(words, split[2]), words.end()});
+  }
+  const absl::StatusOr<Flags> flags = Parse(split);
   if (!flags.ok()) return Fail(flags.status());
   if (flags->asks_for_help) {
     std::cout << kUsage;

@@ -61,7 +61,7 @@ std::string Heading(const std::vector<NodeReport>& nodes) {
 
 bool NeedsAttention(const RankView& rank) {
   return !rank.status.problem().empty() || !rank.straggling.empty() ||
-         rank.status.state() == ProcessStatus::STATE_DIED;
+         rank.status.alerts().count() != 0 || rank.status.state() == ProcessStatus::STATE_DIED;
 }
 
 std::vector<std::string> Row(const RankView& rank) {
@@ -109,6 +109,11 @@ std::string Notes(const JobView& job) {
                                                : absl::StrCat("! pid ", process.trainer().pid());
     if (!rank.straggling.empty()) notes += Line(who, " is a straggler: ", rank.straggling, ".");
     if (!process.problem().empty()) notes += Line(who, ": ", process.problem());
+    if (const v1::AlertStatus& alerts = process.alerts(); alerts.count() != 0) {
+      notes +=
+          Line(who, " has had ", Counted(alerts.count(), "alert"), ". First: ", alerts.first());
+      if (alerts.latest() != alerts.first()) notes += Line("  Latest: ", alerts.latest());
+    }
     if (process.has_first_nan() && !process.first_non_finite().is_nan()) {
       notes += Line(who, " then had a ", DescribeSighting(process.first_nan()));
     }

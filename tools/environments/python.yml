@@ -5,6 +5,7 @@ channels:
   - conda-forge
 dependencies:
   - accelerate=1.13
+  - matplotlib-base=3
   - mypy=2.3
   - numpy=2.4
   - pip
@@ -14,5 +15,6 @@ dependencies:
   - python=3.11
   - pytorch=2.13=cpu*
   - selenium=4.51
+  - tensorboard=2
   - torchvision=0.28
   - transformers=5.17

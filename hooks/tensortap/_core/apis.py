@@ -96,6 +96,15 @@ class ApiTable:
     def __contains__(self, function: object) -> bool:
         return id(function) in self._apis
 
+    def collectives(self) -> list[Api]:
+        kinds = (Behaviour.COLLECTIVE, Behaviour.RETURNING_COLLECTIVE)
+        return [api for api in self._apis.values() if api.behaviour in kinds]
+
+    def operators(self) -> dict[str, Binding]:
+        """Return where each API that only computes can be found, by its name."""
+        ordinary = (api for api in self._apis.values() if api.behaviour == Behaviour.ORDINARY)
+        return {each.name: each for api in ordinary for each in api.bindings if each.name}
+
     def add_unrecorded_aliases(self, owner: type) -> None:
         """Note the other attributes of a class that lead to one of its APIs."""
         for attribute in dir(owner):

@@ -17,6 +17,7 @@ from tensortap._errors import ConfigError, warn
 PROGRAMS = Path(__file__).parent.parent / "bin"
 # Linux's limit on one argument of a command, less a margin.
 _MAX_OVERRIDES_BYTES = 120_000
+_OPEN_IDLE, _OPEN_MONITOR = 1, 2
 
 
 class Setting(enum.IntEnum):
@@ -36,6 +37,7 @@ class TextSetting(enum.IntEnum):
     KERNEL_PATTERN = 3
     KERNEL_PRECISION = 4
     SCOPE = 5
+    CHECK_SETTINGS = 6
 
 
 class Task(enum.IntEnum):
@@ -43,6 +45,9 @@ class Task(enum.IntEnum):
     TENSOR = 1
     STRUCTURE = 2
     OVERFLOW_CHECK = 3
+    FREE_BENCHMARK = 4
+    GRAD_PROBE = 5
+    MONITOR = 6
 
 
 class Level(enum.IntEnum):
@@ -58,6 +63,7 @@ class ConfigSource:
     path: bytes | None
     overrides: bytes
     idle: bool = False
+    is_monitors: bool = False
 
     @classmethod
     def of(cls, config_path: Any, **overrides: object) -> ConfigSource:
@@ -89,7 +95,7 @@ def connect(source: ConfigSource, support: Support) -> tuple[_native.Recorder, b
         support.framework,
         source.path,
         source.overrides,
-        source.idle,
+        source.idle * _OPEN_IDLE | source.is_monitors * _OPEN_MONITOR,
         support,
     )
     if recorder is None:
@@ -100,6 +106,12 @@ def connect(source: ConfigSource, support: Support) -> tuple[_native.Recorder, b
     else:
         warn(f"nothing will be recorded: {message}")
     return recorder, attached
+
+
+def check_settings(recorder: _native.Recorder) -> dict[str, Any]:
+    """Return those of the task's training check, with every key present. Empty if it has none."""
+    texts = recorder.text_setting(TextSetting.CHECK_SETTINGS)
+    return json.loads(texts[0]) if texts else {}
 
 
 def _to_json(key: str, value: object) -> str:

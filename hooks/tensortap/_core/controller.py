@@ -12,10 +12,13 @@ import sys
 import traceback
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
+from tensortap._checks.perturbation.check import PerturbationCheck
+from tensortap._checks.probe import GradientProbe
 from tensortap._core import custom_apis, kernels
-from tensortap._core.connection import ConfigSource, Level, Setting, Task, connect
+from tensortap._core.connection import ConfigSource, Level, Setting, Task, check_settings, connect
 from tensortap._core.saved_values import SavedValues
 from tensortap._core.support import NamedModule, Root, SideDump, Support
 from tensortap._errors import ConfigError, UsageError, warn
@@ -48,6 +51,8 @@ class Controller:
 
         self._attached: Recorder | None = None
         self._side_dump: SideDump = kernels.NoKernelDump()
+        self._perturbation: PerturbationCheck | None = None
+        self._has_probe = self._has_probed = False
         self.follows_data_loader = bool(self._recorder().setting(Setting.ENABLE_DATALOADER))
         atexit.register(self.close)
         os.register_at_fork(after_in_child=self._leave_parents_session)
@@ -124,6 +129,8 @@ class Controller:
 
     def stop(self) -> None:
         if self._attached is not None and self._level != Level.DEBUG:
+            if self._perturbation is not None:
+                self._perturbation.catch_up()
             self._side_dump.set_on(False)
             self._attached.stop()
 
@@ -137,7 +144,28 @@ class Controller:
             self._attached.note_cut_short(f"{type(error).__name__} was raised at {place}.")
 
     def step(self) -> None:
-        self.set_step(self._step + 1)
+        if self._task != Task.GRAD_PROBE:  # Its steps are the optimizer's.
+            self.set_step(self._step + 1)
+
+    def probe_gradients(self, subject: object, lock: AbstractContextManager[object]) -> None:
+        """`lock` is held for each sample."""
+        if self._task != Task.GRAD_PROBE:
+            return
+        if self._has_probe:
+            self.warn_once("monitor() has been called already, so this call is ignored.")
+            return
+        recorder = self._recorder()
+        probe = GradientProbe(recorder, self.support.tensor_kit, check_settings(recorder))
+
+        def sample(gradients: list[tuple[str, Any]]) -> None:
+            with lock:
+                self._has_probed = True
+                if recorder is self._attached and self._ranked_recorder().start():
+                    probe.sample(gradients)
+                self.set_step(self._step + 1)
+
+        probe.check_names(self.support.training_kit.before_each_update(subject, sample))
+        self._has_probe = True
 
     def set_step(self, step: object) -> None:
         self._step = _check_number(step, "The step")
@@ -215,6 +243,7 @@ class Controller:
     def close(self) -> None:
         if self._attached is not None and not self._is_closed:
             self._is_closed = True
+            self._close_checks()
             if self._level == Level.DEBUG:
                 self._attached.stop()  # Saving needs no stop(), so the step isn't cut short.
             elif not self._is_started and (error := fatal_error()) and error.__traceback__:
@@ -226,6 +255,16 @@ class Controller:
         """Intercept APIs that were added to the support's table."""
         if self._attached is not None:
             self.support.install(self._attached)
+
+    def _close_checks(self) -> None:
+        if self._perturbation is not None:
+            self._perturbation.report()
+        if self._task == Task.GRAD_PROBE and not self._has_probed:
+            warn(
+                "grad_probe wrote nothing, as no optimizer stepped what monitor() was given."
+                if self._has_probe
+                else "grad_probe wrote nothing. Call the debugger's monitor() before training."
+            )
 
     @property
     def _records_modules(self) -> bool:
@@ -256,6 +295,10 @@ class Controller:
             self._side_dump = self.support.side_dump(
                 recorder, kernels.attach(recorder, self.support), self._find_models
             )
+            if recorder.setting(Setting.TASK) == Task.FREE_BENCHMARK:
+                self._perturbation = PerturbationCheck(
+                    recorder, self.support, check_settings(recorder)
+                )
             self._enter_step(self._attached)
         return self._attached
 
@@ -266,6 +309,8 @@ class Controller:
             raise ConfigError(reason)
 
     def _enter_step(self, recorder: Recorder) -> None:
+        if self._perturbation is not None:
+            self._perturbation.end_step()
         self._side_dump.set_step(self._step)
         self.support.set_step(recorder, self._step)
         # A running job can be reconfigured from outside, with effect from a new step.
@@ -330,6 +375,7 @@ class Controller:
             self._attached.abandon()
             self._attached = None
         self._side_dump = kernels.NoKernelDump()
+        self._perturbation = None
         self.follows_data_loader = False
 
 

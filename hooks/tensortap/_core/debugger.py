@@ -186,10 +186,9 @@ class Debugger:
 
     @classmethod
     def monitor(cls, model: object) -> None:
-        """Do nothing, as msprobe does for every task but grad_probe."""
-        del model
-        with cls._controlling():
-            pass
+        """Under the task grad_probe, sample the model's gradients before each optimizer step."""
+        with cls._controlling() as controller:
+            controller.probe_gradients(model, cls._controlling())
 
     @classmethod
     def register_custom_api(cls, module: object, api: str, api_prefix: str | None = None) -> None:

@@ -20,6 +20,7 @@ from tensortap._core.graph_nodes import nodes_among
 from tensortap._errors import warn
 
 if TYPE_CHECKING:
+    from tensortap._checks.kits import TensorKit, TrainingKit
     from tensortap._native import Recorder
 
 
@@ -108,6 +109,10 @@ class Support(abc.ABC):
     frame_rules: Sequence[frames.Rule]
     cuda: Cuda | None = None
     models_hold_apis = False  # If so, level L1 has a use for the models too.
+    tensor_kit: TensorKit
+    training_kit: TrainingKit
+    current_backward_pass: Callable[[], int]  # -1 outside one.
+    at_end_of_backward_pass: Callable[[Callable[[], object]], object]
 
     def __init__(self) -> None:
         self.apis = ApiTable()

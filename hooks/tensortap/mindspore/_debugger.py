@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tensortap._checks.monitor.trainer_mon import Monitor
 from tensortap._core.debugger import Debugger, Path
 from tensortap.mindspore._support import MindSporeSupport
 
@@ -32,5 +33,11 @@ class PrecisionDebugger(Debugger):
 
     @classmethod
     def monitor(cls, opt: object) -> None:
-        """Do nothing, as msprobe does for every task but grad_probe."""
+        """Under the task grad_probe, sample the gradients that this optimizer is given."""
         super().monitor(opt)
+
+
+class TrainerMon(Monitor):
+    """Keeps statistics of activations, gradients, parameters and Adam's moments over a long run."""
+
+    _support_type = MindSporeSupport

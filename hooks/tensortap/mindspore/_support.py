@@ -21,6 +21,8 @@ from tensortap._core.values import Kind
 from tensortap.mindspore import _backward, _cells, _device, _operators, _values, _wrappers
 from tensortap.mindspore._internals import executor, jit, native, tracing
 from tensortap.mindspore._receivers import Receivers
+from tensortap.mindspore._tensor_kit import MindSporeTensorKit
+from tensortap.mindspore._training_kit import MindSporeTrainingKit
 from tensortap.mindspore.graph import _dumps, _mode
 
 if TYPE_CHECKING:
@@ -57,6 +59,8 @@ class MindSporeSupport(Support):
         self._recorder: Recorder | None = None
         self._note_each_trace()
         self._reductions = _device.DeviceReductions()
+        self.tensor_kit = MindSporeTensorKit()
+        self.training_kit = MindSporeTrainingKit(self._passes)
 
         # For hooks/mindspore and hooks/autograd.
         self.tensor_type = native.TensorPy

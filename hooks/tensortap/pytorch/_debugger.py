@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import torch
 
+from tensortap._checks.monitor.trainer_mon import Monitor
 from tensortap._core.debugger import Debugger, controlling
 from tensortap.pytorch._support import TorchSupport
 
@@ -12,6 +13,12 @@ class PrecisionDebugger(Debugger):
     There is one in a process: making another returns it. Every method may be called on the class or
     on the object, from any thread.
     """
+
+    _support_type = TorchSupport
+
+
+class TrainerMon(Monitor):
+    """Keeps statistics of activations, gradients, parameters and Adam's moments over a long run."""
 
     _support_type = TorchSupport
 

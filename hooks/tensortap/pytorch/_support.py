@@ -17,6 +17,8 @@ from tensortap._core.values import Kind
 from tensortap.pytorch import _cuda, _gradients, _operators, _tensors, _values
 from tensortap.pytorch._device_buffers import DeviceBuffers, Reduction
 from tensortap.pytorch._isolation import unobserved
+from tensortap.pytorch._tensor_kit import TorchTensorKit
+from tensortap.pytorch._training_kit import TorchTrainingKit
 
 if TYPE_CHECKING:
     from tensortap._native import Recorder
@@ -80,6 +82,7 @@ class TorchSupport(Support):
         self._ascend.add_newly_imported()
         self._device_buffers = DeviceBuffers()
         self.cuda = _cuda.find_cuda()
+        self.tensor_kit, self.training_kit = TorchTensorKit(), TorchTrainingKit()
 
         # For hooks/pytorch and hooks/autograd.
         self.tensor_type = torch.Tensor

@@ -71,8 +71,17 @@ def test_custom_api_has_both_directions_until_it_is_restored(rig):
 
 
 def test_threads_share_counters_and_keep_their_own_nesting(rig):
-    debugger, models = rig.debugger(), [nn.SequentialCell(nn.Tanh()) for _ in range(3)]
+    all_inside, turn = threading.Barrier(3), threading.Lock()
+
+    class Tanh(nn.Tanh):
+        def construct(self, x):
+            all_inside.wait()
+            with turn:  # MindSpore itself may abort if two threads launch at the same moment.
+                return super().construct(x)
+
+    debugger, models = rig.debugger(), [nn.SequentialCell(Tanh()) for _ in range(3)]
     inputs = [ms.Tensor([float(index)]) for index in range(3)]
+    ms.ops.tanh(inputs[0]).asnumpy()  # Which starts its own threads.
 
     def work(index):
         for _ in range(10):

@@ -16,6 +16,12 @@ def device() -> str:
     return str(mindspore.get_context("device_target"))
 
 
+NEEDS_PYNATIVE = (
+    "The monitor and the gradient probe need PyNative mode. In graph mode, record gradients with "
+    "tensortap.mindspore.save and save_grad."
+)
+
+
 def is_graph_mode() -> bool:
     mode = mindspore.context._get_mode()
     return bool(mode == mindspore.GRAPH_MODE) and os.getenv("MS_JIT") != "0"
@@ -68,6 +74,8 @@ def why_unsupported(level: Level, task: Task, *, has_scope: bool, names_api: boo
         return _why_no_kernels(task, names_api=names_api)
     if not is_graph_mode():
         return None
+    if task == Task.GRAD_PROBE:
+        return NEEDS_PYNATIVE
     if level == Level.DEBUG:
         return (
             "Level debug records what save() is given in Python, which graph mode compiles away. "

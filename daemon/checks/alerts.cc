@@ -1,0 +1,102 @@
+#include "daemon/checks/alerts.h"
+
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "daemon/checks/check_files.h"
+#include "daemon/sinks/json_text.h"
+
+namespace tensortap {
+namespace {
+
+constexpr double kMemory = 0.99;
+constexpr std::size_t kMaxHistories = 4'000'000;
+constexpr std::size_t kMaxAnomalyBytes = std::size_t{8} << 20;
+constexpr char kAnomalyFile[] = "anomaly.json";
+constexpr std::string_view kEnd = "\n}\n";
+
+absl::StatusOr<Folder> AnomalyFolder(const Folder& root, std::int32_t rank) {
+  const absl::StatusOr<Folder> all = root.OpenOrMakeFolder("anomaly_detected");
+  return all.ok() ? all->OpenOrMakeFolder(absl::StrCat("rank", rank)) : all.status();
+}
+
+std::string Entry(const Alert& alert, const AlertPlace& place) {
+  const MonitorRow& row = *alert.row;
+  return absl::StrFormat(
+      R"( %s: {"rank": %d, "step": %d, "micro_step": %d, "pp_stage": %d, "vpp_stage": %d, )"
+      R"("call_id": %d, "tag_name": %s, "message": %s, "group_mates": [%s]})",
+      Quoted(absl::StrCat(row.tag, "_step_", place.step, "_call_", row.call_id)), place.rank,
+      place.step, row.micro_step.value_or(0), place.pipeline_stage, row.chunk, row.call_id,
+      Quoted(row.tag), Quoted(alert.Sentence(place.step)), absl::StrJoin(place.group_mates, ", "));
+}
+
+}  // namespace
+
+std::string Alert::Clause(std::int64_t step) const {
+  return absl::StrCat(rule, " on the ", op, " of ", row->tag, " at step ", step);
+}
+
+std::string Alert::Sentence(std::int64_t step) const {
+  return absl::StrCat(Clause(step), ": it is ", value,
+                      history == 0 ? "" : absl::StrCat(", and has averaged ", history), ".");
+}
+
+AlertRules::AlertRules(SettingsView rules) {
+  for (const JsonValue& item : rules.items()) {
+    const SettingsView rule(&item);
+    rules_.push_back(
+        {.name = rule["rule_name"].text(),
+         .threshold = rule["threshold"].Number(std::numeric_limits<double>::infinity())});
+  }
+}
+
+void AlertRules::Scan(const MonitorRow& row, const std::vector<std::string>& ops,
+                      std::vector<Alert>& alerts) {
+  if (rules_.empty()) return;
+  if (histories_.size() > kMaxHistories) histories_.clear();
+  bool has_fired = false;
+  for (const std::string& op : ops) {
+    if (!row.has_value(op)) continue;
+    const double value = row.Value(op);
+    const double size = std::abs(value);
+    double& history = histories_[absl::StrCat(row.tag, "/", op)];
+    const bool is_turbulent_op = (op == "norm" || op == "mean") && history != 0;
+    for (const Rule& rule : rules_) {
+      const bool fires = rule.name == "AnomalyNan"
+                             ? std::isnan(value) || size > rule.threshold
+                             : is_turbulent_op && size > history * (1 + rule.threshold);
+      if (!fires || std::exchange(has_fired, true)) continue;
+      alerts.push_back(
+          {.row = &row, .rule = rule.name, .op = op, .value = value, .history = history});
+    }
+    if (std::isfinite(size)) {
+      history = history == 0 ? size : (kMemory * history) + ((1 - kMemory) * size);
+    }
+  }
+}
+
+absl::Status ClearAnomalyFile(const Folder& root, std::int32_t rank) {
+  const absl::StatusOr<Folder> folder = AnomalyFolder(root, rank);
+  return folder.ok() ? WriteWholeFile(*folder, kAnomalyFile, absl::StrCat("{", kEnd))
+                     : folder.status();
+}
+
+absl::Status AddToAnomalyFile(const Folder& root, const AlertPlace& place,
+                              const std::vector<Alert>& alerts) {
+  const absl::StatusOr<Folder> folder = AnomalyFolder(root, place.rank);
+  if (!folder.ok()) return folder.status();
+  std::string text = ReadTail(*folder, kAnomalyFile, kMaxAnomalyBytes);
+  if (text.size() == kMaxAnomalyBytes) return absl::OutOfRangeError("it has reached 8 MiB");
+  const bool is_ours = text.starts_with('{') && text.ends_with(kEnd);
+  text = is_ours ? text.substr(0, text.size() - kEnd.size()) : "{";
+  for (const Alert& alert : alerts) {
+    absl::StrAppend(&text, text.size() == 1 ? "\n" : ",\n", Entry(alert, place));
+  }
+  return WriteWholeFile(*folder, kAnomalyFile, absl::StrCat(text, kEnd));
+}
+
+}  // namespace tensortap

@@ -1,0 +1,74 @@
+// A row that a training check sent: an object of numbers, texts and tensors, alone or in lists.
+// A key that is absent, or has a value of another type, reads as empty.
+#ifndef TENSORTAP_DAEMON_CHECKS_CHECK_ROW_H_
+#define TENSORTAP_DAEMON_CHECKS_CHECK_ROW_H_
+
+#include <cstdint>
+#include <limits>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "daemon/ingest/byte_reader.h"
+#include "daemon/ingest/definition_table.h"
+#include "daemon/ingest/device_queue.h"
+
+namespace tensortap {
+
+// A tensor's description. Without statistics, the numbers are NaN.
+struct Measured {
+  static constexpr double kNone = std::numeric_limits<double>::quiet_NaN();
+
+  double max = kNone;
+  double min = kNone;
+  double mean = kNone;
+  double norm = kNone;
+  double nans = kNone;
+  bool has_statistics = false;
+  std::uint32_t checksum = 0;
+  std::uint64_t payload = 0;
+  std::vector<std::int64_t> shape;
+  std::string dtype;
+};
+
+// As Python prints a list: "[6, 4]".
+std::string ShapeText(const Measured& tensor);
+
+class CheckRow {
+ public:
+  // `record` has passed CheckRecord, and must outlive the row.
+  CheckRow(std::string_view record, const DefinitionTable& definitions, const DeviceQueue& device);
+
+  [[nodiscard]] std::string_view Text(std::string_view key) const;
+  // A tensor counts as its largest element, so that a number may stay on its device.
+  [[nodiscard]] double Number(std::string_view key, double usual = 0) const;
+  [[nodiscard]] std::int64_t Integer(std::string_view key) const;
+  [[nodiscard]] std::vector<double> Numbers(std::string_view key) const;
+  [[nodiscard]] const Measured& Tensor(std::string_view key) const;
+  [[nodiscard]] const std::vector<Measured>& Tensors(std::string_view key) const;
+
+  // Whether a device never gave some tensor's statistics.
+  [[nodiscard]] bool has_lost_statistics() const { return has_lost_statistics_; }
+
+ private:
+  struct Field {
+    std::string_view text;
+    std::vector<double> numbers;
+    std::vector<Measured> tensors;
+  };
+
+  [[nodiscard]] const Field& Find(std::string_view key) const;
+  void ReadValue(Field& field);
+  void ReadTensor(Field& field);
+
+  ByteReader reader_;
+  const DefinitionTable& definitions_;
+  const DeviceQueue& device_;
+  absl::flat_hash_map<std::string_view, Field> fields_;
+  bool has_lost_statistics_ = false;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_CHECKS_CHECK_ROW_H_

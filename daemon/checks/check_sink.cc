@@ -1,0 +1,78 @@
+#include "daemon/checks/check_sink.h"
+
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "daemon/adump/csv.h"
+#include "daemon/checks/check_files.h"
+
+namespace tensortap {
+namespace {
+
+constexpr std::size_t kMaxRowsInStep = 500'000;
+constexpr std::size_t kMaxGapKinds = 100;
+constexpr std::size_t kMaxGapBytes = 1000;
+constexpr std::size_t kMaxUnwrittenGapBytes = std::size_t{1} << 20;
+
+}  // namespace
+
+void CheckSink::BeginStep(const Step& step) {
+  step_ = step;
+  is_open_ = true;
+  rows_ = 0;
+  Begin();
+}
+
+void CheckSink::Add(const CheckRow& row) {
+  if (++rows_ > kMaxRowsInStep) {
+    AddGap("A step has room for 500,000 rows, and the rest are left out.");
+    return;
+  }
+  if (row.has_lost_statistics())
+    AddGap("Statistics were lost on a device, and are written as nan.");
+  Take(row);
+}
+
+void CheckSink::AddGap(std::string_view sentence) {
+  const std::string key(sentence.substr(0, kMaxGapBytes));
+  if (gaps_.size() < kMaxGapKinds || gaps_.contains(key)) ++gaps_[key];
+}
+
+CheckSink::Outcome CheckSink::EndStep() {
+  is_open_ = false;
+  Outcome outcome;
+  Write(outcome);
+  if (outcome.written.ok() && !gaps_.empty()) {
+    context_.notices.SayOnce(
+        "gaps", absl::StrCat("Step ", step_.number, " is incomplete: ", gaps_.begin()->first,
+                             " Each such step is listed in missing.csv, beside its files."));
+  }
+  if (!outcome.written.ok()) AddGap(absl::StrCat("Not written: ", outcome.written.message(), "."));
+  outcome.summary.set_step(step_.number);
+  outcome.summary.set_complete(gaps_.empty());
+  for (const auto& [sentence, count] : std::exchange(gaps_, {})) {
+    if (unwritten_gaps_.size() > kMaxUnwrittenGapBytes) break;
+    absl::StrAppend(&unwritten_gaps_, step_.number, ",", count, ",", adump::CsvCell(sentence),
+                    "\n");
+  }
+  if (!unwritten_gaps_.empty() && folder_.ok() &&
+      AppendLines(*folder_, "missing.csv", "step,count,reason\n", unwritten_gaps_,
+                  step_.is_inherited)
+          .ok()) {
+    unwritten_gaps_.clear();
+  }
+  return outcome;
+}
+
+void CheckSink::Summarise(const Measured& tensor, bool is_gradient, v1::StepSummary& summary) {
+  summary.set_records(summary.records() + 1);
+  if (tensor.nans > 0) {
+    summary.set_nan_records(summary.nan_records() + 1);
+  } else if (std::isinf(tensor.norm)) {
+    summary.set_inf_records(summary.inf_records() + 1);
+  } else if (is_gradient && tensor.has_statistics) {
+    summary.set_gradient_norm(std::hypot(summary.gradient_norm(), tensor.norm));
+  }
+}
+
+}  // namespace tensortap

@@ -1,0 +1,73 @@
+#include "daemon/checks/fragile_calls.h"
+
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "daemon/adump/csv.h"
+#include "daemon/checks/check_files.h"
+#include "daemon/sinks/real_text.h"
+
+namespace tensortap {
+namespace {
+
+constexpr char kFileName[] = "free_benchmark.csv";
+constexpr std::size_t kMaxBytes = std::size_t{64} << 20;
+
+// Any call passes a change of its input on, and rounds its result.
+bool IsExplained(const CheckRow& row) {
+  const double origin = row.Number("origin");
+  const double nudge = origin > 0 ? row.Number("nudge") / origin : 0;
+  return row.Number("change") <
+         row.Number("factor") * row.Number("size") * std::max(nudge, row.Number("rounding"));
+}
+
+// The cell max_rel, or nothing if the call passes.
+std::string Verdict(const CheckRow& row) {
+  if (IsExplained(row)) return "";
+  if (row.Tensor("product").min < -row.Number("flip")) return "symbol_flipping";
+  const double ratio = row.Number("ratio", 1);
+  const bool is_biased = std::abs(row.Tensor("bias").mean) > row.Number("bias_limit");
+  return ratio > row.Number("threshold", 1) || is_biased ? PythonReal(ratio - 1) : "";
+}
+
+std::string ShapeCell(const Measured& result) {
+  if (result.dtype.starts_with("torch.")) {
+    return adump::CsvCell(absl::StrCat("torch.Size(", ShapeText(result), ")"));
+  }
+  return adump::CsvCell(
+      absl::StrCat("(", absl::StrJoin(result.shape, ", "), result.shape.size() == 1 ? ",)" : ")"));
+}
+
+}  // namespace
+
+bool FragileCalls::Add(const CheckRow& row) {
+  const std::string verdict = Verdict(row);
+  if (verdict.empty()) return true;
+  if (lines_.size() > kMaxBytes) return false;
+  if (first_call_.empty()) first_call_ = row.Text("call");
+  const Measured& result = row.Tensor("result");
+  absl::StrAppend(&lines_, rank_, ",", adump::CsvCell(row.Text("mode")), ",",
+                  adump::CsvCell(row.Text("stage")), ",", step_, ",",
+                  adump::CsvCell(row.Text("call")), ",", verdict, ",", adump::CsvCell(result.dtype),
+                  ",", ShapeCell(result), ",",
+                  row.Number("output", -1) < 0 ? "" : absl::StrCat(row.Integer("output")), "\n");
+  return true;
+}
+
+absl::Status FragileCalls::Write(const Folder& folder, Notices& notices) {
+  if (lines_.size() == written_bytes_) return absl::OkStatus();
+  const absl::Status status = WriteWholeFile(
+      folder, kFileName,
+      absl::StrCat(kByteOrderMark,
+                   "rank,pert_mode,stage,step,api_name,max_rel,dtype,shape,output_index\n",
+                   lines_));
+  if (!status.ok()) return status;
+  written_bytes_ = lines_.size();
+  notices.SayOnce("fragile",
+                  absl::StrCat("The first fragile call is ", first_call_, ". See ", folder.path(),
+                               "/", kFileName, ", and the same file of later steps."));
+  return absl::OkStatus();
+}
+
+}  // namespace tensortap

@@ -1,0 +1,45 @@
+// Judges one step's reruns under the task free_benchmark, and writes those that fail.
+//
+// A row has "call", "mode", "stage", "output" (its index) and "result" (the first one), and these
+// numbers, of which docs/perturbation.md explains the use:
+//   ratio, threshold   The largest quotient of two elements' magnitudes, and its limit.
+//   product, flip      The lowest product of two elements, and how far below 0 it may be.
+//   change, size       The largest difference, and the largest finite magnitude.
+//   nudge, origin      The same two, of the input that was altered.
+//   rounding, factor   The result's epsilon, and by how much a call may amplify a change.
+//   bias, bias_limit   The mean signed error, and its limit.
+#ifndef TENSORTAP_DAEMON_CHECKS_FRAGILE_CALLS_H_
+#define TENSORTAP_DAEMON_CHECKS_FRAGILE_CALLS_H_
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+
+#include "absl/status/status.h"
+#include "daemon/checks/check_row.h"
+#include "daemon/sinks/folder.h"
+#include "daemon/sinks/notices.h"
+
+namespace tensortap {
+
+class FragileCalls {
+ public:
+  FragileCalls(std::int32_t rank, std::int64_t step) : rank_(std::max(rank, 0)), step_(step) {}
+
+  // False if a failure was left out for lack of room.
+  bool Add(const CheckRow& row);
+
+  // Does nothing unless there are new failures.
+  absl::Status Write(const Folder& folder, Notices& notices);
+
+ private:
+  std::int32_t rank_;
+  std::int64_t step_;
+  std::string first_call_;
+  std::string lines_;
+  std::size_t written_bytes_ = 0;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_CHECKS_FRAGILE_CALLS_H_

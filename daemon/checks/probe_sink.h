@@ -1,0 +1,43 @@
+// Writes the gradient probe's tables and sign files.
+//
+// A row has "name" and "gradient". From level L1 it has "signs", whose elements are saved. At L2 it
+// has "at_most", a tensor of booleans for each bound and one for infinity, and "zeros".
+#ifndef TENSORTAP_DAEMON_CHECKS_PROBE_SINK_H_
+#define TENSORTAP_DAEMON_CHECKS_PROBE_SINK_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "daemon/checks/check_sink.h"
+#include "daemon/checks/settings_view.h"
+#include "daemon/sinks/tensor_file_namer.h"
+
+namespace tensortap {
+
+class ProbeSink final : public CheckSink {
+ public:
+  ProbeSink(Context context, SettingsView settings);
+
+  TensorFiles* tensors() override { return &signs_; }
+
+ private:
+  void Begin() override;
+  void Take(const CheckRow& row) override;
+  void Write(Outcome& outcome) override;
+
+  void ClaimSigns(std::string_view parameter, std::uint64_t payload);
+
+  const std::string level_;
+  std::string header_;
+
+  std::string lines_;
+  v1::StepSummary summary_;
+  TensorFiles signs_;
+  absl::Status signs_opened_;
+  TensorFileNamer namer_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_CHECKS_PROBE_SINK_H_

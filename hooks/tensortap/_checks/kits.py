@@ -1,0 +1,180 @@
+"""What each framework supplies to the training checks, besides tensortap._core.support.
+
+The checks also use the operators and methods that both frameworks' tensors have.
+"""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+Tensor = Any
+Undo = Callable[[], object]
+
+
+class TensorKit(abc.ABC):
+    tensor_type: type
+
+    @abc.abstractmethod
+    def unobserved(self) -> AbstractContextManager[None]:
+        """Keep our own operations out of the user's graph."""
+
+    def dtype_name(self, tensor: Tensor) -> str:
+        """Return a name such as "bfloat16"."""
+        return str(tensor.dtype).rpartition(".")[2].lower()
+
+    def widened(self, tensor: Tensor) -> Tensor:
+        """Return it in a type in which it can be compared with any float32."""
+        return tensor if self.dtype_name(tensor) == "float64" else self.cast(tensor, "float32")
+
+    def local(self, tensor: Tensor) -> Tensor:
+        """Return this rank's part of it, as a dense tensor."""
+        return tensor
+
+    @abc.abstractmethod
+    def cast(self, tensor: Tensor, dtype_name: str) -> Tensor: ...
+
+    @abc.abstractmethod
+    def scalar(self, number: float) -> Tensor: ...
+
+    def histogram(self, tensor: Tensor, bins: int) -> list[Tensor]:
+        """Count the elements in equal bins from -1 to 1. The outer two take those beyond."""
+        edges = (2 * (index + 1) / bins - 1 for index in range(bins - 1))
+        below = [self.cast(tensor < edge, "float32").sum() for edge in edges]
+        below.append(self.cast(tensor.isnan().logical_not(), "float32").sum())
+        return [upper - lower for lower, upper in zip([0, *below], below, strict=False)]
+
+    # For reruns.
+
+    def without_graph(self) -> AbstractContextManager[object]:
+        """Like unobserved, but the user's operators dispatch as they do for the user."""
+        return self.unobserved()
+
+    @abc.abstractmethod
+    def can_rerun_with(self, argument: object) -> bool:
+        """Tell whether a call that takes this can be made again without a trace."""
+
+    @abc.abstractmethod
+    def copy(self, tensor: Tensor) -> Tensor:
+        """Copy it so that a kernel gives the same bits for the copy."""
+
+    @abc.abstractmethod
+    def moved(self, tensor: Tensor, like: Tensor | None) -> Tensor:
+        """Return it on the device of `like`, or with None on the CPU."""
+
+    @abc.abstractmethod
+    def shares_memory(self, first: Tensor, second: Tensor) -> bool: ...
+
+    @abc.abstractmethod
+    def flip_lowest_bits(self, tensor: Tensor) -> Tensor: ...
+
+    @abc.abstractmethod
+    def surroundings(
+        self, tensors: Sequence[Tensor]
+    ) -> Callable[[bool], AbstractContextManager[None]]:
+        """Note what a call depends on besides these arguments, such as the random state.
+
+        Inside the result's context it is as it is now, and afterwards as it was before. That takes
+        whether automatic casting is to be kept.
+        """
+
+    @abc.abstractmethod
+    def requires_gradient(self, tensor: Tensor) -> bool: ...
+
+    @abc.abstractmethod
+    def gradients(
+        self,
+        function: Callable[..., Sequence[Tensor]],
+        inputs: Sequence[Tensor],
+        output_gradients: Sequence[Tensor],
+    ) -> Sequence[Tensor | None]:
+        """Return the gradients of `inputs` through `function(*inputs)`."""
+
+
+class AdamTerms(NamedTuple):
+    step: Any  # A number, or a tensor of one.
+    betas: tuple[float, float]
+    eps: float
+
+
+class OptimizerView(abc.ABC):
+    """What an optimizer has of each of a model's parameters. None where this rank has no part."""
+
+    @abc.abstractmethod
+    def gradient(self, parameter: Tensor) -> Tensor | None: ...
+
+    @abc.abstractmethod
+    def moments(self, parameter: Tensor) -> tuple[Tensor, Tensor] | None: ...
+
+    def adam_terms(self, parameter: Tensor) -> AdamTerms | None:
+        return None
+
+    def value(self, parameter: Tensor) -> Tensor | None:
+        return parameter
+
+    def overflow(self, result: object) -> Tensor | bool:
+        """Given what the step returned, tell whether a loss scaler has made it skip the update."""
+        return False
+
+
+class TrainingKit(abc.ABC):
+    @abc.abstractmethod
+    def as_hook(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Make a function safe to call from code that may be compiled."""
+
+    @abc.abstractmethod
+    def named_parameters(self, model: Any) -> Iterable[tuple[str, Tensor]]:
+        """Return those that are trained."""
+
+    @abc.abstractmethod
+    def around_steps(
+        self,
+        optimizer: Any,
+        before: Callable[[OptimizerView], None],
+        after: Callable[[OptimizerView, object], None],
+    ) -> None:
+        """Have these run when a step's gradients are ready, and with the step's result."""
+
+    @abc.abstractmethod
+    def view_of(self, optimizer: Any) -> OptimizerView:
+        """Return a view for use between steps."""
+
+    @abc.abstractmethod
+    def before_each_update(
+        self, subject: Any, sample: Callable[[list[tuple[str, Tensor]]], None]
+    ) -> list[str]:
+        """For the gradient probe: have `sample` get the named gradients. Return all the names."""
+
+    @abc.abstractmethod
+    def watch_weight_gradients(
+        self, model: Any, hooks: Sequence[tuple[Tensor, Callable[[Callable[[], Tensor]], None]]]
+    ) -> list[Undo]:
+        """Call each parameter's hook as its gradient arrives, before any reduction over ranks.
+
+        A hook's argument gives the gradient so far in this step.
+        """
+
+    def unreduced_suffix(self, model: Any) -> str:
+        return "acc_grad"
+
+    def is_duplicate(self, parameter: Tensor, tp_group: Any, dp_group: Any) -> bool:
+        """Tell whether another rank reports the same reduced gradient."""
+        return False
+
+    def place_in(self, group: Any) -> tuple[int, list[int]] | None:
+        """Return this rank's index in a pipeline group, and the group's ranks."""
+        return None
+
+    @abc.abstractmethod
+    def edge_of(self, tensor: Tensor) -> Hashable | None:
+        """Return what tells where a tensor's gradient goes, if it has one."""
+
+    @abc.abstractmethod
+    def edge_to(self, node: Any, slot: int) -> Hashable:
+        """Return the same for an entry of a node's `next_functions`."""
+
+    @abc.abstractmethod
+    def work_types(self) -> Sequence[type]:
+        """Return the classes whose `wait` ends an asynchronous collective."""

@@ -1,0 +1,1 @@
+"""TrainerMon, for any framework. docs/monitor.md is its manual."""

@@ -1,0 +1,94 @@
+"""Everything that the monitor does under one reading of its config."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tensortap._checks.kits import OptimizerView, Undo
+from tensortap._checks.monitor.collectives import CollectiveWatch
+from tensortap._checks.monitor.modules import ModuleWatch
+from tensortap._checks.monitor.parameters import ParameterWatch
+from tensortap._checks.monitor.sampler import Sampler
+from tensortap._checks.monitor.targets import Targets
+from tensortap._errors import warn
+
+
+class Job(NamedTuple):
+    """What set_monitor was given."""
+
+    models: Sequence[Any]
+    micro_steps: int
+    tp_group: Any
+    dp_group: Any
+    rank: int
+
+
+class Watch:
+    def __init__(self, sampler: Sampler, job: Job, first_step: int) -> None:
+        self.sampler = sampler
+        self._settings = settings = sampler.settings
+        self._first_step = first_step
+        self._steps_left = settings["collect_times"]
+        ranks = settings["module_ranks"]
+        self._is_selected = not ranks or any(low <= job.rank <= high for low, high in ranks)
+        kit = sampler.support.training_kit
+        targets = Targets(settings["targets"])
+        self.parameters = ParameterWatch(
+            sampler,
+            job.models,
+            targets,
+            job.micro_steps,
+            lambda parameter: kit.is_duplicate(parameter, job.tp_group, job.dp_group),
+        )
+        self._modules = ModuleWatch(sampler, job.models, targets, job.micro_steps)
+        self._collectives = CollectiveWatch(sampler)
+        self._undo: list[Undo] = []
+        self._is_due = False
+        if self._is_selected:
+            targets.warn_of_unmatched()
+
+    @property
+    def is_finished(self) -> bool:
+        return bool(self._steps_left == 0)
+
+    def enter_step(self, step: int) -> None:
+        """Hooks are in place only in the steps that are recorded."""
+        self.sampler.enter_step(step)
+        since = step - self._first_step
+        self._is_due = since >= 0 and since % self._settings["step_interval"] == 0
+        self._is_due &= not self.is_finished
+        self.set_on(self._is_due and self._is_selected)
+
+    def set_on(self, is_on: bool) -> None:
+        if is_on and not self.sampler.is_on:
+            for part in (self.parameters, self._modules, self._collectives):
+                self._undo += part.install()
+        while self._undo and not is_on:
+            self._undo.pop()()
+        self.sampler.is_on = is_on
+
+    def reinstall(self) -> None:
+        was_on = self.sampler.is_on
+        self.set_on(False)
+        self.set_on(was_on)
+
+    def end_step(self, view: OptimizerView, result: object) -> str | None:
+        """Return why training is to end, if the config asks for that."""
+        self.sampler.run(self.parameters.after_update, view, result)
+        self.sampler.run(self._modules.end_step)
+        self._collectives.end_step()
+        if not self._is_due:
+            return None
+        self._steps_left -= 1
+        collectives = self._settings["cc_distribution"]
+        if collectives["enable"] and collectives["cc_log_only"]:
+            sites = {name: sorted(each) for name, each in self._collectives.call_sites.items()}
+            warn(f"The collectives were called from: {json.dumps(sites, indent=1)}")
+            return "cc_log_only has logged the collectives' stacks"
+        return (
+            "print_struct has written module_struct.json"
+            if self._settings["print_struct"]
+            else None
+        )

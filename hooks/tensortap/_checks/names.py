@@ -1,0 +1,37 @@
+"""The names that the checks give to modules and parameters, and those that users ask for."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+
+from tensortap._errors import warn
+
+_KEPT_PARTS = (r"layers?\.(.+)", r"embeddings?\.(.+)", r"(final.*)", r"(output.*)", r"(norm.*)")
+_MAX_WARNINGS = 10
+
+
+def squashed(name: str) -> str:
+    matches = (re.search(pattern, name) for pattern in _KEPT_PARTS)
+    return next((match[1] for match in matches if match), name)
+
+
+def short_names(names: Iterable[str], squashes: bool) -> dict[str, str]:
+    """Of two that would get the same short name, the second keeps its own."""
+    shortened: dict[str, str] = {}
+    taken: set[str] = set()
+    for name in names:
+        short = squashed(name) if squashes else name
+        shortened[name] = name if short in taken else short
+        taken.add(shortened[name])
+    return shortened
+
+
+def warn_of_unmatched(key: str, entries: Sequence[str], names: Sequence[str]) -> None:
+    for entry in entries[:_MAX_WARNINGS]:
+        warn(f'"{entry}" in {key} matches nothing. The nearest are: {nearest_names(entry, names)}.')
+
+
+def nearest_names(wanted: str, names: Sequence[str]) -> str:
+    return ", ".join(difflib.get_close_matches(wanted, names, cutoff=0.3) or names[:3])

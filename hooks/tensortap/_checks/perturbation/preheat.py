@@ -1,0 +1,62 @@
+"""Learns a threshold for each API and dtype, from samples that are checked against the CPU."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import math
+
+_FIRST_THRESHOLD = 2.05
+
+
+@dataclasses.dataclass
+class _Lesson:
+    threshold: float = _FIRST_THRESHOLD
+    is_frozen: bool = False
+    agreeing: list[float] = dataclasses.field(default_factory=list)
+    disagreeing: list[float] = dataclasses.field(default_factory=list)
+
+    def conclude(self) -> None:
+        if self.disagreeing:
+            if min(self.disagreeing) > max(self.agreeing, default=1):
+                self.threshold = math.nextafter(min(self.disagreeing), 0)
+                self.is_frozen = True
+        elif self.agreeing:
+            factor = 2 if max(self.agreeing) > self.threshold else 0.5
+            self.threshold = 1 + (self.threshold - 1) * factor
+        self.agreeing, self.disagreeing = [], []
+
+
+class Preheat:
+    def __init__(self, steps: int, max_samples: int) -> None:
+        self._steps_left = steps
+        self._max_samples = max_samples
+        self._lessons: dict[tuple[str, str], _Lesson] = collections.defaultdict(_Lesson)
+        self._calls: collections.Counter[str] = collections.Counter()
+        self._calls_in_first_step: collections.Counter[str] = collections.Counter()
+
+    def wants_sample(self, api: str) -> bool:
+        """Samples are spread over a step, by the counts of the first."""
+        if self._steps_left == 0:
+            return False
+        seen = self._calls[api]
+        self._calls[api] += 1
+        stride = math.ceil(self._calls_in_first_step[api] / self._max_samples)
+        return stride > 0 and seen % stride == 0 and seen // stride < self._max_samples
+
+    def add(self, api: str, dtype: str, ratio: float, agrees_with_cpu: bool) -> None:
+        lesson = self._lessons[api, dtype]
+        if not lesson.is_frozen:
+            (lesson.agreeing if agrees_with_cpu else lesson.disagreeing).append(ratio)
+
+    def threshold(self, api: str, dtype: str, usual: float) -> float:
+        return max(self._lessons[api, dtype].threshold, usual)
+
+    def end_step(self) -> None:
+        if not self._calls:
+            return
+        self._steps_left -= 1
+        self._calls_in_first_step = self._calls_in_first_step or self._calls
+        self._calls = collections.Counter()
+        for lesson in self._lessons.values():
+            lesson.conclude()

@@ -1,0 +1,1 @@
+"""The commands that run apart from training and need Python's libraries."""

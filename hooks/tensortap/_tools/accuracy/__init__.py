@@ -1,0 +1,1 @@
+"""The operator accuracy check. docs/accuracy.md is its manual."""

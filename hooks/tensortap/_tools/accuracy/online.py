@@ -1,0 +1,110 @@
+"""Online mode: a daemon spools what a running job streams, and each finished step is checked."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tensortap._core.connection import PROGRAMS
+from tensortap._errors import UsageError, warn
+from tensortap._tools import files
+
+_POLL_SECONDS = 0.1
+
+
+@contextlib.contextmanager
+def receiving(settings: dict[str, Any], output: Path) -> Iterator[Path]:
+    """Give the folder in which the job's steps arrive."""
+    if settings["nfs_path"]:
+        yield Path(settings["nfs_path"])
+        return
+    # A socket's path must be short, and a spool needs the output's disk.
+    with (
+        tempfile.TemporaryDirectory() as short,
+        tempfile.TemporaryDirectory("", ".spool-", output) as spool,
+    ):
+        flags = ["--socket", f"{short}/daemon.sock", "--spool", spool, "--log-file", f"{short}/log"]
+        flags += ["--listen", settings["address"], *_tls_flags(settings["tls_path"])]
+        variables = {k: v for k, v in os.environ.items() if not k.startswith("TENSORTAP_")}
+        command = [str(PROGRAMS / "tensortapd"), *flags]
+        with subprocess.Popen(command, env=variables, stderr=subprocess.PIPE, text=True) as daemon:
+            try:
+                print(f"Listening at {_await_address(daemon, Path(short, 'log'))}.", flush=True)
+                yield Path(spool)
+            finally:
+                daemon.terminate()
+
+
+def _tls_flags(folder: str) -> list[str]:
+    if not folder:
+        return []
+    names = {"--tls-cert": "server.crt", "--tls-key": "server.key", "--tls-client-ca": "ca.crt"}
+    names |= {"--tls-crl": "crl.pem"} if Path(folder, "crl.pem").exists() else {}
+    return [word for flag, name in names.items() for word in (flag, os.path.join(folder, name))]
+
+
+def _await_address(daemon: subprocess.Popen[str], log: Path) -> str:
+    while daemon.poll() is None:
+        for line in log.read_text().splitlines(keepends=True) if log.exists() else ():
+            if line.endswith("\n") and (address := json.loads(line).get("listen")):
+                return str(address)
+        time.sleep(_POLL_SECONDS / 5)
+    reason = daemon.communicate()[1].strip()
+    raise UsageError(f"The checker can't listen. Check `host`, `port` and `tls_path`. {reason}")
+
+
+def finished_steps(folder: Path, ranks: set[int], deletes: bool) -> Iterator[tuple[int, int, Path]]:
+    """Yield each step's number, rank and dump.json, until those ranks have come and all have left."""
+    seen: set[Path] = set()
+    heard: set[int] = set()
+    while True:
+        has_left = ranks <= heard and not _is_written_to(folder)
+        fresh = sorted(each for each in _manifests(folder) if each[2] not in seen)
+        for step, rank, place in fresh:
+            if rank in ranks:
+                if not files.read_object(place / "manifest.json").get("complete"):
+                    warn(f"step {step} of rank {rank} is incomplete. What came is checked.")
+                yield step, rank, place / "dump.json"
+            elif rank not in heard:
+                warn(f"rank {rank} is not in rank_list, so its calls are not checked.")
+            heard.add(rank)
+            if deletes:
+                shutil.rmtree(place)
+            else:
+                seen.add(place)
+        if has_left:
+            return
+        if not fresh:
+            time.sleep(_POLL_SECONDS)
+
+
+def _manifests(folder: Path) -> Iterator[tuple[int, int, Path]]:
+    for root in (folder, *files.numbered(folder / "diverted", "").values()):
+        for step, place in files.numbered(root, "step").items():
+            for rank in place.glob("rank*"):
+                number = rank.name.removeprefix("rank") or "0"
+                # In this order, since a journal is there from before the first manifest.
+                is_over = (rank / "manifest.json").exists() and not (rank / ".journal").exists()
+                if is_over and number.isdecimal():
+                    yield step, int(number), rank
+
+
+def _is_written_to(folder: Path) -> bool:
+    """Each trainer's daemon holds a shared lock there."""
+    try:
+        with (folder / ".tensortap-live").open("r+") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except OSError:
+        pass
+    return False

@@ -1,0 +1,46 @@
+"""run_overflow_check: tells whether a call's NaN or infinity is the device's own doing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from tensortap._errors import UsageError
+from tensortap._tools.accuracy.calls import DumpedCall
+from tensortap._tools.accuracy.replay import Options, Replay, describe
+from tensortap._tools.accuracy.runner import Results
+from tensortap._tools.accuracy.values import Array, arrays_in
+
+DEVICE_ALONE = "device"
+
+
+def _overflows(arrays: Iterable[Array | None]) -> bool:
+    return any(array is not None and not np.isfinite(array.values).all() for array in arrays)
+
+
+def _has_overflow(results: Results) -> bool:
+    return _overflows([*results.outputs, *(results.gradients or [])])
+
+
+def check(call: DumpedCall, options: Options) -> tuple[str, str]:
+    """Return a word for the cause, and a sentence."""
+    try:
+        with np.errstate(all="ignore"):
+            return _find_cause(Replay(call, options))
+    except UsageError:
+        raise
+    except Exception as error:  # Any operator may refuse what a dump gives it.
+        return "SKIP", describe(error)
+
+
+def _find_cause(replay: Replay) -> tuple[str, str]:
+    if not _has_overflow(replay.on_device()):
+        return "none", "Its results are finite on this device."
+    if not _has_overflow(replay.on_cpu(widens=False)):
+        return DEVICE_ALONE, "It overflows on the device, and not on the CPU in the same dtype."
+    if _overflows([*arrays_in(replay.arguments), *(replay.upstream or [])]):
+        return "inputs", "It was given a NaN or an infinity."
+    if not _has_overflow(replay.on_cpu()):
+        return "dtype", "It overflows on the CPU too, but not in higher precision."
+    return "arithmetic", "It is not finite on the CPU either, in any precision."

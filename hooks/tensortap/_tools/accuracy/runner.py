@@ -1,0 +1,95 @@
+"""Runs one of a framework's known operators on plain values."""
+
+from __future__ import annotations
+
+import abc
+import functools
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tensortap._core.apis import ApiTable, Binding
+from tensortap._tools import files
+from tensortap._tools.accuracy.values import Array, SkipError
+
+# Their results are arbitrary, or they reach beyond their arguments.
+_NEVER_REPLAYED = re.compile(
+    r"to|type|cpu|cuda|npu|numpy|asnumpy|.*empty.*|__setitem__|map2?_|apply_"
+    r"|save|load|.*file.*|.*seed|print.*|set_.*|use_.*|share_memory_"
+)
+
+
+class Arguments(NamedTuple):
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+class Results(NamedTuple):
+    outputs: list[Array]
+    gradients: list[Array | None] | None  # Of the arrays that require one.
+    drew_random_numbers: bool = False
+
+
+# Given the outputs, it returns the gradient of each that has one.
+Upstream = Callable[[Sequence[Array]], Sequence[Array | None]]
+
+
+class Runner(abc.ABC):
+    framework: str
+    device_name: str
+
+    def __init__(self, add_apis: Callable[[ApiTable], None]) -> None:
+        table = ApiTable()
+        add_apis(table)
+        self._operators = {
+            name: binding
+            for name, binding in table.operators().items()
+            if not _NEVER_REPLAYED.fullmatch(binding.attribute)
+        }
+
+    def bare_names(self) -> set[str]:
+        return {name.partition(".")[2] for name in self._operators}
+
+    def find(self, api: str) -> Binding:
+        """A dump is data, so this is the only way from a name in it to a function."""
+        if api not in self._operators:
+            raise SkipError(f"{api} is not among the operators that are replayed.")
+        return self._operators[api]
+
+    def spelling(self, api: str) -> str:
+        binding = self.find(api)
+        owner: Any = binding.owner
+        name = f"{self.dtype_home}.Tensor" if isinstance(owner, type) else owner.__name__
+        return f"{name}.{binding.attribute}"
+
+    @property
+    def dtype_home(self) -> str:
+        return "torch" if self.framework == "pytorch" else self.framework
+
+    def as_torch(self, api: str, arguments: Arguments) -> tuple[str, Arguments]:
+        """Return the call of PyTorch's that means the same."""
+        return api, arguments
+
+    @abc.abstractmethod
+    def run(self, api: str, arguments: Arguments, upstream: Upstream | None) -> Results: ...
+
+    @abc.abstractmethod
+    def dtype_text(self, dtype: str) -> str: ...
+
+    @abc.abstractmethod
+    def save(self, array: Array, stem: Path) -> None: ...
+
+
+@functools.cache
+def runner_for(framework: str, device: int | None, compiles: bool = False) -> Runner:
+    """With no device it is the CPU, as it is on a machine with no other."""
+    files.require("torch", "PyTorch, which gives the reference,")
+    if framework == "mindspore":
+        files.require("mindspore")
+        from tensortap._tools.accuracy.mindspore_runner import MindSporeRunner
+
+        return MindSporeRunner(device)
+    from tensortap._tools.accuracy.torch_runner import TorchRunner
+
+    return TorchRunner(device, compiles)

@@ -1,0 +1,99 @@
+"""What the tools share: reading users' files, writing tables, and importing what is optional."""
+
+from __future__ import annotations
+
+import csv
+import importlib
+import io
+import json
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from tensortap._errors import UsageError
+
+MAX_FILE_BYTES = 2 << 30
+_FORMULA = re.compile(r"\s*[=+\-@]")
+
+
+def require(module: str, package: str = "") -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UsageError(
+            f"This needs {package or module}, which can't be imported ({error}). Install it with "
+            "pip, or set TENSORTAP_PYTHON to a Python that has it."
+        ) from None
+
+
+def read_text(path: Path) -> str:
+    """However an editor or a spreadsheet saved it."""
+    try:
+        if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
+            raise UsageError(f"{path} is no file of up to 2 GiB. Check the path.")
+        data = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"{path} can't be read: {error.strerror}.") from None
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        return data.decode("gb18030", "replace")  # As a Chinese spreadsheet saves it.
+
+
+def read_object(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid JSON: {error}. Was it cut short?") from None
+    if not isinstance(document, dict):
+        raise UsageError(f"{path} holds no JSON object. Check the path.")
+    return document
+
+
+def read_table(path: Path) -> list[dict[str, str]]:
+    """Return each row that is whole, by its headings."""
+    text = read_text(path)
+    delimiter = max(",;\t", key=text.partition("\n")[0].count)
+    try:
+        header, *rows = list(csv.reader(io.StringIO(text, ""), delimiter=delimiter)) or [[]]
+    except csv.Error as error:
+        raise UsageError(f"{path} is no CSV table: {error}.") from None
+    headings = [heading.strip() for heading in header]
+    return [dict(zip(headings, row, strict=False)) for row in rows if len(row) >= len(header)]
+
+
+def csv_lines(rows: Iterable[Sequence[object]]) -> str:
+    """Text that a spreadsheet would run as a formula gains an apostrophe."""
+    lines = io.StringIO()
+    csv.writer(lines, lineterminator="\n").writerows([map(_cell, row) for row in rows])
+    return lines.getvalue()
+
+
+def write_table(path: Path, rows: Iterable[Sequence[object]]) -> None:
+    path.write_text(csv_lines(rows), encoding="utf-8-sig", errors="replace")
+
+
+def numbered(folder: Path, prefix: str) -> dict[int, Path]:
+    """Return its folders named <prefix><N>, by rising N."""
+    matches = (re.fullmatch(rf"{prefix}(\d+)", path.name) for path in folder.glob(f"{prefix}*/"))
+    return dict(sorted((int(match[1]), folder / match[0]) for match in matches if match))
+
+
+def printable(text: str) -> str:
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def file_name(text: str) -> str:
+    return re.sub(r"[^\w.@-]|^\.", "_", text)[:200]
+
+
+def _cell(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    try:
+        float(value)
+    except ValueError:
+        return "'" * bool(_FORMULA.match(value)) + printable(value)
+    return value

@@ -1,0 +1,107 @@
+"""Works on what a monitor has written."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+from tensortap._checks.monitor import folders
+from tensortap._errors import UsageError
+from tensortap._tools import files
+
+PathLike = str | os.PathLike[str]
+_BACKWARD_SUFFIXES = ("actv_grad", "acc_grad", "pre_grad", "post_grad")
+_ORDER_FIELDS = ("step", "micro_step", "vpp_stage", "pp_stage", "call_id")
+_LABELS = ("vpp_stage", "name", "step", "micro_step", "shape", "dtype")
+_SUFFIXES = {"grad_unreduced": "acc_grad", "grad_reduced": "post_grad"}
+_SAME_AS_SUFFIX = "actv actv_grad param_origin param_updated exp_avg exp_avg_sq other adhoc"
+KINDS = (*_SUFFIXES, *_SAME_AS_SUFFIX.split())
+
+
+def earliest_alerts(folder: Path, count: int, steps: Collection[int]) -> dict[str, Any]:
+    """`folder` is anomaly_detected, or the one that holds it."""
+    if (folder / "anomaly_detected").is_dir():
+        folder /= "anomaly_detected"
+    paths = [rank / "anomaly.json" for rank in files.numbered(folder, "rank").values()]
+    if not paths:
+        raise UsageError(
+            f"{folder} has no rank<R>/anomaly.json. Give a monitor's output folder, and set "
+            '"dump": true under "alert" in its config.'
+        )
+    alerts = [
+        (_order(path, alert), key, alert)
+        for path in paths
+        for key, alert in files.read_object(path).items()
+    ]
+    alerts.sort(key=lambda entry: entry[0])
+    chosen = [(key, alert) for _, key, alert in alerts if not steps or alert["step"] in steps]
+    return dict(chosen[:count])
+
+
+def _order(path: Path, alert: Any) -> tuple[int, ...]:
+    """A backward pass goes through the pipeline from its end."""
+    if not isinstance(alert, dict) or not all(isinstance(alert.get(f), int) for f in _ORDER_FIELDS):
+        raise UsageError(f"{path} has an entry without {', '.join(_ORDER_FIELDS)}. Was it edited?")
+    step, micro_step, chunk, stage, call = map(alert.__getitem__, _ORDER_FIELDS)
+    suffix = str(alert.get("tag_name")).rpartition("/")[2]
+    if suffix == "actv":
+        return step, 0, micro_step, 0, chunk, stage, call
+    # What has no micro-step of its own comes after them all.
+    is_late = not re.search(r":\d+/rank\d+/", str(alert.get("tag_name")))
+    return step, is_late, micro_step, 1 if suffix in _BACKWARD_SUFFIXES else 2, -chunk, -stage, call
+
+
+def csv2tensorboard_by_step(
+    monitor_path: PathLike,
+    time_start: str | None = None,
+    time_end: str | None = None,
+    process_num: int = 1,
+    data_type_list: Collection[str] | None = None,
+    output_dirpath: PathLike | None = None,
+) -> Path:
+    """Convert each rank's latest tables between two time tags, and return where the events are.
+
+    `data_type_list` names kinds of table. `process_num` is ignored.
+    """
+    del process_num
+    if unknown := set(data_type_list or ()) - set(KINDS):
+        raise UsageError(f"{min(unknown)} is no kind of table. The kinds are {', '.join(KINDS)}.")
+    runs = folders.newest_by_rank(Path(monitor_path), time_start, time_end)
+    if not runs:
+        raise UsageError(f"{monitor_path} has no <time>-rank<R>-<id> folder in that span of time.")
+    writing = files.require("tensorboard.summary.writer.event_file_writer", "tensorboard")
+    event_type = files.require("tensorboard.compat.proto.event_pb2", "tensorboard").Event
+    usual = Path(monitor_path, f"{folders.time_tag()}-csv2tensorboard_by_step")
+    output = usual if output_dirpath is None else Path(output_dirpath)
+    for rank, run in runs.items():
+        for kind in data_type_list or KINDS:
+            paths = run.glob(f"{kind}_[0-9]*-*.csv")
+            tables = sorted(paths, key=lambda path: (len(path.name), path.name))
+            if not tables:
+                continue
+            writer = writing.EventFileWriter(str(output / f"rank{rank}" / kind))
+            for table in tables:
+                events: dict[int, Any] = {}
+                for step, tag, value in _scalars(table, rank, _SUFFIXES.get(kind, kind)):
+                    if step not in events:
+                        events[step] = event_type(step=step, wall_time=time.time())
+                    events[step].summary.value.add(tag=tag, simple_value=value)
+                for event in events.values():
+                    writer.add_event(event)
+            writer.close()
+    return output
+
+
+def _scalars(table: Path, rank: int, suffix: str) -> Iterator[tuple[int, str, float]]:
+    try:
+        for row in files.read_table(table):
+            micro_step = f":{row['micro_step']}" if "micro_step" in row else ""
+            tag = f"{row['vpp_stage']}:{row['name']}{micro_step}/rank{rank}/{suffix}"
+            for op in (op for op in row if op and op not in _LABELS):
+                yield int(row["step"]), f"{tag}_{op}", float(row[op].replace(",", ".") or "nan")
+    except (KeyError, ValueError) as error:
+        raise UsageError(f"{table} is not as the monitor wrote it: {error!r}.") from None

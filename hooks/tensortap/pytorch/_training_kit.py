@@ -1,0 +1,217 @@
+"""PyTorch's answers to tensortap._checks.kits.TrainingKit."""
+
+from __future__ import annotations
+
+import functools
+import types
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.utils.hooks import unserializable_hook
+from torch.utils.weak import WeakIdKeyDictionary
+
+from tensortap._checks.kits import OptimizerView, Tensor, TrainingKit, Undo
+from tensortap._errors import UsageError
+from tensortap.pytorch._optimizer_views import view_of, whole_gradient
+from tensortap.pytorch._tensors import is_dtensor
+
+_Hook = Callable[[Callable[[], Tensor]], None]
+# On the parameters of a trainer whose optimizer holds copies of them.
+_SIGNS_OF_COPIES = ("main_grad", "_hp_mapping", "ds_id")
+
+
+class TorchTrainingKit(TrainingKit):
+    def as_hook(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def hook(*args: Any, **kwargs: Any) -> Any:
+            return function(*args, **kwargs)
+
+        return torch._compile._disable_dynamo(hook)  # type: ignore[no-any-return,unused-ignore]
+
+    def named_parameters(self, model: Any) -> Iterator[tuple[str, Tensor]]:
+        return ((name, each) for name, each in model.named_parameters() if each.requires_grad)
+
+    def around_steps(
+        self,
+        optimizer: Any,
+        before: Callable[[OptimizerView], None],
+        after: Callable[[OptimizerView, object], None],
+    ) -> None:
+        if not callable(getattr(optimizer, "step", None)):
+            raise UsageError(f"The optimizer is {optimizer!r}. Pass one that has a step().")
+        optimizer = _that_updates(optimizer)
+        step = optimizer.step
+        view = functools.partial(view_of, optimizer)
+        begin = self.as_hook(lambda: before(view()))
+        end = self.as_hook(lambda result: after(view(), result))
+
+        @functools.wraps(getattr(step, "__func__", step))
+        def step_under_watch(_self: object, *args: Any, **kwargs: Any) -> Any:
+            if callable(kwargs.get("closure")):
+                kwargs["closure"] = _followed_once_by(kwargs["closure"], begin)
+            elif args and callable(args[0]):
+                args = (_followed_once_by(args[0], begin), *args[1:])
+            else:
+                begin()
+            result = step(*args, **kwargs)
+            end(result)
+            return result
+
+        # A method, as schedulers expect.
+        optimizer.step = types.MethodType(step_under_watch, optimizer)
+
+    def view_of(self, optimizer: Any) -> OptimizerView:
+        return view_of(_that_updates(optimizer))
+
+    def before_each_update(
+        self, subject: Any, sample: Callable[[list[tuple[str, Tensor]]], None]
+    ) -> list[str]:
+        if not isinstance(subject, torch.nn.Module):
+            raise UsageError(f"monitor() was given a {type(subject).__name__}. Pass the model.")
+        chosen: list[weakref.ref[Any]] = []
+
+        def sample_now() -> None:
+            gradients = ((name, whole_gradient(each)) for name, each in subject.named_parameters())
+            sample([(name, gradient) for name, gradient in gradients if gradient is not None])
+
+        def before_step(optimizer: Any, args: Any, kwargs: Any) -> Any:
+            # Only one optimizer counts the steps: the first that trains this model.
+            if (not chosen or chosen[0]() is None) and _trains(optimizer, subject):
+                chosen[:] = [weakref.ref(optimizer)]
+            if not chosen or chosen[0]() is not optimizer:
+                return None
+            if callable(kwargs.get("closure")):
+                return args, kwargs | {"closure": _followed_once_by(kwargs["closure"], sample_now)}
+            if len(args) > 1 and callable(args[1]):
+                return (args[0], _followed_once_by(args[1], sample_now), *args[2:]), kwargs
+            sample_now()
+            return None
+
+        register_optimizer_step_pre_hook(self.as_hook(before_step))
+        return [name for name, _ in subject.named_parameters()]
+
+    def watch_weight_gradients(
+        self, model: Any, hooks: Sequence[tuple[Tensor, _Hook]]
+    ) -> list[Undo]:
+        watch = _WeightWatch(dict(hooks))
+        for parameter, hook in hooks:
+            watch.add(parameter, hook)
+        units = [
+            module.register_forward_pre_hook(self.as_hook(watch.follow_gathered_in(module)))
+            for module in _sharded_units(model)
+        ]
+        return [watch.remove, *(handle.remove for handle in units)]
+
+    def unreduced_suffix(self, model: Any) -> str:
+        return "pre_grad" if _is_copied(model) or _sharded_units(model) else "acc_grad"
+
+    def is_duplicate(self, parameter: Tensor, tp_group: Any, dp_group: Any) -> bool:
+        is_split = getattr(parameter, "tensor_model_parallel", False)
+        groups = (dp_group, None if is_split else tp_group)
+        return any(group is not None and dist.get_rank(group) != 0 for group in groups)
+
+    def place_in(self, group: Any) -> tuple[int, list[int]] | None:
+        if group is None or not dist.is_initialized():
+            return None
+        return dist.get_rank(group), dist.get_process_group_ranks(group)
+
+    def edge_of(self, tensor: Tensor) -> Hashable | None:
+        if tensor.grad_fn is None:
+            return id(tensor) if tensor.requires_grad else None
+        return self.edge_to(tensor.grad_fn, tensor.output_nr)
+
+    def edge_to(self, node: Any, slot: int) -> Hashable:
+        return id(node.variable) if hasattr(node, "variable") else (node._sequence_nr(), slot)
+
+    def work_types(self) -> Sequence[type]:
+        return [dist.Work] if dist.is_available() else []
+
+
+class _WeightWatch:
+    """Its hooks run before a gradient is accumulated, and so before any trainer's own."""
+
+    def __init__(self, hooks: dict[Tensor, _Hook]) -> None:
+        self._hooks = hooks
+        self._handles = WeakIdKeyDictionary()
+
+    def add(self, weight: Tensor, hook: _Hook) -> None:
+        reference = weakref.ref(weight)
+
+        def on_gradient(gradient: Tensor) -> None:
+            if gradient is not None:
+                hook(lambda: _accumulated(reference(), gradient))
+
+        if weight.requires_grad and weight not in self._handles:
+            self._handles[weight] = weight.register_hook(unserializable_hook(on_gradient))  # type: ignore[no-untyped-call]
+
+    def follow_gathered_in(self, unit: torch.nn.Module) -> Callable[..., None]:
+        """FSDP puts other tensors in the parameters' places while a unit runs."""
+        places = [
+            (module, name, self._hooks[parameter])
+            for module in unit.modules()
+            for name, parameter in module._parameters.items()
+            if parameter in self._hooks
+        ]
+
+        def follow(*_call: object) -> None:
+            for module, name, hook in places:
+                self.add(getattr(module, name), hook)
+
+        return follow
+
+    def remove(self) -> None:
+        for handle in list(self._handles.values()):
+            handle.remove()
+
+
+def _accumulated(weight: Tensor | None, gradient: Tensor) -> Tensor:
+    earlier = whole_gradient(weight) if weight is not None and weight.is_leaf else None
+    if getattr(weight, "grad_added_to_main_grad", False):  # The gradient is then a dummy.
+        return earlier
+    if (
+        earlier is None
+        or earlier.shape != gradient.shape
+        or is_dtensor(earlier) != is_dtensor(gradient)
+    ):
+        return gradient
+    with torch.no_grad():
+        return earlier + gradient
+
+
+def _sharded_units(model: Any) -> list[torch.nn.Module]:
+    return [
+        vars(module)["_modules"].get("_fsdp_wrapped_module", module)
+        for module in model.modules()
+        if hasattr(type(module), "_get_fsdp_state") or "_fsdp_wrapped_module" in module._modules
+    ]
+
+
+def _is_copied(model: Any) -> bool:
+    return any(hasattr(each, sign) for each in model.parameters() for sign in _SIGNS_OF_COPIES)
+
+
+def _trains(optimizer: Any, model: Any) -> bool:
+    held = {each for group in optimizer.param_groups for each in group["params"]}
+    return not held.isdisjoint(model.parameters()) or _is_copied(model)
+
+
+def _that_updates(optimizer: Any) -> Any:
+    """Accelerate's wrapper is stepped for each micro-batch."""
+    is_wrapper = type(optimizer).__module__.startswith("accelerate.")
+    return optimizer.optimizer if is_wrapper else optimizer
+
+
+def _followed_once_by(closure: Callable[[], Any], action: Callable[[], None]) -> Callable[[], Any]:
+    """With a closure, the backward pass runs inside the step."""
+    pending = [action]
+
+    def run() -> Any:
+        loss = closure()
+        if pending:
+            pending.pop()()
+        return loss
+
+    return run

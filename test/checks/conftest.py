@@ -1,0 +1,14 @@
+import pytest
+import torch
+from checks_rig import Rig
+from forked_tests import run_in_fork
+
+
+@pytest.fixture(autouse=True)
+def rig(tmp_path):
+    return Rig(tmp_path)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    return run_in_fork(pyfuncitem, torch.manual_seed)
