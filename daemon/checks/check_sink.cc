@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "daemon/adump/csv.h"
 #include "daemon/checks/check_files.h"
 
@@ -28,8 +29,9 @@ void CheckSink::Add(const CheckRow& row) {
     AddGap("A step has room for 500,000 rows, and the rest are left out.");
     return;
   }
-  if (row.has_lost_statistics())
+  if (row.has_lost_statistics()) {
     AddGap("Statistics were lost on a device, and are written as nan.");
+  }
   Take(row);
 }
 
@@ -43,9 +45,10 @@ CheckSink::Outcome CheckSink::EndStep() {
   Outcome outcome;
   Write(outcome);
   if (outcome.written.ok() && !gaps_.empty()) {
+    const std::string_view reason = absl::StripSuffix(gaps_.begin()->first, ".");
     context_.notices.SayOnce(
-        "gaps", absl::StrCat("Step ", step_.number, " is incomplete: ", gaps_.begin()->first,
-                             " Each such step is listed in missing.csv, beside its files."));
+        "gaps", absl::StrCat("Step ", step_.number, " is incomplete: ", reason,
+                             ". Each such step is listed in missing.csv, beside its files."));
   }
   if (!outcome.written.ok()) AddGap(absl::StrCat("Not written: ", outcome.written.message(), "."));
   outcome.summary.set_step(step_.number);

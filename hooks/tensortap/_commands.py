@@ -8,7 +8,7 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -21,7 +21,13 @@ _MAX_PROCESSES = 64
 
 
 def main() -> NoReturn:
-    flags = _parser().parse_args()
+    parser, commands = _parsers()
+    if sys.argv[1:2] == ["__complete"]:
+        name, begun = sys.argv[2:]
+        spellings = commands[name]._option_string_actions
+        sys.stdout.writelines(f"{flag}\n" for flag in spellings if flag.startswith(begun))
+        sys.exit()
+    flags = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         sys.exit(flags.run(flags))
@@ -64,7 +70,8 @@ def _accuracy(name: str) -> Callable[[argparse.Namespace], int]:
     return run
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentParser]]:
+    """Return the whole program's, and each command's."""
     parser = argparse.ArgumentParser("tensortap")
     subparsers = parser.add_subparsers(required=True)
 
@@ -111,7 +118,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--end", metavar="TIME", help="the latest")
     add("--kinds", nargs="+", metavar="KIND", help=f"of {', '.join(monitor_output.KINDS)}")
     add("-o", "--out_path", type=_path, metavar="DIR", help="default: a new one in that folder")
-    return parser
+    return parser, subparsers.choices
 
 
 def _define_accuracy(command: Callable[..., Any]) -> None:

@@ -1,5 +1,6 @@
 import pytest
 import torch
+import torch._dynamo  # Optimizers import it, which each fork would otherwise wait for.
 from checks_rig import Rig
 from forked_tests import run_in_fork
 

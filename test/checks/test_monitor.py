@@ -52,8 +52,9 @@ def test_each_kind_has_its_tensors_values(rig, device_path):
     assert set(column(rig.rows("other", 0), "mean").values()) == {1}
     (row,) = (row for row in rig.rows("param_updated", 1) if row["name"] == "head.weight")
     values = weight.detach()
+    wanted = values.min(), values.max(), values.mean(), (values.abs() < 0.01).float().mean()
     assert [float(row[op]) for op in ("min", "max", "mean", "zeros")] == approx(
-        [values.min(), values.max(), values.mean(), (values.abs() < 0.01).float().mean()], 1e-4
+        [each.item() for each in wanted], 1e-4
     )
     assert (row["nans"], row["shape"], row["dtype"]) == ("0", "[32, 16]", "torch.float32")
 
@@ -137,15 +138,17 @@ def test_steps_are_chosen_and_grouped_and_hooks_are_only_there_for_them(rig):
 
 def test_chunks_have_stages_and_names_are_squashed(rig, capfd):
     def chunk():
-        return nn.ModuleDict({"layers": nn.ModuleList([nn.Linear(2, 2)]), "0": nn.Linear(2, 2)})
+        layers = nn.ModuleList([nn.Linear(2, 2), nn.Linear(2, 2)])
+        return nn.ModuleDict({"layers": layers, "0": nn.Linear(2, 2)})
 
     chunks = [chunk(), chunk()]
     optimizer = torch.optim.SGD(nn.ModuleList(chunks).parameters(), 0.1)
-    rig.monitor(chunks, optimizer, param_distribution=True, targets={"1:0.w": {}, "layer.0": {}})
+    targets = ["1:0.w", "0:layers.1.w", "layer.0"]
+    rig.monitor(chunks, optimizer, param_distribution=True, targets=targets)
     optimizer.step()
     assert [(row["vpp_stage"], row["name"]) for row in rig.rows("param_origin")] == [
+        ("0", "1.weight"),
         ("1", "0.weight"),
-        ("1", "layers.0.weight"),
     ]
     said(capfd, '"layer.0" in targets matches nothing', "layers.0")
 

@@ -1,13 +1,28 @@
-// The input is a config.json.
+// The input is a config.json, a monitor's config, or the object "run_ut".
+#include "proto/config/check_settings.h"
 #include "proto/config/format_config.h"
 #include "proto/config/gate_compiler.h"
+#include "proto/config/monitor_settings.h"
 #include "proto/config/read_config.h"
 #include "test/fuzz/targets.h"
 
 namespace tensortap::testing {
 namespace {
 
+void ReadAsChecks(std::string_view input) {
+  const absl::StatusOr<JsonValue> document = ParseJson(input);
+  if (!document.ok() || document->kind != JsonValue::Kind::kObject) return;
+  const std::string origin = "checks.json";
+  ConfigFindings monitor;
+  const std::string of_monitor = ReadMonitorSettings(*document, origin, monitor);
+  Insist(!monitor.status().ok() || ParseJson(of_monitor).ok(), "a monitor's settings are JSON");
+  ConfigFindings checker;
+  const std::string of_checker = ReadAccuracySettings({origin, "run_ut", &*document}, checker);
+  Insist(!checker.status().ok() || ParseJson(of_checker).ok(), "a checker's settings are JSON");
+}
+
 bool Run(std::string_view input) {
+  ReadAsChecks(input);
   const absl::StatusOr<CheckedConfig> checked = ParseConfig(input, "config.json");
   if (!checked.ok()) {
     Insist(absl::IsInvalidArgument(checked.status()), "a bad config is the user's to mend");
@@ -31,6 +46,16 @@ std::vector<std::string> Seeds() {
       R"({"task": "overflow_check", "dump_path": "/o", "overflow_check": {"overflow_nums": -1}})",
       R"({"task": "flight", "dump_path": "/o", "flight": {"window": 5, "max_memory": "1.5G",
           "spike_factor": 2.5, "hang_seconds": false, "command": "true", "webhook": "http://a/b"}})",
+      R"({"task": "grad_probe", "dump_path": "/o", "grad_probe": {"grad_level": "L2",
+          "param_list": ["w"], "bounds": [-1, 0.5, 1e3]}})",
+      R"({"task": "free_benchmark", "dump_path": "/o", "free_benchmark": {"pert_mode": "to_cpu",
+          "fuzz_stage": "backward", "if_preheat": true, "max_sample": 3, "list": ["mm"]}})",
+      R"({"task": "tensor", "dump_path": "/o", "tensor": {"online_run_ut": true, "host": "::1",
+          "port": 9, "tls_path": "/keys"}})",
+      R"({"dump_path": "/o", "targets": {"1:fc": {}}, "ops": ["min", "zeros"], "eps": 1e-3,
+          "module_ranks": [0, "2-3"], "cc_distribution": {"enable": true, "cc_codeline": ["a"]},
+          "alert": {"rules": [{"rule_name": "AnomalyNan", "args": {"threshold": 5}}]},
+          "is_online": true, "host": "h", "rank_list": ["0-3"], "white_list": ["mm"]})",
       "\xef\xbb\xbf{\"Task\": \"Tensor\",\r\n\"dump_path\": \"/o\", \"tensor\": {\"list\": []}}"};
 }
 

@@ -6,6 +6,8 @@
 #include <memory>
 #include <span>
 
+#include "daemon/checks/fragile_calls.h"
+#include "daemon/checks/monitor_row.h"
 #include "daemon/ingest/byte_reader.h"
 #include "daemon/ingest/record_check.h"
 #include "daemon/ingest/ring_reader.h"
@@ -56,6 +58,11 @@ class Decoder {
     } else if (record.kind == RecordKind::kParameterGradient) {
       reader.Read<ParameterGradientRecord>();
       values_.Append(reader, {.order = 1}, findings, text);
+    } else if (record.kind == RecordKind::kCheckRow) {
+      const CheckRow row(record.bytes, definitions_, device_);
+      MonitorRow measured(row, 0, 0);
+      measured.Merge(MonitorRow(row, 0, 1));
+      Insist(FragileCalls(0, 0).Add(row), "one row always fits");
     }
     Insist(!reader.overran(), "a checked record is read within its bounds");
     Insist(std::ranges::all_of(text, [](unsigned char byte) { return byte >= ' ' && byte < 128; }),
@@ -131,6 +138,10 @@ std::vector<std::string> Seeds() {
       Fragment(kPayloadChunk, Raw(PayloadChunkRecord{1, 0}) + "elements") +
       Fragment(kExit,
                Raw(call) + wire::Output({Tensor(StatisticsState::kPresent, Raw(Statistics{}))})) +
+      Fragment(kCheckRow,
+               wire::Object({{"name", wire::Text("fc")},
+                             {"ratio", wire::List({wire::Real(2), wire::Integer(3)})},
+                             {"tensor", Tensor(StatisticsState::kPresent, Raw(Statistics{}))}})) +
       Fragment(kDeviceResults, Raw(std::uint64_t{1}) + Raw(DeviceResult{1, 0, 0, {}})) +
       Fragment(kParameterGradient, Raw(ParameterGradientRecord{3, 0}) +
                                        Tensor(StatisticsState::kOnDevice, Raw(std::uint64_t{1})))};

@@ -25,7 +25,8 @@ struct Argument {
                std::optional<std::vector<std::string>>*>
       value;
   std::string value_name = {};
-  std::string variable = {};  // Stands in for the flag.
+  std::string variable = {};              // Stands in for the flag.
+  std::vector<std::string> choices = {};  // What a shell offers for its value.
 };
 
 struct Command {
@@ -41,6 +42,7 @@ struct Command {
 
 Command AdumpCommand();
 Command CompareCommand();
+Command CompletionCommand();
 Command ConfigCommand();
 Command DoctorCommand();
 Command DumpCommand();
@@ -54,6 +56,9 @@ Command StatusCommand();
 Command TailCommand();
 Command VerifyCommand();
 Command WatchCommand();
+
+// Prints what the last of `words` may become, for the scripts of `tensortap completion`.
+int Complete(const Command& root, const std::vector<std::string>& words);
 
 // These have only a name and help here. RunInPython returns only if it fails.
 std::vector<Command> PythonCommands();

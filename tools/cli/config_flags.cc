@@ -47,25 +47,34 @@ v1::ConfigChange::Words ToWords(const std::vector<std::string>& values) {
 }
 
 std::vector<Argument> ConfigFlags::After(std::vector<Argument> own, bool with_step) {
-  const auto add = [&own](const char* name, const char* value_name, auto& value, const char* help) {
-    own.push_back({.name = name, .help = help, .value = &value, .value_name = value_name});
+  const auto add = [&own](const char* name, const char* value_name, auto& value, const char* help,
+                          std::vector<std::string> choices = {}) {
+    own.push_back({.name = name,
+                   .help = help,
+                   .value = &value,
+                   .value_name = value_name,
+                   .choices = std::move(choices)});
   };
   add("--config", "FILE", config_, "A config.json. The flags below replace its keys");
   add("--out", "DIR", out_, "Where the dump goes: the config's dump_path");
-  add("--task", "TASK", task_, "statistics, tensor, structure, overflow_check or flight");
+  add("--task", "TASK", task_, "statistics, tensor, structure, overflow_check or flight",
+      {"statistics", "tensor", "structure", "overflow_check", "flight"});
   add("--level", "LEVEL", level_,
-      "L0 for modules, L1 for APIs, mix for both, or L2 for Ascend kernels");
+      "L0 for modules, L1 for APIs, mix for both, or L2 for Ascend kernels",
+      {"L0", "L1", "mix", "L2"});
   if (with_step) add("--step", "LIST", step_, "The steps to record, such as 0-2,10, or all");
   add("--rank", "LIST", rank_, "The ranks to record, such as 0,8-15, or all");
   add("--scope", "FIRST,LAST", scope_,
       "The full names of the first and the last call to record, or all");
   add("--list", "PARTS", list_, "Record only calls whose names contain one of these, or all");
   add("--tensor-list", "PARTS", tensor_list_, "Under statistics, also save these calls' tensors");
-  add("--data-mode", "LIST", data_mode_, "Any of forward, backward, input and output, or all");
+  add("--data-mode", "LIST", data_mode_, "Any of forward, backward, input and output, or all",
+      {"all", "forward", "backward", "input", "output"});
   add("--summary-mode", "MODE", summary_mode_,
-      "statistics, or md5 to add checksums. At L2, also a list such as max,min");
+      "statistics, or md5 to add checksums. At L2, also a list such as max,min",
+      {"statistics", "md5"});
   add("--file-format", "FORMAT", file_format_,
-      "At L2 under tensor: npy, or bin for the runtime's files");
+      "At L2 under tensor: npy, or bin for the runtime's files", {"npy", "bin"});
   add("--overflow-nums", "N", overflow_nums_,
       "Under overflow_check, how many calls to keep, or -1");
   add("--window", "N", window_, "Under flight, how many steps to hold. Default: 10");

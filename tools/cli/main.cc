@@ -122,8 +122,12 @@ int main(int argc, char** argv) {
           tensortap::WatchCommand(), tensortap::TailCommand(), tensortap::DumpCommand(),
           tensortap::SetCommand(), tensortap::CompareCommand(), tensortap::NanCommand(),
           tensortap::ShowCommand(), tensortap::VerifyCommand(), tensortap::RecoverCommand(),
-          tensortap::ConfigCommand(), tensortap::AdumpCommand(), tensortap::DoctorCommand()}};
+          tensortap::ConfigCommand(), tensortap::AdumpCommand(), tensortap::DoctorCommand(),
+          tensortap::CompletionCommand()}};
   std::ranges::move(tensortap::PythonCommands(), std::back_inserter(root.subcommands));
+  if (argc > 1 && argv[1] == std::string_view("__complete")) {
+    return tensortap::Complete(root, {argv + 2, argv + argc});
+  }
   CLI::App app(root.help, root.name);
   app.footer("msprobe's forms, such as `-f pytorch compare`, work too.");
   app.set_version_flag("--version", root.name + " " + tensortap::kVersion);

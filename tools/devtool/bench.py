@@ -30,7 +30,8 @@ def benchmarks() -> dict[str, _Benchmark]:
     }
     for script in sorted(ROOT.glob("test/bench/[!_]*.py")):
         found[script.stem] = functools.partial(_run_script, script, [])
-    found["mindspore_overhead"] = _run_mindspore
+    for name in ("mindspore_overhead", "monitor"):
+        found[name] = functools.partial(_run_with_msprobe_at_hand, name)
     found["msprobe"] = functools.partial(_run_beside_msprobe, peers.COMPATIBLE)
     found["msprobe-newest"] = functools.partial(_run_beside_msprobe, peers.NEWEST)
     return found
@@ -78,6 +79,6 @@ def _run_beside_msprobe(version: str, arguments: Sequence[str]) -> int:
     return _run_script(_OVERHEAD, peers.import_path(version), [*packages, *arguments])
 
 
-def _run_mindspore(arguments: Sequence[str]) -> int:
-    script = ROOT / "test/bench/mindspore_overhead.py"
+def _run_with_msprobe_at_hand(name: str, arguments: Sequence[str]) -> int:
+    script = ROOT / f"test/bench/{name}.py"
     return _run_script(script, peers.import_path(peers.COMPATIBLE), arguments)

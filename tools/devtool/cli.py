@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 from typing import Callable, NoReturn, Sequence
 
-from devtool import bench, conda, fuzz, lint, runtimes, testing, wheel
+from devtool import arm, bench, conda, fuzz, lint, runtimes, testing, wheel
 from devtool.bazel import Bazel
 from devtool.checkout import ROOT
 from devtool.console import DevError, become, say
@@ -26,6 +26,7 @@ commands:
   format [PATH...]     reformat the code in place
   bench [NAME...]      run the benchmarks
   fuzz [SECONDS]       fuzz the code that reads untrusted bytes
+  arm                  cross-compile the trainer's libraries, and test them under QEMU
   wheel                build a self-contained wheel in dist/
   bazel ARGS           run Bazel in the build environment
 
@@ -139,6 +140,12 @@ def _fuzz(arguments: Sequence[str]) -> int:
     return fuzz.run(options.seconds, options.target or list(fuzz.TARGETS))
 
 
+def _arm(arguments: Sequence[str]) -> int:
+    description = "Cross-compile the libraries that a trainer loads for aarch64, and run the tests "
+    _parser("arm", description + "of the ring and the kernels under QEMU.").parse_args(arguments)
+    return 0 if arm.run() else 1
+
+
 def _wheel(arguments: Sequence[str]) -> int:
     description = "Build one wheel for CPython 3.10 to 3.13 in dist/, and print its path."
     _parser("wheel", description).parse_args(arguments)
@@ -163,6 +170,7 @@ _COMMANDS: dict[str, Callable[[Sequence[str]], int]] = {
     "format": _format,
     "bench": _bench,
     "fuzz": _fuzz,
+    "arm": _arm,
     "wheel": _wheel,
     "bazel": _bazel,
 }

@@ -66,6 +66,12 @@ def environment(name: str) -> Path:
     return store.ensure(_prefix(name, specs), lambda prefix: _create(name, prefix, specs))
 
 
+def foreign_environment(name: str, machine: str) -> Path:
+    """The same, with the packages of another architecture."""
+    specs = read_specs(ENVIRONMENTS / f"{name}.yml", machine)
+    return store.ensure(_prefix(name, specs), lambda prefix: _create(name, prefix, specs, machine))
+
+
 def interpreter(version: str) -> Path:
     """The prefix of a bare CPython, which has the headers that its extension is built with."""
     name, specs = f"cpython{version}", [f"python={version}", "pip"]
@@ -118,7 +124,7 @@ def _prefix(name: str, specs: Sequence[str]) -> Path:
     return store.home() / "environments" / f"{name}-{store.key_of(architecture(), sorted(specs))}"
 
 
-def _create(name: str, prefix: Path, specs: Sequence[str]) -> None:
+def _create(name: str, prefix: Path, specs: Sequence[str], machine: str = "") -> None:
     command: Command
     installer = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
     if installer:
@@ -129,9 +135,12 @@ def _create(name: str, prefix: Path, specs: Sequence[str]) -> None:
         cache = store.home() / "rattler/cache"
         command = [sys.executable, "-I", script, _rattler_folder(), cache, prefix, _CHANNEL, *specs]
     label = f"making the {name} environment in {prefix}"
+    variables = installer_variables()
+    if machine:
+        variables.update(CONDA_SUBDIR=_SUBDIRS[machine], CONDA_OVERRIDE_GLIBC="2.28")
     # Installers share a package cache, and not all of them lock it.
     with store.locked(store.home() / "packages"):
-        run_with_progress(label, command, installer_variables())
+        run_with_progress(label, command, variables)
 
 
 def _rattler_folder() -> Path:

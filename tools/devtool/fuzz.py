@@ -48,6 +48,8 @@ TARGETS = {
     "ring": _Target(
         _TEST,
         [
+            "daemon/checks/*_row.cc",
+            "daemon/checks/fragile_calls.cc",
             "daemon/ingest/definition_table.cc",
             "daemon/ingest/device_queue.cc",
             "daemon/ingest/record_check.cc",

@@ -1,4 +1,4 @@
-"""msprobe, which tests and benchmarks compare tensortap with. The product never uses it."""
+"""What tests and benchmarks run beside tensortap, above all msprobe. The product uses none."""
 
 from __future__ import annotations
 
@@ -43,6 +43,20 @@ def tools_python() -> Path:
 
     key = store.key_of(base.name, requirements)
     return store.ensure(_folder(f"tools-{key}"), make) / "bin/python"
+
+
+def trainers_path() -> Path:
+    """The PYTHONPATH entry that adds DeepSpeed and Megatron Core to the default runtime."""
+    base = conda.environment("python")
+    requirements = checkout.ENVIRONMENTS / "trainers.txt"
+
+    def make(prefix: Path) -> None:
+        venv.create_layer(base, prefix, mindspore_layer.over("python"))
+        options = ["--no-compile", "--requirement", str(requirements), mindspore_layer.NUMPY]
+        venv.pip_install(prefix, "DeepSpeed and Megatron Core", options)
+
+    key = store.key_of(base.name, mindspore_layer.NUMPY, store.key_of_files([requirements]))
+    return venv.site_packages(store.ensure(store.home() / "environments" / f"trainers-{key}", make))
 
 
 def _folder(name: str) -> Path:

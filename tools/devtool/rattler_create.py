@@ -22,6 +22,7 @@ async def create(cache: Path, prefix: Path, channel: str, specs: list[str]) -> N
         [rattler.MatchSpec(spec, strict=False) for spec in specs],
         gateway=rattler.Gateway(cache_dir=cache / "repodata"),
         virtual_packages=rattler.VirtualPackage.detect(),
+        platforms=[os.environ["CONDA_SUBDIR"], "noarch"] if "CONDA_SUBDIR" in os.environ else None,
     )
     print(f"installing {len(records)} packages", flush=True)
     await rattler.install(records, prefix, cache_dir=cache / "packages", show_progress=False)

@@ -86,8 +86,9 @@ def _run(tools: Path, unit: Unit, directory: Path) -> str:
     return re.sub(r"(?m)^\./", "", findings.replace(f"{directory}/", ""))
 
 
-def compilation_units(bazel: Bazel) -> list[Unit]:
-    query = ["mnemonic(CppCompile, //...)", "--output=jsonproto", "--noinclude_artifacts"]
+def compilation_units(bazel: Bazel, targets: str = "//...", for_clang: bool = True) -> list[Unit]:
+    """The flags suit any GCC too, unless they are `for_clang`."""
+    query = [f"mnemonic(CppCompile, {targets})", "--output=jsonproto", "--noinclude_artifacts"]
     actions = json.loads(bazel.output_of("aquery", *query, "--keep_going")).get("actions", [])
     generated = bazel.path("bazel-bin")
     toolchain = [*conda.clang_flags(bazel.prefix), "-Wno-unknown-warning-option"]
@@ -96,12 +97,12 @@ def compilation_units(bazel: Bazel) -> list[Unit]:
     for arguments in sorted(action["arguments"] for action in actions):
         source = ROOT / arguments[arguments.index("-c") + 1]
         if source.exists() and source not in units:
-            flags = toolchain + _for_clang(arguments[1:])
+            flags = (toolchain if for_clang else []) + _portable(arguments[1:])
             units[source] = Unit(source, flags, _files_read_by(source, [ROOT, generated]))
     return sorted(units.values(), key=lambda unit: unit.source)
 
 
-def _for_clang(gcc_arguments: Sequence[str]) -> list[str]:
+def _portable(gcc_arguments: Sequence[str]) -> list[str]:
     flags = []
     remaining = iter(gcc_arguments)
     for argument in remaining:

@@ -15,3 +15,5 @@ dependencies:
   - openssl=3
   - prometheus=2.34
   - shellcheck=0.11
+  - fish=4
+  - zsh=5

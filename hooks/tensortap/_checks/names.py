@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from tensortap._errors import warn
 
@@ -17,10 +17,10 @@ def squashed(name: str) -> str:
     return next((match[1] for match in matches if match), name)
 
 
-def short_names(names: Iterable[str], squashes: bool) -> dict[str, str]:
-    """Of two that would get the same short name, the second keeps its own."""
+def short_names(names: Collection[str], squashes: bool) -> dict[str, str]:
+    """One whose short name another has, as its own or by coming first, keeps its full name."""
     shortened: dict[str, str] = {}
-    taken: set[str] = set()
+    taken = set(names)
     for name in names:
         short = squashed(name) if squashes else name
         shortened[name] = name if short in taken else short
@@ -34,4 +34,5 @@ def warn_of_unmatched(key: str, entries: Sequence[str], names: Sequence[str]) ->
 
 
 def nearest_names(wanted: str, names: Sequence[str]) -> str:
-    return ", ".join(difflib.get_close_matches(wanted, names, cutoff=0.3) or names[:3])
+    distinct = list(dict.fromkeys(names))
+    return ", ".join(difflib.get_close_matches(wanted, distinct, cutoff=0.3) or distinct[:3])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -146,7 +147,9 @@ class TorchSupport(Support):
     ) -> Callable[[], None] | None:
         if not tensor.requires_grad:
             return None
-        handle = tensor.register_hook(torch.utils.hooks.unserializable_hook(hook))  # type: ignore[no-untyped-call]
+        # It marks the hook with an attribute, which a bound method can't take.
+        marked = torch.utils.hooks.unserializable_hook(functools.partial(hook))  # type: ignore[no-untyped-call]
+        handle = tensor.register_hook(marked)
         return handle.remove  # type: ignore[no-any-return]
 
     def wait_for_device(self) -> None:

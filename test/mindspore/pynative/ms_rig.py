@@ -8,12 +8,13 @@ import mindspore as ms
 import numpy as np
 import pytest
 from base_rig import BaseRig
+from check_files import CheckFiles
 from mindspore import nn
 
 from tensortap.mindspore import PrecisionDebugger
 
 
-class Rig(BaseRig):
+class Rig(BaseRig, CheckFiles):
     def debugger(self, **settings):
         return PrecisionDebugger(self.config(**settings))
 

@@ -18,7 +18,7 @@ def dev(*arguments, **options):
 
 
 @pytest.mark.parametrize(
-    "command", ["demo", "run", "test", "lint", "format", "bench", "fuzz", "wheel"]
+    "command", ["demo", "run", "test", "lint", "format", "bench", "fuzz", "arm", "wheel"]
 )
 def test_help_installs_nothing(command, tmp_path):
     result = dev(command, "--help", env=os.environ | {"TENSORTAP_DEV_HOME": str(tmp_path)})

@@ -1,0 +1,84 @@
+"""The monitor under the real optimizers of DeepSpeed and Megatron Core."""
+
+import math
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from check_files import column
+from checks_rig import Rig, loss_of, made, norms
+from pytest import approx
+
+from devtool import checkout, peers
+
+CASES = {
+    "deepspeed": [
+        *(f"{stage}-float32" for stage in range(4)),
+        *(f"{stage}-bfloat16" for stage in range(1, 4)),
+    ],
+    "megatron": [
+        f"{kind}-{dtype}" for kind in ("whole", "distributed") for dtype in ("float32", "bfloat16")
+    ],
+}
+
+
+@pytest.fixture(scope="session")
+def trainers_path():
+    return peers.trainers_path()
+
+
+def gradients_of(rank):
+    model, _ = made()
+    torch.manual_seed(rank)
+    loss_of(model).backward()
+    return {name: parameter.grad for name, parameter in model.named_parameters()}
+
+
+def over_ranks(rig, kind, step, is_sharded):
+    first, second = (column(rig.rows(kind, step, rank), "norm") for rank in (0, 1))
+    if is_sharded:
+        return {
+            name: math.hypot(first.get(name, 0), second.get(name, 0)) for name in first | second
+        }
+    assert first == second
+    return first
+
+
+@pytest.mark.parametrize("trainer", CASES)
+def test_the_ranks_parts_add_up_to_the_whole(rig, trainers_path, trainer):
+    switches = ("wg_distribution", "mv_distribution", "param_distribution", "mg_direction")
+    config = rig.monitor_config(**dict.fromkeys(switches, True))
+    cases = [f"{trainer}-{case}" for case in CASES[trainer]]
+    path = [trainers_path, checkout.ROOT / "test/common", checkout.ROOT / "test/pytorch"]
+    result = subprocess.run(
+        [sys.executable, Path(__file__).with_name("trainers.py"), config, *cases],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, path))},
+        cwd=rig.folder,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert result.returncode == 0, result.stderr[-5000:]
+
+    local = [gradients_of(rank) for rank in (0, 1)]
+    mean = {name: (local[0][name] + local[1][name]) / 2 for name in local[0]}
+    expected = {
+        ("grad_reduced", 0): norms(mean.items()),
+        ("exp_avg", 1): norms((name, 0.1 * each) for name, each in mean.items()),
+        ("exp_avg_sq", 1): norms((name, 0.001 * each**2) for name, each in mean.items()),
+    }
+    for case in cases:
+        run, margin = Rig(rig.folder / case), 0.05 if "bfloat16" in case else 1e-4
+        is_sharded = "-0-" not in case and "whole" not in case
+        for rank in (0, 1):
+            assert not (run.monitored(rank) / "missing.csv").exists(), case
+            found = column(run.rows("grad_unreduced", 0, rank), "norm")
+            assert found == approx(norms(local[rank].items()), margin), case
+        for (kind, step), values in expected.items():
+            found = over_ranks(run, kind, step, is_sharded)
+            assert found == approx(values, rel=margin, abs=0), (case, kind)
+        found = over_ranks(run, "param_origin", 0, "-3-" in case)
+        assert found == approx(norms(made()[0].named_parameters()), margin), case

@@ -1,0 +1,96 @@
+"""Trains two steps on two ranks under the monitor, with each optimizer of DeepSpeed or Megatron.
+
+Arguments: the monitor's config, and the cases. Each writes in a folder of its name.
+"""
+
+import importlib
+import os
+import sys
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from checks_rig import loss_of, made
+
+from tensortap.pytorch import TrainerMon
+
+
+def under_deepspeed(model, optimizer, stage, dtype):
+    import deepspeed
+
+    config = {
+        "train_micro_batch_size_per_gpu": 4,
+        "zero_optimization": {"stage": int(stage)},
+        "gradient_clipping": 0,
+        "bf16": {"enabled": dtype == "bfloat16"},
+    }
+    if (stage, dtype) == ("1", "bfloat16"):  # This selects its BF16_Optimizer.
+        config["data_types"] = {"grad_accum_dtype": "fp32"}
+    engine, optimizer, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
+
+    def step():
+        engine.backward(loss_of(engine))
+        engine.step()
+
+    return optimizer, step
+
+
+def let_the_cpu_pass_for_cuda():
+    """Megatron names the GPU wherever it allocates, and checks tensors' types by their names."""
+    torch.cuda.current_device = lambda: "cpu"
+    type_of = torch.Tensor.type
+    torch.Tensor.type = lambda self: type_of(self).replace("torch.", "torch.cuda.")
+
+    def on_cpu(make):
+        return lambda *args, **named: make(*args, **named | {"device": "cpu"})
+
+    torch.tensor, torch.zeros = on_cpu(torch.tensor), on_cpu(torch.zeros)
+
+
+def under_megatron(model, _, kind, dtype):
+    from megatron.core import distributed, parallel_state
+    from megatron.core.optimizer import OptimizerConfig, get_megatron_optimizer
+    from megatron.core.transformer import TransformerConfig
+
+    let_the_cpu_pass_for_cuda()
+    parallel_state.initialize_model_parallel()
+    sharding = {"use_distributed_optimizer": kind == "distributed"}
+    model.to(getattr(torch, dtype))
+    parallel = distributed.DistributedDataParallel(
+        TransformerConfig(num_layers=1, hidden_size=16, num_attention_heads=1),
+        distributed.DistributedDataParallelConfig(grad_reduce_in_fp32=True, **sharding),
+        model,
+    )
+    config = OptimizerConfig(lr=1e-3, bf16=dtype == "bfloat16", **sharding)
+    optimizer = get_megatron_optimizer(config, [parallel])
+
+    def step():
+        parallel.zero_grad_buffer()
+        optimizer.zero_grad()
+        loss_of(parallel).backward()
+        parallel.finish_grad_sync()
+        optimizer.step()
+
+    return optimizer, step
+
+
+def run_rank(rank, config, case):
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", LOCAL_SIZE="1")
+    os.environ["MONITOR_OUTPUT_DIR"] = f"{case}/monitor"
+    dist.init_process_group("gloo", Path(f"{case}.store").absolute().as_uri(), None, 2, rank)
+    trainer, *options = case.split("-")
+    model, optimizer = made()
+    optimizer, step = globals()[f"under_{trainer}"](model, optimizer, *options)
+    TrainerMon(config).set_monitor(model, optimizer)
+    torch.manual_seed(rank)
+    step()
+    step()
+    dist.barrier()
+
+
+if __name__ == "__main__":
+    config, *cases = sys.argv[1:]
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", DS_ACCELERATOR="cpu")
+    importlib.import_module("deepspeed" if "deepspeed" in cases[0] else "megatron.core.optimizer")
+    for case in cases:
+        torch.multiprocessing.start_processes(run_rank, (config, case), 2, start_method="fork")
