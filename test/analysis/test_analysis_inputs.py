@@ -111,6 +111,13 @@ def test_mapping_renames_modules_and_apis(tmp_path):
     report = verdict("compare", good, bad, "--map", mapping)
     assert (report["first"]["name"], report["first"]["partner"]) == (ported[2], names[2])
     assert report["dumps"][0]["compared"] == 3
+    assert "mapping" not in str(report["notes"])
+    mapping.write_text(
+        "fc: dense\nDense: {a: b}\nTopLayer: {top: out}\nCustom.squash.0.forward.input.0: x\n"
+        "Custom.squash.1.forward.input.0: x"
+    )
+    notes = verdict("compare", good, bad, "--map", mapping)["notes"]
+    assert "the bad run lacks: Custom.squash.1.forward.input.0, fc. In each" in str(notes)
     mapping.write_text("a: [b")
     assert str(mapping) in tensortap("compare", good, bad, "--map", mapping, status=2).stderr
 

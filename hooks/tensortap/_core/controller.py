@@ -38,6 +38,7 @@ class Controller:
         self._step = 0
         # With the prefix of each one's names. Held weakly, so that deleting one frees its memory.
         self._models: list[tuple[weakref.ref[Any], str]] = []
+        self.model_is_inferred = False  # By a callback, and so to be replaced by the next.
         self._find_roots: Callable[[], Sequence[Root]] = self._live_models
         self._is_starting_up = not source.idle
         self._is_started = False
@@ -77,6 +78,7 @@ class Controller:
             (weakref.ref(each), f"{position}." if models is model else "")
             for position, each in enumerate(models)
         ]
+        self.model_is_inferred = False
 
     def start_with(self, find_roots: Callable[[], Sequence[Root]]) -> None:
         """Start, and look for the models only if this step records them."""

@@ -24,8 +24,10 @@ class MsprobeStep(ms.train.Callback):  # type: ignore[misc]
 
     def on_train_step_begin(self, run_context: Any) -> None:
         with controlling(MindSporeSupport.framework) as controller:
-            has_model = controller.has_model
-        self.debugger.start(None if has_model else model_in(run_context.original_args().network))
+            if controller.model_is_inferred or not controller.has_model:
+                controller.set_model(model_in(run_context.original_args().network))
+                controller.model_is_inferred = True
+        self.debugger.start()
 
     def on_train_step_end(self, run_context: Any) -> None:
         self.debugger.step()

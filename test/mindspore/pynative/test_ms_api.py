@@ -123,6 +123,11 @@ def test_model_train_records_the_models_network_from_the_step_it_resumes_at(rig)
     assert rig.folders() == ["step4/rank", "step5/rank"]
     assert {"Cell.0.Dense.backward.0", "Jit.SGD.0.forward"} <= rig.records(5).keys()
 
+    other = nn.SequentialCell(nn.Tanh(), nn.Dense(4, 2))
+    model = ms.Model(other, nn.MSELoss(), nn.SGD(other.trainable_params()))
+    model.train(1, batches, [MsprobeStep(PrecisionDebugger)])
+    assert "Cell.0.Tanh.forward.0" in rig.records(6)
+
 
 def test_seed_all_repeats_draws_and_removes_dropout(rig):
     ones, made_before = ms.Tensor(np.ones(100, np.float32)), nn.Dropout(p=0.5).set_train()

@@ -138,7 +138,8 @@ void JudgeReceipts(const Exchanges& exchanges, const std::vector<std::vector<Mes
 }
 
 absl::Status CompareStep(const StepPair& step, const ComparisonOptions& options,
-                         std::map<std::int64_t, Drift>& drifts, Comparison& comparison) {
+                         std::map<std::int64_t, Drift>& drifts, UnmatchedNames& unmatched,
+                         Comparison& comparison) {
   std::vector<RankResult> ranks(step.ranks.size());
   std::vector<std::vector<Message>> messages;
   for (const DumpPair& pair : step.ranks) {
@@ -154,6 +155,7 @@ absl::Status CompareStep(const StepPair& step, const ComparisonOptions& options,
                     "The baseline is itself far from the good run, so it can hide faults. Check "
                     "that it is a good run too.");
           }
+          unmatched.CrossOff(alignment.bad.dump);
           if (options.on_pair) options.on_pair(alignment, judgement);
           messages.push_back(MessagesOf(alignment.bad.flow));
           judgement.scores = std::vector<Score>();
@@ -204,9 +206,11 @@ absl::StatusOr<Comparison> CompareRuns(const Run& good, const Run& bad,
   comparison.good_path = good.path;
   comparison.bad_path = bad.path;
   std::map<std::int64_t, Drift> drifts;
+  UnmatchedNames unmatched(options.mapping);
   for (const StepPair& step : PairRuns(good, bad)) {
     comparison.gaps.insert(comparison.gaps.end(), step.gaps.begin(), step.gaps.end());
-    if (absl::Status status = CompareStep(step, options, drifts, comparison); !status.ok())
+    if (absl::Status status = CompareStep(step, options, drifts, unmatched, comparison);
+        !status.ok())
       return status;
     if (comparison.first && !options.goes_on) break;
   }
@@ -216,6 +220,8 @@ absl::StatusOr<Comparison> CompareRuns(const Run& good, const Run& bad,
                      "\" have no step and rank in common. To compare two of different numbers, "
                      "give their folders."));
   }
+  if (std::string note = unmatched.Sentence(); !note.empty())
+    comparison.notes.push_back(std::move(note));
   if (const PairSummary& pair = comparison.pairs.front();
       pair.step > 0 && pair.identical < pair.compared) {
     comparison.notes.push_back(absl::StrCat("The first step compared is ",

@@ -1,6 +1,10 @@
 #include "tools/analysis/compare/mapping.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "proto/call_kinds.h"
 #include "proto/config/text_file.h"
@@ -10,6 +14,7 @@ namespace tensortap::analysis {
 namespace {
 
 constexpr std::size_t kMaxMappingBytes = std::size_t{16} << 20;
+constexpr std::ptrdiff_t kMaxNamesShown = 5;
 
 std::string AddApi(const YAML::Node& entry, Mapping& mapping) {
   if (!entry.IsMap() || !entry["ms_api"] || !entry["pt_api"])
@@ -55,10 +60,14 @@ std::string AddDocument(const YAML::Node& document, Mapping& mapping) {
   return "";
 }
 
+std::string_view WithoutLastPart(std::string_view path) {
+  const std::size_t dot = path.rfind('.');
+  return path.substr(0, dot == std::string_view::npos ? 0 : dot);
+}
+
 // The longest key that is `path` or its first parts.
 const Renames::value_type* FindPrefix(const Renames& renames, std::string_view path) {
-  for (; !path.empty();
-       path = path.substr(0, path.rfind('.') == std::string_view::npos ? 0 : path.rfind('.'))) {
+  for (; !path.empty(); path = WithoutLastPart(path)) {
     if (const auto found = renames.find(path); found != renames.end()) return &*found;
   }
   return nullptr;
@@ -80,6 +89,44 @@ absl::Status Mapping::AddFile(const std::string& path) {
   if (problem.empty()) return absl::OkStatus();
   return absl::InvalidArgumentError(
       absl::StrCat("Can't use the mapping ", path, ": ", problem, "."));
+}
+
+UnmatchedNames::UnmatchedNames(const Mapping& mapping) {
+  for (const auto& entry : mapping.apis) names_.insert(entry.first);
+  for (const auto& entry : mapping.modules) names_.insert(entry.first);
+  for (const auto& entry : mapping.layers) names_.insert(entry.first);
+  for (const auto& entry : mapping.rows) names_.insert(entry.first);
+  names_.erase("TopLayer");
+}
+
+void UnmatchedNames::CrossOff(const Dump& bad) {
+  const auto cross_off = [this](std::string_view name) {
+    if (const auto found = names_.find(name); found != names_.end()) names_.erase(found);
+  };
+  for (auto call = bad.calls.begin(); call != bad.calls.end() && !names_.empty(); ++call) {
+    const std::string_view stem = bad.strings[call->stem];
+    cross_off(stem);
+    if (!call->is_module) continue;
+    cross_off(stem.substr(stem.find('.') + 1));
+    cross_off(ModuleClassOf(stem));
+    for (std::string_view path = ModulePathOf(stem); !path.empty(); path = WithoutLastPart(path))
+      cross_off(path);
+  }
+  std::erase_if(names_, [&](std::string_view row) {
+    while (IsRowName(row) && bad.FindCall(row) == kNone) row = WithoutLastPart(row);
+    return IsRowName(row);
+  });
+}
+
+std::string UnmatchedNames::Sentence() const {
+  if (names_.empty()) return "";
+  const std::ptrdiff_t shown = std::min(std::ssize(names_), kMaxNamesShown);
+  return absl::StrCat("The mapping has names that the bad run lacks: ",
+                      absl::StrJoin(names_.begin(), std::next(names_.begin(), shown), ", "),
+                      shown == std::ssize(names_)
+                          ? ""
+                          : absl::StrCat(", and ", std::ssize(names_) - shown, " more"),
+                      ". In each entry, the bad run's name comes first.");
 }
 
 Renamer::Renamer(const Mapping& mapping, const Dump& bad) : mapping_(mapping), dump_(bad) {

@@ -2,6 +2,8 @@
 #ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_MAPPING_H_
 #define TENSORTAP_TOOLS_ANALYSIS_COMPARE_MAPPING_H_
 
+#include <functional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -32,6 +34,19 @@ struct Mapping {
   Renames modules;                                   // Whole paths, perhaps with their classes.
   absl::flat_hash_map<std::string, Renames> layers;  // Children, by their parent's class.
   Renames rows;                                      // Such as "Torch.add.0.forward.input.0".
+};
+
+// The names on a mapping's left that no dump of the bad run has had so far.
+class UnmatchedNames {
+ public:
+  explicit UnmatchedNames(const Mapping& mapping);
+
+  void CrossOff(const Dump& bad);
+  // Empty if there are none.
+  [[nodiscard]] std::string Sentence() const;
+
+ private:
+  std::set<std::string, std::less<>> names_;
 };
 
 // Applies a mapping to the bad run's names.
