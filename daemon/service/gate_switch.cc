@@ -62,8 +62,7 @@ absl::StatusOr<CheckedConfig> GateSwitch::Prepare(const v1::ArmRequest& request,
   if (IsCheck(schedule_.Standing())) {
     return absl::InvalidArgumentError(
         "This job runs a training check, whose config can't be changed from outside. To dump "
-        "beside "
-        "a monitor, start the job with `tensortap run --idle`.");
+        "beside a monitor, start the job with `tensortap run --idle`.");
   }
   absl::StatusOr<CheckedConfig> checked =
       ChangeConfig(schedule_.Standing(), ChangeFor(request, schedule_.Standing()));

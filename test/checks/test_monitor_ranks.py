@@ -94,7 +94,7 @@ def test_collectives_are_merged_and_waited_ones_are_read_at_the_wait(rig, has_de
         dist.all_reduce(torch.full((1,), rank + 1.0))
         dist.all_reduce(torch.full((1,), 2.0), async_op=True).wait()
         pair = [
-            dist.P2POp(early_isend, torch.full((1,), 7.0), 1 - rank),
+            dist.P2POp(early_isend if rank else dist.isend, torch.full((1,), 7.0), 1 - rank),
             dist.P2POp(dist.irecv, torch.zeros(1), 1 - rank),
         ]
         for work in dist.batch_isend_irecv(pair):

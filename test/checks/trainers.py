@@ -39,7 +39,9 @@ def let_the_cpu_pass_for_cuda():
     """Megatron names the GPU wherever it allocates, and checks tensors' types by their names."""
     torch.cuda.current_device = lambda: "cpu"
     type_of = torch.Tensor.type
-    torch.Tensor.type = lambda self: type_of(self).replace("torch.", "torch.cuda.")
+    torch.Tensor.type = lambda self, *dtype: (
+        type_of(self, *dtype) if dtype else type_of(self).replace("torch.", "torch.cuda.")
+    )
 
     def on_cpu(make):
         return lambda *args, **named: make(*args, **named | {"device": "cpu"})

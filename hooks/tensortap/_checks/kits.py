@@ -175,6 +175,14 @@ class TrainingKit(abc.ABC):
     def edge_to(self, node: Any, slot: int) -> Hashable:
         """Return the same for an entry of a node's `next_functions`."""
 
+    def may_replace(self, owner: object, attribute: str) -> bool:
+        """Tell whether the framework still works with a stand-in for this collective."""
+        return True
+
+    def keywords_meant(self, collective: str, kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Correct what the framework passes to a stand-in that it has not recognised."""
+        return kwargs
+
     @abc.abstractmethod
     def work_types(self) -> Sequence[type]:
         """Return the classes whose `wait` ends an asynchronous collective."""

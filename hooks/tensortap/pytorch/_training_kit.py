@@ -126,6 +126,14 @@ class TorchTrainingKit(TrainingKit):
     def edge_to(self, node: Any, slot: int) -> Hashable:
         return id(node.variable) if hasattr(node, "variable") else (node._sequence_nr(), slot)
 
+    def may_replace(self, owner: object, attribute: str) -> bool:
+        # batch_isend_irecv takes whatever is not this very object for irecv.
+        return (owner, attribute) != (dist.distributed_c10d, "isend")
+
+    def keywords_meant(self, collective: str, kwargs: dict[str, Any]) -> dict[str, Any]:
+        renames = {"group_src": "group_dst"} if collective == "isend" else {}
+        return {renames.get(key, key): value for key, value in kwargs.items()}
+
     def work_types(self) -> Sequence[type]:
         return [dist.Work] if dist.is_available() else []
 

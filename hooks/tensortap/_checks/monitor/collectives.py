@@ -60,6 +60,8 @@ class CollectiveWatch:
         for api in support.apis.collectives():
             returns = api.behaviour == Behaviour.RETURNING_COLLECTIVE
             for binding in api.bindings:
+                if not support.training_kit.may_replace(binding.owner, binding.attribute):
+                    continue
                 call = functools.partial(self._call, binding.attribute, returns)
                 stand_in = _StandIn(api.function, support.training_kit.as_hook(call))
                 undo.append(_replace(binding.owner, binding.attribute, stand_in))
@@ -73,6 +75,7 @@ class CollectiveWatch:
     def _call(
         self, name: str, returns: bool, function: Callable[..., Any], args: Any, kwargs: Any
     ) -> Any:
+        kwargs = self._sampler.support.training_kit.keywords_meant(name, kwargs)
         arguments = (*args, *kwargs.values())
         if getattr(self._thread, "is_inside", False) or not self._sampler.run(
             self._before, name, arguments

@@ -10,7 +10,7 @@ from tensortap._checks.kits import Tensor, TensorKit
 
 
 class Precision(NamedTuple):
-    epsilon: float
+    epsilon: float  # First, so that the coarsest is the largest.
     smallest_normal: float
     noise: float
     threshold: float  # Of the ratio of two results.

@@ -140,7 +140,9 @@ class PerturbationCheck:
             inputs = [tensors[at] for at in places]
             return self._kit.gradients(forward, inputs, list(received.values()))
 
-        self._compare(call, run(self._copies(call), True), run, is_alone=False)
+        # Under autocast, a float32 gradient has been computed in the result's coarser type.
+        sources = [*call.tensors, *received.values()]
+        self._compare(call, run(self._copies(call), True), run, is_alone=False, sources=sources)
 
     def _copies(self, call: Call) -> list[Tensor]:
         with self._kit.unobserved():
@@ -152,6 +154,7 @@ class PerturbationCheck:
         first: _Results,
         run: Callable[[Sequence[Tensor], bool], _Results],
         is_alone: bool,
+        sources: Sequence[Tensor] = (),
     ) -> None:
         kit, mode = self._kit, self._mode
         is_sampled = self._preheat is not None and self._preheat.wants_sample(call.api)
@@ -178,15 +181,21 @@ class PerturbationCheck:
         self._calls_rerun += 1
         with kit.unobserved():
             for at, results in enumerate(zip(first, second, on_cpu, strict=True)):
-                self._send(call, row | {"output": None if is_alone else at}, *results)
+                self._send(call, row | {"output": None if is_alone else at}, sources, *results)
 
     def _send(
-        self, call: Call, row: dict[str, Any], old: Tensor, new: Tensor, on_cpu: Tensor
+        self, call: Call, row: dict[str, Any], sources: Sequence[Tensor], *results: Tensor
     ) -> None:
         kit = self._kit
-        precision = None if old is None or new is None else changes.precision_of(kit, old)
-        if precision is None or old.shape != new.shape:
+        old, new, on_cpu = results
+        if (
+            old is None
+            or new is None
+            or old.shape != new.shape
+            or not changes.precision_of(kit, old)
+        ):
             return
+        precision = max(filter(None, (changes.precision_of(kit, each) for each in (old, *sources))))
         row |= evidence.of_results(kit, self._mode, self._stage, old, new, precision)
         if self._preheat is not None:
             dtype = kit.dtype_name(old)

@@ -13,8 +13,8 @@ from tensortap._tools.accuracy.calls import DumpedCall
 from tensortap._tools.accuracy.values import (
     FLOATS,
     Array,
+    Constant,
     Device,
-    Dtype,
     Numbers,
     SkipError,
     dtype_named,
@@ -23,6 +23,7 @@ from tensortap._tools.accuracy.values import (
 
 MAX_ELEMENTS = 1 << 31
 _MAX_DEPTH = 50
+_MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
 _SCALARS = (bool, int, float, str, type(None))
 
 
@@ -101,7 +102,9 @@ def _finite_range(described: dict[str, Any]) -> tuple[float, float]:
 def _literal(described: dict[str, Any]) -> Any:
     kind, value = described["type"], described.get("value")
     if kind in ("torch.dtype", "mindspore.dtype"):
-        return Dtype(dtype_named(value))
+        return Constant(dtype_named(value))
+    if kind == "torch.memory_format" and described.get("format") in _MEMORY_FORMATS:
+        return Constant(described["format"])
     if kind == "torch.device":
         return Device()
     if kind == "ellipsis":

@@ -9,7 +9,7 @@ import numpy as np
 from tensortap._tools.accuracy.runner import Arguments, Results, Runner, Upstream
 from tensortap._tools.accuracy.values import (
     Array,
-    Dtype,
+    Constant,
     SkipError,
     arrays_in,
     dtype_named,
@@ -67,7 +67,7 @@ class MindSporeRunner(Runner):
             def convert(value: Any) -> Any:
                 if isinstance(value, Array):
                     return given[value] if value in given else _tensor(value)
-                return _dtype(value.name) if isinstance(value, Dtype) else value
+                return _dtype(value.name) if isinstance(value, Constant) else value
 
             args, kwargs = mapped(arguments, convert)
             result = getattr(binding.owner, binding.attribute)(*args, **kwargs)

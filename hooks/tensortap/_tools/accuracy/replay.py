@@ -21,7 +21,7 @@ from tensortap._tools.accuracy.runner import Arguments, Results, Runner, runner_
 from tensortap._tools.accuracy.values import (
     FLOATS,
     Array,
-    Dtype,
+    Constant,
     SkipError,
     arrays_in,
     leaves,
@@ -96,8 +96,8 @@ class Replay:
 
     def on_cpu(self, widens: bool = True, jitters: bool = False) -> Results:
         def prepare(value: Any) -> Any:
-            if isinstance(value, Dtype):
-                return Dtype(self._wider(value.name))
+            if isinstance(value, Constant):
+                return Constant(self._wider(value.name))
             return self._widened(value, jitters) if isinstance(value, Array) else value
 
         def upstream(outputs: Sequence[Array]) -> list[Array | None]:

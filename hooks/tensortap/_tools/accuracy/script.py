@@ -11,7 +11,7 @@ import numpy as np
 
 from tensortap._tools.accuracy.calls import DumpedCall
 from tensortap._tools.accuracy.runner import Arguments, Results, Runner
-from tensortap._tools.accuracy.values import Array, Device, Dtype, Numbers
+from tensortap._tools.accuracy.values import Array, Constant, Device, Numbers
 
 _HEAD = """\
 # Makes one call again, and compares it with what the CPU gave in higher precision.
@@ -130,8 +130,8 @@ class _Speller:
             key = f"input{len(self.arrays)}"
             self.arrays[key] = value.values
             self.dtypes.add(value.dtype)
-            return f'tensor("{key}", {self(Dtype(value.dtype))}, {value.requires_grad})'
-        if isinstance(value, Dtype):
+            return f'tensor("{key}", {self(Constant(value.dtype))}, {value.requires_grad})'
+        if isinstance(value, Constant):
             is_renamed = (self._home, value.name) == ("mindspore", "bool")
             return f"{self._home}.{value.name}" + "_" * is_renamed
         if isinstance(value, tuple):

@@ -22,12 +22,12 @@ def read(folder: Path, name: object, dtype: str, shape: tuple[int, ...]) -> Numb
     try:
         if not path.is_file():
             raise ValueError("it is missing")
-        is_npy = name.endswith(".npy")
-        values = (
-            np.lib.format.open_memmap(path, "r") if is_npy else _read_archive(path, dtype, shape)
-        )  # type: ignore[no-untyped-call,unused-ignore]
+        if name.endswith(".npy"):
+            values = np.lib.format.open_memmap(path, "r")  # type: ignore[no-untyped-call,unused-ignore]
+        else:
+            values = _read_archive(path, dtype, shape)
         return np.array(values, STORAGE[dtype], order="C").reshape(shape)
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+    except Exception as error:  # The readers raise a dozen kinds on damaged bytes.
         raise SkipError(f"{name} can't be read: {error}.") from None
 
 

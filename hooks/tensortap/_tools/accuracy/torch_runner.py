@@ -9,7 +9,7 @@ import torch
 
 from tensortap._errors import UsageError
 from tensortap._tools.accuracy.runner import Arguments, Results, Runner, Upstream
-from tensortap._tools.accuracy.values import Array, Device, Dtype, dtype_named, leaves, mapped
+from tensortap._tools.accuracy.values import Array, Constant, Device, dtype_named, leaves, mapped
 from tensortap.pytorch._operators import add_torch_apis
 
 
@@ -26,7 +26,7 @@ class TorchRunner(Runner):
         inputs: list[torch.Tensor] = []
 
         def convert(value: Any) -> Any:
-            if isinstance(value, Dtype):
+            if isinstance(value, Constant):
                 return getattr(torch, value.name)
             if not isinstance(value, Array):
                 return self._device if isinstance(value, Device) else value

@@ -40,7 +40,9 @@ class Array:
 
 
 @dataclasses.dataclass(frozen=True)
-class Dtype:
+class Constant:
+    """A dtype or a memory format, by its name in the framework."""
+
     name: str
 
 
