@@ -187,8 +187,9 @@ class DaemonService final : public v1::Daemon::Service {
 
   absl::Status Serve(const v1::AttachRequest::Open& request, AttachStream& stream) const {
     // With a spool, the trainer's path is not used.
-    if (absl::Status allowed = AllowToChoosePath(); !allowed.ok() && !context_.has_spool)
+    if (absl::Status allowed = AllowToChoosePath(); !allowed.ok() && !context_.has_spool) {
       return allowed;
+    }
     absl::StatusOr<OfferedRing> ring = FindRing(request);
     if (!ring.ok()) return ring.status();
     const auto attachment = std::make_shared<Attachment>(
