@@ -11,7 +11,7 @@ def proto_cc_library(name, src, deps = [], imports = [], grpc = False, **kwargs)
       grpc: Whether to add `<name>_grpc` with its services, apart since gRPC's headers are slow.
       **kwargs: Passed to each cc_library.
     """
-    stem = src.removesuffix(".proto")
+    stem = src[:-len(".proto")]
     outs = [stem + ".pb.h", stem + ".pb.cc"]
     tools = ["@conda//:bin/protoc"]
     command = "$(location @conda//:bin/protoc) --cpp_out=$(GENDIR) $(location %s)" % src

@@ -111,6 +111,22 @@ def clang_flags(prefix: Path) -> list[str]:
     ]
 
 
+def clang_command(prefix: Path) -> str:
+    return " ".join([str(environment("clang") / "bin/clang-22"), *clang_flags(prefix)])
+
+
+def python_tag(version: str) -> str:
+    return "cp" + version.replace(".", "")
+
+
+def python_headers(versions: Sequence[str]) -> dict[str, Path]:
+    """The folder for each version's tag, and for that of the default one."""
+    return {
+        python_tag(version): interpreter(version) / f"include/python{version}"
+        for version in sorted({DEFAULT_PYTHON, *versions})
+    }
+
+
 def installed_packages(prefix: Path) -> list[dict[str, Any]]:
     return [json.loads(file.read_bytes()) for file in sorted(prefix.glob("conda-meta/*.json"))]
 
