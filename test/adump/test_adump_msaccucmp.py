@@ -12,7 +12,7 @@ from adump_reference import adump
 from ascend_rig import Op, Tensor, cast, write_dump, write_dumps
 
 from devtool import peers
-from devtool.bazel import Bazel
+from devtool.build import Build
 
 pytestmark = pytest.mark.xdist_group("msaccucmp")
 
@@ -33,10 +33,9 @@ def msaccucmp(tmp_path_factory):
     toolkit = tmp_path_factory.mktemp("toolkit")
     parser = toolkit / "tools/adump/lib64" / PARSER
     parser.parent.mkdir(parents=True)
-    bazel = Bazel()
-    with bazel.exclusive():
-        bazel.build([f"//test/adump:{PARSER}"])
-        shutil.copy(bazel.path("bazel-bin") / "test/adump" / PARSER, parser)
+    build = Build()
+    with build.exclusive():
+        shutil.copy(*build.build([f"//test/adump:{PARSER}"]), parser)
     import_path = peers.import_path(peers.NEWEST)
     program = [sys.executable, "-c", RUN, parser, import_path[0] / "msprobe/msaccucmp/msaccucmp.py"]
     env = os.environ | {

@@ -52,15 +52,13 @@ def torch_npu_variables(root=None):
 
 
 def _build(root):
-    from devtool.bazel import Bazel
+    from devtool.build import Build
 
-    bazel = Bazel()
+    build = Build()
     (root / "lib64").mkdir(parents=True)
-    with bazel.exclusive():
-        bazel.build(list(_TARGETS.values()))
-        built = bazel.path("bazel-bin")
-        for name, label in _TARGETS.items():
-            shutil.copyfile(built / label[2:].replace(":", "/"), root / "lib64" / name)
+    with build.exclusive():
+        for name, built in zip(_TARGETS, build.build(_TARGETS.values()), strict=True):
+            shutil.copyfile(built, root / "lib64" / name)
             (root / "lib64" / name).chmod(0o755)
     (root / "runtime").mkdir()
     (root / "runtime/version.info").write_text(f"Version=7.7.0.1.238\nversion_dir={VERSION}\n")

@@ -8,17 +8,16 @@ import torch
 from dump_rig import assert_same, describes, eventually, mlp, said, train_step
 from test_device_path import samples
 
-from devtool.bazel import Bazel
+from devtool.build import Build
 from tensortap._core.support import Cuda
 from tensortap.pytorch import _cuda, _device_buffers
 
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
-    bazel = Bazel()
-    with bazel.exclusive():
-        bazel.build(["//test/client/stats:libcuda.so.1"])
-        built = bazel.path("bazel-bin") / "test/client/stats/libcuda.so.1"
+    build = Build()
+    with build.exclusive():
+        (built,) = build.build(["//test/client/stats:libcuda.so.1"])
         return shutil.copy(built, tmp_path_factory.mktemp("driver"))
 
 

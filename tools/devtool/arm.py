@@ -1,7 +1,6 @@
 """`tools/dev arm`: cross-compiles what runs inside a trainer, and tests it under QEMU.
 
-Bazel supplies the sources and the flags. Its own toolchain stays the host's, which must build the
-generators.
+The build supplies the sources and the flags. Its own toolchain stays the host's.
 """
 
 from __future__ import annotations
@@ -12,12 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Sequence
 
-from devtool import conda, store, tidy
-from devtool.bazel import Bazel, python_tag
+from devtool import conda, store
+from devtool.build import Build
+from devtool.checkout import ROOT
 from devtool.console import DevError, say
+from devtool.units import Unit, header_folders, units_of
 
 _TRIPLE = "aarch64-conda-linux-gnu"
-_EXTENSION = f"//hooks:{python_tag(conda.DEFAULT_PYTHON)}/_native.so"
+_EXTENSION = f"//hooks:{conda.python_tag(conda.DEFAULT_PYTHON)}/_native.so"
 _LIBRARIES = (
     "//client:libtensortap.so",
     "//hooks/ascend:libtensortap_ascend.so",
@@ -48,14 +49,13 @@ class _Builder:
     def __init__(self) -> None:
         self._tools = conda.environment("arm")
         self._libraries = conda.foreign_environment("arm-libraries", "aarch64") / "lib"
-        self._bazel = Bazel()
-        self._bazel.build([*_LIBRARIES, *_TESTS])  # For the generated files and the headers.
-        self._directory = self._bazel.path("execution_root")
+        self._build = Build()
         self._folder = store.ensure(store.home() / "arm" / self._tools.name, self._prepare)
 
     def link(self, label: str, options: Sequence[str | Path]) -> Path:
         say(f"building {label}")
-        units = tidy.compilation_units(self._bazel, f'deps("{label}")', for_clang=False)
+        graph = self._build.graph
+        units = units_of(self._build, graph.closure(graph.targets[label]))
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             objects = list(pool.map(self._compile, units))
         output = self._folder / Path(label.partition(":")[2]).name
@@ -80,18 +80,17 @@ class _Builder:
         (folder / "main.cc").write_text(f"#define CATCH_CONFIG_MAIN\n{header}")
         self._run("g++", ["-std=c++20", "-c", folder / "main.cc", "-o", folder / "main.o"])
 
-    def _compile(self, unit: tidy.Unit) -> Path:
+    def _compile(self, unit: Unit) -> Path:
         output = self._folder / f"{store.key_of(unit.flags, store.key_of_files(unit.inputs))}.o"
         if not output.exists():
             unfinished = output.with_suffix(".part")
-            self._run(
-                "gcc", [f"-I{self._folder}", *unit.flags, "-c", unit.source, "-o", unfinished]
-            )
+            folders = [f"-I{self._folder}", *header_folders(self._build)]
+            self._run("gcc", [*folders, *unit.flags, "-c", unit.source, "-o", unfinished])
             unfinished.replace(output)
         return output
 
     def _run(self, program: str, arguments: Sequence[str | Path]) -> None:
         command = [self._tools / f"bin/{_TRIPLE}-{program}", *arguments]
         variables = {"PATH": os.defpath}
-        if subprocess.run(command, cwd=self._directory, env=variables, check=False).returncode:
+        if subprocess.run(command, cwd=ROOT, env=variables, check=False).returncode:
             raise DevError("the cross-compiler failed; its errors are above.")

@@ -11,7 +11,7 @@ import sys
 import tarfile
 from pathlib import Path
 
-from devtool import bazel, checkout, conda, wheel
+from devtool import build, checkout, conda, wheel
 from devtool.console import DevError
 
 _PYTHON_VERSION = f"{sys.version_info[0]}.{sys.version_info[1]}"
@@ -29,15 +29,15 @@ def build_wheel(
     if _PYTHON_VERSION not in conda.PYTHON_VERSIONS:
         supported = ", ".join(conda.PYTHON_VERSIONS)
         sys.exit(f"tensortap supports Python {supported}, and this is {_PYTHON_VERSION}.")
-    # pip deletes its clone afterwards, so a server or outputs made for that would be litter.
-    was_built_before = bazel.has_outputs()
+    # pip deletes its clone afterwards, so outputs made for that would be litter.
+    was_built_before = build.has_outputs()
     try:
         file = wheel.cached([_PYTHON_VERSION])
     except DevError as error:
         sys.exit(f"tensortap: {error}")
     finally:
-        if bazel.has_outputs() and not was_built_before:
-            bazel.Bazel().discard()
+        if build.has_outputs() and not was_built_before:
+            build.discard_outputs()
     shutil.copy(file, wheel_directory)
     return file.name
 

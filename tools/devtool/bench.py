@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Callable, Sequence
 
 from devtool import peers, runtimes
-from devtool.bazel import Bazel
+from devtool.build import Build
 from devtool.checkout import ROOT, SHARED
 from devtool.console import DevError, say
 
@@ -60,9 +60,7 @@ def run(names: Sequence[str], arguments: Sequence[str]) -> bool:
 
 
 def _run_target(label: str, arguments: Sequence[str]) -> int:
-    bazel = Bazel()
-    bazel.build([label])
-    program = bazel.path("bazel-bin") / label[2:].replace(":", "/")
+    (program,) = Build().build([label])
     return subprocess.run([str(program), *arguments], check=False).returncode
 
 

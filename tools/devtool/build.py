@@ -11,7 +11,7 @@ from typing import ContextManager, Iterable, Sequence
 from devtool import build_files, conda, flags, store
 from devtool.checkout import ROOT
 from devtool.cmake_project import Project, cmake_name
-from devtool.console import STDERR, DevError, output_of, say
+from devtool.console import STDERR, DevError, output_of
 from devtool.targets import Target
 
 SANITIZERS = ("asan", "tsan")
@@ -42,7 +42,7 @@ class Build:
             libraries[f"@cpython//:headers_{tag}"] = flags.Library([f"-isystem{headers}"])
         self.flags = flags.Flags(self.graph, libraries, sanitizer)
         self._tools = conda.environment("cmake") / "bin"
-        self._folder = store.ensure(_checkout_folder(sanitizer), _prepare)
+        self._folder = store.ensure(_checkout_folder(sanitizer), store.bind_to_checkout)
         self._project = Project(self._folder, self.graph, self.flags, self.prefix)
         self.generated = self._folder / "generated"
         self.variables = {
@@ -102,16 +102,3 @@ def _checkout_folder(sanitizer: str) -> Path:
     # CMake remembers its compilers, so new ones get a new folder.
     tools = store.key_of_files([ROOT / "environment.yml", ROOT / "tools/environments/cmake.yml"])
     return store.home() / "cmake" / store.key_of(str(ROOT), tools, sanitizer)
-
-
-def _prepare(folder: Path) -> None:
-    _forget_deleted_checkouts(folder.parent)
-    folder.mkdir()
-    (folder / "checkout").symlink_to(ROOT)
-
-
-def _forget_deleted_checkouts(parent: Path) -> None:
-    for folder in parent.iterdir():
-        if store.is_made(folder) and not (folder / "checkout").exists():
-            say(f"removing the outputs of {os.readlink(folder / 'checkout')}, which is gone")
-            shutil.rmtree(folder, ignore_errors=True)

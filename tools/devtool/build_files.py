@@ -75,7 +75,9 @@ class _Reader:
         self._package = ""
         self._defaults: dict[str, Any] = {}
         self._rules = {kind: functools.partial(self._rule, kind) for kind in _KINDS}
-        self._modules: dict[str, dict[str, Any]] = {"@clang//:command.bzl": {"CLANG": clang_command}}
+        self._modules: dict[str, dict[str, Any]] = {
+            "@clang//:command.bzl": {"CLANG": clang_command}
+        }
 
     def read_package(self, file: Path) -> None:
         self._package, self._defaults = str(file.parent.relative_to(self._root)), {}
@@ -97,7 +99,9 @@ class _Reader:
     ) -> None:
         self._defaults = {"visibility": default_visibility, "testonly": default_testonly}
 
-    def _export(self, names: list[str], visibility: Sequence[str] = ("//visibility:public",)) -> None:
+    def _export(
+        self, names: list[str], visibility: Sequence[str] = ("//visibility:public",)
+    ) -> None:
         self.exported.update(dict.fromkeys(self._labels(names), visibility))
 
     def _glob(self, include: list[str], exclude: Sequence[str] = ()) -> list[str]:

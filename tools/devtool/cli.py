@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import argparse
 import itertools
-import os
 from pathlib import Path
 from typing import Callable, NoReturn, Sequence
 
-from devtool import arm, bench, conda, fuzz, lint, runtimes, testing, wheel
-from devtool.bazel import Bazel
+from devtool import arm, bazel, bench, build, fuzz, lint, runtimes, testing, wheel
 from devtool.checkout import ROOT
 from devtool.console import DevError, become, say
 
@@ -22,13 +20,14 @@ commands:
   demo                 train a small GPT-2 under tensortap and show the result
   run CMD...           run CMD with tensortap, tensortapd and a python that has the frameworks
   test [PYTEST ARGS]   build and run every test
+  test-cpp [FOLDER...] the C++ tests alone, under a sanitizer if you like
   lint [PATH...]       clang-format, clang-tidy, buildifier, ruff and mypy
   format [PATH...]     reformat the code in place
   bench [NAME...]      run the benchmarks
   fuzz [SECONDS]       fuzz the code that reads untrusted bytes
   arm                  cross-compile the trainer's libraries, and test them under QEMU
   wheel                build a self-contained wheel in dist/
-  bazel ARGS           run Bazel in the build environment
+  bazel ARGS           run Bazel in the build environment; the other commands use CMake
 
 `tools/dev COMMAND --help` says more, as does docs/development.md. Environments and build outputs
 go in $TENSORTAP_DEV_HOME, by default ~/.cache/tensortap-dev, which is safe to delete.\
@@ -105,6 +104,16 @@ def _test(arguments: Sequence[str]) -> int:
     return 1 if tally.failed else 0
 
 
+def _test_cpp(arguments: Sequence[str]) -> int:
+    parser = _parser("test-cpp [--sanitizer NAME] [FOLDER...]", "Build and run the C++ tests.")
+    parser.add_argument("--sanitizer", choices=build.SANITIZERS, help="asan includes UBSan")
+    parser.add_argument("folders", nargs="*", metavar="FOLDER", help="such as test/daemon")
+    options = parser.parse_args(arguments)
+    tally = testing.run_cpp_tests(options.folders, options.sanitizer or "")
+    print(tally)
+    return 1 if tally.failed else 0
+
+
 def _paths(name: str, description: str, arguments: Sequence[str]) -> list[Path]:
     parser = _parser(f"{name} [PATH...]", description)
     parser.add_argument("paths", nargs="*", metavar="PATH", help="files or folders; by default all")
@@ -155,22 +164,16 @@ def _wheel(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _bazel(arguments: Sequence[str]) -> NoReturn:
-    bazel = Bazel(conda.PYTHON_VERSIONS)
-    if ROOT not in Path.cwd().parents:
-        os.chdir(ROOT)
-    become(bazel.command(*arguments), bazel.variables)
-
-
 _COMMANDS: dict[str, Callable[[Sequence[str]], int]] = {
     "demo": _demo,
     "run": _run,
     "test": _test,
+    "test-cpp": _test_cpp,
     "lint": _lint,
     "format": _format,
     "bench": _bench,
     "fuzz": _fuzz,
     "arm": _arm,
     "wheel": _wheel,
-    "bazel": _bazel,
+    "bazel": bazel.run,
 }

@@ -87,7 +87,9 @@ class Project:
             yield _call("add_library", name, "STATIC", *sources)
         else:
             shared = target.linkshared
-            yield _call(*("add_library", name, "MODULE") if shared else ("add_executable", name), *sources)
+            yield _call(
+                *("add_library", name, "MODULE") if shared else ("add_executable", name), *sources
+            )
             yield from self._linking(target)
         places = (f"{kind}_OUTPUT_DIRECTORY" for kind in ("ARCHIVE", "LIBRARY", "RUNTIME"))
         yield _call(
@@ -99,7 +101,9 @@ class Project:
         # Relative to the binary folder, so that ccache serves every checkout.
         options = [*self._flags.compiling(target), "-iquote../checkout", "-iquote../generated"]
         cpp_only = (f"$<$<COMPILE_LANGUAGE:CXX>:{flag}>" for flag in self._flags.cpp_only)
-        yield _call("target_compile_options", name, "PRIVATE", f"SHELL:{shlex.join(options)}", *cpp_only)
+        yield _call(
+            "target_compile_options", name, "PRIVATE", f"SHELL:{shlex.join(options)}", *cpp_only
+        )
         code = (label for each in self._graph.closure(target) for label in each.code)
         needed = {self._graph.generators[f].label for f in code if f in self._graph.generators}
         needed.update(label for label in target.inputs if self._is_program(label))
@@ -121,7 +125,14 @@ class Project:
         _write_if_changed(last, shlex.join(options))
         position = [] if target.linkshared else ["-pie"]
         yield _call("target_link_options", name, "PRIVATE", *flags.LINKING, *position)
-        yield _call("target_link_libraries", name, "PRIVATE", *archives, *shared, f"-pass-exit-codes @{last}")
+        yield _call(
+            "target_link_libraries",
+            name,
+            "PRIVATE",
+            *archives,
+            *shared,
+            f"-pass-exit-codes @{last}",
+        )
         scripts = map(self.file, target.additional_linker_inputs)
         yield _call("set_property", "TARGET", name, "PROPERTY", "LINK_DEPENDS", last, *scripts)
         for label in target.data:

@@ -47,7 +47,9 @@ def conda_libraries(root: Path, prefix: Path) -> dict[str, Library]:
         linking = ["-Wl,--as-needed", *plain, *libs, f"-Wl,-rpath,{prefix}/lib"]
         return Library(headers + defines, linking)
 
-    return {label: library(words) for label, words in build_files.read_conda_libraries(root).items()}
+    return {
+        label: library(words) for label, words in build_files.read_conda_libraries(root).items()
+    }
 
 
 def expand(

@@ -8,15 +8,16 @@ import subprocess
 from pathlib import Path
 from typing import Sequence
 
-from devtool import conda, store, tidy
-from devtool.bazel import Bazel
+from devtool import conda, store
+from devtool.build import Build
 from devtool.checkout import ROOT
 from devtool.console import DevError, say
+from devtool.units import Unit, header_folders, units_of
 
 
 @dataclasses.dataclass(frozen=True)
 class _Target:
-    test: str  # Has all that the fuzzer needs. What isn't instrumented is linked as Bazel built it.
+    test: str  # Has all that the fuzzer needs. What isn't instrumented is linked as it was built.
     instrumented: Sequence[str]
     function: str = ""  # Of test/fuzz/targets.h, unless it has its own entry points.
 
@@ -62,21 +63,18 @@ TARGETS = {
         "RingTarget",
     ),
 }
-_PACKAGES = ("protobuf", "openssl", "libdeflate", "fmt")
 _SANITIZERS = ("-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all", "-O1", "-g1")
 
 
 def run(seconds: int, names: Sequence[str]) -> int:
     """Each target's corpus, and any input that crashes, stay in the dev home."""
-    bazel = Bazel(conda.PYTHON_VERSIONS)
-    bazel.build(sorted({TARGETS[name].test for name in names}))
-    units = tidy.compilation_units(bazel)
+    build = Build()
     status = 0
     for name in names:
         folder = store.home() / "fuzz" / name
         corpus = folder / "corpus"
         corpus.mkdir(parents=True, exist_ok=True)
-        program = _build(TARGETS[name], bazel, units, folder)
+        program = _build(TARGETS[name], build, folder)
         variables = {
             **os.environ,
             "TENSORTAP_FUZZ_CORPUS": str(corpus),
@@ -92,25 +90,17 @@ def run(seconds: int, names: Sequence[str]) -> int:
     return status
 
 
-def _archives(test: str, bazel: Bazel) -> list[Path]:
-    query = f"kind(cc_library, deps({test})) intersect //..."
-    labels = bazel.output_of("query", query).split()
-    bazel.build(labels)
-    built = bazel.path("bazel-bin")
-    archives = [built / f"{label[2:].replace(':', '/lib')}.a" for label in labels]
-    return [archive for archive in archives if archive.exists()]  # Some are only headers.
-
-
-def _build(target: _Target, bazel: Bazel, all_units: Sequence[tidy.Unit], folder: Path) -> Path:
+def _build(target: _Target, build: Build, folder: Path) -> Path:
     (clang,) = conda.environment("lint").glob("bin/clang++-*")
     sources = {source for pattern in target.instrumented for source in ROOT.glob(pattern)}
-    units = [unit for unit in all_units if unit.source in sources]
-    archives = _archives(target.test, bazel)
-    directory = bazel.path("execution_root")
+    test, *libraries = build.graph.closure(build.graph.targets[target.test])
+    units = [unit for unit in units_of(build, [test, *libraries]) if unit.source in sources]
+    archives = build.build(library.label for library in libraries if library.compiled)
+    options = [*conda.clang_flags(build.prefix), *header_folders(build)]
 
-    def run_clang(unit: tidy.Unit, arguments: Sequence[str | Path]) -> None:
-        command = [clang, *unit.flags, "-w", *_SANITIZERS, *arguments]
-        if subprocess.run(command, cwd=directory, env=bazel.variables, check=False).returncode:
+    def run_clang(unit: Unit, arguments: Sequence[str | Path]) -> None:
+        command = [clang, *options, *unit.flags, "-w", *_SANITIZERS, *arguments]
+        if subprocess.run(command, cwd=ROOT, env=build.variables, check=False).returncode:
             raise DevError("Clang failed; its errors are above.")
 
     inputs: list[str | Path] = []
@@ -122,9 +112,7 @@ def _build(target: _Target, bazel: Bazel, all_units: Sequence[tidy.Unit], folder
             run_clang(unit, ["-c", unit.source, "-o", output])
     if target.function:
         inputs += [f"-DFUZZ_TARGET={target.function}", ROOT / "test/fuzz/entry_points.cc"]
-    query = [str(bazel.prefix / "bin/pkg-config"), "--libs", *_PACKAGES]
-    libraries = subprocess.check_output(query, env=bazel.variables, text=True).split()
     program = folder / "fuzzer"
-    linking = ["-fuse-ld=lld", f"-Wl,-rpath,{bazel.prefix}/lib", "-o", str(program)]
-    run_clang(units[0], [*inputs, *archives, *libraries, *linking])
+    linking = [flag for flag in build.flags.linking(test, str) if "Catch2" not in flag]
+    run_clang(units[0], [*inputs, *archives, *linking, "-fuse-ld=lld", "-o", program])
     return program

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Sequence
 
 from devtool import checkout, conda, store
-from devtool.bazel import Bazel, python_tag
+from devtool.build import Build
 from devtool.console import say
 
 PROGRAMS = {
@@ -35,9 +35,9 @@ def native_files(python_versions: Sequence[str]) -> Path:
     if store.is_made(folder):
         return store.ensure_transient(folder, lambda _: None)
     say("building tensortap")
-    bazel = Bazel(python_versions)
-    with bazel.exclusive():
-        outputs = _build(bazel, python_versions)
+    build = Build(python_versions)
+    with build.exclusive():
+        outputs = _build(build, python_versions)
         if _sources_key(python_versions) != key:
             # Edited during the build: the result matches neither state, so it is never reused.
             folder = folder.with_name(uuid.uuid4().hex[:16])
@@ -58,16 +58,14 @@ def _sources_key(python_versions: Sequence[str]) -> str:
     return store.key_of(store.key_of_files(sources), conda.architecture(), list(python_versions))
 
 
-def _build(bazel: Bazel, python_versions: Sequence[str]) -> dict[str, Path]:
+def _build(build: Build, python_versions: Sequence[str]) -> dict[str, Path]:
     """Returns each file's source by its place in the package."""
     labels = {f"bin/{name}": label for name, label in PROGRAMS.items()}
     labels.update({f"lib/{name}": label for name, label in _LIBRARIES.items()})
-    tags = {version: python_tag(version) for version in python_versions}
-    bazel.build([*labels.values(), *(f"//hooks:native_{tag}" for tag in tags.values())])
-    built = bazel.path("bazel-bin")
+    for version in python_versions:
+        labels[extension_name(version)] = f"//hooks:{conda.python_tag(version)}/_native.so"
     return {
-        **{place: built / label[2:].replace(":", "/") for place, label in labels.items()},
-        **{extension_name(v): built / "hooks" / tag / "_native.so" for v, tag in tags.items()},
+        **dict(zip(labels, build.build(labels.values()))),
         "include/tensortap.h": checkout.ROOT / "client/tensortap.h",
         "include/tensortap_ascend.h": checkout.ROOT / "hooks/ascend/tensortap_ascend.h",
     }

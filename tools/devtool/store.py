@@ -96,6 +96,16 @@ def ensure_transient(folder: Path, make: Callable[[Path], None]) -> Path:
     return folder
 
 
+def bind_to_checkout(folder: Path) -> None:
+    """Makes `folder` with a link `checkout`, and clears out its siblings whose checkout is gone."""
+    for sibling in folder.parent.iterdir():
+        if is_made(sibling) and not (sibling / "checkout").exists():
+            say(f"removing the outputs of {os.readlink(sibling / 'checkout')}, which is gone")
+            shutil.rmtree(sibling, ignore_errors=True)
+    folder.mkdir()
+    (folder / "checkout").symlink_to(ROOT)
+
+
 def _remove_if_disused(folder: Path) -> None:
     marker = folder / _MARKER
     if time.time() - marker.stat().st_mtime < _KEEP_UNUSED_SECONDS:

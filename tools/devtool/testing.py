@@ -1,24 +1,23 @@
-"""`tools/dev test`: Bazel's tests, then pytest's, and one count of both."""
+"""`tools/dev test`: the C++ tests, then pytest's, and one count of both."""
 
 from __future__ import annotations
 
 import dataclasses
-import json
 import re
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import Any, Callable, Iterable, Sequence
-from urllib.parse import unquote, urlparse
+from typing import Callable, Mapping, Sequence
 from xml.etree import ElementTree
 
 from devtool import runtimes
-from devtool.bazel import Bazel
+from devtool.build import Build
 from devtool.checkout import ROOT
-from devtool.console import DevError, say
+from devtool.console import Command, DevError, say
 
 _APART = "test/mindspore/pynative"  # These import MindSpore into pytest itself.
 _NOTHING_SELECTED = 5
+_CPP_TEST_SECONDS = 1200
 _IN_PARALLEL = ("--numprocesses=logical", "--maxprocesses=4", "--dist=loadgroup")
 
 
@@ -44,7 +43,7 @@ class Tally:
 
 def run_all(pytest_arguments: Sequence[str]) -> Tally:
     tally = Tally()
-    stages: list[Callable[[], Tally]] = [_run_bazel_tests, lambda: _run_pytest(pytest_arguments)]
+    stages: list[Callable[[], Tally]] = [run_cpp_tests, lambda: _run_pytest(pytest_arguments)]
     if not any((ROOT / argument.partition("::")[0]).exists() for argument in pytest_arguments):
         stages.append(lambda: _run_pytest([*pytest_arguments, _APART]))
     for stage in stages:
@@ -67,17 +66,6 @@ def count_catch2(log: str) -> Tally:
     return Tally(passed, counts.get("failed", 0), counts.get("skipped", 0))
 
 
-def count_bazel_events(events: Iterable[dict[str, Any]]) -> Tally:
-    """Counts the cases of each test that ran, and one failure for each target that didn't build."""
-    tally = Tally()
-    for event in events:
-        if "testResult" in event:
-            tally += _count_test_result(event["testResult"])
-        elif "completed" in event and not event["completed"].get("success"):
-            tally += Tally(failed=1)
-    return tally
-
-
 def count_junit(report: str) -> Tally:
     tally = Tally()
     for case in ElementTree.fromstring(report).iter("testcase"):
@@ -89,26 +77,58 @@ def count_junit(report: str) -> Tally:
     return tally
 
 
-def _count_test_result(result: dict[str, Any]) -> Tally:
-    uris = [
-        file["uri"] for file in result.get("testActionOutput", []) if file["name"] == "test.log"
-    ]
-    log = Path(unquote(urlparse(uris[0]).path)).read_text(errors="replace") if uris else ""
-    tally = count_catch2(log)
-    if tally.skipped:
-        print(log, flush=True)  # It says why.
-    return tally.given(succeeded=result["status"] == "PASSED")
-
-
-def _run_bazel_tests() -> Tally:
-    bazel = Bazel()
-    with tempfile.NamedTemporaryFile("r") as events, bazel.exclusive():
-        options = ["--keep_going", "--nocache_test_results"]
-        status = bazel.run("test", *options, f"--build_event_json_file={events.name}", "//...")
-        lines = Path(events.name).read_text().splitlines()
-        tally = count_bazel_events(map(json.loads, lines)).given(succeeded=status == 0)
+def run_cpp_tests(folders: Sequence[str] = (), sanitizer: str = "") -> Tally:
+    """Those under `folders`, or all of them, for which every other program must build too."""
+    build = Build(sanitizer=sanitizer)
+    tests = build.targets("cc_test")
+    for folder in folders:
+        if not any(_is_under(test.package, [folder]) for test in tests):
+            known = ", ".join(sorted({test.package for test in tests}))
+            raise DevError(f"there is no C++ test under {folder}. They are in: {known}.")
+    labels = [test.label for test in tests if not folders or _is_under(test.package, folders)]
+    programs = [] if folders or sanitizer else [each.label for each in build.targets("cc_binary")]
+    tally = Tally()
+    with build.exclusive():
+        all_built = build.try_to_build([*labels, *programs], keep_going=True)
+        for label in labels:
+            if all_built or build.try_to_build([label]):
+                result = run_catch2([build.file(label)], build.variables, _CPP_TEST_SECONDS)
+                say(f"{label}: {result}")
+                tally += result
+            else:
+                tally += Tally(failed=1)
+    tally = tally.given(succeeded=all_built)
     say(f"C++ test cases: {tally}")
     return tally
+
+
+def run_catch2(command: Command, variables: Mapping[str, str], seconds: float) -> Tally:
+    """Prints the log if a case failed or was skipped, since it says why."""
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as output:
+        try:
+            status = subprocess.run(
+                command,
+                cwd=folder,
+                env={**variables, "TEST_TMPDIR": folder},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                timeout=seconds,
+                check=False,
+            ).returncode
+        except subprocess.TimeoutExpired:
+            say(f"{command[0]} was stopped after {seconds} s")
+            status = 1
+        output.seek(0)
+        log = output.read().decode(errors="replace")
+    tally = count_catch2(log).given(succeeded=status == 0)
+    if tally.failed or tally.skipped:
+        print(log, flush=True)
+    return tally
+
+
+def _is_under(package: str, folders: Sequence[str]) -> bool:
+    return any(Path(folder) in (Path(package), *Path(package).parents) for folder in folders)
 
 
 def _run_pytest(arguments: Sequence[str]) -> Tally:

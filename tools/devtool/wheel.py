@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any, Sequence
 
 from devtool import checkout, conda, package, store
-from devtool.bazel import python_tag
 from devtool.bundle import bundle
 from devtool.checkout import ROOT
+from devtool.conda import python_tag
 from devtool.console import output_of, say
 
 ENTRY_POINTS = ("tensortap", "tensortapd")

@@ -18,7 +18,8 @@ def dev(*arguments, **options):
 
 
 @pytest.mark.parametrize(
-    "command", ["demo", "run", "test", "lint", "format", "bench", "fuzz", "arm", "wheel"]
+    "command",
+    ["demo", "run", "test", "test-cpp", "lint", "format", "bench", "fuzz", "arm", "wheel"],
 )
 def test_help_installs_nothing(command, tmp_path):
     result = dev(command, "--help", env=os.environ | {"TENSORTAP_DEV_HOME": str(tmp_path)})
@@ -32,6 +33,7 @@ def test_help_installs_nothing(command, tmp_path):
         (["dmeo"], "Choose from: demo"),
         (["run"], "give a command"),
         (["bench", "kernel"], "Choose from: kernels"),
+        (["test-cpp", "test/deamon"], "They are in: test/client"),
         (["lint", "no/such/file.cc"], "is not a file or folder"),
     ],
 )

@@ -1,9 +1,10 @@
+import os
 import subprocess
 import sys
 
 import pytest
 
-from devtool.testing import Tally, count_bazel_events, count_catch2, count_junit
+from devtool.testing import Tally, count_catch2, count_junit, run_catch2
 
 
 @pytest.mark.parametrize(
@@ -27,21 +28,17 @@ def test_catch2_cases_are_counted_and_not_assertions(log, expected):
     assert count_catch2(log) == expected
 
 
-def test_build_failures_and_crashes_count_as_failed(tmp_path):
-    def result(name, status, log):
-        (tmp_path / name).write_text(log)
-        outputs = [{"name": "test.log", "uri": (tmp_path / name).as_uri()}]
-        return {"testResult": {"status": status, "testActionOutput": outputs}}
-
-    passed = "All tests passed (3 assertions in 2 test cases)\n"
-    events = [
-        {"completed": {"success": True}},
-        {"completed": {"failureDetail": {}}},
-        result("passes well", "PASSED", passed),
-        result("crashes at exit", "FAILED", passed),
-        result("hangs", "TIMEOUT", ""),
-    ]
-    assert count_bazel_events(events) == Tally(passed=4, failed=3)
+@pytest.mark.parametrize(
+    ("ending", "seconds", "expected"),
+    [
+        ("true", 60, Tally(2)),
+        ("kill -KILL $$", 60, Tally(2, 1)),
+        ("exec sleep 600", 3, Tally(2, 1)),
+    ],
+)
+def test_crash_or_hang_after_the_last_case_counts_as_failed(ending, seconds, expected):
+    script = f"echo 'All tests passed (3 assertions in 2 test cases)'; {ending}"
+    assert run_catch2(["sh", "-c", script], os.environ, seconds) == expected
 
 
 def test_pytest_errors_count_as_failed(tmp_path):
