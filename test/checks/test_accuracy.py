@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -45,9 +46,11 @@ def test_sound_kernels_pass(rig, task, dtype):
     dump(rig, task, dtype)
     verdicts = [check(call, Options()) for call in read_calls(rig.folder / DUMP)]
     assert [(each.name, each.message) for each in verdicts if each.forward != Status.PASS] == []
-    backward = [each.backward for each in verdicts]
-    assert set(backward) == {Status.PASS, Status.NONE}, [each.message for each in verdicts]
-    assert backward.count(Status.PASS) > 30
+    # torch's CPU kernel sums these two gradients in the half type, so it is rightly reported.
+    lossy = r"Functional\.layer_norm\.\d+\.backward\.output\.[12]"
+    failed = [d.name for each in verdicts for d in each.details if d.grade.status != Status.PASS]
+    assert [n for n in failed if dtype == torch.float32 or not re.fullmatch(lossy, n)] == []
+    assert [each.backward for each in verdicts].count(Status.PASS) > 30
 
 
 def test_a_wrong_kernel_is_found_and_its_script_reproduces_it(rig):

@@ -77,8 +77,8 @@ def test_fsdp2_has_whole_gradients_before_the_reduction_and_shards_after(rig):
         assert not (rig.monitored(rank) / "missing.csv").exists()
 
 
-@pytest.mark.parametrize("has_debugger", [False, True])
-def test_collectives_are_merged_and_waited_ones_are_read_at_the_wait(rig, has_debugger):
+@pytest.mark.parametrize("debugger", ["", "before", "after"])
+def test_collectives_are_merged_and_waited_ones_are_read_at_the_wait(rig, debugger):
     settings = {"enable": True, "cc_pre_hook": True}
     config = rig.monitor_config(
         cc_distribution=settings, ops=["min", "max", "norm"], module_ranks=[1]
@@ -88,8 +88,10 @@ def test_collectives_are_merged_and_waited_ones_are_read_at_the_wait(rig, has_de
     def body(rank):
         model, optimizer = made()
         early_isend = dist.isend
+        if debugger == "before":
+            PrecisionDebugger(dump_config)
         watch(config, model, optimizer)
-        if has_debugger:
+        if debugger:
             PrecisionDebugger(dump_config).start()
         dist.all_reduce(torch.full((1,), rank + 1.0))
         dist.all_reduce(torch.full((1,), 2.0), async_op=True).wait()
@@ -100,7 +102,7 @@ def test_collectives_are_merged_and_waited_ones_are_read_at_the_wait(rig, has_de
         for work in dist.batch_isend_irecv(pair):
             work.wait()
         optimizer.step()
-        if has_debugger:
+        if debugger:
             PrecisionDebugger.step()
 
     rig.run_ranks(body)
@@ -112,7 +114,7 @@ def test_collectives_are_merged_and_waited_ones_are_read_at_the_wait(rig, has_de
     assert rows["all_reduce.post_0"] == [3, 4, 5]
     assert rows["batch_isend_irecv.post_0"][:2] == [7, 7]
     assert not list(rig.folder.glob("monitor/*-rank0-*"))
-    if has_debugger:
+    if debugger:
         assert rig.records(rank=1)["Distributed.all_reduce.1.forward"]["output"][0]["Max"] == 4
 
 

@@ -18,7 +18,7 @@ import types
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from tensortap._core import bytecode
+from tensortap._core import bytecode, stand_in
 
 if TYPE_CHECKING:
     from tensortap._native import Recorder
@@ -86,7 +86,7 @@ class ApiTable:
     ) -> bool:
         """Make `owner.attribute` an API, if it exists and can be intercepted. The first name given
         to a function is its usual one."""
-        function: Any = getattr(owner, attribute, None)
+        function = stand_in.original(getattr(owner, attribute, None))
         if not isinstance(function, INTERCEPTABLE) and behaviour != Behaviour.CALLS_RECEIVER:
             return False
         api = self._apis.setdefault(id(function), Api(function, behaviour))

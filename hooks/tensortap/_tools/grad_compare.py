@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,7 @@ class GradComparator:
         table[SUMMARY] = summary
 
         folder = Path(output_dir)
-        (folder / "similarities_picture").mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         rows = ([name, *(row.get(step, "") for step in summary)] for name, row in table.items())
         files.write_table(folder / "similarities.csv", [["step", *summary], *rows])
         _plot(table, folder / "similarities_picture")
@@ -95,7 +96,12 @@ def _load(path: Path) -> Any:
 
 
 def _plot(table: Similarities, folder: Path) -> None:
-    figure = files.require("matplotlib.figure", "matplotlib, for the plots,").Figure(figsize=(7, 4))
+    try:
+        figure = files.require("matplotlib.figure", "matplotlib").Figure(figsize=(7, 4))
+    except UsageError as error:
+        print(f"tensortap: No plots were drawn. {error}", file=sys.stderr)
+        return
+    folder.mkdir(exist_ok=True)
     axes = figure.add_subplot(xlabel="Step", ylabel="Share of equal signs", ylim=(-0.03, 1.03))
     axes.xaxis.get_major_locator().set_params(integer=True)
     axes.grid(alpha=0.3)

@@ -125,6 +125,7 @@ def test_model_train_records_the_models_network_from_the_step_it_resumes_at(rig)
 
     other = nn.SequentialCell(nn.Tanh(), nn.Dense(4, 2))
     model = ms.Model(other, nn.MSELoss(), nn.SGD(other.trainable_params()))
+    batches = ms.dataset.NumpySlicesDataset(columns, shuffle=False).batch(2)
     model.train(1, batches, [MsprobeStep(PrecisionDebugger)])
     assert "Cell.0.Tanh.forward.0" in rig.records(6)
 

@@ -13,6 +13,7 @@ from tensortap._checks.kits import Tensor, Undo
 from tensortap._checks.monitor.modules import call_stack
 from tensortap._checks.monitor.sampler import Place, Sampler
 from tensortap._core.apis import Behaviour
+from tensortap._core.stand_in import StandIn
 from tensortap._errors import ConfigError
 
 
@@ -24,23 +25,6 @@ def compile_patterns(settings: dict[str, Any]) -> list[re.Pattern[str]]:
             f"cc_codeline has {error.pattern!r}, which is no regular expression: {error.msg}. "
             "Put a backslash before each bracket that stands for itself."
         ) from None
-
-
-class _StandIn:
-    """Equals its function, since torch checks whether an operation is `isend` or `irecv`."""
-
-    def __init__(self, function: Callable[..., Any], call: Callable[..., Any]) -> None:
-        functools.update_wrapper(self, function)
-        self._function, self._call = function, call
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._call(self._function, args, kwargs)
-
-    def __eq__(self, other: object) -> bool:
-        return getattr(other, "_function", other) is self._function
-
-    def __hash__(self) -> int:
-        return hash(self._function)
 
 
 class CollectiveWatch:
@@ -63,7 +47,7 @@ class CollectiveWatch:
                 if not support.training_kit.may_replace(binding.owner, binding.attribute):
                     continue
                 call = functools.partial(self._call, binding.attribute, returns)
-                stand_in = _StandIn(api.function, support.training_kit.as_hook(call))
+                stand_in = StandIn(api.function, support.training_kit.as_hook(call))
                 undo.append(_replace(binding.owner, binding.attribute, stand_in))
         for kind in support.training_kit.work_types():
             undo.append(_replace(kind, "wait", self._sampling_after(vars(kind)["wait"])))
