@@ -213,7 +213,9 @@ def test_a_file_that_is_no_dump_is_refused(rig, text, words):
 def test_any_tensor_that_torch_saves_is_read_and_a_damaged_file_is_refused(rig):
     chance, path = random.Random(1), rig.folder / "x.pt"
     for _ in range(150):
-        dtype = chance.choice("bfloat16 float16 float32 float64 int8 int64 bool complex64".split())
+        dtype = chance.choice(
+            ["bfloat16", "float16", "float32", "float64", "int8", "int64", "bool", "complex64"]
+        )
         shape = [chance.choice([1, 2, 5, 300]) for _ in range(chance.randrange(3))]
         tensor = (torch.randn(shape) * 9).to(getattr(torch, dtype))
         tensor = tensor.transpose(0, -1)[chance.randrange(2) :] if shape else tensor

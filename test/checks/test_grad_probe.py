@@ -1,5 +1,6 @@
 """The task grad_probe, and the comparison of two of its runs."""
 
+import itertools
 import os
 import zlib
 
@@ -58,7 +59,9 @@ def test_l2_has_intervals_and_signs_and_training_keeps_its_bits(rig, device_path
     assert column(rows, "norm", "param_name") == approx(gradient_norms(model), 1e-5)
     gradient = model.embed.weight.grad
     edges = [-torch.inf, -0.001, 0, 0.001, torch.inf]
-    shares = [((gradient > a) & (gradient <= b)).double().mean() for a, b in zip(edges, edges[1:])]
+    shares = [
+        ((gradient > a) & (gradient <= b)).double().mean() for a, b in itertools.pairwise(edges)
+    ]
     headings = ["(-inf, -0.001]", "(-0.001, 0]", "(0, 0.001]", "(0.001, inf)"]
     assert [float(rows[0][heading]) for heading in headings] == shares
     assert float(rows[0]["=0"]) == approx((gradient == 0).double().mean())

@@ -263,7 +263,14 @@ def test_what_msprobe_forgives_gets_a_warning(rig, capfd):
     settings = {"step_interval": 0, "format": "xml", "ops": ["median"], "wg_distributon": True}
     rig.monitor(model, optimizer, {"grad_acc_steps": -1}, **settings, param_distribution=True)
     train(model, optimizer)
-    assert list(rig.rows("param_origin")[0]) == "vpp_stage name step norm shape dtype".split()
+    assert list(rig.rows("param_origin")[0]) == [
+        "vpp_stage",
+        "name",
+        "step",
+        "norm",
+        "shape",
+        "dtype",
+    ]
     warnings = capfd.readouterr().err
     for words in ("taken as 1", "taken as csv", '"median" is dropped', 'mean "wg_distribution"'):
         assert words in warnings

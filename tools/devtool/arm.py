@@ -68,8 +68,8 @@ class _Builder:
         main = self._folder / "main.o"
         program = self.link(label, [main, *paths, "-Wl,--as-needed", *abseil, "-lz"])
         say(f"running {label} under QEMU")
-        emulator = [self._tools / "bin/qemu-aarch64", "-L", self._tools / _TRIPLE / "sysroot"]
-        return subprocess.run([*emulator, program], check=False).returncode == 0
+        emulator = [f"{self._tools}/bin/qemu-aarch64", "-L", f"{self._tools}/{_TRIPLE}/sysroot"]
+        return subprocess.run([*emulator, str(program)], check=False).returncode == 0
 
     def _prepare(self, folder: Path) -> None:
         """Presents Catch2's single header under the names that its version 3 has."""

@@ -68,11 +68,9 @@ class Project:
         command = flags.expand(target.cmd, target, locate, variables)
         script = self._folder / "scripts" / name
         _write_if_changed(script, f"set -euo pipefail\ncd {self._folder}/checkout\n{command}\n")
-        yield _call(
-            "add_custom_command",
-            *("OUTPUT", *outputs, "COMMAND", "bash", script),
-            *("DEPENDS", script, *map(self.file, target.inputs), "VERBATIM"),
-        )
+        inputs = [script, *map(self.file, target.inputs)]
+        rule = ["OUTPUT", *map(str, outputs), "COMMAND", "bash", str(script), "VERBATIM"]
+        yield _call("add_custom_command", *rule, "DEPENDS", *inputs)
         yield _call("add_custom_target", name, "DEPENDS", *outputs)
 
     def _code(self, target: Target) -> Iterator[str]:
@@ -85,11 +83,11 @@ class Project:
             _write_if_changed(sources[0], "")
         if target.kind == "cc_library":
             yield _call("add_library", name, "STATIC", *sources)
+        elif target.linkshared:
+            yield _call("add_library", name, "MODULE", *sources)
         else:
-            shared = target.linkshared
-            yield _call(
-                *("add_library", name, "MODULE") if shared else ("add_executable", name), *sources
-            )
+            yield _call("add_executable", name, *sources)
+        if target.kind != "cc_library":
             yield from self._linking(target)
         places = (f"{kind}_OUTPUT_DIRECTORY" for kind in ("ARCHIVE", "LIBRARY", "RUNTIME"))
         yield _call(

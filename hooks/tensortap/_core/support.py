@@ -112,7 +112,7 @@ class Support(abc.ABC):
     tensor_kit: TensorKit
     training_kit: TrainingKit
     current_backward_pass: Callable[[], int]  # -1 outside one.
-    at_end_of_backward_pass: Callable[[Callable[[], object]], object]
+    at_end_of_backward_pass: Callable[[Callable[[], None]], object]
 
     def __init__(self) -> None:
         self.apis = ApiTable()

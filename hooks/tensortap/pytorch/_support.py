@@ -149,7 +149,7 @@ class TorchSupport(Support):
             return None
         # It marks the hook with an attribute, which a bound method can't take.
         marked = torch.utils.hooks.unserializable_hook(functools.partial(hook))  # type: ignore[no-untyped-call]
-        handle = tensor.register_hook(marked)
+        handle = tensor.register_hook(marked)  # type: ignore[no-untyped-call]
         return handle.remove  # type: ignore[no-any-return]
 
     def wait_for_device(self) -> None:

@@ -143,7 +143,7 @@ class _WeightWatch:
 
     def __init__(self, hooks: dict[Tensor, _Hook]) -> None:
         self._hooks = hooks
-        self._handles = WeakIdKeyDictionary()
+        self._handles: Any = WeakIdKeyDictionary()
 
     def add(self, weight: Tensor, hook: _Hook) -> None:
         reference = weakref.ref(weight)

@@ -52,8 +52,9 @@ class PerturbationCheck:
         elif self._calls_seen:
             needs = "a float16 or bfloat16" if self._mode == "improve_precision" else "a float"
             warn(
-                f"free_benchmark reran none of {self._calls_seen} selected calls. {self._mode} needs "
-                f"{needs} argument, and the stage backward a backward pass before stop()."
+                f"free_benchmark reran none of {self._calls_seen} selected calls. "
+                f"{self._mode} needs {needs} argument, and the stage backward "
+                "a backward pass before stop()."
             )
 
     def _begin(

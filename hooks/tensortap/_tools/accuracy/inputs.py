@@ -77,7 +77,7 @@ class Inputs:
             values = self._between(*_finite_range(described), count)
             self._put_non_finite_back(values, described)
             return values
-        values = self.random.integers(int(low), int(high), count, dtype, endpoint=True)  # type: ignore[call-overload]
+        values = self.random.integers(int(low), int(high), count, dtype, endpoint=True)
         values[0], values[-1] = int(low), int(high)
         return values  # type: ignore[no-any-return,unused-ignore]
 

@@ -49,11 +49,25 @@ class Metrics(NamedTuple):
 
 
 HEADINGS = Metrics._make(
-    (
-        "余弦相似度 最大绝对误差 双百指标 双千指标 双万指标 二进制一致错误率 误差均衡性 均方根误差 "
-        "小值域错误占比 相对误差最大值 相对误差平均值 inf/nan错误率 相对误差错误率 绝对误差错误率 "
-        "ULP误差最大值 ULP误差平均值 ULP误差大于阈值占比"
-    ).split()
+    [
+        "余弦相似度",
+        "最大绝对误差",
+        "双百指标",
+        "双千指标",
+        "双万指标",
+        "二进制一致错误率",
+        "误差均衡性",
+        "均方根误差",
+        "小值域错误占比",
+        "相对误差最大值",
+        "相对误差平均值",
+        "inf/nan错误率",
+        "相对误差错误率",
+        "绝对误差错误率",
+        "ULP误差最大值",
+        "ULP误差平均值",
+        "ULP误差大于阈值占比",
+    ]
 )
 
 
@@ -83,7 +97,9 @@ def measure(reference: Array, tested: Array) -> Metrics:
     return Metrics(
         _cosine(want, got),
         largest(error),
-        *(1 - _mean(relative >= limit) for limit in (1e-2, 1e-3, 1e-4)),
+        1 - _mean(relative >= 1e-2),
+        1 - _mean(relative >= 1e-3),
+        1 - _mean(relative >= 1e-4),
         1 - _mean(is_same),
         abs(_mean(np.sign(got - want))),
         math.sqrt(_mean(error[~is_small] ** 2)),

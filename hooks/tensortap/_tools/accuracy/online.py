@@ -63,7 +63,7 @@ def _await_address(daemon: subprocess.Popen[str], log: Path) -> str:
 
 
 def finished_steps(folder: Path, ranks: set[int], deletes: bool) -> Iterator[tuple[int, int, Path]]:
-    """Yield each step's number, rank and dump.json, until those ranks have come and all have left."""
+    """Yield each step's number, rank and dump.json, until those ranks have come and all left."""
     seen: set[Path] = set()
     heard: set[int] = set()
     while True:

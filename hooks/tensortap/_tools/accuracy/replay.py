@@ -154,8 +154,10 @@ class Replay:
                     continue
                 is_next = bool(recorded) and recorded[0].values.size == output.values.size
                 shape = output.values.shape
-                values = (
-                    recorded.pop(0).values if is_next else self._inputs.random.normal(size=shape)
+                values: Any = (
+                    recorded.pop(0).values
+                    if is_next
+                    else self._inputs.random.standard_normal(shape)
                 )
                 self.upstream.append(
                     Array(rounded(values, output.dtype).reshape(shape), output.dtype)

@@ -170,5 +170,6 @@ def write(stem: Path, call: DumpedCall, runner: Runner, case: Case) -> None:
         for at, array in enumerate(group)
         if array is not None
     }
-    np.savez(f"{stem}.npz", **spell.arrays, **arrays)
+    named: dict[str, Any] = spell.arrays | arrays
+    np.savez(f"{stem}.npz", **named)
     Path(f"{stem}.py").write_text(head + body + _TAIL)

@@ -45,8 +45,16 @@ _HEADINGS = (
     "API Name",
     *(name + end for _, name, _ in _RATIO_LIMITS for end in ("比值", "判定结果")),
     *(name + end for _, name in _ABSOLUTE_SHARES for end in ("错误率", "判定结果")),
-    *"二进制一致错误率 二进制一致错误率判定结果 ULP误差平均值 ULP误差大于阈值占比".split(),
-    *"ULP误差大于阈值占比比值 ULP误差判定结果 双千指标 双千指标判定结果 比对结果 比对算法".split(),
+    "二进制一致错误率",
+    "二进制一致错误率判定结果",
+    "ULP误差平均值",
+    "ULP误差大于阈值占比",
+    "ULP误差大于阈值占比比值",
+    "ULP误差判定结果",
+    "双千指标",
+    "双千指标判定结果",
+    "比对结果",
+    "比对算法",
     "Message",
 )
 Cells = dict[str, object]

@@ -6,6 +6,7 @@ import pickletools
 import re
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,7 @@ def read(folder: Path, name: object, dtype: str, shape: tuple[int, ...]) -> Numb
     if not isinstance(name, str) or not re.fullmatch(r"[^/\0]+\.(pt|npy)", name):
         raise SkipError(f"{name!r} is no name of a tensor file.")
     path = folder / name
+    values: Any
     try:
         if not path.is_file():
             raise ValueError("it is missing")
