@@ -1,5 +1,6 @@
 #include "daemon/checks/alerts.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <utility>
@@ -13,7 +14,7 @@
 namespace tensortap {
 namespace {
 
-constexpr double kMemory = 0.99;
+constexpr double kLeastWeight = 0.01;
 constexpr std::size_t kMaxHistories = 4'000'000;
 constexpr std::size_t kMaxAnomalyBytes = std::size_t{8} << 20;
 constexpr char kAnomalyFile[] = "anomaly.json";
@@ -63,18 +64,20 @@ void AlertRules::Scan(const MonitorRow& row, const std::vector<std::string>& ops
     if (!row.has_value(op)) continue;
     const double value = row.Value(op);
     const double size = std::abs(value);
-    double& history = histories_[absl::StrCat(row.tag, "/", op)];
+    auto& [history, count] = histories_[absl::StrCat(row.tag, "/", op)];
+    const bool has_nan = std::isnan(value) || (op == "nans" && value > 0);
     const bool is_turbulent_op = (op == "norm" || op == "mean") && history != 0;
     for (const Rule& rule : rules_) {
       const bool fires = rule.name == "AnomalyNan"
-                             ? std::isnan(value) || size > rule.threshold
+                             ? has_nan || size > rule.threshold
                              : is_turbulent_op && size > history * (1 + rule.threshold);
       if (!fires || std::exchange(has_fired, true)) continue;
       alerts.push_back(
           {.row = &row, .rule = rule.name, .op = op, .value = value, .history = history});
     }
-    if (std::isfinite(size)) {
-      history = history == 0 ? size : (kMemory * history) + ((1 - kMemory) * size);
+    if (std::isfinite(size) && (size != 0 || count != 0)) {
+      // A plain mean at first, or it would lag behind what grows from zero, as Adam's moments do.
+      history += std::max(1 / ++count, kLeastWeight) * (size - history);
     }
   }
 }

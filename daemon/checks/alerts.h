@@ -39,8 +39,13 @@ class AlertRules {
     double threshold;  // Infinite if there is none.
   };
 
+  struct History {
+    double mean = 0;
+    double count = 0;
+  };
+
   std::vector<Rule> rules_;
-  absl::flat_hash_map<std::string, double> histories_;  // By tag and op.
+  absl::flat_hash_map<std::string, History> histories_;  // By tag and op.
 };
 
 // Whose alerts they are.

@@ -60,11 +60,30 @@ def test_a_healthy_run_raises_nothing_and_an_exploding_layer_is_named_first(rig,
 def test_a_nan_does_not_spoil_the_history(rig):
     model, optimizer = made()
     monitor = rig.monitor(model, optimizer, alert={"rules": RULES, "dump": True})
-    for value in (0, 1, torch.nan, 1, 15, 50):
+    for value in (0, 1, torch.nan, 1, 15, 500):
         monitor.adhoc_check(torch.tensor([float(value)]), "job", "loss")
         optimizer.step()
     found = [(alert["step"], alert["message"].split()[0]) for alert in rig.alerts()]
     assert found == [(2, "AnomalyNan"), (5, "AnomalyTurbulence")]
+
+
+def test_what_grows_steadily_from_zero_is_no_alert(rig):
+    model, optimizer = made()
+    rules = [{"rule_name": "AnomalyTurbulence", "args": {"threshold": 3}}]
+    monitor = rig.monitor(model, optimizer, alert={"rules": rules, "dump": True})
+    for value in (*range(150), 1000):
+        monitor.adhoc_check(torch.tensor([float(value)]), "job", "moment")
+        optimizer.step()
+    assert [alert["step"] for alert in rig.alerts()] == [150]
+
+
+def test_a_count_of_nans_is_an_alert(rig):
+    model, optimizer = made()
+    monitor = rig.monitor(model, optimizer, ops=["nans"], alert={"rules": RULES, "dump": True})
+    for value in (1.0, torch.nan):
+        monitor.adhoc_check(torch.tensor([value]), "job", "loss")
+        optimizer.step()
+    assert [alert["step"] for alert in rig.alerts()] == [1]
 
 
 @pytest.mark.parametrize("is_fused", [False, True])

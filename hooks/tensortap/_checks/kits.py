@@ -175,6 +175,14 @@ class TrainingKit(abc.ABC):
     def edge_to(self, node: Any, slot: int) -> Hashable:
         """Return the same for an entry of a node's `next_functions`."""
 
+    def is_compiled(self, model: Any) -> bool:
+        """Tell whether a compiler runs some of it, and may miss hooks that come later."""
+        return False
+
+    def leave_out_of_copies(self, module: Any, hooks: Sequence[object]) -> Undo:
+        """Keep these hooks of a module's out of its pickles and copies."""
+        return lambda: None
+
     def may_replace(self, owner: object, attribute: str) -> bool:
         """Tell whether the framework still works with a stand-in for this collective."""
         return True

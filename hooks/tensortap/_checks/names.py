@@ -12,6 +12,11 @@ _KEPT_PARTS = (r"layers?\.(.+)", r"embeddings?\.(.+)", r"(final.*)", r"(output.*
 _MAX_WARNINGS = 10
 
 
+def uncompiled(name: str) -> str:
+    """Without what torch.compile's wrapper adds, so that compiled and eager runs line up."""
+    return name.replace("_orig_mod.", "")
+
+
 def squashed(name: str) -> str:
     matches = (re.search(pattern, name) for pattern in _KEPT_PARTS)
     return next((match[1] for match in matches if match), name)

@@ -57,6 +57,12 @@ def _in_both(first: Path, second: Path, prefix: str) -> dict[int, tuple[Path, Pa
             f"{first} and {second} have no {prefix} folder in common. Give two runs of the task "
             "grad_probe, at grad_level L1 or L2, with the same ranks and steps."
         )
+    if lone := ours.keys() ^ theirs.keys():
+        print(
+            f"tensortap: Only one run has {prefix}{min(lone)}, so it is left out"
+            + (f", as are {len(lone) - 1} more." if len(lone) > 1 else "."),
+            file=sys.stderr,
+        )
     return common
 
 

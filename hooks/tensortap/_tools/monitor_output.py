@@ -93,6 +93,8 @@ def csv2tensorboard_by_step(
                 for event in events.values():
                     writer.add_event(event)
             writer.close()
+    if not output.exists():
+        raise UsageError(f'{monitor_path} has no such tables. Only the format "csv" writes them.')
     return output
 
 

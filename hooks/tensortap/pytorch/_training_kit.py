@@ -15,7 +15,9 @@ from torch.utils.hooks import unserializable_hook
 from torch.utils.weak import WeakIdKeyDictionary
 
 from tensortap._checks.kits import OptimizerView, Tensor, TrainingKit, Undo
+from tensortap._checks.names import uncompiled
 from tensortap._errors import UsageError
+from tensortap.pytorch import _uncopied_hooks
 from tensortap.pytorch._optimizer_views import view_of, whole_gradient
 from tensortap.pytorch._tensors import is_dtensor
 
@@ -32,7 +34,7 @@ class TorchTrainingKit(TrainingKit):
         return torch._compile._disable_dynamo(hook)  # type: ignore[no-any-return,unused-ignore]
 
     def named_parameters(self, model: Any) -> Iterator[tuple[str, Tensor]]:
-        return ((name, each) for name, each in model.named_parameters() if each.requires_grad)
+        return ((name, each) for name, each in _parameters(model) if each.requires_grad)
 
     def around_steps(
         self,
@@ -74,7 +76,7 @@ class TorchTrainingKit(TrainingKit):
         chosen: list[weakref.ref[Any]] = []
 
         def sample_now() -> None:
-            gradients = ((name, whole_gradient(each)) for name, each in subject.named_parameters())
+            gradients = ((name, whole_gradient(each)) for name, each in _parameters(subject))
             sample([(name, gradient) for name, gradient in gradients if gradient is not None])
 
         def before_step(optimizer: Any, args: Any, kwargs: Any) -> Any:
@@ -91,7 +93,7 @@ class TorchTrainingKit(TrainingKit):
             return None
 
         register_optimizer_step_pre_hook(self.as_hook(before_step))
-        return [name for name, _ in subject.named_parameters()]
+        return [name for name, _ in _parameters(subject)]
 
     def watch_weight_gradients(
         self, model: Any, hooks: Sequence[tuple[Tensor, _Hook]]
@@ -125,6 +127,15 @@ class TorchTrainingKit(TrainingKit):
 
     def edge_to(self, node: Any, slot: int) -> Hashable:
         return id(node.variable) if hasattr(node, "variable") else (node._sequence_nr(), slot)
+
+    def is_compiled(self, model: Any) -> bool:
+        return any(
+            "_orig_mod" in each._modules or getattr(each, "_compiled_call_impl", None)
+            for each in model.modules()
+        )
+
+    def leave_out_of_copies(self, module: Any, hooks: Sequence[object]) -> Undo:
+        return _uncopied_hooks.leave_out_of_copies(module, hooks)
 
     def may_replace(self, owner: object, attribute: str) -> bool:
         # batch_isend_irecv takes whatever is not this very object for irecv.
@@ -173,6 +184,10 @@ class _WeightWatch:
     def remove(self) -> None:
         for handle in list(self._handles.values()):
             handle.remove()
+
+
+def _parameters(model: Any) -> Iterator[tuple[str, Tensor]]:
+    return ((uncompiled(name), each) for name, each in model.named_parameters())
 
 
 def _accumulated(weight: Tensor | None, gradient: Tensor) -> Tensor:

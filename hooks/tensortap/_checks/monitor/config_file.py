@@ -33,7 +33,10 @@ class ConfigFile:
 
     def connect(self, support: Support) -> tuple[Recorder, dict[str, Any]]:
         """Attach under the file as it is now. With no daemon, the settings are empty."""
-        recorder, _ = connect(self._source, support)
+        try:
+            recorder, _ = connect(self._source, support)
+        except ConfigError as error:
+            raise ConfigError(str(error).replace("`dump_path`", "MONITOR_OUTPUT_DIR")) from None
         settings = check_settings(recorder)
         try:
             if settings:

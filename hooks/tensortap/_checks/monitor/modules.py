@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from tensortap._checks.kits import Tensor, Undo
 from tensortap._checks.monitor.sampler import Place, Sampler
 from tensortap._checks.monitor.targets import Targets
-from tensortap._checks.names import short_names
+from tensortap._checks.names import short_names, uncompiled
 from tensortap._core.graph_nodes import nodes_among
 from tensortap._core.support import Support
 
@@ -52,24 +52,31 @@ class ModuleWatch:
         self._watched: list[_Watched] = []
         for chunk, model in enumerate(models):
             named = self._support.named_modules(model)
-            modules = {each.path: each.module for each in named if each.opaque_because is None}
+            modules = {
+                uncompiled(each.path): each.module for each in named if each.opaque_because is None
+            }
             for path, name in short_names(modules, settings["squash_name"]).items():
                 is_target = targets.select_module(chunk, path, name) or settings["all_xy"]
                 self._watched.append(_Watched(chunk, name, modules[path], is_target))
         self._lacking_stacks = {id(each) for each in self._watched}
 
     def install(self) -> list[Undo]:
-        as_hook = self._support.training_kit.as_hook
+        kit = self._support.training_kit
         wants_all = self._wants_stacks or self._settings["print_struct"]
-        return [
-            self._support.hook_around_body(
-                each.module,
-                as_hook(functools.partial(self._hook, self._before, each)),
-                as_hook(functools.partial(self._hook, self._after, each)),
-            )
-            for each in self._watched
-            if wants_all or self._samples(each)
-        ]
+        undo = []
+        for each in self._watched:
+            if wants_all or self._samples(each):
+                hooks = [
+                    kit.as_hook(functools.partial(self._hook, work, each))
+                    for work in (self._before, self._after)
+                ]
+                undo.append(self._support.hook_around_body(each.module, *hooks))
+                undo.append(kit.leave_out_of_copies(each.module, hooks))
+        return undo
+
+    def passes(self) -> list[int]:
+        """How often each tensor has been sampled in this step."""
+        return list(self._counts.values())
 
     def end_step(self) -> None:
         self._counts.clear()

@@ -11,6 +11,7 @@ from tensortap._checks.kits import OptimizerView, Tensor, Undo
 from tensortap._checks.monitor.sampler import Place, Sampler
 from tensortap._checks.monitor.targets import Targets
 from tensortap._checks.names import short_names
+from tensortap._errors import warn
 
 _HISTOGRAM_BINS = 30
 
@@ -36,13 +37,35 @@ class ParameterWatch:
         self._models = models
         self._micro_steps = micro_steps
         self._arrivals: collections.Counter[int] = collections.Counter()
+        self._targets = targets
+        self._is_duplicate = is_duplicate
         self._watched: list[_Watched] = []
-        for chunk, model in enumerate(models):
-            parameters = dict(sampler.support.training_kit.named_parameters(model))
-            for path, name in short_names(parameters, self._settings["squash_name"]).items():
-                if targets.select_parameter(chunk, path, name):
-                    parameter = parameters[path]
-                    self._watched.append(_Watched(chunk, name, parameter, is_duplicate(parameter)))
+        self._known: set[tuple[int, str]] = set()
+        self._updates = 0
+        self._has_had_moments = False
+        self.take_in_trained()
+
+    def take_in_trained(self) -> bool:
+        """Return whether there were more to watch, as when a layer has been unfrozen."""
+        count = len(self._watched)
+        for chunk, model in enumerate(self._models):
+            parameters = dict(self._sampler.support.training_kit.named_parameters(model))
+            if all((chunk, path) in self._known for path in parameters):
+                continue
+            taken = {each.name for each in self._watched if each.chunk == chunk}
+            for path, short in short_names(parameters, self._settings["squash_name"]).items():
+                name, parameter = path if short in taken else short, parameters[path]
+                is_new = (chunk, path) not in self._known
+                self._known.add((chunk, path))
+                if is_new and self._targets.select_parameter(chunk, path, name):
+                    self._watched.append(
+                        _Watched(chunk, name, parameter, self._is_duplicate(parameter))
+                    )
+        return len(self._watched) > count
+
+    def passes(self) -> list[int]:
+        """How often each parameter has had a gradient in this step."""
+        return list(self._arrivals.values())
 
     def install(self) -> list[Undo]:
         kit = self._sampler.support.training_kit
@@ -68,6 +91,12 @@ class ParameterWatch:
         if settings["mv_distribution"] or settings["mg_direction"] or settings["ur_distribution"]:
             for each in self._watched:
                 self._sample_moments(each, view)
+            if self._updates == 1 and self._watched and not self._has_had_moments:
+                warn(
+                    "the optimizer has no Adam moments, so mv_distribution, mg_direction and "
+                    "ur_distribution have nothing to measure."
+                )
+        self._updates += 1
         self._sample_values("param_origin", view)
 
     def after_update(self, view: OptimizerView, result: object) -> None:
@@ -93,6 +122,7 @@ class ParameterWatch:
 
     def _sample_moments(self, each: _Watched, view: OptimizerView) -> None:
         moments = view.moments(each.parameter)
+        self._has_had_moments |= moments is not None
         if moments is not None and self._settings["mv_distribution"]:
             self._sample("exp_avg", each, moments[0])
             self._sample("exp_avg_sq", each, moments[1])
@@ -106,7 +136,7 @@ class ParameterWatch:
         kit = self._sampler.support.tensor_kit
         with kit.unobserved():
             if moments is None:
-                return kit.scalar(1)
+                return None if self._updates else kit.scalar(1)  # As msprobe's first step has.
             signs = [kit.widened(kit.local(t)).sign().reshape(-1) for t in (gradient, moments[0])]
             return None if 0 in signs[0].shape else ((signs[0] * signs[1]).mean() + 1) / 2
 

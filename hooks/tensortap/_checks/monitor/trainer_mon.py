@@ -155,7 +155,7 @@ class Monitor:
 
     def _before_step(self, view: OptimizerView) -> None:
         if self._watch is not None:
-            self._watch.sampler.run(self._watch.parameters.before_update, view)
+            self._watch.before_update(view)
 
     def _after_step(self, view: OptimizerView, result: object) -> None:
         self._step += 1

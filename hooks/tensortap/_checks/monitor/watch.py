@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tensortap._checks.kits import OptimizerView, Undo
 from tensortap._checks.monitor.collectives import CollectiveWatch
+from tensortap._checks.monitor.micro_batches import MicroBatchCheck
 from tensortap._checks.monitor.modules import ModuleWatch
 from tensortap._checks.monitor.parameters import ParameterWatch
 from tensortap._checks.monitor.sampler import Sampler
@@ -44,10 +45,16 @@ class Watch:
         )
         self._modules = ModuleWatch(sampler, job.models, targets, job.micro_steps)
         self._collectives = CollectiveWatch(sampler)
+        self._micro_batches = MicroBatchCheck(job.micro_steps)
         self._undo: list[Undo] = []
         self._is_due = False
         if self._is_selected:
             targets.warn_of_unmatched()
+            if settings["xy_distribution"] and any(map(kit.is_compiled, job.models)):
+                warn(
+                    "xy_distribution breaks a compiled model's graphs, and misses the modules that "
+                    "were compiled in a step that it skipped. Monitor the model uncompiled."
+                )
 
     @property
     def is_finished(self) -> bool:
@@ -74,8 +81,14 @@ class Watch:
         self.set_on(False)
         self.set_on(was_on)
 
+    def before_update(self, view: OptimizerView) -> None:
+        if self.sampler.run(self.parameters.take_in_trained):
+            self.reinstall()
+        self.sampler.run(self.parameters.before_update, view)
+
     def end_step(self, view: OptimizerView, result: object) -> str | None:
         """Return why training is to end, if the config asks for that."""
+        self._micro_batches.end_step(self.parameters.passes() or self._modules.passes())
         self.sampler.run(self.parameters.after_update, view, result)
         self.sampler.run(self._modules.end_step)
         self._collectives.end_step()

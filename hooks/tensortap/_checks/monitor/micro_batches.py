@@ -1,0 +1,31 @@
+"""Notices that `grad_acc_steps` is not the number of micro-batches in a step."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Sequence
+
+from tensortap._errors import warn
+
+# A step that a loss scaler skips adds its passes to the next, but not this often in a row.
+_STEPS_TO_BE_SURE = 3
+
+
+class MicroBatchCheck:
+    def __init__(self, declared: int) -> None:
+        self._declared = declared
+        self._steps_off = 0
+        self._has_warned = False
+
+    def end_step(self, passes: Sequence[int]) -> None:
+        """`passes` has a count for each tensor. Some are shared or unused, so the commonest holds."""
+        if self._has_warned or not passes:
+            return
+        seen = statistics.mode(passes)
+        self._steps_off = 0 if seen == self._declared else self._steps_off + 1
+        if seen % self._declared or self._steps_off == _STEPS_TO_BE_SURE:
+            self._has_warned = True
+            warn(
+                f"a step had {seen} micro-batches, but the monitor's grad_acc_steps is "
+                f"{self._declared}, so some rows are missing. Give set_monitor the right number."
+            )
