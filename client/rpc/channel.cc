@@ -34,7 +34,8 @@ std::string Variable(const char* name) {
 
 // What gRPC says, and what we say for it.
 constexpr std::pair<std::string_view, std::string_view> kCauses[] = {
-    {"Connection refused", "Nothing listens there. Start tensortapd with --listen."},
+    {"Connection refused",
+     "Nothing listens there. Start tensortapd with --listen, or the checker of online_run_ut."},
     {"errors resolving", "The name doesn't resolve. Check its spelling."},
     {"DNS resolution failed", "The name doesn't resolve. Check its spelling."},
     {"unreachable", "There is no route to it."},

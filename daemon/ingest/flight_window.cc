@@ -6,6 +6,8 @@
 namespace tensortap {
 namespace {
 
+constexpr std::uint64_t kBytesBeyondJournal = 2048;  // The manifest, and the files' headers.
+
 std::uint64_t BytesOf(const FlightWindow::Step& step) {
   return step.recorder == nullptr ? 0 : step.recorder->output().journal().memory_bytes();
 }
@@ -24,6 +26,20 @@ std::string FlightWindow::Trim(const v1::Config::Flight& limits, std::uint64_t o
     steps_.pop_front();
   }
   return spare;
+}
+
+std::size_t FlightWindow::CountFitting(std::uint64_t room, std::size_t more) const {
+  std::size_t count = 0;
+  std::uint64_t total = 0;
+  std::uint64_t largest = 0;
+  for (auto step = steps_.rbegin(); step != steps_.rend(); ++step, ++count) {
+    if (step->recorder == nullptr) continue;
+    const std::uint64_t bytes = step->recorder->output().journal().size() + kBytesBeyondJournal;
+    total += bytes;
+    largest = std::max(largest, bytes);
+    if (total + (more * largest) > room) break;
+  }
+  return count;
 }
 
 std::uint32_t FlightWindow::steps_held() const {

@@ -35,11 +35,11 @@ class FlightWindow {
   // of them, if any, for the next journal.
   std::string Trim(const v1::Config::Flight& limits, std::uint64_t open_bytes);
 
-  // Oldest first. 0 gives all.
-  auto Newest(std::size_t count) {
-    return std::views::drop(steps_,
-                            count == 0 || count > steps_.size() ? 0 : steps_.size() - count);
-  }
+  // Oldest first. `count` is at most size().
+  auto Newest(std::size_t count) { return std::views::drop(steps_, steps_.size() - count); }
+  [[nodiscard]] std::size_t size() const { return steps_.size(); }
+  // How many of the newest would fit in files of `room` bytes, beside `more` like the largest.
+  [[nodiscard]] std::size_t CountFitting(std::uint64_t room, std::size_t more) const;
 
   [[nodiscard]] std::uint32_t steps_held() const;
   [[nodiscard]] std::uint64_t bytes_held() const;

@@ -1,6 +1,7 @@
 #include "daemon/ingest/output_budget.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
@@ -39,7 +40,7 @@ std::string OutputBudget::Notice() const {
   return absl::StrCat("This process's dump has reached --max-bytes, which is ", limits_.max_bytes,
                       limits_.keep_steps == 0
                           ? ", so nothing more is recorded. Raise it, or add --keep-steps."
-                          : ", so steps are cut short. Raise it, or lower --keep-steps.");
+                          : ", so steps are cut short. Raise it to twice a step's size.");
 }
 
 void OutputBudget::Add(const EndedStep& step, const std::function<void()>& keep_alive) {
@@ -58,7 +59,10 @@ void OutputBudget::Add(const EndedStep& step, const std::function<void()>& keep_
   }
   if (limits_.keep_steps == 0) return;
   *saved_.add_steps() = kept;
-  while (std::cmp_greater(saved_.steps_size(), limits_.keep_steps)) {
+  // Old steps also give way to the next one's bytes, or it would be cut for their sake.
+  const std::uint64_t next_bytes = std::ranges::max(saved_.steps(), {}, &KeptStep::bytes).bytes();
+  while (std::cmp_greater(saved_.steps_size(), limits_.keep_steps) ||
+         (saved_.steps_size() > 1 && saved_.bytes() + next_bytes > limits_.max_bytes)) {
     const KeptStep& oldest = saved_.steps(0);
     // A step number that is used again, after its folder was cleared away, may get the same inode.
     const auto same_place = [&](const KeptStep& later) {
@@ -69,6 +73,13 @@ void OutputBudget::Add(const EndedStep& step, const std::function<void()>& keep_
     saved_.set_bytes(saved_.bytes() - std::min(saved_.bytes(), oldest.bytes()));
     saved_.mutable_steps()->DeleteSubrange(0, 1);
   }
+}
+
+std::uint64_t OutputBudget::room() const {
+  if (limits_.max_bytes == 0) return std::numeric_limits<std::uint64_t>::max();
+  if (is_exhausted()) return 0;
+  return limits_.max_bytes -
+         (limits_.keep_steps != 0 ? 0 : std::min(saved_.bytes(), limits_.max_bytes));
 }
 
 void OutputBudget::EndStep() {

@@ -61,6 +61,10 @@ class OutputBudget {
     }
   }
 
+  // What steps that are added whole may take. With --keep-steps, earlier ones make room.
+  [[nodiscard]] std::uint64_t room() const;
+  [[nodiscard]] std::uint64_t keep_steps() const { return limits_.keep_steps; }
+
   // No later step can be written.
   [[nodiscard]] bool is_exhausted() const { return saved_.is_exhausted(); }
 

@@ -108,7 +108,8 @@ class RingSession {
   bool IsWithinBudget(std::uint64_t file_bytes = 0);
   // Whether no step is to be recorded any more, under the current config.
   [[nodiscard]] bool has_finished() const {
-    return run_.tally.at_overflow_limit() || budget_.is_exhausted();
+    // With no room to write, the flight recorder can still raise its alarm.
+    return run_.tally.at_overflow_limit() || (budget_.is_exhausted() && !is_flying());
   }
   [[nodiscard]] bool has_open_step() const { return step_ || interrupted_ || is_checking(); }
   [[nodiscard]] std::function<void()> KeepAlive() const;
@@ -143,6 +144,9 @@ class RingSession {
   }
   [[nodiscard]] bool holds_open_step() const { return step_ && step_->output().is_held(); }
   std::uint64_t BytesToHold(std::int64_t step);
+  // How many of the newest held steps to write, of `wanted`, or all for 0. Older ones give way to
+  // --keep-steps and --max-bytes; `status` tells of the latter.
+  std::size_t StepsToWrite(std::uint32_t wanted, absl::Status& status);
   // It takes step_ if that is still held.
   void HoldEndedStep(const v1::StepSummary& summary);
   void TendFlight();

@@ -15,6 +15,8 @@ using Cause = v1::FlightCause;
 
 constexpr std::size_t kCausesRemembered = 16;
 
+absl::Status NoRoom() { return absl::ResourceExhaustedError("--max-bytes leaves too little room"); }
+
 }  // namespace
 
 std::uint64_t RingSession::BytesToHold(std::int64_t step) {
@@ -106,7 +108,7 @@ v1::FlightWrite RingSession::WriteFlight(const Cause& cause, std::uint32_t last_
     if (written.ok()) write.add_steps(step);
     status.Update(written);
   };
-  for (FlightWindow::Step& step : window_.Newest(last_steps)) {
+  for (FlightWindow::Step& step : window_.Newest(StepsToWrite(last_steps, status))) {
     count(step.number, WriteHeldStep(step, cause));
   }
   if (step_ && is_flying()) count(step_number_, WriteOpenStep(cause));
@@ -129,10 +131,18 @@ v1::FlightWrite RingSession::WriteFlight(const Cause& cause, std::uint32_t last_
   return write;
 }
 
+std::size_t RingSession::StepsToWrite(std::uint32_t wanted, absl::Status& status) {
+  const std::size_t open_steps = step_ && is_flying() ? 1 : 0;
+  std::size_t count = wanted == 0 ? window_.size() : std::min<std::size_t>(wanted, window_.size());
+  if (budget_.keep_steps() != 0) count = std::min(count, budget_.keep_steps() - open_steps);
+  const std::size_t fitting = window_.CountFitting(budget_.room(), open_steps);
+  if (fitting < count) status.Update(NoRoom());
+  return std::min(fitting, count);
+}
+
 absl::Status RingSession::WriteHeldStep(FlightWindow::Step& step, const Cause& cause) {
   if (step.recorder == nullptr) return absl::OkStatus();
-  if (budget_.is_exhausted())
-    return absl::ResourceExhaustedError("the dump has reached --max-bytes");
+  if (budget_.is_exhausted()) return NoRoom();
   StepOutput& output = step.recorder->output();
   absl::Status status = output.Release(CauseAsJson(cause));
   ReportWriteError(status);
@@ -155,6 +165,7 @@ absl::Status RingSession::WriteHeldStep(FlightWindow::Step& step, const Cause& c
 }
 
 absl::Status RingSession::WriteOpenStep(const Cause& cause) {
+  if (budget_.is_exhausted() && holds_open_step()) return NoRoom();
   absl::Status status = PublishStep("");
   status.Update(step_->output().Release(CauseAsJson(cause)));
   ReportWriteError(status);

@@ -172,6 +172,9 @@ Config ReadSettings(const Settings& top, std::string_view file, ConfigFindings& 
                     "dump_path as an argument.");
   }
   AddRanges(top["step"], *config.mutable_steps(), findings);
+  if (config.task() == Config::TASK_FLIGHT && !config.steps().empty()) {
+    findings.Warn(top["step"], "so the flight recorder watches no other step. Leave it out.");
+  }
   AddRanges(top["rank"], *config.mutable_ranks(), findings);
   config.set_async_dump(ReadBoolean(top["async_dump"], findings));
   config.set_enable_dataloader(ReadBoolean(top["enable_dataloader"], findings));

@@ -16,6 +16,7 @@ import pytest
 import torch
 from base_rig import eventually
 from checks_rig import loss_of, made
+from torch import nn
 
 from tensortap._tools.accuracy import tensor_files
 from tensortap._tools.accuracy.calls import read_calls
@@ -51,6 +52,42 @@ def test_sound_kernels_pass(rig, task, dtype):
     failed = [d.name for each in verdicts for d in each.details if d.grade.status != Status.PASS]
     assert [n for n in failed if dtype == torch.float32 or not re.fullmatch(lossy, n)] == []
     assert [each.backward for each in verdicts].count(Status.PASS) > 30
+
+
+@pytest.mark.parametrize("grades_recorded", [False, True])
+def test_calls_under_autocast_are_replayed_in_the_dtype_that_they_ran_in(rig, grades_recorded):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.Flatten(), nn.Linear(288, 4))
+    with rig.debugger(task="tensor", level="L1").record(), torch.autocast("cpu"):
+        nn.functional.cross_entropy(model(torch.randn(4, 3, 8, 8)), torch.arange(4)).backward()
+    options = Options(grades_recorded=grades_recorded)
+    verdicts = {call.bare_name: check(call, options) for call in read_calls(rig.folder / DUMP)}
+    dtypes = dict.fromkeys(("conv2d", "batch_norm", "linear"), "bfloat16")
+    for name, dtype in (dtypes | {"cross_entropy": "float32"}).items():
+        verdict = verdicts[name]
+        assert (verdict.forward, verdict.message) == (Status.PASS, "")
+        assert verdict.details[0].tested_dtype == f"torch.{dtype}"
+
+
+def test_ignored_labels_are_made_up_among_valid_ones(rig):
+    with rig.debugger(level="L1").record():
+        nn.functional.cross_entropy(torch.randn(50, 7), torch.tensor([-100, 6] * 25))
+    (call,) = (each for each in read_calls(rig.folder / DUMP) if "entropy" in each.name)
+    assert check(call, Options()).forward == Status.PASS
+
+
+def test_what_was_not_checked_does_not_pass_for_sound(rig):
+    with rig.debugger(level="L1").record():
+        torch.ones(3).div(torch.tensor([-1.0, 0, 1]))
+    said = rig.command("run_overflow_check", "-api_info", DUMP).stdout
+    assert "Tensor.div.0: The dump has it overflow, and the replay doesn't" in said
+    said = rig.command("run_ut", "-api_info", DUMP, "--recorded", "-o", "out", status=2).stderr
+    assert "No call could be checked" in said and "task tensor" in said
+
+    (result,) = rig.folder.glob("out/*result*")
+    result.write_text(result.read_text().replace("Tensor.div", "Tensor.mul"))
+    said = rig.command("run_ut", "-api_info", DUMP, "-csv_path", result, status=2).stderr
+    assert "Tensor.mul.0, which this dump lacks" in said
 
 
 def test_a_wrong_kernel_is_found_and_its_script_reproduces_it(rig):
@@ -188,7 +225,7 @@ def test_a_dump_is_only_data(rig):
         f"{name}.forward": {"input_args": args, "input_kwargs": {}} for name, args in cases.items()
     }
     (rig.folder / "dump.json").write_text(json.dumps({"data": data}), encoding="utf-8-sig")
-    rig.command("run_ut", "-api_info", "dump.json", "-o", "out")
+    rig.command("run_ut", "-api_info", "dump.json", "-o", "out", status=2)
 
     assert [row["Forward Test Success"] for row in rig.graded().values()] == ["SKIP"] * len(cases)
     assert "'=cmd.0" in rig.graded()

@@ -212,6 +212,16 @@ def test_the_daemons_limits_hold_for_every_trainer_and_deleted_steps_make_room(r
     assert rig.verify() == {f"step{step}/rank": "whole" for step in (27, 28, 29)}
 
 
+def test_old_steps_go_early_to_leave_the_newest_whole(rig):
+    rig.train(steps=2)
+    size = sum(map(len, contents(rig.step(1)).values()))
+    rig.clear()
+
+    limits = {"TENSORTAP_KEEP_STEPS": "9", "TENSORTAP_MAX_BYTES": str(size * 7 // 2)}
+    assert rig.train(variables=limits, steps=12) == []
+    assert rig.verify() == {f"step{step}/rank": "whole" for step in (10, 11)}
+
+
 def test_run_passes_its_limits_on(rig):
     show = "echo $TENSORTAP_MAX_BYTES $TENSORTAP_KEEP_STEPS"
     result = rig.run("tensortap", "run", "--max-bytes", "2G", "--keep-steps", "5", "sh", "-c", show)

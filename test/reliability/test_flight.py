@@ -51,6 +51,25 @@ def test_a_nan_writes_the_window_once_as_an_ordinary_dump(rig):
     assert (cause["kind"], cause["step"], cause["call"]) == ("nan", 7, "Tensor.sqrt.0.forward")
 
 
+def test_the_newest_steps_are_written_within_the_limits_and_it_watches_on(rig):
+    (notice,) = land(fly(rig, variables={"TENSORTAP_KEEP_STEPS": "2"}, events={7: "nan"}))[1]
+    assert "Steps 6 to 7 are in" in notice and written(rig) == [6, 7]
+    size = sum(map(len, contents(rig.step(6)).values()))
+    rig.clear()
+
+    limit = {"TENSORTAP_MAX_BYTES": str(size * 8 // 3)}
+    events = {8: "spike", 14: "inf", 20: "raise"}
+    first, *_, last = land(fly(rig, variables=limit, steps=22, events=events), 1)[1]
+    assert "Steps 7 to 8 are in" in first and "--max-bytes leaves too little room" in first
+    assert [rig.verify()[f"step{step}/rank"] for step in (7, 8)] == ["whole", "whole"]
+    assert "at step 20" in last and "too little room" in last
+
+
+def test_a_list_of_steps_gets_a_warning(rig):
+    flags = ["--task", "flight", "--step", "0-2", "--out", rig.dump]
+    assert "watches no other step" in rig.run("tensortap", "run", *flags, "true").stderr
+
+
 @pytest.mark.parametrize(("event", "level"), [("inf", "L1"), ("spike", "L0"), ("spike", "L1")])
 def test_an_infinity_or_a_spike_sets_it_off(rig, event, level):
     notices = land(fly(rig, level=level, events={8: event}))[1]

@@ -54,9 +54,9 @@ std::string SummariseFlight(const std::vector<ProcessStatus>& processes) {
 
 std::string SummariseRun(const std::vector<ProcessStatus>& processes) {
   if (processes.empty()) {
-    return "Nothing was recorded by this command on this machine. A Python process attaches when "
-           "it first calls a module or cell that has parameters, or steps an optimizer. At level "
-           "L2, "
+    return "Nothing was recorded by this command on this machine, unless its daemon was lost; "
+           "`tensortap verify` then shows what the dump has. A Python process attaches when it "
+           "first calls a module or cell that has parameters, or steps an optimizer. At level L2, "
            "other programs attach at aclInit, or when MindSpore runs a graph.";
   }
   if (std::ranges::any_of(processes, &ProcessStatus::has_flight)) return SummariseFlight(processes);

@@ -27,8 +27,17 @@ class DumpedCall(NamedTuple):
     def bare_name(self) -> str:
         return self.api.partition(".")[2]
 
+    @property
+    def recorded_outputs(self) -> list[dict[str, Any]]:
+        """The descriptions of its tensor results."""
+        described = self.forward.get("output")
+        listed = described if isinstance(described, list) else []
+        return [each for each in listed if isinstance(each, dict) and "shape" in each]
+
 
 def find_dump(path: Path) -> Path:
+    if not path.exists():
+        raise UsageError(f"{path} doesn't exist. Give a dump.json, or a folder that holds one.")
     if not path.is_dir():
         return path
     found = [each for depth in ("", "*/", "*/*/") for each in path.glob(f"{depth}dump.json")]

@@ -54,6 +54,11 @@ class _Run:
             )
         if flags.csv_path:
             tables = Tables.resumed(flags.csv_path, framework)
+            if foreign := tables.done - {call.name for call in found}:
+                raise UsageError(
+                    f"{flags.csv_path} has {min(foreign)}, which this dump lacks. Give the dump "
+                    "that it was begun with, or leave -csv_path out."
+                )
         else:
             tables = Tables.new(_made(flags.out_path), unused_time(flags.out_path), framework)
         try:
@@ -64,6 +69,9 @@ class _Run:
             warn(f"interrupted. To go on, run this again with -csv_path {tables.result}")
             raise
         self._conclude(tables)
+        if tables.tally.counts.keys() == {Status.SKIP}:
+            ((reason, _),) = tables.tally.reasons_for_skips.most_common(1)
+            raise UsageError(f"No call could be checked. The commonest reason is: {reason}")
         return [tables.tally]
 
     def check_job(self) -> list[Tally]:
@@ -108,8 +116,10 @@ class _Run:
             device, known = self._workers.ask(replay.survey, found[0].framework, self._options)
             known |= {call.bare_name for call in found}
             for name in (name for name in (*white, *black) if name not in known):
-                nearest = nearest_names(name, sorted(known))
-                raise UsageError(f'"{name}" in the config is no API. The nearest are: {nearest}.')
+                nearest = nearest_names(name.rpartition(".")[2], sorted(known))
+                raise UsageError(
+                    f'"{name}" in the config is no bare API name. The nearest are: {nearest}.'
+                )
             if device == "cpu" and not (self._flags.recorded or self._settings["is_online"]):
                 warn("there is no NPU or GPU here, so it is the CPU's kernels that are tested.")
         kept = (

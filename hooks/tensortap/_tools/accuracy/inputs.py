@@ -24,6 +24,7 @@ from tensortap._tools.accuracy.values import (
 MAX_ELEMENTS = 1 << 31
 _MAX_DEPTH = 50
 _MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
+_IGNORE_NEGATIVE_LABELS = ("cross_entropy", "nll_loss")  # But only the one that is `ignore_index`.
 _SCALARS = (bool, int, float, str, type(None))
 
 
@@ -78,6 +79,8 @@ class Inputs:
             self._put_non_finite_back(values, described)
             return values
         values = self.random.integers(int(low), int(high), count, dtype, endpoint=True)
+        if self._call.bare_name in _IGNORE_NEGATIVE_LABELS:
+            values = self.random.integers(0, max(int(high), 0), count, dtype, endpoint=True)
         values[0], values[-1] = int(low), int(high)
         return values  # type: ignore[no-any-return,unused-ignore]
 

@@ -27,15 +27,21 @@ def check(call: DumpedCall, options: Options) -> tuple[str, str]:
     """Return a word for the cause, and a sentence."""
     try:
         with np.errstate(all="ignore"):
-            return _find_cause(Replay(call, options))
+            return _find_cause(Replay(call, options), call)
     except UsageError:
         raise
     except Exception as error:  # Any operator may refuse what a dump gives it.
         return "SKIP", describe(error)
 
 
-def _find_cause(replay: Replay) -> tuple[str, str]:
+def _find_cause(replay: Replay, call: DumpedCall) -> tuple[str, str]:
     if not _has_overflow(replay.on_device()):
+        extremes = (each.get(key) for each in call.recorded_outputs for key in ("Min", "Max"))
+        if any(isinstance(each, float) and not np.isfinite(each) for each in extremes):
+            return "unknown", (
+                "The dump has it overflow, and the replay doesn't. Dump with the task tensor, "
+                "and replay on the same kind of device."
+            )
         return "none", "Its results are finite on this device."
     if not _has_overflow(replay.on_cpu(widens=False)):
         return DEVICE_ALONE, "It overflows on the device, and not on the CPU in the same dtype."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Sequence
@@ -89,6 +90,8 @@ class Replay:
         self.arguments = Arguments(*self._inputs.arguments())
         self.upstream: list[Array | None] | None = None
         self._has_backward = call.backward is not None and not options.grades_recorded
+        self._apply_autocast()
+        self._is_mixed = len(self._float_dtypes()) > 1
 
     def on_device(self) -> Results:
         upstream = self._gradients_for if self._has_backward else None
@@ -130,7 +133,30 @@ class Replay:
             self._keep_evidence(reference, tested)
         return Verdict(self._call.name, statuses[0], statuses[1], message, forward + backward)
 
+    def _float_dtypes(self) -> set[str]:
+        return {array.dtype for array in arrays_in(self.arguments)} & FLOATS.keys()
+
+    def _apply_autocast(self) -> None:
+        """A dump has the inputs from before autocast, which shows only in the result's dtype."""
+        recorded = (str(each.get("dtype")) for each in self._call.recorded_outputs)
+        dtype = next(recorded, "").removeprefix("torch.")
+        if dtype not in FLOATS or self._float_dtypes() <= {dtype}:
+            return
+        with contextlib.suppress(RuntimeError):  # It may refuse mixed types.
+            outputs = self.runner.run(self._call.api, self.arguments, None).outputs
+            if not outputs or outputs[0].dtype == dtype:
+                return
+
+        def cast(value: Any) -> Any:
+            if isinstance(value, Array) and value.dtype in FLOATS:
+                return Array(rounded(value.values, dtype), dtype, value.requires_grad)
+            return value
+
+        self.arguments = Arguments(*mapped(self.arguments, cast))
+
     def _wider(self, dtype: str) -> str:
+        if self._is_mixed and dtype in FLOATS:  # Few operators take float32 beside float64.
+            return "float64"
         stays = dtype == "float32" and self._call.bare_name in _NEVER_IN_FLOAT64
         return FLOATS[dtype].wider if dtype in FLOATS and not stays else dtype
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from tensortap._errors import UsageError
+from tensortap._errors import UsageError, warn
 from tensortap._tools import files
 from tensortap._tools.accuracy import metrics
 from tensortap._tools.accuracy.grading import Status, worst
@@ -144,7 +144,8 @@ def _judge(name: str, tested: dict[str, str], trusted: dict[str, str]) -> Cells:
         message = tested["Message"] or "It has no numbers to compare."
         return {"比对结果": Status.ERROR if has_failed else Status.SKIP, "Message": message}
     failed = [key.removesuffix("判定结果") for key, value in cells.items() if value == Status.ERROR]
-    message = f"It fails {', '.join(failed)} of {standard}." if failed else ""
+    english = apply.__name__.strip("_")
+    message = f"It fails the {english} standard, in {', '.join(failed)}." if failed else ""
     return cells | {"比对结果": _verdict(not failed), "比对算法": standard, "Message": message}
 
 
@@ -164,6 +165,8 @@ def compare(tested_path: Path, trusted_path: Path, folder: Path, stamp: str) -> 
         raise UsageError(
             f"{tested_path} and {trusted_path} share no call. Replay one dump on both."
         )
+    if lone := {call_of(name) for name in tested.keys() ^ trusted.keys()}:
+        warn(f"{len(lone)} calls, such as {min(lone)}, have results in only one of the tables.")
     by_call: dict[str, list[str]] = collections.defaultdict(list)
     for name in judged:
         by_call[call_of(name)].append(name)

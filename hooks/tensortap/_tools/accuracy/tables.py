@@ -38,11 +38,14 @@ def call_of(detail_name: str) -> str:
 class Tally:
     def __init__(self) -> None:
         self.counts: collections.Counter[Status] = collections.Counter()
+        self.reasons_for_skips: collections.Counter[str] = collections.Counter()
         self._failures: list[tuple[Status, str, str]] = []
 
     def add(self, verdict: Verdict) -> None:
         status = worst([verdict.forward, verdict.backward])
         self.counts[status] += 1
+        if status == Status.SKIP:
+            self.reasons_for_skips[verdict.message] += 1
         if status in (Status.ERROR, Status.WARNING):
             self._failures.append((status, verdict.name, verdict.message))
 
