@@ -18,6 +18,7 @@ from devtool.console import Command, DevError, say
 _APART = "test/mindspore/pynative"  # These import MindSpore into pytest itself.
 _NOTHING_SELECTED = 5
 _CPP_TEST_SECONDS = 1200
+_TSAN_SUPPRESSIONS = ROOT / "test/tsan_suppressions.txt"
 _IN_PARALLEL = ("--numprocesses=logical", "--maxprocesses=4", "--dist=loadgroup")
 
 
@@ -87,12 +88,13 @@ def run_cpp_tests(folders: Sequence[str] = (), sanitizer: str = "") -> Tally:
             raise DevError(f"there is no C++ test under {folder}. They are in: {known}.")
     labels = [test.label for test in tests if not folders or _is_under(test.package, folders)]
     programs = [] if folders or sanitizer else [each.label for each in build.targets("cc_binary")]
+    variables = {**build.variables, "TSAN_OPTIONS": f"suppressions='{_TSAN_SUPPRESSIONS}'"}
     tally = Tally()
     with build.exclusive():
         all_built = build.try_to_build([*labels, *programs], keep_going=True)
         for label in labels:
             if all_built or build.try_to_build([label]):
-                result = run_catch2([build.file(label)], build.variables, _CPP_TEST_SECONDS)
+                result = run_catch2([build.file(label)], variables, _CPP_TEST_SECONDS)
                 say(f"{label}: {result}")
                 tally += result
             else:
