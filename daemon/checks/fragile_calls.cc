@@ -57,7 +57,7 @@ bool FragileCalls::Add(const CheckRow& row) {
 
 absl::Status FragileCalls::Write(const Folder& folder, Notices& notices) {
   if (lines_.size() == written_bytes_) return absl::OkStatus();
-  const absl::Status status = WriteWholeFile(
+  absl::Status status = WriteWholeFile(
       folder, kFileName,
       absl::StrCat(kByteOrderMark,
                    "rank,pert_mode,stage,step,api_name,max_rel,dtype,shape,output_index\n",

@@ -166,7 +166,8 @@ void MonitorSink::RaiseAlerts(const Gathered& gathered, Outcome& outcome) {
   status_.set_count(status_.count() + alerts.size());
   if (status_.first().empty()) status_.set_first(sentence);
   status_.set_latest(sentence);
-  if (++steps_with_alerts_ <= kStepsAnnounced || std::has_single_bit(steps_with_alerts_)) {
+  ++steps_with_alerts_;
+  if (steps_with_alerts_ <= kStepsAnnounced || std::has_single_bit(steps_with_alerts_)) {
     context().notices.Say(absl::StrCat(
         "Alert: ", sentence,
         alerts.size() == 1 ? "" : absl::StrCat(" That step has ", alerts.size() - 1, " more.")));

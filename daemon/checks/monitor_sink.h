@@ -29,6 +29,11 @@ class MonitorSink final : public CheckSink {
 
   v1::AlertStatus* alerts() override { return &status_; }
 
+ protected:
+  void Begin() override {}
+  void Take(const CheckRow& row) override;
+  void Write(Outcome& outcome) override;
+
  private:
   // What is gathered of the open step.
   struct Gathered {
@@ -39,10 +44,6 @@ class MonitorSink final : public CheckSink {
     bool has_overflowed = false;
     absl::Status opened;
   };
-
-  void Begin() override {}
-  void Take(const CheckRow& row) override;
-  void Write(Outcome& outcome) override;
 
   void Open(const CheckRow& row);
   void AddRow(const CheckRow& row);

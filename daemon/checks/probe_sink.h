@@ -21,11 +21,12 @@ class ProbeSink final : public CheckSink {
 
   TensorFiles* tensors() override { return &signs_; }
 
- private:
+ protected:
   void Begin() override;
   void Take(const CheckRow& row) override;
   void Write(Outcome& outcome) override;
 
+ private:
   void ClaimSigns(std::string_view parameter, std::uint64_t payload);
 
   const std::string level_;

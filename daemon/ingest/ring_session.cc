@@ -40,6 +40,11 @@ bool EndsAnEntry(RecordKind kind) {
          kind == RecordKind::kDebugEntry || kind == RecordKind::kKernelFileBegin;
 }
 
+void CopySightings(const RunTally& tally, v1::ProcessStatus& status) {
+  if (tally.first_non_finite) *status.mutable_first_non_finite() = *tally.first_non_finite;
+  if (tally.first_nan) *status.mutable_first_nan() = *tally.first_nan;
+}
+
 }  // namespace
 
 RingSession::RingSession(ProducerOptions options, const ConfigShelf& configs, RingReader& ring,
@@ -419,8 +424,7 @@ void RingSession::UpdateStatus() {
       status.mutable_flight()->set_bytes_held(window_.bytes_held());
     }
     if (checks_ && checks_->alerts() != nullptr) *status.mutable_alerts() = *checks_->alerts();
-    if (tally.first_non_finite) *status.mutable_first_non_finite() = *tally.first_non_finite;
-    if (tally.first_nan) *status.mutable_first_nan() = *tally.first_nan;
+    CopySightings(tally, status);
   });
 }
 

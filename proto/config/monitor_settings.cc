@@ -50,6 +50,7 @@ std::string ReadTargets(const Setting& setting, ConfigFindings& findings) {
     return JsonListOfTexts(ReadPatterns(setting, findings));
   }
   std::vector<std::string> names;
+  names.reserve(setting.value->items.size());
   for (const JsonValue& member : setting.value->items) names.push_back(member.key);
   return JsonListOfTexts(names);
 }

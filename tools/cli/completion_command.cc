@@ -52,6 +52,7 @@ const Argument* AwaitingValue(const Command& command, std::string_view word) {
 
 std::vector<std::string> Offers(const Command& command, bool wants_flag) {
   std::vector<std::string> offers;
+  offers.reserve(command.subcommands.size());
   for (const Command& subcommand : command.subcommands) offers.push_back(subcommand.name);
   for (const Argument& argument : command.arguments) {
     if (argument.name.starts_with('-') != wants_flag) continue;

@@ -48,12 +48,12 @@ v1::ConfigChange::Words ToWords(const std::vector<std::string>& values) {
 
 std::vector<Argument> ConfigFlags::After(std::vector<Argument> own, bool with_step) {
   const auto add = [&own](const char* name, const char* value_name, auto& value, const char* help,
-                          std::vector<std::string> choices = {}) {
+                          const std::vector<std::string>& choices = {}) {
     own.push_back({.name = name,
                    .help = help,
                    .value = &value,
                    .value_name = value_name,
-                   .choices = std::move(choices)});
+                   .choices = choices});
   };
   add("--config", "FILE", config_, "A config.json. The flags below replace its keys");
   add("--out", "DIR", out_, "Where the dump goes: the config's dump_path");
