@@ -64,6 +64,7 @@ TARGETS = {
     ),
 }
 _SANITIZERS = ("-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all", "-O1", "-g1")
+_PLAIN_TABLES = "-DNDEBUG_SANITIZER"  # Abseil's are shared with code that isn't instrumented.
 
 
 def run(seconds: int, names: Sequence[str]) -> int:
@@ -78,8 +79,8 @@ def run(seconds: int, names: Sequence[str]) -> int:
         variables = {
             **os.environ,
             "TENSORTAP_FUZZ_CORPUS": str(corpus),
-            # Protobuf's own library doesn't keep up the marks that its headers would check.
-            "ASAN_OPTIONS": "detect_container_overflow=0",
+            # Protobuf's and Abseil's libraries don't keep up the marks that their headers set.
+            "ASAN_OPTIONS": "detect_container_overflow=0:allow_user_poisoning=0",
         }
         if os.access("/dev/shm", os.W_OK):
             variables["TMPDIR"] = "/dev/shm"  # Recovery syncs its files.
@@ -99,13 +100,13 @@ def _build(target: _Target, build: Build, folder: Path) -> Path:
     options = [*conda.clang_flags(build.prefix), *header_folders(build)]
 
     def run_clang(unit: Unit, arguments: Sequence[str | Path]) -> None:
-        command = [clang, *options, *unit.flags, "-w", *_SANITIZERS, *arguments]
+        command = [clang, *options, *unit.flags, "-w", *_SANITIZERS, _PLAIN_TABLES, *arguments]
         if subprocess.run(command, cwd=ROOT, env=build.variables, check=False).returncode:
             raise DevError("Clang failed; its errors are above.")
 
     inputs: list[str | Path] = []
     for unit in units:
-        output = folder / f"{store.key_of_files(unit.inputs)}.o"
+        output = folder / f"{store.key_of(_PLAIN_TABLES, store.key_of_files(unit.inputs))}.o"
         inputs.append(output)
         if not output.exists():
             say(f"  {unit.source.relative_to(ROOT)}")
