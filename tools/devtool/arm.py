@@ -68,7 +68,11 @@ class _Builder:
         main = self._folder / "main.o"
         program = self.link(label, [main, *paths, "-Wl,--as-needed", *abseil, "-lz"])
         say(f"running {label} under QEMU")
-        emulator = [f"{self._tools}/bin/qemu-aarch64", "-L", f"{self._tools}/{_TRIPLE}/sysroot"]
+        emulator = [
+            f"{self._tools}/bin/qemu-execve-aarch64",
+            "-L",
+            f"{self._tools}/{_TRIPLE}/sysroot",
+        ]
         return subprocess.run([*emulator, str(program)], check=False).returncode == 0
 
     def _prepare(self, folder: Path) -> None:
