@@ -18,7 +18,7 @@ class MicroBatchCheck:
         self._has_warned = False
 
     def end_step(self, passes: Sequence[int]) -> None:
-        """`passes` has a count for each tensor. Some are shared or unused, so the commonest holds."""
+        """`passes` has a count for each tensor. As some are shared, the commonest holds."""
         if self._has_warned or not passes:
             return
         seen = statistics.mode(passes)

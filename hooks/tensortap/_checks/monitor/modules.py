@@ -63,7 +63,7 @@ class ModuleWatch:
     def install(self) -> list[Undo]:
         kit = self._support.training_kit
         wants_all = self._wants_stacks or self._settings["print_struct"]
-        undo = []
+        undo: list[Undo] = []
         for each in self._watched:
             if wants_all or self._samples(each):
                 hooks = [
