@@ -13,17 +13,25 @@ from typing import Any, Sequence
 
 from devtool import checkout
 from devtool.console import DevError
-from devtool.targets import Graph, Target, absolute_label
+from devtool.targets import Graph, Target, absolute_label, path_of
 
 _KINDS = ("cc_binary", "cc_library", "cc_test", "filegroup", "genrule")
-_LABEL_LISTS = ("additional_linker_inputs", "data", "deps", "srcs", "tools")
-_CODE_FOLDERS = ("client", "daemon", "hooks", "proto", "test", "tools")
+_LABEL_LISTS = (
+    "additional_linker_inputs",
+    "data",
+    "deps",
+    "hdrs",
+    "outs",
+    "srcs",
+    "textual_hdrs",
+    "tools",
+)
 
 
 def read_graph(root: Path, clang_command: str) -> Graph:
     """Every target under `root`, with `clang_command` as the @clang repository's."""
     reader = _Reader(root, clang_command)
-    for file in checkout.files_under(root / name for name in _CODE_FOLDERS):
+    for file in checkout.files_under(root / name for name in (*checkout.PRODUCT_FOLDERS, "test")):
         if file.name == "BUILD.bazel":
             reader.read_package(file)
     return Graph(root, reader.targets, reader.exported)
@@ -90,7 +98,7 @@ class _Reader:
         if label not in self._modules:
             module: dict[str, Any] = {"native": types.SimpleNamespace(**self._rules)}
             module["load"] = functools.partial(self._load, module)
-            _execute(self._root / label[2:].replace(":", "/"), module)
+            _execute(self._root / path_of(label), module)
             self._modules[label] = module
         scope.update({name: self._modules[label][name] for name in names})
 
@@ -115,7 +123,7 @@ class _Reader:
 
     def _rule(self, kind: str, name: str, **given: Any) -> None:
         attributes = {**self._defaults, **given}
-        for key in (*_LABEL_LISTS, "hdrs", "outs", "textual_hdrs"):
+        for key in _LABEL_LISTS:
             attributes[key] = self._labels(attributes.get(key, ()))
         if kind == "cc_test":
             attributes["testonly"] = True

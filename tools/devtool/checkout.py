@@ -15,7 +15,7 @@ PYTHON_PACKAGE = ROOT / "hooks/tensortap"
 # Optional material beside the checkout: conformance scenarios, workloads and sample dumps.
 SHARED = ROOT.parent / "shared"
 
-_PRODUCT_FOLDERS = ("client", "daemon", "hooks", "proto", "tools")
+PRODUCT_FOLDERS = ("client", "daemon", "hooks", "proto", "tools")
 _BUILD_FILES = (".bazelignore", ".bazelrc", "BUILD.bazel", "WORKSPACE", "environment.yml")
 
 
@@ -33,7 +33,7 @@ def files_under(paths: Iterable[Path]) -> list[Path]:
 
 def product_files() -> list[Path]:
     """Everything that the product is built from."""
-    return files_under(ROOT / name for name in _PRODUCT_FOLDERS + _BUILD_FILES)
+    return files_under(ROOT / name for name in PRODUCT_FOLDERS + _BUILD_FILES)
 
 
 def code_files() -> list[Path]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import statistics
+import collections
 from collections.abc import Sequence
 
 from tensortap._errors import warn
@@ -21,7 +21,7 @@ class MicroBatchCheck:
         """`passes` has a count for each tensor. As some are shared, the commonest holds."""
         if self._has_warned or not passes:
             return
-        seen = statistics.mode(passes)
+        ((seen, _),) = collections.Counter(passes).most_common(1)
         self._steps_off = 0 if seen == self._declared else self._steps_off + 1
         if seen % self._declared or self._steps_off == _STEPS_TO_BE_SURE:
             self._has_warned = True
