@@ -280,6 +280,11 @@ typedef struct tt_tensor_labels {
 /* Measures the tensor now. An unreadable one gets null statistics. */
 void tt_add_tensor(tt_values* values, const tt_tensor* tensor, const tt_tensor_labels* labels);
 
+/* For one that has elements, and is measured already. `checksum` counts if the config wants it. */
+void tt_add_measured_tensor(tt_values* values, const tt_tensor* tensor,
+                            const tt_tensor_labels* labels, const tt_statistics* statistics,
+                            uint32_t checksum);
+
 /* For a tensor being reduced on a device. Pass the id that it returns to tt_resolve_device_tensor
  * once the result is on the host (NULL if it is lost). After a batch of those, and before stopping,
  * call tt_send_device_results. */

@@ -151,6 +151,18 @@ void tt_add_tensor(tt_values* values, const tt_tensor* tensor, const tt_tensor_l
   });
 }
 
+void tt_add_measured_tensor(tt_values* values, const tt_tensor* tensor,
+                            const tt_tensor_labels* labels, const tt_statistics* statistics,
+                            uint32_t checksum) {
+  tensortap::WithBuffer(values, [&](ValueBuffer& buffer) {
+    const bool has_checksum = tensortap::WantsChecksums(*values);
+    tensortap::TensorHead head = tensortap::HeadOf(*labels, has_checksum);
+    if (has_checksum) head.checksum = checksum;
+    const auto copy = std::bit_cast<tensortap::Statistics>(*statistics);
+    buffer.AddTensor(head, tensortap::ViewOf(*tensor), &copy);
+  });
+}
+
 uint64_t tt_add_device_tensor(tt_values* values, const tt_tensor* tensor,
                               const tt_tensor_labels* labels) {
   std::uint64_t id = 0;

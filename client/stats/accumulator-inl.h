@@ -22,6 +22,11 @@
 HWY_BEFORE_NAMESPACE();
 namespace tensortap::stats::HWY_NAMESPACE {
 
+// Where one vector holds a whole chunk, each sum would wait for its last addition. Long rows are
+// then taken several chunks at a time.
+template <typename Real>
+inline constexpr int kChunksPerStep = kParts<Real> == 1 ? 4 : 1;
+
 // PassChoice explains kCareful and the scale. The Add functions leave in their argument what the
 // sketch should take: the scaled element, or zero if it is not finite.
 template <typename Real, bool kCareful>
@@ -32,26 +37,26 @@ class Accumulator {
   explicit HWY_INLINE Accumulator(Real scale) : scale_(hn::Set(kTag, scale)) { StartSums(); }
 
   // `parts` were decoded from the `Stored` elements at `bytes`.
-  template <typename Stored>
-  HWY_INLINE void AddChunk(const std::byte* bytes, V (&parts)[kParts<Real>]) {
-    if constexpr (sizeof(Stored) == 2 && kParts<Real> > 1) {
-      CountZeroHalves(bytes);
+  template <typename Stored, int kCount>
+  HWY_INLINE void AddChunks(const std::byte* bytes, V (&parts)[kCount]) {
+    if constexpr (sizeof(Stored) == 2 && kCount > 1) {
+      CountZeroHalves(bytes, kCount * kLanes<Real>);
     } else {
       for (const V& part : parts) zeros_ = Tally(zeros_, IsZero(part));
     }
     V max = parts[0];
     V min = parts[0];
-    for (int part = 1; part < kParts<Real>; ++part) {
+    for (int part = 1; part < kCount; ++part) {
       max = hn::Max(max, parts[part]);
       min = hn::Min(min, parts[part]);
     }
     max_ = hn::Max(max_, max);
     min_ = hn::Min(min_, min);
-    for (int part = 0; part < kParts<Real>; ++part) {
+    for (int part = 0; part < kCount; ++part) {
       parts[part] = Clean(parts[part]);
       squares_[part] = hn::MulAdd(parts[part], parts[part], squares_[part]);
     }
-    sum_ = hn::Add(sum_, SumOf<kParts<Real>>(parts));
+    sum_ = hn::Add(sum_, SumOf<kCount>(parts));
     CountStep();
   }
 
@@ -94,6 +99,7 @@ class Accumulator {
   static constexpr Real kInfinity = std::numeric_limits<Real>::infinity();
   // No element then passes through more than 16 float additions: an error below 1e-6.
   static constexpr int kStepsPerSpill = 15;
+  static constexpr int kSquareSums = kParts<Real> * kChunksPerStep<Real>;
 
   template <int kCount>
   static HWY_INLINE V SumOf(const V* parts) {
@@ -107,21 +113,32 @@ class Accumulator {
   // In integers, because the floating-point units are the busy ones. Doubling drops the sign.
   static HWY_INLINE hn::Mask<CountTag> IsZero(V elements) {
     const Counts bits = hn::BitCast(kCountTag, elements);
+#if HWY_TARGET <= HWY_AVX3
+    if constexpr (std::is_same_v<Real, float>) {
+      return {_mm512_testn_epi32_mask(bits.raw, _mm512_set1_epi32(INT32_MAX))};
+    }
+#endif
     return hn::Eq(hn::Add(bits, bits), hn::Zero(kCountTag));
   }
 
-  static HWY_INLINE Counts Tally(Counts counts, hn::Mask<CountTag> mask) {
-    return hn::Sub(counts, hn::VecFromMask(kCountTag, mask));
+  template <class Lanes, class Mask>
+  static HWY_INLINE Lanes Tally(Lanes counts, Mask mask) {
+    const hn::DFromV<Lanes> d;
+#if HWY_TARGET <= HWY_AVX3
+    return hn::MaskedAddOr(counts, mask, counts, hn::Set(d, 1));
+#else
+    return hn::Sub(counts, hn::VecFromMask(d, mask));
+#endif
   }
 
   // Twice as many 16-bit floats fit in a vector. Each half of a lane of `zeros_` is then a count.
-  HWY_INLINE void CountZeroHalves(const std::byte* bytes) {
+  HWY_INLINE void CountZeroHalves(const std::byte* bytes, int count) {
     static_assert(kBlockElements < 1 << 15);
     const hn::Repartition<std::int16_t, CountTag> d;
-    for (int first = 0; first < kChunk; first += 2 * kLanes<Real>) {
+    for (int first = 0; first < count; first += 2 * kLanes<Real>) {
       const auto bits = hn::LoadU(d, reinterpret_cast<const std::int16_t*>(bytes) + first);
-      const auto zero = hn::VecFromMask(d, hn::Eq(hn::Add(bits, bits), hn::Zero(d)));
-      zeros_ = hn::BitCast(kCountTag, hn::Sub(hn::BitCast(d, zeros_), zero));
+      const auto zero = hn::Eq(hn::Add(bits, bits), hn::Zero(d));
+      zeros_ = hn::BitCast(kCountTag, Tally(hn::BitCast(d, zeros_), zero));
     }
   }
 
@@ -157,7 +174,7 @@ class Accumulator {
 
   HWY_INLINE void Spill() {
     wide_sum_ = hn::Add(wide_sum_, Widen(sum_));
-    wide_squares_ = hn::Add(wide_squares_, Widen(SumOf<kParts<Real>>(squares_)));
+    wide_squares_ = hn::Add(wide_squares_, Widen(SumOf<kSquareSums>(squares_)));
     StartSums();
   }
 
@@ -174,7 +191,7 @@ class Accumulator {
   V min_ = hn::Set(kTag, kInfinity);
   V peak_ = hn::Zero(kTag);
   V sum_;
-  V squares_[kParts<Real>];
+  V squares_[kSquareSums];
   hn::Vec<WideTag> wide_sum_ = hn::Zero(kWideTag);
   hn::Vec<WideTag> wide_squares_ = hn::Zero(kWideTag);
   Counts zeros_ = hn::Zero(kCountTag);

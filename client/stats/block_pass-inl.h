@@ -40,28 +40,40 @@ HWY_INLINE void Clear(Real* sums, int count) {
   }
 }
 
-// Feeds one row to `accumulator`, and to `sketch` a chunk at a time.
+// Feeds whole chunks to `accumulator` and `sketch`, and moves the pointers past them.
+template <class Format, int kChunks, class Accumulator, class Sketch>
+HWY_INLINE void AddChunks(const std::byte*& data, const float*& signs, Accumulator& accumulator,
+                          Sketch& sketch) {
+  using Real = Format::Real;
+  constexpr int kCount = kChunks * kParts<Real>;
+  constexpr std::ptrdiff_t kPartBytes = kLanes<Real> * sizeof(typename Format::Stored);
+  for (std::ptrdiff_t line = 0; line < kCount * kPartBytes; line += 64) {
+    hwy::Prefetch(data + kPrefetchBytes + line);
+  }
+  Vector<Real> parts[kCount];
+  for (int part = 0; part < kCount; ++part) {
+    parts[part] = LoadElements<Format>(data + (part * kPartBytes));
+  }
+  accumulator.template AddChunks<typename Format::Stored>(data, parts);
+  for (int part = 0; part < kCount; ++part, signs += kLanes<Real>) {
+    sketch.Add(part % kParts<Real>, parts[part], LoadSigns<Real>(signs));
+    if ((part + 1) % kParts<Real> == 0) sketch.NextChunk();
+  }
+  data += kCount * kPartBytes;
+}
+
 template <class Format, class Accumulator, class Sketch>
 HWY_INLINE void AddRow(const std::byte* data, const float* signs, int length,
                        Accumulator& accumulator, Sketch& sketch) {
   using Real = Format::Real;
   constexpr std::ptrdiff_t kWidth = kLanes<Real>;
   constexpr std::ptrdiff_t kPartBytes = kWidth * sizeof(typename Format::Stored);
-  for (int chunks = length / kChunk; chunks > 0;
-       --chunks, signs += kChunk, data += kParts<Real> * kPartBytes) {
-    for (std::ptrdiff_t line = 0; line < kParts<Real> * kPartBytes; line += 64) {
-      hwy::Prefetch(data + kPrefetchBytes + line);
-    }
-    Vector<Real> parts[kParts<Real>];
-    for (int part = 0; part < kParts<Real>; ++part) {
-      parts[part] = LoadElements<Format>(data + (part * kPartBytes));
-    }
-    accumulator.template AddChunk<typename Format::Stored>(data, parts);
-    for (int part = 0; part < kParts<Real>; ++part) {
-      sketch.Add(part, parts[part], LoadSigns<Real>(signs + (part * kWidth)));
-    }
-    sketch.NextChunk();
+  constexpr int kStep = kChunksPerStep<Real>;
+  int chunks = length / kChunk;
+  for (; chunks >= kStep; chunks -= kStep) {
+    AddChunks<Format, kStep>(data, signs, accumulator, sketch);
   }
+  for (; chunks > 0; --chunks) AddChunks<Format, 1>(data, signs, accumulator, sketch);
   const int rest = length & (kChunk - 1);
   if (rest == 0) return;
 #pragma GCC unroll 8

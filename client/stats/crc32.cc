@@ -135,11 +135,47 @@ template <std::uint64_t kDistance>
                        bytes, size);
 }
 
+#define TENSORTAP_WIDEST gnu::target("avx512f,avx2,pclmul,vpclmulqdq")
+
+template <std::uint64_t kDistance>
+[[TENSORTAP_WIDEST]] __m512i FoldWidest(__m512i earlier, __m512i later) {
+  constexpr std::int64_t kFirst = FoldFactor(kDistance);
+  constexpr std::int64_t kSecond = FoldFactor(kDistance - 8);
+  const __m512i factors = _mm512_set4_epi64(kSecond, kFirst, kSecond, kFirst);
+  return later ^ _mm512_clmulepi64_epi128(earlier, factors, 0x00) ^
+         _mm512_clmulepi64_epi128(earlier, factors, 0x11);
+}
+
+[[TENSORTAP_WIDEST]] std::uint32_t AdvanceByWidestHardware(std::uint32_t state,
+                                                           const std::byte* bytes,
+                                                           std::size_t size) {
+  constexpr std::size_t kStep = 256;
+  if (size < 2 * kStep) return AdvanceByWideHardware(state, bytes, size);
+  __m512i lanes[4];
+  for (std::size_t lane = 0; lane < 4; ++lane)
+    lanes[lane] = _mm512_loadu_si512(bytes + (64 * lane));
+  lanes[0] ^= _mm512_set_epi64(0, 0, 0, 0, 0, 0, 0, state);
+  for (bytes += kStep, size -= kStep; size >= kStep; bytes += kStep, size -= kStep) {
+    for (std::size_t lane = 0; lane < 4; ++lane) {
+      __builtin_prefetch(bytes + 2048 + (64 * lane));
+      lanes[lane] = FoldWidest<kStep>(lanes[lane], _mm512_loadu_si512(bytes + (64 * lane)));
+    }
+  }
+  alignas(64) std::byte last[64];
+  _mm512_store_si512(last, FoldWidest<64>(FoldWidest<128>(lanes[0], lanes[2]),
+                                          FoldWidest<128>(lanes[1], lanes[3])));
+  return FinishFolding(Fold<16>(Fold<32>(Load16(last), Load16(last + 32)),
+                                Fold<32>(Load16(last + 16), Load16(last + 48))),
+                       bytes, size);
+}
+
 CrcMethod Detect() {
   __builtin_cpu_init();
   if (!__builtin_cpu_supports("pclmul")) return CrcMethod::kTable;
-  const bool wide = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("vpclmulqdq");
-  return wide ? CrcMethod::kWideHardware : CrcMethod::kHardware;
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("vpclmulqdq")) {
+    return CrcMethod::kHardware;
+  }
+  return __builtin_cpu_supports("avx512f") ? CrcMethod::kWidestHardware : CrcMethod::kWideHardware;
 }
 
 #elif defined(__aarch64__)
@@ -173,6 +209,7 @@ std::uint32_t AdvanceCrc(CrcMethod method, std::uint32_t state, const std::byte*
                          std::size_t size) {
   if (method == CrcMethod::kTable) return AdvanceByTable(state, bytes, size);
 #ifdef __x86_64__
+  if (method == CrcMethod::kWidestHardware) return AdvanceByWidestHardware(state, bytes, size);
   if (method == CrcMethod::kWideHardware) return AdvanceByWideHardware(state, bytes, size);
 #endif
   return AdvanceByHardware(state, bytes, size);

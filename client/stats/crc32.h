@@ -14,8 +14,9 @@ namespace tensortap::stats {
 // A processor that runs one method runs those before it.
 enum class CrcMethod : std::uint8_t {
   kTable,
-  kHardware,      // PCLMULQDQ on x86-64, the CRC instructions on aarch64.
-  kWideHardware,  // VPCLMULQDQ.
+  kHardware,        // PCLMULQDQ on x86-64, the CRC instructions on aarch64.
+  kWideHardware,    // VPCLMULQDQ.
+  kWidestHardware,  // The same, with AVX-512.
 };
 
 // Thread-safe and cheap.

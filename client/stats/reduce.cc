@@ -277,6 +277,11 @@ HWY_INLINE bool ReduceOnePanel(const TensorView& tensor, Statistics& out) {
 
 void ReduceAnyType(const TensorView& tensor, Statistics& out) {
   const ElementType type = tensor.type;
+  // The loops fetch ahead, which leaves out the start: all of a small tensor.
+  const auto bytes = static_cast<std::int64_t>(ElementSize(type)) * tensor.ElementCount();
+  for (std::int64_t line = 0; line < std::min(bytes, kPrefetchBytes); line += 64) {
+    hwy::Prefetch(static_cast<const std::byte*>(tensor.data) + line);
+  }
   if (type == ElementType::kFloat32 && ReduceOnePanel<NativeFormat<float>>(tensor, out)) return;
   if (type == ElementType::kBfloat16 && ReduceOnePanel<Bfloat16Format>(tensor, out)) return;
   if (type == ElementType::kFloat16 && ReduceOnePanel<Float16Format>(tensor, out)) return;

@@ -38,11 +38,23 @@ struct SignWindow {
   bool flipped;
 };
 
+constexpr unsigned FirstWindowStart(unsigned axis_from_last) {
+  return 128 * (axis_from_last / kSignTables);
+}
+
+// A bit for each axis: whether its first segment is flipped, so that it begins with +1.
+inline constexpr std::uint64_t kFirstWindowFlips = [] {
+  std::uint64_t flips = 0;
+  for (unsigned axis = 0; axis < 64; ++axis) {
+    flips |= (SignWord(axis % kSignTables, FirstWindowStart(axis) / 64) & 1) << axis;
+  }
+  return flips;
+}();
+
 constexpr SignWindow WindowOf(unsigned axis_from_last, std::uint64_t segment) {
   if (segment == 0) {
-    const unsigned start = 128 * (axis_from_last / kSignTables);
-    return {.start = start,
-            .flipped = (SignWord(axis_from_last % kSignTables, start / 64) & 1) != 0};
+    return {.start = FirstWindowStart(axis_from_last),
+            .flipped = ((kFirstWindowFlips >> axis_from_last) & 1) != 0};
   }
   const std::uint64_t hash = SplitMix64(4096 + (64 * segment) + axis_from_last);
   return {.start = 16 * static_cast<unsigned>(hash % 64), .flipped = (hash >> 63) != 0};

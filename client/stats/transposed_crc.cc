@@ -143,7 +143,7 @@ std::optional<std::uint32_t> AdvanceTransposedCrc(std::uint32_t state, const Row
                                                   std::int64_t count) {
   const Matrix first = layout.MatrixAt(0);
   const bool has_nine = first.columns == kTileColumns + 1;
-  if (BestCrcMethod() != CrcMethod::kWideHardware || count < kMinElements ||
+  if (BestCrcMethod() < CrcMethod::kWideHardware || count < kMinElements ||
       first.row_stride != kSize || first.rows % kTileRows != 0 ||
       (!has_nine && first.columns < kMinColumns)) {
     return std::nullopt;

@@ -128,6 +128,9 @@ class ThreadedProducer final : public Producer {
       RunErrands();
       // Chasing a producer record by record would cost a journal write for each.
       if (*has_more) continue;
+      if (std::cmp_less(producers_running.load(), Turns::OfThisProcess().cores())) {
+        session_.UseIdleTime();
+      }
       FutexWait(ring_->header().doorbell, doorbell,
                 session_.is_recording() ? RecordingPoll() : kIdlePoll);
     }

@@ -52,6 +52,11 @@ class RingSession {
   // DataLoss: the ring is corrupt, and only Finish may follow.
   absl::Status DrainBatch();
 
+  // For when the ring is empty and a core is free.
+  void UseIdleTime() {
+    if (step_ && is_recording_) step_->output().WarmUp();
+  }
+
   // Writes the open step, and lets go of the dump path and the ring. `fault` is why the ring was
   // given up, if it was.
   void Finish(const absl::Status& fault);

@@ -45,6 +45,8 @@ class Turns {
   // Over the cores that this process may use.
   static Turns& OfThisProcess();
 
+  [[nodiscard]] std::size_t cores() const { return cores_; }
+
  private:
   const std::size_t cores_;
   std::mutex mutex_;

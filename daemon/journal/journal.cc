@@ -16,6 +16,7 @@ constexpr std::string_view kSignature("TTAPJRNL\1\0\0\0", 12);
 constexpr std::size_t kFileHeaderBytes = kSignature.size() + sizeof(std::uint32_t);
 
 constexpr std::size_t kMaxTailBytes = std::size_t{1} << 20;
+constexpr std::size_t kLongerTailBytes = std::size_t{4} << 20;
 constexpr std::size_t kMaxUnwrittenBytes = std::size_t{24} << 20;
 
 struct FrameHeader {
@@ -134,10 +135,11 @@ void Journal::EndFrame() {
 // Once a step has outgrown memory no tail is kept, so that the buffer stays in the processor's
 // cache.
 void Journal::TrimTail() {
-  if (tail_offset_ == 0 && tail_.size() <= kMaxTailBytes) return;
+  const std::size_t limit = keeps_longer_tail_ ? kLongerTailBytes : kMaxTailBytes;
+  if (tail_offset_ == 0 && tail_.size() <= limit) return;
   tail_offset_ = size();
   tail_.clear();
-  if (tail_.capacity() > 2 * kMaxTailBytes) tail_.shrink_to_fit();
+  if (tail_.capacity() > 2 * limit) tail_.shrink_to_fit();
 }
 
 absl::Status Journal::Scan(const std::function<void(const Piece&)>& visit,

@@ -43,6 +43,9 @@ class Journal {
   [[nodiscard]] bool has_outgrown_memory() const { return has_outgrown_memory_; }
   [[nodiscard]] std::uint64_t memory_bytes() const { return tail_.capacity(); }
 
+  // Spares a later Scan some reading, at a cost to Append, whose buffer then leaves the cache.
+  void KeepLongerTail() { keeps_longer_tail_ = true; }
+
   // False if the piece was refused. Between two commits, either all are or none.
   bool Append(const Piece& piece);
 
@@ -80,6 +83,7 @@ class Journal {
   std::uint64_t written_end_ = 0;
   std::uint64_t frames_end_ = 0;
   bool refusing_ = false;
+  bool keeps_longer_tail_ = false;
   std::uint64_t memory_limit_ = 0;
   bool has_outgrown_memory_ = false;
 };

@@ -13,7 +13,11 @@ void JournalIndex::Observe(const Piece& piece, std::uint64_t offset) {
     case PieceKind::kManifest:
       manifest = offset;
       break;
+    case PieceKind::kRecord:
+      record_bytes += piece.text.size();
+      break;
     case PieceKind::kRevision:
+      if (!revisions.contains(piece.key)) record_bytes += piece.text.size();
       revisions[piece.key] = offset;
       break;
     case PieceKind::kOpenCall:
@@ -27,6 +31,7 @@ void JournalIndex::Observe(const Piece& piece, std::uint64_t offset) {
       gradients[piece.key].assign(std::min<std::size_t>(piece.number, piece.text.size()), 0);
       break;
     case PieceKind::kGradient:
+      record_bytes += piece.text.size();
       if (const auto slots = gradients.find(piece.key);
           slots != gradients.end() && piece.number < slots->second.size()) {
         slots->second[piece.number] = offset;
@@ -34,6 +39,12 @@ void JournalIndex::Observe(const Piece& piece, std::uint64_t offset) {
       break;
     case PieceKind::kStack:
       stacks[piece.number] = offset;
+      [[fallthrough]];
+    case PieceKind::kStackMember:
+      stack_bytes += piece.text.size();
+      break;
+    case PieceKind::kParent:
+      parent_bytes += piece.text.size();
       break;
     default:
       break;

@@ -23,6 +23,11 @@ struct JournalIndex {
   // By key and slot; 0 for a slot without a gradient.
   absl::flat_hash_map<std::uint64_t, std::vector<std::uint64_t>> gradients;
   absl::flat_hash_map<std::uint32_t, std::uint64_t> stacks;
+
+  // About the sizes of dump.json, stack.json and construct.json.
+  std::uint64_t record_bytes = 0;
+  std::uint64_t stack_bytes = 0;
+  std::uint64_t parent_bytes = 0;
 };
 
 }  // namespace tensortap

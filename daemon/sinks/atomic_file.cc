@@ -11,10 +11,13 @@
 
 namespace tensortap {
 
-AtomicFile::AtomicFile(const Folder& folder, std::string name)
+AtomicFile::AtomicFile(const Folder& folder, std::string name, WarmFile* warm)
     : folder_(folder),
       summary_{.name = std::move(name)},
       hidden_name_("." + summary_.name + ".new") {
+  if (warm != nullptr) file_ = warm->TakeAs(folder_, hidden_name_);
+  overwrites_ = file_.valid();
+  if (overwrites_) return;
   absl::StatusOr<UniqueFd> file = folder_.OpenFile(hidden_name_, O_WRONLY | O_CREAT | O_EXCL);
   status_ = file.status();
   if (file.ok()) file_ = *std::move(file);
@@ -40,6 +43,11 @@ void AtomicFile::WriteBuffer() {
 
 absl::Status AtomicFile::Finish() {
   WriteBuffer();
+  if (status_.ok() && overwrites_ &&
+      lseek(file_.get(), 0, SEEK_END) != static_cast<off_t>(summary_.bytes) &&
+      ftruncate(file_.get(), static_cast<off_t>(summary_.bytes)) != 0) {
+    status_ = folder_.Error(errno, "write", summary_.name);
+  }
   // A network filesystem may report a failed write only now.
   if (status_.ok() && close(file_.Release()) != 0) {
     status_ = folder_.Error(errno, "write", summary_.name);

@@ -9,6 +9,7 @@
 
 #include "absl/status/status.h"
 #include "daemon/sinks/folder.h"
+#include "daemon/sinks/warm_file.h"
 #include "proto/unique_fd.h"
 
 namespace tensortap {
@@ -30,8 +31,8 @@ inline bool IsUnfinishedFileName(std::string_view name) {
 
 class AtomicFile {
  public:
-  // `folder` must outlive it. Any failure is reported by Finish.
-  AtomicFile(const Folder& folder, std::string name);
+  // `folder` must outlive it. Any failure is reported by Finish. It takes over `warm`, if given.
+  AtomicFile(const Folder& folder, std::string name, WarmFile* warm = nullptr);
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();
@@ -57,6 +58,7 @@ class AtomicFile {
   FileSummary summary_;
   std::string hidden_name_;
   UniqueFd file_;
+  bool overwrites_ = false;
   std::string buffer_;
   absl::Status status_;
 };

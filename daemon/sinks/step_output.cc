@@ -83,7 +83,14 @@ absl::Status StepOutput::Commit() {
   const absl::Status status = journal_.Commit();
   // Publish has already said why there is no file.
   if (status.ok() || !journal_.has_file()) return absl::OkStatus();
+  warm_.GiveUp();  // The journal has the first claim on the disk.
   return {status.code(), absl::StrCat(status.message(), ", in ", folder_->path())};
+}
+
+void StepOutput::WarmUp() {
+  if (!folder_ || is_replaying_) return;
+  journal_.KeepLongerTail();
+  warm_.GrowFor(journal_, *folder_);
 }
 
 absl::Status StepOutput::Publish(Manifest manifest) {
@@ -137,7 +144,7 @@ void StepOutput::JournalManifest(const ManifestDraft& draft, bool step_is_over) 
 absl::Status StepOutput::StitchIfStale() {
   if (stitched_journal_size_ == journal_.size()) return absl::OkStatus();
   absl::StatusOr<StitchedFiles> stitched =
-      Stitch(journal_, *folder_, retired_, options_.keep_alive);
+      Stitch(journal_, *folder_, retired_, options_.keep_alive, /*min_records=*/0, &warm_);
   if (!stitched.ok()) return stitched.status();
   stitched_ = *std::move(stitched);
   stitched_journal_size_ = journal_.size();

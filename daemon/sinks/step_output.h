@@ -78,6 +78,9 @@ class StepOutput {
   // Writes the journal's new pieces to its file.
   absl::Status Commit();
 
+  // For idle moments: shortens the next Publish.
+  void WarmUp();
+
   // Brings the files and the manifest up to date, writing only those that would change. It adds
   // what it knows itself to `manifest`.
   absl::Status Publish(Manifest manifest);
@@ -113,6 +116,7 @@ class StepOutput {
   TensorFiles tensors_;
   InheritedTensors inherited_;
   RetiredFiles retired_;
+  WarmFiles warm_;
   bool is_replaying_;
   std::optional<Manifest> held_manifest_;
   std::string flight_cause_;

@@ -43,9 +43,10 @@ class Stitcher {
   Stitcher(const Journal& journal, const Folder& folder, const std::function<void()>& keep_alive)
       : journal_(journal), index_(journal.index()), folder_(folder), keep_alive_(keep_alive) {}
 
-  absl::StatusOr<StitchedFiles> Run(RetiredFiles& retired, std::uint64_t min_records) {
+  absl::StatusOr<StitchedFiles> Run(RetiredFiles& retired, std::uint64_t min_records,
+                                    WarmFiles& warm) {
     if (!index_.header) return absl::DataLossError("the journal has no header");
-    BeginFiles(Read(*index_.header));
+    BeginFiles(Read(*index_.header), warm);
     status_.Update(journal_.Scan([this](const Piece& piece) { Visit(piece); }, keep_alive_));
     WriteOpenCalls();
     WriteStackGroups();
@@ -69,14 +70,14 @@ class Stitcher {
     std::string names;
   };
 
-  void BeginFiles(const Piece& header) {
+  void BeginFiles(const Piece& header, WarmFiles& warm) {
     const bool is_debug = header.number == kDebugLayout;
-    data_ = &files_.emplace_back(folder_, is_debug ? "debug.json" : "dump.json");
+    data_ = &files_.emplace_back(folder_, is_debug ? "debug.json" : "dump.json", &warm.data);
     data_->Append(absl::StrCat("{", header.text, R"(,"data":{)"));
     if (is_debug) return;
-    stacks_ = &files_.emplace_back(folder_, "stack.json");
+    stacks_ = &files_.emplace_back(folder_, "stack.json", &warm.stacks);
     stacks_->Append("{");
-    parents_ = &files_.emplace_back(folder_, "construct.json");
+    parents_ = &files_.emplace_back(folder_, "construct.json", &warm.parents);
     parents_->Append("{");
   }
 
@@ -217,10 +218,22 @@ class Stitcher {
 
 }  // namespace
 
+void WarmFiles::GrowFor(const Journal& journal, const Folder& folder) {
+  data.GrowTowards(folder, journal.index().record_bytes);
+  stacks.GrowTowards(folder, journal.index().stack_bytes);
+  parents.GrowTowards(folder, journal.index().parent_bytes);
+}
+
+void WarmFiles::GiveUp() {
+  for (WarmFile* file : {&data, &stacks, &parents}) file->GiveUp();
+}
+
 absl::StatusOr<StitchedFiles> Stitch(const Journal& journal, const Folder& folder,
                                      RetiredFiles& retired, const std::function<void()>& keep_alive,
-                                     std::uint64_t min_records) {
-  return Stitcher(journal, folder, keep_alive).Run(retired, min_records);
+                                     std::uint64_t min_records, WarmFiles* warm) {
+  WarmFiles none;
+  return Stitcher(journal, folder, keep_alive)
+      .Run(retired, min_records, warm == nullptr ? none : *warm);
 }
 
 }  // namespace tensortap

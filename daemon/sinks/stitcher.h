@@ -26,12 +26,21 @@ struct StitchedFiles {
   std::vector<RunningCall> running;  // The innermost calls that are still open.
 };
 
+struct WarmFiles {
+  void GrowFor(const Journal& journal, const Folder& folder);
+  void GiveUp();
+
+  WarmFile data;
+  WarmFile stacks;
+  WarmFile parents;
+};
+
 // Writes dump.json, stack.json and construct.json, or debug.json. None is replaced unless all
-// could be written. Calls `keep_alive` often.
+// could be written. Calls `keep_alive` often. They overwrite `warm`, if given.
 // Aborted: they would have fewer than `min_records`.
 absl::StatusOr<StitchedFiles> Stitch(const Journal& journal, const Folder& folder,
                                      RetiredFiles& retired, const std::function<void()>& keep_alive,
-                                     std::uint64_t min_records = 0);
+                                     std::uint64_t min_records = 0, WarmFiles* warm = nullptr);
 
 }  // namespace tensortap
 

@@ -143,7 +143,7 @@ void GraphCallWatch::Walk(GraphNode& start, std::uint64_t inlet_bit) {
     GraphNode& node = *pending.back();
     pending.pop_back();
     bool hooked = node.after != nullptr;
-    const std::vector<GraphEdge>& edges = graph_->EdgesOf(node);
+    const std::span<const GraphEdge> edges = graph_->EdgesOf(node);
     for (std::size_t slot = 0; slot < edges.size(); ++slot) {
       GraphNode* const next = edges[slot].node;
       if (next == nullptr) continue;

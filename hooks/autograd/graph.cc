@@ -48,12 +48,16 @@ std::shared_ptr<NodeWatch> NodeAccess::HookBefore(PyObject* node, std::uint64_t 
 
 std::shared_ptr<NodeWatch> NodeAccess::HookAfter(PyObject* node, std::uint64_t sequence) {
   std::shared_ptr<NodeWatch> watch = NewWatch({.thread = ThreadNumber(), .sequence = sequence});
-  PyRef handle =
-      CallMethod(node, register_hook_,
-                 MakeCallback([&passes = passes_, watch](std::span<PyObject* const> gradients) {
-                   if (gradients.size() == 2) passes.OnNode(*watch, gradients[1], gradients[0]);
-                 }));
-  if (PredatesStep(sequence)) RemoveAtEndOfStep(std::move(handle));
+  const PyRef hook = MakeCallback([&passes = passes_, watch](std::span<PyObject* const> gradients) {
+    if (gradients.size() == 2) passes.OnNode(*watch, gradients[1], gradients[0]);
+  });
+  if (PredatesStep(sequence)) {
+    RemoveAtEndOfStep(CallMethod(node, register_hook_, hook));
+  } else if (hook_for_life_) {
+    hook_for_life_(node, hook);
+  } else {
+    CallMethod(node, register_hook_, hook);
+  }
   return watch;
 }
 
@@ -107,17 +111,18 @@ GraphNode& Graph::NodeFor(PyObject* object) {
   return node;
 }
 
-const std::vector<GraphEdge>& Graph::EdgesOf(GraphNode& node) {
+std::span<const GraphEdge> Graph::EdgesOf(GraphNode& node) {
   if (node.edges) return *node.edges;
   const PyRef pairs = access_.EdgesOf(node.object);
-  std::vector<GraphEdge> edges;
-  edges.reserve(ItemsOf(pairs).size());
-  for (PyObject* pair : ItemsOf(pairs)) {
-    const auto fields = ItemsOf(pair);
-    edges.push_back({.node = fields[0] == Py_None ? nullptr : &NodeFor(fields[0]),
-                     .slot = static_cast<std::size_t>(ToInteger(fields[1]))});
+  const auto items = ItemsOf(pairs);
+  GraphEdge* const edges =
+      std::pmr::polymorphic_allocator<GraphEdge>(&memory_).allocate(items.size());
+  for (std::size_t index = 0; index < items.size(); ++index) {
+    const auto fields = ItemsOf(items[index]);
+    std::construct_at(edges + index, fields[0] == Py_None ? nullptr : &NodeFor(fields[0]),
+                      static_cast<std::size_t>(ToInteger(fields[1])));
   }
-  return node.edges.emplace(std::move(edges));
+  return node.edges.emplace(edges, items.size());
 }
 
 NodeWatch& Graph::WatchAfter(GraphNode& node) {

@@ -9,9 +9,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <memory>
+#include <memory_resource>
 #include <optional>
+#include <span>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -37,7 +40,7 @@ struct GraphEdge {
 struct GraphNode {
   PyRef object;
   std::uint64_t sequence = 0;
-  std::optional<std::vector<GraphEdge>> edges;
+  std::optional<std::span<const GraphEdge>> edges;
   std::shared_ptr<NodeWatch> before;
   std::shared_ptr<NodeWatch> after;
   std::uint64_t last_walk = 0;
@@ -61,6 +64,11 @@ class NodeAccess {
   // For a tensor that has no node. `hook` is for its `register_hook`.
   [[nodiscard]] std::shared_ptr<NodeWatch> MakeLeafHook(PyRef& hook) const;
 
+  // A cheaper way than a node's `register_hook`, for a hook that won't be removed.
+  void set_hook_for_life(std::function<void(PyObject* node, PyObject* hook)> add) {
+    hook_for_life_ = std::move(add);
+  }
+
   // Hooks would pile up on a leaf, or on a node that is used in step after step.
   void RemoveAtEndOfStep(PyRef handle) { lasting_hooks_.push_back(std::move(handle)); }
   void RemoveLastingHooks();
@@ -81,6 +89,7 @@ class NodeAccess {
   PyRef register_prehook_;
   PyRef next_sequence_;
   PyRef node_key_;  // None if the address will do.
+  std::function<void(PyObject*, PyObject*)> hook_for_life_;
   std::vector<PyRef> lasting_hooks_;
 };
 
@@ -90,7 +99,7 @@ class Graph {
 
   // References stay valid as long as the graph.
   GraphNode& NodeFor(PyObject* object);
-  const std::vector<GraphEdge>& EdgesOf(GraphNode& node);
+  std::span<const GraphEdge> EdgesOf(GraphNode& node);
 
   NodeWatch& WatchAfter(GraphNode& node);
   // For the gradients that enter it. The user's own backward function may overwrite those.
@@ -100,7 +109,8 @@ class Graph {
 
  private:
   NodeAccess& access_;
-  std::unordered_map<std::uint64_t, GraphNode> nodes_;
+  std::pmr::monotonic_buffer_resource memory_;  // Nothing is freed before the graph.
+  std::pmr::unordered_map<std::uint64_t, GraphNode> nodes_{&memory_};
   std::uint64_t walks_ = 0;
 };
 

@@ -82,11 +82,8 @@ bool MindSporeTensorReader::ReadMemory(PyObject* tensor, TensorFacts& facts) con
   const PyRef strides = PyRef::Checked(PySequence_Tuple(stride_(tensor)));
   if (view.data == nullptr || ReadIntegers(strides, facts.strides) != view.rank) return false;
 
-  // Sharding frees the storage under live tensors.
-  std::int64_t last = ToInteger(storage_offset_(tensor));
-  for (int axis = 0; axis < view.rank; ++axis) last += (view.shape[axis] - 1) * view.strides[axis];
-  const auto size = static_cast<std::int64_t>(tt_element_size(view.element_type));
-  return (last + 1) * size <= ToInteger(CallMethod(untyped_storage_(tensor), nbytes_));
+  return FitsStorage(view, ToInteger(storage_offset_(tensor)),
+                     ToInteger(CallMethod(untyped_storage_(tensor), nbytes_)));
 }
 
 }  // namespace tensortap

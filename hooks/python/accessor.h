@@ -17,7 +17,8 @@ class Accessor {
     } else if (Py_IS_TYPE(descriptor_.get(), &PyMethodDescr_Type) != 0) {
       const PyMethodDef* method =
           reinterpret_cast<PyMethodDescrObject*>(descriptor_.get())->d_method;
-      if (method->ml_flags == METH_NOARGS) method_ = method->ml_meth;
+      if (method->ml_flags == METH_VARARGS) no_arguments_ = PyRef::Checked(PyTuple_New(0));
+      if (method->ml_flags == METH_NOARGS || no_arguments_ != nullptr) method_ = method->ml_meth;
     }
   }
 
@@ -25,7 +26,7 @@ class Accessor {
   PyRef operator()(PyObject* object) const {
     if (property_ != nullptr) return PyRef::Checked(property_->get(object, property_->closure));
     if (method_ != nullptr)
-      return PyRef::Checked(RunPython([&] { return method_(object, nullptr); }));
+      return PyRef::Checked(RunPython([&] { return method_(object, no_arguments_); }));
     return Call(descriptor_, object);
   }
 
@@ -35,6 +36,7 @@ class Accessor {
   PyRef descriptor_;
   const PyGetSetDef* property_ = nullptr;
   PyCFunction method_ = nullptr;
+  PyRef no_arguments_;
 };
 
 }  // namespace tensortap

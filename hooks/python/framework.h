@@ -30,6 +30,15 @@ struct TensorFacts {
   std::array<std::int64_t, TT_MAX_RANK> origin;
 };
 
+// Whether the elements of a view that has some lie in a storage of that size. No framework checks
+// this, and sharding frees the storage under live tensors.
+inline bool FitsStorage(const tt_tensor& view, std::int64_t offset, std::int64_t storage_bytes) {
+  std::int64_t last = offset;
+  for (int axis = 0; axis < view.rank; ++axis) last += (view.shape[axis] - 1) * view.strides[axis];
+  return (last + 1) * static_cast<std::int64_t>(tt_element_size(view.element_type)) <=
+         storage_bytes;
+}
+
 // Where a tensor's elements lie in its storage.
 struct Geometry {
   std::vector<std::int64_t> shape;

@@ -1,5 +1,6 @@
 #include "hooks/python/recorder.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "hooks/python/thread_state.h"
@@ -191,18 +192,20 @@ void Recorder::Update() {
 }
 
 void Recorder::PatchGroup::Add(Patch& patch) {
-  patches_.insert(&patch);
+  if (std::ranges::find(patches_, &patch) == patches_.end()) patches_.push_back(&patch);
   patch.SetArmed(armed_);
 }
 
 void Recorder::PatchGroup::Remove(Patch& patch) {
-  patches_.erase(&patch);
+  std::erase(patches_, &patch);
   patch.SetArmed(false);
 }
 
 void Recorder::PatchGroup::SetArmed(bool armed) {
   if (std::exchange(armed_, armed) == armed) return;
-  for (Patch* patch : patches_) patch->SetArmed(armed);
+  // By index, since arming may run Python, and another thread may then add one.
+  // NOLINTNEXTLINE(modernize-loop-convert)
+  for (std::size_t index = 0; index < patches_.size(); ++index) patches_[index]->SetArmed(armed);
 }
 
 }  // namespace tensortap

@@ -14,7 +14,7 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <unordered_set>
+#include <vector>
 
 #include "client/tensortap.h"
 #include "hooks/ascend/session_calls.h"
@@ -88,7 +88,7 @@ class Recorder {
     [[nodiscard]] bool armed() const { return armed_; }
 
    private:
-    std::unordered_set<Patch*> patches_;
+    std::vector<Patch*> patches_;
     bool armed_ = false;
   };
 

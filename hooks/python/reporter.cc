@@ -94,6 +94,7 @@ Reporter::InternalScope::InternalScope(Reporter& reporter)
     : reporter_(reporter),
       thread_(ThisThread()),
       was_internal_(std::exchange(thread_.internal, true)) {
+  reporter_.tensors_.host().Forget();
   if (was_internal_) return;
   PyErr_Fetch(&error_type_, &error_value_, &error_traceback_);
   try {
@@ -104,9 +105,12 @@ Reporter::InternalScope::InternalScope(Reporter& reporter)
 }
 
 Reporter::InternalScope::~InternalScope() {
+  reporter_.tensors_.host().Forget();
   if (was_internal_) return;
   reporter_.Guarded([this] { reporter_.tensors_.device_batch().Launch(); });
-  if (isolation_ != nullptr) reporter_.reader_->EndIsolation(std::move(isolation_));
+  if (isolation_ != nullptr) {
+    reporter_.Guarded([this] { reporter_.reader_->EndIsolation(std::move(isolation_)); });
+  }
   thread_.internal = false;
   PyErr_Restore(error_type_, error_value_, error_traceback_);
 }

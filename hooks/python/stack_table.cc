@@ -59,14 +59,30 @@ const StackNode& StackTable::Capture() {
 
 const StackNode& StackTable::Extend(const StackNode& caller, PyFrameObject* frame) {
   const PyRef code = PyRef::Adopt(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
-  const Key key{.caller = &caller, .code = code.get(), .instruction = InstructionOf(frame)};
+  const int instruction = InstructionOf(frame);
+  const auto is_it = [&](const StackNode* node) {
+    return node != nullptr && node->site->code.get() == code.get() &&
+           node->site->instruction == instruction;
+  };
+  const StackNode* const last = caller.last_callee;
+  if (is_it(last)) return *last;
+  const StackNode* next = last == nullptr ? nullptr : last->next_sibling;
+  if (!is_it(next)) next = &FindOrAdd(caller, frame, code, instruction);
+  if (last != nullptr) last->next_sibling = next;
+  caller.last_callee = next;
+  return *next;
+}
+
+const StackNode& StackTable::FindOrAdd(const StackNode& caller, PyFrameObject* frame,
+                                       PyObject* code, int instruction) {
+  const Key key{.caller = &caller, .code = code, .instruction = instruction};
   if (const auto found = nodes_.find(key); found != nodes_.end()) return found->second;
   if (nodes_.size() >= kMaxNodes) {
     PyErr_Format(PyExc_OverflowError, "the program has more than %zu distinct stacks", kMaxNodes);
     throw PythonError();
   }
 
-  CallSite& site = SiteOf(frame, code, key.instruction);
+  CallSite& site = SiteOf(frame, code, instruction);
   const std::uint32_t id = tt_define_stack(session_, site.frame_id, caller.stack_id);
   const bool is_users = site.frame_id != 0 && (site.flags & kFrameIsFrameworks) == 0;
   const StackNode node{.site = &site,
@@ -84,7 +100,7 @@ CallSite& StackTable::SiteOf(PyFrameObject* frame, PyObject* code, int instructi
   const PyRef answer = Call(describe_frame_, reinterpret_cast<PyObject*>(frame));
   const auto fields = ItemsOf(answer);
   enum Field : std::uint8_t { kFile, kLine, kFunction, kSource, kFlags, kRegion };
-  CallSite site{.code = PyRef::Share(code), .names = {}};
+  CallSite site{.code = PyRef::Share(code), .instruction = instruction, .names = {}};
   site.flags = static_cast<std::uint8_t>(ToInteger(fields[kFlags]));
   if (fields[kSource] != Py_None) {
     site.frame_id =

@@ -27,6 +27,7 @@ inline constexpr std::uint8_t kFrameIsFrameworks = 4;
 // One instruction of one code object.
 struct CallSite {
   PyRef code;
+  int instruction = 0;
   std::uint32_t frame_id = 0;
   std::uint32_t region = 0;
   std::uint8_t flags = 0;
@@ -40,6 +41,10 @@ struct StackNode {
   std::uint32_t users_stack_id = 0;  // From the innermost frame outside the framework.
   std::uint32_t region = 0;          // The innermost.
   std::uint8_t flags = 0;            // Of all its frames.
+
+  // A step repeats the last one, so these nearly always spare a search.
+  mutable const StackNode* last_callee = nullptr;
+  mutable const StackNode* next_sibling = nullptr;  // What its caller went on to last time.
 };
 
 class StackTable {
@@ -63,6 +68,8 @@ class StackTable {
   };
 
   const StackNode& Extend(const StackNode& caller, PyFrameObject* frame);
+  const StackNode& FindOrAdd(const StackNode& caller, PyFrameObject* frame, PyObject* code,
+                             int instruction);
   CallSite& SiteOf(PyFrameObject* frame, PyObject* code, int instruction);
 
   tt_session* session_;

@@ -25,6 +25,7 @@ TensorDescriber::TensorDescriber(tt_session* session, TensorReader& reader, PyOb
       inspect_(Attribute(support, "inspect")),
       treat_host_as_device_(Attribute(support, "treat_host_as_device").get() == Py_True),
       saver_(session, reader, support),
+      host_(session),
       device_batch_(session, reader, saver_, support) {}
 
 PyRef TensorDescriber::Add(Description& into, PyObject* tensor, bool may_be_plain,
@@ -58,6 +59,7 @@ PyRef TensorDescriber::Add(Description& into, PyObject* tensor, bool may_be_plai
 }
 
 TensorDescriber::Subject TensorDescriber::Inspect(PyObject* tensor, TensorFacts& facts) {
+  host_.Forget();  // A subclass has code of its own.
   const PyRef inspection = Call(inspect_, tensor);
   const auto fields = ItemsOf(inspection);
   Subject subject;
@@ -110,7 +112,10 @@ void TensorDescriber::Measure(Description& into, const Subject& subject, TensorF
   } else {
     if (payload_due_now != 0) tt_send_payload(session_, payload_due_now, &facts.view);
     if (uninitialised) facts.view.data = nullptr;
-    tt_add_tensor(into.values.get(), &facts.view, &facts.labels);
+    // A shard's sketch depends on its place too.
+    facts.view.data == nullptr || subject.origin != nullptr
+        ? tt_add_tensor(into.values.get(), &facts.view, &facts.labels)
+        : host_.Add(into.values.get(), subject.source, facts);
   }
 
   if (into.evidence != nullptr && facts.labels.payload != 0) {

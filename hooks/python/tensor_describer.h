@@ -10,6 +10,7 @@
 #include "hooks/python/description.h"
 #include "hooks/python/device_batch.h"
 #include "hooks/python/framework.h"
+#include "hooks/python/host_measurer.h"
 #include "hooks/python/py_ref.h"
 #include "hooks/python/tensor_saver.h"
 
@@ -27,6 +28,7 @@ class TensorDescriber {
   PyRef Add(Description& into, PyObject* tensor, bool may_be_plain, Content content);
 
   const TensorSaver& saver() const { return saver_; }
+  HostMeasurer& host() { return host_; }
   DeviceBatch& device_batch() { return device_batch_; }
 
  private:
@@ -46,6 +48,7 @@ class TensorDescriber {
   PyRef inspect_;
   bool treat_host_as_device_;
   TensorSaver saver_;
+  HostMeasurer host_;
   DeviceBatch device_batch_;
 };
 

@@ -113,7 +113,9 @@ void ValueWalker::ForEachTensor(PyObject* value, const std::function<void(PyObje
 
 ValueKind ValueWalker::KindOf(PyObject* value) {
   PyTypeObject* const type = Py_TYPE(value);
-  if (type == last_type_) return last_kind_;
+  for (const auto& [recent, kind] : recent_kinds_) {
+    if (recent == type) return kind;
+  }
   auto found = kinds_.find(type);
   if (found == kinds_.end()) {
     PyRef kept = PyRef::Share(reinterpret_cast<PyObject*>(type));
@@ -121,8 +123,8 @@ ValueKind ValueWalker::KindOf(PyObject* value) {
     if (kinds_.size() >= kMaxKnownTypes) return kind;
     found = kinds_.try_emplace(type, std::move(kept), kind).first;
   }
-  last_type_ = type;
-  return last_kind_ = found->second.second;
+  recent_kinds_[misses_++ % recent_kinds_.size()] = {type, found->second.second};
+  return found->second.second;
 }
 
 void ValueWalker::Visit(Walk& walk, PyObject* value, Place place) {

@@ -7,6 +7,8 @@
 
 #include <Python.h>
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <unordered_map>
@@ -84,8 +86,8 @@ class ValueWalker {
   PyRef spell_;
   PyRef spell_keyword_;
   std::unordered_map<PyTypeObject*, std::pair<PyRef, ValueKind>> kinds_;
-  PyTypeObject* last_type_ = nullptr;
-  ValueKind last_kind_ = ValueKind::kOpaque;
+  std::array<std::pair<PyTypeObject*, ValueKind>, 4> recent_kinds_{};
+  std::size_t misses_ = 0;
 };
 
 }  // namespace tensortap

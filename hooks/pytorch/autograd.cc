@@ -38,9 +38,13 @@ TorchAutograd::TorchAutograd(Reporter& reporter, PyObject* support)
       base_(tensor_type_, "_base"),
       version_(tensor_type_, "_version"),
       dtype_(tensor_type_, "dtype"),
+      tables_(support),
       register_hook_(Attribute(tensor_type_, "register_hook")),
       parameters_(Interned("_parameters")),
-      variable_(Interned("variable")) {}
+      variable_(Interned("variable")) {
+  nodes().set_hook_for_life(
+      [this](PyObject* node, PyObject* hook) { tables_.AddToNode(node, hook); });
+}
 
 void TorchAutograd::WatchApiResult(const tt_call& forward, PyObject* result) {
   const PyRef tensor = LeadingTensor(reporter().walker(), result);
@@ -67,7 +71,13 @@ PyRef TorchAutograd::ParametersOf(PyObject* module) {
 }
 
 void TorchAutograd::WatchTensor(PyObject* tensor, PyObject* hook) {
+  if (tables_.AddToTensor(tensor, hook)) return;
   nodes().RemoveAtEndOfStep(Call(register_hook_, tensor, hook));
+}
+
+void TorchAutograd::EndStep() {
+  tables_.RemoveFromTensors();
+  GraphAutograd::EndStep();
 }
 
 std::optional<ViewOfBase> TorchAutograd::GeometryOf(PyObject* view, PyObject* base) {

@@ -13,6 +13,7 @@
 #include "hooks/python/accessor.h"
 #include "hooks/python/py_ref.h"
 #include "hooks/python/reporter.h"
+#include "hooks/pytorch/hook_tables.h"
 
 namespace tensortap {
 
@@ -31,6 +32,7 @@ class TorchAutograd final : public GraphAutograd {
   PyRef ParametersOf(PyObject* module) override;
   bool RequiresGradient(PyObject* tensor) override { return requires_grad_.IsTrue(tensor); }
   void WatchTensor(PyObject* tensor, PyObject* hook) override;
+  void EndStep() override;
 
   bool HasSlot(PyObject* tensor) override { return RequiresGradient(tensor); }
   PyRef NodeOf(PyObject* tensor) override { return grad_fn_(tensor); }
@@ -50,6 +52,7 @@ class TorchAutograd final : public GraphAutograd {
   Accessor base_;
   Accessor version_;
   Accessor dtype_;
+  HookTables tables_;
   PyRef register_hook_;
   PyRef parameters_;
   PyRef variable_;

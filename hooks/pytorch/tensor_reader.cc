@@ -2,6 +2,7 @@
 
 #include <dlpack/dlpack.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <utility>
 
@@ -28,6 +29,7 @@ bool IsComplex(tt_element_type type) {
 TorchTensorReader::TorchTensorReader(tt_session* session, PyObject* support)
     : tensor_type_(Attribute(support, "tensor_type")),
       dtypes_(session, support),
+      direct_(support),
       exchange_capsule_(Attribute(support, "exchange_api")),
       exchange_(ExchangeApiIn(exchange_capsule_)),
       type_name_(tt_define_name(session, TT_NAME_TEXT, "torch.Tensor")),
@@ -46,7 +48,7 @@ TorchTensorReader::TorchTensorReader(tt_session* session, PyObject* support)
       storage_bytes_(Attribute(support, "storage_type"), "nbytes"),
       guard_type_(Attribute(support, "isolation_guard")),
       enter_guard_(guard_type_, "__enter__"),
-      exit_guard_(Attribute(guard_type_, "__exit__")) {}
+      exit_guard_(guard_type_, "__exit__") {}
 
 bool TorchTensorReader::ReadPlain(PyObject* tensor, TensorFacts& facts) {
   if (PyObject_TypeCheck(tensor, reinterpret_cast<PyTypeObject*>(tensor_type_.get())) == 0)
@@ -69,8 +71,7 @@ PyRef TorchTensorReader::BeginIsolation() {
 }
 
 void TorchTensorReader::EndIsolation(PyRef token) {
-  PyObject* const arguments[] = {token, Py_None, Py_None, Py_None};
-  Py_XDECREF(PyObject_Vectorcall(exit_guard_, arguments, std::size(arguments), nullptr));
+  exit_guard_(token);  // It ignores its arguments.
   spare_guards_.push_back(std::move(token));
 }
 
@@ -84,26 +85,34 @@ std::optional<Geometry> TorchTensorReader::GeometryOf(PyObject* tensor) {
 }
 
 bool TorchTensorReader::ReadOrThrow(PyObject* tensor, TensorFacts& facts) {
-  const DtypeTable::Dtype dtype = dtypes_.Find(dtype_(tensor));
-  const tt_element_type element_type = dtype.element_type;
-  facts.labels = {.type_name = type_name_,
-                  .dtype_name = dtype.name,
-                  .flags = TT_TENSOR_HAS_GRAD_FLAG,
-                  .payload = 0};
-  // A lazily negated or conjugated tensor's memory has the wrong signs.
-  if (element_type == TT_UNKNOWN || is_neg_.IsTrue(tensor) ||
-      (IsComplex(element_type) && is_conj_.IsTrue(tensor))) {
-    return false;
-  }
+  facts.labels = {
+      .type_name = type_name_, .dtype_name = 0, .flags = TT_TENSOR_HAS_GRAD_FLAG, .payload = 0};
   if (requires_grad_.IsTrue(tensor)) facts.labels.flags |= TT_TENSOR_REQUIRES_GRAD;
-
   facts.on_device = !is_cpu_.IsTrue(tensor);
   const bool on_cuda = facts.on_device && is_cuda_.IsTrue(tensor);
   facts.cuda_device = on_cuda ? static_cast<int>(ToInteger(get_device_(tensor))) : -1;
-  ReadLayout(tensor, !facts.on_device || on_cuda, facts);
-  facts.view.element_type = element_type;
-  if (facts.view.rank > TT_MAX_RANK || !FitsStorage(tensor, facts.view)) return false;
+  if (!direct_.Read(tensor, facts) && !ReadCarefully(tensor, !facts.on_device || on_cuda, facts)) {
+    return false;
+  }
   if (facts.on_device) facts.cuda_data = std::exchange(facts.view.data, nullptr);
+  return true;
+}
+
+bool TorchTensorReader::ReadCarefully(PyObject* tensor, bool exchangeable, TensorFacts& facts) {
+  const DtypeTable::Dtype dtype = dtypes_.Find(dtype_(tensor));
+  // A lazily negated or conjugated tensor's memory has the wrong signs.
+  if (dtype.element_type == TT_UNKNOWN || is_neg_.IsTrue(tensor) ||
+      (IsComplex(dtype.element_type) && is_conj_.IsTrue(tensor))) {
+    return false;
+  }
+  ReadLayout(tensor, exchangeable, facts);
+  tt_tensor& view = facts.view;
+  view.element_type = dtype.element_type;
+  facts.labels.dtype_name = dtype.name;
+  if (view.rank > TT_MAX_RANK) return false;
+  if (std::find(view.shape, view.shape + view.rank, 0) != view.shape + view.rank) return true;
+  if (!HasItsMemory(tensor, view)) return false;
+  if (exchangeable) direct_.Learn(tensor, facts);
   return true;
 }
 
@@ -128,19 +137,13 @@ void TorchTensorReader::ReadLayout(PyObject* tensor, bool exchangeable, TensorFa
   ReadIntegers(stride_(tensor), facts.strides);
 }
 
-// Torch checks none of this: FSDP frees the storage under live tensors, and zero and meta tensors
-// have a size but no memory.
-bool TorchTensorReader::FitsStorage(PyObject* tensor, const tt_tensor& view) const {
-  std::int64_t last = 0;
-  for (int axis = 0; axis < view.rank; ++axis) {
-    if (view.shape[axis] == 0) return true;
-    last += (view.shape[axis] - 1) * view.strides[axis];
-  }
+// Zero and meta tensors have a size but no memory.
+bool TorchTensorReader::HasItsMemory(PyObject* tensor, const tt_tensor& view) const {
   const auto size = static_cast<std::int64_t>(tt_element_size(view.element_type));
   const std::int64_t offset = ToInteger(storage_offset_(tensor));
   const auto address = reinterpret_cast<std::intptr_t>(view.data);
   return address != 0 && address != offset * size &&
-         (offset + last + 1) * size <= ToInteger(storage_bytes_(untyped_storage_(tensor)));
+         FitsStorage(view, offset, ToInteger(storage_bytes_(untyped_storage_(tensor))));
 }
 
 }  // namespace tensortap

@@ -13,6 +13,7 @@
 #include "hooks/python/dtype_table.h"
 #include "hooks/python/framework.h"
 #include "hooks/python/py_ref.h"
+#include "hooks/pytorch/direct_reader.h"
 
 struct DLPackExchangeAPI;
 
@@ -31,11 +32,13 @@ class TorchTensorReader final : public TensorReader {
 
  private:
   bool ReadOrThrow(PyObject* tensor, TensorFacts& facts);
+  bool ReadCarefully(PyObject* tensor, bool exchangeable, TensorFacts& facts);
   void ReadLayout(PyObject* tensor, bool exchangeable, TensorFacts& facts) const;
-  [[nodiscard]] bool FitsStorage(PyObject* tensor, const tt_tensor& view) const;
+  [[nodiscard]] bool HasItsMemory(PyObject* tensor, const tt_tensor& view) const;
 
   PyRef tensor_type_;
   DtypeTable dtypes_;
+  DirectReader direct_;
   PyRef exchange_capsule_;
   const DLPackExchangeAPI* exchange_ = nullptr;  // Null in torch before 2.10.
   std::uint32_t type_name_;
@@ -56,7 +59,7 @@ class TorchTensorReader final : public TensorReader {
 
   PyRef guard_type_;
   Accessor enter_guard_;
-  PyRef exit_guard_;
+  Accessor exit_guard_;
   std::vector<PyRef> spare_guards_;
 };
 

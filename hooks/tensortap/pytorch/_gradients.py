@@ -14,6 +14,8 @@ def add(first: Any, second: Any) -> torch.Tensor | None:
     """Return the sum, or None if it is unknown or would need a collective."""
     if first is None:
         return None
+    if type(first) is type(second) is torch.Tensor and _is_ordinary_pass() and not first.is_sparse:
+        return torch.add(first, second)
     if is_dtensor(first) and is_dtensor(second):
         return _add_shards(first, second)
     if is_opaque_wrapper(first) or is_opaque_wrapper(second):
@@ -38,6 +40,11 @@ def of_view(
         if gradient.stride() != base_strides:
             gradient = gradient.new_empty_strided(gradient.shape, base_strides).copy_(gradient)
         return gradient.as_strided(shape, strides, gradient.storage_offset() + offset)
+
+
+def _is_ordinary_pass() -> bool:
+    """Tell that no guard is needed, since entering them costs more than a small sum."""
+    return not torch.is_grad_enabled() and torch._C._len_torch_dispatch_stack() == 0
 
 
 def _add_shards(first: Any, second: Any) -> torch.Tensor | None:

@@ -90,9 +90,11 @@ class TorchSupport(Support):
         self.storage_type = torch.UntypedStorage
         self.element_types = _tensors.ELEMENT_TYPES
         self.exchange_api = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+        self.identify_tensor = _tensors.identify if _tensors.CAN_IDENTIFY else None
         self.isolation_guard = torch._C.DisableTorchFunction
         self.pre_hooks_attribute, self.hooks_attribute = "_forward_pre_hooks", "_forward_hooks"
         self.node_key = None
+        self.make_node_hook_handle = torch.autograd.Function._register_hook
         self.custom_node_type = torch._C._FunctionBase
         self.next_sequence_number = torch._C._autograd._get_sequence_nr
         self.current_backward_pass = torch._C._current_graph_task_id
@@ -129,10 +131,11 @@ class TorchSupport(Support):
 
     def named_modules(self, model: torch.nn.Module) -> Iterator[NamedModule]:
         scripted = None  # The path of the TorchScript module that we are in.
+        script_type = getattr(torch.jit, "ScriptModule", ())
         for path, module in model.named_modules():
             if scripted is not None and path.startswith(scripted):
                 continue
-            if isinstance(module, getattr(torch.jit, "ScriptModule", ())):
+            if isinstance(module, script_type):
                 scripted = path and f"{path}."
                 yield NamedModule(module, path, opaque_because="it is TorchScript")
             # A wrapper of FSDP 1 has no call of its own to show; the module inside it does.

@@ -20,6 +20,7 @@ ELEMENT_TYPES: dict[torch.dtype, int] = {
 # A sparse tensor is described through a dense copy, which must not exhaust the user's memory.
 MAX_DENSE_COPY_BYTES = 256 << 20
 MAX_AXES = 64  # TT_MAX_RANK.
+CAN_IDENTIFY = hasattr(torch._C.DispatchKeySet, "raw_repr")
 
 
 class _UnreadableError(Exception):
@@ -49,6 +50,11 @@ def inspect(value: Any) -> Inspection:
         origin,
         details or None,
     )
+
+
+def identify(tensor: torch.Tensor) -> tuple[int, int]:
+    """Return the address of its implementation, and the bits of its dispatch keys."""
+    return tensor._cdata, torch._C._dispatch_keys(tensor).raw_repr()
 
 
 def is_dtensor(tensor: object) -> bool:

@@ -1,0 +1,27 @@
+#include "hooks/python/host_measurer.h"
+
+namespace tensortap {
+
+void HostMeasurer::Add(tt_values* values, PyObject* tensor, const TensorFacts& facts) {
+  const tt_tensor& view = facts.view;
+  for (std::size_t index = 0; index < count_; ++index) {
+    if (const Measurement& known = known_[index]; known.tensor.get() == tensor) {
+      tt_add_measured_tensor(values, &view, &facts.labels, &known.statistics, known.checksum);
+      return;
+    }
+  }
+  Measurement fresh;
+  if (!tt_compute_statistics(&view, &fresh.statistics)) {
+    tt_add_tensor(values, &view, &facts.labels);
+    return;
+  }
+  if (tt_get_setting(session_, TT_SETTING_CHECKSUMS) != 0) {
+    fresh.checksum = tt_compute_checksum(&view);
+  }
+  tt_add_measured_tensor(values, &view, &facts.labels, &fresh.statistics, fresh.checksum);
+  if (count_ == known_.size()) return;
+  fresh.tensor = PyRef::Share(tensor);
+  known_[count_++] = std::move(fresh);
+}
+
+}  // namespace tensortap
