@@ -5,8 +5,10 @@
 
 namespace tensortap {
 
-std::pair<std::uint64_t, std::shared_ptr<DeviceSlot>> DeviceTickets::NewSlot() {
-  return *unresolved_.emplace(++last_id_, std::make_shared<DeviceSlot>()).first;
+std::shared_ptr<DeviceSlot> DeviceTickets::NewSlot() {
+  auto slot = std::make_shared<DeviceSlot>();
+  slot->id = ++last_id_;
+  return unresolved_[slot->id] = slot;
 }
 
 void DeviceTickets::Resolve(std::uint64_t id, const Statistics* statistics,

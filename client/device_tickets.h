@@ -9,7 +9,6 @@
 #include <deque>
 #include <memory>
 #include <unordered_map>
-#include <utility>
 #include <vector>
 
 #include "client/ring/ring_writer.h"
@@ -19,8 +18,8 @@ namespace tensortap {
 
 class DeviceTickets {
  public:
-  // Returns the id for Resolve, and the slot that will hold the result.
-  std::pair<std::uint64_t, std::shared_ptr<DeviceSlot>> NewSlot();
+  // The slot will hold the result that Resolve is given for its id.
+  std::shared_ptr<DeviceSlot> NewSlot();
   void Resolve(std::uint64_t id, const Statistics* statistics, std::uint32_t checksum);
 
   // The bytes of `values`, with a new ticket for each of its slots.

@@ -217,6 +217,16 @@ size_t tt_element_size(tt_element_type type);
 
 /* False if the tensor is unreadable or has no elements. */
 bool tt_compute_statistics(const tt_tensor* tensor, tt_statistics* statistics);
+
+/* Has threads call `body` on ranges of `grain` or more that cover [begin, end), and waits for them.
+ * It returns 0 if they all ran. */
+typedef int32_t (*tt_parallel_for)(int64_t begin, int64_t end, int64_t grain,
+                                   void (*body)(int64_t begin, int64_t end, void* context),
+                                   void* context);
+/* The same bits as tt_compute_statistics, sooner for a large tensor. `threads` may be NULL. */
+bool tt_compute_statistics_on(tt_parallel_for threads, const tt_tensor* tensor,
+                              tt_statistics* statistics);
+
 uint32_t tt_compute_checksum(const tt_tensor* tensor);
 
 /* The sketch's signs, +1 or -1, for `count` indices from `first`. The last axis is number 0. */
@@ -293,6 +303,12 @@ uint64_t tt_add_device_tensor(tt_values* values, const tt_tensor* tensor,
 void tt_resolve_device_tensor(tt_session* session, uint64_t id, const tt_statistics* statistics,
                               uint32_t checksum);
 void tt_send_device_results(tt_session* session);
+
+/* Like tt_add_values, for work that a device has done again: each device tensor gets a new id, to
+ * be resolved in its turn. `renewed` is told both ids. */
+void tt_add_values_anew(tt_values* values, const tt_values* other,
+                        void (*renewed)(void* context, uint64_t old_id, uint64_t new_id),
+                        void* context);
 
 /* ---- Calls. Report each in four steps: begin, enter, end, exit. Begin and end ask the gate, and
  * ---- set `wanted`; enter and exit send the values that it wants. ---- */

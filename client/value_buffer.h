@@ -21,6 +21,7 @@ namespace tensortap {
 // Statistics that a device has yet to deliver. They get a ticket only when their record is sent,
 // which may be before or after they arrive.
 struct DeviceSlot {
+  std::uint64_t id = 0;
   bool resolved = false;
   std::optional<Statistics> statistics;  // Empty if lost.
   std::uint32_t checksum = 0;
@@ -58,6 +59,7 @@ class ValueBuffer {
   [[nodiscard]] bool has_non_finite() const { return has_non_finite_; }
   [[nodiscard]] std::span<const std::byte> bytes() const { return {data_, size_}; }
   [[nodiscard]] const std::vector<TicketPlace>& ticket_places() const { return ticket_places_; }
+  std::span<TicketPlace> mutable_ticket_places() { return ticket_places_; }
 
  private:
   void AddBytes(const void* bytes, std::size_t count) {

@@ -1,5 +1,6 @@
 // The part of tensortap.h that concerns values and tensors.
 #include <bit>
+#include <memory>
 #include <new>
 #include <utility>
 
@@ -51,6 +52,11 @@ bool WantsChecksums(const tt_values& values) {
   return tt_get_setting(values.session, TT_SETTING_CHECKSUMS) != 0;
 }
 
+// Null once the session is closed.
+std::shared_ptr<DeviceSlot> NewSlot(const tt_values& values) {
+  return WithSession(values.session, [](Session& s) { return s.device_tickets().NewSlot(); });
+}
+
 }  // namespace
 }  // namespace tensortap
 
@@ -62,9 +68,15 @@ size_t tt_element_size(tt_element_type type) {
 }
 
 bool tt_compute_statistics(const tt_tensor* tensor, tt_statistics* statistics) {
+  return tt_compute_statistics_on(nullptr, tensor, statistics);
+}
+
+bool tt_compute_statistics_on(tt_parallel_for threads, const tt_tensor* tensor,
+                              tt_statistics* statistics) {
   const tensortap::TensorView view = tensortap::ViewOf(*tensor);
   if (!tensortap::IsReadable(view) || view.ElementCount() <= 0) return false;
-  *statistics = std::bit_cast<tt_statistics>(tensortap::ComputeStatistics(view));
+  *statistics = std::bit_cast<tt_statistics>(
+      tensortap::ComputeStatistics(view, tensortap::BestInstructionSet(), threads));
   return true;
 }
 
@@ -167,18 +179,32 @@ uint64_t tt_add_device_tensor(tt_values* values, const tt_tensor* tensor,
                               const tt_tensor_labels* labels) {
   std::uint64_t id = 0;
   tensortap::WithBuffer(values, [&](ValueBuffer& buffer) {
-    auto [new_id, slot] = tensortap::WithSession(
-        values->session, [](tensortap::Session& s) { return s.device_tickets().NewSlot(); });
-    id = new_id;
+    std::shared_ptr<tensortap::DeviceSlot> slot = tensortap::NewSlot(*values);
     const tensortap::TensorView view = tensortap::ViewOf(*tensor);
     if (slot == nullptr) {
       buffer.AddTensor(tensortap::HeadOf(*labels, false), view, nullptr);
     } else {
+      id = slot->id;
       buffer.AddDeviceTensor(tensortap::HeadOf(*labels, tensortap::WantsChecksums(*values)), view,
                              std::move(slot));
     }
   });
   return id;
+}
+
+void tt_add_values_anew(tt_values* values, const tt_values* other,
+                        void (*renewed)(void* context, uint64_t old_id, uint64_t new_id),
+                        void* context) {
+  tensortap::WithBuffer(values, [&](ValueBuffer& buffer) {
+    const std::size_t first = buffer.ticket_places().size();
+    tt_add_values(values, other);
+    for (ValueBuffer::TicketPlace& place : buffer.mutable_ticket_places().subspan(first)) {
+      std::shared_ptr<tensortap::DeviceSlot> slot = tensortap::NewSlot(*values);
+      if (slot == nullptr) return buffer.MarkOverflowed();
+      renewed(context, place.slot->id, slot->id);
+      place.slot = std::move(slot);
+    }
+  });
 }
 
 void tt_resolve_device_tensor(tt_session* session, uint64_t id, const tt_statistics* statistics,

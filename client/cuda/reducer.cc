@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <iterator>
 #include <utility>
 
 #include "client/cuda/plan.h"
@@ -19,11 +20,7 @@ bool IsDone(Order& order) {
   return std::atomic_ref(order.done).load(std::memory_order_acquire) != 0;
 }
 
-}  // namespace
-
-const Statistics* Result::Peek() const { return IsDone(*order_) ? &order_->statistics : nullptr; }
-
-void Reducer::Reduce(Stream stream, std::span<const Job* const> jobs, std::span<Result> results) {
+Launch LaunchOf(std::span<const Job* const> jobs) {
   Launch launch;
   launch.job_count = static_cast<std::uint32_t>(jobs.size());
   std::uint32_t blocks = 0;
@@ -31,29 +28,74 @@ void Reducer::Reduce(Stream stream, std::span<const Job* const> jobs, std::span<
     launch.jobs[index] = *jobs[index];
     launch.block_ends[index] = blocks += jobs[index]->blocks;
   }
+  return launch;
+}
 
+std::uint32_t BlocksOf(const Launch& launch) { return launch.block_ends[launch.job_count - 1]; }
+
+Order OrderFor(const Launch& launch, std::size_t index) {
+  const Job& job = launch.jobs[index];
+  return {.partials = launch.partials + (launch.block_ends[index] - job.blocks),
+          .partial_count = job.blocks,
+          .type = job.type,
+          .element_count = ElementCount(job),
+          .statistics = {},
+          .done = 0};
+}
+
+}  // namespace
+
+const Statistics* Result::Peek() const { return IsDone(*order_) ? &order_->statistics : nullptr; }
+
+void Reducer::Reduce(Stream stream, std::span<const Job* const> jobs, std::span<Result> results) {
+  Launch launch = LaunchOf(jobs);
   const std::lock_guard lock(mutex_);
   Lane& lane = LaneFor(stream);
-  if (lane.partials_used + blocks > lane.partials.size() ||
+  if (lane.partials_used + BlocksOf(launch) > lane.partials.size() ||
       lane.orders_used + jobs.size() > kOrdersPerPage) {
     // Results are passed on in order, so a quiet stream must not hold the rest up.
     FinishPage(lane);
     FinishPages();
   }
-  if (lane.page == nullptr) lane.page = TakePage();
   launch.partials = &lane.partials[lane.partials_used];
   gpu_->Reduce(stream, launch);
-
+  lane.partials_used += BlocksOf(launch);
   for (std::size_t index = 0; index < jobs.size(); ++index) {
-    Order& order = (*lane.page)[lane.orders_used++];
-    order.partials = &lane.partials[lane.partials_used];
-    order.partial_count = jobs[index]->blocks;
-    order.type = jobs[index]->type;
-    order.element_count = ElementCount(*jobs[index]);
-    order.done = 0;
-    lane.partials_used += order.partial_count;
-    results[index] = Result({lane.page, &order});
+    results[index] = Place(lane, OrderFor(launch, index));
   }
+}
+
+void Reducer::Capture(Stream stream, std::span<const Job* const> jobs, GraphSums& graph) {
+  Launch launch = LaunchOf(jobs);
+  const std::lock_guard lock(mutex_);
+  if (graph.unused_.size() < BlocksOf(launch)) {
+    graph.unused_ = graph.memory_.emplace_back(TakePartials());
+  }
+  launch.partials = graph.unused_.data();
+  gpu_->Reduce(stream, launch);
+  graph.unused_ = graph.unused_.subspan(BlocksOf(launch));
+  for (std::size_t index = 0; index < jobs.size(); ++index) {
+    graph.orders_.push_back(OrderFor(launch, index));
+  }
+}
+
+// All are finished at once, since the next replay overwrites their sums.
+std::vector<Result> Reducer::FinishReplay(Stream stream, const GraphSums& graph) {
+  std::vector<Result> results;
+  results.reserve(graph.orders_.size());
+  const std::lock_guard lock(mutex_);
+  Lane& lane = LaneFor(stream);
+  for (const Order& order : graph.orders_) {
+    if (lane.orders_used == kOrdersPerPage) FinishPage(lane);
+    results.push_back(Place(lane, order));
+  }
+  FinishPage(lane);
+  return results;
+}
+
+void Reducer::Retire(GraphSums graph) {
+  const std::lock_guard lock(mutex_);
+  std::ranges::move(graph.memory_, std::back_inserter(retired_partials_));
 }
 
 void Reducer::Wait() {
@@ -64,6 +106,9 @@ void Reducer::Wait() {
     gpu_->Wait(lane.stream);
     lane.in_use = false;
   }
+  if (std::ranges::none_of(lanes_, &Lane::in_use)) {
+    std::ranges::move(std::exchange(retired_partials_, {}), std::back_inserter(spare_partials_));
+  }
 }
 
 Reducer::Lane& Reducer::LaneFor(Stream stream) {
@@ -72,14 +117,27 @@ Reducer::Lane& Reducer::LaneFor(Stream stream) {
   if (lane != lanes_.end()) return *lane;
   lane = std::ranges::find(lanes_, false, &Lane::in_use);
   if (lane == lanes_.end()) {
-    const std::span<Partial> partials =
-        gpu_->AllocatePartials(kTensorsPerLane * gpu_->max_blocks());
+    const std::span<Partial> partials = TakePartials();
     lane = lanes_.emplace(lane);
     lane->partials = partials;
   }
   lane->stream = stream;
   lane->in_use = true;
   return *lane;
+}
+
+std::span<Partial> Reducer::TakePartials() {
+  if (spare_partials_.empty()) return gpu_->AllocatePartials(kTensorsPerLane * gpu_->max_blocks());
+  const std::span<Partial> partials = spare_partials_.back();
+  spare_partials_.pop_back();
+  return partials;
+}
+
+Result Reducer::Place(Lane& lane, const Order& order) {
+  if (lane.page == nullptr) lane.page = TakePage();
+  Order& placed = (*lane.page)[lane.orders_used++];
+  placed = order;
+  return Result({lane.page, &placed});
 }
 
 Reducer::Page Reducer::TakePage() {

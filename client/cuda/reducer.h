@@ -35,6 +35,19 @@ class Result {
   std::shared_ptr<Order> order_;  // Keeps its page from being used again.
 };
 
+// What the launches in one graph leave behind each time it is replayed.
+class GraphSums {
+ public:
+  [[nodiscard]] std::size_t job_count() const { return orders_.size(); }
+
+ private:
+  friend class Reducer;
+
+  std::vector<Order> orders_;
+  std::vector<std::span<Partial>> memory_;
+  std::span<Partial> unused_;
+};
+
 class Reducer {
  public:
   static constexpr std::size_t kOrdersPerPage = 128;
@@ -45,6 +58,13 @@ class Reducer {
 
   // One launch for up to kMaxJobs jobs, each of which gets a result.
   void Reduce(Stream stream, std::span<const Job* const> jobs, std::span<Result> results);
+
+  // The same launch, on a stream that is being captured. Its jobs come next in `graph`.
+  void Capture(Stream stream, std::span<const Job* const> jobs, GraphSums& graph);
+  // Call it right after each replay, with the replay's stream. Each job gets a result.
+  std::vector<Result> FinishReplay(Stream stream, const GraphSums& graph);
+  // For a graph that won't be replayed again. Its memory serves others after the next Wait.
+  void Retire(GraphSums graph);
 
   // Afterwards every result has arrived, but for those of a stream that is being captured.
   void Wait();
@@ -64,6 +84,8 @@ class Reducer {
   };
 
   Lane& LaneFor(Stream stream);
+  std::span<Partial> TakePartials();
+  Result Place(Lane& lane, const Order& order);
   Page TakePage();
   void FinishPage(Lane& lane);
   void FinishPages();
@@ -71,6 +93,8 @@ class Reducer {
   const std::unique_ptr<Gpu> gpu_;
   std::mutex mutex_;
   std::vector<Lane> lanes_;
+  std::vector<std::span<Partial>> spare_partials_;
+  std::vector<std::span<Partial>> retired_partials_;
   std::vector<Page> fresh_pages_;
   std::deque<Page> finished_pages_;  // Oldest first. Each spans the orders that it was given.
 };

@@ -5,6 +5,7 @@
 
 #include "client/stats/float_environment.h"
 #include "client/stats/instruction_set.h"
+#include "client/stats/parts.h"
 #include "client/stats/reduce.h"
 #include "client/stats/sketch_signs.h"
 #include "client/stats/tensor_view.h"
@@ -64,22 +65,44 @@ void CompleteSketch(const TensorView& tensor, Buckets& sketch) {
   if (first_bucket != 0) std::ranges::rotate(sketch, sketch + (kSketchBuckets - first_bucket));
 }
 
+Statistics ComputeWhole(const TensorView& tensor, InstructionSet set) {
+  Statistics statistics;
+  const stats::ScopedIeeeArithmetic ieee;
+  stats::Reduce(tensor, set, statistics);
+  CompleteSketch(tensor, statistics.sketch);
+  return statistics;
+}
+
+[[gnu::noinline]] Statistics ComputeInParts(const stats::Parts& parts, InstructionSet set,
+                                            ParallelFor parallel_for) {
+  Statistics of_parts[stats::Parts::kMax];
+  auto compute = [&](std::int64_t part, std::int64_t end) {
+    stats::Parts::Storage storage;
+    for (; part < end; ++part) {
+      of_parts[part] = ComputeWhole(parts.At(static_cast<int>(part), storage), set);
+    }
+  };
+  const auto call = [](std::int64_t begin, std::int64_t end, void* function) {
+    (*static_cast<decltype(compute)*>(function))(begin, end);
+  };
+  if (parallel_for == nullptr || parallel_for(0, parts.count(), 1, call, &compute) != 0) {
+    compute(0, parts.count());
+  }
+  const stats::ScopedIeeeArithmetic ieee;
+  return parts.Join(of_parts);
+}
+
 }  // namespace
 
 Statistics ComputeStatistics(const TensorView& tensor) {
   return ComputeStatistics(tensor, BestInstructionSet());
 }
 
-Statistics ComputeStatistics(const TensorView& tensor, InstructionSet set) {
-  Statistics statistics;
-  if (ElementSize(tensor.type) == 0 || tensor.ElementCount() <= 0) {
-    statistics = {};
-    return statistics;
-  }
-  const stats::ScopedIeeeArithmetic ieee;
-  stats::Reduce(tensor, set, statistics);
-  CompleteSketch(tensor, statistics.sketch);
-  return statistics;
+Statistics ComputeStatistics(const TensorView& tensor, InstructionSet set,
+                             ParallelFor parallel_for) {
+  if (ElementSize(tensor.type) == 0 || tensor.ElementCount() <= 0) return {};
+  const stats::Parts parts(tensor);
+  return parts.count() == 1 ? ComputeWhole(tensor, set) : ComputeInParts(parts, set, parallel_for);
 }
 
 void SketchSigns(int axis_from_last, std::int64_t first, std::int64_t count, std::int8_t* signs) {

@@ -11,11 +11,17 @@
 
 namespace tensortap {
 
+// As tt_parallel_for, in client/tensortap.h.
+using ParallelFor = std::int32_t (*)(std::int64_t begin, std::int64_t end, std::int64_t grain,
+                                     void (*body)(std::int64_t, std::int64_t, void*),
+                                     void* context);
+
 // Reads each element once. The tensor has a known type and at least one element.
 Statistics ComputeStatistics(const TensorView& tensor);
 
 // The same with a chosen instruction set, no wider than BestInstructionSet().
-Statistics ComputeStatistics(const TensorView& tensor, InstructionSet set);
+Statistics ComputeStatistics(const TensorView& tensor, InstructionSet set,
+                             ParallelFor parallel_for = nullptr);
 
 // Writes the sketch's signs (+1 or -1) for `count` indices from `first` on one axis, so that a
 // reduction on a device can form the same sketch. The last axis is number 0.

@@ -66,13 +66,13 @@ void BackwardPasses::Process(NodeWatch& watch, PyObject* incoming, PyObject* out
 }
 
 void BackwardPasses::ReportApiCall(tt_call& call, PyObject* incoming, PyObject* outgoing) {
-  tt_call_begin(reporter_.session(), &call);
+  reporter_.BeginCall(call);
   Description description = reporter_.NewDescription(call.wanted);
   if (Reporter::BeginSection(description, call, TT_SECTION_INPUT)) {
     reporter_.walker().Add(description, incoming);
   }
   reporter_.SendEnter(call, description);
-  tt_call_end(reporter_.session(), &call);
+  reporter_.EndCall(call);
   if (Reporter::BeginSection(description, call, TT_SECTION_OUTPUT)) {
     reporter_.walker().Add(description, outgoing);
   }

@@ -31,9 +31,9 @@ bool ModuleBackward::drained() const {
 
 void ModuleBackward::Open() {
   open_ = true;
-  tt_call_begin(reporter_.session(), &call_);
-  tt_call_enter(reporter_.session(), &call_, nullptr);
+  reporter_.BeginCall(call_);
   if (record_.values == nullptr) record_ = reporter_.NewDescription(call_.wanted);
+  reporter_.SendEnter(call_, record_);  // With no values yet.
   results_.resize(plan_.result_count);
   arguments_.resize(plan_.argument_count);
 }
@@ -79,7 +79,7 @@ void ModuleBackward::Close() {
   for (Slot& slot : arguments_) {
     if (slot.sum != nullptr) Describe(slot, slot.sum);
   }
-  tt_call_end(reporter_.session(), &call_);
+  reporter_.EndCall(call_);
   AddSlots(TT_SECTION_INPUT, results_);
   AddSlots(TT_SECTION_OUTPUT, arguments_);
   const tt_call call = call_;

@@ -179,6 +179,10 @@ PyMethodDef* RecorderMethods() {
                 [](Recorder& r, Values v) { r.WatchCompletion(Patch::Of(v[0])); }),
       Method<1>("watch_module_calls",
                 [](Recorder& r, Values v) { r.WatchModuleCalls(Patch::Of(v[0])); }),
+      Method<3>("watch_cuda_graphs",
+                [](Recorder& r, Values v) {
+                  r.WatchCudaGraphs(Patch::Of(v[0]), Patch::Of(v[1]), Patch::Of(v[2]));
+                }),
       Method<2>("watch_opaque",
                 [](Recorder& r, Values v) { r.WatchOpaque(Patch::Of(v[0]), ToText(v[1])); }),
       Method<2>("watch_unrecorded_api",

@@ -4,6 +4,7 @@
 
 #include <Python.h>
 
+#include <algorithm>
 #include <map>
 #include <memory>
 
@@ -27,6 +28,10 @@ class CudaKernel {
 
   CudaKernel(TensorReader& reader, const FrameworkReduction& framework, PyObject* support);
 
+  // This thread's. There must be a GPU.
+  [[nodiscard]] int CurrentDevice() const {
+    return static_cast<int>(ToInteger(CallMethod(cuda_, Interned("current_device"))));
+  }
   // Whether this thread's work on that GPU is going into a graph.
   bool IsCapturing(int device);
   // The first call for a GPU waits for it, so it must not be made during a capture.
@@ -34,6 +39,11 @@ class CudaKernel {
 
   // False if the tensor is left to the framework.
   static bool Plan(const Queue& queue, const TensorFacts& facts, cuda::Job& job);
+
+  // Whether some GPU's tensors are.
+  [[nodiscard]] bool HasFallenBack() const {
+    return std::ranges::any_of(devices_, [](const auto& each) { return !each.second.usable; });
+  }
 
   // Waits for every GPU's results. Those of a GPU that has failed never come.
   void Wait();

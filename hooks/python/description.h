@@ -48,6 +48,7 @@ class ValuesPool {
 struct Description {
   ValuesPool::Loan values;
   bool saves_tensors = false;
+  bool is_taped = false;               // See call_tape.h.
   std::shared_ptr<Evidence> evidence;  // Only under overflow_check; shared by a record's parts.
 };
 

@@ -18,11 +18,56 @@ constexpr std::size_t kBatchBytes = std::size_t{256} << 20;
 // Each keeps its tensor alive, and that may be a dense copy of ours.
 constexpr std::size_t kMaxUnlaunched = 32;
 
+// Nothing has run since the first request was added, so equal jobs have equal results: a gradient
+// is often both received and passed on, by an operator and by the modules around it.
+class DistinctJobs {
+ public:
+  explicit DistinctJobs(std::span<const DeviceBatch::Request> requests) {
+    for (std::size_t index = 0; index < requests.size(); ++index) {
+      const cuda::Job& job = requests[index].job;
+      std::size_t& place = place_of_request_.at(index);
+      while (place < count_ && !cuda::AreSame(*jobs_[place], job)) ++place;
+      if (place == count_) jobs_[count_++] = &job;
+    }
+  }
+
+  [[nodiscard]] std::size_t PlaceOf(std::size_t request) const {
+    return place_of_request_[request];
+  }
+
+  // `launch` takes the place of its first job, and the jobs.
+  template <typename Launch>
+  void ForEachLaunch(Launch launch) const {
+    for (std::size_t first = 0; first < count_; first += cuda::kMaxJobs) {
+      launch(first,
+             std::span(&jobs_[first], std::min<std::size_t>(count_ - first, cuda::kMaxJobs)));
+    }
+  }
+
+ private:
+  std::array<const cuda::Job*, kMaxUnlaunched> jobs_{};
+  std::array<std::size_t, kMaxUnlaunched> place_of_request_{};
+  std::size_t count_ = 0;
+};
+
 }  // namespace
 
 DeviceBatch::DeviceBatch(tt_session* session, TensorReader& reader, const TensorSaver& saver,
                          PyObject* support)
     : session_(session), saver_(saver), framework_(support), kernel_(reader, framework_, support) {}
+
+const char* DeviceBatch::WhyNotInGraph(const TensorFacts& facts) {
+  if (capture_ == nullptr || facts.cuda_device != capture_->device) {
+    return "it is not on the GPU of the CUDA graph that was replayed";
+  }
+  // A launch there might come after the stream's last join, which would spoil the capture.
+  const CudaKernel::Queue queue = kernel_.QueueOf(facts.cuda_device);
+  if (capture_ == nullptr || queue != capture_->queue) {
+    return "it was used on a side stream of a CUDA graph";
+  }
+  cuda::Job job;
+  return CudaKernel::Plan(queue, facts, job) ? nullptr : "it has too many axes for a CUDA graph";
+}
 
 DeviceBatch::Request DeviceBatch::Prepare(PyObject* tensor, PyObject* origin,
                                           const TensorFacts& facts) {
@@ -52,7 +97,9 @@ void DeviceBatch::Launch() {
   std::vector<Request> requests = std::exchange(Unlaunched(), {});
   const auto keep_entries = [&] {
     // One that got neither kind of result is lost.
-    for (Request& request : requests) Keep(std::move(request.entry));
+    for (Request& request : requests) {
+      if (request.entry.id != 0) Keep(std::move(request.entry));
+    }
     requests.clear();
     if (Unlaunched().empty()) Unlaunched() = std::move(requests);  // For its capacity.
   };
@@ -60,7 +107,8 @@ void DeviceBatch::Launch() {
     for (auto first = requests.begin(); first != requests.end();) {
       const auto end = std::find_if(
           first, requests.end(), [&](const Request& each) { return each.queue != first->queue; });
-      LaunchOnOneQueue({first, end});
+      const bool is_captured = capture_ != nullptr && first->queue == capture_->queue;
+      is_captured ? LaunchInGraph({first, end}) : LaunchOnOneQueue({first, end});
       first = end;
     }
   } catch (const PythonError&) {
@@ -93,7 +141,7 @@ void DeviceBatch::ReadBack() {
   std::deque<Entry> entries = std::exchange(entries_, {});
   held_bytes_ = 0;
   try {
-    if (!entries.empty()) kernel_.Wait();
+    kernel_.Wait();
     std::vector<PyRef> reductions;
     for (const Entry& entry : entries) {
       if (entry.reduction != nullptr) reductions.push_back(entry.reduction);
@@ -119,37 +167,44 @@ std::vector<DeviceBatch::Request>& DeviceBatch::Unlaunched() {
   return requests;
 }
 
-// Nothing has run since the first was added, so equal jobs have equal results: a gradient is often
-// both received and passed on, by an operator and by the modules around it.
 void DeviceBatch::LaunchOnOneQueue(std::span<Request> requests) {
-  std::array<const cuda::Job*, kMaxUnlaunched> jobs{};
-  std::array<std::size_t, kMaxUnlaunched> job_of_request{};
-  std::size_t count = 0;
-  for (std::size_t index = 0; index < requests.size(); ++index) {
-    const cuda::Job& job = requests[index].job;
-    std::size_t& place = job_of_request.at(index);
-    while (place < count && !cuda::AreSame(*jobs[place], job)) ++place;
-    if (place == count) jobs[count++] = &job;
-  }
-
+  const DistinctJobs distinct(requests);
   const CudaKernel::Queue queue = requests.front().queue;
   std::array<cuda::Result, kMaxUnlaunched> results;
   try {
     WithoutGil([&] {
-      for (std::size_t first = 0; first < count; first += cuda::kMaxJobs) {
-        const std::size_t size = std::min<std::size_t>(count - first, cuda::kMaxJobs);
-        queue.reducer->Reduce(queue.stream, {&jobs[first], size}, {&results[first], size});
-      }
+      distinct.ForEachLaunch([&](std::size_t first, std::span<const cuda::Job* const> jobs) {
+        queue.reducer->Reduce(queue.stream, jobs, {&results[first], jobs.size()});
+      });
     });
   } catch (const std::runtime_error& error) {
     kernel_.GiveUp(*queue.reducer, error.what());
   }
   for (std::size_t index = 0; index < requests.size(); ++index) {
     Request& request = requests[index];
-    request.entry.result = results[job_of_request[index]];
+    request.entry.result = results[distinct.PlaceOf(index)];
     if (request.entry.result.empty()) {
       request.entry.reduction = framework_.Begin(request.tensor, request.origin);
     }
+  }
+}
+
+void DeviceBatch::LaunchInGraph(std::span<Request> requests) {
+  const DistinctJobs distinct(requests);
+  const CudaKernel::Queue queue = capture_->queue;
+  const std::size_t first_job = capture_->sums.job_count();
+  for (Request& request : requests)
+    tt_resolve_device_tensor(session_, request.entry.id, nullptr, 0);
+  try {
+    distinct.ForEachLaunch([&](std::size_t /*first*/, std::span<const cuda::Job* const> jobs) {
+      queue.reducer->Capture(queue.stream, jobs, capture_->sums);
+    });
+    for (std::size_t index = 0; index < requests.size(); ++index) {
+      capture_->job_by_id[std::exchange(requests[index].entry.id, 0)] =
+          first_job + distinct.PlaceOf(index);
+    }
+  } catch (const std::runtime_error& error) {
+    kernel_.GiveUp(*queue.reducer, error.what());
   }
 }
 

@@ -10,6 +10,7 @@
 #include <deque>
 #include <memory>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "client/cuda/launch.h"
@@ -22,6 +23,14 @@
 #include "hooks/python/tensor_saver.h"
 
 namespace tensortap {
+
+// Our launches inside one CUDA graph.
+struct GraphReadings {
+  int device = 0;
+  CudaKernel::Queue queue;  // Where its capture began.
+  cuda::GraphSums sums;
+  std::unordered_map<std::uint64_t, std::size_t> job_by_id;  // Ids from tt_add_device_tensor.
+};
 
 class DeviceBatch {
  public:
@@ -51,6 +60,16 @@ class DeviceBatch {
     return facts.cuda_device >= 0 && kernel_.IsCapturing(facts.cuda_device);
   }
 
+  CudaKernel& kernel() { return kernel_; }
+
+  // While it is set, launches on its queue go into it, and get no results. Null unsets it.
+  void set_capture(GraphReadings* capture) { capture_ = capture; }
+  // Null if the tensor can be measured at each replay of the graph that is being captured.
+  const char* WhyNotInGraph(const TensorFacts& facts);
+
+  // For a result that is already on its way.
+  void Keep(Entry entry);
+
   // Call these two for each tensor, with the entry completed in between. `origin` may be None.
   [[nodiscard]] Request Prepare(PyObject* tensor, PyObject* origin, const TensorFacts& facts);
   void Add(Request request);
@@ -70,13 +89,14 @@ class DeviceBatch {
   static std::vector<Request>& Unlaunched();
 
   void LaunchOnOneQueue(std::span<Request> requests);
-  void Keep(Entry entry);
+  void LaunchInGraph(std::span<Request> requests);
   void Resolve(const Entry& entry, const Statistics* statistics) const;
 
   tt_session* session_;
   const TensorSaver& saver_;
   FrameworkReduction framework_;
   CudaKernel kernel_;
+  GraphReadings* capture_ = nullptr;
   std::deque<Entry> entries_;
   std::size_t held_bytes_ = 0;
 };

@@ -28,24 +28,28 @@ inline bool IsHidden(Reporter& reporter, const StackNode& stack) {
   return true;
 }
 
+// The innermost module call that is running, or else the region, if any.
+inline void SetParent(const Reporter& reporter, std::uint32_t region, tt_call& call) {
+  const Nesting& nesting = ThisThread().nesting;
+  const bool is_nested = nesting.step_serial == reporter.step_serial();
+  call.parent_name = is_nested ? nesting.name : region;
+  call.parent_index = is_nested ? nesting.index : 0;
+}
+
 // Numbers the call and reports its inputs. Call it inside Reporter::Internally.
 inline void EnterCall(Reporter& reporter, CallName& name, const StackNode& stack,
                       const Arguments& arguments, ForwardCall& forward) {
   tt_call& call = forward.call;
   call.name = name.IdIn(reporter.session());
-  call.index = name.NextIndex(reporter.step_serial());
+  const std::uint32_t region = name.kind == TT_NAME_API ? stack.region : 0;
+  call.index = reporter.tape().IsTaping() ? reporter.tape().Number(name, region)
+                                          : name.NextIndex(reporter.step_serial());
   call.stack = stack.stack_id;
   if ((stack.flags & kFrameRecomputes) != 0) call.flags = TT_CALL_IS_RECOMPUTE;
-  if (const Nesting& nesting = ThisThread().nesting;
-      nesting.step_serial == reporter.step_serial()) {
-    call.parent_name = nesting.name;
-    call.parent_index = nesting.index;
-  } else if (name.kind == TT_NAME_API) {
-    call.parent_name = stack.region;
-  }
+  SetParent(reporter, region, call);
   forward.step_serial = reporter.step_serial();
 
-  tt_call_begin(reporter.session(), &call);
+  reporter.BeginCall(call);
   forward.description = reporter.NewDescription(call.wanted);
   if (Reporter::BeginSection(forward.description, call, TT_SECTION_INPUT_ARGS)) {
     reporter.walker().AddPositional(forward.description, arguments);
@@ -60,7 +64,7 @@ inline void EnterCall(Reporter& reporter, CallName& name, const StackNode& stack
 // Reports the end of a call. A null `result` means that it raised, and `parameters` may be null.
 inline void ExitCall(Reporter& reporter, ForwardCall& forward, PyObject* result,
                      TensorDescriber::Content content, PyObject* parameters) {
-  tt_call_end(reporter.session(), &forward.call);
+  reporter.EndCall(forward.call);
   if (result != nullptr &&
       Reporter::BeginSection(forward.description, forward.call, TT_SECTION_OUTPUT)) {
     reporter.walker().AddResult(forward.description, result, content);

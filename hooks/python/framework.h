@@ -58,6 +58,9 @@ class TensorReader {
   // it, which may be ReadPlain. This sets that as the thread's error, once, if there was one.
   virtual bool RaiseFrameworksError() { return false; }
 
+  // The framework's own threads, which are idle while a hook runs. Null if there are none to use.
+  [[nodiscard]] virtual tt_parallel_for threads() const { return nullptr; }
+
   // Between these two, the user's overrides and modes don't see what this thread does to tensors.
   virtual PyRef BeginIsolation() = 0;
   virtual void EndIsolation(PyRef token) = 0;

@@ -11,7 +11,7 @@ void HostMeasurer::Add(tt_values* values, PyObject* tensor, const TensorFacts& f
     }
   }
   Measurement fresh;
-  if (!tt_compute_statistics(&view, &fresh.statistics)) {
+  if (!tt_compute_statistics_on(threads_, &view, &fresh.statistics)) {
     tt_add_tensor(values, &view, &facts.labels);
     return;
   }

@@ -17,7 +17,8 @@ namespace tensortap {
 
 class HostMeasurer {
  public:
-  explicit HostMeasurer(tt_session* session) : session_(session) {}
+  HostMeasurer(tt_session* session, tt_parallel_for threads)
+      : session_(session), threads_(threads) {}
 
   // `facts` are those of `tensor`.
   void Add(tt_values* values, PyObject* tensor, const TensorFacts& facts);
@@ -35,6 +36,7 @@ class HostMeasurer {
   };
 
   tt_session* session_;
+  tt_parallel_for threads_;
   std::array<Measurement, 8> known_;
   std::size_t count_ = 0;
 };

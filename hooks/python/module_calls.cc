@@ -7,14 +7,6 @@
 #include "hooks/python/thread_state.h"
 
 namespace tensortap {
-namespace {
-
-bool Refers(PyObject* weak_reference, PyObject* object) {
-  return weak_reference != nullptr &&
-         reinterpret_cast<PyWeakReference*>(weak_reference)->wr_object == object;
-}
-
-}  // namespace
 
 ModuleCalls::ModuleCalls(Reporter& reporter, StackTable& stacks, Autograd& autograd,
                          PyObject* support)

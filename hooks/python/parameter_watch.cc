@@ -31,16 +31,19 @@ void ParameterWatch::Watch(std::uint32_t module, PyObject* parameters) {
 }
 
 void ParameterWatch::Announce(std::uint32_t module) {
+  const bool is_taped = reporter_.tape().IsTaping();
   const auto found = modules_.find(module);
-  if (found == modules_.end() || std::exchange(found->second.announced, true)) return;
-  const Description names = reporter_.NewDescription(0);
+  if (found == modules_.end()) return;
+  found->second.announced = true;
+  if (!is_taped && std::exchange(found->second.sent, true)) return;
+  const Description names = reporter_.NewDescription(is_taped ? kIsTaped : 0);
   tt_begin_list(names.values.get());
   for (const Slot& slot : found->second.slots) {
     const std::string text = ToText(slot.name);
     tt_add_text(names.values.get(), text.data(), text.size());
   }
   tt_end(names.values.get());
-  tt_send_parameter_slots(reporter_.session(), module, names.values.get());
+  reporter_.SendParameterSlots(module, names);
 }
 
 void ParameterWatch::EndStep() {
@@ -52,14 +55,13 @@ PyRef ParameterWatch::MakeHook(std::uint32_t module, std::uint32_t slot) {
   return MakeCallback([&reporter = reporter_, step = reporter_.step_serial(), module,
                        slot](std::span<PyObject* const> gradient) {
     if (!reporter.IsRecording(step) || ThisThread().compiler_active || gradient.size() != 1) return;
-    const std::uint8_t wanted = tt_wants_parameter_gradient(reporter.session(), module);
-    if (wanted == 0 || gradient.front() == Py_None) return;
+    if (gradient.front() == Py_None) return;
     reporter.Internally([&] {
+      const std::uint8_t wanted = reporter.WantsParameterGradient(module);
+      if (wanted == 0) return;
       Description description = reporter.NewDescription(wanted);
       reporter.walker().Add(description, gradient.front());
-      reporter.Complete(description);
-      tt_send_parameter_gradient(reporter.session(), module, slot, description.values.get());
-      reporter.RecordSent();
+      reporter.SendParameterGradient(module, slot, description);
     });
   });
 }

@@ -33,7 +33,8 @@ class ParameterWatch {
   };
   struct Module {
     std::vector<Slot> slots;
-    bool announced = false;
+    bool announced = false;  // Perhaps only on a tape.
+    bool sent = false;
   };
 
   // Reserves the record's place, the first time in a step.

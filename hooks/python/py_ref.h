@@ -120,6 +120,12 @@ inline PyRef Attribute(PyObject* object, PyObject* name) {
   return PyRef::Checked(PyObject_GetAttr(object, name));
 }
 
+// `weak_reference` may be null.
+inline bool Refers(PyObject* weak_reference, PyObject* object) {
+  return weak_reference != nullptr &&
+         reinterpret_cast<PyWeakReference*>(weak_reference)->wr_object == object;
+}
+
 inline PyRef Interned(const char* text) { return PyRef::Checked(PyUnicode_InternFromString(text)); }
 
 inline PyRef FromInteger(std::int64_t value) { return PyRef::Checked(PyLong_FromLongLong(value)); }

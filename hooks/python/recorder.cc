@@ -19,7 +19,8 @@ Recorder::Recorder(tt_session* session, const Framework& framework, PyObject* su
       autograd_(framework.make_autograd(reporter_, support)),
       stacks_(session, support),
       api_calls_(reporter_, stacks_, names_, *autograd_, support),
-      module_calls_(reporter_, stacks_, *autograd_, support) {
+      module_calls_(reporter_, stacks_, *autograd_, support),
+      cuda_graphs_(reporter_, stacks_) {
   permanent_patches_.SetArmed(true);
 }
 
@@ -43,6 +44,16 @@ void Recorder::WatchCompletion(Patch& patch) {
 void Recorder::WatchModuleCalls(Patch& patch) {
   patch.set_handler([this](const Invocation& call) { return Deliver(module_calls_.Handle(call)); });
   module_patches_.Add(patch);
+}
+
+void Recorder::WatchCudaGraphs(Patch& begin_capture, Patch& end_capture, Patch& replay) {
+  begin_capture.set_handler(
+      [this](const Invocation& call) { return cuda_graphs_.HandleBegin(call); });
+  end_capture.set_handler([this](const Invocation& call) { return cuda_graphs_.HandleEnd(call); });
+  replay.set_handler([this](const Invocation& call) { return cuda_graphs_.HandleReplay(call); });
+  permanent_patches_.Add(begin_capture);
+  permanent_patches_.Add(end_capture);
+  recording_patches_.Add(replay);
 }
 
 void Recorder::WatchOpaque(Patch& patch, std::string sentence) {
@@ -181,6 +192,7 @@ void Recorder::Update() {
   const bool recording = started_ && within_call_limits_;
   const int level = tt_get_setting(session_, TT_SETTING_LEVEL);
   reporter_.set_recording(recording);
+  if (!recording) cuda_graphs_.AbandonCapture();
   const bool follows_apis = level == TT_LEVEL_APIS || level == TT_LEVEL_MIX ||
                             (level == TT_LEVEL_KERNELS && session_calls_.DumpsOneApi());
   recording_patches_.SetArmed(recording && (follows_apis || level == TT_LEVEL_MODULES));

@@ -20,6 +20,7 @@
 #include "hooks/ascend/session_calls.h"
 #include "hooks/python/api_calls.h"
 #include "hooks/python/call_names.h"
+#include "hooks/python/cuda_graphs.h"
 #include "hooks/python/framework.h"
 #include "hooks/python/module_calls.h"
 #include "hooks/python/patch.h"
@@ -48,6 +49,7 @@ class Recorder {
   void ForgetApi(Patch& patch);
   void WatchCompletion(Patch& patch);
   void WatchModuleCalls(Patch& patch);
+  void WatchCudaGraphs(Patch& begin_capture, Patch& end_capture, Patch& replay);
   // For a callable that runs what we can't look into.
   void WatchOpaque(Patch& patch, std::string sentence);
   // For an operator that gets no record, but whose absence would mislead.
@@ -106,6 +108,7 @@ class Recorder {
   StackTable stacks_;
   ApiCalls api_calls_;
   ModuleCalls module_calls_;
+  CudaGraphs cuda_graphs_;
 
   PatchGroup api_patches_;
   PatchGroup recording_patches_;

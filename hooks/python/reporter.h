@@ -13,9 +13,11 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <unordered_set>
 #include <utility>
 
 #include "client/tensortap.h"
+#include "hooks/python/call_tape.h"
 #include "hooks/python/description.h"
 #include "hooks/python/framework.h"
 #include "hooks/python/py_ref.h"
@@ -32,6 +34,8 @@ class Reporter {
   [[nodiscard]] tt_session* session() const { return session_; }
   [[nodiscard]] TensorReader& reader() const { return *reader_; }
   ValueWalker& walker() { return walker_; }
+  TapeWriter& tape() { return tape_; }
+  DeviceBatch& device_batch() { return tensors_.device_batch(); }
 
   [[nodiscard]] bool recording() const { return recording_; }
   void set_recording(bool recording) { recording_ = recording; }
@@ -63,9 +67,16 @@ class Reporter {
   void Suspend(Description& description);
   void Complete(Description& description);
 
-  // These send the values and clear them.
+  // The C API's functions of like names, except that what a device graph captures goes on its tape.
+  // Values are cleared once they are sent.
+  void BeginCall(tt_call& call);
   void SendEnter(const tt_call& call, Description& description);
+  void EndCall(tt_call& call);
   void SendExit(const tt_call& call, Description& description);
+  // Only the first of a step is sent.
+  void SendParameterSlots(std::uint32_t module, const Description& names);
+  std::uint8_t WantsParameterGradient(std::uint32_t module);
+  void SendParameterGradient(std::uint32_t module, std::uint32_t slot, Description& description);
 
   // Call it after sending a record in any other way.
   void RecordSent() { tensors_.device_batch().PassOnResults(); }
@@ -108,11 +119,13 @@ class Reporter {
   tt_session* session_;
   std::unique_ptr<TensorReader> reader_;
   ValuesPool pool_;
+  TapeWriter tape_;
   TensorDescriber tensors_;
   ValueWalker walker_;
   bool recording_ = false;
   std::uint64_t step_serial_ = 1;
   std::set<std::pair<std::uint32_t, std::string>> noted_;
+  std::unordered_set<std::uint32_t> modules_with_slots_;
 };
 
 }  // namespace tensortap

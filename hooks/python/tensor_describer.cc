@@ -25,7 +25,7 @@ TensorDescriber::TensorDescriber(tt_session* session, TensorReader& reader, PyOb
       inspect_(Attribute(support, "inspect")),
       treat_host_as_device_(Attribute(support, "treat_host_as_device").get() == Py_True),
       saver_(session, reader, support),
-      host_(session),
+      host_(session, reader.threads()),
       device_batch_(session, reader, saver_, support) {}
 
 PyRef TensorDescriber::Add(Description& into, PyObject* tensor, bool may_be_plain,
@@ -41,7 +41,13 @@ PyRef TensorDescriber::Add(Description& into, PyObject* tensor, bool may_be_plai
     subject.source = {};
     Explain(subject, "one call has too many device tensors");
   }
-  if (facts.on_device && device_batch_.IsCapturing(facts)) {
+  if (into.is_taped) {
+    const bool has_elements = subject.source != nullptr && ByteCount(facts.view) != 0;
+    if (const char* reason = has_elements ? device_batch_.WhyNotInGraph(facts) : nullptr) {
+      subject.source = {};
+      Explain(subject, reason);
+    }
+  } else if (facts.on_device && device_batch_.IsCapturing(facts)) {
     subject.source = {};
     Explain(subject, "a CUDA graph was being captured");
   }

@@ -1,10 +1,10 @@
 #include "hooks/pytorch/direct_reader.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <cstring>
 #include <optional>
+
+#include "hooks/pytorch/torch_library.h"
 
 namespace tensortap {
 namespace {
@@ -31,12 +31,6 @@ const void* ImplementationAt(const void* handle) {
   return *static_cast<const void* const*>(handle);
 }
 
-template <typename Function>
-bool Find(void* library, const char* name, Function& function) {
-  function = reinterpret_cast<Function>(dlsym(library, name));
-  return function != nullptr;
-}
-
 bool AreSame(const tt_tensor& a, const tt_tensor& b) {
   return a.data == b.data && a.rank == b.rank && std::equal(a.shape, a.shape + a.rank, b.shape);
 }
@@ -44,15 +38,13 @@ bool AreSame(const tt_tensor& a, const tt_tensor& b) {
 }  // namespace
 
 DirectReader::DirectReader(PyObject* support) : identify_(Attribute(support, "identify_tensor")) {
-  void* const library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
-  can_learn_ = !identify_.is_none() && library != nullptr &&
-               Find(library, "aoti_torch_get_dtype", get_dtype_) &&
-               Find(library, "aoti_torch_get_dim", get_rank_) &&
-               Find(library, "aoti_torch_get_sizes", get_sizes_) &&
-               Find(library, "aoti_torch_get_strides", get_strides_) &&
-               Find(library, "aoti_torch_get_storage_offset", get_storage_offset_) &&
-               Find(library, "aoti_torch_get_storage_size", get_storage_bytes_) &&
-               Find(library, "aoti_torch_get_data_ptr", get_data_);
+  can_learn_ = !identify_.is_none() && FindInTorch("aoti_torch_get_dtype", get_dtype_) &&
+               FindInTorch("aoti_torch_get_dim", get_rank_) &&
+               FindInTorch("aoti_torch_get_sizes", get_sizes_) &&
+               FindInTorch("aoti_torch_get_strides", get_strides_) &&
+               FindInTorch("aoti_torch_get_storage_offset", get_storage_offset_) &&
+               FindInTorch("aoti_torch_get_storage_size", get_storage_bytes_) &&
+               FindInTorch("aoti_torch_get_data_ptr", get_data_);
 }
 
 bool DirectReader::Read(PyObject* tensor, TensorFacts& facts) const {

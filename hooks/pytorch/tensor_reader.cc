@@ -1,15 +1,19 @@
 #include "hooks/pytorch/tensor_reader.h"
 
 #include <dlpack/dlpack.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstddef>
 #include <utility>
 
+#include "hooks/pytorch/torch_library.h"
+
 namespace tensortap {
 namespace {
 
 constexpr char kExchangeCapsule[] = "dlpack_exchange_api";
+const pid_t kLoadingProcess = getpid();
 
 const DLPackExchangeAPI* ExchangeApiIn(PyObject* capsule) {
   if (PyCapsule_IsValid(capsule, kExchangeCapsule) == 0) return nullptr;
@@ -60,6 +64,13 @@ bool TorchTensorReader::ReadPlain(PyObject* tensor, TensorFacts& facts) {
     PyErr_Clear();
     return false;
   }
+}
+
+tt_parallel_for TorchTensorReader::threads() const {
+  // In a forked child, GNU's OpenMP waits for ever for its parent's threads.
+  tt_parallel_for function = nullptr;
+  if (getpid() == kLoadingProcess) FindInTorch("torch_parallel_for", function);
+  return function;
 }
 
 PyRef TorchTensorReader::BeginIsolation() {

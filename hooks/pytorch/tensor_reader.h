@@ -24,6 +24,7 @@ class TorchTensorReader final : public TensorReader {
   TorchTensorReader(tt_session* session, PyObject* support);
 
   bool ReadPlain(PyObject* tensor, TensorFacts& facts) override;
+  [[nodiscard]] tt_parallel_for threads() const override;
   PyRef BeginIsolation() override;
   void EndIsolation(PyRef token) override;
 

@@ -1,7 +1,11 @@
+import shutil
+
 import pytest
 import torch
 from dump_rig import Rig
 from forked_tests import run_in_fork
+
+from devtool.build import Build
 
 
 @pytest.fixture(autouse=True)
@@ -12,3 +16,12 @@ def rig(tmp_path):
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
     return run_in_fork(pyfuncitem, torch.manual_seed)
+
+
+@pytest.fixture(scope="session")
+def library(tmp_path_factory):
+    """The simulated CUDA driver."""
+    build = Build()
+    with build.exclusive():
+        (built,) = build.build(["//test/client/stats:libcuda.so.1"])
+        return shutil.copy(built, tmp_path_factory.mktemp("driver"))

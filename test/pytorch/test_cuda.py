@@ -5,7 +5,7 @@ import threading
 
 import pytest
 import torch
-from dump_rig import describes, mlp
+from dump_rig import describes, mlp, train_step
 from test_device_path import assert_same, samples
 from torch import nn
 
@@ -169,16 +169,21 @@ def test_the_samples_draw_no_random_numbers():
     assert torch.equal(torch.cuda.get_rng_state(), before)
 
 
-def test_a_capture_survives(rig):
+def test_each_replay_of_a_graph_gives_its_own_records(rig):
     model, x, graph = mlp().cuda(), torch.randn(3, 4, device="cuda"), torch.cuda.CUDAGraph()
-    with rig.debugger().record(model):
-        expected = model(x)
-        with torch.cuda.graph(graph):
-            y = model(x)
-        graph.replay()
-    assert torch.equal(y, expected)
-    assert rig.read("manifest")["complete"]
-    assert ["CUDA graph" in each for each in rig.unseen()] == [True, True]
-    captured = rig.records()["Module.0.Linear.forward.1"]["output"][0]
-    assert (captured["shape"], captured["Max"]) == ([3, 8], None)
-    assert "captured" in captured["tensortap"]["reason"]
+    debugger, batches = rig.debugger(), list(torch.randn(3, 3, 4, device="cuda"))
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        train_step(model, x)
+    model.zero_grad()
+    capture = torch.cuda.graph(graph)
+    with debugger.record(model), capture:
+        train_step(model, x)
+    for run in (lambda: train_step(model, x), graph.replay):
+        with debugger.record(model):
+            for batch in batches:
+                x.copy_(batch)
+                run()
+    assert_same(rig.records(1), rig.records(2))
+    assert (rig.read("manifest", 2)["complete"], rig.unseen(2)) == (True, [])

@@ -250,6 +250,68 @@ def test_awkward_tensors_are_read_or_explained(rig):
         assert found[name]["tensortap"]["reason"], name
 
 
+def test_a_tensor_like_one_already_read_is_still_checked(rig):
+    plain, freed, shrunk = torch.ones(4), torch.ones(1 << 20), torch.ones(8)
+    freed.untyped_storage().resize_(0)
+    shrunk.untyped_storage().resize_(16)
+    whole = torch.full([2], 3 + 4j)
+    found = described(
+        rig,
+        plain=plain,
+        negated=torch._neg_view(plain),
+        freed=freed,
+        shrunk=shrunk,
+        zero=torch._efficientzerotensor(4),
+        integers=plain.view(torch.int32),
+        whole=whole,
+        imaginary=whole.conj().imag,
+    )["input_kwargs"]
+    assert found.pop("zero")["Max"] in {0, None}
+    assert {name: each["Max"] for name, each in found.items()} == {
+        "plain": 1,
+        "negated": -1,
+        "freed": None,
+        "shrunk": None,
+        "integers": 0x3F800000,
+        "whole": 5,
+        "imaginary": -4,
+    }
+
+
+def test_threads_change_no_statistic(rig):
+    rig.run_script(
+        """
+        x = torch.randn(1500, 1001)
+        for threads in (1, 2, 3):
+            torch.set_num_threads(threads)
+            with debugger.record():
+                x.t()
+        """,
+        level="L1",
+    )
+    assert rig.records(0)["Tensor.t.0.forward"]["output"][0]["Norm"] == pytest.approx(1225, abs=5)
+    assert rig.records(0) == rig.records(1) == rig.records(2)
+
+
+def test_users_hooks_share_a_node_and_a_parameter_with_ours(rig):
+    model, seen = mlp(), []
+    weight, debugger = model[0].weight, rig.debugger()
+    for _ in range(2):
+        with debugger.record(model):
+            y = model(torch.ones(3, 4))
+            for owner in (y.grad_fn, weight):
+                owner.register_hook(lambda *_: seen.append("removed")).remove()
+            kept = [
+                each.register_hook(lambda *_: seen.append("kept")) for each in (y.grad_fn, weight)
+            ]
+            y.sum().backward()
+        kept[1].remove()
+        assert not weight._backward_hooks
+    assert seen == ["kept"] * 4
+    assert list(rig.records(0)) == list(rig.records(1))
+    assert "Module.0.Linear.parameters_grad" in rig.records(1)
+
+
 def test_tensor_with_too_many_axes_is_explained(rig):
     (found,) = described(rig, torch.ones([1] * 65))["input_args"]
     assert (found["Max"], found["tensortap"]) == (None, {"reason": "it has more than 64 axes"})

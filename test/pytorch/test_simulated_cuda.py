@@ -1,56 +1,13 @@
 """The CUDA path with a simulated driver, for which CPU tensors pass as a GPU's."""
 
 import ctypes
-import shutil
 
-import pytest
 import torch
 from dump_rig import assert_same, describes, eventually, mlp, said, train_step
+from simulated_gpu import Gpu
 from test_device_path import samples
 
-from devtool.build import Build
-from tensortap._core.support import Cuda
-from tensortap.pytorch import _cuda, _device_buffers
-
-
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    build = Build()
-    with build.exclusive():
-        (built,) = build.build(["//test/client/stats:libcuda.so.1"])
-        return shutil.copy(built, tmp_path_factory.mktemp("driver"))
-
-
-class Gpu(Cuda):
-    def __init__(self, library):
-        super().__init__(lambda device: 0)
-        self._driver = ctypes.CDLL(library)
-
-    def __getitem__(self, name):
-        return ctypes.c_int.in_dll(self._driver, f"simulated_{name}").value
-
-    def __setitem__(self, name, value):
-        ctypes.c_int.in_dll(self._driver, f"simulated_{name}").value = value
-
-    def is_capturing(self, device):
-        return bool(self["capturing"])
-
-    def samples(self, device):
-        return _cuda.make_samples("cpu")
-
-    def debugger(self, rig, **settings):
-        """Tensors count as the GPU's while `holds_tensors`. The kernel is checked in step 0."""
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(_cuda, "find_cuda", lambda: self)
-            patch.setattr(torch.Tensor, "is_cpu", lambda _: not self.holds_tensors, raising=False)
-            patch.setattr(torch.Tensor, "is_cuda", lambda _: True, raising=False)
-            patch.setattr(torch.Tensor, "get_device", lambda _: 0, raising=False)
-            debugger = rig.debugger(**settings)
-        self.holds_tensors = True
-        with debugger.record(mlp()):
-            torch.neg(torch.ones(1))
-        self["reductions"] = self["tensors"] = self["waits"] = 0
-        return debugger
+from tensortap.pytorch import _device_buffers
 
 
 def test_records_equal_the_host_kernels(rig, library, capfd):
@@ -105,7 +62,7 @@ def test_a_killed_trainer_loses_only_the_last_results(rig, library):
     assert results == [*range(1, 193), *[None] * 8]
 
 
-def test_nothing_is_launched_during_a_capture(rig, library):
+def test_nothing_is_launched_during_a_capture_that_began_unseen(rig, library):
     gpu, x = Gpu(library), torch.ones(2, 3)
     with gpu.debugger(rig, level="L1").record():
         for gpu["capturing"] in (0, 1, 0):

@@ -87,6 +87,13 @@ class Cuda(abc.ABC):
         self.wants_kernel = os.environ.get("TENSORTAP_DEVICE_PATH") != "framework"
 
     @abc.abstractmethod
+    def current_device(self) -> int: ...
+
+    @abc.abstractmethod
+    def graph_methods(self) -> Sequence[Callable[..., object]]:
+        """Return those that begin a graph's capture, end it and replay the graph."""
+
+    @abc.abstractmethod
     def is_capturing(self, device: int) -> bool:
         """Tell whether this thread's work on the GPU is going into a graph."""
 

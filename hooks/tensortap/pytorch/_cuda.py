@@ -15,6 +15,13 @@ class TorchCuda(Cuda):
     def __init__(self) -> None:
         super().__init__(torch._C._cuda_getCurrentRawStream)
 
+    def current_device(self) -> int:
+        return torch.cuda.current_device()
+
+    def graph_methods(self) -> list[Callable[..., object]]:
+        methods = vars(torch._C._CUDAGraph)
+        return [methods[name].__func__ for name in ("capture_begin", "capture_end", "replay")]
+
     def is_capturing(self, device: int) -> bool:
         with torch.cuda.device(device):
             return torch.cuda.is_current_stream_capturing()
@@ -44,10 +51,3 @@ def make_samples(device: str) -> tuple[torch.Tensor, ...]:
 def find_cuda() -> TorchCuda | None:
     """Return None for a torch without CUDA, such as ROCm's, whose tensors also say `is_cuda`."""
     return TorchCuda() if torch.version.cuda else None
-
-
-def graph_methods() -> list[Callable[..., object]]:
-    """Return those that begin a graph's capture and replay it."""
-    if not torch.version.cuda:
-        return []
-    return [vars(torch._C._CUDAGraph)[name].__func__ for name in ("capture_begin", "replay")]

@@ -54,7 +54,6 @@ _FAST_PATH = (
     "A TransformerEncoderLayer ran as one fused operator, without calling its submodules. "
     "To record those, call torch.backends.mha.set_fastpath_enabled(False)."
 )
-_CUDA_GRAPH = "Calls in a CUDA graph are not measured, when it is captured or when it is replayed."
 _TORCHSCRIPT = "Calls inside TorchScript are not recorded."
 
 
@@ -115,8 +114,8 @@ class TorchSupport(Support):
             if (script := getattr(torch._C, name, None)) is not None:
                 recorder.watch_opaque(vars(script)["__call__"].__func__, _TORCHSCRIPT)
         recorder.watch_opaque(torch._transformer_encoder_layer_fwd, _FAST_PATH)
-        for function in _cuda.graph_methods():
-            recorder.watch_opaque(function, _CUDA_GRAPH)
+        if self.cuda is not None:
+            recorder.watch_cuda_graphs(*self.cuda.graph_methods())
         if dist.is_available():
             for method in ("wait", "is_completed"):
                 recorder.watch_completion(vars(dist.Work)[method].__func__)

@@ -1,5 +1,5 @@
 // A libcuda.so.1 with one GPU, whose memory is the host's and whose kernels run at once.
-// test/pytorch/test_simulated_cuda.py steers it through the variables.
+// test/pytorch/simulated_gpu.py steers it through the variables.
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
@@ -21,6 +21,7 @@ constexpr int kCaptureUnsupported = 900;
 char primary_context = 0;
 char reduce_kernel = 0;
 char finish_kernel = 0;
+std::vector<tensortap::cuda::Launch> captured_launches;
 thread_local std::vector<void*> contexts;
 thread_local int capture_mode = 0;
 
@@ -30,10 +31,17 @@ thread_local int capture_mode = 0;
 extern "C" {
 
 int simulated_capturing = 0;
+int simulated_captured = 0;
+int simulated_allocations = 0;
 int simulated_launches_left = -1;
 int simulated_reductions = 0;
 int simulated_tensors = 0;
 int simulated_waits = 0;
+
+// Runs one of the `simulated_captured` launches, as a replay of its graph would.
+void simulated_replay(int launch) {
+  tensortap::testing::ReduceOnHost(captured_launches.at(launch));
+}
 
 static int CheckUnsafeCall() {
   if (contexts.empty()) return kInvalidContext;
@@ -89,6 +97,7 @@ int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, void*, int, std::si
 }
 
 int cuMemAlloc_v2(void** memory, std::size_t size) {
+  ++simulated_allocations;
   *memory = std::memset(std::malloc(size), 0xFF, size);
   return CheckUnsafeCall();
 }
@@ -101,7 +110,12 @@ int cuLaunchKernel(const void* kernel, unsigned blocks, unsigned, unsigned, unsi
                    unsigned, unsigned, void* /*stream*/, void** arguments, void** /*extra*/) {
   namespace cuda = tensortap::cuda;
   if (contexts.empty()) return kInvalidContext;
-  if (simulated_capturing != 0) std::abort();
+  if (simulated_capturing != 0) {
+    if (kernel != &reduce_kernel) std::abort();
+    captured_launches.push_back(*static_cast<const cuda::Launch*>(arguments[0]));
+    ++simulated_captured;
+    return 0;
+  }
   if (simulated_launches_left == 0) return kLaunchFailed;
   --simulated_launches_left;
   if (kernel == &finish_kernel) {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <catch2/catch_message.hpp>
 #include <catch2/catch_test_macros.hpp>
 #include <cfenv>
@@ -78,6 +79,46 @@ TEST_CASE("Random tensors of every type, layout and origin match the reference")
       }
       FillRandomly(tensor, random);
       RequireMatchesReference(tensor);
+    }
+  }
+}
+
+TEST_CASE("Large tensors match the reference, with the same bits however their parts are shared") {
+  const ParallelFor backwards = [](std::int64_t begin, std::int64_t end, std::int64_t /*grain*/,
+                                   void (*body)(std::int64_t, std::int64_t, void*), void* context) {
+    for (std::int64_t part = end; part > begin; --part) body(part - 1, part, context);
+    return 0;
+  };
+  const std::vector<Indices> shapes = {
+      {600'001}, {1031, 599}, {3, 40, 5000}, {8, 9, 10, 11, 12, 7}};
+  Random random(11);
+  for (const ElementType type :
+       {ElementType::kBfloat16, ElementType::kFloat32, ElementType::kFloat64}) {
+    for (int round = 0; round < 8; ++round) {
+      const Indices& shape = shapes[round % shapes.size()];
+      TestTensor tensor = MakeWithRandomStrides(type, shape, /*allow_expanded=*/round > 3, random);
+      if (round % 3 == 0) tensor.origin.assign(shape.size(), 1000);
+      FillRandomly(tensor, random);
+      const Statistics shared = ComputeStatistics(tensor.View(), BestInstructionSet(), backwards);
+      RequireMatchesReference(tensor, shared);
+      using Bytes = std::array<std::byte, sizeof(Statistics)>;
+      REQUIRE(std::bit_cast<Bytes>(shared) ==
+              std::bit_cast<Bytes>(ComputeStatistics(tensor.View())));
+    }
+  }
+}
+
+TEST_CASE("A NaN or an infinity in one part of a large tensor counts as in a small one") {
+  const auto with = [](float first, float last) {
+    std::vector<float> values(1 << 20, 1);
+    values.front() = first;
+    values.back() = last;
+    return MakeFloats({1 << 10, 1 << 10}, values);
+  };
+  for (const float first : {2.0F, kInfinity, -kInfinity, std::nanf("")}) {
+    for (const float last : {kInfinity, std::nanf("")}) {
+      const TestTensor tensor = with(first, last);
+      RequireMatchesReference(tensor, ComputeStatistics(tensor.View()));
     }
   }
 }

@@ -48,6 +48,27 @@ struct StitcherTest {
   Journal journal;
 };
 
+TEST_CASE_METHOD(StitcherTest, "Warm files are unseen until used, and leave no zeros behind") {
+  for (std::uint64_t key = 1; key < 9; ++key) AppendRecord(key, 100'000);
+  WarmFiles warm;
+  warm.GrowFor(journal, folder);
+  warm.stacks.GrowTowards(folder, 1 << 20);
+  CHECK(folder.List()->empty());
+  journal.Commit().IgnoreError();  // It has no file.
+
+  RetiredFiles retired;
+  const StitchedFiles overwritten = *Stitch(journal, folder, retired, [] {}, 0, &warm);
+  std::vector<std::string> texts;
+  for (const FileSummary& file : overwritten.files)
+    texts.push_back(FileContents(scratch.path() / file.name));
+  const StitchedFiles fresh = StitchFrom(journal);
+  REQUIRE(fresh.records == 8);
+  for (std::size_t index = 0; index < texts.size(); ++index) {
+    CHECK((texts[index] == FileContents(scratch.path() / fresh.files[index].name)));
+  }
+  CHECK(folder.List()->size() == 3);
+}
+
 TEST_CASE_METHOD(StitcherTest, "The journal's file alone gives the same files") {
   GiveFile();
   journal.Append({.kind = PieceKind::kPlace, .key = 1});

@@ -1,0 +1,59 @@
+// Follows CUDA graphs from capture to replay. A capture that is recorded takes our kernel's
+// launches in with the user's, and its calls go on a tape.
+#ifndef TENSORTAP_HOOKS_PYTHON_CUDA_GRAPHS_H_
+#define TENSORTAP_HOOKS_PYTHON_CUDA_GRAPHS_H_
+
+#include <Python.h>
+
+#include <memory>
+#include <unordered_map>
+
+#include "hooks/python/call_tape.h"
+#include "hooks/python/device_batch.h"
+#include "hooks/python/patch.h"
+#include "hooks/python/py_ref.h"
+#include "hooks/python/reporter.h"
+#include "hooks/python/stack_table.h"
+
+namespace tensortap {
+
+class CudaGraphs {
+ public:
+  CudaGraphs(Reporter& reporter, StackTable& stacks) : reporter_(reporter), stacks_(stacks) {}
+
+  // For methods of the graph. The first two must see every call, or a tape could outlive its graph.
+  PyObject* HandleBegin(const Invocation& invocation);
+  PyObject* HandleEnd(const Invocation& invocation);
+  PyObject* HandleReplay(const Invocation& invocation);
+
+  // Call it as recording stops. A capture that is under way will give no records.
+  void AbandonCapture();
+
+ private:
+  struct Graph {
+    Graph() = default;
+    Graph(const Graph&) = delete;
+    Graph& operator=(const Graph&) = delete;
+    ~Graph();
+
+    PyRef weak_reference;
+    int level = 0;
+    CallTape tape;
+    GraphReadings readings;
+  };
+
+  // Null if the capture that is about to begin can't be taped.
+  std::shared_ptr<Graph> Prepare(PyObject* graph);
+  [[nodiscard]] bool ConfigAllowsTapes() const;
+  // Null if it was recorded.
+  const char* Replay(PyObject* graph);
+
+  Reporter& reporter_;
+  StackTable& stacks_;
+  std::shared_ptr<Graph> capturing_;
+  std::unordered_map<PyObject*, std::shared_ptr<Graph>> graphs_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_HOOKS_PYTHON_CUDA_GRAPHS_H_
