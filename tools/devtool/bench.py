@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import subprocess
+import tempfile
 from pathlib import Path
 from typing import Callable, Sequence
 
@@ -34,6 +35,7 @@ def benchmarks() -> dict[str, _Benchmark]:
         found[name] = functools.partial(_run_with_msprobe_at_hand, name)
     found["msprobe"] = functools.partial(_run_beside_msprobe, peers.COMPATIBLE)
     found["msprobe-newest"] = functools.partial(_run_beside_msprobe, peers.NEWEST)
+    found["msprobe-both"] = _run_beside_both
     return found
 
 
@@ -47,6 +49,8 @@ def run(names: Sequence[str], arguments: Sequence[str]) -> bool:
         raise DevError(f"name the benchmark that {arguments[0]} is for: {', '.join(known)}.")
     failed = []
     for name in names or known:
+        if name == "msprobe-both" and not names:
+            continue  # The other two have covered it.
         if name.startswith("msprobe") and not _OVERHEAD.exists():
             say(f"cannot run {name}, which needs {_OVERHEAD}")
             failed += [name] if names else []
@@ -75,6 +79,21 @@ def _run_beside_msprobe(version: str, arguments: Sequence[str]) -> int:
     print(f"msprobe is version {version}", flush=True)
     packages = ["--packages", "tensortap", "msprobe"]
     return _run_script(_OVERHEAD, peers.import_path(version), [*packages, *arguments])
+
+
+def _run_beside_both(arguments: Sequence[str]) -> int:
+    """The script gives each package a process, so an alias can choose its own msprobe there."""
+    print(f"msprobe is version {peers.NEWEST}, and msprobe8 is {peers.COMPATIBLE}", flush=True)
+    newest, older = (list(map(str, peers.import_path(v))) for v in (peers.NEWEST, peers.COMPATIBLE))
+    with tempfile.TemporaryDirectory() as folder:
+        alias = Path(folder, "msprobe8")
+        alias.mkdir()
+        (alias / "pytorch.py").write_text(
+            f"import sys\nsys.path = {older!r} + [p for p in sys.path if p not in {newest!r}]\n"
+            "from msprobe.pytorch import PrecisionDebugger\n"
+        )
+        packages = ["--packages", "tensortap", "msprobe8", "msprobe"]
+        return _run_script(_OVERHEAD, [Path(folder), *map(Path, newest)], [*packages, *arguments])
 
 
 def _run_with_msprobe_at_hand(name: str, arguments: Sequence[str]) -> int:
