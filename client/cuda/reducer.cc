@@ -94,7 +94,7 @@ std::vector<Result> Reducer::FinishReplay(Stream stream, const GraphSums& graph)
 }
 
 void Reducer::Retire(GraphSums graph) {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(retired_mutex_);
   std::ranges::move(graph.memory_, std::back_inserter(retired_partials_));
 }
 
@@ -107,6 +107,7 @@ void Reducer::Wait() {
     lane.in_use = false;
   }
   if (std::ranges::none_of(lanes_, &Lane::in_use)) {
+    const std::lock_guard retired_lock(retired_mutex_);
     std::ranges::move(std::exchange(retired_partials_, {}), std::back_inserter(spare_partials_));
   }
 }

@@ -94,6 +94,7 @@ class Reducer {
   std::mutex mutex_;
   std::vector<Lane> lanes_;
   std::vector<std::span<Partial>> spare_partials_;
+  std::mutex retired_mutex_;  // Apart, so that retiring never waits for the GPU.
   std::vector<std::span<Partial>> retired_partials_;
   std::vector<Page> fresh_pages_;
   std::deque<Page> finished_pages_;  // Oldest first. Each spans the orders that it was given.

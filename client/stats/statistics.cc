@@ -76,9 +76,10 @@ Statistics ComputeWhole(const TensorView& tensor, InstructionSet set) {
 [[gnu::noinline]] Statistics ComputeInParts(const stats::Parts& parts, InstructionSet set,
                                             ParallelFor parallel_for) {
   Statistics of_parts[stats::Parts::kMax];
-  auto compute = [&](std::int64_t part, std::int64_t end) {
+  // Last first: an operator leaves the end of a tensor in the cache, and the next wants its start.
+  auto compute = [&](std::int64_t begin, std::int64_t end) {
     stats::Parts::Storage storage;
-    for (; part < end; ++part) {
+    for (std::int64_t part = end - 1; part >= begin; --part) {
       of_parts[part] = ComputeWhole(parts.At(static_cast<int>(part), storage), set);
     }
   };

@@ -7,30 +7,18 @@
 namespace tensortap {
 
 MindSporeTensorReader::MindSporeTensorReader(tt_session* session, PyObject* support)
-    : tensor_type_(Attribute(support, "tensor_type")),
+    : TensorReader(support),
       dtypes_(session, support),
       type_name_(tt_define_name(session, TT_NAME_TEXT, "mindspore.Tensor")),
-      dtype_(tensor_type_, "dtype"),
-      shape_(tensor_type_, "shape"),
-      device_(tensor_type_, "device"),
-      initializer_(tensor_type_, "init"),
-      data_ptr_(tensor_type_, "_data_ptr"),
-      stride_(tensor_type_, "stride"),
-      storage_offset_(tensor_type_, "storage_offset"),
-      untyped_storage_(tensor_type_, "untyped_storage"),
+      dtype_(tensor_type(), "dtype"),
+      shape_(tensor_type(), "shape"),
+      device_(tensor_type(), "device"),
+      initializer_(tensor_type(), "init"),
+      data_ptr_(tensor_type(), "_data_ptr"),
+      stride_(tensor_type(), "stride"),
+      storage_offset_(tensor_type(), "storage_offset"),
+      untyped_storage_(tensor_type(), "untyped_storage"),
       nbytes_(Interned("nbytes")) {}
-
-bool MindSporeTensorReader::ReadPlain(PyObject* tensor, TensorFacts& facts) {
-  if (PyObject_TypeCheck(tensor, reinterpret_cast<PyTypeObject*>(tensor_type_.get())) == 0) {
-    return false;
-  }
-  try {
-    return ReadOrThrow(tensor, facts);
-  } catch (const PythonError&) {
-    PyErr_Clear();
-    return false;
-  }
-}
 
 bool MindSporeTensorReader::RaiseFrameworksError() {
   if (error_ == nullptr) return false;

@@ -19,7 +19,6 @@ class MindSporeTensorReader final : public TensorReader {
   MindSporeTensorReader(tt_session* session, PyObject* support);
 
   // For a tensor on the CPU, it waits for the kernels that MindSpore's threads have yet to run.
-  bool ReadPlain(PyObject* tensor, TensorFacts& facts) override;
 
   bool RaiseFrameworksError() override;
 
@@ -29,10 +28,9 @@ class MindSporeTensorReader final : public TensorReader {
 
  private:
   PyRef Awaited(const Accessor& accessor, PyObject* tensor);
-  bool ReadOrThrow(PyObject* tensor, TensorFacts& facts);
+  bool ReadOrThrow(PyObject* tensor, TensorFacts& facts) override;
   bool ReadMemory(PyObject* tensor, TensorFacts& facts) const;
 
-  PyRef tensor_type_;
   DtypeTable dtypes_;
   std::uint32_t type_name_;
   Accessor dtype_;

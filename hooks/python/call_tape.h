@@ -33,6 +33,7 @@ struct TapedCall {
   tt_call forward{};
   tt_call backward{};
   bool has_gone_backward = false;
+  bool is_running = false;  // The replay is its own body, and so it has real records.
 };
 
 struct TapeEvent {

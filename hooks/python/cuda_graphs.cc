@@ -25,20 +25,18 @@ CudaGraphs::Graph::~Graph() {
 
 PyObject* CudaGraphs::HandleBegin(const Invocation& invocation) {
   PyObject* const object = invocation.arguments().First();
-  std::erase_if(graphs_, [&](const auto& entry) {
-    return entry.first == object || !Refers(entry.second->weak_reference, entry.first);
-  });
+  ForgetDead();
   std::shared_ptr<Graph> graph;
-  if (capturing_ != nullptr) {
-    AbandonCapture();  // Two captures' calls couldn't be told apart.
+  if (taping_ != nullptr) {
+    StopTaping();  // Two captures' calls couldn't be told apart.
   } else if (reporter_.recording() && !ThisThread().compiler_active) {
     reporter_.Internally([&] { graph = Prepare(object); });
   }
   PyObject* const result = invocation.Proceed();
-  if (result == nullptr || graph == nullptr || capturing_ != nullptr || !reporter_.recording()) {
-    return result;
-  }
-  capturing_ = graph;
+  if (result == nullptr) return nullptr;
+  const auto replaced = graphs_.extract(object);
+  if (graph == nullptr || taping_ != nullptr || !reporter_.recording()) return result;
+  graphs_[object] = taping_ = graph;
   DeviceBatch& batch = reporter_.device_batch();
   batch.set_capture(&graph->readings);
   reporter_.tape().Begin(graph->tape, [&kernel = batch.kernel(), device = graph->readings.device] {
@@ -48,12 +46,14 @@ PyObject* CudaGraphs::HandleBegin(const Invocation& invocation) {
 }
 
 PyObject* CudaGraphs::HandleEnd(const Invocation& invocation) {
-  PyObject* const object = invocation.arguments().First();
-  std::shared_ptr<Graph> graph = capturing_;
-  if (graph == nullptr || !Refers(graph->weak_reference, object)) return invocation.Proceed();
-  AbandonCapture();
+  const std::shared_ptr<Graph> graph = Find(invocation.arguments().First());
+  if (graph == nullptr) return invocation.Proceed();
+  const bool is_whole = graph == taping_;
+  if (is_whole) StopTaping();
   PyObject* const result = invocation.Proceed();
-  if (result != nullptr) graphs_[object] = std::move(graph);
+  if (result == nullptr) return nullptr;
+  graph->is_whole = is_whole;
+  reporter_.Internally([&] { CallMethod(graph->readings.memory, Interned("end_capture")); });
   return result;
 }
 
@@ -68,10 +68,25 @@ PyObject* CudaGraphs::HandleReplay(const Invocation& invocation) {
   return result;
 }
 
-void CudaGraphs::AbandonCapture() {
+void CudaGraphs::StopTaping() {
   reporter_.tape().End();
   reporter_.device_batch().set_capture(nullptr);
-  capturing_ = nullptr;
+  taping_ = nullptr;
+}
+
+void CudaGraphs::ForgetDead() {
+  std::vector<std::shared_ptr<Graph>> dead;  // Freed afterwards, since that may run Python.
+  std::erase_if(graphs_, [&](const auto& entry) {
+    if (Refers(entry.second->weak_reference, entry.first)) return false;
+    dead.push_back(entry.second);
+    return true;
+  });
+}
+
+std::shared_ptr<CudaGraphs::Graph> CudaGraphs::Find(PyObject* graph) const {
+  const auto found = graphs_.find(graph);
+  return found != graphs_.end() && Refers(found->second->weak_reference, graph) ? found->second
+                                                                                : nullptr;
 }
 
 std::shared_ptr<CudaGraphs::Graph> CudaGraphs::Prepare(PyObject* graph) {
@@ -84,6 +99,7 @@ std::shared_ptr<CudaGraphs::Graph> CudaGraphs::Prepare(PyObject* graph) {
   readings.device = kernel.CurrentDevice();
   if (kernel.IsCapturing(readings.device)) return nullptr;
   readings.queue = kernel.QueueOf(readings.device);
+  readings.memory = kernel.NewGraphMemory();
   return readings.queue.reducer == nullptr ? nullptr : prepared;
 }
 
@@ -98,14 +114,13 @@ bool CudaGraphs::ConfigAllowsTapes() const {
 const char* CudaGraphs::Replay(PyObject* graph) {
   if (!ConfigAllowsTapes()) return kNotAllowed;
   CudaKernel& kernel = reporter_.device_batch().kernel();
-  const auto found = graphs_.find(graph);
-  // A copy, since another thread may capture it anew meanwhile.
-  const std::shared_ptr<Graph> taped = found == graphs_.end() ? nullptr : found->second;
+  const std::shared_ptr<Graph> taped = Find(graph);
   if (taped == nullptr) return kernel.HasFallenBack() ? kNotAllowed : kNotTaped;
-  if (!Refers(taped->weak_reference, graph) || taped->tape.empty() ||
+  if (!taped->is_whole ||
       taped->level != tt_get_setting(reporter_.session(), TT_SETTING_LEVEL)) {
     return kNotTaped;
   }
+  if (taped->tape.empty()) return "A CUDA graph was replayed that has no call of this level.";
   const GraphReadings& readings = taped->readings;
   if (kernel.IsCapturing(readings.device)) return "A CUDA graph inside another is not recorded.";
   const CudaKernel::Queue queue = kernel.QueueOf(readings.device);

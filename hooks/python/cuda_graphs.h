@@ -27,7 +27,9 @@ class CudaGraphs {
   PyObject* HandleReplay(const Invocation& invocation);
 
   // Call it as recording stops. A capture that is under way will give no records.
-  void AbandonCapture();
+  void StopTaping();
+  // Lets go of what was kept for graphs that are gone.
+  void ForgetDead();
 
  private:
   struct Graph {
@@ -38,6 +40,7 @@ class CudaGraphs {
 
     PyRef weak_reference;
     int level = 0;
+    bool is_whole = false;  // If not, it is kept for the memory that its launches use.
     CallTape tape;
     GraphReadings readings;
   };
@@ -45,12 +48,14 @@ class CudaGraphs {
   // Null if the capture that is about to begin can't be taped.
   std::shared_ptr<Graph> Prepare(PyObject* graph);
   [[nodiscard]] bool ConfigAllowsTapes() const;
+  // A copy, since another thread may capture the graph anew. Null if it has no launch of ours.
+  [[nodiscard]] std::shared_ptr<Graph> Find(PyObject* graph) const;
   // Null if it was recorded.
   const char* Replay(PyObject* graph);
 
   Reporter& reporter_;
   StackTable& stacks_;
-  std::shared_ptr<Graph> capturing_;
+  std::shared_ptr<Graph> taping_;
   std::unordered_map<PyObject*, std::shared_ptr<Graph>> graphs_;
 };
 

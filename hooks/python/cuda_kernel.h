@@ -32,6 +32,7 @@ class CudaKernel {
   [[nodiscard]] int CurrentDevice() const {
     return static_cast<int>(ToInteger(CallMethod(cuda_, Interned("current_device"))));
   }
+  [[nodiscard]] PyRef NewGraphMemory() const { return CallMethod(cuda_, Interned("graph_memory")); }
   // Whether this thread's work on that GPU is going into a graph.
   bool IsCapturing(int device);
   // The first call for a GPU waits for it, so it must not be made during a capture.

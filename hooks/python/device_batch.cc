@@ -190,6 +190,9 @@ void DeviceBatch::LaunchOnOneQueue(std::span<Request> requests) {
 }
 
 void DeviceBatch::LaunchInGraph(std::span<Request> requests) {
+  const PyRef memory = capture_->memory;
+  for (const Request& request : requests) CallMethod(memory, Interned("add"), request.tensor);
+  if (capture_ == nullptr) return;  // Another thread has stopped recording.
   const DistinctJobs distinct(requests);
   const CudaKernel::Queue queue = capture_->queue;
   const std::size_t first_job = capture_->sums.job_count();

@@ -29,6 +29,7 @@ struct GraphReadings {
   int device = 0;
   CudaKernel::Queue queue;  // Where its capture began.
   cuda::GraphSums sums;
+  PyRef memory;  // A tensortap._core.support.GraphMemory.
   std::unordered_map<std::uint64_t, std::size_t> job_by_id;  // Ids from tt_add_device_tensor.
 };
 

@@ -48,22 +48,42 @@ struct Geometry {
 
 class TensorReader {
  public:
+  explicit TensorReader(PyObject* support) : tensor_type_(Attribute(support, "tensor_type")) {}
   virtual ~TensorReader() = default;
 
   // Fills `facts` for a dense tensor whose memory holds its values. False, with no error set, for
   // any other. The view is valid until Python code next runs.
-  virtual bool ReadPlain(PyObject* tensor, TensorFacts& facts) = 0;
+  bool ReadPlain(PyObject* tensor, TensorFacts& facts) {
+    if (PyObject_TypeCheck(tensor, reinterpret_cast<PyTypeObject*>(tensor_type())) == 0) {
+      return false;
+    }
+    try {
+      return ReadOrThrow(tensor, facts);
+    } catch (const PythonError&) {
+      // Sparse and nested tensors, for example, raise when asked for a storage or sizes.
+      PyErr_Clear();
+      return false;
+    }
+  }
 
   // A framework that runs operators in the background gives one's error to whoever next waits for
   // it, which may be ReadPlain. This sets that as the thread's error, once, if there was one.
   virtual bool RaiseFrameworksError() { return false; }
 
-  // The framework's own threads, which are idle while a hook runs. Null if there are none to use.
-  [[nodiscard]] virtual tt_parallel_for threads() const { return nullptr; }
+  // For a large tensor: the framework's own threads, which are idle while a hook runs, or null.
+  virtual tt_parallel_for BorrowThreads() { return nullptr; }
 
   // Between these two, the user's overrides and modes don't see what this thread does to tensors.
   virtual PyRef BeginIsolation() = 0;
   virtual void EndIsolation(PyRef token) = 0;
+
+ protected:
+  [[nodiscard]] PyObject* tensor_type() const { return tensor_type_; }
+
+ private:
+  virtual bool ReadOrThrow(PyObject* tensor, TensorFacts& facts) = 0;
+
+  PyRef tensor_type_;
 };
 
 inline tt_call BackwardTwinOf(tt_call forward) {

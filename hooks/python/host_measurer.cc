@@ -1,6 +1,18 @@
 #include "hooks/python/host_measurer.h"
 
 namespace tensortap {
+namespace {
+
+// Such that a framework's operator would share it among threads.
+bool IsLarge(const tt_tensor& view) {
+  std::int64_t stored = 1;
+  for (int axis = 0; axis < view.rank; ++axis) {
+    if (view.strides[axis] != 0) stored *= view.shape[axis];
+  }
+  return stored >= std::int64_t{1} << 17;
+}
+
+}  // namespace
 
 void HostMeasurer::Add(tt_values* values, PyObject* tensor, const TensorFacts& facts) {
   const tt_tensor& view = facts.view;
@@ -11,7 +23,8 @@ void HostMeasurer::Add(tt_values* values, PyObject* tensor, const TensorFacts& f
     }
   }
   Measurement fresh;
-  if (!tt_compute_statistics_on(threads_, &view, &fresh.statistics)) {
+  const tt_parallel_for threads = IsLarge(view) ? reader_.BorrowThreads() : nullptr;
+  if (!tt_compute_statistics_on(threads, &view, &fresh.statistics)) {
     tt_add_tensor(values, &view, &facts.labels);
     return;
   }

@@ -17,8 +17,7 @@ namespace tensortap {
 
 class HostMeasurer {
  public:
-  HostMeasurer(tt_session* session, tt_parallel_for threads)
-      : session_(session), threads_(threads) {}
+  HostMeasurer(tt_session* session, TensorReader& reader) : session_(session), reader_(reader) {}
 
   // `facts` are those of `tensor`.
   void Add(tt_values* values, PyObject* tensor, const TensorFacts& facts);
@@ -36,7 +35,7 @@ class HostMeasurer {
   };
 
   tt_session* session_;
-  tt_parallel_for threads_;
+  TensorReader& reader_;
   std::array<Measurement, 8> known_;
   std::size_t count_ = 0;
 };

@@ -143,6 +143,7 @@ void Recorder::SetStep(std::int64_t step) {
   reporter_.Internally([this] { module_calls_.EndStep(); });
   reporter_.Internally([this] { autograd_->EndStep(); });
   api_calls_.ForgetWorks();
+  cuda_graphs_.ForgetDead();
   reporter_.BeginStep();
   WithoutGil([&] { tt_set_step(session_, step); });
   Update();
@@ -192,7 +193,7 @@ void Recorder::Update() {
   const bool recording = started_ && within_call_limits_;
   const int level = tt_get_setting(session_, TT_SETTING_LEVEL);
   reporter_.set_recording(recording);
-  if (!recording) cuda_graphs_.AbandonCapture();
+  if (!recording) cuda_graphs_.StopTaping();
   const bool follows_apis = level == TT_LEVEL_APIS || level == TT_LEVEL_MIX ||
                             (level == TT_LEVEL_KERNELS && session_calls_.DumpsOneApi());
   recording_patches_.SetArmed(recording && (follows_apis || level == TT_LEVEL_MODULES));

@@ -43,6 +43,7 @@ class Player {
           "same step.");
       return;
     }
+    if (taped.is_running) return;
     tt_call& call = event.call.is_backward ? taped.backward : taped.forward;
     if (enters && event.call.is_backward) {
       call = BackwardTwinOf(taped.forward);
@@ -57,7 +58,11 @@ class Player {
     tt_call& call = taped.forward = captured;
     taped.step_serial = reporter_.step_serial();
     taped.has_gone_backward = false;
-    call.index = taped.name->NextIndex(taped.step_serial);
+    // make_graphed_callables captures a module's call, and then replays it from inside the module.
+    const Nesting& nesting = ThisThread().nesting;
+    taped.is_running = taped.parent == nullptr && nesting.step_serial == taped.step_serial &&
+                       nesting.name == call.name;
+    call.index = taped.is_running ? nesting.index : taped.name->NextIndex(taped.step_serial);
     if (taped.parent != nullptr && taped.parent->step_serial == taped.step_serial) {
       call.parent_index = taped.parent->forward.index;
     } else {

@@ -25,7 +25,7 @@ TensorDescriber::TensorDescriber(tt_session* session, TensorReader& reader, PyOb
       inspect_(Attribute(support, "inspect")),
       treat_host_as_device_(Attribute(support, "treat_host_as_device").get() == Py_True),
       saver_(session, reader, support),
-      host_(session, reader.threads()),
+      host_(session, reader),
       device_batch_(session, reader, saver_, support) {}
 
 PyRef TensorDescriber::Add(Description& into, PyObject* tensor, bool may_be_plain,

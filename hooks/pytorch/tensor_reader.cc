@@ -1,7 +1,6 @@
 #include "hooks/pytorch/tensor_reader.h"
 
 #include <dlpack/dlpack.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstddef>
@@ -13,7 +12,6 @@ namespace tensortap {
 namespace {
 
 constexpr char kExchangeCapsule[] = "dlpack_exchange_api";
-const pid_t kLoadingProcess = getpid();
 
 const DLPackExchangeAPI* ExchangeApiIn(PyObject* capsule) {
   if (PyCapsule_IsValid(capsule, kExchangeCapsule) == 0) return nullptr;
@@ -31,46 +29,40 @@ bool IsComplex(tt_element_type type) {
 }  // namespace
 
 TorchTensorReader::TorchTensorReader(tt_session* session, PyObject* support)
-    : tensor_type_(Attribute(support, "tensor_type")),
+    : TensorReader(support),
       dtypes_(session, support),
       direct_(support),
       exchange_capsule_(Attribute(support, "exchange_api")),
       exchange_(ExchangeApiIn(exchange_capsule_)),
       type_name_(tt_define_name(session, TT_NAME_TEXT, "torch.Tensor")),
-      dtype_(tensor_type_, "dtype"),
-      is_cpu_(tensor_type_, "is_cpu"),
-      is_cuda_(tensor_type_, "is_cuda"),
-      get_device_(tensor_type_, "get_device"),
-      is_neg_(tensor_type_, "is_neg"),
-      is_conj_(tensor_type_, "is_conj"),
-      requires_grad_(tensor_type_, "requires_grad"),
-      shape_(tensor_type_, "shape"),
-      stride_(tensor_type_, "stride"),
-      data_ptr_(tensor_type_, "data_ptr"),
-      storage_offset_(tensor_type_, "storage_offset"),
-      untyped_storage_(tensor_type_, "untyped_storage"),
+      dtype_(tensor_type(), "dtype"),
+      is_cpu_(tensor_type(), "is_cpu"),
+      is_cuda_(tensor_type(), "is_cuda"),
+      get_device_(tensor_type(), "get_device"),
+      is_neg_(tensor_type(), "is_neg"),
+      is_conj_(tensor_type(), "is_conj"),
+      requires_grad_(tensor_type(), "requires_grad"),
+      shape_(tensor_type(), "shape"),
+      stride_(tensor_type(), "stride"),
+      data_ptr_(tensor_type(), "data_ptr"),
+      storage_offset_(tensor_type(), "storage_offset"),
+      untyped_storage_(tensor_type(), "untyped_storage"),
       storage_bytes_(Attribute(support, "storage_type"), "nbytes"),
+      current_backward_pass_(Attribute(support, "current_backward_pass")),
       guard_type_(Attribute(support, "isolation_guard")),
       enter_guard_(guard_type_, "__enter__"),
-      exit_guard_(guard_type_, "__exit__") {}
-
-bool TorchTensorReader::ReadPlain(PyObject* tensor, TensorFacts& facts) {
-  if (PyObject_TypeCheck(tensor, reinterpret_cast<PyTypeObject*>(tensor_type_.get())) == 0)
-    return false;
-  try {
-    return ReadOrThrow(tensor, facts);
-  } catch (const PythonError&) {
-    // Sparse, nested and functorch tensors raise when asked for a storage or sizes.
-    PyErr_Clear();
-    return false;
-  }
+      exit_guard_(guard_type_, "__exit__") {
+  FindInTorch("torch_parallel_for", parallel_for_);
 }
 
-tt_parallel_for TorchTensorReader::threads() const {
-  // In a forked child, GNU's OpenMP waits for ever for its parent's threads.
-  tt_parallel_for function = nullptr;
-  if (getpid() == kLoadingProcess) FindInTorch("torch_parallel_for", function);
-  return function;
+// Once GNU's OpenMP has started its pool, a forked child that uses it hangs. So we must not be the
+// first to use it, and a large gradient shows that torch has.
+tt_parallel_for TorchTensorReader::BorrowThreads() {
+  if (thread_with_pool_ != std::this_thread::get_id()) {
+    if (ToInteger(Call(current_backward_pass_)) < 0) return nullptr;
+    thread_with_pool_ = std::this_thread::get_id();
+  }
+  return parallel_for_;
 }
 
 PyRef TorchTensorReader::BeginIsolation() {

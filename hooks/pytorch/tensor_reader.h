@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <thread>
 #include <vector>
 
 #include "client/tensortap.h"
@@ -23,8 +24,7 @@ class TorchTensorReader final : public TensorReader {
  public:
   TorchTensorReader(tt_session* session, PyObject* support);
 
-  bool ReadPlain(PyObject* tensor, TensorFacts& facts) override;
-  [[nodiscard]] tt_parallel_for threads() const override;
+  tt_parallel_for BorrowThreads() override;
   PyRef BeginIsolation() override;
   void EndIsolation(PyRef token) override;
 
@@ -32,12 +32,11 @@ class TorchTensorReader final : public TensorReader {
   std::optional<Geometry> GeometryOf(PyObject* tensor);
 
  private:
-  bool ReadOrThrow(PyObject* tensor, TensorFacts& facts);
+  bool ReadOrThrow(PyObject* tensor, TensorFacts& facts) override;
   bool ReadCarefully(PyObject* tensor, bool exchangeable, TensorFacts& facts);
   void ReadLayout(PyObject* tensor, bool exchangeable, TensorFacts& facts) const;
   [[nodiscard]] bool HasItsMemory(PyObject* tensor, const tt_tensor& view) const;
 
-  PyRef tensor_type_;
   DtypeTable dtypes_;
   DirectReader direct_;
   PyRef exchange_capsule_;
@@ -57,6 +56,10 @@ class TorchTensorReader final : public TensorReader {
   Accessor storage_offset_;
   Accessor untyped_storage_;
   Accessor storage_bytes_;
+
+  PyRef current_backward_pass_;
+  tt_parallel_for parallel_for_ = nullptr;  // Null in torch before 2.10.
+  std::thread::id thread_with_pool_;
 
   PyRef guard_type_;
   Accessor enter_guard_;

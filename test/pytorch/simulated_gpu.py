@@ -12,12 +12,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from tensortap._core.support import Cuda
 from tensortap.pytorch import _cuda
+from tensortap.pytorch._graph_memory import TorchGraphMemory
 
 
 class Gpu(Cuda):
     def __init__(self, library):
         super().__init__(lambda device: self.stream)
-        self.stream = 0
+        self.stream, self.ordinary_memory = 0, []
         self.driver = ctypes.CDLL(library)
 
     def __getitem__(self, name):
@@ -31,6 +32,9 @@ class Gpu(Cuda):
 
     def graph_methods(self):
         return Graph._begin, Graph._end, Graph._replay
+
+    def graph_memory(self):
+        return TorchGraphMemory(self.ordinary_memory)
 
     def is_capturing(self, device):
         return bool(self["capturing"])

@@ -281,16 +281,35 @@ def test_a_tensor_like_one_already_read_is_still_checked(rig):
 def test_threads_change_no_statistic(rig):
     rig.run_script(
         """
-        x = torch.randn(1500, 1001)
+        x, gradient = torch.randn(1500, 1001, requires_grad=True), torch.randn(1001, 1500)
         for threads in (1, 2, 3):
             torch.set_num_threads(threads)
             with debugger.record():
-                x.t()
+                x.t().neg().backward(gradient)
         """,
         level="L1",
     )
     assert rig.records(0)["Tensor.t.0.forward"]["output"][0]["Norm"] == pytest.approx(1225, abs=5)
     assert rig.records(0) == rig.records(1) == rig.records(2)
+
+
+def test_reading_a_large_tensor_starts_no_pool_that_would_hang_a_fork(rig):
+    rig.run_script(
+        """
+        import os, signal
+        torch.set_num_threads(2)
+        x = torch.frombuffer(bytearray(4 << 20), dtype=torch.float32)
+        with debugger.record():
+            x.unsqueeze(0)
+        if os.fork() == 0:
+            signal.alarm(30)
+            x.neg()
+            os._exit(0)
+        assert os.wait()[1] == 0
+        """,
+        level="L1",
+    )
+    assert rig.records()["Tensor.unsqueeze.0.forward"]["output"][0]["Max"] == 0
 
 
 def test_users_hooks_share_a_node_and_a_parameter_with_ours(rig):

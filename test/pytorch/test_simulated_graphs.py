@@ -6,6 +6,9 @@ import pytest
 import torch
 from dump_rig import assert_same, describes, mlp, train_step
 from simulated_gpu import Gpu, Graph
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from tensortap.pytorch._graph_memory import TorchGraphMemory
 
 
 def refill(tensor, values):
@@ -163,3 +166,62 @@ def test_dead_graphs_give_their_memory_to_new_ones(rig, library):
         gc.collect()
         allocations.append(gpu["allocations"])
     assert allocations[2] == allocations[-1]
+
+
+def test_a_graph_keeps_what_only_we_read_for_as_long_as_it_lives(rig, library):
+    gpu, x = Gpu(library), torch.ones(2)
+    others = [torch.full([1 << 20], 5.0), torch.full([1 << 20], 7.0)]
+    storages = [StorageWeakRef(each.untyped_storage()) for each in others]
+    gpu.ordinary_memory = [(others[0].data_ptr(), 4 << 20)]
+    debugger = gpu.debugger(rig, level="L1")
+    with debugger.record():
+        with Graph(gpu).capture() as graph:
+            x.type_as(others.pop(0))
+            x.type_as(others[0])
+        others.clear()
+        graph.replay()
+    assert [record["input_args"][1]["Mean"] for record in rig.records(1).values()] == [5, 7]
+    del graph
+    gc.collect()
+    assert [each.expired() for each in storages] == [False, False]
+    debugger.step()
+    assert [each.expired() for each in storages] == [True, True]
+
+
+def test_a_pools_memory_may_be_reused_during_the_capture():
+    memory, temporary = TorchGraphMemory([]), torch.ones(3)
+    storage = StorageWeakRef(temporary.untyped_storage())
+    memory.add(temporary)
+    del temporary
+    assert storage.expired()
+    memory.end_capture()
+
+
+def test_a_graph_that_gives_no_records_overwrites_no_other_calls_sums(rig, library):
+    gpu, x, ones = Gpu(library), torch.full([2], 777.0), torch.ones(2)
+    debugger = gpu.debugger(rig, level="L1")
+    debugger.start()
+    with Graph(gpu).capture() as graph:
+        x.neg()
+        debugger.stop()
+    for _ in range(2):
+        with debugger.record():
+            for gpu.stream in (0, 7):
+                ones.abs()
+            graph.replay()
+    assert [record["output"][0]["Max"] for record in rig.records(2).values()] == [1, 1]
+
+
+def test_a_module_that_replays_its_own_call_is_recorded_once(rig, library):
+    gpu, model, x = Gpu(library), torch.nn.Sequential(mlp()), torch.randn(3, 4)
+    debugger = gpu.debugger(rig)
+    with torch.no_grad():
+        with debugger.record(model):
+            model(x)
+            with Graph(gpu).capture() as graph:
+                y = model[0](x)
+        model[0].forward = lambda _: (graph.replay(), y)[1]  # As make_graphed_callables does.
+        with debugger.record(model):
+            model(x)
+    assert_same(rig.records(1), rig.records(2))
+    assert rig.read("construct", 1) == rig.read("construct", 2)

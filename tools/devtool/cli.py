@@ -100,7 +100,8 @@ def _test(arguments: Sequence[str]) -> int:
         "--lint", action="store_true", help="lint meanwhile, and count each failing linter"
     )
     options, pytest_arguments = parser.parse_known_args(arguments)
-    with lint.in_background() if options.lint else contextlib.nullcontext([]) as failed_linters:
+    with contextlib.ExitStack() as stack:
+        failed_linters = stack.enter_context(lint.in_background()) if options.lint else []
         tally = testing.run_all(pytest_arguments)
     tally += testing.Tally(failed=len(failed_linters))
     print(tally)

@@ -79,6 +79,13 @@ class SideDump(Protocol):
     def close(self) -> None: ...
 
 
+class GraphMemory(Protocol):
+    """Keeps the memory that our launches in a CUDA graph read, which the user's may not."""
+
+    def add(self, tensor: Any) -> None: ...
+    def end_capture(self) -> None: ...
+
+
 class Cuda(abc.ABC):
     """What hooks/python/cuda_kernel.h needs. GPUs are named by their ordinals."""
 
@@ -92,6 +99,10 @@ class Cuda(abc.ABC):
     @abc.abstractmethod
     def graph_methods(self) -> Sequence[Callable[..., object]]:
         """Return those that begin a graph's capture, end it and replay the graph."""
+
+    @abc.abstractmethod
+    def graph_memory(self) -> GraphMemory:
+        """Call it just before a capture begins."""
 
     @abc.abstractmethod
     def is_capturing(self, device: int) -> bool:

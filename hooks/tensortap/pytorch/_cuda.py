@@ -8,6 +8,7 @@ from collections.abc import Callable
 import torch
 
 from tensortap._core.support import Cuda
+from tensortap.pytorch._graph_memory import TorchGraphMemory
 from tensortap.pytorch._isolation import unobserved
 
 
@@ -21,6 +22,14 @@ class TorchCuda(Cuda):
     def graph_methods(self) -> list[Callable[..., object]]:
         methods = vars(torch._C._CUDAGraph)
         return [methods[name].__func__ for name in ("capture_begin", "capture_end", "replay")]
+
+    def graph_memory(self) -> TorchGraphMemory:
+        is_native = torch.cuda.get_allocator_backend() == "native"  # The others have no snapshot.
+        return TorchGraphMemory(
+            (segment["address"], segment["total_size"])
+            for segment in (torch.cuda.memory_snapshot() if is_native else ())
+            if tuple(segment["segment_pool_id"]) == (0, 0)
+        )
 
     def is_capturing(self, device: int) -> bool:
         with torch.cuda.device(device):

@@ -59,6 +59,7 @@ TEST_CASE_METHOD(StitcherTest, "Warm files are unseen until used, and leave no z
   RetiredFiles retired;
   const StitchedFiles overwritten = *Stitch(journal, folder, retired, [] {}, 0, &warm);
   std::vector<std::string> texts;
+  texts.reserve(overwritten.files.size());
   for (const FileSummary& file : overwritten.files)
     texts.push_back(FileContents(scratch.path() / file.name));
   const StitchedFiles fresh = StitchFrom(journal);
