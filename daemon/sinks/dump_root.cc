@@ -126,7 +126,8 @@ absl::StatusOr<DumpRoot> DumpRoot::Claim(const std::string& path, const Claimant
   if (root.ok()) return root;
   return absl::InvalidArgumentError(SingleLine(
       absl::StrCat("`dump_path` is \"", path, "\", which is unusable: ", root.status().message(),
-                   ". Set it to a folder that you can create and write to.")));
+                   ". Set it to a folder that you can create and write to, within any --allow-root "
+                   "of the daemon's.")));
 }
 
 absl::StatusOr<DumpRoot> DumpRoot::Open(const std::string& path, const Claimant& claimant,

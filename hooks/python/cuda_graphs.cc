@@ -116,8 +116,7 @@ const char* CudaGraphs::Replay(PyObject* graph) {
   CudaKernel& kernel = reporter_.device_batch().kernel();
   const std::shared_ptr<Graph> taped = Find(graph);
   if (taped == nullptr) return kernel.HasFallenBack() ? kNotAllowed : kNotTaped;
-  if (!taped->is_whole ||
-      taped->level != tt_get_setting(reporter_.session(), TT_SETTING_LEVEL)) {
+  if (!taped->is_whole || taped->level != tt_get_setting(reporter_.session(), TT_SETTING_LEVEL)) {
     return kNotTaped;
   }
   if (taped->tape.empty()) return "A CUDA graph was replayed that has no call of this level.";

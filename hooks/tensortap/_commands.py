@@ -27,7 +27,9 @@ def main() -> NoReturn:
         spellings = commands[name]._option_string_actions
         sys.stdout.writelines(f"{flag}\n" for flag in spellings if flag.startswith(begun))
         sys.exit()
-    flags = parser.parse_args()
+    flags, unknown = parser.parse_known_args()
+    if unknown:  # With the command's own usage, and not the program's.
+        commands.get(sys.argv[1], parser).error(f"unrecognized arguments: {' '.join(unknown)}")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         sys.exit(flags.run(flags))
@@ -216,6 +218,8 @@ def _alerts(flags: argparse.Namespace) -> int:
     alerts = monitor_output.earliest_alerts(flags.data_path, flags.topk, flags.step)
     for alert in alerts.values():
         print(files.printable(str(alert.get("message"))))
+    if len(alerts) == flags.topk:
+        print(f"tensortap: These are the first {flags.topk}. -k shows more.", file=sys.stderr)
     path = (flags.out_path or flags.data_path) / "anomaly_analyse.json"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(alerts, indent=1))

@@ -169,7 +169,7 @@ Config ReadSettings(const Settings& top, std::string_view file, ConfigFindings& 
   } else {
     findings.Refuse(file,
                     "\"dump_path\" is missing. Add \"dump_path\": \"./dump_path\", or pass "
-                    "dump_path as an argument.");
+                    "dump_path as an argument, or --out as a flag.");
   }
   AddRanges(top["step"], *config.mutable_steps(), findings);
   if (config.task() == Config::TASK_FLIGHT && !config.steps().empty()) {

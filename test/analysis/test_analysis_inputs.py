@@ -35,6 +35,11 @@ def test_damaged_file_is_named_with_the_cause(good, tmp_path, damage, cause):
         assert str(bad) in message and cause in message
 
 
+def test_an_empty_step_among_others_leaves_nan_without_a_verdict(good, tmp_path):
+    empty = write_dump(tmp_path / "good", {}, step=1)
+    assert f"{empty} has no records" in tensortap("nan", tmp_path / "good", status=2).stdout
+
+
 def test_missing_and_mismatched_inputs(good, tmp_path):
     assert "does not exist" in tensortap("compare", good, tmp_path / "none", status=2).stderr
     (tmp_path / "hollow").mkdir()

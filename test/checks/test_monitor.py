@@ -153,6 +153,12 @@ def test_chunks_have_stages_and_names_are_squashed(rig, capfd):
     said(capfd, '"layer.0" in targets matches nothing', "layers.0")
 
 
+def test_a_config_that_measures_nothing_is_pointed_out(rig, capfd):
+    model = nn.Linear(2, 2)
+    rig.monitor(model, torch.optim.SGD(model.parameters(), 0.1), ops=["norm"])
+    said(capfd, "measures nothing", "wg_distribution")
+
+
 def test_tensorboard_reads_the_events_and_the_converted_tables(rig):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 

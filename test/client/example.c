@@ -1,7 +1,11 @@
 /* Dumps one call through the C API. Arguments: the path of tensortap-link, and a config.json. */
 #include <stdio.h>
 
+#ifdef TENSORTAP_IN_CHECKOUT
 #include "client/tensortap.h"
+#else
+#include <tensortap.h>
+#endif
 
 static void AddVector(tt_session* session, tt_values* values, tt_section section, const float* data,
                       int64_t size) {

@@ -1,7 +1,6 @@
 """A C program, built against the installed header and library, dumps through a real daemon."""
 
 import json
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -17,9 +16,8 @@ LINK = PACKAGE / "bin/tensortap-link"
 @pytest.fixture(scope="module")
 def example(tmp_path_factory):
     folder = tmp_path_factory.mktemp("c")
-    shutil.copytree(PACKAGE / "include", folder / "client")
     compiler = conda.toolchain_program(conda.build_environment(), "gcc")
-    options = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", f"-I{folder}"]
+    options = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", f"-I{PACKAGE}/include"]
     library = [f"-L{PACKAGE}/lib", f"-Wl,-rpath,{PACKAGE}/lib", "-ltensortap"]
     source = Path(__file__).with_name("example.c")
     subprocess.run([compiler, *options, source, *library, "-o", folder / "example"], check=True)

@@ -194,6 +194,8 @@ def test_flags_replace_the_keys_of_a_config(rig):
         (["--step-at", "epoch", "echo"], 2, "auto, optimizer, forward or batch"),
         (["--out", "/dev/null/x", "echo"], 2, "Choose another --out"),
         (["--idle", "--out", "/proc/x", "echo"], 2, "Choose another --out"),
+        (["--window", "3", "echo"], 2, "Add --task flight"),
+        (["--task", "grad_probe", "echo"], 2, "call its monitor(model)"),
         (["--levl", "L0", "echo"], 2, "Did you mean --level?"),
         (["--config", "none.json", "echo"], 2, "No such file"),
         ([], 2, "no command"),

@@ -65,7 +65,8 @@ int HandleAll(const AdumpListing& listing, FileHandler& handler) {
     if (!listing.errors.empty()) return EXIT_FAILURE;
     Warn(absl::StrCat("Found no kernel dump among ", Counted(listing.passed_over, "file"),
                       ". CANN names them <type>.<name>.<task>.<stream>.<time>. To read a file "
-                      "that was renamed, name it on the command line."));
+                      "that was renamed, name it on the command line. For tensortap's own dump, "
+                      "use `tensortap show`, or make it with --file-format bin."));
     return EXIT_FAILURE;
   }
   std::uint64_t bytes = 0;

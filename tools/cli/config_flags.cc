@@ -57,8 +57,9 @@ std::vector<Argument> ConfigFlags::After(std::vector<Argument> own, bool with_st
   };
   add("--config", "FILE", config_, "A config.json. The flags below replace its keys");
   add("--out", "DIR", out_, "Where the dump goes: the config's dump_path");
-  add("--task", "TASK", task_, "statistics, tensor, structure, overflow_check or flight",
-      {"statistics", "tensor", "structure", "overflow_check", "flight"});
+  add("--task", "TASK", task_,
+      "statistics, tensor, structure, overflow_check or flight; or for `run`, free_benchmark",
+      {"statistics", "tensor", "structure", "overflow_check", "flight", "free_benchmark"});
   add("--level", "LEVEL", level_,
       "L0 for modules, L1 for APIs, mix for both, or L2 for Ascend kernels",
       {"L0", "L1", "mix", "L2"});

@@ -129,13 +129,14 @@ int main(int argc, char** argv) {
     return tensortap::Complete(root, {argv + 2, argv + argc});
   }
   CLI::App app(root.help, root.name);
-  app.footer("msprobe's forms, such as `-f pytorch compare`, work too.");
   app.set_version_flag("--version", root.name + " " + tensortap::kVersion);
   app.failure_message([&root](const CLI::App* failed, const CLI::Error& error) {
     return tensortap::Complaint(root, *failed, error);
   });
   int exit_status = EXIT_SUCCESS;
   tensortap::Define(root, app, exit_status);
+  // Only now, or each subcommand would inherit it.
+  app.footer("msprobe's forms, such as `-f pytorch compare`, work too.");
   try {
     app.parse(tensortap::SetRestAside(root, argc, argv), argv);
   } catch (const CLI::ParseError& error) {

@@ -71,11 +71,12 @@ absl::Status NodeFlags::Explain(const std::string& node, const absl::Status& why
   if (!absl::IsNotFound(why)) {
     return absl::UnavailableError(absl::StrCat("The daemon at ", node, ": ", why.message()));
   }
-  return absl::UnavailableError(absl::StrCat(
-      why.message(),
-      " One starts with a job that uses tensortap and exits after it, or you can run tensortapd. "
-      "If the job sets ",
-      kSocketVariable, ", give that path as --socket."));
+  return absl::UnavailableError(
+      absl::StrCat(why.message(),
+                   " One starts when a job that uses tensortap reaches its first step, and exits "
+                   "after the job; or you can run tensortapd. "
+                   "If the job sets ",
+                   kSocketVariable, ", give that path as --socket."));
 }
 
 }  // namespace tensortap

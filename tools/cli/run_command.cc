@@ -64,7 +64,15 @@ absl::StatusOr<v1::Config> ConfigFor(const RunFlags& flags) {
   for (const std::string& warning : checked->warnings) Warn(warning);
   checked = ChangeConfig(checked->config, *change);
   if (!checked.ok()) return checked.status();
+  if (change->has_flight_steps() && checked->config.task() != v1::Config::TASK_FLIGHT) {
+    return absl::InvalidArgumentError("--window is for the flight recorder. Add --task flight.");
+  }
   for (const std::string& warning : checked->warnings) Warn(warning);
+  if (checked->config.task() == v1::Config::TASK_GRAD_PROBE) {
+    return absl::InvalidArgumentError(
+        "The task grad_probe needs a change to the script: make a PrecisionDebugger with this "
+        "config, call its monitor(model), and run the script without `tensortap run`.");
+  }
   if (checked->config.level() == v1::Config::LEVEL_DEBUG) {
     return absl::InvalidArgumentError(
         "Level debug records only what the script passes to save(). Use L0, L1, mix or L2.");
@@ -98,7 +106,8 @@ absl::Status HookMindSpore() {
   return absl::OkStatus();
 }
 
-absl::Status SetVariables(const RunFlags& flags) {
+// Returns the config that they give.
+absl::StatusOr<v1::Config> SetVariables(const RunFlags& flags) {
   const std::string step_at = absl::AsciiStrToLower(flags.step_at);
   if (!step_at.empty() && step_at != "auto" && step_at != "optimizer" && step_at != "forward" &&
       step_at != "batch") {
@@ -110,7 +119,7 @@ absl::Status SetVariables(const RunFlags& flags) {
   if (const auto limits = OutputLimits::Parse(flags.max_bytes, flags.keep_steps); !limits.ok()) {
     return limits.status();
   }
-  const absl::StatusOr<v1::Config> config = ConfigFor(flags);
+  absl::StatusOr<v1::Config> config = ConfigFor(flags);
   if (!config.ok()) return config.status();
   if ((!flags.idle || flags.config.has_out()) && std::getenv("TENSORTAP_REMOTE") == nullptr) {
     if (absl::Status status = CheckDumpPath(config->dump_path()); !status.ok()) return status;
@@ -142,7 +151,9 @@ absl::Status SetVariables(const RunFlags& flags) {
   if (!flags.max_bytes.empty()) set(kMaxBytesVariable, flags.max_bytes);
   if (!flags.keep_steps.empty()) set(kKeepStepsVariable, flags.keep_steps);
   if (flags.init_step != 0) set("TENSORTAP_INIT_STEP", absl::StrCat(flags.init_step));
-  return config->level() == v1::Config::LEVEL_L2 ? HookMindSpore() : absl::OkStatus();
+  if (config->level() != v1::Config::LEVEL_L2) return config;
+  if (absl::Status status = HookMindSpore(); !status.ok()) return status;
+  return config;
 }
 
 int Run(const RunFlags& flags) {
@@ -150,7 +161,8 @@ int Run(const RunFlags& flags) {
     return Fail(absl::InvalidArgumentError(
         "There is no command to run. Write, for example: tensortap run -- python train.py"));
   }
-  if (const absl::Status status = SetVariables(flags); !status.ok()) return Fail(status);
+  const absl::StatusOr<v1::Config> config = SetVariables(flags);
+  if (!config.ok()) return Fail(config.status());
   std::error_code error;
   std::string report_path = std::filesystem::absolute(
       std::filesystem::temp_directory_path(error) / "tensortap-run-XXXXXX", error);
@@ -165,6 +177,10 @@ int Run(const RunFlags& flags) {
   }
   std::signal(SIGPIPE, SIG_IGN);  // The command's status outranks a summary that nobody reads.
   if (report.valid()) Warn(SummariseRun(ReadRunReport(report.get(), kLinkPatience)));
+  if (!config->checker_address().empty()) {
+    Warn(absl::StrCat("The verdict on what was sent is with the checker at ",
+                      config->checker_address(), "."));
+  }
   return EndLike(*ended);
 }
 
@@ -185,7 +201,8 @@ Command RunCommand() {
        {.name = "--step-at",
         .help = "What ends a step: optimizer, forward, batch (of a DataLoader), or auto",
         .value = &flags->step_at,
-        .value_name = "EVENT"},
+        .value_name = "EVENT",
+        .choices = {"auto", "optimizer", "forward", "batch"}},
        {.name = "--init-step",
         .help = "The number of the first step, as when resuming",
         .value = &flags->init_step,

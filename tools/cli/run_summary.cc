@@ -54,10 +54,12 @@ std::string SummariseFlight(const std::vector<ProcessStatus>& processes) {
 
 std::string SummariseRun(const std::vector<ProcessStatus>& processes) {
   if (processes.empty()) {
-    return "Nothing was recorded by this command on this machine, unless its daemon was lost; "
-           "`tensortap verify` then shows what the dump has. A Python process attaches when it "
-           "first calls a module or cell that has parameters, or steps an optimizer. At level L2, "
-           "other programs attach at aclInit, or when MindSpore runs a graph.";
+    return "Nothing was recorded by this command on this machine. If no message above says why, no "
+           "process attached: "
+           "Python does when it first calls a module or cell that has parameters, or steps an "
+           "optimizer, and at level L2 "
+           "other programs do at aclInit. If a daemon was lost, `tensortap verify` shows what the "
+           "dump has.";
   }
   if (std::ranges::any_of(processes, &ProcessStatus::has_flight)) return SummariseFlight(processes);
   std::uint64_t writers = 0;

@@ -49,8 +49,13 @@ struct StatusFlags {
     const auto steps =
         static_cast<std::uint32_t>(std::clamp<std::int64_t>(history, 0, kMaxHistory));
     ClusterView view = ClusterView::Merge(cluster.Survey(steps, nodes.timeout()));
-    if (!job.empty())
-      std::erase_if(view.jobs, [this](const JobView& each) { return each.name != job; });
+    if (job.empty()) return view;
+    const auto is_other = [this](const JobView& each) { return each.name != job; };
+    if (!view.jobs.empty() && std::ranges::all_of(view.jobs, is_other)) {
+      Warn(absl::StrCat("No job is named \"", job,
+                        "\". Leave out --job to see those that there are."));
+    }
+    std::erase_if(view.jobs, is_other);
     return view;
   }
 };
@@ -58,6 +63,7 @@ struct StatusFlags {
 int ShowStatus(const StatusFlags& flags) {
   const absl::StatusOr<Cluster> cluster = flags.nodes.Open();
   if (!cluster.ok()) return Fail(cluster.status());
+  if (flags.history != 0 && !flags.json) Warn("--history shows only with --json.");
   const ClusterView view = flags.Look(*cluster);
   if (const NodeReport& only = view.nodes.front(); flags.nodes.is_local() && !only.reply.ok()) {
     return Fail(flags.nodes.Explain(only.name, only.reply.status()));

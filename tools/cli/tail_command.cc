@@ -56,9 +56,9 @@ int Tail(const TailFlags& flags) {
   std::int64_t printed = 0;
   const auto on_event = [&](std::size_t /*node*/, const v1::TailEvent& event) {
     if (event.records().empty() && --awaited == 0) {
-      Warn(
-          "Waiting for records. An idle job has none until `tensortap dump` or `tensortap set "
-          "--on`.");
+      Warn(absl::StrCat(
+          "Waiting for records", flags.job.empty() ? "" : " of a job named ", flags.job,
+          ". One that is switched off has none until `tensortap dump` or `tensortap set --on`."));
     }
     for (const v1::TailEvent::Record& record : event.records()) {
       std::cout << (flags.json ? RecordAsJson(record) : RecordAsText(record)) << '\n';

@@ -71,9 +71,9 @@ class Flags:
     def __init__(self, graph: Graph, libraries: Mapping[str, Library], config: str) -> None:
         self._graph = graph
         self._libraries = libraries
-        self._copts, self._per_file, self.cpp_only, self._linkopts = (
+        self._copts, self.cpp_only, self._linkopts = (
             build_files.read_options(graph.root, name, config)
-            for name in ("copt", "per_file_copt", "cxxopt", "linkopt")
+            for name in ("copt", "cxxopt", "linkopt")
         )
 
     def can_build(self, target: Target) -> bool:
@@ -86,10 +86,7 @@ class Flags:
         libraries = self._libraries_under(target)
         external = sorted({flag for library in libraries for flag in library.compiling})
         defines = [f"-D{define}" for define in target.local_defines]
-        own = list(target.copts)
-        for pattern, _, options in (each.partition("@") for each in self._per_file):
-            own += options.split(",") if re.search(pattern, target.label) else []
-        return [*_COMPILING, *external, *defines, *self._copts, *own]
+        return [*_COMPILING, *external, *defines, *self._copts, *target.copts]
 
     def linking(self, target: Target, locate: Callable[[str], str]) -> list[str]:
         """What follows the archives."""

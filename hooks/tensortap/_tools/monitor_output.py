@@ -72,7 +72,8 @@ def csv2tensorboard_by_step(
         raise UsageError(f"{min(unknown)} is no kind of table. The kinds are {', '.join(KINDS)}.")
     runs = folders.newest_by_rank(Path(monitor_path), time_start, time_end)
     if not runs:
-        raise UsageError(f"{monitor_path} has no <time>-rank<R>-<id> folder in that span of time.")
+        why = " in that span of time" if time_start or time_end else ". Give the folder above those"
+        raise UsageError(f"{monitor_path} has no <time>-rank<R>-<id> folder{why}.")
     writing = files.require("tensorboard.summary.writer.event_file_writer", "tensorboard")
     event_type = files.require("tensorboard.compat.proto.event_pb2", "tensorboard").Event
     usual = Path(monitor_path, f"{folders.time_tag()}-csv2tensorboard_by_step")

@@ -95,6 +95,8 @@ void ReadManifest(const fs::path& path, Dump& dump) {
   }
   for (const StoredManifest::Gap& gap : manifest->missing)
     dump.gaps.push_back(absl::StrCat(gap.reason, ": ", gap.detail));
+  if (!manifest->missing.empty() && Exists(path / ".journal"))
+    dump.gaps.back() += " If its job has ended, run `tensortap recover`.";
   for (const std::int64_t step : manifest->unwritten_steps)
     dump.gaps.push_back(absl::StrCat("Step ", step, " could not be written."));
   dump.unseen = manifest->unseen;

@@ -37,6 +37,8 @@ absl::StatusOr<std::vector<Birth>> SearchStep(const std::vector<Source>& ranks,
     messages.push_back(MessagesOf(flow));
     ++search.dumps;
     search.records += (*dump)->record_count;
+    if ((*dump)->record_count == 0)
+      search.gaps.push_back(absl::StrCat(source.file, " has no records."));
     search.masks += births.masks;
     for (const std::string& gap : (*dump)->gaps)
       search.gaps.push_back(absl::StrCat(source.file, " is incomplete: ", gap));
@@ -107,8 +109,7 @@ absl::StatusOr<NanSearch> SearchForNan(const Run& run, const OnBytes& on_bytes) 
         "No later step has it in its weights. Under a loss scaler, an occasional overflow of a "
         "gradient is normal.");
   if (!search.first) ReportLesser(std::move(lesser), search);
-  if (search.records == 0)
-    search.gaps.push_back(absl::StrCat("\"", run.path, "\" has no records."));
+  if (search.dumps == 0) search.gaps.push_back(absl::StrCat("\"", run.path, "\" has no records."));
   return search;
 }
 

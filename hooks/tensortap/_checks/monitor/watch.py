@@ -15,6 +15,17 @@ from tensortap._checks.monitor.sampler import Sampler
 from tensortap._checks.monitor.targets import Targets
 from tensortap._errors import warn
 
+_SWITCHES = (
+    "xy_distribution",
+    "wg_distribution",
+    "param_distribution",
+    "mv_distribution",
+    "ur_distribution",
+    "mg_direction",
+    "print_struct",
+    "stack_info",
+)
+
 
 class Job(NamedTuple):
     """What set_monitor was given."""
@@ -50,6 +61,13 @@ class Watch:
         self._is_due = False
         if self._is_selected:
             targets.warn_of_unmatched()
+            if (
+                not any(settings[key] for key in _SWITCHES)
+                and not settings["cc_distribution"]["enable"]
+            ):
+                warn(
+                    f"the monitor measures nothing yet. Set one of {', '.join(_SWITCHES)} to true."
+                )
             if settings["xy_distribution"] and any(map(kit.is_compiled, job.models)):
                 warn(
                     "xy_distribution breaks a compiled model's graphs, and misses the modules that "

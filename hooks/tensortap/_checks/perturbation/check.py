@@ -50,12 +50,15 @@ class PerturbationCheck:
         if self._calls_rerun:
             warn(f"free_benchmark reran {self._calls_rerun} of {self._calls_seen} selected calls.")
         elif self._calls_seen:
-            needs = "a float16 or bfloat16" if self._mode == "improve_precision" else "a float"
-            warn(
-                f"free_benchmark reran none of {self._calls_seen} selected calls. "
-                f"{self._mode} needs {needs} argument, and the stage backward "
-                "a backward pass before stop()."
-            )
+            needs = f"{self._mode} needs a float argument."
+            if self._mode == "improve_precision":
+                needs = (
+                    "improve_precision needs a float16 or bfloat16 argument; "
+                    "for float32, use the pert_mode add_noise."
+                )
+            if self._stage == "backward":
+                needs += " The stage backward needs a backward pass before stop()."
+            warn(f"free_benchmark reran none of {self._calls_seen} selected calls. {needs}")
 
     def _begin(
         self,

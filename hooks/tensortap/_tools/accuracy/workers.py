@@ -126,10 +126,12 @@ class _Progress:
 
     def show(self, done: int) -> None:
         now = time.monotonic()
-        if done == self._total and self._is_terminal:
+        if done == 1:  # The first call waited for the framework's import.
+            self._began = self._shown = now
+        elif done == self._total and self._is_terminal:
             print("\r\x1b[K", end="", file=sys.stderr)
         elif now - self._shown > (0.1 if self._is_terminal else 10):
             self._shown = now
-            left = (now - self._began) / done * (self._total - done)
+            left = (now - self._began) / (done - 1) * (self._total - done)
             end = "\x1b[K\r" if self._is_terminal else "\n"
             print(f"{done} of {self._total} calls, {left:.0f} s left", end=end, file=sys.stderr)
