@@ -217,17 +217,16 @@ size_t tt_element_size(tt_element_type type);
 
 /* False if the tensor is unreadable or has no elements. */
 bool tt_compute_statistics(const tt_tensor* tensor, tt_statistics* statistics);
+uint32_t tt_compute_checksum(const tt_tensor* tensor);
 
 /* Has threads call `body` on ranges of `grain` or more that cover [begin, end), and waits for them.
  * It returns 0 if they all ran. */
 typedef int32_t (*tt_parallel_for)(int64_t begin, int64_t end, int64_t grain,
                                    void (*body)(int64_t begin, int64_t end, void* context),
                                    void* context);
-/* The same bits as tt_compute_statistics, sooner for a large tensor. `threads` may be NULL. */
-bool tt_compute_statistics_on(tt_parallel_for threads, const tt_tensor* tensor,
-                              tt_statistics* statistics);
-
-uint32_t tt_compute_checksum(const tt_tensor* tensor);
+/* What the two above give, and sooner for a large tensor. `threads` and `checksum` may be NULL. */
+bool tt_measure(const tt_tensor* tensor, tt_parallel_for threads, tt_statistics* statistics,
+                uint32_t* checksum);
 
 /* The sketch's signs, +1 or -1, for `count` indices from `first`. The last axis is number 0. */
 void tt_sketch_signs(int32_t axis_from_last, int64_t first, int64_t count, int8_t* signs);

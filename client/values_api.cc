@@ -68,15 +68,15 @@ size_t tt_element_size(tt_element_type type) {
 }
 
 bool tt_compute_statistics(const tt_tensor* tensor, tt_statistics* statistics) {
-  return tt_compute_statistics_on(nullptr, tensor, statistics);
+  return tt_measure(tensor, nullptr, statistics, nullptr);
 }
 
-bool tt_compute_statistics_on(tt_parallel_for threads, const tt_tensor* tensor,
-                              tt_statistics* statistics) {
+bool tt_measure(const tt_tensor* tensor, tt_parallel_for threads, tt_statistics* statistics,
+                uint32_t* checksum) {
   const tensortap::TensorView view = tensortap::ViewOf(*tensor);
   if (!tensortap::IsReadable(view) || view.ElementCount() <= 0) return false;
   *statistics = std::bit_cast<tt_statistics>(
-      tensortap::ComputeStatistics(view, tensortap::BestInstructionSet(), threads));
+      tensortap::ComputeStatistics(view, tensortap::BestInstructionSet(), threads, checksum));
   return true;
 }
 
@@ -155,10 +155,8 @@ void tt_add_tensor(tt_values* values, const tt_tensor* tensor, const tt_tensor_l
       buffer.AddTensor(head, view, nullptr);
       return;
     }
-    // Statistics first: they read memory in order, and leave it in cache for a checksum's
-    // transpose.
-    const tensortap::Statistics statistics = tensortap::ComputeStatistics(view);
-    if (has_checksum) head.checksum = tensortap::ComputeChecksum(view);
+    const tensortap::Statistics statistics = tensortap::ComputeStatistics(
+        view, tensortap::BestInstructionSet(), nullptr, has_checksum ? &head.checksum : nullptr);
     buffer.AddTensor(head, view, &statistics);
   });
 }

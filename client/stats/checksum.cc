@@ -109,6 +109,10 @@ std::uint32_t ExtendCrc32(std::uint32_t crc, const void* bytes, std::size_t size
                             size);
 }
 
+std::uint32_t ShiftChecksum(std::uint32_t checksum, ElementType type, std::int64_t later) {
+  return stats::MultiplyModulo(checksum, stats::PowerOfX(later * ElementCrc(type).summed_bits()));
+}
+
 std::uint32_t ComputeChecksum(const TensorView& tensor) {
   constexpr std::uint32_t kInitialState = 0xFFFFFFFF;
   const ElementCrc crc(tensor.type);

@@ -15,6 +15,9 @@ std::uint32_t ExtendCrc32(std::uint32_t crc, const void* bytes, std::size_t size
 // to float32. A tensor with no elements gives 0.
 std::uint32_t ComputeChecksum(const TensorView& tensor);
 
+// What a tensor's checksum adds, by XOR, to that of a longer one in which `later` elements follow.
+std::uint32_t ShiftChecksum(std::uint32_t checksum, ElementType type, std::int64_t later);
+
 }  // namespace tensortap
 
 #endif  // TENSORTAP_CLIENT_STATS_CHECKSUM_H_

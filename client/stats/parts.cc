@@ -61,6 +61,16 @@ TensorView Parts::At(int part, Storage& storage) const {
   return view;
 }
 
+bool Parts::AreInOrder() const {
+  return std::all_of(tensor_.shape, tensor_.shape + axis_,
+                     [](std::int64_t size) { return size == 1; });
+}
+
+std::int64_t Parts::ElementsAfter(int part) const {
+  const std::int64_t size = tensor_.shape[axis_];
+  return tensor_.ElementCount() / size * (size - (part * length_) - LengthOf(part));
+}
+
 Statistics Parts::Join(std::span<const Statistics> of_parts) const {
   Statistics whole{};
   whole.max = of_parts[0].max;

@@ -27,6 +27,10 @@ class Parts {
   // The view points into `storage`.
   [[nodiscard]] TensorView At(int part, Storage& storage) const;
 
+  // Whether the parts' elements, one part after another, are the tensor's in row-major order.
+  [[nodiscard]] bool AreInOrder() const;
+  [[nodiscard]] std::int64_t ElementsAfter(int part) const;
+
   [[nodiscard]] Statistics Join(std::span<const Statistics> of_parts) const;
 
  private:

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
+#include <numeric>
 
+#include "client/stats/checksum.h"
 #include "client/stats/float_environment.h"
 #include "client/stats/instruction_set.h"
 #include "client/stats/parts.h"
@@ -73,14 +76,21 @@ Statistics ComputeWhole(const TensorView& tensor, InstructionSet set) {
   return statistics;
 }
 
-[[gnu::noinline]] Statistics ComputeInParts(const stats::Parts& parts, InstructionSet set,
-                                            ParallelFor parallel_for) {
+// `checksum` is null unless the parts are in order. Each is then summed while it is in the cache.
+[[gnu::noinline]] Statistics ComputeInParts(const TensorView& tensor, const stats::Parts& parts,
+                                            InstructionSet set, ParallelFor parallel_for,
+                                            std::uint32_t* checksum) {
   Statistics of_parts[stats::Parts::kMax];
+  std::uint32_t checksums[stats::Parts::kMax];
   // Last first: an operator leaves the end of a tensor in the cache, and the next wants its start.
   auto compute = [&](std::int64_t begin, std::int64_t end) {
     stats::Parts::Storage storage;
-    for (std::int64_t part = end - 1; part >= begin; --part) {
-      of_parts[part] = ComputeWhole(parts.At(static_cast<int>(part), storage), set);
+    for (auto part = static_cast<int>(end) - 1; part >= begin; --part) {
+      const TensorView view = parts.At(part, storage);
+      of_parts[part] = ComputeWhole(view, set);
+      if (checksum == nullptr) continue;
+      checksums[part] =
+          ShiftChecksum(ComputeChecksum(view), tensor.type, parts.ElementsAfter(part));
     }
   };
   const auto call = [](std::int64_t begin, std::int64_t end, void* function) {
@@ -88,6 +98,9 @@ Statistics ComputeWhole(const TensorView& tensor, InstructionSet set) {
   };
   if (parallel_for == nullptr || parallel_for(0, parts.count(), 1, call, &compute) != 0) {
     compute(0, parts.count());
+  }
+  if (checksum != nullptr) {
+    *checksum = std::accumulate(checksums, checksums + parts.count(), 0U, std::bit_xor());
   }
   const stats::ScopedIeeeArithmetic ieee;
   return parts.Join(of_parts);
@@ -99,11 +112,18 @@ Statistics ComputeStatistics(const TensorView& tensor) {
   return ComputeStatistics(tensor, BestInstructionSet());
 }
 
-Statistics ComputeStatistics(const TensorView& tensor, InstructionSet set,
-                             ParallelFor parallel_for) {
+Statistics ComputeStatistics(const TensorView& tensor, InstructionSet set, ParallelFor parallel_for,
+                             std::uint32_t* checksum) {
   if (ElementSize(tensor.type) == 0 || tensor.ElementCount() <= 0) return {};
   const stats::Parts parts(tensor);
-  return parts.count() == 1 ? ComputeWhole(tensor, set) : ComputeInParts(parts, set, parallel_for);
+  const bool sums_parts = parts.count() > 1 && parts.AreInOrder();
+  // Statistics first: they read memory in order, and leave it in cache for a checksum's transpose.
+  const Statistics statistics =
+      parts.count() == 1
+          ? ComputeWhole(tensor, set)
+          : ComputeInParts(tensor, parts, set, parallel_for, sums_parts ? checksum : nullptr);
+  if (checksum != nullptr && !sums_parts) *checksum = ComputeChecksum(tensor);
+  return statistics;
 }
 
 void SketchSigns(int axis_from_last, std::int64_t first, std::int64_t count, std::int8_t* signs) {

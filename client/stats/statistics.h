@@ -19,9 +19,10 @@ using ParallelFor = std::int32_t (*)(std::int64_t begin, std::int64_t end, std::
 // Reads each element once. The tensor has a known type and at least one element.
 Statistics ComputeStatistics(const TensorView& tensor);
 
-// The same with a chosen instruction set, no wider than BestInstructionSet().
+// The same with a chosen instruction set, no wider than BestInstructionSet(). Threads change no
+// bit. If asked, it also gives ComputeChecksum's result.
 Statistics ComputeStatistics(const TensorView& tensor, InstructionSet set,
-                             ParallelFor parallel_for = nullptr);
+                             ParallelFor parallel_for = nullptr, std::uint32_t* checksum = nullptr);
 
 // Writes the sketch's signs (+1 or -1) for `count` indices from `first` on one axis, so that a
 // reduction on a device can form the same sketch. The last axis is number 0.

@@ -24,12 +24,10 @@ void HostMeasurer::Add(tt_values* values, PyObject* tensor, const TensorFacts& f
   }
   Measurement fresh;
   const tt_parallel_for threads = IsLarge(view) ? reader_.BorrowThreads() : nullptr;
-  if (!tt_compute_statistics_on(threads, &view, &fresh.statistics)) {
+  const bool sums = tt_get_setting(session_, TT_SETTING_CHECKSUMS) != 0;
+  if (!tt_measure(&view, threads, &fresh.statistics, sums ? &fresh.checksum : nullptr)) {
     tt_add_tensor(values, &view, &facts.labels);
     return;
-  }
-  if (tt_get_setting(session_, TT_SETTING_CHECKSUMS) != 0) {
-    fresh.checksum = tt_compute_checksum(&view);
   }
   tt_add_measured_tensor(values, &view, &facts.labels, &fresh.statistics, fresh.checksum);
   if (count_ == known_.size()) return;

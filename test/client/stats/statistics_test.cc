@@ -99,7 +99,10 @@ TEST_CASE("Large tensors match the reference, with the same bits however their p
       TestTensor tensor = MakeWithRandomStrides(type, shape, /*allow_expanded=*/round > 3, random);
       if (round % 3 == 0) tensor.origin.assign(shape.size(), 1000);
       FillRandomly(tensor, random);
-      const Statistics shared = ComputeStatistics(tensor.View(), BestInstructionSet(), backwards);
+      std::uint32_t checksum = 0;
+      const Statistics shared =
+          ComputeStatistics(tensor.View(), BestInstructionSet(), backwards, &checksum);
+      REQUIRE(checksum == ComputeChecksum(tensor.View()));
       RequireMatchesReference(tensor, shared);
       using Bytes = std::array<std::byte, sizeof(Statistics)>;
       REQUIRE(std::bit_cast<Bytes>(shared) ==
