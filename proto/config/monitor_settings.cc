@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -150,6 +151,13 @@ void ReadOutput(SettledObject& object, ConfigFindings& findings) {
 }
 
 }  // namespace
+
+bool IsMeantForMonitor(const JsonValue& document) {
+  return std::ranges::any_of(document.items, [](const JsonValue& member) {
+    const std::string key = absl::AsciiStrToLower(member.key);
+    return key == "targets" || std::ranges::find(kSwitches, key) != kSwitches.end();
+  });
+}
 
 std::string ReadMonitorSettings(const JsonValue& document, const std::string& origin,
                                 ConfigFindings& findings) {

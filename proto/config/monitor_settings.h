@@ -9,6 +9,9 @@
 
 namespace tensortap {
 
+// Whether the object has a key that says what the monitor watches.
+bool IsMeantForMonitor(const JsonValue& document);
+
 // Returns JSON in which every key is present.
 std::string ReadMonitorSettings(const JsonValue& document, const std::string& origin,
                                 ConfigFindings& findings);

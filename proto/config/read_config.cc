@@ -219,6 +219,11 @@ absl::StatusOr<CheckedConfig> ParseConfig(std::string_view bytes, std::string_vi
   Settings top;
   top.Add(*document, file, findings);
   top.Add(*arguments, kOverridesOrigin, findings);
+  if (!top["dump_path"].given() && IsMeantForMonitor(*document)) {
+    return From(file, absl::InvalidArgumentError(
+                          "it has the monitor's keys and no \"dump_path\". Give it to TrainerMon, "
+                          "or check it with `tensortap config check --monitor`."));
+  }
   return Conclude(ReadSettings(top, file, findings), findings);
 }
 

@@ -109,6 +109,8 @@ def test_a_flipped_gradient_is_found_and_a_twin_run_agrees(rig):
     assert column(rows, "0", "step") == dict(zip([*chosen, "summary"], [1, 0, 1, 0.8], strict=True))
     picture = rig.folder / "out/rank0/similarities_picture/summary_similarities.png"
     assert picture.read_bytes().startswith(b"\x89PNG")
+    for mistaken in (("show", good), ("compare", good / "rank0", twin / "rank0")):
+        assert "tensortap grad_compare" in rig.command(*mistaken, status=2).stderr
 
 
 def test_runs_that_cannot_be_compared_are_refused(rig):

@@ -153,7 +153,8 @@ def test_dump_last_writes_what_is_held_and_dump_next_still_records(rig):
     (process,) = rig.status()["processes"]
     assert (process["flight"]["steps_held"], written(rig)) == (3, [])
     assert "holds 3 steps" in rig.run("tensortap", "status").stdout
-    assert rig.run("tensortap", "dump", "--last", "2", "--level", "L0").returncode == 2
+    for other in (("--level", "L0"), ("--next", "1")):
+        assert rig.run("tensortap", "dump", "--last", "2", *other).returncode == 2
 
     result = rig.run("tensortap", "dump", "--last", "2")
     assert (result.returncode, written(rig)) == (0, [4, 5])

@@ -21,8 +21,8 @@ struct Argument {
   std::string help;
   // Where its value goes, in memory that the command's `run` keeps alive. A bool takes no value,
   // and a vector any number, given apart or joined by commas.
-  std::variant<bool*, std::int64_t*, double*, std::string*, std::optional<std::string>*,
-               std::optional<std::vector<std::string>>*>
+  std::variant<bool*, std::int64_t*, double*, std::string*, std::optional<std::int64_t>*,
+               std::optional<std::string>*, std::optional<std::vector<std::string>>*>
       value;
   std::string value_name = {};
   std::string variable = {};              // Stands in for the flag.

@@ -37,7 +37,7 @@ struct ControlFlags {
   std::string job;
   bool partial = false;
   bool json = false;
-  std::int64_t next = 1;
+  std::optional<std::int64_t> next;
   std::optional<std::string> last;
   bool wait = false;
   bool on = false;
@@ -148,8 +148,8 @@ absl::Status CheckChange(v1::ConfigChange change, const JobView& job) {
 
 // A trainer moves on from a step only once its files are readable.
 absl::Status AwaitSteps(const Cluster& cluster, const ControlFlags& flags, const JobView& before,
-                        const SwitchOutcome& outcome) {
-  const std::int64_t last_step = outcome.first_step + flags.next - 1;
+                        const SwitchOutcome& outcome, std::int64_t step_count) {
+  const std::int64_t last_step = outcome.first_step + step_count - 1;
   std::map<std::int64_t, std::uint64_t> earlier;
   for (const RankView& rank : before.ranks)
     earlier[rank.status.rank()] = rank.status.steps_recorded();
@@ -172,12 +172,12 @@ absl::Status AwaitSteps(const Cluster& cluster, const ControlFlags& flags, const
                        last_step, " was seen to finish. The manifests say what was written."));
     }
   }
-  if (std::cmp_greater_equal(recorded, flags.next) ||
+  if (std::cmp_greater_equal(recorded, step_count) ||
       outcome.config.task() == v1::Config::TASK_OVERFLOW_CHECK) {
     return absl::OkStatus();
   }
   return absl::AbortedError(absl::StrCat(
-      "Only ", recorded, " of ", Counted(flags.next, "step"),
+      "Only ", recorded, " of ", Counted(step_count, "step"),
       " were recorded. A later change ended the dump, or the script didn't call start()."));
 }
 
@@ -212,8 +212,8 @@ int Control(const ControlFlags& flags, v1::ConfigChange change, std::int64_t ste
   std::cout << (flags.json ? AsJson : AsText)(name, *outcome, step_count) << std::flush;
   for (const std::string& failure : outcome->failures) Warn(failure);
   if (flags.wait) {
-    if (const absl::Status done = AwaitSteps(*cluster, flags, **job, *outcome); !done.ok())
-      return Fail(done);
+    const absl::Status done = AwaitSteps(*cluster, flags, **job, *outcome, step_count);
+    if (!done.ok()) return Fail(done);
   }
   return outcome->failures.empty() ? EXIT_SUCCESS : EXIT_FAILURE;
 }
@@ -225,7 +225,7 @@ int DumpLast(const ControlFlags& flags, const std::string& count) {
         absl::StrCat("--last is \"", count, "\". Give a number of steps, from 1 up.")));
   }
   const absl::StatusOr<v1::ConfigChange> change = flags.config.ToChange();
-  if (!change.ok() || change->ByteSizeLong() != 0 || flags.next != 1) {
+  if (!change.ok() || change->ByteSizeLong() != 0 || flags.next) {
     return Fail(absl::InvalidArgumentError(
         "--last writes steps as they were recorded, to the job's own dump path. Leave out --next, "
         "--out and the other flags of a config."));
@@ -239,12 +239,13 @@ int DumpLast(const ControlFlags& flags, const std::string& count) {
 
 int Dump(const ControlFlags& flags) {
   if (flags.last) return DumpLast(flags, *flags.last);
-  if (flags.next < 1 || flags.next > kMaxSteps) {
+  const std::int64_t steps = flags.next.value_or(1);
+  if (steps < 1 || steps > kMaxSteps) {
     return Fail(absl::InvalidArgumentError(
-        absl::StrCat("--next is ", flags.next, ". Give from 1 to ", kMaxSteps, " steps.")));
+        absl::StrCat("--next is ", steps, ". Give from 1 to ", kMaxSteps, " steps.")));
   }
   absl::StatusOr<v1::ConfigChange> change = flags.config.ToChange();
-  return change.ok() ? Control(flags, *std::move(change), flags.next) : Fail(change.status());
+  return change.ok() ? Control(flags, *std::move(change), steps) : Fail(change.status());
 }
 
 int Set(const ControlFlags& flags) {

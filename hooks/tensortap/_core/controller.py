@@ -10,7 +10,6 @@ import operator
 import os
 import sys
 import traceback
-import weakref
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
@@ -19,8 +18,9 @@ from tensortap._checks.perturbation.check import PerturbationCheck
 from tensortap._checks.probe import GradientProbe
 from tensortap._core import custom_apis, kernels
 from tensortap._core.connection import ConfigSource, Level, Setting, Task, check_settings, connect
+from tensortap._core.models import Models
 from tensortap._core.saved_values import SavedValues
-from tensortap._core.support import NamedModule, Root, SideDump, Support
+from tensortap._core.support import Root, SideDump, Support
 from tensortap._errors import ConfigError, UsageError, warn
 
 if TYPE_CHECKING:
@@ -36,14 +36,12 @@ class Controller:
         self.support = support
         self.source = source
         self._step = 0
-        # With the prefix of each one's names. Held weakly, so that deleting one frees its memory.
-        self._models: list[tuple[weakref.ref[Any], str]] = []
+        self._models = Models(support, self.warn_once)
         self.model_is_inferred = False  # By a callback, and so to be replaced by the next.
-        self._find_roots: Callable[[], Sequence[Root]] = self._live_models
+        self._find_roots: Callable[[], Sequence[Root]] = self._models.live
         self._is_starting_up = not source.idle
         self._is_started = False
         self._is_closed = False
-        self._dumped_modules: list[tuple[object, str]] = []
         self._custom_apis: dict[tuple[int, str], custom_apis.Replacement] = {}
         self._saved_values = SavedValues(support)
         self._warnings_given: set[str] = set()
@@ -64,20 +62,14 @@ class Controller:
 
     @property
     def has_model(self) -> bool:
-        return bool(self._live_models())
+        return bool(self._models.live())
 
     @property
     def lacks_model(self) -> bool:
         return self._records_modules and not self.has_model
 
     def set_model(self, model: object) -> None:
-        models = model if isinstance(model, (list, tuple)) else [model]
-        for each in models or [model]:
-            self._check_module(each, "model", ", or a list of them")
-        self._models = [
-            (weakref.ref(each), f"{position}." if models is model else "")
-            for position, each in enumerate(models)
-        ]
+        self._models.choose(model)
         self.model_is_inferred = False
 
     def start_with(self, find_roots: Callable[[], Sequence[Root]]) -> None:
@@ -86,7 +78,7 @@ class Controller:
         roots: Sequence[Root] = ()
         if self._uses_models and self._ranked_recorder().step_is_selected():
             roots = find_roots()
-        self._models = [(weakref.ref(module), prefix) for module, prefix in roots]
+        self._models.hold(roots)
         self.start(token_range=None)
 
     def add_root(self, model: object, prefix: str) -> None:
@@ -94,15 +86,11 @@ class Controller:
         if self._is_started and self.support.find_apis_in([model]):
             self.reinstall()
         if self._attached is not None and self._is_started and self._hooks_modules:
-            entries, unseen = self._entries_of([(model, prefix)])
-            for entry in entries:
-                self._attached.add_module(entry)
-            for sentence in unseen:
-                self._attached.note_unseen(sentence)
+            self._models.register_one_more(self._attached, (model, prefix))
 
     def start(self, token_range: object) -> None:
         limits = None if token_range is None else _check_token_range(token_range)
-        models = self._live_models()
+        models = self._models.live()
         if limits is not None and not models:
             raise UsageError(
                 "token_range counts a model's calls. Pass it: start(model, token_range)."
@@ -118,7 +106,7 @@ class Controller:
             # Not `or`, as both must run.
             if self.support.find_new_apis() | self.support.find_apis_in([m for m, _ in models]):
                 self.reinstall()
-            unseen = self._register_modules(recorder, models if self._hooks_modules else [])
+            unseen = self._models.register(recorder, models if self._hooks_modules else [])
             if limits is not None:
                 recorder.limit_to_calls(models[0][0], *limits, self._side_dump.set_on)
         self._is_started = recorder.start()
@@ -210,26 +198,11 @@ class Controller:
                 self._attached.forget_api(replacement.forwarder)
 
     def begin_module_dump(self, module: object, name: str) -> None:
-        self._check_module(module, "module")
-        if not isinstance(name, str):
-            raise UsageError(f"The name for module_dump is {name!r}. Pass a string.")
-        models = self._live_models() if self._records_modules else []
-        if any(each.module is module for model, _ in models for each in self._inside(model)):
-            self.warn_once(
-                f"module_dump(..., {name!r}) is ignored: start() already records that module."
-            )
-            return
-        self._dumped_modules.append(self._entry_for(module, name))
-        if self._attached is not None:
-            self._attached.add_module(self._dumped_modules[-1])
-            self._attached.suspend_apis(True)
+        recorded = self._models.live() if self._records_modules else []
+        self._models.begin_dump(self._attached, module, name, recorded)
 
     def end_module_dump(self) -> None:
-        dumped, self._dumped_modules = self._dumped_modules, []
-        if self._attached is not None:
-            for module, _ in dumped:
-                self._attached.remove_module(module)
-            self._attached.suspend_apis(False)
+        self._models.end_dump(self._attached)
 
     def report_unseen(self, sentence: str) -> None:
         """Tell the user once, and the manifest if this step is being recorded."""
@@ -329,48 +302,6 @@ class Controller:
     def _find_models(self) -> Sequence[Root]:
         """Also in a step that isn't recorded."""
         return self._find_roots()
-
-    def _live_models(self) -> list[Root]:
-        models = [(reference(), prefix) for reference, prefix in self._models]
-        return [] if any(model is None for model, _ in models) else models
-
-    def _inside(self, model: object) -> list[NamedModule]:
-        return [each for each in self.support.named_modules(model) if each.path]
-
-    def _register_modules(self, recorder: Recorder, models: Sequence[Root]) -> list[str]:
-        """Replace the recorder's modules, and return what must be said of those it can't see."""
-        entries, unseen = self._entries_of(models)
-        if models and not entries and not unseen:
-            self.warn_once(
-                "the model has no submodule that can be recorded, and the root never is. "
-                "To record it, put it in a container, such as a Sequential, and use that."
-            )
-        if unseen and not entries:
-            self.warn_once(unseen[0])
-        recorder.replace_modules((*entries, *self._dumped_modules))
-        return unseen
-
-    def _entries_of(self, models: Sequence[Root]) -> tuple[list[tuple[object, str]], list[str]]:
-        entries, unseen = [], []
-        for model, prefix in models:
-            for each in self._inside(model):
-                if each.opaque_because is None:
-                    entries.append(self._entry_for(each.module, prefix + each.path))
-                else:
-                    unseen.append(
-                        f"Module {prefix}{each.path} is not recorded: {each.opaque_because}."
-                    )
-        return entries, unseen
-
-    def _entry_for(self, module: object, path: str) -> tuple[object, str]:
-        return module, self.support.name_module(module, path)
-
-    def _check_module(self, module: object, argument: str, alternative: str = "") -> None:
-        if not isinstance(module, self.support.module_type):
-            raise UsageError(
-                f"The {argument} has the type {type(module).__name__}. "
-                f"Pass a {self.support.module_type.__name__}{alternative}."
-            )
 
     def _leave_parents_session(self) -> None:
         if self._attached is not None:

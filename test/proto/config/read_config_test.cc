@@ -282,6 +282,13 @@ TEST_CASE("A refusal lists every fault, and the warning that explains one") {
                  ContainsSubstring(R"(Did you mean "dump_path"?)"));
 }
 
+TEST_CASE("The monitor's file is told from a config.json that lacks its dump path") {
+  for (const char* text : {R"({"targets": {}})", R"({"WG_distribution": true, "ops": ["max"]})"}) {
+    CHECK_THAT(Refusal(text), ContainsSubstring("config check --monitor"));
+  }
+  CHECK_THAT(Refusal(R"({"level": "L0"})"), !ContainsSubstring("monitor"));
+}
+
 TEST_CASE("A key that has no effect gets one warning, which says where it belongs") {
   for (const auto& [members, expected] : std::initializer_list<Example>{
            {R"("steps": [1])", R"(the key "steps" is ignored. Did you mean "step"?)"},

@@ -98,6 +98,19 @@ void Search(const fs::path& top, Run& run) {
   AddRanks(top, NumberAfter("step", fs::canonical(top, error)).value_or(0), run.sources);
 }
 
+bool HoldsGradientProbe(const fs::path& top) {
+  std::vector<fs::path> folders = FoldersIn(top);
+  folders.push_back(top);
+  return std::ranges::any_of(folders, [](const fs::path& folder) {
+    std::error_code error;
+    for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+         entry.increment(error)) {
+      if (entry->path().filename().string().starts_with("grad_summary_")) return true;
+    }
+    return false;
+  });
+}
+
 }  // namespace
 
 absl::StatusOr<Run> Run::Find(const std::string& path, const Selection& selection) {
@@ -108,6 +121,12 @@ absl::StatusOr<Run> Run::Find(const std::string& path, const Selection& selectio
         "Can't read \"", path, "\": ", error ? error.message() : "it does not exist", "."));
   }
   Search(path, run);
+  if (run.sources.empty() && HoldsGradientProbe(path)) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "\"", path,
+        "\" holds the tables of the task grad_probe, and no dump. Open its CSV files, or compare "
+        "two such runs with `tensortap grad_compare`."));
+  }
   if (run.sources.empty()) {
     return absl::InvalidArgumentError(
         absl::StrCat("There is no dump in \"", path,

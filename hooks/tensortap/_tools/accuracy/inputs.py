@@ -78,9 +78,9 @@ class Inputs:
             values = self._between(*_finite_range(described), count)
             self._put_non_finite_back(values, described)
             return values
-        values = self.random.integers(int(low), int(high), count, dtype, endpoint=True)
-        if self._call.bare_name in _IGNORE_NEGATIVE_LABELS:
-            values = self.random.integers(0, max(int(high), 0), count, dtype, endpoint=True)
+        are_labels = self._call.bare_name in _IGNORE_NEGATIVE_LABELS
+        least, most = (0, max(int(high), 0)) if are_labels else (int(low), int(high))
+        values = self.random.integers(least, most, count, dtype, endpoint=True)
         values[0], values[-1] = int(low), int(high)
         return values  # type: ignore[no-any-return,unused-ignore]
 
