@@ -1,4 +1,6 @@
 // The part of tensortap.h that concerns sessions, steps and calls.
+#include <unwind.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
@@ -26,6 +28,13 @@ static_assert(TT_NAME_TEXT == static_cast<int>(NameKind::kText));
 static_assert(TT_CALL_IS_RECOMPUTE == kCallIsRecompute && TT_CALL_IS_REPEAT == kCallIsRepeat);
 
 constexpr std::chrono::seconds kDefaultPatience(10);
+
+// pthread_exit, by which CPython ends daemon threads, unwinds our frames with the system's
+// unwinder. Their cleanups then call the copy that is linked in here, which aborts unless it has
+// been used before.
+[[gnu::constructor]] void PrimeUnwinder() {
+  _Unwind_Backtrace([](_Unwind_Context*, void*) { return _URC_END_OF_STACK; }, nullptr);
+}
 
 std::vector<std::string> LinkCommand(const tt_options& options) {
   std::vector<std::string> command = {options.link_path, "--framework", options.framework};

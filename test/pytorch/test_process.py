@@ -42,12 +42,24 @@ def test_statistics_that_die_on_the_device_are_declared(rig, monkeypatch):
 
 def test_exit_with_a_daemon_thread_inside_an_operator(rig):
     script = f"""{ONE_CALL}
-    debugger.register_custom_api(time, "sleep")
-    threading.Thread(target=lambda: [time.sleep(0.001) for _ in range(10**9)], daemon=True).start()
-    threading.Event().wait(0.1)
+    import types
+    entered, ending = threading.Event(), threading.Event()
+    loader = types.ModuleType("loader")
+    loader.fetch = lambda: (entered.set(), ending.wait())
+    debugger.register_custom_api(loader, "fetch")
+    threading.Thread(target=lambda: loader.fetch(), daemon=True).start()
+    entered.wait()
+
+    class WakesItDuringShutdown:
+        def __del__(self, wake=ending.set, sleep=time.sleep, write=os.write):
+            wake()
+            sleep(0.3)
+            write(1, b"survived")
+
+    sys.modules["late"] = WakesItDuringShutdown()
     """
-    rig.run_script(script, level="L1")
-    assert "time.sleep.3.forward" in rig.records()
+    assert rig.run_script(script, level="L1").stdout == "survived"
+    assert "loader.fetch.0.forward" in rig.records()
 
 
 def test_ctrl_c_inside_our_code_reaches_the_user(rig):
