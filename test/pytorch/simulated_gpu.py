@@ -107,5 +107,6 @@ class Graph(TorchDispatchMode):
 
 def _run_again(operator, args, kwargs, result):
     fresh = operator(*args, **kwargs or {})
-    for old, new in zip(_pytree.tree_leaves(result), _pytree.tree_leaves(fresh), strict=True):
+    olds, news = (_pytree.tree_flatten(each)[0] for each in (result, fresh))
+    for old, new in zip(olds, news, strict=True):
         torch.ops.aten.copy_(old, new)

@@ -54,8 +54,8 @@ def _in_both(first: Path, second: Path, prefix: str) -> dict[int, tuple[Path, Pa
     common = {number: (path, theirs[number]) for number, path in ours.items() if number in theirs}
     if not common:
         raise UsageError(
-            f"{first} and {second} have no {prefix} folder in common. Give the dump paths of two runs "
-            "of the task grad_probe, at grad_level L1 or L2, with the same ranks and steps."
+            f"{first} and {second} have no {prefix} folder in common. Give the dump paths of two "
+            "runs of the task grad_probe, at grad_level L1 or L2, with the same ranks and steps."
         )
     if lone := ours.keys() ^ theirs.keys():
         print(

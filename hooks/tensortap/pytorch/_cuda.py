@@ -25,9 +25,10 @@ class TorchCuda(Cuda):
 
     def graph_memory(self) -> TorchGraphMemory:
         is_native = torch.cuda.get_allocator_backend() == "native"  # The others have no snapshot.
+        segments = torch.cuda.memory_snapshot() if is_native else ()  # type: ignore[no-untyped-call]
         return TorchGraphMemory(
             (segment["address"], segment["total_size"])
-            for segment in (torch.cuda.memory_snapshot() if is_native else ())
+            for segment in segments
             if tuple(segment["segment_pool_id"]) == (0, 0)
         )
 

@@ -121,7 +121,8 @@ absl::StatusOr<Run> Run::Find(const std::string& path, const Selection& selectio
         "Can't read \"", path, "\": ", error ? error.message() : "it does not exist", "."));
   }
   Search(path, run);
-  if (run.sources.empty() && HoldsGradientProbe(path)) {
+  const auto has_file = [&](const Source& source) { return fs::exists(source.file, error); };
+  if (std::ranges::none_of(run.sources, has_file) && HoldsGradientProbe(path)) {
     return absl::InvalidArgumentError(absl::StrCat(
         "\"", path,
         "\" holds the tables of the task grad_probe, and no dump. Open its CSV files, or compare "
