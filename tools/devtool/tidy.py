@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import re
 import subprocess
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Sequence
 
-from devtool import conda, store
+from devtool import conda, precompiled, store
 from devtool.build import Build
 from devtool.checkout import ROOT
 from devtool.console import say
@@ -31,18 +32,23 @@ def check(tools: Path, files: Sequence[Path]) -> bool:
     passes = store.home() / "tidy"
     passes.mkdir(exist_ok=True)
 
-    def findings_in(unit: Unit) -> str:
+    def mark_of(unit: Unit) -> Path:
         inputs = store.key_of_files([ROOT / ".clang-tidy", *unit.inputs])
-        passed = passes / store.key_of(tools.name, build.prefix.name, unit.flags, inputs)
-        if passed.exists():
-            return ""
-        findings = _run(tools, unit, options)
+        return passes / store.key_of(tools.name, build.prefix.name, unit.flags, inputs)
+
+    def findings_in(unit: Unit) -> str:
+        passed = mark_of(unit)
+        findings = _run(tools, unit, [*options, *shortcuts.get(unit.source, [])])
         if not findings:
             passed.touch()
         return findings
 
+    units = [unit for unit in units if not mark_of(unit).exists()]
     shown: set[str] = set()
-    with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MAX_JOBS)) as pool:
+    jobs = min(len(os.sched_getaffinity(0)), _MAX_JOBS)
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(jobs) as pool:
+        compiler = [str(tools / "bin/clang-22"), *options]
+        shortcuts = precompiled.options_for(units, compiler, Path(folder), pool)
         for findings in pool.map(findings_in, units):
             # A header's findings come back from every file that includes it.
             for finding in _FINDING.split(findings):
