@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import itertools
 from pathlib import Path
 from typing import Callable, NoReturn, Sequence
@@ -96,14 +95,11 @@ def _test(arguments: Sequence[str]) -> int:
         "Build and run every C++ test, then pytest over test/, and count both on the last line. "
         "pytest runs in the checkout's root. To run it alone: tools/dev run pytest ARGS.",
     )
-    parser.add_argument(
-        "--lint", action="store_true", help="lint meanwhile, and count each failing linter"
-    )
+    parser.add_argument("--lint", action="store_true", help="count each failing linter as well")
     options, pytest_arguments = parser.parse_known_args(arguments)
-    with contextlib.ExitStack() as stack:
-        failed_linters = stack.enter_context(lint.in_background()) if options.lint else []
-        tally = testing.run_all(pytest_arguments)
-    tally += testing.Tally(failed=len(failed_linters))
+    tally = testing.run_all(pytest_arguments)
+    if options.lint:
+        tally += testing.Tally(failed=len(lint.check([])))
     print(tally)
     return 1 if tally.failed else 0
 

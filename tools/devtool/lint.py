@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import re
 import subprocess
-import sys
-import tempfile
 from pathlib import Path
-from typing import Callable, Iterator, Sequence
+from typing import Callable, Sequence
 
 from devtool import checkout, conda, store, tidy
 from devtool.checkout import ROOT
@@ -69,27 +65,6 @@ def check(paths: Sequence[Path]) -> list[str]:
                 failed.append(name)
     say(f"lint failed: {', '.join(failed)}" if failed else "lint passed")
     return failed
-
-
-@contextlib.contextmanager
-def in_background() -> Iterator[list[str]]:
-    """Lints in the time that other work leaves idle. Afterwards the list has those that failed."""
-    failed: list[str] = []
-    command = ["nice", "-n", "19", sys.executable, str(ROOT / "tools/dev"), "lint"]
-    with tempfile.TemporaryFile() as output:
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
-        try:
-            yield failed
-            say("waiting for the linters")
-            process.wait()
-        finally:
-            process.terminate()
-        output.seek(0)
-        log = output.read().decode(errors="replace")
-    print(log, end="", flush=True)
-    if process.returncode:
-        names = re.findall(r"lint failed: (.*)", log)
-        failed += names[-1].split(", ") if names else ["lint"]
 
 
 def reformat(paths: Sequence[Path]) -> bool:
