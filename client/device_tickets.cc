@@ -11,6 +11,11 @@ std::shared_ptr<DeviceSlot> DeviceTickets::NewSlot() {
   return unresolved_[slot->id] = slot;
 }
 
+void DeviceTickets::SetRawChecksum(std::uint64_t id, std::uint32_t raw_checksum) {
+  const auto found = unresolved_.find(id);
+  if (found != unresolved_.end()) found->second->raw_checksum = raw_checksum;
+}
+
 void DeviceTickets::Resolve(std::uint64_t id, const Statistics* statistics,
                             std::uint32_t checksum) {
   const auto entry = unresolved_.extract(id);
@@ -49,7 +54,7 @@ void DeviceTickets::Send(RingWriter& ring, std::size_t count) {
     if (slot.statistics) {
       results.push_back({.ticket = settled_ticket_,
                          .checksum = slot.checksum,
-                         .reserved = 0,
+                         .raw_checksum = slot.raw_checksum,
                          .statistics = *slot.statistics});
     }
     outstanding_.pop_front();

@@ -20,6 +20,7 @@ class DeviceTickets {
  public:
   // The slot will hold the result that Resolve is given for its id.
   std::shared_ptr<DeviceSlot> NewSlot();
+  void SetRawChecksum(std::uint64_t id, std::uint32_t raw_checksum);
   void Resolve(std::uint64_t id, const Statistics* statistics, std::uint32_t checksum);
 
   // The bytes of `values`, with a new ticket for each of its slots.

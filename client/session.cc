@@ -75,9 +75,12 @@ bool Session::StepIsSelected() const {
 
 std::int64_t Session::NextSelectedStep(std::int64_t from) const {
   if (HasFinished() || ring_->abandoned()) return -1;
-  std::int64_t step = std::max<std::int64_t>(from, 0);
-  while (step < kMaxSelectableNumber && !gates_.gate().steps.Contains(step)) ++step;
+  const std::int64_t step = gates_.gate().steps.NextMember(std::max<std::int64_t>(from, 0));
   return gates_.gate().Selects(step, identity_.rank) ? step : -1;
+}
+
+std::int64_t Session::NextSkippedStep(std::int64_t from) const {
+  return gates_.gate().steps.NextGap(std::max<std::int64_t>(from, 0));
 }
 
 bool Session::HasFinished() const {

@@ -37,6 +37,7 @@ class Session {
   void SetStep(std::int64_t step);
   [[nodiscard]] bool StepIsSelected() const;
   [[nodiscard]] std::int64_t NextSelectedStep(std::int64_t from) const;  // Or -1.
+  [[nodiscard]] std::int64_t NextSkippedStep(std::int64_t from) const;   // Or -1.
   bool Start();
   void Stop();
   void Exit();

@@ -213,6 +213,11 @@ bool tt_step_is_selected(tt_session* session) {
   return WithSession(session, [](Session& s) { return s.StepIsSelected(); });
 }
 
+int64_t tt_next_skipped_step(tt_session* session, int64_t from) {
+  return WithSession(session, [&](Session& s) { return std::optional(s.NextSkippedStep(from)); })
+      .value_or(-1);
+}
+
 int64_t tt_next_selected_step(tt_session* session, int64_t from) {
   return WithSession(session, [&](Session& s) { return std::optional(s.NextSelectedStep(from)); })
       .value_or(-1);

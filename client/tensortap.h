@@ -154,6 +154,8 @@ bool tt_step_is_selected(tt_session* session);
 
 /* The first step from `from` on that the current config selects for this rank, or -1. */
 int64_t tt_next_selected_step(tt_session* session, int64_t from);
+/* The first step from `from` on that the current config's `step` leaves out, or -1. */
+int64_t tt_next_skipped_step(tt_session* session, int64_t from);
 
 /* Turns recording on if the step is selected, and says whether it is. */
 bool tt_start(tt_session* session);
@@ -227,6 +229,9 @@ typedef int32_t (*tt_parallel_for)(int64_t begin, int64_t end, int64_t grain,
 /* What the two above give, and sooner for a large tensor. `threads` and `checksum` may be NULL. */
 bool tt_measure(const tt_tensor* tensor, tt_parallel_for threads, tt_statistics* statistics,
                 uint32_t* checksum);
+/* The checksum above widens bfloat16 to float32, as msprobe 8.1.2 does. This one is of the tensor's
+ * own 16 bits, as in msprobe 26. It is 0 for any other type. `threads` may be NULL. */
+uint32_t tt_compute_raw_checksum(const tt_tensor* tensor, tt_parallel_for threads);
 
 /* The sketch's signs, +1 or -1, for `count` indices from `first`. The last axis is number 0. */
 void tt_sketch_signs(int32_t axis_from_last, int64_t first, int64_t count, int8_t* signs);
@@ -293,6 +298,8 @@ void tt_add_tensor(tt_values* values, const tt_tensor* tensor, const tt_tensor_l
 void tt_add_measured_tensor(tt_values* values, const tt_tensor* tensor,
                             const tt_tensor_labels* labels, const tt_statistics* statistics,
                             uint32_t checksum);
+/* Gives the tensor that tt_add_measured_tensor has just added its raw checksum. */
+void tt_set_raw_checksum(tt_values* values, uint32_t raw_checksum);
 
 /* For a tensor being reduced on a device. Pass the id that it returns to tt_resolve_device_tensor
  * once the result is on the host (NULL if it is lost). After a batch of those, and before stopping,
@@ -301,6 +308,8 @@ uint64_t tt_add_device_tensor(tt_values* values, const tt_tensor* tensor,
                               const tt_tensor_labels* labels);
 void tt_resolve_device_tensor(tt_session* session, uint64_t id, const tt_statistics* statistics,
                               uint32_t checksum);
+/* Gives a device tensor its raw checksum. Call it before tt_resolve_device_tensor. */
+void tt_set_device_raw_checksum(tt_session* session, uint64_t id, uint32_t raw_checksum);
 void tt_send_device_results(tt_session* session);
 
 /* Like tt_add_values, for work that a device has done again: each device tensor gets a new id, to

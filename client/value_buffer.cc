@@ -24,6 +24,7 @@ void ValueBuffer::Clear() {
     capacity_ = 0;
   }
   size_ = 0;
+  last_head_end_ = 0;
   overflowed_ = false;
   has_non_finite_ = false;
   ticket_places_.clear();
@@ -59,6 +60,12 @@ void ValueBuffer::AddDeviceTensor(TensorHead head, const TensorView& tensor,
   Add(std::uint64_t{0});
 }
 
+void ValueBuffer::SetRawChecksum(std::uint32_t raw_checksum) {
+  if (overflowed_ || last_head_end_ == 0) return;
+  std::byte* const head = data_ + last_head_end_ - sizeof(TensorHead);
+  std::memcpy(head + offsetof(TensorHead, raw_checksum), &raw_checksum, sizeof raw_checksum);
+}
+
 bool ValueBuffer::Grow(std::size_t extra) {
   if (extra <= kMaxBytes - size_) {
     const std::size_t wanted = std::clamp(2 * (size_ + extra), kFirstCapacity, kMaxBytes);
@@ -78,6 +85,7 @@ void ValueBuffer::AddHead(TensorHead head, const TensorView& tensor, StatisticsS
   head.state = state;
   Add(ValueTag::kTensor);
   Add(head);
+  last_head_end_ = size_;
   AddBytes(tensor.shape, tensor.rank * sizeof(std::int64_t));
 }
 

@@ -25,6 +25,7 @@ struct DeviceSlot {
   bool resolved = false;
   std::optional<Statistics> statistics;  // Empty if lost.
   std::uint32_t checksum = 0;
+  std::uint32_t raw_checksum = 0;
 };
 
 class ValueBuffer {
@@ -51,6 +52,8 @@ class ValueBuffer {
   // `head` has the labels; the rest is filled in. `statistics` is null if there are none.
   void AddTensor(TensorHead head, const TensorView& tensor, const Statistics* statistics);
   void AddDeviceTensor(TensorHead head, const TensorView& tensor, std::shared_ptr<DeviceSlot> slot);
+  // For the tensor that AddTensor added last.
+  void SetRawChecksum(std::uint32_t raw_checksum);
 
   // Whether it outgrew a record, or memory ran out. The bytes are then unusable.
   [[nodiscard]] bool overflowed() const { return overflowed_; }
@@ -73,6 +76,7 @@ class ValueBuffer {
   std::byte* data_ = nullptr;  // From malloc, which fails without throwing.
   std::size_t size_ = 0;
   std::size_t capacity_ = 0;
+  std::size_t last_head_end_ = 0;  // It is 0 until there is a tensor.
   bool overflowed_ = false;
   bool has_non_finite_ = false;
   std::vector<TicketPlace> ticket_places_;

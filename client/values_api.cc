@@ -85,6 +85,11 @@ uint32_t tt_compute_checksum(const tt_tensor* tensor) {
   return tensortap::IsReadable(view) ? tensortap::ComputeChecksum(view) : 0;
 }
 
+uint32_t tt_compute_raw_checksum(const tt_tensor* tensor, tt_parallel_for threads) {
+  const tensortap::TensorView view = tensortap::ViewOf(*tensor);
+  return tensortap::IsReadable(view) ? tensortap::ComputeRawChecksum(view, threads) : 0;
+}
+
 void tt_sketch_signs(int32_t axis_from_last, int64_t first, int64_t count, int8_t* signs) {
   tensortap::SketchSigns(axis_from_last, first, count, signs);
 }
@@ -157,6 +162,7 @@ void tt_add_tensor(tt_values* values, const tt_tensor* tensor, const tt_tensor_l
     }
     const tensortap::Statistics statistics = tensortap::ComputeStatistics(
         view, tensortap::BestInstructionSet(), nullptr, has_checksum ? &head.checksum : nullptr);
+    if (has_checksum) head.raw_checksum = tensortap::ComputeRawChecksum(view);
     buffer.AddTensor(head, view, &statistics);
   });
 }
@@ -171,6 +177,10 @@ void tt_add_measured_tensor(tt_values* values, const tt_tensor* tensor,
     const auto copy = std::bit_cast<tensortap::Statistics>(*statistics);
     buffer.AddTensor(head, tensortap::ViewOf(*tensor), &copy);
   });
+}
+
+void tt_set_raw_checksum(tt_values* values, uint32_t raw_checksum) {
+  tensortap::WithBuffer(values, [&](ValueBuffer& buffer) { buffer.SetRawChecksum(raw_checksum); });
 }
 
 uint64_t tt_add_device_tensor(tt_values* values, const tt_tensor* tensor,
@@ -203,6 +213,11 @@ void tt_add_values_anew(tt_values* values, const tt_values* other,
       place.slot = std::move(slot);
     }
   });
+}
+
+void tt_set_device_raw_checksum(tt_session* session, uint64_t id, uint32_t raw_checksum) {
+  tensortap::WithSession(
+      session, [&](tensortap::Session& s) { s.device_tickets().SetRawChecksum(id, raw_checksum); });
 }
 
 void tt_resolve_device_tensor(tt_session* session, uint64_t id, const tt_statistics* statistics,

@@ -15,12 +15,11 @@
 #include <string_view>
 #include <vector>
 
+#include "proto/number_set.h"
 #include "proto/ring_layout.h"
 
 namespace tensortap {
 
-// The largest step or rank that a config can name.
-inline constexpr std::int64_t kMaxSelectableNumber = 1'000'000;
 // For each of `list`, `tensor_list` and `scope`, counting one more byte per entry.
 inline constexpr std::size_t kMaxPatternBytes = std::size_t{128} << 10;
 
@@ -36,22 +35,6 @@ enum class Task : std::uint8_t {
 };
 
 enum class Level : std::uint8_t { kModules = 0, kApis = 1, kMix = 2, kDebug = 3, kKernels = 4 };
-
-struct NumberSet {
-  std::uint64_t restricted;  // 0 selects every number.
-  std::uint64_t bits[(kMaxSelectableNumber / 64) + 1];
-
-  [[nodiscard]] bool Contains(std::int64_t number) const {
-    if (restricted == 0) return true;
-    if (number < 0 || number > kMaxSelectableNumber) return false;
-    return ((bits[number / 64] >> (number % 64)) & 1) != 0;
-  }
-
-  void Add(std::int64_t number) {
-    restricted = 1;
-    bits[number / 64] |= std::uint64_t{1} << (number % 64);
-  }
-};
 
 struct PatternList {
   std::uint64_t used_bytes;

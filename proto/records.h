@@ -223,8 +223,11 @@ struct TensorHead {
   std::uint8_t rank;
   StatisticsState state;
   std::uint8_t flags;
+  // Of a bfloat16 tensor's own 16 bits, which `checksum` widens to 32. It is 0 if there is none.
+  std::uint32_t raw_checksum;
+  std::uint32_t reserved;
 };
-static_assert(sizeof(TensorHead) == 24);
+static_assert(sizeof(TensorHead) == 32);
 
 // ---- Payloads: the elements of saved tensors, in row-major order. Ids rise through the ring's
 // ---- life. A payload may come before or after the records that name it, but within their step.
@@ -252,7 +255,7 @@ inline constexpr std::size_t kMaxOutstandingTickets = 1U << 16;
 struct DeviceResult {
   std::uint64_t ticket;
   std::uint32_t checksum;
-  std::uint32_t reserved;
+  std::uint32_t raw_checksum;  // As in TensorHead.
   Statistics statistics;
 };
 

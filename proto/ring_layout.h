@@ -27,8 +27,8 @@
 namespace tensortap {
 
 inline constexpr std::uint64_t kRingMagic = 0x474e495250415454;  // "TTAPRING"
-// Covers this file, gate.h, records.h and statistics.h.
-inline constexpr std::uint32_t kRingAbiVersion = 1;
+// Covers this file, gate.h, number_set.h, records.h and statistics.h.
+inline constexpr std::uint32_t kRingAbiVersion = 2;
 
 inline constexpr std::size_t kGateOffset = std::size_t{64} << 10;
 inline constexpr std::size_t kRingDataOffset = std::size_t{3} << 20;

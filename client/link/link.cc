@@ -389,7 +389,7 @@ void RunLink(const LinkArguments& arguments) {
           ? ReadMonitorConfig(arguments.config_path.value_or(""), arguments.overrides)
           : ReadConfig(arguments.config_path, arguments.overrides);
   if (!checked.ok()) GiveUp(LinkOutcome::kRefused, checked.status().message());
-  checked->config.set_idle(arguments.idle);
+  if (arguments.idle) checked->config.set_idle(true);
 
   FlightAlarm alarm(checked->config, Say);
   Link link(*trainer, arguments.framework, checked->config, alarm);

@@ -76,21 +76,13 @@ Statistics ComputeWhole(const TensorView& tensor, InstructionSet set) {
   return statistics;
 }
 
-// `checksum` is null unless the parts are in order. Each is then summed while it is in the cache.
-[[gnu::noinline]] Statistics ComputeInParts(const TensorView& tensor, const stats::Parts& parts,
-                                            InstructionSet set, ParallelFor parallel_for,
-                                            std::uint32_t* checksum) {
-  Statistics of_parts[stats::Parts::kMax];
-  std::uint32_t checksums[stats::Parts::kMax];
+template <typename Visit>
+void ForEachPart(const stats::Parts& parts, ParallelFor parallel_for, Visit visit) {
   // Last first: an operator leaves the end of a tensor in the cache, and the next wants its start.
   auto compute = [&](std::int64_t begin, std::int64_t end) {
     stats::Parts::Storage storage;
     for (auto part = static_cast<int>(end) - 1; part >= begin; --part) {
-      const TensorView view = parts.At(part, storage);
-      of_parts[part] = ComputeWhole(view, set);
-      if (checksum == nullptr) continue;
-      checksums[part] =
-          ShiftChecksum(ComputeChecksum(view), tensor.type, parts.ElementsAfter(part));
+      visit(part, parts.At(part, storage));
     }
   };
   const auto call = [](std::int64_t begin, std::int64_t end, void* function) {
@@ -99,6 +91,19 @@ Statistics ComputeWhole(const TensorView& tensor, InstructionSet set) {
   if (parallel_for == nullptr || parallel_for(0, parts.count(), 1, call, &compute) != 0) {
     compute(0, parts.count());
   }
+}
+
+// `checksum` is null unless the parts are in order. Each is then summed while it is in the cache.
+[[gnu::noinline]] Statistics ComputeInParts(const TensorView& tensor, const stats::Parts& parts,
+                                            InstructionSet set, ParallelFor parallel_for,
+                                            std::uint32_t* checksum) {
+  Statistics of_parts[stats::Parts::kMax];
+  std::uint32_t checksums[stats::Parts::kMax];
+  ForEachPart(parts, parallel_for, [&](int part, const TensorView& view) {
+    of_parts[part] = ComputeWhole(view, set);
+    if (checksum == nullptr) return;
+    checksums[part] = ShiftChecksum(ComputeChecksum(view), tensor.type, parts.ElementsAfter(part));
+  });
   if (checksum != nullptr) {
     *checksum = std::accumulate(checksums, checksums + parts.count(), 0U, std::bit_xor());
   }
@@ -124,6 +129,19 @@ Statistics ComputeStatistics(const TensorView& tensor, InstructionSet set, Paral
           : ComputeInParts(tensor, parts, set, parallel_for, sums_parts ? checksum : nullptr);
   if (checksum != nullptr && !sums_parts) *checksum = ComputeChecksum(tensor);
   return statistics;
+}
+
+std::uint32_t ComputeRawChecksum(const TensorView& tensor, ParallelFor parallel_for) {
+  if (tensor.type != ElementType::kBfloat16 || tensor.ElementCount() <= 0) return 0;
+  TensorView bits = tensor;
+  bits.type = ElementType::kFloat16;  // It has the same width, and is summed as it is.
+  const stats::Parts parts(bits);
+  if (parts.count() == 1 || !parts.AreInOrder()) return ComputeChecksum(bits);
+  std::uint32_t checksums[stats::Parts::kMax];
+  ForEachPart(parts, parallel_for, [&](int part, const TensorView& view) {
+    checksums[part] = ShiftChecksum(ComputeChecksum(view), bits.type, parts.ElementsAfter(part));
+  });
+  return std::accumulate(checksums, checksums + parts.count(), 0U, std::bit_xor());
 }
 
 void SketchSigns(int axis_from_last, std::int64_t first, std::int64_t count, std::int8_t* signs) {

@@ -24,6 +24,10 @@ Statistics ComputeStatistics(const TensorView& tensor);
 Statistics ComputeStatistics(const TensorView& tensor, InstructionSet set,
                              ParallelFor parallel_for = nullptr, std::uint32_t* checksum = nullptr);
 
+// The CRC-32 of a bfloat16 tensor's own 16 bits, which ComputeChecksum widens to 32. It is 0 for
+// any other type.
+std::uint32_t ComputeRawChecksum(const TensorView& tensor, ParallelFor parallel_for = nullptr);
+
 // Writes the sketch's signs (+1 or -1) for `count` indices from `first` on one axis, so that a
 // reduction on a device can form the same sketch. The last axis is number 0.
 void SketchSigns(int axis_from_last, std::int64_t first, std::int64_t count, std::int8_t* signs);

@@ -17,12 +17,17 @@ constexpr std::size_t kMaxPathKeyBytes = 256;
 // msprobe's readers take any "md5" for theirs, and the others would be written twice.
 bool IsReservedDetail(std::string_view key) {
   return key == "md5" || key == "nan" || key == "inf" || key == "zeros" || key == "sketch" ||
-         key == "order" || key == "lost" || key == "earlier";
+         key == "order" || key == "lost" || key == "earlier" || key == "raw_crc32";
 }
 
 char* PutChecksum(std::optional<std::uint32_t> checksum, char* at) {
   if (!checksum) return Put(R"("md5":null,)", at);
   return Put(absl::StrCat(R"("md5":")", absl::Hex(*checksum, absl::kZeroPad8), "\","), at);
+}
+
+char* PutRawChecksum(std::uint32_t checksum, char* at) {
+  if (checksum == 0) return at;
+  return Put(absl::StrCat(R"("raw_crc32":")", absl::Hex(checksum, absl::kZeroPad8), "\","), at);
 }
 
 }  // namespace
@@ -144,6 +149,7 @@ void ValueWriter::Tensor() {
   Statistics present;
   const Statistics* statistics = nullptr;
   std::optional<std::uint32_t> checksum = head.checksum;
+  std::uint32_t raw_checksum = head.raw_checksum;
   if (head.state == StatisticsState::kPresent) {
     present = reader_->Read<Statistics>();
     statistics = &present;
@@ -151,6 +157,7 @@ void ValueWriter::Tensor() {
     const DeviceResult* result = device_.Find(reader_->Read<std::uint64_t>());
     statistics = result == nullptr ? nullptr : &result->statistics;
     checksum = result == nullptr ? std::nullopt : std::optional(result->checksum);
+    raw_checksum = result == nullptr ? 0 : result->raw_checksum;
     if (result == nullptr) ++findings_->lost_statistics;
   }
   if (statistics != nullptr) findings_->Note(head, *statistics);
@@ -170,6 +177,7 @@ void ValueWriter::Tensor() {
   }
   const std::size_t extension_start = out.size() + (at - tensor_text_.data());
   at = Put(R"("tensortap":{)", at);
+  at = PutRawChecksum(raw_checksum, at);
   if (statistics != nullptr) {
     at = PutExtraStatistics(*statistics, at);
   } else if (head.state == StatisticsState::kOnDevice) {

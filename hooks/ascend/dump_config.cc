@@ -107,15 +107,13 @@ std::string SelectedIterations(const SessionCalls& calls, std::int64_t first_ste
   };
   if (next(kFarStep) == kFarStep) return "";
   std::vector<std::pair<std::int64_t, std::int64_t>> ranges;
-  for (std::int64_t step = next(first_step); step >= 0; step = next(step + 1)) {
-    const std::int64_t iteration = step - first_step;
+  for (std::int64_t step = next(first_step); step >= 0;) {
+    const std::int64_t end = calls.next_skipped_step(calls.session, step);
+    if (end <= step) break;
     // Past the runtime's limit, the last range covers the gaps too.
-    if (!ranges.empty() &&
-        (ranges.back().second + 1 == iteration || ranges.size() == kMaxIterationItems)) {
-      ranges.back().second = iteration;
-    } else {
-      ranges.emplace_back(iteration, iteration);
-    }
+    if (ranges.size() < kMaxIterationItems) ranges.emplace_back(step - first_step, 0);
+    ranges.back().second = end - 1 - first_step;
+    step = next(end);
   }
   std::string text;
   for (const auto& [first, last] : ranges) {

@@ -16,6 +16,7 @@ struct SessionCalls {
   decltype(&tt_get_setting) get_setting = tt_get_setting;
   decltype(&tt_get_text_setting) get_text_setting = tt_get_text_setting;
   decltype(&tt_next_selected_step) next_selected_step = tt_next_selected_step;
+  decltype(&tt_next_skipped_step) next_skipped_step = tt_next_skipped_step;
   decltype(&tt_send_kernel_chunk) send_kernel_chunk = tt_send_kernel_chunk;
   decltype(&tt_send_missing) send_missing = tt_send_missing;
   decltype(&tt_send_unseen) send_unseen = tt_send_unseen;

@@ -227,6 +227,7 @@ void DeviceBatch::Resolve(const Entry& entry, const Statistics* statistics) cons
     const PyRef on_host = saver_.Fetch(entry.copy, facts);
     if (tt_get_setting(session_, TT_SETTING_CHECKSUMS) != 0) {
       checksum = tt_compute_checksum(&facts.view);
+      tt_set_device_raw_checksum(session_, entry.id, tt_compute_raw_checksum(&facts.view, nullptr));
     }
     tt_send_payload(session_, entry.payload, &facts.view);
   }

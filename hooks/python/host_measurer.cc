@@ -14,11 +14,16 @@ bool IsLarge(const tt_tensor& view) {
 
 }  // namespace
 
+void HostMeasurer::Measurement::AddTo(tt_values* values, const TensorFacts& facts) const {
+  tt_add_measured_tensor(values, &facts.view, &facts.labels, &statistics, checksum);
+  if (raw_checksum != 0) tt_set_raw_checksum(values, raw_checksum);
+}
+
 void HostMeasurer::Add(tt_values* values, PyObject* tensor, const TensorFacts& facts) {
   const tt_tensor& view = facts.view;
   for (std::size_t index = 0; index < count_; ++index) {
     if (const Measurement& known = known_[index]; known.tensor.get() == tensor) {
-      tt_add_measured_tensor(values, &view, &facts.labels, &known.statistics, known.checksum);
+      known.AddTo(values, facts);
       return;
     }
   }
@@ -29,7 +34,8 @@ void HostMeasurer::Add(tt_values* values, PyObject* tensor, const TensorFacts& f
     tt_add_tensor(values, &view, &facts.labels);
     return;
   }
-  tt_add_measured_tensor(values, &view, &facts.labels, &fresh.statistics, fresh.checksum);
+  if (sums) fresh.raw_checksum = tt_compute_raw_checksum(&view, threads);
+  fresh.AddTo(values, facts);
   if (count_ == known_.size()) return;
   fresh.tensor = PyRef::Share(tensor);
   known_[count_++] = std::move(fresh);

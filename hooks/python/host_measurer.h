@@ -32,6 +32,9 @@ class HostMeasurer {
     PyRef tensor;  // Held, so that no other takes its address.
     tt_statistics statistics{};
     std::uint32_t checksum = 0;
+    std::uint32_t raw_checksum = 0;
+
+    void AddTo(tt_values* values, const TensorFacts& facts) const;
   };
 
   tt_session* session_;

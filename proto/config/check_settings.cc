@@ -13,6 +13,7 @@
 #include "proto/config/settled_object.h"
 #include "proto/config/user_path.h"
 #include "proto/config/values.h"
+#include "proto/number_set.h"
 
 namespace tensortap {
 namespace {
@@ -80,7 +81,7 @@ std::string ReadAddress(SettledObject& object, const Setting& online, ConfigFind
 
 std::string ReadRankList(const Setting& setting, ConfigFindings& findings) {
   std::vector<std::string> ranks;
-  for (const NumberRange& range : ReadRanges(setting, findings)) {
+  for (const NumberRange& range : ReadRanges(setting, kLargestRank, findings)) {
     for (auto rank = range.first; rank <= range.last && ranks.size() <= kMaxOnlineRanks; ++rank) {
       ranks.push_back(absl::StrCat(rank));
     }

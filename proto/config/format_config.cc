@@ -138,15 +138,16 @@ std::string FormatConfig(const Config& config, const ConfigChange& change) {
   if (const auto number = FindWord(change.task(), Words(kTaskNames).first(kUsersTasks))) {
     task = kTaskNames[*number];
   }
-  const std::vector<std::string> members = {
+  std::vector<std::string> members = {
       Word("task", change.has_task(), change.task(), task),
       Word("dump_path", change.has_dump_path(), change.dump_path(), config.dump_path()),
       Word("level", change.has_level(), change.level(), LevelName(config.level())),
       List("step", change.has_step(), change.step(), RangeList(config.steps())),
       List("rank", change.has_rank(), change.rank(), RangeList(config.ranks())),
       Member("async_dump", config.async_dump() ? "true" : "false"),
-      Member("enable_dataloader", config.enable_dataloader() ? "true" : "false"),
-      Member(task, TaskObject(config, change, task))};
+      Member("enable_dataloader", config.enable_dataloader() ? "true" : "false")};
+  if (config.idle()) members.push_back(Member("dump_enable", "false"));
+  members.push_back(Member(task, TaskObject(config, change, task)));
   return absl::StrCat("{\n  ", absl::StrJoin(members, ",\n  "), "\n}\n");
 }
 

@@ -60,16 +60,19 @@ std::uint8_t CompileDataMode(const Config::DataMode& mode) {
 
 absl::Status CompileRanges(std::string_view key,
                            const google::protobuf::RepeatedPtrField<Config::Range>& ranges,
-                           NumberSet& set) {
+                           std::int64_t largest, NumberSet& set) {
   std::int64_t previous = -1;
   for (const Config::Range& range : ranges) {
-    if (range.first() <= previous || range.last() < range.first() ||
-        range.last() > kMaxSelectableNumber) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "`", key, "` has the range ", range.first(), "-", range.last(),
-          ". Use rising ranges that don't overlap, within 0-", kMaxSelectableNumber, "."));
+    if (range.first() <= previous || range.last() < range.first() || range.last() > largest) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("`", key, "` has the range ", range.first(), "-", range.last(),
+                       ". Use rising ranges that don't overlap, within 0-", largest, "."));
     }
-    for (std::int64_t number = range.first(); number <= range.last(); ++number) set.Add(number);
+    if (!set.Append(range.first(), range.last())) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("`", key, "` has more than ", NumberSet::kMaxRuns,
+                       " separate ranges. Use fewer and wider ones."));
+    }
     previous = range.last();
   }
   return absl::OkStatus();
@@ -167,8 +170,8 @@ absl::StatusOr<std::unique_ptr<Gate>> CompileGate(const Config& config) {
   gate->enable_dataloader = config.enable_dataloader();
   gate->idle = config.idle();
 
-  absl::Status status = CompileRanges("step", config.steps(), gate->steps);
-  status.Update(CompileRanges("rank", config.ranks(), gate->ranks));
+  absl::Status status = CompileRanges("step", config.steps(), kLargestStep, gate->steps);
+  status.Update(CompileRanges("rank", config.ranks(), kLargestRank, gate->ranks));
   if (gate->level == Level::kKernels) {
     status.Update(CompileKernels(config, *gate));
   } else {

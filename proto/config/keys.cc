@@ -15,14 +15,13 @@ namespace {
 
 using KeyList = std::vector<std::string_view>;
 
-constexpr std::array<std::string_view, 7> kNewerKeys = {
-    "extra_info", "dump_enable", "risk_level", "custom_op_namespaces",
-    "slice",      "request_id",  "diff_nums"};
+constexpr std::array<std::string_view, 6> kNewerKeys = {
+    "extra_info", "risk_level", "custom_op_namespaces", "slice", "request_id", "diff_nums"};
 
 KeyList KeysOf(std::string_view task) {
   if (task.empty()) {
-    KeyList keys = {"task",       "dump_path",         "level", "step", "rank",
-                    "async_dump", "enable_dataloader", "run_ut"};
+    KeyList keys = {"task",       "dump_path",         "level",       "step",  "rank",
+                    "async_dump", "enable_dataloader", "dump_enable", "run_ut"};
     keys.insert(keys.end(), kTaskNames.begin(), kTaskNames.begin() + kUsersTasks);
     return keys;
   }

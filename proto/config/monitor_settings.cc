@@ -84,7 +84,7 @@ std::string_view ReadFormat(const Setting& setting, ConfigFindings& findings) {
 
 std::string ReadRanks(const Setting& setting, ConfigFindings& findings) {
   std::vector<std::string> ranges;
-  for (const NumberRange& range : ReadRanges(setting, findings)) {
+  for (const NumberRange& range : ReadRanges(setting, kLargestRank, findings)) {
     ranges.push_back(absl::StrCat("[", range.first, ", ", range.last, "]"));
   }
   return JsonList(ranges);

@@ -19,6 +19,7 @@
 #include "proto/config/user_path.h"
 #include "proto/config/user_text.h"
 #include "proto/config/values.h"
+#include "proto/number_set.h"
 
 namespace tensortap {
 namespace {
@@ -28,12 +29,16 @@ using v1::Config;
 
 constexpr char kOverridesOrigin[] = "arguments";
 constexpr std::string_view kSmallestConfig = R"({"dump_path": "./dump_path"})";
+constexpr std::string_view kSmallestMonitorConfig = R"({"wg_distribution": true})";
+constexpr std::string_view kSmallestAccuracyConfig = R"({"run_ut": {}})";
 
 absl::Status From(std::string_view origin, const absl::Status& status) {
   return absl::InvalidArgumentError(absl::StrCat(origin, ": ", status.message()));
 }
 
-absl::StatusOr<JsonValue> ParseObject(std::string_view bytes) {
+// `example` is the least that this kind of file should hold.
+absl::StatusOr<JsonValue> ParseObject(std::string_view bytes,
+                                      std::string_view example = kSmallestConfig) {
   if (bytes.size() > kMaxConfigBytes) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "it is larger than the limit of %d KiB. Shorten it.", kMaxConfigBytes >> 10));
@@ -41,13 +46,12 @@ absl::StatusOr<JsonValue> ParseObject(std::string_view bytes) {
   const absl::StatusOr<std::string> text = ToUtf8(bytes);
   if (!text.ok()) return text.status();
   if (absl::StripAsciiWhitespace(*text).empty()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("it is empty. Write at least ", kSmallestConfig, "."));
+    return absl::InvalidArgumentError(absl::StrCat("it is empty. Write at least ", example, "."));
   }
   absl::StatusOr<JsonValue> document = ParseJson(*text);
   if (document.ok() && document->kind != Kind::kObject) {
     return absl::InvalidArgumentError(absl::StrCat(
-        "it holds ", document->Show(), ", but must be an object such as ", kSmallestConfig, "."));
+        "it holds ", document->Show(), ", but must be an object such as ", example, "."));
   }
   return document;
 }
@@ -107,9 +111,10 @@ std::string ReadDumpPath(const Setting& setting, ConfigFindings& findings) {
   return *path;
 }
 
-void AddRanges(const Setting& setting, google::protobuf::RepeatedPtrField<Config::Range>& ranges,
+void AddRanges(const Setting& setting, std::int64_t largest,
+               google::protobuf::RepeatedPtrField<Config::Range>& ranges,
                ConfigFindings& findings) {
-  for (const NumberRange& range : ReadRanges(setting, findings)) {
+  for (const NumberRange& range : ReadRanges(setting, largest, findings)) {
     Config::Range& added = *ranges.Add();
     added.set_first(range.first);
     added.set_last(range.last);
@@ -171,11 +176,12 @@ Config ReadSettings(const Settings& top, std::string_view file, ConfigFindings& 
                     "\"dump_path\" is missing. Add \"dump_path\": \"./dump_path\", or pass "
                     "dump_path as an argument, or --out as a flag.");
   }
-  AddRanges(top["step"], *config.mutable_steps(), findings);
+  AddRanges(top["step"], kLargestStep, *config.mutable_steps(), findings);
   if (config.task() == Config::TASK_FLIGHT && !config.steps().empty()) {
     findings.Warn(top["step"], "so the flight recorder watches no other step. Leave it out.");
   }
-  AddRanges(top["rank"], *config.mutable_ranks(), findings);
+  AddRanges(top["rank"], kLargestRank, *config.mutable_ranks(), findings);
+  config.set_idle(top["dump_enable"].given() && !ReadBoolean(top["dump_enable"], findings));
   config.set_async_dump(ReadBoolean(top["async_dump"], findings));
   config.set_enable_dataloader(ReadBoolean(top["enable_dataloader"], findings));
   ReadTaskSettings(TaskObject(top, config.task(), findings), config, findings);
@@ -193,10 +199,10 @@ absl::StatusOr<std::string> ReadBytes(const std::string& path) {
   return bytes.ok() ? bytes : From(EscapeControls(*resolved), bytes.status());
 }
 
-absl::StatusOr<JsonValue> ReadObject(const std::string& path) {
+absl::StatusOr<JsonValue> ReadObject(const std::string& path, std::string_view example) {
   const absl::StatusOr<std::string> bytes = ReadBytes(path);
   if (!bytes.ok()) return bytes.status();
-  absl::StatusOr<JsonValue> document = ParseObject(*bytes);
+  absl::StatusOr<JsonValue> document = ParseObject(*bytes, example);
   return document.ok() ? document : From(EscapeControls(path), document.status());
 }
 
@@ -236,7 +242,7 @@ absl::StatusOr<CheckedConfig> ReadConfig(const std::optional<std::string>& path,
 
 absl::StatusOr<CheckedConfig> ReadMonitorConfig(const std::string& path,
                                                 std::string_view overrides) {
-  const absl::StatusOr<JsonValue> document = ReadObject(path);
+  const absl::StatusOr<JsonValue> document = ReadObject(path, kSmallestMonitorConfig);
   if (!document.ok()) return document.status();
   absl::StatusOr<CheckedConfig> base = ReadConfig(std::nullopt, overrides);
   if (!base.ok()) return base;
@@ -247,7 +253,7 @@ absl::StatusOr<CheckedConfig> ReadMonitorConfig(const std::string& path,
 }
 
 absl::StatusOr<CheckedConfig> ReadAccuracyConfig(const std::string& path) {
-  const absl::StatusOr<JsonValue> document = ReadObject(path);
+  const absl::StatusOr<JsonValue> document = ReadObject(path, kSmallestAccuracyConfig);
   if (!document.ok()) return document.status();
   ConfigFindings findings;
   Settings top;
@@ -260,7 +266,7 @@ absl::StatusOr<CheckedConfig> ReadAccuracyConfig(const std::string& path) {
 absl::StatusOr<CheckedConfig> ChangeConfig(const Config& config, const v1::ConfigChange& change) {
   absl::StatusOr<CheckedConfig> changed = ParseConfig(
       FormatConfig(change.has_replacement() ? change.replacement() : config, change), "options");
-  if (changed.ok()) changed->config.set_idle(change.has_idle() ? change.idle() : config.idle());
+  if (changed.ok() && change.has_idle()) changed->config.set_idle(change.idle());
   return changed;
 }
 

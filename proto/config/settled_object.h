@@ -13,13 +13,14 @@
 #include "proto/config/findings.h"
 #include "proto/config/keys.h"
 #include "proto/config/spelling.h"
+#include "proto/number_set.h"
 
 namespace tensortap {
 
 struct CountRule {
   std::int64_t usual;
   std::int64_t least;
-  std::int64_t most = std::int64_t{1} << 53;
+  std::int64_t most = kLargestStep;
   bool only_warns = false;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <memory>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -18,12 +19,20 @@ namespace tensortap {
 namespace {
 
 using Kind = JsonValue::Kind;
-constexpr double kHuge = 1e18;
+// This is past kLargestStep, so a number that saturates is never taken for a step.
+constexpr double kHuge = 5e18;
 
 // As a word processor's dashes and spaces were meant.
 std::string PlainNumberText(std::string_view text) {
   return absl::StrReplaceAll(
       text, {{"\u2013", "-"}, {"\u2014", "-"}, {"\u2212", "-"}, {"\u00a0", " "}, {"\u3000", " "}});
+}
+
+// `number` is `text` as a double, which rounds integers past 2^53.
+std::int64_t ExactOrSaturated(std::string_view text, double number) {
+  std::int64_t exact = 0;
+  if (std::abs(number) < kHuge && absl::SimpleAtoi(text, &exact)) return exact;
+  return static_cast<std::int64_t>(std::clamp(number, -kHuge, kHuge));
 }
 
 // Digits only: in a string, "1.000" and "1,000" could each mean two things.
@@ -36,7 +45,7 @@ std::optional<std::int64_t> ParseDigits(std::string_view text) {
       !absl::SimpleAtod(text, &number)) {
     return std::nullopt;
   }
-  return static_cast<std::int64_t>(std::clamp(number, -kHuge, kHuge));
+  return ExactOrSaturated(text, number);
 }
 
 std::optional<NumberRange> ToRange(const JsonValue& item) {
@@ -62,6 +71,13 @@ std::vector<NumberRange> Merged(std::vector<NumberRange> ranges) {
     }
   }
   return merged;
+}
+
+bool FitInNumberSet(const std::vector<NumberRange>& ranges) {
+  if (ranges.size() <= NumberSet::kMaxRuns) return true;
+  const auto set = std::make_unique<NumberSet>();
+  return std::ranges::all_of(
+      ranges, [&](const NumberRange& range) { return set->Append(range.first, range.last); });
 }
 
 std::optional<std::size_t> ToChoice(const Setting& setting, const JsonValue& item, Words choices,
@@ -94,7 +110,7 @@ std::optional<std::int64_t> ToInteger(const JsonValue& value) {
       number != std::floor(number)) {
     return std::nullopt;
   }
-  return static_cast<std::int64_t>(std::clamp(number, -kHuge, kHuge));
+  return ExactOrSaturated(value.text, number);
 }
 
 std::size_t ReadChoice(const Setting& setting, Words choices, ConfigFindings& findings,
@@ -128,7 +144,8 @@ bool ReadBoolean(const Setting& setting, ConfigFindings& findings) {
   return false;
 }
 
-std::vector<NumberRange> ReadRanges(const Setting& setting, ConfigFindings& findings) {
+std::vector<NumberRange> ReadRanges(const Setting& setting, std::int64_t largest,
+                                    ConfigFindings& findings) {
   std::vector<NumberRange> ranges;
   for (const JsonValue& item : ItemsOf(setting)) {
     const std::optional<NumberRange> range = ToRange(item);
@@ -137,11 +154,11 @@ std::vector<NumberRange> ReadRanges(const Setting& setting, ConfigFindings& find
                       "which is neither a whole number nor a range. Write a list such as "
                       "[0, 2, \"5-7\"], or [] for all.");
     } else if (std::min(range->first, range->last) < 0 ||
-               std::max(range->first, range->last) > kMaxSelectableNumber) {
+               std::max(range->first, range->last) > largest) {
       findings.Refuse(
           setting, item,
           absl::StrFormat("which is out of range. Use numbers from 0 to %d, or [] for all.",
-                          kMaxSelectableNumber));
+                          largest));
     } else if (range->first > range->last) {
       findings.Refuse(
           setting, item,
@@ -150,7 +167,12 @@ std::vector<NumberRange> ReadRanges(const Setting& setting, ConfigFindings& find
       ranges.push_back(*range);
     }
   }
-  return Merged(std::move(ranges));
+  ranges = Merged(std::move(ranges));
+  if (FitInNumberSet(ranges)) return ranges;
+  findings.Refuse(setting, absl::StrFormat("which has more than %d separate ranges. Use fewer and "
+                                           "wider ones. Evenly spaced numbers count as one range.",
+                                           NumberSet::kMaxRuns));
+  return {};
 }
 
 std::vector<std::string> ReadPatterns(const Setting& setting, ConfigFindings& findings) {

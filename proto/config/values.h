@@ -35,8 +35,9 @@ std::vector<std::size_t> ReadChoices(const Setting& setting, Words choices,
 
 bool ReadBoolean(const Setting& setting, ConfigFindings& findings);
 
-// Sorted, with overlapping and adjacent ranges merged.
-std::vector<NumberRange> ReadRanges(const Setting& setting, ConfigFindings& findings);
+// Sorted, with overlapping and adjacent ranges merged. They fit a NumberSet.
+std::vector<NumberRange> ReadRanges(const Setting& setting, std::int64_t largest,
+                                    ConfigFindings& findings);
 
 // Names or parts of names, which together must fit a PatternList.
 std::vector<std::string> ReadPatterns(const Setting& setting, ConfigFindings& findings);

@@ -118,7 +118,9 @@ std::string Tensor(StatisticsState state, const std::string& rest) {
                         .element_type = ElementType::kFloat32,
                         .rank = 1,
                         .state = state,
-                        .flags = kTensorHasChecksum | kTensorHasDetails}) +
+                        .flags = kTensorHasChecksum | kTensorHasDetails,
+                        .raw_checksum = 9,
+                        .reserved = 0}) +
          Raw(std::int64_t{2}) + rest + wire::Object({{"reason", wire::Text("none")}});
 }
 

@@ -245,7 +245,12 @@ int Dump(const ControlFlags& flags) {
         absl::StrCat("--next is ", steps, ". Give from 1 to ", kMaxSteps, " steps.")));
   }
   absl::StatusOr<v1::ConfigChange> change = flags.config.ToChange();
-  return change.ok() ? Control(flags, *std::move(change), steps) : Fail(change.status());
+  if (!change.ok()) return Fail(change.status());
+  if (change->replacement().idle()) {
+    return Fail(absl::InvalidArgumentError(
+        R"(The config has "dump_enable": false, so it would record nothing. Set that to true.)"));
+  }
+  return Control(flags, *std::move(change), steps);
 }
 
 int Set(const ControlFlags& flags) {
@@ -254,8 +259,9 @@ int Set(const ControlFlags& flags) {
   absl::StatusOr<v1::ConfigChange> change = flags.config.ToChange();
   if (!change.ok()) return Fail(change.status());
   // Whoever names steps wants them recorded.
-  if (flags.on || flags.off || change->has_step() || change->has_replacement())
-    change->set_idle(flags.off);
+  if (flags.on || flags.off || change->has_step() || change->has_replacement()) {
+    change->set_idle(flags.off || (!flags.on && change->replacement().idle()));
+  }
   if (flags.on && !change->has_replacement()) change->mutable_step();
   if (change->ByteSizeLong() == 0) {
     return Fail(absl::InvalidArgumentError(

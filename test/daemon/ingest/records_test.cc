@@ -279,7 +279,7 @@ TEST_CASE_METHOD(RecordsTest, "Records wait, in order, for statistics from a dev
   for (std::uint32_t index = 0; index < 20; ++index) trainer.Call(trainer.Api("Torch.b", index));
   trainer.Call(trainer.Api("Torch.c"), {}, {.ticket = 3});
   const DeviceResult result{
-      .ticket = 2, .checksum = 0, .reserved = 0, .statistics = StatisticsOf(9)};
+      .ticket = 2, .checksum = 0, .raw_checksum = 0, .statistics = StatisticsOf(9)};
   trainer.Send(RecordKind::kDeviceResults,
                Raw(DeviceResultsRecord{.through_ticket = 2}) + Raw(result));
   trainer.producer().Finish();

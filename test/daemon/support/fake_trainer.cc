@@ -100,7 +100,9 @@ std::string FakeTrainer::Tensor(const FakeTensor& tensor) {
       .rank = static_cast<std::uint8_t>(tensor.shape.size()),
       .state = tensor.ticket != 0 ? StatisticsState::kOnDevice : StatisticsState::kPresent,
       .flags = static_cast<std::uint8_t>(tensor.flags |
-                                         (tensor.details.empty() ? 0 : kTensorHasDetails))};
+                                         (tensor.details.empty() ? 0 : kTensorHasDetails)),
+      .raw_checksum = 0,
+      .reserved = 0};
   std::string out = Raw(ValueTag::kTensor) + Raw(head);
   for (const std::int64_t size : tensor.shape) out += Raw(size);
   out += tensor.ticket != 0 ? Raw(tensor.ticket) : Raw(StatisticsOf(tensor.value));
