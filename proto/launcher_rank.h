@@ -5,8 +5,8 @@
 #include <charconv>
 #include <cstdint>
 #include <cstdlib>
+#include <optional>
 #include <string_view>
-#include <utility>
 
 #include "proto/records.h"
 
@@ -14,8 +14,8 @@ namespace tensortap {
 
 inline constexpr IdentityRecord kUnranked{.rank = kNoRank, .world_size = 1};
 
-// kUnranked if there is no launcher, or it started only one process.
-inline IdentityRecord FindLauncherRank() {
+// Empty unless both variables hold numbers, and the rank is one of that many.
+inline std::optional<IdentityRecord> RankInVariables(const char* rank, const char* world_size) {
   const auto number = [](const char* variable) {
     const char* const value = std::getenv(variable);
     const std::string_view text = value == nullptr ? "" : value;
@@ -23,19 +23,33 @@ inline IdentityRecord FindLauncherRank() {
     const char* const end = text.data() + text.size();
     return std::from_chars(text.data(), end, result).ptr == end ? result : -1;
   };
-  // The innermost launcher first: srun or mpirun may have started torchrun.
-  constexpr std::pair<const char*, const char*> kVariables[] = {
-      {"RANK", "WORLD_SIZE"},
-      {"RANK_ID", "MS_WORKER_NUM"},  // MindSpore's msrun.
-      {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-      {"PMI_RANK", "PMI_SIZE"},
-      {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}};
-  for (const auto& [rank, world_size] : kVariables) {
-    const IdentityRecord identity{.rank = number(rank), .world_size = number(world_size)};
-    if (identity.rank < 0 || identity.rank >= identity.world_size) continue;
-    return identity.world_size > 1 ? identity : kUnranked;
+  const IdentityRecord identity{.rank = number(rank), .world_size = number(world_size)};
+  if (identity.rank < 0 || identity.rank >= identity.world_size) return std::nullopt;
+  return identity;
+}
+
+inline std::optional<IdentityRecord> RankFromMpiOrSlurm() {
+  auto identity = RankInVariables("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE");
+  if (!identity) identity = RankInVariables("PMI_RANK", "PMI_SIZE");
+  if (!identity) identity = RankInVariables("SLURM_PROCID", "SLURM_STEP_NUM_TASKS");
+  return identity;
+}
+
+// kUnranked if there is no launcher, or it started only one process.
+inline IdentityRecord FindLauncherRank() {
+  // The innermost launcher comes first, since srun or mpirun may have started torchrun or msrun.
+  auto identity = RankInVariables("RANK", "WORLD_SIZE");
+  if (!identity) identity = RankInVariables("RANK_ID", "MS_WORKER_NUM");
+  if (!identity) {
+    identity = RankFromMpiOrSlurm();
+    // Ascend's launch scripts set this pair for each process that they start. If mpirun or srun
+    // started that many processes itself, all of them may have inherited the same RANK_ID.
+    const auto from_script = RankInVariables("RANK_ID", "RANK_SIZE");
+    if (from_script && (!identity || from_script->world_size > identity->world_size)) {
+      identity = from_script;
+    }
   }
-  return kUnranked;
+  return identity && identity->world_size > 1 ? *identity : kUnranked;
 }
 
 }  // namespace tensortap
