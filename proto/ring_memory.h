@@ -10,6 +10,7 @@
 #include <cstring>
 #include <memory>
 #include <span>
+#include <utility>
 
 #include "proto/ring_layout.h"
 #include "proto/unique_fd.h"
@@ -26,6 +27,8 @@ class RingMemory {
   ~RingMemory();
 
   [[nodiscard]] int fd() const { return fd_.get(); }
+  // Afterwards only the mapping holds the memory.
+  UniqueFd TakeFd() { return std::move(fd_); }
   [[nodiscard]] std::size_t capacity() const { return capacity_; }
   [[nodiscard]] RingHeader& header() const { return *reinterpret_cast<RingHeader*>(mapping_); }
 
