@@ -206,13 +206,22 @@ def test_enable_dataloader_makes_each_batch_a_step(rig):
     assert len(rig.folders()) == 3
 
 
+def test_seed_all_keeps_dropout_and_repeats_its_mask():
+    outputs = []
+    for _ in range(2):
+        seed_all()
+        outputs.append(nn.Dropout(0.5)(torch.ones(100)))
+    assert set(outputs[0].tolist()) == {0, 2}
+    assert torch.equal(*outputs)
+
+
 @pytest.mark.parametrize("debugger_first", [False, True])
-def test_seed_all_repeats_a_run_and_removes_dropout(rig, debugger_first):
+def test_seed_all_repeats_a_run_and_removes_dropout_if_asked(rig, debugger_first):
     if debugger_first:
         rig.debugger(level="L1")
     draws = []
     for _ in range(2):
-        seed_all(7)
+        seed_all(7, rm_dropout=True)
         draws.append((random.random(), np.random.rand(), torch.rand(1).item()))
     assert draws[0] == draws[1]
     x = torch.ones(100)

@@ -11,7 +11,7 @@ from tensortap._core.seeding import seed_host
 from tensortap.mindspore._support import MindSporeSupport
 
 
-def seed_all(seed: int = 1234, mode: bool = False, rm_dropout: bool = True) -> None:
+def seed_all(seed: int = 1234, mode: bool = False, rm_dropout: bool = False) -> None:
     """Seed Python, NumPy and MindSpore, so that two runs can be compared.
 
     `mode` turns on deterministic operators. `rm_dropout` makes dropout keep every element, since

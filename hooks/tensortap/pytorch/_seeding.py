@@ -10,7 +10,7 @@ from tensortap._core.seeding import seed_host
 from tensortap.pytorch._support import TorchSupport
 
 
-def seed_all(seed: int = 1234, mode: bool = False, rm_dropout: bool = True) -> None:
+def seed_all(seed: int = 1234, mode: bool = False, rm_dropout: bool = False) -> None:
     """Seed Python, NumPy, torch and all devices, so that two runs can be compared.
 
     `mode` turns on deterministic algorithms. `rm_dropout` makes dropout, dropout2d and dropout3d

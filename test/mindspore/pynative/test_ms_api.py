@@ -130,7 +130,7 @@ def test_model_train_records_the_models_network_from_the_step_it_resumes_at(rig)
     assert "Cell.0.Tanh.forward.0" in rig.records(6)
 
 
-def test_seed_all_repeats_draws_and_removes_dropout(rig):
+def test_seed_all_repeats_draws_and_removes_dropout_only_if_asked(rig):
     ones, made_before = ms.Tensor(np.ones(100, np.float32)), nn.Dropout(p=0.5).set_train()
     debugger = rig.debugger(level="L1")
 
@@ -140,6 +140,8 @@ def test_seed_all_repeats_draws_and_removes_dropout(rig):
 
     assert draws() == draws()
     assert os.environ["HCCL_DETERMINISTIC"] == "False"
+    assert set(made_before(ones).asnumpy().tolist()) == {0, 2}
+    seed_all(7, rm_dropout=True)
     with debugger.record():
         results = [
             made_before(ones),
