@@ -56,6 +56,8 @@ void DefineFlags(CLI::App& app, Flags& flags) {
            "Stop recording any process once its dump has this size, such as 20G");
   node.Add("--keep-steps", "N", flags.keep_steps,
            "Delete each process's older steps, and keep the last N");
+  node.Add("--min-free", "SIZE", flags.min_free,
+           "Record nothing that would leave less space free. Default: 5% of the disk, up to 100G");
   app.add_flag("--private", flags.is_private,
                "Exit after the last trainer, as a daemon that a trainer starts does")
       ->envname(VariableFor("--private"))

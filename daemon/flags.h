@@ -16,6 +16,7 @@ struct Flags {
   std::uint32_t max_processes = 1024;
   std::string max_bytes;
   std::string keep_steps;
+  std::string min_free;
   bool is_private = false;
   double first_client_wait = 10;
 

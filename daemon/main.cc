@@ -1,5 +1,6 @@
 #include <malloc.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -90,7 +91,7 @@ absl::StatusOr<DaemonOptions> OptionsFor(const Flags& flags) {
   options.first_client_wait = std::chrono::ceil<std::chrono::milliseconds>(
       std::chrono::duration<double>(flags.first_client_wait));
   const absl::StatusOr<OutputLimits> limits =
-      OutputLimits::Parse(flags.max_bytes, flags.keep_steps);
+      OutputLimits::Parse(flags.max_bytes, flags.keep_steps, flags.min_free);
   if (!limits.ok()) return limits.status();
   options.limits = *limits;
   const absl::StatusOr<AllowedRoots> roots = AllowedRoots::Of(flags.allowed_roots);
@@ -141,6 +142,8 @@ void Announce(Daemon& daemon, const SocketPaths& paths, const std::optional<Addr
 // Before any thread starts.
 void TuneProcess() {
   RaiseDescriptorLimit();
+  // Each dump follows its own job's umask, so the daemon's must not take more away.
+  umask(S_IWGRP | S_IRWXO);
   // Each flush takes and frees a few buffers of some hundred KiB. Kept, they cost no page faults.
   mallopt(M_MMAP_THRESHOLD, 1 << 20);
   mallopt(M_TRIM_THRESHOLD, 16 << 20);

@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -95,10 +96,18 @@ bool IsStreamingForced() {
 }
 
 OutputLimits ReadLimits() {
-  const absl::StatusOr<OutputLimits> limits = OutputLimits::Parse(
-      EnvironmentValue(kMaxBytesVariable), EnvironmentValue(kKeepStepsVariable));
+  const absl::StatusOr<OutputLimits> limits =
+      OutputLimits::Parse(EnvironmentValue(kMaxBytesVariable), EnvironmentValue(kKeepStepsVariable),
+                          EnvironmentValue(kMinFreeVariable));
   if (!limits.ok()) GiveUp(LinkOutcome::kRefused, EscapeControls(limits.status().message()));
   return *limits;
+}
+
+// The link has inherited the trainer's umask, which can be read only by setting it.
+mode_t ReadUmask() {
+  const mode_t mask = umask(S_IRWXG | S_IRWXO);
+  umask(mask);
+  return mask;
 }
 
 class Link {
@@ -262,6 +271,8 @@ class Link {
     const OutputLimits limits = ReadLimits();
     request.mutable_limits()->set_max_bytes(limits.max_bytes);
     request.mutable_limits()->set_keep_steps(limits.keep_steps);
+    if (limits.min_free_bytes) request.mutable_limits()->set_min_free_bytes(*limits.min_free_bytes);
+    request.set_umask(ReadUmask());
     v1::Trainer& trainer = *request.mutable_trainer();
     trainer.set_framework(EscapeControls(framework));
     trainer.set_pid(trainer_.pid());

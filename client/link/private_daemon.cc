@@ -77,7 +77,7 @@ int Spawn(std::vector<std::string>& command, pid_t& daemon) {
            "TENSORTAP_LISTEN", "TENSORTAP_HTTP", "TENSORTAP_PEERS", "TENSORTAP_TOKEN_FILE",
            "TENSORTAP_READ_TOKEN_FILE", "TENSORTAP_TLS_CERT", "TENSORTAP_TLS_KEY",
            "TENSORTAP_TLS_CLIENT_CA", "TENSORTAP_CONTROL_NAME", kMaxBytesVariable,
-           kKeepStepsVariable}) {
+           kKeepStepsVariable, kMinFreeVariable}) {
     unsetenv(name);
   }
   pid_t daemon = 0;

@@ -195,8 +195,10 @@ absl::StatusOr<std::unique_ptr<Producer>> Producer::Attach(ProducerOptions optio
       RingReader::Attach(std::move(ring), std::move(bookmark));
   if (!reader.ok()) return reader.status();
 
-  auto configs = std::make_unique<ConfigShelf>(
-      Claimant{.job = options.trainer.job(), .id = (*log)->id(), .allowed = options.allowed_roots});
+  auto configs = std::make_unique<ConfigShelf>(Claimant{.job = options.trainer.job(),
+                                                        .id = (*log)->id(),
+                                                        .allowed = options.allowed_roots,
+                                                        .writer = {.umask = options.umask}});
   const auto arrival = options.resumes ? DumpRoot::Arrival::kResumed : DumpRoot::Arrival::kNew;
   options.later_configs[kFirstGeneration] = options.config;
   for (const auto& [generation, config] : std::exchange(options.later_configs, {})) {

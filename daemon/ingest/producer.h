@@ -34,6 +34,7 @@ struct ProducerOptions {
   // The same, for what its flight recorder has written for a cause that it saw itself.
   std::function<void(const v1::FlightWrite&)> on_flight = {};
   OutputLimits limits = {};
+  std::uint32_t umask = 0;   // The trainer's.
   UniqueFd replay_log = {};  // Without one, no other daemon can take over.
   // Whether it takes over from a daemon that died, which may have added `later_configs`.
   bool resumes = false;

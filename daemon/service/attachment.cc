@@ -34,15 +34,17 @@ absl::Status Attachment::Attach(const ProducerFactory& factory, OfferedRing offe
     ring.Reset(fcntl(mirror_->fd(), F_DUPFD_CLOEXEC, 0));
   }
   const v1::Trainer& trainer = request_.trainer();
+  const v1::OutputLimits& limits = request_.limits();
   ProducerOptions options{
       .config = request_.config(),
       .trainer = trainer,
       .notify = [this](std::string notice) { outbox_.PostNotice(std::move(notice)); },
       .on_flight = [this](const v1::FlightWrite& write) { Relay(write); },
-      .limits = {.max_bytes = request_.limits().max_bytes(),
-                 .keep_steps = request_.limits().keep_steps()},
+      .limits = {.max_bytes = limits.max_bytes(), .keep_steps = limits.keep_steps()},
+      .umask = request_.umask(),
       .replay_log = std::move(offer.replay_log),
       .resumes = request_.has_resumption()};
+  if (limits.has_min_free_bytes()) options.limits.min_free_bytes = limits.min_free_bytes();
   for (const v1::GateOrder& gate : request_.resumption().gates()) {
     if (gate.slot() < kGateSlots && options.later_configs.size() < kGateSlots) {
       options.later_configs[gate.generation()] = gate.config();

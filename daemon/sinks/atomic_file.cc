@@ -61,6 +61,7 @@ absl::Status AtomicFile::Publish(RetiredFiles& retired) {
                 RENAME_EXCHANGE) != 0) {
     return folder_.Move(hidden_name_, folder_, summary_.name);
   }
+  folder_.NoteWritten(summary_.name);
   if (absl::StatusOr<UniqueFd> old = folder_.OpenFile(hidden_name_, O_PATH); old.ok()) {
     retired.push_back(*std::move(old));
   }

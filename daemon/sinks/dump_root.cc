@@ -132,7 +132,7 @@ absl::StatusOr<DumpRoot> DumpRoot::Claim(const std::string& path, const Claimant
 
 absl::StatusOr<DumpRoot> DumpRoot::Open(const std::string& path, const Claimant& claimant,
                                         Arrival arrival) {
-  absl::StatusOr<Folder> folder = Folder::OpenPath(path, claimant.allowed);
+  absl::StatusOr<Folder> folder = Folder::OpenPath(path, claimant.allowed, claimant.writer);
   if (!folder.ok()) return folder.status();
   if (faccessat(folder->fd(), ".", W_OK | X_OK, 0) != 0)
     return folder->Error(errno, "write to", "");
@@ -156,7 +156,8 @@ absl::StatusOr<DumpRoot> DumpRoot::Open(const std::string& path, const Claimant&
 }
 
 absl::StatusOr<Folder> DumpRoot::OpenDiversion(std::uint32_t diversion) const {
-  if (diversion == 0) return Folder::OpenExisting(folder_.path(), claimant_.allowed);
+  if (diversion == 0)
+    return Folder::OpenExisting(folder_.path(), claimant_.allowed, claimant_.writer);
   const absl::StatusOr<Folder> series = folder_.OpenFolder(kDiverted);
   return series.ok() ? series->OpenFolder(absl::StrCat(diversion)) : series.status();
 }

@@ -29,6 +29,7 @@ struct Claimant {
   std::string job;
   std::uint64_t id = 0;  // Random, and the same for each daemon that serves the producer.
   AllowedRoots allowed;
+  FolderWriter writer = {};
 };
 
 std::string RankFolderName(std::int32_t rank);

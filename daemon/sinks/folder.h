@@ -3,8 +3,11 @@
 #ifndef TENSORTAP_DAEMON_SINKS_FOLDER_H_
 #define TENSORTAP_DAEMON_SINKS_FOLDER_H_
 
+#include <sys/types.h>
+
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -17,15 +20,30 @@
 
 namespace tensortap {
 
+class UnsyncedPaths;
+
+// On whose behalf a folder is written. The folders that are opened from it inherit this.
+struct FolderWriter {
+  // The permissions that new folders and files lose, from 0750 and 0640. The owner loses none.
+  mode_t umask = 0;
+  // If set, it learns of each file and folder that changes.
+  std::shared_ptr<UnsyncedPaths> unsynced = {};
+};
+
 class Folder {
  public:
   // Opens an absolute path, creating what is missing. The path itself may lead through links.
   // PermissionDenied: it ends, or would need a folder made, outside `allowed`.
-  static absl::StatusOr<Folder> OpenPath(const std::string& path, const AllowedRoots& allowed = {});
+  static absl::StatusOr<Folder> OpenPath(const std::string& path, const AllowedRoots& allowed = {},
+                                         const FolderWriter& writer = {});
 
   // The same, but it creates nothing.
   static absl::StatusOr<Folder> OpenExisting(const std::string& path,
-                                             const AllowedRoots& allowed = {});
+                                             const AllowedRoots& allowed = {},
+                                             const FolderWriter& writer = {});
+
+  // The same folder, with a descriptor of its own.
+  [[nodiscard]] absl::StatusOr<Folder> ReopenFor(const FolderWriter& writer) const;
 
   [[nodiscard]] absl::StatusOr<Folder> OpenFolder(const std::string& name) const;
   // AlreadyExists: the name is taken.
@@ -46,6 +64,12 @@ class Folder {
   // Returns whether it was there, and empty.
   bool RemoveEmptyFolder(const std::string& name) const;  // NOLINT(modernize-use-nodiscard)
 
+  // The methods above tell the writer what needs syncing. NoteWritten is for a file that was
+  // changed in another way, such as through a descriptor that was opened in an earlier step.
+  void NoteWritten(const std::string& name) const;
+  // The file's contents need not be synced, though its name does.
+  void ForgetWritten(const std::string& name) const;
+
   [[nodiscard]] bool Has(const std::string& name) const;
   // Of the files in and below it. A file with several names is shared out among them.
   [[nodiscard]] std::uint64_t TotalBytes() const;
@@ -59,12 +83,17 @@ class Folder {
 
   [[nodiscard]] int fd() const { return fd_.get(); }
   [[nodiscard]] const std::string& path() const { return path_; }
+  [[nodiscard]] const FolderWriter& writer() const { return writer_; }
 
  private:
-  Folder(UniqueFd fd, std::string path) : fd_(std::move(fd)), path_(std::move(path)) {}
+  Folder(UniqueFd fd, std::string path, FolderWriter writer)
+      : fd_(std::move(fd)), path_(std::move(path)), writer_(std::move(writer)) {}
+
+  void NoteEntries() const;
 
   UniqueFd fd_;
   std::string path_;
+  FolderWriter writer_;
 };
 
 }  // namespace tensortap
