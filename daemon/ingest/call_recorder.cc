@@ -37,6 +37,17 @@ std::uint64_t KeyOf(const CallRecord& record) {
                   record.call.index);
 }
 
+// `findings.has_non_finite` is of that section alone.
+void NoteInfinities(Section section, const ValueFindings& findings, bool had_infinite_scalar,
+                    InfinityPlaces& places) {
+  if (section == Section::kOutput) {
+    places.in_new_scalar = findings.has_infinite_scalar && !had_infinite_scalar;
+  } else {
+    (section == Section::kParameters ? places.in_parameters : places.in_arguments) |=
+        findings.has_non_finite;
+  }
+}
+
 }  // namespace
 
 void CallRecorder::Enter(std::string_view record) {
@@ -87,6 +98,7 @@ CallRecorder::OpenCall& CallRecorder::Begin(const CallRecord& record, bool has_e
   call.may_exist = IsRepeat(record) || !has_enter;
   call.is_journalled = false;
   call.was_given_non_finite = call.returned_non_finite = false;
+  call.infinities = {};
   call.counted_bytes = 0;
   call.quoted_name.clear();
   context_.definitions.AppendQuotedCallName(record.call, record.direction, call.quoted_name);
@@ -131,6 +143,7 @@ void CallRecorder::End(std::uint64_t key, bool has_exit) {
   if (call->findings.has_non_finite && MayShowUnwrittenMemory(*call)) {
     call->findings.has_non_finite = call->findings.has_nan = false;
   }
+  call->findings.is_mask = call->findings.has_non_finite && IsMask(*call);
   if (is_kept && call->has_values && context_.watch != nullptr) {
     context_.watch->Observe({.findings = call->findings,
                              .quoted_name = call->quoted_name,
@@ -140,7 +153,7 @@ void CallRecorder::End(std::uint64_t key, bool has_exit) {
                              .is_module = IsModule(record),
                              .was_given_non_finite = call->was_given_non_finite});
   }
-  if (is_kept && call->has_values && entries.Keeps(call->findings)) {
+  if (is_kept && call->has_values && entries.Admit(call->findings)) {
     text_.clear();
     FormatRecord(*call, has_exit);
     entries.WriteRecord(key, placement, text_, call->findings);
@@ -186,7 +199,9 @@ void CallRecorder::ReadSections(ByteReader& reader, OpenCall& call) {
     ValueFindings& findings = call.findings;
     findings.largest_norm = -1;
     const bool had_non_finite = std::exchange(findings.has_non_finite, false);
+    const bool had_infinite_scalar = findings.has_infinite_scalar;
     context_.values.Append(reader, {.file_stem = text_}, findings, out);
+    NoteInfinities(section, findings, had_infinite_scalar, call.infinities);
     if (section == Section::kOutput) {
       context_.entries.NoteResult(call.record.direction, findings.largest_norm);
       call.returned_non_finite = findings.has_non_finite;
@@ -208,6 +223,12 @@ bool CallRecorder::MayShowUnwrittenMemory(const OpenCall& call) const {
   return (has_output && !call.returned_non_finite) ||
          (call.was_given_non_finite &&
           MovesOnly(context_.definitions.names().text(call.record.call.name)));
+}
+
+bool CallRecorder::IsMask(const OpenCall& call) {
+  if (context_.gate.task != Task::kOverflowCheck || !IsForward(call.record)) return false;
+  const std::string_view name = context_.definitions.names().text(call.record.call.name);
+  return masks_.IsMask(IsModule(call.record) ? "" : name, call.findings, call.infinities);
 }
 
 void CallRecorder::FormatRecord(const OpenCall& call, bool has_exit) {

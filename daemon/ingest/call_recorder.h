@@ -18,6 +18,7 @@
 #include "daemon/ingest/definition_table.h"
 #include "daemon/ingest/entry_writer.h"
 #include "daemon/ingest/filter_report.h"
+#include "daemon/ingest/overflow_rule.h"
 #include "daemon/ingest/value_writer.h"
 #include "proto/call_filter.h"
 #include "proto/gate.h"
@@ -68,6 +69,7 @@ class CallRecorder {
     bool is_journalled;
     bool was_given_non_finite;
     bool returned_non_finite;
+    InfinityPlaces infinities;
     std::size_t counted_bytes;
     std::string quoted_name;
     std::array<std::string, static_cast<std::size_t>(Section::kParameters) + 1> sections;
@@ -79,6 +81,7 @@ class CallRecorder {
   void EndAll();
   void ReadSections(ByteReader& reader, OpenCall& call);
   [[nodiscard]] bool MayShowUnwrittenMemory(const OpenCall& call) const;
+  bool IsMask(const OpenCall& call);
   void FormatRecord(const OpenCall& call, bool has_exit);
   void WriteParent(const OpenCall& call);
   bool IsScopeOpen(CallRecord module);
@@ -92,6 +95,7 @@ class CallRecorder {
   std::size_t open_bytes_ = 0;
   bool has_abandoned_calls_ = false;
   bool has_unwritten_memory_ = false;
+  MaskFinder masks_;
   absl::flat_hash_set<std::uint32_t> regions_;
   std::string text_;
 };

@@ -3,12 +3,16 @@
 #include <cstddef>
 
 #include "absl/strings/str_cat.h"
+#include "daemon/ingest/overflow_rule.h"
 
 namespace tensortap {
 namespace {
 
 // Each costs the journal's index some memory.
 constexpr std::size_t kMaxRevisedRecords = 900'000;
+
+// The topic of a notice, which also tells whether the run has kept a mask yet.
+constexpr std::string_view kMaskTopic = "mask";
 
 // The JSON string at the start of `text`, with its quotes.
 std::string_view LeadingString(std::string_view text) {
@@ -18,6 +22,24 @@ std::string_view LeadingString(std::string_view text) {
 }
 
 }  // namespace
+
+// With a limit, only the first mask is kept. Each step has its masks, and their tensors would fill
+// the disk. With no limit the user has asked for every non-finite call.
+bool EntryWriter::Keeps(const ValueFindings& findings) const {
+  if (!keeps_only_overflows_ || IsOverflow(findings)) return true;
+  return findings.has_non_finite &&
+         (!tally_.overflow_limit || !audience_.notices.topics().contains(kMaskTopic));
+}
+
+bool EntryWriter::Admit(const ValueFindings& findings) {
+  if (!keeps_only_overflows_) return true;
+  if (findings.has_statistics) ++calls_checked_;
+  if (Keeps(findings)) return true;
+  lost_statistics_ += findings.lost_statistics;
+  unchecked_tensors_ += findings.unread_tensors;
+  if (findings.has_oversized_value) ++over_limit_;
+  return false;
+}
 
 void EntryWriter::HoldPlace(std::uint64_t key) {
   WriteHeldPlace();
@@ -53,6 +75,7 @@ void EntryWriter::WriteRecord(std::uint64_t key, Placement placement, std::strin
       {.kind = can_revise ? PieceKind::kRevision : PieceKind::kRecord, .key = key, .text = text},
       findings);
   if (findings.has_non_finite) NoteNonFinite(LeadingString(text), findings.has_nan);
+  if (keeps_only_overflows_) CountOverflow(LeadingString(text), findings);
   Offer(text, findings);
 }
 
@@ -90,6 +113,7 @@ void EntryWriter::WriteGradient(std::uint64_t key, std::uint32_t slot, std::stri
   }
   WriteValues({.kind = PieceKind::kGradient, .key = key, .number = slot, .text = text}, findings);
   if (findings.has_non_finite) NoteNonFinite(quoted_name, findings.has_nan);
+  if (keeps_only_overflows_) CountOverflow(quoted_name, findings);
   if (is_tailed()) {
     audience_.feed->Offer(audience_.source, quoted_name,
                           absl::StrCat("{", Quoted(parameter), ":[", text, "]}"),
@@ -120,7 +144,16 @@ void EntryWriter::NoteNonFinite(std::string_view quoted_name, bool is_nan) {
     if (!tally_.first_non_finite) tally_.first_non_finite = sighting;
     if (is_nan) tally_.first_nan = sighting;
   }
-  if (!keeps_only_overflows_) return;
+}
+
+void EntryWriter::CountOverflow(std::string_view quoted_name, const ValueFindings& findings) {
+  if (findings.is_mask && tally_.overflow_limit) {
+    audience_.notices.SayOnce(
+        kMaskTopic, absl::StrCat("The -inf in ", quoted_name,
+                                 " is taken for a mask. Masks don't count towards `overflow_nums`, "
+                                 "and only this first one is kept."));
+  }
+  if (!IsOverflow(findings)) return;
   ++tally_.overflows;
   if (tally_.overflows == 1 || tally_.at_overflow_limit()) {
     audience_.notices.Say(absl::StrCat("Found a NaN or an infinity in ", quoted_name, ". ",
@@ -167,6 +200,12 @@ void EntryWriter::AppendGaps(std::uint64_t also_lost, std::vector<Gap>& gaps) co
                     .detail = "The statistics of these tensors never came back from the device, "
                               "and are written as null.",
                     .count = lost_statistics_ + also_lost});
+  }
+  if (unchecked_tensors_ != 0) {
+    gaps.push_back({.reason = kGapNotRecorded,
+                    .detail = "These tensors could not be read, so they were not checked for an "
+                              "overflow. The task statistics gives the reason for each.",
+                    .count = unchecked_tensors_});
   }
   if (over_limit_ != 0) {
     gaps.push_back({.reason = kGapOverLimit,

@@ -66,9 +66,11 @@ class EntryWriter {
   v1::StepSummary& summary() { return summary_; }
 
   // Whether the task wants a record with these values.
-  [[nodiscard]] bool Keeps(const ValueFindings& findings) const {
-    return !keeps_only_overflows_ || findings.has_non_finite;
-  }
+  [[nodiscard]] bool Keeps(const ValueFindings& findings) const;
+  // The same, asked once for each finished record. It keeps account of those that are dropped.
+  bool Admit(const ValueFindings& findings);
+  // How many records with statistics Admit has judged under overflow_check.
+  [[nodiscard]] std::uint64_t calls_checked() const { return calls_checked_; }
 
   // Says that the open call `key` comes before whatever takes a place later. That needs a piece of
   // its own only if something does.
@@ -111,6 +113,7 @@ class EntryWriter {
   void Offer(std::string_view text, const ValueFindings& findings);
   void WriteValues(const Piece& piece, const ValueFindings& findings);
   void NoteNonFinite(std::string_view quoted_name, bool is_nan);
+  void CountOverflow(std::string_view quoted_name, const ValueFindings& findings);
   [[nodiscard]] bool is_tailed() const {
     return audience_.feed != nullptr && audience_.feed->has_readers();
   }
@@ -124,6 +127,8 @@ class EntryWriter {
   std::uint64_t refused_pieces_ = 0;
   std::uint64_t lost_statistics_ = 0;
   std::uint64_t over_limit_ = 0;
+  std::uint64_t calls_checked_ = 0;
+  std::uint64_t unchecked_tensors_ = 0;
 };
 
 }  // namespace tensortap

@@ -31,6 +31,7 @@
 #include "daemon/ingest/ring_reader.h"
 #include "daemon/ingest/status_board.h"
 #include "daemon/ingest/step_recorder.h"
+#include "daemon/ingest/step_trail.h"
 #include "proto/gate.h"
 #include "proto/launcher_rank.h"
 #include "proto/records.h"
@@ -204,6 +205,7 @@ class RingSession {
   std::uint64_t dropped_records_ = 0;  // As of the last flush.
   std::uint64_t dropped_before_step_ = 0;
   std::vector<std::int64_t> unwritten_steps_;
+  StepTrail trail_;
   JournalRemains remains_;
   std::chrono::steady_clock::time_point step_ended_;
   std::string problem_;

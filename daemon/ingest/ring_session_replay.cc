@@ -72,6 +72,7 @@ void RingSession::SaveCheckpoint() {
   state.set_time(run_.time);
   *state.mutable_filter_report() = Pack(selection_->report.Save());
   *state.mutable_budget() = budget_.saved();
+  *state.mutable_last_folder() = trail_.saved();
   log_.Checkpoint(state.SerializeAsString(), ring_.record_start());
 }
 
@@ -100,6 +101,7 @@ void RingSession::Restore(const saved::Checkpoint& state) {
   run_.missing_said = state.missing_said();
   if (IsTimeFolderName(state.time())) run_.time = state.time();
   budget_.saved() = state.budget();
+  trail_.saved() = state.last_folder();
   if (checks_ && checks_->alerts() != nullptr) *checks_->alerts() = status.alerts();
   if (!has_config) return;
 
@@ -185,6 +187,7 @@ void RingSession::InterruptStep(std::int64_t step) {
     absl::StatusOr<Folder> found = config_->root->OpenRankFolder(step, identity_.rank, *diversion);
     if (found.ok()) folder = *std::move(found);
   }
+  if (folder) trail_.Advance(config_->root->folder(), identity_.rank, step);
   interrupted_.emplace(std::move(folder));
   NoteOpenedStep(step);
 }

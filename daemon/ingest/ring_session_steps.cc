@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "daemon/ingest/ring_session.h"
+#include "daemon/ingest/selection_report.h"
 
 namespace tensortap {
 namespace {
@@ -40,6 +41,9 @@ void RingSession::OpenStep(std::int64_t step) {
                              .make_folder = make_folder,
                              .keep_alive = KeepAlive(),
                              .remains = std::move(remains_)};
+  output.find_previous_step = [this, root = config_->root, step, rank = identity_.rank] {
+    return trail_.Advance(root->folder(), rank, step);
+  };
   if (!inherited || !inherited->folder) output.held_bytes = BytesToHold(step);
   if (inherited) output.replayed_payloads = std::move(inherited->payloads);
   step_ = std::make_unique<StepRecorder>(
@@ -78,7 +82,9 @@ Manifest RingSession::ManifestOfStep(std::string_view cut_short) const {
   Manifest manifest;
   manifest.job = options_.trainer.job();
   manifest.rank = OptionalRank(step_rank_);
+  manifest.world_size = step_rank_ == kNoRank ? 1 : identity_.world_size;
   manifest.step = step_number_;
+  manifest.filters = FiltersAsJson(config_->config, budget_.keep_steps());
   manifest.unwritten_steps = unwritten_steps_;
   if (!cut_short.empty()) {
     manifest.missing.push_back({.reason = kGapCutShort, .detail = std::string(cut_short)});

@@ -17,6 +17,9 @@ std::string DescribeAbsentRanks(const v1::Config& config, IdentityRecord identit
 std::string DescribeUnreachedSteps(const v1::Config& config, IdentityRecord identity,
                                    std::int64_t last_step);
 
+// The manifest's "filters": each setting that leaves something out, and no other.
+std::string FiltersAsJson(const v1::Config& config, std::uint64_t keep_steps);
+
 }  // namespace tensortap
 
 #endif  // TENSORTAP_DAEMON_INGEST_SELECTION_REPORT_H_

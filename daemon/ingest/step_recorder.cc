@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "daemon/ingest/byte_reader.h"
 #include "daemon/sinks/json_text.h"
+#include "proto/lack_kinds.h"
 
 namespace tensortap {
 namespace {
@@ -143,7 +144,7 @@ void StepRecorder::AddParameterGradient(std::string_view record) {
   parameter.gradient_norm = findings.largest_norm;
   ++parameter.passes.count;
   if (findings.has_non_finite) ++parameter.passes.non_finite;
-  if (!entries_.Keeps(findings)) return;
+  if (!entries_.Admit(findings)) return;
   const std::string quoted_name =
       absl::StrCat("\"", run_.definitions.escaped_name(module), ".parameters_grad\"");
   if (context_.watch != nullptr) {
@@ -200,6 +201,10 @@ void StepRecorder::AddUnseen(std::string_view record) {
   const std::uint32_t stack = reader.Read<UnseenRecord>().stack;
   std::pair key(std::string(reader.rest().substr(0, kMaxUnseenBytes)),
                 run_.definitions.Location(stack));
+  // These two are losses as well. They stay among the unseen, where they have their place.
+  const UnseenKind kind = KindOfUnseen(key.first);
+  if (kind == UnseenKind::kOverLimit) entries_.CountOverLimit();
+  if (kind == UnseenKind::kFailure) AddMissing(key.first);
   if (unseen_.size() >= kMaxUnseenKinds && !unseen_.contains(key)) {
     key = {"More ran unseen than can be listed.", ""};
   }
@@ -263,6 +268,10 @@ absl::Status StepRecorder::Publish(Manifest manifest, bool is_recording) {
   }
   if (cut_short_) manifest.missing.push_back({.reason = kGapCutShort, .detail = *cut_short_});
   entries_.AppendGaps(calls_.ClaimFilesOfOpenCalls(), manifest.missing);
+  if (context_.gate.task == Task::kOverflowCheck) {
+    manifest.overflow_check = {.calls_checked = entries_.calls_checked(),
+                               .reached_limit = run_.tally.at_overflow_limit()};
+  }
   for (const auto& [key, count] : unseen_) {
     manifest.unseen.push_back({.what = key.first, .where = key.second, .count = count});
   }

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "daemon/sinks/json_text.h"
 #include "daemon/sinks/tensor_text.h"
+#include "proto/lack_kinds.h"
 
 namespace tensortap {
 namespace {
@@ -33,6 +34,8 @@ char* PutRawChecksum(std::uint32_t checksum, char* at) {
 }  // namespace
 
 void ValueFindings::Note(const TensorHead& head, const Statistics& statistics) {
+  has_statistics = true;
+  has_infinite_scalar |= head.rank == 0 && statistics.inf_count != 0;
   has_nan |= statistics.nan_count != 0;
   has_non_finite |= statistics.nan_count != 0 || statistics.inf_count != 0;
   has_positive_infinity |=
@@ -185,6 +188,12 @@ void ValueWriter::Tensor() {
   }
   out.append(tensor_text_.data(), at - tensor_text_.data());
   EndExtension(head, extension_start);
+  if (head.state == StatisticsState::kNone && (head.flags & kTensorIsArray) == 0) {
+    const std::string_view extension = std::string_view(out).substr(extension_start);
+    if (MentionsAny(extension, {R"("reason":)"}) && !HoldsNoValues(extension)) {
+      ++findings_->unread_tensors;
+    }
+  }
   CloseWith('}', out);
 }
 

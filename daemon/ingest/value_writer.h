@@ -36,7 +36,11 @@ struct ValueFindings {
   bool has_non_finite_number = false;  // A plain one, such as the -inf that fills a mask.
   bool has_scaled_type = false;        // One that needs a loss scaler.
   bool has_oversized_value = false;
+  bool has_statistics = false;
+  bool has_infinite_scalar = false;  // A tensor with no axes.
+  bool is_mask = false;              // Its only non-finite values are a mask's. See MaskFinder.
   std::uint64_t lost_statistics = 0;
+  std::uint64_t unread_tensors = 0;  // They have values, and a `reason` in place of statistics.
   double largest_norm = -1;  // Of the floating-point tensors with axes and a finite norm, or -1.
   std::vector<FileClaim> files;
 };

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <filesystem>
+#include <system_error>
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
@@ -85,9 +87,62 @@ void ReadUnseen(const JsonValue& json, StoredManifest& manifest) {
   const JsonValue* const list = Fields::Find(json, "unseen", Kind::kList);
   if (list == nullptr) return;
   for (const JsonValue& item : list->items) {
-    if (const JsonValue* const what = Fields::Find(item, "what", Kind::kString))
-      manifest.unseen.push_back(what->text);
+    const JsonValue* const what = Fields::Find(item, "what", Kind::kString);
+    const JsonValue* const where = Fields::Find(item, "where", Kind::kString);
+    if (what != nullptr)
+      manifest.unseen.push_back({what->text, where != nullptr ? where->text : ""});
   }
+}
+
+bool Has(const JsonValue& object, std::string_view key) {
+  return std::ranges::find(object.items, key, &JsonValue::key) != object.items.end();
+}
+
+StoredManifest::Filters::Ranges ReadRanges(const JsonValue& filters, std::string_view key,
+                                           Fields& fields) {
+  StoredManifest::Filters::Ranges ranges;
+  if (!Has(filters, key)) return ranges;
+  for (const JsonValue& item : fields.Get(filters, key, Kind::kList).items) {
+    auto& [first, last] = ranges.emplace_back();
+    fields.Require(item.items.size() == 2 && absl::SimpleAtoi(item.items[0].text, &first) &&
+                       absl::SimpleAtoi(item.items[1].text, &last) && 0 <= first && first <= last,
+                   key);
+  }
+  return ranges;
+}
+
+std::vector<std::string> ReadWords(const JsonValue& filters, std::string_view key, Fields& fields) {
+  std::vector<std::string> words;
+  if (!Has(filters, key)) return words;
+  for (const JsonValue& item : fields.Get(filters, key, Kind::kList).items) {
+    fields.Require(item.kind == Kind::kString, key);
+    words.push_back(item.text);
+  }
+  return words;
+}
+
+void ReadCoverage(const JsonValue& json, Fields& fields, StoredManifest& manifest) {
+  if (!Has(json, "world_size")) return;
+  manifest.world_size = fields.Number<std::int32_t>(json, "world_size");
+  fields.Require(*manifest.world_size >= 1, "world_size");
+  if (Fields::Find(json, "previous_step", Kind::kNull) == nullptr) {
+    manifest.previous_step = fields.Number<std::int64_t>(json, "previous_step");
+    fields.Require(*manifest.previous_step >= 0, "previous_step");
+  }
+  const JsonValue& filters = fields.Get(json, "filters", Kind::kObject);
+  manifest.filters = {.steps = ReadRanges(filters, "step", fields),
+                      .ranks = ReadRanges(filters, "rank", fields),
+                      .scope = ReadWords(filters, "scope", fields),
+                      .list = ReadWords(filters, "list", fields),
+                      .data_mode = ReadWords(filters, "data_mode", fields),
+                      .keep_steps = Has(filters, "keep_steps")
+                                        ? fields.Number<std::uint64_t>(filters, "keep_steps")
+                                        : 0};
+  if (!Has(json, "overflow_check")) return;
+  const JsonValue& check = fields.Get(json, "overflow_check", Kind::kObject);
+  manifest.overflow_check = {
+      .calls_checked = fields.Number<std::uint64_t>(check, "calls_checked"),
+      .reached_limit = fields.Get(check, "reached_limit", Kind::kBoolean).text == "true"};
 }
 
 }  // namespace
@@ -126,13 +181,22 @@ absl::StatusOr<StoredManifest> ReadStoredManifest(const Folder& folder) {
     fields.Require(absl::SimpleAtoi(step.text, &manifest.unwritten_steps.emplace_back()),
                    "unwritten_steps");
   }
+  manifest.is_flight = Has(*json, "flight");
   ReadUnseen(*json, manifest);
+  ReadCoverage(*json, fields, manifest);
   ReadFiles(*json, fields, manifest);
   const bool is_complete = fields.Get(*json, "complete", Kind::kBoolean).text == "true";
   fields.Require(is_complete == manifest.missing.empty(), "complete");
   fields.Require(!is_complete || !manifest.files.empty(), "files");
   if (!fields.status().ok()) return fields.status();
   return manifest;
+}
+
+absl::StatusOr<StoredManifest> ReadManifestBeside(const std::string& file) {
+  std::error_code error;
+  const absl::StatusOr<Folder> folder =
+      Folder::OpenExisting(std::filesystem::absolute(file, error).parent_path());
+  return folder.ok() ? ReadStoredManifest(*folder) : folder.status();
 }
 
 }  // namespace tensortap

@@ -56,6 +56,20 @@ std::vector<std::string> EachToJson(const std::vector<Item>& items) {
   return texts;
 }
 
+std::vector<std::string> CoverageMembers(const Manifest& manifest) {
+  std::vector<std::string> members = {
+      absl::StrCat(R"("world_size": )", manifest.world_size),
+      absl::StrCat(R"("previous_step": )",
+                   manifest.previous_step ? absl::StrCat(*manifest.previous_step) : "null"),
+      absl::StrCat(R"("filters": )", manifest.filters)};
+  if (const std::optional<OverflowCheck>& check = manifest.overflow_check) {
+    members.push_back(absl::StrCat(R"("overflow_check": {"calls_checked": )", check->calls_checked,
+                                   R"(, "reached_limit": )",
+                                   check->reached_limit ? "true" : "false", "}"));
+  }
+  return members;
+}
+
 std::string OnePerLine(const std::vector<std::string>& texts) {
   return texts.empty() ? "[]" : absl::StrCat("[\n  ", absl::StrJoin(texts, ",\n  "), "\n ]");
 }
@@ -68,6 +82,7 @@ ManifestDraft::ManifestDraft(const Manifest& manifest)
       step_(absl::StrCat(manifest.step)),
       unwritten_steps_(absl::StrCat("[", absl::StrJoin(manifest.unwritten_steps, ", "), "]")),
       flight_(manifest.flight),
+      coverage_(CoverageMembers(manifest)),
       missing_(EachToJson(manifest.missing)),
       unseen_(EachToJson(manifest.unseen)),
       unmatched_filters_(EachToJson(manifest.unmatched_filters)) {}
@@ -81,6 +96,7 @@ std::optional<ManifestDraft> ManifestDraft::FromLines(std::string_view lines) {
     if (line[0] == 's') draft.step_ = text;
     if (line[0] == 'w') draft.unwritten_steps_ = text;
     if (line[0] == 'c') draft.flight_ = text;
+    if (line[0] == 'x') draft.coverage_.emplace_back(text);
     if (line[0] == 'm') draft.missing_.emplace_back(text);
     if (line[0] == 'u') draft.unseen_.emplace_back(text);
     if (line[0] == 'f') draft.unmatched_filters_.emplace_back(text);
@@ -95,6 +111,7 @@ std::optional<ManifestDraft> ManifestDraft::FromLines(std::string_view lines) {
 std::string ManifestDraft::ToLines() const {
   std::string lines = absl::StrCat("j", job_, "\nr", rank_, "\ns", step_, "\nw", unwritten_steps_);
   if (!flight_.empty()) absl::StrAppend(&lines, "\nc", flight_);
+  for (const std::string& text : coverage_) absl::StrAppend(&lines, "\nx", text);
   for (const std::string& text : missing_) absl::StrAppend(&lines, "\nm", text);
   for (const std::string& text : unseen_) absl::StrAppend(&lines, "\nu", text);
   for (const std::string& text : unmatched_filters_) absl::StrAppend(&lines, "\nf", text);
@@ -117,6 +134,7 @@ std::string ManifestDraft::Format(const StitchedFiles& stitched) const {
   add("job", job_);
   add("rank", rank_);
   add("step", step_);
+  for (const std::string& member : coverage_) absl::StrAppend(&out, "\n ", member, ",");
   add("complete", is_complete() ? "true" : "false");
   add("missing", OnePerLine(missing_));
   add("running", OnePerLine(EachToJson(stitched.running)));

@@ -46,10 +46,20 @@ struct UnmatchedFilter {
   std::vector<std::string> nearest;
 };
 
+// What the task overflow_check looked at, since the records that it drops leave no trace.
+struct OverflowCheck {
+  std::uint64_t calls_checked = 0;
+  bool reached_limit = false;  // Recording ended in this step, at `overflow_nums`.
+};
+
 struct Manifest {
   std::string job;
   std::optional<std::int32_t> rank;
+  std::int32_t world_size = 1;
   std::int64_t step = 0;
+  std::optional<std::int64_t> previous_step;  // That of the folder that this process made before.
+  std::string filters = "{}";                 // JSON, on what the config leaves out.
+  std::optional<OverflowCheck> overflow_check;
   std::vector<Gap> missing;
   std::vector<UnseenWork> unseen;
   std::vector<UnmatchedFilter> unmatched_filters;
@@ -82,6 +92,7 @@ class ManifestDraft {
   std::string step_;
   std::string unwritten_steps_;
   std::string flight_;
+  std::vector<std::string> coverage_;  // Whole members. A journal of the first release has none.
   std::vector<std::string> missing_;
   std::vector<std::string> unseen_;
   std::vector<std::string> unmatched_filters_;

@@ -41,6 +41,7 @@ absl::Status StepOutput::Prepare() {
     absl::StatusOr<Folder> folder = options_.make_folder();
     if (!folder.ok()) return folder.status();
     folder_ = *std::move(folder);
+    if (options_.find_previous_step) previous_step_ = options_.find_previous_step();
     if (options_.replayed_payloads) {
       for (const std::string& name : folder_->List().value_or(std::vector<std::string>())) {
         if (IsUnfinishedFileName(name)) folder_->RemoveFile(name);
@@ -112,6 +113,7 @@ absl::Status StepOutput::Write(Manifest manifest) {
   manifest.flight = flight_cause_;
   absl::Status status = Prepare();
   if (!folder_) return status;
+  manifest.previous_step = previous_step_;
   if (std::optional<Gap> gap = tensors_.Missing()) manifest.missing.push_back(*std::move(gap));
   ManifestDraft draft(manifest);
   JournalManifest(draft, manifest.step_is_over);

@@ -52,6 +52,8 @@ class StepOutput {
     std::optional<absl::flat_hash_set<std::uint64_t>> replayed_payloads = {};
     // If not 0, the step is held in memory, up to that size, and no file is touched until Release.
     std::uint64_t held_bytes = 0;
+    // Called once the folder is made, for the manifest's `previous_step`.
+    std::function<std::optional<std::int64_t>()> find_previous_step = {};
   };
 
   // Touches no file yet.
@@ -120,6 +122,7 @@ class StepOutput {
   bool is_replaying_;
   std::optional<Manifest> held_manifest_;
   std::string flight_cause_;
+  std::optional<std::int64_t> previous_step_;
 
   StitchedFiles stitched_;
   std::uint64_t stitched_journal_size_ = 0;

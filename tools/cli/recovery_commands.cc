@@ -7,6 +7,7 @@
 #include <iostream>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,6 +19,8 @@
 #include "daemon/recovery/verify_step.h"
 #include "proto/config/json_document.h"
 #include "proto/config/user_text.h"
+#include "tools/analysis/dumps/coverage.h"
+#include "tools/analysis/dumps/dump_reader.h"
 #include "tools/cli/command.h"
 
 namespace tensortap {
@@ -89,13 +92,45 @@ int Recover(const Flags& flags) {
   return failed == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-std::vector<CheckedFolder> CheckTree(const DumpTree& tree) {
+// Sound files may still lack values, which only their records show.
+void CheckRecords(const fs::path& path, StepVerdict& verdict, analysis::Coverage& coverage) {
+  const absl::StatusOr<analysis::Run> run = analysis::Run::Find(path);
+  const auto dump = run.ok() ? analysis::ReadDump(run->sources.front()) : run.status();
+  if (!dump.ok()) {
+    verdict.state = State::kDamaged;
+    verdict.findings.emplace_back(dump.status().message());
+    return;
+  }
+  (*dump)->gaps.clear();  // VerifyStep and CheckTree have their own words for these.
+  verdict.findings = analysis::GapsOf(**dump);
+  if (!verdict.findings.empty()) verdict.state = State::kIncomplete;
+  analysis::AddEachOnce(analysis::ExclusionsOf(**dump), coverage.exclusions);
+}
+
+// Looks for absent steps and ranks in each dump path of the tree, or in the one step that it is.
+void CheckRuns(const DumpTree& tree, analysis::Coverage& coverage) {
+  std::set<fs::path> runs;
+  for (const fs::path& path : tree.rank_folders) {
+    if (!IsRankFolderPath(path) || path == tree.top) continue;
+    runs.insert(path.parent_path() == tree.top ? tree.top : path.parent_path().parent_path());
+  }
+  for (const fs::path& path : runs) {
+    const absl::StatusOr<analysis::Run> run = analysis::Run::Find(path);
+    if (!run.ok()) continue;
+    const analysis::Coverage found = analysis::CoverageOf(*run);
+    analysis::AddEachOnce(found.gaps, coverage.gaps);
+    if (path == tree.top) analysis::AddEachOnce(found.exclusions, coverage.exclusions);
+  }
+}
+
+std::vector<CheckedFolder> CheckTree(const DumpTree& tree, analysis::Coverage& coverage) {
   std::vector<CheckedFolder> checked;
   std::map<fs::path, std::string> unwritten;  // With the folder whose manifest says so.
   for (const fs::path& path : tree.rank_folders) {
     CheckedFolder& entry = checked.emplace_back(CheckedFolder{Below(tree, path), {}});
     if (const absl::StatusOr<Folder> folder = Folder::OpenExisting(path); folder.ok()) {
       entry.verdict = VerifyStep(*folder);
+      if (entry.verdict.state == State::kWhole) CheckRecords(path, entry.verdict, coverage);
     } else {
       entry.verdict.state = State::kDamaged;
       entry.verdict.findings.emplace_back(folder.status().message());
@@ -117,7 +152,7 @@ std::vector<CheckedFolder> CheckTree(const DumpTree& tree) {
   return checked;
 }
 
-void PrintAsJson(const std::vector<CheckedFolder>& checked) {
+void PrintAsJson(const std::vector<CheckedFolder>& checked, const analysis::Coverage& coverage) {
   const auto quote = [](std::string* out, const std::string& text) { *out += QuoteJson(text); };
   const auto format = [&](std::string* out, const CheckedFolder& folder) {
     absl::StrAppend(out, R"({"path": )", QuoteJson(folder.path), R"(, "state": ")",
@@ -125,10 +160,12 @@ void PrintAsJson(const std::vector<CheckedFolder>& checked) {
                     R"(, "findings": [)", absl::StrJoin(folder.verdict.findings, ", ", quote),
                     "]}");
   };
-  std::cout << "{\"folders\": [\n " << absl::StrJoin(checked, ",\n ", format) << "\n]}\n";
+  std::cout << "{\"folders\": [\n " << absl::StrJoin(checked, ",\n ", format) << "\n],\n\"gaps\": ["
+            << absl::StrJoin(coverage.gaps, ", ", quote) << "],\n\"not_recorded\": ["
+            << absl::StrJoin(coverage.exclusions, ", ", quote) << "]}\n";
 }
 
-void PrintAsText(const std::vector<CheckedFolder>& checked) {
+void PrintAsText(const std::vector<CheckedFolder>& checked, const analysis::Coverage& coverage) {
   std::map<State, std::uint64_t> counts;
   std::uint64_t records = 0;
   for (const auto& [path, verdict] : checked) {
@@ -145,15 +182,24 @@ void PrintAsText(const std::vector<CheckedFolder>& checked) {
   };
   std::cout << Counted(checked.size(), "folder") << " with " << Counted(records, "record") << ": "
             << absl::StrJoin(counts, ", ", format) << ".\n";
+  for (const std::string& gap : coverage.gaps) {
+    std::cout << "The dump is incomplete: " << EscapeControls(gap) << '\n';
+  }
+  for (const std::string& what : coverage.exclusions) {
+    std::cout << "Not recorded: " << EscapeControls(what) << '\n';
+  }
 }
 
 int Verify(const Flags& flags) {
   const absl::StatusOr<DumpTree> tree = DumpTree::Find(flags.folder);
   if (!tree.ok()) return Fail(tree.status());
   for (const std::string& error : tree->errors) Warn(error);
-  const std::vector<CheckedFolder> checked = CheckTree(*tree);
-  (flags.json ? PrintAsJson : PrintAsText)(checked);
-  State worst = tree->errors.empty() ? State::kWhole : State::kDamaged;
+  analysis::Coverage coverage;
+  CheckRuns(*tree, coverage);
+  const std::vector<CheckedFolder> checked = CheckTree(*tree, coverage);
+  (flags.json ? PrintAsJson : PrintAsText)(checked, coverage);
+  State worst = coverage.gaps.empty() ? State::kWhole : State::kIncomplete;
+  if (!tree->errors.empty()) worst = State::kDamaged;
   for (const CheckedFolder& folder : checked) worst = std::max(worst, folder.verdict.state);
   if (worst == State::kWhole) return EXIT_SUCCESS;
   return worst <= State::kOpen ? kExitIncomplete : EXIT_FAILURE;

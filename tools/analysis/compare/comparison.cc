@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "tools/analysis/compare/tolerance.h"
+#include "tools/analysis/dumps/coverage.h"
 #include "tools/analysis/dumps/dump_reader.h"
 #include "tools/analysis/dumps/shards.h"
 #include "tools/analysis/dumps/tensor_file.h"
@@ -84,8 +85,10 @@ void NoteLimits(const Alignment& alignment, const PairSummary& summary, Comparis
   const Dump& good = alignment.good.dump;
   const Dump& bad = alignment.bad.dump;
   for (const Dump* dump : {&good, &bad}) {
-    for (const std::string& gap : dump->gaps)
+    for (const std::string& gap : GapsOf(*dump))
       comparison.gaps.push_back(absl::StrCat(dump->file, " is incomplete: ", gap));
+    for (const std::string& what : ExclusionsOf(*dump))
+      AddOnce(comparison.notes, absl::StrCat("Not compared: ", what));
     for (const std::string& what : dump->unseen)
       AddOnce(comparison.notes, absl::StrCat("Not compared: ", what));
     if (dump->is_merged)
@@ -207,6 +210,11 @@ absl::StatusOr<Comparison> CompareRuns(const Run& good, const Run& bad,
   comparison.bad_path = bad.path;
   std::map<std::int64_t, Drift> drifts;
   UnmatchedNames unmatched(options.mapping);
+  for (const Coverage& coverage : {CoverageOf(good, &bad), CoverageOf(bad, &good)}) {
+    AddEachOnce(coverage.gaps, comparison.gaps);
+    for (const std::string& what : coverage.exclusions)
+      AddOnce(comparison.notes, absl::StrCat("Not compared: ", what));
+  }
   for (const StepPair& step : PairRuns(good, bad)) {
     comparison.gaps.insert(comparison.gaps.end(), step.gaps.begin(), step.gaps.end());
     if (absl::Status status = CompareStep(step, options, drifts, unmatched, comparison);

@@ -9,6 +9,8 @@
 #include <cstdint>
 #include <deque>
 #include <limits>
+#include <map>
+#include <memory>
 #include <optional>
 #include <ranges>
 #include <span>
@@ -20,6 +22,10 @@
 #include "absl/container/flat_hash_set.h"
 #include "proto/statistics.h"
 #include "tools/analysis/dumps/call_name.h"
+
+namespace tensortap {
+struct StoredManifest;
+}  // namespace tensortap
 
 namespace tensortap::analysis {
 
@@ -136,6 +142,13 @@ struct Event {
   bool is_end;
 };
 
+// The tensors that have elements and, for one reason, no statistics.
+struct Undescribed {
+  std::uint64_t count = 0;
+  std::uint64_t results = 0;  // How many of them are a call's outputs.
+  std::string first_call;
+};
+
 class Dump {
  public:
   Dump() = default;
@@ -177,8 +190,10 @@ class Dump {
   std::string framework;
   bool is_ours = false;
   bool is_merged = false;           // From the shards of several ranks.
-  std::vector<std::string> gaps;    // Why it is incomplete.
+  std::vector<std::string> gaps;    // Why records may be missing. GapsOf gives all that it lacks.
   std::vector<std::string> unseen;  // What ran that could not be looked into.
+  std::map<std::string, Undescribed> undescribed;  // By `reason`, which may be empty.
+  std::shared_ptr<const StoredManifest> manifest;  // Null if it has none that is sound.
 
   Strings strings;
   std::deque<Form> forms;

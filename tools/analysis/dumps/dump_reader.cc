@@ -86,11 +86,15 @@ absl::Status ReadStacks(const std::string& file, const OnBytes& on_bytes, Dump& 
 }
 
 void ReadManifest(const fs::path& path, Dump& dump) {
-  std::error_code error;
-  const absl::StatusOr<Folder> folder = Folder::OpenExisting(fs::absolute(path / ".", error));
-  const auto manifest = folder.ok() ? ReadStoredManifest(*folder) : folder.status();
+  absl::StatusOr<StoredManifest> manifest = ReadManifestBeside(dump.file);
   if (!manifest.ok()) {
-    if (Exists(path / "manifest.json")) dump.gaps.emplace_back(manifest.status().message());
+    if (Exists(path / "manifest.json")) {
+      dump.gaps.emplace_back(manifest.status().message());
+    } else if (dump.is_ours && !dump.file.ends_with(".csv")) {
+      dump.gaps.emplace_back(
+          "tensortap wrote it, but its manifest.json is gone, so nothing shows that it is whole. "
+          "Copy a rank's whole folder, or run `tensortap recover` if its job has died.");
+    }
     return;
   }
   for (const StoredManifest::Gap& gap : manifest->missing)
@@ -99,11 +103,12 @@ void ReadManifest(const fs::path& path, Dump& dump) {
     dump.gaps.back() += " If its job has ended, run `tensortap recover`.";
   for (const std::int64_t step : manifest->unwritten_steps)
     dump.gaps.push_back(absl::StrCat("Step ", step, " could not be written."));
-  dump.unseen = manifest->unseen;
+  for (const StoredManifest::Unseen& work : manifest->unseen) dump.unseen.push_back(work.what);
   if (dump.record_count < manifest->records) {
     dump.gaps.push_back(absl::StrCat("It has ", dump.record_count, " of the ", manifest->records,
                                      " records that its manifest counts."));
   }
+  dump.manifest = std::make_shared<StoredManifest>(*std::move(manifest));
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "daemon/sinks/real_text.h"
+#include "proto/lack_kinds.h"
 
 namespace tensortap::analysis {
 namespace {
@@ -89,6 +90,7 @@ void ReadStatistic(const Json& json, Value::Flag flag, double& statistic, Value&
 }  // namespace
 
 void RecordReader::Read(std::string_view name, const Json& record) {
+  name_ = name;
   call_ = &dump_.calls[dump_.AddCall(name)];
   call_->is_recorded = true;
   call_->first_slot = static_cast<Id>(dump_.slots.size());
@@ -171,7 +173,19 @@ void RecordReader::ReadObject(const Json& json, std::string_view type) {
       ReadExtras(member, value);
     }
   }
+  if (value.flags == 0) NoteUndescribed(json, dump_.forms[value.form]);
   AddSlot(value, requires_grad);
+}
+
+void RecordReader::NoteUndescribed(const Json& tensor, const Form& form) {
+  const std::string_view reason = TextOf(MemberOf(MemberOf(tensor, "tensortap"), "reason"));
+  // A NumPy array may hold strings, dates or objects, which have no statistics to lack.
+  const bool holds_no_numbers = form.type == "numpy.ndarray" && !form.dtype.starts_with("float") &&
+                                form.element == ElementType::kUnknown;
+  if (form.elements == 0 || reason == kUninitialisedReason || holds_no_numbers) return;
+  Undescribed& tensors = dump_.undescribed[std::string(reason)];
+  if (tensors.count++ == 0) tensors.first_call = name_;
+  if (role_ == Role::kOutput) ++tensors.results;
 }
 
 void RecordReader::ReadExtras(const Json& extras, Value& value) {

@@ -23,10 +23,12 @@ class RecordReader {
   void ReadLeaves(const Json& json);
   void ReadObject(const Json& json, std::string_view type);
   void ReadExtras(const Json& extras, Value& value);
+  void NoteUndescribed(const Json& tensor, const Form& form);
   Value PlainValue(std::string_view type, const Json& json);
   void AddSlot(const Value& value, std::optional<bool> requires_grad = std::nullopt);
 
   Dump& dump_;
+  std::string_view name_;  // Of the record being read.
   Call* call_ = nullptr;
   Role role_ = Role::kInput;
   std::string path_;

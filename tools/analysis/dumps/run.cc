@@ -114,7 +114,7 @@ bool HoldsGradientProbe(const fs::path& top) {
 }  // namespace
 
 absl::StatusOr<Run> Run::Find(const std::string& path, const Selection& selection) {
-  Run run{.path = path, .sources = {}};
+  Run run{.path = path, .sources = {}, .selection = selection};
   std::error_code error;
   if (!fs::exists(path, error)) {
     return absl::InvalidArgumentError(absl::StrCat(

@@ -37,6 +37,7 @@ struct Run {
   // The user chose one by its path, and so may mean it to be compared with one of another number.
   bool names_step = false;
   bool names_rank = false;
+  Selection selection = {};
 };
 
 }  // namespace tensortap::analysis

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
+#include "tools/analysis/dumps/coverage.h"
 #include "tools/analysis/dumps/dump_reader.h"
 
 namespace tensortap::analysis {
@@ -113,7 +114,7 @@ absl::StatusOr<std::unique_ptr<Dump>> MergeRanks(const std::vector<Source>& rank
     const absl::StatusOr<std::unique_ptr<Dump>> rank = ReadDump(source, on_bytes);
     if (!rank.ok()) return rank.status();
     AddRank(dump, **rank, wholes, varies);
-    for (const std::string& gap : (*rank)->gaps)
+    for (const std::string& gap : GapsOf(**rank))
       dump.gaps.push_back(absl::StrCat("rank ", source.rank, ", ", gap));
   }
   for (Id slot = 0; slot < dump.slots.size(); ++slot) {

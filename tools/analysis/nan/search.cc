@@ -4,8 +4,10 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "tools/analysis/dumps/coverage.h"
 #include "tools/analysis/dumps/dump_reader.h"
 #include "tools/analysis/flow/exchanges.h"
+#include "tools/analysis/nan/blind_spots.h"
 
 namespace tensortap::analysis {
 namespace {
@@ -16,10 +18,35 @@ struct Lesser {
   std::optional<Place> contained;
 };
 
+// What the search has not covered.
+struct Unsearched {
+  Coverage coverage;
+  BlindSpots blind_spots;
+  std::vector<std::string> unseen = {};
+
+  void Add(const Dump& dump) {
+    for (const std::string& gap : GapsOf(dump))
+      coverage.gaps.push_back(absl::StrCat(dump.file, " is incomplete: ", gap));
+    AddEachOnce(ExclusionsOf(dump), coverage.exclusions);
+    AddEachOnce(dump.unseen, unseen);
+    blind_spots.Add(dump);
+  }
+
+  void Report(NanSearch& search) const {
+    search.gaps = coverage.gaps;
+    search.lacks_only_last_update = search.gaps.empty() && blind_spots.IsOnlyTheLastUpdate();
+    // Unseen work matters only for a clean answer, and the notes below name it in any case.
+    if (!search.first) AddEachOnce(blind_spots.Gaps(), search.gaps);
+    for (const auto* texts : {&coverage.exclusions, &unseen}) {
+      for (const std::string& text : *texts) search.notes.push_back("Not searched: " + text);
+    }
+  }
+};
+
 // The first birth on each rank that has one, earliest first.
 absl::StatusOr<std::vector<Birth>> SearchStep(const std::vector<Source>& ranks,
                                               const OnBytes& on_bytes, NanSearch& search,
-                                              Lesser& lesser) {
+                                              Lesser& lesser, Unsearched& unsearched) {
   std::vector<std::vector<Message>> messages;
   std::vector<std::pair<std::size_t, Birth>> found;
   for (const Source& source : ranks) {
@@ -30,18 +57,11 @@ absl::StatusOr<std::vector<Birth>> SearchStep(const std::vector<Source>& ranks,
     if (births.first) found.emplace_back(messages.size(), *std::move(births.first));
     if (!lesser.unused) lesser.unused = std::move(births.unused);
     if (!lesser.contained) lesser.contained = std::move(births.contained);
-    for (const std::string& what : (*dump)->unseen) {
-      const std::string note = absl::StrCat("Not searched: ", what);
-      if (std::ranges::count(search.notes, note) == 0) search.notes.push_back(note);
-    }
+    unsearched.Add(**dump);
     messages.push_back(MessagesOf(flow));
     ++search.dumps;
     search.records += (*dump)->record_count;
-    if ((*dump)->record_count == 0)
-      search.gaps.push_back(absl::StrCat(source.file, " has no records."));
     search.masks += births.masks;
-    for (const std::string& gap : (*dump)->gaps)
-      search.gaps.push_back(absl::StrCat(source.file, " is incomplete: ", gap));
   }
   const Exchanges exchanges(messages);
   std::ranges::stable_sort(
@@ -74,12 +94,13 @@ void ReportLesser(Lesser lesser, NanSearch& search) {
 absl::StatusOr<NanSearch> SearchForNan(const Run& run, const OnBytes& on_bytes) {
   NanSearch search;
   Lesser lesser;
+  Unsearched unsearched{.coverage = CoverageOf(run), .blind_spots = {}};
   // A loss scaler skips the step in which it overflows, so the search goes on after such a step.
   std::vector<Birth> last_overflow;
   bool has_lasted = false;
   for (const std::int64_t step : run.Steps()) {
     absl::StatusOr<std::vector<Birth>> births =
-        SearchStep(run.RanksOf(step), on_bytes, search, lesser);
+        SearchStep(run.RanksOf(step), on_bytes, search, lesser, unsearched);
     if (!births.ok()) return births.status();
     if (births->empty()) continue;
     if (births->front().may_be_the_scalers) {
@@ -109,6 +130,7 @@ absl::StatusOr<NanSearch> SearchForNan(const Run& run, const OnBytes& on_bytes) 
         "No later step has it in its weights. Under a loss scaler, an occasional overflow of a "
         "gradient is normal.");
   if (!search.first) ReportLesser(std::move(lesser), search);
+  unsearched.Report(search);
   if (search.dumps == 0) search.gaps.push_back(absl::StrCat("\"", run.path, "\" has no records."));
   return search;
 }

@@ -26,6 +26,7 @@ struct NanSearch {
   std::uint64_t records = 0;
   std::uint64_t masks = 0;
   std::vector<std::string> gaps;
+  bool lacks_only_last_update = false;  // All gaps are of the optimizer's update in the last step.
   std::vector<std::string> notes;
 };
 

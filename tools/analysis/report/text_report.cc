@@ -12,6 +12,8 @@ namespace tensortap::analysis {
 namespace {
 
 constexpr std::size_t kShownLines = 5;
+// Enough for every filter to be named.
+constexpr std::size_t kShownNotes = 20;
 constexpr std::size_t kLongestText = 400;
 
 class Page {
@@ -30,10 +32,10 @@ class Page {
     Field("Module", place.module);
   }
 
-  void Lines(std::span<const std::string> lines) {
-    for (const std::string& line : lines.first(std::min(lines.size(), kShownLines))) Line(line);
-    if (lines.size() > kShownLines)
-      Line(absl::StrCat("And ", lines.size() - kShownLines, " more, which --json lists."));
+  void Lines(std::span<const std::string> lines, std::size_t shown = kShownLines) {
+    for (const std::string& line : lines.first(std::min(lines.size(), shown))) Line(line);
+    if (lines.size() > shown)
+      Line(absl::StrCat("And ", lines.size() - shown, " more, which --json lists."));
   }
 
   std::string Take() { return std::move(text_); }
@@ -135,7 +137,7 @@ std::string TextReport(const Comparison& comparison) {
   page.Line();
   page.Lines(comparison.gaps);
   AddTotals(comparison, page);
-  page.Lines(comparison.notes);
+  page.Lines(comparison.notes, kShownNotes);
   return page.Take();
 }
 
@@ -155,9 +157,11 @@ std::string TextReport(const NanSearch& search) {
     for (const Sighting& each : birth->values)
       page.Line(absl::StrFormat("  %-*s  %s", static_cast<int>(width), each.slot,
                                 Abbreviated(each.value, kLongestText)));
+  } else if (search.lacks_only_last_update) {
+    page.Line("No verdict on the optimizer's last update. Before it, no NaN or Inf does harm.");
   } else {
     page.Line(search.gaps.empty()
-                  ? "No NaN or Inf does harm in this run."
+                  ? "No NaN or Inf does harm in the calls that were recorded."
                   : "No verdict: none was found, but not everything could be searched.");
   }
   page.Line();
@@ -173,7 +177,7 @@ std::string TextReport(const NanSearch& search) {
                         : absl::StrCat(", and took the infinities of ",
                                        Counted(search.masks, "tensor"), " for masks"),
       "."));
-  page.Lines(search.notes);
+  page.Lines(search.notes, kShownNotes);
   return page.Take();
 }
 

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "tools/analysis/dumps/coverage.h"
 #include "tools/analysis/flow/place.h"
 
 namespace tensortap::analysis {
@@ -27,9 +28,10 @@ void ListSummary(const Dump& dump, const RowFilter&, const RowSink& sink) {
     gradients += dump.calls[call].is_gradient() ? 1 : 0;
     non_finite += GivesNonFinite(dump, call) ? 1 : 0;
   }
+  const std::vector<std::string> gaps = GapsOf(dump);
   sink({dump.step, dump.rank, dump.framework, dump.task, dump.level, Count(dump.record_count),
         Count(modules), Count(gradients), Count(non_finite),
-        dump.gaps.empty() ? "whole" : absl::StrCat("incomplete: ", dump.gaps.front())});
+        gaps.empty() ? "whole" : absl::StrCat("incomplete: ", gaps.front())});
 }
 
 struct Module {

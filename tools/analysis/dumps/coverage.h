@@ -1,0 +1,35 @@
+// Decides what a dump lacks. `verify`, `nan` and `compare` all ask here.
+//
+// A gap is something that should have been recorded and can't be examined, so it forbids a clean
+// answer. An exclusion is something that was left out on purpose, which a clean answer must name.
+#ifndef TENSORTAP_TOOLS_ANALYSIS_DUMPS_COVERAGE_H_
+#define TENSORTAP_TOOLS_ANALYSIS_DUMPS_COVERAGE_H_
+
+#include <string>
+#include <vector>
+
+#include "tools/analysis/dumps/dump.h"
+#include "tools/analysis/dumps/run.h"
+
+namespace tensortap::analysis {
+
+struct Coverage {
+  std::vector<std::string> gaps;        // Whole sentences, with the remedy.
+  std::vector<std::string> exclusions;  // Each can follow "Not searched: ".
+};
+
+// Adds those of `more` that `lines` does not have yet.
+void AddEachOnce(const std::vector<std::string>& more, std::vector<std::string>& lines);
+
+// The gaps of one rank's step. They don't name its file.
+std::vector<std::string> GapsOf(const Dump& dump);
+std::vector<std::string> ExclusionsOf(const Dump& dump);
+
+// The steps and ranks that a run lacks, among those that the user asked about. It reads only
+// manifests. In a comparison, `other` is the other run: the user's choice of one of its steps or
+// ranks holds for both, and a step that only `other` has is left for the comparison to report.
+Coverage CoverageOf(const Run& run, const Run* other = nullptr);
+
+}  // namespace tensortap::analysis
+
+#endif  // TENSORTAP_TOOLS_ANALYSIS_DUMPS_COVERAGE_H_

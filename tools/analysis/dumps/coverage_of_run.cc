@@ -1,0 +1,195 @@
+// Which steps and ranks a run lacks.
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <optional>
+#include <set>
+#include <system_error>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "daemon/recovery/stored_manifest.h"
+#include "proto/last_start.h"
+#include "tools/analysis/dumps/coverage.h"
+#include "tools/analysis/dumps/number_ranges.h"
+
+namespace tensortap::analysis {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t kMaxNoteBytes = 1000;
+
+// What a manifest says about the other folders of its run.
+struct Neighbours {
+  std::optional<std::int64_t> previous_step;
+  bool drops_old_steps = false;  // Under --keep-steps.
+  bool is_flight = false;
+};
+
+// Groups the steps that lack the same ranks, so that each group takes one sentence.
+using StepsByRanks = std::map<std::string, NumberRanges>;
+
+class Survey {
+ public:
+  Survey(const Run& run, const Run* other)
+      : run_(run),
+        other_(other),
+        asks_all_steps_(!run.names_step && !run.selection.step &&
+                        (other == nullptr || !other->names_step)),
+        asks_all_ranks_(!run.names_rank && !run.selection.rank &&
+                        (other == nullptr || !other->names_rank)) {
+    for (const Source& source : run.sources) Read(source);
+  }
+
+  Coverage Take() && {
+    if (asks_all_steps_) {
+      AddStopNotes();
+      AddLostSteps();
+      AddExcludedSteps();
+    }
+    if (asks_all_ranks_) AddAbsentRanks();
+    return std::move(coverage_);
+  }
+
+ private:
+  void Read(const Source& source) {
+    Neighbours& folder = folders_[source.rank][source.step];
+    steps_.Add(source.step);
+    const absl::StatusOr<StoredManifest> manifest = ReadManifestBeside(source.file);
+    // msprobe's dumps, and those of the first release, don't say what else their runs had.
+    if (!manifest.ok() || !manifest->world_size) return;
+    const StoredManifest::Filters& filters = manifest->filters;
+    folder = {.previous_step = manifest->previous_step,
+              .drops_old_steps = filters.keep_steps != 0,
+              .is_flight = manifest->is_flight};
+    is_flight_ |= folder.is_flight;
+    drops_old_steps_ |= folder.drops_old_steps;
+    filters_steps_ |= !filters.steps.empty();
+
+    const std::int64_t last_rank = *manifest->world_size - 1;
+    NumberRanges& selected = selected_ranks_[source.step];
+    if (filters.ranks.empty()) selected.Add(0, last_rank);
+    std::int64_t next = filters.ranks.empty() ? last_rank + 1 : 0;
+    for (const auto& [first, last] : filters.ranks) {
+      unselected_ranks_.Add(next, std::min(first - 1, last_rank));
+      selected.Add(first, std::min(last, last_rank));
+      next = std::min(last, last_rank) + 1;
+    }
+    unselected_ranks_.Add(next, last_rank);
+  }
+
+  void AddStopNotes() {
+    const std::string wanted =
+        run_.selection.rank ? absl::StrCat("rank", *run_.selection.rank, ".") : std::string("rank");
+    std::set<fs::path> notes;
+    std::error_code error;
+    for (fs::directory_iterator entry(fs::path(run_.path) / kStopNoteFolder, error), end;
+         !error && entry != end; entry.increment(error)) {
+      if (entry->path().filename().native().starts_with(wanted)) notes.insert(entry->path());
+    }
+    for (const fs::path& path : notes) {
+      // A full disk may have left it empty.
+      std::string text(kMaxNoteBytes, '\0');
+      if (fs::is_regular_file(path, error)) std::ifstream(path).getline(text.data(), kMaxNoteBytes);
+      text.resize(text.find('\0'));
+      coverage_.gaps.push_back(absl::StrCat("Recording stopped while the job ran on, says ",
+                                            path.native(), ".", text.empty() ? "" : " ", text));
+    }
+  }
+
+  [[nodiscard]] bool OtherHas(std::int64_t step) const {
+    return other_ != nullptr && !other_->RanksOf(step).empty();
+  }
+
+  void AddLostSteps() {
+    std::map<std::int64_t, NumberRanges> ranks_by_step;
+    for (const auto& [rank, steps] : folders_) {
+      for (const auto& [step, folder] : steps) {
+        const std::optional<std::int64_t> previous = folder.previous_step;
+        if (!previous || steps.contains(*previous)) continue;
+        if (folder.drops_old_steps && step == steps.begin()->first) continue;
+        if (steps_.Contains(*previous) || !OtherHas(*previous)) ranks_by_step[*previous].Add(rank);
+      }
+    }
+    StepsByRanks lost;
+    for (const auto& [step, ranks] : ranks_by_step) lost[ranks.Name("rank")].Add(step);
+    for (const auto& [ranks, steps] : lost) {
+      coverage_.gaps.push_back(absl::StrCat(
+          "\"", run_.path, "\" has lost ", steps.Name("step"), " of ", ranks,
+          ", which a later manifest says was recorded. Put back the folders that were removed, or "
+          "choose a step with --step."));
+    }
+  }
+
+  void AddExcludedSteps() {
+    std::string_view cause;
+    if (is_flight_) {
+      cause = "which the flight recorder did not write";
+    } else if (drops_old_steps_) {
+      cause = "which --keep-steps deleted or `step` does not select";
+    } else if (filters_steps_) {
+      cause = "which `step` does not select";
+    } else if (run_.sources.back().step >= std::ssize(run_.Steps())) {
+      cause = "which are not in the dump";
+    }
+    if (cause.empty()) return;
+    coverage_.exclusions.push_back(
+        absl::StrCat("the steps other than ", steps_.Name("step"), ", ", cause, "."));
+  }
+
+  // Whether a rank that has folders in this run, but none of `step`, needs no sentence here.
+  static bool IsAccountedFor(const std::map<std::int64_t, Neighbours>& steps, std::int64_t step) {
+    // The chain of a later manifest shows whether the step was lost or was never started.
+    if (steps.upper_bound(step) != steps.end()) return true;
+    // Each rank's flight recorder writes the steps that it has reached.
+    return steps.rbegin()->second.is_flight;
+  }
+
+  void AddAbsentRanks() {
+    // A process is diverted on its own, while the other ranks go on writing where they were.
+    std::error_code error;
+    const fs::path first_file = fs::absolute(run_.sources.front().file, error).lexically_normal();
+    if (first_file.parent_path().parent_path().parent_path().parent_path().filename() == "diverted")
+      return;
+    StepsByRanks absent;
+    for (auto& [step, ranks] : selected_ranks_) {
+      for (const auto& [rank, steps] : folders_) {
+        if (steps.contains(step) || IsAccountedFor(steps, step)) ranks.Remove(rank);
+      }
+      if (!ranks.empty()) absent[ranks.Name("rank")].Add(step);
+    }
+    for (const auto& [ranks, steps] : absent) {
+      coverage_.gaps.push_back(absl::StrCat(
+          "\"", run_.path, "\" lacks ", ranks, " of the job in ", steps.Name("step"),
+          ". Copy every node's folders into one dump path, or choose a rank with --rank."));
+    }
+    if (!unselected_ranks_.empty()) {
+      coverage_.exclusions.push_back(
+          absl::StrCat(unselected_ranks_.Name("rank"), ", which `rank` does not select."));
+    }
+  }
+
+  const Run& run_;
+  const Run* other_;
+  const bool asks_all_steps_;
+  const bool asks_all_ranks_;
+
+  std::map<std::int64_t, std::map<std::int64_t, Neighbours>> folders_;  // By rank, then step.
+  NumberRanges steps_;
+  std::map<std::int64_t, NumberRanges> selected_ranks_;  // By step.
+  NumberRanges unselected_ranks_;
+  bool is_flight_ = false;
+  bool drops_old_steps_ = false;
+  bool filters_steps_ = false;
+  Coverage coverage_;
+};
+
+}  // namespace
+
+Coverage CoverageOf(const Run& run, const Run* other) {
+  return run.sources.empty() ? Coverage() : Survey(run, other).Take();
+}
+
+}  // namespace tensortap::analysis

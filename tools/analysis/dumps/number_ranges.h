@@ -1,0 +1,32 @@
+// A set of step or rank numbers, kept as ranges so that a world of any size costs little.
+#ifndef TENSORTAP_TOOLS_ANALYSIS_DUMPS_NUMBER_RANGES_H_
+#define TENSORTAP_TOOLS_ANALYSIS_DUMPS_NUMBER_RANGES_H_
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+
+namespace tensortap::analysis {
+
+// The numbers are from 0 up.
+class NumberRanges {
+ public:
+  // Both ends are included. It adds nothing if `last` is less than `first`.
+  void Add(std::int64_t first, std::int64_t last);
+  void Add(std::int64_t number) { Add(number, number); }
+  void Remove(std::int64_t number);
+
+  [[nodiscard]] bool Contains(std::int64_t number) const;
+  [[nodiscard]] bool empty() const { return ranges_.empty(); }
+
+  // Such as "step 3" or "steps 0-2, 7". A long list is cut short.
+  [[nodiscard]] std::string Name(std::string_view noun) const;
+
+ private:
+  std::map<std::int64_t, std::int64_t> ranges_;  // The last by the first. No two touch.
+};
+
+}  // namespace tensortap::analysis
+
+#endif  // TENSORTAP_TOOLS_ANALYSIS_DUMPS_NUMBER_RANGES_H_
