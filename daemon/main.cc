@@ -29,12 +29,19 @@
 #include "proto/descriptor_limit.h"
 #include "proto/rpc/exit_codes.h"
 #include "proto/rpc/output_limits.h"
+#include "proto/rpc/port_token.h"
 #include "proto/rpc/socket_paths.h"
 #include "proto/unique_fd.h"
 #include "proto/version.h"
 
 namespace tensortap {
 namespace {
+
+// Where the daemon listens on the network, with the ports that were chosen.
+struct Ports {
+  std::optional<Address> rpc;
+  std::optional<Address> http;
+};
 
 // Must come before any thread starts, since threads inherit the mask.
 UniqueFd WatchStopSignals() {
@@ -59,7 +66,7 @@ absl::StatusOr<std::optional<Address>> ListenerFor(std::string_view flag, const 
     return absl::InvalidArgumentError(absl::StrCat(flag, ": ", address.status().message()));
   }
   if (absl::Status status = access.CheckListener(flag, *address); !status.ok()) return status;
-  return *address;
+  return access.has_own_token ? WithNumericLoopback(*address) : *address;
 }
 
 // A daemon asks its peers with the least of its own credentials that will do, which they are taken
@@ -125,18 +132,36 @@ absl::StatusOr<Site::Options> SiteFor(const Flags& flags, const AccessPolicy& ac
   return site;
 }
 
-void Announce(Daemon& daemon, const SocketPaths& paths, const std::optional<Address>& web,
-              bool has_tls) {
-  const std::string listen = daemon.listen_address() ? daemon.listen_address()->ToString() : "";
-  const std::string http = web ? web->ToString() : "";
-  daemon.roster().SetAddresses(listen, http);
+// Leaves the token that the daemon made where its own user's clients look for it.
+absl::Status PublishToken(const AccessPolicy& access, const Ports& ports, PortTokenFiles& files) {
+  absl::Status status;
+  for (const std::optional<Address>& port : {ports.rpc, ports.http}) {
+    if (port && access.has_own_token) status.Update(files.Write(*port, access.read_token));
+  }
+  return status;
+}
+
+// A log may be anyone's to read, so the token goes only to a terminal, and through the socket.
+void Announce(Daemon& daemon, const SocketPaths& paths, const Ports& ports,
+              const AccessPolicy& access) {
+  const std::string listen = ports.rpc ? ports.rpc->ToString() : "";
+  const std::string http = ports.http ? ports.http->ToString() : "";
+  const std::string page =
+      ports.http ? absl::StrCat(access.has_tls() ? "https://" : "http://", http, "/") : "";
+  const bool page_has_token = ports.http && access.has_own_token;
+  daemon.roster().SetAddresses(
+      listen, http, page_has_token ? absl::StrCat(page, "?token=", access.read_token) : page);
   LogInfo("listening",
-          absl::StrCat(
-              "Version ", kVersion, " is listening at ", paths.rpc(), listen.empty() ? "" : " and ",
-              listen,
-              web ? absl::StrCat(", with its page at http", has_tls ? "s" : "", "://", http, "/")
-                  : "."),
+          absl::StrCat("Version ", kVersion, " is listening at ", paths.rpc(),
+                       listen.empty() ? "" : " and ", listen,
+                       page.empty() ? "" : ", with its page at ", page,
+                       page_has_token ? " (`tensortap status` gives that address with its token)."
+                       : page.empty() ? "."
+                                      : ""),
           {{"version", kVersion}, {"socket", paths.rpc()}, {"listen", listen}, {"http", http}});
+  if (page_has_token && isatty(STDERR_FILENO) != 0) {
+    std::cerr << "Live page: " << daemon.roster().page_url() << '\n';
+  }
 }
 
 // Before any thread starts.
@@ -183,7 +208,17 @@ absl::Status Serve(const Flags& flags) {
     web = WebServer::Start(*std::move(site), *address);
   }
   if (!web.ok()) return web.status();
-  Announce(daemon, *paths, *http, options->access.has_tls());
+  const Ports ports{.rpc = daemon.listen_address(), .http = *http};
+  PortTokenFiles token_files;
+  const absl::Status published = PublishToken(options->access, ports, token_files);
+  Announce(daemon, *paths, ports, options->access);
+  if (!published.ok()) {
+    LogWarning(
+        "problem",
+        absl::StrCat(
+            "Clients of the ports won't find the token. Mend this, or give --read-token-file: ",
+            published.message()));
+  }
   daemon.Run(stop.get());
   return absl::OkStatus();
 }

@@ -98,7 +98,8 @@ Json ToJson(const NodeReport& node) {
           {"uptime_seconds", node.reply->uptime_seconds()},
           {"max_processes", node.reply->max_processes()},
           {"listen", NullIfEmpty(node.reply->listen_address())},
-          {"http", NullIfEmpty(node.reply->http_address())}};
+          {"http", NullIfEmpty(node.reply->http_address())},
+          {"page", NullIfEmpty(node.reply->page_url())}};
 }
 
 }  // namespace

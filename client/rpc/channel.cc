@@ -12,6 +12,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "proto/rpc/port_token.h"
 #include "proto/rpc/secrets.h"
 
 namespace tensortap {
@@ -53,7 +54,8 @@ constexpr std::pair<std::string_view, std::string_view> kCauses[] = {
 }  // namespace
 
 void Channel::Authorize(grpc::ClientContext& call) const {
-  if (!token.empty()) call.AddMetadata("authorization", "Bearer " + token);
+  const std::string sent = token_address ? FindPortToken(*token_address) : token;
+  if (!sent.empty()) call.AddMetadata("authorization", "Bearer " + sent);
 }
 
 Channel ChannelOver(UniqueFd connection) {
@@ -111,12 +113,17 @@ absl::StatusOr<Channel> Dialer::Dial(const Address& address) const {
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, kMaxBackoffMilliseconds);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepAliveMilliseconds);
+  const bool seeks_token = token_.empty() && address.IsLoopback();
+  // TLS tells who answers, and its certificate may have only the name.
+  const Address target = seeks_token && tls_ == nullptr ? WithNumericLoopback(address) : address;
   std::string_view scheme = "dns:///";
-  if (address.IsNumeric()) scheme = absl::StrContains(address.host, ':') ? "ipv6:" : "ipv4:";
-  return Channel{.connection = grpc::CreateCustomChannel(
-                     absl::StrCat(scheme, address.ToString()),
-                     tls_ != nullptr ? tls_ : grpc::InsecureChannelCredentials(), arguments),
-                 .token = token_};
+  if (target.IsNumeric()) scheme = absl::StrContains(target.host, ':') ? "ipv6:" : "ipv4:";
+  return Channel{
+      .connection = grpc::CreateCustomChannel(
+          absl::StrCat(scheme, target.ToString()),
+          tls_ != nullptr ? tls_ : grpc::InsecureChannelCredentials(), arguments),
+      .token = token_,
+      .token_address = seeks_token ? std::optional(WithNumericLoopback(address)) : std::nullopt};
 }
 
 absl::Status FromGrpc(const grpc::Status& status) {

@@ -4,6 +4,7 @@
 #define TENSORTAP_CLIENT_RPC_CHANNEL_H_
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/status/status.h"
@@ -23,6 +24,9 @@ namespace tensortap {
 struct Channel {
   std::shared_ptr<grpc::Channel> connection;
   std::string token;
+  // Without a token, the address under which this user's daemon may have left one. It is looked up
+  // for each call, since a daemon makes a new one each time that it starts.
+  std::optional<Address> token_address = {};
 
   void Authorize(grpc::ClientContext& call) const;
 };

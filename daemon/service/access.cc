@@ -10,6 +10,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "proto/rpc/port_token.h"
 
 namespace tensortap {
 namespace {
@@ -76,11 +77,18 @@ absl::StatusOr<AccessPolicy> AccessPolicy::Load(const AccessFlags& flags) {
     return absl::InvalidArgumentError(
         "--control-name names client certificates. Add --tls-client-ca.");
   }
+  if (!policy.has_tokens() && policy.client_authorities.empty()) {
+    // Every user of this machine can reach a loopback port.
+    absl::StatusOr<std::string> token = MakeToken();
+    if (!token.ok()) return token.status();
+    policy.read_token = *std::move(token);
+    policy.has_own_token = true;
+  }
   return policy;
 }
 
 absl::Status AccessPolicy::CheckListener(std::string_view flag, const Address& address) const {
-  if (address.IsLoopback() || (has_tls() && (has_tokens() || !client_authorities.empty()))) {
+  if (address.IsLoopback() || (has_tls() && !has_own_token)) {
     return absl::OkStatus();
   }
   return absl::InvalidArgumentError(
@@ -101,9 +109,7 @@ Right AccessPolicy::RightOf(std::string_view authorization,
   if (Matches(token, control_token) || std::ranges::any_of(names, is_controller)) {
     return Right::kControl;
   }
-  // With no credentials set up it listens on loopback alone, which every local user can reach.
-  const bool is_open = !has_tokens() && client_authorities.empty();
-  return is_open || Matches(token, read_token) || !names.empty() ? Right::kRead : Right::kNone;
+  return Matches(token, read_token) || !names.empty() ? Right::kRead : Right::kNone;
 }
 
 }  // namespace tensortap

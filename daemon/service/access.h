@@ -37,6 +37,8 @@ struct AccessPolicy {
   std::string control_token;
   std::string read_token;
   std::vector<std::string> control_names;
+  // The flags gave no way to tell who is asking, so Load made up the read token.
+  bool has_own_token = false;
 
   static absl::StatusOr<AccessPolicy> Load(const AccessFlags& flags);
 

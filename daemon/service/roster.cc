@@ -35,10 +35,17 @@ void FoldMonitors(Processes& monitors, Processes& others) {
 
 }  // namespace
 
-void Roster::SetAddresses(std::string_view listen, std::string_view http) {
+void Roster::SetAddresses(std::string_view listen, std::string_view http,
+                          std::string_view page_url) {
   const std::lock_guard lock(mutex_);
   identity_.set_listen_address(listen);
   identity_.set_http_address(http);
+  page_url_ = page_url;
+}
+
+std::string Roster::page_url() const {
+  const std::lock_guard lock(mutex_);
+  return page_url_;
 }
 
 absl::Status Roster::Add(std::shared_ptr<Attachment> attachment) {

@@ -11,6 +11,7 @@
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -30,7 +31,9 @@ class Roster {
   // `identity` is the constant part of each status.
   explicit Roster(v1::StatusReply identity) : identity_(std::move(identity)) {}
 
-  void SetAddresses(std::string_view listen, std::string_view http);
+  void SetAddresses(std::string_view listen, std::string_view http, std::string_view page_url);
+  // It may hold a token, so Describe leaves it out.
+  [[nodiscard]] std::string page_url() const;
 
   // ResourceExhausted: it is full. Unavailable: FinishAll has been called.
   absl::Status Add(std::shared_ptr<Attachment> attachment);
@@ -53,6 +56,7 @@ class Roster {
 
   mutable std::mutex mutex_;
   v1::StatusReply identity_;
+  std::string page_url_;
   std::vector<std::shared_ptr<Attachment>> attachments_;
   std::deque<std::pair<Clock::time_point, v1::ProcessStatus>> departed_;
   bool closed_ = false;

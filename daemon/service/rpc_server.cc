@@ -108,6 +108,7 @@ class DaemonService final : public v1::Daemon::Service {
                       v1::StatusReply* reply) override {
     const absl::Status allowed = Allow(*call, Right::kRead);
     if (allowed.ok()) *reply = context_.roster.Describe(request->history());
+    if (policy_ == nullptr) reply->set_page_url(context_.roster.page_url());
     return ToGrpc(allowed);
   }
 

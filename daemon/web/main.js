@@ -96,7 +96,8 @@ function showLink(reason) {
 async function fetchView() {
   try {
     // A relative address would inherit any credentials in the page's, which fetch refuses.
-    const response = await fetch(location.origin + "/status.json", {
+    // The query has the token.
+    const response = await fetch(location.origin + "/status.json" + location.search, {
       signal: AbortSignal.timeout(PATIENCE_MS),
     });
     if (response.ok) return { view: await response.json() };

@@ -87,9 +87,13 @@ std::optional<WebResponse> Site::Refusal(const WebRequest& request) const {
     return Text(403, "Other sites' pages may not read this one.");
   }
   if (access().RightOf(request.authorization, request.certificate_names) == Right::kNone) {
-    WebResponse response =
-        Text(401, "Give a token, as the password or as a bearer token, or a client certificate.");
-    if (access().has_tokens())
+    WebResponse response = Text(
+        401, access().has_own_token
+                 ? "The daemon makes a new token each time that it starts. Its owner gets the "
+                   "page's address, with the token, from `tensortap status`."
+                 : "Give a token, as the password or as a bearer token, or a client certificate.");
+    // A page whose token has expired would otherwise ask for a password every second.
+    if (access().has_tokens() && !absl::StartsWithIgnoreCase(request.authorization, "Bearer"))
       response.headers = {{"WWW-Authenticate", R"(Basic realm="tensortap")"}};
     return response;
   }
@@ -111,6 +115,10 @@ std::string Site::View() {
   std::vector<NodeReport> reports;
   if (options_.peers)
     reports = options_.peers->Survey(static_cast<std::uint32_t>(history), kPeerTimeout);
+  // A peer that was asked through its socket gives its own token, which is not for our readers.
+  for (NodeReport& report : reports) {
+    if (report.reply.ok()) report.reply->clear_page_url();
+  }
   reports.push_back({.name = own.host(), .reply = own});
   view_ = ViewAsJson(ClusterView::Merge(std::move(reports)), -1);
   view_expiry_ = std::chrono::steady_clock::now() + kViewLife;

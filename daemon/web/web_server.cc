@@ -49,6 +49,8 @@ WebRequest Translate(const httplib::Request& request) {
                         .origin = std::nullopt,
                         .authorization = request.get_header_value("Authorization"),
                         .certificate_names = {}};
+  if (request.has_param("token"))
+    translated.authorization = "Bearer " + request.get_param_value("token");
   if (request.has_header("Origin")) translated.origin = request.get_header_value("Origin");
   if (const auto certificate = request.peer_cert()) {
     translated.certificate_names.push_back(certificate.subject_cn());
@@ -69,6 +71,7 @@ class HttplibServer final : public WebServer {
     });
     server_->set_default_headers({{"Cache-Control", "no-store"},
                                   {"Cross-Origin-Resource-Policy", "same-origin"},
+                                  {"Referrer-Policy", "no-referrer"},
                                   {"X-Content-Type-Options", "nosniff"}});
     // Before any body is read.
     server_->set_pre_routing_handler(

@@ -71,6 +71,17 @@ def test_over_mutual_tls(rig, services):
     assert not rig.dump_path.exists()
 
 
+def test_over_plain_loopback_the_checkers_own_user_gets_in(rig):
+    address = {"host": "localhost", "port": free_port(), "tls_path": ""}
+    with checker(rig, **address) as process:
+        with rig.debugger(task="tensor", level="L1", online_run_ut=True, **address).record():
+            torch.ones(2).sin()
+        with controlling("pytorch") as controller:
+            controller.close()
+        assert process.wait(120) == 0
+    assert "Tensor.sin.0@step0" in rig.graded()
+
+
 def test_through_a_shared_folder(rig):
     shared = {"nfs_path": str(rig.folder / "shared")}
     with checker(rig, **shared) as process:

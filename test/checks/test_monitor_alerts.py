@@ -112,7 +112,8 @@ def test_an_alert_sets_the_flight_recorder_off_and_reaches_metrics_and_the_page(
     command = ["tensortapd", "--http", "127.0.0.1:0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as daemon:
         try:
-            address = "http://" + json.loads(daemon.stderr.readline())["http"]
+            daemon.stderr.readline()
+            address = json.loads(rig.command("status", "--json").stdout)["nodes"][0]["page"]
             model, optimizer = made()
             hook = ["touch", str(rig.folder / "called")]
             config = rig.config(task="flight", level="L0", spike_factor=False, command=hook)
@@ -130,7 +131,7 @@ def test_an_alert_sets_the_flight_recorder_off_and_reaches_metrics_and_the_page(
             process = status(rig)
             assert process["task"] == "flight"
             opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            metrics = opener.open(f"{address}/metrics").read().decode().splitlines()
+            metrics = opener.open(address.replace("/?", "/metrics?")).read().decode().splitlines()
             (sample,) = (line for line in metrics if line.startswith("tensortap_monitor_alerts"))
             assert int(sample.split()[-1]) == process["alerts"]["count"] > 0
             (rig.folder / "browser").mkdir()

@@ -9,7 +9,7 @@ import ssl
 from pathlib import Path
 
 import pytest
-from service_rig import ATTACHED, REFUSED, UNAVAILABLE, eventually, open_files
+from service_rig import ATTACHED, REFUSED, UNAVAILABLE, eventually, open_files, program
 
 
 def rights(rig, daemon, *flags):
@@ -88,11 +88,75 @@ def test_a_private_daemon_opens_no_port_whatever_the_jobs_variables(rig):
     assert (daemon["listen"], daemon["http"]) == (None, None)
 
 
-def test_plain_loopback_may_only_read(rig):
+def test_the_daemons_owner_may_only_read_over_plain_loopback(rig):
     daemon = rig.start_daemon("--listen", "127.0.0.1:0")
     rig.attach()
 
     assert rights(rig, daemon) == ["read"]
+
+
+def token_of(rig):
+    return rig.status()["nodes"][0]["page"].partition("?token=")[2]
+
+
+def test_without_the_daemons_own_token_its_ports_serve_nothing(rig, services):
+    daemon = rig.start_daemon("--listen", "0", "--http", "0")
+    rig.attach()
+    token = token_of(rig)
+
+    for path in ("/", "/status.json", "/metrics"):
+        assert get(daemon, path)[0] == get(daemon, f"{path}?token={token[:-1]}")[0] == 401
+        assert (
+            get(daemon, f"{path}?token=")[0] == get(daemon, path, Authorization="Bearer ")[0] == 401
+        )
+        assert get(daemon, f"{path}?token={token}")[0] == 200
+        assert get(daemon, path, Authorization=f"Bearer {token}")[0] == 200
+    for call in ("Status", "Tail"):
+        address, method = daemon.listening["listen"], f"tensortap.v1.Daemon/{call}"
+        result = rig.run(services / "grpcurl", "-plaintext", address, method)
+        assert (result.stdout, "Unauthenticated" in result.stderr) == ("", True)
+
+
+def test_the_daemons_own_token_reaches_only_its_owner(rig):
+    daemon = rig.start_daemon("--listen", "localhost:0", "--http", "0")
+    token, port = token_of(rig), daemon.listening["listen"].rpartition(":")[2]
+    folder = Path(f"/tmp/tensortap-tokens-{os.geteuid()}")
+    kept = [folder / daemon.listening[kind] for kind in ("listen", "http")]
+
+    assert (
+        f"http://{daemon.listening['http']}/?token={token}\n"
+        in rig.run("tensortap", "status").stdout
+    )
+    assert [path.read_text() for path in kept] == [token] * 2
+    assert [path.stat().st_mode & 0o077 for path in (folder, *kept)] == [0] * 3
+    assert rig.status("--nodes", f"localhost:{port}")["nodes"][0]["page"] is None
+    assert token not in get(daemon, f"/status.json?token={token}")[1]
+    daemon.terminate()
+    assert token not in str(daemon.listening) + daemon.communicate()[1]
+    assert not any(path.exists() for path in kept)
+
+
+def test_a_daemon_on_a_terminal_prints_its_pages_address(rig):
+    reading, terminal = os.openpty()
+    rig.start(program("tensortapd"), "--http", "0", "--log-level", "off", stderr=terminal)
+    os.close(terminal)
+
+    with open(reading) as screen:
+        assert screen.readline() == f"Live page: {rig.status()['nodes'][0]['page']}\n"
+
+
+@pytest.mark.parametrize("way", ["port", "socket"])
+def test_the_page_shows_its_owners_other_daemon_but_not_that_ones_token(rig, way):
+    peer = rig.start_daemon("--listen", "0", "--http", "0")
+    rig.attach()
+    name = peer.listening["listen"] if way == "port" else str(rig.socket)
+    daemon = rig.start_daemon("--socket", "other.sock", "--http", "0", "--peers", name)
+    page = rig.status("--socket", "other.sock")["nodes"][0]["page"]
+
+    _, body = get(daemon, "/status.json?" + page.partition("?")[2])
+
+    assert [process["node"] for process in json.loads(body)["processes"]] == [name]
+    assert token_of(rig) not in body
 
 
 def test_tokens_and_certificates_give_separate_rights(rig, keys):
@@ -220,6 +284,7 @@ def test_records_are_streamed_where_only_the_rpc_socket_can_be_reached(rig):
 def test_the_page_checks_host_and_origin_and_changes_nothing(rig, path):
     daemon = rig.start_daemon("--http", "0", "--http-host", "Dash.example")
     own = daemon.listening["http"]
+    path += f"?token={token_of(rig)}"
 
     assert get(daemon, path)[0] == 200
     assert get(daemon, path, Origin=f"http://{own}")[0] == 200

@@ -33,12 +33,16 @@ FIND_COLOUR = """
 
 
 class Page:
-    def __init__(self, driver):
+    def __init__(self, driver, rig):
+        self.rig = rig
         self.driver = driver
         self.run = driver.execute_script
 
-    def open(self, daemon, prefix="http://"):
-        self.driver.get(f"{prefix}{daemon.listening['http']}/")
+    def open(self, daemon, login="", query=""):
+        (address,) = (
+            node["page"] for node in self.rig.status()["nodes"] if node["pid"] == daemon.pid
+        )
+        self.driver.get(address.replace("://", f"://{login}") + query)
         self.await_text("#link", "Live")
 
     def find(self, selector):
@@ -77,7 +81,7 @@ class Page:
 @pytest.fixture
 def page(browser, rig):
     """Any script error or breach of the Content-Security-Policy fails the test."""
-    page = Page(browser)
+    page = Page(browser, rig)
     yield page
     faults = page.faults()
     browser.get("about:blank")
@@ -169,11 +173,11 @@ def test_a_straggler_a_missing_rank_and_an_unreachable_peer_are_named(rig, page)
         assert page.text("#daemon") == "1 of 2 nodes answered"
 
 
-def test_the_last_data_outlasts_the_daemon_and_the_page_recovers(rig, page):
-    flags = ["--http", f"127.0.0.1:{free_port()}"]
+def test_the_last_data_outlasts_the_daemon_and_the_page_recovers(rig, page, keys):
+    flags = ["--http", f"127.0.0.1:{free_port()}", *keys.tokens]
     daemon = rig.start_daemon(*flags)
     rig.attach(variables={"TENSORTAP_JOB": "before"})
-    page.open(daemon)
+    page.open(daemon, query=f"?token={Path(keys.read_token).read_text().strip()}")
     assert page.text("#offline") == ""
 
     daemon.kill()
@@ -188,11 +192,23 @@ def test_the_last_data_outlasts_the_daemon_and_the_page_recovers(rig, page):
     assert (page.text("#offline"), page.text("#link")) == ("", "Live")
 
 
+def test_a_page_whose_token_has_expired_says_where_to_get_the_new_one(rig, page):
+    flags = ["--http", f"127.0.0.1:{free_port()}"]
+    daemon = rig.start_daemon(*flags)
+    page.open(daemon)
+
+    daemon.kill()
+    daemon.wait()
+    rig.start_daemon(*flags)
+
+    page.await_text("#offline", "tensortap status")
+
+
 def test_it_opens_over_tls_with_a_token_as_the_password(rig, page, keys):
     daemon = rig.start_daemon("--http", "0", *keys.tls, *keys.tokens)
     rig.attach(variables={"TENSORTAP_JOB": "guarded"})
 
-    page.open(daemon, f"https://anyone:{Path(keys.read_token).read_text().strip()}@")
+    page.open(daemon, f"anyone:{Path(keys.read_token).read_text().strip()}@")
 
     assert page.text("#job-name") == "guarded"
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import subprocess
 import urllib.request
@@ -37,15 +38,17 @@ def test_grpcurl_finds_the_services_and_calls_them(rig, services, keys, over):
     assert json.loads(grpcurl("tensortap.v1.Daemon/Status"))["pid"] == str(daemon.pid)
 
 
-def test_prometheus_scrapes_the_metrics_with_a_read_token(rig, services, keys):
-    daemon = rig.start_daemon("--http", "0", *keys.tls, *keys.tokens)
+@pytest.mark.parametrize("is_given", [True, False], ids=["read token", "own token"])
+def test_prometheus_scrapes_the_metrics_with_a_token(rig, services, keys, is_given):
+    daemon = rig.start_daemon("--http", "0", *keys.tls, *(keys.tokens if is_given else []))
+    own_token = f"/tmp/tensortap-tokens-{os.geteuid()}/{daemon.listening['http']}"
     rig.attach(variables={"TENSORTAP_JOB": 'a"b\\\n'}).record_one_call(step=5, rank=2)
     scrape = {
         "job_name": "tensortap",
         "scrape_interval": "1s",
         "scheme": "https",
         "tls_config": {"ca_file": keys.ca},
-        "bearer_token_file": keys.read_token,
+        "authorization": {"credentials_file": keys.read_token if is_given else own_token},
         "static_configs": [{"targets": [daemon.listening["http"]]}],
     }
     (rig.folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [scrape]}))

@@ -36,6 +36,15 @@ std::string Line(const Parts&... parts) {
   return EscapeControls(absl::StrCat(parts...)) + "\n";
 }
 
+std::string Pages(const std::vector<NodeReport>& nodes) {
+  std::string text;
+  for (const NodeReport& node : nodes) {
+    if (node.reply.ok() && !node.reply->page_url().empty())
+      text += Line("Live page: ", node.reply->page_url());
+  }
+  return text;
+}
+
 std::string Heading(const std::vector<NodeReport>& nodes) {
   if (nodes.size() == 1 && nodes.front().reply.ok()) {
     const v1::StatusReply& daemon = *nodes.front().reply;
@@ -177,7 +186,8 @@ std::string ViewAsText(const ClusterView& view) {
   const bool has_answer =
       std::ranges::any_of(view.nodes, [](auto& node) { return node.reply.ok(); });
   if (running.empty() && has_answer) running = "\nNo process is attached.\n";
-  return absl::StrCat(Heading(view.nodes), running, ended.empty() ? "" : "\n", ended);
+  return absl::StrCat(Heading(view.nodes), Pages(view.nodes), running, ended.empty() ? "" : "\n",
+                      ended);
 }
 
 }  // namespace tensortap
