@@ -23,6 +23,8 @@ using Names = std::vector<std::string>;
 
 constexpr std::size_t kMaxFileBytes = std::size_t{1} << 20;
 constexpr std::size_t kMaxPatternBytes = 4096;
+// Of a name that brackets give. DNS allows 253 bytes, and a port may follow.
+constexpr std::size_t kMaxNameBytes = 260;
 constexpr std::size_t kMaxShownBytes = 80;
 
 absl::Status Malformed(std::string_view pattern) {
@@ -34,6 +36,12 @@ absl::Status Malformed(std::string_view pattern) {
 absl::Status TooMany() {
   return absl::InvalidArgumentError(
       absl::StrCat("The list names more than the limit of ", kMaxNodes, " nodes. Split it."));
+}
+
+absl::Status TooLong(std::string_view pattern) {
+  return absl::InvalidArgumentError(absl::StrCat(
+      "\"", Abbreviated(pattern, kMaxShownBytes), "\" gives names longer than the limit of ",
+      kMaxNameBytes, " bytes. Put commas between the hosts."));
 }
 
 // At the commas and spaces that are outside brackets.
@@ -68,6 +76,7 @@ absl::StatusOr<Names> ExpandRanges(std::string_view ranges, std::string_view pat
     std::uint32_t last = 0;
     if (!ReadNumber(from, first) || !ReadNumber(to, last) || last < first)
       return Malformed(pattern);
+    if (from.size() > kMaxNameBytes) return TooLong(pattern);
     if (numbers.size() + (last - first) >= kMaxNodes) return TooMany();
     for (std::uint64_t number = first; number <= last; ++number) {
       numbers.push_back(absl::StrFormat("%0*d", from.size(), number));
@@ -79,6 +88,8 @@ absl::StatusOr<Names> ExpandRanges(std::string_view ranges, std::string_view pat
 absl::StatusOr<Names> ExpandPattern(std::string_view pattern) {
   if (pattern.size() > kMaxPatternBytes) return Malformed(pattern);
   Names names = {""};
+  std::string common;  // What follows in every name. Gathered, so that each is copied only seldom.
+  std::size_t longest = 0;
   for (std::string_view rest = pattern; !rest.empty();) {
     const std::size_t open = rest.find('[');
     const std::size_t close = rest.find(']');
@@ -91,14 +102,22 @@ absl::StatusOr<Names> ExpandPattern(std::string_view pattern) {
     }
     if (!endings.ok()) return endings;
     if (names.size() * endings->size() > kMaxNodes) return TooMany();
+    longest +=
+        rest.substr(0, open).size() + std::ranges::max(*endings, {}, &std::string::size).size();
+    if (longest > kMaxNameBytes && names.size() * endings->size() > 1) return TooLong(pattern);
+    common += rest.substr(0, open);
+    rest = close == std::string_view::npos ? "" : rest.substr(close + 1);
+    if (endings->size() == 1 && !rest.empty()) {
+      common += endings->front();
+      continue;
+    }
     Names longer;
     for (const std::string& name : names) {
-      for (const std::string& ending : *endings) {
-        longer.push_back(absl::StrCat(name, rest.substr(0, open), ending));
-      }
+      for (const std::string& ending : *endings)
+        longer.push_back(absl::StrCat(name, common, ending));
     }
     names = std::move(longer);
-    rest = close == std::string_view::npos ? "" : rest.substr(close + 1);
+    common.clear();
   }
   return names;
 }

@@ -27,6 +27,16 @@ TEST_CASE("A host list expands as Slurm's does") {
   }
 }
 
+TEST_CASE("A list that would give very long names is refused before it is expanded") {
+  std::string ones;
+  for (int group = 0; group < 1000; ++group) ones += "[1]";
+  for (const std::string& list : {"a[1-16000]" + ones, "a[1-16000]" + std::string(4000, 'x'),
+                                  "a[" + std::string(4000, '0') + "-16000]"}) {
+    CHECK(ExpandHostList(list).status().message().ends_with("Put commas between the hosts."));
+  }
+  CHECK(ExpandHostList("a[1]b[2-3][4]c[5]").value() == Names{"a1b24c5", "a1b34c5"});
+}
+
 TEST_CASE("Ranges that are printed expand to the numbers that they came from") {
   std::mt19937 random(1);
   for (int round = 0; round < 300; ++round) {

@@ -8,7 +8,7 @@
 #include "absl/strings/strip.h"
 #include "proto/call_kinds.h"
 #include "proto/config/text_file.h"
-#include "yaml-cpp/yaml.h"
+#include "tools/analysis/compare/yaml_tree.h"
 
 namespace tensortap::analysis {
 namespace {
@@ -16,22 +16,43 @@ namespace {
 constexpr std::size_t kMaxMappingBytes = std::size_t{16} << 20;
 constexpr std::ptrdiff_t kMaxNamesShown = 5;
 
-std::string AddApi(const YAML::Node& entry, Mapping& mapping) {
-  if (!entry.IsMap() || !entry["ms_api"] || !entry["pt_api"])
-    return "each entry of a list needs ms_api and pt_api";
-  ApiRename& rename = mapping.apis[entry["ms_api"].as<std::string>()];
-  rename.to = entry["pt_api"].as<std::string>();
+using NodeKind = YamlNode::Kind;
+
+absl::Status ProblemAt(const YamlNode& node, std::string_view what) {
+  return absl::InvalidArgumentError(absl::StrCat("at line ", node.line, ", ", what));
+}
+
+bool IsName(const YamlNode* node) { return node != nullptr && node->kind == NodeKind::kScalar; }
+
+absl::StatusOr<std::vector<std::string>> ListIn(const YamlNode& entry, const std::string& key) {
+  std::vector<std::string> names;
+  const YamlNode* const list = entry.Find(key);
+  if (list == nullptr || list->kind == NodeKind::kNull) return names;
+  const auto is_name = [](const YamlNode::Shared& item) { return IsName(item.get()); };
+  if (list->kind != NodeKind::kList || !std::ranges::all_of(list->items, is_name))
+    return ProblemAt(*list, absl::StrCat(key, " should be a list, such as [0, 1]"));
+  names.reserve(list->items.size());
+  for (const YamlNode::Shared& item : list->items) names.push_back(item->text);
+  return names;
+}
+
+absl::Status AddApi(const YamlNode& entry, Mapping& mapping) {
+  if (!IsName(entry.Find("ms_api")) || !IsName(entry.Find("pt_api")))
+    return ProblemAt(entry, "each entry of a list needs ms_api and pt_api");
+  ApiRename& rename = mapping.apis[entry.Find("ms_api")->text];
+  rename.to = entry.Find("pt_api")->text;
   for (const auto& [key, part] :
        {std::pair{"args", "input."}, {"outputs", "output."}, {"parameters", "parameters."}}) {
-    const YAML::Node from = entry[absl::StrCat("ms_", key)];
-    const YAML::Node to = entry[absl::StrCat("pt_", key)];
-    const std::size_t count = from ? from.size() : 0;
-    if (count != (to ? to.size() : 0))
-      return absl::StrCat("ms_", key, " and pt_", key, " of ", rename.to, " differ in length");
-    for (std::size_t i = 0; i < count; ++i)
-      rename.slots[part + from[i].as<std::string>()] = part + to[i].as<std::string>();
+    const auto from = ListIn(entry, absl::StrCat("ms_", key));
+    const auto to = ListIn(entry, absl::StrCat("pt_", key));
+    if (!from.ok() || !to.ok()) return (from.ok() ? to : from).status();
+    if (from->size() != to->size())
+      return ProblemAt(
+          entry, absl::StrCat("ms_", key, " and pt_", key, " of ", rename.to, " differ in length"));
+    for (std::size_t i = 0; i < from->size(); ++i)
+      rename.slots[part + (*from)[i]] = part + (*to)[i];
   }
-  return "";
+  return absl::OkStatus();
 }
 
 bool IsRowName(std::string_view name) {
@@ -40,24 +61,31 @@ bool IsRowName(std::string_view name) {
       [&](const char* word) { return name.find(word) != std::string_view::npos; });
 }
 
-// Returns what is wrong, if anything.
-std::string AddDocument(const YAML::Node& document, Mapping& mapping) {
-  if (document.IsScalar())
-    return "it should have lines of the form `name in the bad run: name in the good run`";
-  for (const auto& entry : document) {
-    if (document.IsSequence()) {
-      if (std::string problem = AddApi(entry, mapping); !problem.empty()) return problem;
-      continue;
-    }
-    const auto from = entry.first.as<std::string>();
-    if (entry.second.IsMap()) {
-      for (const auto& child : entry.second)
-        mapping.layers[from][child.first.as<std::string>()] = child.second.as<std::string>();
-    } else if (!entry.second.IsNull()) {
-      (IsRowName(from) ? mapping.rows : mapping.modules)[from] = entry.second.as<std::string>();
+// A name with nothing after its colon is left as it is.
+absl::Status AddRename(const std::string& from, const YamlNode& to, Renames& renames) {
+  if (to.kind == NodeKind::kNull) return absl::OkStatus();
+  if (!IsName(&to)) return ProblemAt(to, absl::StrCat(from, " should have a name after its colon"));
+  renames[from] = to.text;
+  return absl::OkStatus();
+}
+
+absl::Status AddDocument(const YamlNode& document, Mapping& mapping) {
+  if (IsName(&document)) {
+    return absl::InvalidArgumentError(
+        "it should have lines of the form `name in the bad run: name in the good run`");
+  }
+  absl::Status status;
+  for (const YamlNode::Shared& entry : document.items) status.Update(AddApi(*entry, mapping));
+  for (const auto& [from, to] : document.members) {
+    if (to->kind != NodeKind::kMap) {
+      status.Update(AddRename(from, *to, IsRowName(from) ? mapping.rows : mapping.modules));
+    } else if (!to->members.empty()) {
+      Renames& children = mapping.layers[from];
+      for (const auto& [child, name] : to->members)
+        status.Update(AddRename(child, *name, children));
     }
   }
-  return "";
+  return status;
 }
 
 std::string_view WithoutLastPart(std::string_view path) {
@@ -78,17 +106,13 @@ const Renames::value_type* FindPrefix(const Renames& renames, std::string_view p
 absl::Status Mapping::AddFile(const std::string& path) {
   const absl::StatusOr<std::string> text = ReadUserText("The mapping", path, kMaxMappingBytes);
   if (!text.ok()) return absl::InvalidArgumentError(text.status().message());
-  std::string problem;
-  try {
-    problem = AddDocument(YAML::Load(*text), *this);
-  } catch (const YAML::BadConversion& error) {
-    problem = absl::StrCat("line ", error.mark.line + 1, " should have a name");
-  } catch (const YAML::Exception& error) {
-    problem = absl::StrCat("at line ", error.mark.line + 1, ", ", error.msg);
-  }
-  if (problem.empty()) return absl::OkStatus();
+  const absl::StatusOr<std::vector<YamlNode::Shared>> documents = ParseYaml(*text);
+  absl::Status status = documents.status();
+  for (std::size_t i = 0; status.ok() && i < documents->size(); ++i)
+    status = AddDocument(*(*documents)[i], *this);
+  if (status.ok()) return status;
   return absl::InvalidArgumentError(
-      absl::StrCat("Can't use the mapping ", path, ": ", problem, "."));
+      absl::StrCat("Can't use the mapping ", path, ": ", status.message(), "."));
 }
 
 UnmatchedNames::UnmatchedNames(const Mapping& mapping) {

@@ -22,6 +22,8 @@ namespace tensortap::analysis {
 namespace {
 
 constexpr std::int64_t kMaxElements = std::int64_t{1} << 36;
+// Strides of 0 let a file of a few bytes stand for more elements than could be read in an hour.
+constexpr std::int64_t kMaxRepeatedElements = std::int64_t{1} << 28;
 
 template <typename Number>
 Number Load(const char* at) {
@@ -162,6 +164,10 @@ absl::StatusOr<TensorFile> TensorFile::Open(const std::string& path) {
   const std::optional<std::int64_t> count =
       layout ? CountElements(*layout, bytes.size()) : std::nullopt;
   if (!count) return failure("it is truncated, or holds something other than one dense tensor");
+  if (*count > std::max<std::int64_t>(kMaxRepeatedElements, std::ssize(bytes))) {
+    return failure(
+        absl::StrCat("it repeats its elements past the limit of ", kMaxRepeatedElements));
+  }
   file.count_ = *count;
   file.first_ =
       bytes.data() +

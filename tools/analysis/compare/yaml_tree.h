@@ -1,0 +1,40 @@
+// Reads YAML into a tree whose merge keys are applied, and whose size is bounded however its
+// aliases multiply.
+#ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_YAML_TREE_H_
+#define TENSORTAP_TOOLS_ANALYSIS_COMPARE_YAML_TREE_H_
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace tensortap::analysis {
+
+// These hold for the text with each alias written out.
+inline constexpr std::size_t kMaxYamlValues = 1'000'000;
+inline constexpr std::size_t kMaxYamlTextBytes = std::size_t{64} << 20;
+
+struct YamlNode {
+  enum class Kind : unsigned char { kNull, kScalar, kList, kMap };
+  using Shared = std::shared_ptr<const YamlNode>;
+
+  // The value of a map's key, or null if it has none.
+  [[nodiscard]] const YamlNode* Find(std::string_view key) const;
+
+  Kind kind = Kind::kNull;
+  int line = 0;  // From 1.
+  std::string text = {};
+  std::vector<Shared> items = {};
+  std::vector<std::pair<std::string, Shared>> members = {};
+};
+
+// Returns each document. InvalidArgument: the message names the line, and has no full stop.
+absl::StatusOr<std::vector<YamlNode::Shared>> ParseYaml(const std::string& text);
+
+}  // namespace tensortap::analysis
+
+#endif  // TENSORTAP_TOOLS_ANALYSIS_COMPARE_YAML_TREE_H_
