@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from tensortap._errors import ConfigError, UsageError
-from tensortap._tools import files, monitor_output
+from tensortap._tools import files, monitor_output, permissions
 from tensortap._tools.grad_compare import SUMMARY, GradComparator
 
 _EXIT_USAGE, _EXIT_INTERRUPTED = 2, 130
@@ -215,14 +215,16 @@ def _grad_compare(flags: argparse.Namespace) -> int:
 
 
 def _alerts(flags: argparse.Namespace) -> int:
-    alerts = monitor_output.earliest_alerts(flags.data_path, flags.topk, flags.step)
+    sources = monitor_output.alert_files(flags.data_path)
+    alerts = monitor_output.earliest_alerts(sources, flags.topk, flags.step)
     for alert in alerts.values():
         print(files.printable(str(alert.get("message"))))
     if len(alerts) == flags.topk:
         print(f"tensortap: These are the first {flags.topk}. -k shows more.", file=sys.stderr)
     path = (flags.out_path or flags.data_path) / "anomaly_analyse.json"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(alerts, indent=1))
+    with permissions.narrowed(sources, path.parent):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        permissions.restricted(path).write_text(json.dumps(alerts, indent=1))
     print(f"Wrote {path}." if alerts else "There is no alert.")
     return 0
 

@@ -28,6 +28,24 @@ def files_in(folder):
     return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
 
 
+def test_converted_files_are_as_private_as_their_sources(tmp_path):
+    for folder, mode in (("open", 0o644), ("private", 0o600)):
+        write(tmp_path / "dump" / folder / STEM, GOOD)
+        (tmp_path / "dump" / folder / STEM).chmod(mode)
+
+    subprocess.run(
+        ["tensortap", "adump", "convert", "dump", "--out", "out"],
+        cwd=tmp_path,
+        umask=0o022,
+        check=True,
+    )
+
+    for folder, mode in (("open", 0o640), ("private", 0o600)):
+        assert {path.stat().st_mode & 0o777 for path in (tmp_path / "out" / folder).iterdir()} == {
+            mode
+        }
+
+
 def test_a_tree_is_converted_into_the_same_folders(tmp_path):
     device = tmp_path / "dump/20260101120000/3"
     extra = [(6, b"Default/\xff\x1b[2J"), (7, message((1, b"key"), (2, b"value"))), (99, 1)]

@@ -22,6 +22,7 @@
 #include "proto/config/user_path.h"
 #include "proto/config/user_text.h"
 #include "proto/unique_fd.h"
+#include "tools/analysis/report/permissions.h"
 #include "tools/cli/adump_files.h"
 #include "tools/cli/adump_report.h"
 #include "tools/cli/command.h"
@@ -139,7 +140,9 @@ class Converter : public FileHandler {
     if (!is_text) dump = adump::ReadDumpFile(source);
     absl::Status status = is_text ? adump::ReadDeviceStatistics(source).status() : dump.status();
     if (!status.ok()) return status;
-    const absl::StatusOr<Folder> folder = Folder::OpenPath(absl::StrCat(out_, "/", file.folder));
+    const std::string path = absl::StrCat(out_, "/", file.folder);
+    const analysis::NarrowedUmask narrowed({file.path}, path);
+    const absl::StatusOr<Folder> folder = Folder::OpenPath(path);
     if (!folder.ok()) return folder.status();
 
     if (is_text) status = Count(adump::WriteCopy(*folder, name, source));

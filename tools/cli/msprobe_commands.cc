@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "proto/config/user_text.h"
 #include "tools/analysis/msprobe/result_files.h"
+#include "tools/analysis/report/permissions.h"
 #include "tools/analysis/report/text_report.h"
 #include "tools/cli/command.h"
 #include "tools/cli/dump_reading.h"
@@ -112,6 +113,8 @@ absl::Status Compare(const Flags& flags) {
   }
   ReadingProgress progress(request->tested.Bytes() + request->trusted.Bytes());
   options.on_bytes = progress.Listener();
+  const analysis::NarrowedUmask narrowed(analysis::PathsOf({&request->tested, &request->trusted}),
+                                         flags.results.folder);
   analysis::Comparison comparison;
   const auto paths = analysis::WriteCompareResults(*request, flags.results, options, comparison);
   progress.Clear();
@@ -131,6 +134,7 @@ absl::Status AnalyseNan(const Flags& flags) {
   if (!search.ok()) return search.status();
   std::cout << analysis::TextReport(*search);
   if (!search->first) return absl::OkStatus();
+  const analysis::NarrowedUmask narrowed(analysis::PathsOf({&*run}), flags.results.folder);
   const absl::StatusOr<std::string> path =
       analysis::WriteAnomalyFile(*search->first, flags.results.folder);
   if (path.ok()) std::cout << "Wrote " << EscapeControls(*path) << '\n';

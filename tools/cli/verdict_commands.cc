@@ -1,4 +1,5 @@
 // `tensortap compare` and `tensortap nan`.
+#include <filesystem>
 #include <iostream>
 #include <memory>
 
@@ -7,6 +8,7 @@
 #include "tools/analysis/nan/search.h"
 #include "tools/analysis/report/html_report.h"
 #include "tools/analysis/report/json_report.h"
+#include "tools/analysis/report/permissions.h"
 #include "tools/analysis/report/text_report.h"
 #include "tools/cli/command.h"
 #include "tools/cli/dump_reading.h"
@@ -74,6 +76,10 @@ int Compare(const CompareFlags& flags) {
   ReadingProgress again(analysis::Run{"", comparison->focus.good}.Bytes() +
                         analysis::Run{"", comparison->focus.bad}.Bytes());
   options.on_bytes = again.Listener();
+  const analysis::Run no_run;
+  const analysis::NarrowedUmask narrowed(
+      analysis::PathsOf({&*good, &*bad, options.baseline ? &*options.baseline : &no_run}),
+      std::filesystem::path(*flags.html).parent_path());
   const absl::Status written = analysis::WriteHtmlReport(*comparison, options, *flags.html);
   again.Clear();
   return written.ok() ? exit_status : Trouble(written);

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import importlib
 import io
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tensortap._errors import UsageError
+from tensortap._tools import permissions
 
 MAX_FILE_BYTES = 2 << 30
 _FORMULA = re.compile(r"\s*[=+\-@]")
@@ -64,6 +66,16 @@ def read_table(path: Path) -> list[dict[str, str]]:
     return [dict(zip(headings, row, strict=False)) for row in rows if len(row) >= len(header)]
 
 
+def whole_number(value: object) -> int | None:
+    """Return the integer that another tool may have saved as 5.0 or "5", or None if it is none."""
+    with contextlib.suppress(ValueError, OverflowError):
+        if isinstance(value, str):
+            value = int(value) if value.strip().isdecimal() else float(value)
+        if type(value) is int or (type(value) is float and value == int(value) <= 2**53):
+            return int(value)
+    return None
+
+
 def csv_lines(rows: Iterable[Sequence[object]]) -> str:
     """Text that a spreadsheet would run as a formula gains an apostrophe."""
     lines = io.StringIO()
@@ -72,7 +84,7 @@ def csv_lines(rows: Iterable[Sequence[object]]) -> str:
 
 
 def write_table(path: Path, rows: Iterable[Sequence[object]]) -> None:
-    path.write_text(csv_lines(rows), encoding="utf-8-sig", errors="replace")
+    permissions.restricted(path).write_text(csv_lines(rows), encoding="utf-8-sig", errors="replace")
 
 
 def numbered(folder: Path, prefix: str) -> dict[int, Path]:

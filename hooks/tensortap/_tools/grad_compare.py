@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tensortap._errors import UsageError
-from tensortap._tools import files
+from tensortap._tools import files, permissions
 
 PathLike = str | os.PathLike[str]
 Similarities = dict[str, dict[int, float]]  # By row and step.
@@ -33,7 +33,9 @@ class GradComparator:
         """Compare each step that two rank folders have. Write similarities.csv, and its plots."""
         table: Similarities = {}
         summary = {}
+        sources: list[Path] = []
         for step, pair in _in_both(Path(path1), Path(path2), "step").items():
+            sources += (path for each in pair for path in each.glob("*.npy"))
             counts = {name: _count_equal(name, *pair) for name in _parameters(step, *pair)}
             for name, (equal, total) in counts.items():
                 table.setdefault(name, {})[step] = equal / total if total else 1.0
@@ -42,10 +44,11 @@ class GradComparator:
         table[SUMMARY] = summary
 
         folder = Path(output_dir)
-        folder.mkdir(parents=True, exist_ok=True)
         rows = ([name, *(row.get(step, "") for step in summary)] for name, row in table.items())
-        files.write_table(folder / "similarities.csv", [["step", *summary], *rows])
-        _plot(table, folder / "similarities_picture")
+        with permissions.narrowed(sources, folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            files.write_table(folder / "similarities.csv", [["step", *summary], *rows])
+            _plot(table, folder / "similarities_picture")
         return table
 
 
@@ -115,4 +118,4 @@ def _plot(table: Similarities, folder: Path) -> None:
     for name, row in table.items():
         line.set_data(list(row), list(row.values()))
         axes.set_title(name, parse_math=False)
-        figure.savefig(folder / f"{name}_similarities.png")
+        figure.savefig(permissions.restricted(folder / f"{name}_similarities.png"))

@@ -11,7 +11,7 @@ from typing import Any
 
 from tensortap._checks.monitor import folders
 from tensortap._errors import UsageError
-from tensortap._tools import files
+from tensortap._tools import files, permissions
 
 PathLike = str | os.PathLike[str]
 _BACKWARD_SUFFIXES = ("actv_grad", "acc_grad", "pre_grad", "post_grad")
@@ -22,7 +22,7 @@ _SAME_AS_SUFFIX = "actv actv_grad param_origin param_updated exp_avg exp_avg_sq 
 KINDS = (*_SUFFIXES, *_SAME_AS_SUFFIX.split())
 
 
-def earliest_alerts(folder: Path, count: int, steps: Collection[int]) -> dict[str, Any]:
+def alert_files(folder: Path) -> list[Path]:
     """`folder` is anomaly_detected, or the one that holds it."""
     if (folder / "anomaly_detected").is_dir():
         folder /= "anomaly_detected"
@@ -32,21 +32,27 @@ def earliest_alerts(folder: Path, count: int, steps: Collection[int]) -> dict[st
             f"{folder} has no rank<R>/anomaly.json. Give a monitor's output folder, and set "
             '"dump": true under "alert" in its config.'
         )
+    return paths
+
+
+def earliest_alerts(paths: list[Path], count: int, steps: Collection[int]) -> dict[str, Any]:
     alerts = [
         (_order(path, alert), key, alert)
         for path in paths
         for key, alert in files.read_object(path).items()
     ]
     alerts.sort(key=lambda entry: entry[0])
-    chosen = [(key, alert) for _, key, alert in alerts if not steps or alert["step"] in steps]
+    chosen = [(key, alert) for order, key, alert in alerts if not steps or order[0] in steps]
     return dict(chosen[:count])
 
 
 def _order(path: Path, alert: Any) -> tuple[int, ...]:
     """A backward pass goes through the pipeline from its end."""
-    if not isinstance(alert, dict) or not all(isinstance(alert.get(f), int) for f in _ORDER_FIELDS):
+    given = [alert.get(field) for field in _ORDER_FIELDS] if isinstance(alert, dict) else []
+    numbers = [number for number in map(files.whole_number, given) if number is not None]
+    if len(numbers) < len(_ORDER_FIELDS):
         raise UsageError(f"{path} has an entry without {', '.join(_ORDER_FIELDS)}. Was it edited?")
-    step, micro_step, chunk, stage, call = map(alert.__getitem__, _ORDER_FIELDS)
+    step, micro_step, chunk, stage, call = numbers
     suffix = str(alert.get("tag_name")).rpartition("/")[2]
     if suffix == "actv":
         return step, 0, micro_step, 0, chunk, stage, call
@@ -74,8 +80,7 @@ def csv2tensorboard_by_step(
     if not runs:
         why = " in that span of time" if time_start or time_end else ". Give the folder above those"
         raise UsageError(f"{monitor_path} has no <time>-rank<R>-<id> folder{why}.")
-    writing = files.require("tensorboard.summary.writer.event_file_writer", "tensorboard")
-    event_type = files.require("tensorboard.compat.proto.event_pb2", "tensorboard").Event
+    files.require("tensorboard")
     usual = Path(monitor_path, f"{folders.time_tag()}-csv2tensorboard_by_step")
     output = usual if output_dirpath is None else Path(output_dirpath)
     for rank, run in runs.items():
@@ -84,19 +89,27 @@ def csv2tensorboard_by_step(
             tables = sorted(paths, key=lambda path: (len(path.name), path.name))
             if not tables:
                 continue
-            writer = writing.EventFileWriter(str(output / f"rank{rank}" / kind))
-            for table in tables:
-                events: dict[int, Any] = {}
-                for step, tag, value in _scalars(table, rank, _SUFFIXES.get(kind, kind)):
-                    if step not in events:
-                        events[step] = event_type(step=step, wall_time=time.time())
-                    events[step].summary.value.add(tag=tag, simple_value=value)
-                for event in events.values():
-                    writer.add_event(event)
-            writer.close()
+            folder = output / f"rank{rank}" / kind
+            with permissions.narrowed(tables, folder):
+                _write_events(tables, rank, kind, permissions.made_folder(folder))
     if not output.exists():
         raise UsageError(f'{monitor_path} has no such tables. Only the format "csv" writes them.')
     return output
+
+
+def _write_events(tables: list[Path], rank: int, kind: str, folder: Path) -> None:
+    writing = files.require("tensorboard.summary.writer.event_file_writer", "tensorboard")
+    event_type = files.require("tensorboard.compat.proto.event_pb2", "tensorboard").Event
+    writer = writing.EventFileWriter(str(folder))
+    for table in tables:
+        events: dict[int, Any] = {}
+        for step, tag, value in _scalars(table, rank, _SUFFIXES.get(kind, kind)):
+            if step not in events:
+                events[step] = event_type(step=step, wall_time=time.time())
+            events[step].summary.value.add(tag=tag, simple_value=value)
+        for event in events.values():
+            writer.add_event(event)
+    writer.close()
 
 
 def _scalars(table: Path, rank: int, suffix: str) -> Iterator[tuple[int, str, float]]:
@@ -104,7 +117,10 @@ def _scalars(table: Path, rank: int, suffix: str) -> Iterator[tuple[int, str, fl
         for row in files.read_table(table):
             micro_step = f":{row['micro_step']}" if "micro_step" in row else ""
             tag = f"{row['vpp_stage']}:{row['name']}{micro_step}/rank{rank}/{suffix}"
-            for op in (op for op in row if op and op not in _LABELS):
-                yield int(row["step"]), f"{tag}_{op}", float(row[op].replace(",", ".") or "nan")
+            if (step := files.whole_number(row["step"])) is None:
+                raise ValueError(f"{row['step']!r} is not a step")
+            # An empty cell is no NaN. The monitor spells that out.
+            for op in (op for op in row if op and op not in _LABELS and row[op].strip()):
+                yield step, f"{tag}_{op}", float(row[op].replace(",", "."))
     except (KeyError, ValueError) as error:
         raise UsageError(f"{table} is not as the monitor wrote it: {error!r}.") from None

@@ -47,6 +47,11 @@ def find_dump(path: Path) -> Path:
     return found[0]
 
 
+def files_of(dump: Path) -> list[Path]:
+    """Return a dump.json, and the tensor files that a replay of it may read."""
+    return [dump, *dump.parent.glob("dump_tensor_data/*")]
+
+
 def read_calls(path: Path) -> list[DumpedCall]:
     dump = files.read_object(path)
     records = dump.get("data")

@@ -15,7 +15,7 @@ from typing import Any
 from tensortap._checks.names import nearest_names
 from tensortap._core.connection import PROGRAMS
 from tensortap._errors import UsageError, warn
-from tensortap._tools import files
+from tensortap._tools import files, permissions
 from tensortap._tools.accuracy import calls, online, overflow, replay, standards
 from tensortap._tools.accuracy.calls import DumpedCall
 from tensortap._tools.accuracy.grading import Status
@@ -33,7 +33,13 @@ def run_ut(flags: Namespace) -> int:
         raise UsageError("Give -api_info DUMP.json, or a -config in which is_online is true.")
     with contextlib.closing(Workers(flags.num_splits, flags.device)) as workers:
         run = _Run(flags, settings, workers)
-        tallies = run.check_job() if settings["is_online"] else run.check_dump()
+        if settings["is_online"]:
+            with contextlib.ExitStack() as umasks:
+                tallies = run.check_job(umasks)
+        else:
+            folder = flags.csv_path.parent if flags.csv_path else flags.out_path
+            with _guarding(flags.api_info, folder):
+                tallies = run.check_dump()
     return int(flags.strict and any(tally.counts[Status.ERROR] for tally in tallies))
 
 
@@ -74,7 +80,7 @@ class _Run:
             raise UsageError(f"No call could be checked. The commonest reason is: {reason}")
         return [tables.tally]
 
-    def check_job(self) -> list[Tally]:
+    def check_job(self, umasks: contextlib.ExitStack) -> list[Tally]:
         """Each rank's own results are graded, and beside them this device's."""
         folder = _made(self._flags.out_path)
         stamp = unused_time(folder)
@@ -89,6 +95,7 @@ class _Run:
                 if not found:
                     continue
                 if rank not in by_rank:
+                    umasks.enter_context(_guarding(dump, folder))
                     places = folder, _made(folder / f"checker{stamp}")
                     job, own = (
                         Tables.new(p, f"{stamp}_rank{rank}", found[0].framework) for p in places
@@ -128,7 +135,9 @@ class _Run:
         return list(calls.without_repeats(kept) if self._flags.filter_api else kept)
 
     def _check(self, chosen: Sequence[DumpedCall], tables: Tables, grades_recorded: bool) -> None:
-        options = dataclasses.replace(self._options, grades_recorded=grades_recorded)
+        options = dataclasses.replace(
+            self._options, grades_recorded=grades_recorded, umask=permissions.current_umask()
+        )
         if self._flags.save_error_data:
             root = Path(self._settings["error_data_path"] or tables.result.parent)
             options = dataclasses.replace(options, error_data=root / f"ut_error_data{tables.stamp}")
@@ -153,7 +162,8 @@ class _Run:
 
 def api_precision_compare(flags: Namespace) -> int:
     stamp = unused_time(_made(flags.out_path))
-    tally = standards.compare(flags.npu_csv_path, flags.gpu_csv_path, flags.out_path, stamp)
+    with permissions.narrowed([flags.npu_csv_path, flags.gpu_csv_path], flags.out_path):
+        tally = standards.compare(flags.npu_csv_path, flags.gpu_csv_path, flags.out_path, stamp)
     return int(flags.strict and tally.counts[Status.ERROR] > 0)
 
 
@@ -165,7 +175,8 @@ def run_overflow_check(flags: Namespace) -> int:
             cause, sentence = ("SKIP", str(result)) if isinstance(result, CrashError) else result
             rows.append((call.name, cause, sentence))
     path = _made(flags.out_path) / f"overflow_check_result_{unused_time(flags.out_path)}.csv"
-    files.write_table(path, [("API Name", "Cause", "Message"), *rows])
+    with _guarding(flags.api_info, flags.out_path):
+        files.write_table(path, [("API Name", "Cause", "Message"), *rows])
     overflowing = [row for row in rows if row[1] not in ("none", "SKIP")]
     for name, _, sentence in overflowing[:_MAX_SCRIPTS]:
         print(files.printable(f"{name}: {sentence}"))
@@ -182,8 +193,13 @@ def op_script(flags: Namespace) -> int:
         raise UsageError(
             f"The dump has no {name}. The nearest are: {nearest_names(name, [*found])}."
         )
+    with _guarding(flags.api_info, flags.out_path):
+        umask = permissions.current_umask()
     options = Options(
-        grades_recorded=flags.recorded, scripts=flags.out_path, always_writes_script=True
+        grades_recorded=flags.recorded,
+        scripts=flags.out_path,
+        always_writes_script=True,
+        umask=umask,
     )
     with contextlib.closing(Workers(1, flags.device)) as workers:
         verdict = workers.ask(replay.check, found[name], options)
@@ -198,6 +214,10 @@ def _calls_of(path: Path) -> list[DumpedCall]:
     if not found:
         raise UsageError(f"{path} has no API call. Dump at the level L1 or mix.")
     return found
+
+
+def _guarding(dump: Path, folder: Path) -> contextlib.AbstractContextManager[None]:
+    return permissions.narrowed(calls.files_of(calls.find_dump(dump)), folder)
 
 
 def _read_config(path: Path) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tensortap._tools import files
 from tensortap._tools.accuracy import tensor_files
 from tensortap._tools.accuracy.calls import DumpedCall
 from tensortap._tools.accuracy.values import (
@@ -18,6 +19,7 @@ from tensortap._tools.accuracy.values import (
     Numbers,
     SkipError,
     dtype_named,
+    mapped,
     rounded,
 )
 
@@ -54,9 +56,7 @@ class Inputs:
         return self._array(described) if "shape" in described else _literal(described)
 
     def _array(self, described: dict[str, Any]) -> Array:
-        dtype, shape = dtype_named(described.get("dtype")), described["shape"]
-        if not isinstance(shape, list) or not all(type(s) is int and s >= 0 for s in shape):
-            raise SkipError(f"A tensor has the shape {shape}.")
+        dtype, shape = dtype_named(described.get("dtype")), _shape_of(described)
         if math.prod(shape) > MAX_ELEMENTS:
             raise SkipError(f"A tensor has more than {MAX_ELEMENTS} elements.")
         if described.get("data_name") not in (None, "-1"):
@@ -65,8 +65,12 @@ class Inputs:
         else:
             values = rounded(self._noise(described, dtype, math.prod(shape)), dtype).reshape(shape)
         # MindSpore's dumps don't say.
-        usual = self._call.framework == "mindspore"
-        return Array(values, dtype, dtype in FLOATS and bool(described.get("requires_grad", usual)))
+        requires_grad = described.get("requires_grad")
+        if requires_grad is None:
+            requires_grad = self._call.framework == "mindspore"
+        if requires_grad not in (True, False):
+            raise SkipError(f"A tensor's requires_grad is {requires_grad!r}, not true or false.")
+        return Array(values, dtype, dtype in FLOATS and bool(requires_grad))
 
     def _noise(self, described: dict[str, Any], dtype: str, count: int) -> Numbers:
         low, high = described.get("Min"), described.get("Max")
@@ -95,11 +99,29 @@ class Inputs:
                 values[place] = described[key]
 
 
+def _shape_of(described: dict[str, Any]) -> list[int]:
+    shape = described["shape"]
+    if isinstance(shape, list):
+        sizes = [size for size in map(files.whole_number, shape) if size is not None and size >= 0]
+        if len(sizes) == len(shape):
+            return sizes
+    raise SkipError(f"A tensor has the shape {shape}.")
+
+
 def _finite_range(described: dict[str, Any]) -> tuple[float, float]:
-    low, high = (described.get(f"{key}_except_inf_nan") or described[key] for key in ("Min", "Max"))
+    def extreme(key: str) -> Any:
+        finite = described.get(f"{key}_except_inf_nan")
+        return finite if isinstance(finite, (int, float)) else described[key]
+
+    low, high = extreme("Min"), extreme("Max")
     if not math.isfinite(low):
         low = min(-1, high - 1) if math.isfinite(high) else -1
     return low, high if math.isfinite(high) else max(1, low + 1)
+
+
+def _integer_if_whole(value: object) -> object:
+    number = files.whole_number(value)
+    return value if number is None else number
 
 
 def _literal(described: dict[str, Any]) -> Any:
@@ -112,6 +134,11 @@ def _literal(described: dict[str, Any]) -> Any:
         return Device()
     if kind == "ellipsis":
         return ...
+    if kind in ("int", "torch.Size", "slice"):
+        value = mapped(value, _integer_if_whole)
+        value = list(value) if isinstance(value, tuple) else value
+    if kind == "float" and type(value) is int:
+        return float(value)
     if isinstance(value, list) and all(isinstance(item, _SCALARS) for item in value):
         return slice(*value[:3]) if kind == "slice" else tuple(value)
     if "value" in described and isinstance(value, _SCALARS):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensortap._errors import UsageError
-from tensortap._tools import files
+from tensortap._tools import files, permissions
 from tensortap._tools.accuracy import script
 from tensortap._tools.accuracy.calls import DumpedCall
 from tensortap._tools.accuracy.grading import Grade, Status, grade, grade_dropout, worst
@@ -42,6 +42,7 @@ class Options:
     error_data: Path | None = None
     scripts: Path | None = None
     always_writes_script: bool = False
+    umask: int = 0o077  # For the scripts and the error data.
 
 
 class Detail(NamedTuple):
@@ -230,6 +231,10 @@ class Replay:
         return details
 
     def _keep_evidence(self, reference: Results, tested: Results) -> None:
+        with permissions.using_umask(self._options.umask):
+            self._write_evidence(reference, tested)
+
+    def _write_evidence(self, reference: Results, tested: Results) -> None:
         stem = files.file_name(self._call.name)
         if (folder := self._options.scripts) is not None:
             folder.mkdir(parents=True, exist_ok=True)
@@ -238,7 +243,9 @@ class Replay:
             script.write(folder / stem, self._call, self.runner, case)
         if (folder := self._options.error_data) is None:
             return
-        folder.mkdir(parents=True, exist_ok=True)
+        # The config may put this folder apart from the tables, where other folders guard it.
+        with permissions.narrowed([self._call.tensors], folder):
+            permissions.made_folder(folder)
         parts: dict[str, Sequence[Array | None]] = {
             "forward.input": arrays_in(self.arguments),
             "backward.input": self.upstream or [],

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensortap._tools import permissions
 from tensortap._tools.accuracy.calls import DumpedCall
 from tensortap._tools.accuracy.runner import Arguments, Results, Runner
 from tensortap._tools.accuracy.values import Array, Constant, Device, Numbers
@@ -171,5 +172,5 @@ def write(stem: Path, call: DumpedCall, runner: Runner, case: Case) -> None:
         if array is not None
     }
     named: dict[str, Any] = spell.arrays | arrays
-    np.savez(f"{stem}.npz", **named)
-    Path(f"{stem}.py").write_text(head + body + _TAIL)
+    np.savez(permissions.restricted(Path(f"{stem}.npz")), **named)
+    permissions.restricted(Path(f"{stem}.py")).write_text(head + body + _TAIL)

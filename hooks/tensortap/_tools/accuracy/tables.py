@@ -77,7 +77,12 @@ class Tables:
         ]
         known = {status.value.strip().lower(): status for status in Status}
         for name, *words, message in results:
-            forward, backward = (known.get(word.strip().lower(), Status.SKIP) for word in words)
+            if strange := [word for word in words if word.strip().lower() not in known]:
+                raise UsageError(
+                    f"{result} has the result {strange[0]!r} for {name}, which run_ut never "
+                    "writes. Delete that row, and the call will be checked again."
+                )
+            forward, backward = (known[word.strip().lower()] for word in words)
             self.tally.add(Verdict(name, forward, backward, message))
         for path, rows in (
             (self.details, [headings, *details]),

@@ -28,6 +28,8 @@ def read(folder: Path, name: object, dtype: str, shape: tuple[int, ...]) -> Numb
             values = np.lib.format.open_memmap(path, "r")  # type: ignore[no-untyped-call,unused-ignore]
         else:
             values = _read_archive(path, dtype, shape)
+        if [size for size in values.shape if size != 1] != [size for size in shape if size != 1]:
+            raise ValueError("its shape is not the record's")
         return np.array(values, STORAGE[dtype], order="C").reshape(shape)
     except Exception as error:  # The readers raise a dozen kinds on damaged bytes.
         raise SkipError(f"{name} can't be read: {error}.") from None
