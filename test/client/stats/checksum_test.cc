@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "client/stats/crc32.h"
+#include "client/stats/statistics.h"
 #include "proto/statistics.h"
 #include "test/client/stats/test_tensor.h"
 
@@ -22,12 +23,17 @@ std::uint32_t ZlibCrc(std::uint32_t crc, const std::byte* bytes, std::size_t siz
 void RequireMatchesZlib(TestTensor tensor, Random& random) {
   for (std::byte& byte : tensor.storage) byte = static_cast<std::byte>(random());
   std::vector<std::byte> bytes;
+  std::uint32_t raw = 0;
   ForEachElement(tensor.View(), [&](const Indices&, const std::byte* element) {
-    if (tensor.type == ElementType::kBfloat16) bytes.resize(bytes.size() + 2);
+    if (tensor.type == ElementType::kBfloat16) {
+      bytes.resize(bytes.size() + 2);
+      raw = ZlibCrc(raw, element, 2);
+    }
     bytes.insert(bytes.end(), element, element + ElementSize(tensor.type));
   });
   INFO(tensor.Describe());
   REQUIRE(ComputeChecksum(tensor.View()) == ZlibCrc(0, bytes.data(), bytes.size()));
+  REQUIRE(ComputeRawChecksum(tensor.View()) == raw);
 }
 
 TEST_CASE("The CRC has its standard check value, in one piece or two") {

@@ -67,7 +67,8 @@ PairSummary Summarise(const Alignment& alignment, const Judgement& judgement) {
     const Score& score = judgement.scores[call];
     if (!is_end || score.state == Score::State::kUncompared) continue;
     ++summary.compared;
-    summary.identical += score.state == Score::State::kIdentical ? 1 : 0;
+    if (score.state == Score::State::kIdentical)
+      ++(score.is_unconfirmed ? summary.unconfirmed : summary.identical);
     summary.differing += score.state == Score::State::kDiffers ? 1 : 0;
     if (score.state == Score::State::kRounding)
       summary.largest_rounding = std::max<double>(summary.largest_rounding, score.error);
@@ -114,6 +115,18 @@ void NoteLimits(const Alignment& alignment, const PairSummary& summary, Comparis
                                 " calls in common. They must be dumps of one model, at levels that "
                                 "overlap. If names differ, give --map."));
   }
+}
+
+// Only an exact comparison needs the checksums for its verdict.
+void NoteUnconfirmedCalls(const Strictness& strictness, Comparison& comparison) {
+  if (std::ranges::all_of(comparison.pairs,
+                          [](const PairSummary& pair) { return pair.unconfirmed == 0; }))
+    return;
+  (strictness.is_exact ? comparison.gaps : comparison.notes)
+      .emplace_back(
+          "The bfloat16 checksums can't be compared, since msprobe 26 sums other bytes than "
+          "msprobe 8.1.2 and earlier versions of tensortap do. Dump one of the runs with this "
+          "version, which records both sums.");
 }
 
 // The first receipt with more error than its senders sent.
@@ -228,10 +241,11 @@ absl::StatusOr<Comparison> CompareRuns(const Run& good, const Run& bad,
                      "\" have no step and rank in common. To compare two of different numbers, "
                      "give their folders."));
   }
+  NoteUnconfirmedCalls(options.strictness, comparison);
   if (std::string note = unmatched.Sentence(); !note.empty())
     comparison.notes.push_back(std::move(note));
   if (const PairSummary& pair = comparison.pairs.front();
-      pair.step > 0 && pair.identical < pair.compared) {
+      pair.step > 0 && pair.identical + pair.unconfirmed < pair.compared) {
     comparison.notes.push_back(absl::StrCat("The first step compared is ",
                                             comparison.pairs.front().step,
                                             ", so weights were allowed to have drifted by 5%."));

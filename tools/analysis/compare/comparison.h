@@ -37,7 +37,8 @@ struct PairSummary {
   std::int64_t rank = 0;
   std::uint64_t compared = 0;
   std::uint64_t identical = 0;
-  std::uint64_t differing = 0;  // By more than rounding.
+  std::uint64_t unconfirmed = 0;  // With equal statistics, and checksums of different kinds.
+  std::uint64_t differing = 0;    // By more than rounding.
   double largest_rounding = 0;
   std::string first_unequal;
   LoneCalls only_good;

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <optional>
 
+#include "tools/analysis/dumps/checksums.h"
 #include "tools/analysis/dumps/tensor_file.h"
 
 namespace tensortap::analysis {
@@ -32,6 +33,12 @@ bool DifferInNonFinites(const Value& a, const Value& b) {
   return a.has(Value::kHasCounts) && b.has(Value::kHasCounts) && a.infinities != b.infinities;
 }
 
+// For when a dump gives only the maximum, or only the minimum.
+double ErrorInLoneExtreme(const Value& a, const Value& b, double norm) {
+  if (a.has_max() && b.has_max()) return FiniteSize((a.max - b.max) / norm);
+  return a.has_min() && b.has_min() ? FiniteSize((a.min - b.min) / norm) : 0;
+}
+
 // Each statistic bounds the distance from below, once its own rounding is allowed for.
 double ErrorInStatistics(const Value& a, const Value& b, const Form& form, double norm,
                          double epsilon) {
@@ -50,6 +57,7 @@ double ErrorInStatistics(const Value& a, const Value& b, const Form& form, doubl
     const double scale = (shared & Value::kHasSketch) != 0 ? std::max(norm, largest) : largest;
     error = std::max(FiniteSize((a.max - b.max) / scale), FiniteSize((a.min - b.min) / scale));
   }
+  if ((shared & Value::kHasExtremes) == 0) error = ErrorInLoneExtreme(a, b, norm);
   if (form.elements == 1) return error;
   if ((shared & Value::kHasNorm) != 0) error = std::max(error, beyond_slack(a.norm - b.norm, norm));
   if ((shared & Value::kHasMean) != 0)
@@ -71,8 +79,15 @@ std::optional<double> DistanceOfFiles(const std::string& a_path, const std::stri
 }
 
 bool IsKnown(const Value& value) {
-  return value.has(Value::kHasExtremes) || value.has(Value::kHasSketch) ||
+  return value.has_max() || value.has_min() || value.has(Value::kHasSketch) ||
          value.has(Value::kHasChecksum);
+}
+
+// msprobe takes a mean and a norm in the tensor's own precision, so only a larger difference in
+// those, or any in the extremes, shows that the tensors differ.
+bool MayBeEqual(const Value& a, const Value& b, const Distance& distance, double epsilon) {
+  const bool have_same_extremes = a.has_nan() || (a.max == b.max && a.min == b.min);
+  return have_same_extremes && distance.relative <= epsilon / 2;
 }
 
 bool AreAlikeButForOnes(const Form& a, const Form& b) {
@@ -125,14 +140,29 @@ Distance DistanceBetween(const Dump& good, Id good_slot, const Dump& bad, Id bad
             .norm = NormOf(good_value, a)};
   }
   if (a.elements == 0) return {};
-  if (a.element != b.element) good_value.flags &= ~Value::kHasChecksum;
-  Distance distance = DistanceBetween(good_value, bad.ValueAt(bad_slot), a,
-                                      std::max(EpsilonOf(a.element), EpsilonOf(b.element)));
+  const Value& bad_value = bad.ValueAt(bad_slot);
+  const ChecksumMatch match = MatchChecksums(good, good_slot, bad, bad_slot);
+  if (match == ChecksumMatch::kSame) {
+    good_value.checksum = bad_value.checksum;
+  } else if (match != ChecksumMatch::kDifferent) {
+    good_value.flags &= ~Value::kHasChecksum;
+  }
+  if (match == ChecksumMatch::kIncomparable && !(good_value.has_max() && bad_value.has_max())) {
+    return {.kind = Distance::Kind::kUnknown};
+  }
+  const double epsilon = std::max(EpsilonOf(a.element), EpsilonOf(b.element));
+  Distance distance = DistanceBetween(good_value, bad_value, a, epsilon);
   if (distance.kind != Distance::Kind::kNumbers) return distance;
+  std::optional<double> exact;
   if (distance.norm > 0 && !good.FileAt(good_slot).empty() && !bad.FileAt(bad_slot).empty()) {
-    if (const auto exact =
-            DistanceOfFiles(good.PathOfFileAt(good_slot), bad.PathOfFileAt(bad_slot)))
-      distance.relative = *exact / distance.norm;
+    exact = DistanceOfFiles(good.PathOfFileAt(good_slot), bad.PathOfFileAt(bad_slot));
+  }
+  if (exact) {
+    distance.relative = *exact / distance.norm;
+  } else if (match == ChecksumMatch::kIncomparable &&
+             MayBeEqual(good_value, bad_value, distance, epsilon)) {
+    distance.relative = 0;
+    distance.is_unconfirmed = good_value.max != good_value.min;  // Else each element is known.
   }
   const bool are_reals = EpsilonOf(a.element) > 0 && EpsilonOf(b.element) > 0;
   if (are_reals && EpsilonOf(a.element) != EpsilonOf(b.element) && !ignores_dtypes)

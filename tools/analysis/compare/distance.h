@@ -19,6 +19,8 @@ struct Distance {
   Kind kind = Kind::kNumbers;
   double relative = 0;  // The L2 distance over the larger norm, as far as it can be seen.
   double norm = 0;      // That norm.
+  // The statistics are equal, but the checksums that would confirm it can't be compared.
+  bool is_unconfirmed = false;
 };
 
 // Over the finite elements, or an estimate of it.

@@ -317,6 +317,7 @@ class Judge {
     TraceAt(pair.bad) = trace;
     Remember(trace.noise, trace);
     Grade(trace, allowed);
+    judgement_.scores[call_].is_unconfirmed |= distance.is_unconfirmed;
   }
 
   // It writes the weights in place, so no output shows the effect of its settings.

@@ -27,6 +27,7 @@ struct Score {
   float error = 0;
   float allowed = 0;
   State state = State::kUncompared;
+  bool is_unconfirmed = false;  // As for a Distance.
 };
 
 // Something that came from other ranks with more error than this rank's own noise explains.

@@ -89,6 +89,13 @@ double EpsilonOf(ElementType type) {
   }
 }
 
+void Value::SetExtremes(std::optional<double> largest, std::optional<double> smallest) {
+  max = largest.value_or(0);
+  min = smallest.value_or(0);
+  if (largest || smallest)
+    flags |= !smallest ? kHasMaxAlone : !largest ? kHasMinAlone : kHasExtremes;
+}
+
 bool Value::has_nan() const { return nans > 0 || std::isnan(max) || std::isnan(min); }
 
 bool Value::has_infinity() const { return infinities > 0 || std::isinf(max) || std::isinf(min); }

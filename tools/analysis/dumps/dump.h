@@ -74,9 +74,15 @@ struct Value {
     kHasCounts = 8,
     kHasSketch = 16,
     kHasChecksum = 32,
+    // These stand in for kHasExtremes where a dump gives only one of the two.
+    kHasMaxAlone = 64,
+    kHasMinAlone = 128,
   };
 
   [[nodiscard]] bool has(Flag flag) const { return (flags & flag) != 0; }
+  [[nodiscard]] bool has_max() const { return has(kHasExtremes) || has(kHasMaxAlone); }
+  [[nodiscard]] bool has_min() const { return has(kHasExtremes) || has(kHasMinAlone); }
+  void SetExtremes(std::optional<double> largest, std::optional<double> smallest);
   [[nodiscard]] bool has_nan() const;
   [[nodiscard]] bool has_infinity() const;
   [[nodiscard]] bool is_finite() const { return !has_nan() && !has_infinity(); }
@@ -149,6 +155,15 @@ struct Undescribed {
   std::string first_call;
 };
 
+// What checksums.h knows of a dump's bfloat16 tensors.
+struct Bfloat16Checksums {
+  enum class Method : std::uint8_t { kUnknown, kWidened, kRaw };
+
+  Method method = Method::kUnknown;
+  absl::flat_hash_set<std::uint32_t> sample;            // The first few checksums.
+  absl::flat_hash_map<Id, std::uint32_t> raw_by_value;  // Only tensortap gives both kinds.
+};
+
 class Dump {
  public:
   Dump() = default;
@@ -205,6 +220,7 @@ class Dump {
   std::vector<std::vector<Id>> stacks;         // Frames, innermost first.
   absl::flat_hash_map<Id, std::string> files;  // By slot.
   absl::flat_hash_map<Id, Shard> shards;       // By slot.
+  Bfloat16Checksums bfloat16_checksums;
 
  private:
   // Lets a set of ids be searched by the values that they stand for.

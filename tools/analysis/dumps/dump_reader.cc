@@ -45,6 +45,9 @@ absl::Status ReadRecords(const OnBytes& on_bytes, Dump& dump) {
     return absl::InvalidArgumentError(
         absl::StrCat(dump.file, " is damaged: its record \"", malformed, "\" is not an object."));
   }
+  if (!reader.problem().empty()) {
+    return absl::InvalidArgumentError(absl::StrCat(dump.file, " is damaged: ", reader.problem()));
+  }
   if (dump.framework.empty()) {  // Older versions of msprobe don't say.
     const auto is_mindspores = [](const Form& form) { return form.type.starts_with("mindspore"); };
     dump.framework = std::ranges::any_of(dump.forms, is_mindspores) ? "mindspore" : "pytorch";

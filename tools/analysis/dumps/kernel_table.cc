@@ -12,6 +12,7 @@
 #include "daemon/adump/csv.h"
 #include "proto/config/spelling.h"
 #include "proto/config/text_file.h"
+#include "tools/analysis/dumps/whole_number.h"
 
 namespace tensortap::analysis {
 namespace {
@@ -35,21 +36,34 @@ class Row {
   std::vector<std::string> cells_;
 };
 
-Slot SlotOf(const Row& row, Dump& dump) {
+std::optional<std::vector<std::int64_t>> ShapeOf(const Row& row) {
   std::vector<std::int64_t> shape;
+  // CANN writes a scalar's shape as a dash.
+  if (row["shape"] == "-") return shape;
   for (const std::string_view word :
        absl::StrSplit(row["shape"], absl::ByAnyChar("()[]x, "), absl::SkipEmpty())) {
-    if (std::int64_t size = 0; absl::SimpleAtoi(word, &size)) shape.push_back(size);
+    const std::optional<std::int64_t> size = WholeNumber(word);
+    if (!size) return std::nullopt;
+    shape.push_back(*size);
   }
+  return shape;
+}
+
+std::optional<double> NumberIn(std::string_view cell) {
+  if (cell == "True" || cell == "False") return cell == "True" ? 1 : 0;
+  double number = 0;
+  return absl::SimpleAtod(cell, &number) ? std::optional(number) : std::nullopt;
+}
+
+Slot SlotOf(const Row& row, const std::vector<std::int64_t>& shape, Dump& dump) {
   Value value{.form = dump.AddForm(Kind::kTensor, "ascend.Tensor", row["datatype"], shape)};
   const auto read = [&](std::string_view title, Value::Flag flag, double& statistic) {
-    if (double number = 0; absl::SimpleAtod(row[title], &number)) {
-      statistic = number;
+    if (const std::optional<double> number = NumberIn(row[title])) {
+      statistic = *number;
       value.flags |= flag;
     }
   };
-  read("maxvalue", Value::kHasExtremes, value.max);
-  read("minvalue", Value::kHasExtremes, value.min);
+  value.SetExtremes(NumberIn(row["maxvalue"]), NumberIn(row["minvalue"]));
   read("avgvalue", Value::kHasMean, value.mean);
   read("l2normvalue", Value::kHasNorm, value.norm);
   const std::string_view checksum = row["md5value"].empty() ? row["md5"] : row["md5value"];
@@ -88,7 +102,13 @@ absl::Status ReadKernelTable(Dump& dump) {
     const std::string stem =
         absl::StrCat("Kernel.", row["optype"], ".",
                      absl::StrReplaceAll(row["opname"], {{"/", "_"}, {".", "_"}}));
-    const Slot slot = SlotOf(row, dump);
+    const std::optional<std::vector<std::int64_t>> shape = ShapeOf(row);
+    if (!shape) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("Can't read ", dump.file, ": line ", line_number, " has the shape \"",
+                       row["shape"], "\", which is not whole numbers. Copy or dump it again."));
+    }
+    const Slot slot = SlotOf(row, *shape, dump);
     const auto is_taken = [&](Id other) { return dump.slots[other].path == slot.path; };
     if (stem != last_stem ||
         std::ranges::any_of(dump.SlotsOf(static_cast<Id>(dump.calls.size() - 1)), is_taken)) {

@@ -9,6 +9,8 @@
 #include "absl/strings/str_cat.h"
 #include "daemon/sinks/real_text.h"
 #include "proto/lack_kinds.h"
+#include "tools/analysis/dumps/checksums.h"
+#include "tools/analysis/dumps/whole_number.h"
 
 namespace tensortap::analysis {
 namespace {
@@ -21,23 +23,24 @@ std::optional<double> NumberOf(const Json& json) {
                                                                     : std::nullopt;
 }
 
-std::uint32_t SaturatedCount(const Json& json) {
-  return json.IsUint()     ? json.GetUint()
-         : json.IsUint64() ? std::numeric_limits<std::uint32_t>::max()
-                           : 0;
+std::optional<std::int64_t> IntegerOf(const Json& json) {
+  if (json.IsInt64()) return json.GetInt64();
+  return json.IsNumber() ? WholeNumber(json.GetDouble()) : WholeNumber(TextOf(json));
 }
 
-void ReadIntegers(const Json& json, std::vector<std::int64_t>& out) {
-  out.clear();
-  if (!json.IsArray()) return;
-  for (const Json& each : json.GetArray()) out.push_back(each.IsInt64() ? each.GetInt64() : -1);
+std::uint32_t Saturated(std::uint64_t count) {
+  return static_cast<std::uint32_t>(
+      std::min<std::uint64_t>(count, std::numeric_limits<std::uint32_t>::max()));
 }
 
+// A sketch that is damaged is left out.
 void ReadSketch(std::string_view digits, Value& value) {
+  static constexpr std::uint8_t kNoDigit = 255;
   static constexpr auto kValues = [] {
     constexpr std::string_view kDigits =
         "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
     std::array<std::uint8_t, 256> values = {};
+    values.fill(kNoDigit);
     for (std::size_t i = 0; i < kDigits.size(); ++i) values.at(kDigits[i]) = i;
     return values;
   }();
@@ -45,6 +48,9 @@ void ReadSketch(std::string_view digits, Value& value) {
   const auto digit = [&](std::size_t at) -> int {
     return kValues[static_cast<std::uint8_t>(digits[at])];
   };
+  for (std::size_t at = 0; at < digits.size(); ++at) {
+    if (digit(at) == kNoDigit) return;
+  }
   value.sketch_exponent = static_cast<std::int16_t>(64 * digit(0) + digit(1) - 2048);
   for (std::size_t i = 0; i < kSketchBuckets; ++i) {
     int bits = 0;
@@ -53,18 +59,6 @@ void ReadSketch(std::string_view digits, Value& value) {
       value.sketch[3 * i + byte] = bits >> (16 - 8 * byte);
   }
   value.flags |= Value::kHasSketch;
-}
-
-Shard ReadShard(const Json& json) {
-  Shard shard;
-  ReadIntegers(MemberOf(json, "global_shape"), shard.global_shape);
-  ReadIntegers(MemberOf(json, "mesh"), shard.mesh);
-  ReadIntegers(MemberOf(json, "coordinate"), shard.coordinate);
-  shard.is_block = MemberOf(json, "origin").IsArray();
-  if (const Json& placements = MemberOf(json, "placements"); placements.IsArray()) {
-    for (const Json& each : placements.GetArray()) shard.placements.emplace_back(TextOf(each));
-  }
-  return shard;
 }
 
 std::string PythonText(const Json& json) {
@@ -103,9 +97,10 @@ void RecordReader::Read(std::string_view name, const Json& record) {
     ReadPart("output", Role::kOutput, MemberOf(record, "output"));
     if (const Json& extras = MemberOf(record, "tensortap"); extras.IsObject()) {
       dump_.is_ours = true;
-      if (const Json& begin = MemberOf(extras, "begin"); begin.IsUint())
-        call_->begin = begin.GetUint();
-      if (const Json& end = MemberOf(extras, "end"); end.IsUint()) call_->end = end.GetUint();
+      if (const Json& begin = MemberOf(extras, "begin"); !begin.IsNull())
+        call_->begin = Saturated(ReadCount("begin", begin));
+      if (const Json& end = MemberOf(extras, "end"); !end.IsNull())
+        call_->end = Saturated(ReadCount("end", end));
     }
   }
   call_->slot_count = static_cast<Id>(dump_.slots.size()) - call_->first_slot;
@@ -150,15 +145,17 @@ void RecordReader::ReadObject(const Json& json, std::string_view type) {
     return AddSlot(value);
   }
   Value value;
-  ReadIntegers(MemberOf(json, "shape"), shape_);
+  ReadIntegers(json, "shape", shape_);
   value.form = dump_.AddForm(Kind::kTensor, type, TextOf(MemberOf(json, "dtype")), shape_);
   std::optional<bool> requires_grad;
+  std::optional<double> max;
+  std::optional<double> min;
   for (const auto& [name, member] : json.GetObject()) {
     const std::string_view key = TextOf(name);
     if (key == "Max") {
-      ReadStatistic(member, Value::kHasExtremes, value.max, value);
+      max = NumberOf(member);
     } else if (key == "Min") {
-      ReadStatistic(member, Value::kHasExtremes, value.min, value);
+      min = NumberOf(member);
     } else if (key == "Mean") {
       ReadStatistic(member, Value::kHasMean, value.mean, value);
     } else if (key == "Norm") {
@@ -173,8 +170,20 @@ void RecordReader::ReadObject(const Json& json, std::string_view type) {
       ReadExtras(member, value);
     }
   }
-  if (value.flags == 0) NoteUndescribed(json, dump_.forms[value.form]);
+  value.SetExtremes(max, min);
+  // The extreme that is missing may have been an infinity, which some tools save as null.
+  const bool lacks_extreme = max.has_value() != min.has_value() && !value.has(Value::kHasCounts);
+  if (value.flags == 0 || lacks_extreme) NoteUndescribed(json, dump_.forms[value.form]);
   AddSlot(value, requires_grad);
+  if (value.has(Value::kHasChecksum)) ReadRawChecksum(json, value);
+}
+
+void RecordReader::ReadRawChecksum(const Json& json, const Value& value) {
+  NoteChecksum(value, dump_);
+  const std::string_view digits = TextOf(MemberOf(MemberOf(json, "tensortap"), "raw_crc32"));
+  if (std::uint32_t raw = 0; absl::SimpleHexAtoi(digits, &raw)) {
+    dump_.bfloat16_checksums.raw_by_value[dump_.slots.back().value] = raw;
+  }
 }
 
 void RecordReader::NoteUndescribed(const Json& tensor, const Form& form) {
@@ -192,21 +201,65 @@ void RecordReader::ReadExtras(const Json& extras, Value& value) {
   dump_.is_ours = true;
   for (const auto& [name, member] : extras.GetObject()) {
     const std::string_view key = TextOf(name);
-    if (key == "nan" && member.IsNumber()) {
-      value.nans = SaturatedCount(member);
+    if (member.IsNull()) continue;
+    if (key == "nan") {
+      value.nans = Saturated(ReadCount(key, member));
       value.flags |= Value::kHasCounts;
     } else if (key == "inf") {
-      value.infinities = SaturatedCount(member);
-    } else if (key == "zeros" && member.IsUint64()) {
-      value.zeros = member.GetUint64();
+      value.infinities = Saturated(ReadCount(key, member));
+    } else if (key == "zeros") {
+      value.zeros = ReadCount(key, member);
     } else if (key == "sketch") {
       ReadSketch(TextOf(member), value);
-    } else if (key == "order" && member.IsUint()) {
-      call_->begin = call_->end = std::max(call_->end == kNone ? 0 : call_->end, member.GetUint());
+    } else if (key == "order") {
+      call_->begin = call_->end =
+          std::max(call_->end == kNone ? 0 : call_->end, Saturated(ReadCount(key, member)));
     } else if (key == "shard") {
       dump_.shards[static_cast<Id>(dump_.slots.size())] = ReadShard(member);
     }
   }
+}
+
+Shard RecordReader::ReadShard(const Json& json) {
+  Shard shard;
+  ReadIntegers(json, "global_shape", shard.global_shape);
+  // A rank that is outside the mesh has no coordinate.
+  for (const auto& [key, out] :
+       {std::pair{"mesh", &shard.mesh}, {"coordinate", &shard.coordinate}}) {
+    if (!MemberOf(json, key).IsNull()) ReadIntegers(json, key, *out);
+  }
+  shard.is_block = MemberOf(json, "origin").IsArray();
+  if (const Json& placements = MemberOf(json, "placements"); placements.IsArray()) {
+    for (const Json& each : placements.GetArray()) shard.placements.emplace_back(TextOf(each));
+  }
+  return shard;
+}
+
+void RecordReader::ReadIntegers(const Json& object, std::string_view key,
+                                std::vector<std::int64_t>& out) {
+  constexpr std::string_view kExpected = "a list of whole numbers";
+  const Json& json = MemberOf(object, key);
+  out.clear();
+  if (!json.IsArray()) return Refuse(key, json, kExpected);
+  for (const Json& each : json.GetArray()) {
+    const std::optional<std::int64_t> number = IntegerOf(each);
+    if (!number) return Refuse(key, json, kExpected);
+    out.push_back(*number);
+  }
+}
+
+std::uint64_t RecordReader::ReadCount(std::string_view key, const Json& json) {
+  const std::int64_t count = IntegerOf(json).value_or(-1);
+  if (count < 0) Refuse(key, json, "a whole number from 0 up");
+  return std::max<std::int64_t>(count, 0);
+}
+
+void RecordReader::Refuse(std::string_view key, const Json& json, std::string_view expected) {
+  constexpr std::size_t kMaxShownBytes = 80;
+  if (!problem_.empty()) return;
+  problem_ = absl::StrCat("in its record \"", name_, "\", \"", key, "\" is ",
+                          json.IsNull() ? "missing" : Serialised(json).substr(0, kMaxShownBytes),
+                          ", but must be ", expected, ". Copy or dump it again.");
 }
 
 Value RecordReader::PlainValue(std::string_view type, const Json& json) {

@@ -83,6 +83,8 @@ std::string DescribeValue(const Dump& dump, Id slot) {
   const Form& form = dump.FormAt(slot);
   if (form.kind != Kind::kTensor) return dump.strings[value.text];
   std::string text = absl::StrCat(absl::StripPrefix(form.dtype, "torch."), " ", form.ShapeText());
+  if (value.has(Value::kHasMaxAlone)) return absl::StrFormat("%s: max %.6g", text, value.max);
+  if (value.has(Value::kHasMinAlone)) return absl::StrFormat("%s: min %.6g", text, value.min);
   if (!value.has(Value::kHasExtremes)) return text;
   if (form.elements == 1) return absl::StrFormat("%s: %.7g", text, value.max);
   if (value.nans > 0)

@@ -10,6 +10,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "daemon/sinks/real_text.h"
+#include "tools/analysis/compare/distance.h"
+#include "tools/analysis/dumps/checksums.h"
 #include "tools/analysis/msprobe/tensor_metrics.h"
 
 namespace tensortap::analysis {
@@ -59,13 +61,14 @@ Statistics StatisticsOf(const std::optional<Leaf>& leaf) {
   if (IsNumber(form)) return all(value.max);
   if (form.kind != Kind::kTensor)
     return all(form.kind == Kind::kOther ? "" : leaf->dump.strings[value.text]);
-  const auto when = [&](Value::Flag flag, double number) {
-    return !value.has(flag)                     ? SheetCell("")
+  const auto when = [&](bool is_known, double number) {
+    return !is_known                            ? SheetCell("")
            : form.element == ElementType::kBool ? SheetCell(number != 0 ? "True" : "False")
                                                 : SheetCell(number);
   };
-  return {when(Value::kHasExtremes, value.max), when(Value::kHasExtremes, value.min),
-          when(Value::kHasMean, value.mean), when(Value::kHasNorm, value.norm)};
+  return {when(value.has_max(), value.max), when(value.has_min(), value.min),
+          when(value.has(Value::kHasMean), value.mean),
+          when(value.has(Value::kHasNorm), value.norm)};
 }
 
 std::string ChecksumOf(const Leaf& leaf) {
@@ -75,6 +78,21 @@ std::string ChecksumOf(const Leaf& leaf) {
   if (leaf.dump.FormAt(leaf.slot).kind == Kind::kNull) return kNotApplicable;
   const std::string& text = leaf.dump.strings[value.text];
   return absl::StrFormat("%08x", libdeflate_crc32(0, text.data(), text.size()));
+}
+
+// Where the tensors match by the raw checksum, that is the one to show for both.
+void AddChecksums(const Leaf& tested, const Leaf& trusted, TableRow& row) {
+  std::string ours = ChecksumOf(tested);
+  std::string theirs = ChecksumOf(trusted);
+  const ChecksumMatch match = MatchChecksums(tested.dump, tested.slot, trusted.dump, trusted.slot);
+  if (match == ChecksumMatch::kSame && tested.dump.is_ours) ours = theirs;
+  if (match == ChecksumMatch::kSame) theirs = ours;
+  std::string result = ours == theirs ? "pass" : "Different";
+  if (match == ChecksumMatch::kIncomparable &&
+      DistanceBetween(trusted.dump, trusted.slot, tested.dump, tested.slot, false).error() == 0) {
+    result = kNotApplicable;
+  }
+  row.cells.insert(row.cells.end(), {ours, theirs, result});
 }
 
 void AddDifferences(const Statistics& tested, const Statistics& trusted, bool has_partner,
@@ -191,12 +209,11 @@ TableRow MakeRow(TableMode mode, const Leaf& tested, const std::optional<Leaf>& 
     row.cells.emplace_back(trusted ? text_of(*trusted) : kNotApplicable);
   }
   if (mode == TableMode::kChecksums) {
-    const std::string ours = ChecksumOf(tested);
-    const std::string theirs = trusted ? ChecksumOf(*trusted) : kNotApplicable;
-    row.cells.insert(row.cells.end(), {ours, theirs,
-                                       !trusted         ? kNotApplicable
-                                       : ours == theirs ? "pass"
-                                                        : "Different"});
+    if (trusted) {
+      AddChecksums(tested, *trusted, row);
+    } else {
+      row.cells.insert(row.cells.end(), {ChecksumOf(tested), kNotApplicable, kNotApplicable});
+    }
     return row;
   }
   row.is_non_finite = !tested.dump.ValueAt(tested.slot).is_finite();

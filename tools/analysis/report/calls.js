@@ -29,6 +29,7 @@ const STATES = [
   { tone: "differs", label: "differs", weight: 3 },
   { tone: "lone", label: "only in the bad run", weight: 0 },
   { tone: "lone", label: "only in the good run", weight: 0 },
+  { tone: "rounding", label: "equal statistics", weight: 1.5 },
 ];
 
 /**

@@ -99,7 +99,9 @@ class CallList {
         AddSlot(good, bad);
     }
     const std::string partner = good_.NameOf(alignment_.bad.partners[call]);
-    Add(bad_, call, static_cast<int>(score.state), score,
+    constexpr int kEqualStatistics = 6;  // Its place among the STATES of calls.js.
+    const bool is_unconfirmed = score.state == Score::State::kIdentical && score.is_unconfirmed;
+    Add(bad_, call, is_unconfirmed ? kEqualStatistics : static_cast<int>(score.state), score,
         partner == bad_.NameOf(call) ? 0 : texts_.Intern(partner));
   }
 

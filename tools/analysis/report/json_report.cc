@@ -68,6 +68,7 @@ std::string JsonReport(const Comparison& comparison) {
                      {"rank", pair.rank},
                      {"compared", pair.compared},
                      {"identical", pair.identical},
+                     {"unconfirmed", pair.unconfirmed},
                      {"differing", pair.differing},
                      {"largest_rounding", pair.largest_rounding},
                      {"first_unequal", OrNull(pair.first_unequal)},

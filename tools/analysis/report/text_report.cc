@@ -90,6 +90,16 @@ void AddNames(std::string_view what, std::uint64_t count, const std::vector<std:
                          count > shown ? absl::StrCat(" and ", count - shown, " more") : "", "."));
 }
 
+std::string DescribeEqualCalls(const PairSummary& total) {
+  if (total.identical == total.compared) return " All are identical.";
+  return absl::StrCat(" ", total.identical, " are identical",
+                      total.unconfirmed == 0
+                          ? ""
+                          : absl::StrCat(", ", total.unconfirmed, " more have equal statistics"),
+                      total.first_unequal.empty() ? "" : ", and the first that isn't is ",
+                      total.first_unequal, ".");
+}
+
 void AddTotals(const Comparison& comparison, Page& page) {
   PairSummary total;
   const auto add = [](LoneCalls& sum, const LoneCalls& more) {
@@ -99,6 +109,7 @@ void AddTotals(const Comparison& comparison, Page& page) {
   for (const PairSummary& pair : comparison.pairs) {
     total.compared += pair.compared;
     total.identical += pair.identical;
+    total.unconfirmed += pair.unconfirmed;
     if (total.first_unequal.empty() && !pair.first_unequal.empty())
       total.first_unequal = absl::StrCat(pair.first_unequal, " in step ", pair.step);
     if (total.rewrites.empty()) total.rewrites = pair.rewrites;
@@ -107,13 +118,7 @@ void AddTotals(const Comparison& comparison, Page& page) {
   }
   std::string line = absl::StrCat("Compared ", Counted(total.compared, "call"), " in ",
                                   Counted(comparison.pairs.size(), "dump"), ".");
-  if (!comparison.first && total.compared > 0) {
-    absl::StrAppend(&line, total.identical == total.compared
-                               ? " All are identical."
-                               : absl::StrCat(" ", total.identical,
-                                              " are identical, and the first that isn't is ",
-                                              total.first_unequal, "."));
-  }
+  if (!comparison.first && total.compared > 0) line += DescribeEqualCalls(total);
   page.Line(line);
   AddNames("Only in the good run", total.only_good.count, total.only_good.names, page);
   AddNames("Only in the bad run", total.only_bad.count, total.only_bad.names, page);

@@ -114,8 +114,8 @@ void ListTensors(const Dump& dump, const RowFilter& filter, const RowSink& sink)
       const std::optional<Frame> frame = UsersFrame(dump, StackOf(dump, call));
       if (!sink({dump.step, dump.rank, name, dump.PathAt(slot),
                  std::string(absl::StripPrefix(dump.FormAt(slot).dtype, "torch.")),
-                 dump.FormAt(slot).ShapeText(), when(Value::kHasExtremes, value.max),
-                 when(Value::kHasExtremes, value.min), when(Value::kHasMean, value.mean),
+                 dump.FormAt(slot).ShapeText(), value.has_max() ? Cell(value.max) : Cell(),
+                 value.has_min() ? Cell(value.min) : Cell(), when(Value::kHasMean, value.mean),
                  when(Value::kHasNorm, value.norm), when(Value::kHasCounts, Count(value.nans)),
                  when(Value::kHasCounts, Count(value.infinities)),
                  frame ? Cell(absl::StrCat(frame->file, ":", frame->line)) : Cell()})) {

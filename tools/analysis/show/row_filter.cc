@@ -46,8 +46,9 @@ double StatisticOf(std::string_view key, const Value& value, const Form& form) {
   if (key == "mean") return value.has(Value::kHasMean) ? value.mean : NAN;
   if (key == "norm") return value.has(Value::kHasNorm) ? std::abs(value.norm) : NAN;
   if (key == "zeros") return value.has(Value::kHasCounts) ? static_cast<double>(value.zeros) : NAN;
-  if (!value.has(Value::kHasExtremes)) return NAN;
-  return key == "max" ? value.max : key == "min" ? value.min : std::max(value.max, -value.min);
+  if (key == "max") return value.has_max() ? value.max : NAN;
+  if (key == "min") return value.has_min() ? value.min : NAN;
+  return value.has(Value::kHasExtremes) ? std::max(value.max, -value.min) : NAN;
 }
 
 Condition ComparisonCondition(std::string_view text) {
