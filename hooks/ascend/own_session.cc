@@ -20,7 +20,7 @@ namespace {
 constexpr char kConfigVariable[] = "TENSORTAP_CONFIG";
 constexpr char kIdleVariable[] = "TENSORTAP_IDLE";
 constexpr char kInitStepVariable[] = "TENSORTAP_INIT_STEP";
-constexpr std::int64_t kMaxStep = std::int64_t{1} << 60;
+constexpr std::int64_t kMaxStep = (std::int64_t{1} << 62) - 1;
 constexpr std::size_t kMessageBytes = std::size_t{64} << 10;
 
 // This library is <package>/lib/libtensortap_ascend.so. It looks as it is loaded, since its path

@@ -18,7 +18,7 @@ import tensortap
 PACKAGE = Path(tensortap.__file__).parent
 CORE = PACKAGE / "lib/libtensortap_ascend.so"
 PRELOAD = PACKAGE / "lib/libtensortap_preload.so"
-_TOP_LEVEL_KEYS = {"task", "level", "step", "rank"}
+_TOP_LEVEL_KEYS = {"task", "level", "step", "rank", "dump_enable"}
 
 
 def whole_numbers(*shape, seed=0):

@@ -8,7 +8,16 @@ import time
 import numpy as np
 import pytest
 
-_TOP_LEVEL_KEYS = {"task", "level", "step", "rank", "async_dump", "enable_dataloader", "dump_path"}
+_TOP_LEVEL_KEYS = {
+    "task",
+    "level",
+    "step",
+    "rank",
+    "async_dump",
+    "enable_dataloader",
+    "dump_path",
+    "dump_enable",
+}
 
 
 class BaseRig:

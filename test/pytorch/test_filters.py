@@ -24,6 +24,26 @@ def test_step_filter_leaves_no_folder_for_other_steps(rig):
     assert list(rig.records(step=1)) == list(rig.records(step=3))
 
 
+def test_the_constructor_selects_a_step_of_a_resumed_run(rig):
+    far = 2**60 + 1
+    debugger, model = PrecisionDebugger(rig.config(), step=[far, f"{far + 2}-{far * 2}"]), mlp()
+    debugger.set_init_step(far - 1)
+    for _ in range(4):
+        with debugger.record(model):
+            train_step(model)
+    assert rig.folders() == [f"step{far}/rank", f"step{far + 2}/rank"]
+
+
+@pytest.mark.parametrize("level", ["mix", "debug"])
+@pytest.mark.parametrize("is_enabled", [False, True])
+def test_dump_enable(rig, level, is_enabled):
+    debugger, model = rig.debugger(dump_enable=is_enabled, level=level, task="tensor"), mlp()
+    with debugger.record(model):
+        train_step(model)
+        debugger.save(torch.ones(2), "ones")
+    assert rig.dump_path.exists() == is_enabled
+
+
 def test_rank_filter_leaves_no_folder_for_other_ranks(rig):
     config = rig.config(rank=["1-2"])
 

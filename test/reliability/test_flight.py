@@ -25,10 +25,10 @@ def fly(rig, flight=None, variables=None, *, level="mix", task="flight", launche
 
 
 def land(trainer, status=0):
-    """Returns what it printed, and our lines before the summary."""
+    """Returns what it printed, and our lines between the opening notice and the summary."""
     output, errors = trainer.communicate(timeout=4 * PATIENCE)
     assert trainer.returncode == status, errors
-    return output, [line for line in errors.splitlines() if line.startswith("tensortap:")][:-1]
+    return output, [line for line in errors.splitlines() if line.startswith("tensortap:")][1:-1]
 
 
 def written(rig, rank=""):

@@ -150,6 +150,7 @@ def test_an_install_whose_path_has_a_space_can_be_preloaded(rig):
     result = rig.run(
         package / "bin/tensortap",
         "run",
+        "--level=L1",
         "--",
         sys.executable,
         "-c",

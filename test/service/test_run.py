@@ -20,7 +20,10 @@ def test_it_leaves_the_losses_alone_and_ends_with_a_summary(rig):
 
     assert (result.returncode, result.stdout) == (0, plain.stdout)
     assert steps_by_rank(rig.folder / "out") == {"rank": [1, 2]}
-    recorded, first = result.stderr.splitlines()
+    notice, recorded, first = result.stderr.splitlines()
+    assert notice.startswith(
+        f"tensortap: Recording steps 1-2 of every rank (task statistics, level mix) to {rig.folder}/out. "
+    )
     assert recorded.startswith(f"tensortap: Recorded 2 steps of 1 process in {rig.folder}/out: ")
     assert first == "tensortap: First NaN at step 2, Functional.linear.0.forward."
 
@@ -161,6 +164,39 @@ def test_the_commands_words_and_other_preloads_arrive_as_they_stand(rig):
     arrived, preload = json.loads(result.stdout)
     assert arrived == words
     assert preload.startswith("libm.so.6:")
+
+
+@pytest.mark.parametrize(
+    ("flags", "level", "said"),
+    [
+        ([], "mix", "Recording every step of every rank (task statistics, level mix) to /"),
+        (["--idle"], "mix", "Recording nothing until"),
+        (
+            ["--level", "L1", "--rank", "3", "--list", "a"],
+            "L1",
+            "of rank 3 (task statistics, level L1, selected",
+        ),
+        (["--config", "c.json"], "L0", "level L0"),
+        (["--task", "free_benchmark"], "L1", "task free_benchmark"),
+        ([], "mix", "pauses while it would leave less than 5% of the disk free"),
+        (["--min-free", "1.5G"], "mix", "less than 1.5 GiB free"),
+        (["--min-free", "0"], "mix", "Nothing bounds"),
+        (["--task", "flight"], "mix", "in memory"),
+        (
+            ["--keep-steps", "5", "--max-bytes", "2G"],
+            "mix",
+            "last 5 steps. A process stops recording at 2 GiB.",
+        ),
+    ],
+)
+def test_it_says_first_what_it_will_record_which_by_default_is_level_mix(rig, flags, level, said):
+    (rig.folder / "c.json").write_text('{"level": "L0", "dump_path": "d"}')
+
+    result = rig.run("tensortap", "run", *flags, "sh", "-c", "printenv TENSORTAP_CONFIG >&2")
+
+    notice, config, _ = result.stderr.splitlines()
+    assert said in notice
+    assert json.loads(config)["level"] == level
 
 
 def test_flags_replace_the_keys_of_a_config(rig):

@@ -12,6 +12,7 @@
 
 #include "absl/base/log_severity.h"
 #include "absl/log/globals.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "proto/config/spelling.h"
 #include "proto/rpc/exit_codes.h"
@@ -23,6 +24,15 @@ namespace {
 
 using Values = std::vector<std::string>;
 
+// CLI11 would read 010 as 8. Returns what is wrong, if anything.
+std::string MakeDecimal(std::string& word) {
+  std::int64_t number = 0;
+  if (!absl::SimpleAtoi(word, &number))
+    return "\"" + word + "\" is not a whole number, or is too large.";
+  word = std::to_string(number);
+  return "";
+}
+
 template <typename Value>
 CLI::Option* AddValue(const Argument& argument, Value& value, CLI::App& app) {
   if constexpr (std::is_same_v<Value, bool>) {
@@ -33,6 +43,10 @@ CLI::Option* AddValue(const Argument& argument, Value& value, CLI::App& app) {
   } else if constexpr (std::is_same_v<Value, std::optional<std::string>>) {
     const auto take = [&value](const std::string& word) { value = word; };
     return app.add_option_function<std::string>(argument.name, take, argument.help);
+  } else if constexpr (std::is_same_v<Value, std::int64_t> ||
+                       std::is_same_v<Value, std::optional<std::int64_t>>) {
+    return app.add_option(argument.name, value, argument.help)
+        ->transform(CLI::Validator(MakeDecimal, ""));
   } else {
     return app.add_option(argument.name, value, argument.help);
   }

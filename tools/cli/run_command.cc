@@ -21,6 +21,8 @@
 #include "absl/strings/str_replace.h"
 #include "proto/config/format_config.h"
 #include "proto/config/read_config.h"
+#include "proto/config/spelling.h"
+#include "proto/number_set.h"
 #include "proto/rpc/exit_codes.h"
 #include "proto/rpc/output_limits.h"
 #include "proto/rpc/run_report.h"
@@ -29,6 +31,7 @@
 #include "tools/cli/command.h"
 #include "tools/cli/config_flags.h"
 #include "tools/cli/preload_path.h"
+#include "tools/cli/run_notice.h"
 #include "tools/cli/run_summary.h"
 
 namespace tensortap {
@@ -49,16 +52,20 @@ struct RunFlags {
   std::int64_t init_step = 0;
   std::string max_bytes;
   std::string keep_steps;
+  std::string min_free;
   std::vector<std::string> command;
 };
 
 absl::StatusOr<v1::Config> ConfigFor(const RunFlags& flags) {
-  const absl::StatusOr<v1::ConfigChange> change = flags.config.ToChange();
+  absl::StatusOr<v1::ConfigChange> change = flags.config.ToChange();
   if (!change.ok()) return change.status();
   const char* const inherited = change->has_replacement() ? nullptr : std::getenv(kConfigVariable);
   absl::StatusOr<CheckedConfig> checked = ReadConfig(std::nullopt);
   if (inherited != nullptr && *inherited != '\0') {
     checked = *inherited == '{' ? ReadConfig(std::nullopt, inherited) : ReadConfig(inherited);
+  } else if (!change->has_replacement() && !change->has_level() &&
+             FoldWord(change->task()) != FoldWord(TaskName(v1::Config::TASK_FREE_BENCHMARK))) {
+    change->set_level("mix");  // So that verdicts can name modules.
   }
   if (!checked.ok()) return checked.status();
   for (const std::string& warning : checked->warnings) Warn(warning);
@@ -114,17 +121,18 @@ absl::StatusOr<v1::Config> SetVariables(const RunFlags& flags) {
     return absl::InvalidArgumentError(absl::StrCat("--step-at is \"", flags.step_at,
                                                    "\". Give auto, optimizer, forward or batch."));
   }
-  if (flags.init_step < 0)
-    return absl::InvalidArgumentError("--init-step is negative. Give a step from 0 up.");
-  if (const auto limits = OutputLimits::Parse(flags.max_bytes, flags.keep_steps); !limits.ok()) {
-    return limits.status();
+  if (flags.init_step < 0 || flags.init_step > kLargestStep) {
+    return absl::InvalidArgumentError(absl::StrCat("--init-step is ",
+                                                   flags.init_step < 0 ? "negative" : "too large",
+                                                   ". Give a step from 0 to ", kLargestStep, "."));
   }
   absl::StatusOr<v1::Config> config = ConfigFor(flags);
   if (!config.ok()) return config.status();
-  if ((!flags.idle || flags.config.has_out()) && std::getenv("TENSORTAP_REMOTE") == nullptr) {
+  const std::string text = FormatConfig(*config);
+  if (flags.idle) config->set_idle(true);
+  if ((!config->idle() || flags.config.has_out()) && std::getenv("TENSORTAP_REMOTE") == nullptr) {
     if (absl::Status status = CheckDumpPath(config->dump_path()); !status.ok()) return status;
   }
-  const std::string text = FormatConfig(*config);
   if (text.size() > kMaxConfigTextBytes) {
     return absl::InvalidArgumentError(
         absl::StrCat("The config takes over ", kMaxConfigTextBytes,
@@ -145,15 +153,23 @@ absl::StatusOr<v1::Config> SetVariables(const RunFlags& flags) {
   set("LD_PRELOAD", preload);
   // On one line, since launchers pass variables through shells and files.
   set(kConfigVariable, absl::StrReplaceAll(text, {{"\n", ""}}));
-  set("TENSORTAP_IDLE", flags.idle ? "1" : "0");
+  set("TENSORTAP_IDLE", config->idle() ? "1" : "0");
   if (flags.models) set("TENSORTAP_MODEL", absl::StrJoin(*flags.models, ","));
   if (!step_at.empty()) set("TENSORTAP_STEP_AT", step_at);
   if (!flags.max_bytes.empty()) set(kMaxBytesVariable, flags.max_bytes);
   if (!flags.keep_steps.empty()) set(kKeepStepsVariable, flags.keep_steps);
+  if (!flags.min_free.empty()) set(kMinFreeVariable, flags.min_free);
   if (flags.init_step != 0) set("TENSORTAP_INIT_STEP", absl::StrCat(flags.init_step));
   if (config->level() != v1::Config::LEVEL_L2) return config;
   if (absl::Status status = HookMindSpore(); !status.ok()) return status;
   return config;
+}
+
+// A closed standard error must not end this process, and the command must still inherit SIGPIPE.
+void WarnIfHeard(const std::string& text) {
+  const auto handler = std::signal(SIGPIPE, SIG_IGN);
+  Warn(text);
+  std::signal(SIGPIPE, handler);
 }
 
 int Run(const RunFlags& flags) {
@@ -161,8 +177,12 @@ int Run(const RunFlags& flags) {
     return Fail(absl::InvalidArgumentError(
         "There is no command to run. Write, for example: tensortap run -- python train.py"));
   }
+  const absl::StatusOr<OutputLimits> limits =
+      OutputLimits::Parse(flags.max_bytes, flags.keep_steps, flags.min_free);
+  if (!limits.ok()) return Fail(limits.status());
   const absl::StatusOr<v1::Config> config = SetVariables(flags);
   if (!config.ok()) return Fail(config.status());
+  WarnIfHeard(AnnounceRun(*config, *limits));
   std::error_code error;
   std::string report_path = std::filesystem::absolute(
       std::filesystem::temp_directory_path(error) / "tensortap-run-XXXXXX", error);
@@ -216,7 +236,13 @@ Command RunCommand() {
         .help = "Delete each process's older steps, and keep the last N",
         .value = &flags->keep_steps,
         .value_name = "N",
-        .variable = kKeepStepsVariable}});
+        .variable = kKeepStepsVariable},
+       {.name = "--min-free",
+        .help =
+            "Record nothing that would leave less space free. Default: 5% of the disk, up to 100G",
+        .value = &flags->min_free,
+        .value_name = "SIZE",
+        .variable = kMinFreeVariable}});
   return {.name = "run",
           .help = "Run a command, and dump the unmodified training scripts below it",
           .arguments = arguments,

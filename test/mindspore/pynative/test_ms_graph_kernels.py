@@ -27,6 +27,17 @@ def kinds(records):
     return [name.split(".")[1] for name in records]
 
 
+@pytest.mark.parametrize(("level", "is_graph"), [("mix", False), ("L0", True), ("L2", True)])
+def test_a_disabled_dump_records_nothing(rig, level, is_graph):
+    if is_graph:
+        use_graph_mode()
+    debugger, net = rig.debugger(level=level, dump_enable=False), Net()
+    for _ in range(2):
+        with debugger.record(net):
+            net(numbers(3, 4), numbers(4, 5)).asnumpy()
+    assert not rig.dump_path.exists()
+
+
 def test_kernels_of_the_selected_step_are_recorded_between_start_and_stop(rig):
     use_graph_mode()
     debugger, net, w = rig.debugger(level="L2", step=[1]), Net(), numbers(4, 5).abs()
