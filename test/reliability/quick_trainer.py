@@ -25,6 +25,7 @@ DEFAULTS = {
     "ring_bytes": 0,
     "patience_ms": 0,
     "flags": 0,
+    "has_compiled_region": True,
     "wait_at": [],  # "<step>:<call>", inside that call; "<step>:paused"; or "<step>:over".
     "tally": None,  # A file in which to count the calls that have been sent.
 }
@@ -204,7 +205,8 @@ class Trainer:
         for position, step in enumerate(steps, 1):
             self.tt.tt_start(self.session)
             self.forward(step, 0)
-            self.tt.tt_send_unseen(self.session, 0, b"A compiled region ran.")
+            if self.options["has_compiled_region"]:
+                self.tt.tt_send_unseen(self.session, 0, b"A compiled region ran.")
             self.tt.tt_stop(self.session)
             self.wait(f"{step}:paused")
             self.tt.tt_start(self.session)
