@@ -50,6 +50,9 @@ struct Driver {
                  Handle, void**, void**>
       launch{"cuLaunchKernel"};
   DriverFunction<Handle> synchronize_stream{"cuStreamSynchronize"};
+  DriverFunction<Handle*, unsigned> create_event{"cuEventCreate"};
+  DriverFunction<Handle, Handle> record_event{"cuEventRecord"};
+  DriverFunction<Handle> synchronize_event{"cuEventSynchronize"};
   DriverFunction<Handle, int*> get_capture_status{"cuStreamIsCapturing"};
   DriverFunction<int*> exchange_capture_mode{"cuThreadExchangeStreamCaptureMode"};
 };
@@ -57,6 +60,7 @@ struct Driver {
 inline constexpr int kProcessorCountAttribute = 16;
 inline constexpr int kUnifiedAddressingAttribute = 41;
 inline constexpr unsigned kMapIntoDevice = 2;
+inline constexpr unsigned kEventWithoutTiming = 2;
 inline constexpr int kRelaxedCaptureMode = 2;
 inline constexpr int kImplicitCaptureError = 906;
 

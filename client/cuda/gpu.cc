@@ -77,6 +77,25 @@ class DriverGpu final : public Gpu {
     driver_.synchronize_stream(stream);
   }
 
+  Event CreateEvent() override {
+    const InContext in_context(*this);
+    const OutsideCaptures outside_captures(driver_);
+    Event event = nullptr;
+    driver_.create_event(&event, kEventWithoutTiming);
+    return event;
+  }
+
+  void Record(Event event, Stream stream) override {
+    const InContext in_context(*this);
+    driver_.record_event(event, stream);
+  }
+
+  void WaitForEvent(Event event) override {
+    const InContext in_context(*this);
+    const OutsideCaptures outside_captures(driver_);
+    driver_.synchronize_event(event);
+  }
+
  private:
   // The thread may have another device's context, or none.
   class InContext {

@@ -12,6 +12,7 @@
 namespace tensortap::cuda {
 
 using Stream = void*;  // A CUstream.
+using Event = void*;   // A CUevent.
 
 class Gpu {
  public:
@@ -30,6 +31,11 @@ class Gpu {
   virtual void Reduce(Stream stream, const Launch& launch) = 0;
   virtual void Finish(Stream stream, std::span<Order> orders) = 0;
   virtual void Wait(Stream stream) = 0;
+
+  // An event marks the work that a stream has been given so far, and outlives that stream.
+  virtual Event CreateEvent() = 0;
+  virtual void Record(Event event, Stream stream) = 0;
+  virtual void WaitForEvent(Event event) = 0;
 };
 
 // Uses the driver that the process has already loaded, and the device's primary context, which is

@@ -47,6 +47,11 @@ Order OrderFor(const Launch& launch, std::size_t index) {
 
 const Statistics* Result::Peek() const { return IsDone(*order_) ? &order_->statistics : nullptr; }
 
+void Reducer::NoteLasting(Stream stream) {
+  const std::lock_guard lock(mutex_);
+  lasting_streams_.push_back(stream);
+}
+
 void Reducer::Reduce(Stream stream, std::span<const Job* const> jobs, std::span<Result> results) {
   Launch launch = LaunchOf(jobs);
   const std::lock_guard lock(mutex_);
@@ -63,6 +68,7 @@ void Reducer::Reduce(Stream stream, std::span<const Job* const> jobs, std::span<
   for (std::size_t index = 0; index < jobs.size(); ++index) {
     results[index] = Place(lane, OrderFor(launch, index));
   }
+  if (!lane.stream_lasts) FinishOrders(lane);
 }
 
 void Reducer::Capture(Stream stream, std::span<const Job* const> jobs, GraphSums& graph) {
@@ -102,8 +108,8 @@ void Reducer::Wait() {
   const std::lock_guard lock(mutex_);
   FinishPages();
   for (Lane& lane : lanes_) {
-    if (!lane.in_use || gpu_->IsCapturing(lane.stream)) continue;
-    gpu_->Wait(lane.stream);
+    if (!lane.in_use || (lane.stream_lasts && gpu_->IsCapturing(lane.stream))) continue;
+    lane.stream_lasts ? gpu_->Wait(lane.stream) : gpu_->WaitForEvent(lane.last_work);
     lane.in_use = false;
   }
   if (std::ranges::none_of(lanes_, &Lane::in_use)) {
@@ -123,6 +129,8 @@ Reducer::Lane& Reducer::LaneFor(Stream stream) {
     lane->partials = partials;
   }
   lane->stream = stream;
+  lane->stream_lasts = stream == nullptr || std::ranges::count(lasting_streams_, stream) != 0;
+  if (!lane->stream_lasts && lane->last_work == nullptr) lane->last_work = gpu_->CreateEvent();
   lane->in_use = true;
   return *lane;
 }
@@ -162,18 +170,26 @@ Reducer::Page Reducer::TakePage() {
   return page;
 }
 
+void Reducer::FinishOrders(Lane& lane) {
+  if (lane.orders_finished == lane.orders_used) return;
+  gpu_->Finish(lane.stream, lane.page->first(lane.orders_used).subspan(lane.orders_finished));
+  lane.orders_finished = lane.orders_used;
+  lane.partials_used = 0;
+  if (!lane.stream_lasts) gpu_->Record(lane.last_work, lane.stream);
+}
+
 void Reducer::FinishPage(Lane& lane) {
   if (lane.orders_used == 0) return;
-  const std::span<Order> orders = lane.page->first(lane.orders_used);
-  gpu_->Finish(lane.stream, orders);
-  *lane.page = orders;
+  FinishOrders(lane);
+  *lane.page = lane.page->first(lane.orders_used);
   finished_pages_.push_back(std::move(lane.page));
-  lane.orders_used = lane.partials_used = 0;
+  lane.orders_used = lane.orders_finished = 0;
 }
 
 void Reducer::FinishPages() {
   for (Lane& lane : lanes_) {
-    if (lane.orders_used != 0 && !gpu_->IsCapturing(lane.stream)) FinishPage(lane);
+    if (lane.stream_lasts && lane.orders_used != 0 && !gpu_->IsCapturing(lane.stream))
+      FinishPage(lane);
   }
 }
 

@@ -3,6 +3,9 @@
 // Results are finished a page at a time, straight into host memory, so nothing waits for the GPU
 // but Wait. Memory is allocated only until there is enough for the work that is in flight.
 //
+// A program may destroy a stream of its own as soon as it has queued its work. So a stream is used
+// only during the call that names it, unless it is known to last.
+//
 // Threading: any thread may call it. Launching blocks while the driver's queue is full.
 // Failure: the driver's errors are thrown as std::runtime_error.
 #ifndef TENSORTAP_CLIENT_CUDA_REDUCER_H_
@@ -56,6 +59,10 @@ class Reducer {
 
   [[nodiscard]] Gpu& gpu() const { return *gpu_; }
 
+  // Says that `stream` is never destroyed, as the default stream isn't. Its results are then
+  // finished many at a time, which saves two calls to the driver for each launch.
+  void NoteLasting(Stream stream);
+
   // One launch for up to kMaxJobs jobs, each of which gets a result.
   void Reduce(Stream stream, std::span<const Job* const> jobs, std::span<Result> results);
 
@@ -77,22 +84,27 @@ class Reducer {
   struct Lane {
     Stream stream = nullptr;
     bool in_use = false;
+    bool stream_lasts = false;
+    Event last_work = nullptr;  // For a stream that may not last.
     std::span<Partial> partials;
     std::size_t partials_used = 0;
     Page page;
     std::size_t orders_used = 0;
+    std::size_t orders_finished = 0;
   };
 
   Lane& LaneFor(Stream stream);
   std::span<Partial> TakePartials();
   Result Place(Lane& lane, const Order& order);
   Page TakePage();
+  void FinishOrders(Lane& lane);
   void FinishPage(Lane& lane);
   void FinishPages();
 
   const std::unique_ptr<Gpu> gpu_;
   std::mutex mutex_;
   std::vector<Lane> lanes_;
+  std::vector<Stream> lasting_streams_;
   std::vector<std::span<Partial>> spare_partials_;
   std::mutex retired_mutex_;  // Apart, so that retiring never waits for the GPU.
   std::vector<std::span<Partial>> retired_partials_;

@@ -161,6 +161,7 @@ TEST_CASE("Results arrive without a wait, on streams that run at their own pace,
   }
   std::deque<std::pair<cuda::Result, std::int64_t>> awaited;
   int early_allocations = 0;
+  rig.reducer.NoteLasting(StreamNumber(2));
   for (int call = 0; call < 12000; ++call) {
     // Stream 2 is used once, and must not hold up the others.
     const std::int64_t number = Between(0, 49, random);
@@ -181,6 +182,7 @@ TEST_CASE("Results arrive without a wait, on streams that run at their own pace,
 TEST_CASE("A stream that is being captured is left alone until the capture ends") {
   Rig rig;
   const TestTensor tensor = MakeFloats({2}, {3, 4});
+  rig.reducer.NoteLasting(StreamNumber(1));
   const cuda::Result before = rig.Reduce(tensor, StreamNumber(1));
   rig.gpu.capturing = {StreamNumber(1)};
 
@@ -191,6 +193,27 @@ TEST_CASE("A stream that is being captured is left alone until the capture ends"
   rig.gpu.capturing = {};
   rig.reducer.Wait();
   CHECK(before.Peek()->norm == 5);
+}
+
+TEST_CASE("A stream may be destroyed as soon as its work is queued") {
+  Rig rig;
+  const TestTensor tensor = MakeFloats({2}, {3, 4});
+  std::vector<cuda::Result> results;
+  for (std::uintptr_t stream = 1; stream <= 3; ++stream) {
+    // Each fills more than a page, and so does the default stream after it.
+    for (const std::uintptr_t number : {stream, std::uintptr_t{0}}) {
+      for (std::size_t call = 0; call < cuda::Reducer::kOrdersPerPage + 5; ++call) {
+        results.push_back(rig.Reduce(tensor, StreamNumber(number)));
+      }
+      rig.gpu.destroyed.insert(StreamNumber(stream));
+    }
+    if (stream != 1) rig.reducer.Wait();
+  }
+
+  for (const cuda::Result& result : results) {
+    REQUIRE(result.Peek() != nullptr);
+    CHECK(result.Peek()->norm == 5);
+  }
 }
 
 }  // namespace

@@ -21,6 +21,7 @@ constexpr int kCaptureUnsupported = 900;
 char primary_context = 0;
 char reduce_kernel = 0;
 char finish_kernel = 0;
+char any_event = 0;
 std::vector<tensortap::cuda::Launch> captured_launches;
 thread_local std::vector<void*> contexts;
 thread_local int capture_mode = 0;
@@ -130,6 +131,20 @@ int cuLaunchKernel(const void* kernel, unsigned blocks, unsigned, unsigned, unsi
 }
 
 int cuStreamSynchronize(void* /*stream*/) {
+  ++simulated_waits;
+  return CheckUnsafeCall();
+}
+
+int cuEventCreate(void** event, unsigned /*flags*/) {
+  *event = &any_event;
+  return contexts.empty() ? kInvalidContext : 0;
+}
+
+int cuEventRecord(void* /*event*/, void* /*stream*/) {
+  return contexts.empty() ? kInvalidContext : 0;
+}
+
+int cuEventSynchronize(void* /*event*/) {
   ++simulated_waits;
   return CheckUnsafeCall();
 }

@@ -23,7 +23,10 @@ class SimulatedGpu final : public cuda::Gpu {
   explicit SimulatedGpu(std::uint32_t max_blocks) : max_blocks_(max_blocks) {}
 
   [[nodiscard]] std::uint32_t max_blocks() const override { return max_blocks_; }
-  bool IsCapturing(cuda::Stream stream) override { return capturing.contains(stream); }
+  bool IsCapturing(cuda::Stream stream) override {
+    REQUIRE_FALSE(destroyed.contains(stream));
+    return capturing.contains(stream);
+  }
 
   std::span<cuda::Partial> AllocatePartials(std::size_t count) override {
     ++allocations;
@@ -50,11 +53,25 @@ class SimulatedGpu final : public cuda::Gpu {
     CatchUp(stream);
   }
 
+  cuda::Event CreateEvent() override { return &events_.emplace_back(); }
+
+  void Record(cuda::Event event, cuda::Stream stream) override {
+    REQUIRE_FALSE(IsCapturing(stream));
+    *static_cast<cuda::Stream*>(event) = stream;
+  }
+
+  void WaitForEvent(cuda::Event event) override {
+    ++waits;
+    CatchUp(*static_cast<cuda::Stream*>(event));
+  }
+
   void CatchUp(cuda::Stream stream) {
     for (const auto& kernel : std::exchange(queues_[stream], {})) kernel();
   }
 
   std::set<cuda::Stream> capturing;
+  // As after cuStreamDestroy: their work still runs, but their handles must not be used.
+  std::set<cuda::Stream> destroyed;
   int allocations = 0;
   int reductions = 0;
   int waits = 0;
@@ -68,6 +85,7 @@ class SimulatedGpu final : public cuda::Gpu {
   std::uint32_t max_blocks_;
   std::deque<std::vector<cuda::Partial>> partials_;
   std::deque<std::vector<cuda::Order>> orders_;
+  std::deque<cuda::Stream> events_;
   std::map<cuda::Stream, std::vector<std::function<void()>>> queues_;
 };
 
