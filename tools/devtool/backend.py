@@ -29,6 +29,8 @@ def build_wheel(
     if _PYTHON_VERSION not in conda.PYTHON_VERSIONS:
         supported = ", ".join(conda.PYTHON_VERSIONS)
         sys.exit(f"tensortap supports Python {supported}, and this is {_PYTHON_VERSION}.")
+    if "t" in sys.abiflags:
+        sys.exit("tensortap does not support free-threaded Python. Use an ordinary build.")
     # pip deletes its clone afterwards, so outputs made for that would be litter.
     was_built_before = build.has_outputs()
     try:

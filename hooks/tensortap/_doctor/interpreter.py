@@ -17,6 +17,10 @@ def check(probe: Probe) -> None:
         remedy = "Use CPython 3.10 to 3.13. If your training does, name it with --python."
         probe.report("python", "failed", found, remedy)
         return
+    if "t" in sys.abiflags:
+        remedy = "Use an ordinary build of CPython. tensortap needs the GIL."
+        probe.report("python", "failed", f"{found} is free-threaded", remedy)
+        return
     probe.report("python", "ok", found)
 
     install = f"Install tensortap with `{sys.executable} -m pip install`."

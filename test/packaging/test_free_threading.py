@@ -1,0 +1,23 @@
+"""A free-threaded Python, whose ABI flags hold a "t", is refused in plain words."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+TOOLS = Path(__file__).parents[2] / "tools"
+
+
+@pytest.mark.parametrize(
+    "action", ["import tensortap", "from devtool import backend; backend.build_wheel('.')"]
+)
+def test_importing_and_building_are_refused(tmp_path, action):
+    source = f"import sys; sys.abiflags = 't'; sys.path.append({str(TOOLS)!r}); {action}"
+
+    result = subprocess.run(
+        [sys.executable, "-c", source], cwd=tmp_path, capture_output=True, text=True, check=False
+    )
+
+    assert result.returncode == 1
+    assert "does not support free-threaded Python" in result.stderr
