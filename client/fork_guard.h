@@ -4,21 +4,16 @@
 
 #include <atomic>
 #include <cstdint>
-#include <initializer_list>
-#include <vector>
+#include <mutex>
 
 namespace tensortap {
 
 class ForkGuard {
  public:
   ForkGuard();
-  ForkGuard(const ForkGuard&) = delete;
-  ForkGuard& operator=(const ForkGuard&) = delete;
-  ~ForkGuard() { Release(); }
 
-  // Has each child close these at once. Call Release before closing them here.
-  void CloseInChildren(std::initializer_list<int> fds);
-  void Release();
+  // Other threads wait in fork() until the lock is released.
+  [[nodiscard]] static std::unique_lock<std::mutex> PostponeForks();
 
   // Whether this process was forked from the one that made the guard.
   [[nodiscard]] bool in_child() const {
@@ -26,11 +21,10 @@ class ForkGuard {
   }
 
  private:
-  static void AfterForkInChild();
+  static void WatchForks();
 
   static std::atomic<std::uint32_t> current_generation_;
   std::uint32_t generation_;
-  std::vector<std::atomic<int>*> slots_;
 };
 
 }  // namespace tensortap

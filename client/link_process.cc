@@ -4,13 +4,16 @@
 #include <poll.h>
 #include <spawn.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cerrno>
-#include <csignal>
 #include <cstring>
+#include <mutex>
 #include <string_view>
+#include <utility>
+
+#include "client/detached_spawn.h"
+#include "client/fork_guard.h"
 
 namespace tensortap {
 namespace {
@@ -52,11 +55,16 @@ std::vector<char*> LinkEnvironment() {
 }
 
 // Returns 0 or an errno.
-int Spawn(const std::vector<std::string>& command, int ring_fd, int control_fd, pid_t& pid) {
-  // Copies above the targets, so that placing one can't overwrite the other.
-  const UniqueFd ring(fcntl(ring_fd, F_DUPFD_CLOEXEC, kLinkControlFd + 1));
-  const UniqueFd control(fcntl(control_fd, F_DUPFD_CLOEXEC, kLinkControlFd + 1));
-  if (!ring.valid() || !control.valid()) return errno;
+int Spawn(const std::vector<std::string>& command, UniqueFd ring, UniqueFd control,
+          UniqueFd lifeline) {
+  const std::pair<UniqueFd*, int> places[] = {
+      {&ring, kLinkRingFd}, {&control, kLinkControlFd}, {&lifeline, kLinkLifelineFd}};
+  // Each moves above the targets, so that placing one can't overwrite another.
+  for (const auto& [file, target] : places) {
+    if (!file->valid()) continue;
+    file->Reset(fcntl(file->get(), F_DUPFD_CLOEXEC, kLinkLifelineFd + 1));
+    if (!file->valid()) return errno;
+  }
 
   std::vector<char*> arguments;
   arguments.reserve(command.size() + 1);
@@ -66,10 +74,10 @@ int Spawn(const std::vector<std::string>& command, int ring_fd, int control_fd, 
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, ring.get(), kLinkRingFd);
-  posix_spawn_file_actions_adddup2(&actions, control.get(), kLinkControlFd);
-  const int error =
-      posix_spawn(&pid, arguments.front(), &actions, nullptr, arguments.data(), environment.data());
+  for (const auto& [file, target] : places) {
+    if (file->valid()) posix_spawn_file_actions_adddup2(&actions, file->get(), target);
+  }
+  const int error = SpawnDetached(arguments.data(), environment.data(), actions);
   posix_spawn_file_actions_destroy(&actions);
   return error;
 }
@@ -78,50 +86,49 @@ LinkProcess::Answer Unavailable(std::string reason) {
   return {.outcome = LinkOutcome::kUnavailable, .text = std::move(reason)};
 }
 
+LinkProcess::Answer ReadAnswer(int control) {
+  const Clock::time_point deadline = Clock::now() + kAnswerTimeout;
+  LinkReply reply{};
+  ReadResult result = ReadFully(control, &reply, sizeof reply, deadline);
+  if (result == ReadResult::kFilled && reply.text_bytes <= kMaxLinkReplyBytes &&
+      reply.outcome <= LinkOutcome::kUnavailable) {
+    LinkProcess::Answer answer{.outcome = reply.outcome,
+                               .text = std::string(reply.text_bytes, '\0')};
+    result = ReadFully(control, answer.text.data(), answer.text.size(), deadline);
+    if (result == ReadResult::kFilled) return answer;
+  }
+  return Unavailable(result == ReadResult::kTimedOut
+                         ? "tensortap-link did not answer within two minutes."
+                         : "tensortap-link ended without an answer; its own message is above.");
+}
+
 }  // namespace
 
-LinkProcess::Answer LinkProcess::Start(const std::vector<std::string>& command, int ring_fd) {
+LinkProcess::Answer LinkProcess::Start(const std::vector<std::string>& command, UniqueFd ring) {
+  // A child that was forked now would inherit the lifeline's lock, and the link would wait for it.
+  std::unique_lock<std::mutex> no_forks = ForkGuard::PostponeForks();
+  UniqueFd lifeline = lifeline_.Create();
+  if (!lifeline.valid()) {
+    return Unavailable(std::string("cannot share a file with tensortap-link through /proc: ") +
+                       std::strerror(errno));
+  }
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
     return Unavailable(std::string("cannot make a socket pair: ") + std::strerror(errno));
   }
-  control_.Reset(ends[0]);
-  const int error = Spawn(command, ring_fd, UniqueFd(ends[1]).get(), pid_);
+  const UniqueFd control(ends[0]);
+  const int error = Spawn(command, std::move(ring), UniqueFd(ends[1]), std::move(lifeline));
+  no_forks.unlock();
   if (error != 0) {
-    pid_ = 0;
     return Unavailable("cannot run " + command.front() + ": " + std::strerror(error) +
                        ". Reinstall tensortap.");
   }
-  return ReadAnswer();
-}
-
-LinkProcess::Answer LinkProcess::ReadAnswer() {
-  const Clock::time_point deadline = Clock::now() + kAnswerTimeout;
-  LinkReply reply{};
-  ReadResult result = ReadFully(control_.get(), &reply, sizeof reply, deadline);
-  if (result == ReadResult::kFilled && reply.text_bytes <= kMaxLinkReplyBytes &&
-      reply.outcome <= LinkOutcome::kUnavailable) {
-    Answer answer{.outcome = reply.outcome, .text = std::string(reply.text_bytes, '\0')};
-    result = ReadFully(control_.get(), answer.text.data(), answer.text.size(), deadline);
-    if (result == ReadResult::kFilled) return answer;
-  }
-  if (result != ReadResult::kTimedOut) {
-    return Unavailable("tensortap-link ended without an answer; its own message is above.");
-  }
-  kill(pid_, SIGKILL);
-  return Unavailable("tensortap-link did not answer within two minutes.");
+  return ReadAnswer(control.get());
 }
 
 void LinkProcess::Stop(std::chrono::milliseconds patience) {
-  if (pid_ != 0) {
-    shutdown(control_.get(), SHUT_WR);
-    char unused = 0;
-    const bool exited =
-        ReadFully(control_.get(), &unused, 1, Clock::now() + patience) == ReadResult::kClosed;
-    waitpid(pid_, nullptr, exited ? 0 : WNOHANG);
-    pid_ = 0;
-  }
-  control_.Reset();
+  lifeline_.Release();
+  lifeline_.AwaitLinksEnd(patience);
 }
 
 }  // namespace tensortap

@@ -1,13 +1,14 @@
-// The producer's side of proto/link_protocol.h.
+// The producer's side of proto/link_protocol.h. The link is no child of this process.
+//
+// Ownership: holds descriptors only during Start.
 #ifndef TENSORTAP_CLIENT_LINK_PROCESS_H_
 #define TENSORTAP_CLIENT_LINK_PROCESS_H_
-
-#include <sys/types.h>
 
 #include <chrono>
 #include <string>
 #include <vector>
 
+#include "client/lifeline.h"
 #include "proto/link_protocol.h"
 #include "proto/unique_fd.h"
 
@@ -20,20 +21,16 @@ class LinkProcess {
     std::string text;
   };
 
-  // Runs `command` and waits for its answer. Call it once.
-  Answer Start(const std::vector<std::string>& command, int ring_fd);
+  // Runs `command` and waits for its answer. Call it once. For `--check`, `ring` is invalid.
+  Answer Start(const std::vector<std::string>& command, UniqueFd ring);
 
   // Tells the link that the producer is done, and waits up to `patience` for it to exit.
   void Stop(std::chrono::milliseconds patience);
 
-  // The link learns of the producer's death when this closes, so a forked child must close it.
-  [[nodiscard]] int control_fd() const { return control_.get(); }
+  [[nodiscard]] bool HasEnded() { return lifeline_.AwaitLinksEnd({}); }
 
  private:
-  Answer ReadAnswer();
-
-  pid_t pid_ = 0;
-  UniqueFd control_;
+  Lifeline lifeline_;
 };
 
 }  // namespace tensortap

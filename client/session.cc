@@ -1,6 +1,5 @@
 #include "client/session.h"
 
-#include <poll.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "client/standard_error.h"
 #include "client/stats/row_major.h"
 
 namespace tensortap {
@@ -34,7 +34,7 @@ CallRecord RecordOf(const tt_call& call) {
 
 }  // namespace
 
-Session::Session(std::unique_ptr<RingWriter> ring, int link)
+Session::Session(std::unique_ptr<RingWriter> ring, LinkProcess& link)
     : ring_(std::move(ring)),
       link_(link),
       definitions_(*ring_),
@@ -255,16 +255,15 @@ void Session::WarnOnceIfUnheard() {
   const bool is_given_up = consumer == ConsumerState::kGone;
   if (!is_given_up && !ring_->stalled()) return;
   // A link that lives tells the user itself of a daemon that has died or given up.
-  pollfd link{.fd = link_, .events = POLLRDHUP, .revents = 0};
-  if (poll(&link, 1, 0) > 0) {
+  if (link_.HasEnded()) {
     has_warned_ = true;
-    dprintf(STDERR_FILENO,
+    dprintf(StandardErrorFd(),
             "tensortap: the link to the daemon has died, so process %d goes on, but nothing more "
             "is recorded. If the daemon died too, run `tensortap recover` on the dump.\n",
             getpid());
   } else if (consumer == ConsumerState::kAttached) {
     has_warned_ = true;
-    dprintf(STDERR_FILENO,
+    dprintf(StandardErrorFd(),
             "tensortap: the daemon is not responding, so training goes on without waiting for it. "
             "Files will be late, and records that don't fit in the ring are dropped and counted. "
             "See `tensortap status`.\n");

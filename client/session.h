@@ -13,6 +13,7 @@
 #include "client/definitions.h"
 #include "client/device_tickets.h"
 #include "client/kernel_files.h"
+#include "client/link_process.h"
 #include "client/ring/ring_writer.h"
 #include "client/stats/tensor_view.h"
 #include "client/tensortap.h"
@@ -25,8 +26,8 @@ namespace tensortap {
 
 class Session {
  public:
-  // The ring's gate is published. `link` is the socket to the link, which must outlive it.
-  Session(std::unique_ptr<RingWriter> ring, int link);
+  // The ring's gate is published. `link` must outlive the session.
+  Session(std::unique_ptr<RingWriter> ring, LinkProcess& link);
 
   [[nodiscard]] const RingWriter& ring() const { return *ring_; }
   [[nodiscard]] const GateFollower& gates() const { return gates_; }
@@ -74,7 +75,7 @@ class Session {
   void WarnOnceIfUnheard();
 
   std::unique_ptr<RingWriter> ring_;
-  int link_;
+  LinkProcess& link_;
   Definitions definitions_;
   GateFollower gates_;
   std::unique_ptr<CallFilter> filter_;

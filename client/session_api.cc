@@ -99,14 +99,12 @@ LinkProcess::Answer Attach(const tt_options& options, tt_session& session) {
             .text = std::string("cannot make the shared memory: ") + std::strerror(errno)};
   }
 
-  LinkProcess::Answer answer = session.link.Start(LinkCommand(options), ring->fd());
+  LinkProcess::Answer answer = session.link.Start(LinkCommand(options), ring->TakeFd());
   if (answer.outcome != LinkOutcome::kAttached) {
     session.link.Stop(session.patience);
     return answer;
   }
-  session.fork_guard.CloseInChildren({ring->fd(), session.link.control_fd()});
-  PublishSettings(session,
-                  session.state.emplace(std::move(ring), session.link.control_fd()).gates());
+  PublishSettings(session, session.state.emplace(std::move(ring), session.link).gates());
   return answer;
 }
 
@@ -152,14 +150,13 @@ void tt_close(tt_session* session) {
   WithSession(session, [&](Session& s) {
     s.Exit();
     const bool stalled = s.ring().stalled() && !s.ring().abandoned();
-    session->fork_guard.Release();
     session->link.Stop(stalled ? std::chrono::milliseconds(0) : session->patience);
     session->state.reset();
   });
 }
 
 void tt_free(tt_session* session) {
-  // A child must not close descriptors or unmap addresses that it may have reused.
+  // A child must not unmap addresses that it may have reused.
   if (session == nullptr || session->fork_guard.in_child()) return;
   tt_close(session);
   delete session;

@@ -18,6 +18,7 @@ def python_extension(name, python, srcs, **kwargs):
         linkstatic = True,
         deps = [
             "//client",
+            "//client:link_process",
             "//client/cuda",
             "//hooks/ascend:session_calls",
             "//proto:version",

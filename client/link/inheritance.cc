@@ -22,7 +22,7 @@ void CloseDescriptorsFrom(int first) {
 }
 
 void DropTrainerDescriptors() {
-  CloseDescriptorsFrom(kLinkControlFd + 1);
+  CloseDescriptorsFrom(kLinkLifelineFd + 1);
   const int null = open("/dev/null", O_RDWR);
   dup2(null, STDIN_FILENO);
   dup2(null, STDOUT_FILENO);

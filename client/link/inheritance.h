@@ -6,8 +6,8 @@ namespace tensortap {
 
 void CloseDescriptorsFrom(int first);
 
-// Leaves only standard error, the ring and the control socket. A pipe or a lock that the link kept
-// would outlast the trainer's own close.
+// Leaves only standard error and the link's own three descriptors. A pipe or a lock that the link
+// kept would outlast the trainer's own close.
 void DropTrainerDescriptors();
 
 // Ctrl-C, or a scheduler's signal, reaches the whole process group, and the trainer's exit handlers

@@ -12,6 +12,7 @@ struct LinkArguments {
   std::string overrides;
   bool idle = false;
   bool is_monitor = false;
+  bool only_checks = false;
 };
 
 // The whole life of a link, as proto/link_protocol.h describes it. Ends the process.

@@ -2,6 +2,9 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <pthread.h>
+#include <sys/eventfd.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -10,6 +13,8 @@
 #include <array>
 #include <cerrno>
 #include <cstddef>
+#include <thread>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
@@ -20,14 +25,28 @@
 namespace tensortap {
 namespace {
 
-// The same on every architecture, and newer than the headers of glibc 2.28.
-constexpr int kPidfdOpenSyscall = 434;
 constexpr std::size_t kMaxCommandLineBytes = 4096;
+
+// Returns a descriptor that becomes readable when the trainer has gone.
+absl::StatusOr<UniqueFd> HoldLifeline() {
+  fcntl(kLinkLifelineFd, F_SETFD, FD_CLOEXEC);
+  void* const page =
+      mmap(nullptr, sizeof(LifelinePage), PROT_READ | PROT_WRITE, MAP_SHARED, kLinkLifelineFd, 0);
+  if (page == MAP_FAILED) return absl::ErrnoToStatus(errno, "The link can't map its lifeline");
+  UniqueFd departure(eventfd(0, EFD_CLOEXEC));
+  if (!departure.valid()) return absl::ErrnoToStatus(errno, "The link can't watch its trainer");
+  pthread_mutex_lock(&static_cast<LifelinePage*>(page)->held_by_link);
+  std::thread([event = departure.get()] {
+    TEMP_FAILURE_RETRY(flock(kLinkLifelineFd, LOCK_SH));
+    eventfd_write(event, 1);
+  }).detach();
+  return departure;
+}
 
 }  // namespace
 
-Trainer::Trainer(pid_t pid, RingHeader* header)
-    : pid_(pid), header_(header), death_(static_cast<int>(syscall(kPidfdOpenSyscall, pid, 0))) {}
+Trainer::Trainer(pid_t pid, RingHeader* header, UniqueFd departure)
+    : pid_(pid), header_(header), departure_(std::move(departure)) {}
 
 absl::StatusOr<Trainer> Trainer::FromInheritedDescriptors() {
   // A socket pair remembers who made it, however many forks lie between.
@@ -43,7 +62,9 @@ absl::StatusOr<Trainer> Trainer::FromInheritedDescriptors() {
   }
   void* header = mmap(nullptr, ring.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, kLinkRingFd, 0);
   if (header == MAP_FAILED) return absl::ErrnoToStatus(errno, "The link can't map the ring");
-  return Trainer(maker.pid, static_cast<RingHeader*>(header));
+  absl::StatusOr<UniqueFd> departure = HoldLifeline();
+  if (!departure.ok()) return departure.status();
+  return Trainer(maker.pid, static_cast<RingHeader*>(header), *std::move(departure));
 }
 
 std::vector<std::string> Trainer::CommandLine() const {
@@ -69,11 +90,10 @@ void Trainer::Reply(LinkOutcome outcome, std::string_view text) {
 }
 
 bool Trainer::AwaitDeparture(int interruption, std::chrono::milliseconds timeout) const {
-  std::array<pollfd, 3> watched = {{{.fd = kLinkControlFd, .events = POLLRDHUP, .revents = 0},
-                                    {.fd = death_.get(), .events = POLLIN, .revents = 0},
+  std::array<pollfd, 2> watched = {{{.fd = departure_.get(), .events = POLLIN, .revents = 0},
                                     {.fd = interruption, .events = POLLIN, .revents = 0}}};
   TEMP_FAILURE_RETRY(poll(watched.data(), watched.size(), static_cast<int>(timeout.count())));
-  return watched[0].revents != 0 || watched[1].revents != 0;
+  return watched[0].revents != 0;
 }
 
 bool Trainer::MarkDaemonAbsent() const {

@@ -23,7 +23,8 @@ class Trainer {
  public:
   static constexpr std::chrono::milliseconds kForEver{-1};
 
-  // Takes up kLinkRingFd and kLinkControlFd, and maps the ring until the process ends.
+  // Takes up the link's three descriptors, and maps the ring until the process ends. Call it on
+  // the main thread, whose end the trainer takes for the link's.
   static absl::StatusOr<Trainer> FromInheritedDescriptors();
 
   [[nodiscard]] pid_t pid() const { return pid_; }
@@ -32,8 +33,8 @@ class Trainer {
 
   static void Reply(LinkOutcome outcome, std::string_view text);
 
-  // Returns true when the trainer has shut its socket or died, and false if `interruption` is
-  // readable first, or the time runs out.
+  // Returns true when the trainer has closed its session, called exec or died, and false if
+  // `interruption` is readable first, or the time runs out.
   [[nodiscard]] bool AwaitDeparture(int interruption,
                                     std::chrono::milliseconds timeout = kForEver) const;
 
@@ -50,13 +51,11 @@ class Trainer {
   [[nodiscard]] std::uint32_t DaemonProgress() const { return header_->progress.load(); }
 
  private:
-  Trainer(pid_t pid, RingHeader* header);
+  Trainer(pid_t pid, RingHeader* header, UniqueFd departure);
 
   pid_t pid_;
   RingHeader* header_;
-  // Readable once the trainer is dead, even if its forked workers keep the socket open. Invalid
-  // before Linux 5.3.
-  UniqueFd death_;
+  UniqueFd departure_;  // Readable once the trainer has gone.
 };
 
 }  // namespace tensortap

@@ -38,6 +38,7 @@ class RingWriter {
   RingWriter(std::unique_ptr<RingMemory> memory, std::chrono::milliseconds patience);
 
   [[nodiscard]] int fd() const { return memory_->fd(); }
+  UniqueFd TakeFd() { return memory_->TakeFd(); }
   [[nodiscard]] RingHeader& header() const { return *header_; }
   [[nodiscard]] std::size_t max_fragment_body() const { return MaxFragmentBody(capacity_); }
 

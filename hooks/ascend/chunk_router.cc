@@ -11,6 +11,7 @@
 #include <cstring>
 #include <thread>
 
+#include "client/standard_error.h"
 #include "proto/unique_fd.h"
 
 namespace tensortap::ascend {
@@ -62,7 +63,8 @@ std::int32_t PassToHost(std::string_view name, const AclChunk& chunk, std::int32
   if (WriteToDisk(name, chunk)) return 0;
   static constinit std::atomic<bool> has_said{false};
   if (!has_said.exchange(true)) {
-    dprintf(STDERR_FILENO, "tensortap: a file of the program's own dump can't be written: %m.\n");
+    dprintf(StandardErrorFd(),
+            "tensortap: a file of the program's own dump can't be written: %m.\n");
   }
   return 1;
 }

@@ -9,6 +9,8 @@
 #include <string_view>
 #include <utility>
 
+#include "client/standard_error.h"
+
 namespace tensortap::ascend {
 namespace {
 
@@ -22,7 +24,7 @@ constexpr char kKernelByKernel[] =
 void Say(std::string_view lines) {
   while (!lines.empty()) {
     const std::string_view line = lines.substr(0, lines.find('\n'));
-    dprintf(STDERR_FILENO, "tensortap: %.*s\n", static_cast<int>(line.size()), line.data());
+    dprintf(StandardErrorFd(), "tensortap: %.*s\n", static_cast<int>(line.size()), line.data());
     lines.remove_prefix(std::min(line.size() + 1, lines.size()));
   }
 }

@@ -17,6 +17,7 @@
 #include <utility>
 #include <vector>
 
+#include "client/standard_error.h"
 #include "hooks/ascend/core.h"
 #include "hooks/ascend/host_calls.h"
 #include "hooks/ascend/tensortap_ascend.h"
@@ -80,7 +81,7 @@ auto WithCore(Action action) noexcept {
   try {
     return action(*process->core);
   } catch (const std::exception& error) {
-    dprintf(STDERR_FILENO, "tensortap: kernels may be missing, after a fault of ours: %s\n",
+    dprintf(StandardErrorFd(), "tensortap: kernels may be missing, after a fault of ours: %s\n",
             error.what());
     return Result();
   }

@@ -11,6 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/standard_error.h"
 #include "hooks/ascend/acl_lookup.h"
 #include "hooks/ascend/host_calls.h"
 #include "hooks/preload/preload.h"
@@ -39,7 +40,7 @@ static CoreEntry FindCore(void) {
   const CoreEntry entry =
       core == NULL ? NULL : (CoreEntry)dlsym(core, "tt_ascend_internal_host_call");
   if (entry == NULL && !atomic_exchange(&core_is_missing, true)) {
-    dprintf(STDERR_FILENO,
+    dprintf(StandardErrorFd(),
             "tensortap: no kernel will be dumped: %s. Preload the library where it is installed, "
             "as `tensortap preload-path` prints it.\n",
             dlerror());
@@ -54,7 +55,7 @@ static int Forward(const char* name, HostCall call) {
     call.real = FindAclFunction(name);
   }
   if (call.real == NULL) {
-    dprintf(STDERR_FILENO,
+    dprintf(StandardErrorFd(),
             "tensortap: the program called %s, which no loaded library of CANN's has. "
             "`tensortap doctor` shows what this machine's CANN offers.\n",
             name);

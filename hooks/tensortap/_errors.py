@@ -1,5 +1,7 @@
 """How tensortap tells its user that something is wrong."""
 
+import contextlib
+import os
 import sys
 
 
@@ -13,5 +15,9 @@ class UsageError(ValueError):
 
 def warn(message: str) -> None:
     """Print a warning. It isn't a Python warning, which a filter could turn into an exception."""
-    if sys.stderr is not None:
-        sys.stderr.write(f"tensortap: {message}\n")
+    # The script may have closed the stream, or its descriptor. A file that it opened afterwards may
+    # then have got that number, but would not be inheritable as a standard stream is.
+    with contextlib.suppress(OSError, ValueError):
+        stream = sys.stderr
+        if stream is not None and (stream is not sys.__stderr__ or os.get_inheritable(2)):
+            stream.write(f"tensortap: {message}\n")

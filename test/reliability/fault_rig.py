@@ -51,8 +51,18 @@ def kill(pid):
 
 
 def link_of(trainer):
-    (link,) = Path(f"/proc/{trainer.pid}/task/{trainer.pid}/children").read_text().split()
-    return int(link)
+    """The link is no child of its trainer. It holds the lifeline that the trainer has mapped."""
+    maps = Path(f"/proc/{trainer.pid}/maps").read_text().splitlines()
+    (inode,) = {int(line.split()[4]) for line in maps if "tensortap-lifeline" in line}
+
+    def is_link(process):
+        with contextlib.suppress(OSError):
+            held = process / "fd/5"
+            return "tensortap-lifeline" in os.readlink(held) and held.stat().st_ino == inode
+        return False
+
+    (link,) = filter(is_link, Path("/proc").glob("[0-9]*"))
+    return int(link.name)
 
 
 class FaultRig(Rig):

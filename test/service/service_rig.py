@@ -28,6 +28,7 @@ LAUNCHER_PREFIXES = (
 PATIENCE = 60
 
 # Linux's numbers, which conda-forge's Python is built without.
+MFD_CLOEXEC = 1
 MFD_CLOEXEC_AND_SEALING, F_ADD_SEALS, SEAL_SIZE_FOR_GOOD = 3, 1033, 7
 
 # proto/link_protocol.h
@@ -102,19 +103,25 @@ class Trainer:
         self.control, theirs = socket.socketpair()
         self.control.settimeout(PATIENCE)
         link = Path(program("tensortapd")).resolve().with_name("tensortap-link")
+        self.lifeline = os.fdopen(ctypes.CDLL(None).memfd_create(b"lifeline", MFD_CLOEXEC), "wb")
+        self.lifeline.truncate(mmap.PAGESIZE)
+        fcntl.flock(self.lifeline, fcntl.LOCK_EX)
+        links_end = os.open(f"/proc/self/fd/{self.lifeline.fileno()}", os.O_RDWR)
         # subprocess can't renumber descriptors, so a shell moves them into place.
-        launch = ["sh", "-c", 'exec "$@" 3<&0 4<&1 </dev/null >/dev/null', "sh", link]
+        moves = f"5<>/proc/self/fd/{links_end} 3<&0 4<&1 </dev/null >/dev/null"
+        launch = ["sh", "-c", f'exec "$@" {moves}', "sh", link]
         self.link = subprocess.Popen(
             [*launch, "--framework", "pytorch", *arguments],
             stdin=ring,
             stdout=theirs,
             stderr=subprocess.PIPE,
-            pass_fds=inherited,
+            pass_fds=[links_end, *inherited],
             env=environment,
             cwd=folder,
             start_new_session=True,
         )
         os.close(ring)
+        os.close(links_end)
         theirs.close()
 
     def reply(self):
@@ -151,6 +158,7 @@ class Trainer:
     def leave(self):
         """Waits for the link to end, and returns what it printed."""
         self.control.close()
+        self.lifeline.close()
         return self.link.communicate(timeout=PATIENCE)[1].decode()
 
 

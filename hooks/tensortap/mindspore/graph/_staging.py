@@ -25,6 +25,7 @@ Send = Callable[[bytes, bytes, bool], bool]
 FOLDER_PREFIX = "tensortap-kernels-"
 _CHUNK_BYTES = 4 << 20
 _TABLE = "statistic.csv"
+_PLAIN_PATH = re.compile(r"/[-\w/]{1,200}", re.ASCII)
 _TIMESTAMP = re.compile(r".*\.(\d+)\.(?:input|output)\.\d+\..*\.npy", re.DOTALL)
 
 
@@ -33,8 +34,13 @@ class Staging:
 
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix=FOLDER_PREFIX))
+        self._folders_made = [self.folder]
+        self.plain_path = str(self.folder)
         # TMPDIR may have characters that the dumper refuses.
-        self.plain_path = f"/proc/{os.getpid()}/fd/{os.open(self.folder, os.O_DIRECTORY)}"
+        if not _PLAIN_PATH.fullmatch(self.plain_path):
+            self._folders_made.append(Path(tempfile.mkdtemp(prefix=FOLDER_PREFIX, dir="/tmp")))
+            self.plain_path = str(self._folders_made[-1] / "staging")
+            os.symlink(self.folder, self.plain_path)
         self._table_offsets: dict[Path, int] = {}
         atexit.register(self._remove, os.getpid())
 
@@ -99,7 +105,8 @@ class Staging:
 
     def _remove(self, owner: int) -> None:
         if os.getpid() == owner:
-            shutil.rmtree(self.folder, ignore_errors=True)
+            for folder in self._folders_made:
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 def send_file(send: Send, name: str, path: Path) -> None:

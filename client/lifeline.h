@@ -1,0 +1,40 @@
+// The producer's end of the lifeline (proto/link_protocol.h), by which a producer and its link each
+// learn that the other has gone.
+//
+// Ownership: holds two mappings, which a forked child does not inherit, and no descriptor.
+// Threading: one caller at a time.
+#ifndef TENSORTAP_CLIENT_LIFELINE_H_
+#define TENSORTAP_CLIENT_LIFELINE_H_
+
+#include <chrono>
+
+#include "proto/link_protocol.h"
+#include "proto/unique_fd.h"
+
+namespace tensortap {
+
+class Lifeline {
+ public:
+  Lifeline() = default;
+  Lifeline(const Lifeline&) = delete;
+  Lifeline& operator=(const Lifeline&) = delete;
+  ~Lifeline();
+
+  // Returns the link's end, which is invalid on failure, with errno set. Call it once, while no
+  // thread can fork.
+  UniqueFd Create();
+
+  // Tells the link that the producer has gone.
+  void Release();
+
+  // Whether the link has ended, or does so within `patience`. Ask only once the link has answered.
+  bool AwaitLinksEnd(std::chrono::milliseconds patience);
+
+ private:
+  void* lock_holder_ = nullptr;   // The mapping that keeps the file locked.
+  LifelinePage* page_ = nullptr;  // Null once the link is known to have ended.
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_CLIENT_LIFELINE_H_
