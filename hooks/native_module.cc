@@ -5,6 +5,8 @@
 #include "hooks/mindspore/autograd.h"
 #include "hooks/mindspore/tensor_reader.h"
 #include "hooks/python/bindings.h"
+#include "hooks/python/process_bindings.h"
+#include "hooks/python/py_ref.h"
 #include "hooks/pytorch/autograd.h"
 #include "hooks/pytorch/tensor_reader.h"
 
@@ -23,9 +25,11 @@ Framework FrameworkOf() {
 }
 
 PyObject* CreateModule() {
-  return CreateNativeModule(
-      {{"pytorch", FrameworkOf<TorchTensorReader, TorchAutograd>()},
-       {"mindspore", FrameworkOf<MindSporeTensorReader, MindSporeAutograd>()}});
+  PyRef module = PyRef::Adopt(
+      CreateNativeModule({{"pytorch", FrameworkOf<TorchTensorReader, TorchAutograd>()},
+                          {"mindspore", FrameworkOf<MindSporeTensorReader, MindSporeAutograd>()}}));
+  if (module == nullptr || PyModule_AddFunctions(module, ProcessFunctions()) != 0) return nullptr;
+  return module.Release();
 }
 
 }  // namespace

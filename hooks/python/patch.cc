@@ -28,6 +28,11 @@ class VectorcallPatch : public Patch {
                          PyObject* names) {
     const auto& patch = *static_cast<VectorcallPatch*>(Patches().find(callable)->second);
     const auto count = static_cast<std::size_t>(PyVectorcall_NARGS(count_and_flag));
+#if PY_VERSION_HEX >= 0x030C0000
+    // Without the patch, a Python function may have been run inline, at no charge.
+    const RecursionAllowance as_if_inlined(
+        0, PyFunction_Check(callable) != 0 ? RecursionAllowance::kForEntryFromC : 0);
+#endif
     const auto original = [&] {
       // A METH_VARARGS function has no such entry of its own.
       return patch.original_ != nullptr ? patch.original_(callable, values, count_and_flag, names)
@@ -241,7 +246,7 @@ void Patch::InterceptInlinedCalls([[maybe_unused]] bool intercept) {
 #if PY_MAJOR_VERSION == 3 && PY_MINOR_VERSION == 11
   constexpr _PyFrameEvalFunction kPassThrough = [](PyThreadState* thread,
                                                    _PyInterpreterFrame* frame, int throwing) {
-    return _PyEval_EvalFrameDefault(thread, frame, throwing);
+    return StackRoom::Run([&] { return _PyEval_EvalFrameDefault(thread, frame, throwing); });
   };
   // Someone else's evaluator, such as Dynamo's or a debugger's, serves as well and is left alone.
   PyInterpreterState* const interpreter = PyInterpreterState_Get();

@@ -16,6 +16,8 @@
 
 #include "hooks/python/arguments.h"
 #include "hooks/python/py_ref.h"
+#include "hooks/python/recursion_allowance.h"
+#include "hooks/python/stack_room.h"
 
 namespace tensortap {
 
@@ -32,10 +34,18 @@ class Invocation {
 
   // Makes the call. Returns a new reference, or null with its error set.
   [[nodiscard]] PyObject* Proceed() const {
-    return RunPython([this] { return run_(original_); });
+    const RecursionAllowance users_own(-RecursionAllowance::kForHooks,
+                                       -RecursionAllowance::kForHooks);
+    return Run();
   }
 
  private:
+  friend class Patch;
+
+  [[nodiscard]] PyObject* Run() const {
+    return RunPython([this] { return run_(original_); });
+  }
+
   Arguments arguments_;
   const void* original_;
   PyObject* (*run_)(const void*);
@@ -53,7 +63,8 @@ class Patch {
   static Patch& OfItemAssignment(PyTypeObject* type);
 
   // CPython 3.11 runs a call from Python to Python inline, past the pointer that a patch swaps,
-  // unless a frame evaluator is installed. This installs one that changes nothing else.
+  // unless a frame evaluator is installed. This installs one that only makes room on the C stack,
+  // which such calls then use.
   static void InterceptInlinedCalls(bool intercept);
 
   Patch() = default;
@@ -74,11 +85,18 @@ class Patch {
  protected:
   // A bound method made while the patch was armed still leads here afterwards.
   [[nodiscard]] PyObject* Handle(const Invocation& invocation) const {
-    const auto inner = [&] { return armed_ ? (*handler_)(invocation) : invocation.Proceed(); };
-    return observer_ == nullptr ? inner() : (*observer_)({invocation.arguments(), inner});
+    const auto inner = [&] { return armed_ ? Tell(*handler_, invocation) : invocation.Run(); };
+    return StackRoom::Run([&] {
+      return observer_ == nullptr ? inner() : Tell(*observer_, {invocation.arguments(), inner});
+    });
   }
 
  private:
+  static PyObject* Tell(const Handler& handler, const Invocation& invocation) {
+    const RecursionAllowance ours(RecursionAllowance::kForHooks, RecursionAllowance::kForHooks);
+    return handler(invocation);
+  }
+
   virtual void Swap(bool armed) = 0;
 
   void Change(bool armed, const Handler* observer) {

@@ -14,6 +14,11 @@ namespace {
 // not recorded, and the manifest says so.
 constexpr std::size_t kMaxNodes = std::size_t{1} << 18;
 
+// Python's default recursion limit. Deeper than this, the rounds of a recursion are left out, or
+// else the stacks of its calls would grow with the square of its depth.
+constexpr std::uint32_t kMaxLiteralDepth = 1000;
+constexpr int kMaxFramesInRound = 64;
+
 int InstructionOf(PyFrameObject* frame) {
 #if PY_VERSION_HEX >= 0x030B0000
   return PyFrame_GetLasti(frame);
@@ -64,6 +69,12 @@ const StackNode& StackTable::Extend(const StackNode& caller, PyFrameObject* fram
     return node != nullptr && node->site->code.get() == code.get() &&
            node->site->instruction == instruction;
   };
+  const StackNode* earlier = &caller;
+  for (int back = 0; earlier->depth > kMaxLiteralDepth && back < kMaxFramesInRound; ++back) {
+    if (earlier->flags != caller.flags || earlier->region != caller.region) break;
+    if (is_it(earlier)) return *earlier;
+    earlier = earlier->caller;
+  }
   const StackNode* const last = caller.last_callee;
   if (is_it(last)) return *last;
   const StackNode* next = last == nullptr ? nullptr : last->next_sibling;
@@ -86,6 +97,8 @@ const StackNode& StackTable::FindOrAdd(const StackNode& caller, PyFrameObject* f
   const std::uint32_t id = tt_define_stack(session_, site.frame_id, caller.stack_id);
   const bool is_users = site.frame_id != 0 && (site.flags & kFrameIsFrameworks) == 0;
   const StackNode node{.site = &site,
+                       .caller = &caller,
+                       .depth = caller.depth + 1,
                        .stack_id = id,
                        .users_stack_id = is_users ? id : caller.users_stack_id,
                        .region = site.region != 0 ? site.region : caller.region,

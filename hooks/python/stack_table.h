@@ -37,6 +37,8 @@ struct CallSite {
 
 struct StackNode {
   CallSite* site = nullptr;  // Null for the empty stack.
+  const StackNode* caller = nullptr;
+  std::uint32_t depth = 0;
   std::uint32_t stack_id = 0;
   std::uint32_t users_stack_id = 0;  // From the innermost frame outside the framework.
   std::uint32_t region = 0;          // The innermost.

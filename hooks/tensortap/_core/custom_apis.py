@@ -6,8 +6,10 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
+from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
+from tensortap import _native
 from tensortap._core.apis import Behaviour
 
 if TYPE_CHECKING:
@@ -23,11 +25,13 @@ class Replacement:
     name: str
     forwarder: Callable[..., object]
     original: object  # As it lay in the owner's namespace, or _INHERITED.
+    target: object  # What the forwarder calls.
 
     def install(self, recorder: Recorder) -> None:
         recorder.watch_api(self.forwarder, self.name, Behaviour.ORDINARY)
 
     def undo(self) -> None:
+        _discount_forwarder(self.target, None)
         if self.original is _INHERITED:
             delattr(self.owner, self.attribute)
         else:
@@ -54,4 +58,12 @@ def replace(owner: object, attribute: str, name: str) -> Replacement:
         setattr(owner, attribute, staticmethod(forwarder))
     else:
         setattr(owner, attribute, forwarder)
-    return Replacement(owner, attribute, name, forwarder, original)
+    _discount_forwarder(target, forwarder.__code__)
+    return Replacement(owner, attribute, name, forwarder, original, target)
+
+
+def _discount_forwarder(target: object, code: CodeType | None) -> None:
+    """Without this, a function that calls itself would reach the recursion limit twice as soon."""
+    function = target.__func__ if isinstance(target, MethodType) else target
+    if isinstance(function, FunctionType):
+        _native.discount_forwarder(function, code)

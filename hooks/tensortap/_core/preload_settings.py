@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 import enum
 import os
-import subprocess
 from collections.abc import Mapping
 
+from tensortap import _native
 from tensortap._core.connection import PROGRAMS, ConfigSource
 from tensortap._errors import ConfigError
 
@@ -59,8 +59,7 @@ def _source_of(config: str) -> ConfigSource:
     if config.lstrip().startswith("{"):
         return ConfigSource(None, os.fsencode(config))
     path = os.path.abspath(os.path.expanduser(config))
-    command = [str(PROGRAMS / "tensortap"), "config", "check", path]
-    checked = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, check=False)
-    if checked.returncode == 1:
-        raise ConfigError(f"TENSORTAP_CONFIG: {os.fsdecode(checked.stderr).strip()}")
+    refusal = _native.check_config(os.fsencode(PROGRAMS / "tensortap-link"), os.fsencode(path))
+    if refusal is not None:
+        raise ConfigError(f"TENSORTAP_CONFIG: {refusal}")
     return ConfigSource.of(path)
