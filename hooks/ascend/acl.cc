@@ -41,6 +41,7 @@ Acl Acl::Find() {
   require("aclmdlSetDump", acl.set_dump);
   require("aclmdlFinalizeDump", acl.finalize_dump);
   require("aclrtSynchronizeDevice", acl.synchronize_device);
+  require("aclrtGetDeviceCount", acl.get_device_count);
   FindCopies("acldumpRegCallback", acl.register_callback);
   FindCopies("acldumpUnregCallback", acl.unregister_callback);
   if (acl.register_callback.empty()) acl.lacks = "acldumpRegCallback";

@@ -14,6 +14,7 @@ inline constexpr int kAclUninitialised = 100001;
 inline constexpr int kAclRepeatInitialise = 100002;
 inline constexpr int kAclDumpAlreadyRuns = 100044;
 inline constexpr int kAclNoContext = 107002;
+inline constexpr int kAclStreamIsCapturing = 107027;
 
 // acldumpChunk. Its data begins inside the struct's tail padding.
 struct AclChunk {
@@ -39,6 +40,7 @@ struct Acl {
   int (*set_dump)(const char* config_path) = nullptr;
   int (*finalize_dump)() = nullptr;
   int (*synchronize_device)() = nullptr;
+  int (*get_device_count)(std::uint32_t* count) = nullptr;
   // Every distinct copy, as each has its own registration.
   std::vector<int (*)(ChunkCallback, std::int32_t flag)> register_callback;
   std::vector<void (*)()> unregister_callback;

@@ -45,7 +45,8 @@ void DumpSwitch::Drain() {
 void DumpSwitch::Release() {
   Drain();
   Routes().own = nullptr;
-  if (!host_has_window_ && !host_dumps_until_finalize_) registration_.Release(Acl::Find());
+  if (has_window() || host_has_window_ || host_dumps_until_finalize_) return;
+  registration_.Release(Acl::Find());
 }
 
 bool DumpSwitch::BeforeHostCall(const HostCall& call) {
@@ -105,8 +106,6 @@ void DumpSwitch::Want(const SessionCalls* destination, const std::optional<DumpC
     wanted_ = config;
     destination_ = destination;
     Routes().hosts = destination;
-    // Once off, it stays as it is for late chunks.
-    if (wanted_) Routes().own = destination;
   }
   Open();
 }
@@ -116,7 +115,10 @@ void DumpSwitch::Report(const Problem& problem) const {
 }
 
 void DumpSwitch::Open() {
+  if (window_.is_overdue()) Close();
   if (!wanted_ || window_.config() != nullptr || acl_is_finalized_) return;
+  // Once off, it stays as it is for late chunks.
+  Routes().own = destination_;
   std::optional<Problem> problem = TryToOpen();
   if (destination_ == nullptr) return;
   if (!problem) {
@@ -151,6 +153,8 @@ std::optional<Problem> DumpSwitch::TryToOpen() {
 void DumpSwitch::Close() {
   const bool checked_overflow = window_.config() != nullptr && window_.config()->checks_overflow;
   std::vector<Problem> problems = window_.Close();
+  // What an overdue window still delivers belongs to no recorded span.
+  if (window_.is_overdue()) Routes().own = nullptr;
   if (Routes().saw_malformed.exchange(false)) {
     problems.push_back(
         {"Kernels are missing, as the runtime gave the callback a chunk whose "

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <utility>
 
+#include "client/standard_error.h"
 #include "hooks/ascend/chunk_router.h"
 
 namespace tensortap::ascend {
@@ -42,6 +43,30 @@ int RemoveIfEmpty(const char* path, const struct stat* /*status*/, int kind, FTW
   return 0;
 }
 
+// The runtime refuses to wait for the device during a capture, which does the capture no harm.
+// Switching a dump then would: it copies to the device, and adds or frees nodes of the graph.
+Problem GraphIsBeingCaptured() {
+  return {
+      "Kernels are missing, as the dump can't be switched on or off while the program captures a "
+      "graph. Record a step that runs without the graph."};
+}
+
+// To compute statistics, the runtime opens a context and takes memory on every NPU that the
+// process can see, and those may be other ranks' or other jobs'.
+DumpConfig WithoutOtherDevices(const Acl& acl, DumpConfig config) {
+  std::uint32_t devices = 0;
+  if (config.statistics == 0 || acl.get_device_count(&devices) != 0 || devices <= 1) return config;
+  config.statistics = 0;
+  if (static constinit bool has_said = false; !std::exchange(has_said, true)) {
+    dprintf(StandardErrorFd(),
+            "tensortap: statistics are computed on the host, since for \"device\": \"device\" CANN "
+            "would take memory on all %u NPUs that this process can see. To have the NPU compute "
+            "them, give each process one NPU in ASCEND_RT_VISIBLE_DEVICES.\n",
+            devices);
+  }
+  return config;
+}
+
 }  // namespace
 
 Problem HostIsDumping() {
@@ -57,8 +82,8 @@ Problem CallFailed(std::string_view function, int error) {
 
 std::optional<Problem> Window::Open(const Acl& acl, const DumpConfig& config) {
   acl_ = acl;
-  // Keeps earlier work out of the window. If it fails, so will the one that matters, in Close.
-  acl_.synchronize_device();
+  // Keeps earlier work out of the window. If the device has failed, Close reports that.
+  if (acl_.synchronize_device() == kAclStreamIsCapturing) return GraphIsBeingCaptured();
   const int error = acl_.init_dump();
   if (error == kAclRepeatInitialise || error == kAclDumpAlreadyRuns) return HostIsDumping();
   if (error == kAclUninitialised) {
@@ -68,7 +93,7 @@ std::optional<Problem> Window::Open(const Acl& acl, const DumpConfig& config) {
                    .ends_at_acl_init = true};
   }
   if (error != 0) return CallFailed("aclmdlInitDump", error);
-  std::optional<Problem> problem = Arm(config);
+  std::optional<Problem> problem = Arm(WithoutOtherDevices(acl_, config));
   if (problem) {
     acl_.finalize_dump();
     RemoveFolder();
@@ -91,10 +116,14 @@ std::optional<Problem> Window::Arm(const DumpConfig& config) {
 
 std::vector<Problem> Window::Close() {
   std::vector<Problem> problems;
-  if (!std::exchange(config_, std::nullopt)) return problems;
+  if (!config_) return problems;
+  const int waited = acl_.synchronize_device();
+  is_overdue_ = waited == kAclStreamIsCapturing;
+  if (is_overdue_) return {GraphIsBeingCaptured()};
+  config_.reset();
   // A program that has reset its device has no context, and no work in flight.
-  if (const int error = acl_.synchronize_device(); error != 0 && error != kAclNoContext) {
-    problems.push_back(CallFailed("aclrtSynchronizeDevice", error));
+  if (waited != 0 && waited != kAclNoContext) {
+    problems.push_back(CallFailed("aclrtSynchronizeDevice", waited));
   }
   // An aclFinalize that we didn't see has ended the dump already.
   if (const int error = acl_.finalize_dump(); error != 0 && error != kAclUninitialised) {

@@ -25,10 +25,12 @@ class Window {
  public:
   // Null while closed.
   [[nodiscard]] const DumpConfig* config() const { return config_ ? &*config_ : nullptr; }
+  [[nodiscard]] bool is_overdue() const { return is_overdue_; }
 
   // The callback is registered. After a problem the window is closed, and the runtime as it was.
   std::optional<Problem> Open(const Acl& acl, const DumpConfig& config);
-  // Returns once the runtime has delivered what it had.
+  // Returns once the runtime has delivered what it had. While the program captures a graph, the
+  // window stays open and becomes overdue.
   std::vector<Problem> Close();
 
  private:
@@ -37,6 +39,7 @@ class Window {
 
   Acl acl_;
   std::optional<DumpConfig> config_;
+  bool is_overdue_ = false;
   std::string folder_;  // Holds acl.json, and is the dump_path that the runtime insists on.
 };
 

@@ -308,3 +308,42 @@ def test_bad_kernels_cost_only_themselves(dump):
     assert (host.returncode, len(dump.missing())) == (0, len(bad))
     escaped = dump.folder.rglob("*Escaped*")
     assert all(path.is_relative_to(dump.path / "step0/rank") for path in escaped)
+
+
+@pytest.mark.parametrize("starts_in_capture", [True, False])
+def test_the_dump_is_not_switched_while_a_graph_is_being_captured(dump, starts_in_capture):
+    with Host() as host:
+        marks = Marks(host)
+        host.start()
+        assert marks.open(dump.config()) == 0
+        marks.set_step(0)
+        host.configure(capturing=starts_in_capture)
+        assert marks.start()
+        host.configure(capturing=True)
+        marks.stop()
+        host.configure(capturing=False)
+        host.launch(add(A, -A))
+        marks.step()
+        assert not host.report()["armed"]
+        assert marks.start()
+        host.launch(add(A, A))
+        marks.step()
+        calls = host.report()["calls"]
+
+    assert {name for name, code in calls if code != 0} == {"aclrtSynchronizeDevice"}
+    assert is_told(dump, host, "while the program captures a graph")
+    assert (dump.records(), dump.missing(step=1)) == ({}, [])
+    assert same(dump.tensors("output", step=1, of="_L0"), [A + A])
+
+
+def test_a_full_queue_in_the_runtime_holds_the_device_back_and_loses_nothing(dump):
+    count = 100
+    ops = [add(A, A, f"Default/Add-op{number}") for number in range(count)]
+    with dump.host("mindspore", task="statistics") as host:
+        # Tiny chunks make delivery the slower side, as a slow disk does.
+        host.configure(memory_is_short=True, interleave=61, chunk_bytes=16)
+        host.start()
+        host.step(ops)
+        assert host.report()["queue_waits"] > 0
+
+    assert (messages(host.stderr), dump.missing(), len(dump.records())) == ([], [], count)

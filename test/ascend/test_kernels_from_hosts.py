@@ -90,8 +90,10 @@ def test_statistics_leave_out_the_layouts_padding(dump):
         assert seen == pytest.approx([output.max(), output.min(), output.mean(dtype=float)], 1e-5)
 
 
-def test_statistics_can_be_asked_of_the_device(dump):
+def test_statistics_can_be_asked_of_the_device(dump, monkeypatch):
     a = whole_numbers(6, 7).astype(np.float32)
+
+    monkeypatch.setenv("ASCEND_RT_VISIBLE_DEVICES", "3")
 
     report = dump_once(dump, [add(a, a)], task="statistics", device="device")
 
@@ -103,6 +105,20 @@ def test_statistics_can_be_asked_of_the_device(dump):
     assert float(row["L2Norm Value"]) == pytest.approx(np.linalg.norm(2 * a), rel=1e-5)
     (record,) = dump.records().values()
     assert record["output"][0]["Min"] == 2 * a.min()
+
+
+def test_statistics_are_not_asked_of_the_device_if_that_would_set_up_the_others(dump):
+    a = whole_numbers(6, 7).astype(np.float32)
+
+    with dump.host(task="statistics", device="device") as host:
+        host.start(device=2)
+        host.launch(add(a, a))
+        assert host.report()["devices_in_use"] == [2]
+
+    (message,) = messages(host.stderr)
+    assert "ASCEND_RT_VISIBLE_DEVICES" in message
+    assert dump.missing() == []
+    assert float(dump.statistics()[-1]["Max Value"]) == 2 * a.max()
 
 
 def test_md5_is_of_the_logical_tensor(dump):

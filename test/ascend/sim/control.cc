@@ -101,6 +101,8 @@ void Configure(Runtime& runtime, Json settings) {
   take("chunk_bytes", runtime.delivery.chunk_bytes);
   take("interleave", runtime.delivery.interleave);
   take("hold", runtime.delivery.hold);
+  take("memory_is_short", runtime.delivery.memory_is_short);
+  take("capturing", runtime.is_capturing);
   take("receiver", receiver);
   take("old_runtime", runtime.is_old);
   take("drain_on_finalize", runtime.drains_on_finalize);
@@ -132,6 +134,8 @@ Json Report(Runtime& runtime) {
           {"configs", configs},
           {"armed", runtime.dumper.is_armed()},
           {"registered", runtime.delivery.registration->callback != nullptr},
+          {"devices_in_use", runtime.devices_in_use},
+          {"queue_waits", runtime.receiver.queue_waits()},
           {"chunks", counts.chunks},
           {"bytes", counts.bytes},
           {"callback_failures", counts.callback_failures},

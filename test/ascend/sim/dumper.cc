@@ -94,6 +94,8 @@ std::vector<SentFile> Dumper::DumpEagerOp(const Op& op, int device) {
   const std::string number = std::to_string(eager_calls_++);
   if (!eager_overflows_) eager_overflows_ = config_ && config_->overflows;
   if (!config_) return {};
+  // DumpManager::DumpOperatorWithCfg, in dump_manager.cpp, skips these without a word.
+  if (op.form == Form::kCaptured && (config_->overflows || config_->statistics)) return {};
   const std::string folder = DeviceFolder(device);
   Op kernel = op;
   kernel.type =

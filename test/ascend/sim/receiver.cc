@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstdio>
 #include <cstring>
 #include <ctime>
@@ -12,6 +13,10 @@ namespace aclsim {
 namespace {
 
 constexpr int kPoison = 0xdd;
+// The queue is full only if memory is short and it holds more than this (bound_queue_memory.h).
+constexpr size_t kShortQueueLength = 60;
+// The device offers a chunk again for this long, and then drops it (adx_dump_hdc_helper.cpp).
+constexpr std::chrono::minutes kDevicePatience(5);
 thread_local bool is_delivery_thread = false;
 
 double ThreadSeconds() {
@@ -51,7 +56,12 @@ void Receiver::Start() {
 
 void Receiver::Push(OutgoingFile file) {
   if (!has_thread()) return;
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
+  const auto has_room = [this] {
+    return !settings_.memory_is_short || files_.size() <= kShortQueueLength;
+  };
+  if (!has_room()) ++queue_waits_;
+  if (!changed_.wait_for(lock, kDevicePatience, has_room)) return;
   files_.push_back(std::make_unique<OutgoingFile>(std::move(file)));
   changed_.notify_all();
 }

@@ -29,8 +29,9 @@ struct OutgoingFile {
 
 struct DeliverySettings {
   uint64_t chunk_bytes = uint64_t{128} << 20;
-  size_t interleave = 1;  // Delivery waits for this many files, and takes them in turn.
-  bool hold = false;      // Nothing is delivered but by Drain and Stop.
+  size_t interleave = 1;         // Delivery waits for this many files, and takes them in turn.
+  bool hold = false;             // Nothing is delivered but by Drain and Stop.
+  bool memory_is_short = false;  // Over 85% of the host's is in use, so the queue can be full.
   SimRegistration* registration = nullptr;
 };
 
@@ -52,12 +53,15 @@ class Receiver {
   void Configure(const DeliverySettings& settings);
   // Starts a new thread, after stopping one that is left over.
   void Start();
+  // Waits while the queue is full, as the device does.
   void Push(OutgoingFile file);
   // Both return once all that was queued is delivered.
   void Drain();
   void Stop();
 
   DeliveryCounts counts();
+  // How many files found the queue full.
+  [[nodiscard]] uint64_t queue_waits() const { return queue_waits_; }
 
  private:
   bool has_thread() const;
@@ -68,6 +72,7 @@ class Receiver {
 
   std::unique_ptr<std::thread> thread_;
   pid_t thread_process_ = 0;
+  uint64_t queue_waits_ = 0;
 
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -2,15 +2,23 @@
 
 #include "test/ascend/sim/runtime.h"
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <string_view>
 
 #include "test/ascend/sim/dump_config.h"
 
 namespace aclsim {
 namespace {
 
-constexpr int kDeviceCount = 8;
+// As in ApiImpl::GetDeviceCount, src/runtime/api/impl/api_impl.cc.
+int DeviceCount() {
+  constexpr int kInstalled = 8;
+  const char* const visible = std::getenv("ASCEND_RT_VISIBLE_DEVICES");
+  if (!visible) return kInstalled;
+  return 1 + static_cast<int>(std::ranges::count(std::string_view(visible), ','));
+}
 
 // Logs the call. A failure that a test asked for takes the place of `body`.
 template <typename Body>
@@ -37,6 +45,10 @@ aclError CheckDumpCall(const Runtime& runtime, bool needs_started) {
 void Apply(Runtime& runtime, const DumpConfig& config) {
   runtime.configs.push_back(config.json);
   runtime.dumper.Arm(config);
+  // DumpManager::KFCResourceInit, in dump_manager.cpp, sets up each device that it can see.
+  for (int device = 0; config.statistics && device < DeviceCount(); ++device) {
+    runtime.devices_in_use.insert(device);
+  }
 }
 
 // The real runtime would deadlock.
@@ -123,6 +135,9 @@ aclError aclmdlSetDump(const char* config_path) {
     std::optional<aclsim::DumpConfig> config;
     if (const aclError code = aclsim::ReadDumpConfig(config_path, config)) return code;
     if (!config) return ACL_ERROR_INVALID_DUMP_CONFIG;
+    // This and aclmdlFinalizeDump copy a switch to the device with rtMemcpy (operator_dumper.cpp),
+    // which a capture refuses (api_impl.cc).
+    if (runtime.is_capturing) return ACL_ERROR_INTERNAL_ERROR;
     aclsim::Apply(runtime, *config);
     return ACL_SUCCESS;
   });
@@ -132,6 +147,7 @@ aclError aclmdlFinalizeDump() {
   aclsim::RefuseInCallback(__func__);
   return Enter(__func__, [](Runtime& runtime) -> aclError {
     if (const aclError code = aclsim::CheckDumpCall(runtime, /*needs_started=*/true)) return code;
+    if (runtime.is_capturing) return ACL_ERROR_INTERNAL_ERROR;
     runtime.dumper.Disarm();
     if (runtime.drains_on_finalize) runtime.receiver.Stop();
     runtime.dump_started = false;
@@ -141,8 +157,9 @@ aclError aclmdlFinalizeDump() {
 
 aclError aclrtSetDevice(int32_t device) {
   return Enter(__func__, [&](Runtime& runtime) -> aclError {
-    if (device < 0 || device >= aclsim::kDeviceCount) return ACL_ERROR_RT_INVALID_DEVICEID;
+    if (device < 0 || device >= aclsim::DeviceCount()) return ACL_ERROR_RT_INVALID_DEVICEID;
     aclsim::ThreadDevice() = runtime.last_device = device;
+    runtime.devices_in_use.insert(device);
     return ACL_SUCCESS;
   });
 }
@@ -159,14 +176,16 @@ aclError aclrtGetDevice(int32_t* device) {
 aclError aclrtGetDeviceCount(uint32_t* count) {
   return Enter(__func__, [&](Runtime&) -> aclError {
     if (!count) return ACL_ERROR_INVALID_PARAM;
-    *count = aclsim::kDeviceCount;
+    *count = aclsim::DeviceCount();
     return ACL_SUCCESS;
   });
 }
 
 // A kernel is over, and its files are queued, when its launch returns. Delivery is not waited for.
 aclError aclrtSynchronizeDevice() {
-  return Enter(__func__, [](Runtime&) -> aclError {
-    return aclsim::ThreadDevice() ? ACL_SUCCESS : ACL_ERROR_RT_CONTEXT_NULL;
+  return Enter(__func__, [](Runtime& runtime) -> aclError {
+    if (!aclsim::ThreadDevice()) return ACL_ERROR_RT_CONTEXT_NULL;
+    // Context::Synchronize, in context.cc, refuses and leaves the capture as it is.
+    return runtime.is_capturing ? ACL_ERROR_RT_STREAM_CAPTURED : ACL_SUCCESS;
   });
 }

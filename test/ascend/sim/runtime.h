@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -28,6 +29,7 @@ struct Runtime {
   DeliverySettings delivery;
   bool is_old = false;
   bool drains_on_finalize = true;
+  bool is_capturing = false;  // Some stream is.
   std::map<std::string, aclError> failures;
   SimRegistration* host_registration = nullptr;
 
@@ -36,6 +38,7 @@ struct Runtime {
   bool armed_by_init = false;
   bool dump_started = false;
   int last_device = 0;  // Where a thread without a context launches.
+  std::set<int> devices_in_use;
 
   std::vector<std::pair<std::string, aclError>> calls;
   std::vector<std::string> configs;
