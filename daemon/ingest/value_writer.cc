@@ -18,7 +18,8 @@ constexpr std::size_t kMaxPathKeyBytes = 256;
 // msprobe's readers take any "md5" for theirs, and the others would be written twice.
 bool IsReservedDetail(std::string_view key) {
   return key == "md5" || key == "nan" || key == "inf" || key == "zeros" || key == "sketch" ||
-         key == "order" || key == "lost" || key == "earlier" || key == "raw_crc32";
+         key == "order" || key == "lost" || key == "earlier" || key == "raw_crc32" ||
+         key == "overflow";
 }
 
 char* PutChecksum(std::optional<std::uint32_t> checksum, char* at) {
@@ -40,6 +41,7 @@ void ValueFindings::Note(const TensorHead& head, const Statistics& statistics) {
   has_non_finite |= statistics.nan_count != 0 || statistics.inf_count != 0;
   has_positive_infinity |=
       statistics.inf_count != 0 && statistics.max.real > 0 && std::isinf(statistics.max.real);
+  has_positive_infinity |= HasSaturated(statistics) && statistics.max.real >= -statistics.min.real;
   has_scaled_type |= head.element_type == ElementType::kFloat16;
   NoteNorm(head.element_type, head.rank != 0, statistics.norm);
 }

@@ -72,9 +72,15 @@ char* PutClassicStatistics(const TensorHead& head, const Statistics* statistics,
   return Put(",", at);
 }
 
+bool HasSaturated(const Statistics& statistics) {
+  return statistics.inf_count != 0 && std::isfinite(statistics.max.real) &&
+         std::isfinite(statistics.min.real);
+}
+
 char* PutExtraStatistics(const Statistics& statistics, char* at) {
   at = PutInteger(statistics.nan_count, Put(R"("nan":)", at));
-  at = PutInteger(statistics.inf_count, Put(R"(,"inf":)", at));
+  at = HasSaturated(statistics) ? Put(R"(,"inf":0,"overflow":true)", at)
+                                : PutInteger(statistics.inf_count, Put(R"(,"inf":)", at));
   at = PutInteger(statistics.zero_count, Put(R"(,"zeros":)", at));
   return Put(",", PutSketch(statistics.sketch, Put(R"(,"sketch":)", at)));
 }

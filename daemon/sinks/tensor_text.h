@@ -19,7 +19,11 @@ inline constexpr std::size_t kMaxStatisticsBytes = 256;
 char* PutClassicStatistics(const TensorHead& head, const Statistics* statistics, char* at,
                            Dialect dialect = {});
 
-// `"nan":...,"inf":...,"zeros":...,"sketch":...,`.
+// A device that saturates raises a flag in place of making an infinity. A trainer reports that as
+// a count of infinities beside finite extremes.
+bool HasSaturated(const Statistics& statistics);
+
+// `"nan":...,"inf":...,"zeros":...,"sketch":...,`, with `"overflow":true` if it has saturated.
 char* PutExtraStatistics(const Statistics& statistics, char* at);
 
 // The string that docs/format.md defines, or null if a bucket has overflowed.

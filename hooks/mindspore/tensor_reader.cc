@@ -2,9 +2,29 @@
 
 #include <algorithm>
 #include <span>
-#include <utility>
+
+#include "hooks/python/job_error.h"
 
 namespace tensortap {
+namespace {
+
+// These accessors can't fail on a sound tensor, so an error is that of the operator which makes it.
+PyRef Awaited(const Accessor& accessor, PyObject* tensor) {
+  try {
+    return accessor(tensor);
+  } catch (const PythonError&) {
+    PyObject* type = nullptr;
+    PyObject* value = nullptr;
+    PyObject* traceback = nullptr;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyErr_NormalizeException(&type, &value, &traceback);
+    KeepJobError(value);
+    PyErr_Restore(type, value, traceback);
+    throw;
+  }
+}
+
+}  // namespace
 
 MindSporeTensorReader::MindSporeTensorReader(tt_session* session, PyObject* support)
     : TensorReader(support),
@@ -19,29 +39,6 @@ MindSporeTensorReader::MindSporeTensorReader(tt_session* session, PyObject* supp
       storage_offset_(tensor_type(), "storage_offset"),
       untyped_storage_(tensor_type(), "untyped_storage"),
       nbytes_(Interned("nbytes")) {}
-
-bool MindSporeTensorReader::RaiseFrameworksError() {
-  if (error_ == nullptr) return false;
-  const PyRef error = std::exchange(error_, {});
-  PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(error.get())), error);
-  return true;
-}
-
-// For the accessors that can't fail on a sound tensor.
-PyRef MindSporeTensorReader::Awaited(const Accessor& accessor, PyObject* tensor) {
-  try {
-    return accessor(tensor);
-  } catch (const PythonError&) {
-    PyObject* type = nullptr;
-    PyObject* value = nullptr;
-    PyObject* traceback = nullptr;
-    PyErr_Fetch(&type, &value, &traceback);
-    PyErr_NormalizeException(&type, &value, &traceback);
-    if (error_ == nullptr) error_ = PyRef::Share(value);
-    PyErr_Restore(type, value, traceback);
-    throw;
-  }
-}
 
 bool MindSporeTensorReader::ReadOrThrow(PyObject* tensor, TensorFacts& facts) {
   const DtypeTable::Dtype dtype = dtypes_.Find(Awaited(dtype_, tensor));

@@ -18,16 +18,12 @@ class MindSporeTensorReader final : public TensorReader {
  public:
   MindSporeTensorReader(tt_session* session, PyObject* support);
 
-  // For a tensor on the CPU, it waits for the kernels that MindSpore's threads have yet to run.
-
-  bool RaiseFrameworksError() override;
-
   // The accessors are the C++ class's own, which no override or mode sees.
   PyRef BeginIsolation() override { return {}; }
   void EndIsolation(PyRef /*token*/) override {}
 
  private:
-  PyRef Awaited(const Accessor& accessor, PyObject* tensor);
+  // For a tensor on the CPU, it waits for the kernels that MindSpore's threads have yet to run.
   bool ReadOrThrow(PyObject* tensor, TensorFacts& facts) override;
   bool ReadMemory(PyObject* tensor, TensorFacts& facts) const;
 
@@ -42,7 +38,6 @@ class MindSporeTensorReader final : public TensorReader {
   Accessor storage_offset_;
   Accessor untyped_storage_;
   PyRef nbytes_;
-  PyRef error_;
 };
 
 }  // namespace tensortap

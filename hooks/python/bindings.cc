@@ -11,6 +11,7 @@
 
 #include "hooks/python/checks.h"
 #include "hooks/python/graph_calls.h"
+#include "hooks/python/job_error.h"
 #include "hooks/python/outermost_calls.h"
 #include "proto/launcher_rank.h"
 #include "proto/version.h"
@@ -51,9 +52,9 @@ PyObject* Translate(Py_ssize_t count, Py_ssize_t expected, Body body) {
     return PyErr_Format(PyExc_TypeError, "expected %zd arguments, got %zd", expected, count);
   }
   try {
-    return body().Release();
+    return OrJobError(body().Release());
   } catch (const PythonError&) {
-    return nullptr;
+    return OrJobError(nullptr);
   } catch (const std::exception& error) {
     return PyErr_Format(PyExc_RuntimeError, "%s", error.what());
   }
@@ -183,6 +184,8 @@ PyMethodDef* RecorderMethods() {
                 [](Recorder& r, Values v) {
                   r.WatchCudaGraphs(Patch::Of(v[0]), Patch::Of(v[1]), Patch::Of(v[2]));
                 }),
+      Method<1>("read_back_before",
+                [](Recorder& r, Values v) { r.ReadBackBefore(Patch::Of(v[0])); }),
       Method<2>("watch_opaque",
                 [](Recorder& r, Values v) { r.WatchOpaque(Patch::Of(v[0]), ToText(v[1])); }),
       Method<2>("watch_unrecorded_api",
@@ -221,6 +224,10 @@ PyMethodDef* RecorderMethods() {
       Method<1>("set_step", [](Recorder& r, Values v) { r.SetStep(ToInteger(v[0])); }),
       Method<0>("step_is_selected",
                 [](Recorder& r, Values) { return FromBool(tt_step_is_selected(SessionOf(r))); }),
+      Method<1>("next_selected_step",
+                [](Recorder& r, Values v) {
+                  return FromInteger(tt_next_selected_step(SessionOf(r), ToInteger(v[0])));
+                }),
       Method<0>("start", [](Recorder& r, Values) { return FromBool(r.Start()); }),
       Method<0>("stop", [](Recorder& r, Values) { r.Stop(); }),
       Method<0>("close", [](Recorder& r, Values) { r.Close(); }),
@@ -292,6 +299,27 @@ PyRef SketchSigns(Values values) {
   return signs;
 }
 
+PyRef HostStatistics(Values values) {
+  enum Parameter : std::uint8_t { kAddress, kElementType, kShape, kStrides, kOrigin };
+  TensorFacts facts;
+  tt_tensor& view = facts.view;
+  view.data = PyLong_AsVoidPtr(values[kAddress]);
+  view.element_type = static_cast<tt_element_type>(ToInteger(values[kElementType]));
+  view.rank = ReadIntegers(values[kShape], facts.shape);
+  view.shape = facts.shape.data();
+  view.strides = facts.strides.data();
+  view.origin = facts.origin.data();
+  tt_statistics statistics{};
+  if (view.rank > TT_MAX_RANK || ReadIntegers(values[kStrides], facts.strides) != view.rank ||
+      ReadIntegers(values[kOrigin], facts.origin) != view.rank ||
+      !tt_compute_statistics(&view, &statistics)) {
+    PyErr_SetString(PyExc_ValueError, "the host's copy of a tensor can't be read");
+    throw PythonError();
+  }
+  return PyRef::Checked(
+      PyBytes_FromStringAndSize(reinterpret_cast<const char*>(&statistics), sizeof statistics));
+}
+
 PyRef LaunchersRank(Values /*none*/) { return FromInteger(FindLauncherRank().rank); }
 
 PyRef BuildModule() {
@@ -299,6 +327,7 @@ PyRef BuildModule() {
                                     Function<4, WatchOutermost>("watch_outermost_calls"),
                                     Function<1, UnwatchOutermost>("unwatch_outermost_calls"),
                                     Function<3, SketchSigns>("sketch_signs"),
+                                    Function<5, HostStatistics>("host_statistics"),
                                     Function<0, LaunchersRank>("launchers_rank"),
                                     {}};
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT,

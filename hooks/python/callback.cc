@@ -4,6 +4,8 @@
 #include <memory>
 #include <utility>
 
+#include "hooks/python/job_error.h"
+
 namespace tensortap {
 namespace {
 
@@ -19,7 +21,7 @@ Function& FunctionOf(PyObject* self) { return reinterpret_cast<CallbackObject*>(
 PyObject* Invoke(PyObject* self, PyObject* arguments, PyObject* /*keywords*/) {
   const PyRef alive = PyRef::Share(self);
   FunctionOf(self)(ItemsOf(arguments));
-  Py_RETURN_NONE;
+  return OrJobError(Py_NewRef(Py_None));
 }
 
 void Destroy(PyObject* self) {

@@ -11,8 +11,8 @@
 
 namespace tensortap {
 
-// The callable returns None, so a hook changes nothing. `function` must not throw, and is destroyed
-// with the callable.
+// The callable returns None, so a hook changes nothing. It raises only an error of the job's own
+// (see job_error.h). `function` must not throw, and is destroyed with the callable.
 PyRef MakeCallback(std::function<void(std::span<PyObject* const>)> function);
 
 }  // namespace tensortap

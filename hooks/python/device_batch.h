@@ -63,6 +63,9 @@ class DeviceBatch {
 
   CudaKernel& kernel() { return kernel_; }
 
+  // Call it whenever the user's code may have run.
+  void BeginHook() { framework_.BeginHook(); }
+
   // While it is set, launches on its queue go into it, and get no results. Null unsets it.
   void set_capture(GraphReadings* capture) { capture_ = capture; }
   // Null if the tensor can be measured at each replay of the graph that is being captured.

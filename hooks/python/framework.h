@@ -66,10 +66,6 @@ class TensorReader {
     }
   }
 
-  // A framework that runs operators in the background gives one's error to whoever next waits for
-  // it, which may be ReadPlain. This sets that as the thread's error, once, if there was one.
-  virtual bool RaiseFrameworksError() { return false; }
-
   // For a large tensor: the framework's own threads, which are idle while a hook runs, or null.
   virtual tt_parallel_for BorrowThreads() { return nullptr; }
 

@@ -4,6 +4,7 @@
 
 #include <Python.h>
 
+#include <cstdint>
 #include <cstring>
 #include <span>
 #include <vector>
@@ -19,9 +20,12 @@ class FrameworkReduction {
       : reduce_(Attribute(support, "reduce_on_device")),
         read_back_(Attribute(support, "read_back")) {}
 
-  // Queues the work on the tensor's stream without waiting for it. `origin` may be None.
+  void BeginHook() { ++hook_; }
+
+  // Queues the work on the tensor's stream without waiting for it, and returns a
+  // tensortap._core.device_meter.Measurement. `origin` may be None.
   [[nodiscard]] PyRef Begin(PyObject* tensor, PyObject* origin) const {
-    return Call(reduce_, tensor, origin);
+    return Call(reduce_, tensor, origin, FromInteger(hook_));
   }
 
   // Waits for the device.
@@ -46,6 +50,7 @@ class FrameworkReduction {
  private:
   PyRef reduce_;
   PyRef read_back_;
+  std::int64_t hook_ = 0;
 };
 
 }  // namespace tensortap

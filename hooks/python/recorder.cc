@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "hooks/python/job_error.h"
 #include "hooks/python/thread_state.h"
 
 namespace tensortap {
@@ -30,30 +31,42 @@ void Recorder::WatchApi(Patch& patch, PyObject* callable, const std::optional<st
                 .name = name ? &names_.Find(TT_NAME_API, *name) : nullptr,
                 .behaviour = behaviour};
   patch.set_handler(
-      [this, api](const Invocation& call) { return Deliver(api_calls_.Handle(api, call)); });
+      [this, api](const Invocation& call) { return OrJobError(api_calls_.Handle(api, call)); });
   api_patches_.Add(patch);
 }
 
 void Recorder::ForgetApi(Patch& patch) { api_patches_.Remove(patch); }
 
 void Recorder::WatchCompletion(Patch& patch) {
-  patch.set_handler([this](const Invocation& call) { return api_calls_.HandleCompletion(call); });
+  patch.set_handler(
+      [this](const Invocation& call) { return OrJobError(api_calls_.HandleCompletion(call)); });
   recording_patches_.Add(patch);
 }
 
 void Recorder::WatchModuleCalls(Patch& patch) {
-  patch.set_handler([this](const Invocation& call) { return Deliver(module_calls_.Handle(call)); });
+  patch.set_handler(
+      [this](const Invocation& call) { return OrJobError(module_calls_.Handle(call)); });
   module_patches_.Add(patch);
 }
 
 void Recorder::WatchCudaGraphs(Patch& begin_capture, Patch& end_capture, Patch& replay) {
   begin_capture.set_handler(
-      [this](const Invocation& call) { return cuda_graphs_.HandleBegin(call); });
+      [this](const Invocation& call) { return OrJobError(cuda_graphs_.HandleBegin(call)); });
   end_capture.set_handler([this](const Invocation& call) { return cuda_graphs_.HandleEnd(call); });
-  replay.set_handler([this](const Invocation& call) { return cuda_graphs_.HandleReplay(call); });
+  replay.set_handler(
+      [this](const Invocation& call) { return OrJobError(cuda_graphs_.HandleReplay(call)); });
   permanent_patches_.Add(begin_capture);
   permanent_patches_.Add(end_capture);
   recording_patches_.Add(replay);
+}
+
+void Recorder::ReadBackBefore(Patch& patch) {
+  patch.set_handler([this](const Invocation& call) {
+    reporter_.Internally([this] { reporter_.ReadBackDevices(); });
+    const PyRef go_on = PyRef::Adopt(OrJobError(Py_NewRef(Py_None)));
+    return go_on == nullptr ? nullptr : call.Proceed();
+  });
+  recording_patches_.Add(patch);
 }
 
 void Recorder::WatchOpaque(Patch& patch, std::string sentence) {
@@ -135,7 +148,6 @@ void Recorder::Stop() {
   if (!started_) return;
   FinishRecords();
   WithoutGil([this] { tt_stop(session_); });
-  if (reporter_.reader().RaiseFrameworksError()) throw PythonError();
 }
 
 void Recorder::SetStep(std::int64_t step) {
@@ -147,7 +159,6 @@ void Recorder::SetStep(std::int64_t step) {
   reporter_.BeginStep();
   WithoutGil([&] { tt_set_step(session_, step); });
   Update();
-  if (reporter_.reader().RaiseFrameworksError()) throw PythonError();
 }
 
 void Recorder::Close() {
@@ -162,14 +173,6 @@ void Recorder::Abandon() {
   Update();
   permanent_patches_.SetArmed(false);
   ThisThread().nesting = {};
-}
-
-PyObject* Recorder::Deliver(PyObject* result) {
-  if (ThisThread().internal) return result;
-  // If the call has raised, that is the same error or the consequence of it.
-  if (!reporter_.reader().RaiseFrameworksError()) return result;
-  Py_XDECREF(result);
-  return nullptr;
 }
 
 void Recorder::NoteOpaqueCall(const std::string& sentence) {

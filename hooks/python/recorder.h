@@ -50,6 +50,9 @@ class Recorder {
   void WatchCompletion(Patch& patch);
   void WatchModuleCalls(Patch& patch);
   void WatchCudaGraphs(Patch& begin_capture, Patch& end_capture, Patch& replay);
+  // Fetches the devices' statistics before each call. A graph's capture needs this, since waiting
+  // for a device is an error until the capture ends.
+  void ReadBackBefore(Patch& patch);
   // For a callable that runs what we can't look into.
   void WatchOpaque(Patch& patch, std::string sentence);
   // For an operator that gets no record, but whose absence would mislead.
@@ -94,8 +97,6 @@ class Recorder {
     bool armed_ = false;
   };
 
-  // The result of a call, unless reading a tensor took an error that was meant for the user.
-  PyObject* Deliver(PyObject* result);
   void NoteOpaqueCall(const std::string& sentence);
   void FinishRecords();
   void Update();

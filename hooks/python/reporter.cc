@@ -2,6 +2,8 @@
 
 #include <cstddef>
 
+#include "hooks/python/job_error.h"
+
 namespace tensortap {
 namespace {
 
@@ -28,7 +30,8 @@ Reporter::Reporter(tt_session* session, std::unique_ptr<TensorReader> reader, Py
       reader_(std::move(reader)),
       pool_(session),
       tape_(session),
-      tensors_(session, *reader_, support),
+      is_jobs_error_(Attribute(support, "is_jobs_error")),
+      tensors_(session, *reader_, support, [this] { ReportError(); }),
       walker_(tensors_, support, [this] { ReportError(); }) {}
 
 void Reporter::BeginStep() {
@@ -141,6 +144,13 @@ void Reporter::ReportError() {
     Py_AddPendingCall(RaiseAgain, error.Release());
     return;
   }
+  const PyRef is_jobs =
+      PyRef::Adopt(RunPython([&] { return PyObject_CallOneArg(is_jobs_error_, error); }));
+  PyErr_Clear();
+  if (is_jobs.get() == Py_True) {
+    KeepJobError(error);
+    return;
+  }
   const PyRef text = PyRef::Adopt(PyObject_Str(error));
   const char* const message = text == nullptr ? nullptr : PyUnicode_AsUTF8(text);
   PyErr_Clear();
@@ -154,6 +164,7 @@ Reporter::InternalScope::InternalScope(Reporter& reporter)
       was_internal_(std::exchange(thread_.internal, true)) {
   reporter_.tensors_.host().Forget();
   if (was_internal_) return;
+  reporter_.tensors_.device_batch().BeginHook();
   PyErr_Fetch(&error_type_, &error_value_, &error_traceback_);
   try {
     isolation_ = reporter_.reader_->BeginIsolation();

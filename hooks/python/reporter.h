@@ -48,7 +48,7 @@ class Reporter {
   void BeginStep();
 
   // Runs `work` with our own calls unrecorded, and any pending Python error put aside. What it
-  // throws goes to the manifest and not to the user.
+  // throws goes to the manifest and not to the user, unless it is the job's own (see job_error.h).
   template <typename Work>
   void Internally(const Work& work) {
     InternalScope scope(*this);
@@ -120,6 +120,7 @@ class Reporter {
   std::unique_ptr<TensorReader> reader_;
   ValuesPool pool_;
   TapeWriter tape_;
+  PyRef is_jobs_error_;
   TensorDescriber tensors_;
   ValueWalker walker_;
   bool recording_ = false;

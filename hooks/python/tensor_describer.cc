@@ -17,12 +17,27 @@ std::size_t ByteCount(const tt_tensor& view) {
                          std::multiplies<>());
 }
 
+// The task overflow_check saves a tensor only once it knows that the record is kept.
+std::uint64_t PayloadDueNow(const Description& into, const TensorFacts& facts) {
+  return into.evidence == nullptr ? facts.labels.payload : 0;
+}
+
+void AddWithoutStatistics(Description& into, TensorFacts& facts) {
+  facts.view.data = nullptr;
+  facts.view.element_type = TT_UNKNOWN;
+  tt_add_tensor(into.values.get(), &facts.view, &facts.labels);
+}
+
 }  // namespace
 
-TensorDescriber::TensorDescriber(tt_session* session, TensorReader& reader, PyObject* support)
+TensorDescriber::TensorDescriber(tt_session* session, TensorReader& reader, PyObject* support,
+                                 std::function<void()> on_error)
     : session_(session),
       reader_(reader),
+      on_error_(std::move(on_error)),
       inspect_(Attribute(support, "inspect")),
+      refusal_(Interned("refusal")),
+      held_bytes_(Interned("held_bytes")),
       treat_host_as_device_(Attribute(support, "treat_host_as_device").get() == Py_True),
       saver_(session, reader, support),
       host_(session, reader),
@@ -55,9 +70,7 @@ PyRef TensorDescriber::Add(Description& into, PyObject* tensor, bool may_be_plai
   if (subject.details != nullptr) facts.labels.flags |= TT_TENSOR_HAS_DETAILS;
 
   if (subject.source == nullptr) {
-    facts.view.data = nullptr;
-    facts.view.element_type = TT_UNKNOWN;
-    tt_add_tensor(into.values.get(), &facts.view, &facts.labels);
+    AddWithoutStatistics(into, facts);
   } else {
     Measure(into, subject, facts, content);
   }
@@ -94,7 +107,7 @@ TensorDescriber::Subject TensorDescriber::Inspect(PyObject* tensor, TensorFacts&
   return subject;
 }
 
-void TensorDescriber::Measure(Description& into, const Subject& subject, TensorFacts& facts,
+void TensorDescriber::Measure(Description& into, Subject& subject, TensorFacts& facts,
                               Content content) {
   const bool on_device = (facts.on_device || treat_host_as_device_) && ByteCount(facts.view) != 0;
   const bool uninitialised = content == Content::kUninitialised;
@@ -102,21 +115,12 @@ void TensorDescriber::Measure(Description& into, const Subject& subject, TensorF
   if (into.saves_tensors && !(uninitialised && facts.on_device)) {
     facts.labels.payload = tt_new_payload(session_);
   }
-  const std::uint64_t payload_due_now = into.evidence == nullptr ? facts.labels.payload : 0;
 
   if (on_device && !uninitialised) {
-    DeviceBatch::Request request = device_batch_.Prepare(
-        subject.source, subject.origin == nullptr ? Py_None : subject.origin.get(), facts);
-    DeviceBatch::Entry& entry = request.entry;
-    const bool checksums = tt_get_setting(session_, TT_SETTING_CHECKSUMS) != 0;
-    if (payload_due_now != 0 || checksums) entry.copy = saver_.Copy(subject.source);
-    if (into.saves_tensors || checksums) entry.held_bytes = ByteCount(facts.view);
-    entry.payload = payload_due_now;
-    entry.evidence = into.evidence;
-    entry.id = tt_add_device_tensor(into.values.get(), &facts.view, &facts.labels);
-    device_batch_.Add(std::move(request));
+    MeasureOnDevice(into, subject, facts);
   } else {
-    if (payload_due_now != 0) tt_send_payload(session_, payload_due_now, &facts.view);
+    if (const std::uint64_t payload = PayloadDueNow(into, facts))
+      tt_send_payload(session_, payload, &facts.view);
     if (uninitialised) facts.view.data = nullptr;
     // A shard's sketch depends on its place too.
     facts.view.data == nullptr || subject.origin != nullptr
@@ -129,6 +133,37 @@ void TensorDescriber::Measure(Description& into, const Subject& subject, TensorF
     into.evidence->exhibits.push_back(
         {.payload = facts.labels.payload, .tensor = subject.source, .is_copy = false});
   }
+}
+
+void TensorDescriber::MeasureOnDevice(Description& into, Subject& subject, TensorFacts& facts) {
+  DeviceBatch::Request request{};
+  DeviceBatch::Entry& entry = request.entry;
+  try {
+    request = device_batch_.Prepare(
+        subject.source, subject.origin == nullptr ? Py_None : subject.origin.get(), facts);
+    if (entry.reduction != nullptr) {
+      if (const PyRef refusal = Attribute(entry.reduction, refusal_); !refusal.is_none()) {
+        Explain(subject, ToText(refusal).c_str());
+        facts.labels.flags |= TT_TENSOR_HAS_DETAILS;
+        facts.labels.payload = 0;
+        AddWithoutStatistics(into, facts);
+        return;
+      }
+      entry.held_bytes = ToInteger(Attribute(entry.reduction, held_bytes_));
+    }
+    const bool checksums = tt_get_setting(session_, TT_SETTING_CHECKSUMS) != 0;
+    entry.payload = PayloadDueNow(into, facts);
+    if (entry.payload != 0 || checksums) entry.copy = saver_.Copy(subject.source);
+    if (into.saves_tensors || checksums) entry.held_bytes += ByteCount(facts.view);
+    entry.evidence = into.evidence;
+  } catch (const PythonError&) {
+    // An entry with no result keeps the tensor's shape and dtype, and the manifest calls it lost.
+    on_error_();
+    request = {};
+    facts.labels.payload = 0;
+  }
+  entry.id = tt_add_device_tensor(into.values.get(), &facts.view, &facts.labels);
+  device_batch_.Add(std::move(request));
 }
 
 void TensorDescriber::Explain(Subject& subject, const char* reason) {

@@ -5,6 +5,7 @@
 #include <Python.h>
 
 #include <cstdint>
+#include <functional>
 
 #include "client/tensortap.h"
 #include "hooks/python/description.h"
@@ -20,7 +21,9 @@ class TensorDescriber {
  public:
   enum class Content : std::uint8_t { kMeaningful, kUninitialised };
 
-  TensorDescriber(tt_session* session, TensorReader& reader, PyObject* support);
+  // `on_error` takes the thread's Python error when a device could not measure a tensor.
+  TensorDescriber(tt_session* session, TensorReader& reader, PyObject* support,
+                  std::function<void()> on_error);
 
   // `may_be_plain` is false for subclasses and arrays, which `support.inspect` must look at first.
   // Returns null, or a dict of details that the caller must add next. If it throws, it has added
@@ -40,12 +43,16 @@ class TensorDescriber {
   };
 
   Subject Inspect(PyObject* tensor, TensorFacts& facts);
-  void Measure(Description& into, const Subject& subject, TensorFacts& facts, Content content);
+  void Measure(Description& into, Subject& subject, TensorFacts& facts, Content content);
+  void MeasureOnDevice(Description& into, Subject& subject, TensorFacts& facts);
   static void Explain(Subject& subject, const char* reason);
 
   tt_session* session_;
   TensorReader& reader_;
+  std::function<void()> on_error_;
   PyRef inspect_;
+  PyRef refusal_;
+  PyRef held_bytes_;
   bool treat_host_as_device_;
   TensorSaver saver_;
   HostMeasurer host_;

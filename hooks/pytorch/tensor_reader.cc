@@ -22,6 +22,10 @@ const DLPackExchangeAPI* ExchangeApiIn(PyObject* capsule) {
   return usable ? api : nullptr;
 }
 
+// Packages replace torch.Tensor's attributes: transfer_to_npu makes `is_cuda` true on an NPU. Its
+// base class is written in C, and nothing can change that.
+PyRef TensorBase(PyObject* support) { return Attribute(support, "tensor_base"); }
+
 bool IsComplex(tt_element_type type) {
   return type == TT_COMPLEX32 || type == TT_COMPLEX64 || type == TT_COMPLEX128;
 }
@@ -35,18 +39,18 @@ TorchTensorReader::TorchTensorReader(tt_session* session, PyObject* support)
       exchange_capsule_(Attribute(support, "exchange_api")),
       exchange_(ExchangeApiIn(exchange_capsule_)),
       type_name_(tt_define_name(session, TT_NAME_TEXT, "torch.Tensor")),
-      dtype_(tensor_type(), "dtype"),
-      is_cpu_(tensor_type(), "is_cpu"),
-      is_cuda_(tensor_type(), "is_cuda"),
-      get_device_(tensor_type(), "get_device"),
-      is_neg_(tensor_type(), "is_neg"),
-      is_conj_(tensor_type(), "is_conj"),
-      requires_grad_(tensor_type(), "requires_grad"),
-      shape_(tensor_type(), "shape"),
-      stride_(tensor_type(), "stride"),
-      data_ptr_(tensor_type(), "data_ptr"),
-      storage_offset_(tensor_type(), "storage_offset"),
-      untyped_storage_(tensor_type(), "untyped_storage"),
+      dtype_(TensorBase(support), "dtype"),
+      is_cpu_(TensorBase(support), "is_cpu"),
+      is_cuda_(TensorBase(support), "is_cuda"),
+      get_device_(TensorBase(support), "get_device"),
+      is_neg_(TensorBase(support), "is_neg"),
+      is_conj_(TensorBase(support), "is_conj"),
+      requires_grad_(TensorBase(support), "requires_grad"),
+      shape_(TensorBase(support), "shape"),
+      stride_(TensorBase(support), "stride"),
+      data_ptr_(TensorBase(support), "data_ptr"),
+      storage_offset_(TensorBase(support), "storage_offset"),
+      untyped_storage_(TensorBase(support), "untyped_storage"),
       storage_bytes_(Attribute(support, "storage_type"), "nbytes"),
       current_backward_pass_(Attribute(support, "current_backward_pass")),
       guard_type_(Attribute(support, "isolation_guard")),

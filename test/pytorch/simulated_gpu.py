@@ -11,7 +11,7 @@ from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tensortap._core.support import Cuda
-from tensortap.pytorch import _cuda
+from tensortap.pytorch import _cuda, _support
 from tensortap.pytorch._graph_memory import TorchGraphMemory
 
 
@@ -44,11 +44,15 @@ class Gpu(Cuda):
 
     def debugger(self, rig, **settings):
         """Tensors count as the GPU's while `holds_tensors`. The kernel is checked in step 0."""
+
+        class OnGpu(torch.Tensor):
+            is_cpu = staticmethod(lambda _: not self.holds_tensors)
+            is_cuda = staticmethod(lambda _: True)
+            get_device = staticmethod(lambda _: 0)
+
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(_cuda, "find_cuda", lambda: self)
-            patch.setattr(torch.Tensor, "is_cpu", lambda _: not self.holds_tensors, raising=False)
-            patch.setattr(torch.Tensor, "is_cuda", lambda _: True, raising=False)
-            patch.setattr(torch.Tensor, "get_device", lambda _: 0, raising=False)
+            patch.setattr(_support, "TENSOR_BASE", OnGpu)
             debugger = rig.debugger(**settings)
         self.holds_tensors = True
         with debugger.record(mlp()):

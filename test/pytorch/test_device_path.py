@@ -81,8 +81,8 @@ def test_results_are_read_back_once_for_a_batch(rig, monkeypatch):
     with rig.debugger(level="L1").record():
         for _ in range(100):
             torch.tanh(torch.ones(3))
-        assert counts == []
-    assert counts == [200]
+        assert counts == [3]  # These are the samples that check the device.
+    assert counts == [3, 200]
 
 
 def test_sums_in_float32_serve_a_device_without_float64(monkeypatch):

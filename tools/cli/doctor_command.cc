@@ -105,6 +105,8 @@ int Examine(const DoctorFlags& flags) {
       continue;
     }
     RunProbe(group, settings, report);
+    // A process records at one level, so level L2 needs a process of its own.
+    if (findings.back().check == "npu-dump") RunProbe("npu_kernels", settings, report);
     // The rest would only say the same.
     if (findings.back().check == "python" && findings.back().verdict == Verdict::kFailed) break;
   }

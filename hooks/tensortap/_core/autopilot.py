@@ -16,7 +16,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec
 
-from tensortap._core import debugger
+from tensortap._core import debugger, job_errors
 from tensortap._core.controller import Controller, fatal_error
 from tensortap._core.loop import Loop
 from tensortap._core.preload_settings import PreloadSettings, StepAt
@@ -48,6 +48,8 @@ def _event(
             try:
                 return not self.is_retired and bool(method(self, *args, **kwargs))
             except Exception as error:
+                if job_errors.is_marked(error):
+                    raise
                 was_attached = self.has_attached
                 self.retire(error)
                 if isinstance(error, ConfigError) and not was_attached:
@@ -201,11 +203,11 @@ class Autopilot:
             )
 
     def _end_step(self) -> None:
-        if self._is_open and self._controller is not None:
-            self._controller.step()
-        self._is_open = False
+        was_open, self._is_open = self._is_open, False
         self._first_called = 0
         self._stepped.clear()
+        if was_open and self._controller is not None:
+            self._controller.step()
 
     def _attach(self) -> Controller:
         # Another framework's would write to the same folders.

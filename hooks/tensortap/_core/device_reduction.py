@@ -1,13 +1,13 @@
 """Computes a tensor's statistics with its framework's own operations, on its device and stream.
 
 Nothing here waits for the device, or brings a value to the host. A tensor is reduced in pieces,
-which bounds the memory of the widened copies, and each piece gives one row of results.
+which bounds the memory of the widened copies, and each piece gives one row of results. The
+operators are basic ones that each Ascend chip has, which rules out nan_to_num and hypot.
 """
 
 from __future__ import annotations
 
 import abc
-import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -16,6 +16,8 @@ from tensortap import _native
 
 BUCKETS = 16
 PIECE_ELEMENTS = 1 << 22
+_MAX_KEPT_SIGNS = 16 << 20
+_SMALLEST_ALLOCATION = 512
 
 # A row has these integers, and then these reals and the sketch. Sums are of elements over SCALE.
 NAN_COUNT, POSITIVE_INF_COUNT, NEGATIVE_INF_COUNT, ZERO_COUNT, INTEGER_MAX, INTEGER_MIN = range(6)
@@ -34,14 +36,19 @@ class Operators(abc.ABC):
 
     def __init__(self) -> None:
         # Only this stream is sure to see an upload finished.
-        self._kept_signs = functools.lru_cache(maxsize=256)(self._make_signs)
+        self._kept_signs: dict[tuple[int, int, int], Tensor] = {}
+        self._kept_sign_count = 0
 
     def signs(self, axis_from_last: int, first: int, count: int) -> Tensor:
-        make = self._make_signs if count > 1 << 16 else self._kept_signs
-        return make(axis_from_last, first, count)
-
-    def _make_signs(self, axis_from_last: int, first: int, count: int) -> Tensor:
-        return self.upload_int8(_native.sketch_signs(axis_from_last, first, count))
+        key = (axis_from_last, first, count)
+        signs = self._kept_signs.get(key)
+        if signs is None:
+            signs = self.upload_int8(_native.sketch_signs(*key))
+            self._kept_sign_count += max(count, _SMALLEST_ALLOCATION)
+            if self._kept_sign_count > _MAX_KEPT_SIGNS:
+                self._kept_signs, self._kept_sign_count = {}, count
+            self._kept_signs[key] = signs
+        return signs
 
     @abc.abstractmethod
     def upload_int8(self, numbers: bytearray) -> Tensor: ...
@@ -60,9 +67,6 @@ class Operators(abc.ABC):
     @abc.abstractmethod
     def count(self, mask: Tensor) -> Tensor:
         """Return how many are true, as an int64."""
-
-    def zero_non_finite(self, tensor: Tensor) -> Tensor:
-        return tensor.nan_to_num(0.0, 0.0, 0.0)
 
     @abc.abstractmethod
     def concatenate(self, vectors: Sequence[Tensor]) -> Tensor: ...
@@ -107,7 +111,7 @@ def reduce_piece(
         exact = operators.sortable_integers(piece)
         counts += [exact.max(), exact.min()]
 
-    finite = operators.zero_non_finite(values)
+    finite = values.masked_fill(values.isfinite().logical_not(), 0.0)
     largest = finite.abs().max()
     scale = largest.masked_fill(largest == 0, 1.0)
     unit = finite / scale
@@ -118,9 +122,10 @@ def reduce_piece(
 
 def _magnitudes_and_projection(operators: Operators, piece: Tensor) -> tuple[Tensor, Tensor]:
     real, imaginary = map(operators.widen, operators.complex_parts(piece))
-    magnitudes = real.hypot(imaginary).masked_fill(
-        real.isnan().logical_or(imaginary.isnan()), math.nan
-    )
+    larger, smaller = real.abs().maximum(imaginary.abs()), real.abs().minimum(imaginary.abs())
+    ratio = smaller / larger.masked_fill(larger == 0, 1.0)
+    magnitudes = (larger * (ratio.square() + 1).sqrt()).masked_fill(larger == math.inf, math.inf)
+    magnitudes = magnitudes.masked_fill(real.isnan().logical_or(imaginary.isnan()), math.nan)
     projection = real * math.cos(1) + imaginary * math.sin(1)
     return magnitudes, projection.masked_fill(magnitudes.isfinite().logical_not(), 0.0)
 

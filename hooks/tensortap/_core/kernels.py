@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from tensortap._core.connection import PROGRAMS, Level, Setting
+from tensortap._core.job_errors import waiting_for_device
 from tensortap._core.support import SideDump, Support
 
 if TYPE_CHECKING:
@@ -27,12 +28,12 @@ class KernelDump:
     def set_on(self, is_on: bool) -> None:
         if is_on != self._is_on:
             self._is_on = is_on
-            self._wait_for_device()
-            (self._core.tt_ascend_start if is_on else self._core.tt_ascend_stop)()
+            with self._after_device():
+                (self._core.tt_ascend_start if is_on else self._core.tt_ascend_stop)()
 
     def set_in_api(self, is_in_api: bool) -> None:
-        self._wait_for_device()
-        self._core.tt_ascend_internal_set_in_api(ctypes.c_bool(is_in_api))
+        with self._after_device():
+            self._core.tt_ascend_internal_set_in_api(ctypes.c_bool(is_in_api))
 
     def set_step(self, step: int) -> None:
         self.set_on(False)
@@ -42,10 +43,14 @@ class KernelDump:
         self.set_on(False)
         self._core.tt_ascend_close()
 
-    def _wait_for_device(self) -> None:
-        # The core waits too, and reports a device that has failed.
-        with contextlib.suppress(RuntimeError):
-            self._support.wait_for_device()
+    @contextlib.contextmanager
+    def _after_device(self) -> Iterator[None]:
+        """Wait for the device, and run the body. If the device has failed, then tell the job."""
+        try:
+            with waiting_for_device():
+                self._support.wait_for_device()
+        finally:
+            yield
 
 
 class NoKernelDump:

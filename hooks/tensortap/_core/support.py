@@ -1,7 +1,7 @@
 """What each framework supplies: to the controller, and to the C++ recorder for its rarer cases.
 
 The recorder calls these methods inside the user's calls, with its own interception off. An
-exception in one costs a value or a record, and is reported in the manifest.
+exception in one costs a value or a record, and is reported in the manifest, unless it is the job's.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from tensortap._errors import warn
 
 if TYPE_CHECKING:
     from tensortap._checks.kits import TensorKit, TrainingKit
+    from tensortap._core.device_meter import DeviceMeter, Measurement
     from tensortap._native import Recorder
 
 
@@ -127,6 +128,7 @@ class Support(abc.ABC):
     frame_rules: Sequence[frames.Rule]
     cuda: Cuda | None = None
     models_hold_apis = False  # If so, level L1 has a use for the models too.
+    device_meter: DeviceMeter
     tensor_kit: TensorKit
     training_kit: TrainingKit
     current_backward_pass: Callable[[], int]  # -1 outside one.
@@ -162,6 +164,7 @@ class Support(abc.ABC):
 
     def set_step(self, recorder: Recorder, step: int) -> None:
         recorder.set_step(step)
+        self.device_meter.begin_step()
 
     def calls_modules_eagerly(self) -> bool:
         return True
@@ -239,13 +242,19 @@ class Support(abc.ABC):
     @abc.abstractmethod
     def to_host(self, tensor: Any) -> object: ...
 
-    @abc.abstractmethod
-    def reduce_on_device(self, tensor: Any, origin: tuple[int, ...] | None) -> object:
+    def reduce_on_device(
+        self, tensor: Any, origin: tuple[int, ...] | None, hook: int = 0
+    ) -> Measurement:
         """Begin computing a plain tensor's statistics, without waiting, for read_back."""
+        return self.device_meter.begin(tensor, origin, hook)
 
-    @abc.abstractmethod
-    def read_back(self, reductions: Sequence[Any]) -> tuple[bytes, ...]:
-        """Wait for the reductions, and return a tt_statistics for each."""
+    def read_back(self, measurements: Sequence[Measurement]) -> tuple[bytes, ...]:
+        """Wait for the measurements, and return a tt_statistics for each."""
+        return self.device_meter.read_back(measurements)
+
+    def is_jobs_error(self, error: BaseException) -> bool:
+        """Tell whether an error that one of these methods raised is the user's to see."""
+        return self.device_meter.devices.is_jobs_error(error)
 
     @abc.abstractmethod
     def works_of(self, result: object) -> tuple[object, ...]:

@@ -12,7 +12,7 @@ import resource
 import sys
 from pathlib import Path
 
-from . import cann, frameworks, interpreter
+from . import cann, frameworks, interpreter, recording
 from .probe import Probe, StepFailedError
 
 _GROUPS = {
@@ -20,6 +20,7 @@ _GROUPS = {
     "cann": cann.check,
     "torch": frameworks.check_torch,
     "torch_npu": frameworks.check_torch_npu,
+    "npu_kernels": recording.check_kernels,
     "mindspore": frameworks.check_mindspore,
 }
 

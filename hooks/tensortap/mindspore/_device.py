@@ -1,20 +1,31 @@
-"""Reduces tensors on their device with MindSpore's operators, and fetches a batch in two copies."""
+"""MindSpore's answers to tensortap._core.devices."""
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import mindspore as ms
 import numpy as np
 from mindspore import ops
+from mindspore._c_expression import MSContext
+from mindspore.ops.operations.math_ops import NPUGetFloatStatusV2
 
 from tensortap._core import device_reduction
 from tensortap._core.device_reduction import UINT64_SHIFT, Operators, Tensor
 from tensortap._core.device_rows import Row, combine
+from tensortap._core.devices import Devices, HostCopy, HostView
+from tensortap._core.job_errors import waiting_for_device
 from tensortap.mindspore._backward import unobserved
 from tensortap.mindspore._values import ELEMENT_TYPES
+
+# These are the limits of CANN's Cast and of its reductions.
+_MAX_NPU_AXES = 8
+_NPU_INTEGERS = (ms.bool_, ms.uint8, ms.int8, ms.int16, ms.int32, ms.int64)
+_REDUCIBLE_ON_NPU = (*_NPU_INTEGERS, ms.float16, ms.bfloat16, ms.float32)
 
 
 class _Operators(Operators):
@@ -41,10 +52,8 @@ class _Operators(Operators):
         return ops.bitwise_xor(wrapped, ms.Tensor(UINT64_SHIFT, ms.int64))
 
     def count(self, mask: Tensor) -> Tensor:
-        return mask.astype(ms.int64).sum()
-
-    def zero_non_finite(self, tensor: Tensor) -> Tensor:
-        return tensor.masked_fill(tensor.isfinite().logical_not(), 0.0)
+        # Not every NPU sums integers. A piece has under 2**24 elements, so float32 is exact.
+        return mask.astype(ms.float32).sum().astype(ms.int64)
 
     def concatenate(self, vectors: Sequence[Tensor]) -> Tensor:
         return ops.cat(vectors)
@@ -68,9 +77,20 @@ class Reduction(NamedTuple):
     pieces: list[_Piece]
 
 
-class DeviceReductions:
+class MindSporeDevices(Devices):
     def __init__(self) -> None:
         self._operators: _Operators | None = None  # The device may yet be chosen.
+
+    def device_of(self, tensor: Any) -> str:
+        return str(tensor.device)
+
+    def element_type_of(self, tensor: Any) -> int:
+        return ELEMENT_TYPES[tensor.dtype]
+
+    def suits_operators(self, tensor: Any) -> bool:
+        return not _is_on_npu(tensor) or (
+            tensor.ndim <= _MAX_NPU_AXES and tensor.dtype in _REDUCIBLE_ON_NPU
+        )
 
     def reduce(self, tensor: Any, origin: Sequence[int] | None) -> Reduction:
         operators = self._operators = self._operators or _Operators()
@@ -81,19 +101,57 @@ class DeviceReductions:
             ]
         return Reduction(ELEMENT_TYPES[tensor.dtype], math.prod(tensor.shape), pieces)
 
+    def read_back(self, reductions: Sequence[Reduction]) -> Sequence[bytes]:
+        pieces = [piece for each in reductions for piece in each.pieces]
+        integers, reals = _fetch([p.integers for p in pieces]), _fetch([p.reals for p in pieces])
+        rows = map(Row, integers, reals, (piece.rotation for piece in pieces))
+        return [
+            combine(each.element_type, each.element_count, [next(rows) for _ in each.pieces])
+            for each in reductions
+        ]
 
-def read_back(reductions: Sequence[Reduction]) -> tuple[bytes, ...]:
-    pieces = [piece for each in reductions for piece in each.pieces]
-    integers, reals = _fetch([p.integers for p in pieces]), _fetch([p.reals for p in pieces])
-    rows = map(Row, integers, reals, (piece.rotation for piece in pieces))
-    return tuple(
-        combine(each.element_type, each.element_count, [next(rows) for _ in each.pieces])
-        for each in reductions
-    )
+    def begin_copy(self, tensor: Any) -> HostCopy:
+        copy = copy_of(tensor)
+        return HostCopy(tensor.nbytes, lambda: _view_of(to_host(copy)))
+
+    def saturates(self, tensor: Any) -> bool:
+        return _is_on_npu(tensor) and _npu_saturates()
+
+    def begin_reading_overflow_flag(self, tensor: Any) -> Callable[[], bool]:
+        with unobserved():
+            status = NPUGetFloatStatusV2()(ms.Tensor([0] * 8, ms.int32))
+        return lambda: any(_fetch([status])[0])
+
+    def make_sample(
+        self, numbers: Sequence[float], shape: tuple[int, ...], like: Any
+    ) -> tuple[HostView, Any]:
+        array = np.array(numbers, np.float32).reshape(shape)
+        with unobserved():
+            host, sample = (ms.Tensor(array, like.dtype) for _ in range(2))
+            return _view_of(host), sample.move_to("Ascend") if _is_on_npu(like) else sample
+
+
+def _is_on_npu(tensor: Any) -> bool:
+    return str(tensor.device).startswith("Ascend")
+
+
+@functools.cache
+def _npu_saturates() -> bool:
+    """The chips before the 910B always saturate, and the later ones do if they are asked to."""
+    chip = MSContext.get_instance().get_ascend_soc_version()
+    asked = os.environ.get("MS_ASCEND_CHECK_OVERFLOW_MODE") == "SATURATION_MODE"
+    return asked or chip in {"ascend910", "ascend310p", "ascend310b"}
+
+
+def _view_of(host: Any) -> HostView:
+    with unobserved(), waiting_for_device():
+        address = host._data_ptr()
+    layout = (ELEMENT_TYPES[host.dtype], tuple(host.shape), tuple(host.stride()))
+    return HostView(host, address, *layout)
 
 
 def _fetch(vectors: list[Tensor]) -> list[list[Any]]:
-    with unobserved():
+    with unobserved(), waiting_for_device():
         joined = ops.cat(vectors).asnumpy()
     ends = np.cumsum([vector.shape[0] for vector in vectors])
     return [part.tolist() for part in np.split(joined, ends[:-1])]
@@ -109,5 +167,5 @@ def copy_of(tensor: Any) -> object:
 def to_host(tensor: Any) -> object:
     if tensor.device == "CPU":
         return tensor
-    with unobserved():
+    with unobserved(), waiting_for_device():
         return tensor.move_to("CPU")

@@ -13,6 +13,7 @@ from mindspore import communication, nn
 from mindspore.communication import comm_func
 
 from tensortap._core.connection import Level
+from tensortap._core.device_meter import DeviceMeter
 from tensortap._core.frames import Effect, Rule
 from tensortap._core.graph_nodes import tensors_in
 from tensortap._core.kernels import NoKernelDump
@@ -58,7 +59,7 @@ class MindSporeSupport(Support):
         self._passes = _backward.BackwardPasses()
         self._recorder: Recorder | None = None
         self._note_each_trace()
-        self._reductions = _device.DeviceReductions()
+        self.device_meter = DeviceMeter(_device.MindSporeDevices())
         self.tensor_kit = MindSporeTensorKit()
         self.training_kit = MindSporeTrainingKit(self._passes)
 
@@ -79,6 +80,7 @@ class MindSporeSupport(Support):
 
     def install(self, recorder: Recorder) -> None:
         self.apis.install(recorder)
+        self.device_meter.note_missing = recorder.note_missing
         self._receivers.install(recorder)
         recorder.watch_module_calls(nn.Cell.__call__)
         recorder.watch_opaque(jit._JitExecutor.compile, _JIT)
@@ -130,7 +132,7 @@ class MindSporeSupport(Support):
 
     def set_step(self, recorder: Recorder, step: int) -> None:
         with _backward.keeping_compiled_graphs():
-            recorder.set_step(step)
+            super().set_step(recorder, step)
 
     def calls_modules_eagerly(self) -> bool:
         return not _mode.is_graph_mode()
@@ -173,12 +175,6 @@ class MindSporeSupport(Support):
 
     def to_host(self, tensor: Any) -> object:
         return _device.to_host(tensor)
-
-    def reduce_on_device(self, tensor: Any, origin: tuple[int, ...] | None) -> _device.Reduction:
-        return self._reductions.reduce(tensor, origin)
-
-    def read_back(self, reductions: Sequence[_device.Reduction]) -> tuple[bytes, ...]:
-        return _device.read_back(reductions)
 
     def works_of(self, result: object) -> tuple[object, ...]:
         candidates = result if isinstance(result, (list, tuple)) else [result]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,11 +12,14 @@ import torch
 
 from tensortap._core import device_reduction as reduction
 from tensortap._core.device_rows import Row, combine
+from tensortap.pytorch import _streams
 from tensortap.pytorch._device_operators import TorchOperators
 from tensortap.pytorch._isolation import unobserved
 from tensortap.pytorch._tensors import ELEMENT_TYPES
 
 _ROWS = 8192
+_MAX_STREAMS = 64
+_Queue = tuple[torch.device, object]  # A device, and the id of one of its streams.
 
 
 class _Page:
@@ -37,6 +39,7 @@ class _Page:
         return rows[..., :boundary], rows[..., boundary:].view(self.wide)
 
     def fetch(self, count: int) -> list[tuple[list[int], list[float]]]:
+        _streams.wait(self.stream)
         backend = getattr(torch, self.rows.device.type, None)
         with contextlib.nullcontext() if self.stream is None else backend.stream(self.stream):  # type: ignore[union-attr]
             integers, reals = self.split(self.rows[:count].cpu())
@@ -58,18 +61,21 @@ class Reduction:
 
 class DeviceBuffers:
     def __init__(self) -> None:
-        self._pages: dict[tuple[torch.device, object], _Page] = {}
-        self._operators_for = functools.lru_cache(maxsize=64)(
-            lambda device, _stream: TorchOperators(device)
-        )
+        self._pages: dict[_Queue, _Page] = {}
+        self._operators: dict[_Queue, TorchOperators] = {}
 
     def reduce(self, tensor: torch.Tensor, origin: Sequence[int] | None) -> Reduction:
-        stream = _current_stream(tensor.device)
+        stream = _streams.current(tensor.device)
+        queue = (tensor.device, None if stream is None else stream.stream_id)
         result = Reduction(tensor.dtype, tensor.numel(), [])
-        operators = self._operators_for(tensor.device, stream)
+        operators = self._operators.get(queue)
+        if operators is None:
+            if len(self._operators) >= _MAX_STREAMS:
+                self._operators.clear()
+            operators = self._operators[queue] = TorchOperators(tensor.device, stream is not None)
         with unobserved():
             for piece, start in reduction.pieces(tensor.detach(), origin or [0] * tensor.dim()):
-                page, row = self._take_row(tensor.device, stream, operators.wide)
+                page, row = self._take_row(queue, stream, operators.wide)
                 parts = reduction.reduce_piece(operators, piece, start)
                 for room, part in zip(page.split(page.rows[row]), parts, strict=True):
                     room[: len(part)].copy_(part)
@@ -92,22 +98,11 @@ class DeviceBuffers:
             for each in reductions
         )
 
-    def _take_row(
-        self, device: torch.device, stream: object, wide: torch.dtype
-    ) -> tuple[_Page, int]:
-        page = self._pages.get((device, stream))
+    def _take_row(self, queue: _Queue, stream: object, wide: torch.dtype) -> tuple[_Page, int]:
+        page = self._pages.get(queue)
         row = _ROWS if page is None else next(page.next_row)
         if page is None or row >= _ROWS:
-            page = _Page(device, stream, wide)
+            page = _Page(queue[0], stream, wide)
             row = next(page.next_row)
-            self._pages[device, stream] = page
+            self._pages[queue] = page
         return page, row
-
-
-def _current_stream(device: torch.device) -> object:
-    backend = getattr(torch, device.type, None)
-    if device.type == "cpu" or not hasattr(backend, "current_stream"):
-        return None
-    if getattr(backend, "is_current_stream_capturing", bool)():
-        raise RuntimeError("a tensor can't be read while a device graph is being captured")
-    return backend.current_stream(device)  # type: ignore[union-attr]

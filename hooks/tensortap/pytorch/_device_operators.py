@@ -14,16 +14,21 @@ _HAVE_FLOAT64 = frozenset({"cpu", "cuda"})
 
 
 class TorchOperators(Operators):
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, has_streams: bool) -> None:
         super().__init__()
         self._device = device
+        self._has_streams = has_streams
 
     @property
     def wide(self) -> torch.dtype:
         return torch.float64 if self._device.type in _HAVE_FLOAT64 else torch.float32
 
     def upload_int8(self, numbers: bytearray) -> torch.Tensor:
-        return torch.frombuffer(numbers, dtype=torch.int8).to(self._device, non_blocking=True)
+        host = torch.frombuffer(numbers, dtype=torch.int8)
+        if not self._has_streams:
+            return host.to(self._device)
+        # An upload from ordinary memory would wait for the stream.
+        return host.pin_memory().to(self._device, non_blocking=True)
 
     def widen(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.to(self.wide)

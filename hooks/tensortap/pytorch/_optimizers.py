@@ -33,7 +33,7 @@ def watch_optimizers(autopilot: Autopilot) -> None:
             keeper.add(type(self))
 
     Optimizer.__init__ = initialise_and_tell  # type: ignore[method-assign]
-    _watch_loss_scaler(autopilot)
+    _watch_loss_scalers(autopilot)
 
 
 def _as_hook(event: Callable[[object], object]) -> Any:
@@ -88,10 +88,29 @@ class _HookKeeper:
         self._hooked.add(kind.step.__code__)
 
 
-def _watch_loss_scaler(autopilot: Autopilot) -> None:
-    scaler: Any = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
-    step = scaler.step
+def _watch_loss_scalers(autopilot: Autopilot) -> None:
+    """Subclasses are watched too, since some, such as torch_npu's, never call torch's `step`."""
+    base: Any = torch.cuda.amp.GradScaler.__mro__[-2]
 
+    def watch(kind: Any) -> None:
+        if "step" in vars(kind):
+            kind.step = _telling_of_skipped_steps(vars(kind)["step"], autopilot)
+
+    kinds, unvisited = set(), [base]
+    while unvisited:
+        kinds.add(kind := unvisited.pop())
+        unvisited += kind.__subclasses__()
+    for kind in kinds:
+        watch(kind)
+
+    def watch_subclass(kind: Any, /, **keywords: object) -> None:
+        super(base, kind).__init_subclass__(**keywords)
+        watch(kind)
+
+    base.__init_subclass__ = classmethod(watch_subclass)
+
+
+def _telling_of_skipped_steps(step: Callable[..., object], autopilot: Autopilot) -> Any:
     @functools.wraps(step)
     def step_even_if_skipped(self: object, optimizer: object, *args: Any, **kwargs: Any) -> object:
         steps = autopilot.optimizer_steps
@@ -101,4 +120,4 @@ def _watch_loss_scaler(autopilot: Autopilot) -> None:
             autopilot.after_optimizer(optimizer)
         return result
 
-    scaler.step = step_even_if_skipped
+    return step_even_if_skipped

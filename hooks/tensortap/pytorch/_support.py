@@ -4,26 +4,34 @@ from __future__ import annotations
 
 import functools
 import os
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
 
+from tensortap._core.device_meter import DeviceMeter
 from tensortap._core.frames import Effect, Rule
 from tensortap._core.graph_nodes import tensors_in
 from tensortap._core.support import Inspection, NamedModule, Support
 from tensortap._core.values import Kind
-from tensortap.pytorch import _cuda, _gradients, _operators, _tensors, _values
-from tensortap.pytorch._device_buffers import DeviceBuffers, Reduction
-from tensortap.pytorch._isolation import unobserved
+from tensortap.pytorch import (
+    _cuda,
+    _devices,
+    _gradients,
+    _npu,
+    _operators,
+    _streams,
+    _tensors,
+    _values,
+)
 from tensortap.pytorch._tensor_kit import TorchTensorKit
 from tensortap.pytorch._training_kit import TorchTrainingKit
 
 if TYPE_CHECKING:
     from tensortap._native import Recorder
 
+TENSOR_BASE = torch.Tensor.__base__
 COMPILER_PATHS = (
     "/torch/_dynamo/convert_frame.py",
     "/torch/_functorch/_aot_autograd/",
@@ -54,6 +62,10 @@ _FAST_PATH = (
     "A TransformerEncoderLayer ran as one fused operator, without calling its submodules. "
     "To record those, call torch.backends.mha.set_fastpath_enabled(False)."
 )
+_GRAPH_REPLAY = (
+    "The calls inside a replayed device graph are not recorded. To see them, run that step without "
+    "the graph."
+)
 _TORCHSCRIPT = "Calls inside TorchScript are not recorded."
 
 
@@ -80,12 +92,13 @@ class TorchSupport(Support):
         _operators.add_torch_apis(self.apis)
         self._ascend = _operators.AscendApis(self.apis)
         self._ascend.add_newly_imported()
-        self._device_buffers = DeviceBuffers()
+        self.device_meter = DeviceMeter(_devices.TorchDevices())
         self.cuda = _cuda.find_cuda()
         self.tensor_kit, self.training_kit = TorchTensorKit(), TorchTrainingKit()
 
         # For hooks/pytorch and hooks/autograd.
         self.tensor_type = torch.Tensor
+        self.tensor_base = TENSOR_BASE
         self.storage_type = torch.UntypedStorage
         self.element_types = _tensors.ELEMENT_TYPES
         self.exchange_api = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
@@ -103,6 +116,7 @@ class TorchSupport(Support):
 
     def install(self, recorder: Recorder) -> None:
         self.apis.install(recorder)
+        self.device_meter.note_missing = recorder.note_missing
         for replacement in self._ascend.replacements:
             replacement.install(recorder)
         for function in _operators.unrecorded_bulk_operators():
@@ -116,6 +130,10 @@ class TorchSupport(Support):
         recorder.watch_opaque(torch._transformer_encoder_layer_fwd, _FAST_PATH)
         if self.cuda is not None:
             recorder.watch_cuda_graphs(*self.cuda.graph_methods())
+        for kind, begin_capture, replay in _streams.graph_methods():
+            if self.cuda is None or kind is not torch._C._CUDAGraph:
+                recorder.read_back_before(begin_capture)
+                recorder.watch_opaque(replay, _GRAPH_REPLAY)
         if dist.is_available():
             for method in ("wait", "is_completed"):
                 recorder.watch_completion(vars(dist.Work)[method].__func__)
@@ -155,9 +173,7 @@ class TorchSupport(Support):
         return handle.remove  # type: ignore[no-any-return]
 
     def wait_for_device(self) -> None:
-        npu = getattr(sys.modules.get("torch_npu"), "npu", None)
-        if npu is not None and npu.is_initialized():
-            npu.synchronize()
+        _npu.wait()
 
     def classify(self, kind: type) -> Kind:
         return _values.classify(kind)
@@ -172,20 +188,10 @@ class TorchSupport(Support):
         return _tensors.inspect(tensor)
 
     def copy_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
-        with unobserved():
-            return tensor.detach().clone()
+        return _devices.copy_of(tensor)
 
     def to_host(self, tensor: torch.Tensor) -> torch.Tensor:
-        if tensor.is_cpu:
-            return tensor
-        with unobserved():
-            return tensor.detach().cpu()
-
-    def reduce_on_device(self, tensor: torch.Tensor, origin: tuple[int, ...] | None) -> Reduction:
-        return self._device_buffers.reduce(tensor, origin)
-
-    def read_back(self, reductions: Sequence[Reduction]) -> tuple[bytes, ...]:
-        return self._device_buffers.read_back(reductions)
+        return _devices.to_host(tensor)
 
     def works_of(self, result: object) -> tuple[object, ...]:
         candidates = result if isinstance(result, list) else [result]

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from tensortap._checks.kits import Tensor, TensorKit
+from tensortap.pytorch import _npu
 from tensortap.pytorch._isolation import unobserved
 from tensortap.pytorch._tensors import is_dtensor
 
@@ -38,7 +39,8 @@ class TorchTensorKit(TensorKit):
         return torch.tensor(float(number), device="cpu")
 
     def histogram(self, tensor: Tensor, bins: int) -> list[Tensor]:
-        if torch.are_deterministic_algorithms_enabled():  # Then histc raises on a GPU.
+        # A deterministic GPU refuses histc, and some NPUs lack it and nan_to_num.
+        if torch.are_deterministic_algorithms_enabled() or _npu.holds(tensor):
             return super().histogram(tensor, bins)
         within = tensor.clamp(-1, 1).nan_to_num(nan=2)
         return list(torch.histc(within, bins, -1, 1).unbind())

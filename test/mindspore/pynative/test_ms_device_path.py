@@ -13,6 +13,7 @@ from ms_rig import mlp, train_step
 from scenarios import with_fixed_weights
 
 from tensortap._core import device_reduction
+from tensortap.mindspore._device import MindSporeDevices
 
 DTYPES = [
     "bool_",
@@ -41,8 +42,14 @@ def samples():
     yield ms.Tensor(values.standard_normal((3, 50, 21)))  # In several pieces.
 
 
-@pytest.mark.parametrize("settings", [{}, {"task": "tensor", "summary_mode": "md5"}], ids=str)
-def test_records_equal_the_host_kernels(rig, settings):
+@pytest.mark.parametrize(
+    ("settings", "copies"),
+    [({}, False), ({"task": "tensor", "summary_mode": "md5"}, False), ({}, True)],
+    ids=str,
+)
+def test_records_equal_the_host_kernels(rig, monkeypatch, capfd, settings, copies):
+    """With `copies`, tensors go the way of those that an NPU's operators can't take."""
+    monkeypatch.setattr(MindSporeDevices, "suits_operators", lambda *_: not copies)
     device_reduction.PIECE_ELEMENTS = 2000
     for step, path in enumerate(["", "always"]):
         if (child := os.fork()) == 0:
@@ -66,3 +73,4 @@ def test_records_equal_the_host_kernels(rig, settings):
         dumps.append(rig.records())
     assert len(dumps[0]) > 20
     assert_same(*dumps)
+    assert "can't be measured" not in capfd.readouterr().err

@@ -15,6 +15,11 @@ bool HasOnlyMinusInf(const Value& value) {
   return !value.has_nan() && value.min == -HUGE_VAL && value.max != HUGE_VAL;
 }
 
+// A device that saturates flagged an overflow here, though every element is finite.
+bool HasSaturated(const Value& value) {
+  return value.infinities > 0 && std::isfinite(value.max) && std::isfinite(value.min);
+}
+
 // Programs use these to get rid of non-finite elements.
 bool Cleans(const Operator& op) {
   return op.effect == Effect::kMoves ||
@@ -207,7 +212,13 @@ class Tracer {
     birth.may_be_the_scalers =
         seen.is_gradient() &&
         std::ranges::count(dump_.forms, ElementType::kFloat16, &Form::element) > 0;
-    if (hidden != kNone) {
+    if (HasSaturated(dump_.ValueAt(origin.slot))) {
+      birth.what = "overflow";
+      birth.summary =
+          "The device's overflow flag rose in this call, or in unrecorded code just before it. "
+          "This "
+          "device saturates, so it stored the largest finite number for an Inf and zero for a NaN.";
+    } else if (hidden != kNone) {
       birth.summary = absl::StrCat("It is given a finite gradient, and what it passes on to ",
                                    dump_.NameOf(origin.call), " is not.");
     } else if (dump_.slots[origin.slot].role == Role::kParameter) {

@@ -108,6 +108,8 @@ class Sampler:
         """A device is waited for only when the values are asked for."""
         found = self._recorder.measure(tensor)
         reduction = None if found else self.support.reduce_on_device(tensor, None)
+        if reduction is not None and reduction.refusal is not None:
+            raise RuntimeError(reduction.refusal)
         return lambda: _FIRST_STATISTICS.unpack_from(
-            found or self.support.read_back([reduction])[0]
+            self.support.read_back([reduction])[0] if reduction else found or b""
         )

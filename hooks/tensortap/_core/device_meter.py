@@ -1,0 +1,139 @@
+"""Measures device tensors, each by a way that is safe on its device and has been checked there.
+
+The first choice is the framework's operators. A tensor that they can't take is copied to the host
+in the background, and the host's kernels measure the copy when the batch is read back.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensortap._core import device_samples
+from tensortap._core.devices import Devices, HostCopy, Tensor
+from tensortap._core.saturation import FlagReading, OverflowFlags
+from tensortap._core.support import ElementType
+from tensortap._errors import warn
+
+
+class Way(enum.Enum):
+    OPERATORS = "the framework's operators"
+    COPY = "a copy to the host"
+
+
+@dataclasses.dataclass
+class Measurement:
+    """Statistics that are on their way. hooks/python/tensor_describer.cc reads the first two."""
+
+    refusal: str | None = None  # Why there will be none, in which case it must not be read back.
+    held_bytes: int = 0
+    element_type: int = 0
+    origin: tuple[int, ...] | None = None
+    reduction: Any = None
+    copy: HostCopy | None = None
+    flag: FlagReading | None = None
+
+
+class DeviceMeter:
+    def __init__(self, devices: Devices) -> None:
+        self.devices = devices
+        self.note_missing: Callable[[str], None] = lambda _sentence: None
+        self._faults: dict[tuple[str, int, Way], str | None] = {}
+        self._flags = OverflowFlags(lambda sentence: self.note_missing(sentence))  # noqa: PLW0108
+        self._last_flag: FlagReading | None = None
+
+    def begin_step(self) -> None:
+        self._flags.begin_step()
+
+    def begin(self, tensor: Tensor, origin: tuple[int, ...] | None, hook: int) -> Measurement:
+        """`hook` is another number whenever the user's code may have run."""
+        devices = self.devices
+        if devices.is_capturing(tensor):
+            return Measurement(refusal="a device graph was being captured")
+        # Our arithmetic could raise a saturating device's flag, and make a loss scaler skip a step.
+        saturates = devices.saturates(tensor)
+        if not saturates and devices.suits_operators(tensor) and self._works(Way.OPERATORS, tensor):
+            try:
+                return self._begin_by(Way.OPERATORS, tensor, origin)
+            except RuntimeError as error:
+                if devices.is_jobs_error(error):
+                    raise
+                # The device is most likely short of memory, of which a copy needs none.
+        if not self._works(Way.COPY, tensor):
+            raise RuntimeError(f"{devices.device_of(tensor)} gives wrong statistics for samples")
+        measurement = self._begin_by(Way.COPY, tensor, origin)
+        if saturates:
+            measurement.flag = self._read_flag(tensor, hook)
+        return measurement
+
+    def read_back(self, measurements: Sequence[Measurement]) -> tuple[bytes, ...]:
+        reductions = [each.reduction for each in measurements if each.copy is None]
+        reduced = iter(self.devices.read_back(reductions) if reductions else ())
+        results = [
+            next(reduced) if each.copy is None else each.copy.wait().statistics(each.origin)
+            for each in measurements
+        ]
+        by_flag: dict[FlagReading, list[int]] = {}
+        for index, each in enumerate(measurements):
+            if each.flag is not None:
+                by_flag.setdefault(each.flag, []).append(index)
+        for flag, indexes in by_flag.items():
+            tensors = [(measurements[index].element_type, results[index]) for index in indexes]
+            for index, marked in zip(indexes, self._flags.mark(flag, tensors), strict=True):
+                results[index] = marked
+        return tuple(results)
+
+    def _begin_by(self, way: Way, tensor: Tensor, origin: tuple[int, ...] | None) -> Measurement:
+        measurement = Measurement(element_type=self.devices.element_type_of(tensor), origin=origin)
+        if way is Way.OPERATORS:
+            measurement.reduction = self.devices.reduce(tensor, origin)
+        else:
+            measurement.copy = self.devices.begin_copy(tensor)
+            measurement.held_bytes = measurement.copy.byte_count
+        return measurement
+
+    def _read_flag(self, tensor: Tensor, hook: int) -> FlagReading:
+        device, flag = self.devices.device_of(tensor), self._last_flag
+        if flag is None or (flag.device, flag.hook) != (device, hook):
+            wait = self.devices.begin_reading_overflow_flag(tensor)
+            flag = self._last_flag = FlagReading(device, hook, wait)
+        return flag
+
+    def _works(self, way: Way, like: Tensor) -> bool:
+        """The first use of a way for a device and dtype checks it, which waits for the device."""
+        device, element_type = self.devices.device_of(like), self.devices.element_type_of(like)
+        key = (device, element_type, way)
+        if key not in self._faults:
+            fault = self._faults[key] = self._check(way, like)
+            if fault is not None:
+                outcome = (
+                    "They are copied to the host and measured there instead, which is slower."
+                    if way is Way.OPERATORS
+                    else "They will have no statistics. Run `tensortap doctor` on this machine."
+                )
+                dtype = ElementType(element_type).name.lower()
+                warn(
+                    f"{dtype} tensors on {device} can't be measured by {way.value}: {fault}. "
+                    + outcome
+                )
+        return self._faults[key] is None
+
+    def _check(self, way: Way, like: Tensor) -> str | None:
+        element_type = self.devices.element_type_of(like)
+        try:
+            samples = [
+                self.devices.make_sample(numbers, device_samples.SHAPE, like)
+                for numbers in device_samples.numbers_for(element_type)
+            ]
+            found = self.read_back([self._begin_by(way, tensor, None) for _, tensor in samples])
+        except (RuntimeError, TypeError, ValueError) as error:
+            if self.devices.is_jobs_error(error):
+                raise
+            first_line = str(error).strip().partition("\n")[0].rstrip(".")
+            return f"a known sample raised {type(error).__name__}: {first_line}"
+        for (host, _), statistics in zip(samples, found, strict=True):
+            if not device_samples.agree(element_type, host.statistics(), statistics):
+                return "the statistics of a known sample were wrong"
+        return None

@@ -1,0 +1,40 @@
+"""Samples whose statistics the host's kernels know, to check a device against."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Iterator
+
+from tensortap._core.support import ElementType
+
+# Two axes are longer than the sketch, and no multiple of its length.
+SHAPE = (3, 37, 19)
+_LAYOUT = "2d3Q16d"
+# A device may sum in float32, and in any order.
+_TOLERANCE = 1e-4
+
+
+def numbers_for(element_type: int) -> Iterator[list[float]]:
+    """Yield the elements of each sample. They aren't random, so that no generator moves."""
+    wave = [float(index * index % 61) for index in range(math.prod(SHAPE))]
+    if element_type == ElementType.BOOL or ElementType.UINT8 <= element_type <= ElementType.UINT64:
+        yield wave
+        return
+    wave = [number - 25 for number in wave]
+    yield wave
+    if element_type > ElementType.UINT64:
+        yield [-math.inf if number < -20 else number / 8 for number in wave]
+        yield [math.nan, math.inf, -math.inf, *wave[3:]]
+
+
+def agree(element_type: int, expected: bytes, found: bytes) -> bool:
+    layout = ("=2d" if element_type > ElementType.UINT64 else "=2q") + _LAYOUT
+    pairs = zip(struct.unpack(layout, expected), struct.unpack(layout, found), strict=True)
+    return all(
+        right == value
+        if isinstance(right, int)
+        else (math.isnan(right) and math.isnan(value))
+        or math.isclose(right, value, rel_tol=_TOLERANCE, abs_tol=10 * _TOLERANCE)
+        for right, value in pairs
+    )

@@ -1,0 +1,86 @@
+"""What a framework supplies so that tensortap._core.device_meter can measure its device tensors."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tensortap import _native
+from tensortap._core import job_errors
+
+Tensor = Any
+
+
+class HostView(NamedTuple):
+    """Elements in this process's memory."""
+
+    owner: object  # It keeps that memory alive.
+    address: int
+    element_type: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # They count elements.
+
+    def statistics(self, origin: tuple[int, ...] | None = None) -> bytes:
+        origin = origin or (0,) * len(self.shape)
+        return _native.host_statistics(
+            self.address, self.element_type, self.shape, self.strides, origin
+        )
+
+
+class HostCopy(NamedTuple):
+    """A tensor's elements on their way to the host."""
+
+    byte_count: int
+    wait: Callable[[], HostView]
+
+
+class Devices(abc.ABC):
+    """No method waits for a device unless it says so. Tensors are plain, and have elements."""
+
+    @abc.abstractmethod
+    def device_of(self, tensor: Tensor) -> str: ...
+
+    @abc.abstractmethod
+    def element_type_of(self, tensor: Tensor) -> int: ...
+
+    def is_jobs_error(self, error: BaseException) -> bool:
+        """Tell whether one of our operations only passed on an earlier failure of the device."""
+        return job_errors.is_marked(error)
+
+    def is_capturing(self, tensor: Tensor) -> bool:
+        """Tell whether this thread's work on the tensor's device is going into a graph."""
+        return False
+
+    @abc.abstractmethod
+    def suits_operators(self, tensor: Tensor) -> bool:
+        """Tell whether `reduce` can take the tensor.
+
+        This can't be found out by trying, since a failed operator may end all work on the device.
+        """
+
+    @abc.abstractmethod
+    def reduce(self, tensor: Tensor, origin: Sequence[int] | None) -> Any:
+        """Begin to compute the tensor's statistics with the framework's operators."""
+
+    @abc.abstractmethod
+    def read_back(self, reductions: Sequence[Any]) -> Sequence[bytes]:
+        """Wait for the reductions, and return a tt_statistics for each."""
+
+    @abc.abstractmethod
+    def begin_copy(self, tensor: Tensor) -> HostCopy:
+        """Copy the elements as they are now, without any arithmetic on the device."""
+
+    @abc.abstractmethod
+    def saturates(self, tensor: Tensor) -> bool:
+        """Tell whether the device turns an overflow into the largest finite number."""
+
+    @abc.abstractmethod
+    def begin_reading_overflow_flag(self, tensor: Tensor) -> Callable[[], bool]:
+        """Read a saturating device's flag without clearing it. The result waits for the value."""
+
+    @abc.abstractmethod
+    def make_sample(
+        self, numbers: Sequence[float], shape: tuple[int, ...], like: Tensor
+    ) -> tuple[HostView, Tensor]:
+        """Return the numbers in the dtype of `like`, on the host and on its device. It may wait."""

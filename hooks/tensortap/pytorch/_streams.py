@@ -1,0 +1,44 @@
+"""The streams and graphs of any of torch's devices."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from tensortap._core.job_errors import waiting_for_device
+from tensortap.pytorch import _npu
+
+
+def current(device: torch.device) -> Any:
+    """Return this thread's stream, or None for a device without streams.
+
+    Don't hash the stream. torch_npu's hash waits until its task queue is empty.
+    """
+    backend = _backend_of(device)
+    return backend.current_stream(device) if hasattr(backend, "current_stream") else None
+
+
+def is_capturing(device: torch.device) -> bool:
+    return bool(getattr(_backend_of(device), "is_current_stream_capturing", bool)())
+
+
+def wait(stream: Any) -> None:
+    if stream is not None:
+        with waiting_for_device():
+            stream.synchronize()
+
+
+def graph_methods() -> Iterator[tuple[type, Callable[..., object], Callable[..., object]]]:
+    """Yield each kind of graph, with the C functions that begin its capture and replay it."""
+    for module in (torch._C, getattr(_npu.package(), "_C", None)):
+        for name in ("_CUDAGraph", "_XPUGraph", "_NPUGraph", "_acceleratorGraph"):
+            kind = getattr(module, name, None)
+            # A torch that was built without the device has an empty class of that name.
+            if kind is not None and "replay" in vars(kind):
+                yield kind, vars(kind)["capture_begin"].__func__, vars(kind)["replay"].__func__
+
+
+def _backend_of(device: torch.device) -> Any:
+    return None if device.type == "cpu" else getattr(torch, device.type, None)
