@@ -15,10 +15,10 @@ batch = torch.randint(-3, 4, (2, 3, 20)).float()
 for parameter in model.parameters():
     parameter.data = torch.randint(-3, 4, parameter.shape).float()
 numpy.savez("known.npz", batch, model[0].weight.data, model[2].weight.data)
+model, batch, host = model.npu(), batch.npu(), torch_npu._cann.host
 
 def train():
-    with torch_npu.simulate():
-        model(batch).sum().backward()
+    model(batch).sum().backward()
 
 def keep(name, value):
     with open(name + ".json", "w") as file:
@@ -55,7 +55,7 @@ def test_one_forward_call(dump):
 for step in range(3):
     with debugger.record():
         train()
-keep("windows", len(torch_npu.host.report()["configs"]))
+keep("windows", len(host.report()["configs"]))
 """
     )
 
@@ -76,9 +76,9 @@ def test_one_backward_call_is_the_real_one(dump):
         + """
 def observe():
     model.zero_grad()
-    torch_npu.launches.clear()
+    torch_npu.simulator.operators.clear()
     train()
-    return [op.type for op, _ in torch_npu.launches], [p.grad.tolist() for p in model.parameters()]
+    return list(torch_npu.simulator.operators), [p.grad.tolist() for p in model.parameters()]
 
 plain = observe()
 with debugger.record():
@@ -120,7 +120,7 @@ debugger.stop()
 train()
 debugger.step()
 
-with debugger.record(model, token_range=[1, 2]), torch_npu.simulate():
+with debugger.record(model, token_range=[1, 2]):
     for scale in range(5):
         model(batch * scale)
 """
@@ -150,10 +150,9 @@ for step in range(3):
 
 def test_preloading_arms_the_overflow_switch_before_the_first_operator(dump):
     script = """
-with torch_npu.simulate():
-    large = torch.ones(2) * 1e6
-    model(batch)
-    large.half()
+large = torch.ones(2).npu() * 1e6
+model(batch)
+large.half()
 """
     dump.python(SCRIPT + script, prefix=dump.run_command("--task=overflow_check"))
 
@@ -200,7 +199,7 @@ def test_without_a_daemon_training_goes_on(dump):
     script = """
 with debugger.record():
     train()
-keep("report", torch_npu.host.report())
+keep("report", host.report())
 """
     variables = {"TENSORTAP_SOCKET": "/dev/null/daemon.sock"}
 

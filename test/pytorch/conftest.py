@@ -2,10 +2,21 @@ import shutil
 
 import pytest
 import torch
-from dump_rig import Rig
+from dump_rig import ON_NPU, USE_DEVICE, Rig
 from forked_tests import run_in_fork
 
 from devtool.build import Build
+
+exec(USE_DEVICE)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "host_only(reason): the stand-in for an NPU can't run it")
+
+
+def pytest_runtest_setup(item):
+    if ON_NPU and (marker := item.get_closest_marker("host_only")):
+        pytest.skip(marker.args[0])
 
 
 @pytest.fixture(autouse=True)

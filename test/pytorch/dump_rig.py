@@ -5,6 +5,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -14,6 +15,12 @@ from torch import nn
 from tensortap.pytorch import PrecisionDebugger
 
 __all__ = ["assert_same", "eventually", "said", "sketch_of"]
+
+NPU_FOLDER = str(Path(__file__).parents[1] / "ascend/hosts")
+USE_NPU = f"import sys; sys.path.append({NPU_FOLDER!r}); import torch_npu.contrib.transfer_to_npu; "
+# With TEST_ON_NPU set, tensors are made on the stand-in for torch_npu unless a test says otherwise.
+ON_NPU = "TEST_ON_NPU" in os.environ
+USE_DEVICE = USE_NPU + "torch.set_default_device('npu')\n" if ON_NPU else ""
 
 
 class Rig(BaseRig):
@@ -28,7 +35,7 @@ class Rig(BaseRig):
         """Runs `source` in a new interpreter, in which `debugger` has been made."""
         script = self.folder / "train.py"
         script.write_text(
-            "import torch\nfrom tensortap.pytorch import PrecisionDebugger\n"
+            f"import torch\n{USE_DEVICE}from tensortap.pytorch import PrecisionDebugger\n"
             f"debugger = PrecisionDebugger({str(self.config(**settings))!r})\n"
             + textwrap.dedent(source)
         )

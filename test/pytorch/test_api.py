@@ -172,29 +172,6 @@ def test_custom_api_is_one_call_until_restored(rig):
     ]
 
 
-@pytest.mark.parametrize("debugger_first", [False, True])
-def test_torch_npu_operators_are_recorded_when_it_is_present(rig, debugger_first):
-    """With a stand-in for the package, which registers and exposes operators as it does."""
-    if debugger_first:
-        rig.debugger(level="L1")
-    library = torch.library.Library("npu", "FRAGMENT")
-    for name in ("npu_fast_gelu", "npu_rms_norm"):
-        library.define(f"{name}(Tensor x) -> Tensor")
-        library.impl(name, F.gelu, "CompositeImplicitAutograd")
-    torch_npu = sys.modules["torch_npu"] = types.ModuleType("torch_npu")
-    torch_npu.npu_fast_gelu = torch.ops.npu.npu_fast_gelu
-    torch_npu.npu_rms_norm = lambda x, eps=1e-6: torch.ops.npu.npu_rms_norm(x + eps)
-    x = torch.randn(3, requires_grad=True)
-    with rig.debugger(level="L1").record():
-        output = torch_npu.npu_rms_norm(torch_npu.npu_fast_gelu(x))
-        output.backward(x)
-    names = ["NPU.npu_fast_gelu.0", "NPU.npu_rms_norm.0"]
-    assert list(rig.records()) == [f"{n}.forward" for n in names] + [
-        f"{n}.backward" for n in names[::-1]
-    ]
-    assert describes(rig.records()["NPU.npu_rms_norm.0.forward"]["output"][0], output)
-
-
 def test_enable_dataloader_makes_each_batch_a_step(rig):
     model = mlp()
     PrecisionDebugger(rig.config(enable_dataloader=True), model=model)

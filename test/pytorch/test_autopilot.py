@@ -186,6 +186,7 @@ def test_steps_can_follow_the_loaders_batches_from_a_given_number(rig):
     assert "Module.0.Linear.forward.1" in rig.records(step=41)
 
 
+@pytest.mark.host_only("a forked worker can't use a device")
 def test_a_loaders_worker_that_calls_a_model_does_not_attach(rig):
     preload(rig)
     embed = mlp().requires_grad_(False)

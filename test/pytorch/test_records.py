@@ -106,6 +106,7 @@ def test_optimizer_and_clipping_are_parents(rig):
     assert parents["optimizer"] is None
 
 
+@pytest.mark.host_only("a default device turns `-x` into a call of `neg`")
 def test_names_follow_how_a_call_is_spelt(rig):
     x, image, kernel = torch.ones(2), torch.ones(1, 1, 2, 2), torch.ones(1, 1, 1, 1)
     with rig.debugger(level="L1").record():
@@ -398,6 +399,7 @@ def test_hooks_do_not_pile_up_on_a_node_that_outlives_the_step(rig):
     assert len(kept.grad_fn.register_hook(print).hooks_dict_ref()) == 1
 
 
+@pytest.mark.host_only("a default device turns the fused operator off")
 def test_fused_encoder_layer_is_declared_unseen(rig):
     model = nn.Sequential(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)).eval()
     with rig.debugger(level="L0").record(model), torch.no_grad():

@@ -8,12 +8,13 @@ import shutil
 import pytest
 import torch
 import torch.nn.functional as F
-from dump_rig import describes, mlp, torch_is_at_least, train_step
+from dump_rig import ON_NPU, describes, mlp, torch_is_at_least, train_step
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 needs_torchscript = pytest.mark.skipif(
-    not hasattr(torch.jit, "script"), reason="this torch no longer has TorchScript"
+    ON_NPU or not hasattr(torch.jit, "script"),
+    reason="transfer_to_npu and new torch have no TorchScript",
 )
 
 
@@ -222,6 +223,8 @@ def test_scripting_and_tracing_while_recording(rig):
 
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 def test_compiled_model_runs_and_is_declared_unseen(rig, backend):
+    if backend == "inductor" and ON_NPU:
+        pytest.skip("the stand-in for an NPU has no Inductor backend")
     if backend == "inductor" and not (shutil.which("g++") and torch_is_at_least(2, 4)):
         pytest.skip("Inductor needs g++, and in old torch also an old setuptools")
 

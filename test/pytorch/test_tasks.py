@@ -72,6 +72,7 @@ def test_tensor_larger_than_the_ring_streams_through(rig):
     assert torch.equal(rig.saved(rig.records()["Torch.sum.0.forward"]["input_args"][0]), large)
 
 
+@pytest.mark.host_only("the stand-in would take half a minute")
 def test_tensor_file_over_4_gib_opens(rig):
     if shutil.disk_usage(rig.folder).free < 10e9:
         pytest.skip("needs 10 GB of free disk")

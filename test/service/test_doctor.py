@@ -193,11 +193,31 @@ def test_hanging_framework_is_ended_by_the_timeout_or_a_signal(doctor, rig):
 
 def test_cann_and_torch_npu_are_tried_to_the_end(doctor):
     findings = doctor("cann,torch_npu", LD_LIBRARY_PATH=cann() / "lib64", **torch_npu_variables())
-    checks = ["cann", *FUNCTIONS, "cann-dump", "torch_npu", "kernel-dump"]
+    checks = ["cann", *FUNCTIONS, "cann-dump", "torch_npu", "npu-dump", "kernel-dump"]
     assert statuses(findings) == dict.fromkeys(checks, "ok")
     assert findings["cann"]["detail"] == f"CANN 8.1.RC1 at {cann()}/lib64/libascendcl.so"
     assert findings["acldumpRegCallback"]["detail"] == "in libascend_dump.so"
     assert findings["kernel-dump"]["detail"].startswith("Kernel.aclnnAdd")
+
+
+@pytest.mark.parametrize(
+    ("operators", "status", "words"),
+    [("'sum'", "warning", "copied to the host"), ("", "failed", "but the dump has")],
+)
+def test_an_npu_that_gives_wrong_statistics_is_found(doctor, rig, operators, status, words):
+    """In the first case its sums are wrong. In the second, every copy to the host fails too."""
+    source = f"""
+import torch, torch_npu
+torch_npu.simulator.wrong_results = dict.fromkeys([{operators}], lambda result: result * 2)
+if not torch_npu.simulator.wrong_results:
+    torch_npu.simulator.jit_compile = True
+    torch_npu.simulator.on_next_wait = lambda arrive: None
+"""
+    variables = torch_npu_variables()
+    del variables["SIMULATED_CANN"]
+    variables["PYTHONPATH"] += f":{package(rig.folder, 'sitecustomize', source)}"
+    finding = doctor("torch_npu", **variables)["npu-dump"]
+    assert (finding["status"], words in finding["detail"]) == (status, True)
 
 
 def test_missing_function_is_named(doctor, rig):
