@@ -9,7 +9,8 @@ from dump_rig import describes, mlp, train_step
 from test_device_path import assert_same, samples
 from torch import nn
 
-from tensortap.pytorch import _cuda, _device_buffers
+from tensortap._core.device_meter import DeviceMeter
+from tensortap.pytorch import _cuda
 
 # device_count leaves CUDA uninitialised, which the tests' forks need.
 pytestmark = pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a CUDA GPU")
@@ -43,7 +44,7 @@ def inputs(rig):
 
 
 def forbid_the_framework_path(monkeypatch):
-    monkeypatch.setattr(_device_buffers.DeviceBuffers, "reduce", None)
+    monkeypatch.setattr(DeviceMeter, "begin", None)
 
 
 def ready_debugger(rig, **settings):

@@ -7,7 +7,7 @@ from dump_rig import assert_same, describes, eventually, mlp, said, train_step
 from simulated_gpu import Gpu
 from test_device_path import samples
 
-from tensortap.pytorch import _device_buffers
+from tensortap._core.support import Support
 
 
 def test_records_equal_the_host_kernels(rig, library, capfd):
@@ -74,10 +74,15 @@ def test_nothing_is_launched_during_a_capture_that_began_unseen(rig, library):
 
 
 def test_a_kernel_that_disagrees_is_dropped_with_a_warning(rig, library, monkeypatch, capfd):
-    gpu, combine, x = Gpu(library), _device_buffers.combine, torch.randn(9)
-    with monkeypatch.context() as patch:
-        patch.setattr(_device_buffers, "combine", lambda *args: combine(*args)[:-8] + bytes(8))
-        debugger = gpu.debugger(rig, level="L1")
+    gpu, x = Gpu(library), torch.randn(9)
+
+    def read_back(support, measurements):
+        """This spoils the framework's last bucket, against which the kernel is checked."""
+        results = support.device_meter.read_back(measurements)
+        return tuple(each[:-8] + bytes(8) for each in results)
+
+    monkeypatch.setattr(Support, "read_back", read_back)
+    debugger = gpu.debugger(rig, level="L1")
     with debugger.record():
         x.abs()
     said(capfd, "can't be used on GPU 0", "disagrees")
