@@ -58,10 +58,28 @@ def test_an_extreme_that_is_missing_is_not_shown_as_0(tmp_path, unknown):
     assert verdict("compare", dump_of(tmp_path / "other", Max=3), half)["diverged"]
 
 
-def test_a_kernel_table_is_read_likewise(tmp_path):
+TABLE = f'{TITLES},Max Value\nAdd,Default/Add-op1,0,0,1,output,0.0,8,float32,"(2.0, 3)",7\n,,,\n'
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_a_kernel_table_is_read_likewise(tmp_path, newline):
     table = tmp_path / "statistic.csv"
-    row = 'Add,Default/Add-op1,0,0,1,output,0,8,float32,"({})",7'
-    table.write_text(f"{TITLES},Max Value\n{row.format('2.0, 3')}\n")
-    assert [shown(table)[key] for key in ("shape", "max", "min")] == ["[2, 3]", 7, None]
-    table.write_text(f"{TITLES},Max Value\n{row.format('2, ?')}\n")
-    assert "line 2 has the shape" in tensortap("show", table, status=2).stderr
+    table.write_text(TABLE, newline=newline)
+    row = shown(table)
+    assert [row[key] for key in ("slot", "shape", "max", "min")] == ["output.0", "[2, 3]", 7, None]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ("2.0, 3", "2, ?", 'line 2 has the shape "(2, ?)"'),
+        (",7", ',"1,234.5"', 'line 2 has the statistic "1,234.5"'),
+        ("output", "", "line 2 has no IO cell"),
+        ("Shape", "Form", 'no column "Shape"'),
+        (",", ";", "with commas"),
+    ],
+)
+def test_a_kernel_table_that_would_be_misread_is_refused(tmp_path, old, new, said):
+    table = tmp_path / "statistic.csv"
+    table.write_text(TABLE.replace(old, new))
+    assert said in tensortap("show", table, status=2).stderr

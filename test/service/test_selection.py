@@ -42,15 +42,24 @@ def test_a_job_that_starts_disabled_is_switched_on_at_a_far_step(rig):
     assert steps_by_rank(rig.folder / "out")["rank"][:2] == [dumped, first]
 
 
-def test_run_records_nothing_when_its_config_disables_the_dump(rig):
+def test_run_starts_its_command_idle_when_its_config_disables_the_dump(rig):
     write_config(rig, dump_enable=False)
 
     result = rig.run(
-        "tensortap", "run", "--config", "c.json", "--step", "1", sys.executable, TRAIN, "3"
+        "tensortap",
+        "run",
+        "--config",
+        "c.json",
+        "--step",
+        "1",
+        "printenv",
+        "TENSORTAP_IDLE",
+        "TENSORTAP_CONFIG",
     )
 
-    assert (result.returncode, "Recording nothing" in result.stderr) == (0, True)
-    assert not (rig.folder / "out").exists()
+    idle, config = result.stdout.splitlines()
+    assert (idle, json.loads(config)["dump_enable"]) == ("1", False)
+    assert "Recording nothing" in result.stderr
 
 
 @pytest.mark.parametrize(

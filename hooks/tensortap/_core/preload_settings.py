@@ -11,6 +11,7 @@ from tensortap import _native
 from tensortap._core.connection import PROGRAMS, ConfigSource
 from tensortap._errors import ConfigError
 
+_LARGEST_STEP = 2**62 - 1
 _SWITCH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 
@@ -46,7 +47,7 @@ class PreloadSettings:
         if step_at not in {each.value for each in StepAt}:
             raise refusal("TENSORTAP_STEP_AT", "Set it to auto, optimizer, forward or batch.")
         init_step = word("TENSORTAP_INIT_STEP", "0")
-        if not init_step.isdecimal() or len(init_step) > len(str(2**59)):
+        if not init_step.isdecimal() or len(init_step) > 100 or int(init_step) > _LARGEST_STEP:
             raise refusal("TENSORTAP_INIT_STEP", "Set it to a step from 0 up.")
         names = (name.strip() for name in variables.get("TENSORTAP_MODEL", "").split(","))
         source = dataclasses.replace(_source_of(config), idle=idle)

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
@@ -55,8 +56,32 @@ std::optional<double> NumberIn(std::string_view cell) {
   return absl::SimpleAtod(cell, &number) ? std::optional(number) : std::nullopt;
 }
 
-Slot SlotOf(const Row& row, const std::vector<std::int64_t>& shape, Dump& dump) {
-  Value value{.form = dump.AddForm(Kind::kTensor, "ascend.Tensor", row["datatype"], shape)};
+std::string SideOf(const Row& row) {
+  return FoldWord(row["io"].empty() ? row["input/output"] : row["io"]);
+}
+
+// Names the first cell that would be misread, if there is one. A word such as NA is no statistic,
+// but digits in a form such as 1,234.5 are one that would go missing.
+std::string UnreadableCell(const Row& row) {
+  const auto name = [](std::string_view what, std::string_view cell) {
+    return absl::StrCat("the ", what, " \"", cell, "\"");
+  };
+  if (!ShapeOf(row)) return name("shape", row["shape"]);
+  if (!WholeNumber(row["slot"])) return name("slot", row["slot"]);
+  if (SideOf(row).empty()) return "no IO cell";
+  for (const char* title : {"maxvalue", "minvalue", "avgvalue", "l2normvalue"}) {
+    const auto is_of_number = [](char c) {
+      return absl::ascii_isdigit(c) || !absl::ascii_isascii(c);
+    };
+    if (!NumberIn(row[title]) && std::ranges::any_of(row[title], is_of_number))
+      return name("statistic", row[title]);
+  }
+  return "";
+}
+
+// The row has no UnreadableCell.
+Slot SlotOf(const Row& row, Dump& dump) {
+  Value value{.form = dump.AddForm(Kind::kTensor, "ascend.Tensor", row["datatype"], *ShapeOf(row))};
   const auto read = [&](std::string_view title, Value::Flag flag, double& statistic) {
     if (const std::optional<double> number = NumberIn(row[title])) {
       statistic = *number;
@@ -69,9 +94,22 @@ Slot SlotOf(const Row& row, const std::vector<std::int64_t>& shape, Dump& dump) 
   const std::string_view checksum = row["md5value"].empty() ? row["md5"] : row["md5value"];
   if (absl::SimpleHexAtoi(checksum.substr(0, 8), &value.checksum))
     value.flags |= Value::kHasChecksum;
-  const bool is_output = FoldWord(row["io"].empty() ? row["input/output"] : row["io"]) == "output";
-  return {dump.strings.Intern(absl::StrCat(is_output ? "output." : "input.", row["slot"])),
-          dump.AddValue(value), is_output ? Role::kOutput : Role::kInput, std::nullopt};
+  const std::string side = SideOf(row);
+  return {dump.strings.Intern(absl::StrCat(side, ".", *WholeNumber(row["slot"]))),
+          dump.AddValue(value), side == "output" ? Role::kOutput : Role::kInput, std::nullopt};
+}
+
+absl::StatusOr<std::vector<std::string>> ReadTitles(std::string_view line,
+                                                    const std::string& file) {
+  std::vector<std::string> titles;
+  for (const std::string& title : adump::SplitCsvLine(line)) titles.push_back(FoldWord(title));
+  for (const char* needed : {"Op Name", "Shape"}) {
+    if (std::ranges::count(titles, FoldWord(needed)) != 0) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat("Can't read ", file, ": its first line has no column \"", needed,
+                     "\". Give a kernel dump's statistic.csv, with commas between its cells."));
+  }
+  return titles;
 }
 
 }  // namespace
@@ -85,12 +123,15 @@ absl::Status ReadKernelTable(Dump& dump) {
   std::map<std::string, int> runs;
   std::string last_stem;
   int line_number = 0;
-  for (std::string_view line : absl::StrSplit(*text, '\n')) {
+  for (std::string_view line :
+       absl::StrSplit(*text, absl::StrContains(*text, '\n') ? '\n' : '\r')) {
     ++line_number;
     line = absl::StripAsciiWhitespace(line);
-    if (line.empty()) continue;
+    if (line.find_first_not_of(',') == std::string_view::npos) continue;
     if (titles.empty()) {
-      for (const std::string& title : adump::SplitCsvLine(line)) titles.push_back(FoldWord(title));
+      absl::StatusOr<std::vector<std::string>> read = ReadTitles(line, dump.file);
+      if (!read.ok()) return read.status();
+      titles = *std::move(read);
       continue;
     }
     const Row row(titles, line);
@@ -102,13 +143,12 @@ absl::Status ReadKernelTable(Dump& dump) {
     const std::string stem =
         absl::StrCat("Kernel.", row["optype"], ".",
                      absl::StrReplaceAll(row["opname"], {{"/", "_"}, {".", "_"}}));
-    const std::optional<std::vector<std::int64_t>> shape = ShapeOf(row);
-    if (!shape) {
+    if (const std::string cell = UnreadableCell(row); !cell.empty()) {
       return absl::InvalidArgumentError(
-          absl::StrCat("Can't read ", dump.file, ": line ", line_number, " has the shape \"",
-                       row["shape"], "\", which is not whole numbers. Copy or dump it again."));
+          absl::StrCat("Can't read ", dump.file, ": line ", line_number, " has ", cell,
+                       ". Give the table as it was dumped, and not as a spreadsheet saved it."));
     }
-    const Slot slot = SlotOf(row, *shape, dump);
+    const Slot slot = SlotOf(row, dump);
     const auto is_taken = [&](Id other) { return dump.slots[other].path == slot.path; };
     if (stem != last_stem ||
         std::ranges::any_of(dump.SlotsOf(static_cast<Id>(dump.calls.size() - 1)), is_taken)) {

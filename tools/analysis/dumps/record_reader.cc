@@ -207,6 +207,8 @@ void RecordReader::ReadExtras(const Json& extras, Value& value) {
       value.flags |= Value::kHasCounts;
     } else if (key == "inf") {
       value.infinities = Saturated(ReadCount(key, member));
+    } else if (key == "overflow" && member.IsTrue()) {
+      value.infinities = 1;  // The device saturated where another would have made an infinity.
     } else if (key == "zeros") {
       value.zeros = ReadCount(key, member);
     } else if (key == "sketch") {
