@@ -2,7 +2,9 @@
 
 import csv
 import json
+import os
 import subprocess
+import tempfile
 
 import mindspore as ms
 import numpy as np
@@ -79,6 +81,19 @@ def test_listed_kernels_tensors_are_saved_exactly(rig, entry):
     (own_file,) = rig.dump_path.glob("rank_0/Net/*/0/MatMul.*.output.0.*.npy")
     expected = x.asnumpy() @ w.asnumpy()
     assert same([rig.saved(record["output"][0]), np.load(own_file)], [expected] * 2)
+
+
+@pytest.mark.parametrize("name", ["plain", "a name.the dumper refuses"])
+def test_the_dumpers_folder_is_reached_without_a_descriptor(rig, monkeypatch, name):
+    (temporary := rig.folder / name).mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    use_graph_mode()
+    debugger = rig.debugger(level="L2")
+    for number in os.listdir("/proc/self/fd"):
+        assert not os.path.realpath(f"/proc/self/fd/{number}").startswith(str(temporary))
+    with debugger.record():
+        Net()(numbers(3, 4).abs(), numbers(4, 5).abs())
+    assert kinds(rig.records()) == ["MatMul", "Log"]
 
 
 def test_status_shows_a_jit_kernels_nan_while_recording_is_on(rig):
