@@ -48,13 +48,47 @@ class Controller:
         if model is not None:
             self.set_model(model)
 
+        self._begin_run()
+        atexit.register(self.close)
+        os.register_at_fork(after_in_child=self._leave_parents_session)
+
+    def _begin_run(self) -> None:
+        self._step = 0
+        self._is_starting_up = not self.source.idle
+        self._is_started = self._has_recorded = self._is_closed = False
+        self.is_in_batch = False  # Under enable_dataloader.
         self._attached: Recorder | None = None
         self._side_dump: SideDump = kernels.NoKernelDump()
         self._perturbation: PerturbationCheck | None = None
         self._has_probe = self._has_probed = False
         self.follows_data_loader = bool(self._recorder().setting(Setting.ENABLE_DATALOADER))
-        atexit.register(self.close)
-        os.register_at_fork(after_in_child=self._leave_parents_session)
+
+    def restart(self, source: ConfigSource, model: object) -> None:
+        """End this run and begin another, as a new process would, but with the same custom APIs."""
+        if model is not None:
+            self.set_model(model)
+        self.end_module_dump()
+        self._saved_values.end_step()
+        self._end_run()
+        self._warnings_given.clear()
+        self.source = source
+        self._begin_run()
+
+    @property
+    def has_peers(self) -> bool:
+        """Whether it is one rank of several, which could not all begin a new run together."""
+        return (self.support.rank() or (0, 1))[1] > 1
+
+    @property
+    def has_recorded_all_it_will(self) -> bool:
+        recorder = self._attached
+        if recorder is None or not self._has_recorded or self.was_reconfigured:
+            return False
+        return recorder.next_selected_step(self._step) < 0
+
+    @property
+    def first_model(self) -> object:
+        return next((model for model, _ in self._models.live()), None)
 
     @property
     def current_step(self) -> int:
@@ -110,6 +144,7 @@ class Controller:
             if limits is not None:
                 recorder.limit_to_calls(models[0][0], *limits, self._side_dump.set_on)
         self._is_started = recorder.start()
+        self._has_recorded |= self._is_started
         self._side_dump.set_on(self._is_started and limits is None)
         if self._is_started:
             for sentence in unseen:
@@ -149,8 +184,10 @@ class Controller:
 
         def sample(gradients: list[tuple[str, Any]]) -> None:
             with lock:
+                if recorder is not self._attached:  # It is a parent's, or an earlier run's.
+                    return
                 self._has_probed = True
-                if recorder is self._attached and self._ranked_recorder().start():
+                if self._ranked_recorder().start():
                     probe.sample(gradients)
                 self.set_step(self._step + 1)
 
@@ -216,12 +253,15 @@ class Controller:
             warn(message)
 
     def close(self) -> None:
+        self._end_run(fatal_error())
+
+    def _end_run(self, error: BaseException | None = None) -> None:
         if self._attached is not None and not self._is_closed:
             self._is_closed = True
             self._close_checks()
             if self._level == Level.DEBUG:
                 self._attached.stop()  # Saving needs no stop(), so the step isn't cut short.
-            elif not self._is_started and (error := fatal_error()) and error.__traceback__:
+            elif not self._is_started and error is not None and error.__traceback__:
                 self.note_failure(error)
             self._side_dump.close()
             self._attached.close()

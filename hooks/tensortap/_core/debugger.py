@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 from tensortap._core.connection import ConfigSource
 from tensortap._core.controller import Controller
+from tensortap._core.reruns import Reruns
 from tensortap._core.support import Support
 from tensortap._errors import UsageError
 
@@ -22,6 +23,8 @@ class _Process:
     lock = threading.RLock()
     debuggers: ClassVar[dict[str, Debugger]] = {}
     controllers: ClassVar[dict[str, Controller]] = {}
+    reruns: ClassVar[dict[str, Reruns]] = {}
+    loader_followers: ClassVar[set[str]] = set()
     stand_ins: ClassVar[list[Callable[[], None]]] = []
 
 
@@ -97,6 +100,7 @@ class Debugger:
     ) -> None:
         """Read msprobe's config.json. The other arguments replace the keys of the same name.
 
+        A notebook's cell that calls it again begins a new run, from step 0.
         Raises ConfigError if the config is bad or the dump path can't be written.
         """
         with _Process.lock:
@@ -104,17 +108,15 @@ class Debugger:
                 config_path, task=task, dump_path=dump_path, level=level, step=step
             )
             framework = self._support_type.framework
-            if (existing := _Process.controllers.get(framework)) is not None:
-                if source not in (existing.source, ConfigSource.of(None)):
-                    existing.warn_once(
-                        "this process already has a PrecisionDebugger, so the new arguments are "
-                        "ignored. Restart the process to change them."
-                    )
-                return
-            retire_stand_ins()
-            controller = Controller(source, self._support_type(), model)
-            _Process.controllers[framework] = controller
-            if controller.follows_data_loader:
+            if (controller := _Process.controllers.get(framework)) is not None:
+                _Process.reruns[framework].note_construction(source, model)
+            else:
+                retire_stand_ins()
+                controller = Controller(source, self._support_type(), model)
+                _Process.controllers[framework] = controller
+                _Process.reruns[framework] = Reruns(controller)
+            if controller.follows_data_loader and framework not in _Process.loader_followers:
+                _Process.loader_followers.add(framework)
                 _follow_data_loader(controller)
 
     @classmethod
@@ -125,6 +127,7 @@ class Debugger:
         `token_range=[a, b]`, only calls a to b of the model are recorded, counted from 0.
         """
         with cls._controlling() as controller:
+            _Process.reruns[controller.support.framework].before_start(model)
             if model is not None:
                 controller.set_model(model)
             if controller.follows_data_loader:
@@ -204,24 +207,20 @@ class Debugger:
 
 
 def _follow_data_loader(controller: Controller) -> None:
-    started = False
-
     def end_step() -> None:
-        nonlocal started
         with controlling(controller.support.framework):
-            if controller.follows_data_loader and started:
-                started = False
+            if controller.follows_data_loader and controller.is_in_batch:
+                controller.is_in_batch = False
                 controller.step()
 
     def start_step() -> None:
-        nonlocal started
         with controlling(controller.support.framework):
             if controller.follows_data_loader:
                 if controller.lacks_model:
                     controller.warn_once(
                         "no module is recorded. Pass PrecisionDebugger(model=...)."
                     )
-                started = True
+                controller.is_in_batch = True
                 controller.start(token_range=None)
 
     controller.support.around_each_batch(end_step, start_step)

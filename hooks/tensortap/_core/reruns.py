@@ -1,0 +1,100 @@
+"""Tells a notebook cell that is run again from a script that makes its debugger more than once.
+
+Both call the constructor again. The cell means a new run, which begins at step 0. The script, as
+under msprobe, means the one debugger that it already has, and its steps must go on counting.
+"""
+
+from __future__ import annotations
+
+import gc
+import inspect
+import weakref
+from types import CodeType
+
+from tensortap._core.connection import ConfigSource
+from tensortap._core.controller import Controller
+
+_PAST_SELECTED_STEPS = (
+    "this process is past the last step that it records, so nothing more is recorded, and the "
+    "dump still shows the earlier steps. If you have run a notebook's cell again, run the cell "
+    "that makes the PrecisionDebugger again too, or restart the process."
+)
+
+
+class Reruns:
+    def __init__(self, controller: Controller) -> None:
+        self._controller = controller
+        self._begin()
+
+    def note_construction(self, source: ConfigSource, model: object) -> None:
+        """The constructor has been called again."""
+        controller = self._controller
+        if source == ConfigSource.of(None):  # It only asks for the debugger.
+            return
+        if _differ(_current_cell(), self._cell_of_construction) and not controller.has_peers:
+            self._restart(source, model)
+        elif source != controller.source:
+            controller.warn_once(
+                "this process already has a PrecisionDebugger, so the new arguments are "
+                "ignored. Restart the process to change them."
+            )
+        else:
+            self._was_made_again = True
+            if model is not None:
+                self.before_start(model)
+
+    def before_start(self, model: object) -> None:
+        controller = self._controller
+        was_made_again, self._was_made_again = self._was_made_again, False
+        if not controller.has_recorded_all_it_will:
+            self._cell_of_start = _current_cell()
+            self._remember(model)
+        elif was_made_again and not controller.has_peers and self._replaces_model(model):
+            self._restart(controller.source, model)
+        elif not self._has_warned and (
+            was_made_again or _differ(_current_cell(), self._cell_of_start)
+        ):
+            self._has_warned = True
+            controller.warn_once(_PAST_SELECTED_STEPS)
+
+    def _begin(self) -> None:
+        self._cell_of_construction = self._cell_of_start = _current_cell()
+        self._model: weakref.ref[object] | None = None
+        self._was_made_again = self._has_warned = False
+        self._remember(self._controller.first_model)
+
+    def _restart(self, source: ConfigSource, model: object) -> None:
+        self._controller.restart(source, model)
+        self._begin()
+
+    def _remember(self, model: object) -> None:
+        if isinstance(model := _first_of(model), self._controller.support.module_type):
+            self._model = weakref.ref(model)
+
+    def _replaces_model(self, model: object) -> bool:
+        """Tell whether the recorded model is gone. One that lives may only take turns with it."""
+        if model is None or self._model is None or self._model() is _first_of(model):
+            return False
+        if not self._has_warned:  # So a loop pays for this once.
+            gc.collect()
+        return self._model() is None
+
+
+def _first_of(model: object) -> object:
+    return model[0] if isinstance(model, (list, tuple)) and model else model
+
+
+def _differ(cell: CodeType | None, other: CodeType | None) -> bool:
+    return cell is not None and other is not None and cell is not other
+
+
+def _current_cell() -> CodeType | None:
+    """Return the top-level code that is running. A script has one, and each run of a cell its own."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        code = frame.f_code
+        is_top_level = code.co_name.startswith("<") and not code.co_flags & inspect.CO_OPTIMIZED
+        if is_top_level and frame.f_globals.get("__name__", "__main__") == "__main__":
+            return code
+        frame = frame.f_back
+    return None
