@@ -4,6 +4,7 @@
 #include <exception>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace tensortap {
 namespace {
@@ -146,6 +147,12 @@ void ValueWalker::VisitOrThrow(Walk& walk, PyObject* value, Place place) {
   if (--walk.values_left == -1) {
     PyErr_Format(PyExc_OverflowError, "a call has more than %d values; the rest are null",
                  kMaxValues);
+    throw PythonError();
+  }
+  if (place.depth > kMaxDepth && !place.literal && value != Py_None &&
+      !std::exchange(walk.was_too_deep, true)) {
+    PyErr_Format(PyExc_OverflowError, "a call has values nested over %d deep; those are null",
+                 kMaxDepth);
     throw PythonError();
   }
   if (value == Py_None || walk.values_left < 0 || (place.depth > kMaxDepth && !place.literal)) {

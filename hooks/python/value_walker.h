@@ -64,6 +64,7 @@ class ValueWalker {
     Description& into;
     TensorDescriber::Content content = TensorDescriber::Content::kMeaningful;
     int values_left = kMaxValues;
+    bool was_too_deep = false;
   };
   struct Place {
     int depth = 0;

@@ -1,0 +1,165 @@
+"""What `verify`, `nan` and `compare` say when PyTorch's values were not all seen."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from analysis_rig import place, tensortap, verdict
+from dump_rig import mlp, said, train_step
+from torch import nn
+
+
+def check_no_verdict(rig, phrase):
+    dump = rig.dump_path
+    assert phrase in tensortap("verify", dump, status=3).stdout
+    assert phrase in tensortap("nan", dump, status=2).stdout
+    assert phrase in tensortap("compare", dump, dump, status=2).stdout
+
+
+def nested(value, depth):
+    return nested([value], depth - 1) if depth else value
+
+
+class Ignore(nn.Module):
+    def forward(self, x, _unused):
+        return x + 1
+
+
+def record_call_with(rig, argument):
+    model = nn.Sequential(Ignore())
+    with rig.debugger().record(model):
+        model[0](torch.ones(2), argument)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: [torch.ones(1)] * 200_000,
+        lambda: [0] * (1 << 20) + [torch.ones(1)],
+        lambda: nested(torch.ones(1), 60),
+    ],
+    ids=["bytes", "values", "depth"],
+)
+def test_inputs_that_are_lost_to_a_limit_make_the_manifest_incomplete(rig, make):
+    record_call_with(rig, make())
+    assert [gap["reason"] for gap in rig.read("manifest")["missing"]] == ["over_limit"]
+    check_no_verdict(rig, "over_limit")
+
+
+def test_a_dump_without_any_statistics_gives_no_verdict(rig):
+    model = mlp().to("meta")
+    with rig.debugger().record(model):
+        train_step(model, torch.empty(3, 4, device="meta"))
+    check_no_verdict(rig, "No tensor has statistics (it is on the meta device)")
+
+
+def test_one_unreadable_tensor_gives_no_verdict_but_hides_no_nan_elsewhere(rig):
+    record_call_with(rig, torch.ones([1] * 65))
+    check_no_verdict(rig, "1 tensor could not be read (it has more than 64 axes), first in Module")
+    with rig.debugger().record(mlp()):
+        torch.log(-torch.ones(2))
+    assert place(verdict("nan", rig.dump_path)) == (1, 0, "Torch.log.0.forward")
+
+
+def test_tensors_that_hold_no_numbers_are_no_gap(rig):
+    freed = torch.ones(8)
+    freed.untyped_storage().resize_(0)
+    record_call_with(rig, [torch.ones(0), torch.ones(2, device="meta"), freed, np.array(["a"])])
+    with rig.debugger().record(mlp()):
+        torch.empty(4).fill_(1)
+    tensortap("verify", rig.dump_path, status=0)
+    assert verdict("nan", rig.dump_path)["found"] is False
+    assert verdict("compare", rig.dump_path, rig.dump_path)["diverged"] is False
+
+
+def train_with_mask(rig, nan_at, **settings):
+    model = nn.TransformerEncoderLayer(8, 2, 8, dropout=0.0, batch_first=True)
+    debugger = rig.debugger(task="overflow_check", **settings)
+    for step in range(3):
+        with debugger.record(model):
+            mask = torch.zeros(4, 4).masked_fill(torch.ones(4, 4).triu(1) > 0, -math.inf)
+            loss = model(torch.randn(2, 4, 8), src_mask=mask).square().mean()
+            (torch.log(-loss) if step == nan_at else loss).backward()
+
+
+@pytest.mark.parametrize("level", ["L1", "mix"])
+def test_overflow_check_does_not_spend_its_count_on_masks(rig, capfd, level):
+    train_with_mask(rig, nan_at=2, level=level)
+    assert [list(rig.records(step)) for step in range(3)] == [
+        ["Tensor.masked_fill.0.forward"],
+        [],
+        ["Torch.log.0.forward"],
+    ]
+    said(capfd, "Tensor.masked_fill.0.forward", "taken for a mask")
+    assert place(verdict("nan", rig.dump_path)) == (2, 0, "Torch.log.0.forward")
+
+
+def test_overflow_check_clears_a_run_that_has_only_masks(rig):
+    train_with_mask(rig, nan_at=None)
+    assert rig.read("manifest", 2)["overflow_check"]["calls_checked"] > 10
+    assert verdict("nan", rig.dump_path)["found"] is False
+
+
+def test_a_recording_that_ended_at_overflow_nums_gives_no_verdict(rig):
+    with rig.debugger(task="overflow_check", level="L1", overflow_nums=2).record():
+        torch.nan_to_num(torch.log(torch.tensor([0.0, 1.0])))
+    check_no_verdict(rig, "when it reached `overflow_nums`")
+
+
+def test_a_loss_that_a_mask_makes_infinite_is_an_overflow(rig):
+    with rig.debugger(task="overflow_check", level="L1").record():
+        torch.full((2,), -math.inf).sum()
+    assert list(rig.records())[-1] == "Tensor.sum.0.forward"
+    assert rig.read("manifest")["overflow_check"]["reached_limit"]
+
+
+def test_overflow_check_declares_the_tensors_that_it_could_not_check(rig):
+    model = nn.Sequential(Ignore())
+    with rig.debugger(task="overflow_check").record(model):
+        model[0](torch.ones(2), torch.ones([1] * 65))
+    assert "not checked for an overflow" in tensortap("nan", rig.dump_path, status=2).stdout
+
+
+def train_with_optimizer(rig, foreach, broken_step=None, last_step_updates=True):
+    model, debugger = mlp(), rig.debugger()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01, foreach=foreach)
+    for step in range(3):
+        optimizer.param_groups[0]["lr"] = math.nan if step == broken_step else 0.01
+        with debugger.record(model):
+            train_step(model)
+            if step < 2 or last_step_updates:
+                nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
+                optimizer.step()
+
+
+def test_nan_clears_all_but_the_last_update_of_a_foreach_optimizer(rig):
+    train_with_optimizer(rig, foreach=True, broken_step=2)
+    text = tensortap("nan", rig.dump_path, status=2).stdout
+    assert text.startswith("No verdict on the optimizer's last update. Before it, no NaN or Inf")
+    (gap,) = verdict("nan", rig.dump_path)["gaps"]
+    assert "In step 2" in gap and "foreach=False" in gap
+    tensortap("verify", rig.dump_path, status=0)
+
+
+def test_an_earlier_unseen_update_shows_in_the_next_step(rig):
+    train_with_optimizer(rig, foreach=True, broken_step=1)
+    assert verdict("nan", rig.dump_path)["first"]["step"] == 2
+
+
+@pytest.mark.parametrize("foreach", [False, True])
+def test_unseen_work_whose_results_are_recorded_is_no_gap(rig, foreach):
+    train_with_optimizer(rig, foreach, last_step_updates=not foreach)
+    report = verdict("nan", rig.dump_path)
+    assert report["found"] is False and "foreach" in str(report["notes"])
+
+
+def test_a_traced_region_leaves_nan_without_a_verdict(rig):
+    if not hasattr(torch.jit, "trace"):
+        pytest.skip("this torch has no TorchScript")
+    root = torch.jit.trace(lambda x: x.sqrt(), torch.ones(2))
+    with rig.debugger(level="L1").record():
+        root(torch.ones(2) - 2)
+    assert (
+        "a NaN could be in work that ran unseen" in tensortap("nan", rig.dump_path, status=2).stdout
+    )
