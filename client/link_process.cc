@@ -23,6 +23,9 @@ using Clock = std::chrono::steady_clock;
 // The link bounds its own waits. This is for one that hangs, with room for a cold network disk.
 constexpr std::chrono::seconds kAnswerTimeout(120);
 
+// An errand's disk may hang, and the trainer must not.
+constexpr std::chrono::seconds kErrandPatience(2);
+
 enum class ReadResult : std::uint8_t { kFilled, kClosed, kTimedOut };
 
 ReadResult ReadFully(int fd, void* buffer, std::size_t size, Clock::time_point deadline) {
@@ -105,6 +108,7 @@ LinkProcess::Answer ReadAnswer(int control) {
 }  // namespace
 
 LinkProcess::Answer LinkProcess::Start(const std::vector<std::string>& command, UniqueFd ring) {
+  program_ = command.front();
   // A child that was forked now would inherit the lifeline's lock, and the link would wait for it.
   std::unique_lock<std::mutex> no_forks = ForkGuard::PostponeForks();
   UniqueFd lifeline = lifeline_.Create();
@@ -124,6 +128,13 @@ LinkProcess::Answer LinkProcess::Start(const std::vector<std::string>& command, 
                        ". Reinstall tensortap.");
   }
   return ReadAnswer(control.get());
+}
+
+void LinkProcess::RunAgain(std::vector<std::string> arguments) const {
+  arguments.insert(arguments.begin(), program_);
+  LinkProcess errand;
+  errand.Start(arguments, UniqueFd());
+  errand.Stop(kErrandPatience);
 }
 
 void LinkProcess::Stop(std::chrono::milliseconds patience) {

@@ -27,9 +27,13 @@ class LinkProcess {
   // Tells the link that the producer is done, and waits up to `patience` for it to exit.
   void Stop(std::chrono::milliseconds patience);
 
+  // Runs the same program for one short errand, and waits a moment for it to be done.
+  void RunAgain(std::vector<std::string> arguments) const;
+
   [[nodiscard]] bool HasEnded() { return lifeline_.AwaitLinksEnd({}); }
 
  private:
+  std::string program_;
   Lifeline lifeline_;
 };
 

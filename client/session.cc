@@ -10,6 +10,7 @@
 
 #include "client/standard_error.h"
 #include "client/stats/row_major.h"
+#include "proto/last_start.h"
 
 namespace tensortap {
 namespace {
@@ -90,6 +91,7 @@ bool Session::HasFinished() const {
 bool Session::Start() {
   SendIdentity();
   if (state_ == StepState::kRecording) return true;
+  PublishStart();
   if (!StepIsSelected()) return false;
   if (state_ == StepState::kUnopened) filter_->BeginStep();
   state_ = StepState::kRecording;
@@ -246,7 +248,31 @@ void Session::SendIdentity() {
 
 void Session::Flush(FlushReason reason) {
   device_tickets_.SendAll(*ring_);
-  if (!ring_->Flush(reason)) WarnOnceIfUnheard();
+  const bool was_answered = ring_->Flush(reason);
+  LastStartOf(ring_->header()).NoteFlush(was_answered);
+  if (was_answered) return;
+  WarnOnceIfUnheard();
+  NoteStopIfLinkIsGone();
+}
+
+// It counts even if no daemon is left to record the step, since the dump must then say so.
+void Session::PublishStart() {
+  const Gate& gate = gates_.gate();
+  const bool makes_dump = gate.task < Task::kGradientProbe;
+  if (!makes_dump || !gate.Selects(step_, identity_.rank) || HasFinished()) return;
+  LastStart& start = LastStartOf(ring_->header());
+  start.Begin(ring_->header(), step_, identity_.rank, gates_.generation());
+  if (!ring_->abandoned() && !ring_->stalled()) return;
+  start.is_unheard.store(true);
+  NoteStopIfLinkIsGone();
+}
+
+void Session::NoteStopIfLinkIsGone() {
+  const LastStart& start = LastStartOf(ring_->header());
+  if (has_noted_stop_ || !start.IsUnread(ring_->header()) || !link_.HasEnded()) return;
+  has_noted_stop_ = true;
+  link_.RunAgain({kNoteStopFlag, start.FindDumpPath(), std::to_string(getpid()),
+                  std::to_string(start.rank.load()), std::to_string(start.step.load())});
 }
 
 void Session::WarnOnceIfUnheard() {

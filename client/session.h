@@ -73,6 +73,8 @@ class Session {
   void SendIdentity();
   void Flush(FlushReason reason);
   void WarnOnceIfUnheard();
+  void PublishStart();
+  void NoteStopIfLinkIsGone();
 
   std::unique_ptr<RingWriter> ring_;
   LinkProcess& link_;
@@ -89,6 +91,7 @@ class Session {
   StepState state_ = StepState::kUnopened;
   bool takes_kernel_chunks_ = false;
   bool has_warned_ = false;
+  bool has_noted_stop_ = false;
 };
 
 }  // namespace tensortap

@@ -22,6 +22,9 @@ namespace tensortap {
 // Each file in it is named "rank<R>.<pid>.txt", and holds a few sentences for the user.
 inline constexpr char kStopNoteFolder[] = "recording_stopped";
 
+// Has tensortap-link write such a file and exit. The dump path, pid, rank and step follow it.
+inline constexpr char kNoteStopFlag[] = "--note-stop";
+
 struct LastStart {
   // Where the steps of one gate are written. The link fills it in before it arms that gate.
   struct DumpPath {

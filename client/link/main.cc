@@ -4,12 +4,17 @@
 #include <cstdio>
 #include <cstdlib>
 #include <optional>
+#include <span>
+#include <string_view>
 
 #include "absl/status/status.h"
+#include "absl/strings/numbers.h"
 #include "client/link/inheritance.h"
 #include "client/link/link.h"
+#include "client/link/stop_note.h"
 #include "client/link/trainer.h"
 #include "proto/config/read_config.h"
+#include "proto/last_start.h"
 #include "proto/rpc/exit_codes.h"
 
 namespace tensortap {
@@ -65,12 +70,25 @@ int CheckConfig(const LinkArguments& arguments) {
   return status.ok() ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
+// `words` follow kNoteStopFlag.
+int NoteStop(std::span<char*, 4> words) {
+  Trainer::Reply(LinkOutcome::kAttached, "");  // First, so that the trainer waits for no disk.
+  StopNote note{.dump_path = words[0], .cause = "its link to the daemon had died"};
+  const bool is_sound = absl::SimpleAtoi(words[1], &note.pid) &&
+                        absl::SimpleAtoi(words[2], &note.rank) &&
+                        absl::SimpleAtoi(words[3], &note.step);
+  return is_sound && !note.Write().empty() ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
 }  // namespace
 }  // namespace tensortap
 
 int main(int argc, char** argv) {
   tensortap::IgnoreJobSignals();
   tensortap::DropTrainerDescriptors();
+  if (argc == 6 && std::string_view(argv[1]) == tensortap::kNoteStopFlag) {
+    return tensortap::NoteStop(std::span<char*, 4>(argv + 2, 4));
+  }
   if (const auto arguments = tensortap::ParseArguments(argc, argv)) {
     if (arguments->only_checks) return tensortap::CheckConfig(*arguments);
     tensortap::RunLink(*arguments);

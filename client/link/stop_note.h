@@ -1,0 +1,57 @@
+// Says in the dump path that the job ran on into steps which no daemon recorded.
+//
+// The daemon can't say so itself: it may have been killed, and it does not know whether the job
+// will start another selected step. proto/last_start.h has the trainer's side.
+#ifndef TENSORTAP_CLIENT_LINK_STOP_NOTE_H_
+#define TENSORTAP_CLIENT_LINK_STOP_NOTE_H_
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <thread>
+
+#include "absl/synchronization/notification.h"
+#include "proto/ring_layout.h"
+
+namespace tensortap {
+
+struct StopNote {
+  // Returns the file's path, or an empty one if the dump path is not to be seen on this machine.
+  [[nodiscard]] std::filesystem::path Write() const;
+
+  std::string dump_path;
+  pid_t pid = 0;
+  std::int32_t rank = 0;
+  std::int64_t step = 0;   // One that the job started, and that is not recorded.
+  std::string_view cause;  // Such as "the link to the daemon had died".
+};
+
+// Keeps a note in the dump path for as long as the trainer has started a step that nobody has read.
+// A daemon that takes over, or wakes up, reads it after all, and the note is then taken back.
+class StopNoteKeeper {
+ public:
+  // `ring` must outlive it.
+  StopNoteKeeper(RingHeader& ring, pid_t trainer);
+  StopNoteKeeper(const StopNoteKeeper&) = delete;
+  StopNoteKeeper& operator=(const StopNoteKeeper&) = delete;
+  ~StopNoteKeeper() { Finish(); }
+
+  // For when the trainer has gone, and no daemon will read further.
+  void Finish();
+
+ private:
+  void Update(bool is_last);
+
+  RingHeader& ring_;
+  const pid_t trainer_;
+  std::filesystem::path note_;  // Empty while there is none.
+  absl::Notification finished_;
+  std::thread thread_;  // Last, so that it starts when all else is ready.
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_CLIENT_LINK_STOP_NOTE_H_
