@@ -1,29 +1,48 @@
 #include "client/link/job_id.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
 #include <cstdlib>
+#include <filesystem>
+#include <optional>
 #include <string_view>
-#include <vector>
+#include <utility>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
+#include "proto/config/user_text.h"
+#include "proto/rpc/process_id.h"
 
 namespace tensortap {
 namespace {
 
-// torchrun's run id is "none" unless the user names one. Its agent then still makes a folder with a
-// random name, <folder>/attempt_<n>/<local rank>/error.json, but a different one on each node.
+namespace fs = std::filesystem;
+
+constexpr std::size_t kMaxValueBytes = 512;
+
+// A torchrun agent makes one folder with a random name, and keeps it through all its restarts. Its
+// workers get <folder>/attempt_<n>/<local rank>/error.json. The result is empty for any other path.
+fs::path AgentFolder() {
+  const fs::path attempt =
+      fs::path(EnvironmentValue("TORCHELASTIC_ERROR_FILE")).parent_path().parent_path();
+  return attempt.filename().native().starts_with("attempt_") ? attempt.parent_path() : fs::path();
+}
+
+// torchrun's run id is "none" unless the user names one. The agent's folder can stand in for it,
+// but only on a single node, since each node's agent has its own.
 std::string TorchrunId() {
   const std::string run = EnvironmentValue("TORCHELASTIC_RUN_ID");
   if (run.empty()) return "";
   if (run != "none") return absl::StrCat("torchrun-", run);
-  if (EnvironmentValue("GROUP_WORLD_SIZE") != "1") return "";
-  const std::vector<std::string> parts =
-      absl::StrSplit(EnvironmentValue("TORCHELASTIC_ERROR_FILE"), '/');
-  if (parts.size() < 4 || !parts[parts.size() - 4].starts_with("none_")) return "";
-  return absl::StrCat("torchrun-",
-                      parts[parts.size() - 4].substr(std::string_view("none_").size()));
+  const std::string folder = AgentFolder().filename();
+  if (EnvironmentValue("GROUP_WORLD_SIZE") != "1" || !folder.starts_with("none_")) return "";
+  return absl::StrCat("torchrun-", folder.substr(std::string_view("none_").size()));
 }
 
 std::string MpiId() {
@@ -41,14 +60,40 @@ std::string SlurmId() {
   return absl::StrCat("slurm-", job, step.empty() ? "" : ".", step);
 }
 
-// A restarted job is another run.
-std::string RestartSuffix() {
-  std::string suffix;
-  for (const char* name : {"SLURM_RESTART_COUNT", "TORCHELASTIC_RESTART_COUNT"}) {
-    const std::string count = EnvironmentValue(name);
-    if (!count.empty() && count != "0") absl::StrAppend(&suffix, "-restart", count);
+std::uint32_t Count(const char* variable) {
+  std::uint32_t count = 0;
+  return absl::SimpleAtoi(EnvironmentValue(variable), &count) ? count : 0;
+}
+
+// The host and the port at which the ranks meet. Both are empty if the launcher gives no host.
+std::pair<std::string, std::string> MeetingPlace() {
+  for (const auto& [host, port] :
+       {std::pair("MASTER_ADDR", "MASTER_PORT"), std::pair("MS_SCHED_HOST", "MS_SCHED_PORT")}) {
+    if (std::string name = EnvironmentValue(host); !name.empty()) {
+      return {std::move(name), EnvironmentValue(port)};
+    }
   }
-  return suffix;
+  return {};
+}
+
+std::string ComparableHost(const std::string& host) {
+  const std::string name = absl::AsciiStrToLower(host);
+  if (name == "localhost" || name == "::1" || name == "0.0.0.0" || name.starts_with("127.")) {
+    return absl::StrCat(kLoopbackPrefix, ThisMachineId(), " ", OwnNamespace("net"));
+  }
+  return Abbreviated(name, kMaxValueBytes);
+}
+
+std::optional<std::int64_t> AgeInMilliseconds(const fs::path& folder) {
+  struct statx info{};
+  if (statx(AT_FDCWD, folder.c_str(), 0, STATX_BTIME, &info) != 0 ||
+      (info.stx_mask & STATX_BTIME) == 0 || info.stx_btime.tv_sec == 0) {
+    return std::nullopt;
+  }
+  const auto age = std::chrono::system_clock::now().time_since_epoch() -
+                   std::chrono::seconds(info.stx_btime.tv_sec) -
+                   std::chrono::nanoseconds(info.stx_btime.tv_nsec);
+  return std::chrono::duration_cast<std::chrono::milliseconds>(age).count();
 }
 
 }  // namespace
@@ -60,22 +105,38 @@ std::string EnvironmentValue(const char* name) {
 
 std::string FindJobId() {
   if (std::string chosen = EnvironmentValue("TENSORTAP_JOB"); !chosen.empty()) return chosen;
+  // Slurm's count is the same on all nodes. torchrun's is not, so it stays out of the name.
+  const std::uint32_t requeues = Count("SLURM_RESTART_COUNT");
   // The innermost launcher first, since one allocation may hold many launches.
   for (const auto launcher : {TorchrunId, MpiId, SlurmId}) {
     if (const std::string id = launcher(); !id.empty()) {
-      return id + RestartSuffix();
+      return requeues == 0 ? id : absl::StrCat(id, "-restart", requeues);
     }
   }
   return "";
 }
 
 std::string FindGroup(pid_t trainer) {
-  const std::string master = EnvironmentValue("MASTER_ADDR");
-  if (!master.empty()) return absl::StrCat(master, ":", EnvironmentValue("MASTER_PORT"));
-  if (const std::string scheduler = EnvironmentValue("MS_SCHED_HOST"); !scheduler.empty()) {
-    return absl::StrCat(scheduler, ":", EnvironmentValue("MS_SCHED_PORT"));
-  }
-  return absl::StrCat("group", getpgid(trainer));
+  const auto [host, port] = MeetingPlace();
+  return host.empty() ? absl::StrCat("group", getpgid(trainer)) : absl::StrCat(host, ":", port);
+}
+
+v1::Launch DescribeLaunch(pid_t trainer) {
+  v1::Launch launch;
+  *launch.mutable_process() = IdentifyProcess(trainer);
+  launch.set_process_age_ms(ProcessAge(launch.process()).count());
+  const auto [host, port] = MeetingPlace();
+  launch.set_meeting_host(ComparableHost(host));
+  launch.set_meeting_port(Abbreviated(port, kMaxValueBytes));
+  launch.set_is_named_by_user(!EnvironmentValue("TENSORTAP_JOB").empty());
+  const fs::path agent = AgentFolder();
+  launch.set_agent(Abbreviated(agent.native(), kMaxValueBytes));
+  if (const std::optional<std::int64_t> age = AgeInMilliseconds(agent))
+    launch.set_agent_age_ms(*age);
+  launch.set_restarts(Count("TORCHELASTIC_RESTART_COUNT"));
+  launch.set_slurm_job(Abbreviated(EnvironmentValue("SLURM_JOB_ID"), kMaxValueBytes));
+  launch.set_requeues(Count("SLURM_RESTART_COUNT"));
+  return launch;
 }
 
 }  // namespace tensortap

@@ -39,6 +39,8 @@
 #include "proto/gate_board.h"
 #include "proto/launcher_rank.h"
 #include "proto/ring_signals.h"
+#include "proto/rpc/enclosure.h"
+#include "proto/rpc/folder_id.h"
 #include "proto/rpc/output_limits.h"
 #include "proto/rpc/run_report.h"
 
@@ -57,7 +59,7 @@ constexpr double kMaxTimeoutSeconds = 3600;
 // Even if the daemon keeps making progress.
 constexpr std::chrono::minutes kMaxFinishTime(10);
 constexpr std::size_t kMaxJobBytes = 256;
-constexpr int kMaxAttachAttempts = 3;
+constexpr int kMaxAttachAttempts = 4;
 // A death is in vain if the daemon had neither read any further nor lasted this long.
 constexpr std::chrono::seconds kSoundLife(10);
 constexpr int kMaxVainDeaths = 10;
@@ -130,6 +132,7 @@ class Link {
       if (!channel.ok()) GiveUpOnDaemon(channel.status());
       if (is_streamed()) PublishGate(request_.config());
       accepted = Call(*std::move(channel), deadline);
+      if (ShouldTryAgain(accepted)) continue;
       // A daemon may die or stop just as we come.
       if (!absl::IsUnavailable(accepted) || is_streamed() || trainer_.is_ring_unread()) break;
     }
@@ -160,8 +163,34 @@ class Link {
     return {.ring = kLinkRingFd, .replay_log = replay_log_.get()};
   }
 
+  // Whether a local daemon's refusal is one that another try can get past.
+  bool ShouldTryAgain(const absl::Status& refusal) {
+    if (!paths_) return false;
+    if (absl::IsOutOfRange(refusal)) {
+      UseSocket(paths_->Beside(enclosure_));
+      may_start_daemon_ = true;
+      return true;
+    }
+    // The script may have made its dump path anew between our look at it and the daemon's.
+    return absl::IsInvalidArgument(refusal) &&
+           !CheckSameFolder(request_.trainer().dump_folder(), "").ok();
+  }
+
+  void UseSocket(SocketPaths paths) {
+    socket_ = paths.rpc();
+    // The daemon at our enclosure's own socket is ours, wherever TENSORTAP_DAEMON has put it.
+    const bool is_own = socket_ == paths.Beside(enclosure_).rpc();
+    request_.mutable_trainer()->set_enclosure(is_own ? "" : enclosure_);
+    paths_ = std::move(paths);
+  }
+
   absl::Status Call(Channel channel, Deadline deadline) {
     call_.reset();
+    v1::Trainer& trainer = *request_.mutable_trainer();
+    *trainer.mutable_launch() = DescribeLaunch(trainer_.pid());
+    if (paths_ && !request_.config().idle()) {
+      *trainer.mutable_dump_folder() = IdentifyFolder(request_.config().dump_path());
+    }
     call_ = AttachCall::Start(std::move(channel), request_,
                               {.on_event = [this](const v1::AttachEvent& event,
                                                   AttachCall& call) { OnEvent(event, call); },
@@ -243,7 +272,8 @@ class Link {
     lease_ = std::move(met->lease);
     request_.set_ring_token(*met->token);
     const absl::Status status = Call(ChannelOver(std::move(met->rpc)), Clock::now() + timeout_);
-    return absl::IsUnavailable(status) ? absl::AbortedError(status.message()) : status;
+    const bool may_retry = absl::IsUnavailable(status) || ShouldTryAgain(status);
+    return may_retry ? absl::AbortedError(status.message()) : status;
   }
 
   // One that a user or a service manager started is theirs to start again. A private one would
@@ -287,11 +317,12 @@ class Link {
   }
 
   absl::StatusOr<Channel> MeetLocally(Deadline deadline) {
-    const absl::StatusOr<SocketPaths> paths = SocketPaths::Locate();
-    if (!paths.ok()) return paths.status();
-    paths_ = *paths;
-    socket_ = paths->rpc();
-    absl::StatusOr<Rendezvous> met = MeetDaemon(*paths, files(), deadline);
+    if (!paths_) {
+      const absl::StatusOr<SocketPaths> paths = SocketPaths::Locate();
+      if (!paths.ok()) return paths.status();
+      UseSocket(paths->Preferred(enclosure_));
+    }
+    absl::StatusOr<Rendezvous> met = MeetDaemon(*paths_, files(), deadline);
     if (!met.ok()) return met.status();
     lease_ = std::move(met->lease);
     request_.set_streamed_capacity(trainer_.ring().capacity);
@@ -336,9 +367,20 @@ class Link {
     if (event.has_finished()) AppendToRunReport(report_.get(), event.finished().last_status());
     if (event.has_order()) {
       v1::AttachRequest answer;
-      *answer.mutable_receipt() = orders_.Obey(event.order());
+      *answer.mutable_receipt() = Obey(event.order());
       call.Send(answer);
     }
+  }
+
+  v1::GateReceipt Obey(v1::GateOrder order) {
+    // The dump path of a remote daemon is meant to be one of its own.
+    const absl::Status folder =
+        paths_ ? CheckSameFolder(order.dump_folder(), order.config().dump_path())
+               : absl::OkStatus();
+    if (!folder.ok()) order.set_action(v1::GateOrder::ACTION_WITHDRAW);
+    v1::GateReceipt receipt = orders_.Obey(order);
+    receipt.set_error(folder.message());
+    return receipt;
   }
 
   [[noreturn]] void GiveUpOnDaemon(const absl::Status& why) const {
@@ -370,6 +412,7 @@ class Link {
   const milliseconds timeout_ = ReadTimeout();
   v1::AttachRequest::Open request_;  // Changed only between calls.
   GateOrders orders_;
+  const std::string enclosure_ = ThisEnclosure();
   std::optional<SocketPaths> paths_;  // Empty for a remote daemon.
   std::string socket_;
   UniqueFd lease_;

@@ -51,6 +51,11 @@ std::shared_ptr<const ConfigShelf::Entry> ConfigShelf::Find(std::uint32_t genera
   return found == entries_.end() ? nullptr : found->second;
 }
 
+void ConfigShelf::AnnounceLeaving() {
+  const std::lock_guard claiming(claiming_);
+  for (const auto& [path, root] : recent_roots_) root->AnnounceLeaving();
+}
+
 void ConfigShelf::Close() {
   const std::scoped_lock locks(claiming_, mutex_);
   entries_.clear();

@@ -1,6 +1,7 @@
 // The configs that one producer may name in a Start, each with its claim on a dump path.
 //
-// Threading: every method may be called from any thread. Only Add and Close wait for the disk.
+// Threading: every method may be called from any thread. Only Add, AnnounceLeaving and Close wait
+// for the disk.
 #ifndef TENSORTAP_DAEMON_INGEST_CONFIG_SHELF_H_
 #define TENSORTAP_DAEMON_INGEST_CONFIG_SHELF_H_
 
@@ -37,6 +38,8 @@ class ConfigShelf {
   // Null if there is none.
   [[nodiscard]] std::shared_ptr<const Entry> Find(std::uint32_t generation) const;
 
+  // Tells other runs at the dump paths that this one is ending. For the ingest thread alone.
+  void AnnounceLeaving();
   // Lets go of the dump paths.
   void Close();
 

@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
 #include "daemon/ingest/config_shelf.h"
 #include "daemon/ingest/replay_log.h"
@@ -102,6 +103,7 @@ class ThreadedProducer final : public Producer {
     absl::Status fault = session_.CatchUp();
     if (fault.ok()) fault = DrainUntilFinishing();
     --producers_running;
+    configs_->AnnounceLeaving();
     if (fault.ok()) fault = DrainWhatIsCommitted();
     RunErrands();
     session_.Finish(fault);
@@ -195,10 +197,13 @@ absl::StatusOr<std::unique_ptr<Producer>> Producer::Attach(ProducerOptions optio
       RingReader::Attach(std::move(ring), std::move(bookmark));
   if (!reader.ok()) return reader.status();
 
-  auto configs = std::make_unique<ConfigShelf>(Claimant{.job = options.trainer.job(),
-                                                        .id = (*log)->id(),
-                                                        .allowed = options.allowed_roots,
-                                                        .writer = {.umask = options.umask}});
+  auto configs = std::make_unique<ConfigShelf>(Claimant{
+      .trainer = options.trainer,
+      .id = (*log)->id(),
+      .config_checksum =
+          static_cast<std::uint32_t>(absl::ComputeCrc32c(options.config.SerializeAsString())),
+      .allowed = options.allowed_roots,
+      .writer = {.umask = options.umask}});
   const auto arrival = options.resumes ? DumpRoot::Arrival::kResumed : DumpRoot::Arrival::kNew;
   options.later_configs[kFirstGeneration] = options.config;
   for (const auto& [generation, config] : std::exchange(options.later_configs, {})) {

@@ -12,6 +12,8 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "daemon/service/log.h"
+#include "proto/rpc/enclosure.h"
+#include "proto/rpc/folder_id.h"
 #include "proto/rpc/unix_socket.h"
 #include "proto/version.h"
 
@@ -36,6 +38,19 @@ v1::StatusReply Identity(const DaemonOptions& options) {
   std::random_device entropy;
   identity.set_instance(std::uniform_int_distribution<std::uint64_t>(1)(entropy));
   return identity;
+}
+
+// Refuses a trainer whose dump this daemon would write to the wrong place, or might not live to
+// finish.
+absl::Status CheckSurroundings(const ProducerOptions& producer, const DaemonOptions& options) {
+  const std::string& enclosure = producer.trainer.enclosure();
+  if (enclosure == ThisEnclosure()) return absl::OkStatus();
+  if (options.is_private && !enclosure.empty()) {
+    return absl::OutOfRangeError("It is the private daemon of another container or batch job.");
+  }
+  return options.spool.empty()
+             ? CheckSameFolder(producer.trainer.dump_folder(), producer.config.dump_path())
+             : absl::OkStatus();
 }
 
 // Invalid if there is none to be had.
@@ -74,7 +89,9 @@ Daemon::Daemon(std::unique_ptr<SocketClaim> claim, DaemonOptions options)
       server_(RpcServer::StartLocal(Context())) {}
 
 RpcContext Daemon::Context() {
-  const auto attach = [this](ProducerOptions producer, UniqueFd ring) {
+  const auto attach = [this](ProducerOptions producer,
+                             UniqueFd ring) -> absl::StatusOr<std::unique_ptr<Producer>> {
+    if (absl::Status status = CheckSurroundings(producer, options_); !status.ok()) return status;
     producer.allowed_roots = options_.allowed_roots;
     producer.limits = producer.limits.Within(options_.limits);
     producer.feed = &feed_;

@@ -62,7 +62,7 @@ class Daemon {
   RingDesk desk_;
   RecordFeed feed_;
   Roster roster_;
-  FlightRelay relay_{roster_, options_.peers};
+  FlightRelay relay_{roster_, options_.peers, claim_->paths()};
   // Last, since they use the rest.
   std::unique_ptr<RpcServer> server_;
   std::unique_ptr<RpcServer> network_server_;

@@ -1,7 +1,9 @@
 #include "daemon/service/flight_relay.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <future>
+#include <iterator>
 #include <memory>
 #include <thread>
 #include <vector>
@@ -140,15 +142,26 @@ v1::WriteFlightReply FlightRelay::WriteHere(const v1::WriteFlightRequest& reques
 }
 
 std::string FlightRelay::AskPeers(const v1::WriteFlightRequest& request) const {
-  if (!peers_) return "";
-  const Replies<v1::WriteFlightReply> replies = AskAll(peers_->Connect(), request, kPeerPatience);
+  std::vector<Node> nodes;
+  for (std::string& socket : own_socket_.FindRunning()) {
+    if (socket != own_socket_.rpc()) nodes.push_back({std::move(socket), std::nullopt});
+  }
+  const absl::StatusOr<Cluster> neighbours = Cluster::Of(nodes, {});
+  if (!neighbours.ok()) return std::string(neighbours.status().message());
+  std::vector<absl::StatusOr<Channel>> channels = neighbours->Connect();
+  if (peers_) {
+    nodes.insert(nodes.end(), peers_->nodes().begin(), peers_->nodes().end());
+    std::ranges::move(peers_->Connect(), std::back_inserter(channels));
+  }
+  if (nodes.empty()) return "";
+  const Replies<v1::WriteFlightReply> replies = AskAll(channels, request, kPeerPatience);
   std::string first;
   std::size_t failures = 0;
   for (std::size_t index = 0; index < replies.size(); ++index) {
     const absl::Status& status = replies[index].status();
     // A node that doesn't have the job needs nothing written.
     if (status.ok() || absl::IsNotFound(status)) continue;
-    const std::string why = absl::StrCat(peers_->nodes()[index].name, ": ", status.message());
+    const std::string why = absl::StrCat(nodes[index].name, ": ", status.message());
     LogWarning("flight", absl::StrCat("A peer was not told: ", why), {{"job", request.job()}});
     if (++failures == 1) first = why;
   }

@@ -15,14 +15,15 @@
 #include "client/cluster/cluster.h"
 #include "daemon/service/roster.h"
 #include "proto/rpc/daemon.pb.h"
+#include "proto/rpc/socket_paths.h"
 
 namespace tensortap {
 
 class FlightRelay {
  public:
   // `roster` must outlive it.
-  FlightRelay(const Roster& roster, std::optional<Cluster> peers)
-      : roster_(roster), peers_(std::move(peers)) {}
+  FlightRelay(const Roster& roster, std::optional<Cluster> peers, SocketPaths own_socket)
+      : roster_(roster), peers_(std::move(peers)), own_socket_(std::move(own_socket)) {}
 
   // For a cause that `origin` saw. Its user is told last, when the files are there.
   void Spread(Attachment& origin, v1::FlightWrite write);
@@ -43,11 +44,13 @@ class FlightRelay {
   // False if another rank has just reported the same kind of cause.
   bool IsNews(const std::string& job, const v1::FlightCause& cause);
   [[nodiscard]] v1::WriteFlightReply WriteHere(const v1::WriteFlightRequest& request) const;
-  // Returns a sentence on those that failed, if any did.
+  // Returns a sentence on those that failed, if any did. The daemons of other containers on this
+  // machine are asked too, since each rank of a job may have a container of its own.
   [[nodiscard]] std::string AskPeers(const v1::WriteFlightRequest& request) const;
 
   const Roster& roster_;
   const std::optional<Cluster> peers_;
+  const SocketPaths own_socket_;
   std::mutex mutex_;
   std::map<std::string, Event> last_events_;  // By job.
 };

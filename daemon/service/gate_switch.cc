@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "proto/rpc/folder_id.h"
 
 namespace tensortap {
 namespace {
@@ -94,11 +95,14 @@ absl::StatusOr<CheckedConfig> GateSwitch::Prepare(const v1::ArmRequest& request,
 
   const std::uint32_t generation = pending->entry.span.generation;
   absl::Status added = producer.AddConfig(generation, checked->config);
+  v1::FolderId dump_folder;
+  if (!checked->config.idle()) dump_folder = IdentifyFolder(checked->config.dump_path());
   lock.lock();
   if (!pending_ || pending_->entry.span.generation != generation) {
     producer.RemoveConfig(generation);
     return NotPending();
   }
+  pending_->dump_folder = std::move(dump_folder);
   if (added.ok()) return checked;
   pending_.reset();
   return added;
@@ -168,6 +172,7 @@ absl::StatusOr<std::uint64_t> GateSwitch::Order(v1::GateOrder::Action action,
     order.set_first_step(pending.entry.span.first_step);
     order.set_last_step(pending.entry.span.last_step);
     *order.mutable_config() = pending.entry.config;
+    *order.mutable_dump_folder() = pending.dump_folder;
   }
   if (outbox_.PostOrder(std::move(order))) return last_serial_;
   return absl::UnavailableError("It has left, or its link has stopped listening.");
@@ -176,7 +181,10 @@ absl::StatusOr<std::uint64_t> GateSwitch::Order(v1::GateOrder::Action action,
 absl::StatusOr<v1::GateReceipt> GateSwitch::AwaitReceipt(std::uint64_t serial, Deadline deadline) {
   std::unique_lock lock(mutex_);
   received_.wait_until(lock, deadline, [&] { return last_receipt_.serial() >= serial; });
-  if (last_receipt_.serial() == serial) return last_receipt_;
+  if (last_receipt_.serial() == serial) {
+    if (last_receipt_.error().empty()) return last_receipt_;
+    return absl::InvalidArgumentError(last_receipt_.error());
+  }
   return absl::DeadlineExceededError("It didn't answer, and may be suspended or exiting.");
 }
 

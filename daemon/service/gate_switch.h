@@ -52,6 +52,7 @@ class GateSwitch {
     std::size_t slot;
     Schedule::Entry entry;
     Deadline expiry;
+    v1::FolderId dump_folder = {};
   };
 
   absl::StatusOr<Pending> Reserve(const v1::ArmRequest& request, const v1::Config& config,

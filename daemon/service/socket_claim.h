@@ -25,6 +25,7 @@ class SocketClaim {
   SocketClaim& operator=(const SocketClaim&) = delete;
   ~SocketClaim();
 
+  [[nodiscard]] const SocketPaths& paths() const { return paths_; }
   [[nodiscard]] int rpc_listener() const { return rpc_listener_.get(); }
   [[nodiscard]] int ring_listener() const { return ring_listener_.get(); }
 

@@ -1,81 +1,34 @@
 #include "daemon/sinks/dump_root.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
-#include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <chrono>
-#include <string_view>
-#include <thread>
+#include <filesystem>
+#include <ranges>
+#include <system_error>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "daemon/journal/file_io.h"
 #include "daemon/sinks/earlier_run.h"
+#include "daemon/sinks/file_system_check.h"
 #include "daemon/sinks/json_text.h"
+#include "daemon/sinks/run_enrollment.h"
+#include "daemon/sinks/run_folder.h"
+#include "daemon/sinks/run_membership.h"
+#include "proto/rpc/process_id.h"
 
 namespace tensortap {
 namespace {
 
-constexpr char kPresenceFile[] = ".tensortap-live";
-// One of the two marks below, a line with the job and its world size, and for each rank a line with
-// its name and one with its claimant.
-constexpr char kRunFile[] = ".tensortap-run";
-// A producer attached while no other was there, so the folders may be an earlier run's.
-constexpr std::string_view kUnsettled = "?";
-constexpr std::string_view kSettled = "=";
-constexpr off_t kMaxRunFileBytes = off_t{16} << 20;
+namespace fs = std::filesystem;
+using Clock = std::chrono::steady_clock;
 
-constexpr char kEarlierRuns[] = "earlier_runs";
-constexpr char kDiverted[] = "diverted";
-constexpr std::chrono::seconds kLockPatience(20);
-
-// The lock lasts until the descriptor closes. A filesystem without locks is used unlocked.
-absl::StatusOr<UniqueFd> LockRunFile(const Folder& folder,
-                                     const std::function<void()>& keep_alive) {
-  absl::StatusOr<UniqueFd> file = folder.OpenFile(kRunFile, O_RDWR | O_CREAT);
-  const auto deadline = std::chrono::steady_clock::now() + kLockPatience;
-  while (file.ok() && flock(file->get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    if (std::chrono::steady_clock::now() > deadline) {
-      return folder.Error(ETIMEDOUT, "lock", kRunFile);
-    }
-    keep_alive();
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
-  return file;
-}
-
-absl::StatusOr<std::string> ReadRunFile(const Folder& folder, int file) {
-  struct stat info{};
-  if (fstat(file, &info) != 0) return folder.Error(errno, "read", kRunFile);
-  std::string text(std::min(info.st_size, kMaxRunFileBytes), '\0');
-  if (const int error = ReadAt(file, 0, text); error != 0) {
-    return folder.Error(error, "read", kRunFile);
-  }
-  return text;
-}
-
-// Makes <parent>/<name>/<number>, with a number above all that are there.
-absl::StatusOr<Folder> MakeNumberedFolder(const Folder& parent, const std::string& name) {
-  const absl::StatusOr<Folder> series = parent.OpenOrMakeFolder(name);
-  if (!series.ok()) return series.status();
-  const absl::StatusOr<std::vector<std::string>> entries = series->List();
-  if (!entries.ok()) return entries.status();
-  std::uint64_t highest = 0;
-  for (const std::string& entry : *entries) {
-    if (std::uint32_t number = 0; absl::SimpleAtoi(entry, &number)) {
-      highest = std::max<std::uint64_t>(highest, number);
-    }
-  }
-  while (true) {
-    absl::StatusOr<Folder> folder = series->MakeNewFolder(absl::StrCat(++highest));
-    if (!absl::IsAlreadyExists(folder.status())) return folder;
-  }
+std::int64_t Milliseconds(auto duration) {
+  return std::chrono::duration_cast<std::chrono::milliseconds>(duration).count();
 }
 
 absl::StatusOr<Folder> MakeBelow(const Folder& root, const std::string& step_name,
@@ -90,20 +43,15 @@ absl::StatusOr<Folder> MakeBelow(const Folder& root, const std::string& step_nam
   return folder;
 }
 
-std::string ClaimantLine(const Claimant& claimant) {
-  return absl::StrCat("@", absl::Hex(claimant.id, absl::kZeroPad16), "\n");
-}
-
-// A daemon may have died in the middle of adding a rank.
-void DropTornTail(std::string& run) {
-  const std::size_t line_bytes = ClaimantLine({}).size();
-  for (std::size_t end = run.size(); end > line_bytes; --end) {
-    if (run[end - 1] == '\n' && run.compare(end - line_bytes - 1, 2, "\n@") == 0) {
-      run.resize(end);
-      return;
-    }
+// The folders that opening `path` would create, innermost first.
+std::vector<fs::path> MissingFolders(fs::path path) {
+  std::vector<fs::path> missing;
+  std::error_code error;
+  for (; path.has_relative_path() && !fs::exists(path, error) && !error;
+       path = path.parent_path()) {
+    missing.push_back(path);
   }
-  run = run.starts_with(kUnsettled) ? kUnsettled : "";
+  return missing;
 }
 
 }  // namespace
@@ -112,11 +60,11 @@ std::string RankFolderName(std::int32_t rank) {
   return rank == kNoRank ? "rank" : absl::StrCat("rank", rank);
 }
 
-DumpRoot::DumpRoot(Folder folder, std::string path, Claimant claimant, UniqueFd presence)
-    : folder_(std::move(folder)),
-      path_(std::move(path)),
-      claimant_(std::move(claimant)),
-      presence_(std::move(presence)) {}
+DumpRoot::DumpRoot(Folder folder, std::string path, Claimant claimant)
+    : folder_(std::move(folder)), path_(std::move(path)), claimant_(std::move(claimant)) {}
+DumpRoot::DumpRoot(DumpRoot&& other) noexcept = default;
+DumpRoot& DumpRoot::operator=(DumpRoot&& other) noexcept = default;
+DumpRoot::~DumpRoot() = default;
 
 absl::StatusOr<DumpRoot> DumpRoot::Claim(const std::string& path, const Claimant& claimant,
                                          Arrival arrival) {
@@ -124,42 +72,55 @@ absl::StatusOr<DumpRoot> DumpRoot::Claim(const std::string& path, const Claimant
                                       ? Open(path, claimant, arrival)
                                       : absl::InvalidArgumentError("it is not an absolute path");
   if (root.ok()) return root;
-  return absl::InvalidArgumentError(SingleLine(
-      absl::StrCat("`dump_path` is \"", path, "\", which is unusable: ", root.status().message(),
-                   ". Set it to a folder that you can create and write to, within any --allow-root "
-                   "of the daemon's.")));
+  const char* const remedy =
+      absl::IsUnimplemented(root.status())
+          ? kFileSystemRemedy
+          : "Set it to a folder that you can create and write to, within any --allow-root of the "
+            "daemon's.";
+  return absl::InvalidArgumentError(
+      SingleLine(absl::StrCat("`dump_path` is \"", path,
+                              "\", which is unusable: ", root.status().message(), ". ", remedy)));
 }
 
 absl::StatusOr<DumpRoot> DumpRoot::Open(const std::string& path, const Claimant& claimant,
                                         Arrival arrival) {
+  const std::vector<fs::path> made = MissingFolders(path);
   absl::StatusOr<Folder> folder = Folder::OpenPath(path, claimant.allowed, claimant.writer);
   if (!folder.ok()) return folder.status();
   if (faccessat(folder->fd(), ".", W_OK | X_OK, 0) != 0)
     return folder->Error(errno, "write to", "");
-  const absl::StatusOr<UniqueFd> run_file = LockRunFile(*folder, [] {});
-  if (!run_file.ok()) return run_file.status();
-  absl::StatusOr<UniqueFd> presence = folder->OpenFile(kPresenceFile, O_RDWR | O_CREAT);
-  if (!presence.ok()) return presence.status();
-
-  const bool is_alone = flock(presence->get(), LOCK_EX | LOCK_NB) == 0;
-  flock(presence->get(), LOCK_SH | LOCK_NB);
-  const absl::StatusOr<std::string> run = ReadRunFile(*folder, run_file->get());
-  if (!run.ok()) return run.status();
-  int error = 0;
-  if (absl::StrContains(*run, ClaimantLine(claimant))) {
-    if (!run->starts_with(kSettled)) error = WriteAt(run_file->get(), 0, kSettled);
-  } else if (is_alone && arrival == Arrival::kNew) {
-    error = WriteAt(run_file->get(), 0, kUnsettled);
+  const FileSystemCheck check = CheckFileSystem(*folder);
+  if (!check.status.ok() && arrival == Arrival::kNew) {
+    for (const fs::path& each : made) rmdir(each.c_str());
+    return check.status;
   }
-  if (error != 0) return folder->Error(error, "write", kRunFile);
-  return DumpRoot(*std::move(folder), path, claimant, *std::move(presence));
+  DumpRoot root(*std::move(folder), path, claimant);
+  root.claimed_ = Clock::now();
+  root.claimed_ms_ =
+      check.now_ms.value_or(Milliseconds(std::chrono::system_clock::now().time_since_epoch()));
+  const absl::StatusOr<std::vector<std::uint32_t>> numbers = ListNumbers(root.folder_, kRunsFolder);
+  if (!numbers.ok()) return numbers.status();
+  root.newest_run_at_claim_ = numbers->empty() ? 0 : numbers->back();
+  return root;
 }
 
 absl::StatusOr<Folder> DumpRoot::OpenDiversion(std::uint32_t diversion) const {
-  if (diversion == 0)
-    return Folder::OpenExisting(folder_.path(), claimant_.allowed, claimant_.writer);
-  const absl::StatusOr<Folder> series = folder_.OpenFolder(kDiverted);
-  return series.ok() ? series->OpenFolder(absl::StrCat(diversion)) : series.status();
+  return diversion == 0 ? base().ReopenFor(claimant_.writer)
+                        : OpenNumbered(base(), kDivertedFolder, diversion);
+}
+
+absl::Status DumpRoot::UseDiversion(std::uint32_t diversion) {
+  if (diversion == 0) {
+    diversion_.reset();
+  } else {
+    // The user may have deleted it.
+    absl::StatusOr<Folder> folder = base().OpenOrMakeFolder(kDivertedFolder);
+    if (folder.ok()) folder = folder->OpenOrMakeFolder(absl::StrCat(diversion));
+    if (!folder.ok()) return folder.status();
+    diversion_ = *std::move(folder);
+  }
+  diversion_number_ = diversion;
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Folder> DumpRoot::OpenRankFolder(std::int64_t step, std::int32_t rank,
@@ -169,20 +130,18 @@ absl::StatusOr<Folder> DumpRoot::OpenRankFolder(std::int64_t step, std::int32_t 
   return folder.ok() ? folder->OpenFolder(RankFolderName(rank)) : folder.status();
 }
 
-std::uint32_t DumpRoot::diversion() const {
-  if (!diversion_) return 0;
-  const std::string& path = diversion_->path();
-  std::uint32_t number = 0;
-  return absl::SimpleAtoi(path.substr(path.rfind('/') + 1), &number) ? number : 0;
+// After a failure here, EnterRun tries again and reports it.
+void DumpRoot::ResumeDiversion(std::int32_t rank, std::uint32_t diversion) {
+  const std::string rank_name = RankFolderName(rank);
+  if (membership_ == nullptr || membership_->rank_name() != rank_name) {
+    ReturnToRun(rank_name).IgnoreError();
+  }
+  UseDiversion(diversion).IgnoreError();
 }
 
-void DumpRoot::ResumeDiversion(std::int32_t rank, std::uint32_t diversion) {
-  last_rank_name_ = RankFolderName(rank);
-  diversion_.reset();
-  if (diversion == 0) return;
-  if (absl::StatusOr<Folder> folder = OpenDiversion(diversion); folder.ok()) {
-    diversion_ = *std::move(folder);
-  }
+void DumpRoot::AnnounceLeaving() {
+  is_leaving_ = true;
+  if (membership_ != nullptr) membership_->AnnounceLeaving();
 }
 
 absl::StatusOr<Folder> DumpRoot::MakeRankFolder(std::int64_t step, IdentityRecord identity,
@@ -190,111 +149,153 @@ absl::StatusOr<Folder> DumpRoot::MakeRankFolder(std::int64_t step, IdentityRecor
                                                 const std::function<void()>& keep_alive) {
   const std::string step_name = absl::StrCat("step", step);
   const std::string rank_name = RankFolderName(identity.rank);
-  const absl::StatusOr<bool> is_ours =
-      ClaimRank(rank_name, identity.world_size, notices, keep_alive);
-  if (!is_ours.ok()) return is_ours.status();
-  if (*is_ours && (!diversion_ || diversion_->IsStillAtPath())) {
-    absl::StatusOr<Folder> made = MakeBelow(folder(), step_name, rank_name);
-    if (!absl::IsAlreadyExists(made.status())) return made;
-  }
-  const std::string why = *is_ours ? absl::StrCat(folder_.path(), "/", step_name, "/", rank_name,
-                                                  " exists already. Use each step number once.")
-                                   : WhyTaken(rank_name);
-  if (absl::Status status = Divert(why, notices); !status.ok()) return status;
-  return MakeBelow(*diversion_, step_name, rank_name);
+  const std::int32_t world_size = identity.rank == kNoRank ? 0 : identity.world_size;
+  absl::Status status = EnterRun(rank_name, world_size, notices, keep_alive);
+  if (!status.ok()) return status;
+  absl::StatusOr<Folder> made = MakeBelow(folder(), step_name, rank_name);
+  if (!absl::IsAlreadyExists(made.status())) return made;
+
+  const std::string taken = absl::StrCat(folder().path(), "/", step_name, "/", rank_name);
+  if (status = DivertRepeat(); !status.ok()) return status;
+  notices.SayOnce("repeated step",
+                  absl::StrCat(taken, " exists already. Use each step number once. This process ",
+                               "now writes to ", folder().path(), "."));
+  return MakeBelow(folder(), step_name, rank_name);
 }
 
 absl::StatusOr<Folder> DumpRoot::OpenOwnFolder(IdentityRecord identity, Notices& notices,
                                                const std::function<void()>& keep_alive) {
   const std::string rank_name = RankFolderName(std::max(identity.rank, 0));
-  const absl::StatusOr<bool> is_ours =
-      ClaimRank(rank_name, identity.world_size, notices, keep_alive);
-  if (!is_ours.ok()) return is_ours.status();
-  const absl::Status status = *is_ours ? absl::OkStatus() : Divert(WhyTaken(rank_name), notices);
+  const std::int32_t world_size = identity.rank == kNoRank ? 0 : identity.world_size;
+  const absl::Status status = EnterRun(rank_name, world_size, notices, keep_alive);
   return status.ok() ? folder().OpenOrMakeFolder(rank_name) : status;
 }
 
-absl::StatusOr<bool> DumpRoot::ClaimRank(const std::string& rank_name, std::int32_t world_size,
-                                         Notices& notices,
-                                         const std::function<void()>& keep_alive) {
+absl::Status DumpRoot::EnterRun(const std::string& rank_name, std::int32_t world_size,
+                                Notices& notices, const std::function<void()>& keep_alive) {
   if (!folder_.IsStillAtPath()) {  // Scripts do clear or move their dump between steps.
-    absl::StatusOr<DumpRoot> fresh = Open(path_, claimant_, Arrival::kNew);
+    absl::StatusOr<DumpRoot> fresh = Open(path_, claimant_, Arrival::kResumed);
     if (!fresh.ok()) return fresh.status();
+    fresh->is_leaving_ = is_leaving_;
     *this = *std::move(fresh);
   }
-  // A process that has gained a rank may have a place of its own now.
-  if (std::exchange(last_rank_name_, rank_name) != rank_name) diversion_.reset();
-  if (diversion_ || registered_ranks_.contains(rank_name)) return true;
-  absl::StatusOr<bool> is_first = RegisterRank(rank_name, world_size, notices, keep_alive);
-  if (is_first.value_or(false)) registered_ranks_.insert(rank_name);
-  return is_first;
-}
-
-std::string DumpRoot::WhyTaken(const std::string& rank_name) const {
-  return absl::StrCat("Another process is dumping to ", folder_.path(), " as \"", rank_name,
-                      "\". Give each job its own `dump_path`, and in a distributed job call "
-                      "start() after init_process_group(), or set RANK or RANK_ID.");
-}
-
-absl::StatusOr<bool> DumpRoot::RegisterRank(const std::string& rank_name, std::int32_t world_size,
-                                            Notices& notices,
-                                            const std::function<void()>& keep_alive) {
-  const absl::StatusOr<UniqueFd> file = LockRunFile(folder_, keep_alive);
-  if (!file.ok()) return file.status();
-  absl::StatusOr<std::string> text = ReadRunFile(folder_, file->get());
-  if (!text.ok()) return text.status();
-
-  DropTornTail(*text);
-  const std::string own_lines = absl::StrCat(rank_name, "\n", ClaimantLine(claimant_));
-  if (absl::StrContains(*text, own_lines)) return true;
-  const std::string run_line = absl::StrCat(Quoted(claimant_.job), " ", world_size, "\n");
-  bool is_taken = absl::StrContains(*text, absl::StrCat("\n", rank_name, "\n"));
-  const bool is_late_rank =
-      !claimant_.job.empty() && !is_taken && text->starts_with(absl::StrCat(kUnsettled, run_line));
-  if (text->starts_with(kUnsettled) && !is_late_rank) {
-    if (absl::Status status = MoveEarlierRunAside(notices, keep_alive); !status.ok()) return status;
-    text->clear();
-    is_taken = false;
+  // A process that has gained a rank may belong to another run now.
+  bool is_member = membership_ != nullptr && membership_->rank_name() == rank_name;
+  if (is_member && !membership_->run().IsStillAtPath()) {
+    const absl::Status status = ReturnToRun(rank_name);
+    if (!status.ok() && !absl::IsNotFound(status)) return status;
+    is_member = status.ok();
   }
-  if (is_taken) return false;
-
-  // First, so that a torn write leaves nothing of the earlier run behind it.
-  if (ftruncate(file->get(), static_cast<off_t>(text->size())) != 0) {
-    return folder_.Error(errno, "write", kRunFile);
+  if (!is_member) {
+    absl::StatusOr<RunFolder> run = EnrollAs(rank_name, world_size, notices, keep_alive);
+    absl::Status status =
+        run.ok() ? StartMembership(*std::move(run), rank_name, std::nullopt) : run.status();
+    if (!status.ok()) return status;
+    UseDiversion(0).IgnoreError();
+    repeats_ = 0;
   }
-  if (text->empty()) *text = absl::StrCat(kSettled, run_line);
-  text->replace(0, 1, kSettled);
-  *text += own_lines;
-  const int error = WriteAt(file->get(), 0, *text);
-  if (error != 0) return folder_.Error(error, "write", kRunFile);
-  return true;
-}
+  if (has_entered_ && (!diversion_ || diversion_->IsStillAtPath())) return absl::OkStatus();
 
-absl::Status DumpRoot::MoveEarlierRunAside(Notices& notices,
-                                           const std::function<void()>& keep_alive) {
-  absl::StatusOr<std::vector<DumpedStep>> steps = FindDumpedSteps(folder_);
-  if (!steps.ok()) return steps.status();
-  if (folder_.OpenFolder(kDiverted).ok()) steps->push_back({.name = kDiverted, .parts = {}});
-  if (steps->empty()) return absl::OkStatus();
-
-  const absl::StatusOr<Folder> target = MakeNumberedFolder(folder_, kEarlierRuns);
-  if (!target.ok()) return target.status();
-  for (const DumpedStep& step : *steps) {
-    if (absl::Status status = MoveDumpedStep(step, folder_, *target); !status.ok()) return status;
-    keep_alive();
+  const RunFolder& run = membership_->run();
+  absl::Status status =
+      moved_to_ ? absl::OkStatus() : MoveEarlierRunAside(folder_, run, notices, keep_alive);
+  if (status.ok()) status = UseDiversion(std::max(diversion_number_, run.record().diversion()));
+  if (!status.ok()) return status;
+  has_entered_ = true;
+  if (moved_to_) {
+    notices.SayOnce("moved",
+                    absl::StrCat("A later run took this one for dead, and now has ", folder_.path(),
+                                 ". This run goes on in ", folder().path(), "."));
+  } else if (run.record().diversion() != 0) {
+    notices.SayOnce(
+        kDivertedFolder,
+        absl::StrCat("Another process is dumping to ", folder_.path(), ", so this one writes to ",
+                     folder().path(),
+                     ". Give each job its own `dump_path`. If both are ranks of one job, call "
+                     "start() after init_process_group() or set both RANK and WORLD_SIZE, and "
+                     "give them the same TENSORTAP_JOB."));
   }
-  notices.Say(
-      absl::StrCat("`dump_path` held an earlier run, which is now in ", target->path(), "."));
   return absl::OkStatus();
 }
 
-absl::Status DumpRoot::Divert(const std::string& why, Notices& notices) {
-  absl::StatusOr<Folder> diversion = MakeNumberedFolder(folder_, kDiverted);
-  if (!diversion.ok()) return diversion.status();
-  diversion_ = *std::move(diversion);
-  notices.SayOnce(kDiverted,
-                  absl::StrCat(why, " This process now writes to ", diversion_->path(), "."));
+absl::StatusOr<RunFolder> DumpRoot::EnrollAs(const std::string& rank_name, std::int32_t world_size,
+                                             Notices& notices,
+                                             const std::function<void()>& keep_alive) {
+  const v1::Launch& launch = claimant_.trainer.launch();
+  const std::int64_t attached_ms = claimed_ms_ - Milliseconds(claimed_ - claimant_.attached);
+  // The ages may come from the network, and must not make the times overflow.
+  const auto before_attaching = [attached_ms](std::int64_t age_ms) {
+    return attached_ms - std::clamp<std::int64_t>(age_ms, 0, std::int64_t{1} << 48);
+  };
+  Applicant applicant{.rank_name = rank_name,
+                      .member = {},
+                      .started_ms = before_attaching(launch.process_age_ms()),
+                      .claimed_ms = claimed_ms_,
+                      .newest_run_at_claim = newest_run_at_claim_};
+  runs::Member& member = applicant.member;
+  member.set_id(claimant_.id);
+  member.set_job(claimant_.trainer.job());
+  member.set_world_size(world_size);
+  *member.mutable_launch() = launch;
+  *member.mutable_daemon() = IdentifyProcess(getpid());
+  member.set_config_checksum(claimant_.config_checksum);
+  member.set_joined_ms(claimed_ms_ + Milliseconds(Clock::now() - claimed_));
+  if (launch.has_agent_age_ms())
+    member.set_agent_started_ms(before_attaching(launch.agent_age_ms()));
+  return Enroll(folder_, applicant, notices, keep_alive);
+}
+
+absl::Status DumpRoot::ReturnToRun(const std::string& rank_name) {
+  absl::StatusOr<std::optional<RunFolder>> run = FindOwnRun(folder_, rank_name, claimant_.id);
+  if (!run.ok()) return run.status();
+  if (*run) return StartMembership(**std::move(run), rank_name, std::nullopt);
+  const absl::StatusOr<std::vector<std::uint32_t>> numbers =
+      ListNumbers(folder_, kEarlierRunsFolder);
+  if (!numbers.ok()) return numbers.status();
+  for (const std::uint32_t number : std::views::reverse(*numbers)) {
+    absl::StatusOr<Folder> earlier = OpenNumbered(folder_, kEarlierRunsFolder, number);
+    if (!earlier.ok()) continue;
+    run = FindOwnRun(*earlier, rank_name, claimant_.id);
+    if (run.ok() && *run) return StartMembership(**std::move(run), rank_name, *std::move(earlier));
+  }
+  return absl::NotFoundError("no run has this process");
+}
+
+absl::Status DumpRoot::StartMembership(RunFolder run, const std::string& rank_name,
+                                       std::optional<Folder> moved_to) {
+  membership_.reset();  // First, since it marks the process as having left.
+  absl::StatusOr<std::unique_ptr<RunMembership>> membership =
+      RunMembership::Start(std::move(run), rank_name);
+  if (!membership.ok()) return membership.status();
+  membership_ = *std::move(membership);
+  if (is_leaving_) membership_->AnnounceLeaving();
+  moved_to_ = std::move(moved_to);
+  has_entered_ = false;
   return absl::OkStatus();
+}
+
+absl::Status DumpRoot::DivertRepeat() {
+  const RunFolder& run = membership_->run();
+  while (true) {
+    absl::StatusOr<runs::Repeat> repeat = run.ReadRepeat(repeats_ + 1);
+    if (absl::IsNotFound(repeat.status())) {
+      const absl::StatusOr<std::uint32_t> number = MakeNumbered(base(), kDivertedFolder);
+      if (!number.ok()) return number.status();
+      repeat.emplace().set_diversion(*number);
+      absl::Status added = run.AddRepeat(repeats_ + 1, *repeat, claimant_.id);
+      if (added.ok()) {
+        ++repeats_;
+        return UseDiversion(*number);
+      }
+      RemoveNumbered(base(), kDivertedFolder, *number);
+      if (!absl::IsAlreadyExists(added)) return added;
+      continue;  // Another rank has just made the folder.
+    }
+    if (!repeat.ok()) return repeat.status();
+    ++repeats_;
+    // A daemon that has taken over counts its way past the repeats that are used up.
+    if (repeat->diversion() > diversion_number_) return UseDiversion(repeat->diversion());
+  }
 }
 
 }  // namespace tensortap

@@ -1,51 +1,56 @@
-// One producer's share in a dump_path. It hands out rank folders such that no run overwrites or
-// mixes with another.
-//
-// Producers that overlap in time are one run, even on different machines: each holds a shared lock
-// on a file there for as long as its DumpRoot lives. A second file, read and written under an
-// exclusive lock, says which job and ranks the step folders belong to, and which producer has each
-// rank.
+// One producer's share in a dump_path. It hands out rank folders such that two runs never mix and
+// one run is never split, even across machines and without file locks. run_enrollment.h says how.
 //
 // Threading: one caller at a time.
 #ifndef TENSORTAP_DAEMON_SINKS_DUMP_ROOT_H_
 #define TENSORTAP_DAEMON_SINKS_DUMP_ROOT_H_
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 
-#include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
 #include "daemon/sinks/folder.h"
 #include "daemon/sinks/notices.h"
 #include "proto/records.h"
-#include "proto/unique_fd.h"
+#include "proto/rpc/status.pb.h"
 
 namespace tensortap {
 
+class RunFolder;
+class RunMembership;
+
 // Who writes, and where they may.
 struct Claimant {
-  std::string job;
+  v1::Trainer trainer;
   std::uint64_t id = 0;  // Random, and the same for each daemon that serves the producer.
+  std::uint32_t config_checksum = 0;
   AllowedRoots allowed;
   FolderWriter writer = {};
+  // The moment from which the ages in the trainer's `launch` count.
+  std::chrono::steady_clock::time_point attached = std::chrono::steady_clock::now();
 };
 
 std::string RankFolderName(std::int32_t rank);
 
 class DumpRoot {
  public:
-  // A daemon that died has let go of its locks, so its successor can't tell by them that the run
-  // is still going.
+  // A producer that another daemon has served is never refused for its file system.
   enum class Arrival : std::uint8_t { kNew, kResumed };
 
-  // Creates the folder if need be. InvalidArgument: it is unusable.
+  // Creates the folder if need be. InvalidArgument: it is unusable, and nothing was left behind.
   static absl::StatusOr<DumpRoot> Claim(const std::string& path, const Claimant& claimant,
                                         Arrival arrival);
 
-  // Makes an empty step<N>/rank<R>. The first call of a new run moves the earlier run aside. If the
-  // place is taken all the same, this folder and all later ones go under diverted/<number>.
+  DumpRoot(DumpRoot&& other) noexcept;
+  DumpRoot& operator=(DumpRoot&& other) noexcept;
+  ~DumpRoot();
+
+  // Makes an empty step<N>/rank<R>. The first call of a new run moves the earlier run aside. If
+  // another run is still writing, or the step exists already, the folder goes under diverted/<N>.
   absl::StatusOr<Folder> MakeRankFolder(std::int64_t step, IdentityRecord identity,
                                         Notices& notices, const std::function<void()>& keep_alive);
 
@@ -58,37 +63,54 @@ class DumpRoot {
                                                       std::uint32_t diversion) const;
 
   // The number under diverted/, or 0.
-  [[nodiscard]] std::uint32_t diversion() const;
+  [[nodiscard]] std::uint32_t diversion() const { return diversion_number_; }
   // Goes on where an earlier daemon put the steps of this rank.
   void ResumeDiversion(std::int32_t rank, std::uint32_t diversion);
 
+  // Tells other runs that the trainer is gone, and that only its last files remain to be written.
+  void AnnounceLeaving();
+
   // Where its step folders now go.
-  [[nodiscard]] const Folder& folder() const { return diversion_ ? *diversion_ : folder_; }
+  [[nodiscard]] const Folder& folder() const { return diversion_ ? *diversion_ : base(); }
 
  private:
-  DumpRoot(Folder folder, std::string path, Claimant claimant, UniqueFd presence);
+  DumpRoot(Folder folder, std::string path, Claimant claimant);
 
   static absl::StatusOr<DumpRoot> Open(const std::string& path, const Claimant& claimant,
                                        Arrival arrival);
-  [[nodiscard]] absl::StatusOr<Folder> OpenDiversion(std::uint32_t diversion) const;
 
-  // Returns whether the name is this producer's, as it is once it has been diverted.
-  absl::StatusOr<bool> ClaimRank(const std::string& rank_name, std::int32_t world_size,
-                                 Notices& notices, const std::function<void()>& keep_alive);
-  [[nodiscard]] std::string WhyTaken(const std::string& rank_name) const;
-  // Returns whether this producer is the first of its run to use that name.
-  absl::StatusOr<bool> RegisterRank(const std::string& rank_name, std::int32_t world_size,
-                                    Notices& notices, const std::function<void()>& keep_alive);
-  absl::Status MoveEarlierRunAside(Notices& notices, const std::function<void()>& keep_alive);
-  absl::Status Divert(const std::string& why, Notices& notices);
+  // The dump path, or the folder in earlier_runs/ to which a later run has moved this one.
+  [[nodiscard]] const Folder& base() const { return moved_to_ ? *moved_to_ : folder_; }
+  [[nodiscard]] absl::StatusOr<Folder> OpenDiversion(std::uint32_t diversion) const;
+  absl::Status UseDiversion(std::uint32_t diversion);
+
+  // Makes sure that the process is a member of a run, and that folder() is that run's.
+  absl::Status EnterRun(const std::string& rank_name, std::int32_t world_size, Notices& notices,
+                        const std::function<void()>& keep_alive);
+  absl::StatusOr<RunFolder> EnrollAs(const std::string& rank_name, std::int32_t world_size,
+                                     Notices& notices, const std::function<void()>& keep_alive);
+  // Looks for the run that has this process already. NotFound: there is none.
+  absl::Status ReturnToRun(const std::string& rank_name);
+  absl::Status StartMembership(RunFolder run, const std::string& rank_name,
+                               std::optional<Folder> moved_to);
+  // Goes on to the folder that the run's ranks share for their next use of a step number.
+  absl::Status DivertRepeat();
 
   Folder folder_;
   std::string path_;
   Claimant claimant_;
-  UniqueFd presence_;
-  absl::flat_hash_set<std::string> registered_ranks_;
-  std::string last_rank_name_;
+  // The moment of the claim, also by the file system's clock, and the newest run at that moment.
+  std::chrono::steady_clock::time_point claimed_;
+  std::int64_t claimed_ms_ = 0;
+  std::uint32_t newest_run_at_claim_ = 0;
+
+  std::unique_ptr<RunMembership> membership_;  // Null until the process first writes.
+  bool has_entered_ = false;                   // Whether the run's folder is ready for steps.
+  bool is_leaving_ = false;
+  std::optional<Folder> moved_to_;
   std::optional<Folder> diversion_;
+  std::uint32_t diversion_number_ = 0;
+  std::uint32_t repeats_ = 0;
 };
 
 }  // namespace tensortap

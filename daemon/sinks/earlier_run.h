@@ -1,30 +1,29 @@
-// Tells an earlier run's dump from whatever else shares its folder, such as checkpoints.
+// Moves an earlier run's dump out of the way, and leaves whatever else shares its folder, such as
+// checkpoints.
 #ifndef TENSORTAP_DAEMON_SINKS_EARLIER_RUN_H_
 #define TENSORTAP_DAEMON_SINKS_EARLIER_RUN_H_
 
-#include <string>
+#include <functional>
 #include <string_view>
-#include <vector>
 
 #include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "daemon/sinks/folder.h"
+#include "daemon/sinks/notices.h"
 
 namespace tensortap {
+
+class RunFolder;
 
 // Kernel dumps lie in folders named YYYYMMDDhhmmss.
 bool IsTimeFolderName(std::string_view name);
 
-// A step<N>, the rank_<R> of a kernel dump, or the gradient probe's rank<R>.
-struct DumpedStep {
-  std::string name;
-  std::vector<std::string> parts;  // Empty if the whole folder is the dump's.
-};
-
-// Finds msprobe's step folders as well as ours.
-absl::StatusOr<std::vector<DumpedStep>> FindDumpedSteps(const Folder& root);
-
-absl::Status MoveDumpedStep(const DumpedStep& step, const Folder& root, const Folder& target);
+// Makes the dump path ready for `run`, by moving the dumps that it holds, msprobe's as well as
+// ours, to earlier_runs/<N>. Does nothing if the run is ready or is diverted.
+//
+// Each member of the run calls this before it writes, and any number may do so at once. So none has
+// to wait for another, which might have died.
+absl::Status MoveEarlierRunAside(const Folder& dump, const RunFolder& run, Notices& notices,
+                                 const std::function<void()>& keep_alive);
 
 }  // namespace tensortap
 

@@ -3,21 +3,56 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstddef>
+#include <cstdint>
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <system_error>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "proto/config/user_path.h"
+#include "proto/rpc/unix_socket.h"
 
 namespace tensortap {
 namespace {
 
 // With a suffix and a way to its directory (unix_socket.cc), it must fit a socket's address.
 constexpr std::size_t kMaxFileNameBytes = 75;
+// A dot and an enclosure.
+constexpr std::size_t kSuffixBytes = 9;
+
+// In a rootless container every user is root. The id outside it keeps users who share /tmp apart,
+// and lets a shell outside find the job.
+std::uint64_t OuterUserId() {
+  const std::uint64_t own = geteuid();
+  std::ifstream map("/proc/self/uid_map");
+  for (std::uint64_t inner = 0, outer = 0, count = 0; map >> inner >> outer >> count;) {
+    if (own >= inner && own - inner < count) return outer + (own - inner);
+  }
+  return own;
+}
+
+std::string_view WithoutEnclosure(std::string_view path) {
+  if (path.size() <= kSuffixBytes) return path;
+  const std::string_view suffix = path.substr(path.size() - kSuffixBytes);
+  const bool has_one =
+      suffix.starts_with('.') && std::ranges::all_of(suffix.substr(1), absl::ascii_isxdigit);
+  return has_one ? path.substr(0, path.size() - kSuffixBytes) : path;
+}
+
+// What the sockets of one place begin with. It leaves room in the name for an enclosure.
+std::string_view Stem(std::string_view path) {
+  return WithoutEnclosure(path).substr(0, path.rfind('/') + 1 + kMaxFileNameBytes - kSuffixBytes);
+}
+
+bool IsRunningAt(const std::string& path) { return !absl::IsNotFound(ConnectTo(path).status()); }
 
 }  // namespace
 
@@ -30,7 +65,8 @@ absl::StatusOr<SocketPaths> SocketPaths::Locate(std::string_view chosen,
     chosen = variable;
   }
   if (chosen.empty()) {
-    SocketPaths paths(absl::StrCat(default_root, "/tensortap-", geteuid(), "/daemon.sock"), true);
+    SocketPaths paths(absl::StrCat(default_root, "/tensortap-", OuterUserId(), "/daemon.sock"),
+                      true);
     if (absl::Status status = paths.CheckDirectory(); !status.ok()) return status;
     return paths;
   }
@@ -65,6 +101,31 @@ absl::Status SocketPaths::CreateDirectory() const {
     }
   }
   return CheckDirectory();
+}
+
+SocketPaths SocketPaths::Beside(std::string_view enclosure) const {
+  return {absl::StrCat(Stem(rpc_), ".", enclosure), is_default_};
+}
+
+SocketPaths SocketPaths::Preferred(std::string_view enclosure) const {
+  SocketPaths beside = Beside(enclosure);
+  return ConnectTo(beside.rpc()).ok() ? beside : *this;
+}
+
+std::vector<std::string> SocketPaths::FindRunning() const {
+  std::vector<std::string> sockets;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(Directory() + "/", error), end;
+       !error && entry != end; entry.increment(error)) {
+    const std::string& path = entry->path().native();
+    const bool is_beside = WithoutEnclosure(path) != path && Stem(path) == Stem(rpc_);
+    if (is_beside && ConnectTo(path).ok()) sockets.push_back(path);
+  }
+  std::ranges::sort(sockets);
+  if (const std::string first(WithoutEnclosure(rpc_)); IsRunningAt(first)) {
+    sockets.insert(sockets.begin(), first);
+  }
+  return sockets;
 }
 
 std::string SocketPaths::Directory() const { return rpc_.substr(0, rpc_.rfind('/')); }

@@ -4,6 +4,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -26,6 +27,14 @@ class SocketPaths {
 
   // Makes the directory, with mode 0700, if it is missing.
   absl::Status CreateDirectory() const;
+
+  // A private daemon serves only one enclosure; see enclosure.h. While one of another enclosure has
+  // this socket, the daemon for `enclosure` uses the socket beside it that this returns.
+  [[nodiscard]] SocketPaths Beside(std::string_view enclosure) const;
+  // Beside(enclosure) if a daemon is running there, so that a job's ranks stay together. Else this.
+  [[nodiscard]] SocketPaths Preferred(std::string_view enclosure) const;
+  // The RPC sockets of the daemons that are running at this socket's place and beside it.
+  [[nodiscard]] std::vector<std::string> FindRunning() const;
 
   // All are absolute.
   [[nodiscard]] const std::string& rpc() const { return rpc_; }

@@ -197,7 +197,8 @@ SLURM = {"SLURM_JOB_ID": "42", "SLURM_STEP_ID": "3"}
     [
         pytest.param({}, f"{socket.gethostname()}-pid{os.getpid()}", id="none"),
         (SLURM | {"TENSORTAP_JOB": "mine"}, "mine"),
-        ({"TORCHELASTIC_RUN_ID": "r", "TORCHELASTIC_RESTART_COUNT": "2"}, "torchrun-r-restart2"),
+        ({"TORCHELASTIC_RUN_ID": "r", "TORCHELASTIC_RESTART_COUNT": "2"}, "torchrun-r"),
+        (SLURM | {"SLURM_RESTART_COUNT": "1"}, "slurm-42.3-restart1"),
         (TORCHRUN | SLURM | {"GROUP_WORLD_SIZE": "1"}, "torchrun-x7"),
         (TORCHRUN | SLURM | {"GROUP_WORLD_SIZE": "2"}, "slurm-42.3"),
         (TORCHRUN | RANKED | {"GROUP_WORLD_SIZE": "2"}, "head:29500"),

@@ -26,7 +26,7 @@ std::vector<Argument> NodeFlags::After(std::vector<Argument> own) {
                .value_name = "LIST",
                .variable = "TENSORTAP_NODES"},
               {.name = "--socket",
-               .help = "Ask only the daemon at this socket. Default: $TENSORTAP_SOCKET, or else "
+               .help = "Ask the daemons at this socket. Default: $TENSORTAP_SOCKET, or else "
                        "/tmp/tensortap-<uid>/daemon.sock",
                .value = &socket_,
                .value_name = "PATH"},
@@ -54,7 +54,12 @@ absl::StatusOr<Cluster> NodeFlags::Open() const {
   if (is_local()) {
     const absl::StatusOr<SocketPaths> paths = SocketPaths::Locate(socket_);
     if (!paths.ok()) return paths.status();
-    return Cluster::Of({{.name = paths->rpc(), .address = std::nullopt}}, {});
+    // Each container and batch job on this machine may have a private daemon of its own.
+    std::vector<Node> nodes;
+    for (std::string& socket : paths->FindRunning())
+      nodes.push_back({std::move(socket), std::nullopt});
+    if (nodes.empty()) nodes.push_back({paths->rpc(), std::nullopt});
+    return Cluster::Of(std::move(nodes), {});
   }
   absl::StatusOr<std::vector<Node>> nodes = ParseNodes(nodes_);
   if (!nodes.ok()) return nodes.status();

@@ -19,6 +19,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "daemon/sinks/file_system_check.h"
 #include "proto/config/format_config.h"
 #include "proto/config/read_config.h"
 #include "proto/config/spelling.h"
@@ -96,8 +97,12 @@ absl::Status CheckDumpPath(const std::string& path) {
   }
   // Tried, since permissions say nothing of /proc, or of root on a network disk.
   if (std::string probe = existing / ".tensortap-probe-XXXXXX"; mkdtemp(probe.data()) != nullptr) {
+    const absl::StatusOr<Folder> folder = Folder::OpenExisting(probe);
+    const absl::Status fit = folder.ok() ? CheckFileSystem(*folder).status : folder.status();
     rmdir(probe.c_str());
-    return absl::OkStatus();
+    if (fit.ok()) return fit;
+    return absl::InvalidArgumentError(absl::StrCat("The dump can't go to ", path, ", since ",
+                                                   fit.message(), ". ", kFileSystemRemedy));
   }
   return absl::InvalidArgumentError(
       absl::StrCat("The dump can't go to ", path, ", since ", existing.string(),

@@ -65,7 +65,8 @@ int ShowStatus(const StatusFlags& flags) {
   if (!cluster.ok()) return Fail(cluster.status());
   if (flags.history != 0 && !flags.json) Warn("--history shows only with --json.");
   const ClusterView view = flags.Look(*cluster);
-  if (const NodeReport& only = view.nodes.front(); flags.nodes.is_local() && !only.reply.ok()) {
+  if (const NodeReport& only = view.nodes.front();
+      flags.nodes.is_local() && view.nodes.size() == 1 && !only.reply.ok()) {
     return Fail(flags.nodes.Explain(only.name, only.reply.status()));
   }
   std::cout << (flags.json ? ViewAsJson(view, 2) : ViewAsText(view));
@@ -100,10 +101,12 @@ int Watch(const StatusFlags& flags) {
                                                         ". Give seconds, from ", kMinInterval,
                                                         " to ", kMaxInterval, ".")));
   }
-  const absl::StatusOr<Cluster> cluster = flags.nodes.Open();
-  if (!cluster.ok()) return Fail(cluster.status());
+  absl::StatusOr<Cluster> cluster = flags.nodes.Open();
   const bool redraws = isatty(STDOUT_FILENO) != 0;
   for (std::int64_t shown = 1;; ++shown) {
+    // Private daemons come and go with their jobs.
+    if (shown > 1 && flags.nodes.is_local()) cluster = flags.nodes.Open();
+    if (!cluster.ok()) return Fail(cluster.status());
     const ClusterView view = flags.Look(*cluster);
     if (flags.json) {
       std::cout << ViewAsJson(view, -1);

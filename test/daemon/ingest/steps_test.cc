@@ -158,7 +158,7 @@ TEST_CASE_METHOD(StepsTest, "Unselected steps and ranks leave no folder") {
     for (int step = 0; step < 3; ++step) RecordStep(*trainer, step, "Torch.a");
     trainer->producer().Finish();
   }
-  CHECK(NamesIn(root) == Names{".tensortap-live", ".tensortap-run", "step1"});
+  CHECK(NamesIn(root) == Names{".tensortap-runs", "step1"});
   CHECK(NamesIn(root / "step1") == Names{"rank1"});
   CHECK(rank0.NoticesWith().size() == 1);
   CHECK(rank0.NoticesWith("selects rank 2, but this job has ranks 0-1").size() == 1);

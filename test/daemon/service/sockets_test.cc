@@ -8,8 +8,10 @@
 #include <filesystem>
 #include <fstream>
 #include <string>
+#include <vector>
 
 #include "daemon/service/socket_claim.h"
+#include "proto/rpc/enclosure.h"
 #include "proto/rpc/socket_paths.h"
 #include "proto/rpc/unix_socket.h"
 #include "test/daemon/service/scratch_folder.h"
@@ -99,6 +101,27 @@ TEST_CASE("A stale socket is replaced, but another file never is") {
   CHECK_FALSE(SocketClaim::Take(paths, kNoPatience).ok());
   CHECK(fs::file_size(paths.ring()) == 5);
   CHECK_THAT(Complaint(paths.ring(), root), ContainsSubstring("is not a socket"));
+}
+
+TEST_CASE("Daemons beside a socket are found while they run, however long its name is") {
+  for (const std::string& name : {std::string("s"), std::string(75, 's')}) {
+    const ScratchFolder root;
+    const SocketPaths paths = *SocketPaths::Locate(root.path() + "/" + name);
+    const SocketPaths beside = paths.Beside("0123abcd");
+    REQUIRE(SocketPaths::Locate(beside.rpc()).ok());
+    REQUIRE(ListenAt(paths.Beside("ffffffff").rpc()).ok());  // Its daemon has died.
+    CHECK(paths.Preferred("0123abcd").rpc() == paths.rpc());
+
+    const auto first = SocketClaim::Take(paths, kNoPatience);
+    const auto second = SocketClaim::Take(beside, kNoPatience);
+    CHECK(paths.FindRunning() == std::vector{paths.rpc(), beside.rpc()});
+    CHECK(paths.Preferred("0123abcd").rpc() == beside.rpc());
+  }
+}
+
+TEST_CASE("The tasks of a Slurm step share an enclosure, but steps and jobs don't") {
+  const std::string step = "0::/system.slice/slurmstepd.scope/job_7/step_0/user";
+  CHECK(WithoutSlurmTasks(step + "/task_3\n1:cpu:/task_a\n") == step + "\n1:cpu:/task_a\n");
 }
 
 }  // namespace

@@ -17,6 +17,7 @@
 #include "client/cluster/cluster.h"
 #include "client/tensortap.h"
 #include "proto/ring_memory.h"
+#include "proto/rpc/enclosure.h"
 #include "proto/rpc/ring_handover.h"
 #include "proto/rpc/socket_paths.h"
 #include "proto/rpc/unix_socket.h"
@@ -137,8 +138,9 @@ void CheckDaemon(const std::filesystem::path& package, const FindingSink& report
   };
   const std::string move_socket =
       absl::StrCat("Set ", kSocketVariable, " to a path in a local folder of your own");
-  const absl::StatusOr<SocketPaths> paths = SocketPaths::Locate();
+  absl::StatusOr<SocketPaths> paths = SocketPaths::Locate();
   if (!paths.ok()) return fail(paths.status(), move_socket + ".");
+  paths = paths->Preferred(ThisEnclosure());
 
   // A daemon that is running is only asked, so that its users see no stray job.
   absl::StatusOr<v1::StatusReply> daemon = AskStatus(*paths);

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import json
 import os
 import shutil
@@ -19,6 +18,7 @@ from tensortap._errors import UsageError, warn
 from tensortap._tools import files
 
 _POLL_SECONDS = 0.1
+_DEADLY_SILENCE_SECONDS = 10
 
 
 @contextlib.contextmanager
@@ -66,8 +66,9 @@ def finished_steps(folder: Path, ranks: set[int], deletes: bool) -> Iterator[tup
     """Yield each step's number, rank and dump.json, until those ranks have come and all left."""
     seen: set[Path] = set()
     heard: set[int] = set()
+    writers = _Writers(folder)
     while True:
-        has_left = ranks <= heard and not _is_written_to(folder)
+        has_left = ranks <= heard and not writers.are_alive()
         fresh = sorted(each for each in _manifests(folder) if each[2] not in seen)
         for step, rank, place in fresh:
             if rank in ranks:
@@ -98,13 +99,23 @@ def _manifests(folder: Path) -> Iterator[tuple[int, int, Path]]:
                     yield step, int(number), rank
 
 
-def _is_written_to(folder: Path) -> bool:
-    """Each trainer's daemon holds a shared lock there."""
-    try:
-        with (folder / ".tensortap-live").open("r+") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except OSError:
-        pass
-    return False
+class _Writers:
+    """Follows the heartbeats that daemons keep in a dump path; see daemon/sinks/run_folder.h."""
+
+    def __init__(self, folder: Path) -> None:
+        self._runs = folder / ".tensortap-runs"
+        self._beats: dict[Path, int] = {}
+        self._last_change = time.monotonic()
+
+    def are_alive(self) -> bool:
+        beats = {}
+        for record in self._runs.glob("*/rank*/record"):
+            if record.parent.with_suffix(".left").exists():
+                continue
+            for sign in (record, record.parent.with_suffix(".leaving")):
+                # NFS gives a fresh time only for a file that has just been opened.
+                with contextlib.suppress(OSError), sign.open("rb") as file:
+                    beats[sign] = os.fstat(file.fileno()).st_mtime_ns
+        if beats != self._beats:
+            self._beats, self._last_change = beats, time.monotonic()
+        return bool(beats) and time.monotonic() - self._last_change < _DEADLY_SILENCE_SECONDS
