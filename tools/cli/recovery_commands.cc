@@ -21,7 +21,9 @@
 #include "proto/config/user_text.h"
 #include "tools/analysis/dumps/coverage.h"
 #include "tools/analysis/dumps/dump_reader.h"
+#include "tools/analysis/dumps/job_folders.h"
 #include "tools/cli/command.h"
+#include "tools/cli/open_folders.h"
 
 namespace tensortap {
 namespace {
@@ -42,6 +44,7 @@ struct Flags {
 struct CheckedFolder {
   std::string path;
   StepVerdict verdict;
+  bool is_of_another_job = false;  // It is listed, but has no bearing on the exit status.
 };
 
 std::string_view NameOf(State state) { return kStateNames.at(static_cast<std::size_t>(state)); }
@@ -73,10 +76,12 @@ int Recover(const Flags& flags) {
   for (const std::string& error : tree->errors) Warn(error);
   std::uint64_t rebuilt = 0;
   std::uint64_t failed = tree->errors.size();
+  const std::set<fs::path> open = FindOpenFolders(tree->rank_folders);
   for (const fs::path& path : tree->rank_folders) {
     const absl::StatusOr<Folder> folder = Folder::OpenExisting(path);
-    const absl::StatusOr<Recovery> recovery =
-        folder.ok() ? RecoverStep(*folder, options) : folder.status();
+    absl::StatusOr<Recovery> recovery = Recovery{.outcome = Outcome::kInUse};
+    if (!open.contains(path))
+      recovery = folder.ok() ? RecoverStep(*folder, options) : folder.status();
     if (!recovery.ok()) {
       ++failed;
       Warn(absl::StrCat(Below(*tree, path), " was not recovered, and keeps its journal: ",
@@ -108,10 +113,12 @@ void CheckRecords(const fs::path& path, StepVerdict& verdict, analysis::Coverage
 }
 
 // Looks for absent steps and ranks in each dump path of the tree, or in the one step that it is.
-void CheckRuns(const DumpTree& tree, analysis::Coverage& coverage) {
+void CheckRuns(const DumpTree& tree, const analysis::JobFolders& job,
+               analysis::Coverage& coverage) {
   std::set<fs::path> runs;
   for (const fs::path& path : tree.rank_folders) {
     if (!IsRankFolderPath(path) || path == tree.top) continue;
+    if (job.IsOfAnotherJob(Below(tree, path))) continue;
     runs.insert(path.parent_path() == tree.top ? tree.top : path.parent_path().parent_path());
   }
   for (const fs::path& path : runs) {
@@ -123,14 +130,22 @@ void CheckRuns(const DumpTree& tree, analysis::Coverage& coverage) {
   }
 }
 
-std::vector<CheckedFolder> CheckTree(const DumpTree& tree, analysis::Coverage& coverage) {
+std::vector<CheckedFolder> CheckTree(const DumpTree& tree, const analysis::JobFolders& job,
+                                     analysis::Coverage& coverage) {
   std::vector<CheckedFolder> checked;
   std::map<fs::path, std::string> unwritten;  // With the folder whose manifest says so.
+  const std::set<fs::path> open = FindOpenFolders(tree.rank_folders);
   for (const fs::path& path : tree.rank_folders) {
     CheckedFolder& entry = checked.emplace_back(CheckedFolder{Below(tree, path), {}});
-    if (const absl::StatusOr<Folder> folder = Folder::OpenExisting(path); folder.ok()) {
+    if (open.contains(path)) {
+      entry.verdict.state = State::kOpen;
+      entry.verdict.findings.emplace_back("A daemon is writing it");
+    } else if (const absl::StatusOr<Folder> folder = Folder::OpenExisting(path); folder.ok()) {
       entry.verdict = VerifyStep(*folder);
-      if (entry.verdict.state == State::kWhole) CheckRecords(path, entry.verdict, coverage);
+      analysis::Coverage ignored;
+      if (entry.verdict.state == State::kWhole) {
+        CheckRecords(path, entry.verdict, job.IsOfAnotherJob(entry.path) ? ignored : coverage);
+      }
     } else {
       entry.verdict.state = State::kDamaged;
       entry.verdict.findings.emplace_back(folder.status().message());
@@ -149,6 +164,7 @@ std::vector<CheckedFolder> CheckTree(const DumpTree& tree, analysis::Coverage& c
     verdict.state = State::kIncomplete;
     verdict.findings.push_back("It could not be written, says the manifest of " + witness);
   }
+  for (CheckedFolder& folder : checked) folder.is_of_another_job = job.IsOfAnotherJob(folder.path);
   return checked;
 }
 
@@ -157,6 +173,7 @@ void PrintAsJson(const std::vector<CheckedFolder>& checked, const analysis::Cove
   const auto format = [&](std::string* out, const CheckedFolder& folder) {
     absl::StrAppend(out, R"({"path": )", QuoteJson(folder.path), R"(, "state": ")",
                     NameOf(folder.verdict.state), R"(", "records": )", folder.verdict.records,
+                    R"(, "of_another_job": )", folder.is_of_another_job ? "true" : "false",
                     R"(, "findings": [)", absl::StrJoin(folder.verdict.findings, ", ", quote),
                     "]}");
   };
@@ -168,11 +185,13 @@ void PrintAsJson(const std::vector<CheckedFolder>& checked, const analysis::Cove
 void PrintAsText(const std::vector<CheckedFolder>& checked, const analysis::Coverage& coverage) {
   std::map<State, std::uint64_t> counts;
   std::uint64_t records = 0;
-  for (const auto& [path, verdict] : checked) {
+  for (const auto& [path, verdict, is_of_another_job] : checked) {
     ++counts[verdict.state];
     records += verdict.records;
     if (verdict.state == State::kWhole) continue;
-    std::cout << EscapeControls(path) << ": " << NameOf(verdict.state) << '\n';
+    std::cout << EscapeControls(path) << ": " << NameOf(verdict.state)
+              << (is_of_another_job ? " (it is another job's, and doesn't count for this one)\n"
+                                    : "\n");
     for (const std::string& finding : verdict.findings) {
       std::cout << "  " << EscapeControls(finding) << (finding.ends_with('.') ? "\n" : ".\n");
     }
@@ -195,12 +214,15 @@ int Verify(const Flags& flags) {
   if (!tree.ok()) return Fail(tree.status());
   for (const std::string& error : tree->errors) Warn(error);
   analysis::Coverage coverage;
-  CheckRuns(*tree, coverage);
-  const std::vector<CheckedFolder> checked = CheckTree(*tree, coverage);
+  const analysis::JobFolders job = analysis::JobFolders::Find(tree->top);
+  CheckRuns(*tree, job, coverage);
+  const std::vector<CheckedFolder> checked = CheckTree(*tree, job, coverage);
   (flags.json ? PrintAsJson : PrintAsText)(checked, coverage);
   State worst = coverage.gaps.empty() ? State::kWhole : State::kIncomplete;
   if (!tree->errors.empty()) worst = State::kDamaged;
-  for (const CheckedFolder& folder : checked) worst = std::max(worst, folder.verdict.state);
+  for (const CheckedFolder& folder : checked) {
+    if (!folder.is_of_another_job) worst = std::max(worst, folder.verdict.state);
+  }
   if (worst == State::kWhole) return EXIT_SUCCESS;
   return worst <= State::kOpen ? kExitIncomplete : EXIT_FAILURE;
 }

@@ -5,7 +5,7 @@
 
 #include "proto/rpc/exit_codes.h"
 #include "tools/analysis/compare/comparison.h"
-#include "tools/analysis/nan/search.h"
+#include "tools/analysis/nan/job_search.h"
 #include "tools/analysis/report/html_report.h"
 #include "tools/analysis/report/json_report.h"
 #include "tools/analysis/report/permissions.h"
@@ -86,11 +86,11 @@ int Compare(const CompareFlags& flags) {
 }
 
 int FindNan(const NanFlags& flags) {
-  const absl::StatusOr<analysis::Run> run = flags.selection.Find(flags.run);
-  if (!run.ok()) return Trouble(run.status());
-  ReadingProgress progress(run->Bytes());
-  const absl::StatusOr<analysis::NanSearch> search =
-      analysis::SearchForNan(*run, progress.Listener());
+  const absl::StatusOr<analysis::JobSearch> job = analysis::JobSearch::Plan(
+      flags.run, [&flags](const std::string& path) { return flags.selection.Find(path); });
+  if (!job.ok()) return Trouble(job.status());
+  ReadingProgress progress(job->Bytes());
+  const absl::StatusOr<analysis::NanSearch> search = job->Search(progress.Listener());
   progress.Clear();
   return search.ok() ? Conclude(*search, search->found(), flags.json) : Trouble(search.status());
 }

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "absl/strings/str_cat.h"
+#include "tools/analysis/compare/other_folders.h"
 #include "tools/analysis/compare/tolerance.h"
 #include "tools/analysis/dumps/coverage.h"
 #include "tools/analysis/dumps/dump_reader.h"
@@ -223,6 +224,8 @@ absl::StatusOr<Comparison> CompareRuns(const Run& good, const Run& bad,
   comparison.bad_path = bad.path;
   std::map<std::int64_t, Drift> drifts;
   UnmatchedNames unmatched(options.mapping);
+  MentionOtherFolders(good, bad, comparison);
+  MentionOtherFolders(bad, good, comparison);
   for (const Coverage& coverage : {CoverageOf(good, &bad), CoverageOf(bad, &good)}) {
     AddEachOnce(coverage.gaps, comparison.gaps);
     for (const std::string& what : coverage.exclusions)

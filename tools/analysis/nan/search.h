@@ -21,6 +21,8 @@ struct NanSearch {
   }
 
   std::optional<Birth> first;
+  std::string
+      folder;  // Where `first` is, such as "earlier_runs/1". Empty for the dump path itself.
   std::vector<Place> later;  // Where it, or another, first shows on each other rank.
   std::uint64_t dumps = 0;
   std::uint64_t records = 0;

@@ -102,6 +102,7 @@ std::string JsonReport(const NanSearch& search) {
     later.push_back({{"step", place.step}, {"rank", place.rank}, {"name", place.name}});
   return Print({{"found", OrNull(search.found())},
                 {"first", first},
+                {"folder", OrNull(search.folder)},
                 {"later", later},
                 {"records", search.records},
                 {"masks", search.masks},

@@ -154,6 +154,7 @@ std::string TextReport(const NanSearch& search) {
                            Sentence(birth->place)));
     page.Line(birth->summary);
     page.Line();
+    page.Field("Folder", search.folder);
     page.Where(birth->place);
     page.Field("Reaches", birth->reaches);
     page.Line();

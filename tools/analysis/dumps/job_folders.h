@@ -1,0 +1,37 @@
+// Finds which folders of a dump path belong to the job whose steps lie directly in it.
+//
+// A launcher that restarts a job moves its earlier attempts to earlier_runs/, where unrelated runs
+// go too. A job that uses a step number again goes on in diverted/, where a second job may be
+// writing.
+#ifndef TENSORTAP_TOOLS_ANALYSIS_DUMPS_JOB_FOLDERS_H_
+#define TENSORTAP_TOOLS_ANALYSIS_DUMPS_JOB_FOLDERS_H_
+
+#include <string>
+#include <vector>
+
+namespace tensortap::analysis {
+
+// Each folder is given relative to the dump path, such as "earlier_runs/2", and oldest first.
+struct JobFolders {
+  // The result is empty if `path` has neither earlier_runs/ nor diverted/.
+  static JobFolders Find(const std::string& path);
+
+  // Whether `relative`, a path below the dump path, lies in a folder of some other job.
+  [[nodiscard]] bool IsOfAnotherJob(const std::string& relative) const;
+
+  // These are the job's own.
+  std::vector<std::string> earlier_attempts;
+  std::vector<std::string> diverted;
+
+  // Other jobs that began while this one was writing.
+  std::vector<std::string> overlapping_jobs;
+  // Other jobs that ran before this one.
+  std::vector<std::string> earlier_jobs;
+  // Those of earlier_jobs that had this job's name. A restart that no launcher announced, such as
+  // that of a Kubernetes pod, can't be told from them.
+  std::vector<std::string> namesakes;
+};
+
+}  // namespace tensortap::analysis
+
+#endif  // TENSORTAP_TOOLS_ANALYSIS_DUMPS_JOB_FOLDERS_H_

@@ -1,0 +1,43 @@
+// Searches all that a job has left in a dump path: its earlier attempts and diverted steps as well.
+#ifndef TENSORTAP_TOOLS_ANALYSIS_NAN_JOB_SEARCH_H_
+#define TENSORTAP_TOOLS_ANALYSIS_NAN_JOB_SEARCH_H_
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tools/analysis/dumps/json_members.h"
+#include "tools/analysis/dumps/run.h"
+#include "tools/analysis/nan/search.h"
+
+namespace tensortap::analysis {
+
+class JobSearch {
+ public:
+  using FindRun = std::function<absl::StatusOr<Run>(const std::string& path)>;
+
+  // Fails as `find` does for `path`, unless `find` accepts another of the job's folders.
+  static absl::StatusOr<JobSearch> Plan(const std::string& path, const FindRun& find);
+
+  // Of all the files that the search reads.
+  [[nodiscard]] std::uint64_t Bytes() const;
+
+  // The result's `first` is from the oldest folder that has one.
+  [[nodiscard]] absl::StatusOr<NanSearch> Search(const OnBytes& on_bytes) const;
+
+ private:
+  struct Part {
+    std::string folder;  // Relative to the dump path, and empty for the path itself.
+    Run run;
+  };
+
+  std::vector<Part> own_;  // Oldest first.
+  std::vector<Part> overlapping_jobs_;
+  std::vector<std::string> namesakes_;
+};
+
+}  // namespace tensortap::analysis
+
+#endif  // TENSORTAP_TOOLS_ANALYSIS_NAN_JOB_SEARCH_H_
