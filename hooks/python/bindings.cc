@@ -188,6 +188,8 @@ PyMethodDef* RecorderMethods() {
                 [](Recorder& r, Values v) { r.ReadBackBefore(Patch::Of(v[0])); }),
       Method<2>("watch_opaque",
                 [](Recorder& r, Values v) { r.WatchOpaque(Patch::Of(v[0]), ToText(v[1])); }),
+      Method<2>("watch_replay",
+                [](Recorder& r, Values v) { r.WatchReplay(Patch::Of(v[0]), ToText(v[1])); }),
       Method<2>("watch_unrecorded_api",
                 [](Recorder& r, Values v) { r.WatchUnrecordedApi(Patch::Of(v[0]), ToText(v[1])); }),
       Method<2>("watch_compiler",

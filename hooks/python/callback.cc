@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "hooks/python/job_error.h"
+#include "hooks/python/recursion_allowance.h"
+#include "hooks/python/stack_room.h"
 
 namespace tensortap {
 namespace {
@@ -20,8 +22,11 @@ Function& FunctionOf(PyObject* self) { return reinterpret_cast<CallbackObject*>(
 
 PyObject* Invoke(PyObject* self, PyObject* arguments, PyObject* /*keywords*/) {
   const PyRef alive = PyRef::Share(self);
-  FunctionOf(self)(ItemsOf(arguments));
-  return OrJobError(Py_NewRef(Py_None));
+  const RecursionAllowance ours(RecursionAllowance::kForHooks, RecursionAllowance::kForHooks);
+  return StackRoom::Run([&] {
+    FunctionOf(self)(ItemsOf(arguments));
+    return OrJobError(Py_NewRef(Py_None));
+  });
 }
 
 void Destroy(PyObject* self) {

@@ -53,7 +53,12 @@ CudaKernel::Queue CudaKernel::QueueOf(int device) {
   const auto [entry, is_new] = devices_.try_emplace(device);
   if (is_new && Attribute(cuda_, "wants_kernel").get() == Py_True) Open(device, entry->second);
   if (!entry->second.usable) return {};
-  return {.reducer = entry->second.reducer.get(), .stream = StreamOf(device)};
+  const Queue queue{.reducer = entry->second.reducer.get(), .stream = StreamOf(device)};
+  if (queue.stream != nullptr && entry->second.streams_seen.insert(queue.stream).second &&
+      CallMethod(cuda_, Interned("owns_current_stream"), FromInteger(device)).get() == Py_True) {
+    WithoutGil([&] { queue.reducer->NoteLasting(queue.stream); });
+  }
+  return queue;
 }
 
 bool CudaKernel::Plan(const Queue& queue, const TensorFacts& facts, cuda::Job& job) {

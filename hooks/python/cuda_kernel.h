@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <map>
 #include <memory>
+#include <set>
 
 #include "client/cuda/launch.h"
 #include "client/cuda/reducer.h"
@@ -55,6 +56,7 @@ class CudaKernel {
   struct Device {
     std::unique_ptr<cuda::Reducer> reducer;
     bool usable = false;
+    std::set<cuda::Stream> streams_seen;
   };
 
   cuda::Stream StreamOf(int device) const;

@@ -70,11 +70,13 @@ void Recorder::ReadBackBefore(Patch& patch) {
 }
 
 void Recorder::WatchOpaque(Patch& patch, std::string sentence) {
-  patch.set_handler([this, sentence = std::move(sentence)](const Invocation& call) {
-    NoteOpaqueCall(sentence);
-    return call.Proceed();
-  });
+  patch.set_handler(NotingOpaqueCall(std::move(sentence)));
   recording_patches_.Add(patch);
+}
+
+void Recorder::WatchReplay(Patch& patch, std::string sentence) {
+  patch.set_handler(NotingOpaqueCall(std::move(sentence)));
+  replay_patches_.Add(patch);
 }
 
 void Recorder::WatchUnrecordedApi(Patch& patch, std::string sentence) {
@@ -175,6 +177,13 @@ void Recorder::Abandon() {
   ThisThread().nesting = {};
 }
 
+Patch::Handler Recorder::NotingOpaqueCall(std::string sentence) {
+  return [this, sentence = std::move(sentence)](const Invocation& call) {
+    NoteOpaqueCall(sentence);
+    return call.Proceed();
+  };
+}
+
 void Recorder::NoteOpaqueCall(const std::string& sentence) {
   const ThreadState& thread = ThisThread();
   if (thread.internal || thread.compiler_active) return;
@@ -200,6 +209,7 @@ void Recorder::Update() {
   const bool follows_apis = level == TT_LEVEL_APIS || level == TT_LEVEL_MIX ||
                             (level == TT_LEVEL_KERNELS && session_calls_.DumpsOneApi());
   recording_patches_.SetArmed(recording && (follows_apis || level == TT_LEVEL_MODULES));
+  replay_patches_.SetArmed(recording_patches_.armed() || (recording && level == TT_LEVEL_KERNELS));
   module_patches_.SetArmed(!module_calls_.empty() && (started_ || tt_step_is_selected(session_)));
   following_apis -= api_patches_.armed() ? 1 : 0;
   api_patches_.SetArmed(recording && !apis_suspended_ && follows_apis);

@@ -55,6 +55,8 @@ class Recorder {
   void ReadBackBefore(Patch& patch);
   // For a callable that runs what we can't look into.
   void WatchOpaque(Patch& patch, std::string sentence);
+  // The same for a device graph's replay, which also hides kernels from level L2.
+  void WatchReplay(Patch& patch, std::string sentence);
   // For an operator that gets no record, but whose absence would mislead.
   void WatchUnrecordedApi(Patch& patch, std::string sentence);
   // For a function that gives a thread's frames to a compiler or takes them back. If it does both,
@@ -99,6 +101,7 @@ class Recorder {
 
   void NoteOpaqueCall(const std::string& sentence);
   void FinishRecords();
+  Patch::Handler NotingOpaqueCall(std::string sentence);
   void Update();
 
   tt_session* session_;
@@ -113,6 +116,7 @@ class Recorder {
 
   PatchGroup api_patches_;
   PatchGroup recording_patches_;
+  PatchGroup replay_patches_;
   PatchGroup module_patches_;
   PatchGroup permanent_patches_;
 

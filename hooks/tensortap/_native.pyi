@@ -1,6 +1,7 @@
 """The per-call path, in C++. hooks/python/recorder.h describes the methods."""
 
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 from tensortap._core.graph_call import GraphCall
@@ -26,6 +27,7 @@ class Recorder:
     ) -> None: ...
     def read_back_before(self, function: Callable[..., object], /) -> None: ...
     def watch_opaque(self, function: Callable[..., object], sentence: str, /) -> None: ...
+    def watch_replay(self, function: Callable[..., object], sentence: str, /) -> None: ...
     def watch_unrecorded_api(self, function: Callable[..., object], sentence: str, /) -> None: ...
     def watch_compiler(self, function: Callable[..., object], gives: bool | None, /) -> None: ...
     def replace_modules(self, entries: tuple[tuple[object, str], ...], /) -> None: ...
@@ -92,6 +94,12 @@ def watch_outermost_calls(
     """See hooks/python/outermost_calls.h."""
 
 def unwatch_outermost_calls(function: Callable[..., object], /) -> None: ...
+def check_config(link: bytes, config: bytes, /) -> str | None:
+    """Have the link read a config, and return what is wrong with it, if anything."""
+
+def discount_forwarder(function: Callable[..., object], code: CodeType | None, /) -> None:
+    """Don't count a frame of `code` against the recursion limit while it calls `function`."""
+
 def launchers_rank() -> int:
     """Return the rank in the launcher's variables, or -1."""
 

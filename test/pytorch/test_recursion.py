@@ -109,15 +109,16 @@ def test_our_frames_in_nested_modules_never_exhaust_the_stack(rig):
     assert sum("Nest.forward" in name for name in rig.records()) == depth + 1
 
 
-@pytest.mark.parametrize("through", ["function", "module", "custom API"])
+@pytest.mark.parametrize("through", ["function", "module", "backward", "custom API"])
 def test_the_recursion_limit_is_reached_no_sooner(rig, through):
     sys.setrecursionlimit(400)
-    model, x = Nest(), torch.ones(1)
+    model, x = Nest(), torch.ones(1, requires_grad=True)
     library = types.ModuleType("library")
     library.halve = lambda depth: x if depth == 0 else library.halve(depth - 1)
     attempt = {
         "function": lambda depth: descend(depth, lambda: F.relu(x)),
         "module": lambda depth: model(x, depth),
+        "backward": lambda depth: descend(depth, lambda: model(x, 0).backward()),
         "custom API": lambda depth: library.halve(depth),  # noqa: PLW0108
     }[through]
     plain = deepest(attempt)

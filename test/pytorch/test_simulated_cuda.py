@@ -99,3 +99,18 @@ def test_a_failing_driver_costs_only_the_results_in_flight(rig, library, capfd):
     said(capfd, "can't be used on GPU 0", "cuLaunchKernel failed: unspecified launch failure")
     assert [record["output"][0]["Max"] for record in rig.records(1).values()] == [None, -1, -1]
     assert not rig.read("manifest", 1)["complete"]
+
+
+def test_only_a_stream_that_the_framework_owns_has_its_results_finished_later(rig, library):
+    gpu, x = Gpu(library), torch.randn(5)
+    gpu.owns_current_stream = lambda device: gpu.stream == 7
+    debugger, launches = gpu.debugger(rig, level="L1"), []
+    for gpu.stream in (7, 8):
+        with debugger.record():
+            gpu["launches_left"] = 100
+            torch.neg(x)
+            launches.append(100 - gpu["launches_left"])
+
+    assert launches == [2, 4]
+    assert rig.records(1) == rig.records(2)
+    assert describes(rig.records(2)["Torch.neg.0.forward"]["output"][0], -x)

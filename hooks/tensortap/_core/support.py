@@ -113,6 +113,10 @@ class Cuda(abc.ABC):
     def samples(self, device: int) -> tuple[Any, ...]:
         """Make tensors on the GPU that take each of the kernel's paths, with values near 1."""
 
+    def owns_current_stream(self, device: int) -> bool:
+        """Tell whether the framework made this thread's stream, and so never destroys it."""
+        return False
+
     def warn_of_fallback(self, device: int, reason: str) -> None:
         warn(
             f"the CUDA kernel can't be used on GPU {device}: {reason}. Its tensors are measured "
