@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "proto/config/gate_compiler.h"
 #include "proto/gate_board.h"
+#include "proto/last_start.h"
 
 namespace tensortap {
 
@@ -15,6 +16,7 @@ GateOrders::GateOrders(RingHeader& ring, const v1::Config& first) : ring_(ring) 
   slot.armed.set_generation(kFirstGeneration);
   slot.armed.set_last_step(kNoLastStep);
   *slot.armed.mutable_config() = first;
+  LastStartOf(ring_).SetDumpPath(0, kFirstGeneration, first.dump_path());
 }
 
 bool GateOrders::Move(const v1::GateOrder& order) {
@@ -29,6 +31,7 @@ bool GateOrders::Move(const v1::GateOrder& order) {
   slot.reset();
   if (order.action() != v1::GateOrder::ACTION_ARM) return true;
   slot = Slot{.armed = order};
+  LastStartOf(ring_).SetDumpPath(order.slot(), order.generation(), order.config().dump_path());
   const absl::StatusOr<std::unique_ptr<Gate>> gate = CompileGate(order.config());
   const GateSpan span{.generation = order.generation(),
                       .first_step = order.first_step(),

@@ -31,6 +31,7 @@
 #include "client/link/job_id.h"
 #include "client/link/rendezvous.h"
 #include "client/link/ring_pump.h"
+#include "client/link/stop_note.h"
 #include "client/link/trainer.h"
 #include "client/rpc/attach_call.h"
 #include "proto/config/gate_compiler.h"
@@ -449,7 +450,9 @@ void RunLink(const LinkArguments& arguments) {
   Link link(*trainer, arguments.framework, checked->config, alarm);
   link.Attach();
   Trainer::Reply(LinkOutcome::kAttached, absl::StrJoin(checked->warnings, "\n"));
+  StopNoteKeeper stop_note(trainer->ring(), trainer->pid());
   link.Serve();
+  stop_note.Finish();
   alarm.Finish();
   _exit(EXIT_SUCCESS);
 }
