@@ -36,6 +36,7 @@ enum class UnseenKind : std::uint8_t {
   kBulkOperators,  // The foreach and fused operators of optimizers, clipping and loss scalers.
   kInsideModule,   // Only the inside of one module, whose own record has its results.
   kLessDetail,     // The values were measured, though not in every way that was asked for.
+  kTracing,        // Calls of a tracer, or of code that it made. DTensor traces to find shapes.
   kOpaque,         // A compiled region or the like, whose results no record need show.
 };
 
@@ -46,6 +47,7 @@ inline UnseenKind KindOfUnseen(std::string_view sentence) {
   if (sentence.starts_with("Something could not be recorded")) return UnseenKind::kFailure;
   if (MentionsAny(sentence, {"foreach, fused and loss-scaling"})) return UnseenKind::kBulkOperators;
   if (MentionsAny(sentence, {"ran as one fused operator"})) return UnseenKind::kInsideModule;
+  if (sentence.starts_with("Calls made by a compiler, a tracer")) return UnseenKind::kTracing;
   if (MentionsAny(sentence, {"are measured, but not saved", "No module is recorded",
                              "is no variable in the running code"})) {
     return UnseenKind::kLessDetail;

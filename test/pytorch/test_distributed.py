@@ -196,4 +196,5 @@ def test_shards_compare_with_one_unsharded_run(rig, layout):
     report = verdict("compare", whole, dump("sharded", 2))
     assert report["diverged"] is False, report["first"]
     assert report["dumps"][0]["compared"] >= 15
+    assert verdict("nan", rig.folder / "sharded")["found"] is False
     assert place(verdict("compare", whole, dump("wrong", 2, 0.1)))[2] == "Module.2.Linear.forward.0"

@@ -30,6 +30,14 @@ bool ClipsGradients(const Dump& dump, const std::string& where) {
   });
 }
 
+bool MayHideResults(UnseenKind kind, const Dump& dump) {
+  // DTensor traces each new operator on tensors without values. A compiled region has a sentence
+  // of its own.
+  if (kind == UnseenKind::kTracing) return dump.shards.empty();
+  if (kind == UnseenKind::kInsideModule) return dump.level == "L1";
+  return kind == UnseenKind::kOpaque;
+}
+
 // A checksum or a mean alone does not show whether a tensor is finite.
 bool HasOnlyOtherStatistics(const Dump& dump) {
   bool has_others = !dump.files.empty();
@@ -68,8 +76,7 @@ void BlindSpots::AddUnseenWork(const Dump& dump) {
     const UnseenKind kind = KindOfUnseen(what);
     if (kind == UnseenKind::kBulkOperators && !ClipsGradients(dump, where)) {
       last_updates_[dump.rank] = {.step = dump.step, .where = where};
-    } else if (kind == UnseenKind::kOpaque ||
-               (kind == UnseenKind::kInsideModule && dump.level == "L1")) {
+    } else if (MayHideResults(kind, dump)) {
       opaque_work_[absl::StrCat(At(where), ": ", what)].Add(dump.step);
     }
   }
