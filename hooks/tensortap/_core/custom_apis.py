@@ -7,7 +7,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from types import CodeType, FunctionType, MethodType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from tensortap import _native
 from tensortap._core.apis import Behaviour
@@ -58,7 +58,7 @@ def replace(owner: object, attribute: str, name: str) -> Replacement:
         setattr(owner, attribute, staticmethod(forwarder))
     else:
         setattr(owner, attribute, forwarder)
-    _discount_forwarder(target, forwarder.__code__)
+    _discount_forwarder(target, cast("FunctionType", forwarder).__code__)
     return Replacement(owner, attribute, name, forwarder, original, target)
 
 
