@@ -61,6 +61,8 @@ class GrpcAttachCall final : public AttachCall {
 
     const bool unasked = EndRequests();
     if (accepted_ && !cancelled_ && (unasked || !finished)) listener_.on_lost(finished);
+    // The daemon may hold the call for as long as a slow disk takes to sync.
+    if (finished) context_.TryCancel();
     const absl::Status status = FromGrpc(stream_->Finish());
 
     const std::lock_guard lock(mutex_);

@@ -35,9 +35,11 @@ std::size_t RepeatedBytes(std::string_view tail, std::string_view lines) {
 absl::Status WriteWholeFile(const Folder& folder, const std::string& name, std::string_view text) {
   AtomicFile file(folder, name);
   file.Append(text);
-  RetiredFiles retired;
   const absl::Status status = file.Finish();
-  return status.ok() ? file.Publish(retired) : status;
+  // No journal backs these files, and the one that is replaced may hold earlier steps' results.
+  // With a plain rename, unlike with Publish, ext4 and Btrfs write the new data before the new
+  // name.
+  return status.ok() ? folder.Move(absl::StrCat(".", name, ".new"), folder, name) : status;
 }
 
 absl::Status AppendLines(const Folder& folder, const std::string& name, std::string_view header,

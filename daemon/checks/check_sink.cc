@@ -44,7 +44,7 @@ CheckSink::Outcome CheckSink::EndStep() {
   is_open_ = false;
   Outcome outcome;
   Write(outcome);
-  if (outcome.written.ok() && !gaps_.empty()) {
+  if (outcome.written.ok() && has_room() && !gaps_.empty()) {
     const std::string_view reason = absl::StripSuffix(gaps_.begin()->first, ".");
     context_.notices.SayOnce(
         "gaps", absl::StrCat("Step ", step_.number, " is incomplete: ", reason,
@@ -58,12 +58,13 @@ CheckSink::Outcome CheckSink::EndStep() {
     absl::StrAppend(&unwritten_gaps_, step_.number, ",", count, ",", adump::CsvCell(sentence),
                     "\n");
   }
-  if (!unwritten_gaps_.empty() && folder_.ok() &&
+  if (!unwritten_gaps_.empty() && room_ != Room::kNone && folder_.ok() &&
       AppendLines(*folder_, "missing.csv", "step,count,reason\n", unwritten_gaps_,
                   step_.is_inherited)
           .ok()) {
     unwritten_gaps_.clear();
   }
+  outcome.are_gaps_written = unwritten_gaps_.empty();
   return outcome;
 }
 

@@ -40,7 +40,11 @@ class CheckSink {
     absl::Status written;
     v1::StepSummary summary;
     std::string alarm;  // A clause, if the flight recorder is to go off.
+    bool are_gaps_written = false;
   };
+
+  // What the disk has room for. Gaps that are not written wait for a later step.
+  enum class Room : std::uint8_t { kEnough, kOnlyForGaps, kNone };
 
   explicit CheckSink(Context context) : context_(std::move(context)) {}
   CheckSink(const CheckSink&) = delete;
@@ -52,7 +56,10 @@ class CheckSink {
   void AddGap(std::string_view sentence);
   Outcome EndStep();
 
+  void set_room(Room room) { room_ = room; }
+
   [[nodiscard]] bool has_open_step() const { return is_open_; }
+  [[nodiscard]] std::size_t rows() const { return rows_; }
   // Null if it takes no payloads.
   virtual TensorFiles* tensors() { return nullptr; }
   // Null unless it is a monitor.
@@ -68,6 +75,7 @@ class CheckSink {
 
   [[nodiscard]] const Context& context() const { return context_; }
   [[nodiscard]] const Step& step() const { return step_; }
+  [[nodiscard]] bool has_room() const { return room_ == Room::kEnough; }
   // Where its files go, or why there is no such place.
   absl::StatusOr<Folder>& folder() { return folder_; }
 
@@ -75,6 +83,7 @@ class CheckSink {
   Context context_;
   Step step_;
   bool is_open_ = false;
+  Room room_ = Room::kEnough;
   std::size_t rows_ = 0;
   absl::StatusOr<Folder> folder_ = absl::NotFoundError("the trainer named no folder");
   std::map<std::string, std::uint64_t> gaps_;  // How often each came in this step.

@@ -97,7 +97,7 @@ void MonitorSink::Write(Outcome& outcome) {
   absl::Status& written = outcome.written;
   written.Update(gathered.opened);
   written.Update(folder().status());
-  if (!folder().ok()) return;
+  if (!folder().ok() || !has_room()) return;
   if (format_ == "csv") written.Update(WriteTables(gathered.rows));
   if (format_ == "tensorboard") written.Update(WriteEvents(gathered.rows));
   if (!gathered.stacks.empty()) {
@@ -175,7 +175,7 @@ void MonitorSink::RaiseAlerts(const Gathered& gathered, Outcome& outcome) {
   if (alerts_flight_ && is_news) {
     outcome.alarm = absl::StrCat("the monitor raised ", alerts.front().Clause(step().number));
   }
-  if (!dumps_alerts_) return;
+  if (!dumps_alerts_ || !has_room()) return;
   place_.rank = rank();
   place_.step = step().number;
   const absl::Status status = AddToAnomalyFile(context().root.folder(), place_, alerts);

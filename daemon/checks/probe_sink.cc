@@ -30,7 +30,7 @@ ProbeSink::ProbeSink(Context context, SettingsView settings)
 void ProbeSink::Begin() {
   signs_ = {};
   folder() = context().root.OpenOwnFolder(step().identity, context().notices, context().keep_alive);
-  signs_opened_ = folder().ok() && level_ != "L0"
+  signs_opened_ = folder().ok() && has_room() && level_ != "L0"
                       ? signs_.Open(*folder(), absl::StrCat("step", step().number))
                       : absl::OkStatus();
 }
@@ -69,12 +69,12 @@ void ProbeSink::ClaimSigns(std::string_view parameter, std::uint64_t payload) {
 void ProbeSink::Write(Outcome& outcome) {
   outcome.summary = std::exchange(summary_, {});
   const std::string lines = std::exchange(lines_, {});
-  if (const std::optional<Gap> gap = signs_.Missing()) {
+  if (const std::optional<Gap> gap = signs_.Missing(); gap && has_room()) {
     AddGap(absl::StrCat("Sign files are missing: ", gap->count, "."));
   }
   signs_.DiscardLeftovers();
   outcome.written = folder().status();
-  if (!folder().ok()) return;
+  if (!folder().ok() || !has_room()) return;
   outcome.written = WriteWholeFile(*folder(), absl::StrCat("grad_summary_", step().number, ".csv"),
                                    header_ + lines);
   outcome.written.Update(signs_opened_);

@@ -5,7 +5,7 @@
 
 namespace tensortap {
 
-absl::Status InterruptedStep::Publish(std::uint64_t lost_records, bool is_last,
+absl::Status InterruptedStep::Publish(std::uint64_t lost_records,
                                       const std::function<void()>& keep_alive) const {
   absl::Status lost = absl::DataLossError("the daemon died before it had begun a step's files");
   if (!folder_) return lost;
@@ -16,7 +16,7 @@ absl::Status InterruptedStep::Publish(std::uint64_t lost_records, bool is_last,
                   .count = lost_records};
   const absl::StatusOr<Recovery> recovery = RecoverStep(*folder_, {.cause = cause,
                                                                    .is_known_incomplete = true,
-                                                                   .keeps_journal = !is_last,
+                                                                   .keeps_journal = true,
                                                                    .keep_alive = keep_alive});
   if (!recovery.ok()) return recovery.status();
   return folder_->Has(kManifestName) ? absl::OkStatus() : lost;
@@ -28,9 +28,10 @@ absl::Status CloseLingeringStep(const Folder& folder, bool may_lack_kernels,
                   .detail =
                       "The daemon died just after this step. Any kernels that the runtime had "
                       "yet to deliver are missing."};
-  return RecoverStep(
-             folder,
-             {.cause = cause, .is_known_incomplete = may_lack_kernels, .keep_alive = keep_alive})
+  return RecoverStep(folder, {.cause = cause,
+                              .is_known_incomplete = may_lack_kernels,
+                              .keeps_journal = true,
+                              .keep_alive = keep_alive})
       .status();
 }
 

@@ -18,9 +18,8 @@ class InterruptedStep {
   // `folder` is empty if the step never got one.
   explicit InterruptedStep(std::optional<Folder> folder) : folder_(std::move(folder)) {}
 
-  // Writes the files and the manifest. After `is_last` the journal is gone.
-  absl::Status Publish(std::uint64_t lost_records, bool is_last,
-                       const std::function<void()>& keep_alive) const;
+  // Writes the files and the manifest. The journal stays, until they are synced.
+  absl::Status Publish(std::uint64_t lost_records, const std::function<void()>& keep_alive) const;
 
   // May be null.
   [[nodiscard]] const Folder* folder() const { return folder_ ? &*folder_ : nullptr; }
@@ -30,7 +29,7 @@ class InterruptedStep {
 };
 
 // For a step of kernels that had ended, and still has its journal. `may_lack_kernels` unless a
-// later step had begun, which would have got any new ones.
+// later step had begun, which would have got any new ones. The journal stays here too.
 absl::Status CloseLingeringStep(const Folder& folder, bool may_lack_kernels,
                                 const std::function<void()>& keep_alive);
 

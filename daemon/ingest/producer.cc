@@ -20,6 +20,7 @@
 #include "daemon/ingest/ring_session.h"
 #include "daemon/ingest/status_board.h"
 #include "daemon/ingest/turns.h"
+#include "daemon/sinks/unsynced_paths.h"
 #include "proto/ring_signals.h"
 
 namespace tensortap {
@@ -51,12 +52,13 @@ std::chrono::microseconds RecordingPoll() {
 class ThreadedProducer final : public Producer {
  public:
   ThreadedProducer(ProducerOptions options, std::unique_ptr<ConfigShelf> configs,
-                   std::unique_ptr<RingReader> ring, std::unique_ptr<ReplayLog> log)
+                   std::unique_ptr<RingReader> ring, std::unique_ptr<ReplayLog> log,
+                   std::shared_ptr<UnsyncedPaths> changes)
       : configs_(std::move(configs)),
         ring_(std::move(ring)),
         log_(std::move(log)),
         board_(*ring_),
-        session_(std::move(options), *configs_, *ring_, *log_, board_),
+        session_(std::move(options), *configs_, *ring_, *log_, board_, std::move(changes)),
         thread_([this] { Run(); }) {}
 
   ~ThreadedProducer() override { Finish(); }
@@ -108,6 +110,10 @@ class ThreadedProducer final : public Producer {
     RunErrands();
     session_.Finish(fault);
     configs_->Close();
+    // A trainer that runs on must not wait for the disk. The link of one that has exited can still
+    // start another daemon if this one dies before it has synced.
+    if (!session_.has_said_goodbye()) AnnounceConsumerState(ring_->header(), ConsumerState::kGone);
+    session_.FinishSyncing();
     AnnounceConsumerState(ring_->header(), ConsumerState::kGone);
     const std::lock_guard lock(errands_mutex_);
     has_ended_ = true;
@@ -197,13 +203,14 @@ absl::StatusOr<std::unique_ptr<Producer>> Producer::Attach(ProducerOptions optio
       RingReader::Attach(std::move(ring), std::move(bookmark));
   if (!reader.ok()) return reader.status();
 
+  const auto changes = std::make_shared<UnsyncedPaths>();
   auto configs = std::make_unique<ConfigShelf>(Claimant{
       .trainer = options.trainer,
       .id = (*log)->id(),
       .config_checksum =
           static_cast<std::uint32_t>(absl::ComputeCrc32c(options.config.SerializeAsString())),
       .allowed = options.allowed_roots,
-      .writer = {.umask = options.umask}});
+      .writer = {.umask = options.umask, .unsynced = changes}});
   const auto arrival = options.resumes ? DumpRoot::Arrival::kResumed : DumpRoot::Arrival::kNew;
   options.later_configs[kFirstGeneration] = options.config;
   for (const auto& [generation, config] : std::exchange(options.later_configs, {})) {
@@ -211,7 +218,7 @@ absl::StatusOr<std::unique_ptr<Producer>> Producer::Attach(ProducerOptions optio
       return status;
   }
   return std::make_unique<ThreadedProducer>(std::move(options), std::move(configs),
-                                            *std::move(reader), *std::move(log));
+                                            *std::move(reader), *std::move(log), changes);
 }
 
 }  // namespace tensortap

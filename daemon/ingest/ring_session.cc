@@ -21,8 +21,6 @@ constexpr std::size_t kMaxBatchBytes = std::size_t{128} << 10;
 constexpr std::size_t kMaxFrameBytes = std::size_t{512} << 10;
 constexpr std::uint64_t kTensorFileOverhead = 1024;  // About what surrounds the elements.
 
-constexpr std::chrono::seconds kSpareLife(2);
-
 constexpr std::string_view kExited = "The process exited while recording was on.";
 constexpr std::string_view kGone = "The process or its link died, or the daemon was stopped.";
 constexpr std::string_view kVanished =
@@ -48,14 +46,16 @@ void CopySightings(const RunTally& tally, v1::ProcessStatus& status) {
 }  // namespace
 
 RingSession::RingSession(ProducerOptions options, const ConfigShelf& configs, RingReader& ring,
-                         ReplayLog& log, StatusBoard& board)
+                         ReplayLog& log, StatusBoard& board, std::shared_ptr<UnsyncedPaths> changes)
     : options_(std::move(options)),
       configs_(configs),
       ring_(ring),
       log_(log),
       board_(board),
       run_(Notices(options_.notify), Dialect::Of(options_.trainer.framework())),
-      budget_(options_.limits, options_.allowed_roots) {
+      budget_(options_.limits, options_.allowed_roots),
+      reserve_(options_.limits.min_free_bytes),
+      syncer_(std::move(changes)) {
   if (const v1::Trainer& trainer = options_.trainer; trainer.has_rank() && trainer.rank() >= 0) {
     identity_ = {.rank = trainer.rank(), .world_size = std::max(trainer.world_size(), 1)};
   }
@@ -116,10 +116,7 @@ absl::Status RingSession::DrainBatch() {
   TendEndedStep();
   TendFlight();
   WatchForHang();
-  if (!step_ && std::chrono::steady_clock::now() - step_ended_ > kSpareLife) {
-    remains_.file.reset();
-    log_.Trim();
-  }
+  TendStorage();
   UpdateStatus();
   return absl::OkStatus();
 }
@@ -181,6 +178,7 @@ absl::Status RingSession::HandleStart(std::string_view bytes) {
   if (has_open_step() && step != step_number_) {
     EndStep("");
     SaveCheckpoint();
+    syncer_.SyncChanges();
   }
   if (interrupted_) return absl::OkStatus();
   if (checks_) {
@@ -204,9 +202,12 @@ absl::Status RingSession::HandleStart(std::string_view bytes) {
       InterruptStep(step);
       return absl::OkStatus();
     }
+    if (SkipsForLackOfRoom(step)) return absl::OkStatus();
     OpenStep(step);
   }
   is_recording_ = true;
+  reserve_.ForgetAllowance();
+  AdmitToDisk({});
   ReportWriteError(PublishStep(""));
   step_->output().ReleaseRetiredFiles();
   return absl::OkStatus();
@@ -221,6 +222,7 @@ absl::Status RingSession::HandleFlush(std::string_view bytes) {
   ApplyHeldRecords(/*force=*/true);
   dropped_records_ = std::max(dropped_records_, flush.dropped_records);
   has_said_goodbye_ = flush.reason == FlushReason::kExit;
+  if (flush.reason != FlushReason::kPause) skipped_step_.reset();
   std::unique_ptr<StepRecorder> ended;
   if (step_ && flush.reason == FlushReason::kPause) {
     is_recording_ = false;
@@ -246,7 +248,8 @@ absl::Status RingSession::HandleFlush(std::string_view bytes) {
   log_.Commit(ring_);
   Answer(flush.ticket);
 
-  // The trainer has its answer; now the pages of replaced files can go.
+  // The trainer has its answer; now the step can be synced, and the pages of replaced files can go.
+  if (!has_open_step()) syncer_.SyncChanges();
   if (step_) step_->output().ReleaseRetiredFiles();
   return absl::OkStatus();
 }
@@ -267,6 +270,10 @@ absl::Status RingSession::HandlePayloadBegin(std::string_view bytes) {
   std::unique_ptr<TensorEncoding> encoding =
       is_sound ? encoding_for(payload.element_type, shape) : nullptr;
   if (encoding == nullptr) return absl::DataLossError("a payload has an impossible type or shape");
+  if ((step_ || is_checking()) &&
+      !AdmitToDisk({.files = 1, .later_bytes = encoding->element_bytes()})) {
+    return absl::OkStatus();
+  }
   if (is_checking() && checks_->tensors() != nullptr) {
     checks_->tensors()->BeginPayload(payload.payload, std::move(encoding));
     return absl::OkStatus();
@@ -285,7 +292,11 @@ absl::Status RingSession::HandlePayloadChunk(const RingRecord& record) {
   if (reader.overran()) return absl::DataLossError("a chunk of a payload is malformed");
   TensorFiles* files = is_checking() ? checks_->tensors() : nullptr;
   if (step_) files = &step_->output().tensors();
-  if (files != nullptr) files->AddChunk(chunk.payload, chunk.offset, record.elements);
+  // An .npy file may widen its elements.
+  const std::uint64_t bytes =
+      (record.elements[0].size() + record.elements[1].size()) * (run_.dialect.saves_npy ? 2 : 1);
+  if (files != nullptr && AdmitToDisk({.bytes = bytes}))
+    files->AddChunk(chunk.payload, chunk.offset, record.elements);
   return absl::OkStatus();
 }
 
@@ -328,7 +339,7 @@ void RingSession::Apply(RecordKind kind, std::string_view bytes) {
 
 bool RingSession::IsWithinBudget(std::uint64_t file_bytes) {
   if (holds_open_step()) return true;
-  if (budget_.is_cut()) return false;
+  if (budget_.is_cut() || !AdmitToDisk({})) return false;
   if (budget_.Admit(step_->output().journal().size(), file_bytes)) return true;
   step_->ForgetOpenCalls();
   problem_ = budget_.Notice();
@@ -386,7 +397,6 @@ void RingSession::Finish(const absl::Status& fault) {
   selection_.reset();
   config_.reset();
   std::string().swap(remains_.buffer);
-  remains_.file.reset();
   UpdateStatus();
 }
 

@@ -1,6 +1,6 @@
 // The life of one ring: reads its records, and answers flushes. These parts have files of their
 // own: opening and ending steps, taking over from another daemon, the task flight, Ascend's
-// kernels, and the training checks.
+// kernels, the training checks, and the disk's reserve and syncing.
 //
 // Threading: one caller at a time.
 #ifndef TENSORTAP_DAEMON_INGEST_RING_SESSION_H_
@@ -23,6 +23,7 @@
 #include "daemon/checks/check_sink.h"
 #include "daemon/ingest/checkpoint.pb.h"
 #include "daemon/ingest/config_shelf.h"
+#include "daemon/ingest/disk_reserve.h"
 #include "daemon/ingest/flight_window.h"
 #include "daemon/ingest/interrupted_step.h"
 #include "daemon/ingest/output_budget.h"
@@ -32,6 +33,7 @@
 #include "daemon/ingest/status_board.h"
 #include "daemon/ingest/step_recorder.h"
 #include "daemon/ingest/step_trail.h"
+#include "daemon/sinks/step_syncer.h"
 #include "proto/gate.h"
 #include "proto/launcher_rank.h"
 #include "proto/records.h"
@@ -41,9 +43,9 @@ namespace tensortap {
 class RingSession {
  public:
   // Publishes the first gate, which `configs` has, unless it resumes. The references must outlive
-  // it.
+  // it. `changes` is what the folders of `configs` report to.
   RingSession(ProducerOptions options, const ConfigShelf& configs, RingReader& ring, ReplayLog& log,
-              StatusBoard& board);
+              StatusBoard& board, std::shared_ptr<UnsyncedPaths> changes);
 
   // If it resumes, gets to where the daemon that died had been. Call it first.
   // DataLoss: the log is corrupt, and only Finish may follow.
@@ -61,6 +63,9 @@ class RingSession {
   // Writes the open step, and lets go of the dump path and the ring. `fault` is why the ring was
   // given up, if it was.
   void Finish(const absl::Status& fault);
+  // After Finish: waits a few seconds at most for all that was written to be on the disk.
+  // Destruction waits for the rest.
+  void FinishSyncing();
 
   // Writes the newest so many held steps, or with 0 all, and the open one. A cause that comes again
   // gets the same answer.
@@ -69,6 +74,7 @@ class RingSession {
   // A batch reads at least this much, unless the ring runs empty.
   [[nodiscard]] std::size_t batch_bytes() const;
   [[nodiscard]] bool is_recording() const { return is_recording_; }
+  [[nodiscard]] bool has_said_goodbye() const { return has_said_goodbye_; }
 
  private:
   // A step of kernels that has ended. It is kept for a while, as the runtime may still deliver.
@@ -169,6 +175,20 @@ class RingSession {
   void ApplyToCheck(RecordKind kind, std::string_view bytes);
   void EndCheckStep(std::string_view cut_short);
 
+  void TendStorage();
+  void ReportSyncError(const absl::Status& status);
+  // Whether the open step may write that much more. If not, it is cut.
+  bool AdmitToDisk(DiskReserve::Demand demand);
+  // The same, for the open step's kernels or the ended one's.
+  bool AdmitKernelToDisk(const KernelRecorder& kernels, DiskReserve::Demand demand);
+  void CutStepForLackOfRoom();
+  void ReportLackOfRoom();
+  bool SkipsForLackOfRoom(std::int64_t step);
+  // How many of the newest `count` held steps the disk has room for.
+  std::size_t FitHeldSteps(std::size_t count, const v1::FlightCause& cause, absl::Status& status);
+  // After an error the step is either cut, and is to be written empty, or stays held.
+  absl::Status FitOpenHeldStep();
+
   void ReportWriteError(const absl::Status& status);
   void UpdateStatus();
 
@@ -179,6 +199,8 @@ class RingSession {
   StatusBoard& board_;
   RunState run_;
   OutputBudget budget_;
+  DiskReserve reserve_;
+  StepSyncer syncer_;
 
   bool is_replaying_ = false;
   std::optional<Inheritance> inheritance_;      // Until the first step is opened.
@@ -205,6 +227,7 @@ class RingSession {
   std::uint64_t dropped_records_ = 0;  // As of the last flush.
   std::uint64_t dropped_before_step_ = 0;
   std::vector<std::int64_t> unwritten_steps_;
+  std::optional<std::int64_t> skipped_step_;  // It has begun, and the disk had no room for it.
   StepTrail trail_;
   JournalRemains remains_;
   std::chrono::steady_clock::time_point step_ended_;

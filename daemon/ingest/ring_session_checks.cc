@@ -7,6 +7,12 @@
 #include "proto/rpc/flight.h"
 
 namespace tensortap {
+namespace {
+
+// More than a row takes in any of the checks' files.
+constexpr std::uint64_t kBytesOfARow = 1024;
+
+}  // namespace
 
 void RingSession::MakeCheckSink() {
   if (config_->root == nullptr || gate().task < Task::kGradientProbe) return;
@@ -22,10 +28,13 @@ void RingSession::MakeCheckSink() {
 
 void RingSession::OpenCheckStep(std::int64_t step) {
   const std::optional<Inheritance> inherited = std::exchange(inheritance_, std::nullopt);
+  NoteOpenedStep(step);
+  // With no room the step is still taken in, since the monitor's alerts need none.
+  if (reserve_.IsStillShort(config_->root->folder())) CutStepForLackOfRoom();
+  checks_->set_room(AdmitToDisk({}) ? CheckSink::Room::kEnough : CheckSink::Room::kNone);
   checks_->BeginStep(
       {.number = step, .identity = identity_, .is_inherited = inherited.has_value()});
   if (inherited && !inherited->is_replayable) checks_->AddGap("Rows were lost with a daemon.");
-  NoteOpenedStep(step);
 }
 
 void RingSession::ApplyToCheck(RecordKind kind, std::string_view bytes) {
@@ -41,8 +50,13 @@ void RingSession::ApplyToCheck(RecordKind kind, std::string_view bytes) {
 void RingSession::EndCheckStep(std::string_view cut_short) {
   is_recording_ = false;
   step_ended_ = std::chrono::steady_clock::now();
+  if (!AdmitToDisk({.bytes = checks_->rows() * kBytesOfARow})) {
+    checks_->set_room(reserve_.is_marked() ? CheckSink::Room::kNone
+                                           : CheckSink::Room::kOnlyForGaps);
+  }
   for (const Gap& gap : ManifestOfStep(cut_short).missing) checks_->AddGap(gap.detail);
   const CheckSink::Outcome outcome = checks_->EndStep();
+  reserve_.EndStep(outcome.are_gaps_written);
   ReportWriteError(outcome.written);
   run_.tally.records += outcome.summary.records();
   board_.AddToHistory(outcome.summary);

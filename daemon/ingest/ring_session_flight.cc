@@ -48,7 +48,10 @@ void RingSession::TendFlight() {
     cause.set_call(anomaly->call);
     RaiseAlarm(std::move(cause));
   }
-  if (awaited_cause_ && holds_open_step()) WriteOpenStep(*awaited_cause_).IgnoreError();
+  if (awaited_cause_ && holds_open_step()) {
+    WriteOpenStep(*awaited_cause_).IgnoreError();
+    syncer_.SyncChanges();
+  }
   if (holds_open_step()) {
     window_.Trim(config_->config.flight(), step_->output().journal().memory_bytes());
   }
@@ -108,10 +111,13 @@ v1::FlightWrite RingSession::WriteFlight(const Cause& cause, std::uint32_t last_
     if (written.ok()) write.add_steps(step);
     status.Update(written);
   };
-  for (FlightWindow::Step& step : window_.Newest(StepsToWrite(last_steps, status))) {
+  const std::size_t steps = FitHeldSteps(StepsToWrite(last_steps, status), cause, status);
+  for (FlightWindow::Step& step : window_.Newest(steps)) {
     count(step.number, WriteHeldStep(step, cause));
   }
   if (step_ && is_flying()) count(step_number_, WriteOpenStep(cause));
+  // The machine may be about to be reset, as after a hang.
+  syncer_.SyncChanges();
   if (!status.ok()) {
     write.set_error(absl::StrCat("Not all steps could be written: ", status.message(), "."));
   } else if (write.steps().empty() && !is_flying()) {
@@ -148,7 +154,7 @@ absl::Status RingSession::WriteHeldStep(FlightWindow::Step& step, const Cause& c
   ReportWriteError(status);
   if (!status.ok()) return status;
   const Folder& root = step.config->root->folder();
-  output.End(root);
+  output.End(root, syncer_);
   flight_path_ = root.path();
   board_.CountWrittenStep(output.is_complete(), root.path());
   budget_.Add({.root = root,
@@ -166,11 +172,13 @@ absl::Status RingSession::WriteHeldStep(FlightWindow::Step& step, const Cause& c
 
 absl::Status RingSession::WriteOpenStep(const Cause& cause) {
   if (budget_.is_exhausted() && holds_open_step()) return NoRoom();
+  absl::Status room = FitOpenHeldStep();
+  if (!room.ok() && !reserve_.is_cut()) return room;
   absl::Status status = PublishStep("");
   status.Update(step_->output().Release(CauseAsJson(cause)));
   ReportWriteError(status);
   flight_path_ = config_->root->folder().path();
-  return status;
+  return status.ok() ? room : status;
 }
 
 }  // namespace tensortap

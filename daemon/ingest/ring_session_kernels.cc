@@ -13,6 +13,10 @@ constexpr std::chrono::milliseconds kLateChunkPause(200);
 constexpr std::chrono::seconds kLateFilePatience(10);
 constexpr std::chrono::seconds kUnfinishedFilePatience(60);
 
+// A kernel's file is decoded into one for each tensor, whose elements may be twice as wide.
+constexpr std::uint64_t kFilesOfAKernel = 8;
+constexpr std::uint64_t kDecodedGrowth = 2;
+
 }  // namespace
 
 absl::Status RingSession::HandleKernelFileBegin(std::string_view bytes) {
@@ -25,8 +29,10 @@ absl::Status RingSession::HandleKernelFileBegin(std::string_view bytes) {
   if (step_ && !IsWithinBudget()) {
     budget_.CountRefusedRecord();
   } else if (KernelRecorder* kernels = step_ ? step_->kernels() : HearFromEndedStep()) {
-    kernels->Begin(file, reader.rest());
-  } else if (!has_finished() && !interrupted_ && gate().Selects(step_number_, identity_.rank)) {
+    if (AdmitKernelToDisk(*kernels, {.files = kFilesOfAKernel}))
+      kernels->Begin(file, reader.rest());
+  } else if (!has_finished() && !interrupted_ && !reserve_.is_marked() &&
+             gate().Selects(step_number_, identity_.rank)) {
     run_.notices.SayOnce(
         "late kernels",
         absl::StrCat("Kernels came more than ", kLateFilePatience.count(), " s after step ",
@@ -42,9 +48,15 @@ absl::Status RingSession::HandleKernelFileData(const RingRecord& record) {
   if (reader.overran()) return absl::DataLossError("a piece of a kernel's file is malformed");
   KernelRecorder* const kernels = RecorderOfKernelFile(file);
   if (kernels == nullptr || !kernels->IsOpen(file)) return absl::OkStatus();
-  // A file that has begun is taken whole, and it is the next that is refused.
-  if (step_) IsWithinBudget(record.elements[0].size() + record.elements[1].size());
-  kernels->Append(file, record.elements);
+  const std::uint64_t bytes = record.elements[0].size() + record.elements[1].size();
+  // Under --max-bytes a file that has begun is taken whole, and it is the next that is refused.
+  if (step_) IsWithinBudget(bytes);
+  if (AdmitKernelToDisk(*kernels, {.bytes = (1 + kDecodedGrowth) * bytes,
+                                   .later_bytes = kDecodedGrowth * kernels->open_bytes()})) {
+    kernels->Append(file, record.elements);
+  } else {
+    kernels->Drop(file);
+  }
   return absl::OkStatus();
 }
 
@@ -73,10 +85,14 @@ KernelRecorder* RingSession::HearFromEndedStep() {
 void RingSession::TendEndedStep() {
   if (!ended_) return;
   const auto silence = std::chrono::steady_clock::now() - ended_->last_heard;
-  if (silence > kLateChunkPause) PublishEndedStep();
+  if (silence > kLateChunkPause && ended_->has_news) {
+    PublishEndedStep();
+    syncer_.SyncChanges();
+  }
   if (silence > (ended_->recorder->kernels()->has_open_files() ? kUnfinishedFilePatience
                                                                : kLateFilePatience)) {
     CloseEndedStep();
+    syncer_.SyncChanges();
   }
 }
 
@@ -94,7 +110,7 @@ void RingSession::CloseEndedStep() {
   step.kernels()->Expire();
   PublishEndedStep();
   step.AnnounceUnmatched();
-  remains_ = step.output().End(ended_->config->root->folder());
+  remains_ = step.output().End(ended_->config->root->folder(), syncer_);
   step_ended_ = std::chrono::steady_clock::now();
   ended_.reset();
 }

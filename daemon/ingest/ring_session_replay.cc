@@ -64,6 +64,7 @@ void RingSession::SaveCheckpoint() {
     step.set_diversion(config_->root == nullptr ? 0 : config_->root->diversion());
   }
   state.set_last_step_is_lingering(ended_.has_value());
+  if (skipped_step_) state.set_skipped_step(*skipped_step_);
   state.set_dropped_records(dropped_records_);
   state.mutable_unwritten_steps()->Assign(unwritten_steps_.begin(), unwritten_steps_.end());
   state.mutable_topics()->Assign(run_.notices.topics().begin(), run_.notices.topics().end());
@@ -95,6 +96,7 @@ void RingSession::Restore(const saved::Checkpoint& state) {
                .world_size = std::max(state.world_size(), 1)};
   has_identity_ = state.has_identity();
   has_opened_a_step_ = state.has_last_step();
+  if (state.has_skipped_step()) skipped_step_ = state.skipped_step();
   dropped_records_ = state.dropped_records();
   unwritten_steps_.assign(state.unwritten_steps().begin(), state.unwritten_steps().end());
   for (const std::string& topic : state.topics()) run_.notices.AddTopic(topic);
@@ -116,7 +118,10 @@ void RingSession::Restore(const saved::Checkpoint& state) {
   if (!state.last_step_is_lingering()) return;
   const absl::StatusOr<Folder> folder =
       root.OpenRankFolder(last.number(), last.rank(), last.diversion());
-  if (folder.ok()) ReportWriteError(CloseLingeringStep(*folder, !log_.folder(), KeepAlive()));
+  if (!folder.ok()) return;
+  const absl::Status status_of_step = CloseLingeringStep(*folder, !log_.folder(), KeepAlive());
+  ReportWriteError(status_of_step);
+  if (status_of_step.ok()) syncer_.RetireJournal(root.folder(), *folder);
 }
 
 absl::Status RingSession::CatchUp() {
@@ -127,6 +132,10 @@ absl::Status RingSession::CatchUp() {
     return absl::DataLossError("its checkpoint is damaged");
   }
   Restore(state);
+  if (config_->root != nullptr) {
+    syncer_.AdoptJournals(config_->root->folder(), RankFolderName(step_rank_));
+    syncer_.SyncChanges();
+  }
 
   inheritance_ = {.folder = log_.folder(), .is_replayable = !log_.is_abridged(), .payloads = {}};
   absl::Status status = log_.ReplayRecords([this](RecordKind kind, std::string_view record) {
@@ -195,13 +204,17 @@ void RingSession::InterruptStep(std::int64_t step) {
 void RingSession::PublishInterruptedStep(bool is_last) {
   if (is_replaying_ && !is_last) return;
   const absl::Status status = interrupted_->Publish(
-      log_.lost_records() + dropped_records_ - dropped_before_step_, is_last, KeepAlive());
+      log_.lost_records() + dropped_records_ - dropped_before_step_, KeepAlive());
   if (!absl::IsDataLoss(status)) ReportWriteError(status);
   run_.notices.SayOnce("interrupted",
                        absl::StrCat("Step ", step_number_,
                                     " lacks what came after the daemon died, as it was too large "
                                     "to replay or of level L2. Later steps are recorded."));
   if (!is_last) return;
+  if (interrupted_->folder() != nullptr &&
+      (status.ok() || (absl::IsDataLoss(status) && !interrupted_->folder()->Has(kManifestName)))) {
+    syncer_.RetireJournal(config_->root->folder(), *interrupted_->folder());
+  }
   AccountForStep({}, interrupted_->folder(), status);
   interrupted_.reset();
 }

@@ -37,6 +37,8 @@ void RingSession::OpenStep(std::int64_t step) {
                             folder = inherited ? inherited->folder : std::nullopt] {
     return MakeStepFolder(*root, step, identity, folder);
   };
+  ReportSyncError(syncer_.Tidy());
+  if (!is_flying()) remains_.file = syncer_.TakeSpare();
   StepOutput::Options output{.header = HeaderFor(*config_, options_.trainer.framework()),
                              .make_folder = make_folder,
                              .keep_alive = KeepAlive(),
@@ -95,6 +97,7 @@ Manifest RingSession::ManifestOfStep(std::string_view cut_short) const {
                                 .count = dropped_records_ - dropped_before_step_});
   }
   if (std::optional<Gap> gap = budget_.Missing()) manifest.missing.push_back(*std::move(gap));
+  if (reserve_.is_cut()) manifest.missing.push_back(reserve_.gap());
   return manifest;
 }
 
@@ -140,7 +143,7 @@ std::unique_ptr<StepRecorder> RingSession::EndStep(std::string_view cut_short) {
     summary.set_step(step_number_);
     board_.AddToHistory(summary);
   } else {
-    remains_ = step_->output().End(config_->root->folder());
+    remains_ = step_->output().End(config_->root->folder(), syncer_);
     AccountForStep(summary, step_->output().folder(), status);
   }
   if (is_flying()) HoldEndedStep(summary);
@@ -165,6 +168,7 @@ void RingSession::AccountForStep(v1::StepSummary summary, const Folder* folder,
                 KeepAlive());
   }
   budget_.EndStep();
+  reserve_.EndStep(written.ok());
 }
 
 void RingSession::NoteUnwritten(std::int64_t step) {

@@ -9,9 +9,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "daemon/journal/journal.h"
+#include "daemon/recovery/lost_writes.h"
 #include "daemon/sinks/folder.h"
 #include "daemon/sinks/manifest.h"
 #include "daemon/sinks/spare_journal.h"
+#include "daemon/sinks/unsynced_journal.h"
 
 namespace tensortap {
 namespace {
@@ -29,6 +31,10 @@ bool HasStepFiles(const fs::path& folder) {
   return has(kManifestName) && (has("dump.json") || has("debug.json") || has(kJournalFileName));
 }
 
+bool IsStrayJournalName(std::string_view name) {
+  return name.starts_with(kSparePrefix) || name.starts_with(kUnsyncedJournalPrefix);
+}
+
 void Search(const fs::path& folder, DumpTree& tree) {
   if (IsRankFolderPath(folder) || HasStepFiles(folder)) {
     tree.rank_folders.push_back(folder);
@@ -40,8 +46,9 @@ void Search(const fs::path& folder, DumpTree& tree) {
     std::error_code gone;
     if (fs::is_directory(entry->symlink_status(gone))) {
       Search(entry->path(), tree);
-    } else if (entry->path().filename().native().starts_with(kSparePrefix)) {
-      tree.folders_with_spares.push_back(folder);
+    } else if (IsStrayJournalName(entry->path().filename().native())) {
+      if (std::ranges::count(tree.folders_with_spares, folder) == 0)
+        tree.folders_with_spares.push_back(folder);
     }
   }
   if (error)
@@ -78,7 +85,9 @@ absl::StatusOr<DumpTree> DumpTree::Find(const std::string& top) {
 void DumpTree::RemoveAbandonedSpares() const {
   for (const fs::path& path : folders_with_spares) {
     const absl::StatusOr<Folder> folder = Folder::OpenExisting(path);
-    if (folder.ok()) SpareJournal::RemoveAbandoned(*folder);
+    if (!folder.ok()) continue;
+    SpareJournal::RemoveAbandoned(*folder);
+    RemoveOrphanedJournals(*folder);
   }
 }
 

@@ -2,21 +2,27 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "daemon/journal/file_io.h"
 #include "daemon/journal/journal.h"
+#include "daemon/recovery/dump_tree.h"
 #include "daemon/recovery/file_checks.h"
+#include "daemon/recovery/lost_writes.h"
 #include "daemon/recovery/stored_manifest.h"
 #include "daemon/sinks/inherited_tensors.h"
+#include "daemon/sinks/manifest_amendment.h"
 #include "daemon/sinks/spare_journal.h"
 #include "daemon/sinks/stitcher.h"
 #include "daemon/sinks/tensor_files.h"
@@ -32,10 +38,11 @@ bool IsLockedByAnother(int file, int lock) {
   return flock(file, lock | LOCK_NB) != 0 && errno == EWOULDBLOCK;
 }
 
+// After a power cut a file may have its size but only zeros.
 bool IsBlank(int journal) {
   std::string first(1, '\0');
   const int error = ReadAt(journal, 0, first);
-  return error == ENODATA || (error == 0 && first == kSpareMark);
+  return error == ENODATA || (error == 0 && (first == kSpareMark || first.front() == 0));
 }
 
 absl::Status RemoveLeftovers(const Folder& folder) {
@@ -90,41 +97,20 @@ absl::Status WriteManifest(const Folder& folder, const std::string& text) {
   return status.ok() ? file.Publish(retired) : status;
 }
 
-absl::Status Sync(const Folder& folder, const std::vector<FileSummary>& files) {
-  std::vector<std::string> names = {kManifestName, "."};
-  for (const FileSummary& file : files) names.insert(names.begin(), file.name);
-  for (const std::string& name : names) {
-    const absl::StatusOr<UniqueFd> file = folder.OpenFile(name, O_RDONLY);
-    if (!file.ok()) return file.status();
-    // Some filesystems can't sync a folder.
-    if (fsync(file->get()) != 0 && errno != EINVAL) return folder.Error(errno, "sync", name);
-  }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<Recovery> Rebuild(const Journal& journal, const Folder& folder,
+absl::StatusOr<Recovery> Rebuild(const Journal& journal, const Piece& manifest,
+                                 const std::optional<StoredManifest>& earlier, const Folder& folder,
                                  const RecoveryOptions& options) {
-  const absl::StatusOr<std::optional<StoredManifest>> earlier = ReadSoundManifest(folder);
-  if (!earlier.ok()) return earlier.status();
-  const auto keep_files = [&]() -> absl::StatusOr<Recovery> {
-    if (absl::Status status = Sync(folder, (*earlier)->files); !status.ok()) return status;
-    return Recovery{.outcome = Outcome::kFilesKept, .records = (*earlier)->records};
-  };
-
-  std::string scratch;
-  const std::optional<std::uint64_t> offset = journal.index().manifest;
-  const absl::StatusOr<Piece> piece =
-      offset ? journal.Read(*offset, scratch) : Piece{.kind = PieceKind::kManifest};
-  if (!piece.ok()) return piece.status();
-  std::optional<ManifestDraft> draft = ManifestDraft::FromLines(piece->text);
+  std::optional<ManifestDraft> draft = ManifestDraft::FromLines(manifest.text);
   if (!draft) return absl::DataLossError("the journal is damaged from its start");
 
-  const bool is_over = piece->number == kStepIsOver;
-  const bool must_beat_files = earlier->has_value() && !is_over && !options.is_known_incomplete;
+  const bool is_over = manifest.number == kStepIsOver;
+  const bool must_beat_files = earlier.has_value() && !is_over && !options.is_known_incomplete;
   RetiredFiles retired;
   const absl::StatusOr<StitchedFiles> stitched = Stitch(
-      journal, folder, retired, options.keep_alive, must_beat_files ? RecordsToBeat(**earlier) : 0);
-  if (must_beat_files && absl::IsAborted(stitched.status())) return keep_files();
+      journal, folder, retired, options.keep_alive, must_beat_files ? RecordsToBeat(*earlier) : 0);
+  if (must_beat_files && absl::IsAborted(stitched.status())) {
+    return Recovery{.outcome = Outcome::kFilesKept, .records = earlier->records};
+  }
   if (!stitched.ok()) return stitched.status();
 
   absl::Status status;
@@ -134,9 +120,95 @@ absl::StatusOr<Recovery> Rebuild(const Journal& journal, const Folder& folder,
     status = NoteMissingTensors(folder, stitched->files.front().name, *draft);
   }
   if (status.ok()) status = WriteManifest(folder, draft->Format(*stitched));
-  if (status.ok()) status = Sync(folder, stitched->files);
   if (!status.ok()) return status;
   return Recovery{.outcome = Outcome::kRebuilt, .records = stitched->records};
+}
+
+// A journal's file is reused, and after a power cut it may still hold the step that had it before.
+bool IsOfThisStep(const Piece& manifest, const Folder& folder) {
+  for (const std::string_view line : absl::StrSplit(manifest.text, '\n')) {
+    if (!line.starts_with('s')) continue;
+    const std::filesystem::path path = folder.path();
+    return !IsRankFolderPath(path) ||
+           path.parent_path().filename() == absl::StrCat("step", line.substr(1));
+  }
+  return false;
+}
+
+// What is left of a step's journal.
+struct Remains {
+  std::optional<Journal> journal;  // Empty if it holds nothing of the step.
+  std::string manifest;
+  std::uint32_t manifest_number = 0;
+  bool may_have_lost_writes = true;
+};
+
+absl::StatusOr<Remains> ReadRemains(int file, bool has_ended, const Folder& folder) {
+  if (IsBlank(file)) return Remains{};
+  absl::StatusOr<Journal> journal = Journal::Load(UniqueFd(fcntl(file, F_DUPFD_CLOEXEC, 0)));
+  if (has_ended && absl::IsDataLoss(journal.status())) return Remains{};
+  if (!journal.ok()) return journal.status();
+  std::string scratch;
+  const std::optional<std::uint64_t> offset = journal->index().manifest;
+  const absl::StatusOr<Piece> piece =
+      offset ? journal->Read(*offset, scratch) : Piece{.kind = PieceKind::kManifest};
+  if (!piece.ok()) return piece.status();
+
+  const bool is_of_another_boot = IsOfAnotherBoot(*journal, has_ended);
+  if (is_of_another_boot && !IsOfThisStep(*piece, folder)) return Remains{};
+  Remains remains;
+  remains.manifest = piece->text;
+  remains.manifest_number = piece->number;
+  remains.may_have_lost_writes = is_of_another_boot;
+  remains.journal = *std::move(journal);
+  return remains;
+}
+
+// Files that look complete may be those of an earlier stop(), or lack data that no checksum covers.
+absl::Status NoteLostWrites(const Folder& folder, bool is_over) {
+  const absl::StatusOr<bool> is_doubtful =
+      is_over ? HasFilesWithoutChecksums(folder) : absl::StatusOr<bool>(true);
+  if (!is_doubtful.ok() || !*is_doubtful) return is_doubtful.status();
+  return MarkIncomplete(
+      folder, {.reason = kGapCutShort,
+               .detail = "The machine may have gone down before this step was synced to the disk, "
+                         "so records or the contents of tensor files may be missing."});
+}
+
+// A power cut can leave a file's name without its data, which readers would take for damage.
+void RemoveEmptyFiles(const Folder& folder) {
+  for (const std::string& name : folder.List().value_or(std::vector<std::string>())) {
+    struct stat info{};
+    if (name.ends_with(".json") && fstatat(folder.fd(), name.c_str(), &info, 0) == 0 &&
+        info.st_size == 0) {
+      folder.RemoveFile(name);
+    }
+  }
+}
+
+absl::StatusOr<Recovery> RecoverFiles(int file, bool has_ended, const Folder& folder,
+                                      const RecoveryOptions& options) {
+  const absl::StatusOr<Remains> remains = ReadRemains(file, has_ended, folder);
+  if (!remains.ok()) return remains.status();
+  if (absl::Status status = RemoveLeftovers(folder); !status.ok()) return status;
+  const absl::StatusOr<std::optional<StoredManifest>> earlier = ReadSoundManifest(folder);
+  if (!earlier.ok()) return earlier.status();
+
+  absl::StatusOr<Recovery> recovery = Recovery{.outcome = Outcome::kBlank};
+  if (has_ended && earlier->has_value()) {
+    recovery = Recovery{.outcome = Outcome::kFilesKept, .records = (*earlier)->records};
+  } else if (remains->journal) {
+    const Piece manifest{.kind = PieceKind::kManifest,
+                         .number = remains->manifest_number,
+                         .text = remains->manifest};
+    recovery = Rebuild(*remains->journal, manifest, *earlier, folder, options);
+  } else {
+    RemoveEmptyFiles(folder);
+  }
+  if (!recovery.ok() || !remains->may_have_lost_writes) return recovery;
+  const absl::Status status =
+      NoteLostWrites(folder, has_ended || remains->manifest_number == kStepIsOver);
+  return status.ok() ? recovery : absl::StatusOr<Recovery>(status);
 }
 
 }  // namespace
@@ -146,21 +218,30 @@ bool IsJournalInUse(const Folder& folder) {
   return file.ok() && IsLockedByAnother(file->get(), LOCK_SH);
 }
 
-absl::StatusOr<Recovery> RecoverStep(const Folder& folder, const RecoveryOptions& options) {
-  absl::StatusOr<UniqueFd> file = folder.OpenFile(kJournalFileName, O_RDWR);
+absl::StatusOr<Recovery> RecoverStep(const Folder& step, const RecoveryOptions& options) {
+  absl::StatusOr<UniqueFd> file = step.OpenFile(kJournalFileName, O_RDWR);
+  const bool has_ended = absl::IsNotFound(file.status());
+  if (has_ended) file = OpenUnsyncedJournal(step, O_RDWR);
   if (absl::IsNotFound(file.status())) return Recovery{.outcome = Outcome::kNoJournal};
   if (!file.ok()) return file.status();
-  if (IsLockedByAnother(file->get(), LOCK_EX)) return Recovery{.outcome = Outcome::kInUse};
-  if (IsBlank(file->get())) {
-    if (absl::Status status = RemoveLeftovers(folder); !status.ok()) return status;
-    folder.RemoveFile(kJournalFileName);
-    return Recovery{.outcome = Outcome::kBlank};
+  if (IsLockedByAnother(file->get(), LOCK_EX)) {
+    return Recovery{.outcome = has_ended ? Outcome::kNoJournal : Outcome::kInUse};
   }
-  const absl::StatusOr<Journal> journal = Journal::Load(*std::move(file));
-  if (!journal.ok()) return journal.status();
-  if (absl::Status status = RemoveLeftovers(folder); !status.ok()) return status;
-  absl::StatusOr<Recovery> recovery = Rebuild(*journal, folder, options);
-  if (recovery.ok() && !options.keeps_journal) folder.RemoveFile(kJournalFileName);
+  // The journal's mode shows the umask of the job, which the new files follow too.
+  struct stat info{};
+  if (fstat(file->get(), &info) != 0) return step.Error(errno, "read", kJournalFileName);
+  const absl::StatusOr<Folder> folder =
+      step.ReopenFor({.umask = ~info.st_mode, .unsynced = step.writer().unsynced});
+  if (!folder.ok()) return folder.status();
+  // If the power fails now, the journal must outlast the files that are replaced.
+  if (!options.keeps_journal && fsync(file->get()) != 0) {
+    return step.Error(errno, "sync", kJournalFileName);
+  }
+
+  absl::StatusOr<Recovery> recovery = RecoverFiles(file->get(), has_ended, *folder, options);
+  if (!recovery.ok() || options.keeps_journal) return recovery;
+  if (absl::Status status = SyncStep(*folder); !status.ok()) return status;
+  RemoveJournals(*folder);
   return recovery;
 }
 

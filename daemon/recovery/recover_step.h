@@ -16,6 +16,7 @@ struct RecoveryOptions {
   // Whether more was lost than the folder shows, so that even files that are up to date need
   // `cause` in their manifest.
   bool is_known_incomplete = false;
+  // Then nothing is synced either, and the caller sees to both.
   bool keeps_journal = false;
   std::function<void()> keep_alive = [] {};
 };

@@ -8,6 +8,7 @@
 #include "daemon/journal/journal.h"
 #include "daemon/recovery/dump_tree.h"
 #include "daemon/recovery/file_checks.h"
+#include "daemon/recovery/lost_writes.h"
 #include "daemon/recovery/recover_step.h"
 #include "daemon/recovery/stored_manifest.h"
 #include "daemon/sinks/manifest.h"
@@ -74,7 +75,7 @@ StepVerdict VerifyStep(const Folder& folder) {
     Note(verdict, State::kOpen, "A daemon is writing it");
     return verdict;
   }
-  if (folder.Has(kJournalFileName)) {
+  if (folder.Has(kJournalFileName) || MayHaveLostWrites(folder)) {
     Note(verdict, State::kUnrecovered, "Its journal is still there. Run `tensortap recover`");
     return verdict;
   }

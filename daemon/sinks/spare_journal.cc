@@ -22,21 +22,21 @@ void SpareJournal::RemoveAbandoned(const Folder& root) {
   }
 }
 
-std::unique_ptr<SpareJournal> SpareJournal::SetAside(const Folder& step, const Folder& root,
-                                                     UniqueFd file) {
+std::unique_ptr<SpareJournal> SpareJournal::SetAside(const Folder& root, const std::string& journal,
+                                                     UniqueFd file, std::uint32_t salt) {
   std::random_device entropy;
-  std::string name = absl::StrCat(
+  const std::string name = absl::StrCat(
       kSparePrefix, absl::Hex(std::uniform_int_distribution<std::uint64_t>()(entropy)));
-  absl::StatusOr<Folder> own_root = root.OpenFolder(".");
-  if (!own_root.ok() || WriteAt(file.get(), 0, kSpareMark) != 0 ||
-      !step.Move(kJournalFileName, root, name).ok()) {
-    return nullptr;
-  }
-  return std::make_unique<SpareJournal>(*std::move(own_root), std::move(name), std::move(file));
+  absl::StatusOr<Folder> own_root = root.ReopenFor(root.writer());
+  if (!own_root.ok() || !root.Move(journal, root, name).ok()) return nullptr;
+  root.ForgetWritten(name);
+  const bool is_marked = WriteAt(file.get(), 0, kSpareMark) == 0;
+  auto spare = std::make_unique<SpareJournal>(*std::move(own_root), name, std::move(file), salt);
+  return is_marked ? std::move(spare) : nullptr;
 }
 
-SpareJournal::SpareJournal(Folder root, std::string name, UniqueFd file)
-    : root_(std::move(root)), name_(std::move(name)), file_(std::move(file)) {}
+SpareJournal::SpareJournal(Folder root, std::string name, UniqueFd file, std::uint32_t salt)
+    : root_(std::move(root)), name_(std::move(name)), file_(std::move(file)), salt_(salt) {}
 
 UniqueFd SpareJournal::MoveTo(const Folder& step) {
   return root_.Move(name_, step, kJournalFileName).ok() ? std::move(file_) : UniqueFd();

@@ -5,6 +5,7 @@
 #ifndef TENSORTAP_DAEMON_SINKS_SPARE_JOURNAL_H_
 #define TENSORTAP_DAEMON_SINKS_SPARE_JOURNAL_H_
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -24,11 +25,12 @@ class SpareJournal {
   // Deletes those that daemons left in `root` when they died.
   static void RemoveAbandoned(const Folder& root);
 
-  // Moves the journal of `step` to a hidden name in `root`. Null, with nothing moved, if it can't.
-  static std::unique_ptr<SpareJournal> SetAside(const Folder& step, const Folder& root,
-                                                UniqueFd file);
+  // Renames the file `journal` in `root`. Null if it can't. `salt` is for the next journal, and
+  // must differ from that of each journal that the file has held.
+  static std::unique_ptr<SpareJournal> SetAside(const Folder& root, const std::string& journal,
+                                                UniqueFd file, std::uint32_t salt);
 
-  SpareJournal(Folder root, std::string name, UniqueFd file);
+  SpareJournal(Folder root, std::string name, UniqueFd file, std::uint32_t salt);
   SpareJournal(const SpareJournal&) = delete;
   SpareJournal& operator=(const SpareJournal&) = delete;
   ~SpareJournal() { root_.RemoveFile(name_); }
@@ -36,10 +38,13 @@ class SpareJournal {
   // Makes it the journal file of `step`. Invalid if it can't.
   UniqueFd MoveTo(const Folder& step);
 
+  [[nodiscard]] std::uint32_t salt() const { return salt_; }
+
  private:
   Folder root_;
   std::string name_;
   UniqueFd file_;
+  std::uint32_t salt_;
 };
 
 }  // namespace tensortap

@@ -8,6 +8,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "daemon/sinks/json_text.h"
+#include "daemon/sinks/step_syncer.h"
+#include "daemon/sinks/unsynced_journal.h"
 
 namespace tensortap {
 namespace {
@@ -28,7 +30,8 @@ std::string FormatHeader(const DumpHeader& header, const Folder& folder) {
 
 StepOutput::StepOutput(Options options)
     : options_(std::move(options)),
-      journal_(std::move(options_.remains.buffer), options_.remains.times_reused),
+      salt_(options_.remains.file ? options_.remains.file->salt() : 0),
+      journal_(std::move(options_.remains.buffer), salt_),
       is_replaying_(options_.replayed_payloads.has_value()) {
   if (options_.held_bytes == 0) return;
   held_manifest_.emplace();
@@ -49,6 +52,7 @@ absl::Status StepOutput::Prepare() {
       inherited_.Open(*folder_, *options_.replayed_payloads);
     }
     journal_.Append({.kind = PieceKind::kHeader,
+                     .key = BootId(),
                      .number = options_.header.level == "debug" ? kDebugLayout : 0,
                      .text = FormatHeader(options_.header, *folder_)});
   }
@@ -107,6 +111,12 @@ absl::Status StepOutput::Release(std::string cause) {
   // One that is still open is tried again like any other.
   if (status.ok() || !held_manifest_->step_is_over) held_manifest_.reset();
   return status;
+}
+
+void StepOutput::DiscardHeldRecords(const Gap& gap) {
+  if (!held_manifest_ || folder_) return;
+  journal_ = Journal({}, salt_);
+  held_manifest_->missing.push_back(gap);
 }
 
 absl::Status StepOutput::Write(Manifest manifest) {
@@ -171,19 +181,17 @@ absl::Status StepOutput::WriteManifest(const ManifestDraft& draft) {
   return status;
 }
 
-JournalRemains StepOutput::End(const Folder& root) {
+JournalRemains StepOutput::End(const Folder& root, StepSyncer& syncer) {
   tensors_.DiscardLeftovers();
-  JournalRemains remains;
   if (is_published_ && stitched_journal_size_ == journal_.size()) {
-    if (journal_.size() >= kMinSpareBytes && journal_.size() <= kMaxSpareBytes) {
-      remains.file = SpareJournal::SetAside(*folder_, root, journal_.TakeFile());
-    }
-    folder_->RemoveFile(kJournalFileName);
+    const bool is_reusable = journal_.size() >= kMinSpareBytes && journal_.size() <= kMaxSpareBytes;
+    syncer.RetireJournal(root, *folder_, journal_.TakeFile(),
+                         is_reusable ? std::optional(salt_ + 1) : std::nullopt);
     if (options_.replayed_payloads) folder_->RemoveFile(kReplayedJournalName);
+  } else if (journal_.has_file()) {
+    folder_->NoteWritten(kJournalFileName);
   }
-  if (remains.file != nullptr) remains.times_reused = options_.remains.times_reused + 1;
-  remains.buffer = journal_.TakeBuffer();
-  return remains;
+  return {.buffer = journal_.TakeBuffer(), .file = nullptr};
 }
 
 }  // namespace tensortap

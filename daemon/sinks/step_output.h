@@ -37,8 +37,9 @@ struct DumpHeader {
 struct JournalRemains {
   std::string buffer;
   std::unique_ptr<SpareJournal> file;
-  std::uint32_t times_reused = 0;
 };
+
+class StepSyncer;
 
 class StepOutput {
  public:
@@ -92,9 +93,12 @@ class StepOutput {
   // manifest. After a failure it may be called again.
   absl::Status Release(std::string cause);
 
-  // Leaves only the step's results in the folder, and the journal if they lag behind it. It
-  // frees no pages; destruction does. `root` is the dump path.
-  JournalRemains End(const Folder& root);
+  // For a held step that the disk has no room for: its files will be empty, and `gap` says why.
+  void DiscardHeldRecords(const Gap& gap);
+
+  // Leaves only the step's results in the folder, and the journal if they lag behind it. Otherwise
+  // `syncer` gets the journal. It frees no pages; destruction does. `root` is the dump path.
+  JournalRemains End(const Folder& root, StepSyncer& syncer);
 
   // Whether the folder's manifest says so, or would.
   [[nodiscard]] bool is_complete() const {
@@ -114,6 +118,7 @@ class StepOutput {
 
   Options options_;
   std::optional<Folder> folder_;
+  std::uint32_t salt_;
   Journal journal_;
   TensorFiles tensors_;
   InheritedTensors inherited_;

@@ -144,6 +144,8 @@ void TensorFiles::Link(const std::string& existing, const std::string& name) {
   if (linkat(folder_->fd(), existing.c_str(), folder_->fd(), name.c_str(), 0) != 0) {
     first_error_.Update(folder_->Error(errno, "link", name));
     ++failed_claims_;
+  } else {
+    folder_->NoteWritten(name);
   }
 }
 

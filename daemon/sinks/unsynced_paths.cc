@@ -4,8 +4,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstddef>
+#include <functional>
 #include <utility>
 #include <vector>
 
@@ -20,6 +22,10 @@ constexpr std::size_t kMaxPaths = 256;
 UniqueFd Open(const std::string& path) {
   return UniqueFd(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
 }
+
+// Any other error only says that the folder can't be synced, as on some network file systems or
+// above a mount point.
+bool IsDiskError(int error) { return error == EIO || error == ENOSPC || error == EDQUOT; }
 
 }  // namespace
 
@@ -55,6 +61,11 @@ void UnsyncedPaths::Remove(const std::string& path) {
   folders_.erase(path);
 }
 
+bool UnsyncedPaths::empty() const {
+  const std::lock_guard lock(mutex_);
+  return files_.empty() && folders_.empty() && !has_everything_;
+}
+
 void UnsyncedPaths::Bound() {
   has_everything_ |= files_.size() + folders_.size() > kMaxPaths;
   if (!has_everything_) return;
@@ -71,33 +82,34 @@ void UnsyncedPaths::MoveTo(UnsyncedPaths& other) {
   other.Bound();
 }
 
-absl::Status UnsyncedPaths::Sync(const std::function<void()>& keep_alive) {
+absl::Status UnsyncedPaths::Sync() {
   UnsyncedPaths taken;
   MoveTo(taken);
   // With all writes begun at once, the file system can commit them together.
   for (const std::string& path : taken.files_) {
     sync_file_range(Open(path).get(), 0, 0, SYNC_FILE_RANGE_WRITE);
   }
-  std::vector<std::string> paths(taken.files_.begin(), taken.files_.end());
-  paths.insert(paths.end(), taken.folders_.begin(), taken.folders_.end());
+  // Files come first and deep folders next, so that no name lasts before what it leads to.
+  std::vector<std::string> paths(taken.folders_.begin(), taken.folders_.end());
+  std::ranges::stable_sort(paths, std::greater<>(),
+                           [](const std::string& path) { return std::ranges::count(path, '/'); });
+  paths.insert(paths.begin(), taken.files_.begin(), taken.files_.end());
   absl::Status status;
   for (const std::string& path : paths) {
     const UniqueFd file = Open(path);
     // The script may have moved it, and then it can't be found by its path.
     taken.has_everything_ |= !file.valid();
     if (taken.has_everything_) break;
-    // Some file systems can't sync a folder.
-    if (const int error = fsync(file.get()) == 0 ? 0 : errno; error != 0 && error != EINVAL) {
+    const int error = fsync(file.get()) == 0 ? 0 : errno;
+    if (taken.folders_.contains(path) ? IsDiskError(error) : error != 0 && error != EINVAL) {
       status.Update(absl::ErrnoToStatus(error, absl::StrCat("cannot sync ", path)));
     }
-    keep_alive();
   }
   if (!taken.has_everything_) return status;
   for (const auto& [device, folder] : taken.file_systems_) {
     if (syncfs(folder->get()) != 0) {
       status.Update(absl::ErrnoToStatus(errno, "cannot sync the dump's file system"));
     }
-    keep_alive();
   }
   return status;
 }

@@ -10,7 +10,6 @@
 
 #include <sys/types.h>
 
-#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -34,21 +33,22 @@ class UnsyncedPaths {
   // For a path that is gone, or need not last.
   void Remove(const std::string& path);
 
+  [[nodiscard]] bool empty() const;
+
   // Hands all paths over to `other`.
   void MoveTo(UnsyncedPaths& other);
 
   // Returns once all paths are on the disk, and forgets them. Other calls don't wait for it.
-  absl::Status Sync(const std::function<void()>& keep_alive);
+  absl::Status Sync();
 
  private:
   // Requires the mutex.
   void Bound();
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::map<dev_t, std::shared_ptr<const UniqueFd>> file_systems_;
   std::set<std::string> files_;
-  // A folder comes before its parent, so that no entry is made to last before what it leads to.
-  std::set<std::string, std::greater<>> folders_;
+  std::set<std::string> folders_;
   bool has_everything_ = false;
 };
 

@@ -1,3 +1,4 @@
+import functools
 import os
 import subprocess
 from pathlib import Path
@@ -10,12 +11,24 @@ from devtool import conda
 
 
 @pytest.fixture(scope="session")
-def faults(tmp_path_factory):
-    library = tmp_path_factory.mktemp("faults") / "libfaults.so"
-    compiler = conda.toolchain_program(conda.build_environment(), "gcc")
-    source = Path(__file__).with_name("faults.c")
-    subprocess.run([compiler, "-shared", "-fPIC", source, "-ldl", "-o", library], check=True)
-    return library
+def preload(tmp_path_factory):
+    """Builds a C file of this folder, by its name, and returns the Path of the library."""
+
+    @functools.cache
+    def build(name):
+        library = tmp_path_factory.mktemp(name) / f"lib{name}.so"
+        compiler = conda.toolchain_program(conda.build_environment(), "gcc")
+        source = Path(__file__).with_name(f"{name}.c")
+        options = ["-shared", "-fPIC", "-pthread", source, "-ldl", "-o", library]
+        subprocess.run([compiler, *options], check=True)
+        return library
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def faults(preload):
+    return preload("faults")
 
 
 @pytest.fixture

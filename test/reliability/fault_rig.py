@@ -4,11 +4,11 @@ import contextlib
 import json
 import os
 import shlex
-import shutil
 import signal
 import socket
 import struct
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -31,11 +31,11 @@ def gaps(folder):
 
 
 def contents(dump):
-    """Every file's bytes by its place, hidden ones too, but for the two that track the run."""
+    """Every file's bytes by its place, hidden ones too, but for the records of the runs."""
     return {
         str(path.relative_to(dump)): path.read_bytes()
         for path in dump.rglob("*")
-        if path.is_file() and path.name not in {".tensortap-live", ".tensortap-run"}
+        if path.is_file() and ".tensortap-runs" not in path.parts
     }
 
 
@@ -109,7 +109,12 @@ class FaultRig(Rig):
         """Once the private daemon has gone."""
         eventually(lambda: self.daemon_pid() is None)
         for folder in (self.dump, self.mark):
-            shutil.rmtree(folder, ignore_errors=True)
+            self.discard(folder)
+
+    def discard(self, folder):
+        """Moves it away, since some disks take milliseconds to delete each file that was synced."""
+        with contextlib.suppress(OSError):
+            folder.rename(tempfile.mkdtemp(dir=self.folder.parent))
 
     def daemon_pid(self):
         with socket.socket(socket.AF_UNIX) as client:

@@ -103,4 +103,6 @@ int unlinkat(int folder, const char* name, int flags) {
 }
 
 int fsync(int file) { return Fails("sync") ? -1 : REAL(fsync)(file); }
+
+int syncfs(int file) { return Fails("sync") ? -1 : REAL(syncfs)(file); }
 /* NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name) */

@@ -101,11 +101,13 @@ def test_a_full_disk_costs_the_steps_that_meet_it(rig, small_disk):
     def fill():
         # The daemon frees the last step's pages after it has answered, which would make room.
         daemon = rig.daemon_pid()
+        eventually(lambda: not list(rig.dump.glob(".tensortap-unsynced-*")))
         eventually(lambda: not any(map(is_deleted_from_dump, open_files(daemon).values())))
         with pytest.raises(OSError, match="No space"):
             filler.write_bytes(bytes(1 << 20))
 
-    assert "No space left" in train_through(rig, fill, filler.unlink)
+    no_reserve = {"TENSORTAP_MIN_FREE": "0"}
+    assert "No space left" in train_through(rig, fill, filler.unlink, variables=no_reserve)
     assert [(rig.step(step) / "manifest.json").exists() for step in (1, 2)] == [False, False]
     assert [read(rig.step(step))["complete"] for step in (0, 3, 4)] == [True] * 3
 
@@ -230,7 +232,13 @@ def test_run_passes_its_limits_on(rig):
 
 @pytest.mark.parametrize(
     ("flag", "value"),
-    [("max-bytes", "lots"), ("max-bytes", "0"), ("max-bytes", "nan"), ("keep-steps", "1001")],
+    [
+        ("max-bytes", "lots"),
+        ("max-bytes", "0"),
+        ("max-bytes", "nan"),
+        ("keep-steps", "1001"),
+        ("min-free", "5%"),
+    ],
 )
 def test_a_bad_limit_is_refused_at_the_start(rig, flag, value):
     trainer = rig.trainer(variables={f"TENSORTAP_{flag.upper().replace('-', '_')}": value})

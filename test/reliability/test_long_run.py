@@ -35,8 +35,10 @@ def private_kib(pid):
 
 
 @pytest.mark.parametrize("task", ["statistics", "flight"])
-def test_memory_stays_flat(rig, task):
-    variables = {"TENSORTAP_KEEP_STEPS": "3"}
+def test_memory_stays_flat(rig, preload, task):
+    # Syncs do nothing here, since some disks take milliseconds to delete each file that was synced.
+    variables = rig.private_daemons({"LD_PRELOAD": str(preload("power_cut"))})
+    variables["TENSORTAP_KEEP_STEPS"] = "3"
     trainer = rig.start(
         sys.executable, "-c", SCRIPT, str(STEPS), task, variables=variables, stdin=-1
     )

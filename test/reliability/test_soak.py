@@ -2,7 +2,6 @@
 
 import os
 import random
-import shutil
 import time
 
 from fault_rig import TENSORS, contents, gaps, kill, link_of, read
@@ -27,7 +26,7 @@ class Job:
         self.expected = contents(self.dump)
 
     def start(self):
-        shutil.rmtree(self.dump, ignore_errors=True)
+        self.rig.discard(self.dump)
         self.tally.write_bytes(bytes(8))
         options = {"steps": STEPS, "calls": CALLS, "ring_bytes": 32 << 10, "elements": 300}
         self.trainer = self.rig.trainer(

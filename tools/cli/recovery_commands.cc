@@ -1,4 +1,6 @@
 // `tensortap recover` and `tensortap verify`.
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdint>
@@ -67,6 +69,8 @@ std::string Describe(const Recovery& recovery) {
 }
 
 int Recover(const Flags& flags) {
+  // The files follow their job's umask, so this process's must not take more away.
+  umask(S_IWGRP | S_IRWXO);
   const absl::StatusOr<DumpTree> tree = DumpTree::Find(flags.folder);
   if (!tree.ok()) return Fail(tree.status());
   const RecoveryOptions options{

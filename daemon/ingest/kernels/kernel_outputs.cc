@@ -91,6 +91,7 @@ absl::StatusOr<std::string> KernelOutputs::WriteTensor(std::string_view record,
     absl::StatusOr<std::string> written = adump::WriteTensor(**flat, name.stem, source, tensor);
     if (!written.ok() || written->empty()) return written;
     if (linkat((*flat)->fd(), written->c_str(), (*tensors)->fd(), data_name.c_str(), 0) == 0) {
+      (*tensors)->NoteWritten(data_name);
       return data_name;
     }
   }
@@ -126,6 +127,7 @@ absl::StatusOr<std::string> KernelOutputs::CopyTensor(std::string_view record, s
       adump::WriteCopy(**own, absl::StripSuffix(file, ".npy"), source, ".npy");
   if (!written.ok()) return written;
   if (linkat((*own)->fd(), written->c_str(), (*tensors)->fd(), data_name.c_str(), 0) == 0) {
+    (*tensors)->NoteWritten(data_name);
     return data_name;
   }
   return adump::WriteCopy(**tensors, data_name, source);

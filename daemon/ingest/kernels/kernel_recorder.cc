@@ -169,6 +169,14 @@ void KernelRecorder::Append(std::uint64_t id, std::array<std::string_view, 2> pa
   const absl::Status status = spool_.Append(id, parts);
   found->second.is_spooled_whole = status.ok();
   found->second.fault.Update(status);
+  found->second.bytes += parts[0].size() + parts[1].size();
+  open_bytes_ += parts[0].size() + parts[1].size();
+}
+
+void KernelRecorder::Drop(std::uint64_t id) {
+  std::erase(waiting_reports_, id);
+  if (const KernelEntries::Ref& kernel = open_.at(id).kernel) entries_.EndFile(*kernel);
+  Forget(id);
 }
 
 void KernelRecorder::End(std::uint64_t id, KernelFileOutcome outcome) {
@@ -192,6 +200,7 @@ void KernelRecorder::Finish(std::uint64_t id) {
 
 void KernelRecorder::Forget(std::uint64_t id) {
   spool_.Discard(id);
+  open_bytes_ -= open_.at(id).bytes;
   open_path_bytes_ -= open_.extract(id).mapped().path.size();
 }
 

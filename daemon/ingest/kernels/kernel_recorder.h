@@ -45,9 +45,13 @@ class KernelRecorder {
   void Begin(std::uint64_t id, std::string_view path);
   void Append(std::uint64_t id, std::array<std::string_view, 2> parts);
   void End(std::uint64_t id, KernelFileOutcome outcome);
+  // Gives up on an open file without writing anything of it. The caller reports the loss.
+  void Drop(std::uint64_t id);
 
   [[nodiscard]] bool IsOpen(std::uint64_t id) const { return open_.contains(id); }
   [[nodiscard]] bool has_open_files() const { return !open_.empty(); }
+  // What has come of the open files.
+  [[nodiscard]] std::uint64_t open_bytes() const { return open_bytes_; }
   [[nodiscard]] bool has_had_files() const { return has_had_files_; }
 
   void Commit() { outputs_.Commit(); }
@@ -64,6 +68,7 @@ class KernelRecorder {
     adump::DumpName name;
     KernelEntries::Ref kernel;  // Null for MindSpore's, an overflow report or a bad name.
     absl::Status fault;
+    std::uint64_t bytes = 0;
     bool is_spooled_whole = true;
     // An overflow report waits for its kernel, on which it depends whether it is wanted.
     bool awaits_kernel = false;
@@ -95,6 +100,7 @@ class KernelRecorder {
 
   std::map<std::uint64_t, File> open_;
   std::size_t open_path_bytes_ = 0;
+  std::uint64_t open_bytes_ = 0;
   std::deque<std::uint64_t> waiting_reports_;
   std::uint64_t kernels_without_report_ = 0;
   bool has_had_files_ = false;

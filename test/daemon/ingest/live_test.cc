@@ -66,9 +66,20 @@ TEST_CASE("A journal that overwrites a longer one holds only its own step") {
   };
   record(0, 120);
   REQUIRE(trainer.Step());
-  record(1, 2);
+  // The journal becomes the spare once its step is synced.
+  const auto has_spare = [&] {
+    return std::ranges::any_of(NamesIn(scratch.path()), [](const std::string& name) {
+      return name.starts_with(".tensortap-spare");
+    });
+  };
+  record(1, 1);
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+  while (!has_spare() && std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  record(2, 2);
 
-  const std::filesystem::path file = scratch.path() / "step1/rank" / kJournalFileName;
+  const std::filesystem::path file = scratch.path() / "step2/rank" / kJournalFileName;
   CHECK(std::filesystem::file_size(file) > 1 << 20);
   const Journal journal = Journal::Load(UniqueFd(open(file.c_str(), O_RDONLY))).value();
   int calls = 0;
@@ -78,11 +89,9 @@ TEST_CASE("A journal that overwrites a longer one holds only its own step") {
               .ok());
   CHECK(calls == 40);
 
-  record(2, 120);
+  record(3, 120);
   trainer.producer().Finish();
-  CHECK(std::ranges::none_of(NamesIn(scratch.path()), [](const std::string& name) {
-    return name.starts_with(".tensortap-spare");
-  }));
+  CHECK_FALSE(has_spare());
 }
 
 TEST_CASE("Rates are over recent time, and a jump to a checkpoint's step is no speed") {

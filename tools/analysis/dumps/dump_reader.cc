@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "daemon/journal/journal.h"
+#include "daemon/recovery/lost_writes.h"
 #include "daemon/recovery/stored_manifest.h"
 #include "tools/analysis/dumps/execution_order.h"
 #include "tools/analysis/dumps/kernel_table.h"
@@ -88,7 +89,19 @@ absl::Status ReadStacks(const std::string& file, const OnBytes& on_bytes, Dump& 
   });
 }
 
+bool HoldsNoData(const fs::path& path) {
+  const absl::StatusOr<Folder> folder = Folder::OpenExisting(path);
+  return folder.ok() && folder->TotalBytes() == 0;
+}
+
 void ReadManifest(const fs::path& path, Dump& dump) {
+  std::error_code error;
+  if (const absl::StatusOr<Folder> folder = Folder::OpenExisting(fs::canonical(path, error));
+      folder.ok() && MayHaveLostWrites(*folder)) {
+    dump.gaps.emplace_back(
+        "Its machine may have gone down before it was synced to the disk. Run `tensortap "
+        "recover`.");
+  }
   absl::StatusOr<StoredManifest> manifest = ReadManifestBeside(dump.file);
   if (!manifest.ok()) {
     if (Exists(path / "manifest.json")) {
@@ -127,6 +140,11 @@ absl::StatusOr<std::unique_ptr<Dump>> ReadDump(const Source& source, const OnByt
     return absl::InvalidArgumentError(absl::StrCat(
         source.file,
         " has not been written. If its job has died, run `tensortap recover` on the dump."));
+  }
+  // A power cut or a full disk can leave such a folder, which must not hide the other steps.
+  if (!Exists(source.file) && HoldsNoData(folder)) {
+    dump->gaps.emplace_back("Nothing of this step was written.");
+    return dump;
   }
   const bool is_table = source.file.ends_with(".csv");
   absl::Status status = is_table ? ReadKernelTable(*dump) : ReadRecords(on_bytes, *dump);
