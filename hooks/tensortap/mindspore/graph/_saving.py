@@ -12,6 +12,7 @@ import mindspore
 import numpy as np
 from mindspore.communication import GlobalComm, get_rank
 
+from tensortap._core.saved_files import SavedFiles
 from tensortap._errors import UsageError, warn
 from tensortap.mindspore.graph import _mode
 from tensortap.mindspore.graph._forms import Form, TensorForm
@@ -23,6 +24,7 @@ class _Run:
     step = 0
     serials = itertools.count()
     has_failed = False
+    files = SavedFiles()
 
 
 def save(save_dir: str, name: str, data: Any) -> None:
@@ -41,6 +43,7 @@ def save_grad(save_dir: str, name: str, data: Any) -> Any:
 def step() -> None:
     """Wait for what is being saved, and go on to the next step's folder."""
     _mode.wait_for_graphs()
+    _Run.files.end_step()
     _Run.step += 1
 
 
@@ -55,13 +58,13 @@ class _File:
     def write(self, dtype: str, array: Any) -> None:
         folder = self._folder / f"step{_Run.step}" / f"rank{self._rank}"
         try:
-            folder.mkdir(mode=0o750, parents=True, exist_ok=True)
             values = array.astype(np.float32) if dtype == "BFloat16" else array
             # An earlier run's files stay.
             for serial in _Run.serials:
                 path = folder / f"{self._name}_{dtype.lower()}_{serial}.npy"
                 if not path.exists():
-                    np.save(path, values)
+                    with _Run.files.create(path, values.nbytes) as file:
+                        np.save(file, values)
                     return
         except (OSError, ValueError) as error:
             if not _Run.has_failed:
