@@ -223,7 +223,7 @@ def test_a_step_of_which_only_names_are_left_does_not_hide_the_others(rig, hung)
     assert rig.verify() == {"step0/rank": "whole", "step1/rank": "incomplete"}
     for command in (["nan", rig.dump], ["compare", rig.dump, rig.dump]):
         result = rig.run("tensortap", *command)
-        assert result.returncode == 3 and "Nothing of this step was written" in result.stdout
+        assert result.returncode == 2 and "Nothing of this step was written" in result.stdout
 
 
 def test_a_reused_journal_that_still_holds_an_earlier_step_is_not_taken_for_this_one(rig, disk):

@@ -60,7 +60,8 @@ def make_disk(rig, preload, size, inodes=10_000, is_real=False):
 
 def assert_is_not_called_whole(rig, dump):
     assert rig.run("tensortap", "verify", dump).returncode == 3
-    assert rig.run("tensortap", "nan", dump).returncode != 0
+    search = rig.run("tensortap", "nan", dump)
+    assert search.returncode == 2 and "low_disk_space" in search.stdout
 
 
 BOTH_DISKS = pytest.mark.parametrize("is_real", [True, False], ids=["tmpfs", "simulated"])
