@@ -27,6 +27,10 @@ char* PutChecksum(std::optional<std::uint32_t> checksum, char* at) {
   return Put(absl::StrCat(R"("md5":")", absl::Hex(*checksum, absl::kZeroPad8), "\","), at);
 }
 
+std::uint32_t RawChecksumOf(const DeviceResult* result) {
+  return result == nullptr ? 0 : result->raw_checksum;
+}
+
 char* PutRawChecksum(std::uint32_t checksum, char* at) {
   if (checksum == 0) return at;
   return Put(absl::StrCat(R"("raw_crc32":")", absl::Hex(checksum, absl::kZeroPad8), "\","), at);
@@ -162,7 +166,7 @@ void ValueWriter::Tensor() {
     const DeviceResult* result = device_.Find(reader_->Read<std::uint64_t>());
     statistics = result == nullptr ? nullptr : &result->statistics;
     checksum = result == nullptr ? std::nullopt : std::optional(result->checksum);
-    raw_checksum = result == nullptr ? 0 : result->raw_checksum;
+    raw_checksum = RawChecksumOf(result);
     if (result == nullptr) ++findings_->lost_statistics;
   }
   if (statistics != nullptr) findings_->Note(head, *statistics);

@@ -145,7 +145,7 @@ for step in range(3):
     batch, first, _, _ = known(dump)
     assert (dump.folders(), dump.missing(1)) == (["step1/rank"], [])
     assert same(dump.tensors("output", step=1, of="Mm_L0")[:1], [batch @ first.T])
-    assert "Recorded 1 step of 1 process" in said[0]
+    assert "Recorded 1 step of 1 process" in said[1]
 
 
 def test_preloading_arms_the_overflow_switch_before_the_first_operator(dump):

@@ -108,5 +108,5 @@ def test_a_result_that_was_edited_is_not_taken_for_a_skip(rig):
     result = Tables.new(rig.folder, "1", "pytorch").result
     with result.open("a") as file:
         file.write("Torch.add.0,passed,pass,\n")
-    with pytest.raises(UsageError, match="'passed' for Torch.add.0"):
+    with pytest.raises(UsageError, match=r"'passed' for Torch\.add\.0"):
         Tables.resumed(result, "pytorch")

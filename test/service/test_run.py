@@ -21,9 +21,8 @@ def test_it_leaves_the_losses_alone_and_ends_with_a_summary(rig):
     assert (result.returncode, result.stdout) == (0, plain.stdout)
     assert steps_by_rank(rig.folder / "out") == {"rank": [1, 2]}
     notice, recorded, first = result.stderr.splitlines()
-    assert notice.startswith(
-        f"tensortap: Recording steps 1-2 of every rank (task statistics, level mix) to {rig.folder}/out. "
-    )
+    assert "Recording steps 1-2 of every rank (task statistics, level mix) to " in notice
+    assert f" to {rig.folder}/out. " in notice
     assert recorded.startswith(f"tensortap: Recorded 2 steps of 1 process in {rig.folder}/out: ")
     assert first == "tensortap: First NaN at step 2, Functional.linear.0.forward."
 

@@ -134,7 +134,9 @@ absl::Status AnalyseNan(const Flags& flags) {
   if (!search.ok()) return search.status();
   std::cout << analysis::TextReport(*search);
   if (!search->first) return absl::OkStatus();
-  const analysis::NarrowedUmask narrowed(analysis::PathsOf({&*run}), flags.results.folder);
+  // The NaN may be in a step that was moved aside, which is not among the run's own sources.
+  const analysis::Run shown{.path = "", .sources = {{.file = search->first->place.file}}};
+  const analysis::NarrowedUmask narrowed(analysis::PathsOf({&*run, &shown}), flags.results.folder);
   const absl::StatusOr<std::string> path =
       analysis::WriteAnomalyFile(*search->first, flags.results.folder);
   if (path.ok()) std::cout << "Wrote " << EscapeControls(*path) << '\n';

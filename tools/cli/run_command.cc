@@ -98,7 +98,7 @@ absl::Status CheckDumpPath(const std::string& path) {
   // Tried, since permissions say nothing of /proc, or of root on a network disk.
   if (std::string probe = existing / ".tensortap-probe-XXXXXX"; mkdtemp(probe.data()) != nullptr) {
     const absl::StatusOr<Folder> folder = Folder::OpenExisting(probe);
-    const absl::Status fit = folder.ok() ? CheckFileSystem(*folder).status : folder.status();
+    absl::Status fit = folder.ok() ? CheckFileSystem(*folder).status : folder.status();
     rmdir(probe.c_str());
     if (fit.ok()) return fit;
     return absl::InvalidArgumentError(absl::StrCat("The dump can't go to ", path, ", since ",
@@ -118,19 +118,21 @@ absl::Status HookMindSpore() {
   return absl::OkStatus();
 }
 
-// Returns the config that they give.
-absl::StatusOr<v1::Config> SetVariables(const RunFlags& flags) {
+absl::Status CheckStepFlags(const RunFlags& flags) {
   const std::string step_at = absl::AsciiStrToLower(flags.step_at);
   if (!step_at.empty() && step_at != "auto" && step_at != "optimizer" && step_at != "forward" &&
       step_at != "batch") {
     return absl::InvalidArgumentError(absl::StrCat("--step-at is \"", flags.step_at,
                                                    "\". Give auto, optimizer, forward or batch."));
   }
-  if (flags.init_step < 0 || flags.init_step > kLargestStep) {
-    return absl::InvalidArgumentError(absl::StrCat("--init-step is ",
-                                                   flags.init_step < 0 ? "negative" : "too large",
-                                                   ". Give a step from 0 to ", kLargestStep, "."));
-  }
+  if (flags.init_step >= 0 && flags.init_step <= kLargestStep) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat("--init-step is ",
+                                                 flags.init_step < 0 ? "negative" : "too large",
+                                                 ". Give a step from 0 to ", kLargestStep, "."));
+}
+
+// Returns the config that they give.
+absl::StatusOr<v1::Config> SetVariables(const RunFlags& flags) {
   absl::StatusOr<v1::Config> config = ConfigFor(flags);
   if (!config.ok()) return config.status();
   const std::string text = FormatConfig(*config);
@@ -160,7 +162,7 @@ absl::StatusOr<v1::Config> SetVariables(const RunFlags& flags) {
   set(kConfigVariable, absl::StrReplaceAll(text, {{"\n", ""}}));
   set("TENSORTAP_IDLE", config->idle() ? "1" : "0");
   if (flags.models) set("TENSORTAP_MODEL", absl::StrJoin(*flags.models, ","));
-  if (!step_at.empty()) set("TENSORTAP_STEP_AT", step_at);
+  if (!flags.step_at.empty()) set("TENSORTAP_STEP_AT", absl::AsciiStrToLower(flags.step_at));
   if (!flags.max_bytes.empty()) set(kMaxBytesVariable, flags.max_bytes);
   if (!flags.keep_steps.empty()) set(kKeepStepsVariable, flags.keep_steps);
   if (!flags.min_free.empty()) set(kMinFreeVariable, flags.min_free);
@@ -182,6 +184,7 @@ int Run(const RunFlags& flags) {
     return Fail(absl::InvalidArgumentError(
         "There is no command to run. Write, for example: tensortap run -- python train.py"));
   }
+  if (const absl::Status status = CheckStepFlags(flags); !status.ok()) return Fail(status);
   const absl::StatusOr<OutputLimits> limits =
       OutputLimits::Parse(flags.max_bytes, flags.keep_steps, flags.min_free);
   if (!limits.ok()) return Fail(limits.status());

@@ -144,6 +144,10 @@ void RecordReader::ReadObject(const Json& json, std::string_view type) {
       value.checksum = 0;
     return AddSlot(value);
   }
+  ReadTensor(json, type);
+}
+
+void RecordReader::ReadTensor(const Json& json, std::string_view type) {
   Value value;
   ReadIntegers(json, "shape", shape_);
   value.form = dump_.AddForm(Kind::kTensor, type, TextOf(MemberOf(json, "dtype")), shape_);

@@ -25,6 +25,7 @@ class RecordReader {
   void ReadPart(std::string_view path, Role role, const Json& part);
   void ReadLeaves(const Json& json);
   void ReadObject(const Json& json, std::string_view type);
+  void ReadTensor(const Json& json, std::string_view type);
   void ReadExtras(const Json& extras, Value& value);
   void ReadRawChecksum(const Json& json, const Value& value);
   Shard ReadShard(const Json& json);

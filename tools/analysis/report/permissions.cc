@@ -40,8 +40,8 @@ mode_t MaskFor(const fs::path& path, gid_t group) {
   return (mask_of(for_group) << 3) | mask_of(for_others);
 }
 
-bool IsWithin(const fs::path& path, const fs::path& folder) {
-  return std::ranges::mismatch(folder, path).in1 == folder.end();
+bool Holds(const fs::path& outer, const fs::path& inner) {
+  return std::ranges::mismatch(outer, inner).in1 == outer.end();
 }
 
 }  // namespace
@@ -75,7 +75,7 @@ NarrowedUmask::NarrowedUmask(const std::vector<std::string>& sources, const fs::
   for (const std::string& source : sources) {
     // A folder that holds the report too guards it just as well.
     for (fs::path path = fs::canonical(source, error);
-         path.has_relative_path() && !IsWithin(place, path); path = path.parent_path()) {
+         path.has_relative_path() && !Holds(path, place); path = path.parent_path()) {
       mask |= MaskFor(path, group);
     }
   }

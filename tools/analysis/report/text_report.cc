@@ -92,12 +92,11 @@ void AddNames(std::string_view what, std::uint64_t count, const std::vector<std:
 
 std::string DescribeEqualCalls(const PairSummary& total) {
   if (total.identical == total.compared) return " All are identical.";
-  return absl::StrCat(" ", total.identical, " are identical",
-                      total.unconfirmed == 0
-                          ? ""
-                          : absl::StrCat(", ", total.unconfirmed, " more have equal statistics"),
-                      total.first_unequal.empty() ? "" : ", and the first that isn't is ",
-                      total.first_unequal, ".");
+  return absl::StrCat(
+      " ", total.identical, " are identical",
+      total.unconfirmed == 0 ? "" : absl::StrCat(", ", total.unconfirmed, " have equal statistics"),
+      total.first_unequal.empty() ? "" : ", and the first that isn't is ", total.first_unequal,
+      ".");
 }
 
 void AddTotals(const Comparison& comparison, Page& page) {
