@@ -22,6 +22,9 @@ _PAST_SELECTED_STEPS = (
 
 
 class Reruns:
+    _cell_of_construction: CodeType | None
+    _has_warned: bool
+
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
         self._begin()
@@ -89,7 +92,7 @@ def _differ(cell: CodeType | None, other: CodeType | None) -> bool:
 
 
 def _current_cell() -> CodeType | None:
-    """Return the top-level code that is running. A script has one, and each run of a cell its own."""
+    """Return the running top-level code. A script has one, and each run of a cell its own."""
     frame = inspect.currentframe()
     while frame is not None:
         code = frame.f_code
