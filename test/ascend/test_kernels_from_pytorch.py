@@ -207,3 +207,23 @@ keep("report", host.report())
 
     assert "nothing will be recorded" in message
     assert (kept(dump, "report")["configs"], kept(dump, "report")["registered"]) == ([], False)
+
+
+def test_a_graph_survives_a_step_inside_its_capture_and_its_replay_is_noted(dump):
+    dump.config(task="overflow_check")
+    source = """
+graph = torch.npu.NPUGraph()
+with torch.npu.graph(graph):
+    doubled = batch + batch
+    host.configure(capturing=True)
+    with debugger.record():
+        pass
+    host.configure(capturing=False)
+with debugger.record():
+    graph.replay()
+assert torch.equal(doubled.cpu(), 2 * batch.cpu())
+"""
+    dump.python(SCRIPT + DEBUGGER + source)
+
+    assert any("captures a graph" in detail for detail in dump.missing(0))
+    assert any("replayed" in entry["what"] for entry in dump.read("manifest", 1)["unseen"])

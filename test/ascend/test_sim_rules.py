@@ -378,14 +378,16 @@ def test_mindspores_registration_is_its_own(host, config, tmp_path):
 def test_torch_ops_launch_kernels(config, tmp_path):
     script = """if True:
         import sys, torch, torch_npu
-        x, w = torch.ones(1, 3, 4, 4), torch.ones(2, 3, 2, 2, requires_grad=True)
+        x, w = torch.ones(1, 3, 4, 4).npu(), torch.ones(2, 3, 2, 2).npu().requires_grad_()
+        host, kernels = torch_npu._cann.host, []
+        launch = host.launch
+        host.launch = lambda op: kernels.append(op.kernel) or launch(op)
         torch_npu.npu.init_dump()
         torch_npu.npu.set_dump(sys.argv[1])
-        with torch_npu.simulate():
-            y = torch.conv2d(x, w).view(2, 9)
-            (y @ y.T).half().sum().backward()
+        y = torch.conv2d(x, w).view(2, 9)
+        (y @ y.T).half().sum().backward()
         torch_npu.npu.finalize_dump()
-        print(w.grad.unique().item(), *(op.kernel for op, _ in torch_npu.launches if op.kernel))
+        print(w.grad.cpu().unique().item(), *filter(None, kernels))
     """
     variables = [f"{name}={value}" for name, value in torch_npu_variables().items()]
     output = subprocess.check_output(["env", *variables, sys.executable, "-c", script, config()])

@@ -36,6 +36,10 @@ class TorchCuda(Cuda):
         with torch.cuda.device(device):
             return torch.cuda.is_current_stream_capturing()
 
+    def owns_current_stream(self, device: int) -> bool:
+        # The id of an external stream is its handle (c10/cuda/CUDAStream.cpp).
+        return torch.cuda.current_stream(device).stream_id != self.current_stream(device)
+
     def samples(self, device: int) -> tuple[torch.Tensor, ...]:
         return make_samples(f"cuda:{device}")
 

@@ -133,7 +133,7 @@ class TorchSupport(Support):
         for kind, begin_capture, replay in _streams.graph_methods():
             if self.cuda is None or kind is not torch._C._CUDAGraph:
                 recorder.read_back_before(begin_capture)
-                recorder.watch_opaque(replay, _GRAPH_REPLAY)
+                recorder.watch_replay(replay, _GRAPH_REPLAY)
         if dist.is_available():
             for method in ("wait", "is_completed"):
                 recorder.watch_completion(vars(dist.Work)[method].__func__)
