@@ -167,7 +167,7 @@ with debugger.record():
     train()
     maps = open("/proc/self/maps").read().splitlines()
 keep("cores", [line for line in maps if "r-xp" in line and "libtensortap_ascend" in line])
-keep("rings", list({line.split()[4] for line in maps if "memfd:" in line}))
+keep("rings", list({line.split()[4] for line in maps if "memfd:tensortap-ring" in line}))
 """
     other = json.dumps({"level": "L2", "dump_path": "other"})
     variables = {"LD_PRELOAD": str(PRELOAD), "TENSORTAP_CONFIG": other}
