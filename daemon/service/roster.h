@@ -23,7 +23,8 @@
 namespace tensortap {
 
 inline bool IsSameProcess(const v1::Trainer& first, const v1::Trainer& second) {
-  return first.pid() == second.pid() && first.host() == second.host();
+  return first.pid() == second.pid() && first.host() == second.host() &&
+         first.launch().process().pid_namespace() == second.launch().process().pid_namespace();
 }
 
 class Roster {
