@@ -64,14 +64,18 @@ bool IsKernelRun(const Folder& rank, const std::string& name) {
   return IsTimeFolderName(name) && HoldsOnlyNumbered(rank, name, "step_");
 }
 
+bool MovesWhole(const Folder& root, const std::string& name) {
+  if (name == kDivertedFolder || name == kStopNoteFolder) return root.OpenFolder(name).ok();
+  // The journal of a step that had ended but was not yet synced belongs with that step.
+  return name.starts_with(".tensortap-unsynced-") || IsProbedRank(root, name);
+}
+
 absl::StatusOr<std::vector<DumpedStep>> FindDumpedSteps(const Folder& root) {
   const absl::StatusOr<std::vector<std::string>> names = root.List();
   if (!names.ok()) return names.status();
   std::vector<DumpedStep> steps;
   for (const std::string& name : *names) {
-    // The journal of a step that had ended but was not yet synced belongs with that step.
-    if (name.starts_with(".tensortap-unsynced-")) steps.push_back({name, {}});
-    if (IsProbedRank(root, name)) steps.push_back({name, {}});
+    if (MovesWhole(root, name)) steps.push_back({name, {}});
     const bool is_step = IsNumbered(name, "step");
     if (!is_step && !IsNumbered(name, "rank_")) continue;
     const absl::StatusOr<Folder> folder = root.OpenFolder(name);
@@ -84,9 +88,6 @@ absl::StatusOr<std::vector<DumpedStep>> FindDumpedSteps(const Folder& root) {
                             }) != 0;
     if (parts->empty() || (is_step && std::ranges::all_of(*parts, IsTimeFolderName))) continue;
     steps.push_back({name, has_others ? *std::move(parts) : std::vector<std::string>()});
-  }
-  for (const char* name : {kDivertedFolder, kStopNoteFolder}) {
-    if (root.OpenFolder(name).ok()) steps.push_back({name, {}});
   }
   return steps;
 }

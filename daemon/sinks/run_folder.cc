@@ -79,17 +79,17 @@ absl::StatusOr<Folder> ForRecords(const absl::StatusOr<Folder>& folder) {
 }
 
 // AlreadyExists: another process has published that name.
-absl::Status Publish(const Folder& parent, const std::string& name, std::uint64_t member_id,
+absl::Status Publish(const Folder& parent, const std::string& new_name, std::uint64_t member_id,
                      const std::function<absl::Status(const Folder&)>& fill) {
-  const std::string draft_name = absl::StrCat(".draft-", absl::Hex(member_id));
-  parent.RemoveTree(draft_name, [] {});  // The process's last daemon may have died here.
-  const absl::StatusOr<Folder> draft = parent.MakeNewFolder(draft_name);
+  const std::string temporary = absl::StrCat(".draft-", absl::Hex(member_id));
+  parent.RemoveTree(temporary, [] {});  // The process's last daemon may have died here.
+  const absl::StatusOr<Folder> draft = parent.MakeNewFolder(temporary);
   absl::Status status = draft.ok() ? fill(*draft) : draft.status();
-  if (status.ok()) status = parent.Move(draft_name, parent, name);
+  if (status.ok()) status = parent.Move(temporary, parent, new_name);
   if (status.ok()) return status;
-  parent.RemoveTree(draft_name, [] {});
+  parent.RemoveTree(temporary, [] {});
   // File systems differ in the error that they give for a name that is taken.
-  return parent.Has(name) ? parent.Error(EEXIST, "create", name) : status;
+  return parent.Has(new_name) ? parent.Error(EEXIST, "create", new_name) : status;
 }
 
 }  // namespace
@@ -124,7 +124,7 @@ absl::StatusOr<std::uint32_t> MakeNumbered(const Folder& parent, const std::stri
       folder.ok() ? ListNumbers(parent, series) : folder.status();
   if (!numbers.ok()) return numbers.status();
   for (std::uint32_t number = numbers->empty() ? 1 : numbers->back() + 1;; ++number) {
-    const absl::Status made = folder->MakeNewFolder(absl::StrCat(number)).status();
+    absl::Status made = folder->MakeNewFolder(absl::StrCat(number)).status();
     if (made.ok()) return number;
     if (!absl::IsAlreadyExists(made)) return made;
   }

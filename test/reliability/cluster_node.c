@@ -31,12 +31,12 @@ static bool Lists(const char* variable, const char* word) {
 }
 
 static bool IsShared(int file) {
-  char link[32];
-  char path[PATH_MAX] = "";
+  char entry[32];
+  char target[PATH_MAX] = "";
   const char* share = getenv("NODE_SHARE");
-  snprintf(link, sizeof link, "/proc/self/fd/%d", file);
-  return share != NULL && readlink(link, path, sizeof path - 1) > 0 &&
-         strncmp(path, share, strlen(share)) == 0;
+  snprintf(entry, sizeof entry, "/proc/self/fd/%d", file);
+  return share != NULL && readlink(entry, target, sizeof target - 1) > 0 &&
+         strncmp(target, share, strlen(share)) == 0;
 }
 
 static bool Lacks(const char* what, int folder) {
