@@ -13,6 +13,7 @@
 #include "absl/strings/strip.h"
 #include "daemon/journal/journal.h"
 #include "daemon/sinks/run_folder.h"
+#include "daemon/sinks/unsynced_journal.h"
 #include "proto/last_start.h"
 
 namespace tensortap {
@@ -67,7 +68,7 @@ bool IsKernelRun(const Folder& rank, const std::string& name) {
 bool MovesWhole(const Folder& root, const std::string& name) {
   if (name == kDivertedFolder || name == kStopNoteFolder) return root.OpenFolder(name).ok();
   // The journal of a step that had ended but was not yet synced belongs with that step.
-  return name.starts_with(".tensortap-unsynced-") || IsProbedRank(root, name);
+  return name.starts_with(kUnsyncedJournalPrefix) || IsProbedRank(root, name);
 }
 
 absl::StatusOr<std::vector<DumpedStep>> FindDumpedSteps(const Folder& root) {

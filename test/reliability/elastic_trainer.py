@@ -2,8 +2,8 @@
 
     elastic_trainer.py PACKAGE OPTIONS
 
-Its dump's framework is the text of the file `attempt`, and the attempt "nan" makes a NaN in its last
-step. At each place in `wait_at` it writes its restart count to `<attempt>.<rank>.waits`, and then
+Its dump's framework is the text of the file `attempt`, and the attempt "nan" makes a NaN in its
+last step. At each place in `wait_at` it writes its restart count to `<attempt>.<rank>.waits`, and
 waits for `<attempt>.<rank>.exits`, on which it fails, or for `<attempt>.goes`.
 """
 

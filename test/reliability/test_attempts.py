@@ -1,4 +1,4 @@
-"""A restarted job stays one job, and `nan`, `verify` and `compare` know which folders are its own."""
+"""A restarted job stays one job, and `nan`, `verify` and `compare` know its folders."""
 
 import json
 import shutil

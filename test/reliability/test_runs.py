@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from fault_rig import PACKAGE, QUICK_TRAINER, kill, link_of, read
+from fault_rig import EVERY_CALL, PACKAGE, QUICK_TRAINER, kill, link_of, read
 from service_rig import PATIENCE, eventually, freeze
 
 from devtool import conda
@@ -85,7 +85,7 @@ class Cluster:
         return self.rig.status("--socket", socket)["nodes"][0]["pid"]
 
     def layout(self):
-        """For each folder with steps, the names of the runs in it and each one's steps and ranks."""
+        """For each folder with steps, the names of its runs, and each run's steps and ranks."""
         found = {}
         for file in sorted(self.rig.dump.rglob("dump.json")):
             *folder, step, rank = file.parent.relative_to(self.rig.dump).parts
@@ -218,6 +218,20 @@ def test_a_silent_run_is_moved_aside_and_a_rank_that_wakes_up_follows_it(cluster
         "": {"new": whole()},
         "earlier_runs/1": {"old": ["step0/rank0", "step0/rank1", "step1/rank1"]},
     }
+
+
+def test_a_daemon_that_dies_while_it_moves_the_earlier_run_loses_nothing(cluster, rig):
+    rig.train(framework="0", steps=[0, 1])
+    stride = int(os.environ.get("SWEEP_STRIDE", "9"))
+    for run, call in enumerate(range(1, 90, stride), 1):
+        eventually(lambda: rig.daemon_pid() is None)
+        variables = rig.private_daemons(rig.fault(EVERY_CALL, "kill", at=call))
+        rig.train(None, variables, framework=str(run), steps=[0, 1])
+
+        expected = {f"earlier_runs/{old + 1}": str(old) for old in range(run)} | {"": str(run)}
+        assert cluster.layout() == {
+            folder: {name: whole(ranks=[""])} for folder, name in expected.items()
+        }
 
 
 def test_ranks_that_repeat_their_step_numbers_stay_together(cluster):

@@ -100,7 +100,7 @@ absl::Status CheckDumpPath(const std::string& path) {
     const absl::StatusOr<Folder> folder = Folder::OpenExisting(probe);
     absl::Status fit = folder.ok() ? CheckFileSystem(*folder).status : folder.status();
     rmdir(probe.c_str());
-    if (fit.ok()) return fit;
+    if (fit.ok()) return absl::OkStatus();
     return absl::InvalidArgumentError(absl::StrCat("The dump can't go to ", path, ", since ",
                                                    fit.message(), ". ", kFileSystemRemedy));
   }
