@@ -347,7 +347,7 @@ TEST_CASE_METHOD(KernelsTest, "Long and odd names make safe files, raw or decode
   Send(Graph("A.a.1.1.1"), bytes);
   Send(Graph(long_name), bytes);
   REQUIRE(trainer->Step());
-  CHECK(NamesIn(root / "earlier_runs/1") == Names{"rank_0", "step0"});
+  CHECK(NamesIn(root / "earlier_runs/1") == Names{".tensortap-runs", "rank_0", "step0"});
   REQUIRE(fs::remove(root / "rank_0/model.ckpt"));
   CHECK(NamesIn(Flat()) == Names{"20260102030405"});
   CHECK(NamesIn(Flat() / "20260102030405/3/net/1/0").size() == 3);
