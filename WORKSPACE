@@ -53,6 +53,7 @@ conda_repository(
         "libdeflate": "libdeflate",
         "openssl": "openssl",
         "protobuf": "protobuf",
+        "re2": "re2",
         "spdlog": "spdlog",
         "yaml_cpp": "yaml-cpp",
         "zlib": "zlib",

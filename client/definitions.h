@@ -11,7 +11,7 @@
 #include <unordered_map>
 
 #include "client/ring/ring_writer.h"
-#include "proto/name_table.h"
+#include "proto/abi/name_table.h"
 
 namespace tensortap {
 

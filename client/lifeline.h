@@ -1,5 +1,5 @@
-// The producer's end of the lifeline (proto/link_protocol.h), by which a producer and its link each
-// learn that the other has gone.
+// The producer's end of the lifeline (proto/abi/link_protocol.h), by which a producer and its link
+// each learn that the other has gone.
 //
 // Ownership: holds two mappings, which a forked child does not inherit, and no descriptor.
 // Threading: one caller at a time.
@@ -8,8 +8,8 @@
 
 #include <chrono>
 
-#include "proto/link_protocol.h"
-#include "proto/unique_fd.h"
+#include "common/libc/unique_fd.h"
+#include "proto/abi/link_protocol.h"
 
 namespace tensortap {
 

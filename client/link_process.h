@@ -1,4 +1,4 @@
-// The producer's side of proto/link_protocol.h. The link is no child of this process.
+// The producer's side of proto/abi/link_protocol.h. The link is no child of this process.
 //
 // Ownership: holds descriptors only during Start.
 #ifndef TENSORTAP_CLIENT_LINK_PROCESS_H_
@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "client/lifeline.h"
-#include "proto/link_protocol.h"
-#include "proto/unique_fd.h"
+#include "common/libc/unique_fd.h"
+#include "proto/abi/link_protocol.h"
 
 namespace tensortap {
 

@@ -10,7 +10,7 @@
 
 #include "client/standard_error.h"
 #include "client/stats/row_major.h"
-#include "proto/last_start.h"
+#include "proto/abi/last_start.h"
 
 namespace tensortap {
 namespace {

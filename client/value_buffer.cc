@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <utility>
 
-#include "proto/ring_layout.h"
+#include "proto/abi/ring_layout.h"
 
 namespace tensortap {
 namespace {

@@ -1,4 +1,4 @@
-// Encodes values as proto/records.h lays them out.
+// Encodes values as proto/abi/records.h lays them out.
 //
 // Threading: one caller at a time.
 #ifndef TENSORTAP_CLIENT_VALUE_BUFFER_H_
@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "client/stats/tensor_view.h"
-#include "proto/records.h"
+#include "proto/abi/records.h"
 
 namespace tensortap {
 

@@ -6,7 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "proto/rpc/exit_codes.h"
+#include "common/net/exit_codes.h"
 #include "proto/version.h"
 
 namespace tensortap {

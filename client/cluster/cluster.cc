@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "client/rpc/fan_out.h"
-#include "proto/rpc/unix_socket.h"
+#include "common/net/unix_socket.h"
 
 namespace tensortap {
 

@@ -13,8 +13,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "proto/config/text_file.h"
-#include "proto/config/user_text.h"
+#include "common/base/text_file.h"
+#include "common/base/user_text.h"
 
 namespace tensortap {
 namespace {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "proto/rpc/address.h"
+#include "common/net/address.h"
 
 namespace tensortap {
 

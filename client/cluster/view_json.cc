@@ -4,8 +4,8 @@
 #include <utility>
 #include <vector>
 
-#include "proto/config/format_config.h"
-#include "proto/rpc/flight.h"
+#include "common/config/format_config.h"
+#include "common/formats/reports/flight.h"
 
 namespace tensortap {
 namespace {

@@ -8,7 +8,7 @@
 #include <limits>
 
 #include "client/cuda/launch.h"
-#include "proto/statistics.h"
+#include "proto/abi/statistics.h"
 
 namespace tensortap::cuda {
 

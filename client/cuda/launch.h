@@ -9,7 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "proto/statistics.h"
+#include "proto/abi/statistics.h"
 
 namespace tensortap::cuda {
 

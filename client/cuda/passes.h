@@ -13,7 +13,7 @@
 #include "client/cuda/block_sums.h"
 #include "client/cuda/elements.h"
 #include "client/cuda/launch.h"
-#include "proto/statistics.h"
+#include "proto/abi/statistics.h"
 
 namespace tensortap::cuda {
 

@@ -20,7 +20,7 @@
 
 #include "client/cuda/gpu.h"
 #include "client/cuda/launch.h"
-#include "proto/statistics.h"
+#include "proto/abi/statistics.h"
 
 namespace tensortap::cuda {
 

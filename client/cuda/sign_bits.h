@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "client/stats/sketch_signs.h"
-#include "proto/statistics.h"
+#include "proto/abi/statistics.h"
 
 namespace tensortap::cuda {
 

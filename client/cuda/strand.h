@@ -7,7 +7,7 @@
 
 #include "client/cuda/launch.h"
 #include "client/cuda/sign_bits.h"
-#include "proto/statistics.h"
+#include "proto/abi/statistics.h"
 
 namespace tensortap::cuda {
 

@@ -14,7 +14,7 @@
 #include "client/cuda/passes.h"
 #include "client/cuda/sign_bits.h"
 #include "client/cuda/strand.h"
-#include "proto/statistics.h"
+#include "proto/abi/statistics.h"
 
 namespace tensortap::cuda {
 

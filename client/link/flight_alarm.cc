@@ -12,8 +12,8 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "client/link/webhook.h"
-#include "proto/link_protocol.h"
-#include "proto/rpc/flight.h"
+#include "common/formats/reports/flight.h"
+#include "proto/abi/link_protocol.h"
 
 namespace tensortap {
 namespace {

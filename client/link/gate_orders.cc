@@ -5,9 +5,9 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "proto/config/gate_compiler.h"
-#include "proto/gate_board.h"
-#include "proto/last_start.h"
+#include "common/config/gate_compiler.h"
+#include "proto/abi/gate_board.h"
+#include "proto/abi/last_start.h"
 
 namespace tensortap {
 

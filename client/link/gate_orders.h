@@ -9,9 +9,9 @@
 #include <cstdint>
 #include <optional>
 
+#include "proto/abi/gate.h"
+#include "proto/abi/ring_layout.h"
 #include "proto/config.pb.h"
-#include "proto/gate.h"
-#include "proto/ring_layout.h"
 #include "proto/rpc/daemon.pb.h"
 
 namespace tensortap {

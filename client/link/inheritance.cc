@@ -7,7 +7,7 @@
 #include <csignal>
 
 #include "absl/strings/numbers.h"
-#include "proto/link_protocol.h"
+#include "proto/abi/link_protocol.h"
 
 namespace tensortap {
 

@@ -16,8 +16,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "proto/config/user_text.h"
-#include "proto/rpc/process_id.h"
+#include "common/base/user_text.h"
+#include "common/host/process_id.h"
 
 namespace tensortap {
 namespace {

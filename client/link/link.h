@@ -15,7 +15,7 @@ struct LinkArguments {
   bool only_checks = false;
 };
 
-// The whole life of a link, as proto/link_protocol.h describes it. Ends the process.
+// The whole life of a link, as proto/abi/link_protocol.h describes it. Ends the process.
 [[noreturn]] void RunLink(const LinkArguments& arguments);
 
 }  // namespace tensortap

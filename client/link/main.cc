@@ -13,9 +13,9 @@
 #include "client/link/link.h"
 #include "client/link/stop_note.h"
 #include "client/link/trainer.h"
-#include "proto/config/read_config.h"
-#include "proto/last_start.h"
-#include "proto/rpc/exit_codes.h"
+#include "common/config/read_config.h"
+#include "common/net/exit_codes.h"
+#include "proto/abi/last_start.h"
 
 namespace tensortap {
 namespace {

@@ -23,10 +23,10 @@
 #include "absl/strings/str_format.h"
 #include "client/link/inheritance.h"
 #include "client/link/job_id.h"
-#include "proto/config/user_path.h"
-#include "proto/rpc/exit_codes.h"
-#include "proto/rpc/output_limits.h"
-#include "proto/rpc/unix_socket.h"
+#include "common/base/user_path.h"
+#include "common/config/output_limits.h"
+#include "common/net/exit_codes.h"
+#include "common/net/unix_socket.h"
 
 namespace tensortap {
 namespace {

@@ -17,7 +17,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "proto/rpc/socket_paths.h"
+#include "common/net/socket_paths.h"
 
 namespace tensortap {
 

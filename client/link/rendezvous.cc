@@ -13,7 +13,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "client/link/private_daemon.h"
-#include "proto/rpc/unix_socket.h"
+#include "common/net/unix_socket.h"
 
 namespace tensortap {
 namespace {

@@ -5,9 +5,9 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
-#include "proto/rpc/ring_handover.h"
-#include "proto/rpc/socket_paths.h"
-#include "proto/unique_fd.h"
+#include "common/libc/unique_fd.h"
+#include "common/net/ring_handover.h"
+#include "common/net/socket_paths.h"
 
 namespace tensortap {
 

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <cstdint>
 
-#include "proto/ring_signals.h"
+#include "proto/abi/ring_signals.h"
 
 namespace tensortap {
 namespace {

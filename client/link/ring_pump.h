@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "client/rpc/attach_call.h"
-#include "proto/ring_layout.h"
+#include "proto/abi/ring_layout.h"
 #include "proto/rpc/daemon.pb.h"
 
 namespace tensortap {

@@ -9,8 +9,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
-#include "proto/last_start.h"
-#include "proto/unique_fd.h"
+#include "common/libc/unique_fd.h"
+#include "proto/abi/last_start.h"
 
 namespace tensortap {
 namespace {

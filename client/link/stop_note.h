@@ -1,7 +1,7 @@
 // Says in the dump path that the job ran on into steps which no daemon recorded.
 //
 // The daemon can't say so itself: it may have been killed, and it does not know whether the job
-// will start another selected step. proto/last_start.h has the trainer's side.
+// will start another selected step. proto/abi/last_start.h has the trainer's side.
 #ifndef TENSORTAP_CLIENT_LINK_STOP_NOTE_H_
 #define TENSORTAP_CLIENT_LINK_STOP_NOTE_H_
 
@@ -14,7 +14,7 @@
 #include <thread>
 
 #include "absl/synchronization/notification.h"
-#include "proto/ring_layout.h"
+#include "proto/abi/ring_layout.h"
 
 namespace tensortap {
 

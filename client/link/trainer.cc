@@ -19,8 +19,8 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "proto/config/user_text.h"
-#include "proto/ring_signals.h"
+#include "common/base/user_text.h"
+#include "proto/abi/ring_signals.h"
 
 namespace tensortap {
 namespace {

@@ -1,4 +1,4 @@
-// The link's view of its trainer: the other end of proto/link_protocol.h.
+// The link's view of its trainer: the other end of proto/abi/link_protocol.h.
 //
 // Threading: the Mark functions may be called from any thread.
 #ifndef TENSORTAP_CLIENT_LINK_TRAINER_H_
@@ -13,9 +13,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "proto/link_protocol.h"
-#include "proto/ring_layout.h"
-#include "proto/unique_fd.h"
+#include "common/libc/unique_fd.h"
+#include "proto/abi/link_protocol.h"
+#include "proto/abi/ring_layout.h"
 
 namespace tensortap {
 

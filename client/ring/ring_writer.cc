@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "proto/ring_signals.h"
+#include "proto/abi/ring_signals.h"
 
 namespace tensortap {
 namespace {

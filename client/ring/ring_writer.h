@@ -1,4 +1,4 @@
-// The producer's end of a ring (proto/ring_layout.h).
+// The producer's end of a ring (proto/abi/ring_layout.h).
 //
 // It never waits for long: when the daemon shows no progress for `patience`, the writer stops
 // waiting until it does, and records that don't fit are dropped and counted.
@@ -16,9 +16,9 @@
 #include <span>
 #include <vector>
 
-#include "proto/records.h"
-#include "proto/ring_layout.h"
-#include "proto/ring_memory.h"
+#include "client/ring/ring_memory.h"
+#include "proto/abi/records.h"
+#include "proto/abi/ring_layout.h"
 
 namespace tensortap {
 

@@ -12,8 +12,8 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "proto/rpc/port_token.h"
-#include "proto/rpc/secrets.h"
+#include "common/net/port_token.h"
+#include "common/net/secrets.h"
 
 namespace tensortap {
 namespace {

@@ -9,8 +9,8 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "proto/rpc/address.h"
-#include "proto/unique_fd.h"
+#include "common/libc/unique_fd.h"
+#include "common/net/address.h"
 
 namespace grpc {
 class Channel;

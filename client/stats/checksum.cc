@@ -11,7 +11,7 @@
 #include "client/stats/tensor_view.h"
 #include "client/stats/transposed_crc.h"
 #include "client/stats/widened_crc.h"
-#include "proto/statistics.h"
+#include "proto/abi/statistics.h"
 
 namespace tensortap {
 namespace {

@@ -16,7 +16,7 @@
 #include <type_traits>
 
 #include "hwy/highway.h"
-#include "proto/statistics.h"
+#include "proto/abi/statistics.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tensortap::stats::HWY_NAMESPACE {

@@ -7,7 +7,7 @@
 #include <span>
 
 #include "client/stats/tensor_view.h"
-#include "proto/statistics.h"
+#include "proto/abi/statistics.h"
 
 namespace tensortap::stats {
 

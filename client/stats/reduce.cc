@@ -15,7 +15,7 @@
 #include "client/stats/tensor_view.h"
 #include "client/stats/totals.h"
 #include "client/stats/traversal.h"
-#include "proto/statistics.h"
+#include "proto/abi/statistics.h"
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE

@@ -6,7 +6,7 @@
 
 #include "client/stats/matrix_copy.h"
 #include "client/stats/tensor_view.h"
-#include "proto/statistics.h"
+#include "proto/abi/statistics.h"
 
 namespace tensortap::stats {
 

@@ -12,7 +12,7 @@
 #include "client/stats/reduce.h"
 #include "client/stats/sketch_signs.h"
 #include "client/stats/tensor_view.h"
-#include "proto/statistics.h"
+#include "proto/abi/statistics.h"
 
 namespace tensortap {
 namespace {

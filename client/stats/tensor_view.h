@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "proto/statistics.h"
+#include "proto/abi/statistics.h"
 
 namespace tensortap {
 

@@ -8,7 +8,7 @@
 #include <limits>
 #include <type_traits>
 
-#include "proto/statistics.h"
+#include "proto/abi/statistics.h"
 
 namespace tensortap::stats {
 

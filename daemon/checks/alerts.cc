@@ -8,8 +8,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "common/formats/json/json_text.h"
 #include "daemon/checks/check_files.h"
-#include "daemon/sinks/json_text.h"
 
 namespace tensortap {
 namespace {

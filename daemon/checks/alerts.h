@@ -8,9 +8,9 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
+#include "common/files/folder.h"
 #include "daemon/checks/monitor_row.h"
 #include "daemon/checks/settings_view.h"
-#include "daemon/sinks/folder.h"
 
 namespace tensortap {
 

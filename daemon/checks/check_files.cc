@@ -10,8 +10,8 @@
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
-#include "daemon/journal/file_io.h"
-#include "daemon/sinks/atomic_file.h"
+#include "common/base/file_io.h"
+#include "common/files/atomic_file.h"
 
 namespace tensortap {
 namespace {

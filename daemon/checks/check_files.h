@@ -7,7 +7,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "daemon/sinks/folder.h"
+#include "common/files/folder.h"
 
 namespace tensortap {
 

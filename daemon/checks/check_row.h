@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "daemon/ingest/byte_reader.h"
-#include "daemon/ingest/definition_table.h"
-#include "daemon/ingest/device_queue.h"
+#include "daemon/ring/byte_reader.h"
+#include "daemon/ring/definition_table.h"
+#include "daemon/ring/device_queue.h"
 
 namespace tensortap {
 

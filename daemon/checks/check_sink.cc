@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "daemon/adump/csv.h"
+#include "common/formats/csv/csv.h"
 #include "daemon/checks/check_files.h"
 
 namespace tensortap {

@@ -13,10 +13,10 @@
 #include <utility>
 
 #include "absl/status/status.h"
+#include "common/formats/dump/tensor_files.h"
 #include "daemon/checks/check_row.h"
-#include "daemon/sinks/dump_root.h"
-#include "daemon/sinks/notices.h"
-#include "daemon/sinks/tensor_files.h"
+#include "daemon/output/dump_root.h"
+#include "daemon/output/notices.h"
 #include "proto/rpc/status.pb.h"
 
 namespace tensortap {

@@ -9,9 +9,9 @@
 
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
+#include "common/formats/json/json_text.h"
 #include "daemon/checks/check_files.h"
 #include "daemon/checks/event.pb.h"
-#include "daemon/sinks/json_text.h"
 
 namespace tensortap {
 namespace {

@@ -9,7 +9,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
-#include "daemon/sinks/folder.h"
+#include "common/files/folder.h"
 
 namespace tensortap {
 

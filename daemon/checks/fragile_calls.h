@@ -16,9 +16,9 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "common/files/folder.h"
 #include "daemon/checks/check_row.h"
-#include "daemon/sinks/folder.h"
-#include "daemon/sinks/notices.h"
+#include "daemon/output/notices.h"
 
 namespace tensortap {
 

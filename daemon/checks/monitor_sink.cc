@@ -9,9 +9,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "daemon/adump/csv.h"
+#include "common/formats/csv/csv.h"
+#include "common/formats/json/real_text.h"
 #include "daemon/checks/check_files.h"
-#include "daemon/sinks/real_text.h"
 
 namespace tensortap {
 namespace {

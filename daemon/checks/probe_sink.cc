@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "daemon/adump/csv.h"
+#include "common/formats/csv/csv.h"
+#include "common/formats/json/real_text.h"
 #include "daemon/checks/check_files.h"
-#include "daemon/sinks/real_text.h"
 
 namespace tensortap {
 

@@ -9,9 +9,9 @@
 #include <string>
 #include <string_view>
 
+#include "common/formats/dump/tensor_file_namer.h"
 #include "daemon/checks/check_sink.h"
 #include "daemon/checks/settings_view.h"
-#include "daemon/sinks/tensor_file_namer.h"
 
 namespace tensortap {
 

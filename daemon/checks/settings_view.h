@@ -9,7 +9,7 @@
 #include <string_view>
 
 #include "absl/strings/numbers.h"
-#include "proto/config/json_document.h"
+#include "common/formats/json/json_document.h"
 
 namespace tensortap {
 

@@ -10,7 +10,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "proto/rpc/port_token.h"
+#include "common/net/port_token.h"
 
 namespace tensortap {
 namespace {

@@ -11,8 +11,8 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "proto/rpc/address.h"
-#include "proto/rpc/secrets.h"
+#include "common/net/address.h"
+#include "common/net/secrets.h"
 
 namespace tensortap {
 

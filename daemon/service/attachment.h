@@ -16,13 +16,13 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "daemon/ingest/producer.h"
+#include "common/libc/unique_fd.h"
+#include "common/net/ring_handover.h"
 #include "daemon/service/gate_switch.h"
 #include "daemon/service/outbox.h"
 #include "daemon/service/ring_mirror.h"
+#include "daemon/session/producer.h"
 #include "proto/rpc/daemon.pb.h"
-#include "proto/rpc/ring_handover.h"
-#include "proto/unique_fd.h"
 
 namespace tensortap {
 

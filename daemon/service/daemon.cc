@@ -11,10 +11,10 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "common/host/enclosure.h"
+#include "common/host/folder_id.h"
+#include "common/net/unix_socket.h"
 #include "daemon/service/log.h"
-#include "proto/rpc/enclosure.h"
-#include "proto/rpc/folder_id.h"
-#include "proto/rpc/unix_socket.h"
 #include "proto/version.h"
 
 namespace tensortap {

@@ -8,12 +8,12 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
+#include "common/net/socket_paths.h"
 #include "daemon/service/attachment.h"
 #include "daemon/service/ring_desk.h"
 #include "daemon/service/roster.h"
 #include "daemon/service/rpc_server.h"
 #include "daemon/service/socket_claim.h"
-#include "proto/rpc/socket_paths.h"
 
 namespace tensortap {
 

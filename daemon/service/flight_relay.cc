@@ -11,8 +11,8 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "client/rpc/fan_out.h"
+#include "common/formats/reports/flight.h"
 #include "daemon/service/log.h"
-#include "proto/rpc/flight.h"
 
 namespace tensortap {
 namespace {

@@ -13,9 +13,9 @@
 
 #include "absl/status/statusor.h"
 #include "client/cluster/cluster.h"
+#include "common/net/socket_paths.h"
 #include "daemon/service/roster.h"
 #include "proto/rpc/daemon.pb.h"
-#include "proto/rpc/socket_paths.h"
 
 namespace tensortap {
 

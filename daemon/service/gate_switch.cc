@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "proto/rpc/folder_id.h"
+#include "common/host/folder_id.h"
 
 namespace tensortap {
 namespace {

@@ -1,4 +1,5 @@
-// One trainer's part in a job-wide change of config (proto/gate_board.h). Its link makes the moves.
+// One trainer's part in a job-wide change of config (proto/abi/gate_board.h). Its link makes the
+// moves.
 //
 // Each phase is split in two, so that a job's links can all work at once.
 //
@@ -15,10 +16,10 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "daemon/ingest/producer.h"
+#include "common/config/read_config.h"
 #include "daemon/service/outbox.h"
 #include "daemon/service/schedule.h"
-#include "proto/config/read_config.h"
+#include "daemon/session/producer.h"
 #include "proto/rpc/daemon.pb.h"
 
 namespace tensortap {

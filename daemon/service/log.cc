@@ -7,8 +7,8 @@
 #include <cstddef>
 
 #include "absl/strings/str_cat.h"
-#include "daemon/sinks/json_text.h"
-#include "proto/config/user_text.h"
+#include "common/base/user_text.h"
+#include "common/formats/json/json_text.h"
 
 namespace tensortap {
 namespace {

@@ -1,4 +1,4 @@
-// The daemon's side of proto/rpc/ring_handover.h: keeps each ring until an Attach claims it.
+// The daemon's side of common/net/ring_handover.h: keeps each ring until an Attach claims it.
 //
 // Threading: Claim may be called from any thread, and the rest from one.
 #ifndef TENSORTAP_DAEMON_SERVICE_RING_DESK_H_
@@ -9,8 +9,8 @@
 #include <optional>
 #include <vector>
 
-#include "proto/rpc/ring_handover.h"
-#include "proto/unique_fd.h"
+#include "common/libc/unique_fd.h"
+#include "common/net/ring_handover.h"
 
 namespace tensortap {
 

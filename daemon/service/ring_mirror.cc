@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "proto/ring_signals.h"
+#include "proto/abi/ring_signals.h"
 
 namespace tensortap {
 

@@ -13,7 +13,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "proto/ring_memory.h"
+#include "client/ring/ring_memory.h"
 #include "proto/rpc/daemon.pb.h"
 
 namespace tensortap {

@@ -20,10 +20,10 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "common/base/user_text.h"
 #include "daemon/service/job_control.h"
 #include "daemon/service/log.h"
-#include "proto/config/user_text.h"
-#include "proto/ring_layout.h"
+#include "proto/abi/ring_layout.h"
 #include "proto/rpc/daemon.grpc.pb.h"
 
 namespace tensortap {

@@ -8,14 +8,14 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "daemon/ingest/record_feed.h"
+#include "common/libc/unique_fd.h"
+#include "common/net/address.h"
+#include "daemon/calls/record_feed.h"
 #include "daemon/service/access.h"
 #include "daemon/service/attachment.h"
 #include "daemon/service/flight_relay.h"
 #include "daemon/service/ring_desk.h"
 #include "daemon/service/roster.h"
-#include "proto/rpc/address.h"
-#include "proto/unique_fd.h"
 
 namespace tensortap {
 

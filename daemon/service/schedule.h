@@ -1,4 +1,5 @@
-// The daemon's account of one trainer's gate board (proto/gate.h): which config is in which slot.
+// The daemon's account of one trainer's gate board (proto/abi/gate.h): which config is in which
+// slot.
 //
 // Threading: one caller at a time.
 #ifndef TENSORTAP_DAEMON_SERVICE_SCHEDULE_H_
@@ -10,8 +11,8 @@
 #include <optional>
 #include <vector>
 
+#include "proto/abi/gate.h"
 #include "proto/config.pb.h"
-#include "proto/gate.h"
 
 namespace tensortap {
 

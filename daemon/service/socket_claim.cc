@@ -11,7 +11,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
-#include "proto/rpc/unix_socket.h"
+#include "common/net/unix_socket.h"
 
 namespace tensortap {
 namespace {

@@ -8,8 +8,8 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "proto/rpc/socket_paths.h"
-#include "proto/unique_fd.h"
+#include "common/libc/unique_fd.h"
+#include "common/net/socket_paths.h"
 
 namespace tensortap {
 

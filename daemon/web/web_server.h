@@ -5,8 +5,8 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
+#include "common/net/address.h"
 #include "daemon/web/site.h"
-#include "proto/rpc/address.h"
 
 namespace tensortap {
 

@@ -12,7 +12,7 @@
 #include <thread>
 
 #include "client/standard_error.h"
-#include "proto/unique_fd.h"
+#include "common/libc/unique_fd.h"
 
 namespace tensortap::ascend {
 namespace {

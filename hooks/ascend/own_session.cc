@@ -11,7 +11,7 @@
 #include <string_view>
 
 #include "hooks/ascend/text_file.h"
-#include "proto/launcher_rank.h"
+#include "proto/abi/launcher_rank.h"
 
 namespace tensortap::ascend {
 namespace {

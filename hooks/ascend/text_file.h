@@ -8,7 +8,7 @@
 #include <cstddef>
 #include <string>
 
-#include "proto/unique_fd.h"
+#include "common/libc/unique_fd.h"
 
 namespace tensortap::ascend {
 

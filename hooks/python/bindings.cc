@@ -13,7 +13,7 @@
 #include "hooks/python/graph_calls.h"
 #include "hooks/python/job_error.h"
 #include "hooks/python/outermost_calls.h"
-#include "proto/launcher_rank.h"
+#include "proto/abi/launcher_rank.h"
 #include "proto/version.h"
 
 namespace tensortap {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "hooks/python/py_ref.h"
-#include "proto/statistics.h"
+#include "proto/abi/statistics.h"
 
 namespace tensortap {
 

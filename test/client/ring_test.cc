@@ -20,8 +20,8 @@
 
 #include "absl/strings/match.h"
 #include "client/ring/ring_writer.h"
-#include "daemon/ingest/ring_reader.h"
-#include "proto/ring_signals.h"
+#include "daemon/ring/ring_reader.h"
+#include "proto/abi/ring_signals.h"
 
 namespace tensortap {
 namespace {

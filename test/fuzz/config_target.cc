@@ -1,9 +1,9 @@
 // The input is a config.json, a monitor's config, or the object "run_ut".
-#include "proto/config/check_settings.h"
-#include "proto/config/format_config.h"
-#include "proto/config/gate_compiler.h"
-#include "proto/config/monitor_settings.h"
-#include "proto/config/read_config.h"
+#include "common/config/check_settings.h"
+#include "common/config/format_config.h"
+#include "common/config/gate_compiler.h"
+#include "common/config/monitor_settings.h"
+#include "common/config/read_config.h"
 #include "test/fuzz/targets.h"
 
 namespace tensortap::testing {

@@ -4,12 +4,12 @@
 #include <filesystem>
 #include <fstream>
 
-#include "daemon/journal/file_io.h"
-#include "daemon/journal/journal.h"
-#include "daemon/recovery/file_checks.h"
-#include "daemon/recovery/recover_step.h"
-#include "daemon/recovery/stored_manifest.h"
-#include "daemon/recovery/verify_step.h"
+#include "common/base/file_io.h"
+#include "common/formats/journal/journal.h"
+#include "common/formats/manifest/stored_manifest.h"
+#include "common/recovery/file_checks.h"
+#include "common/recovery/recover_step.h"
+#include "common/recovery/verify_step.h"
 #include "test/daemon/support/scratch_folder.h"
 #include "test/daemon/support/wire_values.h"
 #include "test/fuzz/targets.h"

@@ -6,13 +6,13 @@
 #include <memory>
 #include <span>
 
+#include "client/ring/ring_memory.h"
+#include "daemon/calls/value_writer.h"
 #include "daemon/checks/fragile_calls.h"
 #include "daemon/checks/monitor_row.h"
-#include "daemon/ingest/byte_reader.h"
-#include "daemon/ingest/record_check.h"
-#include "daemon/ingest/ring_reader.h"
-#include "daemon/ingest/value_writer.h"
-#include "proto/ring_memory.h"
+#include "daemon/ring/byte_reader.h"
+#include "daemon/ring/record_check.h"
+#include "daemon/ring/ring_reader.h"
 #include "test/daemon/support/wire_values.h"
 #include "test/fuzz/targets.h"
 

@@ -1,4 +1,4 @@
-#include "proto/gate_board.h"
+#include "proto/abi/gate_board.h"
 
 #include <atomic>
 #include <catch2/catch_test_macros.hpp>
@@ -9,7 +9,7 @@
 #include <thread>
 #include <vector>
 
-#include "proto/ring_memory.h"
+#include "client/ring/ring_memory.h"
 
 namespace tensortap {
 namespace {

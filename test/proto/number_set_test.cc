@@ -1,4 +1,4 @@
-#include "proto/number_set.h"
+#include "proto/abi/number_set.h"
 
 #include <catch2/catch_test_macros.hpp>
 #include <cstdint>

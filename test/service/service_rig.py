@@ -31,10 +31,10 @@ PATIENCE = 60
 MFD_CLOEXEC = 1
 MFD_CLOEXEC_AND_SEALING, F_ADD_SEALS, SEAL_SIZE_FOR_GOOD = 3, 1033, 7
 
-# proto/link_protocol.h
+# proto/abi/link_protocol.h
 ATTACHED, REFUSED, UNAVAILABLE = range(3)
 
-# proto/ring_layout.h
+# proto/abi/ring_layout.h
 ABI_VERSION = 2
 DATA_OFFSET = 3 << 20
 CAPACITY = 1 << 16
@@ -42,7 +42,7 @@ WRITE_CURSOR_AT, CURRENT_STEP_AT, CONSUMER_STATE_AT = 64, 80, 208
 CONSUMER_ABSENT, CONSUMER_ATTACHED, CONSUMER_GONE = range(3)
 WHOLE_RECORD = 3
 
-# proto/records.h
+# proto/abi/records.h
 NAME, IDENTITY, START, ENTER, EXIT = 1, 4, 5, 7, 8
 
 

@@ -13,8 +13,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "daemon/adump/csv.h"
-#include "daemon/adump/output_files.h"
+#include "common/formats/adump/output_files.h"
+#include "common/formats/csv/csv.h"
 
 namespace tensortap {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "daemon/adump/dump_name.h"
+#include "common/formats/adump/dump_name.h"
 
 namespace tensortap {
 

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "daemon/adump/source.h"
+#include "common/formats/adump/source.h"
 #include "tools/cli/adump_files.h"
 
 namespace tensortap {

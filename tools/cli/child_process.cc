@@ -14,8 +14,8 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
-#include "proto/rpc/exit_codes.h"
-#include "proto/unique_fd.h"
+#include "common/libc/unique_fd.h"
+#include "common/net/exit_codes.h"
 #include "tools/cli/signal_witness.h"
 
 namespace tensortap {

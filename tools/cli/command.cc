@@ -5,8 +5,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "proto/config/user_text.h"
-#include "proto/rpc/exit_codes.h"
+#include "common/base/user_text.h"
+#include "common/net/exit_codes.h"
 
 namespace tensortap {
 

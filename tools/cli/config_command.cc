@@ -4,8 +4,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "proto/config/format_config.h"
-#include "proto/config/read_config.h"
+#include "common/config/format_config.h"
+#include "common/config/read_config.h"
 #include "tools/cli/command.h"
 
 namespace tensortap {

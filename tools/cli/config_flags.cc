@@ -8,10 +8,10 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "proto/config/json_document.h"
-#include "proto/config/kernel_list.h"
-#include "proto/config/read_config.h"
-#include "proto/config/user_path.h"
+#include "common/base/user_path.h"
+#include "common/config/kernel_list.h"
+#include "common/config/read_config.h"
+#include "common/formats/json/json_document.h"
 
 namespace tensortap {
 namespace {

@@ -21,7 +21,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "proto/config/user_text.h"
+#include "common/base/user_text.h"
 #include "proto/version.h"
 #include "tools/cli/command.h"
 #include "tools/cli/doctor/daemon_checks.h"

@@ -12,9 +12,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "client/rpc/fan_out.h"
-#include "proto/config/json_document.h"
-#include "proto/config/user_text.h"
-#include "proto/rpc/flight.h"
+#include "common/base/user_text.h"
+#include "common/formats/json/json_document.h"
+#include "common/formats/reports/flight.h"
 #include "tools/cli/command.h"
 
 namespace tensortap {

@@ -1,4 +1,4 @@
-// Changes a running job's config at one step on all its ranks; see proto/gate_board.h.
+// Changes a running job's config at one step on all its ranks; see proto/abi/gate_board.h.
 #ifndef TENSORTAP_TOOLS_CLI_JOB_SWITCH_H_
 #define TENSORTAP_TOOLS_CLI_JOB_SWITCH_H_
 

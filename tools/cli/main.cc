@@ -14,8 +14,8 @@
 #include "absl/log/globals.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "proto/config/spelling.h"
-#include "proto/rpc/exit_codes.h"
+#include "common/base/spelling.h"
+#include "common/net/exit_codes.h"
 #include "proto/version.h"
 #include "tools/cli/command.h"
 

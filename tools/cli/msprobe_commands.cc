@@ -4,7 +4,7 @@
 #include <iostream>
 
 #include "absl/strings/str_cat.h"
-#include "proto/config/user_text.h"
+#include "common/base/user_text.h"
 #include "tools/analysis/msprobe/result_files.h"
 #include "tools/analysis/report/permissions.h"
 #include "tools/analysis/report/text_report.h"

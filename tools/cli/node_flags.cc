@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "proto/descriptor_limit.h"
-#include "proto/rpc/socket_paths.h"
+#include "common/libc/descriptor_limit.h"
+#include "common/net/socket_paths.h"
 
 namespace tensortap {
 namespace {

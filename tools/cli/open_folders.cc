@@ -13,9 +13,9 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "daemon/journal/journal.h"
-#include "daemon/sinks/run_folder.h"
-#include "proto/rpc/process_id.h"
+#include "common/formats/journal/journal.h"
+#include "common/formats/runs/run_folder.h"
+#include "common/host/process_id.h"
 
 namespace tensortap {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
-#include "proto/rpc/socket_paths.h"
+#include "common/net/socket_paths.h"
 #include "tools/cli/command.h"
 
 namespace tensortap {

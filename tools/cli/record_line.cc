@@ -8,8 +8,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
-#include "proto/config/json_document.h"
-#include "proto/config/user_text.h"
+#include "common/base/user_text.h"
+#include "common/formats/json/json_document.h"
 
 namespace tensortap {
 namespace {

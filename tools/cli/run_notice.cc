@@ -6,8 +6,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "proto/config/format_config.h"
-#include "proto/config/user_text.h"
+#include "common/base/user_text.h"
+#include "common/config/format_config.h"
 
 namespace tensortap {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <string>
 
+#include "common/config/output_limits.h"
 #include "proto/config.pb.h"
-#include "proto/rpc/output_limits.h"
 
 namespace tensortap {
 

@@ -7,8 +7,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "proto/config/user_text.h"
-#include "proto/rpc/flight.h"
+#include "common/base/user_text.h"
+#include "common/formats/reports/flight.h"
 #include "tools/cli/command.h"
 #include "tools/cli/status_report.h"
 

@@ -7,7 +7,7 @@
 
 #include <sys/types.h>
 
-#include "proto/unique_fd.h"
+#include "common/libc/unique_fd.h"
 
 namespace tensortap {
 

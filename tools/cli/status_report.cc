@@ -11,9 +11,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "proto/config/format_config.h"
-#include "proto/config/user_text.h"
-#include "proto/rpc/flight.h"
+#include "common/base/user_text.h"
+#include "common/config/format_config.h"
+#include "common/formats/reports/flight.h"
 #include "tools/cli/command.h"
 #include "tools/cli/table.h"
 

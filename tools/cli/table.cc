@@ -8,7 +8,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "proto/config/user_text.h"
+#include "common/base/user_text.h"
 
 namespace tensortap {
 namespace {

@@ -9,8 +9,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/rpc/fan_out.h"
-#include "proto/config/read_config.h"
-#include "proto/config/user_text.h"
+#include "common/base/user_text.h"
+#include "common/config/read_config.h"
 #include "tools/cli/command.h"
 #include "tools/cli/config_flags.h"
 #include "tools/cli/node_flags.h"

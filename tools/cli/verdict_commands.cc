@@ -3,7 +3,7 @@
 #include <iostream>
 #include <memory>
 
-#include "proto/rpc/exit_codes.h"
+#include "common/net/exit_codes.h"
 #include "tools/analysis/compare/comparison.h"
 #include "tools/analysis/nan/job_search.h"
 #include "tools/analysis/report/html_report.h"

@@ -15,7 +15,7 @@ PYTHON_PACKAGE = ROOT / "hooks/tensortap"
 # Optional material beside the checkout: conformance scenarios, workloads and sample dumps.
 SHARED = ROOT.parent / "shared"
 
-PRODUCT_FOLDERS = ("client", "daemon", "hooks", "proto", "tools")
+PRODUCT_FOLDERS = ("client", "common", "daemon", "hooks", "proto", "tools")
 _BUILD_FILES = (".bazelignore", ".bazelrc", "BUILD.bazel", "WORKSPACE", "environment.yml")
 
 

@@ -14,7 +14,7 @@ import threading
 from pathlib import Path
 from typing import BinaryIO
 
-# The same defaults as daemon/ingest/disk_reserve.cc has.
+# The same defaults as daemon/session/disk_reserve.cc has.
 _DEFAULT_SHARE = 20
 _MAX_DEFAULT_BYTES = 100 << 30
 _MAX_RESERVED_FILES = 100_000

@@ -13,12 +13,12 @@
 #include <vector>
 
 #include "client/stats/statistics.h"
-#include "daemon/adump/data_types.h"
-#include "daemon/adump/dump_file.h"
-#include "daemon/adump/element_reader.h"
-#include "daemon/adump/summaries.h"
+#include "common/formats/adump/data_types.h"
+#include "common/formats/adump/dump_file.h"
+#include "common/formats/adump/element_reader.h"
+#include "common/formats/adump/summaries.h"
 #include "test/client/stats/test_tensor.h"
-#include "test/daemon/adump/dump_builder.h"
+#include "test/common/formats/adump/dump_builder.h"
 
 namespace tensortap::testing {
 namespace {

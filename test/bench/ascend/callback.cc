@@ -17,7 +17,7 @@
 
 #include "client/handles.h"
 #include "hooks/ascend/chunk_router.h"
-#include "proto/gate_board.h"
+#include "proto/abi/gate_board.h"
 
 namespace tensortap::ascend {
 namespace {

@@ -16,8 +16,8 @@
 #include <string>
 #include <vector>
 
-#include "proto/records.h"
-#include "proto/ring_layout.h"
+#include "proto/abi/records.h"
+#include "proto/abi/ring_layout.h"
 #include "test/bench/daemon/workload.h"
 #include "test/daemon/support/fake_trainer.h"
 #include "test/daemon/support/scratch_folder.h"

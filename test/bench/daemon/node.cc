@@ -23,9 +23,9 @@
 
 #include "client/rpc/attach_call.h"
 #include "client/rpc/fan_out.h"
-#include "proto/rpc/ring_handover.h"
-#include "proto/rpc/socket_paths.h"
-#include "proto/rpc/unix_socket.h"
+#include "common/net/ring_handover.h"
+#include "common/net/socket_paths.h"
+#include "common/net/unix_socket.h"
 #include "test/bench/daemon/workload.h"
 #include "test/daemon/support/scratch_folder.h"
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "proto/records.h"
+#include "proto/abi/records.h"
 #include "test/daemon/support/fake_trainer.h"
 
 namespace tensortap {

@@ -16,7 +16,7 @@
 #include "client/stats/instruction_set.h"
 #include "client/stats/statistics.h"
 #include "client/stats/tensor_view.h"
-#include "proto/statistics.h"
+#include "proto/abi/statistics.h"
 #include "test/bench/kernels/plain_read.h"
 #include "test/client/stats/test_tensor.h"
 

@@ -10,7 +10,7 @@
 
 #include "client/stats/crc32.h"
 #include "client/stats/statistics.h"
-#include "proto/statistics.h"
+#include "proto/abi/statistics.h"
 #include "test/client/stats/test_tensor.h"
 
 namespace tensortap::testing {

@@ -12,7 +12,7 @@
 
 #include "client/cuda/plan.h"
 #include "client/cuda/reducer.h"
-#include "proto/statistics.h"
+#include "proto/abi/statistics.h"
 #include "test/client/stats/reference.h"
 #include "test/client/stats/simulated_gpu.h"
 #include "test/client/stats/test_tensor.h"

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <limits>
 
-#include "proto/statistics.h"
+#include "proto/abi/statistics.h"
 
 namespace tensortap::testing {
 namespace {

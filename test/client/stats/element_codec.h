@@ -4,7 +4,7 @@
 
 #include <cstddef>
 
-#include "proto/statistics.h"
+#include "proto/abi/statistics.h"
 
 namespace tensortap::testing {
 

@@ -11,7 +11,7 @@
 
 #include "client/stats/instruction_set.h"
 #include "client/stats/statistics.h"
-#include "proto/statistics.h"
+#include "proto/abi/statistics.h"
 #include "test/client/stats/element_codec.h"
 #include "test/client/stats/test_tensor.h"
 

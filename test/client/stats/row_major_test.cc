@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "proto/statistics.h"
+#include "proto/abi/statistics.h"
 #include "test/client/stats/test_tensor.h"
 
 namespace tensortap::testing {

@@ -12,7 +12,7 @@
 
 #include "client/stats/statistics.h"
 #include "client/stats/tensor_view.h"
-#include "proto/statistics.h"
+#include "proto/abi/statistics.h"
 #include "test/client/stats/reference.h"
 #include "test/client/stats/test_tensor.h"
 

@@ -25,7 +25,7 @@
 #include "client/stats/checksum.h"
 #include "client/stats/instruction_set.h"
 #include "client/stats/tensor_view.h"
-#include "proto/statistics.h"
+#include "proto/abi/statistics.h"
 #include "test/client/stats/element_codec.h"
 #include "test/client/stats/reference.h"
 #include "test/client/stats/test_tensor.h"

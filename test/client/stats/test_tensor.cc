@@ -14,7 +14,7 @@
 
 #include "client/stats/instruction_set.h"
 #include "client/stats/tensor_view.h"
-#include "proto/statistics.h"
+#include "proto/abi/statistics.h"
 #include "test/client/stats/element_codec.h"
 
 namespace tensortap::testing {

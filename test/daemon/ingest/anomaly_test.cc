@@ -4,7 +4,7 @@
 #include <random>
 #include <vector>
 
-#include "daemon/ingest/anomaly_watch.h"
+#include "daemon/calls/anomaly_watch.h"
 
 namespace tensortap {
 namespace {

@@ -12,10 +12,10 @@
 #include <thread>
 #include <vector>
 
-#include "daemon/ingest/pace.h"
-#include "daemon/ingest/record_feed.h"
-#include "daemon/ingest/turns.h"
-#include "daemon/journal/journal.h"
+#include "common/formats/journal/journal.h"
+#include "daemon/calls/record_feed.h"
+#include "daemon/session/pace.h"
+#include "daemon/session/turns.h"
 #include "test/daemon/support/fake_trainer.h"
 #include "test/daemon/support/scratch_folder.h"
 #include "test/daemon/support/wire_values.h"

@@ -9,7 +9,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "daemon/journal/file_io.h"
+#include "common/base/file_io.h"
 #include "test/daemon/ingest/dump_files.h"
 #include "test/daemon/support/fake_trainer.h"
 #include "test/daemon/support/scratch_folder.h"

@@ -6,8 +6,8 @@
 #include <string>
 
 #include "absl/strings/match.h"
-#include "daemon/journal/file_io.h"
-#include "daemon/sinks/torch_archive.h"
+#include "common/base/file_io.h"
+#include "common/formats/tensor/torch_archive.h"
 #include "test/daemon/ingest/dump_files.h"
 #include "test/daemon/support/fake_trainer.h"
 #include "test/daemon/support/scratch_folder.h"

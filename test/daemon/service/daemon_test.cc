@@ -19,8 +19,8 @@
 #include "absl/synchronization/notification.h"
 #include "client/rpc/attach_call.h"
 #include "client/rpc/fan_out.h"
+#include "common/net/unix_socket.h"
 #include "daemon/service/outbox.h"
-#include "proto/rpc/unix_socket.h"
 #include "test/daemon/service/scratch_folder.h"
 
 namespace tensortap {

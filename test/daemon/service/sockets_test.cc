@@ -10,10 +10,10 @@
 #include <string>
 #include <vector>
 
+#include "common/host/enclosure.h"
+#include "common/net/socket_paths.h"
+#include "common/net/unix_socket.h"
 #include "daemon/service/socket_claim.h"
-#include "proto/rpc/enclosure.h"
-#include "proto/rpc/socket_paths.h"
-#include "proto/rpc/unix_socket.h"
 #include "test/daemon/service/scratch_folder.h"
 
 namespace tensortap {

@@ -1,4 +1,4 @@
-#include "daemon/sinks/npy_file.h"
+#include "common/formats/tensor/npy_file.h"
 
 #include <catch2/catch_test_macros.hpp>
 #include <cstddef>

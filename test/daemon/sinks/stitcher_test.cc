@@ -1,5 +1,5 @@
 // The journal, and stitching from it alone.
-#include "daemon/sinks/stitcher.h"
+#include "common/formats/journal/stitcher.h"
 
 #include <fcntl.h>
 
@@ -14,8 +14,8 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "daemon/journal/journal.h"
-#include "daemon/sinks/folder.h"
+#include "common/files/folder.h"
+#include "common/formats/journal/journal.h"
 #include "test/daemon/support/scratch_folder.h"
 
 namespace tensortap {

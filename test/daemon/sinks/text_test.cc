@@ -12,9 +12,9 @@
 #include <string>
 #include <string_view>
 
-#include "daemon/sinks/json_text.h"
-#include "daemon/sinks/tensor_file_namer.h"
-#include "daemon/sinks/tensor_text.h"
+#include "common/formats/dump/tensor_file_namer.h"
+#include "common/formats/dump/tensor_text.h"
+#include "common/formats/json/json_text.h"
 
 namespace tensortap {
 namespace {

@@ -14,10 +14,10 @@
 
 #include "absl/status/status.h"
 #include "client/ring/ring_writer.h"
-#include "daemon/ingest/producer.h"
+#include "daemon/session/producer.h"
+#include "proto/abi/gate.h"
+#include "proto/abi/records.h"
 #include "proto/config.pb.h"
-#include "proto/gate.h"
-#include "proto/records.h"
 
 namespace tensortap {
 

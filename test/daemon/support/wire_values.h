@@ -1,4 +1,4 @@
-// Builds the values of proto/records.h.
+// Builds the values of proto/abi/records.h.
 #ifndef TENSORTAP_TEST_DAEMON_SUPPORT_WIRE_VALUES_H_
 #define TENSORTAP_TEST_DAEMON_SUPPORT_WIRE_VALUES_H_
 
@@ -8,7 +8,7 @@
 #include <string_view>
 #include <utility>
 
-#include "proto/records.h"
+#include "proto/abi/records.h"
 
 namespace tensortap::wire {
 

@@ -6,8 +6,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
-#include "proto/call_kinds.h"
-#include "proto/config/text_file.h"
+#include "common/base/text_file.h"
+#include "proto/abi/call_kinds.h"
 #include "tools/analysis/compare/yaml_tree.h"
 
 namespace tensortap::analysis {

@@ -5,9 +5,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "daemon/recovery/stored_manifest.h"
-#include "proto/config/user_text.h"
-#include "proto/lack_kinds.h"
+#include "common/base/user_text.h"
+#include "common/formats/manifest/stored_manifest.h"
+#include "proto/abi/lack_kinds.h"
 #include "tools/analysis/dumps/coverage.h"
 
 namespace tensortap::analysis {

@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "daemon/recovery/stored_manifest.h"
-#include "proto/last_start.h"
+#include "common/formats/manifest/stored_manifest.h"
+#include "proto/abi/last_start.h"
 #include "tools/analysis/dumps/coverage.h"
 #include "tools/analysis/dumps/number_ranges.h"
 

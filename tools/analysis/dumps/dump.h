@@ -20,7 +20,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
-#include "proto/statistics.h"
+#include "proto/abi/statistics.h"
 #include "tools/analysis/dumps/call_name.h"
 
 namespace tensortap {

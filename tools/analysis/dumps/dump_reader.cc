@@ -4,9 +4,9 @@
 #include <system_error>
 
 #include "absl/strings/str_cat.h"
-#include "daemon/journal/journal.h"
-#include "daemon/recovery/lost_writes.h"
-#include "daemon/recovery/stored_manifest.h"
+#include "common/formats/journal/journal.h"
+#include "common/formats/manifest/stored_manifest.h"
+#include "common/recovery/lost_writes.h"
 #include "tools/analysis/dumps/execution_order.h"
 #include "tools/analysis/dumps/kernel_table.h"
 #include "tools/analysis/dumps/record_reader.h"

@@ -12,10 +12,10 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "daemon/sinks/run_folder.h"
-#include "daemon/sinks/run_kinship.h"
-#include "proto/config/json_document.h"
-#include "proto/config/text_file.h"
+#include "common/base/text_file.h"
+#include "common/formats/json/json_document.h"
+#include "common/formats/runs/run_folder.h"
+#include "common/formats/runs/run_kinship.h"
 
 namespace tensortap::analysis {
 namespace {

@@ -12,8 +12,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "proto/config/text_file.h"
-#include "proto/unique_fd.h"
+#include "common/base/text_file.h"
+#include "common/libc/unique_fd.h"
 #include "rapidjson/error/en.h"
 #include "rapidjson/stringbuffer.h"
 #include "rapidjson/writer.h"

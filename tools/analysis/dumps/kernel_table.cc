@@ -10,9 +10,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "daemon/adump/csv.h"
-#include "proto/config/spelling.h"
-#include "proto/config/text_file.h"
+#include "common/base/spelling.h"
+#include "common/base/text_file.h"
+#include "common/formats/csv/csv.h"
 #include "tools/analysis/dumps/whole_number.h"
 
 namespace tensortap::analysis {

@@ -7,8 +7,8 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "daemon/sinks/real_text.h"
-#include "proto/lack_kinds.h"
+#include "common/formats/json/real_text.h"
+#include "proto/abi/lack_kinds.h"
 #include "tools/analysis/dumps/checksums.h"
 #include "tools/analysis/dumps/whole_number.h"
 

@@ -10,7 +10,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "daemon/recovery/stored_manifest.h"
+#include "common/formats/manifest/stored_manifest.h"
 
 namespace tensortap::analysis {
 namespace {

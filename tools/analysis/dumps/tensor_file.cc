@@ -14,8 +14,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "client/stats/statistics.h"
-#include "daemon/adump/npy.h"
-#include "proto/unique_fd.h"
+#include "common/formats/adump/npy.h"
+#include "common/libc/unique_fd.h"
 #include "tools/analysis/dumps/torch_file.h"
 
 namespace tensortap::analysis {

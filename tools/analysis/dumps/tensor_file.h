@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "proto/statistics.h"
+#include "proto/abi/statistics.h"
 #include "tools/analysis/dumps/dump.h"
 
 namespace tensortap::analysis {

@@ -4,8 +4,8 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "proto/config/json_document.h"
-#include "proto/config/text_file.h"
+#include "common/base/text_file.h"
+#include "common/formats/json/json_document.h"
 
 namespace tensortap::analysis {
 namespace {

@@ -7,8 +7,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
-#include "proto/config/json_document.h"
-#include "proto/config/user_text.h"
+#include "common/base/user_text.h"
+#include "common/formats/json/json_document.h"
 #include "tools/analysis/msprobe/result_table.h"
 #include "tools/analysis/report/output_file.h"
 

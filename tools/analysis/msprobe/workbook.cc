@@ -7,8 +7,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "daemon/sinks/real_text.h"
-#include "proto/config/user_text.h"
+#include "common/base/user_text.h"
+#include "common/formats/json/real_text.h"
 
 namespace tensortap::analysis {
 namespace {

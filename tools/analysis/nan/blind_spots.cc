@@ -4,8 +4,8 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "daemon/recovery/stored_manifest.h"
-#include "proto/lack_kinds.h"
+#include "common/formats/manifest/stored_manifest.h"
+#include "proto/abi/lack_kinds.h"
 
 namespace tensortap::analysis {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "proto/config/json_document.h"
+#include "common/formats/json/json_document.h"
 #include "tools/analysis/report/json_report.h"
 #include "tools/analysis/report/output_file.h"
 #include "tools/analysis/report/text_report.h"

@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "proto/unique_fd.h"
+#include "common/libc/unique_fd.h"
 #include "tools/analysis/report/permissions.h"
 
 namespace tensortap::analysis {

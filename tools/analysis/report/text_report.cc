@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "proto/config/user_text.h"
+#include "common/base/user_text.h"
 
 namespace tensortap::analysis {
 namespace {

@@ -15,12 +15,12 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "client/cluster/cluster.h"
+#include "client/ring/ring_memory.h"
 #include "client/tensortap.h"
-#include "proto/ring_memory.h"
-#include "proto/rpc/enclosure.h"
-#include "proto/rpc/ring_handover.h"
-#include "proto/rpc/socket_paths.h"
-#include "proto/rpc/unix_socket.h"
+#include "common/host/enclosure.h"
+#include "common/net/ring_handover.h"
+#include "common/net/socket_paths.h"
+#include "common/net/unix_socket.h"
 #include "proto/version.h"
 
 namespace tensortap {

@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_format.h"
-#include "proto/config/user_text.h"
+#include "common/base/user_text.h"
 #include "proto/version.h"
 
 namespace tensortap {

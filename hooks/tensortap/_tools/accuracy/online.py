@@ -100,7 +100,7 @@ def _manifests(folder: Path) -> Iterator[tuple[int, int, Path]]:
 
 
 class _Writers:
-    """Follows the heartbeats that daemons keep in a dump path; see daemon/sinks/run_folder.h."""
+    """Follows the heartbeats that daemons keep in a dump path; see common/formats/runs/run_folder.h."""
 
     def __init__(self, folder: Path) -> None:
         self._runs = folder / ".tensortap-runs"

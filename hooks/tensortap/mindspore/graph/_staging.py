@@ -2,7 +2,7 @@
 
 The dumper can't be given the dump path: it takes few characters in a path, it can't follow a job
 that is reconfigured, and the daemon may be in another container. The names that the files are sent
-under are those of daemon/ingest/kernels/mindspore_kernels.h.
+under are those of daemon/kernels/mindspore_kernels.h.
 
 Threading: one caller at a time.
 """

@@ -1,0 +1,133 @@
+#include "common/config/flight_settings.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "common/base/sizes.h"
+#include "common/config/values.h"
+
+namespace tensortap {
+namespace {
+
+using Flight = v1::Config::Flight;
+using Kind = JsonValue::Kind;
+
+constexpr std::uint32_t kDefaultSteps = 10;
+constexpr std::uint32_t kMaxSteps = 1000;
+constexpr std::uint64_t kDefaultBytes = std::uint64_t{256} << 20;
+constexpr std::uint64_t kFewestBytes = std::uint64_t{1} << 20;
+constexpr std::uint64_t kMostBytes = std::uint64_t{64} << 30;
+constexpr double kDefaultSpikeFactor = 10;
+constexpr double kDefaultHangSeconds = 300;
+constexpr double kLargestThreshold = 1e9;
+constexpr double kOff = -1;
+
+std::uint32_t ReadSteps(const Setting& setting, ConfigFindings& findings) {
+  if (!setting.given()) return kDefaultSteps;
+  const std::int64_t steps = ToInteger(*setting.value).value_or(0);
+  if (steps >= 1 && steps <= kMaxSteps) return static_cast<std::uint32_t>(steps);
+  findings.Refuse(setting,
+                  absl::StrCat("but must be a number of steps from 1 to ", kMaxSteps, "."));
+  return kDefaultSteps;
+}
+
+std::uint64_t ReadBytes(const Setting& setting, ConfigFindings& findings) {
+  if (!setting.given()) return kDefaultBytes;
+  const std::uint64_t bytes =
+      ParseSize(absl::StripAsciiWhitespace(setting.value->text)).value_or(0);
+  if (bytes >= kFewestBytes && bytes <= kMostBytes) return bytes;
+  findings.Refuse(setting, "but must be a size from 1M to 64G, such as \"512M\".");
+  return kDefaultBytes;
+}
+
+double ReadThreshold(const Setting& setting, double above, double usual, ConfigFindings& findings) {
+  if (!setting.given()) return usual;
+  const std::string_view text = absl::StripAsciiWhitespace(setting.value->text);
+  if (absl::EqualsIgnoreCase(text, "false") || absl::EqualsIgnoreCase(text, "off")) return kOff;
+  if (double number = 0;
+      absl::SimpleAtod(text, &number) && number > above && number <= kLargestThreshold) {
+    return number;
+  }
+  findings.Refuse(setting, absl::StrCat("but must be a number above ", above,
+                                        ", or false to switch that trigger off."));
+  return usual;
+}
+
+bool IsText(const JsonValue& value) {
+  return value.kind == Kind::kString && !absl::StrContains(value.text, '\0');
+}
+
+void ReadCommand(const Setting& setting, Flight& flight, ConfigFindings& findings) {
+  const auto words = ItemsOf(setting);
+  if (words.empty()) return;
+  if (!std::ranges::all_of(words, IsText)) {
+    findings.Refuse(setting, "but must be a shell command, or a list of a program and its words.");
+    return;
+  }
+  if (setting.value->kind != Kind::kList) {
+    flight.add_command("/bin/sh");
+    flight.add_command("-c");
+  }
+  for (const JsonValue& word : words) flight.add_command(word.text);
+}
+
+std::string ReadWebhook(const Setting& setting, ConfigFindings& findings) {
+  if (ItemsOf(setting).empty()) return "";
+  const std::string url(absl::StripAsciiWhitespace(setting.value->text));
+  const std::size_t host = url.find("://") + 3;
+  const bool has_scheme =
+      absl::StartsWithIgnoreCase(url, "http://") || absl::StartsWithIgnoreCase(url, "https://");
+  if (has_scheme && host < url.size() && !absl::StrContains("/?#:", url[host]) &&
+      std::ranges::all_of(url, [](char each) { return absl::ascii_isgraph(each); })) {
+    return absl::AsciiStrToLower(url.substr(0, host)) + url.substr(host);
+  }
+  findings.Refuse(setting, "but must be one http:// or https:// address, in ASCII with no spaces.");
+  return "";
+}
+
+std::string Threshold(double value) {
+  return value < 0 ? "false" : absl::StrFormat("%.17g", value);
+}
+
+}  // namespace
+
+Flight ReadFlightSettings(const Settings& settings, ConfigFindings& findings) {
+  Flight flight;
+  flight.set_steps(ReadSteps(settings["window"], findings));
+  flight.set_max_bytes(ReadBytes(settings["max_memory"], findings));
+  flight.set_spike_factor(
+      ReadThreshold(settings["spike_factor"], 1, kDefaultSpikeFactor, findings));
+  flight.set_hang_seconds(
+      ReadThreshold(settings["hang_seconds"], 0, kDefaultHangSeconds, findings));
+  ReadCommand(settings["command"], flight, findings);
+  flight.set_webhook(ReadWebhook(settings["webhook"], findings));
+  return flight;
+}
+
+std::vector<std::string> FormatFlightSettings(const Flight& flight,
+                                              const v1::ConfigChange& change) {
+  std::vector<std::string> members;
+  const auto add = [&members](bool is_given, std::string_view key, const absl::AlphaNum& value) {
+    if (is_given) members.push_back(absl::StrCat("\"", key, "\": ", value));
+  };
+  const auto quote = [](std::string* out, std::string_view word) { *out += QuoteJson(word); };
+  add(change.has_flight_steps(), "window", QuoteJson(change.flight_steps()));
+  add(!change.has_flight_steps() && flight.steps() != 0, "window", flight.steps());
+  add(flight.max_bytes() != 0, "max_memory", flight.max_bytes());
+  add(flight.spike_factor() != 0, "spike_factor", Threshold(flight.spike_factor()));
+  add(flight.hang_seconds() != 0, "hang_seconds", Threshold(flight.hang_seconds()));
+  add(!flight.command().empty(), "command",
+      absl::StrCat("[", absl::StrJoin(flight.command(), ", ", quote), "]"));
+  add(!flight.webhook().empty(), "webhook", QuoteJson(flight.webhook()));
+  return members;
+}
+
+}  // namespace tensortap

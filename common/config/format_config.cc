@@ -1,0 +1,154 @@
+#include "common/config/format_config.h"
+
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "common/base/spelling.h"
+#include "common/config/flight_settings.h"
+#include "common/config/keys.h"
+#include "common/formats/json/json_document.h"
+
+namespace tensortap {
+namespace {
+
+using v1::Config;
+using v1::ConfigChange;
+
+template <typename Strings>
+std::string StringList(const Strings& strings) {
+  const auto append = [](std::string* out, std::string_view text) { *out += QuoteJson(text); };
+  return absl::StrCat("[", absl::StrJoin(strings, ", ", append), "]");
+}
+
+std::string RangeList(const google::protobuf::RepeatedPtrField<Config::Range>& ranges) {
+  const auto append = [](std::string* out, const Config::Range& range) {
+    *out += range.first() == range.last()
+                ? absl::StrCat(range.first())
+                : absl::StrCat("\"", range.first(), "-", range.last(), "\"");
+  };
+  return absl::StrCat("[", absl::StrJoin(ranges, ", ", append), "]");
+}
+
+std::string DataModeList(const Config::DataMode& mode) {
+  std::vector<std::string_view> names;
+  if (mode.forward() != mode.backward())
+    names.emplace_back(mode.forward() ? "forward" : "backward");
+  if (mode.input() != mode.output()) names.emplace_back(mode.input() ? "input" : "output");
+  if (names.empty()) names.emplace_back("all");
+  return StringList(names);
+}
+
+std::string Member(std::string_view key, std::string_view value) {
+  return absl::StrCat("\"", key, "\": ", value);
+}
+
+// A member, as `change` has it or else as `current` does.
+std::string Word(std::string_view key, bool is_changed, std::string_view changed,
+                 std::string_view current) {
+  return Member(key, QuoteJson(is_changed ? changed : current));
+}
+
+std::string List(std::string_view key, bool is_changed, const ConfigChange::Words& changed,
+                 std::string_view current) {
+  return Member(key, is_changed ? StringList(changed.words()) : current);
+}
+
+std::string SummaryMode(const Config& config, const ConfigChange& change) {
+  std::vector<std::string_view> words;
+  if (change.has_summary_mode()) {
+    words = absl::StrSplit(change.summary_mode(), ',');
+  } else {
+    for (const int statistic : config.statistics()) {
+      words.push_back(Config::Statistic_IsValid(statistic) ? kSummaryNames[statistic] : "unknown");
+    }
+    if (config.checksums()) words.emplace_back("md5");
+    if (words.empty()) words.emplace_back("statistics");
+  }
+  return words.size() == 1 ? QuoteJson(words.front()) : StringList(words);
+}
+
+void AddCheckMembers(const Config& config, std::vector<std::string>& members) {
+  if (const std::string& json = config.check_settings(); json.size() > 2) {
+    members.push_back(json.substr(1, json.size() - 2));
+  }
+  const std::string& address = config.checker_address();
+  const std::size_t colon = address.rfind(':');
+  if (colon == std::string::npos) return;
+  members.insert(members.end(), {Member("online_run_ut", "true"),
+                                 Member("host", QuoteJson(address.substr(0, colon))),
+                                 Member("port", QuoteJson(address.substr(colon + 1))),
+                                 Member("tls_path", QuoteJson(config.checker_tls_path()))});
+}
+
+std::string TaskObject(const Config& config, const ConfigChange& change, std::string_view task) {
+  std::vector<std::string> members = {
+      List("scope", change.has_scope(), change.scope(), StringList(config.scope())),
+      List("list", change.has_list(), change.list(), StringList(config.list())),
+      List("data_mode", change.has_data_mode(), change.data_mode(),
+           DataModeList(config.data_mode()))};
+  if (task == TaskName(Config::TASK_GRAD_PROBE)) members.clear();
+  if (task == TaskName(config.task())) AddCheckMembers(config, members);
+  const bool is_statistics = task == TaskName(Config::TASK_STATISTICS);
+  const bool is_flight = task == TaskName(Config::TASK_FLIGHT);
+  if (is_statistics || change.has_tensor_list()) {
+    members.push_back(List("tensor_list", change.has_tensor_list(), change.tensor_list(),
+                           StringList(config.tensor_list())));
+  }
+  if (is_statistics || is_flight || task == TaskName(Config::TASK_TENSOR) ||
+      change.has_summary_mode()) {
+    members.push_back(Member("summary_mode", SummaryMode(config, change)));
+  }
+  if (is_statistics && config.level() == Config::LEVEL_L2) {
+    members.push_back(
+        Member("device", QuoteJson(config.statistics_on_device() ? "device" : "host")));
+    if (config.low_precision()) members.push_back(Member("precision", QuoteJson("low")));
+  }
+  if (change.has_file_format() ||
+      (task == TaskName(Config::TASK_TENSOR) && config.level() == Config::LEVEL_L2)) {
+    members.push_back(Word("file_format", change.has_file_format(), change.file_format(),
+                           config.raw_files() ? "bin" : "npy"));
+  }
+  if (change.has_overflow_nums()) {
+    members.push_back(Member("overflow_nums", QuoteJson(change.overflow_nums())));
+  } else if (task == TaskName(Config::TASK_OVERFLOW_CHECK) && config.overflow_nums() != 0) {
+    members.push_back(Member("overflow_nums", absl::StrCat(config.overflow_nums())));
+  }
+  for (const std::string& member :
+       FormatFlightSettings(is_flight ? config.flight() : Config::Flight(), change)) {
+    members.push_back(member);
+  }
+  return absl::StrCat("{\n    ", absl::StrJoin(members, ",\n    "), "\n  }");
+}
+
+}  // namespace
+
+std::string_view TaskName(Config::Task task) {
+  return Config::Task_IsValid(task) ? kTaskNames[task] : "unknown";
+}
+
+std::string_view LevelName(Config::Level level) {
+  return Config::Level_IsValid(level) ? kLevelNames[level] : "unknown";
+}
+
+std::string FormatConfig(const Config& config, const ConfigChange& change) {
+  // A word that is no task is refused under "task", and needs no second complaint as a key.
+  std::string_view task = TaskName(config.task());
+  if (const auto number = FindWord(change.task(), Words(kTaskNames).first(kUsersTasks))) {
+    task = kTaskNames[*number];
+  }
+  std::vector<std::string> members = {
+      Word("task", change.has_task(), change.task(), task),
+      Word("dump_path", change.has_dump_path(), change.dump_path(), config.dump_path()),
+      Word("level", change.has_level(), change.level(), LevelName(config.level())),
+      List("step", change.has_step(), change.step(), RangeList(config.steps())),
+      List("rank", change.has_rank(), change.rank(), RangeList(config.ranks())),
+      Member("async_dump", config.async_dump() ? "true" : "false"),
+      Member("enable_dataloader", config.enable_dataloader() ? "true" : "false")};
+  if (config.idle()) members.push_back(Member("dump_enable", "false"));
+  members.push_back(Member(task, TaskObject(config, change, task)));
+  return absl::StrCat("{\n  ", absl::StrJoin(members, ",\n  "), "\n}\n");
+}
+
+}  // namespace tensortap

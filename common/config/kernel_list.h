@@ -1,0 +1,55 @@
+// What the entries of `list` and `tensor_list` mean at level L2.
+#ifndef TENSORTAP_COMMON_CONFIG_KERNEL_LIST_H_
+#define TENSORTAP_COMMON_CONFIG_KERNEL_LIST_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace tensortap {
+
+inline constexpr std::string_view kRegexOpening = "name-regex(";
+
+enum class KernelEntryKind : std::uint8_t {
+  kApi,       // The call whose kernels are dumped. It selects none of them by name.
+  kRegex,     // For the whole of a kernel's name.
+  kFullName,  // Surely a name, so the runtime can be asked for just that kernel.
+  kWord,      // A name, or part of an operator's type in any letter case.
+};
+
+KernelEntryKind ClassifyKernelEntry(std::string_view entry);
+
+struct KernelName {
+  // From the file's name, in which the runtime writes "_" for each space, dot and slash.
+  std::string_view type;
+  std::string_view name;
+  // From the file's header. Without it a pattern may match a few more kernels, but no fewer.
+  std::string_view true_name = {};
+};
+
+class KernelPattern {
+ public:
+  // InvalidArgument: the message goes on from "<key> has <entry>, ".
+  static absl::StatusOr<KernelPattern> Compile(std::string_view entry);
+
+  [[nodiscard]] bool Matches(const KernelName& kernel) const;
+
+  [[nodiscard]] const std::string& entry() const { return entry_; }
+
+ private:
+  struct Regexes;
+
+  explicit KernelPattern(std::string_view entry);
+
+  std::string entry_;
+  std::string as_in_file_names_;
+  KernelEntryKind kind_;
+  std::shared_ptr<const Regexes> regexes_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_COMMON_CONFIG_KERNEL_LIST_H_

@@ -1,0 +1,144 @@
+#include "common/config/keys.h"
+
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "common/base/spelling.h"
+#include "common/base/user_text.h"
+
+namespace tensortap {
+namespace {
+
+using KeyList = std::vector<std::string_view>;
+
+constexpr std::array<std::string_view, 6> kNewerKeys = {
+    "extra_info", "risk_level", "custom_op_namespaces", "slice", "request_id", "diff_nums"};
+
+KeyList KeysOf(std::string_view task) {
+  if (task.empty()) {
+    KeyList keys = {"task",       "dump_path",         "level",       "step",  "rank",
+                    "async_dump", "enable_dataloader", "dump_enable", "run_ut"};
+    keys.insert(keys.end(), kTaskNames.begin(), kTaskNames.begin() + kUsersTasks);
+    return keys;
+  }
+  if (task == "grad_probe") return {"grad_level", "param_list", "bounds"};
+  KeyList keys = {"scope", "list", "data_mode"};
+  if (task == "statistics") {
+    keys.insert(keys.end(), {"summary_mode", "tensor_list", "device", "precision"});
+  } else if (task == "tensor") {
+    keys.insert(keys.end(), {"summary_mode", "file_format", "online_run_ut",
+                             "online_run_ut_recompute", "nfs_path", "host", "port", "tls_path"});
+  } else if (task == "overflow_check") {
+    keys.insert(keys.end(), {"overflow_nums", "check_mode"});
+  } else if (task == "flight") {
+    keys.insert(keys.end(), {"summary_mode", "window", "max_memory", "spike_factor", "hang_seconds",
+                             "command", "webhook"});
+  } else if (task == "free_benchmark") {
+    keys.insert(keys.end(), {"pert_mode", "fuzz_device", "fuzz_stage", "fuzz_level", "handler_type",
+                             "if_preheat", "preheat_step", "max_sample"});
+  }
+  return keys;
+}
+
+// JSON has no comments, so people write them as keys.
+bool IsRemark(std::string_view key) {
+  constexpr std::array<std::string_view, 3> kRemarks = {"comment", "comments", "description"};
+  return key.starts_with("//") || key.starts_with('#') || key == "$schema" ||
+         FindWord(key, kRemarks).has_value();
+}
+
+// Where a key belongs, or nothing if it is unknown everywhere.
+std::optional<std::string> HomeOf(std::string_view key) {
+  if (FindWord(key, KeysOf(""))) return "at the top level";
+  KeyList owners;
+  for (const std::string_view task : Words(kTaskNames).first(kUsersTasks)) {
+    if (FindWord(key, KeysOf(task))) owners.push_back(task);
+  }
+  if (owners.empty()) return std::nullopt;
+  if (owners.size() == kUsersTasks - 1) {  // All but grad_probe.
+    return absl::StrFormat(R"(in the object named after the task, as in "statistics": {%s: ...})",
+                           QuoteJson(key));
+  }
+  return absl::StrCat("in the object of the task \"", absl::StrJoin(owners, "\" or \""), "\"");
+}
+
+std::string Advice(std::string_view key, const KeyList& known_here) {
+  if (const std::optional<std::string> home = HomeOf(key)) {
+    return absl::StrCat("It belongs ", *home, ".");
+  }
+  if (FindWord(key, kNewerKeys)) return "It is a key of msprobe 26, and tensortap follows 8.1.2.";
+  KeyList known = known_here;
+  for (const std::string_view task : {"", "statistics", "overflow_check"}) {
+    const KeyList others = KeysOf(task);
+    known.insert(known.end(), others.begin(), others.end());
+  }
+  const std::optional<std::string_view> nearest = NearestWord(key, known);
+  if (!nearest) return absl::StrCat("The keys here are ", absl::StrJoin(known_here, ", "), ".");
+  if (FindWord(*nearest, known_here)) return absl::StrCat("Did you mean \"", *nearest, "\"?");
+  return absl::StrCat("Did you mean \"", *nearest, "\", ", HomeOf(*nearest).value_or(""), "?");
+}
+
+std::string AdviceAmong(std::string_view key, const KeyList& known) {
+  if (const auto nearest = NearestWord(key, known)) {
+    return absl::StrCat("Did you mean \"", *nearest, "\"?");
+  }
+  return absl::StrCat("The keys here are ", absl::StrJoin(known, ", "), ".");
+}
+
+void ReportRepeat(const Setting& first, const JsonValue& second, ConfigFindings& findings) {
+  if (first.value->HasSameContent(second)) {
+    findings.Warn(first, "and is given twice. Remove one.");
+  } else {
+    findings.Refuse(first, absl::StrCat("and is given again as ", second.Show(), ". Remove one."));
+  }
+}
+
+}  // namespace
+
+Settings::Settings(std::string_view task)
+    : name_(task), keys_(KeysOf(task)), knows_other_homes_(true) {}
+
+Settings Settings::Of(const Setting& object, KeyList keys, ConfigFindings& findings) {
+  Settings settings(object.name, std::move(keys));
+  if (!object.given()) return settings;
+  if (object.value->kind == JsonValue::Kind::kObject) {
+    settings.Add(*object.value, object.origin, findings);
+  } else {
+    findings.Refuse(object, absl::StrCat("but must be an object, with the keys ",
+                                         absl::StrJoin(settings.keys_, ", "), "."));
+  }
+  return settings;
+}
+
+void Settings::Add(const JsonValue& object, const std::string& origin, ConfigFindings& findings) {
+  const KeyList& known = keys_;
+  const auto advise = knows_other_homes_ ? Advice : AdviceAmong;
+  const std::string prefix = name_.empty() ? "" : name_ + ".";
+  std::map<std::string_view, Setting> added;
+  for (const JsonValue& member : object.items) {
+    if (const std::optional<std::size_t> index = FindWord(member.key, known)) {
+      const std::string_view key = known[*index];
+      const auto [entry, is_new] =
+          added.try_emplace(key, Setting{origin, absl::StrCat(prefix, key), &member});
+      if (!is_new) ReportRepeat(entry->second, member, findings);
+    } else if (!IsRemark(member.key) && findings.warnings().size() <= ConfigFindings::kMaxLines) {
+      findings.Warn(origin,
+                    absl::StrCat("the key ", QuoteJson(prefix + Abbreviated(member.key, 80)),
+                                 " is ignored. ", advise(member.key, known)));
+    }
+  }
+  for (auto& [key, setting] : added) {
+    if (setting.given()) settings_[std::string(key)] = std::move(setting);
+  }
+}
+
+Setting Settings::operator[](std::string_view key) const {
+  const auto found = settings_.find(key);
+  return found == settings_.end() ? Setting{} : found->second;
+}
+
+}  // namespace tensortap

@@ -1,0 +1,36 @@
+// --max-bytes, --keep-steps and --min-free, as `tensortap run`, a link and the daemon read them.
+#ifndef TENSORTAP_COMMON_CONFIG_OUTPUT_LIMITS_H_
+#define TENSORTAP_COMMON_CONFIG_OUTPUT_LIMITS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace tensortap {
+
+inline constexpr char kMaxBytesVariable[] = "TENSORTAP_MAX_BYTES";
+inline constexpr char kKeepStepsVariable[] = "TENSORTAP_KEEP_STEPS";
+inline constexpr char kMinFreeVariable[] = "TENSORTAP_MIN_FREE";
+inline constexpr std::uint32_t kMaxKeptSteps = 1000;
+
+// On what one process leaves on disk. 0 means none.
+struct OutputLimits {
+  // Each text is empty for the default. InvalidArgument: the message names the flag and its
+  // variable.
+  static absl::StatusOr<OutputLimits> Parse(std::string_view max_bytes, std::string_view keep_steps,
+                                            std::string_view min_free = {});
+
+  // The tighter of each.
+  [[nodiscard]] OutputLimits Within(const OutputLimits& other) const;
+
+  std::uint64_t max_bytes = 0;
+  std::uint32_t keep_steps = 0;
+  // The space to leave free on the dump's file system. Empty for the default.
+  std::optional<std::uint64_t> min_free_bytes = {};
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_COMMON_CONFIG_OUTPUT_LIMITS_H_

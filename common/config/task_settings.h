@@ -1,0 +1,15 @@
+#ifndef TENSORTAP_COMMON_CONFIG_TASK_SETTINGS_H_
+#define TENSORTAP_COMMON_CONFIG_TASK_SETTINGS_H_
+
+#include "common/config/findings.h"
+#include "common/config/keys.h"
+#include "proto/config.pb.h"
+
+namespace tensortap {
+
+// Reads the selected task's object into `config`, whose task and level are already set.
+void ReadTaskSettings(const Settings& settings, v1::Config& config, ConfigFindings& findings);
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_COMMON_CONFIG_TASK_SETTINGS_H_

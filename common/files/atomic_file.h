@@ -1,0 +1,68 @@
+// A file that is written under a hidden name and appears whole, or not at all.
+#ifndef TENSORTAP_COMMON_FILES_ATOMIC_FILE_H_
+#define TENSORTAP_COMMON_FILES_ATOMIC_FILE_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "common/files/folder.h"
+#include "common/files/warm_file.h"
+#include "common/libc/unique_fd.h"
+
+namespace tensortap {
+
+struct FileSummary {
+  std::string name;
+  std::uint64_t bytes = 0;
+  std::uint32_t crc32 = 0;
+};
+
+// Files that have lost their names. The kernel frees a file's pages when its last descriptor
+// closes, which takes milliseconds for a large one, so that is put off until nobody is waiting.
+using RetiredFiles = std::vector<UniqueFd>;
+
+// Whether a file of this name is what a writer that died left of an AtomicFile.
+inline bool IsUnfinishedFileName(std::string_view name) {
+  return name.starts_with('.') && name.ends_with(".new");
+}
+
+class AtomicFile {
+ public:
+  // `folder` must outlive it. Any failure is reported by Finish. It takes over `warm`, if given.
+  AtomicFile(const Folder& folder, std::string name, WarmFile* warm = nullptr);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile();
+
+  void Append(std::string_view text) {
+    buffer_ += text;
+    if (buffer_.size() >= kBufferBytes) WriteBuffer();
+  }
+
+  absl::Status Finish();
+
+  // Gives a finished file its name.
+  absl::Status Publish(RetiredFiles& retired);
+
+  [[nodiscard]] const FileSummary& summary() const { return summary_; }
+
+ private:
+  static constexpr std::size_t kBufferBytes = std::size_t{256} << 10;
+
+  void WriteBuffer();
+
+  const Folder& folder_;
+  FileSummary summary_;
+  std::string hidden_name_;
+  UniqueFd file_;
+  bool overwrites_ = false;
+  std::string buffer_;
+  absl::Status status_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_COMMON_FILES_ATOMIC_FILE_H_

@@ -1,0 +1,53 @@
+// Reads a tensor's logical elements through a window of bounded size, whatever its layout.
+#ifndef TENSORTAP_COMMON_FORMATS_ADUMP_ELEMENT_READER_H_
+#define TENSORTAP_COMMON_FORMATS_ADUMP_ELEMENT_READER_H_
+
+#include <cstdint>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "client/stats/tensor_view.h"
+#include "common/formats/adump/dump_file.h"
+#include "common/formats/adump/layout.h"
+#include "common/formats/adump/source.h"
+#include "proto/abi/statistics.h"
+
+namespace tensortap::adump {
+
+class ElementReader {
+ public:
+  // Takes a patch, with its origin in the tensor. It lasts only for the call.
+  using PatchVisitor = absl::FunctionRef<void(const TensorView&)>;
+
+  // It borrows `source` and `tensor`, which has values. `type` is the tensor's own, or the wider
+  // one that Unpack gives.
+  ElementReader(const Source& source, const Tensor& tensor, ElementType type);
+
+  // Shows each element once, in about the order of the payload, and moves none if it can.
+  absl::Status ForEachPatch(PatchVisitor visit);
+
+  // Gives the elements in row-major order.
+  absl::Status ForEachBlock(BlockConsumer consume);
+
+ private:
+  [[nodiscard]] std::int64_t LastOffset(const Box& box);
+  [[nodiscard]] int WidestAxis(const Box& box);
+  absl::Status Visit(Box& box, bool aligned, PatchVisitor visit);
+  absl::StatusOr<const char*> Load(std::int64_t first, std::int64_t count, bool aligned);
+
+  const Source& source_;
+  const Tensor& tensor_;
+  const Layout& layout_;
+  ElementType type_;
+  std::int64_t element_size_;
+  std::int64_t stored_bits_;
+  Shape index_;  // Scratch.
+  std::string read_;
+  std::string window_;
+};
+
+}  // namespace tensortap::adump
+
+#endif  // TENSORTAP_COMMON_FORMATS_ADUMP_ELEMENT_READER_H_

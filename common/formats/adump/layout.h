@@ -1,0 +1,95 @@
+// Where a payload keeps each element of its logical tensor.
+//
+// No Ascend layout is one strided array, but each is a patchwork of them: the elements of one tile
+// of channels, say, are equally spaced along every axis. Padding lies in no patch.
+#ifndef TENSORTAP_COMMON_FORMATS_ADUMP_LAYOUT_H_
+#define TENSORTAP_COMMON_FORMATS_ADUMP_LAYOUT_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+
+namespace tensortap::adump {
+
+using Shape = std::vector<std::int64_t>;
+
+// Indices from `origin` on, `shape` of them along each axis.
+struct Box {
+  Shape origin;
+  Shape shape;
+};
+
+// The strides of a dense array, in elements.
+Shape RowMajorStrides(const Shape& shape);
+
+// "2x3", or "scalar".
+std::string ShapeText(const Shape& shape);
+
+// Offsets and strides count elements. Offsets never fall as an index rises.
+class Layout {
+ public:
+  // An index `i` adds `i / tile * tile_stride + i % tile * stride` to the offset.
+  struct Axis {
+    std::int64_t stride = 0;
+    std::int64_t tile = 0;  // 0: the axis is not tiled.
+    std::int64_t tile_stride = 0;
+  };
+
+  // The positions of a filter's axes in the logical shape.
+  struct FilterAxes {
+    int n = 0;
+    int c = 1;
+    int h = 2;
+    int w = 3;
+  };
+
+  // Grouped FRACTAL_Z sets several groups' filters along the diagonal of one tile.
+  struct Groups {
+    FilterAxes axes;
+    std::int64_t filters;   // In a group.
+    std::int64_t channels;  // In a group.
+    std::int64_t merged;    // Groups on one diagonal.
+    std::int64_t stride;    // From one diagonal to the next.
+  };
+
+  // FRACTAL_Z_C04 tiles H and W as one axis, which is described at W's position.
+  struct Pixels {
+    FilterAxes axes;
+    std::int64_t width;
+  };
+
+  Layout() = default;
+  explicit Layout(std::vector<Axis> axes, std::optional<Groups> groups = {},
+                  std::optional<Pixels> pixels = {});
+  static Layout RowMajor(const Shape& shape);
+
+  [[nodiscard]] std::int64_t Offset(const Shape& index) const;
+  [[nodiscard]] const Shape& strides() const { return strides_; }
+
+  // Where to cut the indices from `first` on one axis in two, between tiles if possible: the number
+  // in the first part. `count` is at least 2.
+  [[nodiscard]] std::int64_t Half(int axis, std::int64_t first, std::int64_t count) const;
+
+  // Covers `box`, which is not empty, with boxes in which strides() hold.
+  void ForEachPatch(const Box& box, absl::FunctionRef<void(const Box&)> visit) const;
+
+ private:
+  [[nodiscard]] std::int64_t StoredIndex(int axis, const Shape& index) const;
+  [[nodiscard]] std::int64_t EvenRun(int axis, const Shape& index) const;
+  void CutFrom(std::size_t place, const Box& box, Box& patch,
+               absl::FunctionRef<void(const Box&)> visit) const;
+
+  std::vector<Axis> axes_;
+  std::optional<Groups> groups_;
+  std::optional<Pixels> pixels_;
+  Shape strides_;
+  std::vector<int> cut_axes_;  // Those along which patches end, in the order to cut them.
+};
+
+}  // namespace tensortap::adump
+
+#endif  // TENSORTAP_COMMON_FORMATS_ADUMP_LAYOUT_H_

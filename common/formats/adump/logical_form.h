@@ -1,0 +1,26 @@
+// Decides what one tensor of a header decodes to.
+#ifndef TENSORTAP_COMMON_FORMATS_ADUMP_LOGICAL_FORM_H_
+#define TENSORTAP_COMMON_FORMATS_ADUMP_LOGICAL_FORM_H_
+
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "common/formats/adump/dump_file.h"
+#include "common/formats/adump/layout.h"
+
+namespace tensortap::adump {
+
+// What the header says that the tensor was before it was stored.
+struct Original {
+  Shape shape;  // Empty if the header gives none. An unknown dimension is negative.
+  std::int32_t format = 0;
+  std::int64_t groups = 0;
+};
+
+// Fills in the decoded members of `tensor` from the stored ones. Its size is within the limit.
+// DataLoss: its shape and size disagree. The message goes on from the tensor's name.
+absl::Status FindLogicalForm(const Original& original, Tensor& tensor);
+
+}  // namespace tensortap::adump
+
+#endif  // TENSORTAP_COMMON_FORMATS_ADUMP_LOGICAL_FORM_H_

@@ -1,0 +1,37 @@
+// Writes what adump's files decode to, under msprobe's names.
+//
+// Each file appears whole or not at all, and replaces one of its name. A name over 255 bytes
+// becomes 32 digits and its extension, and is listed in the folder's mapping.csv. Each function
+// returns the name that it used.
+#ifndef TENSORTAP_COMMON_FORMATS_ADUMP_OUTPUT_FILES_H_
+#define TENSORTAP_COMMON_FORMATS_ADUMP_OUTPUT_FILES_H_
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "common/files/folder.h"
+#include "common/formats/adump/dump_file.h"
+#include "common/formats/adump/source.h"
+
+namespace tensortap::adump {
+
+inline constexpr char kMappingFileName[] = "mapping.csv";
+
+// "<stem>.<role>.<slot>.<FORMAT>.<DTYPE>.npy", or the payload without ".npy" if the tensor is raw.
+// A buffer or workspace is "<stem>.<role>.<slot>.bin". One with no payload or no elements is
+// skipped, and gives "".
+absl::StatusOr<std::string> WriteTensor(const Folder& folder, std::string_view stem,
+                                        const Source& source, const Tensor& tensor);
+
+// "<stem>.output.<slot>.json", from one output of an overflow file.
+absl::StatusOr<std::string> WriteOverflowReport(const Folder& folder, std::string_view stem,
+                                                const Source& source, const Tensor& record);
+
+// The source's bytes as they are, under "<name><extension>".
+absl::StatusOr<std::string> WriteCopy(const Folder& folder, std::string_view name,
+                                      const Source& source, std::string_view extension = "");
+
+}  // namespace tensortap::adump
+
+#endif  // TENSORTAP_COMMON_FORMATS_ADUMP_OUTPUT_FILES_H_

@@ -1,0 +1,16 @@
+// Turns stored elements into wider ones.
+#ifndef TENSORTAP_COMMON_FORMATS_ADUMP_UNPACK_H_
+#define TENSORTAP_COMMON_FORMATS_ADUMP_UNPACK_H_
+
+#include <cstdint>
+#include <string_view>
+
+namespace tensortap::adump {
+
+// Writes each element of `stored` to `out`: an integer under a byte as a byte, a float under 32
+// bits as a float32, and a complex32 as a complex64. It takes no other type.
+void Unpack(std::int32_t data_type, std::string_view stored, char* out);
+
+}  // namespace tensortap::adump
+
+#endif  // TENSORTAP_COMMON_FORMATS_ADUMP_UNPACK_H_

@@ -1,0 +1,23 @@
+// Where msprobe's files differ between frameworks.
+#ifndef TENSORTAP_COMMON_FORMATS_DUMP_DIALECT_H_
+#define TENSORTAP_COMMON_FORMATS_DUMP_DIALECT_H_
+
+#include <string_view>
+
+namespace tensortap {
+
+struct Dialect {
+  // Any framework but MindSpore gets PyTorch's.
+  static Dialect Of(std::string_view framework) {
+    if (framework != "mindspore") return {};
+    return {.has_is_recompute = false, .has_complex_norm = true, .saves_npy = true};
+  }
+
+  bool has_is_recompute = true;
+  bool has_complex_norm = false;
+  bool saves_npy = false;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_COMMON_FORMATS_DUMP_DIALECT_H_

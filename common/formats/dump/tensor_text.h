@@ -1,0 +1,34 @@
+// The statistics of a tensor as members of its description. See json_text.h for how to Put.
+#ifndef TENSORTAP_COMMON_FORMATS_DUMP_TENSOR_TEXT_H_
+#define TENSORTAP_COMMON_FORMATS_DUMP_TENSOR_TEXT_H_
+
+#include <cstddef>
+#include <span>
+
+#include "common/formats/dump/dialect.h"
+#include "proto/abi/records.h"
+#include "proto/abi/statistics.h"
+
+namespace tensortap {
+
+// Room for any of the three.
+inline constexpr std::size_t kMaxStatisticsBytes = 256;
+
+// `"Max":...,"Min":...,"Mean":...,"Norm":...,` in msprobe's forms for that kind of tensor.
+// `statistics` is null if there are none.
+char* PutClassicStatistics(const TensorHead& head, const Statistics* statistics, char* at,
+                           Dialect dialect = {});
+
+// A device that saturates raises a flag in place of making an infinity. A trainer reports that as
+// a count of infinities beside finite extremes.
+bool HasSaturated(const Statistics& statistics);
+
+// `"nan":...,"inf":...,"zeros":...,"sketch":...,`, with `"overflow":true` if it has saturated.
+char* PutExtraStatistics(const Statistics& statistics, char* at);
+
+// The string that docs/format.md defines, or null if a bucket has overflowed.
+char* PutSketch(std::span<const double, kSketchBuckets> sketch, char* at);
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_COMMON_FORMATS_DUMP_TENSOR_TEXT_H_

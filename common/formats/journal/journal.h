@@ -1,0 +1,93 @@
+// The append-only store of one step on one rank. docs/format.md gives the layout of its file.
+//
+// Pieces gather in memory and go to the file in checksummed frames. The first frames stay in memory
+// too, so that a small step is stitched without reading the file. While the file can't be
+// written, frames wait in memory up to a limit, and then new pieces are refused.
+//
+// Threading: one caller at a time.
+#ifndef TENSORTAP_COMMON_FORMATS_JOURNAL_JOURNAL_H_
+#define TENSORTAP_COMMON_FORMATS_JOURNAL_JOURNAL_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "common/formats/journal/journal_index.h"
+#include "common/formats/journal/piece.h"
+#include "common/libc/unique_fd.h"
+
+namespace tensortap {
+
+inline constexpr char kJournalFileName[] = ".journal";
+
+class Journal {
+ public:
+  // An empty journal with no file yet. It reuses the memory of `buffer`. Its checksums start from
+  // `salt`, so that it can overwrite journals of other salts without taking their frames for its
+  // own.
+  explicit Journal(std::string buffer = {}, std::uint32_t salt = 0);
+
+  // Reads an existing file up to its first torn or damaged frame.
+  // DataLoss: it is no journal, or of another version.
+  static absl::StatusOr<Journal> Load(UniqueFd file);
+
+  // Gives it a file to write from the start, open for reading and writing.
+  void SetFile(UniqueFd file) { file_ = std::move(file); }
+  [[nodiscard]] bool has_file() const { return file_.valid(); }
+
+  // Until it has a file, it keeps all its frames in memory, and refuses pieces past that size.
+  void HoldInMemory(std::uint64_t limit) { memory_limit_ = limit; }
+  [[nodiscard]] bool has_outgrown_memory() const { return has_outgrown_memory_; }
+  [[nodiscard]] std::uint64_t memory_bytes() const { return tail_.capacity(); }
+
+  // Spares a later Scan some reading, at a cost to Append, whose buffer then leaves the cache.
+  void KeepLongerTail() { keeps_longer_tail_ = true; }
+
+  // False if the piece was refused. Between two commits, either all are or none.
+  bool Append(const Piece& piece);
+
+  // Ends the frame and writes all that the file lacks. After a failure the next call tries again.
+  absl::Status Commit();
+
+  // Visits the pieces of all ended frames in order, and calls `after_frame` after each frame.
+  absl::Status Scan(const std::function<void(const Piece&)>& visit,
+                    const std::function<void()>& after_frame) const;
+
+  // The piece at an offset from the index. Its text lasts until `scratch` or the journal changes.
+  absl::StatusOr<Piece> Read(std::uint64_t offset, std::string& scratch) const;
+
+  [[nodiscard]] const JournalIndex& index() const { return index_; }
+  [[nodiscard]] std::uint64_t size() const { return tail_offset_ + tail_.size(); }
+  [[nodiscard]] std::uint64_t uncommitted_bytes() const { return size() - frames_end_; }
+
+  // These give up what the next journal can use. Only destruction may follow.
+  UniqueFd TakeFile() { return std::move(file_); }
+  std::string TakeBuffer() { return std::move(tail_); }
+
+ private:
+  void EndFrame();
+  void TrimTail();
+  absl::StatusOr<std::string_view> Bytes(std::uint64_t offset, std::size_t count,
+                                         std::string& scratch) const;
+  absl::StatusOr<std::string_view> FrameBody(std::uint64_t offset, std::string& scratch) const;
+
+  UniqueFd file_;
+  std::uint32_t salt_;
+  JournalIndex index_;
+  // tail_offset_ <= written_end_ <= frames_end_ <= size().
+  std::string tail_;
+  std::uint64_t tail_offset_ = 0;
+  std::uint64_t written_end_ = 0;
+  std::uint64_t frames_end_ = 0;
+  bool refusing_ = false;
+  bool keeps_longer_tail_ = false;
+  std::uint64_t memory_limit_ = 0;
+  bool has_outgrown_memory_ = false;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_COMMON_FORMATS_JOURNAL_JOURNAL_H_

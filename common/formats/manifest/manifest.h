@@ -1,0 +1,103 @@
+// manifest.json: whether a rank's folder is whole and, if not, what is missing and why.
+#ifndef TENSORTAP_COMMON_FORMATS_MANIFEST_MANIFEST_H_
+#define TENSORTAP_COMMON_FORMATS_MANIFEST_MANIFEST_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/formats/journal/stitcher.h"
+
+namespace tensortap {
+
+inline constexpr char kManifestName[] = "manifest.json";
+inline constexpr int kManifestFormatVersion = 1;
+
+struct Gap {
+  std::string_view reason;  // One of the constants below.
+  std::string detail;
+  std::uint64_t count = 0;  // 0 if there is nothing to count.
+  std::vector<std::string> examples = {};
+};
+
+inline constexpr std::string_view kGapInProgress = "in_progress";
+inline constexpr std::string_view kGapCutShort = "cut_short";
+inline constexpr std::string_view kGapDroppedRecords = "dropped_records";
+inline constexpr std::string_view kGapDeviceStatistics = "device_statistics_lost";
+inline constexpr std::string_view kGapTensorFiles = "tensor_files_missing";
+inline constexpr std::string_view kGapWriteError = "write_error";
+inline constexpr std::string_view kGapOverLimit = "over_limit";
+inline constexpr std::string_view kGapKernelError = "kernel_error";
+inline constexpr std::string_view kGapNotRecorded = "not_recorded";
+inline constexpr std::string_view kGapDaemonDied = "daemon_died";
+inline constexpr std::string_view kGapOverBudget = "over_budget";
+
+struct UnseenWork {
+  std::string what;
+  std::string where;  // Empty if unknown.
+  std::uint64_t count = 0;
+};
+
+struct UnmatchedFilter {
+  std::string key;
+  std::string entry;
+  std::vector<std::string> nearest;
+};
+
+// What the task overflow_check looked at, since the records that it drops leave no trace.
+struct OverflowCheck {
+  std::uint64_t calls_checked = 0;
+  bool reached_limit = false;  // Recording ended in this step, at `overflow_nums`.
+};
+
+struct Manifest {
+  std::string job;
+  std::optional<std::int32_t> rank;
+  std::int32_t world_size = 1;
+  std::int64_t step = 0;
+  std::optional<std::int64_t> previous_step;  // That of the folder that this process made before.
+  std::string filters = "{}";                 // JSON, on what the config leaves out.
+  std::optional<OverflowCheck> overflow_check;
+  std::vector<Gap> missing;
+  std::vector<UnseenWork> unseen;
+  std::vector<UnmatchedFilter> unmatched_filters;
+  std::vector<std::int64_t> unwritten_steps;  // Earlier ones, which may have no manifest to say so.
+  std::string flight;  // JSON, on why a flight recorder wrote the step. Empty for other tasks.
+  bool step_is_over = false;  // Nothing more can come.
+};
+
+// A manifest as JSON texts, which is how the journal keeps it.
+class ManifestDraft {
+ public:
+  explicit ManifestDraft(const Manifest& manifest);
+
+  // One text a line, each after a letter for its field. Empty if `lines` are not such.
+  static std::optional<ManifestDraft> FromLines(std::string_view lines);
+  [[nodiscard]] std::string ToLines() const;
+
+  void AddGap(const Gap& gap);
+  void RemoveGaps(std::string_view reason);
+  [[nodiscard]] bool is_complete() const { return missing_.empty(); }
+
+  // The text of manifest.json.
+  [[nodiscard]] std::string Format(const StitchedFiles& stitched) const;
+
+ private:
+  ManifestDraft() = default;
+
+  std::string job_;
+  std::string rank_;
+  std::string step_;
+  std::string unwritten_steps_;
+  std::string flight_;
+  std::vector<std::string> coverage_;  // Whole members. A journal of the first release has none.
+  std::vector<std::string> missing_;
+  std::vector<std::string> unseen_;
+  std::vector<std::string> unmatched_filters_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_COMMON_FORMATS_MANIFEST_MANIFEST_H_

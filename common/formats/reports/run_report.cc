@@ -1,0 +1,44 @@
+#include "common/formats/reports/run_report.h"
+
+#include <fcntl.h>
+#include <google/protobuf/io/zero_copy_stream_impl.h>
+#include <google/protobuf/util/delimited_message_util.h>
+#include <sys/file.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <thread>
+
+namespace tensortap {
+
+UniqueFd JoinRunReport() {
+  const char* const path = std::getenv(kReportVariable);
+  if (path == nullptr) return {};
+  UniqueFd report(open(path, O_WRONLY | O_APPEND | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+  flock(report.get(), LOCK_SH | LOCK_NB);
+  return report;
+}
+
+void AppendToRunReport(int report, const v1::ProcessStatus& status) {
+  if (report < 0) return;
+  // A buffer that holds it all makes it one write, which no other link's can split.
+  google::protobuf::io::FileOutputStream out(report, static_cast<int>(status.ByteSizeLong()) + 64);
+  google::protobuf::util::SerializeDelimitedToZeroCopyStream(status, &out);
+}
+
+std::vector<v1::ProcessStatus> ReadRunReport(int report, std::chrono::milliseconds patience) {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  while (flock(report, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK &&
+         std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  google::protobuf::io::FileInputStream in(report);
+  std::vector<v1::ProcessStatus> statuses(1);
+  while (google::protobuf::util::ParseDelimitedFromZeroCopyStream(&statuses.back(), &in, nullptr)) {
+    statuses.emplace_back();
+  }
+  statuses.pop_back();
+  return statuses;
+}
+
+}  // namespace tensortap

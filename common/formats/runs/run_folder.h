@@ -1,0 +1,109 @@
+// The record that a dump path keeps of one run: which processes belong to it, and where they write.
+//
+//   .tensortap-runs/<number>/
+//       record               a runs::Run
+//       ready                exists once the earlier run is out of the way
+//       repeat<k>/record     a runs::Repeat
+//       rank<R>/record       a runs::Member, whose daemon keeps updating its modification time
+//       rank<R>.leaving      the trainer is gone, and its daemon is writing the last files
+//       rank<R>.left         nothing more will be written
+//
+// Many machines share these files, and locks may not work between them. So each folder is filled
+// under a temporary name and then renamed into place, which only one contender can do.
+#ifndef TENSORTAP_COMMON_FORMATS_RUNS_RUN_FOLDER_H_
+#define TENSORTAP_COMMON_FORMATS_RUNS_RUN_FOLDER_H_
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "common/files/folder.h"
+#include "common/formats/runs/run_records.pb.h"
+#include "common/libc/unique_fd.h"
+
+namespace tensortap {
+
+inline constexpr char kRunsFolder[] = ".tensortap-runs";
+inline constexpr char kEarlierRunsFolder[] = "earlier_runs";
+inline constexpr char kDivertedFolder[] = "diverted";
+
+inline constexpr std::chrono::seconds kHeartbeatInterval(2);
+// A process that has missed its heartbeats for this long counts as dead.
+inline constexpr std::chrono::seconds kDeadlySilence(10);
+
+// The numbers that name entries of <parent>/<series>, in rising order. Empty if it doesn't exist.
+absl::StatusOr<std::vector<std::uint32_t>> ListNumbers(const Folder& parent,
+                                                       const std::string& series);
+absl::StatusOr<Folder> OpenNumbered(const Folder& parent, const std::string& series,
+                                    std::uint32_t number);
+// Makes <parent>/<series>/<number>, with a number above all that are there, and returns that.
+absl::StatusOr<std::uint32_t> MakeNumbered(const Folder& parent, const std::string& series);
+// Does nothing unless that folder is empty.
+void RemoveNumbered(const Folder& parent, const std::string& series, std::uint32_t number);
+
+// Milliseconds since 1970, or nothing if the file can't be examined.
+std::optional<std::int64_t> ModificationTime(int file);
+
+class RunFolder {
+ public:
+  enum class Presence : std::uint8_t { kPresent, kLeaving, kLeft };
+
+  struct Rank {
+    std::string name;
+    Presence presence;
+  };
+
+  // A record that can't be parsed, as after a power cut, is read as an empty one.
+  static absl::StatusOr<RunFolder> Open(const Folder& dump, std::uint32_t number);
+  // Makes a run with its first member. AlreadyExists: another run has taken that number.
+  static absl::Status Create(const Folder& dump, std::uint32_t number, const runs::Run& run,
+                             const std::string& rank_name, const runs::Member& member);
+
+  // AlreadyExists: the run has that rank.
+  absl::Status AddMember(const std::string& rank_name, const runs::Member& member) const;
+  // In the order of their names.
+  [[nodiscard]] absl::StatusOr<std::vector<Rank>> ListRanks() const;
+  [[nodiscard]] absl::StatusOr<runs::Member> ReadMember(const std::string& rank_name) const;
+
+  // Opens the file whose modification time says when the rank last had that presence. With O_CREAT
+  // among the flags, it announces that presence.
+  [[nodiscard]] absl::StatusOr<UniqueFd> OpenSign(const Rank& rank, int flags) const;
+  // Not for kPresent.
+  void RemoveSign(const Rank& rank) const;
+  [[nodiscard]] std::optional<std::int64_t> LastSeen(const Rank& rank) const;
+
+  [[nodiscard]] bool IsReady() const;
+  // AlreadyExists: another process has done so.
+  absl::Status MarkReady() const;
+
+  // Repeats are counted from 1. NotFound: there has been no such repeat.
+  [[nodiscard]] absl::StatusOr<runs::Repeat> ReadRepeat(std::uint32_t count) const;
+  // AlreadyExists: another process has done so.
+  absl::Status AddRepeat(std::uint32_t count, const runs::Repeat& repeat,
+                         std::uint64_t member_id) const;
+
+  // Waits until the records of the run and of that rank would survive a power cut.
+  void Sync(const std::string& rank_name) const;
+
+  // False once the run has been moved to earlier_runs/, or deleted.
+  [[nodiscard]] bool IsStillAtPath() const { return folder_.IsStillAtPath(); }
+  [[nodiscard]] std::uint32_t number() const { return number_; }
+  [[nodiscard]] const runs::Run& record() const { return record_; }
+
+ private:
+  RunFolder(Folder folder, std::uint32_t number, runs::Run record)
+      : folder_(std::move(folder)), number_(number), record_(std::move(record)) {}
+
+  Folder folder_;
+  std::uint32_t number_;
+  runs::Run record_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_COMMON_FORMATS_RUNS_RUN_FOLDER_H_

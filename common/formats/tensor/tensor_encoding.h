@@ -1,0 +1,28 @@
+// How a tensor's elements become a file, as they stream by in row-major order.
+#ifndef TENSORTAP_COMMON_FORMATS_TENSOR_TENSOR_ENCODING_H_
+#define TENSORTAP_COMMON_FORMATS_TENSOR_TENSOR_ENCODING_H_
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace tensortap {
+
+class TensorEncoding {
+ public:
+  virtual ~TensorEncoding() = default;
+
+  // How many bytes of elements the producer sends.
+  [[nodiscard]] virtual std::uint64_t element_bytes() const = 0;
+
+  // The file is the prefix, what Encode gives for each chunk in turn, and the suffix.
+  [[nodiscard]] virtual const std::string& prefix() const = 0;
+  // A chunk may be cut anywhere. The result lasts as long as `parts`, or until the next call.
+  virtual std::array<std::string_view, 2> Encode(std::array<std::string_view, 2> parts) = 0;
+  [[nodiscard]] virtual std::string Suffix() const = 0;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_COMMON_FORMATS_TENSOR_TENSOR_ENCODING_H_

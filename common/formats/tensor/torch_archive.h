@@ -1,0 +1,40 @@
+// The bytes around a tensor's elements that make a file which torch.load opens: an uncompressed ZIP
+// archive with a pickle that rebuilds the tensor, and the elements as its last member.
+#ifndef TENSORTAP_COMMON_FORMATS_TENSOR_TORCH_ARCHIVE_H_
+#define TENSORTAP_COMMON_FORMATS_TENSOR_TORCH_ARCHIVE_H_
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "common/formats/tensor/tensor_encoding.h"
+#include "proto/abi/statistics.h"
+
+namespace tensortap {
+
+class TorchArchive final : public TensorEncoding {
+ public:
+  // Empty if the type is unknown, a size is negative, or the elements outnumber any file.
+  static std::optional<TorchArchive> For(ElementType type, std::span<const std::int64_t> shape);
+
+  [[nodiscard]] std::uint64_t element_bytes() const override { return element_bytes_; }
+  [[nodiscard]] const std::string& prefix() const override { return prefix_; }
+  std::array<std::string_view, 2> Encode(std::array<std::string_view, 2> parts) override;
+  [[nodiscard]] std::string Suffix() const override;
+
+ private:
+  TorchArchive() = default;
+
+  std::string prefix_;
+  std::string directory_;  // The central directory, less the elements' entry.
+  std::uint64_t elements_header_offset_ = 0;
+  std::uint64_t element_bytes_ = 0;
+  std::uint32_t elements_crc_ = 0;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_COMMON_FORMATS_TENSOR_TORCH_ARCHIVE_H_

@@ -1,0 +1,22 @@
+// Lets a trainer and its daemon check that a path leads both of them to the same folder. It need
+// not, if either runs in a container.
+#ifndef TENSORTAP_COMMON_HOST_FOLDER_ID_H_
+#define TENSORTAP_COMMON_HOST_FOLDER_ID_H_
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "proto/rpc/status.pb.h"
+
+namespace tensortap {
+
+// Identifies the folder at the absolute `path`, or else the nearest one above it that exists.
+v1::FolderId IdentifyFolder(const std::string& path);
+
+// InvalidArgument: this process sees another folder at that place than the process that made
+// `theirs`. The message is for the trainer's user. An id from another machine always passes.
+absl::Status CheckSameFolder(const v1::FolderId& theirs, const std::string& dump_path);
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_COMMON_HOST_FOLDER_ID_H_

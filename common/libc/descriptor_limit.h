@@ -1,0 +1,18 @@
+#ifndef TENSORTAP_COMMON_LIBC_DESCRIPTOR_LIMIT_H_
+#define TENSORTAP_COMMON_LIBC_DESCRIPTOR_LIMIT_H_
+
+#include <sys/resource.h>
+
+namespace tensortap {
+
+// Each trainer or node takes some, and the usual soft limit is 1024.
+inline void RaiseDescriptorLimit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_COMMON_LIBC_DESCRIPTOR_LIMIT_H_

@@ -1,0 +1,32 @@
+// Finds the ranks' folders in and below a folder, such as a dump path or one step of it.
+#ifndef TENSORTAP_COMMON_RECOVERY_DUMP_TREE_H_
+#define TENSORTAP_COMMON_RECOVERY_DUMP_TREE_H_
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace tensortap {
+
+// Whether it ends in step<N>/rank<R>.
+bool IsRankFolderPath(const std::filesystem::path& path);
+
+// Paths are absolute.
+struct DumpTree {
+  // InvalidArgument: `top` is no folder, or holds no dump. No link below it is followed.
+  static absl::StatusOr<DumpTree> Find(const std::string& top);
+
+  // Deletes the spare journals that dead daemons left.
+  void RemoveAbandonedSpares() const;
+
+  std::filesystem::path top;
+  std::vector<std::filesystem::path> rank_folders;  // With step2 before step10.
+  std::vector<std::filesystem::path> folders_with_spares;
+  std::vector<std::string> errors;  // One for each folder that could not be listed.
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_COMMON_RECOVERY_DUMP_TREE_H_

@@ -1,0 +1,105 @@
+// Follows the calls of one step, and makes their entries in dump.json, stack.json and
+// construct.json. Records must have passed CheckRecord.
+#ifndef TENSORTAP_DAEMON_CALLS_CALL_RECORDER_H_
+#define TENSORTAP_DAEMON_CALLS_CALL_RECORDER_H_
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "daemon/calls/anomaly_watch.h"
+#include "daemon/calls/entry_writer.h"
+#include "daemon/calls/filter_report.h"
+#include "daemon/calls/overflow_rule.h"
+#include "daemon/calls/value_writer.h"
+#include "daemon/ring/byte_reader.h"
+#include "daemon/ring/definition_table.h"
+#include "proto/abi/call_filter.h"
+#include "proto/abi/gate.h"
+#include "proto/abi/records.h"
+
+namespace tensortap {
+
+// What the recorders of one step share.
+struct StepContext {
+  const Gate& gate;
+  const DefinitionTable& definitions;
+  CallFilter& filter;
+  FilterReport& filter_report;
+  ValueWriter& values;
+  EntryWriter& entries;
+  RunTally& tally;
+  AnomalyWatch* watch;  // Null except under the task flight.
+  std::uint64_t next_event = 0;
+};
+
+class CallRecorder {
+ public:
+  // `context` must outlive it.
+  explicit CallRecorder(StepContext& context) : context_(context) {}
+
+  void Enter(std::string_view record);
+  void Exit(std::string_view record);
+
+  // Journals the calls that began since the last time and are still open. Most calls end sooner,
+  // and are journalled only once.
+  void JournalOpenCalls();
+
+  // Before the files are written. Returns how many device statistics the open calls lack.
+  std::uint64_t ClaimFilesOfOpenCalls();
+
+  // Ends the open calls and leaves them without records.
+  void ForgetOpenCalls();
+
+ private:
+  struct OpenCall {
+    CallRecord record;
+    Verdict verdict;
+    std::uint64_t begin;
+    bool is_in_scope;  // As far as is known while it is open.
+    bool has_values;
+    bool has_place;
+    bool may_exist;  // Its record may have been written before.
+    bool is_journalled;
+    bool was_given_non_finite;
+    bool returned_non_finite;
+    InfinityPlaces infinities;
+    std::size_t counted_bytes;
+    std::string quoted_name;
+    std::array<std::string, static_cast<std::size_t>(Section::kParameters) + 1> sections;
+    ValueFindings findings;
+  };
+
+  OpenCall& Begin(const CallRecord& record, bool has_enter);
+  void End(std::uint64_t key, bool has_exit);
+  void EndAll();
+  void ReadSections(ByteReader& reader, OpenCall& call);
+  [[nodiscard]] bool MayShowUnwrittenMemory(const OpenCall& call) const;
+  bool IsMask(const OpenCall& call);
+  void FormatRecord(const OpenCall& call, bool has_exit);
+  void WriteParent(const OpenCall& call);
+  bool IsScopeOpen(CallRecord module);
+  [[nodiscard]] bool IsModule(const CallRecord& record) const;
+  [[nodiscard]] bool IsShownWhileOpen(const OpenCall& call) const;
+
+  StepContext& context_;
+  absl::flat_hash_map<std::uint64_t, std::unique_ptr<OpenCall>> open_;
+  std::vector<std::unique_ptr<OpenCall>> spare_;  // Kept for the memory of their strings.
+  std::vector<std::uint64_t> unjournalled_;
+  std::size_t open_bytes_ = 0;
+  bool has_abandoned_calls_ = false;
+  bool has_unwritten_memory_ = false;
+  MaskFinder masks_;
+  absl::flat_hash_set<std::uint32_t> regions_;
+  std::string text_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_CALLS_CALL_RECORDER_H_

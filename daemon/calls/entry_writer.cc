@@ -1,0 +1,218 @@
+#include "daemon/calls/entry_writer.h"
+
+#include <cstddef>
+
+#include "absl/strings/str_cat.h"
+#include "daemon/calls/overflow_rule.h"
+
+namespace tensortap {
+namespace {
+
+// Each costs the journal's index some memory.
+constexpr std::size_t kMaxRevisedRecords = 900'000;
+
+// The topic of a notice, which also tells whether the run has kept a mask yet.
+constexpr std::string_view kMaskTopic = "mask";
+
+// The JSON string at the start of `text`, with its quotes.
+std::string_view LeadingString(std::string_view text) {
+  std::size_t end = 1;
+  while (end < text.size() && text[end] != '"') end += text[end] == '\\' ? 2 : 1;
+  return text.substr(0, end + 1);
+}
+
+}  // namespace
+
+// With a limit, only the first mask is kept. Each step has its masks, and their tensors would fill
+// the disk. With no limit the user has asked for every non-finite call.
+bool EntryWriter::Keeps(const ValueFindings& findings) const {
+  if (!keeps_only_overflows_ || IsOverflow(findings)) return true;
+  return findings.has_non_finite &&
+         (!tally_.overflow_limit || !audience_.notices.topics().contains(kMaskTopic));
+}
+
+bool EntryWriter::Admit(const ValueFindings& findings) {
+  if (!keeps_only_overflows_) return true;
+  if (findings.has_statistics) ++calls_checked_;
+  if (Keeps(findings)) return true;
+  lost_statistics_ += findings.lost_statistics;
+  unchecked_tensors_ += findings.unread_tensors;
+  if (findings.has_oversized_value) ++over_limit_;
+  return false;
+}
+
+void EntryWriter::HoldPlace(std::uint64_t key) {
+  WriteHeldPlace();
+  held_place_ = key;
+}
+
+bool EntryWriter::ReleasePlace(std::uint64_t key) {
+  if (held_place_ != key) return true;
+  held_place_.reset();
+  return false;
+}
+
+void EntryWriter::WriteHeldPlace() {
+  if (held_place_) WritePiece({.kind = PieceKind::kPlace, .key = *held_place_});
+  held_place_.reset();
+}
+
+bool EntryWriter::CanRevise(std::uint64_t key) const {
+  const auto& revisions = output_.journal().index().revisions;
+  return revisions.size() < kMaxRevisedRecords || revisions.contains(key);
+}
+
+void EntryWriter::WriteRecord(std::uint64_t key, Placement placement, std::string_view text,
+                              const ValueFindings& findings) {
+  const bool can_revise = placement != Placement::kNew && CanRevise(key);
+  if (placement == Placement::kReplaces && !can_revise) {
+    ++over_limit_;
+    return;
+  }
+  // Past the limit, a record whose place was reserved takes a new one instead.
+  if (placement != Placement::kFillsPlace || !can_revise) WriteHeldPlace();
+  WriteValues(
+      {.kind = can_revise ? PieceKind::kRevision : PieceKind::kRecord, .key = key, .text = text},
+      findings);
+  if (findings.has_non_finite) NoteNonFinite(LeadingString(text), findings.has_nan);
+  if (keeps_only_overflows_) CountOverflow(LeadingString(text), findings);
+  Offer(text, findings);
+}
+
+void EntryWriter::ExtendRecord(std::uint64_t key, std::string_view text,
+                               const ValueFindings& before, const ValueFindings& findings) {
+  if (!CanRevise(key) || (findings.has_oversized_value && !before.has_oversized_value))
+    ++over_limit_;
+  if (CanRevise(key)) WritePiece({.kind = PieceKind::kRevision, .key = key, .text = text});
+  if (findings.has_nan != before.has_nan || findings.has_non_finite != before.has_non_finite) {
+    if (before.has_non_finite) summary_.set_inf_records(summary_.inf_records() - 1);
+    NoteNonFinite(LeadingString(text), findings.has_nan);
+  }
+  Offer(text, findings);
+}
+
+void EntryWriter::Offer(std::string_view text, const ValueFindings& findings) {
+  if (!is_tailed()) return;
+  const std::string_view name = LeadingString(text);
+  audience_.feed->Offer(audience_.source, name, text.substr(name.size() + 1),
+                        findings.has_non_finite);
+}
+
+void EntryWriter::WriteGradientSlots(std::uint64_t key, std::uint32_t slots,
+                                     std::string_view text) {
+  WriteHeldPlace();
+  WritePiece({.kind = PieceKind::kGradientSlots, .key = key, .number = slots, .text = text});
+}
+
+void EntryWriter::WriteGradient(std::uint64_t key, std::uint32_t slot, std::string_view quoted_name,
+                                std::string_view parameter, std::string_view text,
+                                const ValueFindings& findings) {
+  if (!output_.journal().index().gradients.contains(key)) {
+    ++refused_pieces_;  // As its slots were.
+    return;
+  }
+  WriteValues({.kind = PieceKind::kGradient, .key = key, .number = slot, .text = text}, findings);
+  if (findings.has_non_finite) NoteNonFinite(quoted_name, findings.has_nan);
+  if (keeps_only_overflows_) CountOverflow(quoted_name, findings);
+  if (is_tailed()) {
+    audience_.feed->Offer(audience_.source, quoted_name,
+                          absl::StrCat("{", Quoted(parameter), ":[", text, "]}"),
+                          findings.has_non_finite);
+  }
+}
+
+void EntryWriter::WriteValues(const Piece& piece, const ValueFindings& findings) {
+  WritePiece(piece);
+  ClaimFiles(findings);
+  ++tally_.records;
+  summary_.set_records(summary_.records() + 1);
+  lost_statistics_ += findings.lost_statistics;
+  if (findings.has_oversized_value) ++over_limit_;
+}
+
+void EntryWriter::NoteNonFinite(std::string_view quoted_name, bool is_nan) {
+  if (is_nan) {
+    summary_.set_nan_records(summary_.nan_records() + 1);
+  } else {
+    summary_.set_inf_records(summary_.inf_records() + 1);
+  }
+  if (!tally_.first_non_finite || (is_nan && !tally_.first_nan)) {
+    v1::Sighting sighting;
+    sighting.set_step(audience_.source.step);
+    sighting.set_call(quoted_name.substr(1, quoted_name.size() - 2));
+    sighting.set_is_nan(is_nan);
+    if (!tally_.first_non_finite) tally_.first_non_finite = sighting;
+    if (is_nan) tally_.first_nan = sighting;
+  }
+}
+
+void EntryWriter::CountOverflow(std::string_view quoted_name, const ValueFindings& findings) {
+  if (findings.is_mask && tally_.overflow_limit) {
+    audience_.notices.SayOnce(
+        kMaskTopic, absl::StrCat("The -inf in ", quoted_name,
+                                 " is taken for a mask. Masks don't count towards `overflow_nums`, "
+                                 "and only this first one is kept."));
+  }
+  if (!IsOverflow(findings)) return;
+  ++tally_.overflows;
+  if (tally_.overflows == 1 || tally_.at_overflow_limit()) {
+    audience_.notices.Say(absl::StrCat("Found a NaN or an infinity in ", quoted_name, ". ",
+                                       tally_.at_overflow_limit()
+                                           ? "That reaches `overflow_nums`, so recording has ended."
+                                           : "It and any later ones are in dump.json."));
+  }
+}
+
+void EntryWriter::WritePiece(const Piece& piece) {
+  if (!output_.journal().Append(piece)) ++refused_pieces_;
+}
+
+void EntryWriter::WriteStack(std::uint32_t stack, const DefinitionTable& definitions) {
+  if (stack == 0 || output_.journal().index().stacks.contains(stack)) return;
+  std::string frames;
+  definitions.AppendFrames(stack, frames);
+  WritePiece({.kind = PieceKind::kStack, .number = stack, .text = frames});
+}
+
+void EntryWriter::NoteResult(Direction direction, double norm) {
+  const bool is_forward = direction == Direction::kForward;
+  if (is_forward && norm >= summary_.forward_norm()) summary_.set_forward_norm(norm);
+  if (!is_forward && norm >= summary_.backward_norm()) summary_.set_backward_norm(norm);
+}
+
+void EntryWriter::ClaimFiles(const ValueFindings& findings) {
+  for (const FileClaim& file : findings.files) output_.ClaimTensor(file.payload, file.name);
+}
+
+void EntryWriter::AppendGaps(std::uint64_t also_lost, std::vector<Gap>& gaps) const {
+  if (refused_pieces_ != 0 && output_.journal().has_outgrown_memory()) {
+    gaps.push_back({.reason = kGapOverLimit,
+                    .detail = "Entries of the files were lost, as this one step was larger than "
+                              "the flight recorder's max_memory.",
+                    .count = refused_pieces_});
+  } else if (refused_pieces_ != 0) {
+    gaps.push_back({.reason = kGapWriteError,
+                    .detail = "Entries of the files were lost while the disk could not be written.",
+                    .count = refused_pieces_});
+  }
+  if (lost_statistics_ + also_lost != 0) {
+    gaps.push_back({.reason = kGapDeviceStatistics,
+                    .detail = "The statistics of these tensors never came back from the device, "
+                              "and are written as null.",
+                    .count = lost_statistics_ + also_lost});
+  }
+  if (unchecked_tensors_ != 0) {
+    gaps.push_back({.reason = kGapNotRecorded,
+                    .detail = "These tensors could not be read, so they were not checked for an "
+                              "overflow. The task statistics gives the reason for each.",
+                    .count = unchecked_tensors_});
+  }
+  if (over_limit_ != 0) {
+    gaps.push_back({.reason = kGapOverLimit,
+                    .detail = "These records lack values, as they went past a limit that "
+                              "docs/format.md states.",
+                    .count = over_limit_});
+  }
+}
+
+}  // namespace tensortap

@@ -1,0 +1,136 @@
+// Puts the finished entries of one step's "data" into its journal, in the right places, and keeps
+// account of what they lack.
+#ifndef TENSORTAP_DAEMON_CALLS_ENTRY_WRITER_H_
+#define TENSORTAP_DAEMON_CALLS_ENTRY_WRITER_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "common/formats/journal/piece.h"
+#include "common/formats/manifest/manifest.h"
+#include "daemon/calls/record_feed.h"
+#include "daemon/calls/value_writer.h"
+#include "daemon/output/notices.h"
+#include "daemon/output/step_output.h"
+#include "daemon/ring/definition_table.h"
+
+namespace tensortap {
+
+// What outlasts a step.
+struct RunTally {
+  std::uint64_t calls = 0;
+  std::uint64_t records = 0;
+  std::string last_call;  // As JSON.
+  std::optional<v1::Sighting> first_non_finite;
+  std::optional<v1::Sighting> first_nan;
+  std::uint64_t damaged_kernel_files = 0;
+
+  // Under the current config.
+  std::uint64_t overflows = 0;
+  std::optional<std::uint64_t> overflow_limit;
+
+  [[nodiscard]] bool at_overflow_limit() const {
+    return overflow_limit && overflows >= *overflow_limit;
+  }
+};
+
+// Who else hears of a step's records.
+struct Audience {
+  Notices& notices;
+  RecordFeed* feed;  // May be null.
+  RecordSource source;
+};
+
+enum class EntryKind : std::uint8_t { kForward, kBackward, kGradients, kSaved, kSavedGradient };
+
+constexpr std::uint64_t EntryKey(EntryKind kind, std::uint32_t name, std::uint32_t index) {
+  static_assert(kMaxDefinitions < (1U << 24));
+  return (std::uint64_t{static_cast<std::uint8_t>(kind)} << 56) | (std::uint64_t{name} << 32) |
+         index;
+}
+
+class EntryWriter {
+ public:
+  // The references must outlive it.
+  EntryWriter(StepOutput& output, RunTally& tally, Audience audience, bool keeps_only_overflows)
+      : output_(output),
+        tally_(tally),
+        audience_(std::move(audience)),
+        keeps_only_overflows_(keeps_only_overflows) {}
+
+  // It has the counts of records, and the caller may add the rest.
+  v1::StepSummary& summary() { return summary_; }
+
+  // Whether the task wants a record with these values.
+  [[nodiscard]] bool Keeps(const ValueFindings& findings) const;
+  // The same, asked once for each finished record. It keeps account of those that are dropped.
+  bool Admit(const ValueFindings& findings);
+  // How many records with statistics Admit has judged under overflow_check.
+  [[nodiscard]] std::uint64_t calls_checked() const { return calls_checked_; }
+
+  // Says that the open call `key` comes before whatever takes a place later. That needs a piece of
+  // its own only if something does.
+  void HoldPlace(std::uint64_t key);
+
+  // Ends HoldPlace's effect. Returns whether the place was written to the journal, in which case
+  // the record is to be written as kFillsPlace.
+  bool ReleasePlace(std::uint64_t key);
+
+  enum class Placement : std::uint8_t { kNew, kFillsPlace, kReplaces };
+
+  // `text` is `"name":value`.
+  void WriteRecord(std::uint64_t key, Placement placement, std::string_view text,
+                   const ValueFindings& findings);
+  // Replaces a record with a longer one, which doesn't count as another.
+  void ExtendRecord(std::uint64_t key, std::string_view text, const ValueFindings& before,
+                    const ValueFindings& findings);
+  void WriteGradientSlots(std::uint64_t key, std::uint32_t slots, std::string_view text);
+  void WriteGradient(std::uint64_t key, std::uint32_t slot, std::string_view quoted_name,
+                     std::string_view parameter, std::string_view text,
+                     const ValueFindings& findings);
+
+  // For pieces that take no place in "data".
+  void WritePiece(const Piece& piece);
+  // The first time only.
+  void WriteStack(std::uint32_t stack, const DefinitionTable& definitions);
+
+  void ClaimFiles(const ValueFindings& findings);
+  void CountOverLimit() { ++over_limit_; }
+
+  // Of a call's result, or -1.
+  void NoteResult(Direction direction, double norm);
+
+  // `also_lost` counts the device statistics that open calls lack.
+  void AppendGaps(std::uint64_t also_lost, std::vector<Gap>& gaps) const;
+
+ private:
+  [[nodiscard]] bool CanRevise(std::uint64_t key) const;
+  void WriteHeldPlace();
+  void Offer(std::string_view text, const ValueFindings& findings);
+  void WriteValues(const Piece& piece, const ValueFindings& findings);
+  void NoteNonFinite(std::string_view quoted_name, bool is_nan);
+  void CountOverflow(std::string_view quoted_name, const ValueFindings& findings);
+  [[nodiscard]] bool is_tailed() const {
+    return audience_.feed != nullptr && audience_.feed->has_readers();
+  }
+
+  StepOutput& output_;
+  RunTally& tally_;
+  const Audience audience_;
+  v1::StepSummary summary_;
+  bool keeps_only_overflows_;
+  std::optional<std::uint64_t> held_place_;
+  std::uint64_t refused_pieces_ = 0;
+  std::uint64_t lost_statistics_ = 0;
+  std::uint64_t over_limit_ = 0;
+  std::uint64_t calls_checked_ = 0;
+  std::uint64_t unchecked_tensors_ = 0;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_CALLS_ENTRY_WRITER_H_

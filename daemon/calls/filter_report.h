@@ -1,0 +1,63 @@
+// Finds the entries of `scope`, `list` and `tensor_list` that have matched nothing, and the
+// recorded names that come nearest to them.
+#ifndef TENSORTAP_DAEMON_CALLS_FILTER_REPORT_H_
+#define TENSORTAP_DAEMON_CALLS_FILTER_REPORT_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "common/formats/manifest/manifest.h"
+#include "daemon/output/notices.h"
+#include "proto/abi/call_filter.h"
+#include "proto/abi/name_table.h"
+#include "proto/abi/records.h"
+
+namespace tensortap {
+
+class FilterReport {
+ public:
+  // Both must outlive it.
+  FilterReport(const CallFilter& filter, const NameTable& names) : filter_(filter), names_(names) {}
+
+  // Call it after the filter has seen the call's Enter, and again after its Exit.
+  void Observe(CallId call);
+
+  [[nodiscard]] bool has_seen_calls() const { return !call_counts_.empty(); }
+
+  std::vector<UnmatchedFilter> Unmatched();
+
+  // Tells the user, the first time only.
+  void Announce(Notices& notices);
+
+  // What it has learnt, for a daemon that takes over between two steps.
+  struct Memory {
+    std::vector<bool> matched;  // For each entry of `scope`, `list` and `tensor_list`.
+    absl::flat_hash_map<std::string, std::vector<std::string>> nearest;
+    bool announced = false;
+  };
+  [[nodiscard]] Memory Save() const;
+  void Restore(Memory memory);
+
+ private:
+  [[nodiscard]] bool MatchedEarlier(std::size_t position) const {
+    return position < matched_earlier_.size() && matched_earlier_[position];
+  }
+  const std::vector<std::string>& Nearest(const std::string& entry, bool is_full_name);
+
+  const CallFilter& filter_;
+  const NameTable& names_;
+  std::vector<std::uint64_t> call_counts_;  // By name: its highest index so far, plus 1.
+  absl::flat_hash_map<std::string, std::vector<std::string>> nearest_;
+  std::vector<bool> matched_earlier_;  // Under an earlier daemon.
+  bool nearest_is_stale_ = false;
+  bool scope_ended_first_ = false;
+  bool announced_ = false;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_CALLS_FILTER_REPORT_H_

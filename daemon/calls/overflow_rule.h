@@ -1,0 +1,39 @@
+// Decides which records the task overflow_check takes for overflows.
+#ifndef TENSORTAP_DAEMON_CALLS_OVERFLOW_RULE_H_
+#define TENSORTAP_DAEMON_CALLS_OVERFLOW_RULE_H_
+
+#include <string_view>
+
+#include "daemon/calls/value_writer.h"
+
+namespace tensortap {
+
+// Whether a record with these values is kept, and counts towards `overflow_nums`.
+inline bool IsOverflow(const ValueFindings& findings) {
+  return findings.has_non_finite && !findings.is_mask;
+}
+
+// Where the infinities of one call are.
+struct InfinityPlaces {
+  bool in_arguments = false;  // In a tensor, as opposed to a plain number.
+  bool in_parameters = false;
+  bool in_new_scalar = false;  // The call gives an infinite scalar, and was given none.
+};
+
+// Tells the -inf of an attention mask from an overflow, over the forward calls of one step.
+//
+// A mask is filled in or comes with the data, and is then passed on. A call that computes -inf from
+// finite numbers has overflowed, and from then on no -inf that is passed on is taken for a mask.
+class MaskFinder {
+ public:
+  // For each call with a non-finite tensor, as it ends. `api` is empty for a module.
+  bool IsMask(std::string_view api, const ValueFindings& findings, InfinityPlaces places);
+
+ private:
+  bool has_seen_mask_ = false;
+  bool has_seen_overflow_ = false;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_CALLS_OVERFLOW_RULE_H_

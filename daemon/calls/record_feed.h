@@ -1,0 +1,69 @@
+// Passes records, as they are written, to whoever is tailing them.
+//
+// Threading: every method may be called from any thread. Offer never waits for a reader.
+#ifndef TENSORTAP_DAEMON_CALLS_RECORD_FEED_H_
+#define TENSORTAP_DAEMON_CALLS_RECORD_FEED_H_
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "proto/abi/launcher_rank.h"
+#include "proto/rpc/daemon.pb.h"
+
+namespace tensortap {
+
+// Where a step's records come from.
+struct RecordSource {
+  std::string job;
+  std::int32_t rank = kNoRank;
+  std::int64_t step = 0;
+};
+
+class RecordFeed {
+ public:
+  class Reader {
+   public:
+    // `feed` must outlive it.
+    Reader(RecordFeed& feed, v1::TailRequest request);
+    Reader(const Reader&) = delete;
+    Reader& operator=(const Reader&) = delete;
+    ~Reader();
+
+    // What has gathered, which may be nothing if `patience` runs out.
+    v1::TailEvent Take(std::chrono::milliseconds patience);
+
+   private:
+    friend class RecordFeed;
+
+    [[nodiscard]] bool Wants(const RecordSource& source, std::string_view name,
+                             bool is_non_finite) const;
+
+    RecordFeed& feed_;
+    const v1::TailRequest request_;
+    v1::TailEvent waiting_;  // These two are guarded by the feed's mutex.
+    std::size_t waiting_bytes_ = 0;
+  };
+
+  [[nodiscard]] bool has_readers() const { return has_readers_.load(std::memory_order_relaxed); }
+
+  // `name` and `value` are JSON.
+  void Offer(const RecordSource& source, std::string_view name, std::string_view value,
+             bool is_non_finite);
+
+ private:
+  std::atomic<bool> has_readers_ = false;
+  std::mutex mutex_;
+  std::condition_variable offered_;
+  std::vector<Reader*> readers_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_CALLS_RECORD_FEED_H_

@@ -1,0 +1,102 @@
+// Turns the values of records (proto/abi/records.h) into JSON. They must have passed CheckRecord.
+#ifndef TENSORTAP_DAEMON_CALLS_VALUE_WRITER_H_
+#define TENSORTAP_DAEMON_CALLS_VALUE_WRITER_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/formats/dump/dialect.h"
+#include "common/formats/dump/tensor_file_namer.h"
+#include "daemon/ring/byte_reader.h"
+#include "daemon/ring/definition_table.h"
+#include "daemon/ring/device_queue.h"
+#include "proto/abi/records.h"
+
+namespace tensortap {
+
+inline constexpr std::size_t kMaxValueTextBytes = std::size_t{32} << 20;
+
+struct FileClaim {
+  std::uint64_t payload;
+  std::string name;
+};
+
+// What turned up in the values of one record, to be acted on if the record is kept.
+struct ValueFindings {
+  void Note(const TensorHead& head, const Statistics& statistics);
+  void NoteNorm(ElementType type, bool has_axes, double norm);
+
+  bool has_non_finite = false;
+  bool has_nan = false;
+  bool has_positive_infinity = false;
+  bool has_non_finite_number = false;  // A plain one, such as the -inf that fills a mask.
+  bool has_scaled_type = false;        // One that needs a loss scaler.
+  bool has_oversized_value = false;
+  bool has_statistics = false;
+  bool has_infinite_scalar = false;  // A tensor with no axes.
+  bool is_mask = false;              // Its only non-finite values are a mask's. See MaskFinder.
+  std::uint64_t lost_statistics = 0;
+  std::uint64_t unread_tensors = 0;  // They have values, and a `reason` in place of statistics.
+  double largest_norm = -1;  // Of the floating-point tensors with axes and a finite norm, or -1.
+  std::vector<FileClaim> files;
+};
+
+// The backward passes whose gradients a parameter's latest one replaces.
+struct EarlierPasses {
+  std::uint64_t count = 0;
+  std::uint64_t non_finite = 0;
+};
+
+struct ValueOptions {
+  std::string_view file_stem = {};                    // Empty if its tensors aren't saved.
+  std::optional<std::uint64_t> order = std::nullopt;  // An event number for each tensor.
+  EarlierPasses earlier = {};
+};
+
+class ValueWriter {
+ public:
+  // The first two must outlive it.
+  ValueWriter(const DefinitionTable& definitions, const DeviceQueue& device, Dialect dialect)
+      : definitions_(definitions), device_(device), dialect_(dialect) {}
+
+  [[nodiscard]] const Dialect& dialect() const { return dialect_; }
+
+  // Consumes one value. One whose text is over the limit becomes null, and empties `reader`.
+  void Append(ByteReader& reader, const ValueOptions& options, ValueFindings& findings,
+              std::string& out);
+
+ private:
+  void Value();
+  void List();
+  void Members();
+  void Tensor();
+  char* PutTypeAndShape(const TensorHead& head);
+  // `start` is where the "tensortap" member begins, which is taken back if it stays empty.
+  void EndExtension(const TensorHead& head, std::size_t start);
+
+  [[nodiscard]] bool saves_tensors() const { return !options_.file_stem.empty(); }
+  [[nodiscard]] bool is_oversized() const { return out_->size() > out_limit_; }
+
+  const DefinitionTable& definitions_;
+  const DeviceQueue& device_;
+  Dialect dialect_;
+  TensorFileNamer namer_;
+  std::string tensor_text_;
+
+  // Of the value being written.
+  ByteReader* reader_ = nullptr;
+  ValueFindings* findings_ = nullptr;
+  std::string* out_ = nullptr;
+  std::size_t out_limit_ = 0;
+  ValueOptions options_;
+  std::string path_;  // Kept only if its tensors are saved.
+  bool in_details_ = false;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_CALLS_VALUE_WRITER_H_

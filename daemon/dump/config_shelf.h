@@ -1,0 +1,62 @@
+// The configs that one producer may name in a Start, each with its claim on a dump path.
+//
+// Threading: every method may be called from any thread. Only Add, AnnounceLeaving and Close wait
+// for the disk.
+#ifndef TENSORTAP_DAEMON_DUMP_CONFIG_SHELF_H_
+#define TENSORTAP_DAEMON_DUMP_CONFIG_SHELF_H_
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "daemon/output/dump_root.h"
+#include "proto/abi/gate.h"
+#include "proto/config.pb.h"
+
+namespace tensortap {
+
+class ConfigShelf {
+ public:
+  struct Entry {
+    v1::Config config;
+    std::unique_ptr<const Gate> gate;
+    std::shared_ptr<DumpRoot> root;  // Null if idle. For the ingest thread alone.
+  };
+
+  explicit ConfigShelf(Claimant claimant) : claimant_(std::move(claimant)) {}
+
+  // InvalidArgument: the config or its dump_path is unusable.
+  absl::Status Add(std::uint32_t generation, const v1::Config& config,
+                   DumpRoot::Arrival arrival = DumpRoot::Arrival::kNew);
+  void Remove(std::uint32_t generation);
+  // Null if there is none.
+  [[nodiscard]] std::shared_ptr<const Entry> Find(std::uint32_t generation) const;
+
+  // Tells other runs at the dump paths that this one is ending. For the ingest thread alone.
+  void AnnounceLeaving();
+  // Lets go of the dump paths.
+  void Close();
+
+ private:
+  absl::StatusOr<std::shared_ptr<DumpRoot>> RootAt(const std::string& path,
+                                                   DumpRoot::Arrival arrival);
+
+  const Claimant claimant_;
+
+  std::mutex claiming_;  // Taken first.
+  // Kept past their configs, or a second dump to one path would take the first for an earlier run.
+  std::deque<std::pair<std::string, std::shared_ptr<DumpRoot>>> recent_roots_;
+
+  mutable std::mutex mutex_;
+  std::map<std::uint32_t, std::shared_ptr<const Entry>> entries_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_DUMP_CONFIG_SHELF_H_

@@ -1,0 +1,72 @@
+// The last steps of one process under the task flight, held in memory until they are wanted.
+//
+// Threading: one caller at a time.
+#ifndef TENSORTAP_DAEMON_FLIGHT_FLIGHT_WINDOW_H_
+#define TENSORTAP_DAEMON_FLIGHT_FLIGHT_WINDOW_H_
+
+#include <chrono>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <ranges>
+#include <string>
+
+#include "daemon/dump/config_shelf.h"
+#include "daemon/dump/step_recorder.h"
+#include "proto/config.pb.h"
+
+namespace tensortap {
+
+class FlightWindow {
+ public:
+  struct Step {
+    std::int64_t number;
+    std::int32_t rank;
+    // These three are null once it is on disk. The last uses the other two.
+    std::shared_ptr<const ConfigShelf::Entry> config = {};
+    std::shared_ptr<Selection> selection = {};
+    std::unique_ptr<StepRecorder> recorder = {};
+  };
+
+  void Add(Step step) { steps_.push_back(std::move(step)); }
+
+  // Drops the oldest until the rest fit beside an open step of that size. Returns the memory of one
+  // of them, if any, for the next journal.
+  std::string Trim(const v1::Config::Flight& limits, std::uint64_t open_bytes);
+
+  // Oldest first. `count` is at most size().
+  auto Newest(std::size_t count) { return std::views::drop(steps_, steps_.size() - count); }
+  [[nodiscard]] std::size_t size() const { return steps_.size(); }
+  // How many of the newest would fit in files of `room` bytes, beside `more` like the largest.
+  [[nodiscard]] std::size_t CountFitting(std::uint64_t room, std::size_t more) const;
+
+  [[nodiscard]] std::uint32_t steps_held() const;
+  [[nodiscard]] std::uint64_t bytes_held() const;
+
+ private:
+  std::deque<Step> steps_;
+};
+
+// Tells a hang from the pauses that a job makes, as for checkpoints.
+class HangWatch {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  // `progress` is any number that changes while the process works. Returns for how many seconds it
+  // hasn't, the first time that this is too many.
+  std::optional<double> Check(Clock::time_point now, std::uint64_t progress, double hang_seconds);
+
+  // Another rank has reported the present pause.
+  void Expect() { has_reported_ = true; }
+
+ private:
+  std::optional<Clock::time_point> last_change_;
+  std::uint64_t progress_ = 0;
+  double longest_pause_ = 0;
+  bool has_reported_ = false;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_FLIGHT_FLIGHT_WINDOW_H_

@@ -1,0 +1,58 @@
+// Which kernels `list` and `tensor_list` select, and which of their entries have selected none.
+//
+// Threading: one caller at a time.
+#ifndef TENSORTAP_DAEMON_KERNELS_KERNEL_FILTER_H_
+#define TENSORTAP_DAEMON_KERNELS_KERNEL_FILTER_H_
+
+#include <cstddef>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/config/kernel_list.h"
+#include "common/formats/manifest/manifest.h"
+#include "daemon/output/notices.h"
+#include "proto/config.pb.h"
+
+namespace tensortap {
+
+class KernelFilter {
+ public:
+  // The config has passed CompileGate.
+  explicit KernelFilter(const v1::Config& config);
+
+  // By the file's name alone, so that an unwanted file is never stored. Call it for every file.
+  bool MayKeep(const KernelName& kernel);
+  // The last word, once the file has been read.
+  bool Keeps(const KernelName& kernel);
+  // Under the task statistics.
+  bool SavesTensors(const KernelName& kernel);
+
+  std::vector<UnmatchedFilter> Unmatched();
+  // Tells the user, the first time only.
+  void Announce(Notices& notices);
+
+ private:
+  struct Entry {
+    KernelPattern pattern;
+    bool matched = false;
+    std::vector<std::string> nearest = {};
+  };
+
+  static bool MatchesAny(const KernelName& kernel, std::vector<Entry>& entries);
+  [[nodiscard]] std::vector<std::string> Nearest(std::string_view entry) const;
+
+  std::vector<Entry> list_;
+  std::vector<Entry> tensor_list_;
+  // Under overflow_check only kernels that overflow are seen, so no match is good news.
+  bool reports_unmatched_;
+  std::set<std::string> seen_;
+  std::size_t seen_bytes_ = 0;
+  bool nearest_is_stale_ = false;
+  bool announced_ = false;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_KERNELS_KERNEL_FILTER_H_

@@ -1,0 +1,79 @@
+// Where one step's kernels leave their files, which docs/format.md lays out. Each folder is made
+// when it is first asked for, and a result lasts as long as this does.
+//
+// Threading: one caller at a time.
+#ifndef TENSORTAP_DAEMON_KERNELS_KERNEL_FOLDERS_H_
+#define TENSORTAP_DAEMON_KERNELS_KERNEL_FOLDERS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/files/folder.h"
+#include "common/formats/adump/dump_name.h"
+#include "daemon/output/dump_root.h"
+#include "daemon/output/step_output.h"
+
+namespace tensortap {
+
+inline constexpr char kDamagedFolderName[] = "damaged_kernels";
+
+// The local time, as YYYYMMDDhhmmss.
+std::string TimeFolderName();
+
+class KernelFolders {
+ public:
+  using Result = absl::StatusOr<const Folder*>;
+
+  struct Place {
+    const DumpRoot* root = nullptr;
+    std::int64_t step = 0;
+    std::int32_t rank = 0;
+    std::string run_time;
+  };
+
+  // `output` and the root must outlive it.
+  KernelFolders(const StepOutput& output, Place place)
+      : output_(output), place_(std::move(place)) {}
+
+  // step<N>/rank<R>, and two folders in it.
+  [[nodiscard]] Result Rank() const;
+  Result Tensors();
+  Result Damaged();
+
+  // msprobe's rank_<R>/<time>/step_<N>.
+  Result Flat();
+
+  // The runtime's own tree, below Flat() or else below step<N>. It lasts until the next call.
+  Result Raw(std::string_view path, const adump::DumpName& name, bool is_below_flat);
+
+  // MindSpore's rank_<R>/Net/<graph>/<step>, and its rank_<R>/<name>. Each lasts until the next
+  // call of either.
+  Result OfGraph(std::uint64_t graph);
+  Result BesideSteps(std::string_view name);
+
+  [[nodiscard]] Result Root() const;
+
+ private:
+  Result BelowRank(std::vector<std::string> names);
+  static Result Make(const Result& parent, const std::vector<std::string>& names,
+                     std::optional<Folder>& made);
+
+  const StepOutput& output_;
+  const Place place_;
+  std::optional<Folder> tensors_;
+  std::optional<Folder> damaged_;
+  std::optional<Folder> flat_;
+  std::optional<Folder> raw_;
+  std::vector<std::string> raw_names_;
+  std::optional<Folder> below_rank_;
+  std::vector<std::string> below_rank_names_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_KERNELS_KERNEL_FOLDERS_H_

@@ -1,0 +1,94 @@
+// Writes what the task wants of a kernel's files, apart from its record.
+//
+// Failures to write are counted rather than returned, since the ring must be drained regardless.
+//
+// Threading: one caller at a time.
+#ifndef TENSORTAP_DAEMON_KERNELS_KERNEL_OUTPUTS_H_
+#define TENSORTAP_DAEMON_KERNELS_KERNEL_OUTPUTS_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "common/formats/adump/dump_file.h"
+#include "common/formats/adump/dump_name.h"
+#include "common/formats/adump/source.h"
+#include "common/formats/dump/tensor_file_namer.h"
+#include "common/formats/manifest/manifest.h"
+#include "daemon/kernels/kernel_folders.h"
+#include "daemon/kernels/spool.h"
+#include "daemon/kernels/tensor_report.h"
+#include "proto/config.pb.h"
+
+namespace tensortap {
+
+inline constexpr char kTableName[] = "statistic.csv";
+
+class KernelOutputs {
+ public:
+  // The references must outlive it.
+  KernelOutputs(const v1::Config& config, bool is_one_api, KernelFolders& folders)
+      : config_(config), is_one_api_(is_one_api), folders_(folders) {}
+
+  void AddStatistics(const adump::DumpName& name, const TensorReport& tensor);
+
+  // Returns its name in dump_tensor_data, which comes from the record's, or "" if it has none.
+  std::string SaveTensor(std::string_view record, const adump::DumpName& name,
+                         const adump::Source& source, const adump::Tensor& tensor);
+
+  // DataLoss: the file is no overflow report.
+  absl::Status SaveOverflowReport(const adump::DumpName& name, const adump::Source& source);
+
+  // These two take the file out of the spool. The first does nothing unless raw files are wanted,
+  // and the second returns where the bytes are, or "" if they could not be kept.
+  void SaveRaw(std::string_view path, const adump::DumpName& name, Spool& spool, std::uint64_t id);
+  std::string SaveDamaged(std::string_view path, Spool& spool, std::uint64_t id);
+
+  // The same for MindSpore's own dump, whose files keep their names and go by graph.
+  void AddMindSporeStatistics(std::uint64_t graph, const adump::DumpName& name,
+                              const TensorReport& tensor);
+  std::string SaveMindSporeTensor(std::string_view record, std::uint64_t graph,
+                                  std::string_view file, const adump::Source& source,
+                                  const TensorReport& tensor);
+  void SaveBesideSteps(std::string_view folder, std::string_view file, const adump::Source& source);
+  void SaveInRoot(std::string_view file, const adump::Source& source);
+
+  // Appends the new rows to statistic.csv.
+  void Commit();
+
+  [[nodiscard]] const absl::Status& first_error() const { return first_error_; }
+  [[nodiscard]] std::optional<Gap> Missing() const;
+
+ private:
+  absl::StatusOr<std::string> WriteTensor(std::string_view record, const adump::DumpName& name,
+                                          const adump::Source& source, const adump::Tensor& tensor);
+  absl::StatusOr<std::string> CopyTensor(std::string_view record, std::uint64_t graph,
+                                         std::string_view file, const adump::Source& source,
+                                         const TensorReport& tensor);
+  void SaveCopy(const KernelFolders::Result& folder, std::string_view file,
+                const adump::Source& source);
+  void AddRow(std::optional<std::uint64_t> graph, const std::string& row);
+  absl::Status WriteRows();
+  void Note(const absl::Status& status);
+
+  const v1::Config& config_;
+  const bool is_one_api_;
+  KernelFolders& folders_;
+  TensorFileNamer namer_;
+
+  // CANN's kernels share one table, which has no graph. The rows are all of one table.
+  std::map<std::optional<std::uint64_t>, std::uint64_t> table_bytes_;
+  std::optional<std::uint64_t> graph_of_rows_;
+  std::string rows_;
+
+  std::uint64_t failures_ = 0;
+  absl::Status first_error_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_KERNELS_KERNEL_OUTPUTS_H_

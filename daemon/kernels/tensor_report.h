@@ -1,0 +1,58 @@
+// One tensor of a kernel, as dump.json and statistic.csv give it.
+#ifndef TENSORTAP_DAEMON_KERNELS_TENSOR_REPORT_H_
+#define TENSORTAP_DAEMON_KERNELS_TENSOR_REPORT_H_
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "common/formats/adump/device_statistics.h"
+#include "common/formats/adump/dump_file.h"
+#include "common/formats/adump/dump_name.h"
+#include "common/formats/adump/source.h"
+#include "daemon/calls/value_writer.h"
+#include "proto/config.pb.h"
+
+namespace tensortap {
+
+struct TensorReport {
+  adump::Role role = adump::Role::kInput;
+  int slot = 0;
+  std::uint64_t size = 0;
+  std::string_view type = "ascend.Tensor";
+  std::string data_type;
+  std::string format;
+  adump::Shape shape;
+
+  // Members of its description, and of the "tensortap" in that. Each is followed by a comma.
+  std::string members;
+  std::string extension;
+  ValueFindings findings;
+
+  // Of statistic.csv. Empty where there is no value.
+  std::array<std::string, v1::Config::Statistic_ARRAYSIZE> cells;
+  std::string md5;
+};
+
+// Fails only if the source can't be read.
+absl::StatusOr<TensorReport> ReportTensor(const adump::Source& source, const adump::Tensor& tensor,
+                                          const v1::Config& config);
+TensorReport ReportDeviceStatistics(const adump::DeviceStatistics& row);
+
+// `data_name` is empty if the tensor isn't saved.
+std::string FormatDescription(const TensorReport& tensor, const std::string& data_name);
+
+// Lines of statistic.csv, with their line breaks.
+std::string FormatStatisticsHeader(const v1::Config& config);
+std::string FormatStatisticsRow(const adump::DumpName& kernel, const TensorReport& tensor,
+                                const v1::Config& config);
+// The same with MindSpore's own columns.
+std::string FormatMindSporeHeader(const v1::Config& config);
+std::string FormatMindSporeRow(const adump::DumpName& kernel, const TensorReport& tensor,
+                               const v1::Config& config);
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_KERNELS_TENSOR_REPORT_H_

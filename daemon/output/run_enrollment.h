@@ -1,0 +1,43 @@
+// Decides which run a process belongs to when it first writes to a dump path, without using locks.
+//
+// The process joins a run if that run lacks its rank, was launched in the same way, and was alive
+// when the process started. Otherwise it begins a new run. A new run gets the dump path itself if
+// all runs there are over, and else a folder in diverted/.
+#ifndef TENSORTAP_DAEMON_OUTPUT_RUN_ENROLLMENT_H_
+#define TENSORTAP_DAEMON_OUTPUT_RUN_ENROLLMENT_H_
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/files/folder.h"
+#include "common/formats/runs/run_folder.h"
+#include "daemon/output/notices.h"
+
+namespace tensortap {
+
+// Its times are by the clock of the dump's file system, like those of a runs::Member.
+struct Applicant {
+  std::string rank_name;
+  runs::Member member;
+  std::int64_t started_ms = 0;
+  // When it claimed the dump path, and the highest number that a run had there at that time.
+  std::int64_t claimed_ms = 0;
+  std::uint32_t newest_run_at_claim = 0;
+};
+
+// Returns the run in `dump` in which the process with that id has that rank, if there is one.
+absl::StatusOr<std::optional<RunFolder>> FindOwnRun(const Folder& dump,
+                                                    const std::string& rank_name,
+                                                    std::uint64_t member_id);
+
+// Returns the run that now has the applicant as a member. It waits if it must learn whether a run
+// on another machine is alive, and calls `keep_alive` meanwhile.
+absl::StatusOr<RunFolder> Enroll(const Folder& dump, const Applicant& applicant, Notices& notices,
+                                 const std::function<void()>& keep_alive);
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_OUTPUT_RUN_ENROLLMENT_H_

@@ -1,0 +1,197 @@
+#include "daemon/output/step_output.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "common/formats/journal/unsynced_journal.h"
+#include "common/formats/json/json_text.h"
+#include "daemon/output/step_syncer.h"
+
+namespace tensortap {
+namespace {
+
+constexpr char kReplayedJournalName[] = ".journal.new";
+// A smaller journal isn't worth keeping for the next step, and a larger takes too much room.
+constexpr std::uint64_t kMinSpareBytes = std::uint64_t{1} << 20;
+constexpr std::uint64_t kMaxSpareBytes = std::uint64_t{256} << 20;
+
+std::string FormatHeader(const DumpHeader& header, const Folder& folder) {
+  return absl::StrCat(
+      R"("task":)", Quoted(header.task), R"(,"level":)", Quoted(header.level), R"(,"framework":)",
+      Quoted(header.framework), R"(,"dump_data_dir":)",
+      header.saves_tensors ? Quoted(absl::StrCat(folder.path(), "/", kTensorFolderName)) : "null");
+}
+
+}  // namespace
+
+StepOutput::StepOutput(Options options)
+    : options_(std::move(options)),
+      salt_(options_.remains.file ? options_.remains.file->salt() : 0),
+      journal_(std::move(options_.remains.buffer), salt_),
+      is_replaying_(options_.replayed_payloads.has_value()) {
+  if (options_.held_bytes == 0) return;
+  held_manifest_.emplace();
+  journal_.HoldInMemory(options_.held_bytes);
+}
+
+absl::Status StepOutput::Prepare() {
+  if (journal_.has_file()) return absl::OkStatus();
+  if (!folder_) {
+    absl::StatusOr<Folder> folder = options_.make_folder();
+    if (!folder.ok()) return folder.status();
+    folder_ = *std::move(folder);
+    if (options_.find_previous_step) previous_step_ = options_.find_previous_step();
+    if (options_.replayed_payloads) {
+      for (const std::string& name : folder_->List().value_or(std::vector<std::string>())) {
+        if (IsUnfinishedFileName(name)) folder_->RemoveFile(name);
+      }
+      inherited_.Open(*folder_, *options_.replayed_payloads);
+    }
+    journal_.Append({.kind = PieceKind::kHeader,
+                     .key = BootId(),
+                     .number = options_.header.level == "debug" ? kDebugLayout : 0,
+                     .text = FormatHeader(options_.header, *folder_)});
+  }
+  if (options_.header.saves_tensors) {
+    if (absl::Status status = tensors_.Open(*folder_); !status.ok()) return status;
+  }
+  return OpenJournalFile();
+}
+
+absl::Status StepOutput::OpenJournalFile() {
+  if (const std::unique_ptr<SpareJournal> spare = std::move(options_.remains.file)) {
+    journal_.SetFile(spare->MoveTo(*folder_));
+    if (journal_.has_file()) return absl::OkStatus();
+  }
+  const char* const name = is_replaying_ ? kReplayedJournalName : kJournalFileName;
+  if (options_.replayed_payloads) folder_->RemoveFile(name);
+  absl::StatusOr<UniqueFd> file = folder_->OpenFile(name, O_RDWR | O_CREAT | O_EXCL);
+  if (!file.ok()) return file.status();
+  // Keeps `tensortap recover` away. A filesystem without locks is used unlocked.
+  flock(file->get(), LOCK_EX | LOCK_NB);
+  journal_.SetFile(*std::move(file));
+  return absl::OkStatus();
+}
+
+void StepOutput::EndReplay() {
+  if (!std::exchange(is_replaying_, false) || !folder_) return;
+  inherited_.EndReplay();
+  journal_.Commit().IgnoreError();
+  folder_->Move(kReplayedJournalName, *folder_, kJournalFileName).IgnoreError();
+}
+
+absl::Status StepOutput::Commit() {
+  const absl::Status status = journal_.Commit();
+  // Publish has already said why there is no file.
+  if (status.ok() || !journal_.has_file()) return absl::OkStatus();
+  warm_.GiveUp();  // The journal has the first claim on the disk.
+  return {status.code(), absl::StrCat(status.message(), ", in ", folder_->path())};
+}
+
+void StepOutput::WarmUp() {
+  if (!folder_ || is_replaying_) return;
+  journal_.KeepLongerTail();
+  warm_.GrowFor(journal_, *folder_);
+}
+
+absl::Status StepOutput::Publish(Manifest manifest) {
+  if (!is_held()) return Write(std::move(manifest));
+  held_manifest_ = std::move(manifest);
+  return absl::OkStatus();
+}
+
+absl::Status StepOutput::Release(std::string cause) {
+  if (!held_manifest_) return absl::OkStatus();
+  flight_cause_ = std::move(cause);
+  absl::Status status = Write(*held_manifest_);
+  // One that is still open is tried again like any other.
+  if (status.ok() || !held_manifest_->step_is_over) held_manifest_.reset();
+  return status;
+}
+
+void StepOutput::DiscardHeldRecords(const Gap& gap) {
+  if (!held_manifest_ || folder_) return;
+  journal_ = Journal({}, salt_);
+  held_manifest_->missing.push_back(gap);
+}
+
+absl::Status StepOutput::Write(Manifest manifest) {
+  manifest.flight = flight_cause_;
+  absl::Status status = Prepare();
+  if (!folder_) return status;
+  manifest.previous_step = previous_step_;
+  if (std::optional<Gap> gap = tensors_.Missing()) manifest.missing.push_back(*std::move(gap));
+  ManifestDraft draft(manifest);
+  JournalManifest(draft, manifest.step_is_over);
+  if (is_replaying_) return status;
+  // What the journal's file lacks is still in memory, so the files may be whole all the same.
+  journal_.Commit().IgnoreError();
+  if (const absl::Status stitched = StitchIfStale(); !stitched.ok()) {
+    draft.AddGap(
+        {.reason = kGapWriteError,
+         .detail = absl::StrCat("The files lack the latest records: ", stitched.message())});
+    status.Update(stitched);
+  }
+  status.Update(WriteManifest(draft));
+  is_published_ = status.ok();
+  return status;
+}
+
+void StepOutput::JournalManifest(const ManifestDraft& draft, bool step_is_over) {
+  std::string lines = draft.ToLines();
+  if (lines == journalled_manifest_ && !step_is_over) return;
+  const bool is_stitched = stitched_journal_size_ == journal_.size();
+  if (journal_.Append({.kind = PieceKind::kManifest,
+                       .number = step_is_over ? kStepIsOver : 0,
+                       .text = lines})) {
+    journalled_manifest_ = std::move(lines);
+  }
+  if (is_stitched) stitched_journal_size_ = journal_.size();
+}
+
+absl::Status StepOutput::StitchIfStale() {
+  if (stitched_journal_size_ == journal_.size()) return absl::OkStatus();
+  absl::StatusOr<StitchedFiles> stitched =
+      Stitch(journal_, *folder_, retired_, options_.keep_alive, /*min_records=*/0, &warm_);
+  if (!stitched.ok()) return stitched.status();
+  stitched_ = *std::move(stitched);
+  stitched_journal_size_ = journal_.size();
+  return absl::OkStatus();
+}
+
+absl::Status StepOutput::WriteManifest(const ManifestDraft& draft) {
+  std::string text = draft.Format(stitched_);
+  if (text == manifest_text_) return absl::OkStatus();
+  AtomicFile file(*folder_, kManifestName);
+  file.Append(text);
+  absl::Status status = file.Finish();
+  if (status.ok()) status = file.Publish(retired_);
+  if (status.ok()) {
+    manifest_text_ = std::move(text);
+    manifest_says_complete_ = draft.is_complete();
+  } else if (manifest_says_complete_) {
+    // No manifest is better than one that is wrongly reassuring.
+    folder_->RemoveFile(kManifestName);
+    manifest_text_.clear();
+  }
+  return status;
+}
+
+JournalRemains StepOutput::End(const Folder& root, StepSyncer& syncer) {
+  tensors_.DiscardLeftovers();
+  if (is_published_ && stitched_journal_size_ == journal_.size()) {
+    const bool is_reusable = journal_.size() >= kMinSpareBytes && journal_.size() <= kMaxSpareBytes;
+    syncer.RetireJournal(root, *folder_, journal_.TakeFile(),
+                         is_reusable ? std::optional(salt_ + 1) : std::nullopt);
+    if (options_.replayed_payloads) folder_->RemoveFile(kReplayedJournalName);
+  } else if (journal_.has_file()) {
+    folder_->NoteWritten(kJournalFileName);
+  }
+  return {.buffer = journal_.TakeBuffer(), .file = nullptr};
+}
+
+}  // namespace tensortap

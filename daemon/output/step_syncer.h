@@ -1,0 +1,85 @@
+// Makes one producer's ended steps survive a power cut, and keeps each one's journal until they do.
+//
+// Only Finish and destruction wait for the disk. Journals are deleted by the caller's thread, and
+// only in Tidy, so that the caller can pick moments at which the script is not walking through its
+// dump.
+//
+// Threading: one caller at a time.
+#ifndef TENSORTAP_DAEMON_OUTPUT_STEP_SYNCER_H_
+#define TENSORTAP_DAEMON_OUTPUT_STEP_SYNCER_H_
+
+#include <chrono>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "common/files/folder.h"
+#include "common/files/unsynced_paths.h"
+#include "common/formats/journal/spare_journal.h"
+#include "common/libc/unique_fd.h"
+#include "daemon/output/sync_thread.h"
+
+namespace tensortap {
+
+class StepSyncer {
+ public:
+  // `changes` is what the producer's folders report to.
+  explicit StepSyncer(std::shared_ptr<UnsyncedPaths> changes) : changes_(std::move(changes)) {}
+  StepSyncer(const StepSyncer&) = delete;
+  StepSyncer& operator=(const StepSyncer&) = delete;
+  // Does what Finish has left, however long that takes.
+  ~StepSyncer();
+
+  // Takes the journal out of `step`, whose files are final and lie below `root`. `file` holds its
+  // lock. With `next_salt`, the file becomes the spare instead of being deleted.
+  void RetireJournal(const Folder& root, const Folder& step, UniqueFd file = {},
+                     std::optional<std::uint32_t> next_salt = {});
+
+  // Takes over the journals that a dead daemon had retired for that rank, and all that it had not
+  // synced.
+  void AdoptJournals(const Folder& root, const std::string& rank_name);
+
+  // Begins to sync all that has changed so far.
+  void SyncChanges();
+
+  // Lets go of the journals whose steps are synced. After an error their manifests say so.
+  absl::Status Tidy();
+
+  // Null if there is none.
+  std::unique_ptr<SpareJournal> TakeSpare() { return std::move(spare_); }
+
+  // Returns once everything is synced and no journal is left, or after `patience`.
+  absl::Status Finish(std::chrono::seconds patience);
+
+ private:
+  struct RetiredJournal {
+    std::shared_ptr<const Folder> folder;
+    std::string name;
+    std::uint64_t inode = 0;    // So that another run's journal of that name is left alone.
+    std::uint64_t request = 0;  // The one that syncs its step.
+    UniqueFd file = {};
+    std::optional<std::uint32_t> next_salt = {};
+  };
+
+  // Null if that would take too many descriptors.
+  [[nodiscard]] std::shared_ptr<const Folder> Share(const Folder& folder) const;
+  void Add(RetiredJournal journal);
+  void Release(RetiredJournal& journal);
+  static void NoteFailure(const RetiredJournal& journal, const absl::Status& error);
+
+  const std::shared_ptr<UnsyncedPaths> changes_;
+  std::deque<RetiredJournal> journals_;
+  // The folder and the rank's name, if journals_ had no room for some. They are found again by
+  // name.
+  std::optional<std::pair<std::shared_ptr<const Folder>, std::string>> unlisted_;
+  std::unique_ptr<SpareJournal> spare_;
+  SyncThread thread_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_OUTPUT_STEP_SYNCER_H_

@@ -1,0 +1,62 @@
+// Syncs one producer's changes to the disk, on a thread of its own so that no step waits for it.
+//
+// Requests that come while the disk is busy are merged, so a slow disk gets fewer and larger ones.
+//
+// Threading: one caller at a time.
+#ifndef TENSORTAP_DAEMON_OUTPUT_SYNC_THREAD_H_
+#define TENSORTAP_DAEMON_OUTPUT_SYNC_THREAD_H_
+
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <mutex>
+#include <thread>
+
+#include "absl/status/status.h"
+#include "common/files/unsynced_paths.h"
+
+namespace tensortap {
+
+class SyncThread {
+ public:
+  // Requests are numbered from 1.
+  struct Progress {
+    std::uint64_t last_done = 0;
+    // If it is not OK, any request from first_failed to last_failed may have failed.
+    absl::Status error;
+    std::uint64_t first_failed = 0;
+    std::uint64_t last_failed = 0;
+  };
+
+  SyncThread();
+  SyncThread(const SyncThread&) = delete;
+  SyncThread& operator=(const SyncThread&) = delete;
+  // Waits for all requests.
+  ~SyncThread();
+
+  // Takes the paths over, and returns at once.
+  void Request(UnsyncedPaths& paths);
+  [[nodiscard]] std::uint64_t next_request() const { return last_requested_ + 1; }
+
+  // Each error is reported once.
+  Progress TakeProgress();
+
+  // Returns whether all requests were done by then.
+  bool Await(std::chrono::steady_clock::time_point deadline);
+
+ private:
+  void Run();
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  UnsyncedPaths requested_;
+  std::uint64_t last_requested_ = 0;  // Only the caller changes it.
+  Progress progress_;
+  bool is_stopping_ = false;
+
+  std::thread thread_;  // Last, so that it starts when all else is ready.
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_OUTPUT_SYNC_THREAD_H_

@@ -1,0 +1,52 @@
+// Holds records back, in order, from the first whose statistics are still on a device.
+#ifndef TENSORTAP_DAEMON_RING_DEVICE_QUEUE_H_
+#define TENSORTAP_DAEMON_RING_DEVICE_QUEUE_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "daemon/ring/record_check.h"
+#include "proto/abi/records.h"
+
+namespace tensortap {
+
+class DeviceQueue {
+ public:
+  struct HeldRecord {
+    RecordKind kind;
+    std::string bytes;
+    TicketRange tickets;
+    std::uint64_t ring_cursor;
+  };
+
+  [[nodiscard]] bool MustHold(TicketRange tickets) const {
+    return !held_.empty() || tickets.highest > settled_ticket_;
+  }
+  void Hold(HeldRecord record);
+
+  // Takes in a kDeviceResults record. DataLoss: it is malformed.
+  absl::Status Settle(std::string_view record);
+
+  // The oldest record, if its tickets are settled, or too much is held, or `force` is set.
+  std::optional<HeldRecord> Pop(bool force);
+
+  // Null if the result is lost or yet to come. Valid until the next Settle.
+  [[nodiscard]] const DeviceResult* Find(std::uint64_t ticket) const;
+
+  [[nodiscard]] std::optional<std::uint64_t> oldest_ring_cursor() const;
+
+ private:
+  std::deque<HeldRecord> held_;
+  std::size_t held_bytes_ = 0;
+  std::deque<DeviceResult> results_;  // By rising ticket.
+  std::uint64_t settled_ticket_ = 0;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_RING_DEVICE_QUEUE_H_

@@ -1,0 +1,88 @@
+// Holds one producer's output to --max-bytes and --keep-steps.
+//
+// An ended step counts with its files' true size, and the open one with what has come in for it.
+// Only --keep-steps deletes anything, and only folders that this producer made.
+//
+// Threading: one caller at a time.
+#ifndef TENSORTAP_DAEMON_SESSION_OUTPUT_BUDGET_H_
+#define TENSORTAP_DAEMON_SESSION_OUTPUT_BUDGET_H_
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "common/config/output_limits.h"
+#include "common/files/allowed_roots.h"
+#include "common/files/folder.h"
+#include "common/formats/manifest/manifest.h"
+#include "daemon/takeover/checkpoint.pb.h"
+
+namespace tensortap {
+
+class OutputBudget {
+ public:
+  struct EndedStep {
+    const Folder& root;
+    const Folder& folder;
+    std::int64_t number;
+    std::int32_t rank;
+    std::string kernel_time;  // Empty except at level L2.
+  };
+
+  OutputBudget(OutputLimits limits, AllowedRoots allowed)
+      : limits_(limits), allowed_(std::move(allowed)) {}
+
+  // Whether the open step, whose journal has that size, may take `file_bytes` more for its other
+  // files. After one refusal it takes nothing more.
+  bool Admit(std::uint64_t journal_bytes, std::uint64_t file_bytes = 0) {
+    if (limits_.max_bytes == 0) return true;
+    is_cut_ |= saved_.bytes() + step_file_bytes_ + journal_bytes + file_bytes > limits_.max_bytes;
+    if (!is_cut_) step_file_bytes_ += file_bytes;
+    return !is_cut_;
+  }
+
+  void CountRefusedRecord() { ++refused_records_; }
+  [[nodiscard]] bool is_cut() const { return is_cut_; }
+  // Of the open step, if it was cut.
+  [[nodiscard]] std::optional<Gap> Missing() const;
+  [[nodiscard]] std::string Notice() const;
+
+  // Counts the step, and deletes those that it displaces.
+  void Add(const EndedStep& step, const std::function<void()>& keep_alive);
+  // Whether or not the step had a folder to add.
+  void EndStep();
+
+  // For steps that were added whole, without being admitted.
+  void StopIfSpent() {
+    if (limits_.max_bytes != 0 && limits_.keep_steps == 0 && saved_.bytes() >= limits_.max_bytes) {
+      saved_.set_is_exhausted(true);
+    }
+  }
+
+  // What steps that are added whole may take. With --keep-steps, earlier ones make room.
+  [[nodiscard]] std::uint64_t room() const;
+  [[nodiscard]] std::uint64_t keep_steps() const { return limits_.keep_steps; }
+
+  // No later step can be written.
+  [[nodiscard]] bool is_exhausted() const { return saved_.is_exhausted(); }
+
+  saved::Budget& saved() { return saved_; }
+
+ private:
+  void Delete(const saved::Budget::KeptStep& step, const std::function<void()>& keep_alive) const;
+
+  const OutputLimits limits_;
+  const AllowedRoots allowed_;
+  saved::Budget saved_;
+
+  // Of the open step.
+  std::uint64_t step_file_bytes_ = 0;
+  std::uint64_t refused_records_ = 0;
+  bool is_cut_ = false;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_SESSION_OUTPUT_BUDGET_H_

@@ -1,0 +1,39 @@
+// How fast a trainer is going, from glimpses of its step and its count of records.
+//
+// Threading: one caller at a time.
+#ifndef TENSORTAP_DAEMON_SESSION_PACE_H_
+#define TENSORTAP_DAEMON_SESSION_PACE_H_
+
+#include <chrono>
+#include <cstdint>
+#include <deque>
+
+#include "proto/rpc/status.pb.h"
+
+namespace tensortap {
+
+class Pace {
+ public:
+  using Time = std::chrono::steady_clock::time_point;
+
+  // Call it at least every second or so, and before Describe.
+  void Observe(Time now, std::int64_t step, std::uint64_t records);
+
+  // Fills in the rates, and the time in the current step.
+  void Describe(v1::ProcessStatus& status) const;
+
+ private:
+  struct Glimpse {
+    Time time;
+    std::int64_t step = 0;
+    std::uint64_t records = 0;
+  };
+
+  Glimpse latest_;
+  std::deque<Glimpse> samples_;       // Of the last few seconds.
+  std::deque<Glimpse> step_changes_;  // The last few.
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_SESSION_PACE_H_

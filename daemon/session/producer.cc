@@ -1,0 +1,224 @@
+#include "daemon/session/producer.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <csignal>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/crc/crc32c.h"
+#include "absl/strings/str_cat.h"
+#include "common/files/unsynced_paths.h"
+#include "daemon/dump/config_shelf.h"
+#include "daemon/ring/ring_reader.h"
+#include "daemon/session/ring_session.h"
+#include "daemon/session/status_board.h"
+#include "daemon/session/turns.h"
+#include "daemon/takeover/replay_log.h"
+#include "proto/abi/ring_signals.h"
+
+namespace tensortap {
+namespace {
+
+// A flush has at most this much of the trainer's work to catch up on. Each look costs a wake-up and
+// a write, so with many trainers each is looked at less often.
+constexpr std::chrono::microseconds kRecordingPoll(1000);
+constexpr int kTrainersPerPoll = 2;
+constexpr int kMaxPollFactor = 50;
+constexpr int kBatchesPerTurn = 8;
+constexpr std::chrono::microseconds kIdlePoll(500'000);
+
+// A write past RLIMIT_FSIZE then fails like any other, instead of killing the daemon.
+void BlockFileSizeSignal() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGXFSZ);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+}
+
+std::atomic<int> producers_running = 0;
+
+std::chrono::microseconds RecordingPoll() {
+  return kRecordingPoll *
+         std::clamp(producers_running.load() / kTrainersPerPoll, 1, kMaxPollFactor);
+}
+
+class ThreadedProducer final : public Producer {
+ public:
+  ThreadedProducer(ProducerOptions options, std::unique_ptr<ConfigShelf> configs,
+                   std::unique_ptr<RingReader> ring, std::unique_ptr<ReplayLog> log,
+                   std::shared_ptr<UnsyncedPaths> changes)
+      : configs_(std::move(configs)),
+        ring_(std::move(ring)),
+        log_(std::move(log)),
+        board_(*ring_),
+        session_(std::move(options), *configs_, *ring_, *log_, board_, std::move(changes)),
+        thread_([this] { Run(); }) {}
+
+  ~ThreadedProducer() override { Finish(); }
+
+  void Finish() override {
+    std::call_once(finish_once_, [this] {
+      finishing_.store(true);
+      RingDoorbell(ring_->header());
+      thread_.join();
+    });
+  }
+
+  absl::Status AddConfig(std::uint32_t generation, const v1::Config& config) override {
+    return configs_->Add(generation, config);
+  }
+
+  void RemoveConfig(std::uint32_t generation) override { configs_->Remove(generation); }
+
+  std::future<v1::FlightWrite> WriteFlight(const v1::FlightCause& cause,
+                                           std::uint32_t last_steps) override {
+    Errand errand([this, cause, last_steps] { return session_.WriteFlight(cause, last_steps); });
+    std::future<v1::FlightWrite> result = errand.get_future();
+    const std::lock_guard lock(errands_mutex_);
+    if (has_ended_) {
+      errand();  // Nothing else uses the session any more, and it has no step to write.
+    } else {
+      errands_.push_back(std::move(errand));
+      RingDoorbell(ring_->header());
+    }
+    return result;
+  }
+
+  [[nodiscard]] v1::ProcessStatus Status(std::size_t history) const override {
+    return board_.Read(history);
+  }
+
+ private:
+  using Errand = std::packaged_task<v1::FlightWrite()>;
+
+  void Run() {
+    pthread_setname_np(pthread_self(), "ingest");
+    BlockFileSizeSignal();
+    ++producers_running;
+    absl::Status fault = session_.CatchUp();
+    if (fault.ok()) fault = DrainUntilFinishing();
+    --producers_running;
+    configs_->AnnounceLeaving();
+    if (fault.ok()) fault = DrainWhatIsCommitted();
+    RunErrands();
+    session_.Finish(fault);
+    configs_->Close();
+    // A trainer that runs on must not wait for the disk. The link of one that has exited can still
+    // start another daemon if this one dies before it has synced.
+    if (!session_.has_said_goodbye()) AnnounceConsumerState(ring_->header(), ConsumerState::kGone);
+    session_.FinishSyncing();
+    AnnounceConsumerState(ring_->header(), ConsumerState::kGone);
+    const std::lock_guard lock(errands_mutex_);
+    has_ended_ = true;
+    for (Errand& errand : std::exchange(errands_, {})) errand();
+  }
+
+  void RunErrands() {
+    std::unique_lock lock(errands_mutex_);
+    std::vector<Errand> errands = std::exchange(errands_, {});
+    lock.unlock();
+    for (Errand& errand : errands) errand();
+  }
+
+  absl::Status DrainUntilFinishing() {
+    while (true) {
+      const std::uint32_t doorbell = ring_->header().doorbell.load();
+      if (finishing_.load()) return absl::OkStatus();
+      const absl::StatusOr<bool> has_more = DrainForATurn();
+      if (!has_more.ok()) return has_more.status();
+      RunErrands();
+      // Chasing a producer record by record would cost a journal write for each.
+      if (*has_more) continue;
+      if (std::cmp_less(producers_running.load(), Turns::OfThisProcess().cores())) {
+        session_.UseIdleTime();
+      }
+      FutexWait(ring_->header().doorbell, doorbell,
+                session_.is_recording() ? RecordingPoll() : kIdlePoll);
+    }
+  }
+
+  // Returns whether the last batch was full.
+  absl::StatusOr<bool> DrainForATurn() {
+    std::optional<Turns::Turn> turn;
+    if (ring_->fill() > 0) turn.emplace(Turns::OfThisProcess());
+    for (int batch = 0; batch < kBatchesPerTurn; ++batch) {
+      const std::uint64_t before = ring_->position();
+      if (absl::Status status = session_.DrainBatch(); !status.ok()) return status;
+      if (ring_->position() - before < session_.batch_bytes()) return false;
+    }
+    return true;
+  }
+
+  // Ends even if the producer is alive and goes on writing.
+  absl::Status DrainWhatIsCommitted() {
+    const std::uint64_t end = std::min<std::uint64_t>(ring_->header().write_cursor.load(),
+                                                      ring_->position() + ring_->capacity());
+    while (true) {
+      const std::uint64_t before = ring_->position();
+      absl::Status status = session_.DrainBatch();
+      if (!status.ok() || ring_->position() == before || ring_->position() >= end) return status;
+    }
+  }
+
+  const std::unique_ptr<ConfigShelf> configs_;
+  const std::unique_ptr<RingReader> ring_;
+  const std::unique_ptr<ReplayLog> log_;
+  mutable StatusBoard board_;
+  RingSession session_;
+  std::atomic<bool> finishing_ = false;
+  std::once_flag finish_once_;
+  std::mutex errands_mutex_;
+  std::vector<Errand> errands_;
+  bool has_ended_ = false;
+  std::thread thread_;  // Last, so that it starts when all else is ready.
+};
+
+}  // namespace
+
+std::string JobName(const v1::Trainer& trainer, bool has_rank) {
+  if (!trainer.job().empty()) return trainer.job();
+  if (has_rank && !trainer.group().empty()) return trainer.group();
+  return absl::StrCat(trainer.host(), trainer.host().empty() ? "" : "-", "pid", trainer.pid());
+}
+
+absl::StatusOr<std::unique_ptr<Producer>> Producer::Attach(ProducerOptions options, UniqueFd ring) {
+  absl::StatusOr<std::unique_ptr<ReplayLog>> log =
+      options.resumes ? ReplayLog::Load(std::move(options.replay_log))
+                      : ReplayLog::Create(std::move(options.replay_log));
+  if (!log.ok()) return log.status();
+  std::optional<RingBookmark> bookmark;
+  if (options.resumes) {
+    absl::StatusOr<RingBookmark> saved = (*log)->Bookmark();
+    if (!saved.ok()) return absl::FailedPreconditionError(saved.status().message());
+    bookmark = *std::move(saved);
+  }
+  absl::StatusOr<std::unique_ptr<RingReader>> reader =
+      RingReader::Attach(std::move(ring), std::move(bookmark));
+  if (!reader.ok()) return reader.status();
+
+  const auto changes = std::make_shared<UnsyncedPaths>();
+  auto configs = std::make_unique<ConfigShelf>(Claimant{
+      .trainer = options.trainer,
+      .id = (*log)->id(),
+      .config_checksum =
+          static_cast<std::uint32_t>(absl::ComputeCrc32c(options.config.SerializeAsString())),
+      .allowed = options.allowed_roots,
+      .writer = {.umask = options.umask, .unsynced = changes}});
+  const auto arrival = options.resumes ? DumpRoot::Arrival::kResumed : DumpRoot::Arrival::kNew;
+  options.later_configs[kFirstGeneration] = options.config;
+  for (const auto& [generation, config] : std::exchange(options.later_configs, {})) {
+    if (absl::Status status = configs->Add(generation, config, arrival); !status.ok())
+      return status;
+  }
+  return std::make_unique<ThreadedProducer>(std::move(options), std::move(configs),
+                                            *std::move(reader), *std::move(log), changes);
+}
+
+}  // namespace tensortap

@@ -1,0 +1,54 @@
+// What a producer's thread has lately said of itself, for others to read without waiting for it.
+//
+// Threading: every method may be called from any thread.
+#ifndef TENSORTAP_DAEMON_SESSION_STATUS_BOARD_H_
+#define TENSORTAP_DAEMON_SESSION_STATUS_BOARD_H_
+
+#include <cstddef>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <string>
+
+#include "daemon/ring/ring_reader.h"
+#include "daemon/session/pace.h"
+#include "proto/rpc/status.pb.h"
+
+namespace tensortap {
+
+class StatusBoard {
+ public:
+  static constexpr std::size_t kMaxHistory = 256;
+
+  // `ring` must outlive it.
+  explicit StatusBoard(const RingReader& ring) : ring_(ring) {}
+
+  // `change` must be quick.
+  void Update(const std::function<void(v1::ProcessStatus&)>& change);
+  void AddToHistory(const v1::StepSummary& summary);
+  void CountWrittenStep(bool is_complete, const std::string& dump_path);
+
+  // What the producer's thread has said, without the history.
+  v1::ProcessStatus Said();
+
+  // With what the ring's header says now, and the last `history` recorded steps.
+  v1::ProcessStatus Read(std::size_t history);
+
+ private:
+  void Refresh();
+
+  const RingReader& ring_;
+
+  std::mutex reading_;  // Taken first.
+  v1::ProcessStatus last_read_;
+  Pace::Time last_read_time_;
+
+  std::timed_mutex mutex_;
+  v1::ProcessStatus status_;
+  Pace pace_;
+  std::deque<v1::StepSummary> history_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_DAEMON_SESSION_STATUS_BOARD_H_

@@ -1,0 +1,89 @@
+// What the `scope`, `list`, `tensor_list` and `data_mode` of a gate mean.
+//
+// The daemon runs it over the records to decide what is written. A producer runs it over the same
+// calls, in the same order, to learn which values it need not compute.
+//
+// Threading: one caller at a time.
+#ifndef TENSORTAP_PROTO_ABI_CALL_FILTER_H_
+#define TENSORTAP_PROTO_ABI_CALL_FILTER_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "proto/abi/gate.h"
+#include "proto/abi/name_table.h"
+#include "proto/abi/records.h"
+
+namespace tensortap {
+
+enum class Verdict : std::uint8_t {
+  kDrop,
+  kKeep,
+  // A module call is in the scope if it ends there, which isn't known when it begins.
+  kUndecided,
+};
+
+class CallFilter {
+ public:
+  struct Pattern {
+    std::string text;
+    bool matched = false;  // By any call so far, in any step.
+  };
+
+  // Copies what it needs of `gate`. `names` must outlive it, and define every id passed in.
+  CallFilter(const Gate& gate, const NameTable& names);
+
+  // Closes the scope and forgets the last step's calls.
+  void BeginStep();
+
+  // Whether the call passes `scope` and `list`. Call both for every call, kept or not.
+  Verdict Enter(const CallRecord& call);
+  bool Exit(const CallRecord& call, Verdict at_entry);
+
+  // Whether a gradient of this module's parameters that arrives now is kept.
+  bool KeepsParameterGradient(std::uint32_t module);
+
+  // Whether `data_mode` and the task let a kept call have a record, and that section in it.
+  [[nodiscard]] bool WantsRecord(Direction direction) const;
+  [[nodiscard]] bool WantsSection(Section section) const;
+
+  // Whether the tensors of a kept record are saved. Under overflow_check they always are.
+  bool SavesTensors(const CallRecord& call);
+  bool SavesParameterGradient(std::uint32_t module);
+
+  [[nodiscard]] const std::vector<Pattern>& list() const { return list_; }
+  [[nodiscard]] const std::vector<Pattern>& tensor_list() const { return tensor_list_; }
+  [[nodiscard]] const std::vector<Pattern>& scope() const { return scope_; }
+
+ private:
+  enum class ScopeState : std::uint8_t { kBefore, kOpen, kAfter };
+
+  bool PassesList(const CallRecord& call);
+  bool IsScopeEnd(Pattern& end, const CallRecord& call);
+  std::string_view FullName(CallId call, Direction direction);
+
+  const NameTable& names_;
+  Task task_;
+  Level level_;
+  std::uint8_t data_mode_;
+  std::vector<Pattern> list_;
+  std::vector<Pattern> tensor_list_;
+  std::vector<Pattern> scope_;
+  bool scope_opens_in_backward_ = false;
+
+  // Of the current step.
+  ScopeState scope_state_ = ScopeState::kOpen;
+  // Module calls that bring their children along, with a bit for each direction in which they do.
+  std::unordered_map<std::uint64_t, std::uint8_t> listed_calls_;
+  // By module, the kBackward* bits of call_filter.cc.
+  std::unordered_map<std::uint32_t, std::uint8_t> module_states_;
+
+  std::string scratch_name_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_PROTO_ABI_CALL_FILTER_H_

@@ -1,0 +1,38 @@
+// What an API's name says about the numbers in its record.
+#ifndef TENSORTAP_PROTO_ABI_CALL_KINDS_H_
+#define TENSORTAP_PROTO_ABI_CALL_KINDS_H_
+
+#include <string>
+#include <string_view>
+
+namespace tensortap {
+
+// "linear" for "Functional.linear".
+constexpr std::string_view OperatorOf(std::string_view api) {
+  return api.substr(api.rfind('.') + 1);
+}
+
+// Its result holds whatever was in that memory.
+constexpr bool AllocatesOnly(std::string_view api) {
+  const std::string_view name = OperatorOf(api);
+  return name.starts_with("empty") || name.starts_with("new_empty");
+}
+
+// It gives a view or a cast, or copies elements into part of a buffer. So programs call it on
+// memory that nothing has written yet.
+inline bool MovesOnly(std::string_view api) {
+  constexpr std::string_view kNames =
+      " __getitem__ __setitem__ _chunk_cat _foreach_copy_ as_strided astype bfloat16 chunk clone"
+      " contiguous copy_ cpu cuda detach double expand expand_as flatten float half index_copy_"
+      " index_put_ masked_scatter_ narrow npu numpy permute pin_memory reshape scatter_ select"
+      " split split_with_sizes split_with_sizes_copy squeeze swapaxes t to transpose type type_as"
+      " unbind unflatten unsqueeze view view_as ";
+  const std::string_view name = OperatorOf(api);
+  const bool is_collective = api.find("Distributed.") != std::string_view::npos;
+  return is_collective ? name.find("reduce") == std::string_view::npos
+                       : kNames.find(" " + std::string(name) + " ") != std::string_view::npos;
+}
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_PROTO_ABI_CALL_KINDS_H_

@@ -1,0 +1,87 @@
+// How a trainer shows its link that a selected step began, and whether any daemon has read of it.
+//
+// When the daemon is gone and the job runs on, the steps that follow leave no folder. The link then
+// says so in the dump path, in a file under kStopNoteFolder. If the link is gone too, the trainer
+// starts another just for that. Only the trainer and its link use this part of the shared memory.
+#ifndef TENSORTAP_PROTO_ABI_LAST_START_H_
+#define TENSORTAP_PROTO_ABI_LAST_START_H_
+
+#include <atomic>
+#include <climits>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <string>
+#include <string_view>
+
+#include "proto/abi/gate.h"
+#include "proto/abi/ring_layout.h"
+
+namespace tensortap {
+
+// Each file in it is named "rank<R>.<pid>.txt", and holds a few sentences for the user.
+inline constexpr char kStopNoteFolder[] = "recording_stopped";
+
+// Has tensortap-link write such a file and exit. The dump path, pid, rank and step follow it.
+inline constexpr char kNoteStopFlag[] = "--note-stop";
+
+struct LastStart {
+  // Where the steps of one gate are written. The link fills it in before it arms that gate.
+  struct DumpPath {
+    std::atomic<std::uint32_t> generation;
+    char text[PATH_MAX];
+  };
+
+  // Called by the trainer as it starts a selected step, before it writes the Start record.
+  void Begin(const RingHeader& ring, std::int64_t new_step, std::int32_t new_rank,
+             std::uint32_t new_generation) {
+    step.store(new_step);
+    rank.store(new_rank);
+    generation.store(new_generation);
+    cursor.store(ring.write_cursor.load() + 1);
+  }
+
+  // Called by the trainer after a flush. An answer shows that all before it has been read.
+  void NoteFlush(bool was_answered) {
+    if (was_answered) cursor.store(0);
+    is_unheard.store(!was_answered);
+  }
+
+  [[nodiscard]] bool IsUnread(const RingHeader& ring) const {
+    return ring.read_cursor.load() < cursor.load();
+  }
+
+  void SetDumpPath(std::size_t slot, std::uint32_t of_generation, std::string_view path) {
+    DumpPath& entry = dump_paths[slot];
+    entry.text[path.copy(entry.text, sizeof entry.text - 1)] = '\0';
+    entry.generation.store(of_generation);
+  }
+
+  // Empty if it is unknown.
+  [[nodiscard]] std::string FindDumpPath() const {
+    for (const DumpPath& entry : dump_paths) {
+      if (entry.generation.load() != generation.load()) continue;
+      return {entry.text, strnlen(entry.text, sizeof entry.text)};
+    }
+    return "";
+  }
+
+  std::atomic<std::uint64_t> cursor;  // The read cursor that passes the Start record, or 0.
+  std::atomic<std::int64_t> step;
+  std::atomic<std::int32_t> rank;
+  std::atomic<std::uint32_t> generation;
+  std::atomic<bool> is_unheard;  // The trainer has gone on without waiting for a daemon.
+  DumpPath dump_paths[kGateSlots];
+};
+
+inline constexpr std::size_t kLastStartOffset = std::size_t{4} << 10;
+static_assert(sizeof(RingHeader) <= kLastStartOffset &&
+              kLastStartOffset + sizeof(LastStart) <= kGateOffset);
+
+inline LastStart& LastStartOf(RingHeader& header) {
+  return *reinterpret_cast<LastStart*>(reinterpret_cast<char*>(&header) + kLastStartOffset);
+}
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_PROTO_ABI_LAST_START_H_

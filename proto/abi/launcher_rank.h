@@ -1,0 +1,57 @@
+// A process's rank as its launcher gives it, which is known before any process group is made.
+#ifndef TENSORTAP_PROTO_ABI_LAUNCHER_RANK_H_
+#define TENSORTAP_PROTO_ABI_LAUNCHER_RANK_H_
+
+#include <charconv>
+#include <cstdint>
+#include <cstdlib>
+#include <optional>
+#include <string_view>
+
+#include "proto/abi/records.h"
+
+namespace tensortap {
+
+inline constexpr IdentityRecord kUnranked{.rank = kNoRank, .world_size = 1};
+
+// Empty unless both variables hold numbers, and the rank is one of that many.
+inline std::optional<IdentityRecord> RankInVariables(const char* rank, const char* world_size) {
+  const auto number = [](const char* variable) {
+    const char* const value = std::getenv(variable);
+    const std::string_view text = value == nullptr ? "" : value;
+    std::int32_t result = -1;
+    const char* const end = text.data() + text.size();
+    return std::from_chars(text.data(), end, result).ptr == end ? result : -1;
+  };
+  const IdentityRecord identity{.rank = number(rank), .world_size = number(world_size)};
+  if (identity.rank < 0 || identity.rank >= identity.world_size) return std::nullopt;
+  return identity;
+}
+
+inline std::optional<IdentityRecord> RankFromMpiOrSlurm() {
+  auto identity = RankInVariables("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE");
+  if (!identity) identity = RankInVariables("PMI_RANK", "PMI_SIZE");
+  if (!identity) identity = RankInVariables("SLURM_PROCID", "SLURM_STEP_NUM_TASKS");
+  return identity;
+}
+
+// kUnranked if there is no launcher, or it started only one process.
+inline IdentityRecord FindLauncherRank() {
+  // The innermost launcher comes first, since srun or mpirun may have started torchrun or msrun.
+  auto identity = RankInVariables("RANK", "WORLD_SIZE");
+  if (!identity) identity = RankInVariables("RANK_ID", "MS_WORKER_NUM");
+  if (!identity) {
+    identity = RankFromMpiOrSlurm();
+    // Ascend's launch scripts set this pair for each process that they start. If mpirun or srun
+    // started that many processes itself, all of them may have inherited the same RANK_ID.
+    const auto from_script = RankInVariables("RANK_ID", "RANK_SIZE");
+    if (from_script && (!identity || from_script->world_size > identity->world_size)) {
+      identity = from_script;
+    }
+  }
+  return identity && identity->world_size > 1 ? *identity : kUnranked;
+}
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_PROTO_ABI_LAUNCHER_RANK_H_

@@ -1,0 +1,104 @@
+// What one pass over a tensor yields. The kernels fill it and the ring carries it unchanged.
+#ifndef TENSORTAP_PROTO_ABI_STATISTICS_H_
+#define TENSORTAP_PROTO_ABI_STATISTICS_H_
+
+#include <cstddef>
+#include <cstdint>
+
+namespace tensortap {
+
+inline constexpr int kMaxTensorRank = 64;
+inline constexpr int kSketchBuckets = 16;
+
+// The numbers are part of the ring's layout and of the C API.
+enum class ElementType : std::uint8_t {
+  kUnknown = 0,
+  kBool = 1,
+  kInt8 = 2,
+  kInt16 = 3,
+  kInt32 = 4,
+  kInt64 = 5,
+  kUint8 = 6,
+  kUint16 = 7,
+  kUint32 = 8,
+  kUint64 = 9,
+  kFloat8E4M3 = 10,  // The "fn" variant: no infinities.
+  kFloat8E5M2 = 11,
+  kFloat16 = 12,
+  kBfloat16 = 13,
+  kFloat32 = 14,
+  kFloat64 = 15,
+  kComplex32 = 16,
+  kComplex64 = 17,
+  kComplex128 = 18,
+};
+
+constexpr bool IsSignedInteger(ElementType type) {
+  return type >= ElementType::kInt8 && type <= ElementType::kInt64;
+}
+
+constexpr bool IsUnsignedInteger(ElementType type) {
+  return type >= ElementType::kUint8 && type <= ElementType::kUint64;
+}
+
+constexpr bool IsComplex(ElementType type) {
+  return type >= ElementType::kComplex32 && type <= ElementType::kComplex128;
+}
+
+// Bytes per element; 0 for kUnknown and for numbers that name no type.
+constexpr std::size_t ElementSize(ElementType type) {
+  switch (type) {
+    case ElementType::kBool:
+    case ElementType::kInt8:
+    case ElementType::kUint8:
+    case ElementType::kFloat8E4M3:
+    case ElementType::kFloat8E5M2:
+      return 1;
+    case ElementType::kInt16:
+    case ElementType::kUint16:
+    case ElementType::kFloat16:
+    case ElementType::kBfloat16:
+      return 2;
+    case ElementType::kInt32:
+    case ElementType::kUint32:
+    case ElementType::kFloat32:
+    case ElementType::kComplex32:
+      return 4;
+    case ElementType::kInt64:
+    case ElementType::kUint64:
+    case ElementType::kFloat64:
+    case ElementType::kComplex64:
+      return 8;
+    case ElementType::kComplex128:
+      return 16;
+    case ElementType::kUnknown:
+      break;
+  }
+  return 0;
+}
+
+// A double can't hold every 64-bit integer, so an extreme keeps its element's kind.
+union Extreme {
+  double real;                     // Floating-point types, and magnitudes of complex ones.
+  std::int64_t signed_integer;     // Signed integer types.
+  std::uint64_t unsigned_integer;  // Unsigned integer types, and bool as 0 or 1.
+};
+
+// Max, min, mean and norm follow IEEE arithmetic: one NaN makes all four NaN, and +Inf with -Inf
+// gives a NaN mean and an infinite norm. Complex elements count by their magnitudes.
+struct Statistics {
+  Extreme max;
+  Extreme min;
+  double mean;
+  double norm;
+  std::uint64_t nan_count;
+  std::uint64_t inf_count;
+  std::uint64_t zero_count;
+  // A CountSketch of the finite elements; docs/statistics.md defines it.
+  double sketch[kSketchBuckets];
+};
+static_assert(sizeof(Statistics) == 184);
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_PROTO_ABI_STATISTICS_H_

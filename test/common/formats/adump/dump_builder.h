@@ -1,0 +1,37 @@
+// Makes adump's files, for the tests, the fuzzer and the benchmark.
+#ifndef TENSORTAP_TEST_COMMON_FORMATS_ADUMP_DUMP_BUILDER_H_
+#define TENSORTAP_TEST_COMMON_FORMATS_ADUMP_DUMP_BUILDER_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "common/formats/adump/layout.h"
+#include "common/libc/unique_fd.h"
+#include "proto/adump/dump_data.pb.h"
+
+namespace tensortap::testing {
+
+struct Described {
+  std::int32_t format;
+  adump::Shape stored;
+  adump::Shape original;
+  std::int32_t groups = 0;
+};
+
+// With tiles of 16.
+Described AsNc1hwc0(const adump::Shape& nchw);
+Described AsFractalNz(const adump::Shape& matrices);
+
+// A header with one input, of the size that its shape takes.
+adump::wire::DumpData HeaderOf(const Described& tensor, std::int32_t data_type);
+
+// The header with its length before it. The payloads are to follow.
+std::string Framed(const adump::wire::DumpData& header);
+
+// An unnamed file that holds `bytes`.
+UniqueFd FileWith(std::string_view bytes);
+
+}  // namespace tensortap::testing
+
+#endif  // TENSORTAP_TEST_COMMON_FORMATS_ADUMP_DUMP_BUILDER_H_
