@@ -14,6 +14,8 @@ dependencies:
   - libgrpc=1.78.1
   - libhwy=1.4.0
   - libprotobuf=6.33.5
+  - libutf8proc=2.11.3
+  - libzip=1.12.1
   - lld=22.1.6
   - nlohmann_json=3.12.0
   - openssl=3.6.5
