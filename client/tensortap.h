@@ -1,5 +1,5 @@
 /* tensortap's C API: what a host (a framework's shim, or any program) calls to have its calls
- * dumped. It needs only libc. docs/c-api.md has an example.
+ * dumped. It needs only libc. docs/reference/c-api.md has an example.
  *
  * Threading: a session may be used from any thread. A tt_values or tt_call belongs to one thread
  * at a time.
@@ -202,7 +202,7 @@ typedef union tt_extreme {
   uint64_t unsigned_integer; /* Also for bool. */
 } tt_extreme;
 
-/* docs/statistics.md defines these. */
+/* docs/reference/statistics.md defines these. */
 typedef struct tt_statistics {
   tt_extreme max;
   tt_extreme min;

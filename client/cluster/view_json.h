@@ -1,5 +1,5 @@
-// A view as `tensortap status --json` prints it and the live page reads it. docs/live.md has the
-// keys.
+// A view as `tensortap status --json` prints it and the live page reads it. docs/guides/live.md has
+// the keys.
 #ifndef TENSORTAP_CLIENT_CLUSTER_VIEW_JSON_H_
 #define TENSORTAP_CLIENT_CLUSTER_VIEW_JSON_H_
 

@@ -1,4 +1,4 @@
-// The sketch's fixed pseudo-random signs, as docs/statistics.md defines them.
+// The sketch's fixed pseudo-random signs, as docs/reference/statistics.md defines them.
 //
 // An axis is cut into segments. Each segment takes its signs from a window of a small table, so
 // the kernels load signs instead of hashing every index.

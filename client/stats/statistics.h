@@ -1,5 +1,5 @@
 // The statistics kernels. They run inside the trainer: thread-safe, no allocation, no exceptions.
-// They use up to 100 KB of stack. docs/statistics.md defines the results.
+// They use up to 100 KB of stack. docs/reference/statistics.md defines the results.
 #ifndef TENSORTAP_CLIENT_STATS_STATISTICS_H_
 #define TENSORTAP_CLIENT_STATS_STATISTICS_H_
 

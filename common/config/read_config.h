@@ -1,4 +1,4 @@
-// Reads msprobe's config.json. docs/config.md is the reference.
+// Reads msprobe's config.json. docs/reference/config.md is the reference.
 #ifndef TENSORTAP_COMMON_CONFIG_READ_CONFIG_H_
 #define TENSORTAP_COMMON_CONFIG_READ_CONFIG_H_
 

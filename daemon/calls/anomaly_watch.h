@@ -1,5 +1,5 @@
 // Tells what is new and wrong in one process's numbers from what is routine for it.
-// docs/flight.md gives the rules and their reasons.
+// docs/guides/flight.md gives the rules and their reasons.
 //
 // Threading: one caller at a time.
 #ifndef TENSORTAP_DAEMON_CALLS_ANOMALY_WATCH_H_

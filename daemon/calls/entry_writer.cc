@@ -210,7 +210,7 @@ void EntryWriter::AppendGaps(std::uint64_t also_lost, std::vector<Gap>& gaps) co
   if (over_limit_ != 0) {
     gaps.push_back({.reason = kGapOverLimit,
                     .detail = "These records lack values, as they went past a limit that "
-                              "docs/format.md states.",
+                              "docs/reference/format.md states.",
                     .count = over_limit_});
   }
 }

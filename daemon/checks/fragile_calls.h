@@ -1,7 +1,7 @@
 // Judges one step's reruns under the task free_benchmark, and writes those that fail.
 //
 // A row has "call", "mode", "stage", "output" (its index) and "result" (the first one), and these
-// numbers, of which docs/perturbation.md explains the use:
+// numbers, of which docs/guides/perturbation.md explains the use:
 //   ratio, threshold   The largest quotient of two elements' magnitudes, and its limit.
 //   product, flip      The lowest product of two elements, and how far below 0 it may be.
 //   change, size       The largest difference, and the largest finite magnitude.

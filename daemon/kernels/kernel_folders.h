@@ -1,5 +1,5 @@
-// Where one step's kernels leave their files, which docs/format.md lays out. Each folder is made
-// when it is first asked for, and a result lasts as long as this does.
+// Where one step's kernels leave their files, which docs/reference/format.md lays out. Each folder
+// is made when it is first asked for, and a result lasts as long as this does.
 //
 // Threading: one caller at a time.
 #ifndef TENSORTAP_DAEMON_KERNELS_KERNEL_FOLDERS_H_

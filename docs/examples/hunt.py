@@ -1,4 +1,4 @@
-"""The run of tutorial.md: a small Llama, as it was and, with --ported, after a port."""
+"""The script of docs/guides/tutorial.md: a small Llama, with a porting bug if given --ported."""
 
 import sys
 

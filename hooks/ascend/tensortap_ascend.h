@@ -1,5 +1,5 @@
 /* Dumps the kernels that a program runs on Ascend NPUs. It needs only libc, and finds the CANN that
- * the program has loaded. docs/ascend.md has an example.
+ * the program has loaded. docs/guides/ascend.md has an example.
  *
  * There is one dump in a process. It never calls aclInit.
  * Threading: any thread may call these, but not from a dump callback. Those that start or end a

@@ -94,7 +94,7 @@ struct Statistics {
   std::uint64_t nan_count;
   std::uint64_t inf_count;
   std::uint64_t zero_count;
-  // A CountSketch of the finite elements; docs/statistics.md defines it.
+  // A CountSketch of the finite elements; docs/reference/statistics.md defines it.
   double sketch[kSketchBuckets];
 };
 static_assert(sizeof(Statistics) == 184);

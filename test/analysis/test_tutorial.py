@@ -1,4 +1,4 @@
-"""The hunt of docs/tutorial.md."""
+"""The hunt of docs/guides/tutorial.md."""
 
 import re
 import sys
@@ -11,7 +11,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 def test_the_hunt_goes_as_told(tmp_path):
     script = (DOCS / "examples/hunt.py").read_text()
-    tutorial = (DOCS / "tutorial.md").read_text()
+    tutorial = (DOCS / "guides/tutorial.md").read_text()
     mended = re.sub("even, odd = .*", re.search("`(even, odd = .*)`", tutorial)[1], script)
     runs = {"good": (script,), "bad": (script, "--ported"), "mended": (mended, "--ported")}
     for name, (text, *flags) in runs.items():

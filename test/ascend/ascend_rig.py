@@ -234,7 +234,7 @@ class Host:
         return returns(self._command("call", library, function, *words)).value
 
     def configure(self, **settings):
-        """Changes the runtime's behaviour. docs/simulator.md lists the settings."""
+        """Changes the runtime's behaviour. docs/internals/simulator.md lists the settings."""
         self._request("configure", settings)
 
     def drain(self):

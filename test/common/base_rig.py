@@ -72,7 +72,7 @@ def said(capfd, *phrases):
 
 
 def sketch_of(description):
-    """Decodes a sketch as docs/format.md says."""
+    """Decodes a sketch as docs/reference/format.md says."""
     raw = base64.b64decode("AA" + description["tensortap"]["sketch"])
     exponent = int.from_bytes(raw[:3], "big") - 2048
     buckets = [int.from_bytes(raw[at : at + 3], "big", signed=True) for at in range(3, 51, 3)]

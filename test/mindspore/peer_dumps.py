@@ -1,4 +1,4 @@
-"""Finds where a dump of ours differs from msprobe's, beyond what docs/mindspore.md lists."""
+"""Finds where a dump of ours differs from msprobe's, beyond what docs/guides/mindspore.md lists."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""`tools/dev bench`: the benchmarks behind docs/performance.md."""
+"""`tools/dev bench`: the benchmarks behind docs/reference/performance.md."""
 
 from __future__ import annotations
 

@@ -29,7 +29,7 @@ commands:
   wheel                build a self-contained wheel in dist/
   bazel ARGS           run Bazel in the build environment; the other commands use CMake
 
-`tools/dev COMMAND --help` says more, as does docs/development.md. Environments and build outputs
+For more, see `tools/dev COMMAND --help` and docs/internals/development.md. Environments and outputs
 go in $TENSORTAP_DEV_HOME, by default ~/.cache/tensortap-dev, which is safe to delete.\
 """
 

@@ -116,7 +116,7 @@ class Graph:
             return "is no target or file"
         visibility = used.visibility if used else self._exported.get(label, ())
         if not label.startswith(f"//{user.package}:") and not _admits(visibility, user.package):
-            return "is not visible to it: see the layers in docs/architecture.md"
+            return "is not visible to it: see the layers in docs/internals/architecture.md"
         return "is only for tests" if used and used.testonly and not user.testonly else ""
 
     def _undeclared_headers(self, target: Target) -> Iterator[str]:

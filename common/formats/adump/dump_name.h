@@ -1,4 +1,4 @@
-// What the path of one of adump's files says. docs/adump.md lists the forms.
+// What the path of one of adump's files says. docs/guides/adump.md lists the forms.
 #ifndef TENSORTAP_COMMON_FORMATS_ADUMP_DUMP_NAME_H_
 #define TENSORTAP_COMMON_FORMATS_ADUMP_DUMP_NAME_H_
 

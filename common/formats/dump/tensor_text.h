@@ -26,7 +26,7 @@ bool HasSaturated(const Statistics& statistics);
 // `"nan":...,"inf":...,"zeros":...,"sketch":...,`, with `"overflow":true` if it has saturated.
 char* PutExtraStatistics(const Statistics& statistics, char* at);
 
-// The string that docs/format.md defines, or null if a bucket has overflowed.
+// The string that docs/reference/format.md defines, or null if a bucket has overflowed.
 char* PutSketch(std::span<const double, kSketchBuckets> sketch, char* at);
 
 }  // namespace tensortap

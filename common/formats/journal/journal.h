@@ -1,4 +1,5 @@
-// The append-only store of one step on one rank. docs/format.md gives the layout of its file.
+// The append-only store of one step on one rank. docs/reference/format.md gives the layout of its
+// file.
 //
 // Pieces gather in memory and go to the file in checksummed frames. The first frames stay in memory
 // too, so that a small step is stitched without reading the file. While the file can't be

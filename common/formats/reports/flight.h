@@ -14,7 +14,7 @@ v1::FlightCause NewFlightCause(v1::FlightCause::Kind kind, std::string_view text
 
 std::string_view KindName(v1::FlightCause::Kind kind);
 
-// One line each. docs/flight.md has the keys.
+// One line each. docs/guides/flight.md has the keys.
 std::string CauseAsJson(const v1::FlightCause& cause);
 std::string WriteAsJson(const v1::FlightWrite& write, std::string_view job);
 

@@ -1,5 +1,5 @@
-// The statistics as docs/statistics.md defines them, one element at a time, in long double. It
-// shares no code with the kernels.
+// The statistics as docs/reference/statistics.md defines them, one element at a time, in long
+// double. It shares no code with the kernels.
 #ifndef TENSORTAP_TEST_CLIENT_STATS_REFERENCE_H_
 #define TENSORTAP_TEST_CLIENT_STATS_REFERENCE_H_
 

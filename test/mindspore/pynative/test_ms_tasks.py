@@ -1,4 +1,4 @@
-"""The cells of the table in docs/mindspore.md that the tests of records and graphs leave out."""
+"""Tests the tasks in docs/guides/mindspore.md that the tests of records and graphs leave out."""
 
 import json
 

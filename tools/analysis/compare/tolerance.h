@@ -1,4 +1,5 @@
-// How large an error rounding can explain. docs/compare.md gives the reasons for these rules.
+// How large an error rounding can explain. docs/guides/compare.md gives the reasons for these
+// rules.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_TOLERANCE_H_
 #define TENSORTAP_TOOLS_ANALYSIS_COMPARE_TOLERANCE_H_
 

@@ -1,1 +1,1 @@
-"""TrainerMon, for any framework. docs/monitor.md is its manual."""
+"""TrainerMon, for any framework. docs/guides/monitor.md is its manual."""

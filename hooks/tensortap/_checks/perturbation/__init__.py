@@ -1,1 +1,1 @@
-"""The task free_benchmark, for any framework. docs/perturbation.md is its manual."""
+"""The task free_benchmark, for any framework. docs/guides/perturbation.md is its manual."""

@@ -1,1 +1,1 @@
-"""The operator accuracy check. docs/accuracy.md is its manual."""
+"""The operator accuracy check. docs/guides/accuracy.md is its manual."""

@@ -1,4 +1,4 @@
-"""How far a tested result is from its reference. docs/accuracy.md defines each number."""
+"""How far a tested result is from its reference. docs/guides/accuracy.md defines each number."""
 
 from __future__ import annotations
 
