@@ -1,4 +1,4 @@
-"""Reads the flags of the commands that tools/cli/python_commands.cc hands to Python."""
+"""Reads the flags of the commands that tools/cli/python/python_commands.cc hands to Python."""
 
 from __future__ import annotations
 

@@ -17,7 +17,17 @@
 #include "common/base/spelling.h"
 #include "common/net/exit_codes.h"
 #include "proto/version.h"
-#include "tools/cli/command.h"
+#include "tools/cli/adump/commands.h"
+#include "tools/cli/analyze/commands.h"
+#include "tools/cli/completion/commands.h"
+#include "tools/cli/config/commands.h"
+#include "tools/cli/doctor/commands.h"
+#include "tools/cli/live/commands.h"
+#include "tools/cli/msprobe/commands.h"
+#include "tools/cli/python/commands.h"
+#include "tools/cli/run/commands.h"
+#include "tools/cli/ui/command.h"
+#include "tools/cli/verify/commands.h"
 
 namespace tensortap {
 namespace {

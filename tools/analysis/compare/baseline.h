@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
+#include "common/formats/dump/reader/dump.h"
 #include "tools/analysis/compare/mapping.h"
-#include "tools/analysis/dumps/dump.h"
 
 namespace tensortap::analysis {
 

@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/formats/dump/reader/json_members.h"
 #include "tools/analysis/compare/judge.h"
 #include "tools/analysis/compare/run_pairing.h"
-#include "tools/analysis/dumps/json_members.h"
 
 namespace tensortap::analysis {
 

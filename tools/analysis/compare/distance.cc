@@ -5,7 +5,7 @@
 #include <cmath>
 #include <optional>
 
-#include "tools/analysis/dumps/checksums.h"
+#include "common/formats/dump/reader/checksums.h"
 #include "tools/analysis/dumps/tensor_file.h"
 
 namespace tensortap::analysis {

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "tools/analysis/dumps/dump.h"
+#include "common/formats/dump/reader/dump.h"
 
 namespace tensortap::analysis {
 

@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "common/formats/dump/reader/dump.h"
 #include "tools/analysis/compare/finding.h"
-#include "tools/analysis/dumps/dump.h"
 
 namespace tensortap::analysis {
 

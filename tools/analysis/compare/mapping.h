@@ -11,7 +11,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
-#include "tools/analysis/dumps/dump.h"
+#include "common/formats/dump/reader/dump.h"
 
 namespace tensortap::analysis {
 

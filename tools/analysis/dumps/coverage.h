@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "tools/analysis/dumps/dump.h"
+#include "common/formats/dump/reader/dump.h"
 #include "tools/analysis/dumps/run.h"
 
 namespace tensortap::analysis {

@@ -4,12 +4,12 @@
 #include <system_error>
 
 #include "absl/strings/str_cat.h"
+#include "common/formats/dump/reader/execution_order.h"
+#include "common/formats/dump/reader/kernel_table.h"
+#include "common/formats/dump/reader/record_reader.h"
 #include "common/formats/journal/journal.h"
 #include "common/formats/manifest/stored_manifest.h"
 #include "common/recovery/lost_writes.h"
-#include "tools/analysis/dumps/execution_order.h"
-#include "tools/analysis/dumps/kernel_table.h"
-#include "tools/analysis/dumps/record_reader.h"
 
 namespace tensortap::analysis {
 namespace {

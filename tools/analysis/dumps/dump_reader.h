@@ -5,8 +5,8 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "tools/analysis/dumps/dump.h"
-#include "tools/analysis/dumps/json_members.h"
+#include "common/formats/dump/reader/dump.h"
+#include "common/formats/dump/reader/json_members.h"
 #include "tools/analysis/dumps/run.h"
 
 namespace tensortap::analysis {

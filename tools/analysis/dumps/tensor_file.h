@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/formats/dump/reader/dump.h"
 #include "proto/abi/statistics.h"
-#include "tools/analysis/dumps/dump.h"
 
 namespace tensortap::analysis {
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tools/analysis/dumps/dump.h"
+#include "common/formats/dump/reader/dump.h"
 #include "tools/analysis/flow/operators.h"
 
 namespace tensortap::analysis {

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tools/analysis/dumps/dump.h"
+#include "common/formats/dump/reader/dump.h"
 
 namespace tensortap::analysis {
 

@@ -9,9 +9,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "common/formats/dump/reader/checksums.h"
 #include "common/formats/json/real_text.h"
 #include "tools/analysis/compare/distance.h"
-#include "tools/analysis/dumps/checksums.h"
 #include "tools/analysis/msprobe/tensor_metrics.h"
 
 namespace tensortap::analysis {

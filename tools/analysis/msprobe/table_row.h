@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "tools/analysis/dumps/dump.h"
+#include "common/formats/dump/reader/dump.h"
 #include "tools/analysis/msprobe/workbook.h"
 
 namespace tensortap::analysis {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "tools/analysis/dumps/json_members.h"
+#include "common/formats/dump/reader/json_members.h"
 #include "tools/analysis/dumps/run.h"
 #include "tools/analysis/nan/search.h"
 

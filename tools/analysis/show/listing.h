@@ -9,7 +9,7 @@
 #include <variant>
 #include <vector>
 
-#include "tools/analysis/dumps/dump.h"
+#include "common/formats/dump/reader/dump.h"
 #include "tools/analysis/show/row_filter.h"
 
 namespace tensortap::analysis {

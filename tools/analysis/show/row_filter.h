@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "tools/analysis/dumps/dump.h"
+#include "common/formats/dump/reader/dump.h"
 
 namespace tensortap::analysis {
 

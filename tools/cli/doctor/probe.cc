@@ -163,15 +163,6 @@ std::vector<Finding> Probe(std::string_view name, const ProbeSettings& settings,
 
 }  // namespace
 
-std::string DefaultPython(const fs::path& package) {
-  // <prefix>/lib/python3.X/site-packages/tensortap
-  const fs::path versioned = package.parent_path().parent_path();
-  const fs::path python = versioned.parent_path().parent_path() / "bin" / versioned.filename();
-  const bool is_there =
-      versioned.filename().string().starts_with("python") && access(python.c_str(), X_OK) == 0;
-  return is_there ? python.string() : "python3";
-}
-
 void RunProbe(std::string_view name, const ProbeSettings& settings, const FindingSink& report) {
   std::vector<Finding> findings;
   {

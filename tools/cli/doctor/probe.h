@@ -18,9 +18,6 @@ struct ProbeSettings {
   bool uses_devices = true;
 };
 
-// That of the environment in which `package` is installed, or else the one on PATH.
-std::string DefaultPython(const std::filesystem::path& package);
-
 // Reports what the probe finds, and a failure if it doesn't finish. Leaves no file behind, even
 // when a signal ends this process meanwhile.
 void RunProbe(std::string_view name, const ProbeSettings& settings, const FindingSink& report);

@@ -1,0 +1,32 @@
+// Takes the name of a record apart, and puts it together again.
+#ifndef TENSORTAP_COMMON_FORMATS_DUMP_READER_CALL_NAME_H_
+#define TENSORTAP_COMMON_FORMATS_DUMP_READER_CALL_NAME_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace tensortap::analysis {
+
+enum class Phase : std::uint8_t { kForward, kBackward, kParameterGradients, kDebug, kOther };
+
+inline constexpr std::uint32_t kNoNumber = (1U << 29) - 1;
+
+struct CallName {
+  std::string_view
+      stem;  // "Functional.linear" or "Module.fc.Linear". All of a name of no known form.
+  std::uint32_t number = kNoNumber;
+  Phase phase = Phase::kOther;
+  bool is_module = false;
+};
+
+CallName ParseCallName(std::string_view name);
+std::string FormatCallName(const CallName& name);
+
+// "a.b" and "Linear" for the stem "Module.a.b.Linear".
+std::string_view ModulePathOf(std::string_view stem);
+std::string_view ModuleClassOf(std::string_view stem);
+
+}  // namespace tensortap::analysis
+
+#endif  // TENSORTAP_COMMON_FORMATS_DUMP_READER_CALL_NAME_H_

@@ -1,0 +1,29 @@
+// Tells whether two tensors' checksums show them to be the same, to differ, or neither.
+//
+// The key "md5" holds several things. For bfloat16, tensortap and msprobe 8.1.2 sum the elements
+// widened to float32, and msprobe 26 sums their own 16 bits. Its summary_mode xor is another sum,
+// and statistic.csv has a true MD5. No dump of msprobe's says which it holds.
+#ifndef TENSORTAP_COMMON_FORMATS_DUMP_READER_CHECKSUMS_H_
+#define TENSORTAP_COMMON_FORMATS_DUMP_READER_CHECKSUMS_H_
+
+#include <cstdint>
+
+#include "common/formats/dump/reader/dump.h"
+
+namespace tensortap::analysis {
+
+enum class ChecksumMatch : std::uint8_t {
+  kAbsent,  // A tensor has no checksum, or the two have different dtypes.
+  kSame,
+  kDifferent,
+  kIncomparable,  // The checksums are unequal, but may be of different kinds.
+};
+
+// Learns what it can of a dump's kind of checksum from one of its values.
+void NoteChecksum(const Value& value, Dump& dump);
+
+ChecksumMatch MatchChecksums(const Dump& first, Id first_slot, const Dump& second, Id second_slot);
+
+}  // namespace tensortap::analysis
+
+#endif  // TENSORTAP_COMMON_FORMATS_DUMP_READER_CHECKSUMS_H_

@@ -1,0 +1,248 @@
+// One rank's step, read from tensortap's or msprobe's files into a few hundred bytes a record.
+//
+// Equal descriptions are stored once. So a value's id also tells, as nearly as statistics can, that
+// one call's output is another's input.
+#ifndef TENSORTAP_COMMON_FORMATS_DUMP_READER_DUMP_H_
+#define TENSORTAP_COMMON_FORMATS_DUMP_READER_DUMP_H_
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <limits>
+#include <map>
+#include <memory>
+#include <optional>
+#include <ranges>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "common/formats/dump/reader/call_name.h"
+#include "proto/abi/statistics.h"
+
+namespace tensortap {
+struct StoredManifest;
+}  // namespace tensortap
+
+namespace tensortap::analysis {
+
+using Id = std::uint32_t;
+inline constexpr Id kNone = std::numeric_limits<Id>::max();
+
+class Strings {
+ public:
+  Id Intern(std::string_view text);
+  [[nodiscard]] Id Find(std::string_view text) const;
+  [[nodiscard]] const std::string& operator[](Id id) const { return texts_[id]; }
+  [[nodiscard]] Id size() const { return static_cast<Id>(texts_.size()); }
+
+ private:
+  std::deque<std::string> texts_;
+  absl::flat_hash_map<std::string_view, Id> ids_;
+};
+
+enum class Kind : std::uint8_t { kNull, kTensor, kBool, kInteger, kReal, kText, kOther };
+
+// What values of one type and shape share.
+struct Form {
+  Kind kind = Kind::kNull;
+  std::string type;
+  std::string dtype;
+  std::vector<std::int64_t> shape;
+  ElementType element = ElementType::kUnknown;
+  double elements = 1;
+
+  [[nodiscard]] std::string ShapeText() const;
+};
+
+// From any framework's spelling.
+ElementType ElementTypeNamed(std::string_view dtype);
+// The largest relative error of one rounding. It is 0 for integers.
+double EpsilonOf(ElementType type);
+
+using Sketch = std::array<double, kSketchBuckets>;
+
+// A tensor's description, or another value, whose number is then in `max`.
+struct Value {
+  enum Flag : std::uint16_t {
+    kHasExtremes = 1,
+    kHasMean = 2,
+    kHasNorm = 4,
+    kHasCounts = 8,
+    kHasSketch = 16,
+    kHasChecksum = 32,
+    // These stand in for kHasExtremes where a dump gives only one of the two.
+    kHasMaxAlone = 64,
+    kHasMinAlone = 128,
+  };
+
+  [[nodiscard]] bool has(Flag flag) const { return (flags & flag) != 0; }
+  [[nodiscard]] bool has_max() const { return has(kHasExtremes) || has(kHasMaxAlone); }
+  [[nodiscard]] bool has_min() const { return has(kHasExtremes) || has(kHasMinAlone); }
+  void SetExtremes(std::optional<double> largest, std::optional<double> smallest);
+  [[nodiscard]] bool has_nan() const;
+  [[nodiscard]] bool has_infinity() const;
+  [[nodiscard]] bool is_finite() const { return !has_nan() && !has_infinity(); }
+  [[nodiscard]] Sketch Unpack() const;
+  void Pack(const Sketch& buckets);
+
+  double max = 0;
+  double min = 0;
+  double mean = 0;
+  double norm = 0;
+  std::uint64_t zeros = 0;
+  std::uint32_t nans = 0;  // These two saturate.
+  std::uint32_t infinities = 0;
+  Id form = 0;
+  Id text = kNone;             // What is no tensor, as Python prints it.
+  std::uint32_t checksum = 0;  // Or a process group's id.
+  std::uint16_t flags = 0;
+  std::int16_t sketch_exponent = 0;
+  std::array<std::uint8_t, 3 * kSketchBuckets> sketch = {};
+};
+static_assert(sizeof(Value) == 112, "It is hashed as bytes, so it can have no padding.");
+
+enum class Role : std::uint8_t { kInput, kParameter, kOutput };
+
+struct Slot {
+  Id path;  // "input.0", "input.dim", "parameters.weight" or "output.1.0".
+  Id value;
+  Role role;
+  std::optional<bool> requires_grad;
+};
+
+// A DTensor's local part.
+struct Shard {
+  std::vector<std::int64_t> global_shape;
+  std::vector<std::int64_t> mesh;
+  std::vector<std::int64_t> coordinate;
+  std::vector<std::string> placements;
+  bool is_block = false;
+};
+
+// A record, or a module call that is known only as another's parent.
+struct Call {
+  [[nodiscard]] bool is_gradient() const {
+    return phase == Phase::kBackward || phase == Phase::kParameterGradients;
+  }
+
+  Id stem = kNone;
+  std::uint32_t number = 0;
+  Id first_slot = 0;
+  Id slot_count = 0;
+  std::uint32_t begin = kNone;  // Among the step's events.
+  std::uint32_t end = kNone;
+  Id parent = kNone;
+  Id stack = kNone;
+  Id twin = kNone;  // A forward call's backward call, or a gradient's forward call.
+  Phase phase = Phase::kOther;
+  bool is_module = false;
+  bool is_recorded = false;
+};
+
+struct Event {
+  Id call;
+  bool is_end;
+};
+
+// The tensors that have elements and, for one reason, no statistics.
+struct Undescribed {
+  std::uint64_t count = 0;
+  std::uint64_t results = 0;  // How many of them are a call's outputs.
+  std::string first_call;
+};
+
+// What checksums.h knows of a dump's bfloat16 tensors.
+struct Bfloat16Checksums {
+  enum class Method : std::uint8_t { kUnknown, kWidened, kRaw };
+
+  Method method = Method::kUnknown;
+  absl::flat_hash_set<std::uint32_t> sample;            // The first few checksums.
+  absl::flat_hash_map<Id, std::uint32_t> raw_by_value;  // Only tensortap gives both kinds.
+};
+
+class Dump {
+ public:
+  Dump() = default;
+  Dump(const Dump&) = delete;
+  Dump& operator=(const Dump&) = delete;
+
+  Id AddForm(Kind kind, std::string_view type, std::string_view dtype,
+             std::span<const std::int64_t> shape);
+  Id AddValue(const Value& value);
+  // Finds the call if it is there.
+  Id AddCall(std::string_view name);
+  [[nodiscard]] Id FindCall(std::string_view name) const;
+  [[nodiscard]] Id FindCall(Id stem, std::uint32_t number, Phase phase) const;
+
+  [[nodiscard]] std::string NameOf(Id call) const;
+  [[nodiscard]] const std::string& StemOf(Id call) const { return strings[calls[call].stem]; }
+  [[nodiscard]] const Value& ValueAt(Id slot) const { return values[slots[slot].value]; }
+  [[nodiscard]] const Form& FormAt(Id slot) const { return forms[ValueAt(slot).form]; }
+  [[nodiscard]] const std::string& PathAt(Id slot) const { return strings[slots[slot].path]; }
+  // The name of its file in dump_tensor_data, or nothing.
+  [[nodiscard]] std::string_view FileAt(Id slot) const;
+  [[nodiscard]] std::string PathOfFileAt(Id slot) const;
+  [[nodiscard]] auto SlotsOf(Id call) const {
+    return std::views::iota(calls[call].first_slot,
+                            calls[call].first_slot + calls[call].slot_count);
+  }
+  [[nodiscard]] bool IsTensorAt(Id slot) const { return FormAt(slot).kind == Kind::kTensor; }
+  [[nodiscard]] bool IsOutputAt(Id slot) const { return slots[slot].role == Role::kOutput; }
+  // The call itself, unless it is a gradient's and its forward call is known.
+  [[nodiscard]] Id ForwardOf(Id call) const;
+  // The call itself if it is a module's, or else the module or region that made it, or kNone.
+  [[nodiscard]] Id OwnerOf(Id call) const;
+
+  std::string file;
+  std::int64_t step = 0;
+  std::int64_t rank = 0;
+  std::string task;
+  std::string level;
+  std::string framework;
+  bool is_ours = false;
+  bool is_merged = false;           // From the shards of several ranks.
+  std::vector<std::string> gaps;    // Why records may be missing. GapsOf gives all that it lacks.
+  std::vector<std::string> unseen;  // What ran that could not be looked into.
+  std::map<std::string, Undescribed> undescribed;  // By `reason`, which may be empty.
+  std::shared_ptr<const StoredManifest> manifest;  // Null if it has none that is sound.
+
+  Strings strings;
+  std::deque<Form> forms;
+  std::deque<Value> values;
+  std::deque<Slot> slots;
+  std::deque<Call> calls;  // The records, in the file's order, and then the others.
+  Id record_count = 0;
+  std::vector<Event> events;                   // Of the records, in the order of execution.
+  std::vector<std::vector<Id>> stacks;         // Frames, innermost first.
+  absl::flat_hash_map<Id, std::string> files;  // By slot.
+  absl::flat_hash_map<Id, Shard> shards;       // By slot.
+  Bfloat16Checksums bfloat16_checksums;
+
+ private:
+  // Lets a set of ids be searched by the values that they stand for.
+  struct ByContent {
+    using is_transparent = void;  // NOLINT(readability-identifier-naming)
+    [[nodiscard]] static std::string_view BytesOf(const Value& value) {
+      return {reinterpret_cast<const char*>(&value), sizeof value};
+    }
+    [[nodiscard]] std::string_view BytesOf(Id id) const { return BytesOf((*values)[id]); }
+    std::size_t operator()(const auto& value) const { return absl::HashOf(BytesOf(value)); }
+    bool operator()(const auto& a, const auto& b) const { return BytesOf(a) == BytesOf(b); }
+
+    const std::deque<Value>* values;
+  };
+
+  absl::flat_hash_map<std::string, Id> form_ids_;
+  std::string form_key_;
+  absl::flat_hash_set<Id, ByContent, ByContent> value_ids_{0, ByContent{&values},
+                                                           ByContent{&values}};
+  absl::flat_hash_map<std::uint64_t, Id> call_ids_;
+};
+
+}  // namespace tensortap::analysis
+
+#endif  // TENSORTAP_COMMON_FORMATS_DUMP_READER_DUMP_H_

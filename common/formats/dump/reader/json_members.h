@@ -1,0 +1,45 @@
+// Reads a JSON object of any size one member at a time, with the NaN and Infinity that Python
+// writes.
+#ifndef TENSORTAP_COMMON_FORMATS_DUMP_READER_JSON_MEMBERS_H_
+#define TENSORTAP_COMMON_FORMATS_DUMP_READER_JSON_MEMBERS_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "rapidjson/document.h"
+
+namespace tensortap::analysis {
+
+using Json = rapidjson::Value;
+// Is told of each further stretch of bytes that was read, from any thread.
+using OnBytes = std::function<void(std::uint64_t)>;
+// Its arguments last only for the call.
+using MemberVisitor = absl::FunctionRef<void(std::string_view key, const Json& value)>;
+
+inline constexpr int kMaxNesting = 128;
+
+// The members of the object under `streamed_key` go to `visit_inner`, after `visit` has been given
+// that key with an empty object. An error names the file.
+absl::Status ForEachMember(const std::string& path, const OnBytes& on_bytes, MemberVisitor visit,
+                           std::string_view streamed_key, MemberVisitor visit_inner);
+absl::Status ForEachMember(const std::string& path, const OnBytes& on_bytes, MemberVisitor visit);
+
+// Empty for what is no string.
+inline std::string_view TextOf(const Json& json) {
+  return json.IsString() ? std::string_view(json.GetString(), json.GetStringLength())
+                         : std::string_view();
+}
+
+// Null if `json` is no object, or has no such member.
+const Json& MemberOf(const Json& json, std::string_view key);
+
+std::string Serialised(const Json& json);
+
+}  // namespace tensortap::analysis
+
+#endif  // TENSORTAP_COMMON_FORMATS_DUMP_READER_JSON_MEMBERS_H_

@@ -1,0 +1,15 @@
+// Reads the statistic.csv of a kernel dump that msprobe, MindSpore or CANN wrote.
+#ifndef TENSORTAP_COMMON_FORMATS_DUMP_READER_KERNEL_TABLE_H_
+#define TENSORTAP_COMMON_FORMATS_DUMP_READER_KERNEL_TABLE_H_
+
+#include "absl/status/status.h"
+#include "common/formats/dump/reader/dump.h"
+
+namespace tensortap::analysis {
+
+// Gives the dump one record for each run of a kernel in its `file`, named as in our dump.json.
+absl::Status ReadKernelTable(Dump& dump);
+
+}  // namespace tensortap::analysis
+
+#endif  // TENSORTAP_COMMON_FORMATS_DUMP_READER_KERNEL_TABLE_H_

@@ -1,0 +1,249 @@
+#include <fcntl.h>
+
+#include <cerrno>
+#include <cstdint>
+#include <cstdlib>
+#include <iostream>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "common/base/user_path.h"
+#include "common/base/user_text.h"
+#include "common/formats/adump/device_statistics.h"
+#include "common/formats/adump/dump_file.h"
+#include "common/formats/adump/output_files.h"
+#include "common/formats/adump/source.h"
+#include "common/libc/unique_fd.h"
+#include "tools/analysis/report/permissions.h"
+#include "tools/cli/adump/adump_files.h"
+#include "tools/cli/adump/adump_report.h"
+#include "tools/cli/adump/commands.h"
+#include "tools/cli/ui/command.h"
+#include "tools/cli/ui/progress.h"
+
+namespace tensortap {
+namespace {
+
+struct AdumpFlags {
+  std::optional<std::vector<std::string>> paths;
+  AdumpReportOptions report;
+  std::string out;
+};
+
+// What a command does with each file.
+class FileHandler {
+ public:
+  virtual ~FileHandler() = default;
+  virtual absl::Status Handle(const AdumpFile& file, const adump::Source& source,
+                              Progress& progress) = 0;
+  // False if no later file could fare better.
+  virtual bool GoesOnAfter(const AdumpFile& file, const absl::Status& failure) = 0;
+};
+
+void WarnAbout(const AdumpFile& file, std::string_view what) {
+  Warn(EscapeControls(absl::StrCat(file.path, ": ", what, ".")));
+}
+
+absl::Status OpenAndHandle(const AdumpFile& file, FileHandler& handler, Progress& progress) {
+  // O_NONBLOCK keeps us from hanging if a FIFO has taken the file's place.
+  const UniqueFd fd(open(file.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!fd.valid()) return absl::ErrnoToStatus(errno, "cannot open the file");
+  return handler.Handle(file, adump::Source(fd.get(), file.size, [&] { progress.Show(); }),
+                        progress);
+}
+
+// A bad file costs only itself. Returns the exit status.
+int HandleAll(const AdumpListing& listing, FileHandler& handler) {
+  for (const std::string& error : listing.errors) Warn(EscapeControls(error + "."));
+  if (listing.files.empty()) {
+    if (!listing.errors.empty()) return EXIT_FAILURE;
+    Warn(absl::StrCat("Found no kernel dump among ", Counted(listing.passed_over, "file"),
+                      ". CANN names them <type>.<name>.<task>.<stream>.<time>. To read a file "
+                      "that was renamed, name it on the command line. For tensortap's own dump, "
+                      "use `tensortap show`, or make it with --file-format bin."));
+    return EXIT_FAILURE;
+  }
+  std::uint64_t bytes = 0;
+  for (const AdumpFile& file : listing.files) bytes += file.size;
+  Progress progress(listing.files.size(), bytes);
+  std::uint64_t failures = 0;
+  for (const AdumpFile& file : listing.files) {
+    if (const absl::Status status = OpenAndHandle(file, handler, progress); !status.ok()) {
+      progress.Clear();
+      WarnAbout(file, status.message());
+      if (!handler.GoesOnAfter(file, status)) return EXIT_FAILURE;
+      ++failures;
+    }
+    progress.FinishFile(file.size);
+  }
+  progress.Clear();
+  if (listing.passed_over > 0) {
+    Warn(absl::StrCat("Passed over ", Counted(listing.passed_over, "file"),
+                      " with no kernel dump's name."));
+  }
+  if (failures > 0 && listing.files.size() > 1) {
+    Warn(absl::StrCat(failures, " of ", listing.files.size(), " files failed."));
+  }
+  return failures == 0 && listing.errors.empty() ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+class Shower : public FileHandler {
+ public:
+  explicit Shower(const AdumpReportOptions& options) : options_(options) {}
+
+  absl::Status Handle(const AdumpFile& file, const adump::Source& source,
+                      Progress& progress) override {
+    const absl::StatusOr<std::string> report = ReportOnAdumpFile(file, source, options_);
+    if (!report.ok()) return report.status();
+    progress.Clear();
+    Print(*report);
+    return absl::OkStatus();
+  }
+
+  bool GoesOnAfter(const AdumpFile& file, const absl::Status& failure) override {
+    if (options_.json) Print(AdumpErrorJson(file.path, failure.message()));
+    return true;
+  }
+
+ private:
+  void Print(std::string_view report) {
+    if (!std::exchange(is_first_, false)) std::cout << (options_.json ? ",\n" : "\n");
+    std::cout << report;
+  }
+
+  AdumpReportOptions options_;
+  bool is_first_ = true;
+};
+
+class Converter : public FileHandler {
+ public:
+  explicit Converter(std::string out) : out_(std::move(out)) {}
+
+  absl::Status Handle(const AdumpFile& file, const adump::Source& source,
+                      Progress& progress) override {
+    const bool is_text = file.name.content == adump::Content::kStatistics;
+    const std::string name = absl::StrCat(file.name.stem, is_text ? ".csv" : "");
+    const auto [first, is_new] = sources_.try_emplace(absl::StrCat(file.folder, "/", name), &file);
+    if (!is_new) {
+      return absl::AlreadyExistsError(absl::StrCat("its files would replace those of ",
+                                                   first->second->path,
+                                                   ". Convert it into another folder"));
+    }
+    absl::StatusOr<adump::DumpFile> dump = adump::DumpFile();
+    if (!is_text) dump = adump::ReadDumpFile(source);
+    absl::Status status = is_text ? adump::ReadDeviceStatistics(source).status() : dump.status();
+    if (!status.ok()) return status;
+    const std::string path = absl::StrCat(out_, "/", file.folder);
+    const analysis::NarrowedUmask narrowed({file.path}, path);
+    const absl::StatusOr<Folder> folder = Folder::OpenPath(path);
+    if (!folder.ok()) return folder.status();
+
+    if (is_text) status = Count(adump::WriteCopy(*folder, name, source));
+    for (const adump::Tensor& tensor : dump->tensors) {
+      const bool is_record =
+          file.name.content == adump::Content::kOverflow && tensor.role == adump::Role::kOutput;
+      const auto write = is_record ? adump::WriteOverflowReport : adump::WriteTensor;
+      status.Update(Count(write(*folder, name, source, tensor)));
+      if (is_record || tensor.note.empty()) continue;
+      progress.Clear();
+      WarnAbout(file,
+                absl::StrCat(adump::RoleName(tensor.role), " ", tensor.slot, ": ", tensor.note));
+    }
+    if (status.ok()) ++converted_;
+    return status;
+  }
+
+  bool GoesOnAfter(const AdumpFile& /*file*/, const absl::Status& failure) override {
+    if (!absl::IsResourceExhausted(failure)) return true;
+    Warn("Stopped. Make room, or choose another --out, and run the command again.");
+    return false;
+  }
+
+  [[nodiscard]] std::string Summary() const {
+    return absl::StrCat("Converted ", Counted(converted_, "dump"), " into ",
+                        Counted(written_, "file"), " in ", EscapeControls(out_), "\n");
+  }
+
+ private:
+  absl::Status Count(const absl::StatusOr<std::string>& name) {
+    if (name.ok() && !name->empty()) ++written_;
+    return name.status();
+  }
+
+  std::string out_;
+  absl::flat_hash_map<std::string, const AdumpFile*> sources_;  // By where their files go.
+  std::uint64_t converted_ = 0;
+  std::uint64_t written_ = 0;
+};
+
+int Show(const AdumpFlags& flags) {
+  Shower shower(flags.report);
+  const AdumpListing listing = FindAdumpFiles(*flags.paths);
+  if (flags.report.json) std::cout << "[";
+  const int exit_status = HandleAll(listing, shower);
+  if (flags.report.json) std::cout << "]\n";
+  return exit_status;
+}
+
+int Convert(const AdumpFlags& flags) {
+  if (flags.out.empty()) {
+    return Fail(absl::InvalidArgumentError("Name the folder for the results with --out DIR."));
+  }
+  const absl::StatusOr<std::string> out = ResolveUserPath(flags.out);
+  if (!out.ok()) return Fail(out.status());
+  const AdumpListing listing = FindAdumpFiles(*flags.paths, *out);
+  if (!listing.files.empty()) {
+    if (const absl::Status made = Folder::OpenPath(*out).status(); !made.ok()) return Fail(made);
+  }
+  Converter converter(*out);
+  const int exit_status = HandleAll(listing, converter);
+  if (!listing.files.empty()) std::cout << converter.Summary();
+  return exit_status;
+}
+
+}  // namespace
+
+Command AdumpCommand() {
+  const auto flags = std::make_shared<AdumpFlags>();
+  const Argument paths = {.name = "PATH",
+                          .help = "Files that CANN's dump wrote, or folders to search for them",
+                          .value = &flags->paths};
+  const Command show{
+      .name = "show",
+      .help = "Print each kernel's tensors, with statistics that leave out the padding",
+      .arguments =
+          {paths,
+           {.name = "--json",
+            .help = "Print a JSON array, with an object for each file",
+            .value = &flags->report.json},
+           {.name = "--no-statistics",
+            .help = "Read only the headers, which is quick at any size unless you add --checksums",
+            .value = &flags->report.headers_only},
+           {.name = "--checksums",
+            .help = "Add the CRC-32 and the MD5 of each tensor's values",
+            .value = &flags->report.checksums}},
+      .run = [flags] { return Show(*flags); }};
+  const Command convert{
+      .name = "convert",
+      .help = "Write each tensor as a .npy file in its logical shape, and overflow records as JSON",
+      .arguments = {paths,
+                    {.name = "--out",
+                     .help = "Where to write, required. A tree's folders are repeated there, and "
+                             "files of the same names are replaced",
+                     .value = &flags->out,
+                     .value_name = "DIR"}},
+      .run = [flags] { return Convert(*flags); }};
+  return {.name = "adump",
+          .help = "Read the kernel dumps that Ascend's CANN writes, with no Ascend software",
+          .subcommands = {show, convert}};
+}
+
+}  // namespace tensortap

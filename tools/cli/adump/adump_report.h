@@ -1,0 +1,29 @@
+// What `tensortap adump show` says of one file.
+#ifndef TENSORTAP_TOOLS_CLI_ADUMP_ADUMP_REPORT_H_
+#define TENSORTAP_TOOLS_CLI_ADUMP_ADUMP_REPORT_H_
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "common/formats/adump/source.h"
+#include "tools/cli/adump/adump_files.h"
+
+namespace tensortap {
+
+struct AdumpReportOptions {
+  bool json = false;
+  bool headers_only = false;
+  bool checksums = false;
+};
+
+// Lines for a terminal, or one JSON object on one line with no line end.
+absl::StatusOr<std::string> ReportOnAdumpFile(const AdumpFile& file, const adump::Source& source,
+                                              const AdumpReportOptions& options);
+
+// The JSON object of a file that could not be decoded.
+std::string AdumpErrorJson(std::string_view path, std::string_view error);
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_TOOLS_CLI_ADUMP_ADUMP_REPORT_H_

@@ -1,0 +1,37 @@
+#include "tools/cli/analyze/dump_reading.h"
+
+#include <tuple>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+
+namespace tensortap {
+
+std::vector<Argument> SelectionFlags::After(std::vector<Argument> arguments) {
+  arguments.push_back(
+      {.name = "--step", .help = "Only this step", .value = &step_, .value_name = "N"});
+  arguments.push_back(
+      {.name = "--rank", .help = "Only this rank", .value = &rank_, .value_name = "N"});
+  return arguments;
+}
+
+absl::StatusOr<analysis::Run> SelectionFlags::Find(const std::string& path) const {
+  analysis::Selection selection;
+  for (const auto& [flag, text, number] :
+       {std::tuple("--step", step_, &selection.step), {"--rank", rank_, &selection.rank}}) {
+    if (text && (!absl::SimpleAtoi(*text, &number->emplace()) || **number < 0)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(flag, " takes one number from 0 up, not \"", *text, "\"."));
+    }
+  }
+  return analysis::Run::Find(path, selection);
+}
+
+analysis::OnBytes ReadingProgress::Listener() {
+  return [this](std::uint64_t bytes) {
+    const std::lock_guard lock(mutex_);
+    progress_.Advance(bytes);
+  };
+}
+
+}  // namespace tensortap

@@ -1,0 +1,147 @@
+// `tensortap compare` and `tensortap nan`.
+#include <filesystem>
+#include <iostream>
+#include <memory>
+
+#include "common/net/exit_codes.h"
+#include "tools/analysis/compare/comparison.h"
+#include "tools/analysis/nan/job_search.h"
+#include "tools/analysis/report/html_report.h"
+#include "tools/analysis/report/json_report.h"
+#include "tools/analysis/report/permissions.h"
+#include "tools/analysis/report/text_report.h"
+#include "tools/cli/analyze/commands.h"
+#include "tools/cli/analyze/dump_reading.h"
+#include "tools/cli/ui/command.h"
+
+namespace tensortap {
+namespace {
+
+struct CompareFlags {
+  std::string good;
+  std::string bad;
+  std::optional<std::string> html;
+  std::optional<std::string> baseline;
+  std::optional<std::vector<std::string>> maps;
+  analysis::Strictness strictness;
+  SelectionFlags selection;
+  bool json = false;
+};
+
+struct NanFlags {
+  std::string run;
+  SelectionFlags selection;
+  bool json = false;
+};
+
+// As diff has them, so no failure may give 1.
+int Trouble(const absl::Status& why) {
+  Warn(why.message());
+  return kExitUsage;
+}
+
+int Conclude(const auto& result, std::optional<bool> verdict, bool as_json) {
+  std::cout << (as_json ? analysis::JsonReport(result) : analysis::TextReport(result));
+  if (!std::cout.flush()) return kExitUsage;
+  return verdict ? static_cast<int>(*verdict) : kExitUsage;
+}
+
+int Compare(const CompareFlags& flags) {
+  if (flags.html && flags.html->starts_with("--")) {
+    return Trouble(absl::InvalidArgumentError("--html needs a file's name, such as report.html."));
+  }
+  analysis::ComparisonOptions options;
+  options.strictness = flags.strictness;
+  for (const std::string& path : flags.maps.value_or(std::vector<std::string>())) {
+    if (const absl::Status status = options.mapping.AddFile(path); !status.ok())
+      return Trouble(status);
+  }
+  const absl::StatusOr<analysis::Run> good = flags.selection.Find(flags.good);
+  if (!good.ok()) return Trouble(good.status());
+  const absl::StatusOr<analysis::Run> bad = flags.selection.Find(flags.bad);
+  if (!bad.ok()) return Trouble(bad.status());
+  if (flags.baseline) {
+    absl::StatusOr<analysis::Run> baseline = flags.selection.Find(*flags.baseline);
+    if (!baseline.ok()) return Trouble(baseline.status());
+    options.baseline = *std::move(baseline);
+  }
+  ReadingProgress progress(good->Bytes() + bad->Bytes() +
+                           (options.baseline ? options.baseline->Bytes() : 0));
+  options.on_bytes = progress.Listener();
+  const absl::StatusOr<analysis::Comparison> comparison =
+      analysis::CompareRuns(*good, *bad, options);
+  progress.Clear();
+  if (!comparison.ok()) return Trouble(comparison.status());
+  const int exit_status = Conclude(*comparison, comparison->diverged(), flags.json);
+  if (!flags.html) return exit_status;
+  ReadingProgress again(analysis::Run{"", comparison->focus.good}.Bytes() +
+                        analysis::Run{"", comparison->focus.bad}.Bytes());
+  options.on_bytes = again.Listener();
+  const analysis::Run no_run;
+  const analysis::NarrowedUmask narrowed(
+      analysis::PathsOf({&*good, &*bad, options.baseline ? &*options.baseline : &no_run}),
+      std::filesystem::path(*flags.html).parent_path());
+  const absl::Status written = analysis::WriteHtmlReport(*comparison, options, *flags.html);
+  again.Clear();
+  return written.ok() ? exit_status : Trouble(written);
+}
+
+int FindNan(const NanFlags& flags) {
+  const absl::StatusOr<analysis::JobSearch> job = analysis::JobSearch::Plan(
+      flags.run, [&flags](const std::string& path) { return flags.selection.Find(path); });
+  if (!job.ok()) return Trouble(job.status());
+  ReadingProgress progress(job->Bytes());
+  const absl::StatusOr<analysis::NanSearch> search = job->Search(progress.Listener());
+  progress.Clear();
+  return search.ok() ? Conclude(*search, search->found(), flags.json) : Trouble(search.status());
+}
+
+}  // namespace
+
+Command CompareCommand() {
+  const auto flags = std::make_shared<CompareFlags>();
+  return {
+      .name = "compare",
+      .help =
+          "Name the first call where two runs part. Exits with 0 if they agree, 1 if they part, "
+          "and 2 on trouble",
+      .arguments = flags->selection.After(
+          {{.name = "GOOD",
+            .help = "The trusted run: a dump path, a step's or a rank's folder, or a dump.json",
+            .value = &flags->good},
+           {.name = "BAD", .help = "The run under test", .value = &flags->bad},
+           {.name = "--json", .help = "Print JSON", .value = &flags->json},
+           {.name = "--html",
+            .help = "Also write a report that opens offline",
+            .value = &flags->html,
+            .value_name = "FILE"},
+           {.name = "--baseline",
+            .help = "A second good run, which shows how much difference is normal",
+            .value = &flags->baseline,
+            .value_name = "RUN"},
+           {.name = "--map",
+            .help = "YAML that maps the bad run's names to the good run's",
+            .value = &flags->maps,
+            .value_name = "FILE"},
+           {.name = "--exact", .help = "Allow no rounding", .value = &flags->strictness.is_exact},
+           {.name = "--ignore-dtypes",
+            .help = "Allow another precision, and its rounding",
+            .value = &flags->strictness.ignores_dtypes}}),
+      .run = [flags] { return Compare(*flags); }};
+}
+
+Command NanCommand() {
+  const auto flags = std::make_shared<NanFlags>();
+  return {.name = "nan",
+          .help =
+              "Name the call where the first NaN or Inf was born. Exits with 0 if there is none, 1 "
+              "if there is, and 2 on trouble",
+          .arguments = flags->selection.After(
+              {{.name = "RUN",
+                .help = "A dump path, a step's or a rank's folder, or a dump.json",
+                .value = &flags->run},
+               {.name = "--json", .help = "Print JSON", .value = &flags->json}}),
+          .run = [flags] { return FindNan(*flags); }};
+}
+
+}  // namespace tensortap

@@ -1,0 +1,127 @@
+#include <algorithm>
+#include <cstdlib>
+#include <iostream>
+#include <map>
+#include <memory>
+#include <span>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "tools/cli/completion/commands.h"
+#include "tools/cli/python/commands.h"
+#include "tools/cli/ui/command.h"
+
+namespace tensortap {
+namespace {
+
+// Where it offers nothing, they offer files.
+constexpr std::string_view kBash = R"sh(_tensortap() {
+  mapfile -t COMPREPLY < <(tensortap __complete "${COMP_WORDS[@]:1:COMP_CWORD}" 2>/dev/null)
+}
+complete -o default -F _tensortap tensortap
+)sh";
+
+constexpr std::string_view kZsh = R"sh(_tensortap() {
+  local -a found=(${(f)"$(tensortap __complete "${(@)words[2,CURRENT]}" 2>/dev/null)"})
+  if (( $#found )); then compadd -- $found; else _files; fi
+}
+(( $+functions[compdef] )) || { autoload -Uz compinit && compinit; }
+compdef _tensortap tensortap
+)sh";
+
+constexpr std::string_view kFish = R"sh(function __tensortap
+  set -l current (commandline -ct)
+  tensortap __complete (commandline -opc)[2..] "$current" 2>/dev/null
+end
+complete -c tensortap -n '__tensortap | string length -q' -f -a '(__tensortap)'
+)sh";
+
+std::vector<std::string> SpellingsOf(const Argument& argument) {
+  return absl::StrSplit(argument.name, ',');
+}
+
+// The flag's, if `word` is one that takes a value.
+const Argument* AwaitingValue(const Command& command, std::string_view word) {
+  const auto found = std::ranges::find_if(command.arguments, [word](const Argument& argument) {
+    return word.starts_with('-') && std::ranges::count(SpellingsOf(argument), word) != 0;
+  });
+  const bool takes_one =
+      found != command.arguments.end() && !std::holds_alternative<bool*>(found->value);
+  return takes_one ? &*found : nullptr;
+}
+
+std::vector<std::string> Offers(const Command& command, bool wants_flag) {
+  std::vector<std::string> offers;
+  offers.reserve(command.subcommands.size());
+  for (const Command& subcommand : command.subcommands) offers.push_back(subcommand.name);
+  for (const Argument& argument : command.arguments) {
+    if (argument.name.starts_with('-') != wants_flag) continue;
+    std::ranges::copy(wants_flag ? SpellingsOf(argument) : argument.choices,
+                      std::back_inserter(offers));
+  }
+  if (wants_flag) offers.emplace_back("--help");
+  return offers;
+}
+
+std::vector<std::string> Candidates(const Command& root, std::span<const std::string> before,
+                                    std::string_view current) {
+  const Command* command = &root;
+  const Argument* awaiting = nullptr;
+  for (const std::string& word : before) {
+    if (awaiting != nullptr) {
+      if (word != "=") awaiting = nullptr;  // Bash splits --flag=value in three.
+      continue;
+    }
+    if (command->rest != nullptr && (word == "--" || !word.starts_with('-'))) return {};
+    const auto next = std::ranges::find(command->subcommands, word, &Command::name);
+    awaiting = AwaitingValue(*command, word);
+    if (next != command->subcommands.end()) {
+      command = &*next;
+    } else if (!command->subcommands.empty()) {
+      return {};
+    }
+  }
+  return awaiting != nullptr ? awaiting->choices : Offers(*command, current.starts_with('-'));
+}
+
+}  // namespace
+
+int Complete(const Command& root, const std::vector<std::string>& words) {
+  if (words.empty()) return EXIT_SUCCESS;
+  const std::string& current = words.back();
+  if (words.size() > 1 && IsPythonCommand(words.front()) && current.starts_with('-')) {
+    return RunInPython({"__complete", words.front(), current});
+  }
+  for (const std::string& candidate :
+       Candidates(root, std::span(words).first(words.size() - 1), current)) {
+    if (candidate.starts_with(current)) std::cout << candidate << '\n';
+  }
+  return EXIT_SUCCESS;
+}
+
+Command CompletionCommand() {
+  const auto shell = std::make_shared<std::string>();
+  const auto run = [shell] {
+    const std::map<std::string, std::string_view> scripts = {
+        {"bash", kBash}, {"zsh", kZsh}, {"fish", kFish}};
+    const auto script = scripts.find(absl::AsciiStrToLower(*shell));
+    if (script == scripts.end()) {
+      return Fail(absl::InvalidArgumentError(
+          absl::StrCat("There is no completion for \"", *shell, "\". Give bash, zsh or fish.")));
+    }
+    std::cout << script->second;
+    return EXIT_SUCCESS;
+  };
+  return {.name = "completion",
+          .help =
+              "Print a shell's completion script. Load it with: source <(tensortap completion "
+              "bash)",
+          .arguments = {{.name = "SHELL",
+                         .help = "bash, zsh or fish",
+                         .value = shell.get(),
+                         .choices = {"bash", "zsh", "fish"}}},
+          .run = run};
+}
+
+}  // namespace tensortap

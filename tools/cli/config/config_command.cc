@@ -1,0 +1,56 @@
+#include <cstdlib>
+#include <iostream>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/config/format_config.h"
+#include "common/config/read_config.h"
+#include "tools/cli/config/commands.h"
+#include "tools/cli/ui/command.h"
+
+namespace tensortap {
+namespace {
+
+struct Flags {
+  std::string path;
+  bool is_monitors = false;
+  bool is_checkers = false;
+};
+
+absl::StatusOr<CheckedConfig> Read(const Flags& flags) {
+  if (flags.is_monitors) return ReadMonitorConfig(flags.path);
+  return flags.is_checkers ? ReadAccuracyConfig(flags.path) : ReadConfig(flags.path);
+}
+
+int Check(const Flags& flags) {
+  const absl::StatusOr<CheckedConfig> checked = Read(flags);
+  if (!checked.ok()) {
+    std::cerr << checked.status().message() << '\n';
+    return EXIT_FAILURE;
+  }
+  std::cout << (flags.is_monitors || flags.is_checkers ? checked->config.check_settings() + "\n"
+                                                       : FormatConfig(checked->config));
+  for (const std::string& warning : checked->warnings) std::cerr << "warning: " << warning << '\n';
+  return EXIT_SUCCESS;
+}
+
+}  // namespace
+
+Command ConfigCommand() {
+  const auto flags = std::make_shared<Flags>();
+  const Command check{
+      .name = "check",
+      .help = "Print a config as tensortap understands it, and what is wrong with it",
+      .arguments = {{.name = "FILE", .help = "A config.json", .value = &flags->path},
+                    {.name = "--monitor",
+                     .help = "It is a config of TrainerMon",
+                     .value = &flags->is_monitors},
+                    {.name = "--run-ut",
+                     .help = "Read its object \"run_ut\"",
+                     .value = &flags->is_checkers}},
+      .run = [flags] { return Check(*flags); }};
+  return {.name = "config", .help = "Work with a config.json", .subcommands = {check}};
+}
+
+}  // namespace tensortap

@@ -1,0 +1,115 @@
+#include "tools/cli/config/config_flags.h"
+
+#include <algorithm>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "common/base/user_path.h"
+#include "common/config/kernel_list.h"
+#include "common/config/read_config.h"
+#include "common/formats/json/json_document.h"
+
+namespace tensortap {
+namespace {
+
+absl::StatusOr<std::string> ResolveOut(const std::string& out) {
+  absl::StatusOr<std::string> path = ResolveUserPath(out);
+  if (!out.empty() && path.ok()) return path;
+  return absl::InvalidArgumentError(absl::StrCat(
+      "--out is \"", out, "\", but ", path.ok() ? "must name a folder." : path.status().message()));
+}
+
+}  // namespace
+
+v1::ConfigChange::Words ToWords(const std::vector<std::string>& values) {
+  v1::ConfigChange::Words words;
+  for (const std::string& value : values) {
+    bool is_in_regex = false;  // Whose commas are its own.
+    for (const std::string_view part : absl::StrSplit(value, ',')) {
+      const std::string_view word = absl::StripAsciiWhitespace(part);
+      if (is_in_regex) {
+        absl::StrAppend(words.mutable_words(words.words_size() - 1), ",", part);
+      } else if (!word.empty()) {
+        words.add_words(word);
+      }
+      if (words.words().empty()) continue;
+      const std::string& last = *words.words().rbegin();
+      is_in_regex = last.starts_with(kRegexOpening) &&
+                    std::ranges::count(last, '(') > std::ranges::count(last, ')');
+    }
+  }
+  if (words.words_size() == 1 && absl::EqualsIgnoreCase(words.words(0), "all")) words.Clear();
+  return words;
+}
+
+std::vector<Argument> ConfigFlags::After(std::vector<Argument> own, bool with_step) {
+  const auto add = [&own](const char* name, const char* value_name, auto& value, const char* help,
+                          const std::vector<std::string>& choices = {}) {
+    own.push_back({.name = name,
+                   .help = help,
+                   .value = &value,
+                   .value_name = value_name,
+                   .choices = choices});
+  };
+  add("--config", "FILE", config_, "A config.json. The flags below replace its keys");
+  add("--out", "DIR", out_, "Where the dump goes: the config's dump_path");
+  add("--task", "TASK", task_,
+      "statistics, tensor, structure, overflow_check or flight; or for `run`, free_benchmark",
+      {"statistics", "tensor", "structure", "overflow_check", "flight", "free_benchmark"});
+  add("--level", "LEVEL", level_,
+      "L0 for modules, L1 for APIs, mix for both, or L2 for Ascend kernels",
+      {"L0", "L1", "mix", "L2"});
+  if (with_step) add("--step", "LIST", step_, "The steps to record, such as 0-2,10, or all");
+  add("--rank", "LIST", rank_, "The ranks to record, such as 0,8-15, or all");
+  add("--scope", "FIRST,LAST", scope_,
+      "The full names of the first and the last call to record, or all");
+  add("--list", "PARTS", list_, "Record only calls whose names contain one of these, or all");
+  add("--tensor-list", "PARTS", tensor_list_, "Under statistics, also save these calls' tensors");
+  add("--data-mode", "LIST", data_mode_, "Any of forward, backward, input and output, or all",
+      {"all", "forward", "backward", "input", "output"});
+  add("--summary-mode", "MODE", summary_mode_,
+      "statistics, or md5 to add checksums. At L2, also a list such as max,min",
+      {"statistics", "md5"});
+  add("--file-format", "FORMAT", file_format_,
+      "At L2 under tensor: npy, or bin for the runtime's files", {"npy", "bin"});
+  add("--overflow-nums", "N", overflow_nums_,
+      "Under overflow_check, how many calls to keep, or -1");
+  add("--window", "N", window_, "Under flight, how many steps to hold. Default: 10");
+  return own;
+}
+
+absl::StatusOr<v1::ConfigChange> ConfigFlags::ToChange() const {
+  v1::ConfigChange change;
+  if (out_) {
+    const absl::StatusOr<std::string> path = ResolveOut(*out_);
+    if (!path.ok()) return path.status();
+    change.set_dump_path(*path);
+  }
+  if (config_) {
+    // With --out, the file needs no dump_path.
+    const absl::StatusOr<CheckedConfig> checked = ReadConfig(
+        config_, out_ ? absl::StrCat(R"({"dump_path":)", QuoteJson(change.dump_path()), "}") : "");
+    if (!checked.ok()) return checked.status();
+    for (const std::string& warning : checked->warnings) Warn(warning);
+    *change.mutable_replacement() = checked->config;
+  }
+  if (task_) change.set_task(*task_);
+  if (level_) change.set_level(*level_);
+  if (summary_mode_) change.set_summary_mode(*summary_mode_);
+  if (file_format_) change.set_file_format(*file_format_);
+  if (overflow_nums_) change.set_overflow_nums(*overflow_nums_);
+  if (window_) change.set_flight_steps(*window_);
+  if (step_) *change.mutable_step() = ToWords(*step_);
+  if (rank_) *change.mutable_rank() = ToWords(*rank_);
+  if (scope_) *change.mutable_scope() = ToWords(*scope_);
+  if (list_) *change.mutable_list() = ToWords(*list_);
+  if (tensor_list_) *change.mutable_tensor_list() = ToWords(*tensor_list_);
+  if (data_mode_) *change.mutable_data_mode() = ToWords(*data_mode_);
+  return change;
+}
+
+}  // namespace tensortap

@@ -1,0 +1,17 @@
+// `tensortap dump --last`: has a job's flight recorders write the steps that they hold.
+#ifndef TENSORTAP_TOOLS_CLI_LIVE_FLIGHT_REQUEST_H_
+#define TENSORTAP_TOOLS_CLI_LIVE_FLIGHT_REQUEST_H_
+
+#include <cstdint>
+
+#include "client/cluster/cluster.h"
+#include "client/cluster/cluster_view.h"
+
+namespace tensortap {
+
+// Prints what was written, and returns the exit status.
+int RequestFlight(const Cluster& cluster, const JobView& job, std::uint32_t steps, bool as_json);
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_TOOLS_CLI_LIVE_FLIGHT_REQUEST_H_

@@ -1,0 +1,22 @@
+// The commands that need a framework, NumPy or a plotting library are written in Python.
+#ifndef TENSORTAP_TOOLS_CLI_PYTHON_COMMANDS_H_
+#define TENSORTAP_TOOLS_CLI_PYTHON_COMMANDS_H_
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tools/cli/ui/command.h"
+
+namespace tensortap {
+
+// Returns only their names and summaries, for --help. Python parses their flags.
+std::vector<Command> PythonCommands();
+bool IsPythonCommand(std::string_view name);
+
+// Replaces this process with Python. Returns an exit status only if Python can't be started.
+int RunInPython(const std::vector<std::string>& words);
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_TOOLS_CLI_PYTHON_COMMANDS_H_

@@ -1,0 +1,56 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <filesystem>
+#include <system_error>
+
+#include "absl/strings/str_cat.h"
+#include "tools/cli/package/installed_files.h"
+#include "tools/cli/python/commands.h"
+#include "tools/cli/ui/command.h"
+
+namespace tensortap {
+namespace {
+
+// The caller's folder is taken off the path, since it may be a dump that somebody else made.
+constexpr char kBootstrap[] =
+    "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop(1)]; "
+    "from tensortap._commands import main; main()";
+
+}  // namespace
+
+std::vector<Command> PythonCommands() {
+  return {{.name = "run_ut", .help = "Replay a dump's API calls, and grade each against the CPU"},
+          {.name = "multi_run_ut", .help = "The same, in several processes"},
+          {.name = "api_precision_compare", .help = "Grade one device's run_ut against another's"},
+          {.name = "run_overflow_check", .help = "Tell which calls overflow on the device alone"},
+          {.name = "op_script", .help = "Write a standalone script that reproduces one call"},
+          {.name = "grad_compare", .help = "Compare the gradients' signs of two grad_probe runs"},
+          {.name = "alerts", .help = "List a monitor's earliest alerts, over all ranks"},
+          {.name = "csv2tensorboard", .help = "Turn a monitor's tables into TensorBoard's events"}};
+}
+
+bool IsPythonCommand(std::string_view name) {
+  const std::vector<Command> commands = PythonCommands();
+  return std::ranges::count(commands, name, &Command::name) != 0;
+}
+
+int RunInPython(const std::vector<std::string>& words) {
+  const char* const chosen = std::getenv("TENSORTAP_PYTHON");
+  std::vector<std::string> command = {
+      chosen != nullptr && *chosen != '\0' ? chosen : DefaultPython(), "-c", kBootstrap,
+      PackageFolder().parent_path().string()};
+  command.insert(command.end(), words.begin(), words.end());
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (std::string& word : command) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+  execvp(arguments.front(), arguments.data());
+  return Fail(absl::ErrnoToStatus(
+      errno, absl::StrCat("Set TENSORTAP_PYTHON to the Python that has your framework. Can't run ",
+                          command.front())));
+}
+
+}  // namespace tensortap

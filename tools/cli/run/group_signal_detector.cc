@@ -1,0 +1,68 @@
+#include "tools/cli/run/group_signal_detector.h"
+
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <ctime>
+#include <fstream>
+#include <iterator>
+#include <string>
+
+namespace tensortap {
+namespace {
+
+// A scheduler that signals each process in turn may come to the witness a little later.
+constexpr timespec kGrace{.tv_sec = 0, .tv_nsec = 50'000'000};
+
+// Or `pkill tensortap` would reach the witness too, and seem to be for the whole group.
+void DropName() {
+  prctl(PR_SET_NAME, "signal-witness");
+  std::ifstream file("/proc/self/cmdline");
+  const std::string words(std::istreambuf_iterator<char>(file), {});
+  std::memset(program_invocation_name, 0, words.size());
+}
+
+[[noreturn]] void Testify(int line) {
+  DropName();
+  for (int number = 0; read(line, &number, sizeof number) == sizeof number;) {
+    sigset_t one;
+    sigemptyset(&one);
+    sigaddset(&one, number);
+    const bool saw = sigtimedwait(&one, nullptr, &kGrace) == number;
+    send(line, &saw, sizeof saw, MSG_NOSIGNAL);
+  }
+  _exit(EXIT_SUCCESS);
+}
+
+}  // namespace
+
+SignalWitness::SignalWitness() {
+  int ends[2];
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) return;
+  line_.Reset(ends[0]);
+  const UniqueFd theirs(ends[1]);
+  pid_ = fork();
+  if (pid_ == 0) {
+    line_.Reset();
+    Testify(theirs.get());
+  }
+}
+
+SignalWitness::~SignalWitness() {
+  line_.Reset();
+  if (pid_ > 0) waitpid(pid_, nullptr, 0);
+}
+
+bool SignalWitness::Saw(int number) const {
+  bool saw = false;
+  return send(line_.get(), &number, sizeof number, MSG_NOSIGNAL) == sizeof number &&
+         read(line_.get(), &saw, sizeof saw) == sizeof saw && saw;
+}
+
+}  // namespace tensortap

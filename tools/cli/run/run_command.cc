@@ -1,0 +1,263 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <system_error>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "common/base/spelling.h"
+#include "common/config/format_config.h"
+#include "common/config/output_limits.h"
+#include "common/config/read_config.h"
+#include "common/formats/reports/run_report.h"
+#include "common/formats/runs/file_system_check.h"
+#include "common/libc/unique_fd.h"
+#include "common/net/exit_codes.h"
+#include "proto/abi/number_set.h"
+#include "tools/cli/config/config_flags.h"
+#include "tools/cli/package/installed_files.h"
+#include "tools/cli/run/child_process.h"
+#include "tools/cli/run/commands.h"
+#include "tools/cli/run/preload_path.h"
+#include "tools/cli/run/run_notice.h"
+#include "tools/cli/run/run_summary.h"
+#include "tools/cli/ui/command.h"
+
+namespace tensortap {
+namespace {
+
+// hooks/tensortap/_core/preload_settings.py reads these.
+constexpr char kConfigVariable[] = "TENSORTAP_CONFIG";
+// Linux's limit on one variable, less a margin.
+constexpr std::size_t kMaxConfigTextBytes = 100'000;
+// A link outlasts a trainer that was killed, until the daemon has written its files.
+constexpr std::chrono::seconds kLinkPatience(10);
+
+struct RunFlags {
+  ConfigFlags config;
+  bool idle = false;
+  std::optional<std::vector<std::string>> models;
+  std::string step_at;
+  std::int64_t init_step = 0;
+  std::string max_bytes;
+  std::string keep_steps;
+  std::string min_free;
+  std::vector<std::string> command;
+};
+
+absl::StatusOr<v1::Config> ConfigFor(const RunFlags& flags) {
+  absl::StatusOr<v1::ConfigChange> change = flags.config.ToChange();
+  if (!change.ok()) return change.status();
+  const char* const inherited = change->has_replacement() ? nullptr : std::getenv(kConfigVariable);
+  absl::StatusOr<CheckedConfig> checked = ReadConfig(std::nullopt);
+  if (inherited != nullptr && *inherited != '\0') {
+    checked = *inherited == '{' ? ReadConfig(std::nullopt, inherited) : ReadConfig(inherited);
+  } else if (!change->has_replacement() && !change->has_level() &&
+             FoldWord(change->task()) != FoldWord(TaskName(v1::Config::TASK_FREE_BENCHMARK))) {
+    change->set_level("mix");  // So that verdicts can name modules.
+  }
+  if (!checked.ok()) return checked.status();
+  for (const std::string& warning : checked->warnings) Warn(warning);
+  checked = ChangeConfig(checked->config, *change);
+  if (!checked.ok()) return checked.status();
+  if (change->has_flight_steps() && checked->config.task() != v1::Config::TASK_FLIGHT) {
+    return absl::InvalidArgumentError("--window is for the flight recorder. Add --task flight.");
+  }
+  for (const std::string& warning : checked->warnings) Warn(warning);
+  if (checked->config.task() == v1::Config::TASK_GRAD_PROBE) {
+    return absl::InvalidArgumentError(
+        "The task grad_probe needs a change to the script: make a PrecisionDebugger with this "
+        "config, call its monitor(model), and run the script without `tensortap run`.");
+  }
+  if (checked->config.level() == v1::Config::LEVEL_DEBUG) {
+    return absl::InvalidArgumentError(
+        "Level debug records only what the script passes to save(). Use L0, L1, mix or L2.");
+  }
+  return checked->config;
+}
+
+// The daemon would find it out too, but only once the script had loaded its model.
+absl::Status CheckDumpPath(const std::string& path) {
+  std::error_code error;
+  std::filesystem::path existing = path;
+  while (!std::filesystem::exists(existing, error) && existing.has_relative_path()) {
+    existing = existing.parent_path();
+  }
+  // Tried, since permissions say nothing of /proc, or of root on a network disk.
+  if (std::string probe = existing / ".tensortap-probe-XXXXXX"; mkdtemp(probe.data()) != nullptr) {
+    const absl::StatusOr<Folder> folder = Folder::OpenExisting(probe);
+    absl::Status fit = folder.ok() ? CheckFileSystem(*folder).status : folder.status();
+    rmdir(probe.c_str());
+    if (fit.ok()) return absl::OkStatus();
+    return absl::InvalidArgumentError(absl::StrCat("The dump can't go to ", path, ", since ",
+                                                   fit.message(), ". ", kFileSystemRemedy));
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat("The dump can't go to ", path, ", since ", existing.string(),
+                   " is not a folder that you can write to. Choose another --out."));
+}
+
+// MindSpore calls ACL in a way that no preloaded library sees, but loads hooks from this path.
+absl::Status HookMindSpore() {
+  const absl::StatusOr<std::string> library = FindLibrary("libtensortap_ascend.so");
+  if (!library.ok()) return library.status();
+  setenv("HOOK_TOOL_PATH", library->c_str(), 1);
+  setenv("MS_HOOK_ENABLE", "on", 1);
+  return absl::OkStatus();
+}
+
+absl::Status CheckStepFlags(const RunFlags& flags) {
+  const std::string step_at = absl::AsciiStrToLower(flags.step_at);
+  if (!step_at.empty() && step_at != "auto" && step_at != "optimizer" && step_at != "forward" &&
+      step_at != "batch") {
+    return absl::InvalidArgumentError(absl::StrCat("--step-at is \"", flags.step_at,
+                                                   "\". Give auto, optimizer, forward or batch."));
+  }
+  if (flags.init_step >= 0 && flags.init_step <= kLargestStep) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat("--init-step is ",
+                                                 flags.init_step < 0 ? "negative" : "too large",
+                                                 ". Give a step from 0 to ", kLargestStep, "."));
+}
+
+// Returns the config that they give.
+absl::StatusOr<v1::Config> SetVariables(const RunFlags& flags) {
+  absl::StatusOr<v1::Config> config = ConfigFor(flags);
+  if (!config.ok()) return config.status();
+  const std::string text = FormatConfig(*config);
+  if (flags.idle) config->set_idle(true);
+  if ((!config->idle() || flags.config.has_out()) && std::getenv("TENSORTAP_REMOTE") == nullptr) {
+    if (absl::Status status = CheckDumpPath(config->dump_path()); !status.ok()) return status;
+  }
+  if (text.size() > kMaxConfigTextBytes) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("The config takes over ", kMaxConfigTextBytes,
+                     " bytes, too many for a variable. Use LD_PRELOAD, with its path in ",
+                     kConfigVariable, "."));
+  }
+  const absl::StatusOr<std::string> library = FindPreloadLibrary();
+  if (!library.ok()) return library.status();
+
+  // Ours goes last, as some libraries, such as sanitizers, insist on being first.
+  const char* const others = std::getenv("LD_PRELOAD");
+  std::string preload = others == nullptr ? "" : others;
+  if (!absl::StrContains(preload, *library))
+    absl::StrAppend(&preload, preload.empty() ? "" : ":", *library);
+  const auto set = [](const char* name, const std::string& value) {
+    setenv(name, value.c_str(), 1);
+  };
+  set("LD_PRELOAD", preload);
+  // On one line, since launchers pass variables through shells and files.
+  set(kConfigVariable, absl::StrReplaceAll(text, {{"\n", ""}}));
+  set("TENSORTAP_IDLE", config->idle() ? "1" : "0");
+  if (flags.models) set("TENSORTAP_MODEL", absl::StrJoin(*flags.models, ","));
+  if (!flags.step_at.empty()) set("TENSORTAP_STEP_AT", absl::AsciiStrToLower(flags.step_at));
+  if (!flags.max_bytes.empty()) set(kMaxBytesVariable, flags.max_bytes);
+  if (!flags.keep_steps.empty()) set(kKeepStepsVariable, flags.keep_steps);
+  if (!flags.min_free.empty()) set(kMinFreeVariable, flags.min_free);
+  if (flags.init_step != 0) set("TENSORTAP_INIT_STEP", absl::StrCat(flags.init_step));
+  if (config->level() != v1::Config::LEVEL_L2) return config;
+  if (absl::Status status = HookMindSpore(); !status.ok()) return status;
+  return config;
+}
+
+// A closed standard error must not end this process, and the command must still inherit SIGPIPE.
+void WarnIfHeard(const std::string& text) {
+  const auto handler = std::signal(SIGPIPE, SIG_IGN);
+  Warn(text);
+  std::signal(SIGPIPE, handler);
+}
+
+int Run(const RunFlags& flags) {
+  if (flags.command.empty()) {
+    return Fail(absl::InvalidArgumentError(
+        "There is no command to run. Write, for example: tensortap run -- python train.py"));
+  }
+  if (const absl::Status status = CheckStepFlags(flags); !status.ok()) return Fail(status);
+  const absl::StatusOr<OutputLimits> limits =
+      OutputLimits::Parse(flags.max_bytes, flags.keep_steps, flags.min_free);
+  if (!limits.ok()) return Fail(limits.status());
+  const absl::StatusOr<v1::Config> config = SetVariables(flags);
+  if (!config.ok()) return Fail(config.status());
+  WarnIfHeard(AnnounceRun(*config, *limits));
+  std::error_code error;
+  std::string report_path = std::filesystem::absolute(
+      std::filesystem::temp_directory_path(error) / "tensortap-run-XXXXXX", error);
+  const UniqueFd report(mkostemp(report_path.data(), O_CLOEXEC));
+  if (report.valid()) setenv(kReportVariable, report_path.c_str(), 1);
+
+  const absl::StatusOr<int> ended = RunChild(flags.command);
+  if (report.valid()) unlink(report_path.c_str());
+  if (!ended.ok()) {
+    Warn(ended.status().message());
+    return absl::IsNotFound(ended.status()) ? kExitNotFound : kExitCannotRun;
+  }
+  std::signal(SIGPIPE, SIG_IGN);  // The command's status outranks a summary that nobody reads.
+  if (report.valid()) Warn(SummariseRun(ReadRunReport(report.get(), kLinkPatience)));
+  if (!config->checker_address().empty()) {
+    Warn(absl::StrCat("The verdict on what was sent is with the checker at ",
+                      config->checker_address(), "."));
+  }
+  return EndLike(*ended);
+}
+
+}  // namespace
+
+Command RunCommand() {
+  const auto flags = std::make_shared<RunFlags>();
+  std::vector<Argument> arguments = flags->config.After({}, /*with_step=*/true);
+  arguments.insert(
+      arguments.end(),
+      {{.name = "--idle",
+        .help = "Record nothing until `tensortap dump` or `tensortap set` asks",
+        .value = &flags->idle},
+       {.name = "--model",
+        .help = "The root modules, by variable or class. Default: those that the script calls",
+        .value = &flags->models,
+        .value_name = "NAMES"},
+       {.name = "--step-at",
+        .help = "What ends a step: optimizer, forward, batch (of a DataLoader), or auto",
+        .value = &flags->step_at,
+        .value_name = "EVENT",
+        .choices = {"auto", "optimizer", "forward", "batch"}},
+       {.name = "--init-step",
+        .help = "The number of the first step, as when resuming",
+        .value = &flags->init_step,
+        .value_name = "N"},
+       {.name = "--max-bytes",
+        .help = "Stop recording a process once its dump has this size, such as 20G",
+        .value = &flags->max_bytes,
+        .value_name = "SIZE",
+        .variable = kMaxBytesVariable},
+       {.name = "--keep-steps",
+        .help = "Delete each process's older steps, and keep the last N",
+        .value = &flags->keep_steps,
+        .value_name = "N",
+        .variable = kKeepStepsVariable},
+       {.name = "--min-free",
+        .help =
+            "Record nothing that would leave less space free. Default: 5% of the disk, up to 100G",
+        .value = &flags->min_free,
+        .value_name = "SIZE",
+        .variable = kMinFreeVariable}});
+  return {.name = "run",
+          .help = "Run a command, and dump the unmodified training scripts below it",
+          .arguments = arguments,
+          .run = [flags] { return Run(*flags); },
+          .rest = &flags->command};
+}
+
+}  // namespace tensortap

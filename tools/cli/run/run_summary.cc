@@ -1,0 +1,103 @@
+#include "tools/cli/run/run_summary.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <set>
+#include <tuple>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/base/user_text.h"
+#include "common/formats/reports/flight.h"
+#include "tools/cli/live/status_report.h"
+#include "tools/cli/ui/command.h"
+
+namespace tensortap {
+namespace {
+
+using v1::ProcessStatus;
+
+// A NaN says more than an infinity, which may only be a mask's.
+std::string FirstNonFinite(const std::vector<ProcessStatus>& processes) {
+  const ProcessStatus* owner = nullptr;
+  const v1::Sighting* first = nullptr;
+  const auto order = [](const v1::Sighting& sighting, const ProcessStatus& process) {
+    return std::tuple(!sighting.is_nan(), sighting.step(), process.rank());
+  };
+  for (const ProcessStatus& process : processes) {
+    if (!process.has_first_non_finite()) continue;
+    const v1::Sighting& own =
+        process.has_first_nan() ? process.first_nan() : process.first_non_finite();
+    if (first != nullptr && order(own, process) >= order(*first, *owner)) continue;
+    owner = &process;
+    first = &own;
+  }
+  if (first == nullptr) return "No record has a NaN or an infinity.";
+  return absl::StrCat("First ", DescribeSighting(*first),
+                      owner->has_rank() ? absl::StrCat(", on rank ", owner->rank()) : "",
+                      first->is_nan() ? "." : ". That may be only a mask; no record has a NaN.");
+}
+
+std::string SummariseFlight(const std::vector<ProcessStatus>& processes) {
+  const ProcessStatus& busiest = *std::ranges::max_element(
+      processes, {}, [](const ProcessStatus& process) { return process.flight().writes(); });
+  const std::uint64_t writes = busiest.flight().writes();
+  if (writes == 0) {
+    return absl::StrCat("The flight recorder watched ", Counted(processes.size(), "process"),
+                        " to step ", busiest.step(), ", and nothing set it off.");
+  }
+  return absl::StrCat(DescribeWrite(busiest.flight().last_write()),
+                      writes == 1 ? "" : absl::StrCat(" It wrote ", writes, " times in all."));
+}
+
+}  // namespace
+
+std::string SummariseRun(const std::vector<ProcessStatus>& processes) {
+  if (processes.empty()) {
+    return "Nothing was recorded by this command on this machine. If no message above says why, no "
+           "process attached: "
+           "Python does when it first calls a module or cell that has parameters, or steps an "
+           "optimizer, and at level L2 "
+           "other programs do at aclInit. If a daemon was lost, `tensortap verify` shows what the "
+           "dump has.";
+  }
+  if (std::ranges::any_of(processes, &ProcessStatus::has_flight)) return SummariseFlight(processes);
+  std::uint64_t writers = 0;
+  std::uint64_t steps = 0;
+  std::uint64_t records = 0;
+  std::uint64_t dropped = 0;
+  std::uint64_t incomplete = 0;
+  std::int64_t last_step = 0;
+  bool checks_overflow = false;
+  std::set<std::string> paths;
+  for (const ProcessStatus& process : processes) {
+    last_step = std::max(last_step, process.step());
+    if (process.steps_recorded() == 0) continue;
+    ++writers;
+    checks_overflow |= process.task() == v1::Config::TASK_OVERFLOW_CHECK;
+    steps = std::max(steps, process.steps_recorded());
+    records += process.records_written();
+    dropped += process.records_dropped();
+    incomplete += process.steps_incomplete();
+    for (const std::string& path : process.recorded_paths()) paths.insert(EscapeControls(path));
+  }
+  if (writers == 0) {
+    return absl::StrCat(Counted(processes.size(), "process"), " ran to step ", last_step,
+                        ", and no step was recorded.");
+  }
+  std::string text =
+      absl::StrCat("Recorded ", Counted(steps, "step"), " of ", Counted(writers, "process"), " in ",
+                   absl::StrJoin(paths, " and "), ": ", Counted(records, "record"), ", ", dropped,
+                   " dropped.\n");
+  if (incomplete != 0) {
+    absl::StrAppend(&text, "Incomplete: ", Counted(incomplete, "folder"),
+                    ". Each manifest.json says why.\n");
+  }
+  if (records != 0) return text + FirstNonFinite(processes);
+  if (checks_overflow && incomplete == 0) return text + "No call that was seen overflowed.";
+  return text +
+         "No call was kept. Each manifest.json lists filters that matched nothing, and compiled "
+         "code that ran unseen.";
+}
+
+}  // namespace tensortap

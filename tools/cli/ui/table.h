@@ -1,0 +1,24 @@
+#ifndef TENSORTAP_TOOLS_CLI_UI_TABLE_H_
+#define TENSORTAP_TOOLS_CLI_UI_TABLE_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace tensortap {
+
+enum class Align : std::uint8_t { kLeft, kRight };
+
+struct Column {
+  std::string title;
+  Align align;
+};
+
+// Lines of aligned cells under their titles. A row has a cell for each column. Cells may hold any
+// bytes, and an empty one shows as "-".
+std::string FormatTable(const std::vector<Column>& columns,
+                        const std::vector<std::vector<std::string>>& rows);
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_TOOLS_CLI_UI_TABLE_H_

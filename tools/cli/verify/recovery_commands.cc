@@ -1,0 +1,259 @@
+// `tensortap recover` and `tensortap verify`.
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <cstdlib>
+#include <filesystem>
+#include <iostream>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/base/user_text.h"
+#include "common/formats/json/json_document.h"
+#include "common/recovery/dump_tree.h"
+#include "common/recovery/recover_step.h"
+#include "common/recovery/verify_step.h"
+#include "tools/analysis/dumps/coverage.h"
+#include "tools/analysis/dumps/dump_reader.h"
+#include "tools/analysis/dumps/job_folders.h"
+#include "tools/cli/ui/command.h"
+#include "tools/cli/verify/commands.h"
+#include "tools/cli/verify/open_folders.h"
+
+namespace tensortap {
+namespace {
+
+namespace fs = std::filesystem;
+using State = StepVerdict::State;
+using Outcome = Recovery::Outcome;
+
+constexpr int kExitIncomplete = 3;
+constexpr std::array<std::string_view, 5> kStateNames = {"whole", "incomplete", "open",
+                                                         "unrecovered", "damaged"};
+
+struct Flags {
+  std::string folder;
+  bool json = false;
+};
+
+struct CheckedFolder {
+  std::string path;
+  StepVerdict verdict;
+  bool is_of_another_job = false;  // It is listed, but has no bearing on the exit status.
+};
+
+std::string_view NameOf(State state) { return kStateNames.at(static_cast<std::size_t>(state)); }
+
+std::string Below(const DumpTree& tree, const fs::path& path) {
+  return path.lexically_relative(tree.top);
+}
+
+std::string Describe(const Recovery& recovery) {
+  switch (recovery.outcome) {
+    case Outcome::kInUse:
+      return "left alone, as a daemon is writing it";
+    case Outcome::kBlank:
+      return "its journal was empty";
+    case Outcome::kFilesKept:
+      return "its files had all that the journal had: " + Counted(recovery.records, "record");
+    default:
+      return "rebuilt with " + Counted(recovery.records, "record");
+  }
+}
+
+int Recover(const Flags& flags) {
+  // The files follow their job's umask, so this process's must not take more away.
+  umask(S_IWGRP | S_IRWXO);
+  const absl::StatusOr<DumpTree> tree = DumpTree::Find(flags.folder);
+  if (!tree.ok()) return Fail(tree.status());
+  const RecoveryOptions options{
+      .cause = {.reason = kGapCutShort,
+                .detail = "The daemon died or could not write while the step was open. The files "
+                          "were rebuilt from its journal, and lack whatever came later."}};
+  for (const std::string& error : tree->errors) Warn(error);
+  std::uint64_t rebuilt = 0;
+  std::uint64_t failed = tree->errors.size();
+  const std::set<fs::path> open = FindOpenFolders(tree->rank_folders);
+  for (const fs::path& path : tree->rank_folders) {
+    const absl::StatusOr<Folder> folder = Folder::OpenExisting(path);
+    absl::StatusOr<Recovery> recovery = Recovery{.outcome = Outcome::kInUse};
+    if (!open.contains(path))
+      recovery = folder.ok() ? RecoverStep(*folder, options) : folder.status();
+    if (!recovery.ok()) {
+      ++failed;
+      Warn(absl::StrCat(Below(*tree, path), " was not recovered, and keeps its journal: ",
+                        recovery.status().message(), "."));
+    } else if (recovery->outcome != Outcome::kNoJournal) {
+      if (recovery->outcome == Outcome::kRebuilt) ++rebuilt;
+      std::cout << EscapeControls(Below(*tree, path)) << ": " << Describe(*recovery) << ".\n";
+    }
+  }
+  tree->RemoveAbandonedSpares();
+  std::cout << "Rebuilt " << rebuilt << " of " << Counted(tree->rank_folders.size(), "folder")
+            << ".\n";
+  return failed == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+// Sound files may still lack values, which only their records show.
+void CheckRecords(const fs::path& path, StepVerdict& verdict, analysis::Coverage& coverage) {
+  const absl::StatusOr<analysis::Run> run = analysis::Run::Find(path);
+  const auto dump = run.ok() ? analysis::ReadDump(run->sources.front()) : run.status();
+  if (!dump.ok()) {
+    verdict.state = State::kDamaged;
+    verdict.findings.emplace_back(dump.status().message());
+    return;
+  }
+  (*dump)->gaps.clear();  // VerifyStep and CheckTree have their own words for these.
+  verdict.findings = analysis::GapsOf(**dump);
+  if (!verdict.findings.empty()) verdict.state = State::kIncomplete;
+  analysis::AddEachOnce(analysis::ExclusionsOf(**dump), coverage.exclusions);
+}
+
+// Looks for absent steps and ranks in each dump path of the tree, or in the one step that it is.
+void CheckRuns(const DumpTree& tree, const analysis::JobFolders& job,
+               analysis::Coverage& coverage) {
+  std::set<fs::path> runs;
+  for (const fs::path& path : tree.rank_folders) {
+    if (!IsRankFolderPath(path) || path == tree.top) continue;
+    if (job.IsOfAnotherJob(Below(tree, path))) continue;
+    runs.insert(path.parent_path() == tree.top ? tree.top : path.parent_path().parent_path());
+  }
+  for (const fs::path& path : runs) {
+    const absl::StatusOr<analysis::Run> run = analysis::Run::Find(path);
+    if (!run.ok()) continue;
+    const analysis::Coverage found = analysis::CoverageOf(*run);
+    analysis::AddEachOnce(found.gaps, coverage.gaps);
+    if (path == tree.top) analysis::AddEachOnce(found.exclusions, coverage.exclusions);
+  }
+}
+
+std::vector<CheckedFolder> CheckTree(const DumpTree& tree, const analysis::JobFolders& job,
+                                     analysis::Coverage& coverage) {
+  std::vector<CheckedFolder> checked;
+  std::map<fs::path, std::string> unwritten;  // With the folder whose manifest says so.
+  const std::set<fs::path> open = FindOpenFolders(tree.rank_folders);
+  for (const fs::path& path : tree.rank_folders) {
+    CheckedFolder& entry = checked.emplace_back(CheckedFolder{Below(tree, path), {}});
+    if (open.contains(path)) {
+      entry.verdict.state = State::kOpen;
+      entry.verdict.findings.emplace_back("A daemon is writing it");
+    } else if (const absl::StatusOr<Folder> folder = Folder::OpenExisting(path); folder.ok()) {
+      entry.verdict = VerifyStep(*folder);
+      analysis::Coverage ignored;
+      if (entry.verdict.state == State::kWhole) {
+        CheckRecords(path, entry.verdict, job.IsOfAnotherJob(entry.path) ? ignored : coverage);
+      }
+    } else {
+      entry.verdict.state = State::kDamaged;
+      entry.verdict.findings.emplace_back(folder.status().message());
+    }
+    // Other steps are of interest only if the whole dump is being checked.
+    if (!IsRankFolderPath(path) || path == tree.top || path.parent_path() == tree.top) continue;
+    for (const std::int64_t step : entry.verdict.unwritten_steps) {
+      unwritten.emplace(
+          path.parent_path().parent_path() / absl::StrCat("step", step) / path.filename(),
+          entry.path);
+    }
+  }
+  for (const fs::path& path : tree.rank_folders) unwritten.erase(path);
+  for (const auto& [path, witness] : unwritten) {
+    StepVerdict& verdict = checked.emplace_back(CheckedFolder{Below(tree, path), {}}).verdict;
+    verdict.state = State::kIncomplete;
+    verdict.findings.push_back("It could not be written, says the manifest of " + witness);
+  }
+  for (CheckedFolder& folder : checked) folder.is_of_another_job = job.IsOfAnotherJob(folder.path);
+  return checked;
+}
+
+void PrintAsJson(const std::vector<CheckedFolder>& checked, const analysis::Coverage& coverage) {
+  const auto quote = [](std::string* out, const std::string& text) { *out += QuoteJson(text); };
+  const auto format = [&](std::string* out, const CheckedFolder& folder) {
+    absl::StrAppend(out, R"({"path": )", QuoteJson(folder.path), R"(, "state": ")",
+                    NameOf(folder.verdict.state), R"(", "records": )", folder.verdict.records,
+                    R"(, "of_another_job": )", folder.is_of_another_job ? "true" : "false",
+                    R"(, "findings": [)", absl::StrJoin(folder.verdict.findings, ", ", quote),
+                    "]}");
+  };
+  std::cout << "{\"folders\": [\n " << absl::StrJoin(checked, ",\n ", format) << "\n],\n\"gaps\": ["
+            << absl::StrJoin(coverage.gaps, ", ", quote) << "],\n\"not_recorded\": ["
+            << absl::StrJoin(coverage.exclusions, ", ", quote) << "]}\n";
+}
+
+void PrintAsText(const std::vector<CheckedFolder>& checked, const analysis::Coverage& coverage) {
+  std::map<State, std::uint64_t> counts;
+  std::uint64_t records = 0;
+  for (const auto& [path, verdict, is_of_another_job] : checked) {
+    ++counts[verdict.state];
+    records += verdict.records;
+    if (verdict.state == State::kWhole) continue;
+    std::cout << EscapeControls(path) << ": " << NameOf(verdict.state)
+              << (is_of_another_job ? " (it is another job's, and doesn't count for this one)\n"
+                                    : "\n");
+    for (const std::string& finding : verdict.findings) {
+      std::cout << "  " << EscapeControls(finding) << (finding.ends_with('.') ? "\n" : ".\n");
+    }
+  }
+  const auto format = [](std::string* out, const auto& count) {
+    absl::StrAppend(out, count.second, " ", NameOf(count.first));
+  };
+  std::cout << Counted(checked.size(), "folder") << " with " << Counted(records, "record") << ": "
+            << absl::StrJoin(counts, ", ", format) << ".\n";
+  for (const std::string& gap : coverage.gaps) {
+    std::cout << "The dump is incomplete: " << EscapeControls(gap) << '\n';
+  }
+  for (const std::string& what : coverage.exclusions) {
+    std::cout << "Not recorded: " << EscapeControls(what) << '\n';
+  }
+}
+
+int Verify(const Flags& flags) {
+  const absl::StatusOr<DumpTree> tree = DumpTree::Find(flags.folder);
+  if (!tree.ok()) return Fail(tree.status());
+  for (const std::string& error : tree->errors) Warn(error);
+  analysis::Coverage coverage;
+  const analysis::JobFolders job = analysis::JobFolders::Find(tree->top);
+  CheckRuns(*tree, job, coverage);
+  const std::vector<CheckedFolder> checked = CheckTree(*tree, job, coverage);
+  (flags.json ? PrintAsJson : PrintAsText)(checked, coverage);
+  State worst = coverage.gaps.empty() ? State::kWhole : State::kIncomplete;
+  if (!tree->errors.empty()) worst = State::kDamaged;
+  for (const CheckedFolder& folder : checked) {
+    if (!folder.is_of_another_job) worst = std::max(worst, folder.verdict.state);
+  }
+  if (worst == State::kWhole) return EXIT_SUCCESS;
+  return worst <= State::kOpen ? kExitIncomplete : EXIT_FAILURE;
+}
+
+Argument FolderArgument(Flags& flags) {
+  return {
+      .name = "DIR", .help = "A dump path, or a step's or a rank's folder", .value = &flags.folder};
+}
+
+}  // namespace
+
+Command RecoverCommand() {
+  const auto flags = std::make_shared<Flags>();
+  return {.name = "recover",
+          .help = "Rebuild the files of steps that were open when their daemon died",
+          .arguments = {FolderArgument(*flags)},
+          .run = [flags] { return Recover(*flags); }};
+}
+
+Command VerifyCommand() {
+  const auto flags = std::make_shared<Flags>();
+  return {.name = "verify",
+          .help = "Check a dump against its manifests and checksums",
+          .arguments = {FolderArgument(*flags),
+                        {.name = "--json", .help = "Print JSON", .value = &flags->json}},
+          .run = [flags] { return Verify(*flags); }};
+}
+
+}  // namespace tensortap
