@@ -1,4 +1,4 @@
-"""The per-call path, in C++. hooks/python/recorder.h describes the methods."""
+"""The per-call path, in C++. hooks/native/bindings/recorder.h describes the methods."""
 
 from collections.abc import Callable
 from types import CodeType
@@ -67,7 +67,7 @@ class Recorder:
         self, name: str, index: int, is_gradient: bool, value: object, /
     ) -> None: ...
 
-    # hooks/python/checks.h describes these.
+    # hooks/native/calls/checks.h describes these.
     def send_check_row(self, row: dict[str, object], /) -> None: ...
     def call_aside(self, function: Callable[..., Any], args: tuple[Any, ...], /) -> Any: ...
     def measure(self, tensor: object, /) -> bytes | None: ...
@@ -91,7 +91,7 @@ def watch_outermost_calls(
     set_compiler: Callable[..., object],
     /,
 ) -> None:
-    """See hooks/python/outermost_calls.h."""
+    """See hooks/native/calls/outermost_calls.h."""
 
 def unwatch_outermost_calls(function: Callable[..., object], /) -> None: ...
 def check_config(link: bytes, config: bytes, /) -> str | None:

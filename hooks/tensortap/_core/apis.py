@@ -30,7 +30,7 @@ _DEAD_SPECIAL_METHODS = frozenset({"__div__", "__rdiv__", "__idiv__", "__nonzero
 
 
 class Behaviour(enum.IntEnum):
-    """hooks/python/api_calls.h has the same numbers."""
+    """hooks/native/calls/api_calls.h has the same numbers."""
 
     ORDINARY = 0
     RETURNS_UNINITIALISED = 1

@@ -25,7 +25,7 @@ class Way(enum.Enum):
 
 @dataclasses.dataclass
 class Measurement:
-    """Statistics that are on their way. hooks/python/tensor_describer.cc reads the first two."""
+    """Statistics that are on their way. hooks/native/values/tensor_describer.cc reads the first two."""
 
     refusal: str | None = None  # Why there will be none, in which case it must not be read back.
     held_bytes: int = 0

@@ -15,7 +15,7 @@ _OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class Effect(enum.IntFlag):
-    """hooks/python/stack_table.h has the same numbers."""
+    """hooks/native/calls/stack_table.h has the same numbers."""
 
     NONE = 0
     HIDES_CALLS = 1

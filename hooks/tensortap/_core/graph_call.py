@@ -1,4 +1,4 @@
-"""A module call that ran inside a compiled graph, as hooks/python/graph_calls.h takes it."""
+"""A module call that ran inside a compiled graph, as hooks/native/calls/graph_calls.h takes it."""
 
 from __future__ import annotations
 

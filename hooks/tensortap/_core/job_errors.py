@@ -1,4 +1,4 @@
-"""Tells the job's own errors from ours. hooks/python/job_error.h says why they can reach us."""
+"""Tells the job's own errors from ours. hooks/native/cpython/job_error.h says why they can reach us."""
 
 from __future__ import annotations
 

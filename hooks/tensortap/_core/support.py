@@ -88,7 +88,7 @@ class GraphMemory(Protocol):
 
 
 class Cuda(abc.ABC):
-    """What hooks/python/cuda_kernel.h needs. GPUs are named by their ordinals."""
+    """What hooks/native/devices/cuda_kernel.h needs. GPUs are named by their ordinals."""
 
     def __init__(self, current_stream: Callable[[int], int]) -> None:
         self.current_stream = current_stream  # Gives this thread's CUstream on a GPU.

@@ -9,7 +9,7 @@ from typing import Any
 
 
 class Kind(enum.IntEnum):
-    """How values of a type are described. hooks/python/value_walker.h has the same numbers."""
+    """How values of a type are described. hooks/native/values/value_walker.h has the same numbers."""
 
     OPAQUE = 0
     SEQUENCE = 1

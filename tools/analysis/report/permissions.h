@@ -1,5 +1,5 @@
 // Keeps what a command writes from being readable by anyone who can't read what it was made from.
-// hooks/tensortap/_tools/permissions.py has the same rules, for the Python commands.
+// tools/python/tensortap/_tools/permissions.py has the same rules, for the Python commands.
 //
 // Threading: the umask is the process's, so no other thread may create files meanwhile.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_REPORT_PERMISSIONS_H_

@@ -1,0 +1,84 @@
+// Reports backward calls as the hooks on graph nodes fire.
+//
+// Autograd runs the nodes that one thread made in falling order of their sequence numbers. So a
+// module's backward call is over once its oldest hooked node, or any older one, has run, and the
+// shares of its arguments' gradients have left. The end of the pass closes whatever is left.
+#ifndef TENSORTAP_HOOKS_NATIVE_AUTOGRAD_BACKWARD_PASSES_H_
+#define TENSORTAP_HOOKS_NATIVE_AUTOGRAD_BACKWARD_PASSES_H_
+
+#include <Python.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "client/tensortap.h"
+#include "hooks/native/autograd/module_backward.h"
+#include "hooks/native/calls/reporter.h"
+#include "hooks/native/cpython/py_ref.h"
+
+namespace tensortap {
+
+// Sequence numbers count per thread, so they compare only within one.
+struct NodePosition {
+  std::uint64_t thread = 0;
+  std::uint64_t sequence = 0;
+};
+
+struct WatchedModule {
+  ModuleBackward backward;
+  NodePosition last_node;
+  std::uint64_t serial;  // Rises in the order in which the forward calls began.
+  std::optional<std::int64_t> pass;
+};
+
+// What one hook does when its node runs.
+struct NodeWatch {
+  struct Port {
+    std::shared_ptr<WatchedModule> module;
+    std::size_t index;  // Of the module's inlet or outlet.
+    std::size_t slot;   // Among the node's incoming or outgoing gradients.
+  };
+
+  std::uint64_t step_serial = 0;
+  NodePosition position;
+  std::vector<tt_call> api_calls;
+  std::vector<Port> inlets;
+  std::vector<Port> outlets;
+};
+
+class BackwardPasses {
+ public:
+  BackwardPasses(Reporter& reporter, PyObject* support);
+
+  // `outgoing` is null for a hook that runs before the node. It doesn't throw.
+  void OnNode(NodeWatch& watch, PyObject* incoming, PyObject* outgoing);
+
+  // Call it inside Reporter::Internally.
+  void EndAll();
+
+ private:
+  void Process(NodeWatch& watch, PyObject* incoming, PyObject* outgoing);
+  void ReportApiCall(tt_call& call, PyObject* incoming, PyObject* outgoing);
+  void JoinPass(const std::shared_ptr<WatchedModule>& module);
+  void Open(const std::shared_ptr<WatchedModule>& module);
+  // Closes the calls that are over once every node numbered `sequence` or higher has run.
+  void CloseDownTo(NodePosition position);
+  template <typename Condition>
+  void CloseWhere(Condition condition);
+  void EndPass(std::int64_t pass);
+
+  Reporter& reporter_;
+  PyRef current_pass_;
+  PyRef at_end_of_pass_;
+  std::vector<std::shared_ptr<WatchedModule>> open_;
+  std::map<std::int64_t, std::vector<std::shared_ptr<WatchedModule>>> passes_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_HOOKS_NATIVE_AUTOGRAD_BACKWARD_PASSES_H_

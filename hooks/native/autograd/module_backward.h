@@ -1,0 +1,120 @@
+// A module call's backward twin, put together from the gradients that pass existing graph nodes.
+// In MindSpore an API's is made in the same way.
+//
+// Its `input` is the gradient of each result. Its `output` is, for each argument, the sum of what
+// the call's own nodes send along the edges that end at that argument.
+//
+// Ownership: hooks on the graph's nodes keep it alive, so it must never refer to a node.
+#ifndef TENSORTAP_HOOKS_NATIVE_AUTOGRAD_MODULE_BACKWARD_H_
+#define TENSORTAP_HOOKS_NATIVE_AUTOGRAD_MODULE_BACKWARD_H_
+
+#include <Python.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "client/tensortap.h"
+#include "hooks/native/calls/reporter.h"
+#include "hooks/native/cpython/py_ref.h"
+#include "hooks/native/tensors/description.h"
+#include "hooks/native/tensors/framework.h"
+
+namespace tensortap {
+
+// An in-place write to a view cuts the view's node out of the graph. The gradient then passes only
+// the node of the view's base, and this says which part of it is the view's.
+struct ViewOfBase {
+  Geometry view;
+  Geometry base;
+};
+
+// Arithmetic on gradients, which `support` does.
+class GradientMath {
+ public:
+  explicit GradientMath(PyObject* support);
+
+  // None if they can't be added without communicating.
+  [[nodiscard]] PyRef Sum(PyObject* first, PyObject* second) const {
+    return Call(add_, first, second);
+  }
+  [[nodiscard]] PyRef PartFor(const ViewOfBase& geometry, PyObject* base_gradient) const;
+
+ private:
+  PyRef add_;
+  PyRef gradient_of_view_;
+};
+
+class ModuleBackward {
+ public:
+  // A node at which a result's gradient arrives.
+  struct Inlet {
+    std::size_t result;
+    std::optional<ViewOfBase> via_base;
+    std::vector<std::size_t> same_arguments;  // That the call returned as they were.
+  };
+  // An edge along which a share of an argument's gradient leaves.
+  struct Outlet {
+    std::size_t argument;
+    std::optional<ViewOfBase> via_base;
+    std::uint64_t fed_by = 0;  // InletBit of each inlet from which it can be reached.
+    bool passed = false;
+  };
+  struct Plan {
+    std::size_t result_count = 0;
+    std::size_t argument_count = 0;
+    std::vector<Inlet> inlets;
+    std::vector<Outlet> outlets;
+    // msprobe's form for a Primitive: only the gradients that came, in reverse.
+    bool lists_last_first = false;
+  };
+
+  // Inlets past the 64th share a bit, which can only delay the record.
+  static std::uint64_t InletBit(std::size_t inlet) {
+    return std::uint64_t{1} << (inlet < 63 ? inlet : 63);
+  }
+
+  ModuleBackward(Reporter& reporter, const GradientMath& math, const tt_call& forward, Plan plan);
+
+  // Whether a gradient at this inlet would say anything new in the current pass.
+  [[nodiscard]] bool Needs(std::size_t inlet) const;
+  // Whether every share that the gradients so far lead to has left.
+  [[nodiscard]] bool drained() const;
+  [[nodiscard]] bool open() const { return open_; }
+
+  // Call these inside Reporter::Internally. A gradient may be None. Opening a closed call again
+  // replaces its record.
+  void Open();
+  void Receive(std::size_t inlet, PyObject* gradient);
+  void Send(std::size_t outlet, PyObject* gradient);
+  void Close();
+  // Forgets a backward pass.
+  void Reset();
+
+ private:
+  struct Slot {
+    Description description;  // No values until a gradient has been read.
+    PyRef sum;
+    bool final = false;
+  };
+
+  void Describe(Slot& slot, PyObject* gradient);
+  void AddSlots(tt_section section, const std::vector<Slot>& slots);
+
+  Reporter& reporter_;
+  const GradientMath& math_;
+  tt_call call_;
+  Plan plan_;
+
+  // Of the current pass.
+  Description record_;
+  std::vector<Slot> results_;
+  std::vector<Slot> arguments_;
+  std::uint64_t fed_inlets_ = 0;
+  bool open_ = false;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_HOOKS_NATIVE_AUTOGRAD_MODULE_BACKWARD_H_

@@ -1,0 +1,237 @@
+#include "hooks/native/bindings/recorder.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "hooks/native/cpython/job_error.h"
+#include "hooks/native/cpython/thread_state.h"
+
+namespace tensortap {
+namespace {
+
+int following_apis = 0;  // How many recorders are: each framework has its own.
+
+}  // namespace
+
+Recorder::Recorder(tt_session* session, const Framework& framework, PyObject* support)
+    : session_(session),
+      session_calls_{.session = session},
+      reporter_(session, framework.make_reader(session, support), support),
+      autograd_(framework.make_autograd(reporter_, support)),
+      stacks_(session, support),
+      api_calls_(reporter_, stacks_, names_, *autograd_, support),
+      module_calls_(reporter_, stacks_, *autograd_, support),
+      cuda_graphs_(reporter_, stacks_) {
+  permanent_patches_.SetArmed(true);
+}
+
+void Recorder::WatchApi(Patch& patch, PyObject* callable, const std::optional<std::string>& name,
+                        ApiBehaviour behaviour) {
+  const Api api{.callable = callable,
+                .name = name ? &names_.Find(TT_NAME_API, *name) : nullptr,
+                .behaviour = behaviour};
+  patch.set_handler(
+      [this, api](const Invocation& call) { return OrJobError(api_calls_.Handle(api, call)); });
+  api_patches_.Add(patch);
+}
+
+void Recorder::ForgetApi(Patch& patch) { api_patches_.Remove(patch); }
+
+void Recorder::WatchCompletion(Patch& patch) {
+  patch.set_handler(
+      [this](const Invocation& call) { return OrJobError(api_calls_.HandleCompletion(call)); });
+  recording_patches_.Add(patch);
+}
+
+void Recorder::WatchModuleCalls(Patch& patch) {
+  patch.set_handler(
+      [this](const Invocation& call) { return OrJobError(module_calls_.Handle(call)); });
+  module_patches_.Add(patch);
+}
+
+void Recorder::WatchCudaGraphs(Patch& begin_capture, Patch& end_capture, Patch& replay) {
+  begin_capture.set_handler(
+      [this](const Invocation& call) { return OrJobError(cuda_graphs_.HandleBegin(call)); });
+  end_capture.set_handler([this](const Invocation& call) { return cuda_graphs_.HandleEnd(call); });
+  replay.set_handler(
+      [this](const Invocation& call) { return OrJobError(cuda_graphs_.HandleReplay(call)); });
+  permanent_patches_.Add(begin_capture);
+  permanent_patches_.Add(end_capture);
+  recording_patches_.Add(replay);
+}
+
+void Recorder::ReadBackBefore(Patch& patch) {
+  patch.set_handler([this](const Invocation& call) {
+    reporter_.Internally([this] { reporter_.ReadBackDevices(); });
+    const PyRef go_on = PyRef::Adopt(OrJobError(Py_NewRef(Py_None)));
+    return go_on == nullptr ? nullptr : call.Proceed();
+  });
+  recording_patches_.Add(patch);
+}
+
+void Recorder::WatchOpaque(Patch& patch, std::string sentence) {
+  patch.set_handler(NotingOpaqueCall(std::move(sentence)));
+  recording_patches_.Add(patch);
+}
+
+void Recorder::WatchReplay(Patch& patch, std::string sentence) {
+  patch.set_handler(NotingOpaqueCall(std::move(sentence)));
+  replay_patches_.Add(patch);
+}
+
+void Recorder::WatchUnrecordedApi(Patch& patch, std::string sentence) {
+  patch.set_handler([this, sentence = std::move(sentence)](const Invocation& call) {
+    if (!ThisThread().inside_api) NoteOpaqueCall(sentence);
+    return call.Proceed();
+  });
+  api_patches_.Add(patch);
+}
+
+void Recorder::WatchCompiler(Patch& patch, std::optional<bool> gives) {
+  patch.set_handler([this, gives](const Invocation& call) {
+    const bool activates = gives.value_or(call.arguments().First() != Py_None);
+    // MindSpore's compiler silently stays off if it finds another evaluator.
+    if (gives == true) Patch::InterceptInlinedCalls(false);
+    if (activates && reporter_.recording()) {
+      NoteOpaqueCall("Calls inside a compiled region are not recorded.");
+    }
+    PyObject* const result = call.Proceed();
+    if (result != nullptr) ThisThread().compiler_active = activates;
+    // On its way out the compiler puts back the evaluator that it found, which may be outdated.
+    Patch::InterceptInlinedCalls(following_apis != 0);
+    return result;
+  });
+  permanent_patches_.Add(patch);
+}
+
+void Recorder::ReplaceModules(PyObject* entries) {
+  module_calls_.Clear();
+  within_call_limits_ = true;
+  for (PyObject* entry : ItemsOf(entries)) AddModule(entry);
+  Update();
+}
+
+void Recorder::AddModule(PyObject* entry) {
+  PyObject* module = nullptr;
+  PyObject* name = nullptr;
+  if (PyArg_ParseTuple(entry, "OU", &module, &name) == 0) throw PythonError();
+  module_calls_.Add(module, names_.Find(TT_NAME_MODULE, ToText(name)));
+  if (!module_patches_.armed()) Update();
+}
+
+void Recorder::LimitToCalls(PyObject* root, std::int64_t first, std::int64_t last,
+                            PyObject* on_each) {
+  within_call_limits_ = false;
+  module_calls_.OnEachCall(root, [this, first, last, on_each = PyRef::Share(on_each),
+                                  calls = std::make_shared<std::int64_t>(0)] {
+    const std::int64_t index = (*calls)++;
+    within_call_limits_ = index >= first && index <= last;
+    Update();
+    reporter_.Internally([&] { Call(on_each, reporter_.recording() ? Py_True : Py_False); });
+  });
+}
+
+void Recorder::BracketKernels(PyObject* support, PyObject* set_in_api) {
+  api_calls_.set_kernel_bracket(std::make_unique<KernelBracket>(reporter_, support, set_in_api));
+}
+
+void Recorder::SuspendApis(bool suspended) {
+  apis_suspended_ = suspended;
+  Update();
+}
+
+bool Recorder::Start() {
+  started_ = tt_start(session_);
+  Update();
+  return started_;
+}
+
+void Recorder::Stop() {
+  if (!started_) return;
+  FinishRecords();
+  WithoutGil([this] { tt_stop(session_); });
+}
+
+void Recorder::SetStep(std::int64_t step) {
+  FinishRecords();
+  reporter_.Internally([this] { module_calls_.EndStep(); });
+  reporter_.Internally([this] { autograd_->EndStep(); });
+  api_calls_.ForgetWorks();
+  cuda_graphs_.ForgetDead();
+  reporter_.BeginStep();
+  WithoutGil([&] { tt_set_step(session_, step); });
+  Update();
+}
+
+void Recorder::Close() {
+  FinishRecords();
+  WithoutGil([this] { tt_close(session_); });
+  Abandon();
+}
+
+void Recorder::Abandon() {
+  started_ = false;
+  module_calls_.Clear();
+  Update();
+  permanent_patches_.SetArmed(false);
+  ThisThread().nesting = {};
+}
+
+Patch::Handler Recorder::NotingOpaqueCall(std::string sentence) {
+  return [this, sentence = std::move(sentence)](const Invocation& call) {
+    NoteOpaqueCall(sentence);
+    return call.Proceed();
+  };
+}
+
+void Recorder::NoteOpaqueCall(const std::string& sentence) {
+  const ThreadState& thread = ThisThread();
+  if (thread.internal || thread.compiler_active) return;
+  reporter_.Internally([&] {
+    const StackNode& stack = stacks_.Capture();
+    if ((stack.flags & kFrameHidesCalls) == 0) reporter_.NoteUnseen(sentence, stack.users_stack_id);
+  });
+}
+
+void Recorder::FinishRecords() {
+  if (!started_) return;
+  reporter_.Internally([this] { autograd_->EndBackwardPasses(); });
+  reporter_.Internally([this] { reporter_.ReadBackDevices(); });
+  started_ = false;
+  Update();
+}
+
+void Recorder::Update() {
+  const bool recording = started_ && within_call_limits_;
+  const int level = tt_get_setting(session_, TT_SETTING_LEVEL);
+  reporter_.set_recording(recording);
+  if (!recording) cuda_graphs_.StopTaping();
+  const bool follows_apis = level == TT_LEVEL_APIS || level == TT_LEVEL_MIX ||
+                            (level == TT_LEVEL_KERNELS && session_calls_.DumpsOneApi());
+  recording_patches_.SetArmed(recording && (follows_apis || level == TT_LEVEL_MODULES));
+  replay_patches_.SetArmed(recording_patches_.armed() || (recording && level == TT_LEVEL_KERNELS));
+  module_patches_.SetArmed(!module_calls_.empty() && (started_ || tt_step_is_selected(session_)));
+  following_apis -= api_patches_.armed() ? 1 : 0;
+  api_patches_.SetArmed(recording && !apis_suspended_ && follows_apis);
+  following_apis += api_patches_.armed() ? 1 : 0;
+  Patch::InterceptInlinedCalls(following_apis != 0);
+}
+
+void Recorder::PatchGroup::Add(Patch& patch) {
+  if (std::ranges::find(patches_, &patch) == patches_.end()) patches_.push_back(&patch);
+  patch.SetArmed(armed_);
+}
+
+void Recorder::PatchGroup::Remove(Patch& patch) {
+  std::erase(patches_, &patch);
+  patch.SetArmed(false);
+}
+
+void Recorder::PatchGroup::SetArmed(bool armed) {
+  if (std::exchange(armed_, armed) == armed) return;
+  // By index, since arming may run Python, and another thread may then add one.
+  // NOLINTNEXTLINE(modernize-loop-convert)
+  for (std::size_t index = 0; index < patches_.size(); ++index) patches_[index]->SetArmed(armed);
+}
+
+}  // namespace tensortap

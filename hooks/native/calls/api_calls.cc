@@ -1,0 +1,155 @@
+#include "hooks/native/calls/api_calls.h"
+
+#include <utility>
+
+#include "hooks/native/calls/checks.h"
+#include "hooks/native/cpython/thread_state.h"
+
+namespace tensortap {
+namespace {
+
+PyRef ValuesOf(const Arguments& arguments) {
+  const PyRef list = PyRef::Checked(PyList_New(0));
+  const auto append = [&](PyObject* value) {
+    if (PyList_Append(list, value) != 0) throw PythonError();
+  };
+  arguments.ForEachPositional(append);
+  arguments.ForEachKeyword([&](PyObject* /*key*/, PyObject* value) { append(value); });
+  return PyRef::Checked(PyList_AsTuple(list));
+}
+
+}  // namespace
+
+ApiCalls::ApiCalls(Reporter& reporter, StackTable& stacks, CallNames& names, Autograd& autograd,
+                   PyObject* support)
+    : reporter_(reporter),
+      stacks_(stacks),
+      names_(names),
+      autograd_(autograd),
+      name_call_(Attribute(support, "name_call")),
+      name_receiver_(Attribute(support, "name_receiver")),
+      works_of_(Attribute(support, "works_of")) {}
+
+PyObject* ApiCalls::Handle(const Api& api, const Invocation& invocation) {
+  ThreadState& thread = ThisThread();
+  if (thread.inside_api || thread.internal || thread.compiler_active) return invocation.Proceed();
+
+  const bool has_receiver = api.behaviour == ApiBehaviour::kCallsReceiver;
+  const Arguments& passed = invocation.arguments();
+  if (has_receiver && passed.positional.empty()) return invocation.Proceed();
+  const Arguments arguments = has_receiver ? passed.WithoutFirst() : passed;
+
+  ForwardCall forward;
+  PyRef graph_mark;
+  PyRef trial;
+  std::unique_ptr<Autograd::CallWatch> watch;
+  reporter_.Internally([&] {
+    const StackNode& stack = stacks_.Capture();
+    if (IsHidden(reporter_, stack)) return;
+    CallName* name = has_receiver ? NameBy(name_receiver_, passed.First()) : NameAt(api, stack);
+    if (name == nullptr) return;
+    EnterCall(reporter_, *name, stack, arguments, forward);
+    if (bracket_ != nullptr) graph_mark = bracket_->BeforeCall(forward.call);
+    if (IsTried(api, forward.call)) {
+      trial = BeginTrial(begin_trial_, name->text, forward.call, api.callable, passed);
+    }
+    watch = autograd_.WatchApi(name->text, arguments);
+  });
+  if (forward.step_serial == 0) return invocation.Proceed();
+
+  thread.inside_api = true;
+  PyObject* result = invocation.Proceed();
+  thread.inside_api = false;
+  if (trial != nullptr && result != nullptr) {
+    reporter_.Internally([&] { Py_SETREF(result, Call(trial, result).Release()); });
+  }
+
+  if (reporter_.IsRecording(forward.step_serial)) {
+    reporter_.Internally([&] {
+      if (bracket_ != nullptr) bracket_->AfterCall(forward.call, graph_mark, result);
+      if (Exit(api, arguments, forward, result)) WatchResult(api, forward, watch.get(), result);
+    });
+  }
+  return result;
+}
+
+bool ApiCalls::IsTried(const Api& api, const tt_call& call) const {
+  return begin_trial_ != nullptr && call.wanted != 0 &&
+         (api.behaviour == ApiBehaviour::kOrdinary ||
+          api.behaviour == ApiBehaviour::kCallsReceiver);
+}
+
+void ApiCalls::WatchResult(const Api& api, ForwardCall& forward, Autograd::CallWatch* watch,
+                           PyObject* result) {
+  if (result == nullptr || api.behaviour == ApiBehaviour::kCollective) return;
+  watch != nullptr ? watch->WatchResult(forward.call, result)
+                   : autograd_.WatchApiResult(forward.call, result);
+}
+
+PyObject* ApiCalls::HandleCompletion(const Invocation& invocation) {
+  PyObject* const result = invocation.Proceed();
+  const ThreadState& thread = ThisThread();
+  if (result == nullptr || result == Py_False || thread.internal || thread.compiler_active) {
+    return result;
+  }
+  const auto entry = awaited_.extract(invocation.arguments().First());
+  if (entry.empty()) return result;
+  Collective& collective = *entry.mapped();
+  if (--collective.unfinished == 0 && reporter_.IsRecording(collective.forward.step_serial)) {
+    reporter_.Internally([&] {
+      ExitCall(reporter_, collective.forward, collective.output,
+               TensorDescriber::Content::kMeaningful, nullptr);
+    });
+  }
+  return result;
+}
+
+CallName* ApiCalls::NameAt(const Api& api, const StackNode& stack) {
+  if (api.name != nullptr) return api.name;
+  if (stack.site != nullptr) {
+    for (const auto& [callable, name] : stack.site->names) {
+      if (callable == api.callable) return name;
+    }
+  }
+  CallName* const name = NameBy(name_call_, api.callable);
+  if (stack.site != nullptr) stack.site->names.emplace_back(api.callable, name);
+  return name;
+}
+
+CallName* ApiCalls::NameBy(PyObject* naming, PyObject* callee) {
+  auto* const frame = reinterpret_cast<PyObject*>(PyEval_GetFrame());
+  const PyRef text = Call(naming, frame == nullptr ? Py_None : frame, callee);
+  return text.is_none() ? nullptr : &names_.Find(TT_NAME_API, ToText(text));
+}
+
+bool ApiCalls::Exit(const Api& api, const Arguments& arguments, ForwardCall& forward,
+                    PyObject* result) {
+  if (result != nullptr && api.behaviour == ApiBehaviour::kCollective) {
+    return ExitCollective(ValuesOf(arguments), forward, result);
+  }
+  if (result != nullptr && api.behaviour == ApiBehaviour::kReturningCollective) {
+    return ExitCollective(PyRef::Share(result), forward, result);
+  }
+  ExitCall(reporter_, forward, result,
+           api.behaviour == ApiBehaviour::kReturnsUninitialised
+               ? TensorDescriber::Content::kUninitialised
+               : TensorDescriber::Content::kMeaningful,
+           nullptr);
+  return true;
+}
+
+bool ApiCalls::ExitCollective(PyRef output, ForwardCall& forward, PyObject* result) {
+  const PyRef works = Call(works_of_, result);
+  if (ItemsOf(works).empty()) {
+    ExitCall(reporter_, forward, output, TensorDescriber::Content::kMeaningful, nullptr);
+    return true;
+  }
+  const auto collective = std::make_shared<Collective>(
+      Collective{.forward = std::move(forward), .output = std::move(output), .works = works});
+  for (PyObject* work : ItemsOf(works)) {
+    if (awaited_.emplace(work, collective).second) ++collective->unfinished;
+  }
+  return false;
+}
+
+}  // namespace tensortap

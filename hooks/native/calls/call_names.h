@@ -1,0 +1,47 @@
+// The names that calls go by, each with its counter.
+#ifndef TENSORTAP_HOOKS_NATIVE_CALLS_CALL_NAMES_H_
+#define TENSORTAP_HOOKS_NATIVE_CALLS_CALL_NAMES_H_
+
+#include <cstdint>
+#include <string>
+#include <unordered_map>
+#include <utility>
+
+#include "client/tensortap.h"
+
+namespace tensortap {
+
+struct CallName {
+  std::uint32_t id = 0;  // 0 until a call is recorded: most names are never used.
+  tt_name_kind kind = TT_NAME_API;
+  std::string text;
+  std::uint64_t step_serial = 0;
+  std::uint32_t count = 0;
+
+  std::uint32_t NextIndex(std::uint64_t current_step_serial) {
+    if (std::exchange(step_serial, current_step_serial) != current_step_serial) count = 0;
+    return count++;
+  }
+
+  std::uint32_t IdIn(tt_session* session) {
+    if (id == 0) id = tt_define_name(session, kind, text.c_str());
+    return id;
+  }
+};
+
+class CallNames {
+ public:
+  // The result lives as long as this does.
+  CallName& Find(tt_name_kind kind, const std::string& text) {
+    auto& names = kind == TT_NAME_MODULE ? modules_ : apis_;
+    return names.try_emplace(text, CallName{.kind = kind, .text = text}).first->second;
+  }
+
+ private:
+  std::unordered_map<std::string, CallName> apis_;
+  std::unordered_map<std::string, CallName> modules_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_HOOKS_NATIVE_CALLS_CALL_NAMES_H_

@@ -1,0 +1,81 @@
+// What recording an API call and a module call have in common.
+#ifndef TENSORTAP_HOOKS_NATIVE_CALLS_FORWARD_CALL_H_
+#define TENSORTAP_HOOKS_NATIVE_CALLS_FORWARD_CALL_H_
+
+#include <cstdint>
+
+#include "client/tensortap.h"
+#include "hooks/native/calls/call_names.h"
+#include "hooks/native/calls/reporter.h"
+#include "hooks/native/calls/stack_table.h"
+#include "hooks/native/cpython/arguments.h"
+#include "hooks/native/cpython/thread_state.h"
+#include "hooks/native/tensors/description.h"
+
+namespace tensortap {
+
+struct ForwardCall {
+  tt_call call{};
+  Description description;
+  std::uint64_t step_serial = 0;  // 0 if the call isn't being recorded.
+};
+
+// Whether calls beneath `stack` are a compiler's. If so, it tells the manifest.
+inline bool IsHidden(Reporter& reporter, const StackNode& stack) {
+  if ((stack.flags & kFrameHidesCalls) == 0) return false;
+  reporter.NoteUnseen("Calls made by a compiler, a tracer or their output are not recorded.",
+                      stack.users_stack_id);
+  return true;
+}
+
+// The innermost module call that is running, or else the region, if any.
+inline void SetParent(const Reporter& reporter, std::uint32_t region, tt_call& call) {
+  const Nesting& nesting = ThisThread().nesting;
+  const bool is_nested = nesting.step_serial == reporter.step_serial();
+  call.parent_name = is_nested ? nesting.name : region;
+  call.parent_index = is_nested ? nesting.index : 0;
+}
+
+// Numbers the call and reports its inputs. Call it inside Reporter::Internally.
+inline void EnterCall(Reporter& reporter, CallName& name, const StackNode& stack,
+                      const Arguments& arguments, ForwardCall& forward) {
+  tt_call& call = forward.call;
+  call.name = name.IdIn(reporter.session());
+  const std::uint32_t region = name.kind == TT_NAME_API ? stack.region : 0;
+  call.index = reporter.tape().IsTaping() ? reporter.tape().Number(name, region)
+                                          : name.NextIndex(reporter.step_serial());
+  call.stack = stack.stack_id;
+  if ((stack.flags & kFrameRecomputes) != 0) call.flags = TT_CALL_IS_RECOMPUTE;
+  SetParent(reporter, region, call);
+  forward.step_serial = reporter.step_serial();
+
+  reporter.BeginCall(call);
+  forward.description = reporter.NewDescription(call.wanted);
+  if (Reporter::BeginSection(forward.description, call, TT_SECTION_INPUT_ARGS)) {
+    reporter.walker().AddPositional(forward.description, arguments);
+  }
+  if (Reporter::BeginSection(forward.description, call, TT_SECTION_INPUT_KWARGS)) {
+    reporter.walker().AddKeywords(forward.description, arguments);
+  }
+  reporter.SendEnter(call, forward.description);
+  reporter.Suspend(forward.description);
+}
+
+// Reports the end of a call. A null `result` means that it raised, and `parameters` may be null.
+inline void ExitCall(Reporter& reporter, ForwardCall& forward, PyObject* result,
+                     TensorDescriber::Content content, PyObject* parameters) {
+  reporter.EndCall(forward.call);
+  if (result != nullptr &&
+      Reporter::BeginSection(forward.description, forward.call, TT_SECTION_OUTPUT)) {
+    reporter.walker().AddResult(forward.description, result, content);
+  }
+  if (parameters != nullptr &&
+      Reporter::BeginSection(forward.description, forward.call, TT_SECTION_PARAMETERS)) {
+    reporter.walker().AddParameters(forward.description, parameters);
+  }
+  reporter.SendExit(forward.call, forward.description);
+}
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_HOOKS_NATIVE_CALLS_FORWARD_CALL_H_

@@ -1,0 +1,133 @@
+#include "hooks/native/calls/module_calls.h"
+
+#include <memory>
+#include <span>
+
+#include "hooks/native/cpython/callback.h"
+#include "hooks/native/cpython/thread_state.h"
+
+namespace tensortap {
+
+ModuleCalls::ModuleCalls(Reporter& reporter, StackTable& stacks, Autograd& autograd,
+                         PyObject* support)
+    : reporter_(reporter),
+      stacks_(stacks),
+      autograd_(autograd),
+      parameters_(reporter, autograd),
+      hook_around_body_(Attribute(support, "hook_around_body")) {}
+
+void ModuleCalls::Add(PyObject* module, CallName& name) {
+  Module& entry = EntryFor(module);
+  if (entry.name == nullptr) entry.name = &name;  // A shared module keeps its first name.
+}
+
+void ModuleCalls::OnEachCall(PyObject* module, std::function<void()> action) {
+  EntryFor(module).before_call = std::move(action);
+}
+
+PyObject* ModuleCalls::Handle(const Invocation& invocation) {
+  const ThreadState& thread = ThisThread();
+  PyObject* const module = invocation.arguments().First();
+  const Module* const entry = thread.internal ? nullptr : Find(module);
+  if (entry == nullptr) return invocation.Proceed();
+
+  // Copied, since another thread may replace the modules while this one runs Python.
+  CallName* const name = entry->name;
+  if (const std::function<void()> action = entry->before_call) reporter_.Internally(action);
+  if (name == nullptr || thread.compiler_active) return invocation.Proceed();
+  if (reporter_.recording()) return Record(invocation, *name);
+  name->NextIndex(reporter_.step_serial());
+  return invocation.Proceed();
+}
+
+ModuleCalls::Module& ModuleCalls::EntryFor(PyObject* module) {
+  PyRef weak_reference = PyRef::Checked(PyWeakref_NewRef(module, nullptr));
+  Module& entry = modules_[module];
+  if (!Refers(entry.weak_reference, module)) {
+    entry = {};
+    entry.weak_reference = std::move(weak_reference);
+  }
+  return entry;
+}
+
+const ModuleCalls::Module* ModuleCalls::Find(PyObject* module) {
+  const auto found = modules_.find(module);
+  // A new object may have taken a dead module's address.
+  return found != modules_.end() && Refers(found->second.weak_reference, module) ? &found->second
+                                                                                 : nullptr;
+}
+
+PyObject* ModuleCalls::Record(const Invocation& invocation, CallName& name) {
+  RunningCall call;
+  call.module = invocation.arguments().First();
+  call.name = &name;
+  PyRef unhook;
+  reporter_.Internally([&] {
+    const StackNode& stack = stacks_.Capture();
+    if (IsHidden(reporter_, stack)) return;
+    call.stack = &stack;
+    call.caller = PyEval_GetFrame();
+    if (autograd_.HasHooks(call.module)) {
+      unhook = HookAroundBody(call);
+    } else {
+      Begin(call, invocation.arguments().WithoutFirst());
+    }
+  });
+  if (call.stack == nullptr) return invocation.Proceed();
+
+  ThreadState& thread = ThisThread();
+  const void* const enclosing = std::exchange(thread.module_call, &call);
+  PyObject* const result = invocation.Proceed();
+  thread.module_call = enclosing;
+
+  reporter_.Internally([&] {
+    if (unhook != nullptr) Call(unhook);
+    End(call, result);
+  });
+  return result;
+}
+
+// Other threads and recursive calls fire these hooks too, perhaps after `call` is gone.
+PyRef ModuleCalls::HookAroundBody(RunningCall& call) {
+  using Values = std::span<PyObject* const>;
+  const auto applies = [running = &call](Values values) {
+    const ThreadState& thread = ThisThread();
+    return thread.module_call == running && !thread.compiler_active && values.size() == 3 &&
+           values[0] == running->module;
+  };
+  const PyRef before = MakeCallback([this, applies, running = &call](Values values) {
+    if (!applies(values) || running->outer || !reporter_.recording()) return;
+    reporter_.Internally([&] {
+      Begin(*running, {.positional = ItemsOf(values[1]),
+                       .keyword_dict = PyDict_Check(values[2]) != 0 ? values[2] : nullptr});
+    });
+  });
+  const PyRef after = MakeCallback([this, applies, running = &call](Values values) {
+    if (applies(values)) reporter_.Internally([&] { End(*running, values[2]); });
+  });
+  return Call(hook_around_body_, call.module, before, after);
+}
+
+void ModuleCalls::Begin(RunningCall& call, const Arguments& arguments) {
+  EnterCall(reporter_, *call.name, *call.stack, arguments, call.forward);
+  call.outer = std::exchange(ThisThread().nesting, {.step_serial = call.forward.step_serial,
+                                                    .name = call.forward.call.name,
+                                                    .index = call.forward.call.index,
+                                                    .frame = call.caller,
+                                                    .stack = call.stack});
+  call.watch = autograd_.WatchModule(arguments);
+}
+
+void ModuleCalls::End(RunningCall& call, PyObject* result) {
+  if (!call.outer) return;
+  ThisThread().nesting = *std::exchange(call.outer, std::nullopt);
+  const std::unique_ptr<Autograd::CallWatch> watch = std::move(call.watch);
+  if (!reporter_.IsRecording(call.forward.step_serial)) return;
+  const tt_call& forward = call.forward.call;
+  const PyRef parameters = autograd_.ParametersOf(call.module);
+  ExitCall(reporter_, call.forward, result, TensorDescriber::Content::kMeaningful, parameters);
+  parameters_.Watch(forward.name, parameters);
+  if (result != nullptr && watch != nullptr) watch->WatchResult(forward, result);
+}
+
+}  // namespace tensortap

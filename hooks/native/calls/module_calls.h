@@ -1,0 +1,80 @@
+// Records calls to the modules of a model.
+//
+// The framework's own call function is intercepted, so nothing is put on the modules: they pickle,
+// copy, compile and take their fast paths as they do without us. A module that has hooks already
+// gets two more for the length of a call, since its record covers only what lies between those.
+#ifndef TENSORTAP_HOOKS_NATIVE_CALLS_MODULE_CALLS_H_
+#define TENSORTAP_HOOKS_NATIVE_CALLS_MODULE_CALLS_H_
+
+#include <Python.h>
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <unordered_map>
+#include <utility>
+
+#include "hooks/native/calls/call_names.h"
+#include "hooks/native/calls/forward_call.h"
+#include "hooks/native/calls/parameter_watch.h"
+#include "hooks/native/calls/reporter.h"
+#include "hooks/native/calls/stack_table.h"
+#include "hooks/native/cpython/patch.h"
+#include "hooks/native/cpython/py_ref.h"
+#include "hooks/native/tensors/framework.h"
+
+namespace tensortap {
+
+class ModuleCalls {
+ public:
+  ModuleCalls(Reporter& reporter, StackTable& stacks, Autograd& autograd, PyObject* support);
+
+  // Modules are held weakly.
+  void Add(PyObject* module, CallName& name);
+  // Has `action` run before each call of `module`, whether recording is on or not.
+  void OnEachCall(PyObject* module, std::function<void()> action);
+  void Remove(PyObject* module) { EntryFor(module).name = nullptr; }
+  void Clear() { modules_.clear(); }
+  [[nodiscard]] bool empty() const { return modules_.empty(); }
+
+  // The first argument is the module.
+  PyObject* Handle(const Invocation& invocation);
+
+  void EndStep() { parameters_.EndStep(); }
+
+ private:
+  struct Module {
+    PyRef weak_reference;
+    CallName* name = nullptr;
+    std::function<void()> before_call;
+  };
+
+  struct RunningCall {
+    PyObject* module = nullptr;
+    CallName* name = nullptr;
+    const StackNode* stack = nullptr;  // Null if the call isn't to be recorded.
+    const PyFrameObject* caller = nullptr;
+    ForwardCall forward;
+    std::optional<Nesting> outer;  // Set from Begin to End.
+    std::unique_ptr<Autograd::CallWatch> watch;
+  };
+
+  Module& EntryFor(PyObject* module);
+  const Module* Find(PyObject* module);
+  PyObject* Record(const Invocation& invocation, CallName& name);
+  PyRef HookAroundBody(RunningCall& call);
+  // Call these two inside Reporter::Internally. A null `result` means that the body raised.
+  void Begin(RunningCall& call, const Arguments& arguments);
+  void End(RunningCall& call, PyObject* result);
+
+  Reporter& reporter_;
+  StackTable& stacks_;
+  Autograd& autograd_;
+  ParameterWatch parameters_;
+  PyRef hook_around_body_;
+  std::unordered_map<PyObject*, Module> modules_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_HOOKS_NATIVE_CALLS_MODULE_CALLS_H_

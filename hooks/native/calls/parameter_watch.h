@@ -1,0 +1,51 @@
+// Reports the gradients of modules' own parameters, for one step.
+#ifndef TENSORTAP_HOOKS_NATIVE_CALLS_PARAMETER_WATCH_H_
+#define TENSORTAP_HOOKS_NATIVE_CALLS_PARAMETER_WATCH_H_
+
+#include <Python.h>
+
+#include <cstdint>
+#include <unordered_map>
+#include <vector>
+
+#include "hooks/native/calls/reporter.h"
+#include "hooks/native/cpython/py_ref.h"
+#include "hooks/native/tensors/framework.h"
+
+namespace tensortap {
+
+class ParameterWatch {
+ public:
+  ParameterWatch(Reporter& reporter, Autograd& autograd)
+      : reporter_(reporter), autograd_(autograd) {}
+
+  // Hooks the tensors in `parameters` that aren't hooked yet. Sharding and functional calls swap a
+  // module's parameters, so every call must be looked at. Call it inside Reporter::Internally.
+  void Watch(std::uint32_t module, PyObject* parameters);
+
+  // Lets go of the parameters.
+  void EndStep();
+
+ private:
+  struct Slot {
+    PyRef name;
+    PyRef tensor;
+  };
+  struct Module {
+    std::vector<Slot> slots;
+    bool announced = false;  // Perhaps only on a tape.
+    bool sent = false;
+  };
+
+  // Reserves the record's place, the first time in a step.
+  void Announce(std::uint32_t module);
+  PyRef MakeHook(std::uint32_t module, std::uint32_t slot);
+
+  Reporter& reporter_;
+  Autograd& autograd_;
+  std::unordered_map<std::uint32_t, Module> modules_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_HOOKS_NATIVE_CALLS_PARAMETER_WATCH_H_

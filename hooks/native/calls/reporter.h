@@ -1,0 +1,134 @@
+// What every hook shares: the session, whether recording is on, and the way to run our own code
+// inside the user's call without it being noticed.
+//
+// Ownership: never destroyed, since hooks that point here live as long as the user's graphs.
+#ifndef TENSORTAP_HOOKS_NATIVE_CALLS_REPORTER_H_
+#define TENSORTAP_HOOKS_NATIVE_CALLS_REPORTER_H_
+
+#include <Python.h>
+
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <set>
+#include <string>
+#include <string_view>
+#include <unordered_set>
+#include <utility>
+
+#include "client/tensortap.h"
+#include "hooks/native/calls/call_tape.h"
+#include "hooks/native/cpython/py_ref.h"
+#include "hooks/native/cpython/thread_state.h"
+#include "hooks/native/tensors/description.h"
+#include "hooks/native/tensors/framework.h"
+#include "hooks/native/values/tensor_describer.h"
+#include "hooks/native/values/value_walker.h"
+
+namespace tensortap {
+
+class Reporter {
+ public:
+  Reporter(tt_session* session, std::unique_ptr<TensorReader> reader, PyObject* support);
+
+  [[nodiscard]] tt_session* session() const { return session_; }
+  [[nodiscard]] TensorReader& reader() const { return *reader_; }
+  ValueWalker& walker() { return walker_; }
+  TapeWriter& tape() { return tape_; }
+  DeviceBatch& device_batch() { return tensors_.device_batch(); }
+
+  [[nodiscard]] bool recording() const { return recording_; }
+  void set_recording(bool recording) { recording_ = recording; }
+
+  // Differs for every step, and is never 0.
+  [[nodiscard]] std::uint64_t step_serial() const { return step_serial_; }
+  [[nodiscard]] bool IsRecording(std::uint64_t step_serial) const {
+    return recording_ && step_serial == step_serial_;
+  }
+  void BeginStep();
+
+  // Runs `work` with our own calls unrecorded, and any pending Python error put aside. What it
+  // throws goes to the manifest and not to the user, unless it is the job's own (see job_error.h).
+  template <typename Work>
+  void Internally(const Work& work) {
+    InternalScope scope(*this);
+    Guarded(work);
+  }
+
+  // For a record with these `wanted` bits, and for a part of one that is gathered apart.
+  Description NewDescription(std::uint8_t wanted);
+  Description NewPartOf(const Description& record);
+
+  // Begins `section` and returns true if the call wants it.
+  static bool BeginSection(Description& into, const tt_call& call, tt_section section);
+
+  // Call one of these before the user's code runs again: the first if the record has more to come,
+  // and the second before sending it.
+  void Suspend(Description& description);
+  void Complete(Description& description);
+
+  // The C API's functions of like names, except that what a device graph captures goes on its tape.
+  // Values are cleared once they are sent.
+  void BeginCall(tt_call& call);
+  void SendEnter(const tt_call& call, Description& description);
+  void EndCall(tt_call& call);
+  void SendExit(const tt_call& call, Description& description);
+  // Only the first of a step is sent.
+  void SendParameterSlots(std::uint32_t module, const Description& names);
+  std::uint8_t WantsParameterGradient(std::uint32_t module);
+  void SendParameterGradient(std::uint32_t module, std::uint32_t slot, Description& description);
+
+  // Call it after sending a record in any other way.
+  void RecordSent() { tensors_.device_batch().PassOnResults(); }
+  void ReadBackDevices() { tensors_.device_batch().ReadBack(); }
+
+  // Tells the manifest, once per step and place.
+  void NoteUnseen(std::string_view sentence, std::uint32_t stack = 0);
+
+ private:
+  class InternalScope {
+   public:
+    explicit InternalScope(Reporter& reporter);
+    InternalScope(const InternalScope&) = delete;
+    InternalScope& operator=(const InternalScope&) = delete;
+    ~InternalScope();
+
+   private:
+    Reporter& reporter_;
+    ThreadState& thread_;
+    bool was_internal_;
+    PyRef isolation_;
+    PyObject* error_type_ = nullptr;
+    PyObject* error_value_ = nullptr;
+    PyObject* error_traceback_ = nullptr;
+  };
+
+  template <typename Work>
+  void Guarded(const Work& work) {
+    try {
+      work();
+    } catch (const PythonError&) {
+      ReportError();
+    } catch (const std::exception& error) {
+      PyErr_SetString(PyExc_RuntimeError, error.what());
+      ReportError();
+    }
+  }
+  void ReportError();
+
+  tt_session* session_;
+  std::unique_ptr<TensorReader> reader_;
+  ValuesPool pool_;
+  TapeWriter tape_;
+  PyRef is_jobs_error_;
+  TensorDescriber tensors_;
+  ValueWalker walker_;
+  bool recording_ = false;
+  std::uint64_t step_serial_ = 1;
+  std::set<std::pair<std::uint32_t, std::string>> noted_;
+  std::unordered_set<std::uint32_t> modules_with_slots_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_HOOKS_NATIVE_CALLS_REPORTER_H_

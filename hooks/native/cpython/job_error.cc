@@ -1,0 +1,35 @@
+#include "hooks/native/cpython/job_error.h"
+
+#include <utility>
+
+#include "hooks/native/cpython/py_ref.h"
+#include "hooks/native/cpython/thread_state.h"
+
+namespace tensortap {
+namespace {
+
+constinit thread_local PyObject* kept_error = nullptr;
+// Every intercepted call asks for the error, and this is quicker to read. The GIL guards it.
+int threads_with_errors = 0;
+
+}  // namespace
+
+void KeepJobError(PyObject* error) {
+  if (kept_error != nullptr) return;
+  if (PyObject_SetAttrString(error, "_belongs_to_the_job", Py_True) != 0) PyErr_Clear();
+  kept_error = Py_NewRef(error);
+  ++threads_with_errors;
+}
+
+PyObject* OrJobError(PyObject* result) {
+  if (threads_with_errors == 0 || kept_error == nullptr || ThisThread().internal) return result;
+  const PyRef error = PyRef::Adopt(std::exchange(kept_error, nullptr));
+  --threads_with_errors;
+  Py_XDECREF(result);
+  // If the call has raised too, that is the same error or a consequence of it.
+  PyErr_Clear();
+  PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(error.get())), error);
+  return nullptr;
+}
+
+}  // namespace tensortap

@@ -1,0 +1,261 @@
+#include "hooks/native/cpython/patch.h"
+
+#include <array>
+#include <cstddef>
+#include <unordered_map>
+#include <vector>
+
+namespace tensortap {
+namespace {
+
+constexpr int kConventionFlags =
+    METH_VARARGS | METH_KEYWORDS | METH_NOARGS | METH_O | METH_FASTCALL | METH_METHOD;
+
+std::unordered_map<const void*, Patch*>& Patches() {
+  static auto* const kPatches = new std::unordered_map<const void*, Patch*>();
+  return *kPatches;
+}
+
+[[noreturn]] void Refuse(PyObject* callable) {
+  PyErr_Format(PyExc_TypeError, "calls to %R can't be intercepted", callable);
+  throw PythonError();
+}
+
+// For callables that the interpreter enters through a `vectorcall` field.
+class VectorcallPatch : public Patch {
+ protected:
+  static PyObject* Enter(PyObject* callable, PyObject* const* values, std::size_t count_and_flag,
+                         PyObject* names) {
+    const auto& patch = *static_cast<VectorcallPatch*>(Patches().find(callable)->second);
+    const auto count = static_cast<std::size_t>(PyVectorcall_NARGS(count_and_flag));
+#if PY_VERSION_HEX >= 0x030C0000
+    // Without the patch, a Python function may have been run inline, at no charge.
+    const RecursionAllowance as_if_inlined(
+        0, PyFunction_Check(callable) != 0 ? RecursionAllowance::kForEntryFromC : 0);
+#endif
+    const auto original = [&] {
+      // A METH_VARARGS function has no such entry of its own.
+      return patch.original_ != nullptr ? patch.original_(callable, values, count_and_flag, names)
+                                        : CallWithTuple(callable, {values, count}, names);
+    };
+    return patch.Handle({{.positional = {values, count}, .keyword_names = names}, original});
+  }
+
+  explicit VectorcallPatch(vectorcallfunc original) : original_(original) {}
+
+  [[nodiscard]] vectorcallfunc EntryWhen(bool armed) const { return armed ? Enter : original_; }
+
+ private:
+  static PyObject* CallWithTuple(PyObject* callable, std::span<PyObject* const> positional,
+                                 PyObject* names) {
+    PyObject* const tuple = PyTuple_New(std::ssize(positional));
+    if (tuple == nullptr) return nullptr;
+    for (Py_ssize_t index = 0; index < std::ssize(positional); ++index) {
+      PyTuple_SET_ITEM(tuple, index, Py_NewRef(positional[index]));
+    }
+    const Py_ssize_t keyword_count = names == nullptr ? 0 : PyTuple_GET_SIZE(names);
+    PyObject* const dict = keyword_count == 0 ? nullptr : PyDict_New();
+    bool ready = keyword_count == 0 || dict != nullptr;
+    for (Py_ssize_t index = 0; ready && index < keyword_count; ++index) {
+      PyObject* const value = *(positional.data() + positional.size() + index);
+      ready = PyDict_SetItem(dict, PyTuple_GET_ITEM(names, index), value) == 0;
+    }
+    PyObject* const result = ready ? Py_TYPE(callable)->tp_call(callable, tuple, dict) : nullptr;
+    Py_XDECREF(dict);
+    Py_DECREF(tuple);
+    return result;
+  }
+
+  vectorcallfunc original_;
+};
+
+class FunctionPatch final : public VectorcallPatch {
+ public:
+  explicit FunctionPatch(PyFunctionObject* function)
+      : VectorcallPatch(function->vectorcall), function_(function) {}
+
+ private:
+  void Swap(bool armed) override {
+#if PY_VERSION_HEX >= 0x030C0000
+    PyFunction_SetVectorcall(function_, EntryWhen(armed));  // Also undoes specialised call sites.
+#else
+    function_->vectorcall = EntryWhen(armed);
+#endif
+  }
+
+  PyFunctionObject* function_;
+};
+
+class BuiltinPatch final : public VectorcallPatch {
+ public:
+  explicit BuiltinPatch(PyCFunctionObject* function)
+      : VectorcallPatch(function->vectorcall),
+        function_(function),
+        definition_(function->m_ml),
+        marked_definition_(*definition_) {
+    // A specialised call site jumps straight to ml_meth if the flags are exactly those it knows.
+    // This flag means nothing to a call. ml_meth itself must stay: the function's hash uses it.
+    marked_definition_.ml_flags |= METH_COEXIST;
+  }
+
+ private:
+  void Swap(bool armed) override {
+    function_->vectorcall = EntryWhen(armed);
+    function_->m_ml = armed ? &marked_definition_ : definition_;
+  }
+
+  PyCFunctionObject* function_;
+  PyMethodDef* definition_;
+  PyMethodDef marked_definition_;
+};
+
+// A C method is often called through a bound copy, which knows only the C function. That isn't told
+// which method it is, so each patch needs a function of its own.
+class MethodPatch final : public Patch {
+  static constexpr std::size_t kCapacity = 1024;
+
+  template <std::size_t Index>
+  static PyObject* Entry(PyObject* self, PyObject* second, PyObject* third) {
+    return patches_[Index]->Enter(self, second, third);
+  }
+
+  template <std::size_t... Indices>
+  static constexpr std::array<PyCFunctionWithKeywords, kCapacity> Entries(
+      std::index_sequence<Indices...> /*unused*/) {
+    return {Entry<Indices>...};
+  }
+
+ public:
+  explicit MethodPatch(PyMethodDescrObject* method)
+      : method_(method), definition_(method->d_method), diverted_definition_(*definition_) {
+    static constexpr auto kEntries = Entries(std::make_index_sequence<kCapacity>());
+    const int convention = definition_->ml_flags & kConventionFlags;
+    if (count_ == kCapacity || (convention & (METH_FASTCALL | METH_METHOD)) != 0) {
+      Refuse(reinterpret_cast<PyObject*>(method));
+    }
+    // Under the conventions that pass two arguments, the third is a register that we never read.
+    diverted_definition_.ml_meth =
+        reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(kEntries[count_]));
+    patches_[count_++] = this;
+  }
+
+ private:
+  [[gnu::noinline]] PyObject* Enter(PyObject* self, PyObject* second, PyObject* third) const {
+    const int flags = definition_->ml_flags;
+    Arguments arguments{.self = self, .positional = {}};
+    if ((flags & METH_VARARGS) != 0) arguments.positional = ItemsOf(second);
+    if ((flags & METH_O) != 0) arguments.positional = {&second, 1};
+    if ((flags & METH_KEYWORDS) != 0) arguments.keyword_dict = third;
+    const auto original = [&] {
+      if ((flags & METH_KEYWORDS) == 0) return definition_->ml_meth(self, second);
+      return reinterpret_cast<PyCFunctionWithKeywords>(
+          reinterpret_cast<void (*)()>(definition_->ml_meth))(self, second, third);
+    };
+    return Handle({arguments, original});
+  }
+
+  void Swap(bool armed) override {
+    method_->d_method = armed ? &diverted_definition_ : definition_;
+  }
+
+  static inline std::array<MethodPatch*, kCapacity> patches_{};
+  static inline std::size_t count_ = 0;
+
+  PyMethodDescrObject* method_;
+  PyMethodDef* definition_;
+  PyMethodDef diverted_definition_;
+};
+
+// Each class has its own copy of the slot.
+class ItemAssignmentPatch final : public Patch {
+ public:
+  explicit ItemAssignmentPatch(PyTypeObject* type)
+      : type_(type), original_(type->tp_as_mapping->mp_ass_subscript) {}
+
+ private:
+  static int Enter(PyObject* self, PyObject* key, PyObject* value) {
+    const ItemAssignmentPatch* patch = nullptr;
+    for (const auto& [type, candidate] : all_) {
+      if (PyObject_TypeCheck(self, type) != 0) patch = candidate;
+    }
+    if (patch == nullptr) return PyErr_BadArgument() - 1;
+    if (value == nullptr) return patch->original_(self, key, value);  // `del object[key]`
+    PyObject* const positional[] = {key, value};
+    const auto original = [&] {
+      return patch->original_(self, key, value) == 0 ? Py_NewRef(Py_None) : nullptr;
+    };
+    const PyRef result =
+        PyRef::Adopt(patch->Handle({{.self = self, .positional = positional}, original}));
+    return result == nullptr ? -1 : 0;
+  }
+
+  void Swap(bool armed) override {
+    all_[type_] = this;
+    Replace(type_, armed ? original_ : Enter, armed ? Enter : original_);
+  }
+
+  static void Replace(PyTypeObject* type, objobjargproc from, objobjargproc to) {
+    if (type->tp_as_mapping->mp_ass_subscript == from) type->tp_as_mapping->mp_ass_subscript = to;
+    const PyRef list_subclasses =
+        Attribute(reinterpret_cast<PyObject*>(&PyType_Type), "__subclasses__");
+    ForEachItem(Call(list_subclasses, reinterpret_cast<PyObject*>(type)), [&](PyObject* subclass) {
+      Replace(reinterpret_cast<PyTypeObject*>(subclass), from, to);
+    });
+  }
+
+  static inline auto& all_ = *new std::unordered_map<PyTypeObject*, const ItemAssignmentPatch*>();
+
+  PyTypeObject* type_;
+  objobjargproc original_;
+};
+
+Patch* NewPatch(PyObject* callable) {
+  if (PyFunction_Check(callable) != 0) {
+    return new FunctionPatch(reinterpret_cast<PyFunctionObject*>(callable));
+  }
+  if (PyCFunction_Check(callable) != 0) {
+    return new BuiltinPatch(reinterpret_cast<PyCFunctionObject*>(callable));
+  }
+  if (Py_IS_TYPE(callable, &PyMethodDescr_Type) == 0) Refuse(callable);
+  return new MethodPatch(reinterpret_cast<PyMethodDescrObject*>(callable));
+}
+
+template <typename Make>
+Patch& FindOrMake(PyObject* key, Make make) {
+  if (const auto found = Patches().find(key); found != Patches().end()) return *found->second;
+  Patch* const patch = make();
+  Patches().emplace(Py_NewRef(key), patch);
+  return *patch;
+}
+
+}  // namespace
+
+Patch& Patch::Of(PyObject* callable) {
+  if (PyType_Check(callable) != 0) Refuse(callable);
+  return FindOrMake(callable, [&] { return NewPatch(callable); });
+}
+
+Patch& Patch::OfItemAssignment(PyTypeObject* type) {
+  auto* const key = reinterpret_cast<PyObject*>(type);
+  if (type->tp_as_mapping == nullptr || type->tp_as_mapping->mp_ass_subscript == nullptr)
+    Refuse(key);
+  return FindOrMake(key, [&] { return new ItemAssignmentPatch(type); });
+}
+
+void Patch::InterceptInlinedCalls([[maybe_unused]] bool intercept) {
+#if PY_MAJOR_VERSION == 3 && PY_MINOR_VERSION == 11
+  constexpr _PyFrameEvalFunction kPassThrough = [](PyThreadState* thread,
+                                                   _PyInterpreterFrame* frame, int throwing) {
+    return StackRoom::Run([&] { return _PyEval_EvalFrameDefault(thread, frame, throwing); });
+  };
+  // Someone else's evaluator, such as Dynamo's or a debugger's, serves as well and is left alone.
+  PyInterpreterState* const interpreter = PyInterpreterState_Get();
+  const _PyFrameEvalFunction current = _PyInterpreterState_GetEvalFrameFunc(interpreter);
+  if (current == _PyEval_EvalFrameDefault || current == kPassThrough) {
+    _PyInterpreterState_SetEvalFrameFunc(interpreter,
+                                         intercept ? kPassThrough : _PyEval_EvalFrameDefault);
+  }
+#endif
+}
+
+}  // namespace tensortap

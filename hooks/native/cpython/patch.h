@@ -1,0 +1,116 @@
+// Intercepts calls to a Python callable without replacing it.
+//
+// A wrapper is another object, and much code cares about identity: Dynamo's guards and tables,
+// TorchScript, pickle, `__torch_function__`, `activation is F.relu`. So a patch swaps the C pointer
+// through which the interpreter enters the callable. Nothing that Python code can see changes, no
+// frame is added, and a disarmed patch costs nothing.
+//
+// Ownership: patches and their handlers are never freed, as a call may be running on any thread.
+#ifndef TENSORTAP_HOOKS_NATIVE_CPYTHON_PATCH_H_
+#define TENSORTAP_HOOKS_NATIVE_CPYTHON_PATCH_H_
+
+#include <Python.h>
+
+#include <functional>
+#include <utility>
+
+#include "hooks/native/cpython/arguments.h"
+#include "hooks/native/cpython/py_ref.h"
+#include "hooks/native/cpython/recursion_allowance.h"
+#include "hooks/native/cpython/stack_room.h"
+
+namespace tensortap {
+
+// An intercepted call.
+class Invocation {
+ public:
+  template <typename Original>
+  Invocation(const Arguments& arguments, const Original& original)
+      : arguments_(arguments), original_(&original), run_([](const void* erased) -> PyObject* {
+          return (*static_cast<const Original*>(erased))();
+        }) {}
+
+  [[nodiscard]] const Arguments& arguments() const { return arguments_; }
+
+  // Makes the call. Returns a new reference, or null with its error set.
+  [[nodiscard]] PyObject* Proceed() const {
+    const RecursionAllowance users_own(-RecursionAllowance::kForHooks,
+                                       -RecursionAllowance::kForHooks);
+    return Run();
+  }
+
+ private:
+  friend class Patch;
+
+  [[nodiscard]] PyObject* Run() const {
+    return RunPython([this] { return run_(original_); });
+  }
+
+  Arguments arguments_;
+  const void* original_;
+  PyObject* (*run_)(const void*);
+};
+
+class Patch {
+ public:
+  // Returns what Proceed returned, and doesn't throw.
+  using Handler = std::function<PyObject*(const Invocation&)>;
+
+  // The one patch of a Python function, a built-in function or a C method. Raises TypeError for
+  // anything else.
+  static Patch& Of(PyObject* callable);
+  // The one patch of `object[key] = value` for this class and its subclasses.
+  static Patch& OfItemAssignment(PyTypeObject* type);
+
+  // CPython 3.11 runs a call from Python to Python inline, past the pointer that a patch swaps,
+  // unless a frame evaluator is installed. This installs one that only makes room on the C stack,
+  // which such calls then use.
+  static void InterceptInlinedCalls(bool intercept);
+
+  Patch() = default;
+  Patch(const Patch&) = delete;
+  Patch& operator=(const Patch&) = delete;
+  virtual ~Patch() = default;
+
+  // Set it before arming.
+  void set_handler(Handler handler) { handler_ = new Handler(std::move(handler)); }
+
+  void SetArmed(bool armed) { Change(armed, observer_); }
+
+  // An observer runs around the handler, armed or not, and its call may arm it. Null removes it.
+  void SetObserver(Handler observer) {
+    Change(armed_, observer ? new Handler(std::move(observer)) : nullptr);
+  }
+
+ protected:
+  // A bound method made while the patch was armed still leads here afterwards.
+  [[nodiscard]] PyObject* Handle(const Invocation& invocation) const {
+    const auto inner = [&] { return armed_ ? Tell(*handler_, invocation) : invocation.Run(); };
+    return StackRoom::Run([&] {
+      return observer_ == nullptr ? inner() : Tell(*observer_, {invocation.arguments(), inner});
+    });
+  }
+
+ private:
+  static PyObject* Tell(const Handler& handler, const Invocation& invocation) {
+    const RecursionAllowance ours(RecursionAllowance::kForHooks, RecursionAllowance::kForHooks);
+    return handler(invocation);
+  }
+
+  virtual void Swap(bool armed) = 0;
+
+  void Change(bool armed, const Handler* observer) {
+    const bool was_diverted = armed_ || observer_ != nullptr;
+    armed_ = armed;
+    observer_ = observer;
+    if (was_diverted != (armed || observer != nullptr)) Swap(!was_diverted);
+  }
+
+  const Handler* handler_ = nullptr;
+  const Handler* observer_ = nullptr;
+  bool armed_ = false;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_HOOKS_NATIVE_CPYTHON_PATCH_H_

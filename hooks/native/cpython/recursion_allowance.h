@@ -1,0 +1,45 @@
+// Moves the calling thread's recursion limits while it lives, so that our own calls don't count
+// against the depth that Python allows the user's.
+#ifndef TENSORTAP_HOOKS_NATIVE_CPYTHON_RECURSION_ALLOWANCE_H_
+#define TENSORTAP_HOOKS_NATIVE_CPYTHON_RECURSION_ALLOWANCE_H_
+
+#include <Python.h>
+
+namespace tensortap {
+
+class RecursionAllowance {
+ public:
+  // Enough for the Python code that a hook runs, which may import a module.
+  static constexpr int kForHooks = 200;
+  // What Python 3.12 and later charge when a Python function is entered from C.
+  static constexpr int kForEntryFromC = 2;
+
+  // From Python 3.12 on, calls through C have a limit of their own. Negative numbers take away.
+  RecursionAllowance(int python_calls, int c_calls)
+      : thread_(PyThreadState_Get()), python_calls_(python_calls), c_calls_(c_calls) {
+    Add(python_calls_, c_calls_);
+  }
+  RecursionAllowance(const RecursionAllowance&) = delete;
+  RecursionAllowance& operator=(const RecursionAllowance&) = delete;
+  ~RecursionAllowance() { Add(-python_calls_, -c_calls_); }
+
+ private:
+  void Add(int python_calls, [[maybe_unused]] int c_calls) {
+#if PY_VERSION_HEX >= 0x030C0000
+    thread_->py_recursion_remaining += python_calls;
+    thread_->c_recursion_remaining += c_calls;
+#elif PY_VERSION_HEX >= 0x030B0000
+    thread_->recursion_remaining += python_calls;
+#else
+    thread_->recursion_depth -= python_calls;
+#endif
+  }
+
+  PyThreadState* thread_;
+  int python_calls_;
+  int c_calls_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_HOOKS_NATIVE_CPYTHON_RECURSION_ALLOWANCE_H_

@@ -1,0 +1,105 @@
+#include "hooks/native/cpython/stack_room.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+#include <ucontext.h>
+
+#include <algorithm>
+#include <cfenv>
+#include <csignal>
+#include <utility>
+
+#include "hooks/native/cpython/py_ref.h"
+
+namespace tensortap {
+namespace {
+
+// Pages take memory only once they are touched.
+constexpr std::size_t kExtraStackBytes = std::size_t{128} << 20;
+// A larger reserve would be of no use, and a main thread's stack may have no limit at all.
+constexpr std::size_t kMaxReserveBytes = kExtraStackBytes / 2;
+// Our own work needs this much, even in a thread that was given a tiny stack.
+constexpr std::size_t kMinReserveBytes = std::size_t{128} << 10;
+// The largest page of any supported machine.
+constexpr std::size_t kGuardBytes = std::size_t{64} << 10;
+
+// One is kept, since a loop at just that depth would map a stack for each of its calls.
+void* spare_stack = nullptr;
+
+void* TakeStack() {
+  if (spare_stack != nullptr) return std::exchange(spare_stack, nullptr);
+  void* const stack = mmap(nullptr, kExtraStackBytes, PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
+  if (stack == MAP_FAILED) return nullptr;
+  mprotect(stack, kGuardBytes, PROT_NONE);
+  return stack;
+}
+
+void GiveBack(void* stack) {
+  if (void* const older = std::exchange(spare_stack, stack)) munmap(older, kExtraStackBytes);
+}
+
+struct Excursion {
+  PyObject* (*run)(const void*);
+  const void* call;
+  PyObject* result;
+  ucontext_t origin;
+  std::fenv_t float_settings;
+};
+
+// The entry of a context takes no pointer. The GIL is held until it has read this one.
+Excursion* next_excursion = nullptr;
+
+void RunExcursion() {
+  Excursion& excursion = *next_excursion;
+  excursion.result = RunPython([&] { return excursion.run(excursion.call); });
+  // Going back would undo what the call has done to these two.
+  pthread_sigmask(SIG_SETMASK, nullptr, &excursion.origin.uc_sigmask);
+  std::fegetenv(&excursion.float_settings);
+}
+
+PyObject* RunOn(void* stack, PyObject* (*run)(const void*), const void* call) {
+  Excursion excursion{
+      .run = run, .call = call, .result = nullptr, .origin = {}, .float_settings = {}};
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {.ss_sp = stack, .ss_flags = 0, .ss_size = kExtraStackBytes};
+  context.uc_link = &excursion.origin;
+  makecontext(&context, RunExcursion, 0);
+  next_excursion = &excursion;
+  swapcontext(&excursion.origin, &context);
+  next_excursion = nullptr;
+  std::fesetenv(&excursion.float_settings);
+  return excursion.result;
+}
+
+}  // namespace
+
+StackRoom::Reserve StackRoom::MeasureThreadsStack() {
+  pthread_attr_t attributes;
+  if (pthread_getattr_np(pthread_self(), &attributes) != 0) return {.start = 0, .bytes = 0};
+  void* start = nullptr;
+  std::size_t bytes = 0;
+  pthread_attr_getstack(&attributes, &start, &bytes);
+  pthread_attr_destroy(&attributes);
+  return {.start = reinterpret_cast<std::uintptr_t>(start),
+          .bytes = std::min(bytes, std::clamp(bytes / 2, kMinReserveBytes, kMaxReserveBytes))};
+}
+
+PyObject* StackRoom::RunFromReserve(PyObject* (*run)(const void*), const void* call) {
+  if (reserve_.bytes == kUnmeasured) {
+    reserve_ = MeasureThreadsStack();
+    const auto here = reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0));
+    if (here - reserve_.start >= reserve_.bytes) return run(call);
+  }
+  void* const stack = TakeStack();
+  if (stack == nullptr) return run(call);  // The reserve may still be enough.
+  const Reserve outer = std::exchange(
+      reserve_, {.start = reinterpret_cast<std::uintptr_t>(stack), .bytes = kMaxReserveBytes});
+  PyObject* const result = RunOn(stack, run, call);
+  reserve_ = outer;
+  GiveBack(stack);
+  return result;
+}
+
+}  // namespace tensortap

@@ -1,0 +1,76 @@
+// Our CUDA kernel on each GPU, opened and checked when a tensor there is first met.
+#ifndef TENSORTAP_HOOKS_NATIVE_DEVICES_CUDA_KERNEL_H_
+#define TENSORTAP_HOOKS_NATIVE_DEVICES_CUDA_KERNEL_H_
+
+#include <Python.h>
+
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <set>
+
+#include "client/cuda/launch.h"
+#include "client/cuda/reducer.h"
+#include "hooks/native/cpython/py_ref.h"
+#include "hooks/native/devices/framework_reduction.h"
+#include "hooks/native/tensors/framework.h"
+
+namespace tensortap {
+
+class CudaKernel {
+ public:
+  // Where a GPU's work goes from this thread.
+  struct Queue {
+    cuda::Reducer* reducer = nullptr;  // Null if the kernel can't be used there.
+    cuda::Stream stream = nullptr;
+
+    friend bool operator==(const Queue&, const Queue&) = default;
+  };
+
+  CudaKernel(TensorReader& reader, const FrameworkReduction& framework, PyObject* support);
+
+  // This thread's. There must be a GPU.
+  [[nodiscard]] int CurrentDevice() const {
+    return static_cast<int>(ToInteger(CallMethod(cuda_, Interned("current_device"))));
+  }
+  [[nodiscard]] PyRef NewGraphMemory() const { return CallMethod(cuda_, Interned("graph_memory")); }
+  // Whether this thread's work on that GPU is going into a graph.
+  bool IsCapturing(int device);
+  // The first call for a GPU waits for it, so it must not be made during a capture.
+  Queue QueueOf(int device);
+
+  // False if the tensor is left to the framework.
+  static bool Plan(const Queue& queue, const TensorFacts& facts, cuda::Job& job);
+
+  // Whether some GPU's tensors are.
+  [[nodiscard]] bool HasFallenBack() const {
+    return std::ranges::any_of(devices_, [](const auto& each) { return !each.second.usable; });
+  }
+
+  // Waits for every GPU's results. Those of a GPU that has failed never come.
+  void Wait();
+  // Warns once, and leaves that GPU's later tensors to the framework.
+  void GiveUp(const cuda::Reducer& reducer, const char* reason);
+
+ private:
+  struct Device {
+    std::unique_ptr<cuda::Reducer> reducer;
+    bool usable = false;
+    std::set<cuda::Stream> streams_seen;
+  };
+
+  cuda::Stream StreamOf(int device) const;
+  void Open(int ordinal, Device& device);
+  void Check(int ordinal, cuda::Reducer& reducer);
+  void Warn(int ordinal, const char* reason) const;
+
+  TensorReader& reader_;
+  const FrameworkReduction& framework_;
+  PyRef cuda_;  // A tensortap._core.support.Cuda, or None.
+  PyRef current_stream_;
+  std::map<int, Device> devices_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_HOOKS_NATIVE_DEVICES_CUDA_KERNEL_H_

@@ -1,0 +1,58 @@
+// Statistics computed by the framework's own operators, which serve on any device.
+#ifndef TENSORTAP_HOOKS_NATIVE_DEVICES_FRAMEWORK_REDUCTION_H_
+#define TENSORTAP_HOOKS_NATIVE_DEVICES_FRAMEWORK_REDUCTION_H_
+
+#include <Python.h>
+
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <vector>
+
+#include "hooks/native/cpython/py_ref.h"
+#include "proto/abi/statistics.h"
+
+namespace tensortap {
+
+class FrameworkReduction {
+ public:
+  explicit FrameworkReduction(PyObject* support)
+      : reduce_(Attribute(support, "reduce_on_device")),
+        read_back_(Attribute(support, "read_back")) {}
+
+  void BeginHook() { ++hook_; }
+
+  // Queues the work on the tensor's stream without waiting for it, and returns a
+  // tensortap._core.device_meter.Measurement. `origin` may be None.
+  [[nodiscard]] PyRef Begin(PyObject* tensor, PyObject* origin) const {
+    return Call(reduce_, tensor, origin, FromInteger(hook_));
+  }
+
+  // Waits for the device.
+  [[nodiscard]] std::vector<Statistics> ReadBack(std::span<const PyRef> reductions) const {
+    if (reductions.empty()) return {};
+    const PyRef tuple = PyRef::Checked(PyTuple_New(std::ssize(reductions)));
+    for (Py_ssize_t index = 0; index < std::ssize(reductions); ++index) {
+      PyTuple_SET_ITEM(tuple.get(), index, Py_NewRef(reductions[index].get()));
+    }
+    std::vector<Statistics> all;
+    const PyRef results = Call(read_back_, tuple);
+    for (PyObject* result : ItemsOf(results)) {
+      if (PyBytes_Check(result) == 0 || PyBytes_GET_SIZE(result) != sizeof(Statistics)) {
+        PyErr_SetString(PyExc_TypeError, "read_back must give the bytes of a tt_statistics");
+        throw PythonError();
+      }
+      std::memcpy(&all.emplace_back(), PyBytes_AS_STRING(result), sizeof(Statistics));
+    }
+    return all;
+  }
+
+ private:
+  PyRef reduce_;
+  PyRef read_back_;
+  std::int64_t hook_ = 0;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_HOOKS_NATIVE_DEVICES_FRAMEWORK_REDUCTION_H_

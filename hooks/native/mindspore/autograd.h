@@ -1,0 +1,53 @@
+// MindSpore's part in watching backward passes.
+//
+// As in msprobe, an API's backward record is like a cell's, and each has a place for every tensor.
+#ifndef TENSORTAP_HOOKS_NATIVE_MINDSPORE_AUTOGRAD_H_
+#define TENSORTAP_HOOKS_NATIVE_MINDSPORE_AUTOGRAD_H_
+
+#include <Python.h>
+
+#include <memory>
+#include <string_view>
+
+#include "hooks/native/autograd/call_watch.h"
+#include "hooks/native/autograd/graph_autograd.h"
+#include "hooks/native/calls/reporter.h"
+#include "hooks/native/cpython/accessor.h"
+#include "hooks/native/cpython/py_ref.h"
+
+namespace tensortap {
+
+class MindSporeAutograd final : public GraphAutograd {
+ public:
+  MindSporeAutograd(Reporter& reporter, PyObject* support);
+
+  std::unique_ptr<CallWatch> WatchApi(std::string_view name, const Arguments& arguments) override;
+  void WatchApiResult(const tt_call& /*forward*/, PyObject* /*result*/) override {}
+  std::unique_ptr<CallWatch> WatchModule(const Arguments& arguments) override {
+    return Watch(arguments, GraphCallWatch::Reach::kAnything);
+  }
+  PyRef ParametersOf(PyObject* module) override { return Call(parameters_of_, module); }
+  bool RequiresGradient(PyObject* tensor) override { return requires_grad_.IsTrue(tensor); }
+  void WatchTensor(PyObject* tensor, PyObject* hook) override {
+    nodes().RemoveAtEndOfStep(Call(watch_leaf_, tensor, hook));
+  }
+
+  bool HasSlot(PyObject* /*tensor*/) override { return true; }
+  PyRef NodeOf(PyObject* tensor) override { return grad_node_(tensor); }
+  PyRef SlotOf(PyObject* tensor) override { return output_index_(tensor); }
+
+ private:
+  std::unique_ptr<GraphCallWatch> Watch(const Arguments& arguments, GraphCallWatch::Reach reach);
+
+  PyRef tensor_type_;
+  Accessor requires_grad_;
+  Accessor grad_node_;
+  Accessor output_index_;
+  PyRef tracks_gradients_;
+  PyRef parameters_of_;
+  PyRef watch_leaf_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_HOOKS_NATIVE_MINDSPORE_AUTOGRAD_H_

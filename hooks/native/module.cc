@@ -1,0 +1,39 @@
+#include <Python.h>
+
+#include <memory>
+
+#include "hooks/native/bindings/bindings.h"
+#include "hooks/native/bindings/process_bindings.h"
+#include "hooks/native/cpython/py_ref.h"
+#include "hooks/native/mindspore/autograd.h"
+#include "hooks/native/mindspore/tensor_reader.h"
+#include "hooks/native/pytorch/autograd.h"
+#include "hooks/native/pytorch/tensor_reader.h"
+
+namespace tensortap {
+namespace {
+
+template <typename Reader, typename Watcher>
+Framework FrameworkOf() {
+  return {
+      .make_reader = [](tt_session* session,
+                        PyObject* support) { return std::make_unique<Reader>(session, support); },
+      .make_autograd =
+          [](Reporter& reporter, PyObject* support) {
+            return std::make_unique<Watcher>(reporter, support);
+          }};
+}
+
+PyObject* CreateModule() {
+  PyRef module = PyRef::Adopt(
+      CreateNativeModule({{"pytorch", FrameworkOf<TorchTensorReader, TorchAutograd>()},
+                          {"mindspore", FrameworkOf<MindSporeTensorReader, MindSporeAutograd>()}}));
+  if (module == nullptr || PyModule_AddFunctions(module, ProcessFunctions()) != 0) return nullptr;
+  return module.Release();
+}
+
+}  // namespace
+}  // namespace tensortap
+
+// NOLINTNEXTLINE(misc-use-internal-linkage): CPython looks it up.
+PyMODINIT_FUNC PyInit__native() { return tensortap::CreateModule(); }

@@ -1,0 +1,18 @@
+#ifndef TENSORTAP_HOOKS_NATIVE_PYTORCH_TORCH_LIBRARY_H_
+#define TENSORTAP_HOOKS_NATIVE_PYTORCH_TORCH_LIBRARY_H_
+
+#include <dlfcn.h>
+
+namespace tensortap {
+
+// Finds a function of torch's stable C ABI. False, with `function` null, if this torch lacks it.
+template <typename Function>
+bool FindInTorch(const char* name, Function& function) {
+  void* const library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+  function = reinterpret_cast<Function>(library == nullptr ? nullptr : dlsym(library, name));
+  return function != nullptr;
+}
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_HOOKS_NATIVE_PYTORCH_TORCH_LIBRARY_H_

@@ -1,0 +1,60 @@
+// The values of one record, or of a part of one, as they are gathered.
+#ifndef TENSORTAP_HOOKS_NATIVE_TENSORS_DESCRIPTION_H_
+#define TENSORTAP_HOOKS_NATIVE_TENSORS_DESCRIPTION_H_
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "client/tensortap.h"
+#include "hooks/native/tensors/tensor_saver.h"
+
+namespace tensortap {
+
+// Keeps emptied buffers, so that a call allocates nothing.
+class ValuesPool {
+ public:
+  struct Return {
+    ValuesPool* pool;
+
+    void operator()(tt_values* values) const {
+      if (pool->spare_.size() == pool->spare_.capacity()) {
+        tt_values_free(values);
+        return;
+      }
+      tt_values_clear(values);
+      pool->spare_.push_back(values);
+    }
+  };
+  using Loan = std::unique_ptr<tt_values, Return>;
+
+  explicit ValuesPool(tt_session* session) : session_(session) { spare_.reserve(kMaxSpares); }
+
+  Loan Borrow() {
+    if (spare_.empty()) return {tt_values_new(session_), {this}};
+    Loan loan(spare_.back(), {this});
+    spare_.pop_back();
+    return loan;
+  }
+
+ private:
+  static constexpr std::size_t kMaxSpares = 64;
+
+  tt_session* session_;
+  std::vector<tt_values*> spare_;
+};
+
+struct Description {
+  ValuesPool::Loan values;
+  bool saves_tensors = false;
+  bool is_taped = false;               // See call_tape.h.
+  std::shared_ptr<Evidence> evidence;  // Only under overflow_check; shared by a record's parts.
+};
+
+// The name of a capsule that holds a Description for Python code.
+inline constexpr char kDescriptionCapsule[] = "tensortap.Description";
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_HOOKS_NATIVE_TENSORS_DESCRIPTION_H_

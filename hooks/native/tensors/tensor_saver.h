@@ -1,0 +1,55 @@
+// Sends the elements of saved tensors, at once or when it is known that they are wanted.
+#ifndef TENSORTAP_HOOKS_NATIVE_TENSORS_TENSOR_SAVER_H_
+#define TENSORTAP_HOOKS_NATIVE_TENSORS_TENSOR_SAVER_H_
+
+#include <Python.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "client/tensortap.h"
+#include "hooks/native/cpython/py_ref.h"
+#include "hooks/native/tensors/framework.h"
+
+namespace tensortap {
+
+// The tensors of one record under overflow_check, which are saved only if one is not finite.
+struct Evidence {
+  struct Exhibit {
+    std::uint64_t payload;
+    PyRef tensor;
+    bool is_copy;
+  };
+
+  std::vector<Exhibit> exhibits;
+  bool non_finite = false;
+  bool record_is_whole = false;
+  std::size_t awaited_results = 0;  // From a device.
+};
+
+class TensorSaver {
+ public:
+  TensorSaver(tt_session* session, TensorReader& reader, PyObject* support);
+
+  // A copy on the same device, which later writes to `tensor` don't reach.
+  [[nodiscard]] PyRef Copy(PyObject* tensor) const { return Call(copy_, tensor); }
+
+  // Brings `tensor` to the host, where `facts` then describes it while the result lives.
+  PyRef Fetch(PyObject* tensor, TensorFacts& facts) const;
+
+  // Copies the exhibits, before any code runs that could change them.
+  void Preserve(Evidence& evidence) const;
+  // Sends the exhibits if the record is known to be kept, and preserves them if it may yet be.
+  void Review(Evidence& evidence) const;
+
+ private:
+  tt_session* session_;
+  TensorReader& reader_;
+  PyRef copy_;
+  PyRef to_host_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_HOOKS_NATIVE_TENSORS_TENSOR_SAVER_H_

@@ -1,0 +1,174 @@
+#include "hooks/native/values/tensor_describer.h"
+
+#include <cstddef>
+#include <functional>
+#include <numeric>
+#include <string>
+#include <utility>
+
+namespace tensortap {
+namespace {
+
+// The fields of tensortap._core.support.Inspection.
+enum Field : std::uint8_t { kType, kDtype, kShape, kRequiresGrad, kSource, kOrigin, kDetails };
+
+std::size_t ByteCount(const tt_tensor& view) {
+  return std::accumulate(view.shape, view.shape + view.rank, tt_element_size(view.element_type),
+                         std::multiplies<>());
+}
+
+// The task overflow_check saves a tensor only once it knows that the record is kept.
+std::uint64_t PayloadDueNow(const Description& into, const TensorFacts& facts) {
+  return into.evidence == nullptr ? facts.labels.payload : 0;
+}
+
+void AddWithoutStatistics(Description& into, TensorFacts& facts) {
+  facts.view.data = nullptr;
+  facts.view.element_type = TT_UNKNOWN;
+  tt_add_tensor(into.values.get(), &facts.view, &facts.labels);
+}
+
+}  // namespace
+
+TensorDescriber::TensorDescriber(tt_session* session, TensorReader& reader, PyObject* support,
+                                 std::function<void()> on_error)
+    : session_(session),
+      reader_(reader),
+      on_error_(std::move(on_error)),
+      inspect_(Attribute(support, "inspect")),
+      refusal_(Interned("refusal")),
+      held_bytes_(Interned("held_bytes")),
+      treat_host_as_device_(Attribute(support, "treat_host_as_device").get() == Py_True),
+      saver_(session, reader, support),
+      host_(session, reader),
+      device_batch_(session, reader, saver_, support) {}
+
+PyRef TensorDescriber::Add(Description& into, PyObject* tensor, bool may_be_plain,
+                           Content content) {
+  TensorFacts facts;
+  Subject subject;
+  if (may_be_plain && reader_.ReadPlain(tensor, facts)) {
+    subject.source = PyRef::Share(tensor);
+  } else {
+    subject = Inspect(tensor, facts);
+  }
+  if (facts.on_device && device_batch_.overfull()) {
+    subject.source = {};
+    Explain(subject, "one call has too many device tensors");
+  }
+  if (into.is_taped) {
+    const bool has_elements = subject.source != nullptr && ByteCount(facts.view) != 0;
+    if (const char* reason = has_elements ? device_batch_.WhyNotInGraph(facts) : nullptr) {
+      subject.source = {};
+      Explain(subject, reason);
+    }
+  } else if (facts.on_device && device_batch_.IsCapturing(facts)) {
+    subject.source = {};
+    Explain(subject, "a CUDA graph was being captured");
+  }
+  if (content == Content::kUninitialised) Explain(subject, "uninitialised");
+  if (subject.details != nullptr) facts.labels.flags |= TT_TENSOR_HAS_DETAILS;
+
+  if (subject.source == nullptr) {
+    AddWithoutStatistics(into, facts);
+  } else {
+    Measure(into, subject, facts, content);
+  }
+  return std::move(subject.details);
+}
+
+TensorDescriber::Subject TensorDescriber::Inspect(PyObject* tensor, TensorFacts& facts) {
+  host_.Forget();  // A subclass has code of its own.
+  const PyRef inspection = Call(inspect_, tensor);
+  const auto fields = ItemsOf(inspection);
+  Subject subject;
+  if (fields[kDetails] != Py_None) subject.details = PyRef::Share(fields[kDetails]);
+  if (fields[kSource] != Py_None && reader_.ReadPlain(fields[kSource], facts)) {
+    subject.source = PyRef::Share(fields[kSource]);
+    if (fields[kOrigin] != Py_None &&
+        ReadIntegers(fields[kOrigin], facts.origin) == facts.view.rank) {
+      subject.origin = PyRef::Share(fields[kOrigin]);
+      facts.view.origin = facts.origin.data();
+    }
+  } else {
+    if (fields[kSource] != Py_None) Explain(subject, "its storage is freed or too small");
+    facts.on_device = false;
+    facts.view = {};
+    facts.view.rank = ReadIntegers(fields[kShape], facts.shape);
+    facts.view.shape = facts.shape.data();
+  }
+
+  const std::string type = ToText(fields[kType]);
+  facts.labels.type_name = tt_define_name(session_, TT_NAME_TEXT, type.c_str());
+  facts.labels.dtype_name = tt_define_name(session_, TT_NAME_TEXT, ToText(fields[kDtype]).c_str());
+  facts.labels.flags = type == "numpy.ndarray" ? TT_TENSOR_IS_ARRAY : 0;
+  if (fields[kRequiresGrad] != Py_None) facts.labels.flags |= TT_TENSOR_HAS_GRAD_FLAG;
+  if (fields[kRequiresGrad] == Py_True) facts.labels.flags |= TT_TENSOR_REQUIRES_GRAD;
+  return subject;
+}
+
+void TensorDescriber::Measure(Description& into, Subject& subject, TensorFacts& facts,
+                              Content content) {
+  const bool on_device = (facts.on_device || treat_host_as_device_) && ByteCount(facts.view) != 0;
+  const bool uninitialised = content == Content::kUninitialised;
+  // Fetching garbage from a device isn't worth a wait.
+  if (into.saves_tensors && !(uninitialised && facts.on_device)) {
+    facts.labels.payload = tt_new_payload(session_);
+  }
+
+  if (on_device && !uninitialised) {
+    MeasureOnDevice(into, subject, facts);
+  } else {
+    if (const std::uint64_t payload = PayloadDueNow(into, facts))
+      tt_send_payload(session_, payload, &facts.view);
+    if (uninitialised) facts.view.data = nullptr;
+    // A shard's sketch depends on its place too.
+    facts.view.data == nullptr || subject.origin != nullptr
+        ? tt_add_tensor(into.values.get(), &facts.view, &facts.labels)
+        : host_.Add(into.values.get(), subject.source, facts);
+  }
+
+  if (into.evidence != nullptr && facts.labels.payload != 0) {
+    into.evidence->non_finite |= tt_values_has_non_finite(into.values.get());
+    into.evidence->exhibits.push_back(
+        {.payload = facts.labels.payload, .tensor = subject.source, .is_copy = false});
+  }
+}
+
+void TensorDescriber::MeasureOnDevice(Description& into, Subject& subject, TensorFacts& facts) {
+  DeviceBatch::Request request{};
+  DeviceBatch::Entry& entry = request.entry;
+  try {
+    request = device_batch_.Prepare(
+        subject.source, subject.origin == nullptr ? Py_None : subject.origin.get(), facts);
+    if (entry.reduction != nullptr) {
+      if (const PyRef refusal = Attribute(entry.reduction, refusal_); !refusal.is_none()) {
+        Explain(subject, ToText(refusal).c_str());
+        facts.labels.flags |= TT_TENSOR_HAS_DETAILS;
+        facts.labels.payload = 0;
+        AddWithoutStatistics(into, facts);
+        return;
+      }
+      entry.held_bytes = ToInteger(Attribute(entry.reduction, held_bytes_));
+    }
+    const bool checksums = tt_get_setting(session_, TT_SETTING_CHECKSUMS) != 0;
+    entry.payload = PayloadDueNow(into, facts);
+    if (entry.payload != 0 || checksums) entry.copy = saver_.Copy(subject.source);
+    if (into.saves_tensors || checksums) entry.held_bytes += ByteCount(facts.view);
+    entry.evidence = into.evidence;
+  } catch (const PythonError&) {
+    // An entry with no result keeps the tensor's shape and dtype, and the manifest calls it lost.
+    on_error_();
+    request = {};
+    facts.labels.payload = 0;
+  }
+  entry.id = tt_add_device_tensor(into.values.get(), &facts.view, &facts.labels);
+  device_batch_.Add(std::move(request));
+}
+
+void TensorDescriber::Explain(Subject& subject, const char* reason) {
+  if (subject.details == nullptr) subject.details = PyRef::Checked(PyDict_New());
+  if (PyDict_SetItemString(subject.details, "reason", Interned(reason)) != 0) throw PythonError();
+}
+
+}  // namespace tensortap

@@ -1,0 +1,64 @@
+// Describes one tensor: measures it here or has its device do so, and saves it if asked.
+#ifndef TENSORTAP_HOOKS_NATIVE_VALUES_TENSOR_DESCRIBER_H_
+#define TENSORTAP_HOOKS_NATIVE_VALUES_TENSOR_DESCRIBER_H_
+
+#include <Python.h>
+
+#include <cstdint>
+#include <functional>
+
+#include "client/tensortap.h"
+#include "hooks/native/cpython/py_ref.h"
+#include "hooks/native/devices/device_batch.h"
+#include "hooks/native/tensors/description.h"
+#include "hooks/native/tensors/framework.h"
+#include "hooks/native/tensors/host_measurer.h"
+#include "hooks/native/tensors/tensor_saver.h"
+
+namespace tensortap {
+
+class TensorDescriber {
+ public:
+  enum class Content : std::uint8_t { kMeaningful, kUninitialised };
+
+  // `on_error` takes the thread's Python error when a device could not measure a tensor.
+  TensorDescriber(tt_session* session, TensorReader& reader, PyObject* support,
+                  std::function<void()> on_error);
+
+  // `may_be_plain` is false for subclasses and arrays, which `support.inspect` must look at first.
+  // Returns null, or a dict of details that the caller must add next. If it throws, it has added
+  // nothing.
+  PyRef Add(Description& into, PyObject* tensor, bool may_be_plain, Content content);
+
+  const TensorSaver& saver() const { return saver_; }
+  HostMeasurer& host() { return host_; }
+  DeviceBatch& device_batch() { return device_batch_; }
+
+ private:
+  // What is read in a tensor's stead, and what is said about it.
+  struct Subject {
+    PyRef source;  // Null if nothing can be read.
+    PyRef origin;
+    PyRef details;
+  };
+
+  Subject Inspect(PyObject* tensor, TensorFacts& facts);
+  void Measure(Description& into, Subject& subject, TensorFacts& facts, Content content);
+  void MeasureOnDevice(Description& into, Subject& subject, TensorFacts& facts);
+  static void Explain(Subject& subject, const char* reason);
+
+  tt_session* session_;
+  TensorReader& reader_;
+  std::function<void()> on_error_;
+  PyRef inspect_;
+  PyRef refusal_;
+  PyRef held_bytes_;
+  bool treat_host_as_device_;
+  TensorSaver saver_;
+  HostMeasurer host_;
+  DeviceBatch device_batch_;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_HOOKS_NATIVE_VALUES_TENSOR_DESCRIBER_H_

@@ -1,0 +1,96 @@
+// Turns Python values into descriptions, in msprobe's forms.
+//
+// Common types are handled here, and the rest by `support`. A value that can't be described becomes
+// null, and the others are unaffected.
+#ifndef TENSORTAP_HOOKS_NATIVE_VALUES_VALUE_WALKER_H_
+#define TENSORTAP_HOOKS_NATIVE_VALUES_VALUE_WALKER_H_
+
+#include <Python.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <unordered_map>
+#include <utility>
+
+#include "hooks/native/cpython/arguments.h"
+#include "hooks/native/cpython/py_ref.h"
+#include "hooks/native/tensors/description.h"
+#include "hooks/native/values/tensor_describer.h"
+
+namespace tensortap {
+
+// tensortap._core.values.Kind has the same numbers.
+enum class ValueKind : std::uint8_t {
+  kOpaque = 0,
+  kSequence = 1,
+  kMapping = 2,
+  kPlainTensor = 3,
+  kTensorSubclass = 4,
+  kArray = 5,
+  kExpanded = 6,  // `support.expand` gives a dict of values to stand for it.
+  kLiteral = 7,   // `support.spell` gives its JSON, in which only tensors are still described.
+};
+
+class ValueWalker {
+ public:
+  static constexpr int kMaxDepth = 50;
+
+  // `on_error` is called with Python's error set, and clears it.
+  ValueWalker(TensorDescriber& tensors, PyObject* support, std::function<void()> on_error);
+
+  // Each of these adds one value.
+  void Add(Description& into, PyObject* value);
+  void AddLiteral(Description& into, PyObject* value);  // Numbers and texts get no "type".
+  void AddPositional(Description& into, const Arguments& arguments);
+  void AddKeywords(Description& into, const Arguments& arguments);
+  void AddResult(Description& into, PyObject* result, TensorDescriber::Content content);
+  void AddParameters(Description& into, PyObject* parameters);
+
+  bool IsTensor(PyObject* value) {
+    const ValueKind kind = KindOf(value);
+    return kind == ValueKind::kPlainTensor || kind == ValueKind::kTensorSubclass;
+  }
+
+  // Calls `visit` for each tensor in `value`, looking inside tuples, lists and dicts.
+  void ForEachTensor(PyObject* value, const std::function<void(PyObject*)>& visit);
+
+ private:
+  // Bounds the work on a value that contains itself.
+  static constexpr int kMaxValues = 1 << 20;
+
+  struct Walk {
+    Description& into;
+    TensorDescriber::Content content = TensorDescriber::Content::kMeaningful;
+    int values_left = kMaxValues;
+    bool was_too_deep = false;
+  };
+  struct Place {
+    int depth = 0;
+    bool literal = false;
+
+    [[nodiscard]] Place Inside() const { return {.depth = depth + 1, .literal = literal}; }
+  };
+
+  ValueKind KindOf(PyObject* value);
+  void Visit(Walk& walk, PyObject* value, Place place);
+  void VisitOrThrow(Walk& walk, PyObject* value, Place place);
+  void VisitEntry(Walk& walk, PyObject* key, PyObject* value, Place place);
+  void FindTensors(PyObject* value, const std::function<void(PyObject*)>& visit, int depth,
+                   int& values_left);
+
+  TensorDescriber& tensors_;
+  std::function<void()> on_error_;
+  PyRef classify_;
+  PyRef expand_;
+  PyRef spell_;
+  PyRef spell_keyword_;
+  std::unordered_map<PyTypeObject*, std::pair<PyRef, ValueKind>> kinds_;
+  std::array<std::pair<PyTypeObject*, ValueKind>, 4> recent_kinds_{};
+  std::size_t misses_ = 0;
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_HOOKS_NATIVE_VALUES_VALUE_WALKER_H_
