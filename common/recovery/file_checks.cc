@@ -6,18 +6,17 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdint>
-#include <cstring>
 #include <optional>
 #include <string_view>
 #include <utility>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "common/base/file_io.h"
 #include "common/formats/json/json_document.h"
+#include "common/formats/tensor/npy_header.h"
+#include "common/formats/tensor/torch_file.h"
 
 namespace tensortap {
 namespace {
@@ -38,6 +37,7 @@ class StoredFile {
   }
 
   [[nodiscard]] std::uint64_t size() const { return size_; }
+  UniqueFd TakeDescriptor() { return std::move(file_); }
 
   // Of at most kBlockBytes.
   [[nodiscard]] std::string Read(std::uint64_t offset, std::uint64_t count) const {
@@ -74,60 +74,10 @@ class StoredFile {
   std::uint64_t size_;
 };
 
-// Little-endian; 0 if it lies outside `bytes`.
-std::uint64_t Field(std::string_view bytes, std::size_t at, std::size_t width) {
-  std::uint64_t value = 0;
-  if (at + width <= bytes.size()) std::memcpy(&value, &bytes[at], width);
-  return value;
-}
-
-// Only the layout that TorchArchive writes: stored members, and ZIP64's ending with no comment.
-bool IsSoundArchive(const StoredFile& file) {
-  constexpr std::uint64_t kEndingBytes = 56 + 20 + 22;
-  constexpr std::size_t kEntryBytes = 46;
-  constexpr std::size_t kLocalHeaderBytes = 30;
-  constexpr std::uint64_t kSeeZip64 = 0xffffffff;
-  const std::string ending = file.Read(file.size() - kEndingBytes, kEndingBytes);
-  if (!ending.starts_with("PK\6\6")) return false;
-  const std::string directory = file.Read(Field(ending, 48, 8), Field(ending, 40, 8));
-  std::uint64_t members = 0;
-  for (std::string_view entry = directory; entry.starts_with("PK\1\2"); ++members) {
-    const std::size_t extra = kEntryBytes + Field(entry, 28, 2);
-    const std::uint64_t short_size = Field(entry, 24, 4);
-    const std::uint64_t size = short_size == kSeeZip64 ? Field(entry, extra + 4, 8) : short_size;
-    const std::uint64_t offset = Field(entry, 42, 4);
-    const std::string local = file.Read(offset, kLocalHeaderBytes);
-    const std::uint64_t data = offset + local.size() + Field(local, 26, 2) + Field(local, 28, 2);
-    if (!local.starts_with("PK\3\4") || file.Checksum(data, size) != Field(entry, 16, 4)) {
-      return false;
-    }
-    entry.remove_prefix(std::min<std::size_t>(entry.size(), extra + Field(entry, 30, 2)));
-  }
-  return members != 0 && members == Field(ending, 32, 8);
-}
-
-std::string_view Between(std::string_view text, std::string_view opening, char closing) {
-  const std::size_t start = text.find(opening);
-  if (start == std::string_view::npos) return {};
-  text.remove_prefix(start + opening.size());
-  return text.substr(0, text.find(closing));
-}
-
-bool IsSoundArray(const StoredFile& file) {
-  constexpr std::uint64_t kLeadBytes = 10;
-  const std::string lead = file.Read(0, kLeadBytes);
-  if (!lead.starts_with("\x93NUMPY\1")) return false;
-  const std::string header = file.Read(kLeadBytes, Field(lead, 8, 2));
-  const std::string_view type = Between(header, "'descr': '", '\'');  // Such as <f4.
-  std::uint64_t bytes = 0;
-  if (type.size() < 3 || !absl::SimpleAtoi(type.substr(2), &bytes)) return false;
-  for (const std::string_view text :
-       absl::StrSplit(Between(header, "'shape': (", ')'), ',', absl::SkipWhitespace())) {
-    std::uint64_t extent = 0;
-    if (!absl::SimpleAtoi(text, &extent)) return false;
-    bytes *= extent;
-  }
-  return file.size() == kLeadBytes + header.size() + bytes;
+bool HasSizeThatHeaderGives(const StoredFile& file) {
+  const absl::StatusOr<NpyHeader> header =
+      ParseNpyHeader(file.Read(0, std::min(file.size(), kMaxNpyHeaderBytes)));
+  return header.ok() && file.size() - header->header_bytes == header->element_bytes;
 }
 
 // Returns how much of `text` it is done with.
@@ -176,12 +126,12 @@ absl::Status ForEachTensorName(const Folder& folder, const std::string& file_nam
 
 absl::Status CheckTensorFile(const Folder& tensors, const std::string& name) {
   if (absl::StrContains(name, '/')) return absl::DataLossError(name + " is no file's name");
-  const absl::StatusOr<StoredFile> file = StoredFile::Open(tensors, name);
+  absl::StatusOr<StoredFile> file = StoredFile::Open(tensors, name);
   if (!file.ok()) return file.status();
-  if (name.ends_with(".pt") && !IsSoundArchive(*file)) {
+  if (name.ends_with(".pt") && !TorchFileMatchesChecksums(file->TakeDescriptor())) {
     return absl::DataLossError(name + " doesn't match its checksums");
   }
-  if (name.ends_with(".npy") && !IsSoundArray(*file)) {
+  if (name.ends_with(".npy") && !HasSizeThatHeaderGives(*file)) {
     return absl::DataLossError(name + " doesn't have the size that its header gives");
   }
   return absl::OkStatus();

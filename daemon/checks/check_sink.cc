@@ -55,8 +55,7 @@ CheckSink::Outcome CheckSink::EndStep() {
   outcome.summary.set_complete(gaps_.empty());
   for (const auto& [sentence, count] : std::exchange(gaps_, {})) {
     if (unwritten_gaps_.size() > kMaxUnwrittenGapBytes) break;
-    absl::StrAppend(&unwritten_gaps_, step_.number, ",", count, ",", adump::CsvCell(sentence),
-                    "\n");
+    absl::StrAppend(&unwritten_gaps_, step_.number, ",", count, ",", CsvCell(sentence), "\n");
   }
   if (!unwritten_gaps_.empty() && room_ != Room::kNone && folder_.ok() &&
       AppendLines(*folder_, "missing.csv", "step,count,reason\n", unwritten_gaps_,

@@ -33,9 +33,9 @@ std::string Verdict(const CheckRow& row) {
 
 std::string ShapeCell(const Measured& result) {
   if (result.dtype.starts_with("torch.")) {
-    return adump::CsvCell(absl::StrCat("torch.Size(", ShapeText(result), ")"));
+    return CsvCell(absl::StrCat("torch.Size(", ShapeText(result), ")"));
   }
-  return adump::CsvCell(
+  return CsvCell(
       absl::StrCat("(", absl::StrJoin(result.shape, ", "), result.shape.size() == 1 ? ",)" : ")"));
 }
 
@@ -47,10 +47,9 @@ bool FragileCalls::Add(const CheckRow& row) {
   if (lines_.size() > kMaxBytes) return false;
   if (first_call_.empty()) first_call_ = row.Text("call");
   const Measured& result = row.Tensor("result");
-  absl::StrAppend(&lines_, rank_, ",", adump::CsvCell(row.Text("mode")), ",",
-                  adump::CsvCell(row.Text("stage")), ",", step_, ",",
-                  adump::CsvCell(row.Text("call")), ",", verdict, ",", adump::CsvCell(result.dtype),
-                  ",", ShapeCell(result), ",",
+  absl::StrAppend(&lines_, rank_, ",", CsvCell(row.Text("mode")), ",", CsvCell(row.Text("stage")),
+                  ",", step_, ",", CsvCell(row.Text("call")), ",", verdict, ",",
+                  CsvCell(result.dtype), ",", ShapeCell(result), ",",
                   row.Number("output", -1) < 0 ? "" : absl::StrCat(row.Integer("output")), "\n");
   return true;
 }

@@ -54,8 +54,8 @@ void MonitorSink::Take(const CheckRow& row) {
   } else if (kind == "histogram") {
     events_.AddHistogram(MonitorRow(row, rank(), 0).tag, -1, 1, row.Numbers("counts"));
   } else if (kind == "stack" && gathered_.stacks.size() < kMaxStackBytes) {
-    absl::StrAppend(&gathered_.stacks, adump::CsvCell(row.Text("name")), ",",
-                    adump::CsvCell(row.Text("text")), "\n");
+    absl::StrAppend(&gathered_.stacks, CsvCell(row.Text("name")), ",", CsvCell(row.Text("text")),
+                    "\n");
   } else if (kind == "structure") {
     gathered_.structure = row.Text("text");
   } else if (IsPlainName(kind) && kind != "stack") {
@@ -111,12 +111,12 @@ void MonitorSink::Write(Outcome& outcome) {
 }
 
 std::string MonitorSink::Line(const MonitorRow& row) const {
-  std::string line = absl::StrCat(row.chunk, ",", adump::CsvCell(row.name), ",", step().number);
+  std::string line = absl::StrCat(row.chunk, ",", CsvCell(row.name), ",", step().number);
   if (row.micro_step) absl::StrAppend(&line, ",", *row.micro_step);
   for (const std::string& op : ops_) {
     line += ',';
     if (op == "shape" || op == "dtype") {
-      line += adump::CsvCell(op == "shape" ? ShapeText(row.tensor) : row.tensor.dtype);
+      line += CsvCell(op == "shape" ? ShapeText(row.tensor) : row.tensor.dtype);
     } else if (op == "nans" && row.has_value(op)) {
       absl::StrAppendFormat(&line, "%.0f", row.tensor.nans);
     } else {

@@ -18,11 +18,10 @@ ProbeSink::ProbeSink(Context context, SettingsView settings)
   if (level_ == "L2") {
     std::string lower = "-inf";
     for (const JsonValue& bound : settings["bounds"].items()) {
-      absl::StrAppend(&header_, adump::CsvCell(absl::StrCat("(", lower, ", ", bound.text, "]")),
-                      ",");
+      absl::StrAppend(&header_, CsvCell(absl::StrCat("(", lower, ", ", bound.text, "]")), ",");
       lower = bound.text;
     }
-    absl::StrAppend(&header_, adump::CsvCell(absl::StrCat("(", lower, ", inf)")), ",=0,");
+    absl::StrAppend(&header_, CsvCell(absl::StrCat("(", lower, ", inf)")), ",=0,");
   }
   header_ += "max,min,norm,shape\n";
 }
@@ -38,7 +37,7 @@ void ProbeSink::Begin() {
 void ProbeSink::Take(const CheckRow& row) {
   const Measured& gradient = row.Tensor("gradient");
   Summarise(gradient, /*is_gradient=*/true, summary_);
-  absl::StrAppend(&lines_, adump::CsvCell(row.Text("name")), ",");
+  absl::StrAppend(&lines_, CsvCell(row.Text("name")), ",");
   if (level_ == "L0") absl::StrAppend(&lines_, absl::Hex(gradient.checksum, absl::kZeroPad8), ",");
   if (level_ == "L2") {
     double elements = 1;
@@ -51,7 +50,7 @@ void ProbeSink::Take(const CheckRow& row) {
     absl::StrAppend(&lines_, PythonReal(row.Tensor("zeros").mean), ",");
   }
   absl::StrAppend(&lines_, PythonReal(gradient.max), ",", PythonReal(gradient.min), ",",
-                  PythonReal(gradient.norm), ",", adump::CsvCell(ShapeText(gradient)), "\n");
+                  PythonReal(gradient.norm), ",", CsvCell(ShapeText(gradient)), "\n");
   ClaimSigns(row.Text("name"), row.Tensor("signs").payload);
 }
 

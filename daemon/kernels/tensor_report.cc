@@ -41,8 +41,8 @@ std::vector<int> Columns(const Config& config) {
 constexpr std::string_view kKernelTitles = "Op Type,Op Name,Task ID,Stream ID,Timestamp";
 
 std::string KernelCells(const adump::DumpName& kernel) {
-  return absl::StrCat(adump::CsvCell(kernel.op_type), ",", adump::CsvCell(kernel.op_name), ",",
-                      kernel.task_id, ",", kernel.stream_id, ",", kernel.timestamp);
+  return absl::StrCat(CsvCell(kernel.op_type), ",", CsvCell(kernel.op_name), ",", kernel.task_id,
+                      ",", kernel.stream_id, ",", kernel.timestamp);
 }
 
 // These two give the rest of a line, from a comma to its line break.
@@ -200,12 +200,11 @@ std::string FormatStatisticsHeader(const Config& config) {
 
 std::string FormatStatisticsRow(const adump::DumpName& kernel, const TensorReport& tensor,
                                 const Config& config) {
-  return absl::StrCat(KernelCells(kernel),
-                      tensor.role == adump::Role::kInput ? ",Input," : ",Output,", tensor.slot, ",",
-                      tensor.size, ",", adump::CsvCell("DT_" + tensor.data_type), ",",
-                      adump::CsvCell(tensor.format), ",",
-                      tensor.shape.empty() ? "-" : absl::StrJoin(tensor.shape, "x"),
-                      StatisticCells(tensor, config));
+  return absl::StrCat(
+      KernelCells(kernel), tensor.role == adump::Role::kInput ? ",Input," : ",Output,", tensor.slot,
+      ",", tensor.size, ",", CsvCell("DT_" + tensor.data_type), ",", CsvCell(tensor.format), ",",
+      tensor.shape.empty() ? "-" : absl::StrJoin(tensor.shape, "x"),
+      StatisticCells(tensor, config));
 }
 
 std::string FormatMindSporeHeader(const Config& config) {
@@ -215,9 +214,8 @@ std::string FormatMindSporeHeader(const Config& config) {
 std::string FormatMindSporeRow(const adump::DumpName& kernel, const TensorReport& tensor,
                                const Config& config) {
   return absl::StrCat(KernelCells(kernel), ",", adump::RoleName(tensor.role), ",", tensor.slot, ",",
-                      tensor.size, ",", adump::CsvCell(absl::AsciiStrToLower(tensor.data_type)),
-                      ",\"(", absl::StrJoin(tensor.shape, ","), ")\"",
-                      StatisticCells(tensor, config));
+                      tensor.size, ",", CsvCell(absl::AsciiStrToLower(tensor.data_type)), ",\"(",
+                      absl::StrJoin(tensor.shape, ","), ")\"", StatisticCells(tensor, config));
 }
 
 }  // namespace tensortap

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstring>
 #include <optional>
 #include <utility>
 
@@ -17,6 +16,7 @@
 #include "common/formats/adump/data_types.h"
 #include "common/formats/adump/logical_form.h"
 #include "common/formats/csv/csv.h"
+#include "common/formats/tensor/npy_header.h"
 #include "proto/adump/dump_data.pb.h"
 #include "re2/re2.h"
 
@@ -28,26 +28,17 @@ using Cells = std::vector<std::string>;
 struct TypeSpelling {
   std::string_view mindspore;
   std::int32_t data_type;
-  std::string_view numpy = {};
 };
 
 constexpr TypeSpelling kTypes[] = {
-    {"Bool", wire::DT_BOOL, "b1"},
-    {"Int8", wire::DT_INT8, "i1"},
-    {"Int16", wire::DT_INT16, "i2"},
-    {"Int32", wire::DT_INT32, "i4"},
-    {"Int64", wire::DT_INT64, "i8"},
-    {"UInt8", wire::DT_UINT8, "u1"},
-    {"UInt16", wire::DT_UINT16, "u2"},
-    {"UInt32", wire::DT_UINT32, "u4"},
-    {"UInt64", wire::DT_UINT64, "u8"},
-    {"Float16", wire::DT_FLOAT16, "f2"},
-    {"Float32", wire::DT_FLOAT, "f4"},
-    {"Float64", wire::DT_DOUBLE, "f8"},
-    {"Complex64", wire::DT_COMPLEX64, "c8"},
-    {"Complex128", wire::DT_COMPLEX128, "c16"},
-    {"BFloat16", wire::DT_BF16},
-    {"Int4", wire::DT_INT4},
+    {"Bool", wire::DT_BOOL},           {"Int8", wire::DT_INT8},
+    {"Int16", wire::DT_INT16},         {"Int32", wire::DT_INT32},
+    {"Int64", wire::DT_INT64},         {"UInt8", wire::DT_UINT8},
+    {"UInt16", wire::DT_UINT16},       {"UInt32", wire::DT_UINT32},
+    {"UInt64", wire::DT_UINT64},       {"Float16", wire::DT_FLOAT16},
+    {"Float32", wire::DT_FLOAT},       {"Float64", wire::DT_DOUBLE},
+    {"Complex64", wire::DT_COMPLEX64}, {"Complex128", wire::DT_COMPLEX128},
+    {"BFloat16", wire::DT_BF16},       {"Int4", wire::DT_INT4},
 };
 
 enum Column : std::uint8_t {
@@ -70,7 +61,6 @@ constexpr std::pair<std::string_view, std::optional<DeviceNumber> DeviceStatisti
      {"Avg Value", &DeviceStatistics::mean},
      {"L2Norm Value", &DeviceStatistics::norm}};
 
-constexpr std::size_t kMaxNpyHeaderBytes = 4096;
 constexpr std::size_t kMaxLineBytes = std::size_t{64} << 10;
 constexpr std::size_t kMaxShownBytes = 120;
 
@@ -162,36 +152,22 @@ absl::StatusOr<MindSporeTensorName> ParseMindSporeTensorName(std::string_view fi
 }
 
 absl::StatusOr<Tensor> ReadNpy(const Source& source) {
-  static constexpr LazyRE2 kFields = {
-      R"(\{\s*'descr':\s*'[<|=]?(\w+)',\s*'fortran_order':\s*False,\s*'shape':\s*(\([\d, ]*\)))"};
-  constexpr std::string_view kMagic = "\x93NUMPY";
-  constexpr std::size_t kLengthPlace = 8;
   std::string buffer;
   const absl::StatusOr<std::string_view> start =
       source.Read(0, std::min<std::uint64_t>(source.size(), kMaxNpyHeaderBytes), buffer);
   if (!start.ok()) return start.status();
-  std::uint32_t length = 0;
-  if (start->size() < kLengthPlace + sizeof length || !start->starts_with(kMagic)) {
-    return absl::DataLossError("it doesn't begin as a .npy file does");
-  }
-  const std::size_t length_bytes = (*start)[kMagic.size()] == 1 ? 2 : 4;  // By its version.
-  std::memcpy(&length, start->data() + kLengthPlace, length_bytes);
-  Tensor tensor;
-  tensor.offset = kLengthPlace + length_bytes + std::uint64_t{length};
-  if (tensor.offset > start->size()) {
-    return absl::DataLossError("its header is cut short or too long");
-  }
-
-  std::string_view fields = start->substr(kLengthPlace + length_bytes, length);
-  const std::string shown = EscapeControls(Abbreviated(fields, kMaxShownBytes));
-  std::string_view numpy_type;
-  std::string_view shape;
-  const bool has_fields = RE2::Consume(&fields, *kFields, &numpy_type, &shape);
-  const auto* type = std::ranges::find(kTypes, numpy_type, &TypeSpelling::numpy);
-  if (!has_fields || type == std::end(kTypes) || !ReadShape(shape, tensor.stored_shape)) {
+  const absl::StatusOr<NpyHeader> header = ParseNpyHeader(*start);
+  if (!header.ok()) return header.status();
+  const auto* const type = std::ranges::find_if(kTypes, [&](const TypeSpelling& spelling) {
+    return ValueType(spelling.data_type) == header->layout.type;
+  });
+  if (type == std::end(kTypes) || header->is_column_major) {
     return absl::DataLossError(
-        absl::StrCat("its header is not that of a plain array of numbers: ", shown));
+        "its header is not that of a plain array of numbers in row-major order");
   }
+  Tensor tensor;
+  tensor.offset = header->header_bytes;
+  tensor.stored_shape.assign(header->layout.shape.begin(), header->layout.shape.end());
   tensor.data_type = type->data_type;
   tensor.stored_format = wire::FORMAT_ND;
   tensor.size = source.size() - tensor.offset;

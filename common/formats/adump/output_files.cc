@@ -19,9 +19,10 @@
 #include "common/formats/adump/data_types.h"
 #include "common/formats/adump/dump_name.h"
 #include "common/formats/adump/element_reader.h"
-#include "common/formats/adump/npy.h"
 #include "common/formats/adump/overflow.h"
 #include "common/formats/csv/csv.h"
+#include "common/formats/tensor/narrow_floats.h"
+#include "common/formats/tensor/npy_header.h"
 #include "common/libc/unique_fd.h"
 
 namespace tensortap::adump {
@@ -99,7 +100,7 @@ absl::StatusOr<std::string> WriteTensor(const Folder& folder, std::string_view s
   if (tensor.element_count == 0) return "";
   return WriteFile(folder, base, ".npy", [&](BlockConsumer write) {
     const ElementType type = NumpyType(tensor.type);
-    const absl::Status status = write(NpyHeader(type, tensor.shape));
+    const absl::Status status = write(FormatNpyHeader(type, tensor.shape));
     return status.ok() ? ElementReader(source, tensor, type).ForEachBlock(write) : status;
   });
 }

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <limits>
 
+#include "common/formats/tensor/narrow_floats.h"
 #include "proto/adump/dump_data.pb.h"
 
 namespace tensortap::adump {
@@ -14,23 +15,6 @@ namespace {
 
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
-
-// A sign, an exponent and a mantissa, with subnormals. Every code is taken as finite.
-float Finite(unsigned code, int exponent_bits, int mantissa_bits, int bias) {
-  const unsigned one = 1U << mantissa_bits;
-  const unsigned mantissa = code & (one - 1);
-  const auto exponent = static_cast<int>((code >> mantissa_bits) & ((1U << exponent_bits) - 1));
-  const float magnitude = std::ldexp(static_cast<float>(exponent == 0 ? mantissa : one + mantissa),
-                                     std::max(exponent, 1) - bias - mantissa_bits);
-  return (code >> (exponent_bits + mantissa_bits)) != 0 ? -magnitude : magnitude;
-}
-
-float Float16(unsigned code) {
-  const unsigned magnitude = code & 0x7fff;
-  if (magnitude > 0x7c00) return kNan;
-  const float value = Finite(code, 5, 10, 15);
-  return magnitude == 0x7c00 ? std::copysign(kInfinity, value) : value;
-}
 
 // After the sign, a prefix tells the exponent's width: 11 is 4 bits, 10 is 3, 01 is 2, 001 is 1 and
 // 0001 is none. The exponent is a sign and a magnitude whose leading 1 is left out.
@@ -62,16 +46,12 @@ float ValueOf(std::int32_t data_type, unsigned code) {
       return static_cast<float>(code ^ 2) - 2;
     case wire::DT_HIFLOAT8:
       return HiFloat8(code);
-    case wire::DT_FLOAT8_E5M2:
-      return Float16(code << 8);
-    case wire::DT_FLOAT8_E4M3FN:
-      return (code & 0x7f) == 0x7f ? kNan : Finite(code, 4, 3, 7);
     case wire::DT_FLOAT8_E8M0:
       return code == 0xff ? kNan : std::ldexp(1.0F, static_cast<int>(code) - 127);
     case wire::DT_FLOAT4_E2M1:
-      return Finite(code, 2, 1, 1);
+      return DecodeFiniteFloat(code, 2, 1, 1);
     case wire::DT_FLOAT4_E1M2:
-      return Finite(code, 1, 2, 1);
+      return DecodeFiniteFloat(code, 1, 2, 1);
     default:
       return static_cast<float>(code);
   }
@@ -100,34 +80,16 @@ void UnpackBytes(std::string_view stored, char* out) {
   }
 }
 
-void UnpackPairs(std::string_view stored, auto widen, char* out) {
-  for (std::size_t at = 0; at + 1 < stored.size(); at += 2) {
-    std::uint16_t code = 0;
-    std::memcpy(&code, stored.data() + at, sizeof(code));
-    const auto value = widen(code);
-    std::memcpy(out + (2 * at), &value, sizeof(value));
-  }
-}
-
-void UnpackFloat16(std::string_view stored, char* out) {
-  static const auto* const kTable = [] {
-    auto* table = new std::array<float, 1 << 16>;
-    for (unsigned code = 0; code < table->size(); ++code) (*table)[code] = Float16(code);
-    return table;
-  }();
-  UnpackPairs(stored, [](std::uint16_t code) { return (*kTable)[code]; }, out);
-}
-
 }  // namespace
 
 void Unpack(std::int32_t data_type, std::string_view stored, char* out) {
   using enum wire::DataType;
   switch (data_type) {
     case DT_BF16:
-      return UnpackPairs(stored, [](std::uint32_t code) { return code << 16; }, out);
+      return WidenToFloat32(ElementType::kBfloat16, stored, out);
     case DT_FLOAT16:
     case DT_COMPLEX32:
-      return UnpackFloat16(stored, out);
+      return WidenToFloat32(ElementType::kFloat16, stored, out);
     case DT_INT4:
       return UnpackBytes<DT_INT4, std::int8_t, 4>(stored, out);
     case DT_INT2:
@@ -139,9 +101,9 @@ void Unpack(std::int32_t data_type, std::string_view stored, char* out) {
     case DT_HIFLOAT8:
       return UnpackBytes<DT_HIFLOAT8, float, 8>(stored, out);
     case DT_FLOAT8_E5M2:
-      return UnpackBytes<DT_FLOAT8_E5M2, float, 8>(stored, out);
+      return WidenToFloat32(ElementType::kFloat8E5M2, stored, out);
     case DT_FLOAT8_E4M3FN:
-      return UnpackBytes<DT_FLOAT8_E4M3FN, float, 8>(stored, out);
+      return WidenToFloat32(ElementType::kFloat8E4M3, stored, out);
     case DT_FLOAT8_E8M0:
       return UnpackBytes<DT_FLOAT8_E8M0, float, 8>(stored, out);
     case DT_FLOAT4_E2M1:

@@ -4,7 +4,7 @@
 #include "absl/strings/str_replace.h"
 #include "common/formats/json/json_text.h"
 
-namespace tensortap::adump {
+namespace tensortap {
 
 std::string CsvCell(std::string_view text) {
   std::string cell = SingleLine(text);
@@ -35,4 +35,4 @@ std::vector<std::string> SplitCsvLine(std::string_view line) {
   return cells;
 }
 
-}  // namespace tensortap::adump
+}  // namespace tensortap

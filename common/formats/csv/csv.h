@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace tensortap::adump {
+namespace tensortap {
 
 // Any text as one cell on one line, quoted if need be. Text that a spreadsheet would run as a
 // formula gains an apostrophe, so this is not for numbers.
@@ -15,6 +15,6 @@ std::string CsvCell(std::string_view text);
 // The cells of one line, without their quotes.
 std::vector<std::string> SplitCsvLine(std::string_view line);
 
-}  // namespace tensortap::adump
+}  // namespace tensortap
 
 #endif  // TENSORTAP_COMMON_FORMATS_CSV_CSV_H_

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <cstddef>
 
-#include "common/formats/adump/npy.h"
+#include "common/formats/tensor/narrow_floats.h"
+#include "common/formats/tensor/npy_header.h"
 
 namespace tensortap {
 namespace {
@@ -25,18 +26,18 @@ std::optional<NpyFile> NpyFile::For(ElementType type, std::span<const std::int64
   NpyFile file;
   file.type_ = type;
   file.element_bytes_ = bytes;
-  file.header_ = adump::NpyHeader(adump::NumpyType(type), {shape.begin(), shape.end()});
+  file.header_ = FormatNpyHeader(NumpyType(type), shape);
   return file;
 }
 
 std::array<std::string_view, 2> NpyFile::Encode(std::array<std::string_view, 2> parts) {
-  const ElementType wide_type = adump::NumpyType(type_);
+  const ElementType wide_type = NumpyType(type_);
   if (wide_type == type_) return parts;
   narrow_.append(parts[0]).append(parts[1]);
   const std::size_t count = narrow_.size() / ElementSize(type_);
   const std::size_t whole_bytes = count * ElementSize(type_);
   wide_.resize(count * ElementSize(wide_type));
-  adump::WidenForNumpy(type_, {narrow_.data(), whole_bytes}, wide_.data());
+  WidenToFloat32(type_, {narrow_.data(), whole_bytes}, wide_.data());
   narrow_.erase(0, whole_bytes);
   return {wide_, ""};
 }

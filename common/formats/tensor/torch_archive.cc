@@ -21,33 +21,6 @@ void Put(std::uint64_t value, int bytes, std::string& out) {
 
 // ---- The pickle, in protocol 2 and with only what `weights_only=True` allows.
 
-// Types with a storage class name it; the newer ones have an untyped storage and name a dtype.
-std::string_view TorchName(ElementType type) {
-  constexpr std::string_view kNames[] = {
-      "",
-      "BoolStorage",
-      "CharStorage",
-      "ShortStorage",
-      "IntStorage",
-      "LongStorage",
-      "ByteStorage",
-      "uint16",
-      "uint32",
-      "uint64",
-      "float8_e4m3fn",
-      "float8_e5m2",
-      "HalfStorage",
-      "BFloat16Storage",
-      "FloatStorage",
-      "DoubleStorage",
-      "complex32",
-      "ComplexFloatStorage",
-      "ComplexDoubleStorage",
-  };
-  static_assert(std::size(kNames) == static_cast<std::size_t>(ElementType::kComplex128) + 1);
-  return kNames[static_cast<std::size_t>(type)];
-}
-
 class Pickle {
  public:
   Pickle& Global(std::string_view module, std::string_view name) {
@@ -94,7 +67,7 @@ class Pickle {
 
 std::string PickleTensor(ElementType type, std::span<const std::int64_t> shape,
                          std::span<const std::int64_t> strides, std::int64_t bytes) {
-  const std::string_view name = TorchName(type);
+  const std::string_view name = TorchTypeName(type);
   const bool is_typed = name.ends_with("Storage");
   Pickle pickle;
   pickle.Global("torch._utils", is_typed ? "_rebuild_tensor_v2" : "_rebuild_tensor_v3");
@@ -198,6 +171,32 @@ void PutDirectoryEnd(std::uint64_t offset, std::uint64_t bytes, std::string& out
 }
 
 }  // namespace
+
+std::string_view TorchTypeName(ElementType type) {
+  constexpr std::string_view kNames[] = {
+      "",
+      "BoolStorage",
+      "CharStorage",
+      "ShortStorage",
+      "IntStorage",
+      "LongStorage",
+      "ByteStorage",
+      "uint16",
+      "uint32",
+      "uint64",
+      "float8_e4m3fn",
+      "float8_e5m2",
+      "HalfStorage",
+      "BFloat16Storage",
+      "FloatStorage",
+      "DoubleStorage",
+      "complex32",
+      "ComplexFloatStorage",
+      "ComplexDoubleStorage",
+  };
+  static_assert(std::size(kNames) == static_cast<std::size_t>(ElementType::kComplex128) + 1);
+  return kNames[static_cast<std::size_t>(type)];
+}
 
 std::optional<TorchArchive> TorchArchive::For(ElementType type,
                                               std::span<const std::int64_t> shape) {

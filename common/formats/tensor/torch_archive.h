@@ -15,6 +15,10 @@
 
 namespace tensortap {
 
+// Returns the name by which a tensor's pickle gives its type. That is a storage class such as
+// FloatStorage, or for the newer types, which have no such class, the name of the dtype.
+std::string_view TorchTypeName(ElementType type);
+
 class TorchArchive final : public TensorEncoding {
  public:
   // Empty if the type is unknown, a size is negative, or the elements outnumber any file.

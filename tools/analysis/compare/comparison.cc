@@ -6,12 +6,12 @@
 #include <memory>
 
 #include "absl/strings/str_cat.h"
+#include "common/formats/tensor/tensor_file.h"
 #include "tools/analysis/compare/other_folders.h"
 #include "tools/analysis/compare/tolerance.h"
 #include "tools/analysis/dumps/coverage.h"
 #include "tools/analysis/dumps/dump_reader.h"
 #include "tools/analysis/dumps/shards.h"
-#include "tools/analysis/dumps/tensor_file.h"
 #include "tools/analysis/flow/exchanges.h"
 
 namespace tensortap::analysis {
@@ -25,6 +25,25 @@ struct RankResult {
   Drift drift_before;
   Judgement judgement;
 };
+
+// msprobe's dumps have no sketches or counts of NaN, so this computes them from the tensor files.
+void SketchTensorFiles(Dump& dump) {
+  for (Id slot = 0; !dump.files.empty() && slot < dump.slots.size(); ++slot) {
+    if (dump.ValueAt(slot).has(Value::kHasCounts) || dump.FileAt(slot).empty()) continue;
+    const absl::StatusOr<TensorFile> file = TensorFile::Open(dump.PathOfFileAt(slot));
+    if (!file.ok() || file->is_empty() || file->shape() != dump.FormAt(slot).shape) continue;
+    const Statistics statistics = file->Describe();
+    Value value = dump.ValueAt(slot);
+    if (value.has(Value::kHasMean)) value.mean = statistics.mean;
+    if (value.has(Value::kHasNorm) && !file->shape().empty()) value.norm = statistics.norm;
+    value.nans = static_cast<std::uint32_t>(std::min<std::uint64_t>(statistics.nan_count, kNone));
+    value.infinities =
+        static_cast<std::uint32_t>(std::min<std::uint64_t>(statistics.inf_count, kNone));
+    value.flags |= Value::kHasCounts;
+    value.Pack(std::to_array(statistics.sketch));
+    dump.slots[slot].value = dump.AddValue(value);
+  }
+}
 
 absl::StatusOr<std::unique_ptr<Dump>> ReadSide(const std::vector<Source>& sources, bool merges,
                                                const OnBytes& on_bytes) {

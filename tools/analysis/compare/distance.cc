@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "common/formats/dump/reader/checksums.h"
-#include "tools/analysis/dumps/tensor_file.h"
+#include "common/formats/tensor/tensor_file.h"
 
 namespace tensortap::analysis {
 namespace {

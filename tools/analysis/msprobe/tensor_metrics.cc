@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 
-#include "tools/analysis/dumps/tensor_file.h"
+#include "common/formats/tensor/tensor_file.h"
 
 namespace tensortap::analysis {
 namespace {

@@ -1,7 +1,16 @@
 #include "tools/analysis/msprobe/workbook.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+#include <zip.h>
+
 #include <algorithm>
+#include <cerrno>
 #include <cmath>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <string_view>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -9,6 +18,7 @@
 #include "absl/strings/str_split.h"
 #include "common/base/user_text.h"
 #include "common/formats/json/real_text.h"
+#include "tools/analysis/report/output_file.h"
 
 namespace tensortap::analysis {
 namespace {
@@ -82,15 +92,72 @@ std::string Document(std::string_view tag, std::string_view schema, std::string_
                       ">");
 }
 
+// Returns the name and the content of each part of a workbook other than its sheets.
+std::vector<std::pair<std::string, std::string>> DescribeWorkbook(std::size_t sheet_count) {
+  std::string types = absl::StrCat(
+      R"(<Default Extension="rels" ContentType="application/vnd.openxmlformats-package.relationships+xml"/>)",
+      R"(<Default Extension="xml" ContentType="application/xml"/>)",
+      Override("workbook.xml", "sheet.main"), Override("styles.xml", "styles"));
+  std::string links = Relationship("styles", "styles", "styles.xml");
+  std::string sheets;
+  for (std::size_t i = 1; i <= sheet_count; ++i) {
+    const std::string part = absl::StrCat("worksheets/sheet", i, ".xml");
+    types += Override(part, "worksheet");
+    links += Relationship(absl::StrCat("rId", i), "worksheet", part);
+    absl::StrAppend(&sheets, "<sheet xmlns:r=\"", kSchemas,
+                    "officeDocument/2006/relationships\" name=\"",
+                    sheet_count == 1 ? "Sheet1" : absl::StrCat("part_", i - 1), "\" sheetId=\"", i,
+                    "\" r:id=\"rId", i, "\"/>");
+  }
+  return {{"[Content_Types].xml", Document("Types", "package/2006/content-types", types)},
+          {"_rels/.rels", Document("Relationships", "package/2006/relationships",
+                                   Relationship("book", "officeDocument", "xl/workbook.xml"))},
+          {"xl/_rels/workbook.xml.rels",
+           Document("Relationships", "package/2006/relationships", links)},
+          {"xl/workbook.xml", Document("workbook", "spreadsheetml/2006/main",
+                                       absl::StrCat("<sheets>", sheets, "</sheets>"))},
+          {"xl/styles.xml", Document("styleSheet", "spreadsheetml/2006/main", kStyles)}};
+}
+
+// Compresses `content`, which it takes over, into the archive under `name`.
+bool AddPart(zip_t* archive, const std::string& name, zip_source_t* content) {
+  constexpr zip_uint32_t kFastestLevel = 1;
+  constexpr zip_uint16_t kFirstDosDate = 0x21;  // A fixed date keeps the output reproducible.
+  const zip_int64_t index = zip_file_add(archive, name.c_str(), content, 0);
+  if (index < 0) zip_source_free(content);
+  return index >= 0 &&
+         zip_set_file_compression(archive, index, ZIP_CM_DEFLATE, kFastestLevel) == 0 &&
+         zip_file_set_dostime(archive, index, 0, kFirstDosDate, 0) == 0;
+}
+
+absl::Status CannotWrite(std::string_view path, std::string_view cause) {
+  return absl::InvalidArgumentError(absl::StrCat("Can't write ", path, ": ", cause, "."));
+}
+
+absl::Status CopyToFile(zip_source_t* source, const std::string& path) {
+  OutputFile file(path);
+  std::string block(kChunkBytes, '\0');
+  zip_int64_t count = zip_source_open(source);
+  while (count >= 0 && (count = zip_source_read(source, block.data(), block.size())) > 0) {
+    file.Append({block.data(), static_cast<std::size_t>(count)});
+  }
+  return count < 0 ? CannotWrite(path, zip_error_strerror(zip_source_error(source)))
+                   : file.Finish();
+}
+
 }  // namespace
 
-Workbook::Workbook(const std::string& path, std::vector<SheetCell> header)
-    : zip_(path), header_(std::move(header)) {
+Workbook::Workbook(std::string path, std::vector<SheetCell> header)
+    : path_(std::move(path)), header_(std::move(header)) {
   BeginSheet();
 }
 
 void Workbook::BeginSheet() {
-  zip_.BeginFile(absl::StrCat("xl/worksheets/sheet", ++sheets_, ".xml"));
+  std::string name = std::filesystem::path(path_).replace_filename(".sheet-XXXXXX");
+  const int fd = mkostemp(name.data(), O_CLOEXEC);
+  if (fd >= 0) unlink(name.c_str());
+  sheets_.emplace_back(fd < 0 ? nullptr : fdopen(fd, "w+"), std::fclose);
+  if (!sheets_.back() && error_ == 0) error_ = errno;
   text_ = absl::StrCat(kProlog, "<worksheet xmlns=\"", kSchemas,
                        "spreadsheetml/2006/main\"><sheetData>");
   rows_ = 0;
@@ -99,14 +166,15 @@ void Workbook::BeginSheet() {
 
 void Workbook::EndSheet() {
   text_ += "</sheetData></worksheet>";
-  Flush();
-  compressing_.get();
+  FlushText();
+  if (error_ == 0 && std::fseek(sheets_.back().get(), 0, SEEK_SET) != 0) error_ = errno;
 }
 
-void Workbook::Flush() {
-  if (compressing_.valid()) compressing_.get();
-  compressing_ = std::async(std::launch::async,
-                            [this, text = std::exchange(text_, {})] { zip_.Append(text); });
+void Workbook::FlushText() {
+  if (error_ == 0 && std::fwrite(text_.data(), text_.size(), 1, sheets_.back().get()) != 1) {
+    error_ = errno;
+  }
+  text_.clear();
 }
 
 void Workbook::AddRow(std::span<const SheetCell> cells, Fill fill) {
@@ -119,38 +187,31 @@ void Workbook::AddRow(std::span<const SheetCell> cells, Fill fill) {
       fill == Fill::kPlain ? "<c" : absl::StrCat("<c s=\"", static_cast<int>(fill), "\"");
   for (const SheetCell& cell : cells) AppendCell(cell, opening, text_);
   text_ += "</row>";
-  if (text_.size() >= kChunkBytes) Flush();
+  if (text_.size() >= kChunkBytes) FlushText();
 }
 
 absl::Status Workbook::Finish() {
   EndSheet();
-  std::string types = absl::StrCat(
-      R"(<Default Extension="rels" ContentType="application/vnd.openxmlformats-package.relationships+xml"/>)",
-      R"(<Default Extension="xml" ContentType="application/xml"/>)",
-      Override("workbook.xml", "sheet.main"), Override("styles.xml", "styles"));
-  std::string links = Relationship("styles", "styles", "styles.xml");
-  std::string sheets;
-  for (std::size_t i = 1; i <= sheets_; ++i) {
-    const std::string part = absl::StrCat("worksheets/sheet", i, ".xml");
-    types += Override(part, "worksheet");
-    links += Relationship(absl::StrCat("rId", i), "worksheet", part);
-    absl::StrAppend(&sheets, "<sheet xmlns:r=\"", kSchemas,
-                    "officeDocument/2006/relationships\" name=\"",
-                    sheets_ == 1 ? "Sheet1" : absl::StrCat("part_", i - 1), "\" sheetId=\"", i,
-                    "\" r:id=\"rId", i, "\"/>");
+  if (error_ != 0) return CannotWrite(path_, std::strerror(error_));
+  // The archive is built in memory, so that OutputFile decides the workbook's permissions.
+  const std::unique_ptr<zip_source_t, decltype(&zip_source_free)> compressed(
+      zip_source_buffer_create(nullptr, 0, 0, nullptr), zip_source_free);
+  zip_t* const archive = zip_open_from_source(compressed.get(), ZIP_TRUNCATE, nullptr);
+  if (archive == nullptr) return CannotWrite(path_, std::strerror(ENOMEM));
+  zip_source_keep(compressed.get());
+  const auto parts = DescribeWorkbook(sheets_.size());
+  bool is_added = true;
+  for (const auto& [name, text] : parts) {
+    is_added &= AddPart(archive, name, zip_source_buffer(archive, text.data(), text.size(), 0));
   }
-  const auto add = [&](std::string_view name, const std::string& text) {
-    zip_.BeginFile(name);
-    zip_.Append(text);
-  };
-  add("[Content_Types].xml", Document("Types", "package/2006/content-types", types));
-  add("_rels/.rels", Document("Relationships", "package/2006/relationships",
-                              Relationship("book", "officeDocument", "xl/workbook.xml")));
-  add("xl/_rels/workbook.xml.rels", Document("Relationships", "package/2006/relationships", links));
-  add("xl/workbook.xml", Document("workbook", "spreadsheetml/2006/main",
-                                  absl::StrCat("<sheets>", sheets, "</sheets>")));
-  add("xl/styles.xml", Document("styleSheet", "spreadsheetml/2006/main", kStyles));
-  return zip_.Finish();
+  for (std::size_t i = 0; i < sheets_.size(); ++i) {
+    is_added &= AddPart(archive, absl::StrCat("xl/worksheets/sheet", i + 1, ".xml"),
+                        zip_source_filep(archive, sheets_[i].release(), 0, ZIP_LENGTH_TO_END));
+  }
+  if (is_added && zip_close(archive) == 0) return CopyToFile(compressed.get(), path_);
+  absl::Status failure = CannotWrite(path_, zip_strerror(archive));
+  zip_discard(archive);
+  return failure;
 }
 
 }  // namespace tensortap::analysis

@@ -4,14 +4,14 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <future>
+#include <cstdio>
+#include <memory>
 #include <span>
 #include <string>
-#include <string_view>
 #include <variant>
 #include <vector>
 
-#include "tools/analysis/msprobe/zip_writer.h"
+#include "absl/status/status.h"
 
 namespace tensortap::analysis {
 
@@ -22,24 +22,25 @@ enum class Fill : std::uint8_t { kPlain, kYellow, kRed };
 
 class Workbook {
  public:
-  Workbook(const std::string& path, std::vector<SheetCell> header);
+  Workbook(std::string path, std::vector<SheetCell> header);
 
-  // A full sheet is followed by another.
+  // Starts another sheet when the current one is full. Finish reports any failure to write.
   void AddRow(std::span<const SheetCell> cells, Fill fill = Fill::kPlain);
   absl::Status Finish();
 
  private:
   void BeginSheet();
   void EndSheet();
-  // Compresses the text so far while more is being made.
-  void Flush();
+  void FlushText();
 
-  ZipWriter zip_;
+  std::string path_;
   std::vector<SheetCell> header_;
-  std::string text_;
-  std::size_t sheets_ = 0;
-  std::size_t rows_ = 0;
-  std::future<void> compressing_;
+  // libzip reads its inputs only when the archive is closed. Until then each sheet's XML waits in
+  // a nameless file beside the workbook, so that it takes no memory.
+  std::vector<std::unique_ptr<std::FILE, int (*)(std::FILE*)>> sheets_;
+  std::string text_;      // The XML that has not yet been written to the last sheet's file.
+  std::size_t rows_ = 0;  // The number of rows in the last sheet.
+  int error_ = 0;         // The errno of the first failure.
 };
 
 }  // namespace tensortap::analysis

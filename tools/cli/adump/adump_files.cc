@@ -32,7 +32,7 @@ Mapping ReadMapping(const fs::path& folder) {
   if (fs::file_size(path, error) > kMaxMappingBytes || error) return mapping;
   std::ifstream file(path);
   for (std::string line; std::getline(file, line);) {
-    const std::vector<std::string> cells = adump::SplitCsvLine(absl::StripAsciiWhitespace(line));
+    const std::vector<std::string> cells = SplitCsvLine(absl::StripAsciiWhitespace(line));
     if (cells.size() == 2) mapping[cells[0]] = cells[1];
   }
   return mapping;

@@ -70,7 +70,7 @@ class Printer {
  private:
   [[nodiscard]] std::string TextOf(const Cell& cell) const {
     if (const auto* const text = std::get_if<std::string>(&cell))
-      return flags_.json ? QuoteJson(*text) : flags_.csv ? adump::CsvCell(*text) : *text;
+      return flags_.json ? QuoteJson(*text) : flags_.csv ? CsvCell(*text) : *text;
     if (const auto* const count = std::get_if<std::int64_t>(&cell)) return absl::StrCat(*count);
     const double* const number = std::get_if<double>(&cell);
     if (number == nullptr) return flags_.json ? "null" : "";

@@ -23,7 +23,7 @@ constexpr std::size_t kMaxTableBytes = std::size_t{1} << 30;
 class Row {
  public:
   Row(const std::vector<std::string>& titles, std::string_view line)
-      : titles_(titles), cells_(adump::SplitCsvLine(line)) {}
+      : titles_(titles), cells_(SplitCsvLine(line)) {}
 
   [[nodiscard]] bool is_whole() const { return cells_.size() >= titles_.size(); }
 
@@ -102,7 +102,7 @@ Slot SlotOf(const Row& row, Dump& dump) {
 absl::StatusOr<std::vector<std::string>> ReadTitles(std::string_view line,
                                                     const std::string& file) {
   std::vector<std::string> titles;
-  for (const std::string& title : adump::SplitCsvLine(line)) titles.push_back(FoldWord(title));
+  for (const std::string& title : SplitCsvLine(line)) titles.push_back(FoldWord(title));
   for (const char* needed : {"Op Name", "Shape"}) {
     if (std::ranges::count(titles, FoldWord(needed)) != 0) continue;
     return absl::InvalidArgumentError(

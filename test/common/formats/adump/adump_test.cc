@@ -225,10 +225,10 @@ TEST_CASE("The device's statistics are read by their header line", "[adump]") {
 }
 
 TEST_CASE("Text stays text in a CSV cell", "[adump]") {
-  CHECK(adump::CsvCell("Add") == "Add");
-  CHECK(adump::CsvCell("a,\"b\"\n") == R"("a,""b""?")");
-  CHECK(adump::CsvCell(" =cmd()") == "' =cmd()");
-  CHECK(adump::SplitCsvLine(R"("a,""b""",,c)") == std::vector<std::string>{"a,\"b\"", "", "c"});
+  CHECK(CsvCell("Add") == "Add");
+  CHECK(CsvCell("a,\"b\"\n") == R"("a,""b""?")");
+  CHECK(CsvCell(" =cmd()") == "' =cmd()");
+  CHECK(SplitCsvLine(R"("a,""b""",,c)") == std::vector<std::string>{"a,\"b\"", "", "c"});
 }
 
 TEST_CASE("The fuzz target survives mutations of its seeds", "[adump]") {

@@ -98,7 +98,7 @@ int DecodeEveryWay(std::string_view input) {
   if (const absl::StatusOr<adump::DumpName> name = adump::ParseDumpName(input); name.ok()) {
     Insist(name->stem.find_first_of(std::string_view("/\n\0", 3)) == std::string::npos);
   }
-  Insist(adump::SplitCsvLine(adump::CsvCell(input)).size() == 1);
+  Insist(SplitCsvLine(CsvCell(input)).size() == 1);
   std::string header;
   adump::ParseDeviceStatistics(input, header).IgnoreError();
   return DecodeFile(input) + DecodeHeader(input);

@@ -1,4 +1,4 @@
-#include "tools/analysis/dumps/tensor_file.h"
+#include "common/formats/tensor/tensor_file.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -7,18 +7,18 @@
 #include <algorithm>
 #include <bit>
 #include <cerrno>
-#include <cmath>
 #include <cstring>
+#include <optional>
+#include <utility>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "client/stats/statistics.h"
-#include "common/formats/adump/npy.h"
+#include "common/formats/tensor/narrow_floats.h"
+#include "common/formats/tensor/npy_header.h"
+#include "common/formats/tensor/torch_file.h"
 #include "common/libc/unique_fd.h"
-#include "tools/analysis/dumps/torch_file.h"
 
-namespace tensortap::analysis {
+namespace tensortap {
 namespace {
 
 constexpr std::int64_t kMaxElements = std::int64_t{1} << 36;
@@ -30,16 +30,6 @@ Number Load(const char* at) {
   Number number;
   std::memcpy(&number, at, sizeof number);
   return number;
-}
-
-double FromHalf(std::uint16_t bits) {
-  const int exponent = (bits >> 10) & 31;
-  const int fraction = bits & 1023;
-  const double special = fraction == 0 ? INFINITY : NAN;
-  const double size = exponent == 31 ? special
-                                     : std::ldexp(fraction + (exponent == 0 ? 0 : 1024),
-                                                  std::max(exponent, 1) - 25);
-  return (bits >> 15) != 0 ? -size : size;
 }
 
 double NumberAt(const char* at, ElementType type) {
@@ -61,7 +51,7 @@ double NumberAt(const char* at, ElementType type) {
       return static_cast<double>(Load<std::uint64_t>(at));
     case kFloat16:
     case kComplex32:
-      return FromHalf(Load<std::uint16_t>(at));
+      return DecodeFloat16(Load<std::uint16_t>(at));
     case kBfloat16:
       return std::bit_cast<float>(std::uint32_t{Load<std::uint16_t>(at)} << 16);
     case kFloat32:
@@ -71,56 +61,20 @@ double NumberAt(const char* at, ElementType type) {
     case kComplex128:
       return Load<double>(at);
     case kFloat8E4M3:
-    case kFloat8E5M2: {
-      char wide[sizeof(double)];
-      adump::WidenForNumpy(type, {at, 1}, wide);
-      return NumberAt(wide, adump::NumpyType(type));
-    }
+      return DecodeFloat8E4M3(Load<std::uint8_t>(at));
+    case kFloat8E5M2:
+      return DecodeFloat8E5M2(Load<std::uint8_t>(at));
     default:
       return Load<std::uint8_t>(at);
   }
 }
 
-std::string_view Between(std::string_view text, std::string_view key, char open, char close) {
-  const std::size_t at = text.find(key);
-  const std::size_t begin = at == std::string_view::npos ? at : text.find(open, at + key.size());
-  if (begin == std::string_view::npos) return {};
-  return text.substr(begin + 1, text.find(close, begin + 1) - begin - 1);
-}
-
-// Leaves only the elements in `bytes`.
+// Returns the layout of a .npy file, and narrows `bytes` to its elements.
 std::optional<TensorLayout> ParseNpy(std::string_view& bytes) {
-  if (bytes.size() < 12) return std::nullopt;
-  const std::size_t length = bytes[6] == 1 ? 10 + std::size_t{Load<std::uint16_t>(&bytes[8])}
-                                           : 12 + std::size_t{Load<std::uint32_t>(&bytes[8])};
-  if (length > bytes.size()) return std::nullopt;
-  const std::string_view header = bytes.substr(0, length);
-  bytes.remove_prefix(length);
-  const std::string_view code = Between(header, "'descr'", '\'', '\'');
-  int size = 0;
-  if (code.size() < 3 || code[0] == '>' || !absl::SimpleAtoi(code.substr(2), &size) || size > 16)
-    return std::nullopt;
-  const std::string_view kind = code[1] == 'f'   ? "float"
-                                : code[1] == 'i' ? "int"
-                                : code[1] == 'u' ? "uint"
-                                : code[1] == 'c' ? "complex"
-                                                 : "";
-  TensorLayout layout;
-  layout.type =
-      ElementTypeNamed(code[1] == 'b' ? "bool" : absl::StrCat(kind, 8 * std::max(size, 0)));
-  for (const std::string_view word :
-       absl::StrSplit(Between(header, "'shape'", '(', ')'), ',', absl::SkipWhitespace())) {
-    if (!absl::SimpleAtoi(word, &layout.shape.emplace_back())) return std::nullopt;
-  }
-  const bool is_column_major = header.find("'fortran_order': True") != std::string_view::npos;
-  layout.strides.resize(layout.shape.size());
-  std::int64_t stride = 1;
-  for (std::size_t i = 0; i < layout.shape.size(); ++i) {
-    const std::size_t axis = is_column_major ? i : layout.shape.size() - 1 - i;
-    layout.strides[axis] = stride;
-    if (__builtin_mul_overflow(stride, layout.shape[axis], &stride)) return std::nullopt;
-  }
-  return layout;
+  absl::StatusOr<NpyHeader> header = ParseNpyHeader(bytes);
+  if (!header.ok()) return std::nullopt;
+  bytes.remove_prefix(header->header_bytes);
+  return std::move(header->layout);
 }
 
 // Nothing if any would lie outside the bytes.
@@ -160,7 +114,7 @@ absl::StatusOr<TensorFile> TensorFile::Open(const std::string& path) {
   file.mapping_.reset(static_cast<const char*>(memory), [=](const char*) { munmap(memory, size); });
   std::string_view bytes(file.mapping_.get(), size);
   std::optional<TensorLayout> layout =
-      bytes.starts_with("\x93NUMPY") ? ParseNpy(bytes) : ParseTorchFile(bytes);
+      bytes.starts_with(kNpyMagic) ? ParseNpy(bytes) : ParseTorchFile(bytes);
   const std::optional<std::int64_t> count =
       layout ? CountElements(*layout, bytes.size()) : std::nullopt;
   if (!count) return failure("it is truncated, or holds something other than one dense tensor");
@@ -201,22 +155,4 @@ Statistics TensorFile::Describe() const {
                             .strides = layout_.strides.data()});
 }
 
-void SketchTensorFiles(Dump& dump) {
-  for (Id slot = 0; !dump.files.empty() && slot < dump.slots.size(); ++slot) {
-    if (dump.ValueAt(slot).has(Value::kHasCounts) || dump.FileAt(slot).empty()) continue;
-    const absl::StatusOr<TensorFile> file = TensorFile::Open(dump.PathOfFileAt(slot));
-    if (!file.ok() || file->is_empty() || file->shape() != dump.FormAt(slot).shape) continue;
-    const Statistics statistics = file->Describe();
-    Value value = dump.ValueAt(slot);
-    if (value.has(Value::kHasMean)) value.mean = statistics.mean;
-    if (value.has(Value::kHasNorm) && !file->shape().empty()) value.norm = statistics.norm;
-    value.nans = static_cast<std::uint32_t>(std::min<std::uint64_t>(statistics.nan_count, kNone));
-    value.infinities =
-        static_cast<std::uint32_t>(std::min<std::uint64_t>(statistics.inf_count, kNone));
-    value.flags |= Value::kHasCounts;
-    value.Pack(std::to_array(statistics.sketch));
-    dump.slots[slot].value = dump.AddValue(value);
-  }
-}
-
-}  // namespace tensortap::analysis
+}  // namespace tensortap

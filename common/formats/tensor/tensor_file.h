@@ -1,6 +1,6 @@
 // Reads the elements of a .npy file, or of a .pt file with one tensor.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_DUMPS_TENSOR_FILE_H_
-#define TENSORTAP_TOOLS_ANALYSIS_DUMPS_TENSOR_FILE_H_
+#ifndef TENSORTAP_COMMON_FORMATS_TENSOR_TENSOR_FILE_H_
+#define TENSORTAP_COMMON_FORMATS_TENSOR_TENSOR_FILE_H_
 
 #include <cstdint>
 #include <memory>
@@ -10,17 +10,10 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/formats/dump/reader/dump.h"
+#include "common/formats/tensor/tensor_layout.h"
 #include "proto/abi/statistics.h"
 
-namespace tensortap::analysis {
-
-struct TensorLayout {
-  ElementType type = ElementType::kUnknown;
-  std::vector<std::int64_t> shape;
-  std::vector<std::int64_t> strides;  // In elements.
-  std::int64_t offset = 0;            // In elements.
-};
+namespace tensortap {
 
 class TensorFile {
  public:
@@ -44,9 +37,6 @@ class TensorFile {
   std::vector<std::int64_t> index_;
 };
 
-// Gives msprobe's descriptions the sketches and counts of their tensor files.
-void SketchTensorFiles(Dump& dump);
+}  // namespace tensortap
 
-}  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_DUMPS_TENSOR_FILE_H_
+#endif  // TENSORTAP_COMMON_FORMATS_TENSOR_TENSOR_FILE_H_

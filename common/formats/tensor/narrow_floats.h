@@ -1,0 +1,27 @@
+// Converts floating-point types of fewer than 32 bits to float32.
+#ifndef TENSORTAP_COMMON_FORMATS_TENSOR_NARROW_FLOATS_H_
+#define TENSORTAP_COMMON_FORMATS_TENSOR_NARROW_FLOATS_H_
+
+#include <cstdint>
+#include <string_view>
+
+#include "proto/abi/statistics.h"
+
+namespace tensortap {
+
+// Decodes a sign, an exponent and a mantissa, with subnormals. Every code is taken as finite.
+float DecodeFiniteFloat(unsigned code, int exponent_bits, int mantissa_bits, int bias);
+float DecodeFloat16(unsigned code);
+float DecodeFloat8E4M3(unsigned code);
+inline float DecodeFloat8E5M2(unsigned code) { return DecodeFloat16(code << 8); }
+
+// Returns `type` if NumPy has it, and otherwise the narrowest NumPy type that holds its values.
+ElementType NumpyType(ElementType type);
+
+// Writes each element to `out` as a float32, or a complex32 as a complex64. `type` must be float16
+// or one of the types that NumpyType changes.
+void WidenToFloat32(ElementType type, std::string_view elements, char* out);
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_COMMON_FORMATS_TENSOR_NARROW_FLOATS_H_

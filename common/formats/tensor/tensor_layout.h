@@ -1,0 +1,21 @@
+// Describes where the elements of a saved tensor lie in its file.
+#ifndef TENSORTAP_COMMON_FORMATS_TENSOR_TENSOR_LAYOUT_H_
+#define TENSORTAP_COMMON_FORMATS_TENSOR_TENSOR_LAYOUT_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "proto/abi/statistics.h"
+
+namespace tensortap {
+
+struct TensorLayout {
+  ElementType type = ElementType::kUnknown;
+  std::vector<std::int64_t> shape;
+  std::vector<std::int64_t> strides;  // Strides are counted in elements.
+  std::int64_t offset = 0;            // The index of the first element within the storage.
+};
+
+}  // namespace tensortap
+
+#endif  // TENSORTAP_COMMON_FORMATS_TENSOR_TENSOR_LAYOUT_H_
