@@ -58,10 +58,16 @@ def services():
     return conda.environment("services") / "bin"
 
 
+@pytest.fixture(scope="session")
+def c_compiler():
+    """Returns the compiler for tests that build a program against the product, as a user does."""
+    return conda.toolchain_program(conda.build_environment(), "gcc")
+
+
 @pytest.fixture(scope="module")
 def browser(services, tmp_path_factory):
     """Selenium's driver. A page's errors gather in its `window.faults`."""
-    from firefox import firefox
+    from support.firefox import firefox
 
     with firefox(services, tmp_path_factory.mktemp("browser")) as driver:
         yield driver

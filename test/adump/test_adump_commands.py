@@ -13,7 +13,18 @@ import subprocess
 
 import numpy as np
 import pytest
-from adump_reference import FLOAT, STEM, adump, dump, message, show, tensor, tiled, write
+
+from support.ascend.adump_reference import (
+    FLOAT,
+    STEM,
+    adump,
+    dump,
+    message,
+    show,
+    tensor,
+    tiled,
+    write,
+)
 
 ARRAY = np.arange(6, dtype=np.float32).reshape(2, 3)
 GOOD = dump([tensor(ARRAY)], [tiled(-ARRAY, FLOAT, "FRACTAL_NZ")])

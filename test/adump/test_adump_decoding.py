@@ -7,7 +7,8 @@ import zlib
 
 import numpy as np
 import pytest
-from adump_reference import (
+
+from support.ascend.adump_reference import (
     FLOAT,
     FLOAT16,
     INT4,

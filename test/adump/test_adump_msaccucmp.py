@@ -8,11 +8,12 @@ import sys
 
 import numpy as np
 import pytest
-from adump_reference import adump
-from ascend_rig import Op, Tensor, cast, write_dump, write_dumps
 
 from devtool import peers
-from devtool.build import Build
+from support.ascend.adump_reference import adump
+from support.ascend.host import write_kernel_file, write_kernel_files
+from support.ascend.ops import Op, Tensor, cast
+from support.parts import part
 
 pytestmark = pytest.mark.xdist_group("msaccucmp")
 
@@ -20,10 +21,9 @@ pytestmark = pytest.mark.xdist_group("msaccucmp")
 PARSER = "libascend_dump_parser.so"
 # The parser is loaded first, or it would bind to the Protobuf that msaccucmp's torch brings.
 RUN = """
-import ctypes, os, runpy, sys
+import ctypes, runpy, sys
 ctypes.CDLL(sys.argv[1])
 del sys.argv[:2]
-sys.path.insert(0, os.path.dirname(sys.argv[0]))
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
@@ -33,13 +33,12 @@ def msaccucmp(tmp_path_factory):
     toolkit = tmp_path_factory.mktemp("toolkit")
     parser = toolkit / "tools/adump/lib64" / PARSER
     parser.parent.mkdir(parents=True)
-    build = Build()
-    with build.exclusive():
-        shutil.copy(*build.build([f"//test/adump:{PARSER}"]), parser)
+    shutil.copyfile(part(PARSER), parser)
     import_path = peers.import_path(peers.NEWEST)
-    program = [sys.executable, "-c", RUN, parser, import_path[0] / "msprobe/msaccucmp/msaccucmp.py"]
+    folder = import_path[0] / "msprobe/msaccucmp"
+    program = [sys.executable, "-c", RUN, parser, folder / "msaccucmp.py"]
     env = os.environ | {
-        "PYTHONPATH": os.pathsep.join(map(str, import_path)),
+        "PYTHONPATH": os.pathsep.join(map(str, [folder, *import_path])),
         "ASCEND_TOOLKIT_HOME": str(toolkit),
     }
 
@@ -57,7 +56,7 @@ def values(shape, dtype):
 def compare(msaccucmp, folder, inputs, outputs, *options):
     """Returns our arrays, once they have proved equal to msaccucmp's."""
     op = Op("Conv2D", "net/conv", inputs, outputs, buffers=[b"buffer"], unknown_fields=True)
-    path = write_dump(folder / "dump", op)
+    path = write_kernel_file(folder / "dump", op)
     adump("convert", path, "--out", folder / "ours")
     msaccucmp(path, folder / "theirs", *options)
     arrays = []
@@ -118,7 +117,7 @@ def test_both_layouts_of_overflow_records(msaccucmp, tmp_path):
     records = tmp_path / "records"
     records.mkdir()
     for number, settings in enumerate(layouts):
-        write_dumps(
+        write_kernel_files(
             tmp_path / str(number), [cast(np.float32([1e9]), np.float16)], config, **settings
         )
         (path,) = (tmp_path / str(number)).rglob("Opdebug.*")

@@ -1,20 +1,24 @@
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from planted import folder_of
+
+from support.pytorch import planted
 
 
 @pytest.fixture(scope="session")
 def plant(tmp_path_factory):
-    """Dumps those cases of planted.py that it hasn't yet, and gives the first one's two runs."""
+    """Returns a function that gives a case's good and bad dumps, and trains them on first use."""
     root = tmp_path_factory.mktemp("planted")
+    command = [sys.executable, planted.__file__, root]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as job:
+        trained = set()
 
-    def make(*cases):
-        if new := [case for case in cases if not (root / folder_of(case)).exists()]:
-            script = Path(__file__).with_name("planted.py")
-            subprocess.run([sys.executable, script, root, *new], check=True, timeout=600)
-        return tuple(root / folder_of(cases[0]) / side for side in ("good", "bad"))
+        def runs(case):
+            if case not in trained:
+                print(case, file=job.stdin, flush=True)
+                assert f"trained {case}\n" in job.stdout, f"Training {case} failed."
+                trained.add(case)
+            return tuple(root / planted.folder_of(case) / side for side in ("good", "bad"))
 
-    return make
+        yield runs

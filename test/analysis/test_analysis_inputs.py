@@ -4,7 +4,9 @@ import json
 import random
 
 import pytest
-from analysis_rig import call, chain, place, tensor, tensortap, verdict, write_dump
+
+from support.cli import place, tensortap, verdict
+from support.synthetic_dumps import call, chain, tensor, write_dump
 
 NAMES = [f"Torch.tanh.{n}.forward" for n in range(6)]
 NAN, INF = float("nan"), float("inf")

@@ -4,8 +4,10 @@ import json
 import subprocess
 
 import pytest
-from analysis_rig import chain, tensortap, write_dump
-from planted import FAULTS
+
+from support.cli import tensortap
+from support.pytorch.planted import FAULTS
+from support.synthetic_dumps import chain, write_dump
 
 pytestmark = pytest.mark.xdist_group("planted")
 

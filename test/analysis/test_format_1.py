@@ -5,7 +5,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from analysis_rig import place, tensortap, verdict
+
+from support.cli import place, tensortap, verdict
 
 DATA = Path(__file__).parents[1] / "data/format1"
 

@@ -1,9 +1,11 @@
 """The report of `compare --html`, in a real browser."""
 
 import pytest
-from analysis_rig import chain, tensortap, write_dump
 from selenium.webdriver.common.action_chains import ActionChains
 from selenium.webdriver.common.by import By
+
+from support.cli import tensortap
+from support.synthetic_dumps import chain, write_dump
 
 pytestmark = pytest.mark.xdist_group("planted")
 

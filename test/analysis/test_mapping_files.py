@@ -5,7 +5,9 @@ import random
 import re
 
 import pytest
-from analysis_rig import chain, tensortap, verdict, write_dump
+
+from support.cli import tensortap, verdict
+from support.synthetic_dumps import chain, write_dump
 
 
 @pytest.fixture

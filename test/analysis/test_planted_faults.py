@@ -6,8 +6,9 @@ import subprocess
 import sys
 
 import pytest
-from analysis_rig import place, tensortap, verdict
-from planted import CONTROLS, FAULTS
+
+from support.cli import place, tensortap, verdict
+from support.pytorch.planted import CONTROLS, FAULTS
 
 pytestmark = pytest.mark.xdist_group("planted")
 
@@ -18,11 +19,6 @@ VARIANTS = [
     *(f"{name}@0@{level}" for name in ("padding", "dead_channel") for level in ("L0", "L1")),
     *(f"{name}@0@mix@{task}" for name in ("float32", "mish") for task in ("md5", "tensor")),
 ]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _all_at_once(plant):
-    plant(*FAULTS, *(f"{name}@{seed}" for name in CONTROLS for seed in SEEDS), *VARIANTS)
 
 
 @pytest.mark.parametrize("name", FAULTS)

@@ -7,8 +7,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from analysis_rig import call, chain, tensor, write_dump
 
+from support.synthetic_dumps import call, chain, tensor, write_dump
 from tensortap._tools import permissions
 
 NAMES = [f"Torch.tanh.{n}.forward" for n in range(3)]

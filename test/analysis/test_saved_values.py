@@ -3,7 +3,9 @@
 import json
 
 import pytest
-from analysis_rig import call, tensor, tensortap, verdict, write_dump
+
+from support.cli import tensortap, verdict
+from support.synthetic_dumps import call, tensor, write_dump
 
 NAME = "Torch.sin.0.forward"
 TITLES = "Op Type,Op Name,Task ID,Stream ID,Timestamp,IO,Slot,Data Size,Data Type,Shape"

@@ -2,7 +2,9 @@ import csv
 import json
 
 import pytest
-from analysis_rig import call, tensor, tensortap, write_dump
+
+from support.cli import tensortap
+from support.synthetic_dumps import call, tensor, write_dump
 
 NAN = float("nan")
 

@@ -4,7 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-from analysis_rig import tensortap
+from support.cli import tensortap
 
 DOCS = Path(__file__).parents[2] / "docs"
 

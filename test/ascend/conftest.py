@@ -1,7 +1,8 @@
 import os
 
 import pytest
-from kernel_dump import KernelDump
+
+from support.ascend.rig import KernelRig
 
 _LAUNCHER_PREFIXES = ("RANK", "WORLD_SIZE", "SLURM_", "PMI", "OMPI_", "MS_", "TENSORTAP_CONFIG")
 
@@ -12,4 +13,4 @@ def dump(tmp_path, monkeypatch):
         monkeypatch.delenv(name)
     (tmp_path / "tmp").mkdir()
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
-    return KernelDump(tmp_path)
+    return KernelRig(tmp_path)

@@ -6,8 +6,11 @@ import time
 from pathlib import Path
 
 import pytest
-from ascend_rig import Host, add, cann_without, write_config
-from kernel_dump import CORE, PRELOAD, Marks, messages, network, same, whole_numbers
+
+from support.ascend.host import Host, write_config
+from support.ascend.install import cann_without
+from support.ascend.ops import add
+from support.ascend.rig import CORE, PRELOAD, Marks, messages, network, same, whole_numbers
 
 A = whole_numbers(40, 40)
 
@@ -277,7 +280,7 @@ def test_kernels_delivered_before_a_kill_survive(dump):
         os.kill(host.pid, signal.SIGKILL)
 
     deadline = time.monotonic() + 30
-    while not (dump.path / "step0/rank/dump.json").exists() or len(dump.records()) < 3:
+    while not (dump.dump_path / "step0/rank/dump.json").exists() or len(dump.records()) < 3:
         assert time.monotonic() < deadline
         time.sleep(0.02)
     assert dump.missing()
@@ -307,7 +310,7 @@ def test_bad_kernels_cost_only_themselves(dump):
         assert any(op.name in detail for detail in dump.missing()), dump.missing()
     assert (host.returncode, len(dump.missing())) == (0, len(bad))
     escaped = dump.folder.rglob("*Escaped*")
-    assert all(path.is_relative_to(dump.path / "step0/rank") for path in escaped)
+    assert all(path.is_relative_to(dump.dump_path / "step0/rank") for path in escaped)
 
 
 @pytest.mark.parametrize("starts_in_capture", [True, False])

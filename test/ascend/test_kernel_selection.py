@@ -1,8 +1,9 @@
 """At level L2, wide ranges of steps cost nothing, and "dump_enable": false records nothing."""
 
 import pytest
-from ascend_rig import HOSTS
-from kernel_dump import network
+
+from support.ascend.host import HOSTS
+from support.ascend.rig import network
 
 
 def test_a_wide_range_of_steps_reaches_the_runtime_as_one_range(dump):
@@ -21,4 +22,4 @@ def test_a_disabled_dump_makes_the_runtime_deliver_nothing(dump, kind):
         launches = (host.step if kind == "mindspore" else host.run_model)(network()[0])
 
     assert (host.returncode, any(launch.files for launch in launches)) == (0, False)
-    assert not dump.path.exists()
+    assert not dump.dump_path.exists()

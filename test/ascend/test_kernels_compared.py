@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from analysis_rig import place, verdict
-from ascend_rig import add
-from kernel_dump import network
+
+from support.ascend.ops import add
+from support.ascend.rig import network
+from support.cli import place, verdict
 
 
 def run(dump, name, ops, task):
@@ -12,8 +13,8 @@ def run(dump, name, ops, task):
         host.start()
         host.run_model(ops)
         assert host.finalize() == 0
-    table = dump.step_folder().relative_to(dump.path) / "statistic.csv"
-    return dump.path.rename(dump.folder / name), table
+    table = dump.step_folder().relative_to(dump.dump_path) / "statistic.csv"
+    return dump.dump_path.rename(dump.folder / name), table
 
 
 @pytest.mark.parametrize("task", ["statistics", "tensor"])

@@ -10,10 +10,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from ascend_rig import HOSTS, Host, Op, Tensor, add, cast
-from kernel_dump import CORE, PACKAGE, PRELOAD, Marks, messages, network, same, whole_numbers
 
-from devtool import conda
+from support.ascend.host import HOSTS, Host
+from support.ascend.ops import Op, Tensor, add, cast
+from support.ascend.rig import CORE, PRELOAD, Marks, messages, network, same, whole_numbers
+from support.paths import PACKAGE
 
 ALL_TYPES = ["Conv2D", "MatMul", "Add"]
 # Set it to some thousands to see the same with a kernel of several GB.
@@ -139,7 +140,7 @@ def test_bin_keeps_the_runtimes_files(dump):
     convert = ["tensortap", "adump", "convert", dump.step_folder(), "--out", dump.folder / "npy"]
     subprocess.run(convert, check=True, capture_output=True)
 
-    assert not list(dump.path.rglob("*.npy"))
+    assert not list(dump.dump_path.rglob("*.npy"))
     (file,) = (dump.folder / "npy").rglob("MatMul.*.output.0.*.npy")
     assert same([np.load(file)], [outputs[1]])
 
@@ -212,7 +213,7 @@ def test_only_a_selected_rank_arms_the_runtime(dump, kind, variables, device, fo
         report = host.report()
 
     assert (dump.folders(), len(report["configs"])) == (folders, len(folders))
-    assert bool(list(dump.path.glob("rank_1/*/step_0/*.npy"))) == bool(folders)
+    assert bool(list(dump.dump_path.glob("rank_1/*/step_0/*.npy"))) == bool(folders)
 
 
 @pytest.mark.parametrize(
@@ -280,7 +281,7 @@ def test_the_c_api_marks_steps(dump, preloaded):
     assert same(dump.tensors("output", step=7, rank=3), network(7)[1] + network(8)[1])
 
 
-def test_the_installed_header_is_plain_c(dump):
+def test_the_installed_header_is_plain_c(dump, c_compiler):
     (dump.folder / "main.c").write_text(
         '#include <stdio.h>\n#include "tensortap_ascend.h"\n'
         "int main(int count, char** words) {\n"
@@ -289,10 +290,9 @@ def test_the_installed_header_is_plain_c(dump):
         '  printf("%d %d %s", result, tt_ascend_start(), message);\n'
         "  return 0;\n}\n"
     )
-    compiler = conda.toolchain_program(conda.build_environment(), "gcc")
     options = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", f"-I{PACKAGE}/include"]
     library = [f"-L{CORE.parent}", f"-Wl,-rpath,{CORE.parent}", "-ltensortap_ascend"]
-    subprocess.run([compiler, *options, "main.c", *library], cwd=dump.folder, check=True)
+    subprocess.run([c_compiler, *options, "main.c", *library], cwd=dump.folder, check=True)
 
     def output(config):
         command = [dump.folder / "a.out", config]
@@ -392,4 +392,4 @@ def test_a_large_kernel_takes_little_of_the_daemons_memory(dump, daemon):
     assert saved.shape == (4 * LARGE_MIB, *block.shape[1:])
     bits = block[0].tobytes()
     assert all(each.tobytes() == bits for each in saved)
-    shutil.rmtree(dump.path)
+    shutil.rmtree(dump.dump_path)

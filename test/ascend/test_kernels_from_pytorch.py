@@ -3,7 +3,8 @@
 import json
 
 import numpy as np
-from kernel_dump import PRELOAD, same
+
+from support.ascend.rig import PRELOAD, same
 
 SCRIPT = """
 import json, os, sys, numpy, torch, torch_npu
@@ -65,7 +66,7 @@ keep("windows", len(host.report()["configs"]))
     assert same(dump.tensors("input_args", step=1, of="Mm_L0"), [hidden, second.T])
     assert same(dump.tensors("output", step=1, of="Mm_L0"), [hidden @ second.T])
     assert parents(dump, step=1) == {"Functional.linear.1.forward"}
-    assert list(dump.path.glob("step1/*/0/aclnnMm_*"))
+    assert list(dump.dump_path.glob("step1/*/0/aclnnMm_*"))
 
 
 def test_one_backward_call_is_the_real_one(dump):

@@ -6,7 +6,9 @@ import struct
 
 import numpy as np
 import pytest
-from ascend_rig import Host, HostError, Op, Tensor, add, cast, conv2d, matmul, write_dump
+
+from support.ascend.host import Host, HostError, write_kernel_file
+from support.ascend.ops import Op, Tensor, add, cast, conv2d, matmul
 
 PADDING = 0x7B7B7B7B
 
@@ -48,7 +50,7 @@ def read(path):
 
 
 def stored(folder, tensor):
-    header, payload = read(write_dump(folder, Op("Op", "op", [tensor])))
+    header, payload = read(write_kernel_file(folder, Op("Op", "op", [tensor])))
     return dims(fields(header[4][0])[3]), payload
 
 
@@ -163,7 +165,9 @@ def test_header_and_order_of_payloads(tmp_path):
     output = Tensor(np.uint8([3]), header={"original_shape": [-1], "original_format": "NHWC"})
     extras = {"buffers": [b"\4"], "workspaces": [b"\5\6"], "attributes": {"axis": "1"}}
     header, payload = read(
-        write_dump(tmp_path, Op("Op", "a/b", inputs, [output], unknown_fields=True, **extras))
+        write_kernel_file(
+            tmp_path, Op("Op", "a/b", inputs, [output], unknown_fields=True, **extras)
+        )
     )
     assert payload == bytes([1, 2, 3, 4, 5, 6])
     assert (header[1], header[6], header[101]) == ([b"2.0"], [b"a/b"], [b"later"])
@@ -176,9 +180,9 @@ def test_header_and_order_of_payloads(tmp_path):
 
 def test_file_can_lie_or_stop_short(tmp_path):
     tensor = Tensor(np.uint8([1]), header={"size": 1 << 40, "shape": [7, 7]})
-    entry = fields(read(write_dump(tmp_path, Op("Op", "op", [tensor])))[0][4][0])
+    entry = fields(read(write_kernel_file(tmp_path, Op("Op", "op", [tensor])))[0][4][0])
     assert (entry[5], dims(entry[3])) == ([1 << 40], [7, 7])
-    path = write_dump(tmp_path, Op("Op", "op", [tensor], header_length=258, truncate=3))
+    path = write_kernel_file(tmp_path, Op("Op", "op", [tensor], header_length=258, truncate=3))
     assert path.read_bytes() == b"\2\1\0"
 
 
@@ -198,5 +202,5 @@ def test_kernels_agree_with_numpy(tmp_path, dtype):
         host.start()
         for op, expected in cases:
             np.testing.assert_array_equal(host.launch(op).outputs[0], expected, strict=True)
-    _, payload = read(write_dump(tmp_path, matmul(a, b)))
+    _, payload = read(write_kernel_file(tmp_path, matmul(a, b)))
     assert payload.endswith(stored(tmp_path, Tensor(a @ b, "FRACTAL_NZ"))[1])

@@ -12,20 +12,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from ascend_rig import (
-    HOSTS,
-    Host,
-    HostError,
-    Op,
-    Tensor,
-    add,
-    cann_without,
-    cast,
-    torch_npu_variables,
-    write_config,
-)
 
-from devtool import conda
+from support.ascend.host import HOSTS, Host, HostError, write_config
+from support.ascend.install import cann_without, torch_npu_variables
+from support.ascend.ops import Op, Tensor, add, cast
+from support.parts import part
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 OVERFLOW = {"dump_debug": "on", "dump_op_switch": None}
@@ -323,26 +314,9 @@ def test_symbol_can_be_missing(kind, tmp_path):
             host.init_dump()
 
 
-@pytest.fixture(scope="module")
-def probe(tmp_path_factory):
-    """A library that prints what it sees when it is preloaded, or loaded as MindSpore's hook."""
-    library = tmp_path_factory.mktemp("probe") / "libprobe.so"
-    source = r"""
-        #include <stdio.h>
-        int aclInit(const char* config) { return 42; }
-        int aclrtSynchronizeDevice(void) { return 43; }
-        /* libstdc++'s map has its leftmost node in word 3, and a node its value in word 5. */
-        void MS_DbgOnStepBegin(unsigned device, int step, void*** extras) {
-          const char*** names = extras[3][5];
-          fprintf(stderr, "begin %u %d", device, step);
-          for (const char** at = names[0]; at != names[1]; ++at) fprintf(stderr, " %s", *at);
-        }
-        void MS_DbgOnStepEnd(size_t* extras) { fprintf(stderr, " end %zu\n", extras[5]); }
-    """
-    compiler = conda.toolchain_program(conda.build_environment(), "gcc")
-    command = [compiler, "-shared", "-fPIC", "-xc", "-", "-o", library]
-    subprocess.run(command, input=source, text=True, check=True)
-    return library
+@pytest.fixture
+def probe():
+    return part("libcall_probe.so")
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-sys.path.insert(0, str(ROOT / "tools"))
-
-from devtool import peers  # noqa: E402
+from devtool import peers
+from support.paths import ROOT
 
 NUMBER = re.compile(r"\.(\d+)\.(?=forward$|backward$)")
 

@@ -11,8 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-SUPPORT = Path(__file__).resolve().parents[1] / "mindspore"
-# The sizes of ms_transformer.Decoder, the batch, and the share of msprobe's added time to be met.
+# The sizes of Decoder, the batch, and the share of msprobe's added time to be met.
 WORKLOADS = {
     "small": ({"words": 256, "width": 32, "heads": 4, "depth": 4, "length": 16}, 2, 1 / 20),
     "large": ({"words": 8192, "width": 512, "heads": 8, "depth": 4, "length": 256}, 4, 1 / 5),
@@ -22,18 +21,19 @@ WORKLOADS = {
 def seconds_per_step(package, workload, level, steps, out):
     """Runs in a process of its own, since msprobe can't be taken out again."""
     import mindspore as ms
-    import ms_transformer
     import numpy as np
+
+    from support.mindspore.transformer import Decoder
 
     debugger = None
     if package != "none":
         if package == "msprobe":
-            importlib.import_module("peer_on_cpu")
+            importlib.import_module("support.mindspore.msprobe_on_cpu")
         module = importlib.import_module(f"{package}.mindspore")
         debugger = module.PrecisionDebugger(task="statistics", level=level, dump_path=out)
     sizes, batch, _ = WORKLOADS[workload]
     ms.set_seed(0)
-    model = ms_transformer.Decoder(**sizes)
+    model = Decoder(**sizes)
     optimizer = ms.nn.SGD(model.trainable_params(), 0.01)
     gradients_of = ms.value_and_grad(model, None, optimizer.parameters)
     words = np.random.default_rng(0).integers(sizes["words"], size=(2, batch, sizes["length"]))
@@ -59,11 +59,10 @@ def seconds_per_step(package, workload, level, steps, out):
 
 def measure(package, workload, level, steps):
     with tempfile.TemporaryDirectory() as folder:
-        path = os.pathsep.join([str(SUPPORT), os.environ.get("PYTHONPATH", "")])
         job = json.dumps([package, workload, level, steps, f"{folder}/dump"])
         result = subprocess.run(
             [sys.executable, __file__, "--worker", job],
-            env=os.environ | {"PYTHONPATH": path, "TENSORTAP_SOCKET": f"{folder}/socket"},
+            env=os.environ | {"TENSORTAP_SOCKET": f"{folder}/socket"},
             cwd=folder,
             capture_output=True,
             text=True,

@@ -10,9 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "service"))
-from credentials import Credentials
-from service_rig import Rig
+from support.credentials import Credentials
+from support.service_rig import ServiceRig
 
 
 def memory_of(pid):
@@ -64,7 +63,7 @@ def main():
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with tempfile.TemporaryDirectory() as folder:
-        rig = Rig(Path(folder), dict(os.environ))
+        rig = ServiceRig(Path(folder), dict(os.environ))
         try:
             measure(rig, options)
         finally:

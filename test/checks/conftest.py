@@ -1,13 +1,14 @@
 import pytest
 import torch
 import torch._dynamo  # Optimizers import it, which each fork would otherwise wait for.
-from checks_rig import Rig
-from forked_tests import run_in_fork
+
+from support.forks import run_in_fork
+from support.pytorch.rig import PytorchRig
 
 
 @pytest.fixture(autouse=True)
 def rig(tmp_path):
-    return Rig(tmp_path)
+    return PytorchRig(tmp_path)
 
 
 @pytest.hookimpl(tryfirst=True)

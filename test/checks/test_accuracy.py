@@ -14,10 +14,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from base_rig import eventually
-from checks_rig import loss_of, made
 from torch import nn
 
+from support.pytorch.transformer import loss_of, made
+from support.waiting import eventually
 from tensortap._tools.accuracy import tensor_files
 from tensortap._tools.accuracy.calls import read_calls
 from tensortap._tools.accuracy.grading import Status, grade

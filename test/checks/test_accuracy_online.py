@@ -7,10 +7,10 @@ import subprocess
 
 import pytest
 import torch
-from checks_rig import loss_of, made
-from credentials import Credentials
-from job_rig import free_port
 
+from support.credentials import Credentials
+from support.processes import free_port
+from support.pytorch.transformer import loss_of, made
 from tensortap._core.debugger import controlling
 
 

@@ -7,11 +7,11 @@ import zlib
 import numpy as np
 import pytest
 import torch
-from base_rig import said
-from check_files import column, table
-from checks_rig import bits, gradient_norms, made, train
 from pytest import approx
 
+from support.dump_files import column, table
+from support.pytorch.transformer import bits, gradient_norms, made, train
+from support.waiting import said
 from tensortap import UsageError
 from tensortap.pytorch import PrecisionDebugger
 from tensortap.tools import GradComparator

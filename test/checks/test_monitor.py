@@ -5,13 +5,21 @@ import os
 
 import pytest
 import torch
-from base_rig import said
-from check_files import column, table
-from checks_rig import EVERYTHING, bits, gradient_norms, loss_of, made, norms, train
 from pytest import approx
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from support.dump_files import column, table
+from support.pytorch.transformer import (
+    EVERYTHING,
+    bits,
+    gradient_norms,
+    loss_of,
+    made,
+    norms,
+    train,
+)
+from support.waiting import said
 from tensortap import ConfigError
 from tensortap.pytorch import TrainerMon
 
@@ -232,7 +240,7 @@ def test_structure_stacks_and_any_tensor_can_be_asked_for(rig):
     structure = json.loads((rig.folder / "monitor/module_struct.json").read_text())
     assert structure["0:head"]["output"]["0"] == "size=(4, 8, 32), dtype=torch.float32"
     stacks = {r["module_name"]: r["stack_info"] for r in table(rig.monitored() / "stack_info.csv")}
-    assert "checks_rig.py" in stacks["0:blocks.0.up"]
+    assert "transformer.py" in stacks["0:blocks.0.up"]
     assert column(rig.rows("adhoc"), "id") == {"'=job.loss": 2.5}
 
 

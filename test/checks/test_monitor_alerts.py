@@ -8,11 +8,11 @@ import urllib.request
 
 import pytest
 import torch
-from base_rig import eventually, said
-from check_files import table
-from checks_rig import RULES, loss_of, made, train
-from service_rig import freeze
 
+from support.dump_files import table
+from support.processes import freeze
+from support.pytorch.transformer import RULES, loss_of, made, train
+from support.waiting import eventually, said
 from tensortap.pytorch import PrecisionDebugger
 
 WATCHFUL = {
@@ -106,7 +106,7 @@ def test_a_loss_scalers_overflow_is_no_alert(rig, is_fused):
 
 
 def test_an_alert_sets_the_flight_recorder_off_and_reaches_metrics_and_the_page(rig, services):
-    from firefox import firefox
+    from support.firefox import firefox
 
     own_socket(rig)
     command = ["tensortapd", "--http", "127.0.0.1:0"]

@@ -5,10 +5,11 @@ import io
 
 import pytest
 import torch
-from base_rig import said
-from check_files import column
-from checks_rig import gradient_norms, loss_of, made, train
 from pytest import approx
+
+from support.dump_files import column
+from support.pytorch.transformer import gradient_norms, loss_of, made, train
+from support.waiting import said
 
 
 def test_a_layer_is_watched_once_it_is_unfrozen(rig):

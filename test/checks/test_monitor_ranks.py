@@ -5,10 +5,10 @@ import json
 import pytest
 import torch
 import torch.distributed as dist
-from check_files import column
-from checks_rig import gradient_norms, loss_of, made, norms, train
 from pytest import approx
 
+from support.dump_files import column
+from support.pytorch.transformer import gradient_norms, loss_of, made, norms, train
 from tensortap.pytorch import PrecisionDebugger, TrainerMon
 
 

@@ -8,11 +8,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from check_files import column
-from checks_rig import Rig, loss_of, made, norms
 from pytest import approx
 
-from devtool import checkout, peers
+from devtool import peers
+from support.dump_files import column
+from support.paths import import_path
+from support.pytorch.rig import PytorchRig
+from support.pytorch.transformer import loss_of, made, norms
 
 CASES = {
     "deepspeed": [
@@ -52,10 +54,9 @@ def test_the_ranks_parts_add_up_to_the_whole(rig, trainers_path, trainer):
     switches = ("wg_distribution", "mv_distribution", "param_distribution", "mg_direction")
     config = rig.monitor_config(**dict.fromkeys(switches, True))
     cases = [f"{trainer}-{case}" for case in CASES[trainer]]
-    path = [trainers_path, checkout.ROOT / "test/common", checkout.ROOT / "test/pytorch"]
     result = subprocess.run(
         [sys.executable, Path(__file__).with_name("trainers.py"), config, *cases],
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, path))},
+        env=os.environ | import_path(trainers_path),
         cwd=rig.folder,
         capture_output=True,
         text=True,
@@ -71,7 +72,7 @@ def test_the_ranks_parts_add_up_to_the_whole(rig, trainers_path, trainer):
         ("exp_avg_sq", 1): norms((name, 0.001 * each**2) for name, each in mean.items()),
     }
     for case in cases:
-        run, margin = Rig(rig.folder / case), 0.05 if "bfloat16" in case else 1e-4
+        run, margin = PytorchRig(rig.folder / case), 0.05 if "bfloat16" in case else 1e-4
         is_sharded = "-0-" not in case and "whole" not in case
         for rank in (0, 1):
             assert not (run.monitored(rank) / "missing.csv").exists(), case

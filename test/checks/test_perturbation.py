@@ -4,11 +4,11 @@ import os
 
 import pytest
 import torch
-from base_rig import said
-from checks_rig import bits, loss_of, made, train
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from support.pytorch.transformer import bits, loss_of, made, train
+from support.waiting import said
 from tensortap._checks.perturbation.preheat import Preheat
 
 MODES = ["improve_precision", "add_noise", "bit_noise", "change_value", "no_change", "to_cpu"]

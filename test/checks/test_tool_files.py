@@ -5,8 +5,8 @@ import os
 
 import pytest
 import torch
-from checks_rig import made, train
 
+from support.pytorch.transformer import made, train
 from tensortap._core.debugger import controlling
 from tensortap._errors import UsageError
 from tensortap._tools import monitor_output

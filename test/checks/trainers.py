@@ -10,8 +10,8 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from checks_rig import loss_of, made
 
+from support.pytorch.transformer import loss_of, made
 from tensortap.pytorch import TrainerMon
 
 

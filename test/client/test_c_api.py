@@ -6,21 +6,18 @@ from pathlib import Path
 
 import pytest
 
-import tensortap
-from devtool import conda
+from support.paths import PACKAGE
 
-PACKAGE = Path(tensortap.__file__).parent
 LINK = PACKAGE / "bin/tensortap-link"
 
 
 @pytest.fixture(scope="module")
-def example(tmp_path_factory):
+def example(tmp_path_factory, c_compiler):
     folder = tmp_path_factory.mktemp("c")
-    compiler = conda.toolchain_program(conda.build_environment(), "gcc")
     options = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", f"-I{PACKAGE}/include"]
     library = [f"-L{PACKAGE}/lib", f"-Wl,-rpath,{PACKAGE}/lib", "-ltensortap"]
     source = Path(__file__).with_name("example.c")
-    subprocess.run([compiler, *options, source, *library, "-o", folder / "example"], check=True)
+    subprocess.run([c_compiler, *options, source, *library, "-o", folder / "example"], check=True)
     return folder / "example"
 
 

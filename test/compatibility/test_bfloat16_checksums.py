@@ -10,9 +10,10 @@ import zlib
 from pathlib import Path
 
 import pytest
-from analysis_rig import call, tensor, tensortap, verdict, write_dump
 
 from devtool import peers
+from support.cli import tensortap, verdict
+from support.synthetic_dumps import call, tensor, write_dump
 
 
 @pytest.fixture(scope="module")

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from check_files import table
 from pytest import approx
+
+from support.dump_files import table
 
 pytestmark = pytest.mark.xdist_group("msprobe-checks")
 

@@ -4,12 +4,13 @@ import ast
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from peer_dumps import differences
 
-SCRIPT = Path(__file__).with_name("scenarios.py")
+from support.mindspore.msprobe_dumps import differences
+from support.paths import TESTS, import_path
+
+SCRIPT = TESTS / "support/mindspore/scenarios.py"
 # Read, not imported, to keep MindSpore out of this process.
 NAMES = [
     node.args[0].value
@@ -29,7 +30,7 @@ def dumps(tmp_path_factory, peer_path):
     for package, path in (("tensortap", []), ("msprobe", peer_path)):
         result = subprocess.run(
             [sys.executable, SCRIPT, package, folder / package],
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(path)},
+            env=os.environ | import_path(*path),
             cwd=folder,
             capture_output=True,
             text=True,

@@ -1,13 +1,14 @@
 """An unmodified MindSpore script under `tensortap run`, LD_PRELOAD and msrun."""
 
 import json
-import os
 import socket
 import sys
 from pathlib import Path
 
 import pytest
-from service_rig import LAUNCHER_PREFIXES, Rig, program
+
+from support.processes import environment_without_launchers, program
+from support.service_rig import ServiceRig
 
 SCRIPT = Path(__file__).with_name("ms_train.py")
 LAYERS = ["0.Dense", "1.ReLU", "2.Dense"]
@@ -16,9 +17,7 @@ STEPS = [f"step{step}/rank" for step in range(3)]
 
 @pytest.fixture
 def rig(tmp_path):
-    rig = Rig(
-        tmp_path, {k: v for k, v in os.environ.items() if not k.startswith(LAUNCHER_PREFIXES)}
-    )
+    rig = ServiceRig(tmp_path, environment_without_launchers())
     yield rig
     rig.close()
 

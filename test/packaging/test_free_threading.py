@@ -1,22 +1,27 @@
 """A free-threaded Python, whose ABI flags hold a "t", is refused in plain words."""
 
+import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-TOOLS = Path(__file__).parents[2] / "tools"
+from support.paths import ROOT, import_path
 
 
 @pytest.mark.parametrize(
     "action", ["import tensortap", "from devtool import backend; backend.build_wheel('.')"]
 )
 def test_importing_and_building_are_refused(tmp_path, action):
-    source = f"import sys; sys.abiflags = 't'; sys.path.append({str(TOOLS)!r}); {action}"
+    source = f"import sys; sys.abiflags = 't'; {action}"
 
     result = subprocess.run(
-        [sys.executable, "-c", source], cwd=tmp_path, capture_output=True, text=True, check=False
+        [sys.executable, "-c", source],
+        cwd=tmp_path,
+        env=os.environ | import_path(ROOT / "tools"),
+        capture_output=True,
+        text=True,
+        check=False,
     )
 
     assert result.returncode == 1

@@ -1,11 +1,9 @@
-import shutil
-
 import pytest
 import torch
-from dump_rig import ON_NPU, USE_DEVICE, Rig
-from forked_tests import run_in_fork
 
-from devtool.build import Build
+from support.forks import run_in_fork
+from support.parts import part
+from support.pytorch.rig import ON_NPU, USE_DEVICE, PytorchRig
 
 exec(USE_DEVICE)
 
@@ -21,7 +19,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def rig(tmp_path):
-    return Rig(tmp_path)
+    return PytorchRig(tmp_path)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -30,9 +28,6 @@ def pytest_pyfunc_call(pyfuncitem):
 
 
 @pytest.fixture(scope="session")
-def library(tmp_path_factory):
-    """The simulated CUDA driver."""
-    build = Build()
-    with build.exclusive():
-        (built,) = build.build(["//test/client/stats:libcuda.so.1"])
-        return shutil.copy(built, tmp_path_factory.mktemp("driver"))
+def library():
+    """Returns the path of the simulated CUDA driver."""
+    return part("libcuda.so.1")

@@ -13,9 +13,10 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from dump_rig import describes, mlp, said, train_step
 from torch import nn
 
+from support.pytorch.rig import describes, mlp, train_step
+from support.waiting import said
 from tensortap import ConfigError, UsageError
 from tensortap.pytorch import PrecisionDebugger, module_dump, module_dump_end, seed_all
 

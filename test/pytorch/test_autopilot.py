@@ -8,9 +8,10 @@ import threading
 
 import pytest
 import torch
-from dump_rig import eventually, mlp, said, torch_is_at_least
 from torch import nn
 
+from support.pytorch.rig import mlp, torch_is_at_least
+from support.waiting import eventually, said
 from tensortap.pytorch import PrecisionDebugger
 from tensortap.pytorch._loop import watch_training_loop
 

@@ -5,10 +5,11 @@ import threading
 
 import pytest
 import torch
-from dump_rig import describes, mlp, train_step
-from test_device_path import assert_same, samples
 from torch import nn
 
+from support.descriptions import assert_same
+from support.pytorch.rig import describes, mlp, train_step
+from support.pytorch.samples import samples
 from tensortap._core.device_meter import DeviceMeter
 from tensortap.pytorch import _cuda
 

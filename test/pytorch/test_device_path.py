@@ -1,44 +1,16 @@
 """The path for device tensors, run on CPU tensors, gives the host kernels' records."""
 
-import math
-import random
 import struct
 
 import pytest
 import torch
-from dump_rig import assert_same, mlp
 
+from support.descriptions import assert_same
+from support.forks import in_fork
+from support.pytorch.rig import mlp
+from support.pytorch.samples import samples
 from tensortap._core import device_reduction
 from tensortap.pytorch import _device_buffers, _device_operators
-from tensortap.pytorch._tensors import ELEMENT_TYPES
-
-SCRIPT = """
-    import sys
-    sys.path[:0] = [{folder!r}, {folder!r} + "/../common"]
-    import test_device_path
-    test_device_path.record_samples(debugger)
-"""
-
-
-def samples():
-    """Tensors of every dtype, with random shapes and strides and some awkward values."""
-    torch.manual_seed(0)
-    draw = random.Random(0)
-    for dtype in ELEMENT_TYPES:
-        for _ in range(6):
-            shape = [draw.choice([1, 2, 5, 16, 17, 40]) for _ in range(draw.randrange(4))]
-            values = (
-                torch.randn(shape, dtype=torch.cdouble if dtype.is_complex else torch.double) * 20
-            )
-            if not dtype.is_complex and not dtype.is_floating_point:
-                values = values.long()
-            yield values.to(dtype).permute(draw.sample(range(len(shape)), len(shape)))
-    for special in ([math.nan], [math.inf], [math.inf, -math.inf], [3e38, 3e38], [1e-42], []):
-        yield torch.tensor([0.0, *special])
-    yield torch.tensor([1e300, -1e299, 1e300], dtype=torch.double)
-    yield torch.tensor([2**63 - 1, -(2**63), 3])
-    yield torch.zeros(2, 0)
-    yield torch.randn(3, 70, 50)  # In several pieces.
 
 
 def record_samples(debugger):
@@ -53,11 +25,12 @@ def record_samples(debugger):
 
 
 @pytest.mark.parametrize("summary_mode", ["statistics", "md5"])
-def test_records_equal_the_host_kernels(rig, monkeypatch, request, summary_mode):
+def test_records_equal_the_host_kernels(rig, monkeypatch, summary_mode):
     dumps = []
     for path in ("", "always"):
         monkeypatch.setenv("TENSORTAP_DEVICE_PATH", path)
-        rig.run_script(SCRIPT.format(folder=str(request.path.parent)), summary_mode=summary_mode)
+        rig.dump_path = rig.folder / f"dump{path}"
+        in_fork(lambda: record_samples(rig.debugger(summary_mode=summary_mode)))
         assert (rig.read("manifest")["complete"], rig.unseen()) == (True, [])
         dumps.append(rig.records())
     assert_same(*dumps)

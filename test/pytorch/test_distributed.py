@@ -3,9 +3,11 @@
 import pytest
 import torch
 import torch.distributed as dist
-from analysis_rig import place, verdict
-from dump_rig import describes, eventually, mlp, sketch_of, torch_is_at_least, train_step
 
+from support.cli import place, verdict
+from support.descriptions import sketch_of
+from support.pytorch.rig import describes, mlp, torch_is_at_least, train_step
+from support.waiting import eventually
 from tensortap.pytorch import PrecisionDebugger
 
 needs_dtensor = pytest.mark.skipif(not torch_is_at_least(2, 6), reason="needs torch 2.6's DTensor")

@@ -2,9 +2,10 @@
 
 import pytest
 import torch
-from dump_rig import mlp, said, train_step
 from torch import nn
 
+from support.pytorch.rig import mlp, train_step
+from support.waiting import said
 from tensortap.pytorch import PrecisionDebugger
 
 

@@ -5,9 +5,11 @@ import math
 import numpy as np
 import pytest
 import torch
-from analysis_rig import place, tensortap, verdict
-from dump_rig import mlp, said, train_step
 from torch import nn
+
+from support.cli import place, tensortap, verdict
+from support.pytorch.rig import mlp, train_step
+from support.waiting import said
 
 
 def check_no_verdict(rig, phrase):

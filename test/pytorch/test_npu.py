@@ -1,6 +1,5 @@
 """Recording on the stand-in for torch_npu, which behaves as the real package's source says."""
 
-import importlib
 import json
 import math
 import os
@@ -10,9 +9,12 @@ import textwrap
 
 import pytest
 import torch
-from dump_rig import NPU_FOLDER, USE_NPU, assert_same, describes, mlp, said, train_step
 from torch import nn
 
+from support.cli import tensortap
+from support.descriptions import assert_same
+from support.pytorch.rig import USE_NPU, describes, mlp, train_step
+from support.waiting import said
 from tensortap.pytorch._tensor_kit import TorchTensorKit
 
 pytestmark = [
@@ -25,14 +27,8 @@ CHIPS = ["910A", "310P", "910B", "950"]
 def npu(chip="910B", **variables):
     """Imports the stand-in as MindSpeed imports torch_npu, and returns its device."""
     os.environ.update(SIMULATED_NPU=chip, **variables)
-    sys.path.append(NPU_FOLDER)
-    importlib.import_module("torch_npu.contrib.transfer_to_npu")
+    exec(USE_NPU)
     return sys.modules["torch_npu"].simulator
-
-
-def tensortap(*words):
-    command = ["tensortap", *map(str, words)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=240, check=False)
 
 
 def run_unmodified(rig, source, *flags):

@@ -8,7 +8,9 @@ import subprocess
 
 import pytest
 import torch
-from dump_rig import eventually, mlp, said, train_step
+
+from support.pytorch.rig import mlp, train_step
+from support.waiting import eventually, said
 
 ONE_CALL = """
     import os, signal, sys, threading, time

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from dump_rig import describes, mlp, train_step
 from torch import nn
 
+from support.pytorch.rig import describes, mlp, train_step
 from tensortap.pytorch import PrecisionDebugger
 
 MODULES = ["Module.0.Linear", "Module.1.ReLU", "Module.2.Linear"]

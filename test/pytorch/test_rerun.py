@@ -4,9 +4,10 @@ import math
 
 import pytest
 import torch
-from analysis_rig import verdict
-from dump_rig import mlp, said, train_step
 
+from support.cli import verdict
+from support.pytorch.rig import mlp, train_step
+from support.waiting import said
 from tensortap import ConfigError
 from tensortap.pytorch import PrecisionDebugger
 

@@ -8,9 +8,10 @@ import shutil
 import pytest
 import torch
 import torch.nn.functional as F
-from dump_rig import ON_NPU, describes, mlp, torch_is_at_least, train_step
 from torch import nn
 from torch.utils.checkpoint import checkpoint
+
+from support.pytorch.rig import ON_NPU, describes, mlp, torch_is_at_least, train_step
 
 needs_torchscript = pytest.mark.skipif(
     ON_NPU or not hasattr(torch.jit, "script"),

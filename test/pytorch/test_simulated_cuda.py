@@ -3,10 +3,12 @@
 import ctypes
 
 import torch
-from dump_rig import assert_same, describes, eventually, mlp, said, train_step
-from simulated_gpu import Gpu
-from test_device_path import samples
 
+from support.descriptions import assert_same
+from support.pytorch.rig import describes, mlp, train_step
+from support.pytorch.samples import samples
+from support.pytorch.simulated_gpu import Gpu
+from support.waiting import eventually, said
 from tensortap._core.support import Support
 
 

@@ -4,10 +4,11 @@ import gc
 
 import pytest
 import torch
-from dump_rig import assert_same, describes, mlp, train_step
-from simulated_gpu import Gpu, Graph
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from support.descriptions import assert_same
+from support.pytorch.rig import describes, mlp, train_step
+from support.pytorch.simulated_gpu import Gpu, Graph
 from tensortap.pytorch._graph_memory import TorchGraphMemory
 
 

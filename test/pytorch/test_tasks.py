@@ -7,9 +7,10 @@ import zipfile
 import numpy as np
 import pytest
 import torch
-from dump_rig import describes, mlp, said, torch_is_at_least, train_step
 from torch import nn
 
+from support.pytorch.rig import describes, mlp, torch_is_at_least, train_step
+from support.waiting import said
 from tensortap.pytorch._tensors import ELEMENT_TYPES
 
 

@@ -13,7 +13,7 @@ import sys
 import time
 from pathlib import Path
 
-from quick_trainer import DEFAULTS, Trainer
+from support.programs.quick_trainer import DEFAULTS, Trainer
 
 ATTEMPT = Path("attempt").read_text()
 

@@ -1,4 +1,4 @@
-/* Preloaded, it lets power_rig.py follow what a program has made durable.
+/* Preloaded, it lets support/forgetful_disk.py follow what a program has made durable.
  *
  * After each change to a folder, and in the place of each sync, it writes a line to the socket
  * POWER_SOCKET and waits for an answer. Without that variable, syncs just do nothing. The program

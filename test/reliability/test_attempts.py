@@ -7,8 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from fault_rig import PACKAGE, read
-from service_rig import PATIENCE, eventually
+
+from support.dump_files import read_dump
+from support.paths import PACKAGE, import_path
+from support.waiting import PATIENCE, eventually
 
 WORKER = Path(__file__).with_name("elastic_trainer.py")
 
@@ -24,14 +26,16 @@ def name_attempt(rig, name):
 
 def train(rig, attempt, variables=None, **options):
     name_attempt(rig, attempt)
-    rig.finish(rig.start(*worker(rig, **options), variables=variables))
+    rig.finish(rig.start(*worker(rig, **options), variables=import_path() | (variables or {})))
 
 
 def torchrun(rig, nodes, port, **options):
     flags = f"--nnodes {nodes} --max-restarts 1 --rdzv-id 42 --rdzv-backend c10d --no-python"
     flags += f" --rdzv-endpoint 127.0.0.1:{port} --local-addr 127.0.0.1 --monitor-interval 0.1"
     command = [sys.executable, "-m", "torch.distributed.run", *flags.split()]
-    return rig.start(*command, *worker(rig, **options), variables={"TMPDIR": str(rig.folder)})
+    return rig.start(
+        *command, *worker(rig, **options), variables=import_path() | {"TMPDIR": str(rig.folder)}
+    )
 
 
 def restart_counts(rig, attempt):
@@ -45,7 +49,7 @@ def restart_counts(rig, attempt):
 
 
 def attempts_in(folder):
-    return [read(each, "dump")["framework"] for each in sorted(folder.glob("step*/rank*"))]
+    return [read_dump(each)["framework"] for each in sorted(folder.glob("step*/rank*"))]
 
 
 def nan(rig, *flags):

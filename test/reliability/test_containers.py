@@ -5,8 +5,11 @@ import subprocess
 import sys
 
 import pytest
-from fault_rig import PACKAGE, QUICK_TRAINER, kill
-from service_rig import PATIENCE, program
+
+from support.fault_rig import QUICK_TRAINER
+from support.paths import PACKAGE
+from support.processes import kill, program
+from support.waiting import PATIENCE
 
 UNSHARE = ["unshare", "--map-root-user", "--mount"]
 CAN_UNSHARE = subprocess.run([*UNSHARE, "true"], capture_output=True, check=False).returncode == 0

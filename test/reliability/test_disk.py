@@ -8,8 +8,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from fault_rig import TENSORS, contents, differences, gaps, kill, read
-from service_rig import eventually, open_files
+
+from support.dump_files import contents, differences, gaps, read_manifest
+from support.fault_rig import TENSORS
+from support.processes import kill, open_files
+from support.waiting import eventually
 
 
 def folder_of(name):
@@ -67,7 +70,7 @@ def train_through(rig, begin, end, config=None, variables=None):
     end()
     (warning,) = rig.finish(trainer)
     assert "Training goes on" in warning
-    assert read(rig.step(4))["unwritten_steps"] == [1, 2]
+    assert read_manifest(rig.step(4))["unwritten_steps"] == [1, 2]
     return warning
 
 
@@ -109,7 +112,7 @@ def test_a_full_disk_costs_the_steps_that_meet_it(rig, small_disk):
     no_reserve = {"TENSORTAP_MIN_FREE": "0"}
     assert "No space left" in train_through(rig, fill, filler.unlink, variables=no_reserve)
     assert [(rig.step(step) / "manifest.json").exists() for step in (1, 2)] == [False, False]
-    assert [read(rig.step(step))["complete"] for step in (0, 3, 4)] == [True] * 3
+    assert [read_manifest(rig.step(step))["complete"] for step in (0, 3, 4)] == [True] * 3
 
 
 def test_a_read_only_disk_costs_the_steps_that_meet_it(rig):

@@ -8,8 +8,10 @@ import threading
 from pathlib import Path
 
 import pytest
-from fault_rig import contents, gaps, kill, read
-from service_rig import PATIENCE, eventually, program
+
+from support.dump_files import contents, gaps, read_dump, read_manifest
+from support.processes import kill, program
+from support.waiting import PATIENCE, eventually
 
 SCRIPT = Path(__file__).with_name("flight_trainer.py")
 
@@ -47,7 +49,7 @@ def test_a_nan_writes_the_window_once_as_an_ordinary_dump(rig):
     assert rig.verify() == {f"step{step}/rank": "whole" for step in range(4, 8)}
     for name, content in contents(rig.dump).items():
         assert name.endswith("manifest.json") or content == ordinary[name], name
-    cause = read(rig.step(4))["flight"]
+    cause = read_manifest(rig.step(4))["flight"]
     assert (cause["kind"], cause["step"], cause["call"]) == ("nan", 7, "Tensor.sqrt.0.forward")
 
 
@@ -74,7 +76,7 @@ def test_a_list_of_steps_gets_a_warning(rig):
 def test_an_infinity_or_a_spike_sets_it_off(rig, event, level):
     notices = land(fly(rig, level=level, events={8: event}))[1]
     assert 8 in written(rig)
-    cause = read(rig.step(8))["flight"]
+    cause = read_manifest(rig.step(8))["flight"]
     assert (cause["kind"], cause["step"], len(notices)) == (event, 8, 1)
 
 
@@ -115,7 +117,7 @@ def test_a_healthy_fsdp_job_has_no_nan(rig, task):
         assert "nothing set it off" in errors
         assert written(rig, "*") == []
     else:  # It stops at the mask, which comes after FSDP's buffers.
-        assert list(read(rig.step(0, 0), "dump")["data"]) == ["Tensor.masked_fill.0.forward"]
+        assert list(read_dump(rig.step(0, 0))["data"]) == ["Tensor.masked_fill.0.forward"]
 
 
 @pytest.mark.parametrize(
@@ -130,7 +132,7 @@ def test_a_death_writes_the_window(rig, event, status, steps, why):
     (notice,) = land(fly(rig, events={5: event}), status)[1]
     assert why in notice
     assert written(rig) == steps
-    assert read(rig.step(5))["flight"]["kind"] == "death"
+    assert read_manifest(rig.step(5))["flight"]["kind"] == "death"
     assert ("cut_short" in gaps(rig.step(5))) == (event != "raise_later")
 
 
@@ -138,7 +140,7 @@ def test_a_hang_names_the_running_call_and_the_job_may_go_on(rig):
     trainer = fly(rig, {"hang_seconds": 3}, events={5: "wait"})
     rig.reach(trainer, "here")
     eventually((rig.step(5) / "manifest.json").exists)
-    manifest = read(rig.step(5))
+    manifest = read_manifest(rig.step(5))
     assert manifest["flight"]["kind"] == "hang"
     assert manifest["running"][0]["call"] == "Module.2.Faulty.forward.0"
     rig.go_on(trainer)
@@ -203,7 +205,7 @@ def test_every_node_writes_and_the_command_and_webhook_run_once(rig):
 
     eventually(lambda: posts)
     assert (written(rig, 0), written(rig, 1)) == ([3, 4, 5], [2, 3, 4, 5])
-    assert read(rig.step(3, 0))["flight"]["rank"] == 1
+    assert read_manifest(rig.step(3, 0))["flight"]["rank"] == 1
     assert [len(land(trainer)[1]) for trainer in trainers] == [0, 1]
     server.shutdown()
     ((path, body),) = posts

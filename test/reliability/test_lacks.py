@@ -7,8 +7,10 @@ import shutil
 import signal
 
 import pytest
-from fault_rig import kill, link_of, read
-from service_rig import eventually
+
+from support.dump_files import read_manifest
+from support.processes import kill, link_of
+from support.waiting import eventually
 
 # Its compiled region would leave `nan` without a verdict in any case.
 SEEN = {"has_compiled_region": False}
@@ -184,7 +186,11 @@ def test_a_clean_answer_names_each_filter(rig):
     filters = {"list": ["op1"], "scope": calls, "data_mode": ["forward"]}
     train_ranks(rig, {"level": "L1", "step": [1], "rank": [0], "statistics": filters})
 
-    assert read(rig.step(1, 0))["filters"] == {"step": [[1, 1]], "rank": [[0, 0]], **filters}
+    assert read_manifest(rig.step(1, 0))["filters"] == {
+        "step": [[1, 1]],
+        "rank": [[0, 0]],
+        **filters,
+    }
     check(
         rig,
         CLEAN,
@@ -219,7 +225,7 @@ def test_exactly_the_absent_ranks_are_named_for_any_selection(rig):
             folder = shutil.copytree(template, rig.step(0, rank))
             filters = {"rank": [[each, each] for each in selected]}
             changes = {"rank": rank, "world_size": world, "filters": filters}
-            (folder / "manifest.json").write_text(json.dumps(read(folder) | changes))
+            (folder / "manifest.json").write_text(json.dumps(read_manifest(folder) | changes))
 
         gaps = json.loads(rig.run("tensortap", "verify", rig.dump, "--json").stdout)["gaps"]
 
@@ -230,7 +236,7 @@ def test_exactly_the_absent_ranks_are_named_for_any_selection(rig):
 
 def test_a_manifest_with_any_key_damaged_is_refused_and_never_crashes_a_reader(rig):
     rig.train(**SEEN)
-    whole, chance = read(rig.step(1)), random.Random(16)
+    whole, chance = read_manifest(rig.step(1)), random.Random(16)
     oddities = ["", "x", -1, 1.5, 2**70, [[3, 1]], [[0]], [[-2, 2**63 - 1]], True]
     for _ in range(25):
         key = chance.choice(["world_size", "previous_step", "filters", "rank", "step"])

@@ -1,29 +1,12 @@
 """Steps that a new daemon can't replay: they are written as far as they got, and say so."""
 
-import json
-import subprocess
-import sys
-from pathlib import Path
-
-import service_rig
-from fault_rig import gaps, kill, read
-from service_rig import eventually
-
-
-class KernelHost:
-    def __init__(self, rig, variables=None):
-        script = Path(service_rig.__file__).with_name("send_kernels.py")
-        config = json.dumps({"level": "L2", "task": "tensor", "dump_path": str(rig.dump)})
-        command = [sys.executable, script, config]
-        self.process = rig.start(*command, variables=variables, stdin=subprocess.PIPE)
-
-    def __call__(self, *command):
-        print(json.dumps(command), file=self.process.stdin, flush=True)
-        return json.loads(self.process.stdout.readline())
+from support.dump_files import gaps, read_dump
+from support.processes import kill
+from support.waiting import eventually
 
 
 def test_a_step_of_kernels_keeps_what_came_before_the_kill_and_counts_the_rest(rig):
-    host = KernelHost(rig)
+    host = rig.kernel_sender()
     for step in (0, 1):
         host("step", step)
         host("send", "before", 1)
@@ -38,7 +21,7 @@ def test_a_step_of_kernels_keeps_what_came_before_the_kill_and_counts_the_rest(r
 
     assert "Step 1 lacks what came after the daemon died" in "".join(warnings)
     assert [gaps(rig.step(step)) for step in range(3)] == [{}, {"daemon_died": 2}, {}]
-    assert list(read(rig.step(1), "dump")["data"]) == ["Kernel.Add.before.0.forward"]
+    assert list(read_dump(rig.step(1))["data"]) == ["Kernel.Add.before.0.forward"]
     assert [rig.verify()[f"step{step}/rank"] for step in range(3)] == [
         "whole",
         "incomplete",
@@ -47,7 +30,7 @@ def test_a_step_of_kernels_keeps_what_came_before_the_kill_and_counts_the_rest(r
 
 
 def test_keep_steps_deletes_both_folders_of_a_step_of_kernels(rig):
-    host = KernelHost(rig, {"TENSORTAP_KEEP_STEPS": "2"})
+    host = rig.kernel_sender({"TENSORTAP_KEEP_STEPS": "2"})
     for step in range(4):
         host("step", step)
         host("send", "kernel", 1)
@@ -69,5 +52,5 @@ def test_a_step_beyond_the_replay_log_keeps_what_came_before_the_kill(rig):
     rig.finish(trainer)
 
     assert gaps(rig.step(0)) == {"daemon_died": 9}
-    assert "Quick.op0.15.forward" in read(rig.step(0), "dump")["data"]
+    assert "Quick.op0.15.forward" in read_dump(rig.step(0))["data"]
     assert rig.verify() == {"step0/rank": "incomplete", "step1/rank": "whole"}

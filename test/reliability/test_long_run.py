@@ -6,7 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from fault_rig import link_of
+
+from support.parts import part
+from support.processes import link_of
 
 STEPS = int(os.environ.get("LONG_RUN_STEPS", "2500"))
 SCRIPT = """
@@ -35,9 +37,9 @@ def private_kib(pid):
 
 
 @pytest.mark.parametrize("task", ["statistics", "flight"])
-def test_memory_stays_flat(rig, preload, task):
+def test_memory_stays_flat(rig, task):
     # Syncs do nothing here, since some disks take milliseconds to delete each file that was synced.
-    variables = rig.private_daemons({"LD_PRELOAD": str(preload("power_cut"))})
+    variables = rig.private_daemons({"LD_PRELOAD": str(part("libpower_cut.so"))})
     variables["TENSORTAP_KEEP_STEPS"] = "3"
     trainer = rig.start(
         sys.executable, "-c", SCRIPT, str(STEPS), task, variables=variables, stdin=-1

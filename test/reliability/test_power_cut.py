@@ -7,18 +7,21 @@ import sys
 from pathlib import Path
 
 import pytest
-from fault_rig import TENSORS, contents, gaps
-from power_rig import ForgetfulDisk, restore
-from service_rig import eventually, is_running, open_files
-from test_large_steps import KernelHost
+
+from support.dump_files import contents, gaps
+from support.fault_rig import TENSORS
+from support.forgetful_disk import ForgetfulDisk, lost, restore
+from support.parts import part
+from support.processes import is_running, open_files
+from support.waiting import eventually
 
 NPY = {"framework": "mindspore", "elements": 300}
 UNSYNCED = ".tensortap-unsynced-*"
 
 
 @pytest.fixture
-def disk(rig, preload):
-    disk = ForgetfulDisk(rig.folder, preload("power_cut"))
+def disk(rig):
+    disk = ForgetfulDisk(rig.folder, part("libpower_cut.so"))
     rig.dump = disk.folder / "new" / "dump"
     yield disk
     disk.close()
@@ -26,14 +29,6 @@ def disk(rig, preload):
 
 def files_of(image, folder):
     return {path: data for path, data in image.items() if path.startswith(f"{folder}/")}
-
-
-def lost(disk):
-    """The paths that a power cut would take or change now."""
-    state = disk.now()
-    live, synced = state.everything(), state.only_synced()
-    assert live
-    return sorted(path for path in {*live, *synced} if live.get(path, 0) != synced.get(path, 0))
 
 
 def await_exit(daemon):
@@ -94,7 +89,7 @@ def test_the_steps_of_a_daemon_that_died_are_synced_by_the_next(rig, disk):
 
 
 def test_kernels_are_synced(rig, disk):
-    host = KernelHost(rig, rig.private_daemons(disk.variables))
+    host = rig.kernel_sender(rig.private_daemons(disk.variables))
     for step in (0, 1):
         host("step", step)
         host("send", "kernel", 1)

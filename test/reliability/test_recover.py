@@ -7,8 +7,11 @@ import random
 import shutil
 
 import pytest
-from fault_rig import EVERY_CALL, TENSORS, contents, differences, gaps, kill, read
-from service_rig import eventually
+
+from support.dump_files import contents, differences, gaps, read_dump, read_manifest
+from support.fault_rig import EVERY_CALL, TENSORS
+from support.processes import kill
+from support.waiting import eventually
 
 
 def die_at(rig, place, config=None, **options):
@@ -19,7 +22,7 @@ def die_at(rig, place, config=None, **options):
 
 
 def records(folder):
-    return read(folder, "dump")["data"]
+    return read_dump(folder)["data"]
 
 
 def test_recovery_gives_the_files_that_a_living_daemon_would_have_written(rig):
@@ -35,7 +38,7 @@ def test_recovery_gives_the_files_that_a_living_daemon_would_have_written(rig):
     assert "step1/rank: rebuilt with 10 records" in rig.recover()
 
     assert differences(rig.dump, expected) == ["step1/rank/manifest.json"]
-    manifest, living = read(rig.step(1)), json.loads(expected["step1/rank/manifest.json"])
+    manifest, living = read_manifest(rig.step(1)), json.loads(expected["step1/rank/manifest.json"])
     assert {**manifest, "missing": []} == {**living, "missing": []}
     assert gaps(rig.step(1)) == {"cut_short": None}
     assert manifest["running"][0] == {
@@ -160,7 +163,7 @@ def flip_a_bit(path, at):
 
 
 def edit_manifest(folder, **changes):
-    (folder / "manifest.json").write_text(json.dumps(read(folder) | changes))
+    (folder / "manifest.json").write_text(json.dumps(read_manifest(folder) | changes))
 
 
 TENSOR = "dump_tensor_data/Quick.op1.2.forward.output.0.pt"
@@ -172,7 +175,9 @@ DAMAGE = {
     "not valid JSON": lambda f: (f / "manifest.json").write_text('{"format_version": 1,'),
     "format version 2": lambda f: edit_manifest(f, format_version=2),
     'no valid "files"': lambda f: edit_manifest(f, files=[]),
-    'no valid "name"': lambda f: edit_manifest(f, files=[{**read(f)["files"][0], "name": "../x"}]),
+    'no valid "name"': lambda f: edit_manifest(
+        f, files=[{**read_manifest(f)["files"][0], "name": "../x"}]
+    ),
     "is that of step5/rank": lambda f: edit_manifest(f, step=5),
     "output.0.pt is missing": lambda f: (f / TENSOR).unlink(),
     "output.0.pt doesn't match its checksums": lambda f: flip_a_bit(f / TENSOR, 2000),

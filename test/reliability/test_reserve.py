@@ -7,10 +7,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from check_files import table
-from fault_rig import TENSORS, gaps, kill, read
-from service_rig import eventually
-from test_large_steps import KernelHost
+
+from support.dump_files import gaps, read_dump, read_manifest, table
+from support.fault_rig import TENSORS
+from support.parts import part
+from support.processes import kill
+from support.waiting import eventually
 
 BLOCK = 4096
 MIB = 1 << 20
@@ -40,7 +42,7 @@ class Disk:
         return path
 
 
-def make_disk(rig, preload, size, inodes=10_000, is_real=False):
+def make_disk(rig, size, inodes=10_000, is_real=False):
     place = rig.folder / "disk"
     place.mkdir()
     variables = {}
@@ -51,7 +53,7 @@ def make_disk(rig, preload, size, inodes=10_000, is_real=False):
             pytest.skip("needs the right to make a mount namespace")
         place = Path(f"/proc/{holder.pid}/root{place}")
     else:
-        settings = {"LD_PRELOAD": preload("small_disk"), "DISK_FOLDER": place}
+        settings = {"LD_PRELOAD": part("libsmall_disk.so"), "DISK_FOLDER": place}
         settings |= {"DISK_BLOCKS": size // BLOCK, "DISK_INODES": inodes}
         variables = rig.private_daemons(*[{k: str(v) for k, v in settings.items()}] * 2)
     rig.dump = place / "dump"
@@ -73,8 +75,8 @@ BOTH_DISKS = pytest.mark.parametrize("is_real", [True, False], ids=["tmpfs", "si
     [({}, {"calls": 40}), (TENSORS, {"elements": 5000}), (TENSORS, {"elements": 200_000})],
     ids=["statistics", "tensors", "large tensors"],
 )
-def test_by_default_a_twentieth_of_the_disk_stays_free(rig, preload, is_real, config, options):
-    disk = make_disk(rig, preload, 4 * MIB, is_real=is_real)
+def test_by_default_a_twentieth_of_the_disk_stays_free(rig, is_real, config, options):
+    disk = make_disk(rig, 4 * MIB, is_real=is_real)
 
     (warning,) = rig.train(config, disk.variables, steps=60, **options)
 
@@ -87,8 +89,8 @@ def test_by_default_a_twentieth_of_the_disk_stays_free(rig, preload, is_real, co
 
 
 @BOTH_DISKS
-def test_inodes_have_a_reserve_too(rig, preload, is_real):
-    disk = make_disk(rig, preload, 64 * MIB, inodes=300, is_real=is_real)
+def test_inodes_have_a_reserve_too(rig, is_real):
+    disk = make_disk(rig, 64 * MIB, inodes=300, is_real=is_real)
 
     (warning,) = rig.train(TENSORS, disk.variables, steps=20, in_place=False)
 
@@ -97,8 +99,8 @@ def test_inodes_have_a_reserve_too(rig, preload, is_real):
 
 
 @BOTH_DISKS
-def test_ranks_that_share_a_disk_leave_the_reserve_free_together(rig, preload, is_real):
-    disk = make_disk(rig, preload, 24 * MIB, is_real=is_real)
+def test_ranks_that_share_a_disk_leave_the_reserve_free_together(rig, is_real):
+    disk = make_disk(rig, 24 * MIB, is_real=is_real)
     variables = disk.variables | {"TENSORTAP_MIN_FREE": "8M"}
     options = {"elements": 300_000, "steps": 2, "in_place": False, "wait_at": ["0:0"]}
     trainers = []
@@ -115,8 +117,8 @@ def test_ranks_that_share_a_disk_leave_the_reserve_free_together(rig, preload, i
     assert 8 * MIB <= min(least, disk.free()[0]) < 18 * MIB
 
 
-def test_steps_are_left_out_while_a_checkpoint_takes_the_room(rig, preload):
-    disk = make_disk(rig, preload, 4 * MIB)
+def test_steps_are_left_out_while_a_checkpoint_takes_the_room(rig):
+    disk = make_disk(rig, 4 * MIB)
     places = ["0:over", "3:paused", "4:over"]
     trainer = rig.trainer({}, disk.variables, steps=6, wait_at=places)
     rig.reach(trainer, "0:over")
@@ -135,11 +137,11 @@ def test_steps_are_left_out_while_a_checkpoint_takes_the_room(rig, preload):
         f"step{n}" for n in (0, 1, 4, 5)
     ]
     assert [gaps(rig.step(step)) for step in (0, 1, 4)] == [{}, {"low_disk_space": None}, {}]
-    assert read(rig.step(5))["unwritten_steps"] == [2, 3]
+    assert read_manifest(rig.step(5))["unwritten_steps"] == [2, 3]
 
 
-def test_the_reserve_can_be_lowered_but_not_below_the_daemons(rig, preload):
-    disk = make_disk(rig, preload, 40 * MIB)
+def test_the_reserve_can_be_lowered_but_not_below_the_daemons(rig):
+    disk = make_disk(rig, 40 * MIB)
     disk.fill(leaving=MIB)
     assert rig.train({}, disk.variables | {"TENSORTAP_MIN_FREE": "0"}) == []
     rig.clear()
@@ -150,8 +152,8 @@ def test_the_reserve_can_be_lowered_but_not_below_the_daemons(rig, preload):
     assert_is_not_called_whole(rig, rig.dump)
 
 
-def test_the_default_reserve_of_a_large_file_system_is_100_gib(rig, preload):
-    disk = make_disk(rig, preload, 1 << 50)
+def test_the_default_reserve_of_a_large_file_system_is_100_gib(rig):
+    disk = make_disk(rig, 1 << 50)
     for number in range(1024):  # Sparse files, each small enough for any file system.
         with (disk.folder / f"data{number}").open("wb") as file:
             file.truncate((1 << 40) - (99 << 20))
@@ -161,9 +163,9 @@ def test_the_default_reserve_of_a_large_file_system_is_100_gib(rig, preload):
 
 
 @BOTH_DISKS
-def test_a_kernel_that_does_not_fit_is_dropped_even_after_its_step(rig, preload, is_real):
-    disk = make_disk(rig, preload, 40 * MIB, is_real=is_real)
-    host = KernelHost(rig, disk.variables)
+def test_a_kernel_that_does_not_fit_is_dropped_even_after_its_step(rig, is_real):
+    disk = make_disk(rig, 40 * MIB, is_real=is_real)
+    host = rig.kernel_sender(disk.variables)
     host("step", 0)
     host("send", "small", 1)
     host("send", "late", 1, False)
@@ -176,14 +178,14 @@ def test_a_kernel_that_does_not_fit_is_dropped_even_after_its_step(rig, preload,
 
     assert "Recording has stopped" in warning
     assert [gaps(rig.step(step)) for step in (0, 1)] == [{"low_disk_space": None}] * 2
-    assert list(read(rig.step(0), "dump")["data"]) == ["Kernel.Add.small.0.forward"]
+    assert list(read_dump(rig.step(0))["data"]) == ["Kernel.Add.small.0.forward"]
     assert not rig.step(2).exists()
     assert disk.free()[0] > 35 * MIB
 
 
 @pytest.mark.parametrize("room", [500_000, 0])
-def test_the_flight_recorder_writes_the_newest_steps_that_fit(rig, preload, room):
-    disk = make_disk(rig, preload, 4 * MIB)
+def test_the_flight_recorder_writes_the_newest_steps_that_fit(rig, room):
+    disk = make_disk(rig, 4 * MIB)
     disk.fill(leaving=disk.size // 20 + room)
     config = {"task": "flight", "flight": {"window": 10}}
     trainer = rig.trainer(config, disk.variables, steps=10, wait_at=["9:over"])
@@ -200,8 +202,8 @@ def test_the_flight_recorder_writes_the_newest_steps_that_fit(rig, preload, room
     assert not room or disk.free()[0] >= disk.size // 20
 
 
-def test_the_training_checks_list_the_steps_that_they_leave_out_and_still_alert(rig, preload):
-    disk = make_disk(rig, preload, 4 * MIB)
+def test_the_training_checks_list_the_steps_that_they_leave_out_and_still_alert(rig):
+    disk = make_disk(rig, 4 * MIB)
     script = Path(__file__).with_name("checks_trainer.py")
     trainer = rig.start(sys.executable, script, disk.folder, variables=disk.variables, stdin=-1)
     rig.reach(trainer, "here")

@@ -7,8 +7,11 @@ import signal
 import time
 
 import pytest
-from fault_rig import EVERY_CALL, TENSORS, contents, differences, gaps, kill, link_of, read
-from service_rig import eventually, freeze, is_running
+
+from support.dump_files import contents, differences, gaps, read_dump, read_manifest
+from support.fault_rig import EVERY_CALL, TENSORS
+from support.processes import freeze, is_running, kill, link_of
+from support.waiting import eventually
 
 KILLABLE = f"{EVERY_CALL} memory"
 SMALL_RING = {"ring_bytes": 16 << 10}
@@ -137,7 +140,7 @@ def test_status_and_a_live_switch_outlast_the_daemon(rig):
     rig.finish(trainer)
 
     assert set(rig.verify().values()) == {"whole"}
-    levels = [read(rig.dump / folder, "dump")["level"] for folder in rig.verify()]
+    levels = [read_dump(rig.dump / folder)["level"] for folder in rig.verify()]
     assert [level for level, _ in itertools.groupby(levels)] == ["L1", "L0"]
 
 
@@ -151,7 +154,7 @@ def test_a_trainer_killed_with_its_daemon_gets_its_files_from_another(rig):
 
     eventually(lambda: not is_running(link))
     assert gaps(rig.step(0)) == {"cut_short": None}
-    assert read(rig.step(0))["running"][0]["call"] == "Quick.op0.3.forward"
+    assert read_manifest(rig.step(0))["running"][0]["call"] == "Quick.op0.3.forward"
     eventually(lambda: rig.daemon_pid() is None)
 
 

@@ -7,15 +7,16 @@ import json
 import os
 import shlex
 import signal
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from fault_rig import EVERY_CALL, PACKAGE, QUICK_TRAINER, kill, link_of, read
-from service_rig import PATIENCE, eventually, freeze
 
-from devtool import conda
+from support.dump_files import read_dump
+from support.fault_rig import EVERY_CALL, QUICK_TRAINER
+from support.parts import part
+from support.paths import PACKAGE
+from support.processes import freeze, kill, link_of
+from support.waiting import PATIENCE, eventually
 from tensortap._tools.accuracy.online import finished_steps
 
 UNNAMED = {"MASTER_ADDR": "head", "MASTER_PORT": "29500"}
@@ -24,18 +25,14 @@ MSRUN = {"MS_SCHED_HOST": "head", "MS_SCHED_PORT": "8118"}
 
 
 @pytest.fixture(scope="module")
-def node_layer(tmp_path_factory):
-    library = tmp_path_factory.mktemp("node") / "libcluster_node.so"
-    compiler = conda.toolchain_program(conda.build_environment(), "gcc")
-    source = Path(__file__).with_name("cluster_node.c")
-    subprocess.run([compiler, "-shared", "-fPIC", source, "-ldl", "-o", library], check=True)
-    return library
+def node_layer():
+    return part("libcluster_node.so")
 
 
 @pytest.fixture(scope="module")
-def node_package(node_layer):
+def node_package(node_layer, tmp_path_factory):
     """The package, with a link that loads the layer. A link drops its trainer's LD_PRELOAD."""
-    package = node_layer.with_name("package")
+    package = tmp_path_factory.mktemp("package")
     (package / "bin").mkdir(parents=True)
     (package / "lib").symlink_to(PACKAGE / "lib")
     layer, real = (shlex.quote(str(path)) for path in (node_layer, PACKAGE / "bin/tensortap-link"))
@@ -90,7 +87,7 @@ class Cluster:
         for file in sorted(self.rig.dump.rglob("dump.json")):
             *folder, step, rank = file.parent.relative_to(self.rig.dump).parts
             runs = found.setdefault("/".join(folder), {})
-            runs.setdefault(read(file.parent, "dump")["framework"], []).append(f"{step}/{rank}")
+            runs.setdefault(read_dump(file.parent)["framework"], []).append(f"{step}/{rank}")
         return found
 
 

@@ -3,10 +3,10 @@
 import sys
 
 import pytest
-from power_rig import ForgetfulDisk
-from test_power_cut import lost
-from test_umask import MODES, modes, umask
 
+from support.file_modes import MODES, modes, umask
+from support.forgetful_disk import ForgetfulDisk, lost
+from support.parts import part
 from tensortap._core.saved_files import SavedFiles
 
 SCRIPT = """
@@ -22,8 +22,8 @@ for step in range(3):
 
 
 @pytest.mark.parametrize("mask", MODES)
-def test_they_follow_the_umask_and_are_synced_before_the_process_exits(rig, preload, mask):
-    disk = ForgetfulDisk(rig.folder, preload("power_cut"))
+def test_they_follow_the_umask_and_are_synced_before_the_process_exits(rig, mask):
+    disk = ForgetfulDisk(rig.folder, part("libpower_cut.so"))
     try:
         with umask(mask):
             rig.finish(

@@ -4,8 +4,10 @@ import os
 import random
 import time
 
-from fault_rig import TENSORS, contents, gaps, kill, link_of, read
-from service_rig import eventually, is_running
+from support.dump_files import contents, gaps, read_dump, read_manifest
+from support.fault_rig import TENSORS
+from support.processes import is_running, kill, link_of
+from support.waiting import eventually
 
 KILLS = int(os.environ.get("SOAK_KILLS", "40"))
 STEPS, CALLS = 30, 6
@@ -60,8 +62,8 @@ class Job:
         folder = self.dump / f"step{last}/rank"
         assert states[f"step{last}/rank"] in {"whole", "incomplete"}
         assert set(gaps(folder)) <= {"cut_short", "tensor_files_missing", "device_statistics_lost"}
-        records = read(folder, "dump")["data"]
-        assert len(records) == read(folder)["records"]
+        records = read_dump(folder)["data"]
+        assert len(records) == read_manifest(folder)["records"]
         ended = sum("end" in record.get("tensortap", {}) for record in records.values())
         # The second backward pass replaces the first, and a kill may come before a call's tally.
         sent = self.sent() - last * EXITS_IN_A_STEP

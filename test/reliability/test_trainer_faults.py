@@ -9,16 +9,10 @@ import sys
 import textwrap
 from pathlib import Path
 
-from fault_rig import contents, differences, gaps, kill, link_of, read
-from service_rig import (
-    CAPACITY,
-    CONSUMER_GONE,
-    DATA_OFFSET,
-    WRITE_CURSOR_AT,
-    eventually,
-    is_running,
-    open_files,
-)
+from support.dump_files import contents, differences, gaps, read_dump, read_manifest
+from support.fake_trainer import CAPACITY, CONSUMER_GONE, DATA_OFFSET, WRITE_CURSOR_AT
+from support.processes import is_running, kill, link_of, open_files
+from support.waiting import eventually
 
 PROLOGUE = """
 import ctypes, os, sys, threading, torch
@@ -84,10 +78,10 @@ def test_a_segfault_leaves_the_running_calls_with_their_stacks(rig):
     assert trainer.returncode == -signal.SIGSEGV
     assert rig.verify() == {"step0/rank": "whole", "step1/rank": "incomplete"}
     assert gaps(rig.step(1)) == {"cut_short": None}
-    innermost = read(rig.step(1))["running"][0]
+    innermost = read_manifest(rig.step(1))["running"][0]
     assert innermost["call"] == "Module.0.Layer.forward.0"
     assert any("loss = model(" in frame for frame in innermost["stack"])
-    assert "output" in read(rig.step(1), "dump")["data"]["Functional.linear.0.forward"]
+    assert "output" in read_dump(rig.step(1))["data"]["Functional.linear.0.forward"]
 
 
 def test_children_threads_and_exec_mix_no_records_and_leave_nothing_behind(rig):
@@ -117,7 +111,7 @@ def test_children_threads_and_exec_mix_no_records_and_leave_nothing_behind(rig):
     assert not [file for file in open_files(trainer.pid).values() if re.match("/memfd|sock", file)]
     assert [gaps(rig.step(step)) for step in range(3)] == [{}, {}, {"cut_short": None}]
     for step in range(3):
-        names = " ".join(read(rig.step(step), "dump")["data"])
+        names = " ".join(read_dump(rig.step(step))["data"])
         assert (names.count("Torch.sin"), names.count("Torch.cos")) == (20, 0)
 
 

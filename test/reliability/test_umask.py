@@ -1,33 +1,12 @@
 """A dump's files and folders follow the umask of their own job."""
 
-import contextlib
-import os
-import stat
-
 import pytest
-from fault_rig import TENSORS
-from service_rig import eventually
-from test_large_steps import KernelHost
 
-MODES = {0o000: {"drwxr-x---", "-rw-r-----"}, 0o077: {"drwx------", "-rw-------"}}
+from support.fault_rig import TENSORS
+from support.file_modes import MODES, modes, umask
+from support.waiting import eventually
+
 EITHER_WAY = pytest.mark.parametrize(("own", "other"), [(0o000, 0o077), (0o077, 0o000)])
-
-
-@contextlib.contextmanager
-def umask(mask):
-    earlier = os.umask(mask)
-    try:
-        yield
-    finally:
-        os.umask(earlier)
-
-
-def modes(folder):
-    found = set()
-    for path in [folder, *folder.rglob("*")]:
-        with contextlib.suppress(FileNotFoundError):  # The daemon is at work.
-            found.add(stat.filemode(path.stat().st_mode))
-    return found
 
 
 @EITHER_WAY
@@ -48,7 +27,7 @@ def test_the_job_that_started_the_daemon_has_no_say(rig, own, other):
         rig.train({"dump_path": str(top / "tensors")}, {"TENSORTAP_TRANSPORT": "grpc"})
         rig.train({"task": "grad_probe", "level": "L1", "dump_path": str(top / "probe")})
         first_dump, rig.dump = rig.dump, top / "kernels"
-        host = KernelHost(rig)
+        host = rig.kernel_sender()
     host("step", 0)
     host("send", "kernel", 9)
     rig.finish(host.process)

@@ -6,14 +6,16 @@ import sys
 import textwrap
 
 import pytest
-from fault_rig import PACKAGE, QUICK_TRAINER, differences, gaps, kill, link_of
-from service_rig import eventually, is_running
+
+from support.dump_files import differences, gaps
+from support.paths import PACKAGE, import_path
+from support.processes import is_running, kill, link_of
+from support.waiting import eventually
 
 PROLOGUE = f"""
 import ctypes, json, os, signal, sys
 from pathlib import Path
-sys.path.insert(0, {str(QUICK_TRAINER.parent)!r})
-from quick_trainer import DEFAULTS, Trainer
+from support.programs.quick_trainer import DEFAULTS, Trainer
 
 def attach(**options):
     return Trainer({str(PACKAGE)!r}, DEFAULTS | json.loads(sys.argv[1]) | options)
@@ -41,7 +43,9 @@ AS_INIT = ["unshare", "--map-root-user", "--pid", "--fork", "--kill-child", "--m
 def start(rig, source, prefix=()):
     options = json.dumps({"config": {"dump_path": str(rig.dump), "level": "mix"}})
     script = PROLOGUE + textwrap.dedent(source)
-    return rig.start(*prefix, sys.executable, "-c", script, options, stdin=-1)
+    return rig.start(
+        *prefix, sys.executable, "-c", script, options, variables=import_path(), stdin=-1
+    )
 
 
 @pytest.mark.parametrize("is_subreaper", [0, 1])

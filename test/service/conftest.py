@@ -1,14 +1,14 @@
-import os
-
 import pytest
-from credentials import Credentials
-from service_rig import LAUNCHER_PREFIXES, Rig
+
+from support.credentials import Credentials
+from support.processes import environment_without_launchers
+from support.service_rig import ServiceRig
 
 
 @pytest.fixture
 def rig(tmp_path):
-    environment = {k: v for k, v in os.environ.items() if not k.startswith(LAUNCHER_PREFIXES)}
-    rig = Rig(tmp_path, environment)
+    environment = environment_without_launchers()
+    rig = ServiceRig(tmp_path, environment)
     yield rig
     rig.close()
 

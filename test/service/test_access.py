@@ -9,7 +9,10 @@ import ssl
 from pathlib import Path
 
 import pytest
-from service_rig import ATTACHED, REFUSED, UNAVAILABLE, eventually, open_files, program
+
+from support.fake_trainer import ATTACHED, REFUSED, UNAVAILABLE
+from support.processes import open_files, program
+from support.waiting import eventually
 
 
 def rights(rig, daemon, *flags):

@@ -3,7 +3,8 @@ import os
 from pathlib import Path
 
 import pytest
-from service_rig import eventually
+
+from support.waiting import eventually
 
 
 def test_status_with_no_daemon_says_so_and_creates_nothing(rig):

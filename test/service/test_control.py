@@ -5,8 +5,11 @@ import os
 import signal
 
 import pytest
-from job_rig import await_ranks, finish, read, start_idle, steps_by_rank
-from service_rig import PATIENCE, freeze, program
+
+from support.dump_files import read_dump, steps_by_rank
+from support.processes import freeze, program
+from support.training_job import await_ranks, finish, start_idle
+from support.waiting import PATIENCE
 
 
 def as_rank(rank, world_size=2, job="job"):
@@ -40,7 +43,7 @@ def test_an_idle_job_is_dumped_refiltered_and_stopped(rig, transport):
     assert finish(rig, job) == ""
 
     def dumped(folder, switch):
-        return read(rig.folder / folder / f"step{switch['first_step']}/rank")
+        return read_dump(rig.folder / folder / f"step{switch['first_step']}/rank")
 
     assert steps_by_rank(rig.folder / "dump_path") == {"rank": steps_of(first) + steps_of(second)}
     assert dumped("dump_path", first)["level"] == "L0"
@@ -78,7 +81,7 @@ def test_tail_streams_the_matching_records(rig):
     step = rig.json_of("dump", "--partial", "--wait")["first_step"]
 
     whole, brief = (tail.communicate(timeout=PATIENCE)[0] for tail in tails[:2])
-    records = read(rig.folder / f"dump_path/step{step}/rank1")["data"]
+    records = read_dump(rig.folder / f"dump_path/step{step}/rank1")["data"]
     for line, name in zip(
         whole.splitlines(), ["Torch.tanh.0.forward", "Torch.tanh.0.backward"], strict=True
     ):

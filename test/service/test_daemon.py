@@ -2,7 +2,9 @@ import re
 import signal
 
 import pytest
-from service_rig import CONSUMER_GONE, PATIENCE, UNAVAILABLE
+
+from support.fake_trainer import CONSUMER_GONE, UNAVAILABLE
+from support.waiting import PATIENCE
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])

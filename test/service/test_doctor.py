@@ -4,17 +4,17 @@ import json
 import os
 import shutil
 import signal
-import subprocess
 import sys
 import venv
 from pathlib import Path
 
 import pytest
 import torch
-from ascend_rig import cann, cann_without, torch_npu_variables
-from service_rig import eventually, freeze, is_running, program
 
-from devtool import conda
+from support.ascend.install import cann, cann_without, torch_npu_variables
+from support.parts import part
+from support.processes import freeze, is_running, program
+from support.waiting import eventually
 
 FUNCTIONS = [
     *("aclInit", "aclFinalize", "aclmdlInitDump", "aclmdlSetDump", "aclmdlFinalizeDump"),
@@ -54,17 +54,16 @@ def package(folder, name, source):
     return folder / "site"
 
 
-def library(folder, source):
-    """A folder for LD_LIBRARY_PATH, whose libascendcl.so adds `source` to the simulator."""
-    shutil.copytree(cann() / "lib64", folder / "lib")
-    image = (folder / "lib/libascendcl.so").read_bytes()
-    (folder / "lib/libacl_real.so").write_bytes(image.replace(b"libascendcl", b"libacl_real"))
-    (folder / "lib/libascendcl.so").unlink()
-    compiler = conda.toolchain_program(conda.build_environment(), "gcc")
-    options = ["-shared", "-fPIC", "-xc", "-", "-Wl,--no-as-needed", "-L.", "-lacl_real"]
-    command = [compiler, *options, "-o", "libascendcl.so"]
-    subprocess.run(command, input=source, text=True, cwd=folder / "lib", check=True)
-    return folder / "lib"
+def broken_cann(folder, fault):
+    """Returns a folder for LD_LIBRARY_PATH, whose libascendcl.so is broken_cann.c with `fault`."""
+    libraries = shutil.copytree(cann() / "lib64", folder / "lib")
+    sources = {
+        "libacl_real.so": cann() / "lib64/libascendcl.so",
+        "libascendcl.so": part(f"libcann_{fault}.so"),
+    }
+    for name, source in sources.items():
+        (libraries / name).write_bytes(source.read_bytes().replace(b"libascendcl", b"libacl_real"))
+    return libraries
 
 
 def test_machine_without_ascend_is_healthy(doctor, rig):
@@ -237,23 +236,23 @@ def test_cann_that_is_not_set_up_or_lacks_a_library(doctor, rig):
 
 
 @pytest.mark.parametrize(
-    ("source", "check", "detail"),
+    ("fault", "check", "detail"),
     [
         (
-            "__attribute__((constructor)) void f() { *(volatile int*)0 = 0; }",
+            "crash_on_load",
             "cann",
             "Loading libascendcl.so crashed (Segmentation fault)",
         ),
         (
-            "int aclmdlSetDump() { return *(volatile int*)0; }",
+            "crash_in_set_dump",
             "cann-dump",
             "aclmdlSetDump crashed (Segmentation fault)",
         ),
-        ("int aclInit() { return 500000; }", "cann-dump", "aclInit failed with 500000"),
+        ("fail_in_init", "cann-dump", "aclInit failed with 500000"),
     ],
 )
-def test_cann_that_crashes_or_fails_is_reported(doctor, rig, source, check, detail):
-    folder = library(rig.folder, source)
+def test_cann_that_crashes_or_fails_is_reported(doctor, rig, fault, check, detail):
+    folder = broken_cann(rig.folder, fault)
     finding = doctor("cann", LD_LIBRARY_PATH=folder)[check]
     assert (finding["status"], finding["detail"]) == ("failed", detail)
     assert "cann-dump" not in doctor("cann", "--no-devices", LD_LIBRARY_PATH=folder)

@@ -5,9 +5,10 @@ import shutil
 import subprocess
 
 import pytest
-from service_rig import PATIENCE, program
 
 from devtool import checkout, linters
+from support.processes import program
+from support.waiting import PATIENCE
 
 EXAMPLES = checkout.ROOT / "docs/examples"
 UNIT = EXAMPLES / "tensortapd@.service"

@@ -1,33 +1,14 @@
 """Level L2 through the C API, the link and a real daemon."""
 
-import json
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from job_rig import read
-from service_rig import PATIENCE, eventually
 
-
-class Host:
-    def __init__(self, rig, transport="auto", **config):
-        self.process = rig.start(
-            sys.executable,
-            Path(__file__).with_name("send_kernels.py"),
-            json.dumps({"level": "L2", **config}),
-            variables={"TENSORTAP_TRANSPORT": transport},
-            stdin=subprocess.PIPE,
-        )
-
-    def __call__(self, *command):
-        print(json.dumps(command), file=self.process.stdin, flush=True)
-        return json.loads(self.process.stdout.readline())
-
-    def finish(self):
-        return self.process.communicate(timeout=PATIENCE)[1]
+from support.dump_files import read_dump, read_manifest
+from support.kernel_sender import KernelSender
+from support.waiting import eventually
 
 
 def peak_mebibytes(process):
@@ -39,7 +20,7 @@ def peak_mebibytes(process):
 @pytest.mark.parametrize("transport", ["auto", "grpc"])
 def test_what_was_sent_before_a_kill_reaches_files(rig, transport):
     rig.start_daemon()
-    host = Host(rig, transport, task="tensor")
+    host = KernelSender(rig, {"TENSORTAP_TRANSPORT": transport}, task="tensor")
     host("step", 0)
     assert host("send", "whole", 12)
     assert host("send", "unfinished", 1, False)
@@ -50,7 +31,7 @@ def test_what_was_sent_before_a_kill_reaches_files(rig, transport):
     assert process["records_written"] == 1
     saved = np.load(folder / "dump_tensor_data/Kernel.Add.whole.0.forward.input.0.npy")
     np.testing.assert_array_equal(saved, np.tile(np.float32([1, 2, 3, -6]), 12 << 16))
-    missing = read(folder, "manifest")["missing"]
+    missing = read_manifest(folder)["missing"]
     assert [gap["reason"] for gap in missing] == ["cut_short", "kernel_error"]
     [kept] = (folder / "damaged_kernels").iterdir()
     assert kept.stat().st_size > 1 << 20
@@ -59,12 +40,12 @@ def test_what_was_sent_before_a_kill_reaches_files(rig, transport):
 def test_a_large_kernel_does_not_fill_the_daemons_memory(rig):
     daemon = rig.start_daemon()
     before = peak_mebibytes(daemon)
-    host = Host(rig)
+    host = KernelSender(rig)
     host("step", 0)
     assert host("send", "large", 256)
     host("step", 1)
 
-    [record] = read(rig.folder / "dump_path/step0/rank")["data"].values()
+    [record] = read_dump(rig.folder / "dump_path/step0/rank")["data"].values()
     [tensor] = record["input_args"]
     assert (tensor["shape"], tensor["Min"], tensor["Mean"]) == ([64 << 20], -6, 0)
     assert peak_mebibytes(daemon) - before < 80
@@ -72,7 +53,7 @@ def test_a_large_kernel_does_not_fill_the_daemons_memory(rig):
 
 def test_a_running_job_can_be_changed_within_l2_only(rig):
     rig.start_daemon()
-    host = Host(rig, step=[0, 70], statistics={"list": ["net/Add-op1"], "device": "device"})
+    host = KernelSender(rig, step=[0, 70], statistics={"list": ["net/Add-op1"], "device": "device"})
     assert host("step", 0) == {"statistics": 127, "layer": "net/Add-op1", "next": 70}
     assert "can't leave" in rig.run("tensortap", "set", "--level", "L1").stderr
 

@@ -5,17 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from service_rig import (
-    ATTACHED,
-    CONSUMER_ABSENT,
-    CONSUMER_ATTACHED,
-    REFUSED,
-    UNAVAILABLE,
-    eventually,
-    freeze,
-    is_running,
-    open_files,
-)
+
+from support.fake_trainer import ATTACHED, CONSUMER_ABSENT, CONSUMER_ATTACHED, REFUSED, UNAVAILABLE
+from support.processes import freeze, is_running, open_files
+from support.waiting import eventually
 
 
 def test_a_private_daemon_starts_writes_the_last_files_and_exits(rig):

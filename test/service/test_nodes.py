@@ -7,7 +7,9 @@ import socket
 import subprocess
 
 import pytest
-from service_rig import PATIENCE, eventually, freeze, program
+
+from support.processes import freeze, program
+from support.waiting import PATIENCE, eventually
 
 
 def two_nodes(rig, steps):

@@ -6,11 +6,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from job_rig import SLOW, TRAIN, await_ranks, finish, free_port, start_idle
 from selenium.webdriver.common.action_chains import ActionChains
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
-from service_rig import eventually, program
+
+from support.processes import free_port, program
+from support.training_job import SLOW, TRAIN, await_ranks, finish, start_idle
+from support.waiting import eventually
 
 # A point just inside the leftmost thing drawn in a colour, from the middle of the canvas.
 FIND_COLOUR = """

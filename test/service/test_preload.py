@@ -4,14 +4,16 @@ import json
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
 from elftools.elf.elffile import ELFFile
-from job_rig import SLOW, TRAIN, preload_path, read, steps_by_rank
-from service_rig import program
 
 from devtool import conda
+from support.dump_files import read_dump, steps_by_rank
+from support.processes import program
+from support.training_job import SLOW, TRAIN, preload_path
 
 FORWARD = "import torch; torch.nn.Sequential(torch.nn.Linear(2, 2))(torch.ones(2))"
 FIRST_RECORD = "Functional.linear.0.forward"
@@ -84,25 +86,28 @@ def test_it_dumps_however_python_is_started_and_torch_imported(
     )
 
     assert result.returncode == 0, result.stderr
-    assert list(read(rig.folder / "out/step0/rank")["data"]) == [FIRST_RECORD]
+    assert list(read_dump(rig.folder / "out/step0/rank")["data"]) == [FIRST_RECORD]
     assert steps_by_rank(rig.folder / "out") == {"rank": [0]}
 
 
-def test_it_dumps_with_a_shared_libpython_that_lacks_tensortap(rig, preloaded):
+def test_it_dumps_with_a_shared_libpython_that_lacks_tensortap(rig, preloaded, c_compiler):
     base = Path(sys.base_prefix)
     (rig.folder / "main.c").write_text(
         "int Py_BytesMain(int, char**); int main(int c, char** v) { return Py_BytesMain(c, v); }"
     )
-    compiler = conda.toolchain_program(conda.build_environment(), "gcc")
-    library = [f"-L{base}/lib", f"-Wl,-rpath,{base}/lib", f"-lpython{conda.DEFAULT_PYTHON}"]
-    subprocess.run([compiler, "main.c", "-o", "python", *library], cwd=rig.folder, check=True)
+    library = [
+        f"-L{base}/lib",
+        f"-Wl,-rpath,{base}/lib",
+        f"-lpython{sysconfig.get_python_version()}",
+    ]
+    subprocess.run([c_compiler, "main.c", "-o", "python", *library], cwd=rig.folder, check=True)
     code = "import importlib.util as u; assert not u.find_spec('tensortap'); " + FORWARD
     variables = preloaded | {"PYTHONHOME": str(base), "PYTHONMALLOC": "debug"}
 
     result = rig.run(rig.folder / "python", "-c", code, variables=variables)
 
     assert result.returncode == 0, result.stderr
-    assert list(read(rig.folder / "out/step0/rank")["data"]) == [FIRST_RECORD]
+    assert list(read_dump(rig.folder / "out/step0/rank")["data"]) == [FIRST_RECORD]
 
 
 @pytest.mark.parametrize("fixture", ["oldest_python", "newest_python"])
@@ -116,7 +121,7 @@ def test_it_dumps_at_both_ends_of_the_supported_range(rig, request, fixture):
 
     assert result.returncode == 0, result.stderr
     assert steps_by_rank(rig.folder / "out") == {"rank": [0, 1]}
-    assert "Module.head.Linear.backward.0" in read(rig.folder / "out/step1/rank")["data"]
+    assert "Module.head.Linear.backward.0" in read_dump(rig.folder / "out/step1/rank")["data"]
 
 
 def test_a_script_with_its_own_debugger_keeps_control(rig, preloaded):

@@ -6,8 +6,11 @@ import signal
 import sys
 
 import pytest
-from job_rig import ON_LOOPBACK, SLOW, TRAIN, files_of, free_port, read, steps_by_rank
-from service_rig import PATIENCE, eventually, freeze, is_running, program
+
+from support.dump_files import files_of, read_dump, steps_by_rank
+from support.processes import free_port, freeze, is_running, program
+from support.training_job import ON_LOOPBACK, SLOW, TRAIN
+from support.waiting import PATIENCE, eventually
 
 RUN = ["run", "--level", "mix", "--step", "1-2", "--out", "out", "--"]
 
@@ -61,7 +64,10 @@ def test_each_rank_below_a_launcher_is_dumped(rig, services, launcher):
     assert steps_by_rank(rig.folder / "out") == {"rank0": [1, 2], "rank1": [1, 2]}
     assert "Recorded 2 steps of 2 processes" in result.stderr
     wrapper = "" if launcher == "mpirun" else "module."
-    assert f"Module.{wrapper}head.Linear.backward.0" in read(rig.folder / "out/step2/rank1")["data"]
+    assert (
+        f"Module.{wrapper}head.Linear.backward.0"
+        in read_dump(rig.folder / "out/step2/rank1")["data"]
+    )
 
 
 def test_records_over_grpc_give_the_same_files(rig, keys):

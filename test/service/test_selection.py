@@ -4,7 +4,9 @@ import json
 import sys
 
 import pytest
-from job_rig import TRAIN, await_ranks, finish, start_idle, steps_by_rank
+
+from support.dump_files import steps_by_rank
+from support.training_job import TRAIN, await_ranks, finish, start_idle
 
 FAR = 2**53 + 1  # A double can't hold it.
 

@@ -8,8 +8,9 @@ import subprocess
 import urllib.request
 
 import pytest
-from job_rig import free_port
-from service_rig import PATIENCE, eventually
+
+from support.processes import free_port
+from support.waiting import PATIENCE, eventually
 
 
 @pytest.mark.parametrize("over", ["unix", "tls"])

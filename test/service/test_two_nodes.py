@@ -8,8 +8,10 @@ import sys
 import uuid
 
 import pytest
-from job_rig import SLOW, TRAIN, finish, preload_path, read, steps_by_rank
-from service_rig import eventually
+
+from support.dump_files import read_dump, steps_by_rank
+from support.training_job import SLOW, TRAIN, finish, preload_path
+from support.waiting import eventually
 
 IP = shutil.which("ip", path=f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin")
 
@@ -88,6 +90,6 @@ def test_a_running_job_is_queried_and_dumped_over_tls(machines, rig, keys):
     assert steps_by_rank(rig.folder / "out") == {f"rank{rank}": steps for rank in range(4)}
     for rank in range(4):
         for first, level in zip(firsts, ("mix", "L0"), strict=True):
-            dump = read(rig.folder / f"out/step{first}/rank{rank}")
+            dump = read_dump(rig.folder / f"out/step{first}/rank{rank}")
             assert dump["level"] == level
             assert "Module.module.head.Linear.parameters_grad" in dump["data"]

@@ -70,7 +70,8 @@ def _run_target(label: str, arguments: Sequence[str]) -> int:
 
 def _run_script(script: Path, import_path: Sequence[Path], arguments: Sequence[str]) -> int:
     prefix = runtimes.runtime("default")
-    variables = {**runtimes.variables(prefix), "PYTHONPATH": os.pathsep.join(map(str, import_path))}
+    folders = [*import_path, ROOT / "test", ROOT / "tools"]
+    variables = {**runtimes.variables(prefix), "PYTHONPATH": os.pathsep.join(map(str, folders))}
     command = [str(prefix / "bin/python"), str(script), *arguments]
     return subprocess.run(command, env=variables, check=False).returncode
 

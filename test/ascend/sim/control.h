@@ -10,8 +10,8 @@ extern "C" {
 #endif
 
 // Carries out `request`, one of configure, launch, load_model, run_model, drain and report. The
-// argument and the answer are JSON objects, which ascend_rig.py writes and reads; a refusal has
-// the key "error". The answer lasts until the thread's next request.
+// argument and the answer are JSON objects, which support/ascend/host.py writes and reads; a
+// refusal has the key "error". The answer lasts until the thread's next request.
 const char* SimRequest(const char* request, const char* argument);
 
 // The state behind one copy of acldumpRegCallback. A process can have two.

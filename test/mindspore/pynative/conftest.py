@@ -1,18 +1,19 @@
-import ascend_install
 import mindspore
 import pytest
-from forked_tests import run_in_fork
-from ms_rig import Rig
+
+from support.ascend import install
+from support.forks import run_in_fork
+from support.mindspore.rig import MindsporeRig
 
 
 @pytest.fixture(autouse=True)
 def rig(tmp_path):
-    return Rig(tmp_path)
+    return MindsporeRig(tmp_path)
 
 
 @pytest.fixture(scope="session")
 def cann():
-    return ascend_install.cann()
+    return install.cann()
 
 
 @pytest.hookimpl(tryfirst=True)

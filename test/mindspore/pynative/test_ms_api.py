@@ -7,9 +7,9 @@ import mindspore as ms
 import numpy as np
 import pytest
 from mindspore import mint, nn, ops
-from ms_rig import describes, mlp, train_step
-from scenarios import numbers
 
+from support.mindspore.rig import describes, mlp, train_step
+from support.mindspore.scenarios import numbers
 from tensortap import UsageError
 from tensortap.mindspore import MsprobeInitStep, MsprobeStep, PrecisionDebugger, seed_all
 

@@ -7,12 +7,13 @@ import sys
 import mindspore as ms
 import numpy as np
 import pytest
-from check_files import column, table
 from mindspore import nn, ops
-from ms_rig import in_fork, use_graph_mode
-from ms_transformer import Decoder
 from pytest import approx
 
+from support.dump_files import column, table
+from support.forks import in_fork
+from support.mindspore.rig import use_graph_mode
+from support.mindspore.transformer import Decoder
 from tensortap import UsageError
 from tensortap._core.debugger import controlling
 from tensortap.mindspore import TrainerMon

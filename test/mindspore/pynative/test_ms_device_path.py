@@ -7,11 +7,11 @@ import random
 import mindspore as ms
 import numpy as np
 import pytest
-from base_rig import assert_same
 from mindspore import ops
-from ms_rig import mlp, train_step
-from scenarios import with_fixed_weights
 
+from support.descriptions import assert_same
+from support.mindspore.rig import mlp, train_step
+from support.mindspore.scenarios import with_fixed_weights
 from tensortap._core import device_reduction
 from tensortap.mindspore._device import MindSporeDevices
 

@@ -5,11 +5,12 @@ import os
 import mindspore as ms
 import numpy as np
 import pytest
-from base_rig import sketch_of
 from mindspore import nn, ops
-from ms_rig import describes, in_fork, mlp, train_step, use_graph_mode
-from scenarios import Block, Mlp, numbers, with_fixed_weights
 
+from support.descriptions import sketch_of
+from support.forks import in_fork
+from support.mindspore.rig import describes, mlp, train_step, use_graph_mode
+from support.mindspore.scenarios import Block, Mlp, numbers, with_fixed_weights
 from tensortap import ConfigError
 from tensortap import mindspore as tensortap
 

@@ -9,13 +9,13 @@ import tempfile
 import mindspore as ms
 import numpy as np
 import pytest
-from ascend_rig import Host
-from base_rig import eventually
-from kernel_dump import KernelDump, network, same
 from mindspore import nn, ops
-from ms_rig import describes, use_graph_mode
-from scenarios import numbers
 
+from support.ascend.host import Host
+from support.ascend.rig import KernelRig, network, same
+from support.mindspore.rig import describes, use_graph_mode
+from support.mindspore.scenarios import numbers
+from support.waiting import eventually
 from tensortap import ConfigError
 from tensortap.mindspore.graph import _mode
 
@@ -134,6 +134,6 @@ def test_graphs_at_o2_go_through_the_hooks_and_follow_the_debuggers_steps(rig, c
     for seed in range(3):
         with debugger.record():
             host.step(network(seed)[0])
-    dump = KernelDump(rig.folder)
+    dump = KernelRig(rig.folder)
     assert (dump.folders(), dump.missing(6)) == (["step6/rank"], [])
     assert same(dump.tensors("output", 6), network(1)[1])

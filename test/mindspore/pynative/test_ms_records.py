@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from mindspore import mint, nn, ops
 from mindspore.common.initializer import initializer
-from ms_rig import describes, mlp, train_step
-from scenarios import numbers, swish
+
+from support.mindspore.rig import describes, mlp, train_step
+from support.mindspore.scenarios import numbers, swish
 
 
 def test_jit_function_has_both_records_and_hides_its_operators(rig):

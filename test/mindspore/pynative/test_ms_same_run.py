@@ -8,8 +8,9 @@ import mindspore as ms
 import numpy as np
 import pytest
 from mindspore import mint, nn, ops
-from ms_rig import mlp, train_step
-from scenarios import Block, numbers, with_fixed_weights
+
+from support.mindspore.rig import mlp, train_step
+from support.mindspore.scenarios import Block, numbers, with_fixed_weights
 
 
 def bits_of_training(around_step):

@@ -5,14 +5,14 @@ import json
 import mindspore as ms
 import numpy as np
 import pytest
-from ascend_ops import add, cast
-from ascend_rig import Host
-from base_rig import eventually, said
-from kernel_dump import KernelDump, same
 from mindspore import nn, ops
-from ms_rig import mlp, train_step, use_graph_mode
-from scenarios import numbers
 
+from support.ascend.host import Host
+from support.ascend.ops import add, cast
+from support.ascend.rig import KernelRig, same
+from support.mindspore.rig import mlp, train_step, use_graph_mode
+from support.mindspore.scenarios import numbers
+from support.waiting import eventually, said
 from tensortap import ConfigError
 from tensortap.mindspore.graph import _mode
 
@@ -105,7 +105,7 @@ def test_overflow_check_at_o2_keeps_the_kernel_that_overflowed(rig, cann, monkey
     host.start()
     with debugger.record():
         host.step([cast(large / 1e3, np.float16, "Cast-op0"), cast(large, np.float16, "Cast-op1")])
-    assert same(KernelDump(rig.folder).tensors("input_args"), [large])
+    assert same(KernelRig(rig.folder).tensors("input_args"), [large])
 
 
 def test_one_api_call_has_only_its_own_kernels(rig, cann, monkeypatch):
@@ -123,4 +123,4 @@ def test_one_api_call_has_only_its_own_kernels(rig, cann, monkeypatch):
     with debugger.record():
         for scale in (1, 2, 3):
             holder.double(ms.Tensor(np.float32([scale, 0])))
-    assert same(KernelDump(rig.folder).tensors("output", of="_L0"), [np.float32([4, 0])])
+    assert same(KernelRig(rig.folder).tensors("output", of="_L0"), [np.float32([4, 0])])

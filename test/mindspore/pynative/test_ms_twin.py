@@ -3,11 +3,13 @@
 import math
 
 import mindspore as ms
-import ms_transformer
 import numpy as np
 import pytest
-from analysis_rig import verdict
-from base_rig import BaseRig, sketch_of
+
+from support.cli import verdict
+from support.descriptions import sketch_of
+from support.dump_rig import DumpRig
+from support.mindspore.transformer import Decoder as MindsporeDecoder
 
 SIZES = {"words": 11, "width": 8, "heads": 2, "depth": 2}
 LENGTH = 5
@@ -89,12 +91,12 @@ def dump_both(rig, level):
     from tensortap import pytorch
 
     torch.manual_seed(0)
-    original, port = torch_decoder(**SIZES), ms_transformer.Decoder(**SIZES, length=LENGTH)
+    original, port = torch_decoder(**SIZES), MindsporeDecoder(**SIZES, length=LENGTH)
     for theirs, ours in zip(original.parameters(), port.trainable_params(), strict=True):
         ours.set_data(ms.Tensor(theirs.detach().numpy()))
     tokens, targets = np.random.default_rng(0).integers(SIZES["words"], size=(2, 2, LENGTH))
 
-    other = BaseRig(rig.folder / "pytorch")
+    other = DumpRig(rig.folder / "pytorch")
     with pytorch.PrecisionDebugger(level=level, dump_path=other.dump_path).record(original):
         original(torch.from_numpy(tokens), torch.from_numpy(targets)).backward()
     debugger = rig.debugger(level=level)

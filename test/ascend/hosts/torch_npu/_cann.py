@@ -9,10 +9,12 @@ from torch.utils._pytree import tree_leaves
 from torch_npu._memory import aten
 
 if "SIMULATED_CANN" in os.environ:
-    import ascend_rig
     import numpy as np
 
-    host = ascend_rig.Host.in_process("extension")
+    from support.ascend import ops
+    from support.ascend.host import Host
+
+    host = Host.in_process("extension")
 else:
     host = None
 
@@ -51,7 +53,7 @@ def launch(operator, args, kwargs):
     op = _computed_op(operator, args, kwargs, [tensor.array for tensor in inputs], result)
     if op is None:
         name = operator.overloadpacket.__name__.title().replace("_", "")
-        op = ascend_rig.Op(name, name, inputs, _described(result))
+        op = ops.Op(name, name, inputs, _described(result))
     outputs = host.launch(op).outputs
     return aten.clone(torch.from_numpy(outputs[0].copy())) if op.kernel else result
 
@@ -61,16 +63,16 @@ def _computed_op(operator, args, kwargs, arrays, result):
     if any(tensor.dtype not in _COMPUTED_TYPES for tensor in _tensors_in((args, result))):
         return None
     if operator is aten._to_copy.default and len(arrays) == 1:
-        return ascend_rig.cast(arrays[0], _array_of(result).dtype)
+        return ops.cast(arrays[0], _array_of(result).dtype)
     if len(arrays) != 2 or kwargs or arrays[0].dtype != arrays[1].dtype:
         return None
     if operator is aten.add.Tensor and arrays[0].shape == arrays[1].shape:
-        return ascend_rig.add(*arrays)
+        return ops.add(*arrays)
     if operator is aten.mm.default:
-        return ascend_rig.matmul(*arrays, api="aclnnMm")
+        return ops.matmul(*arrays, api="aclnnMm")
     plain = ([1, 1], [0, 0], [1, 1], False, [0, 0], 1)
     if operator is aten.convolution.default and args[3:] == plain:
-        return ascend_rig.conv2d(*arrays, api="aclnnConvolution")
+        return ops.conv2d(*arrays, api="aclnnConvolution")
     return None
 
 
@@ -85,9 +87,9 @@ def _array_of(tensor):
 
 def _described(tree):
     return [
-        ascend_rig.Tensor(_array_of(x.view(torch.int16)), dtype="BF16")
+        ops.Tensor(_array_of(x.view(torch.int16)), dtype="BF16")
         if x.dtype == torch.bfloat16
-        else ascend_rig.Tensor(_array_of(x))
+        else ops.Tensor(_array_of(x))
         for x in _tensors_in(tree)
     ]
 

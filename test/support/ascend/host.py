@@ -10,30 +10,9 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-import ascend_install
 import numpy as np
-from ascend_install import cann, cann_without, torch_npu_variables
-from ascend_ops import DATA_TYPES, FORMATS, Op, Tensor, add, cast, conv2d, matmul
 
-__all__ = [
-    "DATA_TYPES",
-    "FORMATS",
-    "HOSTS",
-    "Host",
-    "HostError",
-    "Op",
-    "Tensor",
-    "add",
-    "cann",
-    "cann_without",
-    "cast",
-    "conv2d",
-    "matmul",
-    "torch_npu_variables",
-    "write_config",
-    "write_dump",
-    "write_dumps",
-]
+from support.ascend import install
 
 HOSTS = ("linked", "extension", "mindspore")
 TIMEOUT_SECONDS = 300
@@ -113,7 +92,7 @@ class Host:
     """
 
     def __init__(self, kind="linked", *, env=None, prefix=(), cann=None, cwd=None):
-        folder = Path(cann or ascend_install.cann(), "lib64")
+        folder = Path(cann or install.cann(), "lib64")
         command = [folder / "linked_host"]
         if kind != "linked":
             command = [folder / "host_loader", folder / _HOST_LIBRARIES[kind]]
@@ -122,7 +101,7 @@ class Host:
     @classmethod
     def in_process(cls, kind="extension", cann=None):
         """Loads the host into this process, for good."""
-        path = Path(cann or ascend_install.cann(), "lib64", _HOST_LIBRARIES[kind])
+        path = Path(cann or install.cann(), "lib64", _HOST_LIBRARIES[kind])
         host = cls.__new__(cls)
         host._send = ctypes.CDLL(str(path), os.RTLD_LOCAL).HostCommand
         host._send.restype = ctypes.c_char_p
@@ -264,7 +243,7 @@ def write_config(path, dump_path, **keys):
     return path
 
 
-def write_dumps(folder, ops, config=None, **settings):
+def write_kernel_files(folder, ops, config=None, **settings):
     """Runs `ops` as a model, and returns the files that the runtime wrote under `folder`."""
     Path(folder).mkdir(parents=True, exist_ok=True)
     with Host() as host, tempfile.NamedTemporaryFile() as file:
@@ -275,8 +254,8 @@ def write_dumps(folder, ops, config=None, **settings):
     return [Path(file.name) for launch in launches for file in launch.files]
 
 
-def write_dump(folder, op, config=None, **settings):
-    (path,) = write_dumps(folder, [op], config, **settings)
+def write_kernel_file(folder, op, config=None, **settings):
+    (path,) = write_kernel_files(folder, [op], config, **settings)
     return path
 
 

@@ -42,3 +42,20 @@ def _run(test, arguments, seed):
         sys.stdout.flush()
         sys.stderr.flush()
     return "passed", ""
+
+
+def in_fork(function, *arguments):
+    """For a test that needs several debuggers or modes. Call it before anything has run."""
+    reading, writing = os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            with open(writing, "wb") as pipe:
+                pickle.dump(function(*arguments), pipe)
+        except BaseException:
+            traceback.print_exc()
+        os._exit(0)
+    os.close(writing)
+    with open(reading, "rb") as pipe:
+        result = pipe.read()
+    os.waitpid(child, 0)
+    return pickle.loads(result)

@@ -5,27 +5,32 @@ import subprocess
 import sys
 import textwrap
 import time
-from pathlib import Path
 
 import pytest
 import torch
-from base_rig import BaseRig, assert_same, eventually, said, sketch_of
 from torch import nn
 
-from tensortap.pytorch import PrecisionDebugger
+from support.dump_rig import DumpRig
+from support.paths import NPU_FOLDER
+from support.waiting import eventually
+from tensortap.pytorch import PrecisionDebugger, TrainerMon
 
-__all__ = ["assert_same", "eventually", "said", "sketch_of"]
-
-NPU_FOLDER = str(Path(__file__).parents[1] / "ascend/hosts")
-USE_NPU = f"import sys; sys.path.append({NPU_FOLDER!r}); import torch_npu.contrib.transfer_to_npu; "
+USE_NPU = (
+    f"import sys; sys.path.append({str(NPU_FOLDER)!r}); import torch_npu.contrib.transfer_to_npu; "
+)
 # With TEST_ON_NPU set, tensors are made on the stand-in for torch_npu unless a test says otherwise.
 ON_NPU = "TEST_ON_NPU" in os.environ
 USE_DEVICE = USE_NPU + "torch.set_default_device('npu')\n" if ON_NPU else ""
 
 
-class Rig(BaseRig):
+class PytorchRig(DumpRig):
     def debugger(self, **settings):
         return PrecisionDebugger(self.config(**settings))
+
+    def monitor(self, model, optimizer, options=None, **settings):
+        monitor = TrainerMon(self.monitor_config(**settings))
+        monitor.set_monitor(model, optimizer, **(options or {}))
+        return monitor
 
     def saved(self, description, step=0, rank=""):
         file = self.rank_folder(step, rank) / "dump_tensor_data" / description["data_name"]

@@ -229,7 +229,7 @@ def run(package, name, out):
 
 def main(package_name, out, *names):
     if package_name == "msprobe":
-        importlib.import_module("peer_on_cpu")
+        importlib.import_module("support.mindspore.msprobe_on_cpu")
     package = importlib.import_module(f"{package_name}.mindspore")
     Path(out).mkdir(parents=True, exist_ok=True)
     failed = []

@@ -1,22 +1,55 @@
-"""Sets up the training checks and reads what they wrote, for any framework."""
+"""Writes configs in a scratch folder, and reads back the dumps and the checks' tables."""
 
-import csv
 import json
 import os
 import subprocess
 
+from support.dump_files import table
 
-def table(path):
-    with open(path, encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
+_TOP_LEVEL_KEYS = {
+    "task",
+    "level",
+    "step",
+    "rank",
+    "async_dump",
+    "enable_dataloader",
+    "dump_path",
+    "dump_enable",
+}
 
 
-def column(rows, key, by="name"):
-    return {row[by]: float(row[key]) for row in rows}
+class DumpRig:
+    """A scratch folder for one run. Each framework's rig adds a way to make its debugger."""
 
+    def __init__(self, folder):
+        self.folder = folder
+        self.dump_path = folder / "dump"
 
-class CheckFiles:
-    """For a rig that has a `folder` and a `dump_path`."""
+    def config(self, **settings):
+        """Writes config.json, with each setting at its proper depth, and returns its path."""
+        config = {"task": "statistics", "level": "mix", "dump_path": str(self.dump_path)}
+        config |= {key: value for key, value in settings.items() if key in _TOP_LEVEL_KEYS}
+        config[config["task"]] = {k: v for k, v in settings.items() if k not in _TOP_LEVEL_KEYS}
+        path = self.folder / "config.json"
+        path.write_text(json.dumps(config))
+        return path
+
+    def rank_folder(self, step=0, rank=""):
+        return self.dump_path / f"step{step}" / f"rank{rank}"
+
+    def read(self, name, step=0, rank=""):
+        return json.loads((self.rank_folder(step, rank) / f"{name}.json").read_text())
+
+    def records(self, step=0, rank=""):
+        return self.read("dump", step, rank)["data"]
+
+    def unseen(self, step=0, rank=""):
+        return [entry["what"] for entry in self.read("manifest", step, rank)["unseen"]]
+
+    def folders(self):
+        return sorted(
+            str(path.relative_to(self.dump_path)) for path in self.dump_path.glob("step*/rank*")
+        )
 
     def monitor_config(self, **settings):
         os.environ["MONITOR_OUTPUT_DIR"] = str(self.folder / "monitor")

@@ -118,3 +118,11 @@ class ForgetfulDisk:
                 else:
                     live[info.st_ino] = path.read_bytes()
         return live
+
+
+def lost(disk):
+    """The paths that a power cut would take or change now."""
+    state = disk.now()
+    live, synced = state.everything(), state.only_synced()
+    assert live
+    return sorted(path for path in {*live, *synced} if live.get(path, 0) != synced.get(path, 0))

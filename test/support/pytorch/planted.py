@@ -1,6 +1,9 @@
-"""Dumps a good and a bad run of a small convolutional net under AdamW: planted.py OUT CASE...
+"""Dumps a good and a bad run of a small convolutional net under AdamW.
 
-A case is a name in FAULTS or CONTROLS, then perhaps `@seed`, `@level` and `@task`.
+    planted.py OUT
+
+Each line of standard input names a case: a key of FAULTS or CONTROLS, then optionally `@seed`,
+`@level` and `@task`. The runs are forks of this process, so that torch is imported only once.
 """
 
 import json
@@ -293,8 +296,9 @@ if __name__ == "__main__":
 
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
-    for case in sys.argv[2:]:
+    for case in map(str.strip, sys.stdin):
         words = case.split("@")
         name, seed, level, task = words + ["", "0", "mix", "statistics"][len(words) :]
         for side, settings in runs_of(name, int(seed)).items():
             launch(settings, Path(sys.argv[1], folder_of(case), side).resolve(), level, task)
+        print(f"trained {case}", flush=True)

@@ -1,12 +1,8 @@
-"""The rig for the training checks on PyTorch, with a small transformer."""
+"""A small transformer and its training loop, for the tests of the training checks."""
 
-import dump_rig
 import torch
-from check_files import CheckFiles
 from torch import nn
 from torch.nn import functional as F
-
-from tensortap.pytorch import TrainerMon
 
 RULES = [
     {"rule_name": "AnomalyNan"},
@@ -19,13 +15,6 @@ EVERYTHING = {
     ),
     "mg_direction": True,
 }
-
-
-class Rig(dump_rig.Rig, CheckFiles):
-    def monitor(self, model, optimizer, options=None, **settings):
-        monitor = TrainerMon(self.monitor_config(**settings))
-        monitor.set_monitor(model, optimizer, **(options or {}))
-        return monitor
 
 
 class Block(nn.Module):

@@ -2,23 +2,22 @@
 
 import csv
 import ctypes
-import json
 import os
 import shutil
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import numpy as np
-from ascend_rig import Host, add, conv2d, matmul, torch_npu_variables
 
-import tensortap
+from support.ascend.host import Host
+from support.ascend.install import torch_npu_variables
+from support.ascend.ops import add, conv2d, matmul
+from support.dump_rig import DumpRig
+from support.paths import PACKAGE
 
-PACKAGE = Path(tensortap.__file__).parent
 CORE = PACKAGE / "lib/libtensortap_ascend.so"
 PRELOAD = PACKAGE / "lib/libtensortap_preload.so"
-_TOP_LEVEL_KEYS = {"task", "level", "step", "rank", "dump_enable"}
 
 
 def whole_numbers(*shape, seed=0):
@@ -66,19 +65,9 @@ class Marks:
         return lambda *arguments: self.host.call(CORE, f"tt_ascend_{name}", *arguments)
 
 
-class KernelDump:
-    def __init__(self, folder):
-        self.folder = folder
-        self.path = folder / "dump"
-
+class KernelRig(DumpRig):
     def config(self, **settings):
-        """Writes config.json, with each setting at its proper depth, and returns its path."""
-        config = {"task": "tensor", "level": "L2", "dump_path": str(self.path)}
-        config |= {key: value for key, value in settings.items() if key in _TOP_LEVEL_KEYS}
-        config[config["task"]] = {k: v for k, v in settings.items() if k not in _TOP_LEVEL_KEYS}
-        path = self.folder / "config.json"
-        path.write_text(json.dumps(config))
-        return path
+        return super().config(**{"task": "tensor", "level": "L2", **settings})
 
     def host(self, kind="linked", *, env=None, cann=None, **settings):
         """An unmodified host, set up by variables alone."""
@@ -89,7 +78,14 @@ class KernelDump:
         return Host(kind, env=variables, cann=cann, cwd=self.folder)
 
     def run_command(self, *flags):
-        return [shutil.which("tensortap"), "run", "--level=L2", f"--out={self.path}", *flags, "--"]
+        return [
+            shutil.which("tensortap"),
+            "run",
+            "--level=L2",
+            f"--out={self.dump_path}",
+            *flags,
+            "--",
+        ]
 
     def python(self, source, *, prefix=(), env=None):
         """Runs a script beside the stand-in for torch_npu, and returns its messages."""
@@ -107,15 +103,6 @@ class KernelDump:
         assert result.returncode == 0, result.stderr
         return messages(result.stderr)
 
-    def folders(self):
-        return sorted(str(path.relative_to(self.path)) for path in self.path.glob("step*/rank*"))
-
-    def read(self, name, step=0, rank=""):
-        return json.loads((self.path / f"step{step}/rank{rank}/{name}.json").read_text())
-
-    def records(self, step=0, rank=""):
-        return self.read("dump", step, rank)["data"]
-
     def types(self, step=0, rank=""):
         return [name.split(".")[1] for name in self.records(step, rank)]
 
@@ -126,7 +113,7 @@ class KernelDump:
 
     def tensors(self, section, step=0, rank="", of=""):
         """Those of each record whose name contains `of`, in order."""
-        folder = self.path / f"step{step}/rank{rank}/dump_tensor_data"
+        folder = self.dump_path / f"step{step}/rank{rank}/dump_tensor_data"
         return [
             np.load(folder / tensor["data_name"], mmap_mode="r")
             for name, record in self.records(step, rank).items()
@@ -136,7 +123,7 @@ class KernelDump:
 
     def step_folder(self, step=0, rank=0):
         """Where msprobe puts a whole step."""
-        (folder,) = self.path.glob(f"rank_{rank}/*/step_{step}")
+        (folder,) = self.dump_path.glob(f"rank_{rank}/*/step_{step}")
         return folder
 
     def statistics(self, step=0, rank=0):

@@ -1,20 +1,15 @@
 """The rig for MindSpore, with small models."""
 
-import os
-import pickle
-import traceback
-
 import mindspore as ms
 import numpy as np
 import pytest
-from base_rig import BaseRig
-from check_files import CheckFiles
 from mindspore import nn
 
+from support.dump_rig import DumpRig
 from tensortap.mindspore import PrecisionDebugger
 
 
-class Rig(BaseRig, CheckFiles):
+class MindsporeRig(DumpRig):
     def debugger(self, **settings):
         return PrecisionDebugger(self.config(**settings))
 
@@ -24,23 +19,6 @@ class Rig(BaseRig, CheckFiles):
 
 def use_graph_mode(jit_level="O0"):
     ms.set_context(mode=ms.GRAPH_MODE, jit_config={"jit_level": jit_level})
-
-
-def in_fork(function, *arguments):
-    """For a test that needs several debuggers or modes. Call it before anything has run."""
-    reading, writing = os.pipe()
-    if (child := os.fork()) == 0:
-        try:
-            with open(writing, "wb") as pipe:
-                pickle.dump(function(*arguments), pipe)
-        except BaseException:
-            traceback.print_exc()
-        os._exit(0)
-    os.close(writing)
-    with open(reading, "rb") as pipe:
-        result = pipe.read()
-    os.waitpid(child, 0)
-    return pickle.loads(result)
 
 
 def mlp():

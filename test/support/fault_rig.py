@@ -2,75 +2,31 @@
 
 import contextlib
 import json
-import os
 import shlex
-import signal
 import socket
 import struct
 import sys
 import tempfile
 import time
-from pathlib import Path
 
-from service_rig import PATIENCE, Rig, eventually, freeze, is_running, program
+from support.dump_files import contents
+from support.kernel_sender import KernelSender
+from support.parts import part
+from support.paths import PACKAGE, PROGRAMS
+from support.processes import freeze, kill, link_of, program
+from support.service_rig import ServiceRig
+from support.waiting import PATIENCE, eventually
 
-import tensortap
-
-PACKAGE = Path(tensortap.__file__).parent
-QUICK_TRAINER = Path(__file__).with_name("quick_trainer.py")
+QUICK_TRAINER = PROGRAMS / "quick_trainer.py"
 EVERY_CALL = "open write rename mkdir link unlink sync"
 TENSORS = {"task": "tensor"}
 
 
-def read(folder, name="manifest"):
-    return json.loads((folder / f"{name}.json").read_text())
-
-
-def gaps(folder):
-    return {gap["reason"]: gap.get("count") for gap in read(folder)["missing"]}
-
-
-def contents(dump):
-    """Every file's bytes by its place, hidden ones too, but for the records of the runs."""
-    return {
-        str(path.relative_to(dump)): path.read_bytes()
-        for path in dump.rglob("*")
-        if path.is_file() and ".tensortap-runs" not in path.parts
-    }
-
-
-def differences(dump, expected):
-    found = contents(dump)
-    return sorted(name for name in {*found, *expected} if found.get(name) != expected.get(name))
-
-
-def kill(pid):
-    with contextlib.suppress(ProcessLookupError):
-        os.kill(pid, signal.SIGKILL)
-    eventually(lambda: not is_running(pid))
-
-
-def link_of(trainer):
-    """The link is no child of its trainer. It holds the lifeline that the trainer has mapped."""
-    maps = Path(f"/proc/{trainer.pid}/maps").read_text().splitlines()
-    (inode,) = {int(line.split()[4]) for line in maps if "tensortap-lifeline" in line}
-
-    def is_link(process):
-        with contextlib.suppress(OSError):
-            held = process / "fd/5"
-            return "tensortap-lifeline" in os.readlink(held) and held.stat().st_ino == inode
-        return False
-
-    (link,) = filter(is_link, Path("/proc").glob("[0-9]*"))
-    return int(link.name)
-
-
-class FaultRig(Rig):
-    def __init__(self, folder, environment, faults):
+class FaultRig(ServiceRig):
+    def __init__(self, folder, environment):
         super().__init__(folder, environment)
         self.dump = folder / "dump"
         self.mark = folder / "struck"
-        self.faults = faults
 
     def step(self, number, rank=""):
         return self.dump / f"step{number}/rank{rank}"
@@ -79,6 +35,9 @@ class FaultRig(Rig):
         options["config"] = {"dump_path": str(self.dump), "level": "mix", **(config or {})}
         command = [sys.executable, "-S", QUICK_TRAINER, PACKAGE, json.dumps(options)]
         return self.start(*command, variables=variables, stdin=-1)
+
+    def kernel_sender(self, variables=None):
+        return KernelSender(self, variables, task="tensor", dump_path=str(self.dump))
 
     def reach(self, trainer, place):
         assert trainer.stdout.readline() == f"{place}\n", trainer.stderr.read()
@@ -143,7 +102,7 @@ class FaultRig(Rig):
     def fault(self, calls, action, thread="ingest", **when):
         """The variables for faults.c. `when` is `at` or `while_exists`."""
         return {
-            "LD_PRELOAD": str(self.faults),
+            "LD_PRELOAD": str(part("libfaults.so")),
             "FAULT_CALLS": calls,
             "FAULT_ACTION": str(action),
             "FAULT_THREAD": thread,

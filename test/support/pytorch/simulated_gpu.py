@@ -6,10 +6,10 @@ import functools
 
 import pytest
 import torch
-from dump_rig import mlp
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from support.pytorch.rig import mlp
 from tensortap._core.support import Cuda
 from tensortap.pytorch import _cuda, _support
 from tensortap.pytorch._graph_memory import TorchGraphMemory
@@ -19,7 +19,7 @@ class Gpu(Cuda):
     def __init__(self, library):
         super().__init__(lambda device: self.stream)
         self.stream, self.ordinary_memory = 0, []
-        self.driver = ctypes.CDLL(library)
+        self.driver = ctypes.CDLL(str(library))
 
     def __getitem__(self, name):
         return ctypes.c_int.in_dll(self.driver, f"simulated_{name}").value

@@ -1,0 +1,28 @@
+"""Runs the `tensortap` command, and reads its verdicts."""
+
+import json
+import subprocess
+
+
+def tensortap(*words, status=None):
+    result = subprocess.run(
+        ["tensortap", *map(str, words)], capture_output=True, text=True, check=False, timeout=120
+    )
+    assert result.returncode >= 0, result.stderr
+    assert status is None or result.returncode == status, result.stdout + result.stderr
+    return result
+
+
+def verdict(*words):
+    """The JSON of `compare` or `nan`, whose exit status must agree with it."""
+    result = tensortap(*words, "--json")
+    assert result.stdout, result.stderr
+    report = json.loads(result.stdout)
+    answer = report["diverged" if words[0] == "compare" else "found"]
+    assert result.returncode == {False: 0, True: 1, None: 2}[answer]
+    return report
+
+
+def place(report):
+    first = report["first"]
+    return first and (first["step"], first["rank"], first["name"])
