@@ -68,4 +68,12 @@ absl::Status AtomicFile::Publish(RetiredFiles& retired) {
   return absl::OkStatus();
 }
 
+absl::Status WriteFileAtomically(const Folder& folder, std::string name, std::string_view text) {
+  RetiredFiles retired;
+  AtomicFile file(folder, std::move(name));
+  file.Append(text);
+  const absl::Status status = file.Finish();
+  return status.ok() ? file.Publish(retired) : status;
+}
+
 }  // namespace tensortap

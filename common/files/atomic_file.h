@@ -63,6 +63,9 @@ class AtomicFile {
   absl::Status status_;
 };
 
+// Writes a whole AtomicFile at once.
+absl::Status WriteFileAtomically(const Folder& folder, std::string name, std::string_view text);
+
 }  // namespace tensortap
 
 #endif  // TENSORTAP_COMMON_FILES_ATOMIC_FILE_H_

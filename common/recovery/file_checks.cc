@@ -14,7 +14,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/file_io.h"
-#include "common/formats/json/json_document.h"
+#include "common/formats/dump/reader/json_members.h"
 #include "common/formats/tensor/npy_header.h"
 #include "common/formats/tensor/torch_file.h"
 
@@ -39,30 +39,18 @@ class StoredFile {
   [[nodiscard]] std::uint64_t size() const { return size_; }
   UniqueFd TakeDescriptor() { return std::move(file_); }
 
-  // Of at most kBlockBytes.
+  // Returns up to `count` bytes, or none if the read fails. `offset` must lie within the file.
   [[nodiscard]] std::string Read(std::uint64_t offset, std::uint64_t count) const {
-    if (count > kBlockBytes || offset > size_ || count > size_ - offset) return "";
-    std::string bytes(count, '\0');
+    std::string bytes(std::min(count, size_ - offset), '\0');
     return ReadAt(file_.get(), offset, bytes) == 0 ? bytes : "";
   }
 
-  bool ForEachBlock(std::uint64_t offset, std::uint64_t count,
-                    const std::function<void(std::string_view)>& visit) const {
-    while (count != 0) {
-      const std::string block = Read(offset, std::min(count, kBlockBytes));
-      if (block.empty()) return false;
-      visit(block);
-      offset += block.size();
-      count -= block.size();
-    }
-    return true;
-  }
-
-  [[nodiscard]] std::optional<std::uint32_t> Checksum(std::uint64_t offset,
-                                                      std::uint64_t count) const {
+  [[nodiscard]] std::optional<std::uint32_t> Checksum() const {
     std::uint32_t crc = 0;
-    if (!ForEachBlock(offset, count, [&](std::string_view block) { crc = Crc32(block, crc); })) {
-      return std::nullopt;
+    for (std::uint64_t offset = 0; offset < size_; offset += kBlockBytes) {
+      const std::string block = Read(offset, kBlockBytes);
+      if (block.empty()) return std::nullopt;
+      crc = Crc32(block, crc);
     }
     return crc;
   }
@@ -75,27 +63,21 @@ class StoredFile {
 };
 
 bool HasSizeThatHeaderGives(const StoredFile& file) {
-  const absl::StatusOr<NpyHeader> header =
-      ParseNpyHeader(file.Read(0, std::min(file.size(), kMaxNpyHeaderBytes)));
+  const absl::StatusOr<NpyHeader> header = ParseNpyHeader(file.Read(0, kMaxNpyHeaderBytes));
   return header.ok() && file.size() - header->header_bytes == header->element_bytes;
 }
 
-// Returns how much of `text` it is done with.
-std::size_t VisitTensorNames(std::string_view text,
-                             const std::function<void(const std::string&)>& visit) {
-  constexpr std::string_view kKey = R"("data_name":")";
-  constexpr std::size_t kMaxQuotedBytes = 2048;
-  for (std::size_t at = 0;;) {
-    const std::size_t key = text.find(kKey, at);
-    if (key == std::string_view::npos) {
-      return std::max(at, text.size() - std::min(text.size(), kKey.size()));
+void VisitTensorNames(const analysis::Json& json,
+                      const std::function<void(const std::string&)>& visit) {
+  if (json.IsArray()) {
+    for (const analysis::Json& item : json.GetArray()) VisitTensorNames(item, visit);
+  }
+  if (!json.IsObject()) return;
+  for (const auto& [key, value] : json.GetObject()) {
+    if (value.IsString() && analysis::TextOf(key) == "data_name") {
+      visit(std::string(analysis::TextOf(value)));
     }
-    const std::size_t opening = key + kKey.size() - 1;
-    at = opening + 1;
-    while (at < text.size() && text[at] != '"') at += text[at] == '\\' ? 2 : 1;
-    if (at >= text.size()) return at - opening > kMaxQuotedBytes ? text.size() : key;
-    const absl::StatusOr<JsonValue> name = ParseJson(text.substr(opening, at + 1 - opening));
-    if (name.ok()) visit(name->text);
+    VisitTensorNames(value, visit);
   }
 }
 
@@ -108,20 +90,17 @@ absl::Status CheckListedFile(const Folder& folder, const FileSummary& listed) {
     return absl::DataLossError(absl::StrCat(listed.name, " has ", file->size(),
                                             " bytes, and the manifest says ", listed.bytes));
   }
-  if (file->Checksum(0, file->size()) == listed.crc32) return absl::OkStatus();
+  if (file->Checksum() == listed.crc32) return absl::OkStatus();
   return absl::DataLossError(listed.name + " doesn't match its checksum");
 }
 
 absl::Status ForEachTensorName(const Folder& folder, const std::string& file_name,
                                const std::function<void(const std::string&)>& visit) {
-  const absl::StatusOr<StoredFile> file = StoredFile::Open(folder, file_name);
-  if (!file.ok()) return file.status();
-  std::string text;
-  const bool is_read = file->ForEachBlock(0, file->size(), [&](std::string_view block) {
-    text += block;
-    text.erase(0, VisitTensorNames(text, visit));
-  });
-  return is_read ? absl::OkStatus() : absl::DataLossError(file_name + " can't be read");
+  const auto search = [&](std::string_view /*key*/, const analysis::Json& value) {
+    VisitTensorNames(value, visit);
+  };
+  return analysis::ForEachMember(absl::StrCat(folder.path(), "/", file_name), {}, search, "data",
+                                 search);
 }
 
 absl::Status CheckTensorFile(const Folder& tensors, const std::string& name) {

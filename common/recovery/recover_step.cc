@@ -21,7 +21,6 @@
 #include "common/formats/journal/journal.h"
 #include "common/formats/journal/spare_journal.h"
 #include "common/formats/journal/stitcher.h"
-#include "common/formats/manifest/manifest_amendment.h"
 #include "common/formats/manifest/stored_manifest.h"
 #include "common/recovery/dump_tree.h"
 #include "common/recovery/file_checks.h"
@@ -89,14 +88,6 @@ absl::Status NoteMissingTensors(const Folder& folder, const std::string& records
   return status;
 }
 
-absl::Status WriteManifest(const Folder& folder, const std::string& text) {
-  RetiredFiles retired;
-  AtomicFile file(folder, kManifestName);
-  file.Append(text);
-  const absl::Status status = file.Finish();
-  return status.ok() ? file.Publish(retired) : status;
-}
-
 absl::StatusOr<Recovery> Rebuild(const Journal& journal, const Piece& manifest,
                                  const std::optional<StoredManifest>& earlier, const Folder& folder,
                                  const RecoveryOptions& options) {
@@ -119,7 +110,7 @@ absl::StatusOr<Recovery> Rebuild(const Journal& journal, const Piece& manifest,
     draft->AddGap(options.cause);
     status = NoteMissingTensors(folder, stitched->files.front().name, *draft);
   }
-  if (status.ok()) status = WriteManifest(folder, draft->Format(*stitched));
+  if (status.ok()) status = WriteFileAtomically(folder, kManifestName, draft->Format(*stitched));
   if (!status.ok()) return status;
   return Recovery{.outcome = Outcome::kRebuilt, .records = stitched->records};
 }

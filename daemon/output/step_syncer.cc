@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/formats/journal/journal.h"
 #include "common/formats/journal/unsynced_journal.h"
-#include "common/formats/manifest/manifest_amendment.h"
+#include "common/formats/manifest/stored_manifest.h"
 
 namespace tensortap {
 namespace {

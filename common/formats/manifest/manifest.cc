@@ -1,51 +1,115 @@
 #include "common/formats/manifest/manifest.h"
 
+#include <concepts>
+#include <utility>
+
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "common/formats/json/json_document.h"
 #include "common/formats/json/json_text.h"
 #include "proto/version.h"
-
-// Names and frames arrive as JSON that may hold lone surrogates, which JSON libraries refuse, so
-// this file is put together like the others.
+#include "rapidjson/prettywriter.h"
+#include "rapidjson/stringbuffer.h"
+#include "rapidjson/writer.h"
 
 namespace tensortap {
 namespace {
 
-std::string Strings(const std::vector<std::string>& texts) {
-  const auto quote = [](std::string* out, const std::string& text) { AppendQuoted(text, *out); };
-  return absl::StrCat("[", absl::StrJoin(texts, ", ", quote), "]");
+// A value that is JSON text already.
+struct RawJson {
+  std::string_view text;
+};
+
+// Writes values of any of the manifest's types through one of RapidJSON's writers.
+template <typename Writer>
+class JsonBuilder {
+ public:
+  template <typename Value>
+  void Member(std::string_view key, const Value& value) {
+    writer_.Key(key.data(), key.size());
+    Write(value);
+  }
+
+  void Write(RawJson json) {
+    writer_.RawValue(json.text.data(), json.text.size(), rapidjson::kStringType);
+  }
+  // Names may hold bytes that aren't UTF-8. RapidJSON can't escape those as Python does.
+  void Write(std::string_view text) { Write(RawJson{Quoted(text)}); }
+  void Write(std::same_as<bool> auto value) { writer_.Bool(value); }
+  void Write(std::signed_integral auto number) { writer_.Int64(number); }
+  void Write(std::same_as<std::uint64_t> auto number) { writer_.Uint64(number); }
+
+  template <typename Value>
+  void Write(const std::optional<Value>& value) {
+    if (value) return Write(*value);
+    writer_.Null();
+  }
+
+  template <typename Item>
+  void Write(const std::vector<Item>& items) {
+    writer_.StartArray();
+    for (const Item& item : items) Write(item);
+    writer_.EndArray();
+  }
+
+  template <typename Object>
+    requires requires(JsonBuilder& json, const Object& object) { WriteMembers(json, object); }
+  void Write(const Object& object) {
+    writer_.StartObject();
+    WriteMembers(*this, object);
+    writer_.EndObject();
+  }
+
+  Writer& writer() { return writer_; }
+  [[nodiscard]] std::string text() const { return {buffer_.GetString(), buffer_.GetSize()}; }
+
+ private:
+  rapidjson::StringBuffer buffer_;
+  Writer writer_{buffer_};
+};
+
+using CompactJson = JsonBuilder<rapidjson::Writer<rapidjson::StringBuffer>>;
+
+void WriteMembers(CompactJson& json, const RunningCall& call) {
+  json.Member("call", RawJson{call.name});
+  json.Member("stack", RawJson{call.frames});
 }
 
-std::string ToJson(const RunningCall& call) {
-  return absl::StrCat(R"({"call": )", call.name, R"(, "stack": )", call.frames, "}");
+void WriteMembers(CompactJson& json, const Gap& gap) {
+  json.Member("reason", gap.reason);
+  json.Member("detail", gap.detail);
+  if (gap.count != 0) json.Member("count", gap.count);
+  if (!gap.examples.empty()) json.Member("examples", gap.examples);
 }
 
-std::string GapOpening(std::string_view reason) {
-  return absl::StrCat(R"({"reason": )", Quoted(reason));
+void WriteMembers(CompactJson& json, const UnseenWork& work) {
+  json.Member("what", work.what);
+  json.Member("where", work.where.empty() ? std::nullopt : std::optional(work.where));
+  json.Member("count", work.count);
 }
 
-std::string ToJson(const Gap& gap) {
-  std::string out = absl::StrCat(GapOpening(gap.reason), R"(, "detail": )", Quoted(gap.detail));
-  if (gap.count != 0) absl::StrAppend(&out, R"(, "count": )", gap.count);
-  if (!gap.examples.empty()) absl::StrAppend(&out, R"(, "examples": )", Strings(gap.examples));
-  return out + "}";
+void WriteMembers(CompactJson& json, const UnmatchedFilter& filter) {
+  json.Member("key", filter.key);
+  json.Member("entry", filter.entry);
+  json.Member("nearest", filter.nearest);
 }
 
-std::string ToJson(const UnseenWork& work) {
-  return absl::StrCat(R"({"what": )", Quoted(work.what), R"(, "where": )",
-                      work.where.empty() ? "null" : Quoted(work.where), R"(, "count": )",
-                      work.count, "}");
+void WriteMembers(CompactJson& json, const FileSummary& file) {
+  json.Member("name", file.name);
+  json.Member("bytes", file.bytes);
+  json.Member("crc32", absl::StrCat(absl::Hex(file.crc32, absl::kZeroPad8)));
 }
 
-std::string ToJson(const UnmatchedFilter& filter) {
-  return absl::StrCat(R"({"key": )", Quoted(filter.key), R"(, "entry": )", Quoted(filter.entry),
-                      R"(, "nearest": )", Strings(filter.nearest), "}");
+void WriteMembers(CompactJson& json, const OverflowCheck& check) {
+  json.Member("calls_checked", check.calls_checked);
+  json.Member("reached_limit", check.reached_limit);
 }
 
-std::string ToJson(const FileSummary& file) {
-  return absl::StrCat(R"({"name": )", Quoted(file.name), R"(, "bytes": )", file.bytes,
-                      R"(, "crc32": ")", absl::Hex(file.crc32, absl::kZeroPad8), "\"}");
+std::string ToJson(const auto& value) {
+  CompactJson json;
+  json.Write(value);
+  return json.text();
 }
 
 template <typename Item>
@@ -56,36 +120,33 @@ std::vector<std::string> EachToJson(const std::vector<Item>& items) {
   return texts;
 }
 
-std::vector<std::string> CoverageMembers(const Manifest& manifest) {
-  std::vector<std::string> members = {
-      absl::StrCat(R"("world_size": )", manifest.world_size),
-      absl::StrCat(R"("previous_step": )",
-                   manifest.previous_step ? absl::StrCat(*manifest.previous_step) : "null"),
-      absl::StrCat(R"("filters": )", manifest.filters)};
-  if (const std::optional<OverflowCheck>& check = manifest.overflow_check) {
-    members.push_back(absl::StrCat(R"("overflow_check": {"calls_checked": )", check->calls_checked,
-                                   R"(, "reached_limit": )",
-                                   check->reached_limit ? "true" : "false", "}"));
-  }
-  return members;
-}
-
-std::string OnePerLine(const std::vector<std::string>& texts) {
-  return texts.empty() ? "[]" : absl::StrCat("[\n  ", absl::StrJoin(texts, ",\n  "), "\n ]");
+std::vector<RawJson> AsRawJson(const std::vector<std::string>& texts) {
+  std::vector<RawJson> values;
+  values.reserve(texts.size());
+  for (const std::string& text : texts) values.push_back({text});
+  return values;
 }
 
 }  // namespace
 
+std::string GapToJson(const Gap& gap) { return ToJson(gap); }
+
 ManifestDraft::ManifestDraft(const Manifest& manifest)
-    : job_(Quoted(manifest.job)),
-      rank_(manifest.rank ? absl::StrCat(*manifest.rank) : "null"),
-      step_(absl::StrCat(manifest.step)),
-      unwritten_steps_(absl::StrCat("[", absl::StrJoin(manifest.unwritten_steps, ", "), "]")),
+    : job_(ToJson(manifest.job)),
+      rank_(ToJson(manifest.rank)),
+      step_(ToJson(manifest.step)),
+      unwritten_steps_(ToJson(manifest.unwritten_steps)),
       flight_(manifest.flight),
-      coverage_(CoverageMembers(manifest)),
+      coverage_({{"world_size", ToJson(manifest.world_size)},
+                 {"previous_step", ToJson(manifest.previous_step)},
+                 {"filters", manifest.filters}}),
       missing_(EachToJson(manifest.missing)),
       unseen_(EachToJson(manifest.unseen)),
-      unmatched_filters_(EachToJson(manifest.unmatched_filters)) {}
+      unmatched_filters_(EachToJson(manifest.unmatched_filters)) {
+  if (manifest.overflow_check) {
+    coverage_.emplace_back("overflow_check", ToJson(*manifest.overflow_check));
+  }
+}
 
 std::optional<ManifestDraft> ManifestDraft::FromLines(std::string_view lines) {
   ManifestDraft draft;
@@ -96,7 +157,9 @@ std::optional<ManifestDraft> ManifestDraft::FromLines(std::string_view lines) {
     if (line[0] == 's') draft.step_ = text;
     if (line[0] == 'w') draft.unwritten_steps_ = text;
     if (line[0] == 'c') draft.flight_ = text;
-    if (line[0] == 'x') draft.coverage_.emplace_back(text);
+    if (line[0] == 'x')
+      draft.coverage_.push_back(
+          absl::StrSplit(absl::StripPrefix(text, "\""), absl::MaxSplits("\": ", 1)));
     if (line[0] == 'm') draft.missing_.emplace_back(text);
     if (line[0] == 'u') draft.unseen_.emplace_back(text);
     if (line[0] == 'f') draft.unmatched_filters_.emplace_back(text);
@@ -111,7 +174,7 @@ std::optional<ManifestDraft> ManifestDraft::FromLines(std::string_view lines) {
 std::string ManifestDraft::ToLines() const {
   std::string lines = absl::StrCat("j", job_, "\nr", rank_, "\ns", step_, "\nw", unwritten_steps_);
   if (!flight_.empty()) absl::StrAppend(&lines, "\nc", flight_);
-  for (const std::string& text : coverage_) absl::StrAppend(&lines, "\nx", text);
+  for (const auto& [key, text] : coverage_) absl::StrAppend(&lines, "\nx\"", key, "\": ", text);
   for (const std::string& text : missing_) absl::StrAppend(&lines, "\nm", text);
   for (const std::string& text : unseen_) absl::StrAppend(&lines, "\nu", text);
   for (const std::string& text : unmatched_filters_) absl::StrAppend(&lines, "\nf", text);
@@ -121,31 +184,32 @@ std::string ManifestDraft::ToLines() const {
 void ManifestDraft::AddGap(const Gap& gap) { missing_.push_back(ToJson(gap)); }
 
 void ManifestDraft::RemoveGaps(std::string_view reason) {
-  std::erase_if(missing_, [&](const auto& gap) { return gap.starts_with(GapOpening(reason)); });
+  std::erase_if(missing_, [&](const std::string& text) {
+    const absl::StatusOr<JsonValue> gap = ParseJson(text);
+    return gap.ok() && !gap->items.empty() && gap->items.front().text == reason;
+  });
 }
 
 std::string ManifestDraft::Format(const StitchedFiles& stitched) const {
-  std::string out = "{";
-  const auto add = [&out](std::string_view key, const absl::AlphaNum& value) {
-    absl::StrAppend(&out, "\n \"", key, "\": ", value, ",");
-  };
-  add("format_version", kManifestFormatVersion);
-  add("tool_version", Quoted(kVersion));
-  add("job", job_);
-  add("rank", rank_);
-  add("step", step_);
-  for (const std::string& member : coverage_) absl::StrAppend(&out, "\n ", member, ",");
-  add("complete", is_complete() ? "true" : "false");
-  add("missing", OnePerLine(missing_));
-  add("running", OnePerLine(EachToJson(stitched.running)));
-  add("unseen", OnePerLine(unseen_));
-  add("unmatched_filters", OnePerLine(unmatched_filters_));
-  add("unwritten_steps", unwritten_steps_);
-  if (!flight_.empty()) add("flight", flight_);
-  add("records", stitched.records);
-  add("files", OnePerLine(EachToJson(stitched.files)));
-  out.pop_back();
-  return out + "\n}\n";
+  JsonBuilder<rapidjson::PrettyWriter<rapidjson::StringBuffer>> json;
+  json.writer().SetIndent(' ', 1).StartObject();
+  json.Member("format_version", kManifestFormatVersion);
+  json.Member("tool_version", kVersion);
+  json.Member("job", RawJson{job_});
+  json.Member("rank", RawJson{rank_});
+  json.Member("step", RawJson{step_});
+  for (const auto& [key, text] : coverage_) json.Member(key, RawJson{text});
+  json.Member("complete", is_complete());
+  json.Member("missing", AsRawJson(missing_));
+  json.Member("running", AsRawJson(EachToJson(stitched.running)));
+  json.Member("unseen", AsRawJson(unseen_));
+  json.Member("unmatched_filters", AsRawJson(unmatched_filters_));
+  json.Member("unwritten_steps", RawJson{unwritten_steps_});
+  if (!flight_.empty()) json.Member("flight", RawJson{flight_});
+  json.Member("records", stitched.records);
+  json.Member("files", AsRawJson(EachToJson(stitched.files)));
+  json.writer().EndObject();
+  return json.text() + "\n";
 }
 
 }  // namespace tensortap

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "common/formats/journal/stitcher.h"
@@ -33,6 +34,8 @@ inline constexpr std::string_view kGapKernelError = "kernel_error";
 inline constexpr std::string_view kGapNotRecorded = "not_recorded";
 inline constexpr std::string_view kGapDaemonDied = "daemon_died";
 inline constexpr std::string_view kGapOverBudget = "over_budget";
+
+std::string GapToJson(const Gap& gap);
 
 struct UnseenWork {
   std::string what;
@@ -92,7 +95,8 @@ class ManifestDraft {
   std::string step_;
   std::string unwritten_steps_;
   std::string flight_;
-  std::vector<std::string> coverage_;  // Whole members. A journal of the first release has none.
+  std::vector<std::pair<std::string, std::string>>
+      coverage_;  // Whole members. A journal of the first release has none.
   std::vector<std::string> missing_;
   std::vector<std::string> unseen_;
   std::vector<std::string> unmatched_filters_;

@@ -11,6 +11,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "common/base/file_io.h"
 #include "common/formats/json/json_document.h"
 #include "common/formats/manifest/manifest.h"
@@ -197,6 +198,22 @@ absl::StatusOr<StoredManifest> ReadManifestBeside(const std::string& file) {
   const absl::StatusOr<Folder> folder =
       Folder::OpenExisting(std::filesystem::absolute(file, error).parent_path());
   return folder.ok() ? ReadStoredManifest(*folder) : folder.status();
+}
+
+absl::Status MarkIncomplete(const Folder& step, const Gap& gap) {
+  // The two members are replaced as text, so that everything else stays as it was written. They
+  // are spelt as ManifestDraft::Format spells them. No JSON string has a line break in it, so the
+  // patterns match only keys.
+  constexpr std::string_view kComplete = "\n \"complete\": true";
+  constexpr std::string_view kNothingMissing = "\n \"missing\": []";
+  const absl::StatusOr<std::string> text = ReadText(step);
+  if (!text.ok()) return absl::IsNotFound(text.status()) ? absl::OkStatus() : text.status();
+  if (!absl::StrContains(*text, kComplete)) return absl::OkStatus();
+  return WriteFileAtomically(
+      step, kManifestName,
+      absl::StrReplaceAll(*text, {{kComplete, "\n \"complete\": false"},
+                                  {kNothingMissing, absl::StrCat("\n \"missing\": [\n  ",
+                                                                 GapToJson(gap), "\n ]")}}));
 }
 
 }  // namespace tensortap

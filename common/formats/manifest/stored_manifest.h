@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "common/files/atomic_file.h"
 #include "common/files/folder.h"
+#include "common/formats/manifest/manifest.h"
 
 namespace tensortap {
 
@@ -67,6 +68,10 @@ struct StoredManifest {
 absl::StatusOr<StoredManifest> ReadStoredManifest(const Folder& folder);
 // The same, for the folder that holds `file`.
 absl::StatusOr<StoredManifest> ReadManifestBeside(const std::string& file);
+
+// Adds `gap` to the manifest of `step`, if there is one and it says that the step is complete. This
+// is for a step that has no journal from which to make a new manifest.
+absl::Status MarkIncomplete(const Folder& step, const Gap& gap);
 
 }  // namespace tensortap
 
