@@ -258,8 +258,7 @@ void Session::Flush(FlushReason reason) {
 // It counts even if no daemon is left to record the step, since the dump must then say so.
 void Session::PublishStart() {
   const Gate& gate = gates_.gate();
-  const bool makes_dump = gate.task < Task::kGradientProbe;
-  if (!makes_dump || !gate.Selects(step_, identity_.rank) || HasFinished()) return;
+  if (!WritesDump(gate.task) || !gate.Selects(step_, identity_.rank) || HasFinished()) return;
   LastStart& start = LastStartOf(ring_->header());
   start.Begin(ring_->header(), step_, identity_.rank, gates_.generation());
   if (!ring_->abandoned() && !ring_->stalled()) return;

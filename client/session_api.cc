@@ -19,8 +19,16 @@ namespace {
 
 static_assert(TT_NO_RANK == kNoRank);
 static_assert(TT_OPEN_UNAVAILABLE == static_cast<int>(LinkOutcome::kUnavailable));
+static_assert(TT_TASK_STATISTICS == static_cast<int>(Task::kStatistics));
+static_assert(TT_TASK_TENSOR == static_cast<int>(Task::kTensor));
+static_assert(TT_TASK_STRUCTURE == static_cast<int>(Task::kStructure));
 static_assert(TT_TASK_OVERFLOW_CHECK == static_cast<int>(Task::kOverflowCheck));
+static_assert(TT_TASK_FREE_BENCHMARK == static_cast<int>(Task::kPerturbation));
+static_assert(TT_TASK_GRAD_PROBE == static_cast<int>(Task::kGradientProbe));
 static_assert(TT_TASK_MONITOR == static_cast<int>(Task::kMonitor));
+static_assert(TT_LEVEL_MODULES == static_cast<int>(Level::kModules));
+static_assert(TT_LEVEL_APIS == static_cast<int>(Level::kApis));
+static_assert(TT_LEVEL_MIX == static_cast<int>(Level::kMix));
 static_assert(TT_LEVEL_DEBUG == static_cast<int>(Level::kDebug));
 static_assert(TT_LEVEL_KERNELS == static_cast<int>(Level::kKernels));
 static_assert(TT_MODE_INPUT == kModeInput && TT_MODE_OUTPUT == kModeOutput);
@@ -57,26 +65,29 @@ void PublishSettings(tt_session& session, const GateFollower& gates) {
   session.settings[TT_SETTING_ENABLE_DATALOADER] = gate.enable_dataloader;
   session.settings[TT_SETTING_CHANGES] = static_cast<int>(gates.generation() - kFirstGeneration);
   session.settings[TT_SETTING_DATA_MODE] = gate.data_mode;
-  session.settings[TT_SETTING_KERNEL_STATISTICS] = gate.kernels & kKernelStatistics;
+  session.settings[TT_SETTING_KERNEL_STATISTICS] = gate.kernel_dump.statistics;
 }
 
-std::string_view TextSetting(const Gate& gate, tt_text_setting setting, std::size_t index) {
-  if ((gate.level == Level::kKernels) == (setting >= TT_TEXT_SCOPE)) return {};
-  std::vector<std::string_view> entries;
-  if (setting == TT_TEXT_CHECK_SETTINGS) {
-    if (gate.is_check()) entries = gate.tensor_list.Entries();
-  } else if (setting == TT_TEXT_SCOPE) {
-    entries = gate.scope.Entries();
-  } else if (setting == TT_TEXT_DUMP_PATH || setting == TT_TEXT_KERNEL_PRECISION) {
-    const std::vector<std::string_view> both = gate.scope.Entries();
-    const std::size_t place = setting == TT_TEXT_DUMP_PATH ? 0 : 1;
-    if (place < both.size()) entries = {both[place]};
-  } else if (setting == TT_TEXT_KERNEL_PATTERN) {
-    entries = gate.tensor_list.Entries();
-  } else if (setting == (gate.dumps_one_api() ? TT_TEXT_KERNEL_API : TT_TEXT_KERNEL_NAME)) {
-    entries = gate.list.Entries();
+std::vector<std::string_view> TextSetting(const Gate& gate, tt_text_setting setting) {
+  using Entries = std::vector<std::string_view>;
+  const KernelDump& kernels = gate.kernel_dump;
+  switch (setting) {
+    case TT_TEXT_KERNEL_API:
+      return gate.dumps_one_api() ? gate.list.Entries() : Entries();
+    case TT_TEXT_KERNEL_NAME:
+      return kernels.patterns_are_names != 0 ? kernels.patterns.Entries() : Entries();
+    case TT_TEXT_DUMP_PATH:
+      return {kernels.dump_path.view()};
+    case TT_TEXT_KERNEL_PATTERN:
+      return kernels.patterns.Entries();
+    case TT_TEXT_KERNEL_PRECISION:
+      return {kernels.low_precision != 0 ? "low" : ""};
+    case TT_TEXT_SCOPE:
+      return gate.scope.Entries();
+    case TT_TEXT_CHECK_SETTINGS:
+      return {gate.check_settings.view()};
   }
-  return index < entries.size() ? entries[index] : std::string_view();
+  return {};
 }
 
 LinkProcess::Answer Attach(const tt_options& options, tt_session& session) {
@@ -171,7 +182,8 @@ size_t tt_get_text_setting(tt_session* session, tt_text_setting setting, size_t 
                            size_t size) {
   tensortap::CopyMessage("", text, size);
   return WithSession(session, [&](Session& s) {
-    const std::string_view entry = tensortap::TextSetting(s.gates().gate(), setting, index);
+    const auto entries = tensortap::TextSetting(s.gates().gate(), setting);
+    const std::string_view entry = index < entries.size() ? entries[index] : "";
     tensortap::CopyMessage(entry, text, size);
     return entry.size();
   });

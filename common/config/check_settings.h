@@ -1,8 +1,6 @@
-// The objects of a config.json that set up training checks. Their pages in docs/ list the keys.
+// Reads the objects of a config.json that set up the training checks and the accuracy check.
 #ifndef TENSORTAP_COMMON_CONFIG_CHECK_SETTINGS_H_
 #define TENSORTAP_COMMON_CONFIG_CHECK_SETTINGS_H_
-
-#include <string>
 
 #include "common/config/findings.h"
 #include "common/config/keys.h"
@@ -10,14 +8,15 @@
 
 namespace tensortap {
 
-// These take the task's object.
-void ReadGradientProbe(const Settings& settings, v1::Config& config, ConfigFindings& findings);
-void ReadPerturbation(const Settings& settings, v1::Config& config, ConfigFindings& findings);
-// The trainer's side of the accuracy check's online mode, under the task tensor.
+// In these three, `settings` holds the keys of the task's object.
+v1::ProbeSettings ReadProbeSettings(const Settings& settings, ConfigFindings& findings);
+v1::PerturbationSettings ReadPerturbationSettings(const Settings& settings,
+                                                  ConfigFindings& findings);
+// Reads the keys with which the task tensor streams its calls to an online accuracy checker.
 void ReadOnlineSettings(const Settings& settings, v1::Config& config, ConfigFindings& findings);
 
-// The object "run_ut", as JSON.
-std::string ReadAccuracySettings(const Setting& object, ConfigFindings& findings);
+// Reads the object "run_ut".
+v1::AccuracySettings ReadAccuracySettings(const Setting& object, ConfigFindings& findings);
 
 }  // namespace tensortap
 

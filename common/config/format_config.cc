@@ -9,6 +9,7 @@
 #include "common/config/flight_settings.h"
 #include "common/config/keys.h"
 #include "common/formats/json/json_document.h"
+#include "google/protobuf/json/json.h"
 
 namespace tensortap {
 namespace {
@@ -44,7 +45,7 @@ std::string Member(std::string_view key, std::string_view value) {
   return absl::StrCat("\"", key, "\": ", value);
 }
 
-// A member, as `change` has it or else as `current` does.
+// Word and List write a member with the changed value if there is one, or else the current value.
 std::string Word(std::string_view key, bool is_changed, std::string_view changed,
                  std::string_view current) {
   return Member(key, QuoteJson(is_changed ? changed : current));
@@ -69,9 +70,25 @@ std::string SummaryMode(const Config& config, const ConfigChange& change) {
   return words.size() == 1 ? QuoteJson(words.front()) : StringList(words);
 }
 
+std::string ToJson(const google::protobuf::Message& message) {
+  google::protobuf::json::PrintOptions options;
+  options.always_print_fields_with_no_presence = true;
+  options.preserve_proto_field_names = true;
+  options.unquote_int64_if_possible = true;
+  std::string json;
+  return google::protobuf::json::MessageToJsonString(message, &json, options).ok() ? json : "";
+}
+
 void AddCheckMembers(const Config& config, std::vector<std::string>& members) {
-  if (const std::string& json = config.check_settings(); json.size() > 2) {
-    members.push_back(json.substr(1, json.size() - 2));
+  if (const v1::ProbeSettings& probe = config.probe(); config.has_probe()) {
+    members.insert(
+        members.end(),
+        {Member("grad_level", QuoteJson(v1::ProbeSettings::Level_Name(probe.grad_level()))),
+         Member("param_list", StringList(probe.param_list())),
+         Member("bounds", absl::StrCat("[", absl::StrJoin(probe.bounds(), ", "), "]"))});
+  } else if (config.has_perturbation()) {
+    const JsonValue object = ParseJson(ToJson(config.perturbation())).value_or(JsonValue());
+    for (const JsonValue& item : object.items) members.push_back(Member(item.key, item.Show()));
   }
   const std::string& address = config.checker_address();
   const std::size_t colon = address.rfind(':');
@@ -124,20 +141,28 @@ std::string TaskObject(const Config& config, const ConfigChange& change, std::st
 
 }  // namespace
 
-std::string_view TaskName(Config::Task task) {
-  return Config::Task_IsValid(task) ? kTaskNames[task] : "unknown";
-}
-
-std::string_view LevelName(Config::Level level) {
-  return Config::Level_IsValid(level) ? kLevelNames[level] : "unknown";
+std::string FormatCheckSettings(const Config& config) {
+  switch (config.check_case()) {
+    case Config::kMonitor:
+      return ToJson(config.monitor());
+    case Config::kProbe:
+      return ToJson(config.probe());
+    case Config::kPerturbation:
+      return ToJson(config.perturbation());
+    case Config::kAccuracy:
+      return ToJson(config.accuracy());
+    case Config::CHECK_NOT_SET:
+      break;
+  }
+  return "";
 }
 
 std::string FormatConfig(const Config& config, const ConfigChange& change) {
-  // A word that is no task is refused under "task", and needs no second complaint as a key.
+  // A misspelt task is refused under "task". The task's object then keeps its old name, so that the
+  // same word is not also reported as an unknown key.
   std::string_view task = TaskName(config.task());
-  if (const auto number = FindWord(change.task(), Words(kTaskNames).first(kUsersTasks))) {
-    task = kTaskNames[*number];
-  }
+  const std::vector<std::string_view> tasks = ConfigTaskNames();
+  if (const auto index = FindWord(change.task(), tasks)) task = tasks[*index];
   std::vector<std::string> members = {
       Word("task", change.has_task(), change.task(), task),
       Word("dump_path", change.has_dump_path(), change.dump_path(), config.dump_path()),

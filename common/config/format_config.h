@@ -1,20 +1,21 @@
+// Writes a Config back out as JSON.
 #ifndef TENSORTAP_COMMON_CONFIG_FORMAT_CONFIG_H_
 #define TENSORTAP_COMMON_CONFIG_FORMAT_CONFIG_H_
 
 #include <string>
-#include <string_view>
 
+#include "common/config/tasks.h"
 #include "proto/config.pb.h"
 
 namespace tensortap {
 
-// As a config spells them.
-std::string_view TaskName(v1::Config::Task task);
-std::string_view LevelName(v1::Config::Level level);
-
-// A clean config.json, with every default written out, that reads back as `config`. What `change`
-// has is written in place of that, unchecked.
+// Returns a config.json, with every default written out, that reads back as `config`. Each value in
+// `change` is written in place of the config's own value, without being checked.
 std::string FormatConfig(const v1::Config& config, const v1::ConfigChange& change = {});
+
+// Returns the settings of the config's check as a JSON object that has every key, even one with the
+// default value. Returns an empty string if the config has no check.
+std::string FormatCheckSettings(const v1::Config& config);
 
 }  // namespace tensortap
 

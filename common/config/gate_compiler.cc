@@ -8,45 +8,20 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "common/config/format_config.h"
 #include "common/config/kernel_list.h"
+#include "common/config/keys.h"
+#include "common/config/tasks.h"
 
 namespace tensortap {
 namespace {
 
 using Config = v1::Config;
 
-Task CompileTask(Config::Task task) {
-  switch (task) {
-    case Config::TASK_TENSOR:
-      return Task::kTensor;
-    case Config::TASK_STRUCTURE:
-      return Task::kStructure;
-    case Config::TASK_OVERFLOW_CHECK:
-      return Task::kOverflowCheck;
-    case Config::TASK_FREE_BENCHMARK:
-      return Task::kPerturbation;
-    case Config::TASK_GRAD_PROBE:
-      return Task::kGradientProbe;
-    case Config::TASK_MONITOR:
-      return Task::kMonitor;
-    default:
-      return Task::kStatistics;
-  }
-}
-
-Level CompileLevel(Config::Level level) {
-  switch (level) {
-    case Config::LEVEL_L0:
-      return Level::kModules;
-    case Config::LEVEL_MIX:
-      return Level::kMix;
-    case Config::LEVEL_DEBUG:
-      return Level::kDebug;
-    case Config::LEVEL_L2:
-      return Level::kKernels;
-    default:
-      return Level::kApis;
-  }
+// A training check records the calls that it needs, whatever level its config has.
+Level CompileLevel(Config::Level level, Task task) {
+  if (!IsTrainingCheck(task)) return FindRow(kLevels, &LevelRow::level, level).in_gate;
+  return WritesDump(task) ? Level::kApis : Level::kDebug;
 }
 
 std::uint8_t CompileDataMode(const Config::DataMode& mode) {
@@ -95,17 +70,26 @@ absl::Status CompilePatterns(std::string_view key, const Strings& entries, Patte
   return absl::OkStatus();
 }
 
-// The counts are asked for in any case, since status and the first NaN need them.
+template <std::size_t kCapacity>
+absl::Status CompileText(std::string_view what, std::string_view text, FixedText<kCapacity>& out) {
+  if (text.size() >= kCapacity || absl::StrContains(text, '\0')) {
+    return absl::InvalidArgumentError(absl::StrCat(what, " must be shorter than ", kCapacity,
+                                                   " bytes, and must not hold a NUL character."));
+  }
+  out.used_bytes = text.copy(out.text, text.size());
+  return absl::OkStatus();
+}
+
+// The counts of NaN and Inf are always asked for, because `tensortap status` reports them.
 std::uint8_t CompileKernelStatistics(const Config& config) {
   if (config.task() != Config::TASK_STATISTICS || !config.statistics_on_device() ||
       config.checksums() || !config.tensor_list().empty()) {
     return 0;
   }
-  if (config.statistics().empty()) return kKernelStatistics;
+  if (config.statistics().empty()) return kAllKernelStatistics;
   std::uint8_t bits = 0;
   for (int statistic = 0; statistic < Config::Statistic_ARRAYSIZE; ++statistic) {
-    if (statistic >= Config::STATISTIC_NAN_COUNT ||
-        std::ranges::count(config.statistics(), statistic) != 0) {
+    if (IsCount(statistic) || std::ranges::count(config.statistics(), statistic) != 0) {
       bits |= 1U << statistic;
     }
   }
@@ -120,26 +104,20 @@ absl::Status CompileKernels(const Config& config, Gate& gate) {
       }
     }
   }
-  gate.kernels = CompileKernelStatistics(config);
-  std::vector<std::string> list;
+  KernelDump& dump = gate.kernel_dump;
+  dump.statistics = CompileKernelStatistics(config);
+  dump.low_precision = config.low_precision();
+  absl::Status status = CompileText("`dump_path`", config.dump_path(), dump.dump_path);
   const auto has_kind = [](KernelEntryKind kind) {
     return [kind](const std::string& entry) { return ClassifyKernelEntry(entry) == kind; };
   };
   if (const auto api = std::ranges::find_if(config.list(), has_kind(KernelEntryKind::kApi));
       api != config.list().end()) {
-    gate.kernels |= kKernelsOfOneApi;
-    list = {*api};
-  } else if (std::ranges::all_of(config.list(), has_kind(KernelEntryKind::kFullName))) {
-    list.assign(config.list().begin(), config.list().end());
-  }
-  absl::Status status = CompilePatterns("list", list, gate.list);
-  std::vector<std::string> texts = {config.dump_path()};
-  if (config.low_precision()) texts.emplace_back("low");
-  status.Update(CompilePatterns("dump_path", texts, gate.scope));
-  // A producer saves no tensors itself, so that list is free to pass on the entries as written. An
-  // empty one matches every kernel, and would end the list early.
-  if (!gate.dumps_one_api() && std::ranges::count(config.list(), "") == 0) {
-    status.Update(CompilePatterns("list", config.list(), gate.tensor_list));
+    status.Update(CompilePatterns("list", std::vector{*api}, gate.list));
+  } else if (std::ranges::count(config.list(), "") == 0) {  // An empty entry matches every kernel.
+    status.Update(CompilePatterns("list", config.list(), dump.patterns));
+    dump.patterns_are_names =
+        std::ranges::all_of(config.list(), has_kind(KernelEntryKind::kFullName));
   }
   return status;
 }
@@ -159,11 +137,8 @@ absl::StatusOr<std::unique_ptr<Gate>> CompileGate(const Config& config) {
     return absl::InvalidArgumentError("The task flight works at L0, L1 and mix. Use one of those.");
   }
   auto gate = std::make_unique<Gate>();
-  gate->task = CompileTask(config.task());
-  gate->level = CompileLevel(config.level());
-  if (gate->is_check()) {
-    gate->level = gate->task == Task::kPerturbation ? Level::kApis : Level::kDebug;
-  }
+  gate->task = GateTask(config.task());
+  gate->level = CompileLevel(config.level(), gate->task);
   gate->data_mode = CompileDataMode(config.data_mode());
   gate->checksums = config.checksums();
   gate->async_dump = config.async_dump();
@@ -177,12 +152,13 @@ absl::StatusOr<std::unique_ptr<Gate>> CompileGate(const Config& config) {
   } else {
     status.Update(CompilePatterns("scope", config.scope(), gate->scope));
     status.Update(CompilePatterns("list", config.list(), gate->list));
-    if (gate->is_check()) {
-      status.Update(CompilePatterns("the task's settings", std::vector{config.check_settings()},
-                                    gate->tensor_list));
-    } else if (config.task() == Config::TASK_STATISTICS && gate->level != Level::kDebug) {
+    if (config.task() == Config::TASK_STATISTICS && gate->level != Level::kDebug) {
       status.Update(CompilePatterns("tensor_list", config.tensor_list(), gate->tensor_list));
     }
+  }
+  if (IsTrainingCheck(gate->task)) {
+    status.Update(
+        CompileText("The check's settings", FormatCheckSettings(config), gate->check_settings));
   }
   if (!status.ok()) return status;
   return gate;

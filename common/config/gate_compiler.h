@@ -1,3 +1,4 @@
+// Turns a Config into the Gate that a trainer reads from shared memory.
 #ifndef TENSORTAP_COMMON_CONFIG_GATE_COMPILER_H_
 #define TENSORTAP_COMMON_CONFIG_GATE_COMPILER_H_
 
@@ -9,7 +10,8 @@
 
 namespace tensortap {
 
-// InvalidArgument: the config is beyond what a gate can hold.
+// The config may have come over the network, so it is checked again here.
+// InvalidArgument: the config is malformed, or too large for a gate.
 absl::StatusOr<std::unique_ptr<Gate>> CompileGate(const v1::Config& config);
 
 }  // namespace tensortap

@@ -9,20 +9,21 @@
 #include "absl/strings/str_join.h"
 #include "common/base/spelling.h"
 #include "common/base/user_text.h"
+#include "common/config/tasks.h"
 
 namespace tensortap {
 namespace {
 
 using KeyList = std::vector<std::string_view>;
 
-constexpr std::array<std::string_view, 6> kNewerKeys = {
+constexpr std::array<std::string_view, 6> kNewerMsprobeKeys = {
     "extra_info", "risk_level", "custom_op_namespaces", "slice", "request_id", "diff_nums"};
 
 KeyList KeysOf(std::string_view task) {
   if (task.empty()) {
     KeyList keys = {"task",       "dump_path",         "level",       "step",  "rank",
                     "async_dump", "enable_dataloader", "dump_enable", "run_ut"};
-    keys.insert(keys.end(), kTaskNames.begin(), kTaskNames.begin() + kUsersTasks);
+    for (const std::string_view name : ConfigTaskNames()) keys.push_back(name);
     return keys;
   }
   if (task == "grad_probe") return {"grad_level", "param_list", "bounds"};
@@ -51,15 +52,16 @@ bool IsRemark(std::string_view key) {
          FindWord(key, kRemarks).has_value();
 }
 
-// Where a key belongs, or nothing if it is unknown everywhere.
-std::optional<std::string> HomeOf(std::string_view key) {
+// Returns a phrase that says where the key belongs, or nothing if no object has such a key.
+std::optional<std::string> ProperPlaceOf(std::string_view key) {
   if (FindWord(key, KeysOf(""))) return "at the top level";
+  const KeyList tasks = ConfigTaskNames();
   KeyList owners;
-  for (const std::string_view task : Words(kTaskNames).first(kUsersTasks)) {
+  for (const std::string_view task : tasks) {
     if (FindWord(key, KeysOf(task))) owners.push_back(task);
   }
   if (owners.empty()) return std::nullopt;
-  if (owners.size() == kUsersTasks - 1) {  // All but grad_probe.
+  if (owners.size() == tasks.size() - 1) {  // Every task but grad_probe has the filters.
     return absl::StrFormat(R"(in the object named after the task, as in "statistics": {%s: ...})",
                            QuoteJson(key));
   }
@@ -67,10 +69,11 @@ std::optional<std::string> HomeOf(std::string_view key) {
 }
 
 std::string Advice(std::string_view key, const KeyList& known_here) {
-  if (const std::optional<std::string> home = HomeOf(key)) {
-    return absl::StrCat("It belongs ", *home, ".");
+  if (const std::optional<std::string> place = ProperPlaceOf(key)) {
+    return absl::StrCat("It belongs ", *place, ".");
   }
-  if (FindWord(key, kNewerKeys)) return "It is a key of msprobe 26, and tensortap follows 8.1.2.";
+  if (FindWord(key, kNewerMsprobeKeys))
+    return "It is a key of msprobe 26, and tensortap reads the keys of msprobe 8.1.2.";
   KeyList known = known_here;
   for (const std::string_view task : {"", "statistics", "overflow_check"}) {
     const KeyList others = KeysOf(task);
@@ -79,7 +82,8 @@ std::string Advice(std::string_view key, const KeyList& known_here) {
   const std::optional<std::string_view> nearest = NearestWord(key, known);
   if (!nearest) return absl::StrCat("The keys here are ", absl::StrJoin(known_here, ", "), ".");
   if (FindWord(*nearest, known_here)) return absl::StrCat("Did you mean \"", *nearest, "\"?");
-  return absl::StrCat("Did you mean \"", *nearest, "\", ", HomeOf(*nearest).value_or(""), "?");
+  return absl::StrCat("Did you mean \"", *nearest, "\", ", ProperPlaceOf(*nearest).value_or(""),
+                      "?");
 }
 
 std::string AdviceAmong(std::string_view key, const KeyList& known) {
@@ -100,7 +104,7 @@ void ReportRepeat(const Setting& first, const JsonValue& second, ConfigFindings&
 }  // namespace
 
 Settings::Settings(std::string_view task)
-    : name_(task), keys_(KeysOf(task)), knows_other_homes_(true) {}
+    : name_(task), keys_(KeysOf(task)), suggests_other_objects_(true) {}
 
 Settings Settings::Of(const Setting& object, KeyList keys, ConfigFindings& findings) {
   Settings settings(object.name, std::move(keys));
@@ -116,7 +120,7 @@ Settings Settings::Of(const Setting& object, KeyList keys, ConfigFindings& findi
 
 void Settings::Add(const JsonValue& object, const std::string& origin, ConfigFindings& findings) {
   const KeyList& known = keys_;
-  const auto advise = knows_other_homes_ ? Advice : AdviceAmong;
+  const auto advise = suggests_other_objects_ ? Advice : AdviceAmong;
   const std::string prefix = name_.empty() ? "" : name_ + ".";
   std::map<std::string_view, Setting> added;
   for (const JsonValue& member : object.items) {

@@ -1,4 +1,4 @@
-// Which keys a config has, and where each belongs.
+// Knows which keys a config has and which object each belongs in, and reports any other key.
 #ifndef TENSORTAP_COMMON_CONFIG_KEYS_H_
 #define TENSORTAP_COMMON_CONFIG_KEYS_H_
 
@@ -13,48 +13,49 @@
 
 #include "common/config/findings.h"
 #include "common/formats/json/json_document.h"
+#include "proto/config.pb.h"
 
 namespace tensortap {
 
-// Those of v1::Config::Task, in its order.
-inline constexpr std::array<std::string_view, 8> kTaskNames = {
-    "statistics", "tensor",         "structure",  "overflow_check",
-    "flight",     "free_benchmark", "grad_probe", "monitor"};
-// So many of them can be a config.json's task.
-inline constexpr std::size_t kUsersTasks = 7;
-
-// Those of v1::Config::Level, in its order.
-inline constexpr std::array<std::string_view, 5> kLevelNames = {"L1", "L0", "mix", "debug", "L2"};
-
-// Those of v1::Config::Statistic in its order, then the two that every level has.
+// These are the words that summary_mode takes at level L2. The name of each v1::Config::Statistic
+// is at the index of its number. The last two words are also valid at the other levels.
 inline constexpr std::array<std::string_view, 9> kSummaryNames = {
     "max",        "min", "mean", "l2norm", "nan count", "negative inf count", "positive inf count",
     "statistics", "md5"};
+static_assert(kSummaryNames.size() == v1::Config::Statistic_ARRAYSIZE + 2);
 
-// The known keys of one object, by their proper spelling. Borrows from the objects added.
+// Returns whether a v1::Config::Statistic counts non-finite elements.
+constexpr bool IsCount(int statistic) {
+  return statistic == v1::Config::STATISTIC_NAN_COUNT ||
+         statistic == v1::Config::STATISTIC_NEGATIVE_INF_COUNT ||
+         statistic == v1::Config::STATISTIC_POSITIVE_INF_COUNT;
+}
+
+// The settings of one JSON object, looked up by the proper spelling of their keys. It points into
+// the JSON values that were added, which must outlive it.
 class Settings {
  public:
-  // For the top level if `task` is empty, else for that task's object.
+  // Takes the keys of that task's object, or the top-level keys if `task` is empty.
   explicit Settings(std::string_view task = "");
-  // For any other object. Messages put `name`, unless it is empty, before each key.
+  // Takes the keys of any other object. Messages show a key as "name.key" unless `name` is empty.
   Settings(std::string_view name, std::vector<std::string_view> keys)
       : name_(name), keys_(std::move(keys)) {}
 
-  // The same, with the members of `object` if it is given. It is refused if it is no object.
+  // Reads `object`, which may be absent. A value that is not a JSON object is refused.
   static Settings Of(const Setting& object, std::vector<std::string_view> keys,
                      ConfigFindings& findings);
 
-  // Takes the members of `object`, in place of earlier ones. Reports unknown, misplaced and
-  // repeated keys.
+  // Adds the members of `object`, which replace earlier ones with the same keys. Reports unknown,
+  // misplaced and repeated keys.
   void Add(const JsonValue& object, const std::string& origin, ConfigFindings& findings);
 
-  // Not `given()` if the key is absent or null.
+  // The result is not `given()` if the key is absent or null.
   [[nodiscard]] Setting operator[](std::string_view key) const;
 
  private:
   std::string name_;
   std::vector<std::string_view> keys_;
-  bool knows_other_homes_ = false;
+  bool suggests_other_objects_ = false;  // Advice may name another object that has the key.
   std::map<std::string, Setting, std::less<>> settings_;
 };
 

@@ -1,4 +1,4 @@
-// The monitor's own config file. docs/guides/monitor.md lists the keys.
+// Reads the monitor's own config file. docs/monitor.md lists the keys.
 #ifndef TENSORTAP_COMMON_CONFIG_MONITOR_SETTINGS_H_
 #define TENSORTAP_COMMON_CONFIG_MONITOR_SETTINGS_H_
 
@@ -6,15 +6,16 @@
 
 #include "common/config/findings.h"
 #include "common/formats/json/json_document.h"
+#include "proto/config.pb.h"
 
 namespace tensortap {
 
-// Whether the object has a key that says what the monitor watches.
+// Returns whether `document` has a key that says what the monitor watches.
 bool IsMeantForMonitor(const JsonValue& document);
 
-// Returns JSON in which every key is present.
-std::string ReadMonitorSettings(const JsonValue& document, const std::string& origin,
-                                ConfigFindings& findings);
+// `origin` is the name by which messages refer to the file.
+v1::MonitorSettings ReadMonitorSettings(const JsonValue& document, const std::string& origin,
+                                        ConfigFindings& findings);
 
 }  // namespace tensortap
 

@@ -1,7 +1,7 @@
 #include "common/config/read_config.h"
 
 #include <algorithm>
-#include <climits>
+#include <array>
 
 #include "absl/status/status.h"
 #include "absl/strings/ascii.h"
@@ -17,9 +17,10 @@
 #include "common/config/keys.h"
 #include "common/config/monitor_settings.h"
 #include "common/config/task_settings.h"
+#include "common/config/tasks.h"
 #include "common/config/values.h"
 #include "common/formats/json/json_document.h"
-#include "proto/abi/number_set.h"
+#include "proto/abi/gate.h"
 
 namespace tensortap {
 namespace {
@@ -65,14 +66,16 @@ Config::Task ReadTask(const Setting& setting, ConfigFindings& findings) {
   } else if (word == "monitor") {
     findings.Refuse(setting, "but the monitor has a file of its own. Give that to TrainerMon.");
   } else {
-    return static_cast<Config::Task>(
-        ReadChoice(setting, Words(kTaskNames).first(kUsersTasks), findings));
+    const std::vector<std::string_view> names = ConfigTaskNames();
+    return FindRow(kTasks, &TaskRow::name, names[ReadChoice(setting, names, findings)]).task;
   }
   return Config::TASK_STATISTICS;
 }
 
 Config::Level ReadLevel(const Setting& setting, Config::Task task, ConfigFindings& findings) {
-  const auto level = static_cast<Config::Level>(ReadChoice(setting, kLevelNames, findings));
+  std::array<std::string_view, kLevels.size()> names;
+  std::ranges::transform(kLevels, names.begin(), &LevelRow::name);
+  const Config::Level level = kLevels[ReadChoice(setting, names, findings)].level;
   if (task == Config::TASK_STRUCTURE && level == Config::LEVEL_L2) {
     findings.Warn(setting,
                   "but the task structure turns it into mix, as in msprobe. To dump kernels, use "
@@ -100,25 +103,15 @@ std::string ReadDumpPath(const Setting& setting, ConfigFindings& findings) {
     findings.Refuse(setting, absl::StrCat("but ", path.status().message()));
     return "";
   }
-  if (path->size() >= PATH_MAX) {
-    findings.Refuse(
-        setting, absl::StrFormat("which is over the limit of %d bytes. Shorten it.", PATH_MAX - 1));
+  if (path->size() >= kMaxDumpPathBytes) {
+    findings.Refuse(setting, absl::StrFormat("which is over the limit of %d bytes. Shorten it.",
+                                             kMaxDumpPathBytes - 1));
   } else if (absl::StripAsciiWhitespace(text) != text) {
     findings.Warn(setting, "whose outer spaces become part of the folder's name.");
   } else if (text.starts_with('$') || absl::StrContains(text, "/$")) {
     findings.Warn(setting, "in which $ is taken as it stands. Variables are not expanded.");
   }
   return *path;
-}
-
-void AddRanges(const Setting& setting, std::int64_t largest,
-               google::protobuf::RepeatedPtrField<Config::Range>& ranges,
-               ConfigFindings& findings) {
-  for (const NumberRange& range : ReadRanges(setting, largest, findings)) {
-    Config::Range& added = *ranges.Add();
-    added.set_first(range.first);
-    added.set_last(range.last);
-  }
 }
 
 bool SetsAFilter(const JsonValue& member) {
@@ -128,7 +121,7 @@ bool SetsAFilter(const JsonValue& member) {
 
 // Changing the task and not the name of its object silently records everything.
 void WarnOfStrandedFilters(const Settings& top, std::string_view task, ConfigFindings& findings) {
-  for (const std::string_view other : Words(kTaskNames).first(kUsersTasks)) {
+  for (const std::string_view other : ConfigTaskNames()) {
     const Setting object = top[other];
     if (!object.given() || std::ranges::none_of(object.value->items, SetsAFilter)) continue;
     findings.Warn(object.origin,
@@ -139,7 +132,7 @@ void WarnOfStrandedFilters(const Settings& top, std::string_view task, ConfigFin
 }
 
 Settings TaskObject(const Settings& top, Config::Task selected, ConfigFindings& findings) {
-  const std::string_view task = kTaskNames[selected];
+  const std::string_view task = TaskName(selected);
   const Setting object = top[task];
   Settings settings(task);
   if (ItemsOf(object).empty()) {
@@ -176,12 +169,12 @@ Config ReadSettings(const Settings& top, std::string_view file, ConfigFindings& 
                     "\"dump_path\" is missing. Add \"dump_path\": \"./dump_path\", or pass "
                     "dump_path as an argument, or --out as a flag.");
   }
-  AddRanges(top["step"], kLargestStep, *config.mutable_steps(), findings);
+  *config.mutable_steps() = ReadConfigRanges(top["step"], kLargestStep, findings);
   if (config.task() == Config::TASK_FLIGHT && !config.steps().empty()) {
     findings.Warn(top["step"], "so the flight recorder watches no other step. Leave it out.");
   }
-  AddRanges(top["rank"], kLargestRank, *config.mutable_ranks(), findings);
-  config.set_idle(top["dump_enable"].given() && !ReadBoolean(top["dump_enable"], findings));
+  *config.mutable_ranks() = ReadConfigRanges(top["rank"], kLargestRank, findings);
+  config.set_idle(!ReadBoolean(top["dump_enable"], findings, /*fallback=*/true));
   config.set_async_dump(ReadBoolean(top["async_dump"], findings));
   config.set_enable_dataloader(ReadBoolean(top["enable_dataloader"], findings));
   ReadTaskSettings(TaskObject(top, config.task(), findings), config, findings);
@@ -248,7 +241,11 @@ absl::StatusOr<CheckedConfig> ReadMonitorConfig(const std::string& path,
   if (!base.ok()) return base;
   ConfigFindings findings;
   base->config.set_task(Config::TASK_MONITOR);
-  base->config.set_check_settings(ReadMonitorSettings(*document, EscapeControls(path), findings));
+  const std::string file = EscapeControls(path);
+  *base->config.mutable_monitor() = ReadMonitorSettings(*document, file, findings);
+  if (FormatCheckSettings(base->config).size() >= kMaxCheckSettingsBytes) {
+    findings.Refuse(file, "its settings take over 128 KiB. Name fewer targets.");
+  }
   return Conclude(base->config, findings);
 }
 
@@ -259,7 +256,7 @@ absl::StatusOr<CheckedConfig> ReadAccuracyConfig(const std::string& path) {
   Settings top;
   top.Add(*document, EscapeControls(path), findings);
   Config config;
-  config.set_check_settings(ReadAccuracySettings(top["run_ut"], findings));
+  *config.mutable_accuracy() = ReadAccuracySettings(top["run_ut"], findings);
   return Conclude(config, findings);
 }
 

@@ -34,7 +34,7 @@ absl::StatusOr<CheckedConfig> ParseConfig(std::string_view bytes, std::string_vi
 absl::StatusOr<CheckedConfig> ReadMonitorConfig(const std::string& path,
                                                 std::string_view overrides = "");
 
-// For the object "run_ut" of a config.json. The result has only check_settings.
+// Reads the object "run_ut" of a config.json. Only the field `accuracy` of the result is set.
 absl::StatusOr<CheckedConfig> ReadAccuracyConfig(const std::string& path);
 
 // Checks the changed config as a whole, as if it were a file.

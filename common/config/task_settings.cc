@@ -9,11 +9,11 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "common/base/user_text.h"
 #include "common/config/call_names.h"
 #include "common/config/check_settings.h"
 #include "common/config/flight_settings.h"
 #include "common/config/kernel_list.h"
+#include "common/config/tasks.h"
 #include "common/config/values.h"
 
 namespace tensortap {
@@ -29,7 +29,7 @@ constexpr std::array<std::string_view, 3> kCheckModes = {"all", "aicore", "atomi
 constexpr std::array<std::string_view, 5> kDataModes = {"all", "forward", "backward", "input",
                                                         "output"};
 
-// What a scope's end should have been at this level, or nothing if it is fine.
+// Describes what an entry of `scope` must be at this level, or returns nothing if `name` is valid.
 std::optional<std::string> ExpectedName(std::string_view name, Config::Level level) {
   constexpr std::string_view kApi = "an API call, such as \"Functional.linear.0.forward\"";
   constexpr std::string_view kModule = "a module call, such as \"Module.head.Linear.forward.0\"";
@@ -39,19 +39,8 @@ std::optional<std::string> ExpectedName(std::string_view name, Config::Level lev
   return std::nullopt;
 }
 
-// The fields are Protobuf strings, which must be UTF-8.
-std::vector<std::string> ReadNames(const Setting& setting, ConfigFindings& findings) {
-  std::vector<std::string> names = ReadPatterns(setting, findings);
-  if (std::ranges::all_of(names,
-                          [](const std::string& name) { return EscapeControls(name) == name; })) {
-    return names;
-  }
-  findings.Refuse(setting, "which holds a control character or a stray byte. Remove it.");
-  return {};
-}
-
 void ReadScope(const Setting& setting, Config& config, ConfigFindings& findings) {
-  const std::vector<std::string> ends = ReadNames(setting, findings);
+  const NameList ends = ReadNames(setting, findings);
   if (ends.empty() || config.level() == Config::LEVEL_DEBUG) return;
   if (config.level() == Config::LEVEL_L2) {
     findings.Refuse(setting,
@@ -64,11 +53,11 @@ void ReadScope(const Setting& setting, Config& config, ConfigFindings& findings)
                     "give its name twice; to select by name, use \"list\".");
     return;
   }
-  for (std::size_t i = 0; i < ends.size(); ++i) {
+  for (int i = 0; i < ends.size(); ++i) {
     if (const std::optional<std::string> expected = ExpectedName(ends[i], config.level())) {
       findings.Refuse(
           setting, ItemsOf(setting)[i],
-          absl::StrCat("but at level ", kLevelNames[config.level()], " needs the full name of ",
+          absl::StrCat("but at level ", LevelName(config.level()), " needs the full name of ",
                        *expected, ". Copy one from a dump.json, or use \"list\"."));
     }
     config.add_scope(ends[i]);
@@ -99,19 +88,17 @@ std::int64_t ReadOverflowLimit(const Setting& setting, ConfigFindings& findings)
 }
 
 void ReadTensorList(const Setting& setting, Config& config, ConfigFindings& findings) {
-  const std::vector<std::string> names = ReadNames(setting, findings);
+  const NameList names = ReadNames(setting, findings);
   if (!names.empty() && config.level() == Config::LEVEL_DEBUG) {
     findings.Warn(setting,
                   "which is ignored at level debug. To save tensors, use the task tensor.");
     return;
   }
-  for (const std::string& name : names) config.add_tensor_list(name);
+  *config.mutable_tensor_list() = names;
 }
 
-// Refuses what can't select kernels, and returns how many entries name an API instead.
-int CheckKernelEntries(const Setting& setting,
-                       const google::protobuf::RepeatedPtrField<std::string>& entries,
-                       ConfigFindings& findings) {
+// Refuses entries that are not valid kernel patterns. Returns how many entries name an API call.
+int CheckKernelEntries(const Setting& setting, const NameList& entries, ConfigFindings& findings) {
   int apis = 0;
   for (int i = 0; i < entries.size(); ++i) {
     apis += ClassifyKernelEntry(entries[i]) == KernelEntryKind::kApi ? 1 : 0;
@@ -145,7 +132,7 @@ void ReadKernelSettings(const Settings& settings, Config& config, ConfigFindings
   }
 }
 
-// At L2 it may list the columns of statistic.csv.
+// At level L2, summary_mode may also list the columns that statistic.csv should have.
 void ReadSummaryMode(const Setting& setting, Config& config, ConfigFindings& findings) {
   if (config.level() != Config::LEVEL_L2) {
     config.set_checksums(ReadChoice(setting, kSummaryModes, findings) == 1);
@@ -157,7 +144,7 @@ void ReadSummaryMode(const Setting& setting, Config& config, ConfigFindings& fin
   const bool names_the_default = named[Config::Statistic_ARRAYSIZE];
   if (names_the_default && std::ranges::count(named, true) == 1) return;
   for (int statistic = 0; statistic < Config::Statistic_ARRAYSIZE; ++statistic) {
-    if (named[statistic] || (names_the_default && statistic <= Config::STATISTIC_NORM)) {
+    if (named[statistic] || (names_the_default && !IsCount(statistic))) {
       config.add_statistics(static_cast<Config::Statistic>(statistic));
     }
   }
@@ -167,7 +154,7 @@ void ReadSummaryMode(const Setting& setting, Config& config, ConfigFindings& fin
 
 void ReadTaskSettings(const Settings& settings, Config& config, ConfigFindings& findings) {
   ReadScope(settings["scope"], config, findings);
-  for (const std::string& name : ReadNames(settings["list"], findings)) config.add_list(name);
+  *config.mutable_list() = ReadNames(settings["list"], findings);
   ReadTensorList(settings["tensor_list"], config, findings);
   *config.mutable_data_mode() = ReadDataMode(settings["data_mode"], findings);
   ReadSummaryMode(settings["summary_mode"], config, findings);
@@ -183,11 +170,15 @@ void ReadTaskSettings(const Settings& settings, Config& config, ConfigFindings& 
     *config.mutable_flight() = ReadFlightSettings(settings, findings);
   }
 
-  // Checked as msprobe checks it, though it affects no dump.
+  // msprobe refuses a bad check_mode, so we do too, although the key affects no dump.
   ReadChoice(settings["check_mode"], kCheckModes, findings);
   ReadOnlineSettings(settings, config, findings);
-  if (config.task() == Config::TASK_GRAD_PROBE) ReadGradientProbe(settings, config, findings);
-  if (config.task() == Config::TASK_FREE_BENCHMARK) ReadPerturbation(settings, config, findings);
+  if (config.task() == Config::TASK_GRAD_PROBE) {
+    *config.mutable_probe() = ReadProbeSettings(settings, findings);
+    config.set_checksums(config.probe().grad_level() == v1::ProbeSettings::L0);
+  } else if (config.task() == Config::TASK_FREE_BENCHMARK) {
+    *config.mutable_perturbation() = ReadPerturbationSettings(settings, findings);
+  }
 }
 
 }  // namespace tensortap

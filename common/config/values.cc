@@ -13,29 +13,31 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "common/base/user_text.h"
 #include "proto/abi/gate.h"
 
 namespace tensortap {
 namespace {
 
 using Kind = JsonValue::Kind;
-// This is past kLargestStep, so a number that saturates is never taken for a step.
+// Integers saturate at this value. It is above kLargestStep, so it is never taken for a step.
 constexpr double kHuge = 5e18;
+constexpr std::int64_t kLargestCount = std::int64_t{1} << 53;
 
-// As a word processor's dashes and spaces were meant.
+// Replaces the Unicode dashes and spaces of word processors with ASCII ones.
 std::string PlainNumberText(std::string_view text) {
   return absl::StrReplaceAll(
       text, {{"\u2013", "-"}, {"\u2014", "-"}, {"\u2212", "-"}, {"\u00a0", " "}, {"\u3000", " "}});
 }
 
-// `number` is `text` as a double, which rounds integers past 2^53.
+// `number` is `text` as a double. A double rounds integers above 2^53, so `text` is parsed again.
 std::int64_t ExactOrSaturated(std::string_view text, double number) {
   std::int64_t exact = 0;
   if (std::abs(number) < kHuge && absl::SimpleAtoi(text, &exact)) return exact;
   return static_cast<std::int64_t>(std::clamp(number, -kHuge, kHuge));
 }
 
-// Digits only: in a string, "1.000" and "1,000" could each mean two things.
+// Accepts only a sign and digits, because "1.000" and "1,000" mean different numbers by country.
 std::optional<std::int64_t> ParseDigits(std::string_view text) {
   text = absl::StripAsciiWhitespace(text);
   const std::string_view digits =
@@ -81,12 +83,12 @@ bool FitInNumberSet(const std::vector<NumberRange>& ranges) {
 }
 
 std::optional<std::size_t> ToChoice(const Setting& setting, const JsonValue& item, Words choices,
-                                    Words offered, ConfigFindings& findings) {
+                                    ConfigFindings& findings) {
   if (item.kind == Kind::kString) {
     if (const std::optional<std::size_t> index = FindWord(item.text, choices)) return index;
   }
-  std::string complaint = absl::StrCat("but must be one of ", absl::StrJoin(offered, ", "), ".");
-  if (const std::optional<std::string_view> nearest = NearestWord(item.text, offered)) {
+  std::string complaint = absl::StrCat("but must be one of ", absl::StrJoin(choices, ", "), ".");
+  if (const std::optional<std::string_view> nearest = NearestWord(item.text, choices)) {
     absl::StrAppend(&complaint, " Did you mean \"", *nearest, "\"?");
   }
   findings.Refuse(setting, item, complaint);
@@ -113,35 +115,54 @@ std::optional<std::int64_t> ToInteger(const JsonValue& value) {
   return ExactOrSaturated(value.text, number);
 }
 
-std::size_t ReadChoice(const Setting& setting, Words choices, ConfigFindings& findings,
-                       std::size_t offered) {
+std::optional<double> ToReal(const JsonValue& value) {
+  double number = 0;
+  if (absl::SimpleAtod(value.text, &number) && std::isfinite(number)) return number;
+  return std::nullopt;
+}
+
+std::size_t ReadChoice(const Setting& setting, Words choices, ConfigFindings& findings) {
   const std::span<const JsonValue> items = ItemsOf(setting);
   if (items.empty()) return 0;
   const JsonValue& item = items.size() == 1 ? items.front() : *setting.value;
-  const Words advised = choices.first(std::min(offered, choices.size()));
-  return ToChoice(setting, item, choices, advised, findings).value_or(0);
+  return ToChoice(setting, item, choices, findings).value_or(0);
 }
 
 std::vector<std::size_t> ReadChoices(const Setting& setting, Words choices,
                                      ConfigFindings& findings) {
   std::vector<std::size_t> chosen;
   for (const JsonValue& item : ItemsOf(setting)) {
-    const std::optional<std::size_t> index = ToChoice(setting, item, choices, choices, findings);
+    const std::optional<std::size_t> index = ToChoice(setting, item, choices, findings);
     if (!index) break;
     chosen.push_back(*index);
   }
   return chosen;
 }
 
-bool ReadBoolean(const Setting& setting, ConfigFindings& findings) {
-  if (!setting.given()) return false;
+std::int64_t ReadCount(const Setting& setting, const CountRule& rule, ConfigFindings& findings) {
+  if (!setting.given()) return rule.fallback;
+  const std::optional<std::int64_t> count = ToInteger(*setting.value);
+  if (count && *count >= rule.least && *count <= rule.most) return std::min(*count, kLargestCount);
+  const std::string complaint =
+      absl::StrCat("but must be a whole number from ", rule.least,
+                   rule.most == kLargestStep ? " up." : absl::StrCat(" to ", rule.most, "."));
+  if (rule.only_warns) {
+    findings.Warn(setting, absl::StrCat(complaint, " It is taken as ", rule.fallback, "."));
+  } else {
+    findings.Refuse(setting, complaint);
+  }
+  return rule.fallback;
+}
+
+bool ReadBoolean(const Setting& setting, ConfigFindings& findings, bool fallback) {
+  if (!setting.given()) return fallback;
   constexpr std::array<std::string_view, 6> kSpellings = {"false", "true", "0", "1", "no", "yes"};
   const std::string_view text = absl::StripAsciiWhitespace(setting.value->text);
   for (std::size_t i = 0; i < kSpellings.size(); ++i) {
     if (absl::EqualsIgnoreCase(text, kSpellings[i])) return i % 2 == 1;
   }
   findings.Refuse(setting, "but must be true or false.");
-  return false;
+  return fallback;
 }
 
 std::vector<NumberRange> ReadRanges(const Setting& setting, std::int64_t largest,
@@ -175,8 +196,19 @@ std::vector<NumberRange> ReadRanges(const Setting& setting, std::int64_t largest
   return {};
 }
 
-std::vector<std::string> ReadPatterns(const Setting& setting, ConfigFindings& findings) {
-  std::vector<std::string> patterns;
+ConfigRanges ReadConfigRanges(const Setting& setting, std::int64_t largest,
+                              ConfigFindings& findings) {
+  ConfigRanges ranges;
+  for (const NumberRange& range : ReadRanges(setting, largest, findings)) {
+    v1::Config::Range& added = *ranges.Add();
+    added.set_first(range.first);
+    added.set_last(range.last);
+  }
+  return ranges;
+}
+
+NameList ReadNames(const Setting& setting, ConfigFindings& findings) {
+  NameList names;
   std::size_t bytes = 0;
   for (const JsonValue& item : ItemsOf(setting)) {
     if (item.kind != Kind::kString || absl::StrContains(item.text, '\0')) {
@@ -184,8 +216,15 @@ std::vector<std::string> ReadPatterns(const Setting& setting, ConfigFindings& fi
                       "which is not a name. Write a list of strings, with no NUL in them.");
       return {};
     }
-    patterns.emplace_back(absl::StripAsciiWhitespace(item.text));
-    bytes += patterns.back().size() + 1;
+    std::string name(absl::StripAsciiWhitespace(item.text));
+    if (EscapeControls(name) != name) {
+      findings.Refuse(setting, item,
+                      "which holds a control character or a stray byte that is not UTF-8. Remove "
+                      "that character.");
+      return {};
+    }
+    bytes += name.size() + 1;
+    names.Add(std::move(name));
   }
   if (bytes > kMaxPatternBytes) {
     findings.Refuse(setting,
@@ -194,7 +233,7 @@ std::vector<std::string> ReadPatterns(const Setting& setting, ConfigFindings& fi
                                     bytes, kMaxPatternBytes));
     return {};
   }
-  return patterns;
+  return names;
 }
 
 }  // namespace tensortap

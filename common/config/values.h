@@ -1,4 +1,5 @@
-// Reads one setting as a type. A bad value goes to `findings`, and the default comes back.
+// Converts one setting to a typed value. Each Read function reports a bad value to `findings` and
+// returns the default, so that the caller can go on and find the config's other faults.
 #ifndef TENSORTAP_COMMON_CONFIG_VALUES_H_
 #define TENSORTAP_COMMON_CONFIG_VALUES_H_
 
@@ -13,34 +14,73 @@
 #include "common/base/spelling.h"
 #include "common/config/findings.h"
 #include "common/formats/json/json_document.h"
+#include "proto/abi/number_set.h"
+#include "proto/config.pb.h"
 
 namespace tensortap {
+
+using NameList = google::protobuf::RepeatedPtrField<std::string>;
+using ConfigRanges = google::protobuf::RepeatedPtrField<v1::Config::Range>;
 
 struct NumberRange {
   std::int64_t first;
   std::int64_t last;
 };
 
-// The items of a list, or a lone value as the only item. None for an empty string.
+struct CountRule {
+  std::int64_t fallback;
+  std::int64_t least;
+  std::int64_t most = kLargestStep;
+  bool only_warns = false;  // A bad value gets a warning instead of an error.
+};
+
+// Returns the items of a list. Any other value counts as a list of one item, except that an empty
+// string and an absent setting have no items.
 std::span<const JsonValue> ItemsOf(const Setting& setting);
 
-// A whole number, quoted or not. Huge ones saturate.
+// These accept a number with or without quotes. A huge integer saturates, and a real is finite.
 std::optional<std::int64_t> ToInteger(const JsonValue& value);
+std::optional<double> ToReal(const JsonValue& value);
 
-// The index in `choices`; the first is the default. Advice names only the first `offered`.
-std::size_t ReadChoice(const Setting& setting, Words choices, ConfigFindings& findings,
-                       std::size_t offered = std::dynamic_extent);
+bool ReadBoolean(const Setting& setting, ConfigFindings& findings, bool fallback = false);
+
+// A count above 2^53 is lowered to that, because Protobuf's JSON printer would put it in quotes.
+std::int64_t ReadCount(const Setting& setting, const CountRule& rule, ConfigFindings& findings);
+
+// These return indexes in `choices`. For ReadChoice, the first choice is the default.
+std::size_t ReadChoice(const Setting& setting, Words choices, ConfigFindings& findings);
 std::vector<std::size_t> ReadChoices(const Setting& setting, Words choices,
                                      ConfigFindings& findings);
 
-bool ReadBoolean(const Setting& setting, ConfigFindings& findings);
+// Returns the names of a Protobuf enum's values.
+template <typename Enum>
+std::vector<std::string_view> EnumNames() {
+  const google::protobuf::EnumDescriptor& type = *google::protobuf::GetEnumDescriptor<Enum>();
+  std::vector<std::string_view> names(type.value_count());
+  for (int i = 0; i < type.value_count(); ++i) names[i] = type.value(i)->name();
+  return names;
+}
 
-// Sorted, with overlapping and adjacent ranges merged. They fit a NumberSet.
+// Returns the value whose name is at `index` in EnumNames.
+template <typename Enum>
+Enum EnumAt(std::size_t index) {
+  const google::protobuf::EnumDescriptor& type = *google::protobuf::GetEnumDescriptor<Enum>();
+  return static_cast<Enum>(type.value(static_cast<int>(index))->number());
+}
+
+template <typename Enum>
+Enum ReadEnum(const Setting& setting, ConfigFindings& findings) {
+  return EnumAt<Enum>(ReadChoice(setting, EnumNames<Enum>(), findings));
+}
+
+// The ranges come back sorted, with overlapping and adjacent ones merged. They fit a NumberSet.
 std::vector<NumberRange> ReadRanges(const Setting& setting, std::int64_t largest,
                                     ConfigFindings& findings);
+ConfigRanges ReadConfigRanges(const Setting& setting, std::int64_t largest,
+                              ConfigFindings& findings);
 
-// Names or parts of names, which together must fit a PatternList.
-std::vector<std::string> ReadPatterns(const Setting& setting, ConfigFindings& findings);
+// Reads names or parts of names. They must be printable UTF-8, and together fit a PatternList.
+NameList ReadNames(const Setting& setting, ConfigFindings& findings);
 
 }  // namespace tensortap
 

@@ -14,6 +14,8 @@
 namespace tensortap {
 namespace {
 
+using Monitor = v1::MonitorSettings;
+
 constexpr double kLeastWeight = 0.01;
 constexpr std::size_t kMaxHistories = 4'000'000;
 constexpr std::size_t kMaxAnomalyBytes = std::size_t{8} << 20;
@@ -38,7 +40,8 @@ std::string Entry(const Alert& alert, const AlertPlace& place) {
 }  // namespace
 
 std::string Alert::Clause(std::int64_t step) const {
-  return absl::StrCat(rule, " on the ", op, " of ", row->tag, " at step ", step);
+  return absl::StrCat(Monitor::Rule::Name_Name(rule), " on the ", Monitor::Op_Name(op), " of ",
+                      row->tag, " at step ", step);
 }
 
 std::string Alert::Sentence(std::int64_t step) const {
@@ -46,29 +49,28 @@ std::string Alert::Sentence(std::int64_t step) const {
                       history == 0 ? "" : absl::StrCat(", and has averaged ", history), ".");
 }
 
-AlertRules::AlertRules(SettingsView rules) {
-  for (const JsonValue& item : rules.items()) {
-    const SettingsView rule(&item);
-    rules_.push_back(
-        {.name = rule["rule_name"].text(),
-         .threshold = rule["threshold"].Number(std::numeric_limits<double>::infinity())});
+AlertRules::AlertRules(const Monitor::Alert& settings) {
+  for (const Monitor::Rule& rule : settings.rules()) {
+    rules_.push_back({.name = rule.rule_name(),
+                      .threshold = rule.has_threshold() ? rule.threshold()
+                                                        : std::numeric_limits<double>::infinity()});
   }
 }
 
-void AlertRules::Scan(const MonitorRow& row, const std::vector<std::string>& ops,
+void AlertRules::Scan(const MonitorRow& row, const std::vector<MonitorOp>& ops,
                       std::vector<Alert>& alerts) {
   if (rules_.empty()) return;
   if (histories_.size() > kMaxHistories) histories_.clear();
   bool has_fired = false;
-  for (const std::string& op : ops) {
+  for (const MonitorOp op : ops) {
     if (!row.has_value(op)) continue;
     const double value = row.Value(op);
     const double size = std::abs(value);
-    auto& [history, count] = histories_[absl::StrCat(row.tag, "/", op)];
-    const bool has_nan = std::isnan(value) || (op == "nans" && value > 0);
-    const bool is_turbulent_op = (op == "norm" || op == "mean") && history != 0;
+    auto& [history, count] = histories_[absl::StrCat(row.tag, "/", Monitor::Op_Name(op))];
+    const bool has_nan = std::isnan(value) || (op == Monitor::nans && value > 0);
+    const bool is_turbulent_op = (op == Monitor::norm || op == Monitor::mean) && history != 0;
     for (const Rule& rule : rules_) {
-      const bool fires = rule.name == "AnomalyNan"
+      const bool fires = rule.name == Monitor::Rule::AnomalyNan
                              ? has_nan || size > rule.threshold
                              : is_turbulent_op && size > history * (1 + rule.threshold);
       if (!fires || std::exchange(has_fired, true)) continue;

@@ -10,14 +10,14 @@
 #include "absl/status/status.h"
 #include "common/files/folder.h"
 #include "daemon/checks/monitor_row.h"
-#include "daemon/checks/settings_view.h"
+#include "proto/config.pb.h"
 
 namespace tensortap {
 
 struct Alert {
   const MonitorRow* row;
-  std::string rule;
-  std::string op;
+  v1::MonitorSettings::Rule::Name rule;
+  MonitorOp op;
   double value;
   double history;
 
@@ -28,14 +28,14 @@ struct Alert {
 
 class AlertRules {
  public:
-  explicit AlertRules(SettingsView rules);
+  explicit AlertRules(const v1::MonitorSettings::Alert& settings);
 
   // Adds the row's values to their histories, and any alerts to `alerts`.
-  void Scan(const MonitorRow& row, const std::vector<std::string>& ops, std::vector<Alert>& alerts);
+  void Scan(const MonitorRow& row, const std::vector<MonitorOp>& ops, std::vector<Alert>& alerts);
 
  private:
   struct Rule {
-    std::string name;
+    v1::MonitorSettings::Rule::Name name;
     double threshold;  // Infinite if there is none.
   };
 

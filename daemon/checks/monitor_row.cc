@@ -8,6 +8,8 @@
 namespace tensortap {
 namespace {
 
+using Monitor = v1::MonitorSettings;
+
 constexpr std::size_t kMaxTextBytes = 512;
 
 // Unlike std::max, it keeps a NaN from either side.
@@ -45,23 +47,20 @@ void MonitorRow::Merge(const MonitorRow& other) {
   ++calls;
 }
 
-double MonitorRow::Value(std::string_view op) const {
+double MonitorRow::Value(MonitorOp op) const {
   if (!has_value(op)) return Measured::kNone;
-  if (op == "norm") return tensor.norm;
-  if (op == "mean") return tensor.mean;
-  if (op == "min") return tensor.min;
-  if (op == "nans") return tensor.nans;
-  return op == "zeros" ? zeros : tensor.max;
+  if (op == Monitor::norm) return tensor.norm;
+  if (op == Monitor::mean) return tensor.mean;
+  if (op == Monitor::min) return tensor.min;
+  if (op == Monitor::nans) return tensor.nans;
+  return op == Monitor::zeros ? zeros : tensor.max;
 }
 
-bool MonitorRow::has_value(std::string_view op) const {
-  if (!tensor.has_statistics || op == "shape" || op == "dtype") return false;
-  return op == "zeros" ? !std::isnan(zeros) : op != "id" || tensor.shape.empty();
+bool MonitorRow::has_value(MonitorOp op) const {
+  if (!tensor.has_statistics || op == Monitor::shape || op == Monitor::dtype) return false;
+  return op == Monitor::zeros ? !std::isnan(zeros) : op != Monitor::id || tensor.shape.empty();
 }
 
-int MonitorRow::phase() const {
-  if (kind == "actv") return 0;
-  return kind == "actv_grad" || kind.starts_with("grad_") ? 1 : 2;
-}
+bool MonitorRow::is_gradient() const { return kind == "actv_grad" || kind.starts_with("grad_"); }
 
 }  // namespace tensortap

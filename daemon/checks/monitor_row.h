@@ -8,11 +8,13 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <string_view>
 
 #include "daemon/checks/check_row.h"
+#include "proto/config.pb.h"
 
 namespace tensortap {
+
+using MonitorOp = v1::MonitorSettings::Op;
 
 struct MonitorRow {
   MonitorRow(const CheckRow& row, std::int32_t rank, std::int64_t order);
@@ -21,10 +23,10 @@ struct MonitorRow {
   void Merge(const MonitorRow& other);
 
   // NaN for an op that gives no number.
-  [[nodiscard]] double Value(std::string_view op) const;
-  [[nodiscard]] bool has_value(std::string_view op) const;
-  // 0 for forward, 1 for backward and 2 for the optimizer.
-  [[nodiscard]] int phase() const;
+  [[nodiscard]] double Value(MonitorOp op) const;
+  [[nodiscard]] bool has_value(MonitorOp op) const;
+  // Returns whether the tensor is a gradient, of an activation or of a parameter.
+  [[nodiscard]] bool is_gradient() const;
 
   std::string kind;
   std::string name;

@@ -1,5 +1,6 @@
 #include "daemon/checks/monitor_sink.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <map>
@@ -8,7 +9,6 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "common/formats/csv/csv.h"
 #include "common/formats/json/real_text.h"
 #include "daemon/checks/check_files.h"
@@ -16,13 +16,11 @@
 namespace tensortap {
 namespace {
 
+using Monitor = v1::MonitorSettings;
+
 constexpr std::size_t kMaxStackBytes = std::size_t{64} << 20;
 // After so many steps with alerts, the user hears of the 16th, the 32nd and so on.
 constexpr std::uint64_t kStepsAnnounced = 8;
-
-std::int64_t Within(double number, double most) {
-  return number >= 1 && number <= most ? static_cast<std::int64_t>(number) : 1;
-}
 
 // To so many places, but never to fewer than so many figures: second moments are tiny.
 std::string Rounded(double value, int digits) {
@@ -34,15 +32,18 @@ std::string Rounded(double value, int digits) {
 
 }  // namespace
 
-MonitorSink::MonitorSink(Context context, SettingsView settings)
+// The settings may have come over the network, so their numbers are forced into range.
+MonitorSink::MonitorSink(Context context, const Monitor& settings)
     : CheckSink(std::move(context)),
-      format_(settings["format"].text()),
-      digits_(static_cast<int>(Within(settings["ndigits"].Number(1), 20))),
-      steps_per_file_(Within(settings["step_count_per_record"].Number(1), 1e6)),
-      dumps_alerts_(settings["alert"]["dump"].is_true()),
-      alerts_flight_(settings["alert"]["flight"].is_true()),
-      rules_(settings["alert"]["rules"]) {
-  for (const JsonValue& op : settings["ops"].items()) ops_.push_back(op.text);
+      format_(settings.format()),
+      digits_(static_cast<int>(std::clamp<std::int64_t>(settings.ndigits(), 1, 20))),
+      steps_per_file_(std::clamp<std::int64_t>(settings.step_count_per_record(), 1, 1'000'000)),
+      dumps_alerts_(settings.alert().dump()),
+      alerts_flight_(settings.alert().flight()),
+      rules_(settings.alert()) {
+  for (const int op : settings.ops()) {
+    if (Monitor::Op_IsValid(op)) ops_.push_back(static_cast<MonitorOp>(op));
+  }
 }
 
 void MonitorSink::Take(const CheckRow& row) {
@@ -98,8 +99,8 @@ void MonitorSink::Write(Outcome& outcome) {
   written.Update(gathered.opened);
   written.Update(folder().status());
   if (!folder().ok() || !has_room()) return;
-  if (format_ == "csv") written.Update(WriteTables(gathered.rows));
-  if (format_ == "tensorboard") written.Update(WriteEvents(gathered.rows));
+  if (format_ == Monitor::csv) written.Update(WriteTables(gathered.rows));
+  if (format_ == Monitor::tensorboard) written.Update(WriteEvents(gathered.rows));
   if (!gathered.stacks.empty()) {
     written.Update(
         WriteWholeFile(*folder(), "stack_info.csv", "module_name,stack_info\n" + gathered.stacks));
@@ -113,11 +114,11 @@ void MonitorSink::Write(Outcome& outcome) {
 std::string MonitorSink::Line(const MonitorRow& row) const {
   std::string line = absl::StrCat(row.chunk, ",", CsvCell(row.name), ",", step().number);
   if (row.micro_step) absl::StrAppend(&line, ",", *row.micro_step);
-  for (const std::string& op : ops_) {
+  for (const MonitorOp op : ops_) {
     line += ',';
-    if (op == "shape" || op == "dtype") {
-      line += CsvCell(op == "shape" ? ShapeText(row.tensor) : row.tensor.dtype);
-    } else if (op == "nans" && row.has_value(op)) {
+    if (op == Monitor::shape || op == Monitor::dtype) {
+      line += CsvCell(op == Monitor::shape ? ShapeText(row.tensor) : row.tensor.dtype);
+    } else if (op == Monitor::nans && row.has_value(op)) {
       absl::StrAppendFormat(&line, "%.0f", row.tensor.nans);
     } else {
       line += Rounded(row.Value(op), digits_);
@@ -135,9 +136,10 @@ absl::Status MonitorSink::WriteTables(const std::vector<MonitorRow>& rows) {
   const std::uint64_t last = static_cast<std::uint64_t>(first) + steps_per_file_ - 1;
   absl::Status status;
   for (const auto& [kind, table] : tables) {
-    const std::string header =
-        absl::StrCat(kByteOrderMark, "vpp_stage,name,step,",
-                     table.first->micro_step ? "micro_step," : "", absl::StrJoin(ops_, ","), "\n");
+    std::string header = absl::StrCat(kByteOrderMark, "vpp_stage,name,step",
+                                      table.first->micro_step ? ",micro_step" : "");
+    for (const MonitorOp op : ops_) absl::StrAppend(&header, ",", Monitor::Op_Name(op));
+    header += '\n';
     status.Update(AppendLines(*folder(), absl::StrCat(kind, "_", first, "-", last, ".csv"), header,
                               table.second, step().is_inherited));
   }
@@ -146,8 +148,9 @@ absl::Status MonitorSink::WriteTables(const std::vector<MonitorRow>& rows) {
 
 absl::Status MonitorSink::WriteEvents(const std::vector<MonitorRow>& rows) {
   for (const MonitorRow& row : rows) {
-    for (const std::string& op : ops_) {
-      if (row.has_value(op)) events_.AddScalar(absl::StrCat(row.tag, "_", op), row.Value(op));
+    for (const MonitorOp op : ops_) {
+      if (row.has_value(op))
+        events_.AddScalar(absl::StrCat(row.tag, "_", Monitor::Op_Name(op)), row.Value(op));
     }
   }
   return events_.WriteStep(*folder(), step().number);
@@ -156,7 +159,7 @@ absl::Status MonitorSink::WriteEvents(const std::vector<MonitorRow>& rows) {
 void MonitorSink::RaiseAlerts(const Gathered& gathered, Outcome& outcome) {
   std::vector<Alert> alerts;
   for (const MonitorRow& row : gathered.rows) {
-    const bool is_of_gradients = row.phase() == 1 || row.kind == "other";
+    const bool is_of_gradients = row.is_gradient() || row.kind == "other";
     if (!gathered.has_overflowed || !is_of_gradients) rules_.Scan(row, ops_, alerts);
   }
   const bool is_news = !std::exchange(had_alerts_, !alerts.empty());

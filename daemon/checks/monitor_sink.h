@@ -19,13 +19,13 @@
 #include "daemon/checks/check_sink.h"
 #include "daemon/checks/event_file.h"
 #include "daemon/checks/monitor_row.h"
-#include "daemon/checks/settings_view.h"
+#include "proto/config.pb.h"
 
 namespace tensortap {
 
 class MonitorSink final : public CheckSink {
  public:
-  MonitorSink(Context context, SettingsView settings);
+  MonitorSink(Context context, const v1::MonitorSettings& settings);
 
   v1::AlertStatus* alerts() override { return &status_; }
 
@@ -53,8 +53,8 @@ class MonitorSink final : public CheckSink {
   absl::Status WriteEvents(const std::vector<MonitorRow>& rows);
   void RaiseAlerts(const Gathered& gathered, Outcome& outcome);
 
-  const std::string format_;
-  std::vector<std::string> ops_;
+  const v1::MonitorSettings::Format format_;
+  std::vector<MonitorOp> ops_;
   const int digits_;
   const std::int64_t steps_per_file_;
   const bool dumps_alerts_;

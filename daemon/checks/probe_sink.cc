@@ -11,15 +11,16 @@
 
 namespace tensortap {
 
-ProbeSink::ProbeSink(Context context, SettingsView settings)
+ProbeSink::ProbeSink(Context context, const v1::ProbeSettings& settings)
     : CheckSink(std::move(context)),
-      level_(settings["grad_level"].text()),
-      header_(absl::StrCat(kByteOrderMark, "param_name,", level_ == "L0" ? "MD5," : "")) {
-  if (level_ == "L2") {
+      level_(settings.grad_level()),
+      header_(absl::StrCat(kByteOrderMark, "param_name,",
+                           level_ == v1::ProbeSettings::L0 ? "MD5," : "")) {
+  if (level_ == v1::ProbeSettings::L2) {
     std::string lower = "-inf";
-    for (const JsonValue& bound : settings["bounds"].items()) {
-      absl::StrAppend(&header_, CsvCell(absl::StrCat("(", lower, ", ", bound.text, "]")), ",");
-      lower = bound.text;
+    for (const std::string& bound : settings.bounds()) {
+      absl::StrAppend(&header_, CsvCell(absl::StrCat("(", lower, ", ", bound, "]")), ",");
+      lower = bound;
     }
     absl::StrAppend(&header_, CsvCell(absl::StrCat("(", lower, ", inf)")), ",=0,");
   }
@@ -29,7 +30,7 @@ ProbeSink::ProbeSink(Context context, SettingsView settings)
 void ProbeSink::Begin() {
   signs_ = {};
   folder() = context().root.OpenOwnFolder(step().identity, context().notices, context().keep_alive);
-  signs_opened_ = folder().ok() && has_room() && level_ != "L0"
+  signs_opened_ = folder().ok() && has_room() && level_ != v1::ProbeSettings::L0
                       ? signs_.Open(*folder(), absl::StrCat("step", step().number))
                       : absl::OkStatus();
 }
@@ -38,8 +39,9 @@ void ProbeSink::Take(const CheckRow& row) {
   const Measured& gradient = row.Tensor("gradient");
   Summarise(gradient, /*is_gradient=*/true, summary_);
   absl::StrAppend(&lines_, CsvCell(row.Text("name")), ",");
-  if (level_ == "L0") absl::StrAppend(&lines_, absl::Hex(gradient.checksum, absl::kZeroPad8), ",");
-  if (level_ == "L2") {
+  if (level_ == v1::ProbeSettings::L0)
+    absl::StrAppend(&lines_, absl::Hex(gradient.checksum, absl::kZeroPad8), ",");
+  if (level_ == v1::ProbeSettings::L2) {
     double elements = 1;
     for (const std::int64_t size : gradient.shape) elements *= static_cast<double>(size);
     double below = 0;

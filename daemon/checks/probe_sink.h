@@ -11,13 +11,13 @@
 
 #include "common/formats/dump/tensor_file_namer.h"
 #include "daemon/checks/check_sink.h"
-#include "daemon/checks/settings_view.h"
+#include "proto/config.pb.h"
 
 namespace tensortap {
 
 class ProbeSink final : public CheckSink {
  public:
-  ProbeSink(Context context, SettingsView settings);
+  ProbeSink(Context context, const v1::ProbeSettings& settings);
 
   TensorFiles* tensors() override { return &signs_; }
 
@@ -29,7 +29,7 @@ class ProbeSink final : public CheckSink {
  private:
   void ClaimSigns(std::string_view parameter, std::uint64_t payload);
 
-  const std::string level_;
+  const v1::ProbeSettings::Level level_;
   std::string header_;
 
   std::string lines_;

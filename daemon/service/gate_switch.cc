@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "common/config/tasks.h"
 #include "common/host/folder_id.h"
 
 namespace tensortap {
@@ -33,7 +34,7 @@ v1::ConfigChange ChangeFor(const v1::ArmRequest& request, const v1::Config& stan
 }
 
 bool IsCheck(const v1::Config& config) {
-  return config.task() >= v1::Config::TASK_FREE_BENCHMARK || !config.checker_address().empty();
+  return IsTrainingCheck(GateTask(config.task())) || !config.checker_address().empty();
 }
 
 }  // namespace

@@ -15,14 +15,13 @@ constexpr std::uint64_t kBytesOfARow = 1024;
 }  // namespace
 
 void RingSession::MakeCheckSink() {
-  if (config_->root == nullptr || gate().task < Task::kGradientProbe) return;
-  const JsonValue settings = ParseJson(config_->config.check_settings()).value_or(JsonValue());
+  if (config_->root == nullptr || WritesDump(gate().task)) return;
   const CheckSink::Context context{
       .root = *config_->root, .notices = run_.notices, .keep_alive = KeepAlive()};
   if (gate().task == Task::kMonitor) {
-    checks_ = std::make_unique<MonitorSink>(context, SettingsView(&settings));
+    checks_ = std::make_unique<MonitorSink>(context, config_->config.monitor());
   } else {
-    checks_ = std::make_unique<ProbeSink>(context, SettingsView(&settings));
+    checks_ = std::make_unique<ProbeSink>(context, config_->config.probe());
   }
 }
 

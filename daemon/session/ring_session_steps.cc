@@ -1,6 +1,7 @@
 // How a RingSession opens, publishes and ends the steps of a dump.
 #include <utility>
 
+#include "common/config/tasks.h"
 #include "daemon/dump/selection_report.h"
 #include "daemon/session/ring_session.h"
 
@@ -11,14 +12,10 @@ constexpr std::size_t kMaxUnwrittenSteps = 1000;
 
 DumpHeader HeaderFor(const ConfigShelf::Entry& entry, const std::string& framework) {
   const Gate& gate = *entry.gate;
-  constexpr const char* kTasks[] = {"statistics", "tensor", "structure", "overflow_check"};
-  constexpr const char* kLevels[] = {"L0", "L1", "mix", "debug", "L2"};
-  const Task task = gate.is_check() ? Task::kStatistics : gate.task;
-  const bool lists_tensors = gate.level == Level::kKernels
-                                 ? !entry.config.tensor_list().empty()
-                                 : !gate.is_check() && gate.tensor_list.used_bytes != 0;
-  return {.task = kTasks[static_cast<int>(task)],
-          .level = kLevels[static_cast<int>(gate.level)],
+  const bool lists_tensors = gate.level == Level::kKernels ? !entry.config.tensor_list().empty()
+                                                           : !gate.tensor_list.empty();
+  return {.task = std::string(TaskName(RecordingTask(gate.task))),
+          .level = std::string(LevelName(gate.level)),
           .framework = framework,
           .saves_tensors = (gate.task == Task::kTensor && !entry.config.raw_files()) ||
                            gate.task == Task::kOverflowCheck || lists_tensors};

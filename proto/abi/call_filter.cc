@@ -35,15 +35,13 @@ std::uint8_t Bit(Direction direction) {
 
 CallFilter::CallFilter(const Gate& gate, const NameTable& names)
     : names_(names),
-      task_(gate.is_check() ? Task::kStatistics : gate.task),
+      task_(RecordingTask(gate.task)),
       level_(gate.level),
       data_mode_(gate.data_mode),
       list_(ReadPatterns(gate.list)),
       tensor_list_(ReadPatterns(gate.tensor_list)),
       scope_(ReadPatterns(gate.scope)) {
-  if (scope_.size() != 2 || level_ == Level::kKernels) scope_.clear();
-  if (level_ == Level::kKernels && !gate.dumps_one_api()) list_.clear();  // It names kernels.
-  if (level_ == Level::kKernels || gate.is_check()) tensor_list_.clear();
+  if (scope_.size() != 2) scope_.clear();
   if (!scope_.empty()) {
     const std::string_view first = scope_.front().text;
     const std::string_view without_index = first.substr(0, first.rfind('.'));

@@ -27,11 +27,11 @@
 namespace tensortap {
 
 inline constexpr std::uint64_t kRingMagic = 0x474e495250415454;  // "TTAPRING"
-// Covers this file, gate.h, number_set.h, records.h and statistics.h.
-inline constexpr std::uint32_t kRingAbiVersion = 2;
+// The version covers this file, gate.h, number_set.h, records.h, statistics.h and task.h.
+inline constexpr std::uint32_t kRingAbiVersion = 3;
 
 inline constexpr std::size_t kGateOffset = std::size_t{64} << 10;
-inline constexpr std::size_t kRingDataOffset = std::size_t{3} << 20;
+inline constexpr std::size_t kRingDataOffset = std::size_t{7} << 19;
 // The capacity is a power of two in this range.
 inline constexpr std::size_t kMinRingCapacity = std::size_t{4} << 10;
 inline constexpr std::size_t kMaxRingCapacity = std::size_t{1} << 30;

@@ -13,12 +13,15 @@ void ReadAsChecks(std::string_view input) {
   const absl::StatusOr<JsonValue> document = ParseJson(input);
   if (!document.ok() || document->kind != JsonValue::Kind::kObject) return;
   const std::string origin = "checks.json";
+  v1::Config config;
   ConfigFindings monitor;
-  const std::string of_monitor = ReadMonitorSettings(*document, origin, monitor);
-  Insist(!monitor.status().ok() || ParseJson(of_monitor).ok(), "a monitor's settings are JSON");
+  *config.mutable_monitor() = ReadMonitorSettings(*document, origin, monitor);
+  Insist(!monitor.status().ok() || ParseJson(FormatCheckSettings(config)).ok(),
+         "a monitor's settings are JSON");
   ConfigFindings checker;
-  const std::string of_checker = ReadAccuracySettings({origin, "run_ut", &*document}, checker);
-  Insist(!checker.status().ok() || ParseJson(of_checker).ok(), "a checker's settings are JSON");
+  *config.mutable_accuracy() = ReadAccuracySettings({origin, "run_ut", &*document}, checker);
+  Insist(!checker.status().ok() || ParseJson(FormatCheckSettings(config)).ok(),
+         "a checker's settings are JSON");
 }
 
 bool Run(std::string_view input) {

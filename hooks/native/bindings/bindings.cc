@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <span>
@@ -324,6 +325,54 @@ PyRef HostStatistics(Values values) {
 
 PyRef LaunchersRank(Values /*none*/) { return FromInteger(FindLauncherRank().rank); }
 
+// Adds an enum.IntEnum to the module.
+void AddEnum(PyObject* module, const char* name,
+             std::initializer_list<std::pair<const char*, int>> members) {
+  const PyRef values = PyRef::Checked(PyDict_New());
+  for (const auto& [member, number] : members) {
+    const PyRef value = PyRef::Checked(PyLong_FromLong(number));
+    if (PyDict_SetItemString(values, member, value) != 0) throw PythonError();
+  }
+  const PyRef library = PyRef::Checked(PyImport_ImportModule("enum"));
+  const PyRef int_enum = PyRef::Checked(PyObject_GetAttrString(library, "IntEnum"));
+  const PyRef arguments = PyRef::Checked(Py_BuildValue("(sO)", name, values.get()));
+  const PyRef keywords = PyRef::Checked(Py_BuildValue("{ss}", "module", "tensortap._native"));
+  const PyRef type = PyRef::Checked(PyObject_Call(int_enum, arguments, keywords));
+  if (PyObject_SetAttrString(module, name, type) != 0) throw PythonError();
+}
+
+// Exports the C API's enums, so that Python never repeats their numbers.
+void AddEnums(PyObject* module) {
+  AddEnum(module, "Setting",
+          {{"TASK", TT_SETTING_TASK},
+           {"LEVEL", TT_SETTING_LEVEL},
+           {"ASYNC_DUMP", TT_SETTING_ASYNC_DUMP},
+           {"ENABLE_DATALOADER", TT_SETTING_ENABLE_DATALOADER},
+           {"CHANGES", TT_SETTING_CHANGES},
+           {"DATA_MODE", TT_SETTING_DATA_MODE},
+           {"KERNEL_STATISTICS", TT_SETTING_KERNEL_STATISTICS}});
+  AddEnum(module, "TextSetting",
+          {{"KERNEL_API", TT_TEXT_KERNEL_API},
+           {"KERNEL_PATTERN", TT_TEXT_KERNEL_PATTERN},
+           {"KERNEL_PRECISION", TT_TEXT_KERNEL_PRECISION},
+           {"SCOPE", TT_TEXT_SCOPE},
+           {"CHECK_SETTINGS", TT_TEXT_CHECK_SETTINGS}});
+  AddEnum(module, "Task",
+          {{"STATISTICS", TT_TASK_STATISTICS},
+           {"TENSOR", TT_TASK_TENSOR},
+           {"STRUCTURE", TT_TASK_STRUCTURE},
+           {"OVERFLOW_CHECK", TT_TASK_OVERFLOW_CHECK},
+           {"FREE_BENCHMARK", TT_TASK_FREE_BENCHMARK},
+           {"GRAD_PROBE", TT_TASK_GRAD_PROBE},
+           {"MONITOR", TT_TASK_MONITOR}});
+  AddEnum(module, "Level",
+          {{"MODULES", TT_LEVEL_MODULES},
+           {"APIS", TT_LEVEL_APIS},
+           {"MIX", TT_LEVEL_MIX},
+           {"DEBUG", TT_LEVEL_DEBUG},
+           {"KERNELS", TT_LEVEL_KERNELS}});
+}
+
 PyRef BuildModule() {
   static PyMethodDef functions[] = {Function<6, OpenRecorder>("open_recorder"),
                                     Function<4, WatchOutermost>("watch_outermost_calls"),
@@ -353,6 +402,7 @@ PyRef BuildModule() {
       PyModule_AddStringConstant(module, "VERSION", kVersion) != 0) {
     throw PythonError();
   }
+  AddEnums(module);
   return module;
 }
 

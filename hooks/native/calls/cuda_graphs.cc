@@ -6,6 +6,7 @@
 
 #include "hooks/native/calls/tape_player.h"
 #include "hooks/native/cpython/thread_state.h"
+#include "proto/abi/task.h"
 
 namespace tensortap {
 namespace {
@@ -107,7 +108,7 @@ std::shared_ptr<CudaGraphs::Graph> CudaGraphs::Prepare(PyObject* graph) {
 bool CudaGraphs::ConfigAllowsTapes() const {
   tt_session* const session = reporter_.session();
   return tt_get_setting(session, TT_SETTING_CHECKSUMS) == 0 &&
-         tt_get_setting(session, TT_SETTING_TASK) < TT_TASK_FREE_BENCHMARK &&
+         !IsTrainingCheck(static_cast<Task>(tt_get_setting(session, TT_SETTING_TASK))) &&
          tt_get_setting(session, TT_SETTING_LEVEL) != TT_LEVEL_KERNELS;
 }
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import enum
 import json
 import operator
 import os
@@ -18,44 +17,6 @@ PROGRAMS = Path(__file__).parent.parent / "bin"
 # Linux's limit on one argument of a command, less a margin.
 _MAX_OVERRIDES_BYTES = 120_000
 _OPEN_IDLE, _OPEN_MONITOR = 1, 2
-
-
-class Setting(enum.IntEnum):
-    """client/tensortap.h has the same numbers, as it has for the three below."""
-
-    TASK = 0
-    LEVEL = 1
-    ASYNC_DUMP = 3
-    ENABLE_DATALOADER = 4
-    CHANGES = 5
-    DATA_MODE = 6
-    KERNEL_STATISTICS = 7
-
-
-class TextSetting(enum.IntEnum):
-    KERNEL_API = 0
-    KERNEL_PATTERN = 3
-    KERNEL_PRECISION = 4
-    SCOPE = 5
-    CHECK_SETTINGS = 6
-
-
-class Task(enum.IntEnum):
-    STATISTICS = 0
-    TENSOR = 1
-    STRUCTURE = 2
-    OVERFLOW_CHECK = 3
-    FREE_BENCHMARK = 4
-    GRAD_PROBE = 5
-    MONITOR = 6
-
-
-class Level(enum.IntEnum):
-    MODULES = 0
-    APIS = 1
-    MIX = 2
-    DEBUG = 3
-    KERNELS = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,7 +71,7 @@ def connect(source: ConfigSource, support: Support) -> tuple[_native.Recorder, b
 
 def check_settings(recorder: _native.Recorder) -> dict[str, Any]:
     """Return those of the task's training check, with every key present. Empty if it has none."""
-    texts = recorder.text_setting(TextSetting.CHECK_SETTINGS)
+    texts = recorder.text_setting(_native.TextSetting.CHECK_SETTINGS)
     return json.loads(texts[0]) if texts else {}
 
 

@@ -17,11 +17,12 @@ from typing import TYPE_CHECKING, Any
 from tensortap._checks.perturbation.check import PerturbationCheck
 from tensortap._checks.probe import GradientProbe
 from tensortap._core import custom_apis, kernels
-from tensortap._core.connection import ConfigSource, Level, Setting, Task, check_settings, connect
+from tensortap._core.connection import ConfigSource, check_settings, connect
 from tensortap._core.models import Models
 from tensortap._core.saved_values import SavedValues
 from tensortap._core.support import Root, SideDump, Support
 from tensortap._errors import ConfigError, UsageError, warn
+from tensortap._native import Level, Setting, Task
 
 if TYPE_CHECKING:
     from tensortap._native import Recorder

@@ -8,9 +8,10 @@ import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from tensortap._core.connection import PROGRAMS, Level, Setting
+from tensortap._core.connection import PROGRAMS
 from tensortap._core.job_errors import waiting_for_device
 from tensortap._core.support import SideDump, Support
+from tensortap._native import Level, Setting
 
 if TYPE_CHECKING:
     from tensortap._native import Recorder

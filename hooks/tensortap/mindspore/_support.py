@@ -12,13 +12,13 @@ import mindspore as ms
 from mindspore import communication, nn
 from mindspore.communication import comm_func
 
-from tensortap._core.connection import Level
 from tensortap._core.device_meter import DeviceMeter
 from tensortap._core.frames import Effect, Rule
 from tensortap._core.graph_nodes import tensors_in
 from tensortap._core.kernels import NoKernelDump
 from tensortap._core.support import Inspection, NamedModule, Root, SideDump, Support
 from tensortap._core.values import Kind
+from tensortap._native import Level
 from tensortap.mindspore import _backward, _cells, _device, _operators, _values, _wrappers
 from tensortap.mindspore._internals import executor, jit, native, tracing
 from tensortap.mindspore._receivers import Receivers

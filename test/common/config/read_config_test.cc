@@ -16,6 +16,7 @@
 #include "common/config/format_config.h"
 #include "common/config/gate_compiler.h"
 #include "common/config/kernel_list.h"
+#include "common/config/monitor_settings.h"
 #include "proto/abi/gate.h"
 
 namespace tensortap {
@@ -200,9 +201,11 @@ TEST_CASE("At L2 the gate says what to ask the runtime for") {
   const auto listed = [](std::string_view list) {
     const auto gate = GateAtL2("tensor", absl::StrCat(R"("list": )", list));
     CHECK(gate->level == Level::kKernels);
-    CHECK(absl::StrJoin(gate->scope.Entries(), "|") == "/out");
-    return absl::StrCat(gate->dumps_one_api() ? "api " : "",
-                        absl::StrJoin(gate->list.Entries(), "|"));
+    CHECK(gate->kernel_dump.dump_path.view() == "/out");
+    CHECK((gate->scope.empty() && gate->tensor_list.empty()));
+    if (gate->dumps_one_api()) return "api " + absl::StrJoin(gate->list.Entries(), "|");
+    const KernelDump& dump = gate->kernel_dump;
+    return dump.patterns_are_names != 0 ? absl::StrJoin(dump.patterns.Entries(), "|") : "";
   };
   CHECK(listed("[]").empty());
   CHECK(listed(R"(["Functional.linear.0.backward"])") == "api Functional.linear.0.backward");
@@ -213,23 +216,54 @@ TEST_CASE("At L2 the gate says what to ask the runtime for") {
   CHECK(listed(R"(["Mul-op3", "conv"])").empty());
   CHECK(listed(R"x(["Mul-op3", "name-regex(Default/.*)"])x").empty());
 
-  CHECK(GateAtL2("tensor", R"("list": ["a", "b/c"])")->tensor_list.Entries().size() == 2);
+  CHECK(GateAtL2("tensor", R"("list": ["a", "b/c"])")->kernel_dump.patterns.Entries().size() == 2);
 
   const auto on_device = [](const std::string& more) {
-    return GateAtL2("statistics", R"("device": "device")" + more)->kernels;
+    return GateAtL2("statistics", R"("device": "device")" + more)->kernel_dump.statistics;
   };
-  CHECK(GateAtL2("statistics", "")->kernels == 0);
-  CHECK(on_device("") == kKernelStatistics);
+  CHECK(GateAtL2("statistics", "")->kernel_dump.statistics == 0);
+  CHECK(on_device("") == kAllKernelStatistics);
   CHECK(on_device(R"(, "summary_mode": ["L2Norm", "max"])") == 0b111'1001);
   CHECK(on_device(R"(, "summary_mode": "md5")") == 0);
   CHECK(on_device(R"(, "summary_mode": ["md5", "statistics"])") == 0);
   CHECK(on_device(R"(, "tensor_list": ["conv"])") == 0);
-  CHECK(absl::StrJoin(GateAtL2("statistics", R"("precision": "LOW")")->scope.Entries(), "|") ==
-        "/out|low");
-  CHECK(GateAtL2("overflow_check", R"("overflow_nums": 3)")->kernels == 0);
+  CHECK(GateAtL2("statistics", R"("precision": "LOW")")->kernel_dump.low_precision == 1);
+  CHECK(GateAtL2("overflow_check", R"("overflow_nums": 3)")->kernel_dump.statistics == 0);
   CHECK(GateAtL2("tensor", R"("file_format": "bin", "data_mode": "input")")->data_mode ==
         (kModeForward | kModeBackward | kModeInput));
   CHECK(Clean(AtL2("tensor", R"("file_format": "bin")")).raw_files());
+}
+
+TEST_CASE("A check's settings reach the gate as JSON with every key, and read back from a file") {
+  for (const auto& [members, expected] : std::initializer_list<Example>{
+           {R"("task": "grad_probe", "grad_probe": {"bounds": [1e-3, 1.0]})",
+            R"({"grad_level":"L1","param_list":[],"bounds":["1e-3","1.0"]})"},
+           {R"("task": "free_benchmark", "free_benchmark": {"pert_mode": "To_CPU"})",
+            R"({"pert_mode":"to_cpu","fuzz_device":"cpu","fuzz_stage":"forward","fuzz_level":"L1",)"
+            R"("handler_type":"check","if_preheat":false,"preheat_step":15,"max_sample":20})"}}) {
+    const Config config = Clean(members);
+    const absl::StatusOr<std::unique_ptr<Gate>> gate = CompileGate(config);
+    REQUIRE(gate.ok());
+    CHECK((*gate)->check_settings.view() == expected);
+    CHECK((*gate)->tensor_list.empty());
+    CHECK(Accepted(FormatConfig(config)).config.SerializeAsString() == config.SerializeAsString());
+  }
+}
+
+TEST_CASE("The monitor's JSON has its nested objects, and its counts are never strings") {
+  const absl::StatusOr<JsonValue> file =
+      ParseJson(R"({"collect_times": 999999999999999999, "module_ranks": [0], "ops": ["MAX"]})");
+  REQUIRE(file.ok());
+  ConfigFindings findings;
+  Config config;
+  *config.mutable_monitor() = ReadMonitorSettings(*file, "m.json", findings);
+  REQUIRE(findings.status().ok());
+  for (const char* part :
+       {R"("collect_times":9007199254740992,)", R"("start_step":0,)", R"("enable":false)",
+        R"("module_ranks":[{"first":0,"last":0}])", R"("ops":["max","shape","dtype"])",
+        R"("rules":[])", R"("format":"csv")"}) {
+    CHECK_THAT(FormatCheckSettings(config), ContainsSubstring(part));
+  }
 }
 
 TEST_CASE("What level L2 can't do is refused at start-up") {

@@ -29,7 +29,7 @@ int Check(const Flags& flags) {
     std::cerr << checked.status().message() << '\n';
     return EXIT_FAILURE;
   }
-  std::cout << (flags.is_monitors || flags.is_checkers ? checked->config.check_settings() + "\n"
+  std::cout << (flags.is_monitors || flags.is_checkers ? FormatCheckSettings(checked->config) + "\n"
                                                        : FormatConfig(checked->config));
   for (const std::string& warning : checked->warnings) std::cerr << "warning: " << warning << '\n';
   return EXIT_SUCCESS;

@@ -44,7 +44,9 @@ class Watch:
         self._first_step = first_step
         self._steps_left = settings["collect_times"]
         ranks = settings["module_ranks"]
-        self._is_selected = not ranks or any(low <= job.rank <= high for low, high in ranks)
+        self._is_selected = not ranks or any(
+            span["first"] <= job.rank <= span["last"] for span in ranks
+        )
         kit = sampler.support.training_kit
         targets = Targets(settings["targets"])
         self.parameters = ParameterWatch(

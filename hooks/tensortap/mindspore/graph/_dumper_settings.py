@@ -6,7 +6,7 @@ import dataclasses
 import re
 from typing import TYPE_CHECKING
 
-from tensortap._core.connection import Setting, TextSetting
+from tensortap._native import Setting, TextSetting
 
 if TYPE_CHECKING:
     from tensortap._native import Recorder

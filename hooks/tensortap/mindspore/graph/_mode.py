@@ -8,7 +8,7 @@ from typing import Any
 
 import mindspore
 
-from tensortap._core.connection import Level, Task
+from tensortap._native import Level, Task
 from tensortap.mindspore._internals import executor, jit
 
 
