@@ -1,4 +1,4 @@
-// The part of CANN's ACL that dumps kernels, declared here so that building needs no CANN.
+// Declares the part of CANN's ACL that dumps kernels, so that building needs no CANN.
 #ifndef TENSORTAP_HOOKS_ASCEND_ACL_H_
 #define TENSORTAP_HOOKS_ASCEND_ACL_H_
 
@@ -16,12 +16,12 @@ inline constexpr int kAclDumpAlreadyRuns = 100044;
 inline constexpr int kAclNoContext = 107002;
 inline constexpr int kAclStreamIsCapturing = 107027;
 
-// acldumpChunk. Its data begins inside the struct's tail padding.
+// This mirrors CANN's acldumpChunk, whose data begins inside the struct's tail padding.
 struct AclChunk {
   char file_name[4096];
   std::uint32_t size;
   std::uint32_t is_last;
-  std::int64_t offset;  // -1 appends.
+  std::int64_t offset;  // An offset of -1 appends to the file.
   std::int32_t flag;
 
   static constexpr std::size_t kDataOffset = 4116;
@@ -41,14 +41,14 @@ struct Acl {
   int (*finalize_dump)() = nullptr;
   int (*synchronize_device)() = nullptr;
   int (*get_device_count)(std::uint32_t* count) = nullptr;
-  // Every distinct copy, as each has its own registration.
+  // These hold every loaded copy of the functions, since each copy has its own registration.
   std::vector<int (*)(ChunkCallback, std::int32_t flag)> register_callback;
   std::vector<void (*)()> unregister_callback;
 
-  std::string_view lacks;  // A function without which nothing can be dumped, or empty.
+  std::string_view lacks;  // This names a required function that is absent, or is empty.
 };
 
-// Such as "aclmdlSetDump failed with 100009 (ACL_ERROR_INVALID_DUMP_CONFIG)".
+// Returns a text such as "aclmdlSetDump failed with 100009 (ACL_ERROR_INVALID_DUMP_CONFIG)".
 std::string DescribeFailure(std::string_view function, int error);
 
 }  // namespace tensortap::ascend

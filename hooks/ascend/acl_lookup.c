@@ -6,8 +6,8 @@
 static const char* const kLibraries[kAclLibraryCount] = {
     "libascendcl.so", "libacl_rt.so", "libascend_dump.so", "libmindspore_ascend.so.2"};
 
-/* By handle, since Python loads its extensions' libraries outside the global scope. The handle is
- * never closed, so what is found through it stays loaded. */
+/* The lookup uses a handle, since Python loads its extensions' libraries outside the global
+ * scope. The handle is never closed, so the functions found through it stay loaded. */
 static void* HandleOf(int library) {
   void* const handle = dlopen(kLibraries[library], RTLD_LAZY | RTLD_NOLOAD);
   if (handle == NULL) dlerror();

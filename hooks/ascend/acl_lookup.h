@@ -1,4 +1,4 @@
-/* Finds functions in the parts of CANN that the process has loaded. It never loads one. */
+/* Finds functions in the CANN libraries that the process has loaded, without loading any. */
 #ifndef TENSORTAP_HOOKS_ASCEND_ACL_LOOKUP_H_
 #define TENSORTAP_HOOKS_ASCEND_ACL_LOOKUP_H_
 
@@ -10,7 +10,7 @@ extern "C" {
 
 bool IsAclLoaded(void);
 
-/* Each library may have its own copy of a function. These give NULL for one that is absent. */
+/* Each library may have its own copy of a function. These return NULL if the function is absent. */
 enum { kAclLibraryCount = 4 };
 void* FindInAclLibrary(int library, const char* name);
 void* FindAclFunction(const char* name);

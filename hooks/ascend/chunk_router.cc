@@ -18,13 +18,13 @@ namespace tensortap::ascend {
 namespace {
 
 constexpr std::chrono::milliseconds kQuietTime(20);
-// The host's own dump may never pause.
+// The wait is bounded, because the host's own dump may never pause.
 constexpr int kMaxQuietWaits = 500;
 
 constinit ChunkRoutes routes;
 
-// The host's dump_path, which ends where the folder named for the time begins, may hold "../". A
-// kernel's name, which comes after, must not.
+// The host's dump_path, which ends where the folder named for the time begins, may contain "../".
+// The kernel's name, which comes after that folder, must not.
 bool LeavesDumpPath(std::string_view name) {
   constexpr std::size_t kTimeDigits = 14;
   const auto is_digit = [](char each, bool /*unused*/) { return each >= '0' && each <= '9'; };
@@ -33,7 +33,7 @@ bool LeavesDumpPath(std::string_view name) {
   return name.find("../", from) != std::string_view::npos;
 }
 
-// As the runtime does when it has no callback.
+// Writes the chunk as the runtime does when it has no callback.
 bool WriteToDisk(std::string_view name, const AclChunk& chunk) {
   char path[sizeof chunk.file_name + 1];
   path[name.copy(path, name.size())] = '\0';

@@ -1,9 +1,11 @@
-// The dump callback, which runs on the runtime's thread and copies each chunk into the ring.
+// Defines the dump callback, which runs on the runtime's thread and copies each chunk into the
+// ring.
 //
-// A registered callback gets the chunks of the host's own dumps too. Those also go where they would
-// have gone without us: to the host's callback, or to disk.
+// A registered callback also gets the chunks of dumps that the host program opened itself. Those
+// are passed on to where they would have gone without us: the host's callback, or the disk.
 //
-// Threading: lock-free, so that closing a window, which joins that thread, can't deadlock.
+// Threading: the callback takes no lock, so closing a window, which joins that thread, can't
+// deadlock.
 #ifndef TENSORTAP_HOOKS_ASCEND_CHUNK_ROUTER_H_
 #define TENSORTAP_HOOKS_ASCEND_CHUNK_ROUTER_H_
 
@@ -16,16 +18,16 @@
 
 namespace tensortap::ascend {
 
-// In the path of every file of our own windows, and of no other.
+// The path of every file from our own windows contains this text, and no other path does.
 inline constexpr std::string_view kOwnFolderMark = "/tensortap-acl-";
 
 struct ChunkRoutes {
-  // Where our windows' chunks and the host's are sent. Null for nowhere.
+  // Our windows' chunks and the host's chunks are sent to these sessions, unless they are null.
   std::atomic<const SessionCalls*> own{nullptr};
   std::atomic<const SessionCalls*> hosts{nullptr};
   std::atomic<ChunkCallback> host_callback{nullptr};
 
-  // Rises as each call begins and as it ends. The runtime's calls never overlap.
+  // This rises when the callback begins and again when it ends. The runtime's calls never overlap.
   std::atomic<std::uint64_t> activity{0};
   std::atomic<bool> saw_malformed{false};
 };
@@ -34,7 +36,7 @@ ChunkRoutes& Routes();
 
 std::int32_t OnChunk(const AclChunk* chunk, std::int32_t length) noexcept;
 
-// Older runtimes may go on delivering after aclmdlFinalizeDump. Waits until they pause.
+// Waits until chunks stop arriving, since older runtimes deliver some after aclmdlFinalizeDump.
 void AwaitLateChunks();
 
 }  // namespace tensortap::ascend

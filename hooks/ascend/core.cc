@@ -184,7 +184,8 @@ bool Core::AttachAsVariablesSay(Driver driver, const char* framework) {
   const bool is_refused = own.result == TT_OPEN_REFUSED && !own.has_other_level;
   Say(is_attached || is_refused ? own.message : "no kernel will be dumped: " + own.message);
   if (is_refused) {
-    // Now, before any work is lost. Not by exit(), as the runtime's threads are running.
+    // A bad config ends the job now, before any work is lost. exit() is unsafe here, because the
+    // runtime's threads are running.
     std::fflush(nullptr);
     _exit(EXIT_FAILURE);
   }

@@ -1,6 +1,7 @@
-// The state that the three ways in share: the session, its step, and who marks the steps.
+// Holds the state that the C API, the preload shim and MindSpore's hooks share: the session, its
+// step, and which caller marks the steps.
 //
-// Threading: one caller at a time; entry_points.cc holds the lock.
+// Threading: only one thread may call at a time, so entry_points.cc holds a lock.
 #ifndef TENSORTAP_HOOKS_ASCEND_CORE_H_
 #define TENSORTAP_HOOKS_ASCEND_CORE_H_
 
@@ -21,7 +22,7 @@ namespace tensortap::ascend {
 
 class Core {
  public:
-  // The C API. It takes over from a session that the core opened by itself.
+  // These implement the C API. Open replaces any session that the core opened by itself.
   OwnSession Open(const char* config);
   void Close();
   void SetRank(std::int32_t rank, std::int32_t world_size);
@@ -33,20 +34,22 @@ class Core {
     return driver_ == Driver::kProgram || driver_ == Driver::kPython;
   }
 
-  // For the Python package, which starts, stops and steps its session itself: it calls Start after
-  // the session's start, and Stop and SetStep before the session's. A session of another
-  // level only ends one that the core opened by itself.
+  // Uses the Python package's session, which the package starts, stops and steps itself. The
+  // package calls Start after starting its session, and calls Stop and SetStep before doing the
+  // same to its session. If the session's level is not L2, Borrow only closes a session that the
+  // core opened.
   void Borrow(const SessionCalls& calls);
-  // Around the one API call that the config may name.
+  // Call these around the one API call that the config may name.
   void EnterApi();
   void LeaveApi();
 
-  // MindSpore's hooks. The names are read only during the call.
+  // These implement MindSpore's hooks. The kernels' names are read only during the call.
   void BeginGraph(std::uint32_t device, std::int64_t step, std::span<const char* const> kernels,
                   bool runs_kernel_by_kernel);
   void EndGraph();
 
-  // Around a call that the preload shim saw. The first says whether to make it.
+  // Call these around an ACL call that the preload shim intercepted. BeforeHostCall returns whether
+  // to make that call.
   bool BeforeHostCall(const HostCall& call);
   void AfterHostCall(const HostCall& call, int result);
 
@@ -69,7 +72,8 @@ class Core {
   }
 
   DumpSwitch switch_;
-  std::deque<SessionCalls> sessions_;  // None is freed, as a late chunk may still be on its way.
+  // No session is freed, since a late chunk may still arrive for it.
+  std::deque<SessionCalls> sessions_;
   const SessionCalls* calls_ = nullptr;
   Driver driver_ = Driver::kNobody;
   bool may_attach_itself_ = true;
@@ -80,12 +84,13 @@ class Core {
   int open_api_calls_ = 0;
   bool is_in_graph_ = false;
 
-  // The reasons to arm a dump outside the recorded steps.
+  // Each of these is a reason to arm a dump outside the recorded steps.
   bool awaits_models_ = false;
   bool awaits_first_operator_ = false;
   bool began_idle_ = false;
   bool is_in_new_graph_ = false;
-  std::unordered_set<std::size_t> graphs_seen_;  // Hashes of their kernels' names.
+  // Each graph is known by a hash of its kernels' names.
+  std::unordered_set<std::size_t> graphs_seen_;
 };
 
 }  // namespace tensortap::ascend

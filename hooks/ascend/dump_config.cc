@@ -9,7 +9,7 @@ namespace tensortap::ascend {
 namespace {
 
 constexpr std::size_t kMaxIterationItems = 100;
-// Beyond any step that a config can name.
+// No config can name a step as high as this.
 constexpr std::int64_t kFarStep = std::int64_t{1} << 62;
 
 constexpr std::pair<int, std::string_view> kStatisticNames[] = {

@@ -1,4 +1,4 @@
-// What the runtime is asked to dump, and the acl.json that says so.
+// Describes what the runtime is asked to dump, and writes that as an acl.json.
 #ifndef TENSORTAP_HOOKS_ASCEND_DUMP_CONFIG_H_
 #define TENSORTAP_HOOKS_ASCEND_DUMP_CONFIG_H_
 
@@ -13,7 +13,7 @@
 
 namespace tensortap::ascend {
 
-// An iteration that no model reaches.
+// No model ever reaches this iteration.
 inline constexpr std::string_view kNoIteration = "2147483647";
 
 struct DumpConfig {
@@ -25,13 +25,14 @@ struct DumpConfig {
 
   bool checks_overflow = false;
   int data_mode = TT_MODE_INPUT | TT_MODE_OUTPUT;
-  int statistics = 0;  // TT_STATISTIC_* bits, or 0 for tensors.
-  // The runtime applies these two to a model's kernels only. Null and empty select all.
+  int statistics = 0;  // These are TT_STATISTIC_* bits, or 0 to dump whole tensors.
+  // The runtime applies these two filters only to a model's kernels. Unset `layers` and empty
+  // `iterations` select everything.
   std::optional<std::vector<std::string>> layers;
   std::string iterations;
 };
 
-// The selected steps as a model's iterations, of which the first is `first_step`.
+// Returns the selected steps as a model's iterations, where iteration 0 is `first_step`.
 std::string SelectedIterations(const SessionCalls& calls, std::int64_t first_step);
 
 }  // namespace tensortap::ascend

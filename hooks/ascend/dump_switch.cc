@@ -16,7 +16,8 @@ constexpr char kOverflowLatch[] =
     "ran before tensortap attached, their overflows are not detected. Under `tensortap run`, "
     "it attaches in time to torch_npu and to linked programs.";
 
-// A scene is an exception dump, which may run beside ours.
+// Returns whether the acl.json arms a dump. A "dump_scene" is an exception dump, which may run
+// beside ours and so doesn't count.
 bool ArmsADump(const char* acl_config_path) {
   if (acl_config_path == nullptr) return false;
   const std::string text = GlanceAt(acl_config_path);
@@ -51,7 +52,7 @@ void DumpSwitch::Release() {
 
 bool DumpSwitch::BeforeHostCall(const HostCall& call) {
   if (call.function == kHostUnregisterCallback) return registration_.HostUnregisters();
-  // So that the host gets the result that it would have got alone.
+  // Our window is closed first, so that the host gets the result that it would get without us.
   if (call.function != kHostInit && call.function != kHostRegisterCallback) Close();
   if (call.function == kHostFinalize && std::exchange(needs_draining_, false)) AwaitLateChunks();
   return true;
@@ -117,7 +118,7 @@ void DumpSwitch::Report(const Problem& problem) const {
 void DumpSwitch::Open() {
   if (window_.is_overdue()) Close();
   if (!wanted_ || window_.config() != nullptr || acl_is_finalized_) return;
-  // Once off, it stays as it is for late chunks.
+  // The route is not cleared when the dump is turned off, so that late chunks still arrive.
   Routes().own = destination_;
   std::optional<Problem> problem = TryToOpen();
   if (destination_ == nullptr) return;
@@ -153,7 +154,7 @@ std::optional<Problem> DumpSwitch::TryToOpen() {
 void DumpSwitch::Close() {
   const bool checked_overflow = window_.config() != nullptr && window_.config()->checks_overflow;
   std::vector<Problem> problems = window_.Close();
-  // What an overdue window still delivers belongs to no recorded span.
+  // The chunks that an overdue window still delivers belong to no recorded step.
   if (window_.is_overdue()) Routes().own = nullptr;
   if (Routes().saw_malformed.exchange(false)) {
     problems.push_back(

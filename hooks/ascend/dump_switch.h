@@ -1,6 +1,6 @@
-// Keeps the runtime's dump as it is wanted, and out of the way of the host's own.
+// Opens and closes the runtime's dump as needed, without disturbing the host program's own dump.
 //
-// Threading: one caller at a time.
+// Threading: only one thread may call at a time.
 #ifndef TENSORTAP_HOOKS_ASCEND_DUMP_SWITCH_H_
 #define TENSORTAP_HOOKS_ASCEND_DUMP_SWITCH_H_
 
@@ -16,27 +16,28 @@ namespace tensortap::ascend {
 
 class DumpSwitch {
  public:
-  // Dumps into the session, whose step has started. `calls` is never destroyed.
+  // Dumps into the session, whose step must have started. `calls` must never be destroyed.
   void Record(const SessionCalls& calls, const DumpConfig& config);
-  // Arms a dump whose chunks are thrown away. The runtime never dumps a model that was loaded with
-  // none armed, and reads the overflow switch of single operators only at the first of them.
+  // Arms a dump whose chunks are discarded. This is needed because the runtime never dumps a model
+  // that was loaded with no dump armed, and reads the overflow switch only at the first operator.
   void StandBy(DumpConfig config);
   void TurnOff();
-  // Turns off, and waits for the last chunks.
+  // Turns the dump off, and waits for the last chunks.
   void Drain();
-  // Also gives the callback back.
+  // Drains the dump, and restores the host's callback.
   void Release();
 
   [[nodiscard]] bool has_window() const { return window_.config() != nullptr; }
 
-  // The first says whether to make the call.
+  // BeforeHostCall returns whether to make the host's call.
   bool BeforeHostCall(const HostCall& call);
   void AfterHostCall(const HostCall& call, int result);
 
-  // For just after aclInit.
+  // Call this just after aclInit.
   void NoteThatNothingHasRun();
 
-  // For a forked child, which lacks the runtime's threads, and so can't close this one's window.
+  // Returns a switch for a forked child, which lacks the runtime's threads and so can't close this
+  // switch's window.
   [[nodiscard]] DumpSwitch ForChild() const;
 
  private:
@@ -48,14 +49,14 @@ class DumpSwitch {
   void NoteHostSuccess(const HostCall& call);
 
   std::optional<DumpConfig> wanted_;
-  const SessionCalls* destination_ = nullptr;  // Null unless recording.
+  const SessionCalls* destination_ = nullptr;  // This is null unless chunks are recorded.
   std::optional<Problem> awaits_acl_init_;
   bool needs_draining_ = false;
 
   Window window_;
   Registration registration_;
   bool host_has_window_ = false;
-  bool host_dumps_until_finalize_ = false;  // aclInit's config armed it.
+  bool host_dumps_until_finalize_ = false;  // The config given to aclInit armed a dump.
   bool acl_is_finalized_ = false;
   bool overflow_was_armed_first_ = false;
 };

@@ -1,4 +1,4 @@
-// Everything that libtensortap_ascend.so exports.
+// Defines every function that libtensortap_ascend.so exports.
 #include <pthread.h>
 #include <unistd.h>
 
@@ -28,17 +28,18 @@ namespace {
 static_assert(TT_ASCEND_REFUSED == static_cast<int>(TT_OPEN_REFUSED) &&
               TT_ASCEND_UNAVAILABLE == static_cast<int>(TT_OPEN_UNAVAILABLE));
 
-// Another thread may be stuck in ACL with the lock. The daemon then finishes the files.
+// At exit, another thread may be stuck in ACL with the lock. If so, the daemon finishes the files.
 constexpr std::chrono::seconds kExitPatience(10);
 
-// Never destroyed, since the runtime's threads outlive static destructors.
+// This state is never destroyed, since the runtime's threads outlive static destructors.
 struct Process {
   std::timed_mutex mutex;
   Core* core;
 };
 Process* process = nullptr;
 
-// Set while this thread has the lock. Our own calls to ACL may come back through the preload shim.
+// This is true while this thread holds the lock. Our own calls to ACL may re-enter through the
+// preload shim.
 constinit thread_local bool is_inside = false;
 
 __attribute__((constructor)) void Begin() {
@@ -54,8 +55,8 @@ void CloseAtExit() {
   tt_ascend_close();
 }
 
-// exit() runs the latest handlers first, and ours must come before CANN tears itself down. So it is
-// registered anew whenever CANN may have made more of its own, up to its first window.
+// exit() runs the latest handlers first, and ours must run before CANN shuts down. So our handler
+// is registered again whenever CANN may have added its own, until the first window opens.
 void PrecedeCannAtExit(const Core& core) {
   static constinit bool has_seen_window = false;
   static constinit bool has_registered = false;
@@ -65,7 +66,8 @@ void PrecedeCannAtExit(const Core& core) {
   std::atexit(CloseAtExit);
 }
 
-// If memory runs out, or this thread is inside the core already, it returns the result's zero.
+// Runs `action` under the lock. If memory runs out, or this thread is already inside the core, the
+// result is zero.
 template <typename Action>
 auto WithCore(Action action) noexcept {
   using Result = std::invoke_result_t<Action, Core&>;
@@ -87,14 +89,14 @@ auto WithCore(Action action) noexcept {
   }
 }
 
-// A program's calls don't steer a dump that it didn't open.
+// Runs `action` only if the program or the Python package opened the dump, and so controls it.
 template <typename Action>
 auto WithSteeredCore(Action action) noexcept {
   using Result = std::invoke_result_t<Action, Core&>;
   return WithCore([&](Core& core) { return core.is_steered() ? action(core) : Result(); });
 }
 
-// MindSpore passes it by value, which for such a type is by a hidden pointer.
+// MindSpore passes this map by value, which for such a type means by a hidden pointer.
 using Extras = std::map<std::uint32_t, void*>;
 constexpr std::uint32_t kKernelNames = 0;
 constexpr std::uint32_t kIsKernelByKernel = 1;
@@ -150,7 +152,7 @@ void tt_ascend_set_step(int64_t step) {
   if (step >= 0) WithSteeredCore([&](Core& core) { core.SetStep(step); });
 }
 
-// For the Python package. False if it is of another version.
+// The Python package lends its session through this. Returns false if its version is not ours.
 bool tt_ascend_internal_borrow(const tensortap::ascend::SessionCalls* calls) {
   if (std::string_view(calls->version) != tensortap::kVersion) return false;
   WithCore([&](Core& core) { core.Borrow(*calls); });
@@ -166,7 +168,7 @@ int tt_ascend_internal_host_call(const HostCall* call) {
   static constinit thread_local bool is_in_host_call = false;
   if (std::exchange(is_in_host_call, true)) return CallRealFunction(call);
   const bool is_withheld = WithCore([&](Core& core) { return !core.BeforeHostCall(*call); });
-  // Without the lock, since it may wait for another thread that calls ACL.
+  // The lock is not held here, since the call may wait for another thread that calls ACL.
   const int result = is_withheld ? 0 : CallRealFunction(call);
   WithCore([&](Core& core) { core.AfterHostCall(*call, result); });
   is_in_host_call = false;

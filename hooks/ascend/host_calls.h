@@ -1,4 +1,4 @@
-/* How the preload shim hands the core a call that the host made to ACL. */
+/* Declares how the preload shim hands the core a call that the host program made to ACL. */
 #ifndef TENSORTAP_HOOKS_ASCEND_HOST_CALLS_H_
 #define TENSORTAP_HOOKS_ASCEND_HOST_CALLS_H_
 
@@ -19,13 +19,13 @@ typedef enum HostFunction {
   kHostUnregisterCallback,
 } HostFunction;
 
-/* Who will tell the core of steps. */
+/* A step source is whoever will tell the core where steps begin. */
 typedef enum StepSource { kStepsFromNobody, kStepsFromPython, kStepsFromProgram } StepSource;
 
 typedef struct HostCall {
   HostFunction function;
-  void* real;           /* ACL's own. */
-  const void* argument; /* A path or a callback. */
+  void* real;           /* This is ACL's own function. */
+  const void* argument; /* This is a path or a callback. */
   int flag;
   StepSource steps;
 } HostCall;

@@ -14,7 +14,7 @@ bool Contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
 
-// What every match contains. Only literals, `.`, anchors and `*+?` are understood.
+// Returns texts that every match contains. Only literals, `.`, anchors and `*+?` are understood.
 Literals LiteralsOfRegex(std::string_view regex) {
   if (Contains(regex, "|")) return {};
   Literals literals(1);
@@ -25,7 +25,8 @@ Literals LiteralsOfRegex(std::string_view regex) {
       last += each;
       continue;
     }
-    // A group may only set flags, and leave a repeat that follows it to the character before.
+    // The last character is dropped if a repeat may apply to it. That includes a repeat after a
+    // group, since the group may only set flags.
     if (!Contains("+.^$[", {&each, 1}) && !last.empty()) last.pop_back();
     if (Contains("{([\\", {&each, 1})) break;
     literals.emplace_back();

@@ -9,8 +9,8 @@
 
 namespace tensortap::ascend {
 
-// The names that may match an entry of the config's `list`. It errs towards too many, as the
-// trainer has no regular expressions. Null if the entries rule out nothing by name.
+// Returns the names that may match an entry of the config's `list`. The result may have too many,
+// since the trainer has no regular expressions. It is unset if the entries rule out no name.
 std::optional<std::vector<std::string>> ChooseKernels(std::span<const std::string> entries,
                                                       std::span<const char* const> names);
 

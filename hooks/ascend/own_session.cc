@@ -23,8 +23,8 @@ constexpr char kInitStepVariable[] = "TENSORTAP_INIT_STEP";
 constexpr std::int64_t kMaxStep = (std::int64_t{1} << 62) - 1;
 constexpr std::size_t kMessageBytes = std::size_t{64} << 10;
 
-// This library is <package>/lib/libtensortap_ascend.so. It looks as it is loaded, since its path
-// may be relative to a folder that the program will leave.
+// This library is <package>/lib/libtensortap_ascend.so. The folder is found at load time, since the
+// library's path may be relative to a folder that the program will leave.
 char package_folder[PATH_MAX];
 
 __attribute__((constructor)) void FindPackage() {
@@ -52,7 +52,7 @@ std::string Lowered(std::string_view text) {
   return lowered;
 }
 
-// -1 unless it is a number from 0 to `limit`.
+// Returns the number in `text`, or -1 unless it is one from 0 to `limit`.
 std::int64_t NumberIn(std::string_view text, std::int64_t limit) {
   std::int64_t number = -1;
   const char* const end = text.data() + text.size();
@@ -64,7 +64,7 @@ std::string Refusal(const char* variable, std::string_view remedy) {
   return std::string(variable) + " is '" + std::getenv(variable) + "'. " + std::string(remedy);
 }
 
-// Returns what is wrong with them, if anything.
+// Reads the environment variables, and returns what is wrong with them, if anything.
 std::string ReadVariables(tt_options& options, std::int64_t& first_step) {
   const std::string idle = Lowered(Trimmed(std::getenv(kIdleVariable)));
   if (idle == "1" || idle == "true" || idle == "yes" || (idle.empty() && !VariablesGiveConfig())) {

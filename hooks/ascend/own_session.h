@@ -11,8 +11,8 @@
 namespace tensortap::ascend {
 
 struct OwnSession {
-  // `config` is a path or JSON text. If it is null, the preload shim's variables apply. A config of
-  // another level than L2 is refused, with `has_other_level`.
+  // `config` is a path or JSON text. If it is null, the preload shim's variables apply. A config
+  // whose level is not L2 is refused, and `has_other_level` is then set.
   static OwnSession Open(const char* config, const char* framework);
 
   tt_open_result result = TT_OPEN_REFUSED;
@@ -23,11 +23,12 @@ struct OwnSession {
   bool is_idle = false;
 };
 
-// Whether the variables give a config, and whether that may be for overflow_check at level L2.
+// These return whether the environment variables give a config, and whether that config may select
+// overflow_check at level L2.
 bool VariablesGiveConfig();
 bool VariablesMayCheckOverflow();
 
-// RANK_ID is the rank on Ascend. A process that has none, and no launcher, goes by `device`.
+// Sets the rank from Ascend's RANK_ID. Without that variable or a launcher, `device` is the rank.
 void SetAscendRank(tt_session* session, std::optional<std::uint32_t> device);
 
 }  // namespace tensortap::ascend

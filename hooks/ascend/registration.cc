@@ -9,7 +9,7 @@ int Registration::Claim(const Acl& acl, bool is_quiet) {
     if (!is_quiet || acl.unregister_callback.empty()) return 0;
     acl.unregister_callback.front()();
   }
-  // Every time, as a library with another copy may have been loaded since.
+  // We register on every call, as a library with another copy may have been loaded since the last.
   int error = 0;
   for (const auto register_callback : acl.register_callback) {
     const int result = register_callback(OnChunk, 0);
@@ -21,7 +21,7 @@ int Registration::Claim(const Acl& acl, bool is_quiet) {
 
 void Registration::Release(const Acl& acl) {
   const ChunkCallback hosts = Routes().host_callback;
-  // Otherwise the registration may be that of a host which we didn't see make it.
+  // Without either sign, the registered callback may be one that the host set unseen by us.
   const bool is_ours = is_claimed_ && (hosts != nullptr || Routes().activity != 0);
   if (!is_ours || acl.register_callback.empty() || acl.unregister_callback.empty()) return;
   is_claimed_ = false;

@@ -1,7 +1,7 @@
-// Our place as the runtime's one dump callback, with the host's own chained behind it.
+// Registers our function as the runtime's only dump callback, with the host's own chained after it.
 //
-// The first registration wins, and a later one still returns 0. So ours stays between windows, and
-// only a chunk proves that it took.
+// The first registration wins, yet a later one still returns 0. So ours stays registered between
+// windows, and only the arrival of a chunk proves that it succeeded.
 #ifndef TENSORTAP_HOOKS_ASCEND_REGISTRATION_H_
 #define TENSORTAP_HOOKS_ASCEND_REGISTRATION_H_
 
@@ -14,10 +14,10 @@ class Registration {
   // Returns ACL's error, or 0. The host's callback is replaced only if `is_quiet`, since nothing
   // guards unregistering against a delivery in progress.
   int Claim(const Acl& acl, bool is_quiet);
-  // Puts back the host's callback, or none. No window may be open.
+  // Restores the host's callback, if it had one. No window may be open.
   void Release(const Acl& acl);
 
-  // For the host's own calls. The second says whether the runtime should hear of it.
+  // These handle the host's own calls. HostUnregisters returns whether to pass the call on to ACL.
   static void HostRegistered(ChunkCallback callback);
   [[nodiscard]] bool HostUnregisters() const;
 

@@ -1,7 +1,7 @@
-// A session, with the functions of the library that opened it.
+// Bundles a session with the functions of the library that opened it.
 //
-// The Python extension and the core each have their own copy of the client. The extension lends
-// its session in this form, so that a process has only one.
+// The Python extension and the core each have their own copy of the client. The extension lends its
+// session in this form, so that a process has only one session.
 #ifndef TENSORTAP_HOOKS_ASCEND_SESSION_CALLS_H_
 #define TENSORTAP_HOOKS_ASCEND_SESSION_CALLS_H_
 
@@ -11,7 +11,8 @@
 namespace tensortap::ascend {
 
 struct SessionCalls {
-  const char* version = kVersion;  // Stays first: the rest may differ between versions.
+  // This must stay first, since the rest may differ between versions.
+  const char* version = kVersion;
   tt_session* session = nullptr;
   decltype(&tt_get_setting) get_setting = tt_get_setting;
   decltype(&tt_get_text_setting) get_text_setting = tt_get_text_setting;
@@ -21,7 +22,7 @@ struct SessionCalls {
   decltype(&tt_send_missing) send_missing = tt_send_missing;
   decltype(&tt_send_unseen) send_unseen = tt_send_unseen;
 
-  // The daemon tells the user once, and the step's manifest.
+  // The daemon shows the sentence to the user once, and adds it to the step's manifest.
   void ReportMissing(const char* sentence) const { send_missing(session, sentence); }
 
   [[nodiscard]] int Setting(tt_setting setting) const { return get_setting(session, setting); }

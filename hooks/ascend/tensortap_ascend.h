@@ -20,7 +20,7 @@ extern "C" {
 #endif
 
 typedef enum tt_ascend_result {
-  TT_ASCEND_ATTACHED = 0,    /* The message holds warnings, one a line. */
+  TT_ASCEND_ATTACHED = 0,    /* The message holds any warnings, one on each line. */
   TT_ASCEND_REFUSED = 1,     /* The config is bad; the message gives key, value and remedy. */
   TT_ASCEND_UNAVAILABLE = 2, /* No daemon could be reached; the message says why. */
 } tt_ascend_result;
@@ -39,13 +39,13 @@ void tt_ascend_close(void);
 /* Until this is called, the rank is RANK_ID or the one in the launcher's variables. */
 void tt_ascend_set_rank(int32_t rank, int32_t world_size);
 
-/* Turns recording on if the config selects this step and rank, and says whether it does. */
+/* Turns recording on if the config selects this step and rank, and returns whether it does. */
 bool tt_ascend_start(void);
 
 /* Turns recording off, and returns once the step's files are readable. */
 void tt_ascend_stop(void);
 
-/* These stop, finish the step's files, and go on to the next step or to `step`. */
+/* These stop recording, finish the step's files, and go on to the next step or to `step`. */
 void tt_ascend_step(void);
 void tt_ascend_set_step(int64_t step);
 

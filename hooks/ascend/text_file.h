@@ -12,7 +12,8 @@
 
 namespace tensortap::ascend {
 
-// The first MiB of a config, to search for a word. Empty if it can't be read; a pipe is left alone.
+// Returns the first MiB of a config, for searching. The result is empty if the file can't be read.
+// A pipe is not read, so its contents are left for the real reader.
 inline std::string GlanceAt(const char* path) {
   const UniqueFd file(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   std::string text(std::size_t{1} << 20, '\0');

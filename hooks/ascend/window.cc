@@ -20,7 +20,7 @@ constexpr int kMaxOpenFolders = 8;
 // The runtime takes a dump_path of up to 512 characters.
 constexpr std::size_t kMaxParentBytes = 480;
 
-// Empty, with errno set, on failure.
+// Returns a new folder's path, or an empty string with errno set.
 std::string MakeFolder() {
   const char* const chosen = std::getenv("TMPDIR");
   for (const std::string parent : {chosen == nullptr ? "" : chosen, "/tmp"}) {
@@ -43,8 +43,9 @@ int RemoveIfEmpty(const char* path, const struct stat* /*status*/, int kind, FTW
   return 0;
 }
 
-// The runtime refuses to wait for the device during a capture, which does the capture no harm.
-// Switching a dump then would: it copies to the device, and adds or frees nodes of the graph.
+// During a capture the runtime refuses to wait for the device, and that refusal is harmless.
+// Switching a dump would harm the capture, as it copies to the device and changes the graph's
+// nodes.
 Problem GraphIsBeingCaptured() {
   return {
       "Kernels are missing, as the dump can't be switched on or off while the program captures a "
@@ -82,7 +83,7 @@ Problem CallFailed(std::string_view function, int error) {
 
 std::optional<Problem> Window::Open(const Acl& acl, const DumpConfig& config) {
   acl_ = acl;
-  // Keeps earlier work out of the window. If the device has failed, Close reports that.
+  // Waiting keeps earlier work out of the window. If the device has failed, Close reports that.
   if (acl_.synchronize_device() == kAclStreamIsCapturing) return GraphIsBeingCaptured();
   const int error = acl_.init_dump();
   if (error == kAclRepeatInitialise || error == kAclDumpAlreadyRuns) return HostIsDumping();

@@ -1,4 +1,5 @@
-// One span in which the runtime dumps for us, from aclmdlInitDump to aclmdlFinalizeDump.
+// A window is one span in which the runtime dumps for us, from aclmdlInitDump to
+// aclmdlFinalizeDump.
 #ifndef TENSORTAP_HOOKS_ASCEND_WINDOW_H_
 #define TENSORTAP_HOOKS_ASCEND_WINDOW_H_
 
@@ -12,7 +13,7 @@
 
 namespace tensortap::ascend {
 
-// Why a dump is missing, with the remedy.
+// A problem says why a dump is missing, and what to do about that.
 struct Problem {
   std::string sentence;
   bool ends_at_acl_init = false;  // Nothing has run yet, so nothing is lost if aclInit follows.
@@ -23,11 +24,12 @@ Problem CallFailed(std::string_view function, int error);
 
 class Window {
  public:
-  // Null while closed.
+  // Returns null while the window is closed.
   [[nodiscard]] const DumpConfig* config() const { return config_ ? &*config_ : nullptr; }
   [[nodiscard]] bool is_overdue() const { return is_overdue_; }
 
-  // The callback is registered. After a problem the window is closed, and the runtime as it was.
+  // The callback must be registered. After a problem, the window is closed and the runtime
+  // unchanged.
   std::optional<Problem> Open(const Acl& acl, const DumpConfig& config);
   // Returns once the runtime has delivered what it had. While the program captures a graph, the
   // window stays open and becomes overdue.
@@ -40,7 +42,8 @@ class Window {
   Acl acl_;
   std::optional<DumpConfig> config_;
   bool is_overdue_ = false;
-  std::string folder_;  // Holds acl.json, and is the dump_path that the runtime insists on.
+  // This folder holds acl.json, and is the dump_path that the runtime requires.
+  std::string folder_;
 };
 
 }  // namespace tensortap::ascend

@@ -1,8 +1,7 @@
-/* Stands in for the ACL calls that start and end Ascend's runtime and its dumps, and shows each to
- * the core in hooks/ascend. A process that never makes one never loads the core.
+/* Intercepts the ACL calls that start and end Ascend's runtime and its dumps, and passes each to
+ * the core in hooks/ascend. A process that makes none of these calls never loads the core.
  *
- * Never add aclrtMalloc: MindSpore finds CANN by that function's address.
- */
+ * Never add aclrtMalloc here, because MindSpore finds CANN by that function's address. */
 #define _GNU_SOURCE /* NOLINT(*-identifier*): for RTLD_NEXT. */
 #include <dlfcn.h>
 #include <limits.h>
@@ -27,7 +26,8 @@ static atomic_bool core_is_missing;
 
 static CoreEntry FindCore(void) {
   if (core_is_missing) return NULL;
-  /* By name first, so that there is one core even if the program's is another installation's. */
+  /* A core that is already loaded is preferred, even one from another installation, so that the
+   * process has only one. */
   void* core = dlopen(kCore, RTLD_NOW | RTLD_NOLOAD);
   if (core == NULL) {
     const char* const own = PreloadLibraryPath();

@@ -1,9 +1,9 @@
-/* The LD_PRELOAD shim. In a Python process it waits for a framework to be imported, and then runs
- * the package's _preload.py. In any other process it does nothing, until acl_calls.c is called.
+/* This is the LD_PRELOAD shim. In a Python process it waits for a framework to be imported, and
+ * then runs the package's _preload.py. In any other process it does nothing until the program
+ * makes one of the calls in acl_calls.c.
  *
- * CPython's functions are weak references, so one build serves every version, whether libpython is
- * shared or linked into the program.
- */
+ * CPython's functions are weak references, so one build serves every version, whether libpython
+ * is shared or linked into the program. */
 #define _GNU_SOURCE /* NOLINT(*-identifier*): for dl_iterate_phdr. */
 #include "hooks/preload/preload.h"
 
@@ -63,9 +63,9 @@ static bool is_followed[kFrameworkCount];
 
 bool PythonFollowsTraining(void) { return has_bootstrapped; }
 
-/* CPython allocates the hook's entry now and frees it at exit, by when -X dev or PYTHONMALLOC may
- * have put in a debugging allocator, which aborts on a block that isn't its own. So the entry is
- * this buffer, and we leave it out of that free. */
+/* CPython allocates the audit hook's entry now and frees it at exit. By then, -X dev or
+ * PYTHONMALLOC may have installed a debugging allocator, which aborts on a block that isn't its
+ * own. So we supply this buffer as the entry, and skip it when it is freed. */
 static max_align_t hook_entry[4];
 static PyMemAllocatorEx pythons_allocator;
 
@@ -85,8 +85,9 @@ static void SpareEntry(void) {
   PyMem_SetAllocator(PYMEM_DOMAIN_RAW, &sparing);
 }
 
-/* Not the import of the framework itself, which importlib.import_module doesn't announce, but of
- * one of its parts. The package is then in sys.modules, and still running. */
+/* Returns whether a submodule of the framework is being imported, at which point the framework
+ * is in sys.modules and still running. The framework's own import can't be used, because
+ * importlib.import_module raises no audit event for it. */
 static bool ImportsPartOf(const char* framework, PyObject* arguments) {
   PyObject* const name = PyTuple_GetItem(arguments, 0);
   const char* const text = name == NULL ? NULL : PyUnicode_AsUTF8(name);
@@ -99,7 +100,7 @@ static bool ImportsPartOf(const char* framework, PyObject* arguments) {
          PyDict_GetItemString(PyImport_GetModuleDict(), framework) != NULL;
 }
 
-/* False leaves an exception, such as KeyboardInterrupt, for the import to raise. */
+/* Returns false with an exception set, such as KeyboardInterrupt, for the import to raise. */
 static bool Bootstrap(const char* framework) {
   PyObject* const globals = Py_BuildValue("{sOsyss}", "__builtins__", PyEval_GetBuiltins(),
                                           "library", library_path, "framework", framework);
@@ -129,7 +130,8 @@ static int FindLibrary(struct dl_phdr_info* library, size_t size, void* data) {
     const ElfW(Phdr)* const segment = &library->dlpi_phdr[index];
     const uintptr_t offset = (uintptr_t)kBootstrap - library->dlpi_addr - segment->p_vaddr;
     if (segment->p_type == PT_LOAD && offset < segment->p_memsz) {
-      /* Now, since the path may be relative to a folder that the script will leave. */
+      /* The path is resolved now, since it may be relative to a folder that the script will
+       * leave. */
       return realpath(library->dlpi_name, library_path) != NULL ? 1 : -1;
     }
   }

@@ -1,4 +1,4 @@
-"""How tensortap tells its user that something is wrong."""
+"""Defines the exceptions and warnings that tell the user that something is wrong."""
 
 import contextlib
 import os

@@ -1,6 +1,6 @@
-"""What the preload shim runs while a framework is being imported.
+"""The preload shim runs this file while a framework is being imported.
 
-It is run as a file, by any Python 3.8 or later, which may not have tensortap on its path.
+Any Python 3.8 or later may run it, and that Python may not have tensortap on its path.
 """
 
 from __future__ import annotations
@@ -15,19 +15,19 @@ _LOOP_WATCHERS = {"torch": "tensortap.pytorch._loop", "mindspore": "tensortap.mi
 
 
 def follow(framework: str) -> None:
-    """Have the training loop watched from the moment that `framework`'s import ends."""
+    """Start watching the training loop at the moment when the import of `framework` ends."""
     spec: Any = sys.modules[framework].__spec__
     if not getattr(spec, "_initializing", False):
         _watch(framework)
         return
     ordinary: Any = type(spec)
 
-    # importlib clears this flag as the import ends, and there is no other event then.
+    # importlib clears this flag as the import ends, and no other event marks that moment.
     def set_attribute(self: Any, name: str, value: object) -> None:
         ordinary.__setattr__(self, name, value)
         if name == "_initializing" and not value:
             self.__class__ = ordinary
-            if framework in sys.modules:  # If not, the import failed.
+            if framework in sys.modules:  # The module is absent if its import failed.
                 _watch(framework)
 
     spec.__class__ = type(ordinary.__name__, (ordinary,), {"__setattr__": set_attribute})
@@ -48,7 +48,10 @@ def _watch(framework: str) -> None:
 
 
 def _import_this_package() -> None:
-    """Leave sys.path alone, since the package may lie beside another environment's torch."""
+    """Import tensortap without changing sys.path.
+
+    The package's folder may also hold another environment's torch.
+    """
     file = os.path.join(os.path.dirname(__file__), "__init__.py")
     spec: Any = importlib.util.spec_from_file_location("tensortap", file)
     sys.modules["tensortap"] = importlib.util.module_from_spec(spec)

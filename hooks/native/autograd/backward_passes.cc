@@ -31,13 +31,13 @@ void BackwardPasses::EndAll() {
   while (!passes_.empty()) EndPass(passes_.begin()->first);
 }
 
-// By index and by value where it can, since a forward call on another thread may add to `watch`.
+// This uses indices and copies, since a forward call on another thread may add to `watch`.
 void BackwardPasses::Process(NodeWatch& watch, PyObject* incoming, PyObject* outgoing) {
   const NodePosition before_node{.thread = watch.position.thread,
                                  .sequence = watch.position.sequence + 1};
   CloseDownTo(before_node);
 
-  // An enclosing module was added last, and begins first.
+  // An enclosing module was added last, and its backward call begins first.
   for (std::size_t count = watch.inlets.size(); count > 0; --count) {
     const NodeWatch::Port port = watch.inlets[count - 1];
     JoinPass(port.module);
@@ -83,7 +83,7 @@ void BackwardPasses::JoinPass(const std::shared_ptr<WatchedModule>& module) {
   const std::int64_t pass = ToInteger(Call(current_pass_));
   if (module->pass == pass) return;
   if (module->pass) {
-    // Its last pass raised, or this one runs inside it.
+    // The module's previous pass raised, or the current pass runs inside that one.
     CloseWhere([&](const WatchedModule& candidate) { return &candidate == module.get(); });
     module->backward.Reset();
   }
@@ -109,7 +109,8 @@ void BackwardPasses::CloseDownTo(NodePosition position) {
   });
 }
 
-// Children first, and one at a time, since closing lets other threads run.
+// Closes children before their parents. The search restarts after each call, since closing one lets
+// other threads run.
 template <typename Condition>
 void BackwardPasses::CloseWhere(Condition condition) {
   while (true) {

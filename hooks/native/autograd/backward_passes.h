@@ -1,8 +1,9 @@
-// Reports backward calls as the hooks on graph nodes fire.
+// Records backward calls as the hooks on graph nodes fire.
 //
 // Autograd runs the nodes that one thread made in falling order of their sequence numbers. So a
-// module's backward call is over once its oldest hooked node, or any older one, has run, and the
-// shares of its arguments' gradients have left. The end of the pass closes whatever is left.
+// module's backward call is over once its oldest hooked node, or any older one, has run, and its
+// contributions to its arguments' gradients have been passed on. The end of the backward pass
+// closes any call that is still open.
 #ifndef TENSORTAP_HOOKS_NATIVE_AUTOGRAD_BACKWARD_PASSES_H_
 #define TENSORTAP_HOOKS_NATIVE_AUTOGRAD_BACKWARD_PASSES_H_
 
@@ -23,7 +24,7 @@
 
 namespace tensortap {
 
-// Sequence numbers count per thread, so they compare only within one.
+// Each thread numbers its own nodes, so sequence numbers can be compared only within one thread.
 struct NodePosition {
   std::uint64_t thread = 0;
   std::uint64_t sequence = 0;
@@ -32,16 +33,16 @@ struct NodePosition {
 struct WatchedModule {
   ModuleBackward backward;
   NodePosition last_node;
-  std::uint64_t serial;  // Rises in the order in which the forward calls began.
+  std::uint64_t serial;  // Serials rise in the order in which the forward calls began.
   std::optional<std::int64_t> pass;
 };
 
-// What one hook does when its node runs.
+// Lists what one hook records when its node runs.
 struct NodeWatch {
   struct Port {
     std::shared_ptr<WatchedModule> module;
-    std::size_t index;  // Of the module's inlet or outlet.
-    std::size_t slot;   // Among the node's incoming or outgoing gradients.
+    std::size_t index;  // This selects one of the module's inlets or outlets.
+    std::size_t slot;   // This selects one of the node's incoming or outgoing gradients.
   };
 
   std::uint64_t step_serial = 0;
@@ -55,10 +56,10 @@ class BackwardPasses {
  public:
   BackwardPasses(Reporter& reporter, PyObject* support);
 
-  // `outgoing` is null for a hook that runs before the node. It doesn't throw.
+  // `outgoing` is null for a hook that runs before the node. This function doesn't throw.
   void OnNode(NodeWatch& watch, PyObject* incoming, PyObject* outgoing);
 
-  // Call it inside Reporter::Internally.
+  // Closes every open call. Call this inside Reporter::Internally.
   void EndAll();
 
  private:
@@ -66,7 +67,7 @@ class BackwardPasses {
   void ReportApiCall(tt_call& call, PyObject* incoming, PyObject* outgoing);
   void JoinPass(const std::shared_ptr<WatchedModule>& module);
   void Open(const std::shared_ptr<WatchedModule>& module);
-  // Closes the calls that are over once every node numbered `sequence` or higher has run.
+  // Closes the calls that are over once every node at `position` or later has run.
   void CloseDownTo(NodePosition position);
   template <typename Condition>
   void CloseWhere(Condition condition);

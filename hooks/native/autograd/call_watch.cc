@@ -23,13 +23,13 @@ GraphCallWatch::GraphCallWatch(GraphAutograd& autograd, std::shared_ptr<Graph> g
   };
   arguments.ForEachPositional(
       [&](PyObject* value) { autograd_.reporter().walker().ForEachTensor(value, add); });
-  // Only now, since asking a view for its node may have made one.
+  // The number is read only now, since asking a view for its node may have created one.
   // NOLINTNEXTLINE(*-prefer-member-initializer)
   first_sequence_ =
       reach == Reach::kAnything ? autograd_.nodes().NextSequence() : SequenceAfter(arguments);
 }
 
-// If the arguments are the only way in, any newer node that the results lead to is the call's own.
+// If the call uses only its arguments, it made every newer node that its results lead to.
 std::uint64_t GraphCallWatch::SequenceAfter(const Arguments& arguments) {
   std::uint64_t after = 0;
   const auto pass = [&](const GraphNode* node) {
@@ -64,7 +64,7 @@ void GraphCallWatch::WatchResult(const tt_call& forward, PyObject* result) {
   const auto module = std::make_shared<WatchedModule>(
       ModuleBackward(autograd_.reporter(), autograd_.math(), forward, std::move(plan_)), last_node,
       serial_, std::nullopt);
-  // In reverse, as they fire: a result's own node before its base's.
+  // The inlets are added in reverse, so that a result's own node fires before its base's node.
   for (std::size_t index = inlet_sites_.size(); index-- > 0;) {
     const Site& site = inlet_sites_[index];
     NodeWatch& watch =
@@ -117,8 +117,8 @@ void GraphCallWatch::AddResult(const Destination& result) {
            {.node = is_leaf ? nullptr : node, .slot = result.edge.slot, .leaf = result.tensor});
   if (result.base == nullptr) return;
 
-  // A base from outside gets gradients even if this result is never used. Only when the result is
-  // all of it is that still the result's gradient.
+  // A base from outside the call gets gradients even if this result is never used. Those count as
+  // the result's gradient only if the result covers the whole base.
   inlet.via_base = autograd_.GeometryOf(result.tensor, result.base);
   if (inlet.via_base &&
       (IsInside(*result.base_edge.node) ||

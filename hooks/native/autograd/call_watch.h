@@ -1,4 +1,4 @@
-// Finds the nodes that one call made, and hooks those at its borders.
+// Finds the autograd nodes that one call made, and hooks those where gradients enter and leave it.
 #ifndef TENSORTAP_HOOKS_NATIVE_AUTOGRAD_CALL_WATCH_H_
 #define TENSORTAP_HOOKS_NATIVE_AUTOGRAD_CALL_WATCH_H_
 
@@ -21,7 +21,7 @@ namespace tensortap {
 
 class GraphCallWatch final : public Autograd::CallWatch {
  public:
-  // Which tensors from outside the call may use.
+  // Reach says which tensors from outside the call may use.
   enum class Reach : std::uint8_t { kAnything, kOnlyArguments };
 
   GraphCallWatch(GraphAutograd& autograd, std::shared_ptr<Graph> graph, const Arguments& arguments,
@@ -31,16 +31,16 @@ class GraphCallWatch final : public Autograd::CallWatch {
   void ListLastFirst() { plan_.lists_last_first = true; }
 
  private:
-  // Where a tensor's gradient goes.
+  // Describes where a tensor's gradient goes.
   struct Destination {
     PyRef tensor;
-    GraphEdge edge;  // In PyTorch, no node for a leaf.
-    PyRef base;      // If it is a view of a tensor that has a node.
+    GraphEdge edge;  // In PyTorch, a leaf's edge has no node.
+    PyRef base;      // This is set if the tensor is a view of one that has a node.
     GraphEdge base_edge;
     std::int64_t version = 0;
-    std::optional<ViewOfBase> via_base;  // Set once the base's edge stands in for the view's.
+    std::optional<ViewOfBase> via_base;  // This is set once the base's edge replaces the view's.
   };
-  // Where one of the plan's inlets or outlets is hooked.
+  // Describes where one of the plan's inlets or outlets is hooked.
   struct Site {
     GraphNode* node;
     std::size_t slot;
@@ -53,7 +53,7 @@ class GraphCallWatch final : public Autograd::CallWatch {
   void AddResult(const Destination& result);
   void AddInlet(ModuleBackward::Inlet inlet, Site site);
   void Walk(GraphNode& start, std::uint64_t inlet_bit);
-  // Adds an outlet for each argument at which the edge ends, and says whether there is any.
+  // Adds an outlet for each argument at which the edge ends, and returns whether there is any.
   bool AddOutlets(GraphNode& from, std::size_t slot, GraphEdge to, std::uint64_t inlet_bit);
   [[nodiscard]] bool IsInside(const GraphNode& node) const;
 

@@ -62,7 +62,7 @@ std::shared_ptr<NodeWatch> NodeAccess::HookAfter(PyObject* node, std::uint64_t s
 }
 
 std::shared_ptr<NodeWatch> NodeAccess::MakeLeafHook(PyRef& hook) const {
-  // On no thread, since a leaf's gradient says nothing about which nodes have run.
+  // The watch has no thread, since a leaf's gradient says nothing about which nodes have run.
   std::shared_ptr<NodeWatch> watch = NewWatch({});
   hook = MakeCallback([&passes = passes_, watch](std::span<PyObject* const> gradient) {
     const PyRef incoming =
@@ -77,7 +77,7 @@ void NodeAccess::RemoveLastingHooks() {
   for (const PyRef& handle : std::exchange(lasting_hooks_, {})) CallMethod(handle, remove);
 }
 
-// Counts from the thread's first hook in the step, so it errs towards true.
+// The step is taken to begin at the thread's first hook in it, so this may wrongly return true.
 bool NodeAccess::PredatesStep(std::uint64_t sequence) const {
   static constinit thread_local std::uint64_t step_serial = 0;
   static constinit thread_local std::uint64_t first_sequence = 0;

@@ -1,7 +1,8 @@
-// The part of an autograd graph that one thread has looked at while a module call runs.
+// Caches the part of an autograd graph that one thread has looked at while a module call runs.
 //
 // Nested modules cover the same nodes, so each node is read once and gets one hook.
-// Ownership: keeps those nodes alive, and so must not outlive the outermost module call.
+//
+// Ownership: a Graph keeps those nodes alive, so it must not outlive the outermost module call.
 #ifndef TENSORTAP_HOOKS_NATIVE_AUTOGRAD_GRAPH_H_
 #define TENSORTAP_HOOKS_NATIVE_AUTOGRAD_GRAPH_H_
 
@@ -24,12 +25,12 @@
 
 namespace tensortap {
 
-// The number of a node which accumulates into a leaf.
+// A node that accumulates into a leaf has this sequence number.
 inline constexpr std::uint64_t kLeafSequence = std::numeric_limits<std::uint64_t>::max();
 
 struct GraphNode;
 
-// One of the gradients that enter a node.
+// An edge identifies one of the gradients that enter a node.
 struct GraphEdge {
   GraphNode* node = nullptr;
   std::size_t slot = 0;
@@ -46,34 +47,35 @@ struct GraphNode {
   std::uint64_t last_walk = 0;
 };
 
-// How nodes are read and hooked.
+// Reads and hooks the framework's nodes.
 class NodeAccess {
  public:
   NodeAccess(Reporter& reporter, BackwardPasses& passes, PyObject* support);
 
   [[nodiscard]] std::uint64_t SequenceOf(PyObject* node) const;
-  // Tells it from other living nodes. MindSpore makes a new object each time it is asked for one.
+  // Returns a key that no other live node has. An address won't always do, because MindSpore makes
+  // a new Python object each time it is asked for a node.
   [[nodiscard]] std::uint64_t KeyOf(PyObject* node) const;
-  // The number of the next node that this thread makes.
+  // Returns the sequence number of the next node that this thread makes.
   [[nodiscard]] std::uint64_t NextSequence() const;
   [[nodiscard]] PyRef EdgesOf(PyObject* node) const { return Attribute(node, next_functions_); }
   [[nodiscard]] bool RunsUserCode(PyObject* node) const;
 
   [[nodiscard]] std::shared_ptr<NodeWatch> HookBefore(PyObject* node, std::uint64_t sequence);
   [[nodiscard]] std::shared_ptr<NodeWatch> HookAfter(PyObject* node, std::uint64_t sequence);
-  // For a tensor that has no node. `hook` is for its `register_hook`.
+  // Sets `hook` to a function for the `register_hook` of a tensor that has no node.
   [[nodiscard]] std::shared_ptr<NodeWatch> MakeLeafHook(PyRef& hook) const;
 
-  // A cheaper way than a node's `register_hook`, for a hook that won't be removed.
+  // Sets a cheaper replacement for a node's `register_hook`, for hooks that are never removed.
   void set_hook_for_life(std::function<void(PyObject* node, PyObject* hook)> add) {
     hook_for_life_ = std::move(add);
   }
 
-  // Hooks would pile up on a leaf, or on a node that is used in step after step.
+  // Without this, hooks would accumulate on a leaf, or on a node that many steps use.
   void RemoveAtEndOfStep(PyRef handle) { lasting_hooks_.push_back(std::move(handle)); }
   void RemoveLastingHooks();
 
-  // Distinguishes this thread from every other that has existed.
+  // Returns a number that no other thread, past or present, has.
   static std::uint64_t ThreadNumber();
 
  private:
@@ -88,7 +90,7 @@ class NodeAccess {
   PyRef register_hook_;
   PyRef register_prehook_;
   PyRef next_sequence_;
-  PyRef node_key_;  // None if the address will do.
+  PyRef node_key_;  // This is None if a node's address identifies it.
   std::function<void(PyObject*, PyObject*)> hook_for_life_;
   std::vector<PyRef> lasting_hooks_;
 };
@@ -97,12 +99,13 @@ class Graph {
  public:
   explicit Graph(NodeAccess& access) : access_(access) {}
 
-  // References stay valid as long as the graph.
+  // The references that these return stay valid as long as the graph.
   GraphNode& NodeFor(PyObject* object);
   std::span<const GraphEdge> EdgesOf(GraphNode& node);
 
   NodeWatch& WatchAfter(GraphNode& node);
-  // For the gradients that enter it. The user's own backward function may overwrite those.
+  // Returns a watch that sees the gradients entering the node. If the node runs the user's backward
+  // function, which may overwrite them, the watch fires before the node.
   NodeWatch& WatchIncoming(GraphNode& node);
 
   std::uint64_t NewWalk() { return ++walks_; }

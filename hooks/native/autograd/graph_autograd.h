@@ -1,7 +1,7 @@
-// Watches backward passes through hooks on the graph's nodes that are there. It adds no node, so
-// gradients are summed in the same order, and keep their bits.
+// Watches backward passes through hooks on the graph's existing nodes. No node is added, so
+// gradients are summed in the same order and stay bit-identical.
 //
-// PyTorch's and MindSpore's nodes answer to the same names. A subclass says what differs.
+// PyTorch's and MindSpore's nodes have the same methods. A subclass supplies what differs.
 #ifndef TENSORTAP_HOOKS_NATIVE_AUTOGRAD_GRAPH_AUTOGRAD_H_
 #define TENSORTAP_HOOKS_NATIVE_AUTOGRAD_GRAPH_AUTOGRAD_H_
 
@@ -28,23 +28,24 @@ class GraphAutograd : public Autograd {
   void EndBackwardPasses() final { passes_.EndAll(); }
   void EndStep() override { nodes_.RemoveLastingHooks(); }
 
-  // The rest is for GraphCallWatch.
+  // GraphCallWatch uses the remaining public methods.
   Reporter& reporter() { return reporter_; }
   NodeAccess& nodes() { return nodes_; }
   [[nodiscard]] const GradientMath& math() const { return math_; }
   std::uint64_t NextCallSerial() { return ++watched_calls_; }
   NodeWatch& WatchLeaf(PyObject* tensor);
 
-  // Whether a backward record has a place for this argument's or result's gradient.
+  // Returns whether a backward record has a place for this argument's or result's gradient.
   virtual bool HasSlot(PyObject* tensor) = 0;
-  // Where its gradient enters the graph. The node may be None.
+  // These return the node, or None, and the slot at which the tensor's gradient enters the graph.
   virtual PyRef NodeOf(PyObject* tensor) = 0;
   virtual PyRef SlotOf(PyObject* tensor) = 0;
 
-  // For a framework in which a leaf tensor doesn't tell its node.
+  // Override this if the framework's leaf tensors don't expose their nodes.
   virtual bool AccumulatesInto(PyObject* /*node*/, PyObject* /*leaf*/) { return false; }
 
-  // For one that tells a view's base: that or None, its count of writes, and its place in the base.
+  // Override these if the framework exposes a view's base. They return the base or None, the view's
+  // count of writes, and the view's place in the base.
   virtual PyRef BaseOf(PyObject* /*tensor*/) { return PyRef::Share(Py_None); }
   virtual std::int64_t VersionOf(PyObject* /*view*/) { return 0; }
   virtual std::optional<ViewOfBase> GeometryOf(PyObject* /*view*/, PyObject* /*base*/) {
@@ -52,7 +53,8 @@ class GraphAutograd : public Autograd {
   }
 
  protected:
-  // Shared by the watched calls that are running on this thread. The first is null if none is.
+  // These return the graph that the watched calls running on this thread share. CurrentGraph
+  // returns null if no such call is running.
   [[nodiscard]] std::shared_ptr<Graph> CurrentGraph() const;
   std::shared_ptr<Graph> CurrentOrNewGraph();
 

@@ -33,7 +33,7 @@ void ModuleBackward::Open() {
   open_ = true;
   reporter_.BeginCall(call_);
   if (record_.values == nullptr) record_ = reporter_.NewDescription(call_.wanted);
-  reporter_.SendEnter(call_, record_);  // With no values yet.
+  reporter_.SendEnter(call_, record_);  // The record has no values yet.
   results_.resize(plan_.result_count);
   arguments_.resize(plan_.argument_count);
 }
@@ -49,7 +49,8 @@ void ModuleBackward::Receive(std::size_t inlet, PyObject* gradient) {
   if ((call_.wanted & TT_WANTS_SECTION(TT_SECTION_INPUT)) != 0)
     Describe(results_[where.result], own);
   if ((call_.wanted & TT_WANTS_SECTION(TT_SECTION_OUTPUT)) == 0) return;
-  // No edge tells this module's share from the rest, so it is the whole gradient.
+  // If the call returned an argument unchanged, no edge separates this module's contribution from
+  // the rest, so the whole gradient is recorded.
   for (const std::size_t argument : where.same_arguments) {
     arguments_[argument].final = true;
     arguments_[argument].sum = {};

@@ -1,10 +1,11 @@
-// A module call's backward twin, put together from the gradients that pass existing graph nodes.
-// In MindSpore an API's is made in the same way.
+// Builds the record of a module's backward call from the gradients that pass existing graph nodes.
+// In MindSpore, an API's backward record is built in the same way.
 //
-// Its `input` is the gradient of each result. Its `output` is, for each argument, the sum of what
-// the call's own nodes send along the edges that end at that argument.
+// The record's `input` is the gradient of each result. Its `output` is, for each argument, the sum
+// of what the call's own nodes send along the edges that end at that argument.
 //
-// Ownership: hooks on the graph's nodes keep it alive, so it must never refer to a node.
+// Ownership: hooks on the graph's nodes keep a ModuleBackward alive, so it must never refer to a
+// node.
 #ifndef TENSORTAP_HOOKS_NATIVE_AUTOGRAD_MODULE_BACKWARD_H_
 #define TENSORTAP_HOOKS_NATIVE_AUTOGRAD_MODULE_BACKWARD_H_
 
@@ -24,18 +25,18 @@
 namespace tensortap {
 
 // An in-place write to a view cuts the view's node out of the graph. The gradient then passes only
-// the node of the view's base, and this says which part of it is the view's.
+// the node of the view's base, and this struct says which part of that gradient is the view's.
 struct ViewOfBase {
   Geometry view;
   Geometry base;
 };
 
-// Arithmetic on gradients, which `support` does.
+// Does arithmetic on gradients by calling Python.
 class GradientMath {
  public:
   explicit GradientMath(PyObject* support);
 
-  // None if they can't be added without communicating.
+  // Returns None if the two can't be added without communication between ranks.
   [[nodiscard]] PyRef Sum(PyObject* first, PyObject* second) const {
     return Call(add_, first, second);
   }
@@ -48,17 +49,17 @@ class GradientMath {
 
 class ModuleBackward {
  public:
-  // A node at which a result's gradient arrives.
+  // An inlet is a node at which a result's gradient arrives.
   struct Inlet {
     std::size_t result;
     std::optional<ViewOfBase> via_base;
-    std::vector<std::size_t> same_arguments;  // That the call returned as they were.
+    std::vector<std::size_t> same_arguments;  // The call returned these arguments unchanged.
   };
-  // An edge along which a share of an argument's gradient leaves.
+  // An outlet is an edge along which a contribution to an argument's gradient leaves.
   struct Outlet {
     std::size_t argument;
     std::optional<ViewOfBase> via_base;
-    std::uint64_t fed_by = 0;  // InletBit of each inlet from which it can be reached.
+    std::uint64_t fed_by = 0;  // This has the InletBit of each inlet that leads to the outlet.
     bool passed = false;
   };
   struct Plan {
@@ -66,7 +67,7 @@ class ModuleBackward {
     std::size_t argument_count = 0;
     std::vector<Inlet> inlets;
     std::vector<Outlet> outlets;
-    // msprobe's form for a Primitive: only the gradients that came, in reverse.
+    // msprobe lists only the gradients that arrived, in reverse order, for a MindSpore Primitive.
     bool lists_last_first = false;
   };
 
@@ -77,9 +78,9 @@ class ModuleBackward {
 
   ModuleBackward(Reporter& reporter, const GradientMath& math, const tt_call& forward, Plan plan);
 
-  // Whether a gradient at this inlet would say anything new in the current pass.
+  // Returns whether the current pass still lacks this inlet's gradient.
   [[nodiscard]] bool Needs(std::size_t inlet) const;
-  // Whether every share that the gradients so far lead to has left.
+  // Returns whether a gradient has left by every outlet that the gradients received so far lead to.
   [[nodiscard]] bool drained() const;
   [[nodiscard]] bool open() const { return open_; }
 
@@ -89,12 +90,12 @@ class ModuleBackward {
   void Receive(std::size_t inlet, PyObject* gradient);
   void Send(std::size_t outlet, PyObject* gradient);
   void Close();
-  // Forgets a backward pass.
+  // Discards the state of the last backward pass.
   void Reset();
 
  private:
   struct Slot {
-    Description description;  // No values until a gradient has been read.
+    Description description;  // This has no values until a gradient has been read.
     PyRef sum;
     bool final = false;
   };
@@ -107,7 +108,7 @@ class ModuleBackward {
   tt_call call_;
   Plan plan_;
 
-  // Of the current pass.
+  // The remaining fields describe the current pass.
   Description record_;
   std::vector<Slot> results_;
   std::vector<Slot> arguments_;

@@ -1,4 +1,4 @@
-// The contents of tensortap._native, which _native.pyi documents.
+// Builds the module tensortap._native, whose contents _native.pyi documents.
 #ifndef TENSORTAP_HOOKS_NATIVE_BINDINGS_BINDINGS_H_
 #define TENSORTAP_HOOKS_NATIVE_BINDINGS_BINDINGS_H_
 
@@ -11,7 +11,7 @@
 
 namespace tensortap {
 
-// Returns the module, or null with an error set. Frameworks go by their names in dump.json.
+// Returns the module, or null with an error set. The keys are the frameworks' names in dump.json.
 PyObject* CreateNativeModule(std::map<std::string, Framework> frameworks);
 
 }  // namespace tensortap

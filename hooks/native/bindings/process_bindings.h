@@ -1,4 +1,4 @@
-// The functions of tensortap._native that keep us from disturbing the trainer's process.
+// Defines the functions of tensortap._native that keep us from disturbing the trainer's process.
 #ifndef TENSORTAP_HOOKS_NATIVE_BINDINGS_PROCESS_BINDINGS_H_
 #define TENSORTAP_HOOKS_NATIVE_BINDINGS_PROCESS_BINDINGS_H_
 
@@ -6,7 +6,7 @@
 
 namespace tensortap {
 
-// For PyModule_AddFunctions. hooks/tensortap/_native.pyi describes them.
+// Returns a table for PyModule_AddFunctions. hooks/tensortap/_native.pyi describes the functions.
 PyMethodDef* ProcessFunctions();
 
 }  // namespace tensortap

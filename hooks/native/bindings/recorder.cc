@@ -9,7 +9,8 @@
 namespace tensortap {
 namespace {
 
-int following_apis = 0;  // How many recorders are: each framework has its own.
+// Each framework has a recorder, and this counts those that intercept APIs.
+int following_apis = 0;
 
 }  // namespace
 
@@ -97,7 +98,7 @@ void Recorder::WatchCompiler(Patch& patch, std::optional<bool> gives) {
     }
     PyObject* const result = call.Proceed();
     if (result != nullptr) ThisThread().compiler_active = activates;
-    // On its way out the compiler puts back the evaluator that it found, which may be outdated.
+    // When the compiler ends, it restores the evaluator that it found, which may be outdated.
     Patch::InterceptInlinedCalls(following_apis != 0);
     return result;
   });
@@ -229,7 +230,7 @@ void Recorder::PatchGroup::Remove(Patch& patch) {
 
 void Recorder::PatchGroup::SetArmed(bool armed) {
   if (std::exchange(armed_, armed) == armed) return;
-  // By index, since arming may run Python, and another thread may then add one.
+  // The loop uses an index, since arming may run Python, and another thread may then add a patch.
   // NOLINTNEXTLINE(modernize-loop-convert)
   for (std::size_t index = 0; index < patches_.size(); ++index) patches_[index]->SetArmed(armed);
 }

@@ -1,9 +1,10 @@
-// Ties a session to a framework: which calls are intercepted, and when.
+// Decides which of a framework's calls are intercepted, and when. The Python package controls
+// recording through this class.
 //
 // Operators are intercepted only while recording is on. Modules are intercepted throughout a
-// selected step, because their calls count even while it is off.
+// selected step, because their calls are counted even while recording is off.
 //
-// Ownership: never destroyed; see reporter.h.
+// Ownership: a recorder is never destroyed, because it owns the Reporter that hooks point to.
 #ifndef TENSORTAP_HOOKS_NATIVE_BINDINGS_RECORDER_H_
 #define TENSORTAP_HOOKS_NATIVE_BINDINGS_RECORDER_H_
 
@@ -29,7 +30,7 @@
 
 namespace tensortap {
 
-// Makes one framework's parts.
+// Holds the functions that create one framework's parts.
 struct Framework {
   std::function<std::unique_ptr<TensorReader>(tt_session*, PyObject* support)> make_reader;
   std::function<std::unique_ptr<Autograd>(Reporter&, PyObject* support)> make_autograd;
@@ -43,39 +44,39 @@ class Recorder {
   Reporter& reporter() { return reporter_; }
   [[nodiscard]] const ascend::SessionCalls& session_calls() const { return session_calls_; }
 
-  // With no `name`, each call site is asked about.
+  // Records calls of an API. Without a `name`, Python is asked to name each call site.
   void WatchApi(Patch& patch, PyObject* callable, const std::optional<std::string>& name,
                 ApiBehaviour behaviour);
   void ForgetApi(Patch& patch);
   void WatchCompletion(Patch& patch);
   void WatchModuleCalls(Patch& patch);
   void WatchCudaGraphs(Patch& begin_capture, Patch& end_capture, Patch& replay);
-  // Fetches the devices' statistics before each call. A graph's capture needs this, since waiting
-  // for a device is an error until the capture ends.
+  // Fetches the devices' statistics before each call of the patched function. Beginning a graph's
+  // capture needs this, since waiting for a device is an error until the capture ends.
   void ReadBackBefore(Patch& patch);
-  // For a callable that runs what we can't look into.
+  // Notes `sentence` in the manifest when the callable runs, because we can't see inside it.
   void WatchOpaque(Patch& patch, std::string sentence);
-  // The same for a device graph's replay, which also hides kernels from level L2.
+  // Acts like WatchOpaque for a device graph's replay, which also hides kernels from level L2.
   void WatchReplay(Patch& patch, std::string sentence);
-  // For an operator that gets no record, but whose absence would mislead.
+  // Notes `sentence` in the manifest for an unrecorded operator whose absence would mislead.
   void WatchUnrecordedApi(Patch& patch, std::string sentence);
-  // For a function that gives a thread's frames to a compiler or takes them back. If it does both,
-  // it takes them back when passed None.
+  // Watches a function that turns the thread's compiler on (`gives` is true) or off (false). If
+  // `gives` is unset, the function turns the compiler off when it is passed None, and otherwise on.
   void WatchCompiler(Patch& patch, std::optional<bool> gives);
 
-  // Each entry is a tuple of a module and its name. Replacing is one call, so that no other thread
-  // runs a module while only some are known.
+  // Each entry is a tuple of a module and its name. One call replaces all of them, so that no other
+  // thread runs a module while only some are known.
   void ReplaceModules(PyObject* entries);
   void AddModule(PyObject* entry);
   void RemoveModule(PyObject* module) { module_calls_.Remove(module); }
-  // Records only from call `first` of `root` until call `last + 1` begins. Call it before Start.
-  // As each call begins, `on_each` is told whether it is recorded.
+  // Records only from call `first` of `root` until call `last + 1` begins. Call this before Start.
+  // As each call of `root` begins, `on_each` is told whether that call is recorded.
   void LimitToCalls(PyObject* root, std::int64_t first, std::int64_t last, PyObject* on_each);
-  // The counter of a module's calls, for those that run inside a compiled graph.
+  // Returns the counter of a module's calls, for numbering the calls inside a compiled graph.
   CallName& ModuleName(const std::string& name) { return names_.Find(TT_NAME_MODULE, name); }
-  // See KernelBracket.
+  // Dumps kernels only during the API call that the config names; see KernelBracket.
   void BracketKernels(PyObject* support, PyObject* set_in_api);
-  // See ApiCalls::set_trials.
+  // Lets the perturbation check rerun each selected call; see ApiCalls::set_trials.
   void TryCalls(PyObject* begin) { api_calls_.set_trials(begin); }
   void SuspendApis(bool suspended);
 
@@ -83,7 +84,7 @@ class Recorder {
   void Stop();
   void SetStep(std::int64_t step);
   void Close();
-  // For a forked child: takes the patches away without touching the parent's session.
+  // Removes the patches in a forked child, without touching the parent's session.
   void Abandon();
 
  private:

@@ -1,4 +1,4 @@
-// Records calls to a framework's operators. Only the outermost one on a thread is recorded.
+// Records calls to a framework's operators. Only the outermost call on a thread is recorded.
 #ifndef TENSORTAP_HOOKS_NATIVE_CALLS_API_CALLS_H_
 #define TENSORTAP_HOOKS_NATIVE_CALLS_API_CALLS_H_
 
@@ -25,15 +25,17 @@ namespace tensortap {
 enum class ApiBehaviour : std::uint8_t {
   kOrdinary = 0,
   kReturnsUninitialised = 1,
-  kCollective = 2,  // Works in place, so its output is its arguments, once the work is done.
-  kReturningCollective = 3,  // Its output is its result, once the work is done.
-  // A `__call__`. Its first argument is left out, and `support.name_receiver` names the call by it.
+  // The call works in place, so its output is its arguments once its work is done.
+  kCollective = 2,
+  kReturningCollective = 3,  // The call's output is its result, once its work is done.
+  // The API is a `__call__` method. Its first argument is not recorded, but is passed to
+  // `callbacks.name_receiver` to name the call.
   kCallsReceiver = 4,
 };
 
 struct Api {
-  PyObject* callable;  // Kept alive by its patch.
-  CallName* name;      // Null if it depends on the call site; `support.name_call` then says.
+  PyObject* callable;  // The callable's patch keeps it alive.
+  CallName* name;      // If this is null, `callbacks.name_call` names each call site.
   ApiBehaviour behaviour;
 };
 
@@ -44,31 +46,31 @@ class ApiCalls {
 
   PyObject* Handle(const Api& api, const Invocation& invocation);
 
-  // For a method, such as `wait`, after which an asynchronous work is done unless it returns False.
+  // Handles a method such as `wait`, which ends an asynchronous work unless it returns False.
   PyObject* HandleCompletion(const Invocation& invocation);
 
-  // Set it at most once.
+  // Call this at most once.
   void set_kernel_bracket(std::unique_ptr<KernelBracket> bracket) { bracket_ = std::move(bracket); }
 
-  // Before each selected call that is no collective, `begin` is called as BeginTrial says. What it
-  // returns is called with the result, and gives the result that the user gets.
+  // Has `begin` called before each selected call that is not a collective, as BeginRerun describes.
+  // The function that `begin` returns is given the call's result, and returns what the user gets.
   void set_trials(PyObject* begin) { begin_trial_ = PyRef::Share(begin); }
 
-  // Gives up on the works that nobody has waited for.
+  // Drops the asynchronous works that nobody has waited for.
   void ForgetWorks() { awaited_.clear(); }
 
  private:
   struct Collective {
     ForwardCall forward;
     PyRef output;
-    PyRef works;  // A tuple, which keeps the keys of `awaited_` alive.
+    PyRef works;  // This tuple keeps the keys of `awaited_` alive.
     std::size_t unfinished = 0;
   };
 
   [[nodiscard]] bool IsTried(const Api& api, const tt_call& call) const;
   CallName* NameAt(const Api& api, const StackNode& stack);
   CallName* NameBy(PyObject* naming, PyObject* callee);
-  // False if the call's work is not done, so that its record has yet to end.
+  // Ends the call's record, or returns false if its asynchronous work is not done yet.
   bool Exit(const Api& api, const Arguments& arguments, ForwardCall& forward, PyObject* result);
   void WatchResult(const Api& api, ForwardCall& forward, Autograd::CallWatch* watch,
                    PyObject* result);
@@ -81,8 +83,8 @@ class ApiCalls {
   PyRef name_call_;
   PyRef name_receiver_;
   PyRef works_of_;
-  PyRef begin_trial_;                       // Only under the task free_benchmark.
-  std::unique_ptr<KernelBracket> bracket_;  // Only at level L2.
+  PyRef begin_trial_;                       // Only the task free_benchmark sets this.
+  std::unique_ptr<KernelBracket> bracket_;  // Only level L2 sets this.
   std::unordered_map<PyObject*, std::shared_ptr<Collective>> awaited_;
 };
 

@@ -1,4 +1,4 @@
-// The names that calls go by, each with its counter.
+// Holds the names that calls are recorded under, each with its counter.
 #ifndef TENSORTAP_HOOKS_NATIVE_CALLS_CALL_NAMES_H_
 #define TENSORTAP_HOOKS_NATIVE_CALLS_CALL_NAMES_H_
 
@@ -12,7 +12,7 @@
 namespace tensortap {
 
 struct CallName {
-  std::uint32_t id = 0;  // 0 until a call is recorded: most names are never used.
+  std::uint32_t id = 0;  // This is 0 until a call is recorded, because most names are never used.
   tt_name_kind kind = TT_NAME_API;
   std::string text;
   std::uint64_t step_serial = 0;
@@ -31,7 +31,7 @@ struct CallName {
 
 class CallNames {
  public:
-  // The result lives as long as this does.
+  // The result stays valid as long as this table.
   CallName& Find(tt_name_kind kind, const std::string& text) {
     auto& names = kind == TT_NAME_MODULE ? modules_ : apis_;
     return names.try_emplace(text, CallName{.kind = kind, .text = text}).first->second;

@@ -1,5 +1,5 @@
-// Calls that a device graph captures don't run then, but at each replay. So what would have been
-// sent of them goes on a tape, which each replay plays.
+// The calls that a device graph captures run at each replay, and not during the capture. So their
+// records are stored in a list, called a tape, and are sent after each replay.
 #ifndef TENSORTAP_HOOKS_NATIVE_CALLS_CALL_TAPE_H_
 #define TENSORTAP_HOOKS_NATIVE_CALLS_CALL_TAPE_H_
 
@@ -17,23 +17,23 @@
 
 namespace tensortap {
 
-// The `wanted` of a call that goes on a tape: every section, since the gate is asked only at a
-// replay, and a bit that the C API doesn't use.
+// A call that goes on a tape has kWantedOnTape as its `wanted` bits. They select every section,
+// since the filter applies only at a replay, plus kIsTaped, which the C API doesn't use.
 inline constexpr std::uint8_t kIsTaped = 1U << 5;
 inline constexpr std::uint8_t kWantedOnTape = kIsTaped | (kIsTaped - 1);
 
-// A forward call on a tape. Its backward twin may be on another.
+// Describes a forward call on a tape. The matching backward call may be on another tape.
 struct TapedCall {
   CallName* name = nullptr;
   std::uint32_t region = 0;
-  std::shared_ptr<TapedCall> parent;  // Null if that is not on a tape.
+  std::shared_ptr<TapedCall> parent;  // This is null if the parent is not on a tape.
 
-  // Of the latest replay.
+  // The remaining fields describe the latest replay.
   std::uint64_t step_serial = 0;
   tt_call forward{};
   tt_call backward{};
   bool has_gone_backward = false;
-  bool is_running = false;  // The replay is its own body, and so it has real records.
+  bool is_running = false;  // The replay happens inside this very call, which is recorded as usual.
 };
 
 struct TapeEvent {
@@ -43,7 +43,7 @@ struct TapeEvent {
   };
 
   Kind kind;
-  tt_call call{};  // For a parameter, the module's name, and the slot as its index.
+  tt_call call{};  // For a parameter, `name` is the module's and `index` is the slot.
   std::shared_ptr<TapedCall> taped = nullptr;
   std::unique_ptr<tt_values, Free> values = nullptr;
   std::string sentence = {};
@@ -55,12 +55,13 @@ class TapeWriter {
  public:
   explicit TapeWriter(tt_session* session) : session_(session) {}
 
-  // `is_captured` tells whether the calling thread's work is. `tape` must last until End.
+  // `is_captured` returns whether the calling thread's work is being captured. `tape` must stay
+  // alive until End.
   void Begin(CallTape& tape, std::function<bool()> is_captured);
   void End() { tape_ = nullptr; }
   [[nodiscard]] bool IsTaping() const { return tape_ != nullptr && is_captured_(); }
 
-  // An index that stands for the call until the step ends, and that no real call has.
+  // Returns an index that identifies the call until the step ends, and that no real call has.
   std::uint32_t Number(CallName& name, std::uint32_t region);
   static bool IsTapedIndex(std::uint32_t index) { return index >= kFirstIndex; }
   void BeginStep() { calls_.clear(); }

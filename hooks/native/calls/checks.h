@@ -1,4 +1,4 @@
-// What the training checks in tensortap/_checks need of the per-call path.
+// Provides the native functions that the training checks in tensortap/_checks use.
 #ifndef TENSORTAP_HOOKS_NATIVE_CALLS_CHECKS_H_
 #define TENSORTAP_HOOKS_NATIVE_CALLS_CHECKS_H_
 
@@ -13,17 +13,18 @@
 
 namespace tensortap {
 
-// `row` is a dict. Its tensors are measured now.
+// Sends the dict `row` to the daemon. Its tensors are measured now.
 void SendCheckRow(Reporter& reporter, PyObject* row);
 
-// Calls `function` with the tuple `arguments`, unrecorded, and returns its result. If it raises,
-// that is reported and the result is None.
+// Calls `function` with the tuple `arguments`, without recording it, and returns its result. If the
+// function raises, the error goes to the manifest and the result is None.
 PyRef CallAside(Reporter& reporter, PyObject* function, PyObject* arguments);
 
-// The bytes of a tt_statistics for a plain tensor on the host, or else None.
+// Returns the bytes of a tt_statistics for a plain tensor on the host, or None for any other.
 PyRef MeasureNow(Reporter& reporter, PyObject* tensor);
 
-// Calls `begin(name, index, is_recompute, callable, args, kwargs)`. Null if that returns None.
+// Returns the result of `begin(name, index, is_recompute, callable, args, kwargs)`, or null if that
+// result is None.
 PyRef BeginTrial(PyObject* begin, std::string_view name, const tt_call& call, PyObject* callable,
                  const Arguments& arguments);
 

@@ -29,7 +29,7 @@ PyObject* CudaGraphs::HandleBegin(const Invocation& invocation) {
   ForgetDead();
   std::shared_ptr<Graph> graph;
   if (taping_ != nullptr) {
-    StopTaping();  // Two captures' calls couldn't be told apart.
+    StopTaping();  // The calls of two captures at once couldn't be told apart.
   } else if (reporter_.recording() && !ThisThread().compiler_active) {
     reporter_.Internally([&] { graph = Prepare(object); });
   }
@@ -76,7 +76,8 @@ void CudaGraphs::StopTaping() {
 }
 
 void CudaGraphs::ForgetDead() {
-  std::vector<std::shared_ptr<Graph>> dead;  // Freed afterwards, since that may run Python.
+  // These are freed after the loop, since freeing one may run Python.
+  std::vector<std::shared_ptr<Graph>> dead;
   std::erase_if(graphs_, [&](const auto& entry) {
     if (Refers(entry.second->weak_reference, entry.first)) return false;
     dead.push_back(entry.second);
@@ -104,7 +105,7 @@ std::shared_ptr<CudaGraphs::Graph> CudaGraphs::Prepare(PyObject* graph) {
   return readings.queue.reducer == nullptr ? nullptr : prepared;
 }
 
-// The others need a tensor's elements, or to run a call again.
+// The configs that this rejects need a tensor's elements, or need to run a call again.
 bool CudaGraphs::ConfigAllowsTapes() const {
   tt_session* const session = reporter_.session();
   return tt_get_setting(session, TT_SETTING_CHECKSUMS) == 0 &&

@@ -1,5 +1,5 @@
-// Follows CUDA graphs from capture to replay. A capture that is recorded takes our kernel's
-// launches in with the user's, and its calls go on a tape.
+// Follows CUDA graphs from capture to replay. A capture that is recorded includes our kernel's
+// launches beside the user's, and the records of its calls go on a tape.
 #ifndef TENSORTAP_HOOKS_NATIVE_CALLS_CUDA_GRAPHS_H_
 #define TENSORTAP_HOOKS_NATIVE_CALLS_CUDA_GRAPHS_H_
 
@@ -21,14 +21,15 @@ class CudaGraphs {
  public:
   CudaGraphs(Reporter& reporter, StackTable& stacks) : reporter_(reporter), stacks_(stacks) {}
 
-  // For methods of the graph. The first two must see every call, or a tape could outlive its graph.
+  // These handle the graph's methods. HandleBegin and HandleEnd must see every call, or a tape
+  // could outlive its graph.
   PyObject* HandleBegin(const Invocation& invocation);
   PyObject* HandleEnd(const Invocation& invocation);
   PyObject* HandleReplay(const Invocation& invocation);
 
-  // Call it as recording stops. A capture that is under way will give no records.
+  // Call this when recording stops. A capture that is in progress will yield no records.
   void StopTaping();
-  // Lets go of what was kept for graphs that are gone.
+  // Frees what was kept for graphs that no longer exist.
   void ForgetDead();
 
  private:
@@ -40,17 +41,19 @@ class CudaGraphs {
 
     PyRef weak_reference;
     int level = 0;
-    bool is_whole = false;  // If not, it is kept for the memory that its launches use.
+    // A partly taped graph is kept only for the memory that its launches use.
+    bool is_whole = false;
     CallTape tape;
     GraphReadings readings;
   };
 
-  // Null if the capture that is about to begin can't be taped.
+  // Returns null if the capture that is about to begin can't be taped.
   std::shared_ptr<Graph> Prepare(PyObject* graph);
   [[nodiscard]] bool ConfigAllowsTapes() const;
-  // A copy, since another thread may capture the graph anew. Null if it has no launch of ours.
+  // Returns null if the graph has no launch of ours. The result is shared, since another thread may
+  // capture the graph again.
   [[nodiscard]] std::shared_ptr<Graph> Find(PyObject* graph) const;
-  // Null if it was recorded.
+  // Records a replay and returns null, or returns a sentence that says why it can't be recorded.
   const char* Replay(PyObject* graph);
 
   Reporter& reporter_;

@@ -1,4 +1,4 @@
-// What recording an API call and a module call have in common.
+// Holds the steps that recording an API call and recording a module call share.
 #ifndef TENSORTAP_HOOKS_NATIVE_CALLS_FORWARD_CALL_H_
 #define TENSORTAP_HOOKS_NATIVE_CALLS_FORWARD_CALL_H_
 
@@ -17,10 +17,10 @@ namespace tensortap {
 struct ForwardCall {
   tt_call call{};
   Description description;
-  std::uint64_t step_serial = 0;  // 0 if the call isn't being recorded.
+  std::uint64_t step_serial = 0;  // This is 0 if the call isn't being recorded.
 };
 
-// Whether calls beneath `stack` are a compiler's. If so, it tells the manifest.
+// Returns whether a compiler makes the calls beneath `stack`, and if so notes that in the manifest.
 inline bool IsHidden(Reporter& reporter, const StackNode& stack) {
   if ((stack.flags & kFrameHidesCalls) == 0) return false;
   reporter.NoteUnseen("Calls made by a compiler, a tracer or their output are not recorded.",
@@ -28,7 +28,7 @@ inline bool IsHidden(Reporter& reporter, const StackNode& stack) {
   return true;
 }
 
-// The innermost module call that is running, or else the region, if any.
+// Sets the call's parent to the innermost running module call, or else to `region`.
 inline void SetParent(const Reporter& reporter, std::uint32_t region, tt_call& call) {
   const Nesting& nesting = ThisThread().nesting;
   const bool is_nested = nesting.step_serial == reporter.step_serial();
@@ -36,7 +36,7 @@ inline void SetParent(const Reporter& reporter, std::uint32_t region, tt_call& c
   call.parent_index = is_nested ? nesting.index : 0;
 }
 
-// Numbers the call and reports its inputs. Call it inside Reporter::Internally.
+// Numbers the call and sends its inputs. Call this inside Reporter::Internally.
 inline void EnterCall(Reporter& reporter, CallName& name, const StackNode& stack,
                       const Arguments& arguments, ForwardCall& forward) {
   tt_call& call = forward.call;
@@ -61,7 +61,7 @@ inline void EnterCall(Reporter& reporter, CallName& name, const StackNode& stack
   reporter.Suspend(forward.description);
 }
 
-// Reports the end of a call. A null `result` means that it raised, and `parameters` may be null.
+// Sends the end of a call. A null `result` means that the call raised. `parameters` may be null.
 inline void ExitCall(Reporter& reporter, ForwardCall& forward, PyObject* result,
                      TensorDescriber::Content content, PyObject* parameters) {
   reporter.EndCall(forward.call);

@@ -18,7 +18,7 @@ std::uint32_t Define(tt_session* session, tt_name_kind kind, PyObject* text) {
 
 std::uint32_t Number(PyObject* number) { return static_cast<std::uint32_t>(ToInteger(number)); }
 
-// The elements of a row-major array, for as long as this lives.
+// Keeps the elements of a row-major array readable for as long as this object lives.
 class HostArray {
  public:
   HostArray(PyObject* array, tt_element_type type) {

@@ -1,5 +1,5 @@
-// Records module calls that ran inside a compiled graph. No hook sees those, so the graph hands
-// their tensors over as host arrays, and each call is reported once it is over.
+// Records module calls that ran inside a compiled graph. No hook sees those calls, so the graph
+// hands their tensors over as host arrays, and each call is sent once it is over.
 #ifndef TENSORTAP_HOOKS_NATIVE_CALLS_GRAPH_CALLS_H_
 #define TENSORTAP_HOOKS_NATIVE_CALLS_GRAPH_CALLS_H_
 
@@ -9,7 +9,7 @@
 
 namespace tensortap {
 
-// `call` is a tensortap._core.graph_call.GraphCall. It does nothing while recording is off.
+// Sends a tensortap._core.graph_call.GraphCall, unless recording is off.
 void SendGraphCall(Reporter& reporter, PyObject* call);
 
 }  // namespace tensortap

@@ -20,7 +20,7 @@ KernelBracket::KernelBracket(Reporter& reporter, PyObject* support, PyObject* se
 
 PyRef KernelBracket::BeforeCall(const tt_call& forward) {
   if (WantsKernels(forward)) Switch(forward, true);
-  // This only asks the filter. The twin is reported when it runs.
+  // This only queries the filter. The backward call is recorded when it runs.
   tt_call backward = BackwardTwinOf(forward);
   tt_call_begin(reporter_.session(), &backward);
   return WantsKernels(backward) ? Call(mark_graph_) : PyRef();

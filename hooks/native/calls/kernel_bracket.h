@@ -15,8 +15,8 @@ class KernelBracket {
   // `set_in_api` takes a bool, and turns the dump on or off.
   KernelBracket(Reporter& reporter, PyObject* support, PyObject* set_in_api);
 
-  // Call both inside Reporter::Internally. The first returns a mark for the second if the call's
-  // backward twin is the one named. A null `result` means that it raised.
+  // Call both inside Reporter::Internally. If the config names the backward call, BeforeCall
+  // returns a mark to pass to AfterCall. A null `result` means that the call raised.
   PyRef BeforeCall(const tt_call& forward);
   void AfterCall(const tt_call& forward, PyObject* mark, PyObject* result);
 

@@ -31,7 +31,8 @@ PyObject* ModuleCalls::Handle(const Invocation& invocation) {
   const Module* const entry = thread.internal ? nullptr : Find(module);
   if (entry == nullptr) return invocation.Proceed();
 
-  // Copied, since another thread may replace the modules while this one runs Python.
+  // The entry's fields are copied, since another thread may replace the modules while this thread
+  // runs Python.
   CallName* const name = entry->name;
   if (const std::function<void()> action = entry->before_call) reporter_.Internally(action);
   if (name == nullptr || thread.compiler_active) return invocation.Proceed();

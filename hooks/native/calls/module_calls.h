@@ -1,8 +1,8 @@
 // Records calls to the modules of a model.
 //
 // The framework's own call function is intercepted, so nothing is put on the modules: they pickle,
-// copy, compile and take their fast paths as they do without us. A module that has hooks already
-// gets two more for the length of a call, since its record covers only what lies between those.
+// copy, compile and take their fast paths as they do without us. A module that already has hooks
+// gets two more during each call, because its record must cover only its body, between its hooks.
 #ifndef TENSORTAP_HOOKS_NATIVE_CALLS_MODULE_CALLS_H_
 #define TENSORTAP_HOOKS_NATIVE_CALLS_MODULE_CALLS_H_
 
@@ -31,13 +31,13 @@ class ModuleCalls {
 
   // Modules are held weakly.
   void Add(PyObject* module, CallName& name);
-  // Has `action` run before each call of `module`, whether recording is on or not.
+  // Makes `action` run before each call of `module`, whether recording is on or not.
   void OnEachCall(PyObject* module, std::function<void()> action);
   void Remove(PyObject* module) { EntryFor(module).name = nullptr; }
   void Clear() { modules_.clear(); }
   [[nodiscard]] bool empty() const { return modules_.empty(); }
 
-  // The first argument is the module.
+  // The invocation's first argument is the module.
   PyObject* Handle(const Invocation& invocation);
 
   void EndStep() { parameters_.EndStep(); }
@@ -52,10 +52,10 @@ class ModuleCalls {
   struct RunningCall {
     PyObject* module = nullptr;
     CallName* name = nullptr;
-    const StackNode* stack = nullptr;  // Null if the call isn't to be recorded.
+    const StackNode* stack = nullptr;  // This is null if the call isn't to be recorded.
     const PyFrameObject* caller = nullptr;
     ForwardCall forward;
-    std::optional<Nesting> outer;  // Set from Begin to End.
+    std::optional<Nesting> outer;  // This is set between Begin and End.
     std::unique_ptr<Autograd::CallWatch> watch;
   };
 

@@ -25,7 +25,8 @@ class PendingError {
   PyObject* traceback_ = nullptr;
 };
 
-// Null if it raised. A compiler must not take the listener for the script's code.
+// Calls `function` with the compiler off, so that it isn't compiled as part of the script. Returns
+// null if the function raised.
 template <typename... Objects>
 PyRef Tell(PyObject* set_compiler, PyObject* function, Objects... objects) {
   PyRef compiler;

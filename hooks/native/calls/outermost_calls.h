@@ -1,5 +1,5 @@
-// Tells Python of the module calls that no model's call encloses, which is how the steps of an
-// unmodified script are found. The calls inside cost one test each.
+// Tells Python of the module calls that are not inside a model's call, so that it can find the
+// steps of an unmodified script. Each call inside a model costs only one test of a flag.
 #ifndef TENSORTAP_HOOKS_NATIVE_CALLS_OUTERMOST_CALLS_H_
 #define TENSORTAP_HOOKS_NATIVE_CALLS_OUTERMOST_CALLS_H_
 
@@ -8,14 +8,14 @@
 
 namespace tensortap {
 
-// What the first two raise is raised by the intercepted call.
+// If `before` or `after` raises, the intercepted call raises that exception.
 struct OutermostListener {
-  PyRef before;        // Takes the module, and returns True if it is a model.
-  PyRef after;         // For a model: takes the module, and whether its call returned.
-  PyRef set_compiler;  // Gives the thread's frames to a compiler or to None, and returns the last.
+  PyRef before;        // This takes the module, and returns True if it is a model.
+  PyRef after;         // This takes a model, and whether the model's call returned.
+  PyRef set_compiler;  // This sets the thread's compiler, or None, and returns the previous one.
 };
 
-// Observes `patch`, whose first argument is the module.
+// Observes `patch`, whose callable takes the module as its first argument.
 void WatchOutermostCalls(Patch& patch, OutermostListener listener);
 
 }  // namespace tensortap

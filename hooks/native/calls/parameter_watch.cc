@@ -13,7 +13,7 @@ namespace tensortap {
 void ParameterWatch::Watch(std::uint32_t module, PyObject* parameters) {
   ForEachEntry(parameters, [&](PyObject* name, PyObject* tensor) {
     if (!reporter_.walker().IsTensor(tensor) || !autograd_.RequiresGradient(tensor)) return;
-    // Looked up each time round, since hooking lets other threads run.
+    // The module is looked up on each iteration, since adding a hook lets other threads run.
     Module& state = modules_[module];
     auto slot = std::ranges::find_if(state.slots, [&](const Slot& known) {
       return known.name.get() == name || PyUnicode_Compare(known.name, name) == 0;
@@ -47,7 +47,7 @@ void ParameterWatch::Announce(std::uint32_t module) {
 }
 
 void ParameterWatch::EndStep() {
-  // Moved out first, since freeing a parameter may run Python.
+  // The map is moved out first, since freeing a parameter may run Python.
   const auto modules = std::exchange(modules_, {});
 }
 

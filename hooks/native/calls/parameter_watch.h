@@ -1,4 +1,4 @@
-// Reports the gradients of modules' own parameters, for one step.
+// Records the gradients of modules' own parameters, for one step.
 #ifndef TENSORTAP_HOOKS_NATIVE_CALLS_PARAMETER_WATCH_H_
 #define TENSORTAP_HOOKS_NATIVE_CALLS_PARAMETER_WATCH_H_
 
@@ -20,10 +20,10 @@ class ParameterWatch {
       : reporter_(reporter), autograd_(autograd) {}
 
   // Hooks the tensors in `parameters` that aren't hooked yet. Sharding and functional calls swap a
-  // module's parameters, so every call must be looked at. Call it inside Reporter::Internally.
+  // module's parameters, so call this for every module call, inside Reporter::Internally.
   void Watch(std::uint32_t module, PyObject* parameters);
 
-  // Lets go of the parameters.
+  // Releases the parameters.
   void EndStep();
 
  private:
@@ -33,11 +33,11 @@ class ParameterWatch {
   };
   struct Module {
     std::vector<Slot> slots;
-    bool announced = false;  // Perhaps only on a tape.
+    bool announced = false;  // The slots were sent or taped, so no more can be added.
     bool sent = false;
   };
 
-  // Reserves the record's place, the first time in a step.
+  // Sends the names of the module's parameters, which reserves their record's place in the step.
   void Announce(std::uint32_t module);
   PyRef MakeHook(std::uint32_t module, std::uint32_t slot);
 

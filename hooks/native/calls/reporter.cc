@@ -79,7 +79,7 @@ void Reporter::BeginCall(tt_call& call) {
     NoteUnseen(
         "A backward call is not recorded if only it, or only its forward call, is in a CUDA "
         "graph.");
-    call.name = 0;  // The library ignores it.
+    call.name = 0;  // The C API ignores a call with no name.
   } else if (is_taped) {
     call.wanted = kWantedOnTape;
     return;
@@ -139,7 +139,8 @@ void Reporter::NoteUnseen(std::string_view sentence, std::uint32_t stack) {
 void Reporter::ReportError() {
   PyRef error = TakeError();
   if (error == nullptr) return;
-  // Ctrl-C, or a signal handler's sys.exit(), that struck inside our Python code is the user's.
+  // Ctrl-C or a signal handler's sys.exit() may strike inside our Python code. Such an exception
+  // belongs to the user, so it is raised again later.
   if (PyErr_GivenExceptionMatches(error, PyExc_Exception) == 0) {
     Py_AddPendingCall(RaiseAgain, error.Release());
     return;

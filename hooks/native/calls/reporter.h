@@ -1,7 +1,8 @@
-// What every hook shares: the session, whether recording is on, and the way to run our own code
-// inside the user's call without it being noticed.
+// Holds what every hook shares: the session, whether recording is on, the functions that send
+// records, and the way to run our own code unnoticed inside the user's call.
 //
-// Ownership: never destroyed, since hooks that point here live as long as the user's graphs.
+// Ownership: a context is never destroyed, since hooks that point to it live as long as the user's
+// graphs.
 #ifndef TENSORTAP_HOOKS_NATIVE_CALLS_REPORTER_H_
 #define TENSORTAP_HOOKS_NATIVE_CALLS_REPORTER_H_
 
@@ -40,49 +41,51 @@ class Reporter {
   [[nodiscard]] bool recording() const { return recording_; }
   void set_recording(bool recording) { recording_ = recording; }
 
-  // Differs for every step, and is never 0.
+  // The serial differs for every step, and is never 0.
   [[nodiscard]] std::uint64_t step_serial() const { return step_serial_; }
   [[nodiscard]] bool IsRecording(std::uint64_t step_serial) const {
     return recording_ && step_serial == step_serial_;
   }
   void BeginStep();
 
-  // Runs `work` with our own calls unrecorded, and any pending Python error put aside. What it
-  // throws goes to the manifest and not to the user, unless it is the job's own (see job_error.h).
+  // Runs `work` with our own calls unrecorded, and with any pending Python error put aside. What
+  // `work` throws goes to the manifest and not to the user, unless it is the job's own error (see
+  // job_error.h).
   template <typename Work>
   void Internally(const Work& work) {
     InternalScope scope(*this);
     Guarded(work);
   }
 
-  // For a record with these `wanted` bits, and for a part of one that is gathered apart.
+  // These start the values of a record with the given `wanted` bits, or of a separately gathered
+  // part of a record.
   Description NewDescription(std::uint8_t wanted);
   Description NewPartOf(const Description& record);
 
   // Begins `section` and returns true if the call wants it.
   static bool BeginSection(Description& into, const tt_call& call, tt_section section);
 
-  // Call one of these before the user's code runs again: the first if the record has more to come,
-  // and the second before sending it.
+  // Call one of these before the user's code runs again. Use Suspend if the record will get more
+  // values, and Complete before sending the record.
   void Suspend(Description& description);
   void Complete(Description& description);
 
-  // The C API's functions of like names, except that what a device graph captures goes on its tape.
-  // Values are cleared once they are sent.
+  // These call the C API's functions of similar names, except that records inside a device graph's
+  // capture go on its tape. Values are cleared once they are sent.
   void BeginCall(tt_call& call);
   void SendEnter(const tt_call& call, Description& description);
   void EndCall(tt_call& call);
   void SendExit(const tt_call& call, Description& description);
-  // Only the first of a step is sent.
+  // Only a module's first list of slots in a step is sent.
   void SendParameterSlots(std::uint32_t module, const Description& names);
   std::uint8_t WantsParameterGradient(std::uint32_t module);
   void SendParameterGradient(std::uint32_t module, std::uint32_t slot, Description& description);
 
-  // Call it after sending a record in any other way.
+  // Call this after sending a record without the functions above.
   void RecordSent() { tensors_.device_batch().PassOnResults(); }
   void ReadBackDevices() { tensors_.device_batch().ReadBack(); }
 
-  // Tells the manifest, once per step and place.
+  // Notes in the manifest that something could not be recorded, once for each step and stack.
   void NoteUnseen(std::string_view sentence, std::uint32_t stack = 0);
 
  private:

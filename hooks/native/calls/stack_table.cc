@@ -10,12 +10,12 @@
 namespace tensortap {
 namespace {
 
-// Bounds the memory of a program that keeps making new code. Past it, calls from new places are
-// not recorded, and the manifest says so.
+// This bounds the memory for a program that keeps creating code. Beyond it, calls from new places
+// are not recorded, and the manifest says so.
 constexpr std::size_t kMaxNodes = std::size_t{1} << 18;
 
-// Python's default recursion limit. Deeper than this, the rounds of a recursion are left out, or
-// else the stacks of its calls would grow with the square of its depth.
+// This is Python's default recursion limit. Deeper repetitions of a recursion are left out, because
+// the stacks of its calls would otherwise grow with the square of its depth.
 constexpr std::uint32_t kMaxLiteralDepth = 1000;
 constexpr int kMaxFramesInRound = 64;
 

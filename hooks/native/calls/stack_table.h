@@ -1,6 +1,7 @@
 // Interns Python stacks as paths in a tree, so that capturing one costs a few lookups.
 //
-// Ownership: keeps the code objects that it has seen, since it knows them by address.
+// Ownership: the table keeps alive the code objects that it has seen, since it knows them by
+// address.
 #ifndef TENSORTAP_HOOKS_NATIVE_CALLS_STACK_TABLE_H_
 #define TENSORTAP_HOOKS_NATIVE_CALLS_STACK_TABLE_H_
 
@@ -19,42 +20,45 @@ namespace tensortap {
 
 struct CallName;
 
-// What a frame says about the calls beneath it. tensortap._core.frames has the same numbers.
+// These flags say how a frame affects the calls beneath it. tensortap._core.frames has the same
+// numbers.
 inline constexpr std::uint8_t kFrameHidesCalls = 1;
 inline constexpr std::uint8_t kFrameRecomputes = 2;
 inline constexpr std::uint8_t kFrameIsFrameworks = 4;
 
-// One instruction of one code object.
+// A call site is one instruction of one code object.
 struct CallSite {
   PyRef code;
   int instruction = 0;
   std::uint32_t frame_id = 0;
   std::uint32_t region = 0;
   std::uint8_t flags = 0;
-  // For each callable that was called from here, the name that it goes by, or null for none.
+  // Each callable that was called from here has its name, or null if its calls aren't recorded.
   std::vector<std::pair<const PyObject*, CallName*>> names;
 };
 
 struct StackNode {
-  CallSite* site = nullptr;  // Null for the empty stack.
+  CallSite* site = nullptr;  // This is null for the empty stack.
   const StackNode* caller = nullptr;
   std::uint32_t depth = 0;
   std::uint32_t stack_id = 0;
-  std::uint32_t users_stack_id = 0;  // From the innermost frame outside the framework.
-  std::uint32_t region = 0;          // The innermost.
-  std::uint8_t flags = 0;            // Of all its frames.
+  // This stack ends at the innermost frame outside the framework.
+  std::uint32_t users_stack_id = 0;
+  std::uint32_t region = 0;  // This is the innermost frame's region.
+  std::uint8_t flags = 0;    // These are the flags of all the stack's frames.
 
-  // A step repeats the last one, so these nearly always spare a search.
+  // A step usually repeats the previous step's calls, so these hints nearly always avoid a search.
   mutable const StackNode* last_callee = nullptr;
-  mutable const StackNode* next_sibling = nullptr;  // What its caller went on to last time.
+  // The caller called this node next, the last time.
+  mutable const StackNode* next_sibling = nullptr;
 };
 
 class StackTable {
  public:
-  // `support.describe_frame` is asked once about each call site.
+  // `callbacks.describe_frame` is called once for each call site.
   StackTable(tt_session* session, PyObject* support);
 
-  // The calling thread's stack. The node lives as long as the table.
+  // Returns the calling thread's stack. The node lives as long as the table.
   const StackNode& Capture();
 
  private:
@@ -77,7 +81,7 @@ class StackTable {
   tt_session* session_;
   PyRef describe_frame_;
   StackNode empty_;
-  std::unordered_map<Key, CallSite, KeyHash> sites_;  // With no caller.
+  std::unordered_map<Key, CallSite, KeyHash> sites_;  // These keys have a null caller.
   std::unordered_map<Key, StackNode, KeyHash> nodes_;
 };
 

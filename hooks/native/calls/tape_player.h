@@ -11,8 +11,8 @@
 
 namespace tensortap {
 
-// The calls are numbered and filtered as if they had just been made. `results` has one for each
-// job of `readings`. Call it inside Reporter::Internally.
+// The calls are numbered and filtered as if they had just been made. `results` has one result for
+// each job of `readings`. Call this inside Reporter::Internally.
 void PlayTape(Reporter& reporter, const CallTape& tape, const GraphReadings& readings,
               std::span<const cuda::Result> results);
 

@@ -7,8 +7,8 @@
 
 namespace tensortap {
 
-// A property or a method without arguments, looked up once on a class. It skips the lookup on each
-// object, and with it any override in a subclass.
+// Calls a property, or a method without arguments, that was looked up once on a class. This skips
+// the lookup on each object, and so also skips any override in a subclass.
 class Accessor {
  public:
   Accessor(PyObject* type, const char* name) : descriptor_(Attribute(type, name)) {

@@ -10,11 +10,11 @@
 
 namespace tensortap {
 
-// A call's arguments, borrowed in whichever form the interpreter passed them.
+// Borrows a call's arguments, in whichever form the interpreter passed them.
 struct Arguments {
-  PyObject* self = nullptr;  // Counts as the first positional argument.
+  PyObject* self = nullptr;  // If set, this counts as the first positional argument.
   std::span<PyObject* const> positional;
-  PyObject* keyword_names = nullptr;  // A tuple; the values follow `positional`.
+  PyObject* keyword_names = nullptr;  // The values for this tuple of names follow `positional`.
   PyObject* keyword_dict = nullptr;
 
   template <typename Visit>
@@ -36,7 +36,7 @@ struct Arguments {
     return positional.empty() ? nullptr : positional.front();
   }
 
-  // Only for the form without `self`.
+  // Drops the first positional argument. `self` must be null.
   [[nodiscard]] Arguments WithoutFirst() const {
     Arguments rest = *this;
     rest.positional = positional.subspan(1);

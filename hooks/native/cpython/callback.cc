@@ -51,7 +51,7 @@ PyTypeObject* MakeType() {
 }  // namespace
 
 PyRef MakeCallback(Function function) {
-  // Not a guarded static: its lock and the GIL could wait for each other.
+  // A static with an initializer takes a lock, which could deadlock with the GIL.
   static PyTypeObject* type = nullptr;
   if (type == nullptr) type = MakeType();
   PyRef callback = PyRef::Checked(type->tp_alloc(type, 0));

@@ -1,4 +1,4 @@
-// C++ functions as Python callables, for use as a framework's hooks.
+// Wraps C++ functions as Python callables, for use as a framework's hooks.
 #ifndef TENSORTAP_HOOKS_NATIVE_CPYTHON_CALLBACK_H_
 #define TENSORTAP_HOOKS_NATIVE_CPYTHON_CALLBACK_H_
 
@@ -11,8 +11,9 @@
 
 namespace tensortap {
 
-// The callable returns None, so a hook changes nothing. It raises only an error of the job's own
-// (see job_error.h). `function` must not throw, and is destroyed with the callable.
+// Returns a callable that runs `function` and returns None, so that as a hook it changes nothing.
+// The callable raises only the job's own errors (see job_error.h). `function` must not throw, and
+// is destroyed with the callable.
 PyRef MakeCallback(std::function<void(std::span<PyObject* const>)> function);
 
 }  // namespace tensortap

@@ -9,7 +9,8 @@ namespace tensortap {
 namespace {
 
 constinit thread_local PyObject* kept_error = nullptr;
-// Every intercepted call asks for the error, and this is quicker to read. The GIL guards it.
+// Every intercepted call checks for a kept error, and this count is quicker to read than a
+// thread-local variable. The GIL guards the count.
 int threads_with_errors = 0;
 
 }  // namespace

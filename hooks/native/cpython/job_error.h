@@ -10,12 +10,12 @@
 
 namespace tensortap {
 
-// Keeps the exception for this thread, unless it has one already. It also marks the exception, so
-// that tensortap._core.job_errors knows it.
+// Keeps the exception for this thread, unless the thread has kept one already. The exception is
+// also marked, so that tensortap._core.job_errors recognises it.
 void KeepJobError(PyObject* error);
 
 // Returns `result`, which is a new reference or null. If this thread has kept an error and is
-// leaving our code, it drops `result`, raises that error and returns null instead.
+// leaving our code, the function instead drops `result`, raises that error and returns null.
 PyObject* OrJobError(PyObject* result);
 
 }  // namespace tensortap

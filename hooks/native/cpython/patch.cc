@@ -21,7 +21,7 @@ std::unordered_map<const void*, Patch*>& Patches() {
   throw PythonError();
 }
 
-// For callables that the interpreter enters through a `vectorcall` field.
+// Patches a callable that the interpreter enters through a `vectorcall` field.
 class VectorcallPatch : public Patch {
  protected:
   static PyObject* Enter(PyObject* callable, PyObject* const* values, std::size_t count_and_flag,
@@ -29,12 +29,12 @@ class VectorcallPatch : public Patch {
     const auto& patch = *static_cast<VectorcallPatch*>(Patches().find(callable)->second);
     const auto count = static_cast<std::size_t>(PyVectorcall_NARGS(count_and_flag));
 #if PY_VERSION_HEX >= 0x030C0000
-    // Without the patch, a Python function may have been run inline, at no charge.
+    // Without the patch, a Python function might run inline and not count as a C call.
     const RecursionAllowance as_if_inlined(
         0, PyFunction_Check(callable) != 0 ? RecursionAllowance::kForEntryFromC : 0);
 #endif
     const auto original = [&] {
-      // A METH_VARARGS function has no such entry of its own.
+      // A METH_VARARGS function has no vectorcall entry of its own.
       return patch.original_ != nullptr ? patch.original_(callable, values, count_and_flag, names)
                                         : CallWithTuple(callable, {values, count}, names);
     };
@@ -77,7 +77,8 @@ class FunctionPatch final : public VectorcallPatch {
  private:
   void Swap(bool armed) override {
 #if PY_VERSION_HEX >= 0x030C0000
-    PyFunction_SetVectorcall(function_, EntryWhen(armed));  // Also undoes specialised call sites.
+    // This also resets the call sites that the interpreter has specialised.
+    PyFunction_SetVectorcall(function_, EntryWhen(armed));
 #else
     function_->vectorcall = EntryWhen(armed);
 #endif
@@ -93,8 +94,9 @@ class BuiltinPatch final : public VectorcallPatch {
         function_(function),
         definition_(function->m_ml),
         marked_definition_(*definition_) {
-    // A specialised call site jumps straight to ml_meth if the flags are exactly those it knows.
-    // This flag means nothing to a call. ml_meth itself must stay: the function's hash uses it.
+    // A specialised call site jumps straight to ml_meth if the flags are exactly those that it
+    // knows, so we add a flag that has no effect on calls. ml_meth itself can't be swapped, because
+    // the function's hash uses it.
     marked_definition_.ml_flags |= METH_COEXIST;
   }
 
@@ -109,8 +111,8 @@ class BuiltinPatch final : public VectorcallPatch {
   PyMethodDef marked_definition_;
 };
 
-// A C method is often called through a bound copy, which knows only the C function. That isn't told
-// which method it is, so each patch needs a function of its own.
+// A C method is often called through a bound copy, which knows only the C function. That function
+// isn't told which method was called, so each patch needs a function of its own.
 class MethodPatch final : public Patch {
   static constexpr std::size_t kCapacity = 1024;
 
@@ -166,7 +168,7 @@ class MethodPatch final : public Patch {
   PyMethodDef diverted_definition_;
 };
 
-// Each class has its own copy of the slot.
+// Each subclass has its own copy of the assignment slot, so this patches all of them.
 class ItemAssignmentPatch final : public Patch {
  public:
   explicit ItemAssignmentPatch(PyTypeObject* type)
@@ -179,7 +181,7 @@ class ItemAssignmentPatch final : public Patch {
       if (PyObject_TypeCheck(self, type) != 0) patch = candidate;
     }
     if (patch == nullptr) return PyErr_BadArgument() - 1;
-    if (value == nullptr) return patch->original_(self, key, value);  // `del object[key]`
+    if (value == nullptr) return patch->original_(self, key, value);  // This is a deletion.
     PyObject* const positional[] = {key, value};
     const auto original = [&] {
       return patch->original_(self, key, value) == 0 ? Py_NewRef(Py_None) : nullptr;
@@ -248,7 +250,7 @@ void Patch::InterceptInlinedCalls([[maybe_unused]] bool intercept) {
                                                    _PyInterpreterFrame* frame, int throwing) {
     return StackRoom::Run([&] { return _PyEval_EvalFrameDefault(thread, frame, throwing); });
   };
-  // Someone else's evaluator, such as Dynamo's or a debugger's, serves as well and is left alone.
+  // Another evaluator, such as Dynamo's or a debugger's, prevents inlining too, so it stays.
   PyInterpreterState* const interpreter = PyInterpreterState_Get();
   const _PyFrameEvalFunction current = _PyInterpreterState_GetEvalFrameFunc(interpreter);
   if (current == _PyEval_EvalFrameDefault || current == kPassThrough) {

@@ -21,7 +21,7 @@
 
 namespace tensortap {
 
-// An intercepted call.
+// Holds an intercepted call's arguments, and the means to make the original call.
 class Invocation {
  public:
   template <typename Original>
@@ -32,7 +32,7 @@ class Invocation {
 
   [[nodiscard]] const Arguments& arguments() const { return arguments_; }
 
-  // Makes the call. Returns a new reference, or null with its error set.
+  // Makes the original call. Returns a new reference, or null with the call's error set.
   [[nodiscard]] PyObject* Proceed() const {
     const RecursionAllowance users_own(-RecursionAllowance::kForHooks,
                                        -RecursionAllowance::kForHooks);
@@ -53,18 +53,18 @@ class Invocation {
 
 class Patch {
  public:
-  // Returns what Proceed returned, and doesn't throw.
+  // A handler returns what Invocation::Proceed returned, and must not throw.
   using Handler = std::function<PyObject*(const Invocation&)>;
 
-  // The one patch of a Python function, a built-in function or a C method. Raises TypeError for
-  // anything else.
+  // Returns the only patch of a Python function, a built-in function or a C method. Raises
+  // TypeError for any other object.
   static Patch& Of(PyObject* callable);
-  // The one patch of `object[key] = value` for this class and its subclasses.
+  // Returns the only patch of `object[key] = value` for this class and its subclasses.
   static Patch& OfItemAssignment(PyTypeObject* type);
 
-  // CPython 3.11 runs a call from Python to Python inline, past the pointer that a patch swaps,
-  // unless a frame evaluator is installed. This installs one that only makes room on the C stack,
-  // which such calls then use.
+  // CPython 3.11 runs a call from Python to Python inline, bypassing the pointer that a patch
+  // swaps, unless a frame evaluator is installed. This function installs an evaluator that only
+  // extends the C stack, which those calls then use.
   static void InterceptInlinedCalls(bool intercept);
 
   Patch() = default;
@@ -72,18 +72,19 @@ class Patch {
   Patch& operator=(const Patch&) = delete;
   virtual ~Patch() = default;
 
-  // Set it before arming.
+  // The handler must be set before the patch is armed.
   void set_handler(Handler handler) { handler_ = new Handler(std::move(handler)); }
 
   void SetArmed(bool armed) { Change(armed, observer_); }
 
-  // An observer runs around the handler, armed or not, and its call may arm it. Null removes it.
+  // An observer runs around the handler whether or not the patch is armed, and may arm the patch
+  // during its call. A null observer removes the current one.
   void SetObserver(Handler observer) {
     Change(armed_, observer ? new Handler(std::move(observer)) : nullptr);
   }
 
  protected:
-  // A bound method made while the patch was armed still leads here afterwards.
+  // A bound method that was made while the patch was armed still calls this after disarming.
   [[nodiscard]] PyObject* Handle(const Invocation& invocation) const {
     const auto inner = [&] { return armed_ ? Tell(*handler_, invocation) : invocation.Run(); };
     return StackRoom::Run([&] {

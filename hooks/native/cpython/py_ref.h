@@ -1,6 +1,6 @@
-// Owning references to Python objects, and calls that throw when Python raises.
+// Provides owning references to Python objects, and calls that throw when Python raises.
 //
-// Threading: like everything in hooks/, this needs the GIL.
+// Threading: like everything in hooks/native, this needs the GIL.
 #ifndef TENSORTAP_HOOKS_NATIVE_CPYTHON_PY_REF_H_
 #define TENSORTAP_HOOKS_NATIVE_CPYTHON_PY_REF_H_
 
@@ -15,7 +15,7 @@
 
 namespace tensortap {
 
-// Thrown with Python's error indicator set. It never crosses into the interpreter.
+// This is thrown with Python's error indicator set, and must never reach the interpreter.
 struct PythonError {};
 
 class PyRef {
@@ -43,7 +43,8 @@ class PyRef {
   }
 
   [[nodiscard]] PyObject* get() const { return object_; }
-  // NOLINTNEXTLINE(google-explicit-constructor,*-explicit-conversions): borrowed, for the C API.
+  // The conversion lends the reference to the C API.
+  // NOLINTNEXTLINE(google-explicit-constructor,*-explicit-conversions)
   operator PyObject*() const { return object_; }
   [[nodiscard]] bool is_none() const { return object_ == Py_None; }
   PyObject* Release() { return std::exchange(object_, nullptr); }
@@ -52,7 +53,7 @@ class PyRef {
   PyObject* object_ = nullptr;
 };
 
-// Clears the error indicator.
+// Returns the current Python exception, and clears the error indicator.
 inline PyRef TakeError() {
   PyObject* type = nullptr;
   PyObject* value = nullptr;
@@ -120,7 +121,7 @@ inline PyRef Attribute(PyObject* object, PyObject* name) {
   return PyRef::Checked(PyObject_GetAttr(object, name));
 }
 
-// `weak_reference` may be null.
+// Returns whether `weak_reference`, which may be null, points to `object`.
 inline bool Refers(PyObject* weak_reference, PyObject* object) {
   return weak_reference != nullptr &&
          reinterpret_cast<PyWeakReference*>(weak_reference)->wr_object == object;
@@ -136,13 +137,13 @@ inline std::int64_t ToInteger(PyObject* object) {
   return value;
 }
 
-// UTF-8, with lone surrogates passed through.
+// Returns a str as UTF-8, with lone surrogates passed through.
 inline std::string ToText(PyObject* object) {
   const PyRef bytes = PyRef::Checked(PyUnicode_AsEncodedString(object, "utf-8", "surrogatepass"));
   return {PyBytes_AS_STRING(bytes.get()), static_cast<std::size_t>(PyBytes_GET_SIZE(bytes.get()))};
 }
 
-// Borrowed from `tuple`.
+// Returns the items of `tuple` as borrowed references.
 inline std::span<PyObject* const> ItemsOf(PyObject* tuple) {
   if (PyTuple_Check(tuple) == 0) {
     PyErr_SetString(PyExc_TypeError, "expected a tuple");
@@ -179,7 +180,7 @@ void ForEachEntry(PyObject* dict, Visit visit) {
   }
 }
 
-// Likewise for the items of a list or tuple.
+// Calls `visit(item)` for each item of a list or tuple, safely even if that changes the list.
 template <typename Visit>
 void ForEachItem(PyObject* sequence, Visit visit) {
   for (Py_ssize_t index = 0; index < PySequence_Fast_GET_SIZE(sequence); ++index) {

@@ -9,12 +9,13 @@ namespace tensortap {
 
 class RecursionAllowance {
  public:
-  // Enough for the Python code that a hook runs, which may import a module.
+  // This depth is enough for the Python code that a hook runs, which may import a module.
   static constexpr int kForHooks = 200;
-  // What Python 3.12 and later charge when a Python function is entered from C.
+  // Python 3.12 and later count this many C calls when a Python function is entered from C.
   static constexpr int kForEntryFromC = 2;
 
-  // From Python 3.12 on, calls through C have a limit of their own. Negative numbers take away.
+  // From Python 3.12 on, calls through C have a limit of their own. Negative numbers lower the
+  // limits.
   RecursionAllowance(int python_calls, int c_calls)
       : thread_(PyThreadState_Get()), python_calls_(python_calls), c_calls_(c_calls) {
     Add(python_calls_, c_calls_);

@@ -18,12 +18,12 @@ namespace {
 constexpr std::size_t kExtraStackBytes = std::size_t{128} << 20;
 // A larger reserve would be of no use, and a main thread's stack may have no limit at all.
 constexpr std::size_t kMaxReserveBytes = kExtraStackBytes / 2;
-// Our own work needs this much, even in a thread that was given a tiny stack.
+// Our own code needs this much stack, even in a thread that was given a tiny one.
 constexpr std::size_t kMinReserveBytes = std::size_t{128} << 10;
-// The largest page of any supported machine.
+// This is the largest page size of any supported machine.
 constexpr std::size_t kGuardBytes = std::size_t{64} << 10;
 
-// One is kept, since a loop at just that depth would map a stack for each of its calls.
+// One stack is kept, since a loop at the switching depth would otherwise map one for every call.
 void* spare_stack = nullptr;
 
 void* TakeStack() {
@@ -47,13 +47,14 @@ struct Excursion {
   std::fenv_t float_settings;
 };
 
-// The entry of a context takes no pointer. The GIL is held until it has read this one.
+// makecontext can't pass a pointer, so it goes here. The GIL is held until it has been read.
 Excursion* next_excursion = nullptr;
 
 void RunExcursion() {
   Excursion& excursion = *next_excursion;
   excursion.result = RunPython([&] { return excursion.run(excursion.call); });
-  // Going back would undo what the call has done to these two.
+  // Switching back would otherwise undo the call's changes to the signal mask and the
+  // floating-point settings.
   pthread_sigmask(SIG_SETMASK, nullptr, &excursion.origin.uc_sigmask);
   std::fegetenv(&excursion.float_settings);
 }
@@ -93,7 +94,7 @@ PyObject* StackRoom::RunFromReserve(PyObject* (*run)(const void*), const void* c
     if (here - reserve_.start >= reserve_.bytes) return run(call);
   }
   void* const stack = TakeStack();
-  if (stack == nullptr) return run(call);  // The reserve may still be enough.
+  if (stack == nullptr) return run(call);  // The rest of this stack may still be enough.
   const Reserve outer = std::exchange(
       reserve_, {.start = reinterpret_cast<std::uintptr_t>(stack), .bytes = kMaxReserveBytes});
   PyObject* const result = RunOn(stack, run, call);

@@ -1,10 +1,10 @@
-// Keeps a deep recursion from running out of C stack because of us.
+// Keeps our interception from making a deep recursion overflow the C stack.
 //
-// Each intercepted call takes more of the C stack than it would without us. On CPython 3.11 so does
-// every Python call while APIs are recorded, where it would take none. So once a thread has used
-// half of its stack, further calls run on extra stacks, which are mapped as they are needed.
+// Each intercepted call takes more of the C stack than it would without us. On CPython 3.11, every
+// Python call also takes some while APIs are recorded, though it normally takes none. So once a
+// thread has used half of its stack, further calls run on extra stacks, which are mapped as needed.
 //
-// Threading: needs the GIL.
+// Threading: the caller must hold the GIL.
 #ifndef TENSORTAP_HOOKS_NATIVE_CPYTHON_STACK_ROOM_H_
 #define TENSORTAP_HOOKS_NATIVE_CPYTHON_STACK_ROOM_H_
 
@@ -17,7 +17,7 @@ namespace tensortap {
 
 class StackRoom {
  public:
-  // Returns what `call` returns. It must not throw.
+  // Runs `call`, which must not throw, and returns its result.
   template <typename Call>
   static PyObject* Run(const Call& call) {
     const auto here = reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0));
@@ -31,7 +31,8 @@ class StackRoom {
   }
 
  private:
-  // The far end of the stack that the thread is on, where none of these calls may begin.
+  // The reserve is the far end of the current stack. A call that would begin there is moved to an
+  // extra stack.
   struct Reserve {
     std::uintptr_t start;
     std::size_t bytes;

@@ -9,22 +9,24 @@ namespace tensortap {
 
 struct StackNode;
 
-// The innermost recorded module call that is running.
+// Identifies the innermost recorded module call that is running on a thread.
 struct Nesting {
-  std::uint64_t step_serial = 0;  // In any other step, that call is no parent.
+  std::uint64_t step_serial = 0;  // The call is a parent only of calls in this step.
   std::uint32_t name = 0;
   std::uint32_t index = 0;
-  // The frame that called it, and the stack from there out. Neither changes until it returns.
+  // These are the frame that made the call, and the stack from that frame outwards. Neither changes
+  // until the call returns.
   const PyFrameObject* frame = nullptr;
   const StackNode* stack = nullptr;
 };
 
 struct ThreadState {
-  bool internal = false;         // We are running, so calls are ours and not the user's.
+  bool internal = false;         // Our code is running, so calls are not the user's.
   bool compiler_active = false;  // The framework's compiler intercepts Python frames.
   bool inside_api = false;
-  bool inside_model = false;          // Kept only in a preloaded process.
-  const void* module_call = nullptr;  // Identifies the innermost recorded one, hooks included.
+  bool inside_model = false;  // Only a preloaded process tracks this.
+  // This identifies the innermost recorded module call, including the time that its hooks run.
+  const void* module_call = nullptr;
   Nesting nesting;
 };
 

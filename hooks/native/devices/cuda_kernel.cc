@@ -14,7 +14,7 @@
 namespace tensortap {
 namespace {
 
-// The framework's sums are in another order, and the samples' magnitudes are about 1.
+// The tolerance allows for the framework summing in another order. The samples' values are near 1.
 bool Agree(const Statistics& ours, const Statistics& theirs) {
   const auto close = [](double a, double b) {
     return a == b || (std::isnan(a) && std::isnan(b)) ||

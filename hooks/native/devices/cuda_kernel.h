@@ -1,4 +1,4 @@
-// Our CUDA kernel on each GPU, opened and checked when a tensor there is first met.
+// Loads our CUDA kernel on each GPU, and checks it there, when a tensor on that GPU is first met.
 #ifndef TENSORTAP_HOOKS_NATIVE_DEVICES_CUDA_KERNEL_H_
 #define TENSORTAP_HOOKS_NATIVE_DEVICES_CUDA_KERNEL_H_
 
@@ -19,9 +19,9 @@ namespace tensortap {
 
 class CudaKernel {
  public:
-  // Where a GPU's work goes from this thread.
+  // A queue is where this thread's work for one GPU is launched.
   struct Queue {
-    cuda::Reducer* reducer = nullptr;  // Null if the kernel can't be used there.
+    cuda::Reducer* reducer = nullptr;  // This is null if the kernel can't be used on that GPU.
     cuda::Stream stream = nullptr;
 
     friend bool operator==(const Queue&, const Queue&) = default;
@@ -29,25 +29,25 @@ class CudaKernel {
 
   CudaKernel(TensorReader& reader, const FrameworkReduction& framework, PyObject* support);
 
-  // This thread's. There must be a GPU.
+  // Returns this thread's current GPU. The machine must have one.
   [[nodiscard]] int CurrentDevice() const {
     return static_cast<int>(ToInteger(CallMethod(cuda_, Interned("current_device"))));
   }
   [[nodiscard]] PyRef NewGraphMemory() const { return CallMethod(cuda_, Interned("graph_memory")); }
-  // Whether this thread's work on that GPU is going into a graph.
+  // Returns whether this thread's work on that GPU is being captured in a graph.
   bool IsCapturing(int device);
-  // The first call for a GPU waits for it, so it must not be made during a capture.
+  // The first call for a GPU waits for that GPU, so it must not be made during a capture.
   Queue QueueOf(int device);
 
-  // False if the tensor is left to the framework.
+  // Fills `job`, or returns false if the framework's operators must measure the tensor instead.
   static bool Plan(const Queue& queue, const TensorFacts& facts, cuda::Job& job);
 
-  // Whether some GPU's tensors are.
+  // Returns whether the framework's operators have replaced the kernel on any GPU.
   [[nodiscard]] bool HasFallenBack() const {
     return std::ranges::any_of(devices_, [](const auto& each) { return !each.second.usable; });
   }
 
-  // Waits for every GPU's results. Those of a GPU that has failed never come.
+  // Waits for every GPU's results, except those of a GPU that has failed.
   void Wait();
   // Warns once, and leaves that GPU's later tensors to the framework.
   void GiveUp(const cuda::Reducer& reducer, const char* reason);
@@ -66,7 +66,7 @@ class CudaKernel {
 
   TensorReader& reader_;
   const FrameworkReduction& framework_;
-  PyRef cuda_;  // A tensortap._core.support.Cuda, or None.
+  PyRef cuda_;  // This is a tensortap._core.native_callbacks.Cuda, or None.
   PyRef current_stream_;
   std::map<int, Device> devices_;
 };

@@ -13,13 +13,13 @@ namespace {
 
 constexpr std::size_t kBatchTensors = 4096;
 constexpr std::size_t kMaxTensors = 60'000;
-// Of copies on the device. With async_dump they may pile up to the batch's end instead.
+// This bounds the memory of pending copies. With async_dump, only kBatchTensors applies.
 constexpr std::size_t kBatchBytes = std::size_t{256} << 20;
-// Each keeps its tensor alive, and that may be a dense copy of ours.
+// Each unlaunched request keeps its tensor alive, which may be a dense copy that we made.
 constexpr std::size_t kMaxUnlaunched = 32;
 
-// Nothing has run since the first request was added, so equal jobs have equal results: a gradient
-// is often both received and passed on, by an operator and by the modules around it.
+// Removes duplicate jobs. No user code has run since the first request was added, so equal jobs
+// have equal results. Duplicates are common, as an operator and its modules see the same gradient.
 class DistinctJobs {
  public:
   explicit DistinctJobs(std::span<const DeviceBatch::Request> requests) {
@@ -35,7 +35,7 @@ class DistinctJobs {
     return place_of_request_[request];
   }
 
-  // `launch` takes the place of its first job, and the jobs.
+  // Calls `launch` with the index of each launch's first job, and with that launch's jobs.
   template <typename Launch>
   void ForEachLaunch(Launch launch) const {
     for (std::size_t first = 0; first < count_; first += cuda::kMaxJobs) {
@@ -60,7 +60,7 @@ const char* DeviceBatch::WhyNotInGraph(const TensorFacts& facts) {
   if (capture_ == nullptr || facts.cuda_device != capture_->device) {
     return "it is not on the GPU of the CUDA graph that was replayed";
   }
-  // A launch there might come after the stream's last join, which would spoil the capture.
+  // A launch on a side stream might come after that stream's last join, and invalidate the capture.
   const CudaKernel::Queue queue = kernel_.QueueOf(facts.cuda_device);
   if (capture_ == nullptr || queue != capture_->queue) {
     return "it was used on a side stream of a CUDA graph";
@@ -96,12 +96,13 @@ void DeviceBatch::Launch() {
   if (Unlaunched().empty()) return;
   std::vector<Request> requests = std::exchange(Unlaunched(), {});
   const auto keep_entries = [&] {
-    // One that got neither kind of result is lost.
+    // An entry that got no result from the kernel or the framework is later reported as lost.
     for (Request& request : requests) {
       if (request.entry.id != 0) Keep(std::move(request.entry));
     }
     requests.clear();
-    if (Unlaunched().empty()) Unlaunched() = std::move(requests);  // For its capacity.
+    // This reuses the vector's capacity.
+    if (Unlaunched().empty()) Unlaunched() = std::move(requests);
   };
   try {
     for (auto first = requests.begin(); first != requests.end();) {
@@ -154,7 +155,7 @@ void DeviceBatch::ReadBack() {
                                                 : entry.result.Peek());
     }
   } catch (const PythonError&) {
-    // Records must not wait for results that will never come. Resolved ones are unaffected.
+    // Records must not wait for results that will never come. Resolving an entry twice is harmless.
     for (const Entry& entry : entries) tt_resolve_device_tensor(session_, entry.id, nullptr, 0);
     tt_send_device_results(session_);
     throw;

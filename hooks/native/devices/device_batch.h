@@ -1,5 +1,5 @@
-// Tensors whose statistics are being reduced on a device. Our CUDA kernel's results are passed on
-// as they arrive; the framework's are read back together.
+// Tracks the tensors whose statistics a device is computing. Our CUDA kernel's results are sent as
+// they arrive, and the framework's results are read back together.
 #ifndef TENSORTAP_HOOKS_NATIVE_DEVICES_DEVICE_BATCH_H_
 #define TENSORTAP_HOOKS_NATIVE_DEVICES_DEVICE_BATCH_H_
 
@@ -24,22 +24,23 @@
 
 namespace tensortap {
 
-// Our launches inside one CUDA graph.
+// Holds the launches of our kernel that one CUDA graph has captured.
 struct GraphReadings {
   int device = 0;
-  CudaKernel::Queue queue;  // Where its capture began.
+  CudaKernel::Queue queue;  // The capture began on this queue.
   cuda::GraphSums sums;
-  PyRef memory;  // A tensortap._core.support.GraphMemory.
-  std::unordered_map<std::uint64_t, std::size_t> job_by_id;  // Ids from tt_add_device_tensor.
+  PyRef memory;  // This is a tensortap._core.native_callbacks.GraphMemory.
+  // The keys are the ids that tt_add_device_tensor returned.
+  std::unordered_map<std::uint64_t, std::size_t> job_by_id;
 };
 
 class DeviceBatch {
  public:
   struct Entry {
-    std::uint64_t id = 0;  // From tt_add_device_tensor.
-    PyRef reduction;       // The framework's, or else
-    cuda::Result result;   // our kernel's.
-    PyRef copy;            // If the elements are needed, for a checksum or for `payload`.
+    std::uint64_t id = 0;  // tt_add_device_tensor returned this id.
+    PyRef reduction;       // This is set if the framework computes the statistics.
+    cuda::Result result;   // This is set if our kernel computes them.
+    PyRef copy;            // This is set if a checksum or `payload` needs the elements.
     std::uint64_t payload = 0;
     std::shared_ptr<Evidence> evidence;
     std::size_t held_bytes = 0;
@@ -47,7 +48,7 @@ class DeviceBatch {
 
   struct Request {
     Entry entry;
-    // These are for our kernel.
+    // The remaining fields are set only if our kernel measures the tensor.
     CudaKernel::Queue queue;
     cuda::Job job;
     PyRef tensor;
@@ -63,33 +64,36 @@ class DeviceBatch {
 
   CudaKernel& kernel() { return kernel_; }
 
-  // Call it whenever the user's code may have run.
+  // Call this whenever the user's code may have run.
   void BeginHook() { framework_.BeginHook(); }
 
-  // While it is set, launches on its queue go into it, and get no results. Null unsets it.
+  // While a capture is set, launches on its queue go into it and yield no results. Null unsets it.
   void set_capture(GraphReadings* capture) { capture_ = capture; }
-  // Null if the tensor can be measured at each replay of the graph that is being captured.
+  // Returns why the tensor can't be measured at replays of the graph being captured, or else null.
   const char* WhyNotInGraph(const TensorFacts& facts);
 
-  // For a result that is already on its way.
+  // Adds an entry whose result is already being computed.
   void Keep(Entry entry);
 
-  // Call these two for each tensor, with the entry completed in between. `origin` may be None.
+  // For each tensor, call Prepare, complete the request's entry, and call Add. `origin` may be
+  // None.
   [[nodiscard]] Request Prepare(PyObject* tensor, PyObject* origin, const TensorFacts& facts);
   void Add(Request request);
 
   // Launches our kernel on what this thread has added. Call it before the user's code runs again.
   void Launch();
 
-  // One record with this many tensors would outrun the daemon's limit on waiting statistics.
+  // Returns whether one more tensor would exceed the daemon's limit on awaited statistics.
   [[nodiscard]] bool overfull() const;
 
-  // Call these between records. The first waits for the device only if too much has piled up.
+  // Call these between records. PassOnResults waits for the device only if too many results are
+  // pending, and ReadBack always waits.
   void PassOnResults();
   void ReadBack();
 
  private:
-  // Of this thread alone: another might let our caller run on before it had launched them.
+  // Each thread has its own list. With a shared one, another thread could take a request and launch
+  // it only after this thread had returned to the user's code.
   static std::vector<Request>& Unlaunched();
 
   void LaunchOnOneQueue(std::span<Request> requests);

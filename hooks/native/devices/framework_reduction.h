@@ -1,4 +1,4 @@
-// Statistics computed by the framework's own operators, which serve on any device.
+// Computes statistics with the framework's own operators, which work on any device.
 #ifndef TENSORTAP_HOOKS_NATIVE_DEVICES_FRAMEWORK_REDUCTION_H_
 #define TENSORTAP_HOOKS_NATIVE_DEVICES_FRAMEWORK_REDUCTION_H_
 
@@ -28,7 +28,7 @@ class FrameworkReduction {
     return Call(reduce_, tensor, origin, FromInteger(hook_));
   }
 
-  // Waits for the device.
+  // Waits for the device, and returns the statistics of each reduction.
   [[nodiscard]] std::vector<Statistics> ReadBack(std::span<const PyRef> reductions) const {
     if (reductions.empty()) return {};
     const PyRef tuple = PyRef::Checked(PyTuple_New(std::ssize(reductions)));

@@ -1,6 +1,6 @@
-// MindSpore's part in watching backward passes.
+// Supplies what is specific to MindSpore in watching backward passes.
 //
-// As in msprobe, an API's backward record is like a cell's, and each has a place for every tensor.
+// As in msprobe, an API's backward record is like a cell's, and both have a place for every tensor.
 #ifndef TENSORTAP_HOOKS_NATIVE_MINDSPORE_AUTOGRAD_H_
 #define TENSORTAP_HOOKS_NATIVE_MINDSPORE_AUTOGRAD_H_
 

@@ -8,7 +8,8 @@
 namespace tensortap {
 namespace {
 
-// These accessors can't fail on a sound tensor, so an error is that of the operator which makes it.
+// These accessors can't fail on a valid tensor, so any error comes from the operator that computes
+// the tensor, and belongs to the job.
 PyRef Awaited(const Accessor& accessor, PyObject* tensor) {
   try {
     return accessor(tensor);

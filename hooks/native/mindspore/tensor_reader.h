@@ -18,12 +18,12 @@ class MindSporeTensorReader final : public TensorReader {
  public:
   MindSporeTensorReader(tt_session* session, PyObject* support);
 
-  // The accessors are the C++ class's own, which no override or mode sees.
+  // No isolation is needed, because overrides and modes don't see the C++ class's own accessors.
   PyRef BeginIsolation() override { return {}; }
   void EndIsolation(PyRef /*token*/) override {}
 
  private:
-  // For a tensor on the CPU, it waits for the kernels that MindSpore's threads have yet to run.
+  // For a tensor on the CPU, this waits for the kernels that MindSpore's threads have yet to run.
   bool ReadOrThrow(PyObject* tensor, TensorFacts& facts) override;
   bool ReadMemory(PyObject* tensor, TensorFacts& facts) const;
 

@@ -8,7 +8,7 @@
 namespace tensortap {
 namespace {
 
-// As in msprobe: the result itself, its first element, or a dict's first tensor.
+// Returns the tensor that msprobe hooks: the result, its first element, or a dict's first tensor.
 PyRef LeadingTensor(ValueWalker& walker, PyObject* result) {
   PyRef value = PyRef::Share(result);
   for (int depth = 0; depth < ValueWalker::kMaxDepth && !walker.IsTensor(value); ++depth) {

@@ -1,4 +1,4 @@
-// PyTorch's part in watching backward passes.
+// Supplies what is specific to PyTorch in watching backward passes.
 #ifndef TENSORTAP_HOOKS_NATIVE_PYTORCH_AUTOGRAD_H_
 #define TENSORTAP_HOOKS_NATIVE_PYTORCH_AUTOGRAD_H_
 

@@ -5,17 +5,17 @@
 namespace tensortap {
 namespace {
 
-// Another thread may add a hook of its own meanwhile, and that one gets its handle.
+// This identifies our hook, since another thread may add its own meanwhile and needs a handle.
 const PyObject* hook_being_added = nullptr;
 
-// Torch's keys count up from 0.
+// Our keys are negative, because torch's keys count up from 0.
 PyRef NewKey() {
   static std::int64_t last = 0;
   return FromInteger(--last);
 }
 
-// Stands in for `Function._register_hook(table or None, hook)`, which a node calls to get its table
-// and the hook's handle.
+// Replaces `Function._register_hook(table or None, hook)`, which a node calls to get its table and
+// the hook's handle.
 PyObject* AddWithoutHandle(const Invocation& invocation) {
   const auto arguments = invocation.arguments().positional;
   if (arguments.size() != 2 || arguments[1] != hook_being_added) return invocation.Proceed();
@@ -59,7 +59,7 @@ bool HookTables::AddToTensor(PyObject* tensor, PyObject* hook) {
 
 void HookTables::RemoveFromTensors() {
   for (const auto& [table, key] : std::exchange(tensor_entries_, {})) {
-    if (PyObject_DelItem(table, key) != 0) PyErr_Clear();  // The user has emptied it.
+    if (PyObject_DelItem(table, key) != 0) PyErr_Clear();  // The user has emptied the table.
   }
 }
 

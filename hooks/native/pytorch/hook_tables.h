@@ -1,5 +1,5 @@
-// Puts our hooks straight into the tables that torch keeps on nodes and tensors. Its own way makes
-// a handle in Python for each, which costs more than all that the hook will do.
+// Puts our hooks straight into the tables that torch keeps on nodes and tensors. torch's own API
+// makes a Python handle for each hook, which costs more than running the hook.
 #ifndef TENSORTAP_HOOKS_NATIVE_PYTORCH_HOOK_TABLES_H_
 #define TENSORTAP_HOOKS_NATIVE_PYTORCH_HOOK_TABLES_H_
 
@@ -21,7 +21,7 @@ class HookTables {
   // The hook stays as long as the node.
   void AddToNode(PyObject* node, PyObject* hook);
 
-  // False if the tensor has never had a hook, so that torch must make its table.
+  // Returns false if the tensor has never had a hook, in which case torch must create its table.
   bool AddToTensor(PyObject* tensor, PyObject* hook);
   void RemoveFromTensors();
 
@@ -29,7 +29,7 @@ class HookTables {
   Patch& make_handle_;
   PyRef register_hook_;
   Accessor backward_hooks_;
-  std::vector<std::pair<PyRef, PyRef>> tensor_entries_;  // Each is a table and a key.
+  std::vector<std::pair<PyRef, PyRef>> tensor_entries_;  // Each entry is a table and a key.
 };
 
 }  // namespace tensortap

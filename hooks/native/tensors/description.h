@@ -1,4 +1,4 @@
-// The values of one record, or of a part of one, as they are gathered.
+// Holds the values of one record, or of a part of one, while they are gathered.
 #ifndef TENSORTAP_HOOKS_NATIVE_TENSORS_DESCRIPTION_H_
 #define TENSORTAP_HOOKS_NATIVE_TENSORS_DESCRIPTION_H_
 
@@ -12,7 +12,7 @@
 
 namespace tensortap {
 
-// Keeps emptied buffers, so that a call allocates nothing.
+// Keeps emptied buffers for reuse, so that recording a call allocates nothing.
 class ValuesPool {
  public:
   struct Return {
@@ -48,11 +48,12 @@ class ValuesPool {
 struct Description {
   ValuesPool::Loan values;
   bool saves_tensors = false;
-  bool is_taped = false;               // See call_tape.h.
-  std::shared_ptr<Evidence> evidence;  // Only under overflow_check; shared by a record's parts.
+  bool is_taped = false;  // The values go on a tape; see call_tape.h.
+  // Only the task overflow_check sets this. All parts of one record share it.
+  std::shared_ptr<Evidence> evidence;
 };
 
-// The name of a capsule that holds a Description for Python code.
+// A capsule with this name holds a Description for Python code.
 inline constexpr char kDescriptionCapsule[] = "tensortap.Description";
 
 }  // namespace tensortap

@@ -1,4 +1,4 @@
-// A framework's dtype objects, each with its element type and its name in the session.
+// Maps a framework's dtype objects to their element types and their names in the session.
 #ifndef TENSORTAP_HOOKS_NATIVE_TENSORS_DTYPE_TABLE_H_
 #define TENSORTAP_HOOKS_NATIVE_TENSORS_DTYPE_TABLE_H_
 
@@ -39,7 +39,7 @@ class DtypeTable {
   }
 
  private:
-  // MindSpore may make a new object for a dtype.
+  // The cache is bounded because MindSpore may make new objects for the same dtype.
   static constexpr std::size_t kMaxKnown = 64;
 
   struct Known {

@@ -1,5 +1,5 @@
-// What the recorder needs of a framework on the per-call path. Everything rarer is asked of the
-// Python object called `support` (tensortap._core.support.Support).
+// Declares what each framework implements in C++, because it runs on every call. Rarer work is done
+// by the Python object called `callbacks` (tensortap._core.native_callbacks.NativeCallbacks).
 #ifndef TENSORTAP_HOOKS_NATIVE_TENSORS_FRAMEWORK_H_
 #define TENSORTAP_HOOKS_NATIVE_TENSORS_FRAMEWORK_H_
 
@@ -20,18 +20,18 @@ namespace tensortap {
 
 // NOLINTNEXTLINE(*-member-init): the arrays are large, and filled only when `view` points at them.
 struct TensorFacts {
-  tt_tensor view{};  // On a device, `data` is null.
+  tt_tensor view{};  // For a tensor on a device, `data` is null.
   tt_tensor_labels labels{};
   bool on_device = false;
-  int cuda_device = -1;  // The ordinal, if the device is a CUDA GPU.
+  int cuda_device = -1;  // This is the GPU's ordinal, or -1 if the tensor is not on a CUDA GPU.
   const void* cuda_data = nullptr;
   std::array<std::int64_t, TT_MAX_RANK> shape;
   std::array<std::int64_t, TT_MAX_RANK> strides;
   std::array<std::int64_t, TT_MAX_RANK> origin;
 };
 
-// Whether the elements of a view that has some lie in a storage of that size. No framework checks
-// this, and sharding frees the storage under live tensors.
+// Returns whether a non-empty view's elements lie within a storage of this size. No framework
+// checks this, and sharding frees the storage of tensors that are still alive.
 inline bool FitsStorage(const tt_tensor& view, std::int64_t offset, std::int64_t storage_bytes) {
   std::int64_t last = offset;
   for (int axis = 0; axis < view.rank; ++axis) last += (view.shape[axis] - 1) * view.strides[axis];
@@ -39,7 +39,7 @@ inline bool FitsStorage(const tt_tensor& view, std::int64_t offset, std::int64_t
          storage_bytes;
 }
 
-// Where a tensor's elements lie in its storage.
+// Describes where a tensor's elements lie in its storage.
 struct Geometry {
   std::vector<std::int64_t> shape;
   std::vector<std::int64_t> strides;
@@ -51,8 +51,8 @@ class TensorReader {
   explicit TensorReader(PyObject* support) : tensor_type_(Attribute(support, "tensor_type")) {}
   virtual ~TensorReader() = default;
 
-  // Fills `facts` for a dense tensor whose memory holds its values. False, with no error set, for
-  // any other. The view is valid until Python code next runs.
+  // Fills `facts` for a plain tensor, which is a dense one whose memory holds its values. Returns
+  // false, with no error set, for any other. The view is valid until Python code next runs.
   bool ReadPlain(PyObject* tensor, TensorFacts& facts) {
     if (PyObject_TypeCheck(tensor, reinterpret_cast<PyTypeObject*>(tensor_type())) == 0) {
       return false;
@@ -66,10 +66,12 @@ class TensorReader {
     }
   }
 
-  // For a large tensor: the framework's own threads, which are idle while a hook runs, or null.
+  // Returns a way to measure a large tensor on the framework's own threads, which are idle while a
+  // hook runs. Returns null if those threads can't be used.
   virtual tt_parallel_for BorrowThreads() { return nullptr; }
 
-  // Between these two, the user's overrides and modes don't see what this thread does to tensors.
+  // Between these two calls, the user's overrides and modes don't see this thread's tensor
+  // operations.
   virtual PyRef BeginIsolation() = 0;
   virtual void EndIsolation(PyRef token) = 0;
 
@@ -91,7 +93,7 @@ inline tt_call BackwardTwinOf(tt_call forward) {
 
 class Autograd {
  public:
-  // A call in progress, which has noted where its arguments came from.
+  // Follows a call in progress, and remembers where the call's arguments came from.
   class CallWatch {
    public:
     virtual ~CallWatch() = default;
@@ -100,24 +102,24 @@ class Autograd {
 
   virtual ~Autograd() = default;
 
-  // These arrange for a forward call's backward twin to be reported. A watch may be null, and an
-  // API's result then goes to WatchApiResult.
+  // These arrange for the backward call that matches a forward call to be recorded. They may return
+  // null. If WatchApi does, pass the API's result to WatchApiResult.
   virtual std::unique_ptr<CallWatch> WatchApi(std::string_view name,
                                               const Arguments& arguments) = 0;
   virtual void WatchApiResult(const tt_call& forward, PyObject* result) = 0;
   virtual std::unique_ptr<CallWatch> WatchModule(const Arguments& arguments) = 0;
 
-  // Whether the module has forward hooks or pre-hooks of its own.
+  // Returns whether the module has forward hooks or pre-hooks of its own.
   virtual bool HasHooks(PyObject* module) = 0;
-  // The dict of a module's own parameters, in which a value may be None.
+  // Returns the dict of a module's own parameters, in which a value may be None.
   virtual PyRef ParametersOf(PyObject* module) = 0;
   virtual bool RequiresGradient(PyObject* tensor) = 0;
   // Calls `hook` with each gradient of `tensor`, until EndStep.
   virtual void WatchTensor(PyObject* tensor, PyObject* hook) = 0;
 
-  // Reports the backward calls that an exception left open.
+  // Records the backward calls that an exception left open.
   virtual void EndBackwardPasses() = 0;
-  // Takes the step's hooks off whatever may outlive it.
+  // Removes the step's hooks from the tensors and nodes that may outlive the step.
   virtual void EndStep() = 0;
 };
 

@@ -3,7 +3,7 @@
 namespace tensortap {
 namespace {
 
-// Such that a framework's operator would share it among threads.
+// Returns whether the tensor is large enough that a framework's operator would use several threads.
 bool IsLarge(const tt_tensor& view) {
   std::int64_t stored = 1;
   for (int axis = 0; axis < view.rank; ++axis) {

@@ -1,5 +1,5 @@
-// Measures tensors in host memory, and reads one only once while nothing else can have run: a
-// gradient is often both received and passed on, by an operator and by the modules around it.
+// Measures tensors in host memory. A tensor that one hook meets twice is read only once, which
+// matters because an operator and the modules around it often all see the same gradient.
 #ifndef TENSORTAP_HOOKS_NATIVE_TENSORS_HOST_MEASURER_H_
 #define TENSORTAP_HOOKS_NATIVE_TENSORS_HOST_MEASURER_H_
 
@@ -19,17 +19,17 @@ class HostMeasurer {
  public:
   HostMeasurer(tt_session* session, TensorReader& reader) : session_(session), reader_(reader) {}
 
-  // `facts` are those of `tensor`.
+  // Adds the statistics of `tensor`, which `facts` describes, to `values`.
   void Add(tt_values* values, PyObject* tensor, const TensorFacts& facts);
 
-  // Call it whenever code that isn't ours has run, or is about to.
+  // Drops the cached statistics. Call it whenever the user's code has run, or is about to.
   void Forget() {
     while (count_ > 0) known_[--count_].tensor = {};
   }
 
  private:
   struct Measurement {
-    PyRef tensor;  // Held, so that no other takes its address.
+    PyRef tensor;  // Holding the tensor keeps another from taking its address.
     tt_statistics statistics{};
     std::uint32_t checksum = 0;
     std::uint32_t raw_checksum = 0;

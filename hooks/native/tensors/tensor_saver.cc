@@ -20,7 +20,7 @@ PyRef TensorSaver::Fetch(PyObject* tensor, TensorFacts& facts) const {
 }
 
 void TensorSaver::Preserve(Evidence& evidence) const {
-  // By index, since copying lets other threads run.
+  // The loop uses an index, because copying lets other threads run and change the vector.
   for (std::size_t index = 0; index < evidence.exhibits.size(); ++index) {
     if (std::exchange(evidence.exhibits[index].is_copy, true)) continue;
     PyRef copy = Copy(evidence.exhibits[index].tensor);

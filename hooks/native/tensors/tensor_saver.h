@@ -1,4 +1,4 @@
-// Sends the elements of saved tensors, at once or when it is known that they are wanted.
+// Sends the elements of saved tensors, either at once or when it is known that they are wanted.
 #ifndef TENSORTAP_HOOKS_NATIVE_TENSORS_TENSOR_SAVER_H_
 #define TENSORTAP_HOOKS_NATIVE_TENSORS_TENSOR_SAVER_H_
 
@@ -14,7 +14,7 @@
 
 namespace tensortap {
 
-// The tensors of one record under overflow_check, which are saved only if one is not finite.
+// Holds one record's tensors under overflow_check, which saves them only if one is not finite.
 struct Evidence {
   struct Exhibit {
     std::uint64_t payload;
@@ -25,22 +25,22 @@ struct Evidence {
   std::vector<Exhibit> exhibits;
   bool non_finite = false;
   bool record_is_whole = false;
-  std::size_t awaited_results = 0;  // From a device.
+  std::size_t awaited_results = 0;  // A device has yet to deliver this many statistics.
 };
 
 class TensorSaver {
  public:
   TensorSaver(tt_session* session, TensorReader& reader, PyObject* support);
 
-  // A copy on the same device, which later writes to `tensor` don't reach.
+  // Returns a copy on the same device, which later writes to `tensor` don't change.
   [[nodiscard]] PyRef Copy(PyObject* tensor) const { return Call(copy_, tensor); }
 
-  // Brings `tensor` to the host, where `facts` then describes it while the result lives.
+  // Returns `tensor` on the host, and fills `facts`, which stays valid while the result lives.
   PyRef Fetch(PyObject* tensor, TensorFacts& facts) const;
 
-  // Copies the exhibits, before any code runs that could change them.
+  // Copies the deferred tensors. Call it before any code runs that could change them.
   void Preserve(Evidence& evidence) const;
-  // Sends the exhibits if the record is known to be kept, and preserves them if it may yet be.
+  // Sends the deferred tensors if one is not finite, or copies them if that is not known yet.
   void Review(Evidence& evidence) const;
 
  private:

@@ -9,7 +9,7 @@
 namespace tensortap {
 namespace {
 
-// The fields of tensortap._core.support.Inspection.
+// These are the fields of tensortap._core.native_callbacks.Inspection, in order.
 enum Field : std::uint8_t { kType, kDtype, kShape, kRequiresGrad, kSource, kOrigin, kDetails };
 
 std::size_t ByteCount(const tt_tensor& view) {
@@ -78,7 +78,7 @@ PyRef TensorDescriber::Add(Description& into, PyObject* tensor, bool may_be_plai
 }
 
 TensorDescriber::Subject TensorDescriber::Inspect(PyObject* tensor, TensorFacts& facts) {
-  host_.Forget();  // A subclass has code of its own.
+  host_.Forget();  // Inspecting a subclass runs the user's code.
   const PyRef inspection = Call(inspect_, tensor);
   const auto fields = ItemsOf(inspection);
   Subject subject;
@@ -111,7 +111,7 @@ void TensorDescriber::Measure(Description& into, Subject& subject, TensorFacts& 
                               Content content) {
   const bool on_device = (facts.on_device || treat_host_as_device_) && ByteCount(facts.view) != 0;
   const bool uninitialised = content == Content::kUninitialised;
-  // Fetching garbage from a device isn't worth a wait.
+  // Uninitialised memory isn't worth waiting for a device.
   if (into.saves_tensors && !(uninitialised && facts.on_device)) {
     facts.labels.payload = tt_new_payload(session_);
   }
@@ -122,7 +122,7 @@ void TensorDescriber::Measure(Description& into, Subject& subject, TensorFacts& 
     if (const std::uint64_t payload = PayloadDueNow(into, facts))
       tt_send_payload(session_, payload, &facts.view);
     if (uninitialised) facts.view.data = nullptr;
-    // A shard's sketch depends on its place too.
+    // A shard's sketch also depends on its origin, so it can't use the cached statistics.
     facts.view.data == nullptr || subject.origin != nullptr
         ? tt_add_tensor(into.values.get(), &facts.view, &facts.labels)
         : host_.Add(into.values.get(), subject.source, facts);
@@ -157,7 +157,8 @@ void TensorDescriber::MeasureOnDevice(Description& into, Subject& subject, Tenso
     if (into.saves_tensors || checksums) entry.held_bytes += ByteCount(facts.view);
     entry.evidence = into.evidence;
   } catch (const PythonError&) {
-    // An entry with no result keeps the tensor's shape and dtype, and the manifest calls it lost.
+    // An entry with no result keeps the tensor's shape and dtype, and the manifest lists it as
+    // lost.
     on_error_();
     request = {};
     facts.labels.payload = 0;

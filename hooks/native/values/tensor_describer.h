@@ -21,13 +21,13 @@ class TensorDescriber {
  public:
   enum class Content : std::uint8_t { kMeaningful, kUninitialised };
 
-  // `on_error` takes the thread's Python error when a device could not measure a tensor.
+  // When a device can't measure a tensor, `on_error` is called to take the thread's Python error.
   TensorDescriber(tt_session* session, TensorReader& reader, PyObject* support,
                   std::function<void()> on_error);
 
-  // `may_be_plain` is false for subclasses and arrays, which `support.inspect` must look at first.
-  // Returns null, or a dict of details that the caller must add next. If it throws, it has added
-  // nothing.
+  // Adds the tensor's description. `may_be_plain` is false for subclasses and arrays, which
+  // `callbacks.inspect` must look at first. Returns null, or a dict of details that the caller must
+  // add next. If this throws, nothing has been added.
   PyRef Add(Description& into, PyObject* tensor, bool may_be_plain, Content content);
 
   const TensorSaver& saver() const { return saver_; }
@@ -35,9 +35,9 @@ class TensorDescriber {
   DeviceBatch& device_batch() { return device_batch_; }
 
  private:
-  // What is read in a tensor's stead, and what is said about it.
+  // Holds the plain tensor that is read in place of the user's, and the details to record with it.
   struct Subject {
-    PyRef source;  // Null if nothing can be read.
+    PyRef source;  // This is null if nothing can be read.
     PyRef origin;
     PyRef details;
   };

@@ -9,10 +9,10 @@
 namespace tensortap {
 namespace {
 
-// A program that makes classes without end must not have us keep them all.
+// The cache is bounded, because a program may keep creating classes.
 constexpr std::size_t kMaxKnownTypes = 4096;
 
-// The text of a str. `storage` is used only if it has lone surrogates.
+// Returns the text of a str. `storage` holds the text only if it has lone surrogates.
 std::string_view TextOf(PyObject* text, std::string& storage) {
   Py_ssize_t size = 0;
   if (const char* bytes = PyUnicode_AsUTF8AndSize(text, &size)) {
@@ -22,7 +22,8 @@ std::string_view TextOf(PyObject* text, std::string& storage) {
   return storage = ToText(text);
 }
 
-// False if `value` isn't exactly a bool, int, float or str. If it throws, it has added nothing.
+// Returns false unless `value` is exactly a bool, int, float or str. If this throws, nothing has
+// been added.
 bool AddScalar(tt_values* out, PyObject* value, bool literal) {
   const auto add_type = [&](std::string_view type) {
     if (!literal) tt_add_type(out, type.data(), type.size());
@@ -141,7 +142,7 @@ void ValueWalker::Visit(Walk& walk, PyObject* value, Place place) {
   tt_add_null(walk.into.values.get());
 }
 
-// If it throws, it has added nothing.
+// If this throws, nothing has been added.
 void ValueWalker::VisitOrThrow(Walk& walk, PyObject* value, Place place) {
   tt_values* const out = walk.into.values.get();
   if (--walk.values_left == -1) {

@@ -1,7 +1,7 @@
-// Turns Python values into descriptions, in msprobe's forms.
+// Turns Python values into descriptions, in msprobe's format.
 //
-// Common types are handled here, and the rest by `support`. A value that can't be described becomes
-// null, and the others are unaffected.
+// Common types are handled here, and the rest by `callbacks`. A value that can't be described
+// becomes null, and the other values are unaffected.
 #ifndef TENSORTAP_HOOKS_NATIVE_VALUES_VALUE_WALKER_H_
 #define TENSORTAP_HOOKS_NATIVE_VALUES_VALUE_WALKER_H_
 
@@ -29,20 +29,21 @@ enum class ValueKind : std::uint8_t {
   kPlainTensor = 3,
   kTensorSubclass = 4,
   kArray = 5,
-  kExpanded = 6,  // `support.expand` gives a dict of values to stand for it.
-  kLiteral = 7,   // `support.spell` gives its JSON, in which only tensors are still described.
+  kExpanded = 6,  // `callbacks.expand` returns a dict of values to describe instead.
+  kLiteral = 7,   // `callbacks.spell` returns its JSON, in which only tensors are described.
 };
 
 class ValueWalker {
  public:
   static constexpr int kMaxDepth = 50;
 
-  // `on_error` is called with Python's error set, and clears it.
+  // `on_error` is called with Python's error set, and must clear that error.
   ValueWalker(TensorDescriber& tensors, PyObject* support, std::function<void()> on_error);
 
   // Each of these adds one value.
   void Add(Description& into, PyObject* value);
-  void AddLiteral(Description& into, PyObject* value);  // Numbers and texts get no "type".
+  // This omits the "type" of numbers and strings.
+  void AddLiteral(Description& into, PyObject* value);
   void AddPositional(Description& into, const Arguments& arguments);
   void AddKeywords(Description& into, const Arguments& arguments);
   void AddResult(Description& into, PyObject* result, TensorDescriber::Content content);
@@ -57,7 +58,7 @@ class ValueWalker {
   void ForEachTensor(PyObject* value, const std::function<void(PyObject*)>& visit);
 
  private:
-  // Bounds the work on a value that contains itself.
+  // This bounds the work on a value that contains itself.
   static constexpr int kMaxValues = 1 << 20;
 
   struct Walk {

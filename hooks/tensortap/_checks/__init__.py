@@ -1,1 +1,1 @@
-"""The training checks that run in the trainer, for any framework. Their rows go to the daemon."""
+"""Holds the training checks that run in the trainer. They send rows of values to the daemon."""

@@ -1,4 +1,4 @@
-"""What each framework supplies to the training checks, besides tensortap._core.support.
+"""Declares the operations that each framework supplies to the training checks.
 
 The checks also use the operators and methods that both frameworks' tensors have.
 """
@@ -26,11 +26,11 @@ class TensorKit(abc.ABC):
         return str(tensor.dtype).rpartition(".")[2].lower()
 
     def widened(self, tensor: Tensor) -> Tensor:
-        """Return it in a type in which it can be compared with any float32."""
+        """Return the tensor in a dtype in which it can be compared with any float32."""
         return tensor if self.dtype_name(tensor) == "float64" else self.cast(tensor, "float32")
 
     def local(self, tensor: Tensor) -> Tensor:
-        """Return this rank's part of it, as a dense tensor."""
+        """Return this rank's part of the tensor, as a dense tensor."""
         return tensor
 
     @abc.abstractmethod
@@ -40,29 +40,29 @@ class TensorKit(abc.ABC):
     def scalar(self, number: float) -> Tensor: ...
 
     def histogram(self, tensor: Tensor, bins: int) -> list[Tensor]:
-        """Count the elements in equal bins from -1 to 1. The outer two take those beyond."""
+        """Count the elements in equal bins from -1 to 1. The outer bins also take those beyond."""
         edges = (2 * (index + 1) / bins - 1 for index in range(bins - 1))
         below = [self.cast(tensor < edge, "float32").sum() for edge in edges]
         below.append(self.cast(tensor.isnan().logical_not(), "float32").sum())
         return [upper - lower for lower, upper in zip([0, *below], below, strict=False)]
 
-    # For reruns.
+    # The perturbation check uses the remaining methods to rerun calls.
 
     def without_graph(self) -> AbstractContextManager[object]:
-        """Like unobserved, but the user's operators dispatch as they do for the user."""
+        """Act like unobserved(), but dispatch the user's operators as the user's own calls would."""
         return self.unobserved()
 
     @abc.abstractmethod
     def can_rerun_with(self, argument: object) -> bool:
-        """Tell whether a call that takes this can be made again without a trace."""
+        """Return whether a call with this argument can be repeated without side effects."""
 
     @abc.abstractmethod
     def copy(self, tensor: Tensor) -> Tensor:
-        """Copy it so that a kernel gives the same bits for the copy."""
+        """Copy the tensor so that a kernel gives bit-identical results for the copy."""
 
     @abc.abstractmethod
     def moved(self, tensor: Tensor, like: Tensor | None) -> Tensor:
-        """Return it on the device of `like`, or with None on the CPU."""
+        """Return the tensor on the device of `like`, or on the CPU if `like` is None."""
 
     @abc.abstractmethod
     def shares_memory(self, first: Tensor, second: Tensor) -> bool: ...
@@ -74,10 +74,10 @@ class TensorKit(abc.ABC):
     def surroundings(
         self, tensors: Sequence[Tensor]
     ) -> Callable[[bool], AbstractContextManager[None]]:
-        """Note what a call depends on besides these arguments, such as the random state.
+        """Capture what a call depends on besides its arguments, such as the random state.
 
-        Inside the result's context it is as it is now, and afterwards as it was before. That takes
-        whether automatic casting is to be kept.
+        The returned function makes a context that applies the captured state, and restores the
+        previous state afterwards. Its argument says whether to keep autocast on.
         """
 
     @abc.abstractmethod
@@ -94,13 +94,13 @@ class TensorKit(abc.ABC):
 
 
 class AdamTerms(NamedTuple):
-    step: Any  # A number, or a tensor of one.
+    step: Any  # This is a number, or a tensor that holds one.
     betas: tuple[float, float]
     eps: float
 
 
 class OptimizerView(abc.ABC):
-    """What an optimizer has of each of a model's parameters. None where this rank has no part."""
+    """Gives an optimizer's tensors for each parameter, or None if this rank has no part of them."""
 
     @abc.abstractmethod
     def gradient(self, parameter: Tensor) -> Tensor | None: ...
@@ -115,7 +115,7 @@ class OptimizerView(abc.ABC):
         return parameter
 
     def overflow(self, result: object) -> Tensor | bool:
-        """Given what the step returned, tell whether a loss scaler has made it skip the update."""
+        """Given the step's result, return whether a loss scaler made the step skip its update."""
         return False
 
 
@@ -126,7 +126,7 @@ class TrainingKit(abc.ABC):
 
     @abc.abstractmethod
     def named_parameters(self, model: Any) -> Iterable[tuple[str, Tensor]]:
-        """Return those that are trained."""
+        """Return the parameters that are trained, with their names."""
 
     @abc.abstractmethod
     def around_steps(
@@ -135,7 +135,7 @@ class TrainingKit(abc.ABC):
         before: Callable[[OptimizerView], None],
         after: Callable[[OptimizerView, object], None],
     ) -> None:
-        """Have these run when a step's gradients are ready, and with the step's result."""
+        """Run `before` when a step's gradients are ready, and `after` with the step's result."""
 
     @abc.abstractmethod
     def view_of(self, optimizer: Any) -> OptimizerView:
@@ -145,7 +145,7 @@ class TrainingKit(abc.ABC):
     def before_each_update(
         self, subject: Any, sample: Callable[[list[tuple[str, Tensor]]], None]
     ) -> list[str]:
-        """For the gradient probe: have `sample` get the named gradients. Return all the names."""
+        """Pass the named gradients to `sample` before each update. Return all parameters' names."""
 
     @abc.abstractmethod
     def watch_weight_gradients(
@@ -153,14 +153,14 @@ class TrainingKit(abc.ABC):
     ) -> list[Undo]:
         """Call each parameter's hook as its gradient arrives, before any reduction over ranks.
 
-        A hook's argument gives the gradient so far in this step.
+        The hook's argument is a function that returns the gradient accumulated so far in this step.
         """
 
     def unreduced_suffix(self, model: Any) -> str:
         return "acc_grad"
 
     def is_duplicate(self, parameter: Tensor, tp_group: Any, dp_group: Any) -> bool:
-        """Tell whether another rank reports the same reduced gradient."""
+        """Return whether another rank reports the same reduced gradient."""
         return False
 
     def place_in(self, group: Any) -> tuple[int, list[int]] | None:
@@ -169,26 +169,26 @@ class TrainingKit(abc.ABC):
 
     @abc.abstractmethod
     def edge_of(self, tensor: Tensor) -> Hashable | None:
-        """Return what tells where a tensor's gradient goes, if it has one."""
+        """Return a key for the edge that the tensor's gradient takes, or None without a gradient."""
 
     @abc.abstractmethod
     def edge_to(self, node: Any, slot: int) -> Hashable:
-        """Return the same for an entry of a node's `next_functions`."""
+        """Return the key that edge_of gives, for an entry of a node's `next_functions`."""
 
     def is_compiled(self, model: Any) -> bool:
-        """Tell whether a compiler runs some of it, and may miss hooks that come later."""
+        """Return whether part of the model is compiled, and so may ignore hooks added later."""
         return False
 
     def leave_out_of_copies(self, module: Any, hooks: Sequence[object]) -> Undo:
-        """Keep these hooks of a module's out of its pickles and copies."""
+        """Keep these hooks out of the module's pickles and copies."""
         return lambda: None
 
     def may_replace(self, owner: object, attribute: str) -> bool:
-        """Tell whether the framework still works with a stand-in for this collective."""
+        """Return whether the framework still works if this collective is wrapped."""
         return True
 
     def keywords_meant(self, collective: str, kwargs: dict[str, Any]) -> dict[str, Any]:
-        """Correct what the framework passes to a stand-in that it has not recognised."""
+        """Correct the keywords that the framework passes when it doesn't recognise our wrapper."""
         return kwargs
 
     @abc.abstractmethod

@@ -1,4 +1,4 @@
-"""The names that the checks give to modules and parameters, and those that users ask for."""
+"""Shortens the names of modules and parameters, and matches them with those that users ask for."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _MAX_WARNINGS = 10
 
 
 def uncompiled(name: str) -> str:
-    """Without what torch.compile's wrapper adds, so that compiled and eager runs line up."""
+    """Remove what torch.compile's wrapper adds to a name, so compiled and eager runs line up."""
     return name.replace("_orig_mod.", "")
 
 
@@ -23,7 +23,7 @@ def squashed(name: str) -> str:
 
 
 def short_names(names: Collection[str], squashes: bool) -> dict[str, str]:
-    """One whose short name another has, as its own or by coming first, keeps its full name."""
+    """Map each name to its short form. A name stays whole if its short form is already taken."""
     shortened: dict[str, str] = {}
     taken = set(names)
     for name in names:

@@ -1,4 +1,4 @@
-"""The gradient probe: describes each parameter's gradient just before the optimizer uses it."""
+"""Implements the gradient probe, which describes each gradient just before the optimizer uses it."""
 
 from __future__ import annotations
 
@@ -33,7 +33,8 @@ class GradientProbe:
         kit = self._kit
         with kit.unobserved():
             gradient = kit.local(gradient)
-            # The checksum is of float32 bytes, and a bound may lie between two halves.
+            # The checksum covers float32 bytes, and a bound may lie between two half-precision
+            # values.
             if self._level == "L0":
                 gradient = kit.cast(gradient, "float32")
             wide = kit.widened(gradient)

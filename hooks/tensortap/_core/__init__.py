@@ -1,1 +1,1 @@
-"""What the debuggers of all frameworks share."""
+"""Holds the code that the debugger, the training checks and both frameworks build on."""

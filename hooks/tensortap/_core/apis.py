@@ -1,9 +1,9 @@
-"""Which functions are APIs, and the name that each call of one goes by.
+"""Decides which functions are APIs, and the name under which each call is recorded.
 
-msprobe replaces attributes, so its names follow how a call is spelt: `F.conv2d` and `torch.conv2d`
-are one function with two names, `-x` isn't recorded though `x.neg()` is, and neither is a name that
+msprobe replaces attributes, so its names follow how a call is spelt. `F.conv2d` and `torch.conv2d`
+are one function with two names. `x.neg()` is recorded, but `-x` is not, and neither is a name that
 was imported before the debugger was made. We intercept the functions themselves, and look at each
-call site once to give the same names, so that our dumps and its dumps line up.
+call site once to give the same names, so that our dumps line up with msprobe's.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 INTERCEPTABLE = (types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType)
 
-# Python 2's special methods, which no syntax reaches any more.
+# These special methods are from Python 2, and no syntax calls them any more.
 _DEAD_SPECIAL_METHODS = frozenset({"__div__", "__rdiv__", "__idiv__", "__nonzero__"})
 
 
@@ -41,7 +41,7 @@ class Behaviour(enum.IntEnum):
 
 @dataclasses.dataclass(frozen=True)
 class Binding:
-    """One place where a function can be found. With no `name`, calls through it aren't recorded."""
+    """A place where a function can be found. Without a `name`, calls through it aren't recorded."""
 
     owner: object
     attribute: str
@@ -73,7 +73,8 @@ class Api:
 class ApiTable:
     def __init__(self) -> None:
         self._apis: dict[int, Api] = {}
-        # A namespace keeps its order, so its size now tells later which names were already there.
+        # A namespace keeps its order, so its size now will later show which names were already
+        # there.
         self._early_sizes = {
             id(namespace): len(namespace)
             for module in list(sys.modules.values())
@@ -84,8 +85,10 @@ class ApiTable:
     def add(
         self, owner: object, attribute: str, name: str, behaviour: Behaviour = Behaviour.ORDINARY
     ) -> bool:
-        """Make `owner.attribute` an API, if it exists and can be intercepted. The first name given
-        to a function is its usual one."""
+        """Make `owner.attribute` an API, if it exists and can be intercepted.
+
+        The first name that a function is given becomes its usual name.
+        """
         function = stand_in.original(getattr(owner, attribute, None))
         if not isinstance(function, INTERCEPTABLE) and behaviour != Behaviour.CALLS_RECEIVER:
             return False
@@ -101,12 +104,12 @@ class ApiTable:
         return [api for api in self._apis.values() if api.behaviour in kinds]
 
     def operators(self) -> dict[str, Binding]:
-        """Return where each API that only computes can be found, by its name."""
+        """Return the binding of each ordinary API, by name. Collectives are left out."""
         ordinary = (api for api in self._apis.values() if api.behaviour == Behaviour.ORDINARY)
         return {each.name: each for api in ordinary for each in api.bindings if each.name}
 
     def add_unrecorded_aliases(self, owner: type) -> None:
-        """Note the other attributes of a class that lead to one of its APIs."""
+        """Add the other attributes of a class that refer to its APIs, as unrecorded bindings."""
         for attribute in dir(owner):
             api = self._apis.get(id(inspect.getattr_static(owner, attribute, None)))
             if api is not None and all(known.attribute != attribute for known in api.bindings):
@@ -164,7 +167,7 @@ class ApiTable:
         return name not in namespace or name in list(itertools.islice(namespace, size))
 
     def _is_early_default(self, function: object, frame: types.FrameType) -> bool:
-        """Tell whether the caller's class took `function` from a default, as in `act=F.relu`."""
+        """Return whether the caller's class took `function` from a default, such as `act=F.relu`."""
         for name, value in list(frame.f_globals.items()):
             if not issubclass(type(value), type):
                 continue
@@ -179,7 +182,7 @@ class ApiTable:
 def _resolve(
     callee: bytecode.Callee, namespace: Mapping[str, Any]
 ) -> tuple[Mapping[str, Any], object] | None:
-    """Follow a name through modules alone, and return the last namespace and the value in it."""
+    """Look up a dotted name through modules only, and return the last namespace and the value."""
     if not callee.begins_with_global:
         return None
     first, *attributes = callee.names

@@ -1,8 +1,8 @@
 """Makes the calls of start() and step() that an unmodified script lacks.
 
-A step begins as the script calls a model. It ends when the optimizers have stepped, or, in a
-script with none, with that forward pass. The process attaches at its first step, so a launcher
-that only imports the framework never does.
+A step begins when the script calls a model. It ends when the optimizers have stepped, or with that
+forward pass if the script has no optimizer. The process attaches at its first step, so a launcher
+that only imports the framework never attaches.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ def engage(loop: Loop) -> None:
     try:
         settings = PreloadSettings.of(os.environ)
     except ConfigError as error:
-        # Not an Exception, which a guarded `import torch` would swallow.
+        # A script that guards `import torch` would swallow an Exception, but not SystemExit.
         raise SystemExit(f"tensortap: {error}") from None
     autopilot = Autopilot(loop, settings)
     if debugger.stand_in_until_made(autopilot.retire):
@@ -40,7 +40,7 @@ def engage(loop: Loop) -> None:
 def _event(
     method: Callable[Concatenate[Autopilot, _Arguments], object],
 ) -> Callable[Concatenate[Autopilot, _Arguments], bool]:
-    """Run it under the lock, inside the script's call, and keep our faults from the script."""
+    """Make a method run under the lock, and keep our own errors from reaching the script."""
 
     @functools.wraps(method)
     def guarded(self: Autopilot, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> bool:
@@ -61,8 +61,8 @@ def _event(
 
 
 class Autopilot:
-    _first_called: int  # The id of the step's first module, or 0.
-    _running: int  # Calls of models, on any thread.
+    _first_called: int  # This is the id of the step's first module, or 0.
+    _running: int  # This counts the model calls that are running, on any thread.
 
     def __init__(self, loop: Loop, settings: PreloadSettings) -> None:
         self.is_retired = False
@@ -83,7 +83,7 @@ class Autopilot:
 
     @_event
     def before_forward(self, module: object) -> bool:
-        """Return whether it is a model's call, and so is to be followed by after_forward."""
+        """Return whether `module` is a model, in which case after_forward must follow."""
         if self._loop.is_aside():
             return False
         root = self._found.root_of(module)
@@ -106,7 +106,8 @@ class Autopilot:
     @_event
     def after_forward(self, module: object, returned: bool) -> None:
         self._running = max(self._running - 1, 0)
-        # With gradients on, a backward pass may follow, so the step lasts until the next forward.
+        # With gradients on, a backward pass may follow, so the step lasts until the next forward
+        # pass.
         if (
             returned
             and self._running == 0
@@ -134,14 +135,18 @@ class Autopilot:
 
     @_event
     def after_optimizer(self, optimizer: object) -> None:
-        """Unless it is the last of them, the step goes on until the next forward."""
+        """End the step once every optimizer has stepped.
+
+        Otherwise the next forward pass ends it.
+        """
         if not self._is_open or not self._ends_at(StepAt.OPTIMIZER):
             return
         self._stepped.add(id(optimizer))
         if all(id(each) in self._stepped for each in self._optimizers):
             had_forward = self._first_called != 0
             self._end_step()
-            if not had_forward:  # It uses no module that we can see, so nothing else would.
+            # The script calls no module that we can see, so nothing else would begin the next step.
+            if not had_forward:
                 self._begin_step()
 
     @_event
@@ -150,7 +155,7 @@ class Autopilot:
 
     @_event
     def before_whole_step(self, optimizer: object, model: object | None) -> None:
-        """For one call that runs the model, the backward pass and the optimizer."""
+        """Begin a step for one call that runs the model, the backward pass and the optimizer."""
         self.note_optimizer(optimizer)
         self._end_step()
         if model is not None:
@@ -161,11 +166,11 @@ class Autopilot:
     @_event
     def after_whole_step(self, returned: bool) -> None:
         self._running = 0
-        if returned:  # If not, the step stays open, to be marked as cut short.
+        if returned:  # If the call raised, the step stays open, and is later marked as cut short.
             self._end_step()
 
     def retire(self, error: BaseException | None = None) -> None:
-        """Finish the files and detach, as when the script makes a debugger of its own."""
+        """Finish the files and detach, for example because the script has made its own debugger."""
         with self.lock:
             if not self.is_retired:
                 self.is_retired = True
@@ -210,7 +215,7 @@ class Autopilot:
             self._controller.step()
 
     def _attach(self) -> Controller:
-        # Another framework's would write to the same folders.
+        # Another framework's driver would write to the same folders.
         debugger.retire_stand_ins(but=self.retire)
         support = self._loop.make_support()
         self._controller = controller = Controller(self._settings.source, support, model=None)

@@ -1,4 +1,4 @@
-"""Reads, from a caller's bytecode, how the thing being called was spelt."""
+"""Reads from a caller's bytecode how the called function was spelt."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _NO_FALL_THROUGH = (
 
 
 class Callee(NamedTuple):
-    """A dotted name. If it doesn't begin with a global, `names` are only its last attributes."""
+    """A dotted name. Unless it begins with a global, `names` holds only its last attributes."""
 
     names: tuple[str, ...]
     begins_with_global: bool
@@ -73,7 +73,10 @@ def callee_at(code: CodeType, offset: int) -> Callee | None:
 
 @functools.lru_cache(maxsize=32)
 def _disassemble(code: CodeType) -> tuple[list[dis.Instruction], list[int]]:
-    """Return the instructions, and the stack's depth after each, comparable within a statement."""
+    """Return the instructions, and the stack's depth after each one.
+
+    Depths can be compared only within one statement.
+    """
     instructions = list(dis.get_instructions(code))
     depths: list[int] = []
     depth_at_target: dict[int, int] = {}

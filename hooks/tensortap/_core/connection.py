@@ -14,7 +14,7 @@ from tensortap._core.support import Support
 from tensortap._errors import ConfigError, warn
 
 PROGRAMS = Path(__file__).parent.parent / "bin"
-# Linux's limit on one argument of a command, less a margin.
+# This is Linux's limit on one argument of a command, less a margin.
 _MAX_OVERRIDES_BYTES = 120_000
 _OPEN_IDLE, _OPEN_MONITOR = 1, 2
 
@@ -28,7 +28,10 @@ class ConfigSource:
 
     @classmethod
     def of(cls, config_path: Any, **overrides: object) -> ConfigSource:
-        """Take the constructor's arguments. None leaves a key as the file has it."""
+        """Build a source from the constructor's arguments.
+
+        None keeps the file's value for a key.
+        """
         if config_path is not None and not isinstance(config_path, (str, bytes, os.PathLike)):
             raise ConfigError(f"config_path is {config_path!r}. Pass the path of a config.json.")
         path = None if config_path is None else os.path.expanduser(os.fsencode(config_path))
@@ -50,7 +53,10 @@ class ConfigSource:
 
 
 def connect(source: ConfigSource, support: Support) -> tuple[_native.Recorder, bool]:
-    """Return a recorder, and whether a daemon was reached. If not, it selects nothing."""
+    """Return a recorder, and whether a daemon was reached.
+
+    Without a daemon, the recorder selects no step.
+    """
     recorder, attached, message = _native.open_recorder(
         os.fsencode(PROGRAMS / "tensortap-link"),
         support.framework,

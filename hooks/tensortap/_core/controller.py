@@ -1,6 +1,6 @@
-"""The state behind a PrecisionDebugger: its step, its models and its recorder.
+"""Holds the state behind a PrecisionDebugger: its step, its models and its recorder.
 
-Threading: one caller at a time; the debugger holds the lock.
+Threading: only one thread may call at a time, so the debugger holds a lock.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ class Controller:
         self.source = source
         self._step = 0
         self._models = Models(support, self.warn_once)
-        self.model_is_inferred = False  # By a callback, and so to be replaced by the next.
+        self.model_is_inferred = False  # A callback chose the model, so the next may replace it.
         self._find_roots: Callable[[], Sequence[Root]] = self._models.live
         self._is_starting_up = not source.idle
         self._is_started = False
@@ -57,7 +57,7 @@ class Controller:
         self._step = 0
         self._is_starting_up = not self.source.idle
         self._is_started = self._has_recorded = self._is_closed = False
-        self.is_in_batch = False  # Under enable_dataloader.
+        self.is_in_batch = False  # Only enable_dataloader uses this.
         self._attached: Recorder | None = None
         self._side_dump: SideDump = kernels.NoKernelDump()
         self._perturbation: PerturbationCheck | None = None
@@ -77,7 +77,7 @@ class Controller:
 
     @property
     def has_peers(self) -> bool:
-        """Whether it is one rank of several, which could not all begin a new run together."""
+        """Whether this process is one of several ranks, which can't all begin a new run together."""
         return (self.support.rank() or (0, 1))[1] > 1
 
     @property
@@ -108,7 +108,7 @@ class Controller:
         self.model_is_inferred = False
 
     def start_with(self, find_roots: Callable[[], Sequence[Root]]) -> None:
-        """Start, and look for the models only if this step records them."""
+        """Start recording, and call `find_roots` for the models only if this step needs them."""
         self._find_roots = find_roots
         roots: Sequence[Root] = ()
         if self._uses_models and self._ranked_recorder().step_is_selected():
@@ -138,7 +138,7 @@ class Controller:
         self._is_starting_up = False
         unseen = []
         if recorder.step_is_selected():
-            # Not `or`, as both must run.
+            # Both calls must run, so this uses `|` and not `or`.
             if self.support.find_new_apis() | self.support.find_apis_in([m for m, _ in models]):
                 self.reinstall()
             unseen = self._models.register(recorder, models if self._hooks_modules else [])
@@ -163,18 +163,19 @@ class Controller:
     def note_failure(self, error: BaseException) -> None:
         if self._attached is not None:
             frames = list(traceback.walk_tb(error.__traceback__))
-            # Our wrappers only pass the framework's errors on.
+            # Our frames are skipped, because our wrappers only pass the framework's errors on.
             theirs = [f for f in frames if not f[0].f_code.co_filename.startswith(_PACKAGE_FOLDER)]
             frame, line = (theirs or frames)[-1]
             place = f"{frame.f_code.co_filename}:{line}"
             self._attached.note_cut_short(f"{type(error).__name__} was raised at {place}.")
 
     def step(self) -> None:
-        if self._task != Task.GRAD_PROBE:  # Its steps are the optimizer's.
+        # The gradient probe follows the optimizer's steps instead.
+        if self._task != Task.GRAD_PROBE:
             self.set_step(self._step + 1)
 
     def probe_gradients(self, subject: object, lock: AbstractContextManager[object]) -> None:
-        """`lock` is held for each sample."""
+        """Sample the gradients before each optimizer step, holding `lock` during each sample."""
         if self._task != Task.GRAD_PROBE:
             return
         if self._has_probe:
@@ -185,7 +186,8 @@ class Controller:
 
         def sample(gradients: list[tuple[str, Any]]) -> None:
             with lock:
-                if recorder is not self._attached:  # It is a parent's, or an earlier run's.
+                # The recorder belongs to the parent process, or to an earlier run.
+                if recorder is not self._attached:
                     return
                 self._has_probed = True
                 if self._ranked_recorder().start():
@@ -243,7 +245,7 @@ class Controller:
         self._models.end_dump(self._attached)
 
     def report_unseen(self, sentence: str) -> None:
-        """Tell the user once, and the manifest if this step is being recorded."""
+        """Warn the user once and add a note to the manifest, if this step is being recorded."""
         if self._attached is not None and self._is_started:
             self.warn_once(sentence)
             self._attached.note_unseen(sentence)
@@ -261,14 +263,14 @@ class Controller:
             self._is_closed = True
             self._close_checks()
             if self._level == Level.DEBUG:
-                self._attached.stop()  # Saving needs no stop(), so the step isn't cut short.
+                self._attached.stop()  # save() needs no stop(), so the step isn't cut short.
             elif not self._is_started and error is not None and error.__traceback__:
                 self.note_failure(error)
             self._side_dump.close()
             self._attached.close()
 
     def reinstall(self) -> None:
-        """Intercept APIs that were added to the support's table."""
+        """Intercept the APIs that have been added to the adapter's table."""
         if self._attached is not None:
             self.support.install(self._attached)
 
@@ -284,7 +286,7 @@ class Controller:
 
     @property
     def _records_modules(self) -> bool:
-        # With no daemon the level is unknown.
+        # Without a daemon, the level is unknown.
         return self._has_daemon and self._level in {Level.MODULES, Level.MIX}
 
     @property
@@ -296,7 +298,10 @@ class Controller:
         return self._records_modules or self.support.models_hold_apis
 
     def _recorder(self) -> Recorder:
-        """Attach on first use, which in a forked child comes only if it records for itself."""
+        """Return the recorder, and attach on first use.
+
+        A forked child therefore attaches only if it records something itself.
+        """
         if self._attached is None:
             recorder, self._has_daemon = connect(self.source, self.support)
             try:
@@ -319,7 +324,7 @@ class Controller:
         return self._attached
 
     def _refuse_if_unsupported(self, recorder: Recorder) -> None:
-        """Once the job is under way, it is told in the manifest instead."""
+        """Raise ConfigError during start-up. Later, start() puts the reason in the manifest."""
         may_refuse = self._is_starting_up and self._has_daemon
         if may_refuse and (reason := self.support.why_unsupported(recorder)) is not None:
             raise ConfigError(reason)
@@ -341,7 +346,7 @@ class Controller:
         return recorder
 
     def _find_models(self) -> Sequence[Root]:
-        """Also in a step that isn't recorded."""
+        """Return the models, even in a step that isn't recorded."""
         return self._find_roots()
 
     def _leave_parents_session(self) -> None:
@@ -354,7 +359,7 @@ class Controller:
 
 
 def fatal_error() -> BaseException | None:
-    """At exit, return what is ending the process, if anything."""
+    """Return the exception that is ending the process, if there is one. Call it at exit."""
     error = getattr(sys, "last_value", None) or sys.exc_info()[1]
     return None if isinstance(error, SystemExit) and not error.code else error
 

@@ -1,4 +1,4 @@
-"""APIs that are made by replacing an attribute, which works for any callable."""
+"""Makes an API by replacing an attribute, which works for any callable."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ class Replacement:
     attribute: str
     name: str
     forwarder: Callable[..., object]
-    original: object  # As it lay in the owner's namespace, or _INHERITED.
-    target: object  # What the forwarder calls.
+    original: object  # This is the value that the owner's namespace held, or _INHERITED.
+    target: object  # The forwarder calls this.
 
     def install(self, recorder: Recorder) -> None:
         recorder.watch_api(self.forwarder, self.name, Behaviour.ORDINARY)
@@ -63,7 +63,10 @@ def replace(owner: object, attribute: str, name: str) -> Replacement:
 
 
 def _discount_forwarder(target: object, code: CodeType | None) -> None:
-    """Without this, a function that calls itself would reach the recursion limit twice as soon."""
+    """Keep the forwarder's frames from counting towards the recursion limit.
+
+    A recursive function would otherwise reach the limit twice as soon.
+    """
     function = target.__func__ if isinstance(target, MethodType) else target
     if isinstance(function, FunctionType):
         _native.discount_forwarder(function, code)

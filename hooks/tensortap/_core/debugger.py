@@ -1,4 +1,4 @@
-"""The methods that every framework's PrecisionDebugger has."""
+"""Defines the methods that every framework's PrecisionDebugger has."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ Path = str | os.PathLike[str]
 
 
 class _Process:
-    """What all debugger classes in a process share. The keys are frameworks' names."""
+    """Holds the state that all debugger classes share. The keys are frameworks' names."""
 
     lock = threading.RLock()
     debuggers: ClassVar[dict[str, Debugger]] = {}
@@ -32,12 +32,12 @@ def _renew_lock() -> None:
     _Process.lock = threading.RLock()
 
 
-# The thread that held it at the fork doesn't exist in the child.
+# The thread that held the lock at the fork doesn't exist in the child.
 os.register_at_fork(after_in_child=_renew_lock)
 
 
 class _Locked:
-    """Gives a framework's controller for the length of a `with` block."""
+    """Holds the lock and provides a framework's controller during a `with` block."""
 
     def __init__(self, framework: str) -> None:
         self._framework = framework
@@ -62,7 +62,7 @@ def debugger_exists(framework: str) -> bool:
 
 
 def stand_in_until_made(retire: Callable[[], None]) -> bool:
-    """Have `retire` called when the script makes a debugger. Return False if it already has."""
+    """Have `retire` called when the script makes a debugger. Return False if one exists already."""
     _Process.stand_ins.append(retire)
     return not _Process.controllers
 
@@ -74,9 +74,10 @@ def retire_stand_ins(but: Callable[[], None] | None = None) -> None:
 
 
 class Debugger:
-    """Records the calls of a training run. A process has one per framework: another is the same.
+    """Records the calls of a training run.
 
-    Every method may be called on the class or on the object, from any thread.
+    A process has one debugger for each framework, and making another returns the first. Every
+    method may be called on the class or on the object, from any thread.
     """
 
     _support_type: ClassVar[type[Support]]
@@ -150,7 +151,7 @@ class Debugger:
 
     @classmethod
     def forward_backward_dump_end(cls) -> None:
-        """The same as stop()."""
+        """Stop recording. This is msprobe's other name for stop()."""
         cls.stop()
 
     @classmethod
@@ -195,7 +196,7 @@ class Debugger:
 
     @classmethod
     def register_custom_api(cls, module: object, api: str, api_prefix: str | None = None) -> None:
-        """Record calls of the attribute `api` of a module, class or object, as one API each."""
+        """Record calls of the attribute `api` of a module, class or object as API calls."""
         with cls._controlling() as controller:
             controller.register_custom_api(module, api, api_prefix)
 

@@ -1,6 +1,6 @@
-"""Measures device tensors, each by a way that is safe on its device and has been checked there.
+"""Measures device tensors, each by a method that is safe on its device and was checked there.
 
-The first choice is the framework's operators. A tensor that they can't take is copied to the host
+The first choice is the framework's operators. A tensor that those can't take is copied to the host
 in the background, and the host's kernels measure the copy when the batch is read back.
 """
 
@@ -25,9 +25,10 @@ class Way(enum.Enum):
 
 @dataclasses.dataclass
 class Measurement:
-    """Statistics that are on their way. hooks/native/values/tensor_describer.cc reads the first two."""
+    """Holds a tensor's statistics while they are being computed."""
 
-    refusal: str | None = None  # Why there will be none, in which case it must not be read back.
+    # If set, this says why there will be no statistics, and the measurement must not be read back.
+    refusal: str | None = None
     held_bytes: int = 0
     element_type: int = 0
     origin: tuple[int, ...] | None = None
@@ -48,7 +49,7 @@ class DeviceMeter:
         self._flags.begin_step()
 
     def begin(self, tensor: Tensor, origin: tuple[int, ...] | None, hook: int) -> Measurement:
-        """`hook` is another number whenever the user's code may have run."""
+        """Begin to measure a tensor. `hook` changes whenever the user's code may have run."""
         devices = self.devices
         if devices.is_capturing(tensor):
             return Measurement(refusal="a device graph was being captured")
@@ -60,7 +61,7 @@ class DeviceMeter:
             except RuntimeError as error:
                 if devices.is_jobs_error(error):
                     raise
-                # The device is most likely short of memory, of which a copy needs none.
+                # The device is probably short of memory, and copying to the host needs none there.
         if not self._works(Way.COPY, tensor):
             raise RuntimeError(f"{devices.device_of(tensor)} gives wrong statistics for samples")
         measurement = self._begin_by(Way.COPY, tensor, origin)
@@ -102,7 +103,10 @@ class DeviceMeter:
         return flag
 
     def _works(self, way: Way, like: Tensor) -> bool:
-        """The first use of a way for a device and dtype checks it, which waits for the device."""
+        """Return whether `way` gives correct statistics for the device and dtype of `like`.
+
+        The first call for each combination checks samples, which waits for the device.
+        """
         device, element_type = self.devices.device_of(like), self.devices.element_type_of(like)
         key = (device, element_type, way)
         if key not in self._faults:

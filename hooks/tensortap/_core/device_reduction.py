@@ -1,8 +1,8 @@
 """Computes a tensor's statistics with its framework's own operations, on its device and stream.
 
 Nothing here waits for the device, or brings a value to the host. A tensor is reduced in pieces,
-which bounds the memory of the widened copies, and each piece gives one row of results. The
-operators are basic ones that each Ascend chip has, which rules out nan_to_num and hypot.
+which bounds the memory of the widened copies, and each piece gives one row of results. Only basic
+operators that every Ascend chip has are used, which rules out nan_to_num and hypot.
 """
 
 from __future__ import annotations
@@ -19,23 +19,24 @@ PIECE_ELEMENTS = 1 << 22
 _MAX_KEPT_SIGNS = 16 << 20
 _SMALLEST_ALLOCATION = 512
 
-# A row has these integers, and then these reals and the sketch. Sums are of elements over SCALE.
+# A row has these integers, then these reals, and then the sketch. The elements are divided by SCALE
+# before they are summed.
 NAN_COUNT, POSITIVE_INF_COUNT, NEGATIVE_INF_COUNT, ZERO_COUNT, INTEGER_MAX, INTEGER_MIN = range(6)
 INTEGER_COLUMNS = 6
 REAL_MAX, REAL_MIN, SCALE, SUM, SUM_OF_SQUARES, SKETCH = range(6)
 REAL_COLUMNS = SKETCH + BUCKETS
 
-# Added to a uint64, it gives an int64 that sorts the same way.
+# Adding this to a uint64 gives an int64 that sorts the same way.
 UINT64_SHIFT = -(2**63)
 
 Tensor = Any
 
 
 class Operators(abc.ABC):
-    """What the frameworks spell differently, for one device and stream. The rest are methods."""
+    """Provides the operations that the frameworks spell differently, for one device and stream."""
 
     def __init__(self) -> None:
-        # Only this stream is sure to see an upload finished.
+        # The signs are cached for each stream, since only that stream is sure to see their upload.
         self._kept_signs: dict[tuple[int, int, int], Tensor] = {}
         self._kept_sign_count = 0
 
@@ -55,7 +56,7 @@ class Operators(abc.ABC):
 
     @abc.abstractmethod
     def widen(self, tensor: Tensor) -> Tensor:
-        """Convert a tensor that isn't complex to the widest float that the device is good at."""
+        """Convert a tensor that isn't complex to the widest float that the device supports well."""
 
     @abc.abstractmethod
     def complex_parts(self, tensor: Tensor) -> tuple[Tensor, Tensor]: ...
@@ -66,7 +67,7 @@ class Operators(abc.ABC):
 
     @abc.abstractmethod
     def count(self, mask: Tensor) -> Tensor:
-        """Return how many are true, as an int64."""
+        """Return how many elements are true, as an int64."""
 
     @abc.abstractmethod
     def concatenate(self, vectors: Sequence[Tensor]) -> Tensor: ...
@@ -97,9 +98,10 @@ def pieces(tensor: Tensor, origin: Sequence[int]) -> Iterator[tuple[Tensor, list
 def reduce_piece(
     operators: Operators, piece: Tensor, origin: Sequence[int]
 ) -> tuple[Tensor, Tensor]:
-    """Return a row's integers and its reals. Either may stop short, where the rest are zeros.
+    """Return a row's integers and its reals.
 
-    Its sketch is still to be rotated by the sum of `origin`.
+    Either tensor may be shorter than its columns, in which case the rest are zeros. The caller must
+    still rotate the row's sketch by the sum of `origin`.
     """
     if piece.is_complex():
         values, sketched = _magnitudes_and_projection(operators, piece)
@@ -131,11 +133,14 @@ def _magnitudes_and_projection(operators: Operators, piece: Tensor) -> tuple[Ten
 
 
 def _sketch(operators: Operators, values: Tensor, origin: Sequence[int]) -> Tensor:
-    """Fold the axes from the last. The result may be short, for buckets that nothing reached."""
+    """Return the sketch, computed one axis at a time from the last.
+
+    Trailing buckets that no element reaches are left out.
+    """
     sizes = values.shape
     sketch = values.reshape(-1, 1)
     for axis_from_last, (first, size) in enumerate(reversed(list(zip(origin, sizes, strict=True)))):
-        # The axes before this one stay flat, since some devices allow only eight.
+        # The axes before this one stay flattened, since some devices allow only eight axes.
         matrices = sketch.reshape(-1, size, sketch.shape[-1])
         signs = operators.signs(axis_from_last, first, size).reshape(size, 1)
         sketch = _add_along_diagonals(operators, _wrap_rows(operators, matrices * signs))
@@ -157,7 +162,7 @@ def _add_along_diagonals(operators: Operators, matrices: Tensor) -> Tensor:
     count, rows, columns = matrices.shape
     if rows == 1 or columns == 1:
         return matrices.reshape(count, -1)
-    # Read with rows one shorter, each padded row slides one place further than the last.
+    # Reading the padded matrix with rows that are one shorter shifts each row by its number.
     width = rows + columns - 1
     slid = operators.pad(matrices, 0, rows).reshape(count, -1).narrow(1, 0, rows * width)
     sums = slid.reshape(count, rows, width).sum(1)

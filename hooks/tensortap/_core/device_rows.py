@@ -14,7 +14,7 @@ from tensortap._core.support import ElementType
 class Row(NamedTuple):
     integers: list[int]
     reals: list[float]
-    rotation: int  # The sum of its piece's origin.
+    rotation: int  # This is the sum of the origin of the row's piece.
 
 
 def combine(element_type: int, count: int, rows: Sequence[Row]) -> bytes:

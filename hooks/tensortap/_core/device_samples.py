@@ -1,4 +1,4 @@
-"""Samples whose statistics the host's kernels know, to check a device against."""
+"""Makes samples with known statistics, against which a device's results are checked."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from tensortap._core.support import ElementType
 
-# Two axes are longer than the sketch, and no multiple of its length.
+# Two of the axes are longer than the sketch, and are not multiples of its length.
 SHAPE = (3, 37, 19)
 _LAYOUT = "2d3Q16d"
 # A device may sum in float32, and in any order.
@@ -16,7 +16,7 @@ _TOLERANCE = 1e-4
 
 
 def numbers_for(element_type: int) -> Iterator[list[float]]:
-    """Yield the elements of each sample. They aren't random, so that no generator moves."""
+    """Yield the elements of each sample. They aren't random, so no generator's state changes."""
     wave = [float(index * index % 61) for index in range(math.prod(SHAPE))]
     if element_type == ElementType.BOOL or ElementType.UINT8 <= element_type <= ElementType.UINT64:
         yield wave

@@ -1,4 +1,4 @@
-"""What a framework supplies so that tensortap._core.device_meter can measure its device tensors."""
+"""Declares what a framework supplies so that device_meter.py can measure its device tensors."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ Tensor = Any
 
 
 class HostView(NamedTuple):
-    """Elements in this process's memory."""
+    """Describes a tensor's elements in this process's memory."""
 
-    owner: object  # It keeps that memory alive.
+    owner: object  # This object keeps the memory alive.
     address: int
     element_type: int
     shape: tuple[int, ...]
-    strides: tuple[int, ...]  # They count elements.
+    strides: tuple[int, ...]  # Strides count elements, not bytes.
 
     def statistics(self, origin: tuple[int, ...] | None = None) -> bytes:
         origin = origin or (0,) * len(self.shape)
@@ -29,14 +29,17 @@ class HostView(NamedTuple):
 
 
 class HostCopy(NamedTuple):
-    """A tensor's elements on their way to the host."""
+    """Represents a copy of a tensor to the host, which may still be in progress."""
 
     byte_count: int
     wait: Callable[[], HostView]
 
 
 class Devices(abc.ABC):
-    """No method waits for a device unless it says so. Tensors are plain, and have elements."""
+    """Gives access to a framework's devices.
+
+    No method waits for a device unless it says so. Every tensor is plain and has elements.
+    """
 
     @abc.abstractmethod
     def device_of(self, tensor: Tensor) -> str: ...
@@ -45,16 +48,16 @@ class Devices(abc.ABC):
     def element_type_of(self, tensor: Tensor) -> int: ...
 
     def is_jobs_error(self, error: BaseException) -> bool:
-        """Tell whether one of our operations only passed on an earlier failure of the device."""
+        """Return whether our operation only reported an earlier failure of the job's own work."""
         return job_errors.is_marked(error)
 
     def is_capturing(self, tensor: Tensor) -> bool:
-        """Tell whether this thread's work on the tensor's device is going into a graph."""
+        """Return whether this thread's work on the tensor's device is being captured in a graph."""
         return False
 
     @abc.abstractmethod
     def suits_operators(self, tensor: Tensor) -> bool:
-        """Tell whether `reduce` can take the tensor.
+        """Return whether `reduce` can take the tensor.
 
         This can't be found out by trying, since a failed operator may end all work on the device.
         """
@@ -73,14 +76,20 @@ class Devices(abc.ABC):
 
     @abc.abstractmethod
     def saturates(self, tensor: Tensor) -> bool:
-        """Tell whether the device turns an overflow into the largest finite number."""
+        """Return whether the device turns an overflow into the largest finite number."""
 
     @abc.abstractmethod
     def begin_reading_overflow_flag(self, tensor: Tensor) -> Callable[[], bool]:
-        """Read a saturating device's flag without clearing it. The result waits for the value."""
+        """Begin to read a saturating device's flag, without clearing it.
+
+        The returned function waits for the flag's value.
+        """
 
     @abc.abstractmethod
     def make_sample(
         self, numbers: Sequence[float], shape: tuple[int, ...], like: Tensor
     ) -> tuple[HostView, Tensor]:
-        """Return the numbers in the dtype of `like`, on the host and on its device. It may wait."""
+        """Return the numbers in the dtype of `like`, both on the host and on that tensor's device.
+
+        This may wait for the device.
+        """

@@ -1,4 +1,4 @@
-"""What a Python frame contributes to a call's stack, and what it says about the call."""
+"""Describes a Python frame for stack.json, and how the frame affects the calls beneath it."""
 
 from __future__ import annotations
 
@@ -24,13 +24,16 @@ class Effect(enum.IntFlag):
 
 
 class Rule(NamedTuple):
-    """Applies to calls beneath `functions` (or any, if empty) in files whose path has `path`."""
+    """Applies to the calls beneath `functions`, in files whose path contains `path`.
+
+    If `functions` is empty, the rule applies to every function in those files.
+    """
 
     path: str
     functions: tuple[str, ...] = ()
     effect: Effect = Effect.NONE
     region: str | None = None
-    code: CodeType | None = None  # For a function that its name doesn't single out.
+    code: CodeType | None = None  # Set this if the function's name is ambiguous.
 
     def applies_to(self, code: CodeType) -> bool:
         return (

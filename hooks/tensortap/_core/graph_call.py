@@ -1,4 +1,4 @@
-"""A module call that ran inside a compiled graph, as hooks/native/calls/graph_calls.h takes it."""
+"""Describes a module call inside a compiled graph, for hooks/native/calls/graph_calls.h."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from typing import NamedTuple
 class HostTensor(NamedTuple):
     type_name: str
     dtype_name: str
-    element_type: int  # An ElementType, or 0 for null statistics.
-    array: object  # A row-major buffer.
+    element_type: int  # This is an ElementType, or 0 for null statistics.
+    array: object  # The buffer is in row-major order.
 
 
 @dataclasses.dataclass(frozen=True)
 class GraphCall:
-    """Values are lists and dicts, down to HostTensors and plain constants."""
+    """A call whose values are nested lists and dicts of HostTensors and plain constants."""
 
     name: str
     index: int
@@ -26,4 +26,5 @@ class GraphCall:
     outputs: list[object]
     is_backward: bool = False
     is_repeat: bool = False
-    frame: tuple[bytes, int, str, str] | None = None  # File, line, function and source line.
+    # The frame's fields are the file, the line number, the function and the source line.
+    frame: tuple[bytes, int, str, str] | None = None

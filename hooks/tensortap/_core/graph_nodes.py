@@ -7,7 +7,7 @@ from typing import Any
 
 
 def nodes_among(numbers: range, last_nodes: list[Any]) -> list[Any]:
-    """Return the nodes with these sequence numbers that `last_nodes` are or lead to."""
+    """Return the nodes with these sequence numbers that can be reached from `last_nodes`."""
     found: dict[int, Any] = {}
     pending = list(last_nodes)
     while pending:

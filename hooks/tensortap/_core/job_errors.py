@@ -1,4 +1,6 @@
-"""Tells the job's own errors from ours. hooks/native/cpython/job_error.h says why they can reach us."""
+"""Tells the job's own errors from ours. hooks/native/cpython/job_error.h says why the job's errors
+can reach our code.
+"""
 
 from __future__ import annotations
 
@@ -14,9 +16,9 @@ def is_marked(error: BaseException) -> bool:
 
 @contextlib.contextmanager
 def waiting_for_device() -> Iterator[None]:
-    """Mark an error of the body as the job's.
+    """Mark any error that the `with` block raises as the job's own.
 
-    A wait reports the failure of any work that was queued before it, whoever queued that.
+    A wait reports the failure of any work that was queued before it, whoever queued that work.
     """
     try:
         yield

@@ -1,4 +1,4 @@
-"""Level L2: steers the Ascend kernel dump of hooks/ascend, which borrows the recorder's session."""
+"""Controls level L2's Ascend kernel dump in hooks/ascend, which borrows the recorder's session."""
 
 from __future__ import annotations
 
@@ -46,7 +46,10 @@ class KernelDump:
 
     @contextlib.contextmanager
     def _after_device(self) -> Iterator[None]:
-        """Wait for the device, and run the body. If the device has failed, then tell the job."""
+        """Wait for the device, and run the `with` block.
+
+        If the wait failed, raise its error afterwards.
+        """
         try:
             with waiting_for_device():
                 self._support.wait_for_device()
@@ -55,7 +58,7 @@ class KernelDump:
 
 
 class NoKernelDump:
-    """For the other levels, or with a `problem` for each recorded step's manifest."""
+    """Dumps no kernels. If given, `problem` is called in each recorded step to note why."""
 
     def __init__(self, problem: Callable[[], None] | None = None) -> None:
         self._problem = problem
@@ -69,7 +72,7 @@ class NoKernelDump:
 
 
 def attach(recorder: Recorder, support: Support) -> SideDump:
-    """Take the core over from the preload shim, which may have begun a dump by itself."""
+    """Take control of the Ascend library from the preload shim, which may have begun a dump."""
     dumps_kernels = recorder.setting(Setting.LEVEL) == Level.KERNELS
     try:
         core = _loaded_core()

@@ -1,4 +1,4 @@
-"""What each framework supplies so that an unmodified script's training loop can be followed."""
+"""Declares what each framework supplies so that an unmodified script's loop can be followed."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ class Loop(abc.ABC):
 
     @abc.abstractmethod
     def watch(self, autopilot: Autopilot) -> None:
-        """Tell `autopilot` of optimizers, their steps, and module calls that no other encloses."""
+        """Tell `autopilot` of optimizers, their steps, and the outermost module calls."""
 
     @abc.abstractmethod
     def unwatch(self) -> None: ...
@@ -26,22 +26,22 @@ class Loop(abc.ABC):
 
     @abc.abstractmethod
     def is_aside(self) -> bool:
-        """Tell whether a loader's worker, a compiler or a backward pass is making this call."""
+        """Return whether a loader's worker, a compiler or a backward pass is making this call."""
 
     @abc.abstractmethod
     def tracks_gradients(self) -> bool: ...
 
     @abc.abstractmethod
     def children(self, module: Any) -> Iterable[object]:
-        """Return the modules that it names. It may be only half built."""
+        """Return the direct submodules of `module`, which may be only half built."""
 
     @abc.abstractmethod
     def is_makeshift(self, module: object) -> bool:
-        """Tell whether it may only borrow its children, as a compiler's graph does."""
+        """Return whether the module may only borrow its children, as a compiler's graph does."""
 
     @abc.abstractmethod
     def parameters(self, module: Any) -> Iterable[object]:
-        """Return those of the modules inside it too."""
+        """Return the parameters of the module and of all its submodules."""
 
     @abc.abstractmethod
     def optimized_by(self, optimizer: Any) -> Iterable[object]: ...

@@ -1,4 +1,4 @@
-"""The models that a debugger was given, and which of their modules the recorder hooks."""
+"""Tracks the models that a debugger was given, and which of their modules the recorder hooks."""
 
 from __future__ import annotations
 
@@ -12,19 +12,20 @@ from tensortap._errors import UsageError
 if TYPE_CHECKING:
     from tensortap._native import Recorder
 
-Entry = tuple[object, str]  # A module, and its name in a dump.
+Entry = tuple[object, str]  # An entry is a module and its name in the dump.
 
 
 class Models:
     def __init__(self, support: Support, warn_once: Callable[[str], None]) -> None:
         self._support = support
         self._warn_once = warn_once
-        # With the prefix of each one's names. Held weakly, so that deleting one frees its memory.
+        # Each model has the prefix of its modules' names. Models are held weakly, so that deleting
+        # one frees its memory.
         self._roots: list[tuple[weakref.ref[Any], str]] = []
-        self._dumped: list[Entry] = []  # By module_dump().
+        self._dumped: list[Entry] = []  # module_dump() added these.
 
     def choose(self, model: object) -> None:
-        """Take a user's argument: a model, or a list of them."""
+        """Check and keep the user's argument, which is a model or a list of models."""
         models = model if isinstance(model, (list, tuple)) else [model]
         for each in models or [model]:
             self._check(each, "model", ", or a list of them")
@@ -34,12 +35,15 @@ class Models:
         self._roots = [(weakref.ref(model), prefix) for model, prefix in roots]
 
     def live(self) -> list[Root]:
-        """All of them, or none if any was deleted."""
+        """Return all the models, or none if any of them was deleted."""
         models = [(reference(), prefix) for reference, prefix in self._roots]
         return [] if any(model is None for model, _ in models) else models
 
     def register(self, recorder: Recorder, roots: Sequence[Root]) -> list[str]:
-        """Hook these models' modules and no others. Return what is said of those it can't see."""
+        """Hook the modules of these models, and no others.
+
+        Return a sentence for each module that can't be recorded.
+        """
         entries, unseen = self._entries_of(roots)
         if roots and not entries and not unseen:
             self._warn_once(

@@ -1,4 +1,4 @@
-"""The variables that steer a preloaded process. `tensortap run` sets them from its flags."""
+"""Reads the variables that configure a preloaded process. `tensortap run` sets them."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class PreloadSettings:
 
     @classmethod
     def of(cls, variables: Mapping[str, str]) -> PreloadSettings:
-        """Raises ConfigError, so that a mistake shows before the script has loaded anything."""
+        """Read the settings, or raise ConfigError before the script has loaded anything."""
 
         def word(name: str, default: str) -> str:
             return variables.get(name, "").strip().lower() or default

@@ -1,7 +1,7 @@
 """Tells a notebook cell that is run again from a script that makes its debugger more than once.
 
-Both call the constructor again. The cell means a new run, which begins at step 0. The script, as
-under msprobe, means the one debugger that it already has, and its steps must go on counting.
+Both call the constructor again. A cell that is run again wants a new run, which begins at step 0. A
+script, as under msprobe, wants the debugger that it already has, whose steps go on counting.
 """
 
 from __future__ import annotations
@@ -30,9 +30,9 @@ class Reruns:
         self._begin()
 
     def note_construction(self, source: ConfigSource, model: object) -> None:
-        """The constructor has been called again."""
+        """Handle another call of the debugger's constructor."""
         controller = self._controller
-        if source == ConfigSource.of(None):  # It only asks for the debugger.
+        if source == ConfigSource.of(None):  # A call without arguments only fetches the debugger.
             return
         if _differ(_current_cell(), self._cell_of_construction) and not controller.has_peers:
             self._restart(source, model)
@@ -75,10 +75,13 @@ class Reruns:
             self._model = weakref.ref(model)
 
     def _replaces_model(self, model: object) -> bool:
-        """Tell whether the recorded model is gone. One that lives may only take turns with it."""
+        """Return whether `model` is new and the recorded model has been freed.
+
+        If the recorded model is still alive, the script may only be alternating between the two.
+        """
         if model is None or self._model is None or self._model() is _first_of(model):
             return False
-        if not self._has_warned:  # So a loop pays for this once.
+        if not self._has_warned:  # A loop pays for this collection only once.
             gc.collect()
         return self._model() is None
 
@@ -92,7 +95,10 @@ def _differ(cell: CodeType | None, other: CodeType | None) -> bool:
 
 
 def _current_cell() -> CodeType | None:
-    """Return the running top-level code. A script has one, and each run of a cell its own."""
+    """Return the running top-level code object.
+
+    A script has only one, while each run of a notebook cell has its own.
+    """
     frame = inspect.currentframe()
     while frame is not None:
         code = frame.f_code

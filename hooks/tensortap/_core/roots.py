@@ -22,18 +22,19 @@ _MAX_SEARCHES = 16
 
 
 class FoundRoots:
-    """The outermost modules around those that the script calls, in the order of first calls."""
+    """Finds the outermost modules around those that the script calls, in the order of first use."""
 
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._searches = 0
-        # By a module's id: a reference that drops the entry with the module, and its root.
+        # The keys are modules' ids. Each value has a reference that drops the entry when the module
+        # is freed, and a reference to the module's root.
         self._known: dict[int, tuple[weakref.ref[object], weakref.ref[object] | None]] = {}
         self._places: dict[int, weakref.ref[Any]] = {}
         self._is_first_numbered = False
 
     def root_of(self, module: object) -> object | None:
-        """Return None for one with no parameters, such as a loss or a transform."""
+        """Return the module's root, or None if it has no parameters, like a loss or a transform."""
         if (entry := self._known.get(id(module))) is not None:
             if entry[1] is None:
                 return None
@@ -44,13 +45,16 @@ class FoundRoots:
             return None
         root = self._outermost_around(module)
         for inner in self._subtree(root):
-            # A loss that the model holds is still no reason to begin a step.
+            # A loss module must not begin a step, even if the model holds it.
             is_model = next(iter(self._loop.parameters(inner)), None) is not None
             self._remember(inner, root if is_model else None)
         return root
 
     def place(self, root: object, optimizers: Iterable[object]) -> Root | None:
-        """Give a root its number, and return it if it is new."""
+        """Give a new root its number and return it.
+
+        Return None for a root that is already known.
+        """
         if any(place() is root for place in self._places.values()):
             return None
         self._places = {n: place for n, place in self._places.items() if place() is not None}
@@ -84,7 +88,10 @@ class FoundRoots:
         known[key] = alive, None if root is None else weakref.ref(root)
 
     def _has_owner(self, parameter_ids: set[int]) -> bool:
-        """Tell whether a model with submodules has any, as against a lone temperature or loss."""
+        """Return whether a submodule holds any of these parameters.
+
+        A lone parameter, such as a temperature or a loss's weight, doesn't count.
+        """
         return bool(parameter_ids) and any(
             id(parameter) in parameter_ids
             for module in self._search()
@@ -93,7 +100,10 @@ class FoundRoots:
         )
 
     def _outermost_around(self, module: object) -> object:
-        """Look for owners, since generate() or a trainer's step calls only a model's parts."""
+        """Return the largest module that contains `module`.
+
+        The heap is searched, since generate() or a trainer's step may call only a model's parts.
+        """
         owners: dict[int, list[object]] = {}
         for owner in self._search():
             for child in () if self._loop.is_makeshift(owner) else self._loop.children(owner):
@@ -113,16 +123,16 @@ class FoundRoots:
 
 
 class NamedRoots:
-    """The modules that the user named, by a variable such as `trainer.model` or by class."""
+    """Finds the modules that the user named, by a variable such as `trainer.model` or by class."""
 
     def __init__(self, loop: Loop, names: Sequence[str]) -> None:
-        self.missing: list[str] = []  # As of the last call of roots().
+        self.missing: list[str] = []  # The last call of roots() found nothing for these names.
         self._module_type = loop.module_type
         self._searches = 0
         self._found: dict[str, list[weakref.ref[Any]]] = {name: [] for name in names}
 
     def roots(self) -> list[Root]:
-        """Call it from within the script's own calls."""
+        """Return the named modules. Call this inside the script's calls, to see their variables."""
         modules: list[object] = []
         for name, references in self._found.items():
             found = [module for reference in references if (module := reference()) is not None]
@@ -148,7 +158,10 @@ class NamedRoots:
 
 
 def _values_of(variable: str) -> Iterator[object]:
-    """Go from the script inwards, so that its `model` outranks a library's."""
+    """Yield the variable's value in each frame, outermost first.
+
+    The script's `model` thus comes before a library's.
+    """
     frames: list[FrameType] = []
     frame: FrameType | None = sys._getframe()
     while frame is not None:
@@ -157,13 +170,13 @@ def _values_of(variable: str) -> Iterator[object]:
         frame = frame.f_back
     for frame in frames:
         code = frame.f_code
-        # Reading f_locals keeps a copy of all of them alive, so it is done only where it pays.
+        # Reading f_locals keeps all locals alive, so it is read only if it has the variable.
         is_local = variable in (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
         yield (frame.f_locals if is_local else frame.f_globals).get(variable)
 
 
 def _all_of(kind: type) -> list[object]:
-    # Not isinstance, which would run the code of proxies.
+    # isinstance is avoided, because it would run the code of proxy objects.
     return [each for each in gc.get_objects() if issubclass(type(each), kind)]
 
 

@@ -1,7 +1,7 @@
 """Finds overflows on a device that saturates, where they leave no Inf or NaN to be counted.
 
-Such a device raises a flag instead, which stays up until the program clears it. A loss scaler reads
-and clears that same flag, so we only ever read it, and look for the moment at which it rises.
+Such a device sets a flag instead, which stays set until the program clears it. A loss scaler reads
+and clears that same flag, so we only read it, and look for the moment at which it is set.
 """
 
 from __future__ import annotations
@@ -17,7 +17,8 @@ _LARGEST: dict[int, float] = {
     ElementType.BFLOAT16: (2 - 2**-7) * 2.0**127,
     ElementType.FLOAT32: (2 - 2**-23) * 2.0**127,
 }
-_HEAD = struct.Struct("=4d2Q")  # Max, min, mean, norm, and the counts of NaN and Inf.
+# Statistics begin with the max, min, mean, norm, and the counts of NaN and Inf.
+_HEAD = struct.Struct("=4d2Q")
 _FLAG_WAS_UP = (
     "This device saturates instead of making Inf or NaN, and its overflow flag was already up when "
     "the step began, so an overflow in this step may be unseen. Record from an earlier step, or "
@@ -27,7 +28,7 @@ _FLAG_WAS_UP = (
 
 @dataclasses.dataclass(eq=False)
 class FlagReading:
-    """The flag of one device at one hook, which the hook's tensors share."""
+    """Holds one device's flag as it was at one hook. That hook's tensors share the reading."""
 
     device: str
     hook: int
@@ -43,9 +44,10 @@ class OverflowFlags:
         self._was_up.clear()
 
     def mark(self, reading: FlagReading, tensors: Sequence[tuple[int, bytes]]) -> list[bytes]:
-        """Take each tensor's element type and statistics, and mark those that have overflowed."""
+        """Given each tensor's element type and statistics, mark the tensors that overflowed."""
         is_up, was_up = reading.wait(), self._was_up.get(reading.device)
-        # For each floating-point tensor: whether it touches the top of its range, and the bottom.
+        # This tells whether each floating-point tensor reaches the top of its range, and the
+        # bottom.
         limits = {
             index: _limits_reached(_LARGEST[element_type], statistics)
             for index, (element_type, statistics) in enumerate(tensors)
@@ -53,9 +55,9 @@ class OverflowFlags:
         }
         overflowed: list[int] = []
         if is_up and was_up is False:
-            # What would have been NaN becomes zero, so the statistics may show nothing.
+            # A result that would have been NaN becomes zero, so the statistics may show nothing.
             overflowed = [index for index in limits if any(limits[index])] or list(limits)[:1]
-            is_up = bool(overflowed)  # Integers can't carry the mark, so the next hook will.
+            is_up = bool(overflowed)  # Integers can't be marked, so the next hook will be.
         elif is_up:
             # Masks sit at the bottom of the range on purpose.
             overflowed = [index for index, (at_top, _) in limits.items() if at_top]
@@ -74,6 +76,6 @@ def _limits_reached(largest: float, statistics: bytes) -> tuple[bool, bool]:
 
 
 def _marked(statistics: bytes) -> bytes:
-    """The daemon knows the mark as a count of infinities beside finite extremes."""
+    """Mark an overflow. The daemon recognises a count of infinities beside finite extremes."""
     *reals, nans, infinities = _HEAD.unpack_from(statistics)
     return _HEAD.pack(*reals, nans, infinities or int(not nans)) + statistics[_HEAD.size :]

@@ -1,7 +1,7 @@
-"""Step folders that the trainer writes itself, with no daemon, under the rules of any dump.
+"""Writes step folders from the trainer itself, with no daemon, under the rules of any dump.
 
-Their modes follow the umask and are at most 0750 and 0640. They leave the disk's reserve free, and
-they are synced in the background once their step has ended.
+The modes follow the umask, and are at most 0750 and 0640. The disk's reserve is left free, and the
+files are synced in the background once their step has ended.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import threading
 from pathlib import Path
 from typing import BinaryIO
 
-# The same defaults as daemon/session/disk_reserve.cc has.
+# The daemon's disk_reserve.cc has the same defaults.
 _DEFAULT_SHARE = 20
 _MAX_DEFAULT_BYTES = 100 << 30
 _MAX_RESERVED_FILES = 100_000
@@ -57,7 +57,7 @@ def _create(path: Path) -> BinaryIO:
 
 
 def _sync(folder: Path) -> None:
-    # The script may have moved or deleted any of them since.
+    # The script may have moved or deleted any of these paths since they were written.
     with contextlib.suppress(OSError):
         for path in (*folder.iterdir(), folder, *folder.parents[:3]):
             descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
@@ -93,12 +93,13 @@ class SavedFiles:
         raise OSError(errno.ENOSPC, reason)
 
     def end_step(self) -> None:
-        """Begin to sync the step's folders. The process waits for that only when it exits."""
+        """Begin to sync the step's folders. The process waits for the sync only when it exits."""
         with self._lock:
             self._ended_folders |= self._open_folders
             self._open_folders.clear()
             if self._ended_folders and not self._is_syncing:
-                with contextlib.suppress(RuntimeError):  # With no thread to be had, the next tries.
+                # If no thread can be started, the next step tries again.
+                with contextlib.suppress(RuntimeError):
                     threading.Thread(target=self._sync_all, name="tensortap-sync").start()
                     self._is_syncing = True
 

@@ -1,4 +1,4 @@
-"""The entries of debug.json: values that the user saves, and their gradients."""
+"""Sends the entries of debug.json, which are the values that the user saves and their gradients."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _TENSOR_KINDS = (Kind.PLAIN_TENSOR, Kind.TENSOR_SUBCLASS)
 
 
 class SavedValues:
-    """The saves of one step."""
+    """Tracks the calls of save() in one step."""
 
     def __init__(self, support: Support) -> None:
         self._support = support
@@ -84,7 +84,7 @@ class SavedValues:
         key: object,
         receive: Callable[[Any, object, object], None],
     ) -> None:
-        """Set `container[key]` to the shape of `value`, with leaves that gradients will fill."""
+        """Give `container[key]` the nesting of `value`, with leaves that gradients will fill."""
         container[key] = None
         if self._support.classify(type(value)) == Kind.EXPANDED:
             value = self._support.expand(value)

@@ -1,4 +1,4 @@
-"""What seed_all does in every framework."""
+"""Holds the part of seed_all that is the same in every framework."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def seed_host(seed: int, mode: bool, rm_dropout: bool) -> int:
     os.environ["HCCL_DETERMINISTIC"] = str(mode)
     random.seed(seed)
     try:
-        import numpy as np  # torch runs without it, and so do we.
+        import numpy as np  # torch runs without NumPy, so we must too.
     except ImportError:
         return seed
     np.random.seed(seed)

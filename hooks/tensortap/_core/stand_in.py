@@ -1,4 +1,4 @@
-"""What the monitor puts in a collective's place, and a debugger must see through."""
+"""Defines the wrapper that the monitor puts around a collective, and that a debugger must unwrap."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 
 class StandIn:
-    """Equals its function, since torch checks whether an operation is `isend` or `irecv`."""
+    """Compares equal to its function, since torch checks whether an operation is isend or irecv."""
 
     def __init__(self, function: Callable[..., Any], call: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function)

@@ -1,4 +1,4 @@
-"""How Python values other than tensors appear in a dump."""
+"""Decides how Python values other than tensors appear in a dump."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ from typing import Any
 
 
 class Kind(enum.IntEnum):
-    """How values of a type are described. hooks/native/values/value_walker.h has the same numbers."""
+    """Says how values of a type are described. hooks/native/values/value_walker.h has the same
+    numbers.
+    """
 
     OPAQUE = 0
     SEQUENCE = 1

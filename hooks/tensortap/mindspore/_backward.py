@@ -1,4 +1,4 @@
-"""What hooks/autograd needs of MindSpore's autograd, and that torch's offers ready-made."""
+"""Supplies the autograd features that hooks/native/autograd needs and MindSpore lacks."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def unobserved() -> Iterator[None]:
 
 @contextlib.contextmanager
 def keeping_compiled_graphs() -> Iterator[None]:
-    """Removing any hook raises a number that is part of each compiled graph's key."""
+    """Restore the hook version, which removing a hook raises and each graph's cache key includes."""
     version = hook_handle._HOOK_VERSION
     try:
         yield
@@ -47,13 +47,16 @@ def add_gradients(first: Any, second: Any) -> object:
 def node_key(node: Any) -> int:
     if (number := node._sequence_nr()) != _LEAF:
         return number  # type: ignore[no-any-return]
-    # Before 2.8 only its name tells a leaf from another.
+    # Before MindSpore 2.8, only their names tell leaves apart.
     identity = node._unique_id() if hasattr(node, "_unique_id") else hash(node.name())
     return identity | 2**63
 
 
 class SequenceProbe:
-    """MindSpore tells no next number, so this takes one for a view that nothing ever uses."""
+    """Returns the next sequence number.
+
+    MindSpore doesn't expose it, so this makes an unused view.
+    """
 
     def __init__(self) -> None:
         self._leaf: Any = None
@@ -84,10 +87,10 @@ class _Pass:
 
 
 class BackwardPasses:
-    """Knows which pass is running, and has leaves hooked only while one is.
+    """Tracks which backward pass is running, and hooks leaves only during a pass.
 
-    The compiler builds a leaf's hooks into each graph that uses it, so at any other time they would
-    make it compile again, and fail on ours.
+    The compiler builds a leaf's hooks into each graph that uses the leaf. At any other time, our
+    hooks would cause a recompilation, which would fail on them.
     """
 
     def __init__(self) -> None:
@@ -152,6 +155,6 @@ class BackwardPasses:
                 action()
 
     def _hook(self, watch: LeafWatch) -> None:
-        # Not Parameter.register_hook, which makes every jit function compile again.
+        # Parameter.register_hook is avoided, because it makes every jit function compile again.
         if watch not in self._hook_ids and watch.tensor._requires_grad:
             self._hook_ids[watch] = native.TensorPy.register_hook(watch.tensor, watch.hook)

@@ -1,4 +1,4 @@
-"""Callbacks for `Model.train`."""
+"""Defines the callbacks for `Model.train`."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ from tensortap.mindspore._wrappers import model_in
 
 
 class MsprobeStep(ms.train.Callback):  # type: ignore[misc]
-    """Records each training step, with the model that start() was given, or else the Model's."""
+    """Records each training step.
+
+    It uses the model that start() was given, or else the Model's network.
+    """
 
     def __init__(self, debugger: PrecisionDebugger) -> None:
         super().__init__()
@@ -34,7 +37,7 @@ class MsprobeStep(ms.train.Callback):  # type: ignore[misc]
 
 
 class MsprobeInitStep(ms.train.Callback):  # type: ignore[misc]
-    """Has the debugger count from the step at which `Model.train` begins, as after a resume."""
+    """Makes the debugger count from the step at which `Model.train` begins, as after a resume."""
 
     def on_train_begin(self, run_context: Any) -> None:
         if not debugger_exists(MindSporeSupport.framework):

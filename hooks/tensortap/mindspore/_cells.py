@@ -1,4 +1,4 @@
-"""What the recorder needs to know of a Cell."""
+"""Finds a Cell's children and parameters, and hooks its calls."""
 
 from __future__ import annotations
 
@@ -10,7 +10,11 @@ from tensortap.mindspore._wrappers import children_of
 
 
 def named_cells(model: Any, *, marks_compiled: bool = False) -> Iterator[NamedModule]:
-    """Yield each cell once, under its first path. A compiled cell's own call still is Python's."""
+    """Yield each cell once, under its first path.
+
+    With `marks_compiled`, the children of a compiled cell are marked as opaque. That cell's own
+    call still runs in Python.
+    """
     seen: set[int] = set()
     pending: list[tuple[Any, str, bool]] = [(model, "", False)]
     while pending:
@@ -28,7 +32,11 @@ def named_cells(model: Any, *, marks_compiled: bool = False) -> Iterator[NamedMo
 
 
 def parameters_of(cell: Any) -> dict[str, object]:
-    """As in msprobe, each goes by the last part of its own name, if that tells it apart."""
+    """Return the cell's own parameters.
+
+    As in msprobe, each key is the last part of the parameter's name, unless another parameter has
+    taken that key.
+    """
     found: dict[str, object] = {}
     for attribute, parameter in cell._params.items():
         if parameter is not None and all(parameter is not known for known in found.values()):
@@ -40,7 +48,9 @@ def parameters_of(cell: Any) -> dict[str, object]:
 def hook_around_body(
     cell: Any, before: Callable[..., None], after: Callable[..., None]
 ) -> Callable[[], None]:
-    """Not by register_forward_hook, which would make a compiled cell compile again."""
+    """Add hooks inside the cell's own, and return a function that removes them.
+    register_forward_hook is avoided, because it makes a compiled cell compile again.
+    """
     key = id(before)
     cell._forward_pre_hook[key] = before
     cell._forward_pre_hook_with_kwargs[key] = True

@@ -1,4 +1,4 @@
-"""MindSpore's answers to tensortap._core.devices."""
+"""Implements tensortap._core.devices for MindSpore."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _REDUCIBLE_ON_NPU = (*_NPU_INTEGERS, ms.float16, ms.bfloat16, ms.float32)
 class _Operators(Operators):
     def __init__(self) -> None:
         super().__init__()
-        # An NPU lacks float64, or fakes it. The reduction scales its sums, so float32 serves.
+        # An NPU lacks float64, or emulates it. The reduction scales its sums, so float32 is enough.
         self._wide = ms.float32 if ms.get_context("device_target") == "Ascend" else ms.float64
 
     def upload_int8(self, numbers: bytearray) -> Tensor:
@@ -79,7 +79,8 @@ class Reduction(NamedTuple):
 
 class MindSporeDevices(Devices):
     def __init__(self) -> None:
-        self._operators: _Operators | None = None  # The device may yet be chosen.
+        # These are made on first use, since the script may not have chosen its device yet.
+        self._operators: _Operators | None = None
 
     def device_of(self, tensor: Any) -> str:
         return str(tensor.device)
@@ -137,7 +138,10 @@ def _is_on_npu(tensor: Any) -> bool:
 
 @functools.cache
 def _npu_saturates() -> bool:
-    """The chips before the 910B always saturate, and the later ones do if they are asked to."""
+    """Return whether the NPU saturates.
+
+    Chips before the 910B always do, and later ones on request.
+    """
     chip = MSContext.get_instance().get_ascend_soc_version()
     asked = os.environ.get("MS_ASCEND_CHECK_OVERFLOW_MODE") == "SATURATION_MODE"
     return asked or chip in {"ascend910", "ascend310p", "ascend310b"}
@@ -159,7 +163,7 @@ def _fetch(vectors: list[Tensor]) -> list[list[Any]]:
 
 def copy_of(tensor: Any) -> object:
     with unobserved():
-        if tensor.dtype == ms.bfloat16:  # The CPU has no Identity for it.
+        if tensor.dtype == ms.bfloat16:  # The CPU has no Identity kernel for bfloat16.
             return tensor.astype(ms.float32).astype(ms.bfloat16)
         return ops.deepcopy(tensor)
 

@@ -1,4 +1,4 @@
-"""The private parts of MindSpore that we use, wherever each version keeps them."""
+"""Finds the private parts of MindSpore that we use, wherever each version keeps them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from mindspore import _c_expression
 
 from tensortap._errors import ConfigError
 
-# The first whose autograd nodes can be hooked. Before it, only added nodes could see a gradient.
+# This is the first version whose autograd nodes can be hooked. Before it, seeing a gradient meant
+# adding a node.
 _OLDEST = (2, 7, 1)
 
 if tuple(map(int, re.findall(r"\d+", ms.__version__)[: len(_OLDEST)])) < _OLDEST:

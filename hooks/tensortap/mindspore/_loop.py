@@ -1,4 +1,4 @@
-"""MindSpore's answers to tensortap._core.loop. The preload shim starts here."""
+"""Implements tensortap._core.loop for MindSpore. The preload shim starts here."""
 
 from __future__ import annotations
 
@@ -95,7 +95,8 @@ def _after(autopilot: Autopilot, callee: Any, returned: bool) -> None:
 def _parts_of(callee: Any) -> tuple[object | None, object | None]:
     """Return the optimizer and the model that a cell or a jit function holds.
 
-    Neither's own call may be seen: they may be compiled, and a loss scaler skips the optimizer.
+    We may not see their own calls, because they may be compiled, and a loss scaler may skip the
+    optimizer.
     """
     if isinstance(callee, nn.Cell):
         if _wrappers.optimizer_in(callee) is None:
@@ -110,7 +111,11 @@ def _parts_of(callee: Any) -> tuple[object | None, object | None]:
 
 
 def _cells_within(values: list[Any]) -> Iterator[Any]:
-    """Follow functions to what they name, nearest first, as `value_and_grad` leads to a model."""
+    """Yield the cells that these values refer to, nearest first.
+
+    Functions are followed through their closures and globals, which is how `value_and_grad` leads
+    to a model.
+    """
     seen: set[int] = set()
     for _ in range(_MAX_FUNCTIONS_DEEP):
         values, earlier = [], values

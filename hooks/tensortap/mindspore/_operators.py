@@ -20,18 +20,19 @@ def _matching(patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(map(fnmatch.translate, patterns.split())))
 
 
-# Where `ops` gets the functions that compute, as against those that transform or register one.
+# These modules define the functions of `ops` that compute, as opposed to those that transform or
+# register a function.
 _OPERATOR_HOMES = re.compile(
     r"mindspore\.(mint|graph\._check_supported|ops\.(auto_generate|functional_overload"
     r"|composite\.math_ops|operations\.manually_defined"
     r"|function\.(array|clip|image|linalg|math|nn|parameter|random|spectral|fft)_func))"
 )
 _SKIPPED_FUNCTIONS = _matching(
-    # Other spellings of an operator, and questions about a tensor.
+    # These are other spellings of an operator, and queries about a tensor.
     "_* *_op *_impl *_ext *_instance *_grad *_func reshape_ tensor_slice contiguous get_* set_* "
     "is_floating_point isconstant check_* is_sequence_* is_dim_* is_shape_* is_dynamic_* dtype "
     "hastype typeof shape_* reduced_shape broadcast_gradient_args "
-    # What the compiler makes of Python's own statements and values.
+    # The compiler turns Python's own statements and values into these.
     "depend print_ stop_gradient identity tensordump partial *switch* merge distribute *embed "
     "mixed_precision_cast make_* scalar_* sequence_* tuple_* list_* dict_* *in_dict bool_* "
     "string_* array_* environ_* is_ is_not is_tensor_bool_cond coo_tensor_* csr_tensor_* "
@@ -59,7 +60,7 @@ _UNINITIALISED = frozenset({"empty", "empty_like"})
 
 def add_mindspore_apis(table: ApiTable) -> None:
     operators: set[str] = set()
-    # The first name that a function gets is the one for a call whose spelling is unknown.
+    # A function's first name is used for calls whose spelling is unknown.
     for owner, prefix in (
         (ops, "Functional"),
         (mint.nn.functional, "MintFunctional"),
@@ -76,7 +77,7 @@ def add_mindspore_apis(table: ApiTable) -> None:
         (comm_func, "Distributed", Behaviour.RETURNING_COLLECTIVE),
         (distributed, "MintDistributed", Behaviour.COLLECTIVE),
     ]
-    # From 2.9 on, this takes the place of both.
+    # From MindSpore 2.9 on, this module replaces both of the above.
     if (successor := sys.modules.get("mindspore.ops.communication")) is not None:
         collectives.append((successor, "Distributed", Behaviour.COLLECTIVE))
     for owner, prefix, behaviour in collectives:

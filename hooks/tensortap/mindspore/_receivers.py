@@ -21,12 +21,13 @@ class Receivers:
     def __init__(self, apis: ApiTable) -> None:
         self._apis = apis
         self._entries = {_internals.jit._JitExecutor.__call__}
-        # By a Primitive's id: a reference that drops the entry with it, and its name.
+        # The keys are Primitives' ids. Each value has a reference that drops the entry when the
+        # Primitive is freed, and the Primitive's name.
         self._primitives: dict[int, tuple[weakref.ref[object], str]] = {}
         self._site_names: dict[tuple[CodeType, int, int], str | None] = {}
 
     def add_primitives_of(self, cells: Iterable[object]) -> bool:
-        """Return whether any is of a class that has yet to be installed."""
+        """Name the cells' Primitives. Return whether install() must be called for a new class."""
         known = len(self._entries)
         for cell in cells:
             for attribute, value in list(vars(cell).items()):

@@ -1,4 +1,4 @@
-"""seed_all: the one place where tensortap changes a run's results, because it is asked to."""
+"""Defines seed_all, which changes a run's results because the user asks for that."""
 
 import functools
 from typing import Any

@@ -1,4 +1,4 @@
-"""MindSpore's answers to tensortap._checks.kits.TensorKit."""
+"""Implements TensorKit for MindSpore."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class MindSporeTensorKit(TensorKit):
         return bool(first.untyped_storage().data_ptr() == second.untyped_storage().data_ptr())
 
     def flip_lowest_bits(self, tensor: Tensor) -> Tensor:
-        """On the host, as no operator reinterprets bits on every device."""
+        """Flip the bits on the host, since no operator reinterprets bits on every device."""
         is_brain = tensor.dtype == ms.bfloat16
         values = np.array((self.widened(tensor) if is_brain else tensor).asnumpy())
         values.reshape(-1).view(f"u{values.itemsize}")[:] ^= 1 << 16 if is_brain else 1
@@ -61,12 +61,12 @@ class MindSporeTensorKit(TensorKit):
     def surroundings(
         self, tensors: Sequence[Tensor]
     ) -> Callable[[bool], AbstractContextManager[None]]:
-        """No call that draws random numbers is rerun, so there is nothing to restore."""
+        """Restore nothing, because no call that draws random numbers is rerun in MindSpore."""
 
         @contextlib.contextmanager
         def enter(_keeps_autocast: bool) -> Iterator[None]:
             yield
-            executor.sync()  # Or the user would get the error of a kernel that we launched.
+            executor.sync()  # Otherwise the user would get the error of a kernel that we launched.
 
         return enter
 

@@ -1,4 +1,4 @@
-"""MindSpore's answers to tensortap._checks.kits.TrainingKit, for PyNative mode."""
+"""Implements TrainingKit for MindSpore's PyNative mode."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class _View(OptimizerView):
 
     def moments(self, parameter: Tensor) -> tuple[Tensor, Tensor] | None:
         moments = self._moments.get(id(parameter))
-        # Until the first step they may have only an initializer.
+        # Until the first step, the moments may have only an initializer.
         return None if moments is None or moments[0].init is not None else moments
 
 

@@ -1,4 +1,4 @@
-"""How MindSpore's values appear in a dump, and why some tensors can't be read."""
+"""Decides how MindSpore's values appear in a dump, and says why some tensors can't be read."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ ELEMENT_TYPES: dict[object, int] = {
     if (dtype := getattr(ms, "bool_" if each == ElementType.BOOL else each.name.lower(), None))
     is not None
 }
-_MAX_AXES = 64  # TT_MAX_RANK.
+_MAX_AXES = 64  # This equals TT_MAX_RANK.
 _P2P_TYPES = (distributed.P2POp, comm_func.P2POp)
 
 
@@ -53,7 +53,7 @@ def spell_keyword(key: str, value: object) -> object:
 
 
 def inspect(value: Any) -> Inspection:
-    """For an array, or a tensor whose memory could not simply be read."""
+    """Describe an array, or a tensor whose memory could not be read directly."""
     if not isinstance(value, native.TensorPy):
         return _inspect_array(value)
     shape = tuple(size if isinstance(size, int) else -1 for size in value.shape)

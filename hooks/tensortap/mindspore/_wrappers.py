@@ -1,4 +1,4 @@
-"""The cells that MindSpore puts around a user's model, which get no place in its names."""
+"""Recognises the cells that MindSpore wraps around a user's model, which are left out of names."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _INNER_NAMES = ("network", "_backbone", "_network", "_op", "block")
 
 
 def children_of(cell: Any) -> dict[str, Any]:
-    """It may be only half built."""
+    """Return the direct children of `cell`, which may be only half built."""
     children = vars(cell).get("_cells", {})
     return {name: child for name, child in list(children.items()) if child is not None}
 

@@ -1,4 +1,4 @@
-"""What our CUDA kernel needs from torch."""
+"""Supplies what our CUDA kernel needs from torch."""
 
 from __future__ import annotations
 
@@ -24,7 +24,8 @@ class TorchCuda(Cuda):
         return [methods[name].__func__ for name in ("capture_begin", "capture_end", "replay")]
 
     def graph_memory(self) -> TorchGraphMemory:
-        is_native = torch.cuda.get_allocator_backend() == "native"  # The others have no snapshot.
+        # Other allocators have no snapshot.
+        is_native = torch.cuda.get_allocator_backend() == "native"
         segments = torch.cuda.memory_snapshot() if is_native else ()  # type: ignore[no-untyped-call]
         return TorchGraphMemory(
             (segment["address"], segment["total_size"])
@@ -46,7 +47,7 @@ class TorchCuda(Cuda):
 
 def make_samples(device: str) -> tuple[torch.Tensor, ...]:
     with unobserved():
-        # Not random: the user's generators must not move.
+        # The values aren't random, because the state of the user's generators must not change.
         wave = torch.arange(64 * 2056, dtype=torch.float32, device=device).sin()
         matrix = wave.view(64, 2056)
         return (
@@ -63,5 +64,5 @@ def make_samples(device: str) -> tuple[torch.Tensor, ...]:
 
 
 def find_cuda() -> TorchCuda | None:
-    """Return None for a torch without CUDA, such as ROCm's, whose tensors also say `is_cuda`."""
+    """Return None for a torch without CUDA. ROCm's is one, though its tensors say `is_cuda`."""
     return TorchCuda() if torch.version.cuda else None

@@ -1,4 +1,4 @@
-"""The buffers that device reductions fill, and their one trip to the host for each batch."""
+"""Holds the buffers that device reductions fill, and copies them to the host once for each batch."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ from tensortap.pytorch._tensors import ELEMENT_TYPES
 
 _ROWS = 8192
 _MAX_STREAMS = 64
-_Queue = tuple[torch.device, object]  # A device, and the id of one of its streams.
+_Queue = tuple[torch.device, object]  # A queue is a device and the id of one of its streams.
 
 
 class _Page:
-    """Rows on one device that one stream fills."""
+    """Holds the rows of results that one stream fills on one device."""
 
     def __init__(self, device: torch.device, stream: Any, wide: torch.dtype) -> None:
         self.stream = stream
@@ -32,7 +32,7 @@ class _Page:
         # An inference tensor could not be written once the user leaves inference mode.
         with torch.inference_mode(False):
             self.rows = torch.zeros(_ROWS, columns, dtype=torch.int64, device=device)
-        self.next_row = itertools.count()  # Atomic, as threads share a stream.
+        self.next_row = itertools.count()  # Threads may share a stream, and this counter is atomic.
 
     def split(self, rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         boundary = reduction.INTEGER_COLUMNS

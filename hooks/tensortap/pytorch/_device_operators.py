@@ -1,4 +1,4 @@
-"""PyTorch's spelling of the operations that reduce a tensor on its device."""
+"""Implements in PyTorch the operations that reduce a tensor on its device."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from tensortap._core.device_reduction import UINT64_SHIFT, Operators
 
-# Other devices lack float64, or fake it. The reduction scales its sums, so float32 serves.
+# Other devices lack float64, or emulate it. The reduction scales its sums, so float32 is enough.
 _HAVE_FLOAT64 = frozenset({"cpu", "cuda"})
 
 

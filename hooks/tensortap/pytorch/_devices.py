@@ -1,4 +1,4 @@
-"""PyTorch's answers to tensortap._core.devices."""
+"""Implements tensortap._core.devices for PyTorch."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tensortap.pytorch._device_buffers import DeviceBuffers, Reduction
 from tensortap.pytorch._isolation import unobserved
 from tensortap.pytorch._tensors import ELEMENT_TYPES
 
-# CUDA and ROCm end their report of an earlier kernel's failure with the second and third.
+# The report of an earlier kernel's failure contains these words on an NPU, CUDA and ROCm.
 _EARLIER_FAILURES = (_npu.QUEUE_FAILURE, "CUDA_LAUNCH_BLOCKING", "AMD_SERIALIZE_KERNEL")
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 # A view that uses less than one element in this many is packed on the device before it is copied.
@@ -52,7 +52,8 @@ class TorchDevices(Devices):
         stream = _streams.current(tensor.device)
         with unobserved():
             memory, strides = _memory_of(tensor.detach())
-            # torch puts the result of such a copy in pinned memory, so that it need not wait.
+            # torch puts the result of a non-blocking copy in pinned memory, so the copy doesn't
+            # wait.
             copy = memory.to("cpu", non_blocking=stream is not None, copy=True)
         strides = copy.stride() if strides is None else strides
         layout = (ELEMENT_TYPES[tensor.dtype], tuple(tensor.shape), strides)
@@ -100,9 +101,9 @@ def to_host(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _memory_of(tensor: torch.Tensor) -> tuple[torch.Tensor, tuple[int, ...] | None]:
-    """Return what to copy, and the elements' strides in it unless they are the copy's own.
+    """Return the tensor to copy, and the elements' strides in it, or None to use the copy's own.
 
-    Where it can, it gives the memory as it lies, which a device copies without running a kernel.
+    Where possible, the memory is copied as it lies, which a device does without running a kernel.
     """
     if _npu.is_tiled(tensor):
         return tensor, None

@@ -1,4 +1,4 @@
-"""Arithmetic on gradients, for a module's backward record. None of it reaches the graph."""
+"""Does arithmetic on gradients for a module's backward record, without changing the graph."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def add(first: Any, second: Any) -> torch.Tensor | None:
         return None
     if first.is_sparse and not second.is_sparse:
         first, second = second, first
-    # Transforms stay on: a gradient made under one belongs to it.
+    # functorch's transforms stay on, because a gradient made under a transform belongs to it.
     with torch.no_grad(), torch._C._DisableTorchDispatch():
         return torch.add(first, second)
 
@@ -43,7 +43,7 @@ def of_view(
 
 
 def _is_ordinary_pass() -> bool:
-    """Tell that no guard is needed, since entering them costs more than a small sum."""
+    """Return whether adding needs no guards. Entering the guards costs more than a small sum."""
     return not torch.is_grad_enabled() and torch._C._len_torch_dispatch_stack() == 0
 
 

@@ -1,9 +1,9 @@
-"""Keeps a CUDA graph's replays from reading freed memory on our account.
+"""Keeps our kernel from reading freed memory when a CUDA graph is replayed.
 
-We read every argument, and a graph need not: the user may free the other tensor of a `type_as`.
-Holding every tensor would stop the graph's pool from reusing memory. So those in ordinary memory
-are held at once, and the rest only if they outlive the capture. What dies before then is the
-pool's, which lasts as long as the graph.
+We read every argument, though the graph may not: the user may free the second tensor of a
+`type_as`. Holding every tensor would stop the graph's pool from reusing memory. So tensors in
+ordinary memory are held at once, and the rest only if they outlive the capture. A tensor that is
+freed earlier is in the pool's memory, which lasts as long as the graph.
 """
 
 from __future__ import annotations

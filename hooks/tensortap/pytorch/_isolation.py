@@ -10,7 +10,7 @@ import torch
 
 @contextlib.contextmanager
 def unobserved() -> Iterator[None]:
-    """Run operations on plain tensors past autograd, dispatch modes and functorch's transforms.
+    """Hide operations on plain tensors from autograd, dispatch modes and functorch's transforms.
 
     The recorder has already turned `__torch_function__` off.
     """

@@ -1,4 +1,4 @@
-"""PyTorch's answers to tensortap._core.loop. The preload shim starts here."""
+"""Implements tensortap._core.loop for PyTorch. The preload shim starts here."""
 
 from __future__ import annotations
 
@@ -32,7 +32,8 @@ class TorchLoop(Loop):
             autopilot.after_forward,
             torch._C._dynamo.eval_frame.set_eval_frame,
         )
-        # This stays after unwatch(), as a step may be running through it, and then does nothing.
+        # These hooks stay after unwatch(), since a step may be running in them. They then do
+        # nothing.
         watch_optimizers(autopilot)
 
     def unwatch(self) -> None:

@@ -1,4 +1,7 @@
-"""What is particular to NPUs. We never import torch_npu, since that could change the run."""
+"""Holds the code that is specific to NPUs.
+
+It never imports torch_npu, since that import could change the run.
+"""
 
 from __future__ import annotations
 
@@ -12,12 +15,12 @@ import torch
 _INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 _REDUCIBLE_DTYPES = {*_INTEGERS, torch.float16, torch.bfloat16, torch.float32, torch.complex64}
 MAX_AXES = 8
-# They are NCHW, NHWC, ND and NCDHW. In the other formats, such as FRACTAL_NZ, the elements are
+# These formats are NCHW, NHWC, ND and NCDHW. In the others, such as FRACTAL_NZ, the elements are
 # tiled, and strides don't describe the memory.
 _BASE_FORMATS = frozenset({0, 1, 2, 30})
 # The task queue begins its one report of a failed launch with these words.
 QUEUE_FAILURE = "The Inner error is reported as above"
-_REFUSED_FOR_A_CAPTURE = "107027"  # It is CANN's error code.
+_REFUSED_FOR_A_CAPTURE = "107027"  # This is CANN's error code.
 
 
 def package() -> Any:
@@ -49,13 +52,13 @@ def saturates() -> bool:
 
 
 def overflow_status(device: torch.device) -> torch.Tensor:
-    """Return a tensor on the device whose first element is not 0 if the overflow flag is up."""
+    """Return a tensor on the device whose first element is not 0 if the overflow flag is set."""
     room = torch.zeros(8, dtype=torch.float32, device=device)
     return package().npu_get_float_status(room)  # type: ignore[no-any-return]
 
 
 def wait() -> None:
-    """Wait for the device, unless a graph is being captured, when CANN refuses to."""
+    """Wait for the device, unless a graph is being captured, during which CANN refuses to wait."""
     npu = getattr(package(), "npu", None)
     if npu and npu.is_initialized() and not getattr(npu, "is_current_stream_capturing", bool)():
         try:

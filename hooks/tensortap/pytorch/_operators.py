@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from tensortap._core import custom_apis
 from tensortap._core.apis import INTERCEPTABLE, ApiTable, Behaviour
 
-# Operators that compute nothing worth comparing, as patterns.
+# These patterns match the operators that compute nothing worth comparing.
 _QUESTIONS = (
     "is_* size dim dense_dim numel item get_device storage_offset allclose can_cast promote_types "
     "result_type sym_*"
@@ -39,7 +39,7 @@ _SKIPPED = re.compile(
     )
 )
 
-# What msprobe records besides.
+# msprobe also records the following names.
 _CASTS = "bfloat16 bool byte cfloat char double float half int long short"
 _OTHER_METHODS = "allclose lu map_ map2_ numpy unique"
 _SPECIAL_METHODS = "eq ne lt le gt ge bool nonzero truediv matmul"
@@ -60,7 +60,8 @@ _UNINITIALISED = frozenset({"empty", "empty_like", "empty_with_format"})
 def add_torch_apis(table: ApiTable) -> None:
     operators = _operators_in("aten")
     kept = {name for name in operators if not _SKIPPED.match(name)}
-    # Functional comes first, as it is the usual way to reach the functions that torch has too.
+    # Functional comes first, as it is the usual way to reach the functions that it shares with
+    # torch.
     _add(table, F, "Functional", _functional_names(operators))
     _add(table, torch, "Torch", {*(kept & vars(torch).keys()), *_OTHER_FUNCTIONS.split()})
     _add(
@@ -88,10 +89,10 @@ def unrecorded_bulk_operators() -> list[Callable[..., object]]:
 
 
 class AscendApis:
-    """The fused operators of torch_npu and MindSpeed, as far as those have been imported.
+    """Adds the fused operators of torch_npu and MindSpeed, once the program has imported them.
 
-    Importing them ourselves could change the run. Most of torch_npu's are objects that can't be
-    intercepted in place, so those attributes are replaced.
+    Importing them ourselves could change the run. Most of torch_npu's operators are objects that
+    can't be intercepted in place, so those attributes are replaced.
     """
 
     def __init__(self, table: ApiTable) -> None:

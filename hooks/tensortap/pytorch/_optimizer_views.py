@@ -1,6 +1,6 @@
 """Finds this rank's part of a parameter's gradient and moments, without any collective.
 
-Megatron and DeepSpeed are told by their attributes, so that subclasses and forks work too.
+Megatron and DeepSpeed are recognised by their attributes, so that subclasses and forks work too.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from typing import Any
 from tensortap._checks.kits import AdamTerms, OptimizerView, Tensor
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
-# A model's parameters, and those that the inner optimizer holds for them.
+# Each pair names Megatron's list of model parameters, and the list of the inner optimizer's copies.
 _MEGATRON_GROUPS = (
     ("float16_groups", "fp32_from_float16_groups"),
     ("model_float16_groups", "shard_fp32_from_float16_groups"),
@@ -46,11 +46,12 @@ def _terms(optimizer: Any, held: Tensor) -> AdamTerms | None:
 
 
 class _PlainView(OptimizerView):
-    """Also for Megatron's, which hold float32 copies or shards of the parameters."""
+    """Views an ordinary optimizer, or Megatron's, which holds float32 copies or shards."""
 
     def __init__(self, optimizer: Any) -> None:
         self._optimizer = optimizer
-        self._held: dict[Tensor, tuple[Any, Tensor]] = {}  # The inner optimizer, and its tensor.
+        # Each parameter maps to its inner optimizer, and the tensor that this optimizer updates.
+        self._held: dict[Tensor, tuple[Any, Tensor]] = {}
         self._shards: dict[Tensor, slice] = {}
         self._is_sharded = False
         for part in getattr(optimizer, "chained_optimizers", None) or [optimizer]:
@@ -89,14 +90,15 @@ class _PlainView(OptimizerView):
         return _terms(*self._held[parameter])
 
     def overflow(self, result: object) -> Tensor | bool:
-        # Megatron returns whether it has updated, and torch's scaler tells a fused optimizer.
+        # Megatron's step returns whether it updated. torch's scaler sets found_inf on a fused
+        # optimizer.
         if isinstance(result, tuple) and result and result[0] is False:
             return True
         return getattr(self._optimizer, "found_inf", getattr(self._optimizer, "overflow", False))
 
 
 class _ZeroView(OptimizerView):
-    """DeepSpeed's stages 1 and 2, and its bfloat16 optimizer."""
+    """Views DeepSpeed's ZeRO stages 1 and 2, and its bfloat16 optimizer."""
 
     def __init__(self, optimizer: Any) -> None:
         self._optimizer = optimizer

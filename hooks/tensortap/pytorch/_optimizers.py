@@ -1,4 +1,4 @@
-"""Tells the autopilot of each optimizer, and of each step that one takes or a loss scaler skips."""
+"""Reports each new optimizer, and each optimizer step that is taken or that a loss scaler skips."""
 
 from __future__ import annotations
 
@@ -40,17 +40,18 @@ def _as_hook(event: Callable[[object], object]) -> Any:
     def hook(optimizer: object, *_call: object) -> None:
         event(optimizer)
 
-    # A compiled optimizer step runs it as it stands.
+    # A compiled optimizer step must run the hook without compiling it.
     return torch._compile._disable_dynamo(hook)
 
 
 class _HookKeeper:
-    """Old torch strips every optimizer class of its step hooks when anything is first compiled."""
+    """Restores the step hooks that torch 2.1 and 2.2 remove when anything is first compiled."""
 
     def __init__(self, before: Callable[[object], None], after: Callable[[object], None]) -> None:
         self._before, self._after = before, after
         self._classes: set[type] = set()
-        self._hooked = {Optimizer.profile_hook_step(print).__code__}  # Code that runs our hooks.
+        # These code objects run our hooks.
+        self._hooked = {Optimizer.profile_hook_step(print).__code__}
 
     def add(self, kind: type) -> None:
         compiler: Any = sys.modules.get("torch._dynamo.eval_frame")
@@ -89,7 +90,10 @@ class _HookKeeper:
 
 
 def _watch_loss_scalers(autopilot: Autopilot) -> None:
-    """Subclasses are watched too, since some, such as torch_npu's, never call torch's `step`."""
+    """Report the steps that a loss scaler skips.
+
+    Subclasses are watched too, since some, such as torch_npu's, never call torch's `step`.
+    """
     base: Any = torch.cuda.amp.GradScaler.__mro__[-2]
 
     def watch(kind: Any) -> None:

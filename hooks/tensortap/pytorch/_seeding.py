@@ -1,4 +1,4 @@
-"""seed_all: the one place where tensortap changes a run's results, because it is asked to."""
+"""Defines seed_all, which changes a run's results because the user asks for that."""
 
 import os
 
@@ -19,7 +19,7 @@ def seed_all(seed: int = 1234, mode: bool = False, rm_dropout: bool = False) -> 
     seed = seed_host(seed, mode, rm_dropout)
     if torch.version.cuda is not None:
         os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
-    torch.manual_seed(seed)  # Also seeds CUDA, and any backend that has registered, such as NPU.
+    torch.manual_seed(seed)  # This also seeds CUDA, and any registered backend, such as the NPU.
     torch.use_deterministic_algorithms(mode)
     torch.backends.cudnn.deterministic = True
     torch.backends.cudnn.benchmark = False

@@ -1,4 +1,4 @@
-"""The streams and graphs of any of torch's devices."""
+"""Gives access to the streams and graphs of any of torch's devices."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from tensortap.pytorch import _npu
 def current(device: torch.device) -> Any:
     """Return this thread's stream, or None for a device without streams.
 
-    Don't hash the stream. torch_npu's hash waits until its task queue is empty.
+    Don't hash the stream, because torch_npu's hash waits until its task queue is empty.
     """
     backend = _backend_of(device)
     return backend.current_stream(device) if hasattr(backend, "current_stream") else None

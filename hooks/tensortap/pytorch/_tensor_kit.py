@@ -1,4 +1,4 @@
-"""PyTorch's answers to tensortap._checks.kits.TensorKit."""
+"""Implements TensorKit for PyTorch."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from tensortap.pytorch import _npu
 from tensortap.pytorch._isolation import unobserved
 from tensortap.pytorch._tensors import is_dtensor
 
-_ALIGNMENT = 64  # Of a fresh buffer. A kernel's order of sums may depend on it.
+_ALIGNMENT = 64  # A new buffer has this alignment, on which a kernel's order of sums may depend.
 _INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -110,7 +110,7 @@ class TorchTensorKit(TensorKit):
     ) -> Sequence[Tensor | None]:
         with torch.enable_grad():
             leaves = [tensor.detach().requires_grad_() for tensor in inputs]
-            # Not the leaves themselves, to which a call may not write.
+            # The function gets clones, because a call may not write to a leaf.
             outputs = function(*(leaf.clone() for leaf in leaves))
             given = [g.to(out) for g, out in zip(output_gradients, outputs, strict=True)]
             return torch.autograd.grad(outputs, leaves, given, allow_unused=True)
@@ -134,7 +134,7 @@ def _restore(states: dict[torch.device, Tensor]) -> None:
 
 
 def _autocast_dtype(kind: str) -> Any:
-    """None if it is off."""
+    """Return autocast's dtype for this kind of device, or None if autocast is off."""
     if hasattr(torch, "get_autocast_dtype"):
         return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
     if kind == "cpu":

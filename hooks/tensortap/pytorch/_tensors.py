@@ -19,12 +19,12 @@ ELEMENT_TYPES: dict[torch.dtype, int] = {
 
 # A sparse tensor is described through a dense copy, which must not exhaust the user's memory.
 MAX_DENSE_COPY_BYTES = 256 << 20
-MAX_AXES = 64  # TT_MAX_RANK.
+MAX_AXES = 64  # This equals TT_MAX_RANK.
 CAN_IDENTIFY = hasattr(torch._C.DispatchKeySet, "raw_repr")
 
 
 class _UnreadableError(Exception):
-    """Its message is the reason that the dump gives."""
+    """Raised for a tensor that can't be read. The message is the reason that the dump gives."""
 
 
 def inspect(value: Any) -> Inspection:
@@ -53,12 +53,12 @@ def inspect(value: Any) -> Inspection:
 
 
 def identify(tensor: torch.Tensor) -> tuple[int, int]:
-    """Return the address of its implementation, and the bits of its dispatch keys."""
+    """Return the address of the tensor's implementation, and the bits of its dispatch keys."""
     return tensor._cdata, torch._C._dispatch_keys(tensor).raw_repr()
 
 
 def is_dtensor(tensor: object) -> bool:
-    # By its shape, since the class has moved between modules, which are slow to import.
+    # This checks attributes, since the class has moved between modules that are slow to import.
     return (
         isinstance(tensor, torch.Tensor)
         and hasattr(tensor, "_local_tensor")
@@ -67,7 +67,7 @@ def is_dtensor(tensor: object) -> bool:
 
 
 def is_opaque_wrapper(tensor: torch.Tensor) -> bool:
-    """Tell whether operations on the tensor run its class's own code."""
+    """Return whether operations on the tensor run its class's own code."""
     return bool(torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python))
 
 
@@ -83,7 +83,10 @@ def _unwrap_transforms(tensor: torch.Tensor, details: dict[str, object]) -> torc
 
 
 def _describe_placement(tensor: Any, details: dict[str, object]) -> tuple[int, ...] | None:
-    """Add a DTensor's placement to `details`, and return its shard's origin if it is a block."""
+    """Add a DTensor's placement to `details`.
+
+    Return the origin of its shard, or None if the shard is not one contiguous block.
+    """
     mesh, coordinate = tensor.device_mesh, tensor.device_mesh.get_coordinate()
     sizes, origin = list(tensor.shape), [0] * tensor.dim()
     is_block = coordinate is not None
@@ -91,7 +94,7 @@ def _describe_placement(tensor: Any, details: dict[str, object]) -> tuple[int, .
         if hasattr(placement, "split_factor"):
             is_block = False
         elif placement.is_shard():
-            # Shards are cut as torch.chunk cuts: equal, until the elements run out.
+            # Shards are cut as by torch.chunk, into equal parts until the elements run out.
             full = -(-sizes[placement.dim] // mesh.size(axis))
             before = min(full * coordinate[axis], sizes[placement.dim])
             origin[placement.dim] += before
@@ -147,7 +150,7 @@ def _materialised(tensor: Any, details: dict[str, object]) -> torch.Tensor:
 
 
 def _nested_values(tensor: Any, details: dict[str, object]) -> torch.Tensor:
-    """Return the elements of all components together, as a nested tensor has no one shape."""
+    """Return the elements of all components together, as a nested tensor has no single shape."""
     details["layout"] = "nested"
     if is_opaque_wrapper(tensor):
         if getattr(tensor, "_lengths", None) is not None or not hasattr(tensor, "_values"):
@@ -167,7 +170,7 @@ def _shape_of(tensor: torch.Tensor) -> tuple[int, ...]:
 def _inspect_array(array: Any) -> Inspection:
     source = details = None
     try:
-        # A copy, since torch takes no read-only, reversed or byte-swapped array.
+        # The array is copied, since torch takes no read-only, reversed or byte-swapped array.
         native = sys.modules["numpy"].array(array, dtype=array.dtype.newbyteorder("="), order="C")
         with unobserved():
             source = torch.from_numpy(native)

@@ -1,4 +1,4 @@
-"""PyTorch's answers to tensortap._checks.kits.TrainingKit."""
+"""Implements TrainingKit for PyTorch."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from tensortap.pytorch._optimizer_views import view_of, whole_gradient
 from tensortap.pytorch._tensors import is_dtensor
 
 _Hook = Callable[[Callable[[], Tensor]], None]
-# On the parameters of a trainer whose optimizer holds copies of them.
+# A parameter with one of these attributes has an optimizer that updates a copy of it.
 _SIGNS_OF_COPIES = ("main_grad", "_hp_mapping", "ds_id")
 
 
@@ -62,7 +62,7 @@ class TorchTrainingKit(TrainingKit):
             end(result)
             return result
 
-        # A method, as schedulers expect.
+        # Learning-rate schedulers expect `step` to be a bound method.
         optimizer.step = types.MethodType(step_under_watch, optimizer)
 
     def view_of(self, optimizer: Any) -> OptimizerView:
@@ -138,7 +138,7 @@ class TorchTrainingKit(TrainingKit):
         return _uncopied_hooks.leave_out_of_copies(module, hooks)
 
     def may_replace(self, owner: object, attribute: str) -> bool:
-        # batch_isend_irecv takes whatever is not this very object for irecv.
+        # batch_isend_irecv treats any function but this exact object as irecv.
         return (owner, attribute) != (dist.distributed_c10d, "isend")
 
     def keywords_meant(self, collective: str, kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -150,7 +150,7 @@ class TorchTrainingKit(TrainingKit):
 
 
 class _WeightWatch:
-    """Its hooks run before a gradient is accumulated, and so before any trainer's own."""
+    """Hooks weights so as to see each gradient before it is accumulated or a trainer hooks it."""
 
     def __init__(self, hooks: dict[Tensor, _Hook]) -> None:
         self._hooks = hooks
@@ -167,7 +167,7 @@ class _WeightWatch:
             self._handles[weight] = weight.register_hook(unserializable_hook(on_gradient))  # type: ignore[no-untyped-call]
 
     def follow_gathered_in(self, unit: torch.nn.Module) -> Callable[..., None]:
-        """FSDP puts other tensors in the parameters' places while a unit runs."""
+        """Return a hook that watches the tensors that FSDP swaps in while `unit` runs."""
         places = [
             (module, name, self._hooks[parameter])
             for module in unit.modules()
@@ -192,7 +192,7 @@ def _parameters(model: Any) -> Iterator[tuple[str, Tensor]]:
 
 def _accumulated(weight: Tensor | None, gradient: Tensor) -> Tensor:
     earlier = whole_gradient(weight) if weight is not None and weight.is_leaf else None
-    if getattr(weight, "grad_added_to_main_grad", False):  # The gradient is then a dummy.
+    if getattr(weight, "grad_added_to_main_grad", False):  # `gradient` is then a dummy.
         return earlier
     if (
         earlier is None
@@ -222,13 +222,13 @@ def _trains(optimizer: Any, model: Any) -> bool:
 
 
 def _that_updates(optimizer: Any) -> Any:
-    """Accelerate's wrapper is stepped for each micro-batch."""
+    """Return the optimizer that updates. Accelerate's wrapper is stepped for every micro-batch."""
     is_wrapper = type(optimizer).__module__.startswith("accelerate.")
     return optimizer.optimizer if is_wrapper else optimizer
 
 
 def _followed_once_by(closure: Callable[[], Any], action: Callable[[], None]) -> Callable[[], Any]:
-    """With a closure, the backward pass runs inside the step."""
+    """Run `action` after the closure's first call, since the closure runs the backward pass."""
     pending = [action]
 
     def run() -> Any:

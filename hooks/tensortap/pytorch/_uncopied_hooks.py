@@ -10,7 +10,7 @@ import torch
 
 
 def leave_out_of_copies(module: torch.nn.Module, hooks: Collection[object]) -> Callable[[], None]:
-    """`hooks` are among its forward hooks and pre-hooks. Return what undoes this."""
+    """Hide these forward hooks and pre-hooks from copies. Return a function that undoes this."""
     tables: list[Any] = [module._forward_pre_hooks, module._forward_hooks]
     ours = {key for table in tables for key, hook in table.items() if hook in hooks}
     tables.append(module._forward_pre_hooks_with_kwargs)
@@ -24,7 +24,8 @@ def leave_out_of_copies(module: torch.nn.Module, hooks: Collection[object]) -> C
             iter([item for item in table.items() if item[0] not in ours]),
         )
 
-    # Both pickle and copy look this up on the instance. The user's handles keep their table.
+    # pickle and copy both look this method up on the instance. The tables are not replaced, because
+    # the user's handles refer to them.
     for table in tables:
         table.__reduce_ex__ = reducer(table)
 

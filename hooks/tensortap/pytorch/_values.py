@@ -1,4 +1,4 @@
-"""How torch's own values, other than tensors, appear in a dump."""
+"""Decides how torch's own values, other than tensors, appear in a dump."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def classify(kind: type) -> Kind:
         return Kind.TENSOR_SUBCLASS
     if issubclass(kind, (*_LITERAL_TYPES, *_DISTRIBUTED_TYPES)):
         return Kind.LITERAL
-    # Their fields have names too, but msprobe lists them.
+    # torch's return types have named fields, but msprobe records them as lists.
     return Kind.SEQUENCE if kind.__module__ == "torch.return_types" else values.classify(kind)
 
 

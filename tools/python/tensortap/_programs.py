@@ -1,4 +1,4 @@
-"""The wheel's console scripts, which replace themselves with the programs in bin/."""
+"""Defines the wheel's console scripts, which replace themselves with the programs in bin/."""
 
 import os
 import signal
@@ -17,7 +17,7 @@ def tensortapd() -> NoReturn:
 
 def _become(name: str) -> NoReturn:
     program = str(Path(__file__).with_name("bin") / name)
-    # Python ignores these two, and the program would inherit that.
+    # Python ignores these two signals, and the program would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
     try:

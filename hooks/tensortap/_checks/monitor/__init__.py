@@ -1,1 +1,1 @@
-"""TrainerMon, for any framework. docs/guides/monitor.md is its manual."""
+"""Implements TrainerMon for any framework. docs/guides/monitor.md is its manual."""

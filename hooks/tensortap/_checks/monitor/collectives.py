@@ -1,4 +1,4 @@
-"""Samples what collectives are given, and what they leave."""
+"""Samples the tensors of collectives, before and after each call."""
 
 from __future__ import annotations
 
@@ -107,7 +107,7 @@ class CollectiveWatch:
                 self._sampler.run(awaited[1])
             return result
 
-        # A debugger that is made later looks for the built-in there.
+        # A debugger that is made later looks for the built-in method in this attribute.
         wait_and_sample.__func__ = getattr(wait, "__func__", wait)  # type: ignore[attr-defined]
         return wait_and_sample
 

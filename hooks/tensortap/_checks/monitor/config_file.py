@@ -1,4 +1,4 @@
-"""The monitor's config file, which may be edited while the job runs."""
+"""Reads the monitor's config file, which may be edited while the job runs."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class ConfigFile:
         self._version_seen: object = None
 
     def connect(self, support: Support) -> tuple[Recorder, dict[str, Any]]:
-        """Attach under the file as it is now. With no daemon, the settings are empty."""
+        """Attach with the file's current contents. Without a daemon, the settings are empty."""
         try:
             recorder, _ = connect(self._source, support)
         except ConfigError as error:
@@ -51,7 +51,7 @@ class ConfigFile:
     def has_changed(self) -> bool:
         try:
             status = self._path.stat()
-        except OSError:  # An editor is replacing it.
+        except OSError:  # An editor may be replacing the file.
             return False
         version = status.st_mtime_ns, status.st_size, status.st_ino
         before, self._version_seen = self._version_seen, version

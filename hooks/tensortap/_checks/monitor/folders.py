@@ -1,4 +1,4 @@
-"""The names of the monitor's output folders: <MonDD_HH-MM-SS>-rank<R>-<8 hex digits>."""
+"""Names the monitor's output folders, as <MonDD_HH-MM-SS>-rank<R>-<8 hex digits>."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from pathlib import Path
 
 from tensortap._errors import ConfigError
 
-# Spelt out, as strftime follows the locale.
+# The months are spelt out here, because strftime follows the locale.
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _TIME = rf"({'|'.join(_MONTHS)})(\d\d_\d\d-\d\d-\d\d)"
-_ZONE = datetime.timezone(datetime.timedelta(hours=8))  # As msprobe's, wherever it runs.
+_ZONE = datetime.timezone(datetime.timedelta(hours=8))  # msprobe uses UTC+8 wherever it runs.
 
 
 def time_tag() -> str:
@@ -25,7 +25,7 @@ def new_name(rank: int) -> str:
 
 
 def newest_by_rank(root: Path, first: str | None, last: str | None) -> dict[int, Path]:
-    """Return each rank's latest folder from one time tag to another."""
+    """Return each rank's latest folder whose time tag lies between `first` and `last`."""
     low, high = order_of(first or "Jan00_00-00-00"), order_of(last or "Dec99_00-00-00")
     matches = (re.fullmatch(rf"({_TIME})-rank(\d+)-\w+", path.name) for path in root.glob("*"))
     found = sorted((order_of(m[1]), int(m[4]), m[0]) for m in matches if m)

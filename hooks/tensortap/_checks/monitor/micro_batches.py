@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tensortap._errors import warn
 
-# A step that a loss scaler skips adds its passes to the next, but not this often in a row.
+# A step that a loss scaler skips adds its passes to the next, but not this many times in a row.
 _STEPS_TO_BE_SURE = 3
 
 
@@ -18,7 +18,10 @@ class MicroBatchCheck:
         self._has_warned = False
 
     def end_step(self, passes: Sequence[int]) -> None:
-        """`passes` has a count for each tensor. As some are shared, the commonest holds."""
+        """Check a step, given each tensor's count of passes.
+
+        Shared tensors have higher counts, so the most common count is used.
+        """
         if self._has_warned or not passes:
             return
         ((seen, _),) = collections.Counter(passes).most_common(1)

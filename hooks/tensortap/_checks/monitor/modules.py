@@ -1,4 +1,4 @@
-"""Samples modules' inputs, outputs and their gradients, with hooks on the nodes that exist."""
+"""Samples modules' inputs, outputs and their gradients, with hooks on existing autograd nodes."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class _Watched(NamedTuple):
 
 class _OpenCall(NamedTuple):
     mark: int
-    edges: dict[str, Hashable]  # Of its inputs, by their names.
+    edges: dict[str, Hashable]  # The keys are the names of the call's inputs.
 
 
 class ModuleWatch:
@@ -75,7 +75,7 @@ class ModuleWatch:
         return undo
 
     def passes(self) -> list[int]:
-        """How often each tensor has been sampled in this step."""
+        """Return how often each tensor has been sampled in this step."""
         return list(self._counts.values())
 
     def end_step(self) -> None:
@@ -121,7 +121,8 @@ class ModuleWatch:
         }
 
     def _sample_activations(self, each: _Watched, side: str, tensors: dict[str, Tensor]) -> None:
-        if self._support.current_backward_pass() != -1:  # A recomputation.
+        # A forward call inside a backward pass is a recomputation.
+        if self._support.current_backward_pass() != -1:
             return
         if self._settings["print_struct"]:
             self._structure[f"{each.chunk}:{each.name}"][side] = {
@@ -152,7 +153,8 @@ class ModuleWatch:
             support.watch_gradient(output, hook_for(name))
         last_nodes = support.last_nodes_of(result)
         nodes = nodes_among(range(call.mark, support.mark_graph()), last_nodes)
-        # An input's own hook would also get what its other users send.
+        # The call's nodes are hooked, since a hook on an input would also see its other users'
+        # gradients.
         for name, edge in call.edges.items():
             if edge is None:
                 continue
@@ -167,7 +169,7 @@ class ModuleWatch:
 
 
 class _GradientSum:
-    """Adds up what one call sends to one of its inputs."""
+    """Adds up the gradients that one call sends to one of its inputs."""
 
     def __init__(self, support: Support, deliver: Callable[[Tensor], None]) -> None:
         self._support = support
@@ -190,7 +192,8 @@ class _GradientSum:
         self._arrived += 1
         if self._arrived == self._expected:
             self._flush()
-        elif self._arrived == 1:  # The others may lead to no loss.
+        # The other gradients never arrive if their outputs don't lead to the loss.
+        elif self._arrived == 1:
             self._support.at_end_of_backward_pass(self._flush)
 
     def _flush(self) -> None:

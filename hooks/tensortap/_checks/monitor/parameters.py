@@ -1,4 +1,4 @@
-"""Samples parameters, their gradients, and what the optimizer has of them."""
+"""Samples parameters, their gradients, and their optimizer state."""
 
 from __future__ import annotations
 
@@ -46,7 +46,10 @@ class ParameterWatch:
         self.take_in_trained()
 
     def take_in_trained(self) -> bool:
-        """Return whether there were more to watch, as when a layer has been unfrozen."""
+        """Watch any newly trained parameters, such as an unfrozen layer's.
+
+        Return whether there were any.
+        """
         count = len(self._watched)
         for chunk, model in enumerate(self._models):
             parameters = dict(self._sampler.support.training_kit.named_parameters(model))
@@ -64,7 +67,7 @@ class ParameterWatch:
         return len(self._watched) > count
 
     def passes(self) -> list[int]:
-        """How often each parameter has had a gradient in this step."""
+        """Return how often each parameter has had a gradient in this step."""
         return list(self._arrivals.values())
 
     def install(self) -> list[Undo]:
@@ -136,7 +139,8 @@ class ParameterWatch:
         kit = self._sampler.support.tensor_kit
         with kit.unobserved():
             if moments is None:
-                return None if self._updates else kit.scalar(1)  # As msprobe's first step has.
+                # msprobe reports 1 for the first step.
+                return None if self._updates else kit.scalar(1)
             signs = [kit.widened(kit.local(t)).sign().reshape(-1) for t in (gradient, moments[0])]
             return None if 0 in signs[0].shape else ((signs[0] * signs[1]).mean() + 1) / 2
 

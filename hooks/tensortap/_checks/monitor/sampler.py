@@ -13,11 +13,11 @@ from tensortap._core.support import Support
 if TYPE_CHECKING:
     from tensortap._native import Recorder
 
-_FIRST_STATISTICS = struct.Struct("<4dQ")  # Of a tt_statistics.
+_FIRST_STATISTICS = struct.Struct("<4dQ")  # A tt_statistics begins with these fields.
 
 
 class Place(NamedTuple):
-    """daemon/checks/monitor_row.h explains the fields."""
+    """Identifies a row. daemon/checks/monitor_row.h explains the fields."""
 
     kind: str
     chunk: int
@@ -33,7 +33,7 @@ class Sampler:
     ) -> None:
         self.support = support
         self.settings = settings
-        self.is_on = False  # Whether this step is recorded.
+        self.is_on = False  # This is true in the steps that are recorded.
         self.opening_row: dict[str, object] = {}
         self._recorder = recorder
         self._rank = rank
@@ -45,7 +45,7 @@ class Sampler:
         self._kept: dict[Place, Callable[[], dict[str, object]]] = {}
 
     def run(self, work: Callable[..., Any], *args: Any) -> Any:
-        """Do some sampling, out of the user's sight. If it fails, missing.csv says so."""
+        """Run `work` unrecorded, if this step is sampled. A failure is listed in missing.csv."""
         if not self.is_on:
             return None
         if not self._has_begun:
@@ -72,12 +72,12 @@ class Sampler:
                 self.send({**place._asdict(), "tensor": tensor, "small": small})
 
     def values(self, kind: str) -> dict[str, dict[str, object]]:
-        """Return what has been kept of this step, by tag and op."""
+        """Return the values kept in this step, by tag and op."""
         kept = ((place, read) for place, read in self._kept.items() if place.kind == kind)
         return {self._tag(place): read() for place, read in kept}
 
     def enter_step(self, step: int) -> None:
-        """Return once the last step's files are readable."""
+        """Go on to `step`, and return once the previous step's files are readable."""
         self._has_begun = False
         self._kept.clear()
         self.support.set_step(self._recorder, step)
@@ -105,7 +105,7 @@ class Sampler:
         return read
 
     def _begin(self, tensor: Tensor) -> Callable[[], tuple[float, ...]]:
-        """A device is waited for only when the values are asked for."""
+        """Begin to measure a tensor. Only the returned function waits for the device."""
         found = self._recorder.measure(tensor)
         reduction = None if found else self.support.reduce_on_device(tensor, None)
         if reduction is not None and reduction.refusal is not None:

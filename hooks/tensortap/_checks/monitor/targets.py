@@ -1,4 +1,4 @@
-"""Which modules and parameters the config's `targets` select."""
+"""Decides which modules and parameters the config's `targets` select."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The methods that every framework's TrainerMon has."""
+"""Defines the methods that every framework's TrainerMon has."""
 
 from __future__ import annotations
 
@@ -36,10 +36,10 @@ class Monitor:
         params_have_main_grad: bool = True,
         opt_ty: object = None,
     ) -> None:
-        """Read the monitor's config. `process_group` is the pipeline's.
+        """Read the monitor's config. `process_group` is the pipeline's group.
 
-        The last two arguments are ignored: a parameter's `main_grad` is used if it has one.
-        Raises ConfigError if the config is bad or the output folder can't be written.
+        The last two arguments are ignored: a parameter's `main_grad` is used if it has one. Raises
+        ConfigError if the config is bad or the output folder can't be written.
         """
         del params_have_main_grad, opt_ty
         self._support = self._support_type()
@@ -54,7 +54,7 @@ class Monitor:
         self._job: Job | None = None
         self._step = 0
         self._has_warned_of_format = False
-        self.tensorboard_dir: str | None = None  # Where its files go, once set_monitor has run.
+        self.tensorboard_dir: str | None = None  # set_monitor sets this to the output folder.
         atexit.register(self._close)
 
     def set_monitor(
@@ -95,7 +95,7 @@ class Monitor:
     def monitor_gnorm_with_ad(
         self, model: Any, optimizer: Any = None, *more: Any, **named: Any
     ) -> None:
-        """The same as set_monitor. The optimizer may have gone to set_wrapped_optimizer."""
+        """Call set_monitor. The optimizer may instead have been given to set_wrapped_optimizer."""
         self.set_monitor(model, self._optimizer if optimizer is None else optimizer, *more, **named)
 
     def set_wrapped_optimizer(self, optimizer: Any) -> None:
@@ -108,7 +108,10 @@ class Monitor:
             self._watch.reinstall()
 
     def generate_wgrad_metrics(self, post_grad_dict: object = None) -> tuple[Metrics, Metrics]:
-        """Between backward and step: return the reduced and the unreduced gradients' values."""
+        """Return the reduced and unreduced gradients' statistics.
+
+        Call it between the backward pass and the optimizer's step.
+        """
         del post_grad_dict
         if (watch := self._watch) is not None and self._settings["format"] == "api":
             view = self._support.training_kit.view_of(self._optimizer)
@@ -116,7 +119,10 @@ class Monitor:
         return self._values("grad_reduced"), self._values("grad_unreduced")
 
     def generate_xy_metrics(self) -> tuple[Metrics, Metrics]:
-        """Before the step: return the values of the activations, and of their gradients."""
+        """Return the statistics of the activations and of their gradients.
+
+        Call it before the optimizer's step.
+        """
         return self._values("actv"), self._values("actv_grad")
 
     def adhoc_check(
@@ -127,7 +133,7 @@ class Monitor:
         rank_list: Sequence[int] = (),
         ops_list: object = None,
     ) -> None:
-        """Add any tensor to this step, on these ranks or on all. It gets the config's ops."""
+        """Measure any tensor in this step with the config's ops, on these ranks or else on all."""
         del ops_list
         if self._watch and self._job and (not rank_list or self._job.rank in rank_list):
             place = Place("adhoc", 0, f"{module_name}.{tensor_name}", "adhoc")
@@ -193,7 +199,8 @@ class Monitor:
         if self._watch is not None:
             self._watch.set_on(False)
         if fatal_error() is None:
-            self._recorder.stop()  # A last forward pass with no step is no loss.
+            # A last forward pass without an optimizer step doesn't count as missing data.
+            self._recorder.stop()
         self._recorder.close()
 
 

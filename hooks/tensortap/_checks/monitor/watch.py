@@ -1,4 +1,4 @@
-"""Everything that the monitor does under one reading of its config."""
+"""Runs the monitor under one version of its config."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _SWITCHES = (
 
 
 class Job(NamedTuple):
-    """What set_monitor was given."""
+    """Holds the arguments that set_monitor was given."""
 
     models: Sequence[Any]
     micro_steps: int
@@ -81,7 +81,7 @@ class Watch:
         return bool(self._steps_left == 0)
 
     def enter_step(self, step: int) -> None:
-        """Hooks are in place only in the steps that are recorded."""
+        """Begin a step, and install the hooks only if that step is recorded."""
         self.sampler.enter_step(step)
         since = step - self._first_step
         self._is_due = since >= 0 and since % self._settings["step_interval"] == 0
@@ -107,7 +107,7 @@ class Watch:
         self.sampler.run(self.parameters.before_update, view)
 
     def end_step(self, view: OptimizerView, result: object) -> str | None:
-        """Return why training is to end, if the config asks for that."""
+        """Finish a step. If the config asks for training to end now, return the reason."""
         self._micro_batches.end_step(self.parameters.passes() or self._modules.passes())
         self.sampler.run(self.parameters.after_update, view, result)
         self.sampler.run(self._modules.end_step)

@@ -1,1 +1,1 @@
-"""The task free_benchmark, for any framework. docs/guides/perturbation.md is its manual."""
+"""Implements the task free_benchmark. docs/guides/perturbation.md is its manual."""

@@ -1,4 +1,4 @@
-"""An API call that can be made again, with other tensors in the place of its own."""
+"""Holds an API call so that it can be made again with other tensors."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from tensortap._checks.kits import Tensor, TensorKit
 from tensortap._checks.perturbation.changes import precision_of
 from tensortap._core.graph_nodes import tensors_in
 
-# What they give can't be compared, or not all of their random state can be restored.
+# These APIs' results can't be compared, or their random state can't be fully restored.
 _NEVER_RERUN = re.compile(
     r"\.(__setitem__|numpy|asnumpy|new_empty)$"
     r"|rand|dropout|bernoulli|multinomial|poisson|uniform|normal_?$|gumbel|rrelu|shuffle",
@@ -23,7 +23,7 @@ _WRITES_ARGUMENTS = re.compile(
 
 
 def replaced(value: Any, tensor_type: type, tensors: Iterator[Tensor]) -> Any:
-    """Return `value` with the next of `tensors` in the place of each of its own."""
+    """Return `value` with each of its tensors replaced by the next of `tensors`."""
     if isinstance(value, tensor_type):
         return next(tensors)
     if not any(True for _ in tensors_in(value, tensor_type)):
@@ -66,7 +66,8 @@ class Call:
         self._arguments = args, kwargs
         self._surroundings = kit.surroundings(self.tensors)
 
-        self.first = range(0)  # The places in `tensors` of the first argument with floats.
+        # This range of `tensors` belongs to the first argument that has floats.
+        self.first = range(0)
         start = 0
         for argument in args:
             inside = list(tensors_in(argument, kit.tensor_type))
@@ -76,12 +77,12 @@ class Call:
             start += len(inside)
 
     def keep_copies(self) -> None:
-        """The call itself, or later code, may write to its tensors."""
+        """Copy the tensors, since the call itself or later code may write to them."""
         self.tensors = [self._kit.copy(tensor) for tensor in self.tensors]
         self._arguments = replaced(self._arguments, self._kit.tensor_type, iter(self.tensors))
 
     def run(self, tensors: Sequence[Tensor], keeps_autocast: bool = True) -> list[Tensor]:
-        """Return the tensors of the result."""
+        """Make the call with these tensors, and return the tensors of its result."""
         args, kwargs = replaced(self._arguments, self._kit.tensor_type, iter(tensors))
         with self._surroundings(keeps_autocast):
             return list(tensors_in(self._function(*args, **kwargs), self._kit.tensor_type))

@@ -1,4 +1,4 @@
-"""How each mode changes a call's tensors."""
+"""Changes a call's tensors as each pert_mode asks."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from tensortap._checks.kits import Tensor, TensorKit
 
 
 class Precision(NamedTuple):
-    epsilon: float  # First, so that the coarsest is the largest.
+    epsilon: float  # This field is first, so that the coarsest precision compares as the largest.
     smallest_normal: float
     noise: float
-    threshold: float  # Of the ratio of two results.
-    tolerance: float  # Against the CPU.
+    threshold: float  # This limits the ratio of two results.
+    tolerance: float  # This limits the error against the CPU.
 
 
 PRECISIONS = {
@@ -27,12 +27,15 @@ _HALVES = ("bfloat16", "float16")
 
 
 def precision_of(kit: TensorKit, tensor: Tensor) -> Precision | None:
-    """None for a tensor that has no floats to compare."""
+    """Return the precision of the tensor's dtype, or None if it has no floats to compare."""
     return None if 0 in tensor.shape else PRECISIONS.get(kit.dtype_name(tensor))
 
 
 def applies(kit: TensorKit, mode: str, tensors: Sequence[Tensor], first: range) -> bool:
-    """`first` has the places of the argument that the altering modes change."""
+    """Return whether the mode changes any tensor.
+
+    The modes in ALTERATIONS change those in `first`.
+    """
     if mode == "improve_precision":
         return any(kit.dtype_name(tensor) in _HALVES for tensor in tensors)
     return mode not in ALTERATIONS or bool(first)
@@ -52,7 +55,7 @@ def changed(kit: TensorKit, mode: str, tensors: Sequence[Tensor], first: range) 
 
 def _add_noise(kit: TensorKit, tensor: Tensor, precision: Precision) -> Tensor:
     wide = kit.widened(tensor)
-    # At least one step of the type, or rounding would undo it.
+    # The noise is at least one unit in the last place, or rounding would undo it.
     noise = (abs(wide) * precision.epsilon).clamp(min=precision.noise)
     is_left = (abs(wide) > math.sqrt(precision.noise)).logical_and(wide.isfinite()).logical_not()
     return kit.cast(wide + noise.masked_fill(is_left, 0.0), kit.dtype_name(tensor))

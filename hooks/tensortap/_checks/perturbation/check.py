@@ -144,7 +144,7 @@ class PerturbationCheck:
             inputs = [tensors[at] for at in places]
             return self._kit.gradients(forward, inputs, list(received.values()))
 
-        # Under autocast, a float32 gradient has been computed in the result's coarser type.
+        # Under autocast, even a float32 gradient was computed in the result's coarser dtype.
         sources = [*call.tensors, *received.values()]
         self._compare(call, run(self._copies(call), True), run, is_alone=False, sources=sources)
 

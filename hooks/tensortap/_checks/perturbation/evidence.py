@@ -1,4 +1,4 @@
-"""What the daemon needs in order to judge two results, as tensors that may stay on their device.
+"""Computes what the daemon needs to judge two results, as tensors that may stay on their device.
 
 daemon/checks/fragile_calls.h explains the keys.
 """
@@ -14,7 +14,7 @@ from tensortap._checks.perturbation.changes import ALTERATIONS, Precision
 
 _BACKWARD_FLOOR = 1e-3
 _MAX_BIAS = 1e-4
-# By how much a sound call may amplify the change of its input, or one rounding.
+# A correct call may amplify the change of its input, or one rounding, by these factors.
 _ALTERED_FACTOR, _WIDENED_FACTOR = 16, 4
 
 
@@ -52,7 +52,7 @@ def of_results(
 
 
 def of_inputs(kit: TensorKit, before: Sequence[Tensor], after: Sequence[Tensor]) -> dict[str, Any]:
-    """Take it before the second call, which may write to its arguments."""
+    """Measure how the inputs were changed. Call it before the rerun, which may overwrite them."""
     pairs = [
         (kit.widened(old), kit.widened(new))
         for old, new in zip(before, after, strict=True)

@@ -36,7 +36,10 @@ class Preheat:
         self._calls_in_first_step: collections.Counter[str] = collections.Counter()
 
     def wants_sample(self, api: str) -> bool:
-        """Samples are spread over a step, by the counts of the first."""
+        """Return whether to sample this call.
+
+        The first step's counts of calls are used to spread the samples evenly over a step.
+        """
         if self._steps_left == 0:
             return False
         seen = self._calls[api]

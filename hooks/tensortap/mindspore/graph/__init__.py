@@ -1,1 +1,1 @@
-"""Dumps from inside compiled graphs, where no hook runs."""
+"""Records what happens inside compiled graphs, where no hook runs."""

@@ -1,4 +1,4 @@
-"""Puts what the probes of compiled graphs deliver together into the records of cells' calls.
+"""Assembles the records of cells' calls from the tensors that a graph's probes deliver.
 
 Threading: any thread may call.
 """
@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from tensortap._native import Recorder
 
 _MAX_TICKET = 2**31 - 1
-# Each holds its gradients. They wait only if the graph's text didn't show which will never come.
+# A waiting call holds its gradients in memory. Calls wait only if the graph's text didn't show
+# which gradients will never come.
 _MAX_WAITING_BACKWARD_CALLS = 256
 
 _Arrays = dict[TensorForm, Any]
@@ -29,18 +30,18 @@ _Arrays = dict[TensorForm, Any]
 
 @dataclasses.dataclass(eq=False)
 class GraphCell:
-    """A cell of the model, in one graph."""
+    """Represents a cell of the model in one graph."""
 
     name: str
     frame: tuple[bytes, int, str, str] | None
     container: GraphCell | None
     is_called: bool = False
-    is_called_eagerly: bool = False  # The graph is its body, and a hook records its calls.
+    is_called_eagerly: bool = False  # The graph is this cell's body, so a hook records its calls.
 
 
 @dataclasses.dataclass(eq=False)
 class CallForm:
-    """The calls of a cell that were compiled alike."""
+    """Describes those calls of a cell that were compiled with the same types and shapes."""
 
     cell: GraphCell
     arguments: Form
@@ -69,17 +70,21 @@ class CellCalls:
         self._last_ticket = NO_TICKET
         self.has_had_calls = False
 
-        self._arguments: dict[int, tuple[TensorForm, Any]] = {}  # By ticket, until a result comes.
+        # Each argument is kept under its ticket until the call's first result comes.
+        self._arguments: dict[int, tuple[TensorForm, Any]] = {}
         self._entered: collections.Counter[GraphCell] = collections.Counter()
         self._forward: dict[tuple[CallForm, tuple[int, ...]], _Call] = {}
         self._calls_by_ticket: dict[int, _Call] = {}
         self._backward: dict[_Call, None] = {}
-        # A call ends after its children, which need its number before that.
+        # A call ends after its children, but they need its number first.
         self._reserved_indices: dict[GraphCell, int] = {}
         self._last_indices: dict[GraphCell, int] = {}
 
     def set_on(self, is_on: bool) -> None:
-        """Turning it off sends the calls that were waiting for more. No graph may be running."""
+        """Turn recording on or off, and send the calls that are still waiting for tensors.
+
+        No graph may be running.
+        """
         with self._lock:
             self._is_on = is_on
             while self._forward:
@@ -96,7 +101,7 @@ class CellCalls:
             self._reserved_indices.clear()
             self._last_indices.clear()
 
-    # The last two arguments of these three are those of a probe's Receiver.
+    # In each of the next three methods, the last two arguments are those of a probe's Receiver.
 
     def take_argument(
         self, cell: GraphCell, tensor: TensorForm, _links: tuple[int, ...], array: Any
@@ -135,7 +140,7 @@ class CellCalls:
                 self._send_backward(call)
             call.gradients[tensor] = array
             self._backward[call] = None
-            # Only an argument's gradient shows that the children have had theirs.
+            # Only an argument's gradient shows that the children's gradients have all arrived.
             awaited = call.form.awaited_gradients
             if awaited <= call.gradients.keys() and tensor in call.form.arguments.tensors:
                 self._send_backward(call)

@@ -1,7 +1,7 @@
-"""Level L0 inside compiled graphs: has each graph compiled with taps that change none of its bits.
+"""Records level L0 inside graphs, by compiling each with taps that leave its results unchanged.
 
-A graph keeps its taps in steps that aren't recorded. A second graph without them would have
-random operators of its own, so switching between the two would change the run.
+A graph keeps its taps in steps that aren't recorded. A second graph without them would have random
+operators of its own, so switching between the two would change the run.
 """
 
 from __future__ import annotations
@@ -38,13 +38,13 @@ _NO_CALLS = (
 
 class CellDump:
     def __init__(self, recorder: Recorder, find_cells: Callable[[object], NamedCells]) -> None:
-        """`find_cells` is given what is about to be compiled."""
+        """`find_cells` is called with the cell or function that is about to be compiled."""
         self._recorder = recorder
         self._find_cells = find_cells
         self._calls = CellCalls(recorder)
         self._is_on = False
         self._has_tapped_graph = False
-        # The names of the cells whose taps would change a sum of gradients.
+        # These sets name the cells whose taps would change a sum of gradients.
         self._unwatched: set[str] = set()
         self._left_out: set[str] = set()
         self._unseen: dict[str, None] = {}
@@ -70,7 +70,10 @@ class CellDump:
         self._calls.end_step()
 
     def compile(self, request: _compiles.Compile) -> None:
-        """The user gets an error only if the graph can't be compiled without taps either."""
+        """Compile with taps if possible.
+
+        The user gets an error only if the graph can't be compiled without taps either.
+        """
         try:
             if self._compile_with_taps(request):
                 return
@@ -131,7 +134,10 @@ class CellDump:
         return chosen
 
     def _accept(self, taps: Taps, text: str) -> bool:
-        """Tell whether the graph is sound. If not, the next one will have fewer taps."""
+        """Return whether the taps leave the graph's sums unchanged.
+
+        If not, the next compilation will have fewer taps.
+        """
         by_site = {
             site: tap
             for tap in taps.placed
@@ -170,13 +176,17 @@ class CellDump:
 
 
 def _leeway_of(tap: Tap) -> Leeway:
-    """With one way into a cell and one out, no outer user is met between two of its own."""
+    """Return where the tap is harmless.
+
+    If a cell has one input and one output, no user outside it can come between two users inside it
+    in a sum.
+    """
     form = tap.form
     inputs = sum(each.has_gradient for each in form.arguments.tensors + form.keywords.tensors)
     if not tap.is_argument or inputs > 1:
         return Leeway()
     results = sum(each.has_gradient for each in form.result.tensors)
-    # Other kernels may keep a sum of many in a wider type than they return.
+    # Other kernels may keep a sum of many terms in a wider type than they return.
     adds_in_turn = tap.tensor.dtype in {"Float32", "Float64"} and _mode.device() == "CPU"
     return Leeway(over_one_share=True, over_first_shares=results == 1 and adds_in_turn)
 

@@ -1,4 +1,4 @@
-"""Stands between MindSpore and its compiler, for Cells in graph mode and for jit alike."""
+"""Intercepts MindSpore's compilations, both of Cells in graph mode and of jit functions."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from mindspore.common.seed import _KERNEL_SEED
 
 @dataclasses.dataclass
 class Compile:
-    """One graph that MindSpore wants. It is the result of the last `run`."""
+    """Represents a request to compile one graph. MindSpore gets the graph from the last `run`."""
 
-    subject: object  # A Cell or a function.
+    subject: object  # This is a Cell or a function.
     phase: str
     jit_config: Mapping[str, Any]
     _executor: Any
@@ -29,7 +29,7 @@ class Compile:
             self._seeds = copy.deepcopy(_KERNEL_SEED)
         else:
             self._executor.del_net_res(None, {self.phase})
-            # Random operators that are made inside the graph have drawn their seeds from it.
+            # Random operators inside the graph drew seeds in the last compilation, so undo that.
             _KERNEL_SEED.clear()
             _KERNEL_SEED.update(copy.deepcopy(self._seeds))
         self.result = self._compile()
@@ -39,7 +39,8 @@ class Compile:
 
 
 class _Interception(threading.local):
-    handle: Callable[[Compile], None] | None = None  # Set on the class, for all threads.
+    # This is set on the class, so that all threads share it.
+    handle: Callable[[Compile], None] | None = None
     is_installed = False
     is_compiling = False
 
@@ -48,7 +49,7 @@ _state = _Interception()
 
 
 def intercept(handle: Callable[[Compile], None] | None) -> None:
-    """Have `handle` run each graph's compile from now on, or nothing with None."""
+    """Have `handle` run each compilation from now on. None ends the interception."""
     _Interception.handle = None if handle is None else staticmethod(handle)
     if handle is not None and not _Interception.is_installed:
         _Interception.is_installed = True

@@ -1,4 +1,4 @@
-"""What MindSpore's own dumper is asked for. It reads that once in a process."""
+"""Builds the settings of MindSpore's own dumper, which reads them only once in a process."""
 
 from __future__ import annotations
 
@@ -11,15 +11,16 @@ from tensortap._native import Setting, TextSetting
 if TYPE_CHECKING:
     from tensortap._native import Recorder
 
-# The CPU's dumper ignores the start and stop calls, but heeds the iteration, which can be set. No
-# run reaches this one by counting.
+# The CPU's dumper ignores the start and stop calls, but obeys the iteration number, which we can
+# set. No run reaches this iteration by counting.
 ITERATION_WHILE_ON = 2_000_000_000
 
 _MAX_DEVICES = 64
-_MODE_INPUT, _MODE_OUTPUT = 4, 8  # As in client/tensortap.h, whose order the next has too.
+# These bits, and the order of _DEVICE_STATISTICS, follow client/tensortap.h.
+_MODE_INPUT, _MODE_OUTPUT = 4, 8
 _DEVICE_STATISTICS = ("max", "min", "avg", "l2norm")
-# The entries that select the same kernels there as in the daemon: part of a type, a full name, or
-# an expression with nothing that the two dialects read differently.
+# These entries select the same kernels in MindSpore as in the daemon: part of a type, a full name,
+# or a regular expression that both dialects read alike.
 _SHARED_ENTRY = re.compile(
     r"[A-Za-z0-9]+|[\w.-]+(/[\w.-]+)+|name-regex\((?:[\w/.|-]|(?<=[\w/.-])[*+?])*\)", re.ASCII
 )
@@ -27,9 +28,10 @@ _SHARED_ENTRY = re.compile(
 
 @dataclasses.dataclass(frozen=True)
 class DumperSettings:
-    kernels: tuple[str, ...]  # None for all, of which the daemon drops the unwanted.
+    # If this is empty, all kernels are dumped, and the daemon drops the unwanted ones.
+    kernels: tuple[str, ...]
     input_output: int
-    device_statistics: tuple[str, ...]  # None to have it write tensors.
+    device_statistics: tuple[str, ...]  # If this is empty, the dumper writes whole tensors.
     precision: str
     is_synchronous: bool
 
@@ -37,7 +39,7 @@ class DumperSettings:
     def of(cls, recorder: Recorder, device: str) -> DumperSettings:
         entries = tuple(recorder.text_setting(TextSetting.KERNEL_PATTERN))
         sides = recorder.setting(Setting.DATA_MODE) & (_MODE_INPUT | _MODE_OUTPUT)
-        # Elsewhere MindSpore computes none on the device, and on the CPU none at all.
+        # MindSpore computes statistics on the device only on Ascend.
         bits = recorder.setting(Setting.KERNEL_STATISTICS) if device == "Ascend" else 0
         return cls(
             kernels=entries if all(map(_SHARED_ENTRY.fullmatch, entries)) else (),
@@ -50,7 +52,7 @@ class DumperSettings:
         )
 
     def covers(self, other: DumperSettings) -> bool:
-        """Tell whether a dumper with these settings writes all that one with the other's would."""
+        """Return whether a dumper with these settings writes everything that `other` asks for."""
 
         def includes(mine: tuple[str, ...], theirs: tuple[str, ...]) -> bool:
             return not mine or (bool(theirs) and set(theirs) <= set(mine))

@@ -1,4 +1,4 @@
-"""Chooses how kernels and the cells of compiled graphs are dumped, and steers that."""
+"""Chooses and controls how kernels and the cells of compiled graphs are dumped."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def _goes_through_cann(recorder: Recorder) -> bool:
 
 
 class _Cells:
-    """It is there at every level but L2, since a running job may be switched to L0."""
+    """Dumps cells at level L0. It exists at every level but L2, as a job may be switched to L0."""
 
     def __init__(self, recorder: Recorder, find_cells: Callable[[object], NamedCells]) -> None:
         self._recorder = recorder
@@ -94,7 +94,10 @@ class _Cells:
 
 
 class _KernelByKernel:
-    """CANN's dump is never started. It has the session only so that it opens none of its own."""
+    """Uses MindSpore's dumper.
+
+    CANN's dump is never started, and has the session only so that it doesn't open one of its own.
+    """
 
     def __init__(self, recorder: Recorder, cann: SideDump) -> None:
         self._cann = cann

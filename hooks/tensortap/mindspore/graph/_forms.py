@@ -1,4 +1,4 @@
-"""What the compiler knows of a value: its containers, its constants and its tensors' types."""
+"""Describes what the compiler knows of a value: its containers, constants and tensors' types."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from mindspore._c_expression import typing as ms_types
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class TensorForm:
-    expression: str  # How a graph's code reaches it.
+    expression: str  # A graph's code reaches the tensor by this expression.
     path: tuple[object, ...]
     dtype: str
     shape: tuple[int, ...]
@@ -27,19 +27,22 @@ class TensorForm:
 
     @property
     def can_be_probed(self) -> bool:
-        """Tell whether MindSpore can pass it to Python. With no elements, that ends the job."""
+        """Return whether MindSpore can pass the tensor to Python.
+
+        An empty one would end the job.
+        """
         return all(size > 0 for size in self.shape)
 
 
 @dataclasses.dataclass(frozen=True)
 class Opaque:
-    """Neither a tensor nor a plain constant."""
+    """Stands for a value that is neither a tensor nor a plain constant."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Form:
-    outline: Any  # Tuples, lists and dicts, down to constants, TensorForms and Opaques.
-    tensors: tuple[TensorForm, ...]  # Depth first.
+    outline: Any  # This nests tuples, lists and dicts of constants, TensorForms and Opaques.
+    tensors: tuple[TensorForm, ...]  # The tensors are in depth-first order.
 
     @classmethod
     def of(cls, variable: str, inferred: Mapping[str, Any]) -> Form:
@@ -71,7 +74,7 @@ class Form:
         return cls(outline, tuple(tensors))
 
     def fill(self, describe: Callable[[TensorForm], object]) -> Any:
-        """Return the value in lists and dicts, with None for what is opaque."""
+        """Return the value as lists and dicts, with None for each opaque part."""
 
         def filled(part: object) -> object:
             if isinstance(part, dict):

@@ -1,7 +1,7 @@
-"""Writes the code that probes a value, while MindSpore compiles the graph that has the value.
+"""Generates the code that probes a value, while MindSpore compiles the graph that has the value.
 
-Code that walks any value takes the compiler over a second for each cell. Straight lines, written
-for the one value at hand, take a small part of that.
+Generic code that walks any value takes the compiler over a second for each cell. Straight-line code
+that is generated for one value compiles in a fraction of that time.
 """
 
 from __future__ import annotations
@@ -21,13 +21,14 @@ Function = Callable[..., Any]
 Inferred = Mapping[str, Any]
 
 _serials = itertools.count()
-_written: list[Function] = []  # The compiler knows functions by their addresses.
+# The functions are kept alive, because the compiler knows them by their addresses.
+_written: list[Function] = []
 
 
 class Macro(ops.PrimitiveWithInfer):  # type: ignore[misc]
-    """In a graph, a call of it is a call of the function that `write` gives for the arguments.
+    """In a graph, calling a macro calls the function that `write` generates for the arguments.
 
-    Outside one it is a call of `eagerly`.
+    Outside a graph, it calls `eagerly`.
     """
 
     def __init__(self, write: Callable[..., Function], eagerly: Function | None = None) -> None:
@@ -48,7 +49,7 @@ class Macro(ops.PrimitiveWithInfer):  # type: ignore[misc]
 
 
 class Code:
-    """The body of one function. Each method adds a line, and returns an expression."""
+    """Builds the body of one function. Each method adds a line, and returns an expression."""
 
     def __init__(self, *parameters: str) -> None:
         self._parameters = parameters
@@ -59,9 +60,10 @@ class Code:
         return self._name(_probes.constant(number))
 
     def probe(self, tensor: TensorForm, site: int, links: str, *, has_effect: bool = False) -> str:
-        """Return its ticket."""
+        """Probe the tensor, and return the probe's ticket."""
         values = tensor.expression
-        if has_effect:  # It would be differentiated, though nothing uses its ticket.
+        # The probe would otherwise be differentiated, though nothing uses its ticket.
+        if has_effect:
             values = self._call(ops.stop_gradient, values)
         if not tensor.shape:
             values = self._call(ops.Reshape(), values, "(1,)")
@@ -71,7 +73,7 @@ class Code:
         )
 
     def join(self, tickets: Sequence[str]) -> str:
-        """Return links to all of them."""
+        """Return one value that links to all these tickets."""
         if len(tickets) > 1:
             return self._call(ops.Concat(), f"({', '.join(tickets)})")
         return tickets[0] if tickets else self.constant(_probes.NO_TICKET)
@@ -110,7 +112,10 @@ class Code:
 
 
 def _own_spelling_of_this_file(serial: int) -> str:
-    """MindSpore compiles from linecache, but logs an error unless the name is a real file's."""
+    """Return a distinct spelling of this file's path for each serial.
+
+    MindSpore compiles from linecache, but logs an error unless the name is a real file's.
+    """
     folder, name = os.path.split(__file__)
     detour = "".join("./" if bit == "1" else "/" for bit in f"{serial:b}")
     return f"{folder}/{detour}{name}"

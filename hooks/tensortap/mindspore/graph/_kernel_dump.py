@@ -1,4 +1,4 @@
-"""Level L2 where MindSpore runs kernel by kernel: steers its dumper, and passes on its files."""
+"""Records level L2 when MindSpore runs kernel by kernel, by forwarding the files of its dumper."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _FEWEST_FREE_BYTES = 256 << 20
 
 
 class _Dumper:
-    """MindSpore has one, which can be set up once."""
+    """Controls MindSpore's only dumper, which can be set up once in a process."""
 
     made: ClassVar[_Dumper | None] = None
 
@@ -118,7 +118,10 @@ class KernelByKernelDump:
             self._recorder.note_missing(f"Kernels are missing, as their files are gone: {error}.")
 
     def _keep_passing(self) -> None:
-        """Keep the status live and the folder small. What fails is tried again at the stop."""
+        """Forward files as they appear, to keep the status current and the folder small.
+
+        A file that fails is tried again when recording stops.
+        """
         has_room = True
         while not self._stopping.wait(_PASSING_SECONDS):
             if has_room and not (has_room := self._has_room()):

@@ -1,4 +1,4 @@
-"""How MindSpore runs the job, and what can't be dumped when it runs so."""
+"""Finds out how MindSpore runs the job, and what can't be dumped in that mode."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def is_graph_mode() -> bool:
 
 
 def uses_graph_engine(jit_config: Mapping[str, Any] | None = None) -> bool:
-    """Tell whether CANN runs whole graphs. On other devices, O2 runs kernel by kernel too."""
+    """Return whether CANN runs whole graphs. On other devices, even O2 runs kernel by kernel."""
     if device() != "Ascend":
         return False
     config = {**mindspore.context.get_jit_config(), **(jit_config or {})}

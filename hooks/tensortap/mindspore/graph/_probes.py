@@ -1,8 +1,9 @@
-"""Operators that hand a compiled graph's tensors to Python as the graph runs.
+"""Defines the operators that hand a compiled graph's tensors to Python as the graph runs.
 
-A probe copies one tensor to the host and calls its site with it. The site answers with a ticket,
-which later probes take as a link, and so learn which run of the first they belong with. Sites are
-called on the runtime's threads, where they must not use MindSpore.
+A probe copies one tensor to the host and passes it to a Python function, called the probe's site.
+The site returns a number, called a ticket. Later probes take that ticket as a link, and so learn
+which run of the first probe they belong with. Sites are called on the runtime's threads, where they
+must not use MindSpore.
 
 MindSpore's own TensorDump and DumpGradient have no kernels for the CPU, and can only write files.
 """
@@ -20,7 +21,7 @@ from tensortap._errors import warn
 
 NO_TICKET = 0
 
-# Takes the tickets that were linked and an array, and returns a ticket.
+# A receiver takes the linked tickets and an array, and returns a ticket.
 Receiver = Callable[[tuple[int, ...], Any], int]
 
 _sites: list[Receiver] = []
@@ -28,7 +29,10 @@ _faults: set[str] = set()
 
 
 def add_site(receive: Receiver) -> int:
-    """Return the site's number. It lasts as long as the process, as compiled graphs may."""
+    """Add a site, and return its number.
+
+    Sites are never removed, as graphs may last as long as the process.
+    """
     _sites.append(receive)
     return len(_sites) - 1
 
@@ -41,7 +45,7 @@ def _run(site: Any, links: Any, array: Any) -> Any:
     ticket = NO_TICKET
     try:
         ticket = _sites[site[0]](tuple(links.tolist()), array)
-    except Exception as error:  # It would end the graph's run, and the job.
+    except Exception as error:  # An exception would end the graph's run, and the job.
         if repr(error) not in _faults:
             _faults.add(repr(error))
             warn(f"a tensor of a compiled graph is lost: {error!r}")
@@ -52,15 +56,15 @@ def _operator() -> Any:
     return ops.Custom(_run, lambda *_: (1,), lambda *_: mindspore.int32, func_type="pyfunc")
 
 
-# Each takes a site, links and a tensor that has axes and elements. A side effect would reorder
-# the graph, and with it the sums of its gradients, so the first has none: it stays in the graph
+# Each probe takes a site, links, and a tensor that has axes and elements. A side effect would
+# reorder the graph, and with it the sums of gradients. So `probe` has none, and stays in the graph
 # only if something depends on its ticket.
 probe = _operator()
 probe_with_effect = _operator().add_prim_attr("side_effect_io", True)
 
 
 class _Watch(nn.Cell):  # type: ignore[misc]
-    """Returns the tensor once its ticket is made, and probes its gradient, linked to that."""
+    """Returns the tensor once its ticket exists, and probes its gradient, linked to that ticket."""
 
     def construct(self, tensor: Any, ticket: Any, _gradient_site: Any) -> Any:
         return ops.depend(tensor, ticket)

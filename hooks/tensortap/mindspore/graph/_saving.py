@@ -1,4 +1,4 @@
-"""msprobe's functions for saving tensors from inside a graph. They need no PrecisionDebugger."""
+"""Defines msprobe's functions for saving tensors inside a graph. They need no PrecisionDebugger."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def save(save_dir: str, name: str, data: Any) -> None:
 
 
 def save_grad(save_dir: str, name: str, data: Any) -> Any:
-    """Return the tensor to go on with, whose gradient is saved under `<name>_grad`."""
+    """Return a tensor to use in place of `data`. Its gradient is saved under `<name>_grad`."""
     return _save_grad(save_dir, name, data)
 
 
@@ -59,7 +59,7 @@ class _File:
         folder = self._folder / f"step{_Run.step}" / f"rank{self._rank}"
         try:
             values = array.astype(np.float32) if dtype == "BFloat16" else array
-            # An earlier run's files stay.
+            # Serials that an earlier run used are skipped, so that its files are kept.
             for serial in _Run.serials:
                 path = folder / f"{self._name}_{dtype.lower()}_{serial}.npy"
                 if not path.exists():

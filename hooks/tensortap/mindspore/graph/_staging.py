@@ -1,10 +1,10 @@
-"""The folder that MindSpore's dumper writes to, whose files are passed on to the daemon.
+"""Manages the folder that MindSpore's dumper writes to, and forwards its files to the daemon.
 
-The dumper can't be given the dump path: it takes few characters in a path, it can't follow a job
-that is reconfigured, and the daemon may be in another container. The names that the files are sent
-under are those of daemon/kernels/mindspore_kernels.h.
+The dumper can't be given the dump path: it allows few characters in a path, it can't follow a job
+that is reconfigured, and the daemon may be in another container. The files are sent under the names
+that daemon/kernels/mindspore_kernels.h describes.
 
-Threading: one caller at a time.
+Threading: only one thread may call at a time.
 """
 
 from __future__ import annotations
@@ -19,7 +19,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-# Takes a file's name, a chunk of it and whether that is the last. False if the file is dropped.
+# A sender takes a file's name, a chunk, and whether the chunk is the last. It returns False if the
+# file is dropped.
 Send = Callable[[bytes, bytes, bool], bool]
 
 FOLDER_PREFIX = "tensortap-kernels-"
@@ -30,7 +31,7 @@ _TIMESTAMP = re.compile(r".*\.(\d+)\.(?:input|output)\.\d+\..*\.npy", re.DOTALL)
 
 
 class Staging:
-    """It lasts as long as the process, since the dumper never reads another path."""
+    """Owns the folder, which lasts as long as the process since the dumper's path can't change."""
 
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix=FOLDER_PREFIX))
@@ -48,12 +49,13 @@ class Staging:
         return shutil.disk_usage(self.folder).free
 
     def pass_on(self, send: Send, *, is_dumper_idle: bool) -> bool:
-        """Send what is whole, in the order of writing, and delete it. Say if there was any.
+        """Send and delete the finished files, oldest first, and return whether there were any.
 
-        Unless the dumper is idle, this may raise PermissionError: its tables are unreadable while
-        it adds to them.
+        Unless the dumper is idle, this may raise PermissionError, because its tables are unreadable
+        while it adds to them.
         """
-        # A file that is made during the listing may be missed, so later ones must wait too.
+        # The listing may miss a file that is made meanwhile, so all newer files wait until next
+        # time.
         now = time.time_ns() // 1000
         tensors: list[tuple[int, str, Path]] = []
         tables: list[Path] = []
@@ -69,7 +71,7 @@ class Staging:
                     tables.append(file)
         has_sent = False
         for timestamp, name, file in sorted(tensors):
-            # The dumper makes a file read-only once it is whole.
+            # The dumper makes a file read-only once it is finished.
             if not is_dumper_idle and (timestamp >= now or file.stat().st_mode & stat.S_IWUSR):
                 break
             send_file(send, name, file)
@@ -84,7 +86,7 @@ class Staging:
         return has_sent
 
     def pass_graphs_on(self, send: Send) -> None:
-        """Send MindSpore's account of the graphs that it has compiled since the last call."""
+        """Send MindSpore's files about the graphs that it has compiled since the last call."""
         for pattern in ("rank_*/graphs/*", "rank_*/execution_order/ms_execution_order_*"):
             for file in self.folder.glob(pattern):
                 send_file(send, f"{file.parent.name}/{file.name}", file)
@@ -122,7 +124,7 @@ def send_file(send: Send, name: str, path: Path) -> None:
 
 
 def _long_names(folder: Path) -> dict[str, str]:
-    """Return the true names of the files whose own would have been too long."""
+    """Return the true names of the files that were renamed because those names were too long."""
     try:
         lines = os.fsdecode((folder / "mapping.csv").read_bytes()).splitlines()
     except FileNotFoundError:

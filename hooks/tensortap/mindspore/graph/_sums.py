@@ -1,8 +1,9 @@
 """Finds the taps that would change how a compiled graph sums its gradients.
 
-A tensor's gradient is the sum of its users' shares, added in the order in which the compiler meets
-those users. A tap adds up the shares of the users behind it first, so `(a + b) + c` may become
-`a + (b + c)`, which has other last bits. Which taps do that is read from the graph's text.
+A tensor's gradient is a sum with one share from each user of the tensor, added in the order in
+which the compiler meets those users. A tap adds up the shares of the users behind it first, so `(a
++ b) + c` may become `a + (b + c)`, which rounds differently. The graph's text shows which taps do
+that.
 """
 
 from __future__ import annotations
@@ -21,7 +22,10 @@ _FEWEST_SHARES_THAT_ORDER_CHANGES = 3
 
 @dataclasses.dataclass(frozen=True)
 class Leeway:
-    """Where a tap is harmless, besides over the whole of a sum."""
+    """Says which parts of a sum a tap may cover harmlessly.
+
+    Covering the whole sum is always safe.
+    """
 
     over_one_share: bool = False
     over_first_shares: bool = False
@@ -31,12 +35,12 @@ class Leeway:
 class _Node:
     operator: str
     operands: list[str]
-    site: int | None  # If it is a probe.
+    site: int | None  # This is set if the node is a probe.
 
 
 @dataclasses.dataclass(frozen=True)
 class _Term:
-    """One share, or else a tap and the terms behind it."""
+    """A term is either one share, or a tap and the terms behind it."""
 
     site: int | None = None
     terms: tuple[_Term, ...] = ()
@@ -48,12 +52,12 @@ class _Term:
 
 class GraphText:
     def __init__(self, text: str, leeways: Mapping[int, Leeway]) -> None:
-        """`leeways` has the sites of the taps, both for their values and for their gradients."""
+        """The keys of `leeways` are the taps' sites, both for values and for gradients."""
         self._leeways = leeways
         self._graphs = [_Subgraph(part, leeways) for part in text.split("\nsubgraph @")[1:]]
 
     def sites(self) -> set[int]:
-        """Return those that the compiler kept."""
+        """Return the sites that the compiler kept."""
         nodes = (node for graph in self._graphs for node in graph.nodes.values())
         return {node.site for node in nodes if node.site is not None}
 
@@ -85,7 +89,8 @@ class _Subgraph:
     def __init__(self, text: str, taps: Mapping[int, Leeway]) -> None:
         self.nodes: dict[str, _Node] = {}
         self._taps = taps
-        self._users: dict[str, list[str]] = collections.defaultdict(list)  # But for probes.
+        # Probes don't count as users.
+        self._users: dict[str, list[str]] = collections.defaultdict(list)
         for line in text.splitlines():
             if (match := _NODE.fullmatch(line)) is None:
                 continue
@@ -103,7 +108,7 @@ class _Subgraph:
                 yield self._addends(node)
 
     def future_sums(self) -> Iterator[tuple[_Term, ...]]:
-        """Yield the sum that each tensor's gradient will be."""
+        """Yield the sum that will make up each tensor's gradient."""
         for name in list(self._users):
             yield self._shares_of(name)
 
@@ -114,7 +119,10 @@ class _Subgraph:
         return tuple(term for each in addends.operands for term in self._terms_of(each))
 
     def _terms_of(self, name: str, *, is_behind_tap: bool = False) -> tuple[_Term, ...]:
-        """Without taps, the compiler would merge a sum into the one sum that uses it."""
+        """Return a node's terms.
+
+        A sum with one user is flattened, as the compiler would do without taps.
+        """
         node = self.nodes.get(name)
         has_one_user = len(self._users.get(name, ())) == 1
         if node is not None and node.operator == "AddN" and (has_one_user or is_behind_tap):

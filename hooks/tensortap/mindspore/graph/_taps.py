@@ -1,7 +1,7 @@
-"""Stands in for cells' `construct` while one graph is compiled, and probes what goes in and out.
+"""Wraps cells' `construct` while one graph is compiled, and probes their arguments and results.
 
-Each tensor has a probe of its own. One for a whole call would make the compiler visit the graph
-in another order, which is the order in which it sums gradients.
+Each tensor has a probe of its own. One probe for a whole call would make the compiler visit the
+graph in another order, which is also the order in which it sums gradients.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from tensortap.mindspore.graph._probes import add_site
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Tap:
-    """A node that stands between a tensor and its users, and so between their gradients and it."""
+    """A tap is a node between a tensor and its users, through which their gradients pass too."""
 
     form: CallForm
     tensor: TensorForm
@@ -35,21 +35,25 @@ class _Entry:
     cell: GraphCell
     arguments: Form
     keywords: Form
-    sites: dict[TensorForm, tuple[int, int]]  # Of the watched arguments, as in a Tap.
+    # Each watched argument has a value site and a gradient site.
+    sites: dict[TensorForm, tuple[int, int]]
 
 
 class Taps:
     def __init__(self, calls: CellCalls, unwatched: frozenset[str]) -> None:
-        """The cells named in `unwatched` get their arguments untouched."""
+        """The arguments of the cells named in `unwatched` get no gradient probes."""
         self.placed: list[Tap] = []
-        self.unreadable: set[str] = set()  # The cells that have tensors of a dynamic shape.
+        self.unreadable: set[str] = set()  # These cells have tensors of a dynamic shape.
         self._calls = calls
         self._unwatched = unwatched
         self._entries: list[_Entry] = []
 
     @contextlib.contextmanager
     def on(self, cells: Mapping[GraphCell, Any]) -> Iterator[None]:
-        """Nothing stays on the cells, so they pickle, copy and run eagerly as they did."""
+        """Wrap the cells during the `with` block.
+
+        Nothing stays on them afterwards, so they pickle, copy and run eagerly as before.
+        """
         with contextlib.ExitStack() as undo:
             for each, cell in cells.items():
                 attributes = vars(cell)

@@ -1,7 +1,7 @@
-"""The checks of `tensortap doctor` that need Python. Each group runs in a process of its own.
+"""Runs the checks of `tensortap doctor` that need Python. Each group has its own process.
 
-It is imported as `_doctor`, by any Python 3.8 or later, which may not have tensortap. So its
-imports are relative, and those of tensortap and of frameworks are left until they are tried.
+This package is imported as `_doctor` by any Python 3.8 or later, which may not have tensortap. So
+its imports are relative, and tensortap and the frameworks are imported only by the checks.
 """
 
 from __future__ import annotations
@@ -28,11 +28,12 @@ _GROUPS = {
 def main(package: str, group: str, folder: str, devices: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     probe = Probe(Path(package), Path(folder), uses_devices=devices == "devices")
-    # Like `tensortap run`, fall back on the doctor's own package, without what lies beside it.
+    # Like `tensortap run`, fall back on the doctor's own package. A link exposes it without the
+    # packages beside it.
     probe.fallback.mkdir()
     (probe.fallback / "tensortap").symlink_to(package)
     sys.path.append(str(probe.fallback))
-    os.chdir(folder)  # CANN leaves files where it runs.
+    os.chdir(folder)  # CANN leaves files in the working directory.
     with contextlib.suppress(StepFailedError):
         _GROUPS[group](probe)
     probe.end()

@@ -31,7 +31,7 @@ _USUAL_HOMES = [
     for name in ("cann", "ascend-toolkit/latest", "nnae/latest", "nnrt/latest")
 ]
 SET_UP = "Source CANN's set_env.sh, and check that `npu-smi info` sees the driver."
-# The dump holds no kernel, so it is never called.
+# The test dump has no kernel, so this callback is never called.
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32)(lambda *_: 0)
 
 
@@ -58,7 +58,7 @@ def check(probe: Probe) -> None:
 
 
 def _load(probe: Probe) -> list[ctypes.CDLL]:
-    """By name alone, as a trainer does."""
+    """Load CANN's libraries by name alone, as a trainer does."""
     try:
         libraries = [ctypes.CDLL(_ACL)]
     except OSError as error:
@@ -93,7 +93,8 @@ def _version_near(library: Path) -> str:
             with contextlib.suppress(OSError):
                 text = (folder / name).read_text(errors="replace")
                 keys = dict(re.findall(r"(?m)^(\w+)=(\S+)", text))
-                # Version is the runtime's own number in releases whose folder is named for theirs.
+                # In releases whose version_dir is a version number, Version is only the runtime's
+                # number.
                 if keys.get("version_dir", "")[:1].isdigit():
                     return f"CANN {keys['version_dir']}"
                 if "Version" in keys:
@@ -107,7 +108,7 @@ def _loader() -> ctypes.CDLL:
 
 def _file_of(library: ctypes.CDLL) -> Path:
     origin = ctypes.create_string_buffer(4096)
-    _loader().dlinfo(ctypes.c_void_p(library._handle), 6, origin)  # RTLD_DI_ORIGIN
+    _loader().dlinfo(ctypes.c_void_p(library._handle), 6, origin)  # 6 is RTLD_DI_ORIGIN.
     return Path(os.fsdecode(origin.value), _ACL)
 
 

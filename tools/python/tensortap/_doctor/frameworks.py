@@ -1,4 +1,4 @@
-"""Imports each framework, and has tensortap record a small computation in it."""
+"""Imports each framework, and records a small computation in it."""
 
 from __future__ import annotations
 
@@ -78,7 +78,7 @@ def check_mindspore(probe: Probe) -> None:
 def _import(probe: Probe, name: str, remedy: str) -> Any:
     with probe.step(name, f"Importing {name}", remedy):
         spec = importlib.util.find_spec(name)
-        if spec and spec.origin:  # A bare folder of that name has none.
+        if spec and spec.origin:  # A mere folder of that name has no origin.
             return importlib.import_module(name)
     remedy = f"Install it for {sys.executable}, or name another Python with --python."
     probe.report(name, "absent", "Not installed", remedy)

@@ -1,4 +1,4 @@
-"""How a group of checks tells tools/cli/doctor/probe.cc what it found."""
+"""Passes the findings of a group of checks to tools/cli/doctor/probe.cc."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ class StepFailedError(Exception):
 
 
 class CheckError(Exception):
-    """A failure whose message says all."""
+    """Reports a failure whose message needs no further context."""
 
 
 class Probe:
@@ -52,7 +52,7 @@ class Probe:
 
 
 def _finding(check: str, status: str, detail: str, remedy: str) -> str:
-    # A path need not be UTF-8, and JSON must be.
+    # A path need not be valid UTF-8, but JSON must be.
     detail, remedy = (text.encode(errors="backslashreplace").decode() for text in (detail, remedy))
     detail = " ".join(detail.splitlines())[:_MAX_DETAIL_CHARACTERS]
     return json.dumps({"check": check, "status": status, "detail": detail, "remedy": remedy})

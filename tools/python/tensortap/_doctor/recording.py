@@ -1,4 +1,4 @@
-"""Has tensortap record tensors whose statistics are known, and checks what it wrote."""
+"""Records tensors whose statistics are known, and checks what tensortap wrote."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ def check_kernels(probe: Probe) -> None:
 def _prepare_call(
     package: str, device: str, dtype: str, numbers: list[float], shape: tuple[int, ...]
 ) -> Callable[[], object]:
-    """The call computes nothing, so it works for any dtype that the device can hold."""
+    """Return a call that computes nothing, and so works for any dtype that the device can hold."""
     if package == "mindspore":
         mindspore = importlib.import_module("mindspore")
         array = importlib.import_module("numpy").array(numbers, "float32").reshape(shape)

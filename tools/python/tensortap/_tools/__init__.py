@@ -1,1 +1,1 @@
-"""The commands that run apart from training and need Python's libraries."""
+"""Holds the commands that run outside the trainer and need Python's libraries."""

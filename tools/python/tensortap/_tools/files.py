@@ -1,4 +1,4 @@
-"""What the tools share: reading users' files, writing tables, and importing what is optional."""
+"""Reads users' files, writes tables, and imports optional packages for the tools."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ def read_table(path: Path) -> list[dict[str, str]]:
 
 
 def whole_number(value: object) -> int | None:
-    """Return the integer that another tool may have saved as 5.0 or "5", or None if it is none."""
+    """Return the integer in `value`, which may have been saved as 5.0 or "5", or else None."""
     with contextlib.suppress(ValueError, OverflowError):
         if isinstance(value, str):
             value = int(value) if value.strip().isdecimal() else float(value)
@@ -77,7 +77,7 @@ def whole_number(value: object) -> int | None:
 
 
 def csv_lines(rows: Iterable[Sequence[object]]) -> str:
-    """Text that a spreadsheet would run as a formula gains an apostrophe."""
+    """Format rows as CSV. Text that a spreadsheet would run as a formula gains an apostrophe."""
     lines = io.StringIO()
     csv.writer(lines, lineterminator="\n").writerows([map(_cell, row) for row in rows])
     return lines.getvalue()
@@ -88,7 +88,7 @@ def write_table(path: Path, rows: Iterable[Sequence[object]]) -> None:
 
 
 def numbered(folder: Path, prefix: str) -> dict[int, Path]:
-    """Return its folders named <prefix><N>, by rising N."""
+    """Return the subfolders named <prefix><N>, in order of N."""
     matches = (re.fullmatch(rf"{prefix}(\d+)", path.name) for path in folder.glob(f"{prefix}*/"))
     return dict(sorted((int(match[1]), folder / match[0]) for match in matches if match))
 

@@ -11,12 +11,12 @@ from tensortap._errors import UsageError
 from tensortap._tools import files, permissions
 
 PathLike = str | os.PathLike[str]
-Similarities = dict[str, dict[int, float]]  # By row and step.
+Similarities = dict[str, dict[int, float]]  # The keys are a row's name, and then a step.
 SUMMARY = "summary"
 
 
 class GradComparator:
-    """Similarity is the share of a gradient's elements that have the same sign in both runs."""
+    """Measures the share of each gradient's elements that have the same sign in both runs."""
 
     @classmethod
     def compare_distributed(
@@ -30,7 +30,7 @@ class GradComparator:
 
     @classmethod
     def compare(cls, path1: PathLike, path2: PathLike, output_dir: PathLike) -> Similarities:
-        """Compare each step that two rank folders have. Write similarities.csv, and its plots."""
+        """Compare the steps that both rank folders have, and write similarities.csv and its plots."""
         table: Similarities = {}
         summary = {}
         sources: list[Path] = []
@@ -70,7 +70,7 @@ def _in_both(first: Path, second: Path, prefix: str) -> dict[int, tuple[Path, Pa
 
 
 def _parameters(step: int, first: Path, second: Path) -> list[str]:
-    """In the model's order."""
+    """Return the names of the probed parameters, in the model's order."""
     ours, theirs = ({path.stem for path in each.glob("*.npy")} for each in (first, second))
     if ours != theirs:
         name = min(ours ^ theirs)

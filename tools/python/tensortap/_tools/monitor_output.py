@@ -1,4 +1,4 @@
-"""Works on what a monitor has written."""
+"""Reads a monitor's alerts and tables."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ KINDS = (*_SUFFIXES, *_SAME_AS_SUFFIX.split())
 
 
 def alert_files(folder: Path) -> list[Path]:
-    """`folder` is anomaly_detected, or the one that holds it."""
+    """Return each rank's alert file. `folder` is anomaly_detected, or its parent."""
     if (folder / "anomaly_detected").is_dir():
         folder /= "anomaly_detected"
     paths = [rank / "anomaly.json" for rank in files.numbered(folder, "rank").values()]
@@ -47,7 +47,7 @@ def earliest_alerts(paths: list[Path], count: int, steps: Collection[int]) -> di
 
 
 def _order(path: Path, alert: Any) -> tuple[int, ...]:
-    """A backward pass goes through the pipeline from its end."""
+    """Return a key that sorts alerts by time. A backward pass runs the pipeline in reverse."""
     given = [alert.get(field) for field in _ORDER_FIELDS] if isinstance(alert, dict) else []
     numbers = [number for number in map(files.whole_number, given) if number is not None]
     if len(numbers) < len(_ORDER_FIELDS):
@@ -56,7 +56,7 @@ def _order(path: Path, alert: Any) -> tuple[int, ...]:
     suffix = str(alert.get("tag_name")).rpartition("/")[2]
     if suffix == "actv":
         return step, 0, micro_step, 0, chunk, stage, call
-    # What has no micro-step of its own comes after them all.
+    # An alert without a micro-step comes after all the micro-steps.
     is_late = not re.search(r":\d+/rank\d+/", str(alert.get("tag_name")))
     return step, is_late, micro_step, 1 if suffix in _BACKWARD_SUFFIXES else 2, -chunk, -stage, call
 
@@ -69,9 +69,9 @@ def csv2tensorboard_by_step(
     data_type_list: Collection[str] | None = None,
     output_dirpath: PathLike | None = None,
 ) -> Path:
-    """Convert each rank's latest tables between two time tags, and return where the events are.
+    """Convert each rank's latest tables between two time tags, and return the events' folder.
 
-    `data_type_list` names kinds of table. `process_num` is ignored.
+    `data_type_list` names the kinds of table to convert. `process_num` is ignored.
     """
     del process_num
     if unknown := set(data_type_list or ()) - set(KINDS):
@@ -119,7 +119,7 @@ def _scalars(table: Path, rank: int, suffix: str) -> Iterator[tuple[int, str, fl
             tag = f"{row['vpp_stage']}:{row['name']}{micro_step}/rank{rank}/{suffix}"
             if (step := files.whole_number(row["step"])) is None:
                 raise ValueError(f"{row['step']!r} is not a step")
-            # An empty cell is no NaN. The monitor spells that out.
+            # An empty cell is skipped. It is not a NaN, which the monitor writes out.
             for op in (op for op in row if op and op not in _LABELS and row[op].strip()):
                 yield step, f"{tag}_{op}", float(row[op].replace(",", "."))
     except (KeyError, ValueError) as error:

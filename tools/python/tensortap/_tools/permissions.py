@@ -31,9 +31,9 @@ def using_umask(umask: int) -> Iterator[None]:
 
 
 def narrowed(sources: Iterable[Path], folder: Path) -> contextlib.AbstractContextManager[None]:
-    """Add to the umask what files in `folder` must lack, if they show those sources."""
+    """Narrow the umask so that files in `folder` are no more readable than `sources`."""
     place = folder.resolve()
-    # A folder that holds the results too guards them just as well.
+    # A folder that also contains the results restricts them already, so it is skipped.
     seen = {place, *place.parents}
     group, umask = _group_of_files_in(place), current_umask()
     for source in sources:
@@ -48,7 +48,7 @@ def narrowed(sources: Iterable[Path], folder: Path) -> contextlib.AbstractContex
 def restricted(path: Path) -> Path:
     """Make a file that is about to be written follow the umask.
 
-    The kernel applies none to a file that exists, nor in a folder with a default access list.
+    The kernel applies no umask to a file that exists, nor in a folder with a default access list.
     """
     mode = 0o666 & ~current_umask()
     if not path.exists():
@@ -59,7 +59,7 @@ def restricted(path: Path) -> Path:
 
 
 def made_folder(path: Path) -> Path:
-    """Make a folder that keeps others from the files that a library will write in it."""
+    """Make a folder whose mode protects the files that a library will write in it."""
     path.mkdir(0o777 & ~current_umask(), parents=True, exist_ok=True)
     return path
 
@@ -70,13 +70,13 @@ def _group_of_files_in(folder: Path) -> int:
 
 
 def _mask_for(path: Path, group: int) -> int:
-    """Return what a file of `group` must lack, to let in nobody whom `path` keeps out."""
+    """Return the mode bits that a file of `group` must lack to be as private as `path`."""
     try:
         about = path.stat()
     except OSError:
         return 0
     with contextlib.suppress(OSError):
-        # With an access list, the mode no longer tells who is let in.
+        # With an access list, the mode no longer shows who has access.
         if os.getxattr(path, "system.posix_acl_access"):
             return _OWNER_ONLY
 

@@ -1,1 +1,1 @@
-"""The operator accuracy check. docs/guides/accuracy.md is its manual."""
+"""Implements the operator accuracy check. docs/guides/accuracy.md is its manual."""

@@ -1,4 +1,4 @@
-"""The API calls of a dump.json."""
+"""Extracts the API calls from a dump."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ _IGNORED_IN_REPEATS = ("Max", "Min", "Mean", "Norm", "md5", "data_name", "tensor
 
 
 class DumpedCall(NamedTuple):
-    name: str  # "Functional.linear.0"
-    api: str  # "Functional.linear"
+    name: str  # An example is "Functional.linear.0".
+    api: str  # An example is "Functional.linear".
     framework: str
     forward: dict[str, Any]
     backward: dict[str, Any] | None
-    tensors: Path  # Its folder of tensor files.
+    tensors: Path  # This folder holds the dump's tensor files.
 
     @property
     def bare_name(self) -> str:
@@ -29,7 +29,7 @@ class DumpedCall(NamedTuple):
 
     @property
     def recorded_outputs(self) -> list[dict[str, Any]]:
-        """The descriptions of its tensor results."""
+        """Return the descriptions of the tensors that the call returned."""
         described = self.forward.get("output")
         listed = described if isinstance(described, list) else []
         return [each for each in listed if isinstance(each, dict) and "shape" in each]

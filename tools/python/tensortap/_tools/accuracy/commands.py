@@ -1,4 +1,4 @@
-"""run_ut and its relatives. Each returns its exit status."""
+"""Implements run_ut and the related commands. Each returns its exit status."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ class _Run:
         return [tables.tally]
 
     def check_job(self, umasks: contextlib.ExitStack) -> list[Tally]:
-        """Each rank's own results are graded, and beside them this device's."""
+        """Check a running job. Each rank's results are graded, and so are this device's."""
         folder = _made(self._flags.out_path)
         stamp = unused_time(folder)
         by_rank: dict[int, tuple[Tables, Tables]] = {}

@@ -1,4 +1,4 @@
-"""The verdict on one result of a call."""
+"""Grades one result of a call against its reference."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _FEWEST_DROPOUT_ELEMENTS = 100
 
 
 class Status(str, enum.Enum):
-    """From the best to the worst."""
+    """Lists the grades, from the best to the worst."""
 
     NONE = " "
     SKIP = "SKIP"
@@ -38,7 +38,11 @@ class Grade(NamedTuple):
 
 
 def grade(reference: Array, tested: Array, is_strict: bool, noise: Callable[[], float]) -> Grade:
-    """`noise` gives the error that rounding explains. `is_strict` is for MindSpore's rule."""
+    """Grade `tested` against `reference`.
+
+    `noise` returns the error that rounding explains, and `is_strict` selects the rule for
+    MindSpore.
+    """
     want, got = reference.values, tested.values
     if want.shape != got.shape:
         return Grade(Status.ERROR, f"Its shape is {list(got.shape)}, not {list(want.shape)}.")
@@ -68,7 +72,7 @@ def grade_dropout(reference: Array, tested: Array) -> Grade:
 def _apply_rules(metrics: Metrics, size: float, dtype: str, is_strict: bool) -> tuple[Status, str]:
     if (metrics.cosine or 0) <= _LEAST_COSINE:
         return Status.ERROR, f"The cosine is {metrics.cosine:.4f}."
-    # Or any result that is small enough would pass.
+    # The limit shrinks with the reference's size, or any very small result would pass.
     if (metrics.max_absolute or 0) <= _NEGLIGIBLE * min(size, 1):
         return Status.PASS, ""
     if is_strict:

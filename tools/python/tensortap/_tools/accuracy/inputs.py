@@ -1,4 +1,4 @@
-"""Turns a record's descriptions back into values: saved ones, or noise that fits the statistics."""
+"""Rebuilds a record's values, from saved tensors or as random numbers that fit the statistics."""
 
 from __future__ import annotations
 
@@ -26,14 +26,16 @@ from tensortap._tools.accuracy.values import (
 MAX_ELEMENTS = 1 << 31
 _MAX_DEPTH = 50
 _MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
-_IGNORE_NEGATIVE_LABELS = ("cross_entropy", "nll_loss")  # But only the one that is `ignore_index`.
+# These APIs accept only one negative label, `ignore_index`.
+_IGNORE_NEGATIVE_LABELS = ("cross_entropy", "nll_loss")
 _SCALARS = (bool, int, float, str, type(None))
 
 
 class Inputs:
     def __init__(self, call: DumpedCall) -> None:
         self._call = call
-        # By the name alone, so that neither the order nor the number of processes matters.
+        # The seed depends only on the call's name, so results don't depend on the order of calls or
+        # the number of processes.
         self.random = np.random.default_rng(zlib.crc32(call.name.encode(errors="replace")))
 
     def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -64,7 +66,7 @@ class Inputs:
             values = tensor_files.read(self._call.tensors, name, dtype, tuple(shape))
         else:
             values = rounded(self._noise(described, dtype, math.prod(shape)), dtype).reshape(shape)
-        # MindSpore's dumps don't say.
+        # MindSpore's dumps don't record requires_grad.
         requires_grad = described.get("requires_grad")
         if requires_grad is None:
             requires_grad = self._call.framework == "mindspore"

@@ -1,4 +1,4 @@
-"""How far a tested result is from its reference. docs/guides/accuracy.md defines each number."""
+"""Measures how far a result is from its reference. docs/guides/accuracy.md defines each number."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ LIMITS = {
 
 
 class Metrics(NamedTuple):
-    """In the order of the details file's columns."""
+    """Holds the metrics, in the order of the details file's columns."""
 
     cosine: float | None = None
     max_absolute: float | None = None
@@ -72,12 +72,12 @@ HEADINGS = Metrics._make(
 
 
 def largest(values: Numbers) -> float:
-    """Of the finite magnitudes."""
+    """Return the largest finite magnitude, or 0 if there is none."""
     return float(np.abs(values[np.isfinite(values)]).max(initial=0))
 
 
 def measure(reference: Array, tested: Array) -> Metrics:
-    """The two have one shape, and some elements."""
+    """Compare two non-empty arrays of the same shape."""
     if tested.dtype not in FLOATS:
         return Metrics(unequal=float(np.mean(reference.values != tested.values)))
     nearest, got = rounded(reference.values, tested.dtype).reshape(-1), tested.values.reshape(-1)

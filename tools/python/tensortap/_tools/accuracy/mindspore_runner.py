@@ -24,7 +24,7 @@ _TWINS = {
     "Tensor": "Tensor",
     "Functional": "Torch",
 }
-# mint copies PyTorch. Of the older interfaces, only these are known to mean the same.
+# mint follows PyTorch. Of the older interfaces, only these are known to mean the same.
 _ALIKE = (
     "abs neg sign sqrt rsqrt square reciprocal exp expm1 log log1p log2 log10 erf erfc sin cos tan "
     "asin acos atan sinh cosh tanh sigmoid floor ceil add sub mul div pow maximum minimum matmul "

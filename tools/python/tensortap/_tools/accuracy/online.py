@@ -1,4 +1,4 @@
-"""Online mode: a daemon spools what a running job streams, and each finished step is checked."""
+"""Implements online mode, in which a daemon spools a running job's steps for checking."""
 
 from __future__ import annotations
 
@@ -23,11 +23,11 @@ _DEADLY_SILENCE_SECONDS = 10
 
 @contextlib.contextmanager
 def receiving(settings: dict[str, Any], output: Path) -> Iterator[Path]:
-    """Give the folder in which the job's steps arrive."""
+    """Provide the folder in which the job's steps arrive."""
     if settings["nfs_path"]:
         yield Path(settings["nfs_path"])
         return
-    # A socket's path must be short, and a spool needs the output's disk.
+    # The socket needs a short path, and the spool must be on the output's disk.
     with (
         tempfile.TemporaryDirectory() as short,
         tempfile.TemporaryDirectory("", ".spool-", output) as spool,
@@ -63,7 +63,10 @@ def _await_address(daemon: subprocess.Popen[str], log: Path) -> str:
 
 
 def finished_steps(folder: Path, ranks: set[int], deletes: bool) -> Iterator[tuple[int, int, Path]]:
-    """Yield each step's number, rank and dump.json, until those ranks have come and all left."""
+    """Yield each finished step's number, rank and dump.json.
+
+    Stop once all of `ranks` have appeared, and every writer has left.
+    """
     seen: set[Path] = set()
     heard: set[int] = set()
     writers = _Writers(folder)
@@ -93,14 +96,18 @@ def _manifests(folder: Path) -> Iterator[tuple[int, int, Path]]:
         for step, place in files.numbered(root, "step").items():
             for rank in place.glob("rank*"):
                 number = rank.name.removeprefix("rank") or "0"
-                # In this order, since a journal is there from before the first manifest.
+                # The manifest is checked first, since the journal exists before the first manifest
+                # does.
                 is_over = (rank / "manifest.json").exists() and not (rank / ".journal").exists()
                 if is_over and number.isdecimal():
                     yield step, int(number), rank
 
 
 class _Writers:
-    """Follows the heartbeats that daemons keep in a dump path; see common/formats/runs/run_folder.h."""
+    """Follows the heartbeats that daemons keep in a dump path.
+
+    See common/formats/runs/run_folder.h.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._runs = folder / ".tensortap-runs"

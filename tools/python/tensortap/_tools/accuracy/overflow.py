@@ -1,4 +1,4 @@
-"""run_overflow_check: tells whether a call's NaN or infinity is the device's own doing."""
+"""Implements run_overflow_check, which finds out whether the device causes a call's NaN or Inf."""
 
 from __future__ import annotations
 
@@ -24,13 +24,13 @@ def _has_overflow(results: Results) -> bool:
 
 
 def check(call: DumpedCall, options: Options) -> tuple[str, str]:
-    """Return a word for the cause, and a sentence."""
+    """Return a word for the cause of an overflow, and a sentence that explains it."""
     try:
         with np.errstate(all="ignore"):
             return _find_cause(Replay(call, options), call)
     except UsageError:
         raise
-    except Exception as error:  # Any operator may refuse what a dump gives it.
+    except Exception as error:  # Any operator may reject a dump's arguments.
         return "SKIP", describe(error)
 
 

@@ -38,11 +38,12 @@ _MAX_MESSAGE_LENGTH = 300
 class Options:
     device: int = 0
     compiles: bool = False
-    grades_recorded: bool = False  # The dump's own outputs, in the place of the device's.
+    # If set, the dump's own outputs are graded instead of the device's.
+    grades_recorded: bool = False
     error_data: Path | None = None
     scripts: Path | None = None
     always_writes_script: bool = False
-    umask: int = 0o077  # For the scripts and the error data.
+    umask: int = 0o077  # This applies to the scripts and the error data.
 
 
 class Detail(NamedTuple):
@@ -72,7 +73,7 @@ def check(call: DumpedCall, options: Options) -> Verdict:
             return Replay(call, options).check()
     except (UsageError, OSError):
         raise
-    except Exception as error:  # Any operator may refuse what a dump gives it.
+    except Exception as error:  # Any operator may reject a dump's arguments.
         return Verdict(call.name, Status.SKIP, Status.SKIP, describe(error))
 
 
@@ -138,12 +139,15 @@ class Replay:
         return {array.dtype for array in arrays_in(self.arguments)} & FLOATS.keys()
 
     def _apply_autocast(self) -> None:
-        """A dump has the inputs from before autocast, which shows only in the result's dtype."""
+        """Cast the inputs if the call ran under autocast.
+
+        A dump has the inputs from before the cast, so autocast shows only in the result's dtype.
+        """
         recorded = (str(each.get("dtype")) for each in self._call.recorded_outputs)
         dtype = next(recorded, "").removeprefix("torch.")
         if dtype not in FLOATS or self._float_dtypes() <= {dtype}:
             return
-        with contextlib.suppress(RuntimeError):  # It may refuse mixed types.
+        with contextlib.suppress(RuntimeError):  # The operator may reject mixed dtypes.
             outputs = self.runner.run(self._call.api, self.arguments, None).outputs
             if not outputs or outputs[0].dtype == dtype:
                 return
@@ -171,7 +175,10 @@ class Replay:
         return Array(rounded(values, dtype), dtype, array.requires_grad)
 
     def _gradients_for(self, outputs: Sequence[Array]) -> list[Array | None]:
-        """The first run settles them: the recorded ones where they fit, and otherwise noise."""
+        """Return the outputs' gradients, which the first call chooses for all later ones.
+
+        Recorded gradients are used where they fit, and random ones otherwise.
+        """
         if self.upstream is None:
             recorded = arrays_in(self._inputs.value((self._call.backward or {}).get("input")))
             self.upstream = []
@@ -203,12 +210,15 @@ class Replay:
         return self.on_cpu(jitters=True)
 
     def _noise(self, direction: str, index: int, reference: Array, dtype: str) -> float:
-        """How far a sound kernel may be off: as far as one rounding of each input moves it."""
+        """Return the error that a correct kernel may have.
+
+        That is how far the result moves when each input is changed by one rounding.
+        """
         moved = _part(self._jittered, direction)[index]
         if moved is None or moved.values.shape != reference.values.shape:
             return 0
         rounding = largest(reference.values) * 2.0 ** -(FLOATS[dtype].mantissa_bits + 1)
-        # Half types are summed in float32, and the others round at each step of a sum.
+        # Half-precision types are summed in float32, while the others round at each step of a sum.
         factor = 1 if dtype.endswith("16") else 16
         return factor * (largest(moved.values - reference.values) + rounding)
 
@@ -243,7 +253,7 @@ class Replay:
             script.write(folder / stem, self._call, self.runner, case)
         if (folder := self._options.error_data) is None:
             return
-        # The config may put this folder apart from the tables, where other folders guard it.
+        # The config may put this folder away from the tables, under folders with other permissions.
         with permissions.narrowed([self._call.tensors], folder):
             permissions.made_folder(folder)
         parts: dict[str, Sequence[Array | None]] = {

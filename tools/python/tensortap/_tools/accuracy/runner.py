@@ -13,7 +13,7 @@ from tensortap._core.apis import ApiTable, Binding
 from tensortap._tools import files
 from tensortap._tools.accuracy.values import Array, SkipError
 
-# Their results are arbitrary, or they reach beyond their arguments.
+# These operators have arbitrary results, or have effects beyond their arguments.
 _NEVER_REPLAYED = re.compile(
     r"to|type|cpu|cuda|npu|numpy|asnumpy|.*empty.*|__setitem__|map2?_|apply_"
     r"|save|load|.*file.*|.*seed|print.*|set_.*|use_.*|share_memory_"
@@ -27,11 +27,11 @@ class Arguments(NamedTuple):
 
 class Results(NamedTuple):
     outputs: list[Array]
-    gradients: list[Array | None] | None  # Of the arrays that require one.
+    gradients: list[Array | None] | None  # There is one gradient for each array that requires one.
     drew_random_numbers: bool = False
 
 
-# Given the outputs, it returns the gradient of each that has one.
+# Given the outputs, an Upstream returns the gradient of each output that has one.
 Upstream = Callable[[Sequence[Array]], Sequence[Array | None]]
 
 
@@ -52,7 +52,10 @@ class Runner(abc.ABC):
         return {name.partition(".")[2] for name in self._operators}
 
     def find(self, api: str) -> Binding:
-        """A dump is data, so this is the only way from a name in it to a function."""
+        """Return a known operator.
+
+        Dumps are untrusted, so a name never reaches any other function.
+        """
         if api not in self._operators:
             raise SkipError(f"{api} is not among the operators that are replayed.")
         return self._operators[api]
@@ -68,7 +71,7 @@ class Runner(abc.ABC):
         return "torch" if self.framework == "pytorch" else self.framework
 
     def as_torch(self, api: str, arguments: Arguments) -> tuple[str, Arguments]:
-        """Return the call of PyTorch's that means the same."""
+        """Return the equivalent PyTorch call."""
         return api, arguments
 
     @abc.abstractmethod
@@ -83,7 +86,10 @@ class Runner(abc.ABC):
 
 @functools.cache
 def runner_for(framework: str, device: int | None, compiles: bool = False) -> Runner:
-    """With no device it is the CPU, as it is on a machine with no other."""
+    """Return the framework's runner.
+
+    It uses the CPU if `device` is None or no accelerator exists.
+    """
     files.require("torch", "PyTorch, which gives the reference,")
     if framework == "mindspore":
         files.require("mindspore")

@@ -115,11 +115,11 @@ class Case(NamedTuple):
     arguments: Arguments
     upstream: Sequence[Array | None]
     reference: Results
-    recorded: Sequence[Array] | None  # What the job itself got.
+    recorded: Sequence[Array] | None  # These are the outputs that the job itself got.
 
 
 class _Speller:
-    """Text from the dump reaches the script only through `ascii`."""
+    """Spells values as Python code. Text from the dump reaches the script only through `ascii`."""
 
     def __init__(self, home: str) -> None:
         self._home = home

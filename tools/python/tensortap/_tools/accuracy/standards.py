@@ -1,4 +1,4 @@
-"""api_precision_compare: grades one device's details against another's, by each API's standard."""
+"""Implements api_precision_compare, which grades one device's run_ut results against another's."""
 
 from __future__ import annotations
 
@@ -139,7 +139,7 @@ def _judge(name: str, tested: dict[str, str], trusted: dict[str, str]) -> Cells:
     standard, apply = _standard_of(name, dtype)
     try:
         cells = apply(_Pair(tested, trusted, dtype))
-    except ValueError:  # As for a wrong shape.
+    except ValueError:  # The row has no numbers, as when the result had the wrong shape.
         has_failed = tested["Status"].strip().lower() == Status.ERROR.value
         message = tested["Message"] or "It has no numbers to compare."
         return {"比对结果": Status.ERROR if has_failed else Status.SKIP, "Message": message}

@@ -1,4 +1,4 @@
-"""The two tables of run_ut, which grow call by call so that a run can be resumed."""
+"""Writes the two tables of run_ut, which grow call by call so that a run can be resumed."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _MAX_SHOWN = 10
 
 
 def unused_time(folder: Path) -> str:
-    """Return the time as in a file's name, or a later one if that is taken."""
+    """Return the current time for a file's name, or a later time if that one is taken."""
     now = time.time()
     while any(
         folder.glob("*" + (text := time.strftime("%Y%m%d%H%M%S", time.localtime(now))) + "*")
@@ -63,7 +63,7 @@ class Tally:
 
 class Tables:
     def __init__(self, result: Path, framework: str) -> None:
-        """If the result file exists, its calls count as done."""
+        """Open the tables. If the result file exists, its calls count as done."""
         self.result = result
         self.stamp = result.stem.removeprefix(_RESULT)
         self.details = result.with_name(f"{_DETAILS}{self.stamp}.csv")
@@ -102,7 +102,7 @@ class Tables:
         return cls(result, framework)
 
     def add(self, verdict: Verdict) -> None:
-        """The result comes last, as it marks the call as done."""
+        """Append a call's rows. The result row comes last, since it marks the call as done."""
         self.tally.add(verdict)
         result = verdict.name, verdict.forward.value, verdict.backward.value, verdict.message
         for path, rows in (

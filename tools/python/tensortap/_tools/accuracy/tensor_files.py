@@ -31,7 +31,7 @@ def read(folder: Path, name: object, dtype: str, shape: tuple[int, ...]) -> Numb
         if [size for size in values.shape if size != 1] != [size for size in shape if size != 1]:
             raise ValueError("its shape is not the record's")
         return np.array(values, STORAGE[dtype], order="C").reshape(shape)
-    except Exception as error:  # The readers raise a dozen kinds on damaged bytes.
+    except Exception as error:  # The readers raise many kinds of error on damaged files.
         raise SkipError(f"{name} can't be read: {error}.") from None
 
 
@@ -50,7 +50,7 @@ def _read_archive(path: Path, dtype: str, shape: tuple[int, ...]) -> Numbers:
         storage = np.frombuffer(
             archive.read(storages[0]), "uint16" if dtype == "bfloat16" else dtype
         )
-    # They are the storage's length, the offset, the sizes and the strides.
+    # The pickle's integers are the storage's length, the offset, the sizes and the strides.
     rank = len(shape)
     if len(numbers) < 2 + 2 * rank or tuple(numbers[2 : 2 + rank]) != shape:
         raise ValueError("its shape is not the record's")

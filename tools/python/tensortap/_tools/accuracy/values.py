@@ -1,4 +1,4 @@
-"""A call's values, in a form that belongs to no framework."""
+"""Represents a call's values in a form that belongs to no framework."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ FLOATS = {
     "float64": FloatType(52, -1022, "float64"),
 }
 _OTHERS = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 complex64 complex128"
-# NumPy has no bfloat16, so a float32 holds each of those.
+# NumPy has no bfloat16, so those values are stored as float32.
 STORAGE = {name: name for name in (*FLOATS, *_OTHERS.split())} | {"bfloat16": "float32"}
 
 
@@ -41,13 +41,13 @@ class Array:
 
 @dataclasses.dataclass(frozen=True)
 class Constant:
-    """A dtype or a memory format, by its name in the framework."""
+    """Names a dtype or a memory format as the framework does."""
 
     name: str
 
 
 class Device:
-    """Whichever the call is replayed on."""
+    """Stands for whichever device the call is replayed on."""
 
 
 def dtype_named(text: object) -> str:

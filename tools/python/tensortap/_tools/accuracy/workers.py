@@ -1,4 +1,4 @@
-"""Runs replays in other processes, so that a kernel that crashes costs only its own call."""
+"""Runs replays in other processes, so that a kernel that crashes loses only its own call."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ class _Worker:
         return self._pipe
 
     def result(self) -> Any:
-        """A CrashError if the process has died."""
+        """Return the task's result, or a CrashError if the process has died."""
         try:
             result = self._pipe.recv()
         except (EOFError, ConnectionError):
@@ -81,7 +81,7 @@ class _Worker:
 
 
 class Workers:
-    """A process is started when it first has something to do."""
+    """Manages the worker processes. Each is started when it first has a task."""
 
     def __init__(self, count: int, devices: Sequence[int]) -> None:
         threads = None if count == 1 else max(len(os.sched_getaffinity(0)) // count, 1)
@@ -100,7 +100,7 @@ class Workers:
     def run(
         self, task: Task, calls: Sequence[DumpedCall], options: Callable[[], Options]
     ) -> Iterator[tuple[DumpedCall, Any]]:
-        """Yield each call with its result, in their order, and show the progress."""
+        """Yield each call with its result, in the order of `calls`, and show the progress."""
         waiting, idle = list(enumerate(calls))[::-1], self._workers[::-1]
         busy: dict[Any, tuple[_Worker, int]] = {}
         finished: dict[int, Any] = {}
