@@ -1,22 +1,22 @@
-# A job in two pods, each with tensortapd as a sidecar. It records nothing until asked.
-# This example has only been checked with its linter, kubernetes-validate.
+# This runs a job in two pods, each with tensortapd as a sidecar. The job records nothing until you
+# run `tensortap dump`. The example has been checked with kubernetes-validate, but has never run.
 # It needs Kubernetes 1.29 or later, for native sidecars.
 #
-# Replace YOUR-TRAINING-IMAGE with your own image, with the wheel installed. Make a ReadWriteMany
-# claim named dumps, a certificate for train-0.train and train-1.train, two different tokens
-# (`openssl rand -hex 32`), and:
+# Replace YOUR-TRAINING-IMAGE with your own image, which must have tensortap installed. Make a
+# ReadWriteMany claim named dumps, a certificate for train-0.train and train-1.train, and two
+# different tokens (`openssl rand -hex 32`). Then put the certificate and the tokens in a secret:
 #
 #   kubectl create secret generic tensortap --from-file=tls.crt --from-file=tls.key \
 #     --from-file=ca.crt --from-file=token --from-file=read-token
 #
-# Once training has begun:
+# Once training has begun, you can see its status and dump its next three steps:
 #
 #   kubectl exec job/train -c tensortapd -- tensortap status --nodes 'train-[0-1].train' \
 #     --tls-ca /etc/tensortap/ca.crt --token-file /etc/tensortap/read-token
 #   kubectl exec job/train -c tensortapd -- tensortap dump --next 3 --nodes 'train-[0-1].train' \
 #     --tls-ca /etc/tensortap/ca.crt --token-file /etc/tensortap/token
 
-# Gives each pod a name, train-<index>.train, for torchrun and for tensortap.
+# This service gives each pod the name train-<index>.train, which torchrun and tensortap both use.
 apiVersion: v1
 kind: Service
 metadata:
@@ -39,7 +39,7 @@ metadata:
   name: train
 spec:
   completionMode: Indexed
-  # Keep these in step with --nnodes, --peers and the certificate's names.
+  # If you change the number of pods, also change --nnodes, --peers and the certificate's names.
   completions: 2
   parallelism: 2
   backoffLimit: 0
@@ -47,9 +47,9 @@ spec:
     spec:
       subdomain: train
       restartPolicy: Never
-      # The sidecar gets its SIGTERM once the trainer has ended, and then writes what it was given.
+      # The daemon gets SIGTERM once the trainer has ended, and needs time to finish its files.
       terminationGracePeriodSeconds: 120
-      # Set for the whole pod, since the daemon accepts only trainers of its own user.
+      # Both containers run as one user, because the daemon accepts only its own user's trainers.
       securityContext:
         runAsNonRoot: true
         runAsUser: 1000
@@ -75,7 +75,7 @@ spec:
             - --peers=train-[0-1].train
             - --tls-ca=/etc/tensortap/ca.crt
           env:
-            # A variable, so that the probes see it too.
+            # The socket is set by a variable instead of a flag, so that the probes use it too.
             - name: TENSORTAP_SOCKET
               value: /run/tensortap/daemon.sock
           ports:
@@ -83,16 +83,17 @@ spec:
               containerPort: 7470
             - name: https
               containerPort: 7471
-          # The kubelet's grpc probe doesn't speak TLS, so these ask through the socket. The trainer
-          # waits for the first. If it came earlier, it would start a private daemon.
+          # The kubelet's gRPC probe doesn't speak TLS, so both probes ask through the socket. The
+          # trainer starts only after the startup probe has passed. Otherwise it might find no
+          # daemon, and start a private one.
           startupProbe:
             exec:
               command: [tensortap, status]
             periodSeconds: 1
             timeoutSeconds: 5
             failureThreshold: 60
-          # There is no liveness probe: restarting a daemon that is only slow would cut off its
-          # trainers.
+          # There is no liveness probe, because restarting a daemon that is merely slow would
+          # interrupt the recording.
           readinessProbe:
             exec:
               command: [tensortap, status]
@@ -110,10 +111,10 @@ spec:
           volumeMounts:
             - name: socket
               mountPath: /run/tensortap
-            # The daemon writes the dumps itself, so this path is the same in both containers.
+            # The daemon writes the dumps itself, so both containers mount them at this path.
             - name: dumps
               mountPath: /dumps
-            # The trainer needs none of these.
+            # Only the daemon needs the credentials.
             - name: credentials
               mountPath: /etc/tensortap
               readOnly: true
@@ -136,7 +137,7 @@ spec:
           env:
             - name: TENSORTAP_SOCKET
               value: /run/tensortap/daemon.sock
-            # Gives the job one name in all pods.
+            # This gives the job the same name in all pods.
             - name: TENSORTAP_JOB
               value: train
           resources:
@@ -154,8 +155,8 @@ spec:
             - name: shm
               mountPath: /dev/shm
       volumes:
-        # The whole folder, for the files beside the socket. Trainers pass their memory over the
-        # socket, so the containers need share nothing else to reach each other.
+        # The containers share the socket's whole folder, because other files lie beside the socket.
+        # Trainers hand over their shared memory through the socket, so it needs no volume.
         - name: socket
           emptyDir: {}
         - name: dumps
@@ -165,7 +166,7 @@ spec:
           secret:
             secretName: tensortap
             defaultMode: 0440
-        # For NCCL and DataLoader workers. tensortap doesn't use it.
+        # NCCL and DataLoader workers need this volume. tensortap doesn't use it.
         - name: shm
           emptyDir:
             medium: Memory

@@ -1,17 +1,17 @@
 #!/bin/bash
-# A job on several nodes, each with a tensortapd of its own. It records nothing until asked.
-# This example has only been checked with its linter, shellcheck.
+# This runs a job on several nodes, each with its own tensortapd. The job records nothing until you
+# run `tensortap dump`. The example has been checked with ShellCheck, but has never run.
 #
 #   sbatch slurm.sbatch train.py ARGUMENTS...
 #
-# Submit it from a folder that every node shares, with the wheel's programs on PATH. It expects
-# these in ~/.config/tensortap, readable by you alone:
+# Submit it from a folder that every node shares, with tensortap's programs on PATH. It expects
+# these files in ~/.config/tensortap, where only you should be able to read them:
 #
 #   tls.crt, tls.key  a certificate that lists the nodes' names as Slurm has them, and its key
 #   ca.crt            the certificate that signed it
-#   token             from `openssl rand -hex 32`
+#   token             a token, made with `openssl rand -hex 32`
 #
-# The job takes whole nodes, since the ports are fixed.
+# The job takes whole nodes, because two daemons on one node can't use the same ports.
 
 #SBATCH --job-name=train
 #SBATCH --nodes=2
@@ -26,15 +26,16 @@ export DUMPS=$PWD/dumps/$SLURM_JOB_ID
 HEAD_NODE=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
 export HEAD_NODE
 
-# On SIGTERM the daemon first writes what it has been given. Nothing here may fail or call exit,
-# which would replace the training's exit status.
+# On SIGTERM the daemon finishes its files before it exits. Nothing in this function may fail or
+# call exit, because that would replace the training's exit status.
 stop_daemon() {
   kill -TERM "$daemon" 2>/dev/null || true
   wait "$daemon" || echo "$SLURMD_NODENAME: tensortapd exited with status $?." >&2
   rm -rf "$socket_folder" || true
 }
 
-# A trainer that came before the daemon would start a private one, which no other node can reach.
+# The training must wait for the daemon. A trainer that found none would start a private daemon,
+# which no other node can reach.
 await_daemon() {
   local deadline=$((SECONDS + 60))
   until tensortap status --socket "$TENSORTAP_SOCKET" >/dev/null 2>&1; do
@@ -46,26 +47,28 @@ await_daemon() {
   done
 }
 
-# The daemon shares the training's step. In a step of its own it couldn't be stopped by signalling
-# srun, which answers SIGTERM by killing its tasks outright.
+# The daemon runs in the same Slurm step as the training. If it had its own step, it could not be
+# stopped cleanly, because srun answers SIGTERM by killing its tasks outright.
 run_node() {
   set -euo pipefail
-  # On a local disk, for the locks beside the socket, and under a name that nobody can take first.
+  # The socket is on a local disk, because the daemon locks files beside it. The folder's name is
+  # random, so that no other user can take that name first.
   socket_folder=$(mktemp -d "/tmp/tensortap-job$SLURM_JOB_ID.XXXXXX")
   export TENSORTAP_SOCKET=$socket_folder/daemon.sock
 
-  # Flags, not variables, which the trainers and any private daemon of theirs would inherit.
+  # These settings are flags, because the trainers and any private daemon would inherit variables.
   tensortapd --allow-root "$DUMPS" \
     --listen 0.0.0.0:7470 --http 0.0.0.0:7471 --http-host "$SLURMD_NODENAME" \
     --tls-cert "$KEYS/tls.crt" --tls-key "$KEYS/tls.key" --token-file "$KEYS/token" \
     --peers "$SLURM_JOB_NODELIST" --tls-ca "$KEYS/ca.crt" &
   daemon=$!
   trap stop_daemon EXIT
-  # At scancel or the time limit Slurm signals every process. Stay until the others have ended.
+  # At scancel or the time limit, Slurm signals every process. The trap keeps this shell alive
+  # until the training and the daemon have ended.
   trap 'exit 143' TERM
   await_daemon
 
-  # The rendezvous id also gives the job one name on all nodes.
+  # The rendezvous id also gives the job the same name on all nodes.
   tensortap run --idle --out "$DUMPS" -- \
     torchrun --nnodes "$SLURM_JOB_NUM_NODES" --nproc-per-node gpu \
     --rdzv-backend c10d --rdzv-endpoint "$HEAD_NODE:29500" --rdzv-id "$SLURM_JOB_ID" "$@"
@@ -80,7 +83,7 @@ The live page is at https://$HEAD_NODE:7471/, with the token as the password.
 Dumps go to $DUMPS.
 EOF
 
-# One node's failure must not kill the others' daemons as they write. torchrun ends the training.
-# As the last command, srun gives the job its exit status.
+# If one node fails, srun must not kill the other nodes' daemons while they write. torchrun ends the
+# training there instead. srun is the last command, so its exit status becomes the job's.
 export -f stop_daemon await_daemon run_node
 srun --export=ALL --kill-on-bad-exit=0 bash -c 'run_node "$@"' run_node "$@"
