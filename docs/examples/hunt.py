@@ -1,4 +1,4 @@
-"""Trains the tutorial's small Llama. With --ported, two of its functions are replaced."""
+"""The script of docs/guides/tutorial.md: a small Llama, with a porting bug if given --ported."""
 
 import sys
 

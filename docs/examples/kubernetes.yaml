@@ -60,7 +60,7 @@ spec:
       initContainers:
         - name: tensortapd
           image: YOUR-TRAINING-IMAGE
-          # Makes it a sidecar, which starts first, stops last and doesn't keep the Job from ending.
+          # This makes it a sidecar, which starts first, stops last and lets the Job end.
           restartPolicy: Always
           command:
             - tensortapd
