@@ -26,6 +26,9 @@ from support.ascend.adump_reference import (
     write,
 )
 
+pytestmark = pytest.mark.quick
+
+
 ARRAY = np.arange(6, dtype=np.float32).reshape(2, 3)
 GOOD = dump([tensor(ARRAY)], [tiled(-ARRAY, FLOAT, "FRACTAL_NZ")])
 GOOD_FILES = [f"{STEM}.input.0.ND.FLOAT.npy", f"{STEM}.output.0.ND.FLOAT.npy"]
@@ -263,50 +266,3 @@ def test_a_large_tree_shows_progress(tmp_path):
     assert b"\rtensortap: 0%, 0 of 1000 files" in drawn
     assert drawn.endswith(b"\r\x1b[K")
     assert adump("show", tmp_path / "Add.a.0.2.3").stderr == ""
-
-
-def peak_megabytes(*arguments):
-    """A child's own peak, which its rusage would not give: that starts at its parent's."""
-    with subprocess.Popen(["tensortap", "adump", *arguments], stdout=subprocess.PIPE) as process:
-        peak = 0
-        while process.poll() is None:
-            with contextlib.suppress(OSError, TypeError), open(f"/proc/{process.pid}/status") as f:
-                peak = int(re.search(r"VmHWM:\s*(\d+)", f.read())[1])
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(0.01)
-        assert process.returncode == 0
-        return peak / 1024, process.stdout.read()
-
-
-def sparse_matrix(path, rows, columns):
-    """All zeros but for the last element, which is 2."""
-    stored = [-(-columns // 16), rows // 16, 16, 16]
-    size = 4 * int(np.prod(stored))
-    entry = tensor(
-        ARRAY, FLOAT, "FRACTAL_NZ", [rows, columns], shape=stored, payload=b"", size=size
-    )
-    with open(path, "wb") as file:
-        start = file.write(dump([entry]))
-        file.truncate(start + size)
-        file.seek(start + size - 4 * (-columns % 16 + 1))
-        file.write(struct.pack("<f", 2))
-    return path
-
-
-@pytest.mark.parametrize("command", ["show", "convert"])
-def test_memory_stays_small_for_a_large_kernel(tmp_path, command):
-    rows, columns = (16384, 33001) if command == "show" else (8192, 8191)  # 2.2 GB and 270 MB.
-    path = sparse_matrix(tmp_path / STEM, rows, columns)
-
-    peak, output = peak_megabytes(
-        command, path, "--json" if command == "show" else f"--out={tmp_path}"
-    )
-
-    assert 0 < peak < 100
-    if command == "show":
-        (entry,) = json.loads(output)[0]["tensors"]
-        assert (entry["max"], entry["zeros"]) == (2, rows * columns - 1)
-    else:
-        assert np.load(tmp_path / GOOD_FILES[0], mmap_mode="r")[-1, -1] == 2
-        (tmp_path / GOOD_FILES[0]).unlink()
-    path.unlink()

@@ -22,6 +22,9 @@ from support.ascend.adump_reference import (
     tiled,
 )
 
+pytestmark = pytest.mark.quick
+
+
 TYPES = [
     (FLOAT16, np.float16, 16),
     (FLOAT, np.float32, 16),

@@ -8,6 +8,9 @@ import pytest
 from support.cli import place, tensortap, verdict
 from support.synthetic_dumps import call, chain, tensor, write_dump
 
+pytestmark = pytest.mark.quick
+
+
 NAMES = [f"Torch.tanh.{n}.forward" for n in range(6)]
 NAN, INF = float("nan"), float("inf")
 
@@ -63,7 +66,7 @@ def test_file_as_an_editor_saves_it(good, tmp_path, encoding):
     assert place(verdict("compare", good, bad)) == (0, 0, NAMES[4])
 
 
-def test_random_damage_never_crashes(good, tmp_path):
+def test_random_damage_never_crashes_a_reader_or_makes_different_runs_agree(good, tmp_path):
     draw = random.Random(0)
     parents = {name: draw.choice(NAMES) for name in NAMES}
     bad = write_dump(tmp_path / "bad", chain(NAMES, 2), construct=parents)
@@ -79,9 +82,10 @@ def test_random_damage_never_crashes(good, tmp_path):
     whole = json.loads(bad.read_text())
     for _ in range(60):
         bad.write_text(json.dumps(damaged(whole)))
-        html = ("--html", tmp_path / "report.html")
-        for words in (("compare", good, bad, *html), ("nan", bad), ("show", bad, "--records")):
-            assert tensortap(*words).returncode in (0, 1, 2)
+        compared = tensortap("compare", good, bad, "--html", tmp_path / "report.html")
+        assert compared.returncode in (1, 2), compared.stdout + bad.read_text()
+        assert tensortap("nan", bad).returncode in (0, 1, 2)
+        assert tensortap("show", bad, "--records").returncode in (0, 2)
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -1,11 +1,14 @@
 """msprobe's own invocations, beside msprobe 8.1.2 on the same dumps."""
 
 import json
+import os
 import subprocess
+import sys
 
 import pytest
 
 from support.cli import tensortap
+from support.paths import import_path
 from support.pytorch.planted import FAULTS
 from support.synthetic_dumps import chain, write_dump
 
@@ -21,15 +24,21 @@ print(json.dumps([
 
 
 @pytest.fixture
-def table(tmp_path, peer_tools_python):
+def table(request, tmp_path, peer_path):
+    """Returns a function that runs either program's `compare`, and reads the workbook's rows."""
+
+    def command_of(program):
+        if program == "tensortap":
+            return program
+        return request.getfixturevalue("peer_tools_python").with_name(program)
+
     def make(program, good, bad, *flags):
-        request, out = tmp_path / "compare.json", tmp_path / f"{program}{''.join(flags)}"
-        request.write_text(json.dumps({"npu_path": str(bad), "bench_path": str(good)}))
-        command = peer_tools_python.with_name(program) if program == "msprobe" else program
-        words = ["-f", "pytorch", "compare", "-i", request, "-o", out, *flags]
-        subprocess.run([command, *words], check=True, capture_output=True)
-        reader = [peer_tools_python, "-c", READ_SHEET, min(out.glob("compare_result*.xlsx"))]
-        return json.loads(subprocess.run(reader, check=True, capture_output=True).stdout)
+        paths, out = tmp_path / "compare.json", tmp_path / f"{program}{''.join(flags)}"
+        paths.write_text(json.dumps({"npu_path": str(bad), "bench_path": str(good)}))
+        words = ["-f", "pytorch", "compare", "-i", paths, "-o", out, *flags]
+        subprocess.run([command_of(program), *words], check=True, capture_output=True)
+        reader = [sys.executable, "-c", READ_SHEET, min(out.glob("compare_result*.xlsx"))]
+        return json.loads(subprocess.check_output(reader, env=os.environ | import_path(*peer_path)))
 
     return make
 
@@ -41,6 +50,7 @@ def number_in(cell):
         return cell
 
 
+@pytest.mark.release
 @pytest.mark.parametrize("task", ["statistics", "md5", "tensor"])
 def test_workbook_is_msprobes(plant, table, task):
     runs = [run / "step0/rank0/dump.json" for run in plant(f"mish@0@mix@{task}")]
@@ -79,6 +89,7 @@ def test_fuzzy_match_pairs_by_structure_and_names_stay_text(table, tmp_path):
     assert table("tensortap", good, bad, "-f")[-1]["Bench Name"] == f"{names[1]}.output.0"
 
 
+@pytest.mark.quick
 def test_nan_analyze(plant, tmp_path):
     good, bad = plant("hidden_overflow")
     tensortap("-f", "pytorch", "nan_analyze", "-i", good / "step3", "-o", tmp_path, status=0)
@@ -91,6 +102,7 @@ def test_nan_analyze(plant, tmp_path):
     assert any("planted.py" in frame for frame in node["stack_info"])
 
 
+@pytest.mark.quick
 def test_mistakes(tmp_path):
     request = tmp_path / "compare.json"
     request.write_text("{}")

@@ -8,6 +8,9 @@ import pytest
 
 from support.cli import place, tensortap, verdict
 
+pytestmark = pytest.mark.quick
+
+
 DATA = Path(__file__).parents[1] / "data/format1"
 
 

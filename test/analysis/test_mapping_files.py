@@ -9,6 +9,8 @@ import pytest
 from support.cli import tensortap, verdict
 from support.synthetic_dumps import chain, write_dump
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture
 def compare(tmp_path):

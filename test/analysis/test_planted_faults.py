@@ -12,7 +12,7 @@ from support.pytorch.planted import CONTROLS, FAULTS
 
 pytestmark = pytest.mark.xdist_group("planted")
 
-SEEDS = range(5)
+SEEDS = [0, 1, *(pytest.param(seed, marks=pytest.mark.release) for seed in (2, 3, 4))]
 NON_FINITE = ("corrupt_image", "hidden_overflow")
 VARIANTS = [
     *(f"{name}@1@{level}" for name in ("float32", "bfloat16") for level in ("L0", "L1")),
@@ -59,6 +59,7 @@ def test_other_levels_and_tasks_locate_it(plant, case, expected):
     assert place(verdict("compare", *plant(case))) == expected
 
 
+@pytest.mark.quick
 def test_terminal_gives_the_source_the_module_and_the_numbers(plant):
     text = tensortap("compare", *plant("padding"), status=1).stdout
     assert text.startswith("The runs part at Functional.pad.0.forward, in step 0 on rank 0.\n")
@@ -91,6 +92,7 @@ def test_calls_without_a_partner_are_listed(plant):
     assert "Torch.rsqrt.0.forward" in dump["only_good"]["names"]
 
 
+@pytest.mark.quick
 def test_exact_allows_no_rounding(plant):
     good, bad = plant("float32@0")
     assert place(verdict("compare", good, bad, "--exact")) == (0, 0, "Functional.conv2d.0.forward")
@@ -112,6 +114,7 @@ def test_baseline_excuses_what_two_good_runs_do_and_no_more(plant):
     assert place(verdict("compare", good, varying, "--baseline", second)) == FAULTS["padding"][2:]
 
 
+@pytest.mark.quick
 def test_steps_ranks_and_files_can_be_given(plant):
     good, bad = plant("reversed_batch")
     for part in ("step1", "step1/rank1", "step1/rank1/dump.json"):
@@ -119,6 +122,7 @@ def test_steps_ranks_and_files_can_be_given(plant):
     assert place(verdict("compare", good, bad, "--step", 0, "--rank", 1)) is None
 
 
+@pytest.mark.quick
 def test_incomplete_step_is_never_equal(plant, tmp_path):
     good = plant("float32@0")[0]
     copy = shutil.copytree(good, tmp_path / "copy")
@@ -134,9 +138,12 @@ def test_incomplete_step_is_never_equal(plant, tmp_path):
     assert verdict("compare", good, copy)["gaps"] == ["Only the good run has step 2."]
 
 
+@pytest.mark.release
 def test_shared_faults(shared, tmp_path):
     subprocess.run([sys.executable, shared / "faults/faults.py", tmp_path], check=True)
-    for case, truth in json.loads((shared / "faults/truth.json").read_text()).items():
+    truths = json.loads((shared / "faults/truth.json").read_text())
+    assert truths
+    for case, truth in truths.items():
         good, suspect = tmp_path / case / "good", tmp_path / case / "suspect"
         answers = {"compare": place(verdict("compare", good, suspect))}
         answers["nan"] = place(verdict("nan", suspect))

@@ -11,6 +11,9 @@ import pytest
 from support.synthetic_dumps import call, chain, tensor, write_dump
 from tensortap._tools import permissions
 
+pytestmark = pytest.mark.quick
+
+
 NAMES = [f"Torch.tanh.{n}.forward" for n in range(3)]
 # Version 2, and then the owner, the group, user 12345, the mask and the others.
 ENTRIES = [(1, 7, -1), (2, 7, 12345), (4, 7, -1), (16, 7, -1), (32, 5, -1)]

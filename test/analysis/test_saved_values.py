@@ -7,6 +7,9 @@ import pytest
 from support.cli import tensortap, verdict
 from support.synthetic_dumps import call, tensor, write_dump
 
+pytestmark = pytest.mark.quick
+
+
 NAME = "Torch.sin.0.forward"
 TITLES = "Op Type,Op Name,Task ID,Stream ID,Timestamp,IO,Slot,Data Size,Data Type,Shape"
 

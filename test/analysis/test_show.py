@@ -6,6 +6,9 @@ import pytest
 from support.cli import tensortap
 from support.synthetic_dumps import call, tensor, write_dump
 
+pytestmark = pytest.mark.quick
+
+
 NAN = float("nan")
 
 

@@ -272,6 +272,7 @@ def test_acl_may_be_started_again(dump):
     assert same(dump.tensors("output", of="_L0"), [2 * A, 3 * A])
 
 
+@pytest.mark.quick
 def test_kernels_delivered_before_a_kill_survive(dump):
     with dump.host() as host:
         host.start()
@@ -287,6 +288,7 @@ def test_kernels_delivered_before_a_kill_survive(dump):
     assert same(dump.tensors("output"), network()[1])
 
 
+@pytest.mark.quick
 def test_bad_kernels_cost_only_themselves(dump):
     ops, outputs = network()
     lying_shape = add(A, A, "LyingShape")

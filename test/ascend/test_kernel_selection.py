@@ -5,6 +5,8 @@ import pytest
 from support.ascend.host import HOSTS
 from support.ascend.rig import network
 
+pytestmark = pytest.mark.quick
+
 
 def test_a_wide_range_of_steps_reaches_the_runtime_as_one_range(dump):
     with dump.host(step=[1, f"3-{10**15}"]) as host:

@@ -7,6 +7,8 @@ from support.ascend.ops import add
 from support.ascend.rig import network
 from support.cli import place, verdict
 
+pytestmark = pytest.mark.quick
+
 
 def run(dump, name, ops, task):
     with dump.host(task=task) as host:

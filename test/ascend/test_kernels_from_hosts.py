@@ -37,6 +37,7 @@ def dump_once(dump, ops, kind="linked", delivery=None, **settings):
     return report | {"messages": messages(host.stderr)}
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("delivery", [{}, {"chunk_bytes": 7, "interleave": 3, "hold": True}])
 @pytest.mark.parametrize("kind", HOSTS)
 def test_tensors_come_out_exactly(dump, kind, delivery):
@@ -52,6 +53,7 @@ def test_tensors_come_out_exactly(dump, kind, delivery):
     assert not list((dump.folder / "tmp").glob("tensortap-acl-*"))
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("kind", HOSTS)
 def test_tensortap_run_reaches_each_host(dump, kind):
     ops, outputs = network()
@@ -145,6 +147,7 @@ def test_bin_keeps_the_runtimes_files(dump):
     assert same([np.load(file)], [outputs[1]])
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("kind", ["linked", "mindspore"])
 def test_overflow_check_keeps_the_first_kernel_that_overflowed(dump, kind):
     large = np.float32([1, 1e6])
@@ -251,6 +254,7 @@ def test_a_name_stays_text_in_acl_json(dump):
     assert (config["dump_list"], dump.types()) == ([{"layer": [name]}], ["Add"])
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("preloaded", [False, True])
 def test_the_c_api_marks_steps(dump, preloaded):
     config = dump.config(step=[1, 7])

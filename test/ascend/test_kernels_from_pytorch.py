@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pytest
 
 from support.ascend.rig import PRELOAD, same
 
@@ -47,6 +48,7 @@ def kept(dump, name):
     return json.loads((dump.folder / f"{name}.json").read_text())
 
 
+@pytest.mark.quick
 def test_one_forward_call(dump):
     dump.config(list=["Functional.linear.1.forward"], step=[1])
     said = dump.python(

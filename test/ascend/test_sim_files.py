@@ -10,6 +10,9 @@ import pytest
 from support.ascend.host import Host, HostError, write_kernel_file
 from support.ascend.ops import Op, Tensor, add, cast, conv2d, matmul
 
+pytestmark = pytest.mark.release
+
+
 PADDING = 0x7B7B7B7B
 
 

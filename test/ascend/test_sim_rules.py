@@ -18,6 +18,9 @@ from support.ascend.install import cann_without, torch_npu_variables
 from support.ascend.ops import Op, Tensor, add, cast
 from support.parts import part
 
+pytestmark = pytest.mark.release
+
+
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 OVERFLOW = {"dump_debug": "on", "dump_op_switch": None}
 

@@ -140,6 +140,7 @@ def test_an_interrupted_run_resumes_to_the_same_tables(rig):
     assert len(names) == len(set(names)) > len(rig.graded())
 
 
+@pytest.mark.quick
 def test_lists_choose_calls_and_a_crash_costs_only_its_own(rig):
     dump(rig)
     config = rig.folder / "checker.json"
@@ -270,6 +271,7 @@ def test_any_tensor_that_torch_saves_is_read_and_a_damaged_file_is_refused(rig):
         assert found.tolist() == tensor.tolist()
 
 
+@pytest.mark.quick
 def test_generated_inputs_fit_the_statistics(rig):
     with rig.debugger(level="L1").record():
         torch.where(
@@ -285,6 +287,7 @@ def test_generated_inputs_fit_the_statistics(rig):
     assert np.isinf(infinite.values).any()
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("scale", "change", "status"),
     [

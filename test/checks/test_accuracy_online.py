@@ -71,6 +71,7 @@ def test_over_mutual_tls(rig, services):
     assert not rig.dump_path.exists()
 
 
+@pytest.mark.quick
 def test_over_plain_loopback_the_checkers_own_user_gets_in(rig):
     address = {"host": "localhost", "port": free_port(), "tls_path": ""}
     with checker(rig, **address) as process:

@@ -44,6 +44,7 @@ def summary(rig, step=0):
     return table(rig.dump_path / f"rank0/grad_summary_{step}.csv")
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("device_path", ["", "always"])
 def test_l2_has_intervals_and_signs_and_training_keeps_its_bits(rig, device_path):
     os.environ["TENSORTAP_DEVICE_PATH"] = device_path
@@ -92,6 +93,7 @@ def test_another_optimizer_and_the_debuggers_own_steps_do_not_count(rig):
     assert sorted(p.name for p in rig.dump_path.glob("rank0/step*")) == ["step0", "step1"]
 
 
+@pytest.mark.quick
 def test_a_flipped_gradient_is_found_and_a_twin_run_agrees(rig):
     def flip(model):
         model.blocks[0].proj.weight.register_hook(torch.neg)

@@ -24,6 +24,7 @@ from tensortap import ConfigError
 from tensortap.pytorch import TrainerMon
 
 
+@pytest.mark.quick
 def test_training_keeps_its_bits(rig):
     plain = made(dropout=0.1)
     train(*plain, 3)
@@ -35,6 +36,7 @@ def test_training_keeps_its_bits(rig):
     assert not (rig.monitored() / "missing.csv").exists()
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("device_path", ["", "always"])
 def test_each_kind_has_its_tensors_values(rig, device_path):
     os.environ["TENSORTAP_DEVICE_PATH"] = device_path
@@ -254,6 +256,7 @@ def test_append_output_goes_on_in_an_earlier_folder(rig):
     assert (earlier / "grad_reduced_0-0.csv").exists()
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("settings", "words"),
     [

@@ -37,6 +37,7 @@ def own_socket(rig):
     os.environ["TENSORTAP_SOCKET"] += f".{os.getpid()}"
 
 
+@pytest.mark.quick
 def test_a_healthy_run_raises_nothing_and_an_exploding_layer_is_named_first(rig, capfd):
     own_socket(rig)
     model, optimizer = made(dropout=0.1)

@@ -61,6 +61,7 @@ def test_what_writes_to_its_arguments_or_draws_numbers_does_so_once(rig):
     assert (rig.fragile(), calls_rerun() >= 4) == ([], True)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("device_path", ["", "always"])
 @pytest.mark.parametrize("stage", ["forward", "backward"])
 @pytest.mark.parametrize("mode", ["add_noise", "bit_noise"])
@@ -108,6 +109,7 @@ def with_kernels(rig, **settings):
     return kernels, made
 
 
+@pytest.mark.quick
 def test_lost_precision_is_found(rig):
     kernels, made = with_kernels(rig)
     with made.record():
@@ -167,6 +169,7 @@ def test_preheating_forgives_what_agrees_with_the_cpu(rig):
     assert not rig.fragile(0)
 
 
+@pytest.mark.quick
 def test_preheating_freezes_at_the_lowest_ratio_that_disagrees():
     preheat = Preheat(steps=9, max_samples=2)
     wanted = []

@@ -8,6 +8,9 @@ import pytest
 
 from support.paths import PACKAGE
 
+pytestmark = pytest.mark.quick
+
+
 LINK = PACKAGE / "bin/tensortap-link"
 
 

@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.release
+
+
 READ_TABLE = (
     "import pandas, sys; print(pandas.read_excel(sys.argv[1], dtype=str).to_json(orient='records'))"
 )

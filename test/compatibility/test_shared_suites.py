@@ -1,23 +1,20 @@
 """The conformance scenarios and hazards beside the checkout, each run as its author runs it."""
 
-import subprocess
-import sys
+import pytest
 
-
-def assert_all_pass(*command):
-    result = subprocess.run([sys.executable, *command], capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert result.stdout.endswith(" passed, 0 failed\n")
+from support.suites import assert_script_passes
 
 
 def test_conformance(shared):
-    assert_all_pass(shared / "conformance/run")
+    assert_script_passes(shared / "conformance/run")
 
 
+@pytest.mark.release
 def test_conformance_on_the_device_path(shared, monkeypatch):
     monkeypatch.setenv("TENSORTAP_DEVICE_PATH", "always")
-    assert_all_pass(shared / "conformance/run")
+    assert_script_passes(shared / "conformance/run")
 
 
+@pytest.mark.release
 def test_hazards(shared, tmp_path):
-    assert_all_pass(shared / "hazards/hazards.py", tmp_path)
+    assert_script_passes(shared / "hazards/hazards.py", tmp_path)

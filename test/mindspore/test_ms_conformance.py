@@ -17,6 +17,7 @@ NAMES = [
     for node in ast.walk(ast.parse(SCRIPT.read_text()))
     if isinstance(node, ast.Call) and getattr(node.func, "id", None) == "scenario"
 ]
+assert NAMES, "No scenario was found, so pytest would skip the comparison."
 DELIBERATE = {
     "filter_scope_cells": "only theirs: set(); only ours: {'Cell.head.Dense.forward.0'}",
     "token_range": "construct: only theirs: {'Cell.",  # Calls from before the range.

@@ -8,6 +8,8 @@ import pytest
 
 from support.paths import ROOT, import_path
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     "action", ["import tensortap", "from devtool import backend; backend.build_wheel('.')"]

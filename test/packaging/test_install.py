@@ -13,7 +13,8 @@ import pytest
 
 from devtool import backend, checkout, conda, runtimes, store, venv, wheel
 
-pytestmark = pytest.mark.xdist_group("dist")  # One process at a time writes dist/.
+# One process at a time writes dist/.
+pytestmark = [pytest.mark.release, pytest.mark.xdist_group("dist")]
 
 NEWEST = conda.PYTHON_VERSIONS[-1]
 GLIBC = re.compile(r"(lib(c|dl|m|nss_\w+|pthread|resolv|rt)|ld)(-[-\w.]+)?\.so(\.\d)?")

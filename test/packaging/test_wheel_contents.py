@@ -13,7 +13,8 @@ from elftools.elf.elffile import ELFFile
 
 from devtool import checkout
 
-pytestmark = pytest.mark.xdist_group("dist")  # One process at a time writes dist/.
+# One process at a time writes dist/.
+pytestmark = [pytest.mark.release, pytest.mark.xdist_group("dist")]
 
 EXTENSIONS = [
     f"_native.cpython-{version}-{platform.machine()}-linux-gnu.so"

@@ -8,10 +8,6 @@ from support.pytorch.rig import ON_NPU, USE_DEVICE, PytorchRig
 exec(USE_DEVICE)
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "host_only(reason): the stand-in for an NPU can't run it")
-
-
 def pytest_runtest_setup(item):
     if ON_NPU and (marker := item.get_closest_marker("host_only")):
         pytest.skip(marker.args[0])

@@ -21,6 +21,7 @@ from tensortap import ConfigError, UsageError
 from tensortap.pytorch import PrecisionDebugger, module_dump, module_dump_end, seed_all
 
 
+@pytest.mark.quick
 def test_arguments_replace_the_file_and_there_is_one_debugger(rig, capfd):
     debugger = PrecisionDebugger(rig.config(step=[9]), level="l1", step=range(1, 3))
     assert PrecisionDebugger() is debugger
@@ -42,6 +43,7 @@ def test_without_a_config_it_dumps_apis_into_the_working_folder(rig):
     assert list(rig.records()) == ["Torch.tanh.0.forward"]
 
 
+@pytest.mark.quick
 def test_config_as_people_write_it(rig, capfd):
     os.environ["HOME"] = str(rig.folder)
     text = '// Mine\r\n{"Level": "l1", "step": "1", "dump_path": "~/dump", "tsak": "tensor",}\r\n'
@@ -54,6 +56,7 @@ def test_config_as_people_write_it(rig, capfd):
     assert list(rig.records(step=1)) == ["Torch.tanh.0.forward"]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("settings", "phrases"),
     [
@@ -71,6 +74,7 @@ def test_bad_config_is_refused_and_can_be_corrected(rig, settings, phrases):
     assert rig.folders() == ["step0/rank"]
 
 
+@pytest.mark.quick
 def test_misuse_names_the_remedy(rig):
     with pytest.raises(UsageError, match="Make one first"):
         PrecisionDebugger.start()
@@ -127,6 +131,7 @@ def test_deleted_model_is_freed(rig):
     assert [reference() for reference in references] == [None] * 3
 
 
+@pytest.mark.quick
 def test_module_dump_records_one_unit_in_place_of_its_apis(rig):
     debugger, model = rig.debugger(level="L1"), mlp()
     with debugger.record():
@@ -140,6 +145,7 @@ def test_module_dump_records_one_unit_in_place_of_its_apis(rig):
     assert not [name for name in records if "linear" in name]
 
 
+@pytest.mark.quick
 def test_custom_api_is_one_call_until_restored(rig):
     class Kernels:
         def method(self, x):
@@ -173,6 +179,7 @@ def test_custom_api_is_one_call_until_restored(rig):
     ]
 
 
+@pytest.mark.quick
 def test_enable_dataloader_makes_each_batch_a_step(rig):
     model = mlp()
     PrecisionDebugger(rig.config(enable_dataloader=True), model=model)
@@ -184,6 +191,7 @@ def test_enable_dataloader_makes_each_batch_a_step(rig):
     assert len(rig.folders()) == 3
 
 
+@pytest.mark.quick
 def test_seed_all_keeps_dropout_and_repeats_its_mask():
     outputs = []
     for _ in range(2):

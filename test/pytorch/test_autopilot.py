@@ -66,6 +66,7 @@ class Generator(nn.Module):
         return self.norm(self.body(batch))
 
 
+@pytest.mark.quick
 def test_training_with_accumulation_transforms_and_a_loss_module(rig):
     def script(record):
         model, transform, criterion = mlp(), nn.Sequential(nn.Tanh()), nn.MSELoss()

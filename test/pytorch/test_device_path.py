@@ -12,6 +12,8 @@ from support.pytorch.samples import samples
 from tensortap._core import device_reduction
 from tensortap.pytorch import _device_buffers, _device_operators
 
+pytestmark = pytest.mark.quick
+
 
 def record_samples(debugger):
     device_reduction.PIECE_ELEMENTS = 2000

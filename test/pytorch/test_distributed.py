@@ -13,6 +13,7 @@ from tensortap.pytorch import PrecisionDebugger
 needs_dtensor = pytest.mark.skipif(not torch_is_at_least(2, 6), reason="needs torch 2.6's DTensor")
 
 
+@pytest.mark.quick
 def test_collective_shows_its_arguments_before_and_after(rig):
     config = rig.config(level="L1")
 
@@ -93,6 +94,7 @@ def local_gradient(rank):
     return model[0].weight.grad
 
 
+@pytest.mark.quick
 def test_ddp_shows_gradients_before_they_are_averaged(rig):
     config = rig.config()
     rig.run_ranks(

@@ -8,6 +8,8 @@ from support.pytorch.rig import mlp, train_step
 from support.waiting import said
 from tensortap.pytorch import PrecisionDebugger
 
+pytestmark = pytest.mark.quick
+
 
 def one_step(rig, model=None, **settings):
     debugger, model = rig.debugger(**settings), model or mlp()

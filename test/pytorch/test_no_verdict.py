@@ -11,6 +11,8 @@ from support.cli import place, tensortap, verdict
 from support.pytorch.rig import mlp, train_step
 from support.waiting import said
 
+pytestmark = pytest.mark.quick
+
 
 def check_no_verdict(rig, phrase):
     dump = rig.dump_path

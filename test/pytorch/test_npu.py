@@ -78,6 +78,7 @@ def test_every_dtype_and_layout_has_the_hosts_statistics(rig, chip):
     assert (device.counts["cpu_fallbacks"], device.overflow_flag) == (0, False)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("chip", ["910A", "950"])
 def test_saved_tensors_and_checksums_are_the_hosts(rig, chip):
     npu(chip)
@@ -342,6 +343,7 @@ PRETRAINED = """
 """
 
 
+@pytest.mark.release
 def test_a_pretrained_model_agrees_with_its_twin_on_the_cpu(rig):
     hub, name = pytest.importorskip("huggingface_hub"), "sentence-transformers/all-MiniLM-L6-v2"
     try:

@@ -98,6 +98,7 @@ def own_daemon(rig):
     return debugger, struct.unpack("3i", credentials)[0]
 
 
+@pytest.mark.quick
 def test_training_goes_on_when_the_daemon_is_killed(rig, capfd):
     (debugger, daemon), model = own_daemon(rig), mlp()
     batch = torch.ones(3, 4)

@@ -18,6 +18,7 @@ from tensortap.pytorch import PrecisionDebugger
 MODULES = ["Module.0.Linear", "Module.1.ReLU", "Module.2.Linear"]
 
 
+@pytest.mark.quick
 def test_mix_records_calls_in_msprobes_order(rig):
     debugger, model = rig.debugger(), mlp()
     with debugger.record(model):
@@ -47,6 +48,7 @@ def test_mix_records_calls_in_msprobes_order(rig):
     assert (manifest["complete"], manifest["unseen"], manifest["records"]) == (True, [], 19)
 
 
+@pytest.mark.quick
 def test_statistics_describe_the_values_and_their_gradients(rig):
     debugger, model = rig.debugger(), mlp()
     batch = torch.randn(3, 4, requires_grad=True)
@@ -62,6 +64,7 @@ def test_statistics_describe_the_values_and_their_gradients(rig):
     assert describes(records["Module.0.Linear.parameters_grad"]["weight"][0], model[0].weight.grad)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(("level", "prefixes"), [("L0", {"Module"}), ("L1", {"Functional"})])
 def test_level_chooses_modules_or_apis(rig, level, prefixes):
     debugger, model = rig.debugger(level=level), mlp()
@@ -71,6 +74,7 @@ def test_level_chooses_modules_or_apis(rig, level, prefixes):
     assert bool(rig.read("construct")) == (level == "L0")
 
 
+@pytest.mark.quick
 def test_structure_has_the_tree_and_stacks_but_no_values(rig):
     debugger, model = rig.debugger(task="structure"), nn.Sequential(mlp())
     with debugger.record(model):
@@ -83,6 +87,7 @@ def test_structure_has_the_tree_and_stacks_but_no_values(rig):
     assert any("Functional.relu.0.forward" in calls for calls, _ in rig.read("stack").values())
 
 
+@pytest.mark.quick
 def test_stack_begins_at_the_callers_line(rig):
     with rig.debugger(level="L1").record():
         torch.tanh(torch.ones(2))  # Remember me.
@@ -131,6 +136,7 @@ def test_in_place_call_shows_its_input_as_it_was(rig):
     assert (record["input_args"][0]["Max"], record["output"][0]["Max"]) == (1, 5)
 
 
+@pytest.mark.quick
 def test_write_that_leaves_no_version_is_seen(rig):
     x = torch.ones(3)
     view = x.numpy()
@@ -165,6 +171,7 @@ def test_sketch_sees_a_transpose_but_not_strides(rig):
     assert plain == restrided != transposed
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int16, torch.bool])
 def test_md5_is_the_crc_of_the_row_major_bytes(rig, dtype):
     x = (torch.randn(5, 7) * 9).to(dtype).t()
@@ -193,6 +200,7 @@ def described(rig, *args, **kwargs):
     return rig.records()["Module.0.Takes.forward.0"]
 
 
+@pytest.mark.quick
 def test_values_other_than_tensors_take_msprobes_forms(rig):
     forms = [
         (True, {"type": "bool", "value": True}),
@@ -226,6 +234,7 @@ def test_value_that_contains_itself_ends(rig):
     assert any("more than" in sentence for sentence in rig.unseen())
 
 
+@pytest.mark.quick
 def test_awkward_tensors_are_read_or_explained(rig):
     freed = torch.ones(1 << 20)
     freed.untyped_storage().resize_(0)

@@ -11,6 +11,9 @@ from support.waiting import said
 from tensortap import ConfigError
 from tensortap.pytorch import PrecisionDebugger
 
+pytestmark = pytest.mark.quick
+
+
 MAKE = "debugger = PrecisionDebugger(config)\n"
 TRAIN = """
 for _ in range(2):

@@ -67,6 +67,7 @@ def wrapped(run):
     return lambda: nn.Sequential(nn.Linear(4, 4), Around(mlp(), run))
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("path", ["", "always"])
 def test_transformer_with_dropout(rig, monkeypatch, path):
     monkeypatch.setenv("TENSORTAP_DEVICE_PATH", path)
@@ -79,6 +80,7 @@ def test_transformer_with_dropout(rig, monkeypatch, path):
     assert records["Module.1.self_attn.MultiheadAttention.backward.0"]["output"][0]["Norm"] > 0
 
 
+@pytest.mark.quick
 def test_autograd_graph_gains_no_node(rig):
     def graph(node):
         return node and (node.name(), [graph(each) for each, _ in node.next_functions])
@@ -103,6 +105,7 @@ def test_in_place_operators_after_modules(rig):
     assert into_linear["Norm"] == records["Module.1.ReLU.backward.0"]["output"][0]["Norm"]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_checkpointing_tags_the_replay(rig, reentrant):
     make = wrapped(lambda inner, x: checkpoint(inner, x, use_reentrant=reentrant))
@@ -222,7 +225,9 @@ def test_scripting_and_tracing_while_recording(rig):
         assert all(torch.equal(each(x), model(x)) for each in converted)
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+@pytest.mark.parametrize(
+    "backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.release)]
+)
 def test_compiled_model_runs_and_is_declared_unseen(rig, backend):
     if backend == "inductor" and ON_NPU:
         pytest.skip("the stand-in for an NPU has no Inductor backend")

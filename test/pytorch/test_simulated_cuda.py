@@ -2,6 +2,7 @@
 
 import ctypes
 
+import pytest
 import torch
 
 from support.descriptions import assert_same
@@ -12,6 +13,7 @@ from support.waiting import eventually, said
 from tensortap._core.support import Support
 
 
+@pytest.mark.quick
 def test_records_equal_the_host_kernels(rig, library, capfd):
     gpu, tensors, model = Gpu(library), [*samples(), torch.randn([2] * 8)], mlp()
     debugger, batch = gpu.debugger(rig), torch.randn(3, 4)

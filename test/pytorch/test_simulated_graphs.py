@@ -46,6 +46,7 @@ def test_each_replay_gives_the_records_of_an_eager_step(rig, library, settings):
     assert (rig.read("manifest", 3)["complete"], rig.unseen(3)) == (True, [])
 
 
+@pytest.mark.quick
 def test_a_capture_gives_no_records_and_replays_count_with_eager_calls(rig, library):
     gpu, x, values = Gpu(library), torch.zeros(2), list(torch.arange(3))
     with gpu.debugger(rig, level="L1").record():

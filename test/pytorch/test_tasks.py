@@ -32,6 +32,7 @@ def either_path(request, monkeypatch):
         monkeypatch.setenv("TENSORTAP_DEVICE_PATH", "always")
 
 
+@pytest.mark.quick
 @pytest.mark.usefixtures("either_path")
 def test_tensor_task_saves_a_file_for_every_description(rig):
     debugger, model = rig.debugger(task="tensor"), mlp()
@@ -73,6 +74,7 @@ def test_tensor_larger_than_the_ring_streams_through(rig):
     assert torch.equal(rig.saved(rig.records()["Torch.sum.0.forward"]["input_args"][0]), large)
 
 
+@pytest.mark.release
 @pytest.mark.host_only("the stand-in would take half a minute")
 def test_tensor_file_over_4_gib_opens(rig):
     if shutil.disk_usage(rig.folder).free < 10e9:
@@ -124,6 +126,7 @@ def test_async_dump_saves_values_as_they_were(rig):
     assert rig.saved(record["output"][0]).tolist() == [2, 2, 2]
 
 
+@pytest.mark.quick
 @pytest.mark.usefixtures("either_path")
 def test_overflow_check_keeps_the_first_bad_calls_and_their_tensors(rig, capfd):
     debugger = rig.debugger(task="overflow_check", level="L1", overflow_nums=2)
@@ -158,6 +161,7 @@ def test_overflow_check_finds_a_bad_gradient(rig):
     assert rig.saved(record["output"][0]).tolist() == [math.inf, math.inf]
 
 
+@pytest.mark.quick
 @pytest.mark.usefixtures("either_path")
 def test_save_describes_values_and_later_their_gradients(rig):
     debugger = rig.debugger(level="debug")

@@ -115,6 +115,7 @@ def test_a_full_disk_costs_the_steps_that_meet_it(rig, small_disk):
     assert [read_manifest(rig.step(step))["complete"] for step in (0, 3, 4)] == [True] * 3
 
 
+@pytest.mark.quick
 def test_a_read_only_disk_costs_the_steps_that_meet_it(rig):
     expected = rig.undisturbed(TENSORS, steps=5)
     flag = rig.folder / "read-only"
@@ -164,6 +165,7 @@ def test_a_disk_that_hangs_holds_training_up_once_and_the_drops_are_counted(rig)
     assert [gaps(rig.step(step)) for step in (0, 5)] == [{}, {}]
 
 
+@pytest.mark.quick
 def test_keep_steps_deletes_only_the_processs_own_older_steps(rig):
     other = rig.trainer(rank=1, steps=2, wait_at=["1:over"])
     rig.reach(other, "1:over")

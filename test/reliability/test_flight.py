@@ -37,6 +37,7 @@ def written(rig, rank=""):
     return sorted(int(path.parent.name[4:]) for path in rig.dump.glob(f"step*/rank{rank}"))
 
 
+@pytest.mark.quick
 def test_a_nan_writes_the_window_once_as_an_ordinary_dump(rig):
     losses = land(fly(rig, task="statistics", events={7: "nan"}))[0]
     ordinary = contents(rig.dump)

@@ -116,6 +116,7 @@ def test_a_limit_that_ends_the_recording_gives_no_verdict(rig):
     check(rig, NO_VERDICT, "No later step is recorded")
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("lost", "phrase"),
     [

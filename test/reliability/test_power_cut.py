@@ -66,6 +66,7 @@ def test_wherever_the_power_is_cut_a_step_is_whole_or_is_not_called_so(rig, disk
         rig.run("tensortap", "recover", rig.folder / "cuts", variables=quick)
 
 
+@pytest.mark.quick
 def test_a_step_is_synced_while_the_job_runs_on(rig, disk):
     trainer = rig.trainer(TENSORS, rig.private_daemons(disk.variables), calls=1, wait_at=["0:over"])
     rig.reach(trainer, "0:over")

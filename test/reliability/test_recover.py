@@ -25,6 +25,7 @@ def records(folder):
     return read_dump(folder)["data"]
 
 
+@pytest.mark.quick
 def test_recovery_gives_the_files_that_a_living_daemon_would_have_written(rig):
     trainer = rig.trainer(wait_at=["1:7"])
     rig.reach(trainer, "1:7")
@@ -184,6 +185,7 @@ DAMAGE = {
 }
 
 
+@pytest.mark.quick
 def test_verify_names_each_kind_of_damage(rig):
     rig.train(TENSORS, elements=1000)
     result = rig.run("tensortap", "verify", "dump")

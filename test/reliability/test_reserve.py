@@ -117,6 +117,7 @@ def test_ranks_that_share_a_disk_leave_the_reserve_free_together(rig, is_real):
     assert 8 * MIB <= min(least, disk.free()[0]) < 18 * MIB
 
 
+@pytest.mark.quick
 def test_steps_are_left_out_while_a_checkpoint_takes_the_room(rig):
     disk = make_disk(rig, 4 * MIB)
     places = ["0:over", "3:paused", "4:over"]

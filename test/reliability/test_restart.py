@@ -84,6 +84,7 @@ def test_the_files_are_the_same_at_whichever_call_the_daemon_is_killed(rig, conf
     assert number > 100
 
 
+@pytest.mark.quick
 def test_ranks_that_share_a_daemon_stay_one_run(rig):
     def start(**options):
         trainers = []

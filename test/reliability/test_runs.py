@@ -161,6 +161,7 @@ def test_the_nodes_of_one_job_may_have_different_slurm_steps_or_call_the_master_
     assert cluster.layout() == {"": {"new": whole()}, "earlier_runs/1": {"old": whole()}}
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("locks", "first", "second"),
     [

@@ -48,6 +48,7 @@ def start(rig, source, prefix=()):
     )
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("is_subreaper", [0, 1])
 def test_the_trainer_gains_no_child_and_gets_no_sigchld(rig, is_subreaper):
     source = f"""

@@ -41,6 +41,7 @@ def get(daemon, path="/status.json", context=None, method="GET", **headers):
         connection.close()
 
 
+@pytest.mark.quick
 def test_with_no_flags_it_has_only_private_unix_sockets(rig):
     daemon = rig.start_daemon()
 
@@ -213,6 +214,7 @@ def test_bad_credentials_are_refused_at_start_up(rig, keys):
         assert (result.returncode, said in result.stderr) == (2, True), result.stderr
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "path", ["outside/x", "root/../outside", "root/link/x", "root/link", "root2"]
 )
@@ -283,6 +285,7 @@ def test_records_are_streamed_where_only_the_rpc_socket_can_be_reached(rig):
     assert rig.recorded_calls() == ["Torch.add.0.forward"]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("path", ["/", "/status.json", "/metrics"])
 def test_the_page_checks_host_and_origin_and_changes_nothing(rig, path):
     daemon = rig.start_daemon("--http", "0", "--http-host", "Dash.example")

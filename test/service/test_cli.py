@@ -15,6 +15,7 @@ def test_status_with_no_daemon_says_so_and_creates_nothing(rig):
     assert not rig.socket.parent.exists()
 
 
+@pytest.mark.quick
 def test_status_follows_a_trainer(rig):
     trainer = rig.attach(overrides={"level": "mix", "dump_path": "out"})
     [before] = rig.status()["processes"]
@@ -56,6 +57,7 @@ def test_status_takes_a_socket_in_place_of_the_variable(rig):
     assert "No process is attached." in rig.run("tensortap", "status", "--socket", other).stdout
 
 
+@pytest.mark.quick
 def test_config_check_prints_clean_json_and_warns_apart(rig):
     text = '{"Dump_Path": "out", // here\r\n"level": "MIX", "step": "3 - 5", "rnak": 0,}'
     (rig.folder / "c.json").write_text(text, encoding="utf-16")

@@ -27,6 +27,7 @@ def offers(*words):
     return subprocess.check_output(["tensortap", "__complete", *words], text=True).split()
 
 
+@pytest.mark.quick
 def test_another_programs_words_and_values_get_no_flags():
     assert offers("run", "--out", "x", "--ta") == ["--task"]
     assert offers("run", "--level", "=", "L") == ["L0", "L1", "L2"]

@@ -20,6 +20,7 @@ def steps_of(switch):
     return list(range(switch["first_step"], switch["last_step"] + 1))
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("transport", ["auto", "grpc"])
 def test_an_idle_job_is_dumped_refiltered_and_stopped(rig, transport):
     rig.start_daemon()

@@ -6,6 +6,8 @@ import pytest
 from support.fake_trainer import CONSUMER_GONE, UNAVAILABLE
 from support.waiting import PATIENCE
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_writes_the_files_removes_the_sockets_and_exits_0(rig, number):

@@ -85,6 +85,7 @@ def test_machine_without_ascend_is_healthy(doctor, rig):
     assert not (rig.folder / "dump_path").exists()
 
 
+@pytest.mark.quick
 def test_text_gives_each_remedy_under_its_problem(rig):
     result = rig.run("tensortap", "doctor", "--only", "CANN,python")
     assert result.returncode == 1
@@ -219,6 +220,7 @@ if not torch_npu.simulator.wrong_results:
     assert (finding["status"], words in finding["detail"]) == (status, True)
 
 
+@pytest.mark.quick
 def test_missing_function_is_named(doctor, rig):
     folder = cann_without(rig.folder, "acldumpRegCallback") / "lib64"
     expected = {**dict.fromkeys(["cann", *FUNCTIONS], "ok"), "acldumpRegCallback": "failed"}

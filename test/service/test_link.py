@@ -11,6 +11,7 @@ from support.processes import freeze, is_running, open_files
 from support.waiting import eventually
 
 
+@pytest.mark.quick
 def test_a_private_daemon_starts_writes_the_last_files_and_exits(rig):
     trainer = rig.attach()
     assert trainer.consumer_state == CONSUMER_ATTACHED
@@ -60,6 +61,7 @@ def test_links_that_come_while_a_private_daemon_exits_are_served(rig):
     assert rig.private_log().count("Finished process") == 24
 
 
+@pytest.mark.quick
 def test_a_bad_config_is_refused_without_a_daemon(rig):
     outcome, text = rig.launch({"dump_path": "out", "step": ["5-3"]}).reply()
 
@@ -109,6 +111,7 @@ def test_the_jobs_signals_leave_the_link_to_finish(rig):
     assert rig.recorded_calls() == ["Torch.add.0.forward"]
 
 
+@pytest.mark.quick
 def test_records_survive_a_kill_of_the_whole_process_group(rig):
     trainer = rig.attach()
     daemon = rig.status()["nodes"][0]["pid"]

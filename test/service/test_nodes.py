@@ -73,6 +73,7 @@ def test_a_silent_node_and_a_closed_one_are_marked_beside_the_rest(rig):
     assert status["jobs"][0]["missing_ranks"] == "1"
 
 
+@pytest.mark.quick
 def test_a_rank_that_died_stays_in_view(rig):
     _, trainers = two_nodes(rig, steps=[4, 4])
     nodes = ["--nodes", f"{rig.folder}/node0[1-2]"]
@@ -84,6 +85,7 @@ def test_a_rank_that_died_stays_in_view(rig):
     assert " died! " in rig.run("tensortap", "status", *nodes).stdout
 
 
+@pytest.mark.quick
 def test_watch_follows_a_job_and_outlasts_its_daemon(rig):
     daemon = rig.start_daemon()
     trainer = rig.attach()

@@ -17,6 +17,10 @@ from support.training_job import SLOW, TRAIN, preload_path
 
 FORWARD = "import torch; torch.nn.Sequential(torch.nn.Linear(2, 2))(torch.ones(2))"
 FIRST_RECORD = "Functional.linear.0.forward"
+VERSIONS = [
+    pytest.param(version, marks=[] if version == conda.DEFAULT_PYTHON else pytest.mark.release)
+    for version in conda.PYTHON_VERSIONS
+]
 
 
 @pytest.fixture
@@ -25,6 +29,7 @@ def preloaded(rig):
     return {"LD_PRELOAD": preload_path(rig), "TENSORTAP_CONFIG": "config.json"}
 
 
+@pytest.mark.quick
 def test_the_shim_needs_only_glibc_and_exports_only_acls_dump_calls(rig):
     with open(preload_path(rig), "rb") as file:
         elf = ELFFile(file)
@@ -39,7 +44,7 @@ def test_the_shim_needs_only_glibc_and_exports_only_acls_dump_calls(rig):
     }
 
 
-@pytest.mark.parametrize("version", conda.PYTHON_VERSIONS)
+@pytest.mark.parametrize("version", VERSIONS)
 @pytest.mark.parametrize(
     ("flags", "variables"),
     [([], {}), (["-I"], {}), (["-X", "dev"], {}), (["-X", "tracemalloc"], {})]
@@ -110,6 +115,7 @@ def test_it_dumps_with_a_shared_libpython_that_lacks_tensortap(rig, preloaded, c
     assert list(read_dump(rig.folder / "out/step0/rank")["data"]) == [FIRST_RECORD]
 
 
+@pytest.mark.release
 @pytest.mark.parametrize("fixture", ["oldest_python", "newest_python"])
 def test_it_dumps_at_both_ends_of_the_supported_range(rig, request, fixture):
     python = request.getfixturevalue(fixture)

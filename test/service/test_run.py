@@ -15,6 +15,7 @@ from support.waiting import PATIENCE, eventually
 RUN = ["run", "--level", "mix", "--step", "1-2", "--out", "out", "--"]
 
 
+@pytest.mark.quick
 def test_it_leaves_the_losses_alone_and_ends_with_a_summary(rig):
     script = [sys.executable, TRAIN, "4", "--nan-at", "2"]
     plain = rig.run(*script)
@@ -227,6 +228,7 @@ def test_flags_replace_the_keys_of_a_config(rig):
     assert config["dump_path"] == str(rig.folder / "o")
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("arguments", "status", "said"),
     [

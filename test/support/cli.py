@@ -14,7 +14,7 @@ def tensortap(*words, status=None):
 
 
 def verdict(*words):
-    """The JSON of `compare` or `nan`, whose exit status must agree with it."""
+    """Returns the JSON report of `compare` or `nan`, and checks the exit status against it."""
     result = tensortap(*words, "--json")
     assert result.stdout, result.stderr
     report = json.loads(result.stdout)

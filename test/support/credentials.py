@@ -1,4 +1,4 @@
-"""Certificates and tokens for the tests' own daemons."""
+"""Issues certificates and tokens for the tests' own daemons."""
 
 import secrets
 import subprocess
@@ -33,7 +33,7 @@ class Credentials:
         return ["--tls-ca", self.ca, "--client-cert", pair[0], "--client-key", pair[1]]
 
     def revocations(self, certificate):
-        """The authority's list, as PEM, after it has revoked that one."""
+        """Revokes `certificate`, and returns the authority's revocation list as PEM."""
         (self._folder / "index").touch()
         (self._folder / "ca.cnf").write_text("[own]\ndatabase=index\ndefault_md=sha256\n")
         command = [self._openssl, "ca", "-config", "ca.cnf", "-name", "own"]

@@ -17,7 +17,7 @@ def gaps(folder):
 
 
 def contents(dump):
-    """Every file's bytes by its place, hidden ones too, but for the records of the runs."""
+    """Maps each file's relative path to its bytes. Only .tensortap-runs is left out."""
     return {
         str(path.relative_to(dump)): path.read_bytes()
         for path in dump.rglob("*")
@@ -31,7 +31,7 @@ def differences(dump, expected):
 
 
 def steps_by_rank(dump):
-    """For each rank's folder name, its steps in order. Each must be whole."""
+    """Maps each rank's folder name to its steps in order, and checks that each step is whole."""
     steps = {}
     for folder in dump.glob("step*/rank*"):
         manifest = read_manifest(folder)
@@ -41,7 +41,7 @@ def steps_by_rank(dump):
 
 
 def files_of(dump):
-    """Every file's bytes by its place, with the dump's own path left out of them."""
+    """Maps the steps' files to their bytes, from which the dump's own path is removed."""
     return {
         str(path.relative_to(dump)): path.read_bytes().replace(bytes(dump), b"")
         for path in dump.glob("step*/**/*")

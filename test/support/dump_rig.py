@@ -19,7 +19,7 @@ _TOP_LEVEL_KEYS = {
 
 
 class DumpRig:
-    """A scratch folder for one run. Each framework's rig adds a way to make its debugger."""
+    """Holds one run's scratch folder. Each framework's rig adds a way to make its debugger."""
 
     def __init__(self, folder):
         self.folder = folder
@@ -85,7 +85,7 @@ class DumpRig:
         return result
 
     def graded(self, folder="out", kind="accuracy_checking_result"):
-        """Each row of the one such table, by its first cell."""
+        """Returns the rows of the folder's one table of that kind, keyed by their first cells."""
         (path,) = (self.folder / folder).glob(f"{kind}_*.csv")
         return {next(iter(row.values())): row for row in table(path)}
 

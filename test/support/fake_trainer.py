@@ -12,14 +12,14 @@ from pathlib import Path
 from support.processes import program
 from support.waiting import PATIENCE
 
-# Linux's numbers, which conda-forge's Python is built without.
+# conda-forge's Python is built without these constants of Linux.
 MFD_CLOEXEC = 1
 MFD_CLOEXEC_AND_SEALING, F_ADD_SEALS, SEAL_SIZE_FOR_GOOD = 3, 1033, 7
 
-# proto/abi/link_protocol.h
+# These mirror proto/abi/link_protocol.h.
 ATTACHED, REFUSED, UNAVAILABLE = range(3)
 
-# proto/abi/ring_layout.h
+# These mirror proto/abi/ring_layout.h.
 ABI_VERSION = 3
 DATA_OFFSET = 7 << 19
 CAPACITY = 1 << 16
@@ -27,12 +27,12 @@ WRITE_CURSOR_AT, CURRENT_STEP_AT, CONSUMER_STATE_AT = 64, 80, 208
 CONSUMER_ABSENT, CONSUMER_ATTACHED, CONSUMER_GONE = range(3)
 WHOLE_RECORD = 3
 
-# proto/abi/records.h
+# These mirror proto/abi/records.h.
 NAME, IDENTITY, START, ENTER, EXIT = 1, 4, 5, 7, 8
 
 
 class FakeTrainer:
-    """A ring and its link. Nothing is waited for until `reply`."""
+    """Makes a ring and starts its link. `reply` waits for the link's answer."""
 
     def __init__(self, arguments, environment, folder, abi_version=ABI_VERSION, inherited=()):
         ring = ctypes.CDLL(None).memfd_create(b"ring", MFD_CLOEXEC_AND_SEALING)
@@ -79,7 +79,7 @@ class FakeTrainer:
         start = DATA_OFFSET + self.cursor
         self.memory[start : start + len(fragment)] = fragment
         self.cursor += len(fragment)
-        # One store, where pack_into would first clear the field.
+        # The daemon must see one store, and pack_into would first clear the field.
         with memoryview(self.memory).cast("Q") as words:
             words[WRITE_CURSOR_AT // 8] = self.cursor
 
@@ -88,7 +88,7 @@ class FakeTrainer:
             words[CURRENT_STEP_AT // 8] = step
 
     def record_one_call(self, name=b"Torch.add", step=0, rank=-1):
-        """Leaves the step open."""
+        """Writes the records of one call, and leaves its step open."""
         self.enter_step(step)
         self.write(IDENTITY, struct.pack("<ii", rank, max(rank + 1, 1)))
         self.write(START, struct.pack("<qII", step, 1, 0))

@@ -48,7 +48,7 @@ class FaultRig(ServiceRig):
             self.reach(trainer, to)
 
     def finish(self, trainer):
-        """Lets it run to its end, and returns the lines that it and its link printed."""
+        """Lets a trainer run to its end, and returns the warnings that it and its link printed."""
         errors = trainer.communicate(timeout=PATIENCE)[1]
         assert trainer.returncode == 0, errors
         return errors.splitlines()
@@ -57,7 +57,7 @@ class FaultRig(ServiceRig):
         return self.finish(self.trainer(*arguments, **options))
 
     def undisturbed(self, *arguments, **options):
-        """The contents of the dump of such a run, which is then cleared away."""
+        """Trains with no fault, clears the dump away, and returns what the dump held."""
         self.train(*arguments, **options)
         files = contents(self.dump)
         assert files
@@ -65,13 +65,13 @@ class FaultRig(ServiceRig):
         return files
 
     def clear(self):
-        """Once the private daemon has gone."""
+        """Waits for the private daemon to exit, and then clears away the last run's files."""
         eventually(lambda: self.daemon_pid() is None)
         for folder in (self.dump, self.mark):
             self.discard(folder)
 
     def discard(self, folder):
-        """Moves it away, since some disks take milliseconds to delete each file that was synced."""
+        """Moves a folder away, since some disks take milliseconds to delete each synced file."""
         with contextlib.suppress(OSError):
             folder.rename(tempfile.mkdtemp(dir=self.folder.parent))
 
@@ -85,7 +85,7 @@ class FaultRig(ServiceRig):
         return struct.unpack("3i", peer)[0]
 
     def await_drained(self):
-        """Until the daemon has read all that was sent. What awaits a device stays in the ring."""
+        """Waits until the daemon has read all that it can. A record may still await a device."""
 
         def progress():
             return [(p["calls"], p["ring_fill"]) for p in self.status()["processes"]]
@@ -94,13 +94,13 @@ class FaultRig(ServiceRig):
             before = progress()
             if not any(fill for _, fill in before):
                 return True
-            time.sleep(0.6)  # Longer than an idle daemon sleeps.
+            time.sleep(0.6)  # This is longer than an idle daemon sleeps.
             return progress() == before
 
         eventually(has_settled)
 
     def fault(self, calls, action, thread="ingest", **when):
-        """The variables for faults.c. `when` is `at` or `while_exists`."""
+        """Returns the variables for reliability/faults.c. `when` is `at` or `while_exists`."""
         return {
             "LD_PRELOAD": str(part("libfaults.so")),
             "FAULT_CALLS": calls,
@@ -112,7 +112,7 @@ class FaultRig(ServiceRig):
         }
 
     def private_daemons(self, *faults, then="exec"):
-        """The variables of a trainer whose first private daemons have these faults, one each."""
+        """Returns variables that give a trainer's first private daemons one of `faults` each."""
         starts = self.folder / "starts"
         starts.write_text("")
         lines = ["#!/bin/bash", f"echo >> {shlex.quote(str(starts))}"]
@@ -127,7 +127,7 @@ class FaultRig(ServiceRig):
         return {"TENSORTAP_DAEMON": str(script)}
 
     def verify(self, folder=None):
-        """Each folder's state by its place."""
+        """Runs `tensortap verify`, and maps each folder's relative path to its state."""
         result = self.run("tensortap", "verify", folder or self.dump, "--json")
         assert result.returncode != 2, result.stderr
         return {entry["path"]: entry["state"] for entry in json.loads(result.stdout)["folders"]}
@@ -138,7 +138,7 @@ class FaultRig(ServiceRig):
         return result.stdout
 
     def kill_everything(self, trainer):
-        """The link first, and the daemon frozen before that, so that none can act for another."""
+        """Kills link, trainer and daemon, in an order that lets none tidy up after another."""
         daemon = self.daemon_pid()
         freeze(daemon)
         for pid in (link_of(trainer), trainer.pid, daemon):

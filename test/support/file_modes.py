@@ -19,6 +19,6 @@ def umask(mask):
 def modes(folder):
     found = set()
     for path in [folder, *folder.rglob("*")]:
-        with contextlib.suppress(FileNotFoundError):  # The daemon is at work.
+        with contextlib.suppress(FileNotFoundError):  # The daemon may rename a file meanwhile.
             found.add(stat.filemode(path.stat().st_mode))
     return found

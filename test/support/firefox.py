@@ -1,4 +1,4 @@
-"""A real browser that can reach only loopback."""
+"""Starts a real browser that can reach only loopback."""
 
 import contextlib
 import os
@@ -22,7 +22,7 @@ ONLY_LOOPBACK = {
     "media.gmp-manager.updateEnabled": False,
 }
 
-# Runs before the page's own script.
+# This runs before the page's own script.
 COLLECT_FAULTS = """() => {
   window.faults = [];
   addEventListener("error", (event) => faults.push(event.message));
@@ -50,7 +50,7 @@ def firefox(services, home):
         options.enable_bidi = True
         for name, value in (ONLY_LOOPBACK | ports).items():
             options.set_preference(name, value)
-        # Its package doesn't look in its own environment for them.
+        # conda-forge's Firefox doesn't look for libraries in its own environment.
         libraries = f"{services / 'FirefoxApp'}:{services.parent / 'lib'}"
         service = webdriver.FirefoxService(
             executable_path=str(services / "geckodriver"),

@@ -1,4 +1,4 @@
-"""A disk that forgets what was not synced, as one does in a power cut.
+"""Models a disk that forgets what was not synced, as a real one does in a power cut.
 
 It follows a program that has power_cut.c preloaded. An fsync keeps one file's bytes or one folder's
 names, and nothing else. What would be left after a cut is then known for every point of the run.
@@ -15,14 +15,14 @@ from pathlib import Path
 
 @dataclasses.dataclass(frozen=True)
 class State:
-    """By inode, a file's bytes or a folder's entries, each of which is (inode, is_folder)."""
+    """Maps inodes to a file's bytes or a folder's entries. An entry is (inode, is_folder)."""
 
     top: int
     live: dict
     synced: dict
 
     def image(self, names, data):
-        """Each path with its bytes, or with None for a folder. `data` gives an inode's bytes."""
+        """Maps each path to its bytes, or to None for a folder. `data` gives an inode's bytes."""
         found, folders = {}, [("", self.top)]
         for prefix, folder in folders:
             for name, (inode, is_folder) in sorted(names.get(folder, {}).items()):
@@ -38,7 +38,7 @@ class State:
         return self.image(self.synced, lambda inode: self.synced.get(inode, b""))
 
     def some_data(self, chance):
-        """As on a file system that commits names in order, and writes data when it likes."""
+        """Returns an image in which all names were committed, but only some files' data was."""
 
         def data(inode):
             live, synced = self.live[inode], self.synced.get(inode, b"")
@@ -121,7 +121,7 @@ class ForgetfulDisk:
 
 
 def lost(disk):
-    """The paths that a power cut would take or change now."""
+    """Returns the paths that a power cut would remove or change now."""
     state = disk.now()
     live, synced = state.everything(), state.only_synced()
     assert live

@@ -45,7 +45,7 @@ def _run(test, arguments, seed):
 
 
 def in_fork(function, *arguments):
-    """For a test that needs several debuggers or modes. Call it before anything has run."""
+    """Returns the result of a call made in a fork. Call it before the framework starts threads."""
     reading, writing = os.pipe()
     if (child := os.fork()) == 0:
         try:

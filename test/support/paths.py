@@ -1,4 +1,4 @@
-"""Where the tests, the checkout and the installed product are."""
+"""Says where the tests, the checkout and the installed product are."""
 
 import os
 from pathlib import Path

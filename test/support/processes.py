@@ -41,7 +41,7 @@ def is_running(pid):
 
 
 def freeze(pid):
-    """A signal stops one thread, which stops the others whenever it next runs."""
+    """Suspends a process, and waits until all of its threads have stopped."""
     os.kill(pid, signal.SIGSTOP)
 
     def is_frozen():
@@ -59,7 +59,7 @@ def kill(pid):
 
 
 def link_of(trainer):
-    """The link is no child of its trainer. It holds the lifeline that the trainer has mapped."""
+    """Finds the pid of a trainer's link, which is not its child, by the lifeline they share."""
     maps = Path(f"/proc/{trainer.pid}/maps").read_text().splitlines()
     (inode,) = {int(line.split()[4]) for line in maps if "tensortap-lifeline" in line}
 
@@ -74,7 +74,7 @@ def link_of(trainer):
 
 
 def open_files(pid):
-    """What each descriptor of a process leads to."""
+    """Maps each descriptor of a process to the file that it leads to."""
     files = {}
     for entry in Path(f"/proc/{pid}/fd").iterdir():
         with contextlib.suppress(FileNotFoundError):

@@ -15,7 +15,7 @@ class ServiceRig:
         self.socket = folder / "run" / "daemon.sock"
         self.environment = {**environment, "TENSORTAP_SOCKET": str(self.socket)}
         self._children = []
-        self._trainers = []  # One that is collected closes its socket, and so leaves.
+        self._trainers = []  # A trainer that is garbage-collected would close its socket and leave.
 
     def launch(self, config=None, overrides=None, variables=None, **options):
         arguments = ["--overrides", json.dumps(overrides or {})]
@@ -36,7 +36,7 @@ class ServiceRig:
         return trainer
 
     def start(self, *command, variables=None, **options):
-        """A process that is killed with the rig, if it lasts that long."""
+        """Starts a process, which `close` kills if it is still running."""
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
         process = subprocess.Popen(
             command, env=self.environment | (variables or {}), cwd=self.folder, **options
@@ -45,7 +45,7 @@ class ServiceRig:
         return process
 
     def start_daemon(self, *flags, variables=None, within=()):
-        """Its `listening` is the first entry of its log, with the `listen` and `http` addresses."""
+        """Starts a daemon. Its `listening` attribute holds its `listen` and `http` addresses."""
         daemon = self.start(*within, program("tensortapd"), *flags, variables=variables)
         line = daemon.stderr.readline()
         assert "is listening" in line
@@ -64,7 +64,7 @@ class ServiceRig:
         )
 
     def json_of(self, *arguments):
-        """What a command of tensortap's prints with --json, when it succeeds."""
+        """Runs a `tensortap` command with --json, checks its success, and returns the JSON."""
         result = self.run("tensortap", *arguments, "--json")
         assert result.returncode == 0, result.stderr + result.stdout
         return json.loads(result.stdout)
@@ -81,7 +81,7 @@ class ServiceRig:
         )
 
     def close(self):
-        """A private daemon exits by itself once its links are gone."""
+        """Kills the rig's processes. A private daemon exits by itself once its links are gone."""
         for child in self._children:
             child.kill()
             child.wait()

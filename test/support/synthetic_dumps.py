@@ -18,7 +18,7 @@ def call(inputs, *outputs):
 
 
 def chain(names, wrong_from=None):
-    """Calls that each use the last one's result."""
+    """Returns records in which each call uses the last one's result. `wrong_from` is an index."""
     records, last = {}, tensor(1, 2)
     for at, name in enumerate(names):
         is_wrong = wrong_from is not None and at >= wrong_from

@@ -15,7 +15,7 @@ def preload_path(rig):
 
 
 def start_idle(rig, *arguments, variables=None):
-    """A script that trains until the file `stop` appears, under bare LD_PRELOAD."""
+    """Starts a job under LD_PRELOAD alone, which trains until the file `stop` appears."""
     variables = {"LD_PRELOAD": preload_path(rig), **(variables or {})}
     return rig.start(sys.executable, TRAIN, "100000000", *arguments, variables=variables)
 
@@ -30,7 +30,7 @@ def await_ranks(rig, count, *flags, past_step=0):
 
 
 def finish(rig, *processes):
-    """Has the scripts end, and returns what they wrote to standard error."""
+    """Tells the jobs to end, and returns what they wrote to standard error."""
     (rig.folder / "stop").touch()
     errors = [process.communicate(timeout=SLOW)[1] for process in processes]
     assert [process.returncode for process in processes] == [0] * len(processes), errors

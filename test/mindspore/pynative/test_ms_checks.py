@@ -66,6 +66,7 @@ def finish():
         controller.close()
 
 
+@pytest.mark.quick
 def test_the_monitor_has_each_kinds_values_and_keeps_the_bits(rig):
     expected_bits = in_fork(plain_bits, 2)
     job = Job()

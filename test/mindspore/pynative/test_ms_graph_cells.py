@@ -60,6 +60,7 @@ def test_graph_keeps_its_bits_and_its_records_are_those_of_pynative_mode(rig, na
                     assert np.allclose(sketch_of(ours), sketch_of(theirs), 1e-4, 1e-5), key
 
 
+@pytest.mark.quick
 def test_steps_filters_and_tensor_files_apply_to_one_compiled_graph(rig):
     use_graph_mode()
     debugger, model = rig.debugger(level="L0", task="tensor", step=[1], list=["2.Dense"]), mlp()

@@ -40,6 +40,7 @@ def test_a_disabled_dump_records_nothing(rig, level, is_graph):
     assert not rig.dump_path.exists()
 
 
+@pytest.mark.quick
 def test_kernels_of_the_selected_step_are_recorded_between_start_and_stop(rig):
     use_graph_mode()
     debugger, net, w = rig.debugger(level="L2", step=[1]), Net(), numbers(4, 5).abs()

@@ -9,6 +9,8 @@ from mindspore.common.initializer import initializer
 from support.mindspore.rig import describes, mlp, train_step
 from support.mindspore.scenarios import numbers, swish
 
+pytestmark = pytest.mark.quick
+
 
 def test_jit_function_has_both_records_and_hides_its_operators(rig):
     x, scale = numbers(3, 4), numbers(3, 4, seed=1)

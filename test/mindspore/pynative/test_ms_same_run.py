@@ -28,6 +28,7 @@ def bits_of_training(around_step):
     return bits + [each.asnumpy().tobytes() for each in model.trainable_params()]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "settings",
     [

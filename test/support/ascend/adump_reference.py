@@ -1,4 +1,4 @@
-"""Writes adump's files with NumPy alone: each layout by padding, reshaping and transposing."""
+"""Writes adump's files with NumPy alone, so that the product's decoder has an independent check."""
 
 import json
 import math
@@ -26,12 +26,12 @@ FORMATS = {
     "FRACTAL_ZN_LSTM": 38,
     "FRACTAL_NZ_C0_32": 51,
 }
-PADDING = 7  # The tests' values never reach it.
+PADDING = 7  # No test's tensor holds this value, so padding that leaks shows.
 STEM = "Add.add.1.2.1767268800000000"
 
 
 def split(array, axis, tile):
-    """Pads an axis to whole tiles, and makes it two: the tile, and the place in it."""
+    """Pads an axis to whole tiles, and splits it into the tile and the place in the tile."""
     widths = [(0, 0)] * array.ndim
     widths[axis] = (0, -array.shape[axis] % tile)
     array = np.pad(array, widths, constant_values=PADDING)
@@ -101,13 +101,13 @@ TILERS = {
 
 
 def pack(codes, bits):
-    """Several codes in each byte, the first in its low bits."""
+    """Packs several codes into each byte, with the first code in the low bits."""
     low_bits = np.unpackbits(codes.astype(np.uint8).reshape(-1, 1), axis=1, bitorder="little")
     return np.packbits(low_bits[:, :bits], bitorder="little").tobytes()
 
 
 def tensor(stored, dtype=FLOAT, layout="ND", original=None, **fields):
-    """A header's entry and its payload. `fields` replace any of them."""
+    """Returns a tensor's header entry with its payload. `fields` replace any of its keys."""
     return {
         "dtype": dtype,
         "format": FORMATS.get(layout, layout),
@@ -130,7 +130,7 @@ def varint(number):
 
 
 def message(*fields):
-    """Protobuf's encoding of (number, value) pairs."""
+    """Encodes (number, value) pairs as a Protobuf message."""
     return b"".join(
         varint(8 * number + 2) + varint(len(value)) + value
         if isinstance(value, bytes)
@@ -185,7 +185,7 @@ def show(*arguments, **options):
 
 
 def decode(folder, tensors):
-    """Puts the tensors in one file, as outputs. Gives each one's report and converted file."""
+    """Writes the tensors as one file's outputs, and returns each one's report and .npy file."""
     path = write(folder / STEM, dump(outputs=tensors))
     adump("convert", path, "--out", folder / "out")
     files = {int(file.name.split(".")[6]): file for file in Path(folder, "out").iterdir()}

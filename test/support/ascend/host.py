@@ -1,4 +1,4 @@
-"""Drives the simulated CANN runtime, in sim/, through one of the hosts in hosts/."""
+"""Drives the simulated CANN runtime through one of the programs in test/ascend/hosts."""
 
 import contextlib
 import ctypes
@@ -25,7 +25,7 @@ class HostError(Exception):
 
 class DumpFile(NamedTuple):
     name: str
-    inputs: bool  # Whether the file has them.
+    inputs: bool  # This says whether the file holds the op's inputs.
     outputs: bool
 
 
@@ -40,12 +40,12 @@ class Chunk(NamedTuple):
     is_last: int
     offset: int
     flag: int
-    length: int  # The callback's second argument.
+    length: int  # This is the callback's second argument.
     thread: int
 
 
 class _Child:
-    """A host's process, which answers each line with a line."""
+    """Talks to a host's process, which answers each line with a line."""
 
     def __init__(self, command, env, cwd):
         self.errors = tempfile.TemporaryFile()  # noqa: SIM115
@@ -100,7 +100,7 @@ class Host:
 
     @classmethod
     def in_process(cls, kind="extension", cann=None):
-        """Loads the host into this process, for good."""
+        """Loads the host into this process, which can never unload it."""
         path = Path(cann or install.cann(), "lib64", _HOST_LIBRARIES[kind])
         host = cls.__new__(cls)
         host._send = ctypes.CDLL(str(path), os.RTLD_LOCAL).HostCommand
@@ -114,7 +114,7 @@ class Host:
         self.close()
 
     def close(self):
-        """Has the host return from main, with no further ACL call, and gives its status."""
+        """Makes the host return from main with no further ACL call, and returns its status."""
         return self._send.close()
 
     def kill(self):
@@ -158,7 +158,7 @@ class Host:
 
     @contextlib.contextmanager
     def window(self, config):
-        """A dump that the host opens and closes itself."""
+        """Makes the host open a dump of its own, and close that dump after the block."""
         assert (self.init_dump(), self.set_dump(config)) == (0, 0)
         yield
         assert (self.synchronize(), self.finalize_dump()) == (0, 0)
@@ -171,25 +171,25 @@ class Host:
         self._command("unregister_callback")
 
     def chunks(self):
-        """What the host's callback has had since the last call."""
+        """Returns the chunks that the host's callback has received since the last call."""
         return [
             Chunk(os.fsdecode(bytes.fromhex(name)), bytes.fromhex(data), *numbers)
             for name, data, *numbers in self._command("chunks")
         ]
 
     def last_chunk_byte(self):
-        """The first byte of data, as a callback that kept its chunk would now read it."""
+        """Returns the first byte that a callback would now read if it had kept its chunk."""
         return self._command("last_chunk_byte")
 
     def launch(self, op):
         return _launch_of(op, self._request("launch", op.request()))
 
     def load_model(self, model="net"):
-        """Only a model that is loaded while some dump is armed can ever be dumped."""
+        """Loads a model. It can only ever be dumped if some dump is armed at this moment."""
         self._request("load_model", {"model": model})
 
     def run_model(self, ops, model="net"):
-        """One iteration of graph ops. Loads the model if need be."""
+        """Runs `ops` as one iteration of a graph, after loading the model if necessary."""
         answer = self._request("run_model", {"model": model, "ops": [op.request() for op in ops]})
         return list(map(_launch_of, ops, answer["results"]))
 
@@ -221,7 +221,7 @@ class Host:
         self._request("drain", {})
 
     def report(self):
-        """The calls and configs that the runtime has had, and counts of what it delivered."""
+        """Returns the calls and configs that the runtime received, and counts of its chunks."""
         return self._request("report", {})
 
     def _request(self, name, argument):
@@ -236,7 +236,7 @@ class Host:
 
 
 def write_config(path, dump_path, **keys):
-    """Writes an acl.json that dumps everything, but for `keys`. None leaves a key out."""
+    """Writes an acl.json that dumps everything. `keys` replace its keys, and None removes one."""
     dump = {"dump_path": str(dump_path), "dump_mode": "all", "dump_op_switch": "on", **keys}
     dump = {key: value for key, value in dump.items() if value is not None}
     Path(path).write_text(json.dumps({"dump": dump}))

@@ -34,7 +34,7 @@ def cann():
 
 
 def cann_without(folder, *symbols):
-    """A copy, under `folder`, of a runtime that lacks some functions."""
+    """Copies the runtime under `folder`, hides the functions `symbols`, and returns the copy."""
     root = Path(folder, "cann")
     shutil.copytree(cann(), root)
     for name in _LIBRARIES:

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-# In the order of their numbers in a dump's header.
+# A name's position in these lists is its number in a dump's header.
 DATA_TYPES = """
     UNDEFINED FLOAT FLOAT16 INT8 UINT8 INT16 UINT16 INT32 INT64 UINT32 UINT64 BOOL DOUBLE STRING
     DUAL_SUB_INT8 DUAL_SUB_UINT8 COMPLEX64 COMPLEX128 QINT8 QINT16 QINT32 QUINT8 QUINT16 RESOURCE
@@ -25,19 +25,19 @@ _NUMPY_NAMES = {"float32": "FLOAT", "float64": "DOUBLE"}
 
 @dataclasses.dataclass
 class Tensor:
-    """Logical values, in NCHW or NCDHW order, and the layout in which the device keeps them.
+    """Holds logical values, in NCHW or NCDHW order, and names their layout on the device.
 
     A type that NumPy lacks is given as its bits, and one narrower than a byte as one value a byte.
     """
 
     array: np.ndarray
     format: str | int = "ND"
-    dtype: str | int | None = None  # By default, the array's.
+    dtype: str | int | None = None  # None stands for the array's own dtype.
     groups: int = 1
     c0: int | None = None
     repeat: int = 1  # The tensor is so many copies along axis 0, and is never in memory as a whole.
     has_payload: bool = True
-    # What the header says instead: shape, original_shape (None omits it), size, original_format.
+    # These replace the header's shape, size, original_format or original_shape (None omits it).
     header: dict = dataclasses.field(default_factory=dict)
 
     def request(self):
@@ -66,22 +66,22 @@ class Tensor:
 
 @dataclasses.dataclass
 class Op:
-    """One kernel's call. A plain array among its tensors stands for one in ND."""
+    """Describes one kernel's call. A plain array among its tensors stands for one in ND."""
 
     type: str
     name: str
     inputs: list = ()
     outputs: list = ()
-    form: str = "eager"  # Or "individual" or "captured". A model's ops ignore it.
-    api: str | None = None  # By default, "aclnn" and the type.
-    kernel: str = ""  # If given, what computes the one output.
+    form: str = "eager"  # The others are "individual" and "captured". A model's ops ignore it.
+    api: str | None = None  # None stands for "aclnn" followed by the type.
+    kernel: str = ""  # This names the simulator's kernel that computes the one output, if any.
     buffers: list = ()
     workspaces: list = ()
     attributes: dict = dataclasses.field(default_factory=dict)
     unknown_fields: bool = False
     overflows: bool = False
-    suffix: str = ""  # What an FFTS+ sub-task adds to the file's name.
-    # Faults, which spare the files of an eager op's API.
+    suffix: str = ""  # An FFTS+ sub-task adds this to the file's name.
+    # The fields below damage the kernel's file, but not the files of an eager op's API.
     file_name: str | None = None
     omit_last_chunk: bool = False
     truncate: int | None = None
@@ -111,7 +111,7 @@ def matmul(a, b, name="MatMul", **options):
 
 
 def conv2d(x, w, name="Conv2D", **options):
-    """With stride 1 and no padding."""
+    """Describes a convolution with stride 1 and no padding."""
     inputs = [Tensor(x, "NC1HWC0"), Tensor(w, "FRACTAL_Z")]
     return _computed("Conv2D", name, "conv2d", inputs, x.dtype, options)
 
@@ -130,7 +130,7 @@ def _as_tensor(item):
 
 
 def _enum(value, names):
-    """The number and the name. A number that has no name stands for itself."""
+    """Returns a value's number and name. A number that has no name stands for itself."""
     if isinstance(value, str):
         return names.index(value), value
     return value, names[value] if 0 <= value < len(names) else str(value)

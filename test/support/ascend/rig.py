@@ -21,12 +21,12 @@ PRELOAD = PACKAGE / "lib/libtensortap_preload.so"
 
 
 def whole_numbers(*shape, seed=0):
-    """Small enough that any order of summing them is exact, even in float16."""
+    """Returns numbers so small that any order of summing them is exact, even in float16."""
     return np.random.default_rng([seed, *shape]).integers(-3, 4, shape).astype(np.float16)
 
 
 def network(seed=0):
-    """Three graph ops whose tensors all need padding, and the outputs that NumPy gives for them."""
+    """Returns three graph ops whose tensors all need padding, and NumPy's outputs for them."""
     x, w = whole_numbers(2, 20, 4, 5, seed=seed), whole_numbers(18, 20, 2, 2, seed=seed)
     a, b = whole_numbers(18, 37, seed=seed), whole_numbers(37, 5, seed=seed)
     windows = np.lib.stride_tricks.sliding_window_view(x, (2, 2), axis=(2, 3))
@@ -50,7 +50,7 @@ def messages(stderr):
 
 
 class Marks:
-    """The C API, called inside a host."""
+    """Calls tensortap's C API inside a host, as a program that marks its own steps does."""
 
     def __init__(self, host):
         self.host = host
@@ -70,7 +70,7 @@ class KernelRig(DumpRig):
         return super().config(**{"task": "tensor", "level": "L2", **settings})
 
     def host(self, kind="linked", *, env=None, cann=None, **settings):
-        """An unmodified host, set up by variables alone."""
+        """Starts an unmodified host, in which only environment variables turn tensortap on."""
         way_in = {"LD_PRELOAD": PRELOAD}
         if kind == "mindspore":
             way_in = {"HOOK_TOOL_PATH": CORE, "MS_HOOK_ENABLE": "on"}
@@ -112,7 +112,7 @@ class KernelRig(DumpRig):
         return [gap["detail"] for gap in manifest["missing"]]
 
     def tensors(self, section, step=0, rank="", of=""):
-        """Those of each record whose name contains `of`, in order."""
+        """Loads, in order, the saved tensors of each record whose name contains `of`."""
         folder = self.dump_path / f"step{step}/rank{rank}/dump_tensor_data"
         return [
             np.load(folder / tensor["data_name"], mmap_mode="r")
@@ -122,7 +122,7 @@ class KernelRig(DumpRig):
         ]
 
     def step_folder(self, step=0, rank=0):
-        """Where msprobe puts a whole step."""
+        """Returns the folder in which msprobe's layout has the whole step."""
         (folder,) = self.dump_path.glob(f"rank_{rank}/*/step_{step}")
         return folder
 

@@ -8,7 +8,7 @@ import numpy as np
 
 
 def differences(expected, actual):
-    """Takes two dump paths."""
+    """Yields a sentence for each difference between msprobe's dump path and ours."""
     folders = [
         sorted(str(p.relative_to(root)) for p in root.glob("step*/rank*"))
         for root in (expected, actual)
@@ -62,7 +62,7 @@ def _is_jit_backward(name):
 
 
 def _is_artefact(name, record):
-    """A placeholder that was never filled, or a Jit backward record, which holds no gradient."""
+    """Says whether a record is an unfilled placeholder or a Jit backward without gradients."""
     is_placeholder = name.endswith("parameters_grad") and all(v == [None] for v in record.values())
     return is_placeholder or _is_jit_backward(name)
 

@@ -10,17 +10,17 @@ import mindspore as ms
 from mindspore import mint, ops
 from mindspore.ops.operations._inner_ops import CellBackwardHook
 
-# mint's has no CPU kernel. This is msprobe's own choice where there is none.
+# mint.norm has no CPU kernel. msprobe itself uses ops.norm where mint.norm is missing.
 mint.norm = ops.norm
 
-# It replaces a class in this module, which 2.9 moved.
+# msprobe replaces a class in this module, which MindSpore 2.9 moved.
 ms.common.api = sys.modules["mindspore.common.api"] = sys.modules[ms.jit.__module__]
 
 _hook_tuple = CellBackwardHook.__call__
 
 
 def _hook_arguments(self, *args):
-    """Until 2.6 it took the values spread out, and returned a lone one bare."""
+    """Until MindSpore 2.6, the hook took the values spread out and returned a lone one bare."""
     return _hook_tuple(self, args[0] if len(args) == 1 else args)
 
 

@@ -1,4 +1,4 @@
-"""The rig for MindSpore, with small models."""
+"""Holds the rig for MindSpore, and a small model."""
 
 import mindspore as ms
 import numpy as np

@@ -176,7 +176,7 @@ def values(debugger, _package):
 @scenario("non_finite", level="L1")
 @scenario("overflow", level="L1", task="overflow_check", overflow_nums=2)
 def non_finite(debugger, _package):
-    """Without a NaN, which MindSpore's max skips on the CPU, and so msprobe does."""
+    """Makes only infinities. MindSpore's max skips a NaN on the CPU, so msprobe would miss it."""
     x, zero = ms.Tensor([4.0, 0.0, -1.0]), ms.Tensor([1.0, 1.0, 0.0])
     debugger.start()
     size = ops.abs(x)

@@ -1,4 +1,4 @@
-"""A small decoder in MindSpore. test_ms_twin.py has the same one in PyTorch."""
+"""Defines a small decoder in MindSpore. test_ms_twin.py has the same one in PyTorch."""
 
 import math
 

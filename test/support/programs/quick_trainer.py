@@ -15,19 +15,19 @@ import sys
 DEFAULTS = {
     "config": {},
     "steps": [0, 1, 2],
-    "calls": 4,  # In each half of a step.
+    "calls": 4,  # Each half of a step makes this many API calls.
     "elements": 8,
-    "in_place": True,  # Whether some calls return their input, whose two files are then one.
-    "text_bytes": 0,  # Of an argument of each API call.
+    "in_place": True,  # If true, some calls return their input, so two files are one.
+    "text_bytes": 0,  # Each API call has a text argument of this size.
     "framework": "quick",
-    "element_type": 14,  # TT_FLOAT32, or a narrower one.
+    "element_type": 14,  # This is TT_FLOAT32. A narrower type also works.
     "rank": None,
     "ring_bytes": 0,
     "patience_ms": 0,
     "flags": 0,
     "has_compiled_region": True,
-    "wait_at": [],  # "<step>:<call>", inside that call; "<step>:paused"; or "<step>:over".
-    "tally": None,  # A file in which to count the calls that have been sent.
+    "wait_at": [],  # A place is "<step>:<call>", "<step>:paused" or "<step>:over".
+    "tally": None,  # The trainer counts the calls that it has sent in this file.
 }
 API, MODULE, TEXT = 0, 1, 3
 ARGUMENTS, INPUT, OUTPUT = 0, 2, 3
@@ -117,7 +117,7 @@ class Trainer:
             sys.stdin.readline()
 
     def new_tensor(self, wanted):
-        """Returns its payload, or 0."""
+        """Changes the tensor, and returns a new payload id for it, or 0 if it isn't saved."""
         self.serial += 1
         self.elements[self.serial % len(self.elements)] = self.serial
         return self.tt.tt_new_payload(self.session) if wanted & WANTS_PAYLOADS else 0

@@ -9,7 +9,7 @@ from pathlib import Path
 import tensortap
 
 PACKAGE = Path(tensortap.__file__).parent
-# client/tensortap.h
+# These mirror client/tensortap.h.
 KERNEL_STATISTICS, KERNEL_NAME = 7, 1
 BLOCK = struct.pack("<4f", 1, 2, 3, -6) * (1 << 16)
 
@@ -23,7 +23,7 @@ def nested(field, body):
 
 
 def header(size):
-    """Of a file whose one input is a float32 vector of `size` bytes."""
+    """Returns the header of a kernel file whose one input is `size` bytes of float32."""
     tensor = b"\x08\x01\x10\x02" + nested(3, b"\x08" + varint(size // 4)) + b"\x28" + varint(size)
     return struct.pack("<Q", len(nested(4, tensor))) + nested(4, tensor)
 
@@ -34,7 +34,7 @@ class Host:
         self.library.tt_send_kernel_chunk.restype = ctypes.c_bool
         self.library.tt_next_selected_step.restype = ctypes.c_int64
         texts = [bytes(PACKAGE / "bin/tensortap-link"), b"ascend", None, config.encode()]
-        options = (ctypes.c_char_p * 7)(7 * 8, *texts)  # tt_options, whose fields are all words.
+        options = (ctypes.c_char_p * 7)(7 * 8, *texts)  # Each field of tt_options is one word.
         self.session = ctypes.c_void_p()
         message = ctypes.create_string_buffer(1000)
         failed = self.library.tt_open(

@@ -36,7 +36,7 @@ class Run:
     fused: bool = False
     other_hardware: bool = False
     changes: tuple[str, ...] = ()
-    kernel: tuple | None = None  # The operator, the step, the call, the rank, and what it does.
+    kernel: tuple | None = None  # It holds an operator, a step, a call, a rank and a fault.
 
 
 class Hardware(TorchDispatchMode):
@@ -57,7 +57,7 @@ class Hardware(TorchDispatchMode):
         return result
 
 
-# The argument in which each is linear, and that of its bias.
+# Each entry gives the index of an argument in which the operator is linear, and that of its bias.
 LINEAR_IN = {
     aten.mm.default: (0, None),
     aten.addmm.default: (1, 0),
@@ -120,7 +120,7 @@ class Gated(nn.Module):
     def forward(self, x):
         normal = self.norm(x)
         gate = torch.tanh(self.gate(normal.detach() if self.has("detached") else normal))
-        gate = F.dropout(gate, 0.0)  # It returns its input, and so shares the node of tanh.
+        gate = F.dropout(gate, 0.0)  # This returns its input, and so shares tanh's node.
         y = gate * self.value(x if self.has("miswired") else normal)
         if self.has("narrowed"):
             y = y.bfloat16().float()
@@ -211,7 +211,7 @@ def overflow_an_element(result):
 
 BF16, TWO = Run(autocast=torch.bfloat16), Run(ranks=2)
 
-# The good run, what the bad one changes, and the step, rank and call that must be named.
+# Each entry gives the good run, the bad run's changes, and the step, rank and call to be named.
 FAULTS = {
     "padding": (Run(), {}, 0, 0, "Functional.pad.0.forward"),
     "mish": (Run(), {}, 0, 0, "Functional.mish.0.forward"),
@@ -292,7 +292,7 @@ def launch(run, out, level, task):
 
 
 if __name__ == "__main__":
-    import torch._dynamo  # Slow, and every fork would import it.
+    import torch._dynamo  # This import is slow, and every fork would otherwise repeat it.
 
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)

@@ -1,4 +1,4 @@
-"""The rig for PyTorch, with a small model."""
+"""Holds the rig for PyTorch, and a small model."""
 
 import os
 import subprocess

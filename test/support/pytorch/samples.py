@@ -1,4 +1,4 @@
-"""Tensors on which each way of measuring must agree with the host's kernels."""
+"""Makes tensors on which each way of measuring must agree with the host's kernels."""
 
 import math
 import random
@@ -9,7 +9,7 @@ from tensortap.pytorch._tensors import ELEMENT_TYPES
 
 
 def samples():
-    """Tensors of every dtype, with random shapes and strides and some awkward values."""
+    """Yields tensors of every dtype, with random shapes and strides and some awkward values."""
     torch.manual_seed(0)
     draw = random.Random(0)
     for dtype in ELEMENT_TYPES:
@@ -26,4 +26,4 @@ def samples():
     yield torch.tensor([1e300, -1e299, 1e300], dtype=torch.double)
     yield torch.tensor([2**63 - 1, -(2**63), 3])
     yield torch.zeros(2, 0)
-    yield torch.randn(3, 70, 50)  # In several pieces.
+    yield torch.randn(3, 70, 50)  # The device path reduces this one in several pieces.

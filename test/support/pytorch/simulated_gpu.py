@@ -1,4 +1,4 @@
-"""A simulated driver, for which CPU tensors pass as a GPU's, and CUDA graphs for it."""
+"""Lets CPU tensors pass as a GPU's before a simulated CUDA driver, and simulates CUDA graphs."""
 
 import contextlib
 import ctypes

@@ -1,4 +1,4 @@
-"""A small transformer and its training loop, for the tests of the training checks."""
+"""Defines a small transformer and its training loop, for the tests of the training checks."""
 
 import torch
 from torch import nn
@@ -71,6 +71,6 @@ def gradient_norms(model):
 
 
 def bits(model):
-    """Of the parameters and buffers, and of the random state."""
+    """Returns the bytes of the parameters, the buffers and the random state."""
     tensors = [*model.state_dict().values(), torch.get_rng_state()]
     return [tensor.reshape(-1).view(torch.uint8).tolist() for tensor in tensors]
