@@ -36,7 +36,7 @@ TYPES = [
 
 
 def values(random, shape, dtype):
-    """Neither the padding nor a zero, so that either would show in the statistics."""
+    """Draws negative values, so that padding or a zero among them would show in the statistics."""
     if np.issubdtype(dtype, np.integer):
         return random.integers(-8, 0, shape).astype(dtype)
     return random.uniform(-4, -1, shape).astype(dtype)
@@ -148,7 +148,7 @@ def test_other_shapes_and_formats(tmp_path):
         (image, "NHWC", tensor(image, FLOAT, "NHWC", image.shape)),
         (image, "ND", tensor(image, original=[-1, 2, 2, 5])),
         (image, "NCHW", tensor(image, original=image.shape, shape=[-1, 2, 2, 5])),
-        (image, "ND", tensor(image, payload=image.tobytes() + bytes(48))),  # Rounded up.
+        (image, "ND", tensor(image, payload=image.tobytes() + bytes(48))),  # Its size is padded.
         (bias[0], "ND", tensor(bias[0])),
     ]
 
@@ -254,7 +254,7 @@ def test_each_type_that_numpy_has_keeps_its_bytes(tmp_path):
 
 
 def hifloat8(code):
-    """From the format's definition, as a string of bits."""
+    """Decodes a code as the format's definition does, by reading it as a string of bits."""
     special = {0x00: 0.0, 0x80: math.nan, 0x6F: math.inf, 0xEF: -math.inf}
     if code in special:
         return special[code]

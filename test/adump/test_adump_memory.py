@@ -13,7 +13,7 @@ from support.ascend.adump_reference import FLOAT, STEM, dump, tensor
 
 
 def peak_megabytes(*arguments):
-    """A child's own peak, which its rusage would not give: that starts at its parent's."""
+    """Runs the command and polls its peak memory, since rusage would start at the parent's peak."""
     with subprocess.Popen(["tensortap", "adump", *arguments], stdout=subprocess.PIPE) as process:
         peak = 0
         while process.poll() is None:

@@ -69,7 +69,7 @@ def compare(msaccucmp, folder, inputs, outputs, *options):
     return arrays
 
 
-# It refuses a FRACTAL_NZ matrix with 16 columns of padding or more, whatever the tile's width,
+# msaccucmp refuses a FRACTAL_NZ matrix with 16 or more columns of padding, at any tile width,
 # and it merges batch axes.
 @pytest.mark.parametrize(
     ("target", "shapes"),
@@ -98,7 +98,7 @@ def test_each_type_that_it_reads(msaccucmp, tmp_path):
     tensors = [Tensor(np.abs(values((2, 5), "f4")).astype(name)) for name in names]
     codes = np.arange(256, dtype=np.uint8)
     magnitudes = codes & 0x7F
-    # It takes the two NaNs of FLOAT8_E4M3FN for numbers, and -Inf for Inf in the other two types.
+    # msaccucmp takes the NaNs of FLOAT8_E4M3FN for numbers, and -Inf for Inf in the other types.
     # In HIFLOAT8 it also counts the last bits of the prefixes 001 and 0001 into the mantissa.
     narrow = {
         "FLOAT8_E4M3FN": codes[magnitudes != 0x7F],

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.quick
 
 @pytest.fixture
 def compare(tmp_path):
-    """Gives the words that compare two runs through a mapping, which their names need."""
+    """Returns a function that gives the arguments for comparing two runs through a mapping."""
     names = ["Module.fc.Linear.forward.0", "Module.out.Head.forward.0"]
     ported = ["Cell.dense.Dense.forward.0", "Cell.top.Top.forward.0"]
     good = write_dump(tmp_path / "good", chain(names), level="L0")

@@ -15,14 +15,14 @@ pytestmark = pytest.mark.quick
 
 
 NAMES = [f"Torch.tanh.{n}.forward" for n in range(3)]
-# Version 2, and then the owner, the group, user 12345, the mask and the others.
+# An access list of version 2 has entries for the owner, user 12345, the group, the mask and others.
 ENTRIES = [(1, 7, -1), (2, 7, 12345), (4, 7, -1), (16, 7, -1), (32, 5, -1)]
 ACCESS_LIST = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in ENTRIES)
 
 
 @pytest.fixture
 def dumps(tmp_path):
-    """Two dumps that anyone may read."""
+    """Returns two dumps that anyone may read."""
     broken = chain(NAMES) | {"Torch.log.0.forward": call([tensor(1, 2)], tensor(1, float("nan")))}
     with permissions.using_umask(0o022):
         (tmp_path / "out").mkdir()
@@ -32,7 +32,7 @@ def dumps(tmp_path):
 
 
 def modes_of_reports(good, bad, umask):
-    """Of the page, the workbook, the advice, the NaN's file and a Python tool's file."""
+    """Returns the modes of the page, workbook, advice, NaN report and a Python tool's file."""
     out = good.parents[3] / "out"
     request = out.with_name("compare.json")
     request.write_text(json.dumps({"npu_path": str(bad), "bench_path": str(good)}))

@@ -17,7 +17,7 @@ from support.ascend.rig import CORE, PRELOAD, Marks, messages, network, same, wh
 from support.paths import PACKAGE
 
 ALL_TYPES = ["Conv2D", "MatMul", "Add"]
-# Set it to some thousands to see the same with a kernel of several GB.
+# Set this variable to some thousands to run the test with a kernel of several GB.
 LARGE_MIB = int(os.environ.get("TENSORTAP_TEST_KERNEL_MIB", "256"))
 
 
@@ -380,7 +380,7 @@ def test_an_idle_job_is_dumped_on_request(dump):
 
 
 def test_a_large_kernel_takes_little_of_the_daemons_memory(dump, daemon):
-    block = whole_numbers(1, 30, 64, 64)  # 256 KiB with its padding.
+    block = whole_numbers(1, 30, 64, 64)  # With its padding, this block takes 256 KiB.
     op = Op("Big", "Big-op0", outputs=[Tensor(block, "NC1HWC0", repeat=4 * LARGE_MIB)])
 
     report = dump_once(dump, [op])

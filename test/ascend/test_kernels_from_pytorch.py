@@ -34,7 +34,7 @@ debugger = PrecisionDebugger("config.json")
 
 
 def known(dump):
-    """The batch as a matrix, both weights, and the hidden layer."""
+    """Returns the batch as a matrix, both weights, and the hidden layer."""
     batch, first, second = np.load(dump.folder / "known.npz").values()
     batch = batch.reshape(6, 20)
     return batch, first, second, np.maximum(batch @ first.T, 0)

@@ -28,7 +28,7 @@ def varints(data):
 
 
 def fields(data):
-    """A Protobuf message's values, by field number."""
+    """Returns a Protobuf message's values, by field number."""
     found = collections.defaultdict(list)
     while data:
         tag, end = next(varints(data))
@@ -72,7 +72,7 @@ def grouped_index(groups, shape, k, n, c, h, w):
 
 
 def index_of(tensor, k):
-    """Each element's place in the payload, by the layout's formula."""
+    """Returns each element's place in the payload, by the layout's formula."""
     shape, name = tensor.array.shape, tensor.format
     if name in ("FRACTAL_NZ", "FRACTAL_ZZ"):
         rows, columns = (1, *shape)[-2:]

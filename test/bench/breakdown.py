@@ -24,7 +24,7 @@ COLUMNS = ("added", "floor", "statistics", "checksums", "hooks", "framework", "s
 
 
 def read_speed():
-    """Bytes a second, from memory that is in no cache."""
+    """Measures how many bytes a second are read from memory that is in no cache."""
     import numpy as np
 
     words = np.ones(1 << 25, np.int64)

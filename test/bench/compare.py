@@ -22,7 +22,7 @@ def renamed(name, copy):
 
 
 def shifted(value, events, factor):
-    """Moves it in time, and makes its tensors unlike the other copies'."""
+    """Moves a record in time, and makes its tensors unlike those of the other copies."""
     if isinstance(value, list):
         return [shifted(item, events, factor) for item in value]
     if not isinstance(value, dict):
@@ -65,7 +65,7 @@ def repeat(source, target, records):
 
 
 def timed(*command, **variables):
-    """Seconds and peak MB, taken by a small process since a child inherits its parent's peak."""
+    """Returns seconds and peak MB. A small process measures, as a child inherits the peak."""
     meter = (
         "import os, subprocess, sys, time; began = time.perf_counter();"
         "quiet = subprocess.DEVNULL;"

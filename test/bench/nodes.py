@@ -15,7 +15,7 @@ from support.service_rig import ServiceRig
 
 
 def memory_of(pid):
-    """In MiB, with what it shares divided among the sharers."""
+    """Returns a process's MiB, with each shared page divided among those that share it."""
     lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith("Pss:")) / 1024
 

@@ -1,6 +1,6 @@
 import pytest
 import torch
-import torch._dynamo  # Optimizers import it, which each fork would otherwise wait for.
+import torch._dynamo  # Optimizers import this, and each fork would otherwise wait for it.
 
 from support.forks import run_in_fork
 from support.pytorch.rig import PytorchRig

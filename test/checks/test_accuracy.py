@@ -16,7 +16,7 @@ import pytest
 import torch
 from torch import nn
 
-from support.pytorch.transformer import loss_of, made
+from support.pytorch.transformer import loss_of, make_training
 from support.waiting import eventually
 from tensortap._tools.accuracy import tensor_files
 from tensortap._tools.accuracy.calls import read_calls
@@ -35,7 +35,7 @@ def faulty(kind="approximates"):
 
 
 def dump(rig, task="tensor", dtype=torch.float32):
-    model, _ = made(dropout=0.1)
+    model, _ = make_training(dropout=0.1)
     model.to(dtype)
     with rig.debugger(task=task, level="L1").record():
         loss_of(model).backward()
@@ -132,7 +132,7 @@ def test_an_interrupted_run_resumes_to_the_same_tables(rig):
         list(rig.folder.glob(f"out/*{kind}*")) for kind in ("result", "details")
     )
     lines = result.read_text().splitlines(keepends=True)
-    result.write_text("".join(lines[:4]) + lines[4][:9])  # As if it had died in a write.
+    result.write_text("".join(lines[:4]) + lines[4][:9])  # This mimics a death during a write.
     rig.command("run_ut", "-api_info", DUMP, "-csv_path", result)
 
     assert list(rig.graded()) == [call.name for call in read_calls(rig.folder / DUMP)]

@@ -10,7 +10,7 @@ import torch
 
 from support.credentials import Credentials
 from support.processes import free_port
-from support.pytorch.transformer import loss_of, made
+from support.pytorch.transformer import loss_of, make_training
 from tensortap._core.debugger import controlling
 
 
@@ -29,8 +29,8 @@ def checker(rig, **settings):
 
 
 def run_job(rig, **settings):
-    """Its GELU goes wrong in the second step."""
-    model, _ = made()
+    """Trains two steps, with a GELU kernel that goes wrong in the second."""
+    model, _ = make_training()
     library = torch.library.Library("aten", "IMPL")
     debugger = rig.debugger(task="tensor", level="L1", online_run_ut=True, **settings)
     for _ in range(2):

@@ -10,7 +10,7 @@ import torch
 from pytest import approx
 
 from support.dump_files import column, table
-from support.pytorch.transformer import bits, gradient_norms, made, train
+from support.pytorch.transformer import bits, gradient_norms, make_training, train
 from support.waiting import said
 from tensortap import UsageError
 from tensortap.pytorch import PrecisionDebugger
@@ -18,7 +18,7 @@ from tensortap.tools import GradComparator
 
 
 def probed(rig, steps=1, prepare=None, **settings):
-    model, optimizer = made(dropout=0.1)
+    model, optimizer = make_training(dropout=0.1)
     rig.debugger(task="grad_probe", **settings).monitor(model)
     if prepare:
         prepare(model)
@@ -48,7 +48,7 @@ def summary(rig, step=0):
 @pytest.mark.parametrize("device_path", ["", "always"])
 def test_l2_has_intervals_and_signs_and_training_keeps_its_bits(rig, device_path):
     os.environ["TENSORTAP_DEVICE_PATH"] = device_path
-    plain = made(dropout=0.1)
+    plain = make_training(dropout=0.1)
     train(*plain, 2)
     expected = bits(plain[0])
     model = probed(rig, 2, grad_level="L2", bounds=[-0.001, 0, 1e-3], step=[1])
@@ -83,7 +83,7 @@ def test_l0_has_the_checksum_of_float32_bytes(rig, capfd):
 
 
 def test_another_optimizer_and_the_debuggers_own_steps_do_not_count(rig):
-    model, optimizer = made()
+    model, optimizer = make_training()
     other = torch.optim.SGD(torch.nn.Linear(1, 1).parameters(), 1)
     rig.debugger(task="grad_probe").monitor(model)
     for _ in range(2):

@@ -15,7 +15,7 @@ from support.pytorch.transformer import (
     bits,
     gradient_norms,
     loss_of,
-    made,
+    make_training,
     norms,
     train,
 )
@@ -26,10 +26,10 @@ from tensortap.pytorch import TrainerMon
 
 @pytest.mark.quick
 def test_training_keeps_its_bits(rig):
-    plain = made(dropout=0.1)
+    plain = make_training(dropout=0.1)
     train(*plain, 3)
     expected = bits(plain[0])
-    model, optimizer = made(dropout=0.1)
+    model, optimizer = make_training(dropout=0.1)
     rig.monitor(model, optimizer, **EVERYTHING)
     train(model, optimizer, 3)
     assert bits(model) == expected
@@ -40,7 +40,7 @@ def test_training_keeps_its_bits(rig):
 @pytest.mark.parametrize("device_path", ["", "always"])
 def test_each_kind_has_its_tensors_values(rig, device_path):
     os.environ["TENSORTAP_DEVICE_PATH"] = device_path
-    model, optimizer = made()
+    model, optimizer = make_training()
     rig.monitor(model, optimizer, **EVERYTHING, eps=0.01)
     train(model, optimizer)
     optimizer.zero_grad()
@@ -70,14 +70,14 @@ def test_each_kind_has_its_tensors_values(rig, device_path):
 
 
 def test_an_inputs_gradient_is_only_what_came_through_the_module(rig):
-    model, optimizer = made()
+    model, optimizer = make_training()
     expected = {}
     hook = model.blocks[1].ln1.register_full_backward_hook(
         lambda _, into, out: expected.update(norms([("input", into[0]), ("output", out[0])]))
     )
     loss_of(model).backward()
     hook.remove()
-    model, optimizer = made()
+    model, optimizer = make_training()
     rig.monitor(model, optimizer, xy_distribution=True, targets={"blocks.1.ln1": {}})
     train(model, optimizer)
 
@@ -104,7 +104,7 @@ def test_evaluation_and_recomputation_are_left_out(rig, is_reentrant):
 
 @pytest.mark.parametrize("wants_each", [False, True])
 def test_gradients_accumulate_over_micro_batches(rig, wants_each):
-    model, optimizer = made()
+    model, optimizer = make_training()
     settings = {"wg_distribution": True, "monitor_mbs_grad": wants_each, "targets": {"head.w": {}}}
     rig.monitor(model, optimizer, {"grad_acc_steps": 3}, **settings)
     so_far = []
@@ -119,7 +119,7 @@ def test_gradients_accumulate_over_micro_batches(rig, wants_each):
 
 
 def test_a_closures_gradients_are_the_steps_and_a_scheduler_still_works(rig, recwarn):
-    model, optimizer = made()
+    model, optimizer = make_training()
     rig.monitor(model, optimizer, wg_distribution=True)
     scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1)
     optimizer.step(lambda: loss_of(model).backward())
@@ -129,7 +129,7 @@ def test_a_closures_gradients_are_the_steps_and_a_scheduler_still_works(rig, rec
 
 
 def test_steps_are_chosen_and_grouped_and_hooks_are_only_there_for_them(rig):
-    model, optimizer = made()
+    model, optimizer = make_training()
     window = {"start_step": 11, "step_interval": 2, "collect_times": 3, "step_count_per_record": 4}
     settings = {"wg_distribution": True, "xy_distribution": True, "targets": {"head": {}}}
     rig.monitor(model, optimizer, {"start_iteration": 10}, **window, **settings)
@@ -175,7 +175,7 @@ def test_tensorboard_reads_the_events_and_the_converted_tables(rig):
     def read(folder):
         return EventAccumulator(str(folder), {"histograms": 0, "scalars": 0}).Reload()
 
-    model, optimizer = made()
+    model, optimizer = make_training()
     rig.monitor(model, optimizer, wg_distribution=True, ur_distribution=True, format="tensorboard")
     rig.monitor(model, optimizer, wg_distribution=True)
     train(model, optimizer, 3)
@@ -196,7 +196,7 @@ def test_tensorboard_reads_the_events_and_the_converted_tables(rig):
 @pytest.mark.parametrize("device_path", ["", "always"])
 def test_the_format_api_gives_values_and_writes_no_table(rig, device_path):
     os.environ["TENSORTAP_DEVICE_PATH"] = device_path
-    model, optimizer = made()
+    model, optimizer = make_training()
     monitor = rig.monitor(model, optimizer, **EVERYTHING, format="api")
     loss_of(model).backward()
     reduced, unreduced = monitor.generate_wgrad_metrics()
@@ -214,7 +214,7 @@ def test_the_format_api_gives_values_and_writes_no_table(rig, device_path):
 
 def test_the_file_switches_a_running_job_on_and_is_switched_off_again(rig, capfd):
     os.environ["DYNAMIC_MONITOR"] = "True"
-    model, optimizer = made()
+    model, optimizer = make_training()
     rig.monitor(model, optimizer, wg_distribution=True)
     train(model, optimizer, 2)
     path = rig.monitor_config(dynamic_on=True, ndigits=99)
@@ -233,7 +233,7 @@ def test_the_file_switches_a_running_job_on_and_is_switched_off_again(rig, capfd
 
 
 def test_structure_stacks_and_any_tensor_can_be_asked_for(rig):
-    model, optimizer = made()
+    model, optimizer = make_training()
     monitor = rig.monitor(model, optimizer, print_struct=True, stack_info=True, ops=["id"])
     monitor.adhoc_check(torch.tensor(2.5), "=job", "loss", [], ["id"])
     with pytest.raises(RuntimeError, match="print_struct"):
@@ -249,7 +249,7 @@ def test_structure_stacks_and_any_tensor_can_be_asked_for(rig):
 def test_append_output_goes_on_in_an_earlier_folder(rig):
     earlier = rig.folder / "monitor/Dec03_21-34-40-rank0-0123abcd"
     earlier.mkdir(parents=True)
-    model, optimizer = made()
+    model, optimizer = make_training()
     tags = ["Dec03_21-34-00", "Dec03_21-35-00"]
     rig.monitor(model, optimizer, wg_distribution=True, append_output=tags)
     train(model, optimizer)
@@ -276,7 +276,7 @@ def test_a_bad_config_is_refused_at_once(rig, settings, words):
 
 
 def test_what_msprobe_forgives_gets_a_warning(rig, capfd):
-    model, optimizer = made()
+    model, optimizer = make_training()
     settings = {"step_interval": 0, "format": "xml", "ops": ["median"], "wg_distributon": True}
     rig.monitor(model, optimizer, {"grad_acc_steps": -1}, **settings, param_distribution=True)
     train(model, optimizer)

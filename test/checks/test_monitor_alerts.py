@@ -11,7 +11,7 @@ import torch
 
 from support.dump_files import table
 from support.processes import freeze
-from support.pytorch.transformer import RULES, loss_of, made, train
+from support.pytorch.transformer import RULES, loss_of, make_training, train
 from support.waiting import eventually, said
 from tensortap.pytorch import PrecisionDebugger
 
@@ -40,7 +40,7 @@ def own_socket(rig):
 @pytest.mark.quick
 def test_a_healthy_run_raises_nothing_and_an_exploding_layer_is_named_first(rig, capfd):
     own_socket(rig)
-    model, optimizer = made(dropout=0.1)
+    model, optimizer = make_training(dropout=0.1)
     rig.monitor(model, optimizer, **WATCHFUL)
     train(model, optimizer, 20)
     assert (rig.alerts(), status(rig)["alerts"]["count"]) == ([], 0)
@@ -59,7 +59,7 @@ def test_a_healthy_run_raises_nothing_and_an_exploding_layer_is_named_first(rig,
 
 
 def test_a_nan_does_not_spoil_the_history(rig):
-    model, optimizer = made()
+    model, optimizer = make_training()
     monitor = rig.monitor(model, optimizer, alert={"rules": RULES, "dump": True})
     for value in (0, 1, torch.nan, 1, 15, 500):
         monitor.adhoc_check(torch.tensor([float(value)]), "job", "loss")
@@ -69,7 +69,7 @@ def test_a_nan_does_not_spoil_the_history(rig):
 
 
 def test_what_grows_steadily_from_zero_is_no_alert(rig):
-    model, optimizer = made()
+    model, optimizer = make_training()
     rules = [{"rule_name": "AnomalyTurbulence", "args": {"threshold": 3}}]
     monitor = rig.monitor(model, optimizer, alert={"rules": rules, "dump": True})
     for value in (*range(150), 1000):
@@ -79,7 +79,7 @@ def test_what_grows_steadily_from_zero_is_no_alert(rig):
 
 
 def test_a_count_of_nans_is_an_alert(rig):
-    model, optimizer = made()
+    model, optimizer = make_training()
     monitor = rig.monitor(model, optimizer, ops=["nans"], alert={"rules": RULES, "dump": True})
     for value in (1.0, torch.nan):
         monitor.adhoc_check(torch.tensor([value]), "job", "loss")
@@ -89,7 +89,7 @@ def test_a_count_of_nans_is_an_alert(rig):
 
 @pytest.mark.parametrize("is_fused", [False, True])
 def test_a_loss_scalers_overflow_is_no_alert(rig, is_fused):
-    model, _ = made()
+    model, _ = make_training()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=is_fused)
     rig.monitor(model, optimizer, **WATCHFUL | {"alert": {"rules": RULES[:1], "dump": True}})
     scaler = torch.amp.GradScaler("cpu", 2.0**24)
@@ -115,7 +115,7 @@ def test_an_alert_sets_the_flight_recorder_off_and_reaches_metrics_and_the_page(
         try:
             daemon.stderr.readline()
             address = json.loads(rig.command("status", "--json").stdout)["nodes"][0]["page"]
-            model, optimizer = made()
+            model, optimizer = make_training()
             hook = ["touch", str(rig.folder / "called")]
             config = rig.config(task="flight", level="L0", spike_factor=False, command=hook)
             debugger = PrecisionDebugger(config)
@@ -146,7 +146,7 @@ def test_an_alert_sets_the_flight_recorder_off_and_reaches_metrics_and_the_page(
 
 def test_a_daemon_that_is_killed_costs_no_row_and_doubles_none(rig):
     own_socket(rig)
-    model, optimizer = made()
+    model, optimizer = make_training()
     rig.monitor(model, optimizer, wg_distribution=True, step_count_per_record=10)
     for step in range(4):
         loss_of(model).backward()
@@ -162,7 +162,7 @@ def test_a_daemon_that_is_killed_costs_no_row_and_doubles_none(rig):
 
 
 def test_a_step_that_cannot_be_written_is_listed_and_training_goes_on(rig, capfd):
-    model, optimizer = made()
+    model, optimizer = make_training()
     rig.monitor(model, optimizer, wg_distribution=True)
     train(model, optimizer)
     (rig.monitored() / "grad_reduced_1-1.csv").mkdir()
@@ -176,7 +176,7 @@ def test_a_step_that_cannot_be_written_is_listed_and_training_goes_on(rig, capfd
 
 def test_a_trainer_that_is_killed_leaves_the_rows_of_its_last_step(rig):
     if (child := os.fork()) == 0:
-        model, optimizer = made()
+        model, optimizer = make_training()
         rig.monitor(model, optimizer, wg_distribution=True)
         loss_of(model).backward()
         os.kill(os.getpid(), signal.SIGKILL)

@@ -8,12 +8,12 @@ import torch
 from pytest import approx
 
 from support.dump_files import column
-from support.pytorch.transformer import gradient_norms, loss_of, made, train
+from support.pytorch.transformer import gradient_norms, loss_of, make_training, train
 from support.waiting import said
 
 
 def test_a_layer_is_watched_once_it_is_unfrozen(rig):
-    model, optimizer = made()
+    model, optimizer = make_training()
     model.head.requires_grad_(False)
     rig.monitor(model, optimizer, wg_distribution=True)
     train(model, optimizer)
@@ -25,7 +25,7 @@ def test_a_layer_is_watched_once_it_is_unfrozen(rig):
 
 
 def test_pickles_and_copies_have_the_users_hooks_alone(rig):
-    model, optimizer = made()
+    model, optimizer = make_training()
     model.head.register_forward_hook(print)
     rig.monitor(model, optimizer, xy_distribution=True)
     torch.save(model, file := io.BytesIO())
@@ -40,7 +40,7 @@ def test_pickles_and_copies_have_the_users_hooks_alone(rig):
 @pytest.mark.parametrize(("declared", "real"), [(1, 2), (4, 2), (2, 2)])
 @pytest.mark.parametrize("switch", ["wg_distribution", "xy_distribution"])
 def test_a_wrong_number_of_micro_batches_gets_one_warning(rig, capfd, switch, declared, real):
-    model, optimizer = made()
+    model, optimizer = make_training()
     rig.monitor(model, optimizer, {"grad_acc_steps": declared}, **{switch: True})
     for _ in range(5):
         for _ in range(real):
@@ -50,7 +50,7 @@ def test_a_wrong_number_of_micro_batches_gets_one_warning(rig, capfd, switch, de
 
 
 def test_an_optimizer_without_moments_gets_a_warning_and_no_direction(rig, capfd):
-    model, _ = made()
+    model, _ = make_training()
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
     rig.monitor(model, optimizer, mg_direction=True)
     train(model, optimizer, 2)
@@ -59,7 +59,7 @@ def test_an_optimizer_without_moments_gets_a_warning_and_no_direction(rig, capfd
 
 
 def test_a_compiled_model_has_its_plain_names_and_a_warning(rig, capfd):
-    model, optimizer = made()
+    model, optimizer = make_training()
     compiled = torch.compile(model, backend="eager")
     rig.monitor(compiled, optimizer, wg_distribution=True, xy_distribution=True, targets=["head"])
     train(compiled, optimizer)

@@ -8,7 +8,7 @@ import torch.distributed as dist
 from pytest import approx
 
 from support.dump_files import column
-from support.pytorch.transformer import gradient_norms, loss_of, made, norms, train
+from support.pytorch.transformer import gradient_norms, loss_of, make_training, norms, train
 from tensortap.pytorch import PrecisionDebugger, TrainerMon
 
 
@@ -17,8 +17,8 @@ def watch(config, model, optimizer):
 
 
 def local_norms(rank):
-    """Of the gradients that this rank's batch alone gives."""
-    model, _ = made()
+    """Returns the norms of the gradients that this rank's batch alone gives."""
+    model, _ = make_training()
     torch.manual_seed(rank)
     loss_of(model).backward()
     return gradient_norms(model)
@@ -28,7 +28,7 @@ def test_ddp_has_each_ranks_gradient_before_the_reduction_and_one_after(rig):
     config = rig.monitor_config(wg_distribution=True, squash_name=False)
 
     def body(rank):
-        model, optimizer = made()
+        model, optimizer = make_training()
         parallel = torch.nn.parallel.DistributedDataParallel(model)
         watch(config, model, optimizer)
         torch.manual_seed(rank)
@@ -53,7 +53,7 @@ def test_fsdp2_has_whole_gradients_before_the_reduction_and_shards_after(rig):
     )
 
     def body(rank):
-        model, _ = made()
+        model, _ = make_training()
         mesh = dist.device_mesh.init_device_mesh("cpu", (2,))
         for unit in (*model.blocks, model):
             fully_shard(unit, mesh=mesh)
@@ -86,7 +86,7 @@ def test_collectives_are_merged_and_waited_ones_are_read_at_the_wait(rig, debugg
     dump_config = rig.config(level="L1")
 
     def body(rank):
-        model, optimizer = made()
+        model, optimizer = make_training()
         early_isend = dist.isend
         if debugger == "before":
             PrecisionDebugger(dump_config)

@@ -14,7 +14,7 @@ from devtool import peers
 from support.dump_files import column
 from support.paths import import_path
 from support.pytorch.rig import PytorchRig
-from support.pytorch.transformer import loss_of, made, norms
+from support.pytorch.transformer import loss_of, make_training, norms
 
 CASES = {
     "deepspeed": [
@@ -33,7 +33,7 @@ def trainers_path():
 
 
 def gradients_of(rank):
-    model, _ = made()
+    model, _ = make_training()
     torch.manual_seed(rank)
     loss_of(model).backward()
     return {name: parameter.grad for name, parameter in model.named_parameters()}
@@ -82,4 +82,4 @@ def test_the_ranks_parts_add_up_to_the_whole(rig, trainers_path, trainer):
             found = over_ranks(run, kind, step, is_sharded)
             assert found == approx(values, rel=margin, abs=0), (case, kind)
         found = over_ranks(run, "param_origin", 0, "-3-" in case)
-        assert found == approx(norms(made()[0].named_parameters()), margin), case
+        assert found == approx(norms(make_training()[0].named_parameters()), margin), case

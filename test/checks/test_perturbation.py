@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from support.pytorch.transformer import bits, loss_of, made, train
+from support.pytorch.transformer import bits, loss_of, make_training, train
 from support.waiting import said
 from tensortap._checks.perturbation.preheat import Preheat
 
@@ -35,10 +35,10 @@ def test_a_healthy_run_raises_nothing_and_keeps_its_bits(rig, mode, stage, dtype
         loss.backward()
         optimizer.step()
 
-    plain = made(dropout=0.1)
+    plain = make_training(dropout=0.1)
     step(*plain)
     expected = bits(plain[0])
-    model, optimizer = made(dropout=0.1)
+    model, optimizer = make_training(dropout=0.1)
     with debugger(rig, pert_mode=mode, fuzz_stage=stage).record():
         step(model, optimizer)
 
@@ -67,7 +67,7 @@ def test_what_writes_to_its_arguments_or_draws_numbers_does_so_once(rig):
 @pytest.mark.parametrize("mode", ["add_noise", "bit_noise"])
 def test_an_ill_conditioned_operator_is_found_once(rig, capfd, mode, stage, device_path):
     os.environ["TENSORTAP_DEVICE_PATH"] = device_path
-    model, optimizer = made()
+    model, optimizer = make_training()
     angles = torch.linspace(1e5, 2e5, 8, requires_grad=True)
     with debugger(rig, pert_mode=mode, fuzz_stage=stage, list=["sin", "linear"]).record():
         train(model, optimizer)
@@ -128,7 +128,7 @@ def test_nondeterminism_is_found(rig):
 def test_a_kernel_that_disagrees_with_the_cpu_is_found(rig):
     kernels, made = with_kernels(rig, pert_mode="to_cpu", fuzz_device="cpu")
     with made.record():
-        kernels.racy(torch.ones(3))  # Within the tolerance.
+        kernels.racy(torch.ones(3))  # This error is within the tolerance.
         kernels.step = 1e-3
         kernels.racy(torch.ones(3))
     assert [row["api_name"] for row in rig.fragile()] == ["Mine.racy.1.forward"]

@@ -6,7 +6,7 @@ import os
 import pytest
 import torch
 
-from support.pytorch.transformer import made, train
+from support.pytorch.transformer import make_training, train
 from tensortap._core.debugger import controlling
 from tensortap._errors import UsageError
 from tensortap._tools import monitor_output
@@ -39,7 +39,7 @@ def test_the_accuracy_check_is_as_private_as_the_tensors(rig, command):
 
 def test_comparing_gradients_follows_the_dumps_and_leaves_the_umask_as_it_was(rig):
     os.umask(0o002)
-    model, optimizer = made()
+    model, optimizer = make_training()
     rig.debugger(task="grad_probe", param_list=["head.bias"]).monitor(model)
     train(model, optimizer)
     with controlling("pytorch") as controller:
@@ -73,7 +73,7 @@ def test_an_empty_cell_of_a_monitors_table_is_not_a_nan(rig):
 
 def test_a_monitor_starts_at_a_step_of_a_resumed_run(rig):
     far = 2**60 + 1
-    model, optimizer = made()
+    model, optimizer = make_training()
     rig.monitor(
         model, optimizer, {"start_iteration": far - 1}, wg_distribution=True, start_step=far
     )

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from support.pytorch.transformer import loss_of, made
+from support.pytorch.transformer import loss_of, make_training
 from tensortap.pytorch import TrainerMon
 
 
@@ -81,7 +81,7 @@ def run_rank(rank, config, case):
     os.environ["MONITOR_OUTPUT_DIR"] = f"{case}/monitor"
     dist.init_process_group("gloo", Path(f"{case}.store").absolute().as_uri(), None, 2, rank)
     trainer, *options = case.split("-")
-    model, optimizer = made()
+    model, optimizer = make_training()
     optimizer, step = globals()[f"under_{trainer}"](model, optimizer, *options)
     TrainerMon(config).set_monitor(model, optimizer)
     torch.manual_seed(rank)

@@ -18,7 +18,7 @@ from support.synthetic_dumps import call, tensor, write_dump
 
 @pytest.fixture(scope="module")
 def dumps(tmp_path_factory):
-    """Dumps of the same values by each tool, and by ours with two elements moved."""
+    """Returns each tool's dump of the same values, and one of ours with two elements moved."""
     root = tmp_path_factory.mktemp("bfloat16")
     script = Path(__file__).with_name("dump_in_bfloat16.py")
     versions = {"old": peers.COMPATIBLE, "new": peers.NEWEST, "ours": None, "moved": None}

@@ -57,7 +57,7 @@ def test_the_monitors_tables_and_alerts(runs):
     ours, theirs = ({p.name: table(p) for p in run.glob("monitor_output/*/*.csv")} for run in runs)
     assert ours.keys() == theirs.keys()
     for name, rows in ours.items():
-        if name.startswith("actv"):  # Ours are in the order of execution, and its by module.
+        if name.startswith("actv"):  # Our rows are in running order, and msprobe's by module.
             for each in (rows, theirs[name]):
                 each.sort(key=lambda row: (row["micro_step"], row["name"]))
         assert_same_rows(rows, theirs[name])
@@ -116,6 +116,6 @@ def test_the_graders_verdicts_and_metrics(peer_path, tmp_path):
     ours, theirs = both("tested/*details*")
     for our, their in zip(ours, theirs, strict=True):
         assert list(our) == list(their)
-        # It fills only the columns that the API's standard needs.
+        # msprobe fills only the columns that the API's standard needs.
         filled = {key: cell for key, cell in cells(their) if cell != "" and key != "Message"}
         assert {key: dict(cells(our))[key] for key in filled} == approx(filled, 1e-3, 1e-3)

@@ -46,7 +46,7 @@ def compare(python, tested, trusted):
     run(python.with_name("msprobe"), "-f", "pytorch", "compare", "-i", request, "-o", folder, "-c")
     (sheet,) = folder.glob("*.xlsx")
     rows = json.loads(run(python, "-c", READ_TABLE, sheet))
-    # Calls that msprobe's hooks make, and frames of its own.
+    # This drops the calls that msprobe's hooks make, and the stacks, which hold its own frames.
     return [row | {"NPU_Stack_Info": None} for row in rows if "view_as" not in row["NPU Name"]]
 
 

@@ -11,7 +11,7 @@ from support.mindspore.msprobe_dumps import differences
 from support.paths import TESTS, import_path
 
 SCRIPT = TESTS / "support/mindspore/scenarios.py"
-# Read, not imported, to keep MindSpore out of this process.
+# The script is parsed and not imported, to keep MindSpore out of this process.
 NAMES = [
     node.args[0].value
     for node in ast.walk(ast.parse(SCRIPT.read_text()))
@@ -20,7 +20,7 @@ NAMES = [
 assert NAMES, "No scenario was found, so pytest would skip the comparison."
 DELIBERATE = {
     "filter_scope_cells": "only theirs: set(); only ours: {'Cell.head.Dense.forward.0'}",
-    "token_range": "construct: only theirs: {'Cell.",  # Calls from before the range.
+    "token_range": "construct: only theirs: {'Cell.",  # msprobe lists calls before the range.
 }
 pytestmark = pytest.mark.xdist_group("mindspore-conformance")
 

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a C
 
 
 def on_gpu(tensor):
-    """A copy with the same strides and alignment."""
+    """Copies a tensor to the GPU with the same strides and alignment."""
     whole = torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage()).cuda()
     return whole.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
@@ -37,7 +37,7 @@ def large_samples():
         yield flat.view(2000, 3000).tril().log()
         yield flat.view(2000, 3000).masked_fill(flat.view(2000, 3000) > 0, torch.finfo(dtype).min)
         yield (flat * 1e-30).view(2000, 3000)
-    yield torch.randn([2] * 9)  # Too many axes for the kernel.
+    yield torch.randn([2] * 9)  # This has too many axes for the kernel.
 
 
 def inputs(rig):
@@ -49,7 +49,7 @@ def forbid_the_framework_path(monkeypatch):
 
 
 def ready_debugger(rig, **settings):
-    """One whose kernel has checked itself, in step 0."""
+    """Returns a debugger whose kernel has already checked itself, in step 0."""
     debugger = rig.debugger(**settings)
     with debugger.record():
         torch.ones(1, device="cuda").neg()

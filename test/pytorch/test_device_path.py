@@ -22,7 +22,7 @@ def record_samples(debugger):
     with debugger.record(model):
         for tensor in tensors:
             torch.clone(tensor)
-        for _ in range(150):  # More tensors than one batch holds.
+        for _ in range(150):  # This makes more tensors than one batch holds.
             model(torch.randn(3, 4)).sum().backward()
 
 

@@ -37,7 +37,7 @@ def test_asynchronous_collective_is_not_waited_for(rig):
     def body(rank):
         x = torch.full((2,), rank + 1.0)
         with PrecisionDebugger(config).record():
-            if rank == 1:  # Joins only once rank 0 is past its call, so a wait there would hang.
+            if rank == 1:  # Rank 1 joins after rank 0's call, so a wait there would hang.
                 eventually(went_on.exists)
             work = dist.all_reduce(x, async_op=True)
             went_on.touch()

@@ -247,7 +247,7 @@ def test_a_graph_is_unharmed_and_its_replay_is_declared_unseen(rig):
     x.abs()
     with torch.cuda.graph(graph):
         y = x.neg()
-        debugger.step()  # As `tensortap run` does at a captured optimizer.step().
+        debugger.step()  # `tensortap run` does this at a captured optimizer.step().
     with debugger.record():
         graph.replay()
 

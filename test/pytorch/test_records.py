@@ -115,7 +115,7 @@ def test_optimizer_and_clipping_are_parents(rig):
 def test_names_follow_how_a_call_is_spelt(rig):
     x, image, kernel = torch.ones(2), torch.ones(1, 1, 2, 2), torch.ones(1, 1, 1, 1)
     with rig.debugger(level="L1").record():
-        for _ in range(100):  # Long enough for the interpreter to specialise each call.
+        for _ in range(100):  # The interpreter specialises each call within this many rounds.
             F.conv2d(image, kernel)
             torch.conv2d(image, kernel)
             _ = (-x, x.neg(), x[0], 1 - x, x @ x, x**2)
@@ -456,7 +456,7 @@ def test_counters_run_on_after_stop_and_restart_at_step(rig):
             PrecisionDebugger.start(model)
             model(torch.ones(1))
             debugger.forward_backward_dump_end()
-            model(torch.ones(1))  # Counts as a module call, but not as an API call.
+            model(torch.ones(1))  # This counts as a module call, but not as an API call.
         debugger.step()
     assert list(rig.records(step=1)) == [
         "Functional.relu.0.forward",

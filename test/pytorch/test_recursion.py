@@ -31,7 +31,7 @@ def in_thread(work, stack_bytes):
 
 
 def deepest(attempt):
-    """The greatest depth at which `attempt` raises no RecursionError."""
+    """Returns the greatest depth at which `attempt` raises no RecursionError."""
     works, fails = 0, sys.getrecursionlimit()
     while fails - works > 1:
         depth = (works + fails) // 2

@@ -13,7 +13,7 @@ from tensortap.pytorch._graph_memory import TorchGraphMemory
 
 
 def refill(tensor, values):
-    torch.ops.aten.copy_(tensor, values)  # Spelt so, it gets no record.
+    torch.ops.aten.copy_(tensor, values)  # A call through torch.ops gets no record.
 
 
 @pytest.mark.parametrize(
@@ -31,7 +31,7 @@ def test_each_replay_gives_the_records_of_an_eager_step(rig, library, settings):
     gpu, model, static = Gpu(library), mlp(), torch.zeros(3, 4)
     debugger, batches = gpu.debugger(rig, **settings), list(torch.randn(3, 3, 4))
     with debugger.record(model):
-        train_step(model, static)  # As a warm-up would.
+        train_step(model, static)  # This stands for the warm-up.
         with Graph(gpu).capture() as graph:
             train_step(model, static)
     for run in (lambda: train_step(model, static), graph.replay):
@@ -222,7 +222,7 @@ def test_a_module_that_replays_its_own_call_is_recorded_once(rig, library):
             model(x)
             with Graph(gpu).capture() as graph:
                 y = model[0](x)
-        model[0].forward = lambda _: (graph.replay(), y)[1]  # As make_graphed_callables does.
+        model[0].forward = lambda _: (graph.replay(), y)[1]  # make_graphed_callables does this.
         with debugger.record(model):
             model(x)
     assert_same(rig.records(1), rig.records(2))

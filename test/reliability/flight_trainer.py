@@ -40,7 +40,7 @@ class Faulty(nn.Module):
             print("here", flush=True)
             sys.stdin.readline()
         buffer = torch.empty(4, 8)
-        ctypes.memset(buffer.data_ptr(), 0xFF, buffer.nbytes)  # NaNs, as may be left there.
+        ctypes.memset(buffer.data_ptr(), 0xFF, buffer.nbytes)  # Old memory may hold NaNs too.
         buffer[:2].copy_(x[:2].detach())
         size = x.abs().float() + {"nan": -100, "inf": 100}.get(event, 1)
         return x * (size.exp() if event == "inf" else size.sqrt()).clamp(max=5)
@@ -52,11 +52,11 @@ if options["fsdp"]:
     from torch.distributed.fsdp import fully_shard
 
     torch.distributed.init_process_group("gloo")
-    torch.use_deterministic_algorithms(True)  # Which fills each torch.empty with NaN.
+    torch.use_deterministic_algorithms(True)  # This fills each torch.empty with NaN.
     for part in (model[1], model):
         fully_shard(part)
 optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
-# It grows so fast that it overflows every few steps.
+# The scale grows so fast that it overflows every few steps.
 scaler = torch.amp.GradScaler("cpu", 2.0**10, 1e4, 1e-4, 2, enabled=options["scaler"])
 if options["scaler"] and not options["half"]:
     scaler = torch.amp.GradScaler("cpu", 1e30, 1e4, 1e-4, 2)

@@ -17,7 +17,7 @@ needs_namespaces = pytest.mark.skipif(not CAN_UNSHARE, reason="namespaces can't 
 
 
 def container(rig, host_folder, *flags):
-    """The start of a command that sees `host_folder` at <rig>/data."""
+    """Returns a prefix that makes a command see `host_folder` at <rig>/data."""
     for name in (host_folder, "data"):
         (rig.folder / name).mkdir(exist_ok=True)
     return [*UNSHARE, *flags, "sh", "-c", f'mount --bind {host_folder} data && exec "$@"', "sh"]

@@ -20,7 +20,7 @@ def folder_of(name):
 
 
 def check_nothing_is_lost_silently(rig, expected):
-    """Each folder is that of the undisturbed run, or says that it isn't. Returns their states."""
+    """Checks that each folder that differs from `expected` says so, and returns the states."""
     rig.recover()
     states = rig.verify()
     assert set(states) == {folder_of(name) for name in expected}
@@ -61,7 +61,7 @@ def test_whichever_call_fails_the_job_goes_on_and_only_that_step_may_suffer(rig,
 
 
 def train_through(rig, begin, end, config=None, variables=None):
-    """Steps 1 and 2 of five are bad ones. Returns the one warning."""
+    """Trains five steps with a fault during steps 1 and 2, and returns the one warning."""
     trainer = rig.trainer(config, variables, steps=5, wait_at=["0:over", "2:over"])
     rig.reach(trainer, "0:over")
     begin()
@@ -83,7 +83,7 @@ def by_step(states):
 
 @pytest.fixture
 def small_disk(rig):
-    """A real filesystem of 1 MiB, reached through the process in whose namespace it is."""
+    """Mounts a file system of 1 MiB, which is reached through the process that holds the mount."""
     place = rig.folder / "disk"
     place.mkdir()
     script = 'mount -t tmpfs -o size=1m none "$0" && echo && exec cat'

@@ -16,7 +16,9 @@ from support.waiting import PATIENCE, eventually
 SCRIPT = Path(__file__).with_name("flight_trainer.py")
 
 
-def fly(rig, flight=None, variables=None, *, level="mix", task="flight", launcher=(), **options):
+def start_job(
+    rig, flight=None, variables=None, *, level="mix", task="flight", launcher=(), **options
+):
     config = {"task": task, "level": level, "dump_path": str(rig.dump)}
     config[task] = {"window": 3, **(flight or {})} if task == "flight" else {}
     (rig.folder / "config.json").write_text(json.dumps(config))
@@ -26,8 +28,8 @@ def fly(rig, flight=None, variables=None, *, level="mix", task="flight", launche
     )
 
 
-def land(trainer, status=0):
-    """Returns what it printed, and our lines between the opening notice and the summary."""
+def end_job(trainer, status=0):
+    """Returns the job's output, and our lines between the opening notice and the summary."""
     output, errors = trainer.communicate(timeout=4 * PATIENCE)
     assert trainer.returncode == status, errors
     return output, [line for line in errors.splitlines() if line.startswith("tensortap:")][1:-1]
@@ -39,11 +41,11 @@ def written(rig, rank=""):
 
 @pytest.mark.quick
 def test_a_nan_writes_the_window_once_as_an_ordinary_dump(rig):
-    losses = land(fly(rig, task="statistics", events={7: "nan"}))[0]
+    losses = end_job(start_job(rig, task="statistics", events={7: "nan"}))[0]
     ordinary = contents(rig.dump)
     rig.clear()
 
-    output, (notice,) = land(fly(rig, events={7: "nan"}))
+    output, (notice,) = end_job(start_job(rig, events={7: "nan"}))
 
     assert output == losses
     assert "Tensor.sqrt.0.forward had a NaN at step 7. Steps 4 to 7 are in" in notice
@@ -55,14 +57,16 @@ def test_a_nan_writes_the_window_once_as_an_ordinary_dump(rig):
 
 
 def test_the_newest_steps_are_written_within_the_limits_and_it_watches_on(rig):
-    (notice,) = land(fly(rig, variables={"TENSORTAP_KEEP_STEPS": "2"}, events={7: "nan"}))[1]
+    (notice,) = end_job(start_job(rig, variables={"TENSORTAP_KEEP_STEPS": "2"}, events={7: "nan"}))[
+        1
+    ]
     assert "Steps 6 to 7 are in" in notice and written(rig) == [6, 7]
     size = sum(map(len, contents(rig.step(6)).values()))
     rig.clear()
 
     limit = {"TENSORTAP_MAX_BYTES": str(size * 8 // 3)}
     events = {8: "spike", 14: "inf", 20: "raise"}
-    first, *_, last = land(fly(rig, variables=limit, steps=22, events=events), 1)[1]
+    first, *_, last = end_job(start_job(rig, variables=limit, steps=22, events=events), 1)[1]
     assert "Steps 7 to 8 are in" in first and "--max-bytes leaves too little room" in first
     assert [rig.verify()[f"step{step}/rank"] for step in (7, 8)] == ["whole", "whole"]
     assert "at step 20" in last and "too little room" in last
@@ -75,7 +79,7 @@ def test_a_list_of_steps_gets_a_warning(rig):
 
 @pytest.mark.parametrize(("event", "level"), [("inf", "L1"), ("spike", "L0"), ("spike", "L1")])
 def test_an_infinity_or_a_spike_sets_it_off(rig, event, level):
-    notices = land(fly(rig, level=level, events={8: event}))[1]
+    notices = end_job(start_job(rig, level=level, events={8: event}))[1]
     assert 8 in written(rig)
     cause = read_manifest(rig.step(8))["flight"]
     assert (cause["kind"], cause["step"], len(notices)) == (event, 8, 1)
@@ -83,14 +87,14 @@ def test_an_infinity_or_a_spike_sets_it_off(rig, event, level):
 
 @pytest.mark.parametrize("level", ["L0", "mix"])
 def test_masks_unwritten_buffers_and_a_scaler_write_nothing_and_hide_no_nan(rig, level):
-    trainer = fly(rig, level=level, steps=40, half=True, scaler=True, events={35: "nan"})
-    output, notices = land(trainer)
+    trainer = start_job(rig, level=level, steps=40, half=True, scaler=True, events={35: "nan"})
+    output, notices = end_job(trainer)
     assert int(output.split()[0]) > 8
     assert (written(rig), len(notices)) == ([32, 33, 34, 35], 1)
 
 
 def test_a_scaler_in_float32_sets_it_off_at_most_twice(rig):
-    output, notices = land(fly(rig, {"spike_factor": False}, steps=40, scaler=True))
+    output, notices = end_job(start_job(rig, {"spike_factor": False}, steps=40, scaler=True))
     assert int(output.split()[0]) > 8
     assert len(notices) <= 2
 
@@ -104,7 +108,7 @@ def test_a_healthy_fsdp_job_has_no_nan(rig, task):
         "--local-addr=127.0.0.1",
         "--nproc-per-node=2",
     ]
-    trainer = fly(
+    trainer = start_job(
         rig,
         task=task,
         launcher=launcher,
@@ -130,7 +134,7 @@ def test_a_healthy_fsdp_job_has_no_nan(rig, task):
     ],
 )
 def test_a_death_writes_the_window(rig, event, status, steps, why):
-    (notice,) = land(fly(rig, events={5: event}), status)[1]
+    (notice,) = end_job(start_job(rig, events={5: event}), status)[1]
     assert why in notice
     assert written(rig) == steps
     assert read_manifest(rig.step(5))["flight"]["kind"] == "death"
@@ -138,20 +142,20 @@ def test_a_death_writes_the_window(rig, event, status, steps, why):
 
 
 def test_a_hang_names_the_running_call_and_the_job_may_go_on(rig):
-    trainer = fly(rig, {"hang_seconds": 3}, events={5: "wait"})
+    trainer = start_job(rig, {"hang_seconds": 3}, events={5: "wait"})
     rig.reach(trainer, "here")
     eventually((rig.step(5) / "manifest.json").exists)
     manifest = read_manifest(rig.step(5))
     assert manifest["flight"]["kind"] == "hang"
     assert manifest["running"][0]["call"] == "Module.2.Faulty.forward.0"
     rig.go_on(trainer)
-    land(trainer)
+    end_job(trainer)
     assert set(rig.verify().values()) == {"whole"}
     assert written(rig) == [2, 3, 4, 5]
 
 
 def test_dump_last_writes_what_is_held_and_dump_next_still_records(rig):
-    trainer = fly(rig, steps=150, events={5: "pause"}, flight={"spike_factor": False})
+    trainer = start_job(rig, steps=150, events={5: "pause"}, flight={"spike_factor": False})
     rig.reach(trainer, "here")
     (process,) = rig.status()["processes"]
     assert (process["flight"]["steps_held"], written(rig)) == (3, [])
@@ -164,7 +168,7 @@ def test_dump_last_writes_what_is_held_and_dump_next_still_records(rig):
     assert f"wrote steps 4-5 to {rig.dump}" in result.stdout
     assert rig.json_of("dump", "--last", "9")["writes"][0]["steps"] == [3, 4, 5]
     following = rig.json_of("dump", "--next", "1")["first_step"]
-    land(trainer)
+    end_job(trainer)
     assert written(rig) == [3, 4, 5, following]
 
 
@@ -201,13 +205,13 @@ def test_every_node_writes_and_the_command_and_webhook_run_once(rig):
     for rank, events in enumerate([{5: "pause"}, {5: "nan", 6: "pause"}]):
         variables = {"TENSORTAP_SOCKET": sockets[rank], "TENSORTAP_JOB": "one"}
         variables |= {"RANK": str(rank), "WORLD_SIZE": "2"}
-        trainers.append(fly(rig, flight, variables, events=events, on_rank=rank))
+        trainers.append(start_job(rig, flight, variables, events=events, on_rank=rank))
         rig.reach(trainers[-1], "here")
 
     eventually(lambda: posts)
     assert (written(rig, 0), written(rig, 1)) == ([3, 4, 5], [2, 3, 4, 5])
     assert read_manifest(rig.step(3, 0))["flight"]["rank"] == 1
-    assert [len(land(trainer)[1]) for trainer in trainers] == [0, 1]
+    assert [len(end_job(trainer)[1]) for trainer in trainers] == [0, 1]
     server.shutdown()
     ((path, body),) = posts
     assert (path, body["job"], body["cause"]["kind"]) == ("/hook?key=a%2Bb", "one", "nan")

@@ -12,13 +12,13 @@ from support.dump_files import read_manifest
 from support.processes import kill, link_of
 from support.waiting import eventually
 
-# Its compiled region would leave `nan` without a verdict in any case.
+# The trainer's compiled region would leave `nan` without a verdict in any case.
 SEEN = {"has_compiled_region": False}
 CLEAN, NO_VERDICT = (0, 0, 0), (3, 2, 2)
 
 
 def answers(rig, *flags, part=""):
-    """The exit statuses of verify, nan and compare, and the text of each."""
+    """Returns the exit statuses of verify, nan and compare, and the text of each."""
     dump = rig.dump / part
     commands = [("verify", dump), ("nan", dump, *flags), ("compare", dump, dump, *flags)]
     results = [rig.run("tensortap", *command) for command in commands]

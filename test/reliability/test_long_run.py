@@ -28,7 +28,7 @@ for step in range(1, steps + 1):
         print("here", flush=True)
         sys.stdin.readline()
 """
-# What an allocator may wander by. A leak of 16 bytes a step exceeds it in a run of 100,000.
+# An allocator may vary by this much. A leak of 16 bytes a step exceeds it in 100,000 steps.
 SLACK_KIB = 1024
 
 

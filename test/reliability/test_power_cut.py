@@ -148,7 +148,7 @@ def test_a_step_that_was_stopped_when_the_power_went_may_have_had_more(rig, disk
 
 @pytest.fixture
 def hung(rig):
-    """A file that makes each sync hang for as long as it exists."""
+    """Yields a file that makes each sync hang for as long as it exists."""
     flag = rig.folder / "hung"
     flag.touch()
     yield flag
@@ -156,7 +156,7 @@ def hung(rig):
 
 
 def behind(rig, hung, steps=2, thread="sync", **options):
-    """A trainer that has ended so many steps, none of which is synced."""
+    """Returns a trainer that has ended `steps` steps, none of which is synced."""
     daemons = rig.private_daemons(rig.fault("sync", "hang", thread, while_exists=hung))
     trainer = rig.trainer({}, daemons, steps=steps, wait_at=[f"{steps - 1}:over"], **options)
     rig.reach(trainer, f"{steps - 1}:over")
@@ -164,7 +164,7 @@ def behind(rig, hung, steps=2, thread="sync", **options):
 
 
 def test_no_step_waits_for_a_sync_and_a_backlog_takes_few_descriptors(rig, hung):
-    steps = 1100  # More than the daemon keeps a list of.
+    steps = 1100  # The daemon's list of unsynced steps holds fewer than this.
     trainer = behind(rig, hung, steps=steps, thread="", calls=1)
     daemon = rig.daemon_pid()
 

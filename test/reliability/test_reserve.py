@@ -26,7 +26,7 @@ class Disk:
     variables: dict
 
     def free(self):
-        """In bytes, and in inodes."""
+        """Returns the free bytes and the free inodes."""
         if not self.variables:
             real = os.statvfs(self.folder)
             return real.f_bavail * real.f_frsize, real.f_favail
@@ -36,7 +36,7 @@ class Disk:
         return self.size - blocks * BLOCK, self.inodes - len(paths) - 1
 
     def fill(self, leaving):
-        """As a checkpoint would."""
+        """Fills the disk, as a checkpoint would, until `leaving` bytes are free."""
         path = self.folder / "checkpoint"
         path.write_bytes(bytes(self.free()[0] - leaving))
         return path
@@ -155,7 +155,7 @@ def test_the_reserve_can_be_lowered_but_not_below_the_daemons(rig):
 
 def test_the_default_reserve_of_a_large_file_system_is_100_gib(rig):
     disk = make_disk(rig, 1 << 50)
-    for number in range(1024):  # Sparse files, each small enough for any file system.
+    for number in range(1024):  # Each sparse file is small enough for any file system.
         with (disk.folder / f"data{number}").open("wb") as file:
             file.truncate((1 << 40) - (99 << 20))
 

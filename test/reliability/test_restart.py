@@ -68,7 +68,7 @@ def test_a_private_daemon_is_restarted_and_the_files_are_the_same(rig, config):
     ],
 )
 def test_the_files_are_the_same_at_whichever_call_the_daemon_is_killed(rig, config, kind):
-    """Its successor is killed too, early in its replay. CI takes a sample of the calls."""
+    """The next daemon is killed too, early in its replay. CI takes a sample of the calls."""
     options = {"steps": [0, 1], "calls": 3, **kind, **SMALL_RING}
     expected = rig.undisturbed(config, **options)
     stride = int(os.environ.get("SWEEP_STRIDE", "17" if config else "3"))

@@ -31,7 +31,7 @@ def node_layer():
 
 @pytest.fixture(scope="module")
 def node_package(node_layer, tmp_path_factory):
-    """The package, with a link that loads the layer. A link drops its trainer's LD_PRELOAD."""
+    """Returns a package whose link preloads the layer, since a link drops LD_PRELOAD."""
     package = tmp_path_factory.mktemp("package")
     (package / "bin").mkdir(parents=True)
     (package / "lib").symlink_to(PACKAGE / "lib")
@@ -82,7 +82,7 @@ class Cluster:
         return self.rig.status("--socket", socket)["nodes"][0]["pid"]
 
     def layout(self):
-        """For each folder with steps, the names of its runs, and each run's steps and ranks."""
+        """Maps each folder with steps to its runs' names, and each run to its steps and ranks."""
         found = {}
         for file in sorted(self.rig.dump.rglob("dump.json")):
             *folder, step, rank = file.parent.relative_to(self.rig.dump).parts

@@ -16,7 +16,7 @@ CONFIGS = [{}, TENSORS, {}]
 
 
 class Job:
-    """Each has a place of its own, which is the same every time, as dump.json may name it."""
+    """Runs a trainer again and again on one dump path, since dump.json may name that path."""
 
     def __init__(self, rig, number):
         self.rig = rig
@@ -51,7 +51,7 @@ class Job:
         self.check()
 
     def check(self):
-        """Every call that was sent is written once, and all steps but the last are as ever."""
+        """Checks that each call sent is written once, and that only the last step differs."""
         states = self.rig.verify(self.dump)
         last = len(states) - 1
         assert list(states) == [f"step{step}/rank" for step in range(last + 1)]

@@ -17,7 +17,7 @@ def test_the_job_that_started_the_daemon_has_no_say(rig, own, other):
     top = rig.folder / "own"
 
     with umask(own):
-        # Large enough for a spare journal and for files that are prepared while the step runs.
+        # The steps are large enough for the daemon to prepare files while a step runs.
         options = {"steps": [0, 1, 0], "text_bytes": 200_000, "wait_at": ["1:3"]}
         trainer = rig.trainer({**TENSORS, "dump_path": str(top / "tensors")}, **options)
         rig.reach(trainer, "1:3")

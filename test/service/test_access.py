@@ -16,7 +16,7 @@ from support.waiting import eventually
 
 
 def rights(rig, daemon, *flags):
-    """What the flags let a client do over the network."""
+    """Returns what the flags let a client do over the network."""
     nodes = ["--nodes", daemon.listening["listen"], *flags]
     commands = {"read": ["status"], "control": ["set", "--off"]}
     return [

@@ -24,7 +24,7 @@ FUNCTIONS = [
 
 @pytest.fixture
 def doctor(rig):
-    """Gives the findings by name, after checking what holds for every run."""
+    """Returns a function that runs the doctor, checks its report, and gives findings by name."""
     (rig.folder / "tmp").mkdir()
     rig.environment["TMPDIR"] = str(rig.folder / "tmp")
 
@@ -48,7 +48,7 @@ def statuses(findings):
 
 
 def package(folder, name, source):
-    """A folder for PYTHONPATH, which has a package of that name."""
+    """Returns a folder for PYTHONPATH, which has a package of that name."""
     (folder / "site" / name).mkdir(parents=True)
     (folder / "site" / name / "__init__.py").write_text(source)
     return folder / "site"
@@ -205,7 +205,7 @@ def test_cann_and_torch_npu_are_tried_to_the_end(doctor):
     [("'sum'", "warning", "copied to the host"), ("", "failed", "but the dump has")],
 )
 def test_an_npu_that_gives_wrong_statistics_is_found(doctor, rig, operators, status, words):
-    """In the first case its sums are wrong. In the second, every copy to the host fails too."""
+    """In the first case the NPU's sums are wrong. In the second, each copy to the host fails."""
     source = f"""
 import torch, torch_npu
 torch_npu.simulator.wrong_results = dict.fromkeys([{operators}], lambda result: result * 2)

@@ -15,7 +15,7 @@ UNIT = EXAMPLES / "tensortapd@.service"
 BATCH = EXAMPLES / "slurm.sbatch"
 MANIFEST = EXAMPLES / "kubernetes.yaml"
 
-# The examples' other flags, by whose they are. Any flag that isn't here must be ours.
+# The examples also use these flags of other programs. Any flag that isn't here must be ours.
 FOREIGN_FLAGS = {
     "kubectl": "--from-file",
     "sbatch": "--job-name --ntasks-per-node --gpus-per-node --exclusive",
@@ -29,7 +29,7 @@ VARIABLE = re.compile(r"TENSORTAP_[A-Z_]+")
 
 
 def run(*command):
-    """The exit status, and both outputs as one text."""
+    """Returns the exit status, and both outputs as one text."""
     result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, check=False)
     return result.returncode, result.stdout + result.stderr
 
@@ -86,7 +86,7 @@ def test_the_manifest_fits_the_kubernetes_schemas(tmp_path, version):
 
 @pytest.fixture(scope="module")
 def known_names():
-    """The flags and variables that the programs' help lists, or that the link reads."""
+    """Returns the flags and variables that the programs' help lists, or that the link reads."""
     commands = [[program("tensortapd")]]
     commands += [[program("tensortap"), name] for name in ("run", "status", "dump")]
     helps = "".join(run(*command, "--help")[1] for command in commands)

@@ -13,7 +13,7 @@ from support.waiting import PATIENCE, eventually
 
 
 def two_nodes(rig, steps):
-    """Two daemons, with the ranks of one job dealt out between them."""
+    """Starts two daemons, and deals out the ranks of one job between them."""
     sockets = [str(rig.folder / f"node0{number}") for number in (1, 2)]
     daemons = [rig.start_daemon("--socket", path, "--listen", "0") for path in sockets]
     trainers = []

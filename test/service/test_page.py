@@ -14,7 +14,7 @@ from support.processes import free_port, program
 from support.training_job import SLOW, TRAIN, await_ranks, finish, start_idle
 from support.waiting import eventually
 
-# A point just inside the leftmost thing drawn in a colour, from the middle of the canvas.
+# This script finds a point just inside the leftmost shape of a colour, relative to the middle.
 FIND_COLOUR = """
   const [canvas, name] = arguments;
   const wanted = getComputedStyle(canvas).getPropertyValue(name);
@@ -51,7 +51,7 @@ class Page:
         return self.driver.find_element(By.CSS_SELECTOR, selector)
 
     def text(self, selector):
-        """Empty if it is hidden."""
+        """Returns an element's text, which is empty if the element is hidden."""
         return self.find(selector).text
 
     def await_text(self, selector, part):
@@ -225,7 +225,7 @@ def test_the_policy_is_in_force_and_faults_are_noticed(rig, page):
 
 
 def large_view(process, count):
-    """Copies of a real process. Rank 5000 has an Inf and then a NaN, and 7000 lags."""
+    """Copies a real process `count` times. Rank 5000 has an Inf and then a NaN, and 7000 lags."""
 
     def summary(rank, step):
         return {
@@ -259,7 +259,7 @@ def test_8192_ranks_are_paged_and_merged_with_the_worst_in_view(rig, page):
     rig.attach()
     view = large_view(rig.status()["processes"][0], 8192)
     page.open(daemon)
-    # Or its next answer would replace ours.
+    # A living daemon's next answer would replace the test's view.
     daemon.kill()
     page.await_text("#link", "Offline")
 

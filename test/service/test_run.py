@@ -131,7 +131,7 @@ def test_a_signal_for_the_whole_group_arrives_once(rig):
         program("tensortap"), "run", sys.executable, "-c", code, start_new_session=True
     )
     runner.stdout.readline()
-    # Held back, so that a second one couldn't merge with the first.
+    # The runner is suspended, so that a signal that it passed on couldn't merge with the first.
     freeze(runner.pid)
 
     os.killpg(runner.pid, signal.SIGUSR1)

@@ -18,7 +18,7 @@ IP = shutil.which("ip", path=f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin")
 
 @pytest.fixture
 def machines():
-    """Three command prefixes, for 10.77.0.1 to 3. A bridge in the third joins them."""
+    """Yields a command prefix for each of 10.77.0.1 to 3. A bridge in the third joins them."""
     names = [f"tensortap-{uuid.uuid4().hex[:8]}" for _ in range(3)]
     if IP is None or subprocess.run([IP, "netns", "add", names[0]], check=False).returncode:
         pytest.skip("needs iproute2, and the right to make network namespaces")

@@ -81,7 +81,7 @@ def test_threads_share_counters_and_keep_their_own_nesting(rig):
 
     debugger, models = rig.debugger(), [nn.SequentialCell(Tanh()) for _ in range(3)]
     inputs = [ms.Tensor([float(index)]) for index in range(3)]
-    ms.ops.tanh(inputs[0]).asnumpy()  # Which starts its own threads.
+    ms.ops.tanh(inputs[0]).asnumpy()  # The first call starts MindSpore's own threads.
 
     def work(index):
         for _ in range(10):

@@ -39,7 +39,7 @@ def samples():
     for special in ([math.nan], [math.inf, -math.inf], [3e38, 3e38], []):
         yield ms.Tensor(np.array([0.0, *special], np.float32))
     yield ms.Tensor(np.array([2**63 - 1, -(2**63), 3]))
-    yield ms.Tensor(values.standard_normal((3, 50, 21)))  # In several pieces.
+    yield ms.Tensor(values.standard_normal((3, 50, 21)))  # It is reduced in several pieces.
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from support.mindspore.scenarios import Block, numbers, with_fixed_weights
 
 
 def bits_of_training(around_step):
-    """Its input feeds a residual and three projections, so any regrouping of sums would show."""
+    """The input feeds a residual and three projections, so any regrouping of sums would show."""
     ms.set_seed(3)
     model = with_fixed_weights(Block())
     optimizer = nn.Momentum(model.trainable_params(), 0.01, 0.9)

@@ -49,7 +49,8 @@ def loss_of(model):
     return F.cross_entropy(model(tokens[:, :-1]).flatten(0, 1), tokens[:, 1:].flatten())
 
 
-def made(**options):
+def make_training(**options):
+    """Returns a model, whose weights are the same every time, and its optimizer."""
     torch.manual_seed(0)
     model = Transformer(**options)
     return model, torch.optim.AdamW(model.parameters(), 1e-3)

@@ -15,12 +15,12 @@ CPU_FALLBACKS = frozenset({"hypot", "nextafter", "igamma"})
 
 @dataclasses.dataclass(frozen=True)
 class Chip:
-    missing_operators: frozenset  # From the table of products in math/<operator>/README.md.
-    missing_dtypes: tuple  # From the lists in math/cast/op_api/aclnn_cast.cpp.
-    has_inf_nan: bool  # From IsSupportInfNan in torch_npu/csrc/core/npu/NpuVariables.cpp.
-    # From CheckJitDisableInner in torch_npu/csrc/framework/interface/EnvVariables.cpp.
+    missing_operators: frozenset  # These follow the table of products in math/<operator>/README.md.
+    missing_dtypes: tuple  # These follow the lists in math/cast/op_api/aclnn_cast.cpp.
+    has_inf_nan: bool  # This follows IsSupportInfNan in torch_npu/csrc/core/npu/NpuVariables.cpp.
+    # This follows CheckJitDisableInner in torch_npu/csrc/framework/interface/EnvVariables.cpp.
     compiles_by_default: bool
-    # From copy_ in torch_npu/csrc/aten/ops/op_api/CopyKernelOpApi.cpp.
+    # This follows copy_ in torch_npu/csrc/aten/ops/op_api/CopyKernelOpApi.cpp.
     takes_tiled_formats: bool = True
 
 

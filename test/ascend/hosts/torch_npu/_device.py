@@ -23,12 +23,14 @@ class Device:
         self.thread = threading.local()
 
         # These are for tests.
-        self.counts = collections.Counter()  # Of queue_drains, waits, cpu_fallbacks and dropped.
-        self.operators = []  # The name of each one that was launched.
-        self.compiled = set()  # Each operator and shapes that jit_compile had to compile.
+        self.counts = (
+            collections.Counter()
+        )  # It counts queue_drains, waits, cpu_fallbacks, dropped.
+        self.operators = []  # It lists the name of each operator that was launched.
+        self.compiled = set()  # It holds each operator and shapes that jit_compile had to compile.
         self.failing = set()  # The launch thread fails on an operator with one of these names.
         self.wrong_results = {}  # A faulty chip passes these operators' results through a function.
-        self.launch_lag = 0  # How many more tasks are queued before a failure is noticed.
+        self.launch_lag = 0  # This many more tasks are queued before a failure is noticed.
 
         self._status = "RUN"
         self._failure = None

@@ -144,7 +144,7 @@ def _leave_unwritten(operator, args, kwargs):
 
         def spoil(value):
             if id(value) in sources:
-                return aten.resize_(sources[id(value)], value.shape)  # As for `out=`.
+                return aten.resize_(sources[id(value)], value.shape)  # The same holds for `out=`.
             if isinstance(value, torch.Tensor):
                 value.untyped_storage().fill_(_GARBAGE)
             return value
