@@ -1,4 +1,4 @@
-// Reads the monitor's own config file. docs/monitor.md lists the keys.
+// Reads the monitor's own config file. docs/guides/monitor.md lists the keys.
 #ifndef TENSORTAP_COMMON_CONFIG_MONITOR_SETTINGS_H_
 #define TENSORTAP_COMMON_CONFIG_MONITOR_SETTINGS_H_
 

@@ -5,6 +5,10 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.quick
+
 ROOT = Path(__file__).parents[2]
 SOURCE_FOLDERS = ("client", "common", "daemon", "docs", "hooks", "proto", "test", "tools")
 
