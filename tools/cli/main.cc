@@ -83,7 +83,7 @@ void Define(const Command& command, CLI::App& app, int& exit_status) {
   });
 }
 
-std::string Complaint(const Command& root, const CLI::App& app, const CLI::Error& error) {
+std::string DescribeParseError(const Command& root, const CLI::App& app, const CLI::Error& error) {
   std::string what = error.what();
   if (!what.starts_with("tensortap: ")) what.insert(0, "tensortap: ");
   const std::vector<CLI::App*> chosen = app.get_subcommands();
@@ -112,7 +112,7 @@ std::string Complaint(const Command& root, const CLI::App& app, const CLI::Error
 
 // Keeps another program's words from the parser, which would split and unquote some. Returns how
 // many words are left for it.
-int SetRestAside(const Command& root, int argc, char** argv) {
+int SplitOffChildCommand(const Command& root, int argc, char** argv) {
   const auto command = std::ranges::find(root.subcommands, argc > 1 ? argv[1] : "", &Command::name);
   if (command == root.subcommands.end() || command->rest == nullptr) return argc;
   int end = 2;
@@ -155,14 +155,14 @@ int main(int argc, char** argv) {
   CLI::App app(root.help, root.name);
   app.set_version_flag("--version", root.name + " " + tensortap::kVersion);
   app.failure_message([&root](const CLI::App* failed, const CLI::Error& error) {
-    return tensortap::Complaint(root, *failed, error);
+    return tensortap::DescribeParseError(root, *failed, error);
   });
   int exit_status = EXIT_SUCCESS;
   tensortap::Define(root, app, exit_status);
   // Only now, or each subcommand would inherit it.
   app.footer("msprobe's forms, such as `-f pytorch compare`, work too.");
   try {
-    app.parse(tensortap::SetRestAside(root, argc, argv), argv);
+    app.parse(tensortap::SplitOffChildCommand(root, argc, argv), argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? EXIT_SUCCESS : tensortap::kExitUsage;
   }

@@ -13,7 +13,7 @@ struct Side {
   explicit Side(const Dump& read) : dump(read), flow(read), partners(read.calls.size(), kNone) {}
 
   // A record of a kind that the other dump has too, but without a partner.
-  [[nodiscard]] bool IsAlone(Id call) const {
+  [[nodiscard]] bool IsUnpaired(Id call) const {
     return partners[call] == kNone && dump.calls[call].is_recorded &&
            (dump.calls[call].is_module ? shares_modules : shares_apis);
   }

@@ -31,14 +31,15 @@ Finding FindingAt(const Alignment& alignment, Id call, Cause cause, std::string 
 }
 
 // Of the unpartnered calls that led to a value, the first that does more than move it. Or kNone.
-Id LoneSourceOf(const Side& side, Id slot) {
-  const auto lone_producer = [&](Id of, std::uint32_t before) {
+Id UnpairedSourceOf(const Side& side, Id slot) {
+  const auto unpaired_producer = [&](Id of, std::uint32_t before) {
     const Id producer = side.flow.ProducerOf(side.dump.slots[of].value);
-    return producer != kNone && side.IsAlone(producer) && side.dump.calls[producer].begin < before
+    return producer != kNone && side.IsUnpaired(producer) &&
+                   side.dump.calls[producer].begin < before
                ? producer
                : kNone;
   };
-  Id call = lone_producer(slot, kNone);
+  Id call = unpaired_producer(slot, kNone);
   Id best = call;
   for (int length = 0; call != kNone && length < kLongestChain; ++length) {
     const Operator& op = side.flow.OperatorAt(call);
@@ -46,7 +47,7 @@ Id LoneSourceOf(const Side& side, Id slot) {
     const Id user = std::exchange(call, kNone);
     for (const Id input : side.dump.SlotsOf(user)) {
       if (call == kNone && !side.dump.IsOutputAt(input) && side.dump.IsTensorAt(input))
-        call = lone_producer(input, side.dump.calls[user].begin);
+        call = unpaired_producer(input, side.dump.calls[user].begin);
     }
   }
   return best;
@@ -57,7 +58,7 @@ std::string OriginOf(const Side& side, Id slot) {
   return producer == kNone ? "no recorded call" : side.dump.NameOf(producer);
 }
 
-std::optional<Finding> BlameLoneCalls(const Alignment& alignment, Id missing, Id extra) {
+std::optional<Finding> BlameUnpairedCalls(const Alignment& alignment, Id missing, Id extra) {
   if (extra != kNone && missing != kNone) {
     Finding finding =
         FindingAt(alignment, extra, Cause::kReplaced,
@@ -66,30 +67,30 @@ std::optional<Finding> BlameLoneCalls(const Alignment& alignment, Id missing, Id
     finding.partner = Place::Of(alignment.good.dump, missing);
     return finding;
   }
-  if (extra != kNone) return LoneCallFinding(alignment, alignment.bad, extra);
-  if (missing != kNone) return LoneCallFinding(alignment, alignment.good, missing);
+  if (extra != kNone) return UnpairedCallFinding(alignment, alignment.bad, extra);
+  if (missing != kNone) return UnpairedCallFinding(alignment, alignment.good, missing);
   return std::nullopt;
 }
 
-std::optional<Finding> BlameLoneSource(const Alignment& alignment, SlotPair slots) {
-  return BlameLoneCalls(alignment, LoneSourceOf(alignment.good, slots.good),
-                        LoneSourceOf(alignment.bad, slots.bad));
+std::optional<Finding> BlameUnpairedSource(const Alignment& alignment, SlotPair slots) {
+  return BlameUnpairedCalls(alignment, UnpairedSourceOf(alignment.good, slots.good),
+                            UnpairedSourceOf(alignment.bad, slots.bad));
 }
 
 // An unpartnered forward call that adds to that gradient, as a further term of the loss does.
-Id LoneContributorTo(const Side& side, Id call, Id slot) {
+Id UnpairedContributorTo(const Side& side, Id call, Id slot) {
   for (const Id backward : side.flow.ContributorsTo(call, slot)) {
-    if (side.IsAlone(side.dump.calls[backward].twin)) return side.dump.calls[backward].twin;
+    if (side.IsUnpaired(side.dump.calls[backward].twin)) return side.dump.calls[backward].twin;
   }
   return kNone;
 }
 
 // The first unpartnered call of a region, such as clipping, that ran before that one of the
 // optimizer.
-Id LonePreparationFor(const Side& side, Id call) {
+Id UnpairedCallBeforeOptimizer(const Side& side, Id call) {
   for (const auto [earlier, is_end] : side.dump.events) {
     if (earlier == call) break;
-    if (side.IsAlone(earlier) && side.flow.IsInOptimizer(earlier) &&
+    if (side.IsUnpaired(earlier) && side.flow.IsInOptimizer(earlier) &&
         side.dump.calls[earlier].parent != side.dump.calls[call].parent)
       return earlier;
   }
@@ -104,12 +105,15 @@ Finding BlameInput(const Alignment& alignment, const Suspicion& suspicion) {
     finding.hint = "Check how the weights are initialised or loaded.";
     return finding;
   }
-  if (std::optional<Finding> lone = BlameLoneSource(alignment, suspicion.slots)) return *lone;
+  if (std::optional<Finding> unpaired = BlameUnpairedSource(alignment, suspicion.slots))
+    return *unpaired;
   const bool is_in_optimizer = alignment.bad.flow.IsInOptimizer(suspicion.call);
   if (is_in_optimizer) {
-    const Id missing = LonePreparationFor(alignment.good, alignment.bad.partners[suspicion.call]);
-    const Id extra = LonePreparationFor(alignment.bad, suspicion.call);
-    if (std::optional<Finding> lone = BlameLoneCalls(alignment, missing, extra)) return *lone;
+    const Id missing =
+        UnpairedCallBeforeOptimizer(alignment.good, alignment.bad.partners[suspicion.call]);
+    const Id extra = UnpairedCallBeforeOptimizer(alignment.bad, suspicion.call);
+    if (std::optional<Finding> unpaired = BlameUnpairedCalls(alignment, missing, extra))
+      return *unpaired;
   }
   Finding finding =
       FindingAt(alignment, suspicion.call, Cause::kInput, "It is given another tensor.");
@@ -129,7 +133,8 @@ Finding BlameInput(const Alignment& alignment, const Suspicion& suspicion) {
 
 Finding BlameOutput(const Alignment& alignment, const Suspicion& suspicion) {
   if (alignment.bad.dump.calls[suspicion.call].is_module) {
-    if (std::optional<Finding> lone = BlameLoneSource(alignment, suspicion.slots)) return *lone;
+    if (std::optional<Finding> unpaired = BlameUnpairedSource(alignment, suspicion.slots))
+      return *unpaired;
   }
   std::vector<SlotPair> pairs;
   alignment.PairSlots(suspicion.call, pairs);
@@ -161,13 +166,14 @@ std::optional<Finding> BlameUnrecordedGradient(const Alignment& alignment,
       (bad.IsOutputAt(slot) && !bad.calls[suspicion.call].is_module))
     return std::nullopt;
   if (std::optional<Finding> cut = FindGradientCut(alignment)) return cut;
-  const Id missing = LoneContributorTo(alignment.good, alignment.bad.partners[suspicion.call],
-                                       suspicion.slots.good);
-  const Id extra = LoneContributorTo(alignment.bad, suspicion.call, slot);
-  if (std::optional<Finding> lone = BlameLoneCalls(alignment, missing, extra)) return lone;
+  const Id missing = UnpairedContributorTo(alignment.good, alignment.bad.partners[suspicion.call],
+                                           suspicion.slots.good);
+  const Id extra = UnpairedContributorTo(alignment.bad, suspicion.call, slot);
+  if (std::optional<Finding> unpaired = BlameUnpairedCalls(alignment, missing, extra))
+    return unpaired;
   const Id producer = alignment.bad.flow.ProducerOf(bad.slots[slot].value);
   if ((producer != kNone && !bad.calls[producer].is_module) ||
-      LoneSourceOf(alignment.good, suspicion.slots.good) != kNone)
+      UnpairedSourceOf(alignment.good, suspicion.slots.good) != kNone)
     return std::nullopt;
   const Id source = alignment.bad.flow.HiddenSourceOf(suspicion.call, slot);
   if (source == kNone) return std::nullopt;
@@ -177,7 +183,7 @@ std::optional<Finding> BlameUnrecordedGradient(const Alignment& alignment,
 
 }  // namespace
 
-Finding LoneCallFinding(const Alignment& alignment, const Side& side, Id call) {
+Finding UnpairedCallFinding(const Alignment& alignment, const Side& side, Id call) {
   const bool is_extra = &side == &alignment.bad;
   Finding finding;
   finding.cause = is_extra ? Cause::kExtra : Cause::kMissing;

@@ -13,7 +13,7 @@ namespace tensortap::analysis {
 Finding Blame(const Alignment& alignment, const Suspicion& suspicion);
 
 // For a call that only that side has.
-Finding LoneCallFinding(const Alignment& alignment, const Side& side, Id call);
+Finding UnpairedCallFinding(const Alignment& alignment, const Side& side, Id call);
 
 // The first place where one run follows a tensor's gradient and the other doesn't.
 std::optional<Finding> FindGradientCut(const Alignment& alignment);

@@ -62,13 +62,14 @@ class Tree {
   }
 
   // Leaves whose names are their side's alone can still pair by class.
-  void NoteStrays(const Tree& other) {
+  void NoteUnmatchedLeaves(const Tree& other) {
     for (const auto& [stem, scope] : scopes_) {
-      if (scope.is_leaf && !other.keys_.contains(scope.key)) stray_kinds_.insert(scope.kind);
+      if (scope.is_leaf && !other.keys_.contains(scope.key))
+        unmatched_leaf_kinds_.insert(scope.kind);
     }
   }
 
-  void Grow(const Tree& other) {
+  void Build(const Tree& other) {
     for (auto& [stem, scope] : scopes_) {
       const bool is_wrapped =
           !other.paths_.contains(scope.path) &&
@@ -76,7 +77,7 @@ class Tree {
           HasWrapper(scope);
       if (other.keys_.contains(scope.key) && !is_wrapped) {
         scope.token = Hash('p', scope.key);
-      } else if (scope.is_leaf && !is_wrapped && other.stray_kinds_.contains(scope.kind)) {
+      } else if (scope.is_leaf && !is_wrapped && other.unmatched_leaf_kinds_.contains(scope.kind)) {
         scope.token = Hash('c', scope.kind);
       }
     }
@@ -107,7 +108,7 @@ class Tree {
   [[nodiscard]] std::vector<Id> FreeRecords(bool modules_only, Phase phase) const {
     std::vector<Id> calls;
     for (Id call = 0; call < dump_.record_count; ++call) {
-      if (dump_.calls[call].phase == phase && side_.IsAlone(call) &&
+      if (dump_.calls[call].phase == phase && side_.IsUnpaired(call) &&
           (!modules_only || (IsScope(call) && IsNode(call))))
         calls.push_back(call);
     }
@@ -189,7 +190,7 @@ class Tree {
   absl::flat_hash_map<Id, Scope> scopes_;  // By stem.
   absl::flat_hash_set<std::string> paths_;
   absl::flat_hash_set<std::string> keys_;
-  absl::flat_hash_set<std::string> stray_kinds_;
+  absl::flat_hash_set<std::string> unmatched_leaf_kinds_;
   absl::flat_hash_map<Id, std::vector<Id>> children_;
 };
 
@@ -197,10 +198,10 @@ class Pairing {
  public:
   Pairing(Side& good, Side& bad, const Renamer& renamer)
       : good_(good), bad_(bad), good_tree_(good, nullptr), bad_tree_(bad, &renamer) {
-    good_tree_.NoteStrays(bad_tree_);
-    bad_tree_.NoteStrays(good_tree_);
-    good_tree_.Grow(bad_tree_);
-    bad_tree_.Grow(good_tree_);
+    good_tree_.NoteUnmatchedLeaves(bad_tree_);
+    bad_tree_.NoteUnmatchedLeaves(good_tree_);
+    good_tree_.Build(bad_tree_);
+    bad_tree_.Build(good_tree_);
   }
 
   void Run() {

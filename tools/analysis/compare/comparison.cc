@@ -17,7 +17,7 @@
 namespace tensortap::analysis {
 namespace {
 
-constexpr std::size_t kMaxLoneNames = 100;
+constexpr std::size_t kMaxUnpairedNames = 100;
 constexpr double kFarBaseline = 0.05;
 
 // What is kept of a rank until the step's other ranks have been judged.
@@ -66,13 +66,13 @@ absl::StatusOr<Baseline> ReadBaseline(const Run& run, const Dump& good, const On
   return Baseline(good, **second);
 }
 
-LoneCalls LoneCallsOf(const Side& side) {
-  LoneCalls lone;
+UnpairedCalls UnpairedCallsOf(const Side& side) {
+  UnpairedCalls unpaired;
   for (const auto [call, is_end] : side.dump.events) {
-    if (is_end || !side.IsAlone(call)) continue;
-    if (++lone.count <= kMaxLoneNames) lone.names.push_back(side.dump.NameOf(call));
+    if (is_end || !side.IsUnpaired(call)) continue;
+    if (++unpaired.count <= kMaxUnpairedNames) unpaired.names.push_back(side.dump.NameOf(call));
   }
-  return lone;
+  return unpaired;
 }
 
 PairSummary Summarise(const Alignment& alignment, const Judgement& judgement) {
@@ -80,8 +80,8 @@ PairSummary Summarise(const Alignment& alignment, const Judgement& judgement) {
   PairSummary summary;
   summary.step = bad.step;
   summary.rank = bad.rank;
-  summary.only_good = LoneCallsOf(alignment.good);
-  summary.only_bad = LoneCallsOf(alignment.bad);
+  summary.only_good = UnpairedCallsOf(alignment.good);
+  summary.only_bad = UnpairedCallsOf(alignment.bad);
   summary.rewrites = judgement.rewrites;
   for (const auto [call, is_end] : bad.events) {
     const Score& score = judgement.scores[call];
@@ -99,7 +99,7 @@ PairSummary Summarise(const Alignment& alignment, const Judgement& judgement) {
 }
 
 void AddOnce(std::vector<std::string>& lines, const std::string& line) {
-  if (std::ranges::count(lines, line) == 0) lines.push_back(line);
+  AddEachOnce({line}, lines);
 }
 
 void NoteLimits(const Alignment& alignment, const PairSummary& summary, Comparison& comparison) {
@@ -125,8 +125,8 @@ void NoteLimits(const Alignment& alignment, const PairSummary& summary, Comparis
   if (good.level != bad.level)
     AddOnce(comparison.notes, absl::StrCat("The levels are ", good.level, " and ", bad.level,
                                            ", so only what both record was compared."));
-  const std::uint64_t lone = std::min(summary.only_good.count, summary.only_bad.count);
-  if (summary.compared == 0 || (lone > 4 * summary.compared && alignment.is_one_framework())) {
+  const std::uint64_t unpaired = std::min(summary.only_good.count, summary.only_bad.count);
+  if (summary.compared == 0 || (unpaired > 4 * summary.compared && alignment.is_one_framework())) {
     const bool is_empty = good.record_count == 0 || bad.record_count == 0;
     comparison.gaps.push_back(
         is_empty ? absl::StrCat((good.record_count == 0 ? good : bad).file, " has no records.")
@@ -150,11 +150,12 @@ void NoteUnconfirmedCalls(const Strictness& strictness, Comparison& comparison) 
 }
 
 // The first receipt with more error than its senders sent.
-void JudgeReceipts(const Exchanges& exchanges, const std::vector<std::vector<Message>>& messages,
-                   std::size_t rank, std::vector<RankResult>& ranks) {
+void JudgeReceivedErrors(const Exchanges& exchanges,
+                         const std::vector<std::vector<Message>>& messages, std::size_t rank,
+                         std::vector<RankResult>& ranks) {
   Judgement& judgement = ranks[rank].judgement;
   absl::flat_hash_map<Id, double> noises;
-  for (std::size_t i = 0; i < messages[rank].size() && !judgement.receipts.empty(); ++i) {
+  for (std::size_t i = 0; i < messages[rank].size() && !judgement.received_errors.empty(); ++i) {
     for (const Exchanges::Member sender : exchanges.SendersTo({rank, i})) {
       const auto& sent = ranks[sender.rank].judgement.sent_noise;
       const auto found = sent.find(messages[sender.rank][sender.message].call);
@@ -163,12 +164,12 @@ void JudgeReceipts(const Exchanges& exchanges, const std::vector<std::vector<Mes
       noise = std::max(noise, found->second);
     }
   }
-  for (Receipt& receipt : judgement.receipts) {
-    const auto found = noises.find(receipt.call);
-    const double noise = found == noises.end() ? 2 * receipt.rounding : found->second;
-    if (receipt.error <= (receipt.rounding + kGrowth * noise) * receipt.cancellation) continue;
-    if (!judgement.first || receipt.finding.event < judgement.first->event)
-      judgement.first = std::move(receipt.finding);
+  for (ReceivedError& received : judgement.received_errors) {
+    const auto found = noises.find(received.call);
+    const double noise = found == noises.end() ? 2 * received.rounding : found->second;
+    if (received.error <= (received.rounding + kGrowth * noise) * received.cancellation) continue;
+    if (!judgement.first || received.finding.event < judgement.first->event)
+      judgement.first = std::move(received.finding);
     return;
   }
 }
@@ -191,7 +192,7 @@ absl::Status CompareStep(const StepPair& step, const ComparisonOptions& options,
                     "The baseline is itself far from the good run, so it can hide faults. Check "
                     "that it is a good run too.");
           }
-          unmatched.CrossOff(alignment.bad.dump);
+          unmatched.RemoveMatches(alignment.bad.dump);
           if (options.on_pair) options.on_pair(alignment, judgement);
           messages.push_back(MessagesOf(alignment.bad.flow));
           judgement.scores = std::vector<Score>();
@@ -203,7 +204,7 @@ absl::Status CompareStep(const StepPair& step, const ComparisonOptions& options,
   std::size_t focus = 0;
   std::optional<std::uint64_t> earliest;
   for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
-    JudgeReceipts(exchanges, messages, rank, ranks);
+    JudgeReceivedErrors(exchanges, messages, rank, ranks);
     const std::optional<Finding>& finding = ranks[rank].judgement.first;
     if (!finding || (earliest && exchanges.TimeOf(rank, finding->event) >= *earliest)) continue;
     earliest = exchanges.TimeOf(rank, finding->event);
@@ -255,7 +256,7 @@ absl::StatusOr<Comparison> CompareRuns(const Run& good, const Run& bad,
     if (absl::Status status = CompareStep(step, options, drifts, unmatched, comparison);
         !status.ok())
       return status;
-    if (comparison.first && !options.goes_on) break;
+    if (comparison.first && !options.continues_after_divergence) break;
   }
   if (comparison.pairs.empty()) {
     return absl::InvalidArgumentError(

@@ -23,11 +23,11 @@ struct ComparisonOptions {
   OnBytes on_bytes;
   // Sees each pair as it is judged.
   std::function<void(const Alignment&, const Judgement&)> on_pair;
-  bool goes_on = false;  // After the step where the runs part.
+  bool continues_after_divergence = false;  // After the step where the runs part.
 };
 
 // The calls that one side alone has.
-struct LoneCalls {
+struct UnpairedCalls {
   std::uint64_t count = 0;
   std::vector<std::string> names;  // The first of them.
 };
@@ -41,8 +41,8 @@ struct PairSummary {
   std::uint64_t differing = 0;    // By more than rounding.
   double largest_rounding = 0;
   std::string first_unequal;
-  LoneCalls only_good;
-  LoneCalls only_bad;
+  UnpairedCalls only_good;
+  UnpairedCalls only_bad;
   std::vector<std::string> rewrites;
 };
 

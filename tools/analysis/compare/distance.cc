@@ -34,7 +34,7 @@ bool DifferInNonFinites(const Value& a, const Value& b) {
 }
 
 // For when a dump gives only the maximum, or only the minimum.
-double ErrorInLoneExtreme(const Value& a, const Value& b, double norm) {
+double ErrorInSingleExtreme(const Value& a, const Value& b, double norm) {
   if (a.has_max() && b.has_max()) return FiniteSize((a.max - b.max) / norm);
   return a.has_min() && b.has_min() ? FiniteSize((a.min - b.min) / norm) : 0;
 }
@@ -57,7 +57,7 @@ double ErrorInStatistics(const Value& a, const Value& b, const Form& form, doubl
     const double scale = (shared & Value::kHasSketch) != 0 ? std::max(norm, largest) : largest;
     error = std::max(FiniteSize((a.max - b.max) / scale), FiniteSize((a.min - b.min) / scale));
   }
-  if ((shared & Value::kHasExtremes) == 0) error = ErrorInLoneExtreme(a, b, norm);
+  if ((shared & Value::kHasExtremes) == 0) error = ErrorInSingleExtreme(a, b, norm);
   if (form.elements == 1) return error;
   if ((shared & Value::kHasNorm) != 0) error = std::max(error, beyond_slack(a.norm - b.norm, norm));
   if ((shared & Value::kHasMean) != 0)
@@ -90,7 +90,7 @@ bool MayBeEqual(const Value& a, const Value& b, const Distance& distance, double
   return have_same_extremes && distance.relative <= epsilon / 2;
 }
 
-bool AreAlikeButForOnes(const Form& a, const Form& b) {
+bool HaveComparableShapes(const Form& a, const Form& b) {
   const auto from_first_axis = [](const Form& form) {
     return form.shape | std::views::drop_while([](std::int64_t size) { return size == 1; });
   };
@@ -133,7 +133,7 @@ Distance DistanceBetween(const Dump& good, Id good_slot, const Dump& bad, Id bad
   const Form& a = good.FormAt(good_slot);
   const Form& b = bad.FormAt(bad_slot);
   Value good_value = good.ValueAt(good_slot);
-  if (!AreAlikeButForOnes(a, b)) {
+  if (!HaveComparableShapes(a, b)) {
     const bool may_be_a_part = good.is_merged || bad.is_merged;
     return {.kind = may_be_a_part ? Distance::Kind::kUnknown : Distance::Kind::kShape,
             .relative = 0,

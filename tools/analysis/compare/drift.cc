@@ -21,7 +21,7 @@ void Drift::BeginStep(std::int64_t step) {
   follows_unseen_steps_ = step != step_.value_or(-1) + 1;
   step_ = step;
   last_peak_ = std::exchange(peak_, 0);
-  ambient_ = 0;
+  recent_noise_ = 0;
   largest_update_ = 0;
 }
 
@@ -29,13 +29,13 @@ void Drift::Note(const Form& form, double noise, double cancellation) {
   if (EpsilonOf(form.element) == 0) return;
   if (noise > 0) noise_by_size_[form.elements] = std::max(noise_by_size_[form.elements], noise);
   if (form.elements < kFewElements) return;
-  ambient_ = std::max(kDecay * ambient_, noise / cancellation);
-  peak_ = std::max(peak_, ambient_);
+  recent_noise_ = std::max(kDecay * recent_noise_, noise / cancellation);
+  peak_ = std::max(peak_, recent_noise_);
 }
 
 void Drift::TraceBack(Finding& finding) const {
-  if (lone_update_) {
-    Finding update = *lone_update_;
+  if (unpaired_update_) {
+    Finding update = *unpaired_update_;
     update.evidence = std::move(finding.evidence);
     update.event = finding.event;
     finding = std::move(update);
@@ -48,9 +48,9 @@ void Drift::TraceBack(Finding& finding) const {
   }
 }
 
-double Drift::NoiseOfStranger(const Form& form, bool is_gradient) const {
+double Drift::NoiseOfUntracedInput(const Form& form, bool is_gradient) const {
   const auto alike = noise_by_size_.find(form.elements);
-  return std::max({ambient_, is_gradient ? peak_ : last_peak_,
+  return std::max({recent_noise_, is_gradient ? peak_ : last_peak_,
                    alike == noise_by_size_.end() ? 0 : alike->second});
 }
 

@@ -20,17 +20,17 @@ class Drift {
   // For a result that was accepted.
   void Note(const Form& form, double noise, double cancellation);
   // The recent results' noise.
-  [[nodiscard]] double ambient() const { return ambient_; }
+  [[nodiscard]] double recent_noise() const { return recent_noise_; }
 
   // What may be expected of a tensor that no recorded call gave.
-  [[nodiscard]] double NoiseOfStranger(const Form& form, bool is_gradient) const;
+  [[nodiscard]] double NoiseOfUntracedInput(const Form& form, bool is_gradient) const;
   // How far a parameter may have drifted. It remembers the parameter for the next step.
   double AllowanceOfParameter(const Dump& good, Id call, Id slot, double error);
   // The same for one that has no name, or no past in the dump.
   [[nodiscard]] double AllowanceAfterUnseenSteps(const Value& value, const Form& form) const;
 
   // The step's first update that only one run makes, if any.
-  void NoteLoneUpdate(std::optional<Finding> update) { lone_update_ = std::move(update); }
+  void NoteUnpairedUpdate(std::optional<Finding> update) { unpaired_update_ = std::move(update); }
   // Points a finding about a parameter at the updates before this step.
   void TraceBack(Finding& finding) const;
 
@@ -43,9 +43,9 @@ class Drift {
   };
 
   std::optional<std::int64_t> step_;
-  std::optional<Finding> lone_update_;
+  std::optional<Finding> unpaired_update_;
   bool follows_unseen_steps_ = false;
-  double ambient_ = 0;
+  double recent_noise_ = 0;
   double peak_ = 0;
   double last_peak_ = 0;
   double largest_update_ = 0;  // Per element, among this step's parameters so far.

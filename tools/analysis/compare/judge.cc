@@ -20,7 +20,7 @@ constexpr std::uint32_t kRecent = 16;
 constexpr std::size_t kMaxRewrites = 20;
 
 // What a call's inputs bring to it.
-struct Intake {
+struct InputSummary {
   std::vector<Operand> operands;
   Trace taint;  // Of the input with the earliest suspicion.
   double taint_norm = 0;
@@ -76,7 +76,7 @@ class Judge {
     const Id partner = alignment_.bad.partners[call_];
     return partner < good_.record_count &&
            (is_module() ||
-            flow_.BorrowsItsNode(call_) == alignment_.good.flow.BorrowsItsNode(partner));
+            flow_.SharesNodeWithInput(call_) == alignment_.good.flow.SharesNodeWithInput(partner));
   }
 
   [[nodiscard]] bool AreTensors(SlotPair pair) const {
@@ -109,7 +109,7 @@ class Judge {
                     kGrowth * baseline_.ErrorAt(pair.good));
   }
 
-  Id Suspect(SlotPair pair, const Distance& distance, double allowed, double input_error) {
+  Id OpenSuspicion(SlotPair pair, const Distance& distance, double allowed, double input_error) {
     return suspicions_.Open({call_, pair, distance, allowed, input_error, now_});
   }
 
@@ -120,7 +120,7 @@ class Judge {
       if (bad_.slots[pair.bad].role == Role::kParameter) {
         JudgeParameter(pair);
       } else if (!IsKnown(pair)) {
-        JudgeStranger(pair);
+        JudgeUntracedInput(pair);
       }
     }
   }
@@ -136,12 +136,12 @@ class Judge {
                                         .error = static_cast<float>(error)};
     (error <= allowed ? trace.noise : trace.taint) = trace.error;
     if (error <= allowed) return;
-    trace.suspicion = Suspect(pair, distance, allowed, 0);
+    trace.suspicion = OpenSuspicion(pair, distance, allowed, 0);
     suspicions_.Confirm(trace.suspicion, call_);
   }
 
   // An input that no pair of calls gave.
-  void JudgeStranger(SlotPair pair) {
+  void JudgeUntracedInput(SlotPair pair) {
     const Value& value = bad_.ValueAt(pair.bad);
     const Form& form = bad_.FormAt(pair.bad);
     const bool has_producer = flow_.ProducerOf(bad_.slots[pair.bad].value) != kNone;
@@ -152,8 +152,9 @@ class Judge {
     double allowed = 0;
     if (error > 0 && EpsilonAt(pair) > 0) {
       const bool is_gradient = bad_.calls[call_].is_gradient();
-      allowed = baseline_.Tighten(RoundingOf(EpsilonAt(pair)), pair.good) +
-                kGrowth * std::max<double>(before.noise, drift_.NoiseOfStranger(form, is_gradient));
+      allowed =
+          baseline_.Tighten(RoundingOf(EpsilonAt(pair)), pair.good) +
+          kGrowth * std::max<double>(before.noise, drift_.NoiseOfUntracedInput(form, is_gradient));
       const bool may_be_state =
           flow_.IsInOptimizer(call_) || bad_.slots[pair.bad].requires_grad.value_or(false);
       if (may_be_state && !has_producer && !is_gradient)
@@ -170,42 +171,42 @@ class Judge {
     trace.depth = before.depth;
     trace.suspicion = before.suspicion;
     if (!trace.is_tainted() && !has_producer)
-      trace.suspicion = suspicions_.LooseSince(now_ - std::min(now_, kRecent));
+      trace.suspicion = suspicions_.EarliestUnusedSince(now_ - std::min(now_, kRecent));
     // The unrecorded nodes before a gradient may have saved its forward call's result.
     if (!trace.is_tainted() && !has_producer && bad_.calls[call_].is_gradient())
       trace.suspicion = forwards_[bad_.ForwardOf(call_)].suspicion;
     if (trace.is_tainted()) return;
-    trace.suspicion = Suspect(pair, distance, allowed, 0);
+    trace.suspicion = OpenSuspicion(pair, distance, allowed, 0);
     if (flow_.IsInOptimizer(call_) &&
-        !IsRegionsOwn(alignment_.good, alignment_.bad.partners[call_], pair.good) &&
-        !IsRegionsOwn(alignment_.bad, call_, pair.bad)) {
+        !IsMadeInSameRegion(alignment_.good, alignment_.bad.partners[call_], pair.good) &&
+        !IsMadeInSameRegion(alignment_.bad, call_, pair.bad)) {
       suspicions_.Confirm(trace.suspicion, call_);
     }
   }
 
   // Whether it was made in the call's own region, which for the optimizer leaves out clipping.
-  static bool IsRegionsOwn(const Side& side, Id call, Id slot) {
+  static bool IsMadeInSameRegion(const Side& side, Id call, Id slot) {
     const Id producer = side.flow.ProducerOf(side.dump.slots[slot].value);
     return producer != kNone && side.dump.calls[producer].parent == side.dump.calls[call].parent;
   }
 
-  void Gather(Id call, Intake& intake) {
-    intake.operands.clear();
-    intake = {.operands = std::move(intake.operands), .taint = {}};
+  void SummariseInputs(Id call, InputSummary& inputs) {
+    inputs.operands.clear();
+    inputs = {.operands = std::move(inputs.operands), .taint = {}};
     if (call >= bad_.record_count) return;
     for (const Id slot : bad_.SlotsOf(call)) {
       if (bad_.IsOutputAt(slot) || !bad_.IsTensorAt(slot) || flow_.IsUnread(call, slot)) continue;
       const Trace& trace = TraceAt(slot);
-      intake.operands.push_back({&bad_.ValueAt(slot), &bad_.FormAt(slot), trace.noise});
-      intake.noise = std::max<double>(intake.noise, trace.noise);
-      intake.error = std::max<double>(intake.error, trace.error);
+      inputs.operands.push_back({&bad_.ValueAt(slot), &bad_.FormAt(slot), trace.noise});
+      inputs.noise = std::max<double>(inputs.noise, trace.noise);
+      inputs.error = std::max<double>(inputs.error, trace.error);
       if (!trace.is_tainted())
-        intake.epsilon = std::max(intake.epsilon, EpsilonOf(bad_.FormAt(slot).element));
-      if (trace.suspicion == intake.taint.suspicion)
-        intake.taint.depth = std::max(intake.taint.depth, trace.depth);
-      if (trace.suspicion >= intake.taint.suspicion) continue;
-      intake.taint = trace;
-      intake.taint_norm = intake.operands.back().norm();
+        inputs.epsilon = std::max(inputs.epsilon, EpsilonOf(bad_.FormAt(slot).element));
+      if (trace.suspicion == inputs.taint.suspicion)
+        inputs.taint.depth = std::max(inputs.taint.depth, trace.depth);
+      if (trace.suspicion >= inputs.taint.suspicion) continue;
+      inputs.taint = trace;
+      inputs.taint_norm = inputs.operands.back().norm();
     }
   }
 
@@ -213,28 +214,29 @@ class Judge {
   CallFacts GatherFacts() {
     const Call& call = bad_.calls[call_];
     const Id forward = call.is_gradient() ? call.twin : kNone;
-    Gather(call.phase == Phase::kParameterGradients && forward != kNone ? bad_.calls[forward].twin
-                                                                        : call_,
-           intake_);
-    Gather(forward, forward_intake_);
+    SummariseInputs(call.phase == Phase::kParameterGradients && forward != kNone
+                        ? bad_.calls[forward].twin
+                        : call_,
+                    inputs_);
+    SummariseInputs(forward, forward_inputs_);
     CallFacts facts{.op = flow_.OperatorAt(call_),
                     .is_gradient = call.is_gradient(),
                     .is_module = call.is_module,
-                    .inputs = intake_.operands,
-                    .forward_inputs = forward_intake_.operands,
+                    .inputs = inputs_.operands,
+                    .forward_inputs = forward_inputs_.operands,
                     .forward_output = {},
                     .other_noise = 0,
                     .rounding = 0};
     if (call.is_module || facts.op.is_collective || !bad_.is_ours || !good_.is_ours ||
         (call.is_gradient() && forward == kNone)) {
-      facts.other_noise = drift_.ambient();
+      facts.other_noise = drift_.recent_noise();
     }
     if (forward == kNone) return facts;
     const ForwardState& saved = forwards_[forward];
     if (facts.op.effect != Effect::kMoves && facts.op.effect != Effect::kAdds)
       facts.other_noise = std::max<double>(facts.other_noise, saved.noise);
-    if (!intake_.taint.is_tainted())
-      intake_.taint = {.suspicion = saved.suspicion, .taint = saved.taint};
+    if (!inputs_.taint.is_tainted())
+      inputs_.taint = {.suspicion = saved.suspicion, .taint = saved.taint};
     for (const Id slot : bad_.SlotsOf(forward)) {
       if (facts.forward_output || !bad_.IsOutputAt(slot) || !bad_.IsTensorAt(slot)) continue;
       facts.forward_output = {&bad_.ValueAt(slot), &bad_.FormAt(slot), 0};
@@ -245,12 +247,12 @@ class Judge {
   void JudgeOutputs() {
     CallFacts facts = GatherFacts();
     if (facts.op.allocates) return;
-    const auto argument = FindArgumentDifference(alignment_, call_, pairs_,
-                                                 RoundingOf(0x1p-24) + kGrowth * drift_.ambient());
-    Remember(intake_.noise, intake_.taint);
-    if (facts.op.is_collective) Send();
+    const auto argument = FindArgumentDifference(
+        alignment_, call_, pairs_, RoundingOf(0x1p-24) + kGrowth * drift_.recent_noise());
+    SaveForBackward(inputs_.noise, inputs_.taint);
+    if (facts.op.is_collective) NoteCollectiveSend();
     // The learning rate would thin it out until it seemed to be gone.
-    if (const Id suspicion = intake_.taint.suspicion;
+    if (const Id suspicion = inputs_.taint.suspicion;
         suspicion != kNone && flow_.IsInOptimizer(call_) &&
         bad_.calls[suspicions_.all()[suspicion].call].parent != bad_.calls[call_].parent) {
       suspicions_.Confirm(suspicion, call_);
@@ -262,19 +264,19 @@ class Judge {
         continue;
       gives_numbers = true;
       // A module hands on what its last operator gave.
-      if ((is_module() || flow_.BorrowsItsNode(call_)) && IsKnown(pair)) {
-        Grade(TraceAt(pair.bad), 0);
+      if ((is_module() || flow_.SharesNodeWithInput(call_)) && IsKnown(pair)) {
+        UpdateScore(TraceAt(pair.bad), 0);
       } else {
         JudgeOutput(pair, facts, argument);
       }
     }
     if (is_module() && bad_.calls[call_].phase != Phase::kParameterGradients)
-      suspicions_.ForgetLooseSince(begins_[call_]);
+      suspicions_.ForgetUnusedSince(begins_[call_]);
     if (gives_numbers) ConsumeInputs();
     if (!gives_numbers && argument) JudgeFusedUpdate(*argument);
     for (const SlotPair& pair : pairs_) {
       if (AreTensors(pair) && bad_.IsOutputAt(pair.bad) && TraceAt(pair.bad).is_tainted())
-        Spread(pair.bad);
+        PropagateSuspicion(pair.bad);
     }
   }
 
@@ -287,7 +289,7 @@ class Judge {
     const double error = distance.error();
     Trace trace{.partner = good_.slots[pair.good].value, .error = static_cast<float>(error)};
     facts.rounding =
-        baseline_.Tighten(RoundingOf(std::max(intake_.epsilon, EpsilonAt(pair))), pair.good);
+        baseline_.Tighten(RoundingOf(std::max(inputs_.epsilon, EpsilonAt(pair))), pair.good);
     Tolerance tolerance = ToleranceOf(facts, output);
     if (tolerance.flips > 0 && IsScaled(good_.ValueAt(pair.good), *output.value, *output.form))
       tolerance.allowed -= tolerance.flips;
@@ -295,17 +297,17 @@ class Judge {
     const bool hides_errors =
         IsMaskLike(*output.value) || (distance.norm > 0 && !output.value->has(Value::kHasSketch) &&
                                       facts.op.effect == Effect::kMoves);
-    if (intake_.taint.is_tainted() && !IsGone(error, allowed, facts, output, tolerance)) {
-      trace.suspicion = intake_.taint.suspicion;
-      trace.taint = hides_errors ? std::max(trace.error, intake_.taint.taint) : trace.error;
-      trace.depth = std::min<int>(intake_.taint.depth + 1, kLongestRewrite);
+    if (inputs_.taint.is_tainted() && !IsGone(error, allowed, facts, output, tolerance)) {
+      trace.suspicion = inputs_.taint.suspicion;
+      trace.taint = hides_errors ? std::max(trace.error, inputs_.taint.taint) : trace.error;
+      trace.depth = std::min<int>(inputs_.taint.depth + 1, kLongestRewrite);
     } else if (error > allowed && facts.op.is_collective && !argument &&
                distance.kind == Distance::Kind::kNumbers && !strictness_.is_exact) {
-      judgement_.receipts.push_back(
+      judgement_.received_errors.push_back(
           {call_, error, facts.rounding, tolerance.cancellation,
-           Blame(alignment_, {call_, pair, distance, allowed, intake_.error, now_})});
+           Blame(alignment_, {call_, pair, distance, allowed, inputs_.error, now_})});
     } else if (error > allowed ||
-               (error > 0 && argument && argument->is_setting && !intake_.taint.is_tainted())) {
+               (error > 0 && argument && argument->is_setting && !inputs_.taint.is_tainted())) {
       trace.suspicion = SuspectOutput(pair, distance, allowed, argument && argument->is_setting);
       trace.taint = trace.error;
     }
@@ -315,22 +317,23 @@ class Judge {
         static_cast<float>(trace.is_tainted() ? tolerance.inherited : std::max(error, carried));
     if (!trace.is_tainted()) drift_.Note(*output.form, error, tolerance.cancellation);
     TraceAt(pair.bad) = trace;
-    Remember(trace.noise, trace);
-    Grade(trace, allowed);
+    SaveForBackward(trace.noise, trace);
+    UpdateScore(trace, allowed);
     judgement_.scores[call_].is_unconfirmed |= distance.is_unconfirmed;
   }
 
   // It writes the weights in place, so no output shows the effect of its settings.
   void JudgeFusedUpdate(const ArgumentDifference& argument) {
     if (argument.is_setting && flow_.IsInOptimizer(call_))
-      suspicions_.Confirm(Suspect(argument.slots, {}, 0, 0), call_);
+      suspicions_.Confirm(OpenSuspicion(argument.slots, {}, 0, 0), call_);
   }
 
   // A call's outputs share one suspicion.
   Id SuspectOutput(SlotPair pair, const Distance& distance, double allowed,
                    bool has_other_setting) {
-    if (opened_here_ == kNone && is_module()) opened_here_ = suspicions_.LooseSince(SearchStart());
-    if (opened_here_ == kNone) opened_here_ = Suspect(pair, distance, allowed, intake_.error);
+    if (opened_here_ == kNone && is_module())
+      opened_here_ = suspicions_.EarliestUnusedSince(SearchStart());
+    if (opened_here_ == kNone) opened_here_ = OpenSuspicion(pair, distance, allowed, inputs_.error);
     // A setting's effect can be smaller than rounding, or stay in the optimizer's state for a later
     // step. Either way it would seem to be gone.
     if (has_other_setting && (distance.error() < 1e-2 || flow_.IsInOptimizer(call_)))
@@ -354,18 +357,18 @@ class Judge {
   [[nodiscard]] bool IsGone(double error, double allowed, const CallFacts& facts,
                             const Operand& output, const Tolerance& tolerance) const {
     if (IsMaskLike(*output.value) && facts.op.name != "logsoftmax")
-      return error == 0 && EpsilonOf(output.form->element) <= 0x1p-24 && intake_.taint.taint > 0.1;
+      return error == 0 && EpsilonOf(output.form->element) <= 0x1p-24 && inputs_.taint.taint > 0.1;
     if (error == 0 || error > allowed) return error == 0;
-    double expected = intake_.taint.taint;
-    if (facts.op.effect == Effect::kAdds && intake_.taint_norm > 0)
-      expected *= std::min(1.0, intake_.taint_norm / output.norm());
+    double expected = inputs_.taint.taint;
+    if (facts.op.effect == Effect::kAdds && inputs_.taint_norm > 0)
+      expected *= std::min(1.0, inputs_.taint_norm / output.norm());
     const double floor =
-        (facts.rounding / 5 + 3 * std::max(tolerance.inherited, drift_.ambient())) *
+        (facts.rounding / 5 + 3 * std::max(tolerance.inherited, drift_.recent_noise())) *
         tolerance.cancellation;
     return error <= expected / 32 || (error <= expected / 8 && error <= floor);
   }
 
-  void Remember(double noise, const Trace& taint) {
+  void SaveForBackward(double noise, const Trace& taint) {
     ForwardState& state = forwards_[call_];
     state.noise = std::max(state.noise, static_cast<float>(noise));
     if (taint.suspicion >= state.suspicion) return;
@@ -373,12 +376,12 @@ class Judge {
     state.taint = taint.taint;
   }
 
-  void Send() {
-    if (!intake_.operands.empty()) judgement_.sent_noise[call_] = intake_.noise;
-    if (intake_.taint.is_tainted()) suspicions_.Confirm(intake_.taint.suspicion, call_);
+  void NoteCollectiveSend() {
+    if (!inputs_.operands.empty()) judgement_.sent_noise[call_] = inputs_.noise;
+    if (inputs_.taint.is_tainted()) suspicions_.Confirm(inputs_.taint.suspicion, call_);
   }
 
-  void Grade(const Trace& trace, double allowed) {
+  void UpdateScore(const Trace& trace, double allowed) {
     using enum Score::State;
     Score& score = judgement_.scores[call_];
     score.state = std::max(score.state, trace.is_tainted() ? kDiffers
@@ -396,26 +399,26 @@ class Judge {
     }
   }
 
-  void Spread(Id slot) {
+  void PropagateSuspicion(Id slot) {
     const Trace& trace = TraceAt(slot);
     const bool leaves_its_module =
         is_module() && suspicions_.all()[trace.suspicion].time > begins_[call_];
     const bool is_out = IsOutsideModules() && (is_module() || trace.depth >= kLongestRewrite);
     if (leaves_its_module || is_out || bad_.calls[call_].phase == Phase::kParameterGradients)
       suspicions_.Confirm(trace.suspicion, call_);
-    suspicions_.Loosen(bad_.slots[slot].value, trace.suspicion, call_, now_);
+    suspicions_.AddUnusedResult(bad_.slots[slot].value, trace.suspicion, call_, now_);
   }
 
   // A call without a partner hands on the noise and the suspicions of its inputs.
   void PassThrough() {
     if (is_module() && alignment_.bad.shares_apis) return;
-    Gather(call_, intake_);
+    SummariseInputs(call_, inputs_);
     for (const Id slot : bad_.SlotsOf(call_)) {
       if (!bad_.IsOutputAt(slot) || !bad_.IsTensorAt(slot) || TraceAt(slot).partner != kNone)
         continue;
-      TraceAt(slot) = intake_.taint;
+      TraceAt(slot) = inputs_.taint;
       TraceAt(slot).partner = kNone;
-      TraceAt(slot).noise = static_cast<float>(intake_.noise);
+      TraceAt(slot).noise = static_cast<float>(inputs_.noise);
       ConsumeInputs();
     }
   }
@@ -424,7 +427,7 @@ class Judge {
     std::vector<bool> was_tainted(forwards_.size());
     for (Id call = 0; call < forwards_.size(); ++call)
       was_tainted[call] = forwards_[call].suspicion != kNone;
-    suspicions_.ConfirmLoose(was_tainted);
+    suspicions_.ConfirmUnused(was_tainted);
     const Id first = suspicions_.first_confirmed();
     if (first != kNone) judgement_.first = Blame(alignment_, suspicions_.all()[first]);
     if (judgement_.first && judgement_.first->cause == Cause::kParameter)
@@ -432,7 +435,7 @@ class Judge {
     std::optional<Finding> omission = FindOmission(alignment_);
     if (omission && (!judgement_.first || omission->event < judgement_.first->event))
       judgement_.first = std::move(omission);
-    drift_.NoteLoneUpdate(FindLoneUpdate(alignment_));
+    drift_.NoteUnpairedUpdate(FindUnpairedUpdate(alignment_));
     judgement_.baseline_error = baseline_.median();
     for (Id id = 0; id < std::min<std::size_t>(first, suspicions_.all().size()) &&
                     judgement_.rewrites.size() < kMaxRewrites;
@@ -459,8 +462,8 @@ class Judge {
   Id call_ = kNone;
   Id opened_here_ = kNone;
   std::vector<SlotPair> pairs_;
-  Intake intake_;
-  Intake forward_intake_;
+  InputSummary inputs_;
+  InputSummary forward_inputs_;
 };
 
 }  // namespace

@@ -31,7 +31,7 @@ struct Score {
 };
 
 // Something that came from other ranks with more error than this rank's own noise explains.
-struct Receipt {
+struct ReceivedError {
   Id call;
   double error;
   double rounding;
@@ -44,7 +44,7 @@ struct Judgement {
   std::vector<Score> scores;          // By the bad run's record.
   std::vector<std::string> rewrites;  // The first few calls whose differences went away.
   double baseline_error = 0;
-  std::vector<Receipt> receipts;
+  std::vector<ReceivedError> received_errors;
   absl::flat_hash_map<Id, double> sent_noise;  // By collective call.
 };
 

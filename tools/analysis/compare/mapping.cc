@@ -123,18 +123,18 @@ UnmatchedNames::UnmatchedNames(const Mapping& mapping) {
   names_.erase("TopLayer");
 }
 
-void UnmatchedNames::CrossOff(const Dump& bad) {
-  const auto cross_off = [this](std::string_view name) {
+void UnmatchedNames::RemoveMatches(const Dump& bad) {
+  const auto remove_match = [this](std::string_view name) {
     if (const auto found = names_.find(name); found != names_.end()) names_.erase(found);
   };
   for (auto call = bad.calls.begin(); call != bad.calls.end() && !names_.empty(); ++call) {
     const std::string_view stem = bad.strings[call->stem];
-    cross_off(stem);
+    remove_match(stem);
     if (!call->is_module) continue;
-    cross_off(stem.substr(stem.find('.') + 1));
-    cross_off(ModuleClassOf(stem));
+    remove_match(stem.substr(stem.find('.') + 1));
+    remove_match(ModuleClassOf(stem));
     for (std::string_view path = ModulePathOf(stem); !path.empty(); path = WithoutLastPart(path))
-      cross_off(path);
+      remove_match(path);
   }
   std::erase_if(names_, [&](std::string_view row) {
     while (IsRowName(row) && bad.FindCall(row) == kNone) row = WithoutLastPart(row);

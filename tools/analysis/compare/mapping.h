@@ -41,7 +41,7 @@ class UnmatchedNames {
  public:
   explicit UnmatchedNames(const Mapping& mapping);
 
-  void CrossOff(const Dump& bad);
+  void RemoveMatches(const Dump& bad);
   // Empty if there are none.
   [[nodiscard]] std::string Sentence() const;
 

@@ -35,15 +35,16 @@ bool HasNumbers(const Dump& dump, Id call) {
   });
 }
 
-Id FindLoneGradient(const Side& side, const Side& other) {
+Id FindUnpairedGradient(const Side& side, const Side& other) {
   // Some dumpers give none.
   if (!Has(other,
            [&](Id call) { return other.dump.calls[call].phase == Phase::kParameterGradients; }))
     return kNone;
   for (const auto [call, is_end] : side.dump.events) {
     const Call& record = side.dump.calls[call];
-    if (record.phase == Phase::kParameterGradients && side.IsAlone(call) && record.twin != kNone &&
-        side.partners[record.twin] != kNone && HasNumbers(side.dump, call)) {
+    if (record.phase == Phase::kParameterGradients && side.IsUnpaired(call) &&
+        record.twin != kNone && side.partners[record.twin] != kNone &&
+        HasNumbers(side.dump, call)) {
       return call;
     }
   }
@@ -52,13 +53,14 @@ Id FindLoneGradient(const Side& side, const Side& other) {
 
 // After the last pair, a call that is more than a look at the results, while the other side has
 // none.
-Id FindLoneTail(const Side& side) {
+Id FindUnpairedTail(const Side& side) {
   Id first = kNone;
   for (const auto [call, is_end] : std::views::reverse(side.dump.events)) {
     if (side.partners[call] != kNone) break;
     const Call& record = side.dump.calls[call];
     const bool is_work = record.is_module || record.is_gradient() || side.flow.IsInOptimizer(call);
-    if (is_work && side.IsAlone(call) && record.phase != Phase::kParameterGradients) first = call;
+    if (is_work && side.IsUnpaired(call) && record.phase != Phase::kParameterGradients)
+      first = call;
   }
   return first;
 }
@@ -69,13 +71,13 @@ std::optional<Finding> FindOmission(const Alignment& alignment) {
   if (!alignment.good.dump.gaps.empty() || !alignment.bad.dump.gaps.empty()) return std::nullopt;
   for (const Side* side : {&alignment.good, &alignment.bad}) {
     const Side& other = OtherThan(alignment, *side);
-    Id call = FindLoneGradient(*side, other);
+    Id call = FindUnpairedGradient(*side, other);
     std::optional<Finding> finding = call == kNone ? std::nullopt : FindGradientCut(alignment);
     if (call == kNone && alignment.is_one_framework() && other.dump.unseen.empty() &&
-        FindLoneTail(other) == kNone)
-      call = FindLoneTail(*side);
+        FindUnpairedTail(other) == kNone)
+      call = FindUnpairedTail(*side);
     if (call == kNone) continue;
-    if (!finding) finding = LoneCallFinding(alignment, *side, call);
+    if (!finding) finding = UnpairedCallFinding(alignment, *side, call);
     if (finding->place.name != side->dump.NameOf(call)) finding->reaches = side->dump.NameOf(call);
     finding->event = EventOf(alignment, *side, call);
     return finding;
@@ -83,12 +85,12 @@ std::optional<Finding> FindOmission(const Alignment& alignment) {
   return std::nullopt;
 }
 
-std::optional<Finding> FindLoneUpdate(const Alignment& alignment) {
+std::optional<Finding> FindUnpairedUpdate(const Alignment& alignment) {
   for (const Side* side : {&alignment.bad, &alignment.good}) {
     for (Id call = 0; call < side->dump.record_count; ++call) {
-      if (side->IsAlone(call) && side->flow.IsInOptimizer(call) &&
+      if (side->IsUnpaired(call) && side->flow.IsInOptimizer(call) &&
           side->flow.OperatorAt(call).effect != Effect::kMoves) {
-        return LoneCallFinding(alignment, *side, call);
+        return UnpairedCallFinding(alignment, *side, call);
       }
     }
   }

@@ -13,7 +13,7 @@ namespace tensortap::analysis {
 std::optional<Finding> FindOmission(const Alignment& alignment);
 
 // The first of the optimizer's calls that computes and has no partner.
-std::optional<Finding> FindLoneUpdate(const Alignment& alignment);
+std::optional<Finding> FindUnpairedUpdate(const Alignment& alignment);
 
 }  // namespace tensortap::analysis
 

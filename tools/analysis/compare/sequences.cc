@@ -65,7 +65,7 @@ void AlignStretch(Tokens left, Tokens right, std::pair<std::size_t, std::size_t>
 }
 
 // The lengths up to the middle of the nearest run that both have, or else the whole lengths.
-std::pair<std::size_t, std::size_t> NextMeeting(Tokens left, Tokens right) {
+std::pair<std::size_t, std::size_t> NextCommonRun(Tokens left, Tokens right) {
   absl::flat_hash_map<std::uint64_t, std::size_t> seen[2];
   const Tokens sides[] = {left, right};
   for (std::size_t at = 0; at + kRun <= std::max(left.size(), right.size()); ++at) {
@@ -94,7 +94,7 @@ Pairs AlignSequences(Tokens left, Tokens right) {
       continue;
     }
     // A meeting may be by chance, so what follows it has a say in the pairs before it.
-    const auto [lefts, rights] = NextMeeting(left.subspan(i), right.subspan(j));
+    const auto [lefts, rights] = NextCommonRun(left.subspan(i), right.subspan(j));
     const std::size_t before = pairs.size();
     AlignStretch(left.subspan(i, std::min(lefts + kLookahead, left.size() - i)),
                  right.subspan(j, std::min(rights + kLookahead, right.size() - j)), {i, j}, pairs);

@@ -14,32 +14,32 @@ void Suspicions::Confirm(Id suspicion, Id at_call) {
   first_confirmed_ = std::min(first_confirmed_, suspicion);
 }
 
-void Suspicions::Loosen(Id value, Id suspicion, Id producer, std::uint32_t time) {
-  loose_.insert(value);
+void Suspicions::AddUnusedResult(Id value, Id suspicion, Id producer, std::uint32_t time) {
+  unused_.insert(value);
   results_.push_back({value, suspicion, producer, time});
 }
 
-Id Suspicions::LooseSince(std::uint32_t time) const {
+Id Suspicions::EarliestUnusedSince(std::uint32_t time) const {
   Id earliest = kNone;
-  for (const Loose& result : std::views::reverse(results_)) {
+  for (const UnusedResult& result : std::views::reverse(results_)) {
     if (result.time < time) break;
-    if (loose_.contains(result.value)) earliest = std::min(earliest, result.suspicion);
+    if (unused_.contains(result.value)) earliest = std::min(earliest, result.suspicion);
   }
   return earliest;
 }
 
-void Suspicions::ForgetLooseSince(std::uint32_t time) {
+void Suspicions::ForgetUnusedSince(std::uint32_t time) {
   for (; !results_.empty() && results_.back().time >= time; results_.pop_back())
-    loose_.erase(results_.back().value);
+    unused_.erase(results_.back().value);
 }
 
-void Suspicions::ConfirmLoose(const std::vector<bool>& is_excused) {
-  for (const Loose& result : results_) {
+void Suspicions::ConfirmUnused(const std::vector<bool>& is_excused) {
+  for (const UnusedResult& result : results_) {
     const bool is_gradient = bad_.calls[result.producer].is_gradient();
     const bool is_of_a_rewrite =
         is_gradient && (is_excused[bad_.ForwardOf(result.producer)] ||
                         is_excused[bad_.ForwardOf(all_[result.suspicion].call)]);
-    if (loose_.contains(result.value) && !is_of_a_rewrite)
+    if (unused_.contains(result.value) && !is_of_a_rewrite)
       Confirm(result.suspicion, result.producer);
   }
 }

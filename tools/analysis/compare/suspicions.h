@@ -40,20 +40,20 @@ class Suspicions {
   void Confirm(Id suspicion, Id at_call);
 
   // A tainted result is loose until a call turns it into another.
-  void Loosen(Id value, Id suspicion, Id producer, std::uint32_t time);
-  void Consume(Id value) { loose_.erase(value); }
+  void AddUnusedResult(Id value, Id suspicion, Id producer, std::uint32_t time);
+  void Consume(Id value) { unused_.erase(value); }
   // The earliest suspicion with a result that has been loose since then, or kNone.
-  [[nodiscard]] Id LooseSince(std::uint32_t time) const;
+  [[nodiscard]] Id EarliestUnusedSince(std::uint32_t time) const;
   // What a module left behind is no concern of its callers, unless they use it.
-  void ForgetLooseSince(std::uint32_t time);
+  void ForgetUnusedSince(std::uint32_t time);
   // At the step's end, what is still loose is one of its results.
-  void ConfirmLoose(const std::vector<bool>& is_excused);
+  void ConfirmUnused(const std::vector<bool>& is_excused);
 
   [[nodiscard]] const std::vector<Suspicion>& all() const { return all_; }
   [[nodiscard]] Id first_confirmed() const { return first_confirmed_; }
 
  private:
-  struct Loose {
+  struct UnusedResult {
     Id value;
     Id suspicion;
     Id producer;
@@ -63,8 +63,8 @@ class Suspicions {
   const Dump& bad_;
   std::vector<Suspicion> all_;
   Id first_confirmed_ = kNone;
-  std::vector<Loose> results_;  // By time.
-  absl::flat_hash_set<Id> loose_;
+  std::vector<UnusedResult> results_;  // By time.
+  absl::flat_hash_set<Id> unused_;
 };
 
 }  // namespace tensortap::analysis

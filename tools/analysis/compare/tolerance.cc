@@ -22,7 +22,7 @@ double ProductNorm(const Operand& a, const Operand& b, double elements) {
 }
 
 // The norm that the output would have if nothing cancelled.
-double ForwardReach(const CallFacts& call, const Operand& output) {
+double ForwardNormBeforeCancelling(const CallFacts& call, const Operand& output) {
   const double elements = output.form->elements;
   if (call.op.effect == Effect::kProduct && call.inputs.size() >= 2)
     return ProductNorm(call.inputs[0], call.inputs[1], elements);
@@ -38,7 +38,7 @@ double ForwardReach(const CallFacts& call, const Operand& output) {
   return reach;
 }
 
-double BackwardReach(const CallFacts& call, const Operand& output) {
+double BackwardNormBeforeCancelling(const CallFacts& call, const Operand& output) {
   if (call.inputs.empty()) return 0;
   const Operand& gradient = *std::ranges::max_element(call.inputs, {}, &Operand::norm);
   const double elements = output.form->elements;
@@ -125,8 +125,8 @@ bool IsMaskLike(const Value& value) {
 
 Tolerance ToleranceOf(const CallFacts& call, const Operand& output) {
   const double norm = std::max(output.norm(), 1e-300);
-  const double scale =
-      std::max(norm, call.is_gradient ? BackwardReach(call, output) : ForwardReach(call, output));
+  const double scale = std::max(norm, call.is_gradient ? BackwardNormBeforeCancelling(call, output)
+                                                       : ForwardNormBeforeCancelling(call, output));
   Tolerance tolerance{.inherited = InheritedNoise(call, output, scale),
                       .cancellation = scale / norm};
   double longest = 1;

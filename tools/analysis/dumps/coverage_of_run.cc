@@ -22,7 +22,7 @@ namespace fs = std::filesystem;
 constexpr std::size_t kMaxNoteBytes = 1000;
 
 // What a manifest says about the other folders of its run.
-struct Neighbours {
+struct ManifestFacts {
   std::optional<std::int64_t> previous_step;
   bool drops_old_steps = false;  // Under --keep-steps.
   bool is_flight = false;
@@ -31,9 +31,9 @@ struct Neighbours {
 // Groups the steps that lack the same ranks, so that each group takes one sentence.
 using StepsByRanks = std::map<std::string, NumberRanges>;
 
-class Survey {
+class RunCoverageReader {
  public:
-  Survey(const Run& run, const Run* other)
+  RunCoverageReader(const Run& run, const Run* other)
       : run_(run),
         other_(other),
         asks_all_steps_(!run.names_step && !run.selection.step &&
@@ -55,7 +55,7 @@ class Survey {
 
  private:
   void Read(const Source& source) {
-    Neighbours& folder = folders_[source.rank][source.step];
+    ManifestFacts& folder = folders_[source.rank][source.step];
     steps_.Add(source.step);
     const absl::StatusOr<StoredManifest> manifest = ReadManifestBeside(source.file);
     // msprobe's dumps, and those of the first release, don't say what else their runs had.
@@ -140,7 +140,8 @@ class Survey {
   }
 
   // Whether a rank that has folders in this run, but none of `step`, needs no sentence here.
-  static bool IsAccountedFor(const std::map<std::int64_t, Neighbours>& steps, std::int64_t step) {
+  static bool IsAccountedFor(const std::map<std::int64_t, ManifestFacts>& steps,
+                             std::int64_t step) {
     // The chain of a later manifest shows whether the step was lost or was never started.
     if (steps.upper_bound(step) != steps.end()) return true;
     // Each rank's flight recorder writes the steps that it has reached.
@@ -176,7 +177,7 @@ class Survey {
   const bool asks_all_steps_;
   const bool asks_all_ranks_;
 
-  std::map<std::int64_t, std::map<std::int64_t, Neighbours>> folders_;  // By rank, then step.
+  std::map<std::int64_t, std::map<std::int64_t, ManifestFacts>> folders_;  // By rank, then step.
   NumberRanges steps_;
   std::map<std::int64_t, NumberRanges> selected_ranks_;  // By step.
   NumberRanges unselected_ranks_;
@@ -189,7 +190,7 @@ class Survey {
 }  // namespace
 
 Coverage CoverageOf(const Run& run, const Run* other) {
-  return run.sources.empty() ? Coverage() : Survey(run, other).Take();
+  return run.sources.empty() ? Coverage() : RunCoverageReader(run, other).Take();
 }
 
 }  // namespace tensortap::analysis

@@ -175,13 +175,13 @@ class AttemptFinder {
       if (is_ours) {
         attempts.push_back(run.members);
       } else if (AnyPair(attempts_.front(), run.members, HaveOneName)) {
-        AppendPlaces(run, name, found.namesakes);
+        AppendPlaces(run, name, found.same_name_jobs);
       }
     }
     is_unbroken_ = is_unbroken_ && !attempts.empty();
     attempts_.insert(attempts_.end(), attempts.rbegin(), attempts.rend());
     for (const auto list :
-         {&JobFolders::earlier_attempts, &JobFolders::earlier_jobs, &JobFolders::namesakes}) {
+         {&JobFolders::earlier_attempts, &JobFolders::earlier_jobs, &JobFolders::same_name_jobs}) {
       (folders_.*list).insert((folders_.*list).begin(), (found.*list).begin(), (found.*list).end());
     }
   }

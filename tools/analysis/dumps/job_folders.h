@@ -29,7 +29,7 @@ struct JobFolders {
   std::vector<std::string> earlier_jobs;
   // Those of earlier_jobs that had this job's name. A restart that no launcher announced, such as
   // that of a Kubernetes pod, can't be told from them.
-  std::vector<std::string> namesakes;
+  std::vector<std::string> same_name_jobs;
 };
 
 }  // namespace tensortap::analysis

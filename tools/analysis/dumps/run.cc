@@ -49,7 +49,7 @@ std::vector<fs::path> FoldersIn(const fs::path& folder) {
   return found;
 }
 
-Source LoneSource(const fs::path& file) {
+Source SourceOfFile(const fs::path& file) {
   std::error_code error;
   const fs::path folder = fs::weakly_canonical(fs::absolute(file, error), error).parent_path();
   Source source{.file = file,
@@ -86,7 +86,7 @@ void Search(const fs::path& top, Run& run) {
   std::error_code error;
   const bool is_folder = fs::is_directory(top, error);
   if (const std::optional<fs::path> file = is_folder ? DumpFileIn(top) : top) {
-    run.sources.push_back(LoneSource(*file));
+    run.sources.push_back(SourceOfFile(*file));
     run.names_step = run.names_rank = true;
     return;
   }

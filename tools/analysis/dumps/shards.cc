@@ -14,9 +14,9 @@ bool IsReplicated(const std::string& placement) { return placement.starts_with('
 bool IsPartial(const std::string& placement) { return placement.starts_with('P'); }
 
 // The sum of a DTensor's parts.
-class Whole {
+class ShardSum {
  public:
-  explicit Whole(Shard shard) : shard_(std::move(shard)) {}
+  explicit ShardSum(Shard shard) : shard_(std::move(shard)) {}
 
   void Add(const Shard& part, const Value& value, const Form& form) {
     if (!part.is_block || part.global_shape != shard_.global_shape ||
@@ -74,7 +74,7 @@ class Whole {
   bool is_known_ = true;
 };
 
-void AddRank(const Dump& first, const Dump& rank, absl::flat_hash_map<Id, Whole>& wholes,
+void AddRank(const Dump& first, const Dump& rank, absl::flat_hash_map<Id, ShardSum>& sums,
              std::vector<bool>& varies) {
   for (Id call = 0; call < first.record_count; ++call) {
     const Id other = rank.FindCall(first.NameOf(call));
@@ -82,10 +82,10 @@ void AddRank(const Dump& first, const Dump& rank, absl::flat_hash_map<Id, Whole>
     for (const Id slot : first.SlotsOf(call)) {
       const Id partner = slot - first.calls[call].first_slot + rank.calls[other].first_slot;
       const Value& value = rank.ValueAt(partner);
-      const auto whole = wholes.find(slot);
+      const auto sum = sums.find(slot);
       if (const auto shard = rank.shards.find(partner);
-          whole != wholes.end() && shard != rank.shards.end()) {
-        whole->second.Add(shard->second, value, rank.FormAt(partner));
+          sum != sums.end() && shard != rank.shards.end()) {
+        sum->second.Add(shard->second, value, rank.FormAt(partner));
       } else if (value.sketch != first.ValueAt(slot).sketch ||
                  value.sketch_exponent != first.ValueAt(slot).sketch_exponent) {
         varies[slot] = true;
@@ -106,20 +106,20 @@ absl::StatusOr<std::unique_ptr<Dump>> MergeRanks(const std::vector<Source>& rank
   absl::StatusOr<std::unique_ptr<Dump>> first = ReadDump(ranks.front(), on_bytes);
   if (!first.ok() || (*first)->shards.empty()) return first;
   Dump& dump = **first;
-  absl::flat_hash_map<Id, Whole> wholes;
-  for (const auto& [slot, shard] : dump.shards) wholes.emplace(slot, Whole(shard));
+  absl::flat_hash_map<Id, ShardSum> sums;
+  for (const auto& [slot, shard] : dump.shards) sums.emplace(slot, ShardSum(shard));
   std::vector<bool> varies(dump.slots.size());
-  AddRank(dump, dump, wholes, varies);
+  AddRank(dump, dump, sums, varies);
   for (const Source& source : std::span(ranks).subspan(1)) {
     const absl::StatusOr<std::unique_ptr<Dump>> rank = ReadDump(source, on_bytes);
     if (!rank.ok()) return rank.status();
-    AddRank(dump, **rank, wholes, varies);
+    AddRank(dump, **rank, sums, varies);
     for (const std::string& gap : GapsOf(**rank))
       dump.gaps.push_back(absl::StrCat("rank ", source.rank, ", ", gap));
   }
   for (Id slot = 0; slot < dump.slots.size(); ++slot) {
-    if (const auto whole = wholes.find(slot); whole != wholes.end()) {
-      dump.slots[slot].value = dump.AddValue(whole->second.Finish(dump.FormAt(slot), dump));
+    if (const auto sum = sums.find(slot); sum != sums.end()) {
+      dump.slots[slot].value = dump.AddValue(sum->second.Finish(dump.FormAt(slot), dump));
     } else if (varies[slot]) {
       dump.slots[slot].value = dump.AddValue({.form = dump.ValueAt(slot).form});
     }

@@ -11,10 +11,10 @@
 namespace tensortap::analysis {
 namespace {
 
-struct Crossing {
+struct Transfer {
   std::uint32_t event;
   bool is_receipt;
-  std::size_t meeting;
+  std::size_t exchange_index;
 };
 
 void AddMessages(const Flow& flow, Id call, std::vector<Message>& messages) {
@@ -63,34 +63,34 @@ std::vector<Message> MessagesOf(const Flow& flow) {
 }
 
 Exchanges::Exchanges(const std::vector<std::vector<Message>>& ranks)
-    : meeting_of_(ranks.size()), waits_(ranks.size()) {
+    : exchange_of_(ranks.size()), waits_(ranks.size()) {
   absl::flat_hash_map<std::pair<std::string_view, std::size_t>, std::size_t> known;
   for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
     absl::flat_hash_map<std::string_view, std::size_t> counts;
     for (const Message& message : ranks[rank]) {
       const auto [entry, is_new] =
-          known.try_emplace({message.channel, counts[message.channel]++}, meetings_.size());
-      if (is_new) meetings_.emplace_back();
+          known.try_emplace({message.channel, counts[message.channel]++}, exchanges_.size());
+      if (is_new) exchanges_.emplace_back();
       if (message.sends)
-        meetings_[entry->second].senders.push_back({rank, meeting_of_[rank].size()});
-      meeting_of_[rank].push_back(entry->second);
+        exchanges_[entry->second].senders.push_back({rank, exchange_of_[rank].size()});
+      exchange_of_[rank].push_back(entry->second);
     }
   }
   RunClocks(ranks);
 }
 
 void Exchanges::RunClocks(const std::vector<std::vector<Message>>& ranks) {
-  std::vector<std::vector<Crossing>> ahead(ranks.size());  // The next one is last.
+  std::vector<std::vector<Transfer>> ahead(ranks.size());  // The next one is last.
   std::size_t left = 0;
   for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
     for (std::size_t i = 0; i < ranks[rank].size(); ++i) {
       const Message& message = ranks[rank][i];
-      if (message.sends) ahead[rank].push_back({message.begin, false, meeting_of_[rank][i]});
+      if (message.sends) ahead[rank].push_back({message.begin, false, exchange_of_[rank][i]});
       if (message.receives && message.end != kNone)
-        ahead[rank].push_back({message.end, true, meeting_of_[rank][i]});
+        ahead[rank].push_back({message.end, true, exchange_of_[rank][i]});
     }
     std::ranges::sort(ahead[rank], std::greater(),
-                      [](const Crossing& each) { return std::tuple(each.event, each.is_receipt); });
+                      [](const Transfer& each) { return std::tuple(each.event, each.is_receipt); });
     left += ahead[rank].size();
   }
   // Dumps that don't fit together would wait for ever, so then one receipt goes ahead.
@@ -98,16 +98,16 @@ void Exchanges::RunClocks(const std::vector<std::vector<Message>>& ranks) {
     const std::size_t before = left;
     for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
       for (; !ahead[rank].empty(); ahead[rank].pop_back(), --left) {
-        const Crossing& next = ahead[rank].back();
-        Meeting& meeting = meetings_[next.meeting];
+        const Transfer& next = ahead[rank].back();
+        Exchange& exchange = exchanges_[next.exchange_index];
         const std::uint64_t now = TimeOf(rank, next.event);
         if (!next.is_receipt) {
-          ++meeting.arrived;
-          meeting.latest = std::max(meeting.latest, now);
-        } else if (meeting.arrived < meeting.senders.size() && !std::exchange(is_stuck, false)) {
+          ++exchange.arrived;
+          exchange.latest = std::max(exchange.latest, now);
+        } else if (exchange.arrived < exchange.senders.size() && !std::exchange(is_stuck, false)) {
           break;
-        } else if (now <= meeting.latest) {
-          waits_[rank].push_back({next.event, meeting.latest + 1 - next.event});
+        } else if (now <= exchange.latest) {
+          waits_[rank].push_back({next.event, exchange.latest + 1 - next.event});
         }
       }
     }

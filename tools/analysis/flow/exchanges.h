@@ -35,14 +35,14 @@ class Exchanges {
 
   // The messages whose data that one may have got, its own among them if it sends.
   [[nodiscard]] const std::vector<Member>& SendersTo(Member member) const {
-    return meetings_[meeting_of_[member.rank][member.message]].senders;
+    return exchanges_[exchange_of_[member.rank][member.message]].senders;
   }
 
   // A Lamport clock: an event that can have caused another has the smaller time.
   [[nodiscard]] std::uint64_t TimeOf(std::size_t rank, std::uint32_t event) const;
 
  private:
-  struct Meeting {
+  struct Exchange {
     std::vector<Member> senders;
     std::size_t arrived = 0;
     std::uint64_t latest = 0;
@@ -55,8 +55,8 @@ class Exchanges {
 
   void RunClocks(const std::vector<std::vector<Message>>& ranks);
 
-  std::vector<Meeting> meetings_;
-  std::vector<std::vector<std::size_t>> meeting_of_;
+  std::vector<Exchange> exchanges_;
+  std::vector<std::vector<std::size_t>> exchange_of_;
   std::vector<std::vector<Wait>> waits_;
 };
 

@@ -55,7 +55,7 @@ bool Flow::IsInOptimizer(Id call) const {
   return parent != kNone && dump_.calls[parent].phase == Phase::kOther;
 }
 
-bool Flow::BorrowsItsNode(Id call) const {
+bool Flow::SharesNodeWithInput(Id call) const {
   const Id forward = dump_.calls[call].twin;
   if (dump_.calls[call].phase != Phase::kBackward || forward == kNone ||
       dump_.calls[forward].slot_count < 2)

@@ -31,7 +31,7 @@ class Flow {
   [[nodiscard]] bool IsInOptimizer(Id call) const;
   // Whether it is the backward call of one that returned its input, such as a dropout that is off.
   // Its record then repeats that of the call that made the input.
-  [[nodiscard]] bool BorrowsItsNode(Id call) const;
+  [[nodiscard]] bool SharesNodeWithInput(Id call) const;
   // The input under that keyword, or else at that position. kNone if there is none.
   [[nodiscard]] Id FindArgument(Id call, std::string_view keyword, std::string_view position) const;
 

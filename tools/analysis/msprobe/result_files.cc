@@ -4,11 +4,11 @@
 #include <filesystem>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "common/base/user_text.h"
-#include "common/formats/json/json_document.h"
+#include "rapidjson/stringbuffer.h"
+#include "rapidjson/writer.h"
 #include "tools/analysis/msprobe/result_table.h"
 #include "tools/analysis/report/output_file.h"
 
@@ -52,12 +52,19 @@ std::string Advice(const std::optional<Finding>& finding, std::optional<std::uin
                       "\n");
 }
 
-std::string JsonList(const std::vector<std::string>& texts) {
-  return absl::StrCat(
-      "[",
-      absl::StrJoin(texts, ", ",
-                    [](std::string* out, const std::string& text) { *out += QuoteJson(text); }),
-      "]");
+// msprobe's files hold Python's NaN and Infinity.
+using JsonWriter = rapidjson::Writer<rapidjson::StringBuffer, rapidjson::UTF8<>, rapidjson::UTF8<>,
+                                     rapidjson::CrtAllocator, rapidjson::kWriteNanAndInfFlag>;
+
+void WriteString(std::string_view text, JsonWriter& json) {
+  json.String(text.data(), static_cast<rapidjson::SizeType>(text.size()));
+}
+
+void WriteList(const char* key, const std::vector<std::string>& texts, JsonWriter& json) {
+  json.Key(key);
+  json.StartArray();
+  for (const std::string& text : texts) WriteString(text, json);
+  json.EndArray();
 }
 
 }  // namespace
@@ -69,7 +76,7 @@ absl::StatusOr<std::vector<std::string>> WriteCompareResults(const Request& requ
   absl::Status status = MakeFolder(results.folder);
   if (!status.ok()) return status;
   std::vector<std::string> paths;
-  options.goes_on = true;
+  options.continues_after_divergence = true;
   options.on_pair = [&](const Alignment& alignment, const Judgement& judgement) {
     const Dump& tested = alignment.bad.dump;
     if (!status.ok() || tested.slots.empty()) return;
@@ -101,14 +108,25 @@ absl::StatusOr<std::vector<std::string>> WriteCompareResults(const Request& requ
   return paths;
 }
 
-absl::StatusOr<std::string> WriteAnomalyFile(const Birth& birth, const std::string& folder) {
-  const Place& place = birth.place;
-  std::vector<std::string> parts;
+absl::StatusOr<std::string> WriteAnomalyFile(const NanOrigin& origin, const std::string& folder) {
+  const Place& place = origin.place;
+  rapidjson::StringBuffer text;
+  JsonWriter json(text);
+  json.StartObject();
+  json.Key(absl::StrCat("rank_", place.rank).c_str());
+  json.StartArray();
+  json.StartObject();
+  json.Key("op_name");
+  WriteString(place.name, json);
+  json.Key("data_info");
+  json.StartObject();
   const auto copy_record = [&](std::string_view name, const Json& record) {
     if (name != place.name) return;
     for (const char* key : {"input_args", "input_kwargs", "input", "output"}) {
-      if (const Json& part = MemberOf(record, key); !part.IsNull())
-        parts.push_back(absl::StrCat("\"", key, "\": ", Serialised(part)));
+      const Json& part = MemberOf(record, key);
+      if (part.IsNull()) continue;
+      json.Key(key);
+      part.Accept(json);
     }
   };
   absl::Status status =
@@ -119,15 +137,15 @@ absl::StatusOr<std::string> WriteAnomalyFile(const Birth& birth, const std::stri
   if (status.ok()) status = MakeFolder(folder);
   std::vector<std::string> scopes = place.parents;
   scopes.push_back(place.name);
+  json.EndObject();
+  WriteList("construct_info", scopes, json);
+  WriteList("stack_info", place.stack, json);
+  json.EndObject();
+  json.EndArray();
+  json.EndObject();
   std::string path =
       fs::path(folder) / absl::StrCat("anomaly_analyze_", absl::GetCurrentTimeNanos(), ".json");
-  if (status.ok()) {
-    status = WriteOutputFile(
-        path, absl::StrCat("{\"rank_", place.rank, "\": [{\n \"op_name\": ", QuoteJson(place.name),
-                           ",\n \"data_info\": {", absl::StrJoin(parts, ", "),
-                           "},\n \"construct_info\": ", JsonList(scopes),
-                           ",\n \"stack_info\": ", JsonList(place.stack), "\n}]}\n"));
-  }
+  if (status.ok()) status = WriteOutputFile(path, absl::StrCat(text.GetString(), "\n"));
   if (!status.ok()) return status;
   return path;
 }

@@ -28,7 +28,7 @@ absl::StatusOr<std::vector<std::string>> WriteCompareResults(const Request& requ
                                                              Comparison& comparison);
 
 // For a search that found a birth. Returns the path.
-absl::StatusOr<std::string> WriteAnomalyFile(const Birth& birth, const std::string& folder);
+absl::StatusOr<std::string> WriteAnomalyFile(const NanOrigin& origin, const std::string& folder);
 
 }  // namespace tensortap::analysis
 

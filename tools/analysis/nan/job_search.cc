@@ -62,7 +62,7 @@ absl::StatusOr<JobSearch> JobSearch::Plan(const std::string& path, const FindRun
   add(folders.diverted, search.own_);
   if (search.own_.empty()) return latest.status();
   add(folders.overlapping_jobs, search.overlapping_jobs_);
-  search.namesakes_ = std::move(folders.namesakes);
+  search.same_name_jobs_ = std::move(folders.same_name_jobs);
   return search;
 }
 
@@ -106,8 +106,8 @@ absl::StatusOr<NanSearch> JobSearch::Search(const OnBytes& on_bytes) const {
       notes.push_back(whose + " This verdict is not about that job.");
     }
   }
-  if (!whole.first && !namesakes_.empty()) {
-    notes.push_back(absl::StrCat("Not searched: ", Listed(namesakes_),
+  if (!whole.first && !same_name_jobs_.empty()) {
+    notes.push_back(absl::StrCat("Not searched: ", Listed(same_name_jobs_),
                                  ", which an earlier launch with the same job name wrote."));
   }
   whole.notes.insert(whole.notes.begin(), notes.begin(), notes.end());

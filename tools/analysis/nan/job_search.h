@@ -35,7 +35,7 @@ class JobSearch {
 
   std::vector<Part> own_;  // Oldest first.
   std::vector<Part> overlapping_jobs_;
-  std::vector<std::string> namesakes_;
+  std::vector<std::string> same_name_jobs_;
 };
 
 }  // namespace tensortap::analysis

@@ -13,8 +13,8 @@ namespace tensortap::analysis {
 namespace {
 
 // The first of each kind that counts only if nothing worse is found.
-struct Lesser {
-  std::optional<Birth> unused;
+struct MinorFindings {
+  std::optional<NanOrigin> unused;
   std::optional<Place> contained;
 };
 
@@ -44,45 +44,46 @@ struct Unsearched {
 };
 
 // The first birth on each rank that has one, earliest first.
-absl::StatusOr<std::vector<Birth>> SearchStep(const std::vector<Source>& ranks,
-                                              const OnBytes& on_bytes, NanSearch& search,
-                                              Lesser& lesser, Unsearched& unsearched) {
+absl::StatusOr<std::vector<NanOrigin>> SearchStep(const std::vector<Source>& ranks,
+                                                  const OnBytes& on_bytes, NanSearch& search,
+                                                  MinorFindings& minor, Unsearched& unsearched) {
   std::vector<std::vector<Message>> messages;
-  std::vector<std::pair<std::size_t, Birth>> found;
+  std::vector<std::pair<std::size_t, NanOrigin>> found;
   for (const Source& source : ranks) {
     const auto dump = ReadDump(source, on_bytes);
     if (!dump.ok()) return dump.status();
     const Flow flow(**dump);
-    Births births = FindBirths(flow);
-    if (births.first) found.emplace_back(messages.size(), *std::move(births.first));
-    if (!lesser.unused) lesser.unused = std::move(births.unused);
-    if (!lesser.contained) lesser.contained = std::move(births.contained);
+    NanOrigins origins = FindNanOrigins(flow);
+    if (origins.first) found.emplace_back(messages.size(), *std::move(origins.first));
+    if (!minor.unused) minor.unused = std::move(origins.unused);
+    if (!minor.contained) minor.contained = std::move(origins.contained);
     unsearched.Add(**dump);
     messages.push_back(MessagesOf(flow));
     ++search.dumps;
     search.records += (*dump)->record_count;
-    search.masks += births.masks;
+    search.masks += origins.masks;
   }
   const Exchanges exchanges(messages);
   std::ranges::stable_sort(
       found, {}, [&](const auto& each) { return exchanges.TimeOf(each.first, each.second.event); });
-  std::vector<Birth> births;
-  births.reserve(found.size());
-  for (auto& [rank, birth] : found) births.push_back(std::move(birth));
-  return births;
+  std::vector<NanOrigin> origins;
+  origins.reserve(found.size());
+  for (auto& [rank, origin] : found) origins.push_back(std::move(origin));
+  return origins;
 }
 
-void Choose(std::vector<Birth> births, NanSearch& search) {
-  search.first = std::move(births.front());
+void Choose(std::vector<NanOrigin> origins, NanSearch& search) {
+  search.first = std::move(origins.front());
   search.later.clear();
-  for (Birth& birth : births | std::views::drop(1)) search.later.push_back(std::move(birth.place));
+  for (NanOrigin& origin : origins | std::views::drop(1))
+    search.later.push_back(std::move(origin.place));
 }
 
-void ReportLesser(Lesser lesser, NanSearch& search) {
-  search.first = std::move(lesser.unused);
+void ReportMinorFindings(MinorFindings minor, NanSearch& search) {
+  search.first = std::move(minor.unused);
   if (search.first) {
     search.notes.emplace_back("No recorded call uses it, so it may only be logged.");
-  } else if (const std::optional<Place>& place = lesser.contained) {
+  } else if (const std::optional<Place>& place = minor.contained) {
     search.notes.push_back(absl::StrCat(
         "In step ", place->step, " on rank ", place->rank, ", ", place->name,
         " has non-finite elements, which are selected away or replaced before they do harm."));
@@ -93,43 +94,44 @@ void ReportLesser(Lesser lesser, NanSearch& search) {
 
 absl::StatusOr<NanSearch> SearchForNan(const Run& run, const OnBytes& on_bytes) {
   NanSearch search;
-  Lesser lesser;
+  MinorFindings minor;
   Unsearched unsearched{.coverage = CoverageOf(run), .blind_spots = {}};
   // A loss scaler skips the step in which it overflows, so the search goes on after such a step.
-  std::vector<Birth> last_overflow;
-  bool has_lasted = false;
+  std::vector<NanOrigin> last_overflow;
+  bool is_persistent = false;
   for (const std::int64_t step : run.Steps()) {
-    absl::StatusOr<std::vector<Birth>> births =
-        SearchStep(run.RanksOf(step), on_bytes, search, lesser, unsearched);
-    if (!births.ok()) return births.status();
-    if (births->empty()) continue;
-    if (births->front().may_be_the_scalers) {
-      last_overflow = *births;
-      if (!search.first) Choose(*std::move(births), search);
+    absl::StatusOr<std::vector<NanOrigin>> origins =
+        SearchStep(run.RanksOf(step), on_bytes, search, minor, unsearched);
+    if (!origins.ok()) return origins.status();
+    if (origins->empty()) continue;
+    if (origins->front().may_be_scaler_overflow) {
+      last_overflow = *origins;
+      if (!search.first) Choose(*std::move(origins), search);
       continue;
     }
-    const Birth::Kind kind = births->front().kind;
-    if (kind == Birth::Kind::kParameter && !run.RanksOf(step - 1).empty()) {
-      births->front().summary =
+    const NanOrigin::Kind kind = origins->front().kind;
+    if (kind == NanOrigin::Kind::kParameter && !run.RanksOf(step - 1).empty()) {
+      origins->front().summary =
           "One of its parameters has it. The step before showed none, so it was born in that "
           "step's update, or in what else ran unrecorded.";
     }
-    const bool is_inherited = !last_overflow.empty() &&
-                              (kind == Birth::Kind::kParameter || kind == Birth::Kind::kInput) &&
-                              last_overflow.front().place.step + 1 == step;
+    const bool is_inherited =
+        !last_overflow.empty() &&
+        (kind == NanOrigin::Kind::kParameter || kind == NanOrigin::Kind::kInput) &&
+        last_overflow.front().place.step + 1 == step;
     if (search.first && !is_inherited)
       search.notes.push_back(
           absl::StrCat("A gradient overflowed in step ", search.first->place.step,
                        ", and the weights stayed finite, as under a loss scaler."));
-    Choose(is_inherited ? std::move(last_overflow) : *std::move(births), search);
-    has_lasted = true;
+    Choose(is_inherited ? std::move(last_overflow) : *std::move(origins), search);
+    is_persistent = true;
     break;
   }
-  if (search.first && !has_lasted)
+  if (search.first && !is_persistent)
     search.notes.emplace_back(
         "No later step has it in its weights. Under a loss scaler, an occasional overflow of a "
         "gradient is normal.");
-  if (!search.first) ReportLesser(std::move(lesser), search);
+  if (!search.first) ReportMinorFindings(std::move(minor), search);
   unsearched.Report(search);
   if (search.dumps == 0) search.gaps.push_back(absl::StrCat("\"", run.path, "\" has no records."));
   return search;

@@ -10,7 +10,7 @@
 #include "absl/status/statusor.h"
 #include "common/formats/dump/reader/json_members.h"
 #include "tools/analysis/dumps/run.h"
-#include "tools/analysis/nan/births.h"
+#include "tools/analysis/nan/origins.h"
 
 namespace tensortap::analysis {
 
@@ -20,7 +20,7 @@ struct NanSearch {
     return first || gaps.empty() ? std::optional(first.has_value()) : std::nullopt;
   }
 
-  std::optional<Birth> first;
+  std::optional<NanOrigin> first;
   std::string
       folder;  // Where `first` is, such as "earlier_runs/1". Empty for the dump path itself.
   std::vector<Place> later;  // Where it, or another, first shows on each other rank.

@@ -25,7 +25,9 @@ constexpr int kOnlyBad = 4;
 constexpr int kOnlyGood = 5;
 
 // No text can then end the script element that holds it.
-std::string Inert(std::string_view json) { return absl::StrReplaceAll(json, {{"<", "\\u003c"}}); }
+std::string EscapeForScript(std::string_view json) {
+  return absl::StrReplaceAll(json, {{"<", "\\u003c"}});
+}
 
 // Each call is [name, state, error, allowed, module, stack, partner, [slot, good, bad, ...]], in
 // which texts are indices into "texts".
@@ -46,22 +48,22 @@ class CallList {
     Id last = kNone;
     for (const auto [call, is_end] : good_.events) {
       if (!is_end) continue;
-      if (alignment_.good.IsAlone(call)) missing_after[last].push_back(call);
+      if (alignment_.good.IsUnpaired(call)) missing_after[last].push_back(call);
       if (alignment_.good.partners[call] < bad_.record_count) last = alignment_.good.partners[call];
     }
-    for (const Id call : missing_after[kNone]) AddLone(good_, call, kOnlyGood);
+    for (const Id call : missing_after[kNone]) AddUnpaired(good_, call, kOnlyGood);
     for (const auto [call, is_end] : bad_.events) {
       if (!is_end && bad_.calls[call].end != kNone) continue;
       alignment_.bad.partners[call] < good_.record_count
           ? AddPair(call)
-          : AddLone(bad_, call, alignment_.bad.IsAlone(call) ? kOnlyBad : 0);
+          : AddUnpaired(bad_, call, alignment_.bad.IsUnpaired(call) ? kOnlyBad : 0);
       if (const auto found = missing_after.find(call); found != missing_after.end()) {
-        for (const Id each : found->second) AddLone(good_, each, kOnlyGood);
+        for (const Id each : found->second) AddUnpaired(good_, each, kOnlyGood);
       }
     }
     file_.Append(R"(],"texts":[)");
     for (Id id = 0; id < texts_.size(); ++id)
-      file_.Append(absl::StrCat(id == 0 ? "" : ",\n", Inert(QuoteJson(texts_[id]))));
+      file_.Append(absl::StrCat(id == 0 ? "" : ",\n", EscapeForScript(QuoteJson(texts_[id]))));
     file_.Append("]");
   }
 
@@ -105,7 +107,7 @@ class CallList {
         partner == bad_.NameOf(call) ? 0 : texts_.Intern(partner));
   }
 
-  void AddLone(const Dump& dump, Id call, int state) {
+  void AddUnpaired(const Dump& dump, Id call, int state) {
     for (const Id slot : dump.SlotsOf(call) | std::views::take(kMaxSlots))
       &dump == &good_ ? AddSlot(slot, kNone) : AddSlot(kNone, slot);
     Add(dump, call, state, {}, 0);
@@ -143,8 +145,8 @@ absl::Status WriteHtmlReport(const Comparison& comparison, const ComparisonOptio
   OutputFile file(path);
   const std::size_t mark = kPage.find(kDataMark);
   file.Append(kPage.substr(0, mark));
-  file.Append(Inert(absl::StrCat(R"({"headline":)", QuoteJson(HeadlineOf(comparison)),
-                                 R"(,"report":)", JsonReport(comparison), ",")));
+  file.Append(EscapeForScript(absl::StrCat(R"({"headline":)", QuoteJson(HeadlineOf(comparison)),
+                                           R"(,"report":)", JsonReport(comparison), ",")));
   Drift drift = comparison.focus_drift;
   absl::Status status = JudgePair(comparison.focus, options, drift,
                                   [&](const Alignment& alignment, Judgement& judgement) {

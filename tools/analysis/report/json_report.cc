@@ -53,7 +53,9 @@ Tree TreeOf(const Finding& finding) {
   return tree;
 }
 
-Tree TreeOf(const LoneCalls& lone) { return {{"count", lone.count}, {"names", lone.names}}; }
+Tree TreeOf(const UnpairedCalls& unpaired) {
+  return {{"count", unpaired.count}, {"names", unpaired.names}};
+}
 
 std::string Print(const Tree& tree) {
   return tree.dump(1, ' ', true, Tree::error_handler_t::replace) + "\n";
@@ -87,15 +89,15 @@ std::string JsonReport(const Comparison& comparison) {
 
 std::string JsonReport(const NanSearch& search) {
   Tree first;
-  if (const std::optional<Birth>& birth = search.first) {
+  if (const std::optional<NanOrigin>& origin = search.first) {
     constexpr std::array<std::string_view, 4> kKinds = {"computed", "received", "input",
                                                         "parameter"};
-    first = TreeOf(birth->place);
-    first["what"] = birth->what;
-    first["cause"] = kKinds.at(static_cast<std::size_t>(birth->kind));
-    first["summary"] = birth->summary;
-    first["reaches"] = OrNull(birth->reaches);
-    for (const Sighting& each : birth->values) first["values"][each.slot] = each.value;
+    first = TreeOf(origin->place);
+    first["what"] = origin->what;
+    first["cause"] = kKinds.at(static_cast<std::size_t>(origin->kind));
+    first["summary"] = origin->summary;
+    first["reaches"] = OrNull(origin->reaches);
+    for (const SlotValue& each : origin->values) first["values"][each.slot] = each.value;
   }
   Tree later = Tree::array();
   for (const Place& place : search.later)

@@ -101,7 +101,7 @@ std::string DescribeEqualCalls(const PairSummary& total) {
 
 void AddTotals(const Comparison& comparison, Page& page) {
   PairSummary total;
-  const auto add = [](LoneCalls& sum, const LoneCalls& more) {
+  const auto add = [](UnpairedCalls& sum, const UnpairedCalls& more) {
     sum.count += more.count;
     if (sum.names.empty()) sum.names = more.names;
   };
@@ -147,19 +147,20 @@ std::string TextReport(const Comparison& comparison) {
 
 std::string TextReport(const NanSearch& search) {
   Page page;
-  if (const std::optional<Birth>& birth = search.first) {
-    page.Line(absl::StrCat("The first ", birth->what,
-                           birth->kind == Birth::Kind::kComputed ? " is born in " : " comes in at ",
-                           Sentence(birth->place)));
-    page.Line(birth->summary);
+  if (const std::optional<NanOrigin>& origin = search.first) {
+    page.Line(
+        absl::StrCat("The first ", origin->what,
+                     origin->kind == NanOrigin::Kind::kComputed ? " is born in " : " comes in at ",
+                     Sentence(origin->place)));
+    page.Line(origin->summary);
     page.Line();
     page.Field("Folder", search.folder);
-    page.Where(birth->place);
-    page.Field("Reaches", birth->reaches);
+    page.Where(origin->place);
+    page.Field("Reaches", origin->reaches);
     page.Line();
     std::size_t width = 0;
-    for (const Sighting& each : birth->values) width = std::max(width, each.slot.size());
-    for (const Sighting& each : birth->values)
+    for (const SlotValue& each : origin->values) width = std::max(width, each.slot.size());
+    for (const SlotValue& each : origin->values)
       page.Line(absl::StrFormat("  %-*s  %s", static_cast<int>(width), each.slot,
                                 Abbreviated(each.value, kLongestText)));
   } else if (search.lacks_only_last_update) {

@@ -45,7 +45,7 @@ class FileHandler {
   virtual absl::Status Handle(const AdumpFile& file, const adump::Source& source,
                               Progress& progress) = 0;
   // False if no later file could fare better.
-  virtual bool GoesOnAfter(const AdumpFile& file, const absl::Status& failure) = 0;
+  virtual bool ContinuesAfter(const AdumpFile& file, const absl::Status& failure) = 0;
 };
 
 void WarnAbout(const AdumpFile& file, std::string_view what) {
@@ -65,7 +65,7 @@ int HandleAll(const AdumpListing& listing, FileHandler& handler) {
   for (const std::string& error : listing.errors) Warn(EscapeControls(error + "."));
   if (listing.files.empty()) {
     if (!listing.errors.empty()) return EXIT_FAILURE;
-    Warn(absl::StrCat("Found no kernel dump among ", Counted(listing.passed_over, "file"),
+    Warn(absl::StrCat("Found no kernel dump among ", Counted(listing.skipped, "file"),
                       ". CANN names them <type>.<name>.<task>.<stream>.<time>. To read a file "
                       "that was renamed, name it on the command line. For tensortap's own dump, "
                       "use `tensortap show`, or make it with --file-format bin."));
@@ -79,14 +79,14 @@ int HandleAll(const AdumpListing& listing, FileHandler& handler) {
     if (const absl::Status status = OpenAndHandle(file, handler, progress); !status.ok()) {
       progress.Clear();
       WarnAbout(file, status.message());
-      if (!handler.GoesOnAfter(file, status)) return EXIT_FAILURE;
+      if (!handler.ContinuesAfter(file, status)) return EXIT_FAILURE;
       ++failures;
     }
     progress.FinishFile(file.size);
   }
   progress.Clear();
-  if (listing.passed_over > 0) {
-    Warn(absl::StrCat("Passed over ", Counted(listing.passed_over, "file"),
+  if (listing.skipped > 0) {
+    Warn(absl::StrCat("Passed over ", Counted(listing.skipped, "file"),
                       " with no kernel dump's name."));
   }
   if (failures > 0 && listing.files.size() > 1) {
@@ -95,9 +95,9 @@ int HandleAll(const AdumpListing& listing, FileHandler& handler) {
   return failures == 0 && listing.errors.empty() ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-class Shower : public FileHandler {
+class ReportPrinter : public FileHandler {
  public:
-  explicit Shower(const AdumpReportOptions& options) : options_(options) {}
+  explicit ReportPrinter(const AdumpReportOptions& options) : options_(options) {}
 
   absl::Status Handle(const AdumpFile& file, const adump::Source& source,
                       Progress& progress) override {
@@ -108,7 +108,7 @@ class Shower : public FileHandler {
     return absl::OkStatus();
   }
 
-  bool GoesOnAfter(const AdumpFile& file, const absl::Status& failure) override {
+  bool ContinuesAfter(const AdumpFile& file, const absl::Status& failure) override {
     if (options_.json) Print(AdumpErrorJson(file.path, failure.message()));
     return true;
   }
@@ -161,7 +161,7 @@ class Converter : public FileHandler {
     return status;
   }
 
-  bool GoesOnAfter(const AdumpFile& /*file*/, const absl::Status& failure) override {
+  bool ContinuesAfter(const AdumpFile& /*file*/, const absl::Status& failure) override {
     if (!absl::IsResourceExhausted(failure)) return true;
     Warn("Stopped. Make room, or choose another --out, and run the command again.");
     return false;
@@ -185,10 +185,10 @@ class Converter : public FileHandler {
 };
 
 int Show(const AdumpFlags& flags) {
-  Shower shower(flags.report);
+  ReportPrinter printer(flags.report);
   const AdumpListing listing = FindAdumpFiles(*flags.paths);
   if (flags.report.json) std::cout << "[";
-  const int exit_status = HandleAll(listing, shower);
+  const int exit_status = HandleAll(listing, printer);
   if (flags.report.json) std::cout << "]\n";
   return exit_status;
 }

@@ -49,20 +49,20 @@ class Finder {
     std::error_code error;
     const fs::file_status status = fs::status(path, error);
     if (error) {
-      Complain(path, error.message());
+      AddError(path, error.message());
     } else if (fs::is_directory(status)) {
       AddFolder(path, "");
     } else if (fs::is_regular_file(status)) {
       AddFile(path, "", /*is_named=*/true);
     } else {
-      Complain(path, "it is neither a regular file nor a folder");
+      AddError(path, "it is neither a regular file nor a folder");
     }
   }
 
   AdumpListing Finish() { return std::move(listing_); }
 
  private:
-  void Complain(const fs::path& path, std::string_view why) {
+  void AddError(const fs::path& path, std::string_view why) {
     listing_.errors.push_back(absl::StrCat(path.native(), ": ", why));
   }
 
@@ -87,7 +87,7 @@ class Finder {
          next.increment(error)) {
       entries.push_back(*next);
     }
-    if (error) Complain(folder, error.message());
+    if (error) AddError(folder, error.message());
     std::ranges::sort(entries);
     const auto is_file = [&](const fs::directory_entry& entry) {
       if (!entry.is_directory(error)) return true;
@@ -112,8 +112,8 @@ class Finder {
     absl::StatusOr<adump::DumpName> name =
         adump::ParseDumpName(absl::StrCat(folder.native(), "/", full));
     if (!name.ok() && !is_named) {
-      if (full.find("../") != std::string::npos) return Complain(path, name.status().message());
-      ++listing_.passed_over;
+      if (full.find("../") != std::string::npos) return AddError(path, name.status().message());
+      ++listing_.skipped;
       return;
     }
     if (!seen_.insert(folder / on_disk).second) return;
@@ -123,7 +123,7 @@ class Finder {
                       .size = fs::file_size(path, error),
                       .name = name.value_or(adump::DumpName()),
                       .has_runtime_name = name.ok()};
-    if (error) return Complain(path, error.message());
+    if (error) return AddError(path, error.message());
     if (!name.ok()) {
       file.name.stem = adump::AsFileName(absl::StripSuffix(on_disk, ".csv"));
       if (on_disk.ends_with(".csv")) file.name.content = adump::Content::kStatistics;

@@ -22,7 +22,7 @@ struct AdumpFile {
 struct AdumpListing {
   std::vector<AdumpFile> files;
   std::vector<std::string> errors;  // One for each path that could not be looked at.
-  std::uint64_t passed_over = 0;    // Files in the folders that are not named as dumps are.
+  std::uint64_t skipped = 0;        // Files in the folders that are not named as dumps are.
 };
 
 // Lists each file once, and each folder's in order of name. It follows no link to a folder inside a

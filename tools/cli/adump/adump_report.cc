@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <nlohmann/json.hpp>
 #include <utility>
 #include <vector>
 
@@ -18,16 +17,11 @@
 #include "common/formats/adump/overflow.h"
 #include "common/formats/adump/summaries.h"
 #include "proto/abi/statistics.h"
+#include "tools/cli/ui/json_output.h"
 #include "tools/cli/ui/table.h"
 
 namespace tensortap {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-std::string OneLine(const Json& json) {
-  return json.dump(-1, ' ', true, Json::error_handler_t::replace);
-}
 
 // JSON has no words for these, and strict parsers refuse Python's.
 Json Real(double value) {
@@ -229,11 +223,11 @@ absl::StatusOr<std::string> ReportOnAdumpFile(const AdumpFile& file, const adump
                             ? AddDeviceStatistics(source, report)
                             : AddDumpFile(source, content, options, report);
   if (!status.ok()) return status;
-  return options.json ? OneLine(report) : Text(report, content);
+  return options.json ? FormatJson(report) : Text(report, content);
 }
 
 std::string AdumpErrorJson(std::string_view path, std::string_view error) {
-  return OneLine({{"path", path}, {"error", error}});
+  return FormatJson({{"path", path}, {"error", error}});
 }
 
 }  // namespace tensortap

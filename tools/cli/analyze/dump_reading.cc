@@ -7,7 +7,7 @@
 
 namespace tensortap {
 
-std::vector<Argument> SelectionFlags::After(std::vector<Argument> arguments) {
+std::vector<Argument> SelectionFlags::AppendTo(std::vector<Argument> arguments) {
   arguments.push_back(
       {.name = "--step", .help = "Only this step", .value = &step_, .value_name = "N"});
   arguments.push_back(

@@ -19,7 +19,7 @@ namespace tensortap {
 class SelectionFlags {
  public:
   // Adds --step and --rank.
-  std::vector<Argument> After(std::vector<Argument> arguments);
+  std::vector<Argument> AppendTo(std::vector<Argument> arguments);
   [[nodiscard]] absl::StatusOr<analysis::Run> Find(const std::string& path) const;
 
  private:

@@ -1,4 +1,4 @@
-// `tensortap show`.
+// Implements `tensortap show`.
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
@@ -9,13 +9,13 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/formats/csv/csv.h"
-#include "common/formats/json/json_document.h"
 #include "common/formats/json/real_text.h"
 #include "tools/analysis/dumps/dump_reader.h"
 #include "tools/analysis/show/listing.h"
 #include "tools/cli/analyze/commands.h"
 #include "tools/cli/analyze/dump_reading.h"
 #include "tools/cli/ui/command.h"
+#include "tools/cli/ui/json_output.h"
 #include "tools/cli/ui/table.h"
 
 namespace tensortap {
@@ -38,6 +38,15 @@ struct Flags {
   bool json = false;
 };
 
+Json JsonOf(const Cell& cell) {
+  if (const auto* const text = std::get_if<std::string>(&cell)) return *text;
+  if (const auto* const count = std::get_if<std::int64_t>(&cell)) return *count;
+  const double* const number = std::get_if<double>(&cell);
+  if (number == nullptr) return nullptr;
+  // JSON has no NaN or Infinity, so those are printed as strings.
+  return std::isfinite(*number) ? Json(*number) : Json(PythonReal(*number));
+}
+
 class Printer {
  public:
   Printer(const Flags& flags, std::vector<std::string_view> titles)
@@ -47,15 +56,18 @@ class Printer {
   }
 
   void Add(const Row& row) {
+    if (flags_.json) {
+      Json object;
+      for (std::size_t i = 0; i < row.size(); ++i) object[std::string(titles_[i])] = JsonOf(row[i]);
+      std::cout << std::exchange(separator_, ",") << "\n " << FormatJson(object);
+      return;
+    }
     std::vector<std::string> cells;
     cells.reserve(row.size());
     for (const Cell& cell : row) cells.push_back(TextOf(cell));
     if (flags_.csv) {
       std::cout << absl::StrJoin(cells, ",") << '\n';
-    } else if (flags_.json) {
-      for (std::size_t i = 0; i < cells.size(); ++i)
-        cells[i] = absl::StrCat("\"", titles_[i], "\": ", cells[i]);
-      std::cout << std::exchange(separator_, ",") << "\n {" << absl::StrJoin(cells, ", ") << '}';
+
     } else {
       KeepForTable(row, std::move(cells));
     }
@@ -64,19 +76,17 @@ class Printer {
   void Finish() const {
     if (flags_.json) std::cout << "\n]\n";
     if (!flags_.json && !flags_.csv)
-      std::cout << (rows_.empty() ? "Nothing fits.\n" : FormatTable(columns_, rows_));
+      std::cout << (rows_.empty() ? "Nothing matches.\n" : FormatTable(columns_, rows_));
   }
 
  private:
   [[nodiscard]] std::string TextOf(const Cell& cell) const {
     if (const auto* const text = std::get_if<std::string>(&cell))
-      return flags_.json ? QuoteJson(*text) : flags_.csv ? CsvCell(*text) : *text;
+      return flags_.csv ? CsvCell(*text) : *text;
     if (const auto* const count = std::get_if<std::int64_t>(&cell)) return absl::StrCat(*count);
     const double* const number = std::get_if<double>(&cell);
-    if (number == nullptr) return flags_.json ? "null" : "";
-    if (!std::isfinite(*number))
-      return flags_.json ? QuoteJson(PythonReal(*number)) : PythonReal(*number);
-    return flags_.json || flags_.csv ? PythonReal(*number) : absl::StrCat(*number);
+    if (number == nullptr) return "";
+    return flags_.csv || !std::isfinite(*number) ? PythonReal(*number) : absl::StrCat(*number);
   }
 
   void KeepForTable(const Row& row, std::vector<std::string> cells) {
@@ -108,7 +118,7 @@ absl::StatusOr<analysis::Listing> ChooseListing(const Flags& flags) {
     return absl::InvalidArgumentError("--limit takes a number of rows, or 0 for all.");
   if (flags.tree && (flags.records || flags.conditions))
     return absl::InvalidArgumentError(
-        "--tree lists modules, so it can't go with --records or --where.");
+        "--tree lists modules, so it can't be combined with --records or --where.");
   if (flags.tree) return analysis::ModuleListing();
   return flags.records || flags.name || flags.conditions ? analysis::TensorListing()
                                                          : analysis::SummaryListing();
@@ -147,7 +157,7 @@ int Show(const Flags& flags) {
     if (is_cut()) break;
   }
   if (rows > 0 || exit_status == EXIT_SUCCESS || flags.json) printer.Finish();
-  if (is_cut()) Warn(absl::StrCat("These are the first ", limit, " rows. --limit 0 shows all."));
+  if (is_cut()) Warn(absl::StrCat("These are the first ", limit, " rows. Add --limit 0 to see them all."));
   return exit_status;
 }
 
@@ -156,30 +166,30 @@ int Show(const Flags& flags) {
 Command ShowCommand() {
   const auto flags = std::make_shared<Flags>();
   return {.name = "show",
-          .help = "Browse a dump: its steps and ranks, its modules, or its tensors",
-          .arguments = flags->selection.After(
+          .help = "List a dump's steps and ranks, its modules, or its tensors",
+          .arguments = flags->selection.AppendTo(
               {{.name = "RUN",
-                .help = "A dump path, a step's or a rank's folder, or a dump.json",
+                .help = "A dump path, the folder of one step or one rank in it, or a dump.json",
                 .value = &flags->run},
-               {.name = "--tree", .help = "List the modules", .value = &flags->tree},
+               {.name = "--tree", .help = "List the modules as a tree", .value = &flags->tree},
                {.name = "--records",
                 .help = "List each record's tensors, in the order of execution",
                 .value = &flags->records},
                {.name = "--name",
-                .help = "Only records whose names hold this text, or fit this pattern with *",
+                .help = "List only the records whose names contain this text, or match this pattern if it has * or ?",
                 .value = &flags->name,
                 .value_name = "TEXT"},
                {.name = "--where",
-                .help = "Only tensors that meet all of these, such as nan, output, dtype=float16 "
+                .help = "List only the tensors that meet all of these conditions, such as nan, output, dtype=float16 "
                         "or 'norm>100'",
                 .value = &flags->conditions,
                 .value_name = "CONDITION"},
                {.name = "--limit",
-                .help = "At most so many rows, or 0 for all. A table has 1000 by default",
+                .help = "Print at most N rows, or all rows if N is 0. Default: 1000 for a table, and all for CSV or JSON",
                 .value = &flags->limit,
                 .value_name = "N"},
-               {.name = "--csv", .help = "Print CSV", .value = &flags->csv},
-               {.name = "--json", .help = "Print JSON", .value = &flags->json}}),
+               {.name = "--csv", .help = "Print CSV instead of a table", .value = &flags->csv},
+               {.name = "--json", .help = "Print JSON instead of a table", .value = &flags->json}}),
           .run = [flags] { return Show(*flags); }};
 }
 

@@ -35,7 +35,7 @@ struct NanFlags {
 };
 
 // As diff has them, so no failure may give 1.
-int Trouble(const absl::Status& why) {
+int FailWithoutVerdict(const absl::Status& why) {
   Warn(why.message());
   return kExitUsage;
 }
@@ -48,21 +48,22 @@ int Conclude(const auto& result, std::optional<bool> verdict, bool as_json) {
 
 int Compare(const CompareFlags& flags) {
   if (flags.html && flags.html->starts_with("--")) {
-    return Trouble(absl::InvalidArgumentError("--html needs a file's name, such as report.html."));
+    return FailWithoutVerdict(
+        absl::InvalidArgumentError("--html needs a file's name, such as report.html."));
   }
   analysis::ComparisonOptions options;
   options.strictness = flags.strictness;
   for (const std::string& path : flags.maps.value_or(std::vector<std::string>())) {
     if (const absl::Status status = options.mapping.AddFile(path); !status.ok())
-      return Trouble(status);
+      return FailWithoutVerdict(status);
   }
   const absl::StatusOr<analysis::Run> good = flags.selection.Find(flags.good);
-  if (!good.ok()) return Trouble(good.status());
+  if (!good.ok()) return FailWithoutVerdict(good.status());
   const absl::StatusOr<analysis::Run> bad = flags.selection.Find(flags.bad);
-  if (!bad.ok()) return Trouble(bad.status());
+  if (!bad.ok()) return FailWithoutVerdict(bad.status());
   if (flags.baseline) {
     absl::StatusOr<analysis::Run> baseline = flags.selection.Find(*flags.baseline);
-    if (!baseline.ok()) return Trouble(baseline.status());
+    if (!baseline.ok()) return FailWithoutVerdict(baseline.status());
     options.baseline = *std::move(baseline);
   }
   ReadingProgress progress(good->Bytes() + bad->Bytes() +
@@ -71,7 +72,7 @@ int Compare(const CompareFlags& flags) {
   const absl::StatusOr<analysis::Comparison> comparison =
       analysis::CompareRuns(*good, *bad, options);
   progress.Clear();
-  if (!comparison.ok()) return Trouble(comparison.status());
+  if (!comparison.ok()) return FailWithoutVerdict(comparison.status());
   const int exit_status = Conclude(*comparison, comparison->diverged(), flags.json);
   if (!flags.html) return exit_status;
   ReadingProgress again(analysis::Run{"", comparison->focus.good}.Bytes() +
@@ -83,17 +84,18 @@ int Compare(const CompareFlags& flags) {
       std::filesystem::path(*flags.html).parent_path());
   const absl::Status written = analysis::WriteHtmlReport(*comparison, options, *flags.html);
   again.Clear();
-  return written.ok() ? exit_status : Trouble(written);
+  return written.ok() ? exit_status : FailWithoutVerdict(written);
 }
 
 int FindNan(const NanFlags& flags) {
   const absl::StatusOr<analysis::JobSearch> job = analysis::JobSearch::Plan(
       flags.run, [&flags](const std::string& path) { return flags.selection.Find(path); });
-  if (!job.ok()) return Trouble(job.status());
+  if (!job.ok()) return FailWithoutVerdict(job.status());
   ReadingProgress progress(job->Bytes());
   const absl::StatusOr<analysis::NanSearch> search = job->Search(progress.Listener());
   progress.Clear();
-  return search.ok() ? Conclude(*search, search->found(), flags.json) : Trouble(search.status());
+  return search.ok() ? Conclude(*search, search->found(), flags.json)
+                     : FailWithoutVerdict(search.status());
 }
 
 }  // namespace
@@ -105,7 +107,7 @@ Command CompareCommand() {
       .help =
           "Name the first call where two runs part. Exits with 0 if they agree, 1 if they part, "
           "and 2 on trouble",
-      .arguments = flags->selection.After(
+      .arguments = flags->selection.AppendTo(
           {{.name = "GOOD",
             .help = "The trusted run: a dump path, a step's or a rank's folder, or a dump.json",
             .value = &flags->good},
@@ -136,7 +138,7 @@ Command NanCommand() {
           .help =
               "Name the call where the first NaN or Inf was born. Exits with 0 if there is none, 1 "
               "if there is, and 2 on trouble",
-          .arguments = flags->selection.After(
+          .arguments = flags->selection.AppendTo(
               {{.name = "RUN",
                 .help = "A dump path, a step's or a rank's folder, or a dump.json",
                 .value = &flags->run},

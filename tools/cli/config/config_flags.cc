@@ -46,7 +46,7 @@ v1::ConfigChange::Words ToWords(const std::vector<std::string>& values) {
   return words;
 }
 
-std::vector<Argument> ConfigFlags::After(std::vector<Argument> own, bool with_step) {
+std::vector<Argument> ConfigFlags::AppendTo(std::vector<Argument> own, bool with_step) {
   const auto add = [&own](const char* name, const char* value_name, auto& value, const char* help,
                           const std::vector<std::string>& choices = {}) {
     own.push_back({.name = name,

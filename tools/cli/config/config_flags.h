@@ -18,7 +18,7 @@ v1::ConfigChange::Words ToWords(const std::vector<std::string>& values);
 class ConfigFlags {
  public:
   // `own`, followed by these.
-  std::vector<Argument> After(std::vector<Argument> own, bool with_step);
+  std::vector<Argument> AppendTo(std::vector<Argument> own, bool with_step);
 
   // Reads --config, and prints its warnings. The values of the other flags are not checked.
   [[nodiscard]] absl::StatusOr<v1::ConfigChange> ToChange() const;

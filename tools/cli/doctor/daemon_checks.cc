@@ -28,7 +28,7 @@ namespace {
 
 constexpr char kDaemon[] = "daemon";
 constexpr char kSharedMemory[] = "shared-memory";
-constexpr std::chrono::seconds kPatience(5);
+constexpr std::chrono::seconds kDaemonTimeout(5);
 
 using Session = std::unique_ptr<tt_session, void (*)(tt_session*)>;
 
@@ -57,7 +57,7 @@ absl::StatusOr<v1::StatusReply> AskStatus(const SocketPaths& paths) {
   const absl::StatusOr<Cluster> cluster =
       Cluster::Of({{.name = paths.rpc(), .address = std::nullopt}}, {});
   if (!cluster.ok()) return cluster.status();
-  return cluster->Survey(/*history=*/0, kPatience).front().reply;
+  return cluster->Survey(/*history=*/0, kDaemonTimeout).front().reply;
 }
 
 Finding Failure(const absl::Status& why, std::string remedy) {
@@ -86,7 +86,7 @@ Finding Describe(const v1::StatusReply& daemon, const SocketPaths& paths, bool w
 absl::Status HandOver(const RingMemory& ring, const SocketPaths& paths) {
   const absl::StatusOr<UniqueFd> connection = ConnectTo(paths.ring());
   if (!connection.ok()) return connection.status();
-  return OfferRing(connection->get(), ring.fd(), Deadline::clock::now() + kPatience).status();
+  return OfferRing(connection->get(), ring.fd(), Deadline::clock::now() + kDaemonTimeout).status();
 }
 
 // `daemon` is null if there is none on this machine to share with.

@@ -74,7 +74,7 @@ Finding CheckFiles(const fs::path& package) {
   return {"tensortap", Verdict::kOk, absl::StrCat(kVersion, " in ", package.string())};
 }
 
-int Examine(const DoctorFlags& flags) {
+int RunChecks(const DoctorFlags& flags) {
   const absl::StatusOr<std::set<std::string>> named = NamedGroups(flags);
   if (!named.ok()) return Fail(named.status());
   if (!std::isfinite(flags.timeout) || flags.timeout <= 0) {
@@ -142,7 +142,7 @@ Command DoctorCommand() {
                          .value = &flags->timeout,
                          .value_name = "SECONDS"},
                         {.name = "--json", .help = "Print JSON", .value = &flags->json}},
-          .run = [flags] { return Examine(*flags); }};
+          .run = [flags] { return RunChecks(*flags); }};
 }
 
 }  // namespace tensortap

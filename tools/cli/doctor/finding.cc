@@ -3,16 +3,14 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
-#include <nlohmann/json.hpp>
 
 #include "absl/strings/str_format.h"
 #include "common/base/user_text.h"
 #include "proto/version.h"
+#include "tools/cli/ui/json_output.h"
 
 namespace tensortap {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 constexpr std::array<std::string_view, 4> kVerdictNames = {"ok", "absent", "warning", "failed"};
 
@@ -40,7 +38,7 @@ std::string FindingsAsJson(const std::vector<Finding>& findings, bool is_healthy
                       {"remedy", finding.remedy.empty() ? Json() : Json(finding.remedy)}});
   }
   const Json report = {{"version", kVersion}, {"ok", is_healthy}, {"checks", checks}};
-  return report.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + "\n";
+  return FormatJson(report, 2) + "\n";
 }
 
 std::optional<Finding> ParseFinding(std::string_view json) {

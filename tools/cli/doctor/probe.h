@@ -1,5 +1,5 @@
-// Runs the checks of tools/python/tensortap/_doctor, each group in a Python process of its own, since a
-// framework or CANN may crash or hang as it loads.
+// Runs the checks of tools/python/tensortap/_doctor, each group in a Python process of its own,
+// since a framework or CANN may crash or hang as it loads.
 #ifndef TENSORTAP_TOOLS_CLI_DOCTOR_PROBE_H_
 #define TENSORTAP_TOOLS_CLI_DOCTOR_PROBE_H_
 

@@ -18,13 +18,13 @@
 #include "common/base/user_text.h"
 #include "common/config/format_config.h"
 #include "common/config/read_config.h"
-#include "common/formats/json/json_document.h"
 #include "tools/cli/config/config_flags.h"
 #include "tools/cli/live/commands.h"
 #include "tools/cli/live/flight_request.h"
 #include "tools/cli/live/job_switch.h"
 #include "tools/cli/live/node_flags.h"
 #include "tools/cli/ui/command.h"
+#include "tools/cli/ui/json_output.h"
 
 namespace tensortap {
 namespace {
@@ -44,8 +44,8 @@ struct ControlFlags {
   bool on = false;
   bool off = false;
 
-  std::vector<Argument> After(std::vector<Argument> own, bool with_step) {
-    own = config.After(std::move(own), with_step);
+  std::vector<Argument> AppendTo(std::vector<Argument> own, bool with_step) {
+    own = config.AppendTo(std::move(own), with_step);
     own.insert(own.end(), {{.name = "--job",
                             .help = "Which job, if several are running",
                             .value = &job,
@@ -54,7 +54,7 @@ struct ControlFlags {
                             .help = "Go on without the ranks that can't be reached",
                             .value = &partial},
                            {.name = "--json", .help = "Print JSON", .value = &json}});
-    return nodes.After(std::move(own));
+    return nodes.AppendTo(std::move(own));
   }
 };
 
@@ -64,9 +64,9 @@ absl::StatusOr<const JobView*> ChooseJob(const ClusterView& view, const ControlF
     if (node.reply.ok()) continue;
     unreachable.emplace_back(flags.nodes.Explain(node.name, node.reply.status()).message());
   }
-  const std::string silence = absl::StrJoin(unreachable, "\n");
-  if (unreachable.size() == view.nodes.size()) return absl::UnavailableError(silence);
-  Warn(silence);
+  const std::string errors = absl::StrJoin(unreachable, "\n");
+  if (unreachable.size() == view.nodes.size()) return absl::UnavailableError(errors);
+  Warn(errors);
 
   std::vector<std::string> names;
   const JobView* chosen = nullptr;
@@ -113,14 +113,16 @@ std::string AsText(const std::string& job, const SwitchOutcome& outcome, std::in
 }
 
 std::string AsJson(const std::string& job, const SwitchOutcome& outcome, std::int64_t step_count) {
-  const auto quote = [](std::string* out, const std::string& text) { *out += QuoteJson(text); };
-  return absl::StrCat(R"({"job": )", QuoteJson(job), R"(, "first_step": )", outcome.first_step,
-                      R"(, "last_step": )",
-                      step_count == 0 ? "null" : absl::StrCat(outcome.first_step + step_count - 1),
-                      R"(, "idle": )", outcome.config.idle() ? "true" : "false",
-                      R"(, "dump_path": )", QuoteJson(outcome.config.dump_path()),
-                      R"(, "ranks": [)", absl::StrJoin(outcome.ranks, ", "), R"(], "failures": [)",
-                      absl::StrJoin(outcome.failures, ", ", quote), "]}\n");
+  Json last_step;
+  if (step_count != 0) last_step = outcome.first_step + step_count - 1;
+  return FormatJson({{"job", job},
+                     {"first_step", outcome.first_step},
+                     {"last_step", last_step},
+                     {"idle", outcome.config.idle()},
+                     {"dump_path", outcome.config.dump_path()},
+                     {"ranks", outcome.ranks},
+                     {"failures", outcome.failures}}) +
+         "\n";
 }
 
 // Refuses here what every daemon would, and a selection that can record nothing of this job.
@@ -278,18 +280,18 @@ Command DumpCommand() {
   return {.name = "dump",
           .help = "Record the next steps of a running job, which then goes on as before",
           .arguments =
-              flags->After({{.name = "--next",
-                             .help = "How many steps. Default: 1",
-                             .value = &flags->next,
-                             .value_name = "N"},
-                            {.name = "--last",
-                             .help = "Instead, write the last steps that the task flight holds",
-                             .value = &flags->last,
-                             .value_name = "N"},
-                            {.name = "--wait",
-                             .help = "Return when their files are written",
-                             .value = &flags->wait}},
-                           /*with_step=*/false),
+              flags->AppendTo({{.name = "--next",
+                                .help = "How many steps. Default: 1",
+                                .value = &flags->next,
+                                .value_name = "N"},
+                               {.name = "--last",
+                                .help = "Instead, write the last steps that the task flight holds",
+                                .value = &flags->last,
+                                .value_name = "N"},
+                               {.name = "--wait",
+                                .help = "Return when their files are written",
+                                .value = &flags->wait}},
+                              /*with_step=*/false),
           .run = [flags] { return Dump(*flags); }};
 }
 
@@ -298,7 +300,7 @@ Command SetCommand() {
   return {
       .name = "set",
       .help = "Start, stop or refilter the recording of a running job",
-      .arguments = flags->After(
+      .arguments = flags->AppendTo(
           {{.name = "--on", .help = "Record every step, or those of --step", .value = &flags->on},
            {.name = "--off", .help = "Record nothing, and stay attached", .value = &flags->off}},
           /*with_step=*/true),

@@ -20,7 +20,7 @@
 namespace tensortap {
 namespace {
 
-constexpr std::chrono::seconds kPatience(20);
+constexpr std::chrono::seconds kWriteTimeout(20);
 
 // Ranks that have the same thing to say share a line.
 using RanksByText = std::map<std::string, std::vector<std::int64_t>>;
@@ -56,7 +56,7 @@ int RequestFlight(const Cluster& cluster, const JobView& job, std::uint32_t step
   request.set_job(job.name);
   request.set_last_steps(steps);
   *request.mutable_cause() = NewFlightCause(v1::FlightCause::KIND_REQUEST, "someone asked for it");
-  const Replies<v1::WriteFlightReply> replies = AskAll(cluster.Connect(), request, kPatience);
+  const Replies<v1::WriteFlightReply> replies = AskAll(cluster.Connect(), request, kWriteTimeout);
 
   RanksByText written;
   RanksByText failed;

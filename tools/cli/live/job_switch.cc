@@ -20,7 +20,7 @@ constexpr int kAttempts = 6;
 // How long arming is first taken to need. The lead grows with each attempt that a rank outruns.
 constexpr double kFirstLeadSeconds = 0.1;
 // On top of the timeout, for a daemon that is waiting for its links or its disk.
-constexpr std::chrono::seconds kDaemonsOwnWait(2);
+constexpr std::chrono::seconds kExtraDaemonTime(2);
 
 // What one phase came to, over all nodes.
 struct Answers {
@@ -45,7 +45,7 @@ class Switcher {
  public:
   Switcher(const Cluster& cluster, const ClusterView& view, const JobView& job,
            std::chrono::milliseconds timeout)
-      : job_(job.name), timeout_(timeout + kDaemonsOwnWait) {
+      : job_(job.name), timeout_(timeout + kExtraDaemonTime) {
     std::map<std::string_view, std::vector<std::int64_t>> ranks_by_node;
     for (const RankView& rank : job.ranks) {
       if (!rank.has_left()) ranks_by_node[view.nodes[rank.node].name].push_back(rank.status.rank());
@@ -85,10 +85,10 @@ class Switcher {
   [[nodiscard]] Answers Gather(const Replies<v1::SwitchReply>& replies) const {
     Answers answers;
     for (std::size_t node = 0; node < replies.size(); ++node) {
-      std::set<std::int64_t> unheard(ranks_[node].begin(), ranks_[node].end());
+      std::set<std::int64_t> unanswered(ranks_[node].begin(), ranks_[node].end());
       const v1::SwitchReply reply = replies[node].value_or(v1::SwitchReply());
       for (const v1::SwitchReply::Process& process : reply.processes()) {
-        unheard.erase(process.rank());
+        unanswered.erase(process.rank());
         if (!process.error().empty()) {
           answers.errors[process.error()].push_back(process.rank());
           continue;
@@ -99,7 +99,7 @@ class Switcher {
         answers.warnings.insert(process.warnings().begin(), process.warnings().end());
       }
       const std::string why(replies[node].ok() ? "It has left." : replies[node].status().message());
-      for (const std::int64_t rank : unheard) answers.errors[why].push_back(rank);
+      for (const std::int64_t rank : unanswered) answers.errors[why].push_back(rank);
     }
     std::ranges::sort(answers.in_time);
     return answers;

@@ -14,7 +14,7 @@ constexpr double kMaxTimeoutSeconds = 3600;
 
 }  // namespace
 
-std::vector<Argument> NodeFlags::After(std::vector<Argument> own) {
+std::vector<Argument> NodeFlags::AppendTo(std::vector<Argument> own) {
   const auto file = [](const char* name, const char* help, std::string& value) {
     return Argument{.name = name, .help = help, .value = &value, .value_name = "FILE"};
   };

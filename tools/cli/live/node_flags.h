@@ -16,7 +16,7 @@ namespace tensortap {
 class NodeFlags {
  public:
   // `own`, followed by these.
-  std::vector<Argument> After(std::vector<Argument> own);
+  std::vector<Argument> AppendTo(std::vector<Argument> own);
 
   // The nodes that are named, or else this machine's daemon.
   [[nodiscard]] absl::StatusOr<Cluster> Open() const;

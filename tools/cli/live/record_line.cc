@@ -1,58 +1,50 @@
 #include "tools/cli/live/record_line.h"
 
-#include <algorithm>
+#include <cmath>
 #include <cstddef>
-#include <nlohmann/json.hpp>
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "common/base/user_text.h"
+#include "common/formats/dump/reader/json_members.h"
 #include "common/formats/json/json_document.h"
 
 namespace tensortap {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using analysis::Json;
+using analysis::MemberOf;
 
-// dump.json has Python's bare NaN and Infinity, which JSON lacks.
-std::string WithWordsQuoted(std::string_view text) {
-  std::string out;
-  bool in_string = false;
-  while (!text.empty()) {
-    std::size_t size = in_string && text.front() == '\\' ? 2 : 1;
-    std::string_view quote;
-    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
-      if (in_string || !text.starts_with(word)) continue;
-      size = word.size();
-      quote = "\"";
-    }
-    if (text.front() == '"') in_string = !in_string;
-    absl::StrAppend(&out, quote, text.substr(0, size), quote);
-    text.remove_prefix(std::min(size, text.size()));
-  }
-  return out;
-}
-
+// Returns the first tensor with statistics at any depth in `value`, or null if there is none.
 const Json* FindTensor(const Json& value) {
-  if (!value.is_structured()) return nullptr;
-  if (value.contains("shape") && value.contains("Norm")) return &value;
-  for (const Json& item : value) {
-    if (const Json* found = FindTensor(item)) return found;
+  if (value.IsObject()) {
+    if (value.HasMember("shape") && value.HasMember("Norm")) return &value;
+    for (const auto& member : value.GetObject()) {
+      if (const Json* found = FindTensor(member.value)) return found;
+    }
+  } else if (value.IsArray()) {
+    for (const Json& item : value.GetArray()) {
+      if (const Json* found = FindTensor(item)) return found;
+    }
   }
   return nullptr;
 }
 
 std::string Show(const Json& tensor, const char* key) {
-  const Json value = tensor.value(key, Json());
-  if (value.is_number_float()) return absl::StrFormat("%.6g", value.get<double>());
-  return value.is_string() ? value.get<std::string>() : value.dump();
+  const Json& value = MemberOf(tensor, key);
+  if (value.IsDouble() && std::isfinite(value.GetDouble())) {
+    return absl::StrFormat("%.6g", value.GetDouble());
+  }
+  return value.IsString() ? value.GetString() : analysis::Serialised(value);
 }
 
 std::string Summary(std::string_view text) {
-  const Json record = Json::parse(WithWordsQuoted(text), nullptr, /*allow_exceptions=*/false);
-  const Json* tensor = record.contains("output") ? FindTensor(record["output"]) : nullptr;
+  rapidjson::Document record;
+  record.Parse<rapidjson::kParseNanAndInfFlag | rapidjson::kParseIterativeFlag>(text.data(),
+                                                                                text.size());
+  const Json* tensor = FindTensor(MemberOf(record, "output"));
   if (tensor == nullptr) tensor = FindTensor(record);
   if (tensor == nullptr) return "";
   return absl::StrCat("  ", Show(*tensor, "dtype"), Show(*tensor, "shape"),

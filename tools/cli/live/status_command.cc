@@ -40,13 +40,13 @@ struct StatusFlags {
   double interval = 1;
   std::int64_t count = 0;
 
-  std::vector<Argument> After(std::vector<Argument> own) {
+  std::vector<Argument> AppendTo(std::vector<Argument> own) {
     own.push_back(
         {.name = "--job", .help = "Show only this job", .value = &job, .value_name = "NAME"});
-    return nodes.After(std::move(own));
+    return nodes.AppendTo(std::move(own));
   }
 
-  [[nodiscard]] ClusterView Look(const Cluster& cluster) const {
+  [[nodiscard]] ClusterView Query(const Cluster& cluster) const {
     const auto steps =
         static_cast<std::uint32_t>(std::clamp<std::int64_t>(history, 0, kMaxHistory));
     ClusterView view = ClusterView::Merge(cluster.Survey(steps, nodes.timeout()));
@@ -65,7 +65,7 @@ int ShowStatus(const StatusFlags& flags) {
   const absl::StatusOr<Cluster> cluster = flags.nodes.Open();
   if (!cluster.ok()) return Fail(cluster.status());
   if (flags.history != 0 && !flags.json) Warn("--history shows only with --json.");
-  const ClusterView view = flags.Look(*cluster);
+  const ClusterView view = flags.Query(*cluster);
   if (const NodeReport& only = view.nodes.front();
       flags.nodes.is_local() && view.nodes.size() == 1 && !only.reply.ok()) {
     return Fail(flags.nodes.Explain(only.name, only.reply.status()));
@@ -108,7 +108,7 @@ int Watch(const StatusFlags& flags) {
     // Private daemons come and go with their jobs.
     if (shown > 1 && flags.nodes.is_local()) cluster = flags.nodes.Open();
     if (!cluster.ok()) return Fail(cluster.status());
-    const ClusterView view = flags.Look(*cluster);
+    const ClusterView view = flags.Query(*cluster);
     if (flags.json) {
       std::cout << ViewAsJson(view, -1);
     } else {
@@ -123,15 +123,15 @@ int Watch(const StatusFlags& flags) {
 
 Command StatusCommand() {
   const auto flags = std::make_shared<StatusFlags>();
-  return {
-      .name = "status",
-      .help = "Show each rank of the jobs on one node or many",
-      .arguments = flags->After({{.name = "--json", .help = "Print JSON", .value = &flags->json},
-                                 {.name = "--history",
-                                  .help = "With --json, summarise up to this many recorded steps",
-                                  .value = &flags->history,
-                                  .value_name = "N"}}),
-      .run = [flags] { return ShowStatus(*flags); }};
+  return {.name = "status",
+          .help = "Show each rank of the jobs on one node or many",
+          .arguments =
+              flags->AppendTo({{.name = "--json", .help = "Print JSON", .value = &flags->json},
+                               {.name = "--history",
+                                .help = "With --json, summarise up to this many recorded steps",
+                                .value = &flags->history,
+                                .value_name = "N"}}),
+          .run = [flags] { return ShowStatus(*flags); }};
 }
 
 Command WatchCommand() {
@@ -139,7 +139,7 @@ Command WatchCommand() {
   return {
       .name = "watch",
       .help = "Keep the status on the screen",
-      .arguments = flags->After(
+      .arguments = flags->AppendTo(
           {{.name = "--interval",
             .help = "Default: 1",
             .value = &flags->interval,

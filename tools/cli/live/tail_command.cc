@@ -86,7 +86,7 @@ Command TailCommand() {
   return {
       .name = "tail",
       .help = "Print records as they are written",
-      .arguments = flags->nodes.After(
+      .arguments = flags->nodes.AppendTo(
           {{.name = "--job", .help = "Only this job's", .value = &flags->job, .value_name = "NAME"},
            {.name = "--rank",
             .help = "Only these ranks', such as 0,8-15",

@@ -21,14 +21,14 @@
 namespace tensortap {
 namespace {
 
-int Await(pid_t child, const sigset_t& signals, const SignalWitness& witness) {
+int Await(pid_t child, const sigset_t& signals, const GroupSignalDetector& detector) {
   while (true) {
     siginfo_t info{};
     const int number = sigwaitinfo(&signals, &info);
     if (int status = 0; waitpid(child, &status, WNOHANG) == child) return status;
     if (number <= 0 || number == SIGCHLD) continue;
     // One for the whole group, as Ctrl-C is, has reached the child, and a second may mean "abort".
-    const bool has_reached_child = witness.Saw(number) && getpgid(child) == getpgrp();
+    const bool has_reached_child = detector.Saw(number) && getpgid(child) == getpgrp();
     if (!has_reached_child && info.si_pid != child) kill(child, number);
   }
 }
@@ -47,7 +47,7 @@ absl::StatusOr<int> RunChild(std::vector<std::string> command) {
   }
   std::signal(SIGCHLD, SIG_DFL);
   sigprocmask(SIG_BLOCK, &signals, &original);
-  const SignalWitness witness;
+  const GroupSignalDetector detector;
 
   int ends[2];
   if (pipe2(ends, O_CLOEXEC) != 0) return absl::ErrnoToStatus(errno, "Can't make a pipe");
@@ -66,12 +66,12 @@ absl::StatusOr<int> RunChild(std::vector<std::string> command) {
   failure_writer.Reset();
   int error = 0;
   std::ignore = read(failure.get(), &error, sizeof error);
-  const int status = Await(child, signals, witness);
+  const int status = Await(child, signals, detector);
   if (error != 0) return absl::ErrnoToStatus(error, absl::StrCat("Can't run ", command.front()));
   return status;
 }
 
-int EndLike(int wait_status) {
+int ExitLikeChild(int wait_status) {
   if (WIFEXITED(wait_status)) return WEXITSTATUS(wait_status);
   const int number = WTERMSIG(wait_status);
   const rlimit no_core{};

@@ -15,7 +15,7 @@ namespace tensortap {
 absl::StatusOr<int> RunChild(std::vector<std::string> command);
 
 // Dies of the signal that ended the child, if one did, or else returns its exit status.
-int EndLike(int wait_status);
+int ExitLikeChild(int wait_status);
 
 }  // namespace tensortap
 

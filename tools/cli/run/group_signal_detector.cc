@@ -28,7 +28,7 @@ void DropName() {
   std::memset(program_invocation_name, 0, words.size());
 }
 
-[[noreturn]] void Testify(int line) {
+[[noreturn]] void AnswerQueries(int line) {
   DropName();
   for (int number = 0; read(line, &number, sizeof number) == sizeof number;) {
     sigset_t one;
@@ -42,27 +42,27 @@ void DropName() {
 
 }  // namespace
 
-SignalWitness::SignalWitness() {
+GroupSignalDetector::GroupSignalDetector() {
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) return;
-  line_.Reset(ends[0]);
+  socket_.Reset(ends[0]);
   const UniqueFd theirs(ends[1]);
   pid_ = fork();
   if (pid_ == 0) {
-    line_.Reset();
-    Testify(theirs.get());
+    socket_.Reset();
+    AnswerQueries(theirs.get());
   }
 }
 
-SignalWitness::~SignalWitness() {
-  line_.Reset();
+GroupSignalDetector::~GroupSignalDetector() {
+  socket_.Reset();
   if (pid_ > 0) waitpid(pid_, nullptr, 0);
 }
 
-bool SignalWitness::Saw(int number) const {
+bool GroupSignalDetector::Saw(int number) const {
   bool saw = false;
-  return send(line_.get(), &number, sizeof number, MSG_NOSIGNAL) == sizeof number &&
-         read(line_.get(), &saw, sizeof saw) == sizeof saw && saw;
+  return send(socket_.get(), &number, sizeof number, MSG_NOSIGNAL) == sizeof number &&
+         read(socket_.get(), &saw, sizeof saw) == sizeof saw && saw;
 }
 
 }  // namespace tensortap

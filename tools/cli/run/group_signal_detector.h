@@ -11,18 +11,18 @@
 
 namespace tensortap {
 
-class SignalWitness {
+class GroupSignalDetector {
  public:
-  SignalWitness();
-  SignalWitness(const SignalWitness&) = delete;
-  SignalWitness& operator=(const SignalWitness&) = delete;
-  ~SignalWitness();
+  GroupSignalDetector();
+  GroupSignalDetector(const GroupSignalDetector&) = delete;
+  GroupSignalDetector& operator=(const GroupSignalDetector&) = delete;
+  ~GroupSignalDetector();
 
   // Whether it has had that signal since it was last asked. False if it couldn't be started.
   [[nodiscard]] bool Saw(int number) const;
 
  private:
-  UniqueFd line_;
+  UniqueFd socket_;
   pid_t pid_ = -1;
 };
 

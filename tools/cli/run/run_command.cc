@@ -45,7 +45,7 @@ constexpr char kConfigVariable[] = "TENSORTAP_CONFIG";
 // Linux's limit on one variable, less a margin.
 constexpr std::size_t kMaxConfigTextBytes = 100'000;
 // A link outlasts a trainer that was killed, until the daemon has written its files.
-constexpr std::chrono::seconds kLinkPatience(10);
+constexpr std::chrono::seconds kLinkTimeout(10);
 
 struct RunFlags {
   ConfigFlags config;
@@ -175,7 +175,7 @@ absl::StatusOr<v1::Config> SetVariables(const RunFlags& flags) {
 }
 
 // A closed standard error must not end this process, and the command must still inherit SIGPIPE.
-void WarnIfHeard(const std::string& text) {
+void WarnIgnoringSigpipe(const std::string& text) {
   const auto handler = std::signal(SIGPIPE, SIG_IGN);
   Warn(text);
   std::signal(SIGPIPE, handler);
@@ -192,7 +192,7 @@ int Run(const RunFlags& flags) {
   if (!limits.ok()) return Fail(limits.status());
   const absl::StatusOr<v1::Config> config = SetVariables(flags);
   if (!config.ok()) return Fail(config.status());
-  WarnIfHeard(AnnounceRun(*config, *limits));
+  WarnIgnoringSigpipe(AnnounceRun(*config, *limits));
   std::error_code error;
   std::string report_path = std::filesystem::absolute(
       std::filesystem::temp_directory_path(error) / "tensortap-run-XXXXXX", error);
@@ -206,19 +206,19 @@ int Run(const RunFlags& flags) {
     return absl::IsNotFound(ended.status()) ? kExitNotFound : kExitCannotRun;
   }
   std::signal(SIGPIPE, SIG_IGN);  // The command's status outranks a summary that nobody reads.
-  if (report.valid()) Warn(SummariseRun(ReadRunReport(report.get(), kLinkPatience)));
+  if (report.valid()) Warn(SummariseRun(ReadRunReport(report.get(), kLinkTimeout)));
   if (!config->checker_address().empty()) {
     Warn(absl::StrCat("The verdict on what was sent is with the checker at ",
                       config->checker_address(), "."));
   }
-  return EndLike(*ended);
+  return ExitLikeChild(*ended);
 }
 
 }  // namespace
 
 Command RunCommand() {
   const auto flags = std::make_shared<RunFlags>();
-  std::vector<Argument> arguments = flags->config.After({}, /*with_step=*/true);
+  std::vector<Argument> arguments = flags->config.AppendTo({}, /*with_step=*/true);
   arguments.insert(
       arguments.end(),
       {{.name = "--idle",

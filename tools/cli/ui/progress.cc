@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::uint64_t kManyFiles = 1000;
 constexpr std::uint64_t kManyBytes = 1'000'000'000;
-constexpr std::chrono::seconds kPatience(2);
+constexpr std::chrono::seconds kQuietPeriod(2);
 constexpr std::chrono::milliseconds kRedrawInterval(200);
 // Opening a file takes about as long as decoding this much.
 constexpr std::uint64_t kBytesPerFile = 100'000;
@@ -24,7 +24,7 @@ Progress::Progress(std::uint64_t files, std::uint64_t bytes)
     : files_(files),
       bytes_(bytes),
       on_terminal_(isatty(STDERR_FILENO) != 0),
-      next_showing_(files >= kManyFiles || bytes >= kManyBytes ? start_ : start_ + kPatience) {}
+      next_showing_(files >= kManyFiles || bytes >= kManyBytes ? start_ : start_ + kQuietPeriod) {}
 
 void Progress::FinishFile(std::uint64_t bytes) {
   ++files_done_;

@@ -1,10 +1,9 @@
 #include "tools/cli/ui/table.h"
 
+#include <utf8proc.h>
+
 #include <algorithm>
-#include <clocale>
 #include <cstddef>
-#include <cstdlib>
-#include <cwchar>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -15,14 +14,15 @@ namespace {
 
 // A Chinese character takes two of a terminal's columns, and an accent none.
 std::size_t DisplayWidth(const std::string& text) {
-  static auto* const utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-  if (utf8 == nullptr) return CountCharacters(text);
-  auto* const previous = uselocale(utf8);
-  std::wstring wide(text.size() + 1, L'\0');
-  std::mbstowcs(wide.data(), text.c_str(), text.size());
-  const int width = wcswidth(wide.c_str(), wide.size());
-  uselocale(previous);
-  return width < 0 ? CountCharacters(text) : static_cast<std::size_t>(width);
+  std::size_t width = 0;
+  const auto* at = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
+  for (const auto* const end = at + text.size(); at < end;) {
+    utf8proc_int32_t character = 0;
+    const utf8proc_ssize_t bytes = utf8proc_iterate(at, end - at, &character);
+    width += bytes > 0 ? utf8proc_charwidth(character) : 1;
+    at += std::max<utf8proc_ssize_t>(bytes, 1);
+  }
+  return width;
 }
 
 }  // namespace

@@ -97,9 +97,9 @@ std::set<fs::path> FindOpenFolders(const std::vector<fs::path>& folders) {
   while (!watched.empty() && std::chrono::steady_clock::now() < deadline) {
     std::this_thread::sleep_for(kPollInterval);
     std::erase_if(watched, [&open](const Writer& writer) {
-      const bool has_beaten = writer.run.LastSeen(writer.rank) != writer.last_seen;
-      if (has_beaten) open.insert(writer.folder);
-      return has_beaten;
+      const bool has_new_heartbeat = writer.run.LastSeen(writer.rank) != writer.last_seen;
+      if (has_new_heartbeat) open.insert(writer.folder);
+      return has_new_heartbeat;
     });
   }
   return open;

@@ -17,7 +17,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/base/user_text.h"
-#include "common/formats/json/json_document.h"
 #include "common/recovery/dump_tree.h"
 #include "common/recovery/recover_step.h"
 #include "common/recovery/verify_step.h"
@@ -25,6 +24,7 @@
 #include "tools/analysis/dumps/dump_reader.h"
 #include "tools/analysis/dumps/job_folders.h"
 #include "tools/cli/ui/command.h"
+#include "tools/cli/ui/json_output.h"
 #include "tools/cli/verify/commands.h"
 #include "tools/cli/verify/open_folders.h"
 
@@ -164,27 +164,27 @@ std::vector<CheckedFolder> CheckTree(const DumpTree& tree, const analysis::JobFo
     }
   }
   for (const fs::path& path : tree.rank_folders) unwritten.erase(path);
-  for (const auto& [path, witness] : unwritten) {
+  for (const auto& [path, reporter] : unwritten) {
     StepVerdict& verdict = checked.emplace_back(CheckedFolder{Below(tree, path), {}}).verdict;
     verdict.state = State::kIncomplete;
-    verdict.findings.push_back("It could not be written, says the manifest of " + witness);
+    verdict.findings.push_back("It could not be written, says the manifest of " + reporter);
   }
   for (CheckedFolder& folder : checked) folder.is_of_another_job = job.IsOfAnotherJob(folder.path);
   return checked;
 }
 
 void PrintAsJson(const std::vector<CheckedFolder>& checked, const analysis::Coverage& coverage) {
-  const auto quote = [](std::string* out, const std::string& text) { *out += QuoteJson(text); };
-  const auto format = [&](std::string* out, const CheckedFolder& folder) {
-    absl::StrAppend(out, R"({"path": )", QuoteJson(folder.path), R"(, "state": ")",
-                    NameOf(folder.verdict.state), R"(", "records": )", folder.verdict.records,
-                    R"(, "of_another_job": )", folder.is_of_another_job ? "true" : "false",
-                    R"(, "findings": [)", absl::StrJoin(folder.verdict.findings, ", ", quote),
-                    "]}");
-  };
-  std::cout << "{\"folders\": [\n " << absl::StrJoin(checked, ",\n ", format) << "\n],\n\"gaps\": ["
-            << absl::StrJoin(coverage.gaps, ", ", quote) << "],\n\"not_recorded\": ["
-            << absl::StrJoin(coverage.exclusions, ", ", quote) << "]}\n";
+  Json folders = Json::array();
+  for (const CheckedFolder& folder : checked) {
+    folders.push_back({{"path", folder.path},
+                       {"state", NameOf(folder.verdict.state)},
+                       {"records", folder.verdict.records},
+                       {"of_another_job", folder.is_of_another_job},
+                       {"findings", folder.verdict.findings}});
+  }
+  const Json report = {
+      {"folders", folders}, {"gaps", coverage.gaps}, {"not_recorded", coverage.exclusions}};
+  std::cout << FormatJson(report, 1) << '\n';
 }
 
 void PrintAsText(const std::vector<CheckedFolder>& checked, const analysis::Coverage& coverage) {

@@ -1,4 +1,4 @@
-#include "tools/analysis/nan/births.h"
+#include "tools/analysis/nan/origins.h"
 
 #include <algorithm>
 #include <cmath>
@@ -21,7 +21,7 @@ bool HasSaturated(const Value& value) {
 }
 
 // Programs use these to get rid of non-finite elements.
-bool Cleans(const Operator& op) {
+bool RemovesNonFinites(const Operator& op) {
   return op.effect == Effect::kMoves ||
          std::ranges::any_of(std::array{"nan", "clamp", "maximum", "minimum", "argm", "topk",
                                         "sort", "isinf", "isfinite"},
@@ -33,32 +33,32 @@ class Tracer {
   explicit Tracer(const Flow& flow)
       : flow_(flow), dump_(flow.dump()), origins_(dump_.values.size(), kNone) {}
 
-  Births Run() && {
+  NanOrigins Run() && {
     for (const auto [call, is_end] : dump_.events) {
       if (std::ranges::all_of(dump_.SlotsOf(call), [&](Id slot) { return !IsNonFinite(slot); }))
         continue;
       is_end ? End(call) : Begin(call);
     }
-    for (Origin& origin : all_) {
+    for (Candidate& origin : all_) {
       origin.may_be_a_metric = origin.reaches == kNone && dump_.FormAt(origin.slot).elements == 1 &&
                                !dump_.ValueAt(origin.slot).has_nan();
     }
-    for (const auto& [value, producer] : loose_) Harm(origins_[value], producer);
-    for (const Origin& origin : all_) {
+    for (const auto& [value, producer] : unused_) MarkAsAffecting(origins_[value], producer);
+    for (const Candidate& origin : all_) {
       if (origin.reaches == kNone) {
-        if (!births_.contained) births_.contained = Place::Of(dump_, origin.call);
+        if (!result_.contained) result_.contained = Place::Of(dump_, origin.call);
       } else if (!origin.may_be_a_metric) {
-        births_.first = Describe(origin);
+        result_.first = Describe(origin);
         break;
-      } else if (!births_.unused) {
-        births_.unused = Describe(origin);
+      } else if (!result_.unused) {
+        result_.unused = Describe(origin);
       }
     }
-    return std::move(births_);
+    return std::move(result_);
   }
 
  private:
-  struct Origin {
+  struct Candidate {
     Id call;
     Id slot;
     Id reaches = kNone;
@@ -73,23 +73,23 @@ class Tracer {
     return !dump_.IsOutputAt(slot) && !flow_.IsUnread(call, slot);
   }
 
-  Id Bear(Id call, Id slot) {
+  Id AddOrigin(Id call, Id slot) {
     all_.push_back({call, slot});
     return static_cast<Id>(all_.size() - 1);
   }
 
-  void Harm(Id origin, Id call) {
+  void MarkAsAffecting(Id origin, Id call) {
     if (origin >= kMask) return;
     Id& reaches = all_[origin].reaches;
     if (reaches == kNone || dump_.calls[call].end < dump_.calls[reaches].end) reaches = call;
-    first_harmful_ = std::min(first_harmful_, origin);
+    first_affecting_ = std::min(first_affecting_, origin);
   }
 
   // What an unrecorded operator may have read.
-  [[nodiscard]] Id EarliestAtLarge() const {
-    if (first_harmful_ != kNone) return first_harmful_;
+  [[nodiscard]] Id EarliestLiveOrigin() const {
+    if (first_affecting_ != kNone) return first_affecting_;
     Id earliest = kNone;
-    for (const auto& [value, producer] : loose_) earliest = std::min(earliest, origins_[value]);
+    for (const auto& [value, producer] : unused_) earliest = std::min(earliest, origins_[value]);
     return earliest;
   }
 
@@ -102,12 +102,12 @@ class Tracer {
                                !dump_.calls[call].is_gradient() && !flow_.IsInOptimizer(call);
       if (is_constant && HasOnlyMinusInf(dump_.ValueAt(slot))) {
         OriginAt(slot) = kMask;
-        ++births_.masks;
+        ++result_.masks;
         continue;
       }
-      const Id earlier = EarliestAtLarge();
-      OriginAt(slot) = earlier != kNone ? earlier : Bear(call, slot);
-      loose_.emplace(dump_.slots[slot].value, call);
+      const Id earlier = EarliestLiveOrigin();
+      OriginAt(slot) = earlier != kNone ? earlier : AddOrigin(call, slot);
+      unused_.emplace(dump_.slots[slot].value, call);
     }
   }
 
@@ -123,7 +123,7 @@ class Tracer {
     return origin;
   }
 
-  bool IsMeant(Id call, Id slot, Id inherited) {
+  bool IsIntendedMask(Id call, Id slot, Id inherited) {
     const Value& value = dump_.ValueAt(slot);
     const Operator& op = flow_.OperatorAt(call);
     if (value.has_nan() || dump_.calls[call].is_gradient()) return false;
@@ -147,16 +147,17 @@ class Tracer {
       return;
     if (record.is_gradient() && record.twin != kNone)
       inherited = std::min(inherited, OriginOfInputs(record.twin, true));
-    Settle(call, inherited);
+    ConsumeInputs(call, inherited);
     for (const Id slot : dump_.SlotsOf(call)) {
       if (!dump_.IsOutputAt(slot) || !IsNonFinite(slot) || flow_.IsUnwritten(call, slot)) continue;
       Id& origin = OriginAt(slot);
       if (!record.is_module || origin == kNone) origin = OriginOfOutput(call, slot, inherited);
       if (origin == kMask) continue;
-      loose_[dump_.slots[slot].value] = call;
+      unused_[dump_.slots[slot].value] = call;
       const bool is_outermost = record.is_module && (record.parent == kNone ||
                                                      record.phase == Phase::kParameterGradients);
-      if (is_outermost || op.is_collective || flow_.IsInOptimizer(call)) Harm(origin, call);
+      if (is_outermost || op.is_collective || flow_.IsInOptimizer(call))
+        MarkAsAffecting(origin, call);
     }
   }
 
@@ -168,100 +169,100 @@ class Tracer {
 
   Id OriginOfOutput(Id call, Id slot, Id inherited) {
     if (inherited < kMask) return inherited;
-    if (IsMeant(call, slot, inherited)) {
-      ++births_.masks;
+    if (IsIntendedMask(call, slot, inherited)) {
+      ++result_.masks;
       return kMask;
     }
-    const Id inner = dump_.calls[call].is_module ? EarliestAtLarge() : kNone;
-    return inner != kNone ? inner : Bear(call, slot);
+    const Id inner = dump_.calls[call].is_module ? EarliestLiveOrigin() : kNone;
+    return inner != kNone ? inner : AddOrigin(call, slot);
   }
 
   // Decides what became of the non-finite inputs.
-  void Settle(Id call, Id inherited) {
+  void ConsumeInputs(Id call, Id inherited) {
     const auto is_result = [&](Id slot) {
       return dump_.IsOutputAt(slot) && dump_.IsTensorAt(slot) &&
              EpsilonOf(dump_.FormAt(slot).element) > 0;
     };
     const Operator& op = flow_.OperatorAt(call);
     if (inherited >= kMask || (dump_.calls[call].is_module && dump_.level != "L0")) return;
-    if (op.is_collective) return Harm(inherited, call);
+    if (op.is_collective) return MarkAsAffecting(inherited, call);
     const bool gives_numbers = std::ranges::any_of(dump_.SlotsOf(call), is_result);
     if (!gives_numbers && !op.name.starts_with("arg")) return;
     const bool stays_finite = std::ranges::none_of(
         dump_.SlotsOf(call), [&](Id slot) { return is_result(slot) && IsNonFinite(slot); });
     for (const Id slot : dump_.SlotsOf(call)) {
       if (!IsNonFinite(slot) || !IsRead(call, slot)) continue;
-      loose_.erase(dump_.slots[slot].value);
+      unused_.erase(dump_.slots[slot].value);
       // A division by Inf gives a zero that is as wrong.
-      if (stays_finite && !Cleans(op) && !HasOnlyMinusInf(dump_.ValueAt(slot)))
-        Harm(OriginAt(slot), call);
+      if (stays_finite && !RemovesNonFinites(op) && !HasOnlyMinusInf(dump_.ValueAt(slot)))
+        MarkAsAffecting(OriginAt(slot), call);
     }
   }
 
-  Birth Describe(const Origin& origin) {
+  NanOrigin Describe(const Candidate& origin) {
     const Call& seen = dump_.calls[origin.call];
     const bool is_output = dump_.IsOutputAt(origin.slot);
     const Id hidden = seen.is_gradient() && (!is_output || seen.is_module)
                           ? flow_.HiddenSourceOf(origin.call, origin.slot)
                           : kNone;
-    Birth birth;
-    birth.place = Place::Of(dump_, hidden != kNone ? hidden : origin.call);
-    birth.what = dump_.ValueAt(origin.slot).has_nan() ? "NaN" : "Inf";
-    birth.event = is_output ? seen.end : seen.begin;
-    if (origin.reaches != origin.call) birth.reaches = dump_.NameOf(origin.reaches);
-    birth.may_be_the_scalers =
+    NanOrigin described;
+    described.place = Place::Of(dump_, hidden != kNone ? hidden : origin.call);
+    described.what = dump_.ValueAt(origin.slot).has_nan() ? "NaN" : "Inf";
+    described.event = is_output ? seen.end : seen.begin;
+    if (origin.reaches != origin.call) described.reaches = dump_.NameOf(origin.reaches);
+    described.may_be_scaler_overflow =
         seen.is_gradient() &&
         std::ranges::count(dump_.forms, ElementType::kFloat16, &Form::element) > 0;
     if (HasSaturated(dump_.ValueAt(origin.slot))) {
-      birth.what = "overflow";
-      birth.summary =
+      described.what = "overflow";
+      described.summary =
           "The device's overflow flag rose in this call, or in unrecorded code just before it. "
           "This "
           "device saturates, so it stored the largest finite number for an Inf and zero for a NaN.";
     } else if (hidden != kNone) {
-      birth.summary = absl::StrCat("It is given a finite gradient, and what it passes on to ",
-                                   dump_.NameOf(origin.call), " is not.");
+      described.summary = absl::StrCat("It is given a finite gradient, and what it passes on to ",
+                                       dump_.NameOf(origin.call), " is not.");
     } else if (dump_.slots[origin.slot].role == Role::kParameter) {
-      birth.kind = Birth::Kind::kParameter;
-      birth.summary =
+      described.kind = NanOrigin::Kind::kParameter;
+      described.summary =
           "One of its parameters already has it. Check the checkpoint, or dump the steps before "
           "this one.";
     } else if (!is_output) {
-      birth.kind = Birth::Kind::kInput;
-      birth.summary =
+      described.kind = NanOrigin::Kind::kInput;
+      described.summary =
           "It comes in with an input that no recorded call gave. Check the data, the weights, and "
           "what ran unrecorded.";
     } else if (flow_.OperatorAt(origin.call).is_collective) {
-      birth.kind = Birth::Kind::kReceived;
-      birth.summary =
+      described.kind = NanOrigin::Kind::kReceived;
+      described.summary =
           "No dumped rank sent it. Either the sum overflowed, or it came from a rank that wasn't "
           "dumped.";
     } else {
-      birth.summary =
+      described.summary =
           OriginOfInputs(origin.call, false) == kMask
               ? "Its inputs are finite but for a mask's infinities, and its output is not."
               : "Its inputs are finite and its output is not.";
     }
     for (const Id slot : dump_.SlotsOf(origin.call)) {
       if (slot == origin.slot ||
-          (dump_.FormAt(slot).kind != Kind::kNull && birth.values.size() < 12))
-        birth.values.push_back({dump_.PathAt(slot), DescribeValue(dump_, slot)});
+          (dump_.FormAt(slot).kind != Kind::kNull && described.values.size() < 12))
+        described.values.push_back({dump_.PathAt(slot), DescribeValue(dump_, slot)});
     }
-    return birth;
+    return described;
   }
 
   const Flow& flow_;
   const Dump& dump_;
   std::vector<Id> origins_;  // By value: an index into `all_`, or kMask.
-  std::vector<Origin> all_;
+  std::vector<Candidate> all_;
   absl::flat_hash_map<Id, Id>
-      loose_;  // Values that no call has used, with the calls that gave them.
-  Id first_harmful_ = kNone;
-  Births births_;
+      unused_;  // Values that no call has used, with the calls that gave them.
+  Id first_affecting_ = kNone;
+  NanOrigins result_;
 };
 
 }  // namespace
 
-Births FindBirths(const Flow& flow) { return Tracer(flow).Run(); }
+NanOrigins FindNanOrigins(const Flow& flow) { return Tracer(flow).Run(); }
 
 }  // namespace tensortap::analysis
