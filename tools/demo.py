@@ -28,7 +28,7 @@ SHOWN_RECORDS = (
 
 
 class Training:
-    """The same model, data and dropout each time that one is made."""
+    """One training run. Every instance has the same model, data and dropout."""
 
     def __init__(self, debugger: PrecisionDebugger | None) -> None:
         torch.manual_seed(0)
@@ -65,7 +65,7 @@ def show_files(rank: Path) -> None:
 
 
 def show_records(records: dict[str, Any]) -> None:
-    print(f"\nThat dump.json has {len(records)} records. The result of a few:")
+    print(f"\nThat dump.json has {len(records)} records. These are the results of a few calls:")
     print(f"  {'':55} {'shape':15} {'Max':>10} {'Min':>10} {'Mean':>10} {'Norm':>10}")
     for name in SHOWN_RECORDS:
         tensor = records[name]["weight" if name.endswith("_grad") else "output"][0]
@@ -74,7 +74,7 @@ def show_records(records: dict[str, Any]) -> None:
 
 
 def main() -> None:
-    # As in the overhead benchmark: a steadier time, and the daemon has a core to itself.
+    # One thread gives steadier timings, and leaves a core free for the daemon.
     torch.set_num_threads(1)
     folder = Path(tempfile.mkdtemp(prefix="tensortap-demo-"))
     plain = Training(debugger=None)

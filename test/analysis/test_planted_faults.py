@@ -62,7 +62,7 @@ def test_other_levels_and_tasks_locate_it(plant, case, expected):
 @pytest.mark.quick
 def test_terminal_gives_the_source_the_module_and_the_numbers(plant):
     text = tensortap("compare", *plant("padding"), status=1).stdout
-    assert text.startswith("The runs part at Functional.pad.0.forward, in step 0 on rank 0.\n")
+    assert text.startswith("The runs diverge at Functional.pad.0.forward, in step 0 on rank 0.\n")
     for part in ("planted.py:", "F.pad(y", "block (Residual)", "reflect", "replicate", "rounding"):
         assert part in text
 

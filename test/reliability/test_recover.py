@@ -64,7 +64,7 @@ def test_a_step_that_was_stopped_keeps_its_files(rig):
     expected = contents(rig.dump)
     del expected["step0/rank/.journal"]
 
-    assert "its files had all that the journal had" in rig.recover()
+    assert "its files were already up to date" in rig.recover()
     assert differences(rig.dump, expected) == []
     assert rig.verify() == {"step0/rank": "whole"}
 

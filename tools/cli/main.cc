@@ -34,7 +34,8 @@ namespace {
 
 using Values = std::vector<std::string>;
 
-// CLI11 would read 010 as 8. Returns what is wrong, if anything.
+// Rewrites `word` in plain decimal, because CLI11 would read 010 as 8. Returns an error message, or
+// an empty string.
 std::string MakeDecimal(std::string& word) {
   std::int64_t number = 0;
   if (!absl::SimpleAtoi(word, &number))
@@ -110,8 +111,8 @@ std::string DescribeParseError(const Command& root, const CLI::App& app, const C
   return absl::StrCat(what, "\nSee `tensortap ", command->name, " --help`.\n");
 }
 
-// Keeps another program's words from the parser, which would split and unquote some. Returns how
-// many words are left for it.
+// Moves the child command's words to `rest`, because CLI11 would split and unquote some of them.
+// Returns how many words remain for CLI11.
 int SplitOffChildCommand(const Command& root, int argc, char** argv) {
   const auto command = std::ranges::find(root.subcommands, argc > 1 ? argv[1] : "", &Command::name);
   if (command == root.subcommands.end() || command->rest == nullptr) return argc;
@@ -129,7 +130,7 @@ int SplitOffChildCommand(const Command& root, int argc, char** argv) {
 }  // namespace tensortap
 
 int main(int argc, char** argv) {
-  // gRPC would print each failure that we go on to explain.
+  // This silences gRPC, which would log each failure that the commands go on to explain.
   absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
   if (const std::string_view first = argc > 1 ? argv[1] : "";
       first == "-f" || first.starts_with("--framework")) {
@@ -140,7 +141,8 @@ int main(int argc, char** argv) {
   }
   tensortap::Command root{
       .name = "tensortap",
-      .help = "Shows where a training run's numbers go wrong.",
+      .help =
+          "tensortap records the tensors of a training run and finds where its numbers go wrong.",
       .subcommands = {
           tensortap::RunCommand(), tensortap::PreloadPathCommand(), tensortap::StatusCommand(),
           tensortap::WatchCommand(), tensortap::TailCommand(), tensortap::DumpCommand(),
@@ -159,8 +161,8 @@ int main(int argc, char** argv) {
   });
   int exit_status = EXIT_SUCCESS;
   tensortap::Define(root, app, exit_status);
-  // Only now, or each subcommand would inherit it.
-  app.footer("msprobe's forms, such as `-f pytorch compare`, work too.");
+  // The footer is set last, because subcommands defined after it would inherit it.
+  app.footer("msprobe's command lines work too, such as `tensortap -f pytorch compare`.");
   try {
     app.parse(tensortap::SplitOffChildCommand(root, argc, argv), argv);
   } catch (const CLI::ParseError& error) {

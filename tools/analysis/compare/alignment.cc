@@ -13,7 +13,7 @@ struct Row {
   Id slot = kNone;
 };
 
-// The name of a record, or of a record and one of its slots.
+// Looks up `name`, which is a record's name with or without the path of one of its slots.
 Row FindRow(const Dump& dump, std::string_view name) {
   for (std::size_t end = name.size(); end != std::string_view::npos && end > 0;
        end = name.rfind('.', end - 1)) {
@@ -31,7 +31,8 @@ std::string_view KeyOf(const Dump& dump, Id slot) {
   return CanonicalParameter(absl::StripPrefix(dump.PathAt(slot), "parameters."));
 }
 
-// `is_taken` has an entry for each of the good call's slots, from `first` on.
+// Gives each pair without a good slot the next free one that `fits`. `is_taken` has an entry for
+// each of the good call's slots, starting at `first`.
 void PairFreeSlots(Id first, std::vector<bool>& is_taken, std::vector<SlotPair>& pairs,
                    const auto& fits) {
   const auto count = static_cast<Id>(is_taken.size());

@@ -1,4 +1,6 @@
-// Says which call of the good run stands for which of the bad one, by structure and sequence.
+// Pairs each call of the bad run with the corresponding call of the good run, its partner. Pairing
+// goes by the module tree and the order of calls, because numbered names shift when a call is
+// added.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_ALIGNMENT_H_
 #define TENSORTAP_TOOLS_ANALYSIS_COMPARE_ALIGNMENT_H_
 
@@ -9,10 +11,12 @@
 
 namespace tensortap::analysis {
 
+// Holds one of the two dumps, with the partner of each of its calls.
 struct Side {
   explicit Side(const Dump& read) : dump(read), flow(read), partners(read.calls.size(), kNone) {}
 
-  // A record of a kind that the other dump has too, but without a partner.
+  // Returns whether the call has a record but no partner, although both dumps record calls of its
+  // kind (modules or APIs).
   [[nodiscard]] bool IsUnpaired(Id call) const {
     return partners[call] == kNone && dump.calls[call].is_recorded &&
            (dump.calls[call].is_module ? shares_modules : shares_apis);
@@ -20,12 +24,12 @@ struct Side {
 
   const Dump& dump;
   Flow flow;
-  std::vector<Id> partners;  // A record's may be a call that has no record.
+  std::vector<Id> partners;  // Indexed by call. A partner may be a call that has no record.
   bool shares_modules = true;
   bool shares_apis = true;
 };
 
-// Either may be kNone.
+// Corresponding slots of two partners. A slot is kNone if only the other call has it.
 struct SlotPair {
   Id good;
   Id bad;
@@ -33,13 +37,14 @@ struct SlotPair {
 
 class Alignment {
  public:
-  // All three must outlive it.
+  // The dumps and the mapping must outlive the Alignment.
   Alignment(const Dump& good_dump, const Dump& bad_dump, const Mapping& mapping);
 
-  // For a bad call that has a partner. They come in the order of the bad call's slots, and then
-  // those that only the good one has.
+  // Pairs the slots of `bad_call`, which must have a partner. The pairs follow the order of the bad
+  // call's slots, and the slots that only the good call has come last.
   void PairSlots(Id bad_call, std::vector<SlotPair>& pairs) const;
-  // Whether the partners are one function, so that their plain arguments mean the same.
+  // Returns whether the partners are the same function, so that their non-tensor arguments mean the
+  // same thing.
   [[nodiscard]] bool IsSameFunction(Id bad_call) const;
   [[nodiscard]] bool is_one_framework() const { return good.dump.framework == bad.dump.framework; }
 
@@ -50,7 +55,8 @@ class Alignment {
   void PairMappedRows();
 
   const Mapping& mapping_;
-  absl::flat_hash_map<Id, Id> mapped_slots_;  // From bad to good.
+  // Maps a bad slot to the good slot that the user named for it.
+  absl::flat_hash_map<Id, Id> mapped_slots_;
 };
 
 }  // namespace tensortap::analysis

@@ -10,7 +10,8 @@ bool IsNumber(const Form& form) {
   return form.kind == Kind::kReal || form.kind == Kind::kInteger || form.kind == Kind::kBool;
 }
 
-// Where a call runs is no difference.
+// Returns whether the argument only chooses a device, a process group or a memory layout. The runs
+// are allowed to differ in those.
 bool IsPlacement(const Dump& dump, Id slot) {
   const std::string& type = dump.FormAt(slot).type;
   return dump.PathAt(slot) == "input.device" || type.ends_with("device") ||

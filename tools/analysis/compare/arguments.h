@@ -1,4 +1,4 @@
-// Compares the arguments of two calls that are no tensors.
+// Compares the non-tensor arguments of two calls.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_ARGUMENTS_H_
 #define TENSORTAP_TOOLS_ANALYSIS_COMPARE_ARGUMENTS_H_
 
@@ -11,11 +11,12 @@ namespace tensortap::analysis {
 
 struct ArgumentDifference {
   SlotPair slots;
-  // A constant such as an epsilon, or a mode, which is meant to move the result only a little.
+  // True for a constant such as an epsilon, or a mode, which changes the result only a little.
   bool is_setting;
 };
 
-// A number within `slack` of its partner was computed from tensors, and is the same.
+// Returns the first setting that differs, or else the first other argument that differs. Two real
+// numbers within the relative `slack` count as equal, because they may be computed from tensors.
 std::optional<ArgumentDifference> FindArgumentDifference(const Alignment& alignment, Id bad_call,
                                                          std::span<const SlotPair> pairs,
                                                          double slack);

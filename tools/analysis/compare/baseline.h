@@ -1,4 +1,4 @@
-// How far a second good run is from the first, tensor by tensor.
+// Measures how far a second good run is from the first, tensor by tensor.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_BASELINE_H_
 #define TENSORTAP_TOOLS_ANALYSIS_COMPARE_BASELINE_H_
 
@@ -18,13 +18,14 @@ class Baseline {
   [[nodiscard]] double ErrorAt(Id good_slot) const {
     return errors_.empty() ? 0 : errors_[good_slot];
   }
-  // The dtype's rounding, or less if that is what the good runs show.
+  // Returns `rounding`, or a smaller tolerance if the two good runs are closer than `rounding`
+  // predicts. A bit-identical baseline says nothing about noise, so it changes nothing.
   [[nodiscard]] double Tighten(double rounding, Id good_slot) const;
   [[nodiscard]] double median() const { return median_; }
 
  private:
   std::vector<float> errors_;
-  double median_ = 0;  // Of those above 0.
+  double median_ = 0;  // The median of the errors that are above 0.
 };
 
 }  // namespace tensortap::analysis

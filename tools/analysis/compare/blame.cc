@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "tools/analysis/compare/arguments.h"
 #include "tools/analysis/compare/pattern.h"
 
@@ -30,7 +31,8 @@ Finding FindingAt(const Alignment& alignment, Id call, Cause cause, std::string 
   return finding;
 }
 
-// Of the unpartnered calls that led to a value, the first that does more than move it. Or kNone.
+// Follows the slot's value back through unpaired calls, and returns the earliest that does more
+// than move data. Returns kNone if no unpaired call produced the value.
 Id UnpairedSourceOf(const Side& side, Id slot) {
   const auto unpaired_producer = [&](Id of, std::uint32_t before) {
     const Id producer = side.flow.ProducerOf(side.dump.slots[of].value);
@@ -63,7 +65,7 @@ std::optional<Finding> BlameUnpairedCalls(const Alignment& alignment, Id missing
     Finding finding =
         FindingAt(alignment, extra, Cause::kReplaced,
                   absl::StrCat("The good run calls ", alignment.good.dump.NameOf(missing),
-                               " in its place, and gets another result."));
+                               " instead of this call, and gets a different result."));
     finding.partner = Place::Of(alignment.good.dump, missing);
     return finding;
   }
@@ -77,7 +79,8 @@ std::optional<Finding> BlameUnpairedSource(const Alignment& alignment, SlotPair 
                             UnpairedSourceOf(alignment.bad, slots.bad));
 }
 
-// An unpartnered forward call that adds to that gradient, as a further term of the loss does.
+// Returns an unpaired forward call that adds to the slot's gradient, as an extra loss term does, or
+// kNone.
 Id UnpairedContributorTo(const Side& side, Id call, Id slot) {
   for (const Id backward : side.flow.ContributorsTo(call, slot)) {
     if (side.IsUnpaired(side.dump.calls[backward].twin)) return side.dump.calls[backward].twin;
@@ -85,8 +88,8 @@ Id UnpairedContributorTo(const Side& side, Id call, Id slot) {
   return kNone;
 }
 
-// The first unpartnered call of a region, such as clipping, that ran before that one of the
-// optimizer.
+// Returns the first unpaired call that ran before the optimizer's `call` in another region, such as
+// gradient clipping, or kNone.
 Id UnpairedCallBeforeOptimizer(const Side& side, Id call) {
   for (const auto [earlier, is_end] : side.dump.events) {
     if (earlier == call) break;
@@ -100,8 +103,11 @@ Id UnpairedCallBeforeOptimizer(const Side& side, Id call) {
 Finding BlameInput(const Alignment& alignment, const Suspicion& suspicion) {
   const auto [good_slot, bad_slot] = suspicion.slots;
   if (alignment.bad.dump.slots[bad_slot].role == Role::kParameter) {
-    Finding finding =
-        FindingAt(alignment, suspicion.call, Cause::kParameter, "One of its parameters differs.");
+    Finding finding = FindingAt(
+        alignment, suspicion.call, Cause::kParameter,
+        absl::StrCat("Its parameter `",
+                     absl::StripPrefix(alignment.bad.dump.PathAt(bad_slot), "parameters."),
+                     "` differs between the runs."));
     finding.hint = "Check how the weights are initialised or loaded.";
     return finding;
   }
@@ -115,19 +121,22 @@ Finding BlameInput(const Alignment& alignment, const Suspicion& suspicion) {
     if (std::optional<Finding> unpaired = BlameUnpairedCalls(alignment, missing, extra))
       return *unpaired;
   }
-  Finding finding =
-      FindingAt(alignment, suspicion.call, Cause::kInput, "It is given another tensor.");
+  Finding finding = FindingAt(alignment, suspicion.call, Cause::kInput,
+                              absl::StrCat("Its input `", alignment.bad.dump.PathAt(bad_slot),
+                                           "` differs between the runs."));
   const std::string good_origin = OriginOf(alignment.good, good_slot);
   const std::string bad_origin = OriginOf(alignment.bad, bad_slot);
-  finding.hint = good_origin == bad_origin && alignment.bad.flow.ProducerOf(
-                                                  alignment.bad.dump.slots[bad_slot].value) == kNone
-                     ? "No recorded call gave that tensor. Check how it is sliced or written in "
-                       "place, the data, and constants such as masks."
-                     : absl::StrCat("That tensor comes from ", good_origin,
-                                    " in the good run, and from ", bad_origin, " in the bad one.");
+  finding.hint =
+      good_origin == bad_origin &&
+              alignment.bad.flow.ProducerOf(alignment.bad.dump.slots[bad_slot].value) == kNone
+          ? "No recorded call produced that tensor. Check the input data, constants such as masks, "
+            "and any code that slices the tensor or writes to it in place."
+          : absl::StrCat("That tensor comes from ", good_origin, " in the good run, and from ",
+                         bad_origin, " in the bad run.");
   if (is_in_optimizer)
     finding.hint +=
-        " Check that both runs clear, accumulate, reduce and scale their gradients alike.";
+        " Check that both runs clear, accumulate, reduce and scale their gradients in the same "
+        "way.";
   return finding;
 }
 
@@ -139,25 +148,27 @@ Finding BlameOutput(const Alignment& alignment, const Suspicion& suspicion) {
   std::vector<SlotPair> pairs;
   alignment.PairSlots(suspicion.call, pairs);
   if (const auto argument = FindArgumentDifference(alignment, suspicion.call, pairs, 1e-7)) {
-    Finding finding =
-        FindingAt(alignment, suspicion.call, Cause::kArguments, "Its arguments differ.");
+    Finding finding = FindingAt(alignment, suspicion.call, Cause::kArguments,
+                                "Its non-tensor arguments differ between the runs.");
     finding.evidence.push_back(EvidenceAt(alignment, suspicion.call, argument->slots));
     return finding;
   }
   Finding finding = FindingAt(alignment, suspicion.call, Cause::kOutput,
-                              "Its inputs agree and its outputs don't.");
+                              "Its inputs agree between the runs, but its outputs differ.");
   finding.input_error = suspicion.input_error;
   const Operator& op = alignment.bad.flow.OperatorAt(suspicion.call);
   if (op.is_random)
     finding.hint =
-        "It draws random numbers. Call seed_all() in both runs, with rm_dropout=True if the "
+        "This call draws random numbers. Call seed_all() in both runs, with rm_dropout=True if the "
         "devices differ.";
   if (op.is_collective)
-    finding.hint = "If some ranks weren't dumped, the difference may have come from one of them.";
+    finding.hint =
+        "If some ranks were not recorded, the difference may have come from one of them.";
   return finding;
 }
 
-// Autograd has nodes that no record shows, and sums gradients between records.
+// Explains a gradient that no recorded call produced. Autograd has nodes that no record shows, and
+// it sums gradients between records.
 std::optional<Finding> BlameUnrecordedGradient(const Alignment& alignment,
                                                const Suspicion& suspicion) {
   const Dump& bad = alignment.bad.dump;
@@ -177,8 +188,9 @@ std::optional<Finding> BlameUnrecordedGradient(const Alignment& alignment,
     return std::nullopt;
   const Id source = alignment.bad.flow.HiddenSourceOf(suspicion.call, slot);
   if (source == kNone) return std::nullopt;
-  return FindingAt(alignment, source, Cause::kOutput,
-                   "It is given the same gradient, and passes on another.");
+  return FindingAt(
+      alignment, source, Cause::kOutput,
+      "It receives the same gradient in both runs, but the gradient that it computes differs.");
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Turns a difference into the call that made it, which may be an earlier one than where it shows.
+// Traces a difference to the call that caused it, which may run before the call where it shows.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_BLAME_H_
 #define TENSORTAP_TOOLS_ANALYSIS_COMPARE_BLAME_H_
 
@@ -12,10 +12,10 @@ namespace tensortap::analysis {
 
 Finding Blame(const Alignment& alignment, const Suspicion& suspicion);
 
-// For a call that only that side has.
+// Returns the finding for a call that only `side` makes.
 Finding UnpairedCallFinding(const Alignment& alignment, const Side& side, Id call);
 
-// The first place where one run follows a tensor's gradient and the other doesn't.
+// Finds the first tensor that requires a gradient in only one of the runs.
 std::optional<Finding> FindGradientCut(const Alignment& alignment);
 
 }  // namespace tensortap::analysis

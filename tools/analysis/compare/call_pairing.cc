@@ -13,7 +13,7 @@
 namespace tensortap::analysis {
 namespace {
 
-// Wrappers put these in their modules' paths.
+// Wrappers such as DDP, FSDP and torch.compile add these parts to the paths of modules.
 constexpr std::string_view kWrappers[] = {"module",
                                           "_orig_mod",
                                           "_fsdp_wrapped_module",
@@ -33,7 +33,8 @@ std::string WithoutWrappers(std::string_view path) {
   return absl::StrJoin(parts, ".");
 }
 
-// One side's forward calls, under only those modules that the other side has too.
+// Arranges one side's forward calls in a tree. The tree keeps only the modules that the other side
+// has too, and the calls of any other module move up to its parent.
 class Tree {
  public:
   Tree(Side& side, const Renamer* renamer)
@@ -61,7 +62,8 @@ class Tree {
     }
   }
 
-  // Leaves whose names are their side's alone can still pair by class.
+  // Notes the classes of the leaf modules whose paths the other side lacks. Such modules can still
+  // be paired by class.
   void NoteUnmatchedLeaves(const Tree& other) {
     for (const auto& [stem, scope] : scopes_) {
       if (scope.is_leaf && !other.keys_.contains(scope.key))
@@ -133,7 +135,7 @@ class Tree {
     std::string key;
     std::string kind;
     bool is_leaf = true;
-    std::uint32_t token = 0;  // 0: the other side has no such module.
+    std::uint32_t token = 0;  // It is 0 if the other side has no such module.
   };
 
   [[nodiscard]] bool HasWrapper(const Scope& scope) const {
@@ -150,7 +152,7 @@ class Tree {
     if (stack == kNone)
       return dump_.StemOf(call).starts_with("Kernel.") ? Hash(dump_.StemOf(call)) : 0;
     if (sites_[stack] == 0) {
-      // Not the file or the line's number, which change when the code is moved or edited.
+      // The hash omits the file name and line number, which change when code is moved or edited.
       const Frame frame = UsersFrame(dump_, stack).value_or(Frame());
       sites_[stack] = Hash(frame.function, frame.code);
     }
@@ -186,8 +188,8 @@ class Tree {
   Side& side_;
   const Dump& dump_;
   const Renamer* renamer_;
-  std::vector<std::uint32_t> sites_;       // By stack.
-  absl::flat_hash_map<Id, Scope> scopes_;  // By stem.
+  std::vector<std::uint32_t> sites_;       // Caches the hash of each stack's call site.
+  absl::flat_hash_map<Id, Scope> scopes_;  // The key is the stem.
   absl::flat_hash_set<std::string> paths_;
   absl::flat_hash_set<std::string> keys_;
   absl::flat_hash_set<std::string> unmatched_leaf_kinds_;
@@ -240,7 +242,8 @@ class Pairing {
     }
   }
 
-  // For calls that changed places: modules of one path, and APIs at one line.
+  // Pairs calls that ran in a different order. Modules match by path, and APIs by source line,
+  // shapes and arguments.
   void PairInAnyOrder(const std::vector<Id>& goods, const std::vector<Id>& bads) {
     const auto key_of = [](const Tree& tree, Id call, const Token& token) {
       return tree.IsScope(call)
@@ -266,7 +269,7 @@ class Pairing {
         Join(good_.dump.calls[bad_.partners[call]].twin, bad_.dump.calls[call].twin);
       }
     }
-    // What is left had no forward record, or belongs to a recomputation on one side.
+    // The remaining calls have no forward record, or belong to a recomputation in one run.
     const std::vector<Id> goods = good_tree_.FreeRecords(false, Phase::kBackward);
     const std::vector<Id> bads = bad_tree_.FreeRecords(false, Phase::kBackward);
     const std::vector<Token> good_tokens = good_tree_.TokensOf(goods);
@@ -286,7 +289,7 @@ class Pairing {
       const Id module = gradients.twin == kNone ? kNone : bad_.partners[gradients.twin];
       const Id stem = module == kNone ? good_.dump.strings.Find(bad_.dump.StemOf(call))
                                       : good_.dump.calls[module].stem;
-      // Only msprobe 26 numbers them.
+      // Only msprobe 26 numbers the records of parameter gradients.
       for (const std::uint32_t number : {gradients.number, kNoNumber, 0U})
         Join(good_.dump.FindCall(stem, number, gradients.phase), call);
     }
@@ -296,7 +299,7 @@ class Pairing {
   Side& bad_;
   Tree good_tree_;
   Tree bad_tree_;
-  std::deque<std::pair<Id, Id>> scopes_;  // Pairs whose children are yet to be paired.
+  std::deque<std::pair<Id, Id>> scopes_;  // The children of these pairs are still to be paired.
 };
 
 }  // namespace

@@ -8,7 +8,7 @@
 
 namespace tensortap::analysis {
 
-// Fills in the partners that are still kNone.
+// Fills in each partner that is still kNone, where there is a match.
 void PairCalls(Side& good, Side& bad, const Renamer& renamer);
 
 }  // namespace tensortap::analysis

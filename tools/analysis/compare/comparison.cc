@@ -20,7 +20,7 @@ namespace {
 constexpr std::size_t kMaxUnpairedNames = 100;
 constexpr double kFarBaseline = 0.05;
 
-// What is kept of a rank until the step's other ranks have been judged.
+// Holds a rank's result until the step's other ranks have been judged.
 struct RankResult {
   Drift drift_before;
   Judgement judgement;
@@ -114,12 +114,12 @@ void NoteLimits(const Alignment& alignment, const PairSummary& summary, Comparis
       AddOnce(comparison.notes, absl::StrCat("Not compared: ", what));
     if (dump->is_merged)
       AddOnce(comparison.notes,
-              "Shards were merged. Tensors that differ between ranks and are no DTensors were left "
-              "out.");
+              "The ranks' shards were merged for the comparison. Tensors that differ between ranks "
+              "and are not DTensors were not compared.");
     if (!dump->is_ours && dump->files.empty() && dump->record_count > 0) {
       AddOnce(comparison.notes,
-              "A dump has no sketches, so moved elements and single wrong ones can go unseen. Dump "
-              "with tensortap to see them.");
+              "One of the dumps has no sketches, so reordered elements or a single wrong element "
+              "can go unnoticed. Record both runs with tensortap to detect those.");
     }
   }
   if (good.level != bad.level)
@@ -129,11 +129,12 @@ void NoteLimits(const Alignment& alignment, const PairSummary& summary, Comparis
   if (summary.compared == 0 || (unpaired > 4 * summary.compared && alignment.is_one_framework())) {
     const bool is_empty = good.record_count == 0 || bad.record_count == 0;
     comparison.gaps.push_back(
-        is_empty ? absl::StrCat((good.record_count == 0 ? good : bad).file, " has no records.")
-                 : absl::StrCat(good.file, " and ", bad.file, " have ",
-                                summary.compared == 0 ? "no" : "few",
-                                " calls in common. They must be dumps of one model, at levels that "
-                                "overlap. If names differ, give --map."));
+        is_empty
+            ? absl::StrCat((good.record_count == 0 ? good : bad).file, " has no records.")
+            : absl::StrCat(
+                  good.file, " and ", bad.file, " have ", summary.compared == 0 ? "no" : "few",
+                  " calls in common. They must be dumps of the same model, at levels that record "
+                  "the same kind of call. If the models use different names, give --map."));
   }
 }
 
@@ -144,12 +145,12 @@ void NoteUnconfirmedCalls(const Strictness& strictness, Comparison& comparison) 
     return;
   (strictness.is_exact ? comparison.gaps : comparison.notes)
       .emplace_back(
-          "The bfloat16 checksums can't be compared, since msprobe 26 sums other bytes than "
-          "msprobe 8.1.2 and earlier versions of tensortap do. Dump one of the runs with this "
-          "version, which records both sums.");
+          "The bfloat16 checksums can't be compared, because msprobe 26 computes them from "
+          "different bytes than msprobe 8.1.2 and earlier versions of tensortap do. Record one of "
+          "the runs with this version of tensortap, which stores both kinds.");
 }
 
-// The first receipt with more error than its senders sent.
+// Reports the first collective whose result has more error than the senders' noise explains.
 void JudgeReceivedErrors(const Exchanges& exchanges,
                          const std::vector<std::vector<Message>>& messages, std::size_t rank,
                          std::vector<RankResult>& ranks) {
@@ -261,17 +262,18 @@ absl::StatusOr<Comparison> CompareRuns(const Run& good, const Run& bad,
   if (comparison.pairs.empty()) {
     return absl::InvalidArgumentError(
         absl::StrCat("\"", good.path, "\" and \"", bad.path,
-                     "\" have no step and rank in common. To compare two of different numbers, "
-                     "give their folders."));
+                     "\" have no step and rank in common. To compare steps or ranks that have "
+                     "different numbers, give the folder of each."));
   }
   NoteUnconfirmedCalls(options.strictness, comparison);
   if (std::string note = unmatched.Sentence(); !note.empty())
     comparison.notes.push_back(std::move(note));
   if (const PairSummary& pair = comparison.pairs.front();
       pair.step > 0 && pair.identical + pair.unconfirmed < pair.compared) {
-    comparison.notes.push_back(absl::StrCat("The first step compared is ",
-                                            comparison.pairs.front().step,
-                                            ", so weights were allowed to have drifted by 5%."));
+    comparison.notes.push_back(
+        absl::StrCat("The first step compared is ", comparison.pairs.front().step,
+                     ". Rounding errors may have built up in the steps before it, so the weights "
+                     "were allowed to differ by 5%."));
   }
   return comparison;
 }

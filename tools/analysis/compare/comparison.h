@@ -1,5 +1,5 @@
-// Compares two runs step by step, holding one rank of each at a time, up to the step where they
-// part.
+// Compares two runs step by step, up to the step where they diverge. It holds only one rank of each
+// run in memory at a time.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_COMPARISON_H_
 #define TENSORTAP_TOOLS_ANALYSIS_COMPARE_COMPARISON_H_
 
@@ -21,15 +21,16 @@ struct ComparisonOptions {
   Mapping mapping;
   std::optional<Run> baseline;
   OnBytes on_bytes;
-  // Sees each pair as it is judged.
+  // If set, this is called with each pair of dumps after the pair is judged.
   std::function<void(const Alignment&, const Judgement&)> on_pair;
-  bool continues_after_divergence = false;  // After the step where the runs part.
+  // If true, the steps after the first divergence are compared too.
+  bool continues_after_divergence = false;
 };
 
-// The calls that one side alone has.
+// Counts the calls that only one run makes.
 struct UnpairedCalls {
   std::uint64_t count = 0;
-  std::vector<std::string> names;  // The first of them.
+  std::vector<std::string> names;  // Only the first hundred are named.
 };
 
 struct PairSummary {
@@ -37,8 +38,9 @@ struct PairSummary {
   std::int64_t rank = 0;
   std::uint64_t compared = 0;
   std::uint64_t identical = 0;
-  std::uint64_t unconfirmed = 0;  // With equal statistics, and checksums of different kinds.
-  std::uint64_t differing = 0;    // By more than rounding.
+  // These calls have equal statistics, but checksums of different kinds.
+  std::uint64_t unconfirmed = 0;
+  std::uint64_t differing = 0;  // These calls differ by more than rounding explains.
   double largest_rounding = 0;
   std::string first_unequal;
   UnpairedCalls only_good;
@@ -47,7 +49,8 @@ struct PairSummary {
 };
 
 struct Comparison {
-  // Nothing, if no divergence was found but not everything could be compared.
+  // Returns nullopt, meaning no verdict, if no divergence was found but something could not be
+  // compared.
   [[nodiscard]] std::optional<bool> diverged() const {
     return first || gaps.empty() ? std::optional(first.has_value()) : std::nullopt;
   }
@@ -59,7 +62,8 @@ struct Comparison {
   std::vector<std::string> gaps;
   std::vector<std::string> notes;
 
-  // The pair with the finding, or else the last, and what it takes to judge it again.
+  // The HTML report judges one pair again from these. It is the pair with the finding, or else one
+  // from the last step.
   DumpPair focus;
   Drift focus_drift;
 };

@@ -11,7 +11,7 @@
 namespace tensortap::analysis {
 namespace {
 
-// Equal checksums aside, this stands for a difference too small to measure.
+// This is the distance of tensors whose checksums differ although their statistics are equal.
 constexpr double kLastBit = 1e-18;
 
 double Length(const Sketch& sketch) {
@@ -33,7 +33,7 @@ bool DifferInNonFinites(const Value& a, const Value& b) {
   return a.has(Value::kHasCounts) && b.has(Value::kHasCounts) && a.infinities != b.infinities;
 }
 
-// For when a dump gives only the maximum, or only the minimum.
+// Handles dumps that give only the maximum, or only the minimum.
 double ErrorInSingleExtreme(const Value& a, const Value& b, double norm) {
   if (a.has_max() && b.has_max()) return FiniteSize((a.max - b.max) / norm);
   return a.has_min() && b.has_min() ? FiniteSize((a.min - b.min) / norm) : 0;
@@ -53,7 +53,8 @@ double ErrorInStatistics(const Value& a, const Value& b, const Form& form, doubl
   if ((shared & Value::kHasExtremes) != 0) {
     const double largest =
         std::max({FiniteSize(a.max), FiniteSize(a.min), FiniteSize(b.max), FiniteSize(b.min)});
-    // A sketch sees that element too, and at its true weight.
+    // With sketches, an extreme is weighed against the norm, because the sketch already counts that
+    // element at its true weight.
     const double scale = (shared & Value::kHasSketch) != 0 ? std::max(norm, largest) : largest;
     error = std::max(FiniteSize((a.max - b.max) / scale), FiniteSize((a.min - b.min) / scale));
   }
@@ -119,7 +120,7 @@ Distance DistanceBetween(const Value& a, const Value& b, const Form& form, doubl
     const Sketch other = b.Unpack();
     for (std::size_t i = 0; i < other.size(); ++i) difference[i] -= other[i];
     const double error = FiniteSize(Length(difference) / distance.norm);
-    // Integers are exact, but a sketch has 24 bits.
+    // A sketch has only 24 bits, so for integers a tiny difference is the sketch's own rounding.
     if (epsilon > 0 || error > 5e-7) distance.relative = std::max(distance.relative, error);
   }
   if (distance.relative == 0 && (shared & Value::kHasChecksum) != 0) {
@@ -162,7 +163,8 @@ Distance DistanceBetween(const Dump& good, Id good_slot, const Dump& bad, Id bad
   } else if (match == ChecksumMatch::kIncomparable &&
              MayBeEqual(good_value, bad_value, distance, epsilon)) {
     distance.relative = 0;
-    distance.is_unconfirmed = good_value.max != good_value.min;  // Else each element is known.
+    // If the extremes are equal, every element is known and no checksum is needed.
+    distance.is_unconfirmed = good_value.max != good_value.min;
   }
   const bool are_reals = EpsilonOf(a.element) > 0 && EpsilonOf(b.element) > 0;
   if (are_reals && EpsilonOf(a.element) != EpsilonOf(b.element) && !ignores_dtypes)

@@ -11,21 +11,22 @@ namespace tensortap::analysis {
 struct Distance {
   enum class Kind : std::uint8_t { kNumbers, kUnknown, kShape, kDtype, kNonFinite };
 
-  // For comparing with a tolerance: any other difference than in numbers counts as total.
+  // Returns the number to compare with a tolerance. A difference in shape, dtype or non-finite
+  // elements counts as at least 1.
   [[nodiscard]] double error() const {
     return kind <= Kind::kUnknown ? relative : std::max(relative, 1.0);
   }
 
   Kind kind = Kind::kNumbers;
-  double relative = 0;  // The L2 distance over the larger norm, as far as it can be seen.
-  double norm = 0;      // That norm.
-  // The statistics are equal, but the checksums that would confirm it can't be compared.
+  double relative = 0;  // The estimated L2 distance, divided by `norm`.
+  double norm = 0;      // The larger of the two tensors' norms.
+  // True if the statistics are equal, but the checksums that would confirm it can't be compared.
   bool is_unconfirmed = false;
 };
 
-// Over the finite elements, or an estimate of it.
+// Returns the L2 norm of the finite elements, or an estimate if the dump lacks it.
 double NormOf(const Value& value, const Form& form);
-// Between two descriptions of one form. Without sketches it is a lower bound.
+// Compares two tensors of the same form. Without sketches, the result is only a lower bound.
 Distance DistanceBetween(const Value& a, const Value& b, const Form& form, double epsilon);
 Distance DistanceBetween(const Dump& good, Id good_slot, const Dump& bad, Id bad_slot,
                          bool ignores_dtypes);

@@ -11,7 +11,7 @@ namespace tensortap::analysis {
 namespace {
 
 constexpr double kDecay = 0.95;
-// Smaller tensors' errors say little about the others'.
+// The error of a tensor with fewer elements than this says little about other tensors.
 constexpr double kFewElements = 16;
 constexpr double kUnseenDrift = 0.05;
 
@@ -40,11 +40,13 @@ void Drift::TraceBack(Finding& finding) const {
     update.event = finding.event;
     finding = std::move(update);
   } else if (follows_unseen_steps_) {
-    finding.hint += " Or dump the steps before this one.";
+    finding.hint +=
+        " The difference may also come from an earlier step, so record the steps before this one.";
   } else if (step_ > 0) {
     finding.hint =
-        "The step before agreed, so its update differs. Check the optimizer's settings, and that "
-        "both runs clear, accumulate, reduce and clip their gradients alike.";
+        "The previous step agreed, so the difference comes from that step's weight update. Check "
+        "the optimizer's settings, and that "
+        "both runs clear, accumulate, reduce and clip their gradients in the same way.";
   }
 }
 

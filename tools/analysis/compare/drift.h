@@ -1,4 +1,4 @@
-// What one rank's earlier steps say about the rounding error that this step may start with.
+// Tracks the rounding error that a rank has built up, within a step and from its earlier steps.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_DRIFT_H_
 #define TENSORTAP_TOOLS_ANALYSIS_COMPARE_DRIFT_H_
 
@@ -17,21 +17,21 @@ class Drift {
  public:
   void BeginStep(std::int64_t step);
 
-  // For a result that was accepted.
+  // Records the error of a result that was accepted as rounding.
   void Note(const Form& form, double noise, double cancellation);
-  // The recent results' noise.
+  // Returns the relative error of recent results, as a maximum that decays.
   [[nodiscard]] double recent_noise() const { return recent_noise_; }
 
-  // What may be expected of a tensor that no recorded call gave.
+  // Returns the error to expect in a tensor that no recorded call produced.
   [[nodiscard]] double NoiseOfUntracedInput(const Form& form, bool is_gradient) const;
-  // How far a parameter may have drifted. It remembers the parameter for the next step.
+  // Returns how far a parameter may have drifted, and remembers the parameter for the next step.
   double AllowanceOfParameter(const Dump& good, Id call, Id slot, double error);
-  // The same for one that has no name, or no past in the dump.
+  // Returns the drift to allow if the steps before this one were not recorded, and otherwise 0.
   [[nodiscard]] double AllowanceAfterUnseenSteps(const Value& value, const Form& form) const;
 
-  // The step's first update that only one run makes, if any.
+  // Records the step's first optimizer call that only one run makes, if there is one.
   void NoteUnpairedUpdate(std::optional<Finding> update) { unpaired_update_ = std::move(update); }
-  // Points a finding about a parameter at the updates before this step.
+  // Rewrites a finding about a parameter so that it points to the updates before this step.
   void TraceBack(Finding& finding) const;
 
  private:
@@ -48,7 +48,8 @@ class Drift {
   double recent_noise_ = 0;
   double peak_ = 0;
   double last_peak_ = 0;
-  double largest_update_ = 0;  // Per element, among this step's parameters so far.
+  // The largest update per element among this step's parameters so far.
+  double largest_update_ = 0;
   absl::flat_hash_map<double, double> noise_by_size_;
   absl::flat_hash_map<std::string, Parameter> parameters_;
 };

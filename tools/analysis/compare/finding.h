@@ -1,4 +1,4 @@
-// The call at which two runs part, and the numbers that show it.
+// Describes the call at which two runs diverge, and the numbers that show it.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_FINDING_H_
 #define TENSORTAP_TOOLS_ANALYSIS_COMPARE_FINDING_H_
 
@@ -23,7 +23,7 @@ enum class Cause : std::uint8_t {
   kNoGradient
 };
 
-// As the JSON spells it.
+// Returns the cause as the JSON report spells it.
 std::string_view NameOf(Cause cause);
 
 struct Evidence {
@@ -33,19 +33,21 @@ struct Evidence {
   std::string bad;
   std::optional<double> error = {};
   double allowed = 0;
-  std::string pattern = {};  // What the difference looks like, if it has a known look.
+  std::string pattern = {};  // The result of PatternOf, which may be empty.
 };
 
 struct Finding {
   Cause cause = Cause::kOutput;
-  Place place;  // In the bad run, unless the call is missing from it.
+  Place place;  // The call is in the bad run, unless only the good run makes it.
   std::optional<Place> partner;
   std::string summary;
   std::vector<Evidence> evidence;
   std::optional<double> input_error;
-  std::string reaches;  // The later call that showed it to be no rewrite.
+  // Names the later call that the difference reached, which shows that it matters.
+  std::string reaches;
   std::string hint;
-  std::uint32_t event = 0;  // When the bad run first shows it.
+  // The index of the bad run's event at which the difference first shows.
+  std::uint32_t event = 0;
 };
 
 }  // namespace tensortap::analysis

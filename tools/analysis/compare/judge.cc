@@ -13,16 +13,16 @@
 namespace tensortap::analysis {
 namespace {
 
-// Outside any module, a difference that has passed through so many calls is no rewrite.
+// Outside any module, a difference that has passed through this many calls is not a rewrite.
 constexpr std::uint8_t kLongestRewrite = 16;
-// How many events back an unrecorded operator's input is looked for.
+// The input of an unrecorded operator is looked for among this many recent events.
 constexpr std::uint32_t kRecent = 16;
 constexpr std::size_t kMaxRewrites = 20;
 
-// What a call's inputs bring to it.
+// Summarises the noise and the suspected errors in a call's inputs.
 struct InputSummary {
   std::vector<Operand> operands;
-  Trace taint;  // Of the input with the earliest suspicion.
+  Trace taint;  // The trace of the input that has the earliest suspicion.
   double taint_norm = 0;
   double noise = 0;
   double error = 0;
@@ -71,7 +71,8 @@ class Judge {
   }
 
  private:
-  // A cast that is needed in one run alone has a node of its own only there.
+  // Returns whether the call has a recorded partner that describes the same work. A cast that only
+  // one run needs has its own backward node only in that run.
   [[nodiscard]] bool IsComparable() const {
     const Id partner = alignment_.bad.partners[call_];
     return partner < good_.record_count &&
@@ -97,7 +98,8 @@ class Judge {
     return DistanceBetween(good_, pair.good, bad_, pair.bad, strictness_.ignores_dtypes);
   }
 
-  // A lower precision in the bad run is no excuse, unless the user says so.
+  // Uses the good run's precision, so a lower one in the bad run is allowed only with
+  // --ignore-dtypes.
   [[nodiscard]] double EpsilonAt(SlotPair pair) const {
     const double a = EpsilonOf(good_.FormAt(pair.good).element);
     return strictness_.ignores_dtypes ? std::max(a, EpsilonOf(bad_.FormAt(pair.bad).element)) : a;
@@ -140,7 +142,7 @@ class Judge {
     suspicions_.Confirm(trace.suspicion, call_);
   }
 
-  // An input that no pair of calls gave.
+  // Judges an input that was not already compared as the output of a pair of calls.
   void JudgeUntracedInput(SlotPair pair) {
     const Value& value = bad_.ValueAt(pair.bad);
     const Form& form = bad_.FormAt(pair.bad);
@@ -184,7 +186,8 @@ class Judge {
     }
   }
 
-  // Whether it was made in the call's own region, which for the optimizer leaves out clipping.
+  // Returns whether the slot's value was produced in the same region as the call. For the
+  // optimizer, that excludes gradient clipping.
   static bool IsMadeInSameRegion(const Side& side, Id call, Id slot) {
     const Id producer = side.flow.ProducerOf(side.dump.slots[slot].value);
     return producer != kNone && side.dump.calls[producer].parent == side.dump.calls[call].parent;
@@ -251,7 +254,8 @@ class Judge {
         alignment_, call_, pairs_, RoundingOf(0x1p-24) + kGrowth * drift_.recent_noise());
     SaveForBackward(inputs_.noise, inputs_.taint);
     if (facts.op.is_collective) NoteCollectiveSend();
-    // The learning rate would thin it out until it seemed to be gone.
+    // A difference that enters the optimizer is confirmed now, because the learning rate would
+    // shrink it until it seemed to be gone.
     if (const Id suspicion = inputs_.taint.suspicion;
         suspicion != kNone && flow_.IsInOptimizer(call_) &&
         bad_.calls[suspicions_.all()[suspicion].call].parent != bad_.calls[call_].parent) {
@@ -263,7 +267,7 @@ class Judge {
       if (!AreTensors(pair) || !bad_.IsOutputAt(pair.bad) || flow_.IsUnwritten(call_, pair.bad))
         continue;
       gives_numbers = true;
-      // A module hands on what its last operator gave.
+      // A module returns its last operator's output, which has already been judged.
       if ((is_module() || flow_.SharesNodeWithInput(call_)) && IsKnown(pair)) {
         UpdateScore(TraceAt(pair.bad), 0);
       } else {
@@ -322,7 +326,7 @@ class Judge {
     judgement_.scores[call_].is_unconfirmed |= distance.is_unconfirmed;
   }
 
-  // It writes the weights in place, so no output shows the effect of its settings.
+  // A fused optimizer writes the weights in place, so no output shows the effect of its settings.
   void JudgeFusedUpdate(const ArgumentDifference& argument) {
     if (argument.is_setting && flow_.IsInOptimizer(call_))
       suspicions_.Confirm(OpenSuspicion(argument.slots, {}, 0, 0), call_);
@@ -341,7 +345,8 @@ class Judge {
     return opened_here_;
   }
 
-  // From when on an unrecorded operator may have read what is in this module's result.
+  // Returns the earliest event whose result an unrecorded operator may have fed into this module's
+  // output.
   [[nodiscard]] std::uint32_t SearchStart() const {
     return std::min(begins_[call_],
                     bad_.calls[call_].is_gradient() ? now_ - std::min(now_, 4U) : now_);
@@ -353,7 +358,8 @@ class Judge {
            });
   }
 
-  // Whether a suspected error in the inputs has left this output, and is not just thinned out.
+  // Returns whether a suspected error in the inputs is really absent from this output, and not
+  // merely diluted.
   [[nodiscard]] bool IsGone(double error, double allowed, const CallFacts& facts,
                             const Operand& output, const Tolerance& tolerance) const {
     if (IsMaskLike(*output.value) && facts.op.name != "logsoftmax")
@@ -409,7 +415,7 @@ class Judge {
     suspicions_.AddUnusedResult(bad_.slots[slot].value, trace.suspicion, call_, now_);
   }
 
-  // A call without a partner hands on the noise and the suspicions of its inputs.
+  // A call without a partner passes the noise and the suspicions of its inputs to its outputs.
   void PassThrough() {
     if (is_module() && alignment_.bad.shares_apis) return;
     SummariseInputs(call_, inputs_);
@@ -454,9 +460,9 @@ class Judge {
   Drift& drift_;
   Suspicions suspicions_;
   Judgement judgement_;
-  std::vector<Trace> traces_;           // By value.
-  std::vector<ForwardState> forwards_;  // By call.
-  std::vector<std::uint32_t> begins_;   // By record.
+  std::vector<Trace> traces_;           // Indexed by value.
+  std::vector<ForwardState> forwards_;  // Indexed by call.
+  std::vector<std::uint32_t> begins_;   // Holds the event at which each record began.
 
   std::uint32_t now_ = 0;
   Id call_ = kNone;

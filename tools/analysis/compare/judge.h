@@ -1,5 +1,6 @@
 // Walks one rank's step in the order of execution, and finds the first difference that is neither
-// rounding nor a rewrite.
+// rounding nor a rewrite. A rewrite computes the same result in another way, so its intermediate
+// values differ and the difference then disappears.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_JUDGE_H_
 #define TENSORTAP_TOOLS_ANALYSIS_COMPARE_JUDGE_H_
 
@@ -20,17 +21,18 @@ struct Strictness {
   bool ignores_dtypes = false;
 };
 
-// Of a call's worst output.
+// Describes the output of a call that has the largest error.
 struct Score {
   enum class State : std::uint8_t { kUncompared, kIdentical, kRounding, kDiffers };
 
   float error = 0;
   float allowed = 0;
   State state = State::kUncompared;
-  bool is_unconfirmed = false;  // As for a Distance.
+  bool is_unconfirmed = false;  // See Distance::is_unconfirmed.
 };
 
-// Something that came from other ranks with more error than this rank's own noise explains.
+// Describes a collective's result that has more error than this rank's own noise explains. It is
+// judged once the senders' noise is known.
 struct ReceivedError {
   Id call;
   double error;
@@ -41,11 +43,12 @@ struct ReceivedError {
 
 struct Judgement {
   std::optional<Finding> first;
-  std::vector<Score> scores;          // By the bad run's record.
-  std::vector<std::string> rewrites;  // The first few calls whose differences went away.
+  std::vector<Score> scores;          // Indexed by the bad run's record.
+  std::vector<std::string> rewrites;  // Names the first few calls whose differences disappeared.
   double baseline_error = 0;
   std::vector<ReceivedError> received_errors;
-  absl::flat_hash_map<Id, double> sent_noise;  // By collective call.
+  // Holds the noise in the inputs of each collective call.
+  absl::flat_hash_map<Id, double> sent_noise;
 };
 
 Judgement JudgeStep(const Alignment& alignment, const Strictness& strictness,

@@ -93,7 +93,7 @@ std::string_view WithoutLastPart(std::string_view path) {
   return path.substr(0, dot == std::string_view::npos ? 0 : dot);
 }
 
-// The longest key that is `path` or its first parts.
+// Returns the entry with the longest key that equals `path` or its leading parts, or null.
 const Renames::value_type* FindPrefix(const Renames& renames, std::string_view path) {
   for (; !path.empty(); path = WithoutLastPart(path)) {
     if (const auto found = renames.find(path); found != renames.end()) return &*found;

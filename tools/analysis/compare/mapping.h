@@ -1,4 +1,4 @@
-// The user's word on which names in the bad run stand for which in the good one.
+// Holds the user's mapping from names in the bad run to names in the good run.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_MAPPING_H_
 #define TENSORTAP_TOOLS_ANALYSIS_COMPARE_MAPPING_H_
 
@@ -19,30 +19,32 @@ using Renames = absl::flat_hash_map<std::string, std::string>;
 
 struct ApiRename {
   std::string to;
-  Renames slots;  // By path, such as "input.0".
+  Renames slots;  // The keys are slot paths, such as "input.0".
 };
 
 struct Mapping {
-  // Takes any of msprobe's YAML forms: API, cell, layer or data mapping.
+  // Reads any of msprobe's YAML forms: API, cell, layer or data mapping.
   absl::Status AddFile(const std::string& path);
 
   [[nodiscard]] bool empty() const {
     return apis.empty() && modules.empty() && layers.empty() && rows.empty();
   }
 
-  absl::flat_hash_map<std::string, ApiRename> apis;  // By stem, such as "Functional.abs".
-  Renames modules;                                   // Whole paths, perhaps with their classes.
-  absl::flat_hash_map<std::string, Renames> layers;  // Children, by their parent's class.
-  Renames rows;                                      // Such as "Torch.add.0.forward.input.0".
+  // The keys are stems, such as "Functional.abs".
+  absl::flat_hash_map<std::string, ApiRename> apis;
+  Renames modules;  // The keys are whole module paths, with or without the class.
+  // Maps a class to the renames of its children.
+  absl::flat_hash_map<std::string, Renames> layers;
+  Renames rows;  // The keys look like "Torch.add.0.forward.input.0".
 };
 
-// The names on a mapping's left that no dump of the bad run has had so far.
+// Tracks the names in a mapping that no dump of the bad run has had so far.
 class UnmatchedNames {
  public:
   explicit UnmatchedNames(const Mapping& mapping);
 
   void RemoveMatches(const Dump& bad);
-  // Empty if there are none.
+  // Returns a note for the user, or an empty string if every name has matched.
   [[nodiscard]] std::string Sentence() const;
 
  private:
@@ -55,13 +57,15 @@ class Renamer {
   Renamer(const Mapping& mapping, const Dump& bad);
 
   [[nodiscard]] std::string ModulePath(Id call) const;
-  // The last part of the API's name in the good run, or nothing if the mapping doesn't say.
+  // Returns the last part of the API's name in the good run, or an empty string if it is not
+  // mapped.
   [[nodiscard]] std::string_view ApiSpelling(Id call) const;
 
  private:
   const Mapping& mapping_;
   const Dump& dump_;
-  absl::flat_hash_map<std::string_view, std::string_view> classes_;  // By module path.
+  // Maps a module's path to its class.
+  absl::flat_hash_map<std::string_view, std::string_view> classes_;
 };
 
 }  // namespace tensortap::analysis

@@ -15,7 +15,7 @@ bool Has(const Side& side, const auto& condition) {
   return std::ranges::any_of(std::views::iota(Id{0}, side.dump.record_count), condition);
 }
 
-// The bad run's event at which that call would have come.
+// Returns the bad run's event at which the call ran, or would have run.
 std::uint32_t EventOf(const Alignment& alignment, const Side& side, Id call) {
   if (&side == &alignment.bad) return side.dump.calls[call].begin;
   std::uint32_t event = 0;
@@ -36,7 +36,7 @@ bool HasNumbers(const Dump& dump, Id call) {
 }
 
 Id FindUnpairedGradient(const Side& side, const Side& other) {
-  // Some dumpers give none.
+  // Some tools record no parameter gradients at all, which is not a difference between the runs.
   if (!Has(other,
            [&](Id call) { return other.dump.calls[call].phase == Phase::kParameterGradients; }))
     return kNone;
@@ -51,8 +51,8 @@ Id FindUnpairedGradient(const Side& side, const Side& other) {
   return kNone;
 }
 
-// After the last pair, a call that is more than a look at the results, while the other side has
-// none.
+// Returns the first module, backward or optimizer call after the last paired call, or kNone. Other
+// calls there may only be logging the results.
 Id FindUnpairedTail(const Side& side) {
   Id first = kNone;
   for (const auto [call, is_end] : std::views::reverse(side.dump.events)) {

@@ -9,10 +9,10 @@
 
 namespace tensortap::analysis {
 
-// A parameter without a gradient, or a step that ends before its partner does.
+// Finds a parameter that has a gradient in only one run, or a step that ends early in one run.
 std::optional<Finding> FindOmission(const Alignment& alignment);
 
-// The first of the optimizer's calls that computes and has no partner.
+// Finds the first optimizer call that computes something and has no partner.
 std::optional<Finding> FindUnpairedUpdate(const Alignment& alignment);
 
 }  // namespace tensortap::analysis

@@ -1,4 +1,4 @@
-// A comparison reads one folder of each run. This tells of the rest of what their jobs wrote.
+// A comparison reads one folder of each run. This reports the other folders that their jobs wrote.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_OTHER_FOLDERS_H_
 #define TENSORTAP_TOOLS_ANALYSIS_COMPARE_OTHER_FOLDERS_H_
 

@@ -10,8 +10,8 @@ namespace tensortap::analysis {
 namespace {
 
 struct Fit {
-  std::optional<double> factor;   // If that explains the difference.
-  std::optional<double> outlier;  // If one bucket does.
+  std::optional<double> factor;   // This is set if scaling explains the difference.
+  std::optional<double> outlier;  // This is set if one bucket explains the difference.
 };
 
 Fit FitSketches(const Sketch& good, const Sketch& bad) {

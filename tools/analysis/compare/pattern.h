@@ -8,11 +8,12 @@
 
 namespace tensortap::analysis {
 
-// Such as "the same elements in other places". Empty if it has no known look.
+// Returns a phrase such as "the same elements in other places", or an empty string if the
+// difference fits no known pattern.
 std::string PatternOf(const Value& good, const Value& bad, const Form& form,
                       const Distance& distance);
 
-// Whether the bad tensor is the good one times a number.
+// Returns whether the bad tensor is the good one times a number.
 bool IsScaled(const Value& good, const Value& bad, const Form& form);
 
 }  // namespace tensortap::analysis

@@ -1,4 +1,4 @@
-// Says which dumps of two runs stand for each other.
+// Pairs the dumps of two runs by step and rank.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_RUN_PAIRING_H_
 #define TENSORTAP_TOOLS_ANALYSIS_COMPARE_RUN_PAIRING_H_
 
@@ -10,7 +10,7 @@
 
 namespace tensortap::analysis {
 
-// More than one source on a side are shards, to be merged.
+// If a side has several sources, they are shards that are merged before the comparison.
 struct DumpPair {
   std::vector<Source> good;
   std::vector<Source> bad;
@@ -18,10 +18,11 @@ struct DumpPair {
 
 struct StepPair {
   std::vector<DumpPair> ranks;
-  std::vector<std::string> gaps;  // The folders that have no partner.
+  std::vector<std::string> gaps;  // Each is a sentence about a folder that has no partner.
 };
 
-// By number, unless the user named one of each by its path. In the order of the steps.
+// Returns the pairs in the order of the steps. Steps and ranks pair by number, unless the user
+// chose them by their paths.
 std::vector<StepPair> PairRuns(const Run& good, const Run& bad);
 
 }  // namespace tensortap::analysis

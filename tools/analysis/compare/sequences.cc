@@ -11,7 +11,7 @@ namespace {
 using Tokens = std::span<const Token>;
 using Pairs = std::vector<std::pair<std::size_t, std::size_t>>;
 
-// After a difference, the sequences are in step again once so many kinds agree.
+// After a difference, the sequences count as aligned again once this many kinds in a row agree.
 constexpr std::size_t kRun = 8;
 constexpr std::size_t kLookahead = 32;
 constexpr std::size_t kMaxSide = 1024;
@@ -33,7 +33,8 @@ int Score(const Token& a, const Token& b) {
 void AlignExactly(Tokens left, Tokens right, std::pair<std::size_t, std::size_t> origin,
                   Pairs& pairs) {
   const std::size_t width = right.size() + 1;
-  std::vector<int> best((left.size() + 1) * width);  // For what follows each place.
+  // Holds the best score of the rest of both sequences, from each pair of positions.
+  std::vector<int> best((left.size() + 1) * width);
   for (std::size_t i = left.size(); i-- > 0;) {
     for (std::size_t j = right.size(); j-- > 0;) {
       const std::size_t at = i * width + j;
@@ -52,7 +53,7 @@ void AlignExactly(Tokens left, Tokens right, std::pair<std::size_t, std::size_t>
   }
 }
 
-// Cuts long stretches into pieces, in proportion.
+// Splits long stretches in halves, because exact alignment takes quadratic time.
 void AlignStretch(Tokens left, Tokens right, std::pair<std::size_t, std::size_t> origin,
                   Pairs& pairs) {
   const bool is_small = std::min(left.size(), right.size()) <= kMaxSide / 8 ||
@@ -64,7 +65,8 @@ void AlignStretch(Tokens left, Tokens right, std::pair<std::size_t, std::size_t>
   AlignStretch(left.subspan(i), right.subspan(j), {origin.first + i, origin.second + j}, pairs);
 }
 
-// The lengths up to the middle of the nearest run that both have, or else the whole lengths.
+// Returns each sequence's length up to the middle of the nearest run of kinds that both have.
+// Returns the whole lengths if there is no such run.
 std::pair<std::size_t, std::size_t> NextCommonRun(Tokens left, Tokens right) {
   absl::flat_hash_map<std::uint64_t, std::size_t> seen[2];
   const Tokens sides[] = {left, right};
@@ -93,7 +95,7 @@ Pairs AlignSequences(Tokens left, Tokens right) {
       pairs.emplace_back(i++, j++);
       continue;
     }
-    // A meeting may be by chance, so what follows it has a say in the pairs before it.
+    // A common run may be a coincidence, so the calls after it also take part in the alignment.
     const auto [lefts, rights] = NextCommonRun(left.subspan(i), right.subspan(j));
     const std::size_t before = pairs.size();
     AlignStretch(left.subspan(i, std::min(lefts + kLookahead, left.size() - i)),

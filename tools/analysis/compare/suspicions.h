@@ -1,4 +1,5 @@
-// Follows each difference that rounding can't explain, until it is gone again or has got out.
+// A suspicion is a difference that rounding can't explain. It is followed until it either
+// disappears or is confirmed, by reaching something that matters, such as a module's output.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_SUSPICIONS_H_
 #define TENSORTAP_TOOLS_ANALYSIS_COMPARE_SUSPICIONS_H_
 
@@ -11,7 +12,7 @@
 namespace tensortap::analysis {
 
 struct Suspicion {
-  Id call;  // Of the bad run, where it was first seen.
+  Id call;  // The bad run's call in which the difference was first seen.
   SlotPair slots;
   Distance distance;
   double allowed = 0;
@@ -20,15 +21,16 @@ struct Suspicion {
   Id reaches = kNone;      // The call that confirmed it.
 };
 
-// What is known of one of the bad run's values.
+// Holds what is known about the error in one of the bad run's values. A value is tainted if it
+// carries a suspicion.
 struct Trace {
   [[nodiscard]] bool is_tainted() const { return suspicion != kNone; }
 
   Id partner = kNone;  // The good run's value that it was last measured against.
   Id suspicion = kNone;
   float error = 0;
-  float noise = 0;         // The rounding error that it may hold, which can be more than shows.
-  float taint = 0;         // The same for the suspected error.
+  float noise = 0;         // The rounding error that the value may hold, which can exceed `error`.
+  float taint = 0;         // The suspected error that the value may hold.
   std::uint8_t depth = 0;  // How many calls the suspicion has passed through.
 };
 
@@ -39,14 +41,16 @@ class Suspicions {
   Id Open(const Suspicion& suspicion);
   void Confirm(Id suspicion, Id at_call);
 
-  // A tainted result is loose until a call turns it into another.
+  // Records a tainted result, which counts as unused until Consume is called for it.
   void AddUnusedResult(Id value, Id suspicion, Id producer, std::uint32_t time);
   void Consume(Id value) { unused_.erase(value); }
-  // The earliest suspicion with a result that has been loose since then, or kNone.
+  // Returns the earliest suspicion among the unused results produced since `time`, or kNone.
   [[nodiscard]] Id EarliestUnusedSince(std::uint32_t time) const;
-  // What a module left behind is no concern of its callers, unless they use it.
+  // Forgets the unused results inside a module that has ended. They matter only if a later call
+  // uses them.
   void ForgetUnusedSince(std::uint32_t time);
-  // At the step's end, what is still loose is one of its results.
+  // Confirms the suspicion of each result that is still unused at the end of the step, because that
+  // is a result of the step. Gradients of the forward calls in `is_excused` are skipped.
   void ConfirmUnused(const std::vector<bool>& is_excused);
 
   [[nodiscard]] const std::vector<Suspicion>& all() const { return all_; }
@@ -63,7 +67,7 @@ class Suspicions {
   const Dump& bad_;
   std::vector<Suspicion> all_;
   Id first_confirmed_ = kNone;
-  std::vector<UnusedResult> results_;  // By time.
+  std::vector<UnusedResult> results_;  // They are in the order of time.
   absl::flat_hash_set<Id> unused_;
 };
 

@@ -15,13 +15,13 @@ double LargestElement(const Value& value) {
   return std::max(std::isfinite(value.max) ? std::abs(value.max) : 0, low);
 }
 
-// The norm of a sum of products whose signs are random.
+// Returns the expected norm of a sum of products whose signs are random.
 double ProductNorm(const Operand& a, const Operand& b, double elements) {
   const double terms = std::sqrt(a.form->elements * b.form->elements / elements);
   return a.rms() * b.rms() * std::sqrt(elements * std::max(terms, 1.0));
 }
 
-// The norm that the output would have if nothing cancelled.
+// Returns the norm that the output would have if nothing cancelled.
 double ForwardNormBeforeCancelling(const CallFacts& call, const Operand& output) {
   const double elements = output.form->elements;
   if (call.op.effect == Effect::kProduct && call.inputs.size() >= 2)
@@ -64,7 +64,8 @@ double BackwardNormBeforeCancelling(const CallFacts& call, const Operand& output
          (size > 0 && call.op.effect == Effect::kScales ? call.forward_output->rms() / size : 1);
 }
 
-// An input's noise, as a share of the output. A small addend counts for little, whatever its own.
+// Returns the largest noise among the inputs, relative to the output. A small addend contributes
+// little, however noisy it is.
 double InheritedNoise(const CallFacts& call, const Operand& output, double scale) {
   double noise = call.other_noise;
   for (std::size_t i = 0; i < call.inputs.size(); ++i) {
@@ -93,7 +94,8 @@ double Steepness(const CallFacts& call) {
   return nearest > 0 ? std::max(1.0, divisor.rms() / nearest) : std::sqrt(divisor.form->elements);
 }
 
-// Among noisy inputs, a few lie so near an edge that they fall on its other side.
+// Returns the error to allow for an operator with a discontinuity, such as sign. A few noisy
+// elements lie so near the jump that they land on its other side.
 double Flips(const CallFacts& call, const Operand& output, double noise, double scale) {
   const bool jumps = call.is_gradient ? call.op.gradient_jumps : call.op.jumps || !IsReal(output);
   if (!jumps || noise == 0) return 0;

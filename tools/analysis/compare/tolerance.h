@@ -1,5 +1,4 @@
-// How large an error rounding can explain. docs/guides/compare.md gives the reasons for these
-// rules.
+// Computes how large an error rounding can explain. docs/guides/compare.md describes the rules.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_TOLERANCE_H_
 #define TENSORTAP_TOOLS_ANALYSIS_COMPARE_TOLERANCE_H_
 
@@ -11,7 +10,7 @@
 
 namespace tensortap::analysis {
 
-// How much a sound operator may magnify the error of its inputs.
+// A correct operator may magnify the error of its inputs by this factor.
 inline constexpr double kGrowth = 4;
 
 // A tensor that a call reads, with the relative error that it is known or feared to have.
@@ -24,14 +23,15 @@ struct Operand {
   [[nodiscard]] double rms() const;
 };
 
-// The relative error of one operator's rounding, on exact inputs.
+// Returns the relative error that one operator's rounding adds to exact inputs.
 double RoundingOf(double epsilon);
-// A fill such as -10000 or -inf, which hides the errors of the other elements.
+// Returns whether the tensor has a fill such as -10000 or -inf, which hides the errors of its other
+// elements.
 bool IsMaskLike(const Value& value);
 
 struct Tolerance {
-  double allowed = 0;       // Relative to the output's norm, as is `inherited`.
-  double inherited = 0;     // The noise that the inputs are expected to leave in it.
+  double allowed = 0;       // Both this and `inherited` are relative to the output's norm.
+  double inherited = 0;     // The noise that the inputs are expected to leave in the output.
   double cancellation = 1;  // How much larger the output would be if nothing cancelled.
   double flips = 0;         // The part of `allowed` that is for single elements crossing an edge.
 };
@@ -41,10 +41,10 @@ struct CallFacts {
   bool is_gradient;
   bool is_module;
   std::span<const Operand> inputs;
-  // For a gradient: its forward call's inputs and first output.
+  // For a backward call, these are its forward call's inputs and first output.
   std::span<const Operand> forward_inputs;
   std::optional<Operand> forward_output;
-  double other_noise;  // From the forward call, or from calls inside a module.
+  double other_noise;  // The noise from the forward call, or from the calls inside a module.
   double rounding;
 };
 

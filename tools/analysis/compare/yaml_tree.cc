@@ -33,7 +33,7 @@ void Merge(const std::vector<YamlNode::Shared>& sources, YamlNode& map) {
     if (source->kind != Kind::kMap) {
       Refuse(map.line, "<< takes a mapping or a list of mappings, as in `<<: *base`");
     }
-    // Backwards, since the last of a repeated key is the one that counts.
+    // The loop runs backwards, because the last value of a repeated key is the one that counts.
     for (const auto& member : source->members | std::views::reverse) {
       if (keys.insert(member.first).second) map.members.push_back(member);
     }
@@ -59,7 +59,8 @@ void PairUp(YamlNode& map) {
   if (!merged.empty()) Merge(merged, map);
 }
 
-// It throws YAML::Exception, which is the only way to stop the parser.
+// Builds the tree from the parser's events. It reports an error by throwing YAML::Exception, which
+// is the only way to stop the parser.
 class TreeBuilder final : public YAML::EventHandler {
  public:
   std::vector<YamlNode::Shared> TakeDocuments() { return std::move(documents_); }

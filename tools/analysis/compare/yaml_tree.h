@@ -14,7 +14,7 @@
 
 namespace tensortap::analysis {
 
-// These hold for the text with each alias written out.
+// These limits apply to the document as if each alias were written out.
 inline constexpr std::size_t kMaxYamlValues = 1'000'000;
 inline constexpr std::size_t kMaxYamlTextBytes = std::size_t{64} << 20;
 
@@ -22,11 +22,11 @@ struct YamlNode {
   enum class Kind : unsigned char { kNull, kScalar, kList, kMap };
   using Shared = std::shared_ptr<const YamlNode>;
 
-  // The value of a map's key, or null if it has none.
+  // Returns the value of a map's key, or null if the key is absent.
   [[nodiscard]] const YamlNode* Find(std::string_view key) const;
 
   Kind kind = Kind::kNull;
-  int line = 0;  // From 1.
+  int line = 0;  // Lines count from 1.
   std::string text = {};
   std::vector<Shared> items = {};
   std::vector<std::pair<std::string, Shared>> members = {};

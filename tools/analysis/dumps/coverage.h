@@ -14,18 +14,18 @@
 namespace tensortap::analysis {
 
 struct Coverage {
-  std::vector<std::string> gaps;        // Whole sentences, with the remedy.
-  std::vector<std::string> exclusions;  // Each can follow "Not searched: ".
+  std::vector<std::string> gaps;        // Each gap is whole sentences, and includes the remedy.
+  std::vector<std::string> exclusions;  // Each is a phrase that can follow "Not searched: ".
 };
 
-// Adds those of `more` that `lines` does not have yet.
+// Appends each line of `more` that `lines` does not have yet.
 void AddEachOnce(const std::vector<std::string>& more, std::vector<std::string>& lines);
 
-// The gaps of one rank's step. They don't name its file.
+// These return the gaps and exclusions of one rank's step. The texts don't name the dump's file.
 std::vector<std::string> GapsOf(const Dump& dump);
 std::vector<std::string> ExclusionsOf(const Dump& dump);
 
-// The steps and ranks that a run lacks, among those that the user asked about. It reads only
+// Finds the steps and ranks that a run lacks, among those that the user asked about. It reads only
 // manifests. In a comparison, `other` is the other run: the user's choice of one of its steps or
 // ranks holds for both, and a step that only `other` has is left for the comparison to report.
 Coverage CoverageOf(const Run& run, const Run* other = nullptr);

@@ -1,4 +1,4 @@
-// What one rank's step lacks.
+// Finds what one rank's step lacks.
 #include <algorithm>
 #include <cstddef>
 #include <span>
@@ -39,9 +39,10 @@ void AddGapsInStatistics(const Dump& dump, std::vector<std::string>& gaps) {
     std::uint64_t unread = HoldsNoValues(reason) ? 0 : tensors.count;
     if (reason.starts_with(kFreedStorageReason)) unread = tensors.results;
     if (unread == 0) continue;
-    gaps.push_back(absl::StrCat(Counted(unread, "tensor"), " could not be read", Because(reason),
-                                ", first in ", tensors.first_call,
-                                ". To judge the other calls, record them alone with `list`."));
+    gaps.push_back(absl::StrCat(
+        Counted(unread, "tensor"), " could not be read", Because(reason), ", first in ",
+        tensors.first_call,
+        ". To get a verdict on the other calls, record only those with the config key `list`."));
   }
 }
 
@@ -66,10 +67,11 @@ std::string Named(const std::vector<std::string>& entries) {
 }
 
 std::string_view ExcludedByLevel(std::string_view level) {
-  if (level == "L0") return "the operators inside and outside modules, as the level is L0.";
-  if (level == "L1") return "the modules and their parameters' gradients, as the level is L1.";
-  if (level == "debug") return "the values that were not given to save(), as the level is debug.";
-  return level == "L2" ? "the work that launched no kernel, as the level is L2." : "";
+  if (level == "L0") return "the operators inside and outside modules, because the level is L0.";
+  if (level == "L1") return "the modules and their parameters' gradients, because the level is L1.";
+  if (level == "debug")
+    return "the values that were not given to save(), because the level is debug.";
+  return level == "L2" ? "the work that launched no kernel, because the level is L2." : "";
 }
 
 }  // namespace

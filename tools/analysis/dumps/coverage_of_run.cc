@@ -1,4 +1,4 @@
-// Which steps and ranks a run lacks.
+// Finds which steps and ranks a run lacks.
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
@@ -21,10 +21,10 @@ namespace fs = std::filesystem;
 
 constexpr std::size_t kMaxNoteBytes = 1000;
 
-// What a manifest says about the other folders of its run.
+// Holds what a manifest says about the other folders of its run.
 struct ManifestFacts {
   std::optional<std::int64_t> previous_step;
-  bool drops_old_steps = false;  // Under --keep-steps.
+  bool drops_old_steps = false;  // True if the run used --keep-steps.
   bool is_flight = false;
 };
 
@@ -90,11 +90,11 @@ class RunCoverageReader {
       if (entry->path().filename().native().starts_with(wanted)) notes.insert(entry->path());
     }
     for (const fs::path& path : notes) {
-      // A full disk may have left it empty.
+      // A full disk may have left the note empty.
       std::string text(kMaxNoteBytes, '\0');
       if (fs::is_regular_file(path, error)) std::ifstream(path).getline(text.data(), kMaxNoteBytes);
       text.resize(text.find('\0'));
-      coverage_.gaps.push_back(absl::StrCat("Recording stopped while the job ran on, says ",
+      coverage_.gaps.push_back(absl::StrCat("Recording stopped while the job ran on, according to ",
                                             path.native(), ".", text.empty() ? "" : " ", text));
     }
   }
@@ -139,10 +139,10 @@ class RunCoverageReader {
         absl::StrCat("the steps other than ", steps_.Name("step"), ", ", cause, "."));
   }
 
-  // Whether a rank that has folders in this run, but none of `step`, needs no sentence here.
+  // Returns whether a rank's lack of `step` is either normal or reported elsewhere.
   static bool IsAccountedFor(const std::map<std::int64_t, ManifestFacts>& steps,
                              std::int64_t step) {
-    // The chain of a later manifest shows whether the step was lost or was never started.
+    // A later manifest's previous_step shows whether the step was lost or never started.
     if (steps.upper_bound(step) != steps.end()) return true;
     // Each rank's flight recorder writes the steps that it has reached.
     return steps.rbegin()->second.is_flight;
@@ -177,9 +177,10 @@ class RunCoverageReader {
   const bool asks_all_steps_;
   const bool asks_all_ranks_;
 
-  std::map<std::int64_t, std::map<std::int64_t, ManifestFacts>> folders_;  // By rank, then step.
+  // The keys are the rank and then the step.
+  std::map<std::int64_t, std::map<std::int64_t, ManifestFacts>> folders_;
   NumberRanges steps_;
-  std::map<std::int64_t, NumberRanges> selected_ranks_;  // By step.
+  std::map<std::int64_t, NumberRanges> selected_ranks_;  // The key is the step.
   NumberRanges unselected_ranks_;
   bool is_flight_ = false;
   bool drops_old_steps_ = false;

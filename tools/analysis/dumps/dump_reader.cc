@@ -49,7 +49,7 @@ absl::Status ReadRecords(const OnBytes& on_bytes, Dump& dump) {
   if (!reader.problem().empty()) {
     return absl::InvalidArgumentError(absl::StrCat(dump.file, " is damaged: ", reader.problem()));
   }
-  if (dump.framework.empty()) {  // Older versions of msprobe don't say.
+  if (dump.framework.empty()) {  // Older versions of msprobe don't name the framework.
     const auto is_mindspores = [](const Form& form) { return form.type.starts_with("mindspore"); };
     dump.framework = std::ranges::any_of(dump.forms, is_mindspores) ? "mindspore" : "pytorch";
   }
@@ -73,7 +73,7 @@ absl::Status ReadStacks(const std::string& file, const OnBytes& on_bytes, Dump& 
   std::vector<Id> frames;
   return ForEachMember(file, on_bytes, [&](std::string_view key, const Json& value) {
     if (!value.IsArray()) return;
-    // Before 8.1, each record had an entry of its own.
+    // Before msprobe 8.1, each record had an entry of its own.
     const bool is_grouped = value.Size() == 2 && value[0].IsArray() && value[1].IsArray();
     frames.clear();
     for (const Json& frame : (is_grouped ? value[1] : value).GetArray())
@@ -99,7 +99,7 @@ void ReadManifest(const fs::path& path, Dump& dump) {
   if (const absl::StatusOr<Folder> folder = Folder::OpenExisting(fs::canonical(path, error));
       folder.ok() && MayHaveLostWrites(*folder)) {
     dump.gaps.emplace_back(
-        "Its machine may have gone down before it was synced to the disk. Run `tensortap "
+        "The machine may have gone down before this step's files reached the disk. Run `tensortap "
         "recover`.");
   }
   absl::StatusOr<StoredManifest> manifest = ReadManifestBeside(dump.file);
@@ -108,7 +108,8 @@ void ReadManifest(const fs::path& path, Dump& dump) {
       dump.gaps.emplace_back(manifest.status().message());
     } else if (dump.is_ours && !dump.file.ends_with(".csv")) {
       dump.gaps.emplace_back(
-          "tensortap wrote it, but its manifest.json is gone, so nothing shows that it is whole. "
+          "tensortap wrote this dump, but its manifest.json is missing, so nothing shows that the "
+          "dump is complete. "
           "Copy a rank's whole folder, or run `tensortap recover` if its job has died.");
     }
     return;

@@ -1,4 +1,4 @@
-// Reads a dump with its module tree, its stacks and its manifest, as far as it has them.
+// Reads a dump, together with whichever of its module tree, stacks and manifest exist.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_DUMPS_DUMP_READER_H_
 #define TENSORTAP_TOOLS_ANALYSIS_DUMPS_DUMP_READER_H_
 

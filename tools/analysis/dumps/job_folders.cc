@@ -20,7 +20,7 @@
 namespace tensortap::analysis {
 namespace {
 
-// Each pair of two runs' members is compared, so only so many are read of each.
+// Every member of one run is compared with every member of another, so at most this many are read.
 constexpr std::size_t kMaxMembers = 256;
 constexpr std::size_t kMaxManifestBytes = 16 << 20;
 constexpr std::string_view kRestartMark = "-restart";
@@ -29,7 +29,7 @@ using Members = std::vector<runs::Member>;
 
 struct StoredRun {
   Members members;
-  // N for diverted/N, and 0 for the folder that has that diverted/.
+  // Each is N for diverted/N, or 0 for the folder that contains diverted/.
   std::vector<std::uint32_t> places;
 };
 
@@ -75,7 +75,8 @@ std::optional<runs::Member> MemberFromManifest(const Folder& rank) {
   return member;
 }
 
-// For a folder without records of its runs, as in format 1. One step is enough to name the job.
+// Reads the members of a folder that has no records of its runs, as in format 1. One step is enough
+// to name the job.
 Members MembersFromManifests(const Folder& folder) {
   Members members;
   for (const Folder& step : FoldersNamed(folder, "step", kMaxMembers)) {
@@ -106,7 +107,8 @@ StoredRun ReadRun(const RunFolder& folder) {
   }
 }
 
-// The runs of a dump path or of a folder in earlier_runs/. The first has that folder itself.
+// Returns the runs of a dump path, or of a folder in earlier_runs/. The first run is the one whose
+// steps lie directly in that folder.
 std::vector<StoredRun> ReadRuns(const Folder& dump) {
   std::vector<StoredRun> stored = {{.members = {}, .places = {0}}};
   for (const std::uint32_t number : NumbersIn(dump, kRunsFolder)) {
@@ -196,7 +198,7 @@ class AttemptFinder {
     });
   }
 
-  std::vector<Members> attempts_;  // Newest first.
+  std::vector<Members> attempts_;  // The newest attempt comes first.
   bool is_unbroken_ = true;        // Whether each folder so far has held an attempt.
   JobFolders& folders_;
 };

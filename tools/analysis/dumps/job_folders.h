@@ -16,19 +16,19 @@ struct JobFolders {
   // The result is empty if `path` has neither earlier_runs/ nor diverted/.
   static JobFolders Find(const std::string& path);
 
-  // Whether `relative`, a path below the dump path, lies in a folder of some other job.
+  // Returns whether `relative`, a path below the dump path, lies in a folder of another job.
   [[nodiscard]] bool IsOfAnotherJob(const std::string& relative) const;
 
-  // These are the job's own.
+  // These folders belong to the job itself.
   std::vector<std::string> earlier_attempts;
   std::vector<std::string> diverted;
 
-  // Other jobs that began while this one was writing.
+  // These belong to other jobs that began while this job was writing.
   std::vector<std::string> overlapping_jobs;
-  // Other jobs that ran before this one.
+  // These belong to other jobs that ran before this job.
   std::vector<std::string> earlier_jobs;
-  // Those of earlier_jobs that had this job's name. A restart that no launcher announced, such as
-  // that of a Kubernetes pod, can't be told from them.
+  // These are the earlier_jobs that had this job's name. A restart that no launcher announced, such
+  // as that of a Kubernetes pod, looks the same as such a job.
   std::vector<std::string> same_name_jobs;
 };
 

@@ -9,7 +9,7 @@
 
 namespace tensortap::analysis {
 
-// The numbers are from 0 up.
+// The numbers must not be negative.
 class NumberRanges {
  public:
   // Both ends are included. It adds nothing if `last` is less than `first`.
@@ -20,11 +20,12 @@ class NumberRanges {
   [[nodiscard]] bool Contains(std::int64_t number) const;
   [[nodiscard]] bool empty() const { return ranges_.empty(); }
 
-  // Such as "step 3" or "steps 0-2, 7". A long list is cut short.
+  // Returns a phrase such as "step 3" or "steps 0-2, 7". A long list is cut short.
   [[nodiscard]] std::string Name(std::string_view noun) const;
 
  private:
-  std::map<std::int64_t, std::int64_t> ranges_;  // The last by the first. No two touch.
+  // Maps the first number of each range to its last. No two ranges touch.
+  std::map<std::int64_t, std::int64_t> ranges_;
 };
 
 }  // namespace tensortap::analysis

@@ -73,11 +73,13 @@ void AddRanks(const fs::path& step_folder, std::int64_t step, std::vector<Source
     const std::optional<std::int64_t> rank = NumberAfter("rank", folder);
     if (rank && folder.filename() != "rank") {
       ranked.push_back({file, step, *rank});
-    } else if (rank || NumberAfter("proc", folder)) {  // msprobe 26 gives the process's id.
+      // msprobe 26 names the folder after the process's id.
+    } else if (rank || NumberAfter("proc", folder)) {
       unranked.push_back({file, step, std::ssize(unranked)});
     }
   }
-  // Beside ranks, the others hold only what ran before the process group was made.
+  // If there are numbered ranks, the other folders hold only what ran before the process group was
+  // created.
   const std::vector<Source>& chosen = ranked.empty() ? unranked : ranked;
   sources.insert(sources.end(), chosen.begin(), chosen.end());
 }
@@ -129,9 +131,9 @@ absl::StatusOr<Run> Run::Find(const std::string& path, const Selection& selectio
         "two such runs with `tensortap grad_compare`."));
   }
   if (run.sources.empty()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("There is no dump in \"", path,
-                     "\". Give a dump path, a step's or a rank's folder in one, or a dump.json."));
+    return absl::InvalidArgumentError(absl::StrCat(
+        "There is no dump in \"", path,
+        "\". Give a dump path, the folder of one step or one rank in it, or a dump.json."));
   }
   std::erase_if(run.sources, [&](const Source& source) {
     return selection.step.value_or(source.step) != source.step ||
@@ -142,7 +144,7 @@ absl::StatusOr<Run> Run::Find(const std::string& path, const Selection& selectio
         absl::StrCat("\"", path, "\" has no dump",
                      selection.step ? absl::StrCat(" of step ", *selection.step) : "",
                      selection.rank ? absl::StrCat(" of rank ", *selection.rank) : "",
-                     ". `tensortap show` lists those that it has."));
+                     ". `tensortap show` lists its steps and ranks."));
   }
   std::ranges::sort(run.sources, {},
                     [](const Source& source) { return std::tuple(source.step, source.rank); });

@@ -12,10 +12,11 @@
 namespace tensortap::analysis {
 
 struct Source {
-  std::string file;  // dump.json, debug.json or statistic.csv. It may be missing.
+  // The path of a dump.json, debug.json or statistic.csv, which may not exist.
+  std::string file;
   std::int64_t step = 0;
   std::int64_t rank = 0;
-  std::string stack_file = {};  // By default, the stack.json beside it.
+  std::string stack_file = {};  // If this is empty, the stack.json beside `file` is read.
 };
 
 struct Selection {
@@ -24,17 +25,18 @@ struct Selection {
 };
 
 struct Run {
-  // InvalidArgument: there is no dump, or none that is selected.
+  // Returns InvalidArgument if `path` has no dump, or none that is selected.
   static absl::StatusOr<Run> Find(const std::string& path, const Selection& selection = {});
 
   [[nodiscard]] std::vector<std::int64_t> Steps() const;
   [[nodiscard]] std::vector<Source> RanksOf(std::int64_t step) const;
-  // Of all the files that reading it takes.
+  // Returns the total size of the files that reading the run opens.
   [[nodiscard]] std::uint64_t Bytes() const;
 
   std::string path;
-  std::vector<Source> sources;  // By step, then rank.
-  // The user chose one by its path, and so may mean it to be compared with one of another number.
+  std::vector<Source> sources;  // They are sorted by step and then by rank.
+  // These are true if the path itself picks one step or rank, which may then be compared with one
+  // that has a different number.
   bool names_step = false;
   bool names_rank = false;
   Selection selection = {};

@@ -13,7 +13,7 @@ namespace {
 bool IsReplicated(const std::string& placement) { return placement.starts_with('R'); }
 bool IsPartial(const std::string& placement) { return placement.starts_with('P'); }
 
-// The sum of a DTensor's parts.
+// Combines the statistics of a DTensor's shards into those of the whole tensor.
 class ShardSum {
  public:
   explicit ShardSum(Shard shard) : shard_(std::move(shard)) {}
@@ -50,7 +50,8 @@ class ShardSum {
       const std::string& placement = shard_.placements[axis];
       if (!IsReplicated(placement)) parts *= static_cast<double>(shard_.mesh[axis]);
       if (!IsPartial(placement)) continue;
-      // Addends tell only the sum's sketch.
+      // The shards of a partial tensor are addends, and only the sketch of their sum can be
+      // derived.
       sum_ = {.nans = sum_.nans, .infinities = sum_.infinities};
       if (placement == "P(avg)") {
         averaged_over *= static_cast<double>(shard_.mesh[axis]);

@@ -1,4 +1,4 @@
-// Makes one dump of the ranks of a step, for comparison with a run that was laid out otherwise.
+// Merges a step's ranks into one dump, for comparison with a run that has another parallel layout.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_DUMPS_SHARDS_H_
 #define TENSORTAP_TOOLS_ANALYSIS_DUMPS_SHARDS_H_
 
@@ -12,11 +12,11 @@
 
 namespace tensortap::analysis {
 
-// Whether the dump describes a DTensor.
+// Returns whether the dump describes any DTensor.
 bool HasShards(const Source& source);
 
-// Has the first rank's calls. A DTensor is described as a whole, a plain tensor that is the same on
-// every rank stays, and any other tensor loses its statistics. It holds two ranks at a time.
+// Returns a dump with the first rank's calls. Each DTensor is described as a whole. A plain tensor
+// keeps its statistics only if it is the same on every rank. Two ranks are in memory at a time.
 absl::StatusOr<std::unique_ptr<Dump>> MergeRanks(const std::vector<Source>& ranks,
                                                  const OnBytes& on_bytes);
 

@@ -80,7 +80,8 @@ Exchanges::Exchanges(const std::vector<std::vector<Message>>& ranks)
 }
 
 void Exchanges::RunClocks(const std::vector<std::vector<Message>>& ranks) {
-  std::vector<std::vector<Transfer>> ahead(ranks.size());  // The next one is last.
+  // Each rank's next transfer is at the back.
+  std::vector<std::vector<Transfer>> ahead(ranks.size());
   std::size_t left = 0;
   for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
     for (std::size_t i = 0; i < ranks[rank].size(); ++i) {
@@ -93,7 +94,8 @@ void Exchanges::RunClocks(const std::vector<std::vector<Message>>& ranks) {
                       [](const Transfer& each) { return std::tuple(each.event, each.is_receipt); });
     left += ahead[rank].size();
   }
-  // Dumps that don't fit together would wait for ever, so then one receipt goes ahead.
+  // Dumps whose messages don't match would block this loop for ever. When no rank can advance, one
+  // receive goes ahead without its senders.
   for (bool is_stuck = false; left > 0;) {
     const std::size_t before = left;
     for (std::size_t rank = 0; rank < ranks.size(); ++rank) {

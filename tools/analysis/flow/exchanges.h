@@ -11,34 +11,35 @@
 
 namespace tensortap::analysis {
 
-// One rank's part in a collective, or one send or receive.
+// A Message is one rank's part in a collective, or one send or receive.
 struct Message {
   Id call;
-  std::string channel;  // The group, or the two ranks. Messages on a channel meet in their order.
+  // Names the group or the two ranks. The Nth messages of a channel's ranks belong together.
+  std::string channel;
   std::uint32_t begin;
   std::uint32_t end;
   bool sends;
   bool receives;
 };
 
-// In the order of their beginnings.
+// Returns the dump's messages in the order in which they began.
 std::vector<Message> MessagesOf(const Flow& flow);
 
 class Exchanges {
  public:
   struct Member {
-    std::size_t rank;  // An index into the constructor's argument, as everywhere here.
+    std::size_t rank;  // Every rank in this class is an index into the constructor's argument.
     std::size_t message;
   };
 
   explicit Exchanges(const std::vector<std::vector<Message>>& ranks);
 
-  // The messages whose data that one may have got, its own among them if it sends.
+  // Returns the messages whose data `member` may have received, including itself if it sends.
   [[nodiscard]] const std::vector<Member>& SendersTo(Member member) const {
     return exchanges_[exchange_of_[member.rank][member.message]].senders;
   }
 
-  // A Lamport clock: an event that can have caused another has the smaller time.
+  // Returns the event's Lamport time. An event that can have caused another has the smaller time.
   [[nodiscard]] std::uint64_t TimeOf(std::size_t rank, std::uint32_t event) const;
 
  private:
@@ -50,7 +51,7 @@ class Exchanges {
 
   struct Wait {
     std::uint32_t event;
-    std::uint64_t delay;  // Of all the rank's events from that one on.
+    std::uint64_t delay;  // This is added to the times of the rank's events from `event` on.
   };
 
   void RunClocks(const std::vector<std::vector<Message>>& ranks);

@@ -75,7 +75,7 @@ Id Flow::FindArgument(Id call, std::string_view keyword, std::string_view positi
   return kNone;
 }
 
-// The forward tensor of which that slot has the gradient.
+// Returns the forward value whose gradient the slot holds, or kNone.
 Id Flow::ForwardValueOf(Id call, Id slot) const {
   const Id forward = dump_.ForwardOf(call);
   const bool is_of_parameter = dump_.calls[call].phase == Phase::kParameterGradients;
@@ -118,7 +118,7 @@ std::vector<Id> Flow::ContributorsTo(Id call, Id slot) const {
 
 Id Flow::HiddenSourceOf(Id call, Id slot) const {
   const std::vector<Id> users = ContributorsTo(call, slot);
-  // Of several users, a product is the likeliest to have more nodes than one.
+  // If several calls used the tensor, a product is the likeliest to have more than one node.
   const auto likelihood = [&](Id user) {
     return std::tuple(OperatorAt(user).effect == Effect::kProduct, dump_.calls[user].begin);
   };
@@ -126,7 +126,7 @@ Id Flow::HiddenSourceOf(Id call, Id slot) const {
 }
 
 bool Flow::IsUnwritten(Id call, Id slot) const {
-  // On a CPU, MindSpore's primitive leaves these two as it found them.
+  // On a CPU, MindSpore's batch norm does not write these two outputs.
   return dump_.calls[call].phase == Phase::kForward && !dump_.calls[call].is_module &&
          OperatorAt(call).name == "batchnorm" && dump_.framework == "mindspore" &&
          (dump_.PathAt(slot) == "output.1" || dump_.PathAt(slot) == "output.2");

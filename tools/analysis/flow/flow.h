@@ -13,40 +13,41 @@ namespace tensortap::analysis {
 
 class Flow {
  public:
-  // The dump must outlive it.
+  // The dump must outlive the Flow.
   explicit Flow(const Dump& dump);
 
   [[nodiscard]] const Dump& dump() const { return dump_; }
   [[nodiscard]] const Operator& OperatorAt(Id call) const {
     return *operators_[dump_.calls[call].stem];
   }
-  // The first call to give that value, or kNone.
+  // Returns the first call that has the value as an output, or kNone.
   [[nodiscard]] Id ProducerOf(Id value) const { return producers_[value]; }
-  // Whether the call doesn't read that input's elements.
+  // Returns whether the call ignores the elements of that input.
   [[nodiscard]] bool IsUnread(Id call, Id slot) const;
-  // Whether the call doesn't write that output.
+  // Returns whether the call leaves that output uninitialised.
   [[nodiscard]] bool IsUnwritten(Id call, Id slot) const;
-  // Whether the call may be moving memory that nothing has written.
+  // Returns whether the call may be copying uninitialised memory.
   [[nodiscard]] bool MayMoveUnwritten(Id call) const;
   [[nodiscard]] bool IsInOptimizer(Id call) const;
-  // Whether it is the backward call of one that returned its input, such as a dropout that is off.
-  // Its record then repeats that of the call that made the input.
+  // Returns whether this is the backward call of an operator that returned its input unchanged,
+  // such as a dropout that is off. Its record then repeats that of the call that produced the
+  // input.
   [[nodiscard]] bool SharesNodeWithInput(Id call) const;
-  // The input under that keyword, or else at that position. kNone if there is none.
+  // Returns the input slot with that keyword or position, or kNone.
   [[nodiscard]] Id FindArgument(Id call, std::string_view keyword, std::string_view position) const;
 
-  // The backward calls, so far, of the APIs that used the tensor of which that slot has the
-  // gradient.
+  // The slot holds the gradient of some tensor. Returns the backward calls, up to this one, of the
+  // APIs that used that tensor.
   [[nodiscard]] std::vector<Id> ContributorsTo(Id call, Id slot) const;
-  // An API's backward record shows only its last node. For a gradient that no record gave, this is
-  // the backward call whose other nodes computed it, or kNone.
+  // An API's backward record shows only its last autograd node. For a gradient that no record
+  // produced, returns the backward call whose other nodes probably computed it, or kNone.
   [[nodiscard]] Id HiddenSourceOf(Id call, Id slot) const;
 
  private:
   [[nodiscard]] Id ForwardValueOf(Id call, Id slot) const;
 
   const Dump& dump_;
-  std::vector<std::optional<Operator>> operators_;  // By stem.
+  std::vector<std::optional<Operator>> operators_;  // Indexed by stem.
   std::vector<Id> producers_;
   std::uint32_t first_allocation_ = kNone;
 };

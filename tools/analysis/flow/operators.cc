@@ -13,7 +13,7 @@
 namespace tensortap::analysis {
 namespace {
 
-// The first word of each line stands for the others.
+// The first word of each line is the canonical name of the others.
 constexpr std::string_view kSynonyms[] = {
     "add radd iadd addv2 tensoradd biasadd",
     "sub isub subtract",
@@ -53,6 +53,8 @@ constexpr std::string_view kSynonyms[] = {
     "sequential sequentialcell",
 };
 
+// Returns whether `name` is one of `words`. A word that begins with * matches any name containing
+// it.
 bool IsAmong(std::string_view name, std::string_view words) {
   const std::vector<std::string_view> list = absl::StrSplit(words, ' ');
   return std::ranges::any_of(list, [&](std::string_view word) {
@@ -85,7 +87,7 @@ Effect EffectOf(std::string_view name) {
   return Effect::kPlain;
 }
 
-// "MatMul" in "Kernel.MatMul.Default_fc", and otherwise the last word.
+// Returns "MatMul" for "Kernel.MatMul.Default_fc", and the last part of any other stem.
 std::string_view SpellingIn(std::string_view stem) {
   if (!absl::ConsumePrefix(&stem, "Kernel.")) return OperatorOf(stem);
   return absl::StripPrefix(stem.substr(0, stem.find_first_of("._")), "aclnn");

@@ -1,4 +1,4 @@
-// What a call's name says about what it does to numbers, whichever framework spelt it.
+// Derives an operator's numerical properties from its name, in any framework's spelling.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_FLOW_OPERATORS_H_
 #define TENSORTAP_TOOLS_ANALYSIS_FLOW_OPERATORS_H_
 
@@ -8,33 +8,34 @@
 
 namespace tensortap::analysis {
 
-// How an error in the inputs may show in the outputs.
+// An Effect says how an error in an operator's inputs shows in its outputs.
 enum class Effect : std::uint8_t {
-  kPlain,     // It may cancel down from the size of the inputs' elements.
-  kMoves,     // It copies, selects or casts elements.
+  kPlain,     // The output may be much smaller than the inputs, through cancellation.
+  kMoves,     // The operator copies, selects or casts elements.
   kScales,    // Relative errors pass through.
   kAdds,      // Absolute errors pass through.
-  kProduct,   // A sum of products of two tensors.
-  kSteep,     // An exponential or a wave, whose error grows with the size of its input.
-  kSingular,  // Its error grows as an input nears zero.
+  kProduct,   // The output is a sum of products of two tensors.
+  kSteep,     // The error grows with the size of the input, as in exp or sin.
+  kSingular,  // The error grows as an input nears zero.
 };
 
 struct Operator {
-  std::string name;  // The same for every spelling, such as "matmul".
+  std::string name;  // The canonical name, such as "matmul", which all spellings share.
   Effect effect = Effect::kPlain;
-  bool jumps = false;           // A tiny change can flip an element of its result,
-  bool gradient_jumps = false;  // or of its gradient.
+  bool jumps = false;           // A tiny change can flip an element of the result.
+  bool gradient_jumps = false;  // A tiny change can flip an element of the gradient.
   bool ignores_first = false;   // Its first argument is a buffer, or only lends its shape.
   bool allocates = false;
-  bool only_moves = false;  // Programs call it on memory that nothing has written.
+  // The operator only moves data, so programs may call it on uninitialised memory.
+  bool only_moves = false;
   bool is_collective = false;
   bool is_random = false;
 };
 
 Operator OperatorOfStem(std::string_view stem, bool is_module);
-// For the last part of an API's name, or a module's class.
+// `spelling` is the last part of an API's name, or a module's class.
 std::string CanonicalName(std::string_view spelling);
-// "weight" for MindSpore's "gamma", and so on.
+// Returns PyTorch's name for a parameter, such as "weight" for MindSpore's "gamma".
 std::string_view CanonicalParameter(std::string_view name);
 
 }  // namespace tensortap::analysis

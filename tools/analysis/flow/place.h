@@ -1,4 +1,4 @@
-// Where a call ran, in words that outlast its dump.
+// Describes where a call ran, in strings that stay valid after its Dump is freed.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_FLOW_PLACE_H_
 #define TENSORTAP_TOOLS_ANALYSIS_FLOW_PLACE_H_
 
@@ -13,10 +13,10 @@
 namespace tensortap::analysis {
 
 struct Frame {
-  // From "File train.py, line 37, in forward, \n return x". Other text becomes the `file`.
+  // Parses "File train.py, line 37, in forward, \n return x". Any other text becomes the `file`.
   static Frame Parse(std::string_view text);
 
-  // "train.py:37 in forward".
+  // Returns a text such as "train.py:37 in forward".
   [[nodiscard]] std::string Location() const;
 
   std::string file;
@@ -25,9 +25,9 @@ struct Frame {
   std::string code;
 };
 
-// The innermost frame outside the framework and the dumper, or else the innermost.
+// Returns the innermost frame of the user's own code, or else the innermost frame.
 std::optional<Frame> UsersFrame(const Dump& dump, Id stack);
-// A gradient has its forward call's.
+// Returns the call's stack. A backward call without one gets the stack of its forward call.
 Id StackOf(const Dump& dump, Id call);
 
 struct Place {
@@ -37,13 +37,14 @@ struct Place {
   std::int64_t rank = 0;
   std::string name;
   std::string file;
-  std::string module;                // "last.attention (Attention)", "optimizer" or nothing.
-  std::vector<std::string> parents;  // Outermost first.
+  std::string module;  // It is like "last.attention (Attention)" or "optimizer", or is empty.
+  std::vector<std::string> parents;  // The outermost comes first.
   std::optional<Frame> source;
   std::vector<std::string> stack;
 };
 
-// "float32 [4, 8]: max 2.5, min -1, mean 0.1, norm 9.7", or a plain value as Python prints it.
+// Returns a text such as "float32 [4, 8]: max 2.5, min -1, mean 0.1, norm 9.7", or a non-tensor
+// value as Python prints it.
 std::string DescribeValue(const Dump& dump, Id slot);
 
 }  // namespace tensortap::analysis

@@ -1,4 +1,4 @@
-// msprobe's rules for colouring rows.
+// Applies msprobe's rules for colouring rows.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_MSPROBE_HIGHLIGHT_H_
 #define TENSORTAP_TOOLS_ANALYSIS_MSPROBE_HIGHLIGHT_H_
 
@@ -8,7 +8,8 @@
 
 namespace tensortap::analysis {
 
-// For the rows of one record, whose last cell is Err_message so far.
+// Colours the rows of one record, and appends the reasons to each row's last cell, which must be
+// Err_message.
 void Highlight(std::span<TableRow> rows);
 
 }  // namespace tensortap::analysis

@@ -25,7 +25,7 @@ absl::Status MakeFolder(const std::string& folder) {
                : absl::OkStatus();
 }
 
-// A result of the same second is not overwritten.
+// Returns a path with a timestamp, which is advanced until it names no existing file.
 std::string FreePath(const fs::path& folder, std::string_view stem, std::string_view suffix) {
   std::error_code error;
   for (absl::Time time = absl::Now();; time += absl::Seconds(1)) {

@@ -1,4 +1,4 @@
-// What msprobe's `compare` and `nan_analyze` leave in their output folder.
+// Writes the files that msprobe's `compare` and `nan_analyze` leave in their output folder.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_MSPROBE_RESULT_FILES_H_
 #define TENSORTAP_TOOLS_ANALYSIS_MSPROBE_RESULT_FILES_H_
 
@@ -20,14 +20,14 @@ struct ResultOptions {
   bool advises = true;
 };
 
-// A workbook and an advisor's file for each pair of ranks. `comparison` gets our own verdict.
-// Returns the paths.
+// Writes a workbook and an advisor file for each pair of ranks, and returns their paths. Stores
+// tensortap's own verdict in `comparison`.
 absl::StatusOr<std::vector<std::string>> WriteCompareResults(const Request& request,
                                                              const ResultOptions& results,
                                                              ComparisonOptions options,
                                                              Comparison& comparison);
 
-// For a search that found a birth. Returns the path.
+// Writes the file of `nan_analyze` for the origin that a search found, and returns its path.
 absl::StatusOr<std::string> WriteAnomalyFile(const NanOrigin& origin, const std::string& folder);
 
 }  // namespace tensortap::analysis

@@ -32,7 +32,8 @@ bool AreAlike(const Form& a, const Form& b) {
          (a.element == b.element || (is_float(a) && is_float(b)));
 }
 
-// The trusted run's call, and its slot for each of the tested call's.
+// Returns the partner of `call` in the trusted run, and fills `pairs` with one pair for each slot
+// of `call`.
 Id FindPartners(const Alignment& alignment, bool by_structure, Id call,
                 std::vector<SlotPair>& pairs) {
   const Dump& trusted = alignment.good.dump;
@@ -60,7 +61,7 @@ Id FindPartners(const Alignment& alignment, bool by_structure, Id call,
   return partner;
 }
 
-// As Python prints a list of strings.
+// Formats a stack as Python prints a list of strings.
 std::string StackText(const Dump& dump, Id stack) {
   if (stack == kNone) return "N/A";
   std::string text;
@@ -99,10 +100,11 @@ absl::StatusOr<std::optional<std::uint64_t>> WriteResultTable(const Alignment& a
   const Dump& tested = alignment.bad.dump;
   const TableMode mode = ModeOf(tested);
   if (mode != ModeOf(trusted)) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        tested.file, " holds ", NameOf(mode), ", but ", trusted.file, " holds ",
-        NameOf(ModeOf(trusted)),
-        ". Dump both with one config, or use `tensortap compare`, which takes any two."));
+    return absl::InvalidArgumentError(
+        absl::StrCat(tested.file, " holds ", NameOf(mode), ", but ", trusted.file, " holds ",
+                     NameOf(ModeOf(trusted)),
+                     ". Record both runs with the same config, or use `tensortap compare`, which "
+                     "accepts dumps of different tasks."));
   }
   std::vector<SheetCell> titles = TitlesOf(mode);
   if (options.has_stacks) titles.emplace_back("NPU_Stack_Info");

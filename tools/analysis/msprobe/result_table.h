@@ -12,7 +12,7 @@
 namespace tensortap::analysis {
 
 struct TableOptions {
-  bool pairs_by_structure = false;  // Otherwise by name, as msprobe does.
+  bool pairs_by_structure = false;  // If false, calls pair by name, as in msprobe.
   bool has_stacks = false;
   bool highlights = false;
 };

@@ -80,7 +80,7 @@ std::string ChecksumOf(const Leaf& leaf) {
   return absl::StrFormat("%08x", libdeflate_crc32(0, text.data(), text.size()));
 }
 
-// Where the tensors match by the raw checksum, that is the one to show for both.
+// If the tensors match only by the raw bfloat16 checksum, both columns show that checksum.
 void AddChecksums(const Leaf& tested, const Leaf& trusted, TableRow& row) {
   std::string ours = ChecksumOf(tested);
   std::string theirs = ChecksumOf(trusted);
@@ -112,7 +112,7 @@ void AddDifferences(const Statistics& tested, const Statistics& trusted, bool ha
     relative[i] = std::isnan(difference) ? "Nan"
                   : *b == 0              ? kNotApplicable
                                          : PythonReal(percent) + "%";
-    // Unlike msprobe, it also warns of a NaN or an Inf that one side alone has.
+    // Unlike msprobe, this also warns of a NaN or an Inf that only one run has.
     warns |= std::abs(difference) / (std::abs(std::max(*n, *b)) + 1e-10) > 0.5 ||
              std::isfinite(*n) != std::isfinite(*b);
     if (i > 0) continue;
@@ -135,7 +135,7 @@ TensorMetrics Measure(const Leaf& tested, const Leaf& trusted) {
   return {.outcome = Outcome::kUnreadable, .problem = "There is no tensor file."};
 }
 
-// Returns the verdict.
+// Appends the six metrics, and returns the text for "Accuracy Reached or Not".
 std::string AddMetrics(const TensorMetrics& metrics, TableRow& row) {
   switch (metrics.outcome) {
     case Outcome::kUnreadable:

@@ -1,4 +1,4 @@
-// The cells of one row of msprobe's table, for a slot of the tested run and its partner.
+// Builds one row of msprobe's table, for a slot of the tested run and its partner.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_MSPROBE_TABLE_ROW_H_
 #define TENSORTAP_TOOLS_ANALYSIS_MSPROBE_TABLE_ROW_H_
 
@@ -14,7 +14,7 @@ namespace tensortap::analysis {
 
 enum class TableMode : std::uint8_t { kStatistics, kChecksums, kTensors };
 
-// Without the stack's and Data_name, which come last.
+// Returns the column titles, except NPU_Stack_Info and Data_name, which the caller appends.
 std::vector<SheetCell> TitlesOf(TableMode mode);
 
 struct Leaf {
@@ -29,7 +29,7 @@ struct TableRow {
   std::vector<SheetCell> cells;
   bool is_output = false;
   Fill fill = Fill::kPlain;
-  // What highlighting looks at.
+  // Highlight reads the fields below.
   bool is_non_finite = false;
   std::optional<double> difference = {};
   std::optional<double> share_of_max = {};

@@ -1,4 +1,4 @@
-// msprobe's six measures of two tensors, element by element.
+// Computes msprobe's six metrics of two tensors, element by element.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_MSPROBE_TENSOR_METRICS_H_
 #define TENSORTAP_TOOLS_ANALYSIS_MSPROBE_TENSOR_METRICS_H_
 

@@ -14,8 +14,9 @@ std::string At(const std::string& where) {
   return where.empty() ? "" : absl::StrCat(" at ", where);
 }
 
-// Whether the line `where`, such as "train.py:7", clips gradients. Clipping changes only the
-// gradients, which the optimizer then reads either in recorded calls or in unseen work of its own.
+// Returns whether the line `where`, such as "train.py:7", clips gradients. Clipping changes only
+// the gradients, which the optimizer then reads either in recorded calls or in unseen work of its
+// own.
 bool ClipsGradients(const Dump& dump, const std::string& where) {
   const std::size_t colon = where.rfind(':');
   if (colon == std::string::npos) return false;
@@ -52,7 +53,7 @@ bool HasOnlyOtherStatistics(const Dump& dump) {
 
 void BlindSpots::Add(const Dump& dump) {
   const auto check = dump.manifest == nullptr ? std::nullopt : dump.manifest->overflow_check;
-  // Under overflow_check, a step without records is good news if its calls were looked at.
+  // With the task overflow_check, a step without records is clean if its calls were checked.
   if (dump.record_count == 0 && (!check || check->calls_checked == 0)) {
     gaps_.push_back(absl::StrCat(dump.file, " has no records."));
     return;
@@ -94,8 +95,8 @@ std::vector<std::string> BlindSpots::Gaps() const {
   for (const auto& [where, steps] : updates) {
     gaps.push_back(absl::StrCat(
         "In ", steps.Name("step"), ", foreach or fused operators ran unseen", At(where),
-        ", and no later step shows the weights that they left. To search that update too, give "
-        "the optimizer foreach=False and no fused=True."));
+        ", and no later step shows the weights that they wrote. To search that update too, create "
+        "the optimizer with foreach=False and without fused=True."));
   }
   return gaps;
 }

@@ -1,4 +1,4 @@
-// Where a NaN could be without any record showing it, even in a dump that is whole.
+// Finds the work in which a NaN could hide from every record, even in a complete dump.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_NAN_BLIND_SPOTS_H_
 #define TENSORTAP_TOOLS_ANALYSIS_NAN_BLIND_SPOTS_H_
 
@@ -14,13 +14,13 @@ namespace tensortap::analysis {
 
 class BlindSpots {
  public:
-  // Give it each rank's steps in rising order.
+  // Each rank's steps must be added in ascending order.
   void Add(const Dump& dump);
 
-  // Whole sentences, each with its remedy.
+  // Returns whole sentences, each with its remedy.
   [[nodiscard]] std::vector<std::string> Gaps() const;
 
-  // Whether the only blind spot is the optimizer's update at the end of the last step.
+  // Returns whether the only blind spot is the optimizer's update at the end of the last step.
   [[nodiscard]] bool IsOnlyTheLastUpdate() const {
     return !last_updates_.empty() && gaps_.empty() && opaque_work_.empty();
   }
@@ -34,8 +34,10 @@ class BlindSpots {
   void AddUnseenWork(const Dump& dump);
 
   std::vector<std::string> gaps_;
-  std::map<std::string, NumberRanges> opaque_work_;  // The steps in which each ran.
-  std::map<std::int64_t, Update> last_updates_;  // By rank, until a later step shows its result.
+  // Maps a description of unrecorded work to the steps in which it ran.
+  std::map<std::string, NumberRanges> opaque_work_;
+  // Holds each rank's unrecorded update until a later step shows the resulting weights.
+  std::map<std::int64_t, Update> last_updates_;
 };
 
 }  // namespace tensortap::analysis

@@ -18,10 +18,10 @@ class JobSearch {
  public:
   using FindRun = std::function<absl::StatusOr<Run>(const std::string& path)>;
 
-  // Fails as `find` does for `path`, unless `find` accepts another of the job's folders.
+  // Returns the error of `find` for `path`, unless `find` accepts another of the job's folders.
   static absl::StatusOr<JobSearch> Plan(const std::string& path, const FindRun& find);
 
-  // Of all the files that the search reads.
+  // Returns the total size of the files that the search reads.
   [[nodiscard]] std::uint64_t Bytes() const;
 
   // The result's `first` is from the oldest folder that has one.
@@ -29,11 +29,11 @@ class JobSearch {
 
  private:
   struct Part {
-    std::string folder;  // Relative to the dump path, and empty for the path itself.
+    std::string folder;  // It is relative to the dump path, and empty for the path itself.
     Run run;
   };
 
-  std::vector<Part> own_;  // Oldest first.
+  std::vector<Part> own_;  // The oldest folder comes first.
   std::vector<Part> overlapping_jobs_;
   std::vector<std::string> same_name_jobs_;
 };

@@ -9,18 +9,19 @@
 namespace tensortap::analysis {
 namespace {
 
+// This stands in for an origin when a value's infinities are intended.
 constexpr Id kMask = kNone - 1;
 
 bool HasOnlyMinusInf(const Value& value) {
   return !value.has_nan() && value.min == -HUGE_VAL && value.max != HUGE_VAL;
 }
 
-// A device that saturates flagged an overflow here, though every element is finite.
+// Returns whether a device that saturates flagged an overflow, although every element is finite.
 bool HasSaturated(const Value& value) {
   return value.infinities > 0 && std::isfinite(value.max) && std::isfinite(value.min);
 }
 
-// Programs use these to get rid of non-finite elements.
+// Returns whether programs use this operator to get rid of non-finite elements.
 bool RemovesNonFinites(const Operator& op) {
   return op.effect == Effect::kMoves ||
          std::ranges::any_of(std::array{"nan", "clamp", "maximum", "minimum", "argm", "topk",
@@ -85,7 +86,7 @@ class Tracer {
     first_affecting_ = std::min(first_affecting_, origin);
   }
 
-  // What an unrecorded operator may have read.
+  // Returns the earliest origin whose value an unrecorded operator may have read, or kNone.
   [[nodiscard]] Id EarliestLiveOrigin() const {
     if (first_affecting_ != kNone) return first_affecting_;
     Id earliest = kNone;
@@ -111,7 +112,7 @@ class Tracer {
     }
   }
 
-  // The earliest among a call's inputs, or kMask, or kNone.
+  // Returns the earliest origin among a call's inputs, or kMask if they are only masks, or kNone.
   Id OriginOfInputs(Id call, bool counts_outputs) {
     Id origin = kNone;
     for (const Id slot : dump_.SlotsOf(call)) {
@@ -129,7 +130,8 @@ class Tracer {
     if (value.has_nan() || dump_.calls[call].is_gradient()) return false;
     if (HasOnlyMinusInf(value) && (op.is_collective || dump_.calls[call].is_module))
       return inherited == kMask || op.ignores_first || OriginAt(slot) == kMask;
-    // A loss is no mask, and nor is an overflow that lands beside one.
+    // A scalar such as a loss is not a mask, and neither is an overflow in a tensor that holds a
+    // mask.
     const bool is_fill = op.effect == Effect::kMoves || op.name.starts_with("full") ||
                          op.name.ends_with("fill") || op.name.ends_with("tensor") ||
                          op.name == "newfull";
@@ -177,7 +179,7 @@ class Tracer {
     return inner != kNone ? inner : AddOrigin(call, slot);
   }
 
-  // Decides what became of the non-finite inputs.
+  // Marks the call's non-finite inputs as used, and decides whether they affected a finite output.
   void ConsumeInputs(Id call, Id inherited) {
     const auto is_result = [&](Id slot) {
       return dump_.IsOutputAt(slot) && dump_.IsTensorAt(slot) &&
@@ -193,7 +195,7 @@ class Tracer {
     for (const Id slot : dump_.SlotsOf(call)) {
       if (!IsNonFinite(slot) || !IsRead(call, slot)) continue;
       unused_.erase(dump_.slots[slot].value);
-      // A division by Inf gives a zero that is as wrong.
+      // A finite output can still be wrong, as when a division by Inf gives zero.
       if (stays_finite && !RemovesNonFinites(op) && !HasOnlyMinusInf(dump_.ValueAt(slot)))
         MarkAsAffecting(OriginAt(slot), call);
     }
@@ -216,32 +218,33 @@ class Tracer {
     if (HasSaturated(dump_.ValueAt(origin.slot))) {
       described.what = "overflow";
       described.summary =
-          "The device's overflow flag rose in this call, or in unrecorded code just before it. "
-          "This "
-          "device saturates, so it stored the largest finite number for an Inf and zero for a NaN.";
+          "The device set its overflow flag in this call, or in unrecorded code just before it. "
+          "This device saturates: it stores the largest finite number instead of an Inf, and zero "
+          "instead of a NaN.";
     } else if (hidden != kNone) {
-      described.summary = absl::StrCat("It is given a finite gradient, and what it passes on to ",
-                                       dump_.NameOf(origin.call), " is not.");
+      described.summary =
+          absl::StrCat("It receives a finite gradient, but the gradient that it passes to ",
+                       dump_.NameOf(origin.call), " is not finite.");
     } else if (dump_.slots[origin.slot].role == Role::kParameter) {
       described.kind = NanOrigin::Kind::kParameter;
       described.summary =
-          "One of its parameters already has it. Check the checkpoint, or dump the steps before "
-          "this one.";
+          "One of its parameters already has a NaN or Inf. Check the checkpoint, or record the "
+          "steps before this one.";
     } else if (!is_output) {
       described.kind = NanOrigin::Kind::kInput;
       described.summary =
-          "It comes in with an input that no recorded call gave. Check the data, the weights, and "
-          "what ran unrecorded.";
+          "One of its inputs has a NaN or Inf, and no recorded call produced that input. Check the "
+          "data, the weights, and any code that was not recorded.";
     } else if (flow_.OperatorAt(origin.call).is_collective) {
       described.kind = NanOrigin::Kind::kReceived;
       described.summary =
-          "No dumped rank sent it. Either the sum overflowed, or it came from a rank that wasn't "
-          "dumped.";
+          "No recorded rank sent a NaN or Inf to this collective. Either the sum overflowed, or "
+          "the value came from a rank that was not recorded.";
     } else {
-      described.summary =
-          OriginOfInputs(origin.call, false) == kMask
-              ? "Its inputs are finite but for a mask's infinities, and its output is not."
-              : "Its inputs are finite and its output is not.";
+      described.summary = OriginOfInputs(origin.call, false) == kMask
+                              ? "Its inputs are finite apart from the infinities of a mask, but "
+                                "its output has a NaN or Inf."
+                              : "Its inputs are finite, but its output has a NaN or Inf.";
     }
     for (const Id slot : dump_.SlotsOf(origin.call)) {
       if (slot == origin.slot ||
@@ -253,10 +256,11 @@ class Tracer {
 
   const Flow& flow_;
   const Dump& dump_;
-  std::vector<Id> origins_;  // By value: an index into `all_`, or kMask.
+  std::vector<Id> origins_;  // Holds each value's origin, as an index into `all_` or as kMask.
   std::vector<Candidate> all_;
   absl::flat_hash_map<Id, Id>
-      unused_;  // Values that no call has used, with the calls that gave them.
+      // Maps each non-finite value that no call has used yet to the call that produced it.
+      unused_;
   Id first_affecting_ = kNone;
   NanOrigins result_;
 };

@@ -1,4 +1,4 @@
-// Follows the NaNs and Infs of one rank's step back to the calls that made them.
+// Traces the NaNs and Infs of one rank's step back to the calls that produced them.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_NAN_ORIGINS_H_
 #define TENSORTAP_TOOLS_ANALYSIS_NAN_ORIGINS_H_
 
@@ -22,19 +22,24 @@ struct NanOrigin {
 
   Kind kind = Kind::kComputed;
   Place place;
-  std::string what;  // "NaN" or "Inf".
+  std::string what;  // It is "NaN", "Inf" or "overflow".
   std::string summary;
   std::vector<SlotValue> values;
-  std::string reaches;  // The call that showed it to matter.
+  std::string reaches;  // Names a later call that the value affects.
   std::uint32_t event = 0;
-  bool may_be_scaler_overflow = false;  // It is a gradient's, in a step that uses float16.
+  // True for a gradient in a step that uses float16, where a loss scaler overflows now and then.
+  bool may_be_scaler_overflow = false;
 };
 
 struct NanOrigins {
-  std::optional<NanOrigin> first;   // Of those that do harm.
-  std::optional<NanOrigin> unused;  // The first single Inf that nothing uses, such as a perplexity.
-  std::optional<Place> contained;   // The first that was selected away or replaced.
-  std::uint64_t masks = 0;          // Tensors whose infinities are meant.
+  // The first origin whose NaN or Inf affects the step's results.
+  std::optional<NanOrigin> first;
+  // The first scalar Inf that no call uses, such as a logged perplexity.
+  std::optional<NanOrigin> unused;
+  // The first call whose non-finite elements were all filtered out or replaced later.
+  std::optional<Place> contained;
+  // The number of tensors whose infinities are intended, as in attention masks.
+  std::uint64_t masks = 0;
 };
 
 NanOrigins FindNanOrigins(const Flow& flow);

@@ -12,13 +12,13 @@
 namespace tensortap::analysis {
 namespace {
 
-// The first of each kind that counts only if nothing worse is found.
+// Holds the findings that are reported only if nothing worse is found.
 struct MinorFindings {
   std::optional<NanOrigin> unused;
   std::optional<Place> contained;
 };
 
-// What the search has not covered.
+// Collects what the search has not covered.
 struct Unsearched {
   Coverage coverage;
   BlindSpots blind_spots;
@@ -43,7 +43,7 @@ struct Unsearched {
   }
 };
 
-// The first birth on each rank that has one, earliest first.
+// Returns the first origin on each rank that has one, earliest first.
 absl::StatusOr<std::vector<NanOrigin>> SearchStep(const std::vector<Source>& ranks,
                                                   const OnBytes& on_bytes, NanSearch& search,
                                                   MinorFindings& minor, Unsearched& unsearched) {
@@ -82,11 +82,13 @@ void Choose(std::vector<NanOrigin> origins, NanSearch& search) {
 void ReportMinorFindings(MinorFindings minor, NanSearch& search) {
   search.first = std::move(minor.unused);
   if (search.first) {
-    search.notes.emplace_back("No recorded call uses it, so it may only be logged.");
+    search.notes.emplace_back(
+        "No recorded call uses this Inf, so it may be a metric that is only logged.");
   } else if (const std::optional<Place>& place = minor.contained) {
-    search.notes.push_back(absl::StrCat(
-        "In step ", place->step, " on rank ", place->rank, ", ", place->name,
-        " has non-finite elements, which are selected away or replaced before they do harm."));
+    search.notes.push_back(absl::StrCat("In step ", place->step, " on rank ", place->rank, ", ",
+                                        place->name,
+                                        " has a NaN or Inf, but those elements are filtered out or "
+                                        "replaced before they affect any result."));
   }
 }
 
@@ -112,8 +114,8 @@ absl::StatusOr<NanSearch> SearchForNan(const Run& run, const OnBytes& on_bytes) 
     const NanOrigin::Kind kind = origins->front().kind;
     if (kind == NanOrigin::Kind::kParameter && !run.RanksOf(step - 1).empty()) {
       origins->front().summary =
-          "One of its parameters has it. The step before showed none, so it was born in that "
-          "step's update, or in what else ran unrecorded.";
+          "One of its parameters has a NaN or Inf. The previous step had none, so the value came "
+          "from that step's weight update, or from other code that was not recorded.";
     }
     const bool is_inherited =
         !last_overflow.empty() &&
@@ -122,14 +124,15 @@ absl::StatusOr<NanSearch> SearchForNan(const Run& run, const OnBytes& on_bytes) 
     if (search.first && !is_inherited)
       search.notes.push_back(
           absl::StrCat("A gradient overflowed in step ", search.first->place.step,
-                       ", and the weights stayed finite, as under a loss scaler."));
+                       ", but the weights stayed finite. That is normal with a loss scaler."));
     Choose(is_inherited ? std::move(last_overflow) : *std::move(origins), search);
     is_persistent = true;
     break;
   }
   if (search.first && !is_persistent)
     search.notes.emplace_back(
-        "No later step has it in its weights. Under a loss scaler, an occasional overflow of a "
+        "No later step has a NaN or Inf in its weights. With a loss scaler, an occasional overflow "
+        "of a "
         "gradient is normal.");
   if (!search.first) ReportMinorFindings(std::move(minor), search);
   unsearched.Report(search);

@@ -15,20 +15,23 @@
 namespace tensortap::analysis {
 
 struct NanSearch {
-  // Nothing, if none was found but not everything could be searched.
+  // Returns nullopt, meaning no verdict, if none was found but something could not be searched.
   [[nodiscard]] std::optional<bool> found() const {
     return first || gaps.empty() ? std::optional(first.has_value()) : std::nullopt;
   }
 
   std::optional<NanOrigin> first;
   std::string
-      folder;  // Where `first` is, such as "earlier_runs/1". Empty for the dump path itself.
-  std::vector<Place> later;  // Where it, or another, first shows on each other rank.
+      // The folder that has `first`, such as "earlier_runs/1". It is empty for the dump path
+      // itself.
+          folder;
+  std::vector<Place> later;  // The first call with a NaN or Inf on each of the other ranks.
   std::uint64_t dumps = 0;
   std::uint64_t records = 0;
   std::uint64_t masks = 0;
   std::vector<std::string> gaps;
-  bool lacks_only_last_update = false;  // All gaps are of the optimizer's update in the last step.
+  // True if the only gap is the optimizer's update in the last step.
+  bool lacks_only_last_update = false;
   std::vector<std::string> notes;
 };
 

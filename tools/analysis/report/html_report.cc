@@ -18,13 +18,13 @@ constexpr std::string_view kPage =
     ;
 constexpr std::string_view kDataMark = "<!--data-->";
 constexpr int kMaxSlots = 8;
-// Beyond it, only the calls that differ have their tensors listed.
+// In a dump with more records than this, only the calls that differ have their tensors listed.
 constexpr Id kManyRecords = 150'000;
-// These follow Score::State, here and in calls.js.
+// These states continue the numbering of Score::State, both here and in calls.js.
 constexpr int kOnlyBad = 4;
 constexpr int kOnlyGood = 5;
 
-// No text can then end the script element that holds it.
+// Escapes <, so that no text can end the script element that holds the JSON.
 std::string EscapeForScript(std::string_view json) {
   return absl::StrReplaceAll(json, {{"<", "\\u003c"}});
 }
@@ -101,7 +101,7 @@ class CallList {
         AddSlot(good, bad);
     }
     const std::string partner = good_.NameOf(alignment_.bad.partners[call]);
-    constexpr int kEqualStatistics = 6;  // Its place among the STATES of calls.js.
+    constexpr int kEqualStatistics = 6;  // This is its index in the STATES of calls.js.
     const bool is_unconfirmed = score.state == Score::State::kIdentical && score.is_unconfirmed;
     Add(bad_, call, is_unconfirmed ? kEqualStatistics : static_cast<int>(score.state), score,
         partner == bad_.NameOf(call) ? 0 : texts_.Intern(partner));

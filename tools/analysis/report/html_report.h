@@ -1,4 +1,5 @@
-// One offline page with the verdict, and every call of the step and rank that it is about.
+// Writes a self-contained page with the verdict, and every call of the step and rank that the
+// verdict is about.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_REPORT_HTML_REPORT_H_
 #define TENSORTAP_TOOLS_ANALYSIS_REPORT_HTML_REPORT_H_
 
@@ -9,7 +10,7 @@
 
 namespace tensortap::analysis {
 
-// It reads that step again.
+// This reads and judges `comparison.focus` again.
 absl::Status WriteHtmlReport(const Comparison& comparison, const ComparisonOptions& options,
                              const std::string& path);
 

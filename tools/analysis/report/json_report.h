@@ -1,4 +1,4 @@
-// The verdicts for programs. docs/guides/compare.md lists the keys.
+// Formats the verdicts as JSON. docs/guides/compare.md lists the keys.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_REPORT_JSON_REPORT_H_
 #define TENSORTAP_TOOLS_ANALYSIS_REPORT_JSON_REPORT_H_
 

@@ -1,4 +1,5 @@
-// A file for the user, which appears whole or not at all.
+// Writes an output file under a temporary name and then renames it, so that it appears whole or not
+// at all.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_REPORT_OUTPUT_FILE_H_
 #define TENSORTAP_TOOLS_ANALYSIS_REPORT_OUTPUT_FILE_H_
 
@@ -23,7 +24,8 @@ class OutputFile {
 
  private:
   std::string path_;
-  std::string draft_;  // The path itself, for a device or a pipe.
+  // The temporary path. For a link, a device or a pipe, it is `path_` itself.
+  std::string draft_;
   std::ofstream stream_;
   int error_ = 0;
 };

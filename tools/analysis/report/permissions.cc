@@ -12,7 +12,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The group that a new file there will have.
+// Returns the group that a new file in `folder` will have.
 gid_t GroupOfFilesIn(fs::path folder) {
   struct stat about{};
   while (stat(folder.c_str(), &about) != 0 && folder.has_relative_path()) {
@@ -21,7 +21,8 @@ gid_t GroupOfFilesIn(fs::path folder) {
   return (about.st_mode & S_ISGID) != 0 ? about.st_gid : getegid();
 }
 
-// What a file of `group` must lack, to let in nobody whom `path` keeps out.
+// Returns the permission bits that a file of `group` must lack, so that it admits nobody whom
+// `path` keeps out.
 mode_t MaskFor(const fs::path& path, gid_t group) {
   struct stat about{};
   if (stat(path.c_str(), &about) != 0) return 0;

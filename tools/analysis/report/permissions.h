@@ -18,10 +18,11 @@ namespace tensortap::analysis {
 
 mode_t CurrentUmask();
 
-// The files and folders that reading the runs takes. Some may not exist.
+// Returns the files and folders that reading the runs opens. Some may not exist.
 std::vector<std::string> PathsOf(std::initializer_list<const Run*> runs);
 
-// Adds to the umask, while it lives, what files in `folder` must lack. `folder` need not exist.
+// While it exists, narrows the umask so that new files in `folder` are no more readable than
+// `sources`. `folder` need not exist.
 class NarrowedUmask {
  public:
   NarrowedUmask(const std::vector<std::string>& sources, const std::filesystem::path& folder);

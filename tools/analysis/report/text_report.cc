@@ -12,7 +12,7 @@ namespace tensortap::analysis {
 namespace {
 
 constexpr std::size_t kShownLines = 5;
-// Enough for every filter to be named.
+// This is enough for every filter to be named.
 constexpr std::size_t kShownNotes = 20;
 constexpr std::size_t kLongestText = 400;
 
@@ -35,7 +35,7 @@ class Page {
   void Lines(std::span<const std::string> lines, std::size_t shown = kShownLines) {
     for (const std::string& line : lines.first(std::min(lines.size(), shown))) Line(line);
     if (lines.size() > shown)
-      Line(absl::StrCat("And ", lines.size() - shown, " more, which --json lists."));
+      Line(absl::StrCat("And ", lines.size() - shown, " more. Add --json to see them all."));
   }
 
   std::string Take() { return std::move(text_); }
@@ -59,7 +59,7 @@ void AddEvidence(const Finding& finding, const Evidence& evidence, Page& page) {
   if (evidence.error) {
     error = absl::StrFormat("%.2g of its norm", *evidence.error);
     if (*evidence.error > evidence.allowed)
-      absl::StrAppendFormat(&error, ", where rounding explains %.2g", evidence.allowed);
+      absl::StrAppendFormat(&error, ", but rounding explains only %.2g", evidence.allowed);
   }
   page.Field("  error", error);
   page.Field("  looks", evidence.pattern);
@@ -95,7 +95,7 @@ std::string DescribeEqualCalls(const PairSummary& total) {
   return absl::StrCat(
       " ", total.identical, " are identical",
       total.unconfirmed == 0 ? "" : absl::StrCat(", ", total.unconfirmed, " have equal statistics"),
-      total.first_unequal.empty() ? "" : ", and the first that isn't is ", total.first_unequal,
+      total.first_unequal.empty() ? "" : ", and the first that differs is ", total.first_unequal,
       ".");
 }
 
@@ -121,17 +121,18 @@ void AddTotals(const Comparison& comparison, Page& page) {
   page.Line(line);
   AddNames("Only in the good run", total.only_good.count, total.only_good.names, page);
   AddNames("Only in the bad run", total.only_bad.count, total.only_bad.names, page);
-  AddNames("Taken for rewrites, as their differences go away", total.rewrites.size(),
+  AddNames("Treated as equivalent code, because later calls agree again", total.rewrites.size(),
            total.rewrites, page);
 }
 
 }  // namespace
 
 std::string HeadlineOf(const Comparison& comparison) {
-  if (comparison.first) return absl::StrCat("The runs part at ", Sentence(comparison.first->place));
+  if (comparison.first)
+    return absl::StrCat("The runs diverge at ", Sentence(comparison.first->place));
   return comparison.gaps.empty()
              ? "The runs agree."
-             : "No verdict: what could be compared agrees, but not everything could be.";
+             : "No verdict: no divergence was found, but parts of the runs could not be compared.";
 }
 
 std::string TextReport(const Comparison& comparison) {
@@ -148,10 +149,10 @@ std::string TextReport(const Comparison& comparison) {
 std::string TextReport(const NanSearch& search) {
   Page page;
   if (const std::optional<NanOrigin>& origin = search.first) {
-    page.Line(
-        absl::StrCat("The first ", origin->what,
-                     origin->kind == NanOrigin::Kind::kComputed ? " is born in " : " comes in at ",
-                     Sentence(origin->place)));
+    page.Line(absl::StrCat(
+        "The first ", origin->what,
+        origin->kind == NanOrigin::Kind::kComputed ? " is produced by " : " enters at ",
+        Sentence(origin->place)));
     page.Line(origin->summary);
     page.Line();
     page.Field("Folder", search.folder);
@@ -164,24 +165,28 @@ std::string TextReport(const NanSearch& search) {
       page.Line(absl::StrFormat("  %-*s  %s", static_cast<int>(width), each.slot,
                                 Abbreviated(each.value, kLongestText)));
   } else if (search.lacks_only_last_update) {
-    page.Line("No verdict on the optimizer's last update. Before it, no NaN or Inf does harm.");
+    page.Line(
+        "No verdict on the optimizer's last update. Before it, no NaN or Inf affects the results.");
   } else {
-    page.Line(search.gaps.empty()
-                  ? "No NaN or Inf does harm in the calls that were recorded."
-                  : "No verdict: none was found, but not everything could be searched.");
+    page.Line(
+        search.gaps.empty()
+            ? absl::StrCat("Found no NaN or Inf that affects the results, in ",
+                           Counted(search.records, "recorded call"), ".")
+            : "No verdict: no NaN or Inf was found, but parts of the run could not be searched.");
   }
   page.Line();
   std::vector<std::string> later;
   later.reserve(search.later.size());
   for (const Place& place : search.later)
-    later.push_back(absl::StrCat("On rank ", place.rank, " one first shows in ", place.name, "."));
+    later.push_back(
+        absl::StrCat("On rank ", place.rank, ", the first NaN or Inf is in ", place.name, "."));
   page.Lines(later);
   page.Lines(search.gaps);
   page.Line(absl::StrCat(
       "Searched ", Counted(search.records, "record"), " in ", Counted(search.dumps, "dump"),
       search.masks == 0 ? ""
-                        : absl::StrCat(", and took the infinities of ",
-                                       Counted(search.masks, "tensor"), " for masks"),
+                        : absl::StrCat(". The infinities in ", Counted(search.masks, "tensor"),
+                                       " belong to masks, and were ignored"),
       "."));
   page.Lines(search.notes, kShownNotes);
   return page.Take();

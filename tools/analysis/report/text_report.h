@@ -1,4 +1,4 @@
-// The verdicts as a terminal shows them.
+// Formats the verdicts for a terminal.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_REPORT_TEXT_REPORT_H_
 #define TENSORTAP_TOOLS_ANALYSIS_REPORT_TEXT_REPORT_H_
 
@@ -9,7 +9,7 @@
 
 namespace tensortap::analysis {
 
-// One sentence.
+// Returns the verdict as one sentence.
 std::string HeadlineOf(const Comparison& comparison);
 
 std::string TextReport(const Comparison& comparison);

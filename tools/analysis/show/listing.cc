@@ -40,7 +40,7 @@ struct Module {
   std::uint64_t non_finite = 0;
   Cell output_norm;
   Cell gradient_norm;
-  std::vector<Id> children;  // Stems, as is its key.
+  std::vector<Id> children;  // Each child is identified by its stem.
 };
 
 void KeepLargestNorm(const Dump& dump, Id call, Role role, Cell& largest) {
@@ -52,7 +52,7 @@ void KeepLargestNorm(const Dump& dump, Id call, Role role, Cell& largest) {
   }
 }
 
-// The stem of the nearest other module around that call, or kNone.
+// Returns the stem of the nearest enclosing module other than the call's own, or kNone.
 Id StemAround(const Dump& dump, const Call& call, const absl::flat_hash_map<Id, Module>& modules) {
   for (Id above = call.parent; above != kNone; above = dump.calls[above].parent) {
     const Id stem = dump.calls[above].stem;

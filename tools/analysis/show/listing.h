@@ -1,4 +1,4 @@
-// What `tensortap show` lists of a dump, as rows that any of its formats can print.
+// Produces the rows that `tensortap show` prints, independently of the output format.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_SHOW_LISTING_H_
 #define TENSORTAP_TOOLS_ANALYSIS_SHOW_LISTING_H_
 
@@ -16,7 +16,7 @@ namespace tensortap::analysis {
 
 using Cell = std::variant<std::monostate, std::int64_t, double, std::string>;
 using Row = std::vector<Cell>;
-// Returns whether to go on.
+// A RowSink receives each row, and returns false to stop the listing.
 using RowSink = std::function<bool(const Row&)>;
 
 struct Listing {
@@ -24,11 +24,11 @@ struct Listing {
   void (*list)(const Dump&, const RowFilter&, const RowSink&);
 };
 
-// One row for the dump.
+// Lists one row for the whole dump.
 Listing SummaryListing();
-// One for each module, parents first.
+// Lists one row for each module, with parents before their children.
 Listing ModuleListing();
-// One for each tensor that fits, in the order of execution.
+// Lists one row for each tensor that the filter accepts, in the order of execution.
 Listing TensorListing();
 
 }  // namespace tensortap::analysis

@@ -40,7 +40,7 @@ Condition WordCondition(std::string_view word) {
   return {};
 }
 
-// NaN where the dump doesn't have it, which then fits no comparison.
+// Returns NaN if the dump lacks the statistic, so that every comparison with it is false.
 double StatisticOf(std::string_view key, const Value& value, const Form& form) {
   if (key == "elements") return form.elements;
   if (key == "mean") return value.has(Value::kHasMean) ? value.mean : NAN;
@@ -91,12 +91,12 @@ absl::StatusOr<RowFilter> RowFilter::Parse(std::string name,
     Condition condition = WordCondition(text);
     if (!condition) condition = ComparisonCondition(text);
     if (!condition) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("\"", written,
-                       "\" is no condition. Give nan, inf, nonfinite, input, output, parameter, "
-                       "forward, backward, module, api, "
-                       "dtype=float16, or compare max, min, abs, mean, norm, zeros or elements "
-                       "with a number, as in 'norm>100'."));
+      return absl::InvalidArgumentError(absl::StrCat(
+          "\"", written,
+          "\" is not a valid condition. Give nan, inf, nonfinite, input, output, parameter, "
+          "forward, backward, module, api, "
+          "dtype=float16, or compare max, min, abs, mean, norm, zeros or elements "
+          "with a number, as in 'norm>100'."));
     }
     filter.conditions_.push_back(std::move(condition));
   }

@@ -13,7 +13,7 @@ namespace tensortap::analysis {
 
 class RowFilter {
  public:
-  // An empty `name` fits all. InvalidArgument: a condition has no known form.
+  // An empty `name` matches every record. Returns InvalidArgument if a condition has no known form.
   static absl::StatusOr<RowFilter> Parse(std::string name,
                                          const std::vector<std::string>& conditions);
 

@@ -38,13 +38,13 @@ struct AdumpFlags {
   std::string out;
 };
 
-// What a command does with each file.
+// A FileHandler does the work of `adump show` or `adump convert` on one file at a time.
 class FileHandler {
  public:
   virtual ~FileHandler() = default;
   virtual absl::Status Handle(const AdumpFile& file, const adump::Source& source,
                               Progress& progress) = 0;
-  // False if no later file could fare better.
+  // Returns false if the remaining files would fail in the same way.
   virtual bool ContinuesAfter(const AdumpFile& file, const absl::Status& failure) = 0;
 };
 
@@ -60,15 +60,16 @@ absl::Status OpenAndHandle(const AdumpFile& file, FileHandler& handler, Progress
                         progress);
 }
 
-// A bad file costs only itself. Returns the exit status.
+// Handles every file, even if some fail, and returns the exit status.
 int HandleAll(const AdumpListing& listing, FileHandler& handler) {
   for (const std::string& error : listing.errors) Warn(EscapeControls(error + "."));
   if (listing.files.empty()) {
     if (!listing.errors.empty()) return EXIT_FAILURE;
-    Warn(absl::StrCat("Found no kernel dump among ", Counted(listing.skipped, "file"),
-                      ". CANN names them <type>.<name>.<task>.<stream>.<time>. To read a file "
-                      "that was renamed, name it on the command line. For tensortap's own dump, "
-                      "use `tensortap show`, or make it with --file-format bin."));
+    Warn(absl::StrCat(
+        "Found no kernel dump among ", Counted(listing.skipped, "file"),
+        ". CANN names its dump files <type>.<name>.<task>.<stream>.<time>. If a file was renamed, "
+        "give its own path instead of its folder. To read a dump that tensortap made, use "
+        "`tensortap show`, or record it again with --file-format bin."));
     return EXIT_FAILURE;
   }
   std::uint64_t bytes = 0;
@@ -87,7 +88,7 @@ int HandleAll(const AdumpListing& listing, FileHandler& handler) {
   progress.Clear();
   if (listing.skipped > 0) {
     Warn(absl::StrCat("Passed over ", Counted(listing.skipped, "file"),
-                      " with no kernel dump's name."));
+                      " not named like a kernel dump."));
   }
   if (failures > 0 && listing.files.size() > 1) {
     Warn(absl::StrCat(failures, " of ", listing.files.size(), " files failed."));
@@ -163,7 +164,9 @@ class Converter : public FileHandler {
 
   bool ContinuesAfter(const AdumpFile& /*file*/, const absl::Status& failure) override {
     if (!absl::IsResourceExhausted(failure)) return true;
-    Warn("Stopped. Make room, or choose another --out, and run the command again.");
+    Warn(
+        "Stopped, because the disk is full. Free some space or choose another --out, and run the "
+        "command again.");
     return false;
   }
 
@@ -179,7 +182,8 @@ class Converter : public FileHandler {
   }
 
   std::string out_;
-  absl::flat_hash_map<std::string, const AdumpFile*> sources_;  // By where their files go.
+  // The key is the output path of the file, without its suffixes.
+  absl::flat_hash_map<std::string, const AdumpFile*> sources_;
   std::uint64_t converted_ = 0;
   std::uint64_t written_ = 0;
 };
@@ -195,7 +199,7 @@ int Show(const AdumpFlags& flags) {
 
 int Convert(const AdumpFlags& flags) {
   if (flags.out.empty()) {
-    return Fail(absl::InvalidArgumentError("Name the folder for the results with --out DIR."));
+    return Fail(absl::InvalidArgumentError("An output folder is required. Add --out DIR."));
   }
   const absl::StatusOr<std::string> out = ResolveUserPath(flags.out);
   if (!out.ok()) return Fail(out.status());
@@ -213,37 +217,44 @@ int Convert(const AdumpFlags& flags) {
 
 Command AdumpCommand() {
   const auto flags = std::make_shared<AdumpFlags>();
-  const Argument paths = {.name = "PATH",
-                          .help = "Files that CANN's dump wrote, or folders to search for them",
-                          .value = &flags->paths};
+  const Argument paths = {
+      .name = "PATH",
+      .help = "Kernel dump files that CANN wrote, or folders to search for such files",
+      .value = &flags->paths};
   const Command show{
       .name = "show",
-      .help = "Print each kernel's tensors, with statistics that leave out the padding",
-      .arguments =
-          {paths,
-           {.name = "--json",
-            .help = "Print a JSON array, with an object for each file",
-            .value = &flags->report.json},
-           {.name = "--no-statistics",
-            .help = "Read only the headers, which is quick at any size unless you add --checksums",
-            .value = &flags->report.headers_only},
-           {.name = "--checksums",
-            .help = "Add the CRC-32 and the MD5 of each tensor's values",
-            .value = &flags->report.checksums}},
+      .help =
+          "Print each kernel's tensors and their statistics. The statistics ignore the padding "
+          "that the device's formats add",
+      .arguments = {paths,
+                    {.name = "--json",
+                     .help = "Print a JSON array with one object for each file",
+                     .value = &flags->report.json},
+                    {.name = "--no-statistics",
+                     .help = "Skip the statistics and read only each file's header. This is quick "
+                             "for files of any size, unless you add --checksums",
+                     .value = &flags->report.headers_only},
+                    {.name = "--checksums",
+                     .help = "Also print the CRC-32 and the MD5 of each tensor's values",
+                     .value = &flags->report.checksums}},
       .run = [flags] { return Show(*flags); }};
   const Command convert{
       .name = "convert",
-      .help = "Write each tensor as a .npy file in its logical shape, and overflow records as JSON",
+      .help =
+          "Write each tensor as a .npy file in the shape that the model uses, and each overflow "
+          "record as JSON",
       .arguments = {paths,
                     {.name = "--out",
-                     .help = "Where to write, required. A tree's folders are repeated there, and "
-                             "files of the same names are replaced",
+                     .help = "The output folder, which is required. It gets the same subfolders as "
+                             "the input, and existing files with the same names are replaced",
                      .value = &flags->out,
                      .value_name = "DIR"}},
       .run = [flags] { return Convert(*flags); }};
-  return {.name = "adump",
-          .help = "Read the kernel dumps that Ascend's CANN writes, with no Ascend software",
-          .subcommands = {show, convert}};
+  return {
+      .name = "adump",
+      .help =
+          "Read the kernel dumps that CANN writes on Ascend devices. No Ascend software is needed",
+      .subcommands = {show, convert}};
 }
 
 }  // namespace tensortap

@@ -23,7 +23,8 @@ namespace fs = std::filesystem;
 
 using Mapping = absl::flat_hash_map<std::string, std::string>;
 
-// CANN too gives digits to a file whose name is too long, and lists it in mapping.csv.
+// Reads the folder's mapping.csv. When a file's name would be too long, CANN names the file with
+// digits and lists the full name there.
 Mapping ReadMapping(const fs::path& folder) {
   constexpr std::uintmax_t kMaxMappingBytes = 256 << 20;
   const fs::path path = folder / adump::kMappingFileName;
@@ -66,7 +67,7 @@ class Finder {
     listing_.errors.push_back(absl::StrCat(path.native(), ": ", why));
   }
 
-  // The real path of the folder, with its mapping loaded. Files come folder by folder.
+  // Loads the folder's mapping, unless it is already loaded, and returns the folder's real path.
   const fs::path& Enter(const fs::path& folder) {
     if (folder != folder_ || real_folder_.empty()) {
       std::error_code ignored;

@@ -23,7 +23,7 @@
 namespace tensortap {
 namespace {
 
-// JSON has no words for these, and strict parsers refuse Python's.
+// JSON has no NaN or Infinity, and strict parsers refuse Python's, so they become strings.
 Json Real(double value) {
   if (std::isnan(value)) return "NaN";
   if (std::isinf(value)) return value > 0 ? "Infinity" : "-Infinity";
@@ -152,7 +152,7 @@ absl::Status AddDeviceStatistics(const adump::Source& source, Json& report) {
   return absl::OkStatus();
 }
 
-// Empty if the member is missing.
+// Returns a member as the text of a table cell, which is empty if the member is missing.
 std::string Cell(const Json& object, const char* key) {
   const auto value = object.find(key);
   if (value == object.end()) return "";
@@ -207,7 +207,9 @@ std::string Text(const Json& report, adump::Content content) {
   std::string text = Heading(report);
   if (!report["tensors"].empty()) text += TensorTable(report["tensors"]);
   if (content == adump::Content::kStatistics) {
-    text += "The device computed these from the tensors as stored, with any padding.\n";
+    text +=
+        "The device computed these statistics from the tensors as stored, so they include any "
+        "padding.\n";
   }
   for (const Json& record : report.value("overflows", Json::array())) text += record.dump(2) + "\n";
   return text;

@@ -1,4 +1,4 @@
-// What `tensortap adump show` says of one file.
+// Formats what `tensortap adump show` prints about one file.
 #ifndef TENSORTAP_TOOLS_CLI_ADUMP_ADUMP_REPORT_H_
 #define TENSORTAP_TOOLS_CLI_ADUMP_ADUMP_REPORT_H_
 
@@ -17,11 +17,11 @@ struct AdumpReportOptions {
   bool checksums = false;
 };
 
-// Lines for a terminal, or one JSON object on one line with no line end.
+// Returns lines for a terminal, or with `options.json` one JSON object without a newline.
 absl::StatusOr<std::string> ReportOnAdumpFile(const AdumpFile& file, const adump::Source& source,
                                               const AdumpReportOptions& options);
 
-// The JSON object of a file that could not be decoded.
+// Returns the JSON object for a file that could not be decoded.
 std::string AdumpErrorJson(std::string_view path, std::string_view error);
 
 }  // namespace tensortap

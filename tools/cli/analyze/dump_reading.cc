@@ -9,9 +9,9 @@ namespace tensortap {
 
 std::vector<Argument> SelectionFlags::AppendTo(std::vector<Argument> arguments) {
   arguments.push_back(
-      {.name = "--step", .help = "Only this step", .value = &step_, .value_name = "N"});
+      {.name = "--step", .help = "Read only this step", .value = &step_, .value_name = "N"});
   arguments.push_back(
-      {.name = "--rank", .help = "Only this rank", .value = &rank_, .value_name = "N"});
+      {.name = "--rank", .help = "Read only this rank", .value = &rank_, .value_name = "N"});
   return arguments;
 }
 

@@ -1,4 +1,5 @@
-// What the commands that read dumps share: choosing steps and ranks, and showing progress.
+// The commands that read dumps share these classes, for choosing steps and ranks and for showing
+// progress.
 #ifndef TENSORTAP_TOOLS_CLI_ANALYZE_DUMP_READING_H_
 #define TENSORTAP_TOOLS_CLI_ANALYZE_DUMP_READING_H_
 
@@ -18,7 +19,7 @@ namespace tensortap {
 
 class SelectionFlags {
  public:
-  // Adds --step and --rank.
+  // Returns `arguments`, followed by --step and --rank.
   std::vector<Argument> AppendTo(std::vector<Argument> arguments);
   [[nodiscard]] absl::StatusOr<analysis::Run> Find(const std::string& path) const;
 

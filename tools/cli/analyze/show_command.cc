@@ -157,7 +157,8 @@ int Show(const Flags& flags) {
     if (is_cut()) break;
   }
   if (rows > 0 || exit_status == EXIT_SUCCESS || flags.json) printer.Finish();
-  if (is_cut()) Warn(absl::StrCat("These are the first ", limit, " rows. Add --limit 0 to see them all."));
+  if (is_cut())
+    Warn(absl::StrCat("These are the first ", limit, " rows. Add --limit 0 to see them all."));
   return exit_status;
 }
 
@@ -176,16 +177,19 @@ Command ShowCommand() {
                 .help = "List each record's tensors, in the order of execution",
                 .value = &flags->records},
                {.name = "--name",
-                .help = "List only the records whose names contain this text, or match this pattern if it has * or ?",
+                .help = "List only the records whose names contain this text, or match this "
+                        "pattern if it has * or ?",
                 .value = &flags->name,
                 .value_name = "TEXT"},
                {.name = "--where",
-                .help = "List only the tensors that meet all of these conditions, such as nan, output, dtype=float16 "
+                .help = "List only the tensors that meet all of these conditions, such as nan, "
+                        "output, dtype=float16 "
                         "or 'norm>100'",
                 .value = &flags->conditions,
                 .value_name = "CONDITION"},
                {.name = "--limit",
-                .help = "Print at most N rows, or all rows if N is 0. Default: 1000 for a table, and all for CSV or JSON",
+                .help = "Print at most N rows, or all rows if N is 0. Default: 1000 for a table, "
+                        "and all for CSV or JSON",
                 .value = &flags->limit,
                 .value_name = "N"},
                {.name = "--csv", .help = "Print CSV instead of a table", .value = &flags->csv},

@@ -1,4 +1,4 @@
-// `tensortap compare` and `tensortap nan`.
+// Implements `tensortap compare` and `tensortap nan`.
 #include <filesystem>
 #include <iostream>
 #include <memory>
@@ -34,7 +34,8 @@ struct NanFlags {
   bool json = false;
 };
 
-// As diff has them, so no failure may give 1.
+// Prints the error and returns 2. As with diff, exit status 1 means a finding, so no error may use
+// it.
 int FailWithoutVerdict(const absl::Status& why) {
   Warn(why.message());
   return kExitUsage;
@@ -102,47 +103,52 @@ int FindNan(const NanFlags& flags) {
 
 Command CompareCommand() {
   const auto flags = std::make_shared<CompareFlags>();
-  return {
-      .name = "compare",
-      .help =
-          "Name the first call where two runs part. Exits with 0 if they agree, 1 if they part, "
-          "and 2 on trouble",
-      .arguments = flags->selection.AppendTo(
-          {{.name = "GOOD",
-            .help = "The trusted run: a dump path, a step's or a rank's folder, or a dump.json",
-            .value = &flags->good},
-           {.name = "BAD", .help = "The run under test", .value = &flags->bad},
-           {.name = "--json", .help = "Print JSON", .value = &flags->json},
-           {.name = "--html",
-            .help = "Also write a report that opens offline",
-            .value = &flags->html,
-            .value_name = "FILE"},
-           {.name = "--baseline",
-            .help = "A second good run, which shows how much difference is normal",
-            .value = &flags->baseline,
-            .value_name = "RUN"},
-           {.name = "--map",
-            .help = "YAML that maps the bad run's names to the good run's",
-            .value = &flags->maps,
-            .value_name = "FILE"},
-           {.name = "--exact", .help = "Allow no rounding", .value = &flags->strictness.is_exact},
-           {.name = "--ignore-dtypes",
-            .help = "Allow another precision, and its rounding",
-            .value = &flags->strictness.ignores_dtypes}}),
-      .run = [flags] { return Compare(*flags); }};
+  return {.name = "compare",
+          .help =
+              "Find the first call where two runs diverge. Exits with 0 if they agree, 1 if they "
+              "diverge, and 2 if there is an error or no verdict",
+          .arguments = flags->selection.AppendTo(
+              {{.name = "GOOD",
+                .help = "The run that you trust: a dump path, the folder of one step or one rank "
+                        "in it, or a dump.json",
+                .value = &flags->good},
+               {.name = "BAD",
+                .help = "The run that you suspect, given in the same way",
+                .value = &flags->bad},
+               {.name = "--json", .help = "Print the verdict as JSON", .value = &flags->json},
+               {.name = "--html",
+                .help = "Also write an HTML report, which opens without a network connection",
+                .value = &flags->html,
+                .value_name = "FILE"},
+               {.name = "--baseline",
+                .help = "A second good run. Its differences from GOOD show how much noise to allow",
+                .value = &flags->baseline,
+                .value_name = "RUN"},
+               {.name = "--map",
+                .help = "A YAML file that maps module and operator names in BAD to those in GOOD",
+                .value = &flags->maps,
+                .value_name = "FILE"},
+               {.name = "--exact",
+                .help = "Report any difference, even one that rounding explains",
+                .value = &flags->strictness.is_exact},
+               {.name = "--ignore-dtypes",
+                .help = "Let the runs use different floating-point dtypes, and allow the rounding "
+                        "error of the less precise one",
+                .value = &flags->strictness.ignores_dtypes}}),
+          .run = [flags] { return Compare(*flags); }};
 }
 
 Command NanCommand() {
   const auto flags = std::make_shared<NanFlags>();
   return {.name = "nan",
           .help =
-              "Name the call where the first NaN or Inf was born. Exits with 0 if there is none, 1 "
-              "if there is, and 2 on trouble",
+              "Find the call that produced the first NaN or Inf. Exits with 0 if there is none, 1 "
+              "if there is one, and 2 if there is an error or no verdict",
           .arguments = flags->selection.AppendTo(
               {{.name = "RUN",
-                .help = "A dump path, a step's or a rank's folder, or a dump.json",
+                .help = "A dump path, the folder of one step or one rank in it, or a dump.json",
                 .value = &flags->run},
-               {.name = "--json", .help = "Print JSON", .value = &flags->json}}),
+               {.name = "--json", .help = "Print the verdict as JSON", .value = &flags->json}}),
           .run = [flags] { return FindNan(*flags); }};
 }
 

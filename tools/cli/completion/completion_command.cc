@@ -15,7 +15,7 @@
 namespace tensortap {
 namespace {
 
-// Where it offers nothing, they offer files.
+// Each script falls back to completing file names when tensortap offers no candidates.
 constexpr std::string_view kBash = R"sh(_tensortap() {
   mapfile -t COMPREPLY < <(tensortap __complete "${COMP_WORDS[@]:1:COMP_CWORD}" 2>/dev/null)
 }
@@ -41,7 +41,7 @@ std::vector<std::string> SpellingsOf(const Argument& argument) {
   return absl::StrSplit(argument.name, ',');
 }
 
-// The flag's, if `word` is one that takes a value.
+// Returns the flag that `word` names if that flag takes a value, and otherwise null.
 const Argument* AwaitingValue(const Command& command, std::string_view word) {
   const auto found = std::ranges::find_if(command.arguments, [word](const Argument& argument) {
     return word.starts_with('-') && std::ranges::count(SpellingsOf(argument), word) != 0;
@@ -115,10 +115,10 @@ Command CompletionCommand() {
   };
   return {.name = "completion",
           .help =
-              "Print a shell's completion script. Load it with: source <(tensortap completion "
-              "bash)",
+              "Print a script that adds tab completion to a shell. Load it with: source "
+              "<(tensortap completion bash)",
           .arguments = {{.name = "SHELL",
-                         .help = "bash, zsh or fish",
+                         .help = "The shell: bash, zsh or fish",
                          .value = shell.get(),
                          .choices = {"bash", "zsh", "fish"}}},
           .run = run};

@@ -41,16 +41,20 @@ Command ConfigCommand() {
   const auto flags = std::make_shared<Flags>();
   const Command check{
       .name = "check",
-      .help = "Print a config as tensortap understands it, and what is wrong with it",
-      .arguments = {{.name = "FILE", .help = "A config.json", .value = &flags->path},
+      .help =
+          "Check a config file. Prints its settings as tensortap reads them, and any errors or "
+          "warnings",
+      .arguments = {{.name = "FILE", .help = "The config.json to check", .value = &flags->path},
                     {.name = "--monitor",
-                     .help = "It is a config of TrainerMon",
+                     .help = "Read the file as a config for the training monitor, TrainerMon",
                      .value = &flags->is_monitors},
                     {.name = "--run-ut",
-                     .help = "Read its object \"run_ut\"",
+                     .help =
+                         "Check the file's \"run_ut\" section, which configures `tensortap run_ut`",
                      .value = &flags->is_checkers}},
       .run = [flags] { return Check(*flags); }};
-  return {.name = "config", .help = "Work with a config.json", .subcommands = {check}};
+  return {
+      .name = "config", .help = "Check a config.json before you use it", .subcommands = {check}};
 }
 
 }  // namespace tensortap

@@ -28,7 +28,7 @@ absl::StatusOr<std::string> ResolveOut(const std::string& out) {
 v1::ConfigChange::Words ToWords(const std::vector<std::string>& values) {
   v1::ConfigChange::Words words;
   for (const std::string& value : values) {
-    bool is_in_regex = false;  // Whose commas are its own.
+    bool is_in_regex = false;  // A comma inside a regular expression does not separate words.
     for (const std::string_view part : absl::StrSplit(value, ',')) {
       const std::string_view word = absl::StripAsciiWhitespace(part);
       if (is_in_regex) {
@@ -55,30 +55,43 @@ std::vector<Argument> ConfigFlags::AppendTo(std::vector<Argument> own, bool with
                    .value_name = value_name,
                    .choices = choices});
   };
-  add("--config", "FILE", config_, "A config.json. The flags below replace its keys");
-  add("--out", "DIR", out_, "Where the dump goes: the config's dump_path");
+  add("--config", "FILE", config_,
+      "A config.json to start from. The flags below override its keys");
+  add("--out", "DIR", out_, "The folder that the dump is written to (the config's dump_path)");
   add("--task", "TASK", task_,
-      "statistics, tensor, structure, overflow_check or flight; or for `run`, free_benchmark",
+      "What to record: statistics, tensor (every value), structure (only the module tree), "
+      "overflow_check (calls that give NaN or Inf), or flight (recent steps, written when "
+      "something goes wrong). `run` also takes free_benchmark",
       {"statistics", "tensor", "structure", "overflow_check", "flight", "free_benchmark"});
   add("--level", "LEVEL", level_,
-      "L0 for modules, L1 for APIs, mix for both, or L2 for Ascend kernels",
+      "Which calls to record: L0 for modules, L1 for operators, mix for both, or L2 for Ascend "
+      "kernels",
       {"L0", "L1", "mix", "L2"});
   if (with_step) add("--step", "LIST", step_, "The steps to record, such as 0-2,10, or all");
   add("--rank", "LIST", rank_, "The ranks to record, such as 0,8-15, or all");
   add("--scope", "FIRST,LAST", scope_,
-      "The full names of the first and the last call to record, or all");
-  add("--list", "PARTS", list_, "Record only calls whose names contain one of these, or all");
-  add("--tensor-list", "PARTS", tensor_list_, "Under statistics, also save these calls' tensors");
-  add("--data-mode", "LIST", data_mode_, "Any of forward, backward, input and output, or all",
+      "Record only the calls from FIRST to LAST, given by their full names. Give all to remove "
+      "this filter");
+  add("--list", "PARTS", list_,
+      "Record only the calls whose names contain one of these texts. Give all to remove this "
+      "filter");
+  add("--tensor-list", "PARTS", tensor_list_,
+      "With the task statistics, also save the tensors of the calls whose names contain one of "
+      "these texts");
+  add("--data-mode", "LIST", data_mode_,
+      "Which passes and values to record: any of forward, backward, input and output, or all",
       {"all", "forward", "backward", "input", "output"});
   add("--summary-mode", "MODE", summary_mode_,
-      "statistics, or md5 to add checksums. At L2, also a list such as max,min",
+      "How to describe each tensor: statistics, or md5 to add a checksum. Level L2 also takes a "
+      "list of statistics, such as max,min",
       {"statistics", "md5"});
   add("--file-format", "FORMAT", file_format_,
-      "At L2 under tensor: npy, or bin for the runtime's files", {"npy", "bin"});
+      "The format of tensor files at level L2: npy, or bin for CANN's own format", {"npy", "bin"});
   add("--overflow-nums", "N", overflow_nums_,
-      "Under overflow_check, how many calls to keep, or -1");
-  add("--window", "N", window_, "Under flight, how many steps to hold. Default: 10");
+      "With the task overflow_check, stop after this many calls have overflowed. -1 means no "
+      "limit");
+  add("--window", "N", window_,
+      "With the task flight, how many recent steps to keep in memory. Default: 10");
   return own;
 }
 

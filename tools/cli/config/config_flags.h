@@ -1,4 +1,4 @@
-// The flags that stand for the keys of a config.json.
+// Defines the flags that set the keys of a config.json, which `run`, `dump` and `set` share.
 #ifndef TENSORTAP_TOOLS_CLI_CONFIG_CONFIG_FLAGS_H_
 #define TENSORTAP_TOOLS_CLI_CONFIG_CONFIG_FLAGS_H_
 
@@ -12,12 +12,12 @@
 
 namespace tensortap {
 
-// Splits at commas. "all" alone gives none, which lifts a filter.
+// Splits the values at commas. The single word "all" gives an empty list, which removes a filter.
 v1::ConfigChange::Words ToWords(const std::vector<std::string>& values);
 
 class ConfigFlags {
  public:
-  // `own`, followed by these.
+  // Returns the command's `own` arguments, followed by these flags.
   std::vector<Argument> AppendTo(std::vector<Argument> own, bool with_step);
 
   // Reads --config, and prints its warnings. The values of the other flags are not checked.

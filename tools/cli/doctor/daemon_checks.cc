@@ -67,17 +67,19 @@ Finding Failure(const absl::Status& why, std::string remedy) {
 Finding Describe(const v1::StatusReply& daemon, const SocketPaths& paths, bool was_started) {
   if (was_started) {
     return {kDaemon, Verdict::kOk,
-            absl::StrCat("None was running, and a private one started at ", paths.rpc())};
+            absl::StrCat("No daemon was running, so a private one started at ", paths.rpc())};
   }
   const std::string detail =
       absl::StrCat("tensortapd ", daemon.version(), daemon.is_private() ? " (private)" : "",
                    " answers at ", paths.rpc(), ", as process ", daemon.pid());
   if (daemon.version() != kVersion) {
     return {kDaemon, Verdict::kWarning, detail,
-            absl::StrCat("This is tensortap ", kVersion, ". Restart the daemon from it.")};
+            absl::StrCat(
+                "This is tensortap ", kVersion,
+                ", but the daemon is another version. Restart the daemon from this installation.")};
   }
   if (static_cast<std::uint32_t>(daemon.processes_size()) >= daemon.max_processes()) {
-    return {kDaemon, Verdict::kWarning, detail + ", but it serves as many processes as it may",
+    return {kDaemon, Verdict::kWarning, detail + ", but it has reached its limit of processes",
             "Restart it with a higher --max-processes."};
   }
   return {kDaemon, Verdict::kOk, detail};
@@ -94,16 +96,16 @@ Finding CheckSharedMemory(const SocketPaths* daemon) {
   const std::unique_ptr<RingMemory> ring = RingMemory::Create(kDefaultRingCapacity);
   if (ring == nullptr) {
     return {kSharedMemory, Verdict::kFailed,
-            absl::StrCat("A ring can't be made: ", std::strerror(errno)),
+            absl::StrCat("Can't create a shared-memory ring: ", std::strerror(errno)),
             "Allow memfd_create in the container's seccomp profile, and check `ulimit -f` and "
             "`ulimit -v`."};
   }
   const std::string made =
-      absl::StrCat("A sealed ring of ", ring->capacity() >> 20, " MiB was made");
+      absl::StrCat("Created a shared-memory ring of ", ring->capacity() >> 20, " MiB");
   if (daemon == nullptr) return {kSharedMemory, Verdict::kOk, made};
   if (const absl::Status status = HandOver(*ring, *daemon); !status.ok()) {
     return {kSharedMemory, Verdict::kWarning,
-            absl::StrCat("The daemon can't be given a ring, so records will go over gRPC, which "
+            absl::StrCat("Can't share memory with the daemon, so records will go over gRPC, which "
                          "is slower: ",
                          status.message()),
             "In a container, mount the socket's whole folder, not the socket alone."};
@@ -114,20 +116,21 @@ Finding CheckSharedMemory(const SocketPaths* daemon) {
 void CheckRemote(const std::filesystem::path& package, const std::string& address,
                  const FindingSink& report) {
   const absl::StatusOr<Session> session = AttachIdle(package);
-  report(session.ok()
-             ? Finding{kDaemon, Verdict::kOk,
-                       absl::StrCat("The daemon at ", address, " (TENSORTAP_REMOTE) takes records")}
-             : Failure(session.status(),
-                       "Start tensortapd there with --listen and --allow-root, and check "
-                       "TENSORTAP_TOKEN_FILE and "
-                       "TENSORTAP_TLS_CA. Or unset TENSORTAP_REMOTE."));
+  report(session.ok() ? Finding{kDaemon, Verdict::kOk,
+                                absl::StrCat("The daemon at ", address,
+                                             " (TENSORTAP_REMOTE) accepts records")}
+                      : Failure(session.status(),
+                                "Start tensortapd there with --listen and --allow-root, and check "
+                                "TENSORTAP_TOKEN_FILE and "
+                                "TENSORTAP_TLS_CA. Or unset TENSORTAP_REMOTE."));
   report(CheckSharedMemory(nullptr));
 }
 
 }  // namespace
 
 void CheckDaemon(const std::filesystem::path& package, const FindingSink& report) {
-  // As in Python. A ring counts against `ulimit -f`.
+  // A ring counts against `ulimit -f`. Python ignores this signal, so a trainer gets an error
+  // instead of dying, and the check must behave the same.
   std::signal(SIGXFSZ, SIG_IGN);
   if (const char* remote = std::getenv("TENSORTAP_REMOTE"); remote != nullptr && *remote != '\0') {
     return CheckRemote(package, remote, report);
@@ -142,7 +145,7 @@ void CheckDaemon(const std::filesystem::path& package, const FindingSink& report
   if (!paths.ok()) return fail(paths.status(), move_socket + ".");
   paths = paths->Preferred(ThisEnclosure());
 
-  // A daemon that is running is only asked, so that its users see no stray job.
+  // A running daemon is only asked for its status, so that its users don't see a job named doctor.
   absl::StatusOr<v1::StatusReply> daemon = AskStatus(*paths);
   absl::StatusOr<Session> session;
   if (absl::IsNotFound(daemon.status())) {

@@ -1,4 +1,5 @@
-// Tries what a trainer does at start-up: reaching a daemon, and sharing memory with it.
+// Tries the two things that a trainer does at start-up: reaching a daemon and sharing memory with
+// it.
 #ifndef TENSORTAP_TOOLS_CLI_DOCTOR_DAEMON_CHECKS_H_
 #define TENSORTAP_TOOLS_CLI_DOCTOR_DAEMON_CHECKS_H_
 
@@ -8,7 +9,7 @@
 
 namespace tensortap {
 
-// Reports "daemon" and "shared-memory". `package` is the folder that has bin/ and lib/.
+// Reports the checks "daemon" and "shared-memory". `package` is the folder with bin/ and lib/.
 void CheckDaemon(const std::filesystem::path& package, const FindingSink& report);
 
 }  // namespace tensortap

@@ -35,7 +35,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// All but the first are probes.
+// Every group but "daemon" is checked by a probe in a Python process.
 constexpr std::array<std::string_view, 6> kGroups = {"daemon", "python",    "cann",
                                                      "torch",  "torch_npu", "mindspore"};
 
@@ -47,7 +47,7 @@ struct DoctorFlags {
   bool json = false;
 };
 
-// Empty if none is named.
+// Returns the groups that --only names, or an empty set without that flag.
 absl::StatusOr<std::set<std::string>> NamedGroups(const DoctorFlags& flags) {
   if (!flags.only) return std::set<std::string>();
   std::set<std::string> names =
@@ -67,7 +67,8 @@ Finding CheckFiles(const fs::path& package) {
         "lib/libtensortap_preload.so", "_doctor/__init__.py"}) {
     const fs::path path = package / file;
     if (access(path.c_str(), file.starts_with("bin/") ? X_OK : R_OK) != 0) {
-      return {"tensortap", Verdict::kFailed, path.string() + " is missing, or you may not use it",
+      return {"tensortap", Verdict::kFailed,
+              path.string() + " is missing, or you lack permission to use it",
               "Reinstall tensortap with pip."};
     }
   }
@@ -79,7 +80,7 @@ int RunChecks(const DoctorFlags& flags) {
   if (!named.ok()) return Fail(named.status());
   if (!std::isfinite(flags.timeout) || flags.timeout <= 0) {
     return Fail(absl::InvalidArgumentError(
-        absl::StrCat("--timeout is ", flags.timeout, ". Give seconds, above 0.")));
+        absl::StrCat("--timeout is ", flags.timeout, ". Give a number of seconds above 0.")));
   }
   const fs::path package = PackageFolder();
   const ProbeSettings settings = {.package = package,
@@ -92,7 +93,7 @@ int RunChecks(const DoctorFlags& flags) {
     if (finding.verdict == Verdict::kAbsent && named->contains(finding.check)) {
       finding.verdict = Verdict::kFailed;
     }
-    // What is merely absent needs no mending.
+    // An optional part that is not installed needs no remedy.
     if (finding.verdict == Verdict::kAbsent) finding.remedy.clear();
     if (!flags.json) std::cout << FormatFinding(finding) << std::flush;
     findings.push_back(std::move(finding));
@@ -107,7 +108,7 @@ int RunChecks(const DoctorFlags& flags) {
     RunProbe(group, settings, report);
     // A process records at one level, so level L2 needs a process of its own.
     if (findings.back().check == "npu-dump") RunProbe("npu_kernels", settings, report);
-    // The rest would only say the same.
+    // The remaining groups need Python, so they would all fail for the same reason.
     if (findings.back().check == "python" && findings.back().verdict == Verdict::kFailed) break;
   }
 
@@ -123,26 +124,31 @@ int RunChecks(const DoctorFlags& flags) {
 
 Command DoctorCommand() {
   const auto flags = std::make_shared<DoctorFlags>();
-  return {.name = "doctor",
-          .help = "Try each part that a dump needs on this machine, and say how to mend what fails",
-          .arguments = {{.name = "--only",
-                         .help = absl::StrCat("Check just these, and fail if one is absent: ",
-                                              absl::StrJoin(kGroups, ", ")),
-                         .value = &flags->only,
-                         .value_name = "GROUPS"},
-                        {.name = "--python",
-                         .help = "The Python that runs your training. Default: tensortap's own",
-                         .value = &flags->python,
-                         .value_name = "PROGRAM"},
-                        {.name = "--no-devices",
-                         .help = "Run nothing on a GPU or NPU, as when a job has them",
-                         .value = &flags->no_devices},
-                        {.name = "--timeout",
-                         .help = "How long CANN, or each framework, may take. Default: 120",
-                         .value = &flags->timeout,
-                         .value_name = "SECONDS"},
-                        {.name = "--json", .help = "Print JSON", .value = &flags->json}},
-          .run = [flags] { return RunChecks(*flags); }};
+  return {
+      .name = "doctor",
+      .help = "Check that this machine can make a dump, and say how to fix each problem",
+      .arguments =
+          {{.name = "--only",
+            .help = absl::StrCat(
+                "Run only these groups of checks, and fail if one of them is not installed: ",
+                absl::StrJoin(kGroups, ", ")),
+            .value = &flags->only,
+            .value_name = "GROUPS"},
+           {.name = "--python",
+            .help = "The Python that runs your training. Default: the one that tensortap is "
+                    "installed in",
+            .value = &flags->python,
+            .value_name = "PROGRAM"},
+           {.name = "--no-devices",
+            .help = "Run nothing on a GPU or NPU. Use this while a job is using the devices",
+            .value = &flags->no_devices},
+           {.name = "--timeout",
+            .help =
+                "The time limit for checking CANN, and for checking each framework. Default: 120",
+            .value = &flags->timeout,
+            .value_name = "SECONDS"},
+           {.name = "--json", .help = "Print the results as JSON", .value = &flags->json}},
+      .run = [flags] { return RunChecks(*flags); }};
 }
 
 }  // namespace tensortap

@@ -1,4 +1,4 @@
-// What one of the doctor's checks found.
+// Holds and formats the result of one of the checks of `tensortap doctor`.
 #ifndef TENSORTAP_TOOLS_CLI_DOCTOR_FINDING_H_
 #define TENSORTAP_TOOLS_CLI_DOCTOR_FINDING_H_
 
@@ -22,12 +22,12 @@ struct Finding {
 
 using FindingSink = std::function<void(Finding)>;
 
-// Aligned lines for a terminal.
+// Returns aligned lines for a terminal.
 std::string FormatFinding(const Finding& finding);
 
 std::string FindingsAsJson(const std::vector<Finding>& findings, bool is_healthy);
 
-// One item of that JSON's "checks", as the probes write them too.
+// Parses one item of "checks" in the JSON report. The Python probes write the same form.
 std::optional<Finding> ParseFinding(std::string_view json);
 
 }  // namespace tensortap

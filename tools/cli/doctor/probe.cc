@@ -33,18 +33,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The Python may not have tensortap. The caller's folder is taken off the path, and stays off.
+// The chosen Python may not have tensortap installed, so _doctor is imported from this package. The
+// current folder is removed from sys.path, so that no file in it is imported.
 constexpr char kBootstrap[] =
     "import sys; sys.path[:] = [sys.argv[1], *filter(None, sys.path)]; import _doctor; "
     "del sys.path[0]; _doctor.main(*sys.argv[1:])";
-// Starts a line that holds only if the probe writes no other.
+// A probe writes a line with this prefix before each risky action. If the probe dies, the last such
+// line is reported as the failure.
 constexpr std::string_view kProvisional = "? ";
 constexpr std::chrono::milliseconds kPollInterval(5);
 constexpr std::size_t kMaxQuotedBytes = 300;
 
 std::atomic<int> caught_signal = 0;
 
-// Puts off the signals that would end this process, until it is destroyed.
+// Delays SIGINT, SIGTERM and SIGHUP while it exists, so that temporary files are removed first.
 class SignalDelay {
  public:
   SignalDelay() {
@@ -71,7 +73,7 @@ std::vector<char*> Pointers(std::vector<std::string>& words) {
   return pointers;
 }
 
-// A trial is no part of the user's job, and has a daemon of its own.
+// A probe is not part of the user's job, so it gets its own daemon and none of the job's settings.
 std::vector<std::string> ProbeEnvironment(const fs::path& folder) {
   std::vector<std::string> variables = {
       absl::StrCat("TENSORTAP_SOCKET=", (folder / "daemon.sock").string())};
@@ -108,14 +110,14 @@ absl::StatusOr<pid_t> Start(std::string_view name, const ProbeSettings& settings
   return child;
 }
 
-// How the child ended.
+// Waits for the child, and returns a phrase that says how it ended.
 std::string Await(pid_t child, double timeout_seconds) {
   const auto deadline =
       std::chrono::steady_clock::now() + std::chrono::duration<double>(timeout_seconds);
   int status = 0;
   while (waitpid(child, &status, WNOHANG) == 0) {
     if (caught_signal != 0 || std::chrono::steady_clock::now() > deadline) {
-      // Not waited for: a process that is stuck in a driver may never end.
+      // The child is not waited for, because a process that is stuck in a driver may never end.
       kill(child, SIGKILL);
       return absl::StrFormat("did not end within %g s (see --timeout)", timeout_seconds);
     }
@@ -136,10 +138,10 @@ std::string LastOutput(const fs::path& log) {
 
 std::vector<Finding> Probe(std::string_view name, const ProbeSettings& settings,
                            const fs::path& folder) {
-  Finding unfinished = {std::string(name), Verdict::kFailed,
-                        absl::StrCat("Starting ", settings.python),
-                        "Give --python the interpreter that runs your training: CPython 3.10 to "
-                        "3.13."};
+  Finding unfinished = {
+      std::string(name), Verdict::kFailed, absl::StrCat("Starting ", settings.python),
+      "Set --python to the interpreter that runs your training, which must be CPython 3.10 to "
+      "3.13."};
   const absl::StatusOr<pid_t> child = Start(name, settings, folder);
   if (!child.ok()) {
     unfinished.detail = child.status().message();
@@ -167,7 +169,7 @@ void RunProbe(std::string_view name, const ProbeSettings& settings, const Findin
   std::vector<Finding> findings;
   {
     const SignalDelay delay;
-    std::signal(SIGCHLD, SIG_DFL);  // If it is ignored, the child's status is lost.
+    std::signal(SIGCHLD, SIG_DFL);  // Ignoring SIGCHLD would discard the child's status.
     std::error_code error;
     const fs::path temporary = fs::temp_directory_path(error);
     std::string folder =

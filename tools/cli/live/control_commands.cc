@@ -46,14 +46,15 @@ struct ControlFlags {
 
   std::vector<Argument> AppendTo(std::vector<Argument> own, bool with_step) {
     own = config.AppendTo(std::move(own), with_step);
-    own.insert(own.end(), {{.name = "--job",
-                            .help = "Which job, if several are running",
-                            .value = &job,
-                            .value_name = "NAME"},
-                           {.name = "--partial",
-                            .help = "Go on without the ranks that can't be reached",
-                            .value = &partial},
-                           {.name = "--json", .help = "Print JSON", .value = &json}});
+    own.insert(own.end(),
+               {{.name = "--job",
+                 .help = "The job to change. Required if several jobs are running",
+                 .value = &job,
+                 .value_name = "NAME"},
+                {.name = "--partial",
+                 .help = "Change the reachable ranks even if some ranks can't be reached",
+                 .value = &partial},
+                {.name = "--json", .help = "Print the result as JSON", .value = &json}});
     return nodes.AppendTo(std::move(own));
   }
 };
@@ -77,7 +78,8 @@ absl::StatusOr<const JobView*> ChooseJob(const ClusterView& view, const ControlF
   }
   if (names.empty()) {
     return absl::NotFoundError(
-        "No job is attached. One attaches at its first forward pass; see `tensortap status`.");
+        "No job is attached. A job attaches to the daemon at its first forward pass. Run "
+        "`tensortap status` to see whether yours has.");
   }
   if (chosen == nullptr || (flags.job.empty() && names.size() > 1)) {
     return absl::InvalidArgumentError(
@@ -104,7 +106,7 @@ std::string AsText(const std::string& job, const SwitchOutcome& outcome, std::in
                     outcome.first_step + step_count - 1, ": ", what);
   } else if (config.idle()) {
     absl::StrAppend(&text, "is idle from step ", outcome.first_step,
-                    ". Switched on, it would record ", what);
+                    ". When you switch it on, it will record ", what);
   } else {
     absl::StrAppend(&text, "records ", config.steps().empty() ? "every step" : "its selected steps",
                     " from step ", outcome.first_step, ": ", what);
@@ -125,9 +127,11 @@ std::string AsJson(const std::string& job, const SwitchOutcome& outcome, std::in
          "\n";
 }
 
-// Refuses here what every daemon would, and a selection that can record nothing of this job.
+// Rejects a change that every daemon would reject, or that selects no rank or future step of this
+// job.
 absl::Status CheckChange(v1::ConfigChange change, const JobView& job) {
-  // Whether these suit depends on the rest of the job's config.
+  // Whether these fields are valid depends on the rest of the job's config, so the daemons check
+  // them.
   change.clear_scope();
   change.clear_tensor_list();
   change.clear_summary_mode();
@@ -142,14 +146,15 @@ absl::Status CheckChange(v1::ConfigChange change, const JobView& job) {
   }
   const std::int64_t step = job.ranks.front().status.step();
   if (!config.steps().empty() && config.steps().rbegin()->last() <= step) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("Job ", job.name, " is in step ", step,
-                     ", past all that are selected. Give a later --step, or --on."));
+    return absl::InvalidArgumentError(absl::StrCat("Job ", job.name, " is in step ", step,
+                                                   ", which is past all the selected steps. Give a "
+                                                   "later --step, or --on to record every step."));
   }
   return absl::OkStatus();
 }
 
-// A trainer moves on from a step only once its files are readable.
+// Waits until the requested steps are on disk. A trainer leaves a step only once its files are
+// readable, so it is enough to watch the step numbers.
 absl::Status AwaitSteps(const Cluster& cluster, const ControlFlags& flags, const JobView& before,
                         const SwitchOutcome& outcome, std::int64_t step_count) {
   const std::int64_t last_step = outcome.first_step + step_count - 1;
@@ -170,9 +175,9 @@ absl::Status AwaitSteps(const Cluster& cluster, const ControlFlags& flags, const
                                         std::min(earlier[status.rank()], status.steps_recorded()));
     }
     if (!std::ranges::includes(running, awaited)) {
-      return absl::AbortedError(
-          absl::StrCat("Rank ", FormatRanges(awaited), " ended, or went out of reach, before step ",
-                       last_step, " was seen to finish. The manifests say what was written."));
+      return absl::AbortedError(absl::StrCat(
+          "Rank ", FormatRanges(awaited), " ended or became unreachable before step ", last_step,
+          " was seen to finish. Run `tensortap verify` on the dump to see what was written."));
     }
   }
   if (std::cmp_greater_equal(recorded, step_count) ||
@@ -210,7 +215,9 @@ int Control(const ControlFlags& flags, v1::ConfigChange change, std::int64_t ste
   const v1::Config& config = outcome->config;
   if (!config.idle() && !config.steps().empty() &&
       config.steps().rbegin()->last() < outcome->first_step) {
-    Warn("All the selected steps are past, so nothing will be recorded. Give --step, or --on.");
+    Warn(
+        "All the selected steps are past, so nothing will be recorded. Give a later --step, or "
+        "--on to record every step.");
   }
   std::cout << (flags.json ? AsJson : AsText)(name, *outcome, step_count) << std::flush;
   for (const std::string& failure : outcome->failures) Warn(failure);
@@ -230,8 +237,8 @@ int DumpLast(const ControlFlags& flags, const std::string& count) {
   const absl::StatusOr<v1::ConfigChange> change = flags.config.ToChange();
   if (!change.ok() || change->ByteSizeLong() != 0 || flags.next) {
     return Fail(absl::InvalidArgumentError(
-        "--last writes steps as they were recorded, to the job's own dump path. Leave out --next, "
-        "--out and the other flags of a config."));
+        "--last writes steps that are already recorded, to the job's own dump path, so it takes no "
+        "recording options. Remove --next, --out and any other flag that sets a config key."));
   }
   const absl::StatusOr<Cluster> cluster = flags.nodes.Open();
   if (!cluster.ok()) return Fail(cluster.status());
@@ -261,7 +268,8 @@ int Set(const ControlFlags& flags) {
     return Fail(absl::InvalidArgumentError("Give --on or --off, not both."));
   absl::StatusOr<v1::ConfigChange> change = flags.config.ToChange();
   if (!change.ok()) return Fail(change.status());
-  // Whoever names steps wants them recorded.
+  // Selecting steps or giving a config also switches recording on, unless --off or the config says
+  // otherwise.
   if (flags.on || flags.off || change->has_step() || change->has_replacement()) {
     change->set_idle(flags.off || (!flags.on && change->replacement().idle()));
   }
@@ -278,33 +286,39 @@ int Set(const ControlFlags& flags) {
 Command DumpCommand() {
   const auto flags = std::make_shared<ControlFlags>();
   return {.name = "dump",
-          .help = "Record the next steps of a running job, which then goes on as before",
-          .arguments =
-              flags->AppendTo({{.name = "--next",
-                                .help = "How many steps. Default: 1",
-                                .value = &flags->next,
-                                .value_name = "N"},
-                               {.name = "--last",
-                                .help = "Instead, write the last steps that the task flight holds",
-                                .value = &flags->last,
-                                .value_name = "N"},
-                               {.name = "--wait",
-                                .help = "Return when their files are written",
-                                .value = &flags->wait}},
-                              /*with_step=*/false),
+          .help =
+              "Record the next steps of a running job. Afterwards the job returns to its earlier "
+              "settings",
+          .arguments = flags->AppendTo(
+              {{.name = "--next",
+                .help = "How many steps to record. Default: 1",
+                .value = &flags->next,
+                .value_name = "N"},
+               {.name = "--last",
+                .help = "Instead of recording new steps, write the last N steps that the flight "
+                        "recorder (the task flight) holds in memory",
+                .value = &flags->last,
+                .value_name = "N"},
+               {.name = "--wait",
+                .help = "Wait until the steps' files have been written",
+                .value = &flags->wait}},
+              /*with_step=*/false),
           .run = [flags] { return Dump(*flags); }};
 }
 
 Command SetCommand() {
   const auto flags = std::make_shared<ControlFlags>();
-  return {
-      .name = "set",
-      .help = "Start, stop or refilter the recording of a running job",
-      .arguments = flags->AppendTo(
-          {{.name = "--on", .help = "Record every step, or those of --step", .value = &flags->on},
-           {.name = "--off", .help = "Record nothing, and stay attached", .value = &flags->off}},
-          /*with_step=*/true),
-      .run = [flags] { return Set(*flags); }};
+  return {.name = "set",
+          .help = "Start or stop recording a running job, or change what is recorded",
+          .arguments = flags->AppendTo(
+              {{.name = "--on",
+                .help = "Start recording every step, or only the steps that --step selects",
+                .value = &flags->on},
+               {.name = "--off",
+                .help = "Stop recording. The job stays attached, so you can start again later",
+                .value = &flags->off}},
+              /*with_step=*/true),
+          .run = [flags] { return Set(*flags); }};
 }
 
 }  // namespace tensortap

@@ -22,7 +22,7 @@ namespace {
 
 constexpr std::chrono::seconds kWriteTimeout(20);
 
-// Ranks that have the same thing to say share a line.
+// Ranks with the same message are printed on one line.
 using RanksByText = std::map<std::string, std::vector<std::int64_t>>;
 
 std::string Lines(RanksByText& groups, const JobView& job) {
@@ -47,10 +47,11 @@ std::string DescribeSteps(const v1::FlightWrite& write) {
 
 int RequestFlight(const Cluster& cluster, const JobView& job, std::uint32_t steps, bool as_json) {
   if (std::ranges::none_of(job.ranks, [](auto& rank) { return rank.status.has_flight(); })) {
-    return Fail(absl::FailedPreconditionError(absl::StrCat(
-        "Job ", job.name,
-        " holds no past steps, as its task is not flight. Use --next, or begin holding them with "
-        "`tensortap set --task flight --on`.")));
+    return Fail(absl::FailedPreconditionError(
+        absl::StrCat("Job ", job.name,
+                     " holds no past steps, because its task is not flight. Use --next to record "
+                     "future steps, or start holding steps with "
+                     "`tensortap set --task flight --on`.")));
   }
   v1::WriteFlightRequest request;
   request.set_job(job.name);
@@ -61,7 +62,8 @@ int RequestFlight(const Cluster& cluster, const JobView& job, std::uint32_t step
   RanksByText written;
   RanksByText failed;
   std::vector<std::string> objects;
-  std::map<std::int64_t, const v1::FlightWrite*> answers;  // A daemon may have two names.
+  // Answers are keyed by rank, because one daemon may be listed under two names and answer twice.
+  std::map<std::int64_t, const v1::FlightWrite*> answers;
   for (const auto& reply : replies) {
     if (!reply.ok()) continue;
     for (const v1::FlightWrite& write : reply->writes()) answers[write.rank()] = &write;
@@ -75,7 +77,8 @@ int RequestFlight(const Cluster& cluster, const JobView& job, std::uint32_t step
       replies, [](auto& reply) { return !reply.ok() && !absl::IsNotFound(reply.status()); });
   for (const RankView& rank : job.ranks) {
     if (rank.has_left() || answers.contains(rank.status.rank())) continue;
-    failed[refusal == replies.end() ? "It has left." : std::string(refusal->status().message())]
+    failed[refusal == replies.end() ? "The process is no longer attached."
+                                    : std::string(refusal->status().message())]
         .push_back(rank.status.rank());
   }
   if (as_json) {

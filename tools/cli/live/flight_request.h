@@ -1,4 +1,5 @@
-// `tensortap dump --last`: has a job's flight recorders write the steps that they hold.
+// Implements `tensortap dump --last`, which asks a job's flight recorders to write the steps that
+// they hold.
 #ifndef TENSORTAP_TOOLS_CLI_LIVE_FLIGHT_REQUEST_H_
 #define TENSORTAP_TOOLS_CLI_LIVE_FLIGHT_REQUEST_H_
 

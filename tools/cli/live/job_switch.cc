@@ -17,16 +17,18 @@ namespace tensortap {
 namespace {
 
 constexpr int kAttempts = 6;
-// How long arming is first taken to need. The lead grows with each attempt that a rank outruns.
+// The first attempt picks a step this far in the future, to leave time for arming every rank. Each
+// time a rank has already passed the chosen step, the next attempt looks further ahead.
 constexpr double kFirstLeadSeconds = 0.1;
-// On top of the timeout, for a daemon that is waiting for its links or its disk.
+// This is added to the user's timeout, because a daemon may be waiting for its links or its disk.
 constexpr std::chrono::seconds kExtraDaemonTime(2);
 
-// What one phase came to, over all nodes.
+// Collects all nodes' answers to one phase of the switch, which is either arming or deciding.
 struct Answers {
   std::vector<std::int64_t> in_time;
   std::vector<std::int64_t> late;
-  std::map<std::string, std::vector<std::int64_t>> errors;  // Ranks, by message.
+  // Maps each error message to the ranks that gave it.
+  std::map<std::string, std::vector<std::int64_t>> errors;
   std::int64_t latest_step = 0;
   v1::Config config;
   std::set<std::string> warnings;
@@ -98,7 +100,8 @@ class Switcher {
         answers.config = process.config();
         answers.warnings.insert(process.warnings().begin(), process.warnings().end());
       }
-      const std::string why(replies[node].ok() ? "It has left." : replies[node].status().message());
+      const std::string why(replies[node].ok() ? "The process is no longer attached."
+                                               : replies[node].status().message());
       for (const std::int64_t rank : unanswered) answers.errors[why].push_back(rank);
     }
     std::ranges::sort(answers.in_time);
@@ -108,20 +111,23 @@ class Switcher {
   const std::string job_;
   const std::chrono::milliseconds timeout_;
   std::vector<absl::StatusOr<Channel>> channels_;
-  std::vector<std::vector<std::int64_t>> ranks_;  // For each channel.
+  // ranks_[i] lists the ranks behind channels_[i].
+  std::vector<std::vector<std::int64_t>> ranks_;
   std::uint64_t id_ = 0;
 };
 
 SwitchOutcome Commit(const Switcher& switcher, const Answers& armed, std::int64_t first_step) {
   Answers committed = switcher.Decide(/*commit=*/true);
-  // What kept a rank from being armed is the better reason.
+  // If a rank failed in both phases, the error from arming is the real cause, so only that is kept.
   for (const auto& [error, ranks] : armed.errors) {
     for (auto& [later_error, later_ranks] : committed.errors) {
       for (const std::int64_t rank : ranks) std::erase(later_ranks, rank);
     }
     committed.errors[error] = ranks;
   }
-  committed.errors["It got the decision too late, and switches at its next step."] = committed.late;
+  committed.errors
+      ["The change arrived too late for the chosen step, so it takes effect at the next step."] =
+      committed.late;
   std::erase_if(committed.errors, [](const auto& entry) { return entry.second.empty(); });
   return {.first_step = first_step,
           .ranks = committed.in_time,
@@ -162,9 +168,9 @@ absl::StatusOr<SwitchOutcome> SwitchJob(const Cluster& cluster, const ClusterVie
     lead = std::max(2 * lead, 2 * (armed.latest_step - latest_step));
     latest_step = armed.latest_step;
   }
-  return absl::AbortedError(
-      absl::StrCat("The job outran ", kAttempts,
-                   " tries at a step for all its ranks. Nothing was changed. Try again."));
+  return absl::AbortedError(absl::StrCat(
+      "Could not switch all ranks at the same step: in each of ", kAttempts,
+      " attempts, a rank had already passed the chosen step. Nothing was changed. Try again."));
 }
 
 }  // namespace tensortap

@@ -16,20 +16,22 @@ namespace tensortap {
 
 struct SwitchRequest {
   v1::ConfigChange change;
-  std::int64_t step_count = 0;  // 0 makes the change last.
-  bool is_partial = false;      // Go on without the ranks that can't be reached.
+  std::int64_t step_count = 0;  // The change lasts for this many steps, or for good if it is 0.
+  bool is_partial = false;      // If true, unreachable ranks don't prevent the change.
   std::chrono::milliseconds timeout;
 };
 
 struct SwitchOutcome {
   std::int64_t first_step = 0;
-  std::vector<std::int64_t> ranks = {};  // Those that switch at that step, rising.
-  v1::Config config = {};                // Of one of them.
+  // The ranks that switch at `first_step`, in ascending order.
+  std::vector<std::int64_t> ranks = {};
+  v1::Config config = {};  // The new config of one of those ranks.
   std::vector<std::string> warnings = {};
-  std::vector<std::string> failures = {};  // A sentence on each group of ranks that doesn't.
+  // Each is a sentence about a group of ranks that did not switch.
+  std::vector<std::string> failures = {};
 };
 
-// `job` is of `view`, which is fresh. After an error nothing has changed.
+// `job` must belong to `view`, which must be recent. If this returns an error, nothing has changed.
 absl::StatusOr<SwitchOutcome> SwitchJob(const Cluster& cluster, const ClusterView& view,
                                         const JobView& job, const SwitchRequest& request);
 

@@ -18,38 +18,45 @@ std::vector<Argument> NodeFlags::AppendTo(std::vector<Argument> own) {
   const auto file = [](const char* name, const char* help, std::string& value) {
     return Argument{.name = name, .help = help, .value = &value, .value_name = "FILE"};
   };
-  own.insert(own.end(),
-             {{.name = "--nodes",
-               .help = "The daemons to ask, such as gpu[01-16], host:7470 or @hostfile. Default: "
-                       "this machine's",
-               .value = &nodes_,
-               .value_name = "LIST",
-               .variable = "TENSORTAP_NODES"},
-              {.name = "--socket",
-               .help = "Ask the daemons at this socket. Default: $TENSORTAP_SOCKET, or else "
-                       "/tmp/tensortap-<uid>/daemon.sock",
-               .value = &socket_,
-               .value_name = "PATH"},
-              file("--tls-ca",
-                   "Use TLS, and trust what this certificate signed. Default: $TENSORTAP_TLS_CA",
-                   credentials_.tls_ca),
-              file("--token-file", "A token that the daemons know. Default: $TENSORTAP_TOKEN_FILE",
-                   credentials_.token_file),
-              file("--client-cert", "Your certificate. Default: $TENSORTAP_CLIENT_CERT",
-                   credentials_.client_cert),
-              file("--client-key", "Its private key. Default: $TENSORTAP_CLIENT_KEY",
-                   credentials_.client_key),
-              {.name = "--timeout",
-               .help = "A node that takes longer is unreachable. Default: 3",
-               .value = &timeout_,
-               .value_name = "SECONDS"}});
+  own.insert(
+      own.end(),
+      {{.name = "--nodes",
+        .help = "The nodes whose daemons to ask, such as gpu[01-16], host:7470 or @hostfile. "
+                "Default: this machine",
+        .value = &nodes_,
+        .value_name = "LIST",
+        .variable = "TENSORTAP_NODES"},
+       {.name = "--socket",
+        .help = "Ask the daemons at this socket. Default: $TENSORTAP_SOCKET, or else "
+                "/tmp/tensortap-<uid>/daemon.sock",
+        .value = &socket_,
+        .value_name = "PATH"},
+       file("--tls-ca",
+            "Connect with TLS, and trust the daemons whose certificates this CA certificate "
+            "signed. Default: $TENSORTAP_TLS_CA",
+            credentials_.tls_ca),
+       file("--token-file",
+            "A file with an access token that the daemons accept. Default: $TENSORTAP_TOKEN_FILE",
+            credentials_.token_file),
+       file(
+           "--client-cert",
+           "Your client certificate, for daemons that require one. Default: $TENSORTAP_CLIENT_CERT",
+           credentials_.client_cert),
+       file("--client-key",
+            "The private key of the client certificate. Default: $TENSORTAP_CLIENT_KEY",
+            credentials_.client_key),
+       {.name = "--timeout",
+        .help = "How long to wait for a node before reporting it as unreachable. Default: 3",
+        .value = &timeout_,
+        .value_name = "SECONDS"}});
   return own;
 }
 
 absl::StatusOr<Cluster> NodeFlags::Open() const {
   if (std::isnan(timeout_) || timeout_ <= 0 || timeout_ > kMaxTimeoutSeconds) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "--timeout is ", timeout_, ". Give seconds, above 0 and up to ", kMaxTimeoutSeconds, "."));
+    return absl::InvalidArgumentError(absl::StrCat("--timeout is ", timeout_,
+                                                   ". Give a number of seconds above 0 and up to ",
+                                                   kMaxTimeoutSeconds, "."));
   }
   if (is_local()) {
     const absl::StatusOr<SocketPaths> paths = SocketPaths::Locate(socket_);
@@ -78,8 +85,8 @@ absl::Status NodeFlags::Explain(const std::string& node, const absl::Status& why
   }
   return absl::UnavailableError(
       absl::StrCat(why.message(),
-                   " One starts when a job that uses tensortap reaches its first step, and exits "
-                   "after the job; or you can run tensortapd. "
+                   " A daemon starts when a job that uses tensortap reaches its first step, and "
+                   "exits after the job. You can also run tensortapd yourself. "
                    "If the job sets ",
                    kSocketVariable, ", give that path as --socket."));
 }

@@ -1,4 +1,4 @@
-// The flags that say which daemons to ask, and as whom.
+// Defines the flags that choose which daemons to ask, and which credentials to use.
 #ifndef TENSORTAP_TOOLS_CLI_LIVE_NODE_FLAGS_H_
 #define TENSORTAP_TOOLS_CLI_LIVE_NODE_FLAGS_H_
 
@@ -15,17 +15,17 @@ namespace tensortap {
 
 class NodeFlags {
  public:
-  // `own`, followed by these.
+  // Returns the command's `own` arguments, followed by these flags.
   std::vector<Argument> AppendTo(std::vector<Argument> own);
 
-  // The nodes that are named, or else this machine's daemon.
+  // Returns the nodes that --nodes names, or else this machine's daemons.
   [[nodiscard]] absl::StatusOr<Cluster> Open() const;
 
-  // Valid once Open has succeeded.
+  // Call this only after Open has succeeded, because Open validates the flag.
   [[nodiscard]] std::chrono::milliseconds timeout() const;
   [[nodiscard]] bool is_local() const { return nodes_.empty() || !socket_.empty(); }
 
-  // Why a node gave no answer, with advice.
+  // Returns an error that says why a node did not answer, and what to do about it.
   [[nodiscard]] absl::Status Explain(const std::string& node, const absl::Status& why) const;
 
  private:

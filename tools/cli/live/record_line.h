@@ -1,4 +1,4 @@
-// One record on one line, for `tensortap tail`.
+// Formats a record as one line, for `tensortap tail`.
 #ifndef TENSORTAP_TOOLS_CLI_LIVE_RECORD_LINE_H_
 #define TENSORTAP_TOOLS_CLI_LIVE_RECORD_LINE_H_
 
@@ -8,10 +8,10 @@
 
 namespace tensortap {
 
-// With the statistics of its first result, or else of its first tensor.
+// The line has the statistics of the record's first output, or else of its first tensor.
 std::string RecordAsText(const v1::TailEvent::Record& record);
 
-// With the record whole, as in dump.json.
+// The line has the whole record, as dump.json has it.
 std::string RecordAsJson(const v1::TailEvent::Record& record);
 
 }  // namespace tensortap

@@ -41,8 +41,10 @@ struct StatusFlags {
   std::int64_t count = 0;
 
   std::vector<Argument> AppendTo(std::vector<Argument> own) {
-    own.push_back(
-        {.name = "--job", .help = "Show only this job", .value = &job, .value_name = "NAME"});
+    own.push_back({.name = "--job",
+                   .help = "Show only the job with this name",
+                   .value = &job,
+                   .value_name = "NAME"});
     return nodes.AppendTo(std::move(own));
   }
 
@@ -53,8 +55,7 @@ struct StatusFlags {
     if (job.empty()) return view;
     const auto is_other = [this](const JobView& each) { return each.name != job; };
     if (!view.jobs.empty() && std::ranges::all_of(view.jobs, is_other)) {
-      Warn(absl::StrCat("No job is named \"", job,
-                        "\". Leave out --job to see those that there are."));
+      Warn(absl::StrCat("No job is named \"", job, "\". Leave out --job to list all jobs."));
     }
     std::erase_if(view.jobs, is_other);
     return view;
@@ -64,7 +65,7 @@ struct StatusFlags {
 int ShowStatus(const StatusFlags& flags) {
   const absl::StatusOr<Cluster> cluster = flags.nodes.Open();
   if (!cluster.ok()) return Fail(cluster.status());
-  if (flags.history != 0 && !flags.json) Warn("--history shows only with --json.");
+  if (flags.history != 0 && !flags.json) Warn("--history has no effect without --json.");
   const ClusterView view = flags.Query(*cluster);
   if (const NodeReport& only = view.nodes.front();
       flags.nodes.is_local() && view.nodes.size() == 1 && !only.reply.ok()) {
@@ -75,7 +76,8 @@ int ShowStatus(const StatusFlags& flags) {
   return is_whole ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-// Overwrites the screen in place, without wrapping. What doesn't fit is left out, warnings last.
+// Returns text that redraws the screen in place, without wrapping. If the lines don't all fit,
+// those without a warning are dropped first.
 std::string AsFrame(const std::string& text) {
   winsize size{};
   ioctl(STDOUT_FILENO, TIOCGWINSZ, &size);
@@ -88,7 +90,8 @@ std::string AsFrame(const std::string& text) {
         lines.erase(lines.begin() + static_cast<std::ptrdiff_t>(at));
     }
     lines.resize(room);
-    lines.push_back(absl::StrCat(all - room, " lines don't fit. `tensortap status` prints all."));
+    lines.push_back(
+        absl::StrCat(all - room, " lines don't fit. Run `tensortap status` to see them all."));
   }
   std::string frame = "\x1b[?7l\x1b[H";
   for (const std::string& line : lines) absl::StrAppend(&frame, "\x1b[K", line, "\n");
@@ -99,8 +102,8 @@ int Watch(const StatusFlags& flags) {
   if (std::isnan(flags.interval) || flags.interval < kMinInterval ||
       flags.interval > kMaxInterval) {
     return Fail(absl::InvalidArgumentError(absl::StrCat("--interval is ", flags.interval,
-                                                        ". Give seconds, from ", kMinInterval,
-                                                        " to ", kMaxInterval, ".")));
+                                                        ". Give a number of seconds from ",
+                                                        kMinInterval, " to ", kMaxInterval, ".")));
   }
   absl::StatusOr<Cluster> cluster = flags.nodes.Open();
   const bool redraws = isatty(STDOUT_FILENO) != 0;
@@ -124,32 +127,32 @@ int Watch(const StatusFlags& flags) {
 Command StatusCommand() {
   const auto flags = std::make_shared<StatusFlags>();
   return {.name = "status",
-          .help = "Show each rank of the jobs on one node or many",
-          .arguments =
-              flags->AppendTo({{.name = "--json", .help = "Print JSON", .value = &flags->json},
-                               {.name = "--history",
-                                .help = "With --json, summarise up to this many recorded steps",
-                                .value = &flags->history,
-                                .value_name = "N"}}),
+          .help = "Show the running jobs and the state of each rank, on one node or many",
+          .arguments = flags->AppendTo(
+              {{.name = "--json", .help = "Print the status as JSON", .value = &flags->json},
+               {.name = "--history",
+                .help = "With --json, add a summary of each of the last N recorded steps",
+                .value = &flags->history,
+                .value_name = "N"}}),
           .run = [flags] { return ShowStatus(*flags); }};
 }
 
 Command WatchCommand() {
   const auto flags = std::make_shared<StatusFlags>();
-  return {
-      .name = "watch",
-      .help = "Keep the status on the screen",
-      .arguments = flags->AppendTo(
-          {{.name = "--interval",
-            .help = "Default: 1",
-            .value = &flags->interval,
-            .value_name = "SECONDS"},
-           {.name = "--count",
-            .help = "Exit after this many updates",
-            .value = &flags->count,
-            .value_name = "N"},
-           {.name = "--json", .help = "Print a line of JSON each time", .value = &flags->json}}),
-      .run = [flags] { return Watch(*flags); }};
+  return {.name = "watch",
+          .help = "Show the status of the running jobs, and keep it up to date",
+          .arguments = flags->AppendTo({{.name = "--interval",
+                                         .help = "The time between updates. Default: 1",
+                                         .value = &flags->interval,
+                                         .value_name = "SECONDS"},
+                                        {.name = "--count",
+                                         .help = "Exit after this many updates",
+                                         .value = &flags->count,
+                                         .value_name = "N"},
+                                        {.name = "--json",
+                                         .help = "Print each update as one line of JSON",
+                                         .value = &flags->json}}),
+          .run = [flags] { return Watch(*flags); }};
 }
 
 }  // namespace tensortap

@@ -88,7 +88,8 @@ std::vector<std::string> Row(const RankView& rank) {
           process.has_first_non_finite() ? DescribeSighting(first) : ""};
 }
 
-// Of the rank that has written most often, which has heard of every cause.
+// Describes the job's flight recorder. It uses the rank that has written most often, because that
+// rank has seen every trigger.
 std::string FlightNotes(const JobView& job) {
   const v1::FlightStatus* busiest = nullptr;
   std::uint64_t bytes = 0;
@@ -182,7 +183,8 @@ std::string ViewAsText(const ClusterView& view) {
       ended += EndedJobAsText(job);
     }
   }
-  if (ended_count > kMaxEndedJobs) ended += Line(ended_count - kMaxEndedJobs, " more have ended.");
+  if (ended_count > kMaxEndedJobs)
+    ended += Line(ended_count - kMaxEndedJobs, " more jobs have ended.");
   const bool has_answer =
       std::ranges::any_of(view.nodes, [](auto& node) { return node.reply.ok(); });
   if (running.empty() && has_answer) running = "\nNo process is attached.\n";

@@ -1,4 +1,4 @@
-// What `tensortap status` and `tensortap watch` print.
+// Formats the text that `tensortap status` and `tensortap watch` print.
 #ifndef TENSORTAP_TOOLS_CLI_LIVE_STATUS_REPORT_H_
 #define TENSORTAP_TOOLS_CLI_LIVE_STATUS_REPORT_H_
 
@@ -9,10 +9,10 @@
 
 namespace tensortap {
 
-// Jobs that have ended get a line each.
+// Returns a table for each running job, and one line for each job that has ended.
 std::string ViewAsText(const ClusterView& view);
 
-// "NaN at step 3, Functional.linear.0.forward".
+// Returns a phrase such as "NaN at step 3, Functional.linear.0.forward".
 std::string DescribeSighting(const v1::Sighting& sighting);
 
 }  // namespace tensortap

@@ -57,9 +57,10 @@ int Tail(const TailFlags& flags) {
   std::int64_t printed = 0;
   const auto on_event = [&](std::size_t /*node*/, const v1::TailEvent& event) {
     if (event.records().empty() && --awaited == 0) {
-      Warn(absl::StrCat(
-          "Waiting for records", flags.job.empty() ? "" : " of a job named ", flags.job,
-          ". One that is switched off has none until `tensortap dump` or `tensortap set --on`."));
+      Warn(absl::StrCat("Waiting for records", flags.job.empty() ? "" : " of a job named ",
+                        flags.job,
+                        ". A job whose recording is off sends none until you run `tensortap dump` "
+                        "or `tensortap set --on`."));
     }
     for (const v1::TailEvent::Record& record : event.records()) {
       std::cout << (flags.json ? RecordAsJson(record) : RecordAsText(record)) << '\n';
@@ -83,30 +84,32 @@ int Tail(const TailFlags& flags) {
 
 Command TailCommand() {
   const auto flags = std::make_shared<TailFlags>();
-  return {
-      .name = "tail",
-      .help = "Print records as they are written",
-      .arguments = flags->nodes.AppendTo(
-          {{.name = "--job", .help = "Only this job's", .value = &flags->job, .value_name = "NAME"},
-           {.name = "--rank",
-            .help = "Only these ranks', such as 0,8-15",
-            .value = &flags->rank,
-            .value_name = "LIST"},
-           {.name = "--match",
-            .help = "Only those whose names contain one of these",
-            .value = &flags->match,
-            .value_name = "PARTS"},
-           {.name = "--non-finite",
-            .help = "Only those with a NaN or an infinity",
-            .value = &flags->non_finite},
-           {.name = "--count",
-            .help = "Exit after this many",
-            .value = &flags->count,
-            .value_name = "N"},
-           {.name = "--json",
-            .help = "Print each whole, as a line of JSON",
-            .value = &flags->json}}),
-      .run = [flags] { return Tail(*flags); }};
+  return {.name = "tail",
+          .help = "Print the records of running jobs as they are written",
+          .arguments = flags->nodes.AppendTo(
+              {{.name = "--job",
+                .help = "Print only the records of this job",
+                .value = &flags->job,
+                .value_name = "NAME"},
+               {.name = "--rank",
+                .help = "Print only the records of these ranks, such as 0,8-15",
+                .value = &flags->rank,
+                .value_name = "LIST"},
+               {.name = "--match",
+                .help = "Print only the records whose names contain one of these texts",
+                .value = &flags->match,
+                .value_name = "PARTS"},
+               {.name = "--non-finite",
+                .help = "Print only the records that have a NaN or an infinity",
+                .value = &flags->non_finite},
+               {.name = "--count",
+                .help = "Exit after printing this many records",
+                .value = &flags->count,
+                .value_name = "N"},
+               {.name = "--json",
+                .help = "Print each record in full, as one line of JSON",
+                .value = &flags->json}}),
+          .run = [flags] { return Tail(*flags); }};
 }
 
 }  // namespace tensortap

@@ -20,16 +20,17 @@ constexpr std::string_view kUsage =
        tensortap -f pytorch|mindspore nan_analyze -i STEP_DIR [-o DIR]
        tensortap -f pytorch|mindspore run_ut ...    See `tensortap run_ut --help`
 
-  -i,  --input_path PATH       For compare, JSON with "npu_path" and "bench_path"
-  -o,  --output_path DIR       By default, ./output
-  -s,  --stack_mode            Add the stacks of "stack_path"
-  -c,  --compare_only          Write no advisor file
-  -f,  --fuzzy_match           Pair calls by structure and sequence, not by name
-  -hl, --highlight             Colour suspicious rows
-  -dm, --data_mapping FILE     YAML that renames rows,
-  -am, --api_mapping [FILE]    APIs,
-  -cm, --cell_mapping [FILE]   cells,
-  -lm, --layer_mapping [FILE]  or a class's children
+  -i,  --input_path PATH       For compare, a JSON file with "npu_path" (the run under test)
+                               and "bench_path" (the trusted run). For nan_analyze, a step's folder
+  -o,  --output_path DIR       The folder for the results. Default: ./output
+  -s,  --stack_mode            Add a column with the call stacks from "stack_path"
+  -c,  --compare_only          Write only the workbook, and no advisor file
+  -f,  --fuzzy_match           Pair calls by module and order instead of by name
+  -hl, --highlight             Colour the suspicious rows of the workbook
+  -dm, --data_mapping FILE     A YAML file that maps the names of rows between the runs
+  -am, --api_mapping [FILE]    A YAML file that maps the names of APIs
+  -cm, --cell_mapping [FILE]   A YAML file that maps the names of cells or modules
+  -lm, --layer_mapping [FILE]  A YAML file that maps the names of each class's child modules
 )";
 
 struct Flags {
@@ -54,7 +55,8 @@ std::vector<std::string> SplitAtEquals(const std::vector<std::string>& words) {
   return split;
 }
 
-// `value` is the next word, unless that is a flag. Returns whether it was used.
+// Applies one flag. `value` is the next word, or null if that word is a flag. Returns whether the
+// flag consumed `value`.
 absl::StatusOr<bool> TakeFlag(std::string_view word, const std::string* value, Flags& flags) {
   const auto is = [&](std::string_view brief, std::string_view whole) {
     return word == brief || word == whole;
@@ -80,7 +82,7 @@ absl::StatusOr<bool> TakeFlag(std::string_view word, const std::string* value, F
   } else if (is("-hl", "--highlight")) {
     flags.results.highlights = true;
   } else {
-    return Refuse(absl::StrCat("\"", word, "\" is no flag of ", flags.command, "."));
+    return Refuse(absl::StrCat("\"", word, "\" is not a flag of ", flags.command, "."));
   }
   return false;
 }
@@ -92,7 +94,8 @@ absl::StatusOr<Flags> Parse(const std::vector<std::string>& words) {
   if (words.size() < 2 || (words[1] != "pytorch" && words[1] != "mindspore"))
     return Refuse("-f takes pytorch or mindspore.");
   if (words.size() < 3 || (words[2] != "compare" && words[2] != "nan_analyze"))
-    return Refuse("After the framework comes compare, nan_analyze, run_ut or the like.");
+    return Refuse(
+        "The framework must be followed by a command, such as compare, nan_analyze or run_ut.");
   flags.command = words[2];
   for (std::size_t i = 3; i < words.size(); ++i) {
     const bool has_value = i + 1 < words.size() && !words[i + 1].starts_with('-');
@@ -149,7 +152,7 @@ absl::Status AnalyseNan(const Flags& flags) {
 int RunAsMsprobe(const std::vector<std::string>& words) {
   const std::vector<std::string> split = SplitAtEquals(words);
   if (split.size() > 2 && IsPythonCommand(split[2])) {
-    // A dump says which framework made it.
+    // The framework is not passed on, because the dump says which framework made it.
     return RunInPython({std::ranges::find(words, split[2]), words.end()});
   }
   const absl::StatusOr<Flags> flags = Parse(split);

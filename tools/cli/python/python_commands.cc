@@ -14,7 +14,7 @@
 namespace tensortap {
 namespace {
 
-// The caller's folder is taken off the path, since it may be a dump that somebody else made.
+// The current folder is removed from sys.path, because it may be a dump that somebody else made.
 constexpr char kBootstrap[] =
     "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop(1)]; "
     "from tensortap._commands import main; main()";
@@ -22,14 +22,19 @@ constexpr char kBootstrap[] =
 }  // namespace
 
 std::vector<Command> PythonCommands() {
-  return {{.name = "run_ut", .help = "Replay a dump's API calls, and grade each against the CPU"},
-          {.name = "multi_run_ut", .help = "The same, in several processes"},
-          {.name = "api_precision_compare", .help = "Grade one device's run_ut against another's"},
-          {.name = "run_overflow_check", .help = "Tell which calls overflow on the device alone"},
-          {.name = "op_script", .help = "Write a standalone script that reproduces one call"},
-          {.name = "grad_compare", .help = "Compare the gradients' signs of two grad_probe runs"},
-          {.name = "alerts", .help = "List a monitor's earliest alerts, over all ranks"},
-          {.name = "csv2tensorboard", .help = "Turn a monitor's tables into TensorBoard's events"}};
+  return {
+      {.name = "run_ut",
+       .help = "Run each recorded API call again, and check its result against the CPU's"},
+      {.name = "multi_run_ut", .help = "Do the work of run_ut in several processes"},
+      {.name = "api_precision_compare", .help = "Compare the run_ut results of two devices"},
+      {.name = "run_overflow_check",
+       .help = "Find the calls that overflow on the device but not on the CPU"},
+      {.name = "op_script", .help = "Write a standalone script that reproduces one call"},
+      {.name = "grad_compare",
+       .help = "Compare the signs of the gradients in two runs of the task grad_probe"},
+      {.name = "alerts", .help = "List the training monitor's earliest alerts across all ranks"},
+      {.name = "csv2tensorboard",
+       .help = "Convert the training monitor's CSV files to TensorBoard event files"}};
 }
 
 bool IsPythonCommand(std::string_view name) {

@@ -27,7 +27,8 @@ int Await(pid_t child, const sigset_t& signals, const GroupSignalDetector& detec
     const int number = sigwaitinfo(&signals, &info);
     if (int status = 0; waitpid(child, &status, WNOHANG) == child) return status;
     if (number <= 0 || number == SIGCHLD) continue;
-    // One for the whole group, as Ctrl-C is, has reached the child, and a second may mean "abort".
+    // A signal for the whole process group, such as Ctrl-C, has already reached the child. Many
+    // programs take a second one as a request to abort, so it is not forwarded.
     const bool has_reached_child = detector.Saw(number) && getpgid(child) == getpgrp();
     if (!has_reached_child && info.si_pid != child) kill(child, number);
   }
@@ -82,7 +83,8 @@ int ExitLikeChild(int wait_status) {
   sigaddset(&signals, number);
   sigprocmask(SIG_UNBLOCK, &signals, nullptr);
   raise(number);
-  return kExitSignalBase + number;  // A container's first process is deaf to it.
+  // A container's first process ignores the signal, and so reaches this line.
+  return kExitSignalBase + number;
 }
 
 }  // namespace tensortap

@@ -1,5 +1,5 @@
-// Runs a command so that whoever started this program can't tell it from the command itself.
-// For a process with one thread.
+// Runs a command as a child, and passes its signals and exit status through, so that this program
+// behaves like the command itself. The calling process must have only one thread.
 #ifndef TENSORTAP_TOOLS_CLI_RUN_CHILD_PROCESS_H_
 #define TENSORTAP_TOOLS_CLI_RUN_CHILD_PROCESS_H_
 
@@ -10,11 +10,12 @@
 
 namespace tensortap {
 
-// Passes signals on until it ends, and returns its wait status. It dies if this process does.
-// NotFound: there is no such program.
+// Forwards signals to the child until it ends, and returns its wait status. The child is killed if
+// this process dies. NotFound means that there is no such program.
 absl::StatusOr<int> RunChild(std::vector<std::string> command);
 
-// Dies of the signal that ended the child, if one did, or else returns its exit status.
+// If a signal ended the child, ends this process with the same signal. Otherwise returns the
+// child's exit status.
 int ExitLikeChild(int wait_status);
 
 }  // namespace tensortap

@@ -17,10 +17,11 @@
 namespace tensortap {
 namespace {
 
-// A scheduler that signals each process in turn may come to the witness a little later.
+// A job scheduler that signals each process in turn may reach the child slightly later.
 constexpr timespec kGrace{.tv_sec = 0, .tv_nsec = 50'000'000};
 
-// Or `pkill tensortap` would reach the witness too, and seem to be for the whole group.
+// Renames the child. Otherwise `pkill tensortap` would reach it too, and would look like a signal
+// for the whole group.
 void DropName() {
   prctl(PR_SET_NAME, "signal-witness");
   std::ifstream file("/proc/self/cmdline");

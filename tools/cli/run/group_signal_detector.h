@@ -1,7 +1,8 @@
-// Tells a signal that was sent to the whole process group from one for this process alone, which
-// the kernel doesn't. It is a child that does nothing but get the first kind too.
+// Tells whether a signal was sent to the whole process group or only to this process, which the
+// kernel does not report. It starts an idle child in the same group, and asks whether the child got
+// the signal too.
 //
-// Threading: for a process with one thread, which has blocked the signals.
+// Threading: the process must have one thread, and must already have blocked the signals.
 #ifndef TENSORTAP_TOOLS_CLI_RUN_GROUP_SIGNAL_DETECTOR_H_
 #define TENSORTAP_TOOLS_CLI_RUN_GROUP_SIGNAL_DETECTOR_H_
 
@@ -18,7 +19,8 @@ class GroupSignalDetector {
   GroupSignalDetector& operator=(const GroupSignalDetector&) = delete;
   ~GroupSignalDetector();
 
-  // Whether it has had that signal since it was last asked. False if it couldn't be started.
+  // Returns whether the child has received the signal since it was last asked. Returns false if the
+  // child could not be started.
   [[nodiscard]] bool Saw(int number) const;
 
  private:

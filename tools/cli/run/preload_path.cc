@@ -18,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The loader splits at the first two, expands the third, and has no way to escape any.
+// The loader splits LD_PRELOAD at spaces and colons, expands $, and has no way to escape them.
 bool FitsLdPreload(const std::string& path) {
   return path.find_first_of(" :$") == std::string::npos;
 }
@@ -34,7 +34,8 @@ absl::StatusOr<std::string> LinkTo(const fs::path& library) {
   if (fs::read_symlink(link, error) == library) return link;
   return absl::FailedPreconditionError(
       absl::StrCat("LD_PRELOAD can't hold the space, colon or $ in ", library.string(),
-                   ". Make a link to it whose path has none, and preload that."));
+                   ". Make a symbolic link to that library at a path without those characters, and "
+                   "preload the link."));
 }
 
 }  // namespace
@@ -45,7 +46,9 @@ absl::StatusOr<std::string> FindPreloadLibrary() {
 }
 
 Command PreloadPathCommand() {
-  return {.name = "preload-path", .help = "Print the library to put in LD_PRELOAD", .run = [] {
+  return {.name = "preload-path",
+          .help = "Print the library to put in LD_PRELOAD, to record a job without `tensortap run`",
+          .run = [] {
             const absl::StatusOr<std::string> library = FindPreloadLibrary();
             if (!library.ok()) return Fail(library.status());
             std::cout << *library << '\n';

@@ -7,7 +7,7 @@
 
 namespace tensortap {
 
-// The preload shim that was installed with this program, by a path that LD_PRELOAD can hold.
+// Returns a path to the installed preload library that is safe to put in LD_PRELOAD.
 absl::StatusOr<std::string> FindPreloadLibrary();
 
 }  // namespace tensortap

@@ -42,9 +42,10 @@ namespace {
 
 // hooks/tensortap/_core/preload_settings.py reads these.
 constexpr char kConfigVariable[] = "TENSORTAP_CONFIG";
-// Linux's limit on one variable, less a margin.
+// This is Linux's limit on the size of one environment variable, minus a margin.
 constexpr std::size_t kMaxConfigTextBytes = 100'000;
-// A link outlasts a trainer that was killed, until the daemon has written its files.
+// If a trainer is killed, its link process lives on until the daemon has written the files. The
+// summary waits this long for that.
 constexpr std::chrono::seconds kLinkTimeout(10);
 
 struct RunFlags {
@@ -68,7 +69,7 @@ absl::StatusOr<v1::Config> ConfigFor(const RunFlags& flags) {
     checked = *inherited == '{' ? ReadConfig(std::nullopt, inherited) : ReadConfig(inherited);
   } else if (!change->has_replacement() && !change->has_level() &&
              FoldWord(change->task()) != FoldWord(TaskName(v1::Config::TASK_FREE_BENCHMARK))) {
-    change->set_level("mix");  // So that verdicts can name modules.
+    change->set_level("mix");  // This level lets `compare` and `nan` name modules.
   }
   if (!checked.ok()) return checked.status();
   for (const std::string& warning : checked->warnings) Warn(warning);
@@ -90,24 +91,26 @@ absl::StatusOr<v1::Config> ConfigFor(const RunFlags& flags) {
   return checked->config;
 }
 
-// The daemon would find it out too, but only once the script had loaded its model.
+// Fails early if the dump path is unusable. The daemon would notice too, but only after the script
+// had loaded its model.
 absl::Status CheckDumpPath(const std::string& path) {
   std::error_code error;
   std::filesystem::path existing = path;
   while (!std::filesystem::exists(existing, error) && existing.has_relative_path()) {
     existing = existing.parent_path();
   }
-  // Tried, since permissions say nothing of /proc, or of root on a network disk.
+  // This creates a folder, because permission bits mislead for /proc and for root on a network
+  // disk.
   if (std::string probe = existing / ".tensortap-probe-XXXXXX"; mkdtemp(probe.data()) != nullptr) {
     const absl::StatusOr<Folder> folder = Folder::OpenExisting(probe);
     absl::Status fit = folder.ok() ? CheckFileSystem(*folder).status : folder.status();
     rmdir(probe.c_str());
     if (fit.ok()) return absl::OkStatus();
-    return absl::InvalidArgumentError(absl::StrCat("The dump can't go to ", path, ", since ",
+    return absl::InvalidArgumentError(absl::StrCat("Can't write the dump to ", path, ", because ",
                                                    fit.message(), ". ", kFileSystemRemedy));
   }
   return absl::InvalidArgumentError(
-      absl::StrCat("The dump can't go to ", path, ", since ", existing.string(),
+      absl::StrCat("Can't write the dump to ", path, ", because ", existing.string(),
                    " is not a folder that you can write to. Choose another --out."));
 }
 
@@ -133,7 +136,7 @@ absl::Status CheckStepFlags(const RunFlags& flags) {
                                                  ". Give a step from 0 to ", kLargestStep, "."));
 }
 
-// Returns the config that they give.
+// Sets the environment variables that the child inherits, and returns the config that they hold.
 absl::StatusOr<v1::Config> SetVariables(const RunFlags& flags) {
   absl::StatusOr<v1::Config> config = ConfigFor(flags);
   if (!config.ok()) return config.status();
@@ -143,15 +146,16 @@ absl::StatusOr<v1::Config> SetVariables(const RunFlags& flags) {
     if (absl::Status status = CheckDumpPath(config->dump_path()); !status.ok()) return status;
   }
   if (text.size() > kMaxConfigTextBytes) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("The config takes over ", kMaxConfigTextBytes,
-                     " bytes, too many for a variable. Use LD_PRELOAD, with its path in ",
-                     kConfigVariable, "."));
+    return absl::InvalidArgumentError(absl::StrCat(
+        "The config takes over ", kMaxConfigTextBytes,
+        " bytes, which is too large for an environment variable. Instead of `tensortap run`, set "
+        "LD_PRELOAD to the output of `tensortap preload-path`, and put the config file's path in ",
+        kConfigVariable, "."));
   }
   const absl::StatusOr<std::string> library = FindPreloadLibrary();
   if (!library.ok()) return library.status();
 
-  // Ours goes last, as some libraries, such as sanitizers, insist on being first.
+  // tensortap's library goes last, because some libraries, such as sanitizers, must be first.
   const char* const others = std::getenv("LD_PRELOAD");
   std::string preload = others == nullptr ? "" : others;
   if (!absl::StrContains(preload, *library))
@@ -160,7 +164,7 @@ absl::StatusOr<v1::Config> SetVariables(const RunFlags& flags) {
     setenv(name, value.c_str(), 1);
   };
   set("LD_PRELOAD", preload);
-  // On one line, since launchers pass variables through shells and files.
+  // The config is put on one line, because launchers pass variables through shells and files.
   set(kConfigVariable, absl::StrReplaceAll(text, {{"\n", ""}}));
   set("TENSORTAP_IDLE", config->idle() ? "1" : "0");
   if (flags.models) set("TENSORTAP_MODEL", absl::StrJoin(*flags.models, ","));
@@ -205,10 +209,11 @@ int Run(const RunFlags& flags) {
     Warn(ended.status().message());
     return absl::IsNotFound(ended.status()) ? kExitNotFound : kExitCannotRun;
   }
-  std::signal(SIGPIPE, SIG_IGN);  // The command's status outranks a summary that nobody reads.
+  // Failing to print the summary must not replace the command's exit status.
+  std::signal(SIGPIPE, SIG_IGN);
   if (report.valid()) Warn(SummariseRun(ReadRunReport(report.get(), kLinkTimeout)));
   if (!config->checker_address().empty()) {
-    Warn(absl::StrCat("The verdict on what was sent is with the checker at ",
+    Warn(absl::StrCat("The calls were sent for checking. See the results of the checker at ",
                       config->checker_address(), "."));
   }
   return ExitLikeChild(*ended);
@@ -222,39 +227,45 @@ Command RunCommand() {
   arguments.insert(
       arguments.end(),
       {{.name = "--idle",
-        .help = "Record nothing until `tensortap dump` or `tensortap set` asks",
+        .help =
+            "Start with recording off. Switch it on later with `tensortap dump` or `tensortap set`",
         .value = &flags->idle},
        {.name = "--model",
-        .help = "The root modules, by variable or class. Default: those that the script calls",
+        .help = "The top-level modules to record, by variable name or class name. Default: the "
+                "modules that the script calls",
         .value = &flags->models,
         .value_name = "NAMES"},
        {.name = "--step-at",
-        .help = "What ends a step: optimizer, forward, batch (of a DataLoader), or auto",
+        .help = "The event that separates steps: optimizer (its step), forward (a call of the "
+                "model), batch (from a DataLoader), or auto. Default: auto",
         .value = &flags->step_at,
         .value_name = "EVENT",
         .choices = {"auto", "optimizer", "forward", "batch"}},
        {.name = "--init-step",
-        .help = "The number of the first step, as when resuming",
+        .help =
+            "The number of the first step, for a job that resumes from a checkpoint. Default: 0",
         .value = &flags->init_step,
         .value_name = "N"},
        {.name = "--max-bytes",
-        .help = "Stop recording a process once its dump has this size, such as 20G",
+        .help = "Stop recording a process once its dump reaches this size, such as 20G",
         .value = &flags->max_bytes,
         .value_name = "SIZE",
         .variable = kMaxBytesVariable},
        {.name = "--keep-steps",
-        .help = "Delete each process's older steps, and keep the last N",
+        .help = "Keep only each process's last N steps, and delete older ones",
         .value = &flags->keep_steps,
         .value_name = "N",
         .variable = kKeepStepsVariable},
        {.name = "--min-free",
-        .help =
-            "Record nothing that would leave less space free. Default: 5% of the disk, up to 100G",
+        .help = "Pause recording when it would leave less than this much disk space free. Default: "
+                "5% of the disk, up to 100G",
         .value = &flags->min_free,
         .value_name = "SIZE",
         .variable = kMinFreeVariable}});
   return {.name = "run",
-          .help = "Run a command, and dump the unmodified training scripts below it",
+          .help =
+              "Run a command and record the training scripts that it starts, with no change to "
+              "their code",
           .arguments = arguments,
           .run = [flags] { return Run(*flags); },
           .rest = &flags->command};

@@ -16,7 +16,7 @@ using v1::Config;
 
 constexpr std::size_t kMaxListBytes = 60;
 
-// Such as "every step", "step 3" or "steps 0-2, 10".
+// Returns a phrase such as "every step", "step 3" or "steps 0-2, 10".
 std::string Selected(std::string_view noun,
                      const google::protobuf::RepeatedPtrField<Config::Range>& ranges) {
   if (ranges.empty()) return absl::StrCat("every ", noun);
@@ -72,16 +72,17 @@ std::string Bounds(const OutputLimits& limits) {
 }  // namespace
 
 std::string AnnounceRun(const Config& config, const OutputLimits& limits) {
-  if (config.idle()) return "Recording nothing until `tensortap dump` or `tensortap set` asks.";
+  if (config.idle())
+    return "Recording nothing until `tensortap dump` or `tensortap set` switches recording on.";
   const bool is_filtered = !config.list().empty() || !config.scope().empty();
-  return EscapeControls(absl::StrCat("Recording ", Selected("step", config.steps()), " of ",
-                                     Selected("rank", config.ranks()), " (task ",
-                                     TaskName(config.task()), ", level ", LevelName(config.level()),
-                                     is_filtered ? ", selected calls only)" : ")",
-                                     config.task() == Config::TASK_FLIGHT
-                                         ? " in memory. If something goes wrong, the last steps go"
-                                         : "",
-                                     " to ", Destination(config), ".", Bounds(limits)));
+  return EscapeControls(
+      absl::StrCat("Recording ", Selected("step", config.steps()), " of ",
+                   Selected("rank", config.ranks()), " (task ", TaskName(config.task()), ", level ",
+                   LevelName(config.level()), is_filtered ? ", selected calls only)" : ")",
+                   config.task() == Config::TASK_FLIGHT
+                       ? " in memory. If something goes wrong, the last steps are written"
+                       : "",
+                   " to ", Destination(config), ".", Bounds(limits)));
 }
 
 }  // namespace tensortap

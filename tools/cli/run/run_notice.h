@@ -1,4 +1,4 @@
-// What `tensortap run` says before its command starts.
+// Formats the notice that `tensortap run` prints before it starts the command.
 #ifndef TENSORTAP_TOOLS_CLI_RUN_RUN_NOTICE_H_
 #define TENSORTAP_TOOLS_CLI_RUN_RUN_NOTICE_H_
 

@@ -17,7 +17,8 @@ namespace {
 
 using v1::ProcessStatus;
 
-// A NaN says more than an infinity, which may only be a mask's.
+// Describes the first NaN, or else the first infinity, which matters less because it may be in a
+// mask.
 std::string FirstNonFinite(const std::vector<ProcessStatus>& processes) {
   const ProcessStatus* owner = nullptr;
   const v1::Sighting* first = nullptr;
@@ -33,9 +34,10 @@ std::string FirstNonFinite(const std::vector<ProcessStatus>& processes) {
     first = &own;
   }
   if (first == nullptr) return "No record has a NaN or an infinity.";
-  return absl::StrCat("First ", DescribeSighting(*first),
-                      owner->has_rank() ? absl::StrCat(", on rank ", owner->rank()) : "",
-                      first->is_nan() ? "." : ". That may be only a mask; no record has a NaN.");
+  return absl::StrCat(
+      "First ", DescribeSighting(*first),
+      owner->has_rank() ? absl::StrCat(", on rank ", owner->rank()) : "",
+      first->is_nan() ? "." : ". That infinity may only be part of a mask. No record has a NaN.");
 }
 
 std::string SummariseFlight(const std::vector<ProcessStatus>& processes) {
@@ -54,12 +56,11 @@ std::string SummariseFlight(const std::vector<ProcessStatus>& processes) {
 
 std::string SummariseRun(const std::vector<ProcessStatus>& processes) {
   if (processes.empty()) {
-    return "Nothing was recorded by this command on this machine. If no message above says why, no "
-           "process attached: "
-           "Python does when it first calls a module or cell that has parameters, or steps an "
-           "optimizer, and at level L2 "
-           "other programs do at aclInit. If a daemon was lost, `tensortap verify` shows what the "
-           "dump has.";
+    return "Nothing was recorded by this command on this machine. Unless a message above gives "
+           "another reason, no process attached to tensortap. A Python process attaches when it "
+           "first calls a module or cell that has parameters, or steps an optimizer. At level L2, "
+           "other programs attach when they call aclInit. If the daemon died, run `tensortap "
+           "verify` to see what the dump holds.";
   }
   if (std::ranges::any_of(processes, &ProcessStatus::has_flight)) return SummariseFlight(processes);
   std::uint64_t writers = 0;
@@ -91,13 +92,13 @@ std::string SummariseRun(const std::vector<ProcessStatus>& processes) {
                    " dropped.\n");
   if (incomplete != 0) {
     absl::StrAppend(&text, "Incomplete: ", Counted(incomplete, "folder"),
-                    ". Each manifest.json says why.\n");
+                    ". The manifest.json in each folder says why.\n");
   }
   if (records != 0) return text + FirstNonFinite(processes);
   if (checks_overflow && incomplete == 0) return text + "No call that was seen overflowed.";
   return text +
-         "No call was kept. Each manifest.json lists filters that matched nothing, and compiled "
-         "code that ran unseen.";
+         "No call was recorded. Each step's manifest.json lists the filters that matched nothing, "
+         "and any compiled code that could not be recorded.";
 }
 
 }  // namespace tensortap

@@ -1,4 +1,4 @@
-// What `tensortap run` says at its end.
+// Formats the summary that `tensortap run` prints after the command ends.
 #ifndef TENSORTAP_TOOLS_CLI_RUN_RUN_SUMMARY_H_
 #define TENSORTAP_TOOLS_CLI_RUN_RUN_SUMMARY_H_
 
@@ -9,7 +9,7 @@
 
 namespace tensortap {
 
-// A few lines, from the last status of each process that attached.
+// Returns a few lines, based on the last status of each process that attached.
 std::string SummariseRun(const std::vector<v1::ProcessStatus>& processes);
 
 }  // namespace tensortap

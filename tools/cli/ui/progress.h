@@ -1,4 +1,4 @@
-// Tells on standard error how far a long pass over files has come, and is silent for a short one.
+// Shows the progress of a long pass over files on standard error. A short pass prints nothing.
 #ifndef TENSORTAP_TOOLS_CLI_UI_PROGRESS_H_
 #define TENSORTAP_TOOLS_CLI_UI_PROGRESS_H_
 
@@ -15,12 +15,12 @@ class Progress {
   ~Progress() { Clear(); }
 
   void FinishFile(std::uint64_t bytes);
-  // For work that is counted in bytes alone, with 0 files.
+  // Use this instead of FinishFile for work that is counted only in bytes, with `files` set to 0.
   void Advance(std::uint64_t bytes);
 
-  // On a terminal, redraws one line, a few times a second. Elsewhere, adds a line for each tenth.
+  // On a terminal, redraws one line a few times a second. Otherwise prints a line at every 10%.
   void Show();
-  // Call it before printing anything else.
+  // Erases the progress line. Call this before printing anything else.
   void Clear();
 
  private:

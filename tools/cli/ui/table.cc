@@ -12,7 +12,8 @@
 namespace tensortap {
 namespace {
 
-// A Chinese character takes two of a terminal's columns, and an accent none.
+// Returns the width in terminal columns. A Chinese character takes two, and a combining accent
+// none.
 std::size_t DisplayWidth(const std::string& text) {
   std::size_t width = 0;
   const auto* at = reinterpret_cast<const utf8proc_uint8_t*>(text.data());

@@ -14,8 +14,8 @@ struct Column {
   Align align;
 };
 
-// Lines of aligned cells under their titles. A row has a cell for each column. Cells may hold any
-// bytes, and an empty one shows as "-".
+// Returns the titles and rows as lines of aligned cells. Each row must have a cell for each column.
+// Cells may hold any bytes, and an empty cell is shown as "-".
 std::string FormatTable(const std::vector<Column>& columns,
                         const std::vector<std::vector<std::string>>& rows);
 

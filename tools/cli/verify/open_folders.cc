@@ -23,7 +23,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::chrono::milliseconds kPollInterval(200);
-// No two nodes' clocks are taken to differ by this much, so an older heartbeat has stopped.
+// Nodes' clocks are assumed to differ by less than this, so an older heartbeat has surely stopped.
 constexpr std::chrono::minutes kClockMargin(15);
 
 struct Writer {
@@ -43,7 +43,7 @@ bool WritesTo(const RunFolder& run, const fs::path& home) {
   return false;
 }
 
-// The process that has the rank folder, unless it has left.
+// Returns the process that owns the rank folder, or nothing if that process has left.
 std::optional<Writer> FindWriter(const fs::path& folder) {
   const fs::path home = folder.parent_path().parent_path();
   const bool is_diverted = home.parent_path().filename() == kDivertedFolder;

@@ -1,4 +1,4 @@
-// `tensortap recover` and `tensortap verify`.
+// Implements `tensortap recover` and `tensortap verify`.
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -47,7 +47,8 @@ struct Flags {
 struct CheckedFolder {
   std::string path;
   StepVerdict verdict;
-  bool is_of_another_job = false;  // It is listed, but has no bearing on the exit status.
+  // Another job's folder is listed, but does not affect the exit status.
+  bool is_of_another_job = false;
 };
 
 std::string_view NameOf(State state) { return kStateNames.at(static_cast<std::size_t>(state)); }
@@ -59,18 +60,18 @@ std::string Below(const DumpTree& tree, const fs::path& path) {
 std::string Describe(const Recovery& recovery) {
   switch (recovery.outcome) {
     case Outcome::kInUse:
-      return "left alone, as a daemon is writing it";
+      return "left alone, because a daemon is writing it";
     case Outcome::kBlank:
       return "its journal was empty";
     case Outcome::kFilesKept:
-      return "its files had all that the journal had: " + Counted(recovery.records, "record");
+      return "its files were already up to date, with " + Counted(recovery.records, "record");
     default:
       return "rebuilt with " + Counted(recovery.records, "record");
   }
 }
 
 int Recover(const Flags& flags) {
-  // The files follow their job's umask, so this process's must not take more away.
+  // Recovered files get their job's permissions, so this process's umask must not narrow them.
   umask(S_IWGRP | S_IRWXO);
   const absl::StatusOr<DumpTree> tree = DumpTree::Find(flags.folder);
   if (!tree.ok()) return Fail(tree.status());
@@ -102,7 +103,7 @@ int Recover(const Flags& flags) {
   return failed == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-// Sound files may still lack values, which only their records show.
+// Checks a step's records, because intact files may still lack the statistics of some tensors.
 void CheckRecords(const fs::path& path, StepVerdict& verdict, analysis::Coverage& coverage) {
   const absl::StatusOr<analysis::Run> run = analysis::Run::Find(path);
   const auto dump = run.ok() ? analysis::ReadDump(run->sources.front()) : run.status();
@@ -111,7 +112,7 @@ void CheckRecords(const fs::path& path, StepVerdict& verdict, analysis::Coverage
     verdict.findings.emplace_back(dump.status().message());
     return;
   }
-  (*dump)->gaps.clear();  // VerifyStep and CheckTree have their own words for these.
+  (*dump)->gaps.clear();  // VerifyStep and CheckTree already report these gaps.
   verdict.findings = analysis::GapsOf(**dump);
   if (!verdict.findings.empty()) verdict.state = State::kIncomplete;
   analysis::AddEachOnce(analysis::ExclusionsOf(**dump), coverage.exclusions);
@@ -138,7 +139,8 @@ void CheckRuns(const DumpTree& tree, const analysis::JobFolders& job,
 std::vector<CheckedFolder> CheckTree(const DumpTree& tree, const analysis::JobFolders& job,
                                      analysis::Coverage& coverage) {
   std::vector<CheckedFolder> checked;
-  std::map<fs::path, std::string> unwritten;  // With the folder whose manifest says so.
+  // Maps each folder that could not be written to the folder whose manifest says so.
+  std::map<fs::path, std::string> unwritten;
   const std::set<fs::path> open = FindOpenFolders(tree.rank_folders);
   for (const fs::path& path : tree.rank_folders) {
     CheckedFolder& entry = checked.emplace_back(CheckedFolder{Below(tree, path), {}});
@@ -167,7 +169,8 @@ std::vector<CheckedFolder> CheckTree(const DumpTree& tree, const analysis::JobFo
   for (const auto& [path, reporter] : unwritten) {
     StepVerdict& verdict = checked.emplace_back(CheckedFolder{Below(tree, path), {}}).verdict;
     verdict.state = State::kIncomplete;
-    verdict.findings.push_back("It could not be written, says the manifest of " + reporter);
+    verdict.findings.push_back("This step could not be written, according to the manifest of " +
+                               reporter);
   }
   for (CheckedFolder& folder : checked) folder.is_of_another_job = job.IsOfAnotherJob(folder.path);
   return checked;
@@ -195,8 +198,9 @@ void PrintAsText(const std::vector<CheckedFolder>& checked, const analysis::Cove
     records += verdict.records;
     if (verdict.state == State::kWhole) continue;
     std::cout << EscapeControls(path) << ": " << NameOf(verdict.state)
-              << (is_of_another_job ? " (it is another job's, and doesn't count for this one)\n"
-                                    : "\n");
+              << (is_of_another_job
+                      ? " (it belongs to another job, and does not affect the exit status)\n"
+                      : "\n");
     for (const std::string& finding : verdict.findings) {
       std::cout << "  " << EscapeControls(finding) << (finding.ends_with('.') ? "\n" : ".\n");
     }
@@ -233,8 +237,9 @@ int Verify(const Flags& flags) {
 }
 
 Argument FolderArgument(Flags& flags) {
-  return {
-      .name = "DIR", .help = "A dump path, or a step's or a rank's folder", .value = &flags.folder};
+  return {.name = "DIR",
+          .help = "A dump path, or the folder of one step or one rank in it",
+          .value = &flags.folder};
 }
 
 }  // namespace
@@ -242,18 +247,21 @@ Argument FolderArgument(Flags& flags) {
 Command RecoverCommand() {
   const auto flags = std::make_shared<Flags>();
   return {.name = "recover",
-          .help = "Rebuild the files of steps that were open when their daemon died",
+          .help = "Rebuild the files of the steps that were being written when the daemon died",
           .arguments = {FolderArgument(*flags)},
           .run = [flags] { return Recover(*flags); }};
 }
 
 Command VerifyCommand() {
   const auto flags = std::make_shared<Flags>();
-  return {.name = "verify",
-          .help = "Check a dump against its manifests and checksums",
-          .arguments = {FolderArgument(*flags),
-                        {.name = "--json", .help = "Print JSON", .value = &flags->json}},
-          .run = [flags] { return Verify(*flags); }};
+  return {
+      .name = "verify",
+      .help =
+          "Check that a dump is complete and undamaged. Exits with 0 if it is, 3 if it is "
+          "incomplete, and 1 if it is damaged or needs `tensortap recover`",
+      .arguments = {FolderArgument(*flags),
+                    {.name = "--json", .help = "Print the result as JSON", .value = &flags->json}},
+      .run = [flags] { return Verify(*flags); }};
 }
 
 }  // namespace tensortap

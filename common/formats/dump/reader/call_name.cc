@@ -9,7 +9,8 @@
 namespace tensortap::analysis {
 namespace {
 
-// Only as FormatCallName would write it, so that no two names become one.
+// Removes and returns a trailing number. It accepts only the spelling that FormatCallName writes,
+// so that two different names never parse as the same one.
 std::optional<std::uint32_t> TakeNumber(std::string_view& name) {
   const std::size_t dot = name.rfind('.');
   if (dot == std::string_view::npos) return std::nullopt;

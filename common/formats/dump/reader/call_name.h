@@ -14,7 +14,9 @@ inline constexpr std::uint32_t kNoNumber = (1U << 29) - 1;
 
 struct CallName {
   std::string_view
-      stem;  // "Functional.linear" or "Module.fc.Linear". All of a name of no known form.
+      // The stem is like "Functional.linear" or "Module.fc.Linear". For a name of no known form, it
+      // is the whole name.
+          stem;
   std::uint32_t number = kNoNumber;
   Phase phase = Phase::kOther;
   bool is_module = false;
@@ -23,7 +25,7 @@ struct CallName {
 CallName ParseCallName(std::string_view name);
 std::string FormatCallName(const CallName& name);
 
-// "a.b" and "Linear" for the stem "Module.a.b.Linear".
+// These return "a.b" and "Linear" for the stem "Module.a.b.Linear".
 std::string_view ModulePathOf(std::string_view stem);
 std::string_view ModuleClassOf(std::string_view stem);
 

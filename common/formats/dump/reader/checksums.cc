@@ -15,7 +15,8 @@ using Method = Bfloat16Checksums::Method;
 constexpr std::size_t kSampleSize = 256;
 constexpr double kMaxElementsSummed = 65536;
 
-// The description of a tensor whose elements are all equal gives its bytes, and so both sums.
+// If all of a tensor's elements are equal, its statistics give its bytes. Both kinds of checksum
+// can then be computed, to see which one the dump holds.
 Method MethodShownBy(const Value& value, const Form& form) {
   if (!value.has(Value::kHasExtremes) || value.max != value.min ||
       !(std::abs(value.max) <= std::numeric_limits<float>::max()) ||

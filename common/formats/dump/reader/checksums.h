@@ -19,7 +19,7 @@ enum class ChecksumMatch : std::uint8_t {
   kIncomparable,  // The checksums are unequal, but may be of different kinds.
 };
 
-// Learns what it can of a dump's kind of checksum from one of its values.
+// Uses one value to infer how the dump computed its bfloat16 checksums.
 void NoteChecksum(const Value& value, Dump& dump);
 
 ChecksumMatch MatchChecksums(const Dump& first, Id first_slot, const Dump& second, Id second_slot);

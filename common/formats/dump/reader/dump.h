@@ -1,7 +1,8 @@
-// One rank's step, read from tensortap's or msprobe's files into a few hundred bytes a record.
+// A Dump holds one rank's step, read from tensortap's or msprobe's files. It takes a few hundred
+// bytes for each record.
 //
-// Equal descriptions are stored once. So a value's id also tells, as nearly as statistics can, that
-// one call's output is another's input.
+// Equal values are stored once. So a shared value id also suggests that one call's output is
+// another call's input, as far as statistics can tell.
 #ifndef TENSORTAP_COMMON_FORMATS_DUMP_READER_DUMP_H_
 #define TENSORTAP_COMMON_FORMATS_DUMP_READER_DUMP_H_
 
@@ -32,6 +33,7 @@ namespace tensortap::analysis {
 using Id = std::uint32_t;
 inline constexpr Id kNone = std::numeric_limits<Id>::max();
 
+// Stores each distinct string once, and identifies it by an Id.
 class Strings {
  public:
   Id Intern(std::string_view text);
@@ -46,7 +48,7 @@ class Strings {
 
 enum class Kind : std::uint8_t { kNull, kTensor, kBool, kInteger, kReal, kText, kOther };
 
-// What values of one type and shape share.
+// A Form is the type, dtype and shape of a value, which many values share.
 struct Form {
   Kind kind = Kind::kNull;
   std::string type;
@@ -58,14 +60,14 @@ struct Form {
   [[nodiscard]] std::string ShapeText() const;
 };
 
-// From any framework's spelling.
+// Accepts any framework's spelling of a dtype.
 ElementType ElementTypeNamed(std::string_view dtype);
-// The largest relative error of one rounding. It is 0 for integers.
+// Returns the largest relative error of one rounding, which is 0 for integers.
 double EpsilonOf(ElementType type);
 
 using Sketch = std::array<double, kSketchBuckets>;
 
-// A tensor's description, or another value, whose number is then in `max`.
+// A Value holds a tensor's statistics, or a non-tensor argument. An argument's number is in `max`.
 struct Value {
   enum Flag : std::uint16_t {
     kHasExtremes = 1,
@@ -94,11 +96,11 @@ struct Value {
   double mean = 0;
   double norm = 0;
   std::uint64_t zeros = 0;
-  std::uint32_t nans = 0;  // These two saturate.
+  std::uint32_t nans = 0;  // This count and the next stop at their largest value.
   std::uint32_t infinities = 0;
   Id form = 0;
-  Id text = kNone;             // What is no tensor, as Python prints it.
-  std::uint32_t checksum = 0;  // Or a process group's id.
+  Id text = kNone;             // A non-tensor value, as Python prints it.
+  std::uint32_t checksum = 0;  // For a process group, this holds the group's id.
   std::uint16_t flags = 0;
   std::int16_t sketch_exponent = 0;
   std::array<std::uint8_t, 3 * kSketchBuckets> sketch = {};
@@ -107,14 +109,15 @@ static_assert(sizeof(Value) == 112, "It is hashed as bytes, so it can have no pa
 
 enum class Role : std::uint8_t { kInput, kParameter, kOutput };
 
+// A Slot is one input, parameter or output of a call.
 struct Slot {
-  Id path;  // "input.0", "input.dim", "parameters.weight" or "output.1.0".
+  Id path;  // It is like "input.0", "input.dim", "parameters.weight" or "output.1.0".
   Id value;
   Role role;
   std::optional<bool> requires_grad;
 };
 
-// A DTensor's local part.
+// A Shard describes the part of a DTensor that one rank holds.
 struct Shard {
   std::vector<std::int64_t> global_shape;
   std::vector<std::int64_t> mesh;
@@ -123,7 +126,7 @@ struct Shard {
   bool is_block = false;
 };
 
-// A record, or a module call that is known only as another's parent.
+// A Call is a record, or a module call that is known only as the parent of another call.
 struct Call {
   [[nodiscard]] bool is_gradient() const {
     return phase == Phase::kBackward || phase == Phase::kParameterGradients;
@@ -133,11 +136,12 @@ struct Call {
   std::uint32_t number = 0;
   Id first_slot = 0;
   Id slot_count = 0;
-  std::uint32_t begin = kNone;  // Among the step's events.
+  std::uint32_t begin = kNone;  // `begin` and `end` are times that order the step's calls.
   std::uint32_t end = kNone;
   Id parent = kNone;
   Id stack = kNone;
-  Id twin = kNone;  // A forward call's backward call, or a gradient's forward call.
+  // Links a forward call to its backward call, and a gradient's record to its forward call.
+  Id twin = kNone;
   Phase phase = Phase::kOther;
   bool is_module = false;
   bool is_recorded = false;
@@ -148,14 +152,14 @@ struct Event {
   bool is_end;
 };
 
-// The tensors that have elements and, for one reason, no statistics.
+// Counts the non-empty tensors that lack statistics for one particular reason.
 struct Undescribed {
   std::uint64_t count = 0;
   std::uint64_t results = 0;  // How many of them are a call's outputs.
   std::string first_call;
 };
 
-// What checksums.h knows of a dump's bfloat16 tensors.
+// Holds what checksums.h has inferred about a dump's bfloat16 checksums.
 struct Bfloat16Checksums {
   enum class Method : std::uint8_t { kUnknown, kWidened, kRaw };
 
@@ -173,7 +177,7 @@ class Dump {
   Id AddForm(Kind kind, std::string_view type, std::string_view dtype,
              std::span<const std::int64_t> shape);
   Id AddValue(const Value& value);
-  // Finds the call if it is there.
+  // Returns the existing call if there is one with this name.
   Id AddCall(std::string_view name);
   [[nodiscard]] Id FindCall(std::string_view name) const;
   [[nodiscard]] Id FindCall(Id stem, std::uint32_t number, Phase phase) const;
@@ -183,7 +187,7 @@ class Dump {
   [[nodiscard]] const Value& ValueAt(Id slot) const { return values[slots[slot].value]; }
   [[nodiscard]] const Form& FormAt(Id slot) const { return forms[ValueAt(slot).form]; }
   [[nodiscard]] const std::string& PathAt(Id slot) const { return strings[slots[slot].path]; }
-  // The name of its file in dump_tensor_data, or nothing.
+  // Returns the name of the slot's file in dump_tensor_data, or an empty string.
   [[nodiscard]] std::string_view FileAt(Id slot) const;
   [[nodiscard]] std::string PathOfFileAt(Id slot) const;
   [[nodiscard]] auto SlotsOf(Id call) const {
@@ -192,9 +196,10 @@ class Dump {
   }
   [[nodiscard]] bool IsTensorAt(Id slot) const { return FormAt(slot).kind == Kind::kTensor; }
   [[nodiscard]] bool IsOutputAt(Id slot) const { return slots[slot].role == Role::kOutput; }
-  // The call itself, unless it is a gradient's and its forward call is known.
+  // Returns a gradient's forward call if that is known, and otherwise the call itself.
   [[nodiscard]] Id ForwardOf(Id call) const;
-  // The call itself if it is a module's, or else the module or region that made it, or kNone.
+  // Returns the call itself if it is a module's. Otherwise returns the enclosing module or region,
+  // or kNone.
   [[nodiscard]] Id OwnerOf(Id call) const;
 
   std::string file;
@@ -203,23 +208,26 @@ class Dump {
   std::string task;
   std::string level;
   std::string framework;
-  bool is_ours = false;
-  bool is_merged = false;           // From the shards of several ranks.
-  std::vector<std::string> gaps;    // Why records may be missing. GapsOf gives all that it lacks.
-  std::vector<std::string> unseen;  // What ran that could not be looked into.
-  std::map<std::string, Undescribed> undescribed;  // By `reason`, which may be empty.
-  std::shared_ptr<const StoredManifest> manifest;  // Null if it has none that is sound.
+  bool is_ours = false;    // True if tensortap wrote the dump, and false if msprobe did.
+  bool is_merged = false;  // True if the dump was merged from the shards of several ranks.
+  // Each says why records may be missing. GapsOf returns these and the dump's other gaps.
+  std::vector<std::string> gaps;
+  std::vector<std::string> unseen;  // Each describes work that ran but could not be recorded.
+  std::map<std::string, Undescribed> undescribed;  // The key is the reason, which may be empty.
+  // It is null if the dump has no valid manifest.
+  std::shared_ptr<const StoredManifest> manifest;
 
   Strings strings;
   std::deque<Form> forms;
   std::deque<Value> values;
   std::deque<Slot> slots;
-  std::deque<Call> calls;  // The records, in the file's order, and then the others.
+  // The records come first, in the file's order, and then the other calls.
+  std::deque<Call> calls;
   Id record_count = 0;
-  std::vector<Event> events;                   // Of the records, in the order of execution.
-  std::vector<std::vector<Id>> stacks;         // Frames, innermost first.
-  absl::flat_hash_map<Id, std::string> files;  // By slot.
-  absl::flat_hash_map<Id, Shard> shards;       // By slot.
+  std::vector<Event> events;  // Each record begins and ends here, in the order of execution.
+  std::vector<std::vector<Id>> stacks;         // Each stack lists its frames, innermost first.
+  absl::flat_hash_map<Id, std::string> files;  // The key is the slot.
+  absl::flat_hash_map<Id, Shard> shards;       // The key is the slot.
   Bfloat16Checksums bfloat16_checksums;
 
  private:

@@ -10,7 +10,7 @@ namespace tensortap::analysis {
 namespace {
 
 constexpr std::uint32_t kMaxDepth = 500;
-// A record's place in the file becomes so many ticks, which leaves room for events in between.
+// Each position in the file spans this many ticks, which leaves room for events in between.
 constexpr std::uint32_t kTicks = 4;
 
 void LinkTwins(Dump& dump) {
@@ -48,7 +48,7 @@ std::vector<std::uint32_t> Depths(Dump& dump) {
 
 // msprobe 8 lists a module's parameter gradients beside its forward call.
 void MoveGradientsToBackwardPass(Dump& dump) {
-  absl::flat_hash_map<Id, std::uint32_t> last_end;  // By the module's stem.
+  absl::flat_hash_map<Id, std::uint32_t> last_end;  // The key is the module's stem.
   std::uint32_t end_of_pass = 0;
   for (Id id = 0; id < dump.record_count; ++id) {
     const Call& call = dump.calls[id];

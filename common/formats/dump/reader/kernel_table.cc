@@ -79,7 +79,7 @@ std::string UnreadableCell(const Row& row) {
   return "";
 }
 
-// The row has no UnreadableCell.
+// UnreadableCell must have accepted the row.
 Slot SlotOf(const Row& row, Dump& dump) {
   Value value{.form = dump.AddForm(Kind::kTensor, "ascend.Tensor", row["datatype"], *ShapeOf(row))};
   const auto read = [&](std::string_view title, Value::Flag flag, double& statistic) {

@@ -7,7 +7,8 @@
 
 namespace tensortap::analysis {
 
-// Gives the dump one record for each run of a kernel in its `file`, named as in our dump.json.
+// Reads `dump.file`, and adds one record for each launch of a kernel, named as in tensortap's
+// dump.json.
 absl::Status ReadKernelTable(Dump& dump);
 
 }  // namespace tensortap::analysis

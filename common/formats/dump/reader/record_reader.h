@@ -18,7 +18,8 @@ class RecordReader {
 
   void Read(std::string_view name, const Json& record);
 
-  // Names the first value that could not be read, or is empty. The dump must then not be used.
+  // Describes the first value that could not be read. Unless this is empty, the dump must not be
+  // used.
   [[nodiscard]] const std::string& problem() const { return problem_; }
 
  private:
@@ -37,7 +38,7 @@ class RecordReader {
   void AddSlot(const Value& value, std::optional<bool> requires_grad = std::nullopt);
 
   Dump& dump_;
-  std::string_view name_;  // Of the record being read.
+  std::string_view name_;  // The name of the record that is being read.
   Call* call_ = nullptr;
   Role role_ = Role::kInput;
   std::string path_;
