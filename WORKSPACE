@@ -2,9 +2,8 @@
 # The line above stops Bazel from declaring repositories that it would have to download.
 workspace(name = "tensortap")
 
-load("@bazel_tools//tools/cpp:cc_configure.bzl", "cc_configure")
 load("@bazel_tools//tools/osx:xcode_configure.bzl", "xcode_configure")
-load("//tools/bazel:conda.bzl", "clang_repository", "conda_repository", "python_headers_repository")
+load("//tools/bazel:repositories.bzl", "conda_repository", "python_header_repositories")
 
 # buildifier: disable=uninitialized
 EMBEDDED_PLATFORMS = __embedded_dir__ + "/platforms"
@@ -19,25 +18,18 @@ local_repository(
     path = EMBEDDED_PLATFORMS,
 )
 
-local_repository(
-    name = "rules_cc",
-    path = "tools/bazel/rules_cc",
-)
-
 local_config_platform(name = "local_config_platform")
 
 load("@internal_platforms_do_not_use//host:extension.bzl", "host_platform_repo")
 
 host_platform_repo(name = "host_platform")
 
-cc_configure()
-
+# Bazel's C++ rules refer to this repository on every system.
 xcode_configure("@bazel_tools//tools/osx:xcode_locator.m")
 
 conda_repository(
     name = "conda",
     header_only = [
-        "cli11",
         "dlpack",
         "highway",
         "httplib",
@@ -62,6 +54,6 @@ conda_repository(
     },
 )
 
-python_headers_repository(name = "cpython")
+register_toolchains("@conda//:toolchain")
 
-clang_repository(name = "clang")
+python_header_repositories(name = "cpython")

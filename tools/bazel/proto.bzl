@@ -1,5 +1,7 @@
 """C++ code from .proto files, with the environment's protoc."""
 
+load(":cc.bzl", "cc_library")
+
 def proto_cc_library(name, src, deps = [], imports = [], grpc = False, **kwargs):
     """Compiles one .proto file.
 
@@ -20,11 +22,10 @@ def proto_cc_library(name, src, deps = [], imports = [], grpc = False, **kwargs)
         tools.append("@conda//:bin/grpc_cpp_plugin")
         command += " --grpc_out=$(GENDIR)"
         command += " --plugin=protoc-gen-grpc=$(location @conda//:bin/grpc_cpp_plugin)"
-        native.cc_library(
+        cc_library(
             name = name + "_grpc",
             srcs = [stem + ".grpc.pb.cc"],
             hdrs = [stem + ".grpc.pb.h"],
-            copts = ["-O1"],
             deps = [name, "@conda//:grpc"],
             **kwargs
         )
@@ -35,11 +36,10 @@ def proto_cc_library(name, src, deps = [], imports = [], grpc = False, **kwargs)
         cmd = command,
         tools = tools,
     )
-    native.cc_library(
+    cc_library(
         name = name,
         srcs = [stem + ".pb.cc"],
         hdrs = [stem + ".pb.h"],
-        copts = ["-O1"],
         deps = deps + ["@conda//:protobuf"],
         **kwargs
     )

@@ -1,6 +1,6 @@
 """Compiles a CUDA source with Clang, which needs nothing of NVIDIA's."""
 
-load("@clang//:command.bzl", "CLANG")
+load("@conda//:installed.bzl", "INSTALLED")
 
 # PTX 7.0 for Volta: every driver from 450 on compiles it, for every GPU from 2017 on.
 _FLAGS = " ".join([
@@ -23,5 +23,5 @@ def ptx_text(name, src, hdrs, out):
         srcs = [src] + hdrs,
         outs = [out],
         cmd = """{ echo -n 'R"ptx('; %s %s $(location %s) -o -; echo ')ptx"'; } > $@""" %
-              (CLANG, _FLAGS, src),
+              (" ".join([INSTALLED["clang"]] + INSTALLED["host_flags"]), _FLAGS, src),
     )

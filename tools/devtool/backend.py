@@ -11,7 +11,7 @@ import sys
 import tarfile
 from pathlib import Path
 
-from devtool import build, checkout, conda, wheel
+from devtool import bazel, checkout, conda, wheel
 from devtool.console import DevError
 
 _PYTHON_VERSION = f"{sys.version_info[0]}.{sys.version_info[1]}"
@@ -32,14 +32,14 @@ def build_wheel(
     if "t" in sys.abiflags:
         sys.exit("tensortap does not support free-threaded Python. Use an ordinary build.")
     # pip deletes its clone afterwards, so outputs made for that would be litter.
-    was_built_before = build.has_outputs()
+    was_built_before = bazel.has_outputs()
     try:
         file = wheel.cached([_PYTHON_VERSION])
     except DevError as error:
         sys.exit(f"tensortap: {error}")
     finally:
-        if build.has_outputs() and not was_built_before:
-            build.discard_outputs()
+        if bazel.has_outputs() and not was_built_before:
+            bazel.discard_outputs()
     shutil.copy(file, wheel_directory)
     return file.name
 

@@ -9,8 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import Callable, Sequence
 
-from devtool import peers, runtimes
-from devtool.build import Build
+from devtool import bazel, peers, runtimes
 from devtool.checkout import ROOT, SHARED
 from devtool.console import DevError, say
 
@@ -64,7 +63,7 @@ def run(names: Sequence[str], arguments: Sequence[str]) -> bool:
 
 
 def _run_target(label: str, arguments: Sequence[str]) -> int:
-    (program,) = Build().build([label])
+    (program,) = bazel.build([label])
     return subprocess.run([str(program), *arguments], check=False).returncode
 
 

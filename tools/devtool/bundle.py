@@ -30,11 +30,12 @@ def bundle(package: Path, licenses: Path) -> None:
     """Strips the binaries, copies in the programs' libraries, and gathers their licences."""
     prefix = conda.build_environment()
     patchelf = prefix / "bin/patchelf"
+    strip = conda.toolchain_program(prefix, "strip")
     programs = list((package / "bin").iterdir())
     in_trainer = list(package.glob("**/*.so"))
     libraries = _needed_by(programs, prefix)
     # Before patchelf, as strip can corrupt a file that patchelf has rearranged.
-    output_of([prefix / "binutils/strip", "--strip-unneeded", *programs, *in_trainer])
+    output_of([strip, "--strip-unneeded", *programs, *in_trainer])
     for library in in_trainer:
         output_of([patchelf, "--remove-rpath", library])
     for program in programs:
@@ -42,7 +43,7 @@ def bundle(package: Path, licenses: Path) -> None:
         output_of([patchelf, "--force-rpath", "--set-rpath", "$ORIGIN/../lib", program])
     for name, source in libraries.items():
         copy = package / "lib" / name
-        output_of([prefix / "binutils/strip", "--strip-unneeded", "-o", copy, source])
+        output_of([strip, "--strip-unneeded", "-o", copy, source])
         output_of([patchelf, "--force-rpath", "--set-rpath", "$ORIGIN", copy])
     _copy_licenses(prefix, set(libraries.values()), licenses)
 

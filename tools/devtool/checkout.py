@@ -16,7 +16,7 @@ PYTHON_PACKAGE = ROOT / "hooks/tensortap"
 SHARED = ROOT.parent / "shared"
 
 PRODUCT_FOLDERS = ("client", "common", "daemon", "hooks", "proto", "tools")
-_BUILD_FILES = (".bazelignore", ".bazelrc", "BUILD.bazel", "WORKSPACE", "environment.yml")
+_BUILD_FILES = (".bazelrc", ".bazelversion", "BUILD.bazel", "WORKSPACE", "environment.yml")
 
 
 def files_under(paths: Iterable[Path]) -> list[Path]:

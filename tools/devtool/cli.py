@@ -7,7 +7,7 @@ import itertools
 from pathlib import Path
 from typing import Callable, NoReturn, Sequence
 
-from devtool import arm, bazel, bench, build, fuzz, lint, runtimes, testing, wheel
+from devtool import arm, bazel, bench, fuzz, lint, parts, runtimes, testing, wheel
 from devtool.checkout import ROOT
 from devtool.console import DevError, become, say
 
@@ -19,15 +19,15 @@ Builds, runs and checks tensortap. Each command installs what it needs on first 
 commands:
   demo                 train a small GPT-2 under tensortap and show the result
   run CMD...           run CMD with tensortap, tensortapd and a python that has the frameworks
-  test [PYTEST ARGS]   build and run every test
-  test-cpp [FOLDER...] the C++ tests alone, under a sanitizer if you like
-  lint [PATH...]       clang-format, clang-tidy, buildifier, ruff and mypy
+  test [PATH...]       run the quick tests, or those of a file or folder
+  test-cpp [FOLDER...] run the C++ tests alone, under a sanitizer if you like
+  lint [PATH...]       run the linters
   format [PATH...]     reformat the code in place
   bench [NAME...]      run the benchmarks
   fuzz [SECONDS]       fuzz the code that reads untrusted bytes
   arm                  cross-compile the trainer's libraries, and test them under QEMU
   wheel                build a self-contained wheel in dist/
-  bazel ARGS           run Bazel in the build environment; the other commands use CMake
+  bazel ARGS           run Bazel, which is what the other commands build with
 
 For more, see `tools/dev COMMAND --help` and docs/internals/development.md. Environments and outputs
 go in $TENSORTAP_DEV_HOME, by default ~/.cache/tensortap-dev, which is safe to delete.\
@@ -86,30 +86,37 @@ def _run(arguments: Sequence[str]) -> NoReturn:
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
         parser.error("give a command, such as: tools/dev run python train.py")
-    become(command, runtimes.variables(runtimes.runtime(options.env)))
+    variables = runtimes.variables(runtimes.runtime(options.env))
+    if "pytest" in command[:3]:
+        variables[parts.VARIABLE] = str(parts.folder(["test"]))
+    become(command, variables)
 
 
 def _test(arguments: Sequence[str]) -> int:
     parser = _parser(
-        "test [--lint] [PYTEST ARGS]",
-        "Build and run every C++ test, then pytest over test/, and count both on the last line. "
-        "pytest runs in the checkout's root. To run it alone: tools/dev run pytest ARGS.",
+        "test [--slow | --release] [PATH...] [PYTEST OPTIONS]",
+        "Run the C++ tests and the quick Python tests, and count both on the last line. With a "
+        "path, build only what that path needs, and run its quick and slow tests.",
     )
-    parser.add_argument("--lint", action="store_true", help="count each failing linter as well")
-    options, pytest_arguments = parser.parse_known_args(arguments)
-    tally = testing.run_all(pytest_arguments)
-    if options.lint:
-        tally += testing.Tally(failed=len(lint.check([])))
+    tiers = parser.add_mutually_exclusive_group()
+    tiers.add_argument("--slow", action="store_true", help="run the tests that CI adds")
+    tiers.add_argument(
+        "--release",
+        action="store_true",
+        help="run every test, with the version matrix, the wheels and the sanitizers",
+    )
+    options, rest = parser.parse_known_args(arguments)
+    tally = testing.run(rest, slow=options.slow, release=options.release)
     print(tally)
     return 1 if tally.failed else 0
 
 
 def _test_cpp(arguments: Sequence[str]) -> int:
     parser = _parser("test-cpp [--sanitizer NAME] [FOLDER...]", "Build and run the C++ tests.")
-    parser.add_argument("--sanitizer", choices=build.SANITIZERS, help="asan includes UBSan")
+    parser.add_argument("--sanitizer", choices=("asan", "tsan"), help="asan includes UBSan")
     parser.add_argument("folders", nargs="*", metavar="FOLDER", help="such as test/daemon")
     options = parser.parse_args(arguments)
-    tally = testing.run_cpp_tests(options.folders, options.sanitizer or "")
+    tally = testing.run_cpp_tests_in(options.folders or ["test"], options.sanitizer)
     print(tally)
     return 1 if tally.failed else 0
 
@@ -175,5 +182,5 @@ _COMMANDS: dict[str, Callable[[Sequence[str]], int]] = {
     "fuzz": _fuzz,
     "arm": _arm,
     "wheel": _wheel,
-    "bazel": bazel.run,
+    "bazel": bazel.become_bazel,
 }

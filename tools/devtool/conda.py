@@ -22,7 +22,6 @@ DEFAULT_PYTHON = "3.11"
 _CHANNEL = "conda-forge"
 _SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 _RATTLER = "py-rattler>=0.9,<0.31"
-_BINUTILS = ("ar", "as", "c++filt", "cpp", "gcov", "ld", "nm", "objcopy", "objdump", "strip")
 # What would send an installer to the wrong interpreter or the wrong folder.
 _MISLEADING_VARIABLES = (
     "CONDA_PREFIX",
@@ -79,16 +78,12 @@ def interpreter(version: str) -> Path:
 
 
 def build_environment() -> Path:
-    """The prefix of environment.yml, with `licenses/<package>/` and `binutils/` added."""
+    """The prefix of environment.yml, with `licenses/<package>/` added."""
     specs = read_specs(ROOT / "environment.yml", architecture())
 
     def make(prefix: Path) -> None:
         _create("build", prefix, specs)
         _keep_licenses(prefix)
-        # Bazel looks for these by their plain names, and would find the host's or none.
-        (prefix / "binutils").mkdir()
-        for name in _BINUTILS:
-            (prefix / "binutils" / name).symlink_to(toolchain_program(prefix, name))
 
     return store.ensure(_prefix("build", specs), make)
 
@@ -101,30 +96,8 @@ def toolchain_program(prefix: Path, name: str) -> Path:
     return prefix / "bin" / f"{toolchain_triple()}-{name}"
 
 
-def clang_flags(prefix: Path) -> list[str]:
-    """What makes Clang use the system and C++ headers of the build environment at `prefix`."""
-    triple = toolchain_triple()
-    return [
-        f"--target={triple}",
-        f"--sysroot={prefix}/{triple}/sysroot",
-        f"--gcc-toolchain={prefix}",
-    ]
-
-
-def clang_command(prefix: Path) -> str:
-    return " ".join([str(environment("clang") / "bin/clang-22"), *clang_flags(prefix)])
-
-
 def python_tag(version: str) -> str:
     return "cp" + version.replace(".", "")
-
-
-def python_headers(versions: Sequence[str]) -> dict[str, Path]:
-    """The folder for each version's tag, and for that of the default one."""
-    return {
-        python_tag(version): interpreter(version) / f"include/python{version}"
-        for version in sorted({DEFAULT_PYTHON, *versions})
-    }
 
 
 def installed_packages(prefix: Path) -> list[dict[str, Any]]:

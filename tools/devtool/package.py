@@ -3,24 +3,15 @@
 from __future__ import annotations
 
 import shutil
+import tempfile
 import uuid
 from pathlib import Path
 from typing import Sequence
 
-from devtool import checkout, conda, store
-from devtool.build import Build
+from devtool import bazel, checkout, conda, store
 from devtool.console import say
 
-PROGRAMS = {
-    "tensortap": "//tools/cli:tensortap",
-    "tensortapd": "//daemon:tensortapd",
-    "tensortap-link": "//client/link:tensortap-link",
-}
-_LIBRARIES = {
-    "libtensortap.so": "//client:libtensortap.so",
-    "libtensortap_ascend.so": "//hooks/ascend:libtensortap_ascend.so",
-    "libtensortap_preload.so": "//hooks/preload:libtensortap_preload.so",
-}
+_HEADERS = ("client/tensortap.h", "hooks/ascend/tensortap_ascend.h")
 
 
 def extension_name(python_version: str) -> str:
@@ -35,13 +26,26 @@ def native_files(python_versions: Sequence[str]) -> Path:
     if store.is_made(folder):
         return store.ensure_transient(folder, lambda _: None)
     say("building tensortap")
-    build = Build(python_versions)
-    with build.exclusive():
-        outputs = _build(build, python_versions)
+    with bazel.exclusive(), tempfile.TemporaryDirectory() as scratch:
+        for version in python_versions:
+            # The default needs no flag, and a change of flags makes Bazel analyse everything again.
+            options = [] if version == conda.DEFAULT_PYTHON else [f"--define=python={version}"]
+            place(bazel.build(["//:package"], *options), version, Path(scratch))
         if _sources_key(python_versions) != key:
-            # Edited during the build: the result matches neither state, so it is never reused.
+            # A source changed during the build, so the result must never be used again.
             folder = folder.with_name(uuid.uuid4().hex[:16])
-        return store.ensure_transient(folder, lambda _: _copy_outputs(outputs, folder))
+        return store.ensure_transient(folder, lambda _: _copy_folder(Path(scratch), folder))
+
+
+def place(outputs: Sequence[Path], python_version: str, folder: Path) -> None:
+    """Copies the files of //:package, and the C headers, to their places under `folder`."""
+    for output in outputs:
+        if output.name == "_native.so":
+            _copy(output, folder / extension_name(python_version))
+        else:
+            _copy(output, folder / ("lib" if output.suffix == ".so" else "bin") / output.name)
+    for header in _HEADERS:
+        _copy(checkout.ROOT / header, folder / "include" / Path(header).name)
 
 
 def lay_out(native: Path, package: Path) -> None:
@@ -58,22 +62,9 @@ def _sources_key(python_versions: Sequence[str]) -> str:
     return store.key_of(store.key_of_files(sources), conda.architecture(), list(python_versions))
 
 
-def _build(build: Build, python_versions: Sequence[str]) -> dict[str, Path]:
-    """Returns each file's source by its place in the package."""
-    labels = {f"bin/{name}": label for name, label in PROGRAMS.items()}
-    labels.update({f"lib/{name}": label for name, label in _LIBRARIES.items()})
-    for version in python_versions:
-        labels[extension_name(version)] = f"//hooks:{conda.python_tag(version)}/_native.so"
-    return {
-        **dict(zip(labels, build.build(labels.values()))),
-        "include/tensortap.h": checkout.ROOT / "client/tensortap.h",
-        "include/tensortap_ascend.h": checkout.ROOT / "hooks/ascend/tensortap_ascend.h",
-    }
-
-
-def _copy_outputs(outputs: dict[str, Path], folder: Path) -> None:
-    for place, source in outputs.items():
-        _copy(source, folder / place)
+def _copy_folder(source: Path, target: Path) -> None:
+    shutil.copytree(source, target)
+    target.chmod(0o755)
 
 
 def _copy(source: Path, target: Path) -> None:

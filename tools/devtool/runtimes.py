@@ -15,8 +15,9 @@ def runtime(name: str, with_mindspore: bool = True) -> Path:
     if name == "newest":
         return _with_wheel(newest_base(), wheel.cached())
     if name == "oldest":
-        return _with_package("oldest", conda.PYTHON_VERSIONS[0], with_mindspore)
-    return _with_package("python", conda.DEFAULT_PYTHON, with_mindspore)
+        native = package.native_files(conda.PYTHON_VERSIONS[:1])
+        return with_package("oldest", native, with_mindspore)
+    return with_package("python", package.native_files([conda.DEFAULT_PYTHON]), with_mindspore)
 
 
 def variables(prefix: Path) -> dict[str, str]:
@@ -42,10 +43,10 @@ def newest_base() -> Path:
     return store.ensure(store.home() / "environments" / f"newest-{key}", make)
 
 
-def _with_package(environment: str, python_version: str, with_mindspore: bool) -> Path:
+def with_package(environment: str, native: Path, with_mindspore: bool) -> Path:
+    """A layer over a conda environment, with the Python sources and the files in `native`."""
     base = conda.environment(environment)
     layers = [mindspore_layer.over(environment)] if with_mindspore else []
-    native = package.native_files([python_version])
 
     def make(prefix: Path) -> None:
         venv.create_layer(base, prefix, *layers)

@@ -61,8 +61,13 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
+def marker(folder: Path) -> Path:
+    """The file that exists once `folder` is complete."""
+    return folder / _MARKER
+
+
 def is_made(folder: Path) -> bool:
-    return (folder / _MARKER).exists()
+    return marker(folder).exists()
 
 
 def ensure(folder: Path, make: Callable[[Path], None]) -> Path:
@@ -72,7 +77,7 @@ def ensure(folder: Path, make: Callable[[Path], None]) -> Path:
             if not is_made(folder):
                 shutil.rmtree(folder, ignore_errors=True)
                 make(folder)
-                (folder / _MARKER).touch()
+                marker(folder).touch()
     return folder
 
 
@@ -84,10 +89,10 @@ def ensure_transient(folder: Path, make: Callable[[Path], None]) -> Path:
     is_new = not is_made(folder)
     ensure(folder, make)
     if folder not in _held:
-        marker = os.open(folder / _MARKER, os.O_RDONLY)
-        fcntl.flock(marker, fcntl.LOCK_SH)
-        os.set_inheritable(marker, True)
-        os.utime(marker)
+        user = os.open(marker(folder), os.O_RDONLY)
+        fcntl.flock(user, fcntl.LOCK_SH)
+        os.set_inheritable(user, True)
+        os.utime(user)
         _held.add(folder)
     if is_new:
         for sibling in folder.parent.glob(f"*/{_MARKER}"):
@@ -107,12 +112,11 @@ def bind_to_checkout(folder: Path) -> None:
 
 
 def _remove_if_disused(folder: Path) -> None:
-    marker = folder / _MARKER
-    if time.time() - marker.stat().st_mtime < _KEEP_UNUSED_SECONDS:
+    if time.time() - marker(folder).stat().st_mtime < _KEEP_UNUSED_SECONDS:
         return
-    with marker.open() as users, locked(folder):
+    with marker(folder).open() as users, locked(folder):
         if _try_lock(users.fileno()):
-            marker.unlink()
+            marker(folder).unlink()
             shutil.rmtree(folder)
             _lock_file(folder).unlink()
 

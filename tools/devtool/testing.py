@@ -1,24 +1,24 @@
-"""`tools/dev test`: the C++ tests, then pytest's, and one count of both."""
+"""`tools/dev test`: runs the C++ tests and the Python tests of a tier, and counts both."""
 
 from __future__ import annotations
 
 import dataclasses
+import json
 import re
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import Callable, Mapping, Sequence
+from typing import Callable, Sequence
+from urllib.parse import unquote, urlparse
 from xml.etree import ElementTree
 
-from devtool import runtimes
-from devtool.build import Build
+from devtool import bazel, parts, runtimes
 from devtool.checkout import ROOT
-from devtool.console import Command, DevError, say
+from devtool.console import DevError, say
 
-_APART = "test/mindspore/pynative"  # These import MindSpore into pytest itself.
+# These tests import MindSpore into pytest itself, so they need a pytest of their own.
+_MINDSPORE_TESTS = "test/mindspore/pynative"
 _NOTHING_SELECTED = 5
-_CPP_TEST_SECONDS = 1200
-_TSAN_SUPPRESSIONS = ROOT / "test/tsan_suppressions.txt"
 _IN_PARALLEL = ("--numprocesses=logical", "--maxprocesses=4", "--dist=loadgroup")
 
 
@@ -42,17 +42,81 @@ class Tally:
         return self if succeeded or self.failed else self + Tally(failed=1)
 
 
-def run_all(pytest_arguments: Sequence[str]) -> Tally:
+def run(arguments: Sequence[str], *, slow: bool, release: bool) -> Tally:
+    """`arguments` holds the paths to test, if any, and options for pytest."""
+    chosen = [word for word in arguments if _test_path(word)]
+    options = [word for word in arguments if word not in chosen]
+    paths = [_test_path(word) for word in chosen] or ["test"]
+    if slow:
+        options = ["-m", "not quick and not release", *options]
+    elif not release:
+        options = ["-m", "not release" if chosen else "quick", *options]
     tally = Tally()
-    stages: list[Callable[[], Tally]] = [run_cpp_tests, lambda: _run_pytest(pytest_arguments)]
-    if not any((ROOT / argument.partition("::")[0]).exists() for argument in pytest_arguments):
-        stages.append(lambda: _run_pytest([*pytest_arguments, _APART]))
-    for stage in stages:
-        try:
-            tally += stage()
-        except DevError as error:
-            say(str(error))
-            tally += Tally(failed=1)
+    if not slow:
+        tally += _or_failure(lambda: _run_cpp_tests(paths, None))
+    if any(map(_has_python_tests, paths)):
+        tally += _or_failure(lambda: _run_python_tests(paths, options))
+    if release:
+        tally += _or_failure(lambda: _run_cpp_tests(paths, "asan"))
+        tally += _or_failure(lambda: _run_cpp_tests(paths, "tsan"))
+    if tally == Tally():
+        say("no test matches these arguments.")
+        return Tally(failed=1)
+    return tally
+
+
+def run_cpp_tests_in(folders: Sequence[str], sanitizer: str | None) -> Tally:
+    """`tools/dev test-cpp`."""
+    paths = list(map(_test_path, folders))
+    for folder, path in zip(folders, paths):
+        if not path or not _cpp_test_packages(path):
+            known = ", ".join(_cpp_test_packages("test"))
+            raise DevError(f"there is no C++ test under {folder}. They are in: {known}.")
+    return _run_cpp_tests(paths, sanitizer)
+
+
+def run_bazel_tests(labels: Sequence[str], options: Sequence[str]) -> Tally:
+    """Runs Catch2 programs under `bazel test`, and counts their cases."""
+    with bazel.exclusive(), tempfile.NamedTemporaryFile("r", encoding="utf-8") as events:
+        reporting = [f"--build_event_json_file={events.name}", "--keep_going", "--show_result=0"]
+        status = bazel.run("test", *reporting, *options, *labels)
+        tally = count_build_events(events.read())
+    return tally.given(succeeded=status == 0)
+
+
+def run_pytest(
+    prefix: Path, parts_folder: Path, paths: Sequence[str], options: Sequence[str]
+) -> Tally:
+    variables = {**runtimes.variables(prefix), parts.VARIABLE: str(parts_folder)}
+    variables.pop("PYTHONPATH", None)
+    apart = [path for path in paths if path.startswith(_MINDSPORE_TESTS)]
+    together = [path for path in paths if path not in apart]
+    if any(Path(path) in Path(_MINDSPORE_TESTS).parents for path in paths):
+        apart = [_MINDSPORE_TESTS]
+    tally = Tally()
+    for group in filter(None, [together, apart]):
+        with tempfile.NamedTemporaryFile("r", encoding="utf-8", suffix=".xml") as report:
+            command = [str(prefix / "bin/python"), "-m", "pytest", f"--junitxml={report.name}"]
+            command += [*_IN_PARALLEL, *options, *group]
+            status = subprocess.run(command, cwd=ROOT, env=variables, check=False).returncode
+            text = report.read()
+        counted = count_junit(text) if text else Tally()
+        tally += counted.given(succeeded=status in (0, _NOTHING_SELECTED))
+    return tally
+
+
+def count_build_events(events: str) -> Tally:
+    """Counts the cases of each test that Bazel ran. A test that ran no case has failed."""
+    tally = Tally()
+    for event in map(json.loads, events.splitlines()):
+        result = event.get("testResult", {})
+        for output in result.get("testActionOutput", []):
+            if output["name"] == "test.log":
+                log = Path(unquote(urlparse(output["uri"]).path))
+                counted = count_catch2(log.read_text(encoding="utf-8", errors="replace"))
+                tally += counted.given(
+                    succeeded=result["status"] == "PASSED" and counted != Tally()
+                )
     return tally
 
 
@@ -78,70 +142,51 @@ def count_junit(report: str) -> Tally:
     return tally
 
 
-def run_cpp_tests(folders: Sequence[str] = (), sanitizer: str = "") -> Tally:
-    """Those under `folders`, or all of them, for which every other program must build too."""
-    build = Build(sanitizer=sanitizer)
-    tests = build.targets("cc_test")
-    for folder in folders:
-        if not any(_is_under(test.package, [folder]) for test in tests):
-            known = ", ".join(sorted({test.package for test in tests}))
-            raise DevError(f"there is no C++ test under {folder}. They are in: {known}.")
-    labels = [test.label for test in tests if not folders or _is_under(test.package, folders)]
-    programs = [] if folders or sanitizer else [each.label for each in build.targets("cc_binary")]
-    variables = {**build.variables, "TSAN_OPTIONS": f"suppressions='{_TSAN_SUPPRESSIONS}'"}
-    tally = Tally()
-    with build.exclusive():
-        all_built = build.try_to_build([*labels, *programs], keep_going=True)
-        for label in labels:
-            if all_built or build.try_to_build([label]):
-                result = run_catch2([build.file(label)], variables, _CPP_TEST_SECONDS)
-                say(f"{label}: {result}")
-                tally += result
-            else:
-                tally += Tally(failed=1)
-    tally = tally.given(succeeded=all_built)
+def _or_failure(stage: Callable[[], Tally]) -> Tally:
+    try:
+        return stage()
+    except DevError as error:
+        say(str(error))
+        return Tally(failed=1)
+
+
+def _test_path(word: str) -> str:
+    """Returns `word` relative to the checkout if it names something under test/, and else ""."""
+    name, separator, test = word.partition("::")
+    for path in (Path(name).resolve(), ROOT / name):
+        if name and path.exists() and ROOT / "test" in (path, *path.parents):
+            return f"{path.relative_to(ROOT)}{separator}{test}"
+    return ""
+
+
+def _folder_of(path: str) -> Path:
+    target = ROOT / path.partition("::")[0]
+    return target if target.is_dir() else target.parent
+
+
+def _has_python_tests(path: str) -> bool:
+    return ".py" in path or any((ROOT / path).glob("**/test_*.py"))
+
+
+def _cpp_test_packages(path: str) -> list[str]:
+    if ".py" in path:
+        return []
+    pattern = "**/BUILD.bazel" if (ROOT / path).is_dir() else "BUILD.bazel"
+    files = [f for f in _folder_of(path).glob(pattern) if "cc_test(" in f.read_text("utf-8")]
+    return sorted(str(file.parent.relative_to(ROOT)) for file in files)
+
+
+def _run_cpp_tests(paths: Sequence[str], sanitizer: str | None) -> Tally:
+    labels = [f"//{package}:all" for path in paths for package in _cpp_test_packages(path)]
+    if not labels:
+        return Tally()
+    options = ["--build_tests_only", *([f"--config={sanitizer}"] if sanitizer else [])]
+    tally = run_bazel_tests(labels, options)
     say(f"C++ test cases: {tally}")
     return tally
 
 
-def run_catch2(command: Command, variables: Mapping[str, str], seconds: float) -> Tally:
-    """Prints the log if a case failed or was skipped, since it says why."""
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as output:
-        try:
-            status = subprocess.run(
-                command,
-                cwd=folder,
-                env={**variables, "TEST_TMPDIR": folder},
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                timeout=seconds,
-                check=False,
-            ).returncode
-        except subprocess.TimeoutExpired:
-            say(f"{command[0]} was stopped after {seconds} s")
-            status = 1
-        output.seek(0)
-        log = output.read().decode(errors="replace")
-    tally = count_catch2(log).given(succeeded=status == 0)
-    if tally.failed or tally.skipped:
-        print(log, flush=True)
-    return tally
-
-
-def _is_under(package: str, folders: Sequence[str]) -> bool:
-    return any(Path(folder) in (Path(package), *Path(package).parents) for folder in folders)
-
-
-def _run_pytest(arguments: Sequence[str]) -> Tally:
-    prefix = runtimes.runtime("default")
-    variables = runtimes.variables(prefix)
-    variables.pop("PYTHONPATH", None)
-    with tempfile.TemporaryDirectory() as folder:
-        report = Path(folder, "report.xml")
-        options = [f"--junitxml={report}", *_IN_PARALLEL, *arguments]
-        command = [str(prefix / "bin/python"), "-m", "pytest", *options]
-        status = subprocess.run(command, cwd=ROOT, env=variables, check=False).returncode
-        tally = count_junit(report.read_text(encoding="utf-8")) if report.exists() else Tally()
-    # With -k, one of the two runs may well have no test.
-    return tally.given(succeeded=status == 0 or (status == _NOTHING_SELECTED and "-k" in arguments))
+def _run_python_tests(paths: Sequence[str], options: Sequence[str]) -> Tally:
+    paths = list(filter(_has_python_tests, paths))
+    folders = sorted({str(_folder_of(path).relative_to(ROOT)) for path in paths})
+    return run_pytest(runtimes.runtime("default"), parts.folder(folders), paths, options)

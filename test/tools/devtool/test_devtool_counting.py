@@ -1,10 +1,10 @@
-import os
+import json
 import subprocess
 import sys
 
 import pytest
 
-from devtool.testing import Tally, count_catch2, count_junit, run_catch2
+from devtool.testing import Tally, count_build_events, count_catch2, count_junit
 
 
 @pytest.mark.parametrize(
@@ -29,16 +29,22 @@ def test_catch2_cases_are_counted_and_not_assertions(log, expected):
 
 
 @pytest.mark.parametrize(
-    ("ending", "seconds", "expected"),
+    ("log", "status", "expected"),
     [
-        ("true", 60, Tally(2)),
-        ("kill -KILL $$", 60, Tally(2, 1)),
-        ("exec sleep 600", 3, Tally(2, 1)),
+        ("All tests passed (3 assertions in 2 test cases)", "PASSED", Tally(2)),
+        ("All tests passed (3 assertions in 2 test cases)", "FAILED", Tally(2, 1)),
+        ("All tests passed (3 assertions in 2 test cases)", "TIMEOUT", Tally(2, 1)),
+        ("No tests ran", "PASSED", Tally(0, 1)),
     ],
 )
-def test_crash_or_hang_after_the_last_case_counts_as_failed(ending, seconds, expected):
-    script = f"echo 'All tests passed (3 assertions in 2 test cases)'; {ending}"
-    assert run_catch2(["sh", "-c", script], os.environ, seconds) == expected
+def test_program_that_crashes_hangs_or_runs_no_case_counts_as_failed(
+    tmp_path, log, status, expected
+):
+    file = tmp_path / "a test.log"
+    file.write_text(log)
+    outputs = [{"name": "test.log", "uri": file.as_uri()}, {"name": "test.xml", "uri": "file:///x"}]
+    events = [{"progress": {}}, {"testResult": {"status": status, "testActionOutput": outputs}}]
+    assert count_build_events("\n".join(map(json.dumps, events))) == expected
 
 
 def test_pytest_errors_count_as_failed(tmp_path):
