@@ -135,7 +135,7 @@ class Tree {
     std::string key;
     std::string kind;
     bool is_leaf = true;
-    std::uint32_t token = 0;  // It is 0 if the other side has no such module.
+    std::uint32_t token = 0;  // The token is 0 if the other side has no such module.
   };
 
   [[nodiscard]] bool HasWrapper(const Scope& scope) const {

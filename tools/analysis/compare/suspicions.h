@@ -31,7 +31,7 @@ struct Trace {
   float error = 0;
   float noise = 0;         // The rounding error that the value may hold, which can exceed `error`.
   float taint = 0;         // The suspected error that the value may hold.
-  std::uint8_t depth = 0;  // How many calls the suspicion has passed through.
+  std::uint8_t depth = 0;  // The number of calls that the suspicion has passed through.
 };
 
 class Suspicions {

@@ -32,7 +32,7 @@ bool IsMaskLike(const Value& value);
 struct Tolerance {
   double allowed = 0;       // Both this and `inherited` are relative to the output's norm.
   double inherited = 0;     // The noise that the inputs are expected to leave in the output.
-  double cancellation = 1;  // How much larger the output would be if nothing cancelled.
+  double cancellation = 1;  // Without cancellation, the output would be this many times larger.
   double flips = 0;         // The part of `allowed` that is for single elements crossing an edge.
 };
 

@@ -199,7 +199,7 @@ class AttemptFinder {
   }
 
   std::vector<Members> attempts_;  // The newest attempt comes first.
-  bool is_unbroken_ = true;        // Whether each folder so far has held an attempt.
+  bool is_unbroken_ = true;        // True while each folder so far has held an attempt.
   JobFolders& folders_;
 };
 

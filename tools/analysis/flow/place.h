@@ -37,7 +37,8 @@ struct Place {
   std::int64_t rank = 0;
   std::string name;
   std::string file;
-  std::string module;  // It is like "last.attention (Attention)" or "optimizer", or is empty.
+  // The enclosing module or region, such as "last.attention (Attention)" or "optimizer", if any.
+  std::string module;
   std::vector<std::string> parents;  // The outermost comes first.
   std::optional<Frame> source;
   std::vector<std::string> stack;

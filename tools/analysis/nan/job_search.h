@@ -29,7 +29,8 @@ class JobSearch {
 
  private:
   struct Part {
-    std::string folder;  // It is relative to the dump path, and empty for the path itself.
+    // The folder is relative to the dump path, and empty for the path itself.
+    std::string folder;
     Run run;
   };
 

@@ -22,7 +22,7 @@ struct NanOrigin {
 
   Kind kind = Kind::kComputed;
   Place place;
-  std::string what;  // It is "NaN", "Inf" or "overflow".
+  std::string what;  // The kind of value: "NaN", "Inf" or "overflow".
   std::string summary;
   std::vector<SlotValue> values;
   std::string reaches;  // Names a later call that the value affects.

@@ -24,7 +24,7 @@ struct NanSearch {
   std::string
       // The folder that has `first`, such as "earlier_runs/1". It is empty for the dump path
       // itself.
-          folder;
+      folder;
   std::vector<Place> later;  // The first call with a NaN or Inf on each of the other ranks.
   std::uint64_t dumps = 0;
   std::uint64_t records = 0;

@@ -16,7 +16,7 @@ struct CallName {
   std::string_view
       // The stem is like "Functional.linear" or "Module.fc.Linear". For a name of no known form, it
       // is the whole name.
-          stem;
+      stem;
   std::uint32_t number = kNoNumber;
   Phase phase = Phase::kOther;
   bool is_module = false;

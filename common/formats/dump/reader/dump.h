@@ -111,7 +111,8 @@ enum class Role : std::uint8_t { kInput, kParameter, kOutput };
 
 // A Slot is one input, parameter or output of a call.
 struct Slot {
-  Id path;  // It is like "input.0", "input.dim", "parameters.weight" or "output.1.0".
+  // A path is a text such as "input.0", "input.dim", "parameters.weight" or "output.1.0".
+  Id path;
   Id value;
   Role role;
   std::optional<bool> requires_grad;
@@ -155,7 +156,7 @@ struct Event {
 // Counts the non-empty tensors that lack statistics for one particular reason.
 struct Undescribed {
   std::uint64_t count = 0;
-  std::uint64_t results = 0;  // How many of them are a call's outputs.
+  std::uint64_t results = 0;  // This many of the tensors are outputs of a call.
   std::string first_call;
 };
 
@@ -214,7 +215,7 @@ class Dump {
   std::vector<std::string> gaps;
   std::vector<std::string> unseen;  // Each describes work that ran but could not be recorded.
   std::map<std::string, Undescribed> undescribed;  // The key is the reason, which may be empty.
-  // It is null if the dump has no valid manifest.
+  // The manifest is null if the dump has no valid one.
   std::shared_ptr<const StoredManifest> manifest;
 
   Strings strings;

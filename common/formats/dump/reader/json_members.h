@@ -16,9 +16,9 @@
 namespace tensortap::analysis {
 
 using Json = rapidjson::Value;
-// Is told of each further stretch of bytes that was read, from any thread.
+// An OnBytes is called with the size of each chunk that is read, possibly from several threads.
 using OnBytes = std::function<void(std::uint64_t)>;
-// Its arguments last only for the call.
+// The arguments of a MemberVisitor are valid only during the call.
 using MemberVisitor = absl::FunctionRef<void(std::string_view key, const Json& value)>;
 
 inline constexpr int kMaxNesting = 128;
@@ -29,13 +29,13 @@ absl::Status ForEachMember(const std::string& path, const OnBytes& on_bytes, Mem
                            std::string_view streamed_key, MemberVisitor visit_inner);
 absl::Status ForEachMember(const std::string& path, const OnBytes& on_bytes, MemberVisitor visit);
 
-// Empty for what is no string.
+// Returns the text of a string, and an empty view for any other value.
 inline std::string_view TextOf(const Json& json) {
   return json.IsString() ? std::string_view(json.GetString(), json.GetStringLength())
                          : std::string_view();
 }
 
-// Null if `json` is no object, or has no such member.
+// Returns a JSON null if `json` is not an object or has no such member.
 const Json& MemberOf(const Json& json, std::string_view key);
 
 std::string Serialised(const Json& json);
