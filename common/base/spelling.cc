@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -13,24 +14,33 @@ namespace {
 
 constexpr std::size_t kMaxWordBytes = 40;
 
-// Insertions, deletions, changes and swaps of neighbours.
-std::size_t EditDistance(std::string_view a, std::string_view b) {
-  std::vector<std::vector<std::size_t>> cost(a.size() + 1, std::vector<std::size_t>(b.size() + 1));
-  for (std::size_t i = 0; i <= a.size(); ++i) cost[i][0] = i;
-  for (std::size_t j = 0; j <= b.size(); ++j) cost[0][j] = j;
-  for (std::size_t i = 1; i <= a.size(); ++i) {
-    for (std::size_t j = 1; j <= b.size(); ++j) {
+}  // namespace
+
+std::size_t EditDistance(std::string_view typed, std::string_view name, bool whole) {
+  const std::string a = absl::AsciiStrToLower(typed);
+  const std::string b = absl::AsciiStrToLower(name);
+  // row[i] is the distance from the first i letters of `a` to the first j letters of `b`. The other
+  // two rows hold the same for j - 1 and j - 2.
+  std::vector<std::size_t> row(a.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  std::vector<std::size_t> last = row;
+  std::vector<std::size_t> before_last = row;
+  std::size_t least = row.back();
+  for (std::size_t j = 1; j <= b.size(); ++j) {
+    before_last.swap(last);
+    last.swap(row);
+    row[0] = whole ? j : 0;
+    for (std::size_t i = 1; i <= a.size(); ++i) {
       const std::size_t change = a[i - 1] == b[j - 1] ? 0 : 1;
-      cost[i][j] = std::min({cost[i - 1][j] + 1, cost[i][j - 1] + 1, cost[i - 1][j - 1] + change});
+      row[i] = std::min({last[i] + 1, row[i - 1] + 1, last[i - 1] + change});
       if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1]) {
-        cost[i][j] = std::min(cost[i][j], cost[i - 2][j - 2] + 1);
+        row[i] = std::min(row[i], before_last[i - 2] + 1);
       }
     }
+    least = std::min(least, row.back());
   }
-  return cost[a.size()][b.size()];
+  return whole ? row.back() : least;
 }
-
-}  // namespace
 
 std::string FoldWord(std::string_view word) {
   std::string folded = absl::AsciiStrToLower(absl::StrReplaceAll(word, {{"\u00a0", ""}}));

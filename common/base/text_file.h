@@ -1,4 +1,4 @@
-// Reads a small text file however an editor saved it.
+// Reads a small text file that a user wrote, such as a config, a host list or a token.
 #ifndef TENSORTAP_COMMON_BASE_TEXT_FILE_H_
 #define TENSORTAP_COMMON_BASE_TEXT_FILE_H_
 
@@ -10,14 +10,15 @@
 
 namespace tensortap {
 
-// The bytes of a regular file. Never blocks on a pipe. Errors don't repeat the path.
+// Returns the bytes of a regular file, and never blocks on a pipe. An error's message does not name
+// the file, so the caller puts the path in front of it.
 absl::StatusOr<std::string> ReadSmallFile(const std::string& path, std::size_t max_bytes);
 
-// Converts UTF-16 and UTF-32, of either byte order, to UTF-8, and drops a byte order mark. Without
-// a mark the first character must be ASCII, as it is in JSON. Other bytes pass unchanged.
+// Decodes UTF-8, UTF-16 or UTF-32, and returns valid UTF-8 with no byte order mark.
+// InvalidArgument: the bytes are in some other encoding. The message says to save them as UTF-8.
 absl::StatusOr<std::string> ToUtf8(std::string_view bytes);
 
-// Both of these, for a path as a user wrote it. Errors begin with `what` and the path.
+// Reads and decodes the file at a path that a user wrote. Errors begin with `what` and the path.
 absl::StatusOr<std::string> ReadUserText(std::string_view what, std::string_view path,
                                          std::size_t max_bytes);
 

@@ -1,8 +1,8 @@
 #include "common/base/user_text.h"
 
+#include <utf8proc.h>
+
 #include <algorithm>
-#include <array>
-#include <bit>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -12,39 +12,33 @@ namespace {
 
 bool IsContinuation(char byte) { return (static_cast<unsigned char>(byte) & 0xc0) == 0x80; }
 
-bool IsPrintable(char32_t code) {
-  const bool control = code < 0x20 || (code >= 0x7f && code < 0xa0);
-  const bool layout = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-  const bool surrogate = code >= 0xd800 && code <= 0xdfff;
-  return !control && !layout && !surrogate && code <= 0x10ffff;
-}
-
-// The length of the first character, or 0 if it is malformed or not printable.
-std::size_t PrintablePrefix(std::string_view text) {
-  constexpr std::array<char32_t, 5> kSmallestOfLength = {0, 0, 0x80, 0x800, 0x10000};
-  const auto lead = static_cast<unsigned char>(text.front());
-  const auto length = static_cast<std::size_t>(std::countl_one(lead));
-  if (length == 0) return IsPrintable(lead) ? 1 : 0;
-  if (length == 1 || length > 4 || length > text.size()) return 0;
-  char32_t code = lead & (0x7fU >> length);
-  for (const char byte : text.substr(1, length - 1)) {
-    if (!IsContinuation(byte)) return 0;
-    code = (code << 6) | (static_cast<unsigned char>(byte) & 0x3fU);
-  }
-  return code >= kSmallestOfLength[length] && IsPrintable(code) ? length : 0;
+bool IsPrintable(std::int32_t code) {
+  const bool is_control = code < 0x20 || (code >= 0x7f && code < 0xa0);
+  const bool changes_layout =
+      (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+  return !is_control && !changes_layout;
 }
 
 }  // namespace
 
+Character FirstCharacter(std::string_view text) {
+  utf8proc_int32_t code = -1;
+  const utf8proc_ssize_t bytes = utf8proc_iterate(
+      reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &code);
+  if (bytes <= 0) return {.code = -1, .bytes = 1};
+  return {.code = code, .bytes = static_cast<std::size_t>(bytes)};
+}
+
 std::string EscapeControls(std::string_view text) {
   std::string shown;
   while (!text.empty()) {
-    const std::size_t length = PrintablePrefix(text);
-    if (length == 0) {
+    if (const Character first = FirstCharacter(text); IsPrintable(first.code)) {
+      shown += text.substr(0, first.bytes);
+      text.remove_prefix(first.bytes);
+    } else {
       absl::StrAppendFormat(&shown, "\\x%02x", static_cast<unsigned char>(text.front()));
+      text.remove_prefix(1);
     }
-    shown += text.substr(0, length);
-    text.remove_prefix(std::max<std::size_t>(length, 1));
   }
   return shown;
 }

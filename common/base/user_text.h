@@ -1,4 +1,4 @@
-// Shows text that users wrote, whatever bytes it holds.
+// Prepares text from users for messages and terminals, whatever bytes it holds.
 #ifndef TENSORTAP_COMMON_BASE_USER_TEXT_H_
 #define TENSORTAP_COMMON_BASE_USER_TEXT_H_
 
@@ -9,17 +9,25 @@
 
 namespace tensortap {
 
-// One line of valid UTF-8 that can't steer a terminal: control characters, direction overrides and
-// stray bytes become `\xNN`.
+struct Character {
+  std::int32_t code;  // It is negative for a stray byte, which is part of no UTF-8 character.
+  std::size_t bytes;
+};
+
+// Decodes the first character of `text`, which must not be empty.
+Character FirstCharacter(std::string_view text);
+
+// Returns one line of valid UTF-8 that is safe to print on a terminal. Control characters,
+// direction overrides and stray bytes become `\xNN`.
 std::string EscapeControls(std::string_view text);
 
-// At most `max_bytes` of `text`, cut between characters, and then "..." if anything was cut.
+// Cuts `text` between two characters to at most `max_bytes`, and adds "..." if anything was cut.
 std::string Abbreviated(std::string_view text, std::size_t max_bytes);
 
-// The number of characters in valid UTF-8.
+// Counts the characters of valid UTF-8.
 std::size_t CountCharacters(std::string_view text);
 
-// "1 rank", "2 ranks".
+// Returns the count with the right form of the noun, as in "1 rank" and "2 ranks".
 std::string Counted(std::uint64_t count, std::string_view noun);
 
 }  // namespace tensortap

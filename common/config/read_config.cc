@@ -37,7 +37,7 @@ absl::Status From(std::string_view origin, const absl::Status& status) {
   return absl::InvalidArgumentError(absl::StrCat(origin, ": ", status.message()));
 }
 
-// `example` is the least that this kind of file should hold.
+// `example` is the smallest valid file of this kind, which messages offer as a remedy.
 absl::StatusOr<JsonValue> ParseObject(std::string_view bytes,
                                       std::string_view example = kSmallestConfig) {
   if (bytes.size() > kMaxConfigBytes) {
@@ -211,8 +211,11 @@ absl::StatusOr<CheckedConfig> ParseConfig(std::string_view bytes, std::string_vi
   const std::string file = EscapeControls(name);
   const absl::StatusOr<JsonValue> document = ParseObject(bytes);
   if (!document.ok()) return From(file, document.status());
-  const absl::StatusOr<JsonValue> arguments = ParseObject(overrides.empty() ? "{}" : overrides);
+  const absl::StatusOr<JsonValue> arguments = ParseJson(overrides.empty() ? "{}" : overrides);
   if (!arguments.ok()) return From(kOverridesOrigin, arguments.status());
+  if (arguments->kind != Kind::kObject) {
+    return From(kOverridesOrigin, absl::InvalidArgumentError("they must be a JSON object."));
+  }
 
   ConfigFindings findings;
   Settings top;

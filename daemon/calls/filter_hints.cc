@@ -1,11 +1,10 @@
 #include "daemon/calls/filter_hints.h"
 
 #include <algorithm>
-#include <numeric>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "common/base/spelling.h"
 
 namespace tensortap {
 namespace {
@@ -13,24 +12,6 @@ namespace {
 constexpr std::size_t kNamesPerHint = 3;
 constexpr std::size_t kMaxComparedBytes = 200;
 constexpr std::size_t kMaxComparisonsPerEntry = 20'000'000;  // Pairs of characters.
-
-// The fewest edits that turn `entry` into `name`, or into any part of it. Case doesn't count.
-std::size_t EditDistance(std::string_view entry, std::string_view name, bool whole) {
-  std::vector<std::size_t> costs(entry.size() + 1);
-  std::iota(costs.begin(), costs.end(), 0);
-  std::size_t best = costs.back();
-  for (const char letter : name) {
-    std::size_t diagonal = std::exchange(costs[0], whole ? costs[0] + 1 : 0);
-    for (std::size_t i = 1; i < costs.size(); ++i) {
-      const bool same = absl::ascii_tolower(entry[i - 1]) == absl::ascii_tolower(letter);
-      const std::size_t cost =
-          std::min({diagonal + (same ? 0 : 1), costs[i] + 1, costs[i - 1] + 1});
-      diagonal = std::exchange(costs[i], cost);
-    }
-    best = std::min(best, costs.back());
-  }
-  return whole ? costs.back() : best;
-}
 
 }  // namespace
 

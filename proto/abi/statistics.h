@@ -34,15 +34,18 @@ enum class ElementType : std::uint8_t {
 };
 
 constexpr bool IsSignedInteger(ElementType type) {
-  return type >= ElementType::kInt8 && type <= ElementType::kInt64;
+  return type == ElementType::kInt8 || type == ElementType::kInt16 || type == ElementType::kInt32 ||
+         type == ElementType::kInt64;
 }
 
 constexpr bool IsUnsignedInteger(ElementType type) {
-  return type >= ElementType::kUint8 && type <= ElementType::kUint64;
+  return type == ElementType::kUint8 || type == ElementType::kUint16 ||
+         type == ElementType::kUint32 || type == ElementType::kUint64;
 }
 
 constexpr bool IsComplex(ElementType type) {
-  return type >= ElementType::kComplex32 && type <= ElementType::kComplex128;
+  return type == ElementType::kComplex32 || type == ElementType::kComplex64 ||
+         type == ElementType::kComplex128;
 }
 
 // Bytes per element; 0 for kUnknown and for numbers that name no type.

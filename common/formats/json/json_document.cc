@@ -1,189 +1,106 @@
 #include "common/formats/json/json_document.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "absl/status/status.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "common/base/user_text.h"
+#include "common/formats/json/surrogates.h"
+#include "rapidjson/error/en.h"
+#include "rapidjson/reader.h"
 
 namespace tensortap {
 namespace {
 
 using Kind = JsonValue::Kind;
-constexpr std::size_t kNowhere = std::string_view::npos;
 constexpr std::size_t kMaxShownBytes = 160;
 
-// Turns lenient JSON into strict JSON of the same length, so that positions stay true.
-class StrictText {
- public:
-  explicit StrictText(std::string_view lenient) : text_(lenient) {
-    while (at_ < text_.size()) Advance();
-  }
-
-  [[nodiscard]] const std::string& text() const { return text_; }
-
-  // Python writes a path's stray byte 0xNN as the lone surrogate \udcNN, which the parser refuses.
-  // It passes through as the private character U+F7NN, and becomes the byte here.
-  [[nodiscard]] std::string RestoreBytes(std::string parsed) const {
-    if (!has_stray_bytes_) return parsed;
-    for (std::size_t i = 0; i + 2 < parsed.size(); ++i) {
-      if (parsed[i] != '\xef' || (parsed[i + 1] != '\x9e' && parsed[i + 1] != '\x9f')) continue;
-      const char byte = static_cast<char>(parsed[i + 2] | (parsed[i + 1] == '\x9f' ? 0x40 : 0));
-      parsed.replace(i, 3, 1, byte);
-    }
-    return parsed;
-  }
-
- private:
-  [[nodiscard]] std::string_view Rest() const { return std::string_view(text_).substr(at_); }
-
-  void Advance() {
-    const std::string_view rest = Rest();
-    if (const std::size_t length = IgnoredPrefix(rest); length > 0) {
-      text_.replace(at_, length, length, ' ');
-      at_ += length;
-      return;
-    }
-    const char token = rest.front();
-    if ((token == ']' || token == '}') && comma_ != kNowhere) text_[comma_] = ' ';
-    const bool follows_value = std::string_view("[{,:").find(previous_) == kNowhere;
-    comma_ = token == ',' && follows_value ? at_ : kNowhere;
-    previous_ = token;
-    // The parser would take a NUL for the end, and miss what follows.
-    if (token == '\0') text_[at_] = '\x01';
-    ++at_;
-    if (token == '"') SkipString();
-  }
-
-  // The length of the comment or space with which `rest` begins.
-  static std::size_t IgnoredPrefix(std::string_view rest) {
-    if (rest.starts_with("//") || rest.starts_with('#')) {
-      return std::min(rest.find_first_of("\r\n"), rest.size());
-    }
-    if (rest.starts_with("/*")) {
-      const std::size_t end = rest.find("*/", 2);
-      return end == kNowhere ? 0 : end + 2;
-    }
-    // Web pages, input methods and DOS leave the last four.
-    for (const std::string_view space :
-         {" ", "\t", "\r", "\n", "\u00a0", "\u3000", "\u200b", "\x1a"}) {
-      if (rest.starts_with(space)) return space.size();
-    }
-    return 0;
-  }
-
-  void SkipString() {
-    while (at_ < text_.size() && text_[at_] != '"') {
-      const std::string_view rest = Rest();
-      if (IsHighSurrogate(rest)) {
-        at_ += 8;  // Into the second half of the pair.
-      } else if (absl::StartsWithIgnoreCase(rest, "\\udc") && rest.size() > 4 && rest[4] >= '8') {
-        text_.replace(at_ + 2, 2, "f7");
-        has_stray_bytes_ = true;
-      } else {
-        at_ += rest.front() == '\\' ? 2 : 1;
-      }
-    }
-    ++at_;
-  }
-
-  static bool IsHighSurrogate(std::string_view rest) {
-    return absl::StartsWithIgnoreCase(rest, "\\ud") && rest.size() > 8 &&
-           std::string_view("89abAB").find(rest[3]) != kNowhere;
-  }
-
-  std::string text_;
-  std::size_t at_ = 0;
-  std::size_t comma_ = kNowhere;  // Of the last token, if it is a comma after a value.
-  char previous_ = ',';
-  bool has_stray_bytes_ = false;
+struct TextStream : rapidjson::MemoryStream {
+  using MemoryStream::MemoryStream;
 };
 
-std::string_view Remedy(std::string_view complaint, std::string_view rest) {
-  if (absl::StrContains(complaint, "UTF-8")) return "Save the file as UTF-8.";
-  if (absl::StrContains(complaint, "backslash") || absl::StrContains(complaint, "'\\u'")) {
-    return "Write a backslash as \\\\, and separate folders with /.";
+// RapidJSON calls this overload between tokens. It skips line comments too, because RapidJSON's own
+// can't begin with # or end with a lone carriage return.
+void SkipWhitespace(TextStream& stream) {
+  std::string_view rest = absl::StripLeadingAsciiWhitespace({stream.src_, stream.end_});
+  while (rest.starts_with('#') || rest.starts_with("//")) {
+    rest.remove_prefix(std::min(rest.find_first_of("\r\n"), rest.size()));
+    rest = absl::StripLeadingAsciiWhitespace(rest);
   }
-  if (absl::StrContains(complaint, "invalid string"))
-    return "Close the string with \" on its line.";
-  if (rest.empty()) return "The text ends early: close each [ and {.";
-  if (rest.starts_with("/*")) return "Close the comment with */.";
-  if (absl::StrContains(complaint, "unexpected number literal")) {
-    return "Put a comma before this number, or quote a range, as in \"1-3\".";
-  }
-  if (rest.starts_with('\'')) return "Put strings in double quotes.";
-  if (!absl::ascii_isascii(static_cast<unsigned char>(rest.front()))) {
-    return "Use plain ASCII quotes, commas and colons.";
-  }
-  if (absl::StrContains(complaint, "invalid literal")) {
-    return "Put keys and words in double quotes, and write true, false and null in lower case.";
-  }
-  return "Look for a missing or extra comma, quote or bracket at or just before that place.";
+  stream.src_ = stream.end_ - rest.size();
 }
 
-absl::Status SyntaxError(std::string_view text, std::size_t offset, std::string_view complaint) {
+// Says what is wrong and how to mend it. `rest` is the text from the place of the error on.
+std::string Explain(rapidjson::ParseErrorCode code, std::string_view rest) {
+  switch (code) {
+    case rapidjson::kParseErrorTermination:
+      return absl::StrFormat(
+          "Lists and objects nest deeper than the limit of %d. Remove the extra brackets.",
+          kMaxJsonDepth);
+    case rapidjson::kParseErrorStringEscapeInvalid:
+    case rapidjson::kParseErrorStringUnicodeEscapeInvalidHex:
+      return R"(This backslash begins no valid escape. Write it as \\, or separate folders with /.)";
+    case rapidjson::kParseErrorStringInvalidEncoding:
+    case rapidjson::kParseErrorStringMissQuotationMark:
+      return R"(A string must end with " on the same line, and can't hold a tab. Close the string.)";
+    case rapidjson::kParseErrorNumberTooBig:
+      return "This number is too large. Write a smaller one.";
+    default:
+      break;
+  }
+  if (rest.empty()) {
+    return code == rapidjson::kParseErrorUnspecificSyntaxError
+               ? "The text ends inside a comment. Close the comment with */."
+               : "The text ends early. Close each [ and {.";
+  }
+  const auto next = static_cast<unsigned char>(rest.front());
+  std::string_view remedy = "Look for a missing or extra comma, quote or bracket near that place.";
+  if (!absl::ascii_isascii(next)) {
+    remedy = "Use plain ASCII quotes, commas, colons and spaces.";
+  } else if (next == '\'') {
+    remedy = "Put strings in double quotes.";
+  } else if (absl::ascii_isalpha(next)) {
+    remedy = "Put keys and words in double quotes, and write true, false and null in lower case.";
+  } else if (next == '-' || absl::ascii_isdigit(next)) {
+    remedy = R"(Put a comma before this number, or quote a range, as in "1-3".)";
+  }
+  return absl::StrCat(rapidjson::GetParseError_En(code), " ", remedy);
+}
+
+absl::Status SyntaxError(std::string_view text, const rapidjson::ParseResult& error) {
   const std::string before =
-      absl::StrReplaceAll(text.substr(0, offset), {{"\r\n", "\n"}, {"\r", "\n"}});
-  const std::string_view line_start = std::string_view(before).substr(before.rfind('\n') + 1);
-  const std::string_view remedy = Remedy(complaint, text.substr(offset));
-  // The parser's own position counts bytes, and its excerpt shows the rewritten text.
-  if (const std::size_t start = complaint.find(" - "); start != kNowhere) {
-    complaint.remove_prefix(start + 3);
-  } else if (const std::size_t tag_end = complaint.find("] "); tag_end != kNowhere) {
-    complaint.remove_prefix(tag_end + 2);
-  }
-  complaint = complaint.substr(0, complaint.find("; last read"));
-  return absl::InvalidArgumentError(
-      absl::StrFormat("line %d, column %d: %s. %s", std::ranges::count(before, '\n') + 1,
-                      CountCharacters(line_start) + 1,
-                      EscapeControls(Abbreviated(complaint, kMaxShownBytes)), remedy));
+      absl::StrReplaceAll(text.substr(0, error.Offset()), {{"\r\n", "\n"}, {"\r", "\n"}});
+  const std::string_view line = std::string_view(before).substr(before.rfind('\n') + 1);
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "line %d, column %d: %s", std::ranges::count(before, '\n') + 1, CountCharacters(line) + 1,
+      Explain(error.Code(), text.substr(error.Offset()))));
 }
 
-class TreeBuilder final : public nlohmann::json::json_sax_t {
+// Receives RapidJSON's events, and builds a JsonValue from them.
+class TreeBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, TreeBuilder> {
  public:
-  explicit TreeBuilder(std::string_view text) : original_(text), strict_(text) {}
+  JsonValue TakeDocument() { return std::move(open_.front().items.front()); }
 
-  absl::StatusOr<JsonValue> Build() && {
-    if (!nlohmann::json::sax_parse(strict_.text(), this)) return error_;
-    return std::move(open_.front().items.front());
+  bool Null() { return Add(Kind::kNull, "null"); }
+  bool Bool(bool value) { return Add(Kind::kBoolean, value ? "true" : "false"); }
+  bool RawNumber(const char* text, unsigned size, bool /*copy*/) {
+    return Add(Kind::kNumber, {text, size});
   }
-
-  bool null() override { return Add(Kind::kNull, "null"); }
-  bool boolean(bool value) override { return Add(Kind::kBoolean, value ? "true" : "false"); }
-  bool number_integer(std::int64_t value) override {
-    return Add(Kind::kNumber, absl::StrCat(value));
+  bool String(const char* text, unsigned size, bool /*copy*/) {
+    return Add(Kind::kString, {text, size});
   }
-  bool number_unsigned(std::uint64_t value) override {
-    return Add(Kind::kNumber, absl::StrCat(value));
-  }
-  bool number_float(double /*value*/, const std::string& spelling) override {
-    return Add(Kind::kNumber, spelling);
-  }
-  bool string(std::string& value) override {
-    return Add(Kind::kString, strict_.RestoreBytes(value));
-  }
-  bool binary(binary_t& /*value*/) override { return false; }
-  bool key(std::string& name) override {
-    key_ = name;
+  bool Key(const char* text, unsigned size, bool /*copy*/) {
+    key_.assign(text, size);
     return true;
   }
-  bool start_object(std::size_t /*size*/) override { return Open(Kind::kObject); }
-  bool end_object() override { return Close(); }
-  bool start_array(std::size_t /*size*/) override { return Open(Kind::kList); }
-  bool end_array() override { return Close(); }
-
-  bool parse_error(std::size_t bytes_read, const std::string& /*token*/,
-                   const nlohmann::json::exception& error) override {
-    const std::size_t offset = std::min(std::max<std::size_t>(bytes_read, 1) - 1, original_.size());
-    error_ = SyntaxError(original_, offset, error.what());
-    return false;
-  }
+  bool StartObject() { return Open(Kind::kObject); }
+  bool EndObject(unsigned /*size*/) { return Close(); }
+  bool StartArray() { return Open(Kind::kList); }
+  bool EndArray(unsigned /*size*/) { return Close(); }
 
  private:
   JsonValue Next(Kind kind, std::string text) {
@@ -196,12 +113,7 @@ class TreeBuilder final : public nlohmann::json::json_sax_t {
   }
 
   bool Open(Kind kind) {
-    if (open_.size() > kMaxJsonDepth) {
-      error_ = absl::InvalidArgumentError(absl::StrFormat(
-          "lists and objects nest deeper than the limit of %d. Remove the extra brackets.",
-          kMaxJsonDepth));
-      return false;
-    }
+    if (open_.size() > kMaxJsonDepth) return false;
     open_.push_back(Next(kind, ""));
     return true;
   }
@@ -213,11 +125,9 @@ class TreeBuilder final : public nlohmann::json::json_sax_t {
     return true;
   }
 
-  std::string_view original_;
-  StrictText strict_;
-  std::vector<JsonValue> open_{1};  // The first holds the document.
+  // These are the lists and objects that have not ended yet. The first one receives the document.
+  std::vector<JsonValue> open_{1};
   std::string key_;
-  absl::Status error_ = absl::InvalidArgumentError("it is not JSON.");
 };
 
 void AppendShown(const JsonValue& value, std::string& shown) {
@@ -252,11 +162,25 @@ bool JsonValue::HasSameContent(const JsonValue& other) const {
          });
 }
 
-absl::StatusOr<JsonValue> ParseJson(std::string_view text) { return TreeBuilder(text).Build(); }
+absl::StatusOr<JsonValue> ParseJson(std::string_view text) {
+  constexpr unsigned kFlags = rapidjson::kParseCommentsFlag | rapidjson::kParseTrailingCommasFlag |
+                              rapidjson::kParseNumbersAsStringsFlag;
+  std::string json;
+  AppendWithoutLoneSurrogates(text, StrayBytes::kRestore, /*more_follows=*/false, json);
+  TextStream stream(json.data(), json.size());
+  TreeBuilder builder;
+  rapidjson::ParseResult result = rapidjson::Reader().Parse<kFlags>(stream, builder);
+  if (!result.IsError() && stream.Tell() != json.size()) {  // RapidJSON has stopped at a NUL.
+    result.Set(rapidjson::kParseErrorDocumentRootNotSingular, stream.Tell());
+  }
+  if (result.IsError()) return SyntaxError(json, result);
+  return builder.TakeDocument();
+}
 
 std::string QuoteJson(std::string_view text) {
   const std::string shown =
       EscapeControls(absl::StrReplaceAll(text, {{"\\", "\\\\"}, {"\"", "\\\""}}));
+  // JSON has no \xNN, so each one that EscapeControls wrote becomes \u00NN or \udcNN.
   std::string quoted = "\"";
   for (std::size_t i = 0; i < shown.size(); ++i) {
     quoted += shown[i];

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "common/base/user_text.h"
+
 namespace tensortap {
 namespace {
 
@@ -13,21 +15,18 @@ struct CodePoint {
 
 bool IsSurrogate(std::uint32_t value) { return value >= 0xd800 && value <= 0xdfff; }
 
-// Lets encoded surrogates through, since Python strings may hold them.
+// A stray byte 0xNN decodes as the surrogate U+DCNN, as under Python's "surrogateescape".
 CodePoint DecodeFirst(std::string_view text) {
-  const auto lead = static_cast<std::uint8_t>(text.front());
-  if (lead < 0x80) return {.value = lead, .bytes = 1};
-  const CodePoint stray{.value = 0xdc00U + lead, .bytes = 1};
-  const std::size_t bytes = 2 + (lead >= 0xe0 ? 1 : 0) + (lead >= 0xf0 ? 1 : 0);
-  if (lead < 0xc0 || lead > 0xf4 || text.size() < bytes) return stray;
-  std::uint32_t value = lead & (0x7fU >> bytes);
-  for (const char next : text.substr(1, bytes - 1)) {
-    if ((next & 0xc0) != 0x80) return stray;
-    value = (value << 6) | (next & 0x3f);
+  if (const Character first = FirstCharacter(text); first.code >= 0) {
+    return {.value = static_cast<std::uint32_t>(first.code), .bytes = first.bytes};
   }
-  constexpr std::uint32_t kSmallest[] = {0x80, 0x800, 0x10000};
-  if (value < kSmallest[bytes - 2] || value > 0x10ffff) return stray;
-  return {.value = value, .bytes = bytes};
+  // The hooks encode a Python string's lone surrogates as three bytes, which utf8proc refuses. With
+  // 0xEC as their first byte, the same bytes are the valid character 0x1000 below the surrogate.
+  if (text.starts_with('\xed')) {
+    const Character lower = FirstCharacter("\xec" + std::string(text.substr(1, 2)));
+    if (lower.code >= 0) return {.value = lower.code + 0x1000U, .bytes = lower.bytes};
+  }
+  return {.value = 0xdc00U + static_cast<std::uint8_t>(text.front()), .bytes = 1};
 }
 
 void AppendCodeUnit(std::uint32_t unit, std::string& out) {

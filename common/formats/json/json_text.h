@@ -1,4 +1,5 @@
-// Appends JSON as Python's json module reads it. The output is always ASCII on one line.
+// Writes JSON text for Python's json module to read, quickly enough to run for every record. The
+// output is always ASCII on one line.
 #ifndef TENSORTAP_COMMON_FORMATS_JSON_JSON_TEXT_H_
 #define TENSORTAP_COMMON_FORMATS_JSON_JSON_TEXT_H_
 
@@ -15,8 +16,8 @@
 
 namespace tensortap {
 
-// The text between the quotes of a string. A byte that is no part of a UTF-8 sequence becomes a
-// lone surrogate, as under Python's "surrogateescape".
+// AppendEscaped writes a string without its quotes, and the other two write it with them. A byte
+// that is not UTF-8 becomes a lone surrogate, as under Python's "surrogateescape".
 void AppendEscaped(std::string_view text, std::string& out);
 void AppendQuoted(std::string_view text, std::string& out);
 std::string Quoted(std::string_view text);
@@ -51,7 +52,7 @@ inline void CloseWith(char bracket, std::string& out) {
   }
 }
 
-// Valid UTF-8 on one line: control characters and stray bytes become `replacement`.
+// Returns valid UTF-8 on one line, in which control characters and stray bytes are replaced.
 std::string SingleLine(std::string_view text, char replacement = '?');
 
 }  // namespace tensortap

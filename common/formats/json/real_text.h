@@ -1,4 +1,4 @@
-// Prints doubles as Python's json module does. It runs several times for each record.
+// Prints doubles as Python's json module does. The daemon does so several times a record.
 #ifndef TENSORTAP_COMMON_FORMATS_JSON_REAL_TEXT_H_
 #define TENSORTAP_COMMON_FORMATS_JSON_REAL_TEXT_H_
 
@@ -7,14 +7,14 @@
 
 namespace tensortap {
 
-// More than any number takes, since digits are copied in blocks.
-inline constexpr std::size_t kMaxNumberBytes = 48;
+// No integer or double takes more bytes than this.
+inline constexpr std::size_t kMaxNumberBytes = 32;
 
-// The shortest text that reads back as the same float; NaN and Infinity are bare words. There must
-// be room for kMaxNumberBytes. Returns the text's end.
+// Writes the shortest text that reads back as the same double, or NaN, Infinity or -Infinity. There
+// must be room for kMaxNumberBytes at `at`. Returns the end of the text.
 char* PutReal(double value, char* at);
 
-// As Python's `repr` writes it, with nan, inf and -inf, which is also how an NPU spells them.
+// Returns the number as Python's `repr` writes it, including nan, inf and -inf.
 std::string PythonReal(double number);
 
 }  // namespace tensortap

@@ -29,9 +29,24 @@ v1::FlightCause NewFlightCause(v1::FlightCause::Kind kind, std::string_view text
 }
 
 std::string_view KindName(v1::FlightCause::Kind kind) {
-  constexpr std::string_view kNames[] = {"request", "nan",  "inf",  "spike",
-                                         "death",   "hang", "alert"};
-  return v1::FlightCause::Kind_IsValid(kind) ? kNames[kind] : "unknown";
+  switch (kind) {
+    case v1::FlightCause::KIND_REQUEST:
+      return "request";
+    case v1::FlightCause::KIND_NAN:
+      return "nan";
+    case v1::FlightCause::KIND_INFINITY:
+      return "inf";
+    case v1::FlightCause::KIND_SPIKE:
+      return "spike";
+    case v1::FlightCause::KIND_DEATH:
+      return "death";
+    case v1::FlightCause::KIND_HANG:
+      return "hang";
+    case v1::FlightCause::KIND_ALERT:
+      return "alert";
+    default:
+      return "unknown";
+  }
 }
 
 std::string CauseAsJson(const v1::FlightCause& cause) {

@@ -128,7 +128,7 @@ TEST_CASE("Loose spellings mean the same as clean ones") {
            {R"("Async-Dump": "True", "level": null)", R"("async_dump": true)"},
            {R"("Statistics": {"list": "a", "data_mode": "INPUT"})",
             R"("statistics": {"list": ["a"], "data_mode": ["input"]})"},
-           {"/* a, */ \"step\": [1, // b\r 2, # \xb2\xbd\n], \"_comment\": 1", R"("step": [1, 2])"},
+           {"/* a, */ \"step\": [1, // b\r 2, # é\n], \"_comment\": 1", R"("step": [1, 2])"},
            {R"("statistics": {}, "tensor": {"list": 5, "odd": 1}, "run_ut": {})", ""}}) {
     INFO(loose);
     CHECK(FormatConfig(Clean(loose)) == FormatConfig(Clean(clean)));
@@ -356,8 +356,12 @@ TEST_CASE("Text that is no config is refused with the place and a remedy") {
            {R"({"a": [1)", "ends early"},
            {"{} /* open", "Close the comment"},
            {R"({"a": [,]})", "line 1, column 8: "},
-           {File("") + std::string(1, '\0') + "x", "line 1, column 24: "},
-           {std::string("\xff\xfe{\0}", 5), "UTF-16"},
+           {File("") + std::string(1, '\0') + "x", "Save the file as UTF-8"},
+           {"{\n// \xb2\xbd\n}", "line 2 is not valid UTF-8"},
+           {"{\"a\": \"b\n}", "Close the string"},
+           {R"({"step": [1-3]})", "quote a range"},
+           {"{\u00a0}", "plain ASCII"},
+           {std::string("\xff\xfe{\0\0\xdc}\0", 8), "UTF-16"},
            {" \n", "it is empty"},
            {"[1]", "must be an object"}}) {
     INFO(text);

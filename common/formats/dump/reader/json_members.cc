@@ -10,10 +10,11 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/text_file.h"
+#include "common/formats/json/surrogates.h"
 #include "common/libc/unique_fd.h"
+#include "rapidjson/encodedstream.h"
 #include "rapidjson/error/en.h"
 #include "rapidjson/stringbuffer.h"
 #include "rapidjson/writer.h"
@@ -23,37 +24,15 @@ namespace {
 
 constexpr std::size_t kChunkBytes = std::size_t{256} << 10;
 constexpr std::size_t kMaxWideFileBytes = std::size_t{1} << 30;
-constexpr std::size_t kEscapeBytes = 6;
-
-// Python writes a byte that is no UTF-8 as half a surrogate pair, which RapidJSON would refuse.
-// Returns where an escape begins that may go on in the next chunk, or else the size.
-std::size_t MendSurrogates(std::string& text, bool is_last) {
-  const auto half_at = [&](std::size_t at) {
-    if (at + kEscapeBytes > text.size() || text.compare(at, 2, "\\u") != 0 ||
-        absl::ascii_tolower(text[at + 2]) != 'd' || text[at + 3] < '8') {
-      return 0;
-    }
-    return absl::ascii_tolower(text[at + 3]) < 'c' ? 1 : 2;
-  };
-  for (std::size_t at = text.find('\\'); at != std::string::npos; at = text.find('\\', at + 2)) {
-    if (!is_last && at + 2 * kEscapeBytes > text.size()) return at;
-    if (half_at(at) == 1 && half_at(at + kEscapeBytes) == 2) {
-      at += kEscapeBytes;
-    } else if (half_at(at) != 0) {
-      text.replace(at + 2, 4, "fffd");
-    }
-  }
-  return text.size();
-}
 
 // NOLINTBEGIN(readability-identifier-naming): RapidJSON's names.
 class FileStream {
  public:
   using Ch = char;
 
-  // `start` comes before the file's bytes.
+  // Gives the bytes of `start`, and then those of the file unless `fd` is -1.
   FileStream(int fd, std::string start, const OnBytes& on_bytes)
-      : fd_(fd), on_bytes_(on_bytes), chunk_(std::move(start)), at_(chunk_.data()), end_(at_) {
+      : fd_(fd), on_bytes_(on_bytes), unparsed_(std::move(start)) {
     Refill();
   }
 
@@ -75,29 +54,31 @@ class FileStream {
 
  private:
   [[gnu::noinline]] void Refill() {
-    const std::size_t used = end_ - chunk_.data();
-    passed_ += used;
-    chunk_.erase(0, used);
-    const std::size_t kept = chunk_.size();
-    chunk_.resize(kept + kChunkBytes);
+    passed_ += chunk_.size();
+    const std::size_t kept = unparsed_.size();
+    unparsed_.resize(kept + kChunkBytes);
     std::size_t filled = kept;
-    while (fd_ >= 0 && filled < chunk_.size()) {
-      const ssize_t count = read(fd_, &chunk_[filled], chunk_.size() - filled);
+    while (fd_ >= 0 && filled < unparsed_.size()) {
+      const ssize_t count = read(fd_, &unparsed_[filled], unparsed_.size() - filled);
       if (count < 0) error_ = errno;
       if (count <= 0) fd_ = -1;
       filled += std::max<ssize_t>(count, 0);
     }
-    chunk_.resize(filled);
+    unparsed_.resize(filled);
     if (on_bytes_) on_bytes_(filled - kept);
+    chunk_.clear();
+    unparsed_.erase(0, AppendWithoutLoneSurrogates(unparsed_, StrayBytes::kReplace,
+                                                   /*more_follows=*/fd_ >= 0, chunk_));
     at_ = chunk_.data();
-    end_ = at_ + MendSurrogates(chunk_, fd_ < 0);
+    end_ = at_ + chunk_.size();
   }
 
   int fd_;
   const OnBytes& on_bytes_;
+  std::string unparsed_;  // These bytes have been read, and come after those of chunk_.
   std::string chunk_;
-  const char* at_;
-  const char* end_;
+  const char* at_ = nullptr;
+  const char* end_ = nullptr;
   std::size_t passed_ = 0;
   int error_ = 0;
 };
@@ -189,15 +170,18 @@ absl::Status Unreadable(const std::string& path, std::string_view why) {
   return absl::InvalidArgumentError(absl::StrCat("Can't read ", path, ": ", why));
 }
 
-// Passes a byte order mark. A file in UTF-16 or UTF-32 is converted as a whole, and closed.
+// Leaves a UTF-8 file ready to be streamed from its first character, and returns an empty string.
+// A file in UTF-16 or UTF-32 is closed instead, and its whole text is returned as UTF-8.
 absl::StatusOr<std::string> TakeStart(const std::string& path, UniqueFd& file) {
-  char start[3] = {1, 1, 1};
-  if (pread(file.get(), start, sizeof start, 0) < 0)
-    return absl::UnknownError(std::strerror(errno));
-  if (std::string_view(start, sizeof start) == "\xef\xbb\xbf")
-    lseek(file.get(), sizeof start, SEEK_SET);
-  if ((start[0] == '\0') == (start[1] == '\0') && static_cast<unsigned char>(start[0]) < 0xfe)
+  char start[4] = {};
+  const ssize_t size = pread(file.get(), start, sizeof start, 0);
+  if (size < 0) return absl::UnknownError(std::strerror(errno));
+  rapidjson::MemoryStream bytes_at_start(start, size);
+  const rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> input(bytes_at_start);
+  if (input.GetType() == rapidjson::kUTF8) {
+    lseek(file.get(), input.HasBOM() ? 3 : 0, SEEK_SET);
     return "";
+  }
   file = UniqueFd();
   const absl::StatusOr<std::string> bytes = ReadSmallFile(path, kMaxWideFileBytes);
   return bytes.ok() ? ToUtf8(*bytes) : bytes;
