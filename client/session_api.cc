@@ -70,7 +70,7 @@ void PublishSettings(tt_session& session, const GateFollower& gates) {
 
 std::vector<std::string_view> TextSetting(const Gate& gate, tt_text_setting setting) {
   using Entries = std::vector<std::string_view>;
-  const KernelDump& kernels = gate.kernel_dump;
+  const KernelDumpOptions& kernels = gate.kernel_dump;
   switch (setting) {
     case TT_TEXT_KERNEL_API:
       return gate.dumps_one_api() ? gate.list.Entries() : Entries();

@@ -104,7 +104,7 @@ absl::Status CompileKernels(const Config& config, Gate& gate) {
       }
     }
   }
-  KernelDump& dump = gate.kernel_dump;
+  KernelDumpOptions& dump = gate.kernel_dump;
   dump.statistics = CompileKernelStatistics(config);
   dump.low_precision = config.low_precision();
   absl::Status status = CompileText("`dump_path`", config.dump_path(), dump.dump_path);

@@ -62,7 +62,7 @@ inline constexpr std::uint8_t kAllKernelStatistics = 0x7f;
 
 // What a trainer needs in order to set up the device's runtime at Level::kKernels. The daemon does
 // the actual filtering of kernels. At the other levels every field is zero.
-struct KernelDump {
+struct KernelDumpOptions {
   // Bit N asks the runtime for Config.Statistic number N. Zero asks it for tensors instead.
   std::uint8_t statistics;
   // The runtime computes statistics in each tensor's own dtype.
@@ -90,7 +90,7 @@ struct Gate {
   PatternList tensor_list;
   // The full names of the first and the last call to record, or no entries.
   PatternList scope;
-  KernelDump kernel_dump;
+  KernelDumpOptions kernel_dump;
   // The training check's settings from config.proto, as JSON. Other tasks leave this empty.
   FixedText<kMaxCheckSettingsBytes> check_settings;
 

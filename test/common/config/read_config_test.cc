@@ -204,7 +204,7 @@ TEST_CASE("At L2 the gate says what to ask the runtime for") {
     CHECK(gate->kernel_dump.dump_path.view() == "/out");
     CHECK((gate->scope.empty() && gate->tensor_list.empty()));
     if (gate->dumps_one_api()) return "api " + absl::StrJoin(gate->list.Entries(), "|");
-    const KernelDump& dump = gate->kernel_dump;
+    const KernelDumpOptions& dump = gate->kernel_dump;
     return dump.patterns_are_names != 0 ? absl::StrJoin(dump.patterns.Entries(), "|") : "";
   };
   CHECK(listed("[]").empty());
