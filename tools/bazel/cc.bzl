@@ -10,7 +10,7 @@ _LARGE_LIBRARIES = ["@conda//:abseil", "@conda//:cli11", "@conda//:grpc", "@cond
 
 def _precompiled(rule, copts = [], deps = [], **kwargs):
     header = None
-    if copts == UNOPTIMISED:
+    if copts == UNOPTIMISED and native.package_name().startswith("test/"):
         header = "test_headers"
     elif not copts and any([library in deps for library in _LARGE_LIBRARIES]):
         header = "library_headers"

@@ -14,7 +14,7 @@ from devtool.console import Command, DevError, say
 _CPP_SUFFIXES = (".c", ".cc", ".h")
 # These ask for rules_cc, which Bazel would have to download.
 _WARNINGS = "--warnings=" + ",".join(
-    f"-native-cc-{name}" for name in ("binary", "common", "import", "info", "library", "test")
+    f"-native-cc-{name}" for name in ("binary", "common", "import", "info", "library", "test", "toolchain")
 )
 
 
