@@ -3,7 +3,7 @@
 
 namespace tensortap {
 
-// The one place that states the product's version. The wheel's is read from this line.
+// This is the only place that states the version. The wheel takes its version from this line.
 inline constexpr char kVersion[] = "0.1.0";
 
 }  // namespace tensortap

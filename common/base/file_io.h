@@ -1,3 +1,4 @@
+// Reads and writes whole buffers at given offsets of a file, and computes their checksums.
 #ifndef TENSORTAP_COMMON_BASE_FILE_IO_H_
 #define TENSORTAP_COMMON_BASE_FILE_IO_H_
 
@@ -7,16 +8,16 @@
 
 namespace tensortap {
 
-// These carry on after short transfers and signals. Each returns 0, or the errno that stopped it.
+// WriteAt and ReadAt continue after short transfers and signals. They return 0, or else an errno.
 
 // Writes at most eight parts, one after another, with one system call if it can.
 [[nodiscard]] int WriteAt(int fd, std::uint64_t offset, std::span<const std::string_view> parts);
 [[nodiscard]] int WriteAt(int fd, std::uint64_t offset, std::string_view bytes);
 
-// ENODATA if the file ends first.
+// Returns ENODATA if the file ends before `bytes` is full.
 [[nodiscard]] int ReadAt(int fd, std::uint64_t offset, std::span<char> bytes);
 
-// zlib's CRC-32, continuing from `crc`.
+// Returns zlib's CRC-32 of `bytes`, continuing from `crc`.
 std::uint32_t Crc32(std::string_view bytes, std::uint32_t crc = 0);
 
 }  // namespace tensortap

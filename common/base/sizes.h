@@ -1,4 +1,4 @@
-// Sizes in bytes, as users write them.
+// Parses a size that a user wrote, such as "500M" or "2.5 GB".
 #ifndef TENSORTAP_COMMON_BASE_SIZES_H_
 #define TENSORTAP_COMMON_BASE_SIZES_H_
 
@@ -8,7 +8,8 @@
 
 namespace tensortap {
 
-// As GNU's tools read sizes: K and KiB are 1024, and KB is 1000. It is above 0.
+// Returns the number of bytes, or nothing unless the text is a size of at least one byte. As in
+// GNU's tools, K and KiB mean 1024, and KB means 1000.
 std::optional<std::uint64_t> ParseSize(std::string_view given);
 
 }  // namespace tensortap

@@ -17,7 +17,7 @@
 namespace tensortap {
 namespace {
 
-// Of this process's user if `user` is empty.
+// An empty `user` means the user who runs this process.
 std::optional<std::string> HomeDirectory(const std::string& user) {
   const char* home = std::getenv("HOME");
   if (user.empty() && home != nullptr && *home != '\0') return home;
@@ -42,14 +42,16 @@ absl::StatusOr<std::string> ResolveUserPath(std::string_view path) {
     const std::optional<std::string> home = HomeDirectory(std::string(head.substr(1)));
     if (!home) {
       return absl::InvalidArgumentError(
-          "that home directory is unknown. Give the full path, or begin with ./ to keep the ~.");
+          "the home directory that ~ stands for there is unknown. Give the full path, or begin it "
+          "with ./ if the ~ is part of the name.");
     }
     whole = absl::StrCat(*home, path.substr(head.size()));
   }
   if (!whole.starts_with('/')) {
     std::array<char, PATH_MAX> directory{};
     if (getcwd(directory.data(), directory.size()) == nullptr) {
-      return absl::InvalidArgumentError("the working directory is gone. Give the full path.");
+      return absl::InvalidArgumentError(
+          "the working directory no longer exists. Give the full path.");
     }
     whole = absl::StrCat(directory.data(), "/", whole);
   }

@@ -8,8 +8,8 @@
 
 namespace tensortap {
 
-// Makes a path that a user wrote absolute, from the working directory, and expands `~` and `~name`.
-// It keeps `..`, whose meaning depends on symbolic links.
+// Expands `~` and `~name` in a path that a user wrote, and makes the path absolute. It keeps `..`,
+// whose meaning depends on symbolic links. An error's message is a clause to put after "but".
 absl::StatusOr<std::string> ResolveUserPath(std::string_view path);
 
 }  // namespace tensortap

@@ -6,7 +6,7 @@
 
 namespace tensortap {
 
-// Any prefix will do, since register_custom_api makes new ones.
+// IsApiName accepts any prefix, because register_custom_api lets users make new ones.
 bool IsApiName(std::string_view name);
 bool IsModuleName(std::string_view name);
 

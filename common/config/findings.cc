@@ -9,7 +9,8 @@ namespace {
 void AddLine(std::string_view origin, std::string_view message, std::vector<std::string>& lines) {
   if (lines.size() > ConfigFindings::kMaxLines) return;
   const bool full = lines.size() == ConfigFindings::kMaxLines;
-  lines.push_back(absl::StrCat(origin, ": ", full ? "and more that are not shown." : message));
+  lines.push_back(
+      absl::StrCat(origin, ": ", full ? "there are more problems, which are not shown." : message));
 }
 
 std::string Sentence(const Setting& setting, const JsonValue& item, std::string_view complaint) {

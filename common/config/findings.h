@@ -1,4 +1,4 @@
-// Gathers what is wrong with a config, so that one run reports all of it.
+// Gathers the errors and warnings about a config, so that the user sees all of them at once.
 #ifndef TENSORTAP_COMMON_CONFIG_FINDINGS_H_
 #define TENSORTAP_COMMON_CONFIG_FINDINGS_H_
 
@@ -12,10 +12,11 @@
 
 namespace tensortap {
 
-// A value, and how a message refers to it. The value is borrowed.
+// One value of a config, and the words with which a message refers to it. It does not own the
+// value.
 struct Setting {
-  std::string origin;  // The file, or the arguments.
-  std::string name;    // Such as "statistics.list".
+  std::string origin;  // This is the file's name, or "arguments".
+  std::string name;    // This is the key's full name, such as "statistics.list".
   const JsonValue* value = nullptr;
 
   [[nodiscard]] bool given() const {
@@ -25,18 +26,21 @@ struct Setting {
 
 class ConfigFindings {
  public:
-  // Of each kind. One more line says that there were others.
+  // At most this many errors and this many warnings are kept. One more line says that there are
+  // others.
   static constexpr std::size_t kMaxLines = 20;
 
   void Refuse(std::string_view origin, std::string_view message);
   void Warn(std::string_view origin, std::string_view message);
 
-  // Reads `<origin>: "<name>" is <value>, <complaint>`, or `has <item>` for an item of a list.
+  // These write `<origin>: "<name>" is <value>, <complaint>`. For an item of a list they write `has
+  // <item>` in place of `is <value>`.
   void Refuse(const Setting& setting, std::string_view complaint);
   void Refuse(const Setting& setting, const JsonValue& item, std::string_view complaint);
   void Warn(const Setting& setting, std::string_view complaint);
 
-  // The errors, a line each, and then the warnings, which often explain them.
+  // Returns OK if there is no error. Otherwise the message has a line for each error, and then the
+  // warnings, which often explain the errors.
   [[nodiscard]] absl::Status status() const;
   [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
 

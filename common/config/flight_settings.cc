@@ -48,8 +48,9 @@ std::uint64_t ReadBytes(const Setting& setting, ConfigFindings& findings) {
   return kDefaultBytes;
 }
 
-double ReadThreshold(const Setting& setting, double above, double usual, ConfigFindings& findings) {
-  if (!setting.given()) return usual;
+double ReadThreshold(const Setting& setting, double above, double fallback,
+                     ConfigFindings& findings) {
+  if (!setting.given()) return fallback;
   const std::string_view text = absl::StripAsciiWhitespace(setting.value->text);
   if (absl::EqualsIgnoreCase(text, "false") || absl::EqualsIgnoreCase(text, "off")) return kOff;
   if (double number = 0;
@@ -58,7 +59,7 @@ double ReadThreshold(const Setting& setting, double above, double usual, ConfigF
   }
   findings.Refuse(setting, absl::StrCat("but must be a number above ", above,
                                         ", or false to switch that trigger off."));
-  return usual;
+  return fallback;
 }
 
 bool IsText(const JsonValue& value) {
@@ -69,7 +70,8 @@ void ReadCommand(const Setting& setting, Flight& flight, ConfigFindings& finding
   const auto words = ItemsOf(setting);
   if (words.empty()) return;
   if (!std::ranges::all_of(words, IsText)) {
-    findings.Refuse(setting, "but must be a shell command, or a list of a program and its words.");
+    findings.Refuse(setting,
+                    "but must be a shell command, or a list of a program and its arguments.");
     return;
   }
   if (setting.value->kind != Kind::kList) {

@@ -1,4 +1,4 @@
-// The keys that only the task flight has.
+// Reads and writes the keys that only the task flight has.
 #ifndef TENSORTAP_COMMON_CONFIG_FLIGHT_SETTINGS_H_
 #define TENSORTAP_COMMON_CONFIG_FLIGHT_SETTINGS_H_
 
@@ -11,10 +11,11 @@
 
 namespace tensortap {
 
-// With the defaults filled in.
+// The result has its defaults filled in.
 v1::Config::Flight ReadFlightSettings(const Settings& settings, ConfigFindings& findings);
 
-// The members of a JSON object that ReadFlightSettings reads back.
+// Returns the members of a JSON object that ReadFlightSettings reads back as `flight`. A window in
+// `change` replaces that of `flight`.
 std::vector<std::string> FormatFlightSettings(const v1::Config::Flight& flight,
                                               const v1::ConfigChange& change);
 

@@ -100,7 +100,8 @@ absl::Status CompileKernels(const Config& config, Gate& gate) {
   for (const auto* entries : {&config.list(), &config.tensor_list()}) {
     for (const std::string& entry : *entries) {
       if (const absl::Status status = KernelPattern::Compile(entry).status(); !status.ok()) {
-        return absl::InvalidArgumentError(absl::StrCat("A list has an entry ", status.message()));
+        return absl::InvalidArgumentError(
+            absl::StrCat("`list` or `tensor_list` has an entry ", status.message()));
       }
     }
   }

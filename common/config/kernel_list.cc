@@ -39,7 +39,8 @@ std::string AsInFileNames(std::string_view name) {
   return out;
 }
 
-// The kernel's name, if `entry` is that of a record in dump.json, or else all of it.
+// If `entry` is the name of a record in dump.json, returns the kernel's name within it. Otherwise
+// it returns `entry`.
 std::string_view NameIn(std::string_view entry) {
   static constexpr LazyRE2 kRecord = {R"(Kernel\.[^.]+\.(.+)\.\d+\.(?:forward|backward))"};
   std::string_view name;
@@ -53,7 +54,7 @@ RE2::Options RegexOptions() {
   return options;
 }
 
-// A character, an escape or a class.
+// Returns the character, escape or character class with which `regex` begins.
 std::string_view FirstToken(std::string_view regex) {
   static constexpr LazyRE2 kToken = {
       R"((?s)(\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]])*\]|\\[xpP]\{\w+\}|\\x\w\w|\\[pP]\w|\\.))"};
@@ -61,7 +62,8 @@ std::string_view FirstToken(std::string_view regex) {
   return RE2::Consume(&regex, *kToken, &token) ? token : regex.substr(0, 1);
 }
 
-// Matches what a file's name makes of any name that `regex` matches, and perhaps of a few others.
+// Widens `regex` so that it also matches names as file names spell them, with "_" for each space,
+// dot and slash. The result may match a few other names too.
 std::string RegexForFileNames(std::string_view regex) {
   std::string out;
   while (!regex.empty()) {
@@ -93,7 +95,8 @@ struct KernelPattern::Regexes {
 KernelEntryKind ClassifyKernelEntry(std::string_view entry) {
   if (entry.starts_with(kRegexOpening)) return KernelEntryKind::kRegex;
   if (NameIn(entry) != entry) return KernelEntryKind::kWord;
-  // Without a slash it may be a file's spelling of a name, which the runtime would not know.
+  // An entry with no slash may be copied from a file's name, and the runtime would not know that
+  // spelling.
   if (absl::StrContains(entry, '/')) return KernelEntryKind::kFullName;
   const auto is_prefix = [entry](std::string_view prefix) { return entry.starts_with(prefix); };
   return IsApiName(entry) || std::ranges::any_of(kApiPrefixes, is_prefix) ? KernelEntryKind::kApi
@@ -117,7 +120,7 @@ absl::StatusOr<KernelPattern> KernelPattern::Compile(std::string_view entry) {
   pattern.regexes_ = std::make_shared<Regexes>(entry);
   if (const RE2& regex = pattern.regexes_->for_true_names; !regex.ok()) {
     return absl::InvalidArgumentError(absl::StrCat(
-        "which is no regular expression (",
+        "which is not a valid regular expression (",
         EscapeControls(Abbreviated(regex.error(), kMaxShownErrorBytes)),
         "). Use RE2's syntax, which has no look-around, and write \".*\" for any text."));
   }
@@ -129,7 +132,7 @@ bool KernelPattern::Matches(const KernelName& kernel) const {
   if (kind_ == KernelEntryKind::kWord && absl::StrContainsIgnoreCase(kernel.type, entry_)) {
     return true;
   }
-  // A header may leave the name out, or give another.
+  // A file's header may lack the kernel's name, or have a name that doesn't belong to the file.
   const bool has_true_name = AsInFileNames(kernel.true_name) == AsInFileNames(kernel.name);
   const std::string_view name = has_true_name ? kernel.true_name : kernel.name;
   if (kind_ == KernelEntryKind::kRegex) {

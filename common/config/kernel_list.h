@@ -1,4 +1,4 @@
-// What the entries of `list` and `tensor_list` mean at level L2.
+// Matches the entries of `list` and `tensor_list` against kernels, at level L2.
 #ifndef TENSORTAP_COMMON_CONFIG_KERNEL_LIST_H_
 #define TENSORTAP_COMMON_CONFIG_KERNEL_LIST_H_
 
@@ -14,25 +14,27 @@ namespace tensortap {
 inline constexpr std::string_view kRegexOpening = "name-regex(";
 
 enum class KernelEntryKind : std::uint8_t {
-  kApi,       // The call whose kernels are dumped. It selects none of them by name.
-  kRegex,     // For the whole of a kernel's name.
-  kFullName,  // Surely a name, so the runtime can be asked for just that kernel.
-  kWord,      // A name, or part of an operator's type in any letter case.
+  kApi,       // The entry names the API call whose kernels are dumped.
+  kRegex,     // The entry is a regular expression that must match a kernel's whole name.
+  kFullName,  // The entry can only be a name, so the runtime can be asked for just that kernel.
+  kWord,      // The entry is a name, or part of an operator's type in any letter case.
 };
 
 KernelEntryKind ClassifyKernelEntry(std::string_view entry);
 
 struct KernelName {
-  // From the file's name, in which the runtime writes "_" for each space, dot and slash.
+  // These two come from the file's name, in which the runtime writes "_" for each space, dot and
+  // slash.
   std::string_view type;
   std::string_view name;
-  // From the file's header. Without it a pattern may match a few more kernels, but no fewer.
+  // This comes from the file's header. Without it, a pattern may match a few more kernels, but it
+  // never matches fewer.
   std::string_view true_name = {};
 };
 
 class KernelPattern {
  public:
-  // InvalidArgument: the message goes on from "<key> has <entry>, ".
+  // InvalidArgument: the message is a clause that continues "<key> has <entry>, ".
   static absl::StatusOr<KernelPattern> Compile(std::string_view entry);
 
   [[nodiscard]] bool Matches(const KernelName& kernel) const;

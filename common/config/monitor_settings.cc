@@ -102,7 +102,7 @@ Monitor::Rule ReadRule(const Setting& setting, ConfigFindings& findings) {
   rule.set_rule_name(ReadEnum<Monitor::Rule::Name>(settings["rule_name"], findings));
   const bool needs_threshold = rule.rule_name() == Monitor::Rule::AnomalyTurbulence;
   if (!settings["rule_name"].given() || (needs_threshold && !threshold.given())) {
-    findings.Refuse(setting, R"(but a rule is {"rule_name": "AnomalyNan"}, or {"rule_name": )"
+    findings.Refuse(setting, R"(but a rule must be {"rule_name": "AnomalyNan"}, or {"rule_name": )"
                              R"("AnomalyTurbulence", "args": {"threshold": 5}}.)");
   }
   if (threshold.given()) rule.set_threshold(ReadNonNegative(threshold, findings));

@@ -1,4 +1,4 @@
-// --max-bytes, --keep-steps and --min-free, as `tensortap run`, a link and the daemon read them.
+// Parses --max-bytes, --keep-steps and --min-free for `tensortap run`, the link and the daemon.
 #ifndef TENSORTAP_COMMON_CONFIG_OUTPUT_LIMITS_H_
 #define TENSORTAP_COMMON_CONFIG_OUTPUT_LIMITS_H_
 
@@ -15,19 +15,18 @@ inline constexpr char kKeepStepsVariable[] = "TENSORTAP_KEEP_STEPS";
 inline constexpr char kMinFreeVariable[] = "TENSORTAP_MIN_FREE";
 inline constexpr std::uint32_t kMaxKeptSteps = 1000;
 
-// On what one process leaves on disk. 0 means none.
+// Limits on what one process leaves on disk. Zero means that there is no limit.
 struct OutputLimits {
-  // Each text is empty for the default. InvalidArgument: the message names the flag and its
-  // variable.
+  // An empty text means the default. An error's message names the flag and its variable.
   static absl::StatusOr<OutputLimits> Parse(std::string_view max_bytes, std::string_view keep_steps,
                                             std::string_view min_free = {});
 
-  // The tighter of each.
+  // Returns the stricter value of each limit.
   [[nodiscard]] OutputLimits Within(const OutputLimits& other) const;
 
   std::uint64_t max_bytes = 0;
   std::uint32_t keep_steps = 0;
-  // The space to leave free on the dump's file system. Empty for the default.
+  // This much space is left free on the dump's file system. If it is unset, the default applies.
   std::optional<std::uint64_t> min_free_bytes = {};
 };
 

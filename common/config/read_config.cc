@@ -60,11 +60,13 @@ absl::StatusOr<JsonValue> ParseObject(std::string_view bytes,
 Config::Task ReadTask(const Setting& setting, ConfigFindings& findings) {
   const std::string word = setting.given() ? FoldWord(setting.value->text) : "";
   if (word == "runut") {
-    findings.Refuse(setting,
-                    "which is no task of a training job. Dump with the task tensor or statistics, "
-                    "and then run `tensortap run_ut`.");
+    findings.Refuse(
+        setting,
+        "which is not a task for a training job. Dump with the task tensor or statistics, "
+        "and then run `tensortap run_ut`.");
   } else if (word == "monitor") {
-    findings.Refuse(setting, "but the monitor has a file of its own. Give that to TrainerMon.");
+    findings.Refuse(setting,
+                    "but the monitor has a config file of its own. Pass that file to TrainerMon.");
   } else {
     const std::vector<std::string_view> names = ConfigTaskNames();
     return FindRow(kTasks, &TaskRow::name, names[ReadChoice(setting, names, findings)]).task;
@@ -85,9 +87,10 @@ Config::Level ReadLevel(const Setting& setting, Config::Task task, ConfigFinding
     findings.Refuse(setting, "but the task flight works at L0, L1 and mix. Use one of those.");
   }
   if (task == Config::TASK_FREE_BENCHMARK && level != Config::LEVEL_L1) {
-    findings.Refuse(setting, "but the task free_benchmark reruns API calls. Use L1.");
+    findings.Refuse(setting, "but the task free_benchmark works only on API calls. Use L1.");
   }
-  if (task == Config::TASK_GRAD_PROBE) return Config::LEVEL_L1;  // It has a level of its own.
+  // The probe ignores "level", because it has the key "grad_level" instead.
+  if (task == Config::TASK_GRAD_PROBE) return Config::LEVEL_L1;
   return task == Config::TASK_STRUCTURE && level != Config::LEVEL_L0 ? Config::LEVEL_MIX : level;
 }
 
@@ -107,9 +110,10 @@ std::string ReadDumpPath(const Setting& setting, ConfigFindings& findings) {
     findings.Refuse(setting, absl::StrFormat("which is over the limit of %d bytes. Shorten it.",
                                              kMaxDumpPathBytes - 1));
   } else if (absl::StripAsciiWhitespace(text) != text) {
-    findings.Warn(setting, "whose outer spaces become part of the folder's name.");
+    findings.Warn(setting, "whose leading or trailing spaces become part of the folder's name.");
   } else if (text.starts_with('$') || absl::StrContains(text, "/$")) {
-    findings.Warn(setting, "in which $ is taken as it stands. Variables are not expanded.");
+    findings.Warn(setting,
+                  "in which $ is an ordinary character, because variables are not expanded.");
   }
   return *path;
 }
@@ -119,8 +123,8 @@ bool SetsAFilter(const JsonValue& member) {
   return (key == "list" || key == "scope") && !ItemsOf({"", "", &member}).empty();
 }
 
-// Changing the task and not the name of its object silently records everything.
-void WarnOfStrandedFilters(const Settings& top, std::string_view task, ConfigFindings& findings) {
+// A user who changes "task" but not the name of its object would lose the filters without notice.
+void WarnOfIgnoredFilters(const Settings& top, std::string_view task, ConfigFindings& findings) {
   for (const std::string_view other : ConfigTaskNames()) {
     const Setting object = top[other];
     if (!object.given() || std::ranges::none_of(object.value->items, SetsAFilter)) continue;
@@ -136,7 +140,7 @@ Settings TaskObject(const Settings& top, Config::Task selected, ConfigFindings& 
   const Setting object = top[task];
   Settings settings(task);
   if (ItemsOf(object).empty()) {
-    WarnOfStrandedFilters(top, task, findings);
+    WarnOfIgnoredFilters(top, task, findings);
   } else if (object.value->kind == Kind::kObject) {
     settings.Add(*object.value, object.origin, findings);
   } else {
@@ -148,7 +152,8 @@ Settings TaskObject(const Settings& top, Config::Task selected, ConfigFindings& 
 void CheckAsyncDump(const Setting& setting, const Config& config, ConfigFindings& findings) {
   if (!config.async_dump() || config.level() == Config::LEVEL_L2) return;
   if (config.checksums()) {
-    findings.Refuse(setting, "which can't go with the summary_mode md5. Remove one of the two.");
+    findings.Refuse(setting,
+                    "which can't be combined with the summary_mode md5. Remove one of the two.");
   }
   if (config.task() == Config::TASK_TENSOR && config.list().empty() &&
       config.level() != Config::LEVEL_DEBUG) {
@@ -171,7 +176,9 @@ Config ReadSettings(const Settings& top, std::string_view file, ConfigFindings& 
   }
   *config.mutable_steps() = ReadConfigRanges(top["step"], kLargestStep, findings);
   if (config.task() == Config::TASK_FLIGHT && !config.steps().empty()) {
-    findings.Warn(top["step"], "so the flight recorder watches no other step. Leave it out.");
+    findings.Warn(
+        top["step"],
+        "so the flight recorder watches no other step. Remove \"step\" to watch them all.");
   }
   *config.mutable_ranks() = ReadConfigRanges(top["rank"], kLargestRank, findings);
   config.set_idle(!ReadBoolean(top["dump_enable"], findings, /*fallback=*/true));

@@ -17,27 +17,28 @@ inline constexpr std::size_t kMaxConfigBytes = std::size_t{1} << 20;
 
 struct CheckedConfig {
   v1::Config config;
-  std::vector<std::string> warnings;  // One printable line each.
+  std::vector<std::string> warnings;  // Each warning is one printable line.
 };
 
-// `overrides` is empty, or a JSON object whose members replace top-level keys. Without a path the
-// defaults apply. A relative dump_path starts at the working directory.
+// Reads the file at `path`, or uses the defaults if there is no path. `overrides` is empty, or a
+// JSON object whose members replace top-level keys. A relative dump_path starts at the working
+// directory.
 // InvalidArgument: each line of the message names the file, the key, the value and the remedy.
 absl::StatusOr<CheckedConfig> ReadConfig(const std::optional<std::string>& path,
                                          std::string_view overrides = "");
 
-// The same, given the bytes of a file that messages call `name`.
+// Works like ReadConfig on the bytes of a file. Messages refer to the file as `name`.
 absl::StatusOr<CheckedConfig> ParseConfig(std::string_view bytes, std::string_view name,
                                           std::string_view overrides = "");
 
-// For TrainerMon's file. The overrides give the dump path.
+// Reads TrainerMon's config file. The dump path comes from `overrides`.
 absl::StatusOr<CheckedConfig> ReadMonitorConfig(const std::string& path,
                                                 std::string_view overrides = "");
 
 // Reads the object "run_ut" of a config.json. Only the field `accuracy` of the result is set.
 absl::StatusOr<CheckedConfig> ReadAccuracyConfig(const std::string& path);
 
-// Checks the changed config as a whole, as if it were a file.
+// Applies `change` to `config`, and checks the result as if it had been read from a file.
 absl::StatusOr<CheckedConfig> ChangeConfig(const v1::Config& config,
                                            const v1::ConfigChange& change);
 

@@ -69,7 +69,8 @@ Config::DataMode ReadDataMode(const Setting& setting, ConfigFindings& findings) 
   for (const std::size_t index : ReadChoices(setting, kDataModes, findings)) named[index] = true;
   const auto [all, forward, backward, input, output] = named;
   if (all && (forward || backward || input || output)) {
-    findings.Refuse(setting, "but \"all\" stands alone. Remove either it or the others.");
+    findings.Refuse(setting,
+                    "but \"all\" can't be combined with other modes. Remove it or the others.");
   }
   Config::DataMode mode;
   mode.set_forward(forward || !backward);
@@ -122,7 +123,7 @@ void ReadKernelSettings(const Settings& settings, Config& config, ConfigFindings
   }
   if (CheckKernelEntries(settings["tensor_list"], config.tensor_list(), findings) != 0) {
     findings.Refuse(settings["tensor_list"],
-                    "but at level L2 it names kernels. Put the API call in \"list\".");
+                    "but at level L2 its entries must name kernels. Put the API call in \"list\".");
   }
   if (Config::DataMode& mode = *config.mutable_data_mode(); mode.forward() != mode.backward()) {
     findings.Warn(settings["data_mode"],

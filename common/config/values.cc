@@ -227,10 +227,9 @@ NameList ReadNames(const Setting& setting, ConfigFindings& findings) {
     names.Add(std::move(name));
   }
   if (bytes > kMaxPatternBytes) {
-    findings.Refuse(setting,
-                    absl::StrFormat("which takes %d bytes where the limit is %d. Use fewer "
-                                    "or shorter entries.",
-                                    bytes, kMaxPatternBytes));
+    findings.Refuse(setting, absl::StrFormat("which takes %d bytes, but the limit is %d. Use fewer "
+                                             "or shorter entries.",
+                                             bytes, kMaxPatternBytes));
     return {};
   }
   return names;

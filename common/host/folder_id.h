@@ -1,5 +1,5 @@
-// Lets a trainer and its daemon check that a path leads both of them to the same folder. It need
-// not, if either runs in a container.
+// Lets a trainer and its daemon check that a path leads both of them to the same folder. The
+// folders may differ if either process runs in a container.
 #ifndef TENSORTAP_COMMON_HOST_FOLDER_ID_H_
 #define TENSORTAP_COMMON_HOST_FOLDER_ID_H_
 
@@ -13,7 +13,7 @@ namespace tensortap {
 // Identifies the folder at the absolute `path`, or else the nearest one above it that exists.
 v1::FolderId IdentifyFolder(const std::string& path);
 
-// InvalidArgument: this process sees another folder at that place than the process that made
+// InvalidArgument: at that path, this process sees a different folder from the process that made
 // `theirs`. The message is for the trainer's user. An id from another machine always passes.
 absl::Status CheckSameFolder(const v1::FolderId& theirs, const std::string& dump_path);
 

@@ -18,7 +18,7 @@
 namespace tensortap {
 namespace {
 
-// Positions in /proc/<pid>/stat, counted from the field after the command's name; see proc(5).
+// These are positions in /proc/<pid>/stat, counted from the field after the command; see proc(5).
 constexpr std::size_t kStateField = 0;
 constexpr std::size_t kStartTimeField = 19;
 

@@ -5,7 +5,8 @@
 
 namespace tensortap {
 
-// Each trainer or node takes some, and the usual soft limit is 1024.
+// Raises the soft limit on open files to the hard limit. Each trainer or node that a process serves
+// takes several descriptors, and the usual soft limit is only 1024.
 inline void RaiseDescriptorLimit() {
   rlimit limit{};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;

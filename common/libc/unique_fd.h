@@ -7,7 +7,7 @@
 
 namespace tensortap {
 
-// Owns a file descriptor. It lives here because descriptors cross every process boundary.
+// Owns a file descriptor, and closes it when destroyed.
 class UniqueFd {
  public:
   UniqueFd() = default;

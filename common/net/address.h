@@ -1,4 +1,4 @@
-// Where a daemon listens on the network.
+// Parses and prints the network address of a daemon.
 #ifndef TENSORTAP_COMMON_NET_ADDRESS_H_
 #define TENSORTAP_COMMON_NET_ADDRESS_H_
 
@@ -13,15 +13,15 @@ inline constexpr int kDefaultRpcPort = 7470;
 inline constexpr int kDefaultHttpPort = 7471;
 
 struct Address {
-  std::string host;  // In lower case, and without an IPv6 address's brackets.
+  std::string host;  // The host is in lower case, and an IPv6 address has no brackets.
   int port = 0;
 
-  // Takes HOST, HOST:PORT, [IPV6]:PORT or, for this machine alone, PORT.
+  // Accepts HOST, HOST:PORT or [IPV6]:PORT. A PORT alone means that port on 127.0.0.1.
   static absl::StatusOr<Address> Parse(std::string_view text, int default_port);
 
   [[nodiscard]] std::string ToString() const;
   [[nodiscard]] bool IsNumeric() const;
-  // By its spelling alone, so that no resolver has a say.
+  // Decides from the host's spelling alone, so that a name server can't change the answer.
   [[nodiscard]] bool IsLoopback() const;
 };
 

@@ -1,15 +1,16 @@
+// The exit statuses that more than one of tensortap's programs must know.
 #ifndef TENSORTAP_COMMON_NET_EXIT_CODES_H_
 #define TENSORTAP_COMMON_NET_EXIT_CODES_H_
 
 namespace tensortap {
 
-// Of any of our programs, for a flag or a file that the user must mend.
+// Every program exits with this status if the user gave a bad flag or file.
 inline constexpr int kExitUsage = 2;
 
-// tensortapd's exit status when another daemon has its socket. To a link that is no failure.
+// tensortapd exits with this status if another daemon has its socket. A link then uses that daemon.
 inline constexpr int kExitSocketTaken = 3;
 
-// How a shell reports the end of a child.
+// A shell uses these statuses to report how a child ended.
 inline constexpr int kExitCannotRun = 126;
 inline constexpr int kExitNotFound = 127;
 inline constexpr int kExitSignalBase = 128;

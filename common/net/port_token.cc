@@ -19,11 +19,12 @@ namespace {
 
 constexpr std::size_t kRandomBytes = 32;
 
-// Not the socket's folder, which a client that dials a port doesn't know.
+// Tokens are not kept beside the socket, because a client that connects to a port doesn't know
+// where the socket is.
 std::string TokenFolder() { return absl::StrCat("/tmp/tensortap-tokens-", geteuid()); }
 
-// Anyone can make a folder of that name first.
-bool IsOursAlone(const std::string& folder) {
+// Another user could have made the folder first, so its owner and mode are checked.
+bool IsPrivateFolder(const std::string& folder) {
   struct stat about{};
   return lstat(folder.c_str(), &about) == 0 && S_ISDIR(about.st_mode) &&
          about.st_uid == geteuid() && (about.st_mode & (S_IRWXG | S_IRWXO)) == 0;
@@ -35,7 +36,7 @@ absl::StatusOr<std::string> MakeToken() {
   std::string bytes(kRandomBytes, '\0');
   if (RAND_bytes(reinterpret_cast<unsigned char*>(bytes.data()), kRandomBytes) != 1) {
     return absl::UnavailableError(
-        "There is no randomness to make a token. Give --read-token-file.");
+        "Can't make a token, because OpenSSL gave no random bytes. Pass --read-token-file.");
   }
   return absl::BytesToHexString(bytes);
 }
@@ -50,7 +51,7 @@ std::string PortTokenPath(const Address& address) {
 }
 
 std::string FindPortToken(const Address& address) {
-  if (!address.IsLoopback() || !IsOursAlone(TokenFolder())) return "";
+  if (!address.IsLoopback() || !IsPrivateFolder(TokenFolder())) return "";
   return ReadToken("The token", PortTokenPath(address)).value_or("");
 }
 
@@ -63,9 +64,9 @@ absl::Status PortTokenFiles::Write(const Address& address, const std::string& to
   if (mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) {
     return absl::ErrnoToStatus(errno, absl::StrCat("Can't create ", folder));
   }
-  if (!IsOursAlone(folder)) {
+  if (!IsPrivateFolder(folder)) {
     return absl::PermissionDeniedError(
-        absl::StrCat(folder, " is not a folder of this user's with mode 700"));
+        absl::StrCat(folder, " must be a folder that you own, with mode 700"));
   }
   const std::string& path = paths_.emplace_back(PortTokenPath(address));
   const UniqueFd file(

@@ -1,6 +1,6 @@
-// The token that a daemon makes for its loopback ports when it is given no credentials. It keeps
-// the token in a file for each port, which only its own user can read, and that user's clients find
-// the file by the address that they dial.
+// A daemon that is given no credentials makes a token for its loopback ports. It keeps the token in
+// one file for each port, which only its own user can read. That user's clients find the file from
+// the address that they connect to.
 #ifndef TENSORTAP_COMMON_NET_PORT_TOKEN_H_
 #define TENSORTAP_COMMON_NET_PORT_TOKEN_H_
 
@@ -15,13 +15,13 @@ namespace tensortap {
 
 absl::StatusOr<std::string> MakeToken();
 
-// "localhost" can stand for two addresses, and another user could listen at the one that the daemon
-// leaves free. So both ends of such a token use this address in its place.
+// "localhost" can stand for an IPv4 and an IPv6 address, and another user could listen at the one
+// that the daemon leaves free. So the daemon and its clients both replace it with 127.0.0.1.
 Address WithNumericLoopback(Address address);
 
 std::string PortTokenPath(const Address& address);
 
-// Empty if no daemon of this user's has left a token for that address.
+// Returns an empty string if no daemon of this user has left a token for that address.
 std::string FindPortToken(const Address& address);
 
 // Removes the files that it wrote when it is destroyed.
@@ -32,7 +32,7 @@ class PortTokenFiles {
   PortTokenFiles& operator=(const PortTokenFiles&) = delete;
   ~PortTokenFiles();
 
-  // The caller must be listening at `address`, so that the file is no other daemon's.
+  // The caller must be listening at `address`, so that it can't overwrite another daemon's file.
   absl::Status Write(const Address& address, const std::string& token);
 
  private:

@@ -12,7 +12,8 @@ namespace {
 
 using Descriptors = std::array<int, 2>;
 
-// One byte, and room for `count` descriptors. It points into itself.
+// A message of one byte, with room for `count` descriptors. It points into itself, so it can't
+// move.
 class DescriptorMessage {
  public:
   explicit DescriptorMessage(std::size_t count) {
@@ -44,7 +45,10 @@ bool AwaitReadable(int fd, Deadline deadline) {
   }
 }
 
-absl::Status HungUp() { return absl::UnavailableError("The ring's socket was closed."); }
+absl::Status HungUp() {
+  return absl::UnavailableError(
+      "The connection closed while the shared memory was being handed over.");
+}
 
 }  // namespace
 
@@ -59,10 +63,10 @@ absl::StatusOr<RingToken> OfferRing(int connection, int ring, Deadline deadline,
   std::memcpy(CMSG_DATA(control), descriptors.data(), count * sizeof(int));
   if (sendmsg(connection, message.header(), MSG_NOSIGNAL) != 1) {
     if (errno == EPIPE || errno == ECONNRESET) return HungUp();
-    return absl::ErrnoToStatus(errno, "Can't send the ring");
+    return absl::ErrnoToStatus(errno, "Can't send the shared memory to the daemon");
   }
   if (!AwaitReadable(connection, deadline)) {
-    return absl::DeadlineExceededError("The daemon didn't take the ring.");
+    return absl::DeadlineExceededError("The daemon did not accept the shared memory in time.");
   }
   RingToken token = 0;
   if (recv(connection, &token, sizeof(token), 0) != sizeof(token)) return HungUp();
@@ -76,7 +80,8 @@ absl::StatusOr<OfferedRing> ReceiveRing(int connection) {
   const cmsghdr* control = CMSG_FIRSTHDR(message.header());
   if (control == nullptr || control->cmsg_level != SOL_SOCKET || control->cmsg_type != SCM_RIGHTS ||
       control->cmsg_len < CMSG_LEN(sizeof(int))) {
-    return absl::InvalidArgumentError("No descriptor came, or there was no room for one.");
+    return absl::InvalidArgumentError(
+        "The trainer sent no shared memory, or the daemon has too many open files to take it.");
   }
   std::memcpy(descriptors.data(), CMSG_DATA(control), control->cmsg_len - CMSG_LEN(0));
   return OfferedRing{.ring = UniqueFd(descriptors[0]), .replay_log = UniqueFd(descriptors[1])};

@@ -24,15 +24,15 @@ using Deadline = std::chrono::steady_clock::time_point;
 
 struct OfferedRing {
   UniqueFd ring;
-  UniqueFd replay_log;  // May be invalid.
+  UniqueFd replay_log;  // This is invalid if the link sent no replay log.
 };
 
-// The link's side.
+// The link calls this to send its ring, and gets the token in return.
 // Unavailable: the daemon hung up. DeadlineExceeded: it didn't answer.
 absl::StatusOr<RingToken> OfferRing(int connection, int ring, Deadline deadline,
                                     int replay_log = -1);
 
-// The daemon's side, for when the connection is readable. Neither blocks.
+// The daemon calls these once the connection is readable. Neither blocks.
 absl::StatusOr<OfferedRing> ReceiveRing(int connection);
 absl::Status SendRingToken(int connection, RingToken token);
 

@@ -1,5 +1,6 @@
-// Reads tokens, certificates and keys, and says what is wrong with them before any connection does.
-// Errors begin with `what`, the flag or variable that named the file.
+// Reads and checks tokens, certificates and keys at start-up, so that a bad file gets a clear
+// message instead of a failed connection. Each error begins with `what`, which is the flag or
+// variable that named the file.
 #ifndef TENSORTAP_COMMON_NET_SECRETS_H_
 #define TENSORTAP_COMMON_NET_SECRETS_H_
 
@@ -10,25 +11,26 @@
 
 namespace tensortap {
 
-// The file holds one word, of at least 16 printable ASCII characters.
+// The file must hold one word of at least 16 printable ASCII characters.
 absl::StatusOr<std::string> ReadToken(std::string_view what, std::string_view path);
 
-// One or more, as PEM.
+// The file must hold one or more PEM certificates.
 absl::StatusOr<std::string> ReadCertificates(std::string_view what, std::string_view path);
 
-// A revocation list, as PEM, that is in date and was signed by the first of `authorities`.
+// The file must hold a PEM revocation list that is in date and is signed by the first certificate
+// in `authorities`.
 absl::StatusOr<std::string> ReadRevocations(std::string_view what, std::string_view path,
                                             const std::string& authorities);
-// Both are PEM. An empty list revokes nothing.
+// Both arguments are PEM text. An empty list revokes nothing.
 bool IsRevoked(const std::string& certificate, const std::string& revocations);
 
-// Both are PEM, or both are empty.
+// The two members are both PEM text, or both empty.
 struct KeyPair {
   std::string certificates;
   std::string key;
 };
 
-// Checks that the key is the first certificate's. Two empty paths give an empty pair.
+// Checks that the key belongs to the first certificate. Two empty paths give an empty pair.
 absl::StatusOr<KeyPair> ReadKeyPair(std::string_view certificate_flag, std::string_view certificate,
                                     std::string_view key_flag, std::string_view key);
 

@@ -23,9 +23,10 @@
 namespace tensortap {
 namespace {
 
-// With a suffix and a way to its directory (unix_socket.cc), it must fit a socket's address.
+// The name must fit a socket's address along with a suffix such as ".ring" and the prefix
+// /proc/self/fd/N/ that unix_socket.cc may add.
 constexpr std::size_t kMaxFileNameBytes = 75;
-// A dot and an enclosure.
+// Beside appends a dot and the eight digits of an enclosure.
 constexpr std::size_t kSuffixBytes = 9;
 
 // In a rootless container every user is root. The id outside it keeps users who share /tmp apart,
@@ -47,8 +48,8 @@ std::string_view WithoutEnclosure(std::string_view path) {
   return has_one ? path.substr(0, path.size() - kSuffixBytes) : path;
 }
 
-// What the sockets of one place begin with. It leaves room in the name for an enclosure.
-std::string_view Stem(std::string_view path) {
+// Returns the prefix that a socket shares with those beside it. It leaves room for the suffix.
+std::string_view CommonPrefix(std::string_view path) {
   return WithoutEnclosure(path).substr(0, path.rfind('/') + 1 + kMaxFileNameBytes - kSuffixBytes);
 }
 
@@ -104,7 +105,7 @@ absl::Status SocketPaths::CreateDirectory() const {
 }
 
 SocketPaths SocketPaths::Beside(std::string_view enclosure) const {
-  return {absl::StrCat(Stem(rpc_), ".", enclosure), is_default_};
+  return {absl::StrCat(CommonPrefix(rpc_), ".", enclosure), is_default_};
 }
 
 SocketPaths SocketPaths::Preferred(std::string_view enclosure) const {
@@ -118,7 +119,8 @@ std::vector<std::string> SocketPaths::FindRunning() const {
   for (std::filesystem::directory_iterator entry(Directory() + "/", error), end;
        !error && entry != end; entry.increment(error)) {
     const std::string& path = entry->path().native();
-    const bool is_beside = WithoutEnclosure(path) != path && Stem(path) == Stem(rpc_);
+    const bool is_beside =
+        WithoutEnclosure(path) != path && CommonPrefix(path) == CommonPrefix(rpc_);
     if (is_beside && ConnectTo(path).ok()) sockets.push_back(path);
   }
   std::ranges::sort(sockets);
@@ -130,7 +132,7 @@ std::vector<std::string> SocketPaths::FindRunning() const {
 
 std::string SocketPaths::Directory() const { return rpc_.substr(0, rpc_.rfind('/')); }
 
-// Anyone can make a directory of the default's name, and whoever owns it can swap the sockets.
+// Another user could have made the default directory first, and could then replace the sockets.
 absl::Status SocketPaths::CheckDirectory() const {
   struct stat info{};
   if (!is_default_ || lstat(Directory().c_str(), &info) != 0) return absl::OkStatus();

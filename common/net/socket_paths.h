@@ -1,4 +1,4 @@
-// Where a daemon and its clients meet.
+// Finds the Unix sockets and lock files through which a daemon and its clients meet.
 #ifndef TENSORTAP_COMMON_NET_SOCKET_PATHS_H_
 #define TENSORTAP_COMMON_NET_SOCKET_PATHS_H_
 
@@ -13,14 +13,14 @@ namespace tensortap {
 
 inline constexpr char kSocketVariable[] = "TENSORTAP_SOCKET";
 
-// Not $TMPDIR or $XDG_RUNTIME_DIR: launchers set the one for each job and leave out the other, so a
-// job and a login shell would disagree.
+// The root is not $TMPDIR or $XDG_RUNTIME_DIR. Launchers set the first for each job and leave out
+// the second, so a job and a login shell would look in different places.
 inline constexpr std::string_view kDefaultSocketRoot = "/tmp";
 
 class SocketPaths {
  public:
-  // `chosen` if it isn't empty, else $TENSORTAP_SOCKET, else this user's own under `default_root`.
-  // Creates nothing.
+  // Uses `chosen` if it isn't empty, or else $TENSORTAP_SOCKET, or else this user's own folder
+  // under `default_root`. It creates nothing.
   // FailedPrecondition: the default directory exists but is not this user's alone.
   static absl::StatusOr<SocketPaths> Locate(std::string_view chosen = "",
                                             std::string_view default_root = kDefaultSocketRoot);
@@ -28,22 +28,24 @@ class SocketPaths {
   // Makes the directory, with mode 0700, if it is missing.
   absl::Status CreateDirectory() const;
 
-  // A private daemon serves only one enclosure; see enclosure.h. While one of another enclosure has
-  // this socket, the daemon for `enclosure` uses the socket beside it that this returns.
+  // A private daemon serves only one enclosure; see enclosure.h. If the daemon of another enclosure
+  // has this socket, the daemon for `enclosure` uses the neighbouring socket that this returns.
   [[nodiscard]] SocketPaths Beside(std::string_view enclosure) const;
-  // Beside(enclosure) if a daemon is running there, so that a job's ranks stay together. Else this.
+  // Returns Beside(enclosure) if a daemon is running there, so that a job's ranks stay with one
+  // daemon. Otherwise it returns these paths.
   [[nodiscard]] SocketPaths Preferred(std::string_view enclosure) const;
-  // The RPC sockets of the daemons that are running at this socket's place and beside it.
+  // Returns the RPC sockets of the running daemons, at this path and at each path that Beside
+  // gives.
   [[nodiscard]] std::vector<std::string> FindRunning() const;
 
-  // All are absolute.
+  // Each of these paths is absolute.
   [[nodiscard]] const std::string& rpc() const { return rpc_; }
   [[nodiscard]] std::string ring() const { return rpc_ + ".ring"; }
-  // Held by the daemon that serves these sockets.
+  // The daemon that serves these sockets holds this lock.
   [[nodiscard]] std::string daemon_lock() const { return rpc_ + ".lock"; }
-  // Held by the link that is starting a private daemon.
+  // A link holds this lock while it starts a private daemon.
   [[nodiscard]] std::string starter_lock() const { return rpc_ + ".start"; }
-  // Of a private daemon.
+  // A private daemon writes its log here.
   [[nodiscard]] std::string log() const { return rpc_ + ".log"; }
 
  private:

@@ -10,7 +10,7 @@
 
 namespace tensortap {
 
-// The file gets mode 0600, and must not exist.
+// Creates the socket's file with mode 0600. The file must not exist yet.
 absl::StatusOr<UniqueFd> ListenAt(const std::string& path);
 
 // NotFound: nothing listens there.
@@ -22,7 +22,7 @@ absl::StatusOr<UniqueFd> ConnectTo(const std::string& path);
 // PermissionDenied: the peer was another user's, and has been turned away.
 absl::StatusOr<UniqueFd> AcceptFrom(int listener);
 
-// Opens a lock or a log for appending, and creates it if need be. Follows no symbolic link.
+// Opens a lock file or a log for appending, and creates it if need be. It follows no symbolic link.
 absl::StatusOr<UniqueFd> OpenPrivateFile(const std::string& path);
 
 }  // namespace tensortap

@@ -78,7 +78,8 @@ void AlertRules::Scan(const MonitorRow& row, const std::vector<MonitorOp>& ops,
           {.row = &row, .rule = rule.name, .op = op, .value = value, .history = history});
     }
     if (std::isfinite(size) && (size != 0 || count != 0)) {
-      // A plain mean at first, or it would lag behind what grows from zero, as Adam's moments do.
+      // The first values get a plain mean. An exponential mean would lag behind a value that grows
+      // from zero, as Adam's moments do, and would raise false alerts.
       history += std::max(1 / ++count, kLeastWeight) * (size - history);
     }
   }
@@ -95,7 +96,8 @@ absl::Status AddToAnomalyFile(const Folder& root, const AlertPlace& place,
   const absl::StatusOr<Folder> folder = AnomalyFolder(root, place.rank);
   if (!folder.ok()) return folder.status();
   std::string text = ReadTail(*folder, kAnomalyFile, kMaxAnomalyBytes);
-  if (text.size() == kMaxAnomalyBytes) return absl::OutOfRangeError("it has reached 8 MiB");
+  if (text.size() == kMaxAnomalyBytes)
+    return absl::OutOfRangeError("the file has reached its limit of 8 MiB");
   const bool is_ours = text.starts_with('{') && text.ends_with(kEnd);
   text = is_ours ? text.substr(0, text.size() - kEnd.size()) : "{";
   for (const Alert& alert : alerts) {

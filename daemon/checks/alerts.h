@@ -1,4 +1,4 @@
-// Applies the monitor's rules to its rows, and keeps anomaly.json.
+// Applies the monitor's alert rules to its rows, and writes the alerts to anomaly.json.
 #ifndef TENSORTAP_DAEMON_CHECKS_ALERTS_H_
 #define TENSORTAP_DAEMON_CHECKS_ALERTS_H_
 
@@ -19,9 +19,9 @@ struct Alert {
   v1::MonitorSettings::Rule::Name rule;
   MonitorOp op;
   double value;
-  double history;
+  double history;  // This is the running mean of the earlier values' magnitudes.
 
-  // "AnomalyNan on the norm of <tag> at step 3".
+  // Clause returns "AnomalyNan on the norm of <tag> at step 3", and Sentence adds the values.
   [[nodiscard]] std::string Clause(std::int64_t step) const;
   [[nodiscard]] std::string Sentence(std::int64_t step) const;
 };
@@ -30,13 +30,13 @@ class AlertRules {
  public:
   explicit AlertRules(const v1::MonitorSettings::Alert& settings);
 
-  // Adds the row's values to their histories, and any alerts to `alerts`.
+  // Updates the running means with the row's values, and appends at most one alert to `alerts`.
   void Scan(const MonitorRow& row, const std::vector<MonitorOp>& ops, std::vector<Alert>& alerts);
 
  private:
   struct Rule {
     v1::MonitorSettings::Rule::Name name;
-    double threshold;  // Infinite if there is none.
+    double threshold;  // This is infinite if the rule has no threshold.
   };
 
   struct History {
@@ -45,10 +45,10 @@ class AlertRules {
   };
 
   std::vector<Rule> rules_;
-  absl::flat_hash_map<std::string, History> histories_;  // By tag and op.
+  absl::flat_hash_map<std::string, History> histories_;  // The key is "<tag>/<op>".
 };
 
-// Whose alerts they are.
+// The rank and the step in which some alerts were raised.
 struct AlertPlace {
   std::int32_t rank = 0;
   std::int64_t step = 0;
@@ -56,7 +56,7 @@ struct AlertPlace {
   std::vector<double> group_mates;
 };
 
-// These take the monitor's output folder.
+// In both functions, `root` is the monitor's output folder.
 absl::Status ClearAnomalyFile(const Folder& root, std::int32_t rank);
 // OutOfRange: the file is full.
 absl::Status AddToAnomalyFile(const Folder& root, const AlertPlace& place,

@@ -21,7 +21,7 @@ std::uint64_t SizeOf(int file) {
   return fstat(file, &info) == 0 ? static_cast<std::uint64_t>(info.st_size) : 0;
 }
 
-// How many bytes at the end of `tail` are a beginning of `lines`, or a torn line.
+// Returns how many bytes at the end of `tail` repeat the start of `lines`, or else are a torn line.
 std::size_t RepeatedBytes(std::string_view tail, std::string_view lines) {
   for (std::size_t end = tail.find('\n'); end != std::string_view::npos;
        end = tail.find('\n', end + 1)) {

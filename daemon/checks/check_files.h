@@ -1,4 +1,4 @@
-// How the training checks write their files.
+// Writes the files of the training checks, so that a reader never finds half a file or half a line.
 #ifndef TENSORTAP_DAEMON_CHECKS_CHECK_FILES_H_
 #define TENSORTAP_DAEMON_CHECKS_CHECK_FILES_H_
 
@@ -13,18 +13,19 @@ namespace tensortap {
 
 inline constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 
-// It appears whole, in the place of any earlier one.
+// Creates or replaces the file in one atomic step.
 absl::Status WriteWholeFile(const Folder& folder, const std::string& name, std::string_view text);
 
-// Adds whole lines to a file, which gets `header` first if it is new. If it fails, none is added.
-// With `may_be_repeat`, what a daemon that died had added of these lines is replaced.
+// Appends whole lines to a file, and writes `header` first if the file is new. After a failure,
+// none of the lines has been added. Set `may_be_repeat` if a daemon that died may have appended
+// some of the same lines, which are then overwritten.
 absl::Status AppendLines(const Folder& folder, const std::string& name, std::string_view header,
                          std::string_view lines, bool may_be_repeat);
 
-// Up to so many of a file's last bytes. Empty if it can't be read.
+// Returns up to `max_bytes` from the end of a file, or an empty string if the file can't be read.
 std::string ReadTail(const Folder& folder, const std::string& name, std::size_t max_bytes);
 
-// Whether it names something in a folder, and nothing beyond it.
+// Returns whether `name` is a single, visible file name, which can't lead out of its folder.
 bool IsPlainName(std::string_view name);
 
 }  // namespace tensortap

@@ -18,7 +18,7 @@ double AsReal(ElementType type, Extreme extreme) {
 
 }  // namespace
 
-std::string ShapeText(const Measured& tensor) {
+std::string ShapeText(const MeasuredTensor& tensor) {
   return absl::StrCat("[", absl::StrJoin(tensor.shape, ", "), "]");
 }
 
@@ -44,17 +44,17 @@ std::int64_t CheckRow::Integer(std::string_view key) const {
 std::vector<double> CheckRow::Numbers(std::string_view key) const {
   const Field& field = Find(key);
   std::vector<double> numbers = field.numbers;
-  for (const Measured& tensor : field.tensors) numbers.push_back(tensor.max);
+  for (const MeasuredTensor& tensor : field.tensors) numbers.push_back(tensor.max);
   return numbers;
 }
 
-const Measured& CheckRow::Tensor(std::string_view key) const {
-  static const Measured* const kAbsent = new Measured;
-  const std::vector<Measured>& tensors = Tensors(key);
+const MeasuredTensor& CheckRow::Tensor(std::string_view key) const {
+  static const MeasuredTensor* const kAbsent = new MeasuredTensor;
+  const std::vector<MeasuredTensor>& tensors = Tensors(key);
   return tensors.empty() ? *kAbsent : tensors.front();
 }
 
-const std::vector<Measured>& CheckRow::Tensors(std::string_view key) const {
+const std::vector<MeasuredTensor>& CheckRow::Tensors(std::string_view key) const {
   return Find(key).tensors;
 }
 
@@ -98,7 +98,7 @@ void CheckRow::ReadValue(Field& field) {
 
 void CheckRow::ReadTensor(Field& field) {
   const auto head = reader_.Read<TensorHead>();
-  Measured tensor;
+  MeasuredTensor tensor;
   tensor.checksum = head.checksum;
   tensor.payload = head.payload;
   tensor.dtype = definitions_.names().text(head.dtype_name);

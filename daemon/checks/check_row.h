@@ -1,5 +1,6 @@
-// A row that a training check sent: an object of numbers, texts and tensors, alone or in lists.
-// A key that is absent, or has a value of another type, reads as empty.
+// Decodes a row that a training check sent. A row is an object whose values are numbers, texts and
+// tensors, alone or in lists. A key that is absent, or whose value has another type, reads as
+// empty.
 #ifndef TENSORTAP_DAEMON_CHECKS_CHECK_ROW_H_
 #define TENSORTAP_DAEMON_CHECKS_CHECK_ROW_H_
 
@@ -16,8 +17,8 @@
 
 namespace tensortap {
 
-// A tensor's description. Without statistics, the numbers are NaN.
-struct Measured {
+// A tensor's shape, dtype and statistics. If it has no statistics, those numbers are NaN.
+struct MeasuredTensor {
   static constexpr double kNone = std::numeric_limits<double>::quiet_NaN();
 
   double max = kNone;
@@ -32,30 +33,31 @@ struct Measured {
   std::string dtype;
 };
 
-// As Python prints a list: "[6, 4]".
-std::string ShapeText(const Measured& tensor);
+// Returns the shape as Python prints a list, such as "[6, 4]".
+std::string ShapeText(const MeasuredTensor& tensor);
 
 class CheckRow {
  public:
-  // `record` has passed CheckRecord, and must outlive the row.
+  // `record` must have passed CheckRecord, and must outlive the row.
   CheckRow(std::string_view record, const DefinitionTable& definitions, const DeviceQueue& device);
 
   [[nodiscard]] std::string_view Text(std::string_view key) const;
-  // A tensor counts as its largest element, so that a number may stay on its device.
+  // A tensor counts as its largest element, so that a trainer can send a number without waiting for
+  // its device.
   [[nodiscard]] double Number(std::string_view key, double usual = 0) const;
   [[nodiscard]] std::int64_t Integer(std::string_view key) const;
   [[nodiscard]] std::vector<double> Numbers(std::string_view key) const;
-  [[nodiscard]] const Measured& Tensor(std::string_view key) const;
-  [[nodiscard]] const std::vector<Measured>& Tensors(std::string_view key) const;
+  [[nodiscard]] const MeasuredTensor& Tensor(std::string_view key) const;
+  [[nodiscard]] const std::vector<MeasuredTensor>& Tensors(std::string_view key) const;
 
-  // Whether a device never gave some tensor's statistics.
+  // Returns whether a device failed to deliver the statistics of one of the row's tensors.
   [[nodiscard]] bool has_lost_statistics() const { return has_lost_statistics_; }
 
  private:
   struct Field {
     std::string_view text;
     std::vector<double> numbers;
-    std::vector<Measured> tensors;
+    std::vector<MeasuredTensor> tensors;
   };
 
   [[nodiscard]] const Field& Find(std::string_view key) const;

@@ -26,11 +26,11 @@ void CheckSink::BeginStep(const Step& step) {
 
 void CheckSink::Add(const CheckRow& row) {
   if (++rows_ > kMaxRowsInStep) {
-    AddGap("A step has room for 500,000 rows, and the rest are left out.");
+    AddGap("The step has more than 500,000 rows, so its later rows are left out.");
     return;
   }
   if (row.has_lost_statistics()) {
-    AddGap("Statistics were lost on a device, and are written as nan.");
+    AddGap("A device did not deliver some tensors' statistics, so they are written as nan.");
   }
   Take(row);
 }
@@ -47,10 +47,12 @@ CheckSink::Outcome CheckSink::EndStep() {
   if (outcome.written.ok() && has_room() && !gaps_.empty()) {
     const std::string_view reason = absl::StripSuffix(gaps_.begin()->first, ".");
     context_.notices.SayOnce(
-        "gaps", absl::StrCat("Step ", step_.number, " is incomplete: ", reason,
-                             ". Each such step is listed in missing.csv, beside its files."));
+        "gaps",
+        absl::StrCat("Step ", step_.number, " is incomplete: ", reason,
+                     ". The file missing.csv in the output folder lists every incomplete step."));
   }
-  if (!outcome.written.ok()) AddGap(absl::StrCat("Not written: ", outcome.written.message(), "."));
+  if (!outcome.written.ok())
+    AddGap(absl::StrCat("Writing the step's files failed: ", outcome.written.message(), "."));
   outcome.summary.set_step(step_.number);
   outcome.summary.set_complete(gaps_.empty());
   for (const auto& [sentence, count] : std::exchange(gaps_, {})) {
@@ -67,7 +69,8 @@ CheckSink::Outcome CheckSink::EndStep() {
   return outcome;
 }
 
-void CheckSink::Summarise(const Measured& tensor, bool is_gradient, v1::StepSummary& summary) {
+void CheckSink::Summarise(const MeasuredTensor& tensor, bool is_gradient,
+                          v1::StepSummary& summary) {
   summary.set_records(summary.records() + 1);
   if (tensor.nans > 0) {
     summary.set_nan_records(summary.nan_records() + 1);

@@ -1,5 +1,6 @@
-// The daemon's side of a training check that makes no dump. It gathers a step's rows, writes them
-// when the step ends, and lists what is lacking in missing.csv.
+// The base class for the daemon's side of a training check that writes no dump. A sink gathers a
+// step's rows, and writes them when the step ends. Anything that is left out is a gap, which the
+// sink lists in missing.csv.
 //
 // Threading: one caller at a time.
 #ifndef TENSORTAP_DAEMON_CHECKS_CHECK_SINK_H_
@@ -33,17 +34,17 @@ class CheckSink {
   struct Step {
     std::int64_t number = 0;
     IdentityRecord identity = {};
-    bool is_inherited = false;  // A daemon that died may have written some of it.
+    bool is_inherited = false;  // A daemon that died may have written part of the step.
   };
 
   struct Outcome {
     absl::Status written;
     v1::StepSummary summary;
-    std::string alarm;  // A clause, if the flight recorder is to go off.
+    std::string alarm;  // If the flight recorder should be triggered, this clause says why.
     bool are_gaps_written = false;
   };
 
-  // What the disk has room for. Gaps that are not written wait for a later step.
+  // Says what the disk has room for. Gaps that can't be written now are written in a later step.
   enum class Room : std::uint8_t { kEnough, kOnlyForGaps, kNone };
 
   explicit CheckSink(Context context) : context_(std::move(context)) {}
@@ -60,9 +61,9 @@ class CheckSink {
 
   [[nodiscard]] bool has_open_step() const { return is_open_; }
   [[nodiscard]] std::size_t rows() const { return rows_; }
-  // Null if it takes no payloads.
+  // Returns null if the sink saves no tensors.
   virtual TensorFiles* tensors() { return nullptr; }
-  // Null unless it is a monitor.
+  // Returns null unless the sink is a monitor.
   virtual v1::AlertStatus* alerts() { return nullptr; }
 
  protected:
@@ -71,12 +72,12 @@ class CheckSink {
   virtual void Write(Outcome& outcome) = 0;
 
   // Counts a tensor in the step's summary.
-  static void Summarise(const Measured& tensor, bool is_gradient, v1::StepSummary& summary);
+  static void Summarise(const MeasuredTensor& tensor, bool is_gradient, v1::StepSummary& summary);
 
   [[nodiscard]] const Context& context() const { return context_; }
   [[nodiscard]] const Step& step() const { return step_; }
   [[nodiscard]] bool has_room() const { return room_ == Room::kEnough; }
-  // Where its files go, or why there is no such place.
+  // Returns the folder for the sink's files, or the reason why there is none.
   absl::StatusOr<Folder>& folder() { return folder_; }
 
  private:
@@ -85,8 +86,9 @@ class CheckSink {
   bool is_open_ = false;
   Room room_ = Room::kEnough;
   std::size_t rows_ = 0;
-  absl::StatusOr<Folder> folder_ = absl::NotFoundError("the trainer named no folder");
-  std::map<std::string, std::uint64_t> gaps_;  // How often each came in this step.
+  absl::StatusOr<Folder> folder_ = absl::NotFoundError("the trainer did not name an output folder");
+  // This counts how often each gap occurred in the open step.
+  std::map<std::string, std::uint64_t> gaps_;
   std::string unwritten_gaps_;
 };
 

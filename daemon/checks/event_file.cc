@@ -28,7 +28,7 @@ std::string WithChecksum(const std::string& bytes) {
   return bytes + BytesOf<std::uint32_t>(std::rotr(crc, 15) + kMask);
 }
 
-// As a TFRecord.
+// Returns the event as a TFRecord, which is its length and its bytes, each with a checksum.
 std::string Framed(const tensorboard::Event& event) {
   const std::string bytes = event.SerializeAsString();
   return WithChecksum(BytesOf<std::uint64_t>(bytes.size())) + WithChecksum(bytes);

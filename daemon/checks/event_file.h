@@ -1,4 +1,4 @@
-// A file of TensorBoard's events, with one event for each step.
+// Writes a TensorBoard event file, with one event for each step.
 #ifndef TENSORTAP_DAEMON_CHECKS_EVENT_FILE_H_
 #define TENSORTAP_DAEMON_CHECKS_EVENT_FILE_H_
 
@@ -25,7 +25,7 @@ class EventFile {
   ~EventFile();
 
   void AddScalar(std::string_view tag, double value);
-  // Of equal bins from `low` to `high`.
+  // `counts` are the counts of equally wide bins from `low` to `high`.
   void AddHistogram(std::string_view tag, double low, double high, std::span<const double> counts);
 
   // Writes what has been added since the last call.

@@ -14,7 +14,7 @@ namespace {
 constexpr char kFileName[] = "free_benchmark.csv";
 constexpr std::size_t kMaxBytes = std::size_t{64} << 20;
 
-// Any call passes a change of its input on, and rounds its result.
+// Returns whether the result's change is no more than the altered input and rounding would explain.
 bool IsExplained(const CheckRow& row) {
   const double origin = row.Number("origin");
   const double nudge = origin > 0 ? row.Number("nudge") / origin : 0;
@@ -22,7 +22,7 @@ bool IsExplained(const CheckRow& row) {
          row.Number("factor") * row.Number("size") * std::max(nudge, row.Number("rounding"));
 }
 
-// The cell max_rel, or nothing if the call passes.
+// Returns the text for the column max_rel, or an empty string if the call passes the check.
 std::string Verdict(const CheckRow& row) {
   if (IsExplained(row)) return "";
   if (row.Tensor("product").min < -row.Number("flip")) return "symbol_flipping";
@@ -31,7 +31,7 @@ std::string Verdict(const CheckRow& row) {
   return ratio > row.Number("threshold", 1) || is_biased ? PythonReal(ratio - 1) : "";
 }
 
-std::string ShapeCell(const Measured& result) {
+std::string ShapeCell(const MeasuredTensor& result) {
   if (result.dtype.starts_with("torch.")) {
     return CsvCell(absl::StrCat("torch.Size(", ShapeText(result), ")"));
   }
@@ -46,7 +46,7 @@ bool FragileCalls::Add(const CheckRow& row) {
   if (verdict.empty()) return true;
   if (lines_.size() > kMaxBytes) return false;
   if (first_call_.empty()) first_call_ = row.Text("call");
-  const Measured& result = row.Tensor("result");
+  const MeasuredTensor& result = row.Tensor("result");
   absl::StrAppend(&lines_, rank_, ",", CsvCell(row.Text("mode")), ",", CsvCell(row.Text("stage")),
                   ",", step_, ",", CsvCell(row.Text("call")), ",", verdict, ",",
                   CsvCell(result.dtype), ",", ShapeCell(result), ",",

@@ -1,7 +1,8 @@
-// Judges one step's reruns under the task free_benchmark, and writes those that fail.
+// Under the task free_benchmark, the trainer reruns each call with a slightly altered input. This
+// class judges one step's reruns, and writes the calls whose results changed too much.
 //
-// A row has "call", "mode", "stage", "output" (its index) and "result" (the first one), and these
-// numbers, of which docs/guides/perturbation.md explains the use:
+// A row has "call", "mode", "stage", "output" (the result's index) and "result" (the result of the
+// first run). It also has these numbers, whose use docs/guides/perturbation.md explains:
 //   ratio, threshold   The largest quotient of two elements' magnitudes, and its limit.
 //   product, flip      The lowest product of two elements, and how far below 0 it may be.
 //   change, size       The largest difference, and the largest finite magnitude.
@@ -26,10 +27,10 @@ class FragileCalls {
  public:
   FragileCalls(std::int32_t rank, std::int64_t step) : rank_(std::max(rank, 0)), step_(step) {}
 
-  // False if a failure was left out for lack of room.
+  // Returns false if the call failed the check but is left out because the file is full.
   bool Add(const CheckRow& row);
 
-  // Does nothing unless there are new failures.
+  // Rewrites the file if there are new failures.
   absl::Status Write(const Folder& folder, Notices& notices);
 
  private:

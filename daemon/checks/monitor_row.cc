@@ -48,7 +48,7 @@ void MonitorRow::Merge(const MonitorRow& other) {
 }
 
 double MonitorRow::Value(MonitorOp op) const {
-  if (!has_value(op)) return Measured::kNone;
+  if (!has_value(op)) return MeasuredTensor::kNone;
   if (op == Monitor::norm) return tensor.norm;
   if (op == Monitor::mean) return tensor.mean;
   if (op == Monitor::min) return tensor.min;

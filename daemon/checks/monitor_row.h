@@ -1,7 +1,8 @@
 // One tensor that the monitor measured in a step.
 //
-// It comes as a row with "kind" (of file), "name", "suffix" (of its tag), "chunk", "tensor", and
-// maybe "micro_step", "small" (booleans: whether each element is under eps) and "merges".
+// The trainer's row has "kind" (which names the CSV file), "name", "suffix" (the end of the tag),
+// "chunk" and "tensor". It may also have "micro_step", "merges", and "small", which is a tensor of
+// booleans that says whether each element is below eps.
 #ifndef TENSORTAP_DAEMON_CHECKS_MONITOR_ROW_H_
 #define TENSORTAP_DAEMON_CHECKS_MONITOR_ROW_H_
 
@@ -19,10 +20,10 @@ using MonitorOp = v1::MonitorSettings::Op;
 struct MonitorRow {
   MonitorRow(const CheckRow& row, std::int32_t rank, std::int64_t order);
 
-  // For another call of the same collective.
+  // Adds in the statistics of another call of the same collective.
   void Merge(const MonitorRow& other);
 
-  // NaN for an op that gives no number.
+  // Returns NaN if the op gives no number for this row.
   [[nodiscard]] double Value(MonitorOp op) const;
   [[nodiscard]] bool has_value(MonitorOp op) const;
   // Returns whether the tensor is a gradient, of an activation or of a parameter.
@@ -34,7 +35,7 @@ struct MonitorRow {
   std::int64_t chunk;
   std::optional<std::int64_t> micro_step;
   std::int64_t call_id;
-  Measured tensor;
+  MeasuredTensor tensor;
   double zeros;
   double calls = 1;
 };

@@ -9,6 +9,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "common/base/user_text.h"
 #include "common/formats/csv/csv.h"
 #include "common/formats/json/real_text.h"
 #include "daemon/checks/check_files.h"
@@ -19,15 +20,16 @@ namespace {
 using Monitor = v1::MonitorSettings;
 
 constexpr std::size_t kMaxStackBytes = std::size_t{64} << 20;
-// After so many steps with alerts, the user hears of the 16th, the 32nd and so on.
+// The user is told of this many steps with alerts, and then only of the 16th, the 32nd and so on.
 constexpr std::uint64_t kStepsAnnounced = 8;
 
-// To so many places, but never to fewer than so many figures: second moments are tiny.
+// Rounds to `digits` decimal places. A value below 1 keeps `digits` significant figures instead,
+// because values such as Adam's second moments would otherwise round to zero.
 std::string Rounded(double value, int digits) {
   if (!std::isfinite(value)) return PythonReal(value);
   const std::string text = std::abs(value) >= 1 ? absl::StrFormat("%.*f", digits, value)
                                                 : absl::StrFormat("%.*e", digits - 1, value);
-  return PythonReal(absl::SimpleAtod(text, &value) ? value : Measured::kNone);
+  return PythonReal(absl::SimpleAtod(text, &value) ? value : MeasuredTensor::kNone);
 }
 
 }  // namespace
@@ -70,7 +72,7 @@ void MonitorSink::Open(const CheckRow& row) {
   const std::string name(row.Text("folder"));
   if (!IsPlainName(name)) return;
   const Folder& root = context().root.folder();
-  // A folder that exists is of this run, which has been reconfigured or resumed.
+  // If the folder exists, this run was reconfigured or resumed, so its earlier alerts are kept.
   if (dumps_alerts_ && !root.Has(name)) gathered_.opened = ClearAnomalyFile(root, rank());
   folder() = root.OpenOrMakeFolder(name);
 }
@@ -83,7 +85,7 @@ void MonitorSink::AddRow(const CheckRow& row) {
     rows.push_back(std::move(added));
   } else if (row.Number("merges") != 0) {
     rows[place->second].Merge(added);
-  } else {  // As when a loss scaler has skipped the optimizer, and the step is tried again.
+  } else {  // A row is repeated if a loss scaler skipped the optimizer and the step is tried again.
     added.call_id = rows[place->second].call_id;
     rows[place->second] = std::move(added);
   }
@@ -162,7 +164,7 @@ void MonitorSink::RaiseAlerts(const Gathered& gathered, Outcome& outcome) {
     const bool is_of_gradients = row.is_gradient() || row.kind == "other";
     if (!gathered.has_overflowed || !is_of_gradients) rules_.Scan(row, ops_, alerts);
   }
-  const bool is_news = !std::exchange(had_alerts_, !alerts.empty());
+  const bool is_first_in_a_row = !std::exchange(had_alerts_, !alerts.empty());
   if (alerts.empty()) return;
 
   const std::string sentence = alerts.front().Sentence(step().number);
@@ -173,9 +175,11 @@ void MonitorSink::RaiseAlerts(const Gathered& gathered, Outcome& outcome) {
   if (steps_with_alerts_ <= kStepsAnnounced || std::has_single_bit(steps_with_alerts_)) {
     context().notices.Say(absl::StrCat(
         "Alert: ", sentence,
-        alerts.size() == 1 ? "" : absl::StrCat(" That step has ", alerts.size() - 1, " more.")));
+        alerts.size() == 1
+            ? ""
+            : absl::StrCat(" That step raised ", Counted(alerts.size() - 1, "more alert"), ".")));
   }
-  if (alerts_flight_ && is_news) {
+  if (alerts_flight_ && is_first_in_a_row) {
     outcome.alarm = absl::StrCat("the monitor raised ", alerts.front().Clause(step().number));
   }
   if (!dumps_alerts_ || !has_room()) return;
@@ -183,7 +187,8 @@ void MonitorSink::RaiseAlerts(const Gathered& gathered, Outcome& outcome) {
   place_.step = step().number;
   const absl::Status status = AddToAnomalyFile(context().root.folder(), place_, alerts);
   if (absl::IsOutOfRange(status)) {
-    AddGap(absl::StrCat("Its alerts are not in anomaly.json, as ", status.message(), "."));
+    AddGap(
+        absl::StrCat("The step's alerts are not in anomaly.json, because ", status.message(), "."));
   } else {
     outcome.written.Update(status);
   }

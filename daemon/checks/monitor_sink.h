@@ -1,6 +1,6 @@
 // Writes the monitor's tables or events, and raises its alerts.
 //
-// Besides those of monitor_row.h, it takes rows of these kinds:
+// Besides the rows that monitor_row.h describes, the sink takes rows of these kinds:
 //   begin      "folder", "pp_stage" and "group_mates". It comes first in each step.
 //   overflow   "found": not 0 if a loss scaler has skipped the step.
 //   histogram  "chunk", "name", "suffix", and "counts" of equal bins from -1 to 1.
@@ -35,10 +35,11 @@ class MonitorSink final : public CheckSink {
   void Write(Outcome& outcome) override;
 
  private:
-  // What is gathered of the open step.
+  // What the sink has gathered in the open step.
   struct Gathered {
     std::vector<MonitorRow> rows;
-    absl::flat_hash_map<std::string, std::size_t> places;  // In `rows`, by tag.
+    // This maps a tag to its index in `rows`.
+    absl::flat_hash_map<std::string, std::size_t> places;
     std::string stacks;
     std::string structure;
     bool has_overflowed = false;
@@ -63,7 +64,7 @@ class MonitorSink final : public CheckSink {
   AlertRules rules_;
   AlertPlace place_;
   v1::AlertStatus status_;
-  bool had_alerts_ = false;  // In the last step.
+  bool had_alerts_ = false;  // The previous step raised an alert.
   std::uint64_t steps_with_alerts_ = 0;
   EventFile events_;
   Gathered gathered_;

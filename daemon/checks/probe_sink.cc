@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "common/base/user_text.h"
 #include "common/formats/csv/csv.h"
 #include "common/formats/json/real_text.h"
 #include "daemon/checks/check_files.h"
@@ -36,7 +37,7 @@ void ProbeSink::Begin() {
 }
 
 void ProbeSink::Take(const CheckRow& row) {
-  const Measured& gradient = row.Tensor("gradient");
+  const MeasuredTensor& gradient = row.Tensor("gradient");
   Summarise(gradient, /*is_gradient=*/true, summary_);
   absl::StrAppend(&lines_, CsvCell(row.Text("name")), ",");
   if (level_ == v1::ProbeSettings::L0)
@@ -45,7 +46,7 @@ void ProbeSink::Take(const CheckRow& row) {
     double elements = 1;
     for (const std::int64_t size : gradient.shape) elements *= static_cast<double>(size);
     double below = 0;
-    for (const Measured& at_most : row.Tensors("at_most")) {
+    for (const MeasuredTensor& at_most : row.Tensors("at_most")) {
       const double count = std::round(at_most.mean * elements);
       absl::StrAppend(&lines_, PythonReal((count - std::exchange(below, count)) / elements), ",");
     }
@@ -71,7 +72,8 @@ void ProbeSink::Write(Outcome& outcome) {
   outcome.summary = std::exchange(summary_, {});
   const std::string lines = std::exchange(lines_, {});
   if (const std::optional<Gap> gap = signs_.Missing(); gap && has_room()) {
-    AddGap(absl::StrCat("Sign files are missing: ", gap->count, "."));
+    AddGap(absl::StrCat("The files of gradient signs are missing for ",
+                        Counted(gap->count, "parameter"), "."));
   }
   signs_.DiscardLeftovers();
   outcome.written = folder().status();

@@ -1,7 +1,8 @@
 // Writes the gradient probe's tables and sign files.
 //
-// A row has "name" and "gradient". From level L1 it has "signs", whose elements are saved. At L2 it
-// has "at_most", a tensor of booleans for each bound and one for infinity, and "zeros".
+// Each row has "name" and "gradient". At levels L1 and L2 it also has "signs", whose elements are
+// saved. At L2 it also has "zeros" and "at_most". The latter holds a tensor of booleans for each
+// bound, and one more for infinity.
 #ifndef TENSORTAP_DAEMON_CHECKS_PROBE_SINK_H_
 #define TENSORTAP_DAEMON_CHECKS_PROBE_SINK_H_
 

@@ -13,7 +13,7 @@ std::vector<CallFilter::Pattern> ReadPatterns(const PatternList& list) {
   return patterns;
 }
 
-// Tries every pattern, so that each one's `matched` is right.
+// Tries every pattern, even after a match, so that each pattern's `matched` is right.
 bool ContainsAny(std::string_view name, std::vector<CallFilter::Pattern>& patterns) {
   bool found = false;
   for (CallFilter::Pattern& pattern : patterns) {
@@ -121,7 +121,7 @@ bool CallFilter::PassesList(const CallRecord& call) {
   std::uint8_t listed = parent == listed_calls_.end() ? 0 : parent->second;
   if (ContainsAny(FullName(call.call, call.direction), list_)) listed |= Bit(call.direction);
 
-  // A child's backward call may begin before its parent's, so settle both directions now.
+  // A child's backward call may begin before its parent's, so both directions are decided now.
   if (call.direction == Direction::kForward && names_.kind(call.call.name) == NameKind::kModule) {
     if (ContainsAny(FullName(call.call, Direction::kBackward), list_)) listed |= kModeBackward;
     if ((listed & kModeBackward) != 0) module_states_[call.call.name] |= kBackwardListed;

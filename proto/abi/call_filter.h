@@ -1,7 +1,8 @@
-// What the `scope`, `list`, `tensor_list` and `data_mode` of a gate mean.
+// Applies a gate's `scope`, `list`, `tensor_list` and `data_mode` to a sequence of calls.
 //
-// The daemon runs it over the records to decide what is written. A producer runs it over the same
-// calls, in the same order, to learn which values it need not compute.
+// The daemon runs the filter over the records to decide what is written. A trainer runs it over the
+// same calls, in the same order, to learn which values it need not compute. Both sides must reach
+// the same verdicts, which makes this code part of their contract.
 //
 // Threading: one caller at a time.
 #ifndef TENSORTAP_PROTO_ABI_CALL_FILTER_H_
@@ -30,27 +31,30 @@ class CallFilter {
  public:
   struct Pattern {
     std::string text;
-    bool matched = false;  // By any call so far, in any step.
+    bool matched = false;  // Some call in some step has matched the pattern.
   };
 
-  // Copies what it needs of `gate`. `names` must outlive it, and define every id passed in.
+  // Copies what it needs from `gate`. `names` must outlive the filter, and must define every name
+  // id that is passed to it.
   CallFilter(const Gate& gate, const NameTable& names);
 
   // Closes the scope and forgets the last step's calls.
   void BeginStep();
 
-  // Whether the call passes `scope` and `list`. Call both for every call, kept or not.
+  // These decide whether a call passes `scope` and `list`. Call both for every call, kept or not.
   Verdict Enter(const CallRecord& call);
   bool Exit(const CallRecord& call, Verdict at_entry);
 
-  // Whether a gradient of this module's parameters that arrives now is kept.
+  // Returns whether a gradient of this module's parameters is kept if it arrives now.
   bool KeepsParameterGradient(std::uint32_t module);
 
-  // Whether `data_mode` and the task let a kept call have a record, and that section in it.
+  // These return whether `data_mode` and the task let a kept call have a record, and let that
+  // record have the section.
   [[nodiscard]] bool WantsRecord(Direction direction) const;
   [[nodiscard]] bool WantsSection(Section section) const;
 
-  // Whether the tensors of a kept record are saved. Under overflow_check they always are.
+  // These return whether the tensors of a kept record are saved. Under overflow_check they always
+  // are.
   bool SavesTensors(const CallRecord& call);
   bool SavesParameterGradient(std::uint32_t module);
 
@@ -74,11 +78,12 @@ class CallFilter {
   std::vector<Pattern> scope_;
   bool scope_opens_in_backward_ = false;
 
-  // Of the current step.
+  // The next three members are reset for each step.
   ScopeState scope_state_ = ScopeState::kOpen;
-  // Module calls that bring their children along, with a bit for each direction in which they do.
+  // These module calls matched `list`, so the calls inside them are kept too. The value has a bit
+  // for each direction in which that holds.
   std::unordered_map<std::uint64_t, std::uint8_t> listed_calls_;
-  // By module, the kBackward* bits of call_filter.cc.
+  // This maps a module's name id to the kBackward* bits of call_filter.cc.
   std::unordered_map<std::uint32_t, std::uint8_t> module_states_;
 
   std::string scratch_name_;

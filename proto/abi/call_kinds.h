@@ -1,4 +1,4 @@
-// What an API's name says about the numbers in its record.
+// Tells from an API's name whether its tensors may hold memory that nothing has written yet.
 #ifndef TENSORTAP_PROTO_ABI_CALL_KINDS_H_
 #define TENSORTAP_PROTO_ABI_CALL_KINDS_H_
 
@@ -7,19 +7,19 @@
 
 namespace tensortap {
 
-// "linear" for "Functional.linear".
+// Returns "linear" for "Functional.linear".
 constexpr std::string_view OperatorOf(std::string_view api) {
   return api.substr(api.rfind('.') + 1);
 }
 
-// Its result holds whatever was in that memory.
+// Returns whether the API only allocates, so that its result holds whatever was in that memory.
 constexpr bool AllocatesOnly(std::string_view api) {
   const std::string_view name = OperatorOf(api);
   return name.starts_with("empty") || name.starts_with("new_empty");
 }
 
-// It gives a view or a cast, or copies elements into part of a buffer. So programs call it on
-// memory that nothing has written yet.
+// Returns whether the API only makes a view or a cast, or copies elements into part of a buffer.
+// Programs call such APIs on memory that nothing has written yet.
 inline bool MovesOnly(std::string_view api) {
   constexpr std::string_view kNames =
       " __getitem__ __setitem__ _chunk_cat _foreach_copy_ as_strided astype bfloat16 chunk clone"

@@ -1,8 +1,9 @@
-// How a running producer is given another gate, so that all ranks of a job change at one step.
+// Gives a running trainer another gate, in such a way that all ranks of a job change at one step.
 //
-// The gate is armed for a future step on every rank. If each was still short of that step, it is
-// committed on all; if not, it is withdrawn and tried again further ahead. A producer stores its
-// step before it looks at the slots, and Arm does the reverse, so one of them sees the other.
+// The gate is first armed for a future step on every rank. If no rank had reached that step, the
+// gate is committed on all of them. Otherwise it is withdrawn and armed again for a later step. A
+// trainer stores its step before it reads the slots, and ArmGate writes the slot before it reads
+// the step, so at least one of the two sees the other's write.
 #ifndef TENSORTAP_PROTO_ABI_GATE_BOARD_H_
 #define TENSORTAP_PROTO_ABI_GATE_BOARD_H_
 
@@ -16,24 +17,26 @@
 
 namespace tensortap {
 
-// The writer's side, for one caller at a time. Both return whether the producer was in time. One
-// that wasn't takes up a committed gate at its next step.
+// These are for the writer of the board, one caller at a time. ArmGate and CommitGate return
+// whether they came before the trainer entered the gate's first step without that gate. If they
+// came later, the trainer takes up the committed gate at its next step.
 bool ArmGate(RingHeader& ring, std::size_t slot, const GateSpan& span, const Gate& gate);
 bool CommitGate(RingHeader& ring, std::size_t slot, std::uint32_t generation);
 void WithdrawGate(RingHeader& ring, std::size_t slot);
 
 void PublishFirstGate(RingHeader& ring, const Gate& gate);
 
-// The producer's side. Threading: one caller at a time.
+// Picks the gate that applies to each step, in the trainer. It takes one caller at a time.
 class GateFollower {
  public:
-  // The first gate is published. `patience` bounds the wait for each armed gate's decision.
+  // The first gate must be published already. `patience` limits the wait for each armed gate to be
+  // committed or withdrawn.
   GateFollower(RingHeader& ring, std::chrono::milliseconds patience);
 
-  // Publishes the step, and returns whether it has another gate than the last.
+  // Publishes the step's number, and returns whether its gate differs from the last step's.
   bool EnterStep(std::int64_t step);
 
-  // A copy, so it changes only in EnterStep.
+  // The gate is a copy, so it changes only in EnterStep.
   [[nodiscard]] const Gate& gate() const { return *gate_; }
   [[nodiscard]] std::uint32_t generation() const { return generation_; }
 
@@ -44,7 +47,8 @@ class GateFollower {
   std::chrono::milliseconds patience_;
   std::unique_ptr<Gate> gate_;
   std::uint32_t generation_ = kFirstGeneration;
-  // The latest endless gate that has been reached. It stays, even if the step number goes back.
+  // This is the generation of the latest gate with no last step that the trainer has reached. That
+  // gate still applies if the step number goes back.
   std::uint32_t standing_ = kFirstGeneration;
 };
 

@@ -1,8 +1,8 @@
-// What a trainer's sentences mean for a verdict.
+// Classifies the sentences with which a trainer explains what it did not record.
 //
-// A trainer explains in words why a tensor has no statistics, and what work it could not see. Those
-// words are all that a dump has, so they are part of its format: a sentence may be added here, but
-// none may go. A sentence that is not known here is taken to hide values.
+// A trainer says in words why a tensor has no statistics, and what work it could not see. A dump
+// stores only those words, so they are part of its format. You may add a phrase here, but never
+// remove one. A sentence that matches no phrase is assumed to hide values from the analysis.
 #ifndef TENSORTAP_PROTO_ABI_LACK_KINDS_H_
 #define TENSORTAP_PROTO_ABI_LACK_KINDS_H_
 
@@ -13,7 +13,7 @@
 
 namespace tensortap {
 
-// The `reason` of a result of `empty`, which nothing has written yet.
+// This is the `reason` for a result of an API such as `empty`, which nothing has written yet.
 inline constexpr std::string_view kUninitialisedReason = "uninitialised";
 // A buffer that FSDP has freed may be an argument, but no call gives one as its result.
 inline constexpr std::string_view kFreedStorageReason = "its storage is freed";
@@ -24,7 +24,7 @@ inline bool MentionsAny(std::string_view text, std::initializer_list<std::string
   });
 }
 
-// Whether a tensor with this `reason` had no values at that moment, so that none went unread.
+// Returns whether a tensor with this `reason` had no values at that moment, so none were missed.
 inline bool HoldsNoValues(std::string_view reason) {
   return MentionsAny(reason, {kUninitialisedReason, kFreedStorageReason, "on the meta device",
                               "its collective has not been waited for", "was being captured"});
@@ -33,11 +33,11 @@ inline bool HoldsNoValues(std::string_view reason) {
 enum class UnseenKind : std::uint8_t {
   kOverLimit,      // A call lost values to a limit.
   kFailure,        // A value could not be described.
-  kBulkOperators,  // The foreach and fused operators of optimizers, clipping and loss scalers.
-  kInsideModule,   // Only the inside of one module, whose own record has its results.
+  kBulkOperators,  // An optimizer, clipping or a loss scaler ran foreach or fused operators.
+  kInsideModule,   // The inside of one module was not seen, but its own record has its results.
   kLessDetail,     // The values were measured, though not in every way that was asked for.
-  kTracing,        // Calls of a tracer, or of code that it made. DTensor traces to find shapes.
-  kOpaque,         // A compiled region or the like, whose results no record need show.
+  kTracing,        // A tracer, or code that it made, ran calls. DTensor traces to find shapes.
+  kOpaque,         // A compiled region or the like ran, and its results may be in no record.
 };
 
 inline UnseenKind KindOfUnseen(std::string_view sentence) {

@@ -1,8 +1,9 @@
-// How a trainer shows its link that a selected step began, and whether any daemon has read of it.
+// Lets a trainer show its link that a selected step began, and whether a daemon has read that far.
 //
-// When the daemon is gone and the job runs on, the steps that follow leave no folder. The link then
-// says so in the dump path, in a file under kStopNoteFolder. If the link is gone too, the trainer
-// starts another just for that. Only the trainer and its link use this part of the shared memory.
+// If the daemon is gone and the job runs on, the later steps leave no folder. The link then says so
+// in a file under kStopNoteFolder in the dump path. If the link is gone too, the trainer starts
+// another link just to write that file. Only the trainer and its link use this part of the shared
+// memory.
 #ifndef TENSORTAP_PROTO_ABI_LAST_START_H_
 #define TENSORTAP_PROTO_ABI_LAST_START_H_
 
@@ -19,20 +20,21 @@
 
 namespace tensortap {
 
-// Each file in it is named "rank<R>.<pid>.txt", and holds a few sentences for the user.
+// Each file in this folder is named "rank<R>.<pid>.txt", and holds a few sentences for the user.
 inline constexpr char kStopNoteFolder[] = "recording_stopped";
 
-// Has tensortap-link write such a file and exit. The dump path, pid, rank and step follow it.
+// This flag makes tensortap-link write such a file and exit. The dump path, pid, rank and step
+// follow the flag.
 inline constexpr char kNoteStopFlag[] = "--note-stop";
 
 struct LastStart {
-  // Where the steps of one gate are written. The link fills it in before it arms that gate.
+  // The dump path of one gate. The link fills it in before it arms that gate.
   struct DumpPath {
     std::atomic<std::uint32_t> generation;
     char text[PATH_MAX];
   };
 
-  // Called by the trainer as it starts a selected step, before it writes the Start record.
+  // The trainer calls this when it starts a selected step, before it writes the Start record.
   void Begin(const RingHeader& ring, std::int64_t new_step, std::int32_t new_rank,
              std::uint32_t new_generation) {
     step.store(new_step);
@@ -41,7 +43,7 @@ struct LastStart {
     cursor.store(ring.write_cursor.load() + 1);
   }
 
-  // Called by the trainer after a flush. An answer shows that all before it has been read.
+  // The trainer calls this after a flush. If the daemon answered, it has read every earlier record.
   void NoteFlush(bool was_answered) {
     if (was_answered) cursor.store(0);
     is_unheard.store(!was_answered);
@@ -57,7 +59,7 @@ struct LastStart {
     entry.generation.store(of_generation);
   }
 
-  // Empty if it is unknown.
+  // Returns the dump path of the last step that began, or an empty string if that is unknown.
   [[nodiscard]] std::string FindDumpPath() const {
     for (const DumpPath& entry : dump_paths) {
       if (entry.generation.load() != generation.load()) continue;
@@ -66,7 +68,8 @@ struct LastStart {
     return "";
   }
 
-  std::atomic<std::uint64_t> cursor;  // The read cursor that passes the Start record, or 0.
+  // The Start record is unread while the ring's read cursor is below this value.
+  std::atomic<std::uint64_t> cursor;
   std::atomic<std::int64_t> step;
   std::atomic<std::int32_t> rank;
   std::atomic<std::uint32_t> generation;

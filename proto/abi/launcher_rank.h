@@ -1,4 +1,5 @@
-// A process's rank as its launcher gives it, which is known before any process group is made.
+// Reads a process's rank from its launcher's variables, which are set before any process group
+// exists.
 #ifndef TENSORTAP_PROTO_ABI_LAUNCHER_RANK_H_
 #define TENSORTAP_PROTO_ABI_LAUNCHER_RANK_H_
 
@@ -14,7 +15,7 @@ namespace tensortap {
 
 inline constexpr IdentityRecord kUnranked{.rank = kNoRank, .world_size = 1};
 
-// Empty unless both variables hold numbers, and the rank is one of that many.
+// Returns nothing unless both variables hold numbers and the rank is below the world size.
 inline std::optional<IdentityRecord> RankInVariables(const char* rank, const char* world_size) {
   const auto number = [](const char* variable) {
     const char* const value = std::getenv(variable);
@@ -35,7 +36,7 @@ inline std::optional<IdentityRecord> RankFromMpiOrSlurm() {
   return identity;
 }
 
-// kUnranked if there is no launcher, or it started only one process.
+// Returns kUnranked if there is no launcher, or if the launcher started only one process.
 inline IdentityRecord FindLauncherRank() {
   // The innermost launcher comes first, since srun or mpirun may have started torchrun or msrun.
   auto identity = RankInVariables("RANK", "WORLD_SIZE");

@@ -1,4 +1,4 @@
-// How a producer starts its link, the process that speaks gRPC for it:
+// A trainer starts its link, the process that speaks gRPC for it, with this command:
 //
 //   tensortap-link --framework NAME [--config PATH] [--overrides JSON] [--idle] [--monitor]
 //
@@ -32,7 +32,7 @@ inline constexpr int kLinkLifelineFd = 5;
 inline constexpr std::uint32_t kMaxLinkReplyBytes = 64 << 10;
 
 enum class LinkOutcome : std::uint32_t {
-  kAttached = 0,     // The gate is published. The text holds warnings, one a line.
+  kAttached = 0,     // The gate is published. The text holds one warning on each line.
   kRefused = 1,      // The config or its dump_path is bad. The text gives key, value and remedy.
   kUnavailable = 2,  // The config is good but no daemon serves it. The text says why.
 };

@@ -1,4 +1,4 @@
-// The names that a ring has defined, and how call names are spelt from them.
+// Holds the names that a trainer has defined in its ring, and builds the full names of calls.
 #ifndef TENSORTAP_PROTO_ABI_NAME_TABLE_H_
 #define TENSORTAP_PROTO_ABI_NAME_TABLE_H_
 

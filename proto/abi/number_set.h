@@ -1,5 +1,5 @@
-// The steps or the ranks that a config selects. It has a fixed size and no pointers, since it lives
-// in shared memory, and a range takes the same room however wide it is.
+// A set of the steps or the ranks that a config selects. It lives in shared memory, so it has a
+// fixed size and no pointers. A range takes the same room however wide it is.
 #ifndef TENSORTAP_PROTO_ABI_NUMBER_SET_H_
 #define TENSORTAP_PROTO_ABI_NUMBER_SET_H_
 
@@ -10,14 +10,14 @@
 
 namespace tensortap {
 
-// A job's step numbers end here too, which leaves room to add to one without overflow.
+// No job's step number may exceed this, so adding to a step number can't overflow.
 inline constexpr std::int64_t kLargestStep = (std::int64_t{1} << 62) - 1;
 inline constexpr std::int64_t kLargestRank = 1'000'000;
 
 // A set to which nothing was appended holds every number.
 struct NumberSet {
-  // The numbers first, first + stride, and so on up to last. Strides let a script pass a long list
-  // such as every tenth step.
+  // A run holds first, first + stride, and so on up to last. With strides, a long list such as
+  // every tenth step takes only one run.
   struct Run {
     std::int64_t first;
     std::int64_t last;
@@ -25,7 +25,8 @@ struct NumberSet {
   };
   static constexpr std::size_t kMaxRuns = 4096;
 
-  // Ranges must be appended in rising order, within 0 to kLargestStep. False if the set is full.
+  // Ranges must be appended in rising order, and lie between 0 and kLargestStep. Returns false if
+  // the set is full.
   [[nodiscard]] bool Append(std::int64_t first, std::int64_t last) {
     if (run_count > 0 && first == last) {
       Run& previous = runs[run_count - 1];
@@ -44,7 +45,7 @@ struct NumberSet {
     return run_count == 0 || (number >= 0 && NextMember(number) == number);
   }
 
-  // The first number from `from` on that is in the set, or -1.
+  // Returns the smallest member that is at least `from`, or -1 if there is none.
   [[nodiscard]] std::int64_t NextMember(std::int64_t from) const {
     if (run_count == 0) return from;
     const Run* const run = RunReaching(from);
@@ -53,7 +54,7 @@ struct NumberSet {
     return from + ((run->last - from) % std::max<std::int64_t>(run->stride, 1));
   }
 
-  // The first number from `from` on that is not in the set, or -1.
+  // Returns the smallest number that is at least `from` and not a member, or -1 if there is none.
   [[nodiscard]] std::int64_t NextGap(std::int64_t from) const {
     if (run_count == 0) return -1;
     while (Contains(from)) {
@@ -63,7 +64,7 @@ struct NumberSet {
     return from;
   }
 
-  // The first run that does not end before `number`, or null.
+  // Returns the first run that does not end before `number`, or null if there is none.
   [[nodiscard]] const Run* RunReaching(std::int64_t number) const {
     const std::span<const Run> used(runs, std::min<std::size_t>(run_count, kMaxRuns));
     const auto found = std::ranges::lower_bound(used, number, {}, &Run::last);

@@ -34,13 +34,13 @@ enum class RecordKind : std::uint16_t {
   kPayloadChunk = 13,
   kDeviceResults = 14,
   kUnseen = 15,
-  kCutShort = 16,  // Just a sentence, on why the open step is ending early.
+  kCutShort = 16,  // The body is one sentence that says why the open step is ending early.
   kKernelOrigin = 17,
   kKernelFileBegin = 18,
   kKernelFileData = 19,
   kKernelFileEnd = 20,
-  kMissing = 21,  // Just a sentence, on something that the producer failed to record.
-  // Just one value, an object: a row for the task's training check. daemon/checks has the keys.
+  kMissing = 21,  // The body is one sentence that says what the producer failed to record.
+  // The body is one object value, a row for the training check. daemon/checks lists its keys.
   kCheckRow = 22,
 };
 
@@ -48,23 +48,28 @@ enum class RecordKind : std::uint16_t {
 // ---- of the ring. 0 means none. Text is meant to be UTF-8, but may not be.
 
 inline constexpr std::size_t kMaxNameBytes = 4096;
-inline constexpr std::uint32_t kMaxDefinitions = 1U << 20;  // Of each of the three kinds.
+// The limit applies to each kind separately.
+inline constexpr std::uint32_t kMaxDefinitions = 1U << 20;
 
 enum class NameKind : std::uint32_t {
-  kApi = 0,     // "Functional.linear"; calls are "<name>.<index>.<direction>".
-  kModule = 1,  // "Module.fc.Linear"; calls are "<name>.<direction>.<index>".
-  kRegion = 2,  // "optimizer": only ever a parent, written as it is, and then a key of its own.
-  kText = 3,    // A tensor's type or dtype, or the name of a saved value.
+  // The calls of an API such as "Functional.linear" are named "<name>.<index>.<direction>".
+  kApi = 0,
+  // The calls of a module such as "Module.fc.Linear" are named "<name>.<direction>.<index>".
+  kModule = 1,
+  // A region such as "optimizer" is a parent of calls but not a call. Its name is written as it is.
+  kRegion = 2,
+  kText = 3,  // A text names a tensor's type or dtype, or a saved value.
 };
 
-// Followed by the text.
+// The name's text follows.
 struct NameRecord {
   std::uint32_t id;
   NameKind kind;
 };
 
-// Followed by the file name, the function name, and in the remaining bytes the stripped source
-// line. Each is at most kMaxNameBytes. A frame with no source line is left out of stack.json.
+// The file name follows, then the function name, and then in the remaining bytes the stripped
+// source line. Each takes at most kMaxNameBytes. A frame with no source line is left out of
+// stack.json.
 struct FrameRecord {
   std::uint32_t id;
   std::uint32_t line;
@@ -83,29 +88,30 @@ struct StackRecord {
 
 inline constexpr std::int32_t kNoRank = -1;
 
-// Sent before the first Start, even by a rank that isn't selected, and again if it changes.
+// Every rank sends this before its first Start, even if it isn't selected, and again after a
+// change.
 struct IdentityRecord {
-  std::int32_t rank;        // kNoRank outside a distributed job.
-  std::int32_t world_size;  // 1 there.
+  std::int32_t rank;        // This is kNoRank outside a distributed job.
+  std::int32_t world_size;  // This is 1 outside a distributed job.
 };
 
-// Recording goes on. If that step is already open, it goes on being filled.
+// Switches recording on. If the step is already open, more records are added to it.
 struct StartRecord {
   std::int64_t step;
-  std::uint32_t generation;  // Of the gate that the producer has for this step.
+  std::uint32_t generation;  // This names the gate that the producer uses for the step.
   std::uint32_t reserved;
 };
 
 enum class FlushReason : std::uint32_t {
-  kPause = 0,    // stop(): recording is off, and the step may yet be resumed.
-  kEndStep = 1,  // step().
+  kPause = 0,    // stop() was called. Recording is off, but the step may still be resumed.
+  kEndStep = 1,  // step() was called.
   kExit = 2,     // The process is exiting. If recording was still on, the step is cut short.
 };
 
 // The daemon makes the open step's files readable, if there is one, and then publishes `ticket`.
 struct FlushRecord {
   std::uint64_t ticket;
-  std::uint64_t dropped_records;  // Since the ring was made.
+  std::uint64_t dropped_records;  // This counts from the ring's creation.
   FlushReason reason;
   std::uint32_t reserved;
 };
@@ -114,7 +120,7 @@ struct FlushRecord {
 
 enum class Direction : std::uint8_t { kForward = 0, kBackward = 1 };
 
-// A backward call has the id of its forward twin.
+// A backward call has the same id as the forward call that it belongs to.
 struct CallId {
   std::uint32_t name;
   std::uint32_t index;
@@ -123,20 +129,21 @@ struct CallId {
 };
 
 inline constexpr std::uint8_t kCallIsRecompute = 1;
-// A later backward pass through a call that was already reported. Its record keeps the place of
-// the first, and replaces its values.
+// This flag marks a later backward pass through a call that was already reported. Its record keeps
+// the first record's place and replaces its values.
 inline constexpr std::uint8_t kCallIsRepeat = 2;
 
-// For kEnter and kExit, with equal fields in both. Followed by sections, each a Section byte and
-// one value. Sections appear in the order of the enum, at most once in the pair of records.
+// kEnter and kExit both use this struct, with equal fields. Sections follow, each a Section byte
+// and one value. They appear in the order of their numbers, each at most once in the pair of
+// records.
 //
 // An API call takes its place in dump.json at its Enter, a module call at its Exit. A call that
 // raised has an Exit without kOutput. An asynchronous call's Exit comes when its result is there,
 // or never.
 struct CallRecord {
   CallId call;
-  CallId parent;        // In the same direction. Name 0 at the top.
-  std::uint32_t stack;  // 0 for backward calls.
+  CallId parent;        // The parent has the same direction. Its name is 0 for an outermost call.
+  std::uint32_t stack;  // This is 0 for a backward call.
   Direction direction;
   std::uint8_t flags;
   std::uint16_t reserved;
@@ -146,34 +153,34 @@ static_assert(sizeof(CallRecord) == 24);
 enum class Section : std::uint8_t {
   kInputArgs = 0,
   kInputKwargs = 1,
-  kInput = 2,  // Backward calls only. A module's comes with its Exit.
+  kInput = 2,  // Only backward calls have this. A module sends it with its Exit.
   kOutput = 3,
   kParameters = 4,
 };
 
-// Comes right after the Exit of a module's first forward call of the step, and reserves the place
-// of its parameters_grad record. Followed by one value: a list of the names, as kText, of the
-// parameters that require a gradient.
+// This comes right after the Exit of a module's first forward call in the step, and reserves the
+// place of the module's parameters_grad record. One value follows: a list of the names, as kText,
+// of the parameters that require a gradient.
 struct ParameterSlotsRecord {
   std::uint32_t module;
 };
 
-// Followed by one value, which replaces any earlier one for that slot.
+// One value follows, which replaces any earlier value for that slot.
 struct ParameterGradientRecord {
   std::uint32_t module;
   std::uint32_t slot;
 };
 
-// The entry "<name>.<index>.debug" of debug.json, or "<name>_grad.<index>.debug". Followed by one
-// value. Sent again, it keeps its place and replaces the value.
+// This is the entry "<name>.<index>.debug" or "<name>_grad.<index>.debug" of debug.json. One value
+// follows. If the entry is sent again, it keeps its place and takes the new value.
 struct DebugEntryRecord {
   std::uint32_t name;
   std::uint32_t index;
   std::uint32_t is_gradient;
 };
 
-// Something ran that the producer can't look into, such as a compiled region. Followed by a
-// sentence that says what. The manifest lists each distinct one.
+// Reports that something ran which the producer can't look into, such as a compiled region. A
+// sentence follows that says what it was. The manifest lists each distinct sentence.
 struct UnseenRecord {
   std::uint32_t stack;
 };
@@ -188,34 +195,34 @@ enum class ValueTag : std::uint8_t {
   kNull = 0,
   kFalse = 1,
   kTrue = 2,
-  kInteger = 3,     // An int64.
-  kBigInteger = 4,  // A text of decimal digits, with an optional minus sign.
-  kReal = 5,        // A double.
-  kText = 6,        // A text.
-  kList = 7,        // Values, then kEnd.
-  kObject = 8,      // Pairs of a kText key and a value, then kEnd. Keys are distinct.
+  kInteger = 3,     // An int64 follows.
+  kBigInteger = 4,  // A text of decimal digits follows, with an optional minus sign.
+  kReal = 5,        // A double follows.
+  kText = 6,        // A text follows.
+  kList = 7,        // Values follow, and then kEnd.
+  kObject = 8,      // Pairs of a distinct kText key and a value follow, and then kEnd.
   kEnd = 9,
-  kTyped = 10,   // A text T and a value V, for {"type": T, "value": V}.
-  kTensor = 11,  // A TensorHead and what follows it.
+  kTyped = 10,   // A text T and a value V follow, which stand for {"type": T, "value": V}.
+  kTensor = 11,  // A TensorHead follows.
 };
 
 enum class StatisticsState : std::uint8_t {
-  kNone = 0,      // No elements, or unreadable; the details may give a "reason".
+  kNone = 0,      // The tensor is empty or unreadable. Its details may give a "reason".
   kPresent = 1,   // A Statistics follows.
-  kOnDevice = 2,  // A uint64 ticket follows, which a later kDeviceResults redeems.
+  kOnDevice = 2,  // A uint64 ticket follows, whose statistics come in a later kDeviceResults.
 };
 
-inline constexpr std::uint8_t kTensorHasGradFlag = 1;  // "requires_grad" is written at all.
+inline constexpr std::uint8_t kTensorHasGradFlag = 1;  // The key "requires_grad" is written.
 inline constexpr std::uint8_t kTensorRequiresGrad = 2;
 inline constexpr std::uint8_t kTensorHasChecksum = 4;
 inline constexpr std::uint8_t kTensorHasDetails = 8;
-inline constexpr std::uint8_t kTensorIsArray =
-    16;  // A NumPy array: integer extremes stay integers.
+// The value is a NumPy array, whose integer extremes are written as integers.
+inline constexpr std::uint8_t kTensorIsArray = 16;
 
-// Followed by `rank` int64 sizes, then what `state` says, then with kTensorHasDetails a kObject
-// without tensors, whose members go under the description's "tensortap" key.
+// `rank` int64 sizes follow, and then whatever `state` says. With kTensorHasDetails, a kObject
+// without tensors comes last, whose members go under the description's "tensortap" key.
 struct TensorHead {
-  std::uint64_t payload;  // Non-zero if the elements are to be saved.
+  std::uint64_t payload;  // This is non-zero if the elements are to be saved.
   std::uint32_t type_name;
   std::uint32_t dtype_name;
   std::uint32_t checksum;
@@ -223,7 +230,8 @@ struct TensorHead {
   std::uint8_t rank;
   StatisticsState state;
   std::uint8_t flags;
-  // Of a bfloat16 tensor's own 16 bits, which `checksum` widens to 32. It is 0 if there is none.
+  // For bfloat16, this is the checksum of the 16-bit elements, whereas `checksum` covers them
+  // widened to 32 bits. It is 0 if there is no such checksum.
   std::uint32_t raw_checksum;
   std::uint32_t reserved;
 };
@@ -234,7 +242,7 @@ static_assert(sizeof(TensorHead) == 32);
 // ---- One whose record turns out to be unwanted may never come. Several payloads may be under
 // ---- way at once.
 
-// Followed by `rank` int64 sizes.
+// `rank` int64 sizes follow.
 struct PayloadBeginRecord {
   std::uint64_t payload;
   ElementType element_type;
@@ -242,7 +250,7 @@ struct PayloadBeginRecord {
   std::uint8_t reserved[6];
 };
 
-// Followed by the bytes. Chunks come in order, each in a single fragment.
+// The chunk's bytes follow. Chunks come in order, each in a single fragment.
 struct PayloadChunkRecord {
   std::uint64_t payload;
   std::uint64_t offset;
@@ -255,36 +263,35 @@ inline constexpr std::size_t kMaxOutstandingTickets = 1U << 16;
 struct DeviceResult {
   std::uint64_t ticket;
   std::uint32_t checksum;
-  std::uint32_t raw_checksum;  // As in TensorHead.
+  std::uint32_t raw_checksum;  // TensorHead explains this field.
   Statistics statistics;
 };
 
-// Followed by DeviceResults in rising order. It settles every ticket up to `through_ticket`: one
-// that has no result is lost. A producer settles all tickets before it flushes, and no record
-// names a ticket that is already settled.
+// DeviceResult structs follow, in rising order of their tickets. The record settles every ticket up
+// to `through_ticket`, so a ticket that has no result by then is lost. A producer settles all
+// tickets before it flushes, and no later record names a settled ticket.
 struct DeviceResultsRecord {
   std::uint64_t through_ticket;
 };
 
 // ---- The files of Ascend's kernel dump, which its runtime hands over in chunks. Ids rise through
 // ---- the ring's life. Files interleave, may lack their end, and may come after their step's
-// Flush.
-// ---- A name may come again under a new id, as statistics do when they take several chunks.
+// ---- Flush. A name may come again under a new id, as statistics do if they take several chunks.
 
-// The call that launched the kernels whose files begin from here on, within this step.
+// Names the call that launched the kernels whose files begin from here on, within this step.
 struct KernelOriginRecord {
-  CallId call;  // Name 0 for none.
+  CallId call;  // The name is 0 if no call is known.
   std::uint32_t stack;
   Direction direction;
   std::uint8_t reserved[3];
 };
 
-// Followed by the path that the runtime would have written, of at most kMaxNameBytes.
+// The path that the runtime would have written follows. It takes at most kMaxNameBytes.
 struct KernelFileBeginRecord {
   std::uint64_t file;
 };
 
-// Followed by the file's next bytes, in a single fragment.
+// The file's next bytes follow, in a single fragment.
 struct KernelFileDataRecord {
   std::uint64_t file;
 };
@@ -293,10 +300,10 @@ enum class KernelFileOutcome : std::uint32_t {
   kWhole = 0,
   kRestDropped = 1,  // The ring stayed full.
   kOutOfOrder = 2,   // The runtime's next chunk was not for the end of the file.
-  kAbandoned = 3,    // It was the oldest of too many open files.
+  kAbandoned = 3,    // Too many files were open, and this one was the oldest.
 };
 
-// Never dropped if the file's Begin was sent.
+// This record is never dropped if the file's Begin was sent.
 struct KernelFileEndRecord {
   std::uint64_t file;
   KernelFileOutcome outcome;

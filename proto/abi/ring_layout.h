@@ -1,4 +1,4 @@
-// The shared memory between one producer (a trainer) and the daemon.
+// The layout of the shared memory between one trainer, called the producer, and the daemon.
 //
 // The producer creates one memfd, seals its size, and its link hands it to the daemon:
 //
@@ -43,33 +43,38 @@ inline constexpr std::size_t kMaxRecordBytes = std::size_t{32} << 20;
 enum class ConsumerState : std::uint32_t {
   kAbsent = 0,    // No daemon has attached yet.
   kAttached = 1,  // The gate is published.
-  kGone = 2,      // Nobody will read on. Set by the daemon, or by the link when the daemon dies.
+  kGone = 2,      // No more records will be read. The link sets this if the daemon dies.
 };
 
 struct RingHeader {
-  // Written by the producer before anyone else sees the memory.
+  // The producer writes these fields before any other process sees the memory.
   std::uint64_t magic;
   std::uint32_t abi_version;
   std::uint32_t reserved;
   std::uint64_t capacity;
 
-  // Written by the producer.
+  // The producer writes these fields.
   alignas(64) std::atomic<std::uint64_t> write_cursor;
-  std::atomic<std::uint64_t> dropped_records;  // Since the start.
-  std::atomic<std::int64_t> current_step;      // Recorded or not.
-  // Futex. The producer makes no system call per record, so the daemon polls while a step is being
-  // recorded. The bell rings when recording starts, at a flush, and when the ring fills up.
+  std::atomic<std::uint64_t> dropped_records;  // This counts from the ring's creation.
+  std::atomic<std::int64_t> current_step;      // This is set for unrecorded steps too.
+  // The doorbell is a futex that wakes the daemon. The producer makes no system call per record, so
+  // the daemon polls while a step is being recorded. The producer rings when recording starts, at a
+  // flush, and when the ring fills up.
   alignas(64) std::atomic<std::uint32_t> doorbell;
-  std::atomic<std::uint32_t> producer_waiting;  // Non-zero while it sleeps on `progress`.
+  // This is non-zero while the producer sleeps on `progress`.
+  std::atomic<std::uint32_t> producer_waiting;
 
-  // Written by the daemon.
-  alignas(64) std::atomic<std::uint64_t> read_cursor;  // Moves only past what is journalled.
-  std::atomic<std::uint64_t> flushed_ticket;           // Of the last FlushRecord carried out.
+  // The daemon writes these fields.
+  // The read cursor moves only past records that are in the journal.
+  alignas(64) std::atomic<std::uint64_t> read_cursor;
+  // This is the ticket of the last FlushRecord that the daemon carried out.
+  std::atomic<std::uint64_t> flushed_ticket;
   std::atomic<ConsumerState> consumer_state;
-  // Futex. Incremented after each change to the daemon's other fields, and at least once a second
-  // during long work: a producer gives up waiting only when this stands still.
+  // This futex is incremented after each change to the daemon's other fields, and at least once a
+  // second during long work. A producer gives up waiting only if the value stops changing.
   std::atomic<std::uint32_t> progress;
-  // The gate under which recording has ended for good, as at overflow_nums; 0 for none.
+  // This is the generation of the gate under which recording has ended for good, as it does when
+  // overflow_nums is reached. It is 0 if recording has not ended.
   std::atomic<std::uint32_t> finished_generation;
 };
 static_assert(sizeof(RingHeader) == 256);
@@ -79,15 +84,16 @@ inline constexpr std::uint16_t kFirstFragment = 1;
 inline constexpr std::uint16_t kLastFragment = 2;
 
 struct FragmentHeader {
-  std::uint32_t body_bytes;  // Without header or padding. At most MaxFragmentBody(capacity).
-  std::uint16_t kind;        // A RecordKind.
+  // This excludes the header and the padding, and is at most MaxFragmentBody(capacity).
+  std::uint32_t body_bytes;
+  std::uint16_t kind;  // This is a RecordKind.
   std::uint16_t flags;
 };
 static_assert(sizeof(FragmentHeader) == kFragmentAlignment);
 
 constexpr std::size_t MaxFragmentBody(std::size_t capacity) { return capacity / 8; }
 
-// The distance from one fragment's header to the next.
+// Returns the distance from one fragment's header to the next.
 constexpr std::size_t FragmentSpan(std::size_t body_bytes) {
   return sizeof(FragmentHeader) +
          ((body_bytes + kFragmentAlignment - 1) & ~(kFragmentAlignment - 1));

@@ -1,4 +1,4 @@
-// How the two sides of a ring wake each other.
+// The futex calls with which a trainer and its daemon wake each other.
 #ifndef TENSORTAP_PROTO_ABI_RING_SIGNALS_H_
 #define TENSORTAP_PROTO_ABI_RING_SIGNALS_H_
 
@@ -16,7 +16,7 @@
 
 namespace tensortap {
 
-// Sleeps while `word` holds `seen`, for at most `timeout`. May return early.
+// Sleeps while `word` holds `seen`, for at most `timeout`. It may return early.
 inline void FutexWait(std::atomic<std::uint32_t>& word, std::uint32_t seen,
                       std::chrono::nanoseconds timeout) {
   const auto seconds = std::chrono::duration_cast<std::chrono::seconds>(timeout);

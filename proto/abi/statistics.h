@@ -1,4 +1,4 @@
-// What one pass over a tensor yields. The kernels fill it and the ring carries it unchanged.
+// The statistics of one tensor. The kernels compute them, and the ring carries them unchanged.
 #ifndef TENSORTAP_PROTO_ABI_STATISTICS_H_
 #define TENSORTAP_PROTO_ABI_STATISTICS_H_
 
@@ -22,7 +22,7 @@ enum class ElementType : std::uint8_t {
   kUint16 = 7,
   kUint32 = 8,
   kUint64 = 9,
-  kFloat8E4M3 = 10,  // The "fn" variant: no infinities.
+  kFloat8E4M3 = 10,  // This is the "fn" variant, which has no infinities.
   kFloat8E5M2 = 11,
   kFloat16 = 12,
   kBfloat16 = 13,
@@ -48,7 +48,7 @@ constexpr bool IsComplex(ElementType type) {
          type == ElementType::kComplex128;
 }
 
-// Bytes per element; 0 for kUnknown and for numbers that name no type.
+// Returns the bytes per element, or 0 for kUnknown and for a number that names no type.
 constexpr std::size_t ElementSize(ElementType type) {
   switch (type) {
     case ElementType::kBool:
@@ -80,11 +80,13 @@ constexpr std::size_t ElementSize(ElementType type) {
   return 0;
 }
 
-// A double can't hold every 64-bit integer, so an extreme keeps its element's kind.
+// An extreme is a maximum or a minimum. A double can't hold every 64-bit integer, so the element
+// type decides which member is used: `real` for floats and for the magnitudes of complex numbers,
+// and `unsigned_integer` for bool as well as for unsigned types.
 union Extreme {
-  double real;                     // Floating-point types, and magnitudes of complex ones.
-  std::int64_t signed_integer;     // Signed integer types.
-  std::uint64_t unsigned_integer;  // Unsigned integer types, and bool as 0 or 1.
+  double real;
+  std::int64_t signed_integer;
+  std::uint64_t unsigned_integer;
 };
 
 // Max, min, mean and norm follow IEEE arithmetic: one NaN makes all four NaN, and +Inf with -Inf
@@ -97,7 +99,7 @@ struct Statistics {
   std::uint64_t nan_count;
   std::uint64_t inf_count;
   std::uint64_t zero_count;
-  // A CountSketch of the finite elements; docs/reference/statistics.md defines it.
+  // This is a CountSketch of the finite elements. docs/reference/statistics.md defines it.
   double sketch[kSketchBuckets];
 };
 static_assert(sizeof(Statistics) == 184);

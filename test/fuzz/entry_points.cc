@@ -1,4 +1,4 @@
-// libFuzzer's way in, to the target that FUZZ_TARGET names.
+// These are libFuzzer's entry points. They run the target that FUZZ_TARGET names.
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>

@@ -80,7 +80,7 @@ class Decoder {
 
 bool Run(std::string_view input) {
   const std::unique_ptr<RingMemory> memory = RingMemory::Create(kMinRingCapacity);
-  // Near the end, so that inputs wrap around.
+  // The cursor starts near the end of the ring, so that inputs wrap around.
   constexpr std::uint64_t kStart = kMinRingCapacity * 7 / 8;
   input = input.substr(0, kMinRingCapacity);
   memory->CopyIn(kStart, std::as_bytes(std::span(input)));

@@ -1,4 +1,4 @@
-// Fuzz targets. Each aborts if the code under it breaks a promise.
+// Declares the fuzz targets. Each one aborts if the code that it tests breaks a promise.
 #ifndef TENSORTAP_TEST_FUZZ_TARGETS_H_
 #define TENSORTAP_TEST_FUZZ_TARGETS_H_
 
@@ -11,7 +11,7 @@
 namespace tensortap::testing {
 
 struct FuzzTarget {
-  bool (*run)(std::string_view input);  // Returns whether the input was taken as sound.
+  bool (*run)(std::string_view input);  // This returns whether the input was accepted as valid.
   std::vector<std::string> (*seeds)();
 };
 

@@ -68,7 +68,7 @@ TEST_CASE("A producer that was in time switches at exactly the armed step, howev
   const auto ring = AttachedRing();
   RingHeader& header = ring->header();
   const auto gate = GateAt(Level::kMix);
-  std::vector<std::uint32_t> seen;  // By step.
+  std::vector<std::uint32_t> seen;  // This holds the generation that was seen in each step.
   std::atomic<bool> is_done = false;
   std::thread producer([&, follower = GateFollower(header, std::chrono::minutes(1))]() mutable {
     for (std::int64_t step = 0; !is_done; ++step) {

@@ -67,7 +67,7 @@ std::string WriteAsJson(const v1::FlightWrite& write, std::string_view job) {
 
 std::string DescribeWrite(const v1::FlightWrite& write) {
   const v1::FlightCause& cause = write.cause();
-  std::string text = absl::StrCat("The flight recorder went off, as ", cause.text());
+  std::string text = absl::StrCat("The flight recorder was triggered because ", cause.text());
   if (cause.has_step()) absl::StrAppend(&text, " at step ", cause.step());
   if (cause.has_rank()) absl::StrAppend(&text, " on rank ", cause.rank());
   text += ".";

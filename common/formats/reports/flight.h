@@ -1,4 +1,5 @@
-// A flight recorder's causes and writes, as the daemon, the link and the CLI all spell them.
+// Describes why a flight recorder wrote its steps and what it wrote, in the same words for the
+// daemon, the link and the CLI.
 #ifndef TENSORTAP_COMMON_FORMATS_REPORTS_FLIGHT_H_
 #define TENSORTAP_COMMON_FORMATS_REPORTS_FLIGHT_H_
 
@@ -9,16 +10,16 @@
 
 namespace tensortap {
 
-// With a new id.
+// Returns a cause with a new random id.
 v1::FlightCause NewFlightCause(v1::FlightCause::Kind kind, std::string_view text);
 
 std::string_view KindName(v1::FlightCause::Kind kind);
 
-// One line each. docs/guides/flight.md has the keys.
+// Each returns one line of JSON. docs/guides/flight.md lists the keys.
 std::string CauseAsJson(const v1::FlightCause& cause);
 std::string WriteAsJson(const v1::FlightWrite& write, std::string_view job);
 
-// Whole sentences, on the cause and on where the steps went.
+// Returns sentences that tell the user the cause, and where the steps were written.
 std::string DescribeWrite(const v1::FlightWrite& write);
 
 }  // namespace tensortap

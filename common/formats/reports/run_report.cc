@@ -21,7 +21,7 @@ UniqueFd JoinRunReport() {
 
 void AppendToRunReport(int report, const v1::ProcessStatus& status) {
   if (report < 0) return;
-  // A buffer that holds it all makes it one write, which no other link's can split.
+  // The buffer holds the whole message, so it is one write that another link's write can't split.
   google::protobuf::io::FileOutputStream out(report, static_cast<int>(status.ByteSizeLong()) + 64);
   google::protobuf::util::SerializeDelimitedToZeroCopyStream(status, &out);
 }

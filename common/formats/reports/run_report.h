@@ -1,5 +1,5 @@
-// How the links below `tensortap run` tell it what came of their trainers: each appends its last
-// status to one file, and holds a shared lock on that file for as long as it may yet do so.
+// The file through which `tensortap run` learns how its trainers ended. Each trainer's link appends
+// its last status to the file, and holds a shared lock on the file until it has done so.
 #ifndef TENSORTAP_COMMON_FORMATS_REPORTS_RUN_REPORT_H_
 #define TENSORTAP_COMMON_FORMATS_REPORTS_RUN_REPORT_H_
 
@@ -13,7 +13,8 @@ namespace tensortap {
 
 inline constexpr char kReportVariable[] = "TENSORTAP_RUN_REPORT";
 
-// Invalid if there is no such run on this machine.
+// Opens and locks the report. The result is invalid unless this process runs under `tensortap run`
+// on the same machine.
 UniqueFd JoinRunReport();
 void AppendToRunReport(int report, const v1::ProcessStatus& status);
 

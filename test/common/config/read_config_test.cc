@@ -138,7 +138,7 @@ TEST_CASE("Loose spellings mean the same as clean ones") {
 TEST_CASE("A bad value is refused with the file, the key, the value and a remedy") {
   for (const auto& [members, expected] : std::initializer_list<Example>{
            {R"("task": "statistic")", R"(Did you mean "statistics"?)"},
-           {R"("task": "run_ut")", R"("task" is "run_ut", which is no task of a training job)"},
+           {R"("task": "run_ut")", R"("task" is "run_ut", which is not a task for a training job)"},
            {R"("task": "monitor")", "TrainerMon"},
            {R"("task": "grad_probe", "grad_probe": {"grad_level": "L3"})", "L1, L0, L2"},
            {R"("task": "grad_probe", "grad_probe": {"bounds": [0, 0]})", "rising order"},
@@ -159,13 +159,13 @@ TEST_CASE("A bad value is refused with the file, the key, the value and a remedy
            {R"("rank": ["0-1000001"])", "from 0 to 1000000"},
            {R"("rank": [1e300])", "out of range"},
            {R"("async_dump": 2)", "must be true or false"},
-           {R"("async_dump": true, "statistics": {"summary_mode": "md5"})", "can't go with"},
+           {R"("async_dump": true, "statistics": {"summary_mode": "md5"})", "can't be combined"},
            {R"("async_dump": true, "task": "tensor")", R"("tensor.list")"},
            {R"("statistics": ["a"])", "must be an object"},
            {R"("statistics": {"list": [1]})", R"("statistics.list" has 1, which is not a name)"},
            {R"("statistics": {"list": ["a\u0000"]})", "NUL"},
            {R"("statistics": {"list": ["\udcff"]})", "stray byte"},
-           {R"("statistics": {"data_mode": ["all", "input"]})", "stands alone"},
+           {R"("statistics": {"data_mode": ["all", "input"]})", "can't be combined"},
            {R"("statistics": {"data_mode": ["inputs"]})", R"(Did you mean "input"?)"},
            {R"("statistics": {"summary_mode": "xor"})", "statistics, md5"},
            {R"("statistics": {"scope": "Torch.add.0.forward"})", "must be two names"},
@@ -268,14 +268,16 @@ TEST_CASE("The monitor's JSON has its nested objects, and its counts are never s
 
 TEST_CASE("What level L2 can't do is refused at start-up") {
   for (const auto& [members, expected] : std::initializer_list<Example>{
-           {AtL2("tensor", R"x("list": ["name-regex(*Conv*)"])x"), "no regular expression"},
+           {AtL2("tensor", R"x("list": ["name-regex(*Conv*)"])x"),
+            "not a valid regular expression"},
            {AtL2("tensor", R"x("list": ["name-regex((?=a)b)"])x"), "no look-around"},
-           {AtL2("tensor", R"x("list": ["name-regex((\\pL{999}){9})"])x"), "no regular expression"},
+           {AtL2("tensor", R"x("list": ["name-regex((\\pL{999}){9})"])x"),
+            "not a valid regular expression"},
            {AtL2("tensor", R"("list": ["name-regex(a"])"), "closing bracket"},
            {AtL2("tensor", R"("list": ["Torch.a.0.forward", "Torch.b.0.forward"])"), "Keep one"},
            {AtL2("tensor", R"("scope": ["Torch.a.0.forward", "Torch.b.0.forward"])"), "no scope"},
            {AtL2("overflow_check", R"("list": ["Torch.a.0.forward"])"), "for one API call"},
-           {AtL2("statistics", R"("tensor_list": ["Torch.a.0.forward"])"), "names kernels"},
+           {AtL2("statistics", R"("tensor_list": ["Torch.a.0.forward"])"), "must name kernels"},
            {AtL2("statistics", R"("precision": "medium")"), "high, low"},
            {AtL2("statistics", R"("summary_mode": ["max", "l2nrm"])"), R"(Did you mean "l2norm"?)"},
            {R"("statistics": {"summary_mode": ["max"]})", "statistics, md5"}}) {
