@@ -12,7 +12,7 @@
 namespace tensortap {
 namespace {
 
-// --max-processes is TENSORTAP_MAX_PROCESSES.
+// Returns a flag's environment variable, such as TENSORTAP_MAX_PROCESSES for --max-processes.
 std::string VariableFor(const std::string& flag) {
   return absl::StrCat("TENSORTAP_",
                       absl::AsciiStrToUpper(absl::StrReplaceAll(flag.substr(2), {{"-", "_"}})));
@@ -43,63 +43,63 @@ void DefineFlags(CLI::App& app, Flags& flags) {
   app.set_version_flag("--version", std::string("tensortapd ") + kVersion);
   Group node(app, "On this node");
   node.Add("--socket", "PATH", flags.socket,
-           "The Unix socket to listen at. Default: /tmp/tensortap-<uid>/daemon.sock");
+           "The Unix socket at which trainers and the tensortap command reach this daemon. Default: /tmp/tensortap-<uid>/daemon.sock");
   node.Add("--allow-root", "DIR", flags.allowed_roots,
-           "Write dumps only in and below these folders, given apart or joined by colons")
+           "Write dumps only in and below this folder. Repeat the flag or separate folders with colons to allow several")
       ->delimiter(':');
   node.Add("--spool", "DIR", flags.spool,
-           "Put every dump here, whatever path it asks for, and let readers attach too");
-  node.Add("--max-processes", "1..4096", flags.max_processes, "Refuse trainers beyond this many")
+           "Write every dump to this folder, whatever its dump_path says. Trainers on the network then need only read access");
+  node.Add("--max-processes", "1..4096", flags.max_processes, "Refuse new trainers while this many processes are attached")
       ->check(CLI::Range(1, 4096).description(""))
       ->capture_default_str();
   node.Add("--max-bytes", "SIZE", flags.max_bytes,
-           "Stop recording any process once its dump has this size, such as 20G");
+           "Stop recording a process once its dump reaches this size, such as 20G");
   node.Add("--keep-steps", "N", flags.keep_steps,
-           "Delete each process's older steps, and keep the last N");
+           "Keep only the last N steps of each process, and delete the older ones");
   node.Add("--min-free", "SIZE", flags.min_free,
-           "Record nothing that would leave less space free. Default: 5% of the disk, up to 100G");
+           "Don't record when less than this much disk space would be left. Default: 5% of the disk, up to 100G");
   app.add_flag("--private", flags.is_private,
-               "Exit after the last trainer, as a daemon that a trainer starts does")
+               "Exit when the last trainer has left. A daemon that a trainer starts runs this way")
       ->envname(VariableFor("--private"))
       ->group("On this node");
   node.Add("--first-client-wait", "SECONDS", flags.first_client_wait,
-           "With --private, exit if no trainer has come by then")
+           "With --private, exit if no trainer has attached within this time")
       ->check(CLI::Range(0.0, 86400.0).description(""))
       ->capture_default_str();
 
   Group network(app, "On the network");
-  network.Add("--listen", "HOST:PORT", flags.listen, "Also serve gRPC here, such as 0.0.0.0:7470");
+  network.Add("--listen", "HOST:PORT", flags.listen, "Also accept trainers and tensortap commands at this address, such as 0.0.0.0:7470");
   network.Add("--http", "HOST:PORT", flags.http,
-              "Serve the live page and /metrics here, such as 127.0.0.1:7471");
+              "Serve the live page and Prometheus's /metrics at this address, such as 127.0.0.1:7471");
   network
       .Add("--http-host", "NAME", flags.http_hosts,
-           "Another name by which browsers may call this machine")
+           "A further host name that browsers may use for this machine. Requests for unknown names are refused")
       ->delimiter(',');
   network.Add("--peers", "LIST", flags.peers,
-              "The other nodes' daemons, such as gpu[01-16], for the page and the flight recorder");
-  network.Add("--tls-ca", "FILE", flags.tls_ca, "The certificate that signed the peers'");
+              "The other nodes' daemons, such as gpu[01-16]. The page then shows all nodes, and a flight recorder's trigger reaches all ranks");
+  network.Add("--tls-ca", "FILE", flags.tls_ca, "The CA certificate that signed the certificates of the daemons in --peers");
 
   Group access(app, "Who may connect");
   AccessFlags& who = flags.access;
-  access.Add("--tls-cert", "FILE", who.tls_cert, "This daemon's certificate, as PEM");
-  access.Add("--tls-key", "FILE", who.tls_key, "Its private key");
-  access.Add("--token-file", "FILE", who.token_file, "A token that may read and control");
-  access.Add("--read-token-file", "FILE", who.read_token_file, "A token that may only read");
+  access.Add("--tls-cert", "FILE", who.tls_cert, "This daemon's TLS certificate, in PEM format");
+  access.Add("--tls-key", "FILE", who.tls_key, "The private key for --tls-cert");
+  access.Add("--token-file", "FILE", who.token_file, "A file with a token that lets clients read the status and control jobs");
+  access.Add("--read-token-file", "FILE", who.read_token_file, "A file with a token that lets clients read the status only");
   access.Add("--tls-client-ca", "FILE", who.tls_client_ca,
-             "Clients whose certificates this one signed may read");
-  access.Add("--tls-crl", "FILE", who.tls_crl, "Refuse the client certificates that this revokes");
+             "A CA certificate. Clients whose certificates it signed may read the status");
+  access.Add("--tls-crl", "FILE", who.tls_crl, "A certificate revocation list. The client certificates on it are refused");
   access
       .Add("--control-name", "NAME", who.control_names,
-           "Those whose certificates have this common or DNS name may also control")
+           "Clients whose certificates have this common name or DNS name may also control jobs")
       ->delimiter(',');
 
   Group log(app, "Log");
   log.Add("--log-file", "PATH", flags.log_file,
-          "Log here, not to standard error. Rotated at 1 MiB");
-  log.Add("--log-level", "LEVEL", flags.log_level, "info, warning or off")
+          "Log to this file instead of standard error. The file is rotated at 1 MiB");
+  log.Add("--log-level", "LEVEL", flags.log_level, "How much to log: info, warning or off")
       ->transform(OneOf({"info", "warning", "off"}))
       ->capture_default_str();
-  log.Add("--log-format", "FORMAT", flags.log_format, "json, text, or auto for text on a terminal")
+  log.Add("--log-format", "FORMAT", flags.log_format, "The log's format: json, text or auto, which is text on a terminal and json elsewhere")
       ->transform(OneOf({"auto", "json", "text"}))
       ->capture_default_str();
 }
@@ -107,7 +107,7 @@ void DefineFlags(CLI::App& app, Flags& flags) {
 }  // namespace
 
 std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
-  CLI::App app("Takes the records of this node's trainers, and writes their dumps.", "tensortapd");
+  CLI::App app("The tensortap daemon. It receives records from the training processes (trainers) on this node, and writes their dumps.", "tensortapd");
   DefineFlags(app, flags);
   try {
     app.parse(argc, argv);

@@ -37,13 +37,13 @@
 namespace tensortap {
 namespace {
 
-// Where the daemon listens on the network, with the ports that were chosen.
+// Holds the daemon's network addresses, with the ports that were chosen.
 struct Ports {
   std::optional<Address> rpc;
   std::optional<Address> http;
 };
 
-// Must come before any thread starts, since threads inherit the mask.
+// Call this before any thread starts, since threads inherit the signal mask.
 UniqueFd WatchStopSignals() {
   // A closed log pipe or a limit on file size is an error to report, and no reason to die.
   std::signal(SIGPIPE, SIG_IGN);
@@ -69,8 +69,8 @@ absl::StatusOr<std::optional<Address>> ListenerFor(std::string_view flag, const 
   return access.has_own_token ? WithNumericLoopback(*address) : *address;
 }
 
-// A daemon asks its peers with the least of its own credentials that will do, which they are taken
-// to share.
+// A daemon calls its peers with the weakest of its own credentials that has the needed right. The
+// peers are assumed to accept the same credentials.
 absl::StatusOr<std::optional<Cluster>> PeersFor(const Flags& flags, Right needed) {
   if (flags.peers.empty()) return std::nullopt;
   const AccessFlags& access = flags.access;
@@ -107,7 +107,7 @@ absl::StatusOr<DaemonOptions> OptionsFor(const Flags& flags) {
   const absl::StatusOr<std::string> spool = flags.spool.empty() ? "" : ResolveUserPath(flags.spool);
   if (!spool.ok()) return spool.status();
   if (!flags.access.tls_crl.empty() && !flags.http.empty()) {
-    return absl::InvalidArgumentError("--tls-crl holds for gRPC alone. Leave it out, or --http.");
+    return absl::InvalidArgumentError("--tls-crl applies only to gRPC, so the page would still accept revoked certificates. Leave out either --tls-crl or --http.");
   }
   options.spool = *spool;
   const absl::StatusOr<AccessPolicy> access = AccessPolicy::Load(flags.access);
@@ -132,7 +132,7 @@ absl::StatusOr<Site::Options> SiteFor(const Flags& flags, const AccessPolicy& ac
   return site;
 }
 
-// Leaves the token that the daemon made where its own user's clients look for it.
+// Writes the token that the daemon generated to the files where its own user's clients look for it.
 absl::Status PublishToken(const AccessPolicy& access, const Ports& ports, PortTokenFiles& files) {
   absl::Status status;
   for (const std::optional<Address>& port : {ports.rpc, ports.http}) {
@@ -141,7 +141,8 @@ absl::Status PublishToken(const AccessPolicy& access, const Ports& ports, PortTo
   return status;
 }
 
-// A log may be anyone's to read, so the token goes only to a terminal, and through the socket.
+// Logs where the daemon listens. Anyone may be able to read a log, so the token is given only on a
+// terminal and through the socket.
 void Announce(Daemon& daemon, const SocketPaths& paths, const Ports& ports,
               const AccessPolicy& access) {
   const std::string listen = ports.rpc ? ports.rpc->ToString() : "";
@@ -164,15 +165,17 @@ void Announce(Daemon& daemon, const SocketPaths& paths, const Ports& ports,
   }
 }
 
-// Before any thread starts.
+// Call this before any thread starts.
 void TuneProcess() {
   RaiseDescriptorLimit();
   // Each dump follows its own job's umask, so the daemon's must not take more away.
   umask(S_IWGRP | S_IRWXO);
-  // Each flush takes and frees a few buffers of some hundred KiB. Kept, they cost no page faults.
+  // Each flush allocates and frees a few buffers of some hundred KiB. If malloc keeps them, they
+  // cause no page faults.
   mallopt(M_MMAP_THRESHOLD, 1 << 20);
   mallopt(M_TRIM_THRESHOLD, 16 << 20);
-  // So that no thread waits for the allocator behind one that has lost its core.
+  // With an arena for each thread, no thread waits for the allocator behind one that has been
+  // preempted.
   mallopt(M_ARENA_MAX, 1024);
 }
 
@@ -180,7 +183,8 @@ absl::Status Serve(const Flags& flags) {
   const UniqueFd stop = WatchStopSignals();
   if (!stop.valid()) return absl::ErrnoToStatus(errno, "Can't watch for signals");
   TuneProcess();
-  // gRPC would put lines of its own form in the log, as for each failed handshake.
+  // Otherwise gRPC would write lines in its own format to the log, for instance for each failed
+  // handshake.
   absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
   const bool is_text =
       flags.log_format == "text" ||
@@ -216,7 +220,7 @@ absl::Status Serve(const Flags& flags) {
     LogWarning(
         "problem",
         absl::StrCat(
-            "Clients of the ports won't find the token. Mend this, or give --read-token-file: ",
+            "The daemon couldn't save its token, so clients of --listen and --http won't find the token. Give --read-token-file, or fix this error: ",
             published.message()));
   }
   daemon.Run(stop.get());

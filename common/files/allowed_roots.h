@@ -1,4 +1,4 @@
-// The folders in and below which a daemon may write dumps.
+// Restricts the folders in which a daemon may write dumps, as --allow-root asks.
 #ifndef TENSORTAP_COMMON_FILES_ALLOWED_ROOTS_H_
 #define TENSORTAP_COMMON_FILES_ALLOWED_ROOTS_H_
 
@@ -16,16 +16,17 @@ class AllowedRoots {
   // Allows every folder.
   AllowedRoots() = default;
 
-  // Each must be a folder that exists. None allows every folder.
+  // Each path must be a folder that exists. An empty list allows every folder.
   static absl::StatusOr<AllowedRoots> Of(const std::vector<std::string>& paths);
 
   [[nodiscard]] bool is_restricted() const { return !roots_.empty(); }
 
-  // Goes by where the open folder really is, so no link, now or later, can mislead it.
+  // Checks where the open descriptor really leads, so that a symbolic link can't get around the
+  // restriction.
   absl::Status Check(int folder) const;
 
  private:
-  std::vector<std::string> roots_;  // Without links, and ending in a slash.
+  std::vector<std::string> roots_;  // Each path is free of links and ends in a slash.
 };
 
 }  // namespace tensortap

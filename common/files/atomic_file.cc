@@ -48,7 +48,7 @@ absl::Status AtomicFile::Finish() {
       ftruncate(file_.get(), static_cast<off_t>(summary_.bytes)) != 0) {
     status_ = folder_.Error(errno, "write", summary_.name);
   }
-  // A network filesystem may report a failed write only now.
+  // A network file system may report a failed write only when the file is closed.
   if (status_.ok() && close(file_.Release()) != 0) {
     status_ = folder_.Error(errno, "write", summary_.name);
   }

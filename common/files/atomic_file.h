@@ -1,4 +1,4 @@
-// A file that is written under a hidden name and appears whole, or not at all.
+// Writes a file under a hidden name and then renames it, so that it appears whole or not at all.
 #ifndef TENSORTAP_COMMON_FILES_ATOMIC_FILE_H_
 #define TENSORTAP_COMMON_FILES_ATOMIC_FILE_H_
 
@@ -20,11 +20,12 @@ struct FileSummary {
   std::uint32_t crc32 = 0;
 };
 
-// Files that have lost their names. The kernel frees a file's pages when its last descriptor
-// closes, which takes milliseconds for a large one, so that is put off until nobody is waiting.
+// Holds open the files that have been replaced. The kernel frees a file's pages when its last
+// descriptor closes, which takes milliseconds for a large file. So the caller closes them once the
+// trainer has stopped waiting.
 using RetiredFiles = std::vector<UniqueFd>;
 
-// Whether a file of this name is what a writer that died left of an AtomicFile.
+// Returns whether `name` is the hidden name of an AtomicFile, which a writer that died may leave.
 inline bool IsUnfinishedFileName(std::string_view name) {
   return name.starts_with('.') && name.ends_with(".new");
 }
@@ -44,7 +45,7 @@ class AtomicFile {
 
   absl::Status Finish();
 
-  // Gives a finished file its name.
+  // Gives the file its real name. Finish must have succeeded.
   absl::Status Publish(RetiredFiles& retired);
 
   [[nodiscard]] const FileSummary& summary() const { return summary_; }

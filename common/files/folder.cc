@@ -29,7 +29,7 @@ mode_t Masked(mode_t mode, const FolderWriter& writer) {
 
 absl::StatusOr<Folder> Folder::OpenPath(const std::string& path, const AllowedRoots& allowed,
                                         const FolderWriter& writer) {
-  // O_PATH, since the folders on the way need not be readable.
+  // O_PATH is used because the folders on the way need not be readable.
   constexpr int kPassingFlags = O_PATH | O_DIRECTORY | O_CLOEXEC;
   UniqueFd current(open("/", kPassingFlags));
   std::string prefix;
@@ -59,7 +59,8 @@ absl::StatusOr<Folder> Folder::OpenPath(const std::string& path, const AllowedRo
   }
   if (writer.unsynced) {
     writer.unsynced->AddFileSystem(fd.get());
-    // Another rank, or the script, may have made the folder a moment ago.
+    // The parent is synced in any case, since another rank or the script may have made this folder
+    // a moment ago.
     writer.unsynced->AddFolder(prefix.substr(0, prefix.rfind('/')));
   }
   return Folder(std::move(fd), path.substr(0, path.find_last_not_of('/') + 1), writer);
@@ -87,7 +88,7 @@ absl::StatusOr<Folder> Folder::MakeNewFolder(const std::string& name) const {
   if (mkdirat(fd(), name.c_str(), Masked(kFolderMode, writer_)) != 0)
     return Error(errno, "create", name);
   absl::StatusOr<Folder> folder = OpenOrMakeFolder(name);
-  // Otherwise a second try would find the name taken.
+  // If the folder stayed, a second attempt would find its name taken.
   if (!folder.ok()) RemoveEmptyFolder(name);
   return folder;
 }
@@ -96,7 +97,8 @@ absl::StatusOr<Folder> Folder::OpenOrMakeFolder(const std::string& name) const {
   if (mkdirat(fd(), name.c_str(), Masked(kFolderMode, writer_)) != 0 && errno != EEXIST) {
     return Error(errno, "create", name);
   }
-  // Even if it was there, since the rank that made it may sync later than this one.
+  // The entry is synced even if the folder existed, since the rank that made it may sync later than
+  // this one.
   NoteEntries();
   return OpenFolder(name);
 }
@@ -110,7 +112,7 @@ absl::StatusOr<Folder> Folder::OpenFolder(const std::string& name) const {
 }
 
 absl::StatusOr<UniqueFd> Folder::OpenFile(const std::string& name, int flags) const {
-  // O_NONBLOCK keeps a FIFO of that name from hanging us.
+  // Without O_NONBLOCK, opening a FIFO of that name would hang.
   UniqueFd file(openat(fd(), name.c_str(), flags | O_NOFOLLOW | O_CLOEXEC | O_NONBLOCK,
                        Masked(kFileMode, writer_)));
   if (!file.valid()) return Error(errno, (flags & O_CREAT) != 0 ? "create" : "open", name);

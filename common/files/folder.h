@@ -1,5 +1,5 @@
-// An open directory. Names are single components, resolved from the descriptor, and no symbolic
-// link among them is followed.
+// A Folder is an open directory. Each `name` is a single path component, which is resolved from the
+// folder's descriptor and is never followed if it is a symbolic link.
 #ifndef TENSORTAP_COMMON_FILES_FOLDER_H_
 #define TENSORTAP_COMMON_FILES_FOLDER_H_
 
@@ -22,27 +22,29 @@ namespace tensortap {
 
 class UnsyncedPaths;
 
-// On whose behalf a folder is written. The folders that are opened from it inherit this.
+// Describes the job for which a folder is written. Folders that are opened from that folder inherit
+// the description.
 struct FolderWriter {
-  // The permissions that new folders and files lose, from 0750 and 0640. The owner loses none.
+  // New folders have mode 0750 and new files 0640, less these bits. The owner's bits always stay.
   mode_t umask = 0;
-  // If set, it learns of each file and folder that changes.
+  // If this is set, each file and folder that changes is added to it.
   std::shared_ptr<UnsyncedPaths> unsynced = {};
 };
 
 class Folder {
  public:
   // Opens an absolute path, creating what is missing. The path itself may lead through links.
-  // PermissionDenied: it ends, or would need a folder made, outside `allowed`.
+  // PermissionDenied: the path ends outside `allowed`, or a folder would have to be made outside
+  // it.
   static absl::StatusOr<Folder> OpenPath(const std::string& path, const AllowedRoots& allowed = {},
                                          const FolderWriter& writer = {});
 
-  // The same, but it creates nothing.
+  // Works like OpenPath, but creates nothing.
   static absl::StatusOr<Folder> OpenExisting(const std::string& path,
                                              const AllowedRoots& allowed = {},
                                              const FolderWriter& writer = {});
 
-  // The same folder, with a descriptor of its own.
+  // Returns the same folder with a descriptor of its own, for another writer.
   [[nodiscard]] absl::StatusOr<Folder> ReopenFor(const FolderWriter& writer) const;
 
   [[nodiscard]] absl::StatusOr<Folder> OpenFolder(const std::string& name) const;
@@ -54,31 +56,33 @@ class Folder {
   // `flags` are those of open(2).
   [[nodiscard]] absl::StatusOr<UniqueFd> OpenFile(const std::string& name, int flags) const;
   [[nodiscard]] absl::StatusOr<std::vector<std::string>> List() const;
-  // Replaces a file of that name.
+  // Renames `name` to `new_name` in `target`, replacing any file that has that name.
   absl::Status Move(const std::string& name, const Folder& target,
                     const std::string& new_name) const;
-  // Does nothing if it can't.
+  // Removes a file, and ignores any failure.
   void RemoveFile(const std::string& name) const;
   // Removes a folder and all that is in it, as far as it can. Calls `keep_alive` often.
   void RemoveTree(const std::string& name, const std::function<void()>& keep_alive) const;
-  // Returns whether it was there, and empty.
+  // Returns whether the folder was removed, which requires that it existed and was empty.
   bool RemoveEmptyFolder(const std::string& name) const;  // NOLINT(modernize-use-nodiscard)
 
-  // The methods above tell the writer what needs syncing. NoteWritten is for a file that was
-  // changed in another way, such as through a descriptor that was opened in an earlier step.
+  // The methods above add what they change to FolderWriter::unsynced. Call NoteWritten for a file
+  // that was changed in another way, such as through a descriptor that was opened in an earlier
+  // step.
   void NoteWritten(const std::string& name) const;
-  // The file's contents need not be synced, though its name does.
+  // Notes that the file's contents need not be synced. The folder's entry for it still is.
   void ForgetWritten(const std::string& name) const;
 
   [[nodiscard]] bool Has(const std::string& name) const;
-  // Of the files in and below it. A file with several names is shared out among them.
+  // Returns the total size of the files in and below the folder. The size of a file with several
+  // hard links is divided among them.
   [[nodiscard]] std::uint64_t TotalBytes() const;
   [[nodiscard]] std::uint64_t Inode() const;
 
-  // False once the folder has been deleted or moved.
+  // Returns false once the folder has been deleted or moved.
   [[nodiscard]] bool IsStillAtPath() const;
 
-  // "cannot <action> <path>/<name>: <what the errno means>".
+  // Returns a status with the message "cannot <action> <path>/<name>: <what the errno means>".
   absl::Status Error(int error, std::string_view action, std::string_view name) const;
 
   [[nodiscard]] int fd() const { return fd_.get(); }

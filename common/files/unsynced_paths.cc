@@ -18,13 +18,13 @@ namespace {
 
 constexpr std::size_t kMaxPaths = 256;
 
-// O_NONBLOCK keeps a FIFO of that name from hanging us.
+// Without O_NONBLOCK, opening a FIFO would hang.
 UniqueFd Open(const std::string& path) {
   return UniqueFd(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
 }
 
-// Any other error only says that the folder can't be synced, as on some network file systems or
-// above a mount point.
+// Returns whether an error from syncing a folder means that data was lost. Any other error only
+// says that the folder can't be synced, as on some network file systems or above a mount point.
 bool IsDiskError(int error) { return error == EIO || error == ENOSPC || error == EDQUOT; }
 
 }  // namespace
@@ -41,13 +41,13 @@ void UnsyncedPaths::AddFileSystem(int folder) {
 void UnsyncedPaths::AddFile(std::string path) {
   const std::lock_guard lock(mutex_);
   files_.insert(std::move(path));
-  Bound();
+  LimitSize();
 }
 
 void UnsyncedPaths::AddFolder(std::string path) {
   const std::lock_guard lock(mutex_);
   folders_.insert(path.empty() ? "/" : std::move(path));
-  Bound();
+  LimitSize();
 }
 
 void UnsyncedPaths::AddEverything() {
@@ -66,7 +66,7 @@ bool UnsyncedPaths::empty() const {
   return files_.empty() && folders_.empty() && !has_everything_;
 }
 
-void UnsyncedPaths::Bound() {
+void UnsyncedPaths::LimitSize() {
   has_everything_ |= files_.size() + folders_.size() > kMaxPaths;
   if (!has_everything_) return;
   files_.clear();
@@ -79,7 +79,7 @@ void UnsyncedPaths::MoveTo(UnsyncedPaths& other) {
   other.files_.merge(std::exchange(files_, {}));
   other.folders_.merge(std::exchange(folders_, {}));
   other.has_everything_ |= std::exchange(has_everything_, false);
-  other.Bound();
+  other.LimitSize();
 }
 
 absl::Status UnsyncedPaths::Sync() {
@@ -89,7 +89,7 @@ absl::Status UnsyncedPaths::Sync() {
   for (const std::string& path : taken.files_) {
     sync_file_range(Open(path).get(), 0, 0, SYNC_FILE_RANGE_WRITE);
   }
-  // Files come first and deep folders next, so that no name lasts before what it leads to.
+  // Files come first and deep folders next, so that no name reaches the disk before what it names.
   std::vector<std::string> paths(taken.folders_.begin(), taken.folders_.end());
   std::ranges::stable_sort(paths, std::greater<>(),
                            [](const std::string& path) { return std::ranges::count(path, '/'); });
@@ -97,7 +97,7 @@ absl::Status UnsyncedPaths::Sync() {
   absl::Status status;
   for (const std::string& path : paths) {
     const UniqueFd file = Open(path);
-    // The script may have moved it, and then it can't be found by its path.
+    // If the script has moved the file, only syncing the whole file system can reach it.
     taken.has_everything_ |= !file.valid();
     if (taken.has_everything_) break;
     const int error = fsync(file.get()) == 0 ? 0 : errno;

@@ -1,4 +1,4 @@
-// The files and folders that have changed since they were last synced to the disk.
+// Tracks the files and folders that have changed since they were last synced to the disk.
 //
 // Paths are kept instead of descriptors, and only a few hundred of them. Past that number the whole
 // file system is synced, which is then the quicker way too. So memory stays bounded however far the
@@ -28,9 +28,9 @@ class UnsyncedPaths {
 
   void AddFile(std::string path);
   void AddFolder(std::string path);
-  // For when it is not known what has changed.
+  // Makes the next Sync cover whole file systems. Call it when it is not known what has changed.
   void AddEverything();
-  // For a path that is gone, or need not last.
+  // Forgets a path that is gone, or that need not survive a power cut.
   void Remove(const std::string& path);
 
   [[nodiscard]] bool empty() const;
@@ -38,12 +38,13 @@ class UnsyncedPaths {
   // Hands all paths over to `other`.
   void MoveTo(UnsyncedPaths& other);
 
-  // Returns once all paths are on the disk, and forgets them. Other calls don't wait for it.
+  // Returns once all paths are on the disk, and forgets them. It doesn't block the other methods
+  // meanwhile.
   absl::Status Sync();
 
  private:
-  // Requires the mutex.
-  void Bound();
+  // Replaces too long a list of paths with has_everything_. The caller must hold mutex_.
+  void LimitSize();
 
   mutable std::mutex mutex_;
   std::map<dev_t, std::shared_ptr<const UniqueFd>> file_systems_;

@@ -24,7 +24,7 @@ bool IsNumbered(std::string_view name, std::string_view prefix) {
   return absl::ConsumePrefix(&name, prefix) && std::ranges::all_of(name, absl::ascii_isdigit);
 }
 
-// A rank's folder that was copied out under another name is still one.
+// Recognises a rank's folder that was copied out under another name.
 bool HasStepFiles(const fs::path& folder) {
   std::error_code error;
   const auto has = [&](const char* name) { return fs::exists(folder / name, error); };

@@ -10,21 +10,22 @@
 
 namespace tensortap {
 
-// Whether it ends in step<N>/rank<R>.
+// Returns whether `path` ends in step<N>/rank<R>.
 bool IsRankFolderPath(const std::filesystem::path& path);
 
-// Paths are absolute.
+// All paths in a DumpTree are absolute.
 struct DumpTree {
-  // InvalidArgument: `top` is no folder, or holds no dump. No link below it is followed.
+  // Searches `top` without following the links below it.
+  // InvalidArgument: `top` is not a folder, or holds no dump.
   static absl::StatusOr<DumpTree> Find(const std::string& top);
 
   // Deletes the spare journals that dead daemons left.
   void RemoveAbandonedSpares() const;
 
   std::filesystem::path top;
-  std::vector<std::filesystem::path> rank_folders;  // With step2 before step10.
+  std::vector<std::filesystem::path> rank_folders;  // These are sorted with step2 before step10.
   std::vector<std::filesystem::path> folders_with_spares;
-  std::vector<std::string> errors;  // One for each folder that could not be listed.
+  std::vector<std::string> errors;  // Each message names a folder that could not be listed.
 };
 
 }  // namespace tensortap

@@ -23,7 +23,7 @@ namespace {
 
 constexpr std::uint64_t kBlockBytes = std::uint64_t{1} << 20;
 
-// A read that fails or lies outside the file gives nothing.
+// A regular file that is open for reading.
 class StoredFile {
  public:
   static absl::StatusOr<StoredFile> Open(const Folder& folder, const std::string& name) {
@@ -104,7 +104,7 @@ absl::Status ForEachTensorName(const Folder& folder, const std::string& file_nam
 }
 
 absl::Status CheckTensorFile(const Folder& tensors, const std::string& name) {
-  if (absl::StrContains(name, '/')) return absl::DataLossError(name + " is no file's name");
+  if (absl::StrContains(name, '/')) return absl::DataLossError(name + " is not a valid name for a tensor file");
   absl::StatusOr<StoredFile> file = StoredFile::Open(tensors, name);
   if (!file.ok()) return file.status();
   if (name.ends_with(".pt") && !TorchFileMatchesChecksums(file->TakeDescriptor())) {

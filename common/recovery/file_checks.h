@@ -1,4 +1,5 @@
-// Reads a step's files back, in bounded memory. DataLoss says what is wrong with one, by its name.
+// Checks a step's files by reading them back, in bounded memory. The message of an error names the
+// file and says what is wrong with it.
 #ifndef TENSORTAP_COMMON_RECOVERY_FILE_CHECKS_H_
 #define TENSORTAP_COMMON_RECOVERY_FILE_CHECKS_H_
 
@@ -17,8 +18,8 @@ absl::Status CheckListedFile(const Folder& folder, const FileSummary& listed);
 absl::Status ForEachTensorName(const Folder& folder, const std::string& file_name,
                                const std::function<void(const std::string&)>& visit);
 
-// A .pt file is checked against the checksums in it, and an .npy file against its header's shape.
-// NotFound: it isn't there.
+// Checks a .pt file against the checksums in it, and a .npy file against the shape in its header.
+// NotFound: the file is missing.
 absl::Status CheckTensorFile(const Folder& tensors, const std::string& name);
 
 }  // namespace tensortap

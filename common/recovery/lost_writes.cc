@@ -29,7 +29,7 @@ absl::StatusOr<Folder> OpenRoot(const Folder& step) {
   return Folder::OpenExisting(fs::path(step.path()).parent_path().parent_path());
 }
 
-// The paths of all that is in the step's folder and in its tensors' folder, from the step's folder.
+// Lists the step's folder and its folder of tensors. The paths are relative to the step's folder.
 absl::StatusOr<std::vector<std::string>> ListFiles(const Folder& step) {
   absl::StatusOr<std::vector<std::string>> names = step.List();
   if (!names.ok() || std::erase(*names, kTensorFolderName) == 0) return names;
@@ -43,7 +43,7 @@ absl::StatusOr<std::vector<std::string>> ListFiles(const Folder& step) {
   return names;
 }
 
-// Such a step also has files outside its folder.
+// Returns whether the step is an L2 dump of kernels, which also has files outside its folder.
 absl::StatusOr<bool> IsStepOfKernels(const Folder& step) {
   const absl::StatusOr<UniqueFd> file = step.OpenFile("dump.json", O_RDONLY);
   if (absl::IsNotFound(file.status())) return false;
@@ -82,7 +82,7 @@ bool IsOfAnotherBoot(const Journal& journal, bool has_ended) {
   if (!journal.index().header) return has_ended;
   std::string scratch;
   const absl::StatusOr<Piece> header = journal.Read(*journal.index().header, scratch);
-  // The first release noted no boot, and its journals never left their steps' folders.
+  // The first release recorded no boot ID, and its journals never left their steps' folders.
   return !header.ok() || header->key == 0 ? has_ended : header->key != BootId();
 }
 

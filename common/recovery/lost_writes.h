@@ -1,4 +1,5 @@
-// What a power cut may have taken from a step that was not yet synced, and how to tell.
+// Detects whether a power cut may have taken data from a step that was not yet synced, and syncs
+// steps.
 #ifndef TENSORTAP_COMMON_RECOVERY_LOST_WRITES_H_
 #define TENSORTAP_COMMON_RECOVERY_LOST_WRITES_H_
 
@@ -19,15 +20,15 @@ void RemoveJournals(const Folder& step);
 // Deletes the unsynced journals in `root` whose steps are gone.
 void RemoveOrphanedJournals(const Folder& root);
 
-// Whether it was written on another machine, or before this one was restarted. `has_ended` if it
-// had left its step's folder.
+// Returns whether the journal was written on another machine, or before this one was restarted.
+// `has_ended` says that the journal had been moved out of its step's folder.
 bool IsOfAnotherBoot(const Journal& journal, bool has_ended);
 
-// Whether the step has a journal that shows that its machine may have gone down before the step was
-// synced. Its files are then not to be trusted until they are recovered.
+// Returns whether the step has a journal which shows that its machine may have gone down before the
+// step was synced. The step's files are then not to be trusted until they are recovered.
 bool MayHaveLostWrites(const Folder& step);
 
-// Whether the step has files whose loss no checksum would show.
+// Returns whether the step has files in which no checksum would show a loss of data.
 absl::StatusOr<bool> HasFilesWithoutChecksums(const Folder& step);
 
 // Returns once all of the step's files, and the folders that lead to them, are on the disk.

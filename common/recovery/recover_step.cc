@@ -55,8 +55,8 @@ absl::Status RemoveLeftovers(const Folder& folder) {
   return absl::OkStatus();
 }
 
-// Empty unless the folder has a manifest, and its files are as that says.
-absl::StatusOr<std::optional<StoredManifest>> ReadSoundManifest(const Folder& folder) {
+// Returns the folder's manifest if there is one and the files match it.
+absl::StatusOr<std::optional<StoredManifest>> ReadVerifiedManifest(const Folder& folder) {
   absl::StatusOr<StoredManifest> manifest = ReadStoredManifest(folder);
   absl::Status status = manifest.status();
   if (manifest.ok()) {
@@ -68,8 +68,9 @@ absl::StatusOr<std::optional<StoredManifest>> ReadSoundManifest(const Folder& fo
   return status;
 }
 
-// A manifest that was up to date says more than a journal with the same records.
-std::uint64_t RecordsToBeat(const StoredManifest& manifest) {
+// Returns how many records the journal must hold for rebuilding to be worthwhile. On a tie the
+// files are kept, unless their manifest says that they were behind.
+std::uint64_t MinRecordsToRebuild(const StoredManifest& manifest) {
   const bool lags = manifest.HasGap(kGapInProgress) || manifest.HasGap(kGapWriteError);
   return manifest.records + (lags ? 0 : 1);
 }
@@ -95,11 +96,11 @@ absl::StatusOr<Recovery> Rebuild(const Journal& journal, const Piece& manifest,
   if (!draft) return absl::DataLossError("the journal is damaged from its start");
 
   const bool is_over = manifest.number == kStepIsOver;
-  const bool must_beat_files = earlier.has_value() && !is_over && !options.is_known_incomplete;
+  const bool must_improve_files = earlier.has_value() && !is_over && !options.is_known_incomplete;
   RetiredFiles retired;
   const absl::StatusOr<StitchedFiles> stitched = Stitch(
-      journal, folder, retired, options.keep_alive, must_beat_files ? RecordsToBeat(*earlier) : 0);
-  if (must_beat_files && absl::IsAborted(stitched.status())) {
+      journal, folder, retired, options.keep_alive, must_improve_files ? MinRecordsToRebuild(*earlier) : 0);
+  if (must_improve_files && absl::IsAborted(stitched.status())) {
     return Recovery{.outcome = Outcome::kFilesKept, .records = earlier->records};
   }
   if (!stitched.ok()) return stitched.status();
@@ -115,7 +116,8 @@ absl::StatusOr<Recovery> Rebuild(const Journal& journal, const Piece& manifest,
   return Recovery{.outcome = Outcome::kRebuilt, .records = stitched->records};
 }
 
-// A journal's file is reused, and after a power cut it may still hold the step that had it before.
+// Returns whether a journal's manifest is that of the step in `folder`. Journal files have been
+// reused between steps, so after a power cut one may still hold an earlier step.
 bool IsOfThisStep(const Piece& manifest, const Folder& folder) {
   for (const std::string_view line : absl::StrSplit(manifest.text, '\n')) {
     if (!line.starts_with('s')) continue;
@@ -126,18 +128,18 @@ bool IsOfThisStep(const Piece& manifest, const Folder& folder) {
   return false;
 }
 
-// What is left of a step's journal.
-struct Remains {
-  std::optional<Journal> journal;  // Empty if it holds nothing of the step.
+// Holds what could be read of a step's journal.
+struct JournalContents {
+  std::optional<Journal> journal;  // This is empty if the file holds nothing of the step.
   std::string manifest;
   std::uint32_t manifest_number = 0;
   bool may_have_lost_writes = true;
 };
 
-absl::StatusOr<Remains> ReadRemains(int file, bool has_ended, const Folder& folder) {
-  if (IsBlank(file)) return Remains{};
+absl::StatusOr<JournalContents> ReadJournalContents(int file, bool has_ended, const Folder& folder) {
+  if (IsBlank(file)) return JournalContents{};
   absl::StatusOr<Journal> journal = Journal::Load(UniqueFd(fcntl(file, F_DUPFD_CLOEXEC, 0)));
-  if (has_ended && absl::IsDataLoss(journal.status())) return Remains{};
+  if (has_ended && absl::IsDataLoss(journal.status())) return JournalContents{};
   if (!journal.ok()) return journal.status();
   std::string scratch;
   const std::optional<std::uint64_t> offset = journal->index().manifest;
@@ -146,16 +148,17 @@ absl::StatusOr<Remains> ReadRemains(int file, bool has_ended, const Folder& fold
   if (!piece.ok()) return piece.status();
 
   const bool is_of_another_boot = IsOfAnotherBoot(*journal, has_ended);
-  if (is_of_another_boot && !IsOfThisStep(*piece, folder)) return Remains{};
-  Remains remains;
-  remains.manifest = piece->text;
-  remains.manifest_number = piece->number;
-  remains.may_have_lost_writes = is_of_another_boot;
-  remains.journal = *std::move(journal);
-  return remains;
+  if (is_of_another_boot && !IsOfThisStep(*piece, folder)) return JournalContents{};
+  JournalContents contents;
+  contents.manifest = piece->text;
+  contents.manifest_number = piece->number;
+  contents.may_have_lost_writes = is_of_another_boot;
+  contents.journal = *std::move(journal);
+  return contents;
 }
 
-// Files that look complete may be those of an earlier stop(), or lack data that no checksum covers.
+// Marks the step as incomplete after a possible power cut. Files that look complete may be those of
+// an earlier stop(), or may lack data that no checksum covers.
 absl::Status NoteLostWrites(const Folder& folder, bool is_over) {
   const absl::StatusOr<bool> is_doubtful =
       is_over ? HasFilesWithoutChecksums(folder) : absl::StatusOr<bool>(true);
@@ -179,26 +182,26 @@ void RemoveEmptyFiles(const Folder& folder) {
 
 absl::StatusOr<Recovery> RecoverFiles(int file, bool has_ended, const Folder& folder,
                                       const RecoveryOptions& options) {
-  const absl::StatusOr<Remains> remains = ReadRemains(file, has_ended, folder);
-  if (!remains.ok()) return remains.status();
+  const absl::StatusOr<JournalContents> contents = ReadJournalContents(file, has_ended, folder);
+  if (!contents.ok()) return contents.status();
   if (absl::Status status = RemoveLeftovers(folder); !status.ok()) return status;
-  const absl::StatusOr<std::optional<StoredManifest>> earlier = ReadSoundManifest(folder);
+  const absl::StatusOr<std::optional<StoredManifest>> earlier = ReadVerifiedManifest(folder);
   if (!earlier.ok()) return earlier.status();
 
   absl::StatusOr<Recovery> recovery = Recovery{.outcome = Outcome::kBlank};
   if (has_ended && earlier->has_value()) {
     recovery = Recovery{.outcome = Outcome::kFilesKept, .records = (*earlier)->records};
-  } else if (remains->journal) {
+  } else if (contents->journal) {
     const Piece manifest{.kind = PieceKind::kManifest,
-                         .number = remains->manifest_number,
-                         .text = remains->manifest};
-    recovery = Rebuild(*remains->journal, manifest, *earlier, folder, options);
+                         .number = contents->manifest_number,
+                         .text = contents->manifest};
+    recovery = Rebuild(*contents->journal, manifest, *earlier, folder, options);
   } else {
     RemoveEmptyFiles(folder);
   }
-  if (!recovery.ok() || !remains->may_have_lost_writes) return recovery;
+  if (!recovery.ok() || !contents->may_have_lost_writes) return recovery;
   const absl::Status status =
-      NoteLostWrites(folder, has_ended || remains->manifest_number == kStepIsOver);
+      NoteLostWrites(folder, has_ended || contents->manifest_number == kStepIsOver);
   return status.ok() ? recovery : absl::StatusOr<Recovery>(status);
 }
 

@@ -12,11 +12,11 @@
 namespace tensortap {
 
 struct RecoveryOptions {
-  Gap cause;  // For the manifest, unless the journal shows that the step was over.
-  // Whether more was lost than the folder shows, so that even files that are up to date need
-  // `cause` in their manifest.
+  Gap cause;  // The manifest gets this gap, unless the journal shows that the step was over.
+  // Set this if more was lost than the folder shows. The manifest then gets `cause` even if the
+  // files are up to date.
   bool is_known_incomplete = false;
-  // Then nothing is synced either, and the caller sees to both.
+  // If this is set, the caller must sync the files and remove the journal.
   bool keeps_journal = false;
   std::function<void()> keep_alive = [] {};
 };
@@ -25,8 +25,8 @@ struct Recovery {
   enum class Outcome : std::uint8_t {
     kNoJournal,
     kInUse,      // A daemon is writing the folder.
-    kBlank,      // The journal had yet to be written to.
-    kFilesKept,  // The files had all that the journal has.
+    kBlank,  // Nothing had been written to the journal yet.
+    kFilesKept,  // The files already held all that the journal has.
     kRebuilt,
   };
 
@@ -34,11 +34,11 @@ struct Recovery {
   std::uint64_t records = 0;
 };
 
-// Whether a daemon is writing the folder's journal.
+// Returns whether a daemon is writing the folder's journal.
 bool IsJournalInUse(const Folder& folder);
 
-// The journal goes only once the files are safely on disk, so it may be tried again after any
-// failure. Files that are sound are never replaced by ones with fewer records.
+// The journal is removed only once the files are safely on disk, so the call may be repeated after
+// any failure. Valid files are never replaced by ones with fewer records.
 absl::StatusOr<Recovery> RecoverStep(const Folder& folder, const RecoveryOptions& options);
 
 }  // namespace tensortap

@@ -11,11 +11,11 @@
 namespace tensortap {
 
 struct StepVerdict {
-  // From the best to the worst.
+  // The states are ordered from the best to the worst.
   enum class State : std::uint8_t {
     kWhole,
-    kIncomplete,  // The files are sound, and the manifest says what they lack.
-    kOpen,        // A daemon is writing it.
+    kIncomplete,  // The files are valid, and the manifest says what they lack.
+    kOpen,  // A daemon is writing the step.
     kUnrecovered,
     kDamaged,
   };
@@ -23,7 +23,7 @@ struct StepVerdict {
   State state = State::kWhole;
   std::vector<std::string> findings;
   std::uint64_t records = 0;
-  std::vector<std::int64_t> unwritten_steps;  // Earlier ones, as its manifest lists them.
+  std::vector<std::int64_t> unwritten_steps;  // These earlier steps are missing, says the manifest.
 };
 
 StepVerdict VerifyStep(const Folder& folder);

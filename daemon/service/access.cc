@@ -37,7 +37,7 @@ std::string TokenIn(std::string_view authorization) {
   return login.substr(login.find(':') + 1);
 }
 
-// In a time that doesn't tell how much of it was right.
+// Compares in constant time, so that timing doesn't reveal how much of a guess was right.
 bool Matches(std::string_view given, std::string_view token) {
   return !token.empty() && given.size() == token.size() &&
          CRYPTO_memcmp(given.data(), token.data(), token.size()) == 0;
@@ -62,7 +62,7 @@ absl::StatusOr<AccessPolicy> AccessPolicy::Load(const AccessFlags& flags) {
   if (Matches(policy.read_token, policy.control_token)) {
     return absl::InvalidArgumentError(
         "--token-file and --read-token-file hold the same token, so every reader could control "
-        "jobs. Make another for one of them.");
+        "jobs. Put a different token in one of the files.");
   }
   if (!policy.client_authorities.empty() && !policy.has_tls()) {
     return absl::InvalidArgumentError("--tls-client-ca needs TLS. Add --tls-cert and --tls-key.");
@@ -75,7 +75,7 @@ absl::StatusOr<AccessPolicy> AccessPolicy::Load(const AccessFlags& flags) {
   }
   if (!policy.control_names.empty() && policy.client_authorities.empty()) {
     return absl::InvalidArgumentError(
-        "--control-name names client certificates. Add --tls-client-ca.");
+        "--control-name has no effect unless the daemon checks client certificates. Add --tls-client-ca.");
   }
   if (!policy.has_tokens() && policy.client_authorities.empty()) {
     // Every user of this machine can reach a loopback port.

@@ -1,5 +1,5 @@
-// Who may do what over the network. The Unix socket needs none of this: only the daemon's own user
-// gets through it, and may do everything.
+// Decides who may do what over the network. The Unix socket needs none of this: only the daemon's
+// own user gets through it, and may do everything.
 #ifndef TENSORTAP_DAEMON_SERVICE_ACCESS_H_
 #define TENSORTAP_DAEMON_SERVICE_ACCESS_H_
 
@@ -16,10 +16,10 @@
 
 namespace tensortap {
 
-// Each includes those before it.
+// Each right includes those before it.
 enum class Right : std::uint8_t { kNone, kRead, kControl };
 
-// The daemon's flags.
+// Holds the values of the daemon's flags of the same names.
 struct AccessFlags {
   std::string tls_cert;
   std::string tls_key;
@@ -32,12 +32,13 @@ struct AccessFlags {
 
 struct AccessPolicy {
   KeyPair tls;
-  std::string client_authorities;  // PEM.
-  std::string revocations;         // PEM.
+  std::string client_authorities;  // This text is in PEM format.
+  std::string revocations;  // This text is in PEM format.
   std::string control_token;
   std::string read_token;
   std::vector<std::string> control_names;
-  // The flags gave no way to tell who is asking, so Load made up the read token.
+  // This is set if the flags gave no way to authenticate clients, so that Load generated the read
+  // token.
   bool has_own_token = false;
 
   static absl::StatusOr<AccessPolicy> Load(const AccessFlags& flags);
@@ -45,11 +46,12 @@ struct AccessPolicy {
   [[nodiscard]] bool has_tls() const { return !tls.key.empty(); }
   [[nodiscard]] bool has_tokens() const { return !control_token.empty() || !read_token.empty(); }
 
-  // Whether it is safe to listen there. `flag` is for the message.
+  // Fails unless it is safe to listen at `address`. `flag` is named in the message.
   [[nodiscard]] absl::Status CheckListener(std::string_view flag, const Address& address) const;
 
-  // `authorization` is the header, with a bearer token or with one as the basic password. `names`
-  // are those of a verified client certificate, and never empty if there is one.
+  // `authorization` is the HTTP header, with a token as the bearer token or as the basic password.
+  // `names` are the names in a verified client certificate. They are never empty if the client has
+  // such a certificate.
   [[nodiscard]] Right RightOf(std::string_view authorization,
                               std::span<const std::string> names) const;
 };

@@ -23,7 +23,7 @@ Attachment::Attachment(v1::AttachRequest::Open request, OnFlight on_flight)
 
 absl::Status Attachment::Attach(const ProducerFactory& factory, OfferedRing offer) {
   const std::lock_guard lock(slow_work_);
-  if (finished_) return absl::UnavailableError("It is stopping.");
+  if (finished_) return absl::UnavailableError("The daemon is stopping.");
   UniqueFd& ring = offer.ring;
   if (!ring.valid()) {
     absl::StatusOr<std::unique_ptr<RingMirror>> mirror = RingMirror::Create(
@@ -73,7 +73,7 @@ void Attachment::Relay(const v1::FlightWrite& write) {
   try {
     if (on_flight_)
       relays_.push_back(std::async(std::launch::async, on_flight_, std::ref(*this), write));
-  } catch (const std::system_error&) {  // No thread to be had.
+  } catch (const std::system_error&) {  // No thread could be started.
     Tell(write);
   }
 }
@@ -90,7 +90,7 @@ void Attachment::Finish() {
   if (producer_ != nullptr) {
     phase_ = Phase::kFinishing;
     producer_->Finish();
-    relays_.clear();  // Which waits for each.
+    relays_.clear();  // Destroying a future waits for its relay.
     phase_ = Phase::kFinished;
     const v1::ProcessStatus last = producer_->Status(0);
     const std::int64_t pid = request_.trainer().pid();
@@ -103,7 +103,7 @@ void Attachment::Finish() {
              {"records_written", static_cast<std::int64_t>(last.records_written())},
              {"records_dropped", static_cast<std::int64_t>(last.records_dropped())}});
     if (!last.problem().empty()) {
-      LogWarning("problem", absl::StrCat("Problem of ", name, ": ", last.problem()),
+      LogWarning("problem", absl::StrCat("There was a problem with ", name, ": ", last.problem()),
                  {{"job", last.job()}, {"pid", pid}});
     }
   }

@@ -1,4 +1,5 @@
-// One trainer, from its Attach to its last files. It knows no transport.
+// An Attachment serves one trainer, from its Attach call until its last files are written. It is
+// independent of gRPC.
 //
 // Threading: every method may be called from any thread, but Take from one at a time.
 #ifndef TENSORTAP_DAEMON_SERVICE_ATTACHMENT_H_
@@ -26,13 +27,15 @@
 
 namespace tensortap {
 
-// Producer::Attach with the daemon's settings, unless a test wants one that is slow or fails.
+// The factory is Producer::Attach with the daemon's settings, except in tests that need a slow or
+// failing one.
 using ProducerFactory =
     std::function<absl::StatusOr<std::unique_ptr<Producer>>(ProducerOptions, UniqueFd)>;
 
 class Attachment {
  public:
-  // It runs on a thread of its own, for each cause that the trainer's flight recorder sees.
+  // The callback runs on a thread of its own, once for each cause that the trainer's flight
+  // recorder sees.
   using OnFlight = std::function<void(Attachment&, v1::FlightWrite)>;
 
   explicit Attachment(v1::AttachRequest::Open request, OnFlight on_flight = {});
@@ -40,27 +43,29 @@ class Attachment {
   Attachment& operator=(const Attachment&) = delete;
   ~Attachment() { Finish(); }
 
-  // Once. The ring is invalid if its bytes will be streamed. It may wait for the disk. The errors
-  // are the factory's and the mirror's, and Unavailable after Finish.
+  // Call this once. It may wait for the disk. The offered ring is invalid if its bytes will be
+  // streamed. Returns the errors of the factory and of RingMirror, or Unavailable after Finish.
   absl::Status Attach(const ProducerFactory& factory, OfferedRing offer);
 
-  // For the link's later requests. After an error, the link is to be dropped.
+  // Handles one of the link's later requests. After an error, the caller must drop the link.
   absl::Status Take(const v1::AttachRequest& request);
 
-  // Writes the last files, which may take long, and then ends the events. It may be repeated.
+  // Writes the last files, which may take long, and then ends the events. It may be called again.
   void Finish();
 
-  // Waits for one. Nothing comes back once Finish is done and all have been taken.
+  // Waits for the next event for the link. Returns nothing once Finish is done and all events have
+  // been taken.
   std::optional<v1::AttachEvent> NextEvent() { return outbox_.Take(); }
 
-  // Has the link tell the user.
+  // These ask the link to show something to the user.
   void Tell(v1::FlightWrite write) { outbox_.PostFlightWrite(std::move(write)); }
   void Say(std::string notice) { outbox_.PostNotice(std::move(notice)); }
 
-  // Waits for neither Attach nor Finish.
+  // Returns the trainer's status, without waiting for Attach or Finish.
   [[nodiscard]] v1::ProcessStatus Describe(std::size_t history) const;
 
-  // Null unless the trainer is attached and not yet leaving. It lasts as long as the attachment.
+  // Returns null unless the trainer is attached and not yet leaving. The producer lives as long as
+  // the attachment.
   [[nodiscard]] Producer* producer() const;
   GateSwitch& gates() { return gates_; }
 
@@ -77,11 +82,11 @@ class Attachment {
 
   const v1::AttachRequest::Open request_;
   const OnFlight on_flight_;
-  std::vector<std::future<void>> relays_;  // The producer's thread has them until it ends.
+  std::vector<std::future<void>> relays_;  // Only the producer's thread uses these until it ends.
   Outbox outbox_;
   GateSwitch gates_;
 
-  std::mutex slow_work_;  // Held through Attach and Finish.
+  std::mutex slow_work_;  // This mutex is held throughout Attach and Finish.
   bool finished_ = false;
   // These two are set before the phase leaves kAttaching, and are constant after that.
   std::unique_ptr<RingMirror> mirror_;

@@ -21,7 +21,7 @@ namespace tensortap {
 namespace {
 
 constexpr std::chrono::seconds kPredecessorWait(5);
-// How often a private daemon with no link looks whether it may exit.
+// A private daemon with no link checks this often whether it may exit.
 constexpr int kDesertionCheckMilliseconds = 20;
 // The connection stays in the queue, so without a pause a lack of descriptors would spin the loop.
 constexpr std::chrono::milliseconds kPauseAfterFailedAccept(100);
@@ -46,14 +46,14 @@ absl::Status CheckSurroundings(const ProducerOptions& producer, const DaemonOpti
   const std::string& enclosure = producer.trainer.enclosure();
   if (enclosure == ThisEnclosure()) return absl::OkStatus();
   if (options.is_private && !enclosure.empty()) {
-    return absl::OutOfRangeError("It is the private daemon of another container or batch job.");
+    return absl::OutOfRangeError("This is the private daemon of another container or batch job.");
   }
   return options.spool.empty()
              ? CheckSameFolder(producer.trainer.dump_folder(), producer.config.dump_path())
              : absl::OkStatus();
 }
 
-// Invalid if there is none to be had.
+// Accepts a connection. The result is invalid if none is waiting, or if accepting failed.
 UniqueFd NextConnection(const pollfd& listener) {
   if (listener.revents == 0) return {};
   absl::StatusOr<UniqueFd> connection = AcceptFrom(listener.fd);
@@ -112,7 +112,8 @@ void Daemon::Run(int stop) {
   bool asked_to_stop = false;
   while (!asked_to_stop && !IsDeserted()) asked_to_stop = !ServeOnce(stop);
   LogInfo("stopping", asked_to_stop ? "Stopping, as asked." : "Stopping, with no client left.");
-  // First, so that a new job starts a new daemon instead of waiting for these files.
+  // The socket is released first, so that a new job starts a new daemon instead of waiting for
+  // these files.
   claim_.reset();
   server_->BeginDraining();
   if (network_server_ != nullptr) network_server_->BeginDraining();

@@ -1,4 +1,4 @@
-// A running tensortapd: its sockets, and the loop that lets clients in.
+// A Daemon is a running tensortapd. It owns the sockets, and the loop that accepts clients.
 #ifndef TENSORTAP_DAEMON_SERVICE_DAEMON_H_
 #define TENSORTAP_DAEMON_SERVICE_DAEMON_H_
 
@@ -24,12 +24,12 @@ struct DaemonOptions {
   std::chrono::milliseconds first_client_wait = std::chrono::seconds(10);
   ProducerFactory attach_producer = Producer::Attach;
   AllowedRoots allowed_roots;
-  std::string spool;  // Absolute. If set, it takes the place of every dump path.
+  std::string spool;  // If this absolute path is set, it takes the place of every dump path.
   OutputLimits limits;
-  // The caller has checked these two with CheckListener.
+  // The caller must have checked `listen` and `access` with CheckListener.
   std::optional<Address> listen;
   AccessPolicy access;
-  std::optional<Cluster> peers;  // With the right to control them.
+  std::optional<Cluster> peers;  // The cluster's credentials must allow control.
 };
 
 class Daemon {
@@ -42,7 +42,7 @@ class Daemon {
   Daemon(std::unique_ptr<SocketClaim> claim, DaemonOptions options);
 
   Roster& roster() { return roster_; }
-  // With the port that was chosen.
+  // The address has the port that was chosen.
   [[nodiscard]] const std::optional<Address>& listen_address() const { return options_.listen; }
 
   // Serves until `stop` is readable or, if private, it has no more clients. Then removes the
@@ -50,7 +50,7 @@ class Daemon {
   void Run(int stop);
 
  private:
-  // Waits for something to do, and does it. False if `stop` is readable.
+  // Waits for activity on the sockets, and handles it. Returns false if `stop` is readable.
   bool ServeOnce(int stop);
   [[nodiscard]] bool IsDeserted() const;
   RpcContext Context();
@@ -63,7 +63,7 @@ class Daemon {
   RecordFeed feed_;
   Roster roster_;
   FlightRelay relay_{roster_, options_.peers, claim_->paths()};
-  // Last, since they use the rest.
+  // The servers are declared last, since they use the other members.
   std::unique_ptr<RpcServer> server_;
   std::unique_ptr<RpcServer> network_server_;
 };

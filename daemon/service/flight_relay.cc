@@ -17,7 +17,8 @@
 namespace tensortap {
 namespace {
 
-// A link whose trainer has died waits 20 s for its last events, and these two run side by side.
+// A link whose trainer has died waits 20 s for its last events. These two timeouts run at the same
+// time, so each may use most of that.
 constexpr std::chrono::seconds kWritePatience(12);
 constexpr std::chrono::seconds kPeerPatience(15);
 constexpr std::chrono::seconds kStepPatience(10);
@@ -25,7 +26,8 @@ constexpr std::chrono::milliseconds kStepPoll(20);
 constexpr std::chrono::seconds kEchoTime(10);
 constexpr std::size_t kMaxCauseBytes = 16 << 10;
 
-// So that the user's command finds that step whole.
+// Waits for the step with the NaN or infinity to end, so that the user's command finds that step
+// complete.
 void AwaitEndOfStep(const Attachment& origin, const v1::FlightCause& cause) {
   if (cause.kind() != v1::FlightCause::KIND_NAN && cause.kind() != v1::FlightCause::KIND_INFINITY) {
     return;
@@ -76,12 +78,12 @@ void FlightRelay::HandToRecorder(Attachment& monitor, const v1::FlightCause& cau
     Spread(*each, producer->WriteFlight(cause, 0).get());
     return;
   }
-  monitor.Say("`alert.flight` does nothing, as this process doesn't run the task flight.");
+  monitor.Say("`alert.flight` does nothing, because this process doesn't run the task flight. To get a dump on an alert, run that task beside the monitor.");
 }
 
 absl::StatusOr<v1::WriteFlightReply> FlightRelay::Serve(const v1::WriteFlightRequest& request) {
   if (request.cause().ByteSizeLong() > kMaxCauseBytes) {
-    return absl::InvalidArgumentError("The cause takes over 16 KiB. Shorten its text.");
+    return absl::InvalidArgumentError("The reason given for writing the flight recorder's steps is over 16 KiB. Shorten its text.");
   }
   v1::WriteFlightRequest own = request;
   if (own.cause().id() == 0) {
@@ -136,7 +138,7 @@ v1::WriteFlightReply FlightRelay::WriteHere(const v1::WriteFlightRequest& reques
     if (const v1::ProcessStatus status = attachment->Describe(0); status.has_rank()) {
       write.set_rank(status.rank());
     }
-    write.set_error("Its steps are still being written, as the disk is slow.");
+    write.set_error("The flight recorder's steps are still being written, because the disk is slow.");
   }
   return reply;
 }
@@ -162,10 +164,10 @@ std::string FlightRelay::AskPeers(const v1::WriteFlightRequest& request) const {
     // A node that doesn't have the job needs nothing written.
     if (status.ok() || absl::IsNotFound(status)) continue;
     const std::string why = absl::StrCat(nodes[index].name, ": ", status.message());
-    LogWarning("flight", absl::StrCat("A peer was not told: ", why), {{"job", request.job()}});
+    LogWarning("flight", absl::StrCat("A peer was not told to write its flight recorders' steps: ", why), {{"job", request.job()}});
     if (++failures == 1) first = why;
   }
-  return failures == 0 ? "" : absl::StrCat("Peers that were not told: ", failures, ". ", first);
+  return failures == 0 ? "" : absl::StrCat("Some daemons could not be asked to write their ranks' steps. Peers that were not told: ", failures, ". ", first);
 }
 
 }  // namespace tensortap

@@ -1,4 +1,5 @@
-// Takes what set off one flight recorder to all the others of its job, here and on the peers.
+// Passes the cause that triggered one flight recorder on to all the other recorders of its job, on
+// this node and on the peers.
 //
 // Threading: every method may be called from any thread, and may take many seconds.
 #ifndef TENSORTAP_DAEMON_SERVICE_FLIGHT_RELAY_H_
@@ -21,14 +22,14 @@ namespace tensortap {
 
 class FlightRelay {
  public:
-  // `roster` must outlive it.
+  // `roster` must outlive the relay.
   FlightRelay(const Roster& roster, std::optional<Cluster> peers, SocketPaths own_socket)
       : roster_(roster), peers_(std::move(peers)), own_socket_(std::move(own_socket)) {}
 
-  // For a cause that `origin` saw. Its user is told last, when the files are there.
+  // Relays a cause that `origin` saw. Its user is told last, once the files are written.
   void Spread(Attachment& origin, v1::FlightWrite write);
 
-  // WriteFlight of proto/rpc/daemon.proto.
+  // Implements WriteFlight of proto/rpc/daemon.proto.
   absl::StatusOr<v1::WriteFlightReply> Serve(const v1::WriteFlightRequest& request);
 
  private:
@@ -41,18 +42,19 @@ class FlightRelay {
 
   // Goes on as if the flight recorder of the monitor's process had seen the cause.
   void HandToRecorder(Attachment& monitor, const v1::FlightCause& cause);
-  // False if another rank has just reported the same kind of cause.
+  // Records the cause. Returns false if another rank has just reported the same kind of cause.
   bool IsNews(const std::string& job, const v1::FlightCause& cause);
   [[nodiscard]] v1::WriteFlightReply WriteHere(const v1::WriteFlightRequest& request) const;
-  // Returns a sentence on those that failed, if any did. The daemons of other containers on this
-  // machine are asked too, since each rank of a job may have a container of its own.
+  // Asks the peers to write, and returns a sentence about any that failed. The daemons of other
+  // containers on this machine are asked too, since each rank of a job may have a container of its
+  // own.
   [[nodiscard]] std::string AskPeers(const v1::WriteFlightRequest& request) const;
 
   const Roster& roster_;
   const std::optional<Cluster> peers_;
   const SocketPaths own_socket_;
   std::mutex mutex_;
-  std::map<std::string, Event> last_events_;  // By job.
+  std::map<std::string, Event> last_events_;  // The keys are jobs' names.
 };
 
 }  // namespace tensortap

@@ -11,15 +11,15 @@
 namespace tensortap {
 namespace {
 
-// After this, a change whose controller never decided gives way to another.
+// After this time, a change that was neither committed nor withdrawn gives way to another.
 constexpr std::chrono::seconds kPendingLife(15);
 constexpr std::int64_t kMaxStep = std::int64_t{1} << 62;
 
 absl::Status NotPending() {
-  return absl::AbortedError("The change is no longer waiting. Try again.");
+  return absl::AbortedError("The change is no longer waiting to be applied, because it expired or another one replaced it. Try again.");
 }
 
-// A dump of the next steps writes those, whatever the config selects or holds back.
+// A dump of the next steps writes those steps, whatever the config selects or holds back.
 v1::ConfigChange ChangeFor(const v1::ArmRequest& request, const v1::Config& standing) {
   v1::ConfigChange change = request.change();
   if (request.step_count() != 0) {
@@ -73,7 +73,7 @@ absl::StatusOr<CheckedConfig> GateSwitch::Prepare(const v1::ArmRequest& request,
     return absl::InvalidArgumentError(
         "A running job can't be switched to a training check. Start it with that task.");
   }
-  // A trainer hooks either its framework or Ascend's runtime, and does so at its start.
+  // A trainer hooks either its framework or Ascend's runtime, and chooses when it starts.
   if (const bool was_l2 = schedule_.Standing().level() == v1::Config::LEVEL_L2;
       was_l2 != (checked->config.level() == v1::Config::LEVEL_L2)) {
     return absl::InvalidArgumentError(
@@ -122,11 +122,11 @@ absl::StatusOr<GateSwitch::Pending> GateSwitch::Reserve(const v1::ArmRequest& re
     producer.RemoveConfig(pending_->entry.span.generation);
     pending_.reset();
   }
-  // A dump leaves one slot, so that recording can still be switched off.
+  // A dump must leave one slot free, so that recording can still be switched off.
   const std::vector<std::size_t> free = schedule_.FreeSlots(producer.Status(0).step());
   if (free.size() < (request.step_count() == 0 ? 1U : 2U)) {
     return absl::ResourceExhaustedError(
-        "Earlier changes have yet to finish. Try again when one has.");
+        "Earlier changes have yet to finish, and the job can't queue any more. Try again when one of them has finished.");
   }
   producer.RemoveConfig(schedule_.Clear(free.front()));
   const GateSpan span{.generation = ++last_generation_,
@@ -176,7 +176,7 @@ absl::StatusOr<std::uint64_t> GateSwitch::Order(v1::GateOrder::Action action,
     *order.mutable_dump_folder() = pending.dump_folder;
   }
   if (outbox_.PostOrder(std::move(order))) return last_serial_;
-  return absl::UnavailableError("It has left, or its link has stopped listening.");
+  return absl::UnavailableError("The process has left, or its tensortap-link has stopped responding.");
 }
 
 absl::StatusOr<v1::GateReceipt> GateSwitch::AwaitReceipt(std::uint64_t serial, Deadline deadline) {
@@ -186,7 +186,7 @@ absl::StatusOr<v1::GateReceipt> GateSwitch::AwaitReceipt(std::uint64_t serial, D
     if (last_receipt_.error().empty()) return last_receipt_;
     return absl::InvalidArgumentError(last_receipt_.error());
   }
-  return absl::DeadlineExceededError("It didn't answer, and may be suspended or exiting.");
+  return absl::DeadlineExceededError("The process didn't answer, and may be suspended or exiting.");
 }
 
 void GateSwitch::TakeReceipt(const v1::GateReceipt& receipt) {

@@ -1,7 +1,8 @@
-// One trainer's part in a job-wide change of config (proto/abi/gate_board.h). Its link makes the
-// moves.
+// Carries out one trainer's part in a job-wide change of config (proto/abi/gate_board.h). The
+// trainer's link changes the gate board on this class's orders.
 //
-// Each phase is split in two, so that a job's links can all work at once.
+// Giving an order is separate from awaiting its receipt, so that all of a job's links can work at
+// once.
 //
 // Threading: every method may be called from any thread.
 #ifndef TENSORTAP_DAEMON_SERVICE_GATE_SWITCH_H_
@@ -28,7 +29,7 @@ class GateSwitch {
  public:
   using Deadline = std::chrono::steady_clock::time_point;
 
-  // `outbox` must outlive it.
+  // `outbox` must outlive this object.
   GateSwitch(v1::Config first, Outbox& outbox) : outbox_(outbox), schedule_(std::move(first)) {}
 
   // Takes over the board as an earlier daemon left it.
@@ -37,7 +38,8 @@ class GateSwitch {
   // Works out the new config and has `producer` get ready for it, which may wait for the disk.
   absl::StatusOr<CheckedConfig> Prepare(const v1::ArmRequest& request, Producer& producer);
 
-  // These order the link, for the change that was prepared under `id`, and return a serial number.
+  // These send the link an order about the change that was prepared under `id`. They return a
+  // serial number for AwaitReceipt.
   absl::StatusOr<std::uint64_t> Arm(std::uint64_t id);
   absl::StatusOr<std::uint64_t> Decide(std::uint64_t id, bool commit, Producer& producer);
 
@@ -61,7 +63,7 @@ class GateSwitch {
   absl::StatusOr<std::uint64_t> Order(v1::GateOrder::Action action, const Pending& pending);
 
   Outbox& outbox_;
-  mutable std::mutex mutex_;  // Never held while waiting for the disk.
+  mutable std::mutex mutex_;  // The mutex is never held while waiting for the disk.
   std::condition_variable received_;
   Schedule schedule_;
   std::optional<Pending> pending_;

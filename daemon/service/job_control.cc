@@ -15,13 +15,13 @@
 namespace tensortap {
 namespace {
 
-// Under the time for which a trainer waits at an armed step.
+// This must be shorter than the time for which a trainer waits at an armed step.
 constexpr std::chrono::milliseconds kReceiptPatience(1500);
 
 using Process = v1::SwitchReply::Process;
 using Serial = absl::StatusOr<std::uint64_t>;
 
-// A job's processes, and what each has answered so far.
+// Holds a job's processes, and what each has answered so far.
 class Round {
  public:
   Round(const Roster& roster, std::string_view job) : attachments_(roster.OfJob(job)) {
@@ -33,7 +33,7 @@ class Round {
     }
   }
 
-  // For each process that has not failed.
+  // Calls `visit` for each process that has not failed.
   void Visit(const std::function<absl::Status(GateSwitch&, Producer&, Process&)>& visit) {
     for (int index = 0; index < reply_.processes_size(); ++index) {
       Process& process = *reply_.mutable_processes(index);
@@ -41,7 +41,7 @@ class Round {
       Attachment& attachment = *attachments_[index];
       Producer* const producer = attachment.producer();
       process.set_error(producer == nullptr
-                            ? "It has left."
+                            ? "The process has left."
                             : visit(attachment.gates(), *producer, process).message());
     }
   }

@@ -1,4 +1,4 @@
-// Arm and Decide of proto/rpc/daemon.proto, over this daemon's processes of one job.
+// Implements Arm and Decide of proto/rpc/daemon.proto for this daemon's processes of one job.
 #ifndef TENSORTAP_DAEMON_SERVICE_JOB_CONTROL_H_
 #define TENSORTAP_DAEMON_SERVICE_JOB_CONTROL_H_
 

@@ -1,6 +1,7 @@
-// The daemon's log. It keeps spdlog's headers to one file, and users' text to one line.
+// Writes the daemon's log. Only log.cc includes spdlog's headers. Text from users is escaped, so
+// that each entry is one line.
 //
-// Threading: StartLog comes before any other thread. The rest may be called from any.
+// Threading: call StartLog before any other thread starts. The rest may be called from any thread.
 #ifndef TENSORTAP_DAEMON_SERVICE_LOG_H_
 #define TENSORTAP_DAEMON_SERVICE_LOG_H_
 
@@ -22,10 +23,11 @@ struct LogField {
 };
 using LogFields = std::initializer_list<LogField>;
 
-// To `file`, rotated at 1 MiB with one older copy, or to standard error if `file` is empty.
+// Logs to `file`, rotated at 1 MiB with one older copy, or to standard error if `file` is empty.
 absl::Status StartLog(const std::string& file, const std::string& level, LogFormat format);
 
-// `event` is a fixed word for programs, and `message` a sentence that people need no field for.
+// `event` is a fixed word for programs. `message` is a sentence for people, and must make sense
+// without the fields.
 void LogInfo(std::string_view event, std::string_view message, LogFields fields = {});
 void LogWarning(std::string_view event, std::string_view message, LogFields fields = {});
 

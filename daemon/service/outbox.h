@@ -1,4 +1,4 @@
-// The events on their way to one link, so that a link that doesn't read holds up nobody.
+// Queues the events for one link, so that a link that doesn't read them blocks nobody.
 //
 // Threading: every method may be called from any thread. Only Take blocks.
 #ifndef TENSORTAP_DAEMON_SERVICE_OUTBOX_H_
@@ -23,11 +23,11 @@ class Outbox {
   void PostNotice(std::string notice);
   void PostFlightWrite(v1::FlightWrite write);
   bool PostOrder(v1::GateOrder order);
-  // Replaces one that is still waiting.
+  // Replaces any progress report that is still waiting.
   void PostProgress(v1::RingProgress progress);
   void Close();
 
-  // The oldest event, or nothing once it is closed and empty.
+  // Returns the oldest event, or nothing once the outbox is closed and empty.
   std::optional<v1::AttachEvent> Take();
 
  private:

@@ -1,4 +1,5 @@
-// The daemon's side of common/net/ring_handover.h: keeps each ring until an Attach claims it.
+// Implements the daemon's side of common/net/ring_handover.h, and keeps each ring until an Attach
+// claims it.
 //
 // Threading: Claim may be called from any thread, and the rest from one.
 #ifndef TENSORTAP_DAEMON_SERVICE_RING_DESK_H_
@@ -18,16 +19,16 @@ class RingDesk {
  public:
   void Admit(UniqueFd connection);
 
-  // To be polled. There is one for each link.
+  // Returns the descriptors to poll, one for each link.
   [[nodiscard]] std::vector<int> Connections() const;
 
-  // For a connection that is readable: takes its ring, or else closes it.
+  // Receives the ring from a connection that is readable, or else closes the connection.
   void Serve(int connection);
 
   // Closes the connection, and its ring unless that has been claimed.
   void Dismiss(int connection);
 
-  // Invalid if the token is unknown, used, or of a link that has left.
+  // The ring is invalid if the token is unknown, has been used, or belongs to a link that has left.
   OfferedRing Claim(RingToken token);
 
  private:

@@ -1,5 +1,6 @@
-// The daemon's copy of a ring whose memory it can't share. The link's bytes go in as the trainer
-// would have written them, so an ordinary Producer drains it and writes the same files.
+// A RingMirror is the daemon's copy of a ring whose memory it can't share. The link's bytes go in
+// as the trainer would have written them, so an ordinary Producer drains it and writes the same
+// files.
 //
 // Threading: one caller at a time. `on_progress` runs on a thread that the mirror owns.
 #ifndef TENSORTAP_DAEMON_SERVICE_RING_MIRROR_H_
@@ -42,7 +43,7 @@ class RingMirror {
   const std::unique_ptr<RingMemory> memory_;
   const ProgressListener on_progress_;
   std::uint64_t received_ = 0;
-  std::jthread reporter_;  // Last, since it uses the rest.
+  std::jthread reporter_;  // The thread is declared last, since it uses the other members.
 };
 
 }  // namespace tensortap

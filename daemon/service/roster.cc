@@ -18,7 +18,8 @@ constexpr int kDepartedHistory = 64;
 
 using Processes = google::protobuf::RepeatedPtrField<v1::ProcessStatus>;
 
-// Removes each monitor whose process is among `others`, which gets its alerts.
+// Removes each monitor whose process is also among `others`, and gives that entry the monitor's
+// alerts.
 void FoldMonitors(Processes& monitors, Processes& others) {
   for (int index = monitors.size() - 1; index >= 0; --index) {
     const v1::ProcessStatus& monitor = monitors[index];
@@ -50,10 +51,10 @@ std::string Roster::page_url() const {
 
 absl::Status Roster::Add(std::shared_ptr<Attachment> attachment) {
   const std::lock_guard lock(mutex_);
-  if (closed_) return absl::UnavailableError("It is stopping.");
+  if (closed_) return absl::UnavailableError("The daemon is stopping.");
   if (attachments_.size() >= identity_.max_processes()) {
     return absl::ResourceExhaustedError(absl::StrFormat(
-        "It is at its limit of %d attached processes. Restart it with a higher --max-processes, or "
+        "The daemon is at its limit of %d attached processes. Restart it with a higher --max-processes, or "
         "give this job its own TENSORTAP_SOCKET.",
         identity_.max_processes()));
   }
@@ -66,7 +67,7 @@ void Roster::Remove(const std::shared_ptr<Attachment>& attachment) {
   last.clear_records_per_second();
   const std::lock_guard lock(mutex_);
   std::erase(attachments_, attachment);
-  if (last.state() == v1::ProcessStatus::STATE_ATTACHING) return;  // It was refused.
+  if (last.state() == v1::ProcessStatus::STATE_ATTACHING) return;  // The trainer was refused.
   if (departed_.size() == kMaxDeparted) departed_.pop_front();
   departed_.emplace_back(Clock::now(), std::move(last));
 }
@@ -127,7 +128,7 @@ void Roster::FinishAll() {
   for (const std::shared_ptr<Attachment>& attachment : Snapshot()) {
     try {
       finishers.emplace_back([attachment] { attachment->Finish(); });
-    } catch (const std::system_error&) {  // No thread to be had.
+    } catch (const std::system_error&) {  // No thread could be started.
       attachment->Finish();
     }
   }

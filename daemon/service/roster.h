@@ -1,4 +1,4 @@
-// The attachments that a daemon serves, and the last word on those that have left.
+// Lists the attachments that a daemon serves, and keeps the last status of those that have left.
 //
 // Threading: every method may be called from any thread. The lock is never held while an attachment
 // works, so a slow one delays no other.
@@ -33,19 +33,21 @@ class Roster {
   explicit Roster(v1::StatusReply identity) : identity_(std::move(identity)) {}
 
   void SetAddresses(std::string_view listen, std::string_view http, std::string_view page_url);
-  // It may hold a token, so Describe leaves it out.
+  // The address may hold a token, so Describe leaves it out.
   [[nodiscard]] std::string page_url() const;
 
-  // ResourceExhausted: it is full. Unavailable: FinishAll has been called.
+  // ResourceExhausted: the daemon has its maximum of processes.
+  // Unavailable: FinishAll has been called.
   absl::Status Add(std::shared_ptr<Attachment> attachment);
   void Remove(const std::shared_ptr<Attachment>& attachment);
 
   [[nodiscard]] bool empty() const;
-  // In these two, a process that has both a dump and a monitor is there once, as the former.
+  // In the results of these two methods, a process that has both a dump and a monitor appears once,
+  // as the dump.
   [[nodiscard]] v1::StatusReply Describe(std::size_t history) const;
   [[nodiscard]] std::vector<std::shared_ptr<Attachment>> OfJob(std::string_view job) const;
 
-  // Finishes the attachments side by side, and admits no more.
+  // Finishes all attachments concurrently, and admits no more.
   void FinishAll();
 
  private:

@@ -34,7 +34,7 @@ using AttachStream = grpc::ServerReaderWriter<v1::AttachEvent, v1::AttachRequest
 constexpr std::chrono::seconds kFarewellTime(1);
 constexpr std::chrono::milliseconds kTailPoll(100);
 constexpr int kSpareThreads = 8;
-// So that a link on a machine that has vanished is let go of.
+// Pings let the daemon drop a link whose machine has vanished.
 constexpr int kKeepAliveMilliseconds = 30'000;
 // A status travels escaped in a header, and gRPC drops headers over 8 KiB.
 constexpr std::size_t kMaxErrorBytes = 2000;
@@ -94,7 +94,7 @@ class DaemonService final : public v1::Daemon::Service {
     if (const absl::Status allowed = Allow(*call, needed); !allowed.ok()) return ToGrpc(allowed);
     v1::AttachRequest request;
     if (!stream->Read(&request) || !request.has_open()) {
-      return {grpc::FAILED_PRECONDITION, "No request came."};
+      return {grpc::FAILED_PRECONDITION, "The Attach stream must begin with an Open request."};
     }
     const absl::Status status = Serve(request.open(), *stream);
     if (const std::int64_t pid = request.open().trainer().pid(); !status.ok()) {
@@ -158,12 +158,11 @@ class DaemonService final : public v1::Daemon::Service {
     LogWarning("denied", absl::StrCat("Denied a call from ", peer, "."), {{"peer", peer}});
     if (right == Right::kNone) {
       return absl::UnauthenticatedError(
-          "The daemon wants a token or a client certificate that it knows. Give --token-file, or "
+          "The daemon requires a token or a client certificate that it knows. Give --token-file, or "
           "--client-cert and --client-key.");
     }
     return absl::PermissionDeniedError(
-        "You may read, but not control. That takes the token in the daemon's --token-file, a "
-        "certificate that its --control-name names, or its Unix socket.");
+        "You may read, but not control jobs. To control them, use the token in the daemon's --token-file, a certificate listed in its --control-name, or its Unix socket.");
   }
 
   absl::Status AllowToChoosePath() const {

@@ -1,7 +1,7 @@
 // Serves proto/rpc/daemon.proto, with gRPC's standard health and reflection services.
 //
-// Ownership: what the context points to must outlive it. Destruction gives links a moment to hear
-// their last events, cancels what is left, and waits for the attachments to finish.
+// Ownership: what the context points to must outlive the server. Destruction gives links a moment
+// to receive their last events, cancels what is left, and waits for the attachments to finish.
 #ifndef TENSORTAP_DAEMON_SERVICE_RPC_SERVER_H_
 #define TENSORTAP_DAEMON_SERVICE_RPC_SERVER_H_
 
@@ -25,18 +25,19 @@ struct RpcContext {
   Roster& roster;
   RecordFeed& feed;
   FlightRelay& relay;
-  // Without any, a client on the network may not choose where files go.
+  // Without allowed roots, a client on the network may not choose where files go.
   bool has_allowed_roots;
-  // With one, a trainer chooses no path, and so needs only the right to read.
+  // With a spool, a trainer chooses no path, and so needs only the right to read.
   bool has_spool;
   bool is_private;
 };
 
 class RpcServer {
  public:
-  // For connections that are adopted, and have every right.
+  // Starts a server for the connections that are given to Adopt, which have every right.
   static std::unique_ptr<RpcServer> StartLocal(const RpcContext& context);
-  // A port of 0 in `address` is replaced by the one that was chosen. `policy` must outlive it.
+  // A port of 0 in `address` is replaced by the one that was chosen. `policy` must outlive the
+  // server.
   static absl::StatusOr<std::unique_ptr<RpcServer>> StartOnNetwork(const RpcContext& context,
                                                                    const AccessPolicy& policy,
                                                                    Address& address);

@@ -24,7 +24,7 @@ const v1::Config& Schedule::At(std::int64_t step) const {
 
 const v1::Config& Schedule::Standing() const { return Find(kNoLastStep)->config; }
 
-// What applies changes only where a span begins or has just ended.
+// The entry that applies can change only where a span begins or has just ended.
 bool Schedule::IsNeeded(const Entry& entry, std::int64_t current_step) const {
   std::vector<std::int64_t> steps = {current_step, kNoLastStep};
   for (const std::optional<Entry>& slot : slots_) {

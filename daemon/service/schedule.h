@@ -1,5 +1,4 @@
-// The daemon's account of one trainer's gate board (proto/abi/gate.h): which config is in which
-// slot.
+// Tracks which config is in which slot of one trainer's gate board (proto/abi/gate.h).
 //
 // Threading: one caller at a time.
 #ifndef TENSORTAP_DAEMON_SERVICE_SCHEDULE_H_
@@ -25,23 +24,23 @@ class Schedule {
 
   explicit Schedule(v1::Config first);
 
-  // The committed config that applies to a step.
+  // Returns the committed config that applies to a step.
   [[nodiscard]] const v1::Config& At(std::int64_t step) const;
-  // The latest that has no end, which is what a change alters.
+  // Returns the latest config that has no last step. A change is applied on top of this config.
   [[nodiscard]] const v1::Config& Standing() const;
   [[nodiscard]] bool HasStanding() const { return Find(kNoLastStep) != nullptr; }
 
-  // Those that no step from `current_step` on needs. The oldest come first, since the ring may
-  // still hold steps of the others.
+  // Returns the slots that no step from `current_step` on needs. The oldest come first, since the
+  // ring may still hold steps that used the newer ones.
   [[nodiscard]] std::vector<std::size_t> FreeSlots(std::int64_t current_step) const;
-  // The span of the config that applies to a step, if it has an end.
+  // Returns the span of the config that applies to a step, if that span has a last step.
   [[nodiscard]] std::optional<GateSpan> DumpAt(std::int64_t step) const;
-  // Returns the generation that was there, or 0.
+  // Empties a slot. Returns the generation that was in it, or 0.
   std::uint32_t Clear(std::size_t slot);
   void Commit(std::size_t slot, Entry entry);
 
  private:
-  // Null if there is none.
+  // Returns the newest entry whose span has `step`, or null if there is none.
   [[nodiscard]] const Entry* Find(std::int64_t step) const;
   [[nodiscard]] bool IsNeeded(const Entry& entry, std::int64_t current_step) const;
 

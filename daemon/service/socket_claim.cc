@@ -24,7 +24,8 @@ absl::Status Taken(const SocketPaths& paths) {
                    ". See it with `tensortap status`, or choose another --socket."));
 }
 
-// The lock's file is never removed: two daemons could then lock two files of one name.
+// The lock's file is never removed, because two daemons could then lock two different files of one
+// name.
 absl::StatusOr<UniqueFd> Lock(const SocketPaths& paths, std::chrono::milliseconds patience) {
   absl::StatusOr<UniqueFd> lock = OpenPrivateFile(paths.daemon_lock());
   if (!lock.ok()) return lock;
@@ -62,7 +63,7 @@ absl::StatusOr<std::unique_ptr<SocketClaim>> SocketClaim::Take(const SocketPaths
   absl::StatusOr<UniqueFd> lock = Lock(paths, patience);
   if (!lock.ok()) return lock.status();
   auto claim = std::make_unique<SocketClaim>(paths, *std::move(lock));
-  // Links come to the ring's socket first, so it opens last.
+  // Links connect to the ring's socket first, so it is opened last.
   absl::Status status = Listen(paths.rpc(), claim->rpc_listener_);
   if (status.ok()) status = Listen(paths.ring(), claim->ring_listener_);
   if (!status.ok()) return status;

@@ -1,6 +1,6 @@
-// The right to serve a socket, which one daemon has at a time, and the two listeners.
+// Holds the lock that lets one daemon at a time serve a socket, and that daemon's two listeners.
 //
-// Ownership: destruction removes the sockets' files and then lets a successor in.
+// Ownership: destruction removes the sockets' files and then releases the lock.
 #ifndef TENSORTAP_DAEMON_SERVICE_SOCKET_CLAIM_H_
 #define TENSORTAP_DAEMON_SERVICE_SOCKET_CLAIM_H_
 
@@ -31,7 +31,7 @@ class SocketClaim {
 
  private:
   SocketPaths paths_;
-  UniqueFd lock_;  // Declared before the listeners, so that it is released after them.
+  UniqueFd lock_;  // The lock is declared before the listeners, so that it is released after them.
   UniqueFd rpc_listener_;
   UniqueFd ring_listener_;
 };

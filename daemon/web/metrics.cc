@@ -40,21 +40,21 @@ Sample StepOf(bool is_present, const v1::Sighting& sighting) {
 using Step = v1::StepSummary;
 constexpr Metric kMetrics[] = {
     {"step", "The step that the process is in.", Read<&Process::step>},
-    {"step_age_seconds", "How long it has been in that step.", Read<&Process::seconds_in_step>},
-    {"recording", "1 while it is recording.",
+    {"step_age_seconds", "How long the process has been in its current step.", Read<&Process::seconds_in_step>},
+    {"recording", "1 while the process is recording.",
      [](const Process& p) -> Sample { return p.state() == Process::STATE_RECORDING; }},
-    {"problem", "1 if its dump can't be written, or its ring was given up.",
+    {"problem", "1 if the process's dump can't be written, or the daemon has stopped reading its records.",
      [](const Process& p) -> Sample { return !p.problem().empty(); }},
-    {"ring_fill_ratio", "How full its ring is.", Read<&Process::ring_fill>},
+    {"ring_fill_ratio", "How full the process's ring buffer is, from 0 to 1.", Read<&Process::ring_fill>},
     {"calls_total", "Calls seen while recording.", Read<&Process::calls>},
     {"records_written_total", "Records written.", Read<&Process::records_written>},
-    {"records_dropped_total", "Records lost to a full ring.", Read<&Process::records_dropped>},
+    {"records_dropped_total", "Records that were dropped because the ring buffer was full.", Read<&Process::records_dropped>},
     {"steps_recorded_total", "Steps recorded.", Read<&Process::steps_recorded>},
     {"steps_incomplete_total", "Recorded steps whose manifest lists something missing.",
      Read<&Process::steps_incomplete>},
-    {"flight_writes_total", "Times that its flight recorder has written its steps.",
+    {"flight_writes_total", "How often the process's flight recorder has written its steps.",
      [](const Process& p) { return p.has_flight() ? Sample(p.flight().writes()) : std::nullopt; }},
-    {"monitor_alerts_total", "Alerts that its monitor has raised.",
+    {"monitor_alerts_total", "Alerts that the process's monitor has raised.",
      [](const Process& p) { return p.has_alerts() ? Sample(p.alerts().count()) : std::nullopt; }},
     {"first_non_finite_step", "The first recorded step with a NaN or an infinity.",
      [](const Process& p) { return StepOf(p.has_first_non_finite(), p.first_non_finite()); }},
@@ -93,7 +93,7 @@ std::string FormatMetrics(const v1::StatusReply& status) {
   AppendOne("uptime_seconds", "How long the daemon has run.", "", status.uptime_seconds(), out);
   AppendOne("processes", "Attached processes.", "", status.processes_size(), out);
 
-  // Not "job", which Prometheus sets for itself.
+  // The label is not called "job", because Prometheus sets that one itself.
   std::vector<std::string> labels;
   for (const Process& process : status.processes()) {
     labels.push_back(absl::StrCat(Label("training_job", process.job()), ",",

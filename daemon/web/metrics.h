@@ -1,4 +1,5 @@
-// A daemon's status in Prometheus's text format. docs/reference/daemon.md lists the metrics.
+// Formats a daemon's status in Prometheus's text format. docs/reference/daemon.md lists the
+// metrics.
 #ifndef TENSORTAP_DAEMON_WEB_METRICS_H_
 #define TENSORTAP_DAEMON_WEB_METRICS_H_
 

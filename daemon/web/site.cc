@@ -28,7 +28,8 @@ constexpr std::size_t kMaxHistory = 128;
 constexpr std::size_t kMinHistory = 4;
 constexpr std::size_t kHistoryOverNodes = 2048;
 
-// Lets the page's own element of that name take effect, and no other.
+// Returns the Content-Security-Policy source that allows the page's own <script> or <style>
+// element, and no other.
 std::string HashSource(std::string_view element) {
   const std::string open = absl::StrCat("<", element, ">");
   const std::size_t start = std::min(kPage.find(open), kPage.size() - open.size()) + open.size();
@@ -69,22 +70,23 @@ WebResponse Site::Answer(const WebRequest& request) {
             .content_type = "text/plain; version=0.0.4; charset=utf-8",
             .body = FormatMetrics(options_.describe(1))};
   }
-  return Text(404, "There is only /, /status.json and /metrics.");
+  return Text(404, "No such page. The daemon serves only /, /status.json and /metrics.");
 }
 
 std::optional<WebResponse> Site::Refusal(const WebRequest& request) const {
-  // Another site can have its own name resolve to this machine, and then read us as its own.
+  // This guards against DNS rebinding, in which another site makes its own name resolve to this
+  // machine.
   const absl::StatusOr<Address> host = Address::Parse(request.host, kDefaultHttpPort);
   const auto is_host = [&](const std::string& name) {
     return absl::EqualsIgnoreCase(name, host->host);
   };
   if (!host.ok() || !(host->IsNumeric() || host->IsLoopback() ||
                       std::ranges::any_of(options_.host_names, is_host))) {
-    return Text(403, "The daemon doesn't go by that name. Give it the name with --http-host.");
+    return Text(403, "The daemon doesn't accept requests for this host name. To allow the name, start tensortapd with --http-host NAME.");
   }
   const std::string own = absl::StrCat(access().has_tls() ? "https://" : "http://", request.host);
   if (request.origin && !absl::EqualsIgnoreCase(*request.origin, own)) {
-    return Text(403, "Other sites' pages may not read this one.");
+    return Text(403, "The daemon refuses requests from the pages of other sites.");
   }
   if (access().RightOf(request.authorization, request.certificate_names) == Right::kNone) {
     WebResponse response = Text(
@@ -98,7 +100,7 @@ std::optional<WebResponse> Site::Refusal(const WebRequest& request) const {
     return response;
   }
   if (request.method != "GET" && request.method != "HEAD") {
-    WebResponse response = Text(405, "Nothing can be changed here. Use `tensortap set`.");
+    WebResponse response = Text(405, "This page is read-only. To change a running job, use `tensortap set`.");
     response.headers = {{"Allow", "GET, HEAD"}};
     return response;
   }
@@ -110,12 +112,13 @@ std::string Site::View() {
   if (std::chrono::steady_clock::now() < view_expiry_) return view_;
   const std::size_t nodes = options_.peers ? options_.peers->nodes().size() : 1;
   const std::size_t history = std::clamp(kHistoryOverNodes / nodes, kMinHistory, kMaxHistory);
-  // Our own is taken first, as a peer that is down delays only the end of the survey.
+  // Our own status is taken first, so that it isn't delayed by a peer that is down.
   v1::StatusReply own = options_.describe(history);
   std::vector<NodeReport> reports;
   if (options_.peers)
     reports = options_.peers->Survey(static_cast<std::uint32_t>(history), kPeerTimeout);
-  // A peer that was asked through its socket gives its own token, which is not for our readers.
+  // A peer that was asked through its socket includes its own token, which our readers must not
+  // see.
   for (NodeReport& report : reports) {
     if (report.reply.ok()) report.reply->clear_page_url();
   }

@@ -1,4 +1,5 @@
-// What the daemon answers over HTTP, and to whom. It knows no server, and changes nothing.
+// Decides what the daemon answers over HTTP, and to whom. A Site is independent of the HTTP
+// library, and no request changes anything.
 //
 // Threading: Answer may be called from any thread.
 #ifndef TENSORTAP_DAEMON_WEB_SITE_H_
@@ -26,7 +27,7 @@ struct WebRequest {
   std::string host;
   std::optional<std::string> origin;
   std::string authorization;
-  std::vector<std::string> certificate_names;  // As for AccessPolicy::RightOf.
+  std::vector<std::string> certificate_names;  // AccessPolicy::RightOf describes these names.
 };
 
 struct WebResponse {
@@ -40,7 +41,7 @@ class Site {
  public:
   struct Options {
     AccessPolicy access;
-    // Besides numeric addresses and localhost, what a request may call this machine.
+    // A request may use these names for this machine, besides numeric addresses and localhost.
     std::vector<std::string> host_names;
     std::function<v1::StatusReply(std::size_t history)> describe;
     std::optional<Cluster> peers;
@@ -58,7 +59,8 @@ class Site {
 
   const Options options_;
 
-  std::mutex mutex_;  // Held while the peers are asked, so that viewers share one survey.
+  // The mutex is held while the peers are asked, so that viewers share one survey.
+  std::mutex mutex_;
   std::string view_;
   std::chrono::steady_clock::time_point view_expiry_;
 };

@@ -19,7 +19,7 @@ namespace {
 
 constexpr std::size_t kIdleThreads = 2;
 constexpr std::size_t kMaxThreads = 64;
-// Also how long an idle connection can delay the daemon's exit.
+// This is also how long an idle connection can delay the daemon's exit.
 constexpr time_t kPatienceSeconds = 2;
 
 std::unique_ptr<httplib::Server> MakeServer(const AccessPolicy& access) {
@@ -34,7 +34,8 @@ std::unique_ptr<httplib::Server> MakeServer(const AccessPolicy& access) {
       .client_ca_pem_len = authorities.size(),
       .private_key_password = nullptr});
   if (server->is_valid() && !authorities.empty()) {
-    // As for gRPC: a certificate is checked if there is one, and a token may do in its place.
+    // As with gRPC, a client's certificate is checked if there is one, and a token may take its
+    // place.
     auto* const context = static_cast<SSL_CTX*>(server->tls_context());
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, nullptr);
     SSL_CTX_set_session_id_context(context, reinterpret_cast<const unsigned char*>("tt"), 2);
@@ -64,7 +65,7 @@ class HttplibServer final : public WebServer {
       : site_(std::move(site)), server_(MakeServer(site_.access())) {
     server_->new_task_queue = [] { return new httplib::ThreadPool(kIdleThreads, kMaxThreads); };
     server_->set_keep_alive_timeout(kPatienceSeconds).set_read_timeout(kPatienceSeconds);
-    // By default it would share its port with a second daemon.
+    // By default httplib would share its port with a second daemon.
     server_->set_socket_options([](int socket) {
       const int on = 1;
       setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
@@ -73,7 +74,7 @@ class HttplibServer final : public WebServer {
                                   {"Cross-Origin-Resource-Policy", "same-origin"},
                                   {"Referrer-Policy", "no-referrer"},
                                   {"X-Content-Type-Options", "nosniff"}});
-    // Before any body is read.
+    // Requests are answered before routing, so that no request's body is read.
     server_->set_pre_routing_handler(
         [this](const httplib::Request& request, httplib::Response& out) {
           WebResponse response = site_.Answer(Translate(request));
@@ -101,7 +102,7 @@ class HttplibServer final : public WebServer {
  private:
   Site site_;
   const std::unique_ptr<httplib::Server> server_;
-  std::jthread thread_;  // Last, since it uses the rest.
+  std::jthread thread_;  // The thread is declared last, since it uses the other members.
 };
 
 }  // namespace

@@ -1,4 +1,5 @@
-// Serves a Site over HTTP or HTTPS until it is destroyed. It keeps httplib's header to one file.
+// Serves a Site over HTTP or HTTPS until it is destroyed. The class is abstract so that only one
+// file includes httplib's header.
 #ifndef TENSORTAP_DAEMON_WEB_WEB_SERVER_H_
 #define TENSORTAP_DAEMON_WEB_WEB_SERVER_H_
 

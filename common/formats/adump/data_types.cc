@@ -12,7 +12,7 @@ namespace {
 struct Encoding {
   std::int32_t data_type;
   ElementType values;
-  int narrower_bits = 0;  // If it is stored in fewer bits than its values take.
+  int narrower_bits = 0;  // This is set if the type is stored in fewer bits than its values take.
 };
 
 using enum ElementType;

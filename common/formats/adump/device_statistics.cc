@@ -39,7 +39,7 @@ bool ReadShape(std::string_view cell, Shape& shape) {
   if (cell == "-" || cell.empty()) return true;
   for (const std::string_view word : absl::StrSplit(cell, 'x')) {
     std::int64_t size = 0;
-    std::uint64_t as_unsigned = 0;  // An unknown dimension may be printed either way.
+    std::uint64_t as_unsigned = 0;  // An unknown dimension may be printed as signed or as unsigned.
     if (absl::SimpleAtoi(word, &as_unsigned)) {
       size = static_cast<std::int64_t>(as_unsigned);
     } else if (!absl::SimpleAtoi(word, &size)) {
@@ -69,7 +69,7 @@ std::optional<DeviceStatistics> ReadRow(const Cells& titles, Cells cells) {
   if (cells.size() < kFixedColumns || (cells[0] != "Input" && cells[0] != "Output")) {
     return std::nullopt;
   }
-  // The row of a type that the device can't sum may lack this one cell.
+  // The row of a type that the device can't sum may lack the cell for Count.
   const auto count_column = std::ranges::find(titles, kCountTitle) - titles.begin();
   if (cells.size() + 1 == titles.size()) {
     cells.emplace(cells.begin() + std::min(count_column, std::ssize(cells)));
@@ -84,7 +84,8 @@ std::optional<DeviceStatistics> ReadRow(const Cells& titles, Cells cells) {
       !absl::SimpleAtoi(cells[2], &row.size) || !ReadShape(cells[5], row.shape)) {
     return std::nullopt;
   }
-  // With fewer cells than that, nothing tells which columns they belong to.
+  // If the row is still short, nothing tells which columns its cells belong to, so they must be
+  // blank.
   for (std::size_t column = kFixedColumns; column < cells.size(); ++column) {
     const bool is_blank = cells[column].empty() || cells[column] == "NA";
     if (cells.size() < titles.size() ? !is_blank

@@ -1,4 +1,5 @@
-// The CSV text that the device sends in place of tensors when it computes their statistics.
+// Parses the CSV text that the device sends in place of tensors when it computes their statistics
+// itself.
 #ifndef TENSORTAP_COMMON_FORMATS_ADUMP_DEVICE_STATISTICS_H_
 #define TENSORTAP_COMMON_FORMATS_ADUMP_DEVICE_STATISTICS_H_
 
@@ -18,17 +19,18 @@ namespace tensortap::adump {
 inline constexpr std::size_t kMaxDeviceStatisticsBytes = std::size_t{16} << 20;
 
 struct DeviceNumber {
-  std::string text;  // As the device printed it.
+  std::string text;  // This is the number as the device printed it.
   double value = 0;
 };
 
-// The device sees a tensor as it is stored, so padding is in these. A statistic is absent if it was
-// not asked for, or the device can't compute it for the type.
+// The device sees a tensor as it is stored, so its statistics include any padding. A statistic is
+// absent if it was not asked for, or if the device can't compute it for the type.
 struct DeviceStatistics {
   Role role = Role::kInput;
   int slot = 0;
   std::uint64_t size = 0;
-  std::string data_type;  // Without "DT_". This and the next may hold any bytes.
+  // The type has no prefix "DT_". The type and the format may hold any bytes.
+  std::string data_type;
   std::string format;
   ElementType type = ElementType::kUnknown;
   Shape shape;
@@ -44,11 +46,11 @@ struct DeviceStatistics {
 
 // An op with many tensors sends several texts under one name, and only the first has a header line.
 // Pass them joined, or one at a time with the same `header`, which keeps the last header line seen.
-// DataLoss: a line makes no sense, or comes before any header.
+// DataLoss: a line is malformed, or comes before any header.
 absl::StatusOr<std::vector<DeviceStatistics>> ParseDeviceStatistics(std::string_view text,
                                                                     std::string& header);
 
-// The same for a whole file.
+// Calls ParseDeviceStatistics for a whole file.
 absl::StatusOr<std::vector<DeviceStatistics>> ReadDeviceStatistics(const Source& source);
 
 }  // namespace tensortap::adump

@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::uint64_t kPrefixBytes = sizeof(std::uint64_t);
 
-// What the header says of one payload.
+// Holds what the header says about one payload.
 struct Entry {
   Tensor tensor;
   Original original;
@@ -98,8 +98,8 @@ absl::Status CheckLimits(const Entry& entry) {
   return absl::OkStatus();
 }
 
-// A tensor at address 0 has a size but no payload. Older files give no addresses at all, so that is
-// believed only if nothing else accounts for the file's length.
+// A tensor at address 0 has a size but no payload. Older files give no addresses at all, so an
+// address of 0 is believed only if nothing else accounts for the file's length.
 absl::Status PlacePayloads(std::uint64_t start, std::uint64_t end, std::vector<Entry>& entries) {
   std::uint64_t listed = 0;
   std::uint64_t at_zero = 0;

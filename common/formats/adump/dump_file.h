@@ -1,4 +1,4 @@
-// The header of one of adump's files, checked against the bytes that follow it.
+// Reads the header of one of adump's files, and checks it against the bytes that follow it.
 #ifndef TENSORTAP_COMMON_FORMATS_ADUMP_DUMP_FILE_H_
 #define TENSORTAP_COMMON_FORMATS_ADUMP_DUMP_FILE_H_
 
@@ -19,10 +19,11 @@ inline constexpr std::uint64_t kMaxHeaderBytes = std::uint64_t{4} << 20;
 inline constexpr int kMaxTensors = 1 << 16;
 inline constexpr std::uint64_t kMaxTensorBytes = std::uint64_t{1} << 44;
 
-// In the order of their payloads. Buffers and workspaces are plain bytes.
+// Roles are listed in the order of their payloads in a file. Buffers and workspaces are plain
+// bytes.
 enum class Role : std::uint8_t { kInput, kOutput, kBuffer, kWorkspace };
 
-// "input", "output", "buffer" or "workspace".
+// Returns "input", "output", "buffer" or "workspace".
 std::string_view RoleName(Role role);
 
 struct Tensor {
@@ -31,19 +32,22 @@ struct Tensor {
   std::int32_t data_type = 0;
   std::int32_t stored_format = 0;
   Shape stored_shape;
-  std::uint64_t size = 0;    // In bytes, with padding.
-  std::uint64_t offset = 0;  // Of the payload, in the file.
-  bool has_payload = true;   // False for a tensor at address 0.
+  std::uint64_t size = 0;  // The size is in bytes, and includes padding.
+  std::uint64_t offset = 0;  // The payload begins at this offset in the file.
+  bool has_payload = true;  // A tensor at address 0 has no payload.
 
-  // What it decodes to. A layout that can't be explained stays as it is stored.
-  ElementType type = ElementType::kUnknown;  // kUnknown: only raw bytes can be had.
-  std::int32_t format = 0;  // As in msprobe: NCHW if it has four axes in that order, or else ND.
+  // The members below describe the decoded tensor. A layout that we can't work out stays as it is
+  // stored.
+  ElementType type = ElementType::kUnknown;  // kUnknown means that only raw bytes can be read.
+  // As in msprobe, the format is NCHW for four axes in that order, and otherwise ND.
+  std::int32_t format = 0;
   Shape shape;
   std::int64_t element_count = 0;
-  bool may_hold_padding = false;  // It stays as stored, so its elements may not all be values.
+  // This is set if the tensor stays as stored, so that some elements may be padding.
+  bool may_hold_padding = false;
   Layout layout;
 
-  // Why it is raw, stays as stored or lacks bytes, as a phrase. Usually empty.
+  // This phrase says why the tensor is raw, stays as stored or lacks bytes. It is usually empty.
   std::string note;
 
   [[nodiscard]] bool has_values() const { return has_payload && type != ElementType::kUnknown; }
@@ -54,7 +58,7 @@ struct Tensor {
 
 struct DumpFile {
   std::string version;
-  std::string op_name;  // May be empty, and may hold any bytes.
+  std::string op_name;  // The name may be empty, and may hold any bytes.
   std::uint64_t dump_time = 0;
   std::vector<std::pair<std::string, std::string>> attributes;
   std::vector<Tensor> tensors;

@@ -27,8 +27,8 @@ std::optional<std::uint64_t> Number(std::string_view word) {
   return number;
 }
 
-// Reads the runtime's own folders, and returns the rest of the path. That has several parts if a
-// captured kernel's name holds slashes.
+// Reads the runtime's own folders, and returns the rest of the path. The rest has several parts if
+// a captured kernel's name holds slashes.
 Words ReadFolders(Words parts, DumpName& name) {
   constexpr std::size_t kTimeDigits = 14;
   for (std::size_t end = parts.size() - 1; end >= 2; --end) {
@@ -42,7 +42,7 @@ Words ReadFolders(Words parts, DumpName& name) {
   return parts.last(1);
 }
 
-// The same for the folders of a graph op.
+// Reads the folders that name a graph op's model and iteration, and returns the rest of the path.
 Words ReadModelFolders(Words parts, DumpName& name) {
   const std::size_t count = parts.size();
   if (count < 4 || !Number(parts[count - 3]) || !Number(parts[count - 2])) return parts;

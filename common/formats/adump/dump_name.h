@@ -1,4 +1,4 @@
-// What the path of one of adump's files says. docs/guides/adump.md lists the forms.
+// Parses the path of one of adump's files. docs/guides/adump.md lists the forms.
 #ifndef TENSORTAP_COMMON_FORMATS_ADUMP_DUMP_NAME_H_
 #define TENSORTAP_COMMON_FORMATS_ADUMP_DUMP_NAME_H_
 
@@ -12,26 +12,27 @@
 namespace tensortap::adump {
 
 enum class Content : std::uint8_t {
-  kTensors,     // For ReadDumpFile.
-  kStatistics,  // For ParseDeviceStatistics.
-  kOverflow,    // For ReadDumpFile, and then OverflowJson on each output.
+  kTensors,  // Read the file with ReadDumpFile.
+  kStatistics,  // Read the file with ParseDeviceStatistics.
+  kOverflow,  // Read the file with ReadDumpFile, and each output with OverflowJson.
 };
 
 struct DumpName {
-  // The file's name without ".csv", as one path component, on one line, of any length.
+  // The stem is the file's name without ".csv". It is one path component on one line, of any
+  // length.
   std::string stem;
   Content content = Content::kTensors;
   std::string op_type;
-  std::string op_name;  // As the path spells it. The header has the true name.
+  std::string op_name;  // This is the spelling in the path. The header has the true name.
   std::uint64_t task_id = 0;
   std::uint64_t stream_id = 0;
-  std::uint64_t timestamp = 0;           // In microseconds.
-  std::optional<std::uint64_t> counter;  // Of an op in a captured graph.
-  std::string sub_task;                  // FFTS+: "<task type>.<context>.<thread>.<device>".
+  std::uint64_t timestamp = 0;  // The time is in microseconds.
+  std::optional<std::uint64_t> counter;  // Only an op in a captured graph has a counter.
+  std::string sub_task;  // Under FFTS+ this is "<task type>.<context>.<thread>.<device>".
 
-  // From the folders, where the path has the runtime's own.
+  // The members below come from the folders, if the path has those that the runtime makes.
   std::optional<std::uint64_t> device;
-  std::string model_name;  // This and the next two are a graph op's.
+  std::string model_name;  // Only an op in a graph has this member and the next two.
   std::optional<std::uint64_t> model_id;
   std::optional<std::uint64_t> iteration;
 };
@@ -39,7 +40,7 @@ struct DumpName {
 // InvalidArgument: the path has none of the forms, or the kernel's part of it holds "../".
 absl::StatusOr<DumpName> ParseDumpName(std::string_view path);
 
-// `text` as one path component on one line.
+// Returns `text` as one path component on one line.
 std::string AsFileName(std::string_view text);
 
 }  // namespace tensortap::adump

@@ -15,16 +15,16 @@
 namespace tensortap::adump {
 namespace {
 
-// Small enough to stay in the cache between being read and being used.
+// The window is small enough to stay in the cache between being read and being used.
 constexpr std::int64_t kWindowBytes = 1 << 20;
 // It is quicker to read through a smaller gap than to make another system call.
 constexpr std::int64_t kGapBytes = 8 << 10;
-// A block is gathered from all over the payload, and a larger one from fewer, longer reads.
+// A block is gathered from all over the payload. A larger block takes fewer and longer reads.
 constexpr std::int64_t kBlockBytes = 4 << 20;
 
 struct Rows {
   std::int64_t count;
-  std::int64_t from_stride;  // In bytes.
+  std::int64_t from_stride;  // The strides are in bytes.
   std::int64_t to_stride;
 };
 
@@ -34,7 +34,7 @@ void CopyRows(Rows rows, std::int64_t row_bytes, const char* from, char* to) {
       std::memcpy(to + (row * rows.to_stride), from + (row * rows.from_stride), bytes);
     }
   };
-  // The rows of a tile are too short to pay for a call.
+  // The rows of a tile are too short to pay for a call of memcpy, so their usual sizes are inlined.
   if (row_bytes == 32) return copy(std::integral_constant<std::size_t, 32>());
   if (row_bytes == 64) return copy(std::integral_constant<std::size_t, 64>());
   copy(row_bytes);
@@ -97,7 +97,8 @@ class BlockFiller {
   char* block_;
 };
 
-// Moves a block on, along its axis and then along those before it. False after the last.
+// Moves a block on, along its axis and then along the axes before it. Returns false after the last
+// block.
 bool Advance(const Shape& shape, int axis, Box& block) {
   for (; axis >= 0; --axis) {
     block.origin[axis] += block.shape[axis];
@@ -133,7 +134,7 @@ absl::Status ElementReader::ForEachBlock(BlockConsumer consume) {
   std::int64_t slice = 1;
   for (; axis >= 0 && slice * shape[axis] <= room; --axis) slice *= shape[axis];
   std::fill_n(box.shape.begin(), std::max(axis, 0), 1);
-  // A power of two, so that blocks end between tiles.
+  // The step is a power of two, so that blocks end between tiles.
   const auto step = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(room / slice));
 
   const auto block =
@@ -157,7 +158,8 @@ std::int64_t ElementReader::LastOffset(const Box& box) {
   return layout_.Offset(index_);
 }
 
-// The axis along which the box reaches furthest into the payload. It has several elements.
+// Returns the axis along which the box reaches furthest into the payload. The box must have several
+// elements.
 int ElementReader::WidestAxis(const Box& box) {
   index_ = box.origin;
   int widest = 0;
@@ -210,8 +212,9 @@ absl::Status ElementReader::Visit(Box& box, bool aligned, PatchVisitor visit) {
   return absl::OkStatus();
 }
 
-// The stored elements from number `first` on, as `type_`. A payload begins wherever the header
-// ends, and the statistics kernels are quicker on an `aligned` copy than on misaligned elements.
+// Returns the stored elements from number `first` on, as `type_`. A payload begins wherever the
+// header ends, and the statistics kernels are quicker on an `aligned` copy than on misaligned
+// elements.
 absl::StatusOr<const char*> ElementReader::Load(std::int64_t first, std::int64_t count,
                                                 bool aligned) {
   const std::int64_t begin = first * stored_bits_ / 8;

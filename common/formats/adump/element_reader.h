@@ -18,14 +18,15 @@ namespace tensortap::adump {
 
 class ElementReader {
  public:
-  // Takes a patch, with its origin in the tensor. It lasts only for the call.
+  // Receives a patch (see layout.h) with its origin in the tensor. The view is valid only during
+  // the call.
   using PatchVisitor = absl::FunctionRef<void(const TensorView&)>;
 
-  // It borrows `source` and `tensor`, which has values. `type` is the tensor's own, or the wider
-  // one that Unpack gives.
+  // The reader borrows `source` and `tensor`, which must have values. `type` is the tensor's own
+  // type, or the wider one that Unpack gives.
   ElementReader(const Source& source, const Tensor& tensor, ElementType type);
 
-  // Shows each element once, in about the order of the payload, and moves none if it can.
+  // Visits each element once, in about the order of the payload, and avoids copying where it can.
   absl::Status ForEachPatch(PatchVisitor visit);
 
   // Gives the elements in row-major order.
@@ -43,7 +44,7 @@ class ElementReader {
   ElementType type_;
   std::int64_t element_size_;
   std::int64_t stored_bits_;
-  Shape index_;  // Scratch.
+  Shape index_;  // This is scratch space.
   std::string read_;
   std::string window_;
 };

@@ -13,7 +13,8 @@ std::int64_t OffsetOn(const Layout::Axis& axis, std::int64_t index) {
   return (index / axis.tile * axis.tile_stride) + (index % axis.tile * axis.stride);
 }
 
-// The multiple of `unit` that lies nearest the middle, counted from `first`. 0 if none is inside.
+// Returns the multiple of `unit` that lies nearest the middle, counted from `first`, or 0 if no
+// multiple is inside the range.
 std::int64_t CutAtMultiple(std::int64_t unit, std::int64_t first, std::int64_t count) {
   const std::int64_t cut = ((first + (count / 2) + (unit / 2)) / unit * unit) - first;
   return cut > 0 && cut < count ? cut : 0;
@@ -35,7 +36,7 @@ std::string ShapeText(const Shape& shape) {
 
 Layout::Layout(std::vector<Axis> axes, std::optional<Groups> groups, std::optional<Pixels> pixels)
     : axes_(std::move(axes)), groups_(groups), pixels_(pixels) {
-  // The tiles of the later axes begin at places that depend on these.
+  // These axes are cut first, because the places where the other axes' tiles begin depend on them.
   if (groups_) cut_axes_.push_back(groups_->axes.n);
   if (pixels_) cut_axes_.push_back(pixels_->axes.h);
   for (const Axis& axis : axes_) {
@@ -50,7 +51,7 @@ Layout Layout::RowMajor(const Shape& shape) {
   return Layout(std::move(axes));
 }
 
-// The index that `axes_` describes: a group's place on its diagonal, or a pixel's number.
+// Returns the index that `axes_` describes: a group's place on its diagonal, or a pixel's number.
 std::int64_t Layout::StoredIndex(int axis, const Shape& index) const {
   if (groups_ && axis == groups_->axes.n) return index[axis] % (groups_->filters * groups_->merged);
   if (groups_ && axis == groups_->axes.c) {
@@ -84,7 +85,7 @@ std::int64_t Layout::Half(int axis, std::int64_t first, std::int64_t count) cons
   return cut != 0 ? cut : count / 2;
 }
 
-// How many indices from `index` on are equally spaced along one of `cut_axes_`.
+// Returns how many indices from `index` on are equally spaced along one of `cut_axes_`.
 std::int64_t Layout::EvenRun(int axis, const Shape& index) const {
   if (pixels_ && axis == pixels_->axes.h) return 1;
   const std::int64_t tile =

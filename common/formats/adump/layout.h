@@ -1,4 +1,4 @@
-// Where a payload keeps each element of its logical tensor.
+// A Layout says where a payload keeps each element of its logical tensor.
 //
 // No Ascend layout is one strided array, but each is a patchwork of them: the elements of one tile
 // of channels, say, are equally spaced along every axis. Padding lies in no patch.
@@ -17,16 +17,16 @@ namespace tensortap::adump {
 
 using Shape = std::vector<std::int64_t>;
 
-// Indices from `origin` on, `shape` of them along each axis.
+// A box covers `shape` indices along each axis, starting from `origin`.
 struct Box {
   Shape origin;
   Shape shape;
 };
 
-// The strides of a dense array, in elements.
+// Returns the strides of a dense array, in elements.
 Shape RowMajorStrides(const Shape& shape);
 
-// "2x3", or "scalar".
+// Returns text such as "2x3", or "scalar".
 std::string ShapeText(const Shape& shape);
 
 // Offsets and strides count elements. Offsets never fall as an index rises.
@@ -35,11 +35,11 @@ class Layout {
   // An index `i` adds `i / tile * tile_stride + i % tile * stride` to the offset.
   struct Axis {
     std::int64_t stride = 0;
-    std::int64_t tile = 0;  // 0: the axis is not tiled.
+    std::int64_t tile = 0;  // The tile is 0 if the axis is not tiled.
     std::int64_t tile_stride = 0;
   };
 
-  // The positions of a filter's axes in the logical shape.
+  // Gives the positions of a filter's axes in the logical shape.
   struct FilterAxes {
     int n = 0;
     int c = 1;
@@ -50,10 +50,10 @@ class Layout {
   // Grouped FRACTAL_Z sets several groups' filters along the diagonal of one tile.
   struct Groups {
     FilterAxes axes;
-    std::int64_t filters;   // In a group.
-    std::int64_t channels;  // In a group.
-    std::int64_t merged;    // Groups on one diagonal.
-    std::int64_t stride;    // From one diagonal to the next.
+    std::int64_t filters;  // Each group has this many filters.
+    std::int64_t channels;  // Each group has this many channels.
+    std::int64_t merged;  // This many groups lie on one diagonal.
+    std::int64_t stride;  // This is the distance from one diagonal to the next.
   };
 
   // FRACTAL_Z_C04 tiles H and W as one axis, which is described at W's position.
@@ -70,8 +70,8 @@ class Layout {
   [[nodiscard]] std::int64_t Offset(const Shape& index) const;
   [[nodiscard]] const Shape& strides() const { return strides_; }
 
-  // Where to cut the indices from `first` on one axis in two, between tiles if possible: the number
-  // in the first part. `count` is at least 2.
+  // Cuts `count` indices, from `first` on, in two, between tiles if possible. Returns the number of
+  // indices in the first part. `count` must be at least 2.
   [[nodiscard]] std::int64_t Half(int axis, std::int64_t first, std::int64_t count) const;
 
   // Covers `box`, which is not empty, with boxes in which strides() hold.
@@ -87,7 +87,7 @@ class Layout {
   std::optional<Groups> groups_;
   std::optional<Pixels> pixels_;
   Shape strides_;
-  std::vector<int> cut_axes_;  // Those along which patches end, in the order to cut them.
+  std::vector<int> cut_axes_;  // Patches end along these axes, which are cut in this order.
 };
 
 }  // namespace tensortap::adump

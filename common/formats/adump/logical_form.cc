@@ -19,7 +19,8 @@ bool IsKnown(const Shape& shape) {
   return std::ranges::all_of(shape, [](std::int64_t size) { return size >= 0; });
 }
 
-// Nothing if a dimension is unknown, or no tensor could be that large.
+// Returns the number of elements, or nothing if a dimension is unknown or no tensor could be that
+// large.
 std::optional<std::int64_t> CountOf(const Shape& shape) {
   if (!IsKnown(shape)) return std::nullopt;
   if (std::ranges::count(shape, 0) > 0) return 0;
@@ -51,7 +52,7 @@ void SetDense(const Shape& shape, std::int64_t count, Tensor& tensor) {
   if (count > 0) tensor.layout = Layout::RowMajor(shape);
 }
 
-// msprobe's name for a tensor that has its original shape.
+// Returns the format that msprobe names for a tensor that has its original shape.
 std::int32_t HostFormat(const Shape& shape) {
   return shape.size() == 4 ? wire::FORMAT_NCHW : wire::FORMAT_ND;
 }
@@ -71,17 +72,17 @@ void FindPlainForm(const Original& original, Tensor& tensor) {
   }
 }
 
-// Why the tensor stays as it is stored, or "" once it has its original shape.
+// Gives the tensor its original shape and returns "", or returns why it must stay as it is stored.
 std::string Untile(const Original& original, Tensor& tensor) {
   if (!IsTiled(tensor.format)) return "the layout of this format is not known";
   if (original.shape.empty()) return "the header has no original shape";
   if (!IsKnown(original.shape)) return "the original shape has an unknown dimension";
   const std::int64_t count = CountOf(original.shape).value_or(kMaxElements + 1);
-  std::optional<Explanation> found;
+  std::optional<TiledLayout> found;
   if (count == 0 && tensor.element_count == 0) {
     found.emplace();
   } else if (count > 0 && count <= tensor.element_count) {
-    found = Explain({.format = tensor.format,
+    found = FindTiledLayout({.format = tensor.format,
                      .stored = tensor.stored_shape,
                      .original = original.shape,
                      .groups = original.groups,

@@ -64,7 +64,7 @@ constexpr std::pair<std::string_view, std::optional<DeviceNumber> DeviceStatisti
 constexpr std::size_t kMaxLineBytes = std::size_t{64} << 10;
 constexpr std::size_t kMaxShownBytes = 120;
 
-// The letter case depends on the device that wrote it.
+// The letter case of a type's name depends on the device that wrote the file.
 const TypeSpelling* FindType(std::string_view name) {
   const auto* found = std::ranges::find_if(kTypes, [name](const TypeSpelling& type) {
     return absl::EqualsIgnoreCase(type.mindspore, name);
@@ -77,7 +77,7 @@ std::string TidyTypeName(std::string_view name) {
   return std::string(type == nullptr ? name : type->mindspore);
 }
 
-// "(2, 3)", "(2,)" or "[2,3]".
+// Accepts "(2, 3)", "(2,)" or "[2,3]".
 bool ReadShape(std::string_view text, Shape& shape) {
   for (const std::string_view word :
        absl::StrSplit(text, absl::ByAnyChar("()[], "), absl::SkipEmpty())) {
@@ -114,7 +114,7 @@ std::optional<MindSporeStatistics> ReadRow(const Cells& titles, const Cells& cel
   if (const TypeSpelling* type = FindType(cells[kDataType])) {
     tensor.type = ValueType(type->data_type);
   }
-  bool is_sound = absl::SimpleAtoi(cells[kTask], &kernel.task_id) &&
+  bool is_valid = absl::SimpleAtoi(cells[kTask], &kernel.task_id) &&
                   absl::SimpleAtoi(cells[kStream], &kernel.stream_id) &&
                   absl::SimpleAtoi(cells[kTimestamp], &kernel.timestamp) &&
                   absl::SimpleAtoi(cells[kSlot], &tensor.slot) && tensor.slot >= 0 &&
@@ -122,10 +122,10 @@ std::optional<MindSporeStatistics> ReadRow(const Cells& titles, const Cells& cel
                   ReadShape(cells[kShape], tensor.shape);
   for (std::size_t column = kFixedColumns; column < titles.size(); ++column) {
     for (const auto& [title, member] : kNumbers) {
-      if (titles[column] == title) is_sound &= ReadNumber(cells[column], tensor.*member);
+      if (titles[column] == title) is_valid &= ReadNumber(cells[column], tensor.*member);
     }
   }
-  return is_sound ? std::optional(std::move(row)) : std::nullopt;
+  return is_valid ? std::optional(std::move(row)) : std::nullopt;
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
-// The files of MindSpore's own kernel dump, which doesn't go through CANN: one .npy file for each
-// tensor, or rows of a statistic.csv.
+// Reads the files of MindSpore's own kernel dump, which doesn't go through CANN. That dump has one
+// .npy file for each tensor, or rows in a statistic.csv.
 #ifndef TENSORTAP_COMMON_FORMATS_ADUMP_MINDSPORE_FILES_H_
 #define TENSORTAP_COMMON_FORMATS_ADUMP_MINDSPORE_FILES_H_
 
@@ -21,7 +21,8 @@ struct MindSporeTensorName {
   Role role = Role::kInput;
   int slot = 0;
   std::string format;
-  std::string data_type;  // As in "BFloat16", whose file holds float32. Empty if not given.
+  // The type is empty if the name gives none. The file of a "BFloat16" holds float32.
+  std::string data_type;
 };
 
 // Reads "<type>.<name>.<task>.<stream>.<time>.<input|output>.<slot>.<format>[.<dtype>].npy".
@@ -32,7 +33,7 @@ absl::StatusOr<MindSporeTensorName> ParseMindSporeTensorName(std::string_view fi
 // array of numbers in row-major order.
 absl::StatusOr<Tensor> ReadNpy(const Source& source);
 
-// MindSpore's name for the type of a tensor that ReadNpy gave.
+// Returns MindSpore's name for the type of a tensor that ReadNpy gave.
 std::string MindSporeTypeName(std::int32_t data_type);
 
 struct MindSporeStatistics {
@@ -41,7 +42,7 @@ struct MindSporeStatistics {
   DeviceStatistics tensor;
 };
 
-// `text` is whole lines, of which the first is the header. DataLoss: a line makes no sense.
+// `text` is whole lines, of which the first is the header. DataLoss: a line is malformed.
 absl::StatusOr<std::vector<MindSporeStatistics>> ParseMindSporeStatistics(std::string_view text);
 
 }  // namespace tensortap::adump

@@ -30,7 +30,8 @@ namespace {
 
 constexpr std::size_t kMaxFileNameBytes = 255;
 
-// msprobe draws these at random. A hash (FNV-1a) lets a second run replace the first one's file.
+// Returns the 32 digits that replace a long name. msprobe draws them at random. We use a hash
+// (FNV-1a), so that a second run replaces the first run's file.
 std::string DigitsFor(std::string_view name) {
   constexpr absl::uint128 kPrime = absl::MakeUint128(0x1000000, 0x13b);
   constexpr std::uint64_t kSixteenDigits = 10'000'000'000'000'000;
@@ -44,12 +45,13 @@ absl::Status AddMapping(const Folder& folder, std::string_view name, std::string
   const absl::StatusOr<UniqueFd> file =
       folder.OpenFile(kMappingFileName, O_WRONLY | O_CREAT | O_APPEND);
   if (!file.ok()) return file.status();
-  // Linux appends whatever the offset.
+  // With O_APPEND, Linux appends whatever the offset is.
   const int error = WriteAt(file->get(), 0, absl::StrCat(name, ",", CsvCell(original), "\n"));
   return error == 0 ? absl::OkStatus() : folder.Error(error, "write", kMappingFileName);
 }
 
-// AtomicFile would copy and sum each byte, and its hidden name doesn't fit beside a long one.
+// AtomicFile is not used here. It would copy and checksum each byte, and its hidden name would be
+// too long for a file whose own name is near the limit.
 absl::StatusOr<std::string> WriteFile(const Folder& folder, std::string_view base,
                                       std::string_view extension,
                                       absl::FunctionRef<absl::Status(BlockConsumer)> produce) {
@@ -68,7 +70,7 @@ absl::StatusOr<std::string> WriteFile(const Folder& folder, std::string_view bas
     written += bytes.size();
     return error == 0 ? absl::OkStatus() : folder.Error(error, "write", new_name);
   });
-  // A network filesystem may report a failed write only now.
+  // A network file system may report a failed write only when the file is closed.
   if (status.ok() && close(file->Release()) != 0) status = folder.Error(errno, "write", new_name);
   if (status.ok() && new_name != wanted && faccessat(folder.fd(), new_name.c_str(), F_OK, 0) != 0) {
     status = AddMapping(folder, new_name, wanted);

@@ -18,17 +18,17 @@ namespace tensortap::adump {
 
 inline constexpr char kMappingFileName[] = "mapping.csv";
 
-// "<stem>.<role>.<slot>.<FORMAT>.<DTYPE>.npy", or the payload without ".npy" if the tensor is raw.
-// A buffer or workspace is "<stem>.<role>.<slot>.bin". One with no payload or no elements is
-// skipped, and gives "".
+// Writes "<stem>.<role>.<slot>.<FORMAT>.<DTYPE>.npy", or the bare payload without ".npy" if the
+// tensor is raw. A buffer or workspace goes to "<stem>.<role>.<slot>.bin". A tensor with no payload
+// or no elements is skipped, and "" is returned.
 absl::StatusOr<std::string> WriteTensor(const Folder& folder, std::string_view stem,
                                         const Source& source, const Tensor& tensor);
 
-// "<stem>.output.<slot>.json", from one output of an overflow file.
+// Writes "<stem>.output.<slot>.json" from one output of an overflow file.
 absl::StatusOr<std::string> WriteOverflowReport(const Folder& folder, std::string_view stem,
                                                 const Source& source, const Tensor& record);
 
-// The source's bytes as they are, under "<name><extension>".
+// Copies the source's bytes to "<name><extension>".
 absl::StatusOr<std::string> WriteCopy(const Folder& folder, std::string_view name,
                                       const Source& source, std::string_view extension = "");
 

@@ -6,11 +6,11 @@
 #include <cstring>
 #include <span>
 #include <string_view>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
+#include "rapidjson/prettywriter.h"
+#include "rapidjson/stringbuffer.h"
 
 namespace tensortap::adump {
 namespace {
@@ -20,7 +20,8 @@ constexpr std::uint32_t kNewMagic = 0x5a5a5a5a;
 constexpr std::size_t kNewHeadBytes = 6 * sizeof(std::uint32_t);
 constexpr std::size_t kWordBytes = sizeof(std::uint64_t);
 
-using Members = std::vector<std::string>;
+// By default, this writer lays JSON out as Python does with an indent of 4, as in msprobe.
+using JsonWriter = rapidjson::PrettyWriter<rapidjson::StringBuffer>;
 using Names = std::span<const std::string_view>;
 
 constexpr std::string_view kTaskWords[] = {"model_id", "stream_id", "task_id", "task_type"};
@@ -31,7 +32,7 @@ constexpr std::string_view kCoreWords[] = {"context_id", "thread_id", "pc_start"
 constexpr std::string_view kCpuWords[] = {"context_id", "cpu_id", "thread_id"};
 constexpr std::string_view kDmaWords[] = {"context_id", "thread_id", "src_addr", "dst_addr",
                                           "channel_id"};
-constexpr std::string_view kAddresses[] = {"pc_start", "para_base", "kernel_code", "src_addr",
+constexpr std::string_view kHexWords[] = {"magic", "pc_start", "para_base", "kernel_code", "src_addr",
                                            "dst_addr"};
 
 struct Unit {
@@ -51,46 +52,42 @@ Word WordAt(std::string_view record, std::size_t offset) {
   return word;
 }
 
-std::string Member(std::string_view name, const absl::AlphaNum& value) {
-  return absl::StrCat("\"", name, "\": ", value);
+void WriteNumber(std::string_view name, std::uint64_t number, JsonWriter& json) {
+  json.Key(name.data(), name.size());
+  if (std::ranges::count(kHexWords, name) == 0) {
+    json.Uint64(number);
+  } else {
+    json.String(absl::StrCat("0x", absl::Hex(number)).c_str());
+  }
 }
 
-std::string HexString(std::uint64_t value) { return absl::StrCat("\"0x", absl::Hex(value), "\""); }
-
-// Laid out as Python's json module does it, with an indent of 4.
-std::string Bracketed(std::string_view brackets, const Members& members, int depth) {
-  const std::string line = "\n" + std::string(4 * depth, ' ');
-  return absl::StrCat(brackets.substr(0, 1), line, "    ",
-                      absl::StrJoin(members, "," + line + "    "), line, brackets.substr(1));
+void BeginObject(const char* name, JsonWriter& json) {
+  json.Key(name);
+  json.StartObject();
 }
 
-// Returns where the words end.
-std::size_t AddWords(std::string_view record, std::size_t offset, Names names, Members& members) {
+// Writes one member for each name, and returns the offset at which the words end.
+std::size_t WriteWords(std::string_view record, std::size_t offset, Names names, JsonWriter& json) {
   for (const std::string_view name : names) {
-    const auto word = WordAt<std::uint64_t>(record, offset);
-    const bool is_address = std::ranges::count(kAddresses, name) > 0;
-    members.push_back(is_address ? Member(name, HexString(word)) : Member(name, word));
+    WriteNumber(name, WordAt<std::uint64_t>(record, offset), json);
     offset += kWordBytes;
   }
   return offset;
 }
 
-std::string OldJson(std::string_view record) {
-  const auto block = [&](std::size_t start, std::size_t status, Names status_words) {
-    Members members;
-    AddWords(record, AddWords(record, start, kTaskWords, members), kOldWords, members);
-    AddWords(record, status, status_words, members);
-    return Bracketed("{}", members, 1);
+void WriteOldRecord(std::string_view record, JsonWriter& json) {
+  const auto write_unit = [&](const char* name, std::size_t start, std::size_t status, Names status_words) {
+    BeginObject(name, json);
+    WriteWords(record, WriteWords(record, start, kTaskWords, json), kOldWords, json);
+    WriteWords(record, status, status_words, json);
+    json.EndObject();
   };
-  const Names status = Names(kOldCoreWords).last(1);
-  return Bracketed("{}",
-                   {Member("DHA Atomic Add", block(0, 512, status)),
-                    Member("L2 Atomic Add", block(128, 768, status)),
-                    Member("AI Core", block(256, 1024, kOldCoreWords))},
-                   0);
+  write_unit("DHA Atomic Add", 0, 512, Names(kOldCoreWords).last(1));
+  write_unit("L2 Atomic Add", 128, 768, Names(kOldCoreWords).last(1));
+  write_unit("AI Core", 256, 1024, kOldCoreWords);
 }
 
-absl::StatusOr<std::string> NewJson(std::string_view record) {
+absl::Status WriteNewRecord(std::string_view record, JsonWriter& json) {
   const auto head = [&](std::size_t place) {
     return WordAt<std::uint32_t>(record, place * sizeof(std::uint32_t));
   };
@@ -106,22 +103,26 @@ absl::StatusOr<std::string> NewJson(std::string_view record) {
     return absl::DataLossError(absl::StrCat("the overflow record has ", record.size(),
                                             " bytes, but one from ", unit.name, " takes ", needed));
   }
-  Members data;
+  WriteNumber("magic", kNewMagic, json);
+  WriteNumber("version", head(1), json);
+  BeginObject("acc_list", json);
+  WriteNumber("valid", head(2), json);
+  json.Key("acc_type");
+  json.String(unit.name.data(), unit.name.size());
+  WriteNumber("rsv", head(4), json);
+  WriteNumber("data_len", head(5), json);
+  BeginObject("data", json);
   const std::size_t status =
-      AddWords(record, AddWords(record, kNewHeadBytes, kTaskWords, data), unit.words, data);
-  Members words;
+      WriteWords(record, WriteWords(record, kNewHeadBytes, kTaskWords, json), unit.words, json);
+  json.Key("status");
+  if (status_words > 1) json.StartArray();
   for (std::size_t offset = status; offset < needed; offset += kWordBytes) {
-    words.push_back(absl::StrCat(WordAt<std::uint64_t>(record, offset)));
+    json.Uint64(WordAt<std::uint64_t>(record, offset));
   }
-  data.push_back(Member("status", words.size() == 1 ? words[0] : Bracketed("[]", words, 3)));
-  const Members report = {Member("valid", head(2)),
-                          Member("acc_type", absl::StrCat("\"", unit.name, "\"")),
-                          Member("rsv", head(4)), Member("data_len", head(5)),
-                          Member("data", Bracketed("{}", data, 2))};
-  return Bracketed("{}",
-                   {Member("magic", HexString(kNewMagic)), Member("version", head(1)),
-                    Member("acc_list", Bracketed("{}", report, 1))},
-                   0);
+  if (status_words > 1) json.EndArray();
+  json.EndObject();
+  json.EndObject();
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -132,13 +133,18 @@ absl::StatusOr<std::string> OverflowJson(const Source& source, const Tensor& rec
   const absl::StatusOr<std::string_view> bytes =
       source.Read(record.offset, std::min<std::uint64_t>(size, kOldRecordBytes), buffer);
   if (!bytes.ok()) return bytes.status();
-  if (size >= kNewHeadBytes && WordAt<std::uint32_t>(*bytes, 0) == kNewMagic)
-    return NewJson(*bytes);
-  if (size == kOldRecordBytes) return OldJson(*bytes);
-  return absl::DataLossError(absl::StrCat("the overflow record has ", size,
-                                          " bytes, and neither the new layout's mark nor the old "
-                                          "layout's ",
-                                          kOldRecordBytes));
+  rapidjson::StringBuffer text;
+  JsonWriter json(text);
+  json.StartObject();
+  if (size >= kNewHeadBytes && WordAt<std::uint32_t>(*bytes, 0) == kNewMagic) {
+    if (absl::Status status = WriteNewRecord(*bytes, json); !status.ok()) return status;
+  } else if (size == kOldRecordBytes) {
+    WriteOldRecord(*bytes, json);
+  } else {
+    return absl::DataLossError(absl::StrCat("the overflow record has ", size, " bytes, and neither the new layout's mark nor the old layout's ", kOldRecordBytes));
+  }
+  json.EndObject();
+  return text.GetString();
 }
 
 }  // namespace tensortap::adump

@@ -1,4 +1,4 @@
-// The records in an Opdebug file, which say where the device saw an overflow.
+// Decodes the records in an Opdebug file, which say where the device saw an overflow.
 #ifndef TENSORTAP_COMMON_FORMATS_ADUMP_OVERFLOW_H_
 #define TENSORTAP_COMMON_FORMATS_ADUMP_OVERFLOW_H_
 
@@ -10,8 +10,8 @@
 
 namespace tensortap::adump {
 
-// One output of such a file, in either layout, as the JSON that msprobe's tools write. DataLoss: it
-// has neither layout.
+// Returns one output of such a file as the JSON that msprobe's tools write.
+// DataLoss: the record has neither the old layout nor the new one.
 absl::StatusOr<std::string> OverflowJson(const Source& source, const Tensor& record);
 
 }  // namespace tensortap::adump

@@ -1,7 +1,8 @@
-// The bytes of one of adump's files, in memory or on disk. It owns neither.
+// A Source gives the bytes of one of adump's files, from memory or from disk. It owns neither the
+// memory nor the descriptor.
 //
-// A file is read, not mapped, so that its pages never count as ours and one that shrinks gives an
-// error instead of a signal.
+// A file is read instead of being mapped. So its pages never count as our memory, and a file that
+// shrinks gives an error instead of a signal.
 #ifndef TENSORTAP_COMMON_FORMATS_ADUMP_SOURCE_H_
 #define TENSORTAP_COMMON_FORMATS_ADUMP_SOURCE_H_
 
@@ -23,8 +24,8 @@ using BlockConsumer = absl::FunctionRef<absl::Status(std::string_view)>;
 class Source {
  public:
   explicit Source(std::string_view bytes) : bytes_(bytes), size_(bytes.size()) {}
-  // The first `size` bytes of an open file. `on_read` is called at each read, and so at least once
-  // for every few megabytes, which lets the caller show signs of life.
+  // Covers the first `size` bytes of an open file. `on_read` is called at each read, and so at
+  // least once for every few megabytes, which lets the caller show that it is making progress.
   Source(int fd, std::uint64_t size, std::function<void()> on_read = {})
       : fd_(fd), size_(size), on_read_(std::move(on_read)) {}
 

@@ -15,7 +15,7 @@ class StatisticsSum {
   // `part` was computed from `count` elements, with their origin in the whole.
   void Add(const Statistics& part, std::int64_t count);
 
-  // At least one part has been added.
+  // At least one part must have been added.
   [[nodiscard]] Statistics Total() const;
 
  private:
@@ -24,7 +24,7 @@ class StatisticsSum {
   ElementType type_;
   std::int64_t count_ = 0;
   Statistics total_ = {};
-  // Wide enough for the square of any double.
+  // A long double is wide enough for the square of any double.
   long double sum_ = 0;
   long double squares_ = 0;
 };

@@ -1,5 +1,6 @@
-// What is computed from a tensor's logical elements. Each function reads the payload once, in
-// blocks of a few megabytes, and fails only if the source can't be read. All are thread-safe.
+// Computes statistics and checksums from a tensor's logical elements. Each function reads the
+// payload once, in blocks of a few megabytes, and fails only if the source can't be read. All are
+// thread-safe.
 #ifndef TENSORTAP_COMMON_FORMATS_ADUMP_SUMMARIES_H_
 #define TENSORTAP_COMMON_FORMATS_ADUMP_SUMMARIES_H_
 
@@ -13,7 +14,7 @@
 
 namespace tensortap::adump {
 
-// What ComputeStatistics gives for those values as `tensor.type`. Needs has_statistics().
+// Returns what ComputeStatistics gives for the values as `tensor.type`. Requires has_statistics().
 absl::StatusOr<Statistics> TensorStatistics(const Source& source, const Tensor& tensor);
 
 struct InfinityCounts {
@@ -21,14 +22,16 @@ struct InfinityCounts {
   std::uint64_t positive = 0;
 };
 
-// Their `inf_count` by sign. A complex element counts as its magnitude. Needs has_statistics().
+// Counts the infinities by sign. A complex element counts as its magnitude. Requires
+// has_statistics().
 absl::StatusOr<InfinityCounts> CountInfinities(const Source& source, const Tensor& tensor);
 
-// What ComputeChecksum gives for them, which is dump.json's `md5`. Needs has_values().
+// Returns what ComputeChecksum gives for the values, which is dump.json's `md5`. Requires
+// has_values().
 absl::StatusOr<std::uint32_t> TensorChecksum(const Source& source, const Tensor& tensor);
 
-// statistic.csv's `MD5 Value`, in hex: of the elements in row-major order, as `tensor.type`, or of
-// the payload if the tensor is raw. It must have a payload.
+// Returns statistic.csv's `MD5 Value`, in hex. It covers the elements in row-major order, as
+// `tensor.type`, or the payload if the tensor is raw. The tensor must have a payload.
 absl::StatusOr<std::string> TensorMd5(const Source& source, const Tensor& tensor);
 
 }  // namespace tensortap::adump

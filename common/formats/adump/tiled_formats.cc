@@ -30,7 +30,8 @@ bool HasDepth(std::int32_t format) {
   return format == FORMAT_NDC1HWC0 || format == FORMAT_FRACTAL_Z_3D;
 }
 
-// The letters of the axes. Empty for a format that names none, or that has NCHW's or NCDHW's.
+// Returns the letters of the format's axes. The result is empty if the format names no order, or
+// that of NCHW or NCDHW.
 std::string_view OwnAxisOrder(std::int32_t format) {
   switch (format) {
     case FORMAT_NHWC:
@@ -139,7 +140,7 @@ class ImageTiling {
     return ordered;
   }
 
-  // The axes of C1·H·W pixels that lie `pixel` elements apart.
+  // Returns the axes of C1·H·W pixels that lie `pixel` elements apart.
   [[nodiscard]] Axes Planes(std::int64_t c1, std::int64_t pixel, std::int64_t n_stride) const {
     const std::int64_t plane = h_ * w_ * pixel;
     return {
@@ -213,11 +214,11 @@ class ImageTiling {
   std::int64_t k_;
 };
 
-// The header seldom tells the order of the axes, so this one is assumed, and checked.
+// The header seldom gives the order of the axes, so this order is assumed and then checked.
 std::string_view UsualAxisOrder(const Tiling& tiling) {
   const std::size_t rank = tiling.original.size();
   if (HasDepth(tiling.format)) return "NCDHW";
-  // A bias or a batch norm's scale, and the like: the frameworks put the first axis at C.
+  // For a tensor such as a bias or a batch norm's scale, the frameworks put the first axis at C.
   if (tiling.format == FORMAT_NC1HWC0 && rank < 4) return std::string_view("CHW").substr(0, rank);
   return "NCHW";
 }
@@ -240,7 +241,7 @@ bool IsPlain(std::int32_t format) {
 
 bool HasOwnAxisOrder(std::int32_t format) { return !OwnAxisOrder(format).empty(); }
 
-std::optional<Explanation> Explain(const Tiling& tiling) {
+std::optional<TiledLayout> FindTiledLayout(const Tiling& tiling) {
   if (tiling.stored.empty() || tiling.original.empty() || tiling.stored.back() > kMaxTile) {
     return std::nullopt;
   }
@@ -249,18 +250,18 @@ std::optional<Explanation> Explain(const Tiling& tiling) {
   if (IsNz(tiling.format) || tiling.format == FORMAT_FRACTAL_ZZ) {
     std::optional<Layout> layout = MatrixLayout(tiling);
     if (!layout) return std::nullopt;
-    return Explanation{.layout = *std::move(layout), .in_original_format = own.size() == rank};
+    return TiledLayout{.layout = *std::move(layout), .in_original_format = own.size() == rank};
   }
   if (own.size() == rank && rank == (HasDepth(tiling.format) ? 5 : 4)) {
     if (std::optional<Layout> layout = ImageTiling(tiling, own).Find()) {
-      return Explanation{.layout = *std::move(layout), .in_original_format = true};
+      return TiledLayout{.layout = *std::move(layout), .in_original_format = true};
     }
   }
   const std::string_view usual = UsualAxisOrder(tiling);
   if (usual.size() != rank) return std::nullopt;
   std::optional<Layout> layout = ImageTiling(tiling, usual).Find();
   if (!layout) return std::nullopt;
-  return Explanation{.layout = *std::move(layout)};
+  return TiledLayout{.layout = *std::move(layout)};
 }
 
 }  // namespace tensortap::adump

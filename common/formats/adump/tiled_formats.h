@@ -9,7 +9,8 @@
 
 namespace tensortap::adump {
 
-// Both shapes have at least one element, `original` no more than `stored`, and that at most 2^47.
+// Both shapes must have at least one element. `original` must have no more than `stored`, which may
+// have at most 2^47.
 struct Tiling {
   std::int32_t format;
   const Shape& stored;
@@ -18,22 +19,22 @@ struct Tiling {
   std::int32_t original_format;  // Gives the order of the original shape's axes.
 };
 
-struct Explanation {
+struct TiledLayout {
   Layout layout;
-  bool in_original_format = false;  // Or else its axes are in the order NCHW or NCDHW.
+  bool in_original_format = false;  // If this is false, the axes are in the order NCHW or NCDHW.
 };
 
-// Whether Explain knows the format.
+// Returns whether FindTiledLayout knows the format.
 bool IsTiled(std::int32_t format);
 
-// Whether the format is a dense array of its shape, with no padding.
+// Returns whether the format is a dense array of its shape, with no padding.
 bool IsPlain(std::int32_t format);
 
-// Whether the format names an order of axes that neither NCHW nor ND would tell.
+// Returns whether the format names an order of axes that neither NCHW nor ND would tell.
 bool HasOwnAxisOrder(std::int32_t format);
 
-// Nothing if tiling the original shape doesn't give the stored one.
-std::optional<Explanation> Explain(const Tiling& tiling);
+// Returns nothing if tiling the original shape doesn't give the stored shape.
+std::optional<TiledLayout> FindTiledLayout(const Tiling& tiling);
 
 }  // namespace tensortap::adump
 

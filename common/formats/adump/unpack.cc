@@ -37,7 +37,7 @@ float HiFloat8(unsigned code) {
   return std::ldexp(sign * static_cast<float>(one | (rest & (one - 1))), exponent - mantissa_bits);
 }
 
-// For types of at most 8 bits.
+// Decodes one element of a type that has at most 8 bits.
 float ValueOf(std::int32_t data_type, unsigned code) {
   switch (data_type) {
     case wire::DT_INT4:
@@ -57,7 +57,8 @@ float ValueOf(std::int32_t data_type, unsigned code) {
   }
 }
 
-// What each byte unpacks to. Low bits come first, except in UINT1, where we follow msaccucmp.
+// Returns what each byte unpacks to. Low bits come first, except in UINT1, where we follow
+// msaccucmp.
 template <typename Value, int kBits>
 auto ByteTable(std::int32_t data_type) {
   std::array<std::array<Value, 8 / kBits>, 256> table{};

@@ -1,4 +1,4 @@
-// Cells of the CSV files that we write, and of mapping.csv.
+// Writes and reads the cells of CSV files.
 #ifndef TENSORTAP_COMMON_FORMATS_CSV_CSV_H_
 #define TENSORTAP_COMMON_FORMATS_CSV_CSV_H_
 
@@ -8,11 +8,11 @@
 
 namespace tensortap {
 
-// Any text as one cell on one line, quoted if need be. Text that a spreadsheet would run as a
-// formula gains an apostrophe, so this is not for numbers.
+// Returns `text` as one cell on one line, quoted if need be. Text that a spreadsheet would run as a
+// formula gains a leading apostrophe, so don't use this for numbers.
 std::string CsvCell(std::string_view text);
 
-// The cells of one line, without their quotes.
+// Returns the cells of one line, without their quotes.
 std::vector<std::string> SplitCsvLine(std::string_view line);
 
 }  // namespace tensortap

@@ -1,4 +1,4 @@
-// Where msprobe's files differ between frameworks.
+// Describes how msprobe's files differ between frameworks.
 #ifndef TENSORTAP_COMMON_FORMATS_DUMP_DIALECT_H_
 #define TENSORTAP_COMMON_FORMATS_DUMP_DIALECT_H_
 
@@ -7,7 +7,7 @@
 namespace tensortap {
 
 struct Dialect {
-  // Any framework but MindSpore gets PyTorch's.
+  // Every framework other than MindSpore gets PyTorch's dialect.
   static Dialect Of(std::string_view framework) {
     if (framework != "mindspore") return {};
     return {.has_is_recompute = false, .has_complex_norm = true, .saves_npy = true};

@@ -1,8 +1,8 @@
 // Names the files of the tensors in one value.
 //
 // A name is msprobe's, "<stem>.<indices and keys>.pt", wherever that is safe and can belong to no
-// other tensor. Otherwise it is mended and gains "~" and a hash. The same tensor always gets the
-// same name, so a record that is replaced replaces its files.
+// other tensor. Otherwise the name is made safe, and gains "~" and a hash. The same tensor always
+// gets the same name, so a record that is replaced replaces its files.
 #ifndef TENSORTAP_COMMON_FORMATS_DUMP_TENSOR_FILE_NAMER_H_
 #define TENSORTAP_COMMON_FORMATS_DUMP_TENSOR_FILE_NAMER_H_
 

@@ -61,7 +61,7 @@ void TensorFiles::AddChunk(std::uint64_t id, std::uint64_t offset,
   }
 }
 
-// A small tensor takes one write, with both ends of the file.
+// A small tensor takes one write, which includes the file's prefix and suffix.
 absl::Status TensorFiles::Write(std::uint64_t id, Payload& payload,
                                 std::array<std::string_view, 2> parts) {
   const bool is_first = payload.received == 0;
@@ -174,7 +174,7 @@ void TensorFiles::DiscardLeftovers() {
   for (auto& [id, payload] : pending_) {
     if (payload.state == State::kStreaming || payload.state == State::kWhole) Lose(id, payload);
   }
-  // Any file of such a name holds the values of a record that has been replaced.
+  // A file that has an awaited name holds the values of a record that has since been replaced.
   for (const auto& [name, id] : awaited_names_) folder_->RemoveFile(name);
 }
 

@@ -1,4 +1,4 @@
-// The saved tensors of one step.
+// Writes the saved tensors of one step. A payload is the stream of one tensor's elements.
 //
 // A payload streams into a hidden file in the rank's folder. It moves into dump_tensor_data once it
 // is whole and a record has named it, in whichever order those happen. Failures are remembered
@@ -29,18 +29,19 @@ inline constexpr char kTensorFolderName[] = "dump_tensor_data";
 
 class TensorFiles {
  public:
-  // Makes the folder `name`. Payloads that come sooner are lost. `rank_folder` must outlive this.
+  // Makes the folder `name`. Payloads that arrive before this call are lost. `rank_folder` must
+  // outlive this object.
   absl::Status Open(const Folder& rank_folder, const std::string& name = kTensorFolderName);
 
   void BeginPayload(std::uint64_t id, std::unique_ptr<TensorEncoding> encoding);
-  // A chunk is in two parts where it wraps around the ring. One that is out of order spoils its
-  // payload.
+  // A chunk has two parts where it wraps around the ring. If a chunk is out of order, its payload
+  // is dropped.
   void AddChunk(std::uint64_t id, std::uint64_t offset, std::array<std::string_view, 2> parts);
 
-  // A record that is being written gives the payload this file name.
+  // Notes that a record which is being written gives the payload this file name.
   void Claim(std::uint64_t id, const std::string& name);
 
-  // The files that records name but that aren't there, so far.
+  // Returns a gap for the files that records have named but that aren't there yet.
   [[nodiscard]] std::optional<Gap> Missing() const;
   [[nodiscard]] const absl::Status& first_error() const { return first_error_; }
 
@@ -52,7 +53,7 @@ class TensorFiles {
 
   struct Payload {
     State state = State::kAwaited;
-    std::unique_ptr<TensorEncoding> encoding;  // While streaming.
+    std::unique_ptr<TensorEncoding> encoding;  // This is set only while the payload is streaming.
     std::uint64_t received = 0;
     std::uint64_t written = 0;
     std::vector<std::string> names;
@@ -71,7 +72,8 @@ class TensorFiles {
 
   absl::flat_hash_map<std::uint64_t, Payload> pending_;
   absl::flat_hash_map<std::string, std::uint64_t> awaited_names_;
-  // The names of the payloads placed most recently, in two generations to bound their number.
+  // These hold the names of the payloads that were placed most recently. Keeping two generations
+  // bounds their number.
   absl::flat_hash_map<std::uint64_t, std::string> placed_;
   absl::flat_hash_map<std::uint64_t, std::string> placed_earlier_;
 

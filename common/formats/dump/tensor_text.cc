@@ -13,7 +13,7 @@ namespace tensortap {
 namespace {
 
 constexpr int kExponentBias = 2048;
-constexpr int kMantissaBits = 23;  // And a sign.
+constexpr int kMantissaBits = 23;  // A sign bit comes on top of these.
 
 constexpr auto kBase64Pairs = [] {
   constexpr char kDigits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
@@ -29,7 +29,7 @@ char* PutTwelveBits(std::uint32_t bits, char* at) {
   return at + 2;
 }
 
-// For exponents of normal doubles.
+// The exponent must be that of a normal double.
 double PowerOfTwo(int exponent) {
   return std::bit_cast<double>(static_cast<std::uint64_t>(exponent + 1023) << 52);
 }
@@ -95,7 +95,8 @@ char* PutSketch(std::span<const double, kSketchBuckets> sketch, char* at) {
   if (!std::isfinite(largest)) return Put("null", at);
   int exponent = static_cast<int>(largest_bits >> 53) - 1022;
   if (!std::isnormal(largest)) std::frexp(largest, &exponent);
-  // In two factors, as one would overflow for the smallest doubles.
+  // The scale is split into two factors, because a single one would overflow for the smallest
+  // doubles.
   const int shift = kMantissaBits - exponent;
   const double first_factor = PowerOfTwo(shift / 2);
   const double second_factor = PowerOfTwo(shift - (shift / 2));

@@ -1,4 +1,5 @@
-// The statistics of a tensor as members of its description. See json_text.h for how to Put.
+// Writes the statistics of a tensor as members of its JSON object. json_text.h explains the Put
+// functions.
 #ifndef TENSORTAP_COMMON_FORMATS_DUMP_TENSOR_TEXT_H_
 #define TENSORTAP_COMMON_FORMATS_DUMP_TENSOR_TEXT_H_
 
@@ -11,10 +12,10 @@
 
 namespace tensortap {
 
-// Room for any of the three.
+// This is enough room for any one of the three Put functions below.
 inline constexpr std::size_t kMaxStatisticsBytes = 256;
 
-// `"Max":...,"Min":...,"Mean":...,"Norm":...,` in msprobe's forms for that kind of tensor.
+// Writes `"Max":...,"Min":...,"Mean":...,"Norm":...,` in msprobe's form for that kind of tensor.
 // `statistics` is null if there are none.
 char* PutClassicStatistics(const TensorHead& head, const Statistics* statistics, char* at,
                            Dialect dialect = {});
@@ -23,10 +24,11 @@ char* PutClassicStatistics(const TensorHead& head, const Statistics* statistics,
 // a count of infinities beside finite extremes.
 bool HasSaturated(const Statistics& statistics);
 
-// `"nan":...,"inf":...,"zeros":...,"sketch":...,`, with `"overflow":true` if it has saturated.
+// Writes `"nan":...,"inf":...,"zeros":...,"sketch":...,`, with `"overflow":true` if the device has
+// saturated.
 char* PutExtraStatistics(const Statistics& statistics, char* at);
 
-// The string that docs/reference/format.md defines, or null if a bucket has overflowed.
+// Writes the string that docs/reference/format.md defines, or null if a bucket has overflowed.
 char* PutSketch(std::span<const double, kSketchBuckets> sketch, char* at);
 
 }  // namespace tensortap

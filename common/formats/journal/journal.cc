@@ -11,7 +11,7 @@
 namespace tensortap {
 namespace {
 
-// The magic and format version 1. The salt follows.
+// A file begins with this magic string and format version 1, and then the salt.
 constexpr std::string_view kSignature("TTAPJRNL\1\0\0\0", 12);
 constexpr std::size_t kFileHeaderBytes = kSignature.size() + sizeof(std::uint32_t);
 
@@ -79,7 +79,7 @@ absl::StatusOr<Journal> Journal::Load(UniqueFd file) {
   while (true) {
     const absl::StatusOr<std::string_view> body = journal.FrameBody(end, scratch);
     if (absl::IsDataLoss(body.status())) break;
-    if (!body.ok()) return body.status();  // A read that failed is no torn tail.
+    if (!body.ok()) return body.status();  // A failed read must not pass for a torn tail.
     end += sizeof(FrameHeader);
     ForEachPiece(*body, [&](const Piece& piece, std::size_t at) {
       journal.index_.Observe(piece, end + at);
@@ -91,7 +91,8 @@ absl::StatusOr<Journal> Journal::Load(UniqueFd file) {
 }
 
 bool Journal::Append(const Piece& piece) {
-  // The two exceptions are few, and the files would be wrong without them.
+  // Headers and ends of calls are never refused. They are few, and the files would be wrong without
+  // them.
   if (refusing_ && piece.kind != PieceKind::kHeader && piece.kind != PieceKind::kCallClosed) {
     return false;
   }
@@ -164,7 +165,7 @@ absl::StatusOr<Piece> Journal::Read(std::uint64_t offset, std::string& scratch) 
   return MakePiece(header, *bytes);
 }
 
-// No frame straddles the start of the tail.
+// Returns bytes from memory or from the file. No frame straddles the start of the tail.
 absl::StatusOr<std::string_view> Journal::Bytes(std::uint64_t offset, std::size_t count,
                                                 std::string& scratch) const {
   if (offset + count > size()) return absl::DataLossError("the journal is cut short");

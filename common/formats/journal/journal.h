@@ -1,9 +1,9 @@
-// The append-only store of one step on one rank. docs/reference/format.md gives the layout of its
-// file.
+// A Journal is the append-only store of one step on one rank. docs/reference/format.md gives the
+// layout of its file.
 //
 // Pieces gather in memory and go to the file in checksummed frames. The first frames stay in memory
-// too, so that a small step is stitched without reading the file. While the file can't be
-// written, frames wait in memory up to a limit, and then new pieces are refused.
+// too, so that a small step is stitched without reading the file. While the file can't be written,
+// frames wait in memory up to a limit, and then new pieces are refused.
 //
 // Threading: one caller at a time.
 #ifndef TENSORTAP_COMMON_FORMATS_JOURNAL_JOURNAL_H_
@@ -26,28 +26,32 @@ inline constexpr char kJournalFileName[] = ".journal";
 
 class Journal {
  public:
-  // An empty journal with no file yet. It reuses the memory of `buffer`. Its checksums start from
-  // `salt`, so that it can overwrite journals of other salts without taking their frames for its
-  // own.
+  // Makes an empty journal that has no file yet, reusing the memory of `buffer`. Its checksums
+  // start from `salt`. So it can overwrite a journal with another salt without mistaking the old
+  // frames for its own.
   explicit Journal(std::string buffer = {}, std::uint32_t salt = 0);
 
   // Reads an existing file up to its first torn or damaged frame.
-  // DataLoss: it is no journal, or of another version.
+  // DataLoss: the file is not a journal, or has another format version.
   static absl::StatusOr<Journal> Load(UniqueFd file);
 
-  // Gives it a file to write from the start, open for reading and writing.
+  // Makes the journal write to `file` from its start. The file must be open for reading and
+  // writing.
   void SetFile(UniqueFd file) { file_ = std::move(file); }
   [[nodiscard]] bool has_file() const { return file_.valid(); }
 
-  // Until it has a file, it keeps all its frames in memory, and refuses pieces past that size.
+  // Makes the journal keep all its frames in memory until it has a file. Past `limit` bytes it
+  // refuses pieces.
   void HoldInMemory(std::uint64_t limit) { memory_limit_ = limit; }
   [[nodiscard]] bool has_outgrown_memory() const { return has_outgrown_memory_; }
   [[nodiscard]] std::uint64_t memory_bytes() const { return tail_.capacity(); }
 
-  // Spares a later Scan some reading, at a cost to Append, whose buffer then leaves the cache.
+  // Keeps more frames in memory. A later Scan then reads less, but Append is slower, because its
+  // buffer no longer fits in the processor's cache.
   void KeepLongerTail() { keeps_longer_tail_ = true; }
 
-  // False if the piece was refused. Between two commits, either all are or none.
+  // Returns false if the piece was refused. Between two commits, either all pieces are refused or
+  // none.
   bool Append(const Piece& piece);
 
   // Ends the frame and writes all that the file lacks. After a failure the next call tries again.
@@ -57,14 +61,16 @@ class Journal {
   absl::Status Scan(const std::function<void(const Piece&)>& visit,
                     const std::function<void()>& after_frame) const;
 
-  // The piece at an offset from the index. Its text lasts until `scratch` or the journal changes.
+  // Returns the piece at an offset from the index. The piece's text is valid until `scratch` or the
+  // journal changes.
   absl::StatusOr<Piece> Read(std::uint64_t offset, std::string& scratch) const;
 
   [[nodiscard]] const JournalIndex& index() const { return index_; }
   [[nodiscard]] std::uint64_t size() const { return tail_offset_ + tail_.size(); }
   [[nodiscard]] std::uint64_t uncommitted_bytes() const { return size() - frames_end_; }
 
-  // These give up what the next journal can use. Only destruction may follow.
+  // These methods hand over what the next journal can reuse. Afterwards this journal may only be
+  // destroyed.
   UniqueFd TakeFile() { return std::move(file_); }
   std::string TakeBuffer() { return std::move(tail_); }
 
@@ -78,7 +84,8 @@ class Journal {
   UniqueFd file_;
   std::uint32_t salt_;
   JournalIndex index_;
-  // tail_offset_ <= written_end_ <= frames_end_ <= size().
+  // tail_ holds the journal's bytes from tail_offset_ on.
+  // Invariant: tail_offset_ <= written_end_ <= frames_end_ <= size().
   std::string tail_;
   std::uint64_t tail_offset_ = 0;
   std::uint64_t written_end_ = 0;

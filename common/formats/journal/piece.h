@@ -1,4 +1,4 @@
-// What a journal holds: pieces of the finished files, as JSON text, in order of arrival.
+// A journal holds pieces of the finished files, as JSON text, in order of arrival.
 #ifndef TENSORTAP_COMMON_FORMATS_JOURNAL_PIECE_H_
 #define TENSORTAP_COMMON_FORMATS_JOURNAL_PIECE_H_
 
@@ -10,31 +10,32 @@ namespace tensortap {
 // A `key` names one entry of "data". Texts have no line breaks, except as the separators below.
 // The numbers are part of the journal's format.
 enum class PieceKind : std::uint32_t {
-  // The members that precede "data". `number` is kDebugLayout for debug.json.
+  // Holds the members that precede "data". `number` is kDebugLayout for debug.json.
   kHeader = 1,
-  // `"name":value`, which takes its place here.
+  // Holds `"name":value`, which is written at this position in "data".
   kRecord = 2,
   // Reserves the place of a call that is still open.
   kPlace = 3,
-  // Like kRecord, but goes to the first place that its key took, if there is one.
+  // Holds a record like kRecord, but is written at the first position that its key took, if there
+  // is one.
   kRevision = 4,
-  // A call that has begun: `"name"`, a line break, and its record so far if it has one. `number` is
-  // its stack, with kListedInStacks if stack.json names it.
+  // Marks a call that has begun. It holds `"name"`, a line break, and the call's record so far, if
+  // any. `number` is the call's stack, with kListedInStacks set if stack.json names the call.
   kOpenCall = 5,
   // Cancels the kOpenCall with this key.
   kCallClosed = 6,
   // Reserves the place of a parameters_grad record: `"name"`, then `"parameter"` on a line for each
   // of its `number` slots.
   kGradientSlots = 7,
-  // The value for slot `number`.
+  // Holds the gradient for slot `number`.
   kGradient = 8,
-  // `"name":parent`, for construct.json.
+  // Holds `"name":parent`, for construct.json.
   kParent = 9,
-  // `"name"`, a call whose stack is `number`.
+  // Holds the `"name"` of a call whose stack is `number`.
   kStackMember = 10,
-  // The array of frames of stack `number`.
+  // Holds the array of frames of stack `number`.
   kStack = 11,
-  // The manifest as it then stood, less what stitching adds: the lines of a ManifestDraft. `number`
+  // Holds the lines of a ManifestDraft, which is the manifest without what stitching adds. `number`
   // is kStepIsOver if nothing can follow.
   kManifest = 12,
 };

@@ -12,7 +12,8 @@
 namespace tensortap {
 namespace {
 
-// Past this, the groups are written out and begun afresh, so a stack may get several entries.
+// Once the grouped names exceed this size, the groups are written out and begun afresh. So a stack
+// may get several entries in stack.json.
 constexpr std::size_t kMaxGroupedNameBytes = std::size_t{8} << 20;
 constexpr std::size_t kMaxRunningCalls = 64;
 
@@ -22,7 +23,7 @@ std::string_view TakeLine(std::string_view& text) {
   return line;
 }
 
-// A file that ends with an object of one member a line.
+// Writes a file that ends with a JSON object, one member a line.
 class ObjectFile : public AtomicFile {
  public:
   using AtomicFile::AtomicFile;
@@ -142,7 +143,7 @@ class Stitcher {
     data_->Append("}");
   }
 
-  // Innermost first, which is the order in which they would have ended.
+  // Writes the open calls innermost first, which is the order in which they would have ended.
   void WriteOpenCalls() {
     std::vector<std::uint64_t> offsets;
     offsets.reserve(index_.open_calls.size());
@@ -190,7 +191,7 @@ class Stitcher {
     return found == index_.stacks.end() ? "[]" : Read(found->second).text;
   }
 
-  // The text lasts until the next call. A failure is kept for the end.
+  // The piece's text is valid until the next call. A failure is kept in status_.
   Piece Read(std::uint64_t offset) {
     const absl::StatusOr<Piece> piece = journal_.Read(offset, scratch_);
     status_.Update(piece.status());
@@ -204,10 +205,11 @@ class Stitcher {
 
   std::deque<ObjectFile> files_;
   ObjectFile* data_ = nullptr;
-  ObjectFile* stacks_ = nullptr;  // These two are null beside debug.json.
+  ObjectFile* stacks_ = nullptr;  // stacks_ and parents_ are null when debug.json is written.
   ObjectFile* parents_ = nullptr;
 
-  absl::flat_hash_set<std::uint64_t> written_keys_;  // Of revised and open calls only.
+  // Only revised and open calls are tracked here.
+  absl::flat_hash_set<std::uint64_t> written_keys_;
   std::vector<StackGroup> groups_;
   absl::flat_hash_map<std::uint32_t, std::size_t> group_positions_;
   std::size_t grouped_name_bytes_ = 0;

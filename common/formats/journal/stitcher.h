@@ -14,7 +14,7 @@
 
 namespace tensortap {
 
-// Both are JSON.
+// Both members are JSON texts.
 struct RunningCall {
   std::string name;
   std::string frames;
@@ -23,7 +23,7 @@ struct RunningCall {
 struct StitchedFiles {
   std::uint64_t records = 0;
   std::vector<FileSummary> files;
-  std::vector<RunningCall> running;  // The innermost calls that are still open.
+  std::vector<RunningCall> running;  // These are the innermost calls that are still open.
 };
 
 struct WarmFiles {

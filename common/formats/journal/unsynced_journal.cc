@@ -16,7 +16,7 @@
 namespace tensortap {
 namespace {
 
-// Takes the first 16 digits of a UUID.
+// Takes the first 16 digits of the kernel's boot ID, which is a UUID.
 std::uint64_t ReadBootId() {
   const UniqueFd file(open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
   std::string text(18, '\0');

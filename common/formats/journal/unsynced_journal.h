@@ -1,8 +1,9 @@
-// Where a step's journal waits between the end of the step and the moment its files are on the
-// disk.
+// Says where a step's journal is kept between the end of the step and the moment when the step's
+// files are on the disk.
 //
-// It leaves the step's folder before the trainer goes on, so that a script can list, copy or delete
-// that folder at once. It lies beside step<N>, under a hidden name that says whose it is.
+// The journal leaves the step's folder before the trainer goes on, so that a script can list, copy
+// or delete that folder at once. It moves beside step<N>, under a hidden name that gives its step
+// and rank.
 #ifndef TENSORTAP_COMMON_FORMATS_JOURNAL_UNSYNCED_JOURNAL_H_
 #define TENSORTAP_COMMON_FORMATS_JOURNAL_UNSYNCED_JOURNAL_H_
 
@@ -17,14 +18,15 @@ namespace tensortap {
 
 inline constexpr std::string_view kUnsyncedJournalPrefix = ".tensortap-unsynced-";
 
-// The name for the journal of `step`, which is a step<N>/rank<R>.
+// Returns the hidden name for the journal of `step`, which is a folder step<N>/rank<R>.
 std::string UnsyncedJournalName(const Folder& step);
 
-// The step<N>/rank<R> below `root` that the journal of that name belongs to.
+// Opens the folder step<N>/rank<R> below `root` to which the journal called `name` belongs.
 absl::StatusOr<Folder> OpenStepOfUnsyncedJournal(const Folder& root, std::string_view name);
 
-// Differs between machines, and after each restart of one. A journal keeps it, since writes that
-// were not synced can be lost only if it has changed. 0 if the kernel doesn't tell.
+// Returns a number that differs between machines and changes when a machine restarts, or 0 if the
+// kernel doesn't give one. A journal stores it, since unsynced writes can be lost only if it has
+// changed.
 std::uint64_t BootId();
 
 }  // namespace tensortap

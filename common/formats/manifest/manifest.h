@@ -1,4 +1,5 @@
-// manifest.json: whether a rank's folder is whole and, if not, what is missing and why.
+// Writes manifest.json, which says whether a rank's folder is complete and, if not, what is missing
+// and why.
 #ifndef TENSORTAP_COMMON_FORMATS_MANIFEST_MANIFEST_H_
 #define TENSORTAP_COMMON_FORMATS_MANIFEST_MANIFEST_H_
 
@@ -17,9 +18,9 @@ inline constexpr char kManifestName[] = "manifest.json";
 inline constexpr int kManifestFormatVersion = 1;
 
 struct Gap {
-  std::string_view reason;  // One of the constants below.
+  std::string_view reason;  // The reason is one of the kGap constants below.
   std::string detail;
-  std::uint64_t count = 0;  // 0 if there is nothing to count.
+  std::uint64_t count = 0;  // The count is 0 if there is nothing to count.
   std::vector<std::string> examples = {};
 };
 
@@ -39,7 +40,7 @@ std::string GapToJson(const Gap& gap);
 
 struct UnseenWork {
   std::string what;
-  std::string where;  // Empty if unknown.
+  std::string where;  // This is empty if the place is unknown.
   std::uint64_t count = 0;
 };
 
@@ -49,7 +50,7 @@ struct UnmatchedFilter {
   std::vector<std::string> nearest;
 };
 
-// What the task overflow_check looked at, since the records that it drops leave no trace.
+// Says how much the task overflow_check examined, since the records that it drops leave no trace.
 struct OverflowCheck {
   std::uint64_t calls_checked = 0;
   bool reached_limit = false;  // Recording ended in this step, at `overflow_nums`.
@@ -60,23 +61,27 @@ struct Manifest {
   std::optional<std::int32_t> rank;
   std::int32_t world_size = 1;
   std::int64_t step = 0;
-  std::optional<std::int64_t> previous_step;  // That of the folder that this process made before.
-  std::string filters = "{}";                 // JSON, on what the config leaves out.
+  // This is the last step for which this process made a folder.
+  std::optional<std::int64_t> previous_step;
+  std::string filters = "{}";  // This JSON object says what the config leaves out.
   std::optional<OverflowCheck> overflow_check;
   std::vector<Gap> missing;
   std::vector<UnseenWork> unseen;
   std::vector<UnmatchedFilter> unmatched_filters;
-  std::vector<std::int64_t> unwritten_steps;  // Earlier ones, which may have no manifest to say so.
-  std::string flight;  // JSON, on why a flight recorder wrote the step. Empty for other tasks.
-  bool step_is_over = false;  // Nothing more can come.
+  // These earlier steps may have no manifest to say that they are missing.
+  std::vector<std::int64_t> unwritten_steps;
+  // This JSON object says why the flight recorder wrote the step. It is empty for other tasks.
+  std::string flight;
+  bool step_is_over = false;  // No more records can arrive for the step.
 };
 
-// A manifest as JSON texts, which is how the journal keeps it.
+// Holds a manifest's fields as JSON texts, which is how the journal stores them.
 class ManifestDraft {
  public:
   explicit ManifestDraft(const Manifest& manifest);
 
-  // One text a line, each after a letter for its field. Empty if `lines` are not such.
+  // The stored form has one JSON text a line, each after a letter that names its field. FromLines
+  // returns nothing if a required field is missing.
   static std::optional<ManifestDraft> FromLines(std::string_view lines);
   [[nodiscard]] std::string ToLines() const;
 
@@ -84,7 +89,7 @@ class ManifestDraft {
   void RemoveGaps(std::string_view reason);
   [[nodiscard]] bool is_complete() const { return missing_.empty(); }
 
-  // The text of manifest.json.
+  // Returns the text of manifest.json.
   [[nodiscard]] std::string Format(const StitchedFiles& stitched) const;
 
  private:

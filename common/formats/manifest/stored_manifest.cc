@@ -27,7 +27,8 @@ absl::Status Malformed(std::string_view why) {
   return absl::DataLossError(absl::StrCat(kManifestName, " ", why));
 }
 
-// What is absent or of the wrong kind reads as empty, and is remembered.
+// Reads required members. One that is absent or has the wrong type reads as empty, and sets
+// status().
 class Fields {
  public:
   static const JsonValue* Find(const JsonValue& object, std::string_view key, Kind kind) {
@@ -83,7 +84,7 @@ void ReadFiles(const JsonValue& json, Fields& fields, StoredManifest& manifest) 
   }
 }
 
-// It only informs, so a manifest is valid without it.
+// The list "unseen" is only informative, so a manifest is valid without it.
 void ReadUnseen(const JsonValue& json, StoredManifest& manifest) {
   const JsonValue* const list = Fields::Find(json, "unseen", Kind::kList);
   if (list == nullptr) return;

@@ -1,4 +1,4 @@
-// A manifest.json, read back.
+// Reads manifest.json, and amends one that is already written.
 #ifndef TENSORTAP_COMMON_FORMATS_MANIFEST_STORED_MANIFEST_H_
 #define TENSORTAP_COMMON_FORMATS_MANIFEST_STORED_MANIFEST_H_
 
@@ -23,15 +23,15 @@ struct StoredManifest {
     std::uint64_t count = 0;
   };
 
-  // Work that ran and could not be looked into.
+  // Describes work that ran but that the hooks could not observe, such as a compiled region.
   struct Unseen {
     std::string what;
     std::string where;
   };
 
-  // Each is empty, or 0, if it leaves nothing out.
+  // Says what the config left out. A member that leaves nothing out is empty, or 0.
   struct Filters {
-    using Ranges = std::vector<std::pair<std::int64_t, std::int64_t>>;  // With both ends.
+    using Ranges = std::vector<std::pair<std::int64_t, std::int64_t>>;  // Both ends are included.
 
     Ranges steps;
     Ranges ranks;
@@ -55,18 +55,20 @@ struct StoredManifest {
   std::vector<Unseen> unseen;
   bool is_flight = false;
   std::uint64_t records = 0;
-  std::vector<FileSummary> files;  // Their names have no slash.
+  std::vector<FileSummary> files;  // No name contains a slash.
 
-  // The first release wrote none of these, which shows in the lack of a world size.
+  // The first release wrote none of the members below. Its manifests have no world_size.
   std::optional<std::int32_t> world_size;
   std::optional<std::int64_t> previous_step;
   Filters filters;
   std::optional<OverflowCheck> overflow_check;
 };
 
-// NotFound: there is none. Unimplemented: it has another format version. DataLoss: it is malformed.
+// NotFound: the folder has no manifest.
+// Unimplemented: the manifest has another format version.
+// DataLoss: the manifest is malformed.
 absl::StatusOr<StoredManifest> ReadStoredManifest(const Folder& folder);
-// The same, for the folder that holds `file`.
+// Calls ReadStoredManifest for the folder that holds `file`.
 absl::StatusOr<StoredManifest> ReadManifestBeside(const std::string& file);
 
 // Adds `gap` to the manifest of `step`, if there is one and it says that the step is complete. This

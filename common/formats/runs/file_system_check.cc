@@ -34,9 +34,10 @@ struct Trial {
   std::optional<std::int64_t> now_ms;
 };
 
-// Each of these returns 0, or the errno that stopped it. They must be called in this order.
+// Each of the following functions returns 0, or the errno that stopped it. They must be called in
+// this order.
 
-// It comes first, since an object store may refuse to delete a file once that is written.
+// This test comes first, since an object store may refuse to delete a file once it is written.
 int RenameFolder(Trial& trial) {
   if (mkdirat(trial.scratch, "draft", kOwnerOnly) != 0) return errno;
   return trial.Rename("draft", "folder");

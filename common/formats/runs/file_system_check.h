@@ -1,4 +1,4 @@
-// Tries out, in a temporary folder, each thing that a dump needs of its file system.
+// Tries out, in a temporary folder, each operation that a dump needs from its file system.
 #ifndef TENSORTAP_COMMON_FORMATS_RUNS_FILE_SYSTEM_CHECK_H_
 #define TENSORTAP_COMMON_FORMATS_RUNS_FILE_SYSTEM_CHECK_H_
 
@@ -19,7 +19,7 @@ struct FileSystemCheck {
   // Unimplemented: the file system can't hold a dump, and the message is a clause that says why.
   // A lack of space or descriptors is no error here, since it may pass.
   absl::Status status;
-  // The time by the file system's clock, in milliseconds since 1970.
+  // This is the time by the file system's clock, in milliseconds since 1970.
   std::optional<std::int64_t> now_ms;
 };
 

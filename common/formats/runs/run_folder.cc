@@ -27,10 +27,10 @@ constexpr char kRecordFile[] = "record";
 constexpr char kReadyFile[] = "ready";
 constexpr off_t kMaxRecordBytes = 64 << 10;
 constexpr int kMaxRecordDepth = 8;
-// Higher numbers are not ours, and ignoring them means that the next number never overflows.
+// Folders with higher numbers are ignored, so that the next number never overflows.
 constexpr std::uint32_t kMaxNumber = std::numeric_limits<std::int32_t>::max();
 
-// Without it, Protobuf would print each fault of a damaged record.
+// Keeps Protobuf from printing each error in a damaged record.
 class IgnoredErrors final : public google::protobuf::io::ErrorCollector {
  public:
   void RecordError(int /*line*/, int /*column*/, absl::string_view /*message*/) override {}
@@ -46,7 +46,7 @@ absl::Status WriteRecord(const Folder& folder, const Message& record) {
   absl::StatusOr<UniqueFd> file = folder.OpenFile(kRecordFile, O_WRONLY | O_CREAT | O_EXCL);
   if (!file.ok()) return file.status();
   int error = WriteAt(file->get(), 0, text);
-  // A network file system may report a failed write only now.
+  // A network file system may report a failed write only when the file is closed.
   if (error == 0 && close(file->Release()) != 0) error = errno;
   return error == 0 ? absl::OkStatus() : folder.Error(error, "write", kRecordFile);
 }
@@ -78,6 +78,7 @@ absl::StatusOr<Folder> ForRecords(const absl::StatusOr<Folder>& folder) {
   return folder.ok() ? folder->ReopenFor({.umask = folder->writer().umask}) : folder.status();
 }
 
+// Fills a folder under a temporary name, and renames it to `new_name`.
 // AlreadyExists: another process has published that name.
 absl::Status Publish(const Folder& parent, const std::string& new_name, std::uint64_t member_id,
                      const std::function<absl::Status(const Folder&)>& fill) {

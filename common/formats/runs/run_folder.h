@@ -1,4 +1,4 @@
-// The record that a dump path keeps of one run: which processes belong to it, and where they write.
+// A dump path keeps a folder for each run, which lists the run's processes and where they write.
 //
 //   .tensortap-runs/<number>/
 //       record               a runs::Run
@@ -36,17 +36,18 @@ inline constexpr std::chrono::seconds kHeartbeatInterval(2);
 // A process that has missed its heartbeats for this long counts as dead.
 inline constexpr std::chrono::seconds kDeadlySilence(10);
 
-// The numbers that name entries of <parent>/<series>, in rising order. Empty if it doesn't exist.
+// Returns the numbers that name the entries of <parent>/<series>, in rising order. The list is
+// empty if that folder doesn't exist.
 absl::StatusOr<std::vector<std::uint32_t>> ListNumbers(const Folder& parent,
                                                        const std::string& series);
 absl::StatusOr<Folder> OpenNumbered(const Folder& parent, const std::string& series,
                                     std::uint32_t number);
-// Makes <parent>/<series>/<number>, with a number above all that are there, and returns that.
+// Makes <parent>/<series>/<number> with a number above all that are there, and returns the number.
 absl::StatusOr<std::uint32_t> MakeNumbered(const Folder& parent, const std::string& series);
-// Does nothing unless that folder is empty.
+// Removes <parent>/<series>/<number> if it is empty.
 void RemoveNumbered(const Folder& parent, const std::string& series, std::uint32_t number);
 
-// Milliseconds since 1970, or nothing if the file can't be examined.
+// Returns milliseconds since 1970, or nothing if the file can't be examined.
 std::optional<std::int64_t> ModificationTime(int file);
 
 class RunFolder {
@@ -66,31 +67,31 @@ class RunFolder {
 
   // AlreadyExists: the run has that rank.
   absl::Status AddMember(const std::string& rank_name, const runs::Member& member) const;
-  // In the order of their names.
+  // Returns the ranks in the order of their names.
   [[nodiscard]] absl::StatusOr<std::vector<Rank>> ListRanks() const;
   [[nodiscard]] absl::StatusOr<runs::Member> ReadMember(const std::string& rank_name) const;
 
   // Opens the file whose modification time says when the rank last had that presence. With O_CREAT
   // among the flags, it announces that presence.
   [[nodiscard]] absl::StatusOr<UniqueFd> OpenSign(const Rank& rank, int flags) const;
-  // Not for kPresent.
+  // Removes the file that announced `rank.presence`, which must not be kPresent.
   void RemoveSign(const Rank& rank) const;
   [[nodiscard]] std::optional<std::int64_t> LastSeen(const Rank& rank) const;
 
   [[nodiscard]] bool IsReady() const;
-  // AlreadyExists: another process has done so.
+  // AlreadyExists: another process has marked the run as ready.
   absl::Status MarkReady() const;
 
   // Repeats are counted from 1. NotFound: there has been no such repeat.
   [[nodiscard]] absl::StatusOr<runs::Repeat> ReadRepeat(std::uint32_t count) const;
-  // AlreadyExists: another process has done so.
+  // AlreadyExists: another process has added that repeat.
   absl::Status AddRepeat(std::uint32_t count, const runs::Repeat& repeat,
                          std::uint64_t member_id) const;
 
   // Waits until the records of the run and of that rank would survive a power cut.
   void Sync(const std::string& rank_name) const;
 
-  // False once the run has been moved to earlier_runs/, or deleted.
+  // Returns false once the run has been moved to earlier_runs/, or deleted.
   [[nodiscard]] bool IsStillAtPath() const { return folder_.IsStillAtPath(); }
   [[nodiscard]] std::uint32_t number() const { return number_; }
   [[nodiscard]] const runs::Run& record() const { return record_; }

@@ -45,7 +45,8 @@ bool MayShareJob(const runs::Member& first, const runs::Member& second) {
 bool MayShareRun(const runs::Member& first, const runs::Member& second) {
   const bool are_ranked = first.world_size() != 0 && second.world_size() != 0;
   if (are_ranked && first.world_size() != second.world_size()) return false;
-  // The counts of different agents say nothing, since an agent counts only its own failures.
+  // Restart counts of different agents can't be compared, since an agent counts only its own
+  // failures.
   if (HaveSameAgent(first, second) && first.launch().restarts() != second.launch().restarts()) {
     return false;
   }

@@ -1,4 +1,4 @@
-// A tensor as a .npy file. A type that NumPy lacks, such as bfloat16, is widened.
+// Writes a tensor as a .npy file. A type that NumPy lacks, such as bfloat16, is widened.
 #ifndef TENSORTAP_COMMON_FORMATS_TENSOR_NPY_FILE_H_
 #define TENSORTAP_COMMON_FORMATS_TENSOR_NPY_FILE_H_
 
@@ -16,7 +16,8 @@ namespace tensortap {
 
 class NpyFile final : public TensorEncoding {
  public:
-  // Empty if the type is unknown, a size is negative, or the elements outnumber any file.
+  // Returns nothing if the type is unknown, a size is negative, or the tensor is too large for any
+  // file.
   static std::optional<NpyFile> For(ElementType type, std::span<const std::int64_t> shape);
 
   [[nodiscard]] std::uint64_t element_bytes() const override { return element_bytes_; }
@@ -30,7 +31,7 @@ class NpyFile final : public TensorEncoding {
   ElementType type_ = ElementType::kUnknown;
   std::uint64_t element_bytes_ = 0;
   std::string header_;
-  std::string narrow_;  // Between chunks, the start of an element that was cut.
+  std::string narrow_;  // Between chunks, this holds the start of an element that was cut.
   std::string wide_;
 };
 

@@ -21,7 +21,7 @@ struct NpyHeader {
   TensorLayout layout;
   bool is_column_major = false;
   std::uint64_t header_bytes = 0;
-  std::uint64_t element_bytes = 0;  // The size of all the elements that should follow.
+  std::uint64_t element_bytes = 0;  // This many bytes of elements should follow the header.
 };
 
 // Returns the header for elements in row-major order. `type` must be one that NumPy has.

@@ -1,4 +1,4 @@
-// How a tensor's elements become a file, as they stream by in row-major order.
+// A TensorEncoding turns a tensor's elements into a file as they stream by in row-major order.
 #ifndef TENSORTAP_COMMON_FORMATS_TENSOR_TENSOR_ENCODING_H_
 #define TENSORTAP_COMMON_FORMATS_TENSOR_TENSOR_ENCODING_H_
 
@@ -13,12 +13,13 @@ class TensorEncoding {
  public:
   virtual ~TensorEncoding() = default;
 
-  // How many bytes of elements the producer sends.
+  // Returns how many bytes of elements the trainer sends.
   [[nodiscard]] virtual std::uint64_t element_bytes() const = 0;
 
   // The file is the prefix, what Encode gives for each chunk in turn, and the suffix.
   [[nodiscard]] virtual const std::string& prefix() const = 0;
-  // A chunk may be cut anywhere. The result lasts as long as `parts`, or until the next call.
+  // A chunk may be cut anywhere. The result is valid as long as `parts` is, and only until the next
+  // call.
   virtual std::array<std::string_view, 2> Encode(std::array<std::string_view, 2> parts) = 0;
   [[nodiscard]] virtual std::string Suffix() const = 0;
 };

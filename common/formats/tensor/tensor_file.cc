@@ -77,7 +77,7 @@ std::optional<TensorLayout> ParseNpy(std::string_view& bytes) {
   return std::move(header->layout);
 }
 
-// Nothing if any would lie outside the bytes.
+// Returns the number of elements, or nothing if any of them would lie outside the bytes.
 std::optional<std::int64_t> CountElements(const TensorLayout& layout, std::size_t bytes) {
   if (layout.type == ElementType::kUnknown || layout.shape.size() != layout.strides.size() ||
       layout.shape.size() > kMaxTensorRank || layout.offset < 0) {

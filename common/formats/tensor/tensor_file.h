@@ -20,8 +20,8 @@ class TensorFile {
   // An error names the file. A pickle is read as data, and nothing in it is run.
   static absl::StatusOr<TensorFile> Open(const std::string& path);
 
-  // Gives the next elements in row-major order, and how many: 0 at the end. A complex element is
-  // two numbers.
+  // Writes the next elements to `out` in row-major order, and returns how many numbers it wrote,
+  // which is 0 at the end. A complex element takes two numbers.
   std::size_t Read(std::span<double> out);
   [[nodiscard]] Statistics Describe() const;
   [[nodiscard]] const std::vector<std::int64_t>& shape() const { return layout_.shape; }

@@ -19,7 +19,7 @@ void Put(std::uint64_t value, int bytes, std::string& out) {
   for (int byte = 0; byte < bytes; ++byte) out += static_cast<char>(value >> (8 * byte));
 }
 
-// ---- The pickle, in protocol 2 and with only what `weights_only=True` allows.
+// Builds a pickle in protocol 2, using only what `weights_only=True` allows.
 
 class Pickle {
  public:
@@ -81,11 +81,11 @@ std::string PickleTensor(ElementType type, std::span<const std::int64_t> shape,
   return pickle.EndTuple().Call().Finish();
 }
 
-// ---- The ZIP container.
+// The rest of this namespace writes the ZIP container.
 
 constexpr std::string_view kElementsName = "archive/data/0";
 constexpr int kMembers = 4;
-constexpr std::size_t kElementAlignment = 64;  // So that torch.load(mmap=True) can use them.
+constexpr std::size_t kElementAlignment = 64;  // torch.load(mmap=True) needs this alignment.
 constexpr std::uint64_t kSeeZip64 = 0xffffffff;
 constexpr int kZip64Version = 45;
 constexpr int kFirstDosDate = 0x21;
@@ -110,11 +110,11 @@ std::string Zip64Field(const Member& member) {
   return field;
 }
 
-// What local and central headers have in common.
+// Writes the fields that local and central headers have in common.
 void PutMemberFields(const Member& member, std::size_t extra_bytes, std::string& out) {
   Put(kZip64Version, 2, out);
   Put(member.flags, 2, out);
-  Put(0, 4, out);  // Not compressed; midnight.
+  Put(0, 4, out);  // The member is not compressed, and its time is midnight.
   Put(kFirstDosDate, 2, out);
   Put(member.crc, 4, out);
   Put(std::min(member.bytes, kSeeZip64), 4, out);
@@ -125,7 +125,7 @@ void PutMemberFields(const Member& member, std::size_t extra_bytes, std::string&
 
 void PutLocalHeader(const Member& member, std::string& out) {
   constexpr std::size_t kFixedBytes = 30;
-  std::string extra = Zip64Field(member) + "FB";  // torch's tag for padding.
+  std::string extra = Zip64Field(member) + "FB";  // "FB" is torch's tag for padding.
   const std::size_t end = out.size() + kFixedBytes + member.name.size() + extra.size() + 2;
   const std::size_t padding = (kElementAlignment - (end % kElementAlignment)) % kElementAlignment;
   Put(padding, 2, extra);
@@ -140,14 +140,14 @@ void PutDirectoryEntry(const Member& member, std::uint64_t header_offset, std::s
   out += "PK\1\2";
   Put(kZip64Version, 2, out);
   PutMemberFields(member, extra.size(), out);
-  out.append(10, '\0');  // No comment, disk number or attributes.
+  out.append(10, '\0');  // There is no comment, disk number or attribute.
   Put(header_offset, 4, out);
   absl::StrAppend(&out, member.name, extra);
 }
 
 void PutDirectoryEnd(std::uint64_t offset, std::uint64_t bytes, std::string& out) {
   out += "PK\6\6";
-  Put(44, 8, out);  // The rest of this record.
+  Put(44, 8, out);  // This is the size of the rest of the record.
   Put(kZip64Version, 2, out);
   Put(kZip64Version, 2, out);
   Put(0, 8, out);

@@ -1,5 +1,6 @@
-// The bytes around a tensor's elements that make a file which torch.load opens: an uncompressed ZIP
-// archive with a pickle that rebuilds the tensor, and the elements as its last member.
+// Writes a tensor as a file that torch.load opens. The file is an uncompressed ZIP archive with a
+// pickle that rebuilds the tensor, and with the elements as its last member. libzip is not used,
+// because the elements arrive in chunks and must be aligned to 64 bytes.
 #ifndef TENSORTAP_COMMON_FORMATS_TENSOR_TORCH_ARCHIVE_H_
 #define TENSORTAP_COMMON_FORMATS_TENSOR_TORCH_ARCHIVE_H_
 
@@ -21,7 +22,8 @@ std::string_view TorchTypeName(ElementType type);
 
 class TorchArchive final : public TensorEncoding {
  public:
-  // Empty if the type is unknown, a size is negative, or the elements outnumber any file.
+  // Returns nothing if the type is unknown, a size is negative, or the tensor is too large for any
+  // file.
   static std::optional<TorchArchive> For(ElementType type, std::span<const std::int64_t> shape);
 
   [[nodiscard]] std::uint64_t element_bytes() const override { return element_bytes_; }
@@ -33,7 +35,7 @@ class TorchArchive final : public TensorEncoding {
   TorchArchive() = default;
 
   std::string prefix_;
-  std::string directory_;  // The central directory, less the elements' entry.
+  std::string directory_;  // This is the central directory without the elements' entry.
   std::uint64_t elements_header_offset_ = 0;
   std::uint64_t element_bytes_ = 0;
   std::uint32_t elements_crc_ = 0;
