@@ -27,7 +27,7 @@ class Definitions {
   [[nodiscard]] const NameTable& names() const { return names_; }
 
  private:
-  // Keyed by the record's bytes with an id of 0.
+  // The key is the record's bytes, with an id of 0.
   using Ids = std::unordered_map<std::string, std::uint32_t>;
 
   template <typename Record>

@@ -17,15 +17,17 @@
 namespace tensortap {
 namespace {
 
-// A go-between shares the caller's memory, since copying a trainer's would be slow and could fail.
-// It also uses the thread-local data of the thread that made it, so that thread only waits.
-struct GoBetween {
+// The intermediate process shares the caller's memory, since copying a trainer's memory would be
+// slow and could fail. It also uses the thread-local data of the thread that made it, so that
+// thread does nothing but wait.
+struct Intermediate {
   char* const* arguments;
   char* const* environment;
   const posix_spawn_file_actions_t* actions;
   const posix_spawnattr_t* attributes;
 
-  // For one that stays. The pointers above dangle once `has_spawned` is posted.
+  // These two are for an intermediate process that stays. The pointers above dangle once
+  // `has_spawned` is posted.
   sem_t has_spawned;
   int error;
 
@@ -33,19 +35,20 @@ struct GoBetween {
 };
 
 int SpawnAndExit(void* argument) {
-  const auto& self = *static_cast<GoBetween*>(argument);
+  const auto& self = *static_cast<Intermediate*>(argument);
   pid_t program = 0;
   return posix_spawn(&program, self.arguments[0], self.actions, self.attributes, self.arguments,
                      self.environment);
 }
 
-// Unlike waitpid, this leaves alone the thread's cancellation state, which a go-between shares.
+// Unlike waitpid, this leaves alone the thread's cancellation state, which the intermediate process
+// shares.
 bool Reap(pid_t child, int& status) {
   return TEMP_FAILURE_RETRY(syscall(SYS_wait4, child, &status, __WALL, nullptr)) > 0;
 }
 
 int SpawnAndStay(void* argument) {
-  auto& self = *static_cast<GoBetween*>(argument);
+  auto& self = *static_cast<Intermediate*>(argument);
   prctl(PR_SET_NAME, "tensortap-init");
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   // If the caller calls exec, this process must not keep the old program's memory in use.
@@ -57,47 +60,49 @@ int SpawnAndStay(void* argument) {
   return 0;
 }
 
-// Returns an errno, which is the go-between's exit status if it has run. The flags name no signal.
-int RunToItsEnd(int (*body)(void*), int flags, GoBetween& go_between) {
-  const pid_t pid = clone(body, std::end(go_between.stack), CLONE_VM | flags, &go_between);
+// Runs the intermediate process and waits for it. Returns an errno, which is that process's exit
+// status if it has run. `flags` must name no exit signal.
+int RunAndWait(int (*body)(void*), int flags, Intermediate& intermediate) {
+  const pid_t pid = clone(body, std::end(intermediate.stack), CLONE_VM | flags, &intermediate);
   int status = 0;
   if (pid < 0 || !Reap(pid, status)) return errno;
   return WIFEXITED(status) ? WEXITSTATUS(status) : EINTR;
 }
 
-int SpawnOrphan(GoBetween& go_between) {
+int SpawnOrphan(Intermediate& intermediate) {
   // A subreaper would adopt the program, so the caller stops being one for this moment.
   int is_subreaper = 0;
   prctl(PR_GET_CHILD_SUBREAPER, &is_subreaper);
   if (is_subreaper != 0) prctl(PR_SET_CHILD_SUBREAPER, 0);
-  const int error = RunToItsEnd(SpawnAndExit, CLONE_VFORK, go_between);
+  const int error = RunAndWait(SpawnAndExit, CLONE_VFORK, intermediate);
   if (is_subreaper != 0) prctl(PR_SET_CHILD_SUBREAPER, 1);
   return error;
 }
 
-void* HostGoBetween(void* argument) {
-  const std::unique_ptr<std::shared_ptr<GoBetween>> owner(
-      static_cast<std::shared_ptr<GoBetween>*>(argument));
-  GoBetween& go_between = **owner;
-  // It shares the descriptors and the working folder, since copies would keep them in use.
-  if (const int error = RunToItsEnd(SpawnAndStay, CLONE_FILES | CLONE_FS, go_between)) {
-    go_between.error = error;
-    sem_post(&go_between.has_spawned);
+void* HostIntermediate(void* argument) {
+  const std::unique_ptr<std::shared_ptr<Intermediate>> owner(
+      static_cast<std::shared_ptr<Intermediate>*>(argument));
+  Intermediate& intermediate = **owner;
+  // The process shares our descriptors and working folder, since copies of them would keep them in
+  // use.
+  if (const int error = RunAndWait(SpawnAndStay, CLONE_FILES | CLONE_FS, intermediate)) {
+    intermediate.error = error;
+    sem_post(&intermediate.has_spawned);
   }
   return nullptr;
 }
 
-int SpawnBelowInit(const std::shared_ptr<GoBetween>& go_between) {
-  sem_init(&go_between->has_spawned, 0, 0);
-  auto* const owner = new std::shared_ptr<GoBetween>(go_between);
+int SpawnBelowInit(const std::shared_ptr<Intermediate>& intermediate) {
+  sem_init(&intermediate->has_spawned, 0, 0);
+  auto* const owner = new std::shared_ptr<Intermediate>(intermediate);
   pthread_t host{};
-  if (const int error = pthread_create(&host, nullptr, HostGoBetween, owner)) {
+  if (const int error = pthread_create(&host, nullptr, HostIntermediate, owner)) {
     delete owner;
     return error;
   }
   pthread_detach(host);
-  TEMP_FAILURE_RETRY(sem_wait(&go_between->has_spawned));
-  return go_between->error;
+  TEMP_FAILURE_RETRY(sem_wait(&intermediate->has_spawned));
+  return intermediate->error;
 }
 
 }  // namespace
@@ -105,13 +110,13 @@ int SpawnBelowInit(const std::shared_ptr<GoBetween>& go_between) {
 int SpawnDetached(char* const* arguments, char* const* environment,
                   const posix_spawn_file_actions_t& actions) {
   posix_spawnattr_t attributes;
-  const auto go_between = std::make_shared<GoBetween>();
-  go_between->arguments = arguments;
-  go_between->environment = environment;
-  go_between->actions = &actions;
-  go_between->attributes = &attributes;
+  const auto intermediate = std::make_shared<Intermediate>();
+  intermediate->arguments = arguments;
+  intermediate->environment = environment;
+  intermediate->actions = &actions;
+  intermediate->attributes = &attributes;
 
-  // The caller's signal handlers must not run in the go-between.
+  // The caller's signal handlers must not run in the intermediate process.
   sigset_t all;
   sigset_t callers;
   sigfillset(&all);
@@ -119,7 +124,7 @@ int SpawnDetached(char* const* arguments, char* const* environment,
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setsigmask(&attributes, &callers);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-  const int error = getpid() == 1 ? SpawnBelowInit(go_between) : SpawnOrphan(*go_between);
+  const int error = getpid() == 1 ? SpawnBelowInit(intermediate) : SpawnOrphan(*intermediate);
   posix_spawnattr_destroy(&attributes);
   pthread_sigmask(SIG_SETMASK, &callers, nullptr);
   return error;

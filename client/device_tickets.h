@@ -23,10 +23,11 @@ class DeviceTickets {
   void SetRawChecksum(std::uint64_t id, std::uint32_t raw_checksum);
   void Resolve(std::uint64_t id, const Statistics* statistics, std::uint32_t checksum);
 
-  // The bytes of `values`, with a new ticket for each of its slots.
+  // Returns the bytes of `values`, with a new ticket for each of its slots.
   std::vector<std::byte> Issue(const ValueBuffer& values);
 
-  // Sends results up to the first that is still awaited, or all with the awaited ones as lost.
+  // SendResolved sends the results up to the first that is still awaited. SendAll sends all of
+  // them, and reports the awaited ones as lost.
   void SendResolved(RingWriter& ring);
   void SendAll(RingWriter& ring);
 
@@ -36,7 +37,8 @@ class DeviceTickets {
   std::uint64_t last_id_ = 0;
   std::uint64_t settled_ticket_ = 0;
   std::unordered_map<std::uint64_t, std::shared_ptr<DeviceSlot>> unresolved_;
-  std::deque<std::shared_ptr<DeviceSlot>> outstanding_;  // From ticket settled_ticket_ + 1 on.
+  // The first slot has the ticket settled_ticket_ + 1.
+  std::deque<std::shared_ptr<DeviceSlot>> outstanding_;
 };
 
 }  // namespace tensortap

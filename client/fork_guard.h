@@ -15,7 +15,7 @@ class ForkGuard {
   // Other threads wait in fork() until the lock is released.
   [[nodiscard]] static std::unique_lock<std::mutex> PostponeForks();
 
-  // Whether this process was forked from the one that made the guard.
+  // Returns whether this process was forked from the one that made the guard.
   [[nodiscard]] bool in_child() const {
     return generation_ != current_generation_.load(std::memory_order_relaxed);
   }

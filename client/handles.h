@@ -1,4 +1,4 @@
-// What the C API's opaque types are.
+// Defines the C API's opaque types.
 #ifndef TENSORTAP_CLIENT_HANDLES_H_
 #define TENSORTAP_CLIENT_HANDLES_H_
 
@@ -20,17 +20,17 @@
 
 // NOLINTBEGIN(readability-identifier-naming): the C API names these.
 struct tt_session {
-  // Constant once open.
+  // These two members are constant once the session is open.
   tensortap::ForkGuard fork_guard;
-  std::chrono::milliseconds patience{};
+  std::chrono::milliseconds timeout{};
 
-  // Of the current step's gate.
+  // These settings come from the current step's gate.
   std::array<std::atomic<int>, TT_SETTING_KERNEL_STATISTICS + 1> settings{};
   std::atomic<std::uint64_t> last_payload{0};
 
-  std::mutex mutex;  // Guards the rest.
+  std::mutex mutex;  // The mutex guards the members below.
   tensortap::LinkProcess link;
-  std::optional<tensortap::Session> state;  // Empty once closed.
+  std::optional<tensortap::Session> state;  // This is empty once the session is closed.
 };
 
 struct tt_values {

@@ -8,7 +8,7 @@
 namespace tensortap {
 namespace {
 
-// The daemon can write one piece out while the next is being copied in.
+// Chunks are split so that the daemon can write one piece while the next is being copied in.
 constexpr std::size_t kMaxPieceBytes = std::size_t{512} << 10;
 
 }  // namespace

@@ -17,20 +17,22 @@ namespace tensortap {
 struct KernelChunk {
   std::string_view file_name;
   Bytes bytes;
-  std::int64_t offset;  // Negative to append.
+  std::int64_t offset;  // A negative offset appends.
   bool is_last;
 };
 
 class KernelFiles {
  public:
-  // False if the chunk was dropped. A file with a hole is of no use, so its later ones are too.
+  // Returns false if the chunk was dropped. A file with a hole is of no use, so its later chunks
+  // are then dropped too.
   bool Send(const KernelChunk& chunk, RingWriter& ring);
 
  private:
   struct File {
     std::uint64_t id;
     std::uint64_t size = 0;
-    bool has_ended = false;  // As far as the daemon knows.
+    // The daemon has been told that the file has ended, or never heard of it.
+    bool has_ended = false;
   };
 
   File Begin(std::string_view name, RingWriter& ring);

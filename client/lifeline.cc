@@ -64,9 +64,9 @@ UniqueFd Lifeline::Create() {
 
 void Lifeline::Release() { Unmap(std::exchange(lock_holder_, nullptr)); }
 
-bool Lifeline::AwaitLinksEnd(std::chrono::milliseconds patience) {
+bool Lifeline::AwaitLinksEnd(std::chrono::milliseconds timeout) {
   if (page_ == nullptr) return true;
-  const timespec deadline = TimeOfDayAfter(patience);
+  const timespec deadline = TimeOfDayAfter(timeout);
   const int result = pthread_mutex_timedlock(&page_->held_by_link, &deadline);
   if (result == ETIMEDOUT) return false;
   // glibc keeps a thread's robust mutexes in a list, which must not lead into unmapped memory.

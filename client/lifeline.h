@@ -1,5 +1,5 @@
-// The producer's end of the lifeline (proto/abi/link_protocol.h), by which a producer and its link
-// each learn that the other has gone.
+// Holds the producer's end of the lifeline (proto/abi/link_protocol.h), by which a producer and its
+// link each learn that the other has gone.
 //
 // Ownership: holds two mappings, which a forked child does not inherit, and no descriptor.
 // Threading: one caller at a time.
@@ -27,12 +27,13 @@ class Lifeline {
   // Tells the link that the producer has gone.
   void Release();
 
-  // Whether the link has ended, or does so within `patience`. Ask only once the link has answered.
-  bool AwaitLinksEnd(std::chrono::milliseconds patience);
+  // Returns whether the link has ended, or ends within `timeout`. Call it only once the link has
+  // answered.
+  bool AwaitLinksEnd(std::chrono::milliseconds timeout);
 
  private:
-  void* lock_holder_ = nullptr;   // The mapping that keeps the file locked.
-  LifelinePage* page_ = nullptr;  // Null once the link is known to have ended.
+  void* lock_holder_ = nullptr;   // This mapping keeps the file locked.
+  LifelinePage* page_ = nullptr;  // This is null once the link is known to have ended.
 };
 
 }  // namespace tensortap

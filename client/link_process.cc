@@ -20,11 +20,12 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// The link bounds its own waits. This is for one that hangs, with room for a cold network disk.
+// The link limits its own waits. This timeout is for a link that hangs, and leaves room for loading
+// it from a cold network disk.
 constexpr std::chrono::seconds kAnswerTimeout(120);
 
-// An errand's disk may hang, and the trainer must not.
-constexpr std::chrono::seconds kErrandPatience(2);
+// The disk that RunAgain's program writes to may hang, and the trainer must not.
+constexpr std::chrono::seconds kRunAgainTimeout(2);
 
 enum class ReadResult : std::uint8_t { kFilled, kClosed, kTimedOut };
 
@@ -44,7 +45,8 @@ ReadResult ReadFully(int fd, void* buffer, std::size_t size, Clock::time_point d
   return ReadResult::kFilled;
 }
 
-// The trainer's loader settings are for the trainer: they could give the link another Protobuf.
+// The link doesn't get the trainer's loader settings, because they could make it load another
+// Protobuf.
 std::vector<char*> LinkEnvironment() {
   std::vector<char*> variables;
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
@@ -62,7 +64,8 @@ int Spawn(const std::vector<std::string>& command, UniqueFd ring, UniqueFd contr
           UniqueFd lifeline) {
   const std::pair<UniqueFd*, int> places[] = {
       {&ring, kLinkRingFd}, {&control, kLinkControlFd}, {&lifeline, kLinkLifelineFd}};
-  // Each moves above the targets, so that placing one can't overwrite another.
+  // Each descriptor first moves above the target numbers, so that placing one can't overwrite
+  // another.
   for (const auto& [file, target] : places) {
     if (!file->valid()) continue;
     file->Reset(fcntl(file->get(), F_DUPFD_CLOEXEC, kLinkLifelineFd + 1));
@@ -132,14 +135,14 @@ LinkProcess::Answer LinkProcess::Start(const std::vector<std::string>& command, 
 
 void LinkProcess::RunAgain(std::vector<std::string> arguments) const {
   arguments.insert(arguments.begin(), program_);
-  LinkProcess errand;
-  errand.Start(arguments, UniqueFd());
-  errand.Stop(kErrandPatience);
+  LinkProcess second_link;
+  second_link.Start(arguments, UniqueFd());
+  second_link.Stop(kRunAgainTimeout);
 }
 
-void LinkProcess::Stop(std::chrono::milliseconds patience) {
+void LinkProcess::Stop(std::chrono::milliseconds timeout) {
   lifeline_.Release();
-  lifeline_.AwaitLinksEnd(patience);
+  lifeline_.AwaitLinksEnd(timeout);
 }
 
 }  // namespace tensortap

@@ -1,4 +1,5 @@
-// The producer's side of proto/abi/link_protocol.h. The link is no child of this process.
+// Implements the producer's side of proto/abi/link_protocol.h. The link is not a child of this
+// process.
 //
 // Ownership: holds descriptors only during Start.
 #ifndef TENSORTAP_CLIENT_LINK_PROCESS_H_
@@ -24,10 +25,10 @@ class LinkProcess {
   // Runs `command` and waits for its answer. Call it once. For `--check`, `ring` is invalid.
   Answer Start(const std::vector<std::string>& command, UniqueFd ring);
 
-  // Tells the link that the producer is done, and waits up to `patience` for it to exit.
-  void Stop(std::chrono::milliseconds patience);
+  // Tells the link that the producer is done, and waits up to `timeout` for it to exit.
+  void Stop(std::chrono::milliseconds timeout);
 
-  // Runs the same program for one short errand, and waits a moment for it to be done.
+  // Runs the same program once more with other arguments, and waits briefly for it to end.
   void RunAgain(std::vector<std::string> arguments) const;
 
   [[nodiscard]] bool HasEnded() { return lifeline_.AwaitLinksEnd({}); }

@@ -15,11 +15,11 @@
 namespace tensortap {
 namespace {
 
-// Small enough to stay in cache between being gathered and being copied to the ring.
+// A chunk is small enough to stay in the cache between being gathered and being copied to the ring.
 constexpr std::size_t kPayloadChunkBytes = std::size_t{256} << 10;
 
 // Only a controller that died between arming and committing makes a trainer wait this long.
-constexpr std::chrono::seconds kSwitchPatience(2);
+constexpr std::chrono::seconds kSwitchTimeout(2);
 
 constexpr std::string_view kTooLarge =
     "A call's values took more than 32 MiB to describe, and were left out.";
@@ -39,11 +39,11 @@ Session::Session(std::unique_ptr<RingWriter> ring, LinkProcess& link)
     : ring_(std::move(ring)),
       link_(link),
       definitions_(*ring_),
-      gates_(ring_->header(), kSwitchPatience) {
-  AdoptGate();
+      gates_(ring_->header(), kSwitchTimeout) {
+  ApplyGate();
 }
 
-void Session::AdoptGate() {
+void Session::ApplyGate() {
   filter_ = std::make_unique<CallFilter>(gates_.gate(), definitions_.names());
   wanted_sections_ = 0;
   for (int section = 0; section <= TT_SECTION_PARAMETERS; ++section) {
@@ -64,10 +64,10 @@ void Session::SetRank(IdentityRecord identity) {
 
 void Session::SetStep(std::int64_t step) {
   if (state_ != StepState::kUnopened) Flush(FlushReason::kEndStep);
-  WarnOnceIfUnheard();
+  WarnOnceIfNotRead();
   state_ = StepState::kUnopened;
   step_ = step;
-  if (gates_.EnterStep(step)) AdoptGate();
+  if (gates_.EnterStep(step)) ApplyGate();
 }
 
 bool Session::StepIsSelected() const {
@@ -164,7 +164,8 @@ void Session::SendUnseen(std::uint32_t stack, std::string_view sentence) {
 }
 
 void Session::SendCutShort(std::string_view sentence) {
-  // A paused step is whole. Between steps it is of use to a flight recorder.
+  // A paused step is complete, so it can't be cut short. Between steps, a flight recorder still
+  // needs the record.
   if (state_ != StepState::kRecording && state_ != StepState::kUnopened) return;
   ring_->WriteEssential(RecordKind::kCutShort,
                         std::as_bytes(std::span(sentence.substr(0, kMaxNameBytes))));
@@ -215,7 +216,7 @@ void Session::SetKernelOrigin(const tt_call& call) {
 bool Session::SendKernelChunk(const KernelChunk& chunk) {
   if (!takes_kernel_chunks_) return false;
   const bool sent = kernel_files_.Send(chunk, *ring_);
-  if (!sent) WarnOnceIfUnheard();
+  if (!sent) WarnOnceIfNotRead();
   // The daemon polls only while a step is being recorded.
   if (state_ != StepState::kRecording) ring_->Wake();
   return sent;
@@ -237,7 +238,7 @@ void Session::Write(RecordKind kind, Bytes record, const ValueBuffer& values) {
   const bool sent = values.ticket_places().empty()
                         ? ring_->Write(kind, record, values.bytes())
                         : ring_->Write(kind, record, device_tickets_.Issue(values));
-  if (!sent) WarnOnceIfUnheard();
+  if (!sent) WarnOnceIfNotRead();
 }
 
 void Session::SendIdentity() {
@@ -251,11 +252,12 @@ void Session::Flush(FlushReason reason) {
   const bool was_answered = ring_->Flush(reason);
   LastStartOf(ring_->header()).NoteFlush(was_answered);
   if (was_answered) return;
-  WarnOnceIfUnheard();
+  WarnOnceIfNotRead();
   NoteStopIfLinkIsGone();
 }
 
-// It counts even if no daemon is left to record the step, since the dump must then say so.
+// A start is published even if no daemon is left to record the step, since the dump must then say
+// so.
 void Session::PublishStart() {
   const Gate& gate = gates_.gate();
   if (!WritesDump(gate.task) || !gate.Selects(step_, identity_.rank) || HasFinished()) return;
@@ -274,12 +276,12 @@ void Session::NoteStopIfLinkIsGone() {
                   std::to_string(start.rank.load()), std::to_string(start.step.load())});
 }
 
-void Session::WarnOnceIfUnheard() {
+void Session::WarnOnceIfNotRead() {
   if (has_warned_) return;
   const ConsumerState consumer = ring_->header().consumer_state.load();
   const bool is_given_up = consumer == ConsumerState::kGone;
   if (!is_given_up && !ring_->stalled()) return;
-  // A link that lives tells the user itself of a daemon that has died or given up.
+  // A link that is alive tells the user itself when the daemon has died or has given up.
   if (link_.HasEnded()) {
     has_warned_ = true;
     dprintf(StandardErrorFd(),

@@ -1,4 +1,4 @@
-// One attachment to the daemon: the state behind a tt_session.
+// A Session is one attachment to the daemon, and holds the state behind a tt_session.
 //
 // Threading: one caller at a time; WithSession in handles.h holds the lock.
 #ifndef TENSORTAP_CLIENT_SESSION_H_
@@ -26,7 +26,7 @@ namespace tensortap {
 
 class Session {
  public:
-  // The ring's gate is published. `link` must outlive the session.
+  // The ring's gate must have been published. `link` must outlive the session.
   Session(std::unique_ptr<RingWriter> ring, LinkProcess& link);
 
   [[nodiscard]] const RingWriter& ring() const { return *ring_; }
@@ -37,8 +37,9 @@ class Session {
   void SetRank(IdentityRecord identity);
   void SetStep(std::int64_t step);
   [[nodiscard]] bool StepIsSelected() const;
-  [[nodiscard]] std::int64_t NextSelectedStep(std::int64_t from) const;  // Or -1.
-  [[nodiscard]] std::int64_t NextSkippedStep(std::int64_t from) const;   // Or -1.
+  // These two return -1 if there is no such step.
+  [[nodiscard]] std::int64_t NextSelectedStep(std::int64_t from) const;
+  [[nodiscard]] std::int64_t NextSkippedStep(std::int64_t from) const;
   bool Start();
   void Stop();
   void Exit();
@@ -57,22 +58,23 @@ class Session {
   void SendDeviceResults() { device_tickets_.SendResolved(*ring_); }
   void SetKernelOrigin(const tt_call& call);
 
-  void SendMissing(std::string_view sentence);  // Also while the step is paused.
+  void SendMissing(std::string_view sentence);  // This one also works while the step is paused.
 
-  // Works from the first Start on, as the runtime may deliver a step's chunks after its end.
+  // Works from the first Start on, because the runtime may deliver a step's chunks after the step
+  // has ended.
   bool SendKernelChunk(const KernelChunk& chunk);
 
  private:
   enum class StepState : std::uint8_t { kUnopened, kRecording, kPaused };
 
-  void AdoptGate();
+  void ApplyGate();
   [[nodiscard]] bool HasFinished() const;
   [[nodiscard]] bool Accepts(const tt_call& call) const;
   std::uint8_t Wanted(const CallRecord& call);
   void Write(RecordKind kind, Bytes record, const ValueBuffer& values);
   void SendIdentity();
   void Flush(FlushReason reason);
-  void WarnOnceIfUnheard();
+  void WarnOnceIfNotRead();
   void PublishStart();
   void NoteStopIfLinkIsGone();
 

@@ -1,4 +1,4 @@
-// The part of tensortap.h that concerns sessions, steps and calls.
+// Implements the part of tensortap.h that concerns sessions, steps and calls.
 #include <unwind.h>
 
 #include <algorithm>
@@ -35,7 +35,7 @@ static_assert(TT_MODE_INPUT == kModeInput && TT_MODE_OUTPUT == kModeOutput);
 static_assert(TT_NAME_TEXT == static_cast<int>(NameKind::kText));
 static_assert(TT_CALL_IS_RECOMPUTE == kCallIsRecompute && TT_CALL_IS_REPEAT == kCallIsRepeat);
 
-constexpr std::chrono::seconds kDefaultPatience(10);
+constexpr std::chrono::seconds kDefaultTimeout(10);
 
 // pthread_exit, by which CPython ends daemon threads, unwinds our frames with the system's
 // unwinder. Their cleanups then call the copy that is linked in here, which aborts unless it has
@@ -96,10 +96,10 @@ LinkProcess::Answer Attach(const tt_options& options, tt_session& session) {
     return {.outcome = LinkOutcome::kRefused,
             .text = "tt_options is incomplete. Set its struct_size, link_path and framework."};
   }
-  session.patience =
-      options.patience_ms == 0 ? kDefaultPatience : std::chrono::milliseconds(options.patience_ms);
+  session.timeout =
+      options.patience_ms == 0 ? kDefaultTimeout : std::chrono::milliseconds(options.patience_ms);
   auto ring = RingWriter::Create(
-      options.ring_bytes == 0 ? kDefaultRingCapacity : options.ring_bytes, session.patience);
+      options.ring_bytes == 0 ? kDefaultRingCapacity : options.ring_bytes, session.timeout);
   if (ring == nullptr && errno == EINVAL) {
     return {.outcome = LinkOutcome::kRefused,
             .text = "The ring's size is " + std::to_string(options.ring_bytes) +
@@ -112,7 +112,7 @@ LinkProcess::Answer Attach(const tt_options& options, tt_session& session) {
 
   LinkProcess::Answer answer = session.link.Start(LinkCommand(options), ring->TakeFd());
   if (answer.outcome != LinkOutcome::kAttached) {
-    session.link.Stop(session.patience);
+    session.link.Stop(session.timeout);
     return answer;
   }
   PublishSettings(session, session.state.emplace(std::move(ring), session.link).gates());
@@ -161,13 +161,13 @@ void tt_close(tt_session* session) {
   WithSession(session, [&](Session& s) {
     s.Exit();
     const bool stalled = s.ring().stalled() && !s.ring().abandoned();
-    session->link.Stop(stalled ? std::chrono::milliseconds(0) : session->patience);
+    session->link.Stop(stalled ? std::chrono::milliseconds(0) : session->timeout);
     session->state.reset();
   });
 }
 
 void tt_free(tt_session* session) {
-  // A child must not unmap addresses that it may have reused.
+  // A forked child must not unmap the ring's addresses, which it may have reused.
   if (session == nullptr || session->fork_guard.in_child()) return;
   tt_close(session);
   delete session;

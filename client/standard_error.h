@@ -1,4 +1,4 @@
-/* Where code inside the trainer prints its warnings. */
+/* Says where code inside the trainer prints its warnings. */
 #ifndef TENSORTAP_CLIENT_STANDARD_ERROR_H_
 #define TENSORTAP_CLIENT_STANDARD_ERROR_H_
 

@@ -1,10 +1,10 @@
-/* tensortap's C API: what a host (a framework's shim, or any program) calls to have its calls
- * dumped. It needs only libc. docs/reference/c-api.md has an example.
+/* This is tensortap's C API. A host, which is a framework's shim or any other program, uses it to
+ * have its calls dumped. The API needs only libc. docs/reference/c-api.md has an example.
  *
- * Threading: a session may be used from any thread. A tt_values or tt_call belongs to one thread
- * at a time.
- * Failure: only tt_open reports any. Nothing else aborts, or waits longer than the session's
- * patience for a daemon that has stopped; what is lost is counted in the manifest.
+ * Threading: a session may be used from any thread. A tt_values or tt_call belongs to one thread at
+ * a time.
+ * Failure: only tt_open reports errors. No function aborts, or waits longer than `patience_ms` for
+ * a daemon that has stopped. Whatever is lost is counted in the manifest.
  * Forking: in a forked child the parent's sessions do nothing. Open a new one.
  */
 #ifndef TENSORTAP_CLIENT_TENSORTAP_H_
@@ -28,13 +28,13 @@ typedef struct tt_values tt_values;
 /* ---- Sessions ---- */
 
 typedef struct tt_options {
-  size_t struct_size;      /* sizeof(tt_options), so that fields can be added. */
-  const char* link_path;   /* The tensortap-link program. */
-  const char* framework;   /* For the header of dump.json. */
-  const char* config_path; /* msprobe's config.json, or NULL for the defaults. */
-  const char* overrides;   /* A JSON object that replaces top-level keys, or NULL. */
-  size_t ring_bytes;       /* A power of two, or 0 for 8 MiB. */
-  uint32_t patience_ms;    /* How long to wait for a daemon that shows no life; 0 for 10 s. */
+  size_t struct_size;      /* Set this to sizeof(tt_options), so that fields can be added. */
+  const char* link_path;   /* This is the path of the program tensortap-link. */
+  const char* framework;   /* This name goes in the header of dump.json. */
+  const char* config_path; /* Give msprobe's config.json, or NULL for the defaults. */
+  const char* overrides;   /* Give a JSON object that replaces top-level keys, or NULL. */
+  size_t ring_bytes;       /* Give a power of two, or 0 for 8 MiB. */
+  uint32_t patience_ms;    /* Calls wait this long for a stalled daemon. 0 means 10 s. */
   uint32_t flags;
 } tt_options;
 
@@ -49,7 +49,8 @@ typedef enum tt_open_result {
   TT_OPEN_UNAVAILABLE = 2, /* No daemon could be reached; the message says why. */
 } tt_open_result;
 
-/* Sets `*session` to NULL unless attached. The message is cut to fit, and ends with a NUL. */
+/* Sets `*session` to NULL unless the result is TT_OPEN_ATTACHED. The message is cut to fit, and
+ * ends with a NUL. */
 tt_open_result tt_open(const tt_options* options, tt_session** session, char* message,
                        size_t message_size);
 
@@ -64,7 +65,8 @@ typedef enum tt_task {
   TT_TASK_TENSOR = 1,
   TT_TASK_STRUCTURE = 2,
   TT_TASK_OVERFLOW_CHECK = 3,
-  /* The training checks. The last two make no dump, and have the level TT_LEVEL_DEBUG. */
+  /* The rest are the training checks. The last two make no dump, and have the level
+   * TT_LEVEL_DEBUG. */
   TT_TASK_FREE_BENCHMARK = 4,
   TT_TASK_GRAD_PROBE = 5,
   TT_TASK_MONITOR = 6,
@@ -75,18 +77,19 @@ typedef enum tt_level {
   TT_LEVEL_APIS = 1,
   TT_LEVEL_MIX = 2,
   TT_LEVEL_DEBUG = 3,
-  TT_LEVEL_KERNELS = 4, /* L2. A running job is never switched to it or from it. */
+  TT_LEVEL_KERNELS = 4, /* This is L2. A running job is never switched to or from it. */
 } tt_level;
 
 typedef enum tt_setting {
-  TT_SETTING_TASK = 0,  /* A tt_task. */
-  TT_SETTING_LEVEL = 1, /* A tt_level. */
+  TT_SETTING_TASK = 0,  /* The value is a tt_task. */
+  TT_SETTING_LEVEL = 1, /* The value is a tt_level. */
   TT_SETTING_CHECKSUMS = 2,
   TT_SETTING_ASYNC_DUMP = 3,
   TT_SETTING_ENABLE_DATALOADER = 4,
-  TT_SETTING_CHANGES = 5,   /* Non-zero in a step whose config was changed from outside. */
-  TT_SETTING_DATA_MODE = 6, /* TT_MODE_* bits. */
-  /* The TT_STATISTIC_* bits to ask Ascend's runtime for, or 0 to ask it for tensors. */
+  TT_SETTING_CHANGES = 5,   /* This is non-zero if the step's config was changed from outside. */
+  TT_SETTING_DATA_MODE = 6, /* The value has TT_MODE_* bits. */
+  /* The value has the TT_STATISTIC_* bits to ask Ascend's runtime for, or 0 to ask it for
+   * tensors. */
   TT_SETTING_KERNEL_STATISTICS = 7,
 } tt_setting;
 
@@ -110,16 +113,17 @@ enum {
 /* A running job can be reconfigured, so tt_set_step may change any of these. */
 int tt_get_setting(const tt_session* session, tt_setting setting);
 
-/* Each is a list. All but the last two are empty except at TT_LEVEL_KERNELS. */
+/* Each text setting is a list. All but the last two are empty except at TT_LEVEL_KERNELS. */
 typedef enum tt_text_setting {
-  TT_TEXT_KERNEL_API = 0,  /* The API call whose kernels are dumped; none for whole steps. */
-  TT_TEXT_KERNEL_NAME = 1, /* The kernels to ask the runtime for; none for all. */
-  TT_TEXT_DUMP_PATH = 2,   /* It exists where the daemon runs. */
-  /* For whole steps, each entry of `list` as written, for a host that knows its kernels' names. */
+  TT_TEXT_KERNEL_API = 0,  /* Names the API call to dump, unless whole steps are dumped. */
+  TT_TEXT_KERNEL_NAME = 1, /* Names the kernels to ask the runtime for. Empty means all. */
+  TT_TEXT_DUMP_PATH = 2,   /* The path exists on the daemon's machine. */
+  /* When whole steps are dumped, this has each entry of `list` as the user wrote it. It is for a
+   * host that knows its kernels' names. */
   TT_TEXT_KERNEL_PATTERN = 3,
-  TT_TEXT_KERNEL_PRECISION = 4, /* "low", or none for the default. */
-  TT_TEXT_SCOPE = 5,            /* The first and the last call, or none. */
-  TT_TEXT_CHECK_SETTINGS = 6,   /* Under a training check, its settings as one JSON object. */
+  TT_TEXT_KERNEL_PRECISION = 4, /* This is "low", or empty for the default. */
+  TT_TEXT_SCOPE = 5,            /* Names the first and the last call, or is empty. */
+  TT_TEXT_CHECK_SETTINGS = 6,   /* Holds a training check's settings as one JSON object. */
 } tt_text_setting;
 
 /* Copies entry `index`, cut to fit and ended with a NUL. Returns its whole length, or 0 if there is
@@ -132,8 +136,8 @@ size_t tt_get_text_setting(tt_session* session, tt_text_setting setting, size_t 
 typedef enum tt_name_kind {
   TT_NAME_API = 0,    /* "Functional.linear" */
   TT_NAME_MODULE = 1, /* "Module.fc.Linear" */
-  TT_NAME_REGION = 2, /* "optimizer": a parent that isn't a call. */
-  TT_NAME_TEXT = 3,   /* A tensor's type or dtype, or a saved value's name. */
+  TT_NAME_REGION = 2, /* "optimizer", which is a parent but not a call */
+  TT_NAME_TEXT = 3,   /* Names a tensor's type or dtype, or a saved value. */
 } tt_name_kind;
 
 uint32_t tt_define_name(tt_session* session, tt_name_kind kind, const char* text);
@@ -149,15 +153,15 @@ void tt_set_rank(tt_session* session, int32_t rank, int32_t world_size);
 /* Ends the open step, if any, and returns once its files are readable. The first step is 0. */
 void tt_set_step(tt_session* session, int64_t step);
 
-/* Whether the config selects this step and rank, and recording has not ended for good. */
+/* Returns whether the config selects this step and rank, and recording has not ended for good. */
 bool tt_step_is_selected(tt_session* session);
 
-/* The first step from `from` on that the current config selects for this rank, or -1. */
+/* Returns the first step from `from` on that the current config selects for this rank, or -1. */
 int64_t tt_next_selected_step(tt_session* session, int64_t from);
-/* The first step from `from` on that the current config's `step` leaves out, or -1. */
+/* Returns the first step from `from` on that the current config's `step` leaves out, or -1. */
 int64_t tt_next_skipped_step(tt_session* session, int64_t from);
 
-/* Turns recording on if the step is selected, and says whether it is. */
+/* Turns recording on if the step is selected, and returns whether recording is on. */
 bool tt_start(tt_session* session);
 
 /* Turns recording off, and returns once the step's files are readable. */
@@ -188,18 +192,18 @@ typedef enum tt_element_type {
 } tt_element_type;
 
 typedef struct tt_tensor {
-  const void* data; /* Host memory: the element whose indices are all 0. NULL if unreadable. */
+  const void* data; /* Points to the element at index 0 in host memory. NULL means unreadable. */
   tt_element_type element_type;
   int32_t rank;
   const int64_t* shape;
-  const int64_t* strides; /* In elements. */
-  const int64_t* origin;  /* Of a shard within the whole tensor, or NULL. */
+  const int64_t* strides; /* Strides are counted in elements. */
+  const int64_t* origin;  /* For a shard, give its first index in the whole tensor, else NULL. */
 } tt_tensor;
 
 typedef union tt_extreme {
   double real;
   int64_t signed_integer;
-  uint64_t unsigned_integer; /* Also for bool. */
+  uint64_t unsigned_integer; /* This member also holds a bool. */
 } tt_extreme;
 
 /* docs/reference/statistics.md defines these. */
@@ -214,26 +218,28 @@ typedef struct tt_statistics {
   double sketch[16];
 } tt_statistics;
 
-/* Bytes per element; 0 for TT_UNKNOWN. */
+/* Returns the bytes per element, or 0 for TT_UNKNOWN. */
 size_t tt_element_size(tt_element_type type);
 
-/* False if the tensor is unreadable or has no elements. */
+/* Returns false if the tensor is unreadable or has no elements. */
 bool tt_compute_statistics(const tt_tensor* tensor, tt_statistics* statistics);
 uint32_t tt_compute_checksum(const tt_tensor* tensor);
 
-/* Has threads call `body` on ranges of `grain` or more that cover [begin, end), and waits for them.
- * It returns 0 if they all ran. */
+/* A tt_parallel_for makes threads call `body` on ranges of `grain` or more that cover [begin, end),
+ * and waits for them. It returns 0 if they all ran. */
 typedef int32_t (*tt_parallel_for)(int64_t begin, int64_t end, int64_t grain,
                                    void (*body)(int64_t begin, int64_t end, void* context),
                                    void* context);
-/* What the two above give, and sooner for a large tensor. `threads` and `checksum` may be NULL. */
+/* Gives the results of tt_compute_statistics and tt_compute_checksum together, which is quicker for
+ * a large tensor. `threads` and `checksum` may be NULL. */
 bool tt_measure(const tt_tensor* tensor, tt_parallel_for threads, tt_statistics* statistics,
                 uint32_t* checksum);
-/* The checksum above widens bfloat16 to float32, as msprobe 8.1.2 does. This one is of the tensor's
- * own 16 bits, as in msprobe 26. It is 0 for any other type. `threads` may be NULL. */
+/* tt_compute_checksum widens bfloat16 to float32, as msprobe 8.1.2 does. This checksum covers the
+ * tensor's own 16 bits, as in msprobe 26. It is 0 for any other type. `threads` may be NULL. */
 uint32_t tt_compute_raw_checksum(const tt_tensor* tensor, tt_parallel_for threads);
 
-/* The sketch's signs, +1 or -1, for `count` indices from `first`. The last axis is number 0. */
+/* Writes the sketch's signs, +1 or -1, for `count` indices from `first`. The last axis is number
+ * 0. */
 void tt_sketch_signs(int32_t axis_from_last, int64_t first, int64_t count, int8_t* signs);
 
 /* A tensor is saved by giving its description a new payload id, and sending the elements under
@@ -248,13 +254,13 @@ tt_values* tt_values_new(tt_session* session);
 void tt_values_free(tt_values* values);
 void tt_values_clear(tt_values* values);
 
-/* Whether a tensor measured on the host so far held a NaN or an Inf. */
+/* Returns whether a tensor measured on the host so far held a NaN or an Inf. */
 bool tt_values_has_non_finite(const tt_values* values);
 
 typedef enum tt_section {
   TT_SECTION_INPUT_ARGS = 0,
   TT_SECTION_INPUT_KWARGS = 1,
-  TT_SECTION_INPUT = 2, /* Of a backward call: the gradients of the results. */
+  TT_SECTION_INPUT = 2, /* In a backward call, this has the gradients of the results. */
   TT_SECTION_OUTPUT = 3,
   TT_SECTION_PARAMETERS = 4,
 } tt_section;
@@ -274,36 +280,38 @@ void tt_add_type(tt_values* values, const char* type, size_t size);
 void tt_begin_list(tt_values* values);
 void tt_begin_object(tt_values* values);
 void tt_end(tt_values* values);
-/* Adds what was built apart, such as a gradient that was read before its record was due. */
+/* Adds values that were built separately, such as a gradient that was read before its record was
+ * due. */
 void tt_add_values(tt_values* values, const tt_values* other);
 
 enum {
-  TT_TENSOR_HAS_GRAD_FLAG = 1, /* Write "requires_grad" at all. */
+  TT_TENSOR_HAS_GRAD_FLAG = 1, /* Without this, "requires_grad" is not written. */
   TT_TENSOR_REQUIRES_GRAD = 2,
   TT_TENSOR_HAS_DETAILS = 8, /* The next value is an object, for the "tensortap" key. */
-  TT_TENSOR_IS_ARRAY = 16,   /* A NumPy array. */
+  TT_TENSOR_IS_ARRAY = 16,   /* The tensor is a NumPy array. */
 };
 
 typedef struct tt_tensor_labels {
   uint32_t type_name;
   uint32_t dtype_name;
   uint32_t flags;
-  uint64_t payload; /* Or 0. */
+  uint64_t payload; /* Give an id from tt_new_payload, or 0 if the tensor is not saved. */
 } tt_tensor_labels;
 
 /* Measures the tensor now. An unreadable one gets null statistics. */
 void tt_add_tensor(tt_values* values, const tt_tensor* tensor, const tt_tensor_labels* labels);
 
-/* For one that has elements, and is measured already. `checksum` counts if the config wants it. */
+/* Adds a tensor that has elements and has been measured already. `checksum` is used only if the
+ * config asks for checksums. */
 void tt_add_measured_tensor(tt_values* values, const tt_tensor* tensor,
                             const tt_tensor_labels* labels, const tt_statistics* statistics,
                             uint32_t checksum);
 /* Gives the tensor that tt_add_measured_tensor has just added its raw checksum. */
 void tt_set_raw_checksum(tt_values* values, uint32_t raw_checksum);
 
-/* For a tensor being reduced on a device. Pass the id that it returns to tt_resolve_device_tensor
- * once the result is on the host (NULL if it is lost). After a batch of those, and before stopping,
- * call tt_send_device_results. */
+/* Adds a tensor that is being reduced on a device. Once the result is on the host, pass the
+ * returned id to tt_resolve_device_tensor, with NULL statistics if they were lost. After a batch of
+ * such calls, and before stopping, call tt_send_device_results. */
 uint64_t tt_add_device_tensor(tt_values* values, const tt_tensor* tensor,
                               const tt_tensor_labels* labels);
 void tt_resolve_device_tensor(tt_session* session, uint64_t id, const tt_statistics* statistics,
@@ -312,8 +320,8 @@ void tt_resolve_device_tensor(tt_session* session, uint64_t id, const tt_statist
 void tt_set_device_raw_checksum(tt_session* session, uint64_t id, uint32_t raw_checksum);
 void tt_send_device_results(tt_session* session);
 
-/* Like tt_add_values, for work that a device has done again: each device tensor gets a new id, to
- * be resolved in its turn. `renewed` is told both ids. */
+/* Works like tt_add_values, for work that a device has done again. Each device tensor gets a new
+ * id, which must be resolved too. `renewed` is called with the old id and the new one. */
 void tt_add_values_anew(tt_values* values, const tt_values* other,
                         void (*renewed)(void* context, uint64_t old_id, uint64_t new_id),
                         void* context);
@@ -323,10 +331,10 @@ void tt_add_values_anew(tt_values* values, const tt_values* other,
 
 enum {
   TT_CALL_IS_RECOMPUTE = 1,
-  TT_CALL_IS_REPEAT = 2, /* A later backward pass, whose values replace the earlier one's. */
+  TT_CALL_IS_REPEAT = 2, /* The values of this backward pass replace an earlier pass's. */
 };
 
-/* The bits of `wanted`: one for each section, and one for saving the tensors. At TT_LEVEL_KERNELS
+/* `wanted` has one bit for each section, and one for saving the tensors. At TT_LEVEL_KERNELS
  * there is only TT_WANTS_KERNELS, for a call that TT_TEXT_KERNEL_API selects. */
 #define TT_WANTS_SECTION(section) (1U << (section))
 #define TT_WANTS_KERNELS (1U << 6)
@@ -334,14 +342,14 @@ enum {
 
 typedef struct tt_call {
   uint32_t name;
-  uint32_t index; /* Counts that name's calls in the step. A backward call has its twin's. */
+  uint32_t index; /* Counts the name's calls in the step. Backward calls use the forward's. */
   uint32_t parent_name;
   uint32_t parent_index;
   uint32_t stack;
   bool is_backward;
   uint8_t flags;
   uint8_t wanted;
-  uint8_t verdict; /* The library's own. */
+  uint8_t verdict; /* Only the library uses this field. */
 } tt_call;
 
 void tt_call_begin(tt_session* session, tt_call* call);
@@ -349,21 +357,24 @@ void tt_call_enter(tt_session* session, const tt_call* call, const tt_values* va
 void tt_call_end(tt_session* session, tt_call* call);
 void tt_call_exit(tt_session* session, const tt_call* call, const tt_values* values);
 
-/* After a module's first forward call of a step: `values` is a list of its parameters' names. */
+/* Call this after a module's first forward call of a step. `values` is a list of its parameters'
+ * names. */
 void tt_send_parameter_slots(tt_session* session, uint32_t module, const tt_values* values);
-/* The `wanted` bits for a gradient of that module's parameters that arrives now; 0 if unwanted. */
+/* Returns the `wanted` bits for a gradient of that module's parameters that arrives now, or 0 if
+ * the gradient is not wanted. */
 uint8_t tt_wants_parameter_gradient(tt_session* session, uint32_t module);
 void tt_send_parameter_gradient(tt_session* session, uint32_t module, uint32_t slot,
                                 const tt_values* values);
 
-/* An entry of debug.json. Sending it again replaces its value. */
+/* Sends an entry of debug.json. Sending it again replaces its value. */
 void tt_send_debug_entry(tt_session* session, uint32_t name, uint32_t index, bool is_gradient,
                          const tt_values* values);
 
-/* A row for the task's training check: `values` is one object. daemon/checks lists the keys. */
+/* Sends a row for the task's training check. `values` is one object. daemon/checks lists the
+ * keys. */
 void tt_send_check_row(tt_session* session, const tt_values* values);
 
-/* Tells the manifest that something ran which the host can't look into. */
+/* Tells the manifest that something ran which the host can't observe. */
 void tt_send_unseen(tt_session* session, uint32_t stack, const char* sentence);
 
 /* Tells the manifest that the step being recorded is ending early, and why. */
@@ -380,7 +391,8 @@ void tt_set_kernel_origin(tt_session* session, const tt_call* call);
 
 /* Copies a chunk from the runtime's dump callback. At most 4096 bytes of `file_name` are read, and
  * an `offset` of -1 appends. A chunk that comes after tt_stop goes to the step recorded last.
- * False if it was dropped, as the rest of its file then is; the manifest says so. */
+ * Returns false if the chunk was dropped. The rest of its file is then dropped too, and the
+ * manifest says so. */
 bool tt_send_kernel_chunk(tt_session* session, const char* file_name, const void* data, size_t size,
                           int64_t offset, bool is_last);
 

@@ -18,12 +18,12 @@
 
 namespace tensortap {
 
-// Statistics that a device has yet to deliver. They get a ticket only when their record is sent,
-// which may be before or after they arrive.
+// Holds statistics that a device has yet to deliver. They get a ticket only when their record is
+// sent, which may be before or after they arrive.
 struct DeviceSlot {
   std::uint64_t id = 0;
   bool resolved = false;
-  std::optional<Statistics> statistics;  // Empty if lost.
+  std::optional<Statistics> statistics;  // This is empty if the statistics were lost.
   std::uint32_t checksum = 0;
   std::uint32_t raw_checksum = 0;
 };
@@ -49,13 +49,14 @@ class ValueBuffer {
   void AddText(ValueTag tag, std::string_view text);
   void AddBuffer(const ValueBuffer& other);
 
-  // `head` has the labels; the rest is filled in. `statistics` is null if there are none.
+  // The caller sets the labels in `head`, and the other fields are filled in here. `statistics` is
+  // null if there are none.
   void AddTensor(TensorHead head, const TensorView& tensor, const Statistics* statistics);
   void AddDeviceTensor(TensorHead head, const TensorView& tensor, std::shared_ptr<DeviceSlot> slot);
-  // For the tensor that AddTensor added last.
+  // Sets the raw checksum of the tensor that AddTensor added last.
   void SetRawChecksum(std::uint32_t raw_checksum);
 
-  // Whether it outgrew a record, or memory ran out. The bytes are then unusable.
+  // Returns whether the values outgrew a record, or memory ran out. The bytes are then unusable.
   [[nodiscard]] bool overflowed() const { return overflowed_; }
   void MarkOverflowed() { overflowed_ = true; }
 
@@ -73,10 +74,10 @@ class ValueBuffer {
   bool Grow(std::size_t extra);
   void AddHead(TensorHead head, const TensorView& tensor, StatisticsState state);
 
-  std::byte* data_ = nullptr;  // From malloc, which fails without throwing.
+  std::byte* data_ = nullptr;  // The memory comes from malloc, which fails without throwing.
   std::size_t size_ = 0;
   std::size_t capacity_ = 0;
-  std::size_t last_head_end_ = 0;  // It is 0 until there is a tensor.
+  std::size_t last_head_end_ = 0;  // This is 0 until a tensor has been added.
   bool overflowed_ = false;
   bool has_non_finite_ = false;
   std::vector<TicketPlace> ticket_places_;

@@ -1,4 +1,4 @@
-// The part of tensortap.h that concerns values and tensors.
+// Implements the part of tensortap.h that concerns values and tensors.
 #include <bit>
 #include <memory>
 #include <new>
@@ -19,7 +19,7 @@ static_assert(TT_TENSOR_HAS_GRAD_FLAG == kTensorHasGradFlag &&
               TT_TENSOR_REQUIRES_GRAD == kTensorRequiresGrad &&
               TT_TENSOR_HAS_DETAILS == kTensorHasDetails && TT_TENSOR_IS_ARRAY == kTensorIsArray);
 
-// Null stands for values that could not be allocated.
+// `values` is null if it could not be allocated.
 template <typename Action>
 void WithBuffer(tt_values* values, Action action) noexcept {
   if (values == nullptr) return;
@@ -52,7 +52,7 @@ bool WantsChecksums(const tt_values& values) {
   return tt_get_setting(values.session, TT_SETTING_CHECKSUMS) != 0;
 }
 
-// Null once the session is closed.
+// Returns null once the session is closed.
 std::shared_ptr<DeviceSlot> NewSlot(const tt_values& values) {
   return WithSession(values.session, [](Session& s) { return s.device_tickets().NewSlot(); });
 }

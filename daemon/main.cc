@@ -107,7 +107,9 @@ absl::StatusOr<DaemonOptions> OptionsFor(const Flags& flags) {
   const absl::StatusOr<std::string> spool = flags.spool.empty() ? "" : ResolveUserPath(flags.spool);
   if (!spool.ok()) return spool.status();
   if (!flags.access.tls_crl.empty() && !flags.http.empty()) {
-    return absl::InvalidArgumentError("--tls-crl applies only to gRPC, so the page would still accept revoked certificates. Leave out either --tls-crl or --http.");
+    return absl::InvalidArgumentError(
+        "--tls-crl applies only to gRPC, so the page would still accept revoked certificates. "
+        "Leave out either --tls-crl or --http.");
   }
   options.spool = *spool;
   const absl::StatusOr<AccessPolicy> access = AccessPolicy::Load(flags.access);
@@ -150,7 +152,7 @@ void Announce(Daemon& daemon, const SocketPaths& paths, const Ports& ports,
   const std::string page =
       ports.http ? absl::StrCat(access.has_tls() ? "https://" : "http://", http, "/") : "";
   const bool page_has_token = ports.http && access.has_own_token;
-  daemon.roster().SetAddresses(
+  daemon.registry().SetAddresses(
       listen, http, page_has_token ? absl::StrCat(page, "?token=", access.read_token) : page);
   LogInfo("listening",
           absl::StrCat("Version ", kVersion, " is listening at ", paths.rpc(),
@@ -161,7 +163,7 @@ void Announce(Daemon& daemon, const SocketPaths& paths, const Ports& ports,
                                       : ""),
           {{"version", kVersion}, {"socket", paths.rpc()}, {"listen", listen}, {"http", http}});
   if (page_has_token && isatty(STDERR_FILENO) != 0) {
-    std::cerr << "Live page: " << daemon.roster().page_url() << '\n';
+    std::cerr << "Live page: " << daemon.registry().page_url() << '\n';
   }
 }
 
@@ -208,7 +210,7 @@ absl::Status Serve(const Flags& flags) {
   absl::StatusOr<std::unique_ptr<WebServer>> web = nullptr;
   if (std::optional<Address>& address = *http) {
     site->host_names.push_back(address->host);
-    site->describe = [&daemon](std::size_t history) { return daemon.roster().Describe(history); };
+    site->describe = [&daemon](std::size_t history) { return daemon.registry().Describe(history); };
     web = WebServer::Start(*std::move(site), *address);
   }
   if (!web.ok()) return web.status();
@@ -217,11 +219,10 @@ absl::Status Serve(const Flags& flags) {
   const absl::Status published = PublishToken(options->access, ports, token_files);
   Announce(daemon, *paths, ports, options->access);
   if (!published.ok()) {
-    LogWarning(
-        "problem",
-        absl::StrCat(
-            "The daemon couldn't save its token, so clients of --listen and --http won't find the token. Give --read-token-file, or fix this error: ",
-            published.message()));
+    LogWarning("problem",
+               absl::StrCat("The daemon couldn't save its token, so clients of --listen and --http "
+                            "won't find the token. Give --read-token-file, or fix this error: ",
+                            published.message()));
   }
   daemon.Run(stop.get());
   return absl::OkStatus();

@@ -10,7 +10,8 @@
 namespace tensortap {
 
 absl::StatusOr<Cluster> Cluster::Of(std::vector<Node> nodes, const CredentialFiles& credentials) {
-  // A socket needs none, so a stale variable can't lock a user out of their own daemon.
+  // Unix sockets need no credentials, so a stale environment variable can't lock a user out of
+  // their own daemon.
   const bool is_local =
       std::ranges::none_of(nodes, [](const Node& n) { return n.address.has_value(); });
   const absl::StatusOr<Dialer> dialer = Dialer::Create(is_local ? CredentialFiles() : credentials);

@@ -1,4 +1,4 @@
-// The daemons that a user has named, and the way to each.
+// Holds the daemons that a user has named, and a connection to each.
 //
 // Threading: every method may be called from any thread.
 #ifndef TENSORTAP_CLIENT_CLUSTER_CLUSTER_H_
@@ -23,15 +23,16 @@ struct NodeReport {
 
 class Cluster {
  public:
-  // Contacts nobody. InvalidArgument: the credentials are bad, or don't suffice for a node.
+  // Makes no connection yet.
+  // InvalidArgument: the credentials are bad, or don't suffice for one of the nodes.
   static absl::StatusOr<Cluster> Of(std::vector<Node> nodes, const CredentialFiles& credentials);
 
   [[nodiscard]] const std::vector<Node>& nodes() const { return nodes_; }
 
-  // One for each node. Network connections are kept from call to call.
+  // Returns one channel for each node. Network connections are kept from call to call.
   [[nodiscard]] std::vector<absl::StatusOr<Channel>> Connect() const;
 
-  // One for each node, within the timeout.
+  // Asks all nodes for their status, and returns one report for each within the timeout.
   [[nodiscard]] std::vector<NodeReport> Survey(std::uint32_t history,
                                                std::chrono::milliseconds timeout) const;
 
@@ -39,7 +40,7 @@ class Cluster {
   Cluster() = default;
 
   std::vector<Node> nodes_;
-  std::vector<Channel> dialled_;  // Empty in the places of Unix sockets.
+  std::vector<Channel> dialled_;  // The entry for a Unix socket is empty.
 };
 
 }  // namespace tensortap

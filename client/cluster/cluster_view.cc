@@ -14,12 +14,13 @@ namespace {
 
 using v1::ProcessStatus;
 
-// A step counts as overdue after this many times the usual, and no sooner than that.
+// A step is overdue once it has taken kOverdueFactor times the usual time, and at least
+// kMinOverdueSeconds.
 constexpr double kOverdueFactor = 5;
 constexpr double kMinOverdueSeconds = 5;
 constexpr double kOverdueFirstStepSeconds = 300;
 
-// How far apart in time the nodes' answers may be.
+// The nodes' answers may be this far apart in time.
 constexpr double kSkewSeconds = 0.1;
 constexpr double kSkewSecondsPerNode = 0.003;
 
@@ -38,8 +39,8 @@ void AppendRange(std::int64_t first, std::int64_t last, std::string& out) {
   if (last > first) absl::StrAppend(&out, "-", last);
 }
 
-// Ranks in lockstep are up to a step apart, and seem more so if steps are quick. One that hangs
-// holds the others up in its own step, where it shows by having made fewer calls.
+// Ranks in lockstep are up to a step apart, and seem further apart if steps are quick. A rank that
+// hangs holds the others up in its own step, and can be recognised by having made fewer calls.
 void MarkStragglers(JobView& job, const std::vector<RankView*>& ranks, double skew_seconds) {
   const double usual = UpperMedian(ranks, [](auto& status) { return status.seconds_per_step(); });
   const std::int64_t step = UpperMedian(ranks, [](auto& status) { return status.step(); });
@@ -66,7 +67,7 @@ void MarkStragglers(JobView& job, const std::vector<RankView*>& ranks, double sk
 }
 
 void Assess(JobView& job, double skew_seconds) {
-  // Of a rank's processes that have left, only the last is of interest, and only until it is back.
+  // Of a rank's processes that have left, only the last is shown, and only until the rank is back.
   std::set<std::int32_t> shown;
   for (const RankView& rank : job.ranks) {
     if (!rank.has_left()) shown.insert(rank.status.rank());

@@ -1,4 +1,4 @@
-// What many daemons said, put together by job, with what is amiss in each.
+// Merges the status of many daemons by job, and works out what is wrong in each job.
 #ifndef TENSORTAP_CLIENT_CLUSTER_CLUSTER_VIEW_H_
 #define TENSORTAP_CLIENT_CLUSTER_CLUSTER_VIEW_H_
 
@@ -14,9 +14,9 @@
 namespace tensortap {
 
 struct RankView {
-  std::size_t node;  // An index of the view's nodes.
+  std::size_t node;  // This is an index into ClusterView::nodes.
   v1::ProcessStatus status;
-  std::string straggling = {};  // Why it counts as a straggler; empty if it doesn't.
+  std::string straggling = {};  // This says why the rank counts as a straggler, or is empty.
 
   [[nodiscard]] bool has_left() const {
     return status.state() == v1::ProcessStatus::STATE_EXITED ||
@@ -27,15 +27,16 @@ struct RankView {
 struct JobView {
   std::string name;
   std::int32_t world_size = 1;
-  std::vector<RankView> ranks = {};  // In order, with those that have left and not been replaced.
-  std::string missing_ranks = {};    // Those not attached to any of these nodes, as in "2,4-7".
-  double stalled_seconds = 0;        // Non-zero if no rank has begun a step for unusually long.
-  bool has_ended = false;            // Every rank has left.
+  // The ranks are in order, and include those that have left and not been replaced.
+  std::vector<RankView> ranks = {};
+  std::string missing_ranks = {};  // These ranks are attached to none of the nodes, as in "2,4-7".
+  double stalled_seconds = 0;  // This is non-zero if no rank has begun a step for unusually long.
+  bool has_ended = false;      // Every rank has left.
 };
 
 struct ClusterView {
-  std::vector<NodeReport> nodes;  // Without their processes.
-  std::vector<JobView> jobs;      // By name.
+  std::vector<NodeReport> nodes;  // The reports' processes have been moved to `jobs`.
+  std::vector<JobView> jobs;      // The jobs are sorted by name.
 
   // A daemon that answered under two names counts once.
   static ClusterView Merge(std::vector<NodeReport> reports);
@@ -43,7 +44,7 @@ struct ClusterView {
 
 std::string_view StateName(const v1::ProcessStatus& process);
 
-// As in "0-3,7". `numbers` must rise.
+// Returns text such as "0-3,7". `numbers` must be in rising order.
 std::string FormatRanges(const std::vector<std::int64_t>& numbers);
 
 }  // namespace tensortap

@@ -23,7 +23,7 @@ using Names = std::vector<std::string>;
 
 constexpr std::size_t kMaxFileBytes = std::size_t{1} << 20;
 constexpr std::size_t kMaxPatternBytes = 4096;
-// Of a name that brackets give. DNS allows 253 bytes, and a port may follow.
+// This limits the names that brackets expand to. DNS allows 253 bytes, and a port may follow.
 constexpr std::size_t kMaxNameBytes = 260;
 constexpr std::size_t kMaxShownBytes = 80;
 
@@ -44,7 +44,7 @@ absl::Status TooLong(std::string_view pattern) {
       kMaxNameBytes, " bytes. Put commas between the hosts."));
 }
 
-// At the commas and spaces that are outside brackets.
+// Splits at the commas and spaces that are outside brackets.
 std::vector<std::string_view> SplitPatterns(std::string_view list) {
   std::vector<std::string_view> patterns;
   bool in_brackets = false;
@@ -64,9 +64,11 @@ bool ReadNumber(std::string_view text, std::uint32_t& number) {
   return std::ranges::all_of(text, absl::ascii_isdigit) && absl::SimpleAtoi(text, &number);
 }
 
-// Of what is between one pair of brackets. Each range is as wide as its first number.
+// Expands the text between one pair of brackets. Each range is padded to the width of its first
+// number.
 absl::StatusOr<Names> ExpandRanges(std::string_view ranges, std::string_view pattern) {
-  if (absl::StrContains(ranges, ':')) return Names{absl::StrCat("[", ranges, "]")};  // IPv6.
+  // This is IPv6.
+  if (absl::StrContains(ranges, ':')) return Names{absl::StrCat("[", ranges, "]")};
   Names numbers;
   for (const std::string_view range : absl::StrSplit(ranges, ',')) {
     const std::size_t dash = range.find('-');
@@ -88,7 +90,8 @@ absl::StatusOr<Names> ExpandRanges(std::string_view ranges, std::string_view pat
 absl::StatusOr<Names> ExpandPattern(std::string_view pattern) {
   if (pattern.size() > kMaxPatternBytes) return Malformed(pattern);
   Names names = {""};
-  std::string common;  // What follows in every name. Gathered, so that each is copied only seldom.
+  // This text follows in every name. Gathering it saves copying each name for each part.
+  std::string common;
   std::size_t longest = 0;
   for (std::string_view rest = pattern; !rest.empty();) {
     const std::size_t open = rest.find('[');

@@ -1,4 +1,4 @@
-// Lists of daemons, as users write them.
+// Parses lists of daemons as users write them.
 #ifndef TENSORTAP_CLIENT_CLUSTER_NODE_LIST_H_
 #define TENSORTAP_CLIENT_CLUSTER_NODE_LIST_H_
 
@@ -16,8 +16,8 @@ namespace tensortap {
 inline constexpr std::size_t kMaxNodes = 16384;
 
 struct Node {
-  std::string name;                // As it was written.
-  std::optional<Address> address;  // Without one, the name is the path of a Unix socket.
+  std::string name;                // This is the name as the user wrote it.
+  std::optional<Address> address;  // If there is no address, the name is the path of a Unix socket.
 };
 
 // Expands a Slurm host list, such as "gpu[01-03,07],login", and drops repeats.

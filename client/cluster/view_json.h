@@ -1,5 +1,5 @@
-// A view as `tensortap status --json` prints it and the live page reads it. docs/guides/live.md has
-// the keys.
+// Formats a view as `tensortap status --json` prints it and the live page reads it.
+// docs/guides/live.md has the keys.
 #ifndef TENSORTAP_CLIENT_CLUSTER_VIEW_JSON_H_
 #define TENSORTAP_CLIENT_CLUSTER_VIEW_JSON_H_
 
@@ -9,7 +9,7 @@
 
 namespace tensortap {
 
-// ASCII. An `indent` of -1 gives one line.
+// The result is ASCII. An `indent` of -1 gives one line.
 std::string ViewAsJson(const ClusterView& view, int indent);
 
 }  // namespace tensortap

@@ -1,4 +1,5 @@
-// A block's sums, with a column for each thread, and how they become a tensor's statistics.
+// Holds a block's sums, with a column for each thread, and turns the totals into a tensor's
+// statistics.
 #ifndef TENSORTAP_CLIENT_CUDA_BLOCK_SUMS_H_
 #define TENSORTAP_CLIENT_CUDA_BLOCK_SUMS_H_
 
@@ -12,7 +13,7 @@
 
 namespace tensortap::cuda {
 
-inline constexpr double kHugeScale = 0x1p-600;  // For magnitudes above kHuge.
+inline constexpr double kHugeScale = 0x1p-600;  // Magnitudes above kHuge are scaled by this.
 inline constexpr double kHuge = 0x1p450;
 
 constexpr std::uint64_t EmptyField(unsigned field) {
@@ -24,8 +25,8 @@ inline std::uint64_t MergeField(unsigned field, std::uint64_t a, std::uint64_t b
   return std::bit_cast<std::uint64_t>(std::bit_cast<double>(a) + std::bit_cast<double>(b));
 }
 
-// It lives in shared memory. Every thread goes through the members in their order, with a barrier
-// before Fold and before Total.
+// A BlockSums lives in shared memory. Every thread calls the methods in the order in which they are
+// declared, with a barrier before Fold and before Total.
 class BlockSums {
  public:
   void Clear(unsigned thread) {
@@ -85,7 +86,8 @@ class BlockSums {
   static constexpr unsigned kFolds = 4;
   static_assert(kFolds * kFieldCount <= kBlockThreads);
 
-  // `kind` is a constant where `field` isn't.
+  // `kind` says how to merge. It is separate from `field` so that it can be a compile-time
+  // constant.
   void Merge(unsigned thread, unsigned field, std::uint64_t value, unsigned kind) {
     cells_[field][thread] = MergeField(kind, cells_[field][thread], value);
   }

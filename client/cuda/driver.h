@@ -1,5 +1,5 @@
-// The few functions of NVIDIA's driver that we call, found at run time so that neither building nor
-// installing needs CUDA.
+// Declares the few functions of NVIDIA's driver that we call. They are found at run time, so that
+// neither building nor installing needs CUDA.
 #ifndef TENSORTAP_CLIENT_CUDA_DRIVER_H_
 #define TENSORTAP_CLIENT_CUDA_DRIVER_H_
 

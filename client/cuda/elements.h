@@ -28,13 +28,13 @@ inline float FromFloat16(std::uint32_t bits) {
 
 inline float FromBfloat16(std::uint32_t bits) { return std::bit_cast<float>(bits << 16); }
 
-// Whether the type has a Packed form.
+// Returns whether the type has a Packed form.
 constexpr bool IsPacked(ElementType type) {
   return type == ElementType::kFloat32 || type == ElementType::kBfloat16 ||
          type == ElementType::kFloat16;
 }
 
-// One element, or a whole aligned vector of them, of a type that is summed as floats.
+// Holds one element, or a whole aligned vector of them, of a type that is summed as floats.
 template <ElementType Type, int Lanes>
 struct Packed {
   static constexpr int kLanes = Lanes;
@@ -62,7 +62,7 @@ struct Packed {
   std::uint32_t words[Lanes > 1 ? kVectorBytes / 4 : 1];
 };
 
-// An integer that sorts as `value` does, and back.
+// KeyOf returns an integer that sorts as `value` does, and RealOfKey is its inverse.
 inline std::int64_t KeyOf(double value) {
   const auto bits = std::bit_cast<std::int64_t>(value);
   return bits < 0 ? bits ^ std::numeric_limits<std::int64_t>::max() : bits;
@@ -74,7 +74,7 @@ inline double RealOfKey(std::int64_t key) {
 
 inline constexpr std::uint64_t kUint64KeyShift = std::uint64_t{1} << 63;
 
-// An element of any type.
+// Holds an element of any type.
 struct Element {
   double value;
   double sketched;
@@ -91,7 +91,7 @@ inline Element IntegerElement(std::int64_t integer) {
 }
 
 inline Element ComplexElement(double real, double imaginary) {
-  constexpr double kCosine = 0.5403023058681398;  // Of 1.
+  constexpr double kCosine = 0.5403023058681398;  // These are cos(1) and sin(1).
   constexpr double kSine = 0.8414709848078965;
   const double peak = __builtin_fmax(__builtin_fabs(real), __builtin_fabs(imaginary));
   const double scale = peak > 0x1p450 ? 0x1p-600 : peak < 0x1p-450 ? 0x1p600 : 1;
@@ -103,7 +103,7 @@ inline Element ComplexElement(double real, double imaginary) {
           .key = KeyOf(magnitude)};
 }
 
-// The bytes of one element of any type.
+// Holds the bytes of one element of any type.
 struct AnyBits {
   static AnyBits At(const std::byte* address, std::size_t size) {
     switch (size) {
@@ -135,7 +135,7 @@ struct AnyBits {
                 .sketched = static_cast<double>(low),
                 .key = static_cast<std::int64_t>(low ^ kUint64KeyShift)};
       case ElementType::kFloat8E4M3:
-        // In a float16's places, its exponent's bias is 8 too small.
+        // Shifted into a float16's bit positions, the value comes out 2^8 times too small.
         return RealElement((word & 0x7F) == 0x7F
                                ? kNan
                                : 256 * FromFloat16(((word & 0x80) << 8) | ((word & 0x7F) << 7)));

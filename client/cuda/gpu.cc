@@ -13,7 +13,8 @@ constexpr char kKernels[] =
 #include "client/cuda/kernels.ptx.inc"
     ;
 
-// Its memory and module go with the context: at exit the driver may be gone before we are.
+// The memory and the module are never freed, and go with the context. At exit the driver may be
+// gone before this object is.
 class DriverGpu final : public Gpu {
  public:
   explicit DriverGpu(int ordinal) {
@@ -42,7 +43,7 @@ class DriverGpu final : public Gpu {
   bool IsCapturing(Stream stream) override {
     const InContext in_context(*this);
     int status = 0;
-    // The default stream answers with an error if using it would spoil another's capture.
+    // The default stream answers with an error if using it would spoil another stream's capture.
     return driver_.get_capture_status.Try(stream, &status) == kImplicitCaptureError || status != 0;
   }
 
@@ -97,7 +98,8 @@ class DriverGpu final : public Gpu {
   }
 
  private:
-  // The thread may have another device's context, or none.
+  // Makes the GPU's context current for a scope, since the thread may have another device's
+  // context, or none.
   class InContext {
    public:
     explicit InContext(const DriverGpu& gpu) : driver_(gpu.driver_) {
@@ -118,7 +120,8 @@ class DriverGpu final : public Gpu {
     bool pushed_ = false;
   };
 
-  // Otherwise allocating or waiting would spoil a capture on any stream of any thread.
+  // Relaxes the thread's capture mode for a scope. Otherwise allocating or waiting would spoil a
+  // capture on any stream of any thread.
   class OutsideCaptures {
    public:
     explicit OutsideCaptures(const Driver& driver) : driver_(driver) {

@@ -1,4 +1,4 @@
-// One GPU with our kernels loaded. Every failure is a std::runtime_error.
+// A Gpu is one device with our kernels loaded. Every failure is a std::runtime_error.
 #ifndef TENSORTAP_CLIENT_CUDA_GPU_H_
 #define TENSORTAP_CLIENT_CUDA_GPU_H_
 
@@ -11,19 +11,19 @@
 
 namespace tensortap::cuda {
 
-using Stream = void*;  // A CUstream.
-using Event = void*;   // A CUevent.
+using Stream = void*;  // This is a CUstream.
+using Event = void*;   // This is a CUevent.
 
 class Gpu {
  public:
   virtual ~Gpu() = default;
 
-  // How many blocks it runs at once.
+  // Returns how many blocks the GPU runs at once.
   [[nodiscard]] virtual std::uint32_t max_blocks() const = 0;
-  // Whether work queued on `stream` would go into a graph instead of running.
+  // Returns whether work queued on `stream` would go into a graph instead of running.
   virtual bool IsCapturing(Stream stream) = 0;
 
-  // The memory lasts as long as this does.
+  // The memory lasts as long as this object.
   virtual std::span<Partial> AllocatePartials(std::size_t count) = 0;
   virtual std::span<Order> AllocateOrders(std::size_t count) = 0;
 

@@ -1,10 +1,10 @@
-// The GPU's entry points. Clang compiles them to PTX without CUDA's headers or libraries.
+// These are the GPU's entry points. Clang compiles them to PTX without CUDA's headers or libraries.
 #include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
 
-// A real call would put its arguments in local memory.
+// Every function is inlined, because a real call would put its arguments in local memory.
 #pragma clang force_cuda_host_device begin
 #pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
 #include "client/cuda/thread_work.h"
@@ -14,7 +14,7 @@
 namespace tensortap::cuda {
 namespace {
 
-// Every thread of the block calls it, and `fill` adds to that thread's column.
+// Every thread of the block calls this function, and `fill` adds to that thread's column.
 template <typename Fill>
 __attribute__((device, always_inline)) void SumOverBlock(Partial& total, Fill fill) {
   __attribute__((shared)) BlockSums sums;

@@ -1,4 +1,4 @@
-// What the host hands to the GPU's kernels, and what they hand back.
+// Defines what the host hands to the GPU's kernels, and what they hand back.
 //
 // A tensor is a Job, which several blocks of threads share. Each block leaves one Partial in device
 // memory. Later, one block for each Order adds a tensor's Partials up, always in the same order, so
@@ -24,30 +24,30 @@ inline constexpr int kMaxJobs = 8;
 
 struct Axis {
   std::int64_t size;
-  std::int64_t stride;  // In bytes.
+  std::int64_t stride;  // The stride is in bytes.
   std::int64_t origin;
   std::uint32_t digits;  // A strand's number has one digit for each axis, in this base.
-  std::uint32_t number;  // From the last.
+  std::uint32_t number;  // Axes are numbered from the last one.
 
   friend bool operator==(const Axis&, const Axis&) = default;
 };
 
-// A thread sums one strand at a time: `lanes` neighbours on axis 0, at each of `steps` places on
-// the walked axis. Those are a multiple of 16 apart, so each lane stays in one bucket of the
-// sketch.
+// A thread sums one strand at a time. A strand has `lanes` neighbouring elements on axis 0, at each
+// of `steps` places on the walked axis. Those places are a multiple of 16 apart, so each lane stays
+// in one bucket of the sketch.
 struct Job {
   const std::byte* data;
   std::uint32_t strands;
   std::uint32_t blocks;
   ElementType type;
   std::uint8_t lanes;
-  std::uint8_t steps;  // A power of two.
+  std::uint8_t steps;  // The number of steps is a power of two.
   std::uint8_t axis_count;
   std::uint8_t walked_axis;
-  // From the axes of one element.
+  // The axes that have one element contribute this bucket and this sign.
   std::uint8_t bucket;
   bool negative;
-  Axis axes[kMaxAxes];  // By rising stride.
+  Axis axes[kMaxAxes];  // The axes are sorted by rising stride.
 };
 
 // The sums are of finite elements. float64 needs the scaled ones, as its squares can leave its
@@ -70,24 +70,25 @@ enum Field : std::uint8_t {
 };
 
 struct Partial {
-  std::uint64_t fields[kFieldCount];  // The bits of doubles, apart from the keys.
+  std::uint64_t fields[kFieldCount];  // Each field but the keys has the bits of a double.
 };
 
 struct Launch {
-  Partial* partials;  // One for each block.
+  Partial* partials;  // There is one Partial for each block.
   std::uint32_t job_count;
   std::uint32_t block_ends[kMaxJobs];
   Job jobs[kMaxJobs];
 };
 
-// In host memory that the GPU can reach. The host fills the first four, and the GPU the rest.
+// An Order asks for one tensor's statistics. It lies in host memory that the GPU can reach. The
+// host fills in the first four members, and the GPU the rest.
 struct Order {
   const Partial* partials;
   std::uint32_t partial_count;
   ElementType type;
   std::int64_t element_count;
   Statistics statistics;
-  std::uint32_t done;  // Written last.
+  std::uint32_t done;  // The GPU writes this last.
 };
 
 }  // namespace tensortap::cuda

@@ -1,7 +1,7 @@
-// The three ways to sum a strand. Each takes its steps in batches, whose loads are all under way at
-// once, and adds its result to the thread's column of the block's sums.
+// These are the three ways to sum a strand. Each pass takes its steps in batches, whose loads are
+// all under way at once, and adds its result to the thread's column of the block's sums.
 //
-// Bit k of `signs` is lane k's, unless `kSignPerLane` is false: then bit 0 serves all lanes.
+// Bit k of `signs` is the sign for lane k. If `kSignPerLane` is false, bit 0 serves all lanes.
 #ifndef TENSORTAP_CLIENT_CUDA_PASSES_H_
 #define TENSORTAP_CLIENT_CUDA_PASSES_H_
 
@@ -28,7 +28,7 @@ inline double WithSign(double value, std::uint32_t signs, int bit) {
   return std::bit_cast<double>(std::bit_cast<std::uint64_t>(value) ^ flip);
 }
 
-// Assumes finite elements whose squares a float can hold, and finds out afterwards.
+// Assumes finite elements whose squares a float can hold, and checks that assumption afterwards.
 template <typename Vector, bool SignPerLane>
 class PlainPass {
  public:
@@ -52,7 +52,7 @@ class PlainPass {
     }
   }
 
-  // False if the pass has failed.
+  // Returns false if the pass has failed.
   bool EndBatch() {
     const float squares = Drain(batch_squares_);
     sum_ += Drain(batch_sums_);
@@ -60,7 +60,7 @@ class PlainPass {
     return squares < kFloatInfinity;
   }
 
-  // The squares of tiny elements vanish.
+  // Returns false if the elements are so tiny that their squares have vanished.
   [[nodiscard]] bool IsExact() const {
     const float peak = __builtin_fmaxf(max_, -min_);
     return peak >= 0x1p-45F || peak == 0;

@@ -64,7 +64,8 @@ int ChooseLanes(const Job& job, std::int64_t element_size) {
   return whole_vectors || columns.size >= kMinRaggedRow ? lanes : 1;
 }
 
-// The axis with the most steps. Walking a row costs a hash at each, so it must have many more.
+// Returns the axis with the most steps. Walking along a row costs a hash at each step, so a row is
+// chosen only if it has many more.
 int ChooseWalkedAxis(const Job& job) {
   const auto steps_on = [](std::int64_t size, int step) {
     return std::min<std::int64_t>(DivideUp(size, step), kMaxSteps);
@@ -134,7 +135,7 @@ bool PlanJob(const TensorView& tensor, std::uint32_t max_blocks, Job& job) {
   if (best_steps == 0) return false;
   job.steps = static_cast<std::uint8_t>(best_steps);
   job.strands = static_cast<std::uint32_t>(CountStrands(job));
-  // Equal shares, so that no last round runs nearly empty.
+  // Blocks get equal shares, so that the last round doesn't run nearly empty.
   const std::int64_t blocks = DivideUp(job.strands, kBlockThreads);
   job.blocks = static_cast<std::uint32_t>(DivideUp(blocks, DivideUp(blocks, max_blocks)));
   return true;

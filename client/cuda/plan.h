@@ -9,14 +9,14 @@
 
 namespace tensortap::cuda {
 
-// `tensor.data` is an address on the device, and the tensor has elements. `max_blocks` is how many
-// the GPU runs at once. False if the kernel can't take the tensor: it has over kMaxAxes axes of
-// several elements, or isn't aligned to their size.
+// `tensor.data` must be an address on the device, and the tensor must have elements. `max_blocks`
+// is how many blocks the GPU runs at once. Returns false if the kernel can't take the tensor,
+// because it has over kMaxAxes axes of several elements or isn't aligned to its element size.
 bool PlanJob(const TensorView& tensor, std::uint32_t max_blocks, Job& job);
 
 std::int64_t ElementCount(const Job& job);
 
-// Whether the two read the same elements with the same signs.
+// Returns whether the two jobs read the same elements with the same signs.
 bool AreSame(const Job& a, const Job& b);
 
 }  // namespace tensortap::cuda

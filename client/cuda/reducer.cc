@@ -12,7 +12,8 @@ namespace tensortap::cuda {
 namespace {
 
 constexpr std::size_t kPagesPerAllocation = 32;
-// Of the largest tensors. With an H100's 528 blocks, their Partials take 7 MB.
+// A lane has room for this many of the largest tensors. With an H100's 528 blocks, their Partials
+// take 7 MB.
 constexpr std::size_t kTensorsPerLane = 64;
 static_assert(kTensorsPerLane >= kMaxJobs);
 
@@ -85,7 +86,7 @@ void Reducer::Capture(Stream stream, std::span<const Job* const> jobs, GraphSums
   }
 }
 
-// All are finished at once, since the next replay overwrites their sums.
+// All of the graph's jobs are finished at once, since the next replay overwrites their sums.
 std::vector<Result> Reducer::FinishReplay(Stream stream, const GraphSums& graph) {
   std::vector<Result> results;
   results.reserve(graph.orders_.size());

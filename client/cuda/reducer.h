@@ -1,12 +1,12 @@
 // Queues tensors' reductions on a GPU's streams, and hands out their results as they arrive.
 //
-// Results are finished a page at a time, straight into host memory, so nothing waits for the GPU
-// but Wait. Memory is allocated only until there is enough for the work that is in flight.
+// Results are finished a page at a time, straight into host memory, so only Wait waits for the GPU.
+// Memory is allocated only until there is enough for the work that is in flight.
 //
 // A program may destroy a stream of its own as soon as it has queued its work. So a stream is used
 // only during the call that names it, unless it is known to last.
 //
-// Threading: any thread may call it. Launching blocks while the driver's queue is full.
+// Threading: any thread may call a Reducer. Launching blocks while the driver's queue is full.
 // Failure: the driver's errors are thrown as std::runtime_error.
 #ifndef TENSORTAP_CLIENT_CUDA_REDUCER_H_
 #define TENSORTAP_CLIENT_CUDA_REDUCER_H_
@@ -24,21 +24,21 @@
 
 namespace tensortap::cuda {
 
-// A tensor's statistics to come. It must not outlive its Reducer.
+// A Result is a handle to statistics that the GPU will deliver. It must not outlive its Reducer.
 class Result {
  public:
   Result() = default;
   explicit Result(std::shared_ptr<Order> order) : order_(std::move(order)) {}
 
   [[nodiscard]] bool empty() const { return order_ == nullptr; }
-  // Null until they have arrived.
+  // Returns null until the statistics have arrived.
   [[nodiscard]] const Statistics* Peek() const;
 
  private:
   std::shared_ptr<Order> order_;  // Keeps its page from being used again.
 };
 
-// What the launches in one graph leave behind each time it is replayed.
+// Holds the partial sums that the launches in one CUDA graph leave each time the graph is replayed.
 class GraphSums {
  public:
   [[nodiscard]] std::size_t job_count() const { return orders_.size(); }
@@ -63,29 +63,30 @@ class Reducer {
   // finished many at a time, which saves two calls to the driver for each launch.
   void NoteLasting(Stream stream);
 
-  // One launch for up to kMaxJobs jobs, each of which gets a result.
+  // Makes one launch for up to kMaxJobs jobs, each of which gets a result.
   void Reduce(Stream stream, std::span<const Job* const> jobs, std::span<Result> results);
 
-  // The same launch, on a stream that is being captured. Its jobs come next in `graph`.
+  // Makes the same launch as Reduce, on a stream that is being captured. The jobs are appended to
+  // `graph`.
   void Capture(Stream stream, std::span<const Job* const> jobs, GraphSums& graph);
   // Call it right after each replay, with the replay's stream. Each job gets a result.
   std::vector<Result> FinishReplay(Stream stream, const GraphSums& graph);
-  // For a graph that won't be replayed again. Its memory serves others after the next Wait.
+  // Gives up a graph that won't be replayed again. Its memory is reused after the next Wait.
   void Retire(GraphSums graph);
 
-  // Afterwards every result has arrived, but for those of a stream that is being captured.
+  // Afterwards every result has arrived, except those of a stream that is being captured.
   void Wait();
 
  private:
   using Page = std::shared_ptr<std::span<Order>>;
 
-  // What one stream works with. Its own order of work keeps a Partial from being overwritten
-  // before it is finished.
+  // Holds the memory that one stream works with. The stream runs its work in order, which keeps a
+  // Partial from being overwritten before it is finished.
   struct Lane {
     Stream stream = nullptr;
     bool in_use = false;
     bool stream_lasts = false;
-    Event last_work = nullptr;  // For a stream that may not last.
+    Event last_work = nullptr;  // This is used for a stream that may be destroyed.
     std::span<Partial> partials;
     std::size_t partials_used = 0;
     Page page;
@@ -106,10 +107,11 @@ class Reducer {
   std::vector<Lane> lanes_;
   std::vector<Stream> lasting_streams_;
   std::vector<std::span<Partial>> spare_partials_;
-  std::mutex retired_mutex_;  // Apart, so that retiring never waits for the GPU.
+  std::mutex retired_mutex_;  // This mutex is separate, so that Retire never waits for the GPU.
   std::vector<std::span<Partial>> retired_partials_;
   std::vector<Page> fresh_pages_;
-  std::deque<Page> finished_pages_;  // Oldest first. Each spans the orders that it was given.
+  // The oldest page is first. Each page spans only the orders that it was given.
+  std::deque<Page> finished_pages_;
 };
 
 }  // namespace tensortap::cuda

@@ -1,4 +1,5 @@
-// The sketch's signs as bits, 1 for negative, so that a thread gets many from one register.
+// Gives the sketch's signs as bits, with 1 for negative, so that a thread gets many from one
+// register.
 #ifndef TENSORTAP_CLIENT_CUDA_SIGN_BITS_H_
 #define TENSORTAP_CLIENT_CUDA_SIGN_BITS_H_
 

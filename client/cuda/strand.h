@@ -12,17 +12,17 @@
 namespace tensortap::cuda {
 
 struct Strand {
-  const std::byte* address;  // Of lane 0 at step 0.
+  const std::byte* address;  // This is the address of lane 0 at step 0.
   std::int64_t step_bytes;
   int steps;
-  // Lane 0's index on axis 0 at step 0. Since vectors are aligned in memory, those at a row's ends
-  // may stick out of it.
+  // This is lane 0's index on axis 0 at step 0. Since vectors are aligned in memory, those at a
+  // row's ends may stick out of it.
   std::int64_t column;
-  std::uint64_t step_signs;  // Those of every axis but 0.
-  unsigned bucket;           // Likewise.
+  std::uint64_t step_signs;  // These signs come from every axis but 0.
+  unsigned bucket;           // The bucket also comes from every axis but 0.
 };
 
-// Columns from one step to the next, if axis 0 is the walked one.
+// Returns the number of columns from one step to the next, if axis 0 is the walked one.
 constexpr int ColumnsPerStep(int lanes) { return kWarpThreads * lanes; }
 
 inline Strand FindStrand(const Job& job, std::uint32_t number) {
@@ -77,7 +77,7 @@ inline Strand FindStrand(const Job& job, std::uint32_t number) {
   return strand;
 }
 
-// The strand without its first `steps`.
+// Returns the strand without its first `steps`.
 inline Strand StepsFrom(const Job& job, Strand strand, int steps) {
   strand.address += steps * strand.step_bytes;
   strand.steps -= steps;
@@ -85,7 +85,7 @@ inline Strand StepsFrom(const Job& job, Strand strand, int steps) {
   return strand;
 }
 
-// The steps at which the first `lanes` all lie in the row.
+// Returns the steps at which the first `lanes` all lie in the row.
 inline Strand StepsInRow(const Job& job, Strand strand, int lanes) {
   const bool along_row = job.walked_axis == 0;
   if (strand.column < 0) strand = StepsFrom(job, strand, along_row ? 1 : strand.steps);

@@ -1,4 +1,4 @@
-// One thread's share of a launch. The tests run it on the host.
+// Does one thread's share of a launch. The tests run this code on the host.
 //
 // The driver compiles this when a job first uses it, so each pass is instantiated as few times as
 // speed allows.
@@ -37,7 +37,7 @@ class ThreadWork {
  private:
   [[nodiscard]] bool along_row() const { return job_.walked_axis == 0; }
 
-  // False if the strand is left to the general pass.
+  // Returns false if the strand is left to the general pass.
   bool SumVectors(const Strand& strand) {
     const std::uint32_t lane_signs = LaneSigns(strand, job_.lanes);
     switch (job_.type) {
@@ -63,7 +63,8 @@ class ThreadWork {
            Sum(strand, lane_signs, CarefulPass<Vector>());
   }
 
-  // Sums, lane by lane, what lies in the row and not in `summed`: the steps before that, and after.
+  // Sums, lane by lane, the steps of `strand` that lie in the row and come before or after
+  // `summed`.
   void SumLanes(const Strand& strand, const Strand& summed) {
     const int before = summed.steps > 0 && summed.column != strand.column ? 1 : 0;
 #pragma GCC unroll 1
@@ -115,12 +116,12 @@ class ThreadWork {
     return true;
   }
 
-  // The signs on axis 0, where they are the same at every step.
+  // Returns the signs on axis 0 if they are the same at every step, and otherwise 0.
   [[nodiscard]] std::uint32_t LaneSigns(const Strand& strand, int lanes) const {
     return along_row() ? 0 : SignReader(columns_.number).Neighbours(IndexOf(strand), lanes);
   }
 
-  // A byte for each of `count` steps from `first`, with a bit for each lane.
+  // Returns a byte for each of `count` steps from `first`, with a bit for each lane.
   [[nodiscard]] std::uint64_t OctetsOfSigns(const Strand& strand, int first, int count) const {
     SignReader reader(columns_.number);
     std::uint64_t octets = 0;

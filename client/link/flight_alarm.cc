@@ -18,9 +18,10 @@
 namespace tensortap {
 namespace {
 
-constexpr std::chrono::seconds kCommandPatience(2);
+constexpr std::chrono::seconds kCommandTimeout(2);
 
-// Without what would make a Python command record itself into the same dump.
+// Returns the command's environment. It leaves out the variables that would make a Python command
+// record itself into the same dump.
 std::vector<std::string> VariablesFor(const v1::FlightWrite& write, const std::string& json) {
   std::vector<std::string> variables = {
       absl::StrCat("TENSORTAP_FLIGHT_KIND=", KindName(write.cause().kind())),
@@ -47,7 +48,8 @@ std::vector<char*> PointersTo(std::vector<std::string>& words) {
   return pointers;
 }
 
-// In a process group of its own, so that it outlives a job that is being killed. Returns an errno.
+// Starts the command in a process group of its own, so that it outlives a job that is being killed.
+// Returns 0 or an errno.
 int Spawn(std::vector<std::string> command, std::vector<std::string> variables, pid_t& child) {
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
@@ -76,17 +78,17 @@ bool IsDone(const std::future<void>& work) {
 
 }  // namespace
 
-FlightAlarm::FlightAlarm(v1::Config& config, Say say)
+FlightAlarm::FlightAlarm(v1::Config& config, Print print)
     : command_(config.flight().command().begin(), config.flight().command().end()),
       webhook_(config.flight().webhook()),
-      say_(std::move(say)) {
+      print_(std::move(print)) {
   if (!config.has_flight()) return;
   config.mutable_flight()->clear_command();
   config.mutable_flight()->clear_webhook();
 }
 
 void FlightAlarm::Raise(const v1::FlightWrite& write, std::string_view job) {
-  say_(DescribeWrite(write));
+  print_(DescribeWrite(write));
   const std::lock_guard lock(mutex_);
   std::erase_if(calls_, IsDone);
   std::erase_if(commands_, IsDone);
@@ -95,7 +97,7 @@ void FlightAlarm::Raise(const v1::FlightWrite& write, std::string_view job) {
   if (webhook_.empty()) return;
   calls_.push_back(std::async(std::launch::async, [this, json] {
     if (const absl::Status status = PostJson(webhook_, json); !status.ok()) {
-      say_(absl::StrCat("The flight recorder's webhook failed: ", status.message(), "."));
+      print_(absl::StrCat("The flight recorder's webhook failed: ", status.message(), "."));
     }
   }));
 }
@@ -103,21 +105,21 @@ void FlightAlarm::Raise(const v1::FlightWrite& write, std::string_view job) {
 void FlightAlarm::RunCommand(const v1::FlightWrite& write, const std::string& json) {
   pid_t child = 0;
   if (const int error = Spawn(command_, VariablesFor(write, json), child); error != 0) {
-    say_(absl::StrCat("The flight recorder's command, ", command_.front(),
-                      ", can't be run: ", std::strerror(error), "."));
+    print_(absl::StrCat("The flight recorder's command, ", command_.front(),
+                        ", can't be run: ", std::strerror(error), "."));
     return;
   }
   commands_.push_back(std::async(std::launch::async, [this, child] {
     int status = 0;
     if (waitpid(child, &status, 0) != child || status == 0) return;
-    say_(absl::StrCat("The flight recorder's command ended with ",
-                      WIFEXITED(status) ? "status " : "signal ",
-                      WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status), "."));
+    print_(absl::StrCat("The flight recorder's command ended with ",
+                        WIFEXITED(status) ? "status " : "signal ",
+                        WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status), "."));
   }));
 }
 
 void FlightAlarm::Finish() {
-  const auto deadline = std::chrono::steady_clock::now() + kCommandPatience;
+  const auto deadline = std::chrono::steady_clock::now() + kCommandTimeout;
   const std::lock_guard lock(mutex_);
   calls_.clear();
   for (const std::future<void>& command : commands_) command.wait_until(deadline);

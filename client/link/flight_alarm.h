@@ -1,6 +1,7 @@
-// Runs the user's command and calls their webhook when the flight recorder has gone off.
+// Runs the user's command and calls their webhook when the flight recorder is triggered.
 //
-// The link does it, not the daemon, which may be another user's and takes configs from the network.
+// The link does this instead of the daemon, because the daemon may be another user's and accepts
+// configs from the network.
 //
 // Threading: every method may be called from any thread.
 #ifndef TENSORTAP_CLIENT_LINK_FLIGHT_ALARM_H_
@@ -20,12 +21,12 @@ namespace tensortap {
 
 class FlightAlarm {
  public:
-  using Say = std::function<void(std::string_view)>;
+  using Print = std::function<void(std::string_view)>;
 
-  // Takes the command and the webhook out of `config`. `say` may be called from any thread.
-  FlightAlarm(v1::Config& config, Say say);
+  // Takes the command and the webhook out of `config`. `print` may be called from any thread.
+  FlightAlarm(v1::Config& config, Print print);
 
-  // Waits for neither.
+  // Prints the cause, and starts the command and the webhook without waiting for either.
   void Raise(const v1::FlightWrite& write, std::string_view job);
 
   // Waits for the webhook's calls, and a moment for the commands, which then go on by themselves.
@@ -36,7 +37,7 @@ class FlightAlarm {
 
   std::vector<std::string> command_;
   std::string webhook_;
-  Say say_;
+  Print print_;
   std::mutex mutex_;
   std::vector<std::future<void>> calls_;
   std::vector<std::future<void>> commands_;

@@ -19,7 +19,7 @@ GateOrders::GateOrders(RingHeader& ring, const v1::Config& first) : ring_(ring) 
   LastStartOf(ring_).SetDumpPath(0, kFirstGeneration, first.dump_path());
 }
 
-bool GateOrders::Move(const v1::GateOrder& order) {
+bool GateOrders::ChangeBoard(const v1::GateOrder& order) {
   if (order.slot() >= kGateSlots) return false;
   std::optional<Slot>& slot = slots_[order.slot()];
   last_generation_ = std::max(last_generation_, order.generation());
@@ -39,10 +39,10 @@ bool GateOrders::Move(const v1::GateOrder& order) {
   return gate.ok() && ArmGate(ring_, order.slot(), span, **gate);
 }
 
-v1::GateReceipt GateOrders::Obey(const v1::GateOrder& order) {
+v1::GateReceipt GateOrders::Apply(const v1::GateOrder& order) {
   v1::GateReceipt receipt;
   receipt.set_serial(order.serial());
-  receipt.set_in_time(Move(order));
+  receipt.set_in_time(ChangeBoard(order));
   receipt.set_current_step(ring_.current_step.load());
   return receipt;
 }

@@ -1,5 +1,6 @@
-// Makes the daemon's moves on the trainer's gate board, so that they are atomic even where the
-// daemon can't share that memory. It remembers them for a daemon that takes over.
+// Applies the daemon's orders to the trainer's gate board, so that the changes are atomic even
+// where the daemon can't share that memory. This class remembers the orders for a daemon that takes
+// over.
 //
 // Threading: one caller at a time.
 #ifndef TENSORTAP_CLIENT_LINK_GATE_ORDERS_H_
@@ -18,12 +19,13 @@ namespace tensortap {
 
 class GateOrders {
  public:
-  // `ring` must outlive it.
+  // `ring` must outlive this object.
   GateOrders(RingHeader& ring, const v1::Config& first);
 
-  v1::GateReceipt Obey(const v1::GateOrder& order);
+  v1::GateReceipt Apply(const v1::GateOrder& order);
 
-  // For when the daemon has died. Withdraws any gate on which it had yet to decide.
+  // Call this when the daemon has died. It withdraws any gate on which that daemon had yet to
+  // decide, and returns what the next daemon needs to know.
   v1::Resumption HandOver();
 
  private:
@@ -32,7 +34,7 @@ class GateOrders {
     bool is_committed = false;
   };
 
-  bool Move(const v1::GateOrder& order);
+  bool ChangeBoard(const v1::GateOrder& order);
 
   RingHeader& ring_;
   std::array<std::optional<Slot>, kGateSlots> slots_;

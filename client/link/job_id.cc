@@ -65,7 +65,8 @@ std::uint32_t Count(const char* variable) {
   return absl::SimpleAtoi(EnvironmentValue(variable), &count) ? count : 0;
 }
 
-// The host and the port at which the ranks meet. Both are empty if the launcher gives no host.
+// Returns the host and the port at which the ranks meet. Both are empty if the launcher gives no
+// host.
 std::pair<std::string, std::string> MeetingPlace() {
   for (const auto& [host, port] :
        {std::pair("MASTER_ADDR", "MASTER_PORT"), std::pair("MS_SCHED_HOST", "MS_SCHED_PORT")}) {
@@ -105,9 +106,10 @@ std::string EnvironmentValue(const char* name) {
 
 std::string FindJobId() {
   if (std::string chosen = EnvironmentValue("TENSORTAP_JOB"); !chosen.empty()) return chosen;
-  // Slurm's count is the same on all nodes. torchrun's is not, so it stays out of the name.
+  // Slurm's count of restarts is the same on all nodes. torchrun's is not, so it stays out of the
+  // name.
   const std::uint32_t requeues = Count("SLURM_RESTART_COUNT");
-  // The innermost launcher first, since one allocation may hold many launches.
+  // The innermost launcher is tried first, since one allocation may hold many launches.
   for (const auto launcher : {TorchrunId, MpiId, SlurmId}) {
     if (const std::string id = launcher(); !id.empty()) {
       return requeues == 0 ? id : absl::StrCat(id, "-restart", requeues);

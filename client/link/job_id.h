@@ -9,17 +9,18 @@
 
 namespace tensortap {
 
-// The value of an environment variable, or "" if it is unset.
+// Returns the value of an environment variable, or "" if it is unset.
 std::string EnvironmentValue(const char* name);
 
-// A name that the ranks of one launch share, also after an elastic restart. Empty if no launcher
-// gives one.
+// Returns a name that the ranks of one launch share, also after an elastic restart. The name is
+// empty if no launcher gives one.
 std::string FindJobId();
 
-// For when none does: a name that those ranks share, though a later launch may have it too.
+// Returns a fallback for FindJobId. The ranks of one launch share it, but a later launch may have
+// it too.
 std::string FindGroup(pid_t trainer);
 
-// Its ages count back from the moment of the call.
+// The ages in the result count back from the moment of the call.
 v1::Launch DescribeLaunch(pid_t trainer);
 
 }  // namespace tensortap

@@ -26,10 +26,10 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "client/link/daemon_connection.h"
 #include "client/link/flight_alarm.h"
 #include "client/link/gate_orders.h"
 #include "client/link/job_id.h"
-#include "client/link/rendezvous.h"
 #include "client/link/ring_pump.h"
 #include "client/link/stop_note.h"
 #include "client/link/trainer.h"
@@ -51,27 +51,31 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using std::chrono::milliseconds;
 
-constexpr char kHowToRecover[] = "`tensortap recover` on the dump writes the open step.";
+constexpr char kHowToRecover[] =
+    "Run `tensortap recover` on the dump to write the step that was open.";
 constexpr char kRemoteVariable[] = "TENSORTAP_REMOTE";
 constexpr char kTransportVariable[] = "TENSORTAP_TRANSPORT";
 constexpr char kTimeoutVariable[] = "TENSORTAP_LINK_TIMEOUT";
 constexpr milliseconds kDefaultTimeout = std::chrono::seconds(20);
 constexpr double kMaxTimeoutSeconds = 3600;
-// Even if the daemon keeps making progress.
+// The link stops waiting for the last files after this time, even if the daemon keeps making
+// progress.
 constexpr std::chrono::minutes kMaxFinishTime(10);
 constexpr std::size_t kMaxJobBytes = 256;
 constexpr int kMaxAttachAttempts = 4;
-// A death is in vain if the daemon had neither read any further nor lasted this long.
-constexpr std::chrono::seconds kSoundLife(10);
-constexpr int kMaxVainDeaths = 10;
+// A daemon's death counts as a crash loop if it had read no further than its predecessor and had
+// lived less than kStableLifetime.
+constexpr std::chrono::seconds kStableLifetime(10);
+constexpr int kMaxCrashLoopDeaths = 10;
 constexpr milliseconds kSuccessorPoll(50);
 
-// One write, so that the lines of ranks that share a terminal don't mingle.
-void Say(std::string_view line) {
+// The line is printed with one write, so that the lines of ranks that share a terminal don't
+// mingle.
+void PrintNotice(std::string_view line) {
   std::fputs(absl::StrCat("tensortap: ", EscapeControls(line), "\n").c_str(), stderr);
 }
 
-// Skips destructors: gRPC's take time, and the trainer is waiting for this process to end.
+// Skips destructors, because gRPC's are slow and the trainer is waiting for this process to end.
 [[noreturn]] void GiveUp(LinkOutcome outcome, std::string_view text) {
   Trainer::Reply(outcome, text);
   _exit(EXIT_FAILURE);
@@ -84,8 +88,8 @@ milliseconds ReadTimeout() {
       absl::SimpleAtod(text, &seconds) && seconds > 0 && seconds <= kMaxTimeoutSeconds) {
     return std::chrono::ceil<milliseconds>(std::chrono::duration<double>(seconds));
   }
-  Say(absl::StrFormat("%s=%s is ignored. Give a number of seconds, above 0 and up to %g.",
-                      kTimeoutVariable, text, kMaxTimeoutSeconds));
+  PrintNotice(absl::StrFormat("%s=%s is ignored. Give a number of seconds, above 0 and up to %g.",
+                              kTimeoutVariable, text, kMaxTimeoutSeconds));
   return kDefaultTimeout;
 }
 
@@ -93,7 +97,8 @@ bool IsStreamingForced() {
   const std::string transport = EnvironmentValue(kTransportVariable);
   if (absl::EqualsIgnoreCase(transport, "grpc")) return true;
   if (!transport.empty() && !absl::EqualsIgnoreCase(transport, "auto")) {
-    Say(absl::StrCat(kTransportVariable, "=", transport, " is ignored. Give auto or grpc."));
+    PrintNotice(
+        absl::StrCat(kTransportVariable, "=", transport, " is ignored. Give auto or grpc."));
   }
   return false;
 }
@@ -122,19 +127,20 @@ class Link {
         request_(Request(framework, config)),
         orders_(trainer.ring(), config) {}
 
-  // Returns only if the daemon accepts.
+  // Returns only if the daemon accepts the trainer. Otherwise it ends the process.
   void Attach() {
     const Deadline deadline = Clock::now() + timeout_;
     const std::string& checker = request_.config().checker_address();
     const std::string remote = checker.empty() ? EnvironmentValue(kRemoteVariable) : checker;
     absl::Status accepted;
     for (int attempt = 0; attempt < kMaxAttachAttempts; ++attempt) {
-      absl::StatusOr<Channel> channel = remote.empty() ? MeetLocally(deadline) : DialRemote(remote);
+      absl::StatusOr<Channel> channel =
+          remote.empty() ? ConnectLocally(deadline) : DialRemote(remote);
       if (!channel.ok()) GiveUpOnDaemon(channel.status());
       if (is_streamed()) PublishGate(request_.config());
       accepted = Call(*std::move(channel), deadline);
       if (ShouldTryAgain(accepted)) continue;
-      // A daemon may die or stop just as we come.
+      // A daemon may die or stop just as we connect, and then another attempt can succeed.
       if (!absl::IsUnavailable(accepted) || is_streamed() || trainer_.is_ring_unread()) break;
     }
     if (absl::IsInvalidArgument(accepted)) GiveUp(LinkOutcome::kRefused, accepted.message());
@@ -146,7 +152,7 @@ class Link {
     if (is_streamed()) pump_ = std::make_unique<RingPump>(trainer_.ring(), *call_);
   }
 
-  // Until the trainer has gone and its last files are written, or never will be.
+  // Returns once the trainer has gone and its last files are written, or never will be.
   void Serve() {
     while (true) {
       if (trainer_.AwaitDeparture(daemon_death_.get())) AwaitLastFiles();
@@ -164,7 +170,7 @@ class Link {
     return {.ring = kLinkRingFd, .replay_log = replay_log_.get()};
   }
 
-  // Whether a local daemon's refusal is one that another try can get past.
+  // Returns whether another attempt can get past a local daemon's refusal.
   bool ShouldTryAgain(const absl::Status& refusal) {
     if (!paths_) return false;
     if (absl::IsOutOfRange(refusal)) {
@@ -172,14 +178,15 @@ class Link {
       may_start_daemon_ = true;
       return true;
     }
-    // The script may have made its dump path anew between our look at it and the daemon's.
+    // The script may have recreated its dump path between our look at that folder and the daemon's.
     return absl::IsInvalidArgument(refusal) &&
            !CheckSameFolder(request_.trainer().dump_folder(), "").ok();
   }
 
   void UseSocket(SocketPaths paths) {
     socket_ = paths.rpc();
-    // The daemon at our enclosure's own socket is ours, wherever TENSORTAP_DAEMON has put it.
+    // A daemon at the socket of our own container or batch job counts as ours, even if
+    // TENSORTAP_DAEMON has started it elsewhere.
     const bool is_own = socket_ == paths.Beside(enclosure_).rpc();
     request_.mutable_trainer()->set_enclosure(is_own ? "" : enclosure_);
     paths_ = std::move(paths);
@@ -216,25 +223,27 @@ class Link {
     while (!call_->AwaitEnd(timeout_)) {
       const std::uint32_t before = std::exchange(progress, trainer_.DaemonProgress());
       if (progress == before || Clock::now() > deadline) {
-        Say(absl::StrCat(
-            "The daemon at ", socket_,
-            " hasn't written this process's last files. They will appear if it goes on."));
+        PrintNotice(absl::StrCat("The daemon at ", socket_,
+                                 " hasn't written this process's last files. They will appear if "
+                                 "the daemon continues. See `tensortap status`."));
         return;
       }
     }
   }
 
-  // Returns whether another has taken over. The user hears of it once, however often it happens.
+  // Returns whether another daemon has taken over. The user is told only once, however often this
+  // happens.
   bool ReplaceDaemon() {
     call_.reset();
     *request_.mutable_resumption() = orders_.HandOver();
     const std::string died = absl::StrCat("The daemon at ", socket_, " died");
     if (!may_start_daemon_ && !std::exchange(has_told_of_death_, true)) {
-      Say(absl::StrCat(died, ". Process ", trainer_.pid(),
+      PrintNotice(
+          absl::StrCat(died, ". Process ", trainer_.pid(),
                        " goes on, and so does its recording once a daemon is started there again. "
                        "Until then, records that don't fit in its ring are dropped and counted. "
-                       "If none is started, ",
-                       kHowToRecover));
+                       "If none is started, run `tensortap recover` on the dump to write the step "
+                       "that was open."));
     }
     absl::Status status;
     do {
@@ -243,10 +252,10 @@ class Link {
     } while (absl::IsAborted(status) && !trainer_.is_ring_unread());
 
     if (status.ok() && !std::exchange(has_told_of_death_, true)) {
-      Say(absl::StrCat(died, ", and another has taken over the recording of process ",
-                       trainer_.pid(), "."));
+      PrintNotice(absl::StrCat(died, ", and another has taken over the recording of process ",
+                               trainer_.pid(), "."));
     } else if (!status.ok() && !absl::IsCancelled(status)) {
-      Say(absl::StrCat(
+      PrintNotice(absl::StrCat(
           died, ", and none could take over: ", absl::StripSuffix(status.message(), "."),
           ". Process ", trainer_.pid(), " goes on, but nothing more is recorded. ", kHowToRecover));
     }
@@ -257,33 +266,40 @@ class Link {
   absl::Status CountDeath() {
     const std::uint64_t cursor = trainer_.ring().read_cursor.load();
     const bool has_read_on = std::exchange(cursor_at_death_, cursor) != cursor;
-    const bool has_lasted = Clock::now() - std::exchange(last_death_, Clock::now()) > kSoundLife;
-    vain_deaths_ = has_read_on || has_lasted ? 0 : vain_deaths_ + 1;
-    if (vain_deaths_ < kMaxVainDeaths) return absl::OkStatus();
-    return absl::InternalError(
-        absl::StrCat(kMaxVainDeaths, " in a row died before they had read any further"));
+    const bool has_lasted =
+        Clock::now() - std::exchange(last_death_, Clock::now()) > kStableLifetime;
+    crash_loop_deaths_ = has_read_on || has_lasted ? 0 : crash_loop_deaths_ + 1;
+    if (crash_loop_deaths_ < kMaxCrashLoopDeaths) return absl::OkStatus();
+    return absl::InternalError(absl::StrCat(
+        kMaxCrashLoopDeaths, " daemons in a row died before they had read any further"));
   }
 
-  // Aborted: the successor died too. Cancelled: none came while the trainer was there.
+  // Attaches to the next daemon.
+  // Aborted: that daemon died too.
+  // Cancelled: no daemon came while the trainer was there.
   absl::Status Resume() {
-    absl::StatusOr<Rendezvous> met =
-        may_start_daemon_ ? MeetDaemon(*paths_, files(), Clock::now() + timeout_) : AwaitDaemon();
-    if (!met.ok()) return met.status();
-    if (!met->token) return absl::UnavailableError("it can't share this process's memory");
-    lease_ = std::move(met->lease);
-    request_.set_ring_token(*met->token);
-    const absl::Status status = Call(ChannelOver(std::move(met->rpc)), Clock::now() + timeout_);
+    absl::StatusOr<DaemonConnection> connection =
+        may_start_daemon_ ? ConnectOrStartDaemon(*paths_, files(), Clock::now() + timeout_)
+                          : AwaitDaemon();
+    if (!connection.ok()) return connection.status();
+    if (!connection->token)
+      return absl::UnavailableError("the new daemon can't share this process's memory");
+    lease_ = std::move(connection->lease);
+    request_.set_ring_token(*connection->token);
+    const absl::Status status =
+        Call(ChannelOver(std::move(connection->rpc)), Clock::now() + timeout_);
     const bool may_retry = absl::IsUnavailable(status) || ShouldTryAgain(status);
     return may_retry ? absl::AbortedError(status.message()) : status;
   }
 
-  // One that a user or a service manager started is theirs to start again. A private one would
-  // take its socket, and have none of its flags.
-  absl::StatusOr<Rendezvous> AwaitDaemon() const {
+  // Waits for a daemon to be restarted by the user or service manager that started it. If we
+  // started a private daemon instead, it would take the socket but have none of the flags.
+  absl::StatusOr<DaemonConnection> AwaitDaemon() const {
     Deadline deadline = Deadline::max();
     while (Clock::now() < deadline) {
-      absl::StatusOr<Rendezvous> met = TryToMeet(*paths_, files(), Clock::now() + timeout_);
-      if (met.ok()) return met;
+      absl::StatusOr<DaemonConnection> connection =
+          TryToConnect(*paths_, files(), Clock::now() + timeout_);
+      if (connection.ok()) return connection;
       std::this_thread::sleep_for(kSuccessorPoll);
       if (trainer_.AwaitDeparture(-1, milliseconds(0))) {
         deadline = std::min(deadline, Clock::now() + timeout_);
@@ -292,7 +308,8 @@ class Link {
     return absl::CancelledError();
   }
 
-  // For a streamed ring, until a token takes that place.
+  // Builds a request to stream the ring over gRPC. ConnectLocally replaces that with a ring token
+  // if memory can be shared.
   [[nodiscard]] v1::AttachRequest::Open Request(const std::string& framework,
                                                 const v1::Config& config) const {
     v1::AttachRequest::Open request;
@@ -317,18 +334,18 @@ class Link {
     return request;
   }
 
-  absl::StatusOr<Channel> MeetLocally(Deadline deadline) {
+  absl::StatusOr<Channel> ConnectLocally(Deadline deadline) {
     if (!paths_) {
       const absl::StatusOr<SocketPaths> paths = SocketPaths::Locate();
       if (!paths.ok()) return paths.status();
       UseSocket(paths->Preferred(enclosure_));
     }
-    absl::StatusOr<Rendezvous> met = MeetDaemon(*paths_, files(), deadline);
-    if (!met.ok()) return met.status();
-    lease_ = std::move(met->lease);
+    absl::StatusOr<DaemonConnection> connection = ConnectOrStartDaemon(*paths_, files(), deadline);
+    if (!connection.ok()) return connection.status();
+    lease_ = std::move(connection->lease);
     request_.set_streamed_capacity(trainer_.ring().capacity);
-    if (met->token && !IsStreamingForced()) request_.set_ring_token(*met->token);
-    return ChannelOver(std::move(met->rpc));
+    if (connection->token && !IsStreamingForced()) request_.set_ring_token(*connection->token);
+    return ChannelOver(std::move(connection->rpc));
   }
 
   absl::StatusOr<Channel> DialRemote(const std::string& remote) {
@@ -359,7 +376,7 @@ class Link {
   }
 
   void OnEvent(const v1::AttachEvent& event, AttachCall& call) {
-    if (event.has_notice()) Say(event.notice());
+    if (event.has_notice()) PrintNotice(event.notice());
     if (event.has_flight_write()) {
       const v1::Trainer& own = request_.trainer();
       alarm_.Raise(event.flight_write(), own.job().empty() ? own.group() : own.job());
@@ -368,18 +385,18 @@ class Link {
     if (event.has_finished()) AppendToRunReport(report_.get(), event.finished().last_status());
     if (event.has_order()) {
       v1::AttachRequest answer;
-      *answer.mutable_receipt() = Obey(event.order());
+      *answer.mutable_receipt() = Apply(event.order());
       call.Send(answer);
     }
   }
 
-  v1::GateReceipt Obey(v1::GateOrder order) {
-    // The dump path of a remote daemon is meant to be one of its own.
+  v1::GateReceipt Apply(v1::GateOrder order) {
+    // A remote daemon's dump path is on its own machine, so only a local one is checked.
     const absl::Status folder =
         paths_ ? CheckSameFolder(order.dump_folder(), order.config().dump_path())
                : absl::OkStatus();
     if (!folder.ok()) order.set_action(v1::GateOrder::ACTION_WITHDRAW);
-    v1::GateReceipt receipt = orders_.Obey(order);
+    v1::GateReceipt receipt = orders_.Apply(order);
     receipt.set_error(folder.message());
     return receipt;
   }
@@ -402,28 +419,28 @@ class Link {
       return;
     }
     trainer_.MarkRingUnread();
-    Say(absl::StrCat("The daemon at ", socket_,
-                     finished ? " was stopped, and has written what it had." : " died. ",
-                     finished ? "" : kHowToRecover, " Process ", trainer_.pid(),
-                     " goes on, but nothing more is recorded."));
+    PrintNotice(absl::StrCat("The daemon at ", socket_,
+                             finished ? " was stopped, and has written what it had." : " died. ",
+                             finished ? "" : kHowToRecover, " Process ", trainer_.pid(),
+                             " goes on, but nothing more is recorded."));
   }
 
   const Trainer& trainer_;
   FlightAlarm& alarm_;
   const milliseconds timeout_ = ReadTimeout();
-  v1::AttachRequest::Open request_;  // Changed only between calls.
+  v1::AttachRequest::Open request_;  // The request is changed only between calls.
   GateOrders orders_;
   const std::string enclosure_ = ThisEnclosure();
-  std::optional<SocketPaths> paths_;  // Empty for a remote daemon.
+  std::optional<SocketPaths> paths_;  // This is empty for a remote daemon.
   std::string socket_;
   UniqueFd lease_;
-  // Held here so that it outlives each daemon.
+  // The link holds the replay log, so that the log outlives each daemon.
   const UniqueFd replay_log_{memfd_create("tensortap-replay-log", MFD_CLOEXEC)};
-  // Readable when the daemon has died and another can take over.
+  // This becomes readable when the daemon has died and another can take over.
   const UniqueFd daemon_death_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
   bool may_start_daemon_ = false;
   bool has_told_of_death_ = false;
-  int vain_deaths_ = 0;
+  int crash_loop_deaths_ = 0;
   std::uint64_t cursor_at_death_ = 0;
   Clock::time_point last_death_;
   const UniqueFd report_ = JoinRunReport();
@@ -436,7 +453,7 @@ class Link {
 void RunLink(const LinkArguments& arguments) {
   const absl::StatusOr<Trainer> trainer = Trainer::FromInheritedDescriptors();
   if (!trainer.ok()) {
-    Say(trainer.status().message());
+    PrintNotice(trainer.status().message());
     GiveUp(LinkOutcome::kUnavailable, trainer.status().message());
   }
   absl::StatusOr<CheckedConfig> checked =
@@ -446,7 +463,7 @@ void RunLink(const LinkArguments& arguments) {
   if (!checked.ok()) GiveUp(LinkOutcome::kRefused, checked.status().message());
   if (arguments.idle) checked->config.set_idle(true);
 
-  FlightAlarm alarm(checked->config, Say);
+  FlightAlarm alarm(checked->config, PrintNotice);
   Link link(*trainer, arguments.framework, checked->config, alarm);
   link.Attach();
   Trainer::Reply(LinkOutcome::kAttached, absl::StrJoin(checked->warnings, "\n"));

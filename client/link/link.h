@@ -15,7 +15,7 @@ struct LinkArguments {
   bool only_checks = false;
 };
 
-// The whole life of a link, as proto/abi/link_protocol.h describes it. Ends the process.
+// Runs a link from start to end, as proto/abi/link_protocol.h describes, and then ends the process.
 [[noreturn]] void RunLink(const LinkArguments& arguments);
 
 }  // namespace tensortap

@@ -9,7 +9,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/numbers.h"
-#include "client/link/inheritance.h"
+#include "client/link/inherited_state.h"
 #include "client/link/link.h"
 #include "client/link/stop_note.h"
 #include "client/link/trainer.h"
@@ -23,7 +23,8 @@ namespace {
 constexpr char kUsage[] =
     "Usage: tensortap-link --framework NAME [--config PATH] [--overrides JSON] [--idle] "
     "[--monitor] [--check]\n"
-    "Speaks to tensortapd for one trainer. tensortap's hooks start it; it is no use by hand.\n";
+    "Connects one training process to tensortapd. tensortap starts this program itself, so there "
+    "is no need to run it by hand.\n";
 
 std::optional<LinkArguments> ParseArguments(int argc, char** argv) {
   constexpr std::array<option, 7> kOptions = {{{"framework", required_argument, nullptr, 'f'},
@@ -70,14 +71,15 @@ int CheckConfig(const LinkArguments& arguments) {
   return status.ok() ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-// `words` follow kNoteStopFlag.
+// Writes a StopNote from the arguments that follow kNoteStopFlag.
 int NoteStop(std::span<char*, 4> words) {
-  Trainer::Reply(LinkOutcome::kAttached, "");  // First, so that the trainer waits for no disk.
+  // The reply comes first, so that the trainer doesn't wait for the disk.
+  Trainer::Reply(LinkOutcome::kAttached, "");
   StopNote note{.dump_path = words[0], .cause = "its link to the daemon had died"};
-  const bool is_sound = absl::SimpleAtoi(words[1], &note.pid) &&
+  const bool is_valid = absl::SimpleAtoi(words[1], &note.pid) &&
                         absl::SimpleAtoi(words[2], &note.rank) &&
                         absl::SimpleAtoi(words[3], &note.step);
-  return is_sound && !note.Write().empty() ? EXIT_SUCCESS : EXIT_FAILURE;
+  return is_valid && !note.Write().empty() ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 }  // namespace

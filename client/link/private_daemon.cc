@@ -21,7 +21,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "client/link/inheritance.h"
+#include "client/link/inherited_state.h"
 #include "client/link/job_id.h"
 #include "common/base/user_path.h"
 #include "common/config/output_limits.h"
@@ -31,7 +31,8 @@
 namespace tensortap {
 namespace {
 
-// The daemon rotates its log well below this, but one that can't even load only appends.
+// The daemon rotates its log well below this size, but a daemon that can't even be loaded only
+// appends to it.
 constexpr off_t kMaxLogBytes = 2 << 20;
 
 absl::StatusOr<std::string> FindProgram() {
@@ -40,7 +41,9 @@ absl::StatusOr<std::string> FindProgram() {
   }
   std::array<char, PATH_MAX> path{};
   if (readlink("/proc/self/exe", path.data(), path.size() - 1) < 0) {
-    return absl::ErrnoToStatus(errno, "Set TENSORTAP_DAEMON to tensortapd's path. /proc/self/exe");
+    return absl::ErrnoToStatus(errno,
+                               "Can't find tensortapd, so set TENSORTAP_DAEMON to its path. "
+                               "Reading /proc/self/exe failed");
   }
   const std::string_view self = path.data();
   return absl::StrCat(self.substr(0, self.rfind('/')), "/tensortapd");
@@ -66,13 +69,13 @@ int Spawn(std::vector<std::string>& command, pid_t& daemon) {
 }
 
 // Standard input is /dev/null already.
-[[noreturn]] void RunGoBetween(std::vector<std::string> command, int log) {
+[[noreturn]] void RunIntermediate(std::vector<std::string> command, int log) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   dup2(log, STDOUT_FILENO);
   dup2(log, STDERR_FILENO);
   CloseDescriptorsFrom(STDERR_FILENO + 1);
-  // These may be meant for the node's own daemon, or for a client. A private one opens no port,
-  // and must not hold other jobs to this one's limits.
+  // These variables may be meant for the node's own daemon, or for a client. A private daemon opens
+  // no port, and must not hold other jobs to this job's limits.
   for (const char* name : std::initializer_list<const char*>{
            "TENSORTAP_LISTEN", "TENSORTAP_HTTP", "TENSORTAP_PEERS", "TENSORTAP_TOKEN_FILE",
            "TENSORTAP_READ_TOKEN_FILE", "TENSORTAP_TLS_CERT", "TENSORTAP_TLS_KEY",
@@ -117,33 +120,34 @@ absl::StatusOr<std::unique_ptr<PrivateDaemon>> PrivateDaemon::Start(const Socket
   if (lseek(log->get(), 0, SEEK_END) > kMaxLogBytes && ftruncate(log->get(), 0) != 0) {
     return absl::ErrnoToStatus(errno, absl::StrCat("Can't empty ", paths.log()));
   }
-  const pid_t go_between = fork();
-  if (go_between < 0) return absl::ErrnoToStatus(errno, "Can't start tensortapd");
-  if (go_between == 0) {
-    RunGoBetween({*program, "--private", "--socket", paths.rpc(), "--log-file", paths.log()},
-                 log->get());
+  const pid_t intermediate = fork();
+  if (intermediate < 0) return absl::ErrnoToStatus(errno, "Can't start tensortapd");
+  if (intermediate == 0) {
+    RunIntermediate({*program, "--private", "--socket", paths.rpc(), "--log-file", paths.log()},
+                    log->get());
   }
-  return std::make_unique<PrivateDaemon>(go_between, *program, paths.log());
+  return std::make_unique<PrivateDaemon>(intermediate, *program, paths.log());
 }
 
-PrivateDaemon::PrivateDaemon(pid_t go_between, std::string program, std::string log)
-    : go_between_(go_between), program_(std::move(program)), log_(std::move(log)) {}
+PrivateDaemon::PrivateDaemon(pid_t intermediate, std::string program, std::string log)
+    : intermediate_(intermediate), program_(std::move(program)), log_(std::move(log)) {}
 
 PrivateDaemon::~PrivateDaemon() {
-  if (!go_between_) return;
-  kill(*go_between_, SIGKILL);
-  TEMP_FAILURE_RETRY(waitpid(*go_between_, nullptr, 0));
+  if (!intermediate_) return;
+  kill(*intermediate_, SIGKILL);
+  TEMP_FAILURE_RETRY(waitpid(*intermediate_, nullptr, 0));
 }
 
 std::optional<absl::Status> PrivateDaemon::PollExit() {
   int status = 0;
-  if (waitpid(*go_between_, &status, WNOHANG) == 0) return std::nullopt;
-  go_between_.reset();
+  if (waitpid(*intermediate_, &status, WNOHANG) == 0) return std::nullopt;
+  intermediate_.reset();
   const int code = WIFEXITED(status) ? WEXITSTATUS(status) : kExitSignalBase + WTERMSIG(status);
   if (code == 0 || code == kExitSocketTaken || code == kExitSignalBase + SIGKILL)
     return absl::OkStatus();
-  return absl::UnavailableError(absl::StrFormat(
-      "%s exited with status %d as it started. %s ends: %s", program_, code, log_, LastLine(log_)));
+  return absl::UnavailableError(
+      absl::StrFormat("%s exited with status %d as it started. Its log %s ends: %s", program_, code,
+                      log_, LastLine(log_)));
 }
 
 }  // namespace tensortap

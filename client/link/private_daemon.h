@@ -1,11 +1,11 @@
-// A tensortapd that a link is starting, in a session of its own.
+// Starts a tensortapd for a link, in a session of its own.
 //
-// Other jobs may come to use it, so it must not stay a descendant of this trainer, where a launcher
-// that kills a process tree would find it. Its parent is a go-between, which reports an early exit
-// and is ended when this object is destroyed. The daemon lives on.
+// Other jobs may come to use the daemon, so it must not stay a descendant of this trainer, where a
+// launcher that kills a process tree would find it. Its parent is an intermediate process, which
+// reports an early exit and is ended when this object is destroyed. The daemon lives on.
 //
-// Threading: for the main thread. It forks, and the child uses nothing but glibc, whose locks are
-// safe across that.
+// Threading: use it from the main thread. Start forks, and the child uses nothing but glibc, whose
+// locks are safe across a fork.
 #ifndef TENSORTAP_CLIENT_LINK_PRIVATE_DAEMON_H_
 #define TENSORTAP_CLIENT_LINK_PRIVATE_DAEMON_H_
 
@@ -26,17 +26,17 @@ class PrivateDaemon {
   // Runs $TENSORTAP_DAEMON, or else the tensortapd beside this program.
   static absl::StatusOr<std::unique_ptr<PrivateDaemon>> Start(const SocketPaths& paths);
 
-  PrivateDaemon(pid_t go_between, std::string program, std::string log);
+  PrivateDaemon(pid_t intermediate, std::string program, std::string log);
   PrivateDaemon(const PrivateDaemon&) = delete;
   PrivateDaemon& operator=(const PrivateDaemon&) = delete;
   ~PrivateDaemon();
 
-  // Nothing while it runs. Ok if it gave way to another daemon or was killed, else why it failed.
-  // Call it no more after it has given a result.
+  // Returns nothing while the daemon runs. Returns Ok if it gave way to another daemon or was
+  // killed, and otherwise why it failed. Don't call this again after it has given a result.
   std::optional<absl::Status> PollExit();
 
  private:
-  std::optional<pid_t> go_between_;
+  std::optional<pid_t> intermediate_;
   std::string program_;
   std::string log_;
 };

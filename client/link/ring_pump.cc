@@ -10,7 +10,8 @@ namespace tensortap {
 namespace {
 
 constexpr std::uint64_t kMaxMessageBytes = 512 << 10;
-// The trainer rings no bell for each record, so the ring is polled, and more slowly when quiet.
+// The trainer doesn't wake its reader for each record, so the ring is polled, and more slowly when
+// it is quiet.
 constexpr std::chrono::milliseconds kBusyPoll(1);
 constexpr std::chrono::milliseconds kQuietPoll(50);
 constexpr int kPollsUntilQuiet = 500;
@@ -42,7 +43,8 @@ void RingPump::Run() {
   for (int quiet_polls = kPollsUntilQuiet;;) {
     const std::uint32_t doorbell = ring_.doorbell.load();
     const bool is_last = finishing_;
-    // Each batch ends at a commit, which the daemon could otherwise chase for ever.
+    // A batch keeps its end until all of it is sent. If the end moved with each message, the daemon
+    // might never reach a committed record.
     const std::uint64_t committed =
         sent < bytes.write_cursor() ? bytes.write_cursor() : ring_.write_cursor.load();
     const std::int64_t step = ring_.current_step.load();

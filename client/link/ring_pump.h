@@ -14,12 +14,14 @@ namespace tensortap {
 
 void ApplyProgress(const v1::RingProgress& progress, RingHeader& ring);
 
-// Ownership: it must last until the process ends, since its thread may be stuck on a daemon.
+// Ownership: a RingPump must last until the process ends, since its thread may be stuck on a
+// daemon.
 class RingPump {
  public:
   RingPump(RingHeader& ring, AttachCall& call);
 
-  // Has the rest sent, and the daemon then told that the trainer is gone. Doesn't wait.
+  // Makes the thread send the remaining bytes, and then tell the daemon that the trainer is gone.
+  // Doesn't wait.
   void Finish();
 
  private:
@@ -28,7 +30,7 @@ class RingPump {
   RingHeader& ring_;
   AttachCall& call_;
   std::atomic<bool> finishing_ = false;
-  std::thread thread_;  // Last, since it uses the rest.
+  std::thread thread_;  // The thread is declared last, since it uses the other members.
 };
 
 }  // namespace tensortap

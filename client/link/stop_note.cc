@@ -16,7 +16,7 @@ namespace tensortap {
 namespace {
 
 constexpr absl::Duration kPoll = absl::Milliseconds(250);
-// As for the dump's other files. The link has the job's umask.
+// These are the modes of the dump's other files. The link has the job's umask.
 constexpr mode_t kFolderMode = 0750;
 constexpr mode_t kFileMode = 0640;
 
@@ -66,7 +66,7 @@ void StopNoteKeeper::Update(bool is_last) {
                 .Write();
   } else if (!is_lost && !note_.empty()) {
     unlink(note_.c_str());
-    rmdir(note_.parent_path().c_str());  // It fails while another rank's note is there.
+    rmdir(note_.parent_path().c_str());  // This fails while another rank's note is there.
     note_.clear();
   }
 }

@@ -19,27 +19,27 @@
 namespace tensortap {
 
 struct StopNote {
-  // Returns the file's path, or an empty one if the dump path is not to be seen on this machine.
+  // Returns the file's path, or an empty path if the dump path can't be reached from this machine.
   [[nodiscard]] std::filesystem::path Write() const;
 
   std::string dump_path;
   pid_t pid = 0;
   std::int32_t rank = 0;
-  std::int64_t step = 0;   // One that the job started, and that is not recorded.
-  std::string_view cause;  // Such as "the link to the daemon had died".
+  std::int64_t step = 0;   // The job started this step, and no daemon recorded it.
+  std::string_view cause;  // This is a clause such as "the link to the daemon had died".
 };
 
 // Keeps a note in the dump path for as long as the trainer has started a step that nobody has read.
-// A daemon that takes over, or wakes up, reads it after all, and the note is then taken back.
+// A daemon that takes over, or wakes up, reads the step after all, and the note is then removed.
 class StopNoteKeeper {
  public:
-  // `ring` must outlive it.
+  // `ring` must outlive this object.
   StopNoteKeeper(RingHeader& ring, pid_t trainer);
   StopNoteKeeper(const StopNoteKeeper&) = delete;
   StopNoteKeeper& operator=(const StopNoteKeeper&) = delete;
   ~StopNoteKeeper() { Finish(); }
 
-  // For when the trainer has gone, and no daemon will read further.
+  // Call this when the trainer has gone, and no daemon will read further.
   void Finish();
 
  private:
@@ -47,9 +47,9 @@ class StopNoteKeeper {
 
   RingHeader& ring_;
   const pid_t trainer_;
-  std::filesystem::path note_;  // Empty while there is none.
+  std::filesystem::path note_;  // This is empty while there is no note.
   absl::Notification finished_;
-  std::thread thread_;  // Last, so that it starts when all else is ready.
+  std::thread thread_;  // The thread is declared last, since it uses the other members.
 };
 
 }  // namespace tensortap

@@ -1,4 +1,4 @@
-// The link's view of its trainer: the other end of proto/abi/link_protocol.h.
+// Gives the link its view of the trainer. This is the link's side of proto/abi/link_protocol.h.
 //
 // Threading: the Mark functions may be called from any thread.
 #ifndef TENSORTAP_CLIENT_LINK_TRAINER_H_
@@ -23,8 +23,8 @@ class Trainer {
  public:
   static constexpr std::chrono::milliseconds kForEver{-1};
 
-  // Takes up the link's three descriptors, and maps the ring until the process ends. Call it on
-  // the main thread, whose end the trainer takes for the link's.
+  // Takes up the link's three descriptors, and maps the ring until the process ends. Call it on the
+  // main thread, because the trainer takes the end of that thread for the end of the link.
   static absl::StatusOr<Trainer> FromInheritedDescriptors();
 
   [[nodiscard]] pid_t pid() const { return pid_; }
@@ -38,16 +38,17 @@ class Trainer {
   [[nodiscard]] bool AwaitDeparture(int interruption,
                                     std::chrono::milliseconds timeout = kForEver) const;
 
-  // Says that another daemon may come. False if the one that died had given up on the ring.
+  // Tells the trainer that another daemon may come. Returns false if the daemon that died had given
+  // up on the ring.
   [[nodiscard]] bool MarkDaemonAbsent() const;
   [[nodiscard]] bool is_ring_unread() const {
     return header_->consumer_state.load() == ConsumerState::kGone;
   }
 
-  // Stops the trainer from waiting for a daemon that is no more.
+  // Stops the trainer from waiting for a daemon that is gone.
   void MarkRingUnread() const;
 
-  // Changes while the daemon works on this ring.
+  // Returns a number that changes while the daemon works on this ring.
   [[nodiscard]] std::uint32_t DaemonProgress() const { return header_->progress.load(); }
 
  private:
@@ -55,7 +56,7 @@ class Trainer {
 
   pid_t pid_;
   RingHeader* header_;
-  UniqueFd departure_;  // Readable once the trainer has gone.
+  UniqueFd departure_;  // This becomes readable once the trainer has gone.
 };
 
 }  // namespace tensortap

@@ -14,9 +14,10 @@
 namespace tensortap {
 namespace {
 
-constexpr std::chrono::seconds kPatience(5);
+constexpr std::chrono::seconds kTimeout(5);
 
-// Our OpenSSL was built elsewhere, and doesn't know where this system keeps them.
+// Returns this system's file of CA certificates. Our OpenSSL was built elsewhere, and doesn't know
+// where that is.
 std::string FindAuthorities() {
   if (const char* const chosen = std::getenv("SSL_CERT_FILE")) return chosen;
   for (const char* file : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
@@ -37,15 +38,15 @@ absl::Status PostJson(const std::string& url, const std::string& json) {
   const std::string target = url.substr(path, url.find('#') - path);
   try {
     httplib::Client client(origin);
-    if (!client.is_valid()) return absl::InvalidArgumentError(origin + " is no address");
+    if (!client.is_valid()) return absl::InvalidArgumentError(origin + " is not a valid address");
     if (host != authority) {
       const std::string user = url.substr(authority, at - authority);
       const std::size_t colon = std::min(user.find(':'), user.size());
       client.set_basic_auth(user.substr(0, colon), user.substr(std::min(colon + 1, user.size())));
     }
     client.set_path_encode(false);
-    client.set_connection_timeout(kPatience);
-    client.set_max_timeout(kPatience);
+    client.set_connection_timeout(kTimeout);
+    client.set_max_timeout(kTimeout);
     client.set_ca_cert_path(FindAuthorities());
     const httplib::Result result =
         client.Post(target.starts_with('/') ? target : "/" + target, json, "application/json");

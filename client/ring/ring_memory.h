@@ -1,4 +1,5 @@
-// A new ring's memory, as its writer makes it: a sealed memfd, mapped, with its header filled in.
+// Creates a ring's memory for its writer. The memory is a sealed memfd, which is mapped and has its
+// header filled in.
 //
 // Ownership: holds the descriptor and the mapping, which a forked child does not inherit.
 #ifndef TENSORTAP_CLIENT_RING_RING_MEMORY_H_
@@ -19,7 +20,8 @@ namespace tensortap {
 
 class RingMemory {
  public:
-  // Null, with errno set, on failure: EINVAL unless `capacity` is a power of two within the limits.
+  // Returns null on failure, with errno set. The errno is EINVAL if `capacity` is not a power of
+  // two within the limits.
   static std::unique_ptr<RingMemory> Create(std::size_t capacity);
 
   RingMemory(const RingMemory&) = delete;
@@ -32,7 +34,7 @@ class RingMemory {
   [[nodiscard]] std::size_t capacity() const { return capacity_; }
   [[nodiscard]] RingHeader& header() const { return *reinterpret_cast<RingHeader*>(mapping_); }
 
-  // At most capacity() bytes, wrapping around.
+  // Copies at most capacity() bytes into the ring, wrapping around at its end.
   void CopyIn(std::uint64_t cursor, std::span<const std::byte> bytes) const {
     if (bytes.empty()) return;
     std::byte* const data = mapping_ + kRingDataOffset;

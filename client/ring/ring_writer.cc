@@ -9,7 +9,7 @@ namespace tensortap {
 namespace {
 
 constexpr std::size_t kMaxBacklogBytes = std::size_t{8} << 20;
-// What a kept record costs besides its bytes.
+// A kept record costs this much memory besides its bytes.
 constexpr std::size_t kBacklogEntryBytes = 64;
 constexpr std::chrono::milliseconds kWaitSlice(50);
 
@@ -23,17 +23,17 @@ Bytes Take(Bytes& bytes, std::size_t size) {
 }  // namespace
 
 std::unique_ptr<RingWriter> RingWriter::Create(std::size_t capacity,
-                                               std::chrono::milliseconds patience) {
+                                               std::chrono::milliseconds timeout) {
   std::unique_ptr<RingMemory> memory = RingMemory::Create(capacity);
   if (memory == nullptr) return nullptr;
-  return std::make_unique<RingWriter>(std::move(memory), patience);
+  return std::make_unique<RingWriter>(std::move(memory), timeout);
 }
 
-RingWriter::RingWriter(std::unique_ptr<RingMemory> memory, std::chrono::milliseconds patience)
+RingWriter::RingWriter(std::unique_ptr<RingMemory> memory, std::chrono::milliseconds timeout)
     : memory_(std::move(memory)),
       header_(&memory_->header()),
       capacity_(memory_->capacity()),
-      patience_(patience) {}
+      timeout_(timeout) {}
 
 bool RingWriter::Write(RecordKind kind, Bytes head, Bytes tail) {
   if (head.size() + tail.size() <= kMaxRecordBytes && WriteBacklog() &&
@@ -126,12 +126,13 @@ bool RingWriter::WaitUntil(Condition done) {
   header_->producer_waiting.store(1);
   Wake();
 
-  // Slices are counted, not timed, so that suspending the whole job doesn't look like a stall.
+  // Each slice counts for at most kWaitSlice, so that suspending the whole job doesn't look like a
+  // stalled daemon.
   std::chrono::nanoseconds waited(0);
   std::uint32_t progress = header_->progress.load();
-  while (!done() && !abandoned() && waited < patience_) {
+  while (!done() && !abandoned() && waited < timeout_) {
     const auto began = std::chrono::steady_clock::now();
-    FutexWait(header_->progress, progress, std::min(kWaitSlice, patience_));
+    FutexWait(header_->progress, progress, std::min(kWaitSlice, timeout_));
     waited +=
         std::min<std::chrono::nanoseconds>(std::chrono::steady_clock::now() - began, kWaitSlice);
     if (const std::uint32_t now = header_->progress.load(); now != progress) {

@@ -1,7 +1,7 @@
-// The producer's end of a ring (proto/abi/ring_layout.h).
+// Writes records to a ring (proto/abi/ring_layout.h).
 //
-// It never waits for long: when the daemon shows no progress for `patience`, the writer stops
-// waiting until it does, and records that don't fit are dropped and counted.
+// The writer never waits for long. When the daemon shows no progress for `timeout`, it stops
+// waiting until the daemon moves again, and records that don't fit are dropped and counted.
 //
 // Threading: one caller at a time.
 #ifndef TENSORTAP_CLIENT_RING_RING_WRITER_H_
@@ -31,33 +31,34 @@ Bytes BytesOf(const Record& record) {
 
 class RingWriter {
  public:
-  // `capacity` is a power of two within the layout's limits. Null, with errno set, on failure.
+  // `capacity` must be a power of two within the layout's limits. Returns null on failure, with
+  // errno set.
   static std::unique_ptr<RingWriter> Create(std::size_t capacity,
-                                            std::chrono::milliseconds patience);
+                                            std::chrono::milliseconds timeout);
 
-  RingWriter(std::unique_ptr<RingMemory> memory, std::chrono::milliseconds patience);
+  RingWriter(std::unique_ptr<RingMemory> memory, std::chrono::milliseconds timeout);
 
   [[nodiscard]] int fd() const { return memory_->fd(); }
   UniqueFd TakeFd() { return memory_->TakeFd(); }
   [[nodiscard]] RingHeader& header() const { return *header_; }
   [[nodiscard]] std::size_t max_fragment_body() const { return MaxFragmentBody(capacity_); }
 
-  // Commits `head` followed by `tail` as one record. False if it was dropped.
+  // Commits `head` followed by `tail` as one record. Returns false if it was dropped.
   bool Write(RecordKind kind, Bytes head, Bytes tail = {});
 
-  // For records that later ones depend on. One that doesn't fit is kept, and goes first when there
-  // is room again.
+  // Writes a record that later ones depend on. If it doesn't fit, it is kept and goes first when
+  // there is room again.
   void WriteEssential(RecordKind kind, Bytes head, Bytes tail = {});
 
-  // Has a sleeping daemon look at the ring now.
+  // Makes a sleeping daemon look at the ring now.
   void Wake();
 
-  // Asks the daemon to write the files. False if it did not confirm that in time.
+  // Asks the daemon to write the files. Returns false if it did not confirm that in time.
   bool Flush(FlushReason reason);
 
-  // Whether the last wait ran out of patience and the daemon has not moved since.
+  // Returns whether the last wait timed out and the daemon has made no progress since.
   [[nodiscard]] bool stalled() const;
-  // Whether nothing written from now on can reach a file.
+  // Returns whether nothing written from now on can reach a file.
   [[nodiscard]] bool abandoned() const;
 
  private:
@@ -75,10 +76,12 @@ class RingWriter {
   std::unique_ptr<RingMemory> memory_;
   RingHeader* header_;
   std::size_t capacity_;
-  std::chrono::milliseconds patience_;
+  std::chrono::milliseconds timeout_;
 
   std::uint64_t write_cursor_ = 0;
-  std::uint64_t known_read_cursor_ = 0;  // Lags, which keeps us off the daemon's cache line.
+  // This copy is refreshed only when the ring seems full, which keeps us off the daemon's cache
+  // line.
+  std::uint64_t known_read_cursor_ = 0;
   std::uint64_t last_doorbell_cursor_ = 0;
   std::uint64_t last_ticket_ = 0;
   std::uint64_t dropped_records_ = 0;

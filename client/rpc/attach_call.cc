@@ -70,7 +70,7 @@ class GrpcAttachCall final : public AttachCall {
     changed_.notify_all();
   }
 
-  // Returns whether the last was `finished`.
+  // Returns whether the last event was `finished`.
   bool ReadEvents() {
     v1::AttachEvent event;
     while (stream_->Read(&event)) {
@@ -87,7 +87,7 @@ class GrpcAttachCall final : public AttachCall {
     return false;
   }
 
-  // Returns whether they were open.
+  // Closes the stream of requests, and returns whether it was open.
   bool EndRequests() {
     const std::lock_guard lock(writing_);
     if (!std::exchange(requests_open_, false)) return false;
@@ -100,7 +100,8 @@ class GrpcAttachCall final : public AttachCall {
   grpc::ClientContext context_;
   std::atomic<bool> cancelled_ = false;
   std::atomic<bool> is_daemon_private_ = false;
-  // The thread's own, except that others may write while the requests are open.
+  // Only the call's thread uses the stream, except that others may write while the requests are
+  // open.
   std::unique_ptr<grpc::ClientReaderWriter<v1::AttachRequest, v1::AttachEvent>> stream_;
 
   std::mutex writing_;
@@ -111,7 +112,7 @@ class GrpcAttachCall final : public AttachCall {
   bool accepted_ = false;
   std::optional<absl::Status> end_;
 
-  std::thread thread_;  // Last, since it uses the rest.
+  std::thread thread_;  // The thread is declared last, since it uses the other members.
 };
 
 }  // namespace

@@ -33,23 +33,25 @@ std::string Variable(const char* name) {
   return value == nullptr ? "" : value;
 }
 
-// What gRPC says, and what we say for it.
+// Each pair has a phrase in gRPC's message, and the message that we show instead.
 constexpr std::pair<std::string_view, std::string_view> kCauses[] = {
     {"Connection refused",
      "Nothing listens there. Start tensortapd with --listen, or the checker of online_run_ut."},
     {"errors resolving", "The name doesn't resolve. Check its spelling."},
     {"DNS resolution failed", "The name doesn't resolve. Check its spelling."},
-    {"unreachable", "There is no route to it."},
-    {"No route to host", "There is no route to it."},
+    {"unreachable", "There is no route to that host. Check its address and the network."},
+    {"No route to host", "There is no route to that host. Check its address and the network."},
     {"CERTIFICATE_VERIFY_FAILED",
-     "Its certificate has expired, or wasn't signed by the one in --tls-ca."},
+     "The daemon's certificate has expired, or wasn't signed by the one in --tls-ca."},
     {"certificate verify failed",
-     "Its certificate has expired, or wasn't signed by the one in --tls-ca."},
+     "The daemon's certificate has expired, or wasn't signed by the one in --tls-ca."},
     {"not in peer certificate",
-     "Its certificate is for other names. Use one of those, or add this one to it."},
-    {"WRONG_VERSION_NUMBER", "It doesn't speak TLS. Leave out --tls-ca, or give it --tls-cert."},
+     "The daemon's certificate is for other names. Use one of those names, or add this name to the "
+     "certificate."},
+    {"WRONG_VERSION_NUMBER",
+     "The daemon doesn't speak TLS. Leave out --tls-ca, or start the daemon with --tls-cert."},
     {"failed to connect to all addresses",
-     "It hung up. If it uses TLS give --tls-ca, and check any --client-cert."}};
+     "The daemon hung up. If it uses TLS, give --tls-ca, and check any --client-cert."}};
 
 }  // namespace
 
@@ -114,7 +116,8 @@ absl::StatusOr<Channel> Dialer::Dial(const Address& address) const {
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, kMaxBackoffMilliseconds);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepAliveMilliseconds);
   const bool seeks_token = token_.empty() && address.IsLoopback();
-  // TLS tells who answers, and its certificate may have only the name.
+  // With TLS the name is kept, because the certificate proves who answers and may list only that
+  // name.
   const Address target = seeks_token && tls_ == nullptr ? WithNumericLoopback(address) : address;
   std::string_view scheme = "dns:///";
   if (target.IsNumeric()) scheme = absl::StrContains(target.host, ':') ? "ipv6:" : "ipv4:";

@@ -1,5 +1,5 @@
-// Connections to daemons, with gRPC kept out of sight. None heeds a proxy variable, and a token
-// never leaves this machine unencrypted.
+// Connects to daemons, and keeps gRPC's headers out of its callers. No connection heeds a proxy
+// variable, and a token never leaves this machine unencrypted.
 #ifndef TENSORTAP_CLIENT_RPC_CHANNEL_H_
 #define TENSORTAP_CLIENT_RPC_CHANNEL_H_
 
@@ -24,14 +24,15 @@ namespace tensortap {
 struct Channel {
   std::shared_ptr<grpc::Channel> connection;
   std::string token;
-  // Without a token, the address under which this user's daemon may have left one. It is looked up
-  // for each call, since a daemon makes a new one each time that it starts.
+  // If no token was given, this user's daemon may have left one under this address. The token is
+  // looked up for each call, since a daemon makes a new one each time that it starts.
   std::optional<Address> token_address = {};
 
   void Authorize(grpc::ClientContext& call) const;
 };
 
-// For a connection made with ConnectTo, so the peer's user has been checked. It never reconnects.
+// The connection must come from ConnectTo, which has checked the peer's user. The channel never
+// reconnects.
 Channel ChannelOver(UniqueFd connection);
 
 struct CredentialFiles {
@@ -40,9 +41,9 @@ struct CredentialFiles {
   std::string client_cert;
   std::string client_key;
 
-  // From TENSORTAP_TLS_CA and the like.
+  // Reads TENSORTAP_TLS_CA and the related variables.
   static CredentialFiles FromEnvironment();
-  // Those of a `tls_path`, by msprobe's names. None if it is empty.
+  // Returns the files in a `tls_path`, by msprobe's names, or none if `folder` is empty.
   static CredentialFiles In(const std::string& folder);
 };
 
@@ -61,7 +62,7 @@ class Dialer {
   std::string token_;
 };
 
-// Says what a failure to connect most likely means.
+// Converts a status, and rewords a failure to connect to say what it most likely means.
 absl::Status FromGrpc(const grpc::Status& status);
 
 }  // namespace tensortap

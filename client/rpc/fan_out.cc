@@ -20,7 +20,7 @@ using Stub = v1::Daemon::Stub;
 
 absl::Status NoAnswer(std::chrono::milliseconds timeout) {
   return absl::DeadlineExceededError(absl::StrFormat(
-      "It didn't answer within %g s.", std::chrono::duration<double>(timeout).count()));
+      "The daemon didn't answer within %g s.", std::chrono::duration<double>(timeout).count()));
 }
 
 template <typename Reply, typename Request, typename Start>
@@ -68,7 +68,7 @@ Replies<Reply> FanOut(Channels channels, const Request& request, std::chrono::mi
 struct TailCall {
   enum class Phase : std::uint8_t { kStarting, kReading, kFinishing };
 
-  // Takes the call on from a finished operation. False once it has ended.
+  // Starts the call's next operation after one has finished. Returns false once the call has ended.
   bool Advance(bool ok) {
     if (phase == Phase::kFinishing) return false;
     phase = ok ? Phase::kReading : Phase::kFinishing;

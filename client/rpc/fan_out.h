@@ -1,5 +1,5 @@
-// Makes one call to many daemons at once, on the caller's thread. Each result is in the place of
-// its channel, and a channel's own error passes through.
+// Makes one call to many daemons at once, on the caller's thread. Each result has the same index as
+// its channel. A channel that is an error gives that error as its result.
 #ifndef TENSORTAP_CLIENT_RPC_FAN_OUT_H_
 #define TENSORTAP_CLIENT_RPC_FAN_OUT_H_
 
@@ -30,12 +30,12 @@ Replies<v1::WriteFlightReply> AskAll(Channels channels, const v1::WriteFlightReq
                                      std::chrono::milliseconds timeout);
 
 struct TailListener {
-  // False ends all the calls.
+  // Returning false ends all the calls.
   std::function<bool(std::size_t channel, const v1::TailEvent& event)> on_event;
   std::function<void(std::size_t channel, const absl::Status& why)> on_end;
 };
 
-// Returns when every call has ended. `timeout` is for each daemon's first word.
+// Returns when every call has ended. `timeout` limits the wait for each daemon's first event.
 void TailAll(Channels channels, const v1::TailRequest& request, std::chrono::milliseconds timeout,
              const TailListener& listener);
 

@@ -1,4 +1,4 @@
-// The running sums of one block, other than its sketch, held in vector registers.
+// Holds the running sums of one block, other than its sketch, in vector registers.
 
 // Highway includes this file once for each instruction set, so its guard toggles.
 #if defined(TENSORTAP_CLIENT_STATS_ACCUMULATOR_INL_H_) == defined(HWY_TARGET_TOGGLE)
@@ -97,7 +97,8 @@ class Accumulator {
   static constexpr CountTag kCountTag{};
   static constexpr WideTag kWideTag{};
   static constexpr Real kInfinity = std::numeric_limits<Real>::infinity();
-  // No element then passes through more than 16 float additions: an error below 1e-6.
+  // With this limit no element passes through more than 16 float additions, which keeps the error
+  // below 1e-6.
   static constexpr int kStepsPerSpill = 15;
   static constexpr int kSquareSums = kParts<Real> * kChunksPerStep<Real>;
 
@@ -110,7 +111,8 @@ class Accumulator {
     }
   }
 
-  // In integers, because the floating-point units are the busy ones. Doubling drops the sign.
+  // The test uses integers, because the floating-point units are the busy ones. Doubling drops the
+  // sign bit.
   static HWY_INLINE hn::Mask<CountTag> IsZero(V elements) {
     const Counts bits = hn::BitCast(kCountTag, elements);
 #if HWY_TARGET <= HWY_AVX3
@@ -180,8 +182,8 @@ class Accumulator {
 
   HWY_INLINE void StartSums() {
     sum_ = hn::Zero(kTag);
-    // Too small to matter in an accepted block, but it keeps the sums of tiny squares from being
-    // subnormal, which many processors handle a hundred times slower.
+    // The starting value is too small to matter in an accepted block. It keeps the sums of tiny
+    // squares from being subnormal, which many processors handle a hundred times slower.
     for (V& squares : squares_) squares = hn::Set(kTag, std::numeric_limits<Real>::min());
     steps_left_ = kStepsPerSpill;
   }

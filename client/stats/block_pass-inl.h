@@ -1,4 +1,5 @@
-// The inner loops: one pass over a block whose rows are contiguous and aligned for their elements.
+// These are the inner loops. Each makes one pass over a block whose rows are contiguous and aligned
+// for their elements.
 
 // Highway includes this file once for each instruction set, so its guard toggles.
 #if defined(TENSORTAP_CLIENT_STATS_BLOCK_PASS_INL_H_) == defined(HWY_TARGET_TOGGLE)
@@ -92,7 +93,7 @@ HWY_INLINE void AddRow(const std::byte* data, const float* signs, int length,
   }
 }
 
-// The sketch of one row of single elements, as if the row began in bucket 0 with the sign +1.
+// Holds the sketch of one row of single elements, as if the row began in bucket 0 with the sign +1.
 template <typename Real>
 class RowSketch {
  public:
@@ -115,7 +116,8 @@ class RowSketch {
   Vector<Real> parts_[kParts<Real>];
 };
 
-// Rotates line b of `lines` by b lanes, and adds up the first `count`. One more must be readable.
+// Rotates line b of `lines` by b lanes, and adds up the first `count`. One more line must be
+// readable.
 template <typename Real>
 HWY_INLINE void SumRotated(const Real* lines, int count, Real* sketch) {
   const Tag<Real> d;
@@ -136,7 +138,7 @@ HWY_INLINE void SumRotated(const Real* lines, int count, Real* sketch) {
 // Adds each row's sketch to the line for the bucket that the row begins in.
 template <class Format, class Accumulator, typename Real>
 HWY_INLINE void AddPanel(const Panel& panel, int columns, Accumulator& accumulator, Real* lines) {
-  // Copies, since the compiler must assume that a vector store changes `panel`.
+  // The members are copied, since the compiler must assume that a vector store changes `panel`.
   const std::byte* data = panel.data;
   const std::int64_t row_stride = panel.row_stride;
   const float* column_signs = panel.column_signs;
@@ -175,8 +177,8 @@ HWY_NOINLINE void SumRows(std::span<const Panel> block, int row_buckets, Real sc
   SumRotated(lines, row_buckets, sums.sketch);
 }
 
-// A row's column signs, each repeated for every element of a group. Most panels of a tensor have
-// the same ones, so the last are kept.
+// Holds a row's column signs, each repeated for every element of a group. Most panels of a tensor
+// have the same signs, so the last ones are kept.
 class RepeatedSigns {
  public:
   HWY_INLINE const float* For(const Panel& panel, int group_size) {

@@ -54,12 +54,13 @@ std::uint32_t AdvanceInOrder(const ElementCrc& crc, std::uint32_t state,
   return state;
 }
 
-// For long rows that share cache lines, as in a transpose: going in order would fetch each line
-// once for each row. So a band of rows advances together, each with a CRC of its own, and those are
-// then joined. `row_power` advances a state over one row.
+// Handles long rows that share cache lines, as in a transpose, where going in order would fetch
+// each line once for each row. A band of rows advances together, each row with a CRC of its own,
+// and those CRCs are then joined. `row_power` advances a state over one row.
 std::uint32_t AdvanceInBands(const ElementCrc& crc, std::uint32_t state,
                              const stats::Matrix& matrix, std::uint32_t row_power) {
-  // Not a power of two, or the rows of a tile would compete for the same cache sets.
+  // The width is not a power of two, because the rows of a tile would then compete for the same
+  // cache sets.
   constexpr std::int64_t kWidth = (kBufferBytes - 2048) / stats::kBandBytes;
   alignas(64) std::byte buffer[kBufferBytes];
   const std::int64_t depth = stats::kBandBytes / crc.element_size();

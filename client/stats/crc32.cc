@@ -60,7 +60,7 @@ std::uint32_t AdvanceByTable(std::uint32_t state, const std::byte* bytes, std::s
 
 #if defined(__x86_64__)
 
-// Moves 16 bytes into those `kDistance` further on.
+// Returns the factors that move 16 bytes into the 16 that lie `kDistance` further on.
 template <std::uint64_t kDistance>
 __m128i FoldFactors() {
   constexpr std::int64_t kFirstHalf = FoldFactor(kDistance);
@@ -195,7 +195,8 @@ CrcMethod Detect() {
 }  // namespace
 
 CrcMethod BestCrcMethod() {
-  // Not a guarded static: a fork during its initialisation would hang the child.
+  // This is not a static with a guard, because a fork during its initialisation would hang the
+  // child.
   static constinit std::atomic<int> cached = -1;
   int best = cached.load(std::memory_order_relaxed);
   if (best < 0) {

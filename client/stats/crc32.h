@@ -1,4 +1,4 @@
-// The ways to compute zlib's CRC-32, and its arithmetic.
+// Computes zlib's CRC-32 in several ways, and provides its polynomial arithmetic.
 //
 // A "state" is the CRC's register: the complement of the value that zlib returns.
 #ifndef TENSORTAP_CLIENT_STATS_CRC32_H_
@@ -14,18 +14,19 @@ namespace tensortap::stats {
 // A processor that runs one method runs those before it.
 enum class CrcMethod : std::uint8_t {
   kTable,
-  kHardware,        // PCLMULQDQ on x86-64, the CRC instructions on aarch64.
-  kWideHardware,    // VPCLMULQDQ.
-  kWidestHardware,  // The same, with AVX-512.
+  kHardware,        // This uses PCLMULQDQ on x86-64, and the CRC instructions on aarch64.
+  kWideHardware,    // This uses VPCLMULQDQ.
+  kWidestHardware,  // This uses VPCLMULQDQ with AVX-512.
 };
 
-// Thread-safe and cheap.
+// Returns the fastest method that this processor runs. The call is thread-safe and cheap.
 CrcMethod BestCrcMethod();
 
 std::uint32_t AdvanceCrc(CrcMethod method, std::uint32_t state, const std::byte* bytes,
                          std::size_t size);
 
-// The product of two polynomials modulo the CRC's. Bit 31 is the coefficient of x^0.
+// Returns the product of two polynomials modulo the CRC's polynomial. Bit 31 is the coefficient of
+// x^0.
 constexpr std::uint32_t MultiplyModulo(std::uint32_t left, std::uint32_t right) {
   constexpr std::uint32_t kPolynomial = 0xEDB88320;
   std::uint32_t product = 0;

@@ -1,5 +1,5 @@
-// Folding, on x86-64: carry-less multiplication replaces bytes with a value that has the same
-// effect on the CRC when it is added to bytes further on.
+// Implements folding on x86-64. A carry-less multiplication replaces bytes with a value that has
+// the same effect on the CRC when it is added to bytes further on.
 #ifndef TENSORTAP_CLIENT_STATS_CRC_FOLDING_H_
 #define TENSORTAP_CLIENT_STATS_CRC_FOLDING_H_
 
@@ -11,7 +11,7 @@
 
 namespace tensortap::stats {
 
-// Moves eight bytes into the 16 that begin `distance` bytes later.
+// Returns the factor that moves eight bytes into the 16 that begin `distance` bytes later.
 constexpr std::int64_t FoldFactor(std::int64_t distance) { return PowerOfX((8 * distance) + 31); }
 
 // `factors` has a FoldFactor for each eight bytes of `earlier`.

@@ -24,12 +24,13 @@ class ScopedIeeeArithmetic {
 
  private:
 #if defined(__x86_64__)
-  static constexpr std::uint64_t kControlBits = 0xFFC0;  // MXCSR without its status flags.
+  // This masks MXCSR without its status flags.
+  static constexpr std::uint64_t kControlBits = 0xFFC0;
   static constexpr std::uint64_t kIeee = 0x1F80;
   static std::uint64_t Read() { return _mm_getcsr(); }
   static void Write(std::uint64_t value) { _mm_setcsr(static_cast<unsigned>(value)); }
 #elif defined(__aarch64__)
-  static constexpr std::uint64_t kControlBits = 0x07C89F07;  // FPCR's modes and trap enables.
+  static constexpr std::uint64_t kControlBits = 0x07C89F07;  // This masks FPCR's modes and traps.
   static constexpr std::uint64_t kIeee = 0;
   static std::uint64_t Read() {
     std::uint64_t value = 0;

@@ -1,4 +1,4 @@
-// How each element type becomes a vector of float or double.
+// Defines how each element type becomes a vector of float or double.
 //
 // A format has `Stored`, the type of an element in memory; `Real`, the type that it is summed in;
 // and `Decode`, from a vector of the one to a vector of the other.
@@ -34,7 +34,7 @@ inline constexpr int kLanes = static_cast<int>(hn::MaxLanes(Tag<Real>()));
 template <typename Real>
 inline constexpr int kParts = kChunk / kLanes<Real>;
 
-// Vectors of T with as many lanes as Vector<Real>.
+// These are vectors of T with as many lanes as Vector<Real>.
 template <typename T, typename Real>
 using TagLike = hn::Rebind<T, Tag<Real>>;
 template <typename T, typename Real>
@@ -71,7 +71,7 @@ struct Float16Format {
   }
 };
 
-// The high byte of a float16.
+// This type is the high byte of a float16.
 struct Float8E5M2Format {
   using Stored = std::uint8_t;
   using Real = float;
@@ -81,7 +81,7 @@ struct Float8E5M2Format {
   }
 };
 
-// Moved into a float16's fields, it is 256 times too small. All ones mean NaN.
+// Moved into a float16's fields, a value is 256 times too small. A code of all ones means NaN.
 struct Float8E4M3Format {
   using Stored = std::uint8_t;
   using Real = float;
@@ -96,7 +96,7 @@ struct Float8E4M3Format {
   }
 };
 
-// Exact, except for 64-bit values beyond 2^53.
+// The conversion is exact, except for 64-bit values beyond 2^53.
 template <typename Integer>
 struct IntegerFormat {
   using Stored = Integer;
@@ -128,7 +128,7 @@ HWY_INLINE Vector<typename Format::Real> LoadElements(const std::byte* bytes) {
   const auto* elements = reinterpret_cast<const Stored*>(bytes);
 #if HWY_TARGET == HWY_AVX2
   if constexpr (std::is_same_v<Format, Bfloat16Format>) {
-    // One shuffle in place of a widening and a shift. Index 0x80 gives a zero byte.
+    // One shuffle takes the place of a widening and a shift. Index 0x80 gives a zero byte.
     const Tag<float> d;
     const auto order = hn::MulAdd(hn::Iota(hn::RebindToUnsigned<Tag<float>>(), 0),
                                   hn::Set(hn::RebindToUnsigned<Tag<float>>(), 0x02020000),

@@ -23,7 +23,8 @@ InstructionSet Detect() {
 }  // namespace
 
 InstructionSet BestInstructionSet() {
-  // Not a guarded static: a fork during its initialisation would hang the child.
+  // This is not a static with a guard, because a fork during its initialisation would hang the
+  // child.
   static constinit std::atomic<int> cached = -1;
   int best = cached.load(std::memory_order_relaxed);
   if (best < 0) {

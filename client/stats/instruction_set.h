@@ -1,4 +1,4 @@
-// The instruction sets that the kernels are compiled for, and the choice among them at run time.
+// Lists the instruction sets that the kernels are compiled for, and chooses among them at run time.
 #ifndef TENSORTAP_CLIENT_STATS_INSTRUCTION_SET_H_
 #define TENSORTAP_CLIENT_STATS_INSTRUCTION_SET_H_
 
@@ -6,14 +6,14 @@
 
 namespace tensortap {
 
-// Each includes those before it.
+// Each set includes those before it.
 enum class InstructionSet : std::uint8_t {
-  kBaseline,  // SSE2 on x86-64, NEON on aarch64.
+  kBaseline,  // This is SSE2 on x86-64, and NEON on aarch64.
   kAvx2,
   kAvx512,
 };
 
-// The widest that this processor runs. Thread-safe and cheap.
+// Returns the widest set that this processor runs. The call is thread-safe and cheap.
 InstructionSet BestInstructionSet();
 
 const char* InstructionSetName(InstructionSet set);

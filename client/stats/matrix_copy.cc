@@ -11,7 +11,8 @@
 #include "hwy/highway.h"
 // clang-format on
 
-// Only the baseline instruction set is used: the cache limits a transpose, not the shuffles.
+// Only the baseline instruction set is used, because the cache limits a transpose and the shuffles
+// don't.
 HWY_BEFORE_NAMESPACE();
 namespace tensortap::stats {
 namespace {
@@ -57,8 +58,8 @@ HWY_INLINE void TransposeSquare(const std::byte* from, std::int64_t from_stride,
   }
 }
 
-// For contiguous columns. It works down one band of rows at a time, so that each cache line is
-// fetched once. Squares at the edges overlap their neighbours.
+// Transposes a matrix whose columns are contiguous. It works down one band of rows at a time, so
+// that each cache line is fetched once. Squares at the edges overlap their neighbours.
 template <std::int64_t kSize>
 void Transpose(const Matrix matrix, std::byte* out) {
   constexpr std::int64_t kSide = kVectorBytes / kSize;

@@ -6,10 +6,11 @@
 
 namespace tensortap::stats {
 
-// A transpose takes this much of each column at a time: memory delivers cache lines in pairs.
+// A transpose takes this much of each column at a time, because memory delivers cache lines in
+// pairs.
 inline constexpr std::int64_t kBandBytes = 128;
 
-// Elements in equally spaced rows. Strides are in bytes.
+// Describes elements in equally spaced rows. Strides are in bytes.
 struct Matrix {
   const std::byte* data;
   std::int64_t rows;

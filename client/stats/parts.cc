@@ -10,7 +10,7 @@
 namespace tensortap::stats {
 namespace {
 
-// Reading this takes several times as long as waking a thread.
+// Reading this many bytes takes several times as long as waking a thread.
 constexpr std::int64_t kMinPartBytes = std::int64_t{512} << 10;
 constexpr std::int64_t kLongAxis = 16;
 
@@ -30,7 +30,7 @@ Parts::Parts(const TensorView& tensor) : tensor_(tensor) {
   }
   if (bytes < 2 * kMinPartBytes || !IsCommonFloat(tensor.type)) return;
 
-  // The outermost long axis, so that rows stay whole.
+  // The cuts go across the outermost long axis, so that rows stay whole.
   const auto merit = [&](int axis) {
     const std::int64_t stride = std::abs(tensor.strides[axis]);
     return std::pair(stride == 0 ? 0 : std::min(tensor.shape[axis], kLongAxis), stride);

@@ -15,7 +15,7 @@ class Parts {
  public:
   static constexpr int kMax = 64;
 
-  // Borrows `tensor`, which has elements.
+  // Borrows `tensor`, which must have elements.
   explicit Parts(const TensorView& tensor);
 
   [[nodiscard]] int count() const { return count_; }
@@ -27,7 +27,8 @@ class Parts {
   // The view points into `storage`.
   [[nodiscard]] TensorView At(int part, Storage& storage) const;
 
-  // Whether the parts' elements, one part after another, are the tensor's in row-major order.
+  // Returns whether the parts' elements, one part after another, are the tensor's in row-major
+  // order.
   [[nodiscard]] bool AreInOrder() const;
   [[nodiscard]] std::int64_t ElementsAfter(int part) const;
 
@@ -39,7 +40,7 @@ class Parts {
   const TensorView& tensor_;
   int count_ = 1;
   int axis_ = 0;
-  std::int64_t length_ = 0;  // Along that axis, of all but the last.
+  std::int64_t length_ = 0;  // Every part but the last has this length along axis_.
 };
 
 }  // namespace tensortap::stats

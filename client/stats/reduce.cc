@@ -31,7 +31,8 @@ HWY_BEFORE_NAMESPACE();
 namespace tensortap::stats::HWY_NAMESPACE {
 namespace {
 
-// The exact extremes of the blocks of 64-bit integers that a double may have rounded.
+// Finds the exact extremes of those blocks of 64-bit integers whose values a double may have
+// rounded.
 template <typename Integer>
 class ExactExtremes {
  public:
@@ -80,7 +81,7 @@ class ExactExtremes {
   Integer min_ = std::numeric_limits<Integer>::max();
 };
 
-// The totals of a sequence of blocks.
+// Holds the totals of a sequence of blocks.
 template <typename Real>
 struct Reduction {
   PassChoice<Real> pass;
@@ -94,7 +95,8 @@ struct Reduction {
   template <class Format, typename... Layout>
   HWY_INLINE void Add(std::span<const Panel> block, Layout&... layout) {
     BlockSums<Real> sums;
-    // The third pass is right. The bound matters only if another thread is changing the tensor.
+    // The third attempt is always right. The bound matters only if another thread is changing the
+    // tensor.
     for (int attempt = 0; attempt < 3; ++attempt) {
       SumBlock<Format>(block, layout..., pass, sums);
       if (pass.Accept(sums)) break;
@@ -260,7 +262,7 @@ HWY_NOINLINE void ReduceByTraversal(const TensorView& tensor, Statistics& out) {
   out = {};
 }
 
-// False if the tensor needs a Traversal.
+// Returns false if the tensor needs a Traversal.
 template <class Format>
 HWY_INLINE bool ReduceOnePanel(const TensorView& tensor, Statistics& out) {
   constexpr std::size_t kSize = sizeof(typename Format::Stored);
@@ -277,7 +279,8 @@ HWY_INLINE bool ReduceOnePanel(const TensorView& tensor, Statistics& out) {
 
 void ReduceAnyType(const TensorView& tensor, Statistics& out) {
   const ElementType type = tensor.type;
-  // The loops fetch ahead, which leaves out the start: all of a small tensor.
+  // The loops prefetch only ahead of themselves. That leaves out the start, which is all of a small
+  // tensor.
   const auto bytes = static_cast<std::int64_t>(ElementSize(type)) * tensor.ElementCount();
   for (std::int64_t line = 0; line < std::min(bytes, kPrefetchBytes); line += 64) {
     hwy::Prefetch(static_cast<const std::byte*>(tensor.data) + line);

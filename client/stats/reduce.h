@@ -7,7 +7,8 @@
 
 namespace tensortap::stats {
 
-// Fills `out`, with a sketch that still lacks what a Traversal leaves out. Needs IEEE arithmetic.
+// Fills `out`. Its sketch still lacks what a Traversal leaves out. The thread must be set to IEEE
+// arithmetic.
 void Reduce(const TensorView& tensor, InstructionSet set, Statistics& out);
 
 }  // namespace tensortap::stats

@@ -1,4 +1,4 @@
-// A tensor's elements in row-major logical order, whatever its strides.
+// Gives a tensor's elements in row-major logical order, whatever its strides.
 #ifndef TENSORTAP_CLIENT_STATS_ROW_MAJOR_H_
 #define TENSORTAP_CLIENT_STATS_ROW_MAJOR_H_
 
@@ -8,7 +8,7 @@
 
 namespace tensortap {
 
-// True if the bytes at `tensor.data` already are in that order.
+// Returns whether the bytes at `tensor.data` already are in that order.
 bool IsRowMajor(const TensorView& tensor);
 
 // Copies `count` elements, starting with number `first`, to `out`.

@@ -44,7 +44,7 @@ void RowMajorLayout::Copy(std::int64_t first, std::int64_t count, std::byte* out
   std::int64_t row = first / columns() % rows();
   std::int64_t number = first / columns() / rows();
   while (count > 0) {
-    // Part of one row, or else as many whole rows as are wanted.
+    // Each round copies part of one row, or else as many whole rows as are wanted.
     Matrix part = MatrixAt(number);
     part.data += (row * part.row_stride) + (column * part.column_stride);
     part.columns = std::min(columns() - column, count);

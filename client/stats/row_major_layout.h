@@ -1,4 +1,4 @@
-// A tensor's layout with its axes in logical order, merged wherever memory allows.
+// Describes a tensor's layout with its axes in logical order, merged wherever memory allows.
 #ifndef TENSORTAP_CLIENT_STATS_ROW_MAJOR_LAYOUT_H_
 #define TENSORTAP_CLIENT_STATS_ROW_MAJOR_LAYOUT_H_
 
@@ -26,13 +26,14 @@ class RowMajorLayout {
  private:
   struct Axis {
     std::int64_t size;
-    std::int64_t stride;  // In bytes.
+    std::int64_t stride;  // The stride is in bytes.
   };
 
   const std::byte* data_;
   std::int64_t element_size_;
   int axis_count_ = 0;
-  Axis axes_[kMaxTensorRank];  // The last first. Filled as far as used, and at least two.
+  // The last axis comes first. Only axis_count_ entries are filled, and there are at least two.
+  Axis axes_[kMaxTensorRank];
 };
 
 }  // namespace tensortap::stats

@@ -1,7 +1,7 @@
-// The sketch's fixed pseudo-random signs, as docs/reference/statistics.md defines them.
+// Generates the sketch's fixed pseudo-random signs, as docs/reference/statistics.md defines them.
 //
-// An axis is cut into segments. Each segment takes its signs from a window of a small table, so
-// the kernels load signs instead of hashing every index.
+// An axis is cut into segments. Each segment takes its signs from a window of a small table, so the
+// kernels load signs instead of hashing every index.
 #ifndef TENSORTAP_CLIENT_STATS_SKETCH_SIGNS_H_
 #define TENSORTAP_CLIENT_STATS_SKETCH_SIGNS_H_
 
@@ -18,7 +18,7 @@ struct SignTables {
 };
 extern const SignTables kSigns;
 
-// Output number `n` of the SplitMix64 generator with seed 0.
+// Returns output number `n` of the SplitMix64 generator with seed 0.
 constexpr std::uint64_t SplitMix64(std::uint64_t n) {
   std::uint64_t z = n * 0x9E3779B97F4A7C15;
   z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9;
@@ -26,13 +26,14 @@ constexpr std::uint64_t SplitMix64(std::uint64_t n) {
   return z ^ (z >> 31);
 }
 
-// 64 signs of a table, 1 for negative. From this draw on, the last four axes differ within their
-// first three signs, so that even the transpose of a tiny tensor shows.
+// Returns 64 signs of a table, with 1 for negative. The starting draw was chosen so that the last
+// four axes differ within their first three signs. So even the transpose of a tiny tensor changes
+// the sketch.
 constexpr std::uint64_t SignWord(unsigned table, unsigned word) {
   return SplitMix64(3841 + (table * (kSignTableLength / 64)) + word);
 }
 
-// The part of its axis's table that a segment reads.
+// Describes the part of its axis's table that a segment reads.
 struct SignWindow {
   unsigned start;
   bool flipped;
@@ -42,7 +43,8 @@ constexpr unsigned FirstWindowStart(unsigned axis_from_last) {
   return 128 * (axis_from_last / kSignTables);
 }
 
-// A bit for each axis: whether its first segment is flipped, so that it begins with +1.
+// Each axis has a bit that says whether its first segment is flipped, so that the axis begins with
+// +1.
 inline constexpr std::uint64_t kFirstWindowFlips = [] {
   std::uint64_t flips = 0;
   for (unsigned axis = 0; axis < 64; ++axis) {
@@ -60,15 +62,15 @@ constexpr SignWindow WindowOf(unsigned axis_from_last, std::uint64_t segment) {
   return {.start = 16 * static_cast<unsigned>(hash % 64), .flipped = (hash >> 63) != 0};
 }
 
-// The signs of `length` consecutive indices: number k is `flip * signs[k]`. The 16 values after
-// them may be read too.
+// Holds the signs of `length` consecutive indices. Sign number k is `flip * signs[k]`. The 16
+// values after them may be read too.
 struct SignRun {
   const float* signs;
   float flip;
   int length;
 };
 
-// The signs from `index` to the end of its segment.
+// Returns the signs from `index` to the end of its segment.
 inline SignRun SignsFrom(int axis_from_last, std::int64_t index) {
   const auto axis = static_cast<unsigned>(axis_from_last);
   const SignWindow window = WindowOf(axis, static_cast<std::uint64_t>(index) / kSegmentLength);

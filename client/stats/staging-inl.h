@@ -43,8 +43,8 @@ void DecodeRun(const std::byte* bytes, int count, typename Format::Real* out) {
   if (count > 0) hn::StoreU(LoadFirstElements<Format>(bytes, count), Tag<Real>(), out);
 }
 
-// NaN if either part is, else infinite if either part is. kAnySize allows for parts whose squares
-// a double can't hold.
+// The result is NaN if either part is NaN, and otherwise infinite if either part is infinite.
+// kAnySize allows for parts whose squares a double can't hold.
 template <bool kAnySize>
 HWY_INLINE Vector<double> Magnitude(Vector<double> real, Vector<double> imaginary) {
   const Tag<double> d;
@@ -60,7 +60,8 @@ HWY_INLINE Vector<double> Magnitude(Vector<double> real, Vector<double> imaginar
 }
 
 // `Part` is the format of the real and of the imaginary part. The first plane gets magnitudes, and
-// the second what the sketch takes: a projection, which no part's sign escapes.
+// the second gets what the sketch takes. That is a projection, which changes if either part changes
+// its sign.
 template <class Part>
 void DecodeComplexRun(const std::byte* bytes, int count, double* out) {
   using PartReal = Part::Real;
@@ -103,13 +104,13 @@ void Gather(const std::byte* bytes, std::int64_t stride, int count, std::byte* o
   }
 }
 
-// Where elements of one type come from, and how to decode them.
+// Says where elements of one type come from, and how to decode them.
 template <typename Real>
 struct Source {
   Decoder<Real> decode;
   void (*gather)(const std::byte* bytes, std::int64_t stride, int count, std::byte* out);
-  std::int64_t stride;  // In bytes.
-  bool in_place;        // Rows are contiguous and aligned.
+  std::int64_t stride;  // The stride is in bytes.
+  bool in_place;        // This is set if rows are contiguous and aligned.
 };
 
 template <typename Real>

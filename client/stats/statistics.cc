@@ -78,7 +78,8 @@ Statistics ComputeWhole(const TensorView& tensor, InstructionSet set) {
 
 template <typename Visit>
 void ForEachPart(const stats::Parts& parts, ParallelFor parallel_for, Visit visit) {
-  // Last first: an operator leaves the end of a tensor in the cache, and the next wants its start.
+  // The last part is read first. An operator leaves the end of a tensor in the cache, and the next
+  // operator wants the start.
   auto compute = [&](std::int64_t begin, std::int64_t end) {
     stats::Parts::Storage storage;
     for (auto part = static_cast<int>(end) - 1; part >= begin; --part) {
@@ -93,7 +94,8 @@ void ForEachPart(const stats::Parts& parts, ParallelFor parallel_for, Visit visi
   }
 }
 
-// `checksum` is null unless the parts are in order. Each is then summed while it is in the cache.
+// `checksum` must be null unless the parts are in order. Each part's checksum is then computed
+// while the part is in the cache.
 [[gnu::noinline]] Statistics ComputeInParts(const TensorView& tensor, const stats::Parts& parts,
                                             InstructionSet set, ParallelFor parallel_for,
                                             std::uint32_t* checksum) {
@@ -122,7 +124,8 @@ Statistics ComputeStatistics(const TensorView& tensor, InstructionSet set, Paral
   if (ElementSize(tensor.type) == 0 || tensor.ElementCount() <= 0) return {};
   const stats::Parts parts(tensor);
   const bool sums_parts = parts.count() > 1 && parts.AreInOrder();
-  // Statistics first: they read memory in order, and leave it in cache for a checksum's transpose.
+  // Statistics come first. They read memory in order, and leave it in the cache for a checksum's
+  // transpose.
   const Statistics statistics =
       parts.count() == 1
           ? ComputeWhole(tensor, set)
@@ -134,7 +137,7 @@ Statistics ComputeStatistics(const TensorView& tensor, InstructionSet set, Paral
 std::uint32_t ComputeRawChecksum(const TensorView& tensor, ParallelFor parallel_for) {
   if (tensor.type != ElementType::kBfloat16 || tensor.ElementCount() <= 0) return 0;
   TensorView bits = tensor;
-  bits.type = ElementType::kFloat16;  // It has the same width, and is summed as it is.
+  bits.type = ElementType::kFloat16;  // float16 has the same width, and is not widened.
   const stats::Parts parts(bits);
   if (parts.count() == 1 || !parts.AreInOrder()) return ComputeChecksum(bits);
   std::uint32_t checksums[stats::Parts::kMax];

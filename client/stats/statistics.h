@@ -1,5 +1,6 @@
-// The statistics kernels. They run inside the trainer: thread-safe, no allocation, no exceptions.
-// They use up to 100 KB of stack. docs/reference/statistics.md defines the results.
+// These are the statistics kernels. They run inside the trainer, so they are thread-safe, allocate
+// nothing and throw nothing. They use up to 100 KB of stack. docs/reference/statistics.md defines
+// the results.
 #ifndef TENSORTAP_CLIENT_STATS_STATISTICS_H_
 #define TENSORTAP_CLIENT_STATS_STATISTICS_H_
 
@@ -11,21 +12,22 @@
 
 namespace tensortap {
 
-// As tt_parallel_for, in client/tensortap.h.
+// This is tt_parallel_for of client/tensortap.h.
 using ParallelFor = std::int32_t (*)(std::int64_t begin, std::int64_t end, std::int64_t grain,
                                      void (*body)(std::int64_t, std::int64_t, void*),
                                      void* context);
 
-// Reads each element once. The tensor has a known type and at least one element.
+// Reads each element once. The tensor must have a known type and at least one element.
 Statistics ComputeStatistics(const TensorView& tensor);
 
-// The same with a chosen instruction set, no wider than BestInstructionSet(). Threads change no
-// bit. If asked, it also gives ComputeChecksum's result.
+// Uses a chosen instruction set, which must be no wider than BestInstructionSet(). The result is
+// bit-identical with any number of threads. If `checksum` is given, it receives ComputeChecksum's
+// result.
 Statistics ComputeStatistics(const TensorView& tensor, InstructionSet set,
                              ParallelFor parallel_for = nullptr, std::uint32_t* checksum = nullptr);
 
-// The CRC-32 of a bfloat16 tensor's own 16 bits, which ComputeChecksum widens to 32. It is 0 for
-// any other type.
+// Returns the CRC-32 of a bfloat16 tensor's own 16 bits, which ComputeChecksum widens to 32. The
+// result is 0 for any other type.
 std::uint32_t ComputeRawChecksum(const TensorView& tensor, ParallelFor parallel_for = nullptr);
 
 // Writes the sketch's signs (+1 or -1) for `count` indices from `first` on one axis, so that a

@@ -7,14 +7,16 @@
 
 namespace tensortap {
 
-// Host memory seen as a tensor. It owns nothing.
+// A TensorView describes host memory as a tensor. It owns nothing.
 struct TensorView {
-  const void* data = nullptr;  // The element whose indices are all 0. Any alignment.
+  // This is the element whose indices are all 0. It may have any alignment.
+  const void* data = nullptr;
   ElementType type = ElementType::kUnknown;
-  int rank = 0;  // At most kMaxTensorRank.
+  int rank = 0;  // The rank is at most kMaxTensorRank.
   const std::int64_t* shape = nullptr;
-  const std::int64_t* strides = nullptr;  // In elements; may be zero or negative.
-  // For a shard, the index of its first element in the whole tensor. Null means all zeros.
+  // Strides are counted in elements, and may be zero or negative.
+  const std::int64_t* strides = nullptr;
+  // For a shard, this is the index of its first element in the whole tensor. Null means all zeros.
   const std::int64_t* origin = nullptr;
 
   [[nodiscard]] std::int64_t ElementCount() const {

@@ -12,16 +12,17 @@
 
 namespace tensortap::stats {
 
-// What one pass over a block yields, in the arithmetic of `Real` (float or double).
+// Holds what one pass over a block yields, in the arithmetic of `Real` (float or double).
 template <typename Real>
 struct BlockSums {
-  // These three are of the finite elements, each multiplied by the pass's scale.
+  // These three sums cover the finite elements, each multiplied by the pass's scale.
   alignas(64) Real sketch[kSketchBuckets];
   double sum;
   double squares;
   Real max;
   Real min;
-  Real peak;  // The largest finite magnitude. A plain pass may give an infinity or NaN instead.
+  // This is the largest finite magnitude. A plain pass may give an infinity or NaN instead.
+  Real peak;
   std::int64_t zeros;
   std::int64_t nans;
   std::int64_t non_finite;
@@ -36,7 +37,8 @@ class PassChoice {
   [[nodiscard]] bool careful() const { return careful_; }
   [[nodiscard]] Real scale() const { return scale_; }
 
-  // True if `sums` are right. If not, the block must be summed again, in the way now chosen.
+  // Returns whether `sums` are right. If not, the block must be summed again, in the way now
+  // chosen.
   bool Accept(const BlockSums<Real>& sums) {
     const bool finite = careful_ || std::isfinite(sums.squares);
     if (finite && (sums.peak == 0 || IsModerate(sums.peak * scale_))) return true;
@@ -111,7 +113,7 @@ class Totals {
   }
 
  private:
-  // Holds the square of any `Real`.
+  // This type can hold the square of any `Real`.
   using Wide = std::conditional_t<std::is_same_v<Real, float>, double, long double>;
   static_assert(std::numeric_limits<Wide>::max_exponent >
                 4 * std::numeric_limits<Real>::max_exponent);

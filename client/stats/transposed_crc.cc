@@ -21,7 +21,7 @@ constexpr std::int64_t kSize = 4;
 constexpr std::int64_t kTileRows = 4;
 constexpr std::int64_t kTileColumns = 8;
 constexpr std::int64_t kVectorBytes = kTileColumns * kSize;
-// Below these, the fixed costs for each tensor and for each row outweigh the gain.
+// Below these sizes, the fixed costs for each tensor and for each row outweigh the gain.
 constexpr std::int64_t kMinElements = 4096;
 constexpr std::int64_t kMinColumns = 24;
 
@@ -48,8 +48,8 @@ constexpr std::int64_t kMinColumns = 24;
   }
 }
 
-// A 3x3 kernel's rows are too short to fold one by one. Four at a time are one element and one
-// vector each, and the four single elements are moved into the last vector.
+// A 3x3 filter's rows are too short to fold one by one, so four are taken at a time. Each is one
+// element and one vector, and the four single elements are moved into the last vector.
 [[TENSORTAP_WIDE]] std::uint32_t CrcOfNineColumns(const RowMajorLayout& layout,
                                                   std::int64_t matrices) {
   constexpr std::int64_t kRow = kSize + kVectorBytes;
@@ -91,7 +91,8 @@ constexpr std::int64_t kMinColumns = 24;
   constexpr std::int64_t kFactors[] = {FoldFactor(kVectorBytes), FoldFactor(kVectorBytes - 8)};
   constexpr std::int64_t kColumnsAhead = 16;
   const __m256i next_vector = Factors(kFactors[0], kFactors[1]);
-  // The odd columns go first, after zeros, which change nothing.
+  // The columns that don't fill a tile go first, padded in front with zeros, which don't change the
+  // CRC.
   const std::int64_t odd_columns = band.columns % kTileColumns;
   std::fill_n(folded, band.rows, _mm256_setzero_si256());
   for (std::int64_t column = 0; column < odd_columns; ++column) {

@@ -1,5 +1,6 @@
-// The CRC of a float32 tensor with channels last, or of a transposed one, in one pass: each tile is
-// transposed and folded in registers. Copying the elements into order first takes twice as long.
+// Computes the CRC of a float32 tensor that has channels last, or is transposed, in one pass. Each
+// tile is transposed and folded in registers. Copying the elements into order first takes about
+// twice as long.
 #ifndef TENSORTAP_CLIENT_STATS_TRANSPOSED_CRC_H_
 #define TENSORTAP_CLIENT_STATS_TRANSPOSED_CRC_H_
 
@@ -10,7 +11,8 @@
 
 namespace tensortap::stats {
 
-// For `count` elements of four bytes. Empty if the processor or the layout doesn't suit it.
+// Advances `state` over `count` elements of four bytes. Returns nothing if the processor lacks
+// VPCLMULQDQ or the layout doesn't suit this method.
 std::optional<std::uint32_t> AdvanceTransposedCrc(std::uint32_t state, const RowMajorLayout& layout,
                                                   std::int64_t count);
 

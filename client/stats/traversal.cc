@@ -75,7 +75,8 @@ void Traversal::FormGroup() {
     const std::int64_t size = group_.size * axis.size;
     const bool dense = axes_[column_axis_ + 1].stride == axis.stride * axis.size;
     if (!dense || size > kMaxGroupSize || visited_ < size * kMinGroups) return;
-    // Backwards, because index 0 overwrites the entries that the others are made from.
+    // The loop runs backwards, because index 0 overwrites the entries that the others are made
+    // from.
     for (auto index = static_cast<int>(axis.size) - 1; index >= 0; --index) {
       const float sign = SignAt(axis.number, axis.origin + index);
       for (int inner = 0; inner < group_.size; ++inner) {
@@ -88,7 +89,7 @@ void Traversal::FormGroup() {
   }
 }
 
-// False if not even one row fits in `room` elements.
+// Returns false if not even one row fits in `room` elements.
 inline bool Traversal::FillPanel(int max_columns, int room, Panel& panel) const {
   const Axis& columns = axes_[column_axis_];
   const Axis& rows = axes_[column_axis_ + 1];

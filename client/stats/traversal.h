@@ -20,12 +20,13 @@
 
 namespace tensortap::stats {
 
-// Large enough to hide the cost of finishing a block, small enough to sum again from the cache.
+// A block is large enough to hide the cost of finishing it, and small enough to be summed again
+// from the cache.
 inline constexpr int kBlockElements = 16384;
 inline constexpr int kMaxGroupSize = 32;
-inline constexpr int kMaxRowLength = 8192;  // In elements.
+inline constexpr int kMaxRowLength = 8192;  // The length is in elements.
 
-// The sign and bucket that each element of a group adds to the group's own.
+// Holds the sign and bucket that each element of a group adds to the group's own.
 struct Group {
   int size;
   float signs[kMaxGroupSize];
@@ -36,7 +37,7 @@ struct Group {
 // bucket `(bucket + row + column) % 16`.
 struct Panel {
   const std::byte* data;
-  std::int64_t row_stride;  // In bytes.
+  std::int64_t row_stride;  // The stride is in bytes.
   const float* row_signs;
   const float* column_signs;
   int rows;
@@ -45,8 +46,8 @@ struct Panel {
   unsigned bucket;
 };
 
-// The shortcut for most of a step's tensors: small vectors and matrices with contiguous rows, which
-// take less time to sum than to plan a Traversal for. False if `tensor` is anything else.
+// Describes a small vector or matrix with contiguous rows as one panel, and returns false for any
+// other tensor. Most tensors are like that, and summing one takes less time than a Traversal would.
 inline bool AsOnePanel(const TensorView& tensor, std::int64_t element_size, Panel& panel) {
   constexpr std::int64_t kMaxRows = 64;
   if (tensor.origin != nullptr) return false;
@@ -83,34 +84,37 @@ inline bool AsOnePanel(const TensorView& tensor, std::int64_t element_size, Pane
   return rows.length == 1 || row_stride != 0;
 }
 
-// One walk over a tensor that has at least one element. It borrows the tensor's memory.
+// A Traversal is one walk over a tensor that has at least one element. It borrows the tensor's
+// memory.
 class Traversal {
  public:
-  static constexpr int kMaxPanels = 32;  // In a block.
+  static constexpr int kMaxPanels = 32;  // A block has at most this many panels.
 
   explicit Traversal(const TensorView& tensor);
 
-  // The next block, of at most `max_elements` (no less than kSegmentLength), or nothing at the
-  // end. The caller may change it, and it lasts until the next call.
+  // Returns the next block, or nothing at the end. The block has at most `max_elements`, which must
+  // be at least kSegmentLength. The caller may change the block, which is valid until the next
+  // call.
   std::span<Panel> NextBlock(int max_elements);
 
   [[nodiscard]] bool done() const { return done_; }
   [[nodiscard]] const Group& group() const { return group_; }
-  // Bytes from one element of a row to the next.
+  // Returns the number of bytes from one element of a row to the next.
   [[nodiscard]] std::int64_t element_stride() const { return axes_[0].stride; }
   // Every row starts in a bucket below this.
   [[nodiscard]] int row_buckets() const { return row_buckets_; }
-  // How many elements the walk visits, and how many of the tensor's each one stands for.
+  // These return how many elements the walk visits, and how many of the tensor's each one stands
+  // for.
   [[nodiscard]] std::int64_t visited() const { return visited_; }
   [[nodiscard]] std::int64_t repeats() const { return repeats_; }
 
  private:
   struct Axis {
     std::int64_t size;
-    std::int64_t stride;  // In bytes.
+    std::int64_t stride;  // The stride is in bytes.
     std::int64_t origin;
-    std::int64_t index;  // Where the walk is.
-    int number;          // From the last.
+    std::int64_t index;  // The walk is at this index.
+    int number;          // Axes are numbered from the last one.
   };
 
   void SortAxes(const TensorView& tensor, std::int64_t element_size);
@@ -127,7 +131,7 @@ class Traversal {
   bool done_ = false;
   // The arrays are filled only as far as they are used: most tensors are tiny.
   Group group_;
-  Axis axes_[kMaxTensorRank + 2];  // Innermost first.
+  Axis axes_[kMaxTensorRank + 2];  // The innermost axis comes first.
   Panel panels_[kMaxPanels];
 };
 

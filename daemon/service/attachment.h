@@ -58,8 +58,8 @@ class Attachment {
   std::optional<v1::AttachEvent> NextEvent() { return outbox_.Take(); }
 
   // These ask the link to show something to the user.
-  void Tell(v1::FlightWrite write) { outbox_.PostFlightWrite(std::move(write)); }
-  void Say(std::string notice) { outbox_.PostNotice(std::move(notice)); }
+  void PostFlightWrite(v1::FlightWrite write) { outbox_.PostFlightWrite(std::move(write)); }
+  void PostNotice(std::string notice) { outbox_.PostNotice(std::move(notice)); }
 
   // Returns the trainer's status, without waiting for Attach or Finish.
   [[nodiscard]] v1::ProcessStatus Describe(std::size_t history) const;

@@ -22,7 +22,7 @@ namespace {
 
 constexpr std::chrono::seconds kPredecessorWait(5);
 // A private daemon with no link checks this often whether it may exit.
-constexpr int kDesertionCheckMilliseconds = 20;
+constexpr int kExitCheckMilliseconds = 20;
 // The connection stays in the queue, so without a pause a lack of descriptors would spin the loop.
 constexpr std::chrono::milliseconds kPauseAfterFailedAccept(100);
 
@@ -42,7 +42,7 @@ v1::StatusReply Identity(const DaemonOptions& options) {
 
 // Refuses a trainer whose dump this daemon would write to the wrong place, or might not live to
 // finish.
-absl::Status CheckSurroundings(const ProducerOptions& producer, const DaemonOptions& options) {
+absl::Status CheckSameEnvironment(const ProducerOptions& producer, const DaemonOptions& options) {
   const std::string& enclosure = producer.trainer.enclosure();
   if (enclosure == ThisEnclosure()) return absl::OkStatus();
   if (options.is_private && !enclosure.empty()) {
@@ -85,13 +85,13 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(const SocketPaths& paths,
 Daemon::Daemon(std::unique_ptr<SocketClaim> claim, DaemonOptions options)
     : options_(std::move(options)),
       claim_(std::move(claim)),
-      roster_(Identity(options_)),
+      registry_(Identity(options_)),
       server_(RpcServer::StartLocal(Context())) {}
 
 RpcContext Daemon::Context() {
   const auto attach = [this](ProducerOptions producer,
                              UniqueFd ring) -> absl::StatusOr<std::unique_ptr<Producer>> {
-    if (absl::Status status = CheckSurroundings(producer, options_); !status.ok()) return status;
+    if (absl::Status status = CheckSameEnvironment(producer, options_); !status.ok()) return status;
     producer.allowed_roots = options_.allowed_roots;
     producer.limits = producer.limits.Within(options_.limits);
     producer.feed = &feed_;
@@ -99,8 +99,8 @@ RpcContext Daemon::Context() {
     return options_.attach_producer(std::move(producer), std::move(ring));
   };
   return {.factory = attach,
-          .desk = desk_,
-          .roster = roster_,
+          .handover = handover_,
+          .registry = registry_,
           .feed = feed_,
           .relay = relay_,
           .has_allowed_roots = options_.allowed_roots.is_restricted(),
@@ -110,15 +110,15 @@ RpcContext Daemon::Context() {
 
 void Daemon::Run(int stop) {
   bool asked_to_stop = false;
-  while (!asked_to_stop && !IsDeserted()) asked_to_stop = !ServeOnce(stop);
+  while (!asked_to_stop && !IsPrivateAndUnused()) asked_to_stop = !ServeOnce(stop);
   LogInfo("stopping", asked_to_stop ? "Stopping, as asked." : "Stopping, with no client left.");
   // The socket is released first, so that a new job starts a new daemon instead of waiting for
   // these files.
   claim_.reset();
   server_->BeginDraining();
   if (network_server_ != nullptr) network_server_->BeginDraining();
-  for (const int link : desk_.Connections()) desk_.Dismiss(link);
-  roster_.FinishAll();
+  for (const int link : handover_.Connections()) handover_.CloseConnection(link);
+  registry_.FinishAll();
   server_.reset();
   network_server_.reset();
 }
@@ -127,28 +127,28 @@ bool Daemon::ServeOnce(int stop) {
   std::vector<pollfd> watched;
   const auto watch = [&](int fd) { watched.push_back({.fd = fd, .events = POLLIN, .revents = 0}); };
   for (const int fd : {stop, claim_->rpc_listener(), claim_->ring_listener()}) watch(fd);
-  for (const int fd : desk_.Connections()) watch(fd);
+  for (const int fd : handover_.Connections()) watch(fd);
   const bool may_exit = options_.is_private && watched.size() == kFirstLink;
-  if (poll(watched.data(), watched.size(), may_exit ? kDesertionCheckMilliseconds : -1) <= 0) {
+  if (poll(watched.data(), watched.size(), may_exit ? kExitCheckMilliseconds : -1) <= 0) {
     return true;
   }
   if (watched[kStop].revents != 0) return false;
 
   for (std::size_t slot = kFirstLink; slot < watched.size(); ++slot) {
-    if (watched[slot].revents != 0) desk_.Serve(watched[slot].fd);
+    if (watched[slot].revents != 0) handover_.Serve(watched[slot].fd);
   }
   if (UniqueFd client = NextConnection(watched[kRpcListener]); client.valid()) {
     server_->Adopt(std::move(client));
   }
   if (UniqueFd link = NextConnection(watched[kRingListener]); link.valid()) {
-    desk_.Admit(std::move(link));
+    handover_.AddConnection(std::move(link));
     had_client_ = true;
   }
   return true;
 }
 
-bool Daemon::IsDeserted() const {
-  if (!options_.is_private || !desk_.Connections().empty() || !roster_.empty()) return false;
+bool Daemon::IsPrivateAndUnused() const {
+  if (!options_.is_private || !handover_.Connections().empty() || !registry_.empty()) return false;
   return had_client_ || std::chrono::steady_clock::now() - started_ > options_.first_client_wait;
 }
 

@@ -10,8 +10,8 @@
 #include "absl/status/statusor.h"
 #include "common/net/socket_paths.h"
 #include "daemon/service/attachment.h"
-#include "daemon/service/ring_desk.h"
-#include "daemon/service/roster.h"
+#include "daemon/service/attachment_registry.h"
+#include "daemon/service/ring_handover_server.h"
 #include "daemon/service/rpc_server.h"
 #include "daemon/service/socket_claim.h"
 
@@ -41,7 +41,7 @@ class Daemon {
 
   Daemon(std::unique_ptr<SocketClaim> claim, DaemonOptions options);
 
-  Roster& roster() { return roster_; }
+  AttachmentRegistry& registry() { return registry_; }
   // The address has the port that was chosen.
   [[nodiscard]] const std::optional<Address>& listen_address() const { return options_.listen; }
 
@@ -52,17 +52,17 @@ class Daemon {
  private:
   // Waits for activity on the sockets, and handles it. Returns false if `stop` is readable.
   bool ServeOnce(int stop);
-  [[nodiscard]] bool IsDeserted() const;
+  [[nodiscard]] bool IsPrivateAndUnused() const;
   RpcContext Context();
 
   DaemonOptions options_;
   const std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
   bool had_client_ = false;
   std::unique_ptr<SocketClaim> claim_;
-  RingDesk desk_;
+  RingHandoverServer handover_;
   RecordFeed feed_;
-  Roster roster_;
-  FlightRelay relay_{roster_, options_.peers, claim_->paths()};
+  AttachmentRegistry registry_;
+  FlightRelay relay_{registry_, options_.peers, claim_->paths()};
   // The servers are declared last, since they use the other members.
   std::unique_ptr<RpcServer> server_;
   std::unique_ptr<RpcServer> network_server_;

@@ -15,19 +15,20 @@
 #include "absl/status/statusor.h"
 #include "client/cluster/cluster.h"
 #include "common/net/socket_paths.h"
-#include "daemon/service/roster.h"
+#include "daemon/service/attachment_registry.h"
 #include "proto/rpc/daemon.pb.h"
 
 namespace tensortap {
 
 class FlightRelay {
  public:
-  // `roster` must outlive the relay.
-  FlightRelay(const Roster& roster, std::optional<Cluster> peers, SocketPaths own_socket)
-      : roster_(roster), peers_(std::move(peers)), own_socket_(std::move(own_socket)) {}
+  // `registry` must outlive the relay.
+  FlightRelay(const AttachmentRegistry& registry, std::optional<Cluster> peers,
+              SocketPaths own_socket)
+      : registry_(registry), peers_(std::move(peers)), own_socket_(std::move(own_socket)) {}
 
   // Relays a cause that `origin` saw. Its user is told last, once the files are written.
-  void Spread(Attachment& origin, v1::FlightWrite write);
+  void Broadcast(Attachment& origin, v1::FlightWrite write);
 
   // Implements WriteFlight of proto/rpc/daemon.proto.
   absl::StatusOr<v1::WriteFlightReply> Serve(const v1::WriteFlightRequest& request);
@@ -43,14 +44,14 @@ class FlightRelay {
   // Goes on as if the flight recorder of the monitor's process had seen the cause.
   void HandToRecorder(Attachment& monitor, const v1::FlightCause& cause);
   // Records the cause. Returns false if another rank has just reported the same kind of cause.
-  bool IsNews(const std::string& job, const v1::FlightCause& cause);
+  bool RecordIfNew(const std::string& job, const v1::FlightCause& cause);
   [[nodiscard]] v1::WriteFlightReply WriteHere(const v1::WriteFlightRequest& request) const;
   // Asks the peers to write, and returns a sentence about any that failed. The daemons of other
   // containers on this machine are asked too, since each rank of a job may have a container of its
   // own.
   [[nodiscard]] std::string AskPeers(const v1::WriteFlightRequest& request) const;
 
-  const Roster& roster_;
+  const AttachmentRegistry& registry_;
   const std::optional<Cluster> peers_;
   const SocketPaths own_socket_;
   std::mutex mutex_;

@@ -12,20 +12,22 @@ namespace tensortap {
 namespace {
 
 // After this time, a change that was neither committed nor withdrawn gives way to another.
-constexpr std::chrono::seconds kPendingLife(15);
+constexpr std::chrono::seconds kPendingTimeout(15);
 constexpr std::int64_t kMaxStep = std::int64_t{1} << 62;
 
 absl::Status NotPending() {
-  return absl::AbortedError("The change is no longer waiting to be applied, because it expired or another one replaced it. Try again.");
+  return absl::AbortedError(
+      "The change is no longer waiting to be applied, because it expired or another one replaced "
+      "it. Try again.");
 }
 
 // A dump of the next steps writes those steps, whatever the config selects or holds back.
-v1::ConfigChange ChangeFor(const v1::ArmRequest& request, const v1::Config& standing) {
+v1::ConfigChange ChangeFor(const v1::ArmRequest& request, const v1::Config& base_config) {
   v1::ConfigChange change = request.change();
   if (request.step_count() != 0) {
     change.mutable_step()->Clear();
     change.set_idle(false);
-    if (standing.task() == v1::Config::TASK_FLIGHT && !change.has_task() &&
+    if (base_config.task() == v1::Config::TASK_FLIGHT && !change.has_task() &&
         !change.has_replacement()) {
       change.set_task("statistics");
     }
@@ -41,7 +43,7 @@ bool IsCheck(const v1::Config& config) {
 
 void GateSwitch::Resume(const v1::Resumption& resumption) {
   const std::lock_guard lock(mutex_);
-  Schedule resumed = schedule_;
+  ConfigSchedule resumed = schedule_;
   resumed.Clear(0);
   for (const v1::GateOrder& gate : resumption.gates()) {
     if (gate.slot() >= kGateSlots) continue;
@@ -50,7 +52,7 @@ void GateSwitch::Resume(const v1::Resumption& resumption) {
                                           .last_step = gate.last_step()},
                                  .config = gate.config()});
   }
-  if (resumed.HasStanding()) schedule_ = std::move(resumed);
+  if (resumed.HasBaseConfig()) schedule_ = std::move(resumed);
   last_generation_ = std::max(last_generation_, resumption.last_generation());
 }
 
@@ -61,20 +63,20 @@ absl::StatusOr<CheckedConfig> GateSwitch::Prepare(const v1::ArmRequest& request,
     return absl::InvalidArgumentError("The first step or the count of steps is out of range.");
   }
   std::unique_lock lock(mutex_);
-  if (IsCheck(schedule_.Standing())) {
+  if (IsCheck(schedule_.BaseConfig())) {
     return absl::InvalidArgumentError(
         "This job runs a training check, whose config can't be changed from outside. To dump "
         "beside a monitor, start the job with `tensortap run --idle`.");
   }
   absl::StatusOr<CheckedConfig> checked =
-      ChangeConfig(schedule_.Standing(), ChangeFor(request, schedule_.Standing()));
+      ChangeConfig(schedule_.BaseConfig(), ChangeFor(request, schedule_.BaseConfig()));
   if (!checked.ok()) return checked;
   if (IsCheck(checked->config)) {
     return absl::InvalidArgumentError(
         "A running job can't be switched to a training check. Start it with that task.");
   }
   // A trainer hooks either its framework or Ascend's runtime, and chooses when it starts.
-  if (const bool was_l2 = schedule_.Standing().level() == v1::Config::LEVEL_L2;
+  if (const bool was_l2 = schedule_.BaseConfig().level() == v1::Config::LEVEL_L2;
       was_l2 != (checked->config.level() == v1::Config::LEVEL_L2)) {
     return absl::InvalidArgumentError(
         was_l2 ? "This job runs at level L2, which it can't leave. Keep the level, or restart the "
@@ -83,7 +85,7 @@ absl::StatusOr<CheckedConfig> GateSwitch::Prepare(const v1::ArmRequest& request,
                  "is to wait for `tensortap dump`.");
   }
   // The trainer decided at its start what ends a step.
-  checked->config.set_enable_dataloader(schedule_.Standing().enable_dataloader());
+  checked->config.set_enable_dataloader(schedule_.BaseConfig().enable_dataloader());
   if (const std::optional<GateSpan> dump = schedule_.DumpAt(request.first_step())) {
     checked->warnings.push_back(absl::StrCat(
         "This ", request.step_count() == 0 ? "ends" : "interrupts", " the dump of steps ",
@@ -116,7 +118,7 @@ absl::StatusOr<GateSwitch::Pending> GateSwitch::Reserve(const v1::ArmRequest& re
   if (pending_) {
     if (now < pending_->expiry) {
       return absl::AbortedError(absl::StrCat("Another change is being made. Try again in ",
-                                             kPendingLife.count(), " seconds."));
+                                             kPendingTimeout.count(), " seconds."));
     }
     Order(v1::GateOrder::ACTION_WITHDRAW, *pending_).IgnoreError();
     producer.RemoveConfig(pending_->entry.span.generation);
@@ -126,7 +128,8 @@ absl::StatusOr<GateSwitch::Pending> GateSwitch::Reserve(const v1::ArmRequest& re
   const std::vector<std::size_t> free = schedule_.FreeSlots(producer.Status(0).step());
   if (free.size() < (request.step_count() == 0 ? 1U : 2U)) {
     return absl::ResourceExhaustedError(
-        "Earlier changes have yet to finish, and the job can't queue any more. Try again when one of them has finished.");
+        "Earlier changes have yet to finish, and the job can't queue any more. Try again when one "
+        "of them has finished.");
   }
   producer.RemoveConfig(schedule_.Clear(free.front()));
   const GateSpan span{.generation = ++last_generation_,
@@ -137,7 +140,7 @@ absl::StatusOr<GateSwitch::Pending> GateSwitch::Reserve(const v1::ArmRequest& re
   return Pending{.id = request.id(),
                  .slot = free.front(),
                  .entry = {.span = span, .config = config},
-                 .expiry = now + kPendingLife};
+                 .expiry = now + kPendingTimeout};
 }
 
 absl::StatusOr<std::uint64_t> GateSwitch::Arm(std::uint64_t id) {
@@ -176,7 +179,8 @@ absl::StatusOr<std::uint64_t> GateSwitch::Order(v1::GateOrder::Action action,
     *order.mutable_dump_folder() = pending.dump_folder;
   }
   if (outbox_.PostOrder(std::move(order))) return last_serial_;
-  return absl::UnavailableError("The process has left, or its tensortap-link has stopped responding.");
+  return absl::UnavailableError(
+      "The process has left, or its tensortap-link has stopped responding.");
 }
 
 absl::StatusOr<v1::GateReceipt> GateSwitch::AwaitReceipt(std::uint64_t serial, Deadline deadline) {

@@ -18,8 +18,8 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "common/config/read_config.h"
+#include "daemon/service/config_schedule.h"
 #include "daemon/service/outbox.h"
-#include "daemon/service/schedule.h"
 #include "daemon/session/producer.h"
 #include "proto/rpc/daemon.pb.h"
 
@@ -53,7 +53,7 @@ class GateSwitch {
   struct Pending {
     std::uint64_t id;
     std::size_t slot;
-    Schedule::Entry entry;
+    ConfigSchedule::Entry entry;
     Deadline expiry;
     v1::FolderId dump_folder = {};
   };
@@ -65,7 +65,7 @@ class GateSwitch {
   Outbox& outbox_;
   mutable std::mutex mutex_;  // The mutex is never held while waiting for the disk.
   std::condition_variable received_;
-  Schedule schedule_;
+  ConfigSchedule schedule_;
   std::optional<Pending> pending_;
   std::uint32_t last_generation_ = kFirstGeneration;
   std::uint64_t last_serial_ = 0;

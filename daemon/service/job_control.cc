@@ -16,15 +16,16 @@ namespace tensortap {
 namespace {
 
 // This must be shorter than the time for which a trainer waits at an armed step.
-constexpr std::chrono::milliseconds kReceiptPatience(1500);
+constexpr std::chrono::milliseconds kReceiptTimeout(1500);
 
 using Process = v1::SwitchReply::Process;
 using Serial = absl::StatusOr<std::uint64_t>;
 
 // Holds a job's processes, and what each has answered so far.
-class Round {
+class JobOrders {
  public:
-  Round(const Roster& roster, std::string_view job) : attachments_(roster.OfJob(job)) {
+  JobOrders(const AttachmentRegistry& registry, std::string_view job)
+      : attachments_(registry.OfJob(job)) {
     for (const std::shared_ptr<Attachment>& attachment : attachments_) {
       const v1::ProcessStatus status = attachment->Describe(0);
       Process& process = *reply_.add_processes();
@@ -54,7 +55,7 @@ class Round {
       serials[&process] = serial.value_or(0);
       return serial.status();
     });
-    const auto deadline = std::chrono::steady_clock::now() + kReceiptPatience;
+    const auto deadline = std::chrono::steady_clock::now() + kReceiptTimeout;
     Visit([&](GateSwitch& gates, Producer& /*producer*/, Process& process) {
       const absl::StatusOr<v1::GateReceipt> receipt =
           gates.AwaitReceipt(serials[&process], deadline);
@@ -78,9 +79,10 @@ class Round {
 
 }  // namespace
 
-absl::StatusOr<v1::SwitchReply> ArmJob(const Roster& roster, const v1::ArmRequest& request) {
-  Round round(roster, request.job());
-  round.Visit([&](GateSwitch& gates, Producer& producer, Process& process) {
+absl::StatusOr<v1::SwitchReply> ArmJob(const AttachmentRegistry& registry,
+                                       const v1::ArmRequest& request) {
+  JobOrders orders(registry, request.job());
+  orders.Visit([&](GateSwitch& gates, Producer& producer, Process& process) {
     const absl::StatusOr<CheckedConfig> checked = gates.Prepare(request, producer);
     if (checked.ok()) {
       *process.mutable_config() = checked->config;
@@ -88,26 +90,27 @@ absl::StatusOr<v1::SwitchReply> ArmJob(const Roster& roster, const v1::ArmReques
     }
     return checked.status();
   });
-  round.Order([&](GateSwitch& gates, Producer& /*producer*/) { return gates.Arm(request.id()); });
+  orders.Order([&](GateSwitch& gates, Producer& /*producer*/) { return gates.Arm(request.id()); });
   LogInfo("armed",
           absl::StrCat("Armed a change of job ", request.job(), " for step ", request.first_step(),
                        "."),
           {{"job", request.job()},
            {"first_step", request.first_step()},
            {"step_count", request.step_count()}});
-  return round.Reply();
+  return orders.Reply();
 }
 
-absl::StatusOr<v1::SwitchReply> DecideJob(const Roster& roster, const v1::DecideRequest& request) {
-  Round round(roster, request.job());
-  round.Order([&](GateSwitch& gates, Producer& producer) {
+absl::StatusOr<v1::SwitchReply> DecideJob(const AttachmentRegistry& registry,
+                                          const v1::DecideRequest& request) {
+  JobOrders orders(registry, request.job());
+  orders.Order([&](GateSwitch& gates, Producer& producer) {
     return gates.Decide(request.id(), request.commit(), producer);
   });
   LogInfo(request.commit() ? "committed" : "withdrawn",
           absl::StrCat(request.commit() ? "Committed" : "Withdrew", " the change of job ",
                        request.job(), "."),
           {{"job", request.job()}});
-  return round.Reply();
+  return orders.Reply();
 }
 
 }  // namespace tensortap

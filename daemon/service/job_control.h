@@ -3,13 +3,15 @@
 #define TENSORTAP_DAEMON_SERVICE_JOB_CONTROL_H_
 
 #include "absl/status/statusor.h"
-#include "daemon/service/roster.h"
+#include "daemon/service/attachment_registry.h"
 #include "proto/rpc/daemon.pb.h"
 
 namespace tensortap {
 
-absl::StatusOr<v1::SwitchReply> ArmJob(const Roster& roster, const v1::ArmRequest& request);
-absl::StatusOr<v1::SwitchReply> DecideJob(const Roster& roster, const v1::DecideRequest& request);
+absl::StatusOr<v1::SwitchReply> ArmJob(const AttachmentRegistry& registry,
+                                       const v1::ArmRequest& request);
+absl::StatusOr<v1::SwitchReply> DecideJob(const AttachmentRegistry& registry,
+                                          const v1::DecideRequest& request);
 
 }  // namespace tensortap
 

@@ -31,7 +31,7 @@ namespace {
 
 using AttachStream = grpc::ServerReaderWriter<v1::AttachEvent, v1::AttachRequest>;
 
-constexpr std::chrono::seconds kFarewellTime(1);
+constexpr std::chrono::seconds kShutdownGrace(1);
 constexpr std::chrono::milliseconds kTailPoll(100);
 constexpr int kSpareThreads = 8;
 // Pings let the daemon drop a link whose machine has vanished.
@@ -107,8 +107,8 @@ class DaemonService final : public v1::Daemon::Service {
   grpc::Status Status(grpc::ServerContext* call, const v1::StatusRequest* request,
                       v1::StatusReply* reply) override {
     const absl::Status allowed = Allow(*call, Right::kRead);
-    if (allowed.ok()) *reply = context_.roster.Describe(request->history());
-    if (policy_ == nullptr) reply->set_page_url(context_.roster.page_url());
+    if (allowed.ok()) *reply = context_.registry.Describe(request->history());
+    if (policy_ == nullptr) reply->set_page_url(context_.registry.page_url());
     return ToGrpc(allowed);
   }
 
@@ -133,13 +133,13 @@ class DaemonService final : public v1::Daemon::Service {
     if (request->change().has_dump_path() || request->change().has_replacement()) {
       allowed.Update(AllowToChoosePath());
     }
-    return allowed.ok() ? Answer(ArmJob(context_.roster, *request), *reply) : ToGrpc(allowed);
+    return allowed.ok() ? Answer(ArmJob(context_.registry, *request), *reply) : ToGrpc(allowed);
   }
 
   grpc::Status Decide(grpc::ServerContext* call, const v1::DecideRequest* request,
                       v1::SwitchReply* reply) override {
     const absl::Status allowed = Allow(*call, Right::kControl);
-    return allowed.ok() ? Answer(DecideJob(context_.roster, *request), *reply) : ToGrpc(allowed);
+    return allowed.ok() ? Answer(DecideJob(context_.registry, *request), *reply) : ToGrpc(allowed);
   }
 
   grpc::Status WriteFlight(grpc::ServerContext* call, const v1::WriteFlightRequest* request,
@@ -158,11 +158,13 @@ class DaemonService final : public v1::Daemon::Service {
     LogWarning("denied", absl::StrCat("Denied a call from ", peer, "."), {{"peer", peer}});
     if (right == Right::kNone) {
       return absl::UnauthenticatedError(
-          "The daemon requires a token or a client certificate that it knows. Give --token-file, or "
+          "The daemon requires a token or a client certificate that it knows. Give --token-file, "
+          "or "
           "--client-cert and --client-key.");
     }
     return absl::PermissionDeniedError(
-        "You may read, but not control jobs. To control them, use the token in the daemon's --token-file, a certificate listed in its --control-name, or its Unix socket.");
+        "You may read, but not control jobs. To control them, use the token in the daemon's "
+        "--token-file, a certificate listed in its --control-name, or its Unix socket.");
   }
 
   absl::Status AllowToChoosePath() const {
@@ -180,7 +182,7 @@ class DaemonService final : public v1::Daemon::Service {
     }
     if (request.has_streamed_capacity()) return OfferedRing();
     OfferedRing offer =
-        policy_ == nullptr ? context_.desk.Claim(request.ring_token()) : OfferedRing();
+        policy_ == nullptr ? context_.handover.Claim(request.ring_token()) : OfferedRing();
     if (offer.ring.valid()) return offer;
     return absl::FailedPreconditionError("No ring was handed over for that token.");
   }
@@ -193,9 +195,9 @@ class DaemonService final : public v1::Daemon::Service {
     absl::StatusOr<OfferedRing> ring = FindRing(request);
     if (!ring.ok()) return ring.status();
     const auto attachment = std::make_shared<Attachment>(
-        request, std::bind_front(&FlightRelay::Spread, &context_.relay));
-    if (absl::Status added = context_.roster.Add(attachment); !added.ok()) return added;
-    const absl::Cleanup leave = [&] { context_.roster.Remove(attachment); };
+        request, std::bind_front(&FlightRelay::Broadcast, &context_.relay));
+    if (absl::Status added = context_.registry.Add(attachment); !added.ok()) return added;
+    const absl::Cleanup leave = [&] { context_.registry.Remove(attachment); };
     absl::Status status = attachment->Attach(context_.factory, *std::move(ring));
     if (!status.ok()) return status;
 
@@ -236,7 +238,7 @@ class GrpcServer final : public RpcServer {
 
   ~GrpcServer() override {
     service_.EndTails();
-    if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now() + kFarewellTime);
+    if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
   }
 
   bool Start(grpc::ServerBuilder& builder) {

@@ -13,16 +13,16 @@
 #include "daemon/calls/record_feed.h"
 #include "daemon/service/access.h"
 #include "daemon/service/attachment.h"
+#include "daemon/service/attachment_registry.h"
 #include "daemon/service/flight_relay.h"
-#include "daemon/service/ring_desk.h"
-#include "daemon/service/roster.h"
+#include "daemon/service/ring_handover_server.h"
 
 namespace tensortap {
 
 struct RpcContext {
   ProducerFactory factory;
-  RingDesk& desk;
-  Roster& roster;
+  RingHandoverServer& handover;
+  AttachmentRegistry& registry;
   RecordFeed& feed;
   FlightRelay& relay;
   // Without allowed roots, a client on the network may not choose where files go.

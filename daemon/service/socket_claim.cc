@@ -26,10 +26,10 @@ absl::Status Taken(const SocketPaths& paths) {
 
 // The lock's file is never removed, because two daemons could then lock two different files of one
 // name.
-absl::StatusOr<UniqueFd> Lock(const SocketPaths& paths, std::chrono::milliseconds patience) {
+absl::StatusOr<UniqueFd> Lock(const SocketPaths& paths, std::chrono::milliseconds timeout) {
   absl::StatusOr<UniqueFd> lock = OpenPrivateFile(paths.daemon_lock());
   if (!lock.ok()) return lock;
-  const auto deadline = std::chrono::steady_clock::now() + patience;
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
   while (flock(lock->get(), LOCK_EX | LOCK_NB) != 0) {
     if (errno != EWOULDBLOCK) {
       return absl::ErrnoToStatus(
@@ -58,9 +58,9 @@ absl::Status Listen(const std::string& path, UniqueFd& listener) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<SocketClaim>> SocketClaim::Take(const SocketPaths& paths,
-                                                               std::chrono::milliseconds patience) {
+                                                               std::chrono::milliseconds timeout) {
   if (absl::Status status = paths.CreateDirectory(); !status.ok()) return status;
-  absl::StatusOr<UniqueFd> lock = Lock(paths, patience);
+  absl::StatusOr<UniqueFd> lock = Lock(paths, timeout);
   if (!lock.ok()) return lock.status();
   auto claim = std::make_unique<SocketClaim>(paths, *std::move(lock));
   // Links connect to the ring's socket first, so it is opened last.

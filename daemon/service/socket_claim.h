@@ -15,10 +15,10 @@ namespace tensortap {
 
 class SocketClaim {
  public:
-  // Replaces the sockets of a daemon that died. Waits up to `patience` for one that is exiting.
+  // Replaces the sockets of a daemon that died. Waits up to `timeout` for one that is exiting.
   // AlreadyExists: another daemon serves the socket.
   static absl::StatusOr<std::unique_ptr<SocketClaim>> Take(const SocketPaths& paths,
-                                                           std::chrono::milliseconds patience);
+                                                           std::chrono::milliseconds timeout);
 
   SocketClaim(SocketPaths paths, UniqueFd lock);
   SocketClaim(const SocketClaim&) = delete;

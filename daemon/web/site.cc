@@ -21,7 +21,7 @@ constexpr std::string_view kPage =
     ;
 
 constexpr char kText[] = "text/plain; charset=utf-8";
-constexpr std::chrono::milliseconds kViewLife(500);
+constexpr std::chrono::milliseconds kViewCacheTime(500);
 constexpr std::chrono::milliseconds kPeerTimeout(1500);
 // Each node's share of the history shrinks as there are more of them.
 constexpr std::size_t kMaxHistory = 128;
@@ -82,7 +82,9 @@ std::optional<WebResponse> Site::Refusal(const WebRequest& request) const {
   };
   if (!host.ok() || !(host->IsNumeric() || host->IsLoopback() ||
                       std::ranges::any_of(options_.host_names, is_host))) {
-    return Text(403, "The daemon doesn't accept requests for this host name. To allow the name, start tensortapd with --http-host NAME.");
+    return Text(403,
+                "The daemon doesn't accept requests for this host name. To allow the name, start "
+                "tensortapd with --http-host NAME.");
   }
   const std::string own = absl::StrCat(access().has_tls() ? "https://" : "http://", request.host);
   if (request.origin && !absl::EqualsIgnoreCase(*request.origin, own)) {
@@ -100,7 +102,8 @@ std::optional<WebResponse> Site::Refusal(const WebRequest& request) const {
     return response;
   }
   if (request.method != "GET" && request.method != "HEAD") {
-    WebResponse response = Text(405, "This page is read-only. To change a running job, use `tensortap set`.");
+    WebResponse response =
+        Text(405, "This page is read-only. To change a running job, use `tensortap set`.");
     response.headers = {{"Allow", "GET, HEAD"}};
     return response;
   }
@@ -124,7 +127,7 @@ std::string Site::View() {
   }
   reports.push_back({.name = own.host(), .reply = own});
   view_ = ViewAsJson(ClusterView::Merge(std::move(reports)), -1);
-  view_expiry_ = std::chrono::steady_clock::now() + kViewLife;
+  view_expiry_ = std::chrono::steady_clock::now() + kViewCacheTime;
   return view_;
 }
 

@@ -20,7 +20,7 @@ namespace {
 constexpr std::size_t kIdleThreads = 2;
 constexpr std::size_t kMaxThreads = 64;
 // This is also how long an idle connection can delay the daemon's exit.
-constexpr time_t kPatienceSeconds = 2;
+constexpr time_t kTimeoutSeconds = 2;
 
 std::unique_ptr<httplib::Server> MakeServer(const AccessPolicy& access) {
   if (!access.has_tls()) return std::make_unique<httplib::Server>();
@@ -64,7 +64,7 @@ class HttplibServer final : public WebServer {
   explicit HttplibServer(Site::Options site)
       : site_(std::move(site)), server_(MakeServer(site_.access())) {
     server_->new_task_queue = [] { return new httplib::ThreadPool(kIdleThreads, kMaxThreads); };
-    server_->set_keep_alive_timeout(kPatienceSeconds).set_read_timeout(kPatienceSeconds);
+    server_->set_keep_alive_timeout(kTimeoutSeconds).set_read_timeout(kTimeoutSeconds);
     // By default httplib would share its port with a second daemon.
     server_->set_socket_options([](int socket) {
       const int on = 1;

@@ -177,7 +177,7 @@ def test_tokens_and_certificates_give_separate_rights(rig, keys):
     assert rights(rig, daemon, "--tls-ca", keys.ca) == []
     assert rights(rig, daemon, "--token-file", keys.token) == []
     tail = rig.run("tensortap", "tail", "--nodes", daemon.listening["listen"], "--tls-ca", keys.ca)
-    assert "wants a token" in tail.stderr
+    assert "requires a token" in tail.stderr
 
 
 def test_a_client_trusts_only_its_own_authority(rig, keys):

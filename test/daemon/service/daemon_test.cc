@@ -262,7 +262,7 @@ TEST_CASE("A private daemon waits for a link that has only a token, and then exi
 }
 
 TEST_CASE("A slot is given away only when no coming step needs its config") {
-  Schedule schedule({});
+  ConfigSchedule schedule({});
   schedule.Commit(1, {.span = {2, 10, 19}, .config = {}});
   schedule.Commit(2, {.span = {3, 12, 13}, .config = {}});
   schedule.Commit(3, {.span = {4, 30, kNoLastStep}, .config = {}});

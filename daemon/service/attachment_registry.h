@@ -2,8 +2,8 @@
 //
 // Threading: every method may be called from any thread. The lock is never held while an attachment
 // works, so a slow one delays no other.
-#ifndef TENSORTAP_DAEMON_SERVICE_ROSTER_H_
-#define TENSORTAP_DAEMON_SERVICE_ROSTER_H_
+#ifndef TENSORTAP_DAEMON_SERVICE_ATTACHMENT_REGISTRY_H_
+#define TENSORTAP_DAEMON_SERVICE_ATTACHMENT_REGISTRY_H_
 
 #include <chrono>
 #include <cstddef>
@@ -27,10 +27,10 @@ inline bool IsSameProcess(const v1::Trainer& first, const v1::Trainer& second) {
          first.launch().process().pid_namespace() == second.launch().process().pid_namespace();
 }
 
-class Roster {
+class AttachmentRegistry {
  public:
   // `identity` is the constant part of each status.
-  explicit Roster(v1::StatusReply identity) : identity_(std::move(identity)) {}
+  explicit AttachmentRegistry(v1::StatusReply identity) : identity_(std::move(identity)) {}
 
   void SetAddresses(std::string_view listen, std::string_view http, std::string_view page_url);
   // The address may hold a token, so Describe leaves it out.
@@ -67,4 +67,4 @@ class Roster {
 
 }  // namespace tensortap
 
-#endif  // TENSORTAP_DAEMON_SERVICE_ROSTER_H_
+#endif  // TENSORTAP_DAEMON_SERVICE_ATTACHMENT_REGISTRY_H_

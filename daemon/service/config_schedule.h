@@ -1,8 +1,8 @@
 // Tracks which config is in which slot of one trainer's gate board (proto/abi/gate.h).
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_SERVICE_SCHEDULE_H_
-#define TENSORTAP_DAEMON_SERVICE_SCHEDULE_H_
+#ifndef TENSORTAP_DAEMON_SERVICE_CONFIG_SCHEDULE_H_
+#define TENSORTAP_DAEMON_SERVICE_CONFIG_SCHEDULE_H_
 
 #include <array>
 #include <cstddef>
@@ -15,20 +15,20 @@
 
 namespace tensortap {
 
-class Schedule {
+class ConfigSchedule {
  public:
   struct Entry {
     GateSpan span;
     v1::Config config;
   };
 
-  explicit Schedule(v1::Config first);
+  explicit ConfigSchedule(v1::Config first);
 
   // Returns the committed config that applies to a step.
   [[nodiscard]] const v1::Config& At(std::int64_t step) const;
   // Returns the latest config that has no last step. A change is applied on top of this config.
-  [[nodiscard]] const v1::Config& Standing() const;
-  [[nodiscard]] bool HasStanding() const { return Find(kNoLastStep) != nullptr; }
+  [[nodiscard]] const v1::Config& BaseConfig() const;
+  [[nodiscard]] bool HasBaseConfig() const { return Find(kNoLastStep) != nullptr; }
 
   // Returns the slots that no step from `current_step` on needs. The oldest come first, since the
   // ring may still hold steps that used the newer ones.
@@ -49,4 +49,4 @@ class Schedule {
 
 }  // namespace tensortap
 
-#endif  // TENSORTAP_DAEMON_SERVICE_SCHEDULE_H_
+#endif  // TENSORTAP_DAEMON_SERVICE_CONFIG_SCHEDULE_H_

@@ -1,4 +1,4 @@
-#include "client/link/rendezvous.h"
+#include "client/link/daemon_connection.h"
 
 #include <sys/file.h>
 
@@ -23,21 +23,23 @@ constexpr std::chrono::milliseconds kStarterPollInterval(1);
 constexpr std::chrono::milliseconds kWaiterPollInterval(5);
 // A daemon of ours exits early only by losing a race or being killed, which doesn't keep happening.
 constexpr int kMaxStarts = 10;
-// A daemon that is starting or exiting answers at only one of its sockets for a moment. For longer,
-// as through a proxy or where one file is mounted, it means that no descriptor can reach it.
-constexpr std::chrono::milliseconds kHalfOpenPatience(500);
+// A daemon that is starting or exiting answers at only one of its sockets for a moment. If that
+// lasts longer, as it does through a proxy or where only one socket is mounted, no descriptor can
+// reach the daemon.
+constexpr std::chrono::milliseconds kHalfOpenTimeout(500);
 
-// Sees to it that a daemon is on its way, unless another link is doing so.
-class Starter {
+// Starts a daemon, unless another link is doing so.
+class DaemonStarter {
  public:
-  explicit Starter(const SocketPaths& paths) : paths_(paths) {}
+  explicit DaemonStarter(const SocketPaths& paths) : paths_(paths) {}
 
-  [[nodiscard]] bool has_turn() const { return has_turn_; }
+  [[nodiscard]] bool has_lock() const { return has_lock_; }
 
-  // To be called each time that no daemon was found.
+  // Call this each time that no daemon was found.
   absl::Status Advance() {
-    // The caller looks once more before a start, since the last holder has probably made one.
-    if (!has_turn_) return TakeTurn();
+    // After taking the lock, the caller looks for a daemon once more, since the lock's last holder
+    // has probably started one.
+    if (!has_lock_) return TryLock();
     if (daemon_ != nullptr) {
       const std::optional<absl::Status> exit = daemon_->PollExit();
       if (exit) daemon_.reset();
@@ -54,28 +56,29 @@ class Starter {
   }
 
  private:
-  absl::Status TakeTurn() {
+  absl::Status TryLock() {
     if (!lock_.valid()) {
       absl::StatusOr<UniqueFd> lock = OpenPrivateFile(paths_.starter_lock());
       if (!lock.ok()) return lock.status();
       lock_ = *std::move(lock);
     }
-    has_turn_ = flock(lock_.get(), LOCK_EX | LOCK_NB) == 0;
-    if (has_turn_ || errno == EWOULDBLOCK) return absl::OkStatus();
+    has_lock_ = flock(lock_.get(), LOCK_EX | LOCK_NB) == 0;
+    if (has_lock_ || errno == EWOULDBLOCK) return absl::OkStatus();
     return absl::ErrnoToStatus(
         errno, absl::StrCat("Put the socket on a local disk. Can't lock ", paths_.starter_lock()));
   }
 
   const SocketPaths& paths_;
   UniqueFd lock_;
-  bool has_turn_ = false;
+  bool has_lock_ = false;
   int starts_ = 0;
   std::unique_ptr<PrivateDaemon> daemon_;
 };
 
 }  // namespace
 
-absl::StatusOr<Rendezvous> TryToMeet(const SocketPaths& paths, RingFiles files, Deadline deadline) {
+absl::StatusOr<DaemonConnection> TryToConnect(const SocketPaths& paths, RingFiles files,
+                                              Deadline deadline) {
   absl::StatusOr<UniqueFd> lease = ConnectTo(paths.ring());
   if (!lease.ok()) return lease.status();
   const absl::StatusOr<RingToken> token =
@@ -83,28 +86,29 @@ absl::StatusOr<Rendezvous> TryToMeet(const SocketPaths& paths, RingFiles files, 
   if (!token.ok()) return token.status();
   absl::StatusOr<UniqueFd> rpc = ConnectTo(paths.rpc());
   if (!rpc.ok()) return rpc.status();
-  return Rendezvous{.lease = *std::move(lease), .rpc = *std::move(rpc), .token = *token};
+  return DaemonConnection{.lease = *std::move(lease), .rpc = *std::move(rpc), .token = *token};
 }
 
-absl::StatusOr<Rendezvous> MeetDaemon(const SocketPaths& paths, RingFiles files,
-                                      Deadline deadline) {
+absl::StatusOr<DaemonConnection> ConnectOrStartDaemon(const SocketPaths& paths, RingFiles files,
+                                                      Deadline deadline) {
   if (absl::Status status = paths.CreateDirectory(); !status.ok()) return status;
-  Starter starter(paths);
+  DaemonStarter starter(paths);
   Deadline half_open_since = Deadline::max();
   while (Deadline::clock::now() < deadline) {
-    absl::StatusOr<Rendezvous> met = TryToMeet(paths, files, deadline);
-    if (!absl::IsNotFound(met.status()) && !absl::IsUnavailable(met.status())) return met;
+    absl::StatusOr<DaemonConnection> connection = TryToConnect(paths, files, deadline);
+    if (!absl::IsNotFound(connection.status()) && !absl::IsUnavailable(connection.status()))
+      return connection;
     if (absl::StatusOr<UniqueFd> rpc = ConnectTo(paths.rpc()); rpc.ok()) {
       half_open_since = std::min(half_open_since, Deadline::clock::now());
-      if (Deadline::clock::now() - half_open_since > kHalfOpenPatience) {
-        return Rendezvous{.lease = {}, .rpc = *std::move(rpc), .token = std::nullopt};
+      if (Deadline::clock::now() - half_open_since > kHalfOpenTimeout) {
+        return DaemonConnection{.lease = {}, .rpc = *std::move(rpc), .token = std::nullopt};
       }
-    } else if (half_open_since = Deadline::max(); absl::IsNotFound(met.status())) {
+    } else if (half_open_since = Deadline::max(); absl::IsNotFound(connection.status())) {
       if (absl::Status status = starter.Advance(); !status.ok()) return status;
     }
-    std::this_thread::sleep_for(starter.has_turn() ? kStarterPollInterval : kWaiterPollInterval);
+    std::this_thread::sleep_for(starter.has_lock() ? kStarterPollInterval : kWaiterPollInterval);
   }
-  return absl::DeadlineExceededError("No daemon took the ring.");
+  return absl::DeadlineExceededError("No daemon accepted this process in time.");
 }
 
 }  // namespace tensortap

@@ -1,4 +1,4 @@
-#include "daemon/service/schedule.h"
+#include "daemon/service/config_schedule.h"
 
 #include <algorithm>
 #include <utility>
@@ -6,9 +6,11 @@
 
 namespace tensortap {
 
-Schedule::Schedule(v1::Config first) { slots_[0] = {.span = {}, .config = std::move(first)}; }
+ConfigSchedule::ConfigSchedule(v1::Config first) {
+  slots_[0] = {.span = {}, .config = std::move(first)};
+}
 
-const Schedule::Entry* Schedule::Find(std::int64_t step) const {
+const ConfigSchedule::Entry* ConfigSchedule::Find(std::int64_t step) const {
   const Entry* found = nullptr;
   for (const std::optional<Entry>& slot : slots_) {
     if (!slot || step < slot->span.first_step || step > slot->span.last_step) continue;
@@ -17,15 +19,15 @@ const Schedule::Entry* Schedule::Find(std::int64_t step) const {
   return found;
 }
 
-const v1::Config& Schedule::At(std::int64_t step) const {
+const v1::Config& ConfigSchedule::At(std::int64_t step) const {
   const Entry* const found = Find(step);
-  return found == nullptr ? Standing() : found->config;
+  return found == nullptr ? BaseConfig() : found->config;
 }
 
-const v1::Config& Schedule::Standing() const { return Find(kNoLastStep)->config; }
+const v1::Config& ConfigSchedule::BaseConfig() const { return Find(kNoLastStep)->config; }
 
 // The entry that applies can change only where a span begins or has just ended.
-bool Schedule::IsNeeded(const Entry& entry, std::int64_t current_step) const {
+bool ConfigSchedule::IsNeeded(const Entry& entry, std::int64_t current_step) const {
   std::vector<std::int64_t> steps = {current_step, kNoLastStep};
   for (const std::optional<Entry>& slot : slots_) {
     if (!slot) continue;
@@ -36,7 +38,7 @@ bool Schedule::IsNeeded(const Entry& entry, std::int64_t current_step) const {
       steps, [&](std::int64_t step) { return step >= current_step && Find(step) == &entry; });
 }
 
-std::vector<std::size_t> Schedule::FreeSlots(std::int64_t current_step) const {
+std::vector<std::size_t> ConfigSchedule::FreeSlots(std::int64_t current_step) const {
   std::vector<std::size_t> free;
   for (std::size_t index = 0; index < slots_.size(); ++index) {
     const std::optional<Entry>& slot = slots_[index];
@@ -49,17 +51,17 @@ std::vector<std::size_t> Schedule::FreeSlots(std::int64_t current_step) const {
   return free;
 }
 
-std::optional<GateSpan> Schedule::DumpAt(std::int64_t step) const {
+std::optional<GateSpan> ConfigSchedule::DumpAt(std::int64_t step) const {
   const Entry* const found = Find(step);
   if (found == nullptr || found->span.last_step == kNoLastStep) return std::nullopt;
   return found->span;
 }
 
-std::uint32_t Schedule::Clear(std::size_t slot) {
+std::uint32_t ConfigSchedule::Clear(std::size_t slot) {
   const std::optional<Entry> old = std::exchange(slots_[slot], std::nullopt);
   return old ? old->span.generation : 0;
 }
 
-void Schedule::Commit(std::size_t slot, Entry entry) { slots_[slot] = std::move(entry); }
+void ConfigSchedule::Commit(std::size_t slot, Entry entry) { slots_[slot] = std::move(entry); }
 
 }  // namespace tensortap

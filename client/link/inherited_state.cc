@@ -1,4 +1,4 @@
-#include "client/link/inheritance.h"
+#include "client/link/inherited_state.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -26,7 +26,7 @@ void DropTrainerDescriptors() {
   const int null = open("/dev/null", O_RDWR);
   dup2(null, STDIN_FILENO);
   dup2(null, STDOUT_FILENO);
-  // Otherwise a socket would take the number, and get our messages.
+  // If standard error stayed closed, a socket would take its number and get our messages.
   if (fcntl(STDERR_FILENO, F_GETFD) < 0) dup2(null, STDERR_FILENO);
   if (null > STDERR_FILENO) close(null);
 }
@@ -35,7 +35,8 @@ void IgnoreJobSignals() {
   for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGPIPE, SIGTTOU}) {
     std::signal(number, SIG_IGN);
   }
-  // Had the trainer ignored it, we couldn't learn how a daemon failed to start.
+  // If the trainer's choice to ignore SIGCHLD stayed, we couldn't learn how a daemon failed to
+  // start.
   std::signal(SIGCHLD, SIG_DFL);
 }
 

@@ -2,8 +2,8 @@
 // claims it.
 //
 // Threading: Claim may be called from any thread, and the rest from one.
-#ifndef TENSORTAP_DAEMON_SERVICE_RING_DESK_H_
-#define TENSORTAP_DAEMON_SERVICE_RING_DESK_H_
+#ifndef TENSORTAP_DAEMON_SERVICE_RING_HANDOVER_SERVER_H_
+#define TENSORTAP_DAEMON_SERVICE_RING_HANDOVER_SERVER_H_
 
 #include <map>
 #include <mutex>
@@ -15,9 +15,9 @@
 
 namespace tensortap {
 
-class RingDesk {
+class RingHandoverServer {
  public:
-  void Admit(UniqueFd connection);
+  void AddConnection(UniqueFd connection);
 
   // Returns the descriptors to poll, one for each link.
   [[nodiscard]] std::vector<int> Connections() const;
@@ -26,20 +26,20 @@ class RingDesk {
   void Serve(int connection);
 
   // Closes the connection, and its ring unless that has been claimed.
-  void Dismiss(int connection);
+  void CloseConnection(int connection);
 
   // The ring is invalid if the token is unknown, has been used, or belongs to a link that has left.
   OfferedRing Claim(RingToken token);
 
  private:
-  struct Visitor {
+  struct LinkConnection {
     UniqueFd connection;
     std::optional<RingToken> token;
   };
 
-  bool TakeRing(Visitor& visitor);
+  bool TakeRing(LinkConnection& link);
 
-  std::map<int, Visitor> visitors_;
+  std::map<int, LinkConnection> links_;
 
   std::mutex mutex_;
   std::map<RingToken, OfferedRing> unclaimed_;
@@ -47,4 +47,4 @@ class RingDesk {
 
 }  // namespace tensortap
 
-#endif  // TENSORTAP_DAEMON_SERVICE_RING_DESK_H_
+#endif  // TENSORTAP_DAEMON_SERVICE_RING_HANDOVER_SERVER_H_

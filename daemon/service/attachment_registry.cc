@@ -1,4 +1,4 @@
-#include "daemon/service/roster.h"
+#include "daemon/service/attachment_registry.h"
 
 #include <algorithm>
 #include <string_view>
@@ -13,14 +13,14 @@ namespace tensortap {
 namespace {
 
 constexpr std::size_t kMaxDeparted = 256;
-constexpr std::chrono::minutes kDepartedLife(10);
+constexpr std::chrono::minutes kDepartedRetention(10);
 constexpr int kDepartedHistory = 64;
 
 using Processes = google::protobuf::RepeatedPtrField<v1::ProcessStatus>;
 
 // Removes each monitor whose process is also among `others`, and gives that entry the monitor's
 // alerts.
-void FoldMonitors(Processes& monitors, Processes& others) {
+void MergeMonitors(Processes& monitors, Processes& others) {
   for (int index = monitors.size() - 1; index >= 0; --index) {
     const v1::ProcessStatus& monitor = monitors[index];
     if (monitor.task() != v1::Config::TASK_MONITOR) continue;
@@ -36,33 +36,34 @@ void FoldMonitors(Processes& monitors, Processes& others) {
 
 }  // namespace
 
-void Roster::SetAddresses(std::string_view listen, std::string_view http,
-                          std::string_view page_url) {
+void AttachmentRegistry::SetAddresses(std::string_view listen, std::string_view http,
+                                      std::string_view page_url) {
   const std::lock_guard lock(mutex_);
   identity_.set_listen_address(listen);
   identity_.set_http_address(http);
   page_url_ = page_url;
 }
 
-std::string Roster::page_url() const {
+std::string AttachmentRegistry::page_url() const {
   const std::lock_guard lock(mutex_);
   return page_url_;
 }
 
-absl::Status Roster::Add(std::shared_ptr<Attachment> attachment) {
+absl::Status AttachmentRegistry::Add(std::shared_ptr<Attachment> attachment) {
   const std::lock_guard lock(mutex_);
   if (closed_) return absl::UnavailableError("The daemon is stopping.");
   if (attachments_.size() >= identity_.max_processes()) {
-    return absl::ResourceExhaustedError(absl::StrFormat(
-        "The daemon is at its limit of %d attached processes. Restart it with a higher --max-processes, or "
-        "give this job its own TENSORTAP_SOCKET.",
-        identity_.max_processes()));
+    return absl::ResourceExhaustedError(
+        absl::StrFormat("The daemon is at its limit of %d attached processes. Restart it with a "
+                        "higher --max-processes, or "
+                        "give this job its own TENSORTAP_SOCKET.",
+                        identity_.max_processes()));
   }
   attachments_.push_back(std::move(attachment));
   return absl::OkStatus();
 }
 
-void Roster::Remove(const std::shared_ptr<Attachment>& attachment) {
+void AttachmentRegistry::Remove(const std::shared_ptr<Attachment>& attachment) {
   v1::ProcessStatus last = attachment->Describe(kDepartedHistory);
   last.clear_records_per_second();
   const std::lock_guard lock(mutex_);
@@ -72,17 +73,17 @@ void Roster::Remove(const std::shared_ptr<Attachment>& attachment) {
   departed_.emplace_back(Clock::now(), std::move(last));
 }
 
-bool Roster::empty() const {
+bool AttachmentRegistry::empty() const {
   const std::lock_guard lock(mutex_);
   return attachments_.empty();
 }
 
-v1::StatusReply Roster::Describe(std::size_t history) const {
+v1::StatusReply AttachmentRegistry::Describe(std::size_t history) const {
   const Clock::time_point now = Clock::now();
   std::unique_lock lock(mutex_);
   v1::StatusReply reply = identity_;
   for (const auto& [time, status] : departed_) {
-    if (now - time > kDepartedLife) continue;
+    if (now - time > kDepartedRetention) continue;
     auto& steps = *(*reply.add_departed() = status).mutable_history();
     steps.DeleteSubrange(
         0, steps.size() - static_cast<int>(std::min<std::size_t>(steps.size(), history)));
@@ -95,9 +96,9 @@ v1::StatusReply Roster::Describe(std::size_t history) const {
   for (const std::shared_ptr<Attachment>& attachment : attachments) {
     *reply.add_processes() = attachment->Describe(history);
   }
-  FoldMonitors(*reply.mutable_processes(), *reply.mutable_processes());
-  FoldMonitors(*reply.mutable_departed(), *reply.mutable_processes());
-  FoldMonitors(*reply.mutable_departed(), *reply.mutable_departed());
+  MergeMonitors(*reply.mutable_processes(), *reply.mutable_processes());
+  MergeMonitors(*reply.mutable_departed(), *reply.mutable_processes());
+  MergeMonitors(*reply.mutable_departed(), *reply.mutable_departed());
   std::ranges::sort(*reply.mutable_processes(), {}, [](const v1::ProcessStatus& process) {
     return std::make_tuple(std::string_view(process.job()), process.rank(),
                            process.trainer().pid());
@@ -105,7 +106,7 @@ v1::StatusReply Roster::Describe(std::size_t history) const {
   return reply;
 }
 
-std::vector<std::shared_ptr<Attachment>> Roster::OfJob(std::string_view job) const {
+std::vector<std::shared_ptr<Attachment>> AttachmentRegistry::OfJob(std::string_view job) const {
   std::vector<std::shared_ptr<Attachment>> found = Snapshot();
   std::erase_if(found, [job](const std::shared_ptr<Attachment>& attachment) {
     return attachment->producer() == nullptr || attachment->Describe(0).job() != job;
@@ -119,7 +120,7 @@ std::vector<std::shared_ptr<Attachment>> Roster::OfJob(std::string_view job) con
   return found;
 }
 
-void Roster::FinishAll() {
+void AttachmentRegistry::FinishAll() {
   {
     const std::lock_guard lock(mutex_);
     closed_ = true;
@@ -134,7 +135,7 @@ void Roster::FinishAll() {
   }
 }
 
-std::vector<std::shared_ptr<Attachment>> Roster::Snapshot() const {
+std::vector<std::shared_ptr<Attachment>> AttachmentRegistry::Snapshot() const {
   const std::lock_guard lock(mutex_);
   return attachments_;
 }

@@ -1,6 +1,7 @@
-// Sheds what a child process inherits and shouldn't keep. For a process with one thread.
-#ifndef TENSORTAP_CLIENT_LINK_INHERITANCE_H_
-#define TENSORTAP_CLIENT_LINK_INHERITANCE_H_
+// Drops the descriptors and signal settings that a child process inherits and shouldn't keep. The
+// process must have only one thread.
+#ifndef TENSORTAP_CLIENT_LINK_INHERITED_STATE_H_
+#define TENSORTAP_CLIENT_LINK_INHERITED_STATE_H_
 
 namespace tensortap {
 
@@ -16,4 +17,4 @@ void IgnoreJobSignals();
 
 }  // namespace tensortap
 
-#endif  // TENSORTAP_CLIENT_LINK_INHERITANCE_H_
+#endif  // TENSORTAP_CLIENT_LINK_INHERITED_STATE_H_
