@@ -28,7 +28,7 @@ std::string_view LeadingString(std::string_view text) {
 bool EntryWriter::Keeps(const ValueFindings& findings) const {
   if (!keeps_only_overflows_ || IsOverflow(findings)) return true;
   return findings.has_non_finite &&
-         (!tally_.overflow_limit || !audience_.notices.topics().contains(kMaskTopic));
+         (!tally_.overflow_limit || !listeners_.notices.HasSaid(kMaskTopic));
 }
 
 bool EntryWriter::Admit(const ValueFindings& findings) {
@@ -94,8 +94,8 @@ void EntryWriter::ExtendRecord(std::uint64_t key, std::string_view text,
 void EntryWriter::Offer(std::string_view text, const ValueFindings& findings) {
   if (!is_tailed()) return;
   const std::string_view name = LeadingString(text);
-  audience_.feed->Offer(audience_.source, name, text.substr(name.size() + 1),
-                        findings.has_non_finite);
+  listeners_.feed->Offer(listeners_.source, name, text.substr(name.size() + 1),
+                         findings.has_non_finite);
 }
 
 void EntryWriter::WriteGradientSlots(std::uint64_t key, std::uint32_t slots,
@@ -115,9 +115,9 @@ void EntryWriter::WriteGradient(std::uint64_t key, std::uint32_t slot, std::stri
   if (findings.has_non_finite) NoteNonFinite(quoted_name, findings.has_nan);
   if (keeps_only_overflows_) CountOverflow(quoted_name, findings);
   if (is_tailed()) {
-    audience_.feed->Offer(audience_.source, quoted_name,
-                          absl::StrCat("{", Quoted(parameter), ":[", text, "]}"),
-                          findings.has_non_finite);
+    listeners_.feed->Offer(listeners_.source, quoted_name,
+                           absl::StrCat("{", Quoted(parameter), ":[", text, "]}"),
+                           findings.has_non_finite);
   }
 }
 
@@ -138,7 +138,7 @@ void EntryWriter::NoteNonFinite(std::string_view quoted_name, bool is_nan) {
   }
   if (!tally_.first_non_finite || (is_nan && !tally_.first_nan)) {
     v1::Sighting sighting;
-    sighting.set_step(audience_.source.step);
+    sighting.set_step(listeners_.source.step);
     sighting.set_call(quoted_name.substr(1, quoted_name.size() - 2));
     sighting.set_is_nan(is_nan);
     if (!tally_.first_non_finite) tally_.first_non_finite = sighting;
@@ -148,7 +148,7 @@ void EntryWriter::NoteNonFinite(std::string_view quoted_name, bool is_nan) {
 
 void EntryWriter::CountOverflow(std::string_view quoted_name, const ValueFindings& findings) {
   if (findings.is_mask && tally_.overflow_limit) {
-    audience_.notices.SayOnce(
+    listeners_.notices.SayOnce(
         kMaskTopic, absl::StrCat("The -inf in ", quoted_name,
                                  " is taken for a mask. Masks don't count towards `overflow_nums`, "
                                  "and only this first one is kept."));
@@ -156,10 +156,10 @@ void EntryWriter::CountOverflow(std::string_view quoted_name, const ValueFinding
   if (!IsOverflow(findings)) return;
   ++tally_.overflows;
   if (tally_.overflows == 1 || tally_.at_overflow_limit()) {
-    audience_.notices.Say(absl::StrCat("Found a NaN or an infinity in ", quoted_name, ". ",
-                                       tally_.at_overflow_limit()
-                                           ? "That reaches `overflow_nums`, so recording has ended."
-                                           : "It and any later ones are in dump.json."));
+    listeners_.notices.Say(absl::StrCat(
+        "Found a NaN or an infinity in ", quoted_name, ". ",
+        tally_.at_overflow_limit() ? "That reaches `overflow_nums`, so recording has ended."
+                                   : "It and any later ones are in dump.json."));
   }
 }
 

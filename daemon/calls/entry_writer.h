@@ -33,13 +33,18 @@ struct RunTally {
   std::uint64_t overflows = 0;
   std::optional<std::uint64_t> overflow_limit;
 
+  // Returns `last_call` without its quotes.
+  [[nodiscard]] std::string_view unquoted_last_call() const {
+    return last_call.empty() ? "" : std::string_view(last_call).substr(1, last_call.size() - 2);
+  }
+
   [[nodiscard]] bool at_overflow_limit() const {
     return overflow_limit && overflows >= *overflow_limit;
   }
 };
 
 // Who else hears of a step's records.
-struct Audience {
+struct RecordListeners {
   Notices& notices;
   RecordFeed* feed;  // May be null.
   RecordSource source;
@@ -56,10 +61,11 @@ constexpr std::uint64_t EntryKey(EntryKind kind, std::uint32_t name, std::uint32
 class EntryWriter {
  public:
   // The references must outlive it.
-  EntryWriter(StepOutput& output, RunTally& tally, Audience audience, bool keeps_only_overflows)
+  EntryWriter(StepOutput& output, RunTally& tally, RecordListeners listeners,
+              bool keeps_only_overflows)
       : output_(output),
         tally_(tally),
-        audience_(std::move(audience)),
+        listeners_(std::move(listeners)),
         keeps_only_overflows_(keeps_only_overflows) {}
 
   // It has the counts of records, and the caller may add the rest.
@@ -115,12 +121,12 @@ class EntryWriter {
   void NoteNonFinite(std::string_view quoted_name, bool is_nan);
   void CountOverflow(std::string_view quoted_name, const ValueFindings& findings);
   [[nodiscard]] bool is_tailed() const {
-    return audience_.feed != nullptr && audience_.feed->has_readers();
+    return listeners_.feed != nullptr && listeners_.feed->has_readers();
   }
 
   StepOutput& output_;
   RunTally& tally_;
-  const Audience audience_;
+  const RecordListeners listeners_;
   v1::StepSummary summary_;
   bool keeps_only_overflows_;
   std::optional<std::uint64_t> held_place_;

@@ -82,20 +82,26 @@ void FilterReport::Announce(Notices& notices) {
   }
 }
 
-FilterReport::Memory FilterReport::Save() const {
-  Memory memory{.matched = {}, .nearest = nearest_, .announced = announced_};
+void FilterReport::Save(saved::FilterReport& report) const {
   for (const auto* patterns : {&filter_.scope(), &filter_.list(), &filter_.tensor_list()}) {
     for (const CallFilter::Pattern& pattern : *patterns) {
-      memory.matched.push_back(pattern.matched || MatchedEarlier(memory.matched.size()));
+      report.add_matched(pattern.matched || MatchedEarlier(report.matched_size()));
     }
   }
-  return memory;
+  for (const auto& [entry, nearest] : nearest_) {
+    saved::FilterReport::Hint& hint = *report.add_hints();
+    hint.set_entry(entry);
+    hint.mutable_nearest()->Assign(nearest.begin(), nearest.end());
+  }
+  report.set_announced(announced_);
 }
 
-void FilterReport::Restore(Memory memory) {
-  matched_earlier_ = std::move(memory.matched);
-  nearest_ = std::move(memory.nearest);
-  announced_ = memory.announced;
+void FilterReport::Restore(const saved::FilterReport& report) {
+  matched_earlier_.assign(report.matched().begin(), report.matched().end());
+  for (const saved::FilterReport::Hint& hint : report.hints()) {
+    nearest_[hint.entry()].assign(hint.nearest().begin(), hint.nearest().end());
+  }
+  announced_ = report.announced();
 }
 
 }  // namespace tensortap

@@ -11,6 +11,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "common/formats/manifest/manifest.h"
+#include "daemon/checkpoint/checkpoint.pb.h"
 #include "daemon/output/notices.h"
 #include "proto/abi/call_filter.h"
 #include "proto/abi/name_table.h"
@@ -33,14 +34,8 @@ class FilterReport {
   // Tells the user, the first time only.
   void Announce(Notices& notices);
 
-  // What it has learnt, for a daemon that takes over between two steps.
-  struct Memory {
-    std::vector<bool> matched;  // For each entry of `scope`, `list` and `tensor_list`.
-    absl::flat_hash_map<std::string, std::vector<std::string>> nearest;
-    bool announced = false;
-  };
-  [[nodiscard]] Memory Save() const;
-  void Restore(Memory memory);
+  void Save(saved::FilterReport& report) const;
+  void Restore(const saved::FilterReport& report);
 
  private:
   [[nodiscard]] bool MatchedEarlier(std::size_t position) const {

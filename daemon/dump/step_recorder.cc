@@ -16,77 +16,66 @@ constexpr std::size_t kMaxUnseenKinds = 1000;
 constexpr std::size_t kMaxUnseenBytes = 1000;
 constexpr std::size_t kMaxMissingKinds = 100;
 
-constexpr std::string_view kNoKernels =
-    "Ascend's runtime delivered no kernel while recording was on. Either none ran, or no model "
-    "reached the selected step, or the model was loaded before the dump was set up, or another "
-    "tool has the runtime's dump callback.";
+// At level L2 the device picks the kernels that overflow, and one may leave only finite numbers.
+bool KeepsOnlyOverflows(const Gate& gate) {
+  return gate.task == Task::kOverflowCheck && gate.level != Level::kKernels;
+}
 
 }  // namespace
 
-StepRecorder::StepRecorder(RunState& run, Selection& selection, const Audience& audience,
-                           StepOutput::Options output)
-    : run_(run),
-      selection_(selection),
-      output_(std::move(output)),
-      // It is the device that picks the kernels, and an overflow there may leave a finite number.
-      entries_(
-          output_, run.tally, audience,
-          selection.gate.task == Task::kOverflowCheck && selection.gate.level != Level::kKernels),
-      context_{.gate = selection.gate,
-               .definitions = run.definitions,
-               .filter = selection.filter,
-               .filter_report = selection.report,
-               .values = run.values,
+StepRecorder::StepRecorder(Options options)
+    : run_(options.run),
+      selection_(std::move(options.selection)),
+      output_(std::move(options.output)),
+      entries_(output_, run_.tally, options.listeners, KeepsOnlyOverflows(selection_->gate)),
+      context_{.gate = selection_->gate,
+               .definitions = run_.definitions,
+               .filter = selection_->filter,
+               .filter_report = selection_->report,
+               .values = run_.values,
                .entries = entries_,
-               .tally = run.tally,
-               .watch = selection.config.task() == v1::Config::TASK_FLIGHT ? &run.watch : nullptr},
+               .tally = run_.tally,
+               .watch = options.watch},
       calls_(context_),
-      fragile_calls_(audience.source.rank, audience.source.step) {
-  selection.filter.BeginStep();
-  if (context_.watch != nullptr) context_.watch->BeginStep(audience.source.step);
-  if (selection.gate.level != Level::kKernels) return;
-  kernels_.emplace(selection.config, selection.kernels, context_, output_,
-                   KernelFolders::Place{.root = selection.root,
-                                        .step = audience.source.step,
-                                        .rank = audience.source.rank,
-                                        .run_time = run.time},
-                   run.notices);
+      fragile_calls_(options.listeners.source.rank, options.listeners.source.step) {
+  selection_->filter.BeginStep();
 }
 
 void StepRecorder::Apply(RecordKind kind, std::string_view record) {
-  if (kind == RecordKind::kUnseen) {
-    AddUnseen(record);
-  } else if (kind == RecordKind::kCutShort) {
-    cut_short_ = record.substr(0, kMaxUnseenBytes);
-  } else if (kind == RecordKind::kMissing) {
-    AddMissing(record.substr(0, kMaxUnseenBytes));
-  } else if (kernels_) {
-    ApplyAtKernelLevel(kind, record);
-  } else if (context_.gate.level == Level::kDebug) {
-    if (kind == RecordKind::kDebugEntry) AddSavedValue(record);
-  } else if (kind == RecordKind::kEnter) {
-    calls_.Enter(record);
-  } else if (kind == RecordKind::kExit) {
-    calls_.Exit(record);
-  } else if (kind == RecordKind::kParameterSlots) {
-    AddParameterSlots(record);
-  } else if (kind == RecordKind::kParameterGradient) {
-    AddParameterGradient(record);
-  } else if (kind == RecordKind::kCheckRow &&
-             !fragile_calls_.Add(CheckRow(record, run_.definitions, run_.device))) {
-    entries_.CountOverLimit();
+  switch (kind) {
+    case RecordKind::kUnseen:
+      return AddUnseen(record);
+    case RecordKind::kMissing:
+      return AddMissing(record.substr(0, kMaxUnseenBytes));
+    case RecordKind::kCutShort:
+      cut_short_ = record.substr(0, kMaxUnseenBytes);
+      return;
+    default:
+      return ApplyValues(kind, record);
   }
 }
 
-// Calls make no records there. They only show whether the config's API has come.
-void StepRecorder::ApplyAtKernelLevel(RecordKind kind, std::string_view record) {
-  ByteReader reader(record);
-  if (kind == RecordKind::kKernelOrigin) {
-    kernels_->SetOrigin(reader.Read<KernelOriginRecord>());
-  } else if (kind == RecordKind::kEnter) {
-    const auto call = reader.Read<CallRecord>();
-    context_.filter.Enter(call);
-    context_.filter_report.Observe(call.call);
+void StepRecorder::ApplyValues(RecordKind kind, std::string_view record) {
+  if (context_.gate.level == Level::kDebug) {
+    if (kind == RecordKind::kDebugEntry) AddSavedValue(record);
+    return;
+  }
+  switch (kind) {
+    case RecordKind::kEnter:
+      return calls_.Enter(record);
+    case RecordKind::kExit:
+      return calls_.Exit(record);
+    case RecordKind::kParameterSlots:
+      return AddParameterSlots(record);
+    case RecordKind::kParameterGradient:
+      return AddParameterGradient(record);
+    case RecordKind::kCheckRow:
+      if (!fragile_calls_.Add(CheckRow(record, run_.definitions, run_.device))) {
+        entries_.CountOverLimit();
+      }
+      return;
+    default:
+      return;
   }
 }
 
@@ -213,41 +202,18 @@ void StepRecorder::AddUnseen(std::string_view record) {
 
 absl::Status StepRecorder::Commit() {
   calls_.JournalOpenCalls();
-  if (kernels_) kernels_->Commit();
   return output_.Commit();
 }
 
-absl::Status StepRecorder::first_write_error() {
-  return kernels_ ? kernels_->first_write_error() : output_.tensors().first_error();
-}
-
-// A host that dumps one API without reporting its calls says so itself if the API never comes.
-bool StepRecorder::reports_on_calls() const {
-  return kernels_ ? selection_.report.has_seen_calls() : context_.gate.level != Level::kDebug;
-}
-
-std::vector<UnmatchedFilter> StepRecorder::Unmatched() {
-  std::vector<UnmatchedFilter> unmatched = selection_.kernels.Unmatched();
-  if (reports_on_calls()) {
-    const std::vector<UnmatchedFilter> calls = selection_.report.Unmatched();
-    unmatched.insert(unmatched.begin(), calls.begin(), calls.end());
-  }
-  return unmatched;
-}
-
-bool StepRecorder::LacksKernelsUnexplained() {
-  if (!kernels_ || kernels_->has_had_files() || !missing_.empty() ||
-      context_.gate.task == Task::kOverflowCheck) {
-    return false;
-  }
-  // The runtime was asked for something by name, and the name is wrong.
-  return context_.gate.list.used_bytes == 0 || Unmatched().empty();
-}
+absl::Status StepRecorder::first_write_error() { return output_.tensors().first_error(); }
 
 void StepRecorder::AnnounceUnmatched() {
-  if (reports_on_calls()) selection_.report.Announce(run_.notices);
-  selection_.kernels.Announce(run_.notices);
-  if (LacksKernelsUnexplained()) run_.notices.SayOnce("no kernels", kNoKernels);
+  if (context_.gate.level != Level::kDebug) selection_->report.Announce(run_.notices);
+}
+
+void StepRecorder::AddFinalFindings(Manifest& manifest) {
+  if (context_.gate.level == Level::kDebug) return;
+  manifest.unmatched_filters = selection_->report.Unmatched();
 }
 
 absl::Status StepRecorder::Publish(Manifest manifest, bool is_recording) {
@@ -257,11 +223,7 @@ absl::Status StepRecorder::Publish(Manifest manifest, bool is_recording) {
         manifest.missing.begin(),
         {.reason = kGapInProgress, .detail = "Recording is on, and the files are not up to date."});
   } else {
-    if (kernels_) kernels_->Flush(manifest.missing);
-    manifest.unmatched_filters = Unmatched();
-    if (LacksKernelsUnexplained()) {
-      manifest.missing.push_back({.reason = kGapNotRecorded, .detail = std::string(kNoKernels)});
-    }
+    AddFinalFindings(manifest);
   }
   for (const auto& [sentence, count] : missing_) {
     manifest.missing.push_back({.reason = kGapNotRecorded, .detail = sentence, .count = count});

@@ -1,4 +1,7 @@
-// One open step: turns its records into journal pieces, and has its files written.
+// Turns the records of one step of a dump into journal pieces, and writes the step's files.
+//
+// To support a new kind of record, give it a case in ApplyValues, and in
+// daemon/ring/record_check.cc.
 //
 // Threading: one caller at a time.
 #ifndef TENSORTAP_DAEMON_DUMP_STEP_RECORDER_H_
@@ -7,6 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -17,88 +21,75 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "common/formats/manifest/manifest.h"
+#include "daemon/calls/anomaly_watch.h"
 #include "daemon/calls/call_recorder.h"
 #include "daemon/calls/entry_writer.h"
-#include "daemon/calls/filter_report.h"
 #include "daemon/calls/value_writer.h"
 #include "daemon/checks/fragile_calls.h"
-#include "daemon/kernels/kernel_filter.h"
-#include "daemon/kernels/kernel_recorder.h"
-#include "daemon/output/notices.h"
 #include "daemon/output/step_output.h"
-#include "daemon/ring/definition_table.h"
-#include "daemon/ring/device_queue.h"
-#include "proto/abi/call_filter.h"
-#include "proto/abi/gate.h"
+#include "daemon/step/active_config.h"
+#include "daemon/step/run_state.h"
 #include "proto/abi/records.h"
-#include "proto/config.pb.h"
 
 namespace tensortap {
 
-// What one producer's steps share.
-struct RunState {
-  RunState(Notices user_notices, Dialect files)
-      : notices(std::move(user_notices)), dialect(files) {}
-
-  Notices notices;
-  Dialect dialect;
-  DefinitionTable definitions;
-  DeviceQueue device;
-  ValueWriter values{definitions, device, dialect};
-  RunTally tally;
-  AnomalyWatch watch;
-  std::size_t missing_said = 0;
-  std::string time = TimeFolderName();
-};
-
-// What its steps under one gate share. The references must outlive it.
-struct Selection {
-  const v1::Config& config;
-  const Gate& gate;
-  const DumpRoot* root;  // Null if idle.
-  const NameTable& names;
-  CallFilter filter{gate, names};
-  FilterReport report{filter, names};
-  KernelFilter kernels{config};
-};
-
 class StepRecorder {
  public:
-  // `run` and `selection` must outlive it.
-  StepRecorder(RunState& run, Selection& selection, const Audience& audience,
-               StepOutput::Options output);
+  // The references and `watch` must outlive the recorder.
+  struct Options {
+    RunState& run;
+    std::shared_ptr<Selection> selection;
+    RecordListeners listeners;
+    StepOutput::Options output;
+    AnomalyWatch* watch = nullptr;  // If it is set, it is shown each record that is kept.
+  };
 
-  // For a record that has passed CheckRecord.
+  explicit StepRecorder(Options options);
+  StepRecorder(const StepRecorder&) = delete;
+  StepRecorder& operator=(const StepRecorder&) = delete;
+  virtual ~StepRecorder() = default;
+
+  // The record must have passed CheckRecord.
   void Apply(RecordKind kind, std::string_view record);
 
-  // Journals all that has been applied.
-  absl::Status Commit();
+  // Writes everything that has been applied to the journal's file.
+  virtual absl::Status Commit();
 
-  // Writes the files, and `manifest` with what this class knows added to it.
+  // Writes the step's files. It adds the gaps that it knows of to `manifest`.
   absl::Status Publish(Manifest manifest, bool is_recording);
 
-  // Once nothing more can come: tells the user of filters that have matched nothing.
-  void AnnounceUnmatched();
+  // Tells the user of filters that have matched nothing. Call it once no more records can come.
+  virtual void AnnounceUnmatched();
 
-  [[nodiscard]] absl::Status first_write_error();
+  [[nodiscard]] virtual absl::Status first_write_error();
 
-  // As of the last Publish, it is complete or not.
+  // The summary says whether the step was complete at the last call of Publish.
   v1::StepSummary Summary();
 
-  // The producer's sentence, if it has said why the step is ending early.
+  // Returns the trainer's own sentence on why the step is ending early, if it has sent one.
   [[nodiscard]] const std::optional<std::string>& cut_short() const { return cut_short_; }
 
   void ForgetOpenCalls() { calls_.ForgetOpenCalls(); }
 
   StepOutput& output() { return output_; }
-  // Null except at level L2.
-  KernelRecorder* kernels() { return kernels_ ? &*kernels_ : nullptr; }
+  // Returns the folder that holds this step's step<N>.
+  [[nodiscard]] const Folder& root() const { return selection_->root->folder(); }
+
+ protected:
+  // Takes each record except the trainer's notes on what is unseen, missing or cut short.
+  virtual void ApplyValues(RecordKind kind, std::string_view record);
+  // Adds what can only be said once recording is off, such as the filters that matched nothing.
+  virtual void AddFinalFindings(Manifest& manifest);
+
+  StepContext& context() { return context_; }
+  Notices& notices() { return run_.notices; }
+  [[nodiscard]] bool has_missing_notes() const { return !missing_.empty(); }
 
  private:
   struct Parameter {
     std::string name;
     EarlierPasses passes = {};
-    double gradient_norm = -1;  // The latest, or -1 if that isn't finite.
+    double gradient_norm = -1;  // The latest gradient's norm, or -1 if that is not finite.
   };
 
   // The entries of debug.json that share a name and differ in their number.
@@ -113,27 +104,25 @@ class StepRecorder {
   SavedSeries& SeriesOf(EntryKind kind, std::uint32_t name);
   void AddUnseen(std::string_view record);
   void AddMissing(std::string_view sentence);
-  void ApplyAtKernelLevel(RecordKind kind, std::string_view record);
-  std::vector<UnmatchedFilter> Unmatched();
-  [[nodiscard]] bool reports_on_calls() const;
-  bool LacksKernelsUnexplained();
 
   RunState& run_;
-  Selection& selection_;
+  const std::shared_ptr<Selection> selection_;
   StepOutput output_;
   EntryWriter entries_;
   StepContext context_;
   CallRecorder calls_;
-  std::optional<KernelRecorder> kernels_;
   FragileCalls fragile_calls_;
 
-  absl::flat_hash_map<std::uint32_t, std::vector<Parameter>> parameters_;  // By module.
+  // The key is the id of the module's name.
+  absl::flat_hash_map<std::uint32_t, std::vector<Parameter>> parameters_;
   std::size_t parameter_bytes_ = 0;
   absl::flat_hash_map<std::uint64_t, SavedSeries> saved_series_;
   absl::flat_hash_set<std::string> saved_stems_;
-  std::map<std::pair<std::string, std::string>, std::uint64_t> unseen_;  // By sentence and place.
+  // These two count how often each of the trainer's notes came. An unseen note's key also has the
+  // place in the script.
+  std::map<std::pair<std::string, std::string>, std::uint64_t> unseen_;
+  std::map<std::string, std::uint64_t> missing_;
   std::optional<std::string> cut_short_;
-  std::map<std::string, std::uint64_t> missing_;  // How often each sentence came.
   std::string text_;
 };
 

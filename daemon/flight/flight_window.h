@@ -12,7 +12,6 @@
 #include <ranges>
 #include <string>
 
-#include "daemon/dump/config_shelf.h"
 #include "daemon/dump/step_recorder.h"
 #include "proto/config.pb.h"
 
@@ -23,10 +22,7 @@ class FlightWindow {
   struct Step {
     std::int64_t number;
     std::int32_t rank;
-    // These three are null once it is on disk. The last uses the other two.
-    std::shared_ptr<const ConfigShelf::Entry> config = {};
-    std::shared_ptr<Selection> selection = {};
-    std::unique_ptr<StepRecorder> recorder = {};
+    std::unique_ptr<StepRecorder> recorder = {};  // It is null once the step is on disk.
   };
 
   void Add(Step step) { steps_.push_back(std::move(step)); }

@@ -5,8 +5,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "absl/time/clock.h"
-#include "absl/time/time.h"
 #include "common/formats/dump/tensor_files.h"
 #include "daemon/output/earlier_run.h"
 
@@ -16,10 +14,6 @@ namespace {
 constexpr std::size_t kMaxModelNameBytes = 200;
 
 }  // namespace
-
-std::string TimeFolderName() {
-  return absl::FormatTime("%Y%m%d%H%M%S", absl::Now(), absl::LocalTimeZone());
-}
 
 KernelFolders::Result KernelFolders::Make(const Result& parent,
                                           const std::vector<std::string>& names,

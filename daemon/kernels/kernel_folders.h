@@ -22,9 +22,6 @@ namespace tensortap {
 
 inline constexpr char kDamagedFolderName[] = "damaged_kernels";
 
-// The local time, as YYYYMMDDhhmmss.
-std::string TimeFolderName();
-
 class KernelFolders {
  public:
   using Result = absl::StatusOr<const Folder*>;

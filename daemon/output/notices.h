@@ -1,4 +1,6 @@
-// What one trainer's user is told. Threading: one caller at a time.
+// The messages for one trainer's user, and the problem that `tensortap status` shows for it.
+//
+// Threading: one caller at a time.
 #ifndef TENSORTAP_DAEMON_OUTPUT_NOTICES_H_
 #define TENSORTAP_DAEMON_OUTPUT_NOTICES_H_
 
@@ -9,6 +11,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "common/formats/json/json_text.h"
+#include "daemon/checkpoint/checkpoint.pb.h"
 
 namespace tensortap {
 
@@ -26,15 +29,27 @@ class Notices {
     if (is_new) Say(text);
     return is_new;
   }
+  [[nodiscard]] bool HasSaid(std::string_view topic) const { return topics_.contains(topic); }
 
-  // For what an earlier daemon has said already.
+  // A replay is muted, because the daemon that died has already said what the records lead to.
   void set_muted(bool is_muted) { is_muted_ = is_muted; }
-  void AddTopic(std::string_view topic) { topics_.emplace(topic); }
-  [[nodiscard]] const absl::flat_hash_set<std::string>& topics() const { return topics_; }
+
+  // The problem is the latest thing that went wrong since a step was last opened.
+  [[nodiscard]] const std::string& problem() const { return problem_; }
+  void set_problem(std::string_view problem) { problem_ = SingleLine(problem); }
+
+  void Save(saved::Checkpoint& checkpoint) const {
+    checkpoint.mutable_topics()->Assign(topics_.begin(), topics_.end());
+  }
+  void Restore(const saved::Checkpoint& checkpoint) {
+    topics_.insert(checkpoint.topics().begin(), checkpoint.topics().end());
+    problem_ = checkpoint.status().problem();
+  }
 
  private:
   std::function<void(std::string)> notify_;
   absl::flat_hash_set<std::string> topics_;
+  std::string problem_;
   bool is_muted_ = false;
 };
 

@@ -30,8 +30,8 @@ std::string FormatHeader(const DumpHeader& header, const Folder& folder) {
 
 StepOutput::StepOutput(Options options)
     : options_(std::move(options)),
-      salt_(options_.remains.file ? options_.remains.file->salt() : 0),
-      journal_(std::move(options_.remains.buffer), salt_),
+      salt_(options_.spare_journal ? options_.spare_journal->salt() : 0),
+      journal_(std::move(options_.journal_buffer), salt_),
       is_replaying_(options_.replayed_payloads.has_value()) {
   if (options_.held_bytes == 0) return;
   held_manifest_.emplace();
@@ -63,7 +63,7 @@ absl::Status StepOutput::Prepare() {
 }
 
 absl::Status StepOutput::OpenJournalFile() {
-  if (const std::unique_ptr<SpareJournal> spare = std::move(options_.remains.file)) {
+  if (const std::unique_ptr<SpareJournal> spare = std::move(options_.spare_journal)) {
     journal_.SetFile(spare->MoveTo(*folder_));
     if (journal_.has_file()) return absl::OkStatus();
   }
@@ -181,7 +181,7 @@ absl::Status StepOutput::WriteManifest(const ManifestDraft& draft) {
   return status;
 }
 
-JournalRemains StepOutput::End(const Folder& root, StepSyncer& syncer) {
+std::string StepOutput::End(const Folder& root, StepSyncer& syncer) {
   tensors_.DiscardLeftovers();
   if (is_published_ && stitched_journal_size_ == journal_.size()) {
     const bool is_reusable = journal_.size() >= kMinSpareBytes && journal_.size() <= kMaxSpareBytes;
@@ -191,7 +191,7 @@ JournalRemains StepOutput::End(const Folder& root, StepSyncer& syncer) {
   } else if (journal_.has_file()) {
     folder_->NoteWritten(kJournalFileName);
   }
-  return {.buffer = journal_.TakeBuffer(), .file = nullptr};
+  return journal_.TakeBuffer();
 }
 
 }  // namespace tensortap

@@ -33,12 +33,6 @@ struct DumpHeader {
   bool saves_tensors = false;
 };
 
-// What one step leaves for the next to reuse.
-struct JournalRemains {
-  std::string buffer;
-  std::unique_ptr<SpareJournal> file;
-};
-
 class StepSyncer;
 
 class StepOutput {
@@ -47,7 +41,8 @@ class StepOutput {
     DumpHeader header;
     std::function<absl::StatusOr<Folder>()> make_folder;
     std::function<void()> keep_alive;  // Called often during long work.
-    JournalRemains remains;
+    std::string journal_buffer;
+    std::unique_ptr<SpareJournal> spare_journal = {};
     // Set if a daemon that died had begun the step, to the payloads that are to be replayed. The
     // files that it left stay as they are until EndReplay.
     std::optional<absl::flat_hash_set<std::uint64_t>> replayed_payloads = {};
@@ -98,7 +93,7 @@ class StepOutput {
 
   // Leaves only the step's results in the folder, and the journal if they lag behind it. Otherwise
   // `syncer` gets the journal. It frees no pages; destruction does. `root` is the dump path.
-  JournalRemains End(const Folder& root, StepSyncer& syncer);
+  std::string End(const Folder& root, StepSyncer& syncer);
 
   // Whether the folder's manifest says so, or would.
   [[nodiscard]] bool is_complete() const {

@@ -89,7 +89,7 @@ void StepSyncer::SyncChanges() {
   if (is_awaited || !changes_->empty()) thread_.Request(*changes_);
 }
 
-absl::Status StepSyncer::Tidy() {
+absl::Status StepSyncer::RemoveSyncedJournals() {
   const SyncThread::Progress progress = thread_.TakeProgress();
   // Otherwise a power cut could bring a journal back, and cast doubt on a step that is sound.
   UnsyncedPaths removals;
@@ -147,7 +147,7 @@ absl::Status StepSyncer::Finish(std::chrono::seconds patience) {
   do {
     SyncChanges();
     is_in_time = thread_.Await(deadline);
-    status.Update(Tidy());
+    status.Update(RemoveSyncedJournals());
     spare_.reset();
   } while (is_in_time && (!journals_.empty() || !changes_->empty()) &&
            std::chrono::steady_clock::now() < deadline);

@@ -1,8 +1,8 @@
 // Makes one producer's ended steps survive a power cut, and keeps each one's journal until they do.
 //
 // Only Finish and destruction wait for the disk. Journals are deleted by the caller's thread, and
-// only in Tidy, so that the caller can pick moments at which the script is not walking through its
-// dump.
+// only in RemoveSyncedJournals, so that the caller can pick moments at which the script is not
+// walking through its dump.
 //
 // Threading: one caller at a time.
 #ifndef TENSORTAP_DAEMON_OUTPUT_STEP_SYNCER_H_
@@ -47,7 +47,7 @@ class StepSyncer {
   void SyncChanges();
 
   // Lets go of the journals whose steps are synced. After an error their manifests say so.
-  absl::Status Tidy();
+  absl::Status RemoveSyncedJournals();
 
   // Null if there is none.
   std::unique_ptr<SpareJournal> TakeSpare() { return std::move(spare_); }

@@ -13,14 +13,16 @@
 #include <vector>
 
 #include "absl/crc/crc32c.h"
-#include "absl/strings/str_cat.h"
 #include "common/files/unsynced_paths.h"
-#include "daemon/dump/config_shelf.h"
 #include "daemon/ring/ring_reader.h"
 #include "daemon/session/ring_session.h"
-#include "daemon/session/status_board.h"
+#include "daemon/session/step_factory.h"
 #include "daemon/session/turns.h"
+#include "daemon/step/config_registry.h"
+#include "daemon/step/session_state.h"
+#include "daemon/step/status_board.h"
 #include "daemon/takeover/replay_log.h"
+#include "daemon/takeover/takeover.h"
 #include "proto/abi/ring_signals.h"
 
 namespace tensortap {
@@ -51,14 +53,14 @@ std::chrono::microseconds RecordingPoll() {
 
 class ThreadedProducer final : public Producer {
  public:
-  ThreadedProducer(ProducerOptions options, std::unique_ptr<ConfigShelf> configs,
+  ThreadedProducer(ProducerOptions options, std::unique_ptr<ConfigRegistry> configs,
                    std::unique_ptr<RingReader> ring, std::unique_ptr<ReplayLog> log,
                    std::shared_ptr<UnsyncedPaths> changes)
       : configs_(std::move(configs)),
         ring_(std::move(ring)),
         log_(std::move(log)),
         board_(*ring_),
-        session_(std::move(options), *configs_, *ring_, *log_, board_, std::move(changes)),
+        state_(std::move(options), *configs_, *ring_, board_, std::move(changes)),
         thread_([this] { Run(); }) {}
 
   ~ThreadedProducer() override { Finish(); }
@@ -79,7 +81,8 @@ class ThreadedProducer final : public Producer {
 
   std::future<v1::FlightWrite> WriteFlight(const v1::FlightCause& cause,
                                            std::uint32_t last_steps) override {
-    Errand errand([this, cause, last_steps] { return session_.WriteFlight(cause, last_steps); });
+    Errand errand(
+        [this, cause, last_steps] { return factory_.flight_recorder().Write(cause, last_steps); });
     std::future<v1::FlightWrite> result = errand.get_future();
     const std::lock_guard lock(errands_mutex_);
     if (has_ended_) {
@@ -112,8 +115,9 @@ class ThreadedProducer final : public Producer {
     configs_->Close();
     // A trainer that runs on must not wait for the disk. The link of one that has exited can still
     // start another daemon if this one dies before it has synced.
-    if (!session_.has_said_goodbye()) AnnounceConsumerState(ring_->header(), ConsumerState::kGone);
-    session_.FinishSyncing();
+    if (!state_.has_trainer_exited) AnnounceConsumerState(ring_->header(), ConsumerState::kGone);
+    state_.storage.FinishSyncing();
+    state_.UpdateStatus();
     AnnounceConsumerState(ring_->header(), ConsumerState::kGone);
     const std::lock_guard lock(errands_mutex_);
     has_ended_ = true;
@@ -136,11 +140,12 @@ class ThreadedProducer final : public Producer {
       RunErrands();
       // Chasing a producer record by record would cost a journal write for each.
       if (*has_more) continue;
-      if (std::cmp_less(producers_running.load(), Turns::OfThisProcess().cores())) {
-        session_.UseIdleTime();
+      if (state_.open_step != nullptr &&
+          std::cmp_less(producers_running.load(), Turns::OfThisProcess().cores())) {
+        state_.open_step->UseIdleTime();
       }
       FutexWait(ring_->header().doorbell, doorbell,
-                session_.is_recording() ? RecordingPoll() : kIdlePoll);
+                state_.is_recording() ? RecordingPoll() : kIdlePoll);
     }
   }
 
@@ -167,11 +172,14 @@ class ThreadedProducer final : public Producer {
     }
   }
 
-  const std::unique_ptr<ConfigShelf> configs_;
+  const std::unique_ptr<ConfigRegistry> configs_;
   const std::unique_ptr<RingReader> ring_;
   const std::unique_ptr<ReplayLog> log_;
   mutable StatusBoard board_;
-  RingSession session_;
+  SessionState state_;
+  Takeover takeover_{state_, *log_};
+  StepFactory factory_{state_, *log_, takeover_};
+  RingSession session_{state_, takeover_, factory_};
   std::atomic<bool> finishing_ = false;
   std::once_flag finish_once_;
   std::mutex errands_mutex_;
@@ -181,12 +189,6 @@ class ThreadedProducer final : public Producer {
 };
 
 }  // namespace
-
-std::string JobName(const v1::Trainer& trainer, bool has_rank) {
-  if (!trainer.job().empty()) return trainer.job();
-  if (has_rank && !trainer.group().empty()) return trainer.group();
-  return absl::StrCat(trainer.host(), trainer.host().empty() ? "" : "-", "pid", trainer.pid());
-}
 
 absl::StatusOr<std::unique_ptr<Producer>> Producer::Attach(ProducerOptions options, UniqueFd ring) {
   absl::StatusOr<std::unique_ptr<ReplayLog>> log =
@@ -204,7 +206,7 @@ absl::StatusOr<std::unique_ptr<Producer>> Producer::Attach(ProducerOptions optio
   if (!reader.ok()) return reader.status();
 
   const auto changes = std::make_shared<UnsyncedPaths>();
-  auto configs = std::make_unique<ConfigShelf>(Claimant{
+  auto configs = std::make_unique<ConfigRegistry>(Claimant{
       .trainer = options.trainer,
       .id = (*log)->id(),
       .config_checksum =

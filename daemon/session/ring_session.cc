@@ -1,16 +1,15 @@
 #include "daemon/session/ring_session.h"
 
 #include <algorithm>
-#include <cstddef>
+#include <optional>
+#include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "common/formats/json/json_text.h"
-#include "common/formats/tensor/npy_file.h"
-#include "common/formats/tensor/torch_archive.h"
-#include "daemon/dump/selection_report.h"
 #include "daemon/ring/byte_reader.h"
 #include "daemon/ring/record_check.h"
+#include "daemon/step/selection_report.h"
 #include "proto/abi/gate_board.h"
 #include "proto/abi/ring_signals.h"
 
@@ -18,82 +17,36 @@ namespace tensortap {
 namespace {
 
 constexpr std::size_t kMaxBatchBytes = std::size_t{128} << 10;
-constexpr std::size_t kMaxFrameBytes = std::size_t{512} << 10;
-constexpr std::uint64_t kTensorFileOverhead = 1024;  // About what surrounds the elements.
 
-constexpr std::string_view kExited = "The process exited while recording was on.";
-constexpr std::string_view kGone = "The process or its link died, or the daemon was stopped.";
-constexpr std::string_view kVanished =
+constexpr std::string_view kExitedWhileRecording = "The process exited while recording was on.";
+constexpr std::string_view kLost = "The process or its link died, or the daemon was stopped.";
+constexpr std::string_view kLostWhileRecording =
     "The process or its link died, or the daemon was stopped, while recording was on.";
-
-template <typename Encoding>
-std::unique_ptr<TensorEncoding> EncodingFor(ElementType type, std::span<const std::int64_t> shape) {
-  std::optional<Encoding> encoding = Encoding::For(type, shape);
-  return encoding ? std::make_unique<Encoding>(*std::move(encoding)) : nullptr;
-}
-
-// The kinds that each complete an entry of "data".
-bool EndsAnEntry(RecordKind kind) {
-  return kind == RecordKind::kExit || kind == RecordKind::kParameterGradient ||
-         kind == RecordKind::kDebugEntry || kind == RecordKind::kKernelFileBegin;
-}
-
-void CopySightings(const RunTally& tally, v1::ProcessStatus& status) {
-  if (tally.first_non_finite) *status.mutable_first_non_finite() = *tally.first_non_finite;
-  if (tally.first_nan) *status.mutable_first_nan() = *tally.first_nan;
-}
 
 }  // namespace
 
-RingSession::RingSession(ProducerOptions options, const ConfigShelf& configs, RingReader& ring,
-                         ReplayLog& log, StatusBoard& board, std::shared_ptr<UnsyncedPaths> changes)
-    : options_(std::move(options)),
-      configs_(configs),
-      ring_(ring),
-      log_(log),
-      board_(board),
-      run_(Notices(options_.notify), Dialect::Of(options_.trainer.framework())),
-      budget_(options_.limits, options_.allowed_roots),
-      reserve_(options_.limits.min_free_bytes),
-      syncer_(std::move(changes)) {
-  if (const v1::Trainer& trainer = options_.trainer; trainer.has_rank() && trainer.rank() >= 0) {
-    identity_ = {.rank = trainer.rank(), .world_size = std::max(trainer.world_size(), 1)};
-  }
-  Select(kFirstGeneration);
-  MakeCheckSink();
-  UpdateStatus();
-  if (options_.resumes) {
-    AnnounceProgress(ring_.header());  // First, or the trainer could take this daemon for stalled.
+RingSession::RingSession(SessionState& state, Takeover& takeover, StepFactory& factory)
+    : state_(state), ring_(state.ring), run_(state.run), takeover_(takeover), factory_(factory) {
+  state_.UpdateStatus();
+  if (state_.options.resumes) {
+    // Progress is shown first, or the trainer could take this daemon for a stalled one.
+    AnnounceProgress(ring_.header());
   } else {
-    SaveCheckpoint();
-    PublishFirstGate(ring_.header(), gate());
+    takeover_.SaveCheckpoint();
+    PublishFirstGate(ring_.header(), state_.config.gate());
   }
   AnnounceConsumerState(ring_.header(), ConsumerState::kAttached);
 }
 
-bool RingSession::Select(std::uint32_t generation) {
-  if (generation == generation_) return true;
-  std::shared_ptr<const ConfigShelf::Entry> config = configs_.Find(generation);
-  if (config == nullptr) return false;
-  if (run_.tally.overflows != 0) overflows_[generation_] = run_.tally.overflows;
-  generation_ = generation;
-  selection_ = std::make_shared<Selection>(config->config, *config->gate, config->root.get(),
-                                           run_.definitions.names());
-  config_ = std::move(config);
-  run_.tally.overflows = overflows_.contains(generation) ? overflows_[generation] : 0;
-  run_.tally.overflow_limit.reset();
-  if (const std::int64_t limit = config_->config.overflow_nums(); limit >= 0) {
-    run_.tally.overflow_limit = std::max<std::int64_t>(limit, 1);
-  }
-  return true;
-}
-
-std::string RingSession::job_name() const {
-  return JobName(options_.trainer, identity_.rank != kNoRank);
-}
-
-std::function<void()> RingSession::KeepAlive() const {
-  return [&header = ring_.header()] { AnnounceProgress(header); };
+absl::Status RingSession::CatchUp() {
+  if (!state_.options.resumes) return absl::OkStatus();
+  absl::Status status = takeover_.RestoreCheckpoint();
+  if (!status.ok()) return status;
+  status = takeover_.Replay([this](const RingRecord& record) { return Handle(record); });
+  Commit();
+  state_.UpdateStatus();
+  if (replayed_ticket_ != 0) Acknowledge(replayed_ticket_);
+  return status;
 }
 
 std::size_t RingSession::batch_bytes() const {
@@ -109,15 +62,16 @@ absl::Status RingSession::DrainBatch() {
     if (!record->has_value()) break;
     const RingRecord& next = **record;
     if (absl::Status status = Handle(next); !status.ok()) return status;
-    if (next.kind != RecordKind::kFlush) log_.Add(next);
-    if (interrupted_ && EndsAnEntry(next.kind)) log_.CountLostRecord();
+    // HandleFlush logs its own record, because that must happen before the acknowledgement.
+    if (next.kind != RecordKind::kFlush) takeover_.Log(next);
   }
   if (ring_.position() != start) Commit();
-  TendEndedStep();
-  TendFlight();
-  WatchForHang();
-  TendStorage();
-  UpdateStatus();
+  for (SessionListener* listener : state_.listeners) listener->Tick();
+  if (state_.is_recording() || state_.storage.is_quiet()) state_.storage.RemoveSyncedJournals();
+  if (!step_ && state_.storage.is_quiet() && state_.storage.syncer().TakeSpare() != nullptr) {
+    state_.storage.syncer().SyncChanges();
+  }
+  state_.UpdateStatus();
   return absl::OkStatus();
 }
 
@@ -134,23 +88,18 @@ absl::Status RingSession::Handle(const RingRecord& record) {
     case RecordKind::kStart:
       return HandleStart(record.bytes);
     case RecordKind::kFlush:
-      return HandleFlush(record.bytes);
+      return HandleFlush(record);
     case RecordKind::kPayloadBegin:
       return HandlePayloadBegin(record.bytes);
     case RecordKind::kPayloadChunk:
       return HandlePayloadChunk(record);
-    case RecordKind::kKernelFileBegin:
-      return HandleKernelFileBegin(record.bytes);
-    case RecordKind::kKernelFileData:
-      return HandleKernelFileData(record);
-    case RecordKind::kKernelFileEnd:
-      return HandleKernelFileEnd(record.bytes);
     case RecordKind::kDeviceResults: {
       absl::Status status = run_.device.Settle(record.bytes);
       ApplyHeldRecords(/*force=*/false);
       return status;
     }
     default:
+      if (std::optional<absl::Status> status = factory_.HandleOwnRecord(record)) return *status;
       return HandleValues(record);
   }
 }
@@ -161,102 +110,68 @@ absl::Status RingSession::HandleIdentity(std::string_view bytes) {
   if (reader.overran() || identity.rank < kNoRank || identity.world_size < 1) {
     return absl::DataLossError("the rank or the world size is impossible");
   }
-  identity_ = identity;
-  has_identity_ = true;
-  if (const std::string text = DescribeAbsentRanks(config_->config, identity); !text.empty()) {
-    run_.notices.SayOnce("rank", text);
-  }
+  run_.identity = identity;
+  run_.has_sent_identity = true;
+  const std::string warning = DescribeAbsentRanks(state_.config.config(), identity);
+  if (!warning.empty()) run_.notices.SayOnce("rank", warning);
   return absl::OkStatus();
 }
 
 absl::Status RingSession::HandleStart(std::string_view bytes) {
   ByteReader reader(bytes);
   const auto start = reader.Read<StartRecord>();
-  const std::int64_t step = start.step;
-  if (reader.overran() || step < 0) return absl::DataLossError("a step number is impossible");
+  if (reader.overran() || start.step < 0) return absl::DataLossError("a step number is impossible");
   ApplyHeldRecords(/*force=*/true);
-  if (has_open_step() && step != step_number_) {
+  if (step_ && start.step != state_.ledger.number()) {
     EndStep("");
-    SaveCheckpoint();
-    syncer_.SyncChanges();
+    takeover_.SaveCheckpoint();
+    state_.storage.syncer().SyncChanges();
   }
-  if (interrupted_) return absl::OkStatus();
-  if (checks_) {
-    if (!is_checking() && gate().Selects(step, identity_.rank)) OpenCheckStep(step);
-    is_recording_ = is_checking();
-    return absl::OkStatus();
-  }
-  if (!step_ && !Select(start.generation)) {
-    // The daemon was so far behind that the config has been replaced since.
-    run_.notices.SayOnce("generation", absl::StrCat("Step ", step,
-                                                    " was not written, since the "
-                                                    "job was reconfigured before it was read."));
-    NoteUnwritten(step);
-    return absl::OkStatus();
-  }
-  if (has_finished()) ring_.header().finished_generation.store(generation_);
-  if (has_finished() || is_recording_) return absl::OkStatus();
   if (!step_) {
-    if (!gate().Selects(step, identity_.rank)) return absl::OkStatus();
-    if (inheritance_ && !inheritance_->is_replayable) {
-      InterruptStep(step);
-      return absl::OkStatus();
-    }
-    if (SkipsForLackOfRoom(step)) return absl::OkStatus();
-    OpenStep(step);
+    step_ = factory_.Open(start);
+    state_.open_step = step_.get();
   }
-  is_recording_ = true;
-  reserve_.ForgetAllowance();
-  AdmitToDisk({});
-  ReportWriteError(PublishStep(""));
-  step_->output().ReleaseRetiredFiles();
+  if (step_) step_->Start();
   return absl::OkStatus();
 }
 
-absl::Status RingSession::HandleFlush(std::string_view bytes) {
-  ByteReader reader(bytes);
+absl::Status RingSession::HandleFlush(const RingRecord& record) {
+  ByteReader reader(record.bytes);
   const auto flush = reader.Read<FlushRecord>();
   if (reader.overran() || flush.reason > FlushReason::kExit) {
     return absl::DataLossError("a flush is malformed");
   }
   ApplyHeldRecords(/*force=*/true);
-  dropped_records_ = std::max(dropped_records_, flush.dropped_records);
-  has_said_goodbye_ = flush.reason == FlushReason::kExit;
-  if (flush.reason != FlushReason::kPause) skipped_step_.reset();
-  std::unique_ptr<StepRecorder> ended;
-  if (step_ && flush.reason == FlushReason::kPause) {
-    is_recording_ = false;
-    ReportWriteError(PublishStep(""));
-  } else if (is_checking() && flush.reason == FlushReason::kPause) {
-    is_recording_ = false;
-  } else if (interrupted_ && flush.reason == FlushReason::kPause) {
-    PublishInterruptedStep(/*is_last=*/false);
-  } else if (has_open_step()) {
-    ended = EndStep(flush.reason == FlushReason::kExit && is_recording_ ? kExited : "");
+  state_.ledger.NoteDropped(flush.dropped_records);
+  const bool is_exit = flush.reason == FlushReason::kExit;
+  state_.has_trainer_exited = is_exit;
+  std::unique_ptr<StepSink> ended;  // It is freed only after the acknowledgement.
+  if (flush.reason == FlushReason::kPause) {
+    if (step_) step_->Pause();
+  } else {
+    state_.ledger.ForgetSkippedStep();
+    if (step_) ended = EndStep(is_exit && step_->is_recording() ? kExitedWhileRecording : "");
   }
-  if (has_said_goodbye_) CloseEndedStep();
-  PublishEndedStep();
-  if (has_finished()) ring_.header().finished_generation.store(generation_);
-  UpdateStatus();
-  if (is_replaying_) {
+  for (SessionListener* listener : state_.listeners) listener->Flush(is_exit);
+  state_.StopTrainerAtLimit();
+  state_.UpdateStatus();
+  if (state_.is_replaying) {
     replayed_ticket_ = flush.ticket;
     return absl::OkStatus();
   }
-  // Once it has its answer the trainer may read or move the files, so this is never done again.
-  if (!has_open_step()) SaveCheckpoint();
-  log_.Add({.kind = RecordKind::kFlush, .bytes = bytes});
-  log_.Commit(ring_);
-  Answer(flush.ticket);
 
-  // The trainer has its answer; now the step can be synced, and the pages of replaced files can go.
-  if (!has_open_step()) syncer_.SyncChanges();
-  if (step_) step_->output().ReleaseRetiredFiles();
+  // Once it is acknowledged, the trainer may read or move the files. So the log must first make
+  // sure that no successor writes the ended step again.
+  if (!step_) takeover_.SaveCheckpoint();
+  takeover_.Log(record);
+  takeover_.CommitLog();
+  Acknowledge(flush.ticket);
+  if (step_) {
+    step_->AfterAnswer();
+  } else {
+    state_.storage.syncer().SyncChanges();
+  }
   return absl::OkStatus();
-}
-
-void RingSession::Answer(std::uint64_t ticket) {
-  ring_.header().flushed_ticket.store(ticket);
-  AnnounceProgress(ring_.header());
 }
 
 absl::Status RingSession::HandlePayloadBegin(std::string_view bytes) {
@@ -265,24 +180,10 @@ absl::Status RingSession::HandlePayloadBegin(std::string_view bytes) {
   std::vector<std::int64_t> shape(payload.rank);
   for (std::int64_t& size : shape) size = reader.Read<std::int64_t>();
   const bool is_sound = !reader.overran() && payload.payload != 0 && payload.rank <= kMaxTensorRank;
-  const auto encoding_for =
-      run_.dialect.saves_npy || checks_ ? EncodingFor<NpyFile> : EncodingFor<TorchArchive>;
   std::unique_ptr<TensorEncoding> encoding =
-      is_sound ? encoding_for(payload.element_type, shape) : nullptr;
+      is_sound ? factory_.EncodingFor(payload.element_type, shape) : nullptr;
   if (encoding == nullptr) return absl::DataLossError("a payload has an impossible type or shape");
-  if ((step_ || is_checking()) &&
-      !AdmitToDisk({.files = 1, .later_bytes = encoding->element_bytes()})) {
-    return absl::OkStatus();
-  }
-  if (is_checking() && checks_->tensors() != nullptr) {
-    checks_->tensors()->BeginPayload(payload.payload, std::move(encoding));
-    return absl::OkStatus();
-  }
-  if (!step_ || !IsWithinBudget(encoding->element_bytes() + kTensorFileOverhead))
-    return absl::OkStatus();
-  StepOutput& output = step_->output();
-  encoding = output.inherited_tensors().Begin(payload.payload, std::move(encoding));
-  if (encoding != nullptr) output.tensors().BeginPayload(payload.payload, std::move(encoding));
+  if (step_) step_->BeginPayload(payload.payload, std::move(encoding));
   return absl::OkStatus();
 }
 
@@ -290,13 +191,7 @@ absl::Status RingSession::HandlePayloadChunk(const RingRecord& record) {
   ByteReader reader(record.bytes);
   const auto chunk = reader.Read<PayloadChunkRecord>();
   if (reader.overran()) return absl::DataLossError("a chunk of a payload is malformed");
-  TensorFiles* files = is_checking() ? checks_->tensors() : nullptr;
-  if (step_) files = &step_->output().tensors();
-  // An .npy file may widen its elements.
-  const std::uint64_t bytes =
-      (record.elements[0].size() + record.elements[1].size()) * (run_.dialect.saves_npy ? 2 : 1);
-  if (files != nullptr && AdmitToDisk({.bytes = bytes}))
-    files->AddChunk(chunk.payload, chunk.offset, record.elements);
+  if (step_) step_->AddChunk(chunk, record.elements);
   return absl::OkStatus();
 }
 
@@ -317,34 +212,8 @@ absl::Status RingSession::HandleValues(const RingRecord& record) {
 }
 
 void RingSession::Apply(RecordKind kind, std::string_view bytes) {
-  if (is_checking()) ApplyToCheck(kind, bytes);
-  if (!step_ && kind == RecordKind::kCutShort) NoteEarlyEnd(bytes.substr(0, kMaxNameBytes));
-  if (!step_ || run_.tally.at_overflow_limit()) return;
-  if (!IsWithinBudget()) {
-    if (EndsAnEntry(kind)) budget_.CountRefusedRecord();
-    return;
-  }
-  step_->Apply(kind, bytes);
-  if (run_.tally.at_overflow_limit()) {
-    // The step stays open, since the last record's payloads may be yet to come.
-    step_->ForgetOpenCalls();
-    is_recording_ = false;
-    ReportWriteError(PublishStep(""));
-    ring_.header().finished_generation.store(generation_);
-  } else if (step_->output().journal().uncommitted_bytes() > kMaxFrameBytes) {
-    ReportWriteError(step_->Commit());
-    AnnounceProgress(ring_.header());
-  }
-}
-
-bool RingSession::IsWithinBudget(std::uint64_t file_bytes) {
-  if (holds_open_step()) return true;
-  if (budget_.is_cut() || !AdmitToDisk({})) return false;
-  if (budget_.Admit(step_->output().journal().size(), file_bytes)) return true;
-  step_->ForgetOpenCalls();
-  problem_ = budget_.Notice();
-  run_.notices.SayOnce("budget", problem_);
-  return false;
+  if (step_) return step_->Apply(kind, bytes);
+  for (SessionListener* listener : state_.listeners) listener->ApplyBetweenSteps(kind, bytes);
 }
 
 void RingSession::ApplyHeldRecords(bool force) {
@@ -353,89 +222,54 @@ void RingSession::ApplyHeldRecords(bool force) {
   }
 }
 
+std::unique_ptr<StepSink> RingSession::EndStep(std::string_view cut_short) {
+  for (SessionListener* listener : state_.listeners) listener->BeforeStepEnds();
+  step_->End(cut_short);
+  state_.open_step = nullptr;
+  for (SessionListener* listener : state_.listeners) listener->AfterStepEnds();
+  return std::move(step_);
+}
+
 void RingSession::Commit() {
-  if (step_) {
-    ReportWriteError(step_->Commit());
-    ReportWriteError(step_->first_write_error());
-  }
-  if (ended_ && ended_->has_news) ReportWriteError(ended_->recorder->Commit());
-  log_.Commit(ring_);
-  // What is held back or half read isn't journalled, so it stays in the ring, unless that would
-  // leave the producer too little room to send the rest.
+  if (step_) step_->Commit();
+  for (SessionListener* listener : state_.listeners) listener->Commit();
+  takeover_.CommitLog();
+  // Records that are held back or half read are not in the journal yet, so they stay in the ring,
+  // unless that would leave the trainer too little room to send the rest.
   const std::uint64_t position = ring_.position();
   const std::uint64_t unjournalled = run_.device.oldest_ring_cursor().value_or(
       ring_.is_inside_record() ? ring_.record_start() : position);
   ring_.Release(position - unjournalled > ring_.capacity() / 4 ? position : unjournalled);
 }
 
+void RingSession::Acknowledge(std::uint64_t ticket) {
+  ring_.header().flushed_ticket.store(ticket);
+  AnnounceProgress(ring_.header());
+}
+
 void RingSession::Finish(const absl::Status& fault) {
-  std::string cause(kVanished);
+  std::string cause(kLost);
   if (!fault.ok()) {
-    cause = absl::StrCat("The daemon stopped reading the ring of process ", options_.trainer.pid(),
+    cause = absl::StrCat("The daemon stopped reading the ring of process ", run_.trainer.pid(),
                          ", because ", fault.message(), ".");
     run_.notices.Say(absl::StrCat(cause, " What came before is written; nothing more will be."));
   }
   ApplyHeldRecords(/*force=*/true);
-  if (is_recording_) {
-    dropped_records_ = std::max(dropped_records_, ring_.header().dropped_records.load());
+  if (state_.is_recording()) state_.ledger.NoteDropped(ring_.header().dropped_records.load());
+  for (SessionListener* listener : state_.listeners) {
+    listener->BeforeFinish(state_.has_trainer_exited ? std::string_view() : cause);
   }
-  TendFlight();
-  if (!has_said_goodbye_) NoteEarlyEnd(fault.ok() ? kGone : cause);
-  if (has_open_step()) EndStep(is_recording_ ? cause : "");
-  CloseEndedStep();
-  // A launcher or a loader's worker may make a debugger just by importing the script.
-  const std::int64_t last_step = ring_.header().current_step.load();
-  if (!has_opened_a_step_ && !options_.config.idle() && fault.ok() &&
-      gate().task != Task::kMonitor && (has_identity_ || last_step != 0)) {
-    const std::string text = DescribeUnreachedSteps(options_.config, identity_, last_step);
-    if (!text.empty()) run_.notices.Say(text);
+  if (step_) {
+    const std::string_view cut_short = fault.ok() ? kLostWhileRecording : cause;
+    EndStep(step_->is_recording() ? cut_short : "");
   }
-  if (!fault.ok()) problem_ = cause;
-  UpdateStatus();
-  checks_.reset();
-  window_ = {};
-  selection_.reset();
-  config_.reset();
-  std::string().swap(remains_.buffer);
-  UpdateStatus();
-}
-
-void RingSession::ReportWriteError(const absl::Status& status) {
-  if (status.ok()) return;
-  problem_ = SingleLine(status.message());
-  run_.notices.SayOnce(
-      "write", absl::StrCat("The dump can't be written: ", status.message(),
-                            ". Training goes on, and writing is tried again at each stop() and "
-                            "step(). Check the disk; each ",
-                            checks_ ? "missing.csv" : "manifest.json", " says what is missing."));
-}
-
-void RingSession::UpdateStatus() {
-  board_.Update([this](v1::ProcessStatus& status) {
-    const RunTally& tally = run_.tally;
-    if (status.job().empty() || identity_.rank != (status.has_rank() ? status.rank() : kNoRank)) {
-      status.set_job(job_name());
-      status.clear_rank();
-      if (identity_.rank != kNoRank) status.set_rank(identity_.rank);
-    }
-    status.set_world_size(identity_.world_size);
-    status.set_state(is_recording_ ? v1::ProcessStatus::STATE_RECORDING
-                                   : v1::ProcessStatus::STATE_IDLE);
-    if (has_said_goodbye_) status.set_state(v1::ProcessStatus::STATE_EXITED);
-    if (const std::string_view quoted = tally.last_call; !quoted.empty()) {
-      status.set_last_call(quoted.substr(1, quoted.size() - 2));
-    }
-    status.set_calls(tally.calls);
-    status.set_calls_in_step(step_ ? tally.calls - calls_before_step_ : 0);
-    status.set_records_written(tally.records);
-    status.set_problem(problem_);
-    if (is_flying() || status.has_flight()) {
-      status.mutable_flight()->set_steps_held(window_.steps_held());
-      status.mutable_flight()->set_bytes_held(window_.bytes_held());
-    }
-    if (checks_ && checks_->alerts() != nullptr) *status.mutable_alerts() = *checks_->alerts();
-    CopySightings(tally, status);
-  });
+  for (SessionListener* listener : state_.listeners) listener->Flush(/*is_last=*/true);
+  if (fault.ok()) {
+    state_.WarnIfNothingWasRecorded();
+  } else {
+    run_.notices.set_problem(cause);
+  }
+  state_.Close();
 }
 
 }  // namespace tensortap

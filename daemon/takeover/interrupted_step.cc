@@ -1,38 +1,66 @@
 #include "daemon/takeover/interrupted_step.h"
 
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "common/formats/manifest/manifest.h"
 #include "common/recovery/recover_step.h"
 
 namespace tensortap {
 
-absl::Status InterruptedStep::Publish(std::uint64_t lost_records,
-                                      const std::function<void()>& keep_alive) const {
+InterruptedStep::InterruptedStep(SessionState& state, const ReplayLog& log,
+                                 const InheritedStep& inherited)
+    : state_(state), log_(log) {
+  if (!inherited.diverted_index) return;
+  DumpRoot& root = *state.config.root();
+  StepLedger& ledger = state.ledger;
+  root.ResumeDiversion(ledger.rank(), *inherited.diverted_index);
+  absl::StatusOr<Folder> folder =
+      root.OpenRankFolder(ledger.number(), ledger.rank(), *inherited.diverted_index);
+  if (!folder.ok()) return;
+  folder_ = *std::move(folder);
+  ledger.trail().Advance(root.folder(), ledger.rank(), ledger.number());
+}
+
+void InterruptedStep::Pause() {
+  if (!state_.is_replaying) Publish().IgnoreError();
+}
+
+void InterruptedStep::End(std::string_view /*cut_short*/) {
+  const absl::Status status = Publish();
+  if (folder_ && (status.ok() || (absl::IsDataLoss(status) && !folder_->Has(kManifestName)))) {
+    state_.storage.syncer().RetireJournal(state_.config.root()->folder(), *folder_);
+  }
+  state_.ledger.CountEndedStep({}, folder_ ? &*folder_ : nullptr, status, state_.keep_alive);
+}
+
+absl::Status InterruptedStep::Publish() {
+  absl::Status status = RebuildFiles();
+  if (!absl::IsDataLoss(status)) state_.storage.ReportWriteError(status);
+  state_.run.notices.SayOnce(
+      "interrupted", absl::StrCat("Step ", state_.ledger.number(),
+                                  " lacks what came after the daemon died, as it was too large "
+                                  "to replay or of level L2. Later steps are recorded."));
+  return status;
+}
+
+absl::Status InterruptedStep::RebuildFiles() {
   absl::Status lost = absl::DataLossError("the daemon died before it had begun a step's files");
   if (!folder_) return lost;
   const Gap cause{.reason = kGapDaemonDied,
                   .detail =
                       "The daemon died in this step, which was too large to replay or was of "
                       "level L2. The records that came after that were not written.",
-                  .count = lost_records};
-  const absl::StatusOr<Recovery> recovery = RecoverStep(*folder_, {.cause = cause,
-                                                                   .is_known_incomplete = true,
-                                                                   .keeps_journal = true,
-                                                                   .keep_alive = keep_alive});
+                  .count = log_.lost_records() + state_.ledger.dropped_in_step()};
+  // The journal is kept until the rebuilt files are synced.
+  const absl::StatusOr<Recovery> recovery =
+      RecoverStep(*folder_, {.cause = cause,
+                             .is_known_incomplete = true,
+                             .keeps_journal = true,
+                             .keep_alive = state_.keep_alive});
   if (!recovery.ok()) return recovery.status();
   return folder_->Has(kManifestName) ? absl::OkStatus() : lost;
-}
-
-absl::Status CloseLingeringStep(const Folder& folder, bool may_lack_kernels,
-                                const std::function<void()>& keep_alive) {
-  const Gap cause{.reason = kGapDaemonDied,
-                  .detail =
-                      "The daemon died just after this step. Any kernels that the runtime had "
-                      "yet to deliver are missing."};
-  return RecoverStep(folder, {.cause = cause,
-                              .is_known_incomplete = may_lack_kernels,
-                              .keeps_journal = true,
-                              .keep_alive = keep_alive})
-      .status();
 }
 
 }  // namespace tensortap

@@ -1,37 +1,44 @@
 // A step that was open when its daemon died, and that can't be replayed. Its files are rebuilt from
 // the journal, and the records that come for it afterwards are only counted.
+//
+// Threading: one caller at a time.
 #ifndef TENSORTAP_DAEMON_TAKEOVER_INTERRUPTED_STEP_H_
 #define TENSORTAP_DAEMON_TAKEOVER_INTERRUPTED_STEP_H_
 
 #include <cstdint>
-#include <functional>
 #include <optional>
-#include <utility>
+#include <string_view>
 
 #include "absl/status/status.h"
 #include "common/files/folder.h"
+#include "daemon/step/session_state.h"
+#include "daemon/step/step_sink.h"
+#include "daemon/takeover/replay_log.h"
 
 namespace tensortap {
 
-class InterruptedStep {
+class InterruptedStep final : public StepSink {
  public:
-  // `folder` is empty if the step never got one.
-  explicit InterruptedStep(std::optional<Folder> folder) : folder_(std::move(folder)) {}
+  // Stands for the ledger's current step. The references must outlive it.
+  InterruptedStep(SessionState& state, const ReplayLog& log, const InheritedStep& inherited);
 
-  // Writes the files and the manifest. The journal stays, until they are synced.
-  absl::Status Publish(std::uint64_t lost_records, const std::function<void()>& keep_alive) const;
-
-  // May be null.
-  [[nodiscard]] const Folder* folder() const { return folder_ ? &*folder_ : nullptr; }
+  void Start() override {}
+  void Pause() override;
+  void End(std::string_view cut_short) override;
+  void Apply(RecordKind /*kind*/, std::string_view /*record*/) override {}
+  bool Admit(std::uint64_t /*file_bytes*/) override { return false; }
+  void EndReplay() override { Pause(); }
+  [[nodiscard]] bool is_recording() const override { return false; }
 
  private:
-  std::optional<Folder> folder_;
-};
+  // These two return DataLoss if the daemon died before it had written anything of the step.
+  absl::Status RebuildFiles();
+  absl::Status Publish();
 
-// For a step of kernels that had ended, and still has its journal. `may_lack_kernels` unless a
-// later step had begun, which would have got any new ones. The journal stays here too.
-absl::Status CloseLingeringStep(const Folder& folder, bool may_lack_kernels,
-                                const std::function<void()>& keep_alive);
+  SessionState& state_;
+  const ReplayLog& log_;
+  std::optional<Folder> folder_;  // It is unset if the step never got a folder.
+};
 
 }  // namespace tensortap
 

@@ -88,8 +88,9 @@ void ReplayLog::Add(const RingRecord& record) {
     default:
       break;
   }
-  if (head_.record_bytes + new_records_.size() + record.bytes.size() > kMaxStepBytes) Abridge();
-  if (is_abridged()) return;
+  if (head_.record_bytes + new_records_.size() + record.bytes.size() > kMaxStepBytes)
+    GiveUpOnStep();
+  if (!is_step_replayable()) return;
   if (record.kind != RecordKind::kPayloadChunk) {
     AppendEntry(record.kind, kWhole, record.bytes, new_records_);
     return;

@@ -62,7 +62,7 @@ class ReplayLog {
   // The open step has its folder. This counts at once.
   void NoteFolder(std::uint32_t diversion);
   // The open step won't be replayable, so only what begins and ends it is kept from here on.
-  void Abridge() { head_.is_abridged = 1; }
+  void GiveUpOnStep() { head_.is_abridged = 1; }
   void CountLostRecord() { ++head_.lost_records; }
   // Gives back the memory of a step that has ended.
   void Trim();
@@ -75,10 +75,10 @@ class ReplayLog {
   absl::Status ReplayRecords(const Visitor& visit) const;
 
   // These three begin anew at each checkpoint. The first is the diversion of the step's folder.
-  [[nodiscard]] std::optional<std::uint32_t> folder() const {
+  [[nodiscard]] std::optional<std::uint32_t> diverted_index() const {
     return head_.has_folder != 0 ? std::optional(head_.diversion) : std::nullopt;
   }
-  [[nodiscard]] bool is_abridged() const { return head_.is_abridged != 0; }
+  [[nodiscard]] bool is_step_replayable() const { return head_.is_abridged == 0; }
   [[nodiscard]] std::uint64_t lost_records() const { return head_.lost_records; }
 
  private:

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/strings/str_replace.h"
-#include "test/daemon/ingest/dump_files.h"
+#include "test/daemon/support/dump_files.h"
 #include "test/daemon/support/fake_trainer.h"
 #include "test/daemon/support/scratch_folder.h"
 #include "test/daemon/support/wire_values.h"

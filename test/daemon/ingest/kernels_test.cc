@@ -25,7 +25,7 @@
 #include "common/config/read_config.h"
 #include "proto/abi/ring_signals.h"
 #include "proto/adump/dump_data.pb.h"
-#include "test/daemon/ingest/dump_files.h"
+#include "test/daemon/support/dump_files.h"
 #include "test/daemon/support/fake_trainer.h"
 #include "test/daemon/support/scratch_folder.h"
 #include "test/daemon/support/wire_values.h"

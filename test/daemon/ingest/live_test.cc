@@ -14,8 +14,8 @@
 
 #include "common/formats/journal/journal.h"
 #include "daemon/calls/record_feed.h"
-#include "daemon/session/pace.h"
 #include "daemon/session/turns.h"
+#include "daemon/step/step_rates.h"
 #include "test/daemon/support/fake_trainer.h"
 #include "test/daemon/support/scratch_folder.h"
 #include "test/daemon/support/wire_values.h"
@@ -95,17 +95,17 @@ TEST_CASE("A journal that overwrites a longer one holds only its own step") {
 }
 
 TEST_CASE("Rates are over recent time, and a jump to a checkpoint's step is no speed") {
-  Pace pace;
-  const auto at = [](int seconds) { return Pace::Time(std::chrono::seconds(seconds)); };
-  pace.Observe(at(0), 0, 0);
+  StepRates rates;
+  const auto at = [](int seconds) { return StepRates::Time(std::chrono::seconds(seconds)); };
+  rates.Observe(at(0), 0, 0);
   for (int second = 1; second <= 21; ++second) {
-    pace.Observe(at(second), 5000 + ((second - 1) / 2),
-                 std::uint64_t{100} * std::max(second - 10, 0));
+    rates.Observe(at(second), 5000 + ((second - 1) / 2),
+                  std::uint64_t{100} * std::max(second - 10, 0));
   }
-  pace.Observe(at(22), 5010, 1200);
+  rates.Observe(at(22), 5010, 1200);
 
   v1::ProcessStatus status;
-  pace.Describe(status);
+  rates.Describe(status);
   CHECK(status.records_per_second() == 100);
   CHECK(status.seconds_per_step() == 2);
   CHECK(status.seconds_in_step() == 1);

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <string>
 
-#include "test/daemon/ingest/dump_files.h"
+#include "test/daemon/support/dump_files.h"
 #include "test/daemon/support/fake_trainer.h"
 #include "test/daemon/support/scratch_folder.h"
 #include "test/daemon/support/wire_values.h"

@@ -10,7 +10,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/file_io.h"
-#include "test/daemon/ingest/dump_files.h"
+#include "test/daemon/support/dump_files.h"
 #include "test/daemon/support/fake_trainer.h"
 #include "test/daemon/support/scratch_folder.h"
 #include "test/daemon/support/wire_values.h"

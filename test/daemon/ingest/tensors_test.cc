@@ -8,7 +8,7 @@
 #include "absl/strings/match.h"
 #include "common/base/file_io.h"
 #include "common/formats/tensor/torch_archive.h"
-#include "test/daemon/ingest/dump_files.h"
+#include "test/daemon/support/dump_files.h"
 #include "test/daemon/support/fake_trainer.h"
 #include "test/daemon/support/scratch_folder.h"
 #include "test/daemon/support/wire_values.h"

@@ -1,4 +1,4 @@
-#include "daemon/session/disk_reserve.h"
+#include "daemon/output/disk_reserve.h"
 
 #include <sys/stat.h>
 #include <sys/statvfs.h>

@@ -1,4 +1,4 @@
-#include "daemon/session/output_budget.h"
+#include "daemon/output/output_budget.h"
 
 #include <algorithm>
 #include <limits>

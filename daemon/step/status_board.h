@@ -1,8 +1,8 @@
 // What a producer's thread has lately said of itself, for others to read without waiting for it.
 //
 // Threading: every method may be called from any thread.
-#ifndef TENSORTAP_DAEMON_SESSION_STATUS_BOARD_H_
-#define TENSORTAP_DAEMON_SESSION_STATUS_BOARD_H_
+#ifndef TENSORTAP_DAEMON_STEP_STATUS_BOARD_H_
+#define TENSORTAP_DAEMON_STEP_STATUS_BOARD_H_
 
 #include <cstddef>
 #include <deque>
@@ -11,7 +11,7 @@
 #include <string>
 
 #include "daemon/ring/ring_reader.h"
-#include "daemon/session/pace.h"
+#include "daemon/step/step_rates.h"
 #include "proto/rpc/status.pb.h"
 
 namespace tensortap {
@@ -29,7 +29,7 @@ class StatusBoard {
   void CountWrittenStep(bool is_complete, const std::string& dump_path);
 
   // What the producer's thread has said, without the history.
-  v1::ProcessStatus Said();
+  v1::ProcessStatus ReadWithoutRates();
 
   // With what the ring's header says now, and the last `history` recorded steps.
   v1::ProcessStatus Read(std::size_t history);
@@ -41,14 +41,14 @@ class StatusBoard {
 
   std::mutex reading_;  // Taken first.
   v1::ProcessStatus last_read_;
-  Pace::Time last_read_time_;
+  StepRates::Time last_read_time_;
 
   std::timed_mutex mutex_;
   v1::ProcessStatus status_;
-  Pace pace_;
+  StepRates rates_;
   std::deque<v1::StepSummary> history_;
 };
 
 }  // namespace tensortap
 
-#endif  // TENSORTAP_DAEMON_SESSION_STATUS_BOARD_H_
+#endif  // TENSORTAP_DAEMON_STEP_STATUS_BOARD_H_

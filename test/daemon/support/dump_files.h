@@ -1,6 +1,6 @@
 // Reads back what the daemon wrote.
-#ifndef TENSORTAP_TEST_DAEMON_INGEST_DUMP_FILES_H_
-#define TENSORTAP_TEST_DAEMON_INGEST_DUMP_FILES_H_
+#ifndef TENSORTAP_TEST_DAEMON_SUPPORT_DUMP_FILES_H_
+#define TENSORTAP_TEST_DAEMON_SUPPORT_DUMP_FILES_H_
 
 #include <sys/resource.h>
 
@@ -47,4 +47,4 @@ struct RankFolder {
 
 }  // namespace tensortap
 
-#endif  // TENSORTAP_TEST_DAEMON_INGEST_DUMP_FILES_H_
+#endif  // TENSORTAP_TEST_DAEMON_SUPPORT_DUMP_FILES_H_

@@ -1,7 +1,7 @@
 // What to tell a user whose `rank` or `step` can't give what they expect. Each sentence is for one
 // rank of a job to say, and is empty for the others and when all is well.
-#ifndef TENSORTAP_DAEMON_DUMP_SELECTION_REPORT_H_
-#define TENSORTAP_DAEMON_DUMP_SELECTION_REPORT_H_
+#ifndef TENSORTAP_DAEMON_STEP_SELECTION_REPORT_H_
+#define TENSORTAP_DAEMON_STEP_SELECTION_REPORT_H_
 
 #include <cstdint>
 #include <string>
@@ -22,4 +22,4 @@ std::string FiltersAsJson(const v1::Config& config, std::uint64_t keep_steps);
 
 }  // namespace tensortap
 
-#endif  // TENSORTAP_DAEMON_DUMP_SELECTION_REPORT_H_
+#endif  // TENSORTAP_DAEMON_STEP_SELECTION_REPORT_H_

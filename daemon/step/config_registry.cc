@@ -1,4 +1,4 @@
-#include "daemon/dump/config_shelf.h"
+#include "daemon/step/config_registry.h"
 
 #include <algorithm>
 #include <cstddef>
@@ -12,8 +12,8 @@ constexpr std::size_t kMaxRecentRoots = 16;
 
 }  // namespace
 
-absl::Status ConfigShelf::Add(std::uint32_t generation, const v1::Config& config,
-                              DumpRoot::Arrival arrival) {
+absl::Status ConfigRegistry::Add(std::uint32_t generation, const v1::Config& config,
+                                 DumpRoot::Arrival arrival) {
   absl::StatusOr<std::unique_ptr<Gate>> gate = CompileGate(config);
   if (!gate.ok()) return gate.status();
   const std::lock_guard claiming(claiming_);
@@ -26,8 +26,8 @@ absl::Status ConfigShelf::Add(std::uint32_t generation, const v1::Config& config
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::shared_ptr<DumpRoot>> ConfigShelf::RootAt(const std::string& path,
-                                                              DumpRoot::Arrival arrival) {
+absl::StatusOr<std::shared_ptr<DumpRoot>> ConfigRegistry::RootAt(const std::string& path,
+                                                                 DumpRoot::Arrival arrival) {
   const auto found = std::ranges::find(recent_roots_, path, [](auto& root) { return root.first; });
   if (found != recent_roots_.end()) {
     std::rotate(found, found + 1, recent_roots_.end());
@@ -40,23 +40,23 @@ absl::StatusOr<std::shared_ptr<DumpRoot>> ConfigShelf::RootAt(const std::string&
   return recent_roots_.back().second;
 }
 
-void ConfigShelf::Remove(std::uint32_t generation) {
+void ConfigRegistry::Remove(std::uint32_t generation) {
   const std::lock_guard lock(mutex_);
   entries_.erase(generation);
 }
 
-std::shared_ptr<const ConfigShelf::Entry> ConfigShelf::Find(std::uint32_t generation) const {
+std::shared_ptr<const ConfigRegistry::Entry> ConfigRegistry::Find(std::uint32_t generation) const {
   const std::lock_guard lock(mutex_);
   const auto found = entries_.find(generation);
   return found == entries_.end() ? nullptr : found->second;
 }
 
-void ConfigShelf::AnnounceLeaving() {
+void ConfigRegistry::AnnounceLeaving() {
   const std::lock_guard claiming(claiming_);
   for (const auto& [path, root] : recent_roots_) root->AnnounceLeaving();
 }
 
-void ConfigShelf::Close() {
+void ConfigRegistry::Close() {
   const std::scoped_lock locks(claiming_, mutex_);
   entries_.clear();
   recent_roots_.clear();

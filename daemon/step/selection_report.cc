@@ -1,4 +1,4 @@
-#include "daemon/dump/selection_report.h"
+#include "daemon/step/selection_report.h"
 
 #include <algorithm>
 #include <string_view>

@@ -4,8 +4,8 @@
 // Only --keep-steps deletes anything, and only folders that this producer made.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_SESSION_OUTPUT_BUDGET_H_
-#define TENSORTAP_DAEMON_SESSION_OUTPUT_BUDGET_H_
+#ifndef TENSORTAP_DAEMON_OUTPUT_OUTPUT_BUDGET_H_
+#define TENSORTAP_DAEMON_OUTPUT_OUTPUT_BUDGET_H_
 
 #include <cstdint>
 #include <functional>
@@ -17,7 +17,7 @@
 #include "common/files/allowed_roots.h"
 #include "common/files/folder.h"
 #include "common/formats/manifest/manifest.h"
-#include "daemon/takeover/checkpoint.pb.h"
+#include "daemon/checkpoint/checkpoint.pb.h"
 
 namespace tensortap {
 
@@ -68,7 +68,8 @@ class OutputBudget {
   // No later step can be written.
   [[nodiscard]] bool is_exhausted() const { return saved_.is_exhausted(); }
 
-  saved::Budget& saved() { return saved_; }
+  void Save(saved::Checkpoint& checkpoint) const { *checkpoint.mutable_budget() = saved_; }
+  void Restore(const saved::Checkpoint& checkpoint) { saved_ = checkpoint.budget(); }
 
  private:
   void Delete(const saved::Budget::KeptStep& step, const std::function<void()>& keep_alive) const;
@@ -85,4 +86,4 @@ class OutputBudget {
 
 }  // namespace tensortap
 
-#endif  // TENSORTAP_DAEMON_SESSION_OUTPUT_BUDGET_H_
+#endif  // TENSORTAP_DAEMON_OUTPUT_OUTPUT_BUDGET_H_

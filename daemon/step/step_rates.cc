@@ -1,4 +1,4 @@
-#include "daemon/session/pace.h"
+#include "daemon/step/step_rates.h"
 
 #include <cstddef>
 
@@ -9,13 +9,13 @@ constexpr std::chrono::milliseconds kSampleInterval(250);
 constexpr std::chrono::seconds kRateWindow(5);
 constexpr std::size_t kStepChanges = 16;
 
-double SecondsBetween(Pace::Time from, Pace::Time to) {
+double SecondsBetween(StepRates::Time from, StepRates::Time to) {
   return std::chrono::duration<double>(to - from).count();
 }
 
 }  // namespace
 
-void Pace::Observe(Time now, std::int64_t step, std::uint64_t records) {
+void StepRates::Observe(Time now, std::int64_t step, std::uint64_t records) {
   if (step < latest_.step) step_changes_.clear();
   const bool is_new_step = step_changes_.empty() || step != latest_.step;
   latest_ = {.time = now, .step = step, .records = records};
@@ -27,7 +27,7 @@ void Pace::Observe(Time now, std::int64_t step, std::uint64_t records) {
   while (samples_.size() > 1 && now - samples_[1].time >= kRateWindow) samples_.pop_front();
 }
 
-void Pace::Describe(v1::ProcessStatus& status) const {
+void StepRates::Describe(v1::ProcessStatus& status) const {
   if (samples_.empty()) return;
   if (const double seconds = SecondsBetween(samples_.front().time, latest_.time); seconds > 0) {
     status.set_records_per_second(static_cast<double>(latest_.records - samples_.front().records) /

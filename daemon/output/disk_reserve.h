@@ -6,8 +6,8 @@
 // noticed then.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_SESSION_DISK_RESERVE_H_
-#define TENSORTAP_DAEMON_SESSION_DISK_RESERVE_H_
+#ifndef TENSORTAP_DAEMON_OUTPUT_DISK_RESERVE_H_
+#define TENSORTAP_DAEMON_OUTPUT_DISK_RESERVE_H_
 
 #include <sys/types.h>
 
@@ -96,4 +96,4 @@ class DiskReserve {
 
 }  // namespace tensortap
 
-#endif  // TENSORTAP_DAEMON_SESSION_DISK_RESERVE_H_
+#endif  // TENSORTAP_DAEMON_OUTPUT_DISK_RESERVE_H_

@@ -2,8 +2,8 @@
 //
 // Threading: every method may be called from any thread. Only Add, AnnounceLeaving and Close wait
 // for the disk.
-#ifndef TENSORTAP_DAEMON_DUMP_CONFIG_SHELF_H_
-#define TENSORTAP_DAEMON_DUMP_CONFIG_SHELF_H_
+#ifndef TENSORTAP_DAEMON_STEP_CONFIG_REGISTRY_H_
+#define TENSORTAP_DAEMON_STEP_CONFIG_REGISTRY_H_
 
 #include <cstdint>
 #include <deque>
@@ -21,7 +21,7 @@
 
 namespace tensortap {
 
-class ConfigShelf {
+class ConfigRegistry {
  public:
   struct Entry {
     v1::Config config;
@@ -29,7 +29,7 @@ class ConfigShelf {
     std::shared_ptr<DumpRoot> root;  // Null if idle. For the ingest thread alone.
   };
 
-  explicit ConfigShelf(Claimant claimant) : claimant_(std::move(claimant)) {}
+  explicit ConfigRegistry(Claimant claimant) : claimant_(std::move(claimant)) {}
 
   // InvalidArgument: the config or its dump_path is unusable.
   absl::Status Add(std::uint32_t generation, const v1::Config& config,
@@ -59,4 +59,4 @@ class ConfigShelf {
 
 }  // namespace tensortap
 
-#endif  // TENSORTAP_DAEMON_DUMP_CONFIG_SHELF_H_
+#endif  // TENSORTAP_DAEMON_STEP_CONFIG_REGISTRY_H_

@@ -1,4 +1,4 @@
-#include "daemon/session/status_board.h"
+#include "daemon/step/status_board.h"
 
 #include <algorithm>
 #include <chrono>
@@ -29,7 +29,7 @@ void StatusBoard::CountWrittenStep(bool is_complete, const std::string& dump_pat
   if (!is_complete) status_.set_steps_incomplete(status_.steps_incomplete() + 1);
 }
 
-v1::ProcessStatus StatusBoard::Said() {
+v1::ProcessStatus StatusBoard::ReadWithoutRates() {
   const std::lock_guard lock(mutex_);
   return status_;
 }
@@ -38,14 +38,14 @@ v1::ProcessStatus StatusBoard::Read(std::size_t history) {
   const std::lock_guard reading(reading_);
   std::unique_lock lock(mutex_, std::defer_lock);
   // The producer's thread may have lost its core in mid-update, and be far back in the queue.
-  const Pace::Time now = std::chrono::steady_clock::now();
+  const StepRates::Time now = std::chrono::steady_clock::now();
   if (!lock.try_lock_for(std::chrono::milliseconds(2))) {
     if (history == 0 && now - last_read_time_ < std::chrono::seconds(1)) return last_read_;
     lock.lock();
   }
   Refresh();
   v1::ProcessStatus status = status_;
-  pace_.Describe(status);
+  rates_.Describe(status);
   status.set_records_dropped(ring_.header().dropped_records.load());
   status.set_ring_fill(ring_.fill());
   last_read_ = status;
@@ -61,7 +61,7 @@ void StatusBoard::Refresh() {
   // The header is the trainer's to write, and sums with the step must not overflow.
   constexpr std::int64_t kMaxStep = std::int64_t{1} << 62;
   status_.set_step(std::clamp<std::int64_t>(ring_.header().current_step.load(), 0, kMaxStep));
-  pace_.Observe(std::chrono::steady_clock::now(), status_.step(), status_.records_written());
+  rates_.Observe(std::chrono::steady_clock::now(), status_.step(), status_.records_written());
 }
 
 }  // namespace tensortap

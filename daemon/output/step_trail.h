@@ -2,14 +2,14 @@
 //
 // Those names form a chain, by which a reader tells a folder that has been lost from a step in
 // which the script never called start().
-#ifndef TENSORTAP_DAEMON_SESSION_STEP_TRAIL_H_
-#define TENSORTAP_DAEMON_SESSION_STEP_TRAIL_H_
+#ifndef TENSORTAP_DAEMON_OUTPUT_STEP_TRAIL_H_
+#define TENSORTAP_DAEMON_OUTPUT_STEP_TRAIL_H_
 
 #include <cstdint>
 #include <optional>
 
 #include "common/files/folder.h"
-#include "daemon/takeover/checkpoint.pb.h"
+#include "daemon/checkpoint/checkpoint.pb.h"
 
 namespace tensortap {
 
@@ -30,7 +30,8 @@ class StepTrail {
     return previous;
   }
 
-  saved::LastFolder& saved() { return last_; }
+  void Save(saved::Checkpoint& checkpoint) const { *checkpoint.mutable_last_folder() = last_; }
+  void Restore(const saved::Checkpoint& checkpoint) { last_ = checkpoint.last_folder(); }
 
  private:
   saved::LastFolder last_;
@@ -38,4 +39,4 @@ class StepTrail {
 
 }  // namespace tensortap
 
-#endif  // TENSORTAP_DAEMON_SESSION_STEP_TRAIL_H_
+#endif  // TENSORTAP_DAEMON_OUTPUT_STEP_TRAIL_H_

@@ -1,8 +1,8 @@
 // How fast a trainer is going, from glimpses of its step and its count of records.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_SESSION_PACE_H_
-#define TENSORTAP_DAEMON_SESSION_PACE_H_
+#ifndef TENSORTAP_DAEMON_STEP_STEP_RATES_H_
+#define TENSORTAP_DAEMON_STEP_STEP_RATES_H_
 
 #include <chrono>
 #include <cstdint>
@@ -12,7 +12,7 @@
 
 namespace tensortap {
 
-class Pace {
+class StepRates {
  public:
   using Time = std::chrono::steady_clock::time_point;
 
@@ -36,4 +36,4 @@ class Pace {
 
 }  // namespace tensortap
 
-#endif  // TENSORTAP_DAEMON_SESSION_PACE_H_
+#endif  // TENSORTAP_DAEMON_STEP_STEP_RATES_H_

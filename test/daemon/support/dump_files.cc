@@ -1,4 +1,4 @@
-#include "test/daemon/ingest/dump_files.h"
+#include "test/daemon/support/dump_files.h"
 
 #include <algorithm>
 #include <set>
