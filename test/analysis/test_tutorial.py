@@ -17,7 +17,7 @@ def test_the_hunt_goes_as_told(tmp_path):
     for name, (text, *flags) in runs.items():
         (tmp_path / "hunt.py").write_text(text)
         command = [sys.executable, tmp_path / "hunt.py", *flags]
-        tensortap("run", "--level", "mix", "--out", tmp_path / name, "--", *command, status=0)
+        tensortap("run", "--out", tmp_path / name, "--", *command, status=0)
     lines = tensortap("compare", tmp_path / "good", tmp_path / "bad", status=1).stdout.splitlines()
     for line in lines[:2] + lines[4:7]:
         assert line in tutorial
