@@ -13,13 +13,14 @@ namespace {
 
 using Cause = v1::FlightCause;
 
-// A scaler overflows on purpose every few thousand steps, so the sites that it may reach are never
-// forgotten.
+// A site's NaN counts as new again after this many steps without one. Gradients' sites are
+// remembered forever, because a loss scaler overflows on purpose every few thousand steps.
 constexpr std::uint64_t kNanMemory = 1000;
 constexpr std::uint64_t kForever = std::numeric_limits<std::uint64_t>::max();
 constexpr std::size_t kMaxSites = 200'000;
-// Halving a scale of 2^32 at every step or two ends sooner.
-constexpr int kHopelessOverflows = 70;
+// A loss scaler that starts at 2^32, and halves its scale every step or two, recovers sooner than
+// this.
+constexpr int kMaxOverflowsInARow = 70;
 constexpr std::size_t kNormsKept = 100;
 constexpr std::size_t kFewestNorms = 5;
 
@@ -34,7 +35,7 @@ int SeverityOf(Cause::Kind kind) {
 void AnomalyWatch::BeginStep(std::int64_t step) {
   step_ = step;
   ++steps_begun_;
-  news_in_last_step_ = std::exchange(news_in_step_, 0);
+  severity_in_last_step_ = std::exchange(severity_in_step_, 0);
   has_had_backward_ = has_overflowed_ = has_deliberate_infinity_ = false;
 }
 
@@ -81,9 +82,9 @@ void AnomalyWatch::NoteSite(Sites& sites, const Record& record, std::uint64_t me
 
 void AnomalyWatch::EndStep(const v1::StepSummary& summary, double spike_factor) {
   if (has_had_backward_) overflows_in_a_row_ = has_overflowed_ ? overflows_in_a_row_ + 1 : 0;
-  if (overflows_in_a_row_ == kHopelessOverflows && has_loss_scaler_) {
+  if (overflows_in_a_row_ == kMaxOverflowsInARow && has_loss_scaler_) {
     Report(Cause::KIND_INFINITY, "",
-           absl::StrCat("gradients had overflowed ", kHopelessOverflows, " times in a row"));
+           absl::StrCat("gradients had overflowed ", kMaxOverflowsInARow, " times in a row"));
   }
   if (has_overflowed_ || spike_factor <= 0) return;
   if (summary.has_gradient_norm()) {
@@ -93,7 +94,8 @@ void AnomalyWatch::EndStep(const v1::StepSummary& summary, double spike_factor) 
   }
 }
 
-// It must also be a record, or noise with a heavy tail would be news again and again.
+// A spike must also exceed every recent norm, or noise with a heavy tail would trigger again and
+// again.
 void AnomalyWatch::NoteNorm(double norm, std::string_view what, double spike_factor) {
   if (norms_.size() >= kFewestNorms && norm > std::ranges::max(norms_)) {
     std::vector<double> sorted(norms_.begin(), norms_.end());
@@ -108,11 +110,13 @@ void AnomalyWatch::NoteNorm(double norm, std::string_view what, double spike_fac
   norms_.push_back(norm);
 }
 
-void AnomalyWatch::Expect(Kind kind) { news_in_step_ = std::max(news_in_step_, SeverityOf(kind)); }
+void AnomalyWatch::Expect(Kind kind) {
+  severity_in_step_ = std::max(severity_in_step_, SeverityOf(kind));
+}
 
-// News in steps that follow each other is one event, unless it gets worse.
+// Anomalies in consecutive steps count as one event, unless a later one is more severe.
 void AnomalyWatch::Report(Kind kind, std::string_view call, std::string text) {
-  if (news_in_step_ == 0 && SeverityOf(kind) > news_in_last_step_) {
+  if (severity_in_step_ == 0 && SeverityOf(kind) > severity_in_last_step_) {
     found_ = {.kind = kind, .step = step_, .call = std::string(call), .text = std::move(text)};
   }
   Expect(kind);

@@ -1,5 +1,5 @@
-// Tells what is new and wrong in one process's numbers from what is routine for it.
-// docs/guides/flight.md gives the rules and their reasons.
+// Finds the NaNs, infinities and spikes that should trigger the flight recorder, and ignores those
+// that are routine for the process. docs/guides/flight.md gives the rules and their reasons.
 //
 // Threading: one caller at a time.
 #ifndef TENSORTAP_DAEMON_CALLS_ANOMALY_WATCH_H_
@@ -26,18 +26,18 @@ class AnomalyWatch {
   struct Record {
     const ValueFindings& findings;
     std::string_view quoted_name;
-    // Together they are its site, which is the same from step to step however calls are counted.
+    // The name and the stack identify the call's site, which stays the same from step to step.
     std::uint32_t name;
     std::uint32_t stack;
     Direction direction;
     bool is_module;
-    bool was_given_non_finite;  // In a tensor or as a number.
+    bool was_given_non_finite;  // An input tensor or a plain number was non-finite.
   };
 
   struct Anomaly {
     Kind kind;
     std::int64_t step;
-    std::string call;  // Empty if it is of the whole step.
+    std::string call;  // It is empty if the anomaly concerns the whole step.
     std::string text;
   };
 
@@ -46,13 +46,14 @@ class AnomalyWatch {
   // A `spike_factor` that isn't positive finds no spikes.
   void EndStep(const v1::StepSummary& summary, double spike_factor);
 
-  // Another rank has reported this, so its spreading here is no news.
+  // Notes that another rank has reported such an anomaly, so that it triggers nothing when it
+  // spreads to this rank.
   void Expect(Kind kind);
 
   std::optional<Anomaly> Take() { return std::exchange(found_, std::nullopt); }
 
  private:
-  // With the last of our steps in which each was non-finite.
+  // Maps each site to the value of steps_begun_ when the site was last non-finite.
   using Sites = absl::flat_hash_map<std::uint64_t, std::uint64_t>;
 
   void ObserveInfinity(const Record& record);
@@ -64,11 +65,11 @@ class AnomalyWatch {
   std::uint64_t steps_begun_ = 0;
   std::optional<Anomaly> found_;
 
-  // The severity of the worst news, or 0.
-  int news_in_step_ = 0;
-  int news_in_last_step_ = 0;
+  // These are the severities of the worst new anomaly in this step and in the last one, or 0.
+  int severity_in_step_ = 0;
+  int severity_in_last_step_ = 0;
 
-  // Of the open step.
+  // These three describe the open step.
   bool has_had_backward_ = false;
   bool has_overflowed_ = false;
   bool has_deliberate_infinity_ = false;

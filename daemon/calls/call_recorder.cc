@@ -10,7 +10,8 @@
 namespace tensortap {
 namespace {
 
-// Past this, as when asynchronous calls are never waited for, open calls end without output.
+// Open calls may hold this much memory. Beyond it they are ended without their outputs, which
+// happens if a script never waits for its asynchronous calls.
 constexpr std::size_t kMaxOpenBytes = std::size_t{48} << 20;
 constexpr std::size_t kMaxSpareCalls = 64;
 constexpr std::size_t kMaxSpareBytes = std::size_t{64} << 10;
@@ -37,7 +38,7 @@ std::uint64_t KeyOf(const CallRecord& record) {
                   record.call.index);
 }
 
-// `findings.has_non_finite` is of that section alone.
+// `findings.has_non_finite` must describe this section alone.
 void NoteInfinities(Section section, const ValueFindings& findings, bool had_infinite_scalar,
                     InfinityPlaces& places) {
   if (section == Section::kOutput) {
@@ -115,7 +116,8 @@ CallRecorder::OpenCall& CallRecorder::Begin(const CallRecord& record, bool has_e
   return call;
 }
 
-// Asks the filter about a forward call that can't be the end of the scope, which changes nothing.
+// Asks the filter about a made-up forward call that can't end the scope, so the question changes
+// nothing.
 bool CallRecorder::IsScopeOpen(CallRecord module) {
   module.call.index = std::numeric_limits<std::uint32_t>::max();
   module.direction = Direction::kForward;
@@ -216,7 +218,8 @@ void CallRecorder::ReadSections(ByteReader& reader, OpenCall& call) {
   open_bytes_ += bytes - std::exchange(call.counted_bytes, bytes);
 }
 
-// A NaN that is real goes on to the result of a call that computes, and counts there.
+// Memory from empty() may hold anything. Ignoring it hides no real NaN, because a real one goes on
+// to the result of a call that computes, and is counted there.
 bool CallRecorder::MayShowUnwrittenMemory(const OpenCall& call) const {
   if (!has_unwritten_memory_ || IsModule(call.record) || !IsForward(call.record)) return false;
   const bool has_output = !call.sections[static_cast<std::size_t>(Section::kOutput)].empty();

@@ -26,7 +26,7 @@
 
 namespace tensortap {
 
-// What the recorders of one step share.
+// The objects that the recorders of one step share.
 struct StepContext {
   const Gate& gate;
   const DefinitionTable& definitions;
@@ -35,13 +35,13 @@ struct StepContext {
   ValueWriter& values;
   EntryWriter& entries;
   RunTally& tally;
-  AnomalyWatch* watch;  // Null except under the task flight.
+  AnomalyWatch* watch;  // It is null except under the task flight.
   std::uint64_t next_event = 0;
 };
 
 class CallRecorder {
  public:
-  // `context` must outlive it.
+  // `context` must outlive the recorder.
   explicit CallRecorder(StepContext& context) : context_(context) {}
 
   void Enter(std::string_view record);
@@ -51,7 +51,8 @@ class CallRecorder {
   // and are journalled only once.
   void JournalOpenCalls();
 
-  // Before the files are written. Returns how many device statistics the open calls lack.
+  // Gives the open calls' saved tensors their file names. Call it before the step's files are
+  // written. It returns how many device statistics the open calls lack.
   std::uint64_t ClaimFilesOfOpenCalls();
 
   // Ends the open calls and leaves them without records.
@@ -62,10 +63,10 @@ class CallRecorder {
     CallRecord record;
     Verdict verdict;
     std::uint64_t begin;
-    bool is_in_scope;  // As far as is known while it is open.
+    bool is_in_scope;  // It may change when the call ends.
     bool has_values;
     bool has_place;
-    bool may_exist;  // Its record may have been written before.
+    bool may_exist;  // The call's record may have been written before.
     bool is_journalled;
     bool was_given_non_finite;
     bool returned_non_finite;
@@ -90,7 +91,8 @@ class CallRecorder {
 
   StepContext& context_;
   absl::flat_hash_map<std::uint64_t, std::unique_ptr<OpenCall>> open_;
-  std::vector<std::unique_ptr<OpenCall>> spare_;  // Kept for the memory of their strings.
+  // Ended calls are kept here, so that the memory of their strings is reused.
+  std::vector<std::unique_ptr<OpenCall>> spare_;
   std::vector<std::uint64_t> unjournalled_;
   std::size_t open_bytes_ = 0;
   bool has_abandoned_calls_ = false;

@@ -8,13 +8,13 @@
 namespace tensortap {
 namespace {
 
-// Each costs the journal's index some memory.
+// Revised records are limited, because each costs the journal's index some memory.
 constexpr std::size_t kMaxRevisedRecords = 900'000;
 
-// The topic of a notice, which also tells whether the run has kept a mask yet.
+// Whether this notice has been given also tells whether the run has kept a mask yet.
 constexpr std::string_view kMaskTopic = "mask";
 
-// The JSON string at the start of `text`, with its quotes.
+// Returns the JSON string at the start of `text`, with its quotes.
 std::string_view LeadingString(std::string_view text) {
   std::size_t end = 1;
   while (end < text.size() && text[end] != '"') end += text[end] == '\\' ? 2 : 1;
@@ -23,8 +23,8 @@ std::string_view LeadingString(std::string_view text) {
 
 }  // namespace
 
-// With a limit, only the first mask is kept. Each step has its masks, and their tensors would fill
-// the disk. With no limit the user has asked for every non-finite call.
+// Under `overflow_nums` only the first mask is kept, because each step has its masks and their
+// tensors would fill the disk. With no limit, the user has asked for every non-finite call.
 bool EntryWriter::Keeps(const ValueFindings& findings) const {
   if (!keeps_only_overflows_ || IsOverflow(findings)) return true;
   return findings.has_non_finite &&
@@ -108,7 +108,7 @@ void EntryWriter::WriteGradient(std::uint64_t key, std::uint32_t slot, std::stri
                                 std::string_view parameter, std::string_view text,
                                 const ValueFindings& findings) {
   if (!output_.journal().index().gradients.contains(key)) {
-    ++refused_pieces_;  // As its slots were.
+    ++refused_pieces_;  // The journal refused the module's slots, so this is lost too.
     return;
   }
   WriteValues({.kind = PieceKind::kGradient, .key = key, .number = slot, .text = text}, findings);
@@ -158,8 +158,9 @@ void EntryWriter::CountOverflow(std::string_view quoted_name, const ValueFinding
   if (tally_.overflows == 1 || tally_.at_overflow_limit()) {
     listeners_.notices.Say(absl::StrCat(
         "Found a NaN or an infinity in ", quoted_name, ". ",
-        tally_.at_overflow_limit() ? "That reaches `overflow_nums`, so recording has ended."
-                                   : "It and any later ones are in dump.json."));
+        tally_.at_overflow_limit()
+            ? "That reaches `overflow_nums`, so recording has ended."
+            : "That call, and any later call that has one, is recorded in dump.json."));
   }
 }
 
@@ -187,12 +188,12 @@ void EntryWriter::ClaimFiles(const ValueFindings& findings) {
 void EntryWriter::AppendGaps(std::uint64_t also_lost, std::vector<Gap>& gaps) const {
   if (refused_pieces_ != 0 && output_.journal().has_outgrown_memory()) {
     gaps.push_back({.reason = kGapOverLimit,
-                    .detail = "Entries of the files were lost, as this one step was larger than "
-                              "the flight recorder's max_memory.",
+                    .detail = "Some records were lost, because this step alone was larger than the "
+                              "flight recorder's max_memory.",
                     .count = refused_pieces_});
   } else if (refused_pieces_ != 0) {
     gaps.push_back({.reason = kGapWriteError,
-                    .detail = "Entries of the files were lost while the disk could not be written.",
+                    .detail = "Some records were lost while the disk could not be written.",
                     .count = refused_pieces_});
   }
   if (lost_statistics_ + also_lost != 0) {
@@ -203,13 +204,14 @@ void EntryWriter::AppendGaps(std::uint64_t also_lost, std::vector<Gap>& gaps) co
   }
   if (unchecked_tensors_ != 0) {
     gaps.push_back({.reason = kGapNotRecorded,
-                    .detail = "These tensors could not be read, so they were not checked for an "
-                              "overflow. The task statistics gives the reason for each.",
+                    .detail =
+                        "These tensors could not be read, so they were not checked for an "
+                        "overflow. Record with the task statistics to see the reason for each.",
                     .count = unchecked_tensors_});
   }
   if (over_limit_ != 0) {
     gaps.push_back({.reason = kGapOverLimit,
-                    .detail = "These records lack values, as they went past a limit that "
+                    .detail = "These records lack values, because they went past a limit that "
                               "docs/reference/format.md states.",
                     .count = over_limit_});
   }

@@ -20,16 +20,16 @@
 
 namespace tensortap {
 
-// What outlasts a step.
+// The counts and findings that last from one step to the next.
 struct RunTally {
   std::uint64_t calls = 0;
   std::uint64_t records = 0;
-  std::string last_call;  // As JSON.
+  std::string last_call;  // It is a JSON string, with its quotes.
   std::optional<v1::Sighting> first_non_finite;
   std::optional<v1::Sighting> first_nan;
   std::uint64_t damaged_kernel_files = 0;
 
-  // Under the current config.
+  // These two apply to the active config only.
   std::uint64_t overflows = 0;
   std::optional<std::uint64_t> overflow_limit;
 
@@ -43,10 +43,10 @@ struct RunTally {
   }
 };
 
-// Who else hears of a step's records.
+// Where a step's records and warnings go, besides its files.
 struct RecordListeners {
   Notices& notices;
-  RecordFeed* feed;  // May be null.
+  RecordFeed* feed;  // It is null if nobody can tail the records.
   RecordSource source;
 };
 
@@ -60,7 +60,7 @@ constexpr std::uint64_t EntryKey(EntryKind kind, std::uint32_t name, std::uint32
 
 class EntryWriter {
  public:
-  // The references must outlive it.
+  // The references must outlive the writer.
   EntryWriter(StepOutput& output, RunTally& tally, RecordListeners listeners,
               bool keeps_only_overflows)
       : output_(output),
@@ -68,18 +68,19 @@ class EntryWriter {
         listeners_(std::move(listeners)),
         keeps_only_overflows_(keeps_only_overflows) {}
 
-  // It has the counts of records, and the caller may add the rest.
+  // The summary has the counts of records. The caller may add the rest.
   v1::StepSummary& summary() { return summary_; }
 
-  // Whether the task wants a record with these values.
+  // Returns whether the task wants a record with these values.
   [[nodiscard]] bool Keeps(const ValueFindings& findings) const;
-  // The same, asked once for each finished record. It keeps account of those that are dropped.
+  // Gives the same answer as Keeps, and counts what a dropped record lacked. Call it once for each
+  // finished record.
   bool Admit(const ValueFindings& findings);
-  // How many records with statistics Admit has judged under overflow_check.
+  // Returns how many records with statistics Admit has judged under overflow_check.
   [[nodiscard]] std::uint64_t calls_checked() const { return calls_checked_; }
 
-  // Says that the open call `key` comes before whatever takes a place later. That needs a piece of
-  // its own only if something does.
+  // Reserves the next place in "data" for the open call `key`. The reservation is written to the
+  // journal only if another entry comes before the call ends.
   void HoldPlace(std::uint64_t key);
 
   // Ends HoldPlace's effect. Returns whether the place was written to the journal, in which case
@@ -99,15 +100,15 @@ class EntryWriter {
                      std::string_view parameter, std::string_view text,
                      const ValueFindings& findings);
 
-  // For pieces that take no place in "data".
+  // Writes a piece that takes no place in "data".
   void WritePiece(const Piece& piece);
-  // The first time only.
+  // Writes the stack's frames, unless the journal has them already.
   void WriteStack(std::uint32_t stack, const DefinitionTable& definitions);
 
   void ClaimFiles(const ValueFindings& findings);
   void CountOverLimit() { ++over_limit_; }
 
-  // Of a call's result, or -1.
+  // Notes the norm of a call's result for the step's summary. `norm` is -1 if there is none.
   void NoteResult(Direction direction, double norm);
 
   // `also_lost` counts the device statistics that open calls lack.

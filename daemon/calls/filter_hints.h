@@ -1,4 +1,4 @@
-// Helps a user whose filter has matched nothing.
+// Suggests names to a user whose filter has matched nothing.
 #ifndef TENSORTAP_DAEMON_CALLS_FILTER_HINTS_H_
 #define TENSORTAP_DAEMON_CALLS_FILTER_HINTS_H_
 
@@ -15,12 +15,13 @@ namespace tensortap {
 
 inline constexpr std::size_t kMaxEntriesWithHints = 10;
 
-// The few names that the fewest edits turn an entry into, or into a part of.
+// Finds the few names that are nearest to a filter's entry by edit distance. Unless `whole` is set,
+// the entry may match any part of a name.
 class NearestNames {
  public:
   NearestNames(std::string_view entry, bool whole);
 
-  // False once the search has taken long enough.
+  // Returns false once the search has taken long enough.
   bool Consider(std::string name);
 
   [[nodiscard]] std::vector<std::string> names() const;
@@ -32,7 +33,8 @@ class NearestNames {
   std::vector<std::pair<std::size_t, std::string>> best_;
 };
 
-// `thing` is what a filter matches, and `if_none` the sentence for a step that had none.
+// Warns of each unmatched entry. `thing` is what a filter matches, such as "call". `if_none` is the
+// sentence to add if the step had no such thing.
 void AnnounceUnmatched(const std::vector<UnmatchedFilter>& unmatched, std::string_view thing,
                        std::string_view if_none, Notices& notices);
 

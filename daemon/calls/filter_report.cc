@@ -12,7 +12,7 @@
 namespace tensortap {
 namespace {
 
-// The call number that an entry seems to ask for.
+// Returns the call number that an entry seems to ask for.
 std::uint32_t LastNumber(std::string_view entry) {
   std::uint32_t last = 0;
   for (const std::string_view word : absl::StrSplit(entry, '.')) {

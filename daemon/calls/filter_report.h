@@ -21,7 +21,7 @@ namespace tensortap {
 
 class FilterReport {
  public:
-  // Both must outlive it.
+  // Both arguments must outlive the report.
   FilterReport(const CallFilter& filter, const NameTable& names) : filter_(filter), names_(names) {}
 
   // Call it after the filter has seen the call's Enter, and again after its Exit.
@@ -31,7 +31,7 @@ class FilterReport {
 
   std::vector<UnmatchedFilter> Unmatched();
 
-  // Tells the user, the first time only.
+  // Warns the user of the unmatched entries. Later calls do nothing.
   void Announce(Notices& notices);
 
   void Save(saved::FilterReport& report) const;
@@ -45,9 +45,10 @@ class FilterReport {
 
   const CallFilter& filter_;
   const NameTable& names_;
-  std::vector<std::uint64_t> call_counts_;  // By name: its highest index so far, plus 1.
+  // For each name's id, this has the highest call index so far, plus 1.
+  std::vector<std::uint64_t> call_counts_;
   absl::flat_hash_map<std::string, std::vector<std::string>> nearest_;
-  std::vector<bool> matched_earlier_;  // Under an earlier daemon.
+  std::vector<bool> matched_earlier_;  // These matched under a daemon that has since died.
   bool nearest_is_stale_ = false;
   bool scope_ended_first_ = false;
   bool announced_ = false;

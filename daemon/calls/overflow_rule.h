@@ -8,14 +8,14 @@
 
 namespace tensortap {
 
-// Whether a record with these values is kept, and counts towards `overflow_nums`.
+// Returns whether a record with these values is kept and counts towards `overflow_nums`.
 inline bool IsOverflow(const ValueFindings& findings) {
   return findings.has_non_finite && !findings.is_mask;
 }
 
 // Where the infinities of one call are.
 struct InfinityPlaces {
-  bool in_arguments = false;  // In a tensor, as opposed to a plain number.
+  bool in_arguments = false;  // An argument that is a tensor has one. Plain numbers don't count.
   bool in_parameters = false;
   bool in_new_scalar = false;  // The call gives an infinite scalar, and was given none.
 };
@@ -26,7 +26,7 @@ struct InfinityPlaces {
 // finite numbers has overflowed, and from then on no -inf that is passed on is taken for a mask.
 class MaskFinder {
  public:
-  // For each call with a non-finite tensor, as it ends. `api` is empty for a module.
+  // Call it at the end of each call that has a non-finite tensor. `api` is empty for a module.
   bool IsMask(std::string_view api, const ValueFindings& findings, InfinityPlaces places);
 
  private:

@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::size_t kMaxWaitingBytes = std::size_t{8} << 20;
 
-// Names are matched as they are written, which is escaped.
+// Names are offered in their escaped JSON form, so the parts to look for are escaped too.
 v1::TailRequest WithEscapedParts(v1::TailRequest request) {
   for (std::string& part : *request.mutable_name_parts()) {
     AppendEscaped(std::exchange(part, ""), part);
@@ -34,9 +34,9 @@ RecordFeed::Reader::~Reader() {
   feed_.has_readers_ = !feed_.readers_.empty();
 }
 
-v1::TailEvent RecordFeed::Reader::Take(std::chrono::milliseconds patience) {
+v1::TailEvent RecordFeed::Reader::Take(std::chrono::milliseconds timeout) {
   std::unique_lock lock(feed_.mutex_);
-  feed_.offered_.wait_for(lock, patience, [this] { return waiting_bytes_ != 0; });
+  feed_.offered_.wait_for(lock, timeout, [this] { return waiting_bytes_ != 0; });
   waiting_bytes_ = 0;
   return std::exchange(waiting_, {});
 }

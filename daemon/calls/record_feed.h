@@ -30,14 +30,14 @@ class RecordFeed {
  public:
   class Reader {
    public:
-    // `feed` must outlive it.
+    // `feed` must outlive the reader.
     Reader(RecordFeed& feed, v1::TailRequest request);
     Reader(const Reader&) = delete;
     Reader& operator=(const Reader&) = delete;
     ~Reader();
 
-    // What has gathered, which may be nothing if `patience` runs out.
-    v1::TailEvent Take(std::chrono::milliseconds patience);
+    // Returns the records that have gathered, or an empty event if none comes within `timeout`.
+    v1::TailEvent Take(std::chrono::milliseconds timeout);
 
    private:
     friend class RecordFeed;
@@ -47,7 +47,7 @@ class RecordFeed {
 
     RecordFeed& feed_;
     const v1::TailRequest request_;
-    v1::TailEvent waiting_;  // These two are guarded by the feed's mutex.
+    v1::TailEvent waiting_;  // The feed's mutex guards this member and the next.
     std::size_t waiting_bytes_ = 0;
   };
 

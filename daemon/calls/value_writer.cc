@@ -12,10 +12,12 @@
 namespace tensortap {
 namespace {
 
-// A key is this much of a file's name at most, which bounds the work for each tensor below it.
+// At most this much of a key goes into a file's name, which bounds the work for each tensor below
+// it.
 constexpr std::size_t kMaxPathKeyBytes = 256;
 
-// msprobe's readers take any "md5" for theirs, and the others would be written twice.
+// A tensor's details may not use these keys. msprobe's readers would take any "md5" for their own,
+// and the other keys would appear twice.
 bool IsReservedDetail(std::string_view key) {
   return key == "md5" || key == "nan" || key == "inf" || key == "zeros" || key == "sketch" ||
          key == "order" || key == "lost" || key == "earlier" || key == "raw_crc32" ||

@@ -33,15 +33,18 @@ struct ValueFindings {
   bool has_non_finite = false;
   bool has_nan = false;
   bool has_positive_infinity = false;
-  bool has_non_finite_number = false;  // A plain one, such as the -inf that fills a mask.
-  bool has_scaled_type = false;        // One that needs a loss scaler.
+  // A plain number is non-finite, such as the -inf that fills a mask.
+  bool has_non_finite_number = false;
+  bool has_scaled_type = false;  // A tensor has a dtype that needs a loss scaler.
   bool has_oversized_value = false;
   bool has_statistics = false;
-  bool has_infinite_scalar = false;  // A tensor with no axes.
-  bool is_mask = false;              // Its only non-finite values are a mask's. See MaskFinder.
+  bool has_infinite_scalar = false;  // A tensor with no axes is infinite.
+  bool is_mask = false;  // The only non-finite values are those of a mask. See MaskFinder.
   std::uint64_t lost_statistics = 0;
-  std::uint64_t unread_tensors = 0;  // They have values, and a `reason` in place of statistics.
-  double largest_norm = -1;  // Of the floating-point tensors with axes and a finite norm, or -1.
+  // This counts the tensors that have values, but a `reason` in place of statistics.
+  std::uint64_t unread_tensors = 0;
+  // This is the largest finite norm among the floating-point tensors with axes, or -1.
+  double largest_norm = -1;
   std::vector<FileClaim> files;
 };
 
@@ -52,20 +55,22 @@ struct EarlierPasses {
 };
 
 struct ValueOptions {
-  std::string_view file_stem = {};                    // Empty if its tensors aren't saved.
-  std::optional<std::uint64_t> order = std::nullopt;  // An event number for each tensor.
+  std::string_view file_stem = {};  // It is empty if the value's tensors aren't saved.
+  // If it is set, each tensor gets this event number.
+  std::optional<std::uint64_t> order = std::nullopt;
   EarlierPasses earlier = {};
 };
 
 class ValueWriter {
  public:
-  // The first two must outlive it.
+  // The references must outlive the writer.
   ValueWriter(const DefinitionTable& definitions, const DeviceQueue& device, Dialect dialect)
       : definitions_(definitions), device_(device), dialect_(dialect) {}
 
   [[nodiscard]] const Dialect& dialect() const { return dialect_; }
 
-  // Consumes one value. One whose text is over the limit becomes null, and empties `reader`.
+  // Reads one value and appends its JSON to `out`. A value whose text is over the limit becomes
+  // null, and `reader` is then emptied.
   void Append(ByteReader& reader, const ValueOptions& options, ValueFindings& findings,
               std::string& out);
 
@@ -87,13 +92,13 @@ class ValueWriter {
   TensorFileNamer namer_;
   std::string tensor_text_;
 
-  // Of the value being written.
+  // The remaining members describe the value that is being written.
   ByteReader* reader_ = nullptr;
   ValueFindings* findings_ = nullptr;
   std::string* out_ = nullptr;
   std::size_t out_limit_ = 0;
   ValueOptions options_;
-  std::string path_;  // Kept only if its tensors are saved.
+  std::string path_;  // The path is tracked only if the value's tensors are saved.
   bool in_details_ = false;
 };
 

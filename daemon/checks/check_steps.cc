@@ -50,8 +50,8 @@ class CheckStep final : public StepSink {
     is_recording_ = false;
     storage.NoteStepEnded();
     if (!AdmitToDisk({.bytes = sink_.rows() * kMaxRowBytes})) {
-      sink_.set_room(storage.reserve().is_marked() ? CheckSink::Room::kNone
-                                                   : CheckSink::Room::kOnlyForGaps);
+      sink_.set_room(storage.reserve().is_shortage_noted() ? CheckSink::Room::kNone
+                                                           : CheckSink::Room::kOnlyForGaps);
     }
     for (const Gap& gap : state_.ledger.MakeManifest(cut_short).missing) sink_.AddGap(gap.detail);
     const CheckSink::Outcome outcome = sink_.EndStep();

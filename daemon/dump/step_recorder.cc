@@ -82,7 +82,7 @@ void StepRecorder::ApplyValues(RecordKind kind, std::string_view record) {
 void StepRecorder::AddMissing(std::string_view sentence) {
   std::string key(sentence);
   if (missing_.size() >= kMaxMissingKinds && !missing_.contains(key)) {
-    key = "More is missing than can be listed.";
+    key = "More kinds of data are missing than the manifest can list.";
   }
   if (++missing_[key] == 1 && run_.missing_said < kMaxMissingKinds) {
     run_.missing_said += run_.notices.SayOnce(key, key) ? 1 : 0;
@@ -190,12 +190,13 @@ void StepRecorder::AddUnseen(std::string_view record) {
   const std::uint32_t stack = reader.Read<UnseenRecord>().stack;
   std::pair key(std::string(reader.rest().substr(0, kMaxUnseenBytes)),
                 run_.definitions.Location(stack));
-  // These two are losses as well. They stay among the unseen, where they have their place.
+  // These two kinds also mean that data was lost. They stay in the list of unseen work as well,
+  // because only that list gives their place in the script.
   const UnseenKind kind = KindOfUnseen(key.first);
   if (kind == UnseenKind::kOverLimit) entries_.CountOverLimit();
   if (kind == UnseenKind::kFailure) AddMissing(key.first);
   if (unseen_.size() >= kMaxUnseenKinds && !unseen_.contains(key)) {
-    key = {"More ran unseen than can be listed.", ""};
+    key = {"More kinds of work ran unseen than the manifest can list.", ""};
   }
   ++unseen_[key];
 }

@@ -181,7 +181,8 @@ v1::FlightWrite FlightRecorder::Write(const Cause& cause, std::uint32_t last_ste
   if (!status.ok()) {
     write.set_error(absl::StrCat("Not all steps could be written: ", status.message(), "."));
   } else if (write.steps().empty() && !state_.config.is_flight()) {
-    write.set_error("It holds no step, as it isn't recording under the task flight.");
+    write.set_error(
+        "This process holds no step in memory, because it isn't recording under the task flight.");
   }
   if (!write.steps().empty()) {
     write.set_dump_path(last_dump_path_);
@@ -224,7 +225,7 @@ std::size_t FlightRecorder::CountWithinReserve(std::size_t wanted, const Cause& 
     }
     ++fitting;
   }
-  if (writes_any) reserve.set_marked(false);
+  if (writes_any) reserve.set_shortage_noted(false);
   if (fitting == wanted) return wanted;
 
   status.Update(BelowReserve());
@@ -232,9 +233,9 @@ std::size_t FlightRecorder::CountWithinReserve(std::size_t wanted, const Cause& 
   // The oldest step is written empty, so that the dump itself says that the disk was full. The
   // other steps that don't fit stay in memory.
   for (FlightWindow::Step& step : window_.Newest(wanted)) {
-    if (step.recorder == nullptr || reserve.is_marked()) continue;
+    if (step.recorder == nullptr || reserve.is_shortage_noted()) continue;
     step.recorder->output().DiscardHeldRecords(reserve.gap());
-    reserve.set_marked(WriteHeldStep(step, cause).ok());
+    reserve.set_shortage_noted(WriteHeldStep(step, cause).ok());
     break;
   }
   return fitting;
@@ -282,7 +283,7 @@ absl::Status FlightRecorder::CheckRoomForOpenStep() {
   DiskReserve::Demand demand;
   AddToDemand(open_->recorder(), demand);
   if (reserve.Fits(open_->recorder().root(), demand)) return absl::OkStatus();
-  if (!reserve.is_marked()) {
+  if (!reserve.is_shortage_noted()) {
     storage_.CutStepForLackOfRoom();
     open_->recorder().ForgetOpenCalls();
     open_->output().DiscardHeldRecords(reserve.gap());

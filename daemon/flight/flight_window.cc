@@ -6,7 +6,8 @@
 namespace tensortap {
 namespace {
 
-constexpr std::uint64_t kBytesBeyondJournal = 2048;  // The manifest, and the files' headers.
+// The manifest and the files' headers take about this much.
+constexpr std::uint64_t kBytesBeyondJournal = 2048;
 
 std::uint64_t BytesOf(const FlightWindow::Step& step) {
   return step.recorder == nullptr ? 0 : step.recorder->output().journal().memory_bytes();
@@ -17,7 +18,7 @@ std::uint64_t BytesOf(const FlightWindow::Step& step) {
 std::string FlightWindow::Trim(const v1::Config::Flight& limits, std::uint64_t open_bytes) {
   std::string spare;
   std::uint64_t bytes = bytes_held() + open_bytes;
-  // The newest stays while no step is open, whatever its size.
+  // While no step is open, the newest step stays whatever its size.
   while (steps_.size() > (open_bytes == 0 ? 1U : 0U) &&
          (steps_.size() > limits.steps() || bytes > limits.max_bytes())) {
     const Step& oldest = steps_.front();

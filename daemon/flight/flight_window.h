@@ -27,14 +27,15 @@ class FlightWindow {
 
   void Add(Step step) { steps_.push_back(std::move(step)); }
 
-  // Drops the oldest until the rest fit beside an open step of that size. Returns the memory of one
-  // of them, if any, for the next journal.
+  // Drops the oldest steps until the rest fit the limits beside an open step of `open_bytes`. It
+  // returns a dropped step's buffer for the next journal to reuse, or an empty string.
   std::string Trim(const v1::Config::Flight& limits, std::uint64_t open_bytes);
 
-  // Oldest first. `count` is at most size().
+  // Returns the newest `count` steps, the oldest of them first. `count` must not exceed size().
   auto Newest(std::size_t count) { return std::views::drop(steps_, steps_.size() - count); }
   [[nodiscard]] std::size_t size() const { return steps_.size(); }
-  // How many of the newest would fit in files of `room` bytes, beside `more` like the largest.
+  // Returns how many of the newest steps would fit in `room` bytes of files, if `more` further
+  // steps as large as the largest must fit too.
   [[nodiscard]] std::size_t CountFitting(std::uint64_t room, std::size_t more) const;
 
   [[nodiscard]] std::uint32_t steps_held() const;
@@ -49,11 +50,11 @@ class HangWatch {
  public:
   using Clock = std::chrono::steady_clock;
 
-  // `progress` is any number that changes while the process works. Returns for how many seconds it
-  // hasn't, the first time that this is too many.
+  // `progress` is any number that changes while the process works. When it has stood still for too
+  // long, this returns the length of the pause in seconds, once for each pause.
   std::optional<double> Check(Clock::time_point now, std::uint64_t progress, double hang_seconds);
 
-  // Another rank has reported the present pause.
+  // Notes that another rank has reported the present pause, so that this one doesn't.
   void Expect() { has_reported_ = true; }
 
  private:

@@ -23,7 +23,7 @@ constexpr std::size_t kMaxRewrittenBytes = std::size_t{64} << 10;
 // of the process's calls, so one more call in a run would shift every later name.
 struct EagerType {
   std::string_view api;
-  std::string_view call;  // With the number.
+  std::string_view call;  // This is "<api>_<n>".
   std::string_view level;
 };
 
@@ -123,7 +123,8 @@ void KernelEntries::WriteParent(const Kernel& kernel, const adump::DumpName& nam
   entries_.WritePiece({.kind = PieceKind::kParent, .text = absl::StrCat(quoted, ":", parent)});
 }
 
-// A kernel with no inputs, or no outputs, has only one file, and the next one is another's.
+// A kernel with no inputs or no outputs has only one file, so the next file belongs to another
+// kernel.
 void KernelEntries::ConfirmFile(Ref& kernel, const adump::DumpName& name, bool has_inputs,
                                 bool has_outputs) {
   if ((has_inputs && !kernel->inputs.empty()) || (has_outputs && !kernel->outputs.empty())) {
@@ -139,14 +140,14 @@ void KernelEntries::ConfirmFile(Ref& kernel, const adump::DumpName& name, bool h
     by_pair_key_.erase(kernel->pair_key);
     kernel->pair_key.clear();
   }
-  kernel->has_news = true;
+  kernel->has_unwritten_changes = true;
 }
 
 void KernelEntries::AddTensor(Kernel& kernel, const TensorReport& tensor,
                               const std::string& data_name) {
   const bool is_input = tensor.role == adump::Role::kInput;
   std::string& list = is_input ? kernel.inputs : kernel.outputs;
-  kernel.has_news = true;
+  kernel.has_unwritten_changes = true;
   kernel.findings.has_nan |= tensor.findings.has_nan;
   kernel.findings.has_non_finite |= tensor.findings.has_non_finite;
   kernel.findings.has_oversized_value |= list.size() > kMaxValueTextBytes;
@@ -198,7 +199,7 @@ void KernelEntries::Flush() {
 }
 
 void KernelEntries::Write(Kernel& kernel) {
-  if (!std::exchange(kernel.has_news, false)) return;
+  if (!std::exchange(kernel.has_unwritten_changes, false)) return;
   const std::string quoted = Quoted(kernel.name);
   std::string text =
       absl::StrCat(quoted, R"(:{"input_args":[)", WithoutLastComma(kernel.inputs),

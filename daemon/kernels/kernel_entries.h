@@ -29,19 +29,21 @@ struct Kernel {
   std::string name;
   std::string op_name;
   std::string overflow_report;
-  std::string statistics_header;  // For a later text that comes without one.
+  // A later part of the same statistics file comes without the header.
+  std::string statistics_header;
 
-  // The rest is KernelEntries' own.
+  // Only KernelEntries uses the remaining members.
   std::uint64_t key = 0;
   KernelOriginRecord origin{};
   std::optional<std::uint64_t> device;
-  std::string pair_key;  // Not empty while the file with its outputs has yet to begin.
+  std::string pair_key;  // It is set until the file with the kernel's outputs begins.
   int open_files = 0;
-  std::string inputs;  // Descriptions, each followed by a comma.
+  std::string inputs;  // These two hold tensors' descriptions, each followed by a comma.
   std::string outputs;
   ValueFindings findings;
-  std::optional<ValueFindings> written;  // As of the record in the journal.
-  bool has_news = false;
+  // These are the findings of the record that is in the journal, if there is one.
+  std::optional<ValueFindings> written;
+  bool has_unwritten_changes = false;
   std::size_t counted_bytes = 0;
   int times_remembered = 0;
 };
@@ -51,7 +53,7 @@ class KernelEntries {
   using Ref = std::shared_ptr<Kernel>;
 
   // With `expects_pairs`, an eager kernel has a file for its inputs and then one for its outputs.
-  // The references must outlive it.
+  // The references must outlive this object.
   KernelEntries(EntryWriter& entries, const DefinitionTable& definitions, RunTally& tally,
                 bool expects_pairs)
       : entries_(entries),
@@ -61,9 +63,10 @@ class KernelEntries {
 
   void SetOrigin(const KernelOriginRecord& origin);
 
-  // The kernel of a file that begins now. EndFile must follow.
+  // Returns the kernel to which a new file belongs. EndFile must follow.
   Ref BeginFile(const adump::DumpName& name);
-  // Once the file has been read. If it can't be its kernel's after all, `kernel` becomes a new one.
+  // Call it once the file has been read. If the file turns out to belong to another kernel,
+  // `kernel` is replaced with a new one.
   void ConfirmFile(Ref& kernel, const adump::DumpName& name, bool has_inputs, bool has_outputs);
   void AddTensor(Kernel& kernel, const TensorReport& tensor, const std::string& data_name);
   // Nulls stand for tensors that weren't dumped, so that later ones keep their places.
@@ -96,10 +99,12 @@ class KernelEntries {
   std::string quoted_origin_ = "null";
   absl::flat_hash_set<std::uint64_t> origins_;
   std::uint32_t kernels_ = 0;
-  absl::flat_hash_map<std::size_t, std::uint32_t> counts_;     // By the hash of a name.
-  absl::flat_hash_map<std::string, std::string> api_records_;  // By "<api>_<n>".
+  // This counts the kernels that have had each name. The key is the name's hash.
+  absl::flat_hash_map<std::size_t, std::uint32_t> counts_;
+  // This maps "<api>_<n>" to the name of that API call's record.
+  absl::flat_hash_map<std::string, std::string> api_records_;
 
-  // The recent kernels of which more may come, and the two ways to find them.
+  // These are the recent kernels for which more files may come, and the two ways to find them.
   std::deque<Remembered> remembered_;
   std::size_t remembered_bytes_ = 0;
   absl::flat_hash_map<std::string, Ref> by_pair_key_;

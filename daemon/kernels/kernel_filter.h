@@ -1,4 +1,5 @@
-// Which kernels `list` and `tensor_list` select, and which of their entries have selected none.
+// Decides which kernels `list` and `tensor_list` select, and finds the entries that have selected
+// none.
 //
 // Threading: one caller at a time.
 #ifndef TENSORTAP_DAEMON_KERNELS_KERNEL_FILTER_H_
@@ -19,18 +20,19 @@ namespace tensortap {
 
 class KernelFilter {
  public:
-  // The config has passed CompileGate.
+  // The config must have passed CompileGate.
   explicit KernelFilter(const v1::Config& config);
 
-  // By the file's name alone, so that an unwanted file is never stored. Call it for every file.
+  // Judges by the file's name alone, so that an unwanted file is never stored. Call it for every
+  // file.
   bool MayKeep(const KernelName& kernel);
-  // The last word, once the file has been read.
+  // Gives the final answer, once the file has been read and the kernel's true name is known.
   bool Keeps(const KernelName& kernel);
-  // Under the task statistics.
+  // Returns whether `tensor_list` asks for the kernel's tensors under the task statistics.
   bool SavesTensors(const KernelName& kernel);
 
   std::vector<UnmatchedFilter> Unmatched();
-  // Tells the user, the first time only.
+  // Warns the user of the unmatched entries. Later calls do nothing.
   void Announce(Notices& notices);
 
  private:

@@ -35,7 +35,7 @@ KernelFolders::Result KernelFolders::Rank() const {
   return absl::UnavailableError("the step's folder could not be made");
 }
 
-// Only the making of the rank's folder moves an earlier run out of the way.
+// The rank's folder must exist first, because making it moves an earlier run out of the way.
 KernelFolders::Result KernelFolders::Root() const {
   const Result rank = Rank();
   return rank.ok() ? &place_.root->folder() : rank;
@@ -70,7 +70,7 @@ KernelFolders::Result KernelFolders::BelowRank(std::vector<std::string> names) {
   return Make(Root(), names, below_rank_);
 }
 
-// The tree is rebuilt from what was parsed, so no part of the path is taken as it came.
+// The path comes from the trainer and is not trusted, so the tree is rebuilt from its parsed parts.
 KernelFolders::Result KernelFolders::Raw(std::string_view path, const adump::DumpName& name,
                                          bool is_below_flat) {
   std::string_view time = place_.run_time;

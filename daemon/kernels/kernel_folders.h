@@ -1,5 +1,6 @@
-// Where one step's kernels leave their files, which docs/reference/format.md lays out. Each folder
-// is made when it is first asked for, and a result lasts as long as this does.
+// The folders for one step's kernel files, which docs/reference/format.md lays out. Each folder is
+// made when it is first asked for. A returned pointer lasts as long as this object, unless its
+// function says otherwise.
 //
 // Threading: one caller at a time.
 #ifndef TENSORTAP_DAEMON_KERNELS_KERNEL_FOLDERS_H_
@@ -33,23 +34,24 @@ class KernelFolders {
     std::string run_time;
   };
 
-  // `output` and the root must outlive it.
+  // `output` and the root must outlive this object.
   KernelFolders(const StepOutput& output, Place place)
       : output_(output), place_(std::move(place)) {}
 
-  // step<N>/rank<R>, and two folders in it.
+  // These return step<N>/rank<R> and two folders in it.
   [[nodiscard]] Result Rank() const;
   Result Tensors();
   Result Damaged();
 
-  // msprobe's rank_<R>/<time>/step_<N>.
+  // Returns msprobe's folder rank_<R>/<time>/step_<N>.
   Result Flat();
 
-  // The runtime's own tree, below Flat() or else below step<N>. It lasts until the next call.
+  // Returns the folder that the runtime itself would have used, below Flat() or else below step<N>.
+  // The pointer lasts until the next call.
   Result Raw(std::string_view path, const adump::DumpName& name, bool is_below_flat);
 
-  // MindSpore's rank_<R>/Net/<graph>/<step>, and its rank_<R>/<name>. Each lasts until the next
-  // call of either.
+  // These return MindSpore's rank_<R>/Net/<graph>/<step> and rank_<R>/<name>. The pointer lasts
+  // until the next call of either.
   Result OfGraph(std::uint64_t graph);
   Result BesideSteps(std::string_view name);
 

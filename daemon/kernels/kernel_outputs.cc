@@ -188,10 +188,11 @@ void KernelOutputs::Note(const absl::Status& status) {
 
 std::optional<Gap> KernelOutputs::Missing() const {
   if (failures_ == 0) return std::nullopt;
-  return Gap{.reason = kGapWriteError,
-             .detail = absl::StrCat("Kernels lack files or rows of statistic.csv: ",
-                                    first_error_.message()),
-             .count = failures_};
+  return Gap{
+      .reason = kGapWriteError,
+      .detail = absl::StrCat("Some kernels' files or rows of statistic.csv could not be written: ",
+                             first_error_.message()),
+      .count = failures_};
 }
 
 }  // namespace tensortap

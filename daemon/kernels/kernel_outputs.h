@@ -1,4 +1,5 @@
-// Writes what the task wants of a kernel's files, apart from its record.
+// Writes the files that the task wants for each kernel, apart from the kernel's record in
+// dump.json.
 //
 // Failures to write are counted rather than returned, since the ring must be drained regardless.
 //
@@ -30,25 +31,25 @@ inline constexpr char kTableName[] = "statistic.csv";
 
 class KernelOutputs {
  public:
-  // The references must outlive it.
+  // The references must outlive this object.
   KernelOutputs(const v1::Config& config, bool is_one_api, KernelFolders& folders)
       : config_(config), is_one_api_(is_one_api), folders_(folders) {}
 
   void AddStatistics(const adump::DumpName& name, const TensorReport& tensor);
 
-  // Returns its name in dump_tensor_data, which comes from the record's, or "" if it has none.
+  // Saves the tensor, and returns its file's name in dump_tensor_data, or "" if it has no file.
   std::string SaveTensor(std::string_view record, const adump::DumpName& name,
                          const adump::Source& source, const adump::Tensor& tensor);
 
   // DataLoss: the file is no overflow report.
   absl::Status SaveOverflowReport(const adump::DumpName& name, const adump::Source& source);
 
-  // These two take the file out of the spool. The first does nothing unless raw files are wanted,
-  // and the second returns where the bytes are, or "" if they could not be kept.
+  // These two take the file out of the spool. SaveRaw does nothing unless raw files are wanted.
+  // SaveDamaged returns where the bytes now are, or "" if they could not be kept.
   void SaveRaw(std::string_view path, const adump::DumpName& name, Spool& spool, std::uint64_t id);
   std::string SaveDamaged(std::string_view path, Spool& spool, std::uint64_t id);
 
-  // The same for MindSpore's own dump, whose files keep their names and go by graph.
+  // These four write MindSpore's own dump, whose files keep their names and are grouped by graph.
   void AddMindSporeStatistics(std::uint64_t graph, const adump::DumpName& name,
                               const TensorReport& tensor);
   std::string SaveMindSporeTensor(std::string_view record, std::uint64_t graph,
@@ -80,7 +81,8 @@ class KernelOutputs {
   KernelFolders& folders_;
   TensorFileNamer namer_;
 
-  // CANN's kernels share one table, which has no graph. The rows are all of one table.
+  // MindSpore has one table for each graph. CANN's kernels share one table, whose key is empty. All
+  // of `rows_` belongs to the table of `graph_of_rows_`.
   std::map<std::optional<std::uint64_t>, std::uint64_t> table_bytes_;
   std::optional<std::uint64_t> graph_of_rows_;
   std::string rows_;

@@ -63,7 +63,7 @@ bool HasRole(const Tensors& tensors, Role role) {
   return std::ranges::any_of(tensors, [role](const auto& tensor) { return tensor.role == role; });
 }
 
-// A host that sets up the dump itself may ask for more than the config does.
+// A program that sets up the runtime's dump itself may ask for more than the config does.
 template <typename Tensors>
 void KeepWanted(Tensors& tensors, std::uint8_t data_mode) {
   std::erase_if(tensors, [data_mode](const auto& tensor) {
@@ -229,7 +229,7 @@ absl::Status KernelRecorder::DecodeStatistics(File& file, const adump::Source& s
   filter_.Keeps(NameOf(file.name));
   KeepWanted(*rows, data_mode_);
 
-  // A later text under the same name goes on from a later slot.
+  // A later part of the same statistics file continues from a later slot.
   const auto begins = [&](Role role) {
     return std::ranges::any_of(
         *rows, [role](const auto& row) { return row.role == role && row.slot == 0; });
@@ -280,8 +280,11 @@ absl::Status KernelRecorder::DecodeTensors(std::uint64_t id, File& file,
 }
 
 void KernelRecorder::AnnounceOverflow(const Kernel& kernel) {
-  notices_.SayOnce("kernel overflow", absl::StrCat("The device saw an overflow in ", kernel.name,
-                                                   ". It and any later ones are in dump.json."));
+  notices_.SayOnce(
+      "kernel overflow",
+      absl::StrCat(
+          "The device saw an overflow in ", kernel.name,
+          ". That kernel, and any later kernel that overflows, is recorded in dump.json."));
   if (tally_.at_overflow_limit()) {
     notices_.SayOnce("overflow_nums",
                      "The overflows have reached `overflow_nums`, so recording has ended.");
@@ -290,9 +293,9 @@ void KernelRecorder::AnnounceOverflow(const Kernel& kernel) {
 
 void KernelRecorder::ReportDamage(std::uint64_t id, const File& file) {
   const std::string place = outputs_.SaveDamaged(file.path, spool_, id);
-  const std::string detail =
-      absl::StrCat(DescribeFault(file.path, file.fault.message()),
-                   place.empty() ? "" : absl::StrCat(" What came of it is in ", place, "."));
+  const std::string detail = absl::StrCat(
+      DescribeFault(file.path, file.fault.message()),
+      place.empty() ? "" : absl::StrCat(" The bytes that arrived are in ", place, "."));
   if (++damaged_files_ <= kMaxListedFiles)
     damage_.push_back({.reason = kGapKernelError, .detail = detail});
   if (++tally_.damaged_kernel_files <= kMaxAnnouncedFiles) {

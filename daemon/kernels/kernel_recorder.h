@@ -35,13 +35,14 @@ namespace tensortap {
 
 class KernelRecorder {
  public:
-  // The references must outlive it.
+  // The references must outlive the recorder.
   KernelRecorder(const v1::Config& config, KernelFilter& filter, StepContext& context,
                  const StepOutput& output, KernelFolders::Place place, Notices& notices);
 
   void SetOrigin(const KernelOriginRecord& origin) { entries_.SetOrigin(origin); }
 
-  // Ids must rise. The other two ignore a file that isn't open, as an unwanted one never is.
+  // Each file's id must be higher than the last. Append and End ignore a file that isn't open, and
+  // an unwanted file is never opened.
   void Begin(std::uint64_t id, std::string_view path);
   void Append(std::uint64_t id, std::array<std::string_view, 2> parts);
   void End(std::uint64_t id, KernelFileOutcome outcome);
@@ -50,14 +51,15 @@ class KernelRecorder {
 
   [[nodiscard]] bool IsOpen(std::uint64_t id) const { return open_.contains(id); }
   [[nodiscard]] bool has_open_files() const { return !open_.empty(); }
-  // What has come of the open files.
+  // Returns how many bytes have arrived for the open files.
   [[nodiscard]] std::uint64_t open_bytes() const { return open_bytes_; }
   [[nodiscard]] bool has_had_files() const { return has_had_files_; }
 
   void Commit() { outputs_.Commit(); }
   [[nodiscard]] const absl::Status& first_write_error() const { return outputs_.first_error(); }
 
-  // Before the step's files are written.
+  // Writes what is still waiting, and adds what is missing to `gaps`. Call it before the step's
+  // files are written.
   void Flush(std::vector<Gap>& gaps);
   // Gives up on the files that are still open.
   void Expire();
@@ -66,11 +68,12 @@ class KernelRecorder {
   struct File {
     std::string path;
     adump::DumpName name;
-    KernelEntries::Ref kernel;  // Null for MindSpore's, an overflow report or a bad name.
+    // It is null for a file of MindSpore's, for an overflow report and for a file with a bad name.
+    KernelEntries::Ref kernel;
     absl::Status fault;
     std::uint64_t bytes = 0;
     bool is_spooled_whole = true;
-    // An overflow report waits for its kernel, on which it depends whether it is wanted.
+    // An overflow report waits for its kernel, because it is kept only if the kernel is.
     bool awaits_kernel = false;
     bool has_ended = false;
   };

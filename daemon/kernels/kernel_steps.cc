@@ -173,12 +173,13 @@ absl::Status KernelSteps::BeginFile(std::string_view bytes) {
   const std::int64_t step = state_.ledger.number();
   if (kernels != nullptr) {
     if (AdmitToDisk(*kernels, {.files = kFilesOfAKernel})) kernels->Begin(file, reader.rest());
-  } else if (!state_.HasReachedLimit() && !state_.storage.reserve().is_marked() &&
+  } else if (!state_.HasReachedLimit() && !state_.storage.reserve().is_shortage_noted() &&
              state_.config.gate().Selects(step, state_.run.identity.rank)) {
     state_.run.notices.SayOnce(
         "late kernels",
         absl::StrCat("Kernels came more than ", kLateFileTimeout.count(), " s after step ", step,
-                     " had ended, and were not written. Finalise the dump within its step."));
+                     " had ended, and were not written. Wait for the device to finish before the "
+                     "step ends, so that the runtime delivers its kernels in time."));
   }
   return absl::OkStatus();
 }

@@ -19,7 +19,7 @@ constexpr std::string_view kTensorType = "mindspore.Tensor";
 constexpr std::string_view kSettingsName = "kernel_kbyk_dump.json";
 constexpr std::size_t kMaxStreams = 256;
 
-// The folder, and the file in it.
+// Splits a path into its folder and the file in that folder.
 std::pair<std::string_view, std::string_view> PartsOf(std::string_view path) {
   return absl::StrSplit(path.substr(kMindSporePrefix.size()), absl::MaxSplits('/', 1));
 }
@@ -103,7 +103,7 @@ bool MindSporeKernels::Wants(Role role) const {
   return (data_mode_ & (role == Role::kInput ? kModeInput : kModeOutput)) != 0;
 }
 
-// A kernel's places only rise, so one that doesn't begins its next run.
+// Within one run of a kernel the slots only rise, so a lower slot begins the kernel's next run.
 Kernel& MindSporeKernels::KernelOf(std::uint64_t graph, adump::DumpName name,
                                    const TensorReport& tensor) {
   if (running_.size() >= kMaxStreams && !running_.contains(name.stream_id)) Flush();

@@ -1,5 +1,5 @@
-// Takes in what MindSpore's own dumper wrote in one step. Its tensors come one to a file or row, in
-// the order in which they were dumped, and each run of them from one kernel makes a record.
+// Reads what MindSpore's own dumper wrote in one step. Each file or row has one tensor, in the
+// order in which they were dumped. Consecutive tensors of one kernel make one record.
 //
 // The producer names a file by kMindSporePrefix and one of these:
 //   <graph>/<tensor's file>.npy
@@ -32,7 +32,7 @@ inline constexpr std::string_view kMindSporePrefix = "mindspore:";
 
 class MindSporeKernels {
  public:
-  // The references must outlive it.
+  // The references must outlive this object.
   MindSporeKernels(const v1::Config& config, std::uint8_t data_mode, KernelFilter& filter,
                    KernelEntries& entries, KernelOutputs& outputs)
       : config_(config),
@@ -41,7 +41,7 @@ class MindSporeKernels {
         entries_(entries),
         outputs_(outputs) {}
 
-  // By its path alone, so that an unwanted file is never stored. Paths have the prefix.
+  // Judges by the path alone, so that an unwanted file is never stored. Paths include the prefix.
   bool MayWant(std::string_view path);
   // Fails if the file is unusable.
   absl::Status Take(std::string_view path, const adump::Source& source);
@@ -66,7 +66,7 @@ class MindSporeKernels {
   KernelFilter& filter_;
   KernelEntries& entries_;
   KernelOutputs& outputs_;
-  std::map<std::uint64_t, Running> running_;  // By stream.
+  std::map<std::uint64_t, Running> running_;  // The key is the stream's id.
 };
 
 }  // namespace tensortap

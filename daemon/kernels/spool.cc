@@ -92,7 +92,7 @@ absl::StatusOr<adump::Source> Spool::Read(std::uint64_t id) {
 absl::Status Spool::Save(std::uint64_t id, const Folder& target, const std::string& name) {
   const absl::StatusOr<adump::Source> source = Read(id);
   if (!source.ok()) return source.status();
-  // A failed write may have left more than counts.
+  // A failed write may have left extra bytes at the end, so the file is truncated first.
   if (!source->in_memory() && ftruncate(file_.get(), static_cast<off_t>(source->size())) == 0 &&
       folder_->Move(HiddenName(id), target, name).ok()) {
     return absl::OkStatus();

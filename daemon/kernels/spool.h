@@ -1,5 +1,5 @@
-// The bytes of the kernel files that are still arriving: in memory while they are few and small,
-// and otherwise in hidden files.
+// Stores the kernel files that are still arriving. They stay in memory while they are few and
+// small, and go to hidden files otherwise.
 //
 // Threading: one caller at a time.
 #ifndef TENSORTAP_DAEMON_KERNELS_SPOOL_H_
@@ -27,17 +27,18 @@ class Spool {
   static constexpr std::size_t kMaxFileMemory = std::size_t{8} << 20;
   static constexpr std::size_t kMaxMemory = std::size_t{16} << 20;
 
-  // `folder` gives the place of the hidden files, which must outlive it.
+  // `folder` returns the folder for the hidden files. That folder must outlive the spool.
   Spool(std::function<absl::StatusOr<const Folder*>()> folder, std::function<void()> keep_alive)
       : find_folder_(std::move(folder)), keep_alive_(std::move(keep_alive)) {}
 
   // The second part is what wraps around the ring. After a failure the file has what it had before.
   absl::Status Append(std::uint64_t id, std::array<std::string_view, 2> parts);
 
-  // Valid until the next call of anything else.
+  // The result is valid until any other method is called.
   absl::StatusOr<adump::Source> Read(std::uint64_t id);
 
-  // Makes the bytes a file of that name, by renaming where it can. Only Discard may follow.
+  // Saves the bytes under `name`, by renaming their hidden file if possible. Only Discard may
+  // follow.
   absl::Status Save(std::uint64_t id, const Folder& target, const std::string& name);
 
   void Discard(std::uint64_t id);
@@ -57,8 +58,8 @@ class Spool {
   std::function<void()> keep_alive_;
   const Folder* folder_ = nullptr;
   absl::flat_hash_map<std::uint64_t, Entry> entries_;
-  std::size_t memory_ = 0;  // The capacity of the entries that hold bytes.
-  std::string spare_;       // Fresh pages would cost more than the copy.
+  std::size_t memory_ = 0;  // This is the total capacity of the entries that are in memory.
+  std::string spare_;  // A freed buffer is reused, since fresh pages would cost more than the copy.
 
   // Thousands of files may be arriving, so only the one used last is open.
   UniqueFd file_;

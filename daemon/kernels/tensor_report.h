@@ -26,12 +26,13 @@ struct TensorReport {
   std::string format;
   adump::Shape shape;
 
-  // Members of its description, and of the "tensortap" in that. Each is followed by a comma.
+  // These hold the JSON members of the tensor's description, and those of the "tensortap" object in
+  // it. Each member is followed by a comma.
   std::string members;
   std::string extension;
   ValueFindings findings;
 
-  // Of statistic.csv. Empty where there is no value.
+  // These are the tensor's cells in statistic.csv. A cell is empty if it has no value.
   std::array<std::string, v1::Config::Statistic_ARRAYSIZE> cells;
   std::string md5;
 };
@@ -44,11 +45,11 @@ TensorReport ReportDeviceStatistics(const adump::DeviceStatistics& row);
 // `data_name` is empty if the tensor isn't saved.
 std::string FormatDescription(const TensorReport& tensor, const std::string& data_name);
 
-// Lines of statistic.csv, with their line breaks.
+// These return lines of statistic.csv, with their line breaks.
 std::string FormatStatisticsHeader(const v1::Config& config);
 std::string FormatStatisticsRow(const adump::DumpName& kernel, const TensorReport& tensor,
                                 const v1::Config& config);
-// The same with MindSpore's own columns.
+// These do the same with MindSpore's own columns.
 std::string FormatMindSporeHeader(const v1::Config& config);
 std::string FormatMindSporeRow(const adump::DumpName& kernel, const TensorReport& tensor,
                                const v1::Config& config);

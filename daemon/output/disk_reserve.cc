@@ -14,19 +14,20 @@
 namespace tensortap {
 namespace {
 
-// The default is a twentieth of the file system, up to these.
+// The default reserve is a twentieth of the file system, up to these limits.
 constexpr std::int64_t kDefaultShare = 20;
 constexpr std::int64_t kMaxDefaultBytes = std::int64_t{100} << 30;
 constexpr std::int64_t kMaxReservedFiles = 100'000;
 
-// The folders, the JSON files and the journal of a step, even of one that only says it was cut.
+// A step needs this many inodes for its folders, JSON files and journal, even if it only says that
+// it was cut.
 constexpr std::int64_t kFilesOfAStep = 16;
 
-// So many writers could spend their allowances at once, unseen by each other, and still fit.
+// An allowance is 1/64 of the free room, so 64 writers that don't see each other still fit.
 constexpr std::int64_t kAllowanceShare = 64;
 constexpr std::int64_t kMaxAllowanceBytes = std::int64_t{64} << 20;
 
-// Sums of a few such numbers can't overflow.
+// This stands for no limit, and is small enough that a few such numbers can be added safely.
 constexpr std::int64_t kUnlimited = std::int64_t{1} << 56;
 
 std::int64_t Bounded(std::uint64_t count, std::uint64_t unit = 1) {
@@ -68,7 +69,7 @@ bool DiskReserve::Allows(const Folder& root, const Demand& demand) {
 
   const std::optional<Space> room =
       RoomAfter(root, {.bytes = now.bytes + owed, .files = now.files});
-  Promise(device_, room ? owed : Bounded(demand.journal_bytes));
+  SharePendingBytes(device_, room ? owed : Bounded(demand.journal_bytes));
   last_asked_ = demand;
   allowance_ = {};
   if (!room) return false;
@@ -98,7 +99,7 @@ std::optional<DiskReserve::Space> DiskReserve::RoomAfter(const Folder& root, Spa
         min_free_bytes_
             ? Bounded(*min_free_bytes_)
             : std::min(Bounded(disk.f_blocks, disk.f_frsize) / kDefaultShare, kMaxDefaultBytes);
-    room.bytes = free - reserve - Promise(folder.st_dev, promised_bytes_) - needed.bytes -
+    room.bytes = free - reserve - SharePendingBytes(folder.st_dev, pending_bytes_) - needed.bytes -
                  (kFilesOfAStep * block_bytes_);
     if (room.bytes < 0) {
       shortage_ = absl::StrCat("the dump would leave less than the reserve of ", SizeText(reserve),
@@ -120,35 +121,35 @@ std::optional<DiskReserve::Space> DiskReserve::RoomAfter(const Folder& root, Spa
   return room;
 }
 
-std::int64_t DiskReserve::Promise(dev_t device, std::int64_t bytes) {
-  struct Promises {
+std::int64_t DiskReserve::SharePendingBytes(dev_t device, std::int64_t bytes) {
+  struct PendingBytes {
     std::mutex mutex;
     std::map<dev_t, std::int64_t> bytes;
   };
-  static auto* const kPromises = new Promises;
-  const std::lock_guard lock(kPromises->mutex);
-  kPromises->bytes[device_] -= promised_bytes_;
+  static auto* const kPending = new PendingBytes;
+  const std::lock_guard lock(kPending->mutex);
+  kPending->bytes[device_] -= pending_bytes_;
   device_ = device;
-  promised_bytes_ = bytes;
-  return (kPromises->bytes[device_] += bytes) - bytes;
+  pending_bytes_ = bytes;
+  return (kPending->bytes[device_] += bytes) - bytes;
 }
 
 void DiskReserve::EndStep(bool is_written) {
   if (is_cut_) {
-    is_marked_ |= is_written;
+    is_shortage_noted_ |= is_written;
     step_peak_ = {.bytes = std::max(step_peak_.bytes, last_step_peak_.bytes),
                   .files = std::max(step_peak_.files, last_step_peak_.files)};
   }
   last_step_peak_ = step_peak_;
   step_ = step_peak_ = allowance_ = {};
   is_cut_ = false;
-  Promise(device_, 0);
+  SharePendingBytes(device_, 0);
 }
 
 bool DiskReserve::IsStillShort(const Folder& root) {
-  is_marked_ = is_marked_ && !RoomAfter(root, {.bytes = 2 * last_step_peak_.bytes,
-                                               .files = 2 * last_step_peak_.files});
-  return is_marked_;
+  is_shortage_noted_ = is_shortage_noted_ && !RoomAfter(root, {.bytes = 2 * last_step_peak_.bytes,
+                                                               .files = 2 * last_step_peak_.files});
+  return is_shortage_noted_;
 }
 
 Gap DiskReserve::gap() const {

@@ -28,9 +28,9 @@ class DiskReserve {
   struct Demand {
     std::uint64_t bytes = 0;
     std::uint64_t files = 0;
-    // What will follow from it, such as the rest of a tensor.
+    // This is what will have to be written as a result, such as the rest of a tensor.
     std::uint64_t later_bytes = 0;
-    // The size of the step's journal, which its JSON files will need once more.
+    // The step's JSON files will take about as much room again as its journal.
     std::uint64_t journal_bytes = 0;
   };
 
@@ -39,26 +39,26 @@ class DiskReserve {
       : min_free_bytes_(min_free_bytes) {}
   DiskReserve(const DiskReserve&) = delete;
   DiskReserve& operator=(const DiskReserve&) = delete;
-  ~DiskReserve() { Promise(device_, 0); }
+  ~DiskReserve() { SharePendingBytes(device_, 0); }
 
-  // Whether the demand leaves the reserve free. `root` is the dump path.
+  // Returns whether the demand leaves the reserve free. `root` is the dump path.
   bool Allows(const Folder& root, const Demand& demand);
-  // The same, but it always asks the file system, and counts nothing as spent.
+  // Answers like Allows, but always asks the file system, and counts nothing as spent.
   bool Fits(const Folder& root, const Demand& demand);
   // Makes the next call of Allows ask the file system.
   void ForgetAllowance() { allowance_ = {}; }
 
-  // The open step takes nothing more.
+  // Makes the open step refuse all further data.
   void CutStep() { is_cut_ = true; }
   [[nodiscard]] bool is_cut() const { return is_cut_; }
   // `is_written` tells whether the step's manifest reached the disk.
   void EndStep(bool is_written);
 
-  // Whether the dump already says that recording has stopped for lack of room.
-  [[nodiscard]] bool is_marked() const { return is_marked_; }
-  void set_marked(bool is_marked) { is_marked_ = is_marked; }
-  // Whether it is marked, and there is still too little room to go on. It takes room for two steps
-  // to go on, so that one step after another isn't begun and cut.
+  // Returns whether the dump already says that recording has stopped for lack of room.
+  [[nodiscard]] bool is_shortage_noted() const { return is_shortage_noted_; }
+  void set_shortage_noted(bool is_shortage_noted) { is_shortage_noted_ = is_shortage_noted; }
+  // Returns whether the dump says so and there is still too little room. Recording resumes only
+  // with room for two steps, so that steps are not begun and cut one after another.
   bool IsStillShort(const Folder& root);
 
   // These describe the last demand that was refused.
@@ -72,26 +72,27 @@ class DiskReserve {
   };
 
   [[nodiscard]] Space SpaceFor(const Demand& demand) const;
-  // What could still be written after `needed`. Empty if that itself can't be.
+  // Returns the room that would be left after writing `needed`, or nothing if `needed` doesn't fit.
   std::optional<Space> RoomAfter(const Folder& root, Space needed);
-  // Tells this daemon's other producers how much this one has yet to write, and returns their sum.
-  std::int64_t Promise(dev_t device, std::int64_t bytes);
+  // Tells this daemon's other producers how much this one has yet to write, and returns how much
+  // they have yet to write to the same device.
+  std::int64_t SharePendingBytes(dev_t device, std::int64_t bytes);
 
   const std::optional<std::uint64_t> min_free_bytes_;
   std::int64_t block_bytes_ = 4096;
   dev_t device_ = 0;
-  std::int64_t promised_bytes_ = 0;
+  std::int64_t pending_bytes_ = 0;
 
-  // Since the file system was last asked.
+  // These two date from the last time that the file system was asked.
   Space allowance_;
   Demand last_asked_;
 
-  Space step_;       // What the open step has demanded, apart from its journal.
-  Space step_peak_;  // The most that it has needed in all.
+  Space step_;       // The open step has demanded this much, apart from its journal.
+  Space step_peak_;  // This is the most that the open step has needed in all.
   Space last_step_peak_;
   bool is_cut_ = false;
-  bool is_marked_ = false;
-  std::string shortage_;  // A clause.
+  bool is_shortage_noted_ = false;
+  std::string shortage_;  // This clause says why the last demand was refused.
 };
 
 }  // namespace tensortap

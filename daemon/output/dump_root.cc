@@ -36,14 +36,14 @@ absl::StatusOr<Folder> MakeBelow(const Folder& root, const std::string& step_nam
   const absl::StatusOr<Folder> step = root.OpenOrMakeFolder(step_name);
   if (!step.ok()) return step.status();
   absl::StatusOr<Folder> folder = step->MakeNewFolder(rank_name);
-  // A daemon may have died just after making it.
+  // An empty folder is replaced, since a daemon may have died just after making it.
   if (absl::IsAlreadyExists(folder.status()) && step->RemoveEmptyFolder(rank_name)) {
     return step->MakeNewFolder(rank_name);
   }
   return folder;
 }
 
-// The folders that opening `path` would create, innermost first.
+// Returns the folders that opening `path` would create, innermost first.
 std::vector<fs::path> MissingFolders(fs::path path) {
   std::vector<fs::path> missing;
   std::error_code error;
@@ -60,16 +60,16 @@ std::string RankFolderName(std::int32_t rank) {
   return rank == kNoRank ? "rank" : absl::StrCat("rank", rank);
 }
 
-DumpRoot::DumpRoot(Folder folder, std::string path, Claimant claimant)
-    : folder_(std::move(folder)), path_(std::move(path)), claimant_(std::move(claimant)) {}
+DumpRoot::DumpRoot(Folder folder, std::string path, DumpOwner owner)
+    : folder_(std::move(folder)), path_(std::move(path)), owner_(std::move(owner)) {}
 DumpRoot::DumpRoot(DumpRoot&& other) noexcept = default;
 DumpRoot& DumpRoot::operator=(DumpRoot&& other) noexcept = default;
 DumpRoot::~DumpRoot() = default;
 
-absl::StatusOr<DumpRoot> DumpRoot::Claim(const std::string& path, const Claimant& claimant,
+absl::StatusOr<DumpRoot> DumpRoot::Claim(const std::string& path, const DumpOwner& owner,
                                          Arrival arrival) {
   absl::StatusOr<DumpRoot> root = path.starts_with('/') && !absl::StrContains(path, '\0')
-                                      ? Open(path, claimant, arrival)
+                                      ? Open(path, owner, arrival)
                                       : absl::InvalidArgumentError("it is not an absolute path");
   if (root.ok()) return root;
   const char* const remedy =
@@ -82,10 +82,10 @@ absl::StatusOr<DumpRoot> DumpRoot::Claim(const std::string& path, const Claimant
                               "\", which is unusable: ", root.status().message(), ". ", remedy)));
 }
 
-absl::StatusOr<DumpRoot> DumpRoot::Open(const std::string& path, const Claimant& claimant,
+absl::StatusOr<DumpRoot> DumpRoot::Open(const std::string& path, const DumpOwner& owner,
                                         Arrival arrival) {
   const std::vector<fs::path> made = MissingFolders(path);
-  absl::StatusOr<Folder> folder = Folder::OpenPath(path, claimant.allowed, claimant.writer);
+  absl::StatusOr<Folder> folder = Folder::OpenPath(path, owner.allowed, owner.writer);
   if (!folder.ok()) return folder.status();
   if (faccessat(folder->fd(), ".", W_OK | X_OK, 0) != 0)
     return folder->Error(errno, "write to", "");
@@ -94,7 +94,7 @@ absl::StatusOr<DumpRoot> DumpRoot::Open(const std::string& path, const Claimant&
     for (const fs::path& each : made) rmdir(each.c_str());
     return check.status;
   }
-  DumpRoot root(*std::move(folder), path, claimant);
+  DumpRoot root(*std::move(folder), path, owner);
   root.claimed_ = Clock::now();
   root.claimed_ms_ =
       check.now_ms.value_or(Milliseconds(std::chrono::system_clock::now().time_since_epoch()));
@@ -105,7 +105,7 @@ absl::StatusOr<DumpRoot> DumpRoot::Open(const std::string& path, const Claimant&
 }
 
 absl::StatusOr<Folder> DumpRoot::OpenDiversion(std::uint32_t diversion) const {
-  return diversion == 0 ? base().ReopenFor(claimant_.writer)
+  return diversion == 0 ? base().ReopenFor(owner_.writer)
                         : OpenNumbered(base(), kDivertedFolder, diversion);
 }
 
@@ -113,7 +113,7 @@ absl::Status DumpRoot::UseDiversion(std::uint32_t diversion) {
   if (diversion == 0) {
     diversion_.reset();
   } else {
-    // The user may have deleted it.
+    // The folder is made again if the user has deleted it.
     absl::StatusOr<Folder> folder = base().OpenOrMakeFolder(kDivertedFolder);
     if (folder.ok()) folder = folder->OpenOrMakeFolder(absl::StrCat(diversion));
     if (!folder.ok()) return folder.status();
@@ -174,7 +174,7 @@ absl::StatusOr<Folder> DumpRoot::OpenOwnFolder(IdentityRecord identity, Notices&
 absl::Status DumpRoot::EnterRun(const std::string& rank_name, std::int32_t world_size,
                                 Notices& notices, const std::function<void()>& keep_alive) {
   if (!folder_.IsStillAtPath()) {  // Scripts do clear or move their dump between steps.
-    absl::StatusOr<DumpRoot> fresh = Open(path_, claimant_, Arrival::kResumed);
+    absl::StatusOr<DumpRoot> fresh = Open(path_, owner_, Arrival::kResumed);
     if (!fresh.ok()) return fresh.status();
     fresh->is_leaving_ = is_leaving_;
     *this = *std::move(fresh);
@@ -204,8 +204,8 @@ absl::Status DumpRoot::EnterRun(const std::string& rank_name, std::int32_t world
   has_entered_ = true;
   if (moved_to_) {
     notices.SayOnce("moved",
-                    absl::StrCat("A later run took this one for dead, and now has ", folder_.path(),
-                                 ". This run goes on in ", folder().path(), "."));
+                    absl::StrCat("A later run took this one for dead, and now writes to ",
+                                 folder_.path(), ". This run goes on in ", folder().path(), "."));
   } else if (run.record().diversion() != 0) {
     notices.SayOnce(
         kDivertedFolder,
@@ -221,32 +221,32 @@ absl::Status DumpRoot::EnterRun(const std::string& rank_name, std::int32_t world
 absl::StatusOr<RunFolder> DumpRoot::EnrollAs(const std::string& rank_name, std::int32_t world_size,
                                              Notices& notices,
                                              const std::function<void()>& keep_alive) {
-  const v1::Launch& launch = claimant_.trainer.launch();
-  const std::int64_t attached_ms = claimed_ms_ - Milliseconds(claimed_ - claimant_.attached);
+  const v1::Launch& launch = owner_.trainer.launch();
+  const std::int64_t attached_ms = claimed_ms_ - Milliseconds(claimed_ - owner_.attached);
   // The ages may come from the network, and must not make the times overflow.
   const auto before_attaching = [attached_ms](std::int64_t age_ms) {
     return attached_ms - std::clamp<std::int64_t>(age_ms, 0, std::int64_t{1} << 48);
   };
-  Applicant applicant{.rank_name = rank_name,
-                      .member = {},
-                      .started_ms = before_attaching(launch.process_age_ms()),
-                      .claimed_ms = claimed_ms_,
-                      .newest_run_at_claim = newest_run_at_claim_};
-  runs::Member& member = applicant.member;
-  member.set_id(claimant_.id);
-  member.set_job(claimant_.trainer.job());
+  JoiningProcess process{.rank_name = rank_name,
+                         .member = {},
+                         .started_ms = before_attaching(launch.process_age_ms()),
+                         .claimed_ms = claimed_ms_,
+                         .newest_run_at_claim = newest_run_at_claim_};
+  runs::Member& member = process.member;
+  member.set_id(owner_.id);
+  member.set_job(owner_.trainer.job());
   member.set_world_size(world_size);
   *member.mutable_launch() = launch;
   *member.mutable_daemon() = IdentifyProcess(getpid());
-  member.set_config_checksum(claimant_.config_checksum);
+  member.set_config_checksum(owner_.config_checksum);
   member.set_joined_ms(claimed_ms_ + Milliseconds(Clock::now() - claimed_));
   if (launch.has_agent_age_ms())
     member.set_agent_started_ms(before_attaching(launch.agent_age_ms()));
-  return Enroll(folder_, applicant, notices, keep_alive);
+  return Enroll(folder_, process, notices, keep_alive);
 }
 
 absl::Status DumpRoot::ReturnToRun(const std::string& rank_name) {
-  absl::StatusOr<std::optional<RunFolder>> run = FindOwnRun(folder_, rank_name, claimant_.id);
+  absl::StatusOr<std::optional<RunFolder>> run = FindOwnRun(folder_, rank_name, owner_.id);
   if (!run.ok()) return run.status();
   if (*run) return StartMembership(**std::move(run), rank_name, std::nullopt);
   const absl::StatusOr<std::vector<std::uint32_t>> numbers =
@@ -255,7 +255,7 @@ absl::Status DumpRoot::ReturnToRun(const std::string& rank_name) {
   for (const std::uint32_t number : std::views::reverse(*numbers)) {
     absl::StatusOr<Folder> earlier = OpenNumbered(folder_, kEarlierRunsFolder, number);
     if (!earlier.ok()) continue;
-    run = FindOwnRun(*earlier, rank_name, claimant_.id);
+    run = FindOwnRun(*earlier, rank_name, owner_.id);
     if (run.ok() && *run) return StartMembership(**std::move(run), rank_name, *std::move(earlier));
   }
   return absl::NotFoundError("no run has this process");
@@ -282,7 +282,7 @@ absl::Status DumpRoot::DivertRepeat() {
       const absl::StatusOr<std::uint32_t> number = MakeNumbered(base(), kDivertedFolder);
       if (!number.ok()) return number.status();
       repeat.emplace().set_diversion(*number);
-      absl::Status added = run.AddRepeat(repeats_ + 1, *repeat, claimant_.id);
+      absl::Status added = run.AddRepeat(repeats_ + 1, *repeat, owner_.id);
       if (added.ok()) {
         ++repeats_;
         return UseDiversion(*number);
@@ -293,7 +293,7 @@ absl::Status DumpRoot::DivertRepeat() {
     }
     if (!repeat.ok()) return repeat.status();
     ++repeats_;
-    // A daemon that has taken over counts its way past the repeats that are used up.
+    // After a takeover, this loop skips the repeats that the dead daemon had used.
     if (repeat->diversion() > diversion_number_) return UseDiversion(repeat->diversion());
   }
 }

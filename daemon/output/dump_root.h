@@ -1,5 +1,5 @@
-// One producer's share in a dump_path. It hands out rank folders such that two runs never mix and
-// one run is never split, even across machines and without file locks. run_enrollment.h says how.
+// One trainer's use of a dump path. It hands out rank folders so that two runs never mix and one
+// run is never split, even across machines and without file locks. run_enrollment.h says how.
 //
 // Threading: one caller at a time.
 #ifndef TENSORTAP_DAEMON_OUTPUT_DUMP_ROOT_H_
@@ -23,14 +23,14 @@ namespace tensortap {
 class RunFolder;
 class RunMembership;
 
-// Who writes, and where they may.
-struct Claimant {
+// Identifies the trainer that writes to a dump path, and says where it may write.
+struct DumpOwner {
   v1::Trainer trainer;
-  std::uint64_t id = 0;  // Random, and the same for each daemon that serves the producer.
+  std::uint64_t id = 0;  // The id is random, and stays the same when another daemon takes over.
   std::uint32_t config_checksum = 0;
   AllowedRoots allowed;
   FolderWriter writer = {};
-  // The moment from which the ages in the trainer's `launch` count.
+  // The ages in the trainer's `launch` are counted back from this moment.
   std::chrono::steady_clock::time_point attached = std::chrono::steady_clock::now();
 };
 
@@ -42,7 +42,7 @@ class DumpRoot {
   enum class Arrival : std::uint8_t { kNew, kResumed };
 
   // Creates the folder if need be. InvalidArgument: it is unusable, and nothing was left behind.
-  static absl::StatusOr<DumpRoot> Claim(const std::string& path, const Claimant& claimant,
+  static absl::StatusOr<DumpRoot> Claim(const std::string& path, const DumpOwner& owner,
                                         Arrival arrival);
 
   DumpRoot(DumpRoot&& other) noexcept;
@@ -54,32 +54,32 @@ class DumpRoot {
   absl::StatusOr<Folder> MakeRankFolder(std::int64_t step, IdentityRecord identity,
                                         Notices& notices, const std::function<void()>& keep_alive);
 
-  // The gradient probe's rank<R>, under the same rules. It may exist.
+  // Opens or makes the gradient probe's folder rank<R>, under the same rules.
   absl::StatusOr<Folder> OpenOwnFolder(IdentityRecord identity, Notices& notices,
                                        const std::function<void()>& keep_alive);
 
-  // One that an earlier daemon made for this producer.
+  // Opens a folder that an earlier daemon made for this trainer.
   [[nodiscard]] absl::StatusOr<Folder> OpenRankFolder(std::int64_t step, std::int32_t rank,
                                                       std::uint32_t diversion) const;
 
-  // The number under diverted/, or 0.
+  // Returns N if the steps go to diverted/N, or 0 if they go to the dump path itself.
   [[nodiscard]] std::uint32_t diversion() const { return diversion_number_; }
-  // Goes on where an earlier daemon put the steps of this rank.
+  // Continues in the folder where an earlier daemon put this rank's steps.
   void ResumeDiversion(std::int32_t rank, std::uint32_t diversion);
 
   // Tells other runs that the trainer is gone, and that only its last files remain to be written.
   void AnnounceLeaving();
 
-  // Where its step folders now go.
+  // Returns the folder in which the step folders are now made.
   [[nodiscard]] const Folder& folder() const { return diversion_ ? *diversion_ : base(); }
 
  private:
-  DumpRoot(Folder folder, std::string path, Claimant claimant);
+  DumpRoot(Folder folder, std::string path, DumpOwner owner);
 
-  static absl::StatusOr<DumpRoot> Open(const std::string& path, const Claimant& claimant,
+  static absl::StatusOr<DumpRoot> Open(const std::string& path, const DumpOwner& owner,
                                        Arrival arrival);
 
-  // The dump path, or the folder in earlier_runs/ to which a later run has moved this one.
+  // Returns the dump path, or the folder in earlier_runs/ to which a later run has moved this one.
   [[nodiscard]] const Folder& base() const { return moved_to_ ? *moved_to_ : folder_; }
   [[nodiscard]] absl::StatusOr<Folder> OpenDiversion(std::uint32_t diversion) const;
   absl::Status UseDiversion(std::uint32_t diversion);
@@ -93,19 +93,20 @@ class DumpRoot {
   absl::Status ReturnToRun(const std::string& rank_name);
   absl::Status StartMembership(RunFolder run, const std::string& rank_name,
                                std::optional<Folder> moved_to);
-  // Goes on to the folder that the run's ranks share for their next use of a step number.
+  // Switches to the diverted folder that the run's ranks share when they use a step number again.
   absl::Status DivertRepeat();
 
   Folder folder_;
   std::string path_;
-  Claimant claimant_;
-  // The moment of the claim, also by the file system's clock, and the newest run at that moment.
+  DumpOwner owner_;
+  // These record when the dump path was claimed, by our clock and by the file system's, and which
+  // run was the newest there at that time.
   std::chrono::steady_clock::time_point claimed_;
   std::int64_t claimed_ms_ = 0;
   std::uint32_t newest_run_at_claim_ = 0;
 
-  std::unique_ptr<RunMembership> membership_;  // Null until the process first writes.
-  bool has_entered_ = false;                   // Whether the run's folder is ready for steps.
+  std::unique_ptr<RunMembership> membership_;  // It is null until the process first writes.
+  bool has_entered_ = false;                   // The run's folder is ready for steps.
   bool is_leaving_ = false;
   std::optional<Folder> moved_to_;
   std::optional<Folder> diversion_;

@@ -22,7 +22,8 @@ namespace {
 // A step<N>, the rank_<R> of a kernel dump, or the gradient probe's rank<R>.
 struct DumpedStep {
   std::string name;
-  std::vector<std::string> parts;  // Empty if the whole folder is the dump's.
+  // These are the entries that belong to the dump. The list is empty if the whole folder does.
+  std::vector<std::string> parts;
 };
 
 bool IsNumbered(std::string_view name, std::string_view prefix) {
@@ -60,7 +61,7 @@ bool HoldsOnlyNumbered(const Folder& parent, const std::string& name, std::strin
 // Checkpoints are often kept in a rank_<R> too.
 bool IsKernelRun(const Folder& rank, const std::string& name) {
   if (name == "Net" || name == "graphs" || name == "execution_order") {
-    return HoldsOnlyNumbered(rank, "Net", "");  // MindSpore's own layout.
+    return HoldsOnlyNumbered(rank, "Net", "");  // This is MindSpore's own layout.
   }
   return IsTimeFolderName(name) && HoldsOnlyNumbered(rank, name, "step_");
 }
@@ -125,7 +126,7 @@ absl::Status MoveAll(const std::vector<DumpedStep>& steps, const Folder& dump, s
   return absl::OkStatus();
 }
 
-// The records of the runs before `run`.
+// Returns the entries of .tensortap-runs/ that describe the runs before `run`.
 absl::StatusOr<DumpedStep> FindEarlierRecords(const Folder& dump, const RunFolder& run) {
   const absl::StatusOr<std::vector<std::uint32_t>> numbers = ListNumbers(dump, kRunsFolder);
   if (!numbers.ok()) return numbers.status();

@@ -13,7 +13,7 @@ namespace {
 
 using KeptStep = saved::Budget::KeptStep;
 
-// rank_<R>/<time>, which has msprobe's files of each step of kernels.
+// Opens rank_<R>/<time>, which has msprobe's files for each step at level L2.
 absl::StatusOr<Folder> OpenKernelRun(const Folder& root, const KeptStep& step) {
   if (!IsTimeFolderName(step.kernel_time())) return absl::NotFoundError("it has no kernels");
   const absl::StatusOr<Folder> rank =
@@ -37,10 +37,12 @@ std::optional<Gap> OutputBudget::Missing() const {
 }
 
 std::string OutputBudget::Notice() const {
-  return absl::StrCat("This process's dump has reached --max-bytes, which is ", limits_.max_bytes,
-                      limits_.keep_steps == 0
-                          ? ", so nothing more is recorded. Raise it, or add --keep-steps."
-                          : ", so steps are cut short. Raise it to twice a step's size.");
+  return absl::StrCat(
+      "This process's dump has reached --max-bytes, which is ", limits_.max_bytes,
+      limits_.keep_steps == 0
+          ? ", so nothing more is recorded. Raise --max-bytes, or add --keep-steps so that old "
+            "steps are deleted."
+          : ", so steps are cut short. Raise --max-bytes to at least twice the size of one step.");
 }
 
 void OutputBudget::Add(const EndedStep& step, const std::function<void()>& keep_alive) {
@@ -59,7 +61,7 @@ void OutputBudget::Add(const EndedStep& step, const std::function<void()>& keep_
   }
   if (limits_.keep_steps == 0) return;
   *saved_.add_steps() = kept;
-  // Old steps also give way to the next one's bytes, or it would be cut for their sake.
+  // Old steps are also deleted to make room for the next one, which would otherwise be cut.
   const std::uint64_t next_bytes = std::ranges::max(saved_.steps(), {}, &KeptStep::bytes).bytes();
   while (std::cmp_greater(saved_.steps_size(), limits_.keep_steps) ||
          (saved_.steps_size() > 1 && saved_.bytes() + next_bytes > limits_.max_bytes)) {
@@ -100,7 +102,8 @@ void OutputBudget::Delete(const KeptStep& step, const std::function<void()>& kee
   if (!parent.ok()) return;
   const absl::StatusOr<Folder> folder = parent->OpenFolder(rank_name);
   if (folder.ok() && folder->Inode() == step.inode()) {
-    folder->RemoveFile(kManifestName);  // First, so that what is left is never taken for whole.
+    // The manifest goes first, so that a half-deleted folder never looks complete.
+    folder->RemoveFile(kManifestName);
     parent->RemoveTree(rank_name, keep_alive);
   }
   root->RemoveEmptyFolder(step_name);

@@ -28,14 +28,14 @@ class OutputBudget {
     const Folder& folder;
     std::int64_t number;
     std::int32_t rank;
-    std::string kernel_time;  // Empty except at level L2.
+    std::string kernel_time;  // It is empty except at level L2.
   };
 
   OutputBudget(OutputLimits limits, AllowedRoots allowed)
       : limits_(limits), allowed_(std::move(allowed)) {}
 
-  // Whether the open step, whose journal has that size, may take `file_bytes` more for its other
-  // files. After one refusal it takes nothing more.
+  // Returns whether the open step, whose journal has `journal_bytes`, may write `file_bytes` more
+  // to its other files. After one refusal the step may write nothing more.
   bool Admit(std::uint64_t journal_bytes, std::uint64_t file_bytes = 0) {
     if (limits_.max_bytes == 0) return true;
     is_cut_ |= saved_.bytes() + step_file_bytes_ + journal_bytes + file_bytes > limits_.max_bytes;
@@ -45,27 +45,28 @@ class OutputBudget {
 
   void CountRefusedRecord() { ++refused_records_; }
   [[nodiscard]] bool is_cut() const { return is_cut_; }
-  // Of the open step, if it was cut.
+  // Returns the gap for the open step's manifest, if the step was cut.
   [[nodiscard]] std::optional<Gap> Missing() const;
   [[nodiscard]] std::string Notice() const;
 
-  // Counts the step, and deletes those that it displaces.
+  // Counts an ended step, and deletes the old steps that --keep-steps no longer keeps.
   void Add(const EndedStep& step, const std::function<void()>& keep_alive);
-  // Whether or not the step had a folder to add.
+  // Call it at the end of every step, even of one that had no folder to add.
   void EndStep();
 
-  // For steps that were added whole, without being admitted.
+  // Call it after adding a flight recorder's step, which never went through Admit.
   void StopIfSpent() {
     if (limits_.max_bytes != 0 && limits_.keep_steps == 0 && saved_.bytes() >= limits_.max_bytes) {
       saved_.set_is_exhausted(true);
     }
   }
 
-  // What steps that are added whole may take. With --keep-steps, earlier ones make room.
+  // Returns how many bytes the flight recorder's steps may take. With --keep-steps that is the
+  // whole limit, because earlier steps are deleted to make room.
   [[nodiscard]] std::uint64_t room() const;
   [[nodiscard]] std::uint64_t keep_steps() const { return limits_.keep_steps; }
 
-  // No later step can be written.
+  // Returns whether --max-bytes rules out all later steps.
   [[nodiscard]] bool is_exhausted() const { return saved_.is_exhausted(); }
 
   void Save(saved::Checkpoint& checkpoint) const { *checkpoint.mutable_budget() = saved_; }
@@ -78,7 +79,7 @@ class OutputBudget {
   const AllowedRoots allowed_;
   saved::Budget saved_;
 
-  // Of the open step.
+  // These three describe the open step.
   std::uint64_t step_file_bytes_ = 0;
   std::uint64_t refused_records_ = 0;
   bool is_cut_ = false;

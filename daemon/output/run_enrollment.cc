@@ -16,21 +16,22 @@ namespace tensortap {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-using Life = RunWatch::Life;
+using Liveness = RunWatch::Liveness;
 
 constexpr std::chrono::milliseconds kFirstPause(5);
 constexpr std::chrono::milliseconds kLongestPause(200);
 // A late rank looks just like the first rank of a rerun. It waits this long for another rank of the
 // rerun, which would find its own rank taken and begin a new run.
-constexpr std::chrono::seconds kRerunPatience(3);
-// Each rank compares itself with only so many, so that the cost doesn't grow with the job's square.
+constexpr std::chrono::seconds kRerunWait(3);
+// Each rank compares itself with at most this many others, so that the total cost doesn't grow with
+// the square of the job's size.
 constexpr std::size_t kMaxComparedMembers = 16;
 // Losing a race means that another process has made progress, so only a fault could reach this.
 constexpr int kMaxLostRaces = 10'000;
 
-// What the records of a run say about the applicant.
+// What the records of a run say about the process.
 enum class Match : std::uint8_t {
-  kStranger,
+  kOtherJob,
   kPeer,
   kPeerIfAlive,
   kPeerIfAliveOrLate,
@@ -38,11 +39,11 @@ enum class Match : std::uint8_t {
 
 class Enrollment {
  public:
-  Enrollment(const Folder& dump, const Applicant& applicant, Notices& notices,
+  Enrollment(const Folder& dump, const JoiningProcess& process, Notices& notices,
              const std::function<void()>& keep_alive)
-      : dump_(dump), applicant_(applicant), notices_(notices), keep_alive_(keep_alive) {}
+      : dump_(dump), process_(process), notices_(notices), keep_alive_(keep_alive) {}
 
-  // Returns whether the applicant is now a member of a run. If not, it must be called again later.
+  // Returns whether the process is now a member of a run. If not, it must be called again later.
   // AlreadyExists or NotFound: another process has changed the runs meanwhile.
   absl::StatusOr<bool> Advance() {
     absl::StatusOr<std::vector<std::uint32_t>> numbers = ListNumbers(dump_, kRunsFolder);
@@ -51,7 +52,7 @@ class Enrollment {
     const std::uint32_t newest_number = numbers->back();
     const absl::StatusOr<RunFolder> newest = RunFolder::Open(dump_, newest_number);
     if (!newest.ok()) return newest.status();
-    // Those before the main run are on their way to earlier_runs/.
+    // The runs before the main run are being moved to earlier_runs/.
     std::erase_if(*numbers,
                   [&](std::uint32_t number) { return number < newest->record().main_run(); });
 
@@ -60,12 +61,12 @@ class Enrollment {
     if (survey->own_run) return Join(*survey->own_run);
     if (survey->may_yet_find_peers) return false;
     if (survey->late_run) {
-      return Clock::now() - began_ < kRerunPatience ? absl::StatusOr<bool>(false)
-                                                    : Join(*survey->late_run);
+      return Clock::now() - began_ < kRerunWait ? absl::StatusOr<bool>(false)
+                                                : Join(*survey->late_run);
     }
     // A process that exits just as it is looked at seems alive, but only once.
-    const bool was_alive = std::exchange(was_alive_, survey->life == Life::kAlive);
-    if (survey->life == Life::kOver) return BeginMainRun(newest_number + 1);
+    const bool was_alive = std::exchange(was_alive_, survey->liveness == Liveness::kAlive);
+    if (survey->liveness == Liveness::kOver) return BeginMainRun(newest_number + 1);
     if (!was_alive || !was_alive_) return false;
     return BeginDivertedRun(newest_number + 1, newest->record().main_run());
   }
@@ -75,7 +76,7 @@ class Enrollment {
     std::optional<std::uint32_t> own_run;
     std::optional<std::uint32_t> late_run;
     bool may_yet_find_peers = false;
-    Life life = Life::kOver;  // Of all the runs together.
+    Liveness liveness = Liveness::kOver;  // This covers all the runs together.
   };
 
   absl::StatusOr<Survey> SurveyRuns(const std::vector<std::uint32_t>& numbers) {
@@ -84,17 +85,17 @@ class Enrollment {
       const absl::StatusOr<RunFolder> run = RunFolder::Open(dump_, number);
       const absl::StatusOr<Match> match = run.ok() ? MatchWith(*run) : run.status();
       if (!match.ok()) return match.status();
-      if (*match == Match::kStranger && survey.life == Life::kAlive) continue;
-      const absl::StatusOr<Life> life =
-          *match == Match::kPeer ? Life::kAlive : watch_.Look(*run, applicant_.rank_name);
-      if (!life.ok()) return life.status();
-      survey.life = std::max(survey.life, *life);
-      if (*match == Match::kStranger) continue;
-      if (*life == Life::kAlive) {
+      if (*match == Match::kOtherJob && survey.liveness == Liveness::kAlive) continue;
+      const absl::StatusOr<Liveness> liveness =
+          *match == Match::kPeer ? Liveness::kAlive : watch_.Check(*run, process_.rank_name);
+      if (!liveness.ok()) return liveness.status();
+      survey.liveness = std::max(survey.liveness, *liveness);
+      if (*match == Match::kOtherJob) continue;
+      if (*liveness == Liveness::kAlive) {
         survey.own_run = number;
         break;
       }
-      survey.may_yet_find_peers |= *life == Life::kUnclear;
+      survey.may_yet_find_peers |= *liveness == Liveness::kUnclear;
       if (*match == Match::kPeerIfAliveOrLate) survey.late_run = number;
     }
     return survey;
@@ -104,18 +105,18 @@ class Enrollment {
     absl::StatusOr<std::vector<RunFolder::Rank>> ranks = run.ListRanks();
     if (!ranks.ok()) return ranks.status();
     if (ranks->empty() ||
-        std::ranges::find(*ranks, applicant_.rank_name, &RunFolder::Rank::name) != ranks->end()) {
-      return Match::kStranger;
+        std::ranges::find(*ranks, process_.rank_name, &RunFolder::Rank::name) != ranks->end()) {
+      return Match::kOtherJob;
     }
     ranks->resize(std::min(ranks->size(), kMaxComparedMembers));
-    bool overlaps = run.number() > applicant_.newest_run_at_claim;
+    bool overlaps = run.number() > process_.newest_run_at_claim;
     bool may_be_late = false;
     for (const RunFolder::Rank& rank : *ranks) {
       const absl::StatusOr<runs::Member> member = run.ReadMember(rank.name);
       if (!member.ok()) return member.status();
-      if (!MayShareRun(applicant_.member, *member)) return Match::kStranger;
+      if (!MayShareRun(process_.member, *member)) return Match::kOtherJob;
       overlaps |= StartBeside(*member) < run.LastSeen({rank.name, RunFolder::Presence::kPresent});
-      may_be_late |= MayJoinLate(applicant_.member, *member);
+      may_be_late |= MayJoinLate(process_.member, *member);
     }
     if (overlaps) return Match::kPeer;
     return may_be_late ? Match::kPeerIfAliveOrLate : Match::kPeerIfAlive;
@@ -124,9 +125,9 @@ class Enrollment {
   // A process may be much older than its work, if it is a notebook or has dumped with another
   // config before. So its own start counts only beside a rank that does the same work.
   [[nodiscard]] std::int64_t StartBeside(const runs::Member& member) const {
-    const bool is_alike = applicant_.member.world_size() != 0 && member.world_size() != 0 &&
-                          applicant_.member.config_checksum() == member.config_checksum();
-    return is_alike ? applicant_.started_ms : applicant_.claimed_ms;
+    const bool is_alike = process_.member.world_size() != 0 && member.world_size() != 0 &&
+                          process_.member.config_checksum() == member.config_checksum();
+    return is_alike ? process_.started_ms : process_.claimed_ms;
   }
 
   static absl::StatusOr<bool> Enrolled(const absl::Status& status) {
@@ -136,8 +137,7 @@ class Enrollment {
 
   [[nodiscard]] absl::StatusOr<bool> Join(std::uint32_t number) const {
     const absl::StatusOr<RunFolder> run = RunFolder::Open(dump_, number);
-    return Enrolled(run.ok() ? run->AddMember(applicant_.rank_name, applicant_.member)
-                             : run.status());
+    return Enrolled(run.ok() ? run->AddMember(process_.rank_name, process_.member) : run.status());
   }
 
   [[nodiscard]] absl::StatusOr<bool> BeginMainRun(std::uint32_t number) const {
@@ -148,12 +148,12 @@ class Enrollment {
     runs::Run run;
     run.set_main_run(number);
     run.set_earlier_run(!earlier.ok() || earlier->empty() ? 1 : earlier->back() + 1);
-    return Enrolled(RunFolder::Create(dump_, number, run, applicant_.rank_name, applicant_.member));
+    return Enrolled(RunFolder::Create(dump_, number, run, process_.rank_name, process_.member));
   }
 
   [[nodiscard]] absl::StatusOr<bool> BeginDivertedRun(std::uint32_t number,
                                                       std::uint32_t main_number) const {
-    // Otherwise the new folder could be moved away with the earlier run's diverted/.
+    // The earlier run is moved first, or the new folder could be moved away with its diverted/.
     const absl::StatusOr<RunFolder> main = RunFolder::Open(dump_, main_number);
     absl::Status status =
         main.ok() ? MoveEarlierRunAside(dump_, *main, notices_, keep_alive_) : main.status();
@@ -163,13 +163,13 @@ class Enrollment {
     runs::Run run;
     run.set_main_run(main_number);
     run.set_diversion(*diversion);
-    status = RunFolder::Create(dump_, number, run, applicant_.rank_name, applicant_.member);
+    status = RunFolder::Create(dump_, number, run, process_.rank_name, process_.member);
     if (!status.ok()) RemoveNumbered(dump_, kDivertedFolder, *diversion);
     return Enrolled(status);
   }
 
   const Folder& dump_;
-  const Applicant& applicant_;
+  const JoiningProcess& process_;
   Notices& notices_;
   const std::function<void()>& keep_alive_;
   const Clock::time_point began_ = Clock::now();
@@ -194,14 +194,14 @@ absl::StatusOr<std::optional<RunFolder>> FindOwnRun(const Folder& dump,
   return std::optional<RunFolder>();
 }
 
-absl::StatusOr<RunFolder> Enroll(const Folder& dump, const Applicant& applicant, Notices& notices,
-                                 const std::function<void()>& keep_alive) {
-  Enrollment enrollment(dump, applicant, notices, keep_alive);
+absl::StatusOr<RunFolder> Enroll(const Folder& dump, const JoiningProcess& process,
+                                 Notices& notices, const std::function<void()>& keep_alive) {
+  Enrollment enrollment(dump, process, notices, keep_alive);
   std::chrono::milliseconds pause = kFirstPause;
   for (int lost_races = 0;;) {
     // This also finds a membership whose rename NFS carried out but reported as failed.
     absl::StatusOr<std::optional<RunFolder>> own =
-        FindOwnRun(dump, applicant.rank_name, applicant.member.id());
+        FindOwnRun(dump, process.rank_name, process.member.id());
     if (!own.ok()) return own.status();
     if (*own) return **std::move(own);
     const absl::StatusOr<bool> is_enrolled = enrollment.Advance();

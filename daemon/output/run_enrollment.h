@@ -18,12 +18,14 @@
 
 namespace tensortap {
 
-// Its times are by the clock of the dump's file system, like those of a runs::Member.
-struct Applicant {
+// A process that wants to write to a dump path. Its times are by the clock of the dump's file
+// system, like those of a runs::Member.
+struct JoiningProcess {
   std::string rank_name;
   runs::Member member;
   std::int64_t started_ms = 0;
-  // When it claimed the dump path, and the highest number that a run had there at that time.
+  // These say when the process claimed the dump path, and which run was the newest there at that
+  // time.
   std::int64_t claimed_ms = 0;
   std::uint32_t newest_run_at_claim = 0;
 };
@@ -33,10 +35,10 @@ absl::StatusOr<std::optional<RunFolder>> FindOwnRun(const Folder& dump,
                                                     const std::string& rank_name,
                                                     std::uint64_t member_id);
 
-// Returns the run that now has the applicant as a member. It waits if it must learn whether a run
+// Returns the run that now has the process as a member. It waits if it must learn whether a run
 // on another machine is alive, and calls `keep_alive` meanwhile.
-absl::StatusOr<RunFolder> Enroll(const Folder& dump, const Applicant& applicant, Notices& notices,
-                                 const std::function<void()>& keep_alive);
+absl::StatusOr<RunFolder> Enroll(const Folder& dump, const JoiningProcess& process,
+                                 Notices& notices, const std::function<void()>& keep_alive);
 
 }  // namespace tensortap
 

@@ -24,29 +24,29 @@ class RunMembership {
   // The run must have that rank already.
   static absl::StatusOr<std::unique_ptr<RunMembership>> Start(RunFolder run, std::string rank_name);
 
-  RunMembership(RunFolder run, std::string rank_name, UniqueFd sign);
+  RunMembership(RunFolder run, std::string rank_name, UniqueFd heartbeat_file);
   RunMembership(const RunMembership&) = delete;
   RunMembership& operator=(const RunMembership&) = delete;
   ~RunMembership();
 
-  // Says that the trainer is gone, so that a rerun waits for the last files instead of taking this
-  // run for one that goes on.
+  // Tells other machines that the trainer is gone, so that a rerun waits for this run's last files
+  // instead of being diverted.
   void AnnounceLeaving();
 
   [[nodiscard]] const RunFolder& run() const { return run_; }
   [[nodiscard]] const std::string& rank_name() const { return rank_name_; }
 
  private:
-  void Beat(const std::stop_token& stop);
+  void SendHeartbeats(const std::stop_token& stop);
 
   const RunFolder run_;
   const std::string rank_name_;
   bool is_leaving_ = false;
 
   std::mutex mutex_;
-  UniqueFd sign_;  // Guarded by mutex_.
+  UniqueFd heartbeat_file_;  // mutex_ guards this descriptor.
   std::condition_variable_any stopped_;
-  std::jthread thread_;  // Last, so that it starts when all else is ready.
+  std::jthread thread_;  // It comes last, so that it starts when all else is ready.
 };
 
 }  // namespace tensortap

@@ -19,11 +19,12 @@ namespace tensortap {
 
 class RunWatch {
  public:
-  // In rising order, so that a run has the highest value that any of its processes has.
-  enum class Life : std::uint8_t { kOver, kUnclear, kAlive };
+  // A run has the highest of the values that its processes have.
+  enum class Liveness : std::uint8_t { kOver, kUnclear, kAlive };
 
-  // Never waits. kUnclear: look again later. `own_rank` is the rank that the caller wants.
-  absl::StatusOr<Life> Look(const RunFolder& run, const std::string& own_rank);
+  // Never waits. If it returns kUnclear, ask again later. `own_rank` is the rank that the caller
+  // wants to take.
+  absl::StatusOr<Liveness> Check(const RunFolder& run, const std::string& own_rank);
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -34,7 +35,7 @@ class RunWatch {
     bool has_changed = false;
   };
 
-  Life LookAtRank(const RunFolder& run, const RunFolder::Rank& rank);
+  Liveness CheckRank(const RunFolder& run, const RunFolder::Rank& rank);
 
   const Clock::time_point began_ = Clock::now();
   std::map<std::tuple<std::uint32_t, std::string, RunFolder::Presence>, Heartbeat> heartbeats_;

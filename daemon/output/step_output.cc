@@ -71,7 +71,8 @@ absl::Status StepOutput::OpenJournalFile() {
   if (options_.replayed_payloads) folder_->RemoveFile(name);
   absl::StatusOr<UniqueFd> file = folder_->OpenFile(name, O_RDWR | O_CREAT | O_EXCL);
   if (!file.ok()) return file.status();
-  // Keeps `tensortap recover` away. A filesystem without locks is used unlocked.
+  // The lock keeps `tensortap recover` away. On a file system without locks the journal stays
+  // unlocked.
   flock(file->get(), LOCK_EX | LOCK_NB);
   journal_.SetFile(*std::move(file));
   return absl::OkStatus();
@@ -108,7 +109,7 @@ absl::Status StepOutput::Release(std::string cause) {
   if (!held_manifest_) return absl::OkStatus();
   flight_cause_ = std::move(cause);
   absl::Status status = Write(*held_manifest_);
-  // One that is still open is tried again like any other.
+  // An open step stops being held even after a failure, since each later Publish tries again.
   if (status.ok() || !held_manifest_->step_is_over) held_manifest_.reset();
   return status;
 }
@@ -174,7 +175,7 @@ absl::Status StepOutput::WriteManifest(const ManifestDraft& draft) {
     manifest_text_ = std::move(text);
     manifest_says_complete_ = draft.is_complete();
   } else if (manifest_says_complete_) {
-    // No manifest is better than one that is wrongly reassuring.
+    // The old manifest says that the step is complete, which is no longer true, so it is removed.
     folder_->RemoveFile(kManifestName);
     manifest_text_.clear();
   }

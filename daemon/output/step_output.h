@@ -40,19 +40,20 @@ class StepOutput {
   struct Options {
     DumpHeader header;
     std::function<absl::StatusOr<Folder>()> make_folder;
-    std::function<void()> keep_alive;  // Called often during long work.
+    std::function<void()> keep_alive;  // It is called often during slow work.
     std::string journal_buffer;
     std::unique_ptr<SpareJournal> spare_journal = {};
-    // Set if a daemon that died had begun the step, to the payloads that are to be replayed. The
-    // files that it left stay as they are until EndReplay.
+    // If a daemon that died had begun the step, this lists the payloads that are to be replayed.
+    // The files that the dead daemon left stay as they are until EndReplay.
     std::optional<absl::flat_hash_set<std::uint64_t>> replayed_payloads = {};
-    // If not 0, the step is held in memory, up to that size, and no file is touched until Release.
+    // If this is not 0, the step is held in memory up to this size, and no file is touched until
+    // Release.
     std::uint64_t held_bytes = 0;
-    // Called once the folder is made, for the manifest's `previous_step`.
+    // It is called once the folder is made, and returns the manifest's `previous_step`.
     std::function<std::optional<std::int64_t>()> find_previous_step = {};
   };
 
-  // Touches no file yet.
+  // The constructor touches no file.
   explicit StepOutput(Options options);
   StepOutput(const StepOutput&) = delete;
   StepOutput& operator=(const StepOutput&) = delete;
@@ -61,16 +62,16 @@ class StepOutput {
   Journal& journal() { return journal_; }
   TensorFiles& tensors() { return tensors_; }
   InheritedTensors& inherited_tensors() { return inherited_; }
-  // Null until Publish has made it.
+  // Returns null until Publish has made the folder.
   [[nodiscard]] const Folder* folder() const { return folder_ ? &*folder_ : nullptr; }
   [[nodiscard]] const std::function<void()>& keep_alive() const { return options_.keep_alive; }
 
-  // A record that is being written gives the payload this file name.
+  // Gives a saved tensor the file name under which a record refers to it.
   void ClaimTensor(std::uint64_t payload, const std::string& name) {
     if (!inherited_.Claim(payload, name)) tensors_.Claim(payload, name);
   }
 
-  // The journal has caught up with that of the daemon that died, and takes its place.
+  // Replaces the dead daemon's journal with this one. Call it when the replay has caught up.
   void EndReplay();
 
   // Writes the journal's new pieces to its file.
@@ -84,18 +85,20 @@ class StepOutput {
   absl::Status Publish(Manifest manifest);
 
   [[nodiscard]] bool is_held() const { return held_manifest_.has_value(); }
-  // Does the last Publish that was held back, and lets later ones through. `cause` is for the
-  // manifest. After a failure it may be called again.
+  // Writes a held step as of the last Publish, and lets later calls of Publish write too. `cause`
+  // goes into the manifest. After a failure it may be called again.
   absl::Status Release(std::string cause);
 
-  // For a held step that the disk has no room for: its files will be empty, and `gap` says why.
+  // Empties a held step that the disk has no room for. Its manifest will give `gap` as the reason.
   void DiscardHeldRecords(const Gap& gap);
 
-  // Leaves only the step's results in the folder, and the journal if they lag behind it. Otherwise
-  // `syncer` gets the journal. It frees no pages; destruction does. `root` is the dump path.
+  // Removes the temporary files, and returns the journal's buffer for reuse. If the step's files
+  // are up to date, `syncer` takes the journal; otherwise the journal stays for `tensortap
+  // recover`. `root` is the dump path.
   std::string End(const Folder& root, StepSyncer& syncer);
 
-  // Whether the folder's manifest says so, or would.
+  // Returns whether the manifest says that the step is complete, or would say so if it were
+  // written.
   [[nodiscard]] bool is_complete() const {
     if (held_manifest_) return held_manifest_->missing.empty();
     return manifest_says_complete_ && !manifest_text_.empty();

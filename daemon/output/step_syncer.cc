@@ -16,11 +16,12 @@
 namespace tensortap {
 namespace {
 
-// Of journals that wait for a slow disk, so many are remembered, and so many keep descriptors.
+// These limit how many journals that wait for a slow disk are listed, and how many keep a
+// descriptor.
 constexpr std::size_t kMaxJournals = 1024;
 constexpr std::size_t kMaxOpenJournals = 16;
 
-// 0 if there is no such file.
+// Returns 0 if there is no such file.
 std::uint64_t InodeOf(const Folder& folder, const std::string& name) {
   struct stat info{};
   return fstatat(folder.fd(), name.c_str(), &info, AT_SYMLINK_NOFOLLOW) == 0 ? info.st_ino : 0;
@@ -91,7 +92,8 @@ void StepSyncer::SyncChanges() {
 
 absl::Status StepSyncer::RemoveSyncedJournals() {
   const SyncThread::Progress progress = thread_.TakeProgress();
-  // Otherwise a power cut could bring a journal back, and cast doubt on a step that is sound.
+  // The removals are synced too, or a power cut could bring a journal back and cast doubt on a
+  // sound step.
   UnsyncedPaths removals;
   for (; !journals_.empty() && journals_.front().request <= progress.last_done;
        journals_.pop_front()) {
@@ -107,11 +109,12 @@ absl::Status StepSyncer::RemoveSyncedJournals() {
     removals.AddFolder(journal.folder->path());
   }
   if (!removals.empty()) {
-    // A journal that awaits the next request must not be let go by this one.
+    // If a journal waits for the next request, that request must sync its step and not only the
+    // removals.
     if (!journals_.empty() && journals_.back().request == thread_.next_request()) SyncChanges();
     thread_.Request(removals);
   }
-  // Journals that stay would be found again without end.
+  // After an error some journals stay, and searching for them again would never end.
   if (!progress.error.ok()) unlisted_.reset();
   if (unlisted_ && journals_.empty()) {
     const auto [root, rank_name] = *std::exchange(unlisted_, std::nullopt);
@@ -139,11 +142,11 @@ void StepSyncer::NoteFailure(const RetiredJournal& journal, const absl::Status& 
   if (!MarkIncomplete(*step, gap).ok()) step->RemoveFile(kManifestName);
 }
 
-absl::Status StepSyncer::Finish(std::chrono::seconds patience) {
-  const auto deadline = std::chrono::steady_clock::now() + patience;
+absl::Status StepSyncer::Finish(std::chrono::seconds timeout) {
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
   absl::Status status;
   bool is_in_time = true;
-  // Letting go of a journal is a change too, so it takes more than one round.
+  // Deleting a journal is a change too, so it takes more than one round.
   do {
     SyncChanges();
     is_in_time = thread_.Await(deadline);

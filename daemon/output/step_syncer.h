@@ -27,11 +27,11 @@ namespace tensortap {
 
 class StepSyncer {
  public:
-  // `changes` is what the producer's folders report to.
+  // `changes` is the list to which the trainer's folders add the paths that they change.
   explicit StepSyncer(std::shared_ptr<UnsyncedPaths> changes) : changes_(std::move(changes)) {}
   StepSyncer(const StepSyncer&) = delete;
   StepSyncer& operator=(const StepSyncer&) = delete;
-  // Does what Finish has left, however long that takes.
+  // Waits for whatever Finish has left unsynced, however long that takes.
   ~StepSyncer();
 
   // Takes the journal out of `step`, whose files are final and lie below `root`. `file` holds its
@@ -46,26 +46,29 @@ class StepSyncer {
   // Begins to sync all that has changed so far.
   void SyncChanges();
 
-  // Lets go of the journals whose steps are synced. After an error their manifests say so.
+  // Deletes the journals whose steps are synced. If a sync failed, the journal stays, and the
+  // step's manifest says so.
   absl::Status RemoveSyncedJournals();
 
   // Null if there is none.
   std::unique_ptr<SpareJournal> TakeSpare() { return std::move(spare_); }
 
-  // Returns once everything is synced and no journal is left, or after `patience`.
-  absl::Status Finish(std::chrono::seconds patience);
+  // Returns once everything is synced and no journal is left, or after `timeout`.
+  absl::Status Finish(std::chrono::seconds timeout);
 
  private:
   struct RetiredJournal {
     std::shared_ptr<const Folder> folder;
     std::string name;
-    std::uint64_t inode = 0;    // So that another run's journal of that name is left alone.
-    std::uint64_t request = 0;  // The one that syncs its step.
+    // The inode tells this journal from another run's journal of the same name.
+    std::uint64_t inode = 0;
+    std::uint64_t request = 0;  // This request of the SyncThread syncs the journal's step.
     UniqueFd file = {};
     std::optional<std::uint32_t> next_salt = {};
   };
 
-  // Null if that would take too many descriptors.
+  // Returns a handle on the folder for a journal to keep, or null if that would take too many
+  // descriptors.
   [[nodiscard]] std::shared_ptr<const Folder> Share(const Folder& folder) const;
   void Add(RetiredJournal journal);
   void Release(RetiredJournal& journal);
@@ -73,8 +76,8 @@ class StepSyncer {
 
   const std::shared_ptr<UnsyncedPaths> changes_;
   std::deque<RetiredJournal> journals_;
-  // The folder and the rank's name, if journals_ had no room for some. They are found again by
-  // name.
+  // If journals_ had no room for some journals, this has their folder and their rank's name, by
+  // which they are found again later.
   std::optional<std::pair<std::shared_ptr<const Folder>, std::string>> unlisted_;
   std::unique_ptr<SpareJournal> spare_;
   SyncThread thread_;

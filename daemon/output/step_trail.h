@@ -15,8 +15,8 @@ namespace tensortap {
 
 class StepTrail {
  public:
-  // Call it once `root` has the folder of `step`. Returns the step of the folder before it. The
-  // chain begins anew under another rank or root, as when a script moves its dump between steps.
+  // Call it once `root` has the folder of `step`. It returns the step of the previous folder. The
+  // chain starts afresh under another rank or root, as when a script moves its dump between steps.
   std::optional<std::int64_t> Advance(const Folder& root, std::int32_t rank, std::int64_t step) {
     const std::uint64_t inode = root.Inode();
     std::optional<std::int64_t> previous;

@@ -22,7 +22,7 @@ class SyncThread {
   // Requests are numbered from 1.
   struct Progress {
     std::uint64_t last_done = 0;
-    // If it is not OK, any request from first_failed to last_failed may have failed.
+    // If `error` is not OK, any request from first_failed to last_failed may have failed.
     absl::Status error;
     std::uint64_t first_failed = 0;
     std::uint64_t last_failed = 0;
@@ -41,7 +41,7 @@ class SyncThread {
   // Each error is reported once.
   Progress TakeProgress();
 
-  // Returns whether all requests were done by then.
+  // Waits until all requests are done, and returns false if the deadline comes first.
   bool Await(std::chrono::steady_clock::time_point deadline);
 
  private:
@@ -50,11 +50,11 @@ class SyncThread {
   std::mutex mutex_;
   std::condition_variable changed_;
   UnsyncedPaths requested_;
-  std::uint64_t last_requested_ = 0;  // Only the caller changes it.
+  std::uint64_t last_requested_ = 0;  // The sync thread only reads it.
   Progress progress_;
   bool is_stopping_ = false;
 
-  std::thread thread_;  // Last, so that it starts when all else is ready.
+  std::thread thread_;  // It comes last, so that it starts when all else is ready.
 };
 
 }  // namespace tensortap

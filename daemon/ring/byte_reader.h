@@ -34,7 +34,7 @@ class ByteReader {
     return field;
   }
 
-  // A uint32 length and that many bytes.
+  // Reads a uint32 length and then that many bytes.
   std::string_view ReadText() { return Take(Read<std::uint32_t>()); }
 
   // Consumes the next byte if it is `tag`.

@@ -10,7 +10,7 @@ namespace tensortap {
 namespace {
 
 constexpr std::size_t kMaxDefinitionBytes = std::size_t{128} << 20;
-// A stack is cut at whichever comes first.
+// A stack is cut at whichever of these two limits it reaches first.
 constexpr int kMaxStackFrames = 4096;
 constexpr std::size_t kMaxStackBytes = std::size_t{1} << 20;
 

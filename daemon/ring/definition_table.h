@@ -1,6 +1,6 @@
 // The names, frames and stacks that a ring has defined, ready to be written as JSON.
 //
-// Only the Add functions take untrusted input. The rest must be given ids that are defined.
+// Only the Add functions accept untrusted input. The others must be given ids that are defined.
 #ifndef TENSORTAP_DAEMON_RING_DEFINITION_TABLE_H_
 #define TENSORTAP_DAEMON_RING_DEFINITION_TABLE_H_
 
@@ -27,22 +27,22 @@ class DefinitionTable {
   // The empty stack, 0, counts as defined.
   [[nodiscard]] bool HasStack(std::uint32_t id) const { return id <= stacks_.size(); }
 
-  // As between the quotes of a JSON string.
+  // Returns the name as it would appear between the quotes of a JSON string.
   [[nodiscard]] const std::string& escaped_name(std::uint32_t id) const {
     return escaped_names_[id - 1];
   }
   void AppendQuotedCallName(CallId call, Direction direction, std::string& out) const;
 
-  // The array of frames that stack.json gives.
+  // Appends the stack's frames, as the JSON array that stack.json has for it.
   void AppendFrames(std::uint32_t stack, std::string& out) const;
 
-  // "file:line" of the innermost frame; empty for the empty stack.
+  // Returns "file:line" of the innermost frame, or an empty string for the empty stack.
   [[nodiscard]] std::string Location(std::uint32_t stack) const;
 
  private:
   struct Frame {
     std::string location;
-    std::string quoted;  // Empty if it has no source line.
+    std::string quoted;  // It is empty if the frame has no source line.
   };
 
   absl::Status Admit(std::uint32_t id, std::size_t defined, std::size_t bytes);

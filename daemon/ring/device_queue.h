@@ -1,4 +1,5 @@
-// Holds records back, in order, from the first whose statistics are still on a device.
+// Holds records back until the statistics that a device is still computing for them have arrived.
+// All later records wait behind such a record, so that their order is kept.
 #ifndef TENSORTAP_DAEMON_RING_DEVICE_QUEUE_H_
 #define TENSORTAP_DAEMON_RING_DEVICE_QUEUE_H_
 
@@ -32,10 +33,11 @@ class DeviceQueue {
   // Takes in a kDeviceResults record. DataLoss: it is malformed.
   absl::Status Settle(std::string_view record);
 
-  // The oldest record, if its tickets are settled, or too much is held, or `force` is set.
+  // Removes and returns the oldest record if its statistics have arrived, if too much is held, or
+  // if `force` is set.
   std::optional<HeldRecord> Pop(bool force);
 
-  // Null if the result is lost or yet to come. Valid until the next Settle.
+  // Returns null if the result is lost or yet to come. The pointer is valid until the next Settle.
   [[nodiscard]] const DeviceResult* Find(std::uint64_t ticket) const;
 
   [[nodiscard]] std::optional<std::uint64_t> oldest_ring_cursor() const;
@@ -43,7 +45,7 @@ class DeviceQueue {
  private:
   std::deque<HeldRecord> held_;
   std::size_t held_bytes_ = 0;
-  std::deque<DeviceResult> results_;  // By rising ticket.
+  std::deque<DeviceResult> results_;  // They are sorted by ticket.
   std::uint64_t settled_ticket_ = 0;
 };
 

@@ -19,8 +19,8 @@ struct TicketRange {
   std::uint64_t highest = 0;
 };
 
-// For kEnter, kExit, kParameterSlots, kParameterGradient, kDebugEntry, kCheckRow and notes.
-// DataLoss: it is malformed, or of any other kind.
+// Checks any record that a StepSink can be given: calls, gradients, saved values, rows and notes.
+// DataLoss: the record is malformed, or is of another kind.
 absl::StatusOr<TicketRange> CheckRecord(RecordKind kind, std::string_view bytes,
                                         const DefinitionTable& definitions);
 

@@ -27,7 +27,7 @@ absl::Status Refusal(std::string_view cause) {
                    ". Run the trainer and tensortapd from the same tensortap release."));
 }
 
-// For the kinds whose elements stay in the ring: the size of what precedes them.
+// Returns the size of the record's header, if the record's elements are to stay in the ring.
 std::optional<std::size_t> BytesBeforeElements(RecordKind kind) {
   if (kind == RecordKind::kPayloadChunk) return sizeof(PayloadChunkRecord);
   if (kind == RecordKind::kKernelFileData) return sizeof(KernelFileDataRecord);
@@ -77,10 +77,13 @@ absl::Status RingReader::Resume(RingBookmark bookmark) {
   gathering_ = bookmark.gathering;
   record_ = std::move(bookmark.gathered);
   if (header().consumer_state.load() == ConsumerState::kGone) {
-    return absl::FailedPreconditionError("The ring has been given up.");
+    return absl::FailedPreconditionError(
+        "This daemon cannot take over, because the previous daemon had already stopped reading the "
+        "ring for good.");
   }
   if (released_ > position_ || position_ % kFragmentAlignment != 0 || !LoadWriteCursor().ok()) {
-    return absl::FailedPreconditionError("The ring and its replay log don't fit together.");
+    return absl::FailedPreconditionError(
+        "This daemon cannot take over, because the ring and its replay log don't fit together.");
   }
   return absl::OkStatus();
 }
@@ -134,7 +137,7 @@ absl::StatusOr<std::optional<RingRecord>> RingReader::ReadFragment() {
   const std::uint64_t body = position_ + sizeof fragment;
   const std::size_t copied =
       std::min<std::size_t>(fragment.body_bytes, head_bytes.value_or(fragment.body_bytes));
-  // The trainer wrote these lines on another core, so they are asked for well before their turn.
+  // The trainer wrote these cache lines on another core, so they are prefetched well ahead.
   if (const std::uint64_t ahead = body + kPrefetchDistance; ahead + copied < committed_) {
     for (std::size_t line = 0; line < copied; line += kCacheLineBytes) {
       __builtin_prefetch(mapping_ + kRingDataOffset + ((ahead + line) & (capacity_ - 1)));

@@ -22,19 +22,21 @@
 
 namespace tensortap {
 
-// Valid until the next call of Next or Release.
+// One record from the ring. Its views are valid until the next call of Next or Release.
 struct RingRecord {
   RecordKind kind;
   std::string_view bytes;
-  // The bulk of a payload chunk or a kernel file's data, which is not in `bytes`: it is only
-  // copied, so it stays in the ring. The second part is what wraps around.
+  // This is the bulk of a payload chunk or of a kernel file's data. It stays in the ring and is not
+  // in `bytes`, because the daemon only copies it. The second part is what wraps around the ring.
   std::array<std::string_view, 2> elements = {};
 };
 
 // Where an earlier daemon stopped reading.
 struct RingBookmark {
   std::uint64_t cursor = 0;
-  std::optional<RecordKind> gathering;  // If it was inside a record, which began with `gathered`.
+  // If that daemon was in the middle of a record, this is the record's kind, and `gathered` has the
+  // bytes that had come.
+  std::optional<RecordKind> gathering;
   std::string gathered;
 };
 
@@ -48,25 +50,26 @@ class RingReader {
   RingReader& operator=(const RingReader&) = delete;
   ~RingReader();
 
-  // The next whole record, or none if there is none in the fragments that begin before `limit`.
-  // Never blocks. DataLoss: the ring is corrupt; earlier records remain valid.
+  // Returns the next whole record, or nothing if the fragments that begin before `limit` complete
+  // none. It never blocks. DataLoss: the ring is corrupt; earlier records remain valid.
   absl::StatusOr<std::optional<RingRecord>> Next(std::uint64_t limit);
 
   // Lets the producer overwrite everything before `cursor`, which is at most position().
   void Release(std::uint64_t cursor);
 
-  // The cursor after the last fragment read, and where the latest record began.
+  // The position is the cursor after the last fragment that was read. The record start is where the
+  // latest record began.
   [[nodiscard]] std::uint64_t position() const { return position_; }
   [[nodiscard]] std::uint64_t record_start() const { return record_start_; }
   [[nodiscard]] bool is_inside_record() const { return gathering_.has_value(); }
-  // What has come so far of the record that it is inside.
+  // Returns the part that has come so far of a record that is only half read.
   [[nodiscard]] RingRecord unfinished_record() const {
     return {.kind = *gathering_, .bytes = record_};
   }
 
   [[nodiscard]] std::size_t capacity() const { return capacity_; }
   [[nodiscard]] RingHeader& header() const { return *reinterpret_cast<RingHeader*>(mapping_); }
-  // From 0 to 1.
+  // Returns the share of the ring that is in use, from 0 to 1.
   [[nodiscard]] double fill() const;
 
  private:
@@ -80,7 +83,7 @@ class RingReader {
 
   char* mapping_;
   std::size_t capacity_;
-  // released_ <= position_ <= committed_.
+  // These cursors always satisfy released_ <= position_ <= committed_.
   std::uint64_t released_ = 0;
   std::uint64_t position_ = 0;
   std::uint64_t committed_ = 0;

@@ -28,15 +28,16 @@
 namespace tensortap {
 namespace {
 
-// A flush has at most this much of the trainer's work to catch up on. Each look costs a wake-up and
-// a write, so with many trainers each is looked at less often.
+// The ring is polled this often while recording is on, so a flush has little to catch up on. Each
+// poll costs a wake-up and a write, so the interval grows with the number of trainers.
 constexpr std::chrono::microseconds kRecordingPoll(1000);
 constexpr int kTrainersPerPoll = 2;
 constexpr int kMaxPollFactor = 50;
 constexpr int kBatchesPerTurn = 8;
 constexpr std::chrono::microseconds kIdlePoll(500'000);
 
-// A write past RLIMIT_FSIZE then fails like any other, instead of killing the daemon.
+// With SIGXFSZ blocked, a write past RLIMIT_FSIZE fails like any other instead of killing the
+// daemon.
 void BlockFileSizeSignal() {
   sigset_t signals;
   sigemptyset(&signals);
@@ -81,14 +82,14 @@ class ThreadedProducer final : public Producer {
 
   std::future<v1::FlightWrite> WriteFlight(const v1::FlightCause& cause,
                                            std::uint32_t last_steps) override {
-    Errand errand(
+    FlightRequest request(
         [this, cause, last_steps] { return factory_.flight_recorder().Write(cause, last_steps); });
-    std::future<v1::FlightWrite> result = errand.get_future();
-    const std::lock_guard lock(errands_mutex_);
+    std::future<v1::FlightWrite> result = request.get_future();
+    const std::lock_guard lock(requests_mutex_);
     if (has_ended_) {
-      errand();  // Nothing else uses the session any more, and it has no step to write.
+      request();  // Nothing else uses the session any more, and it has no step to write.
     } else {
-      errands_.push_back(std::move(errand));
+      requests_.push_back(std::move(request));
       RingDoorbell(ring_->header());
     }
     return result;
@@ -99,7 +100,7 @@ class ThreadedProducer final : public Producer {
   }
 
  private:
-  using Errand = std::packaged_task<v1::FlightWrite()>;
+  using FlightRequest = std::packaged_task<v1::FlightWrite()>;
 
   void Run() {
     pthread_setname_np(pthread_self(), "ingest");
@@ -110,25 +111,26 @@ class ThreadedProducer final : public Producer {
     --producers_running;
     configs_->AnnounceLeaving();
     if (fault.ok()) fault = DrainWhatIsCommitted();
-    RunErrands();
+    RunFlightRequests();
     session_.Finish(fault);
     configs_->Close();
-    // A trainer that runs on must not wait for the disk. The link of one that has exited can still
-    // start another daemon if this one dies before it has synced.
+    // A trainer that is still running must not wait for the disk, so it is told at once. If the
+    // trainer has exited, its link is told after the sync, so that it can start another daemon if
+    // this one dies first.
     if (!state_.has_trainer_exited) AnnounceConsumerState(ring_->header(), ConsumerState::kGone);
     state_.storage.FinishSyncing();
     state_.UpdateStatus();
     AnnounceConsumerState(ring_->header(), ConsumerState::kGone);
-    const std::lock_guard lock(errands_mutex_);
+    const std::lock_guard lock(requests_mutex_);
     has_ended_ = true;
-    for (Errand& errand : std::exchange(errands_, {})) errand();
+    for (FlightRequest& request : std::exchange(requests_, {})) request();
   }
 
-  void RunErrands() {
-    std::unique_lock lock(errands_mutex_);
-    std::vector<Errand> errands = std::exchange(errands_, {});
+  void RunFlightRequests() {
+    std::unique_lock lock(requests_mutex_);
+    std::vector<FlightRequest> requests = std::exchange(requests_, {});
     lock.unlock();
-    for (Errand& errand : errands) errand();
+    for (FlightRequest& request : requests) request();
   }
 
   absl::Status DrainUntilFinishing() {
@@ -137,8 +139,9 @@ class ThreadedProducer final : public Producer {
       if (finishing_.load()) return absl::OkStatus();
       const absl::StatusOr<bool> has_more = DrainForATurn();
       if (!has_more.ok()) return has_more.status();
-      RunErrands();
-      // Chasing a producer record by record would cost a journal write for each.
+      RunFlightRequests();
+      // The thread sleeps unless a full batch was waiting, since reading record by record would
+      // cost a journal write for each.
       if (*has_more) continue;
       if (state_.open_step != nullptr &&
           std::cmp_less(producers_running.load(), Turns::OfThisProcess().cores())) {
@@ -161,7 +164,7 @@ class ThreadedProducer final : public Producer {
     return true;
   }
 
-  // Ends even if the producer is alive and goes on writing.
+  // Reads only what is in the ring now, so it ends even if the trainer goes on writing.
   absl::Status DrainWhatIsCommitted() {
     const std::uint64_t end = std::min<std::uint64_t>(ring_->header().write_cursor.load(),
                                                       ring_->position() + ring_->capacity());
@@ -182,10 +185,10 @@ class ThreadedProducer final : public Producer {
   RingSession session_{state_, takeover_, factory_};
   std::atomic<bool> finishing_ = false;
   std::once_flag finish_once_;
-  std::mutex errands_mutex_;
-  std::vector<Errand> errands_;
+  std::mutex requests_mutex_;
+  std::vector<FlightRequest> requests_;
   bool has_ended_ = false;
-  std::thread thread_;  // Last, so that it starts when all else is ready.
+  std::thread thread_;  // It comes last, so that it starts when all else is ready.
 };
 
 }  // namespace
@@ -206,7 +209,7 @@ absl::StatusOr<std::unique_ptr<Producer>> Producer::Attach(ProducerOptions optio
   if (!reader.ok()) return reader.status();
 
   const auto changes = std::make_shared<UnsyncedPaths>();
-  auto configs = std::make_unique<ConfigRegistry>(Claimant{
+  auto configs = std::make_unique<ConfigRegistry>(DumpOwner{
       .trainer = options.trainer,
       .id = (*log)->id(),
       .config_checksum =

@@ -252,7 +252,10 @@ void RingSession::Finish(const absl::Status& fault) {
   if (!fault.ok()) {
     cause = absl::StrCat("The daemon stopped reading the ring of process ", run_.trainer.pid(),
                          ", because ", fault.message(), ".");
-    run_.notices.Say(absl::StrCat(cause, " What came before is written; nothing more will be."));
+    run_.notices.Say(absl::StrCat(
+        cause,
+        " The records up to that point are written, but this process will record nothing more. "
+        "Check that the trainer and tensortapd are from the same release."));
   }
   ApplyHeldRecords(/*force=*/true);
   if (state_.is_recording()) state_.ledger.NoteDropped(ring_.header().dropped_records.load());

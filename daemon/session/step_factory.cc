@@ -42,8 +42,8 @@ std::unique_ptr<StepSink> StepFactory::Open(const StartRecord& start) {
     // The daemon was so far behind that the step's config has been removed since.
     state_.run.notices.SayOnce("generation",
                                absl::StrCat("Step ", start.step,
-                                            " was not written, since the "
-                                            "job was reconfigured before it was read."));
+                                            " was not written, because the job was given another "
+                                            "config before tensortapd had read the step."));
     state_.ledger.NoteUnwritten(start.step);
     return nullptr;
   }

@@ -32,7 +32,7 @@ absl::StatusOr<std::shared_ptr<DumpRoot>> ConfigRegistry::RootAt(const std::stri
   if (found != recent_roots_.end()) {
     std::rotate(found, found + 1, recent_roots_.end());
   } else {
-    absl::StatusOr<DumpRoot> root = DumpRoot::Claim(path, claimant_, arrival);
+    absl::StatusOr<DumpRoot> root = DumpRoot::Claim(path, owner_, arrival);
     if (!root.ok()) return root.status();
     if (recent_roots_.size() == kMaxRecentRoots) recent_roots_.pop_front();
     recent_roots_.emplace_back(path, std::make_shared<DumpRoot>(*std::move(root)));

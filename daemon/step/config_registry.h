@@ -1,4 +1,4 @@
-// The configs that one producer may name in a Start, each with its claim on a dump path.
+// The configs that one trainer may name when it starts a step, each with its claim on a dump path.
 //
 // Threading: every method may be called from any thread. Only Add, AnnounceLeaving and Close wait
 // for the disk.
@@ -26,19 +26,21 @@ class ConfigRegistry {
   struct Entry {
     v1::Config config;
     std::unique_ptr<const Gate> gate;
-    std::shared_ptr<DumpRoot> root;  // Null if idle. For the ingest thread alone.
+    // It is null if the config is idle. Only the session's thread may use it.
+    std::shared_ptr<DumpRoot> root;
   };
 
-  explicit ConfigRegistry(Claimant claimant) : claimant_(std::move(claimant)) {}
+  explicit ConfigRegistry(DumpOwner owner) : owner_(std::move(owner)) {}
 
   // InvalidArgument: the config or its dump_path is unusable.
   absl::Status Add(std::uint32_t generation, const v1::Config& config,
                    DumpRoot::Arrival arrival = DumpRoot::Arrival::kNew);
   void Remove(std::uint32_t generation);
-  // Null if there is none.
+  // Returns null if there is no such generation.
   [[nodiscard]] std::shared_ptr<const Entry> Find(std::uint32_t generation) const;
 
-  // Tells other runs at the dump paths that this one is ending. For the ingest thread alone.
+  // Tells other runs at the dump paths that this one is ending. Only the session's thread may call
+  // it.
   void AnnounceLeaving();
   // Lets go of the dump paths.
   void Close();
@@ -47,10 +49,11 @@ class ConfigRegistry {
   absl::StatusOr<std::shared_ptr<DumpRoot>> RootAt(const std::string& path,
                                                    DumpRoot::Arrival arrival);
 
-  const Claimant claimant_;
+  const DumpOwner owner_;
 
-  std::mutex claiming_;  // Taken first.
-  // Kept past their configs, or a second dump to one path would take the first for an earlier run.
+  std::mutex claiming_;  // It is locked before mutex_.
+  // Dump paths are remembered after their configs are removed, or a second dump to the same path
+  // would take the first for an earlier run.
   std::deque<std::pair<std::string, std::shared_ptr<DumpRoot>>> recent_roots_;
 
   mutable std::mutex mutex_;

@@ -17,7 +17,8 @@ void AppendItem(std::string* out, const v1::Config::Range& range) {
 
 void AppendItem(std::string* out, std::string_view text) { AppendQuoted(text, *out); }
 
-// Of each pair, the half that is kept while the other is not.
+// Returns the words of `data_mode` that exclude their opposite, such as "forward" without
+// "backward".
 std::vector<std::string_view> HalvesKept(const v1::Config::DataMode& mode) {
   std::vector<std::string_view> words;
   if (mode.forward() != mode.backward())

@@ -1,5 +1,6 @@
-// What to tell a user whose `rank` or `step` can't give what they expect. Each sentence is for one
-// rank of a job to say, and is empty for the others and when all is well.
+// Describes what a config's filters select. The two warnings are for a user whose `rank` or `step`
+// can't give what they expect. Only one rank of a job gives each warning. The text is empty on the
+// other ranks, and when all is well.
 #ifndef TENSORTAP_DAEMON_STEP_SELECTION_REPORT_H_
 #define TENSORTAP_DAEMON_STEP_SELECTION_REPORT_H_
 
@@ -13,11 +14,11 @@ namespace tensortap {
 
 std::string DescribeAbsentRanks(const v1::Config& config, IdentityRecord identity);
 
-// For a process that ends without having recorded any step.
+// Returns the warning for a process that ends without having recorded any step.
 std::string DescribeUnreachedSteps(const v1::Config& config, IdentityRecord identity,
                                    std::int64_t last_step);
 
-// The manifest's "filters": each setting that leaves something out, and no other.
+// Returns the manifest's "filters", which has just the settings that leave something out.
 std::string FiltersAsJson(const v1::Config& config, std::uint64_t keep_steps);
 
 }  // namespace tensortap

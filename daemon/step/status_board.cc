@@ -37,7 +37,8 @@ v1::ProcessStatus StatusBoard::ReadWithoutRates() {
 v1::ProcessStatus StatusBoard::Read(std::size_t history) {
   const std::lock_guard reading(reading_);
   std::unique_lock lock(mutex_, std::defer_lock);
-  // The producer's thread may have lost its core in mid-update, and be far back in the queue.
+  // The session's thread may have been descheduled while it held the lock. A recent copy is then
+  // better than a wait.
   const StepRates::Time now = std::chrono::steady_clock::now();
   if (!lock.try_lock_for(std::chrono::milliseconds(2))) {
     if (history == 0 && now - last_read_time_ < std::chrono::seconds(1)) return last_read_;
@@ -58,7 +59,8 @@ v1::ProcessStatus StatusBoard::Read(std::size_t history) {
 }
 
 void StatusBoard::Refresh() {
-  // The header is the trainer's to write, and sums with the step must not overflow.
+  // The trainer can write anything to the header, so the step is clamped to keep sums from
+  // overflowing.
   constexpr std::int64_t kMaxStep = std::int64_t{1} << 62;
   status_.set_step(std::clamp<std::int64_t>(ring_.header().current_step.load(), 0, kMaxStep));
   rates_.Observe(std::chrono::steady_clock::now(), status_.step(), status_.records_written());

@@ -1,4 +1,4 @@
-// What a producer's thread has lately said of itself, for others to read without waiting for it.
+// A session's latest status, which other threads can read without waiting for the session.
 //
 // Threading: every method may be called from any thread.
 #ifndef TENSORTAP_DAEMON_STEP_STATUS_BOARD_H_
@@ -20,7 +20,7 @@ class StatusBoard {
  public:
   static constexpr std::size_t kMaxHistory = 256;
 
-  // `ring` must outlive it.
+  // `ring` must outlive the board.
   explicit StatusBoard(const RingReader& ring) : ring_(ring) {}
 
   // `change` must be quick.
@@ -28,10 +28,10 @@ class StatusBoard {
   void AddToHistory(const v1::StepSummary& summary);
   void CountWrittenStep(bool is_complete, const std::string& dump_path);
 
-  // What the producer's thread has said, without the history.
+  // Returns the status as the session last set it, without the rates and the history.
   v1::ProcessStatus ReadWithoutRates();
 
-  // With what the ring's header says now, and the last `history` recorded steps.
+  // Returns the status with the ring's present state, and with the last `history` recorded steps.
   v1::ProcessStatus Read(std::size_t history);
 
  private:
@@ -39,7 +39,7 @@ class StatusBoard {
 
   const RingReader& ring_;
 
-  std::mutex reading_;  // Taken first.
+  std::mutex reading_;  // It is locked before mutex_.
   v1::ProcessStatus last_read_;
   StepRates::Time last_read_time_;
 

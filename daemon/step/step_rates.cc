@@ -33,9 +33,10 @@ void StepRates::Describe(v1::ProcessStatus& status) const {
     status.set_records_per_second(static_cast<double>(latest_.records - samples_.front().records) /
                                   seconds);
   }
-  const Glimpse& last = step_changes_.back();
-  // The first change may be no step at all, but a jump to a checkpoint's number.
-  const Glimpse& first = step_changes_[step_changes_.size() > 2 ? 1 : 0];
+  const Sample& last = step_changes_.back();
+  // The first change is skipped, because it may be a jump to the step number of a restored
+  // checkpoint.
+  const Sample& first = step_changes_[step_changes_.size() > 2 ? 1 : 0];
   status.set_seconds_in_step(SecondsBetween(last.time, latest_.time));
   if (last.step > first.step) {
     status.set_seconds_per_step(SecondsBetween(first.time, last.time) /

@@ -1,4 +1,4 @@
-// How fast a trainer is going, from glimpses of its step and its count of records.
+// Works out how fast a trainer is going, from samples of its step number and its count of records.
 //
 // Threading: one caller at a time.
 #ifndef TENSORTAP_DAEMON_STEP_STEP_RATES_H_
@@ -23,15 +23,15 @@ class StepRates {
   void Describe(v1::ProcessStatus& status) const;
 
  private:
-  struct Glimpse {
+  struct Sample {
     Time time;
     std::int64_t step = 0;
     std::uint64_t records = 0;
   };
 
-  Glimpse latest_;
-  std::deque<Glimpse> samples_;       // Of the last few seconds.
-  std::deque<Glimpse> step_changes_;  // The last few.
+  Sample latest_;
+  std::deque<Sample> samples_;       // These cover the last few seconds.
+  std::deque<Sample> step_changes_;  // These are the last few samples that began a new step.
 };
 
 }  // namespace tensortap

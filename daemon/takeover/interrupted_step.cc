@@ -39,9 +39,11 @@ absl::Status InterruptedStep::Publish() {
   absl::Status status = RebuildFiles();
   if (!absl::IsDataLoss(status)) state_.storage.ReportWriteError(status);
   state_.run.notices.SayOnce(
-      "interrupted", absl::StrCat("Step ", state_.ledger.number(),
-                                  " lacks what came after the daemon died, as it was too large "
-                                  "to replay or of level L2. Later steps are recorded."));
+      "interrupted",
+      absl::StrCat(
+          "Step ", state_.ledger.number(),
+          " lacks what came after the daemon died. A new daemon has taken over, but it cannot "
+          "continue a step that is very large or of level L2. Later steps are recorded."));
   return status;
 }
 

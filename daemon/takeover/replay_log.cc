@@ -14,7 +14,8 @@ namespace {
 
 constexpr std::uint64_t kMagic = 0x31594c5052415454;  // "TTARPLY1"
 
-// The head is at 0. Checkpoints take turns in two slots.
+// The head is at offset 0. Checkpoints alternate between two slots, so that the last one stays
+// whole.
 constexpr std::uint64_t kSlotBytes = std::uint64_t{8} << 20;
 constexpr std::uint64_t kRegionBytes = 2 * ReplayLog::kMaxStepBytes;
 constexpr std::uint64_t kDefinitionsAt = 3 * kSlotBytes;
@@ -40,7 +41,7 @@ void AppendEntry(RecordKind kind, std::uint16_t flags, std::string_view body, st
   out += body;
 }
 
-// Any other file could keep a write waiting.
+// Only a memfd is accepted, because a write to any other file could block.
 bool IsMemfd(int file) { return fcntl(file, F_GET_SEALS) >= 0; }
 
 absl::Status Malformed() { return absl::DataLossError("its replay log is damaged"); }
@@ -63,7 +64,8 @@ absl::StatusOr<std::unique_ptr<ReplayLog>> ReplayLog::Load(UniqueFd file) {
       head.magic != kMagic || head.checkpoint_bytes > kSlotBytes ||
       head.definition_bytes > kRegionBytes || head.record_bytes > kRegionBytes) {
     return absl::FailedPreconditionError(
-        "The daemon that died was of another release, or had no memory for a replay log.");
+        "This daemon cannot take over, because the daemon that died was of another release or had "
+        "no memory for a replay log.");
   }
   return std::unique_ptr<ReplayLog>(new ReplayLog(std::move(file), head));
 }
@@ -122,7 +124,7 @@ void ReplayLog::Commit(const RingReader& ring) {
 }
 
 void ReplayLog::Checkpoint(std::string_view state, std::uint64_t cursor) {
-  if (state.size() > kSlotBytes) MakeVoid();
+  if (state.size() > kSlotBytes) Invalidate();
   Flush(new_definitions_, kDefinitionsAt, head_.definition_bytes);
   new_records_.clear();
   head_ = {.magic = kMagic,
@@ -135,7 +137,7 @@ void ReplayLog::Checkpoint(std::string_view state, std::uint64_t cursor) {
            .diversion = 0,
            .checkpoint_slot = static_cast<std::uint16_t>(head_.checkpoint_slot == 0 ? 1 : 0),
            .has_folder = 0,
-           .is_abridged = 0,
+           .is_unreplayable = 0,
            .is_inside_record = 0};
   Write(SlotAt(head_.checkpoint_slot), state);
   WriteHead();
@@ -150,11 +152,12 @@ void ReplayLog::NoteFolder(std::uint32_t diversion) {
 void ReplayLog::Trim() {
   if (!is_kept() || most_record_bytes_ <= head_.record_bytes + kBlockBytes) return;
   most_record_bytes_ = head_.record_bytes;
-  if (ftruncate(file_.get(), static_cast<off_t>(kRecordsAt + head_.record_bytes)) != 0) MakeVoid();
+  if (ftruncate(file_.get(), static_cast<off_t>(kRecordsAt + head_.record_bytes)) != 0)
+    Invalidate();
 }
 
 void ReplayLog::Flush(std::string& buffer, std::uint64_t region, std::uint64_t& used) {
-  if (used + buffer.size() > kRegionBytes) MakeVoid();
+  if (used + buffer.size() > kRegionBytes) Invalidate();
   Write(region + used, buffer);
   used += buffer.size();
   buffer.clear();
@@ -162,13 +165,14 @@ void ReplayLog::Flush(std::string& buffer, std::uint64_t region, std::uint64_t& 
 }
 
 void ReplayLog::Write(std::uint64_t offset, std::string_view bytes) {
-  if (is_kept() && WriteAt(file_.get(), offset, bytes) != 0) MakeVoid();
+  if (is_kept() && WriteAt(file_.get(), offset, bytes) != 0) Invalidate();
 }
 
 void ReplayLog::WriteHead() { Write(0, Raw(head_)); }
 
-// Should this fail too, the ring's cursor soon passes the head's, which tells the same.
-void ReplayLog::MakeVoid() {
+// If the truncation fails too, the ring's cursor soon passes the head's, and a successor refuses
+// the log for that reason.
+void ReplayLog::Invalidate() {
   [[maybe_unused]] const int result = ftruncate(file_.get(), 0);
   file_.Reset();
 }
@@ -212,7 +216,7 @@ absl::Status ReplayLog::ForEachEntry(std::uint64_t offset, std::uint64_t bytes,
                                      const EntryVisitor& visit) const {
   const std::uint64_t end = offset + bytes;
   std::string block;
-  std::string_view rest;  // Of the block, from `offset` on.
+  std::string_view rest;  // This is the part of the block from `offset` on.
   const auto take = [&](std::size_t count) -> std::optional<std::string_view> {
     if (count > end - offset || count > kMaxRecordBytes) return std::nullopt;
     if (count > rest.size()) {

@@ -39,7 +39,7 @@ double DaemonCpuSeconds() {
 
 double Median(const std::vector<double>& values) { return Percentile(values, 50); }
 
-// With `pace`, it takes that long for each record, as a trainer would.
+// If `pace` is given, each record takes that long, as it would in a trainer.
 void SendStep(Workload& workload, std::uint64_t records, std::chrono::nanoseconds pace = {}) {
   workload.StartStep();
   const Clock::time_point start = Clock::now();

@@ -65,7 +65,7 @@ class PinnedDaemon {
     return static_cast<double>(time.tv_sec) + (static_cast<double>(time.tv_nsec) * 1e-9);
   }
 
-  // Returns its peak memory in MiB, the rings included.
+  // Stops the daemon, and returns its peak memory in MiB, the rings included.
   [[nodiscard]] long Stop() const {
     kill(pid_, SIGTERM);
     rusage usage{};
@@ -95,7 +95,8 @@ class SyntheticRank {
 
   // Keeps to a timetable, and hurries after a wait for the daemon.
   void Run(std::uint64_t count, std::uint64_t per_step, std::chrono::duration<double> per_record) {
-    // Or the client, which shares their cores, would be timed waiting for the trainers.
+    // The trainers run at idle priority. Otherwise the status client, which shares their cores,
+    // would be timed while it waits for them.
     const sched_param none{};
     sched_setscheduler(0, SCHED_IDLE, &none);
     const Clock::time_point start = Clock::now();
@@ -116,13 +117,13 @@ class SyntheticRank {
   std::unique_ptr<AttachCall> call_;
 };
 
-// On a new connection, as the command does it.
+// Asks on a new connection, as `tensortap status` does.
 v1::StatusReply AskStatus(const SocketPaths& paths) {
   const absl::StatusOr<Channel> channel = ChannelOver(ConnectTo(paths.rpc()).value());
   return AskAll({&channel, 1}, v1::StatusRequest(), kPatience).front().value();
 }
 
-// A rate of 0 is as fast as the daemon takes them.
+// With a rate of 0, records are sent as fast as the daemon takes them.
 void Measure(const std::string& program, int core, std::uint64_t per_step, double rate) {
   const ScratchFolder scratch;
   const SocketPaths paths = SocketPaths::Locate((scratch.path() / "s").string()).value();

@@ -12,7 +12,7 @@
 
 namespace tensortap {
 
-// Ends the process if it doesn't hold.
+// Ends the process unless the condition holds.
 void Require(bool condition, const char* what);
 
 template <typename Work>
@@ -24,10 +24,11 @@ double Seconds(const Work& work) {
 
 double Percentile(std::vector<double> values, int percent);
 
-// A model's mix of calls: 2.5 tensors a record, half of them backward, 200 stacks 25 frames deep.
+// Sends calls like a real model's. A record has 2.5 tensors on average, half of the records are
+// backward, and there are 200 stacks of 25 frames.
 class Workload {
  public:
-  // `trainer` must outlive it.
+  // `trainer` must outlive the workload.
   explicit Workload(FakeTrainer& trainer);
 
   void StartStep();

@@ -37,9 +37,9 @@ struct RankFolder {
   [[nodiscard]] Json data() const { return ReadJson(path / "dump.json").at("data"); }
   [[nodiscard]] Json manifest() const { return ReadJson(path / "manifest.json"); }
   [[nodiscard]] Strings record_names() const { return Keys(data()); }
-  // The names in stack.json, in order.
+  // Returns the names in stack.json, in order.
   [[nodiscard]] Strings stacked_names() const;
-  // The reasons under "missing" in the manifest.
+  // Returns the reasons under "missing" in the manifest.
   [[nodiscard]] Strings gaps() const;
 
   std::filesystem::path path;

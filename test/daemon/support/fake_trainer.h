@@ -22,17 +22,18 @@
 namespace tensortap {
 
 struct FakeTensor {
-  double value = 1;  // Its Max, Min and Mean. A NaN or an infinity is counted as one.
+  // This is the tensor's Max, Min and Mean. A NaN or an infinity is counted once.
+  double value = 1;
   std::vector<std::int64_t> shape = {2};
   std::uint64_t payload = 0;
-  std::uint64_t ticket = 0;  // Non-zero if its statistics are on a device.
+  std::uint64_t ticket = 0;  // It is non-zero if the statistics are on a device.
   std::uint8_t flags = kTensorHasGradFlag;
   std::string details = {};
 };
 
 Statistics StatisticsOf(double value);
 
-// Level mix, with every filter open.
+// Returns a config of level mix with no filters.
 v1::Config ConfigFor(const std::filesystem::path& dump_path);
 
 class FakeTrainer {
@@ -40,14 +41,14 @@ class FakeTrainer {
   explicit FakeTrainer(const v1::Config& config, const std::string& job = "",
                        std::size_t ring_capacity = std::size_t{64} << 10);
 
-  // With no producer: the caller hands the ring to a daemon.
+  // Starts no producer, so the caller must hand the ring to a daemon.
   explicit FakeTrainer(std::size_t ring_capacity);
 
   [[nodiscard]] const absl::Status& attach_status() const { return attach_status_; }
   RingWriter& ring() { return *ring_; }
   Producer& producer() { return *producer_; }
 
-  // The notices so far that contain `text`.
+  // Returns the notices so far that contain `text`.
   std::vector<std::string> NoticesWith(std::string_view text = "");
 
   // These define what they name on first use.
@@ -62,11 +63,11 @@ class FakeTrainer {
   void Start(std::int64_t step = 0, std::uint32_t generation = kFirstGeneration);
   void Enter(const CallRecord& call, const std::string& sections = "");
   void Exit(const CallRecord& call, const std::string& sections = "");
-  // Enter and Exit, with one tensor going in and one coming out.
+  // Sends an Enter and an Exit, with one tensor going in and one coming out.
   void Call(const CallRecord& call, const FakeTensor& in = {}, const FakeTensor& out = {});
   void Slots(const CallRecord& module, const std::string& names);
   void Gradient(const CallRecord& module, std::uint32_t slot, const FakeTensor& tensor = {});
-  // As a vector of uint8.
+  // Sends the bytes as a tensor of uint8 with one axis.
   void Payload(std::uint64_t id, std::string_view bytes);
 
   bool Stop() { return ring_->Flush(FlushReason::kPause); }

@@ -1,4 +1,4 @@
-// What damaged records can do. test/client/ring_test.cc has the ring alone.
+// Tests that damaged records do no harm. test/client/ring_test.cc tests the ring alone.
 #include <catch2/catch_test_macros.hpp>
 #include <cstdint>
 #include <filesystem>

@@ -1,4 +1,4 @@
-// Saved tensors, and the task overflow_check.
+// Tests saved tensors, and the task overflow_check.
 #include <catch2/catch_test_macros.hpp>
 #include <cmath>
 #include <filesystem>
@@ -38,7 +38,7 @@ struct TensorsTest {
 };
 
 TEST_CASE_METHOD(TensorsTest, "A payload may come before or after its record, or go unwanted") {
-  std::string large;  // Several times the ring.
+  std::string large;  // It is several times as large as the ring.
   while (large.size() < 300'000) large += std::to_string(large.size());
   FakeTrainer trainer(config);
   const CallRecord cat = trainer.Api("Torch.cat");

@@ -1,4 +1,4 @@
-// What a producer shows, and does, while its job runs.
+// Tests what a producer reports and does while its job runs.
 #include <fcntl.h>
 
 #include <algorithm>

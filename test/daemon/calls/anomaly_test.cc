@@ -14,7 +14,7 @@ using Steps = std::vector<std::int64_t>;
 
 class Job {
  public:
-  // Returns the steps that set it off. `step` gives each one's gradient norm.
+  // Returns the steps that trigger the watch. `step` returns each step's gradient norm.
   Steps Run(std::int64_t steps, const std::function<double(std::int64_t)>& step) {
     Steps alarms;
     for (std::int64_t number = 0; number < steps; ++number) {

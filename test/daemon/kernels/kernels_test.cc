@@ -1,4 +1,4 @@
-// Level L2: from the chunks of Ascend's runtime to files.
+// Tests level L2, from the chunks of Ascend's runtime to the files.
 #include <unistd.h>
 
 #include <algorithm>

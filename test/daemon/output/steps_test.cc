@@ -1,4 +1,4 @@
-// When folders and files appear, where, and what the manifest says of them.
+// Tests when and where folders and files appear, and what the manifest says of them.
 #include <sys/stat.h>
 
 #include <catch2/catch_test_macros.hpp>
@@ -135,7 +135,8 @@ TEST_CASE_METHOD(StepsTest, "Drops and unseen work are charged to their own step
   trainer.Start();
   trainer.Send(RecordKind::kUnseen, unseen);
   trainer.Send(RecordKind::kUnseen, unseen);
-  trainer.Send(RecordKind::kEnter, std::string(kMaxRecordBytes + 1, '\0'));  // Always dropped.
+  // A record of this size is always dropped.
+  trainer.Send(RecordKind::kEnter, std::string(kMaxRecordBytes + 1, '\0'));
   trainer.Exit(trainer.Api("Torch.a"), wire::Output({}));
   REQUIRE(trainer.Step());
   RecordStep(trainer, 1, "Torch.a");
@@ -186,7 +187,7 @@ TEST_CASE_METHOD(StepsTest, "An unusable config is refused with its key") {
 }
 
 TEST_CASE_METHOD(StepsTest, "A second run moves all of the first aside when it first writes") {
-  fs::create_directories(root / "step9/rank");  // As msprobe leaves it.
+  fs::create_directories(root / "step9/rank");  // msprobe leaves such empty folders.
   std::ofstream(root / "steps.txt") << "not ours";
   for (const std::string api : {"Torch.first", "Torch.second"}) {
     FakeTrainer trainer(config, "same-job");

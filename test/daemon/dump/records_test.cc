@@ -1,4 +1,4 @@
-// What dump.json, stack.json, construct.json and debug.json hold.
+// Tests the contents of dump.json, stack.json, construct.json and debug.json.
 #include <catch2/catch_test_macros.hpp>
 #include <cmath>
 #include <string>
@@ -24,7 +24,7 @@ struct RecordsTest {
   RankFolder folder{scratch.path() / "step0/rank"};
 };
 
-// A module around one API call, then an API call outside it, and the backward pass.
+// Records a module around one API call, then an API call outside it, and then the backward pass.
 void TrainOnce(FakeTrainer& trainer) {
   CallRecord module = trainer.Module("Module.fc.Linear");
   CallRecord linear = trainer.Api("Functional.linear", 0, module.call);
@@ -275,7 +275,7 @@ TEST_CASE_METHOD(RecordsTest, "Records wait, in order, for statistics from a dev
   FakeTrainer trainer(config, "", kMinRingCapacity);
   trainer.Start();
   trainer.Call(trainer.Api("Torch.a"), {.ticket = 1}, {.ticket = 2});
-  // More than the ring holds.
+  // This is more than the ring holds.
   for (std::uint32_t index = 0; index < 20; ++index) trainer.Call(trainer.Api("Torch.b", index));
   trainer.Call(trainer.Api("Torch.c"), {}, {.ticket = 3});
   const DeviceResult result{
