@@ -18,9 +18,9 @@
 #include "client/stats/tensor_view.h"
 #include "client/tensortap.h"
 #include "client/value_buffer.h"
+#include "common/libc/launcher_rank.h"
 #include "proto/abi/call_filter.h"
 #include "proto/abi/gate_board.h"
-#include "proto/abi/launcher_rank.h"
 
 namespace tensortap {
 

@@ -41,8 +41,8 @@
 #include "common/formats/reports/run_report.h"
 #include "common/host/enclosure.h"
 #include "common/host/folder_id.h"
+#include "common/libc/launcher_rank.h"
 #include "proto/abi/gate_board.h"
-#include "proto/abi/launcher_rank.h"
 #include "proto/abi/ring_signals.h"
 
 namespace tensortap {

@@ -4,8 +4,8 @@
 #include <limits>
 #include <utility>
 
+#include "common/formats/dump/call_kinds.h"
 #include "common/formats/json/json_text.h"
-#include "proto/abi/call_kinds.h"
 
 namespace tensortap {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "proto/abi/call_kinds.h"
+#include "common/formats/dump/call_kinds.h"
 
 namespace tensortap {
 namespace {

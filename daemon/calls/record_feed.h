@@ -14,7 +14,7 @@
 #include <string_view>
 #include <vector>
 
-#include "proto/abi/launcher_rank.h"
+#include "proto/abi/records.h"
 #include "proto/rpc/daemon.pb.h"
 
 namespace tensortap {

@@ -54,7 +54,7 @@ void ValueFindings::Note(const TensorHead& head, const Statistics& statistics) {
 
 void ValueFindings::NoteNorm(ElementType type, bool has_axes, double norm) {
   // A scalar is mostly the loss or its gradient of 1, which would hide all smaller norms.
-  if (type >= ElementType::kFloat8E4M3 && has_axes && std::isfinite(norm)) {
+  if ((IsFloatingPoint(type) || IsComplex(type)) && has_axes && std::isfinite(norm)) {
     largest_norm = std::max(largest_norm, norm);
   }
 }

@@ -267,7 +267,7 @@ absl::Status KernelRecorder::DecodeTensors(std::uint64_t id, File& file,
   for (const adump::Tensor& tensor : tensors) {
     const std::string data_name =
         saves ? outputs_.SaveTensor(kernel.name, file.name, source, tensor) : "";
-    if (tensor.role > Role::kOutput) continue;
+    if (tensor.role != Role::kInput && tensor.role != Role::kOutput) continue;
     const absl::StatusOr<TensorReport> report = ReportTensor(source, tensor, config_);
     if (!report.ok()) return report.status();
     outputs_.AddStatistics(file.name, *report);

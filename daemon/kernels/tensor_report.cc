@@ -10,6 +10,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "common/config/keys.h"
 #include "common/formats/adump/data_types.h"
 #include "common/formats/adump/summaries.h"
 #include "common/formats/csv/csv.h"
@@ -30,8 +31,7 @@ std::vector<int> Columns(const Config& config) {
   std::vector<int> columns;
   const bool is_default = config.statistics().empty() && !config.checksums();
   for (int column = 0; column < Config::Statistic_ARRAYSIZE; ++column) {
-    if (is_default ? column <= Config::STATISTIC_NORM
-                   : std::ranges::count(config.statistics(), column) != 0) {
+    if (is_default ? !IsCount(column) : std::ranges::count(config.statistics(), column) != 0) {
       columns.push_back(column);
     }
   }

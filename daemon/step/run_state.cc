@@ -5,7 +5,7 @@
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "daemon/output/earlier_run.h"
-#include "proto/abi/launcher_rank.h"
+#include "proto/abi/records.h"
 
 namespace tensortap {
 

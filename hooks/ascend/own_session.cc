@@ -10,8 +10,8 @@
 #include <cstring>
 #include <string_view>
 
+#include "common/libc/launcher_rank.h"
 #include "hooks/ascend/text_file.h"
-#include "proto/abi/launcher_rank.h"
 
 namespace tensortap::ascend {
 namespace {

@@ -95,6 +95,8 @@ struct IdentityRecord {
   std::int32_t world_size;  // This is 1 outside a distributed job.
 };
 
+inline constexpr IdentityRecord kUnranked{.rank = kNoRank, .world_size = 1};
+
 // Switches recording on. If the step is already open, more records are added to it.
 struct StartRecord {
   std::int64_t step;

@@ -43,6 +43,12 @@ constexpr bool IsUnsignedInteger(ElementType type) {
          type == ElementType::kUint32 || type == ElementType::kUint64;
 }
 
+constexpr bool IsFloatingPoint(ElementType type) {
+  return type == ElementType::kFloat8E4M3 || type == ElementType::kFloat8E5M2 ||
+         type == ElementType::kFloat16 || type == ElementType::kBfloat16 ||
+         type == ElementType::kFloat32 || type == ElementType::kFloat64;
+}
+
 constexpr bool IsComplex(ElementType type) {
   return type == ElementType::kComplex32 || type == ElementType::kComplex64 ||
          type == ElementType::kComplex128;

@@ -10,11 +10,11 @@
 #include <tuple>
 #include <utility>
 
+#include "common/libc/launcher_rank.h"
 #include "hooks/native/calls/checks.h"
 #include "hooks/native/calls/graph_calls.h"
 #include "hooks/native/calls/outermost_calls.h"
 #include "hooks/native/cpython/job_error.h"
-#include "proto/abi/launcher_rank.h"
 #include "proto/version.h"
 
 namespace tensortap {

@@ -7,7 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "common/base/text_file.h"
-#include "proto/abi/call_kinds.h"
+#include "common/formats/dump/call_kinds.h"
 #include "tools/analysis/compare/yaml_tree.h"
 
 namespace tensortap::analysis {

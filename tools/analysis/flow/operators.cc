@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "proto/abi/call_kinds.h"
+#include "common/formats/dump/call_kinds.h"
 
 namespace tensortap::analysis {
 namespace {

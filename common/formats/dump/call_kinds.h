@@ -1,6 +1,6 @@
 // Tells from an API's name whether its tensors may hold memory that nothing has written yet.
-#ifndef TENSORTAP_PROTO_ABI_CALL_KINDS_H_
-#define TENSORTAP_PROTO_ABI_CALL_KINDS_H_
+#ifndef TENSORTAP_COMMON_FORMATS_DUMP_CALL_KINDS_H_
+#define TENSORTAP_COMMON_FORMATS_DUMP_CALL_KINDS_H_
 
 #include <string>
 #include <string_view>
@@ -35,4 +35,4 @@ inline bool MovesOnly(std::string_view api) {
 
 }  // namespace tensortap
 
-#endif  // TENSORTAP_PROTO_ABI_CALL_KINDS_H_
+#endif  // TENSORTAP_COMMON_FORMATS_DUMP_CALL_KINDS_H_

@@ -1,7 +1,7 @@
 // Reads a process's rank from its launcher's variables, which are set before any process group
 // exists.
-#ifndef TENSORTAP_PROTO_ABI_LAUNCHER_RANK_H_
-#define TENSORTAP_PROTO_ABI_LAUNCHER_RANK_H_
+#ifndef TENSORTAP_COMMON_LIBC_LAUNCHER_RANK_H_
+#define TENSORTAP_COMMON_LIBC_LAUNCHER_RANK_H_
 
 #include <charconv>
 #include <cstdint>
@@ -12,8 +12,6 @@
 #include "proto/abi/records.h"
 
 namespace tensortap {
-
-inline constexpr IdentityRecord kUnranked{.rank = kNoRank, .world_size = 1};
 
 // Returns nothing unless both variables hold numbers and the rank is below the world size.
 inline std::optional<IdentityRecord> RankInVariables(const char* rank, const char* world_size) {
@@ -55,4 +53,4 @@ inline IdentityRecord FindLauncherRank() {
 
 }  // namespace tensortap
 
-#endif  // TENSORTAP_PROTO_ABI_LAUNCHER_RANK_H_
+#endif  // TENSORTAP_COMMON_LIBC_LAUNCHER_RANK_H_
