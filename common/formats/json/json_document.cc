@@ -85,6 +85,7 @@ class TreeBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, TreeB
  public:
   JsonValue TakeDocument() { return std::move(open_.front().items.front()); }
 
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): RapidJSON calls these statically.
   bool Null() { return Add(Kind::kNull, "null"); }
   bool Bool(bool value) { return Add(Kind::kBoolean, value ? "true" : "false"); }
   bool RawNumber(const char* text, unsigned size, bool /*copy*/) {
@@ -101,6 +102,7 @@ class TreeBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, TreeB
   bool EndObject(unsigned /*size*/) { return Close(); }
   bool StartArray() { return Open(Kind::kList); }
   bool EndArray(unsigned /*size*/) { return Close(); }
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
  private:
   JsonValue Next(Kind kind, std::string text) {

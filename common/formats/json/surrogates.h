@@ -27,7 +27,7 @@ inline std::size_t AppendWithoutLoneSurrogates(std::string_view json, StrayBytes
   };
   std::size_t used = 0;
   std::size_t at = json.find('\\');
-  while (at < json.size() && !(more_follows && at + (2 * kEscapeBytes) > json.size())) {
+  while (at < json.size() && (!more_follows || at + (2 * kEscapeBytes) <= json.size())) {
     const unsigned unit = unit_at(at);
     if (unit >> 10 == 0xd800 >> 10 && unit_at(at + kEscapeBytes) >> 10 == 0xdc00 >> 10) {
       at += kEscapeBytes;
