@@ -15,13 +15,13 @@ namespace tensortap::ascend {
 namespace {
 
 constexpr char kNoApis[] =
-    "No kernel is dumped, as `list` names an API call, and this host's can't be seen. List "
-    "kernels instead, or nothing.";
+    "No kernel is dumped, as `list` names an API call, and tensortap can't see this program's API "
+    "calls. Name kernels in `list` instead, or leave it empty.";
 constexpr char kKernelByKernel[] =
     "MindSpore runs this graph kernel by kernel, which bypasses CANN's dump. Use jit_level O2, or "
     "tensortap.mindspore.PrecisionDebugger.";
 
-void Say(std::string_view lines) {
+void PrintMessage(std::string_view lines) {
   while (!lines.empty()) {
     const std::string_view line = lines.substr(0, lines.find('\n'));
     dprintf(StandardErrorFd(), "tensortap: %.*s\n", static_cast<int>(line.size()), line.data());
@@ -38,7 +38,7 @@ std::size_t HashOf(std::span<const char* const> names) {
 }  // namespace
 
 OwnSession Core::Open(const char* config) {
-  if (is_steered()) {
+  if (is_caller_controlled()) {
     return {.message = "This process has a dump open already. Call tt_ascend_close first."};
   }
   Close();
@@ -90,7 +90,7 @@ void Core::SetStep(std::int64_t step) {
 
 void Core::Borrow(const SessionCalls& calls) {
   const bool dumps_kernels = calls.Setting(TT_SETTING_LEVEL) == TT_LEVEL_KERNELS;
-  if (dumps_kernels || !is_steered()) Close();
+  if (dumps_kernels || !is_caller_controlled()) Close();
   if (dumps_kernels) Adopt(calls, Driver::kPython, 0);
 }
 
@@ -110,7 +110,7 @@ void Core::BeginGraph(std::uint32_t device, std::int64_t step, std::span<const c
     Stop();
     driver_ = Driver::kMindSpore;
   }
-  if (driver_ == Driver::kNobody && !AttachAsVariablesSay(Driver::kMindSpore, "mindspore")) return;
+  if (driver_ == Driver::kNobody && !AttachFromEnvironment(Driver::kMindSpore, "mindspore")) return;
   if (driver_ == Driver::kMindSpore) {
     if (first_step_ + step != step_) SetStep(first_step_ + step);
     SetAscendRank(calls_->session, device);
@@ -177,12 +177,13 @@ void Core::Adopt(const SessionCalls& calls, Driver driver, std::int64_t first_st
   Update();
 }
 
-bool Core::AttachAsVariablesSay(Driver driver, const char* framework) {
+bool Core::AttachFromEnvironment(Driver driver, const char* framework) {
   if (!std::exchange(may_attach_itself_, false)) return false;
   const OwnSession own = OwnSession::Open(nullptr, framework);
   const bool is_attached = own.result == TT_OPEN_ATTACHED;
   const bool is_refused = own.result == TT_OPEN_REFUSED && !own.has_other_level;
-  Say(is_attached || is_refused ? own.message : "no kernel will be dumped: " + own.message);
+  PrintMessage(is_attached || is_refused ? own.message
+                                         : "no kernel will be dumped: " + own.message);
   if (is_refused) {
     // A bad config ends the job now, before any work is lost. exit() is unsafe here, because the
     // runtime's threads are running.
@@ -195,7 +196,7 @@ bool Core::AttachAsVariablesSay(Driver driver, const char* framework) {
 
 void Core::AfterAclInit(StepSource steps) {
   if (driver_ == Driver::kNobody && steps == kStepsFromNobody && VariablesGiveConfig() &&
-      AttachAsVariablesSay(Driver::kWholeRun, "acl")) {
+      AttachFromEnvironment(Driver::kWholeRun, "acl")) {
     const std::int64_t step = tt_next_selected_step(calls_->session, first_step_);
     if (step > first_step_) SetStep(step);
   }

@@ -30,7 +30,7 @@ class Core {
   void Stop();
   void SetStep(std::int64_t step);
   [[nodiscard]] std::int64_t step() const { return step_; }
-  [[nodiscard]] bool is_steered() const {
+  [[nodiscard]] bool is_caller_controlled() const {
     return driver_ == Driver::kProgram || driver_ == Driver::kPython;
   }
 
@@ -63,7 +63,7 @@ class Core {
 
   void AdoptOwn(const OwnSession& own, Driver driver);
   void Adopt(const SessionCalls& calls, Driver driver, std::int64_t first_step);
-  bool AttachAsVariablesSay(Driver driver, const char* framework);
+  bool AttachFromEnvironment(Driver driver, const char* framework);
   void AfterAclInit(StepSource steps);
   [[nodiscard]] bool ShouldStandBy() const;
   void Update(std::span<const char* const> graph_kernels = {});

@@ -11,16 +11,17 @@
 namespace tensortap::ascend {
 namespace {
 
-constexpr char kOverflowLatch[] =
-    "The runtime reads the overflow switch for single operators once, at the first of them. If one "
-    "ran before tensortap attached, their overflows are not detected. Under `tensortap run`, "
-    "it attaches in time to torch_npu and to linked programs.";
+constexpr char kOverflowSwitchIsReadOnce[] =
+    "The runtime reads the overflow switch for single operators only once, at the first operator. "
+    "If an operator ran before tensortap attached, overflows in single operators are not detected. "
+    "Start the job with `tensortap run`, which attaches early enough for torch_npu and for "
+    "programs linked to CANN.";
 
 // Returns whether the acl.json arms a dump. A "dump_scene" is an exception dump, which may run
 // beside ours and so doesn't count.
 bool ArmsADump(const char* acl_config_path) {
   if (acl_config_path == nullptr) return false;
-  const std::string text = GlanceAt(acl_config_path);
+  const std::string text = ReadFileStart(acl_config_path);
   return text.find(R"("dump_path")") != std::string::npos &&
          text.find(R"("dump_scene")") == std::string::npos;
 }
@@ -134,9 +135,9 @@ void DumpSwitch::Open() {
 std::optional<Problem> DumpSwitch::TryToOpen() {
   if (!IsAclLoaded()) {
     return Problem{.sentence =
-                       "No kernel is dumped, as libascendcl.so was not loaded when "
-                       "recording started. Level L2 needs an Ascend NPU, whose device the "
-                       "program has set. `tensortap doctor` shows what is installed.",
+                       "No kernel is dumped, as libascendcl.so was not loaded when recording "
+                       "started. Level L2 needs an Ascend NPU, and the program must set its device "
+                       "first. `tensortap doctor` shows what is installed.",
                    .ends_at_acl_init = true};
   }
   const Acl acl = Acl::Find();
@@ -158,13 +159,13 @@ void DumpSwitch::Close() {
   if (window_.is_overdue()) Routes().own = nullptr;
   if (Routes().saw_malformed.exchange(false)) {
     problems.push_back(
-        {"Kernels are missing, as the runtime gave the callback a chunk whose "
-         "lengths disagree. This CANN may have another acldumpChunk."});
+        {"Kernels are missing, as the runtime gave the callback a chunk whose lengths disagree. "
+         "This version of CANN may use another layout for acldumpChunk."});
   }
   if (destination_ == nullptr) return;
   for (const Problem& problem : problems) Report(problem);
   if (checked_overflow && !overflow_was_armed_first_) {
-    destination_->send_unseen(destination_->session, 0, kOverflowLatch);
+    destination_->send_unseen(destination_->session, 0, kOverflowSwitchIsReadOnce);
   }
 }
 

@@ -29,7 +29,7 @@ static_assert(TT_ASCEND_REFUSED == static_cast<int>(TT_OPEN_REFUSED) &&
               TT_ASCEND_UNAVAILABLE == static_cast<int>(TT_OPEN_UNAVAILABLE));
 
 // At exit, another thread may be stuck in ACL with the lock. If so, the daemon finishes the files.
-constexpr std::chrono::seconds kExitPatience(10);
+constexpr std::chrono::seconds kExitTimeout(10);
 
 // This state is never destroyed, since the runtime's threads outlive static destructors.
 struct Process {
@@ -50,7 +50,7 @@ __attribute__((constructor)) void Begin() {
 }
 
 void CloseAtExit() {
-  if (is_inside || !process->mutex.try_lock_for(kExitPatience)) return;
+  if (is_inside || !process->mutex.try_lock_for(kExitTimeout)) return;
   process->mutex.unlock();
   tt_ascend_close();
 }
@@ -83,17 +83,18 @@ auto WithCore(Action action) noexcept {
   try {
     return action(*process->core);
   } catch (const std::exception& error) {
-    dprintf(StandardErrorFd(), "tensortap: kernels may be missing, after a fault of ours: %s\n",
-            error.what());
+    dprintf(StandardErrorFd(),
+            "tensortap: kernels may be missing, because of an internal error: %s\n", error.what());
     return Result();
   }
 }
 
 // Runs `action` only if the program or the Python package opened the dump, and so controls it.
 template <typename Action>
-auto WithSteeredCore(Action action) noexcept {
+auto WithControlledCore(Action action) noexcept {
   using Result = std::invoke_result_t<Action, Core&>;
-  return WithCore([&](Core& core) { return core.is_steered() ? action(core) : Result(); });
+  return WithCore(
+      [&](Core& core) { return core.is_caller_controlled() ? action(core) : Result(); });
 }
 
 // MindSpore passes this map by value, which for such a type means by a hidden pointer.
@@ -111,8 +112,8 @@ const Value* Extra(const Extras& extras, std::uint32_t key) {
 }  // namespace tensortap::ascend
 
 using tensortap::ascend::Core;
+using tensortap::ascend::WithControlledCore;
 using tensortap::ascend::WithCore;
-using tensortap::ascend::WithSteeredCore;
 
 // NOLINTBEGIN(readability-identifier-naming,misc-use-internal-linkage): looked up by name.
 extern "C" {
@@ -133,23 +134,23 @@ void tt_ascend_close() {
 }
 
 void tt_ascend_set_rank(int32_t rank, int32_t world_size) {
-  WithSteeredCore([&](Core& core) { core.SetRank(rank, world_size); });
+  WithControlledCore([&](Core& core) { core.SetRank(rank, world_size); });
 }
 
 bool tt_ascend_start() {
-  return WithSteeredCore([](Core& core) { return core.Start(); });
+  return WithControlledCore([](Core& core) { return core.Start(); });
 }
 
 void tt_ascend_stop() {
-  WithSteeredCore([](Core& core) { core.Stop(); });
+  WithControlledCore([](Core& core) { core.Stop(); });
 }
 
 void tt_ascend_step() {
-  WithSteeredCore([](Core& core) { core.SetStep(core.step() + 1); });
+  WithControlledCore([](Core& core) { core.SetStep(core.step() + 1); });
 }
 
 void tt_ascend_set_step(int64_t step) {
-  if (step >= 0) WithSteeredCore([&](Core& core) { core.SetStep(step); });
+  if (step >= 0) WithControlledCore([&](Core& core) { core.SetStep(step); });
 }
 
 // The Python package lends its session through this. Returns false if its version is not ours.
@@ -160,7 +161,7 @@ bool tt_ascend_internal_borrow(const tensortap::ascend::SessionCalls* calls) {
 }
 
 void tt_ascend_internal_set_in_api(bool is_in_api) {
-  WithSteeredCore([&](Core& core) { is_in_api ? core.EnterApi() : core.LeaveApi(); });
+  WithControlledCore([&](Core& core) { is_in_api ? core.EnterApi() : core.LeaveApi(); });
 }
 
 int tt_ascend_internal_host_call(const HostCall* call) {

@@ -16,7 +16,7 @@
 namespace tensortap::ascend {
 namespace {
 
-// hooks/tensortap/_core/preload_settings.py reads the same variables in the same way.
+// hooks/tensortap/_control/preload_settings.py reads the same variables in the same way.
 constexpr char kConfigVariable[] = "TENSORTAP_CONFIG";
 constexpr char kIdleVariable[] = "TENSORTAP_IDLE";
 constexpr char kInitStepVariable[] = "TENSORTAP_INIT_STEP";
@@ -74,7 +74,8 @@ std::string ReadVariables(tt_options& options, std::int64_t& first_step) {
   }
   const std::string_view step = Trimmed(std::getenv(kInitStepVariable));
   first_step = step.empty() ? 0 : NumberIn(step, kMaxStep);
-  return first_step < 0 ? Refusal(kInitStepVariable, "Set it to a step from 0 up.") : "";
+  return first_step < 0 ? Refusal(kInitStepVariable, "Set it to a step number that is 0 or more.")
+                        : "";
 }
 
 }  // namespace
@@ -110,7 +111,8 @@ bool VariablesGiveConfig() { return !Trimmed(std::getenv(kConfigVariable)).empty
 bool VariablesMayCheckOverflow() {
   if (!VariablesGiveConfig()) return false;
   const char* const config = std::getenv(kConfigVariable);
-  const std::string text = Lowered(Trimmed(config).starts_with('{') ? config : GlanceAt(config));
+  const std::string text =
+      Lowered(Trimmed(config).starts_with('{') ? config : ReadFileStart(config));
   return text.find("overflow_check") != std::string::npos && text.find("l2") != std::string::npos;
 }
 

@@ -72,8 +72,8 @@ DumpConfig WithoutOtherDevices(const Acl& acl, DumpConfig config) {
 
 Problem HostIsDumping() {
   return {
-      "The program had a dump of its own open, so its acl.json chose the kernels meanwhile. "
-      "Turn that dump off to have tensortap's config apply."};
+      "The program had a dump of its own open, so the program's acl.json chose the kernels during "
+      "that time. Turn that dump off to have tensortap's config apply."};
 }
 
 Problem CallFailed(std::string_view function, int error) {
@@ -90,7 +90,7 @@ std::optional<Problem> Window::Open(const Acl& acl, const DumpConfig& config) {
   if (error == kAclUninitialised) {
     return Problem{.sentence =
                        "No kernel is dumped, as aclInit had not been called when recording "
-                       "started. Set the device before that.",
+                       "started. Set the device before recording starts.",
                    .ends_at_acl_init = true};
   }
   if (error != 0) return CallFailed("aclmdlInitDump", error);

@@ -15,13 +15,14 @@ namespace {
 
 template <typename Reader, typename Watcher>
 Framework FrameworkOf() {
-  return {
-      .make_reader = [](tt_session* session,
-                        PyObject* support) { return std::make_unique<Reader>(session, support); },
-      .make_autograd =
-          [](Reporter& reporter, PyObject* support) {
-            return std::make_unique<Watcher>(reporter, support);
-          }};
+  return {.make_reader =
+              [](tt_session* session, PyObject* callbacks) {
+                return std::make_unique<Reader>(session, callbacks);
+              },
+          .make_autograd =
+              [](HookContext& context, PyObject* callbacks) {
+                return std::make_unique<Watcher>(context, callbacks);
+              }};
 }
 
 PyObject* CreateModule() {

@@ -56,7 +56,7 @@ static int Forward(const char* name, HostCall call) {
   }
   if (call.real == NULL) {
     dprintf(StandardErrorFd(),
-            "tensortap: the program called %s, which no loaded library of CANN's has. "
+            "tensortap: the program called %s, but no loaded CANN library has that function. "
             "`tensortap doctor` shows what this machine's CANN offers.\n",
             name);
     return kAclInternalError;

@@ -21,3 +21,9 @@ def warn(message: str) -> None:
         stream = sys.stderr
         if stream is not None and (stream is not sys.__stderr__ or os.get_inheritable(2)):
             stream.write(f"tensortap: {message}\n")
+
+
+def fatal_error() -> BaseException | None:
+    """Return the exception that is ending the process, if there is one. Call it at exit."""
+    error = getattr(sys, "last_value", None) or sys.exc_info()[1]
+    return None if isinstance(error, SystemExit) and not error.code else error

@@ -2,7 +2,7 @@
 
 import sys
 
-# The hooks rely on the GIL to keep their tables whole.
+# The hooks rely on the GIL to protect their tables.
 if "t" in sys.abiflags:
     raise ImportError(
         f"tensortap does not support free-threaded Python, and {sys.executable} is such a build. "

@@ -1,4 +1,4 @@
-"""The per-call path, in C++. hooks/native/bindings/recorder.h describes the methods."""
+"""Declares the C++ extension. hooks/native/bindings/recorder.h describes Recorder's methods."""
 
 import enum
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from types import CodeType
 from typing import Any
 
 from tensortap._core.graph_call import GraphCall
-from tensortap._core.support import Support
+from tensortap._core.native_callbacks import NativeCallbacks
 
 VERSION: str
 
@@ -70,8 +70,8 @@ class Recorder:
     def limit_to_calls(
         self, root: object, first: int, last: int, on_each: Callable[[bool], object], /
     ) -> None: ...
-    def bracket_kernels(
-        self, support: Support, set_in_api: Callable[[bool], object], /
+    def dump_api_kernels(
+        self, callbacks: NativeCallbacks, set_in_api: Callable[[bool], object], /
     ) -> None: ...
     def session_calls(self) -> int:
         """Return the address of a SessionCalls (hooks/ascend/session_calls.h)."""
@@ -95,7 +95,7 @@ class Recorder:
     def note_missing(self, sentence: str, /) -> None: ...
     def note_cut_short(self, sentence: str, /) -> None: ...
     def describe(self, value: object, /) -> object:
-        """Read `value` now. The result may stand in its place in a debug entry of this step."""
+        """Measure `value` now. The result may replace it in a debug entry of this step."""
 
     def send_debug_entry(
         self, name: str, index: int, is_gradient: bool, value: object, /
@@ -103,9 +103,9 @@ class Recorder:
 
     # hooks/native/calls/checks.h describes these.
     def send_check_row(self, row: dict[str, object], /) -> None: ...
-    def call_aside(self, function: Callable[..., Any], args: tuple[Any, ...], /) -> Any: ...
+    def call_unrecorded(self, function: Callable[..., Any], args: tuple[Any, ...], /) -> Any: ...
     def measure(self, tensor: object, /) -> bytes | None: ...
-    def try_calls(self, begin: Callable[..., Callable[[Any], Any] | None], /) -> None: ...
+    def rerun_calls(self, begin: Callable[..., Callable[[Any], Any] | None], /) -> None: ...
 
 def open_recorder(
     link: bytes,
@@ -113,10 +113,10 @@ def open_recorder(
     config: bytes | None,
     overrides: bytes,
     flags: int,
-    support: Support,
+    callbacks: NativeCallbacks,
     /,
 ) -> tuple[Recorder | None, bool, str]:
-    """Return the recorder (None if the config is refused), whether it is attached, and why."""
+    """Return the recorder (None if the config is refused), whether it attached, and a message."""
 
 def watch_outermost_calls(
     function: Callable[..., object],
@@ -129,7 +129,7 @@ def watch_outermost_calls(
 
 def unwatch_outermost_calls(function: Callable[..., object], /) -> None: ...
 def check_config(link: bytes, config: bytes, /) -> str | None:
-    """Have the link read a config, and return what is wrong with it, if anything."""
+    """Have tensortap-link read a config, and return what is wrong with it, if anything."""
 
 def discount_forwarder(function: Callable[..., object], code: CodeType | None, /) -> None:
     """Don't count a frame of `code` against the recursion limit while it calls `function`."""

@@ -41,8 +41,8 @@ def _watch(framework: str) -> None:
     except Exception as error:
         print(
             f"tensortap: nothing will be recorded in process {os.getpid()}: {error!r}. Install "
-            f"tensortap with {sys.executable}, which must be Python 3.10 to 3.13 with torch 2.1 "
-            "or MindSpore 2.7.1 or later, and use that `tensortap`.",
+            f"tensortap with {sys.executable}, and use that installation's `tensortap` command. It "
+            "needs Python 3.10 to 3.13, and at least torch 2.1 or MindSpore 2.7.1.",
             file=sys.stderr,
         )
 

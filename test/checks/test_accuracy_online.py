@@ -11,7 +11,7 @@ import torch
 from support.credentials import Credentials
 from support.processes import free_port
 from support.pytorch.transformer import loss_of, make_training
-from tensortap._core.debugger import controlling
+from tensortap._control.debugger import controlling
 
 
 @contextlib.contextmanager

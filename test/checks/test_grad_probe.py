@@ -30,7 +30,7 @@ def in_fork(function, *arguments, **options):
     if (child := os.fork()) == 0:
         try:
             function(*arguments, **options)
-            from tensortap._core.debugger import controlling
+            from tensortap._control.debugger import controlling
 
             with controlling("pytorch") as controller:
                 controller.close()

@@ -19,7 +19,7 @@ def debugger(rig, **settings):
 
 
 def calls_rerun():
-    from tensortap._core.debugger import controlling
+    from tensortap._control.debugger import controlling
 
     with controlling("pytorch") as controller:
         return controller._perturbation._calls_rerun

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from support.pytorch.transformer import make_training, train
-from tensortap._core.debugger import controlling
+from tensortap._control.debugger import controlling
 from tensortap._errors import UsageError
 from tensortap._tools import monitor_output
 from tensortap._tools.accuracy.calls import read_calls

@@ -10,7 +10,7 @@ from support.pytorch.rig import describes, mlp, train_step
 from support.pytorch.samples import samples
 from support.pytorch.simulated_gpu import Gpu
 from support.waiting import eventually, said
-from tensortap._core.support import Support
+from tensortap._core.shared_callbacks import SharedCallbacks
 
 
 @pytest.mark.quick
@@ -80,12 +80,12 @@ def test_nothing_is_launched_during_a_capture_that_began_unseen(rig, library):
 def test_a_kernel_that_disagrees_is_dropped_with_a_warning(rig, library, monkeypatch, capfd):
     gpu, x = Gpu(library), torch.randn(9)
 
-    def read_back(support, measurements):
+    def read_back(callbacks, measurements):
         """This spoils the framework's last bucket, against which the kernel is checked."""
-        results = support.device_meter.read_back(measurements)
+        results = callbacks.device_meter.read_back(measurements)
         return tuple(each[:-8] + bytes(8) for each in results)
 
-    monkeypatch.setattr(Support, "read_back", read_back)
+    monkeypatch.setattr(SharedCallbacks, "read_back", read_back)
     debugger = gpu.debugger(rig, level="L1")
     with debugger.record():
         x.abs()

@@ -101,7 +101,7 @@ def test_a_trainer_that_ignores_sigchld_is_recorded(rig):
 def test_a_preloaded_config_is_checked_without_a_child(rig):
     (rig.folder / "bad.json").write_text('{"level": "L9"}')
     source = """
-        from tensortap._core.preload_settings import PreloadSettings
+        from tensortap._control.preload_settings import PreloadSettings
         signal.signal(signal.SIGCHLD, lambda *_: os._exit(3))
         try:
             PreloadSettings.of({"TENSORTAP_CONFIG": "bad.json"})

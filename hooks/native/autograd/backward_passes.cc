@@ -17,14 +17,14 @@ PyObject* GradientAt(PyObject* gradients, std::size_t slot) {
 
 }  // namespace
 
-BackwardPasses::BackwardPasses(Reporter& reporter, PyObject* support)
-    : reporter_(reporter),
-      current_pass_(Attribute(support, "current_backward_pass")),
-      at_end_of_pass_(Attribute(support, "at_end_of_backward_pass")) {}
+BackwardPasses::BackwardPasses(HookContext& context, PyObject* callbacks)
+    : context_(context),
+      current_pass_(Attribute(callbacks, "current_backward_pass")),
+      at_end_of_pass_(Attribute(callbacks, "at_end_of_backward_pass")) {}
 
 void BackwardPasses::OnNode(NodeWatch& watch, PyObject* incoming, PyObject* outgoing) {
-  if (!reporter_.IsRecording(watch.step_serial) || ThisThread().compiler_active) return;
-  reporter_.Internally([&] { Process(watch, incoming, outgoing); });
+  if (!context_.IsRecording(watch.step_serial) || ThisThread().compiler_active) return;
+  context_.Internally([&] { Process(watch, incoming, outgoing); });
 }
 
 void BackwardPasses::EndAll() {
@@ -66,17 +66,17 @@ void BackwardPasses::Process(NodeWatch& watch, PyObject* incoming, PyObject* out
 }
 
 void BackwardPasses::ReportApiCall(tt_call& call, PyObject* incoming, PyObject* outgoing) {
-  reporter_.BeginCall(call);
-  Description description = reporter_.NewDescription(call.wanted);
-  if (Reporter::BeginSection(description, call, TT_SECTION_INPUT)) {
-    reporter_.walker().Add(description, incoming);
+  context_.BeginCall(call);
+  Description description = context_.NewDescription(call.wanted);
+  if (HookContext::BeginSection(description, call, TT_SECTION_INPUT)) {
+    context_.walker().Add(description, incoming);
   }
-  reporter_.SendEnter(call, description);
-  reporter_.EndCall(call);
-  if (Reporter::BeginSection(description, call, TT_SECTION_OUTPUT)) {
-    reporter_.walker().Add(description, outgoing);
+  context_.SendEnter(call, description);
+  context_.EndCall(call);
+  if (HookContext::BeginSection(description, call, TT_SECTION_OUTPUT)) {
+    context_.walker().Add(description, outgoing);
   }
-  reporter_.SendExit(call, description);
+  context_.SendExit(call, description);
 }
 
 void BackwardPasses::JoinPass(const std::shared_ptr<WatchedModule>& module) {
@@ -92,7 +92,7 @@ void BackwardPasses::JoinPass(const std::shared_ptr<WatchedModule>& module) {
   members->second.push_back(module);
   if (!is_new) return;
   Call(at_end_of_pass_, MakeCallback([this, pass](std::span<PyObject* const> /*unused*/) {
-         reporter_.Internally([&] { EndPass(pass); });
+         context_.Internally([&] { EndPass(pass); });
        }));
 }
 

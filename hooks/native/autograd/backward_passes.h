@@ -19,7 +19,7 @@
 
 #include "client/tensortap.h"
 #include "hooks/native/autograd/module_backward.h"
-#include "hooks/native/calls/reporter.h"
+#include "hooks/native/calls/hook_context.h"
 #include "hooks/native/cpython/py_ref.h"
 
 namespace tensortap {
@@ -54,12 +54,12 @@ struct NodeWatch {
 
 class BackwardPasses {
  public:
-  BackwardPasses(Reporter& reporter, PyObject* support);
+  BackwardPasses(HookContext& context, PyObject* callbacks);
 
   // `outgoing` is null for a hook that runs before the node. This function doesn't throw.
   void OnNode(NodeWatch& watch, PyObject* incoming, PyObject* outgoing);
 
-  // Closes every open call. Call this inside Reporter::Internally.
+  // Closes every open call. Call this inside HookContext::Internally.
   void EndAll();
 
  private:
@@ -73,7 +73,7 @@ class BackwardPasses {
   void CloseWhere(Condition condition);
   void EndPass(std::int64_t pass);
 
-  Reporter& reporter_;
+  HookContext& context_;
   PyRef current_pass_;
   PyRef at_end_of_pass_;
   std::vector<std::shared_ptr<WatchedModule>> open_;

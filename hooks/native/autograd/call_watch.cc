@@ -22,7 +22,7 @@ GraphCallWatch::GraphCallWatch(GraphAutograd& autograd, std::shared_ptr<Graph> g
     if (autograd_.HasSlot(tensor)) arguments_.push_back(DestinationOf(tensor));
   };
   arguments.ForEachPositional(
-      [&](PyObject* value) { autograd_.reporter().walker().ForEachTensor(value, add); });
+      [&](PyObject* value) { autograd_.context().walker().ForEachTensor(value, add); });
   // The number is read only now, since asking a view for its node may have created one.
   // NOLINTNEXTLINE(*-prefer-member-initializer)
   first_sequence_ =
@@ -38,14 +38,14 @@ std::uint64_t GraphCallWatch::SequenceAfter(const Arguments& arguments) {
   };
   for (const Destination& argument : arguments_) pass(argument.edge.node);
   arguments.ForEachKeyword([&](PyObject* /*key*/, PyObject* value) {
-    autograd_.reporter().walker().ForEachTensor(
+    autograd_.context().walker().ForEachTensor(
         value, [&](PyObject* tensor) { pass(EdgeOf(tensor).node); });
   });
   return after;
 }
 
 void GraphCallWatch::WatchResult(const tt_call& forward, PyObject* result) {
-  autograd_.reporter().walker().ForEachTensor(result, [&](PyObject* tensor) {
+  autograd_.context().walker().ForEachTensor(result, [&](PyObject* tensor) {
     if (autograd_.HasSlot(tensor)) results_.push_back(DestinationOf(tensor));
   });
   if (results_.empty()) return;
@@ -62,7 +62,7 @@ void GraphCallWatch::WatchResult(const tt_call& forward, PyObject* result) {
       .thread = NodeAccess::ThreadNumber(),
       .sequence = last_hooked_sequence_ == kLeafSequence ? first_sequence_ : last_hooked_sequence_};
   const auto module = std::make_shared<WatchedModule>(
-      ModuleBackward(autograd_.reporter(), autograd_.math(), forward, std::move(plan_)), last_node,
+      ModuleBackward(autograd_.context(), autograd_.math(), forward, std::move(plan_)), last_node,
       serial_, std::nullopt);
   // The inlets are added in reverse, so that a result's own node fires before its base's node.
   for (std::size_t index = inlet_sites_.size(); index-- > 0;) {

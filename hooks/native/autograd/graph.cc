@@ -7,16 +7,16 @@
 
 namespace tensortap {
 
-NodeAccess::NodeAccess(Reporter& reporter, BackwardPasses& passes, PyObject* support)
-    : reporter_(reporter),
+NodeAccess::NodeAccess(HookContext& context, BackwardPasses& passes, PyObject* callbacks)
+    : context_(context),
       passes_(passes),
-      custom_node_type_(Attribute(support, "custom_node_type")),
+      custom_node_type_(Attribute(callbacks, "custom_node_type")),
       sequence_nr_(Interned("_sequence_nr")),
       next_functions_(Interned("next_functions")),
       register_hook_(Interned("register_hook")),
       register_prehook_(Interned("register_prehook")),
-      next_sequence_(Attribute(support, "next_sequence_number")),
-      node_key_(Attribute(support, "node_key")) {}
+      next_sequence_(Attribute(callbacks, "next_sequence_number")),
+      node_key_(Attribute(callbacks, "node_key")) {}
 
 std::uint64_t NodeAccess::SequenceOf(PyObject* node) const {
   return PyLong_AsUnsignedLongLongMask(CallMethod(node, sequence_nr_));
@@ -81,7 +81,7 @@ void NodeAccess::RemoveLastingHooks() {
 bool NodeAccess::PredatesStep(std::uint64_t sequence) const {
   static constinit thread_local std::uint64_t step_serial = 0;
   static constinit thread_local std::uint64_t first_sequence = 0;
-  if (std::exchange(step_serial, reporter_.step_serial()) != reporter_.step_serial()) {
+  if (std::exchange(step_serial, context_.step_serial()) != context_.step_serial()) {
     first_sequence = NextSequence();
   }
   return sequence < first_sequence;
@@ -96,7 +96,7 @@ std::uint64_t NodeAccess::ThreadNumber() {
 
 std::shared_ptr<NodeWatch> NodeAccess::NewWatch(NodePosition position) const {
   auto watch = std::make_shared<NodeWatch>();
-  watch->step_serial = reporter_.step_serial();
+  watch->step_serial = context_.step_serial();
   watch->position = position;
   return watch;
 }

@@ -50,7 +50,7 @@ struct GraphNode {
 // Reads and hooks the framework's nodes.
 class NodeAccess {
  public:
-  NodeAccess(Reporter& reporter, BackwardPasses& passes, PyObject* support);
+  NodeAccess(HookContext& context, BackwardPasses& passes, PyObject* callbacks);
 
   [[nodiscard]] std::uint64_t SequenceOf(PyObject* node) const;
   // Returns a key that no other live node has. An address won't always do, because MindSpore makes
@@ -82,7 +82,7 @@ class NodeAccess {
   [[nodiscard]] std::shared_ptr<NodeWatch> NewWatch(NodePosition position) const;
   [[nodiscard]] bool PredatesStep(std::uint64_t sequence) const;
 
-  Reporter& reporter_;
+  HookContext& context_;
   BackwardPasses& passes_;
   PyRef custom_node_type_;
   PyRef sequence_nr_;

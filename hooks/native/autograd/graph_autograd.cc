@@ -5,7 +5,7 @@ namespace {
 
 struct SharedGraph {
   std::weak_ptr<Graph> graph;
-  const Reporter* reporter = nullptr;
+  const HookContext* context = nullptr;
   std::uint64_t step_serial = 0;
 };
 
@@ -16,13 +16,13 @@ SharedGraph& ThisThreadsGraph() {
 
 }  // namespace
 
-GraphAutograd::GraphAutograd(Reporter& reporter, PyObject* support)
-    : reporter_(reporter),
-      math_(support),
-      passes_(reporter, support),
-      nodes_(reporter, passes_, support),
-      pre_hooks_(Attribute(support, "pre_hooks_attribute")),
-      hooks_(Attribute(support, "hooks_attribute")) {}
+GraphAutograd::GraphAutograd(HookContext& context, PyObject* callbacks)
+    : context_(context),
+      math_(callbacks),
+      passes_(context, callbacks),
+      nodes_(context, passes_, callbacks),
+      pre_hooks_(Attribute(callbacks, "pre_hooks_attribute")),
+      hooks_(Attribute(callbacks, "hooks_attribute")) {}
 
 bool GraphAutograd::HasHooks(PyObject* module) {
   return PyObject_IsTrue(Attribute(module, pre_hooks_)) == 1 ||
@@ -39,7 +39,7 @@ NodeWatch& GraphAutograd::WatchLeaf(PyObject* tensor) {
 std::shared_ptr<Graph> GraphAutograd::CurrentGraph() const {
   const SharedGraph& shared = ThisThreadsGraph();
   const bool is_current =
-      shared.reporter == &reporter_ && shared.step_serial == reporter_.step_serial();
+      shared.context == &context_ && shared.step_serial == context_.step_serial();
   return is_current ? shared.graph.lock() : nullptr;
 }
 
@@ -48,7 +48,7 @@ std::shared_ptr<Graph> GraphAutograd::CurrentOrNewGraph() {
   if (graph != nullptr) return graph;
   graph = std::make_shared<Graph>(nodes_);
   ThisThreadsGraph() = {
-      .graph = graph, .reporter = &reporter_, .step_serial = reporter_.step_serial()};
+      .graph = graph, .context = &context_, .step_serial = context_.step_serial()};
   return graph;
 }
 

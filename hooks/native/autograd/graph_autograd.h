@@ -14,7 +14,7 @@
 #include "hooks/native/autograd/backward_passes.h"
 #include "hooks/native/autograd/graph.h"
 #include "hooks/native/autograd/module_backward.h"
-#include "hooks/native/calls/reporter.h"
+#include "hooks/native/calls/hook_context.h"
 #include "hooks/native/cpython/py_ref.h"
 #include "hooks/native/tensors/framework.h"
 
@@ -22,14 +22,14 @@ namespace tensortap {
 
 class GraphAutograd : public Autograd {
  public:
-  GraphAutograd(Reporter& reporter, PyObject* support);
+  GraphAutograd(HookContext& context, PyObject* callbacks);
 
   bool HasHooks(PyObject* module) final;
   void EndBackwardPasses() final { passes_.EndAll(); }
   void EndStep() override { nodes_.RemoveLastingHooks(); }
 
   // GraphCallWatch uses the remaining public methods.
-  Reporter& reporter() { return reporter_; }
+  HookContext& context() { return context_; }
   NodeAccess& nodes() { return nodes_; }
   [[nodiscard]] const GradientMath& math() const { return math_; }
   std::uint64_t NextCallSerial() { return ++watched_calls_; }
@@ -59,7 +59,7 @@ class GraphAutograd : public Autograd {
   std::shared_ptr<Graph> CurrentOrNewGraph();
 
  private:
-  Reporter& reporter_;
+  HookContext& context_;
   GradientMath math_;
   BackwardPasses passes_;
   NodeAccess nodes_;

@@ -5,9 +5,9 @@
 
 namespace tensortap {
 
-GradientMath::GradientMath(PyObject* support)
-    : add_(Attribute(support, "add_gradients")),
-      gradient_of_view_(Attribute(support, "gradient_of_view")) {}
+GradientMath::GradientMath(PyObject* callbacks)
+    : add_(Attribute(callbacks, "add_gradients")),
+      gradient_of_view_(Attribute(callbacks, "gradient_of_view")) {}
 
 PyRef GradientMath::PartFor(const ViewOfBase& geometry, PyObject* base_gradient) const {
   return Call(gradient_of_view_, base_gradient, TupleOf(geometry.base.strides),
@@ -15,9 +15,9 @@ PyRef GradientMath::PartFor(const ViewOfBase& geometry, PyObject* base_gradient)
               FromInteger(geometry.view.offset - geometry.base.offset));
 }
 
-ModuleBackward::ModuleBackward(Reporter& reporter, const GradientMath& math, const tt_call& forward,
-                               Plan plan)
-    : reporter_(reporter), math_(math), call_(BackwardTwinOf(forward)), plan_(std::move(plan)) {}
+ModuleBackward::ModuleBackward(HookContext& context, const GradientMath& math,
+                               const tt_call& forward, Plan plan)
+    : context_(context), math_(math), call_(BackwardCallOf(forward)), plan_(std::move(plan)) {}
 
 bool ModuleBackward::Needs(std::size_t inlet) const {
   return results_.empty() || !results_[plan_.inlets[inlet].result].final;
@@ -31,9 +31,9 @@ bool ModuleBackward::drained() const {
 
 void ModuleBackward::Open() {
   open_ = true;
-  reporter_.BeginCall(call_);
-  if (record_.values == nullptr) record_ = reporter_.NewDescription(call_.wanted);
-  reporter_.SendEnter(call_, record_);  // The record has no values yet.
+  context_.BeginCall(call_);
+  if (record_.values == nullptr) record_ = context_.NewDescription(call_.wanted);
+  context_.SendEnter(call_, record_);  // The record has no values yet.
   results_.resize(plan_.result_count);
   arguments_.resize(plan_.argument_count);
 }
@@ -80,12 +80,12 @@ void ModuleBackward::Close() {
   for (Slot& slot : arguments_) {
     if (slot.sum != nullptr) Describe(slot, slot.sum);
   }
-  reporter_.EndCall(call_);
+  context_.EndCall(call_);
   AddSlots(TT_SECTION_INPUT, results_);
   AddSlots(TT_SECTION_OUTPUT, arguments_);
   const tt_call call = call_;
   call_.flags = TT_CALL_IS_REPEAT;
-  reporter_.SendExit(call, record_);
+  context_.SendExit(call, record_);
 }
 
 void ModuleBackward::Reset() {
@@ -97,13 +97,13 @@ void ModuleBackward::Reset() {
 }
 
 void ModuleBackward::Describe(Slot& slot, PyObject* gradient) {
-  slot.description = reporter_.NewPartOf(record_);
-  reporter_.walker().Add(slot.description, gradient);
-  reporter_.Suspend(slot.description);
+  slot.description = context_.NewPartOf(record_);
+  context_.walker().Add(slot.description, gradient);
+  context_.Suspend(slot.description);
 }
 
 void ModuleBackward::AddSlots(tt_section section, const std::vector<Slot>& slots) {
-  if (!Reporter::BeginSection(record_, call_, section)) return;
+  if (!HookContext::BeginSection(record_, call_, section)) return;
   tt_values* const out = record_.values.get();
   tt_begin_list(out);
   for (std::size_t index = 0; index < slots.size(); ++index) {

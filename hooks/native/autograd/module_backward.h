@@ -17,7 +17,7 @@
 #include <vector>
 
 #include "client/tensortap.h"
-#include "hooks/native/calls/reporter.h"
+#include "hooks/native/calls/hook_context.h"
 #include "hooks/native/cpython/py_ref.h"
 #include "hooks/native/tensors/description.h"
 #include "hooks/native/tensors/framework.h"
@@ -34,7 +34,7 @@ struct ViewOfBase {
 // Does arithmetic on gradients by calling Python.
 class GradientMath {
  public:
-  explicit GradientMath(PyObject* support);
+  explicit GradientMath(PyObject* callbacks);
 
   // Returns None if the two can't be added without communication between ranks.
   [[nodiscard]] PyRef Sum(PyObject* first, PyObject* second) const {
@@ -76,7 +76,7 @@ class ModuleBackward {
     return std::uint64_t{1} << (inlet < 63 ? inlet : 63);
   }
 
-  ModuleBackward(Reporter& reporter, const GradientMath& math, const tt_call& forward, Plan plan);
+  ModuleBackward(HookContext& context, const GradientMath& math, const tt_call& forward, Plan plan);
 
   // Returns whether the current pass still lacks this inlet's gradient.
   [[nodiscard]] bool Needs(std::size_t inlet) const;
@@ -84,7 +84,7 @@ class ModuleBackward {
   [[nodiscard]] bool drained() const;
   [[nodiscard]] bool open() const { return open_; }
 
-  // Call these inside Reporter::Internally. A gradient may be None. Opening a closed call again
+  // Call these inside HookContext::Internally. A gradient may be None. Opening a closed call again
   // replaces its record.
   void Open();
   void Receive(std::size_t inlet, PyObject* gradient);
@@ -103,7 +103,7 @@ class ModuleBackward {
   void Describe(Slot& slot, PyObject* gradient);
   void AddSlots(tt_section section, const std::vector<Slot>& slots);
 
-  Reporter& reporter_;
+  HookContext& context_;
   const GradientMath& math_;
   tt_call call_;
   Plan plan_;

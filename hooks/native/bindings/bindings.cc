@@ -34,7 +34,7 @@ struct RecorderObject {
 
 PyRef None() { return PyRef::Share(Py_None); }
 PyRef FromBool(bool value) { return PyRef::Share(value ? Py_True : Py_False); }
-tt_session* SessionOf(Recorder& recorder) { return recorder.reporter().session(); }
+tt_session* SessionOf(Recorder& recorder) { return recorder.context().session(); }
 
 std::optional<std::string> OptionalText(PyObject* text) {
   return text == Py_None ? std::nullopt : std::optional(ToText(text));
@@ -99,16 +99,16 @@ void WatchItemAssignment(Recorder& recorder, PyObject* type, PyObject* name) {
                     ToText(name), ApiBehaviour::kOrdinary);
 }
 
-Description DescribeForDebug(Reporter& reporter, PyObject* value) {
-  const int task = tt_get_setting(reporter.session(), TT_SETTING_TASK);
+Description DescribeForDebug(HookContext& context, PyObject* value) {
+  const int task = tt_get_setting(context.session(), TT_SETTING_TASK);
   const bool saves = task == TT_TASK_TENSOR || task == TT_TASK_GRAD_PROBE;
-  Description description = reporter.NewDescription(saves ? TT_WANTS_PAYLOADS : 0);
-  reporter.Internally([&] { reporter.walker().Add(description, value); });
+  Description description = context.NewDescription(saves ? TT_WANTS_PAYLOADS : 0);
+  context.Internally([&] { context.walker().Add(description, value); });
   return description;
 }
 
-PyRef Describe(Reporter& reporter, PyObject* value) {
-  auto description = std::make_unique<Description>(DescribeForDebug(reporter, value));
+PyRef Describe(HookContext& context, PyObject* value) {
+  auto description = std::make_unique<Description>(DescribeForDebug(context, value));
   PyRef capsule =
       PyRef::Checked(PyCapsule_New(description.get(), kDescriptionCapsule, [](PyObject* dying) {
         delete static_cast<Description*>(PyCapsule_GetPointer(dying, kDescriptionCapsule));
@@ -117,14 +117,14 @@ PyRef Describe(Reporter& reporter, PyObject* value) {
   return capsule;
 }
 
-void SendDebugEntry(Reporter& reporter, Values values) {
+void SendDebugEntry(HookContext& context, Values values) {
   const std::uint32_t name =
-      tt_define_name(reporter.session(), TT_NAME_TEXT, ToText(values[0]).c_str());
+      tt_define_name(context.session(), TT_NAME_TEXT, ToText(values[0]).c_str());
   const auto index = static_cast<std::uint32_t>(ToInteger(values[1]));
-  const Description description = DescribeForDebug(reporter, values[3]);
-  tt_send_debug_entry(reporter.session(), name, index, values[2] == Py_True,
+  const Description description = DescribeForDebug(context, values[3]);
+  tt_send_debug_entry(context.session(), name, index, values[2] == Py_True,
                       description.values.get());
-  reporter.Internally([&] { reporter.RecordSent(); });
+  context.Internally([&] { context.RecordSent(); });
 }
 
 PyRef TextSetting(tt_session* session, PyObject* which) {
@@ -157,7 +157,7 @@ PyRef SendKernelChunk(tt_session* session, Values values) {
 
 PyRef CountModuleCalls(Recorder& recorder, PyObject* text, bool adds_one) {
   CallName& name = recorder.ModuleName(ToText(text));
-  const std::uint64_t step_serial = recorder.reporter().step_serial();
+  const std::uint64_t step_serial = recorder.context().step_serial();
   if (adds_one) name.NextIndex(step_serial);
   return FromInteger(name.step_serial == step_serial ? name.count : 0);
 }
@@ -205,7 +205,7 @@ PyMethodDef* RecorderMethods() {
                 [](Recorder& r, Values v) {
                   r.LimitToCalls(v[0], ToInteger(v[1]), ToInteger(v[2]), v[3]);
                 }),
-      Method<2>("bracket_kernels", [](Recorder& r, Values v) { r.BracketKernels(v[0], v[1]); }),
+      Method<2>("dump_api_kernels", [](Recorder& r, Values v) { r.DumpApiKernels(v[0], v[1]); }),
       Method<0>("session_calls",
                 [](Recorder& r, Values) {
                   return FromInteger(reinterpret_cast<std::intptr_t>(&r.session_calls()));
@@ -216,8 +216,7 @@ PyMethodDef* RecorderMethods() {
                 [](Recorder& r, Values v) { return SendKernelChunk(SessionOf(r), v); }),
       Method<2>("count_module_calls",
                 [](Recorder& r, Values v) { return CountModuleCalls(r, v[0], v[1] == Py_True); }),
-      Method<1>("send_graph_call",
-                [](Recorder& r, Values v) { SendGraphCall(r.reporter(), v[0]); }),
+      Method<1>("send_graph_call", [](Recorder& r, Values v) { SendGraphCall(r.context(), v[0]); }),
       Method<1>("suspend_apis", [](Recorder& r, Values v) { r.SuspendApis(v[0] == Py_True); }),
       Method<2>("set_rank",
                 [](Recorder& r, Values v) {
@@ -235,27 +234,26 @@ PyMethodDef* RecorderMethods() {
       Method<0>("stop", [](Recorder& r, Values) { r.Stop(); }),
       Method<0>("close", [](Recorder& r, Values) { r.Close(); }),
       Method<0>("abandon", [](Recorder& r, Values) { r.Abandon(); }),
-      Method<1>("note_unseen",
-                [](Recorder& r, Values v) { r.reporter().NoteUnseen(ToText(v[0])); }),
+      Method<1>("note_unseen", [](Recorder& r, Values v) { r.context().NoteUnseen(ToText(v[0])); }),
       Method<1>("note_missing",
                 [](Recorder& r, Values v) { tt_send_missing(SessionOf(r), ToText(v[0]).c_str()); }),
       Method<1>(
           "note_cut_short",
           [](Recorder& r, Values v) { tt_send_cut_short(SessionOf(r), ToText(v[0]).c_str()); }),
-      Method<1>("describe", [](Recorder& r, Values v) { return Describe(r.reporter(), v[0]); }),
-      Method<4>("send_debug_entry", [](Recorder& r, Values v) { SendDebugEntry(r.reporter(), v); }),
-      Method<1>("send_check_row", [](Recorder& r, Values v) { SendCheckRow(r.reporter(), v[0]); }),
-      Method<2>("call_aside",
-                [](Recorder& r, Values v) { return CallAside(r.reporter(), v[0], v[1]); }),
-      Method<1>("measure", [](Recorder& r, Values v) { return MeasureNow(r.reporter(), v[0]); }),
-      Method<1>("try_calls", [](Recorder& r, Values v) { r.TryCalls(v[0]); }),
+      Method<1>("describe", [](Recorder& r, Values v) { return Describe(r.context(), v[0]); }),
+      Method<4>("send_debug_entry", [](Recorder& r, Values v) { SendDebugEntry(r.context(), v); }),
+      Method<1>("send_check_row", [](Recorder& r, Values v) { SendCheckRow(r.context(), v[0]); }),
+      Method<2>("call_unrecorded",
+                [](Recorder& r, Values v) { return CallUnrecorded(r.context(), v[0], v[1]); }),
+      Method<1>("measure", [](Recorder& r, Values v) { return MeasureNow(r.context(), v[0]); }),
+      Method<1>("rerun_calls", [](Recorder& r, Values v) { r.RerunCalls(v[0]); }),
       {},
   };
   return methods;
 }
 
 PyRef OpenRecorder(Values values) {
-  enum Parameter : std::uint8_t { kLink, kFramework, kConfig, kOverrides, kFlags, kSupport };
+  enum Parameter : std::uint8_t { kLink, kFramework, kConfig, kOverrides, kFlags, kCallbacks };
   const std::string framework = ToText(values[kFramework]);
   const tt_options options{.struct_size = sizeof options,
                            .link_path = OptionalBytes(values[kLink]),
@@ -274,7 +272,7 @@ PyRef OpenRecorder(Values values) {
   PyRef recorder = None();
   if (outcome != TT_OPEN_REFUSED) {
     auto made =
-        std::make_unique<Recorder>(session, known_frameworks->at(framework), values[kSupport]);
+        std::make_unique<Recorder>(session, known_frameworks->at(framework), values[kCallbacks]);
     recorder = PyRef::Checked(recorder_type->tp_alloc(recorder_type, 0));
     reinterpret_cast<RecorderObject*>(recorder.get())->recorder = made.release();
   }

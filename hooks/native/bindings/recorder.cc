@@ -14,15 +14,15 @@ int following_apis = 0;
 
 }  // namespace
 
-Recorder::Recorder(tt_session* session, const Framework& framework, PyObject* support)
+Recorder::Recorder(tt_session* session, const Framework& framework, PyObject* callbacks)
     : session_(session),
       session_calls_{.session = session},
-      reporter_(session, framework.make_reader(session, support), support),
-      autograd_(framework.make_autograd(reporter_, support)),
-      stacks_(session, support),
-      api_calls_(reporter_, stacks_, names_, *autograd_, support),
-      module_calls_(reporter_, stacks_, *autograd_, support),
-      cuda_graphs_(reporter_, stacks_) {
+      context_(session, framework.make_reader(session, callbacks), callbacks),
+      autograd_(framework.make_autograd(context_, callbacks)),
+      stacks_(session, callbacks),
+      api_calls_(context_, stacks_, names_, *autograd_, callbacks),
+      module_calls_(context_, stacks_, *autograd_, callbacks),
+      cuda_graphs_(context_, stacks_) {
   permanent_patches_.SetArmed(true);
 }
 
@@ -63,7 +63,7 @@ void Recorder::WatchCudaGraphs(Patch& begin_capture, Patch& end_capture, Patch& 
 
 void Recorder::ReadBackBefore(Patch& patch) {
   patch.set_handler([this](const Invocation& call) {
-    reporter_.Internally([this] { reporter_.ReadBackDevices(); });
+    context_.Internally([this] { context_.ReadBackDevices(); });
     const PyRef go_on = PyRef::Adopt(OrJobError(Py_NewRef(Py_None)));
     return go_on == nullptr ? nullptr : call.Proceed();
   });
@@ -93,7 +93,7 @@ void Recorder::WatchCompiler(Patch& patch, std::optional<bool> gives) {
     const bool activates = gives.value_or(call.arguments().First() != Py_None);
     // MindSpore's compiler silently stays off if it finds another evaluator.
     if (gives == true) Patch::InterceptInlinedCalls(false);
-    if (activates && reporter_.recording()) {
+    if (activates && context_.recording()) {
       NoteOpaqueCall("Calls inside a compiled region are not recorded.");
     }
     PyObject* const result = call.Proceed();
@@ -128,12 +128,12 @@ void Recorder::LimitToCalls(PyObject* root, std::int64_t first, std::int64_t las
     const std::int64_t index = (*calls)++;
     within_call_limits_ = index >= first && index <= last;
     Update();
-    reporter_.Internally([&] { Call(on_each, reporter_.recording() ? Py_True : Py_False); });
+    context_.Internally([&] { Call(on_each, context_.recording() ? Py_True : Py_False); });
   });
 }
 
-void Recorder::BracketKernels(PyObject* support, PyObject* set_in_api) {
-  api_calls_.set_kernel_bracket(std::make_unique<KernelBracket>(reporter_, support, set_in_api));
+void Recorder::DumpApiKernels(PyObject* callbacks, PyObject* set_in_api) {
+  api_calls_.set_kernel_dump(std::make_unique<ApiKernelDump>(context_, callbacks, set_in_api));
 }
 
 void Recorder::SuspendApis(bool suspended) {
@@ -155,11 +155,11 @@ void Recorder::Stop() {
 
 void Recorder::SetStep(std::int64_t step) {
   FinishRecords();
-  reporter_.Internally([this] { module_calls_.EndStep(); });
-  reporter_.Internally([this] { autograd_->EndStep(); });
+  context_.Internally([this] { module_calls_.EndStep(); });
+  context_.Internally([this] { autograd_->EndStep(); });
   api_calls_.ForgetWorks();
   cuda_graphs_.ForgetDead();
-  reporter_.BeginStep();
+  context_.BeginStep();
   WithoutGil([&] { tt_set_step(session_, step); });
   Update();
 }
@@ -188,16 +188,16 @@ Patch::Handler Recorder::NotingOpaqueCall(std::string sentence) {
 void Recorder::NoteOpaqueCall(const std::string& sentence) {
   const ThreadState& thread = ThisThread();
   if (thread.internal || thread.compiler_active) return;
-  reporter_.Internally([&] {
+  context_.Internally([&] {
     const StackNode& stack = stacks_.Capture();
-    if ((stack.flags & kFrameHidesCalls) == 0) reporter_.NoteUnseen(sentence, stack.users_stack_id);
+    if ((stack.flags & kFrameHidesCalls) == 0) context_.NoteUnseen(sentence, stack.users_stack_id);
   });
 }
 
 void Recorder::FinishRecords() {
   if (!started_) return;
-  reporter_.Internally([this] { autograd_->EndBackwardPasses(); });
-  reporter_.Internally([this] { reporter_.ReadBackDevices(); });
+  context_.Internally([this] { autograd_->EndBackwardPasses(); });
+  context_.Internally([this] { context_.ReadBackDevices(); });
   started_ = false;
   Update();
 }
@@ -205,7 +205,7 @@ void Recorder::FinishRecords() {
 void Recorder::Update() {
   const bool recording = started_ && within_call_limits_;
   const int level = tt_get_setting(session_, TT_SETTING_LEVEL);
-  reporter_.set_recording(recording);
+  context_.set_recording(recording);
   if (!recording) cuda_graphs_.StopTaping();
   const bool follows_apis = level == TT_LEVEL_APIS || level == TT_LEVEL_MIX ||
                             (level == TT_LEVEL_KERNELS && session_calls_.DumpsOneApi());

@@ -4,7 +4,7 @@
 // Operators are intercepted only while recording is on. Modules are intercepted throughout a
 // selected step, because their calls are counted even while recording is off.
 //
-// Ownership: a recorder is never destroyed, because it owns the Reporter that hooks point to.
+// Ownership: a recorder is never destroyed, because it owns the HookContext that hooks point to.
 #ifndef TENSORTAP_HOOKS_NATIVE_BINDINGS_RECORDER_H_
 #define TENSORTAP_HOOKS_NATIVE_BINDINGS_RECORDER_H_
 
@@ -22,8 +22,8 @@
 #include "hooks/native/calls/api_calls.h"
 #include "hooks/native/calls/call_names.h"
 #include "hooks/native/calls/cuda_graphs.h"
+#include "hooks/native/calls/hook_context.h"
 #include "hooks/native/calls/module_calls.h"
-#include "hooks/native/calls/reporter.h"
 #include "hooks/native/calls/stack_table.h"
 #include "hooks/native/cpython/patch.h"
 #include "hooks/native/tensors/framework.h"
@@ -32,16 +32,16 @@ namespace tensortap {
 
 // Holds the functions that create one framework's parts.
 struct Framework {
-  std::function<std::unique_ptr<TensorReader>(tt_session*, PyObject* support)> make_reader;
-  std::function<std::unique_ptr<Autograd>(Reporter&, PyObject* support)> make_autograd;
+  std::function<std::unique_ptr<TensorReader>(tt_session*, PyObject* callbacks)> make_reader;
+  std::function<std::unique_ptr<Autograd>(HookContext&, PyObject* callbacks)> make_autograd;
 };
 
 class Recorder {
  public:
   // With a null session nothing is ever selected.
-  Recorder(tt_session* session, const Framework& framework, PyObject* support);
+  Recorder(tt_session* session, const Framework& framework, PyObject* callbacks);
 
-  Reporter& reporter() { return reporter_; }
+  HookContext& context() { return context_; }
   [[nodiscard]] const ascend::SessionCalls& session_calls() const { return session_calls_; }
 
   // Records calls of an API. Without a `name`, Python is asked to name each call site.
@@ -74,10 +74,10 @@ class Recorder {
   void LimitToCalls(PyObject* root, std::int64_t first, std::int64_t last, PyObject* on_each);
   // Returns the counter of a module's calls, for numbering the calls inside a compiled graph.
   CallName& ModuleName(const std::string& name) { return names_.Find(TT_NAME_MODULE, name); }
-  // Dumps kernels only during the API call that the config names; see KernelBracket.
-  void BracketKernels(PyObject* support, PyObject* set_in_api);
-  // Lets the perturbation check rerun each selected call; see ApiCalls::set_trials.
-  void TryCalls(PyObject* begin) { api_calls_.set_trials(begin); }
+  // Dumps kernels only during the API call that the config names; see ApiKernelDump.
+  void DumpApiKernels(PyObject* callbacks, PyObject* set_in_api);
+  // Lets the perturbation check rerun each selected call; see ApiCalls::set_begin_rerun.
+  void RerunCalls(PyObject* begin) { api_calls_.set_begin_rerun(begin); }
   void SuspendApis(bool suspended);
 
   bool Start();
@@ -107,7 +107,7 @@ class Recorder {
 
   tt_session* session_;
   ascend::SessionCalls session_calls_;
-  Reporter reporter_;
+  HookContext context_;
   std::unique_ptr<Autograd> autograd_;
   CallNames names_;
   StackTable stacks_;

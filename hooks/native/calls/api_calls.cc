@@ -20,15 +20,15 @@ PyRef ValuesOf(const Arguments& arguments) {
 
 }  // namespace
 
-ApiCalls::ApiCalls(Reporter& reporter, StackTable& stacks, CallNames& names, Autograd& autograd,
-                   PyObject* support)
-    : reporter_(reporter),
+ApiCalls::ApiCalls(HookContext& context, StackTable& stacks, CallNames& names, Autograd& autograd,
+                   PyObject* callbacks)
+    : context_(context),
       stacks_(stacks),
       names_(names),
       autograd_(autograd),
-      name_call_(Attribute(support, "name_call")),
-      name_receiver_(Attribute(support, "name_receiver")),
-      works_of_(Attribute(support, "works_of")) {}
+      name_call_(Attribute(callbacks, "name_call")),
+      name_receiver_(Attribute(callbacks, "name_receiver")),
+      works_of_(Attribute(callbacks, "works_of")) {}
 
 PyObject* ApiCalls::Handle(const Api& api, const Invocation& invocation) {
   ThreadState& thread = ThisThread();
@@ -41,17 +41,17 @@ PyObject* ApiCalls::Handle(const Api& api, const Invocation& invocation) {
 
   ForwardCall forward;
   PyRef graph_mark;
-  PyRef trial;
+  PyRef rerun;
   std::unique_ptr<Autograd::CallWatch> watch;
-  reporter_.Internally([&] {
+  context_.Internally([&] {
     const StackNode& stack = stacks_.Capture();
-    if (IsHidden(reporter_, stack)) return;
+    if (IsHidden(context_, stack)) return;
     CallName* name = has_receiver ? NameBy(name_receiver_, passed.First()) : NameAt(api, stack);
     if (name == nullptr) return;
-    EnterCall(reporter_, *name, stack, arguments, forward);
-    if (bracket_ != nullptr) graph_mark = bracket_->BeforeCall(forward.call);
-    if (IsTried(api, forward.call)) {
-      trial = BeginTrial(begin_trial_, name->text, forward.call, api.callable, passed);
+    EnterCall(context_, *name, stack, arguments, forward);
+    if (kernel_dump_ != nullptr) graph_mark = kernel_dump_->BeforeCall(forward.call);
+    if (IsRerun(api, forward.call)) {
+      rerun = BeginRerun(begin_rerun_, name->text, forward.call, api.callable, passed);
     }
     watch = autograd_.WatchApi(name->text, arguments);
   });
@@ -60,21 +60,21 @@ PyObject* ApiCalls::Handle(const Api& api, const Invocation& invocation) {
   thread.inside_api = true;
   PyObject* result = invocation.Proceed();
   thread.inside_api = false;
-  if (trial != nullptr && result != nullptr) {
-    reporter_.Internally([&] { Py_SETREF(result, Call(trial, result).Release()); });
+  if (rerun != nullptr && result != nullptr) {
+    context_.Internally([&] { Py_SETREF(result, Call(rerun, result).Release()); });
   }
 
-  if (reporter_.IsRecording(forward.step_serial)) {
-    reporter_.Internally([&] {
-      if (bracket_ != nullptr) bracket_->AfterCall(forward.call, graph_mark, result);
+  if (context_.IsRecording(forward.step_serial)) {
+    context_.Internally([&] {
+      if (kernel_dump_ != nullptr) kernel_dump_->AfterCall(forward.call, graph_mark, result);
       if (Exit(api, arguments, forward, result)) WatchResult(api, forward, watch.get(), result);
     });
   }
   return result;
 }
 
-bool ApiCalls::IsTried(const Api& api, const tt_call& call) const {
-  return begin_trial_ != nullptr && call.wanted != 0 &&
+bool ApiCalls::IsRerun(const Api& api, const tt_call& call) const {
+  return begin_rerun_ != nullptr && call.wanted != 0 &&
          (api.behaviour == ApiBehaviour::kOrdinary ||
           api.behaviour == ApiBehaviour::kCallsReceiver);
 }
@@ -95,9 +95,9 @@ PyObject* ApiCalls::HandleCompletion(const Invocation& invocation) {
   const auto entry = awaited_.extract(invocation.arguments().First());
   if (entry.empty()) return result;
   Collective& collective = *entry.mapped();
-  if (--collective.unfinished == 0 && reporter_.IsRecording(collective.forward.step_serial)) {
-    reporter_.Internally([&] {
-      ExitCall(reporter_, collective.forward, collective.output,
+  if (--collective.unfinished == 0 && context_.IsRecording(collective.forward.step_serial)) {
+    context_.Internally([&] {
+      ExitCall(context_, collective.forward, collective.output,
                TensorDescriber::Content::kMeaningful, nullptr);
     });
   }
@@ -130,7 +130,7 @@ bool ApiCalls::Exit(const Api& api, const Arguments& arguments, ForwardCall& for
   if (result != nullptr && api.behaviour == ApiBehaviour::kReturningCollective) {
     return ExitCollective(PyRef::Share(result), forward, result);
   }
-  ExitCall(reporter_, forward, result,
+  ExitCall(context_, forward, result,
            api.behaviour == ApiBehaviour::kReturnsUninitialised
                ? TensorDescriber::Content::kUninitialised
                : TensorDescriber::Content::kMeaningful,
@@ -141,7 +141,7 @@ bool ApiCalls::Exit(const Api& api, const Arguments& arguments, ForwardCall& for
 bool ApiCalls::ExitCollective(PyRef output, ForwardCall& forward, PyObject* result) {
   const PyRef works = Call(works_of_, result);
   if (ItemsOf(works).empty()) {
-    ExitCall(reporter_, forward, output, TensorDescriber::Content::kMeaningful, nullptr);
+    ExitCall(context_, forward, output, TensorDescriber::Content::kMeaningful, nullptr);
     return true;
   }
   const auto collective = std::make_shared<Collective>(

@@ -10,10 +10,10 @@
 #include <unordered_map>
 #include <utility>
 
+#include "hooks/native/calls/api_kernel_dump.h"
 #include "hooks/native/calls/call_names.h"
 #include "hooks/native/calls/forward_call.h"
-#include "hooks/native/calls/kernel_bracket.h"
-#include "hooks/native/calls/reporter.h"
+#include "hooks/native/calls/hook_context.h"
 #include "hooks/native/calls/stack_table.h"
 #include "hooks/native/cpython/patch.h"
 #include "hooks/native/cpython/py_ref.h"
@@ -41,8 +41,8 @@ struct Api {
 
 class ApiCalls {
  public:
-  ApiCalls(Reporter& reporter, StackTable& stacks, CallNames& names, Autograd& autograd,
-           PyObject* support);
+  ApiCalls(HookContext& context, StackTable& stacks, CallNames& names, Autograd& autograd,
+           PyObject* callbacks);
 
   PyObject* Handle(const Api& api, const Invocation& invocation);
 
@@ -50,11 +50,13 @@ class ApiCalls {
   PyObject* HandleCompletion(const Invocation& invocation);
 
   // Call this at most once.
-  void set_kernel_bracket(std::unique_ptr<KernelBracket> bracket) { bracket_ = std::move(bracket); }
+  void set_kernel_dump(std::unique_ptr<ApiKernelDump> kernel_dump) {
+    kernel_dump_ = std::move(kernel_dump);
+  }
 
   // Has `begin` called before each selected call that is not a collective, as BeginRerun describes.
   // The function that `begin` returns is given the call's result, and returns what the user gets.
-  void set_trials(PyObject* begin) { begin_trial_ = PyRef::Share(begin); }
+  void set_begin_rerun(PyObject* begin) { begin_rerun_ = PyRef::Share(begin); }
 
   // Drops the asynchronous works that nobody has waited for.
   void ForgetWorks() { awaited_.clear(); }
@@ -67,7 +69,7 @@ class ApiCalls {
     std::size_t unfinished = 0;
   };
 
-  [[nodiscard]] bool IsTried(const Api& api, const tt_call& call) const;
+  [[nodiscard]] bool IsRerun(const Api& api, const tt_call& call) const;
   CallName* NameAt(const Api& api, const StackNode& stack);
   CallName* NameBy(PyObject* naming, PyObject* callee);
   // Ends the call's record, or returns false if its asynchronous work is not done yet.
@@ -76,15 +78,15 @@ class ApiCalls {
                    PyObject* result);
   bool ExitCollective(PyRef output, ForwardCall& forward, PyObject* result);
 
-  Reporter& reporter_;
+  HookContext& context_;
   StackTable& stacks_;
   CallNames& names_;
   Autograd& autograd_;
   PyRef name_call_;
   PyRef name_receiver_;
   PyRef works_of_;
-  PyRef begin_trial_;                       // Only the task free_benchmark sets this.
-  std::unique_ptr<KernelBracket> bracket_;  // Only level L2 sets this.
+  PyRef begin_rerun_;                           // Only the task free_benchmark sets this.
+  std::unique_ptr<ApiKernelDump> kernel_dump_;  // Only level L2 sets this.
   std::unordered_map<PyObject*, std::shared_ptr<Collective>> awaited_;
 };
 

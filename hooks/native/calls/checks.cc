@@ -2,25 +2,25 @@
 
 namespace tensortap {
 
-void SendCheckRow(Reporter& reporter, PyObject* row) {
-  Description description = reporter.NewDescription(0);
-  reporter.Internally([&] { reporter.walker().AddLiteral(description, row); });
-  tt_send_check_row(reporter.session(), description.values.get());
-  reporter.Internally([&] { reporter.RecordSent(); });
+void SendCheckRow(HookContext& context, PyObject* row) {
+  Description description = context.NewDescription(0);
+  context.Internally([&] { context.walker().AddLiteral(description, row); });
+  tt_send_check_row(context.session(), description.values.get());
+  context.Internally([&] { context.RecordSent(); });
 }
 
-PyRef CallAside(Reporter& reporter, PyObject* function, PyObject* arguments) {
+PyRef CallUnrecorded(HookContext& context, PyObject* function, PyObject* arguments) {
   PyRef result = PyRef::Share(Py_None);
-  reporter.Internally([&] {
+  context.Internally([&] {
     result = PyRef::Checked(RunPython([&] { return PyObject_CallObject(function, arguments); }));
   });
   return result;
 }
 
-PyRef MeasureNow(Reporter& reporter, PyObject* tensor) {
+PyRef MeasureNow(HookContext& context, PyObject* tensor) {
   TensorFacts facts;
   tt_statistics statistics{};
-  if (!reporter.reader().ReadPlain(tensor, facts) || facts.on_device ||
+  if (!context.reader().ReadPlain(tensor, facts) || facts.on_device ||
       !tt_compute_statistics(&facts.view, &statistics)) {
     return PyRef::Share(Py_None);
   }
@@ -28,7 +28,7 @@ PyRef MeasureNow(Reporter& reporter, PyObject* tensor) {
       PyBytes_FromStringAndSize(reinterpret_cast<const char*>(&statistics), sizeof statistics));
 }
 
-PyRef BeginTrial(PyObject* begin, std::string_view name, const tt_call& call, PyObject* callable,
+PyRef BeginRerun(PyObject* begin, std::string_view name, const tt_call& call, PyObject* callable,
                  const Arguments& arguments) {
   const PyRef positional = PyRef::Checked(PyList_New(0));
   arguments.ForEachPositional([&](PyObject* value) {
@@ -41,9 +41,9 @@ PyRef BeginTrial(PyObject* begin, std::string_view name, const tt_call& call, Py
   const PyRef text =
       PyRef::Checked(PyUnicode_DecodeFSDefaultAndSize(name.data(), std::ssize(name)));
   PyObject* const is_recompute = (call.flags & TT_CALL_IS_RECOMPUTE) != 0 ? Py_True : Py_False;
-  const PyRef trial =
+  const PyRef rerun =
       Call(begin, text, FromInteger(call.index), is_recompute, callable, positional, keywords);
-  return trial.is_none() ? PyRef() : trial;
+  return rerun.is_none() ? PyRef() : rerun;
 }
 
 }  // namespace tensortap

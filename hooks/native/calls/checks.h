@@ -7,25 +7,25 @@
 #include <string_view>
 
 #include "client/tensortap.h"
-#include "hooks/native/calls/reporter.h"
+#include "hooks/native/calls/hook_context.h"
 #include "hooks/native/cpython/arguments.h"
 #include "hooks/native/cpython/py_ref.h"
 
 namespace tensortap {
 
 // Sends the dict `row` to the daemon. Its tensors are measured now.
-void SendCheckRow(Reporter& reporter, PyObject* row);
+void SendCheckRow(HookContext& context, PyObject* row);
 
 // Calls `function` with the tuple `arguments`, without recording it, and returns its result. If the
 // function raises, the error goes to the manifest and the result is None.
-PyRef CallAside(Reporter& reporter, PyObject* function, PyObject* arguments);
+PyRef CallUnrecorded(HookContext& context, PyObject* function, PyObject* arguments);
 
 // Returns the bytes of a tt_statistics for a plain tensor on the host, or None for any other.
-PyRef MeasureNow(Reporter& reporter, PyObject* tensor);
+PyRef MeasureNow(HookContext& context, PyObject* tensor);
 
 // Returns the result of `begin(name, index, is_recompute, callable, args, kwargs)`, or null if that
 // result is None.
-PyRef BeginTrial(PyObject* begin, std::string_view name, const tt_call& call, PyObject* callable,
+PyRef BeginRerun(PyObject* begin, std::string_view name, const tt_call& call, PyObject* callable,
                  const Arguments& arguments);
 
 }  // namespace tensortap

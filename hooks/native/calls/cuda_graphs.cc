@@ -12,8 +12,9 @@ namespace tensortap {
 namespace {
 
 constexpr char kNotTaped[] =
-    "A CUDA graph's replay is not recorded unless its whole capture was, at the same level and "
-    "outside a compiler. Capture it between start() and stop() in a recorded step.";
+    "A CUDA graph's replay is not recorded unless its whole capture was recorded, at the same "
+    "level and outside a compiler. Capture the graph between start() and stop() in a recorded "
+    "step.";
 constexpr char kNotAllowed[] =
     "A CUDA graph's replay is not recorded with md5, at level L2, under free_benchmark or without "
     "tensortap's CUDA kernel.";
@@ -21,7 +22,7 @@ constexpr char kNotAllowed[] =
 }  // namespace
 
 CudaGraphs::Graph::~Graph() {
-  if (readings.queue.reducer != nullptr) readings.queue.reducer->Retire(std::move(readings.sums));
+  if (launches.queue.reducer != nullptr) launches.queue.reducer->Retire(std::move(launches.sums));
 }
 
 PyObject* CudaGraphs::HandleBegin(const Invocation& invocation) {
@@ -30,17 +31,17 @@ PyObject* CudaGraphs::HandleBegin(const Invocation& invocation) {
   std::shared_ptr<Graph> graph;
   if (taping_ != nullptr) {
     StopTaping();  // The calls of two captures at once couldn't be told apart.
-  } else if (reporter_.recording() && !ThisThread().compiler_active) {
-    reporter_.Internally([&] { graph = Prepare(object); });
+  } else if (context_.recording() && !ThisThread().compiler_active) {
+    context_.Internally([&] { graph = Prepare(object); });
   }
   PyObject* const result = invocation.Proceed();
   if (result == nullptr) return nullptr;
   const auto replaced = graphs_.extract(object);
-  if (graph == nullptr || taping_ != nullptr || !reporter_.recording()) return result;
+  if (graph == nullptr || taping_ != nullptr || !context_.recording()) return result;
   graphs_[object] = taping_ = graph;
-  DeviceBatch& batch = reporter_.device_batch();
-  batch.set_capture(&graph->readings);
-  reporter_.tape().Begin(graph->tape, [&kernel = batch.kernel(), device = graph->readings.device] {
+  DeviceBatch& batch = context_.device_batch();
+  batch.set_capture(&graph->launches);
+  context_.tape().Begin(graph->tape, [&kernel = batch.kernel(), device = graph->launches.device] {
     return kernel.IsCapturing(device);
   });
   return result;
@@ -54,24 +55,24 @@ PyObject* CudaGraphs::HandleEnd(const Invocation& invocation) {
   PyObject* const result = invocation.Proceed();
   if (result == nullptr) return nullptr;
   graph->is_whole = is_whole;
-  reporter_.Internally([&] { CallMethod(graph->readings.memory, Interned("end_capture")); });
+  context_.Internally([&] { CallMethod(graph->launches.memory, Interned("end_capture")); });
   return result;
 }
 
 PyObject* CudaGraphs::HandleReplay(const Invocation& invocation) {
   PyObject* const result = invocation.Proceed();
-  if (result == nullptr || ThisThread().internal || !reporter_.recording()) return result;
-  reporter_.Internally([&] {
+  if (result == nullptr || ThisThread().internal || !context_.recording()) return result;
+  context_.Internally([&] {
     if (const char* sentence = Replay(invocation.arguments().First())) {
-      reporter_.NoteUnseen(sentence, stacks_.Capture().users_stack_id);
+      context_.NoteUnseen(sentence, stacks_.Capture().users_stack_id);
     }
   });
   return result;
 }
 
 void CudaGraphs::StopTaping() {
-  reporter_.tape().End();
-  reporter_.device_batch().set_capture(nullptr);
+  context_.tape().End();
+  context_.device_batch().set_capture(nullptr);
   taping_ = nullptr;
 }
 
@@ -93,21 +94,21 @@ std::shared_ptr<CudaGraphs::Graph> CudaGraphs::Find(PyObject* graph) const {
 
 std::shared_ptr<CudaGraphs::Graph> CudaGraphs::Prepare(PyObject* graph) {
   if (!ConfigAllowsTapes() || (stacks_.Capture().flags & kFrameHidesCalls) != 0) return nullptr;
-  CudaKernel& kernel = reporter_.device_batch().kernel();
+  CudaKernel& kernel = context_.device_batch().kernel();
   auto prepared = std::make_shared<Graph>();
   prepared->weak_reference = PyRef::Checked(PyWeakref_NewRef(graph, nullptr));
-  prepared->level = tt_get_setting(reporter_.session(), TT_SETTING_LEVEL);
-  GraphReadings& readings = prepared->readings;
-  readings.device = kernel.CurrentDevice();
-  if (kernel.IsCapturing(readings.device)) return nullptr;
-  readings.queue = kernel.QueueOf(readings.device);
-  readings.memory = kernel.NewGraphMemory();
-  return readings.queue.reducer == nullptr ? nullptr : prepared;
+  prepared->level = tt_get_setting(context_.session(), TT_SETTING_LEVEL);
+  GraphLaunches& launches = prepared->launches;
+  launches.device = kernel.CurrentDevice();
+  if (kernel.IsCapturing(launches.device)) return nullptr;
+  launches.queue = kernel.QueueOf(launches.device);
+  launches.memory = kernel.NewGraphMemory();
+  return launches.queue.reducer == nullptr ? nullptr : prepared;
 }
 
 // The configs that this rejects need a tensor's elements, or need to run a call again.
 bool CudaGraphs::ConfigAllowsTapes() const {
-  tt_session* const session = reporter_.session();
+  tt_session* const session = context_.session();
   return tt_get_setting(session, TT_SETTING_CHECKSUMS) == 0 &&
          !IsTrainingCheck(static_cast<Task>(tt_get_setting(session, TT_SETTING_TASK))) &&
          tt_get_setting(session, TT_SETTING_LEVEL) != TT_LEVEL_KERNELS;
@@ -115,25 +116,26 @@ bool CudaGraphs::ConfigAllowsTapes() const {
 
 const char* CudaGraphs::Replay(PyObject* graph) {
   if (!ConfigAllowsTapes()) return kNotAllowed;
-  CudaKernel& kernel = reporter_.device_batch().kernel();
+  CudaKernel& kernel = context_.device_batch().kernel();
   const std::shared_ptr<Graph> taped = Find(graph);
   if (taped == nullptr) return kernel.HasFallenBack() ? kNotAllowed : kNotTaped;
-  if (!taped->is_whole || taped->level != tt_get_setting(reporter_.session(), TT_SETTING_LEVEL)) {
+  if (!taped->is_whole || taped->level != tt_get_setting(context_.session(), TT_SETTING_LEVEL)) {
     return kNotTaped;
   }
-  if (taped->tape.empty()) return "A CUDA graph was replayed that has no call of this level.";
-  const GraphReadings& readings = taped->readings;
-  if (kernel.IsCapturing(readings.device)) return "A CUDA graph inside another is not recorded.";
-  const CudaKernel::Queue queue = kernel.QueueOf(readings.device);
+  if (taped->tape.empty())
+    return "A CUDA graph was replayed, but it contains no call of this level.";
+  const GraphLaunches& launches = taped->launches;
+  if (kernel.IsCapturing(launches.device)) return "A CUDA graph inside another is not recorded.";
+  const CudaKernel::Queue queue = kernel.QueueOf(launches.device);
   if (queue.reducer == nullptr) return kNotAllowed;
 
-  std::vector<cuda::Result> results(readings.sums.job_count());
+  std::vector<cuda::Result> results(launches.sums.job_count());
   try {
-    WithoutGil([&] { results = queue.reducer->FinishReplay(queue.stream, readings.sums); });
+    WithoutGil([&] { results = queue.reducer->FinishReplay(queue.stream, launches.sums); });
   } catch (const std::runtime_error& error) {
-    kernel.GiveUp(*queue.reducer, error.what());
+    kernel.FallBack(*queue.reducer, error.what());
   }
-  PlayTape(reporter_, taped->tape, readings, results);
+  PlayTape(context_, taped->tape, launches, results);
   return nullptr;
 }
 

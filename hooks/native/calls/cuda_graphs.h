@@ -9,7 +9,7 @@
 #include <unordered_map>
 
 #include "hooks/native/calls/call_tape.h"
-#include "hooks/native/calls/reporter.h"
+#include "hooks/native/calls/hook_context.h"
 #include "hooks/native/calls/stack_table.h"
 #include "hooks/native/cpython/patch.h"
 #include "hooks/native/cpython/py_ref.h"
@@ -19,7 +19,7 @@ namespace tensortap {
 
 class CudaGraphs {
  public:
-  CudaGraphs(Reporter& reporter, StackTable& stacks) : reporter_(reporter), stacks_(stacks) {}
+  CudaGraphs(HookContext& context, StackTable& stacks) : context_(context), stacks_(stacks) {}
 
   // These handle the graph's methods. HandleBegin and HandleEnd must see every call, or a tape
   // could outlive its graph.
@@ -44,7 +44,7 @@ class CudaGraphs {
     // A partly taped graph is kept only for the memory that its launches use.
     bool is_whole = false;
     CallTape tape;
-    GraphReadings readings;
+    GraphLaunches launches;
   };
 
   // Returns null if the capture that is about to begin can't be taped.
@@ -56,7 +56,7 @@ class CudaGraphs {
   // Records a replay and returns null, or returns a sentence that says why it can't be recorded.
   const char* Replay(PyObject* graph);
 
-  Reporter& reporter_;
+  HookContext& context_;
   StackTable& stacks_;
   std::shared_ptr<Graph> taping_;
   std::unordered_map<PyObject*, std::shared_ptr<Graph>> graphs_;

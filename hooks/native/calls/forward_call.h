@@ -6,7 +6,7 @@
 
 #include "client/tensortap.h"
 #include "hooks/native/calls/call_names.h"
-#include "hooks/native/calls/reporter.h"
+#include "hooks/native/calls/hook_context.h"
 #include "hooks/native/calls/stack_table.h"
 #include "hooks/native/cpython/arguments.h"
 #include "hooks/native/cpython/thread_state.h"
@@ -21,59 +21,59 @@ struct ForwardCall {
 };
 
 // Returns whether a compiler makes the calls beneath `stack`, and if so notes that in the manifest.
-inline bool IsHidden(Reporter& reporter, const StackNode& stack) {
+inline bool IsHidden(HookContext& context, const StackNode& stack) {
   if ((stack.flags & kFrameHidesCalls) == 0) return false;
-  reporter.NoteUnseen("Calls made by a compiler, a tracer or their output are not recorded.",
-                      stack.users_stack_id);
+  context.NoteUnseen("Calls made by a compiler, a tracer or their output are not recorded.",
+                     stack.users_stack_id);
   return true;
 }
 
 // Sets the call's parent to the innermost running module call, or else to `region`.
-inline void SetParent(const Reporter& reporter, std::uint32_t region, tt_call& call) {
+inline void SetParent(const HookContext& context, std::uint32_t region, tt_call& call) {
   const Nesting& nesting = ThisThread().nesting;
-  const bool is_nested = nesting.step_serial == reporter.step_serial();
+  const bool is_nested = nesting.step_serial == context.step_serial();
   call.parent_name = is_nested ? nesting.name : region;
   call.parent_index = is_nested ? nesting.index : 0;
 }
 
-// Numbers the call and sends its inputs. Call this inside Reporter::Internally.
-inline void EnterCall(Reporter& reporter, CallName& name, const StackNode& stack,
+// Numbers the call and sends its inputs. Call this inside HookContext::Internally.
+inline void EnterCall(HookContext& context, CallName& name, const StackNode& stack,
                       const Arguments& arguments, ForwardCall& forward) {
   tt_call& call = forward.call;
-  call.name = name.IdIn(reporter.session());
+  call.name = name.IdIn(context.session());
   const std::uint32_t region = name.kind == TT_NAME_API ? stack.region : 0;
-  call.index = reporter.tape().IsTaping() ? reporter.tape().Number(name, region)
-                                          : name.NextIndex(reporter.step_serial());
+  call.index = context.tape().IsTaping() ? context.tape().Number(name, region)
+                                         : name.NextIndex(context.step_serial());
   call.stack = stack.stack_id;
   if ((stack.flags & kFrameRecomputes) != 0) call.flags = TT_CALL_IS_RECOMPUTE;
-  SetParent(reporter, region, call);
-  forward.step_serial = reporter.step_serial();
+  SetParent(context, region, call);
+  forward.step_serial = context.step_serial();
 
-  reporter.BeginCall(call);
-  forward.description = reporter.NewDescription(call.wanted);
-  if (Reporter::BeginSection(forward.description, call, TT_SECTION_INPUT_ARGS)) {
-    reporter.walker().AddPositional(forward.description, arguments);
+  context.BeginCall(call);
+  forward.description = context.NewDescription(call.wanted);
+  if (HookContext::BeginSection(forward.description, call, TT_SECTION_INPUT_ARGS)) {
+    context.walker().AddPositional(forward.description, arguments);
   }
-  if (Reporter::BeginSection(forward.description, call, TT_SECTION_INPUT_KWARGS)) {
-    reporter.walker().AddKeywords(forward.description, arguments);
+  if (HookContext::BeginSection(forward.description, call, TT_SECTION_INPUT_KWARGS)) {
+    context.walker().AddKeywords(forward.description, arguments);
   }
-  reporter.SendEnter(call, forward.description);
-  reporter.Suspend(forward.description);
+  context.SendEnter(call, forward.description);
+  context.Suspend(forward.description);
 }
 
 // Sends the end of a call. A null `result` means that the call raised. `parameters` may be null.
-inline void ExitCall(Reporter& reporter, ForwardCall& forward, PyObject* result,
+inline void ExitCall(HookContext& context, ForwardCall& forward, PyObject* result,
                      TensorDescriber::Content content, PyObject* parameters) {
-  reporter.EndCall(forward.call);
+  context.EndCall(forward.call);
   if (result != nullptr &&
-      Reporter::BeginSection(forward.description, forward.call, TT_SECTION_OUTPUT)) {
-    reporter.walker().AddResult(forward.description, result, content);
+      HookContext::BeginSection(forward.description, forward.call, TT_SECTION_OUTPUT)) {
+    context.walker().AddResult(forward.description, result, content);
   }
   if (parameters != nullptr &&
-      Reporter::BeginSection(forward.description, forward.call, TT_SECTION_PARAMETERS)) {
-    reporter.walker().AddParameters(forward.description, parameters);
+      HookContext::BeginSection(forward.description, forward.call, TT_SECTION_PARAMETERS)) {
+    context.walker().AddParameters(forward.description, parameters);
   }
-  reporter.SendExit(forward.call, forward.description);
+  context.SendExit(forward.call, forward.description);
 }
 
 }  // namespace tensortap

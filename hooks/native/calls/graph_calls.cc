@@ -54,8 +54,7 @@ class HostArray {
 
 class GraphCallSender {
  public:
-  explicit GraphCallSender(Reporter& reporter)
-      : reporter_(reporter), session_(reporter.session()) {}
+  explicit GraphCallSender(HookContext& context) : context_(context), session_(context.session()) {}
 
   void Send(PyObject* source) {
     const auto field = [source](const char* name) { return Attribute(source, name); };
@@ -68,12 +67,12 @@ class GraphCallSender {
     if (const PyRef frame = field("frame"); !frame.is_none()) call_.stack = DefineStack(frame);
 
     tt_call_begin(session_, &call_);
-    Description values = reporter_.NewDescription(0);
+    Description values = context_.NewDescription(0);
     AddSection(values, call_.is_backward ? TT_SECTION_INPUT : TT_SECTION_INPUT_ARGS,
                field("inputs"));
     if (!call_.is_backward) AddSection(values, TT_SECTION_INPUT_KWARGS, field("keywords"));
     bool has_non_finite = tt_values_has_non_finite(values.values.get());
-    reporter_.SendEnter(call_, values);
+    context_.SendEnter(call_, values);
 
     tt_call_end(session_, &call_);
     AddSection(values, TT_SECTION_OUTPUT, field("outputs"));
@@ -83,7 +82,7 @@ class GraphCallSender {
         if (array.payload != 0) tt_send_payload(session_, array.payload, &array.view());
       }
     }
-    reporter_.SendExit(call_, values);
+    context_.SendExit(call_, values);
   }
 
  private:
@@ -97,7 +96,7 @@ class GraphCallSender {
   }
 
   void AddSection(Description& into, tt_section section, PyObject* value) {
-    if (Reporter::BeginSection(into, call_, section)) Add(into, value);
+    if (HookContext::BeginSection(into, call_, section)) Add(into, value);
   }
 
   // NOLINTNEXTLINE(misc-no-recursion): the graph's compiler has walked the same depth.
@@ -121,7 +120,7 @@ class GraphCallSender {
     } else if (PyTuple_Check(value) != 0) {
       AddTensor(values, value);
     } else {
-      reporter_.walker().Add(into, value);
+      context_.walker().Add(into, value);
     }
   }
 
@@ -144,7 +143,7 @@ class GraphCallSender {
     tt_add_tensor(values, &array.view(), &labels);
   }
 
-  Reporter& reporter_;
+  HookContext& context_;
   tt_session* session_;
   tt_call call_{};
   std::deque<HostArray> arrays_;
@@ -152,8 +151,8 @@ class GraphCallSender {
 
 }  // namespace
 
-void SendGraphCall(Reporter& reporter, PyObject* call) {
-  if (reporter.recording()) reporter.Internally([&] { GraphCallSender(reporter).Send(call); });
+void SendGraphCall(HookContext& context, PyObject* call) {
+  if (context.recording()) context.Internally([&] { GraphCallSender(context).Send(call); });
 }
 
 }  // namespace tensortap

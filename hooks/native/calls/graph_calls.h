@@ -5,12 +5,12 @@
 
 #include <Python.h>
 
-#include "hooks/native/calls/reporter.h"
+#include "hooks/native/calls/hook_context.h"
 
 namespace tensortap {
 
 // Sends a tensortap._core.graph_call.GraphCall, unless recording is off.
-void SendGraphCall(Reporter& reporter, PyObject* call);
+void SendGraphCall(HookContext& context, PyObject* call);
 
 }  // namespace tensortap
 

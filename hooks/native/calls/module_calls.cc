@@ -8,13 +8,13 @@
 
 namespace tensortap {
 
-ModuleCalls::ModuleCalls(Reporter& reporter, StackTable& stacks, Autograd& autograd,
-                         PyObject* support)
-    : reporter_(reporter),
+ModuleCalls::ModuleCalls(HookContext& context, StackTable& stacks, Autograd& autograd,
+                         PyObject* callbacks)
+    : context_(context),
       stacks_(stacks),
       autograd_(autograd),
-      parameters_(reporter, autograd),
-      hook_around_body_(Attribute(support, "hook_around_body")) {}
+      parameters_(context, autograd),
+      hook_around_body_(Attribute(callbacks, "hook_around_body")) {}
 
 void ModuleCalls::Add(PyObject* module, CallName& name) {
   Module& entry = EntryFor(module);
@@ -34,10 +34,10 @@ PyObject* ModuleCalls::Handle(const Invocation& invocation) {
   // The entry's fields are copied, since another thread may replace the modules while this thread
   // runs Python.
   CallName* const name = entry->name;
-  if (const std::function<void()> action = entry->before_call) reporter_.Internally(action);
+  if (const std::function<void()> action = entry->before_call) context_.Internally(action);
   if (name == nullptr || thread.compiler_active) return invocation.Proceed();
-  if (reporter_.recording()) return Record(invocation, *name);
-  name->NextIndex(reporter_.step_serial());
+  if (context_.recording()) return Record(invocation, *name);
+  name->NextIndex(context_.step_serial());
   return invocation.Proceed();
 }
 
@@ -63,9 +63,9 @@ PyObject* ModuleCalls::Record(const Invocation& invocation, CallName& name) {
   call.module = invocation.arguments().First();
   call.name = &name;
   PyRef unhook;
-  reporter_.Internally([&] {
+  context_.Internally([&] {
     const StackNode& stack = stacks_.Capture();
-    if (IsHidden(reporter_, stack)) return;
+    if (IsHidden(context_, stack)) return;
     call.stack = &stack;
     call.caller = PyEval_GetFrame();
     if (autograd_.HasHooks(call.module)) {
@@ -81,7 +81,7 @@ PyObject* ModuleCalls::Record(const Invocation& invocation, CallName& name) {
   PyObject* const result = invocation.Proceed();
   thread.module_call = enclosing;
 
-  reporter_.Internally([&] {
+  context_.Internally([&] {
     if (unhook != nullptr) Call(unhook);
     End(call, result);
   });
@@ -97,20 +97,20 @@ PyRef ModuleCalls::HookAroundBody(RunningCall& call) {
            values[0] == running->module;
   };
   const PyRef before = MakeCallback([this, applies, running = &call](Values values) {
-    if (!applies(values) || running->outer || !reporter_.recording()) return;
-    reporter_.Internally([&] {
+    if (!applies(values) || running->outer || !context_.recording()) return;
+    context_.Internally([&] {
       Begin(*running, {.positional = ItemsOf(values[1]),
                        .keyword_dict = PyDict_Check(values[2]) != 0 ? values[2] : nullptr});
     });
   });
   const PyRef after = MakeCallback([this, applies, running = &call](Values values) {
-    if (applies(values)) reporter_.Internally([&] { End(*running, values[2]); });
+    if (applies(values)) context_.Internally([&] { End(*running, values[2]); });
   });
   return Call(hook_around_body_, call.module, before, after);
 }
 
 void ModuleCalls::Begin(RunningCall& call, const Arguments& arguments) {
-  EnterCall(reporter_, *call.name, *call.stack, arguments, call.forward);
+  EnterCall(context_, *call.name, *call.stack, arguments, call.forward);
   call.outer = std::exchange(ThisThread().nesting, {.step_serial = call.forward.step_serial,
                                                     .name = call.forward.call.name,
                                                     .index = call.forward.call.index,
@@ -123,10 +123,10 @@ void ModuleCalls::End(RunningCall& call, PyObject* result) {
   if (!call.outer) return;
   ThisThread().nesting = *std::exchange(call.outer, std::nullopt);
   const std::unique_ptr<Autograd::CallWatch> watch = std::move(call.watch);
-  if (!reporter_.IsRecording(call.forward.step_serial)) return;
+  if (!context_.IsRecording(call.forward.step_serial)) return;
   const tt_call& forward = call.forward.call;
   const PyRef parameters = autograd_.ParametersOf(call.module);
-  ExitCall(reporter_, call.forward, result, TensorDescriber::Content::kMeaningful, parameters);
+  ExitCall(context_, call.forward, result, TensorDescriber::Content::kMeaningful, parameters);
   parameters_.Watch(forward.name, parameters);
   if (result != nullptr && watch != nullptr) watch->WatchResult(forward, result);
 }

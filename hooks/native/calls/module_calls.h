@@ -16,8 +16,8 @@
 
 #include "hooks/native/calls/call_names.h"
 #include "hooks/native/calls/forward_call.h"
+#include "hooks/native/calls/hook_context.h"
 #include "hooks/native/calls/parameter_watch.h"
-#include "hooks/native/calls/reporter.h"
 #include "hooks/native/calls/stack_table.h"
 #include "hooks/native/cpython/patch.h"
 #include "hooks/native/cpython/py_ref.h"
@@ -27,7 +27,7 @@ namespace tensortap {
 
 class ModuleCalls {
  public:
-  ModuleCalls(Reporter& reporter, StackTable& stacks, Autograd& autograd, PyObject* support);
+  ModuleCalls(HookContext& context, StackTable& stacks, Autograd& autograd, PyObject* callbacks);
 
   // Modules are held weakly.
   void Add(PyObject* module, CallName& name);
@@ -63,11 +63,11 @@ class ModuleCalls {
   const Module* Find(PyObject* module);
   PyObject* Record(const Invocation& invocation, CallName& name);
   PyRef HookAroundBody(RunningCall& call);
-  // Call these two inside Reporter::Internally. A null `result` means that the body raised.
+  // Call these two inside HookContext::Internally. A null `result` means that the body raised.
   void Begin(RunningCall& call, const Arguments& arguments);
   void End(RunningCall& call, PyObject* result);
 
-  Reporter& reporter_;
+  HookContext& context_;
   StackTable& stacks_;
   Autograd& autograd_;
   ParameterWatch parameters_;

@@ -28,7 +28,7 @@ class PendingError {
 // Calls `function` with the compiler off, so that it isn't compiled as part of the script. Returns
 // null if the function raised.
 template <typename... Objects>
-PyRef Tell(PyObject* set_compiler, PyObject* function, Objects... objects) {
+PyRef CallListener(PyObject* set_compiler, PyObject* function, Objects... objects) {
   PyRef compiler;
   PyRef result;
   try {
@@ -49,7 +49,7 @@ PyObject* Handle(const OutermostListener& listener, const Invocation& invocation
   ThreadState& thread = ThisThread();
   PyObject* const module = invocation.arguments().First();
   if (thread.inside_model || thread.internal || module == nullptr) return invocation.Proceed();
-  const PyRef is_model = Tell(listener.set_compiler, listener.before, module);
+  const PyRef is_model = CallListener(listener.set_compiler, listener.before, module);
   if (is_model == nullptr) return nullptr;
   if (is_model.get() != Py_True) return invocation.Proceed();
 
@@ -58,7 +58,8 @@ PyObject* Handle(const OutermostListener& listener, const Invocation& invocation
   thread.inside_model = false;
   const PendingError pending;
   PyObject* const returned = result == nullptr ? Py_False : Py_True;
-  if (Tell(listener.set_compiler, listener.after, module, returned) == nullptr) return nullptr;
+  if (CallListener(listener.set_compiler, listener.after, module, returned) == nullptr)
+    return nullptr;
   return result.Release();
 }
 

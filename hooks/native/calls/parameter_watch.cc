@@ -12,7 +12,7 @@ namespace tensortap {
 
 void ParameterWatch::Watch(std::uint32_t module, PyObject* parameters) {
   ForEachEntry(parameters, [&](PyObject* name, PyObject* tensor) {
-    if (!reporter_.walker().IsTensor(tensor) || !autograd_.RequiresGradient(tensor)) return;
+    if (!context_.walker().IsTensor(tensor) || !autograd_.RequiresGradient(tensor)) return;
     // The module is looked up on each iteration, since adding a hook lets other threads run.
     Module& state = modules_[module];
     auto slot = std::ranges::find_if(state.slots, [&](const Slot& known) {
@@ -31,19 +31,19 @@ void ParameterWatch::Watch(std::uint32_t module, PyObject* parameters) {
 }
 
 void ParameterWatch::Announce(std::uint32_t module) {
-  const bool is_taped = reporter_.tape().IsTaping();
+  const bool is_taped = context_.tape().IsTaping();
   const auto found = modules_.find(module);
   if (found == modules_.end()) return;
   found->second.announced = true;
   if (!is_taped && std::exchange(found->second.sent, true)) return;
-  const Description names = reporter_.NewDescription(is_taped ? kIsTaped : 0);
+  const Description names = context_.NewDescription(is_taped ? kIsTaped : 0);
   tt_begin_list(names.values.get());
   for (const Slot& slot : found->second.slots) {
     const std::string text = ToText(slot.name);
     tt_add_text(names.values.get(), text.data(), text.size());
   }
   tt_end(names.values.get());
-  reporter_.SendParameterSlots(module, names);
+  context_.SendParameterSlots(module, names);
 }
 
 void ParameterWatch::EndStep() {
@@ -52,16 +52,16 @@ void ParameterWatch::EndStep() {
 }
 
 PyRef ParameterWatch::MakeHook(std::uint32_t module, std::uint32_t slot) {
-  return MakeCallback([&reporter = reporter_, step = reporter_.step_serial(), module,
+  return MakeCallback([&context = context_, step = context_.step_serial(), module,
                        slot](std::span<PyObject* const> gradient) {
-    if (!reporter.IsRecording(step) || ThisThread().compiler_active || gradient.size() != 1) return;
+    if (!context.IsRecording(step) || ThisThread().compiler_active || gradient.size() != 1) return;
     if (gradient.front() == Py_None) return;
-    reporter.Internally([&] {
-      const std::uint8_t wanted = reporter.WantsParameterGradient(module);
+    context.Internally([&] {
+      const std::uint8_t wanted = context.WantsParameterGradient(module);
       if (wanted == 0) return;
-      Description description = reporter.NewDescription(wanted);
-      reporter.walker().Add(description, gradient.front());
-      reporter.SendParameterGradient(module, slot, description);
+      Description description = context.NewDescription(wanted);
+      context.walker().Add(description, gradient.front());
+      context.SendParameterGradient(module, slot, description);
     });
   });
 }

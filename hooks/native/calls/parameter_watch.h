@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "hooks/native/calls/reporter.h"
+#include "hooks/native/calls/hook_context.h"
 #include "hooks/native/cpython/py_ref.h"
 #include "hooks/native/tensors/framework.h"
 
@@ -16,11 +16,11 @@ namespace tensortap {
 
 class ParameterWatch {
  public:
-  ParameterWatch(Reporter& reporter, Autograd& autograd)
-      : reporter_(reporter), autograd_(autograd) {}
+  ParameterWatch(HookContext& context, Autograd& autograd)
+      : context_(context), autograd_(autograd) {}
 
   // Hooks the tensors in `parameters` that aren't hooked yet. Sharding and functional calls swap a
-  // module's parameters, so call this for every module call, inside Reporter::Internally.
+  // module's parameters, so call this for every module call, inside HookContext::Internally.
   void Watch(std::uint32_t module, PyObject* parameters);
 
   // Releases the parameters.
@@ -41,7 +41,7 @@ class ParameterWatch {
   void Announce(std::uint32_t module);
   PyRef MakeHook(std::uint32_t module, std::uint32_t slot);
 
-  Reporter& reporter_;
+  HookContext& context_;
   Autograd& autograd_;
   std::unordered_map<std::uint32_t, Module> modules_;
 };

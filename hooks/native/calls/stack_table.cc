@@ -40,8 +40,8 @@ std::size_t StackTable::KeyHash::operator()(const Key& key) const noexcept {
          (reinterpret_cast<std::uintptr_t>(key.code) * 31) + key.instruction;
 }
 
-StackTable::StackTable(tt_session* session, PyObject* support)
-    : session_(session), describe_frame_(Attribute(support, "describe_frame")) {}
+StackTable::StackTable(tt_session* session, PyObject* callbacks)
+    : session_(session), describe_frame_(Attribute(callbacks, "describe_frame")) {}
 
 const StackNode& StackTable::Capture() {
   const Nesting& nesting = ThisThread().nesting;

@@ -56,7 +56,7 @@ struct StackNode {
 class StackTable {
  public:
   // `callbacks.describe_frame` is called once for each call site.
-  StackTable(tt_session* session, PyObject* support);
+  StackTable(tt_session* session, PyObject* callbacks);
 
   // Returns the calling thread's stack. The node lives as long as the table.
   const StackNode& Capture();

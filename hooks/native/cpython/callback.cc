@@ -6,7 +6,7 @@
 
 #include "hooks/native/cpython/job_error.h"
 #include "hooks/native/cpython/recursion_allowance.h"
-#include "hooks/native/cpython/stack_room.h"
+#include "hooks/native/cpython/stack_extender.h"
 
 namespace tensortap {
 namespace {
@@ -23,7 +23,7 @@ Function& FunctionOf(PyObject* self) { return reinterpret_cast<CallbackObject*>(
 PyObject* Invoke(PyObject* self, PyObject* arguments, PyObject* /*keywords*/) {
   const PyRef alive = PyRef::Share(self);
   const RecursionAllowance ours(RecursionAllowance::kForHooks, RecursionAllowance::kForHooks);
-  return StackRoom::Run([&] {
+  return StackExtender::Run([&] {
     FunctionOf(self)(ItemsOf(arguments));
     return OrJobError(Py_NewRef(Py_None));
   });

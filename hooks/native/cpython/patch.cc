@@ -248,7 +248,7 @@ void Patch::InterceptInlinedCalls([[maybe_unused]] bool intercept) {
 #if PY_MAJOR_VERSION == 3 && PY_MINOR_VERSION == 11
   constexpr _PyFrameEvalFunction kPassThrough = [](PyThreadState* thread,
                                                    _PyInterpreterFrame* frame, int throwing) {
-    return StackRoom::Run([&] { return _PyEval_EvalFrameDefault(thread, frame, throwing); });
+    return StackExtender::Run([&] { return _PyEval_EvalFrameDefault(thread, frame, throwing); });
   };
   // Another evaluator, such as Dynamo's or a debugger's, prevents inlining too, so it stays.
   PyInterpreterState* const interpreter = PyInterpreterState_Get();

@@ -17,7 +17,7 @@
 #include "hooks/native/cpython/arguments.h"
 #include "hooks/native/cpython/py_ref.h"
 #include "hooks/native/cpython/recursion_allowance.h"
-#include "hooks/native/cpython/stack_room.h"
+#include "hooks/native/cpython/stack_extender.h"
 
 namespace tensortap {
 
@@ -86,14 +86,17 @@ class Patch {
  protected:
   // A bound method that was made while the patch was armed still calls this after disarming.
   [[nodiscard]] PyObject* Handle(const Invocation& invocation) const {
-    const auto inner = [&] { return armed_ ? Tell(*handler_, invocation) : invocation.Run(); };
-    return StackRoom::Run([&] {
-      return observer_ == nullptr ? inner() : Tell(*observer_, {invocation.arguments(), inner});
+    const auto inner = [&] {
+      return armed_ ? CallHandler(*handler_, invocation) : invocation.Run();
+    };
+    return StackExtender::Run([&] {
+      return observer_ == nullptr ? inner()
+                                  : CallHandler(*observer_, {invocation.arguments(), inner});
     });
   }
 
  private:
-  static PyObject* Tell(const Handler& handler, const Invocation& invocation) {
+  static PyObject* CallHandler(const Handler& handler, const Invocation& invocation) {
     const RecursionAllowance ours(RecursionAllowance::kForHooks, RecursionAllowance::kForHooks);
     return handler(invocation);
   }

@@ -32,10 +32,11 @@ bool Agree(const Statistics& ours, const Statistics& theirs) {
 
 }  // namespace
 
-CudaKernel::CudaKernel(TensorReader& reader, const FrameworkReduction& framework, PyObject* support)
+CudaKernel::CudaKernel(TensorReader& reader, const FrameworkReduction& framework,
+                       PyObject* callbacks)
     : reader_(reader),
       framework_(framework),
-      cuda_(Attribute(support, "cuda")),
+      cuda_(Attribute(callbacks, "cuda")),
       current_stream_(cuda_.is_none() ? PyRef() : Attribute(cuda_, "current_stream")) {}
 
 bool CudaKernel::IsCapturing(int device) {
@@ -78,12 +79,12 @@ void CudaKernel::Wait() {
     try {
       WithoutGil([&reducer] { reducer.Wait(); });
     } catch (const std::runtime_error& error) {
-      GiveUp(reducer, error.what());
+      FallBack(reducer, error.what());
     }
   }
 }
 
-void CudaKernel::GiveUp(const cuda::Reducer& reducer, const char* reason) {
+void CudaKernel::FallBack(const cuda::Reducer& reducer, const char* reason) {
   for (auto& [ordinal, device] : devices_) {
     if (device.reducer.get() == &reducer && std::exchange(device.usable, false)) {
       Warn(ordinal, reason);
@@ -121,7 +122,7 @@ void CudaKernel::Check(int ordinal, cuda::Reducer& reducer) {
     TensorFacts facts;
     cuda::Job job;
     if (!reader_.ReadPlain(sample, facts) || !Plan(queue, facts, job)) {
-      throw std::runtime_error("it could not read its own samples");
+      throw std::runtime_error("it could not read its test samples");
     }
     const cuda::Job* const jobs[] = {&job};
     reducer.Reduce(queue.stream, jobs, {&ours.emplace_back(), 1});

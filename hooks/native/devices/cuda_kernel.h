@@ -27,7 +27,7 @@ class CudaKernel {
     friend bool operator==(const Queue&, const Queue&) = default;
   };
 
-  CudaKernel(TensorReader& reader, const FrameworkReduction& framework, PyObject* support);
+  CudaKernel(TensorReader& reader, const FrameworkReduction& framework, PyObject* callbacks);
 
   // Returns this thread's current GPU. The machine must have one.
   [[nodiscard]] int CurrentDevice() const {
@@ -50,7 +50,7 @@ class CudaKernel {
   // Waits for every GPU's results, except those of a GPU that has failed.
   void Wait();
   // Warns once, and leaves that GPU's later tensors to the framework.
-  void GiveUp(const cuda::Reducer& reducer, const char* reason);
+  void FallBack(const cuda::Reducer& reducer, const char* reason);
 
  private:
   struct Device {

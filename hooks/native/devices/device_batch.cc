@@ -53,8 +53,11 @@ class DistinctJobs {
 }  // namespace
 
 DeviceBatch::DeviceBatch(tt_session* session, TensorReader& reader, const TensorSaver& saver,
-                         PyObject* support)
-    : session_(session), saver_(saver), framework_(support), kernel_(reader, framework_, support) {}
+                         PyObject* callbacks)
+    : session_(session),
+      saver_(saver),
+      framework_(callbacks),
+      kernel_(reader, framework_, callbacks) {}
 
 const char* DeviceBatch::WhyNotInGraph(const TensorFacts& facts) {
   if (capture_ == nullptr || facts.cuda_device != capture_->device) {
@@ -84,7 +87,7 @@ DeviceBatch::Request DeviceBatch::Prepare(PyObject* tensor, PyObject* origin,
 }
 
 void DeviceBatch::Add(Request request) {
-  if (request.entry.evidence != nullptr) ++request.entry.evidence->awaited_results;
+  if (request.entry.deferred != nullptr) ++request.entry.deferred->awaited_results;
   if (request.tensor == nullptr) {
     Keep(std::move(request.entry));
   } else {
@@ -179,7 +182,7 @@ void DeviceBatch::LaunchOnOneQueue(std::span<Request> requests) {
       });
     });
   } catch (const std::runtime_error& error) {
-    kernel_.GiveUp(*queue.reducer, error.what());
+    kernel_.FallBack(*queue.reducer, error.what());
   }
   for (std::size_t index = 0; index < requests.size(); ++index) {
     Request& request = requests[index];
@@ -208,7 +211,7 @@ void DeviceBatch::LaunchInGraph(std::span<Request> requests) {
           first_job + distinct.PlaceOf(index);
     }
   } catch (const std::runtime_error& error) {
-    kernel_.GiveUp(*queue.reducer, error.what());
+    kernel_.FallBack(*queue.reducer, error.what());
   }
 }
 
@@ -235,10 +238,10 @@ void DeviceBatch::Resolve(const Entry& entry, const Statistics* statistics) cons
   const auto values = std::bit_cast<tt_statistics>(*statistics);
   tt_resolve_device_tensor(session_, entry.id, &values, checksum);
 
-  if (entry.evidence != nullptr) {
-    entry.evidence->non_finite |= values.nan_count != 0 || values.inf_count != 0;
-    --entry.evidence->awaited_results;
-    saver_.Review(*entry.evidence);
+  if (entry.deferred != nullptr) {
+    entry.deferred->non_finite |= values.nan_count != 0 || values.inf_count != 0;
+    --entry.deferred->awaited_results;
+    saver_.SendIfNonFinite(*entry.deferred);
   }
 }
 

@@ -25,7 +25,7 @@
 namespace tensortap {
 
 // Holds the launches of our kernel that one CUDA graph has captured.
-struct GraphReadings {
+struct GraphLaunches {
   int device = 0;
   CudaKernel::Queue queue;  // The capture began on this queue.
   cuda::GraphSums sums;
@@ -42,7 +42,7 @@ class DeviceBatch {
     cuda::Result result;   // This is set if our kernel computes them.
     PyRef copy;            // This is set if a checksum or `payload` needs the elements.
     std::uint64_t payload = 0;
-    std::shared_ptr<Evidence> evidence;
+    std::shared_ptr<DeferredSaves> deferred;
     std::size_t held_bytes = 0;
   };
 
@@ -56,7 +56,7 @@ class DeviceBatch {
   };
 
   DeviceBatch(tt_session* session, TensorReader& reader, const TensorSaver& saver,
-              PyObject* support);
+              PyObject* callbacks);
 
   bool IsCapturing(const TensorFacts& facts) {
     return facts.cuda_device >= 0 && kernel_.IsCapturing(facts.cuda_device);
@@ -68,7 +68,7 @@ class DeviceBatch {
   void BeginHook() { framework_.BeginHook(); }
 
   // While a capture is set, launches on its queue go into it and yield no results. Null unsets it.
-  void set_capture(GraphReadings* capture) { capture_ = capture; }
+  void set_capture(GraphLaunches* capture) { capture_ = capture; }
   // Returns why the tensor can't be measured at replays of the graph being captured, or else null.
   const char* WhyNotInGraph(const TensorFacts& facts);
 
@@ -104,7 +104,7 @@ class DeviceBatch {
   const TensorSaver& saver_;
   FrameworkReduction framework_;
   CudaKernel kernel_;
-  GraphReadings* capture_ = nullptr;
+  GraphLaunches* capture_ = nullptr;
   std::deque<Entry> entries_;
   std::size_t held_bytes_ = 0;
 };

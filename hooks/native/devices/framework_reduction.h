@@ -16,9 +16,9 @@ namespace tensortap {
 
 class FrameworkReduction {
  public:
-  explicit FrameworkReduction(PyObject* support)
-      : reduce_(Attribute(support, "reduce_on_device")),
-        read_back_(Attribute(support, "read_back")) {}
+  explicit FrameworkReduction(PyObject* callbacks)
+      : reduce_(Attribute(callbacks, "reduce_on_device")),
+        read_back_(Attribute(callbacks, "read_back")) {}
 
   void BeginHook() { ++hook_; }
 

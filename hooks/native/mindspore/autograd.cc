@@ -2,15 +2,15 @@
 
 namespace tensortap {
 
-MindSporeAutograd::MindSporeAutograd(Reporter& reporter, PyObject* support)
-    : GraphAutograd(reporter, support),
-      tensor_type_(Attribute(support, "tensor_type")),
+MindSporeAutograd::MindSporeAutograd(HookContext& context, PyObject* callbacks)
+    : GraphAutograd(context, callbacks),
+      tensor_type_(Attribute(callbacks, "tensor_type")),
       requires_grad_(tensor_type_, "_requires_grad"),
       grad_node_(tensor_type_, "_grad_node"),
       output_index_(tensor_type_, "_output_index"),
-      tracks_gradients_(Attribute(support, "tracks_gradients")),
-      parameters_of_(Attribute(support, "parameters_of")),
-      watch_leaf_(Attribute(support, "watch_leaf")) {}
+      tracks_gradients_(Attribute(callbacks, "tracks_gradients")),
+      parameters_of_(Attribute(callbacks, "parameters_of")),
+      watch_leaf_(Attribute(callbacks, "watch_leaf")) {}
 
 std::unique_ptr<Autograd::CallWatch> MindSporeAutograd::WatchApi(std::string_view name,
                                                                  const Arguments& arguments) {

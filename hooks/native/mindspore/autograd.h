@@ -11,7 +11,7 @@
 
 #include "hooks/native/autograd/call_watch.h"
 #include "hooks/native/autograd/graph_autograd.h"
-#include "hooks/native/calls/reporter.h"
+#include "hooks/native/calls/hook_context.h"
 #include "hooks/native/cpython/accessor.h"
 #include "hooks/native/cpython/py_ref.h"
 
@@ -19,7 +19,7 @@ namespace tensortap {
 
 class MindSporeAutograd final : public GraphAutograd {
  public:
-  MindSporeAutograd(Reporter& reporter, PyObject* support);
+  MindSporeAutograd(HookContext& context, PyObject* callbacks);
 
   std::unique_ptr<CallWatch> WatchApi(std::string_view name, const Arguments& arguments) override;
   void WatchApiResult(const tt_call& /*forward*/, PyObject* /*result*/) override {}

@@ -27,9 +27,9 @@ PyRef Awaited(const Accessor& accessor, PyObject* tensor) {
 
 }  // namespace
 
-MindSporeTensorReader::MindSporeTensorReader(tt_session* session, PyObject* support)
-    : TensorReader(support),
-      dtypes_(session, support),
+MindSporeTensorReader::MindSporeTensorReader(tt_session* session, PyObject* callbacks)
+    : TensorReader(callbacks),
+      dtypes_(session, callbacks),
       type_name_(tt_define_name(session, TT_NAME_TEXT, "mindspore.Tensor")),
       dtype_(tensor_type(), "dtype"),
       shape_(tensor_type(), "shape"),

@@ -16,7 +16,7 @@ namespace tensortap {
 
 class MindSporeTensorReader final : public TensorReader {
  public:
-  MindSporeTensorReader(tt_session* session, PyObject* support);
+  MindSporeTensorReader(tt_session* session, PyObject* callbacks);
 
   // No isolation is needed, because overrides and modes don't see the C++ class's own accessors.
   PyRef BeginIsolation() override { return {}; }

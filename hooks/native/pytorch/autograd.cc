@@ -29,16 +29,16 @@ PyRef LeadingTensor(ValueWalker& walker, PyObject* result) {
 
 }  // namespace
 
-TorchAutograd::TorchAutograd(Reporter& reporter, PyObject* support)
-    : GraphAutograd(reporter, support),
-      tensor_type_(Attribute(support, "tensor_type")),
+TorchAutograd::TorchAutograd(HookContext& context, PyObject* callbacks)
+    : GraphAutograd(context, callbacks),
+      tensor_type_(Attribute(callbacks, "tensor_type")),
       requires_grad_(tensor_type_, "requires_grad"),
       grad_fn_(tensor_type_, "grad_fn"),
       output_nr_(tensor_type_, "output_nr"),
       base_(tensor_type_, "_base"),
       version_(tensor_type_, "_version"),
       dtype_(tensor_type_, "dtype"),
-      tables_(support),
+      tables_(callbacks),
       register_hook_(Attribute(tensor_type_, "register_hook")),
       parameters_(Interned("_parameters")),
       variable_(Interned("variable")) {
@@ -47,11 +47,11 @@ TorchAutograd::TorchAutograd(Reporter& reporter, PyObject* support)
 }
 
 void TorchAutograd::WatchApiResult(const tt_call& forward, PyObject* result) {
-  const PyRef tensor = LeadingTensor(reporter().walker(), result);
+  const PyRef tensor = LeadingTensor(context().walker(), result);
   if (tensor == nullptr) return;
   const PyRef node = grad_fn_(tensor);
   if (node.is_none()) return;
-  const tt_call backward = BackwardTwinOf(forward);
+  const tt_call backward = BackwardCallOf(forward);
   if (const std::shared_ptr<Graph> graph = CurrentGraph()) {
     graph->WatchAfter(graph->NodeFor(node)).api_calls.push_back(backward);
   } else {
@@ -82,7 +82,7 @@ void TorchAutograd::EndStep() {
 
 std::optional<ViewOfBase> TorchAutograd::GeometryOf(PyObject* view, PyObject* base) {
   if (dtype_(view).get() != dtype_(base).get()) return std::nullopt;
-  auto& reader = static_cast<TorchTensorReader&>(reporter().reader());
+  auto& reader = static_cast<TorchTensorReader&>(context().reader());
   std::optional<Geometry> own = reader.GeometryOf(view);
   std::optional<Geometry> whole = own ? reader.GeometryOf(base) : std::nullopt;
   if (!own || !whole) return std::nullopt;

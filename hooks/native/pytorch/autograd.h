@@ -10,7 +10,7 @@
 #include <string_view>
 
 #include "hooks/native/autograd/graph_autograd.h"
-#include "hooks/native/calls/reporter.h"
+#include "hooks/native/calls/hook_context.h"
 #include "hooks/native/cpython/accessor.h"
 #include "hooks/native/cpython/py_ref.h"
 #include "hooks/native/pytorch/hook_tables.h"
@@ -19,8 +19,8 @@ namespace tensortap {
 
 class TorchAutograd final : public GraphAutograd {
  public:
-  // The reporter's reader is a TorchTensorReader.
-  TorchAutograd(Reporter& reporter, PyObject* support);
+  // The context's reader is a TorchTensorReader.
+  TorchAutograd(HookContext& context, PyObject* callbacks);
 
   // As in msprobe, an API's backward record is that of its last node alone.
   std::unique_ptr<CallWatch> WatchApi(std::string_view /*name*/,

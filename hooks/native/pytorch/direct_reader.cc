@@ -37,7 +37,8 @@ bool AreSame(const tt_tensor& a, const tt_tensor& b) {
 
 }  // namespace
 
-DirectReader::DirectReader(PyObject* support) : identify_(Attribute(support, "identify_tensor")) {
+DirectReader::DirectReader(PyObject* callbacks)
+    : identify_(Attribute(callbacks, "identify_tensor")) {
   can_learn_ = !identify_.is_none() && FindInTorch("aoti_torch_get_dtype", get_dtype_) &&
                FindInTorch("aoti_torch_get_dim", get_rank_) &&
                FindInTorch("aoti_torch_get_sizes", get_sizes_) &&

@@ -21,7 +21,7 @@ namespace tensortap {
 
 class DirectReader {
  public:
-  explicit DirectReader(PyObject* support);
+  explicit DirectReader(PyObject* callbacks);
 
   // Fills the view and the dtype's name. False for a tensor that must be read carefully.
   bool Read(PyObject* tensor, TensorFacts& facts) const;

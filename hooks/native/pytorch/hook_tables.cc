@@ -31,10 +31,10 @@ PyObject* AddWithoutHandle(const Invocation& invocation) {
 
 }  // namespace
 
-HookTables::HookTables(PyObject* support)
-    : make_handle_(Patch::Of(Attribute(support, "make_node_hook_handle"))),
+HookTables::HookTables(PyObject* callbacks)
+    : make_handle_(Patch::Of(Attribute(callbacks, "make_node_hook_handle"))),
       register_hook_(Interned("register_hook")),
-      backward_hooks_(Attribute(support, "tensor_type"), "_backward_hooks") {
+      backward_hooks_(Attribute(callbacks, "tensor_type"), "_backward_hooks") {
   make_handle_.set_handler(AddWithoutHandle);
 }
 

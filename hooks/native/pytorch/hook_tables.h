@@ -16,7 +16,7 @@ namespace tensortap {
 
 class HookTables {
  public:
-  explicit HookTables(PyObject* support);
+  explicit HookTables(PyObject* callbacks);
 
   // The hook stays as long as the node.
   void AddToNode(PyObject* node, PyObject* hook);

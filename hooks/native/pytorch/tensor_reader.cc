@@ -24,7 +24,7 @@ const DLPackExchangeAPI* ExchangeApiIn(PyObject* capsule) {
 
 // Packages replace torch.Tensor's attributes: transfer_to_npu makes `is_cuda` true on an NPU. Its
 // base class is written in C, and nothing can change that.
-PyRef TensorBase(PyObject* support) { return Attribute(support, "tensor_base"); }
+PyRef TensorBase(PyObject* callbacks) { return Attribute(callbacks, "tensor_base"); }
 
 bool IsComplex(tt_element_type type) {
   return type == TT_COMPLEX32 || type == TT_COMPLEX64 || type == TT_COMPLEX128;
@@ -32,28 +32,28 @@ bool IsComplex(tt_element_type type) {
 
 }  // namespace
 
-TorchTensorReader::TorchTensorReader(tt_session* session, PyObject* support)
-    : TensorReader(support),
-      dtypes_(session, support),
-      direct_(support),
-      exchange_capsule_(Attribute(support, "exchange_api")),
+TorchTensorReader::TorchTensorReader(tt_session* session, PyObject* callbacks)
+    : TensorReader(callbacks),
+      dtypes_(session, callbacks),
+      direct_(callbacks),
+      exchange_capsule_(Attribute(callbacks, "exchange_api")),
       exchange_(ExchangeApiIn(exchange_capsule_)),
       type_name_(tt_define_name(session, TT_NAME_TEXT, "torch.Tensor")),
-      dtype_(TensorBase(support), "dtype"),
-      is_cpu_(TensorBase(support), "is_cpu"),
-      is_cuda_(TensorBase(support), "is_cuda"),
-      get_device_(TensorBase(support), "get_device"),
-      is_neg_(TensorBase(support), "is_neg"),
-      is_conj_(TensorBase(support), "is_conj"),
-      requires_grad_(TensorBase(support), "requires_grad"),
-      shape_(TensorBase(support), "shape"),
-      stride_(TensorBase(support), "stride"),
-      data_ptr_(TensorBase(support), "data_ptr"),
-      storage_offset_(TensorBase(support), "storage_offset"),
-      untyped_storage_(TensorBase(support), "untyped_storage"),
-      storage_bytes_(Attribute(support, "storage_type"), "nbytes"),
-      current_backward_pass_(Attribute(support, "current_backward_pass")),
-      guard_type_(Attribute(support, "isolation_guard")),
+      dtype_(TensorBase(callbacks), "dtype"),
+      is_cpu_(TensorBase(callbacks), "is_cpu"),
+      is_cuda_(TensorBase(callbacks), "is_cuda"),
+      get_device_(TensorBase(callbacks), "get_device"),
+      is_neg_(TensorBase(callbacks), "is_neg"),
+      is_conj_(TensorBase(callbacks), "is_conj"),
+      requires_grad_(TensorBase(callbacks), "requires_grad"),
+      shape_(TensorBase(callbacks), "shape"),
+      stride_(TensorBase(callbacks), "stride"),
+      data_ptr_(TensorBase(callbacks), "data_ptr"),
+      storage_offset_(TensorBase(callbacks), "storage_offset"),
+      untyped_storage_(TensorBase(callbacks), "untyped_storage"),
+      storage_bytes_(Attribute(callbacks, "storage_type"), "nbytes"),
+      current_backward_pass_(Attribute(callbacks, "current_backward_pass")),
+      guard_type_(Attribute(callbacks, "isolation_guard")),
       enter_guard_(guard_type_, "__enter__"),
       exit_guard_(guard_type_, "__exit__") {
   FindInTorch("torch_parallel_for", parallel_for_);
@@ -98,14 +98,15 @@ bool TorchTensorReader::ReadOrThrow(PyObject* tensor, TensorFacts& facts) {
   facts.on_device = !is_cpu_.IsTrue(tensor);
   const bool on_cuda = facts.on_device && is_cuda_.IsTrue(tensor);
   facts.cuda_device = on_cuda ? static_cast<int>(ToInteger(get_device_(tensor))) : -1;
-  if (!direct_.Read(tensor, facts) && !ReadCarefully(tensor, !facts.on_device || on_cuda, facts)) {
+  if (!direct_.Read(tensor, facts) &&
+      !ReadThroughPython(tensor, !facts.on_device || on_cuda, facts)) {
     return false;
   }
   if (facts.on_device) facts.cuda_data = std::exchange(facts.view.data, nullptr);
   return true;
 }
 
-bool TorchTensorReader::ReadCarefully(PyObject* tensor, bool exchangeable, TensorFacts& facts) {
+bool TorchTensorReader::ReadThroughPython(PyObject* tensor, bool exchangeable, TensorFacts& facts) {
   const DtypeTable::Dtype dtype = dtypes_.Find(dtype_(tensor));
   // A lazily negated or conjugated tensor's memory has the wrong signs.
   if (dtype.element_type == TT_UNKNOWN || is_neg_.IsTrue(tensor) ||

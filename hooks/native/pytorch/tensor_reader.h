@@ -22,7 +22,7 @@ namespace tensortap {
 
 class TorchTensorReader final : public TensorReader {
  public:
-  TorchTensorReader(tt_session* session, PyObject* support);
+  TorchTensorReader(tt_session* session, PyObject* callbacks);
 
   tt_parallel_for BorrowThreads() override;
   PyRef BeginIsolation() override;
@@ -33,7 +33,7 @@ class TorchTensorReader final : public TensorReader {
 
  private:
   bool ReadOrThrow(PyObject* tensor, TensorFacts& facts) override;
-  bool ReadCarefully(PyObject* tensor, bool exchangeable, TensorFacts& facts);
+  bool ReadThroughPython(PyObject* tensor, bool exchangeable, TensorFacts& facts);
   void ReadLayout(PyObject* tensor, bool exchangeable, TensorFacts& facts) const;
   [[nodiscard]] bool HasItsMemory(PyObject* tensor, const tt_tensor& view) const;
 

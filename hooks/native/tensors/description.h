@@ -50,7 +50,7 @@ struct Description {
   bool saves_tensors = false;
   bool is_taped = false;  // The values go on a tape; see call_tape.h.
   // Only the task overflow_check sets this. All parts of one record share it.
-  std::shared_ptr<Evidence> evidence;
+  std::shared_ptr<DeferredSaves> deferred;
 };
 
 // A capsule with this name holds a Description for Python code.

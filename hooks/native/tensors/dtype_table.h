@@ -20,8 +20,8 @@ class DtypeTable {
     std::uint32_t name;
   };
 
-  DtypeTable(tt_session* session, PyObject* support)
-      : session_(session), element_types_(Attribute(support, "element_types")) {}
+  DtypeTable(tt_session* session, PyObject* callbacks)
+      : session_(session), element_types_(Attribute(callbacks, "element_types")) {}
 
   Dtype Find(PyObject* object) {
     for (const Known& known : known_) {

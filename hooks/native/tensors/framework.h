@@ -48,7 +48,7 @@ struct Geometry {
 
 class TensorReader {
  public:
-  explicit TensorReader(PyObject* support) : tensor_type_(Attribute(support, "tensor_type")) {}
+  explicit TensorReader(PyObject* callbacks) : tensor_type_(Attribute(callbacks, "tensor_type")) {}
   virtual ~TensorReader() = default;
 
   // Fills `facts` for a plain tensor, which is a dense one whose memory holds its values. Returns
@@ -84,7 +84,7 @@ class TensorReader {
   PyRef tensor_type_;
 };
 
-inline tt_call BackwardTwinOf(tt_call forward) {
+inline tt_call BackwardCallOf(tt_call forward) {
   forward.is_backward = true;
   forward.stack = 0;
   forward.flags = 0;

@@ -4,11 +4,11 @@
 
 namespace tensortap {
 
-TensorSaver::TensorSaver(tt_session* session, TensorReader& reader, PyObject* support)
+TensorSaver::TensorSaver(tt_session* session, TensorReader& reader, PyObject* callbacks)
     : session_(session),
       reader_(reader),
-      copy_(Attribute(support, "copy_tensor")),
-      to_host_(Attribute(support, "to_host")) {}
+      copy_(Attribute(callbacks, "copy_tensor")),
+      to_host_(Attribute(callbacks, "to_host")) {}
 
 PyRef TensorSaver::Fetch(PyObject* tensor, TensorFacts& facts) const {
   PyRef on_host = Call(to_host_, tensor);
@@ -19,23 +19,23 @@ PyRef TensorSaver::Fetch(PyObject* tensor, TensorFacts& facts) const {
   return on_host;
 }
 
-void TensorSaver::Preserve(Evidence& evidence) const {
+void TensorSaver::CopyDeferred(DeferredSaves& deferred) const {
   // The loop uses an index, because copying lets other threads run and change the vector.
-  for (std::size_t index = 0; index < evidence.exhibits.size(); ++index) {
-    if (std::exchange(evidence.exhibits[index].is_copy, true)) continue;
-    PyRef copy = Copy(evidence.exhibits[index].tensor);
-    if (index < evidence.exhibits.size()) evidence.exhibits[index].tensor = std::move(copy);
+  for (std::size_t index = 0; index < deferred.saves.size(); ++index) {
+    if (std::exchange(deferred.saves[index].is_copy, true)) continue;
+    PyRef copy = Copy(deferred.saves[index].tensor);
+    if (index < deferred.saves.size()) deferred.saves[index].tensor = std::move(copy);
   }
 }
 
-void TensorSaver::Review(Evidence& evidence) const {
-  if (!evidence.record_is_whole || (!evidence.non_finite && evidence.awaited_results > 0)) {
-    Preserve(evidence);
-  } else if (evidence.non_finite) {
-    for (const Evidence::Exhibit& exhibit : std::exchange(evidence.exhibits, {})) {
+void TensorSaver::SendIfNonFinite(DeferredSaves& deferred) const {
+  if (!deferred.record_is_whole || (!deferred.non_finite && deferred.awaited_results > 0)) {
+    CopyDeferred(deferred);
+  } else if (deferred.non_finite) {
+    for (const DeferredSaves::Save& save : std::exchange(deferred.saves, {})) {
       TensorFacts facts;
-      const PyRef on_host = Fetch(exhibit.tensor, facts);
-      tt_send_payload(session_, exhibit.payload, &facts.view);
+      const PyRef on_host = Fetch(save.tensor, facts);
+      tt_send_payload(session_, save.payload, &facts.view);
     }
   }
 }

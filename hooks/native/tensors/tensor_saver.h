@@ -15,14 +15,14 @@
 namespace tensortap {
 
 // Holds one record's tensors under overflow_check, which saves them only if one is not finite.
-struct Evidence {
-  struct Exhibit {
+struct DeferredSaves {
+  struct Save {
     std::uint64_t payload;
     PyRef tensor;
     bool is_copy;
   };
 
-  std::vector<Exhibit> exhibits;
+  std::vector<Save> saves;
   bool non_finite = false;
   bool record_is_whole = false;
   std::size_t awaited_results = 0;  // A device has yet to deliver this many statistics.
@@ -30,7 +30,7 @@ struct Evidence {
 
 class TensorSaver {
  public:
-  TensorSaver(tt_session* session, TensorReader& reader, PyObject* support);
+  TensorSaver(tt_session* session, TensorReader& reader, PyObject* callbacks);
 
   // Returns a copy on the same device, which later writes to `tensor` don't change.
   [[nodiscard]] PyRef Copy(PyObject* tensor) const { return Call(copy_, tensor); }
@@ -39,9 +39,9 @@ class TensorSaver {
   PyRef Fetch(PyObject* tensor, TensorFacts& facts) const;
 
   // Copies the deferred tensors. Call it before any code runs that could change them.
-  void Preserve(Evidence& evidence) const;
+  void CopyDeferred(DeferredSaves& deferred) const;
   // Sends the deferred tensors if one is not finite, or copies them if that is not known yet.
-  void Review(Evidence& evidence) const;
+  void SendIfNonFinite(DeferredSaves& deferred) const;
 
  private:
   tt_session* session_;

@@ -19,7 +19,7 @@ std::size_t ByteCount(const tt_tensor& view) {
 
 // The task overflow_check saves a tensor only once it knows that the record is kept.
 std::uint64_t PayloadDueNow(const Description& into, const TensorFacts& facts) {
-  return into.evidence == nullptr ? facts.labels.payload : 0;
+  return into.deferred == nullptr ? facts.labels.payload : 0;
 }
 
 void AddWithoutStatistics(Description& into, TensorFacts& facts) {
@@ -30,18 +30,18 @@ void AddWithoutStatistics(Description& into, TensorFacts& facts) {
 
 }  // namespace
 
-TensorDescriber::TensorDescriber(tt_session* session, TensorReader& reader, PyObject* support,
+TensorDescriber::TensorDescriber(tt_session* session, TensorReader& reader, PyObject* callbacks,
                                  std::function<void()> on_error)
     : session_(session),
       reader_(reader),
       on_error_(std::move(on_error)),
-      inspect_(Attribute(support, "inspect")),
+      inspect_(Attribute(callbacks, "inspect")),
       refusal_(Interned("refusal")),
       held_bytes_(Interned("held_bytes")),
-      treat_host_as_device_(Attribute(support, "treat_host_as_device").get() == Py_True),
-      saver_(session, reader, support),
+      treat_host_as_device_(Attribute(callbacks, "treat_host_as_device").get() == Py_True),
+      saver_(session, reader, callbacks),
       host_(session, reader),
-      device_batch_(session, reader, saver_, support) {}
+      device_batch_(session, reader, saver_, callbacks) {}
 
 PyRef TensorDescriber::Add(Description& into, PyObject* tensor, bool may_be_plain,
                            Content content) {
@@ -54,19 +54,19 @@ PyRef TensorDescriber::Add(Description& into, PyObject* tensor, bool may_be_plai
   }
   if (facts.on_device && device_batch_.overfull()) {
     subject.source = {};
-    Explain(subject, "one call has too many device tensors");
+    SetReason(subject, "one call has too many device tensors");
   }
   if (into.is_taped) {
     const bool has_elements = subject.source != nullptr && ByteCount(facts.view) != 0;
     if (const char* reason = has_elements ? device_batch_.WhyNotInGraph(facts) : nullptr) {
       subject.source = {};
-      Explain(subject, reason);
+      SetReason(subject, reason);
     }
   } else if (facts.on_device && device_batch_.IsCapturing(facts)) {
     subject.source = {};
-    Explain(subject, "a CUDA graph was being captured");
+    SetReason(subject, "a CUDA graph was being captured");
   }
-  if (content == Content::kUninitialised) Explain(subject, "uninitialised");
+  if (content == Content::kUninitialised) SetReason(subject, "uninitialised");
   if (subject.details != nullptr) facts.labels.flags |= TT_TENSOR_HAS_DETAILS;
 
   if (subject.source == nullptr) {
@@ -91,7 +91,7 @@ TensorDescriber::Subject TensorDescriber::Inspect(PyObject* tensor, TensorFacts&
       facts.view.origin = facts.origin.data();
     }
   } else {
-    if (fields[kSource] != Py_None) Explain(subject, "its storage is freed or too small");
+    if (fields[kSource] != Py_None) SetReason(subject, "its storage is freed or too small");
     facts.on_device = false;
     facts.view = {};
     facts.view.rank = ReadIntegers(fields[kShape], facts.shape);
@@ -128,9 +128,9 @@ void TensorDescriber::Measure(Description& into, Subject& subject, TensorFacts& 
         : host_.Add(into.values.get(), subject.source, facts);
   }
 
-  if (into.evidence != nullptr && facts.labels.payload != 0) {
-    into.evidence->non_finite |= tt_values_has_non_finite(into.values.get());
-    into.evidence->exhibits.push_back(
+  if (into.deferred != nullptr && facts.labels.payload != 0) {
+    into.deferred->non_finite |= tt_values_has_non_finite(into.values.get());
+    into.deferred->saves.push_back(
         {.payload = facts.labels.payload, .tensor = subject.source, .is_copy = false});
   }
 }
@@ -143,7 +143,7 @@ void TensorDescriber::MeasureOnDevice(Description& into, Subject& subject, Tenso
         subject.source, subject.origin == nullptr ? Py_None : subject.origin.get(), facts);
     if (entry.reduction != nullptr) {
       if (const PyRef refusal = Attribute(entry.reduction, refusal_); !refusal.is_none()) {
-        Explain(subject, ToText(refusal).c_str());
+        SetReason(subject, ToText(refusal).c_str());
         facts.labels.flags |= TT_TENSOR_HAS_DETAILS;
         facts.labels.payload = 0;
         AddWithoutStatistics(into, facts);
@@ -155,7 +155,7 @@ void TensorDescriber::MeasureOnDevice(Description& into, Subject& subject, Tenso
     entry.payload = PayloadDueNow(into, facts);
     if (entry.payload != 0 || checksums) entry.copy = saver_.Copy(subject.source);
     if (into.saves_tensors || checksums) entry.held_bytes += ByteCount(facts.view);
-    entry.evidence = into.evidence;
+    entry.deferred = into.deferred;
   } catch (const PythonError&) {
     // An entry with no result keeps the tensor's shape and dtype, and the manifest lists it as
     // lost.
@@ -167,7 +167,7 @@ void TensorDescriber::MeasureOnDevice(Description& into, Subject& subject, Tenso
   device_batch_.Add(std::move(request));
 }
 
-void TensorDescriber::Explain(Subject& subject, const char* reason) {
+void TensorDescriber::SetReason(Subject& subject, const char* reason) {
   if (subject.details == nullptr) subject.details = PyRef::Checked(PyDict_New());
   if (PyDict_SetItemString(subject.details, "reason", Interned(reason)) != 0) throw PythonError();
 }

@@ -22,7 +22,7 @@ class TensorDescriber {
   enum class Content : std::uint8_t { kMeaningful, kUninitialised };
 
   // When a device can't measure a tensor, `on_error` is called to take the thread's Python error.
-  TensorDescriber(tt_session* session, TensorReader& reader, PyObject* support,
+  TensorDescriber(tt_session* session, TensorReader& reader, PyObject* callbacks,
                   std::function<void()> on_error);
 
   // Adds the tensor's description. `may_be_plain` is false for subclasses and arrays, which
@@ -45,7 +45,7 @@ class TensorDescriber {
   Subject Inspect(PyObject* tensor, TensorFacts& facts);
   void Measure(Description& into, Subject& subject, TensorFacts& facts, Content content);
   void MeasureOnDevice(Description& into, Subject& subject, TensorFacts& facts);
-  static void Explain(Subject& subject, const char* reason);
+  static void SetReason(Subject& subject, const char* reason);
 
   tt_session* session_;
   TensorReader& reader_;

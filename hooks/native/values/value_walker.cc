@@ -54,14 +54,14 @@ bool AddScalar(tt_values* out, PyObject* value, bool literal) {
 
 }  // namespace
 
-ValueWalker::ValueWalker(TensorDescriber& tensors, PyObject* support,
+ValueWalker::ValueWalker(TensorDescriber& tensors, PyObject* callbacks,
                          std::function<void()> on_error)
     : tensors_(tensors),
       on_error_(std::move(on_error)),
-      classify_(Attribute(support, "classify")),
-      expand_(Attribute(support, "expand")),
-      spell_(Attribute(support, "spell")),
-      spell_keyword_(Attribute(support, "spell_keyword")) {}
+      classify_(Attribute(callbacks, "classify")),
+      expand_(Attribute(callbacks, "expand")),
+      spell_(Attribute(callbacks, "spell")),
+      spell_keyword_(Attribute(callbacks, "spell_keyword")) {}
 
 void ValueWalker::Add(Description& into, PyObject* value) {
   Walk walk{.into = into};

@@ -38,7 +38,7 @@ class ValueWalker {
   static constexpr int kMaxDepth = 50;
 
   // `on_error` is called with Python's error set, and must clear that error.
-  ValueWalker(TensorDescriber& tensors, PyObject* support, std::function<void()> on_error);
+  ValueWalker(TensorDescriber& tensors, PyObject* callbacks, std::function<void()> on_error);
 
   // Each of these adds one value.
   void Add(Description& into, PyObject* value);

@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from tensortap._checks.kits import Tensor, TensorKit
 from tensortap._checks.names import warn_of_unmatched
+from tensortap._core.kits import Tensor, TensorKit
 
 if TYPE_CHECKING:
     from tensortap._native import Recorder
@@ -27,7 +27,7 @@ class GradientProbe:
     def sample(self, gradients: Iterable[tuple[str, Tensor]]) -> None:
         for name, gradient in gradients:
             if name in self._chosen or not self._chosen:
-                self._recorder.call_aside(self._send, (name, gradient))
+                self._recorder.call_unrecorded(self._send, (name, gradient))
 
     def _send(self, name: str, gradient: Tensor) -> None:
         kit = self._kit

@@ -18,7 +18,7 @@ import types
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from tensortap._core import bytecode, stand_in
+from tensortap._core import bytecode, collective_wrapper
 
 if TYPE_CHECKING:
     from tensortap._native import Recorder
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 INTERCEPTABLE = (types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType)
 
 # These special methods are from Python 2, and no syntax calls them any more.
-_DEAD_SPECIAL_METHODS = frozenset({"__div__", "__rdiv__", "__idiv__", "__nonzero__"})
+_PYTHON2_SPECIAL_METHODS = frozenset({"__div__", "__rdiv__", "__idiv__", "__nonzero__"})
 
 
 class Behaviour(enum.IntEnum):
@@ -65,7 +65,10 @@ class Api:
     def name_for_syntax(self) -> str | None:
         """Return the name when an operator or a built-in such as `abs` makes the call."""
         for binding in self.bindings:
-            if binding.attribute.endswith("__") and binding.attribute not in _DEAD_SPECIAL_METHODS:
+            if (
+                binding.attribute.endswith("__")
+                and binding.attribute not in _PYTHON2_SPECIAL_METHODS
+            ):
                 return binding.name
         return self.usual_name
 
@@ -89,7 +92,7 @@ class ApiTable:
 
         The first name that a function is given becomes its usual name.
         """
-        function = stand_in.original(getattr(owner, attribute, None))
+        function = collective_wrapper.original(getattr(owner, attribute, None))
         if not isinstance(function, INTERCEPTABLE) and behaviour != Behaviour.CALLS_RECEIVER:
             return False
         api = self._apis.setdefault(id(function), Api(function, behaviour))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tensortap import _native
-from tensortap._core.support import Support
+from tensortap._core.adapter import FrameworkAdapter
 from tensortap._errors import ConfigError, warn
 
 PROGRAMS = Path(__file__).parent.parent / "bin"
@@ -36,7 +36,9 @@ class ConfigSource:
             raise ConfigError(f"config_path is {config_path!r}. Pass the path of a config.json.")
         path = None if config_path is None else os.path.expanduser(os.fsencode(config_path))
         if path is not None and b"\0" in path:
-            raise ConfigError(f"config_path is {config_path!r}. A path can't hold a NUL.")
+            raise ConfigError(
+                f"config_path is {config_path!r}. Remove the NUL character from the path."
+            )
         members = [
             f'"{key}":{_to_json(key, value)}'
             for key, value in overrides.items()
@@ -52,18 +54,18 @@ class ConfigSource:
         return cls(path, text)
 
 
-def connect(source: ConfigSource, support: Support) -> tuple[_native.Recorder, bool]:
+def connect(source: ConfigSource, adapter: FrameworkAdapter) -> tuple[_native.Recorder, bool]:
     """Return a recorder, and whether a daemon was reached.
 
     Without a daemon, the recorder selects no step.
     """
     recorder, attached, message = _native.open_recorder(
         os.fsencode(PROGRAMS / "tensortap-link"),
-        support.framework,
+        adapter.framework,
         source.path,
         source.overrides,
         source.idle * _OPEN_IDLE | source.is_monitors * _OPEN_MONITOR,
-        support,
+        adapter.callbacks,
     )
     if recorder is None:
         raise ConfigError(message)
@@ -76,7 +78,7 @@ def connect(source: ConfigSource, support: Support) -> tuple[_native.Recorder, b
 
 
 def check_settings(recorder: _native.Recorder) -> dict[str, Any]:
-    """Return those of the task's training check, with every key present. Empty if it has none."""
+    """Return all settings of the task's training check, or an empty dict if it has no check."""
     texts = recorder.text_setting(_native.TextSetting.CHECK_SETTINGS)
     return json.loads(texts[0]) if texts else {}
 

@@ -13,8 +13,8 @@ from typing import Any
 
 from tensortap._core import device_samples
 from tensortap._core.devices import Devices, HostCopy, Tensor
+from tensortap._core.element_types import ElementType
 from tensortap._core.saturation import FlagReading, OverflowFlags
-from tensortap._core.support import ElementType
 from tensortap._errors import warn
 
 
@@ -63,7 +63,10 @@ class DeviceMeter:
                     raise
                 # The device is probably short of memory, and copying to the host needs none there.
         if not self._works(Way.COPY, tensor):
-            raise RuntimeError(f"{devices.device_of(tensor)} gives wrong statistics for samples")
+            raise RuntimeError(
+                f"this tensor was not measured, because {devices.device_of(tensor)} gives wrong "
+                "statistics for samples with known values"
+            )
         measurement = self._begin_by(Way.COPY, tensor, origin)
         if saturates:
             measurement.flag = self._read_flag(tensor, hook)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensortap._core import device_reduction as layout
-from tensortap._core.support import ElementType
+from tensortap._core.element_types import ElementType
 
 
 class Row(NamedTuple):

@@ -6,7 +6,7 @@ import math
 import struct
 from collections.abc import Iterator
 
-from tensortap._core.support import ElementType
+from tensortap._core.element_types import ElementType
 
 # Two of the axes are longer than the sketch, and are not multiples of its length.
 SHAPE = (3, 37, 19)

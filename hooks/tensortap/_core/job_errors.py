@@ -1,5 +1,6 @@
-"""Tells the job's own errors from ours. hooks/native/cpython/job_error.h says why the job's errors
-can reach our code.
+"""Tells the job's own errors from ours.
+
+hooks/native/cpython/job_error.h says why the job's errors can reach our code.
 """
 
 from __future__ import annotations

@@ -8,9 +8,9 @@ import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
+from tensortap._core.adapter import FrameworkAdapter, SideDump
 from tensortap._core.connection import PROGRAMS
 from tensortap._core.job_errors import waiting_for_device
-from tensortap._core.support import SideDump, Support
 from tensortap._native import Level, Setting
 
 if TYPE_CHECKING:
@@ -21,9 +21,9 @@ LIBRARY_PATH = PROGRAMS.parent / "lib" / _LIBRARY
 
 
 class KernelDump:
-    def __init__(self, core: ctypes.CDLL, support: Support) -> None:
+    def __init__(self, core: ctypes.CDLL, adapter: FrameworkAdapter) -> None:
         self._core = core
-        self._support = support
+        self._adapter = adapter
         self._is_on = False
 
     def set_on(self, is_on: bool) -> None:
@@ -52,7 +52,7 @@ class KernelDump:
         """
         try:
             with waiting_for_device():
-                self._support.wait_for_device()
+                self._adapter.wait_for_device()
         finally:
             yield
 
@@ -71,7 +71,7 @@ class NoKernelDump:
     def close(self) -> None: ...
 
 
-def attach(recorder: Recorder, support: Support) -> SideDump:
+def attach(recorder: Recorder, adapter: FrameworkAdapter) -> SideDump:
     """Take control of the Ascend library from the preload shim, which may have begun a dump."""
     dumps_kernels = recorder.setting(Setting.LEVEL) == Level.KERNELS
     try:
@@ -87,9 +87,15 @@ def attach(recorder: Recorder, support: Support) -> SideDump:
     if not dumps_kernels:
         return NoKernelDump()
     if not is_lent:
-        return _missing(recorder, f"the loaded {_LIBRARY} is of another version of tensortap.")
-    dump = KernelDump(core, support)
-    recorder.bracket_kernels(support, dump.set_in_api)
+        return _missing(
+            recorder,
+            (
+                f"the loaded {_LIBRARY} belongs to another version of tensortap. Use one installation "
+                "for the whole job."
+            ),
+        )
+    dump = KernelDump(core, adapter)
+    recorder.dump_api_kernels(adapter.callbacks, dump.set_in_api)
     return dump
 
 

@@ -10,7 +10,7 @@ import dataclasses
 import struct
 from collections.abc import Callable, Sequence
 
-from tensortap._core.support import ElementType
+from tensortap._core.element_types import ElementType
 
 _LARGEST: dict[int, float] = {
     ElementType.FLOAT16: 65504.0,
@@ -20,9 +20,9 @@ _LARGEST: dict[int, float] = {
 # Statistics begin with the max, min, mean, norm, and the counts of NaN and Inf.
 _HEAD = struct.Struct("=4d2Q")
 _FLAG_WAS_UP = (
-    "This device saturates instead of making Inf or NaN, and its overflow flag was already up when "
-    "the step began, so an overflow in this step may be unseen. Record from an earlier step, or "
-    "have the script clear the flag before each step."
+    "This device saturates instead of producing Inf or NaN. Its overflow flag was already up when "
+    "the step began, so an overflow in this step may go undetected. Start recording at an "
+    "earlier step, or clear the flag before each step."
 )
 
 

@@ -76,7 +76,7 @@ class SavedFiles:
         self._is_marked = False
 
     def create(self, path: Path, size: int) -> BinaryIO:
-        """Make a file that will get about `size` bytes. Raise OSError if there is no room for it."""
+        """Make a file for about `size` bytes, or raise OSError if there is no room for them."""
         with self._lock:
             self._open_folders.add(path.parent)
         if _has_room(path.parent, size):

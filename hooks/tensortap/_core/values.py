@@ -9,8 +9,9 @@ from typing import Any
 
 
 class Kind(enum.IntEnum):
-    """Says how values of a type are described. hooks/native/values/value_walker.h has the same
-    numbers.
+    """Says how values of a type are described.
+
+    hooks/native/values/value_walker.h has the same numbers.
     """
 
     OPAQUE = 0

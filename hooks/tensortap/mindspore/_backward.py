@@ -31,7 +31,7 @@ def unobserved() -> Iterator[None]:
 
 @contextlib.contextmanager
 def keeping_compiled_graphs() -> Iterator[None]:
-    """Restore the hook version, which removing a hook raises and each graph's cache key includes."""
+    """Keep the removal of hooks from changing the version in each compiled graph's cache key."""
     version = hook_handle._HOOK_VERSION
     try:
         yield

@@ -6,10 +6,10 @@ from typing import Any
 
 import mindspore as ms
 
-from tensortap._core.debugger import controlling, debugger_exists
+from tensortap._control.debugger import controlling, debugger_exists
 from tensortap._errors import UsageError
+from tensortap.mindspore._adapter import MindSporeAdapter
 from tensortap.mindspore._debugger import PrecisionDebugger
-from tensortap.mindspore._support import MindSporeSupport
 from tensortap.mindspore._wrappers import model_in
 
 
@@ -26,7 +26,7 @@ class MsprobeStep(ms.train.Callback):  # type: ignore[misc]
         self.debugger = debugger
 
     def on_train_step_begin(self, run_context: Any) -> None:
-        with controlling(MindSporeSupport.framework) as controller:
+        with controlling(MindSporeAdapter.framework) as controller:
             if controller.model_is_inferred or not controller.has_model:
                 controller.set_model(model_in(run_context.original_args().network))
                 controller.model_is_inferred = True
@@ -40,9 +40,9 @@ class MsprobeInitStep(ms.train.Callback):  # type: ignore[misc]
     """Makes the debugger count from the step at which `Model.train` begins, as after a resume."""
 
     def on_train_begin(self, run_context: Any) -> None:
-        if not debugger_exists(MindSporeSupport.framework):
+        if not debugger_exists(MindSporeAdapter.framework):
             return
         step = run_context.original_args().cur_step_num
-        with controlling(MindSporeSupport.framework) as controller:
+        with controlling(MindSporeAdapter.framework) as controller:
             if step != controller.current_step:
                 controller.set_step(step)

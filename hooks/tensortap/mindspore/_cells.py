@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tensortap._core.support import NamedModule
+from tensortap._core.adapter import NamedModule
 from tensortap.mindspore._wrappers import children_of
 
 
@@ -22,7 +22,9 @@ def named_cells(model: Any, *, marks_compiled: bool = False) -> Iterator[NamedMo
         if id(cell) in seen:
             continue
         if is_in_graph:
-            yield NamedModule(cell, path, "it runs in a graph, which only level L0 sees into")
+            yield NamedModule(
+                cell, path, "it runs in a compiled graph, whose cells only level L0 records"
+            )
             continue
         seen.add(id(cell))
         yield NamedModule(cell, path)
@@ -49,6 +51,7 @@ def hook_around_body(
     cell: Any, before: Callable[..., None], after: Callable[..., None]
 ) -> Callable[[], None]:
     """Add hooks inside the cell's own, and return a function that removes them.
+
     register_forward_hook is avoided, because it makes a compiled cell compile again.
     """
     key = id(before)

@@ -1,20 +1,22 @@
+"""Defines the public debugger and monitor for MindSpore."""
+
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from tensortap._checks.monitor.trainer_mon import Monitor
-from tensortap._core.debugger import Debugger, Path
-from tensortap.mindspore._support import MindSporeSupport
+from tensortap._control.debugger import Debugger, Path
+from tensortap.mindspore._adapter import MindSporeAdapter
 
 
 class PrecisionDebugger(Debugger):
     """Records the cell and operator calls of a MindSpore run.
 
-    There is one in a process: making another returns it. Every method may be called on the class or
-    on the object, from any thread.
+    A process has only one, so making another returns the first. Every method may be called on the
+    class or on the object, from any thread.
     """
 
-    _support_type = MindSporeSupport
+    _adapter_type = MindSporeAdapter
 
     def __init__(
         self,
@@ -40,4 +42,4 @@ class PrecisionDebugger(Debugger):
 class TrainerMon(Monitor):
     """Keeps statistics of activations, gradients, parameters and Adam's moments over a long run."""
 
-    _support_type = MindSporeSupport
+    _adapter_type = MindSporeAdapter

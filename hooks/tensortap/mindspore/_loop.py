@@ -1,4 +1,4 @@
-"""Implements tensortap._core.loop for MindSpore. The preload shim starts here."""
+"""Implements tensortap._control.loop for MindSpore. The preload shim starts here."""
 
 from __future__ import annotations
 
@@ -11,41 +11,42 @@ from typing import Any
 from mindspore import nn
 
 from tensortap import _native
-from tensortap._core.autopilot import Autopilot, engage
-from tensortap._core.loop import Loop
+from tensortap._control.loop import Loop, LoopListener
+from tensortap._control.step_driver import drive_steps
 from tensortap.mindspore import _wrappers
+from tensortap.mindspore._adapter import MindSporeAdapter
 from tensortap.mindspore._internals import executor, jit
-from tensortap.mindspore._support import COMPILER_RULES, RECOMPUTE_RULE, MindSporeSupport
+from tensortap.mindspore._native_callbacks import COMPILER_RULES, RECOMPUTE_RULE
 
 _ENTRIES = (nn.Cell.__call__, jit._JitExecutor.__call__)
 _MAX_FUNCTIONS_DEEP = 8
 
 
 def watch_training_loop() -> None:
-    engage(MindSporeLoop())
+    drive_steps(MindSporeLoop())
 
 
 class MindSporeLoop(Loop):
     module_type = nn.Cell
 
-    def watch(self, autopilot: Autopilot) -> None:
-        before = functools.partial(_before, autopilot)
-        after = functools.partial(_after, autopilot)
+    def watch(self, listener: LoopListener) -> None:
+        before = functools.partial(_before, listener)
+        after = functools.partial(_after, listener)
         for entry in _ENTRIES:
             _native.watch_outermost_calls(entry, before, after, lambda _compiler: None)
         for kind in _wrappers.OPTIMIZER_TYPES:
-            _announce_each(kind, autopilot)
+            _announce_each(kind, listener)
 
     def unwatch(self) -> None:
         for entry in _ENTRIES:
             _native.unwatch_outermost_calls(entry)
 
-    def make_support(self) -> MindSporeSupport:
-        return MindSporeSupport()
+    def make_adapter(self) -> MindSporeAdapter:
+        return MindSporeAdapter()
 
-    def is_aside(self) -> bool:
+    def is_side_call(self) -> bool:
         frame: FrameType | None = sys._getframe()
-        while frame is not None and not _is_aside(frame.f_code):
+        while frame is not None and not _is_side_call(frame.f_code):
             frame = frame.f_back
         return frame is not None
 
@@ -56,7 +57,7 @@ class MindSporeLoop(Loop):
         children = _wrappers.children_of(module).values()
         return [each for each in children if not isinstance(each, _wrappers.OPTIMIZER_TYPES)]
 
-    def is_makeshift(self, module: object) -> bool:
+    def borrows_children(self, module: object) -> bool:
         is_recomputing = type(module).__module__.endswith(".recompute")
         return (
             is_recomputing or _wrappers.is_wrapper(module) or bool(_wrappers.optimizer_in(module))
@@ -69,27 +70,27 @@ class MindSporeLoop(Loop):
         return optimizer.parameters  # type: ignore[no-any-return]
 
 
-def _before(autopilot: Autopilot, callee: Any) -> bool:
+def _before(listener: LoopListener, callee: Any) -> bool:
     if isinstance(callee, _wrappers.OPTIMIZER_TYPES):
-        autopilot.before_optimizer(callee)
+        listener.before_optimizer(callee)
         return True
     optimizer, model = _parts_of(callee)
     if optimizer is not None:
-        autopilot.before_whole_step(optimizer, model)
+        listener.before_whole_step(optimizer, model)
         return True
-    return model is not None and autopilot.before_forward(model)
+    return model is not None and listener.before_forward(model)
 
 
-def _after(autopilot: Autopilot, callee: Any, returned: bool) -> None:
+def _after(listener: LoopListener, callee: Any, returned: bool) -> None:
     if isinstance(callee, _wrappers.OPTIMIZER_TYPES):
         if returned:
-            autopilot.after_optimizer(callee)
+            listener.after_optimizer(callee)
         return
     optimizer, model = _parts_of(callee)
     if optimizer is not None:
-        autopilot.after_whole_step(returned)
+        listener.after_whole_step(returned)
     else:
-        autopilot.after_forward(model, returned)
+        listener.after_forward(model, returned)
 
 
 def _parts_of(callee: Any) -> tuple[object | None, object | None]:
@@ -141,19 +142,19 @@ def _contents(cell: Any) -> list[object]:
         return []
 
 
-def _announce_each(kind: Any, autopilot: Autopilot) -> None:
+def _announce_each(kind: Any, listener: LoopListener) -> None:
     initialise = kind.__init__
 
     @functools.wraps(initialise)
     def initialise_and_tell(self: object, *args: Any, **kwargs: Any) -> None:
         initialise(self, *args, **kwargs)
-        autopilot.note_optimizer(self)
+        listener.note_optimizer(self)
 
     kind.__init__ = initialise_and_tell
 
 
 @functools.lru_cache(maxsize=4096)
-def _is_aside(code: CodeType) -> bool:
+def _is_side_call(code: CodeType) -> bool:
     is_backward = code.co_name == "grad" and code.co_filename == jit.__file__
     is_loader = "/mindspore/dataset/" in code.co_filename
     rules = (*COMPILER_RULES, RECOMPUTE_RULE)

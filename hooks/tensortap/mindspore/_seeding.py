@@ -6,9 +6,9 @@ from typing import Any
 import mindspore as ms
 from mindspore import mint, nn, ops
 
-from tensortap._core.debugger import controlling, debugger_exists
+from tensortap._control.debugger import controlling, debugger_exists
 from tensortap._core.seeding import seed_host
-from tensortap.mindspore._support import MindSporeSupport
+from tensortap.mindspore._adapter import MindSporeAdapter
 
 
 def seed_all(seed: int = 1234, mode: bool = False, rm_dropout: bool = False) -> None:
@@ -38,11 +38,11 @@ def _remove_dropout() -> None:
     functions += [(mint.nn.functional, "MintFunctional", each) for each in (dropout, dropout2d)]
     for owner, _, function in functions:
         setattr(owner, function.__name__, function)
-    if debugger_exists(MindSporeSupport.framework):
-        with controlling(MindSporeSupport.framework) as controller:
+    if debugger_exists(MindSporeAdapter.framework):
+        with controlling(MindSporeAdapter.framework) as controller:
             for owner, prefix, function in functions:
                 name = function.__name__
-                controller.support.apis.add(owner, name, f"{prefix}.{name}")
+                controller.adapter.apis.add(owner, name, f"{prefix}.{name}")
             controller.reinstall()
 
 

@@ -10,7 +10,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import ops
 
-from tensortap._checks.kits import Tensor, TensorKit
+from tensortap._core.kits import Tensor, TensorKit
 from tensortap.mindspore import _device
 from tensortap.mindspore._backward import unobserved
 from tensortap.mindspore._internals import executor, native
@@ -53,9 +53,9 @@ class MindSporeTensorKit(TensorKit):
 
     def flip_lowest_bits(self, tensor: Tensor) -> Tensor:
         """Flip the bits on the host, since no operator reinterprets bits on every device."""
-        is_brain = tensor.dtype == ms.bfloat16
-        values = np.array((self.widened(tensor) if is_brain else tensor).asnumpy())
-        values.reshape(-1).view(f"u{values.itemsize}")[:] ^= 1 << 16 if is_brain else 1
+        is_bfloat16 = tensor.dtype == ms.bfloat16
+        values = np.array((self.widened(tensor) if is_bfloat16 else tensor).asnumpy())
+        values.reshape(-1).view(f"u{values.itemsize}")[:] ^= 1 << 16 if is_bfloat16 else 1
         return self.cast(ms.Tensor(values), self.dtype_name(tensor))
 
     def surroundings(

@@ -9,7 +9,7 @@ from typing import Any
 from mindspore import communication
 from mindspore.communication import comm_func
 
-from tensortap._checks.kits import OptimizerView, Tensor, TrainingKit, Undo
+from tensortap._core.kits import OptimizerView, Tensor, TrainingKit, Undo
 from tensortap._errors import UsageError
 from tensortap.mindspore import _backward, _cells, _wrappers
 from tensortap.mindspore._internals import native

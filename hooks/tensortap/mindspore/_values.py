@@ -11,7 +11,8 @@ from mindspore.communication import comm_func
 from mindspore.mint import distributed
 
 from tensortap._core import values
-from tensortap._core.support import ElementType, Inspection
+from tensortap._core.element_types import ElementType
+from tensortap._core.native_callbacks import Inspection
 from tensortap._core.values import Kind
 from tensortap.mindspore._internals import native
 

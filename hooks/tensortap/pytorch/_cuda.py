@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import torch
 
-from tensortap._core.support import Cuda
+from tensortap._core.native_callbacks import Cuda
 from tensortap.pytorch._graph_memory import TorchGraphMemory
 from tensortap.pytorch._isolation import unobserved
 

@@ -1,4 +1,4 @@
-"""Holds the buffers that device reductions fill, and copies them to the host once for each batch."""
+"""Holds the buffers that device reductions fill, and copies each batch of them to the host."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Implements tensortap._core.loop for PyTorch. The preload shim starts here."""
+"""Implements tensortap._control.loop for PyTorch. The preload shim starts here."""
 
 from __future__ import annotations
 
@@ -12,37 +12,38 @@ import torch.fx
 from torch.optim.optimizer import Optimizer
 
 from tensortap import _native
-from tensortap._core.autopilot import Autopilot, engage
-from tensortap._core.loop import Loop
+from tensortap._control.loop import Loop, LoopListener
+from tensortap._control.step_driver import drive_steps
+from tensortap.pytorch._adapter import TorchAdapter
+from tensortap.pytorch._native_callbacks import COMPILER_PATHS
 from tensortap.pytorch._optimizers import watch_optimizers
-from tensortap.pytorch._support import COMPILER_PATHS, TorchSupport
 
 
 def watch_training_loop() -> None:
-    engage(TorchLoop())
+    drive_steps(TorchLoop())
 
 
 class TorchLoop(Loop):
     module_type = torch.nn.Module
 
-    def watch(self, autopilot: Autopilot) -> None:
+    def watch(self, listener: LoopListener) -> None:
         _native.watch_outermost_calls(
             torch.nn.Module._wrapped_call_impl,
-            autopilot.before_forward,
-            autopilot.after_forward,
+            listener.before_forward,
+            listener.after_forward,
             torch._C._dynamo.eval_frame.set_eval_frame,
         )
         # These hooks stay after unwatch(), since a step may be running in them. They then do
         # nothing.
-        watch_optimizers(autopilot)
+        watch_optimizers(listener)
 
     def unwatch(self) -> None:
         _native.unwatch_outermost_calls(torch.nn.Module._wrapped_call_impl)
 
-    def make_support(self) -> TorchSupport:
-        return TorchSupport()
+    def make_adapter(self) -> TorchAdapter:
+        return TorchAdapter()
 
-    def is_aside(self) -> bool:
+    def is_side_call(self) -> bool:
         if torch._C._current_graph_task_id() != -1 or torch.utils.data.get_worker_info():
             return True
         frame: FrameType | None = sys._getframe()
@@ -57,7 +58,7 @@ class TorchLoop(Loop):
         children = vars(module).get("_modules", {})
         return [child for _, child in list(children.items()) if child is not None]
 
-    def is_makeshift(self, module: object) -> bool:
+    def borrows_children(self, module: object) -> bool:
         return isinstance(module, torch.fx.GraphModule)
 
     def parameters(self, module: torch.nn.Module) -> Iterable[object]:

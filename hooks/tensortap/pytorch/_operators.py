@@ -16,7 +16,7 @@ from tensortap._core import custom_apis
 from tensortap._core.apis import INTERCEPTABLE, ApiTable, Behaviour
 
 # These patterns match the operators that compute nothing worth comparing.
-_QUESTIONS = (
+_QUERIES = (
     "is_* size dim dense_dim numel item get_device storage_offset allclose can_cast promote_types "
     "result_type sym_*"
 )
@@ -34,7 +34,7 @@ _VENDORS_AND_LAYOUTS = (
 _SKIPPED = re.compile(
     "|".join(
         fnmatch.translate(pattern)
-        for group in ("_*", _QUESTIONS, _BOOKKEEPING, _CONSTANTS_AND_NOISE, _VENDORS_AND_LAYOUTS)
+        for group in ("_*", _QUERIES, _BOOKKEEPING, _CONSTANTS_AND_NOISE, _VENDORS_AND_LAYOUTS)
         for pattern in group.split()
     )
 )

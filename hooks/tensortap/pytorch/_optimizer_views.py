@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensortap._checks.kits import AdamTerms, OptimizerView, Tensor
+from tensortap._core.kits import AdamTerms, OptimizerView, Tensor
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 # Each pair names Megatron's list of model parameters, and the list of the inner optimizer's copies.

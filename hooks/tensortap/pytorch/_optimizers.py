@@ -14,26 +14,26 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from tensortap._core.autopilot import Autopilot
+from tensortap._control.loop import LoopListener
 
 
-def watch_optimizers(autopilot: Autopilot) -> None:
-    before, after = _as_hook(autopilot.before_optimizer), _as_hook(autopilot.after_optimizer)
+def watch_optimizers(listener: LoopListener) -> None:
+    before, after = _as_hook(listener.before_optimizer), _as_hook(listener.after_optimizer)
     register_optimizer_step_pre_hook(before)
     register_optimizer_step_post_hook(after)
     is_old = torch.__version__.startswith(("2.1.", "2.2."))
-    keeper = _HookKeeper(before, after) if is_old else None
+    restorer = _HookRestorer(before, after) if is_old else None
     initialise = Optimizer.__init__
 
     @functools.wraps(initialise)
     def initialise_and_tell(self: Optimizer, *args: Any, **kwargs: Any) -> None:
         initialise(self, *args, **kwargs)
-        autopilot.note_optimizer(self)
-        if keeper is not None:
-            keeper.add(type(self))
+        listener.note_optimizer(self)
+        if restorer is not None:
+            restorer.add(type(self))
 
     Optimizer.__init__ = initialise_and_tell  # type: ignore[method-assign]
-    _watch_loss_scalers(autopilot)
+    _watch_loss_scalers(listener)
 
 
 def _as_hook(event: Callable[[object], object]) -> Any:
@@ -44,7 +44,7 @@ def _as_hook(event: Callable[[object], object]) -> Any:
     return torch._compile._disable_dynamo(hook)
 
 
-class _HookKeeper:
+class _HookRestorer:
     """Restores the step hooks that torch 2.1 and 2.2 remove when anything is first compiled."""
 
     def __init__(self, before: Callable[[object], None], after: Callable[[object], None]) -> None:
@@ -89,7 +89,7 @@ class _HookKeeper:
         self._hooked.add(kind.step.__code__)
 
 
-def _watch_loss_scalers(autopilot: Autopilot) -> None:
+def _watch_loss_scalers(listener: LoopListener) -> None:
     """Report the steps that a loss scaler skips.
 
     Subclasses are watched too, since some, such as torch_npu's, never call torch's `step`.
@@ -98,7 +98,7 @@ def _watch_loss_scalers(autopilot: Autopilot) -> None:
 
     def watch(kind: Any) -> None:
         if "step" in vars(kind):
-            kind.step = _telling_of_skipped_steps(vars(kind)["step"], autopilot)
+            kind.step = _telling_of_skipped_steps(vars(kind)["step"], listener)
 
     kinds, unvisited = set(), [base]
     while unvisited:
@@ -114,14 +114,14 @@ def _watch_loss_scalers(autopilot: Autopilot) -> None:
     base.__init_subclass__ = classmethod(watch_subclass)
 
 
-def _telling_of_skipped_steps(step: Callable[..., object], autopilot: Autopilot) -> Any:
+def _telling_of_skipped_steps(step: Callable[..., object], listener: LoopListener) -> Any:
     @functools.wraps(step)
     def step_even_if_skipped(self: object, optimizer: object, *args: Any, **kwargs: Any) -> object:
-        steps = autopilot.optimizer_steps
+        steps = listener.optimizer_steps
         result = step(self, optimizer, *args, **kwargs)
-        if autopilot.optimizer_steps == steps:
-            autopilot.before_optimizer(optimizer)
-            autopilot.after_optimizer(optimizer)
+        if listener.optimizer_steps == steps:
+            listener.before_optimizer(optimizer)
+            listener.after_optimizer(optimizer)
         return result
 
     return step_even_if_skipped

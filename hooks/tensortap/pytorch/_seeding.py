@@ -5,9 +5,9 @@ import os
 import torch
 import torch.nn.functional as F
 
-from tensortap._core.debugger import controlling, debugger_exists
+from tensortap._control.debugger import controlling, debugger_exists
 from tensortap._core.seeding import seed_host
-from tensortap.pytorch._support import TorchSupport
+from tensortap.pytorch._adapter import TorchAdapter
 
 
 def seed_all(seed: int = 1234, mode: bool = False, rm_dropout: bool = False) -> None:
@@ -32,10 +32,10 @@ def _remove_dropout() -> None:
         if getattr(F, replacement.__name__) is replacement:
             continue
         setattr(F, replacement.__name__, replacement)
-        if debugger_exists(TorchSupport.framework):
-            with controlling(TorchSupport.framework) as controller:
+        if debugger_exists(TorchAdapter.framework):
+            with controlling(TorchAdapter.framework) as controller:
                 name = replacement.__name__
-                controller.support.apis.add(F, name, f"Functional.{name}")
+                controller.adapter.apis.add(F, name, f"Functional.{name}")
                 controller.reinstall()
 
 

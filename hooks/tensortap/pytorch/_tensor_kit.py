@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from tensortap._checks.kits import Tensor, TensorKit
+from tensortap._core.kits import Tensor, TensorKit
 from tensortap.pytorch import _npu
 from tensortap.pytorch._isolation import unobserved
 from tensortap.pytorch._tensors import is_dtensor

@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from tensortap._core.support import ElementType, Inspection
+from tensortap._core.element_types import ElementType
+from tensortap._core.native_callbacks import Inspection
 from tensortap.pytorch._isolation import unobserved
 
 ELEMENT_TYPES: dict[torch.dtype, int] = {
@@ -121,7 +122,7 @@ def _plain_values(tensor: Any, details: dict[str, object]) -> torch.Tensor:
         return _nested_values(tensor, details)
     if is_opaque_wrapper(tensor):
         raise _UnreadableError(
-            f"it is a {type(tensor).__name__}, which holds its values its own way"
+            f"it is a {type(tensor).__name__}, which stores its values in a format of its own"
         )
     if tensor.dtype not in ELEMENT_TYPES:
         raise _UnreadableError("its dtype is not supported")

@@ -14,8 +14,8 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.hooks import unserializable_hook
 from torch.utils.weak import WeakIdKeyDictionary
 
-from tensortap._checks.kits import OptimizerView, Tensor, TrainingKit, Undo
 from tensortap._checks.names import uncompiled
+from tensortap._core.kits import OptimizerView, Tensor, TrainingKit, Undo
 from tensortap._errors import UsageError
 from tensortap.pytorch import _uncopied_hooks
 from tensortap.pytorch._optimizer_views import view_of, whole_gradient

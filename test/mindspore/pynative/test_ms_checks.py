@@ -15,7 +15,7 @@ from support.forks import in_fork
 from support.mindspore.rig import use_graph_mode
 from support.mindspore.transformer import Decoder
 from tensortap import UsageError
-from tensortap._core.debugger import controlling
+from tensortap._control.debugger import controlling
 from tensortap.mindspore import TrainerMon
 
 RULES = [

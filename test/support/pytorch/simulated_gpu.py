@@ -10,8 +10,8 @@ from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from support.pytorch.rig import mlp
-from tensortap._core.support import Cuda
-from tensortap.pytorch import _cuda, _support
+from tensortap._core.native_callbacks import Cuda
+from tensortap.pytorch import _cuda, _native_callbacks
 from tensortap.pytorch._graph_memory import TorchGraphMemory
 
 
@@ -52,7 +52,7 @@ class Gpu(Cuda):
 
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(_cuda, "find_cuda", lambda: self)
-            patch.setattr(_support, "TENSOR_BASE", OnGpu)
+            patch.setattr(_native_callbacks, "TENSOR_BASE", OnGpu)
             debugger = rig.debugger(**settings)
         self.holds_tensors = True
         with debugger.record(mlp()):

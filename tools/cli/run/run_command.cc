@@ -40,7 +40,7 @@
 namespace tensortap {
 namespace {
 
-// hooks/tensortap/_core/preload_settings.py reads these.
+// hooks/tensortap/_control/preload_settings.py reads these.
 constexpr char kConfigVariable[] = "TENSORTAP_CONFIG";
 // This is Linux's limit on the size of one environment variable, minus a margin.
 constexpr std::size_t kMaxConfigTextBytes = 100'000;

@@ -18,6 +18,7 @@ from tensortap._tools.grad_compare import SUMMARY, GradComparator
 
 _EXIT_USAGE, _EXIT_INTERRUPTED = 2, 130
 _MAX_PROCESSES = 64
+_STRICT_HELP = "exit with status 1 if any call fails the check"
 
 
 def main() -> NoReturn:
@@ -28,7 +29,7 @@ def main() -> NoReturn:
         sys.stdout.writelines(f"{flag}\n" for flag in spellings if flag.startswith(begun))
         sys.exit()
     flags, unknown = parser.parse_known_args()
-    if unknown:  # With the command's own usage, and not the program's.
+    if unknown:  # The error shows the command's own usage, and not the program's.
         commands.get(sys.argv[1], parser).error(f"unrecognized arguments: {' '.join(unknown)}")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -73,7 +74,7 @@ def _accuracy(name: str) -> Callable[[argparse.Namespace], int]:
 
 
 def _parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentParser]]:
-    """Return the whole program's, and each command's."""
+    """Return the parser of the whole program, and the parser of each command by name."""
     parser = argparse.ArgumentParser("tensortap")
     subparsers = parser.add_subparsers(required=True)
 
@@ -83,44 +84,77 @@ def _parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentP
         return added.add_argument
 
     _define_accuracy(command)
-    add = command("grad_compare", _grad_compare, "Compare two runs of the task grad_probe.")
-    add("first", type=_path, help="a dump_path")
-    add("second", type=_path, help="the other one")
-    add(
-        "-o",
-        "--out_path",
-        type=_path,
-        default="grad_compare",
-        metavar="DIR",
-        help="default: %(default)s",
-    )
 
-    add = command("alerts", _alerts, "List a monitor's earliest alerts, over all ranks.")
+    add = command(
+        "grad_compare",
+        _grad_compare,
+        "Compare two runs of the task grad_probe. For each parameter and step, it reports the share "
+        "of the gradient's elements that have the same sign in both runs.",
+    )
+    add("first", type=_path, help="the dump_path of one run")
+    add("second", type=_path, help="the dump_path of the other run")
+    _add_output(add, "grad_compare", "./grad_compare")
+
+    add = command(
+        "alerts",
+        _alerts,
+        "List the earliest alerts that the training monitor raised on any rank, and save them in "
+        "anomaly_analyse.json.",
+    )
     add(
         "-d",
         "--data_path",
         type=_path,
         default="monitor_output",
         metavar="DIR",
-        help="default: %(default)s",
+        help="the monitor's output folder (default: %(default)s)",
     )
-    add("-o", "--out_path", type=_path, metavar="DIR", help="for anomaly_analyse.json; default: -d")
+    _add_output(add, None, "the folder given with -d")
     add(
-        "-k", "--topk", type=_between(1, 10**9), default=8, metavar="N", help="how many; default: 8"
+        "-k",
+        "--topk",
+        type=_between(1, 10**9),
+        default=8,
+        metavar="N",
+        help="list at most N alerts (default: %(default)s)",
     )
     add(
-        "-s", "--step", type=_steps, default=(), metavar="LIST", help='only these steps, as "[1,2]"'
+        "-s",
+        "--step",
+        type=_steps,
+        default=(),
+        metavar="LIST",
+        help='list only the alerts of these steps, such as "[1,2]"',
     )
 
     add = command(
-        "csv2tensorboard", _to_events, "Turn a monitor's tables into TensorBoard's events."
+        "csv2tensorboard",
+        _to_events,
+        "Convert the training monitor's CSV tables into event files that TensorBoard can show.",
     )
     add("folder", type=_path, help="the monitor's output folder")
-    add("--start", metavar="TIME", help="the earliest run to take, such as Dec03_21-34-40")
-    add("--end", metavar="TIME", help="the latest")
-    add("--kinds", nargs="+", metavar="KIND", help=f"of {', '.join(monitor_output.KINDS)}")
-    add("-o", "--out_path", type=_path, metavar="DIR", help="default: a new one in that folder")
+    add(
+        "--start",
+        metavar="TIME",
+        help="skip the runs that began before this time, written as in their folders' names, such "
+        "as Dec03_21-34-40",
+    )
+    add("--end", metavar="TIME", help="skip the runs that began after this time")
+    add(
+        "--kinds",
+        nargs="+",
+        metavar="KIND",
+        help=f"convert only these kinds of table: {', '.join(monitor_output.KINDS)}",
+    )
+    _add_output(add, None, "a new folder inside the monitor's")
     return parser, subparsers.choices
+
+
+def _add_output(
+    add: Callable[..., object], default: str | None = ".", shown: str = "the current folder"
+) -> None:
+    text = f"write the results in this folder (default: {shown})"
+    add("-o", "--out_path", type=_path, default=default, metavar="DIR", help=text)
 
 
 def _define_accuracy(command: Callable[..., Any]) -> None:
@@ -133,9 +167,9 @@ def _define_accuracy(command: Callable[..., Any]) -> None:
             type=_path,
             metavar="DUMP",
             required=function != "run_ut",
-            help="a dump.json of level L1 or mix, or its folder",
+            help="a dump.json that was recorded at level L1 or mix, or a folder that holds one",
         )
-        add("-o", "--out_path", type=_path, default=".", metavar="DIR", help="default: this folder")
+        _add_output(add)
         add(
             "-d",
             "--device",
@@ -143,22 +177,26 @@ def _define_accuracy(command: Callable[..., Any]) -> None:
             nargs="+",
             default=[0],
             metavar="ID",
-            help="of the NPU or GPU; default: 0",
+            help="replay on the NPUs or GPUs with these numbers (default: 0)",
         )
         if function != "run_overflow_check":
             add(
                 "--recorded",
                 action="store_true",
-                help="grade the outputs that a tensor dump holds, not this device's",
+                help="grade the outputs that the task tensor saved in the dump, instead of "
+                "computing them again on this device",
             )
         if function != "op_script":
-            add("-j", "--jit_compile", action="store_true", help="turn the NPU's compiler on")
-            add("--strict", action="store_true", help="exit with 1 if a call fails")
+            add("-j", "--jit_compile", action="store_true", help="turn on the NPU's JIT compiler")
+            add("--strict", action="store_true", help=_STRICT_HELP)
         return add
 
     for name, processes in (("run_ut", 1), ("multi_run_ut", 8)):
         add = replaying(
-            name, "run_ut", "Replay a dump's API calls, and grade each against the CPU."
+            name,
+            "run_ut",
+            "Find inaccurate operators. Each API call of a dump is run again on this machine's "
+            "device, and its results are compared with the CPU's in higher precision.",
         )
         add(
             "-n",
@@ -166,17 +204,22 @@ def _define_accuracy(command: Callable[..., Any]) -> None:
             type=_between(1, _MAX_PROCESSES),
             default=processes,
             metavar="N",
-            help="how many processes; default: %(default)s",
+            help="replay in N processes (default: %(default)s)",
         )
-        add("-f", "--filter_api", action="store_true", help="drop calls that differ only in values")
-        add("-save_error_data", action="store_true", help="keep the tensors of calls that fail")
+        add(
+            "-f",
+            "--filter_api",
+            action="store_true",
+            help="skip each call that differs from an earlier one only in its tensors' values",
+        )
+        add("-save_error_data", action="store_true", help="save the tensors of the calls that fail")
         add(
             "-csv_path",
             "--result_csv_path",
             dest="csv_path",
             type=_path,
             metavar="FILE",
-            help="go on with this result file",
+            help="resume an interrupted run from its accuracy_checking_result file",
         )
         add(
             "-config",
@@ -184,21 +227,49 @@ def _define_accuracy(command: Callable[..., Any]) -> None:
             dest="config",
             type=_path,
             metavar="FILE",
-            help='a config.json with the object "run_ut"',
+            help='read settings from the "run_ut" object of this config.json',
         )
-    replaying("run_overflow_check", "run_overflow_check", "Tell why each call of a dump overflows.")
-    add = replaying("op_script", "op_script", "Write a standalone script that reproduces one call.")
-    add("-api_name", required=True, metavar="NAME", help="such as Functional.linear.0")
-
+    replaying(
+        "run_overflow_check",
+        "run_overflow_check",
+        "Run each API call of a dump again, and report whether a NaN or Inf in its results comes "
+        "from the device, the dtype, the inputs or the arithmetic itself.",
+    )
+    add = replaying(
+        "op_script",
+        "op_script",
+        "Write a standalone script that reproduces one API call of a dump.",
+    )
+    add(
+        "-api_name",
+        required=True,
+        metavar="NAME",
+        help="the call's name in the dump, such as Functional.linear.0",
+    )
     add = command(
         "api_precision_compare",
         _accuracy("api_precision_compare"),
-        "Grade one device's accuracy_checking_details file against another's.",
+        "Compare the accuracy of two devices. Run run_ut on the same dump on each, and give this "
+        "command the two accuracy_checking_details files.",
     )
-    add("-npu", "--npu_csv_path", type=_path, required=True, metavar="FILE", help="the tested one")
-    add("-gpu", "--gpu_csv_path", type=_path, required=True, metavar="FILE", help="the trusted one")
-    add("-o", "--out_path", type=_path, default=".", metavar="DIR", help="default: this folder")
-    add("--strict", action="store_true", help="exit with 1 if a call fails")
+    add(
+        "-npu",
+        "--npu_csv_path",
+        type=_path,
+        required=True,
+        metavar="FILE",
+        help="the details file of the device under test",
+    )
+    add(
+        "-gpu",
+        "--gpu_csv_path",
+        type=_path,
+        required=True,
+        metavar="FILE",
+        help="the details file of the device that you trust",
+    )
+    _add_output(add)
+    add("--strict", action="store_true", help=_STRICT_HELP)
 
 
 def _grad_compare(flags: argparse.Namespace) -> int:
@@ -207,7 +278,11 @@ def _grad_compare(flags: argparse.Namespace) -> int:
         summary = table.pop(SUMMARY)
         cells = ((share, step, name) for name, row in table.items() for step, share in row.items())
         share, step, name = min(cells, default=(1, 0, ""))
-        least = f" The least alike is {name}, with {share:.2%} at step {step}." if share < 1 else ""
+        least = (
+            f" The lowest agreement is in {name}, with {share:.2%} at step {step}."
+            if share < 1
+            else ""
+        )
         overall = sum(summary.values()) / len(summary)
         print(files.printable(f"Rank {rank}: {overall:.2%} of the signs agree.{least}"))
     print(f"Wrote {flags.out_path}.")
@@ -220,12 +295,15 @@ def _alerts(flags: argparse.Namespace) -> int:
     for alert in alerts.values():
         print(files.printable(str(alert.get("message"))))
     if len(alerts) == flags.topk:
-        print(f"tensortap: These are the first {flags.topk}. -k shows more.", file=sys.stderr)
+        print(
+            f"tensortap: These are the first {flags.topk} alerts. Give a larger -k to see more.",
+            file=sys.stderr,
+        )
     path = (flags.out_path or flags.data_path) / "anomaly_analyse.json"
     with permissions.narrowed(sources, path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)
         permissions.restricted(path).write_text(json.dumps(alerts, indent=1))
-    print(f"Wrote {path}." if alerts else "There is no alert.")
+    print(f"Wrote {path}." if alerts else "Found no alerts.")
     return 0
 
 

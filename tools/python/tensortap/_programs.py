@@ -8,14 +8,14 @@ from typing import NoReturn
 
 
 def tensortap() -> NoReturn:
-    _become("tensortap")
+    _replace_process_with("tensortap")
 
 
 def tensortapd() -> NoReturn:
-    _become("tensortapd")
+    _replace_process_with("tensortapd")
 
 
-def _become(name: str) -> NoReturn:
+def _replace_process_with(name: str) -> NoReturn:
     program = str(Path(__file__).with_name("bin") / name)
     # Python ignores these two signals, and the program would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)

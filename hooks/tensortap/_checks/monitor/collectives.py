@@ -9,11 +9,11 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tensortap._checks.kits import Tensor, Undo
 from tensortap._checks.monitor.modules import call_stack
 from tensortap._checks.monitor.sampler import Place, Sampler
 from tensortap._core.apis import Behaviour
-from tensortap._core.stand_in import StandIn
+from tensortap._core.collective_wrapper import CollectiveWrapper
+from tensortap._core.kits import Tensor, Undo
 from tensortap._errors import ConfigError
 
 
@@ -22,8 +22,8 @@ def compile_patterns(settings: dict[str, Any]) -> list[re.Pattern[str]]:
         return [re.compile(pattern) for pattern in settings["cc_distribution"]["cc_codeline"]]
     except re.error as error:
         raise ConfigError(
-            f"cc_codeline has {error.pattern!r}, which is no regular expression: {error.msg}. "
-            "Put a backslash before each bracket that stands for itself."
+            f"cc_codeline has {error.pattern!r}, which is not a valid regular expression: "
+            f"{error.msg}. To match a bracket literally, put a backslash before it."
         ) from None
 
 
@@ -39,17 +39,17 @@ class CollectiveWatch:
     def install(self) -> list[Undo]:
         if not self._settings["enable"]:
             return []
-        support = self._sampler.support
+        adapter = self._sampler.adapter
         undo = []
-        for api in support.apis.collectives():
+        for api in adapter.apis.collectives():
             returns = api.behaviour == Behaviour.RETURNING_COLLECTIVE
             for binding in api.bindings:
-                if not support.training_kit.may_replace(binding.owner, binding.attribute):
+                if not adapter.training_kit.may_replace(binding.owner, binding.attribute):
                     continue
                 call = functools.partial(self._call, binding.attribute, returns)
-                stand_in = StandIn(api.function, support.training_kit.as_hook(call))
-                undo.append(_replace(binding.owner, binding.attribute, stand_in))
-        for kind in support.training_kit.work_types():
+                wrapper = CollectiveWrapper(api.function, adapter.training_kit.as_hook(call))
+                undo.append(_replace(binding.owner, binding.attribute, wrapper))
+        for kind in adapter.training_kit.work_types():
             undo.append(_replace(kind, "wait", self._sampling_after(vars(kind)["wait"])))
         return undo
 
@@ -59,7 +59,7 @@ class CollectiveWatch:
     def _call(
         self, name: str, returns: bool, function: Callable[..., Any], args: Any, kwargs: Any
     ) -> Any:
-        kwargs = self._sampler.support.training_kit.keywords_meant(name, kwargs)
+        kwargs = self._sampler.adapter.training_kit.keywords_meant(name, kwargs)
         arguments = (*args, *kwargs.values())
         if getattr(self._thread, "is_inside", False) or not self._sampler.run(
             self._before, name, arguments
@@ -87,7 +87,7 @@ class CollectiveWatch:
 
     def _after(self, name: str, values: tuple[object, ...], result: object) -> None:
         sample = functools.partial(self._sample, name, "post", values)
-        works = self._sampler.support.works_of(result)
+        works = self._sampler.adapter.callbacks.works_of(result)
         if not works:
             sample()
         remaining = {id(work) for work in works}
@@ -122,7 +122,7 @@ class CollectiveWatch:
     def _tensors_in(self, value: object) -> Iterator[Tensor]:
         for item in value if isinstance(value, (list, tuple)) else [value]:
             tensor = getattr(item, "tensor", None) if type(item).__name__ == "P2POp" else item
-            if isinstance(tensor, self._sampler.support.tensor_kit.tensor_type):
+            if isinstance(tensor, self._sampler.adapter.tensor_kit.tensor_type):
                 yield tensor
 
 

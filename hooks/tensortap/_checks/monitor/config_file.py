@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from tensortap._checks.monitor import folders
 from tensortap._checks.monitor.collectives import compile_patterns
+from tensortap._core.adapter import FrameworkAdapter
 from tensortap._core.connection import ConfigSource, check_settings, connect
-from tensortap._core.support import Support
 from tensortap._errors import ConfigError
 
 if TYPE_CHECKING:
@@ -31,10 +31,10 @@ class ConfigFile:
         self._source = dataclasses.replace(source, path=os.fsencode(self._path), is_monitors=True)
         self._version_seen: object = None
 
-    def connect(self, support: Support) -> tuple[Recorder, dict[str, Any]]:
+    def connect(self, adapter: FrameworkAdapter) -> tuple[Recorder, dict[str, Any]]:
         """Attach with the file's current contents. Without a daemon, the settings are empty."""
         try:
-            recorder, _ = connect(self._source, support)
+            recorder, _ = connect(self._source, adapter)
         except ConfigError as error:
             raise ConfigError(str(error).replace("`dump_path`", "MONITOR_OUTPUT_DIR")) from None
         settings = check_settings(recorder)

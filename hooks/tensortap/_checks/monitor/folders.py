@@ -34,5 +34,8 @@ def newest_by_rank(root: Path, first: str | None, last: str | None) -> dict[int,
 
 def order_of(tag: str) -> tuple[int, str]:
     if not (match := re.fullmatch(_TIME, tag.strip().capitalize())):
-        raise ConfigError(f'"{tag}" is no time tag. Copy one from a folder, as in Dec03_21-34-40.')
+        raise ConfigError(
+            f'"{tag}" is not a time tag. Copy one from the name of a monitor\'s folder, such as '
+            "Dec03_21-34-40."
+        )
     return _MONTHS.index(match[1]), match[2]

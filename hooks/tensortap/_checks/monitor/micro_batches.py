@@ -30,5 +30,6 @@ class MicroBatchCheck:
             self._has_warned = True
             warn(
                 f"a step had {seen} micro-batches, but the monitor's grad_acc_steps is "
-                f"{self._declared}, so some rows are missing. Give set_monitor the right number."
+                f"{self._declared}, so some rows are missing. Pass the number of micro-batches to "
+                "set_monitor as grad_acc_steps."
             )

@@ -10,12 +10,11 @@ import traceback
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from tensortap._checks.kits import Tensor, Undo
 from tensortap._checks.monitor.sampler import Place, Sampler
 from tensortap._checks.monitor.targets import Targets
 from tensortap._checks.names import short_names, uncompiled
-from tensortap._core.graph_nodes import nodes_among
-from tensortap._core.support import Support
+from tensortap._core.adapter import FrameworkAdapter
+from tensortap._core.kits import Tensor, Undo
 
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 
@@ -42,7 +41,7 @@ class ModuleWatch:
         self, sampler: Sampler, models: Sequence[Any], targets: Targets, micro_steps: int
     ) -> None:
         self._sampler = sampler
-        self._support = sampler.support
+        self._adapter = sampler.adapter
         self._settings = settings = sampler.settings
         self._micro_steps = micro_steps
         self._counts: collections.Counter[tuple[str, int, str]] = collections.Counter()
@@ -51,7 +50,7 @@ class ModuleWatch:
         self._wants_stacks = settings["stack_info"]
         self._watched: list[_Watched] = []
         for chunk, model in enumerate(models):
-            named = self._support.named_modules(model)
+            named = self._adapter.named_modules(model)
             modules = {
                 uncompiled(each.path): each.module for each in named if each.opaque_because is None
             }
@@ -61,7 +60,7 @@ class ModuleWatch:
         self._lacking_stacks = {id(each) for each in self._watched}
 
     def install(self) -> list[Undo]:
-        kit = self._support.training_kit
+        kit = self._adapter.training_kit
         wants_all = self._wants_stacks or self._settings["print_struct"]
         undo: list[Undo] = []
         for each in self._watched:
@@ -70,7 +69,7 @@ class ModuleWatch:
                     kit.as_hook(functools.partial(self._hook, work, each))
                     for work in (self._before, self._after)
                 ]
-                undo.append(self._support.hook_around_body(each.module, *hooks))
+                undo.append(self._adapter.callbacks.hook_around_body(each.module, *hooks))
                 undo.append(kit.leave_out_of_copies(each.module, hooks))
         return undo
 
@@ -93,7 +92,7 @@ class ModuleWatch:
             self._sampler.run(work, each, *call)
 
     def _before(self, each: _Watched, args: Sequence[object], kwargs: dict[str, object]) -> None:
-        is_tensor = self._support.tensor_kit.tensor_type.__instancecheck__
+        is_tensor = self._adapter.tensor_kit.tensor_type.__instancecheck__
         inputs = self._named(each, "input", list(filter(is_tensor, (*args, *kwargs.values()))))
         if self._wants_stacks and id(each) in self._lacking_stacks:
             self._lacking_stacks.remove(id(each))
@@ -101,8 +100,10 @@ class ModuleWatch:
             self._sampler.send({"kind": "stack", "name": f"{each.chunk}:{each.name}", "text": text})
         self._sample_activations(each, "input", inputs)
         if self._samples(each) and not self._settings["forward_only"]:
-            edges = {name: self._support.training_kit.edge_of(t) for name, t in inputs.items()}
-            self._open_calls[id(each)].append(_OpenCall(self._support.mark_graph(), edges))
+            edges = {name: self._adapter.training_kit.edge_of(t) for name, t in inputs.items()}
+            self._open_calls[id(each)].append(
+                _OpenCall(self._adapter.callbacks.next_sequence_number(), edges)
+            )
 
     def _after(self, each: _Watched, _args: object, result: object) -> None:
         values = list(result.values()) if isinstance(result, dict) else result
@@ -117,12 +118,12 @@ class ModuleWatch:
         return {
             f"{each.name}.{side}" + ("" if len(values) == 1 else f"_{index}"): value
             for index, value in enumerate(values)
-            if isinstance(value, self._support.tensor_kit.tensor_type)
+            if isinstance(value, self._adapter.tensor_kit.tensor_type)
         }
 
     def _sample_activations(self, each: _Watched, side: str, tensors: dict[str, Tensor]) -> None:
         # A forward call inside a backward pass is a recomputation.
-        if self._support.current_backward_pass() != -1:
+        if self._adapter.callbacks.current_backward_pass() != -1:
             return
         if self._settings["print_struct"]:
             self._structure[f"{each.chunk}:{each.name}"][side] = {
@@ -144,35 +145,34 @@ class ModuleWatch:
     def _watch_gradients(
         self, each: _Watched, call: _OpenCall, outputs: dict[str, Tensor], result: object
     ) -> None:
-        support, kit = self._support, self._support.training_kit
+        adapter, kit = self._adapter, self._adapter.training_kit
 
         def hook_for(name: str) -> Callable[[Tensor], None]:
             return functools.partial(self._sampler.run, self._sample, "actv_grad", each.chunk, name)
 
         for name, output in outputs.items():
-            support.watch_gradient(output, hook_for(name))
-        last_nodes = support.last_nodes_of(result)
-        nodes = nodes_among(range(call.mark, support.mark_graph()), last_nodes)
+            adapter.watch_gradient(output, hook_for(name))
+        nodes = adapter.callbacks.nodes_since(call.mark, result)
         # The call's nodes are hooked, since a hook on an input would also see its other users'
         # gradients.
         for name, edge in call.edges.items():
             if edge is None:
                 continue
-            total = _GradientSum(support, hook_for(name))
+            total = _GradientSum(adapter, hook_for(name))
             for node in nodes:
                 for position, (child, slot) in enumerate(node.next_functions):
                     if child is not None and kit.edge_to(child, slot) == edge:
                         node.register_hook(total.expect_from(position))
             for output in outputs.values():
                 if kit.edge_of(output) == edge:
-                    support.watch_gradient(output, total.expect())
+                    adapter.watch_gradient(output, total.expect())
 
 
 class _GradientSum:
     """Adds up the gradients that one call sends to one of its inputs."""
 
-    def __init__(self, support: Support, deliver: Callable[[Tensor], None]) -> None:
-        self._support = support
+    def __init__(self, adapter: FrameworkAdapter, deliver: Callable[[Tensor], None]) -> None:
+        self._adapter = adapter
         self._deliver = deliver
         self._expected = self._arrived = 0
         self._sum: Tensor | None = None
@@ -187,14 +187,14 @@ class _GradientSum:
 
     def _add(self, gradient: Tensor | None) -> None:
         if gradient is not None:
-            with self._support.tensor_kit.unobserved():
+            with self._adapter.tensor_kit.unobserved():
                 self._sum = gradient if self._sum is None else self._sum + gradient
         self._arrived += 1
         if self._arrived == self._expected:
             self._flush()
         # The other gradients never arrive if their outputs don't lead to the loss.
         elif self._arrived == 1:
-            self._support.at_end_of_backward_pass(self._flush)
+            self._adapter.callbacks.at_end_of_backward_pass(self._flush)
 
     def _flush(self) -> None:
         total, self._sum, self._arrived = self._sum, None, 0

@@ -7,10 +7,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from tensortap._checks.kits import OptimizerView, Tensor, Undo
 from tensortap._checks.monitor.sampler import Place, Sampler
 from tensortap._checks.monitor.targets import Targets
 from tensortap._checks.names import short_names
+from tensortap._core.kits import OptimizerView, Tensor, Undo
 from tensortap._errors import warn
 
 _HISTOGRAM_BINS = 30
@@ -43,16 +43,16 @@ class ParameterWatch:
         self._known: set[tuple[int, str]] = set()
         self._updates = 0
         self._has_had_moments = False
-        self.take_in_trained()
+        self.watch_newly_trained()
 
-    def take_in_trained(self) -> bool:
+    def watch_newly_trained(self) -> bool:
         """Watch any newly trained parameters, such as an unfrozen layer's.
 
         Return whether there were any.
         """
         count = len(self._watched)
         for chunk, model in enumerate(self._models):
-            parameters = dict(self._sampler.support.training_kit.named_parameters(model))
+            parameters = dict(self._sampler.adapter.training_kit.named_parameters(model))
             if all((chunk, path) in self._known for path in parameters):
                 continue
             taken = {each.name for each in self._watched if each.chunk == chunk}
@@ -71,7 +71,7 @@ class ParameterWatch:
         return list(self._arrivals.values())
 
     def install(self) -> list[Undo]:
-        kit = self._sampler.support.training_kit
+        kit = self._sampler.adapter.training_kit
         undo = []
         for chunk, model in enumerate(self._models if self._settings["wg_distribution"] else ()):
             suffix = kit.unreduced_suffix(model)
@@ -136,7 +136,7 @@ class ParameterWatch:
             self._sample("other", each, self._agreement(gradient, moments), "mg_direction")
 
     def _agreement(self, gradient: Tensor, moments: tuple[Tensor, Tensor] | None) -> Tensor | None:
-        kit = self._sampler.support.tensor_kit
+        kit = self._sampler.adapter.tensor_kit
         with kit.unobserved():
             if moments is None:
                 # msprobe reports 1 for the first step.
@@ -147,7 +147,7 @@ class ParameterWatch:
     def _sample_updates(
         self, each: _Watched, view: OptimizerView, moments: tuple[Tensor, Tensor]
     ) -> None:
-        kit = self._sampler.support.tensor_kit
+        kit = self._sampler.adapter.tensor_kit
         if (terms := view.adam_terms(each.parameter)) is None:
             return
         with kit.unobserved():

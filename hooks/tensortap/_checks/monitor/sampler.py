@@ -7,8 +7,8 @@ import struct
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tensortap._checks.kits import Tensor
-from tensortap._core.support import Support
+from tensortap._core.adapter import FrameworkAdapter
+from tensortap._core.kits import Tensor
 
 if TYPE_CHECKING:
     from tensortap._native import Recorder
@@ -29,15 +29,15 @@ class Place(NamedTuple):
 
 class Sampler:
     def __init__(
-        self, recorder: Recorder, support: Support, settings: dict[str, Any], rank: int
+        self, recorder: Recorder, adapter: FrameworkAdapter, settings: dict[str, Any], rank: int
     ) -> None:
-        self.support = support
+        self.adapter = adapter
         self.settings = settings
         self.is_on = False  # This is true in the steps that are recorded.
         self.opening_row: dict[str, object] = {}
         self._recorder = recorder
         self._rank = rank
-        self._kit = support.tensor_kit
+        self._kit = adapter.tensor_kit
         self._has_begun = False
         self._counts_zeros = "zeros" in settings["ops"]
         self._keeps_values = settings["format"] == "api"
@@ -52,7 +52,7 @@ class Sampler:
             self._has_begun = True
             self._recorder.start()
             self.send(self.opening_row)
-        return self._recorder.call_aside(work, args)
+        return self._recorder.call_unrecorded(work, args)
 
     def send(self, row: dict[str, object]) -> None:
         self._recorder.send_check_row(row)
@@ -80,7 +80,7 @@ class Sampler:
         """Go on to `step`, and return once the previous step's files are readable."""
         self._has_begun = False
         self._kept.clear()
-        self.support.set_step(self._recorder, step)
+        self.adapter.set_step(self._recorder, step)
 
     def _tag(self, place: Place) -> str:
         micro_step = "" if place.micro_step is None else f":{place.micro_step}"
@@ -107,9 +107,9 @@ class Sampler:
     def _begin(self, tensor: Tensor) -> Callable[[], tuple[float, ...]]:
         """Begin to measure a tensor. Only the returned function waits for the device."""
         found = self._recorder.measure(tensor)
-        reduction = None if found else self.support.reduce_on_device(tensor, None)
+        reduction = None if found else self.adapter.callbacks.reduce_on_device(tensor, None, 0)
         if reduction is not None and reduction.refusal is not None:
             raise RuntimeError(reduction.refusal)
         return lambda: _FIRST_STATISTICS.unpack_from(
-            self.support.read_back([reduction])[0] if reduction else found or b""
+            self.adapter.callbacks.read_back([reduction])[0] if reduction else found or b""
         )

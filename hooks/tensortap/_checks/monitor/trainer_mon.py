@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from tensortap import _native
-from tensortap._checks.kits import OptimizerView, Tensor
 from tensortap._checks.monitor import folders
 from tensortap._checks.monitor.config_file import ConfigFile
 from tensortap._checks.monitor.sampler import Place, Sampler
 from tensortap._checks.monitor.watch import Job, Watch
-from tensortap._core.controller import fatal_error
-from tensortap._core.support import Support
-from tensortap._errors import ConfigError, UsageError, warn
+from tensortap._core.adapter import FrameworkAdapter
+from tensortap._core.kits import OptimizerView, Tensor
+from tensortap._errors import ConfigError, UsageError, fatal_error, warn
 
 Metrics = dict[str, dict[str, object]]
 
@@ -27,7 +26,7 @@ class MonitorFinished(RuntimeError):  # noqa: N818
 
 
 class Monitor:
-    _support_type: ClassVar[type[Support]]
+    _adapter_type: ClassVar[type[FrameworkAdapter]]
 
     def __init__(
         self,
@@ -42,12 +41,12 @@ class Monitor:
         ConfigError if the config is bad or the output folder can't be written.
         """
         del params_have_main_grad, opt_ty
-        self._support = self._support_type()
+        self._adapter = self._adapter_type()
         self._process_group = process_group
         self._root = Path(os.environ.get("MONITOR_OUTPUT_DIR") or "monitor_output")
         self._root = self._root.expanduser().absolute()
         self._file = ConfigFile(config_file_path, self._root)
-        self._recorder, self._settings = self._file.connect(self._support)
+        self._recorder, self._settings = self._file.connect(self._adapter)
         self._is_dynamic = os.environ.get("DYNAMIC_MONITOR", "").strip().lower() in {"true", "1"}
         self._watch: Watch | None = None
         self._optimizer: object = None
@@ -68,17 +67,20 @@ class Monitor:
     ) -> None:
         """Watch a model, or a list of a pipeline's chunks. Each step of `optimizer` ends a step."""
         models = list(model) if isinstance(model, (list, tuple)) else [model]
-        if not models or not all(isinstance(each, self._support.module_type) for each in models):
+        if not models or not all(isinstance(each, self._adapter.module_type) for each in models):
             raise UsageError(
                 f"The model has the type {type(model).__name__}. "
-                f"Pass a {self._support.module_type.__name__}, or a list of them."
+                f"Pass a {self._adapter.module_type.__name__}, or a list of them."
             )
         if self._job is not None:
-            raise UsageError("set_monitor has been called. Make a TrainerMon for each optimizer.")
-        self._support.training_kit.around_steps(optimizer, self._before_step, self._after_step)
+            raise UsageError(
+                "set_monitor has been called already. Make a separate TrainerMon for each "
+                "optimizer."
+            )
+        self._adapter.training_kit.around_steps(optimizer, self._before_step, self._after_step)
         self._optimizer = optimizer
         self._step = _count("start_iteration", start_iteration, 0)
-        rank = (self._support.rank() or (max(_native.launchers_rank(), 0), 0))[0]
+        rank = (self._adapter.rank() or (max(_native.launchers_rank(), 0), 0))[0]
         self._job = Job(
             models, _count("grad_acc_steps", grad_acc_steps, 1), tp_group, dp_group, rank
         )
@@ -114,7 +116,7 @@ class Monitor:
         """
         del post_grad_dict
         if (watch := self._watch) is not None and self._settings["format"] == "api":
-            view = self._support.training_kit.view_of(self._optimizer)
+            view = self._adapter.training_kit.view_of(self._optimizer)
             watch.sampler.run(watch.parameters.sample_reduced_gradients, view)
         return self._values("grad_reduced"), self._values("grad_unreduced")
 
@@ -142,14 +144,17 @@ class Monitor:
     def _values(self, kind: str) -> Metrics:
         if self._settings.get("format", "api") != "api" and not self._has_warned_of_format:
             self._has_warned_of_format = True
-            warn('the monitor\'s values are in its files. To get them here, set "format": "api".')
+            warn(
+                "the monitor writes its values to files, so this call returns none. To get them "
+                'in Python, set "format": "api".'
+            )
         return (self._watch and self._watch.sampler.run(self._watch.sampler.values, kind)) or {}
 
     def _begin_watch(self, job: Job, first_step: int) -> None:
-        if (rank := self._support.rank()) is not None:
+        if (rank := self._adapter.rank()) is not None:
             self._recorder.set_rank(*rank)
-        sampler = Sampler(self._recorder, self._support, self._settings, job.rank)
-        stage, mates = self._support.training_kit.place_in(self._process_group) or (0, [job.rank])
+        sampler = Sampler(self._recorder, self._adapter, self._settings, job.rank)
+        stage, mates = self._adapter.training_kit.place_in(self._process_group) or (0, [job.rank])
         sampler.opening_row = {
             "kind": "begin",
             "folder": os.path.basename(self.tensorboard_dir or ""),
@@ -174,13 +179,16 @@ class Monitor:
                 if self._is_dynamic:
                     self._file.switch_off()
         if reason is not None:
-            raise MonitorFinished(f"The monitor's {reason}. To train on, switch that off.")
+            raise MonitorFinished(
+                f"Training was stopped because the monitor's {reason}. Turn that setting off to "
+                "continue training."
+            )
         if self._is_dynamic and self._settings and self._job and self._file.has_changed():
             self._reload(self._job)
 
     def _reload(self, job: Job) -> None:
         try:
-            recorder, settings = self._file.connect(self._support)
+            recorder, settings = self._file.connect(self._adapter)
         except ConfigError as error:
             warn(f"the monitor's changed config is ignored: {error}")
             return
@@ -207,5 +215,8 @@ class Monitor:
 def _count(name: str, value: Any, least: int) -> int:
     if hasattr(value, "__index__") and not isinstance(value, bool) and least <= value < 2**62:
         return operator.index(value)
-    warn(f"{name} is {value!r}, but must be an integer from {least} up. It is taken as {least}.")
+    warn(
+        f"{name} is {value!r}, but must be an integer that is {least} or more. The monitor uses "
+        f"{least} instead."
+    )
     return least

@@ -6,13 +6,13 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tensortap._checks.kits import OptimizerView, Undo
 from tensortap._checks.monitor.collectives import CollectiveWatch
 from tensortap._checks.monitor.micro_batches import MicroBatchCheck
 from tensortap._checks.monitor.modules import ModuleWatch
 from tensortap._checks.monitor.parameters import ParameterWatch
 from tensortap._checks.monitor.sampler import Sampler
 from tensortap._checks.monitor.targets import Targets
+from tensortap._core.kits import OptimizerView, Undo
 from tensortap._errors import warn
 
 _SWITCHES = (
@@ -47,7 +47,7 @@ class Watch:
         self._is_selected = not ranks or any(
             span["first"] <= job.rank <= span["last"] for span in ranks
         )
-        kit = sampler.support.training_kit
+        kit = sampler.adapter.training_kit
         targets = Targets(settings["targets"])
         self.parameters = ParameterWatch(
             sampler,
@@ -72,8 +72,9 @@ class Watch:
                 )
             if settings["xy_distribution"] and any(map(kit.is_compiled, job.models)):
                 warn(
-                    "xy_distribution breaks a compiled model's graphs, and misses the modules that "
-                    "were compiled in a step that it skipped. Monitor the model uncompiled."
+                    "xy_distribution breaks a compiled model's graphs, and misses the modules "
+                    "that were compiled in an unrecorded step. Monitor the model without "
+                    "compiling it."
                 )
 
     @property
@@ -102,7 +103,7 @@ class Watch:
         self.set_on(was_on)
 
     def before_update(self, view: OptimizerView) -> None:
-        if self.sampler.run(self.parameters.take_in_trained):
+        if self.sampler.run(self.parameters.watch_newly_trained):
             self.reinstall()
         self.sampler.run(self.parameters.before_update, view)
 

@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from tensortap._checks.kits import Tensor, TensorKit
 from tensortap._checks.perturbation.changes import precision_of
 from tensortap._core.graph_nodes import tensors_in
+from tensortap._core.kits import Tensor, TensorKit
 
 # These APIs' results can't be compared, or their random state can't be fully restored.
 _NEVER_RERUN = re.compile(

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tensortap._checks.kits import Tensor, TensorKit
+from tensortap._core.kits import Tensor, TensorKit
 
 
 class Precision(NamedTuple):

@@ -6,12 +6,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tensortap._checks.kits import Tensor
 from tensortap._checks.perturbation import changes, evidence
 from tensortap._checks.perturbation.call import Call, can_rerun, replaced
 from tensortap._checks.perturbation.preheat import Preheat
+from tensortap._core.adapter import FrameworkAdapter
 from tensortap._core.graph_nodes import tensors_in
-from tensortap._core.support import Support
+from tensortap._core.kits import Tensor
 from tensortap._errors import warn
 
 if TYPE_CHECKING:
@@ -21,10 +21,12 @@ _Results = Sequence[Tensor | None]
 
 
 class PerturbationCheck:
-    def __init__(self, recorder: Recorder, support: Support, settings: dict[str, Any]) -> None:
+    def __init__(
+        self, recorder: Recorder, adapter: FrameworkAdapter, settings: dict[str, Any]
+    ) -> None:
         self._recorder = recorder
-        self._support = support
-        self._kit = support.tensor_kit
+        self._adapter = adapter
+        self._kit = adapter.tensor_kit
         self._mode: str = settings["pert_mode"]
         self._stage: str = settings["fuzz_stage"]
         self._fixes = settings["handler_type"] == "fix"
@@ -33,16 +35,16 @@ class PerturbationCheck:
             self._preheat = Preheat(settings["preheat_step"], settings["max_sample"])
         self._awaiting_backward: list[Callable[[], None]] = []
         self._calls_seen = self._calls_rerun = 0
-        recorder.try_calls(self._begin)
+        recorder.rerun_calls(self._begin)
 
-    def catch_up(self) -> None:
+    def rerun_backward_calls(self) -> None:
         """Rerun the backward calls, now that no backward pass is running."""
         awaiting, self._awaiting_backward = self._awaiting_backward, []
         for check in awaiting:
-            self._recorder.call_aside(check, ())
+            self._recorder.call_unrecorded(check, ())
 
     def end_step(self) -> None:
-        self.catch_up()
+        self.rerun_backward_calls()
         if self._preheat is not None:
             self._preheat.end_step()
 
@@ -127,9 +129,9 @@ class PerturbationCheck:
                 received[at] = self._kit.copy(gradient)
 
         for at, output in self._floats_in(result).items():
-            self._support.watch_gradient(
+            self._adapter.watch_gradient(
                 output,
-                lambda gradient, at=at: self._recorder.call_aside(keep, (at, gradient)),  # type: ignore[misc]
+                lambda gradient, at=at: self._recorder.call_unrecorded(keep, (at, gradient)),  # type: ignore[misc]
             )
         return result
 

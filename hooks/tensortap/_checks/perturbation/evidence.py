@@ -9,8 +9,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tensortap._checks.kits import Tensor, TensorKit
 from tensortap._checks.perturbation.changes import ALTERATIONS, Precision
+from tensortap._core.kits import Tensor, TensorKit
 
 _BACKWARD_FLOOR = 1e-3
 _MAX_BIAS = 1e-4

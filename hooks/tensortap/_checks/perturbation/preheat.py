@@ -10,7 +10,7 @@ _FIRST_THRESHOLD = 2.05
 
 
 @dataclasses.dataclass
-class _Lesson:
+class _LearnedThreshold:
     threshold: float = _FIRST_THRESHOLD
     is_frozen: bool = False
     agreeing: list[float] = dataclasses.field(default_factory=list)
@@ -31,7 +31,9 @@ class Preheat:
     def __init__(self, steps: int, max_samples: int) -> None:
         self._steps_left = steps
         self._max_samples = max_samples
-        self._lessons: dict[tuple[str, str], _Lesson] = collections.defaultdict(_Lesson)
+        self._thresholds: dict[tuple[str, str], _LearnedThreshold] = collections.defaultdict(
+            _LearnedThreshold
+        )
         self._calls: collections.Counter[str] = collections.Counter()
         self._calls_in_first_step: collections.Counter[str] = collections.Counter()
 
@@ -48,12 +50,12 @@ class Preheat:
         return stride > 0 and seen % stride == 0 and seen // stride < self._max_samples
 
     def add(self, api: str, dtype: str, ratio: float, agrees_with_cpu: bool) -> None:
-        lesson = self._lessons[api, dtype]
-        if not lesson.is_frozen:
-            (lesson.agreeing if agrees_with_cpu else lesson.disagreeing).append(ratio)
+        learned = self._thresholds[api, dtype]
+        if not learned.is_frozen:
+            (learned.agreeing if agrees_with_cpu else learned.disagreeing).append(ratio)
 
     def threshold(self, api: str, dtype: str, usual: float) -> float:
-        return max(self._lessons[api, dtype].threshold, usual)
+        return max(self._thresholds[api, dtype].threshold, usual)
 
     def end_step(self) -> None:
         if not self._calls:
@@ -61,5 +63,5 @@ class Preheat:
         self._steps_left -= 1
         self._calls_in_first_step = self._calls_in_first_step or self._calls
         self._calls = collections.Counter()
-        for lesson in self._lessons.values():
-            lesson.conclude()
+        for learned in self._thresholds.values():
+            learned.conclude()

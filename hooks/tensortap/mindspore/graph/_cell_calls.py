@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tensortap._core.element_types import ElementType
 from tensortap._core.graph_call import GraphCall, HostTensor
-from tensortap._core.support import ElementType
 from tensortap.mindspore.graph._forms import Form, TensorForm
 from tensortap.mindspore.graph._probes import NO_TICKET
 

@@ -18,7 +18,7 @@ from mindspore import nn
 from tensortap.mindspore._internals import executor
 from tensortap.mindspore.graph import _compiles, _mode
 from tensortap.mindspore.graph._cell_calls import CellCalls, GraphCell
-from tensortap.mindspore.graph._sums import GraphText, Leeway
+from tensortap.mindspore.graph._sums import GraphText, SafeCoverage
 from tensortap.mindspore.graph._taps import Tap, Taps
 
 if TYPE_CHECKING:
@@ -30,9 +30,9 @@ _MAX_COMPILES = 3
 _MAX_ERROR_CHARACTERS = 300
 _SKIPPED_TYPES = (nn.Optimizer, nn.DistributedGradReducer)
 _NO_CALLS = (
-    "No cell of a compiled graph was recorded. Either none of the model's ran, or its graph was "
-    "compiled before level L0 was on and start() had the model. Call start(model) before the "
-    "model's first call, also when you change to another model."
+    "No cell of a compiled graph was recorded. Either none of the model's cells ran, or the graph "
+    "was compiled before level L0 was on and start() had been given the model. Call start(model) "
+    "before each model's first call."
 )
 
 
@@ -144,7 +144,7 @@ class CellDump:
             for site in (tap.value_site, tap.gradient_site)
             if site is not None
         }
-        graph = GraphText(text, {site: _leeway_of(tap) for site, tap in by_site.items()})
+        graph = GraphText(text, {site: _coverage_of(tap) for site, tap in by_site.items()})
         # In PyNative mode a graph is differentiated only once it has run.
         is_forward_only = bool(executor.requires_grad())
         regrouping = graph.regrouping_sites(is_yet_to_be_differentiated=is_forward_only)
@@ -175,7 +175,7 @@ class CellDump:
             ] = None
 
 
-def _leeway_of(tap: Tap) -> Leeway:
+def _coverage_of(tap: Tap) -> SafeCoverage:
     """Return where the tap is harmless.
 
     If a cell has one input and one output, no user outside it can come between two users inside it
@@ -184,11 +184,11 @@ def _leeway_of(tap: Tap) -> Leeway:
     form = tap.form
     inputs = sum(each.has_gradient for each in form.arguments.tensors + form.keywords.tensors)
     if not tap.is_argument or inputs > 1:
-        return Leeway()
+        return SafeCoverage()
     results = sum(each.has_gradient for each in form.result.tensors)
     # Other kernels may keep a sum of many terms in a wider type than they return.
     adds_in_turn = tap.tensor.dtype in {"Float32", "Float64"} and _mode.device() == "CPU"
-    return Leeway(over_one_share=True, over_first_shares=results == 1 and adds_in_turn)
+    return SafeCoverage(over_one_share=True, over_first_shares=results == 1 and adds_in_turn)
 
 
 def _reuse_key(cell: Any) -> str | None:

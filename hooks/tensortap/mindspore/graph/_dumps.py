@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from tensortap._core.adapter import SideDump
 from tensortap._core.kernels import LIBRARY_PATH
-from tensortap._core.support import SideDump
 from tensortap._native import Level, Setting, Task, TextSetting
 from tensortap.mindspore.graph import _compiles, _kernel_dump, _mode
 from tensortap.mindspore.graph._cell_dump import CellDump, NamedCells

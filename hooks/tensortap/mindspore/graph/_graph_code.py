@@ -93,7 +93,7 @@ class Code:
             *(f"        {line}\n" for line in (*self._lines, f"return {expression}")),
             f"    return tensortap_{serial}\n",
         ]
-        file = _own_spelling_of_this_file(serial)
+        file = _distinct_path_of_this_file(serial)
         linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
         namespace: dict[str, Any] = {"__name__": __name__}
         exec(compile("".join(lines), file, "exec"), namespace)
@@ -111,7 +111,7 @@ class Code:
         return name
 
 
-def _own_spelling_of_this_file(serial: int) -> str:
+def _distinct_path_of_this_file(serial: int) -> str:
     """Return a distinct spelling of this file's path for each serial.
 
     MindSpore compiles from linecache, but logs an error unless the name is a real file's.

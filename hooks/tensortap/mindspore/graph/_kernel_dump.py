@@ -18,12 +18,12 @@ if TYPE_CHECKING:
     from tensortap._native import Recorder
 
 TOO_LATE = (
-    "Level L2 must be set up before MindSpore compiles its first graph, and it has. "
-    "Make the PrecisionDebugger earlier."
+    "Level L2 must be set up before MindSpore compiles its first graph, but a graph has already "
+    "been compiled. Make the PrecisionDebugger earlier."
 )
 _VARIABLE = "MINDSPORE_DUMP_CONFIG"
 _SETTINGS_FILE = "kernel_kbyk_dump.json"
-_PASSING_SECONDS = 0.05
+_FORWARDING_SECONDS = 0.05
 # The dumper ends the job if it can't write.
 _FEWEST_FREE_BYTES = 256 << 20
 
@@ -58,7 +58,10 @@ def why_dumper_is_unusable() -> str | None:
         return "Level L2 can't dump the kernels of a forked child. Start it with spawn instead."
     given = os.environ.get(_VARIABLE)
     if given and not Path(given).parent.name.startswith(_staging.FOLDER_PREFIX):
-        return f"Level L2 needs MindSpore's dumper, and {_VARIABLE} has set that up. Unset it."
+        return (
+            f"Level L2 needs MindSpore's dumper, which {_VARIABLE} has already configured. Unset "
+            "that variable."
+        )
     if _mode.has_compiled_graphs():
         return TOO_LATE
     return None
@@ -68,19 +71,19 @@ class KernelByKernelDump:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         _Dumper.made = self._dumper = _Dumper.made or _Dumper(self._wanted_settings())
-        self._passer: threading.Thread | None = None
+        self._forwarder: threading.Thread | None = None
         self._stopping = threading.Event()
         self._has_had_files = False
         self._has_sent_settings = False
 
     def set_on(self, is_on: bool) -> None:
-        if is_on == (self._passer is not None):
+        if is_on == (self._forwarder is not None):
             return
         _mode.wait_for_graphs()
-        if self._passer is None:
+        if self._forwarder is None:
             self._start()
         else:
-            self._stop(self._passer)
+            self._stop(self._forwarder)
 
     def end_step(self) -> None:
         self._has_had_files = False
@@ -91,18 +94,21 @@ class KernelByKernelDump:
     def _start(self) -> None:
         if not self._dumper.settings.covers(self._wanted_settings()):
             self._recorder.note_missing(
-                "MindSpore's dumper keeps the list, data_mode and statistics that the job began "
-                "with, so kernels that are wanted now are missing. Start the job without those."
+                "Some of the requested kernels are missing, because MindSpore's dumper keeps the "
+                "list, data_mode and statistics that the job began with. To change those in a "
+                "running job, start the job without them."
             )
         self._stopping.clear()
         self._dumper.set_on(self._has_room())
-        self._passer = threading.Thread(target=self._keep_passing, name="tensortap", daemon=True)
-        self._passer.start()
+        self._forwarder = threading.Thread(
+            target=self._keep_forwarding, name="tensortap", daemon=True
+        )
+        self._forwarder.start()
 
-    def _stop(self, passer: threading.Thread) -> None:
+    def _stop(self, forwarder: threading.Thread) -> None:
         self._stopping.set()
-        passer.join()
-        self._passer = None
+        forwarder.join()
+        self._forwarder = None
         self._dumper.set_on(False)
         send = self._recorder.send_kernel_chunk
         try:
@@ -117,13 +123,13 @@ class KernelByKernelDump:
         except OSError as error:
             self._recorder.note_missing(f"Kernels are missing, as their files are gone: {error}.")
 
-    def _keep_passing(self) -> None:
+    def _keep_forwarding(self) -> None:
         """Forward files as they appear, to keep the status current and the folder small.
 
         A file that fails is tried again when recording stops.
         """
         has_room = True
-        while not self._stopping.wait(_PASSING_SECONDS):
+        while not self._stopping.wait(_FORWARDING_SECONDS):
             if has_room and not (has_room := self._has_room()):
                 self._dumper.set_on(False)
             with contextlib.suppress(OSError):
@@ -146,7 +152,11 @@ class KernelByKernelDump:
 def _why_no_files() -> str:
     if not _mode.is_graph_mode() and _mode.device() == "CPU":
         return (
-            "MindSpore dumped no kernel. On the CPU it dumps only those of compiled graphs, so "
-            'use graph mode or jit, or level L1. Otherwise none matched "list".'
+            "MindSpore dumped no kernel. On the CPU it dumps only the kernels of compiled graphs, "
+            "so use graph mode, jit or level L1. If a graph did run, none of its kernels matched "
+            '"list".'
         )
-    return 'MindSpore dumped no kernel while recording was on. None ran, or none matched "list".'
+    return (
+        "MindSpore dumped no kernel while recording was on. Either no kernel ran, or none matched "
+        '"list".'
+    )

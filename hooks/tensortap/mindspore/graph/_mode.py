@@ -78,8 +78,9 @@ def why_unsupported(level: Level, task: Task, *, has_scope: bool, names_api: boo
         return NEEDS_PYNATIVE
     if level == Level.DEBUG:
         return (
-            "Level debug records what save() is given in Python, which graph mode compiles away. "
-            "Use tensortap.mindspore.save and save_grad there, or PyNative mode."
+            "Level debug needs the debugger's save() to run in Python, which does not happen in "
+            "graph mode. Use tensortap.mindspore.save and save_grad in the graph, or use PyNative "
+            "mode."
         )
     if level != Level.MODULES:
         name = "L1" if level == Level.APIS else "mix"
@@ -89,8 +90,8 @@ def why_unsupported(level: Level, task: Task, *, has_scope: bool, names_api: boo
         )
     if has_scope:
         return (
-            '"scope" is a span of time, and in graph mode the compiler chooses the order of '
-            'calls. Name the cells in "list" instead.'
+            '"scope" selects the calls between two others, but in graph mode the compiler chooses '
+            'the order of calls. Name the cells in "list" instead.'
         )
     return why_cells_cannot_be_probed()
 
@@ -109,7 +110,7 @@ def _why_no_kernels(task: Task, *, names_api: bool) -> str | None:
     if task == Task.OVERFLOW_CHECK and not (is_graph_mode() and uses_graph_engine()):
         return (
             "The task overflow_check at level L2 needs graph mode at jit_level O2 on an Ascend "
-            "NPU. Use it at level L0, or use the task statistics, whose first NaN "
-            "`tensortap status` shows."
+            "NPU. Use level L0 instead, or use the task statistics and run `tensortap status` to "
+            "see the first NaN."
         )
     return None

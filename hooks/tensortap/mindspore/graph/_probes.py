@@ -48,7 +48,7 @@ def _run(site: Any, links: Any, array: Any) -> Any:
     except Exception as error:  # An exception would end the graph's run, and the job.
         if repr(error) not in _faults:
             _faults.add(repr(error))
-            warn(f"a tensor of a compiled graph is lost: {error!r}")
+            warn(f"a tensor of a compiled graph could not be recorded: {error!r}")
     return np.array([ticket], np.int32)
 
 

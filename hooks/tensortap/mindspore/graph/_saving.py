@@ -89,7 +89,7 @@ class _File:
 
 
 def _refuse(function: str, what: str) -> UsageError:
-    return UsageError(f"The data for {function} holds something else than {what}.")
+    return UsageError(f"The data for {function} holds something other than {what}.")
 
 
 _refuse_for_save = functools.partial(_refuse, "save", "tensors and None, in tuples, lists or dicts")

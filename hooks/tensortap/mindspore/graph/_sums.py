@@ -21,7 +21,7 @@ _FEWEST_SHARES_THAT_ORDER_CHANGES = 3
 
 
 @dataclasses.dataclass(frozen=True)
-class Leeway:
+class SafeCoverage:
     """Says which parts of a sum a tap may cover harmlessly.
 
     Covering the whole sum is always safe.
@@ -51,10 +51,10 @@ class _Term:
 
 
 class GraphText:
-    def __init__(self, text: str, leeways: Mapping[int, Leeway]) -> None:
-        """The keys of `leeways` are the taps' sites, both for values and for gradients."""
-        self._leeways = leeways
-        self._graphs = [_Subgraph(part, leeways) for part in text.split("\nsubgraph @")[1:]]
+    def __init__(self, text: str, coverages: Mapping[int, SafeCoverage]) -> None:
+        """The keys of `coverages` are the taps' sites, both for values and for gradients."""
+        self._coverages = coverages
+        self._graphs = [_Subgraph(part, coverages) for part in text.split("\nsubgraph @")[1:]]
 
     def sites(self) -> set[int]:
         """Return the sites that the compiler kept."""
@@ -74,11 +74,11 @@ class GraphText:
     def _regrouping(self, terms: tuple[_Term, ...], before: int, total: int) -> Iterator[int]:
         for term in terms:
             if term.site is not None:
-                leeway = self._leeways[term.site]
+                coverage = self._coverages[term.site]
                 if not (
                     term.shares == total
-                    or (leeway.over_one_share and term.shares == 1)
-                    or (leeway.over_first_shares and before == 0)
+                    or (coverage.over_one_share and term.shares == 1)
+                    or (coverage.over_first_shares and before == 0)
                 ):
                     yield term.site
                 yield from self._regrouping(term.terms, before, total)
@@ -86,7 +86,7 @@ class GraphText:
 
 
 class _Subgraph:
-    def __init__(self, text: str, taps: Mapping[int, Leeway]) -> None:
+    def __init__(self, text: str, taps: Mapping[int, SafeCoverage]) -> None:
         self.nodes: dict[str, _Node] = {}
         self._taps = taps
         # Probes don't count as users.

@@ -51,7 +51,9 @@ def check(probe: Probe) -> None:
             functions[name] = found[0]
             probe.report(name, "ok", f"in {_file_with(found[0]).name}")
         else:
-            remedy = "Level L2 needs it, and no other level does. Install CANN 8.1 or later."
+            remedy = (
+                "Only level L2 needs this function. To use that level, install CANN 8.1 or later."
+            )
             probe.report(name, "failed", f"In neither {_ACL} nor {_DUMP}", remedy)
     if len(functions) == len(_FUNCTIONS) and probe.uses_devices:
         _try_dump(probe, libraries[0], functions)
@@ -83,7 +85,7 @@ def _report_unloaded(probe: Probe) -> None:
             detail = f"{_version_near(file)} is at {file}, where programs won't find it"
             probe.report("cann", "failed", detail, remedy)
             return
-    detail = f"No {_ACL}. Only level L2, on NPUs, needs it"
+    detail = f"{_ACL} was not found. It is needed only for level L2 on NPUs"
     probe.report("cann", "absent", detail, "Install CANN, and source its set_env.sh.")
 
 

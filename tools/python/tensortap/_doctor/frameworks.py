@@ -72,7 +72,9 @@ def check_mindspore(probe: Probe) -> None:
         library = ctypes.CDLL(str(hook))
         for name in ("MS_DbgOnStepBegin", "MS_DbgOnStepEnd"):
             getattr(library, name)
-    probe.report("mindspore-hook", "ok", f"{hook} loads beside it, and has both step hooks")
+    probe.report(
+        "mindspore-hook", "ok", f"{hook} loads together with MindSpore, and has both step hooks"
+    )
 
 
 def _import(probe: Probe, name: str, remedy: str) -> Any:

@@ -14,7 +14,9 @@ def check(probe: Probe) -> None:
     name = platform.python_implementation()
     found = f"{name} {platform.python_version()} at {sys.executable}"
     if name != "CPython" or not (3, 10) <= sys.version_info[:2] <= (3, 13):
-        remedy = "Use CPython 3.10 to 3.13. If your training does, name it with --python."
+        remedy = (
+            "Use CPython 3.10 to 3.13. If you train with another Python, name it with --python."
+        )
         probe.report("python", "failed", found, remedy)
         return
     if "t" in sys.abiflags:
@@ -28,10 +30,18 @@ def check(probe: Probe) -> None:
         native = importlib.import_module("tensortap._native")
     file = Path(native.__file__ or "")
     if probe.fallback in file.parents:
-        detail = "This Python lacks tensortap: `tensortap run` works, but `import tensortap` won't"
+        detail = (
+            "tensortap is not installed in this Python, so `tensortap run` works but `import "
+            "tensortap` won't"
+        )
         probe.report("extension", "warning", detail, install)
     elif not file.parent.samefile(probe.package):
         detail = f"This Python has another tensortap, {native.VERSION} in {file.parent}"
-        probe.report("extension", "warning", detail, "Use that one's `tensortap` command with it.")
+        probe.report(
+            "extension",
+            "warning",
+            detail,
+            "With this Python, use the `tensortap` command of that installation.",
+        )
     else:
         probe.report("extension", "ok", f"{file.name} loads")

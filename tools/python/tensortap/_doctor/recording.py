@@ -20,7 +20,7 @@ def check_statistics(probe: Probe, check: str, device: str, package: str = "pyto
     """Record samples of each common dtype on the device."""
     with probe.step(check, f"Recording on the {device.upper()} at level L1", _REPORT):
         samples = importlib.import_module("tensortap._core.device_samples")
-        element_types = importlib.import_module("tensortap._core.support").ElementType
+        element_types = importlib.import_module("tensortap._core.element_types").ElementType
         cases = [
             (dtype, numbers)
             for dtype in _DTYPES
@@ -29,16 +29,21 @@ def check_statistics(probe: Probe, check: str, device: str, package: str = "pyto
         calls = [_prepare_call(package, device, *case, samples.SHAPE) for case in cases]
         records = _record(probe, package, "L1", lambda: [call() for call in calls])
         if len(records) != len(cases):
-            raise CheckError(f"{len(records)} of {len(cases)} calls were recorded. {_said(probe)}")
+            raise CheckError(
+                f"{len(records)} of {len(cases)} calls were recorded. {_last_message(probe)}"
+            )
         for (dtype, numbers), record in zip(cases, records.values()):  # noqa: B905
             described, known = record["input_args"][0] or {}, _statistics_of(numbers)
             found = {key: described.get(key) for key in known}
             if not all(_is_close(found[key], known[key]) for key in known):
                 raise CheckError(
-                    f"A {dtype} sample has {known}, but the dump has {found}. {_said(probe)}"
+                    f"A {dtype} sample has {known}, but the dump has {found}. "
+                    + _last_message(probe)
                 )
-    if re.search("can't be (measured|used)", _said(probe)):
-        probe.report(check, "warning", _said(probe), "Dumps will be right, but slow. " + _REPORT)
+    if re.search("can't be (measured|used)", _last_message(probe)):
+        probe.report(
+            check, "warning", _last_message(probe), "Dumps will be right, but slow. " + _REPORT
+        )
     else:
         probe.report(check, "ok", f"{len(cases)} samples were recorded, with the right statistics")
 
@@ -58,7 +63,7 @@ def check_kernels(probe: Probe) -> None:
         if not right:
             raise CheckError(
                 f"A sum's Max and Min are (8, -4), but the dump has {found or 'no record'}. "
-                + _said(probe)
+                + _last_message(probe)
             )
     probe.report("kernel-dump", "ok", f"{right[0]} was recorded, with the right statistics")
 
@@ -102,11 +107,11 @@ def _record(probe: Probe, package: str, level: str, work: Callable[[], object]) 
     debugger.step()
     written = set(folder.glob("step*/rank*")) - earlier
     if not written:
-        raise CheckError(f"Nothing was written. {_said(probe)}")
+        raise CheckError(f"Nothing was written. {_last_message(probe)}")
     return json.loads((written.pop() / "dump.json").read_text())["data"]  # type: ignore[no-any-return]
 
 
-def _said(probe: Probe) -> str:
+def _last_message(probe: Probe) -> str:
     """Return tensortap's last message in this group."""
     sys.stderr.flush()
     log = (probe.folder / "log").read_text(errors="replace")

@@ -16,6 +16,7 @@ from tensortap._errors import UsageError
 from tensortap._tools import permissions
 
 MAX_FILE_BYTES = 2 << 30
+_SAVE_AS_CSV = "Save the file as UTF-8, with commas between the columns."
 _FORMULA = re.compile(r"\s*[=+\-@]")
 
 
@@ -29,41 +30,49 @@ def require(module: str, package: str = "") -> Any:
         ) from None
 
 
-def read_text(path: Path) -> str:
-    """However an editor or a spreadsheet saved it."""
-    try:
-        if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
-            raise UsageError(f"{path} is no file of up to 2 GiB. Check the path.")
-        data = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"{path} can't be read: {error.strerror}.") from None
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        return data.decode("gb18030", "replace")  # As a Chinese spreadsheet saves it.
-
-
 def read_object(path: Path) -> dict[str, Any]:
-    text = read_text(path)
+    data = _read_bytes(path)
     try:
-        document = json.loads(text)
+        document = json.loads(data)
+    except UnicodeDecodeError:
+        raise _not_utf8(path) from None
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid JSON: {error}. Was it cut short?") from None
+        raise UsageError(
+            f"{path} is not valid JSON: {error}. Check that the whole file was copied."
+        ) from None
     if not isinstance(document, dict):
-        raise UsageError(f"{path} holds no JSON object. Check the path.")
+        raise UsageError(f"{path} does not hold a JSON object. Check that it is the right file.")
     return document
 
 
 def read_table(path: Path) -> list[dict[str, str]]:
-    """Return each row that is whole, by its headings."""
-    text = read_text(path)
-    delimiter = max(",;\t", key=text.partition("\n")[0].count)
+    """Return the rows of a CSV file as dicts by heading, without any row that was cut short."""
     try:
-        header, *rows = list(csv.reader(io.StringIO(text, ""), delimiter=delimiter)) or [[]]
+        text = _read_bytes(path).decode("utf-8-sig")
+        header, *rows = list(csv.reader(io.StringIO(text, ""))) or [[]]
+    except UnicodeDecodeError:
+        raise _not_utf8(path) from None
     except csv.Error as error:
-        raise UsageError(f"{path} is no CSV table: {error}.") from None
+        raise UsageError(f"{path} is not valid CSV: {error}. {_SAVE_AS_CSV}") from None
+    if len(header) == 1:
+        raise UsageError(f"{path} has only one column. {_SAVE_AS_CSV}")
     headings = [heading.strip() for heading in header]
     return [dict(zip(headings, row, strict=False)) for row in rows if len(row) >= len(header)]
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        if not path.is_file():
+            raise UsageError(f"{path} is missing, or is not a regular file. Check the path.")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise UsageError(f"{path} is larger than 2 GiB, which is the limit. Record less in it.")
+        return path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"{path} can't be read: {error.strerror}.") from None
+
+
+def _not_utf8(path: Path) -> UsageError:
+    return UsageError(f"{path} is not UTF-8 text. Save the file as UTF-8.")
 
 
 def whole_number(value: object) -> int | None:

@@ -30,7 +30,7 @@ class GradComparator:
 
     @classmethod
     def compare(cls, path1: PathLike, path2: PathLike, output_dir: PathLike) -> Similarities:
-        """Compare the steps that both rank folders have, and write similarities.csv and its plots."""
+        """Compare the steps that both folders have, and write similarities.csv and its plots."""
         table: Similarities = {}
         summary = {}
         sources: list[Path] = []
@@ -101,7 +101,9 @@ def _load(path: Path) -> Any:
     try:
         return numpy.lib.format.open_memmap(path, "r")
     except (ValueError, OSError, EOFError) as error:
-        raise UsageError(f"{path} is no sign file: {error}. Probe that step again.") from None
+        raise UsageError(
+            f"{path} is not a valid file of gradient signs: {error}. Record that step again."
+        ) from None
 
 
 def _plot(table: Similarities, folder: Path) -> None:

@@ -51,7 +51,10 @@ def _order(path: Path, alert: Any) -> tuple[int, ...]:
     given = [alert.get(field) for field in _ORDER_FIELDS] if isinstance(alert, dict) else []
     numbers = [number for number in map(files.whole_number, given) if number is not None]
     if len(numbers) < len(_ORDER_FIELDS):
-        raise UsageError(f"{path} has an entry without {', '.join(_ORDER_FIELDS)}. Was it edited?")
+        raise UsageError(
+            f"{path} has an entry that lacks one of {', '.join(_ORDER_FIELDS)}. Use the file as "
+            "the monitor wrote it."
+        )
     step, micro_step, chunk, stage, call = numbers
     suffix = str(alert.get("tag_name")).rpartition("/")[2]
     if suffix == "actv":
@@ -75,10 +78,16 @@ def csv2tensorboard_by_step(
     """
     del process_num
     if unknown := set(data_type_list or ()) - set(KINDS):
-        raise UsageError(f"{min(unknown)} is no kind of table. The kinds are {', '.join(KINDS)}.")
+        raise UsageError(
+            f"{min(unknown)} is not a kind of table. The kinds are {', '.join(KINDS)}."
+        )
     runs = folders.newest_by_rank(Path(monitor_path), time_start, time_end)
     if not runs:
-        why = " in that span of time" if time_start or time_end else ". Give the folder above those"
+        why = (
+            " in that span of time"
+            if time_start or time_end
+            else ". Give the folder that contains those"
+        )
         raise UsageError(f"{monitor_path} has no <time>-rank<R>-<id> folder{why}.")
     files.require("tensorboard")
     usual = Path(monitor_path, f"{folders.time_tag()}-csv2tensorboard_by_step")
@@ -93,7 +102,10 @@ def csv2tensorboard_by_step(
             with permissions.narrowed(tables, folder):
                 _write_events(tables, rank, kind, permissions.made_folder(folder))
     if not output.exists():
-        raise UsageError(f'{monitor_path} has no such tables. Only the format "csv" writes them.')
+        raise UsageError(
+            f"{monitor_path} has no tables of these kinds. The monitor writes tables only with "
+            '"format": "csv".'
+        )
     return output
 
 
@@ -113,8 +125,9 @@ def _write_events(tables: list[Path], rank: int, kind: str, folder: Path) -> Non
 
 
 def _scalars(table: Path, rank: int, suffix: str) -> Iterator[tuple[int, str, float]]:
+    rows = files.read_table(table)
     try:
-        for row in files.read_table(table):
+        for row in rows:
             micro_step = f":{row['micro_step']}" if "micro_step" in row else ""
             tag = f"{row['vpp_stage']}:{row['name']}{micro_step}/rank{rank}/{suffix}"
             if (step := files.whole_number(row["step"])) is None:

@@ -8,8 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tensortap._errors import UsageError
-from tensortap._tools import files
+from tensortap._tools import dumps
 
 _FORWARD_API = re.compile(r"(?!Module\.|Cell\.)(.+)\.(\d+)\.forward")
 _IGNORED_IN_REPEATS = ("Max", "Min", "Mean", "Norm", "md5", "data_name", "tensortap")
@@ -35,29 +34,8 @@ class DumpedCall(NamedTuple):
         return [each for each in listed if isinstance(each, dict) and "shape" in each]
 
 
-def find_dump(path: Path) -> Path:
-    if not path.exists():
-        raise UsageError(f"{path} doesn't exist. Give a dump.json, or a folder that holds one.")
-    if not path.is_dir():
-        return path
-    found = [each for depth in ("", "*/", "*/*/") for each in path.glob(f"{depth}dump.json")]
-    if len(found) != 1:
-        example = min(found, default="DUMP/step0/rank0/dump.json")
-        raise UsageError(f"{path} holds {len(found)} dumps. Name one, such as {example}.")
-    return found[0]
-
-
-def files_of(dump: Path) -> list[Path]:
-    """Return a dump.json, and the tensor files that a replay of it may read."""
-    return [dump, *dump.parent.glob("dump_tensor_data/*")]
-
-
 def read_calls(path: Path) -> list[DumpedCall]:
-    dump = files.read_object(path)
-    records = dump.get("data")
-    if not isinstance(records, dict):
-        raise UsageError(f'{path} has no "data". Give a dump.json of level L1 or mix.')
-    framework = "mindspore" if dump.get("framework") == "mindspore" else "pytorch"
+    framework, records, folder = dumps.read(path)
     calls = []
     for key, record in records.items():
         match = _FORWARD_API.fullmatch(key)
@@ -65,7 +43,6 @@ def read_calls(path: Path) -> list[DumpedCall]:
             name = f"{match[1]}.{match[2]}"
             backward = records.get(f"{name}.backward")
             backward = backward if isinstance(backward, dict) else None
-            folder = path.parent / "dump_tensor_data"
             calls.append(DumpedCall(name, match[1], framework, record, backward, folder))
     return calls
 

@@ -15,7 +15,7 @@ from typing import Any
 from tensortap._checks.names import nearest_names
 from tensortap._core.connection import PROGRAMS
 from tensortap._errors import UsageError, warn
-from tensortap._tools import files, permissions
+from tensortap._tools import dumps, files, permissions
 from tensortap._tools.accuracy import calls, online, overflow, replay, standards
 from tensortap._tools.accuracy.calls import DumpedCall
 from tensortap._tools.accuracy.grading import Status
@@ -38,7 +38,7 @@ def run_ut(flags: Namespace) -> int:
                 tallies = run.check_job(umasks)
         else:
             folder = flags.csv_path.parent if flags.csv_path else flags.out_path
-            with _guarding(flags.api_info, folder):
+            with _as_private_as(flags.api_info, folder):
                 tallies = run.check_dump()
     return int(flags.strict and any(tally.counts[Status.ERROR] for tally in tallies))
 
@@ -47,7 +47,7 @@ class _Run:
     def __init__(self, flags: Namespace, settings: dict[str, Any], workers: Workers) -> None:
         self._flags, self._settings, self._workers = flags, settings, workers
         self._options = Options(compiles=flags.jit_compile)
-        self._has_surveyed = False
+        self._has_checked_lists = False
 
     def check_dump(self) -> list[Tally]:
         flags = self._flags
@@ -56,14 +56,15 @@ class _Run:
         chosen = self._select(found)
         if not chosen:
             raise UsageError(
-                "white_list and black_list leave none of the dump's calls. Widen them."
+                "white_list and black_list leave none of the dump's calls to check. Change them "
+                "in the config."
             )
         if flags.csv_path:
             tables = Tables.resumed(flags.csv_path, framework)
             if foreign := tables.done - {call.name for call in found}:
                 raise UsageError(
                     f"{flags.csv_path} has {min(foreign)}, which this dump lacks. Give the dump "
-                    "that it was begun with, or leave -csv_path out."
+                    "that the interrupted run used, or leave out -csv_path."
                 )
         else:
             tables = Tables.new(_made(flags.out_path), unused_time(flags.out_path), framework)
@@ -72,12 +73,15 @@ class _Run:
                 [call for call in chosen if call.name not in tables.done], tables, flags.recorded
             )
         except KeyboardInterrupt:
-            warn(f"interrupted. To go on, run this again with -csv_path {tables.result}")
+            warn(
+                "the check was interrupted. To resume it, run this again with -csv_path "
+                f"{tables.result}"
+            )
             raise
         self._conclude(tables)
         if tables.tally.counts.keys() == {Status.SKIP}:
             ((reason, _),) = tables.tally.reasons_for_skips.most_common(1)
-            raise UsageError(f"No call could be checked. The commonest reason is: {reason}")
+            raise UsageError(f"No call could be checked. The most common reason is: {reason}")
         return [tables.tally]
 
     def check_job(self, umasks: contextlib.ExitStack) -> list[Tally]:
@@ -95,7 +99,7 @@ class _Run:
                 if not found:
                     continue
                 if rank not in by_rank:
-                    umasks.enter_context(_guarding(dump, folder))
+                    umasks.enter_context(_as_private_as(dump, folder))
                     places = folder, _made(folder / f"checker{stamp}")
                     job, own = (
                         Tables.new(p, f"{stamp}_rank{rank}", found[0].framework) for p in places
@@ -118,17 +122,20 @@ class _Run:
 
     def _select(self, found: list[DumpedCall]) -> list[DumpedCall]:
         white, black = self._settings["white_list"], self._settings["black_list"]
-        if not self._has_surveyed:
-            self._has_surveyed = True
-            device, known = self._workers.ask(replay.survey, found[0].framework, self._options)
+        if not self._has_checked_lists:
+            self._has_checked_lists = True
+            device, known = self._workers.ask(
+                replay.list_operators, found[0].framework, self._options
+            )
             known |= {call.bare_name for call in found}
             for name in (name for name in (*white, *black) if name not in known):
                 nearest = nearest_names(name.rpartition(".")[2], sorted(known))
                 raise UsageError(
-                    f'"{name}" in the config is no bare API name. The nearest are: {nearest}.'
+                    f'"{name}" in the config is not a known API. Write names without a prefix, '
+                    f'such as "linear". The nearest are: {nearest}.'
                 )
             if device == "cpu" and not (self._flags.recorded or self._settings["is_online"]):
-                warn("there is no NPU or GPU here, so it is the CPU's kernels that are tested.")
+                warn("there is no NPU or GPU here, so the CPU's own kernels are tested.")
         kept = (
             c for c in found if (c.bare_name in white or not white) and c.bare_name not in black
         )
@@ -155,7 +162,7 @@ class _Run:
 
     def _conclude(self, tables: Tables) -> None:
         tables.tally.show()
-        print(f"Wrote {tables.result}, and its details.")
+        print(f"Wrote {tables.result} and {tables.details.name}.")
         if _scripts_of(tables).exists():
             print(f"Scripts that reproduce the first failures are in {_scripts_of(tables)}.")
 
@@ -175,7 +182,7 @@ def run_overflow_check(flags: Namespace) -> int:
             cause, sentence = ("SKIP", str(result)) if isinstance(result, CrashError) else result
             rows.append((call.name, cause, sentence))
     path = _made(flags.out_path) / f"overflow_check_result_{unused_time(flags.out_path)}.csv"
-    with _guarding(flags.api_info, flags.out_path):
+    with _as_private_as(flags.api_info, flags.out_path):
         files.write_table(path, [("API Name", "Cause", "Message"), *rows])
     overflowing = [row for row in rows if row[1] not in ("none", "SKIP")]
     for name, _, sentence in overflowing[:_MAX_SCRIPTS]:
@@ -193,7 +200,7 @@ def op_script(flags: Namespace) -> int:
         raise UsageError(
             f"The dump has no {name}. The nearest are: {nearest_names(name, [*found])}."
         )
-    with _guarding(flags.api_info, flags.out_path):
+    with _as_private_as(flags.api_info, flags.out_path):
         umask = permissions.current_umask()
     options = Options(
         grades_recorded=flags.recorded,
@@ -205,19 +212,22 @@ def op_script(flags: Namespace) -> int:
         verdict = workers.ask(replay.check, found[name], options)
     if not verdict.details:
         raise UsageError(f"{name} can't be replayed. {verdict.message}")
-    print(f"Wrote {flags.out_path / files.file_name(name)}.py, and its .npz.")
+    print(
+        f"Wrote {flags.out_path / files.file_name(name)}.py, and its tensors in an .npz file "
+        "beside it."
+    )
     return 0
 
 
 def _calls_of(path: Path) -> list[DumpedCall]:
-    found = calls.read_calls(calls.find_dump(path))
+    found = calls.read_calls(dumps.find(path))
     if not found:
         raise UsageError(f"{path} has no API call. Dump at the level L1 or mix.")
     return found
 
 
-def _guarding(dump: Path, folder: Path) -> contextlib.AbstractContextManager[None]:
-    return permissions.narrowed(calls.files_of(calls.find_dump(dump)), folder)
+def _as_private_as(dump: Path, folder: Path) -> contextlib.AbstractContextManager[None]:
+    return permissions.narrowed(dumps.files_of(dumps.find(dump)), folder)
 
 
 def _read_config(path: Path) -> dict[str, Any]:

@@ -41,7 +41,7 @@ class Inputs:
     def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         args, kwargs = (self._call.forward.get(key) for key in ("input_args", "input_kwargs"))
         if not isinstance(args, list) or not isinstance(kwargs or {}, dict):
-            raise SkipError("Its inputs were not recorded. Dump with the data_mode all.")
+            raise SkipError("The call's inputs were not recorded. Dump with the data_mode all.")
         return self.value(args), {key: self.value(item) for key, item in (kwargs or {}).items()}
 
     def value(self, described: Any, depth: int = 0) -> Any:
@@ -79,7 +79,9 @@ class Inputs:
         if count == 0:
             return np.zeros(0)
         if not isinstance(low, (int, float)) or not isinstance(high, (int, float)):
-            raise SkipError("A tensor has neither statistics nor a file.")
+            raise SkipError(
+                "A tensor has neither statistics nor a saved file, so it can't be rebuilt."
+            )
         if dtype in FLOATS or "complex" in dtype:
             values = self._between(*_finite_range(described), count)
             self._put_non_finite_back(values, described)
@@ -107,7 +109,7 @@ def _shape_of(described: dict[str, Any]) -> list[int]:
         sizes = [size for size in map(files.whole_number, shape) if size is not None and size >= 0]
         if len(sizes) == len(shape):
             return sizes
-    raise SkipError(f"A tensor has the shape {shape}.")
+    raise SkipError(f"A tensor has the shape {shape}, which is not a list of sizes.")
 
 
 def _finite_range(described: dict[str, Any]) -> tuple[float, float]:
@@ -145,4 +147,4 @@ def _literal(described: dict[str, Any]) -> Any:
         return slice(*value[:3]) if kind == "slice" else tuple(value)
     if "value" in described and isinstance(value, _SCALARS):
         return value
-    raise SkipError(f"An argument of the type {kind} can't be made again.")
+    raise SkipError(f"An argument of the type {kind} can't be rebuilt from the dump.")

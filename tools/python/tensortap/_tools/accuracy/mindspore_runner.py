@@ -1,3 +1,5 @@
+"""Replays calls with MindSpore."""
+
 from __future__ import annotations
 
 from pathlib import Path
@@ -18,7 +20,7 @@ from tensortap._tools.accuracy.values import (
 )
 from tensortap.mindspore._operators import add_mindspore_apis
 
-_TWINS = {
+_TORCH_PREFIXES = {
     "Mint": "Torch",
     "MintFunctional": "Functional",
     "Tensor": "Tensor",
@@ -51,10 +53,10 @@ class MindSporeRunner(Runner):
         if prefix == "Functional" and name in _ALIKE_IN_FUNCTIONAL.split():
             if "softmax" in name and len(arguments.args) == 1:
                 kwargs.setdefault("dim", -1)
-        elif prefix in _TWINS and (prefix.startswith("Mint") or name in _ALIKE.split()):
-            api = f"{_TWINS[prefix]}.{name}"
+        elif prefix in _TORCH_PREFIXES and (prefix.startswith("Mint") or name in _ALIKE.split()):
+            api = f"{_TORCH_PREFIXES[prefix]}.{name}"
         else:
-            raise SkipError("PyTorch has no operator that is known to mean the same.")
+            raise SkipError("PyTorch has no equivalent operator to use as the reference.")
         return api, Arguments(arguments.args, kwargs)
 
     def run(self, api: str, arguments: Arguments, upstream: Upstream | None) -> Results:

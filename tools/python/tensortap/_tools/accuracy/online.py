@@ -15,10 +15,10 @@ from typing import Any
 
 from tensortap._core.connection import PROGRAMS
 from tensortap._errors import UsageError, warn
-from tensortap._tools import files
+from tensortap._tools import dumps, files
 
 _POLL_SECONDS = 0.1
-_DEADLY_SILENCE_SECONDS = 10
+_HEARTBEAT_TIMEOUT_SECONDS = 10
 
 
 @contextlib.contextmanager
@@ -75,8 +75,6 @@ def finished_steps(folder: Path, ranks: set[int], deletes: bool) -> Iterator[tup
         fresh = sorted(each for each in _manifests(folder) if each[2] not in seen)
         for step, rank, place in fresh:
             if rank in ranks:
-                if not files.read_object(place / "manifest.json").get("complete"):
-                    warn(f"step {step} of rank {rank} is incomplete. What came is checked.")
                 yield step, rank, place / "dump.json"
             elif rank not in heard:
                 warn(f"rank {rank} is not in rank_list, so its calls are not checked.")
@@ -98,7 +96,7 @@ def _manifests(folder: Path) -> Iterator[tuple[int, int, Path]]:
                 number = rank.name.removeprefix("rank") or "0"
                 # The manifest is checked first, since the journal exists before the first manifest
                 # does.
-                is_over = (rank / "manifest.json").exists() and not (rank / ".journal").exists()
+                is_over = (rank / dumps.MANIFEST).exists() and not (rank / ".journal").exists()
                 if is_over and number.isdecimal():
                     yield step, int(number), rank
 
@@ -125,4 +123,4 @@ class _Writers:
                     beats[sign] = os.fstat(file.fileno()).st_mtime_ns
         if beats != self._beats:
             self._beats, self._last_change = beats, time.monotonic()
-        return bool(beats) and time.monotonic() - self._last_change < _DEADLY_SILENCE_SECONDS
+        return bool(beats) and time.monotonic() - self._last_change < _HEARTBEAT_TIMEOUT_SECONDS

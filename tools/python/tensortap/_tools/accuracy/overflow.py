@@ -39,14 +39,20 @@ def _find_cause(replay: Replay, call: DumpedCall) -> tuple[str, str]:
         extremes = (each.get(key) for each in call.recorded_outputs for key in ("Min", "Max"))
         if any(isinstance(each, float) and not np.isfinite(each) for each in extremes):
             return "unknown", (
-                "The dump has it overflow, and the replay doesn't. Dump with the task tensor, "
-                "and replay on the same kind of device."
+                "The call overflows in the dump, but not in the replay. Dump with the task "
+                "tensor, and replay on the same kind of device."
             )
-        return "none", "Its results are finite on this device."
+        return "none", "The call's results are finite on this device."
     if not _has_overflow(replay.on_cpu(widens=False)):
-        return DEVICE_ALONE, "It overflows on the device, and not on the CPU in the same dtype."
+        return (
+            DEVICE_ALONE,
+            "The call overflows on the device, but not on the CPU in the same dtype.",
+        )
     if _overflows([*arrays_in(replay.arguments), *(replay.upstream or [])]):
-        return "inputs", "It was given a NaN or an infinity."
+        return "inputs", "The call's inputs already have a NaN or an infinity."
     if not _has_overflow(replay.on_cpu()):
-        return "dtype", "It overflows on the CPU too, but not in higher precision."
-    return "arithmetic", "It is not finite on the CPU either, in any precision."
+        return "dtype", "The call overflows on the CPU too, but not in higher precision."
+    return (
+        "arithmetic",
+        "The call's results are not finite on the CPU either, even in higher precision.",
+    )

@@ -18,7 +18,7 @@ from tensortap._tools.accuracy.calls import DumpedCall
 from tensortap._tools.accuracy.grading import Grade, Status, grade, grade_dropout, worst
 from tensortap._tools.accuracy.inputs import Inputs
 from tensortap._tools.accuracy.metrics import largest
-from tensortap._tools.accuracy.runner import Arguments, Results, Runner, runner_for
+from tensortap._tools.accuracy.runner import Arguments, Results, Runner
 from tensortap._tools.accuracy.values import (
     FLOATS,
     Array,
@@ -77,7 +77,24 @@ def check(call: DumpedCall, options: Options) -> Verdict:
         return Verdict(call.name, Status.SKIP, Status.SKIP, describe(error))
 
 
-def survey(framework: str, options: Options) -> tuple[str, set[str]]:
+@functools.cache
+def runner_for(framework: str, device: int | None, compiles: bool = False) -> Runner:
+    """Return the framework's runner.
+
+    It uses the CPU if `device` is None or no accelerator exists.
+    """
+    files.require("torch", "PyTorch, which gives the reference,")
+    if framework == "mindspore":
+        files.require("mindspore")
+        from tensortap._tools.accuracy.mindspore_runner import MindSporeRunner
+
+        return MindSporeRunner(device)
+    from tensortap._tools.accuracy.torch_runner import TorchRunner
+
+    return TorchRunner(device, compiles)
+
+
+def list_operators(framework: str, options: Options) -> tuple[str, set[str]]:
     """Return the name of the device, and the bare names of the operators."""
     runner = runner_for(framework, options.device, options.compiles)
     return runner.device_name, runner.bare_names()
@@ -119,9 +136,9 @@ class Replay:
         tested = self._recorded() if self._options.grades_recorded else self.on_device()
         reference = self.on_cpu()
         if reference.drew_random_numbers and "dropout" not in self._call.api:
-            raise SkipError("It draws random numbers.")
+            raise SkipError("The call draws random numbers, so its results can't be compared.")
         if not tested.outputs:
-            raise SkipError("It returns no tensor or number.")
+            raise SkipError("The call returns no tensor or number.")
         forward = self._details("forward", reference, tested)
         backward = self._details("backward", reference, tested)
         statuses = [worst(each.grade.status for each in part) for part in (forward, backward)]
@@ -132,7 +149,7 @@ class Replay:
             f"{d.name[len(self._call.name) + 1 :]}: {d.grade.message}" for d in failures
         )
         if failures or self._options.always_writes_script:
-            self._keep_evidence(reference, tested)
+            self._save_for_debugging(reference, tested)
         return Verdict(self._call.name, statuses[0], statuses[1], message, forward + backward)
 
     def _float_dtypes(self) -> set[str]:
@@ -201,7 +218,7 @@ class Replay:
     def _recorded(self) -> Results:
         described = self._call.forward.get("output") or []
         if "'data_name'" not in repr(described):
-            raise SkipError("Its outputs were not saved. Dump with the task tensor.")
+            raise SkipError("The call's outputs were not saved. Dump with the task tensor.")
         values = leaves(self._inputs.value(described))
         return Results([each for each in values if isinstance(each, Array)], None)
 
@@ -226,7 +243,9 @@ class Replay:
         details = []
         wanted, got = _part(reference, direction), _part(tested, direction)
         if len(wanted) != len(got) and direction == "forward":
-            raise SkipError(f"It has {len(got)} outputs, and the reference {len(wanted)}.")
+            raise SkipError(
+                f"The call has {len(got)} outputs, but the reference has {len(wanted)}."
+            )
         for index, (want, result) in enumerate(zip(wanted, got, strict=False)):
             if want is None or result is None:
                 continue
@@ -240,11 +259,11 @@ class Replay:
             details.append(Detail(name, *dtypes, result.values.shape, found))
         return details
 
-    def _keep_evidence(self, reference: Results, tested: Results) -> None:
+    def _save_for_debugging(self, reference: Results, tested: Results) -> None:
         with permissions.using_umask(self._options.umask):
-            self._write_evidence(reference, tested)
+            self._write_script_and_tensors(reference, tested)
 
-    def _write_evidence(self, reference: Results, tested: Results) -> None:
+    def _write_script_and_tensors(self, reference: Results, tested: Results) -> None:
         stem = files.file_name(self._call.name)
         if (folder := self._options.scripts) is not None:
             folder.mkdir(parents=True, exist_ok=True)

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import abc
-import functools
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensortap._core.apis import ApiTable, Binding
-from tensortap._tools import files
 from tensortap._tools.accuracy.values import Array, SkipError
 
 # These operators have arbitrary results, or have effects beyond their arguments.
@@ -82,20 +80,3 @@ class Runner(abc.ABC):
 
     @abc.abstractmethod
     def save(self, array: Array, stem: Path) -> None: ...
-
-
-@functools.cache
-def runner_for(framework: str, device: int | None, compiles: bool = False) -> Runner:
-    """Return the framework's runner.
-
-    It uses the CPU if `device` is None or no accelerator exists.
-    """
-    files.require("torch", "PyTorch, which gives the reference,")
-    if framework == "mindspore":
-        files.require("mindspore")
-        from tensortap._tools.accuracy.mindspore_runner import MindSporeRunner
-
-        return MindSporeRunner(device)
-    from tensortap._tools.accuracy.torch_runner import TorchRunner
-
-    return TorchRunner(device, compiles)

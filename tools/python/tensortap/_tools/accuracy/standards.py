@@ -141,18 +141,21 @@ def _judge(name: str, tested: dict[str, str], trusted: dict[str, str]) -> Cells:
         cells = apply(_Pair(tested, trusted, dtype))
     except ValueError:  # The row has no numbers, as when the result had the wrong shape.
         has_failed = tested["Status"].strip().lower() == Status.ERROR.value
-        message = tested["Message"] or "It has no numbers to compare."
+        message = tested["Message"] or "The row has no numbers to compare."
         return {"比对结果": Status.ERROR if has_failed else Status.SKIP, "Message": message}
     failed = [key.removesuffix("判定结果") for key, value in cells.items() if value == Status.ERROR]
     english = apply.__name__.strip("_")
-    message = f"It fails the {english} standard, in {', '.join(failed)}." if failed else ""
+    message = f"The result fails the {english} standard, in {', '.join(failed)}." if failed else ""
     return cells | {"比对结果": _verdict(not failed), "比对算法": standard, "Message": message}
 
 
 def _read_details(path: Path) -> dict[str, dict[str, str]]:
     rows = files.read_table(path)
     if rows and not {"API Name", "DEVICE Dtype", "Status", "Message"} <= rows[0].keys():
-        raise UsageError(f"{path} is no accuracy_checking_details file of PyTorch's. Give one.")
+        raise UsageError(
+            f"{path} is not an accuracy_checking_details file. Give one that run_ut wrote for a "
+            "PyTorch dump."
+        )
     return {row["API Name"].strip(): row for row in rows}
 
 
@@ -163,7 +166,8 @@ def compare(tested_path: Path, trusted_path: Path, folder: Path, stamp: str) -> 
     }
     if not judged:
         raise UsageError(
-            f"{tested_path} and {trusted_path} share no call. Replay one dump on both."
+            f"{tested_path} and {trusted_path} share no call. Run run_ut on the same dump on both "
+            "devices."
         )
     if lone := {call_of(name) for name in tested.keys() ^ trusted.keys()}:
         warn(f"{len(lone)} calls, such as {min(lone)}, have results in only one of the tables.")
@@ -190,5 +194,5 @@ def compare(tested_path: Path, trusted_path: Path, folder: Path, stamp: str) -> 
     files.write_table(folder / f"api_precision_compare_details_{stamp}.csv", [_HEADINGS, *details])
     files.write_table(result, [("API Name", *RESULT_HEADINGS[1:]), *results])
     tally.show()
-    print(f"Wrote {result}, and its details.")
+    print(f"Wrote {result}, and a details file beside it.")
     return tally

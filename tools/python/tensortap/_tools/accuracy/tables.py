@@ -122,5 +122,8 @@ class Tables:
     def _whole_rows(self, path: Path, headings: tuple[object, ...]) -> list[list[str]]:
         rows = files.read_table(path) if path.exists() else []
         if rows and tuple(rows[0])[: len(headings)] != headings:
-            raise UsageError(f"{path} has other columns than run_ut writes for {self._framework}.")
+            raise UsageError(
+                f"{path} does not have the columns that run_ut writes for {self._framework}. Use "
+                "the file as run_ut wrote it."
+            )
         return [list(row.values())[: len(headings)] for row in rows]

@@ -18,7 +18,7 @@ _INTEGERS = ("BININT", "BININT1", "BININT2", "LONG1")
 
 def read(folder: Path, name: object, dtype: str, shape: tuple[int, ...]) -> Numbers:
     if not isinstance(name, str) or not re.fullmatch(r"[^/\0]+\.(pt|npy)", name):
-        raise SkipError(f"{name!r} is no name of a tensor file.")
+        raise SkipError(f"{name!r} is not the name of a tensor file.")
     path = folder / name
     values: Any
     try:

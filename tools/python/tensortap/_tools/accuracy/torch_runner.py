@@ -1,3 +1,5 @@
+"""Replays calls with PyTorch."""
+
 from __future__ import annotations
 
 import contextlib

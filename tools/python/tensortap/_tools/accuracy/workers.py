@@ -69,7 +69,7 @@ class _Worker:
             self._process.join()
             status, self._process = self._process.exitcode, None
             how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-            return CrashError(f"Its replay ended the process: {how}.")
+            return CrashError(f"The worker process died: {how}.")
         if isinstance(result, Exception):
             raise result
         return result

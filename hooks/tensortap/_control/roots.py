@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
-from tensortap._core.loop import Loop
-from tensortap._core.support import Root
+from tensortap._control.loop import Loop
+from tensortap._core.adapter import Root
 
 # A search of the heap takes up to a second, and some scripts make new modules at every step.
 _MAX_SEARCHES = 16
@@ -106,7 +106,7 @@ class FoundRoots:
         """
         owners: dict[int, list[object]] = {}
         for owner in self._search():
-            for child in () if self._loop.is_makeshift(owner) else self._loop.children(owner):
+            for child in () if self._loop.borrows_children(owner) else self._loop.children(owner):
                 owners.setdefault(id(child), []).append(owner)
         around = _reachable(module, lambda each: owners.get(id(each), ()))
         placed = (root for root, _ in self.roots() if any(root is each for each in around))

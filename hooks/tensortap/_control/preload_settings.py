@@ -48,7 +48,7 @@ class PreloadSettings:
             raise refusal("TENSORTAP_STEP_AT", "Set it to auto, optimizer, forward or batch.")
         init_step = word("TENSORTAP_INIT_STEP", "0")
         if not init_step.isdecimal() or len(init_step) > 100 or int(init_step) > _LARGEST_STEP:
-            raise refusal("TENSORTAP_INIT_STEP", "Set it to a step from 0 up.")
+            raise refusal("TENSORTAP_INIT_STEP", "Set it to a step number that is 0 or more.")
         names = (name.strip() for name in variables.get("TENSORTAP_MODEL", "").split(","))
         source = dataclasses.replace(_source_of(config), idle=idle)
         return cls(source, tuple(filter(None, names)), StepAt(step_at), int(init_step))

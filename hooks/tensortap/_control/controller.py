@@ -8,7 +8,6 @@ from __future__ import annotations
 import atexit
 import operator
 import os
-import sys
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -16,12 +15,12 @@ from typing import TYPE_CHECKING, Any
 
 from tensortap._checks.perturbation.check import PerturbationCheck
 from tensortap._checks.probe import GradientProbe
+from tensortap._control.models import Models
+from tensortap._control.saved_values import SavedValues
 from tensortap._core import custom_apis, kernels
+from tensortap._core.adapter import FrameworkAdapter, Root, SideDump
 from tensortap._core.connection import ConfigSource, check_settings, connect
-from tensortap._core.models import Models
-from tensortap._core.saved_values import SavedValues
-from tensortap._core.support import Root, SideDump, Support
-from tensortap._errors import ConfigError, UsageError, warn
+from tensortap._errors import ConfigError, UsageError, fatal_error, warn
 from tensortap._native import Level, Setting, Task
 
 if TYPE_CHECKING:
@@ -33,18 +32,18 @@ _MAX_NUMBER = 2**62
 
 
 class Controller:
-    def __init__(self, source: ConfigSource, support: Support, model: object) -> None:
-        self.support = support
+    def __init__(self, source: ConfigSource, adapter: FrameworkAdapter, model: object) -> None:
+        self.adapter = adapter
         self.source = source
         self._step = 0
-        self._models = Models(support, self.warn_once)
+        self._models = Models(adapter, self.warn_once)
         self.model_is_inferred = False  # A callback chose the model, so the next may replace it.
         self._find_roots: Callable[[], Sequence[Root]] = self._models.live
         self._is_starting_up = not source.idle
         self._is_started = False
         self._is_closed = False
         self._custom_apis: dict[tuple[int, str], custom_apis.Replacement] = {}
-        self._saved_values = SavedValues(support)
+        self._saved_values = SavedValues(adapter)
         self._warnings_given: set[str] = set()
         if model is not None:
             self.set_model(model)
@@ -78,7 +77,7 @@ class Controller:
     @property
     def has_peers(self) -> bool:
         """Whether this process is one of several ranks, which can't all begin a new run together."""
-        return (self.support.rank() or (0, 1))[1] > 1
+        return (self.adapter.rank() or (0, 1))[1] > 1
 
     @property
     def has_recorded_all_it_will(self) -> bool:
@@ -118,7 +117,7 @@ class Controller:
 
     def add_root(self, model: object, prefix: str) -> None:
         """Record one more model for the rest of a step that has started."""
-        if self._is_started and self.support.find_apis_in([model]):
+        if self._is_started and self.adapter.find_apis_in([model]):
             self.reinstall()
         if self._attached is not None and self._is_started and self._hooks_modules:
             self._models.register_one_more(self._attached, (model, prefix))
@@ -128,7 +127,8 @@ class Controller:
         models = self._models.live()
         if limits is not None and not models:
             raise UsageError(
-                "token_range counts a model's calls. Pass it: start(model, token_range)."
+                "token_range counts a model's calls, but no model was given. Call start(model, "
+                "token_range)."
             )
         if self._level == Level.DEBUG:
             return
@@ -139,7 +139,7 @@ class Controller:
         unseen = []
         if recorder.step_is_selected():
             # Both calls must run, so this uses `|` and not `or`.
-            if self.support.find_new_apis() | self.support.find_apis_in([m for m, _ in models]):
+            if self.adapter.find_new_apis() | self.adapter.find_apis_in([m for m, _ in models]):
                 self.reinstall()
             unseen = self._models.register(recorder, models if self._hooks_modules else [])
             if limits is not None:
@@ -150,13 +150,13 @@ class Controller:
         if self._is_started:
             for sentence in unseen:
                 recorder.note_unseen(sentence)
-            if (reason := self.support.why_unsupported(recorder)) is not None:
+            if (reason := self.adapter.why_unsupported(recorder)) is not None:
                 recorder.note_missing(reason)
 
     def stop(self) -> None:
         if self._attached is not None and self._level != Level.DEBUG:
             if self._perturbation is not None:
-                self._perturbation.catch_up()
+                self._perturbation.rerun_backward_calls()
             self._side_dump.set_on(False)
             self._attached.stop()
 
@@ -182,7 +182,7 @@ class Controller:
             self.warn_once("monitor() has been called already, so this call is ignored.")
             return
         recorder = self._recorder()
-        probe = GradientProbe(recorder, self.support.tensor_kit, check_settings(recorder))
+        probe = GradientProbe(recorder, self.adapter.tensor_kit, check_settings(recorder))
 
         def sample(gradients: list[tuple[str, Any]]) -> None:
             with lock:
@@ -194,7 +194,7 @@ class Controller:
                     probe.sample(gradients)
                 self.set_step(self._step + 1)
 
-        probe.check_names(self.support.training_kit.before_each_update(subject, sample))
+        probe.check_names(self.adapter.training_kit.before_each_update(subject, sample))
         self._has_probe = True
 
     def set_step(self, step: object) -> None:
@@ -206,7 +206,10 @@ class Controller:
 
     def save(self, value: object, name: str, save_backward: bool) -> None:
         if self._level != Level.DEBUG or self._task not in {Task.STATISTICS, Task.TENSOR}:
-            self.warn_once("save() does nothing except at level debug, under statistics or tensor.")
+            self.warn_once(
+                "save() does nothing unless the level is debug and the task is statistics or "
+                "tensor."
+            )
             return
         recorder = self._ranked_recorder()
         if self._saved_values.accepts(value, name, save_backward) and recorder.start():
@@ -272,14 +275,15 @@ class Controller:
     def reinstall(self) -> None:
         """Intercept the APIs that have been added to the adapter's table."""
         if self._attached is not None:
-            self.support.install(self._attached)
+            self.adapter.install(self._attached)
 
     def _close_checks(self) -> None:
         if self._perturbation is not None:
             self._perturbation.report()
         if self._task == Task.GRAD_PROBE and not self._has_probed:
             warn(
-                "grad_probe wrote nothing, as no optimizer stepped what monitor() was given."
+                "grad_probe wrote nothing, as no optimizer stepped the parameters that were "
+                "passed to monitor()."
                 if self._has_probe
                 else "grad_probe wrote nothing. Call the debugger's monitor() before training."
             )
@@ -291,11 +295,11 @@ class Controller:
 
     @property
     def _hooks_modules(self) -> bool:
-        return self._records_modules and self.support.calls_modules_eagerly()
+        return self._records_modules and self.adapter.calls_modules_eagerly()
 
     @property
     def _uses_models(self) -> bool:
-        return self._records_modules or self.support.models_hold_apis
+        return self._records_modules or self.adapter.models_hold_apis
 
     def _recorder(self) -> Recorder:
         """Return the recorder, and attach on first use.
@@ -303,22 +307,22 @@ class Controller:
         A forked child therefore attaches only if it records something itself.
         """
         if self._attached is None:
-            recorder, self._has_daemon = connect(self.source, self.support)
+            recorder, self._has_daemon = connect(self.source, self.adapter)
             try:
                 self._refuse_if_unsupported(recorder)
             except ConfigError:
                 recorder.close()
                 raise
             self._attached = recorder
-            self.support.install(self._attached)
+            self.adapter.install(self._attached)
             for replacement in self._custom_apis.values():
                 replacement.install(self._attached)
-            self._side_dump = self.support.side_dump(
-                recorder, kernels.attach(recorder, self.support), self._find_models
+            self._side_dump = self.adapter.side_dump(
+                recorder, kernels.attach(recorder, self.adapter), self._find_models
             )
             if recorder.setting(Setting.TASK) == Task.FREE_BENCHMARK:
                 self._perturbation = PerturbationCheck(
-                    recorder, self.support, check_settings(recorder)
+                    recorder, self.adapter, check_settings(recorder)
                 )
             self._enter_step(self._attached)
         return self._attached
@@ -326,14 +330,14 @@ class Controller:
     def _refuse_if_unsupported(self, recorder: Recorder) -> None:
         """Raise ConfigError during start-up. Later, start() puts the reason in the manifest."""
         may_refuse = self._is_starting_up and self._has_daemon
-        if may_refuse and (reason := self.support.why_unsupported(recorder)) is not None:
+        if may_refuse and (reason := self.adapter.why_unsupported(recorder)) is not None:
             raise ConfigError(reason)
 
     def _enter_step(self, recorder: Recorder) -> None:
         if self._perturbation is not None:
             self._perturbation.end_step()
         self._side_dump.set_step(self._step)
-        self.support.set_step(recorder, self._step)
+        self.adapter.set_step(recorder, self._step)
         # A running job can be reconfigured from outside, with effect from a new step.
         self._task = Task(recorder.setting(Setting.TASK))
         self._level = Level(recorder.setting(Setting.LEVEL))
@@ -341,7 +345,7 @@ class Controller:
 
     def _ranked_recorder(self) -> Recorder:
         recorder = self._recorder()
-        if (rank := self.support.rank()) is not None:
+        if (rank := self.adapter.rank()) is not None:
             recorder.set_rank(*rank)
         return recorder
 
@@ -358,15 +362,9 @@ class Controller:
         self.follows_data_loader = False
 
 
-def fatal_error() -> BaseException | None:
-    """Return the exception that is ending the process, if there is one. Call it at exit."""
-    error = getattr(sys, "last_value", None) or sys.exc_info()[1]
-    return None if isinstance(error, SystemExit) and not error.code else error
-
-
 def _check_number(value: Any, what: str) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__") or not 0 <= value < _MAX_NUMBER:
-        raise UsageError(f"{what} is {value!r}. Pass an integer from 0 up.")
+        raise UsageError(f"{what} is {value!r}. Pass an integer that is 0 or more.")
     return operator.index(value)
 
 

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from tensortap._core.support import Support
+from tensortap._core.adapter import FrameworkAdapter
 from tensortap._core.values import Kind
 from tensortap._errors import warn
 
@@ -21,8 +21,8 @@ _TENSOR_KINDS = (Kind.PLAIN_TENSOR, Kind.TENSOR_SUBCLASS)
 class SavedValues:
     """Tracks the calls of save() in one step."""
 
-    def __init__(self, support: Support) -> None:
-        self._support = support
+    def __init__(self, adapter: FrameworkAdapter) -> None:
+        self._adapter = adapter
         self._counts: collections.Counter[str] = collections.Counter()
         self._hook_removers: list[Callable[[], None]] = []
 
@@ -86,16 +86,16 @@ class SavedValues:
     ) -> None:
         """Give `container[key]` the nesting of `value`, with leaves that gradients will fill."""
         container[key] = None
-        if self._support.classify(type(value)) == Kind.EXPANDED:
-            value = self._support.expand(value)
+        if self._adapter.callbacks.classify(type(value)) == Kind.EXPANDED:
+            value = self._adapter.callbacks.expand(value)
         if isinstance(value, (dict, list, tuple)):
             container[key] = {} if isinstance(value, dict) else [None] * len(value)
             for inner_key, item in value.items() if isinstance(value, dict) else enumerate(value):
                 self._mirror(item, container[key], inner_key, receive)
         elif self._is_tensor(value):
-            remove = self._support.watch_gradient(value, functools.partial(receive, container, key))
+            remove = self._adapter.watch_gradient(value, functools.partial(receive, container, key))
             if remove is not None:
                 self._hook_removers.append(remove)
 
     def _is_tensor(self, value: object) -> bool:
-        return self._support.classify(type(value)) in _TENSOR_KINDS
+        return self._adapter.callbacks.classify(type(value)) in _TENSOR_KINDS

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 
-class StandIn:
+class CollectiveWrapper:
     """Compares equal to its function, since torch checks whether an operation is isend or irecv."""
 
     def __init__(self, function: Callable[..., Any], call: Callable[..., Any]) -> None:
@@ -25,4 +25,4 @@ class StandIn:
 
 
 def original(value: object) -> Any:
-    return value.function if type(value) is StandIn else value
+    return value.function if type(value) is CollectiveWrapper else value

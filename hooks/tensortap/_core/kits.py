@@ -49,7 +49,7 @@ class TensorKit(abc.ABC):
     # The perturbation check uses the remaining methods to rerun calls.
 
     def without_graph(self) -> AbstractContextManager[object]:
-        """Act like unobserved(), but dispatch the user's operators as the user's own calls would."""
+        """Act like unobserved(), but dispatch operators as the user's own calls would."""
         return self.unobserved()
 
     @abc.abstractmethod
@@ -169,7 +169,7 @@ class TrainingKit(abc.ABC):
 
     @abc.abstractmethod
     def edge_of(self, tensor: Tensor) -> Hashable | None:
-        """Return a key for the edge that the tensor's gradient takes, or None without a gradient."""
+        """Return a key for the edge that the tensor's gradient takes, or None if it has none."""
 
     @abc.abstractmethod
     def edge_to(self, node: Any, slot: int) -> Hashable:

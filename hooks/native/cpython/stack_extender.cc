@@ -1,4 +1,4 @@
-#include "hooks/native/cpython/stack_room.h"
+#include "hooks/native/cpython/stack_extender.h"
 
 #include <pthread.h>
 #include <sys/mman.h>
@@ -39,7 +39,7 @@ void GiveBack(void* stack) {
   if (void* const older = std::exchange(spare_stack, stack)) munmap(older, kExtraStackBytes);
 }
 
-struct Excursion {
+struct ExtraStackCall {
   PyObject* (*run)(const void*);
   const void* call;
   PyObject* result;
@@ -48,35 +48,35 @@ struct Excursion {
 };
 
 // makecontext can't pass a pointer, so it goes here. The GIL is held until it has been read.
-Excursion* next_excursion = nullptr;
+ExtraStackCall* pending_call = nullptr;
 
-void RunExcursion() {
-  Excursion& excursion = *next_excursion;
-  excursion.result = RunPython([&] { return excursion.run(excursion.call); });
+void RunPendingCall() {
+  ExtraStackCall& moved = *pending_call;
+  moved.result = RunPython([&] { return moved.run(moved.call); });
   // Switching back would otherwise undo the call's changes to the signal mask and the
   // floating-point settings.
-  pthread_sigmask(SIG_SETMASK, nullptr, &excursion.origin.uc_sigmask);
-  std::fegetenv(&excursion.float_settings);
+  pthread_sigmask(SIG_SETMASK, nullptr, &moved.origin.uc_sigmask);
+  std::fegetenv(&moved.float_settings);
 }
 
 PyObject* RunOn(void* stack, PyObject* (*run)(const void*), const void* call) {
-  Excursion excursion{
+  ExtraStackCall moved{
       .run = run, .call = call, .result = nullptr, .origin = {}, .float_settings = {}};
   ucontext_t context;
   getcontext(&context);
   context.uc_stack = {.ss_sp = stack, .ss_flags = 0, .ss_size = kExtraStackBytes};
-  context.uc_link = &excursion.origin;
-  makecontext(&context, RunExcursion, 0);
-  next_excursion = &excursion;
-  swapcontext(&excursion.origin, &context);
-  next_excursion = nullptr;
-  std::fesetenv(&excursion.float_settings);
-  return excursion.result;
+  context.uc_link = &moved.origin;
+  makecontext(&context, RunPendingCall, 0);
+  pending_call = &moved;
+  swapcontext(&moved.origin, &context);
+  pending_call = nullptr;
+  std::fesetenv(&moved.float_settings);
+  return moved.result;
 }
 
 }  // namespace
 
-StackRoom::Reserve StackRoom::MeasureThreadsStack() {
+StackExtender::Reserve StackExtender::MeasureThreadsStack() {
   pthread_attr_t attributes;
   if (pthread_getattr_np(pthread_self(), &attributes) != 0) return {.start = 0, .bytes = 0};
   void* start = nullptr;
@@ -87,7 +87,7 @@ StackRoom::Reserve StackRoom::MeasureThreadsStack() {
           .bytes = std::min(bytes, std::clamp(bytes / 2, kMinReserveBytes, kMaxReserveBytes))};
 }
 
-PyObject* StackRoom::RunFromReserve(PyObject* (*run)(const void*), const void* call) {
+PyObject* StackExtender::RunFromReserve(PyObject* (*run)(const void*), const void* call) {
   if (reserve_.bytes == kUnmeasured) {
     reserve_ = MeasureThreadsStack();
     const auto here = reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0));

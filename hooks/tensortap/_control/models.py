@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tensortap._core.support import NamedModule, Root, Support
+from tensortap._core.adapter import FrameworkAdapter, NamedModule, Root
 from tensortap._errors import UsageError
 
 if TYPE_CHECKING:
@@ -16,8 +16,8 @@ Entry = tuple[object, str]  # An entry is a module and its name in the dump.
 
 
 class Models:
-    def __init__(self, support: Support, warn_once: Callable[[str], None]) -> None:
-        self._support = support
+    def __init__(self, adapter: FrameworkAdapter, warn_once: Callable[[str], None]) -> None:
+        self._adapter = adapter
         self._warn_once = warn_once
         # Each model has the prefix of its modules' names. Models are held weakly, so that deleting
         # one frees its memory.
@@ -47,8 +47,9 @@ class Models:
         entries, unseen = self._entries_of(roots)
         if roots and not entries and not unseen:
             self._warn_once(
-                "the model has no submodule that can be recorded, and the root never is. "
-                "To record it, put it in a container, such as a Sequential, and use that."
+                "the model has no submodule that can be recorded, and the root module itself is "
+                "never recorded. Wrap the model in a container, such as a Sequential, and pass "
+                "that instead."
             )
         if unseen and not entries:
             self._warn_once(unseen[0])
@@ -86,7 +87,7 @@ class Models:
             recorder.suspend_apis(False)
 
     def _inside(self, model: object) -> list[NamedModule]:
-        return [each for each in self._support.named_modules(model) if each.path]
+        return [each for each in self._adapter.named_modules(model) if each.path]
 
     def _entries_of(self, roots: Sequence[Root]) -> tuple[list[Entry], list[str]]:
         entries, unseen = [], []
@@ -101,11 +102,11 @@ class Models:
         return entries, unseen
 
     def _entry_for(self, module: object, path: str) -> Entry:
-        return module, self._support.name_module(module, path)
+        return module, self._adapter.name_module(module, path)
 
     def _check(self, module: object, argument: str, alternative: str = "") -> None:
-        if not isinstance(module, self._support.module_type):
+        if not isinstance(module, self._adapter.module_type):
             raise UsageError(
                 f"The {argument} has the type {type(module).__name__}. "
-                f"Pass a {self._support.module_type.__name__}{alternative}."
+                f"Pass a {self._adapter.module_type.__name__}{alternative}."
             )

@@ -11,8 +11,8 @@ import inspect
 import weakref
 from types import CodeType
 
+from tensortap._control.controller import Controller
 from tensortap._core.connection import ConfigSource
-from tensortap._core.controller import Controller
 
 _PAST_SELECTED_STEPS = (
     "this process is past the last step that it records, so nothing more is recorded, and the "
@@ -71,7 +71,7 @@ class Reruns:
         self._begin()
 
     def _remember(self, model: object) -> None:
-        if isinstance(model := _first_of(model), self._controller.support.module_type):
+        if isinstance(model := _first_of(model), self._controller.adapter.module_type):
             self._model = weakref.ref(model)
 
     def _replaces_model(self, model: object) -> bool:

@@ -3,8 +3,8 @@
 //
 // Ownership: a context is never destroyed, since hooks that point to it live as long as the user's
 // graphs.
-#ifndef TENSORTAP_HOOKS_NATIVE_CALLS_REPORTER_H_
-#define TENSORTAP_HOOKS_NATIVE_CALLS_REPORTER_H_
+#ifndef TENSORTAP_HOOKS_NATIVE_CALLS_HOOK_CONTEXT_H_
+#define TENSORTAP_HOOKS_NATIVE_CALLS_HOOK_CONTEXT_H_
 
 #include <Python.h>
 
@@ -28,9 +28,9 @@
 
 namespace tensortap {
 
-class Reporter {
+class HookContext {
  public:
-  Reporter(tt_session* session, std::unique_ptr<TensorReader> reader, PyObject* support);
+  HookContext(tt_session* session, std::unique_ptr<TensorReader> reader, PyObject* callbacks);
 
   [[nodiscard]] tt_session* session() const { return session_; }
   [[nodiscard]] TensorReader& reader() const { return *reader_; }
@@ -91,13 +91,13 @@ class Reporter {
  private:
   class InternalScope {
    public:
-    explicit InternalScope(Reporter& reporter);
+    explicit InternalScope(HookContext& context);
     InternalScope(const InternalScope&) = delete;
     InternalScope& operator=(const InternalScope&) = delete;
     ~InternalScope();
 
    private:
-    Reporter& reporter_;
+    HookContext& context_;
     ThreadState& thread_;
     bool was_internal_;
     PyRef isolation_;
@@ -134,4 +134,4 @@ class Reporter {
 
 }  // namespace tensortap
 
-#endif  // TENSORTAP_HOOKS_NATIVE_CALLS_REPORTER_H_
+#endif  // TENSORTAP_HOOKS_NATIVE_CALLS_HOOK_CONTEXT_H_

@@ -5,8 +5,8 @@
 // thread has used half of its stack, further calls run on extra stacks, which are mapped as needed.
 //
 // Threading: the caller must hold the GIL.
-#ifndef TENSORTAP_HOOKS_NATIVE_CPYTHON_STACK_ROOM_H_
-#define TENSORTAP_HOOKS_NATIVE_CPYTHON_STACK_ROOM_H_
+#ifndef TENSORTAP_HOOKS_NATIVE_CPYTHON_STACK_EXTENDER_H_
+#define TENSORTAP_HOOKS_NATIVE_CPYTHON_STACK_EXTENDER_H_
 
 #include <Python.h>
 
@@ -15,7 +15,7 @@
 
 namespace tensortap {
 
-class StackRoom {
+class StackExtender {
  public:
   // Runs `call`, which must not throw, and returns its result.
   template <typename Call>
@@ -47,4 +47,4 @@ class StackRoom {
 
 }  // namespace tensortap
 
-#endif  // TENSORTAP_HOOKS_NATIVE_CPYTHON_STACK_ROOM_H_
+#endif  // TENSORTAP_HOOKS_NATIVE_CPYTHON_STACK_EXTENDER_H_

@@ -4,28 +4,40 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-if TYPE_CHECKING:
-    from tensortap._core.autopilot import Autopilot
-    from tensortap._core.support import Support
+from tensortap._core.adapter import FrameworkAdapter
+
+
+class LoopListener(Protocol):
+    """Receives the events of a training loop. StepDriver describes them."""
+
+    optimizer_steps: int
+
+    def before_forward(self, module: object, /) -> bool: ...
+    def after_forward(self, module: object, returned: bool, /) -> object: ...
+    def note_optimizer(self, optimizer: object, /) -> object: ...
+    def before_optimizer(self, optimizer: object, /) -> object: ...
+    def after_optimizer(self, optimizer: object, /) -> object: ...
+    def before_whole_step(self, optimizer: object, model: object, /) -> object: ...
+    def after_whole_step(self, returned: bool, /) -> object: ...
 
 
 class Loop(abc.ABC):
     module_type: type
 
     @abc.abstractmethod
-    def watch(self, autopilot: Autopilot) -> None:
-        """Tell `autopilot` of optimizers, their steps, and the outermost module calls."""
+    def watch(self, listener: LoopListener) -> None:
+        """Tell `listener` of optimizers, their steps, and the outermost module calls."""
 
     @abc.abstractmethod
     def unwatch(self) -> None: ...
 
     @abc.abstractmethod
-    def make_support(self) -> Support: ...
+    def make_adapter(self) -> FrameworkAdapter: ...
 
     @abc.abstractmethod
-    def is_aside(self) -> bool:
+    def is_side_call(self) -> bool:
         """Return whether a loader's worker, a compiler or a backward pass is making this call."""
 
     @abc.abstractmethod
@@ -36,7 +48,7 @@ class Loop(abc.ABC):
         """Return the direct submodules of `module`, which may be only half built."""
 
     @abc.abstractmethod
-    def is_makeshift(self, module: object) -> bool:
+    def borrows_children(self, module: object) -> bool:
         """Return whether the module may only borrow its children, as a compiler's graph does."""
 
     @abc.abstractmethod

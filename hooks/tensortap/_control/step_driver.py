@@ -16,56 +16,60 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec
 
-from tensortap._core import debugger, job_errors
-from tensortap._core.controller import Controller, fatal_error
-from tensortap._core.loop import Loop
-from tensortap._core.preload_settings import PreloadSettings, StepAt
-from tensortap._core.roots import FoundRoots, NamedRoots
-from tensortap._errors import ConfigError, warn
+from tensortap._control import debugger
+from tensortap._control.controller import Controller
+from tensortap._control.loop import Loop
+from tensortap._control.preload_settings import PreloadSettings, StepAt
+from tensortap._control.roots import FoundRoots, NamedRoots
+from tensortap._core import job_errors
+from tensortap._errors import ConfigError, fatal_error, warn
 
 _Arguments = ParamSpec("_Arguments")
 
 
-def engage(loop: Loop) -> None:
+def drive_steps(loop: Loop) -> None:
     try:
         settings = PreloadSettings.of(os.environ)
     except ConfigError as error:
         # A script that guards `import torch` would swallow an Exception, but not SystemExit.
         raise SystemExit(f"tensortap: {error}") from None
-    autopilot = Autopilot(loop, settings)
-    if debugger.stand_in_until_made(autopilot.retire):
-        loop.watch(autopilot)
+    driver = StepDriver(loop, settings)
+    if debugger.register_step_driver(driver.detach):
+        loop.watch(driver)
 
 
 def _event(
-    method: Callable[Concatenate[Autopilot, _Arguments], object],
-) -> Callable[Concatenate[Autopilot, _Arguments], bool]:
+    method: Callable[Concatenate[StepDriver, _Arguments], object],
+) -> Callable[Concatenate[StepDriver, _Arguments], bool]:
     """Make a method run under the lock, and keep our own errors from reaching the script."""
 
     @functools.wraps(method)
-    def guarded(self: Autopilot, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> bool:
+    def guarded(self: StepDriver, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> bool:
         with self.lock:
             try:
-                return not self.is_retired and bool(method(self, *args, **kwargs))
+                return not self.is_detached and bool(method(self, *args, **kwargs))
             except Exception as error:
                 if job_errors.is_marked(error):
                     raise
                 was_attached = self.has_attached
-                self.retire(error)
+                self.detach(error)
                 if isinstance(error, ConfigError) and not was_attached:
                     raise SystemExit(f"tensortap: {error}") from None
-                warn(f"nothing more will be recorded, after a fault of ours: {error!r}")
+                warn(
+                    f"nothing more will be recorded, because tensortap failed with {error!r}. "
+                    "Training continues."
+                )
                 return False
 
     return guarded
 
 
-class Autopilot:
+class StepDriver:
     _first_called: int  # This is the id of the step's first module, or 0.
     _running: int  # This counts the model calls that are running, on any thread.
 
     def __init__(self, loop: Loop, settings: PreloadSettings) -> None:
-        self.is_retired = False
+        self.is_detached = False
         self.optimizer_steps = 0
         self._loop = loop
         self._settings = settings
@@ -84,7 +88,7 @@ class Autopilot:
     @_event
     def before_forward(self, module: object) -> bool:
         """Return whether `module` is a model, in which case after_forward must follow."""
-        if self._loop.is_aside():
+        if self._loop.is_side_call():
             return False
         root = self._found.root_of(module)
         if root is None and self._named is None:
@@ -127,7 +131,7 @@ class Autopilot:
     def before_optimizer(self, optimizer: object) -> None:
         self.note_optimizer(optimizer)
         self.optimizer_steps += 1
-        if self._ends_at(StepAt.OPTIMIZER) and not self._loop.is_aside():
+        if self._ends_at(StepAt.OPTIMIZER) and not self._loop.is_side_call():
             if id(optimizer) in self._stepped:
                 self._end_step()
             if not self._is_open:
@@ -169,11 +173,11 @@ class Autopilot:
         if returned:  # If the call raised, the step stays open, and is later marked as cut short.
             self._end_step()
 
-    def retire(self, error: BaseException | None = None) -> None:
+    def detach(self, error: BaseException | None = None) -> None:
         """Finish the files and detach, for example because the script has made its own debugger."""
         with self.lock:
-            if not self.is_retired:
-                self.is_retired = True
+            if not self.is_detached:
+                self.is_detached = True
                 self._loop.unwatch()
             controller, self._controller = self._controller, None
             if controller is not None:
@@ -197,14 +201,14 @@ class Autopilot:
         controller = self._controller or self._attach()
         if not self._finishes_at_exit:
             self._finishes_at_exit = True
-            _at_exit(lambda: self.retire(fatal_error()))
+            _at_exit(lambda: self.detach(fatal_error()))
         self._is_open = True
         controller.start_with((self._named or self._found).roots)
         for name in self._named.missing if self._named else ():
             seen = ", ".join(sorted(self._found.root_classes())) or "none yet"
             controller.report_unseen(
-                f"--model {name} is no variable in the running code that holds a module, and no "
-                f"module's class. The classes of the models called are: {seen}."
+                f"--model {name} is no variable that holds a module in the running code, and is "
+                f"not the name of a module's class. The classes of the models called are: {seen}."
             )
 
     def _end_step(self) -> None:
@@ -216,14 +220,14 @@ class Autopilot:
 
     def _attach(self) -> Controller:
         # Another framework's driver would write to the same folders.
-        debugger.retire_stand_ins(but=self.retire)
-        support = self._loop.make_support()
-        self._controller = controller = Controller(self._settings.source, support, model=None)
+        debugger.detach_step_drivers(but=self.detach)
+        adapter = self._loop.make_adapter()
+        self._controller = controller = Controller(self._settings.source, adapter, model=None)
         controller.set_step(self._settings.init_step)
         if controller.follows_data_loader and self._settings.step_at is StepAt.AUTO:
             self._step_at = StepAt.BATCH
         if self._step_at is StepAt.BATCH:
-            support.around_each_batch(self.before_batch, lambda: None)
+            adapter.around_each_batch(self.before_batch, lambda: None)
         return controller
 
 

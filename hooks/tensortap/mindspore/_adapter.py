@@ -1,86 +1,54 @@
-"""MindSpore's answers to tensortap._core.support, and the internals that hooks/mindspore reads."""
+"""Implements FrameworkAdapter for MindSpore."""
 
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Callable, Iterator, Sequence
-from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import mindspore as ms
 from mindspore import communication, nn
 from mindspore.communication import comm_func
 
-from tensortap._core.device_meter import DeviceMeter
-from tensortap._core.frames import Effect, Rule
-from tensortap._core.graph_nodes import tensors_in
+from tensortap._core.adapter import FrameworkAdapter, NamedModule, Root, SideDump
+from tensortap._core.apis import ApiTable
 from tensortap._core.kernels import NoKernelDump
-from tensortap._core.support import Inspection, NamedModule, Root, SideDump, Support
-from tensortap._core.values import Kind
-from tensortap._native import Level
-from tensortap.mindspore import _backward, _cells, _device, _operators, _values, _wrappers
+from tensortap._native import Level, Recorder
+from tensortap.mindspore import _backward, _cells, _operators, _wrappers
 from tensortap.mindspore._internals import executor, jit, native, tracing
+from tensortap.mindspore._native_callbacks import MindSporeCallbacks
 from tensortap.mindspore._receivers import Receivers
 from tensortap.mindspore._tensor_kit import MindSporeTensorKit
 from tensortap.mindspore._training_kit import MindSporeTrainingKit
 from tensortap.mindspore.graph import _dumps, _mode
 
-if TYPE_CHECKING:
-    from tensortap._native import Recorder
-
-_FOLDER = os.path.dirname(ms.__file__) + os.sep
-COMPILER_RULES = (
-    Rule(jit.__file__, ("compile", "compile_frontend"), Effect.HIDES_CALLS),
-    Rule("/jit_trace.py", ("jit_trace_wrap",), Effect.HIDES_CALLS),
-    Rule(os.path.join(_FOLDER, "nn/cell.py"), ("compile", "compile_and_run"), Effect.HIDES_CALLS),
-)
-RECOMPUTE_RULE = Rule(
-    os.path.join(_FOLDER, "common/recompute.py"), ("bprop", "recompute_function"), Effect.RECOMPUTES
-)
 _JIT = (
-    "Of the calls inside code that jit compiles, only those of cells are recorded, and only at "
-    "level L0, if start() had the model before that code was compiled."
+    "Inside code that jit compiles, only the calls of cells are recorded. That needs level L0, "
+    "and a call of start(model) before the code is compiled."
 )
 _TRACED = "Calls inside code that jit traces are not recorded."
 
 
-class MindSporeSupport(Support):
+class MindSporeAdapter(FrameworkAdapter):
     framework = "mindspore"
     module_prefix = "Cell"
     module_type = nn.Cell
     models_hold_apis = True
-    frame_rules = (Rule(_FOLDER, effect=Effect.IS_FRAMEWORKS), *COMPILER_RULES, RECOMPUTE_RULE)
 
     def __init__(self) -> None:
-        super().__init__()
+        self.apis = ApiTable()
         _operators.add_mindspore_apis(self.apis)
         self._receivers = Receivers(self.apis)
         self._passes = _backward.BackwardPasses()
         self._recorder: Recorder | None = None
         self._note_each_trace()
-        self.device_meter = DeviceMeter(_device.MindSporeDevices())
+        self.callbacks = MindSporeCallbacks(self.apis, self._receivers, self._passes)
         self.tensor_kit = MindSporeTensorKit()
         self.training_kit = MindSporeTrainingKit(self._passes)
 
-        # For hooks/mindspore and hooks/autograd.
-        self.tensor_type = native.TensorPy
-        self.element_types = _values.ELEMENT_TYPES
-        self.pre_hooks_attribute, self.hooks_attribute = "_forward_pre_hook", "_forward_hook"
-        self.parameters_of = _cells.parameters_of
-        self.tracks_gradients = executor.requires_grad
-        self.node_key = _backward.node_key
-        self.custom_node_type = object  # Nothing tells the nodes that run the user's code.
-        self.next_sequence_number = _backward.SequenceProbe()
-        self.current_backward_pass = self._passes.current
-        self.at_end_of_backward_pass = self._passes.at_end
-        self.watch_leaf = self._passes.watch_leaf
-        self.add_gradients = _backward.add_gradients
-        self.gradient_of_view = None  # A view doesn't tell its base.
-
     def install(self, recorder: Recorder) -> None:
         self.apis.install(recorder)
-        self.device_meter.note_missing = recorder.note_missing
+        self.callbacks.device_meter.note_missing = recorder.note_missing
         self._receivers.install(recorder)
         recorder.watch_module_calls(nn.Cell.__call__)
         recorder.watch_opaque(jit._JitExecutor.compile, _JIT)
@@ -90,7 +58,10 @@ class MindSporeSupport(Support):
         recorder.watch_completion(vars(native.CommHandle)["wait"].__func__)
 
     def _note_each_trace(self) -> None:
-        """Not by watch_opaque, which ignores what is called from a frame that hides calls."""
+        """Note each trace in the manifest.
+
+        watch_opaque can't do this, because it ignores calls from a frame that hides calls.
+        """
         begin = tracing._jit_trace_begin
 
         @functools.wraps(begin)
@@ -125,7 +96,7 @@ class MindSporeSupport(Support):
                 if each.path
             ]
 
-        if _dumps.why_too_late(recorder) is not None:  # As in a forked child.
+        if _dumps.why_too_late(recorder) is not None:  # This happens in a forked child.
             return NoKernelDump()
         self._recorder = recorder
         return _dumps.attach(recorder, kernels, find_cells)
@@ -155,44 +126,8 @@ class MindSporeSupport(Support):
     def wait_for_device(self) -> None:
         executor.sync()
 
-    def name_receiver(self, frame: FrameType | None, receiver: Any) -> str | None:
-        return self._receivers.name(frame, receiver)
-
-    def classify(self, kind: type) -> Kind:
-        return _values.classify(kind)
-
-    def spell(self, value: object) -> object:
-        return _values.spell(value)
-
-    def spell_keyword(self, key: str, value: object) -> object:
-        return _values.spell_keyword(key, value)
-
-    def inspect(self, tensor: Any) -> Inspection:
-        return _values.inspect(tensor)
-
-    def copy_tensor(self, tensor: Any) -> object:
-        return _device.copy_of(tensor)
-
-    def to_host(self, tensor: Any) -> object:
-        return _device.to_host(tensor)
-
-    def works_of(self, result: object) -> tuple[object, ...]:
-        candidates = result if isinstance(result, (list, tuple)) else [result]
-        return tuple(each for each in candidates if isinstance(each, native.CommHandle))
-
-    def mark_graph(self) -> int:
-        return self.next_sequence_number()
-
-    def last_nodes_of(self, result: object) -> list[object]:
-        return [tensor._grad_node for tensor in tensors_in(result, native.TensorPy)]
-
-    def hook_around_body(
-        self, module: Any, before: Callable[..., None], after: Callable[..., None]
-    ) -> Callable[[], None]:
-        return _cells.hook_around_body(module, before, after)
-
 
 def _model_of_graph(compiled: object) -> list[Root]:
-    """For a graph that is compiled before start() has had a model, as by `Model.build`."""
+    """Return the model of a graph that is compiled before start(), as by `Model.build`."""
     is_model = isinstance(compiled, nn.Cell) and not isinstance(compiled, _wrappers.OPTIMIZER_TYPES)
     return [(_wrappers.model_in(compiled), "")] if is_model and _mode.is_graph_mode() else []

@@ -8,10 +8,10 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
+from tensortap._control.controller import Controller
+from tensortap._control.reruns import Reruns
+from tensortap._core.adapter import FrameworkAdapter
 from tensortap._core.connection import ConfigSource
-from tensortap._core.controller import Controller
-from tensortap._core.reruns import Reruns
-from tensortap._core.support import Support
 from tensortap._errors import UsageError
 
 Path = str | os.PathLike[str]
@@ -25,7 +25,7 @@ class _Process:
     controllers: ClassVar[dict[str, Controller]] = {}
     reruns: ClassVar[dict[str, Reruns]] = {}
     loader_followers: ClassVar[set[str]] = set()
-    stand_ins: ClassVar[list[Callable[[], None]]] = []
+    step_drivers: ClassVar[list[Callable[[], None]]] = []
 
 
 def _renew_lock() -> None:
@@ -61,16 +61,16 @@ def debugger_exists(framework: str) -> bool:
     return framework in _Process.controllers
 
 
-def stand_in_until_made(retire: Callable[[], None]) -> bool:
-    """Have `retire` called when the script makes a debugger. Return False if one exists already."""
-    _Process.stand_ins.append(retire)
+def register_step_driver(detach: Callable[[], None]) -> bool:
+    """Have `detach` called when the script makes a debugger. Return False if one exists already."""
+    _Process.step_drivers.append(detach)
     return not _Process.controllers
 
 
-def retire_stand_ins(but: Callable[[], None] | None = None) -> None:
-    for retire in _Process.stand_ins:
-        if retire != but:
-            retire()
+def detach_step_drivers(but: Callable[[], None] | None = None) -> None:
+    for detach in _Process.step_drivers:
+        if detach != but:
+            detach()
 
 
 class Debugger:
@@ -80,15 +80,15 @@ class Debugger:
     method may be called on the class or on the object, from any thread.
     """
 
-    _support_type: ClassVar[type[Support]]
+    _adapter_type: ClassVar[type[FrameworkAdapter]]
 
     def __new__(cls, *_args: Any, **_kwargs: Any) -> Any:
         with _Process.lock:
-            return _Process.debuggers.setdefault(cls._support_type.framework, super().__new__(cls))
+            return _Process.debuggers.setdefault(cls._adapter_type.framework, super().__new__(cls))
 
     @classmethod
     def _controlling(cls) -> _Locked:
-        return controlling(cls._support_type.framework)
+        return controlling(cls._adapter_type.framework)
 
     def __init__(
         self,
@@ -108,12 +108,12 @@ class Debugger:
             source = ConfigSource.of(
                 config_path, task=task, dump_path=dump_path, level=level, step=step
             )
-            framework = self._support_type.framework
+            framework = self._adapter_type.framework
             if (controller := _Process.controllers.get(framework)) is not None:
                 _Process.reruns[framework].note_construction(source, model)
             else:
-                retire_stand_ins()
-                controller = Controller(source, self._support_type(), model)
+                detach_step_drivers()
+                controller = Controller(source, self._adapter_type(), model)
                 _Process.controllers[framework] = controller
                 _Process.reruns[framework] = Reruns(controller)
             if controller.follows_data_loader and framework not in _Process.loader_followers:
@@ -128,7 +128,7 @@ class Debugger:
         `token_range=[a, b]`, only calls a to b of the model are recorded, counted from 0.
         """
         with cls._controlling() as controller:
-            _Process.reruns[controller.support.framework].before_start(model)
+            _Process.reruns[controller.adapter.framework].before_start(model)
             if model is not None:
                 controller.set_model(model)
             if controller.follows_data_loader:
@@ -138,7 +138,10 @@ class Debugger:
             else:
                 controller.start(token_range)
                 if controller.lacks_model:
-                    controller.report_unseen("No module is recorded, as start() was given none.")
+                    controller.report_unseen(
+                        "No module is recorded, because start() was given no model. Call "
+                        "start(model)."
+                    )
 
     @classmethod
     def stop(cls) -> None:
@@ -209,13 +212,13 @@ class Debugger:
 
 def _follow_data_loader(controller: Controller) -> None:
     def end_step() -> None:
-        with controlling(controller.support.framework):
+        with controlling(controller.adapter.framework):
             if controller.follows_data_loader and controller.is_in_batch:
                 controller.is_in_batch = False
                 controller.step()
 
     def start_step() -> None:
-        with controlling(controller.support.framework):
+        with controlling(controller.adapter.framework):
             if controller.follows_data_loader:
                 if controller.lacks_model:
                     controller.warn_once(
@@ -224,4 +227,4 @@ def _follow_data_loader(controller: Controller) -> None:
                 controller.is_in_batch = True
                 controller.start(token_range=None)
 
-    controller.support.around_each_batch(end_step, start_step)
+    controller.adapter.around_each_batch(end_step, start_step)

@@ -1,4 +1,4 @@
-#include "hooks/native/calls/reporter.h"
+#include "hooks/native/calls/hook_context.h"
 
 #include <cstddef>
 
@@ -25,60 +25,61 @@ tt_call PlaceOfParameter(std::uint32_t module, std::uint32_t slot) {
 
 }  // namespace
 
-Reporter::Reporter(tt_session* session, std::unique_ptr<TensorReader> reader, PyObject* support)
+HookContext::HookContext(tt_session* session, std::unique_ptr<TensorReader> reader,
+                         PyObject* callbacks)
     : session_(session),
       reader_(std::move(reader)),
       pool_(session),
       tape_(session),
-      is_jobs_error_(Attribute(support, "is_jobs_error")),
-      tensors_(session, *reader_, support, [this] { ReportError(); }),
-      walker_(tensors_, support, [this] { ReportError(); }) {}
+      is_jobs_error_(Attribute(callbacks, "is_jobs_error")),
+      tensors_(session, *reader_, callbacks, [this] { ReportError(); }),
+      walker_(tensors_, callbacks, [this] { ReportError(); }) {}
 
-void Reporter::BeginStep() {
+void HookContext::BeginStep() {
   ++step_serial_;
   noted_.clear();
   modules_with_slots_.clear();
   tape_.BeginStep();
 }
 
-Description Reporter::NewDescription(std::uint8_t wanted) {
+Description HookContext::NewDescription(std::uint8_t wanted) {
   const bool saves = (wanted & TT_WANTS_PAYLOADS) != 0;
   const bool checks = saves && tt_get_setting(session_, TT_SETTING_TASK) == TT_TASK_OVERFLOW_CHECK;
   return {.values = pool_.Borrow(),
           .saves_tensors = saves,
           .is_taped = (wanted & kIsTaped) != 0,
-          .evidence = checks ? std::make_shared<Evidence>() : nullptr};
+          .deferred = checks ? std::make_shared<DeferredSaves>() : nullptr};
 }
 
-Description Reporter::NewPartOf(const Description& record) {
+Description HookContext::NewPartOf(const Description& record) {
   return {.values = pool_.Borrow(),
           .saves_tensors = record.saves_tensors,
           .is_taped = record.is_taped,
-          .evidence = record.evidence};
+          .deferred = record.deferred};
 }
 
-bool Reporter::BeginSection(Description& into, const tt_call& call, tt_section section) {
+bool HookContext::BeginSection(Description& into, const tt_call& call, tt_section section) {
   if ((call.wanted & TT_WANTS_SECTION(section)) == 0) return false;
   tt_add_section(into.values.get(), section);
   return true;
 }
 
-void Reporter::Suspend(Description& description) {
-  if (description.evidence != nullptr) tensors_.saver().Preserve(*description.evidence);
+void HookContext::Suspend(Description& description) {
+  if (description.deferred != nullptr) tensors_.saver().CopyDeferred(*description.deferred);
 }
 
-void Reporter::Complete(Description& description) {
-  if (description.evidence == nullptr) return;
-  description.evidence->record_is_whole = true;
-  tensors_.saver().Review(*description.evidence);
+void HookContext::Complete(Description& description) {
+  if (description.deferred == nullptr) return;
+  description.deferred->record_is_whole = true;
+  tensors_.saver().SendIfNonFinite(*description.deferred);
 }
 
-void Reporter::BeginCall(tt_call& call) {
+void HookContext::BeginCall(tt_call& call) {
   const bool is_taped = TapeWriter::IsTapedIndex(call.index);
   if (call.is_backward && is_taped != tape_.IsTaping()) {
     NoteUnseen(
-        "A backward call is not recorded if only it, or only its forward call, is in a CUDA "
-        "graph.");
+        "A backward call is not recorded if only one of it and its forward call is in a CUDA "
+        "graph. Capture both, or neither.");
     call.name = 0;  // The C API ignores a call with no name.
   } else if (is_taped) {
     call.wanted = kWantedOnTape;
@@ -88,25 +89,25 @@ void Reporter::BeginCall(tt_call& call) {
   tt_call_begin(session_, &call);
 }
 
-void Reporter::SendEnter(const tt_call& call, Description& description) {
+void HookContext::SendEnter(const tt_call& call, Description& description) {
   (call.wanted & kIsTaped) != 0 ? tape_.Add(TapeEvent::Kind::kEnter, call, description.values.get())
                                 : tt_call_enter(session_, &call, description.values.get());
   tt_values_clear(description.values.get());
 }
 
-void Reporter::EndCall(tt_call& call) {
+void HookContext::EndCall(tt_call& call) {
   if ((call.wanted & kIsTaped) == 0) tt_call_end(session_, &call);
 }
 
-void Reporter::SendExit(const tt_call& call, Description& description) {
-  if (description.evidence != nullptr) Internally([&] { Complete(description); });
+void HookContext::SendExit(const tt_call& call, Description& description) {
+  if (description.deferred != nullptr) Internally([&] { Complete(description); });
   (call.wanted & kIsTaped) != 0 ? tape_.Add(TapeEvent::Kind::kExit, call, description.values.get())
                                 : tt_call_exit(session_, &call, description.values.get());
   tt_values_clear(description.values.get());
   RecordSent();
 }
 
-void Reporter::SendParameterSlots(std::uint32_t module, const Description& names) {
+void HookContext::SendParameterSlots(std::uint32_t module, const Description& names) {
   if (names.is_taped) {
     tape_.Add(TapeEvent::Kind::kParameterSlots, PlaceOfParameter(module, 0), names.values.get());
   } else if (modules_with_slots_.insert(module).second) {
@@ -114,12 +115,12 @@ void Reporter::SendParameterSlots(std::uint32_t module, const Description& names
   }
 }
 
-std::uint8_t Reporter::WantsParameterGradient(std::uint32_t module) {
+std::uint8_t HookContext::WantsParameterGradient(std::uint32_t module) {
   return tape_.IsTaping() ? kWantedOnTape : tt_wants_parameter_gradient(session_, module);
 }
 
-void Reporter::SendParameterGradient(std::uint32_t module, std::uint32_t slot,
-                                     Description& description) {
+void HookContext::SendParameterGradient(std::uint32_t module, std::uint32_t slot,
+                                        Description& description) {
   Complete(description);
   const tt_values* const values = description.values.get();
   description.is_taped
@@ -129,14 +130,14 @@ void Reporter::SendParameterGradient(std::uint32_t module, std::uint32_t slot,
   RecordSent();
 }
 
-void Reporter::NoteUnseen(std::string_view sentence, std::uint32_t stack) {
+void HookContext::NoteUnseen(std::string_view sentence, std::uint32_t stack) {
   if (!recording_ || noted_.size() >= kMaxNotesPerStep) return;
   const auto [note, is_new] = noted_.emplace(stack, sentence);
   if (is_new) tt_send_unseen(session_, stack, note->second.c_str());
   tape_.AddUnseen(sentence, stack);
 }
 
-void Reporter::ReportError() {
+void HookContext::ReportError() {
   PyRef error = TakeError();
   if (error == nullptr) return;
   // Ctrl-C or a signal handler's sys.exit() may strike inside our Python code. Such an exception
@@ -159,27 +160,27 @@ void Reporter::ReportError() {
              ": " + std::string(message == nullptr ? "" : message).substr(0, kMaxErrorTextBytes));
 }
 
-Reporter::InternalScope::InternalScope(Reporter& reporter)
-    : reporter_(reporter),
+HookContext::InternalScope::InternalScope(HookContext& context)
+    : context_(context),
       thread_(ThisThread()),
       was_internal_(std::exchange(thread_.internal, true)) {
-  reporter_.tensors_.host().Forget();
+  context_.tensors_.host().Forget();
   if (was_internal_) return;
-  reporter_.tensors_.device_batch().BeginHook();
+  context_.tensors_.device_batch().BeginHook();
   PyErr_Fetch(&error_type_, &error_value_, &error_traceback_);
   try {
-    isolation_ = reporter_.reader_->BeginIsolation();
+    isolation_ = context_.reader_->BeginIsolation();
   } catch (const PythonError&) {
-    reporter_.ReportError();
+    context_.ReportError();
   }
 }
 
-Reporter::InternalScope::~InternalScope() {
-  reporter_.tensors_.host().Forget();
+HookContext::InternalScope::~InternalScope() {
+  context_.tensors_.host().Forget();
   if (was_internal_) return;
-  reporter_.Guarded([this] { reporter_.tensors_.device_batch().Launch(); });
+  context_.Guarded([this] { context_.tensors_.device_batch().Launch(); });
   if (isolation_ != nullptr) {
-    reporter_.Guarded([this] { reporter_.reader_->EndIsolation(std::move(isolation_)); });
+    context_.Guarded([this] { context_.reader_->EndIsolation(std::move(isolation_)); });
   }
   thread_.internal = false;
   PyErr_Restore(error_type_, error_value_, error_traceback_);

@@ -1,0 +1,108 @@
+"""Implements FrameworkAdapter for PyTorch."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from tensortap._core.adapter import FrameworkAdapter, NamedModule
+from tensortap._core.apis import ApiTable
+from tensortap._native import Recorder
+from tensortap.pytorch import _npu, _operators, _streams
+from tensortap.pytorch._native_callbacks import TorchCallbacks
+from tensortap.pytorch._tensor_kit import TorchTensorKit
+from tensortap.pytorch._training_kit import TorchTrainingKit
+
+_BULK_OPERATORS = (
+    "Most of torch's foreach, fused and loss-scaling operators are not recorded. To record the "
+    "operators inside an optimizer or gradient clipping, pass foreach=False and leave out "
+    "fused=True."
+)
+_FAST_PATH = (
+    "A TransformerEncoderLayer ran as one fused operator, without calling its submodules. "
+    "To record those, call torch.backends.mha.set_fastpath_enabled(False)."
+)
+_GRAPH_REPLAY = (
+    "The calls inside a replayed device graph are not recorded. To see them, run that step without "
+    "the graph."
+)
+_TORCHSCRIPT = "Calls inside TorchScript are not recorded."
+
+
+class TorchAdapter(FrameworkAdapter):
+    framework = "pytorch"
+    module_prefix = "Module"
+    module_type = torch.nn.Module
+
+    def __init__(self) -> None:
+        self.apis = ApiTable()
+        _operators.add_torch_apis(self.apis)
+        self._ascend = _operators.AscendApis(self.apis)
+        self._ascend.add_newly_imported()
+        self.callbacks = TorchCallbacks(self.apis)
+        self.tensor_kit, self.training_kit = TorchTensorKit(), TorchTrainingKit()
+
+    def install(self, recorder: Recorder) -> None:
+        self.apis.install(recorder)
+        self.callbacks.device_meter.note_missing = recorder.note_missing
+        for replacement in self._ascend.replacements:
+            replacement.install(recorder)
+        for function in _operators.unrecorded_bulk_operators():
+            recorder.watch_unrecorded_api(function, _BULK_OPERATORS)
+        recorder.watch_item_assignment(torch.Tensor, "Tensor.__setitem__")
+        recorder.watch_module_calls(torch.nn.Module._call_impl)
+        recorder.watch_compiler(torch._C._dynamo.eval_frame.set_eval_frame, None)
+        for name in ("ScriptFunction", "ScriptMethod"):  # torch is removing TorchScript.
+            if (script := getattr(torch._C, name, None)) is not None:
+                recorder.watch_opaque(vars(script)["__call__"].__func__, _TORCHSCRIPT)
+        recorder.watch_opaque(torch._transformer_encoder_layer_fwd, _FAST_PATH)
+        if self.callbacks.cuda is not None:
+            recorder.watch_cuda_graphs(*self.callbacks.cuda.graph_methods())
+        for kind, begin_capture, replay in _streams.graph_methods():
+            if self.callbacks.cuda is None or kind is not torch._C._CUDAGraph:
+                recorder.read_back_before(begin_capture)
+                recorder.watch_replay(replay, _GRAPH_REPLAY)
+        if dist.is_available():
+            for method in ("wait", "is_completed"):
+                recorder.watch_completion(vars(dist.Work)[method].__func__)
+
+    def find_new_apis(self) -> bool:
+        return self._ascend.add_newly_imported()
+
+    def rank(self) -> tuple[int, int] | None:
+        if dist.is_available() and dist.is_initialized():
+            return dist.get_rank(), dist.get_world_size()
+        return None
+
+    def named_modules(self, model: torch.nn.Module) -> Iterator[NamedModule]:
+        scripted = None  # This is the path of the enclosing TorchScript module.
+        script_type = getattr(torch.jit, "ScriptModule", ())
+        for path, module in model.named_modules():
+            if scripted is not None and path.startswith(scripted):
+                continue
+            if isinstance(module, script_type):
+                scripted = path and f"{path}."
+                yield NamedModule(module, path, opaque_because="it is TorchScript")
+            # An FSDP 1 wrapper is skipped, since the module inside it is recorded.
+            elif not path or type(module).__name__ != "FullyShardedDataParallel":
+                yield NamedModule(module, path)
+
+    def batch_iterator_type(self) -> type:
+        return torch.utils.data.dataloader._BaseDataLoaderIter
+
+    def watch_gradient(
+        self, tensor: torch.Tensor, hook: Callable[[Any], None]
+    ) -> Callable[[], None] | None:
+        if not tensor.requires_grad:
+            return None
+        # unserializable_hook sets an attribute on the hook, which a bound method doesn't allow.
+        marked = torch.utils.hooks.unserializable_hook(functools.partial(hook))  # type: ignore[no-untyped-call]
+        handle = tensor.register_hook(marked)  # type: ignore[no-untyped-call]
+        return handle.remove  # type: ignore[no-any-return]
+
+    def wait_for_device(self) -> None:
+        _npu.wait()
