@@ -104,7 +104,7 @@ def test_an_api_name_where_no_api_is_seen(dump):
         host.start()
         host.launch(add(A, A))
 
-    assert any("this host's can't be seen" in detail for detail in dump.missing())
+    assert any("can't see this program's API calls" in detail for detail in dump.missing())
 
 
 def test_a_callback_that_was_there_first_is_left_alone(dump):

@@ -128,6 +128,6 @@ def test_runs_that_cannot_be_compared_are_refused(rig):
     refused("no rank folder in common", GradComparator.compare_distributed)
     refused("has the shape")
     np.save(b / "step0/w.npy", np.array([print], object))
-    refused("no sign file")
+    refused("not a valid file of gradient signs")
     np.save(b / "step0/v.npy", np.zeros(2, bool))
     refused("lacks v.npy")

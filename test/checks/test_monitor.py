@@ -264,10 +264,10 @@ def test_append_output_goes_on_in_an_earlier_folder(rig):
         ({"step_count_per_record": 0}, "from 1 to 1000000"),
         ({"eps": "tiny"}, "from 0 up"),
         ({"append_output": ["Dec03_21-34-40"]}, "two times"),
-        ({"append_output": ["yesterday", "today"]}, "no time tag"),
+        ({"append_output": ["yesterday", "today"]}, "not a time tag"),
         ({"alert": {"rules": [{"rule_name": "AnomalyNans"}]}}, 'Did you mean "AnomalyNan"'),
         ({"alert": {"rules": [{"rule_name": "AnomalyTurbulence"}]}}, "threshold"),
-        ({"cc_distribution": {"cc_codeline": ["train.py[2"]}}, "no regular expression"),
+        ({"cc_distribution": {"cc_codeline": ["train.py[2"]}}, "not a valid regular expression"),
     ],
 )
 def test_a_bad_config_is_refused_at_once(rig, settings, words):

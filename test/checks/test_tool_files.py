@@ -9,7 +9,7 @@ import torch
 from support.pytorch.transformer import make_training, train
 from tensortap._control.debugger import controlling
 from tensortap._errors import UsageError
-from tensortap._tools import monitor_output
+from tensortap._tools import dumps, files, monitor_output
 from tensortap._tools.accuracy.calls import read_calls
 from tensortap._tools.accuracy.inputs import Inputs
 from tensortap._tools.accuracy.tables import Tables
@@ -110,3 +110,54 @@ def test_a_result_that_was_edited_is_not_taken_for_a_skip(rig):
         file.write("Torch.add.0,passed,pass,\n")
     with pytest.raises(UsageError, match=r"'passed' for Torch\.add\.0"):
         Tables.resumed(result, "pytorch")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_json_is_read_in_utf8_and_in_utf16_with_a_mark(tmp_path, encoding):
+    path = tmp_path / "file.json"
+    path.write_text('{"名": 1}', encoding=encoding)
+    assert files.read_object(path) == {"名": 1}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_table_is_read_in_utf8(tmp_path, encoding):
+    path = tmp_path / "table.csv"
+    path.write_bytes("名,b\r\n1,2\r\n".encode(encoding))
+    assert files.read_table(path) == [{"名": "1", "b": "2"}]
+
+
+@pytest.mark.parametrize(
+    ("read", "data"),
+    [
+        (files.read_object, '{"名": 1}'.encode("gb18030")),
+        (files.read_table, "名,b\n1,2\n".encode("gb18030")),
+        (files.read_table, "a,b\n1,2\n".encode("utf-16")),
+        (files.read_table, b"a;b\n1,5;2\n"),
+    ],
+)
+def test_another_encoding_or_delimiter_is_refused_with_the_remedy(tmp_path, read, data):
+    (tmp_path / "file").write_bytes(data)
+    with pytest.raises(UsageError, match="Save the file as UTF-8"):
+        read(tmp_path / "file")
+
+
+def dump_with_manifest(folder, **manifest):
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    (folder / "dump.json").write_text('{"data": {"Torch.f.0.forward": {}}}')
+    return folder / "dump.json"
+
+
+def test_only_an_incomplete_dump_is_read_with_a_warning(tmp_path, capsys):
+    whole = dumps.read(dump_with_manifest(tmp_path, format_version=1, complete=True, missing=[]))
+    assert capsys.readouterr().err == ""
+    missing = [{"reason": "cut_short", "detail": "The process ended."}]
+    cut = dump_with_manifest(tmp_path, format_version=1, complete=False, missing=missing)
+    assert dumps.read(cut).records == whole.records == {"Torch.f.0.forward": {}}
+    warning = capsys.readouterr().err
+    assert "is incomplete" in warning
+    assert "cut_short: The process ended." in warning
+
+
+def test_a_dump_of_an_unknown_format_is_refused(tmp_path):
+    with pytest.raises(UsageError, match="format_version 2"):
+        dumps.read(dump_with_manifest(tmp_path, format_version=2, complete=True))

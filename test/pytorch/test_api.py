@@ -83,7 +83,7 @@ def test_misuse_names_the_remedy(rig):
         (debugger.start, r"start\(model\)"),
         (lambda: debugger.start([mlp(), 3]), "Pass a Module"),
         (lambda: debugger.start(mlp(), token_range=[2, 1]), "first <= last"),
-        (lambda: debugger.set_init_step(-1), "from 0 up"),
+        (lambda: debugger.set_init_step(-1), "0 or more"),
         (lambda: debugger.register_custom_api(torch, "no_such"), "no callable attribute"),
         (lambda: seed_all(2**32), "Pass an integer"),
     ]:

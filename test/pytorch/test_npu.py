@@ -221,7 +221,7 @@ def test_the_queues_error_ends_an_unmodified_script(rig, level):
     """
     result = run_unmodified(rig, script, "--level", level)
     assert (result.returncode, "RuntimeError: The Inner error" in result.stderr) == (1, True)
-    assert "fault of ours" not in result.stderr
+    assert "tensortap failed" not in result.stderr
 
 
 def test_steps_that_its_loss_scaler_skips_keep_their_numbers(rig):

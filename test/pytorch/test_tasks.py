@@ -193,4 +193,4 @@ def test_save_does_nothing_at_other_levels(rig, capfd):
     debugger.save(torch.ones(1), "x")
     debugger.step()
     assert rig.folders() == []
-    said(capfd, "save()", "level debug")
+    said(capfd, "save()", "level is debug")

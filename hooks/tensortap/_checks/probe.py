@@ -1,4 +1,4 @@
-"""Implements the gradient probe, which describes each gradient just before the optimizer uses it."""
+"""Implements the gradient probe, which describes each gradient before the optimizer uses it."""
 
 from __future__ import annotations
 

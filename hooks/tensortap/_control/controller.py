@@ -76,7 +76,7 @@ class Controller:
 
     @property
     def has_peers(self) -> bool:
-        """Whether this process is one of several ranks, which can't all begin a new run together."""
+        """Whether the job has several ranks, which can't all begin a new run together."""
         return (self.adapter.rank() or (0, 1))[1] > 1
 
     @property

@@ -170,7 +170,7 @@ class ApiTable:
         return name not in namespace or name in list(itertools.islice(namespace, size))
 
     def _is_early_default(self, function: object, frame: types.FrameType) -> bool:
-        """Return whether the caller's class took `function` from a default, such as `act=F.relu`."""
+        """Return whether the caller's class took `function` from a default, as in `act=F.relu`."""
         for name, value in list(frame.f_globals.items()):
             if not issubclass(type(value), type):
                 continue

@@ -1,4 +1,4 @@
-"""Defines the wrapper that the monitor puts around a collective, and that a debugger must unwrap."""
+"""Defines the wrapper that the monitor puts around a collective, and a debugger must unwrap."""
 
 from __future__ import annotations
 

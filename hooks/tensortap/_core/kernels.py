@@ -90,8 +90,8 @@ def attach(recorder: Recorder, adapter: FrameworkAdapter) -> SideDump:
         return _missing(
             recorder,
             (
-                f"the loaded {_LIBRARY} belongs to another version of tensortap. Use one installation "
-                "for the whole job."
+                f"the loaded {_LIBRARY} belongs to another version of tensortap. Use one "
+                "installation for the whole job."
             ),
         )
     dump = KernelDump(core, adapter)

@@ -115,7 +115,7 @@ def test_graph_that_was_compiled_too_early_is_reported(rig):
     with rig.debugger(level="L0").record(model):
         model(x)
     (gap,) = rig.read("manifest")["missing"]
-    assert "before the model's first call" in gap["detail"]
+    assert "before each model's first call" in gap["detail"]
 
 
 @pytest.mark.parametrize(

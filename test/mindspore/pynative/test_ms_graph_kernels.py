@@ -113,7 +113,7 @@ def test_step_without_a_graph_says_why_it_is_empty(rig):
     with rig.debugger(level="L2").record():
         ops.tanh(numbers(3))
     (gap,) = rig.read("manifest")["missing"]
-    assert "only those of compiled graphs" in gap["detail"]
+    assert "only the kernels of compiled graphs" in gap["detail"]
 
 
 def test_debugger_that_comes_after_a_compile_is_refused(rig):

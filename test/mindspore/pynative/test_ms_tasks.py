@@ -69,7 +69,7 @@ def test_overflow_check_at_level_debug_warns(rig, capfd):
     debugger = rig.debugger(task="overflow_check", level="debug")
     with debugger.record():
         debugger.save(numbers(3), "x")
-    said(capfd, "save() does nothing", "under statistics or tensor")
+    said(capfd, "save() does nothing", "task is statistics or tensor")
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentP
     add = command(
         "grad_compare",
         _grad_compare,
-        "Compare two runs of the task grad_probe. For each parameter and step, it reports the share "
+        "Compare two runs of the task grad_probe. For each parameter and step, report the share "
         "of the gradient's elements that have the same sign in both runs.",
     )
     add("first", type=_path, help="the dump_path of one run")
