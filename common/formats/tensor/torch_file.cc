@@ -136,7 +136,8 @@ std::optional<TensorLayout> ParseTorchFile(std::string_view& bytes) {
 }
 
 bool TorchFileMatchesChecksums(UniqueFd file) {
-  const Archive archive(zip_fdopen(file.get(), ZIP_CHECKCONS, nullptr), zip_discard);
+  // ZIP_CHECKCONS is left out, because it refuses the files of both torch and TorchArchive.
+  const Archive archive(zip_fdopen(file.get(), 0, nullptr), zip_discard);
   if (!archive) return false;
   static_cast<void>(file.Release());  // libzip has closed the descriptor.
   const zip_int64_t members = zip_get_num_entries(archive.get(), 0);
