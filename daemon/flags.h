@@ -1,4 +1,4 @@
-// tensortapd's command line. Every flag has a variable that stands in for it.
+// Parses tensortapd's command line. Every flag can also be given as an environment variable.
 #ifndef TENSORTAP_DAEMON_FLAGS_H_
 #define TENSORTAP_DAEMON_FLAGS_H_
 
@@ -34,7 +34,7 @@ struct Flags {
   std::string tls_ca;
 };
 
-// Returns an exit status if that is all there is to do, having printed why.
+// Returns an exit status if the daemon should not start, as after --help or an error in a flag.
 std::optional<int> ParseFlags(int argc, char** argv, Flags& flags);
 
 }  // namespace tensortap

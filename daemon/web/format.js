@@ -1,4 +1,4 @@
-// Numbers and lists as text.
+// Formats numbers and lists as text.
 
 const WHOLE_NUMBER = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
 const MAX_LISTED = 8;
@@ -43,7 +43,7 @@ function formatList(items, limit = MAX_LISTED, separator = ", ") {
 const nameOf = (process) => (process.rank === null ? `pid ${process.pid}` : `rank ${process.rank}`);
 
 /**
- * As in "ranks 0-3, 7". The processes must be in order.
+ * Returns text such as "ranks 0-3, 7". The processes must be in order.
  * @type {(processes: Process[]) => string}
  */
 function namesOf(processes) {

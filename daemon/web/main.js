@@ -3,8 +3,9 @@
 const POLL_MS = 1000;
 // Leaves the browser some time when a large cluster's answer takes the whole second.
 const MIN_REST_MS = 250;
-const PATIENCE_MS = 10000;
+const TIMEOUT_MS = 10000;
 
+const jobChooser = typedById("jobs", HTMLSelectElement);
 const rankTable = new RankTable();
 const stepMap = new StepMap();
 const normCharts = new NormCharts();
@@ -17,7 +18,7 @@ let shownName = null;
 let lastAnswer = null;
 
 /**
- * The one in the address comes first, so that a link can name it.
+ * Returns the job to show. A job that the page's address names comes first, so that links work.
  * @type {(preferred: ?string) => Job|undefined}
  */
 function chosenJob(preferred) {
@@ -30,7 +31,7 @@ function chosenJob(preferred) {
 function showChooser(chosen) {
   byId("chooser").hidden = knownJobs.length < 2;
   const items = knownJobs.map((job) => ({ key: job.job, job }));
-  syncChildren(byId("jobs"), items, () => element("option"), (option, { job }) => {
+  syncChildren(jobChooser, items, () => element("option"), (option, { job }) => {
     const notes = [
       job.ended && "ended",
       job.ranks.some((process) => process.first_non_finite) && "non-finite",
@@ -39,8 +40,8 @@ function showChooser(chosen) {
     if (option.value !== job.job) option.value = job.job;
     setText(option, notes.length > 0 ? `${job.job} (${notes.join(", ")})` : job.job);
   });
-  // Setting it needlessly would disturb a list that is open.
-  if (chosen && byId("jobs").value !== chosen.job) byId("jobs").value = chosen.job;
+  // Setting the value needlessly would disturb a list that is open.
+  if (chosen && jobChooser.value !== chosen.job) jobChooser.value = chosen.job;
 }
 
 /** @param {?string} [preferred] By default the page stays with its job, even once it ends. */
@@ -76,19 +77,19 @@ function showJob(preferred = shownName) {
 function render(view) {
   const wasRunning = new Set(knownJobs.filter((job) => !job.ended).map((job) => job.job));
   knownJobs = jobsOf(view);
-  // A job that starts while an ended one is shown is most likely its next try.
+  // A job that starts while an ended one is shown is most likely a restart of that job.
   const started = knownJobs.find((job) => !job.ended && !wasRunning.has(job.job));
   const hasEnded = knownJobs.find((job) => job.job === shownName)?.ended;
   showNodes(view.nodes);
   showJob(hasEnded ? started?.job : undefined);
 }
 
-/** @type {(reason: ?string) => void} Null if the daemon answered. */
-function showLink(reason) {
+/** @type {(reason: ?string) => void} The reason is null if the daemon answered. */
+function showConnection(reason) {
   setBadge(byId("link"), reason ? "Offline" : "Live", reason ? "bad" : "good");
   byId("offline").hidden = !reason;
   if (!reason) return;
-  const age = lastAnswer ? ` This is how things stood at ${lastAnswer.toLocaleTimeString()}.` : "";
+  const age = lastAnswer ? ` The page shows the status as of ${lastAnswer.toLocaleTimeString()}.` : "";
   setText(byId("offline"), `${reason}${age} Still trying.`);
 }
 
@@ -98,7 +99,7 @@ async function fetchView() {
     // A relative address would inherit any credentials in the page's, which fetch refuses.
     // The query has the token.
     const response = await fetch(location.origin + "/status.json" + location.search, {
-      signal: AbortSignal.timeout(PATIENCE_MS),
+      signal: AbortSignal.timeout(TIMEOUT_MS),
     });
     if (response.ok) return { view: await response.json() };
     return { failure: `The daemon refused (${response.status}): ${await response.text()}` };
@@ -113,7 +114,7 @@ async function poll() {
     // Each answer may cost a survey of the whole cluster, which a hidden tab isn't worth.
     if (document.hidden && lastAnswer) return;
     const { view, failure } = await fetchView();
-    showLink(failure ?? null);
+    showConnection(failure ?? null);
     if (!view) return;
     lastAnswer = new Date();
     render(view);
@@ -122,8 +123,8 @@ async function poll() {
   }
 }
 
-byId("jobs").addEventListener("change", (event) => {
-  location.hash = new URLSearchParams({ job: event.target.value }).toString();
+jobChooser.addEventListener("change", () => {
+  location.hash = new URLSearchParams({ job: jobChooser.value }).toString();
 });
 addEventListener("hashchange", () => showJob());
 addEventListener("resize", () => showJob());

@@ -1,9 +1,9 @@
-// A cell for each rank and recorded step. With many ranks a row stands for several.
+// Draws a cell for each rank and recorded step. With many ranks, a row stands for several.
 
 const MAX_MAP_ROWS = 32;
 const MAX_CELL_WIDTH = 160;
 
-// The worst first. A row of several ranks shows the first that any of them has.
+// The worst state comes first. A row of several ranks shows the worst that any of them has.
 const CELL_STATES = {
   nan: "has NaN",
   inf: "has Inf",
@@ -13,7 +13,7 @@ const CELL_STATES = {
   forgotten: "older than its history",
 };
 
-/** @type {(pen: Pen, state: string, ...box: number[]) => void} */
+/** @type {(pen: Pen, state: string, x: number, y: number, width: number, height: number) => void} */
 function drawCell(pen, state, x, y, width, height) {
   const [middleX, middleY] = [x + width / 2, y + height / 2];
   if (state === "absent") {
@@ -68,7 +68,7 @@ function describeCell(ranks, { step, entries }) {
 }
 
 class StepMap {
-  #plot = new Plot(byId("map"), (pointer) => this.#paint(pointer));
+  #plot = new Plot(typedById("map", HTMLCanvasElement), (pointer) => this.#paint(pointer));
   /** @type {Process[]} */
   #ranks = [];
   /** @type {Column[]} */
@@ -150,7 +150,7 @@ class StepMap {
 
   /** @type {(pointer: ?{x: number, y: number}) => ?string[]} */
   #paint(pointer) {
-    const canvas = byId("map");
+    const { canvas } = this.#plot;
     const rows = this.#rows;
     const pitch = rows.length > 8 ? 14 : 22;
     const bottom = rows.length * pitch;
@@ -159,6 +159,7 @@ class StepMap {
     const left = Math.ceil(Math.max(...labels.map((label) => pen.measureText(label).width))) + 26;
     const axis = new StepAxis(this.#columns, left, canvas.clientWidth, MAX_CELL_WIDTH);
     const spacing = axis.pitch >= 12 ? 2 : axis.pitch >= 4 ? 1 : 0;
+    /** @type {(row: number, column: number) => [number, number, number, number]} */
     const boxOf = (row, column) => {
       const x = Math.round(axis.starts[column]);
       const width = Math.max(1, Math.round(axis.starts[column] + axis.pitch) - x - spacing);

@@ -1,4 +1,4 @@
-// Norms by step on a log scale: a line for each rank, or for many their median and range.
+// Plots norms by step on a log scale. Each rank has a line, or many ranks share a median and range.
 
 /**
  * @typedef {{process: Process, value: ?number}} Reading
@@ -11,7 +11,7 @@ const NORMS = ["gradient_norm", "forward_norm", "backward_norm"];
 const MAX_LINES = 8;
 const CHART = { height: 210, left: 58, top: 22, zeroHeight: 18 };
 
-/** Whole decades around the values. A log scale has no 0, so that gets a line beneath it. */
+/** Spans whole decades around the values. A log scale has no 0, so 0 gets a line beneath it. */
 class LogScale {
   /**
    * @param {number[]} values
@@ -69,8 +69,8 @@ function spreadOf(readings) {
 }
 
 /**
- * Broken where there is no value, and dotted across steps that weren't recorded.
- * @type {(pen: Pen, axis: StepAxis, style: string, ys: ?number[]) => void}
+ * Draws a line that is broken where there is no value, and dotted across unrecorded steps.
+ * @type {(pen: Pen, axis: StepAxis, style: string, ys: (number|null)[]) => void}
  */
 function drawSeries(pen, axis, style, ys) {
   ys.forEach((y, index) => {
@@ -98,10 +98,10 @@ class NormChart {
   /** @type {?Process[]} The ranks with a line each, or null if there are too many. */
   #lines = null;
 
-  /** @param {string} norm Its key in a step's summary, and the canvas's id. */
+  /** @param {string} norm The norm's key in a step's summary, which is also the canvas's id. */
   constructor(norm) {
     this.norm = norm;
-    this.plot = new Plot(byId(norm), (pointer) => this.#paint(pointer));
+    this.plot = new Plot(typedById(norm, HTMLCanvasElement), (pointer) => this.#paint(pointer));
   }
 
   /** @type {(lines: ?Process[], columns: Column[]) => void} */
@@ -128,7 +128,7 @@ class NormChart {
     const axis = new StepAxis(this.#columns, CHART.left, canvas.clientWidth - 4);
     const extremes = this.#columns.flatMap(({ readings, spread }) => {
       if (!spread) return [];
-      // The least may be 0, which says nothing of how low the scale must reach.
+      // The minimum may be 0, which says nothing of how low the scale must reach.
       const least = readings.reduce(
         (low, { value }) => (value > 0 ? Math.min(low, value) : low),
         spread.max.value,
@@ -147,7 +147,7 @@ class NormChart {
       drawLabel(pen, "No record gave a finite norm.", x, y);
       const isExplained = this.#columns.every(({ nan, inf }) => nan.length + inf.length > 0);
       if (this.norm === "gradient_norm" && !isExplained) {
-        drawLabel(pen, "It needs level L0 or mix.", x, y + 16);
+        drawLabel(pen, "The gradient norm needs level L0 or mix.", x, y + 16);
       }
     }
     axis.draw(pen, CHART.top, bottom);

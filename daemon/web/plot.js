@@ -1,11 +1,11 @@
-// What the map and the charts share: a canvas, the axis of steps, and the tooltip.
+// Provides what the map and the charts share: a canvas, the axis of steps, and the tooltip.
 
 /** @typedef {CanvasRenderingContext2D} Pen */
 
 const AXIS_HEIGHT = 36;
 const MAX_GAP_WIDTH = 14;
 
-/** @type {Map<string, string>} Cleared when the colour scheme changes. */
+/** @type {Map<string, string>} This cache is cleared when the colour scheme changes. */
 const colours = new Map();
 
 /** @type {(name: string) => string} */
@@ -82,14 +82,14 @@ function showLegend(list, items) {
   const create = () => element("li", "", element("canvas"), element("span"));
   syncChildren(list, items, create, (item, { key, draw }) => {
     setText(item.lastChild, key);
-    draw(penFor(item.firstChild, 14));
+    draw(penFor(item.querySelector("canvas"), 14));
   });
 }
 
-/** Recorded steps side by side, with a break wherever numbers are skipped. */
+/** Lays out recorded steps side by side, with a break wherever numbers are skipped. */
 class StepAxis {
   /**
-   * @param {Column[]} columns
+   * @param {{step: number}[]} columns
    * @param {number} left
    * @param {number} right
    * @param {number} [maxPitch]
@@ -112,7 +112,7 @@ class StepAxis {
     return this.starts[index] + this.pitch / 2;
   }
 
-  /** @type {(x: number) => number} The column there, or -1. */
+  /** @type {(x: number) => number} Returns the column at `x`, or -1. */
   indexAt(x) {
     return x > this.right ? -1 : this.starts.findLastIndex((start) => start <= x);
   }
@@ -135,7 +135,8 @@ class StepAxis {
     const room = pen.measureText(String(this.steps.at(-1))).width + 10;
     const stride = [1, 2, 5, 10, 20, 50].find((count) => count * this.pitch >= room * 1.3) ?? 100;
     const indices = [...this.steps.keys()];
-    // Where runs begin matters most, then round numbers, which stay with their steps as they move.
+    // The first step after each gap is labelled first. Round numbers come next, because those
+    // labels stay with their steps as the plot scrolls.
     const wanted = [
       ...indices.filter((index) => index === 0 || this.followsGap[index]),
       ...indices.filter((index) => this.steps[index] % stride === 0),
@@ -152,9 +153,9 @@ class StepAxis {
   }
 }
 
-/** A canvas that is drawn again, tooltip and all, when its data or the pointer changes. */
+/** Draws a canvas and its tooltip again whenever its data or the pointer changes. */
 class Plot {
-  /** @type {?{x: number, y: number}} In the window. */
+  /** @type {?{x: number, y: number}} The position is relative to the window. */
   #pointer = null;
 
   /**

@@ -1,6 +1,7 @@
-// What is read first: the daemon, the job's headline figures, and whatever is amiss.
+// Shows the top of the page: the daemon, the job's headline figures, and any alerts.
 
 /** @typedef {{key: string, tone: "warn"|"bad", label: string, text: string}} Alert */
+/** @typedef {{key: string, value: string, note: string, tone?: string}} Tile */
 
 const MAX_ALERTS_OF_A_KIND = 3;
 
@@ -15,7 +16,7 @@ function showAlerts(list, alerts) {
 }
 
 /**
- * An alert for each reason, since a thousand ranks tend to fail for the same one.
+ * Returns one alert for each reason, since a thousand ranks tend to fail for the same one.
  * @type {<T>(label: string, items: T[], reasonOf: (item: T) => string,
  *            describe: (items: T[]) => string) => Alert[]}
  */
@@ -28,7 +29,7 @@ function alertsByReason(label, items, reasonOf, describe) {
   return texts.map((text, index) => ({ key: label + index, tone: "bad", label, text }));
 }
 
-/** @type {(nodes: Object[]) => void} */
+/** @type {(nodes: DaemonNode[]) => void} */
 function showNodes(nodes) {
   const down = nodes.filter((node) => !node.reachable);
   const [only] = nodes;
@@ -72,7 +73,7 @@ function alertsOf(job) {
   return [...alerts, ...alertsByReason("Problem", troubled, (process) => process.problem, who)];
 }
 
-/** @type {(ranks: Process[]) => Object} */
+/** @type {(ranks: Process[]) => Tile} */
 function nonFiniteTile(ranks) {
   const key = "First non-finite value";
   const hit = ranks.filter((process) => process.first_non_finite);
@@ -89,7 +90,7 @@ function nonFiniteTile(ranks) {
   };
 }
 
-/** @type {(job: Job) => Object[]} */
+/** @type {(job: Job) => Tile[]} */
 function tilesOf({ ranks, world_size }) {
   const live = ranks.filter((process) => !hasLeft(process));
   const total = (processes, key) => processes.reduce((sum, process) => sum + process[key], 0);

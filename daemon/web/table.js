@@ -1,4 +1,4 @@
-// A row for each rank, a page at a time.
+// Shows a row for each rank, a page at a time.
 
 const PAGE_ROWS = 16;
 
@@ -31,7 +31,7 @@ const TABLE_COLUMNS = [
 ];
 
 /**
- * The lower, the sooner it should be seen.
+ * Returns a lower number for a process that needs attention sooner.
  * @type {(process: Process) => number}
  */
 function urgencyOf(process) {
@@ -47,9 +47,10 @@ function urgencyOf(process) {
 const byUrgency = (a, b) =>
   urgencyOf(a) - urgencyOf(b) || (a.first_non_finite?.step ?? 0) - (b.first_non_finite?.step ?? 0);
 
-/** @type {(row: HTMLElement, item: {process: Process}) => void} */
+/** @type {(row: HTMLTableRowElement, item: {key: string, process: Process}) => void} */
 function updateRow(row, { process }) {
   TABLE_COLUMNS.forEach((column, index) => setText(row.cells[index], column.text(process)));
+  /** @type {(kind: string) => HTMLElement} */
   const cell = (kind) => row.querySelector(`.${kind}`);
   const isBad = process.state === "died" || process.problem;
   row.className = isBad ? "bad" : process.straggler ? "warn" : "";
@@ -66,17 +67,18 @@ class RankTable {
   /** @type {Process[]} */
   #ranks = [];
   #page = 0;
+  #filter = typedById("filter", HTMLInputElement);
 
   constructor() {
     for (const { title, kind } of TABLE_COLUMNS) byId("columns").append(element("th", kind, title));
     byId("previous").addEventListener("click", () => this.#turnTo(this.#page - 1));
     byId("next").addEventListener("click", () => this.#turnTo(this.#page + 1));
-    byId("filter").addEventListener("input", () => this.#turnTo(0));
+    this.#filter.addEventListener("input", () => this.#turnTo(0));
   }
 
   reset() {
     this.#page = 0;
-    byId("filter").value = "";
+    this.#filter.value = "";
   }
 
   /** @param {Process[]} ranks */
@@ -85,9 +87,9 @@ class RankTable {
     this.#turnTo(this.#page);
   }
 
-  /** @returns {Process[]} Those that the filter lets through, the most urgent first. */
+  /** @returns {Process[]} The ranks that the filter lets through, the most urgent first. */
   #matches() {
-    const wanted = byId("filter").value.trim().toLowerCase();
+    const wanted = this.#filter.value.trim().toLowerCase();
     const isMatch = /^\d+$/.test(wanted)
       ? (process) => process.rank === Number(wanted)
       : (process) => process.node.toLowerCase().includes(wanted);
@@ -109,8 +111,8 @@ class RankTable {
     const create = () => element("tr", "", ...TABLE_COLUMNS.map(({ kind }) => element("td", kind)));
     syncChildren(byId("ranks"), rows, create, updateRow);
     byId("pager").hidden = !isPaged;
-    byId("previous").disabled = this.#page === 0;
-    byId("next").disabled = this.#page === lastPage;
+    typedById("previous", HTMLButtonElement).disabled = this.#page === 0;
+    typedById("next", HTMLButtonElement).disabled = this.#page === lastPage;
     const range = `${formatCount(first + 1)}–${formatCount(first + rows.length)}`;
     const note = `${range} of ${formatCount(ranks.length)}, those needing attention first`;
     setText(byId("table-note"), !isPaged ? "" : rows.length > 0 ? note : "No rank matches.");

@@ -14,7 +14,8 @@ from devtool.console import Command, DevError, say
 _CPP_SUFFIXES = (".c", ".cc", ".h")
 # These ask for rules_cc, which Bazel would have to download.
 _WARNINGS = "--warnings=" + ",".join(
-    f"-native-cc-{name}" for name in ("binary", "common", "import", "info", "library", "test", "toolchain")
+    f"-native-cc-{name}"
+    for name in ("binary", "common", "import", "info", "library", "test", "toolchain")
 )
 
 
@@ -22,7 +23,7 @@ class _Files:
     """The code under `paths`, or all of it, by language."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
-        files = checkout.code_files()
+        files = everything = checkout.code_files()
         wanted = [path.resolve() for path in paths]
         for path in wanted:
             if not path.exists() or ROOT not in (path, *path.parents):
@@ -34,6 +35,9 @@ class _Files:
         self.format_only = [file for file in files if file.suffix in (".cu", ".proto")]
         self.bazel = [f for f in files if f.suffix in (".bazel", ".bzl") or f.name == "WORKSPACE"]
         self.python = [f for f in files if f.suffix in (".py", ".pyi") or f == ROOT / "tools/dev"]
+        # tsc checks a page as a whole, so a change to any script checks every page.
+        has_scripts = any(f.suffix == ".js" or f.name == "tsconfig.json" for f in files)
+        self.pages = [f for f in everything if f.name == "tsconfig.json" and has_scripts]
         self.typed = [f for f in self.python if f.suffix and ROOT / "test" not in f.parents]
 
 
@@ -51,6 +55,7 @@ def check(paths: Sequence[Path]) -> list[str]:
         ("ruff format", files.python, _tool("ruff", "format", "--check", "--quiet")),
         ("ruff check", files.python, _tool("ruff", "check", "--quiet")),
         ("mypy", files.typed, _mypy),
+        ("tsc", files.pages, _tsc),
         ("clang-tidy", files.cpp, lambda sources: tidy.check(tools, sources)),
     ]
     failed = []
@@ -88,6 +93,15 @@ def _mypy(files: list[Path]) -> bool:
     python = conda.environment("python") / "bin/python"
     cache = store.home() / "mypy" / store.key_of(str(ROOT))
     return _passes([python, "-I", "-m", "mypy", f"--cache-dir={cache}"], files)
+
+
+def _tsc(configs: list[Path]) -> bool:
+    # bin/tsc is a wrapper that works only in an activated environment.
+    prefix = conda.environment("javascript")
+    compiler = prefix / "lib/node_modules/typescript/bin/tsc"
+    command: Command = [prefix / "bin/node", compiler, "--project"]
+    results = [_passes(command, [config]) for config in configs]
+    return all(results)
 
 
 def _passes(command: Command, files: Sequence[Path]) -> bool:

@@ -1,18 +1,4 @@
-// The data that html_report.cc wrote, and the helpers that every view uses.
-
-/** @type {(id: string) => HTMLElement} */
-const byId = (id) => document.getElementById(id);
-
-/**
- * The only way in for a dump's text, which so never becomes markup.
- * @type {(tag: string, className?: string, ...children: (Node|string)[]) => HTMLElement}
- */
-function element(tag, className = "", ...children) {
-  const made = document.createElement(tag);
-  if (className) made.className = className;
-  made.append(...children);
-  return made;
-}
+// Unpacks the data that html_report.cc wrote, and has the helpers that every view uses.
 
 /** @type {(titles: string[], rows: string[][]) => HTMLElement} */
 function table(titles, rows) {
@@ -34,14 +20,14 @@ const STATES = [
 
 /**
  * @typedef {object} Call
- * @property {number} index In the order of execution.
+ * @property {number} index The position in the order of execution.
  * @property {string} name
  * @property {{tone: string, label: string, weight: number}} state
  * @property {number} error
  * @property {number} allowed
  * @property {string} module
  * @property {string} stack
- * @property {string} partner Empty if it has the same name.
+ * @property {string} partner The paired call's name, or empty if it is the same.
  * @property {number[]} slots Indices into `data.texts`: a slot, its good and its bad value, and so on.
  */
 

@@ -1,4 +1,4 @@
-// The calls that fit the search. Only the rows in view are in the document.
+// Lists the calls that match the search. Only the rows in view are in the document.
 
 class CallList {
   static ROW = 24;
@@ -9,6 +9,7 @@ class CallList {
   constructor(onSelect) {
     this.view = byId("list");
     this.shown = calls;
+    /** @type {?Call} */
     this.selected = null;
     this.scope = "";
     this.onSelect = onSelect;
@@ -30,8 +31,8 @@ class CallList {
     this.scope = scope;
     byId("scope").hidden = !scope;
     byId("scope").textContent = `in ${scope} \u00d7`;
-    const wanted = new RegExp(byId("search").value.trim().replace(/\W/g, "\\$&"), "i");
-    const tone = byId("state").value;
+    const wanted = new RegExp(typedById("search", HTMLInputElement).value.trim().replace(/\W/g, "\\$&"), "i");
+    const tone = typedById("state", HTMLSelectElement).value;
     const known = new Map();
     const holds = (text) => known.get(text) ?? known.set(text, wanted.test(text)).get(text);
     this.shown = calls.filter(

@@ -1,16 +1,18 @@
-// Error along the order of execution. A column of pixels shows the worst of its calls.
+// Plots the error along the order of execution. A column of pixels shows the worst of its calls.
 
-class Plot {
+class ErrorPlot {
   static LEFT = 48;
   static TOP = 10;
   static BOTTOM = 22;
 
   /** @param {(call: Call) => void} onSelect */
   constructor(onSelect) {
-    this.canvas = byId("plot");
+    this.canvas = typedById("plot", HTMLCanvasElement);
     this.from = 0;
     this.to = calls.length;
+    /** @type {?Call} */
     this.selected = null;
+    /** @type {?number[]} While the user drags, this has the first and the current x. */
     this.drag = null;
     const smallest = calls.reduce((low, { error }) => (error > 0 ? Math.min(low, error) : low), 1e-3);
     this.lowest = Math.max(-12, Math.floor(Math.log10(smallest)));
@@ -54,12 +56,12 @@ class Plot {
 
   /** @returns {number} Pixels for each call. */
   get pitch() {
-    return (this.canvas.clientWidth - Plot.LEFT) / Math.max(this.to - this.from, 1);
+    return (this.canvas.clientWidth - ErrorPlot.LEFT) / Math.max(this.to - this.from, 1);
   }
 
   /** @type {(x: number) => number} */
   indexAt(x) {
-    const index = this.from + Math.floor((x - Plot.LEFT) / this.pitch);
+    const index = this.from + Math.floor((x - ErrorPlot.LEFT) / this.pitch);
     return Math.max(this.from, Math.min(this.to - 1, index));
   }
 
@@ -72,24 +74,24 @@ class Plot {
     pen.scale(devicePixelRatio, devicePixelRatio);
     const style = getComputedStyle(this.canvas);
     const use = (name) => (pen.fillStyle = style.getPropertyValue(`--${name}`));
-    const floor = height - Plot.BOTTOM;
+    const floor = height - ErrorPlot.BOTTOM;
     // One decade below the lowest stands for no error at all.
     const yOf = (power) => {
       const share = (Math.max(this.lowest - 1, Math.min(power, 0.5)) - this.lowest + 1) / (1.5 - this.lowest);
-      return floor - share * (floor - Plot.TOP);
+      return floor - share * (floor - ErrorPlot.TOP);
     };
     pen.font = "11px system-ui, sans-serif";
     for (let power = 0; power >= this.lowest - 1; --power) {
       use("line");
-      pen.fillRect(Plot.LEFT, Math.round(yOf(power)), width, 1);
+      pen.fillRect(ErrorPlot.LEFT, Math.round(yOf(power)), width, 1);
       use("muted");
       pen.fillText(power < this.lowest ? "0" : power ? `1e${power}` : "1", 4, yOf(power) + 4);
     }
-    pen.fillText(`call ${this.from + 1}`, Plot.LEFT, height - 2);
+    pen.fillText(`call ${this.from + 1}`, ErrorPlot.LEFT, height - 2);
     pen.fillText(`${this.to}`, width - pen.measureText(`${this.to}`).width, height - 2);
 
     const { pitch } = this;
-    const xOf = (call) => Plot.LEFT + (call.index - this.from + 0.5) * pitch;
+    const xOf = (call) => ErrorPlot.LEFT + (call.index - this.from + 0.5) * pitch;
     const size = Math.max(2, Math.min(5, pitch));
     const stride = Math.max(1, Math.floor(1 / pitch));
     const marks = { identical: [], rounding: [], differs: [], lone: [] };
@@ -109,7 +111,7 @@ class Plot {
       }
     }
     use("text");
-    if (this.selected && xOf(this.selected) >= Plot.LEFT) pen.fillRect(xOf(this.selected) - 0.5, 0, 1, floor + 10);
+    if (this.selected && xOf(this.selected) >= ErrorPlot.LEFT) pen.fillRect(xOf(this.selected) - 0.5, 0, 1, floor + 10);
     use("band");
     if (this.drag) pen.fillRect(this.drag[0], 0, this.drag[1] - this.drag[0], floor);
   }

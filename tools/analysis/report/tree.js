@@ -1,11 +1,11 @@
-// The modules, each coloured by the worst call inside it. Children are made when first opened.
+// Shows the modules, each coloured by its worst call. Children are made when they are first shown.
 
 /** @typedef {{path: string, label: string, children: Map<string, Branch>, worst: Call}} Branch */
 
 const CHILDREN_AT_ONCE = 200;
 
 /** @type {() => Branch} */
-function growTree() {
+function buildTree() {
   const worstOf = new Map();
   for (const call of calls) {
     const known = worstOf.get(call.module);

@@ -1,4 +1,4 @@
-// The parts that are text: the verdict, one call's details, and the dumps that were compared.
+// Shows the parts that are text: the verdict, one call's details, and the dumps that were compared.
 
 /** @type {() => void} */
 function showVerdict() {
@@ -53,6 +53,6 @@ function showDumps() {
   byId("dumps").append(
     element("h2", "", "Calls in each dump"),
     table(titles, rows),
-    element("p", "note", "For a report on another of them, add --step and --rank."),
+    element("p", "note", "For a report on another step or rank, add --step and --rank."),
   );
 }

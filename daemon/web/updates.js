@@ -1,20 +1,9 @@
 // Changes the document in place, so that a refresh keeps the selection, the scroll and the focus.
 
-/** @type {(id: string) => HTMLElement} */
-const byId = (id) => document.getElementById(id);
-
-/** @type {(tag: string, className?: string, ...children: (Node|string)[]) => HTMLElement} */
-function element(tag, className = "", ...children) {
-  const made = document.createElement(tag);
-  if (className) made.className = className;
-  made.append(...children);
-  return made;
-}
-
 /**
- * The only way in for text from the daemon. It waits while someone selects within that very text,
- * since a call's name could otherwise never be copied.
- * @type {(target: HTMLElement, text: string) => void}
+ * Shows text from the daemon, never as markup. The text is left alone while the user has selected
+ * part of it, since a call's name could otherwise never be copied.
+ * @type {(target: Node, text: string) => void}
  */
 function setText(target, text) {
   if (target.textContent === text) return;
@@ -32,15 +21,16 @@ function setBadge(target, text, tone) {
 /**
  * Gives `parent` a child for each item, keeping those whose keys it already has.
  * @template {{key: string}} Item
+ * @template {HTMLElement} Child
  * @param {HTMLElement} parent
  * @param {Item[]} items
- * @param {() => HTMLElement} create
- * @param {(child: HTMLElement, item: Item) => void} update
+ * @param {() => Child} create
+ * @param {(child: Child, item: Item) => void} update
  */
 function syncChildren(parent, items, create, update) {
   const wanted = new Set(items.map((item) => item.key));
   const kept = new Map();
-  for (const child of [...parent.children]) {
+  for (const child of /** @type {Child[]} */ ([...parent.children])) {
     if (wanted.has(child.dataset.key) && !kept.has(child.dataset.key)) {
       kept.set(child.dataset.key, child);
     } else {
