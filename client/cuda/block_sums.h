@@ -98,13 +98,13 @@ class BlockSums {
 
 inline Extreme ExtremeOfKey(ElementType type, std::int64_t key) {
   if (type == ElementType::kUint64) return {.unsigned_integer = key ^ kUint64KeyShift};
-  if (type < ElementType::kUint64) return {.signed_integer = key};
-  return {.real = RealOfKey(key)};
+  if (IsFloatingPoint(type) || IsComplex(type)) return {.real = RealOfKey(key)};
+  return {.signed_integer = key};
 }
 
 inline double ValueOfKey(ElementType type, std::int64_t key) {
   if (type == ElementType::kUint64) return static_cast<double>(key ^ kUint64KeyShift);
-  return type < ElementType::kUint64 ? static_cast<double>(key) : RealOfKey(key);
+  return IsFloatingPoint(type) || IsComplex(type) ? RealOfKey(key) : static_cast<double>(key);
 }
 
 inline Statistics StatisticsOf(const Partial& total, ElementType type, std::int64_t elements) {

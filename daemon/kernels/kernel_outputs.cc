@@ -81,9 +81,11 @@ absl::StatusOr<std::string> KernelOutputs::WriteTensor(std::string_view record,
   const KernelFolders::Result tensors = folders_.Tensors();
   if (!tensors.ok()) return tensors.status();
   namer_.BeginValue(absl::StrCat(record, ".", adump::RoleName(tensor.role)));
-  std::string data_name =
-      namer_.Name(absl::StrCat(".", tensor.slot),
-                  tensor.has_values() && tensor.role <= adump::Role::kOutput ? ".npy" : ".bin");
+  std::string data_name = namer_.Name(absl::StrCat(".", tensor.slot),
+                                      tensor.has_values() && (tensor.role == adump::Role::kInput ||
+                                                              tensor.role == adump::Role::kOutput)
+                                          ? ".npy"
+                                          : ".bin");
 
   if (!is_one_api_) {
     const KernelFolders::Result flat = folders_.Flat();

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import os
 import re
 import subprocess
 import tempfile
@@ -19,6 +20,8 @@ from devtool.console import DevError, say
 # These tests import MindSpore into pytest itself, so they need a pytest of their own.
 _MINDSPORE_TESTS = "test/mindspore/pynative"
 _NOTHING_SELECTED = 5
+# The sweeps in test/reliability try only a sample of their cases unless these are set.
+_LONG_SWEEPS = {"SWEEP_STRIDE": "1", "SOAK_KILLS": "200", "LONG_RUN_STEPS": "20000"}
 _IN_PARALLEL = ("--numprocesses=logical", "--maxprocesses=4", "--dist=loadgroup")
 
 
@@ -51,6 +54,8 @@ def run(arguments: Sequence[str], *, slow: bool, release: bool) -> Tally:
         options = ["-m", "not quick and not release", *options]
     elif not release:
         options = ["-m", "not release" if chosen else "quick", *options]
+    if release:
+        os.environ.update({**_LONG_SWEEPS, **os.environ})
     tally = Tally()
     if not slow:
         tally += _or_failure(lambda: _run_cpp_tests(paths, None))
@@ -89,6 +94,8 @@ def run_pytest(
 ) -> Tally:
     variables = {**runtimes.variables(prefix), parts.VARIABLE: str(parts_folder)}
     variables.pop("PYTHONPATH", None)
+    # Without cached bytecode, each of the tests' many interpreters would compile MindSpore again.
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)
     apart = [path for path in paths if path.startswith(_MINDSPORE_TESTS)]
     together = [path for path in paths if path not in apart]
     if any(Path(path) in Path(_MINDSPORE_TESTS).parents for path in paths):

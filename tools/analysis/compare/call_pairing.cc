@@ -161,7 +161,7 @@ class Tree {
 
   std::uint32_t KindOf(Id call) const {
     if (IsScope(call)) return scopes_.at(dump_.calls[call].stem).token;
-    if (dump_.calls[call].phase >= Phase::kDebug) return Hash(dump_.StemOf(call));
+    if (!IsPartOfCall(dump_.calls[call].phase)) return Hash(dump_.StemOf(call));
     const std::string_view renamed = renamer_ != nullptr ? renamer_->ApiSpelling(call) : "";
     return renamed.empty() ? Hash(side_.flow.OperatorAt(call).name) : Hash(CanonicalName(renamed));
   }

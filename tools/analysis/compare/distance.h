@@ -14,7 +14,7 @@ struct Distance {
   // Returns the number to compare with a tolerance. A difference in shape, dtype or non-finite
   // elements counts as at least 1.
   [[nodiscard]] double error() const {
-    return kind <= Kind::kUnknown ? relative : std::max(relative, 1.0);
+    return kind == Kind::kNumbers || kind == Kind::kUnknown ? relative : std::max(relative, 1.0);
   }
 
   Kind kind = Kind::kNumbers;

@@ -227,13 +227,15 @@ int Verify(const Flags& flags) {
   CheckRuns(*tree, job, coverage);
   const std::vector<CheckedFolder> checked = CheckTree(*tree, job, coverage);
   (flags.json ? PrintAsJson : PrintAsText)(checked, coverage);
-  State worst = coverage.gaps.empty() ? State::kWhole : State::kIncomplete;
-  if (!tree->errors.empty()) worst = State::kDamaged;
+  if (!tree->errors.empty()) return EXIT_FAILURE;
+  bool is_whole = coverage.gaps.empty();
   for (const CheckedFolder& folder : checked) {
-    if (!folder.is_of_another_job) worst = std::max(worst, folder.verdict.state);
+    if (folder.is_of_another_job) continue;
+    const State state = folder.verdict.state;
+    if (state == State::kUnrecovered || state == State::kDamaged) return EXIT_FAILURE;
+    is_whole = is_whole && state == State::kWhole;
   }
-  if (worst == State::kWhole) return EXIT_SUCCESS;
-  return worst <= State::kOpen ? kExitIncomplete : EXIT_FAILURE;
+  return is_whole ? EXIT_SUCCESS : kExitIncomplete;
 }
 
 Argument FolderArgument(Flags& flags) {

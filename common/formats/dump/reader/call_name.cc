@@ -41,7 +41,7 @@ CallName ParseCallName(std::string_view name) {
   if (!name.ends_with(".debug") && (name.starts_with("Module.") || name.starts_with("Cell."))) {
     const std::optional<std::uint32_t> number = TakeNumber(stem);
     const Phase phase = TakePhase(stem);
-    if (phase < Phase::kDebug) return {stem, number.value_or(kNoNumber), phase, true};
+    if (IsPartOfCall(phase)) return {stem, number.value_or(kNoNumber), phase, true};
   } else if (const Phase phase = TakePhase(stem);
              phase != Phase::kOther && phase != Phase::kParameterGradients) {
     if (const std::optional<std::uint32_t> number = TakeNumber(stem)) return {stem, *number, phase};

@@ -10,13 +10,17 @@ namespace tensortap::analysis {
 
 enum class Phase : std::uint8_t { kForward, kBackward, kParameterGradients, kDebug, kOther };
 
+// Returns whether a record of this phase belongs to a call, unlike a value that the user saved.
+constexpr bool IsPartOfCall(Phase phase) {
+  return phase != Phase::kDebug && phase != Phase::kOther;
+}
+
 inline constexpr std::uint32_t kNoNumber = (1U << 29) - 1;
 
 struct CallName {
-  std::string_view
-      // The stem is like "Functional.linear" or "Module.fc.Linear". For a name of no known form, it
-      // is the whole name.
-      stem;
+  // The stem is like "Functional.linear" or "Module.fc.Linear". For a name of no known form, it is
+  // the whole name.
+  std::string_view stem;
   std::uint32_t number = kNoNumber;
   Phase phase = Phase::kOther;
   bool is_module = false;
