@@ -1,7 +1,9 @@
-// A nameless file of zeros, grown while a step runs, for one of its files to overwrite. Getting
-// fresh pages is most of what writing costs, and the trainer then doesn't wait for that.
+// A WarmFile is a nameless file of zeros that grows while a step runs, and that one of the step's
+// files later overwrites. Getting fresh pages is most of what writing costs, and this way the
+// trainer doesn't wait for that.
 //
-// Failure: it is only a saving. Any failure, such as a filesystem without O_TMPFILE, ends it.
+// Failure: the class only saves time. After any failure, such as a file system without O_TMPFILE,
+// it does nothing more.
 #ifndef TENSORTAP_COMMON_FILES_WARM_FILE_H_
 #define TENSORTAP_COMMON_FILES_WARM_FILE_H_
 
@@ -15,13 +17,14 @@ namespace tensortap {
 
 class WarmFile {
  public:
-  // Does a bounded amount of work.
+  // Grows the file towards `bytes`, by a bounded amount in each call.
   void GrowTowards(const Folder& folder, std::uint64_t bytes);
 
-  // Gives it that name, and begins afresh. Invalid if there is none, or the name is taken.
+  // Gives the file that name and returns it, and starts a new one. The result is invalid if there
+  // is no file yet, or if the name is taken.
   UniqueFd TakeAs(const Folder& folder, const std::string& name);
 
-  // Gives its room back for good.
+  // Frees the file's disk space, and never grows again.
   void GiveUp();
 
  private:

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "common/formats/runs/run_kinship.h"
+#include "common/formats/runs/run_matching.h"
 #include "daemon/output/earlier_run.h"
 #include "daemon/output/run_watch.h"
 

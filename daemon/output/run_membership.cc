@@ -15,11 +15,12 @@ using Presence = RunFolder::Presence;
 
 absl::StatusOr<std::unique_ptr<RunMembership>> RunMembership::Start(RunFolder run,
                                                                     std::string rank_name) {
-  absl::StatusOr<UniqueFd> heartbeat_file = run.OpenSign({rank_name, Presence::kPresent}, O_WRONLY);
+  absl::StatusOr<UniqueFd> heartbeat_file =
+      run.OpenPresenceFile({rank_name, Presence::kPresent}, O_WRONLY);
   if (!heartbeat_file.ok()) return heartbeat_file.status();
   // The process may have written here before, and left.
-  run.RemoveSign({rank_name, Presence::kLeft});
-  run.RemoveSign({rank_name, Presence::kLeaving});
+  run.RemovePresenceFile({rank_name, Presence::kLeft});
+  run.RemovePresenceFile({rank_name, Presence::kLeaving});
   try {
     return std::make_unique<RunMembership>(std::move(run), std::move(rank_name),
                                            *std::move(heartbeat_file));
@@ -38,9 +39,9 @@ RunMembership::~RunMembership() {
   thread_.request_stop();
   thread_.join();
   // If this fails, the other processes conclude the same once the heartbeat stops.
-  run_.OpenSign({rank_name_, Presence::kLeft}, O_WRONLY | O_CREAT).IgnoreError();
+  run_.OpenPresenceFile({rank_name_, Presence::kLeft}, O_WRONLY | O_CREAT).IgnoreError();
   if (is_leaving_) {
-    run_.RemoveSign({rank_name_, Presence::kLeaving});
+    run_.RemovePresenceFile({rank_name_, Presence::kLeaving});
   } else {
     futimens(heartbeat_file_.get(), nullptr);
   }
@@ -49,7 +50,7 @@ RunMembership::~RunMembership() {
 void RunMembership::AnnounceLeaving() {
   if (is_leaving_) return;
   absl::StatusOr<UniqueFd> heartbeat_file =
-      run_.OpenSign({rank_name_, Presence::kLeaving}, O_WRONLY | O_CREAT);
+      run_.OpenPresenceFile({rank_name_, Presence::kLeaving}, O_WRONLY | O_CREAT);
   if (!heartbeat_file.ok()) return;
   is_leaving_ = true;
   const std::lock_guard lock(mutex_);

@@ -35,7 +35,7 @@ absl::StatusOr<RunWatch::Liveness> RunWatch::Check(const RunFolder& run,
   }
   const Clock::duration waited = Clock::now() - began_;
   // The ranks of a job don't all exit at the same instant.
-  if (liveness == Liveness::kAlive && has_predecessor_ended && waited < kDeadlySilence) {
+  if (liveness == Liveness::kAlive && has_predecessor_ended && waited < kHeartbeatTimeout) {
     return Liveness::kUnclear;
   }
   return liveness == Liveness::kUnclear && waited > kMaxLeavingTime ? Liveness::kAlive : liveness;
@@ -58,7 +58,7 @@ RunWatch::Liveness RunWatch::CheckRank(const RunFolder& run, const RunFolder::Ra
   if (last_seen != heartbeat.last_seen) {
     heartbeat = {.last_seen = last_seen, .noticed = now, .has_changed = true};
   }
-  if (now - heartbeat.noticed > kDeadlySilence) return Liveness::kOver;
+  if (now - heartbeat.noticed > kHeartbeatTimeout) return Liveness::kOver;
   return is_present && heartbeat.has_changed && trainer.value_or(true) ? Liveness::kAlive
                                                                        : Liveness::kUnclear;
 }

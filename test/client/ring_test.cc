@@ -1,4 +1,5 @@
-// The ring's writer and reader: what is refused, what arrives, and what happens when it is full.
+// Tests the ring's writer and reader: what is refused, what arrives, and what happens when it is
+// full.
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -38,7 +39,7 @@ bool Write(RingWriter& writer, RecordKind kind, const std::string& bytes) {
   return writer.Write(kind, std::as_bytes(std::span(bytes)));
 }
 
-// Empty if the ring is empty or corrupt.
+// Returns nothing if the ring is empty or corrupt.
 std::optional<Records::value_type> ReadOne(RingReader& reader) {
   const absl::StatusOr<std::optional<RingRecord>> next = reader.Next(kNoLimit);
   std::optional<Records::value_type> copy;

@@ -16,7 +16,7 @@
 namespace tensortap {
 namespace {
 
-constexpr std::string_view kPayloadPrefix = ".payload-";  // As TensorFiles names them.
+constexpr std::string_view kPayloadPrefix = ".payload-";  // TensorFiles uses this prefix.
 constexpr std::string_view kInheritedPrefix = ".inherited-";
 
 std::string InheritedName(std::uint64_t id) { return absl::StrCat(kInheritedPrefix, id); }
@@ -34,7 +34,7 @@ void InheritedTensors::Open(const Folder& rank_folder,
     std::string_view number = name;
     std::uint64_t id = 0;
     if (!absl::ConsumePrefix(&number, kPayloadPrefix) || !absl::SimpleAtoi(number, &id)) continue;
-    // With both files there, a successor died too, while it made the one from the other.
+    // If both files exist, a second daemon died too, while it was making one from the other.
     if (payloads.contains(id) && !rank_folder.Has(InheritedName(id))) {
       rank_folder.Move(name, rank_folder, InheritedName(id)).IgnoreError();
     }
@@ -49,8 +49,8 @@ void InheritedTensors::Open(const Folder& rank_folder,
   }
 }
 
-// An encoding that widens the elements has left no copy of those that were sent. So the replay
-// gives it the right number of wrong ones, and what comes out is taken from the old file instead.
+// The old file may hold widened elements, so the originals are gone. The replay feeds the encoder
+// filler of the same length to advance it, and copies the output from the old file.
 class InheritedTensors::ReplayedEncoding final : public TensorEncoding {
  public:
   ReplayedEncoding(const InheritedTensors& owner, std::uint64_t id,
@@ -68,7 +68,7 @@ class InheritedTensors::ReplayedEncoding final : public TensorEncoding {
     const std::array<std::string_view, 2> encoded = encoding_->Encode(parts);
     if (!owner_.is_replaying_) return encoded;
     old_.resize(encoded[0].size() + encoded[1].size());
-    // What can't be read is left out, which makes a file that no reader takes for sound.
+    // Bytes that can't be read are left out, so that no reader takes the file for a valid one.
     if (!owner_.Read(id_, std::exchange(written_, written_ + old_.size()), old_)) old_.clear();
     return {old_, {}};
   }

@@ -1,8 +1,8 @@
-// The saved tensors that a daemon left in a step's folder when it died.
+// Takes over the saved tensors that a daemon left in a step's folder when it died.
 //
-// Its successor replays the step from a log that has no elements. A payload that was still in its
-// hidden file is read back from there, and goes through TensorFiles again. One that had got its
-// name stays where it is, and the records that name it are dealt with here.
+// The next daemon replays the step from a log that has no elements. A payload that was still in its
+// hidden file is read back from there, and goes through TensorFiles again. A payload that already
+// had its name stays where it is, and this class handles the records that name it.
 //
 // Threading: one caller at a time.
 #ifndef TENSORTAP_COMMON_FORMATS_DUMP_INHERITED_TENSORS_H_
@@ -20,19 +20,19 @@
 
 namespace tensortap {
 
-// Whether a file in a rank's folder holds a payload that has no name yet.
+// Returns whether a file in a rank's folder holds a payload that has no name yet.
 bool IsPayloadFileName(std::string_view name);
 
 class InheritedTensors {
  public:
-  // `payloads` are those of which the log has a chunk. The ring still has all of any other, so its
-  // file is deleted. `rank_folder` must outlive this.
+  // `payloads` are those of which the log has a chunk. The file of any other payload is deleted,
+  // because the ring still has all of its elements. `rank_folder` must outlive this object.
   void Open(const Folder& rank_folder, const absl::flat_hash_set<std::uint64_t>& payloads);
 
-  // The encoding for TensorFiles to use, or null for a payload that has its name.
+  // Returns the encoding for TensorFiles to use, or null for a payload that already has its name.
   std::unique_ptr<TensorEncoding> Begin(std::uint64_t id, std::unique_ptr<TensorEncoding> encoding);
 
-  // Empty if they can't be had. They last until the next call.
+  // Returns no bytes if they can't be read. The result is valid until the next call.
   std::string_view ReadElements(std::uint64_t id, std::uint64_t offset, std::uint64_t bytes);
 
   // Returns whether the payload is there under this name, so that nothing is left to do.
@@ -47,8 +47,10 @@ class InheritedTensors {
 
   const Folder* rank_folder_ = nullptr;
   bool is_replaying_ = true;
-  absl::flat_hash_map<std::uint64_t, std::uint64_t> prefix_bytes_;  // Of those in hidden files.
-  absl::flat_hash_map<std::uint64_t, std::string> placed_;  // With the first name, once known.
+  // The keys are the payloads that are still in hidden files.
+  absl::flat_hash_map<std::uint64_t, std::uint64_t> prefix_bytes_;
+  // The keys are the payloads that have a name. Each value is the first name, once that is known.
+  absl::flat_hash_map<std::uint64_t, std::string> placed_;
   std::string elements_;
 };
 

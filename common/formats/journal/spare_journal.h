@@ -1,5 +1,5 @@
-// A finished step's journal file, set aside for the next step to overwrite. Writing over pages that
-// are already cached is several times cheaper than getting new ones and freeing the old.
+// Keeps a finished step's journal file for the next step to overwrite. Writing over pages that are
+// already cached is several times cheaper than getting new ones and freeing the old.
 //
 // Ownership: destruction removes the file.
 #ifndef TENSORTAP_COMMON_FORMATS_JOURNAL_SPARE_JOURNAL_H_
@@ -22,11 +22,11 @@ inline constexpr std::string_view kSpareMark = "-";
 
 class SpareJournal {
  public:
-  // Deletes those that daemons left in `root` when they died.
+  // Deletes the spare journals that daemons left in `root` when they died.
   static void RemoveAbandoned(const Folder& root);
 
-  // Renames the file `journal` in `root`. Null if it can't. `salt` is for the next journal, and
-  // must differ from that of each journal that the file has held.
+  // Renames the file `journal` in `root`. Returns null if that fails. `salt` is for the next
+  // journal, and must differ from that of each journal that the file has held.
   static std::unique_ptr<SpareJournal> SetAside(const Folder& root, const std::string& journal,
                                                 UniqueFd file, std::uint32_t salt);
 
@@ -35,7 +35,7 @@ class SpareJournal {
   SpareJournal& operator=(const SpareJournal&) = delete;
   ~SpareJournal() { root_.RemoveFile(name_); }
 
-  // Makes it the journal file of `step`. Invalid if it can't.
+  // Makes the spare the journal file of `step`. The result is invalid if that fails.
   UniqueFd MoveTo(const Folder& step);
 
   [[nodiscard]] std::uint32_t salt() const { return salt_; }

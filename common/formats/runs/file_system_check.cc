@@ -82,18 +82,19 @@ int KeepFolder(Trial& trial) {
 
 int DeleteFile(Trial& trial) { return unlinkat(trial.scratch, "folder/old", 0) == 0 ? 0 : errno; }
 
-struct Need {
+struct Requirement {
   std::string_view action;
   int (*attempt)(Trial&);
 };
 
-constexpr Need kNeeds[] = {{"rename a folder", RenameFolder},
-                           {"create a file", CreateFile},
-                           {"rewrite a file in place", RewriteFile},
-                           {"update a file's modification time", TouchFile},
-                           {"rename one file over another", ReplaceFile},
-                           {"keep a rename from replacing a folder that holds files", KeepFolder},
-                           {"delete a file", DeleteFile}};
+constexpr Requirement kRequirements[] = {
+    {"rename a folder", RenameFolder},
+    {"create a file", CreateFile},
+    {"rewrite a file in place", RewriteFile},
+    {"update a file's modification time", TouchFile},
+    {"rename one file over another", ReplaceFile},
+    {"keep a rename from replacing a folder that holds files", KeepFolder},
+    {"delete a file", DeleteFile}};
 
 absl::Status Refusal(std::string_view action, int error) {
   // ENOENT means that the script has cleared its dump path just now.
@@ -119,9 +120,9 @@ FileSystemCheck CheckFileSystem(const Folder& folder) {
   }
   Trial trial{.scratch = scratch->fd(), .now_ms = std::nullopt};
   absl::Status status;
-  for (const Need& need : kNeeds) {
-    if (const int error = need.attempt(trial); error != 0) {
-      status = Refusal(need.action, error);
+  for (const Requirement& requirement : kRequirements) {
+    if (const int error = requirement.attempt(trial); error != 0) {
+      status = Refusal(requirement.action, error);
       break;
     }
   }

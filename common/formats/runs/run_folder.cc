@@ -36,7 +36,7 @@ class IgnoredErrors final : public google::protobuf::io::ErrorCollector {
   void RecordError(int /*line*/, int /*column*/, absl::string_view /*message*/) override {}
 };
 
-std::string SignName(const RunFolder::Rank& rank) {
+std::string PresenceFileName(const RunFolder::Rank& rank) {
   return rank.name + (rank.presence == RunFolder::Presence::kLeaving ? ".leaving" : ".left");
 }
 
@@ -175,7 +175,8 @@ absl::StatusOr<std::vector<RunFolder::Rank>> RunFolder::ListRanks() const {
     if (!name.starts_with("rank") || absl::StrContains(name, '.')) continue;
     Rank& rank = ranks.emplace_back(Rank{name, Presence::kPresent});
     for (const Presence presence : {Presence::kLeaving, Presence::kLeft}) {
-      if (std::ranges::binary_search(*names, SignName({name, presence}))) rank.presence = presence;
+      if (std::ranges::binary_search(*names, PresenceFileName({name, presence})))
+        rank.presence = presence;
     }
   }
   return ranks;
@@ -185,19 +186,21 @@ absl::StatusOr<runs::Member> RunFolder::ReadMember(const std::string& rank_name)
   return ReadRecord<runs::Member>(folder_.OpenFolder(rank_name));
 }
 
-absl::StatusOr<UniqueFd> RunFolder::OpenSign(const Rank& rank, int flags) const {
-  if (rank.presence != Presence::kPresent) return folder_.OpenFile(SignName(rank), flags);
+absl::StatusOr<UniqueFd> RunFolder::OpenPresenceFile(const Rank& rank, int flags) const {
+  if (rank.presence != Presence::kPresent) return folder_.OpenFile(PresenceFileName(rank), flags);
   const absl::StatusOr<Folder> member = folder_.OpenFolder(rank.name);
   if (!member.ok()) return member.status();
   return member->OpenFile(kRecordFile, flags);
 }
 
-void RunFolder::RemoveSign(const Rank& rank) const { folder_.RemoveFile(SignName(rank)); }
+void RunFolder::RemovePresenceFile(const Rank& rank) const {
+  folder_.RemoveFile(PresenceFileName(rank));
+}
 
 // NFS may answer stat() from its cache for a minute, but asks the server when a file is opened.
 std::optional<std::int64_t> RunFolder::LastSeen(const Rank& rank) const {
-  const absl::StatusOr<UniqueFd> sign = OpenSign(rank, O_RDONLY);
-  return sign.ok() ? ModificationTime(sign->get()) : std::nullopt;
+  const absl::StatusOr<UniqueFd> file = OpenPresenceFile(rank, O_RDONLY);
+  return file.ok() ? ModificationTime(file->get()) : std::nullopt;
 }
 
 // NFS may remember that a name was missing, until the folder is opened again.

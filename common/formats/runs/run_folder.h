@@ -34,7 +34,7 @@ inline constexpr char kDivertedFolder[] = "diverted";
 
 inline constexpr std::chrono::seconds kHeartbeatInterval(2);
 // A process that has missed its heartbeats for this long counts as dead.
-inline constexpr std::chrono::seconds kDeadlySilence(10);
+inline constexpr std::chrono::seconds kHeartbeatTimeout(10);
 
 // Returns the numbers that name the entries of <parent>/<series>, in rising order. The list is
 // empty if that folder doesn't exist.
@@ -73,9 +73,9 @@ class RunFolder {
 
   // Opens the file whose modification time says when the rank last had that presence. With O_CREAT
   // among the flags, it announces that presence.
-  [[nodiscard]] absl::StatusOr<UniqueFd> OpenSign(const Rank& rank, int flags) const;
+  [[nodiscard]] absl::StatusOr<UniqueFd> OpenPresenceFile(const Rank& rank, int flags) const;
   // Removes the file that announced `rank.presence`, which must not be kPresent.
-  void RemoveSign(const Rank& rank) const;
+  void RemovePresenceFile(const Rank& rank) const;
   [[nodiscard]] std::optional<std::int64_t> LastSeen(const Rank& rank) const;
 
   [[nodiscard]] bool IsReady() const;

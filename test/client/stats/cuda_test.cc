@@ -1,4 +1,5 @@
-// The CUDA kernel's arithmetic and bookkeeping, on the host. test/pytorch/test_cuda.py needs a GPU.
+// Tests the CUDA kernel's arithmetic and bookkeeping, on the host. test/pytorch/test_cuda.py needs
+// a GPU.
 #include <algorithm>
 #include <array>
 #include <catch2/catch_test_macros.hpp>
@@ -30,7 +31,7 @@ struct Rig {
       : reducer(std::make_unique<SimulatedGpu>(max_blocks)),
         gpu(static_cast<SimulatedGpu&>(reducer.gpu())) {}
 
-  // Empty if the kernel refuses the tensor.
+  // The result is empty if the kernel refuses the tensor.
   cuda::Result Reduce(const TestTensor& tensor, cuda::Stream stream = nullptr) {
     cuda::Job job;
     cuda::Result result;
@@ -200,7 +201,7 @@ TEST_CASE("A stream may be destroyed as soon as its work is queued") {
   const TestTensor tensor = MakeFloats({2}, {3, 4});
   std::vector<cuda::Result> results;
   for (std::uintptr_t stream = 1; stream <= 3; ++stream) {
-    // Each fills more than a page, and so does the default stream after it.
+    // Each stream fills more than a page, and so does the default stream after it.
     for (const std::uintptr_t number : {stream, std::uintptr_t{0}}) {
       for (std::size_t call = 0; call < cuda::Reducer::kOrdersPerPage + 5; ++call) {
         results.push_back(rig.Reduce(tensor, StreamNumber(number)));

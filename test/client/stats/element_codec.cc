@@ -36,7 +36,7 @@ int FractionBits(ElementType type) {
 int Bias(ElementType type) { return (1 << (Bits(type) - FractionBits(type) - 2)) - 1; }
 std::uint64_t SignBit(ElementType type) { return std::uint64_t{1} << (Bits(type) - 1); }
 
-// The bits of +Inf, or of NaN in the type that has no infinity.
+// Returns the bits of +Inf, or of NaN in the type that has no infinity.
 std::uint64_t FirstNonFinite(ElementType type) {
   if (type == ElementType::kFloat8E4M3) return 0x7F;
   return SignBit(type) - (std::uint64_t{1} << FractionBits(type));

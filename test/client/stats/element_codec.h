@@ -1,4 +1,5 @@
-// Plain scalar conversions between elements and long double, which holds all of them exactly.
+// Converts, in plain scalar code, between elements and long double, which holds all of them
+// exactly.
 #ifndef TENSORTAP_TEST_CLIENT_STATS_ELEMENT_CODEC_H_
 #define TENSORTAP_TEST_CLIENT_STATS_ELEMENT_CODEC_H_
 
@@ -8,7 +9,7 @@
 
 namespace tensortap::testing {
 
-// The type of a complex type's two parts, and any other type itself.
+// Returns the type of a complex type's two parts. Any other type is returned as it is.
 ElementType PartType(ElementType type);
 
 // These take a type that isn't complex.

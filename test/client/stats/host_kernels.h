@@ -1,4 +1,4 @@
-// The CUDA kernels' own arithmetic, run on the host one thread at a time.
+// Runs the CUDA kernels' own arithmetic on the host, one thread at a time.
 #ifndef TENSORTAP_TEST_CLIENT_STATS_HOST_KERNELS_H_
 #define TENSORTAP_TEST_CLIENT_STATS_HOST_KERNELS_H_
 

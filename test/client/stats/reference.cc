@@ -51,7 +51,7 @@ struct Reference {
   long double max = -HUGE_VALL;
   long double min = HUGE_VALL;
   long double sum = 0;
-  long double magnitudes = 0;  // Of the finite elements.
+  long double magnitudes = 0;  // This sums the finite elements only.
   long double squares = 0;
   std::uint64_t nans = 0;
   std::uint64_t infinities = 0;

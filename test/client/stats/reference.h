@@ -1,5 +1,5 @@
-// The statistics as docs/reference/statistics.md defines them, one element at a time, in long
-// double. It shares no code with the kernels.
+// Computes the statistics as docs/reference/statistics.md defines them, one element at a time, in
+// long double. This reference shares no code with the kernels.
 #ifndef TENSORTAP_TEST_CLIENT_STATS_REFERENCE_H_
 #define TENSORTAP_TEST_CLIENT_STATS_REFERENCE_H_
 
@@ -13,7 +13,7 @@ int ReferenceSign(int axis_from_last, std::int64_t index);
 
 // Fails the running test unless every runnable instruction set agrees with the reference.
 void RequireMatchesReference(const TestTensor& tensor);
-// Likewise for statistics that were computed elsewhere.
+// Makes the same check of statistics that were computed elsewhere.
 void RequireMatchesReference(const TestTensor& tensor, const Statistics& actual);
 
 }  // namespace tensortap::testing

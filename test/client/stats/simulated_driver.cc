@@ -1,5 +1,5 @@
-// A libcuda.so.1 with one GPU, whose memory is the host's and whose kernels run at once.
-// test/pytorch/simulated_gpu.py steers it through the variables.
+// This file builds a libcuda.so.1 with one GPU, whose memory is the host's and whose kernels run at
+// once. test/pytorch/simulated_gpu.py steers it through the variables.
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>

@@ -1,4 +1,4 @@
-// A GPU whose streams run only when they are waited for or told to.
+// Simulates a GPU whose streams run only when they are waited for or told to.
 #ifndef TENSORTAP_TEST_CLIENT_STATS_SIMULATED_GPU_H_
 #define TENSORTAP_TEST_CLIENT_STATS_SIMULATED_GPU_H_
 
@@ -70,7 +70,8 @@ class SimulatedGpu final : public cuda::Gpu {
   }
 
   std::set<cuda::Stream> capturing;
-  // As after cuStreamDestroy: their work still runs, but their handles must not be used.
+  // These streams behave as after cuStreamDestroy. Their work still runs, but their handles must
+  // not be used.
   std::set<cuda::Stream> destroyed;
   int allocations = 0;
   int reductions = 0;

@@ -274,7 +274,7 @@ TEST_CASE("Nothing before or after a tensor is read") {
   munmap(mapping, 3 * page);
 }
 
-// The modes that flush subnormals, as torch.set_flush_denormal sets them.
+// These are the modes that flush subnormals, as torch.set_flush_denormal sets them.
 #ifdef __x86_64__
 constexpr unsigned kFlushModes = 0x8040;
 unsigned GetModes() { return _mm_getcsr() & 0xFFC0; }

@@ -48,7 +48,7 @@ std::function<long double()> RandomFamily(ElementType type, Random& random) {
       return [=] { return 50 * smallest * unit(); };
     case 2:
       return [=] { return any_scale() * unit(); };
-    case 3:  // Stretches of one scale, so that neighbouring blocks differ.
+    case 3:  // Stretches share one scale, so that neighbouring blocks differ.
       return [=, &random, scale = any_scale()]() mutable {
         if (OneIn(3000, random)) scale = OneIn(2, random) ? any_scale() : Between(0, 1, random);
         return scale * unit();
@@ -59,7 +59,7 @@ std::function<long double()> RandomFamily(ElementType type, Random& random) {
       return [=, &random] { return OneIn(2000, random) ? special : ordinary * unit(); };
     case 6:
       return [=, &random] { return specials[random() % specials.size()]; };
-    case 7:  // All of one sign, so that padding with zeros would show.
+    case 7:  // All values have one sign, so that padding with zeros would show.
       return [=, sign = OneIn(2, random) ? 1 : -1] { return sign * ordinary * (2 + unit()); };
     default:
       return [=] { return ordinary * unit(); };

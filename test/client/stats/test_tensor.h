@@ -1,4 +1,4 @@
-// Tensors that own their memory, and seeded generators of layouts and values.
+// Provides tensors that own their memory, and seeded generators of layouts and values.
 #ifndef TENSORTAP_TEST_CLIENT_STATS_TEST_TENSOR_H_
 #define TENSORTAP_TEST_CLIENT_STATS_TEST_TENSOR_H_
 
@@ -22,9 +22,10 @@ struct TestTensor {
   ElementType type = ElementType::kUnknown;
   Indices shape;
   Indices strides;
-  Indices origin;                  // May be empty.
-  std::vector<std::byte> storage;  // Ends with the last element, so that ASan sees an overrun.
-  std::int64_t offset = 0;         // Of element 0, in bytes.
+  Indices origin;  // The origin may be empty.
+  // The storage ends with the last element, so that ASan sees an overrun.
+  std::vector<std::byte> storage;
+  std::int64_t offset = 0;  // Element 0 lies at this byte offset.
 
   [[nodiscard]] TensorView View() const;
   [[nodiscard]] std::string Describe() const;
@@ -36,7 +37,7 @@ TestTensor MakeTensor(ElementType type, const Indices& shape, const Indices& str
 TestTensor MakeContiguous(ElementType type, const Indices& shape);
 TestTensor MakeFloats(const Indices& shape, const std::vector<float>& values);
 
-// Permuted, sliced, reversed, expanded or misaligned, in any mixture.
+// The tensor may be permuted, sliced, reversed, expanded or misaligned, in any mixture.
 TestTensor MakeWithRandomStrides(ElementType type, const Indices& shape, bool allow_expanded,
                                  Random& random);
 Indices RandomShape(std::int64_t max_elements, Random& random);

@@ -1,5 +1,5 @@
-// The daemon and its client over real sockets and gRPC. Producers are stand-ins, so that a test can
-// hold one up; test/service/ runs the real ones.
+// Tests the daemon and its client over real sockets and gRPC. Producers are stand-ins, so that a
+// test can hold one up; test/service/ runs the real ones.
 #include "daemon/service/daemon.h"
 
 #include <sys/eventfd.h>

@@ -9,7 +9,8 @@
 
 namespace tensortap {
 
-// A new folder, removed with all that it holds.
+// Makes a temporary folder and removes it on destruction. It is never under Bazel's TEST_TMPDIR,
+// whose path is too long for a Unix socket.
 class ScratchFolder {
  public:
   ScratchFolder() {

@@ -15,7 +15,7 @@
 #include "common/base/text_file.h"
 #include "common/formats/json/json_document.h"
 #include "common/formats/runs/run_folder.h"
-#include "common/formats/runs/run_kinship.h"
+#include "common/formats/runs/run_matching.h"
 
 namespace tensortap::analysis {
 namespace {

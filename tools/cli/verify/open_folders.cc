@@ -64,7 +64,7 @@ std::optional<Writer> FindWriter(const fs::path& folder) {
 }
 
 bool HasLocks(const Writer& writer) {
-  const absl::StatusOr<UniqueFd> sign = writer.run.OpenSign(writer.rank, O_RDONLY);
+  const absl::StatusOr<UniqueFd> sign = writer.run.OpenPresenceFile(writer.rank, O_RDONLY);
   return !sign.ok() || flock(sign->get(), LOCK_SH | LOCK_NB) == 0 || errno == EWOULDBLOCK;
 }
 
@@ -93,7 +93,7 @@ std::set<fs::path> FindOpenFolders(const std::vector<fs::path>& folders) {
       open.insert(folder);
     }
   }
-  const auto deadline = std::chrono::steady_clock::now() + kDeadlySilence;
+  const auto deadline = std::chrono::steady_clock::now() + kHeartbeatTimeout;
   while (!watched.empty() && std::chrono::steady_clock::now() < deadline) {
     std::this_thread::sleep_for(kPollInterval);
     std::erase_if(watched, [&open](const Writer& writer) {

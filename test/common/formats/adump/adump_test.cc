@@ -30,7 +30,8 @@ using adump::Source;
 using enum adump::wire::DataType;
 using enum adump::wire::Format;
 
-// A file that holds `logical` as NC1HWC0. Its padding is NaN, or the largest unsigned integer.
+// Returns a file that holds `logical` as NC1HWC0. Its padding is NaN, or the largest unsigned
+// integer.
 std::string TiledFile(const TestTensor& logical, std::int32_t data_type) {
   const Shape& shape = logical.shape;
   const adump::wire::DumpData header = HeaderOf(AsNc1hwc0(shape), data_type);

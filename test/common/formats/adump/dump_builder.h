@@ -19,17 +19,17 @@ struct Described {
   std::int32_t groups = 0;
 };
 
-// With tiles of 16.
+// The tiles have 16 channels.
 Described AsNc1hwc0(const adump::Shape& nchw);
 Described AsFractalNz(const adump::Shape& matrices);
 
-// A header with one input, of the size that its shape takes.
+// Returns a header with one input, of the size that its shape takes.
 adump::wire::DumpData HeaderOf(const Described& tensor, std::int32_t data_type);
 
-// The header with its length before it. The payloads are to follow.
+// Returns the header with its length before it. The payloads are to follow.
 std::string Framed(const adump::wire::DumpData& header);
 
-// An unnamed file that holds `bytes`.
+// Returns an unnamed file that holds `bytes`.
 UniqueFd FileWith(std::string_view bytes);
 
 }  // namespace tensortap::testing

@@ -59,7 +59,7 @@ void CheckTensor(const adump::Source& source, const adump::Tensor& tensor) {
 }
 
 int DecodeFile(std::string_view bytes) {
-  // A copy of exactly that size, so that a sanitizer sees any read past its end.
+  // The copy has exactly that size, so that a sanitizer sees any read past its end.
   const std::vector<char> copy(bytes.begin(), bytes.end());
   const adump::Source source({copy.data(), copy.size()});
   const absl::StatusOr<adump::DumpFile> file = adump::ReadDumpFile(source);

@@ -1,4 +1,4 @@
-// The decoder's fuzz target. It aborts if the decoder contradicts itself.
+// This is the decoder's fuzz target. It aborts if the decoder contradicts itself.
 #ifndef TENSORTAP_TEST_COMMON_FORMATS_ADUMP_FUZZ_TARGET_H_
 #define TENSORTAP_TEST_COMMON_FORMATS_ADUMP_FUZZ_TARGET_H_
 
@@ -12,7 +12,7 @@ namespace tensortap::testing {
 // how many tensors it decoded.
 int DecodeEveryWay(std::string_view input);
 
-// A sound input of each kind.
+// Returns a valid input of each kind.
 std::vector<std::string> FuzzSeeds();
 
 }  // namespace tensortap::testing

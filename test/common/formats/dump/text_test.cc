@@ -44,7 +44,7 @@ std::string Describe(ElementType type, std::uint8_t rank, Extreme max, Extreme m
   return text;
 }
 
-// As docs/reference/format.md tells readers to.
+// Decodes a sketch as docs/reference/format.md tells readers to.
 Sketch DecodeSketch(std::string_view text) {
   const auto number = [](std::string_view digits) {
     constexpr std::string_view kAlphabet =

@@ -1,4 +1,4 @@
-// The journal, and stitching from it alone.
+// Tests the journal, and the stitching of files from it.
 #include "common/formats/journal/stitcher.h"
 
 #include <fcntl.h>
@@ -80,7 +80,7 @@ TEST_CASE_METHOD(StitcherTest, "The journal's file alone gives the same files") 
                   .key = 3,
                   .number = 1 | kListedInStacks,
                   .text = "\"open\"\n\"open\":{}"});
-  // Enough that the first pieces have left memory.
+  // These pieces are enough to push the first ones out of memory.
   for (std::uint64_t key = 10; key < 110; ++key) {
     AppendRecord(key, 100'000);
     REQUIRE(journal.Commit().ok());

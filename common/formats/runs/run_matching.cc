@@ -1,4 +1,4 @@
-#include "common/formats/runs/run_kinship.h"
+#include "common/formats/runs/run_matching.h"
 
 #include "common/host/process_id.h"
 

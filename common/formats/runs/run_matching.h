@@ -1,8 +1,8 @@
 // Decides from their launchers' settings whether two processes belong to the same job or run.
 //
 // A job is one launch by its user. A launcher may restart the job, and each attempt is one run.
-#ifndef TENSORTAP_COMMON_FORMATS_RUNS_RUN_KINSHIP_H_
-#define TENSORTAP_COMMON_FORMATS_RUNS_RUN_KINSHIP_H_
+#ifndef TENSORTAP_COMMON_FORMATS_RUNS_RUN_MATCHING_H_
+#define TENSORTAP_COMMON_FORMATS_RUNS_RUN_MATCHING_H_
 
 #include "common/formats/runs/run_records.pb.h"
 
@@ -25,4 +25,4 @@ bool IsLaterAttempt(const runs::Member& later, const runs::Member& earlier, bool
 
 }  // namespace tensortap
 
-#endif  // TENSORTAP_COMMON_FORMATS_RUNS_RUN_KINSHIP_H_
+#endif  // TENSORTAP_COMMON_FORMATS_RUNS_RUN_MATCHING_H_
