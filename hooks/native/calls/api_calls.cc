@@ -50,7 +50,7 @@ PyObject* ApiCalls::Handle(const Api& api, const Invocation& invocation) {
     if (name == nullptr) return;
     EnterCall(context_, *name, stack, arguments, forward);
     if (kernel_dump_ != nullptr) graph_mark = kernel_dump_->BeforeCall(forward.call);
-    if (IsRerun(api, forward.call)) {
+    if (ShouldRerun(api, forward.call)) {
       rerun = BeginRerun(begin_rerun_, name->text, forward.call, api.callable, passed);
     }
     watch = autograd_.WatchApi(name->text, arguments);
@@ -73,7 +73,7 @@ PyObject* ApiCalls::Handle(const Api& api, const Invocation& invocation) {
   return result;
 }
 
-bool ApiCalls::IsRerun(const Api& api, const tt_call& call) const {
+bool ApiCalls::ShouldRerun(const Api& api, const tt_call& call) const {
   return begin_rerun_ != nullptr && call.wanted != 0 &&
          (api.behaviour == ApiBehaviour::kOrdinary ||
           api.behaviour == ApiBehaviour::kCallsReceiver);

@@ -69,7 +69,7 @@ class ApiCalls {
     std::size_t unfinished = 0;
   };
 
-  [[nodiscard]] bool IsRerun(const Api& api, const tt_call& call) const;
+  [[nodiscard]] bool ShouldRerun(const Api& api, const tt_call& call) const;
   CallName* NameAt(const Api& api, const StackNode& stack);
   CallName* NameBy(PyObject* naming, PyObject* callee);
   // Ends the call's record, or returns false if its asynchronous work is not done yet.

@@ -1,4 +1,4 @@
-// At level L2, has the device's kernels dumped during the API call that the config names.
+// At level L2, dumps the kernels that run during the API call that the config names.
 #ifndef TENSORTAP_HOOKS_NATIVE_CALLS_API_KERNEL_DUMP_H_
 #define TENSORTAP_HOOKS_NATIVE_CALLS_API_KERNEL_DUMP_H_
 

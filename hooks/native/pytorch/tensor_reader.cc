@@ -22,8 +22,8 @@ const DLPackExchangeAPI* ExchangeApiIn(PyObject* capsule) {
   return usable ? api : nullptr;
 }
 
-// Packages replace torch.Tensor's attributes: transfer_to_npu makes `is_cuda` true on an NPU. Its
-// base class is written in C, and nothing can change that.
+// Packages replace torch.Tensor's attributes. For example, transfer_to_npu makes `is_cuda` true on
+// an NPU. The base class is written in C, so no package can change its attributes.
 PyRef TensorBase(PyObject* callbacks) { return Attribute(callbacks, "tensor_base"); }
 
 bool IsComplex(tt_element_type type) {
@@ -59,8 +59,8 @@ TorchTensorReader::TorchTensorReader(tt_session* session, PyObject* callbacks)
   FindInTorch("torch_parallel_for", parallel_for_);
 }
 
-// Once GNU's OpenMP has started its pool, a forked child that uses it hangs. So we must not be the
-// first to use it, and a large gradient shows that torch has.
+// Once GNU's OpenMP has started its thread pool, a forked child that uses the pool hangs. So we
+// must not be the first to use it. A large gradient in a backward pass shows that torch has.
 tt_parallel_for TorchTensorReader::BorrowThreads() {
   if (thread_with_pool_ != std::this_thread::get_id()) {
     if (ToInteger(Call(current_backward_pass_)) < 0) return nullptr;
@@ -78,7 +78,7 @@ PyRef TorchTensorReader::BeginIsolation() {
 }
 
 void TorchTensorReader::EndIsolation(PyRef token) {
-  exit_guard_(token);  // It ignores its arguments.
+  exit_guard_(token);  // The guard's __exit__ needs no arguments.
   spare_guards_.push_back(std::move(token));
 }
 

@@ -28,7 +28,7 @@ class TorchTensorReader final : public TensorReader {
   PyRef BeginIsolation() override;
   void EndIsolation(PyRef token) override;
 
-  // Empty for a tensor that isn't plain.
+  // Returns nothing for a tensor that isn't plain.
   std::optional<Geometry> GeometryOf(PyObject* tensor);
 
  private:
@@ -40,7 +40,7 @@ class TorchTensorReader final : public TensorReader {
   DtypeTable dtypes_;
   DirectReader direct_;
   PyRef exchange_capsule_;
-  const DLPackExchangeAPI* exchange_ = nullptr;  // Null in torch before 2.10.
+  const DLPackExchangeAPI* exchange_ = nullptr;  // This is null before torch 2.10.
   std::uint32_t type_name_;
 
   Accessor dtype_;
@@ -58,7 +58,7 @@ class TorchTensorReader final : public TensorReader {
   Accessor storage_bytes_;
 
   PyRef current_backward_pass_;
-  tt_parallel_for parallel_for_ = nullptr;  // Null in torch before 2.10.
+  tt_parallel_for parallel_for_ = nullptr;  // This is null before torch 2.10.
   std::thread::id thread_with_pool_;
 
   PyRef guard_type_;

@@ -5,7 +5,8 @@
 
 namespace tensortap {
 
-// Finds a function of torch's stable C ABI. False, with `function` null, if this torch lacks it.
+// Finds a function of torch's stable C ABI. If this torch lacks the function, the result is false
+// and `function` is null.
 template <typename Function>
 bool FindInTorch(const char* name, Function& function) {
   void* const library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
