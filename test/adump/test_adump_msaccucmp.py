@@ -15,7 +15,7 @@ from support.ascend.host import write_kernel_file, write_kernel_files
 from support.ascend.ops import Op, Tensor, cast
 from support.parts import part
 
-pytestmark = pytest.mark.xdist_group("msaccucmp")
+pytestmark = [pytest.mark.release, pytest.mark.xdist_group("msaccucmp")]
 
 
 PARSER = "libascend_dump_parser.so"
@@ -92,7 +92,6 @@ def test_each_layout_that_it_converts(msaccucmp, tmp_path, target, shapes):
         np.testing.assert_array_equal(array, tensor.array, strict=True)
 
 
-@pytest.mark.release
 def test_each_type_that_it_reads(msaccucmp, tmp_path):
     names = ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "?", "c8", "c16"]
     tensors = [Tensor(np.abs(values((2, 5), "f4")).astype(name)) for name in names]
@@ -109,7 +108,6 @@ def test_each_type_that_it_reads(msaccucmp, tmp_path):
     compare(msaccucmp, tmp_path, tensors, [Tensor(c, dtype=name) for name, c in narrow.items()])
 
 
-@pytest.mark.release
 def test_both_layouts_of_overflow_records(msaccucmp, tmp_path):
     layouts = [{"overflow_layout": "old"}] + [
         {"overflow_layout": "new", "overflow_unit": unit, "overflow_version": version}

@@ -68,8 +68,7 @@ def test_file_as_an_editor_saves_it(good, tmp_path, encoding):
 
 def test_random_damage_never_crashes_a_reader_or_makes_different_runs_agree(good, tmp_path):
     draw = random.Random(0)
-    parents = {name: draw.choice(NAMES) for name in NAMES}
-    bad = write_dump(tmp_path / "bad", chain(NAMES, 2), construct=parents)
+    bad = write_dump(tmp_path / "bad", chain(NAMES, 2))
     oddities = [None, -1, 1e308, NAN, "", [], {}, [[]], 2**70, True, {"type": "x"}, "inf"]
 
     def damaged(value):
@@ -86,6 +85,22 @@ def test_random_damage_never_crashes_a_reader_or_makes_different_runs_agree(good
         assert compared.returncode in (1, 2), compared.stdout + bad.read_text()
         assert tensortap("nan", bad).returncode in (0, 1, 2)
         assert tensortap("show", bad, "--records").returncode in (0, 2)
+
+
+def test_calls_that_are_their_own_ancestors_hide_no_difference(good, tmp_path):
+    draw = random.Random(0)
+    parents = {name: draw.choice(NAMES) for name in NAMES}
+    bad = write_dump(tmp_path / "bad", chain(NAMES, 2), construct=parents)
+    tensortap("compare", good, bad, "--html", tmp_path / "report.html", status=1)
+    assert verdict("nan", bad)["found"] is False
+    tensortap("show", bad, "--records", status=0)
+
+
+@pytest.mark.xfail(strict=True, reason="compare takes a step's last unpaired calls for logging")
+def test_runs_whose_last_calls_have_no_partner_and_other_results_do_not_agree(good, tmp_path):
+    names = NAMES[:2] + [f"Torch.sin.{n}.forward" for n in range(4)]
+    bad = write_dump(tmp_path / "bad", chain(names, wrong_from=2))
+    assert verdict("compare", good, bad)["diverged"] is not False
 
 
 @pytest.mark.parametrize("seed", range(10))

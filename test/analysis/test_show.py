@@ -77,6 +77,8 @@ def test_names_stay_text(run):
 
 
 def test_mistakes(run):
-    assert "is not a valid condition" in tensortap("show", run, "--where", "nrom>1", status=2).stderr
+    assert (
+        "is not a valid condition" in tensortap("show", run, "--where", "nrom>1", status=2).stderr
+    )
     assert "--step" in tensortap("show", run, "--step", "x", status=2).stderr
     assert "no dump of rank 3" in tensortap("show", run, "--rank", 3, status=2).stderr

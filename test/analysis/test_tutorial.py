@@ -1,10 +1,10 @@
 """The hunt of docs/guides/tutorial.md."""
 
 import re
-import sys
 from pathlib import Path
 
 from support.cli import tensortap
+from support.warm_python import warm_python
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -16,7 +16,7 @@ def test_the_hunt_goes_as_told(tmp_path):
     runs = {"good": (script,), "bad": (script, "--ported"), "mended": (mended, "--ported")}
     for name, (text, *flags) in runs.items():
         (tmp_path / "hunt.py").write_text(text)
-        command = [sys.executable, tmp_path / "hunt.py", *flags]
+        command = [*warm_python(), tmp_path / "hunt.py", *flags]
         tensortap("run", "--out", tmp_path / name, "--", *command, status=0)
     lines = tensortap("compare", tmp_path / "good", tmp_path / "bad", status=1).stdout.splitlines()
     for line in lines[:2] + lines[4:7]:

@@ -16,6 +16,9 @@ from support.paths import import_path
 from support.pytorch.rig import PytorchRig
 from support.pytorch.transformer import loss_of, make_training, norms
 
+pytestmark = pytest.mark.release
+
+
 CASES = {
     "deepspeed": [
         *(f"{stage}-float32" for stage in range(4)),

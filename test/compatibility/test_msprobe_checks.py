@@ -83,6 +83,7 @@ def test_the_probes_tables_and_signs(runs, level):
             assert_same_rows(table(path), table(theirs[name]))
 
 
+@pytest.mark.release
 def test_the_similarities_of_two_probes(runs, peer_path, tmp_path):
     for name, step in (("a", "step0"), ("b", "step1")):
         shutil.copytree(runs[0] / "L2/rank0" / step, tmp_path / name / "rank0/step0")
@@ -103,6 +104,7 @@ def test_the_fragile_calls(runs):
     assert_same_rows(ours, theirs)
 
 
+@pytest.mark.release
 def test_the_graders_verdicts_and_metrics(peer_path, tmp_path):
     run(tmp_path, peer_path, Path(__file__).with_name("grade_both_ways.py"))
 

@@ -5,6 +5,11 @@ import pytest
 from support.suites import assert_script_passes
 
 
+def test_the_first_conformance_scenario(shared):
+    assert_script_passes(shared / "conformance/run", "01_mlp_levels")
+
+
+@pytest.mark.release
 def test_conformance(shared):
     assert_script_passes(shared / "conformance/run")
 

@@ -1,3 +1,5 @@
+import importlib
+
 import pytest
 import torch
 
@@ -6,6 +8,8 @@ from support.parts import part
 from support.pytorch.rig import ON_NPU, USE_DEVICE, PytorchRig
 
 exec(USE_DEVICE)
+# Optimizers import this, and each fork would otherwise wait for it.
+importlib.import_module("torch._dynamo")
 
 
 def pytest_runtest_setup(item):

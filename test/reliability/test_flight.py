@@ -12,20 +12,26 @@ import pytest
 from support.dump_files import contents, gaps, read_dump, read_manifest
 from support.processes import kill, program
 from support.waiting import PATIENCE, eventually
+from support.warm_python import warm_python
 
 SCRIPT = Path(__file__).with_name("flight_trainer.py")
 
 
 def start_job(
-    rig, flight=None, variables=None, *, level="mix", task="flight", launcher=(), **options
+    rig, flight=None, variables=None, *, level="mix", task="flight", python=None, **options
 ):
     config = {"task": task, "level": level, "dump_path": str(rig.dump)}
     config[task] = {"window": 3, **(flight or {})} if task == "flight" else {}
     (rig.folder / "config.json").write_text(json.dumps(config))
-    command = [program("tensortap"), "run", "--config", "config.json", "--", sys.executable]
-    return rig.start(
-        *command, *launcher, SCRIPT, json.dumps(options), variables=variables, stdin=-1
-    )
+    command = [
+        program("tensortap"),
+        "run",
+        "--config",
+        "config.json",
+        "--",
+        *(python or warm_python()),
+    ]
+    return rig.start(*command, SCRIPT, json.dumps(options), variables=variables, stdin=-1)
 
 
 def end_job(trainer, status=0):
@@ -99,9 +105,12 @@ def test_a_scaler_in_float32_sets_it_off_at_most_twice(rig):
     assert len(notices) <= 2
 
 
-@pytest.mark.parametrize("task", ["flight", "overflow_check"])
+@pytest.mark.parametrize(
+    "task", ["flight", pytest.param("overflow_check", marks=pytest.mark.release)]
+)
 def test_a_healthy_fsdp_job_has_no_nan(rig, task):
-    launcher = [
+    torchrun = [
+        sys.executable,
         "-m",
         "torch.distributed.run",
         "--standalone",
@@ -111,7 +120,7 @@ def test_a_healthy_fsdp_job_has_no_nan(rig, task):
     trainer = start_job(
         rig,
         task=task,
-        launcher=launcher,
+        python=torchrun,
         steps=2,
         fsdp=True,
         variables={"GLOO_SOCKET_IFNAME": "lo"},

@@ -1,4 +1,4 @@
-"""Memory over many steps. LONG_RUN_STEPS says how many."""
+"""No process's memory grows over many steps. LONG_RUN_STEPS sets the release tier's number."""
 
 import os
 import re
@@ -10,7 +10,7 @@ import pytest
 from support.parts import part
 from support.processes import link_of
 
-STEPS = int(os.environ.get("LONG_RUN_STEPS", "2500"))
+LONG_RUN_STEPS = int(os.environ.get("LONG_RUN_STEPS", "20000"))
 SCRIPT = """
 import sys, torch
 from tensortap.pytorch import PrecisionDebugger
@@ -28,7 +28,7 @@ for step in range(1, steps + 1):
         print("here", flush=True)
         sys.stdin.readline()
 """
-# An allocator may vary by this much. A leak of 16 bytes a step exceeds it in 100,000 steps.
+# An allocator may vary by this much. A leak of 66 bytes a step exceeds it in 20,000 steps.
 SLACK_KIB = 1024
 
 
@@ -36,13 +36,14 @@ def private_kib(pid):
     return int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
 
 
+@pytest.mark.parametrize("steps", [1500, pytest.param(LONG_RUN_STEPS, marks=pytest.mark.release)])
 @pytest.mark.parametrize("task", ["statistics", "flight"])
-def test_memory_stays_flat(rig, task):
+def test_memory_stays_flat(rig, task, steps):
     # Syncs do nothing here, since some disks take milliseconds to delete each file that was synced.
     variables = rig.private_daemons({"LD_PRELOAD": str(part("libpower_cut.so"))})
     variables["TENSORTAP_KEEP_STEPS"] = "3"
     trainer = rig.start(
-        sys.executable, "-c", SCRIPT, str(STEPS), task, variables=variables, stdin=-1
+        sys.executable, "-c", SCRIPT, str(steps), task, variables=variables, stdin=-1
     )
     sizes = []
     for _ in range(2):

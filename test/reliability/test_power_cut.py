@@ -3,7 +3,6 @@
 import errno
 import random
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -14,6 +13,7 @@ from support.forgetful_disk import ForgetfulDisk, lost, restore
 from support.parts import part
 from support.processes import is_running, open_files
 from support.waiting import eventually
+from support.warm_python import warm_python
 
 NPY = {"framework": "mindspore", "elements": 300}
 UNSYNCED = ".tensortap-unsynced-*"
@@ -113,7 +113,7 @@ def test_the_flight_recorders_steps_are_synced_while_the_job_hangs(rig, disk):
 def test_the_training_checks_files_are_synced(rig, disk):
     script = Path(__file__).with_name("checks_trainer.py")
     daemons = rig.private_daemons(disk.variables)
-    trainer = rig.start(sys.executable, script, disk.folder, variables=daemons, stdin=-1)
+    trainer = rig.start(*warm_python(), script, disk.folder, variables=daemons, stdin=-1)
     for _ in range(4):
         rig.reach(trainer, "here")
         eventually(lambda: lost(disk) == [])

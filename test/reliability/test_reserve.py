@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -13,6 +12,7 @@ from support.fault_rig import TENSORS
 from support.parts import part
 from support.processes import kill
 from support.waiting import eventually
+from support.warm_python import warm_python
 
 BLOCK = 4096
 MIB = 1 << 20
@@ -206,7 +206,7 @@ def test_the_flight_recorder_writes_the_newest_steps_that_fit(rig, room):
 def test_the_training_checks_list_the_steps_that_they_leave_out_and_still_alert(rig):
     disk = make_disk(rig, 4 * MIB)
     script = Path(__file__).with_name("checks_trainer.py")
-    trainer = rig.start(sys.executable, script, disk.folder, variables=disk.variables, stdin=-1)
+    trainer = rig.start(*warm_python(), script, disk.folder, variables=disk.variables, stdin=-1)
     rig.reach(trainer, "here")
     checkpoint = disk.fill(leaving=100_000)
     for _ in range(2):

@@ -90,7 +90,8 @@ def test_text_gives_each_remedy_under_its_problem(rig):
     result = rig.run("tensortap", "doctor", "--only", "CANN,python")
     assert result.returncode == 1
     assert result.stdout.splitlines()[-4:] == [
-        "failed   cann                   libascendcl.so was not found. It is needed only for level L2 on NPUs",
+        "failed   cann                   libascendcl.so was not found. "
+        "It is needed only for level L2 on NPUs",
         "                                Install CANN, and source its set_env.sh.",
         "",
         "1 failure, 0 warnings.",

@@ -2,7 +2,6 @@
 
 import json
 import socket
-import sys
 from pathlib import Path
 
 import pytest
@@ -13,6 +12,7 @@ from selenium.webdriver.support.select import Select
 from support.processes import free_port, program
 from support.training_job import SLOW, TRAIN, await_ranks, finish, start_idle
 from support.waiting import eventually
+from support.warm_python import warm_python
 
 # This script finds a point just inside the leftmost shape of a colour, relative to the middle.
 FIND_COLOUR = """
@@ -99,7 +99,7 @@ def test_a_nan_shows_in_the_table_the_map_and_the_chart_without_a_reload(rig, pa
     assert "No job is attached" in page.text("main")
 
     run = [program("tensortap"), "run", "--level", "mix", "--step", "0-1,4-6", "--"]
-    job = rig.start(*run, sys.executable, TRAIN, "8", "--nan-at", "5", variables=as_rank(0, 2))
+    job = rig.start(*run, *warm_python(), TRAIN, "8", "--nan-at", "5", variables=as_rank(0, 2))
     assert job.wait(SLOW) == 0
     page.await_text("#job-state", "ended")
 

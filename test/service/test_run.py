@@ -55,7 +55,15 @@ def launchers(services):
     }
 
 
-@pytest.mark.parametrize("launcher", ["torchrun", "mpirun", "accelerate", "spawn", "fork"])
+@pytest.mark.parametrize(
+    "launcher",
+    [
+        "torchrun",
+        "mpirun",
+        "fork",
+        *(pytest.param(name, marks=pytest.mark.release) for name in ("accelerate", "spawn")),
+    ],
+)
 def test_each_rank_below_a_launcher_is_dumped(rig, services, launcher):
     command = launchers(services)[launcher]
 

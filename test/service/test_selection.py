@@ -1,12 +1,12 @@
 """Steps far from 0 can be selected, and "dump_enable": false selects none."""
 
 import json
-import sys
 
 import pytest
 
 from support.dump_files import steps_by_rank
 from support.training_job import TRAIN, await_ranks, finish, start_idle
+from support.warm_python import warm_python
 
 FAR = 2**53 + 1  # A double can't hold it.
 
@@ -18,7 +18,7 @@ def write_config(rig, **settings):
 def test_run_and_the_analysis_select_the_steps_of_a_resumed_job(rig):
     flags = ["--init-step", f"0{FAR}", "--step", f"{FAR},{FAR + 2}-{2**62 - 1}", "--out", "out"]
 
-    result = rig.run("tensortap", "run", *flags, sys.executable, TRAIN, "4")
+    result = rig.run("tensortap", "run", *flags, *warm_python(), TRAIN, "4")
 
     assert result.returncode == 0, result.stderr
     assert steps_by_rank(rig.folder / "out") == {"rank": [FAR, FAR + 2, FAR + 3]}

@@ -1,5 +1,6 @@
 """A process has one debugger, so each test that makes one runs in a fork of its own."""
 
+import gc
 import os
 import pickle
 import signal
@@ -31,6 +32,7 @@ def run_in_fork(pyfuncitem, seed):
 
 def _run(test, arguments, seed):
     signal.alarm(TIMEOUT_SECONDS)
+    gc.freeze()  # Otherwise the collector would copy every page of the parent's objects.
     seed(0)
     try:
         test(**arguments)

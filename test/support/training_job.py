@@ -1,9 +1,8 @@
 """Starts and ends programs/train.py, a PyTorch job that knows nothing of tensortap."""
 
-import sys
-
 from support.paths import PROGRAMS
 from support.waiting import eventually
+from support.warm_python import warm_python
 
 TRAIN = str(PROGRAMS / "train.py")
 ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
@@ -17,7 +16,7 @@ def preload_path(rig):
 def start_idle(rig, *arguments, variables=None):
     """Starts a job under LD_PRELOAD alone, which trains until the file `stop` appears."""
     variables = {"LD_PRELOAD": preload_path(rig), **(variables or {})}
-    return rig.start(sys.executable, TRAIN, "100000000", *arguments, variables=variables)
+    return rig.start(*warm_python(), TRAIN, "100000000", *arguments, variables=variables)
 
 
 def await_ranks(rig, count, *flags, past_step=0):

@@ -6,6 +6,7 @@ Each line of standard input names a case: a key of FAULTS or CONTROLS, then opti
 `@level` and `@task`. The runs are forks of this process, so that torch is imported only once.
 """
 
+import gc
 import json
 import os
 import sys
@@ -296,6 +297,7 @@ if __name__ == "__main__":
 
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
+    gc.freeze()  # Otherwise each fork's collector would copy every page of torch's objects.
     for case in map(str.strip, sys.stdin):
         words = case.split("@")
         name, seed, level, task = words + ["", "0", "mix", "statistics"][len(words) :]
