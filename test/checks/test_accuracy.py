@@ -80,7 +80,7 @@ def test_what_was_not_checked_does_not_pass_for_sound(rig):
     with rig.debugger(level="L1").record():
         torch.ones(3).div(torch.tensor([-1.0, 0, 1]))
     said = rig.command("run_overflow_check", "-api_info", DUMP).stdout
-    assert "Tensor.div.0: The dump has it overflow, and the replay doesn't" in said
+    assert "Tensor.div.0: The call overflows in the dump, but not in the replay" in said
     said = rig.command("run_ut", "-api_info", DUMP, "--recorded", "-o", "out", status=2).stderr
     assert "No call could be checked" in said and "task tensor" in said
 

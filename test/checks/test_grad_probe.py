@@ -106,7 +106,7 @@ def test_a_flipped_gradient_is_found_and_a_twin_run_agrees(rig):
     (same,) = GradComparator.compare_distributed(good, twin, rig.folder / "same").values()
     assert {share for row in same.values() for share in row.values()} == {1}
     said = rig.command("grad_compare", good, rig.dump_path, "-o", "out").stdout
-    assert "The least alike is blocks.0.proj.weight, with 0.00% at step 0" in said
+    assert "The lowest agreement is in blocks.0.proj.weight, with 0.00% at step 0" in said
     rows = table(rig.folder / "out/rank0/similarities.csv")
     assert column(rows, "0", "step") == dict(zip([*chosen, "summary"], [1, 0, 1, 0.8], strict=True))
     picture = rig.folder / "out/rank0/similarities_picture/summary_similarities.png"

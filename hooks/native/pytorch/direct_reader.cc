@@ -10,7 +10,7 @@ namespace tensortap {
 namespace {
 
 constexpr std::size_t kMaxKinds = 64;
-// No release of torch has smaller objects than these.
+// No release of torch has objects smaller than these sizes, so the search stays inside them.
 constexpr std::size_t kObjectWords = (sizeof(PyObject) / sizeof(void*)) + 2;
 constexpr std::size_t kImplementationWords = 24;
 
@@ -85,12 +85,13 @@ bool DirectReader::Read(PyObject* tensor, TensorFacts& facts) const {
   view.data = data;
   facts.labels.dtype_name = kind->dtype_name;
   const auto size = static_cast<std::int64_t>(tt_element_size(view.element_type));
-  return reinterpret_cast<std::intptr_t>(data) > offset * size;  // Or else its storage has none.
+  // A lower address means that the storage has no memory.
+  return reinterpret_cast<std::intptr_t>(data) > offset * size;
 }
 
 void DirectReader::Learn(PyObject* tensor, const TensorFacts& facts) {
   if (!can_learn_) return;
-  can_learn_ = false;  // For good, if anything is amiss.
+  can_learn_ = false;  // If any check below fails, learning stays off for good.
   Kind kind{.keys = 0,
             .scalar_type = 0,
             .element_type = facts.view.element_type,

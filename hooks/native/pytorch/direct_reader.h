@@ -1,9 +1,10 @@
 // Reads a tensor through torch's stable C functions, several times faster than through Python.
 //
-// Those check nothing that we need, and log what they can't read. So this serves only for tensors
-// with the dispatch keys and dtype of one that the careful reader has accepted: the keys tell the
-// device, the layout, lazy negation and every kind of wrapper. Where the keys lie in memory is
-// found, and checked again, against what torch says of each tensor that is learnt from.
+// Those functions don't check that a tensor is plain, and they log an error for one that they can't
+// read. So they are used only for a tensor with the same dispatch keys and dtype as one that
+// TorchTensorReader has already accepted through Python. The keys identify the device, the layout,
+// lazy negation and every kind of wrapper. Their place in memory is found by searching for the
+// value that torch reports, and is checked again for each new kind of tensor.
 #ifndef TENSORTAP_HOOKS_NATIVE_PYTORCH_DIRECT_READER_H_
 #define TENSORTAP_HOOKS_NATIVE_PYTORCH_DIRECT_READER_H_
 
@@ -23,13 +24,15 @@ class DirectReader {
  public:
   explicit DirectReader(PyObject* callbacks);
 
-  // Fills the view and the dtype's name. False for a tensor that must be read carefully.
+  // Fills the view and the dtype's name. Returns false if the tensor must be read through Python.
   bool Read(PyObject* tensor, TensorFacts& facts) const;
-  // `facts` are the careful reader's, for a tensor that has elements.
+  // Accepts this kind of tensor from now on. `facts` were read through Python from a tensor that
+  // has elements.
   void Learn(PyObject* tensor, const TensorFacts& facts);
 
  private:
-  // The handle is the address of a pointer to the tensor's implementation. 0 is success.
+  // The handle is the address of a pointer to the tensor's implementation. A getter returns 0 on
+  // success.
   template <typename Value>
   using Getter = std::int32_t (*)(const void* handle, Value* value);
 
@@ -53,7 +56,8 @@ class DirectReader {
   Getter<std::int64_t> get_storage_bytes_ = nullptr;
   Getter<void*> get_data_ = nullptr;
 
-  // In words, within the Python object and within the implementation. Valid once a kind is known.
+  // These are offsets in words, within the Python object and within the implementation. They are
+  // valid once a kind is known.
   std::size_t handle_place_ = 0;
   std::size_t keys_place_ = 0;
   std::vector<Kind> kinds_;

@@ -125,7 +125,7 @@ def test_the_probe_finds_a_flipped_gradient(rig):
 
     in_fork(run, lambda gradients: (*gradients[:-1], -gradients[-1]))
     said = rig.command("grad_compare", "dump/earlier_runs/1", "dump").stdout
-    assert "The least alike is head.bias, with 0.00% at step 0" in said
+    assert "The lowest agreement is in head.bias, with 0.00% at step 0" in said
 
 
 @pytest.mark.parametrize("stage", ["forward", "backward"])
