@@ -21,10 +21,8 @@ struct NanSearch {
   }
 
   std::optional<NanOrigin> first;
-  std::string
-      // The folder that has `first`, such as "earlier_runs/1". It is empty for the dump path
-      // itself.
-      folder;
+  // The folder that has `first`, such as "earlier_runs/1". It is empty for the dump path itself.
+  std::string folder;
   std::vector<Place> later;  // The first call with a NaN or Inf on each of the other ranks.
   std::uint64_t dumps = 0;
   std::uint64_t records = 0;
