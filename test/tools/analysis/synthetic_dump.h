@@ -18,7 +18,7 @@
 #include "absl/strings/str_join.h"
 #include "client/stats/statistics.h"
 #include "common/formats/dump/tensor_text.h"
-#include "common/formats/json/real_text.h"
+#include "common/formats/json/json_text.h"
 
 namespace tensortap::synthetic {
 
@@ -56,6 +56,12 @@ inline Tensor Scaled(Tensor tensor, float factor) {
   return tensor;
 }
 
+inline std::string RealJson(double number) {
+  std::string json;
+  AppendReal(number, json);
+  return json;
+}
+
 inline std::string TensorJson(const Tensor& tensor, std::string_view dtype) {
   const std::int64_t size = std::ssize(tensor);
   const std::int64_t stride = 1;
@@ -67,9 +73,9 @@ inline std::string TensorJson(const Tensor& tensor, std::string_view dtype) {
   char extras[kMaxStatisticsBytes];
   const char* const last_comma = PutExtraStatistics(statistics, extras) - 1;
   return absl::StrCat(R"({"type":"torch.Tensor","dtype":")", dtype, R"(","shape":[)", size,
-                      R"(],"Max":)", PythonReal(statistics.max.real), R"(,"Min":)",
-                      PythonReal(statistics.min.real), R"(,"Mean":)", PythonReal(statistics.mean),
-                      R"(,"Norm":)", PythonReal(statistics.norm), R"(,"tensortap":{)",
+                      R"(],"Max":)", RealJson(statistics.max.real), R"(,"Min":)",
+                      RealJson(statistics.min.real), R"(,"Mean":)", RealJson(statistics.mean),
+                      R"(,"Norm":)", RealJson(statistics.norm), R"(,"tensortap":{)",
                       std::string_view(extras, last_comma), "}}");
 }
 
@@ -77,7 +83,7 @@ inline std::string RecordJson(const Record& record, std::size_t index) {
   std::string json = absl::StrCat("\"", record.name, R"(":{"input_args":[)",
                                   TensorJson(record.input, "torch.float32"));
   if (record.scalar) {
-    absl::StrAppend(&json, R"(,{"type":"float","value":)", PythonReal(*record.scalar), "}");
+    absl::StrAppend(&json, R"(,{"type":"float","value":)", RealJson(*record.scalar), "}");
   }
   absl::StrAppend(&json, R"(],"output":[)", TensorJson(record.output, record.dtype), "],");
   if (!record.weight.empty()) {
