@@ -15,7 +15,8 @@ namespace tensortap {
 namespace {
 
 constexpr char kReplayedJournalName[] = ".journal.new";
-// A smaller journal isn't worth keeping for the next step, and a larger takes too much room.
+// Only a journal within these sizes is kept for the next step to overwrite. A smaller one would
+// save too little, and a larger one takes too much room.
 constexpr std::uint64_t kMinSpareBytes = std::uint64_t{1} << 20;
 constexpr std::uint64_t kMaxSpareBytes = std::uint64_t{256} << 20;
 
@@ -89,7 +90,7 @@ absl::Status StepOutput::Commit() {
   const absl::Status status = journal_.Commit();
   // Publish has already said why there is no file.
   if (status.ok() || !journal_.has_file()) return absl::OkStatus();
-  warm_.GiveUp();  // The journal has the first claim on the disk.
+  warm_.GiveUp();  // The journal needs the disk's room more than the prepared files do.
   return {status.code(), absl::StrCat(status.message(), ", in ", folder_->path())};
 }
 

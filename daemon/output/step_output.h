@@ -77,7 +77,7 @@ class StepOutput {
   // Writes the journal's new pieces to its file.
   absl::Status Commit();
 
-  // For idle moments: shortens the next Publish.
+  // Prepares pages for the step's files, which shortens the next Publish. Call it in idle moments.
   void WarmUp();
 
   // Brings the files and the manifest up to date, writing only those that would change. It adds

@@ -50,7 +50,7 @@ class StepSyncer {
   // step's manifest says so.
   absl::Status RemoveSyncedJournals();
 
-  // Null if there is none.
+  // Returns the spare journal, or null if there is none.
   std::unique_ptr<SpareJournal> TakeSpare() { return std::move(spare_); }
 
   // Returns once everything is synced and no journal is left, or after `timeout`.

@@ -15,9 +15,9 @@
 #include "absl/crc/crc32c.h"
 #include "common/files/unsynced_paths.h"
 #include "daemon/ring/ring_reader.h"
+#include "daemon/session/drain_limiter.h"
 #include "daemon/session/ring_session.h"
 #include "daemon/session/step_factory.h"
-#include "daemon/session/turns.h"
 #include "daemon/step/config_registry.h"
 #include "daemon/step/session_state.h"
 #include "daemon/step/status_board.h"
@@ -33,7 +33,7 @@ namespace {
 constexpr std::chrono::microseconds kRecordingPoll(1000);
 constexpr int kTrainersPerPoll = 2;
 constexpr int kMaxPollFactor = 50;
-constexpr int kBatchesPerTurn = 8;
+constexpr int kBatchesPerPermit = 8;
 constexpr std::chrono::microseconds kIdlePoll(500'000);
 
 // With SIGXFSZ blocked, a write past RLIMIT_FSIZE fails like any other instead of killing the
@@ -137,14 +137,14 @@ class ThreadedProducer final : public Producer {
     while (true) {
       const std::uint32_t doorbell = ring_->header().doorbell.load();
       if (finishing_.load()) return absl::OkStatus();
-      const absl::StatusOr<bool> has_more = DrainForATurn();
+      const absl::StatusOr<bool> has_more = DrainSomeBatches();
       if (!has_more.ok()) return has_more.status();
       RunFlightRequests();
       // The thread sleeps unless a full batch was waiting, since reading record by record would
       // cost a journal write for each.
       if (*has_more) continue;
       if (state_.open_step != nullptr &&
-          std::cmp_less(producers_running.load(), Turns::OfThisProcess().cores())) {
+          std::cmp_less(producers_running.load(), DrainLimiter::OfThisProcess().cores())) {
         state_.open_step->UseIdleTime();
       }
       FutexWait(ring_->header().doorbell, doorbell,
@@ -153,10 +153,10 @@ class ThreadedProducer final : public Producer {
   }
 
   // Returns whether the last batch was full.
-  absl::StatusOr<bool> DrainForATurn() {
-    std::optional<Turns::Turn> turn;
-    if (ring_->fill() > 0) turn.emplace(Turns::OfThisProcess());
-    for (int batch = 0; batch < kBatchesPerTurn; ++batch) {
+  absl::StatusOr<bool> DrainSomeBatches() {
+    std::optional<DrainLimiter::Permit> permit;
+    if (ring_->fill() > 0) permit.emplace(DrainLimiter::OfThisProcess());
+    for (int batch = 0; batch < kBatchesPerPermit; ++batch) {
       const std::uint64_t before = ring_->position();
       if (absl::Status status = session_.DrainBatch(); !status.ok()) return status;
       if (ring_->position() - before < session_.batch_bytes()) return false;

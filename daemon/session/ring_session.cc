@@ -67,10 +67,7 @@ absl::Status RingSession::DrainBatch() {
   }
   if (ring_.position() != start) Commit();
   for (SessionListener* listener : state_.listeners) listener->Tick();
-  if (state_.is_recording() || state_.storage.is_quiet()) state_.storage.RemoveSyncedJournals();
-  if (!step_ && state_.storage.is_quiet() && state_.storage.syncer().TakeSpare() != nullptr) {
-    state_.storage.syncer().SyncChanges();
-  }
+  state_.storage.RemoveUnneededFiles(state_.is_recording(), /*has_open_step=*/step_ != nullptr);
   state_.UpdateStatus();
   return absl::OkStatus();
 }

@@ -14,7 +14,7 @@
 
 #include "common/formats/journal/journal.h"
 #include "daemon/calls/record_feed.h"
-#include "daemon/session/turns.h"
+#include "daemon/session/drain_limiter.h"
 #include "daemon/step/step_rates.h"
 #include "test/daemon/support/fake_trainer.h"
 #include "test/daemon/support/scratch_folder.h"
@@ -111,16 +111,16 @@ TEST_CASE("Rates are over recent time, and a jump to a checkpoint's step is no s
   CHECK(status.seconds_in_step() == 1);
 }
 
-TEST_CASE("A thread that sleeps or spins through its turn holds up no other") {
+TEST_CASE("A thread that sleeps or spins while it has a permit holds up no other") {
   for (const bool spins : {false, true}) {
-    Turns turns(1);
+    DrainLimiter limiter(1);
     std::atomic<int> served = 0;
     std::vector<std::jthread> others;
-    const Turns::Turn stuck(turns);
+    const DrainLimiter::Permit stuck(limiter);
     others.reserve(4);
     for (int other = 0; other < 4; ++other) {
       others.emplace_back([&] {
-        const Turns::Turn turn(turns);
+        const DrainLimiter::Permit permit(limiter);
         ++served;
       });
     }
