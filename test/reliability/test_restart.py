@@ -232,7 +232,7 @@ def test_a_daemon_that_keeps_dying_at_one_record_is_given_up(rig):
 
     warnings = rig.train(variables=rig.private_daemons(*faults))
 
-    assert "10 in a row died" in warnings[-1]
+    assert "10 daemons in a row died" in warnings[-1]
     assert len((rig.folder / "starts").read_text()) == 11
 
 

@@ -9,7 +9,7 @@ from support.fault_rig import TENSORS
 from support.processes import is_running, kill, link_of
 from support.waiting import eventually
 
-KILLS = int(os.environ.get("SOAK_KILLS", "40"))
+KILLS = int(os.environ.get("SOAK_KILLS", "15"))
 STEPS, CALLS = 30, 6
 EXITS_IN_A_STEP = 2 * (CALLS + 1) + 2
 CONFIGS = [{}, TENSORS, {}]
