@@ -10,7 +10,6 @@
 #include "absl/strings/strip.h"
 #include "common/files/folder.h"
 #include "common/formats/journal/journal.h"
-#include "common/formats/journal/spare_journal.h"
 #include "common/formats/journal/unsynced_journal.h"
 #include "common/formats/manifest/manifest.h"
 #include "common/recovery/lost_writes.h"
@@ -31,10 +30,6 @@ bool HasStepFiles(const fs::path& folder) {
   return has(kManifestName) && (has("dump.json") || has("debug.json") || has(kJournalFileName));
 }
 
-bool IsStrayJournalName(std::string_view name) {
-  return name.starts_with(kSparePrefix) || name.starts_with(kUnsyncedJournalPrefix);
-}
-
 void Search(const fs::path& folder, DumpTree& tree) {
   if (IsRankFolderPath(folder) || HasStepFiles(folder)) {
     tree.rank_folders.push_back(folder);
@@ -46,9 +41,9 @@ void Search(const fs::path& folder, DumpTree& tree) {
     std::error_code gone;
     if (fs::is_directory(entry->symlink_status(gone))) {
       Search(entry->path(), tree);
-    } else if (IsStrayJournalName(entry->path().filename().native())) {
-      if (std::ranges::count(tree.folders_with_spares, folder) == 0)
-        tree.folders_with_spares.push_back(folder);
+    } else if (entry->path().filename().native().starts_with(kUnsyncedJournalPrefix)) {
+      if (std::ranges::count(tree.folders_with_journals, folder) == 0)
+        tree.folders_with_journals.push_back(folder);
     }
   }
   if (error)
@@ -82,11 +77,10 @@ absl::StatusOr<DumpTree> DumpTree::Find(const std::string& top) {
   return tree;
 }
 
-void DumpTree::RemoveAbandonedSpares() const {
-  for (const fs::path& path : folders_with_spares) {
+void DumpTree::RemoveLeftoverJournals() const {
+  for (const fs::path& path : folders_with_journals) {
     const absl::StatusOr<Folder> folder = Folder::OpenExisting(path);
     if (!folder.ok()) continue;
-    SpareJournal::RemoveAbandoned(*folder);
     RemoveOrphanedJournals(*folder);
   }
 }

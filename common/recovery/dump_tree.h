@@ -19,12 +19,12 @@ struct DumpTree {
   // InvalidArgument: `top` is not a folder, or holds no dump.
   static absl::StatusOr<DumpTree> Find(const std::string& top);
 
-  // Deletes the spare journals that dead daemons left.
-  void RemoveAbandonedSpares() const;
+  // Deletes the journals that dead daemons left for steps that no longer exist.
+  void RemoveLeftoverJournals() const;
 
   std::filesystem::path top;
   std::vector<std::filesystem::path> rank_folders;  // These are sorted with step2 before step10.
-  std::vector<std::filesystem::path> folders_with_spares;
+  std::vector<std::filesystem::path> folders_with_journals;
   std::vector<std::string> errors;  // Each message names a folder that could not be listed.
 };
 

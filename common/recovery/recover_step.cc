@@ -19,7 +19,6 @@
 #include "common/formats/dump/inherited_tensors.h"
 #include "common/formats/dump/tensor_files.h"
 #include "common/formats/journal/journal.h"
-#include "common/formats/journal/spare_journal.h"
 #include "common/formats/journal/stitcher.h"
 #include "common/formats/manifest/stored_manifest.h"
 #include "common/recovery/dump_tree.h"
@@ -41,7 +40,8 @@ bool IsLockedByAnother(int file, int lock) {
 bool IsBlank(int journal) {
   std::string first(1, '\0');
   const int error = ReadAt(journal, 0, first);
-  return error == ENODATA || (error == 0 && (first == kSpareMark || first.front() == 0));
+  // Format 1 also allows a "-" here, which marks a reused file that its step had yet to write to.
+  return error == ENODATA || (error == 0 && (first == "-" || first.front() == 0));
 }
 
 absl::Status RemoveLeftovers(const Folder& folder) {
@@ -98,8 +98,9 @@ absl::StatusOr<Recovery> Rebuild(const Journal& journal, const Piece& manifest,
   const bool is_over = manifest.number == kStepIsOver;
   const bool must_improve_files = earlier.has_value() && !is_over && !options.is_known_incomplete;
   RetiredFiles retired;
-  const absl::StatusOr<StitchedFiles> stitched = Stitch(
-      journal, folder, retired, options.keep_alive, must_improve_files ? MinRecordsToRebuild(*earlier) : 0);
+  const absl::StatusOr<StitchedFiles> stitched =
+      Stitch(journal, folder, retired, options.keep_alive,
+             must_improve_files ? MinRecordsToRebuild(*earlier) : 0);
   if (must_improve_files && absl::IsAborted(stitched.status())) {
     return Recovery{.outcome = Outcome::kFilesKept, .records = earlier->records};
   }
@@ -136,7 +137,8 @@ struct JournalContents {
   bool may_have_lost_writes = true;
 };
 
-absl::StatusOr<JournalContents> ReadJournalContents(int file, bool has_ended, const Folder& folder) {
+absl::StatusOr<JournalContents> ReadJournalContents(int file, bool has_ended,
+                                                    const Folder& folder) {
   if (IsBlank(file)) return JournalContents{};
   absl::StatusOr<Journal> journal = Journal::Load(UniqueFd(fcntl(file, F_DUPFD_CLOEXEC, 0)));
   if (has_ended && absl::IsDataLoss(journal.status())) return JournalContents{};

@@ -58,7 +58,6 @@ StepRecorder::Options MakeRecorderOptions(SessionState& state, ReplayLog& log,
       .make_folder = make_folder,
       .keep_alive = state.keep_alive,
       .journal_buffer = state.storage.TakeJournalBuffer()};
-  if (!state.config.is_flight()) output.spare_journal = state.storage.syncer().TakeSpare();
   output.find_previous_step = [&state, root, step, rank = run.identity.rank] {
     return state.ledger.trail().Advance(root->folder(), rank, step);
   };

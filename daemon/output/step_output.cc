@@ -15,10 +15,6 @@ namespace tensortap {
 namespace {
 
 constexpr char kReplayedJournalName[] = ".journal.new";
-// Only a journal within these sizes is kept for the next step to overwrite. A smaller one would
-// save too little, and a larger one takes too much room.
-constexpr std::uint64_t kMinSpareBytes = std::uint64_t{1} << 20;
-constexpr std::uint64_t kMaxSpareBytes = std::uint64_t{256} << 20;
 
 std::string FormatHeader(const DumpHeader& header, const Folder& folder) {
   return absl::StrCat(
@@ -31,8 +27,7 @@ std::string FormatHeader(const DumpHeader& header, const Folder& folder) {
 
 StepOutput::StepOutput(Options options)
     : options_(std::move(options)),
-      salt_(options_.spare_journal ? options_.spare_journal->salt() : 0),
-      journal_(std::move(options_.journal_buffer), salt_),
+      journal_(std::move(options_.journal_buffer)),
       is_replaying_(options_.replayed_payloads.has_value()) {
   if (options_.held_bytes == 0) return;
   held_manifest_.emplace();
@@ -64,10 +59,6 @@ absl::Status StepOutput::Prepare() {
 }
 
 absl::Status StepOutput::OpenJournalFile() {
-  if (const std::unique_ptr<SpareJournal> spare = std::move(options_.spare_journal)) {
-    journal_.SetFile(spare->MoveTo(*folder_));
-    if (journal_.has_file()) return absl::OkStatus();
-  }
   const char* const name = is_replaying_ ? kReplayedJournalName : kJournalFileName;
   if (options_.replayed_payloads) folder_->RemoveFile(name);
   absl::StatusOr<UniqueFd> file = folder_->OpenFile(name, O_RDWR | O_CREAT | O_EXCL);
@@ -117,7 +108,7 @@ absl::Status StepOutput::Release(std::string cause) {
 
 void StepOutput::DiscardHeldRecords(const Gap& gap) {
   if (!held_manifest_ || folder_) return;
-  journal_ = Journal({}, salt_);
+  journal_ = Journal();
   held_manifest_->missing.push_back(gap);
 }
 
@@ -186,9 +177,7 @@ absl::Status StepOutput::WriteManifest(const ManifestDraft& draft) {
 std::string StepOutput::End(const Folder& root, StepSyncer& syncer) {
   tensors_.DiscardLeftovers();
   if (is_published_ && stitched_journal_size_ == journal_.size()) {
-    const bool is_reusable = journal_.size() >= kMinSpareBytes && journal_.size() <= kMaxSpareBytes;
-    syncer.RetireJournal(root, *folder_, journal_.TakeFile(),
-                         is_reusable ? std::optional(salt_ + 1) : std::nullopt);
+    syncer.RetireJournal(root, *folder_, journal_.TakeFile());
     if (options_.replayed_payloads) folder_->RemoveFile(kReplayedJournalName);
   } else if (journal_.has_file()) {
     folder_->NoteWritten(kJournalFileName);

@@ -8,7 +8,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <optional>
 #include <string>
 
@@ -20,7 +19,6 @@
 #include "common/formats/dump/inherited_tensors.h"
 #include "common/formats/dump/tensor_files.h"
 #include "common/formats/journal/journal.h"
-#include "common/formats/journal/spare_journal.h"
 #include "common/formats/journal/stitcher.h"
 #include "common/formats/manifest/manifest.h"
 
@@ -42,7 +40,6 @@ class StepOutput {
     std::function<absl::StatusOr<Folder>()> make_folder;
     std::function<void()> keep_alive;  // It is called often during slow work.
     std::string journal_buffer;
-    std::unique_ptr<SpareJournal> spare_journal = {};
     // If a daemon that died had begun the step, this lists the payloads that are to be replayed.
     // The files that the dead daemon left stay as they are until EndReplay.
     std::optional<absl::flat_hash_set<std::uint64_t>> replayed_payloads = {};
@@ -116,7 +113,6 @@ class StepOutput {
 
   Options options_;
   std::optional<Folder> folder_;
-  std::uint32_t salt_;
   Journal journal_;
   TensorFiles tensors_;
   InheritedTensors inherited_;

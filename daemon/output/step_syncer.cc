@@ -29,8 +29,7 @@ std::uint64_t InodeOf(const Folder& folder, const std::string& name) {
 
 }  // namespace
 
-void StepSyncer::RetireJournal(const Folder& root, const Folder& step, UniqueFd file,
-                               std::optional<std::uint32_t> next_salt) {
+void StepSyncer::RetireJournal(const Folder& root, const Folder& step, UniqueFd file) {
   const std::string name = UnsyncedJournalName(step);
   const bool is_below_root =
       std::filesystem::path(step.path()).parent_path().parent_path() == root.path();
@@ -38,7 +37,7 @@ void StepSyncer::RetireJournal(const Folder& root, const Folder& step, UniqueFd 
   if (step.Has(kJournalFileName)) {
     Add({.folder = Share(step), .name = kJournalFileName, .file = std::move(file)});
   } else {
-    Add({.folder = Share(root), .name = name, .file = std::move(file), .next_salt = next_salt});
+    Add({.folder = Share(root), .name = name, .file = std::move(file)});
   }
 }
 
@@ -104,7 +103,7 @@ absl::Status StepSyncer::RemoveSyncedJournals() {
       NoteFailure(journal, progress.error);
       continue;
     }
-    Release(journal);
+    journal.folder->RemoveFile(journal.name);
     if (journal.folder->Has(journal.name)) unlisted_.reset();
     removals.AddFolder(journal.folder->path());
   }
@@ -122,14 +121,6 @@ absl::Status StepSyncer::RemoveSyncedJournals() {
     SyncChanges();
   }
   return progress.error;
-}
-
-void StepSyncer::Release(RetiredJournal& journal) {
-  if (journal.next_salt && journal.file.valid() && spare_ == nullptr) {
-    spare_ = SpareJournal::SetAside(*journal.folder, journal.name, std::move(journal.file),
-                                    *journal.next_salt);
-  }
-  journal.folder->RemoveFile(journal.name);
 }
 
 // The kernel may have dropped what it could not write, so the journal is kept for `recover`.
@@ -151,7 +142,6 @@ absl::Status StepSyncer::Finish(std::chrono::seconds timeout) {
     SyncChanges();
     is_in_time = thread_.Await(deadline);
     status.Update(RemoveSyncedJournals());
-    spare_.reset();
   } while (is_in_time && (!journals_.empty() || !changes_->empty()) &&
            std::chrono::steady_clock::now() < deadline);
   return status;

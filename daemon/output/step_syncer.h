@@ -19,7 +19,6 @@
 #include "absl/status/status.h"
 #include "common/files/folder.h"
 #include "common/files/unsynced_paths.h"
-#include "common/formats/journal/spare_journal.h"
 #include "common/libc/unique_fd.h"
 #include "daemon/output/sync_thread.h"
 
@@ -35,9 +34,8 @@ class StepSyncer {
   ~StepSyncer();
 
   // Takes the journal out of `step`, whose files are final and lie below `root`. `file` holds its
-  // lock. With `next_salt`, the file becomes the spare instead of being deleted.
-  void RetireJournal(const Folder& root, const Folder& step, UniqueFd file = {},
-                     std::optional<std::uint32_t> next_salt = {});
+  // lock.
+  void RetireJournal(const Folder& root, const Folder& step, UniqueFd file = {});
 
   // Takes over the journals that a dead daemon had retired for that rank, and all that it had not
   // synced.
@@ -50,9 +48,6 @@ class StepSyncer {
   // step's manifest says so.
   absl::Status RemoveSyncedJournals();
 
-  // Returns the spare journal, or null if there is none.
-  std::unique_ptr<SpareJournal> TakeSpare() { return std::move(spare_); }
-
   // Returns once everything is synced and no journal is left, or after `timeout`.
   absl::Status Finish(std::chrono::seconds timeout);
 
@@ -64,14 +59,12 @@ class StepSyncer {
     std::uint64_t inode = 0;
     std::uint64_t request = 0;  // This request of the SyncThread syncs the journal's step.
     UniqueFd file = {};
-    std::optional<std::uint32_t> next_salt = {};
   };
 
   // Returns a handle on the folder for a journal to keep, or null if that would take too many
   // descriptors.
   [[nodiscard]] std::shared_ptr<const Folder> Share(const Folder& folder) const;
   void Add(RetiredJournal journal);
-  void Release(RetiredJournal& journal);
   static void NoteFailure(const RetiredJournal& journal, const absl::Status& error);
 
   const std::shared_ptr<UnsyncedPaths> changes_;
@@ -79,7 +72,6 @@ class StepSyncer {
   // If journals_ had no room for some journals, this has their folder and their rank's name, by
   // which they are found again later.
   std::optional<std::pair<std::shared_ptr<const Folder>, std::string>> unlisted_;
-  std::unique_ptr<SpareJournal> spare_;
   SyncThread thread_;
 };
 

@@ -43,12 +43,6 @@ bool Storage::is_quiet() const {
   return std::chrono::steady_clock::now() - step_ended_ > kQuietTime;
 }
 
-void Storage::RemoveUnneededFiles(bool is_recording, bool has_open_step) {
-  if (is_recording || is_quiet()) RemoveSyncedJournals();
-  // A job that has gone quiet is unlikely to reuse the spare journal soon.
-  if (!has_open_step && is_quiet() && syncer_.TakeSpare() != nullptr) syncer_.SyncChanges();
-}
-
 void Storage::RemoveSyncedJournals() { ReportSyncError(syncer_.RemoveSyncedJournals()); }
 
 void Storage::FinishSyncing() { ReportSyncError(syncer_.Finish(kSyncTimeout)); }

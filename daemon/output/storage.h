@@ -58,8 +58,6 @@ class Storage {
   // under it. So journals are deleted only while recording is on, or once the dump is quiet.
   void NoteStepEnded() { step_ended_ = std::chrono::steady_clock::now(); }
   [[nodiscard]] bool is_quiet() const;
-  void RemoveUnneededFiles(bool is_recording, bool has_open_step);
-  // Deletes the journals of synced steps now. Call it when a step is being opened.
   void RemoveSyncedJournals();
 
   // Waits a few seconds at most for everything to reach the disk. The destructor waits for the

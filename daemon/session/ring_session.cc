@@ -67,7 +67,7 @@ absl::Status RingSession::DrainBatch() {
   }
   if (ring_.position() != start) Commit();
   for (SessionListener* listener : state_.listeners) listener->Tick();
-  state_.storage.RemoveUnneededFiles(state_.is_recording(), /*has_open_step=*/step_ != nullptr);
+  if (state_.is_recording() || state_.storage.is_quiet()) state_.storage.RemoveSyncedJournals();
   state_.UpdateStatus();
   return absl::OkStatus();
 }

@@ -4,7 +4,6 @@
 #include <string>
 #include <utility>
 
-#include "common/formats/journal/spare_journal.h"
 #include "daemon/step/selection_report.h"
 
 namespace tensortap {
@@ -108,7 +107,6 @@ void StepLedger::Restore(const saved::Checkpoint& checkpoint) {
   number_ = checkpoint.last_step().number();
   rank_ = checkpoint.last_step().rank();
   root->ResumeDiversion(rank_, checkpoint.last_step().diversion());
-  SpareJournal::RemoveAbandoned(root->folder());
 }
 
 }  // namespace tensortap

@@ -26,9 +26,8 @@ inline constexpr char kJournalFileName[] = ".journal";
 
 class Journal {
  public:
-  // Makes an empty journal that has no file yet, reusing the memory of `buffer`. Its checksums
-  // start from `salt`. So it can overwrite a journal with another salt without mistaking the old
-  // frames for its own.
+  // Makes an empty journal that has no file yet, and reuses the memory of `buffer`. Its checksums
+  // start from `salt`, which the file's header records.
   explicit Journal(std::string buffer = {}, std::uint32_t salt = 0);
 
   // Reads an existing file up to its first torn or damaged frame.

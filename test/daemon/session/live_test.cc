@@ -1,5 +1,4 @@
 // Tests what a producer reports and does while its job runs.
-#include <fcntl.h>
 
 #include <algorithm>
 #include <atomic>
@@ -7,12 +6,10 @@
 #include <chrono>
 #include <cmath>
 #include <cstdint>
-#include <filesystem>
 #include <string>
 #include <thread>
 #include <vector>
 
-#include "common/formats/journal/journal.h"
 #include "daemon/calls/record_feed.h"
 #include "daemon/session/drain_limiter.h"
 #include "daemon/step/step_rates.h"
@@ -50,48 +47,6 @@ TEST_CASE("A step's summary has its norms, and the first infinity and NaN are ke
   CHECK((status.history(1).nan_records() == 2 && !status.history(1).has_forward_norm()));
   CHECK(status.first_non_finite().call() == "Torch.exp.0.forward");
   CHECK((status.first_nan().step() == 5 && status.first_nan().call() == "Torch.log.0.forward"));
-}
-
-TEST_CASE("A journal that overwrites a longer one holds only its own step") {
-  const ScratchFolder scratch;
-  FakeTrainer trainer(ConfigFor(scratch.path()));
-  // Equal frames, so that the old ones lie just where the new journal would go on.
-  const auto record = [&](std::int64_t step, std::uint32_t frames) {
-    trainer.Start(step);
-    for (std::uint32_t frame = 0; frame < frames; ++frame) {
-      for (std::uint32_t call = 0; call < 20; ++call)
-        trainer.Call(trainer.Api("Torch.add", (frame * 20) + call));
-      trainer.AwaitDrained();
-    }
-  };
-  record(0, 120);
-  REQUIRE(trainer.Step());
-  // The journal becomes the spare once its step is synced.
-  const auto has_spare = [&] {
-    return std::ranges::any_of(NamesIn(scratch.path()), [](const std::string& name) {
-      return name.starts_with(".tensortap-spare");
-    });
-  };
-  record(1, 1);
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
-  while (!has_spare() && std::chrono::steady_clock::now() < deadline) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
-  record(2, 2);
-
-  const std::filesystem::path file = scratch.path() / "step2/rank" / kJournalFileName;
-  CHECK(std::filesystem::file_size(file) > 1 << 20);
-  const Journal journal = Journal::Load(UniqueFd(open(file.c_str(), O_RDONLY))).value();
-  int calls = 0;
-  REQUIRE(journal
-              .Scan([&](const Piece& piece) { calls += piece.kind == PieceKind::kParent ? 1 : 0; },
-                    [] {})
-              .ok());
-  CHECK(calls == 40);
-
-  record(3, 120);
-  trainer.producer().Finish();
-  CHECK_FALSE(has_spare());
 }
 
 TEST_CASE("Rates are over recent time, and a jump to a checkpoint's step is no speed") {

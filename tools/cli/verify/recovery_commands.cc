@@ -97,7 +97,7 @@ int Recover(const Flags& flags) {
       std::cout << EscapeControls(Below(*tree, path)) << ": " << Describe(*recovery) << ".\n";
     }
   }
-  tree->RemoveAbandonedSpares();
+  tree->RemoveLeftoverJournals();
   std::cout << "Rebuilt " << rebuilt << " of " << Counted(tree->rank_folders.size(), "folder")
             << ".\n";
   return failed == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
