@@ -1,6 +1,7 @@
 #include "daemon/session/producer.h"
 
 #include <pthread.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <atomic>
@@ -15,7 +16,6 @@
 #include "absl/crc/crc32c.h"
 #include "common/files/unsynced_paths.h"
 #include "daemon/ring/ring_reader.h"
-#include "daemon/session/drain_limiter.h"
 #include "daemon/session/ring_session.h"
 #include "daemon/session/step_factory.h"
 #include "daemon/step/config_registry.h"
@@ -33,7 +33,6 @@ namespace {
 constexpr std::chrono::microseconds kRecordingPoll(1000);
 constexpr int kTrainersPerPoll = 2;
 constexpr int kMaxPollFactor = 50;
-constexpr int kBatchesPerPermit = 8;
 constexpr std::chrono::microseconds kIdlePoll(500'000);
 
 // With SIGXFSZ blocked, a write past RLIMIT_FSIZE fails like any other instead of killing the
@@ -46,6 +45,14 @@ void BlockFileSizeSignal() {
 }
 
 std::atomic<int> producers_running = 0;
+
+bool HasFreeCore() {
+  static const int kCores = [] {
+    cpu_set_t cores{};
+    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : CPU_SETSIZE;
+  }();
+  return producers_running.load() < kCores;
+}
 
 std::chrono::microseconds RecordingPoll() {
   return kRecordingPoll *
@@ -137,31 +144,16 @@ class ThreadedProducer final : public Producer {
     while (true) {
       const std::uint32_t doorbell = ring_->header().doorbell.load();
       if (finishing_.load()) return absl::OkStatus();
-      const absl::StatusOr<bool> has_more = DrainSomeBatches();
-      if (!has_more.ok()) return has_more.status();
+      const std::uint64_t before = ring_->position();
+      if (absl::Status status = session_.DrainBatch(); !status.ok()) return status;
       RunFlightRequests();
       // The thread sleeps unless a full batch was waiting, since reading record by record would
       // cost a journal write for each.
-      if (*has_more) continue;
-      if (state_.open_step != nullptr &&
-          std::cmp_less(producers_running.load(), DrainLimiter::OfThisProcess().cores())) {
-        state_.open_step->UseIdleTime();
-      }
+      if (ring_->position() - before >= session_.batch_bytes()) continue;
+      if (state_.open_step != nullptr && HasFreeCore()) state_.open_step->UseIdleTime();
       FutexWait(ring_->header().doorbell, doorbell,
                 state_.is_recording() ? RecordingPoll() : kIdlePoll);
     }
-  }
-
-  // Returns whether the last batch was full.
-  absl::StatusOr<bool> DrainSomeBatches() {
-    std::optional<DrainLimiter::Permit> permit;
-    if (ring_->fill() > 0) permit.emplace(DrainLimiter::OfThisProcess());
-    for (int batch = 0; batch < kBatchesPerPermit; ++batch) {
-      const std::uint64_t before = ring_->position();
-      if (absl::Status status = session_.DrainBatch(); !status.ok()) return status;
-      if (ring_->position() - before < session_.batch_bytes()) return false;
-    }
-    return true;
   }
 
   // Reads only what is in the ring now, so it ends even if the trainer goes on writing.

@@ -1,17 +1,13 @@
 // Tests what a producer reports and does while its job runs.
 
 #include <algorithm>
-#include <atomic>
 #include <catch2/catch_test_macros.hpp>
 #include <chrono>
 #include <cmath>
 #include <cstdint>
 #include <string>
-#include <thread>
-#include <vector>
 
 #include "daemon/calls/record_feed.h"
-#include "daemon/session/drain_limiter.h"
 #include "daemon/step/step_rates.h"
 #include "test/daemon/support/fake_trainer.h"
 #include "test/daemon/support/scratch_folder.h"
@@ -64,27 +60,6 @@ TEST_CASE("Rates are over recent time, and a jump to a checkpoint's step is no s
   CHECK(status.records_per_second() == 100);
   CHECK(status.seconds_per_step() == 2);
   CHECK(status.seconds_in_step() == 1);
-}
-
-TEST_CASE("A thread that sleeps or spins while it has a permit holds up no other") {
-  for (const bool spins : {false, true}) {
-    DrainLimiter limiter(1);
-    std::atomic<int> served = 0;
-    std::vector<std::jthread> others;
-    const DrainLimiter::Permit stuck(limiter);
-    others.reserve(4);
-    for (int other = 0; other < 4; ++other) {
-      others.emplace_back([&] {
-        const DrainLimiter::Permit permit(limiter);
-        ++served;
-      });
-    }
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
-    while (served < 4 && std::chrono::steady_clock::now() < deadline) {
-      if (!spins) std::this_thread::sleep_for(std::chrono::milliseconds(10));
-    }
-    CHECK(served == 4);
-  }
 }
 
 TEST_CASE("A tail that doesn't read misses records, and is told how many") {
