@@ -22,7 +22,6 @@ namespace {
 using Kind = JsonValue::Kind;
 // Integers saturate at this value. It is above kLargestStep, so it is never taken for a step.
 constexpr double kHuge = 5e18;
-constexpr std::int64_t kLargestCount = std::int64_t{1} << 53;
 
 // Replaces the Unicode dashes and spaces of word processors with ASCII ones.
 std::string PlainNumberText(std::string_view text) {
@@ -142,7 +141,7 @@ std::vector<std::size_t> ReadChoices(const Setting& setting, Words choices,
 std::int64_t ReadCount(const Setting& setting, const CountRule& rule, ConfigFindings& findings) {
   if (!setting.given()) return rule.fallback;
   const std::optional<std::int64_t> count = ToInteger(*setting.value);
-  if (count && *count >= rule.least && *count <= rule.most) return std::min(*count, kLargestCount);
+  if (count && *count >= rule.least && *count <= rule.most) return *count;
   const std::string complaint =
       absl::StrCat("but must be a whole number from ", rule.least,
                    rule.most == kLargestStep ? " up." : absl::StrCat(" to ", rule.most, "."));

@@ -44,7 +44,7 @@ std::optional<double> ToReal(const JsonValue& value);
 
 bool ReadBoolean(const Setting& setting, ConfigFindings& findings, bool fallback = false);
 
-// A count above 2^53 is lowered to that, because Protobuf's JSON printer would put it in quotes.
+// Protobuf's JSON printer puts a count above 2^53 in quotes, so Python reads counts with int().
 std::int64_t ReadCount(const Setting& setting, const CountRule& rule, ConfigFindings& findings);
 
 // These return indexes in `choices`. For ReadChoice, the first choice is the default.

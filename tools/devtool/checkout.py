@@ -11,7 +11,8 @@ from devtool.console import DevError
 
 ROOT = Path(__file__).resolve().parents[2]
 ENVIRONMENTS = ROOT / "tools/environments"
-PYTHON_PACKAGE = ROOT / "hooks/tensortap"
+# These two folders are installed as one package. The second holds what never runs in a trainer.
+_PYTHON_PACKAGE = (ROOT / "hooks/tensortap", ROOT / "tools/python/tensortap")
 # Optional material beside the checkout: conformance scenarios, workloads and sample dumps.
 SHARED = ROOT.parent / "shared"
 
@@ -42,7 +43,11 @@ def code_files() -> list[Path]:
 
 def python_package_files() -> list[Path]:
     wanted = (".py", ".pyi", ".typed")
-    return [path for path in files_under([PYTHON_PACKAGE]) if path.suffix in wanted]
+    return [path for path in files_under(_PYTHON_PACKAGE) if path.suffix in wanted]
+
+
+def place_in_package(file: Path) -> Path:
+    return next(file.relative_to(folder) for folder in _PYTHON_PACKAGE if folder in file.parents)
 
 
 def version() -> str:

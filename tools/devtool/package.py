@@ -53,7 +53,7 @@ def lay_out(native: Path, package: Path) -> None:
     for source in checkout.files_under([native]):
         _copy(source, package / source.relative_to(native))
     for source in checkout.python_package_files():
-        _copy(source, package / source.relative_to(checkout.PYTHON_PACKAGE))
+        _copy(source, package / checkout.place_in_package(source))
 
 
 def _sources_key(python_versions: Sequence[str]) -> str:

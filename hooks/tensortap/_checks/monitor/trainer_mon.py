@@ -92,7 +92,7 @@ class Monitor:
             warn(f"append_output matches no folder of rank {rank}, so a new one is made.")
         self.tensorboard_dir = str(earlier or self._root / folders.new_name(rank))
         if not self._is_dynamic:
-            self._begin_watch(self._job, self._settings["start_step"])
+            self._begin_watch(self._job, int(self._settings["start_step"]))
 
     def monitor_gnorm_with_ad(
         self, model: Any, optimizer: Any = None, *more: Any, **named: Any

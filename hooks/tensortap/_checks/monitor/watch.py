@@ -42,10 +42,10 @@ class Watch:
         self.sampler = sampler
         self._settings = settings = sampler.settings
         self._first_step = first_step
-        self._steps_left = settings["collect_times"]
+        self._steps_left = int(settings["collect_times"])
         ranks = settings["module_ranks"]
         self._is_selected = not ranks or any(
-            span["first"] <= job.rank <= span["last"] for span in ranks
+            int(span["first"]) <= job.rank <= int(span["last"]) for span in ranks
         )
         kit = sampler.adapter.training_kit
         targets = Targets(settings["targets"])
@@ -85,7 +85,7 @@ class Watch:
         """Begin a step, and install the hooks only if that step is recorded."""
         self.sampler.enter_step(step)
         since = step - self._first_step
-        self._is_due = since >= 0 and since % self._settings["step_interval"] == 0
+        self._is_due = since >= 0 and since % int(self._settings["step_interval"]) == 0
         self._is_due &= not self.is_finished
         self.set_on(self._is_due and self._is_selected)
 

@@ -32,7 +32,7 @@ class PerturbationCheck:
         self._fixes = settings["handler_type"] == "fix"
         self._preheat = None
         if settings["if_preheat"]:
-            self._preheat = Preheat(settings["preheat_step"], settings["max_sample"])
+            self._preheat = Preheat(int(settings["preheat_step"]), int(settings["max_sample"]))
         self._awaiting_backward: list[Callable[[], None]] = []
         self._calls_seen = self._calls_rerun = 0
         recorder.rerun_calls(self._begin)
