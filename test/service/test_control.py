@@ -160,7 +160,7 @@ def test_a_suspended_rank_is_reported_and_changes_nothing(rig):
     suspended.link.send_signal(signal.SIGCONT)
 
     assert result.returncode == 1
-    assert "rank 1: It didn't answer" in result.stderr
+    assert "rank 1: The process didn't answer" in result.stderr
     assert "Nothing was changed" in result.stderr
     assert "/L1 to " in rig.run("tensortap", "dump").stdout
 

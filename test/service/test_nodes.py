@@ -67,7 +67,7 @@ def test_a_silent_node_and_a_closed_one_are_marked_beside_the_rest(rig):
     assert result.returncode == 1
     assert [node.get("error") for node in status["nodes"]] == [
         None,
-        "It didn't answer within 2 s.",
+        "The daemon didn't answer within 2 s.",
         "Nothing listens there. Start tensortapd with --listen, or the checker of online_run_ut.",
     ]
     assert status["jobs"][0]["missing_ranks"] == "1"
