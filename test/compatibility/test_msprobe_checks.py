@@ -73,7 +73,9 @@ def test_the_monitors_tables_and_alerts(runs):
 
 @pytest.mark.parametrize("level", ["L0", "L2"])
 def test_the_probes_tables_and_signs(runs, level):
-    ours, theirs = ({p.relative_to(r): p for p in (r / level).rglob("[!.]*.*")} for r in runs)
+    ours, theirs = (
+        {p.relative_to(r): p for p in (r / level).glob("[!.]*/**/[!.]*.*")} for r in runs
+    )
     assert ours.keys() == theirs.keys()
     assert len(ours) == (3 if level == "L0" else 21)
     for name, path in ours.items():

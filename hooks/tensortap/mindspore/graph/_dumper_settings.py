@@ -72,7 +72,7 @@ class DumperSettings:
             "saved_data": "statistic" if self.device_statistics else "tensor",
             "input_output": self.input_output,
             "kernels": list(self.kernels),
-            "adapter_device": list(range(_MAX_DEVICES)),
+            "support_device": list(range(_MAX_DEVICES)),
         }
         end_to_end: dict[str, object] = {"enable": self.is_synchronous, "trans_flag": True}
         if self.device_statistics:
