@@ -55,7 +55,7 @@ bool Measure(std::size_t chunk_bytes, std::size_t ring_bytes) {
   gate->level = Level::kKernels;
   PublishFirstGate(header, *gate);
   tt_session session;
-  session.state.emplace(std::move(ring), /*link=*/-1);
+  session.state.emplace(std::move(ring), session.link);
   tt_start(&session);
   const SessionCalls calls{.session = &session};
   Routes().own = &calls;

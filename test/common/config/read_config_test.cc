@@ -259,7 +259,7 @@ TEST_CASE("The monitor's JSON has its nested objects, and its counts are never s
   *config.mutable_monitor() = ReadMonitorSettings(*file, "m.json", findings);
   REQUIRE(findings.status().ok());
   for (const char* part :
-       {R"("collect_times":9007199254740992,)", R"("start_step":0,)", R"("enable":false)",
+       {R"("collect_times":"999999999999999999",)", R"("start_step":0,)", R"("enable":false)",
         R"("module_ranks":[{"first":0,"last":0}])", R"("ops":["max","shape","dtype"])",
         R"("rules":[])", R"("format":"csv")"}) {
     CHECK_THAT(FormatCheckSettings(config), ContainsSubstring(part));
