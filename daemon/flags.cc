@@ -43,13 +43,17 @@ void DefineFlags(CLI::App& app, Flags& flags) {
   app.set_version_flag("--version", std::string("tensortapd ") + kVersion);
   Group node(app, "On this node");
   node.Add("--socket", "PATH", flags.socket,
-           "The Unix socket at which trainers and the tensortap command reach this daemon. Default: /tmp/tensortap-<uid>/daemon.sock");
+           "The Unix socket at which trainers and the tensortap command reach this daemon. "
+           "Default: /tmp/tensortap-<uid>/daemon.sock");
   node.Add("--allow-root", "DIR", flags.allowed_roots,
-           "Write dumps only in and below this folder. Repeat the flag or separate folders with colons to allow several")
+           "Write dumps only in and below this folder. Repeat the flag or separate folders with "
+           "colons to allow several")
       ->delimiter(':');
   node.Add("--spool", "DIR", flags.spool,
-           "Write every dump to this folder, whatever its dump_path says. Trainers on the network then need only read access");
-  node.Add("--max-processes", "1..4096", flags.max_processes, "Refuse new trainers while this many processes are attached")
+           "Write every dump to this folder, whatever its dump_path says. Trainers on the network "
+           "then need only read access");
+  node.Add("--max-processes", "1..4096", flags.max_processes,
+           "Refuse new trainers while this many processes are attached")
       ->check(CLI::Range(1, 4096).description(""))
       ->capture_default_str();
   node.Add("--max-bytes", "SIZE", flags.max_bytes,
@@ -57,7 +61,8 @@ void DefineFlags(CLI::App& app, Flags& flags) {
   node.Add("--keep-steps", "N", flags.keep_steps,
            "Keep only the last N steps of each process, and delete the older ones");
   node.Add("--min-free", "SIZE", flags.min_free,
-           "Don't record when less than this much disk space would be left. Default: 5% of the disk, up to 100G");
+           "Don't record when less than this much disk space would be left. Default: 5% of the "
+           "disk, up to 100G");
   app.add_flag("--private", flags.is_private,
                "Exit when the last trainer has left. A daemon that a trainer starts runs this way")
       ->envname(VariableFor("--private"))
@@ -68,26 +73,34 @@ void DefineFlags(CLI::App& app, Flags& flags) {
       ->capture_default_str();
 
   Group network(app, "On the network");
-  network.Add("--listen", "HOST:PORT", flags.listen, "Also accept trainers and tensortap commands at this address, such as 0.0.0.0:7470");
-  network.Add("--http", "HOST:PORT", flags.http,
-              "Serve the live page and Prometheus's /metrics at this address, such as 127.0.0.1:7471");
+  network.Add("--listen", "HOST:PORT", flags.listen,
+              "Also accept trainers and tensortap commands at this address, such as 0.0.0.0:7470");
+  network.Add(
+      "--http", "HOST:PORT", flags.http,
+      "Serve the live page and Prometheus's /metrics at this address, such as 127.0.0.1:7471");
   network
       .Add("--http-host", "NAME", flags.http_hosts,
-           "A further host name that browsers may use for this machine. Requests for unknown names are refused")
+           "A further host name that browsers may use for this machine. Requests for unknown names "
+           "are refused")
       ->delimiter(',');
   network.Add("--peers", "LIST", flags.peers,
-              "The other nodes' daemons, such as gpu[01-16]. The page then shows all nodes, and a flight recorder's trigger reaches all ranks");
-  network.Add("--tls-ca", "FILE", flags.tls_ca, "The CA certificate that signed the certificates of the daemons in --peers");
+              "The other nodes' daemons, such as gpu[01-16]. The page then shows all nodes, and a "
+              "flight recorder's trigger reaches all ranks");
+  network.Add("--tls-ca", "FILE", flags.tls_ca,
+              "The CA certificate that signed the certificates of the daemons in --peers");
 
   Group access(app, "Who may connect");
   AccessFlags& who = flags.access;
   access.Add("--tls-cert", "FILE", who.tls_cert, "This daemon's TLS certificate, in PEM format");
   access.Add("--tls-key", "FILE", who.tls_key, "The private key for --tls-cert");
-  access.Add("--token-file", "FILE", who.token_file, "A file with a token that lets clients read the status and control jobs");
-  access.Add("--read-token-file", "FILE", who.read_token_file, "A file with a token that lets clients read the status only");
+  access.Add("--token-file", "FILE", who.token_file,
+             "A file with a token that lets clients read the status and control jobs");
+  access.Add("--read-token-file", "FILE", who.read_token_file,
+             "A file with a token that lets clients read the status only");
   access.Add("--tls-client-ca", "FILE", who.tls_client_ca,
              "A CA certificate. Clients whose certificates it signed may read the status");
-  access.Add("--tls-crl", "FILE", who.tls_crl, "A certificate revocation list. The client certificates on it are refused");
+  access.Add("--tls-crl", "FILE", who.tls_crl,
+             "A certificate revocation list. The client certificates on it are refused");
   access
       .Add("--control-name", "NAME", who.control_names,
            "Clients whose certificates have this common name or DNS name may also control jobs")
@@ -99,7 +112,8 @@ void DefineFlags(CLI::App& app, Flags& flags) {
   log.Add("--log-level", "LEVEL", flags.log_level, "How much to log: info, warning or off")
       ->transform(OneOf({"info", "warning", "off"}))
       ->capture_default_str();
-  log.Add("--log-format", "FORMAT", flags.log_format, "The log's format: json, text or auto, which is text on a terminal and json elsewhere")
+  log.Add("--log-format", "FORMAT", flags.log_format,
+          "The log's format: json, text or auto, which is text on a terminal and json elsewhere")
       ->transform(OneOf({"auto", "json", "text"}))
       ->capture_default_str();
 }
@@ -107,7 +121,10 @@ void DefineFlags(CLI::App& app, Flags& flags) {
 }  // namespace
 
 std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
-  CLI::App app("The tensortap daemon. It receives records from the training processes (trainers) on this node, and writes their dumps.", "tensortapd");
+  CLI::App app(
+      "The tensortap daemon. It receives records from the training processes (trainers) on this "
+      "node, and writes their dumps.",
+      "tensortapd");
   DefineFlags(app, flags);
   try {
     app.parse(argc, argv);

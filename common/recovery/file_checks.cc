@@ -104,7 +104,8 @@ absl::Status ForEachTensorName(const Folder& folder, const std::string& file_nam
 }
 
 absl::Status CheckTensorFile(const Folder& tensors, const std::string& name) {
-  if (absl::StrContains(name, '/')) return absl::DataLossError(name + " is not a valid name for a tensor file");
+  if (absl::StrContains(name, '/'))
+    return absl::DataLossError(name + " is not a valid name for a tensor file");
   absl::StatusOr<StoredFile> file = StoredFile::Open(tensors, name);
   if (!file.ok()) return file.status();
   if (name.ends_with(".pt") && !TorchFileMatchesChecksums(file->TakeDescriptor())) {

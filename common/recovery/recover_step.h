@@ -25,7 +25,7 @@ struct Recovery {
   enum class Outcome : std::uint8_t {
     kNoJournal,
     kInUse,      // A daemon is writing the folder.
-    kBlank,  // Nothing had been written to the journal yet.
+    kBlank,      // Nothing had been written to the journal yet.
     kFilesKept,  // The files already held all that the journal has.
     kRebuilt,
   };

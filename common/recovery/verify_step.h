@@ -15,7 +15,7 @@ struct StepVerdict {
   enum class State : std::uint8_t {
     kWhole,
     kIncomplete,  // The files are valid, and the manifest says what they lack.
-    kOpen,  // A daemon is writing the step.
+    kOpen,        // A daemon is writing the step.
     kUnrecovered,
     kDamaged,
   };

@@ -75,7 +75,8 @@ absl::StatusOr<AccessPolicy> AccessPolicy::Load(const AccessFlags& flags) {
   }
   if (!policy.control_names.empty() && policy.client_authorities.empty()) {
     return absl::InvalidArgumentError(
-        "--control-name has no effect unless the daemon checks client certificates. Add --tls-client-ca.");
+        "--control-name has no effect unless the daemon checks client certificates. Add "
+        "--tls-client-ca.");
   }
   if (!policy.has_tokens() && policy.client_authorities.empty()) {
     // Every user of this machine can reach a loopback port.

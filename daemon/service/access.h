@@ -33,7 +33,7 @@ struct AccessFlags {
 struct AccessPolicy {
   KeyPair tls;
   std::string client_authorities;  // This text is in PEM format.
-  std::string revocations;  // This text is in PEM format.
+  std::string revocations;         // This text is in PEM format.
   std::string control_token;
   std::string read_token;
   std::vector<std::string> control_names;

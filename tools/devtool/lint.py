@@ -12,11 +12,18 @@ from devtool.checkout import ROOT
 from devtool.console import Command, DevError, say
 
 _CPP_SUFFIXES = (".c", ".cc", ".h")
-# These ask for rules_cc, which Bazel would have to download.
-_WARNINGS = "--warnings=" + ",".join(
-    f"-native-cc-{name}"
-    for name in ("binary", "common", "import", "info", "library", "test", "toolchain")
+# These warnings ask for rules_cc and rules_shell, which Bazel would have to download.
+_BUILT_IN_RULES = (
+    "cc-binary",
+    "cc-common",
+    "cc-info",
+    "cc-library",
+    "cc-test",
+    "cc-toolchain",
+    "sh-binary",
+    "sh-test",
 )
+_WARNINGS = "--warnings=" + ",".join(f"-native-{rule}" for rule in _BUILT_IN_RULES)
 
 
 class _Files:

@@ -32,9 +32,9 @@ struct Tensor {
   std::int32_t data_type = 0;
   std::int32_t stored_format = 0;
   Shape stored_shape;
-  std::uint64_t size = 0;  // The size is in bytes, and includes padding.
+  std::uint64_t size = 0;    // The size is in bytes, and includes padding.
   std::uint64_t offset = 0;  // The payload begins at this offset in the file.
-  bool has_payload = true;  // A tensor at address 0 has no payload.
+  bool has_payload = true;   // A tensor at address 0 has no payload.
 
   // The members below describe the decoded tensor. A layout that we can't work out stays as it is
   // stored.

@@ -12,9 +12,9 @@
 namespace tensortap::adump {
 
 enum class Content : std::uint8_t {
-  kTensors,  // Read the file with ReadDumpFile.
+  kTensors,     // Read the file with ReadDumpFile.
   kStatistics,  // Read the file with ParseDeviceStatistics.
-  kOverflow,  // Read the file with ReadDumpFile, and each output with OverflowJson.
+  kOverflow,    // Read the file with ReadDumpFile, and each output with OverflowJson.
 };
 
 struct DumpName {
@@ -26,7 +26,7 @@ struct DumpName {
   std::string op_name;  // This is the spelling in the path. The header has the true name.
   std::uint64_t task_id = 0;
   std::uint64_t stream_id = 0;
-  std::uint64_t timestamp = 0;  // The time is in microseconds.
+  std::uint64_t timestamp = 0;           // The time is in microseconds.
   std::optional<std::uint64_t> counter;  // Only an op in a captured graph has a counter.
   std::string sub_task;  // Under FFTS+ this is "<task type>.<context>.<thread>.<device>".
 

@@ -50,10 +50,10 @@ class Layout {
   // Grouped FRACTAL_Z sets several groups' filters along the diagonal of one tile.
   struct Groups {
     FilterAxes axes;
-    std::int64_t filters;  // Each group has this many filters.
+    std::int64_t filters;   // Each group has this many filters.
     std::int64_t channels;  // Each group has this many channels.
-    std::int64_t merged;  // This many groups lie on one diagonal.
-    std::int64_t stride;  // This is the distance from one diagonal to the next.
+    std::int64_t merged;    // This many groups lie on one diagonal.
+    std::int64_t stride;    // This is the distance from one diagonal to the next.
   };
 
   // FRACTAL_Z_C04 tiles H and W as one axis, which is described at W's position.

@@ -83,10 +83,10 @@ std::string Untile(const Original& original, Tensor& tensor) {
     found.emplace();
   } else if (count > 0 && count <= tensor.element_count) {
     found = FindTiledLayout({.format = tensor.format,
-                     .stored = tensor.stored_shape,
-                     .original = original.shape,
-                     .groups = original.groups,
-                     .original_format = original.format});
+                             .stored = tensor.stored_shape,
+                             .original = original.shape,
+                             .groups = original.groups,
+                             .original_format = original.format});
   }
   if (!found) {
     return absl::StrCat("tiling the original shape ", ShapeText(original.shape),

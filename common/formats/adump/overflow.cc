@@ -32,8 +32,8 @@ constexpr std::string_view kCoreWords[] = {"context_id", "thread_id", "pc_start"
 constexpr std::string_view kCpuWords[] = {"context_id", "cpu_id", "thread_id"};
 constexpr std::string_view kDmaWords[] = {"context_id", "thread_id", "src_addr", "dst_addr",
                                           "channel_id"};
-constexpr std::string_view kHexWords[] = {"magic", "pc_start", "para_base", "kernel_code", "src_addr",
-                                           "dst_addr"};
+constexpr std::string_view kHexWords[] = {"magic",       "pc_start", "para_base",
+                                          "kernel_code", "src_addr", "dst_addr"};
 
 struct Unit {
   std::string_view name;
@@ -76,7 +76,8 @@ std::size_t WriteWords(std::string_view record, std::size_t offset, Names names,
 }
 
 void WriteOldRecord(std::string_view record, JsonWriter& json) {
-  const auto write_unit = [&](const char* name, std::size_t start, std::size_t status, Names status_words) {
+  const auto write_unit = [&](const char* name, std::size_t start, std::size_t status,
+                              Names status_words) {
     BeginObject(name, json);
     WriteWords(record, WriteWords(record, start, kTaskWords, json), kOldWords, json);
     WriteWords(record, status, status_words, json);
@@ -141,7 +142,9 @@ absl::StatusOr<std::string> OverflowJson(const Source& source, const Tensor& rec
   } else if (size == kOldRecordBytes) {
     WriteOldRecord(*bytes, json);
   } else {
-    return absl::DataLossError(absl::StrCat("the overflow record has ", size, " bytes, and neither the new layout's mark nor the old layout's ", kOldRecordBytes));
+    return absl::DataLossError(absl::StrCat(
+        "the overflow record has ", size,
+        " bytes, and neither the new layout's mark nor the old layout's ", kOldRecordBytes));
   }
   json.EndObject();
   return text.GetString();

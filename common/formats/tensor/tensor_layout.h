@@ -13,7 +13,7 @@ struct TensorLayout {
   ElementType type = ElementType::kUnknown;
   std::vector<std::int64_t> shape;
   std::vector<std::int64_t> strides;  // Strides are counted in elements.
-  std::int64_t offset = 0;  // The first element has this index in the storage.
+  std::int64_t offset = 0;            // The first element has this index in the storage.
 };
 
 }  // namespace tensortap

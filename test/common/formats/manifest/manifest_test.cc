@@ -54,8 +54,8 @@ TEST_CASE("A manifest keeps its fields through the journal's lines and the file"
 }
 
 TEST_CASE("A gap is removed from a stored journal's lines, however its JSON is spaced") {
-  for (const std::string gap : {R"({"reason": "in_progress", "detail": ""})",
-                                R"({"reason":"in_progress","detail":""})"}) {
+  for (const std::string gap :
+       {R"({"reason": "in_progress", "detail": ""})", R"({"reason":"in_progress","detail":""})"}) {
     ManifestDraft draft = ManifestDraft::FromLines("j\"job\"\nr0\ns3\nw[]\nm" + gap).value();
     draft.RemoveGaps(kGapCutShort);
     CHECK(!draft.is_complete());

@@ -81,8 +81,9 @@ TEST_CASE("A .pt file with a changed element fails its checksums") {
 }
 
 TEST_CASE("A tensor file that is cut short anywhere is refused") {
-  for (const std::string& whole : {TorchFileOf(ElementType::kFloat32, kShape, ElementBytes()),
-                                   FormatNpyHeader(ElementType::kFloat32, kShape) + ElementBytes()}) {
+  for (const std::string& whole :
+       {TorchFileOf(ElementType::kFloat32, kShape, ElementBytes()),
+        FormatNpyHeader(ElementType::kFloat32, kShape) + ElementBytes()}) {
     for (std::size_t size = 0; size < whole.size(); size += 7) {
       const Saved file(whole.substr(0, size));
       CHECK(!TensorFile::Open(file.path).ok());
