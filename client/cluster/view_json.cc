@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "common/config/format_config.h"
+#include "common/config/tasks.h"
 #include "common/formats/reports/flight.h"
 
 namespace tensortap {

@@ -11,12 +11,12 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string_view>
 #include <thread>
 #include <utility>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -200,9 +200,8 @@ class Link {
       *trainer.mutable_dump_folder() = IdentifyFolder(request_.config().dump_path());
     }
     call_ = AttachCall::Start(std::move(channel), request_,
-                              {.on_event = [this](const v1::AttachEvent& event,
-                                                  AttachCall& call) { OnEvent(event, call); },
-                               .on_lost = [this](bool finished) { OnLost(finished); }});
+                              {.on_event = std::bind_front(&Link::OnEvent, this),
+                               .on_lost = std::bind_front(&Link::OnLost, this)});
     absl::Status accepted = call_->AwaitAccepted(deadline);
     if (accepted.ok()) may_start_daemon_ = call_->is_daemon_private();
     // If the daemon that gave the token has died, the call may have reached its successor.

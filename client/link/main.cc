@@ -36,33 +36,17 @@ std::optional<LinkArguments> ParseArguments(int argc, char** argv) {
                                                {}}};
   LinkArguments arguments;
   opterr = 0;
-  while (true) {
-    switch (getopt_long(argc, argv, "", kOptions.data(), nullptr)) {
-      case 'f':
-        arguments.framework = optarg;
-        break;
-      case 'c':
-        arguments.config_path = optarg;
-        break;
-      case 'o':
-        arguments.overrides = optarg;
-        break;
-      case 'i':
-        arguments.idle = true;
-        break;
-      case 'm':
-        arguments.is_monitor = true;
-        break;
-      case 'k':
-        arguments.only_checks = true;
-        break;
-      case -1:
-        if (optind != argc || arguments.framework.empty()) return std::nullopt;
-        return arguments;
-      default:
-        return std::nullopt;
-    }
+  for (int flag = 0; (flag = getopt_long(argc, argv, "", kOptions.data(), nullptr)) != -1;) {
+    if (flag == '?') return std::nullopt;
+    if (flag == 'f') arguments.framework = optarg;
+    if (flag == 'c') arguments.config_path = optarg;
+    if (flag == 'o') arguments.overrides = optarg;
+    if (flag == 'i') arguments.idle = true;
+    if (flag == 'm') arguments.is_monitor = true;
+    if (flag == 'k') arguments.only_checks = true;
   }
+  if (optind != argc || arguments.framework.empty()) return std::nullopt;
+  return arguments;
 }
 
 int CheckConfig(const LinkArguments& arguments) {

@@ -3,6 +3,7 @@
 #define TENSORTAP_COMMON_BASE_FILE_IO_H_
 
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <string_view>
 
@@ -16,6 +17,14 @@ namespace tensortap {
 
 // Returns ENODATA if the file ends before `bytes` is full.
 [[nodiscard]] int ReadAt(int fd, std::uint64_t offset, std::span<char> bytes);
+
+// Returns the value that is stored at `at`, which need not be aligned.
+template <typename Value>
+Value LoadAt(const char* at) {
+  Value value;
+  std::memcpy(&value, at, sizeof value);
+  return value;
+}
 
 // Returns zlib's CRC-32 of `bytes`, continuing from `crc`.
 std::uint32_t Crc32(std::string_view bytes, std::uint32_t crc = 0);

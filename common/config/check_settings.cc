@@ -74,8 +74,8 @@ std::string ReadAddress(const Settings& settings, const Setting& online, ConfigF
 
 void ReadRankList(const Setting& setting, v1::AccuracySettings& accuracy,
                   ConfigFindings& findings) {
-  for (const NumberRange& range : ReadRanges(setting, kLargestRank, findings)) {
-    for (auto rank = range.first; rank <= range.last; ++rank) {
+  for (const v1::Config::Range& range : ReadConfigRanges(setting, kLargestRank, findings)) {
+    for (auto rank = range.first(); rank <= range.last(); ++rank) {
       if (accuracy.rank_list_size() == kMaxOnlineRanks) {
         findings.Refuse(setting, "which is over the limit of 4096 ranks. Use several checkers.");
         return;

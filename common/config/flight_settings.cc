@@ -2,15 +2,12 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <optional>
 #include <string_view>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "common/base/sizes.h"
 #include "common/config/values.h"
 
@@ -95,10 +92,6 @@ std::string ReadWebhook(const Setting& setting, ConfigFindings& findings) {
   return "";
 }
 
-std::string Threshold(double value) {
-  return value < 0 ? "false" : absl::StrFormat("%.17g", value);
-}
-
 }  // namespace
 
 Flight ReadFlightSettings(const Settings& settings, ConfigFindings& findings) {
@@ -112,24 +105,6 @@ Flight ReadFlightSettings(const Settings& settings, ConfigFindings& findings) {
   ReadCommand(settings["command"], flight, findings);
   flight.set_webhook(ReadWebhook(settings["webhook"], findings));
   return flight;
-}
-
-std::vector<std::string> FormatFlightSettings(const Flight& flight,
-                                              const v1::ConfigChange& change) {
-  std::vector<std::string> members;
-  const auto add = [&members](bool is_given, std::string_view key, const absl::AlphaNum& value) {
-    if (is_given) members.push_back(absl::StrCat("\"", key, "\": ", value));
-  };
-  const auto quote = [](std::string* out, std::string_view word) { *out += QuoteJson(word); };
-  add(change.has_flight_steps(), "window", QuoteJson(change.flight_steps()));
-  add(!change.has_flight_steps() && flight.steps() != 0, "window", flight.steps());
-  add(flight.max_bytes() != 0, "max_memory", flight.max_bytes());
-  add(flight.spike_factor() != 0, "spike_factor", Threshold(flight.spike_factor()));
-  add(flight.hang_seconds() != 0, "hang_seconds", Threshold(flight.hang_seconds()));
-  add(!flight.command().empty(), "command",
-      absl::StrCat("[", absl::StrJoin(flight.command(), ", ", quote), "]"));
-  add(!flight.webhook().empty(), "webhook", QuoteJson(flight.webhook()));
-  return members;
 }
 
 }  // namespace tensortap

@@ -3,10 +3,10 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "common/base/spelling.h"
-#include "common/config/flight_settings.h"
 #include "common/config/keys.h"
 #include "common/formats/json/json_document.h"
 #include "google/protobuf/json/json.h"
@@ -99,6 +99,24 @@ void AddCheckMembers(const Config& config, std::vector<std::string>& members) {
                                  Member("tls_path", QuoteJson(config.checker_tls_path()))});
 }
 
+// A window in `change` replaces that of `flight`.
+void AddFlightMembers(const Config::Flight& flight, const ConfigChange& change,
+                      std::vector<std::string>& members) {
+  const auto add = [&members](bool is_given, std::string_view key, const absl::AlphaNum& value) {
+    if (is_given) members.push_back(Member(key, value.Piece()));
+  };
+  const auto threshold = [](double value) {
+    return value < 0 ? "false" : absl::StrFormat("%.17g", value);
+  };
+  add(change.has_flight_steps(), "window", QuoteJson(change.flight_steps()));
+  add(!change.has_flight_steps() && flight.steps() != 0, "window", flight.steps());
+  add(flight.max_bytes() != 0, "max_memory", flight.max_bytes());
+  add(flight.spike_factor() != 0, "spike_factor", threshold(flight.spike_factor()));
+  add(flight.hang_seconds() != 0, "hang_seconds", threshold(flight.hang_seconds()));
+  add(!flight.command().empty(), "command", StringList(flight.command()));
+  add(!flight.webhook().empty(), "webhook", QuoteJson(flight.webhook()));
+}
+
 std::string TaskObject(const Config& config, const ConfigChange& change, std::string_view task) {
   std::vector<std::string> members = {
       List("scope", change.has_scope(), change.scope(), StringList(config.scope())),
@@ -132,29 +150,16 @@ std::string TaskObject(const Config& config, const ConfigChange& change, std::st
   } else if (task == TaskName(Config::TASK_OVERFLOW_CHECK) && config.overflow_nums() != 0) {
     members.push_back(Member("overflow_nums", absl::StrCat(config.overflow_nums())));
   }
-  for (const std::string& member :
-       FormatFlightSettings(is_flight ? config.flight() : Config::Flight(), change)) {
-    members.push_back(member);
-  }
+  AddFlightMembers(is_flight ? config.flight() : Config::Flight(), change, members);
   return absl::StrCat("{\n    ", absl::StrJoin(members, ",\n    "), "\n  }");
 }
 
 }  // namespace
 
 std::string FormatCheckSettings(const Config& config) {
-  switch (config.check_case()) {
-    case Config::kMonitor:
-      return ToJson(config.monitor());
-    case Config::kProbe:
-      return ToJson(config.probe());
-    case Config::kPerturbation:
-      return ToJson(config.perturbation());
-    case Config::kAccuracy:
-      return ToJson(config.accuracy());
-    case Config::CHECK_NOT_SET:
-      break;
-  }
-  return "";
+  if (config.check_case() == Config::CHECK_NOT_SET) return "";
+  const auto* const check = Config::descriptor()->FindFieldByNumber(config.check_case());
+  return ToJson(Config::GetReflection()->GetMessage(config, check));
 }
 
 std::string FormatConfig(const Config& config, const ConfigChange& change) {

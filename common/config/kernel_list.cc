@@ -3,13 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
-#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/user_text.h"
-#include "common/config/call_names.h"
 #include "re2/re2.h"
 
 namespace tensortap {
@@ -91,6 +89,11 @@ struct KernelPattern::Regexes {
   RE2 for_true_names;
   RE2 for_file_names;
 };
+
+bool IsApiName(std::string_view name) {
+  static constexpr LazyRE2 kForm = {R"((?s).*\..*\.\d+\.(?:forward|backward))", RE2::Latin1};
+  return RE2::FullMatch(name, *kForm);
+}
 
 KernelEntryKind ClassifyKernelEntry(std::string_view entry) {
   if (entry.starts_with(kRegexOpening)) return KernelEntryKind::kRegex;

@@ -20,6 +20,10 @@ enum class KernelEntryKind : std::uint8_t {
   kWord,      // The entry is a name, or part of an operator's type in any letter case.
 };
 
+// Tells by its form whether a text is the full name of an API call. Any prefix is accepted, because
+// register_custom_api lets users make new ones.
+bool IsApiName(std::string_view name);
+
 KernelEntryKind ClassifyKernelEntry(std::string_view entry);
 
 struct KernelName {

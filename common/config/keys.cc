@@ -119,20 +119,19 @@ Settings Settings::Of(const Setting& object, KeyList keys, ConfigFindings& findi
 }
 
 void Settings::Add(const JsonValue& object, const std::string& origin, ConfigFindings& findings) {
-  const KeyList& known = keys_;
   const auto advise = suggests_other_objects_ ? Advice : AdviceAmong;
   const std::string prefix = name_.empty() ? "" : name_ + ".";
   std::map<std::string_view, Setting> added;
   for (const JsonValue& member : object.items) {
-    if (const std::optional<std::size_t> index = FindWord(member.key, known)) {
-      const std::string_view key = known[*index];
+    if (const std::optional<std::size_t> index = FindWord(member.key, keys_)) {
+      const std::string_view key = keys_[*index];
       const auto [entry, is_new] =
           added.try_emplace(key, Setting{origin, absl::StrCat(prefix, key), &member});
       if (!is_new) ReportRepeat(entry->second, member, findings);
     } else if (!IsRemark(member.key) && findings.warnings().size() <= ConfigFindings::kMaxLines) {
       findings.Warn(origin,
                     absl::StrCat("the key ", QuoteJson(prefix + Abbreviated(member.key, 80)),
-                                 " is ignored. ", advise(member.key, known)));
+                                 " is ignored. ", advise(member.key, keys_)));
     }
   }
   for (auto& [key, setting] : added) {

@@ -3,7 +3,6 @@
 #define TENSORTAP_COMMON_CONFIG_KEYS_H_
 
 #include <array>
-#include <cstddef>
 #include <functional>
 #include <map>
 #include <string>

@@ -6,15 +6,14 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "common/config/call_names.h"
 #include "common/config/check_settings.h"
 #include "common/config/flight_settings.h"
 #include "common/config/kernel_list.h"
 #include "common/config/tasks.h"
 #include "common/config/values.h"
+#include "re2/re2.h"
 
 namespace tensortap {
 namespace {
@@ -28,6 +27,12 @@ constexpr std::array<std::string_view, 2> kPrecisions = {"high", "low"};
 constexpr std::array<std::string_view, 3> kCheckModes = {"all", "aicore", "atomic"};
 constexpr std::array<std::string_view, 5> kDataModes = {"all", "forward", "backward", "input",
                                                         "output"};
+
+bool IsModuleName(std::string_view name) {
+  static constexpr LazyRE2 kForm = {R"((?s)(?:Module|Cell)\..*\.(?:forward|backward)\.\d+)",
+                                    RE2::Latin1};
+  return RE2::FullMatch(name, *kForm);
+}
 
 // Describes what an entry of `scope` must be at this level, or returns nothing if `name` is valid.
 std::optional<std::string> ExpectedName(std::string_view name, Config::Level level) {

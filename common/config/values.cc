@@ -23,6 +23,11 @@ using Kind = JsonValue::Kind;
 // Integers saturate at this value. It is above kLargestStep, so it is never taken for a step.
 constexpr double kHuge = 5e18;
 
+struct NumberRange {
+  std::int64_t first;
+  std::int64_t last;
+};
+
 // Replaces the Unicode dashes and spaces of word processors with ASCII ones.
 std::string PlainNumberText(std::string_view text) {
   return absl::StrReplaceAll(
@@ -61,24 +66,23 @@ std::optional<NumberRange> ToRange(const JsonValue& item) {
   return {{*first, *last}};
 }
 
-std::vector<NumberRange> Merged(std::vector<NumberRange> ranges) {
+ConfigRanges Merged(std::vector<NumberRange> ranges) {
   std::ranges::sort(ranges, {}, &NumberRange::first);
-  std::vector<NumberRange> merged;
+  ConfigRanges merged;
   for (const NumberRange& range : ranges) {
-    if (!merged.empty() && range.first <= merged.back().last + 1) {
-      merged.back().last = std::max(merged.back().last, range.last);
-    } else {
-      merged.push_back(range);
+    if (merged.empty() || range.first > merged.rbegin()->last() + 1) {
+      merged.Add()->set_first(range.first);
     }
+    merged.rbegin()->set_last(std::max(merged.rbegin()->last(), range.last));
   }
   return merged;
 }
 
-bool FitInNumberSet(const std::vector<NumberRange>& ranges) {
-  if (ranges.size() <= NumberSet::kMaxRuns) return true;
+bool FitInNumberSet(const ConfigRanges& ranges) {
+  if (std::cmp_less_equal(ranges.size(), NumberSet::kMaxRuns)) return true;
   const auto set = std::make_unique<NumberSet>();
   return std::ranges::all_of(
-      ranges, [&](const NumberRange& range) { return set->Append(range.first, range.last); });
+      ranges, [&](const auto& range) { return set->Append(range.first(), range.last()); });
 }
 
 std::optional<std::size_t> ToChoice(const Setting& setting, const JsonValue& item, Words choices,
@@ -164,8 +168,8 @@ bool ReadBoolean(const Setting& setting, ConfigFindings& findings, bool fallback
   return fallback;
 }
 
-std::vector<NumberRange> ReadRanges(const Setting& setting, std::int64_t largest,
-                                    ConfigFindings& findings) {
+ConfigRanges ReadConfigRanges(const Setting& setting, std::int64_t largest,
+                              ConfigFindings& findings) {
   std::vector<NumberRange> ranges;
   for (const JsonValue& item : ItemsOf(setting)) {
     const std::optional<NumberRange> range = ToRange(item);
@@ -187,23 +191,12 @@ std::vector<NumberRange> ReadRanges(const Setting& setting, std::int64_t largest
       ranges.push_back(*range);
     }
   }
-  ranges = Merged(std::move(ranges));
-  if (FitInNumberSet(ranges)) return ranges;
+  ConfigRanges merged = Merged(std::move(ranges));
+  if (FitInNumberSet(merged)) return merged;
   findings.Refuse(setting, absl::StrFormat("which has more than %d separate ranges. Use fewer and "
                                            "wider ones. Evenly spaced numbers count as one range.",
                                            NumberSet::kMaxRuns));
   return {};
-}
-
-ConfigRanges ReadConfigRanges(const Setting& setting, std::int64_t largest,
-                              ConfigFindings& findings) {
-  ConfigRanges ranges;
-  for (const NumberRange& range : ReadRanges(setting, largest, findings)) {
-    v1::Config::Range& added = *ranges.Add();
-    added.set_first(range.first);
-    added.set_last(range.last);
-  }
-  return ranges;
 }
 
 NameList ReadNames(const Setting& setting, ConfigFindings& findings) {

@@ -22,11 +22,6 @@ namespace tensortap {
 using NameList = google::protobuf::RepeatedPtrField<std::string>;
 using ConfigRanges = google::protobuf::RepeatedPtrField<v1::Config::Range>;
 
-struct NumberRange {
-  std::int64_t first;
-  std::int64_t last;
-};
-
 struct CountRule {
   std::int64_t fallback;
   std::int64_t least;
@@ -74,8 +69,6 @@ Enum ReadEnum(const Setting& setting, ConfigFindings& findings) {
 }
 
 // The ranges come back sorted, with overlapping and adjacent ones merged. They fit a NumberSet.
-std::vector<NumberRange> ReadRanges(const Setting& setting, std::int64_t largest,
-                                    ConfigFindings& findings);
 ConfigRanges ReadConfigRanges(const Setting& setting, std::int64_t largest,
                               ConfigFindings& findings);
 

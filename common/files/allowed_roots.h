@@ -3,7 +3,6 @@
 #define TENSORTAP_COMMON_FILES_ALLOWED_ROOTS_H_
 
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"

@@ -8,6 +8,7 @@
 #include <array>
 #include <climits>
 #include <cstddef>
+#include <optional>
 
 #include "absl/status/status.h"
 #include "absl/strings/ascii.h"
@@ -35,23 +36,20 @@ bool IsHostName(std::string_view text) {
 
 absl::StatusOr<Address> Address::Parse(std::string_view text, int default_port) {
   std::string_view host = absl::StripAsciiWhitespace(text);
-  std::string_view port;
-  bool has_port = false;
+  std::optional<std::string_view> port;
   if (IsNumber(host)) {
     port = host;
-    has_port = true;
     host = "127.0.0.1";
   } else if (const std::size_t colon = host.rfind(':');
              colon != std::string_view::npos &&
              (colon == host.find(':') || host[colon - 1] == ']')) {
     port = host.substr(colon + 1);
-    has_port = true;
     host = host.substr(0, colon);
   }
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
 
   Address address{.host = absl::AsciiStrToLower(host), .port = default_port};
-  if ((has_port && (!IsNumber(port) || !absl::SimpleAtoi(port, &address.port))) ||
+  if ((port && (!IsNumber(*port) || !absl::SimpleAtoi(*port, &address.port))) ||
       address.port > kMaxPort || !(IsHostName(host) || address.IsNumeric())) {
     return absl::InvalidArgumentError(absl::StrCat(
         "\"", text.substr(0, kMaxHostBytes), "\" is not an address. Write HOST or HOST:PORT, such ",

@@ -7,7 +7,6 @@
 
 #include <cerrno>
 #include <cstddef>
-#include <utility>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
@@ -22,6 +21,10 @@ constexpr std::size_t kRandomBytes = 32;
 // Tokens are not kept beside the socket, because a client that connects to a port doesn't know
 // where the socket is.
 std::string TokenFolder() { return absl::StrCat("/tmp/tensortap-tokens-", geteuid()); }
+
+std::string PortTokenPath(const Address& address) {
+  return absl::StrCat(TokenFolder(), "/", address.ToString());
+}
 
 // Another user could have made the folder first, so its owner and mode are checked.
 bool IsPrivateFolder(const std::string& folder) {
@@ -44,10 +47,6 @@ absl::StatusOr<std::string> MakeToken() {
 Address WithNumericLoopback(Address address) {
   if (address.host == "localhost") address.host = "127.0.0.1";
   return address;
-}
-
-std::string PortTokenPath(const Address& address) {
-  return absl::StrCat(TokenFolder(), "/", address.ToString());
 }
 
 std::string FindPortToken(const Address& address) {

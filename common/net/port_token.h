@@ -19,8 +19,6 @@ absl::StatusOr<std::string> MakeToken();
 // that the daemon leaves free. So the daemon and its clients both replace it with 127.0.0.1.
 Address WithNumericLoopback(Address address);
 
-std::string PortTokenPath(const Address& address);
-
 // Returns an empty string if no daemon of this user has left a token for that address.
 std::string FindPortToken(const Address& address);
 

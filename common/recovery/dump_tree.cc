@@ -12,7 +12,6 @@
 #include "common/formats/journal/journal.h"
 #include "common/formats/journal/unsynced_journal.h"
 #include "common/formats/manifest/manifest.h"
-#include "common/recovery/lost_writes.h"
 
 namespace tensortap {
 namespace {
@@ -81,7 +80,12 @@ void DumpTree::RemoveLeftoverJournals() const {
   for (const fs::path& path : folders_with_journals) {
     const absl::StatusOr<Folder> folder = Folder::OpenExisting(path);
     if (!folder.ok()) continue;
-    RemoveOrphanedJournals(*folder);
+    for (const std::string& name : folder->List().value_or(std::vector<std::string>())) {
+      if (name.starts_with(kUnsyncedJournalPrefix) &&
+          absl::IsNotFound(OpenStepOfUnsyncedJournal(*folder, name).status())) {
+        folder->RemoveFile(name);
+      }
+    }
   }
 }
 

@@ -69,15 +69,6 @@ void RemoveJournals(const Folder& step) {
   remove(step, kJournalFileName);
 }
 
-void RemoveOrphanedJournals(const Folder& root) {
-  for (const std::string& name : root.List().value_or(std::vector<std::string>())) {
-    if (name.starts_with(kUnsyncedJournalPrefix) &&
-        absl::IsNotFound(OpenStepOfUnsyncedJournal(root, name).status())) {
-      root.RemoveFile(name);
-    }
-  }
-}
-
 bool IsOfAnotherBoot(const Journal& journal, bool has_ended) {
   if (!journal.index().header) return has_ended;
   std::string scratch;

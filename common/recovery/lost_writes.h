@@ -17,9 +17,6 @@ absl::StatusOr<UniqueFd> OpenUnsyncedJournal(const Folder& step, int flags);
 // Deletes both of the journals that `step` may have, so that they stay deleted after a power cut.
 void RemoveJournals(const Folder& step);
 
-// Deletes the unsynced journals in `root` whose steps are gone.
-void RemoveOrphanedJournals(const Folder& root);
-
 // Returns whether the journal was written on another machine, or before this one was restarted.
 // `has_ended` says that the journal had been moved out of its step's folder.
 bool IsOfAnotherBoot(const Journal& journal, bool has_ended);

@@ -59,14 +59,6 @@ void CheckTensors(const Folder& folder, const StoredManifest& manifest, StepVerd
   }
 }
 
-void CheckWithoutManifest(const Folder& folder, StepVerdict& verdict) {
-  if (folder.TotalBytes() == 0) {
-    Note(verdict, State::kIncomplete, "Nothing of this step was written");
-  } else {
-    Note(verdict, State::kDamaged, "There is no manifest.json to check the files against");
-  }
-}
-
 }  // namespace
 
 StepVerdict VerifyStep(const Folder& folder) {
@@ -80,8 +72,10 @@ StepVerdict VerifyStep(const Folder& folder) {
     return verdict;
   }
   const absl::StatusOr<StoredManifest> manifest = ReadStoredManifest(folder);
-  if (absl::IsNotFound(manifest.status())) {
-    CheckWithoutManifest(folder, verdict);
+  if (absl::IsNotFound(manifest.status()) && folder.TotalBytes() == 0) {
+    Note(verdict, State::kIncomplete, "Nothing of this step was written");
+  } else if (absl::IsNotFound(manifest.status())) {
+    Note(verdict, State::kDamaged, "There is no manifest.json to check the files against");
   } else if (!manifest.ok()) {
     Note(verdict, State::kDamaged, manifest.status().message());
   }

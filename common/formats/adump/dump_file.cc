@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstring>
 #include <type_traits>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "common/base/file_io.h"
 #include "common/formats/adump/logical_form.h"
 #include "proto/adump/dump_data.pb.h"
 
@@ -36,8 +36,7 @@ absl::StatusOr<std::uint64_t> ReadHeader(const Source& source, wire::DumpData& h
   std::string buffer;
   absl::StatusOr<std::string_view> bytes = source.Read(0, kPrefixBytes, buffer);
   if (!bytes.ok()) return bytes.status();
-  std::uint64_t length = 0;
-  std::memcpy(&length, bytes->data(), sizeof(length));
+  const auto length = LoadAt<std::uint64_t>(bytes->data());
   if (length > source.size() - kPrefixBytes) {
     return Corrupt("the header's length is given as ", length, " bytes, but only ",
                    source.size() - kPrefixBytes,
@@ -161,7 +160,6 @@ absl::StatusOr<DumpFile> ReadDumpFile(const Source& source) {
   DumpFile file;
   file.version = header.version();
   file.op_name = header.op_name();
-  file.dump_time = header.dump_time();
   for (const wire::OpAttr& attribute : header.attr()) {
     file.attributes.emplace_back(attribute.name(), attribute.value());
   }

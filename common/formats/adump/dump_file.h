@@ -59,7 +59,6 @@ struct Tensor {
 struct DumpFile {
   std::string version;
   std::string op_name;  // The name may be empty, and may hold any bytes.
-  std::uint64_t dump_time = 0;
   std::vector<std::pair<std::string, std::string>> attributes;
   std::vector<Tensor> tensors;
 };

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <span>
 #include <string_view>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "common/base/file_io.h"
 #include "rapidjson/prettywriter.h"
 #include "rapidjson/stringbuffer.h"
 
@@ -45,13 +45,6 @@ constexpr Unit kUnits[] = {{"AIC", kCoreWords, true},
                            {"AICPU", kCpuWords, false},
                            {"SDMA", kDmaWords, false}};
 
-template <typename Word>
-Word WordAt(std::string_view record, std::size_t offset) {
-  Word word = 0;
-  std::memcpy(&word, record.data() + offset, sizeof(word));
-  return word;
-}
-
 void WriteNumber(std::string_view name, std::uint64_t number, JsonWriter& json) {
   json.Key(name.data(), name.size());
   if (std::ranges::count(kHexWords, name) == 0) {
@@ -69,7 +62,7 @@ void BeginObject(const char* name, JsonWriter& json) {
 // Writes one member for each name, and returns the offset at which the words end.
 std::size_t WriteWords(std::string_view record, std::size_t offset, Names names, JsonWriter& json) {
   for (const std::string_view name : names) {
-    WriteNumber(name, WordAt<std::uint64_t>(record, offset), json);
+    WriteNumber(name, LoadAt<std::uint64_t>(record.data() + offset), json);
     offset += kWordBytes;
   }
   return offset;
@@ -90,7 +83,7 @@ void WriteOldRecord(std::string_view record, JsonWriter& json) {
 
 absl::Status WriteNewRecord(std::string_view record, JsonWriter& json) {
   const auto head = [&](std::size_t place) {
-    return WordAt<std::uint32_t>(record, place * sizeof(std::uint32_t));
+    return LoadAt<std::uint32_t>(record.data() + (place * sizeof(std::uint32_t)));
   };
   if (head(3) >= std::size(kUnits)) {
     return absl::DataLossError(
@@ -118,7 +111,7 @@ absl::Status WriteNewRecord(std::string_view record, JsonWriter& json) {
   json.Key("status");
   if (status_words > 1) json.StartArray();
   for (std::size_t offset = status; offset < needed; offset += kWordBytes) {
-    json.Uint64(WordAt<std::uint64_t>(record, offset));
+    json.Uint64(LoadAt<std::uint64_t>(record.data() + offset));
   }
   if (status_words > 1) json.EndArray();
   json.EndObject();
@@ -137,7 +130,7 @@ absl::StatusOr<std::string> OverflowJson(const Source& source, const Tensor& rec
   rapidjson::StringBuffer text;
   JsonWriter json(text);
   json.StartObject();
-  if (size >= kNewHeadBytes && WordAt<std::uint32_t>(*bytes, 0) == kNewMagic) {
+  if (size >= kNewHeadBytes && LoadAt<std::uint32_t>(bytes->data()) == kNewMagic) {
     if (absl::Status status = WriteNewRecord(*bytes, json); !status.ok()) return status;
   } else if (size == kOldRecordBytes) {
     WriteOldRecord(*bytes, json);

@@ -2,9 +2,10 @@
 
 #include <openssl/evp.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <cstring>
+#include <limits>
 #include <memory>
 #include <string_view>
 
@@ -12,19 +13,32 @@
 #include "absl/strings/escaping.h"
 #include "client/stats/checksum.h"
 #include "client/stats/statistics.h"
+#include "common/base/file_io.h"
 #include "common/formats/adump/element_reader.h"
-#include "common/formats/adump/statistics_sum.h"
 
 namespace tensortap::adump {
 namespace {
+
+bool IsReal(ElementType type) {
+  return type != ElementType::kBool && !IsSignedInteger(type) && !IsUnsignedInteger(type);
+}
+
+void WidenExtremes(ElementType type, const Statistics& part, Statistics& total) {
+  const auto widen = [&](auto member) {
+    total.max.*member = std::max(total.max.*member, part.max.*member);
+    total.min.*member = std::min(total.min.*member, part.min.*member);
+  };
+  if (IsReal(type)) return widen(&Extreme::real);
+  if (IsSignedInteger(type)) return widen(&Extreme::signed_integer);
+  widen(&Extreme::unsigned_integer);
+}
 
 template <typename Real>
 absl::StatusOr<InfinityCounts> CountInfinitiesAs(ElementReader reader) {
   InfinityCounts counts;
   absl::Status status = reader.ForEachBlock([&](std::string_view block) {
     for (std::size_t at = 0; at < block.size(); at += sizeof(Real)) {
-      Real value = 0;
-      std::memcpy(&value, block.data() + at, sizeof(value));
+      const auto value = LoadAt<Real>(block.data() + at);
       if (std::isinf(value)) ++(value < 0 ? counts.negative : counts.positive);
     }
     return absl::OkStatus();
@@ -36,13 +50,40 @@ absl::StatusOr<InfinityCounts> CountInfinitiesAs(ElementReader reader) {
 }  // namespace
 
 absl::StatusOr<Statistics> TensorStatistics(const Source& source, const Tensor& tensor) {
-  StatisticsSum sum(tensor.type);
-  absl::Status status =
-      ElementReader(source, tensor, tensor.type).ForEachPatch([&](const TensorView& patch) {
-        sum.Add(ComputeStatistics(patch), patch.ElementCount());
-      });
+  Statistics total = {};
+  std::int64_t count = 0;
+  // A long double is wide enough for the square of any double.
+  long double sum = 0;
+  long double squares = 0;
+  const auto add = [&](const TensorView& patch) {
+    const Statistics part = ComputeStatistics(patch);
+    if (count == 0) {
+      total.max = part.max;
+      total.min = part.min;
+    } else {
+      WidenExtremes(tensor.type, part, total);
+    }
+    count += patch.ElementCount();
+    sum += static_cast<long double>(part.mean) * patch.ElementCount();
+    squares += static_cast<long double>(part.norm) * part.norm;
+    total.nan_count += part.nan_count;
+    total.inf_count += part.inf_count;
+    total.zero_count += part.zero_count;
+    for (int i = 0; i < kSketchBuckets; ++i) total.sketch[i] += part.sketch[i];
+  };
+  absl::Status status = ElementReader(source, tensor, tensor.type).ForEachPatch(add);
   if (!status.ok()) return status;
-  return sum.Total();
+
+  total.mean = static_cast<double>(sum / count);
+  total.norm = static_cast<double>(std::sqrt(squares));
+  if (total.nan_count > 0) {
+    total.max.real = total.min.real = total.mean = total.norm =
+        std::numeric_limits<double>::quiet_NaN();
+  } else if (IsReal(tensor.type) && total.inf_count == 0) {
+    // Rounding must not carry the mean past the extremes.
+    total.mean = std::clamp(total.mean, total.min.real, total.max.real);
+  }
+  return total;
 }
 
 absl::StatusOr<InfinityCounts> CountInfinities(const Source& source, const Tensor& tensor) {

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/strip.h"
 #include "proto/adump/dump_data.pb.h"
 
 namespace tensortap::adump {
@@ -33,24 +34,10 @@ bool HasDepth(std::int32_t format) {
 // Returns the letters of the format's axes. The result is empty if the format names no order, or
 // that of NCHW or NCDHW.
 std::string_view OwnAxisOrder(std::int32_t format) {
-  switch (format) {
-    case FORMAT_NHWC:
-      return "NHWC";
-    case FORMAT_HWCN:
-      return "HWCN";
-    case FORMAT_CHWN:
-      return "CHWN";
-    case FORMAT_NDHWC:
-      return "NDHWC";
-    case FORMAT_DHWCN:
-      return "DHWCN";
-    case FORMAT_DHWNC:
-      return "DHWNC";
-    case FORMAT_CN:
-      return "CN";
-    default:
-      return "";
-  }
+  constexpr wire::Format kOrders[] = {FORMAT_NHWC,  FORMAT_HWCN,  FORMAT_CHWN, FORMAT_NDHWC,
+                                      FORMAT_DHWCN, FORMAT_DHWNC, FORMAT_CN};
+  if (std::ranges::count(kOrders, format) == 0) return "";
+  return absl::StripPrefix(wire::Format_Name(format), "FORMAT_");
 }
 
 // FRACTAL_NZ and FRACTAL_ZZ tile the last two axes. A vector is one row.

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <limits>
 
+#include "common/formats/adump/data_types.h"
 #include "common/formats/tensor/narrow_floats.h"
 #include "proto/adump/dump_data.pb.h"
 
@@ -86,11 +87,6 @@ void UnpackBytes(std::string_view stored, char* out) {
 void Unpack(std::int32_t data_type, std::string_view stored, char* out) {
   using enum wire::DataType;
   switch (data_type) {
-    case DT_BF16:
-      return WidenToFloat32(ElementType::kBfloat16, stored, out);
-    case DT_FLOAT16:
-    case DT_COMPLEX32:
-      return WidenToFloat32(ElementType::kFloat16, stored, out);
     case DT_INT4:
       return UnpackBytes<DT_INT4, std::int8_t, 4>(stored, out);
     case DT_INT2:
@@ -101,10 +97,6 @@ void Unpack(std::int32_t data_type, std::string_view stored, char* out) {
       return UnpackBytes<DT_UINT1, std::uint8_t, 1>(stored, out);
     case DT_HIFLOAT8:
       return UnpackBytes<DT_HIFLOAT8, float, 8>(stored, out);
-    case DT_FLOAT8_E5M2:
-      return WidenToFloat32(ElementType::kFloat8E5M2, stored, out);
-    case DT_FLOAT8_E4M3FN:
-      return WidenToFloat32(ElementType::kFloat8E4M3, stored, out);
     case DT_FLOAT8_E8M0:
       return UnpackBytes<DT_FLOAT8_E8M0, float, 8>(stored, out);
     case DT_FLOAT4_E2M1:
@@ -112,7 +104,7 @@ void Unpack(std::int32_t data_type, std::string_view stored, char* out) {
     case DT_FLOAT4_E1M2:
       return UnpackBytes<DT_FLOAT4_E1M2, float, 4>(stored, out);
     default:
-      return;
+      return WidenToFloat32(ValueType(data_type), stored, out);
   }
 }
 

@@ -2,7 +2,6 @@
 
 #include <sys/stat.h>
 
-#include <cerrno>
 #include <cstring>
 #include <utility>
 
@@ -32,13 +31,6 @@ struct PieceHeader {
 };
 static_assert(sizeof(PieceHeader) == 24);
 
-template <typename Header>
-Header HeaderAt(std::string_view bytes) {
-  Header header;
-  std::memcpy(&header, bytes.data(), sizeof header);
-  return header;
-}
-
 Piece MakePiece(const PieceHeader& header, std::string_view text) {
   return {.kind = header.kind,
           .key = header.key,
@@ -50,7 +42,7 @@ Piece MakePiece(const PieceHeader& header, std::string_view text) {
 template <typename Visitor>
 void ForEachPiece(std::string_view body, const Visitor& visit) {
   for (std::size_t at = 0; at + sizeof(PieceHeader) <= body.size();) {
-    const auto header = HeaderAt<PieceHeader>(body.substr(at));
+    const auto header = LoadAt<PieceHeader>(body.data() + at);
     visit(MakePiece(header, body.substr(at + sizeof header, header.text_bytes)), at);
     at += sizeof header + header.text_bytes;
   }
@@ -58,9 +50,8 @@ void ForEachPiece(std::string_view body, const Visitor& visit) {
 
 }  // namespace
 
-Journal::Journal(std::string buffer, std::uint32_t salt)
-    : salt_(salt), tail_(std::move(buffer)), frames_end_(kFileHeaderBytes) {
-  tail_.assign(kSignature).append(reinterpret_cast<const char*>(&salt), sizeof salt);
+Journal::Journal(std::string buffer) : tail_(std::move(buffer)), frames_end_(kFileHeaderBytes) {
+  tail_.assign(kSignature).append(sizeof salt_, '\0');
 }
 
 absl::StatusOr<Journal> Journal::Load(UniqueFd file) {
@@ -70,7 +61,8 @@ absl::StatusOr<Journal> Journal::Load(UniqueFd file) {
       !scratch.starts_with(kSignature)) {
     return absl::DataLossError("the journal is damaged, or not of format version 1");
   }
-  Journal journal({}, HeaderAt<std::uint32_t>(scratch.substr(kSignature.size())));
+  Journal journal;
+  journal.salt_ = LoadAt<std::uint32_t>(scratch.data() + kSignature.size());
   journal.file_ = std::move(file);
   journal.tail_.clear();
   journal.tail_offset_ = info.st_size;
@@ -159,7 +151,7 @@ absl::Status Journal::Scan(const std::function<void(const Piece&)>& visit,
 absl::StatusOr<Piece> Journal::Read(std::uint64_t offset, std::string& scratch) const {
   absl::StatusOr<std::string_view> bytes = Bytes(offset, sizeof(PieceHeader), scratch);
   if (!bytes.ok()) return bytes.status();
-  const auto header = HeaderAt<PieceHeader>(*bytes);
+  const auto header = LoadAt<PieceHeader>(bytes->data());
   bytes = Bytes(offset + sizeof header, header.text_bytes, scratch);
   if (!bytes.ok()) return bytes.status();
   return MakePiece(header, *bytes);
@@ -181,7 +173,7 @@ absl::StatusOr<std::string_view> Journal::FrameBody(std::uint64_t offset,
                                                     std::string& scratch) const {
   absl::StatusOr<std::string_view> bytes = Bytes(offset, sizeof(FrameHeader), scratch);
   if (!bytes.ok()) return bytes;
-  const auto header = HeaderAt<FrameHeader>(*bytes);
+  const auto header = LoadAt<FrameHeader>(bytes->data());
   bytes = Bytes(offset + sizeof header, header.body_bytes, scratch);
   if (bytes.ok() && offset < tail_offset_ &&
       (bytes->empty() || Crc32(*bytes, salt_) != header.body_crc)) {

@@ -26,9 +26,8 @@ inline constexpr char kJournalFileName[] = ".journal";
 
 class Journal {
  public:
-  // Makes an empty journal that has no file yet, and reuses the memory of `buffer`. Its checksums
-  // start from `salt`, which the file's header records.
-  explicit Journal(std::string buffer = {}, std::uint32_t salt = 0);
+  // Makes an empty journal that has no file yet, and reuses the memory of `buffer`.
+  explicit Journal(std::string buffer = {});
 
   // Reads an existing file up to its first torn or damaged frame.
   // DataLoss: the file is not a journal, or has another format version.
@@ -81,7 +80,7 @@ class Journal {
   absl::StatusOr<std::string_view> FrameBody(std::uint64_t offset, std::string& scratch) const;
 
   UniqueFd file_;
-  std::uint32_t salt_;
+  std::uint32_t salt_ = 0;  // Checksums start from this. Only a loaded file may have another.
   JournalIndex index_;
   // tail_ holds the journal's bytes from tail_offset_ on.
   // Invariant: tail_offset_ <= written_end_ <= frames_end_ <= size().

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "absl/strings/str_format.h"
 #include "common/base/user_text.h"
 
 namespace tensortap {
@@ -29,11 +30,6 @@ CodePoint DecodeFirst(std::string_view text) {
   return {.value = 0xdc00U + static_cast<std::uint8_t>(text.front()), .bytes = 1};
 }
 
-void AppendCodeUnit(std::uint32_t unit, std::string& out) {
-  out += "\\u";
-  for (int shift = 12; shift >= 0; shift -= 4) out += "0123456789abcdef"[(unit >> shift) & 15];
-}
-
 void AppendEscape(std::uint32_t value, std::string& out) {
   if (value == '"' || value == '\\') {
     out += '\\';
@@ -41,10 +37,10 @@ void AppendEscape(std::uint32_t value, std::string& out) {
   } else if (value == '\n') {
     out += "\\n";
   } else if (value < 0x10000) {
-    AppendCodeUnit(value, out);
+    absl::StrAppendFormat(&out, "\\u%04x", value);
   } else {
-    AppendCodeUnit(0xd800 + ((value - 0x10000) >> 10), out);
-    AppendCodeUnit(0xdc00 + (value & 0x3ff), out);
+    absl::StrAppendFormat(&out, "\\u%04x\\u%04x", 0xd800 + ((value - 0x10000) >> 10),
+                          0xdc00 + (value & 0x3ff));
   }
 }
 

@@ -5,7 +5,6 @@
 
 #include <charconv>
 #include <concepts>
-#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <limits>

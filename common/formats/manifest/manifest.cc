@@ -1,7 +1,6 @@
 #include "common/formats/manifest/manifest.h"
 
 #include <concepts>
-#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"

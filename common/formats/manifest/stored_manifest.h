@@ -41,11 +41,6 @@ struct StoredManifest {
     std::uint64_t keep_steps = 0;
   };
 
-  struct OverflowCheck {
-    std::uint64_t calls_checked = 0;
-    bool reached_limit = false;
-  };
-
   [[nodiscard]] bool HasGap(std::string_view reason) const;
 
   std::optional<std::int32_t> rank;

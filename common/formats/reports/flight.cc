@@ -1,7 +1,9 @@
 #include "common/formats/reports/flight.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <random>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -29,24 +31,14 @@ v1::FlightCause NewFlightCause(v1::FlightCause::Kind kind, std::string_view text
 }
 
 std::string_view KindName(v1::FlightCause::Kind kind) {
-  switch (kind) {
-    case v1::FlightCause::KIND_REQUEST:
-      return "request";
-    case v1::FlightCause::KIND_NAN:
-      return "nan";
-    case v1::FlightCause::KIND_INFINITY:
-      return "inf";
-    case v1::FlightCause::KIND_SPIKE:
-      return "spike";
-    case v1::FlightCause::KIND_DEATH:
-      return "death";
-    case v1::FlightCause::KIND_HANG:
-      return "hang";
-    case v1::FlightCause::KIND_ALERT:
-      return "alert";
-    default:
-      return "unknown";
-  }
+  using Cause = v1::FlightCause;
+  using Row = std::pair<Cause::Kind, std::string_view>;
+  static constexpr Row kNames[] = {{Cause::KIND_REQUEST, "request"}, {Cause::KIND_NAN, "nan"},
+                                   {Cause::KIND_INFINITY, "inf"},    {Cause::KIND_SPIKE, "spike"},
+                                   {Cause::KIND_DEATH, "death"},     {Cause::KIND_HANG, "hang"},
+                                   {Cause::KIND_ALERT, "alert"}};
+  const Row* const row = std::ranges::find(kNames, kind, &Row::first);
+  return row == std::end(kNames) ? "unknown" : row->second;
 }
 
 std::string CauseAsJson(const v1::FlightCause& cause) {

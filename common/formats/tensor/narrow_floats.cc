@@ -4,8 +4,11 @@
 #include <array>
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <limits>
+
+#include "common/base/file_io.h"
 
 namespace tensortap {
 namespace {
@@ -16,9 +19,7 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 template <typename Code>
 void WidenEach(std::string_view elements, auto widen, char* out) {
   for (std::size_t i = 0; i < elements.size() / sizeof(Code); ++i) {
-    Code code = 0;
-    std::memcpy(&code, elements.data() + (i * sizeof code), sizeof code);
-    const auto value = widen(code);
+    const auto value = widen(LoadAt<Code>(elements.data() + (i * sizeof(Code))));
     std::memcpy(out + (i * sizeof value), &value, sizeof value);
   }
 }

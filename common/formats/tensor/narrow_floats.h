@@ -2,7 +2,6 @@
 #ifndef TENSORTAP_COMMON_FORMATS_TENSOR_NARROW_FLOATS_H_
 #define TENSORTAP_COMMON_FORMATS_TENSOR_NARROW_FLOATS_H_
 
-#include <cstdint>
 #include <string_view>
 
 #include "proto/abi/statistics.h"

@@ -13,6 +13,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/stats/statistics.h"
+#include "common/base/file_io.h"
 #include "common/formats/tensor/narrow_floats.h"
 #include "common/formats/tensor/npy_header.h"
 #include "common/formats/tensor/torch_file.h"
@@ -25,47 +26,40 @@ constexpr std::int64_t kMaxElements = std::int64_t{1} << 36;
 // Strides of 0 let a file of a few bytes stand for more elements than could be read in an hour.
 constexpr std::int64_t kMaxRepeatedElements = std::int64_t{1} << 28;
 
-template <typename Number>
-Number Load(const char* at) {
-  Number number;
-  std::memcpy(&number, at, sizeof number);
-  return number;
-}
-
 double NumberAt(const char* at, ElementType type) {
   switch (type) {
     using enum ElementType;
     case kInt8:
-      return Load<std::int8_t>(at);
+      return LoadAt<std::int8_t>(at);
     case kInt16:
-      return Load<std::int16_t>(at);
+      return LoadAt<std::int16_t>(at);
     case kInt32:
-      return Load<std::int32_t>(at);
+      return LoadAt<std::int32_t>(at);
     case kInt64:
-      return static_cast<double>(Load<std::int64_t>(at));
+      return static_cast<double>(LoadAt<std::int64_t>(at));
     case kUint16:
-      return Load<std::uint16_t>(at);
+      return LoadAt<std::uint16_t>(at);
     case kUint32:
-      return Load<std::uint32_t>(at);
+      return LoadAt<std::uint32_t>(at);
     case kUint64:
-      return static_cast<double>(Load<std::uint64_t>(at));
+      return static_cast<double>(LoadAt<std::uint64_t>(at));
     case kFloat16:
     case kComplex32:
-      return DecodeFloat16(Load<std::uint16_t>(at));
+      return DecodeFloat16(LoadAt<std::uint16_t>(at));
     case kBfloat16:
-      return std::bit_cast<float>(std::uint32_t{Load<std::uint16_t>(at)} << 16);
+      return std::bit_cast<float>(std::uint32_t{LoadAt<std::uint16_t>(at)} << 16);
     case kFloat32:
     case kComplex64:
-      return Load<float>(at);
+      return LoadAt<float>(at);
     case kFloat64:
     case kComplex128:
-      return Load<double>(at);
+      return LoadAt<double>(at);
     case kFloat8E4M3:
-      return DecodeFloat8E4M3(Load<std::uint8_t>(at));
+      return DecodeFloat8E4M3(LoadAt<std::uint8_t>(at));
     case kFloat8E5M2:
-      return DecodeFloat8E5M2(Load<std::uint8_t>(at));
+      return DecodeFloat8E5M2(LoadAt<std::uint8_t>(at));
     default:
-      return Load<std::uint8_t>(at);
+      return LoadAt<std::uint8_t>(at);
   }
 }
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
-#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -67,26 +66,13 @@ ElementType ElementTypeNamed(std::string_view dtype) {
 }
 
 double EpsilonOf(ElementType type) {
-  switch (type) {
-    case ElementType::kFloat8E5M2:
-      return 0x1p-3;
-    case ElementType::kFloat8E4M3:
-      return 0x1p-4;
-    case ElementType::kBfloat16:
-      return 0x1p-8;
-    case ElementType::kFloat16:
-    case ElementType::kComplex32:
-      return 0x1p-11;
-    case ElementType::kFloat32:
-    case ElementType::kComplex64:
-    case ElementType::kUnknown:
-      return 0x1p-24;
-    case ElementType::kFloat64:
-    case ElementType::kComplex128:
-      return 0x1p-53;
-    default:
-      return 0;
-  }
+  using enum ElementType;
+  if (type == kFloat8E5M2) return 0x1p-3;
+  if (type == kFloat8E4M3) return 0x1p-4;
+  if (type == kBfloat16) return 0x1p-8;
+  if (type == kFloat16 || type == kComplex32) return 0x1p-11;
+  if (type == kFloat32 || type == kComplex64 || type == kUnknown) return 0x1p-24;
+  return type == kFloat64 || type == kComplex128 ? 0x1p-53 : 0;
 }
 
 void Value::SetExtremes(std::optional<double> largest, std::optional<double> smallest) {

@@ -84,6 +84,11 @@ struct Value {
   [[nodiscard]] bool has(Flag flag) const { return (flags & flag) != 0; }
   [[nodiscard]] bool has_max() const { return has(kHasExtremes) || has(kHasMaxAlone); }
   [[nodiscard]] bool has_min() const { return has(kHasExtremes) || has(kHasMinAlone); }
+  void Set(double Value::* statistic, Flag flag, std::optional<double> number) {
+    if (!number) return;
+    this->*statistic = *number;
+    flags |= flag;
+  }
   void SetExtremes(std::optional<double> largest, std::optional<double> smallest);
   [[nodiscard]] bool has_nan() const;
   [[nodiscard]] bool has_infinity() const;

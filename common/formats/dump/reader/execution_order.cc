@@ -1,7 +1,6 @@
 #include "common/formats/dump/reader/execution_order.h"
 
 #include <algorithm>
-#include <tuple>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"

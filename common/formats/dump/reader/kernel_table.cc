@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <tuple>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -82,15 +81,9 @@ std::string UnreadableCell(const Row& row) {
 // UnreadableCell must have accepted the row.
 Slot SlotOf(const Row& row, Dump& dump) {
   Value value{.form = dump.AddForm(Kind::kTensor, "ascend.Tensor", row["datatype"], *ShapeOf(row))};
-  const auto read = [&](std::string_view title, Value::Flag flag, double& statistic) {
-    if (const std::optional<double> number = NumberIn(row[title])) {
-      statistic = *number;
-      value.flags |= flag;
-    }
-  };
   value.SetExtremes(NumberIn(row["maxvalue"]), NumberIn(row["minvalue"]));
-  read("avgvalue", Value::kHasMean, value.mean);
-  read("l2normvalue", Value::kHasNorm, value.norm);
+  value.Set(&Value::mean, Value::kHasMean, NumberIn(row["avgvalue"]));
+  value.Set(&Value::norm, Value::kHasNorm, NumberIn(row["l2normvalue"]));
   const std::string_view checksum = row["md5value"].empty() ? row["md5"] : row["md5value"];
   if (absl::SimpleHexAtoi(checksum.substr(0, 8), &value.checksum))
     value.flags |= Value::kHasChecksum;

@@ -1,10 +1,10 @@
 #include "common/formats/dump/reader/record_reader.h"
 
 #include <algorithm>
-#include <array>
-#include <cmath>
+#include <cstring>
 #include <limits>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "common/formats/dump/reader/checksums.h"
@@ -35,29 +35,16 @@ std::uint32_t Saturated(std::uint64_t count) {
 
 // A sketch that is damaged is left out.
 void ReadSketch(std::string_view digits, Value& value) {
-  static constexpr std::uint8_t kNoDigit = 255;
-  static constexpr auto kValues = [] {
-    constexpr std::string_view kDigits =
-        "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    std::array<std::uint8_t, 256> values = {};
-    values.fill(kNoDigit);
-    for (std::size_t i = 0; i < kDigits.size(); ++i) values.at(kDigits[i]) = i;
-    return values;
-  }();
-  if (digits.size() != 2 + 4 * kSketchBuckets) return;
-  const auto digit = [&](std::size_t at) -> int {
-    return kValues[static_cast<std::uint8_t>(digits[at])];
-  };
-  for (std::size_t at = 0; at < digits.size(); ++at) {
-    if (digit(at) == kNoDigit) return;
+  // With two zeros before them, the exponent's two digits decode to three whole bytes.
+  std::string bytes;
+  if (digits.size() != 2 + 4 * kSketchBuckets ||
+      !absl::Base64Unescape(absl::StrCat("AA", digits), &bytes) ||
+      bytes.size() != 3 + value.sketch.size()) {
+    return;
   }
-  value.sketch_exponent = static_cast<std::int16_t>(64 * digit(0) + digit(1) - 2048);
-  for (std::size_t i = 0; i < kSketchBuckets; ++i) {
-    int bits = 0;
-    for (std::size_t place = 0; place < 4; ++place) bits = 64 * bits + digit(2 + 4 * i + place);
-    for (std::size_t byte = 0; byte < 3; ++byte)
-      value.sketch[3 * i + byte] = bits >> (16 - 8 * byte);
-  }
+  value.sketch_exponent =
+      static_cast<std::int16_t>(256 * bytes[1] + static_cast<std::uint8_t>(bytes[2]) - 2048);
+  std::memcpy(value.sketch.data(), &bytes[3], value.sketch.size());
   value.flags |= Value::kHasSketch;
 }
 
@@ -72,13 +59,6 @@ std::string PythonText(const Json& json) {
   for (const Json& each : json.GetArray())
     absl::StrAppend(&text, text.size() > 1 ? ", " : "", PythonText(each));
   return text + "]";
-}
-
-void ReadStatistic(const Json& json, Value::Flag flag, double& statistic, Value& value) {
-  if (const std::optional<double> number = NumberOf(json)) {
-    statistic = *number;
-    value.flags |= flag;
-  }
 }
 
 }  // namespace
@@ -161,9 +141,9 @@ void RecordReader::ReadTensor(const Json& json, std::string_view type) {
     } else if (key == "Min") {
       min = NumberOf(member);
     } else if (key == "Mean") {
-      ReadStatistic(member, Value::kHasMean, value.mean, value);
+      value.Set(&Value::mean, Value::kHasMean, NumberOf(member));
     } else if (key == "Norm") {
-      ReadStatistic(member, Value::kHasNorm, value.norm, value);
+      value.Set(&Value::norm, Value::kHasNorm, NumberOf(member));
     } else if (key == "requires_grad" && member.IsBool()) {
       requires_grad = member.GetBool();
     } else if (key == "md5" && absl::SimpleHexAtoi(TextOf(member).substr(0, 8), &value.checksum)) {
