@@ -17,17 +17,10 @@
 #include "common/base/spelling.h"
 #include "common/net/exit_codes.h"
 #include "proto/version.h"
-#include "tools/cli/adump/commands.h"
-#include "tools/cli/analyze/commands.h"
 #include "tools/cli/completion/commands.h"
-#include "tools/cli/config/commands.h"
-#include "tools/cli/doctor/commands.h"
-#include "tools/cli/live/commands.h"
 #include "tools/cli/msprobe/commands.h"
 #include "tools/cli/python/commands.h"
-#include "tools/cli/run/commands.h"
-#include "tools/cli/ui/command.h"
-#include "tools/cli/verify/commands.h"
+#include "tools/cli/ui/commands.h"
 
 namespace tensortap {
 namespace {
@@ -48,12 +41,10 @@ template <typename Value>
 CLI::Option* AddValue(const Argument& argument, Value& value, CLI::App& app) {
   if constexpr (std::is_same_v<Value, bool>) {
     return app.add_flag(argument.name, value, argument.help);
-  } else if constexpr (std::is_same_v<Value, std::optional<Values>>) {
-    const auto take = [&value](const Values& words) { value = words; };
-    return app.add_option_function<Values>(argument.name, take, argument.help);
-  } else if constexpr (std::is_same_v<Value, std::optional<std::string>>) {
-    const auto take = [&value](const std::string& word) { value = word; };
-    return app.add_option_function<std::string>(argument.name, take, argument.help);
+  } else if constexpr (std::is_same_v<Value, std::optional<Values>> ||
+                       std::is_same_v<Value, std::optional<std::string>>) {
+    const auto take = [&value](const Value::value_type& given) { value = given; };
+    return app.add_option_function<typename Value::value_type>(argument.name, take, argument.help);
   } else if constexpr (std::is_same_v<Value, std::int64_t> ||
                        std::is_same_v<Value, std::optional<std::int64_t>>) {
     return app.add_option(argument.name, value, argument.help)

@@ -175,9 +175,9 @@ TEST_CASE_METHOD(TwoRuns, "An input is traced to the call that produced it", "[r
   const auto dump = Read(WriteStep(good, Chain(1)));
   const Flow flow(*dump);
 
-  CHECK(flow.ProducerOf(dump->slots[0].value) == kNone);
+  CHECK(flow.ProducerAt(0) == kNone);
   for (Id call = 1; call < kChainLength; ++call) {
-    CHECK(flow.ProducerOf(dump->slots[dump->calls[call].first_slot].value) == call - 1);
+    CHECK(flow.ProducerAt(dump->calls[call].first_slot) == call - 1);
   }
 }
 

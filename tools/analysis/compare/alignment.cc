@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "absl/strings/strip.h"
-#include "tools/analysis/compare/call_pairing.h"
 
 namespace tensortap::analysis {
 namespace {

@@ -4,6 +4,8 @@
 #ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_ALIGNMENT_H_
 #define TENSORTAP_TOOLS_ANALYSIS_COMPARE_ALIGNMENT_H_
 
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "tools/analysis/compare/mapping.h"
@@ -58,6 +60,21 @@ class Alignment {
   // Maps a bad slot to the good slot that the user named for it.
   absl::flat_hash_map<Id, Id> mapped_slots_;
 };
+
+// Fills in each partner that is still kNone, where there is a match.
+void PairCalls(Side& good, Side& bad, const Renamer& renamer);
+
+struct ArgumentDifference {
+  SlotPair slots;
+  // True for a constant such as an epsilon, or a mode, which changes the result only a little.
+  bool is_setting;
+};
+
+// Returns the first setting that differs, or else the first other argument that differs. Two real
+// numbers within the relative `slack` count as equal, because they may be computed from tensors.
+std::optional<ArgumentDifference> FindArgumentDifference(const Alignment& alignment, Id bad_call,
+                                                         std::span<const SlotPair> pairs,
+                                                         double slack);
 
 }  // namespace tensortap::analysis
 

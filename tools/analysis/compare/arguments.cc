@@ -1,7 +1,9 @@
-#include "tools/analysis/compare/arguments.h"
+// Compares the non-tensor arguments of two calls.
 
 #include <algorithm>
 #include <cmath>
+
+#include "tools/analysis/compare/alignment.h"
 
 namespace tensortap::analysis {
 namespace {

@@ -2,11 +2,9 @@
 #ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_BASELINE_H_
 #define TENSORTAP_TOOLS_ANALYSIS_COMPARE_BASELINE_H_
 
-#include <optional>
 #include <vector>
 
 #include "common/formats/dump/reader/dump.h"
-#include "tools/analysis/compare/mapping.h"
 
 namespace tensortap::analysis {
 

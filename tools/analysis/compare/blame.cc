@@ -1,11 +1,8 @@
 #include "tools/analysis/compare/blame.h"
 
-#include <algorithm>
-
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "tools/analysis/compare/arguments.h"
-#include "tools/analysis/compare/pattern.h"
+#include "tools/analysis/compare/distance.h"
 
 namespace tensortap::analysis {
 namespace {
@@ -35,7 +32,7 @@ Finding FindingAt(const Alignment& alignment, Id call, Cause cause, std::string 
 // than move data. Returns kNone if no unpaired call produced the value.
 Id UnpairedSourceOf(const Side& side, Id slot) {
   const auto unpaired_producer = [&](Id of, std::uint32_t before) {
-    const Id producer = side.flow.ProducerOf(side.dump.slots[of].value);
+    const Id producer = side.flow.ProducerAt(of);
     return producer != kNone && side.IsUnpaired(producer) &&
                    side.dump.calls[producer].begin < before
                ? producer
@@ -56,7 +53,7 @@ Id UnpairedSourceOf(const Side& side, Id slot) {
 }
 
 std::string OriginOf(const Side& side, Id slot) {
-  const Id producer = side.flow.ProducerOf(side.dump.slots[slot].value);
+  const Id producer = side.flow.ProducerAt(slot);
   return producer == kNone ? "no recorded call" : side.dump.NameOf(producer);
 }
 
@@ -127,8 +124,7 @@ Finding BlameInput(const Alignment& alignment, const Suspicion& suspicion) {
   const std::string good_origin = OriginOf(alignment.good, good_slot);
   const std::string bad_origin = OriginOf(alignment.bad, bad_slot);
   finding.hint =
-      good_origin == bad_origin &&
-              alignment.bad.flow.ProducerOf(alignment.bad.dump.slots[bad_slot].value) == kNone
+      good_origin == bad_origin && alignment.bad.flow.ProducerAt(bad_slot) == kNone
           ? "No recorded call produced that tensor. Check the input data, constants such as masks, "
             "and any code that slices the tensor or writes to it in place."
           : absl::StrCat("That tensor comes from ", good_origin, " in the good run, and from ",
@@ -182,7 +178,7 @@ std::optional<Finding> BlameUnrecordedGradient(const Alignment& alignment,
   const Id extra = UnpairedContributorTo(alignment.bad, suspicion.call, slot);
   if (std::optional<Finding> unpaired = BlameUnpairedCalls(alignment, missing, extra))
     return unpaired;
-  const Id producer = alignment.bad.flow.ProducerOf(bad.slots[slot].value);
+  const Id producer = alignment.bad.flow.ProducerAt(slot);
   if ((producer != kNone && !bad.calls[producer].is_module) ||
       UnpairedSourceOf(alignment.good, suspicion.slots.good) != kNone)
     return std::nullopt;

@@ -18,6 +18,12 @@ Finding UnpairedCallFinding(const Alignment& alignment, const Side& side, Id cal
 // Finds the first tensor that requires a gradient in only one of the runs.
 std::optional<Finding> FindGradientCut(const Alignment& alignment);
 
+// Finds a parameter that has a gradient in only one run, or a step that ends early in one run.
+std::optional<Finding> FindOmission(const Alignment& alignment);
+
+// Finds the first optimizer call that computes something and has no partner.
+std::optional<Finding> FindUnpairedUpdate(const Alignment& alignment);
+
 }  // namespace tensortap::analysis
 
 #endif  // TENSORTAP_TOOLS_ANALYSIS_COMPARE_BLAME_H_

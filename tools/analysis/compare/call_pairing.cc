@@ -1,12 +1,13 @@
-#include "tools/analysis/compare/call_pairing.h"
+// Pairs modules by their paths, the calls inside each pair by their order, and gradients by their
+// forward calls.
 
 #include <algorithm>
 #include <deque>
-#include <tuple>
 
 #include "absl/hash/hash.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "tools/analysis/compare/alignment.h"
 #include "tools/analysis/compare/sequences.h"
 #include "tools/analysis/flow/place.h"
 
@@ -119,9 +120,8 @@ class Tree {
   }
 
   std::vector<Token> TokensOf(const std::vector<Id>& calls) {
-    std::vector<Token> tokens;
-    tokens.reserve(calls.size());
-    for (const Id call : calls) tokens.push_back(TokenOf(call));
+    std::vector<Token> tokens(calls.size());
+    std::ranges::transform(calls, tokens.begin(), [this](Id call) { return TokenOf(call); });
     return tokens;
   }
 

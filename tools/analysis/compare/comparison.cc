@@ -1,17 +1,17 @@
 #include "tools/analysis/compare/comparison.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <future>
 #include <map>
 #include <memory>
 
 #include "absl/strings/str_cat.h"
 #include "common/formats/tensor/tensor_file.h"
-#include "tools/analysis/compare/other_folders.h"
 #include "tools/analysis/compare/tolerance.h"
 #include "tools/analysis/dumps/coverage.h"
 #include "tools/analysis/dumps/dump_reader.h"
-#include "tools/analysis/dumps/shards.h"
+#include "tools/analysis/dumps/job_folders.h"
 #include "tools/analysis/flow/exchanges.h"
 
 namespace tensortap::analysis {
@@ -102,16 +102,18 @@ void AddOnce(std::vector<std::string>& lines, const std::string& line) {
   AddEachOnce({line}, lines);
 }
 
+void NoteUncompared(const std::vector<std::string>& parts, Comparison& comparison) {
+  for (const std::string& what : parts) AddOnce(comparison.notes, "Not compared: " + what);
+}
+
 void NoteLimits(const Alignment& alignment, const PairSummary& summary, Comparison& comparison) {
   const Dump& good = alignment.good.dump;
   const Dump& bad = alignment.bad.dump;
   for (const Dump* dump : {&good, &bad}) {
     for (const std::string& gap : GapsOf(*dump))
       comparison.gaps.push_back(absl::StrCat(dump->file, " is incomplete: ", gap));
-    for (const std::string& what : ExclusionsOf(*dump))
-      AddOnce(comparison.notes, absl::StrCat("Not compared: ", what));
-    for (const std::string& what : dump->unseen)
-      AddOnce(comparison.notes, absl::StrCat("Not compared: ", what));
+    NoteUncompared(ExclusionsOf(*dump), comparison);
+    NoteUncompared(dump->unseen, comparison);
     if (dump->is_merged)
       AddOnce(comparison.notes,
               "The ranks' shards were merged for the comparison. Tensors that differ between ranks "
@@ -218,6 +220,28 @@ absl::Status CompareStep(const StepPair& step, const ComparisonOptions& options,
   return absl::OkStatus();
 }
 
+// A comparison reads one folder of each run, so it reports the others that their jobs wrote.
+// This adds a gap for each diverted folder of the job of `run`, and a note for each of its earlier
+// attempts and each job that overlapped it. It leaves out `other`, the run that `run` is compared
+// with.
+void MentionOtherFolders(const Run& run, const Run& other, Comparison& comparison) {
+  const auto mention = [&](const std::vector<std::string>& folders, std::string_view content,
+                           std::vector<std::string>& lines) {
+    for (const std::string& folder : folders) {
+      const std::string path = std::filesystem::path(run.path) / folder;
+      std::error_code error;
+      if (std::filesystem::equivalent(path, other.path, error)) continue;
+      if (!Run::Find(path, run.selection).ok()) continue;
+      lines.push_back(absl::StrCat("Not compared: ", path, ", which holds ", content,
+                                   ". Give that folder to compare it."));
+    }
+  };
+  const JobFolders folders = JobFolders::Find(run.path);
+  mention(folders.diverted, "more steps of the same job", comparison.gaps);
+  mention(folders.earlier_attempts, "an earlier attempt of the same job", comparison.notes);
+  mention(folders.overlapping_jobs, "another job that ran at the same time", comparison.notes);
+}
+
 }  // namespace
 
 absl::Status JudgePair(const DumpPair& pair, const ComparisonOptions& options, Drift& drift,
@@ -249,8 +273,7 @@ absl::StatusOr<Comparison> CompareRuns(const Run& good, const Run& bad,
   MentionOtherFolders(bad, good, comparison);
   for (const Coverage& coverage : {CoverageOf(good, &bad), CoverageOf(bad, &good)}) {
     AddEachOnce(coverage.gaps, comparison.gaps);
-    for (const std::string& what : coverage.exclusions)
-      AddOnce(comparison.notes, absl::StrCat("Not compared: ", what));
+    NoteUncompared(coverage.exclusions, comparison);
   }
   for (const StepPair& step : PairRuns(good, bad)) {
     comparison.gaps.insert(comparison.gaps.end(), step.gaps.begin(), step.gaps.end());

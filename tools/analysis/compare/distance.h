@@ -1,8 +1,10 @@
-// Measures how far apart two tensors are, from their files, their sketches or their statistics.
+// Measures how far apart two tensors are, from their files, their sketches or their statistics,
+// and says what the difference looks like.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_DISTANCE_H_
 #define TENSORTAP_TOOLS_ANALYSIS_COMPARE_DISTANCE_H_
 
 #include <cstdint>
+#include <string>
 
 #include "common/formats/dump/reader/dump.h"
 
@@ -30,6 +32,14 @@ double NormOf(const Value& value, const Form& form);
 Distance DistanceBetween(const Value& a, const Value& b, const Form& form, double epsilon);
 Distance DistanceBetween(const Dump& good, Id good_slot, const Dump& bad, Id bad_slot,
                          bool ignores_dtypes);
+
+// Returns a phrase such as "the same elements in other places", or an empty string if the
+// difference fits no known pattern.
+std::string PatternOf(const Value& good, const Value& bad, const Form& form,
+                      const Distance& distance);
+
+// Returns whether the bad tensor is the good one times a number.
+bool IsScaled(const Value& good, const Value& bad, const Form& form);
 
 }  // namespace tensortap::analysis
 

@@ -2,6 +2,7 @@
 #ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_FINDING_H_
 #define TENSORTAP_TOOLS_ANALYSIS_COMPARE_FINDING_H_
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -24,7 +25,11 @@ enum class Cause : std::uint8_t {
 };
 
 // Returns the cause as the JSON report spells it.
-std::string_view NameOf(Cause cause);
+inline std::string_view NameOf(Cause cause) {
+  constexpr std::array<std::string_view, 8> kNames = {
+      "output", "arguments", "input", "parameter", "missing", "extra", "replaced", "no_gradient"};
+  return kNames.at(static_cast<std::size_t>(cause));
+}
 
 struct Evidence {
   std::string call;

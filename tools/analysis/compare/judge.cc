@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "tools/analysis/compare/arguments.h"
 #include "tools/analysis/compare/blame.h"
-#include "tools/analysis/compare/omissions.h"
-#include "tools/analysis/compare/pattern.h"
+#include "tools/analysis/compare/distance.h"
 #include "tools/analysis/compare/suspicions.h"
 #include "tools/analysis/compare/tolerance.h"
 
@@ -146,7 +144,7 @@ class Judge {
   void JudgeUntracedInput(SlotPair pair) {
     const Value& value = bad_.ValueAt(pair.bad);
     const Form& form = bad_.FormAt(pair.bad);
-    const bool has_producer = flow_.ProducerOf(bad_.slots[pair.bad].value) != kNone;
+    const bool has_producer = flow_.ProducerAt(pair.bad) != kNone;
     const Distance distance = Measure(pair);
     const double error = distance.error();
     if (error > 0 && !has_producer && flow_.MayMoveUnwritten(call_)) return;
@@ -189,7 +187,7 @@ class Judge {
   // Returns whether the slot's value was produced in the same region as the call. For the
   // optimizer, that excludes gradient clipping.
   static bool IsMadeInSameRegion(const Side& side, Id call, Id slot) {
-    const Id producer = side.flow.ProducerOf(side.dump.slots[slot].value);
+    const Id producer = side.flow.ProducerAt(slot);
     return producer != kNone && side.dump.calls[producer].parent == side.dump.calls[call].parent;
   }
 

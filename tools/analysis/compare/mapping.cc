@@ -5,7 +5,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/strip.h"
 #include "common/base/text_file.h"
 #include "common/formats/dump/call_kinds.h"
 #include "tools/analysis/compare/yaml_tree.h"

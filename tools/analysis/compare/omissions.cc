@@ -1,4 +1,4 @@
-#include "tools/analysis/compare/omissions.h"
+// Finds work that one run leaves out, where no later call of the step could show it.
 
 #include <algorithm>
 
@@ -6,14 +6,6 @@
 
 namespace tensortap::analysis {
 namespace {
-
-const Side& OtherThan(const Alignment& alignment, const Side& side) {
-  return &side == &alignment.bad ? alignment.good : alignment.bad;
-}
-
-bool Has(const Side& side, const auto& condition) {
-  return std::ranges::any_of(std::views::iota(Id{0}, side.dump.record_count), condition);
-}
 
 // Returns the bad run's event at which the call ran, or would have run.
 std::uint32_t EventOf(const Alignment& alignment, const Side& side, Id call) {
@@ -37,9 +29,8 @@ bool HasNumbers(const Dump& dump, Id call) {
 
 Id FindUnpairedGradient(const Side& side, const Side& other) {
   // Some tools record no parameter gradients at all, which is not a difference between the runs.
-  if (!Has(other,
-           [&](Id call) { return other.dump.calls[call].phase == Phase::kParameterGradients; }))
-    return kNone;
+  const auto records = other.dump.calls | std::views::take(other.dump.record_count);
+  if (std::ranges::count(records, Phase::kParameterGradients, &Call::phase) == 0) return kNone;
   for (const auto [call, is_end] : side.dump.events) {
     const Call& record = side.dump.calls[call];
     if (record.phase == Phase::kParameterGradients && side.IsUnpaired(call) &&
@@ -70,7 +61,7 @@ Id FindUnpairedTail(const Side& side) {
 std::optional<Finding> FindOmission(const Alignment& alignment) {
   if (!alignment.good.dump.gaps.empty() || !alignment.bad.dump.gaps.empty()) return std::nullopt;
   for (const Side* side : {&alignment.good, &alignment.bad}) {
-    const Side& other = OtherThan(alignment, *side);
+    const Side& other = side == &alignment.bad ? alignment.good : alignment.bad;
     Id call = FindUnpairedGradient(*side, other);
     std::optional<Finding> finding = call == kNone ? std::nullopt : FindGradientCut(alignment);
     if (call == kNone && alignment.is_one_framework() && other.dump.unseen.empty() &&

@@ -1,10 +1,11 @@
-#include "tools/analysis/compare/pattern.h"
+// Says what the difference between two tensors looks like.
 
 #include <algorithm>
 #include <cmath>
 #include <optional>
 
 #include "absl/strings/str_format.h"
+#include "tools/analysis/compare/distance.h"
 
 namespace tensortap::analysis {
 namespace {

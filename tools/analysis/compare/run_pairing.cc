@@ -4,7 +4,7 @@
 #include <map>
 
 #include "absl/strings/str_cat.h"
-#include "tools/analysis/dumps/shards.h"
+#include "tools/analysis/dumps/dump_reader.h"
 
 namespace tensortap::analysis {
 namespace {

@@ -2,7 +2,6 @@
 #ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_RUN_PAIRING_H_
 #define TENSORTAP_TOOLS_ANALYSIS_COMPARE_RUN_PAIRING_H_
 
-#include <cstdint>
 #include <string>
 #include <vector>
 

@@ -1,6 +1,5 @@
 #include "tools/analysis/compare/yaml_tree.h"
 
-#include <algorithm>
 #include <ranges>
 #include <sstream>
 

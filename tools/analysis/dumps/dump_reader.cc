@@ -38,17 +38,13 @@ absl::Status ReadRecords(const OnBytes& on_bytes, Dump& dump) {
   if (absl::Status read = ForEachMember(dump.file, on_bytes, read_header, "data", read_record);
       !read.ok())
     return read;
-  if (!has_data) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(dump.file, " is not a dump: it has no object \"data\". Give a dump.json."));
-  }
-  if (!malformed.empty()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(dump.file, " is damaged: its record \"", malformed, "\" is not an object."));
-  }
-  if (!reader.problem().empty()) {
-    return absl::InvalidArgumentError(absl::StrCat(dump.file, " is damaged: ", reader.problem()));
-  }
+  const auto refuse = [&](const auto&... why) {
+    return absl::InvalidArgumentError(absl::StrCat(dump.file, why...));
+  };
+  if (!has_data) return refuse(" is not a dump: it has no object \"data\". Give a dump.json.");
+  if (!malformed.empty())
+    return refuse(" is damaged: its record \"", malformed, "\" is not an object.");
+  if (!reader.problem().empty()) return refuse(" is damaged: ", reader.problem());
   if (dump.framework.empty()) {  // Older versions of msprobe don't name the framework.
     const auto is_mindspores = [](const Form& form) { return form.type.starts_with("mindspore"); };
     dump.framework = std::ranges::any_of(dump.forms, is_mindspores) ? "mindspore" : "pytorch";

@@ -3,6 +3,7 @@
 #define TENSORTAP_TOOLS_ANALYSIS_DUMPS_DUMP_READER_H_
 
 #include <memory>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/formats/dump/reader/dump.h"
@@ -13,6 +14,14 @@ namespace tensortap::analysis {
 
 // InvalidArgument: the message names the file and the cause.
 absl::StatusOr<std::unique_ptr<Dump>> ReadDump(const Source& source, const OnBytes& on_bytes = {});
+
+// Returns whether the dump describes any DTensor.
+bool HasShards(const Source& source);
+
+// Returns a dump with the first rank's calls. Each DTensor is described as a whole. A plain tensor
+// keeps its statistics only if it is the same on every rank. Two ranks are in memory at a time.
+absl::StatusOr<std::unique_ptr<Dump>> MergeRanks(const std::vector<Source>& ranks,
+                                                 const OnBytes& on_bytes);
 
 }  // namespace tensortap::analysis
 

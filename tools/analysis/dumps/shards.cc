@@ -1,4 +1,4 @@
-#include "tools/analysis/dumps/shards.h"
+// Merges a step's ranks into one dump, for comparison with a run that has another parallel layout.
 
 #include <algorithm>
 #include <cmath>

@@ -20,8 +20,8 @@ class Flow {
   [[nodiscard]] const Operator& OperatorAt(Id call) const {
     return *operators_[dump_.calls[call].stem];
   }
-  // Returns the first call that has the value as an output, or kNone.
-  [[nodiscard]] Id ProducerOf(Id value) const { return producers_[value]; }
+  // Returns the first call that has the slot's value as an output, or kNone.
+  [[nodiscard]] Id ProducerAt(Id slot) const { return producers_[dump_.slots[slot].value]; }
   // Returns whether the call ignores the elements of that input.
   [[nodiscard]] bool IsUnread(Id call, Id slot) const;
   // Returns whether the call leaves that output uninitialised.

@@ -1,10 +1,11 @@
-#include "tools/analysis/msprobe/highlight.h"
+// Applies msprobe's rules for colouring rows.
 
 #include <algorithm>
 #include <cmath>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "tools/analysis/msprobe/table_row.h"
 
 namespace tensortap::analysis {
 namespace {

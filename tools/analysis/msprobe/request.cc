@@ -1,11 +1,11 @@
-#include "tools/analysis/msprobe/request.h"
+// Reads msprobe's compare.json.
 
 #include <algorithm>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/text_file.h"
 #include "common/formats/json/json_document.h"
+#include "tools/analysis/msprobe/result_files.h"
 
 namespace tensortap::analysis {
 namespace {

@@ -1,6 +1,5 @@
 #include "tools/analysis/msprobe/result_files.h"
 
-#include <algorithm>
 #include <filesystem>
 
 #include "absl/strings/str_cat.h"

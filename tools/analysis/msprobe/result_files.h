@@ -1,4 +1,5 @@
-// Writes the files that msprobe's `compare` and `nan_analyze` leave in their output folder.
+// Reads the input file of msprobe's `compare`, and writes the files that `compare` and
+// `nan_analyze` leave in their output folder.
 #ifndef TENSORTAP_TOOLS_ANALYSIS_MSPROBE_RESULT_FILES_H_
 #define TENSORTAP_TOOLS_ANALYSIS_MSPROBE_RESULT_FILES_H_
 
@@ -7,10 +8,19 @@
 
 #include "absl/status/statusor.h"
 #include "tools/analysis/compare/comparison.h"
-#include "tools/analysis/msprobe/request.h"
 #include "tools/analysis/nan/search.h"
 
 namespace tensortap::analysis {
+
+// Holds msprobe's compare.json.
+struct Request {
+  // InvalidArgument: the message names the file and the key.
+  static absl::StatusOr<Request> Read(const std::string& path);
+
+  Run tested;
+  Run trusted;
+  bool names_stack = false;
+};
 
 struct ResultOptions {
   std::string folder;

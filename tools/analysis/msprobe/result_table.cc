@@ -4,7 +4,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "tools/analysis/msprobe/highlight.h"
 #include "tools/analysis/msprobe/table_row.h"
 
 namespace tensortap::analysis {
@@ -79,18 +78,6 @@ std::string FileNames(const Alignment& alignment, SlotPair pair) {
                       name_of(alignment.good.dump, pair.good), "']");
 }
 
-std::vector<TableRow> RowsOf(const Alignment& alignment, TableMode mode, Id partner, Id call,
-                             const std::vector<SlotPair>& pairs) {
-  std::vector<TableRow> rows;
-  rows.reserve(pairs.size());
-  for (const auto [good, bad] : pairs) {
-    rows.push_back(MakeRow(
-        mode, {alignment.bad.dump, call, bad},
-        good == kNone ? std::nullopt : std::optional(Leaf{alignment.good.dump, partner, good})));
-  }
-  return rows;
-}
-
 }  // namespace
 
 absl::StatusOr<std::optional<std::uint64_t>> WriteResultTable(const Alignment& alignment,
@@ -115,7 +102,12 @@ absl::StatusOr<std::optional<std::uint64_t>> WriteResultTable(const Alignment& a
   std::vector<SlotPair> pairs;
   for (Id call = 0; call < tested.record_count; ++call) {
     const Id partner = FindPartners(alignment, options.pairs_by_structure, call, pairs);
-    std::vector<TableRow> rows = RowsOf(alignment, mode, partner, call, pairs);
+    std::vector<TableRow> rows(pairs.size());
+    std::ranges::transform(pairs, rows.begin(), [&](SlotPair pair) {
+      return MakeRow(
+          mode, {tested, call, pair.bad},
+          pair.good == kNone ? std::nullopt : std::optional(Leaf{trusted, partner, pair.good}));
+    });
     if (options.highlights && mode != TableMode::kChecksums) Highlight(rows);
     for (std::size_t i = 0; i < rows.size(); ++i, ++count) {
       if (call == wanted && !wanted_row &&

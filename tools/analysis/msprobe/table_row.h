@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -38,6 +39,10 @@ struct TableRow {
 };
 
 TableRow MakeRow(TableMode mode, const Leaf& tested, const std::optional<Leaf>& trusted);
+
+// Colours the rows of one record, and appends the reasons to each row's last cell, which must be
+// Err_message.
+void Highlight(std::span<TableRow> rows);
 
 }  // namespace tensortap::analysis
 

@@ -15,7 +15,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "absl/strings/str_split.h"
 #include "common/base/user_text.h"
 #include "common/formats/json/real_text.h"
 #include "tools/analysis/report/output_file.h"
@@ -128,10 +127,6 @@ bool AddPart(zip_t* archive, const std::string& name, zip_source_t* content) {
   return index >= 0 &&
          zip_set_file_compression(archive, index, ZIP_CM_DEFLATE, kFastestLevel) == 0 &&
          zip_file_set_dostime(archive, index, 0, kFirstDosDate, 0) == 0;
-}
-
-absl::Status CannotWrite(std::string_view path, std::string_view cause) {
-  return absl::InvalidArgumentError(absl::StrCat("Can't write ", path, ": ", cause, "."));
 }
 
 absl::Status CopyToFile(zip_source_t* source, const std::string& path) {

@@ -258,9 +258,8 @@ class Tracer {
   const Dump& dump_;
   std::vector<Id> origins_;  // Holds each value's origin, as an index into `all_` or as kMask.
   std::vector<Candidate> all_;
-  absl::flat_hash_map<Id, Id>
-      // Maps each non-finite value that no call has used yet to the call that produced it.
-      unused_;
+  // Maps each non-finite value that no call has used yet to the call that produced it.
+  absl::flat_hash_map<Id, Id> unused_;
   Id first_affecting_ = kNone;
   NanOrigins result_;
 };

@@ -66,10 +66,8 @@ absl::StatusOr<std::vector<NanOrigin>> SearchStep(const std::vector<Source>& ran
   const Exchanges exchanges(messages);
   std::ranges::stable_sort(
       found, {}, [&](const auto& each) { return exchanges.TimeOf(each.first, each.second.event); });
-  std::vector<NanOrigin> origins;
-  origins.reserve(found.size());
-  for (auto& [rank, origin] : found) origins.push_back(std::move(origin));
-  return origins;
+  const auto origins = std::views::values(found);
+  return std::vector<NanOrigin>(origins.begin(), origins.end());
 }
 
 void Choose(std::vector<NanOrigin> origins, NanSearch& search) {

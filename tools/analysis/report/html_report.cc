@@ -1,14 +1,11 @@
-#include "tools/analysis/report/html_report.h"
 
-#include <algorithm>
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "common/formats/json/json_document.h"
-#include "tools/analysis/report/json_report.h"
 #include "tools/analysis/report/output_file.h"
-#include "tools/analysis/report/text_report.h"
+#include "tools/analysis/report/reports.h"
 
 namespace tensortap::analysis {
 namespace {

@@ -1,6 +1,6 @@
-#include "tools/analysis/report/json_report.h"
-
 #include <nlohmann/json.hpp>
+
+#include "tools/analysis/report/reports.h"
 
 namespace tensortap::analysis {
 namespace {

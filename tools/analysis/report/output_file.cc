@@ -56,15 +56,17 @@ absl::Status OutputFile::Finish() {
   if (error_ == 0 &&
       (!stream_ || (draft_ != path_ && std::rename(draft_.c_str(), path_.c_str()) != 0)))
     error_ = errno;
-  if (error_ == 0) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat("Can't write ", path_, ": ", std::strerror(error_), "."));
+  return error_ == 0 ? absl::OkStatus() : CannotWrite(path_, std::strerror(error_));
 }
 
 absl::Status WriteOutputFile(const std::string& path, std::string_view text) {
   OutputFile file(path);
   file.Append(text);
   return file.Finish();
+}
+
+absl::Status CannotWrite(std::string_view path, std::string_view cause) {
+  return absl::InvalidArgumentError(absl::StrCat("Can't write ", path, ": ", cause, "."));
 }
 
 }  // namespace tensortap::analysis

@@ -32,6 +32,8 @@ class OutputFile {
 
 absl::Status WriteOutputFile(const std::string& path, std::string_view text);
 
+absl::Status CannotWrite(std::string_view path, std::string_view cause);
+
 }  // namespace tensortap::analysis
 
 #endif  // TENSORTAP_TOOLS_ANALYSIS_REPORT_OUTPUT_FILE_H_

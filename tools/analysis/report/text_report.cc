@@ -1,5 +1,3 @@
-#include "tools/analysis/report/text_report.h"
-
 #include <algorithm>
 #include <span>
 
@@ -7,6 +5,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "common/base/user_text.h"
+#include "tools/analysis/report/reports.h"
 
 namespace tensortap::analysis {
 namespace {

@@ -25,8 +25,8 @@
 #include "tools/analysis/report/permissions.h"
 #include "tools/cli/adump/adump_files.h"
 #include "tools/cli/adump/adump_report.h"
-#include "tools/cli/adump/commands.h"
-#include "tools/cli/ui/command.h"
+#include "tools/cli/ui/commands.h"
+#include "tools/cli/ui/json_output.h"
 #include "tools/cli/ui/progress.h"
 
 namespace tensortap {
@@ -38,21 +38,11 @@ struct AdumpFlags {
   std::string out;
 };
 
-// A FileHandler does the work of `adump show` or `adump convert` on one file at a time.
-class FileHandler {
- public:
-  virtual ~FileHandler() = default;
-  virtual absl::Status Handle(const AdumpFile& file, const adump::Source& source,
-                              Progress& progress) = 0;
-  // Returns false if the remaining files would fail in the same way.
-  virtual bool ContinuesAfter(const AdumpFile& file, const absl::Status& failure) = 0;
-};
-
 void WarnAbout(const AdumpFile& file, std::string_view what) {
   Warn(EscapeControls(absl::StrCat(file.path, ": ", what, ".")));
 }
 
-absl::Status OpenAndHandle(const AdumpFile& file, FileHandler& handler, Progress& progress) {
+absl::Status OpenAndHandle(const AdumpFile& file, auto& handler, Progress& progress) {
   // O_NONBLOCK keeps us from hanging if a FIFO has taken the file's place.
   const UniqueFd fd(open(file.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   if (!fd.valid()) return absl::ErrnoToStatus(errno, "cannot open the file");
@@ -60,8 +50,9 @@ absl::Status OpenAndHandle(const AdumpFile& file, FileHandler& handler, Progress
                         progress);
 }
 
-// Handles every file, even if some fail, and returns the exit status.
-int HandleAll(const AdumpListing& listing, FileHandler& handler) {
+// Handles every file, even if some fail, and returns the exit status. `handler` is a ReportPrinter
+// or a Converter. Its ContinuesAfter returns false if the remaining files would fail the same way.
+int HandleAll(const AdumpListing& listing, auto& handler) {
   for (const std::string& error : listing.errors) Warn(EscapeControls(error + "."));
   if (listing.files.empty()) {
     if (!listing.errors.empty()) return EXIT_FAILURE;
@@ -96,12 +87,11 @@ int HandleAll(const AdumpListing& listing, FileHandler& handler) {
   return failures == 0 && listing.errors.empty() ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-class ReportPrinter : public FileHandler {
+class ReportPrinter {
  public:
   explicit ReportPrinter(const AdumpReportOptions& options) : options_(options) {}
 
-  absl::Status Handle(const AdumpFile& file, const adump::Source& source,
-                      Progress& progress) override {
+  absl::Status Handle(const AdumpFile& file, const adump::Source& source, Progress& progress) {
     const absl::StatusOr<std::string> report = ReportOnAdumpFile(file, source, options_);
     if (!report.ok()) return report.status();
     progress.Clear();
@@ -109,8 +99,8 @@ class ReportPrinter : public FileHandler {
     return absl::OkStatus();
   }
 
-  bool ContinuesAfter(const AdumpFile& file, const absl::Status& failure) override {
-    if (options_.json) Print(AdumpErrorJson(file.path, failure.message()));
+  bool ContinuesAfter(const AdumpFile& file, const absl::Status& failure) {
+    if (options_.json) Print(FormatJson({{"path", file.path}, {"error", failure.message()}}));
     return true;
   }
 
@@ -124,12 +114,11 @@ class ReportPrinter : public FileHandler {
   bool is_first_ = true;
 };
 
-class Converter : public FileHandler {
+class Converter {
  public:
   explicit Converter(std::string out) : out_(std::move(out)) {}
 
-  absl::Status Handle(const AdumpFile& file, const adump::Source& source,
-                      Progress& progress) override {
+  absl::Status Handle(const AdumpFile& file, const adump::Source& source, Progress& progress) {
     const bool is_text = file.name.content == adump::Content::kStatistics;
     const std::string name = absl::StrCat(file.name.stem, is_text ? ".csv" : "");
     const auto [first, is_new] = sources_.try_emplace(absl::StrCat(file.folder, "/", name), &file);
@@ -162,7 +151,7 @@ class Converter : public FileHandler {
     return status;
   }
 
-  bool ContinuesAfter(const AdumpFile& /*file*/, const absl::Status& failure) override {
+  static bool ContinuesAfter(const AdumpFile& /*file*/, const absl::Status& failure) {
     if (!absl::IsResourceExhausted(failure)) return true;
     Warn(
         "Stopped, because the disk is full. Free some space or choose another --out, and run the "
@@ -199,7 +188,7 @@ int Show(const AdumpFlags& flags) {
 
 int Convert(const AdumpFlags& flags) {
   if (flags.out.empty()) {
-    return Fail(absl::InvalidArgumentError("An output folder is required. Add --out DIR."));
+    return FailUsage("An output folder is required. Add --out DIR.");
   }
   const absl::StatusOr<std::string> out = ResolveUserPath(flags.out);
   if (!out.ok()) return Fail(out.status());

@@ -228,8 +228,4 @@ absl::StatusOr<std::string> ReportOnAdumpFile(const AdumpFile& file, const adump
   return options.json ? FormatJson(report) : Text(report, content);
 }
 
-std::string AdumpErrorJson(std::string_view path, std::string_view error) {
-  return FormatJson({{"path", path}, {"error", error}});
-}
-
 }  // namespace tensortap

@@ -3,7 +3,6 @@
 #define TENSORTAP_TOOLS_CLI_ADUMP_ADUMP_REPORT_H_
 
 #include <string>
-#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "common/formats/adump/source.h"
@@ -20,9 +19,6 @@ struct AdumpReportOptions {
 // Returns lines for a terminal, or with `options.json` one JSON object without a newline.
 absl::StatusOr<std::string> ReportOnAdumpFile(const AdumpFile& file, const adump::Source& source,
                                               const AdumpReportOptions& options);
-
-// Returns the JSON object for a file that could not be decoded.
-std::string AdumpErrorJson(std::string_view path, std::string_view error);
 
 }  // namespace tensortap
 

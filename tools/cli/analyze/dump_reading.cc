@@ -3,7 +3,6 @@
 #include <tuple>
 
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_cat.h"
 
 namespace tensortap {
 
@@ -20,18 +19,10 @@ absl::StatusOr<analysis::Run> SelectionFlags::Find(const std::string& path) cons
   for (const auto& [flag, text, number] :
        {std::tuple("--step", step_, &selection.step), {"--rank", rank_, &selection.rank}}) {
     if (text && (!absl::SimpleAtoi(*text, &number->emplace()) || **number < 0)) {
-      return absl::InvalidArgumentError(
-          absl::StrCat(flag, " takes one number from 0 up, not \"", *text, "\"."));
+      return UsageError(flag, " takes one number from 0 up, not \"", *text, "\".");
     }
   }
   return analysis::Run::Find(path, selection);
-}
-
-analysis::OnBytes ReadingProgress::Listener() {
-  return [this](std::uint64_t bytes) {
-    const std::lock_guard lock(mutex_);
-    progress_.Advance(bytes);
-  };
 }
 
 }  // namespace tensortap

@@ -1,19 +1,14 @@
-// The commands that read dumps share these classes, for choosing steps and ranks and for showing
-// progress.
+// Defines --step and --rank, which the commands that read dumps share.
 #ifndef TENSORTAP_TOOLS_CLI_ANALYZE_DUMP_READING_H_
 #define TENSORTAP_TOOLS_CLI_ANALYZE_DUMP_READING_H_
 
-#include <cstdint>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/formats/dump/reader/json_members.h"
 #include "tools/analysis/dumps/run.h"
 #include "tools/cli/ui/command.h"
-#include "tools/cli/ui/progress.h"
 
 namespace tensortap {
 
@@ -26,18 +21,6 @@ class SelectionFlags {
  private:
   std::optional<std::string> step_;
   std::optional<std::string> rank_;
-};
-
-class ReadingProgress {
- public:
-  explicit ReadingProgress(std::uint64_t bytes) : progress_(0, bytes) {}
-
-  analysis::OnBytes Listener();
-  void Clear() { progress_.Clear(); }
-
- private:
-  std::mutex mutex_;
-  Progress progress_;
 };
 
 }  // namespace tensortap

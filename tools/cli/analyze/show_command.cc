@@ -1,5 +1,4 @@
 // Implements `tensortap show`.
-#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 #include <iostream>
@@ -12,10 +11,10 @@
 #include "common/formats/json/real_text.h"
 #include "tools/analysis/dumps/dump_reader.h"
 #include "tools/analysis/show/listing.h"
-#include "tools/cli/analyze/commands.h"
 #include "tools/cli/analyze/dump_reading.h"
-#include "tools/cli/ui/command.h"
+#include "tools/cli/ui/commands.h"
 #include "tools/cli/ui/json_output.h"
+#include "tools/cli/ui/progress.h"
 #include "tools/cli/ui/table.h"
 
 namespace tensortap {
@@ -113,12 +112,10 @@ class Printer {
 };
 
 absl::StatusOr<analysis::Listing> ChooseListing(const Flags& flags) {
-  if (flags.csv && flags.json) return absl::InvalidArgumentError("Give --csv or --json, not both.");
-  if (flags.limit < -1)
-    return absl::InvalidArgumentError("--limit takes a number of rows, or 0 for all.");
+  if (flags.csv && flags.json) return UsageError("Give --csv or --json, not both.");
+  if (flags.limit < -1) return UsageError("--limit takes a number of rows, or 0 for all.");
   if (flags.tree && (flags.records || flags.conditions))
-    return absl::InvalidArgumentError(
-        "--tree lists modules, so it can't be combined with --records or --where.");
+    return UsageError("--tree lists modules, so it can't be combined with --records or --where.");
   if (flags.tree) return analysis::ModuleListing();
   return flags.records || flags.name || flags.conditions ? analysis::TensorListing()
                                                          : analysis::SummaryListing();
@@ -135,7 +132,7 @@ int Show(const Flags& flags) {
   const std::int64_t limit = flags.limit >= 0          ? flags.limit
                              : flags.csv || flags.json ? 0
                                                        : kTableRows;
-  ReadingProgress progress(run->Bytes());
+  Progress progress(run->Bytes());
   Printer printer(flags, listing->titles);
   std::int64_t rows = 0;
   const auto is_cut = [&] { return limit > 0 && rows > limit; };

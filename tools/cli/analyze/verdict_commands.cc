@@ -6,13 +6,11 @@
 #include "common/net/exit_codes.h"
 #include "tools/analysis/compare/comparison.h"
 #include "tools/analysis/nan/job_search.h"
-#include "tools/analysis/report/html_report.h"
-#include "tools/analysis/report/json_report.h"
 #include "tools/analysis/report/permissions.h"
-#include "tools/analysis/report/text_report.h"
-#include "tools/cli/analyze/commands.h"
+#include "tools/analysis/report/reports.h"
 #include "tools/cli/analyze/dump_reading.h"
-#include "tools/cli/ui/command.h"
+#include "tools/cli/ui/commands.h"
+#include "tools/cli/ui/progress.h"
 
 namespace tensortap {
 namespace {
@@ -36,10 +34,7 @@ struct NanFlags {
 
 // Prints the error and returns 2. As with diff, exit status 1 means a finding, so no error may use
 // it.
-int FailWithoutVerdict(const absl::Status& why) {
-  Warn(why.message());
-  return kExitUsage;
-}
+int FailWithoutVerdict(const absl::Status& why) { return FailUsage(why.message()); }
 
 int Conclude(const auto& result, std::optional<bool> verdict, bool as_json) {
   std::cout << (as_json ? analysis::JsonReport(result) : analysis::TextReport(result));
@@ -48,10 +43,8 @@ int Conclude(const auto& result, std::optional<bool> verdict, bool as_json) {
 }
 
 int Compare(const CompareFlags& flags) {
-  if (flags.html && flags.html->starts_with("--")) {
-    return FailWithoutVerdict(
-        absl::InvalidArgumentError("--html needs a file's name, such as report.html."));
-  }
+  if (flags.html && flags.html->starts_with("--"))
+    return FailUsage("--html needs a file's name, such as report.html.");
   analysis::ComparisonOptions options;
   options.strictness = flags.strictness;
   for (const std::string& path : flags.maps.value_or(std::vector<std::string>())) {
@@ -67,8 +60,8 @@ int Compare(const CompareFlags& flags) {
     if (!baseline.ok()) return FailWithoutVerdict(baseline.status());
     options.baseline = *std::move(baseline);
   }
-  ReadingProgress progress(good->Bytes() + bad->Bytes() +
-                           (options.baseline ? options.baseline->Bytes() : 0));
+  Progress progress(good->Bytes() + bad->Bytes() +
+                    (options.baseline ? options.baseline->Bytes() : 0));
   options.on_bytes = progress.Listener();
   const absl::StatusOr<analysis::Comparison> comparison =
       analysis::CompareRuns(*good, *bad, options);
@@ -76,8 +69,8 @@ int Compare(const CompareFlags& flags) {
   if (!comparison.ok()) return FailWithoutVerdict(comparison.status());
   const int exit_status = Conclude(*comparison, comparison->diverged(), flags.json);
   if (!flags.html) return exit_status;
-  ReadingProgress again(analysis::Run{"", comparison->focus.good}.Bytes() +
-                        analysis::Run{"", comparison->focus.bad}.Bytes());
+  Progress again(analysis::Run{"", comparison->focus.good}.Bytes() +
+                 analysis::Run{"", comparison->focus.bad}.Bytes());
   options.on_bytes = again.Listener();
   const analysis::Run no_run;
   const analysis::NarrowedUmask narrowed(
@@ -92,7 +85,7 @@ int FindNan(const NanFlags& flags) {
   const absl::StatusOr<analysis::JobSearch> job = analysis::JobSearch::Plan(
       flags.run, [&flags](const std::string& path) { return flags.selection.Find(path); });
   if (!job.ok()) return FailWithoutVerdict(job.status());
-  ReadingProgress progress(job->Bytes());
+  Progress progress(job->Bytes());
   const absl::StatusOr<analysis::NanSearch> search = job->Search(progress.Listener());
   progress.Clear();
   return search.ok() ? Conclude(*search, search->found(), flags.json)

@@ -6,11 +6,8 @@
 #include <span>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "tools/cli/completion/commands.h"
 #include "tools/cli/python/commands.h"
-#include "tools/cli/ui/command.h"
 
 namespace tensortap {
 namespace {
@@ -37,18 +34,11 @@ end
 complete -c tensortap -n '__tensortap | string length -q' -f -a '(__tensortap)'
 )sh";
 
-std::vector<std::string> SpellingsOf(const Argument& argument) {
-  return absl::StrSplit(argument.name, ',');
-}
-
 // Returns the flag that `word` names if that flag takes a value, and otherwise null.
 const Argument* AwaitingValue(const Command& command, std::string_view word) {
-  const auto found = std::ranges::find_if(command.arguments, [word](const Argument& argument) {
-    return word.starts_with('-') && std::ranges::count(SpellingsOf(argument), word) != 0;
-  });
-  const bool takes_one =
-      found != command.arguments.end() && !std::holds_alternative<bool*>(found->value);
-  return takes_one ? &*found : nullptr;
+  const auto found = std::ranges::find(command.arguments, word, &Argument::name);
+  if (!word.starts_with('-') || found == command.arguments.end()) return nullptr;
+  return std::holds_alternative<bool*>(found->value) ? nullptr : &*found;
 }
 
 std::vector<std::string> Offers(const Command& command, bool wants_flag) {
@@ -57,7 +47,7 @@ std::vector<std::string> Offers(const Command& command, bool wants_flag) {
   for (const Command& subcommand : command.subcommands) offers.push_back(subcommand.name);
   for (const Argument& argument : command.arguments) {
     if (argument.name.starts_with('-') != wants_flag) continue;
-    std::ranges::copy(wants_flag ? SpellingsOf(argument) : argument.choices,
+    std::ranges::copy(wants_flag ? std::vector{argument.name} : argument.choices,
                       std::back_inserter(offers));
   }
   if (wants_flag) offers.emplace_back("--help");
@@ -107,8 +97,7 @@ Command CompletionCommand() {
         {"bash", kBash}, {"zsh", kZsh}, {"fish", kFish}};
     const auto script = scripts.find(absl::AsciiStrToLower(*shell));
     if (script == scripts.end()) {
-      return Fail(absl::InvalidArgumentError(
-          absl::StrCat("There is no completion for \"", *shell, "\". Give bash, zsh or fish.")));
+      return FailUsage("There is no completion for \"", *shell, "\". Give bash, zsh or fish.");
     }
     std::cout << script->second;
     return EXIT_SUCCESS;

@@ -6,8 +6,7 @@
 #include "absl/status/statusor.h"
 #include "common/config/format_config.h"
 #include "common/config/read_config.h"
-#include "tools/cli/config/commands.h"
-#include "tools/cli/ui/command.h"
+#include "tools/cli/ui/commands.h"
 
 namespace tensortap {
 namespace {
@@ -18,13 +17,10 @@ struct Flags {
   bool is_checkers = false;
 };
 
-absl::StatusOr<CheckedConfig> Read(const Flags& flags) {
-  if (flags.is_monitors) return ReadMonitorConfig(flags.path);
-  return flags.is_checkers ? ReadAccuracyConfig(flags.path) : ReadConfig(flags.path);
-}
-
 int Check(const Flags& flags) {
-  const absl::StatusOr<CheckedConfig> checked = Read(flags);
+  const absl::StatusOr<CheckedConfig> checked = flags.is_monitors   ? ReadMonitorConfig(flags.path)
+                                                : flags.is_checkers ? ReadAccuracyConfig(flags.path)
+                                                                    : ReadConfig(flags.path);
   if (!checked.ok()) {
     std::cerr << checked.status().message() << '\n';
     return EXIT_FAILURE;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <string_view>
 
-#include "absl/status/status.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -14,16 +13,6 @@
 #include "common/formats/json/json_document.h"
 
 namespace tensortap {
-namespace {
-
-absl::StatusOr<std::string> ResolveOut(const std::string& out) {
-  absl::StatusOr<std::string> path = ResolveUserPath(out);
-  if (!out.empty() && path.ok()) return path;
-  return absl::InvalidArgumentError(absl::StrCat(
-      "--out is \"", out, "\", but ", path.ok() ? "must name a folder." : path.status().message()));
-}
-
-}  // namespace
 
 v1::ConfigChange::Words ToWords(const std::vector<std::string>& values) {
   v1::ConfigChange::Words words;
@@ -98,8 +87,9 @@ std::vector<Argument> ConfigFlags::AppendTo(std::vector<Argument> own, bool with
 absl::StatusOr<v1::ConfigChange> ConfigFlags::ToChange() const {
   v1::ConfigChange change;
   if (out_) {
-    const absl::StatusOr<std::string> path = ResolveOut(*out_);
-    if (!path.ok()) return path.status();
+    const absl::StatusOr<std::string> path = ResolveUserPath(*out_);
+    if (!path.ok()) return UsageError("--out is \"", *out_, "\", but ", path.status().message());
+    if (out_->empty()) return UsageError("--out is \"\", but must name a folder.");
     change.set_dump_path(*path);
   }
   if (config_) {

@@ -1,4 +1,5 @@
-#include "tools/cli/doctor/daemon_checks.h"
+// Tries the two things that a trainer does at start-up: reaching a daemon and sharing memory with
+// it.
 
 #include <dlfcn.h>
 
@@ -9,7 +10,6 @@
 #include <cstdlib>
 #include <cstring>
 #include <memory>
-#include <string>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -22,6 +22,7 @@
 #include "common/net/socket_paths.h"
 #include "common/net/unix_socket.h"
 #include "proto/version.h"
+#include "tools/cli/doctor/checks.h"
 
 namespace tensortap {
 namespace {

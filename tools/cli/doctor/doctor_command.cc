@@ -4,18 +4,13 @@
 #include <array>
 #include <cmath>
 #include <cstdlib>
-#include <filesystem>
 #include <iostream>
 #include <memory>
 #include <optional>
 #include <set>
-#include <string>
-#include <string_view>
-#include <system_error>
 #include <utility>
 #include <vector>
 
-#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -23,12 +18,9 @@
 #include "absl/strings/str_split.h"
 #include "common/base/user_text.h"
 #include "proto/version.h"
-#include "tools/cli/doctor/commands.h"
-#include "tools/cli/doctor/daemon_checks.h"
-#include "tools/cli/doctor/finding.h"
-#include "tools/cli/doctor/probe.h"
+#include "tools/cli/doctor/checks.h"
 #include "tools/cli/package/installed_files.h"
-#include "tools/cli/ui/command.h"
+#include "tools/cli/ui/commands.h"
 
 namespace tensortap {
 namespace {
@@ -54,8 +46,8 @@ absl::StatusOr<std::set<std::string>> NamedGroups(const DoctorFlags& flags) {
       absl::StrSplit(absl::AsciiStrToLower(absl::StrJoin(*flags.only, ",")), ',');
   for (const std::string& name : names) {
     if (std::ranges::count(kGroups, name) == 0) {
-      return absl::InvalidArgumentError(absl::StrCat("--only has \"", name, "\". Choose from ",
-                                                     absl::StrJoin(kGroups, ", "), "."));
+      return UsageError("--only has \"", name, "\". Choose from ", absl::StrJoin(kGroups, ", "),
+                        ".");
     }
   }
   return names;
@@ -79,8 +71,7 @@ int RunChecks(const DoctorFlags& flags) {
   const absl::StatusOr<std::set<std::string>> named = NamedGroups(flags);
   if (!named.ok()) return Fail(named.status());
   if (!std::isfinite(flags.timeout) || flags.timeout <= 0) {
-    return Fail(absl::InvalidArgumentError(
-        absl::StrCat("--timeout is ", flags.timeout, ". Give a number of seconds above 0.")));
+    return FailUsage("--timeout is ", flags.timeout, ". Give a number of seconds above 0.");
   }
   const fs::path package = PackageFolder();
   const ProbeSettings settings = {.package = package,

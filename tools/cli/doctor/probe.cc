@@ -1,11 +1,11 @@
-#include "tools/cli/doctor/probe.h"
+// Runs the checks of tools/python/tensortap/_doctor, each group in a Python process of its own,
+// since a framework or CANN may crash or hang as it loads.
 
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
@@ -27,6 +27,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "common/base/user_text.h"
+#include "tools/cli/doctor/checks.h"
+#include "tools/cli/ui/command.h"
 
 namespace tensortap {
 namespace {
@@ -66,12 +68,6 @@ class SignalDelay {
   std::array<std::pair<int, sighandler_t>, 3> handlers_ = {
       {{SIGINT, nullptr}, {SIGTERM, nullptr}, {SIGHUP, nullptr}}};
 };
-
-std::vector<char*> Pointers(std::vector<std::string>& words) {
-  std::vector<char*> pointers(words.size() + 1);
-  std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
-  return pointers;
-}
 
 // A probe is not part of the user's job, so it gets its own daemon and none of the job's settings.
 std::vector<std::string> ProbeEnvironment(const fs::path& folder) {

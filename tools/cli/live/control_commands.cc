@@ -19,11 +19,10 @@
 #include "common/config/format_config.h"
 #include "common/config/read_config.h"
 #include "tools/cli/config/config_flags.h"
-#include "tools/cli/live/commands.h"
 #include "tools/cli/live/flight_request.h"
 #include "tools/cli/live/job_switch.h"
 #include "tools/cli/live/node_flags.h"
-#include "tools/cli/ui/command.h"
+#include "tools/cli/ui/commands.h"
 #include "tools/cli/ui/json_output.h"
 
 namespace tensortap {
@@ -82,8 +81,7 @@ absl::StatusOr<const JobView*> ChooseJob(const ClusterView& view, const ControlF
         "`tensortap status` to see whether yours has.");
   }
   if (chosen == nullptr || (flags.job.empty() && names.size() > 1)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("Give --job with one of the running jobs: ", absl::StrJoin(names, ", "), "."));
+    return UsageError("Give --job with one of the running jobs: ", absl::StrJoin(names, ", "), ".");
   }
   if (!chosen->missing_ranks.empty() && !flags.partial) {
     return absl::FailedPreconditionError(
@@ -140,15 +138,14 @@ absl::Status CheckChange(v1::ConfigChange change, const JobView& job) {
   if (!checked.ok()) return checked.status();
   const v1::Config& config = checked->config;
   if (!config.ranks().empty() && config.ranks(0).first() >= job.world_size) {
-    return absl::InvalidArgumentError(absl::StrCat("Job ", job.name, " has ",
-                                                   Counted(job.world_size, "rank"),
-                                                   ", and none is selected. Give another --rank."));
+    return UsageError("Job ", job.name, " has ", Counted(job.world_size, "rank"),
+                      ", and none is selected. Give another --rank.");
   }
   const std::int64_t step = job.ranks.front().status.step();
   if (!config.steps().empty() && config.steps().rbegin()->last() <= step) {
-    return absl::InvalidArgumentError(absl::StrCat("Job ", job.name, " is in step ", step,
-                                                   ", which is past all the selected steps. Give a "
-                                                   "later --step, or --on to record every step."));
+    return UsageError("Job ", job.name, " is in step ", step,
+                      ", which is past all the selected steps. Give a "
+                      "later --step, or --on to record every step.");
   }
   return absl::OkStatus();
 }
@@ -231,14 +228,13 @@ int Control(const ControlFlags& flags, v1::ConfigChange change, std::int64_t ste
 int DumpLast(const ControlFlags& flags, const std::string& count) {
   std::uint32_t steps = 0;
   if (!absl::SimpleAtoi(count, &steps) || steps == 0) {
-    return Fail(absl::InvalidArgumentError(
-        absl::StrCat("--last is \"", count, "\". Give a number of steps, from 1 up.")));
+    return FailUsage("--last is \"", count, "\". Give a number of steps, from 1 up.");
   }
   const absl::StatusOr<v1::ConfigChange> change = flags.config.ToChange();
   if (!change.ok() || change->ByteSizeLong() != 0 || flags.next) {
-    return Fail(absl::InvalidArgumentError(
+    return FailUsage(
         "--last writes steps that are already recorded, to the job's own dump path, so it takes no "
-        "recording options. Remove --next, --out and any other flag that sets a config key."));
+        "recording options. Remove --next, --out and any other flag that sets a config key.");
   }
   const absl::StatusOr<Cluster> cluster = flags.nodes.Open();
   if (!cluster.ok()) return Fail(cluster.status());
@@ -251,21 +247,19 @@ int Dump(const ControlFlags& flags) {
   if (flags.last) return DumpLast(flags, *flags.last);
   const std::int64_t steps = flags.next.value_or(1);
   if (steps < 1 || steps > kMaxSteps) {
-    return Fail(absl::InvalidArgumentError(
-        absl::StrCat("--next is ", steps, ". Give from 1 to ", kMaxSteps, " steps.")));
+    return FailUsage("--next is ", steps, ". Give from 1 to ", kMaxSteps, " steps.");
   }
   absl::StatusOr<v1::ConfigChange> change = flags.config.ToChange();
   if (!change.ok()) return Fail(change.status());
   if (change->replacement().idle()) {
-    return Fail(absl::InvalidArgumentError(
-        R"(The config has "dump_enable": false, so it would record nothing. Set that to true.)"));
+    return FailUsage(
+        R"(The config has "dump_enable": false, so it would record nothing. Set that to true.)");
   }
   return Control(flags, *std::move(change), steps);
 }
 
 int Set(const ControlFlags& flags) {
-  if (flags.on && flags.off)
-    return Fail(absl::InvalidArgumentError("Give --on or --off, not both."));
+  if (flags.on && flags.off) return FailUsage("Give --on or --off, not both.");
   absl::StatusOr<v1::ConfigChange> change = flags.config.ToChange();
   if (!change.ok()) return Fail(change.status());
   // Selecting steps or giving a config also switches recording on, unless --off or the config says
@@ -275,8 +269,7 @@ int Set(const ControlFlags& flags) {
   }
   if (flags.on && !change->has_replacement()) change->mutable_step();
   if (change->ByteSizeLong() == 0) {
-    return Fail(absl::InvalidArgumentError(
-        "There is nothing to set. Give --on, --off, or a flag such as --level."));
+    return FailUsage("There is nothing to set. Give --on, --off, or a flag such as --level.");
   }
   return Control(flags, *std::move(change), 0);
 }

@@ -6,6 +6,7 @@
 #include <random>
 #include <set>
 #include <string_view>
+#include <tuple>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -80,8 +81,6 @@ class Switcher {
     decide.set_commit(commit);
     return Gather(AskAll(channels_, decide, timeout_));
   }
-
-  void Withdraw() const { [[maybe_unused]] const Answers unneeded = Decide(/*commit=*/false); }
 
  private:
   [[nodiscard]] Answers Gather(const Replies<v1::SwitchReply>& replies) const {
@@ -159,12 +158,12 @@ absl::StatusOr<SwitchOutcome> SwitchJob(const Cluster& cluster, const ClusterVie
     Answers armed = switcher.Arm(request, first_step);
     if (!armed.errors.empty() &&
         (!request.is_partial || armed.in_time.size() + armed.late.size() == 0)) {
-      switcher.Withdraw();
+      std::ignore = switcher.Decide(/*commit=*/false);
       return absl::AbortedError(
           absl::StrCat(absl::StrJoin(armed.Failures(), "\n"), "\nNothing was changed."));
     }
     if (armed.late.empty()) return Commit(switcher, armed, first_step);
-    switcher.Withdraw();
+    std::ignore = switcher.Decide(/*commit=*/false);
     lead = std::max(2 * lead, 2 * (armed.latest_step - latest_step));
     latest_step = armed.latest_step;
   }

@@ -54,9 +54,8 @@ std::vector<Argument> NodeFlags::AppendTo(std::vector<Argument> own) {
 
 absl::StatusOr<Cluster> NodeFlags::Open() const {
   if (std::isnan(timeout_) || timeout_ <= 0 || timeout_ > kMaxTimeoutSeconds) {
-    return absl::InvalidArgumentError(absl::StrCat("--timeout is ", timeout_,
-                                                   ". Give a number of seconds above 0 and up to ",
-                                                   kMaxTimeoutSeconds, "."));
+    return UsageError("--timeout is ", timeout_, ". Give a number of seconds above 0 and up to ",
+                      kMaxTimeoutSeconds, ".");
   }
   if (is_local()) {
     const absl::StatusOr<SocketPaths> paths = SocketPaths::Locate(socket_);

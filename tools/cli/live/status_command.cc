@@ -9,21 +9,18 @@
 #include <iostream>
 #include <memory>
 #include <string>
-#include <string_view>
 #include <thread>
 #include <vector>
 
-#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "client/cluster/cluster_view.h"
 #include "client/cluster/view_json.h"
-#include "tools/cli/live/commands.h"
 #include "tools/cli/live/node_flags.h"
 #include "tools/cli/live/status_report.h"
-#include "tools/cli/ui/command.h"
+#include "tools/cli/ui/commands.h"
 
 namespace tensortap {
 namespace {
@@ -101,9 +98,8 @@ std::string AsFrame(const std::string& text) {
 int Watch(const StatusFlags& flags) {
   if (std::isnan(flags.interval) || flags.interval < kMinInterval ||
       flags.interval > kMaxInterval) {
-    return Fail(absl::InvalidArgumentError(absl::StrCat("--interval is ", flags.interval,
-                                                        ". Give a number of seconds from ",
-                                                        kMinInterval, " to ", kMaxInterval, ".")));
+    return FailUsage("--interval is ", flags.interval, ". Give a number of seconds from ",
+                     kMinInterval, " to ", kMaxInterval, ".");
   }
   absl::StatusOr<Cluster> cluster = flags.nodes.Open();
   const bool redraws = isatty(STDOUT_FILENO) != 0;

@@ -14,7 +14,6 @@
 #include "common/base/user_text.h"
 #include "common/config/format_config.h"
 #include "common/formats/reports/flight.h"
-#include "tools/cli/ui/command.h"
 #include "tools/cli/ui/table.h"
 
 namespace tensortap {

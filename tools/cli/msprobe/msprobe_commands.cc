@@ -6,11 +6,11 @@
 #include "common/base/user_text.h"
 #include "tools/analysis/msprobe/result_files.h"
 #include "tools/analysis/report/permissions.h"
-#include "tools/analysis/report/text_report.h"
-#include "tools/cli/analyze/dump_reading.h"
+#include "tools/analysis/report/reports.h"
 #include "tools/cli/msprobe/commands.h"
 #include "tools/cli/python/commands.h"
 #include "tools/cli/ui/command.h"
+#include "tools/cli/ui/progress.h"
 
 namespace tensortap {
 namespace {
@@ -38,11 +38,10 @@ struct Flags {
   std::string input;
   std::vector<std::string> maps;
   analysis::ResultOptions results{.folder = "./output"};
-  bool asks_for_help = false;
 };
 
 absl::Status Refuse(std::string_view why) {
-  return absl::InvalidArgumentError(absl::StrCat(why, "\nSee `tensortap -f pytorch --help`."));
+  return UsageError(why, "\nSee `tensortap -f pytorch --help`.");
 }
 
 std::vector<std::string> SplitAtEquals(const std::vector<std::string>& words) {
@@ -89,8 +88,6 @@ absl::StatusOr<bool> TakeFlag(std::string_view word, const std::string* value, F
 
 absl::StatusOr<Flags> Parse(const std::vector<std::string>& words) {
   Flags flags;
-  flags.asks_for_help = std::ranges::count(words, "-h") + std::ranges::count(words, "--help") > 0;
-  if (flags.asks_for_help) return flags;
   if (words.size() < 2 || (words[1] != "pytorch" && words[1] != "mindspore"))
     return Refuse("-f takes pytorch or mindspore.");
   if (words.size() < 3 || (words[2] != "compare" && words[2] != "nan_analyze"))
@@ -115,7 +112,7 @@ absl::Status Compare(const Flags& flags) {
   for (const std::string& path : flags.maps) {
     if (absl::Status status = options.mapping.AddFile(path); !status.ok()) return status;
   }
-  ReadingProgress progress(request->tested.Bytes() + request->trusted.Bytes());
+  Progress progress(request->tested.Bytes() + request->trusted.Bytes());
   options.on_bytes = progress.Listener();
   const analysis::NarrowedUmask narrowed(analysis::PathsOf({&request->tested, &request->trusted}),
                                          flags.results.folder);
@@ -131,7 +128,7 @@ absl::Status Compare(const Flags& flags) {
 absl::Status AnalyseNan(const Flags& flags) {
   const absl::StatusOr<analysis::Run> run = analysis::Run::Find(flags.input);
   if (!run.ok()) return run.status();
-  ReadingProgress progress(run->Bytes());
+  Progress progress(run->Bytes());
   const absl::StatusOr<analysis::NanSearch> search =
       analysis::SearchForNan(*run, progress.Listener());
   progress.Clear();
@@ -155,12 +152,12 @@ int RunAsMsprobe(const std::vector<std::string>& words) {
     // The framework is not passed on, because the dump says which framework made it.
     return RunInPython({std::ranges::find(words, split[2]), words.end()});
   }
-  const absl::StatusOr<Flags> flags = Parse(split);
-  if (!flags.ok()) return Fail(flags.status());
-  if (flags->asks_for_help) {
+  if (std::ranges::count(split, "-h") + std::ranges::count(split, "--help") > 0) {
     std::cout << kUsage;
     return EXIT_SUCCESS;
   }
+  const absl::StatusOr<Flags> flags = Parse(split);
+  if (!flags.ok()) return Fail(flags.status());
   const absl::Status status = flags->command == "compare" ? Compare(*flags) : AnalyseNan(*flags);
   return status.ok() ? EXIT_SUCCESS : Fail(status);
 }

@@ -2,14 +2,40 @@
 
 #include <unistd.h>
 
+#include <functional>
 #include <system_error>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "common/net/socket_paths.h"
 
 namespace tensortap {
 
 namespace fs = std::filesystem;
+
+namespace {
+
+// The loader splits LD_PRELOAD at spaces and colons, expands $, and has no way to escape them.
+bool FitsLdPreload(const std::string& path) {
+  return path.find_first_of(" :$") == std::string::npos;
+}
+
+absl::StatusOr<std::string> LinkTo(const fs::path& library) {
+  absl::StatusOr<SocketPaths> paths = SocketPaths::Locate();
+  if (!paths.ok()) return paths.status();
+  if (absl::Status status = paths->CreateDirectory(); !status.ok()) return status;
+  std::string link =
+      absl::StrCat(paths->rpc(), ".preload-", absl::Hex(std::hash<std::string>()(library)), ".so");
+  std::error_code error;
+  if (FitsLdPreload(link)) fs::create_symlink(library, link, error);
+  if (fs::read_symlink(link, error) == library) return link;
+  return absl::FailedPreconditionError(
+      absl::StrCat("LD_PRELOAD can't hold the space, colon or $ in ", library.string(),
+                   ". Make a symbolic link to that library at a path without those characters, and "
+                   "preload the link."));
+}
+
+}  // namespace
 
 fs::path PackageFolder() {
   std::error_code error;
@@ -31,6 +57,11 @@ std::string DefaultPython() {
   const bool is_there =
       versioned.filename().string().starts_with("python") && access(python.c_str(), X_OK) == 0;
   return is_there ? python.string() : "python3";
+}
+
+absl::StatusOr<std::string> FindPreloadLibrary() {
+  const absl::StatusOr<std::string> library = FindLibrary("libtensortap_preload.so");
+  return !library.ok() || FitsLdPreload(*library) ? library : LinkTo(*library);
 }
 
 }  // namespace tensortap

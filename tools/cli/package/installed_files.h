@@ -19,6 +19,9 @@ absl::StatusOr<std::string> FindLibrary(std::string_view name);
 // Returns the Python of the environment that the package is installed in, or else "python3".
 std::string DefaultPython();
 
+// Returns a path to the installed preload library that is safe to put in LD_PRELOAD.
+absl::StatusOr<std::string> FindPreloadLibrary();
+
 }  // namespace tensortap
 
 #endif  // TENSORTAP_TOOLS_CLI_PACKAGE_INSTALLED_FILES_H_

@@ -3,13 +3,10 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
-#include <filesystem>
-#include <system_error>
 
 #include "absl/strings/str_cat.h"
 #include "tools/cli/package/installed_files.h"
 #include "tools/cli/python/commands.h"
-#include "tools/cli/ui/command.h"
 
 namespace tensortap {
 namespace {
@@ -48,11 +45,7 @@ int RunInPython(const std::vector<std::string>& words) {
       chosen != nullptr && *chosen != '\0' ? chosen : DefaultPython(), "-c", kBootstrap,
       PackageFolder().parent_path().string()};
   command.insert(command.end(), words.begin(), words.end());
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (std::string& word : command) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
-  execvp(arguments.front(), arguments.data());
+  execvp(command.front().c_str(), Pointers(command).data());
   return Fail(absl::ErrnoToStatus(
       errno, absl::StrCat("Set TENSORTAP_PYTHON to the Python that has your framework. Can't run ",
                           command.front())));

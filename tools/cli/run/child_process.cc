@@ -6,7 +6,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
@@ -17,6 +16,7 @@
 #include "common/libc/unique_fd.h"
 #include "common/net/exit_codes.h"
 #include "tools/cli/run/group_signal_detector.h"
+#include "tools/cli/ui/command.h"
 
 namespace tensortap {
 namespace {
@@ -37,8 +37,7 @@ int Await(pid_t child, const sigset_t& signals, const GroupSignalDetector& detec
 }  // namespace
 
 absl::StatusOr<int> RunChild(std::vector<std::string> command) {
-  std::vector<char*> arguments(command.size() + 1);
-  std::ranges::transform(command, arguments.begin(), [](std::string& word) { return word.data(); });
+  const std::vector<char*> arguments = Pointers(command);
   sigset_t signals;
   sigset_t original;
   sigemptyset(&signals);

@@ -7,11 +7,10 @@
 #include <cstdint>
 #include <cstdlib>
 #include <filesystem>
+#include <iostream>
 #include <memory>
 #include <optional>
-#include <string>
 #include <system_error>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/strings/ascii.h"
@@ -21,7 +20,6 @@
 #include "absl/strings/str_replace.h"
 #include "common/base/spelling.h"
 #include "common/config/format_config.h"
-#include "common/config/output_limits.h"
 #include "common/config/read_config.h"
 #include "common/formats/reports/run_report.h"
 #include "common/formats/runs/file_system_check.h"
@@ -31,11 +29,8 @@
 #include "tools/cli/config/config_flags.h"
 #include "tools/cli/package/installed_files.h"
 #include "tools/cli/run/child_process.h"
-#include "tools/cli/run/commands.h"
-#include "tools/cli/run/preload_path.h"
-#include "tools/cli/run/run_notice.h"
-#include "tools/cli/run/run_summary.h"
-#include "tools/cli/ui/command.h"
+#include "tools/cli/run/run_messages.h"
+#include "tools/cli/ui/commands.h"
 
 namespace tensortap {
 namespace {
@@ -76,16 +71,16 @@ absl::StatusOr<v1::Config> ConfigFor(const RunFlags& flags) {
   checked = ChangeConfig(checked->config, *change);
   if (!checked.ok()) return checked.status();
   if (change->has_flight_steps() && checked->config.task() != v1::Config::TASK_FLIGHT) {
-    return absl::InvalidArgumentError("--window is for the flight recorder. Add --task flight.");
+    return UsageError("--window is for the flight recorder. Add --task flight.");
   }
   for (const std::string& warning : checked->warnings) Warn(warning);
   if (checked->config.task() == v1::Config::TASK_GRAD_PROBE) {
-    return absl::InvalidArgumentError(
+    return UsageError(
         "The task grad_probe needs a change to the script: make a PrecisionDebugger with this "
         "config, call its monitor(model), and run the script without `tensortap run`.");
   }
   if (checked->config.level() == v1::Config::LEVEL_DEBUG) {
-    return absl::InvalidArgumentError(
+    return UsageError(
         "Level debug records only what the script passes to save(). Use L0, L1, mix or L2.");
   }
   return checked->config;
@@ -106,34 +101,23 @@ absl::Status CheckDumpPath(const std::string& path) {
     absl::Status fit = folder.ok() ? CheckFileSystem(*folder).status : folder.status();
     rmdir(probe.c_str());
     if (fit.ok()) return absl::OkStatus();
-    return absl::InvalidArgumentError(absl::StrCat("Can't write the dump to ", path, ", because ",
-                                                   fit.message(), ". ", kFileSystemRemedy));
+    return UsageError("Can't write the dump to ", path, ", because ", fit.message(), ". ",
+                      kFileSystemRemedy);
   }
-  return absl::InvalidArgumentError(
-      absl::StrCat("Can't write the dump to ", path, ", because ", existing.string(),
-                   " is not a folder that you can write to. Choose another --out."));
-}
-
-// MindSpore calls ACL in a way that no preloaded library sees, but loads hooks from this path.
-absl::Status HookMindSpore() {
-  const absl::StatusOr<std::string> library = FindLibrary("libtensortap_ascend.so");
-  if (!library.ok()) return library.status();
-  setenv("HOOK_TOOL_PATH", library->c_str(), 1);
-  setenv("MS_HOOK_ENABLE", "on", 1);
-  return absl::OkStatus();
+  return UsageError("Can't write the dump to ", path, ", because ", existing.string(),
+                    " is not a folder that you can write to. Choose another --out.");
 }
 
 absl::Status CheckStepFlags(const RunFlags& flags) {
   const std::string step_at = absl::AsciiStrToLower(flags.step_at);
   if (!step_at.empty() && step_at != "auto" && step_at != "optimizer" && step_at != "forward" &&
       step_at != "batch") {
-    return absl::InvalidArgumentError(absl::StrCat("--step-at is \"", flags.step_at,
-                                                   "\". Give auto, optimizer, forward or batch."));
+    return UsageError("--step-at is \"", flags.step_at,
+                      "\". Give auto, optimizer, forward or batch.");
   }
   if (flags.init_step >= 0 && flags.init_step <= kLargestStep) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat("--init-step is ",
-                                                 flags.init_step < 0 ? "negative" : "too large",
-                                                 ". Give a step from 0 to ", kLargestStep, "."));
+  return UsageError("--init-step is ", flags.init_step < 0 ? "negative" : "too large",
+                    ". Give a step from 0 to ", kLargestStep, ".");
 }
 
 // Sets the environment variables that the child inherits, and returns the config that they hold.
@@ -146,11 +130,11 @@ absl::StatusOr<v1::Config> SetVariables(const RunFlags& flags) {
     if (absl::Status status = CheckDumpPath(config->dump_path()); !status.ok()) return status;
   }
   if (text.size() > kMaxConfigTextBytes) {
-    return absl::InvalidArgumentError(absl::StrCat(
+    return UsageError(
         "The config takes over ", kMaxConfigTextBytes,
         " bytes, which is too large for an environment variable. Instead of `tensortap run`, set "
         "LD_PRELOAD to the output of `tensortap preload-path`, and put the config file's path in ",
-        kConfigVariable, "."));
+        kConfigVariable, ".");
   }
   const absl::StatusOr<std::string> library = FindPreloadLibrary();
   if (!library.ok()) return library.status();
@@ -174,21 +158,18 @@ absl::StatusOr<v1::Config> SetVariables(const RunFlags& flags) {
   if (!flags.min_free.empty()) set(kMinFreeVariable, flags.min_free);
   if (flags.init_step != 0) set("TENSORTAP_INIT_STEP", absl::StrCat(flags.init_step));
   if (config->level() != v1::Config::LEVEL_L2) return config;
-  if (absl::Status status = HookMindSpore(); !status.ok()) return status;
+  // MindSpore calls ACL in a way that no preloaded library sees, but loads hooks from this path.
+  const absl::StatusOr<std::string> hooks = FindLibrary("libtensortap_ascend.so");
+  if (!hooks.ok()) return hooks.status();
+  set("HOOK_TOOL_PATH", *hooks);
+  set("MS_HOOK_ENABLE", "on");
   return config;
-}
-
-// A closed standard error must not end this process, and the command must still inherit SIGPIPE.
-void WarnIgnoringSigpipe(const std::string& text) {
-  const auto handler = std::signal(SIGPIPE, SIG_IGN);
-  Warn(text);
-  std::signal(SIGPIPE, handler);
 }
 
 int Run(const RunFlags& flags) {
   if (flags.command.empty()) {
-    return Fail(absl::InvalidArgumentError(
-        "There is no command to run. Write, for example: tensortap run -- python train.py"));
+    return FailUsage(
+        "There is no command to run. Write, for example: tensortap run -- python train.py");
   }
   if (const absl::Status status = CheckStepFlags(flags); !status.ok()) return Fail(status);
   const absl::StatusOr<OutputLimits> limits =
@@ -196,7 +177,10 @@ int Run(const RunFlags& flags) {
   if (!limits.ok()) return Fail(limits.status());
   const absl::StatusOr<v1::Config> config = SetVariables(flags);
   if (!config.ok()) return Fail(config.status());
-  WarnIgnoringSigpipe(AnnounceRun(*config, *limits));
+  // A closed standard error must not end this process, and the command must still inherit SIGPIPE.
+  const auto handler = std::signal(SIGPIPE, SIG_IGN);
+  Warn(AnnounceRun(*config, *limits));
+  std::signal(SIGPIPE, handler);
   std::error_code error;
   std::string report_path = std::filesystem::absolute(
       std::filesystem::temp_directory_path(error) / "tensortap-run-XXXXXX", error);
@@ -269,6 +253,17 @@ Command RunCommand() {
           .arguments = arguments,
           .run = [flags] { return Run(*flags); },
           .rest = &flags->command};
+}
+
+Command PreloadPathCommand() {
+  return {.name = "preload-path",
+          .help = "Print the library to put in LD_PRELOAD, to record a job without `tensortap run`",
+          .run = [] {
+            const absl::StatusOr<std::string> library = FindPreloadLibrary();
+            if (!library.ok()) return Fail(library.status());
+            std::cout << *library << '\n';
+            return EXIT_SUCCESS;
+          }};
 }
 
 }  // namespace tensortap

@@ -1,5 +1,3 @@
-#include "tools/cli/run/run_notice.h"
-
 #include <cstdlib>
 #include <string_view>
 
@@ -8,6 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "common/base/user_text.h"
 #include "common/config/format_config.h"
+#include "tools/cli/run/run_messages.h"
 
 namespace tensortap {
 namespace {

@@ -1,5 +1,3 @@
-#include "tools/cli/run/run_summary.h"
-
 #include <algorithm>
 #include <cstdint>
 #include <set>
@@ -10,7 +8,7 @@
 #include "common/base/user_text.h"
 #include "common/formats/reports/flight.h"
 #include "tools/cli/live/status_report.h"
-#include "tools/cli/ui/command.h"
+#include "tools/cli/run/run_messages.h"
 
 namespace tensortap {
 namespace {

@@ -1,8 +1,8 @@
 // Describes a subcommand as plain data, so that only main.cc includes CLI11, which is very slow to
 // compile.
 //
-// To add a command, write a function that returns its Command, declare it in the commands.h of its
-// family, and list it in main.cc.
+// To add a command, write a function that returns its Command, declare it in commands.h, and list
+// it in main.cc.
 #ifndef TENSORTAP_TOOLS_CLI_UI_COMMAND_H_
 #define TENSORTAP_TOOLS_CLI_UI_COMMAND_H_
 
@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
 
 namespace tensortap {
 
@@ -47,6 +48,16 @@ struct Command {
 void Warn(std::string_view message);
 // Prints the error as Warn does, and returns the exit status: 2 for InvalidArgument, otherwise 1.
 int Fail(const absl::Status& why);
+
+// Returns the error for a wrong command line, with the message that `parts` make up.
+absl::Status UsageError(const auto&... parts) {
+  return absl::InvalidArgumentError(absl::StrCat(parts...));
+}
+
+int FailUsage(const auto&... parts) { return Fail(UsageError(parts...)); }
+
+// Returns the null-terminated array that exec takes. It points into `words`.
+std::vector<char*> Pointers(std::vector<std::string>& words);
 
 }  // namespace tensortap
 

@@ -28,12 +28,15 @@ Progress::Progress(std::uint64_t files, std::uint64_t bytes)
 
 void Progress::FinishFile(std::uint64_t bytes) {
   ++files_done_;
-  Advance(bytes);
+  Listener()(bytes);
 }
 
-void Progress::Advance(std::uint64_t bytes) {
-  bytes_done_ = std::min(bytes_done_ + bytes, bytes_);
-  Show();
+std::function<void(std::uint64_t)> Progress::Listener() {
+  return [this](std::uint64_t bytes) {
+    const std::lock_guard lock(mutex_);
+    bytes_done_ = std::min(bytes_done_ + bytes, bytes_);
+    Show();
+  };
 }
 
 void Progress::Show() {

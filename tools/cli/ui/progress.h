@@ -4,19 +4,23 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
+#include <mutex>
 
 namespace tensortap {
 
 class Progress {
  public:
   Progress(std::uint64_t files, std::uint64_t bytes);
+  // This is for work that is counted only in bytes, which Listener receives.
+  explicit Progress(std::uint64_t bytes) : Progress(0, bytes) {}
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress() { Clear(); }
 
   void FinishFile(std::uint64_t bytes);
-  // Use this instead of FinishFile for work that is counted only in bytes, with `files` set to 0.
-  void Advance(std::uint64_t bytes);
+  // Returns a function that counts bytes as done. Several threads may call it at once.
+  std::function<void(std::uint64_t)> Listener();
 
   // On a terminal, redraws one line a few times a second. Otherwise prints a line at every 10%.
   void Show();
@@ -26,6 +30,7 @@ class Progress {
  private:
   using Clock = std::chrono::steady_clock;
 
+  std::mutex mutex_;
   const std::uint64_t files_;
   const std::uint64_t bytes_;
   const bool on_terminal_;

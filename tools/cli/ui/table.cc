@@ -14,14 +14,12 @@ namespace {
 
 // Returns the width in terminal columns. A Chinese character takes two, and a combining accent
 // none.
-std::size_t DisplayWidth(const std::string& text) {
+std::size_t DisplayWidth(std::string_view text) {
   std::size_t width = 0;
-  const auto* at = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
-  for (const auto* const end = at + text.size(); at < end;) {
-    utf8proc_int32_t character = 0;
-    const utf8proc_ssize_t bytes = utf8proc_iterate(at, end - at, &character);
-    width += bytes > 0 ? utf8proc_charwidth(character) : 1;
-    at += std::max<utf8proc_ssize_t>(bytes, 1);
+  while (!text.empty()) {
+    const auto [code, bytes] = FirstCharacter(text);
+    width += code < 0 ? 1 : utf8proc_charwidth(code);
+    text.remove_prefix(bytes);
   }
   return width;
 }

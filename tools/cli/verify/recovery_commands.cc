@@ -1,7 +1,6 @@
 // Implements `tensortap recover` and `tensortap verify`.
 #include <sys/stat.h>
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <cstdlib>
@@ -23,9 +22,8 @@
 #include "tools/analysis/dumps/coverage.h"
 #include "tools/analysis/dumps/dump_reader.h"
 #include "tools/analysis/dumps/job_folders.h"
-#include "tools/cli/ui/command.h"
+#include "tools/cli/ui/commands.h"
 #include "tools/cli/ui/json_output.h"
-#include "tools/cli/verify/commands.h"
 #include "tools/cli/verify/open_folders.h"
 
 namespace tensortap {

@@ -1,7 +1,7 @@
-// Runs the checks of tools/python/tensortap/_doctor, each group in a Python process of its own,
-// since a framework or CANN may crash or hang as it loads.
-#ifndef TENSORTAP_TOOLS_CLI_DOCTOR_PROBE_H_
-#define TENSORTAP_TOOLS_CLI_DOCTOR_PROBE_H_
+// Declares the groups of checks that `tensortap doctor` runs.
+
+#ifndef TENSORTAP_TOOLS_CLI_DOCTOR_CHECKS_H_
+#define TENSORTAP_TOOLS_CLI_DOCTOR_CHECKS_H_
 
 #include <filesystem>
 #include <string>
@@ -10,6 +10,9 @@
 #include "tools/cli/doctor/finding.h"
 
 namespace tensortap {
+
+// Reports the checks "daemon" and "shared-memory". `package` is the folder with bin/ and lib/.
+void CheckDaemon(const std::filesystem::path& package, const FindingSink& report);
 
 struct ProbeSettings {
   std::filesystem::path package;
@@ -24,4 +27,4 @@ void RunProbe(std::string_view name, const ProbeSettings& settings, const Findin
 
 }  // namespace tensortap
 
-#endif  // TENSORTAP_TOOLS_CLI_DOCTOR_PROBE_H_
+#endif  // TENSORTAP_TOOLS_CLI_DOCTOR_CHECKS_H_

@@ -1,0 +1,32 @@
+// Formats the verdicts of `compare` and `nan`.
+
+#ifndef TENSORTAP_TOOLS_ANALYSIS_REPORT_REPORTS_H_
+#define TENSORTAP_TOOLS_ANALYSIS_REPORT_REPORTS_H_
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "tools/analysis/compare/comparison.h"
+#include "tools/analysis/nan/search.h"
+
+namespace tensortap::analysis {
+
+// Returns the verdict as one sentence.
+std::string HeadlineOf(const Comparison& comparison);
+
+// These format a verdict for a terminal.
+std::string TextReport(const Comparison& comparison);
+std::string TextReport(const NanSearch& search);
+
+// docs/guides/compare.md lists the keys.
+std::string JsonReport(const Comparison& comparison);
+std::string JsonReport(const NanSearch& search);
+
+// Writes a self-contained page with the verdict, and every call of the step and rank that the
+// verdict is about. This reads and judges `comparison.focus` again.
+absl::Status WriteHtmlReport(const Comparison& comparison, const ComparisonOptions& options,
+                             const std::string& path);
+
+}  // namespace tensortap::analysis
+
+#endif  // TENSORTAP_TOOLS_ANALYSIS_REPORT_REPORTS_H_
