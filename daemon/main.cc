@@ -134,15 +134,6 @@ absl::StatusOr<Site::Options> SiteFor(const Flags& flags, const AccessPolicy& ac
   return site;
 }
 
-// Writes the token that the daemon generated to the files where its own user's clients look for it.
-absl::Status PublishToken(const AccessPolicy& access, const Ports& ports, PortTokenFiles& files) {
-  absl::Status status;
-  for (const std::optional<Address>& port : {ports.rpc, ports.http}) {
-    if (port && access.has_own_token) status.Update(files.Write(*port, access.read_token));
-  }
-  return status;
-}
-
 // Logs where the daemon listens. Anyone may be able to read a log, so the token is given only on a
 // terminal and through the socket.
 void Announce(Daemon& daemon, const SocketPaths& paths, const Ports& ports,
@@ -215,8 +206,13 @@ absl::Status Serve(const Flags& flags) {
   }
   if (!web.ok()) return web.status();
   const Ports ports{.rpc = daemon.listen_address(), .http = *http};
+  // A token that the daemon generated goes to the files where its own user's clients look for it.
   PortTokenFiles token_files;
-  const absl::Status published = PublishToken(options->access, ports, token_files);
+  absl::Status published;
+  for (const std::optional<Address>& port : {ports.rpc, ports.http}) {
+    if (port && options->access.has_own_token)
+      published.Update(token_files.Write(*port, options->access.read_token));
+  }
   Announce(daemon, *paths, ports, options->access);
   if (!published.ok()) {
     LogWarning("problem",

@@ -186,35 +186,26 @@ void EntryWriter::ClaimFiles(const ValueFindings& findings) {
 }
 
 void EntryWriter::AppendGaps(std::uint64_t also_lost, std::vector<Gap>& gaps) const {
-  if (refused_pieces_ != 0 && output_.journal().has_outgrown_memory()) {
-    gaps.push_back({.reason = kGapOverLimit,
-                    .detail = "Some records were lost, because this step alone was larger than the "
-                              "flight recorder's max_memory.",
-                    .count = refused_pieces_});
-  } else if (refused_pieces_ != 0) {
-    gaps.push_back({.reason = kGapWriteError,
-                    .detail = "Some records were lost while the disk could not be written.",
-                    .count = refused_pieces_});
+  const auto add = [&gaps](std::uint64_t count, std::string_view reason, const char* detail) {
+    if (count != 0) gaps.push_back({.reason = reason, .detail = detail, .count = count});
+  };
+  if (output_.journal().has_outgrown_memory()) {
+    add(refused_pieces_, kGapOverLimit,
+        "Some records were lost, because this step alone was larger than the "
+        "flight recorder's max_memory.");
+  } else {
+    add(refused_pieces_, kGapWriteError,
+        "Some records were lost while the disk could not be written.");
   }
-  if (lost_statistics_ + also_lost != 0) {
-    gaps.push_back({.reason = kGapDeviceStatistics,
-                    .detail = "The statistics of these tensors never came back from the device, "
-                              "and are written as null.",
-                    .count = lost_statistics_ + also_lost});
-  }
-  if (unchecked_tensors_ != 0) {
-    gaps.push_back({.reason = kGapNotRecorded,
-                    .detail =
-                        "These tensors could not be read, so they were not checked for an "
-                        "overflow. Record with the task statistics to see the reason for each.",
-                    .count = unchecked_tensors_});
-  }
-  if (over_limit_ != 0) {
-    gaps.push_back({.reason = kGapOverLimit,
-                    .detail = "These records lack values, because they went past a limit that "
-                              "docs/reference/format.md states.",
-                    .count = over_limit_});
-  }
+  add(lost_statistics_ + also_lost, kGapDeviceStatistics,
+      "The statistics of these tensors never came back from the device, "
+      "and are written as null.");
+  add(unchecked_tensors_, kGapNotRecorded,
+      "These tensors could not be read, so they were not checked for an "
+      "overflow. Record with the task statistics to see the reason for each.");
+  add(over_limit_, kGapOverLimit,
+      "These records lack values, because they went past a limit that "
+      "docs/reference/format.md states.");
 }
 
 }  // namespace tensortap

@@ -1,6 +1,7 @@
 #include "daemon/calls/filter_hints.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -28,10 +29,8 @@ bool NearestNames::Consider(std::string name) {
 }
 
 std::vector<std::string> NearestNames::names() const {
-  std::vector<std::string> names;
-  names.reserve(best_.size());
-  for (const auto& [distance, name] : best_) names.push_back(name);
-  return names;
+  const auto names = std::views::values(best_);
+  return {names.begin(), names.end()};
 }
 
 void AnnounceUnmatched(const std::vector<UnmatchedFilter>& unmatched, std::string_view thing,

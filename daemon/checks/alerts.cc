@@ -27,6 +27,10 @@ absl::StatusOr<Folder> AnomalyFolder(const Folder& root, std::int32_t rank) {
   return all.ok() ? all->OpenOrMakeFolder(absl::StrCat("rank", rank)) : all.status();
 }
 
+double ThresholdOf(const Monitor::Rule& rule) {
+  return rule.has_threshold() ? rule.threshold() : std::numeric_limits<double>::infinity();
+}
+
 std::string Entry(const Alert& alert, const AlertPlace& place) {
   const MonitorRow& row = *alert.row;
   return absl::StrFormat(
@@ -49,17 +53,9 @@ std::string Alert::Sentence(std::int64_t step) const {
                       history == 0 ? "" : absl::StrCat(", and has averaged ", history), ".");
 }
 
-AlertRules::AlertRules(const Monitor::Alert& settings) {
-  for (const Monitor::Rule& rule : settings.rules()) {
-    rules_.push_back({.name = rule.rule_name(),
-                      .threshold = rule.has_threshold() ? rule.threshold()
-                                                        : std::numeric_limits<double>::infinity()});
-  }
-}
-
 void AlertRules::Scan(const MonitorRow& row, const std::vector<MonitorOp>& ops,
                       std::vector<Alert>& alerts) {
-  if (rules_.empty()) return;
+  if (settings_.rules().empty()) return;
   if (histories_.size() > kMaxHistories) histories_.clear();
   bool has_fired = false;
   for (const MonitorOp op : ops) {
@@ -69,13 +65,14 @@ void AlertRules::Scan(const MonitorRow& row, const std::vector<MonitorOp>& ops,
     auto& [history, count] = histories_[absl::StrCat(row.tag, "/", Monitor::Op_Name(op))];
     const bool has_nan = std::isnan(value) || (op == Monitor::nans && value > 0);
     const bool is_turbulent_op = (op == Monitor::norm || op == Monitor::mean) && history != 0;
-    for (const Rule& rule : rules_) {
-      const bool fires = rule.name == Monitor::Rule::AnomalyNan
-                             ? has_nan || size > rule.threshold
-                             : is_turbulent_op && size > history * (1 + rule.threshold);
+    for (const Monitor::Rule& rule : settings_.rules()) {
+      const double threshold = ThresholdOf(rule);
+      const bool fires = rule.rule_name() == Monitor::Rule::AnomalyNan
+                             ? has_nan || size > threshold
+                             : is_turbulent_op && size > history * (1 + threshold);
       if (!fires || std::exchange(has_fired, true)) continue;
       alerts.push_back(
-          {.row = &row, .rule = rule.name, .op = op, .value = value, .history = history});
+          {.row = &row, .rule = rule.rule_name(), .op = op, .value = value, .history = history});
     }
     if (std::isfinite(size) && (size != 0 || count != 0)) {
       // The first values get a plain mean. An exponential mean would lag behind a value that grows

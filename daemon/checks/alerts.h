@@ -28,23 +28,18 @@ struct Alert {
 
 class AlertRules {
  public:
-  explicit AlertRules(const v1::MonitorSettings::Alert& settings);
+  explicit AlertRules(const v1::MonitorSettings::Alert& settings) : settings_(settings) {}
 
   // Updates the running means with the row's values, and appends at most one alert to `alerts`.
   void Scan(const MonitorRow& row, const std::vector<MonitorOp>& ops, std::vector<Alert>& alerts);
 
  private:
-  struct Rule {
-    v1::MonitorSettings::Rule::Name name;
-    double threshold;  // This is infinite if the rule has no threshold.
-  };
-
   struct History {
     double mean = 0;
     double count = 0;
   };
 
-  std::vector<Rule> rules_;
+  v1::MonitorSettings::Alert settings_;
   absl::flat_hash_map<std::string, History> histories_;  // The key is "<tag>/<op>".
 };
 

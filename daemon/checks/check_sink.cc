@@ -19,7 +19,6 @@ constexpr std::size_t kMaxUnwrittenGapBytes = std::size_t{1} << 20;
 
 void CheckSink::BeginStep(const Step& step) {
   step_ = step;
-  is_open_ = true;
   rows_ = 0;
   Begin();
 }
@@ -41,7 +40,6 @@ void CheckSink::AddGap(std::string_view sentence) {
 }
 
 CheckSink::Outcome CheckSink::EndStep() {
-  is_open_ = false;
   Outcome outcome;
   Write(outcome);
   if (outcome.written.ok() && has_room() && !gaps_.empty()) {

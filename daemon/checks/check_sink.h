@@ -59,7 +59,6 @@ class CheckSink {
 
   void set_room(Room room) { room_ = room; }
 
-  [[nodiscard]] bool has_open_step() const { return is_open_; }
   [[nodiscard]] std::size_t rows() const { return rows_; }
   // Returns null if the sink saves no tensors.
   virtual TensorFiles* tensors() { return nullptr; }
@@ -67,7 +66,7 @@ class CheckSink {
   virtual v1::AlertStatus* alerts() { return nullptr; }
 
  protected:
-  virtual void Begin() = 0;
+  virtual void Begin() {}
   virtual void Take(const CheckRow& row) = 0;
   virtual void Write(Outcome& outcome) = 0;
 
@@ -83,7 +82,6 @@ class CheckSink {
  private:
   Context context_;
   Step step_;
-  bool is_open_ = false;
   Room room_ = Room::kEnough;
   std::size_t rows_ = 0;
   absl::StatusOr<Folder> folder_ = absl::NotFoundError("the trainer did not name an output folder");

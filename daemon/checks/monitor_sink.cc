@@ -37,11 +37,9 @@ std::string Rounded(double value, int digits) {
 // The settings may have come over the network, so their numbers are forced into range.
 MonitorSink::MonitorSink(Context context, const Monitor& settings)
     : CheckSink(std::move(context)),
-      format_(settings.format()),
+      settings_(settings),
       digits_(static_cast<int>(std::clamp<std::int64_t>(settings.ndigits(), 1, 20))),
       steps_per_file_(std::clamp<std::int64_t>(settings.step_count_per_record(), 1, 1'000'000)),
-      dumps_alerts_(settings.alert().dump()),
-      alerts_flight_(settings.alert().flight()),
       rules_(settings.alert()) {
   for (const int op : settings.ops()) {
     if (Monitor::Op_IsValid(op)) ops_.push_back(static_cast<MonitorOp>(op));
@@ -73,7 +71,8 @@ void MonitorSink::Open(const CheckRow& row) {
   if (!IsPlainName(name)) return;
   const Folder& root = context().root.folder();
   // If the folder exists, this run was reconfigured or resumed, so its earlier alerts are kept.
-  if (dumps_alerts_ && !root.Has(name)) gathered_.opened = ClearAnomalyFile(root, rank());
+  if (settings_.alert().dump() && !root.Has(name))
+    gathered_.opened = ClearAnomalyFile(root, rank());
   folder() = root.OpenOrMakeFolder(name);
 }
 
@@ -101,8 +100,8 @@ void MonitorSink::Write(Outcome& outcome) {
   written.Update(gathered.opened);
   written.Update(folder().status());
   if (!folder().ok() || !has_room()) return;
-  if (format_ == Monitor::csv) written.Update(WriteTables(gathered.rows));
-  if (format_ == Monitor::tensorboard) written.Update(WriteEvents(gathered.rows));
+  if (settings_.format() == Monitor::csv) written.Update(WriteTables(gathered.rows));
+  if (settings_.format() == Monitor::tensorboard) written.Update(WriteEvents(gathered.rows));
   if (!gathered.stacks.empty()) {
     written.Update(
         WriteWholeFile(*folder(), "stack_info.csv", "module_name,stack_info\n" + gathered.stacks));
@@ -179,10 +178,10 @@ void MonitorSink::RaiseAlerts(const Gathered& gathered, Outcome& outcome) {
             ? ""
             : absl::StrCat(" That step raised ", Counted(alerts.size() - 1, "more alert"), ".")));
   }
-  if (alerts_flight_ && is_first_in_a_row) {
+  if (settings_.alert().flight() && is_first_in_a_row) {
     outcome.alarm = absl::StrCat("the monitor raised ", alerts.front().Clause(step().number));
   }
-  if (!dumps_alerts_ || !has_room()) return;
+  if (!settings_.alert().dump() || !has_room()) return;
   place_.rank = rank();
   place_.step = step().number;
   const absl::Status status = AddToAnomalyFile(context().root.folder(), place_, alerts);

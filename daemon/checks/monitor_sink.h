@@ -30,7 +30,6 @@ class MonitorSink final : public CheckSink {
   v1::AlertStatus* alerts() override { return &status_; }
 
  protected:
-  void Begin() override {}
   void Take(const CheckRow& row) override;
   void Write(Outcome& outcome) override;
 
@@ -54,12 +53,10 @@ class MonitorSink final : public CheckSink {
   absl::Status WriteEvents(const std::vector<MonitorRow>& rows);
   void RaiseAlerts(const Gathered& gathered, Outcome& outcome);
 
-  const v1::MonitorSettings::Format format_;
+  const v1::MonitorSettings settings_;
   std::vector<MonitorOp> ops_;
   const int digits_;
   const std::int64_t steps_per_file_;
-  const bool dumps_alerts_;
-  const bool alerts_flight_;
 
   AlertRules rules_;
   AlertPlace place_;

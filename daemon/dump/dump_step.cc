@@ -59,7 +59,7 @@ StepRecorder::Options MakeRecorderOptions(SessionState& state, ReplayLog& log,
       .keep_alive = state.keep_alive,
       .journal_buffer = state.storage.TakeJournalBuffer()};
   output.find_previous_step = [&state, root, step, rank = run.identity.rank] {
-    return state.ledger.trail().Advance(root->folder(), rank, step);
+    return state.ledger.NoteFolder(root->folder(), rank, step);
   };
   if (inherited) output.replayed_payloads = std::move(inherited->payloads);
   return {.run = run,

@@ -1,6 +1,5 @@
 #include "daemon/dump/step_recorder.h"
 
-#include <algorithm>
 #include <cmath>
 
 #include "absl/strings/str_cat.h"

@@ -46,7 +46,12 @@ class FlightRecorder::FlightStep final : public DumpStep {
     }
     const v1::StepSummary summary = EndAndSummarize(cut_short);
     flight_.open_ = nullptr;
-    flight_.AddToWindow(summary, output().is_held() ? TakeRecorder() : nullptr);
+    flight_.anomalies_.EndStep(summary, flight_.settings().spike_factor());
+    flight_.window_.Add({.number = flight_.state_.ledger.number(),
+                         .rank = flight_.state_.ledger.rank(),
+                         .recorder = output().is_held() ? TakeRecorder() : nullptr});
+    std::string buffer = flight_.window_.Trim(flight_.settings(), 0);
+    if (!buffer.empty()) flight_.storage_.KeepJournalBuffer(std::move(buffer));
   }
 
  private:
@@ -66,17 +71,6 @@ std::unique_ptr<StepSink> FlightRecorder::OpenStep(std::optional<InheritedStep> 
       std::make_unique<FlightStep>(*this, std::make_unique<StepRecorder>(std::move(options)));
   open_ = step.get();
   return step;
-}
-
-void FlightRecorder::AddToWindow(const v1::StepSummary& summary,
-                                 std::unique_ptr<StepRecorder> recorder) {
-  anomalies_.EndStep(summary, settings().spike_factor());
-  window_.Add({.number = state_.ledger.number(),
-               .rank = state_.ledger.rank(),
-               .recorder = std::move(recorder)});
-  if (std::string buffer = window_.Trim(settings(), 0); !buffer.empty()) {
-    storage_.KeepJournalBuffer(std::move(buffer));
-  }
 }
 
 void FlightRecorder::Tick() {

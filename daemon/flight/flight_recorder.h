@@ -59,9 +59,6 @@ class FlightRecorder final : public SessionListener {
     return open_ != nullptr && open_->output().is_held();
   }
 
-  // `recorder` is null if the step is on disk already.
-  void AddToWindow(const v1::StepSummary& summary, std::unique_ptr<StepRecorder> recorder);
-
   void ActOnTriggers();
   void TriggerOnHang();
   void TriggerOnEarlyEnd(std::string_view sentence);

@@ -1,6 +1,5 @@
 #include "daemon/kernels/kernel_entries.h"
 
-#include <algorithm>
 #include <string_view>
 #include <utility>
 
@@ -45,8 +44,6 @@ std::string PairKey(const adump::DumpName& name) {
   return absl::StrCat(name.device.value_or(0), "/", name.op_type, ".", name.op_name);
 }
 
-std::string_view WithoutLastComma(std::string_view list) { return absl::StripSuffix(list, ","); }
-
 }  // namespace
 
 void KernelEntries::SetOrigin(const KernelOriginRecord& origin) {
@@ -67,12 +64,11 @@ KernelEntries::Ref KernelEntries::BeginFile(const adump::DumpName& name) {
   const bool is_statistics = name.content == adump::Content::kStatistics;
   const std::string file_key =
       is_statistics ? absl::StrCat(name.device.value_or(0), "/", name.stem) : "";
-  Ref kernel;
   if (const auto found = by_statistics_file_.find(file_key); found != by_statistics_file_.end()) {
-    kernel = found->second;
-    ++kernel->open_files;
-    return kernel;
+    ++found->second->open_files;
+    return found->second;
   }
+  Ref kernel;
   if (auto first_half = by_pair_key_.extract(PairKey(name))) {
     kernel = std::move(first_half.mapped());
     kernel->pair_key.clear();
@@ -202,8 +198,8 @@ void KernelEntries::Write(Kernel& kernel) {
   if (!std::exchange(kernel.has_unwritten_changes, false)) return;
   const std::string quoted = Quoted(kernel.name);
   std::string text =
-      absl::StrCat(quoted, R"(:{"input_args":[)", WithoutLastComma(kernel.inputs),
-                   R"(],"input_kwargs":{},"output":[)", WithoutLastComma(kernel.outputs),
+      absl::StrCat(quoted, R"(:{"input_args":[)", absl::StripSuffix(kernel.inputs, ","),
+                   R"(],"input_kwargs":{},"output":[)", absl::StripSuffix(kernel.outputs, ","),
                    R"(],"tensortap":{"op_name":)", Quoted(kernel.op_name));
   if (kernel.device) absl::StrAppend(&text, R"(,"device":)", *kernel.device);
   if (!kernel.overflow_report.empty()) {

@@ -60,10 +60,6 @@ KernelFolders::Result KernelFolders::OfGraph(std::uint64_t graph) {
   return BelowRank({"Net", absl::StrCat(graph), absl::StrCat(place_.step)});
 }
 
-KernelFolders::Result KernelFolders::BesideSteps(std::string_view name) {
-  return BelowRank({std::string(name)});
-}
-
 KernelFolders::Result KernelFolders::BelowRank(std::vector<std::string> names) {
   names.insert(names.begin(), absl::StrCat("rank_", std::max(place_.rank, 0)));
   if (std::exchange(below_rank_names_, names) != names) below_rank_.reset();

@@ -50,15 +50,14 @@ class KernelFolders {
   // The pointer lasts until the next call.
   Result Raw(std::string_view path, const adump::DumpName& name, bool is_below_flat);
 
-  // These return MindSpore's rank_<R>/Net/<graph>/<step> and rank_<R>/<name>. The pointer lasts
+  // These return MindSpore's rank_<R>/Net/<graph>/<step> and rank_<R>/<names>. The pointer lasts
   // until the next call of either.
   Result OfGraph(std::uint64_t graph);
-  Result BesideSteps(std::string_view name);
+  Result BelowRank(std::vector<std::string> names);
 
   [[nodiscard]] Result Root() const;
 
  private:
-  Result BelowRank(std::vector<std::string> names);
   static Result Make(const Result& parent, const std::vector<std::string>& names,
                      std::optional<Folder>& made);
 

@@ -5,7 +5,6 @@
 
 #include <cerrno>
 #include <cstddef>
-#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
@@ -21,21 +20,13 @@ constexpr std::size_t kMaxDamagedNameBytes = 200;
 
 }  // namespace
 
-void KernelOutputs::AddStatistics(const adump::DumpName& name, const TensorReport& tensor) {
+void KernelOutputs::AddStatistics(const adump::DumpName& name, const TensorReport& tensor,
+                                  std::optional<std::uint64_t> graph) {
   if (config_.task() != v1::Config::TASK_STATISTICS) return;
-  AddRow(std::nullopt, FormatStatisticsRow(name, tensor, config_));
-}
-
-void KernelOutputs::AddMindSporeStatistics(std::uint64_t graph, const adump::DumpName& name,
-                                           const TensorReport& tensor) {
-  if (config_.task() != v1::Config::TASK_STATISTICS) return;
-  AddRow(graph, FormatMindSporeRow(name, tensor, config_));
-}
-
-void KernelOutputs::AddRow(std::optional<std::uint64_t> graph, const std::string& row) {
   if (graph != graph_of_rows_) Commit();
   graph_of_rows_ = graph;
-  rows_ += row;
+  rows_ += graph ? FormatMindSporeRow(name, tensor, config_)
+                 : FormatStatisticsRow(name, tensor, config_);
   if (rows_.size() > kMaxUnwrittenRowBytes) Commit();
 }
 
@@ -66,20 +57,11 @@ absl::Status KernelOutputs::WriteRows() {
   return absl::OkStatus();
 }
 
+// msprobe's name holds a timestamp, so the file gets a second name that is the same in every run.
 std::string KernelOutputs::SaveTensor(std::string_view record, const adump::DumpName& name,
                                       const adump::Source& source, const adump::Tensor& tensor) {
-  const absl::StatusOr<std::string> data_name = WriteTensor(record, name, source, tensor);
-  Note(data_name.status());
-  return data_name.value_or("");
-}
-
-// msprobe's name holds a timestamp, so the file gets a second name that is the same in every run.
-absl::StatusOr<std::string> KernelOutputs::WriteTensor(std::string_view record,
-                                                       const adump::DumpName& name,
-                                                       const adump::Source& source,
-                                                       const adump::Tensor& tensor) {
   const KernelFolders::Result tensors = folders_.Tensors();
-  if (!tensors.ok()) return tensors.status();
+  if (!tensors.ok()) return NoFile(tensors.status());
   namer_.BeginValue(absl::StrCat(record, ".", adump::RoleName(tensor.role)));
   std::string data_name = namer_.Name(absl::StrCat(".", tensor.slot),
                                       tensor.has_values() && (tensor.role == adump::Role::kInput ||
@@ -89,9 +71,9 @@ absl::StatusOr<std::string> KernelOutputs::WriteTensor(std::string_view record,
 
   if (!is_one_api_) {
     const KernelFolders::Result flat = folders_.Flat();
-    if (!flat.ok()) return flat.status();
+    if (!flat.ok()) return NoFile(flat.status());
     absl::StatusOr<std::string> written = adump::WriteTensor(**flat, name.stem, source, tensor);
-    if (!written.ok() || written->empty()) return written;
+    if (!written.ok() || written->empty()) return NoFile(written.status());
     if (linkat((*flat)->fd(), written->c_str(), (*tensors)->fd(), data_name.c_str(), 0) == 0) {
       (*tensors)->NoteWritten(data_name);
       return data_name;
@@ -99,10 +81,10 @@ absl::StatusOr<std::string> KernelOutputs::WriteTensor(std::string_view record,
   }
   // Some filesystems have no links.
   absl::StatusOr<std::string> written = adump::WriteTensor(**tensors, ".new", source, tensor);
-  if (!written.ok() || written->empty()) return written;
+  if (!written.ok() || written->empty()) return NoFile(written.status());
   if (absl::Status status = (*tensors)->Move(*written, **tensors, data_name); !status.ok()) {
     (*tensors)->RemoveFile(*written);
-    return status;
+    return NoFile(status);
   }
   return data_name;
 }
@@ -110,43 +92,28 @@ absl::StatusOr<std::string> KernelOutputs::WriteTensor(std::string_view record,
 std::string KernelOutputs::SaveMindSporeTensor(std::string_view record, std::uint64_t graph,
                                                std::string_view file, const adump::Source& source,
                                                const TensorReport& tensor) {
-  const absl::StatusOr<std::string> data_name = CopyTensor(record, graph, file, source, tensor);
-  Note(data_name.status());
-  return data_name.value_or("");
-}
-
-absl::StatusOr<std::string> KernelOutputs::CopyTensor(std::string_view record, std::uint64_t graph,
-                                                      std::string_view file,
-                                                      const adump::Source& source,
-                                                      const TensorReport& tensor) {
   const KernelFolders::Result tensors = folders_.Tensors();
-  if (!tensors.ok()) return tensors.status();
+  if (!tensors.ok()) return NoFile(tensors.status());
   const KernelFolders::Result own = folders_.OfGraph(graph);
-  if (!own.ok()) return own.status();
+  if (!own.ok()) return NoFile(own.status());
   namer_.BeginValue(absl::StrCat(record, ".", adump::RoleName(tensor.role)));
   std::string data_name = namer_.Name(absl::StrCat(".", tensor.slot), ".npy");
   absl::StatusOr<std::string> written =
       adump::WriteCopy(**own, absl::StripSuffix(file, ".npy"), source, ".npy");
-  if (!written.ok()) return written;
+  if (!written.ok()) return NoFile(written.status());
   if (linkat((*own)->fd(), written->c_str(), (*tensors)->fd(), data_name.c_str(), 0) == 0) {
     (*tensors)->NoteWritten(data_name);
     return data_name;
   }
-  return adump::WriteCopy(**tensors, data_name, source);
+  written = adump::WriteCopy(**tensors, data_name, source);
+  return written.ok() ? *written : NoFile(written.status());
 }
 
-void KernelOutputs::SaveBesideSteps(std::string_view folder, std::string_view file,
-                                    const adump::Source& source) {
-  SaveCopy(folders_.BesideSteps(folder), file, source);
-}
-
-void KernelOutputs::SaveInRoot(std::string_view file, const adump::Source& source) {
-  SaveCopy(folders_.Root(), file, source);
-}
-
-void KernelOutputs::SaveCopy(const KernelFolders::Result& folder, std::string_view file,
+void KernelOutputs::SaveCopy(std::string_view folder, std::string_view file,
                              const adump::Source& source) {
-  Note(folder.ok() ? adump::WriteCopy(**folder, file, source).status() : folder.status());
+  const KernelFolders::Result place =
+      folder.empty() ? folders_.Root() : folders_.BelowRank({std::string(folder)});
+  Note(place.ok() ? adump::WriteCopy(**place, file, source).status() : place.status());
 }
 
 absl::Status KernelOutputs::SaveOverflowReport(const adump::DumpName& name,
@@ -179,13 +146,17 @@ std::string KernelOutputs::SaveDamaged(std::string_view path, Spool& spool, std:
   const std::string name = absl::StrCat(id, "-", adump::AsFileName(last));
   const KernelFolders::Result folder = folders_.Damaged();
   const absl::Status status = folder.ok() ? spool.Save(id, **folder, name) : folder.status();
-  Note(status);
-  return status.ok() ? absl::StrCat(kDamagedFolderName, "/", name) : "";
+  return status.ok() ? absl::StrCat(kDamagedFolderName, "/", name) : NoFile(status);
 }
 
 void KernelOutputs::Note(const absl::Status& status) {
   if (!status.ok()) ++failures_;
   first_error_.Update(status);
+}
+
+std::string KernelOutputs::NoFile(const absl::Status& status) {
+  Note(status);
+  return "";
 }
 
 std::optional<Gap> KernelOutputs::Missing() const {

@@ -14,7 +14,6 @@
 #include <string_view>
 
 #include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "common/formats/adump/dump_file.h"
 #include "common/formats/adump/dump_name.h"
 #include "common/formats/adump/source.h"
@@ -35,7 +34,9 @@ class KernelOutputs {
   KernelOutputs(const v1::Config& config, bool is_one_api, KernelFolders& folders)
       : config_(config), is_one_api_(is_one_api), folders_(folders) {}
 
-  void AddStatistics(const adump::DumpName& name, const TensorReport& tensor);
+  // `graph` is set for the tensors of MindSpore's own dump.
+  void AddStatistics(const adump::DumpName& name, const TensorReport& tensor,
+                     std::optional<std::uint64_t> graph = std::nullopt);
 
   // Saves the tensor, and returns its file's name in dump_tensor_data, or "" if it has no file.
   std::string SaveTensor(std::string_view record, const adump::DumpName& name,
@@ -49,14 +50,12 @@ class KernelOutputs {
   void SaveRaw(std::string_view path, const adump::DumpName& name, Spool& spool, std::uint64_t id);
   std::string SaveDamaged(std::string_view path, Spool& spool, std::uint64_t id);
 
-  // These four write MindSpore's own dump, whose files keep their names and are grouped by graph.
-  void AddMindSporeStatistics(std::uint64_t graph, const adump::DumpName& name,
-                              const TensorReport& tensor);
+  // These two write MindSpore's own dump, whose files keep their names and are grouped by graph.
   std::string SaveMindSporeTensor(std::string_view record, std::uint64_t graph,
                                   std::string_view file, const adump::Source& source,
                                   const TensorReport& tensor);
-  void SaveBesideSteps(std::string_view folder, std::string_view file, const adump::Source& source);
-  void SaveInRoot(std::string_view file, const adump::Source& source);
+  // The copy goes in rank_<R>/<folder>, or in the dump path itself if `folder` is empty.
+  void SaveCopy(std::string_view folder, std::string_view file, const adump::Source& source);
 
   // Appends the new rows to statistic.csv.
   void Commit();
@@ -65,16 +64,10 @@ class KernelOutputs {
   [[nodiscard]] std::optional<Gap> Missing() const;
 
  private:
-  absl::StatusOr<std::string> WriteTensor(std::string_view record, const adump::DumpName& name,
-                                          const adump::Source& source, const adump::Tensor& tensor);
-  absl::StatusOr<std::string> CopyTensor(std::string_view record, std::uint64_t graph,
-                                         std::string_view file, const adump::Source& source,
-                                         const TensorReport& tensor);
-  void SaveCopy(const KernelFolders::Result& folder, std::string_view file,
-                const adump::Source& source);
-  void AddRow(std::optional<std::uint64_t> graph, const std::string& row);
   absl::Status WriteRows();
   void Note(const absl::Status& status);
+  // Notes the status, and returns the empty name of a tensor that has no file.
+  std::string NoFile(const absl::Status& status);
 
   const v1::Config& config_;
   const bool is_one_api_;

@@ -43,10 +43,6 @@ absl::Status FaultOf(KernelFileOutcome outcome) {
   }
 }
 
-KernelName NameOf(const adump::DumpName& name, std::string_view true_name = {}) {
-  return {.type = name.op_type, .name = name.op_name, .true_name = true_name};
-}
-
 // The end of a path says more than its start.
 std::string Shown(std::string_view path) {
   if (path.size() <= kMaxShownPathBytes) return EscapeControls(path);
@@ -56,11 +52,6 @@ std::string Shown(std::string_view path) {
 std::string DescribeFault(std::string_view path, std::string_view fault) {
   return absl::StrCat("The kernel file \"", Shown(path), "\" is unusable: ",
                       Abbreviated(absl::StripSuffix(fault, "."), kMaxShownFaultBytes), ".");
-}
-
-template <typename Tensors>
-bool HasRole(const Tensors& tensors, Role role) {
-  return std::ranges::any_of(tensors, [role](const auto& tensor) { return tensor.role == role; });
 }
 
 // A program that sets up the runtime's dump itself may ask for more than the config does.
@@ -256,8 +247,10 @@ absl::Status KernelRecorder::DecodeTensors(std::uint64_t id, File& file,
   }
   std::vector<adump::Tensor>& tensors = header->tensors;
   KeepWanted(tensors, data_mode_);
-  entries_.ConfirmFile(file.kernel, file.name, HasRole(tensors, Role::kInput),
-                       HasRole(tensors, Role::kOutput));
+  const auto has = [&](Role role) {
+    return std::ranges::count(tensors, role, &adump::Tensor::role) != 0;
+  };
+  entries_.ConfirmFile(file.kernel, file.name, has(Role::kInput), has(Role::kOutput));
   Kernel& kernel = *file.kernel;
   kernel.op_name =
       header->op_name.empty() ? file.name.op_name : header->op_name.substr(0, kMaxNameBytes);

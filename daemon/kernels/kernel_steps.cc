@@ -152,9 +152,11 @@ std::unique_ptr<StepSink> KernelSteps::OpenStep(std::optional<InheritedStep> inh
   return step;
 }
 
-absl::Status KernelSteps::Handle(const RingRecord& record) {
+std::optional<absl::Status> KernelSteps::Handle(const RingRecord& record) {
   if (record.kind == RecordKind::kKernelFileBegin) return BeginFile(record.bytes);
-  return record.kind == RecordKind::kKernelFileData ? AppendToFile(record) : EndFile(record.bytes);
+  if (record.kind == RecordKind::kKernelFileData) return AppendToFile(record);
+  if (record.kind == RecordKind::kKernelFileEnd) return EndFile(record.bytes);
+  return std::nullopt;
 }
 
 absl::Status KernelSteps::BeginFile(std::string_view bytes) {

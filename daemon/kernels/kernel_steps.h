@@ -34,12 +34,9 @@ class KernelSteps final : public SessionListener {
   // Opens the ledger's current step.
   std::unique_ptr<StepSink> OpenStep(std::optional<InheritedStep> inherited);
 
-  static bool IsKernelFileRecord(RecordKind kind) {
-    return kind == RecordKind::kKernelFileBegin || kind == RecordKind::kKernelFileData ||
-           kind == RecordKind::kKernelFileEnd;
-  }
-  // Takes such a record, whether or not a step is open. DataLoss: the record is malformed.
-  absl::Status Handle(const RingRecord& record);
+  // Takes a record of a kernel's file, whether or not a step is open, and returns nothing for any
+  // other record. DataLoss: the record is malformed.
+  std::optional<absl::Status> Handle(const RingRecord& record);
 
   // Writes the lingering step for the last time, if there is one.
   void CloseLingeringStep();

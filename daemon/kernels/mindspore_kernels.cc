@@ -1,7 +1,6 @@
 #include "daemon/kernels/mindspore_kernels.h"
 
 #include <cstddef>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/numbers.h"
@@ -24,10 +23,6 @@ std::pair<std::string_view, std::string_view> PartsOf(std::string_view path) {
   return absl::StrSplit(path.substr(kMindSporePrefix.size()), absl::MaxSplits('/', 1));
 }
 
-KernelName NameOf(const adump::DumpName& name, std::string_view true_name = {}) {
-  return {.type = name.op_type, .name = name.op_name, .true_name = true_name};
-}
-
 }  // namespace
 
 bool MindSporeKernels::MayWant(std::string_view path) {
@@ -39,9 +34,9 @@ absl::Status MindSporeKernels::Take(std::string_view path, const adump::Source& 
   const auto [folder, file] = PartsOf(path);
   std::uint64_t graph = 0;
   if (folder == kSettingsName) {
-    outputs_.SaveInRoot(kSettingsName, source);
+    outputs_.SaveCopy("", kSettingsName, source);
   } else if (folder == "graphs" || folder == "execution_order") {
-    outputs_.SaveBesideSteps(folder, file, source);
+    outputs_.SaveCopy(folder, file, source);
   } else if (!absl::SimpleAtoi(folder, &graph)) {
     return absl::InvalidArgumentError("its folder is not the number of a graph");
   } else {
@@ -71,7 +66,7 @@ absl::Status MindSporeKernels::TakeTensor(std::uint64_t graph, std::string_view 
       config_.task() != v1::Config::TASK_STATISTICS || filter_.SavesTensors(NameOf(name->kernel));
   const std::string data_name =
       saves ? outputs_.SaveMindSporeTensor(kernel.name, graph, file, source, *report) : "";
-  outputs_.AddMindSporeStatistics(graph, name->kernel, *report);
+  outputs_.AddStatistics(name->kernel, *report, graph);
   entries_.AddTensor(kernel, *report, data_name);
   return absl::OkStatus();
 }
@@ -93,7 +88,7 @@ absl::Status MindSporeKernels::TakeStatistics(std::uint64_t graph, const adump::
     report.type = kTensorType;
     Kernel& kernel = KernelOf(graph, row.kernel, report);
     kernel.op_name = row.kernel.op_name = row.true_name;
-    outputs_.AddMindSporeStatistics(graph, row.kernel, report);
+    outputs_.AddStatistics(row.kernel, report, graph);
     entries_.AddTensor(kernel, report, "");
   }
   return absl::OkStatus();

@@ -30,6 +30,10 @@ namespace tensortap {
 
 inline constexpr std::string_view kMindSporePrefix = "mindspore:";
 
+inline KernelName NameOf(const adump::DumpName& name, std::string_view true_name = {}) {
+  return {.type = name.op_type, .name = name.op_name, .true_name = true_name};
+}
+
 class MindSporeKernels {
  public:
   // The references must outlive this object.

@@ -4,16 +4,7 @@
 
 namespace tensortap {
 
-SyncThread::SyncThread() : thread_([this] { Run(); }) {}
-
-SyncThread::~SyncThread() {
-  {
-    const std::lock_guard lock(mutex_);
-    is_stopping_ = true;
-  }
-  changed_.notify_all();
-  thread_.join();
-}
+SyncThread::SyncThread() : thread_([this](const std::stop_token& stop) { Run(stop); }) {}
 
 void SyncThread::Request(UnsyncedPaths& paths) {
   {
@@ -37,12 +28,10 @@ bool SyncThread::Await(std::chrono::steady_clock::time_point deadline) {
                              [this] { return progress_.last_done == last_requested_; });
 }
 
-void SyncThread::Run() {
+void SyncThread::Run(const std::stop_token& stop) {
   pthread_setname_np(pthread_self(), "sync");
   std::unique_lock lock(mutex_);
-  while (true) {
-    changed_.wait(lock, [this] { return is_stopping_ || progress_.last_done != last_requested_; });
-    if (progress_.last_done == last_requested_) return;
+  while (changed_.wait(lock, stop, [this] { return progress_.last_done != last_requested_; })) {
     const std::uint64_t last = last_requested_;
     UnsyncedPaths paths;
     requested_.MoveTo(paths);

@@ -10,6 +10,7 @@
 #include <condition_variable>
 #include <cstdint>
 #include <mutex>
+#include <stop_token>
 #include <thread>
 
 #include "absl/status/status.h"
@@ -29,10 +30,6 @@ class SyncThread {
   };
 
   SyncThread();
-  SyncThread(const SyncThread&) = delete;
-  SyncThread& operator=(const SyncThread&) = delete;
-  // Waits for all requests.
-  ~SyncThread();
 
   // Takes the paths over, and returns at once.
   void Request(UnsyncedPaths& paths);
@@ -45,16 +42,17 @@ class SyncThread {
   bool Await(std::chrono::steady_clock::time_point deadline);
 
  private:
-  void Run();
+  void Run(const std::stop_token& stop);
 
   std::mutex mutex_;
-  std::condition_variable changed_;
+  std::condition_variable_any changed_;
   UnsyncedPaths requested_;
   std::uint64_t last_requested_ = 0;  // The sync thread only reads it.
   Progress progress_;
-  bool is_stopping_ = false;
 
-  std::thread thread_;  // It comes last, so that it starts when all else is ready.
+  // The thread comes last, so that it starts when all else is ready. Destroying it waits for all
+  // requests.
+  std::jthread thread_;
 };
 
 }  // namespace tensortap

@@ -74,7 +74,7 @@ void Attachment::Relay(const v1::FlightWrite& write) {
     if (on_flight_)
       relays_.push_back(std::async(std::launch::async, on_flight_, std::ref(*this), write));
   } catch (const std::system_error&) {  // No thread could be started.
-    PostFlightWrite(write);
+    outbox_.PostFlightWrite(write);
   }
 }
 

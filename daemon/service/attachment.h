@@ -11,8 +11,6 @@
 #include <future>
 #include <memory>
 #include <mutex>
-#include <optional>
-#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -53,13 +51,8 @@ class Attachment {
   // Writes the last files, which may take long, and then ends the events. It may be called again.
   void Finish();
 
-  // Waits for the next event for the link. Returns nothing once Finish is done and all events have
-  // been taken.
-  std::optional<v1::AttachEvent> NextEvent() { return outbox_.Take(); }
-
-  // These ask the link to show something to the user.
-  void PostFlightWrite(v1::FlightWrite write) { outbox_.PostFlightWrite(std::move(write)); }
-  void PostNotice(std::string notice) { outbox_.PostNotice(std::move(notice)); }
+  // The outbox has the events for the link. Finish closes it.
+  Outbox& outbox() { return outbox_; }
 
   // Returns the trainer's status, without waiting for Attach or Finish.
   [[nodiscard]] v1::ProcessStatus Describe(std::size_t history) const;

@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "absl/strings/str_cat.h"
 #include "common/host/enclosure.h"
 #include "common/host/folder_id.h"
 #include "common/net/unix_socket.h"

@@ -65,7 +65,7 @@ void FlightRelay::Broadcast(Attachment& origin, v1::FlightWrite write) {
   absl::StrAppend(&error, error.empty() || of_peers.empty() ? "" : " ", of_peers);
   if (!is_new) return;
   AwaitEndOfStep(origin, write.cause());
-  origin.PostFlightWrite(std::move(write));
+  origin.outbox().PostFlightWrite(std::move(write));
 }
 
 void FlightRelay::HandToRecorder(Attachment& monitor, const v1::FlightCause& cause) {
@@ -78,7 +78,7 @@ void FlightRelay::HandToRecorder(Attachment& monitor, const v1::FlightCause& cau
     Broadcast(*each, producer->WriteFlight(cause, 0).get());
     return;
   }
-  monitor.PostNotice(
+  monitor.outbox().PostNotice(
       "`alert.flight` does nothing, because this process doesn't run the task flight. To get a "
       "dump on an alert, run that task beside the monitor.");
 }
@@ -102,7 +102,7 @@ absl::StatusOr<v1::WriteFlightReply> FlightRelay::Serve(const v1::WriteFlightReq
     if (write.rank() != 0 || write.steps().empty()) continue;
     for (const std::shared_ptr<Attachment>& attachment : attachments) {
       if (attachment->Describe(0).rank() != 0) continue;
-      attachment->PostFlightWrite(write);
+      attachment->outbox().PostFlightWrite(write);
       return reply;
     }
   }

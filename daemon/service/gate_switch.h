@@ -15,7 +15,6 @@
 #include <mutex>
 #include <optional>
 
-#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "common/config/read_config.h"
 #include "daemon/service/config_schedule.h"

@@ -1,6 +1,7 @@
 #include "daemon/service/ring_handover_server.h"
 
 #include <random>
+#include <ranges>
 #include <utility>
 
 namespace tensortap {
@@ -11,15 +12,23 @@ void RingHandoverServer::AddConnection(UniqueFd connection) {
 }
 
 std::vector<int> RingHandoverServer::Connections() const {
-  std::vector<int> connections;
-  connections.reserve(links_.size());
-  for (const auto& [fd, link] : links_) connections.push_back(fd);
-  return connections;
+  const auto connections = std::views::keys(links_);
+  return {connections.begin(), connections.end()};
 }
 
 void RingHandoverServer::Serve(int connection) {
   LinkConnection& link = links_.at(connection);
-  if (link.token || !TakeRing(link)) CloseConnection(connection);
+  if (link.token) return CloseConnection(connection);
+  absl::StatusOr<OfferedRing> ring = ReceiveRing(connection);
+  if (!ring.ok()) return CloseConnection(connection);
+  std::random_device entropy;
+  const RingToken token = std::uniform_int_distribution<RingToken>(1)(entropy);
+  link.token = token;
+  {
+    const std::lock_guard lock(mutex_);
+    unclaimed_[token] = *std::move(ring);
+  }
+  if (!SendRingToken(connection, token).ok()) CloseConnection(connection);
 }
 
 void RingHandoverServer::CloseConnection(int connection) {
@@ -31,19 +40,6 @@ OfferedRing RingHandoverServer::Claim(RingToken token) {
   const std::lock_guard lock(mutex_);
   auto entry = unclaimed_.extract(token);
   return entry.empty() ? OfferedRing() : std::move(entry.mapped());
-}
-
-bool RingHandoverServer::TakeRing(LinkConnection& link) {
-  absl::StatusOr<OfferedRing> ring = ReceiveRing(link.connection.get());
-  if (!ring.ok()) return false;
-  std::random_device entropy;
-  const RingToken token = std::uniform_int_distribution<RingToken>(1)(entropy);
-  link.token = token;
-  {
-    const std::lock_guard lock(mutex_);
-    unclaimed_[token] = *std::move(ring);
-  }
-  return SendRingToken(link.connection.get(), token).ok();
 }
 
 }  // namespace tensortap

@@ -37,8 +37,6 @@ class RingHandoverServer {
     std::optional<RingToken> token;
   };
 
-  bool TakeRing(LinkConnection& link);
-
   std::map<int, LinkConnection> links_;
 
   std::mutex mutex_;

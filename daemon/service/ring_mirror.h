@@ -6,7 +6,6 @@
 #ifndef TENSORTAP_DAEMON_SERVICE_RING_MIRROR_H_
 #define TENSORTAP_DAEMON_SERVICE_RING_MIRROR_H_
 
-#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>

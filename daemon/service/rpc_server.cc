@@ -12,7 +12,6 @@
 #include <cstddef>
 #include <functional>
 #include <mutex>
-#include <optional>
 #include <string>
 #include <thread>
 #include <utility>
@@ -56,7 +55,7 @@ void SendEvents(Attachment& attachment, bool is_private, AttachStream& stream) {
   v1::AttachEvent bracket;
   bracket.mutable_accepted()->set_is_private(is_private);
   stream.Write(bracket);
-  while (const std::optional<v1::AttachEvent> event = attachment.NextEvent()) stream.Write(*event);
+  while (const auto event = attachment.outbox().Take()) stream.Write(*event);
   *bracket.mutable_finished()->mutable_last_status() = attachment.Describe(0);
   stream.Write(bracket);
 }

@@ -20,7 +20,6 @@
 #include "daemon/session/step_factory.h"
 #include "daemon/step/config_registry.h"
 #include "daemon/step/session_state.h"
-#include "daemon/step/status_board.h"
 #include "daemon/takeover/replay_log.h"
 #include "daemon/takeover/takeover.h"
 #include "proto/abi/ring_signals.h"
@@ -67,8 +66,7 @@ class ThreadedProducer final : public Producer {
       : configs_(std::move(configs)),
         ring_(std::move(ring)),
         log_(std::move(log)),
-        board_(*ring_),
-        state_(std::move(options), *configs_, *ring_, board_, std::move(changes)),
+        state_(std::move(options), *configs_, *ring_, std::move(changes)),
         thread_([this] { Run(); }) {}
 
   ~ThreadedProducer() override { Finish(); }
@@ -103,7 +101,7 @@ class ThreadedProducer final : public Producer {
   }
 
   [[nodiscard]] v1::ProcessStatus Status(std::size_t history) const override {
-    return board_.Read(history);
+    return state_.board.Read(history);
   }
 
  private:
@@ -170,7 +168,6 @@ class ThreadedProducer final : public Producer {
   const std::unique_ptr<ConfigRegistry> configs_;
   const std::unique_ptr<RingReader> ring_;
   const std::unique_ptr<ReplayLog> log_;
-  mutable StatusBoard board_;
   SessionState state_;
   Takeover takeover_{state_, *log_};
   StepFactory factory_{state_, *log_, takeover_};

@@ -57,12 +57,8 @@ std::unique_ptr<StepSink> StepFactory::Open(const StartRecord& start) {
     kernels_.CloseLingeringStep();
     return nullptr;
   }
-  return OpenDumpStep(start.step);
-}
-
-std::unique_ptr<StepSink> StepFactory::OpenDumpStep(std::int64_t step) {
   state_.storage.RemoveSyncedJournals();
-  state_.ledger.Open(step);
+  state_.ledger.Open(start.step);
   std::optional<InheritedStep> inherited = takeover_.TakeInheritedStep();
   if (state_.config.gate().level == Level::kKernels) return kernels_.OpenStep(std::move(inherited));
   if (state_.config.is_flight()) return flight_.OpenStep(std::move(inherited));

@@ -36,8 +36,7 @@ class StepFactory {
   // Some kinds of record belong to one kind of output, which decodes them itself. This handles such
   // a record, and returns nothing for any other. DataLoss: the record is malformed.
   std::optional<absl::Status> HandleOwnRecord(const RingRecord& record) {
-    if (KernelSteps::IsKernelFileRecord(record.kind)) return kernels_.Handle(record);
-    return std::nullopt;
+    return kernels_.Handle(record);
   }
 
   // Returns the file format for a saved tensor, or null if its type or shape is impossible.
@@ -47,8 +46,6 @@ class StepFactory {
   FlightRecorder& flight_recorder() { return flight_; }
 
  private:
-  std::unique_ptr<StepSink> OpenDumpStep(std::int64_t step);
-
   SessionState& state_;
   ReplayLog& log_;
   Takeover& takeover_;

@@ -7,6 +7,7 @@
 #include <map>
 #include <string>
 
+#include "absl/strings/str_cat.h"
 #include "common/config/output_limits.h"
 #include "common/files/allowed_roots.h"
 #include "common/libc/unique_fd.h"
@@ -38,7 +39,11 @@ struct ProducerOptions {
 };
 
 // Returns the name by which users and other daemons know the trainer's job.
-std::string JobName(const v1::Trainer& trainer, bool has_rank);
+inline std::string JobName(const v1::Trainer& trainer, bool has_rank) {
+  if (!trainer.job().empty()) return trainer.job();
+  if (has_rank && !trainer.group().empty()) return trainer.group();
+  return absl::StrCat(trainer.host(), trainer.host().empty() ? "" : "-", "pid", trainer.pid());
+}
 
 }  // namespace tensortap
 

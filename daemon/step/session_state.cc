@@ -10,11 +10,9 @@
 namespace tensortap {
 
 SessionState::SessionState(ProducerOptions producer_options, const ConfigRegistry& configs,
-                           RingReader& reader, StatusBoard& status_board,
-                           std::shared_ptr<UnsyncedPaths> changes)
+                           RingReader& reader, std::shared_ptr<UnsyncedPaths> changes)
     : options(std::move(producer_options)),
       ring(reader),
-      board(status_board),
       keep_alive([&header = reader.header()] { AnnounceProgress(header); }),
       config(configs, run),
       storage(options.limits, options.allowed_roots, std::move(changes), run.notices) {}

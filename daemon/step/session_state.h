@@ -26,7 +26,7 @@ struct SessionState {
   // The references must outlive this object. `changes` is the list to which the folders of
   // `configs` add the paths that they change.
   SessionState(ProducerOptions producer_options, const ConfigRegistry& configs, RingReader& reader,
-               StatusBoard& status_board, std::shared_ptr<UnsyncedPaths> changes);
+               std::shared_ptr<UnsyncedPaths> changes);
 
   // Returns whether the active config will record no more steps, because it has reached
   // `overflow_nums` or --max-bytes.
@@ -49,7 +49,7 @@ struct SessionState {
 
   const ProducerOptions options;
   RingReader& ring;
-  StatusBoard& board;
+  mutable StatusBoard board{ring};
   // Shows the trainer that the daemon is still working. Call it often during slow work.
   const std::function<void()> keep_alive;
 

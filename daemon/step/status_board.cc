@@ -51,10 +51,8 @@ v1::ProcessStatus StatusBoard::Read(std::size_t history) {
   status.set_ring_fill(ring_.fill());
   last_read_ = status;
   last_read_time_ = now;
-  for (std::size_t at = history_.size() - std::min(history, history_.size()); at < history_.size();
-       ++at) {
-    *status.add_history() = history_[at];
-  }
+  const auto steps = static_cast<std::ptrdiff_t>(std::min(history, history_.size()));
+  status.mutable_history()->Add(history_.end() - steps, history_.end());
   return status;
 }
 

@@ -66,6 +66,21 @@ void StepLedger::CountEndedStep(v1::StepSummary summary, const Folder* folder,
   storage_.reserve().EndStep(written.ok());
 }
 
+std::optional<std::int64_t> StepLedger::NoteFolder(const Folder& root, std::int32_t rank,
+                                                   std::int64_t step) {
+  const std::uint64_t inode = root.Inode();
+  std::optional<std::int64_t> previous;
+  if (last_folder_.root() == root.path() && last_folder_.root_inode() == inode &&
+      last_folder_.rank() == rank) {
+    previous = last_folder_.step();
+  }
+  last_folder_.set_root(root.path());
+  last_folder_.set_root_inode(inode);
+  last_folder_.set_rank(rank);
+  last_folder_.set_step(step);
+  return previous;
+}
+
 void StepLedger::NoteUnwritten(std::int64_t step) {
   if (unwritten_steps_.size() < kMaxUnwrittenSteps) unwritten_steps_.push_back(step);
 }
@@ -92,7 +107,7 @@ void StepLedger::Save(saved::Checkpoint& checkpoint) const {
   if (skipped_step_) checkpoint.set_skipped_step(*skipped_step_);
   checkpoint.set_dropped_records(dropped_);
   checkpoint.mutable_unwritten_steps()->Assign(unwritten_steps_.begin(), unwritten_steps_.end());
-  trail_.Save(checkpoint);
+  *checkpoint.mutable_last_folder() = last_folder_;
 }
 
 void StepLedger::Restore(const saved::Checkpoint& checkpoint) {
@@ -100,7 +115,7 @@ void StepLedger::Restore(const saved::Checkpoint& checkpoint) {
   if (checkpoint.has_skipped_step()) skipped_step_ = checkpoint.skipped_step();
   dropped_ = checkpoint.dropped_records();
   unwritten_steps_.assign(checkpoint.unwritten_steps().begin(), checkpoint.unwritten_steps().end());
-  trail_.Restore(checkpoint);
+  last_folder_ = checkpoint.last_folder();
 
   DumpRoot* const root = config_.RestoredRoot(checkpoint);
   if (root == nullptr || !has_opened_a_step_) return;

@@ -16,7 +16,6 @@
 #include "common/files/folder.h"
 #include "common/formats/manifest/manifest.h"
 #include "daemon/checkpoint/checkpoint.pb.h"
-#include "daemon/output/step_trail.h"
 #include "daemon/output/storage.h"
 #include "daemon/step/active_config.h"
 #include "daemon/step/run_state.h"
@@ -59,7 +58,10 @@ class StepLedger {
   bool SkipForLackOfRoom(std::int64_t step);
   void ForgetSkippedStep() { skipped_step_.reset(); }
 
-  StepTrail& trail() { return trail_; }
+  // Call it once `root` has the folder of `step`. It returns the step of the previous folder, for
+  // the manifest. By this chain a reader tells a lost folder from a step that had no start(). The
+  // chain starts afresh under another rank or root, as when a script moves its dump between steps.
+  std::optional<std::int64_t> NoteFolder(const Folder& root, std::int32_t rank, std::int64_t step);
 
   void Save(saved::Checkpoint& checkpoint) const;
   void Restore(const saved::Checkpoint& checkpoint);
@@ -78,7 +80,7 @@ class StepLedger {
   std::uint64_t dropped_before_ = 0;
   std::vector<std::int64_t> unwritten_steps_;
   std::optional<std::int64_t> skipped_step_;
-  StepTrail trail_;
+  saved::LastFolder last_folder_;
 };
 
 }  // namespace tensortap

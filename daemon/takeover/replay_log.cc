@@ -50,9 +50,7 @@ absl::Status Malformed() { return absl::DataLossError("its replay log is damaged
 
 std::unique_ptr<ReplayLog> ReplayLog::Create(UniqueFd file) {
   std::random_device entropy;
-  Head head{};
-  head.magic = kMagic;
-  head.id = std::uniform_int_distribution<std::uint64_t>()(entropy);
+  const Head head{.magic = kMagic, .id = std::uniform_int_distribution<std::uint64_t>()(entropy)};
   if (!IsMemfd(file.get())) file.Reset();
   return std::unique_ptr<ReplayLog>(new ReplayLog(std::move(file), head));
 }
@@ -131,14 +129,8 @@ void ReplayLog::Checkpoint(std::string_view state, std::uint64_t cursor) {
            .id = head_.id,
            .cursor = cursor,
            .definition_bytes = head_.definition_bytes,
-           .record_bytes = 0,
-           .lost_records = 0,
            .checkpoint_bytes = static_cast<std::uint32_t>(state.size()),
-           .diversion = 0,
-           .checkpoint_slot = static_cast<std::uint16_t>(head_.checkpoint_slot == 0 ? 1 : 0),
-           .has_folder = 0,
-           .is_unreplayable = 0,
-           .is_inside_record = 0};
+           .checkpoint_slot = static_cast<std::uint16_t>(head_.checkpoint_slot == 0 ? 1 : 0)};
   Write(SlotAt(head_.checkpoint_slot), state);
   WriteHead();
 }

@@ -85,18 +85,18 @@ class ReplayLog {
 
  private:
   struct Head {
-    std::uint64_t magic;
-    std::uint64_t id;
-    std::uint64_t cursor;
-    std::uint64_t definition_bytes;
-    std::uint64_t record_bytes;
-    std::uint64_t lost_records;
-    std::uint32_t checkpoint_bytes;
-    std::uint32_t diversion;
-    std::uint16_t checkpoint_slot;
-    std::uint16_t has_folder;
-    std::uint16_t is_unreplayable;
-    std::uint16_t is_inside_record;
+    std::uint64_t magic = 0;
+    std::uint64_t id = 0;
+    std::uint64_t cursor = 0;
+    std::uint64_t definition_bytes = 0;
+    std::uint64_t record_bytes = 0;
+    std::uint64_t lost_records = 0;
+    std::uint32_t checkpoint_bytes = 0;
+    std::uint32_t diversion = 0;
+    std::uint16_t checkpoint_slot = 0;
+    std::uint16_t has_folder = 0;
+    std::uint16_t is_unreplayable = 0;
+    std::uint16_t is_inside_record = 0;
   };
 
   using EntryVisitor = std::function<absl::Status(const FragmentHeader&, std::string_view)>;

@@ -11,7 +11,6 @@
 #include <mutex>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -25,9 +24,9 @@ struct WebRequest {
   std::string method;
   std::string path;
   std::string host;
-  std::optional<std::string> origin;
+  std::optional<std::string> origin = {};
   std::string authorization;
-  std::vector<std::string> certificate_names;  // AccessPolicy::RightOf describes these names.
+  std::vector<std::string> certificate_names = {};  // AccessPolicy::RightOf describes these names.
 };
 
 struct WebResponse {

@@ -9,7 +9,6 @@
 #include <string>
 #include <thread>
 #include <utility>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
@@ -47,9 +46,7 @@ WebRequest Translate(const httplib::Request& request) {
   WebRequest translated{.method = request.method,
                         .path = request.path,
                         .host = request.get_header_value("Host"),
-                        .origin = std::nullopt,
-                        .authorization = request.get_header_value("Authorization"),
-                        .certificate_names = {}};
+                        .authorization = request.get_header_value("Authorization")};
   if (request.has_param("token"))
     translated.authorization = "Bearer " + request.get_param_value("token");
   if (request.has_header("Origin")) translated.origin = request.get_header_value("Origin");
