@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 import subprocess
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Sequence
 
-from devtool import bazel, compile_commands, store
+from devtool import bazel, compile_commands, store, tidy_batches
 from devtool.checkout import ROOT
 from devtool.compile_commands import Unit
 from devtool.console import say
@@ -29,17 +30,19 @@ def check(tools: Path, files: Sequence[Path]) -> bool:
         inputs = store.key_of_files([ROOT / ".clang-tidy", *unit.inputs])
         return passes / store.key_of(tools.name, unit.flags, inputs)
 
-    def findings_in(unit: Unit) -> str:
-        passed = mark_of(unit)
-        findings = _run(tools, unit)
-        if not findings:
-            passed.touch()
-        return findings
+    def findings_in(batch: list[Unit]) -> str:
+        marks = [mark_of(unit) for unit in batch]
+        is_clean = len(batch) > 1 and not _run_batch(tools, batch)
+        findings = ["" if is_clean else _run(tools, unit.source, unit.flags) for unit in batch]
+        for mark, found in zip(marks, findings):
+            if not found:
+                mark.touch()
+        return "".join(findings)
 
     units = [unit for unit in units if not mark_of(unit).exists()]
     shown: set[str] = set()
     with ThreadPoolExecutor(bazel.job_count()) as pool:
-        for findings in pool.map(findings_in, units):
+        for findings in pool.map(findings_in, tidy_batches.batches(units)):
             # A header's findings come back from every file that includes it.
             for finding in _FINDING.split(findings):
                 if finding and finding not in shown:
@@ -48,12 +51,22 @@ def check(tools: Path, files: Sequence[Path]) -> bool:
     return not shown and not unchecked
 
 
-def _run(tools: Path, unit: Unit) -> str:
-    source = str(unit.source.relative_to(ROOT))
-    say(f"  {source}")
+def _run_batch(tools: Path, batch: Sequence[Unit]) -> str:
+    say(f"  {len(batch)} files of {batch[0].source.parent.relative_to(ROOT)}")
+    with tempfile.TemporaryDirectory() as folder:
+        joined = Path(folder, "batch" + batch[0].source.suffix)
+        joined.write_text(tidy_batches.joined_text(batch), encoding="utf-8")
+        return _run(tools, joined, batch[0].flags)
+
+
+def _run(tools: Path, file: Path, flags: Sequence[str]) -> str:
+    source = str(file)
+    if ROOT in file.parents:
+        source = str(file.relative_to(ROOT))
+        say(f"  {source}")
     command = [str(tools / "bin/clang-tidy"), "--quiet", f"--config-file={ROOT}/.clang-tidy"]
     result = subprocess.run(
-        [*command, source, "--", *unit.flags],
+        [*command, source, "--", *flags],
         cwd=bazel.execution_root(),
         env={},
         capture_output=True,
