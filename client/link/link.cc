@@ -258,6 +258,11 @@ class Link {
           died, ", and none could take over: ", absl::StripSuffix(status.message(), "."),
           ". Process ", trainer_.pid(), " goes on, but nothing more is recorded. ", kHowToRecover));
     }
+    if (!status.ok()) {
+      v1::ProcessStatus lost;
+      lost.set_lost_daemon(true);
+      AppendToRunReport(report_.get(), lost);
+    }
     return status.ok();
   }
 

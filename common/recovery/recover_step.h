@@ -39,7 +39,7 @@ bool IsJournalInUse(const Folder& folder);
 
 // The journal is removed only once the files are safely on disk, so the call may be repeated after
 // any failure. Valid files are never replaced by ones with fewer records.
-absl::StatusOr<Recovery> RecoverStep(const Folder& folder, const RecoveryOptions& options);
+absl::StatusOr<Recovery> RecoverStep(const Folder& step, const RecoveryOptions& options);
 
 }  // namespace tensortap
 

@@ -35,8 +35,9 @@ def compare(tmp_path):
         "A: &a {dense: fc}\nB: &b {dense: wrong, top: out}\nTopLayer: {<<: [*a, *b]}",
         "<<: {dense: fc, top: out}",
         "dense: fc\n---\ntop: out",
+        "dense: fc\rtop: out\r",
     ],
-    ids=["merge", "own key wins", "first merge wins", "at the top", "two documents"],
+    ids=["merge", "own key wins", "first merge wins", "at the top", "two documents", "CR"],
 )
 def test_merge_keys_and_later_documents_count(compare, text):
     assert verdict(*compare(text))["dumps"][0]["compared"] == 2

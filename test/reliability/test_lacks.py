@@ -134,6 +134,7 @@ def test_an_absent_rank_or_step_is_named(rig, lost, phrase):
         shutil.rmtree(folder)
 
     check(rig, NO_VERDICT, phrase)
+    assert "the steps other than" not in rig.run("tensortap", "verify", rig.dump).stdout
     report = json.loads(rig.run("tensortap", "verify", rig.dump, "--json").stdout)
     assert [phrase in gap for gap in report["gaps"]] == [True]
     page = rig.folder / "report.html"

@@ -258,3 +258,22 @@ def test_a_mistake_is_refused_before_anything_runs(rig, arguments, status, said)
 
     assert (result.returncode, result.stdout) == (status, "")
     assert said in result.stderr
+
+
+def test_its_summary_says_when_the_daemon_died(rig):
+    daemon = rig.start_daemon()
+    code = (
+        "import os, signal, torch\n"
+        "model = torch.nn.Sequential(torch.nn.Linear(2, 2))\n"
+        "optimizer = torch.optim.SGD(model.parameters(), 0.1)\n"
+        "for step in range(2):\n"
+        "    model(torch.ones(2)).sum().backward()\n"
+        f"    step == 1 and os.kill({daemon.pid}, signal.SIGKILL)\n"
+        "    optimizer.step()\n"
+    )
+
+    result = rig.run("tensortap", "run", "--out", "out", "--", sys.executable, "-c", code)
+
+    assert result.returncode == 0
+    assert "The daemon died during this run" in result.stderr.splitlines()[-1]
+    assert read_dump(rig.folder / "out/step0/rank")["data"]

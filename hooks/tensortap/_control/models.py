@@ -48,8 +48,8 @@ class Models:
         if roots and not entries and not unseen:
             self._warn_once(
                 "the model has no submodule that can be recorded, and the root module itself is "
-                "never recorded. Wrap the model in a container, such as a Sequential, and pass "
-                "that instead."
+                "never recorded. Wrap the model in a container, such as a Sequential, and use "
+                "that container as the model."
             )
         if unseen and not entries:
             self._warn_once(unseen[0])

@@ -82,12 +82,26 @@ def test_demo_shows_files_records_and_slowdown(tmp_path):
     assert re.search(r"Slowdown: \d+\.\d\dx", result.stdout)
 
 
+def test_a_path_builds_and_runs_only_its_own_tests():
+    result = dev("test", "test/proto")
+    assert re.fullmatch(r"[1-9]\d* passed, 0 failed\n", result.stdout), result.stderr
+    assert set(re.findall(r"^//(test/\w+)\S* .*PASSED", result.stderr, re.MULTILINE)) == {
+        "test/proto"
+    }
+
+
+def test_a_selection_of_no_test_fails():
+    result = dev("test", "test/tools/test_docs.py", "-k", "no_such_test")
+    assert (result.returncode, result.stdout.splitlines()[-1]) == (1, "0 passed, 1 failed")
+
+
 def test_compilers_get_their_arm_names_on_arm():
     specs = conda.read_specs(checkout.ROOT / "environment.yml", "aarch64")
     assert "sysroot_linux-aarch64=2.28" in specs
     assert not [spec for spec in specs if "linux-64" in spec or spec == "conda-forge"]
 
 
+@pytest.mark.release
 def test_environment_is_made_where_there_is_no_conda(tmp_path):
     code = "from devtool import conda; print(conda.interpreter('3.12'))"
     env = os.environ | {"PATH": "", "TENSORTAP_DEV_HOME": str(tmp_path)}

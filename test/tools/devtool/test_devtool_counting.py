@@ -6,6 +6,8 @@ import pytest
 
 from devtool.testing import Tally, count_build_events, count_catch2, count_junit
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     ("log", "expected"),

@@ -9,6 +9,8 @@ import pytest
 from devtool import checkout, store
 from devtool.console import DevError
 
+pytestmark = pytest.mark.quick
+
 
 def fill(folder):
     folder.mkdir()

@@ -6,6 +6,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "yaml-cpp/eventhandler.h"
 #include "yaml-cpp/exceptions.h"
 #include "yaml-cpp/parser.h"
@@ -21,7 +22,7 @@ constexpr std::size_t kMaxDepth = 64;
 [[noreturn]] void Refuse(int line, const std::string& why) {
   YAML::Mark mark;
   mark.line = line - 1;
-  throw YAML::ParserException(mark, why);
+  throw YAML::Exception(mark, why);
 }
 
 // A map's own keys outrank those that it merges, and an earlier merge outranks a later one.
@@ -170,12 +171,18 @@ const YamlNode* YamlNode::Find(std::string_view key) const {
 }
 
 absl::StatusOr<std::vector<YamlNode::Shared>> ParseYaml(const std::string& text) {
-  std::istringstream stream(text);
+  // YAML allows a lone carriage return as a line break, but yaml-cpp does not.
+  std::istringstream stream(absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}}));
   TreeBuilder builder;
   try {
     YAML::Parser parser(stream);
     while (parser.HandleNextDocument(builder)) {
     }
+  } catch (const YAML::ParserException& error) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("at line ", error.mark.line + 1, ", ", error.msg,
+                     ". Write each entry as `bad name: good name` with ordinary spaces, and start "
+                     "any other text with #"));
   } catch (const YAML::Exception& error) {
     return absl::InvalidArgumentError(
         absl::StrCat("at line ", error.mark.line + 1, ", ", error.msg));

@@ -113,6 +113,7 @@ class RunCoverageReader {
         if (steps_.Contains(*previous) || !OtherHas(*previous)) ranks_by_step[*previous].Add(rank);
       }
     }
+    has_lost_steps_ = !ranks_by_step.empty();
     StepsByRanks lost;
     for (const auto& [step, ranks] : ranks_by_step) lost[ranks.Name("rank")].Add(step);
     for (const auto& [ranks, steps] : lost) {
@@ -131,8 +132,8 @@ class RunCoverageReader {
       cause = "which --keep-steps deleted or `step` does not select";
     } else if (filters_steps_) {
       cause = "which `step` does not select";
-    } else if (run_.sources.back().step >= std::ssize(run_.Steps())) {
-      cause = "which are not in the dump";
+    } else if (!has_lost_steps_ && run_.sources.back().step >= std::ssize(run_.Steps())) {
+      cause = "because the dump has no others";
     }
     if (cause.empty()) return;
     coverage_.exclusions.push_back(
@@ -185,6 +186,7 @@ class RunCoverageReader {
   bool is_flight_ = false;
   bool drops_old_steps_ = false;
   bool filters_steps_ = false;
+  bool has_lost_steps_ = false;
   Coverage coverage_;
 };
 

@@ -115,7 +115,7 @@ void AddTotals(const Comparison& comparison, Page& page) {
     add(total.only_bad, pair.only_bad);
   }
   std::string line = absl::StrCat("Compared ", Counted(total.compared, "call"), " in ",
-                                  Counted(comparison.pairs.size(), "dump"), ".");
+                                  Counted(comparison.pairs.size(), "folder"), ".");
   if (!comparison.first && total.compared > 0) line += DescribeEqualCalls(total);
   page.Line(line);
   AddNames("Only in the good run", total.only_good.count, total.only_good.names, page);
@@ -182,7 +182,7 @@ std::string TextReport(const NanSearch& search) {
   page.Lines(later);
   page.Lines(search.gaps);
   page.Line(absl::StrCat(
-      "Searched ", Counted(search.records, "record"), " in ", Counted(search.dumps, "dump"),
+      "Searched ", Counted(search.records, "record"), " in ", Counted(search.dumps, "folder"),
       search.masks == 0 ? ""
                         : absl::StrCat(". The infinities in ", Counted(search.masks, "tensor"),
                                        " belong to masks, and were ignored"),

@@ -50,7 +50,7 @@ std::vector<Argument> ConfigFlags::AppendTo(std::vector<Argument> own, bool with
   add("--task", "TASK", task_,
       "What to record: statistics, tensor (every value), structure (only the module tree), "
       "overflow_check (calls that give NaN or Inf), or flight (recent steps, written when "
-      "something goes wrong). `run` also takes free_benchmark",
+      "something goes wrong). Only the command `run` also takes free_benchmark",
       {"statistics", "tensor", "structure", "overflow_check", "flight", "free_benchmark"});
   add("--level", "LEVEL", level_,
       "Which calls to record: L0 for modules, L1 for operators, mix for both, or L2 for Ascend "

@@ -35,7 +35,9 @@ std::string FirstNonFinite(const std::vector<ProcessStatus>& processes) {
   return absl::StrCat(
       "First ", DescribeSighting(*first),
       owner->has_rank() ? absl::StrCat(", on rank ", owner->rank()) : "",
-      first->is_nan() ? "." : ". That infinity may only be part of a mask. No record has a NaN.");
+      first->is_nan()
+          ? "."
+          : ". No record has a NaN, and infinities can be harmless. Run `tensortap nan` to check.");
 }
 
 std::string SummariseFlight(const std::vector<ProcessStatus>& processes) {
@@ -57,8 +59,12 @@ std::string SummariseRun(const std::vector<ProcessStatus>& processes) {
     return "Nothing was recorded by this command on this machine. Unless a message above gives "
            "another reason, no process attached to tensortap. A Python process attaches when it "
            "first calls a module or cell that has parameters, or steps an optimizer. At level L2, "
-           "other programs attach when they call aclInit. If the daemon died, run `tensortap "
-           "verify` to see what the dump holds.";
+           "other programs attach when they call aclInit.";
+  }
+  if (std::ranges::any_of(processes, &ProcessStatus::lost_daemon)) {
+    return "The daemon died during this run, so the dump is incomplete. Run `tensortap recover` on "
+           "the dump to write the step that was open, and then `tensortap verify` to see what the "
+           "dump holds.";
   }
   if (std::ranges::any_of(processes, &ProcessStatus::has_flight)) return SummariseFlight(processes);
   std::uint64_t writers = 0;
@@ -93,7 +99,8 @@ std::string SummariseRun(const std::vector<ProcessStatus>& processes) {
                     ". The manifest.json in each folder says why.\n");
   }
   if (records != 0) return text + FirstNonFinite(processes);
-  if (checks_overflow && incomplete == 0) return text + "No call that was seen overflowed.";
+  if (incomplete != 0) return text + "No call was recorded.";
+  if (checks_overflow) return text + "No call that was seen overflowed.";
   return text +
          "No call was recorded. Each step's manifest.json lists the filters that matched nothing, "
          "and any compiled code that could not be recorded.";

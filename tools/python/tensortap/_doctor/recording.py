@@ -50,7 +50,10 @@ def check_statistics(probe: Probe, check: str, device: str, package: str = "pyto
 
 def check_kernels(probe: Probe) -> None:
     """Record the kernel of a sum on an NPU."""
-    with probe.step("kernel-dump", "Recording on the NPU at level L2", _REPORT):
+    remedy = (
+        "Level L2 needs CANN's runtime, so first mend what `doctor --only cann` finds. " + _REPORT
+    )
+    with probe.step("kernel-dump", "Recording on the NPU at level L2", remedy):
         torch = importlib.import_module("torch")
         importlib.import_module("torch_npu")
         x = torch.tensor([[1.0, -2.0], [3.0, 4.0]]).npu()
