@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -28,7 +29,7 @@ struct Alert {
 
 class AlertRules {
  public:
-  explicit AlertRules(const v1::MonitorSettings::Alert& settings) : settings_(settings) {}
+  explicit AlertRules(v1::MonitorSettings::Alert settings) : settings_(std::move(settings)) {}
 
   // Updates the running means with the row's values, and appends at most one alert to `alerts`.
   void Scan(const MonitorRow& row, const std::vector<MonitorOp>& ops, std::vector<Alert>& alerts);

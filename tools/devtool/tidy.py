@@ -52,7 +52,7 @@ def check(tools: Path, files: Sequence[Path]) -> bool:
 
 
 def _run_batch(tools: Path, batch: Sequence[Unit]) -> str:
-    say(f"  {len(batch)} files of {batch[0].source.parent.relative_to(ROOT)}")
+    say(f"  {len(batch)} files, from {batch[0].source.relative_to(ROOT)} on")
     with tempfile.TemporaryDirectory() as folder:
         joined = Path(folder, "batch" + batch[0].source.suffix)
         joined.write_text(tidy_batches.joined_text(batch), encoding="utf-8")

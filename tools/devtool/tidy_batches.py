@@ -15,14 +15,15 @@ from devtool.compile_commands import Unit
 _MAX_FILES = 16
 _INCLUDE = re.compile(r"^#include (\S+).*\n", re.MULTILINE)
 _MACRO = re.compile(r"^#\s*(?:define|undef|if)", re.MULTILINE)
+# Aliases are left out, because a file may repeat another file's alias.
 _TOP_LEVEL_NAME = re.compile(
-    r"^(?:(?:struct|class|enum class|using) (?:\w+::)*(\w+)|\w[^(=\n]*[ *&](\w+)(?:\(|\[| =|\{|;))",
+    r"^(?!using |namespace )(?:(?:struct|class|enum class) (\w+)|\w[^(=\n]*[ *&](\w+)(?:\(|\[| =|\{|;))",
     re.MULTILINE,
 )
 
 
 def batches(units: Sequence[Unit]) -> list[list[Unit]]:
-    """Each batch has files of one folder, with the same flags and with no top-level name twice."""
+    """Each batch has files of neighbouring folders, with the same flags and with no top-level name twice."""
     found: list[tuple[list[Unit], set[str]]] = []
     alone = []
     for unit in units:
@@ -54,4 +55,4 @@ def joined_text(batch: Sequence[Unit]) -> str:
 
 
 def _are_alike(one: Unit, other: Unit) -> bool:
-    return one.source.parent == other.source.parent and one.flags == other.flags
+    return one.source.parents[1] == other.source.parents[1] and one.flags == other.flags

@@ -78,6 +78,18 @@ std::string FileNames(const Alignment& alignment, SlotPair pair) {
                       name_of(alignment.good.dump, pair.good), "']");
 }
 
+std::vector<TableRow> RowsOf(const Alignment& alignment, TableMode mode, Id call, Id partner,
+                             const std::vector<SlotPair>& pairs) {
+  std::vector<TableRow> rows(pairs.size());
+  std::ranges::transform(pairs, rows.begin(), [&](SlotPair pair) {
+    return MakeRow(mode, {alignment.bad.dump, call, pair.bad},
+                   pair.good == kNone
+                       ? std::nullopt
+                       : std::optional(Leaf{alignment.good.dump, partner, pair.good}));
+  });
+  return rows;
+}
+
 }  // namespace
 
 absl::StatusOr<std::optional<std::uint64_t>> WriteResultTable(const Alignment& alignment,
@@ -102,12 +114,7 @@ absl::StatusOr<std::optional<std::uint64_t>> WriteResultTable(const Alignment& a
   std::vector<SlotPair> pairs;
   for (Id call = 0; call < tested.record_count; ++call) {
     const Id partner = FindPartners(alignment, options.pairs_by_structure, call, pairs);
-    std::vector<TableRow> rows(pairs.size());
-    std::ranges::transform(pairs, rows.begin(), [&](SlotPair pair) {
-      return MakeRow(
-          mode, {tested, call, pair.bad},
-          pair.good == kNone ? std::nullopt : std::optional(Leaf{trusted, partner, pair.good}));
-    });
+    std::vector<TableRow> rows = RowsOf(alignment, mode, call, partner, pairs);
     if (options.highlights && mode != TableMode::kChecksums) Highlight(rows);
     for (std::size_t i = 0; i < rows.size(); ++i, ++count) {
       if (call == wanted && !wanted_row &&
