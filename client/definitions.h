@@ -2,8 +2,7 @@
 //
 // Every method returns 0 once its table is full. Text beyond kMaxNameBytes is cut.
 // Threading: one caller at a time.
-#ifndef TENSORTAP_CLIENT_DEFINITIONS_H_
-#define TENSORTAP_CLIENT_DEFINITIONS_H_
+#pragma once
 
 #include <cstdint>
 #include <string>
@@ -41,5 +40,3 @@ class Definitions {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_DEFINITIONS_H_

@@ -4,8 +4,7 @@
 // signal back. So a hidden intermediate process starts the program and exits, which leaves the
 // program to the system's init. If the caller is that init, as PID 1 of a container is, the
 // intermediate process stays until the program and all of its descendants have ended.
-#ifndef TENSORTAP_CLIENT_DETACHED_SPAWN_H_
-#define TENSORTAP_CLIENT_DETACHED_SPAWN_H_
+#pragma once
 
 #include <spawn.h>
 
@@ -17,5 +16,3 @@ int SpawnDetached(char* const* arguments, char* const* environment,
                   const posix_spawn_file_actions_t& actions);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_DETACHED_SPAWN_H_

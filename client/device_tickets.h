@@ -1,8 +1,7 @@
 // Pairs statistics that are reduced on a device with the records that wait for them.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_CLIENT_DEVICE_TICKETS_H_
-#define TENSORTAP_CLIENT_DEVICE_TICKETS_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -42,5 +41,3 @@ class DeviceTickets {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_DEVICE_TICKETS_H_

@@ -1,6 +1,5 @@
 // Keeps a forked child, such as a DataLoader worker, away from its parent's sessions.
-#ifndef TENSORTAP_CLIENT_FORK_GUARD_H_
-#define TENSORTAP_CLIENT_FORK_GUARD_H_
+#pragma once
 
 #include <atomic>
 #include <cstdint>
@@ -28,5 +27,3 @@ class ForkGuard {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_FORK_GUARD_H_

@@ -1,6 +1,5 @@
 // Defines the C API's opaque types.
-#ifndef TENSORTAP_CLIENT_HANDLES_H_
-#define TENSORTAP_CLIENT_HANDLES_H_
+#pragma once
 
 #include <array>
 #include <atomic>
@@ -73,5 +72,3 @@ inline bool IsReadable(const TensorView& view) {
 }
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_HANDLES_H_

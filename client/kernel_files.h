@@ -1,8 +1,7 @@
 // Passes the chunks of Ascend's kernel dump to the ring, and remembers which files are open.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_CLIENT_KERNEL_FILES_H_
-#define TENSORTAP_CLIENT_KERNEL_FILES_H_
+#pragma once
 
 #include <cstdint>
 #include <functional>
@@ -45,5 +44,3 @@ class KernelFiles {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_KERNEL_FILES_H_

@@ -3,8 +3,7 @@
 //
 // Ownership: holds two mappings, which a forked child does not inherit, and no descriptor.
 // Threading: one caller at a time.
-#ifndef TENSORTAP_CLIENT_LIFELINE_H_
-#define TENSORTAP_CLIENT_LIFELINE_H_
+#pragma once
 
 #include <chrono>
 
@@ -37,5 +36,3 @@ class Lifeline {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_LIFELINE_H_

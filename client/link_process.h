@@ -2,8 +2,7 @@
 // process.
 //
 // Ownership: holds descriptors only during Start.
-#ifndef TENSORTAP_CLIENT_LINK_PROCESS_H_
-#define TENSORTAP_CLIENT_LINK_PROCESS_H_
+#pragma once
 
 #include <chrono>
 #include <string>
@@ -39,5 +38,3 @@ class LinkProcess {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_LINK_PROCESS_H_

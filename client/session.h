@@ -1,8 +1,7 @@
 // A Session is one attachment to the daemon, and holds the state behind a tt_session.
 //
 // Threading: one caller at a time; WithSession in handles.h holds the lock.
-#ifndef TENSORTAP_CLIENT_SESSION_H_
-#define TENSORTAP_CLIENT_SESSION_H_
+#pragma once
 
 #include <chrono>
 #include <cstdint>
@@ -97,5 +96,3 @@ class Session {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_SESSION_H_

@@ -1,6 +1,5 @@
 /* Says where code inside the trainer prints its warnings. */
-#ifndef TENSORTAP_CLIENT_STANDARD_ERROR_H_
-#define TENSORTAP_CLIENT_STANDARD_ERROR_H_
+#pragma once
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -11,5 +10,3 @@
 static inline int StandardErrorFd(void) {
   return fcntl(STDERR_FILENO, F_GETFD) == 0 ? STDERR_FILENO : -1;
 }
-
-#endif /* TENSORTAP_CLIENT_STANDARD_ERROR_H_ */

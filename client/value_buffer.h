@@ -1,8 +1,7 @@
 // Encodes values as proto/abi/records.h lays them out.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_CLIENT_VALUE_BUFFER_H_
-#define TENSORTAP_CLIENT_VALUE_BUFFER_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -84,5 +83,3 @@ class ValueBuffer {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_VALUE_BUFFER_H_

@@ -1,6 +1,5 @@
 // Parses tensortapd's command line. Every flag can also be given as an environment variable.
-#ifndef TENSORTAP_DAEMON_FLAGS_H_
-#define TENSORTAP_DAEMON_FLAGS_H_
+#pragma once
 
 #include <cstdint>
 #include <optional>
@@ -38,5 +37,3 @@ struct Flags {
 std::optional<int> ParseFlags(int argc, char** argv, Flags& flags);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_FLAGS_H_

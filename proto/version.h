@@ -1,5 +1,4 @@
-#ifndef TENSORTAP_PROTO_VERSION_H_
-#define TENSORTAP_PROTO_VERSION_H_
+#pragma once
 
 namespace tensortap {
 
@@ -7,5 +6,3 @@ namespace tensortap {
 inline constexpr char kVersion[] = "0.1.0";
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_PROTO_VERSION_H_

@@ -1,8 +1,7 @@
 // Holds the daemons that a user has named, and a connection to each.
 //
 // Threading: every method may be called from any thread.
-#ifndef TENSORTAP_CLIENT_CLUSTER_CLUSTER_H_
-#define TENSORTAP_CLIENT_CLUSTER_CLUSTER_H_
+#pragma once
 
 #include <chrono>
 #include <cstdint>
@@ -44,5 +43,3 @@ class Cluster {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_CLUSTER_CLUSTER_H_

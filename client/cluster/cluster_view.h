@@ -1,6 +1,5 @@
 // Merges the status of many daemons by job, and works out what is wrong in each job.
-#ifndef TENSORTAP_CLIENT_CLUSTER_CLUSTER_VIEW_H_
-#define TENSORTAP_CLIENT_CLUSTER_CLUSTER_VIEW_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -48,5 +47,3 @@ std::string_view StateName(const v1::ProcessStatus& process);
 std::string FormatRanges(const std::vector<std::int64_t>& numbers);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_CLUSTER_CLUSTER_VIEW_H_

@@ -1,6 +1,5 @@
 // Parses lists of daemons as users write them.
-#ifndef TENSORTAP_CLIENT_CLUSTER_NODE_LIST_H_
-#define TENSORTAP_CLIENT_CLUSTER_NODE_LIST_H_
+#pragma once
 
 #include <cstddef>
 #include <optional>
@@ -28,5 +27,3 @@ absl::StatusOr<std::vector<std::string>> ExpandHostList(std::string_view list);
 absl::StatusOr<std::vector<Node>> ParseNodes(std::string_view list);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_CLUSTER_NODE_LIST_H_

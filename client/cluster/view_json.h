@@ -1,7 +1,6 @@
 // Formats a view as `tensortap status --json` prints it and the live page reads it.
 // docs/guides/live.md has the keys.
-#ifndef TENSORTAP_CLIENT_CLUSTER_VIEW_JSON_H_
-#define TENSORTAP_CLIENT_CLUSTER_VIEW_JSON_H_
+#pragma once
 
 #include <string>
 
@@ -13,5 +12,3 @@ namespace tensortap {
 std::string ViewAsJson(const ClusterView& view, int indent);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_CLUSTER_VIEW_JSON_H_

@@ -1,7 +1,6 @@
 // Holds a block's sums, with a column for each thread, and turns the totals into a tensor's
 // statistics.
-#ifndef TENSORTAP_CLIENT_CUDA_BLOCK_SUMS_H_
-#define TENSORTAP_CLIENT_CUDA_BLOCK_SUMS_H_
+#pragma once
 
 #include <bit>
 #include <cstdint>
@@ -146,5 +145,3 @@ inline Statistics StatisticsOf(const Partial& total, ElementType type, std::int6
 }
 
 }  // namespace tensortap::cuda
-
-#endif  // TENSORTAP_CLIENT_CUDA_BLOCK_SUMS_H_

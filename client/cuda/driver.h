@@ -1,7 +1,6 @@
 // Declares the few functions of NVIDIA's driver that we call. They are found at run time, so that
 // neither building nor installing needs CUDA.
-#ifndef TENSORTAP_CLIENT_CUDA_DRIVER_H_
-#define TENSORTAP_CLIENT_CUDA_DRIVER_H_
+#pragma once
 
 #include <cstddef>
 
@@ -65,5 +64,3 @@ inline constexpr int kRelaxedCaptureMode = 2;
 inline constexpr int kImplicitCaptureError = 906;
 
 }  // namespace tensortap::cuda
-
-#endif  // TENSORTAP_CLIENT_CUDA_DRIVER_H_

@@ -1,6 +1,5 @@
 // Loads and decodes elements, in code that compiles for the GPU and for the host.
-#ifndef TENSORTAP_CLIENT_CUDA_ELEMENTS_H_
-#define TENSORTAP_CLIENT_CUDA_ELEMENTS_H_
+#pragma once
 
 #include <bit>
 #include <cstddef>
@@ -166,5 +165,3 @@ struct AnyBits {
 };
 
 }  // namespace tensortap::cuda
-
-#endif  // TENSORTAP_CLIENT_CUDA_ELEMENTS_H_

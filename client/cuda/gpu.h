@@ -1,6 +1,5 @@
 // A Gpu is one device with our kernels loaded. Every failure is a std::runtime_error.
-#ifndef TENSORTAP_CLIENT_CUDA_GPU_H_
-#define TENSORTAP_CLIENT_CUDA_GPU_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -43,5 +42,3 @@ class Gpu {
 std::unique_ptr<Gpu> OpenGpu(int ordinal);
 
 }  // namespace tensortap::cuda
-
-#endif  // TENSORTAP_CLIENT_CUDA_GPU_H_

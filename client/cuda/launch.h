@@ -3,8 +3,7 @@
 // A tensor is a Job, which several blocks of threads share. Each block leaves one Partial in device
 // memory. Later, one block for each Order adds a tensor's Partials up, always in the same order, so
 // equal inputs give equal bits. No block waits for another, and nothing needs clearing.
-#ifndef TENSORTAP_CLIENT_CUDA_LAUNCH_H_
-#define TENSORTAP_CLIENT_CUDA_LAUNCH_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -92,5 +91,3 @@ struct Order {
 };
 
 }  // namespace tensortap::cuda
-
-#endif  // TENSORTAP_CLIENT_CUDA_LAUNCH_H_

@@ -2,8 +2,7 @@
 // all under way at once, and adds its result to the thread's column of the block's sums.
 //
 // Bit k of `signs` is the sign for lane k. If `kSignPerLane` is false, bit 0 serves all lanes.
-#ifndef TENSORTAP_CLIENT_CUDA_PASSES_H_
-#define TENSORTAP_CLIENT_CUDA_PASSES_H_
+#pragma once
 
 #include <bit>
 #include <cstddef>
@@ -232,5 +231,3 @@ class GeneralPass {
 };
 
 }  // namespace tensortap::cuda
-
-#endif  // TENSORTAP_CLIENT_CUDA_PASSES_H_

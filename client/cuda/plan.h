@@ -1,6 +1,5 @@
 // Decides how the GPU's threads share a tensor.
-#ifndef TENSORTAP_CLIENT_CUDA_PLAN_H_
-#define TENSORTAP_CLIENT_CUDA_PLAN_H_
+#pragma once
 
 #include <cstdint>
 
@@ -20,5 +19,3 @@ std::int64_t ElementCount(const Job& job);
 bool AreSame(const Job& a, const Job& b);
 
 }  // namespace tensortap::cuda
-
-#endif  // TENSORTAP_CLIENT_CUDA_PLAN_H_

@@ -8,8 +8,7 @@
 //
 // Threading: any thread may call a Reducer. Launching blocks while the driver's queue is full.
 // Failure: the driver's errors are thrown as std::runtime_error.
-#ifndef TENSORTAP_CLIENT_CUDA_REDUCER_H_
-#define TENSORTAP_CLIENT_CUDA_REDUCER_H_
+#pragma once
 
 #include <cstddef>
 #include <deque>
@@ -115,5 +114,3 @@ class Reducer {
 };
 
 }  // namespace tensortap::cuda
-
-#endif  // TENSORTAP_CLIENT_CUDA_REDUCER_H_

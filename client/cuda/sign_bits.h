@@ -1,7 +1,6 @@
 // Gives the sketch's signs as bits, with 1 for negative, so that a thread gets many from one
 // register.
-#ifndef TENSORTAP_CLIENT_CUDA_SIGN_BITS_H_
-#define TENSORTAP_CLIENT_CUDA_SIGN_BITS_H_
+#pragma once
 
 #include <cstdint>
 
@@ -77,5 +76,3 @@ class SignReader {
 };
 
 }  // namespace tensortap::cuda
-
-#endif  // TENSORTAP_CLIENT_CUDA_SIGN_BITS_H_

@@ -1,6 +1,5 @@
 // Finds the elements that a strand of a Job stands for, and their signs and buckets.
-#ifndef TENSORTAP_CLIENT_CUDA_STRAND_H_
-#define TENSORTAP_CLIENT_CUDA_STRAND_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -99,5 +98,3 @@ inline Strand StepsInRow(const Job& job, Strand strand, int lanes) {
 }
 
 }  // namespace tensortap::cuda
-
-#endif  // TENSORTAP_CLIENT_CUDA_STRAND_H_

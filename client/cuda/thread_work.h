@@ -2,8 +2,7 @@
 //
 // The driver compiles this when a job first uses it, so each pass is instantiated as few times as
 // speed allows.
-#ifndef TENSORTAP_CLIENT_CUDA_THREAD_WORK_H_
-#define TENSORTAP_CLIENT_CUDA_THREAD_WORK_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -155,5 +154,3 @@ inline void DoThreadsShare(const Launch& launch, unsigned block, unsigned thread
 }
 
 }  // namespace tensortap::cuda
-
-#endif  // TENSORTAP_CLIENT_CUDA_THREAD_WORK_H_

@@ -1,6 +1,5 @@
 // Finds the daemon, or starts a private one, and hands it the ring.
-#ifndef TENSORTAP_CLIENT_LINK_DAEMON_CONNECTION_H_
-#define TENSORTAP_CLIENT_LINK_DAEMON_CONNECTION_H_
+#pragma once
 
 #include <optional>
 
@@ -35,5 +34,3 @@ absl::StatusOr<DaemonConnection> ConnectOrStartDaemon(const SocketPaths& paths, 
                                                       Deadline deadline);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_LINK_DAEMON_CONNECTION_H_

@@ -4,8 +4,7 @@
 // configs from the network.
 //
 // Threading: every method may be called from any thread.
-#ifndef TENSORTAP_CLIENT_LINK_FLIGHT_ALARM_H_
-#define TENSORTAP_CLIENT_LINK_FLIGHT_ALARM_H_
+#pragma once
 
 #include <functional>
 #include <future>
@@ -44,5 +43,3 @@ class FlightAlarm {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_LINK_FLIGHT_ALARM_H_

@@ -3,8 +3,7 @@
 // over.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_CLIENT_LINK_GATE_ORDERS_H_
-#define TENSORTAP_CLIENT_LINK_GATE_ORDERS_H_
+#pragma once
 
 #include <array>
 #include <cstdint>
@@ -42,5 +41,3 @@ class GateOrders {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_LINK_GATE_ORDERS_H_

@@ -1,7 +1,6 @@
 // Drops the descriptors and signal settings that a child process inherits and shouldn't keep. The
 // process must have only one thread.
-#ifndef TENSORTAP_CLIENT_LINK_INHERITED_STATE_H_
-#define TENSORTAP_CLIENT_LINK_INHERITED_STATE_H_
+#pragma once
 
 namespace tensortap {
 
@@ -16,5 +15,3 @@ void DropTrainerDescriptors();
 void IgnoreJobSignals();
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_LINK_INHERITED_STATE_H_

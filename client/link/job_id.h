@@ -1,5 +1,4 @@
-#ifndef TENSORTAP_CLIENT_LINK_JOB_ID_H_
-#define TENSORTAP_CLIENT_LINK_JOB_ID_H_
+#pragma once
 
 #include <sys/types.h>
 
@@ -24,5 +23,3 @@ std::string FindGroup(pid_t trainer);
 v1::Launch DescribeLaunch(pid_t trainer);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_LINK_JOB_ID_H_

@@ -1,5 +1,4 @@
-#ifndef TENSORTAP_CLIENT_LINK_LINK_H_
-#define TENSORTAP_CLIENT_LINK_LINK_H_
+#pragma once
 
 #include <optional>
 #include <string>
@@ -19,5 +18,3 @@ struct LinkArguments {
 [[noreturn]] void RunLink(const LinkArguments& arguments);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_LINK_LINK_H_

@@ -6,8 +6,7 @@
 //
 // Threading: use it from the main thread. Start forks, and the child uses nothing but glibc, whose
 // locks are safe across a fork.
-#ifndef TENSORTAP_CLIENT_LINK_PRIVATE_DAEMON_H_
-#define TENSORTAP_CLIENT_LINK_PRIVATE_DAEMON_H_
+#pragma once
 
 #include <sys/types.h>
 
@@ -42,5 +41,3 @@ class PrivateDaemon {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_LINK_PRIVATE_DAEMON_H_

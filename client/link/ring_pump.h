@@ -1,7 +1,6 @@
 // Carries a ring's bytes to a daemon that can't share its memory, and the daemon's progress back.
 // Room is given back only as the daemon journals, so the trainer sees no difference.
-#ifndef TENSORTAP_CLIENT_LINK_RING_PUMP_H_
-#define TENSORTAP_CLIENT_LINK_RING_PUMP_H_
+#pragma once
 
 #include <atomic>
 #include <thread>
@@ -34,5 +33,3 @@ class RingPump {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_LINK_RING_PUMP_H_

@@ -2,8 +2,7 @@
 //
 // The daemon can't say so itself: it may have been killed, and it does not know whether the job
 // will start another selected step. proto/abi/last_start.h has the trainer's side.
-#ifndef TENSORTAP_CLIENT_LINK_STOP_NOTE_H_
-#define TENSORTAP_CLIENT_LINK_STOP_NOTE_H_
+#pragma once
 
 #include <sys/types.h>
 
@@ -53,5 +52,3 @@ class StopNoteKeeper {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_LINK_STOP_NOTE_H_

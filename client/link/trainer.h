@@ -1,8 +1,7 @@
 // Gives the link its view of the trainer. This is the link's side of proto/abi/link_protocol.h.
 //
 // Threading: the Mark functions may be called from any thread.
-#ifndef TENSORTAP_CLIENT_LINK_TRAINER_H_
-#define TENSORTAP_CLIENT_LINK_TRAINER_H_
+#pragma once
 
 #include <sys/types.h>
 
@@ -60,5 +59,3 @@ class Trainer {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_LINK_TRAINER_H_

@@ -1,5 +1,4 @@
-#ifndef TENSORTAP_CLIENT_LINK_WEBHOOK_H_
-#define TENSORTAP_CLIENT_LINK_WEBHOOK_H_
+#pragma once
 
 #include <string>
 
@@ -12,5 +11,3 @@ namespace tensortap {
 absl::Status PostJson(const std::string& url, const std::string& json);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_LINK_WEBHOOK_H_

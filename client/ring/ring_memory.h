@@ -2,8 +2,7 @@
 // header filled in.
 //
 // Ownership: holds the descriptor and the mapping, which a forked child does not inherit.
-#ifndef TENSORTAP_CLIENT_RING_RING_MEMORY_H_
-#define TENSORTAP_CLIENT_RING_RING_MEMORY_H_
+#pragma once
 
 #include <algorithm>
 #include <cstddef>
@@ -53,5 +52,3 @@ class RingMemory {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_RING_RING_MEMORY_H_

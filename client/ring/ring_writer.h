@@ -4,8 +4,7 @@
 // waiting until the daemon moves again, and records that don't fit are dropped and counted.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_CLIENT_RING_RING_WRITER_H_
-#define TENSORTAP_CLIENT_RING_RING_WRITER_H_
+#pragma once
 
 #include <chrono>
 #include <cstddef>
@@ -93,5 +92,3 @@ class RingWriter {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_RING_RING_WRITER_H_

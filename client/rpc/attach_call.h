@@ -2,8 +2,7 @@
 //
 // Threading: Send and SayTrainerIsGone may be called from any thread, and the rest from one. The
 // listener runs on a thread that the call owns.
-#ifndef TENSORTAP_CLIENT_RPC_ATTACH_CALL_H_
-#define TENSORTAP_CLIENT_RPC_ATTACH_CALL_H_
+#pragma once
 
 #include <chrono>
 #include <functional>
@@ -52,5 +51,3 @@ class AttachCall {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_RPC_ATTACH_CALL_H_

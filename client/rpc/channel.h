@@ -1,7 +1,6 @@
 // Connects to daemons, and keeps gRPC's headers out of its callers. No connection heeds a proxy
 // variable, and a token never leaves this machine unencrypted.
-#ifndef TENSORTAP_CLIENT_RPC_CHANNEL_H_
-#define TENSORTAP_CLIENT_RPC_CHANNEL_H_
+#pragma once
 
 #include <memory>
 #include <optional>
@@ -66,5 +65,3 @@ class Dialer {
 absl::Status FromGrpc(const grpc::Status& status);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_RPC_CHANNEL_H_

@@ -1,7 +1,6 @@
 // Makes one call to many daemons at once, on the caller's thread. Each result has the same index as
 // its channel. A channel that is an error gives that error as its result.
-#ifndef TENSORTAP_CLIENT_RPC_FAN_OUT_H_
-#define TENSORTAP_CLIENT_RPC_FAN_OUT_H_
+#pragma once
 
 #include <chrono>
 #include <cstddef>
@@ -40,5 +39,3 @@ void TailAll(Channels channels, const v1::TailRequest& request, std::chrono::mil
              const TailListener& listener);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_RPC_FAN_OUT_H_

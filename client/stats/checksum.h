@@ -1,5 +1,4 @@
-#ifndef TENSORTAP_CLIENT_STATS_CHECKSUM_H_
-#define TENSORTAP_CLIENT_STATS_CHECKSUM_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -20,5 +19,3 @@ std::uint32_t ComputeChecksum(const TensorView& tensor);
 std::uint32_t ShiftChecksum(std::uint32_t checksum, ElementType type, std::int64_t later);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_STATS_CHECKSUM_H_

@@ -1,8 +1,7 @@
 // Computes zlib's CRC-32 in several ways, and provides its polynomial arithmetic.
 //
 // A "state" is the CRC's register: the complement of the value that zlib returns.
-#ifndef TENSORTAP_CLIENT_STATS_CRC32_H_
-#define TENSORTAP_CLIENT_STATS_CRC32_H_
+#pragma once
 
 #include <array>
 #include <bit>
@@ -56,5 +55,3 @@ constexpr std::uint32_t PowerOfX(std::uint64_t exponent) {
 }
 
 }  // namespace tensortap::stats
-
-#endif  // TENSORTAP_CLIENT_STATS_CRC32_H_

@@ -1,7 +1,6 @@
 // Implements folding on x86-64. A carry-less multiplication replaces bytes with a value that has
 // the same effect on the CRC when it is added to bytes further on.
-#ifndef TENSORTAP_CLIENT_STATS_CRC_FOLDING_H_
-#define TENSORTAP_CLIENT_STATS_CRC_FOLDING_H_
+#pragma once
 
 #include <immintrin.h>
 
@@ -22,5 +21,3 @@ constexpr std::int64_t FoldFactor(std::int64_t distance) { return PowerOfX((8 * 
 }
 
 }  // namespace tensortap::stats
-
-#endif  // TENSORTAP_CLIENT_STATS_CRC_FOLDING_H_

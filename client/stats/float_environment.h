@@ -1,5 +1,4 @@
-#ifndef TENSORTAP_CLIENT_STATS_FLOAT_ENVIRONMENT_H_
-#define TENSORTAP_CLIENT_STATS_FLOAT_ENVIRONMENT_H_
+#pragma once
 
 #include <cstdint>
 
@@ -48,5 +47,3 @@ class ScopedIeeeArithmetic {
 };
 
 }  // namespace tensortap::stats
-
-#endif  // TENSORTAP_CLIENT_STATS_FLOAT_ENVIRONMENT_H_

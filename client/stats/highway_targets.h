@@ -1,7 +1,6 @@
 // Makes Highway compile exactly our instruction sets, and need no library at run time. Include it
 // before any Highway header.
-#ifndef TENSORTAP_CLIENT_STATS_HIGHWAY_TARGETS_H_
-#define TENSORTAP_CLIENT_STATS_HIGHWAY_TARGETS_H_
+#pragma once
 
 #include "client/stats/instruction_set.h"
 
@@ -22,5 +21,3 @@
 #define TENSORTAP_FOR_INSTRUCTION_SET(set, function) \
   (static_cast<void>(set), HWY_STATIC_DISPATCH(function))
 #endif
-
-#endif  // TENSORTAP_CLIENT_STATS_HIGHWAY_TARGETS_H_

@@ -1,6 +1,5 @@
 // Lists the instruction sets that the kernels are compiled for, and chooses among them at run time.
-#ifndef TENSORTAP_CLIENT_STATS_INSTRUCTION_SET_H_
-#define TENSORTAP_CLIENT_STATS_INSTRUCTION_SET_H_
+#pragma once
 
 #include <cstdint>
 
@@ -19,5 +18,3 @@ InstructionSet BestInstructionSet();
 const char* InstructionSetName(InstructionSet set);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_STATS_INSTRUCTION_SET_H_

@@ -1,5 +1,4 @@
-#ifndef TENSORTAP_CLIENT_STATS_MATRIX_COPY_H_
-#define TENSORTAP_CLIENT_STATS_MATRIX_COPY_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -23,5 +22,3 @@ struct Matrix {
 void CopyMatrix(const Matrix& matrix, std::int64_t element_size, std::byte* out);
 
 }  // namespace tensortap::stats
-
-#endif  // TENSORTAP_CLIENT_STATS_MATRIX_COPY_H_

@@ -1,7 +1,6 @@
 // Cuts a large tensor of floats into parts that threads can share. The cuts depend on the tensor
 // alone, so its statistics have the same bits with any number of threads.
-#ifndef TENSORTAP_CLIENT_STATS_PARTS_H_
-#define TENSORTAP_CLIENT_STATS_PARTS_H_
+#pragma once
 
 #include <cstdint>
 #include <span>
@@ -44,5 +43,3 @@ class Parts {
 };
 
 }  // namespace tensortap::stats
-
-#endif  // TENSORTAP_CLIENT_STATS_PARTS_H_

@@ -1,5 +1,4 @@
-#ifndef TENSORTAP_CLIENT_STATS_REDUCE_H_
-#define TENSORTAP_CLIENT_STATS_REDUCE_H_
+#pragma once
 
 #include "client/stats/instruction_set.h"
 #include "client/stats/tensor_view.h"
@@ -12,5 +11,3 @@ namespace tensortap::stats {
 void Reduce(const TensorView& tensor, InstructionSet set, Statistics& out);
 
 }  // namespace tensortap::stats
-
-#endif  // TENSORTAP_CLIENT_STATS_REDUCE_H_

@@ -1,6 +1,5 @@
 // Gives a tensor's elements in row-major logical order, whatever its strides.
-#ifndef TENSORTAP_CLIENT_STATS_ROW_MAJOR_H_
-#define TENSORTAP_CLIENT_STATS_ROW_MAJOR_H_
+#pragma once
 
 #include <cstdint>
 
@@ -15,5 +14,3 @@ bool IsRowMajor(const TensorView& tensor);
 void CopyRowMajor(const TensorView& tensor, std::int64_t first, std::int64_t count, void* out);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_STATS_ROW_MAJOR_H_

@@ -1,6 +1,5 @@
 // Describes a tensor's layout with its axes in logical order, merged wherever memory allows.
-#ifndef TENSORTAP_CLIENT_STATS_ROW_MAJOR_LAYOUT_H_
-#define TENSORTAP_CLIENT_STATS_ROW_MAJOR_LAYOUT_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -37,5 +36,3 @@ class RowMajorLayout {
 };
 
 }  // namespace tensortap::stats
-
-#endif  // TENSORTAP_CLIENT_STATS_ROW_MAJOR_LAYOUT_H_

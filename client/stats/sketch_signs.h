@@ -2,8 +2,7 @@
 //
 // An axis is cut into segments. Each segment takes its signs from a window of a small table, so the
 // kernels load signs instead of hashing every index.
-#ifndef TENSORTAP_CLIENT_STATS_SKETCH_SIGNS_H_
-#define TENSORTAP_CLIENT_STATS_SKETCH_SIGNS_H_
+#pragma once
 
 #include <cstdint>
 
@@ -86,5 +85,3 @@ inline float SignAt(int axis_from_last, std::int64_t index) {
 }
 
 }  // namespace tensortap::stats
-
-#endif  // TENSORTAP_CLIENT_STATS_SKETCH_SIGNS_H_

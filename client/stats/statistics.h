@@ -1,8 +1,7 @@
 // These are the statistics kernels. They run inside the trainer, so they are thread-safe, allocate
 // nothing and throw nothing. They use up to 100 KB of stack. docs/reference/statistics.md defines
 // the results.
-#ifndef TENSORTAP_CLIENT_STATS_STATISTICS_H_
-#define TENSORTAP_CLIENT_STATS_STATISTICS_H_
+#pragma once
 
 #include <cstdint>
 
@@ -35,5 +34,3 @@ std::uint32_t ComputeRawChecksum(const TensorView& tensor, ParallelFor parallel_
 void SketchSigns(int axis_from_last, std::int64_t first, std::int64_t count, std::int8_t* signs);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_STATS_STATISTICS_H_

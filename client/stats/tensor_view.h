@@ -1,5 +1,4 @@
-#ifndef TENSORTAP_CLIENT_STATS_TENSOR_VIEW_H_
-#define TENSORTAP_CLIENT_STATS_TENSOR_VIEW_H_
+#pragma once
 
 #include <cstdint>
 
@@ -27,5 +26,3 @@ struct TensorView {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_CLIENT_STATS_TENSOR_VIEW_H_

@@ -1,6 +1,5 @@
 // Adds up the sums of a tensor's blocks, and decides how each block must be summed.
-#ifndef TENSORTAP_CLIENT_STATS_TOTALS_H_
-#define TENSORTAP_CLIENT_STATS_TOTALS_H_
+#pragma once
 
 #include <algorithm>
 #include <cmath>
@@ -130,5 +129,3 @@ class Totals {
 };
 
 }  // namespace tensortap::stats
-
-#endif  // TENSORTAP_CLIENT_STATS_TOTALS_H_

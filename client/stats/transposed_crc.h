@@ -1,8 +1,7 @@
 // Computes the CRC of a float32 tensor that has channels last, or is transposed, in one pass. Each
 // tile is transposed and folded in registers. Copying the elements into order first takes about
 // twice as long.
-#ifndef TENSORTAP_CLIENT_STATS_TRANSPOSED_CRC_H_
-#define TENSORTAP_CLIENT_STATS_TRANSPOSED_CRC_H_
+#pragma once
 
 #include <cstdint>
 #include <optional>
@@ -17,5 +16,3 @@ std::optional<std::uint32_t> AdvanceTransposedCrc(std::uint32_t state, const Row
                                                   std::int64_t count);
 
 }  // namespace tensortap::stats
-
-#endif  // TENSORTAP_CLIENT_STATS_TRANSPOSED_CRC_H_

@@ -7,8 +7,7 @@
 //
 // Axes that have one index or a stride of 0 are not walked, and buckets count from the view's
 // first element. The caller accounts for both afterwards.
-#ifndef TENSORTAP_CLIENT_STATS_TRAVERSAL_H_
-#define TENSORTAP_CLIENT_STATS_TRAVERSAL_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -136,5 +135,3 @@ class Traversal {
 };
 
 }  // namespace tensortap::stats
-
-#endif  // TENSORTAP_CLIENT_STATS_TRAVERSAL_H_

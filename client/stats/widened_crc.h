@@ -1,5 +1,4 @@
-#ifndef TENSORTAP_CLIENT_STATS_WIDENED_CRC_H_
-#define TENSORTAP_CLIENT_STATS_WIDENED_CRC_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -13,5 +12,3 @@ std::uint32_t AdvanceWidenedCrc(CrcMethod method, std::uint32_t state, const std
                                 std::int64_t count);
 
 }  // namespace tensortap::stats
-
-#endif  // TENSORTAP_CLIENT_STATS_WIDENED_CRC_H_

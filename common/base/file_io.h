@@ -1,6 +1,5 @@
 // Reads and writes whole buffers at given offsets of a file, and computes their checksums.
-#ifndef TENSORTAP_COMMON_BASE_FILE_IO_H_
-#define TENSORTAP_COMMON_BASE_FILE_IO_H_
+#pragma once
 
 #include <cstdint>
 #include <cstring>
@@ -30,5 +29,3 @@ Value LoadAt(const char* at) {
 std::uint32_t Crc32(std::string_view bytes, std::uint32_t crc = 0);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_BASE_FILE_IO_H_

@@ -1,6 +1,5 @@
 // Parses a size that a user wrote, such as "500M" or "2.5 GB".
-#ifndef TENSORTAP_COMMON_BASE_SIZES_H_
-#define TENSORTAP_COMMON_BASE_SIZES_H_
+#pragma once
 
 #include <cstdint>
 #include <optional>
@@ -13,5 +12,3 @@ namespace tensortap {
 std::optional<std::uint64_t> ParseSize(std::string_view given);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_BASE_SIZES_H_

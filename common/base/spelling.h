@@ -1,6 +1,5 @@
 // Matches a word that a user typed against the words that we know.
-#ifndef TENSORTAP_COMMON_BASE_SPELLING_H_
-#define TENSORTAP_COMMON_BASE_SPELLING_H_
+#pragma once
 
 #include <cstddef>
 #include <optional>
@@ -26,5 +25,3 @@ std::optional<std::size_t> FindWord(std::string_view word, Words known);
 std::optional<std::string_view> NearestWord(std::string_view word, Words known);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_BASE_SPELLING_H_

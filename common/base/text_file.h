@@ -1,6 +1,5 @@
 // Reads a small text file that a user wrote, such as a config, a host list or a token.
-#ifndef TENSORTAP_COMMON_BASE_TEXT_FILE_H_
-#define TENSORTAP_COMMON_BASE_TEXT_FILE_H_
+#pragma once
 
 #include <cstddef>
 #include <string>
@@ -23,5 +22,3 @@ absl::StatusOr<std::string> ReadUserText(std::string_view what, std::string_view
                                          std::size_t max_bytes);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_BASE_TEXT_FILE_H_

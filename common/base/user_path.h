@@ -1,5 +1,4 @@
-#ifndef TENSORTAP_COMMON_BASE_USER_PATH_H_
-#define TENSORTAP_COMMON_BASE_USER_PATH_H_
+#pragma once
 
 #include <string>
 #include <string_view>
@@ -13,5 +12,3 @@ namespace tensortap {
 absl::StatusOr<std::string> ResolveUserPath(std::string_view path);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_BASE_USER_PATH_H_

@@ -1,6 +1,5 @@
 // Prepares text from users for messages and terminals, whatever bytes it holds.
-#ifndef TENSORTAP_COMMON_BASE_USER_TEXT_H_
-#define TENSORTAP_COMMON_BASE_USER_TEXT_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -31,5 +30,3 @@ std::size_t CountCharacters(std::string_view text);
 std::string Counted(std::uint64_t count, std::string_view noun);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_BASE_USER_TEXT_H_

@@ -1,6 +1,5 @@
 // Reads the objects of a config.json that set up the training checks and the accuracy check.
-#ifndef TENSORTAP_COMMON_CONFIG_CHECK_SETTINGS_H_
-#define TENSORTAP_COMMON_CONFIG_CHECK_SETTINGS_H_
+#pragma once
 
 #include "common/config/findings.h"
 #include "common/config/keys.h"
@@ -19,5 +18,3 @@ void ReadOnlineSettings(const Settings& settings, v1::Config& config, ConfigFind
 v1::AccuracySettings ReadAccuracySettings(const Setting& object, ConfigFindings& findings);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_CONFIG_CHECK_SETTINGS_H_

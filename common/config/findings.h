@@ -1,6 +1,5 @@
 // Gathers the errors and warnings about a config, so that the user sees all of them at once.
-#ifndef TENSORTAP_COMMON_CONFIG_FINDINGS_H_
-#define TENSORTAP_COMMON_CONFIG_FINDINGS_H_
+#pragma once
 
 #include <cstddef>
 #include <string>
@@ -50,5 +49,3 @@ class ConfigFindings {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_CONFIG_FINDINGS_H_

@@ -1,6 +1,5 @@
 // Reads the keys that only the task flight has.
-#ifndef TENSORTAP_COMMON_CONFIG_FLIGHT_SETTINGS_H_
-#define TENSORTAP_COMMON_CONFIG_FLIGHT_SETTINGS_H_
+#pragma once
 
 #include "common/config/findings.h"
 #include "common/config/keys.h"
@@ -12,5 +11,3 @@ namespace tensortap {
 v1::Config::Flight ReadFlightSettings(const Settings& settings, ConfigFindings& findings);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_CONFIG_FLIGHT_SETTINGS_H_

@@ -1,6 +1,5 @@
 // Writes a Config back out as JSON.
-#ifndef TENSORTAP_COMMON_CONFIG_FORMAT_CONFIG_H_
-#define TENSORTAP_COMMON_CONFIG_FORMAT_CONFIG_H_
+#pragma once
 
 #include <string>
 
@@ -18,5 +17,3 @@ std::string FormatConfig(const v1::Config& config, const v1::ConfigChange& chang
 std::string FormatCheckSettings(const v1::Config& config);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_CONFIG_FORMAT_CONFIG_H_

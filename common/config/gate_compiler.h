@@ -1,6 +1,5 @@
 // Turns a Config into the Gate that a trainer reads from shared memory.
-#ifndef TENSORTAP_COMMON_CONFIG_GATE_COMPILER_H_
-#define TENSORTAP_COMMON_CONFIG_GATE_COMPILER_H_
+#pragma once
 
 #include <memory>
 
@@ -15,5 +14,3 @@ namespace tensortap {
 absl::StatusOr<std::unique_ptr<Gate>> CompileGate(const v1::Config& config);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_CONFIG_GATE_COMPILER_H_

@@ -1,6 +1,5 @@
 // Matches the entries of `list` and `tensor_list` against kernels, at level L2.
-#ifndef TENSORTAP_COMMON_CONFIG_KERNEL_LIST_H_
-#define TENSORTAP_COMMON_CONFIG_KERNEL_LIST_H_
+#pragma once
 
 #include <cstdint>
 #include <memory>
@@ -57,5 +56,3 @@ class KernelPattern {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_CONFIG_KERNEL_LIST_H_

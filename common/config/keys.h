@@ -1,6 +1,5 @@
 // Knows which keys a config has and which object each belongs in, and reports any other key.
-#ifndef TENSORTAP_COMMON_CONFIG_KEYS_H_
-#define TENSORTAP_COMMON_CONFIG_KEYS_H_
+#pragma once
 
 #include <array>
 #include <functional>
@@ -59,5 +58,3 @@ class Settings {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_CONFIG_KEYS_H_

@@ -1,6 +1,5 @@
 // Reads the monitor's own config file. docs/guides/monitor.md lists the keys.
-#ifndef TENSORTAP_COMMON_CONFIG_MONITOR_SETTINGS_H_
-#define TENSORTAP_COMMON_CONFIG_MONITOR_SETTINGS_H_
+#pragma once
 
 #include <string>
 
@@ -18,5 +17,3 @@ v1::MonitorSettings ReadMonitorSettings(const JsonValue& document, const std::st
                                         ConfigFindings& findings);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_CONFIG_MONITOR_SETTINGS_H_

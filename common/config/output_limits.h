@@ -1,6 +1,5 @@
 // Parses --max-bytes, --keep-steps and --min-free for `tensortap run`, the link and the daemon.
-#ifndef TENSORTAP_COMMON_CONFIG_OUTPUT_LIMITS_H_
-#define TENSORTAP_COMMON_CONFIG_OUTPUT_LIMITS_H_
+#pragma once
 
 #include <cstdint>
 #include <optional>
@@ -31,5 +30,3 @@ struct OutputLimits {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_CONFIG_OUTPUT_LIMITS_H_

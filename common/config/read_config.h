@@ -1,6 +1,5 @@
 // Reads msprobe's config.json. docs/reference/config.md is the reference.
-#ifndef TENSORTAP_COMMON_CONFIG_READ_CONFIG_H_
-#define TENSORTAP_COMMON_CONFIG_READ_CONFIG_H_
+#pragma once
 
 #include <cstddef>
 #include <optional>
@@ -43,5 +42,3 @@ absl::StatusOr<CheckedConfig> ChangeConfig(const v1::Config& config,
                                            const v1::ConfigChange& change);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_CONFIG_READ_CONFIG_H_

@@ -1,5 +1,4 @@
-#ifndef TENSORTAP_COMMON_CONFIG_TASK_SETTINGS_H_
-#define TENSORTAP_COMMON_CONFIG_TASK_SETTINGS_H_
+#pragma once
 
 #include "common/config/findings.h"
 #include "common/config/keys.h"
@@ -11,5 +10,3 @@ namespace tensortap {
 void ReadTaskSettings(const Settings& settings, v1::Config& config, ConfigFindings& findings);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_CONFIG_TASK_SETTINGS_H_

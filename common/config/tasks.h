@@ -1,7 +1,6 @@
 // The one table of tasks and the one table of levels. Each row joins a value of config.proto to the
 // word that users write and to the value that a trainer sees in its gate.
-#ifndef TENSORTAP_COMMON_CONFIG_TASKS_H_
-#define TENSORTAP_COMMON_CONFIG_TASKS_H_
+#pragma once
 
 #include <algorithm>
 #include <array>
@@ -88,5 +87,3 @@ inline std::vector<std::string_view> ConfigTaskNames() {
 }
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_CONFIG_TASKS_H_

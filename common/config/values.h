@@ -1,7 +1,6 @@
 // Converts one setting to a typed value. Each Read function reports a bad value to `findings` and
 // returns the default, so that the caller can go on and find the config's other faults.
-#ifndef TENSORTAP_COMMON_CONFIG_VALUES_H_
-#define TENSORTAP_COMMON_CONFIG_VALUES_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -76,5 +75,3 @@ ConfigRanges ReadConfigRanges(const Setting& setting, std::int64_t largest,
 NameList ReadNames(const Setting& setting, ConfigFindings& findings);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_CONFIG_VALUES_H_

@@ -1,6 +1,5 @@
 // Restricts the folders in which a daemon may write dumps, as --allow-root asks.
-#ifndef TENSORTAP_COMMON_FILES_ALLOWED_ROOTS_H_
-#define TENSORTAP_COMMON_FILES_ALLOWED_ROOTS_H_
+#pragma once
 
 #include <string>
 #include <vector>
@@ -29,5 +28,3 @@ class AllowedRoots {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FILES_ALLOWED_ROOTS_H_

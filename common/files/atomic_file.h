@@ -1,6 +1,5 @@
 // Writes a file under a hidden name and then renames it, so that it appears whole or not at all.
-#ifndef TENSORTAP_COMMON_FILES_ATOMIC_FILE_H_
-#define TENSORTAP_COMMON_FILES_ATOMIC_FILE_H_
+#pragma once
 
 #include <cstdint>
 #include <string>
@@ -68,5 +67,3 @@ class AtomicFile {
 absl::Status WriteFileAtomically(const Folder& folder, std::string name, std::string_view text);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FILES_ATOMIC_FILE_H_

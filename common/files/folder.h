@@ -1,7 +1,6 @@
 // A Folder is an open directory. Each `name` is a single path component, which is resolved from the
 // folder's descriptor and is never followed if it is a symbolic link.
-#ifndef TENSORTAP_COMMON_FILES_FOLDER_H_
-#define TENSORTAP_COMMON_FILES_FOLDER_H_
+#pragma once
 
 #include <sys/types.h>
 
@@ -101,5 +100,3 @@ class Folder {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FILES_FOLDER_H_

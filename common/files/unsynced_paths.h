@@ -5,8 +5,7 @@
 // disk falls behind.
 //
 // Threading: every method may be called from any thread.
-#ifndef TENSORTAP_COMMON_FILES_UNSYNCED_PATHS_H_
-#define TENSORTAP_COMMON_FILES_UNSYNCED_PATHS_H_
+#pragma once
 
 #include <sys/types.h>
 
@@ -54,5 +53,3 @@ class UnsyncedPaths {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FILES_UNSYNCED_PATHS_H_

@@ -4,8 +4,7 @@
 //
 // Failure: the class only saves time. After any failure, such as a file system without O_TMPFILE,
 // it does nothing more.
-#ifndef TENSORTAP_COMMON_FILES_WARM_FILE_H_
-#define TENSORTAP_COMMON_FILES_WARM_FILE_H_
+#pragma once
 
 #include <cstdint>
 #include <string>
@@ -34,5 +33,3 @@ class WarmFile {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FILES_WARM_FILE_H_

@@ -3,8 +3,7 @@
 // A private daemon serves only trainers of its own enclosure. For any other trainer it would write
 // the dump through the wrong mounts, and it would be killed in mid-run when its own container or
 // job ended.
-#ifndef TENSORTAP_COMMON_HOST_ENCLOSURE_H_
-#define TENSORTAP_COMMON_HOST_ENCLOSURE_H_
+#pragma once
 
 #include <string>
 #include <string_view>
@@ -19,5 +18,3 @@ std::string ThisEnclosure();
 std::string WithoutSlurmTasks(std::string_view cgroups);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_HOST_ENCLOSURE_H_

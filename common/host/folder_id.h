@@ -1,7 +1,6 @@
 // Lets a trainer and its daemon check that a path leads both of them to the same folder. The
 // folders may differ if either process runs in a container.
-#ifndef TENSORTAP_COMMON_HOST_FOLDER_ID_H_
-#define TENSORTAP_COMMON_HOST_FOLDER_ID_H_
+#pragma once
 
 #include <string>
 
@@ -18,5 +17,3 @@ v1::FolderId IdentifyFolder(const std::string& path);
 absl::Status CheckSameFolder(const v1::FolderId& theirs, const std::string& dump_path);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_HOST_FOLDER_ID_H_

@@ -1,6 +1,5 @@
 // Identifies processes in a way that stays true on other machines and in other containers.
-#ifndef TENSORTAP_COMMON_HOST_PROCESS_ID_H_
-#define TENSORTAP_COMMON_HOST_PROCESS_ID_H_
+#pragma once
 
 #include <sys/types.h>
 
@@ -35,5 +34,3 @@ std::optional<bool> IsRunning(const v1::ProcessId& process);
 std::chrono::milliseconds ProcessAge(const v1::ProcessId& process);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_HOST_PROCESS_ID_H_

@@ -1,5 +1,4 @@
-#ifndef TENSORTAP_COMMON_LIBC_DESCRIPTOR_LIMIT_H_
-#define TENSORTAP_COMMON_LIBC_DESCRIPTOR_LIMIT_H_
+#pragma once
 
 #include <sys/resource.h>
 
@@ -15,5 +14,3 @@ inline void RaiseDescriptorLimit() {
 }
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_LIBC_DESCRIPTOR_LIMIT_H_

@@ -1,7 +1,6 @@
 // Reads a process's rank from its launcher's variables, which are set before any process group
 // exists.
-#ifndef TENSORTAP_COMMON_LIBC_LAUNCHER_RANK_H_
-#define TENSORTAP_COMMON_LIBC_LAUNCHER_RANK_H_
+#pragma once
 
 #include <charconv>
 #include <cstdint>
@@ -52,5 +51,3 @@ inline IdentityRecord FindLauncherRank() {
 }
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_LIBC_LAUNCHER_RANK_H_

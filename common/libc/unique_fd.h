@@ -1,5 +1,4 @@
-#ifndef TENSORTAP_COMMON_LIBC_UNIQUE_FD_H_
-#define TENSORTAP_COMMON_LIBC_UNIQUE_FD_H_
+#pragma once
 
 #include <unistd.h>
 
@@ -34,5 +33,3 @@ class UniqueFd {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_LIBC_UNIQUE_FD_H_

@@ -1,6 +1,5 @@
 // Parses and prints the network address of a daemon.
-#ifndef TENSORTAP_COMMON_NET_ADDRESS_H_
-#define TENSORTAP_COMMON_NET_ADDRESS_H_
+#pragma once
 
 #include <string>
 #include <string_view>
@@ -28,5 +27,3 @@ struct Address {
 std::string ThisHostName();
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_NET_ADDRESS_H_

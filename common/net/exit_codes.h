@@ -1,6 +1,5 @@
 // The exit statuses that more than one of tensortap's programs must know.
-#ifndef TENSORTAP_COMMON_NET_EXIT_CODES_H_
-#define TENSORTAP_COMMON_NET_EXIT_CODES_H_
+#pragma once
 
 namespace tensortap {
 
@@ -16,5 +15,3 @@ inline constexpr int kExitNotFound = 127;
 inline constexpr int kExitSignalBase = 128;
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_NET_EXIT_CODES_H_

@@ -1,8 +1,7 @@
 // A daemon that is given no credentials makes a token for its loopback ports. It keeps the token in
 // one file for each port, which only its own user can read. That user's clients find the file from
 // the address that they connect to.
-#ifndef TENSORTAP_COMMON_NET_PORT_TOKEN_H_
-#define TENSORTAP_COMMON_NET_PORT_TOKEN_H_
+#pragma once
 
 #include <string>
 #include <vector>
@@ -38,5 +37,3 @@ class PortTokenFiles {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_NET_PORT_TOKEN_H_

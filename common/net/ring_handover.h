@@ -7,8 +7,7 @@
 //
 // A private daemon stays while any such connection is open, and one that has decided to exit gives
 // no token. So a link either has a daemon that will wait for it, or knows to start another.
-#ifndef TENSORTAP_COMMON_NET_RING_HANDOVER_H_
-#define TENSORTAP_COMMON_NET_RING_HANDOVER_H_
+#pragma once
 
 #include <chrono>
 #include <cstdint>
@@ -37,5 +36,3 @@ absl::StatusOr<OfferedRing> ReceiveRing(int connection);
 absl::Status SendRingToken(int connection, RingToken token);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_NET_RING_HANDOVER_H_

@@ -1,8 +1,7 @@
 // Reads and checks tokens, certificates and keys at start-up, so that a bad file gets a clear
 // message instead of a failed connection. Each error begins with `what`, which is the flag or
 // variable that named the file.
-#ifndef TENSORTAP_COMMON_NET_SECRETS_H_
-#define TENSORTAP_COMMON_NET_SECRETS_H_
+#pragma once
 
 #include <string>
 #include <string_view>
@@ -35,5 +34,3 @@ absl::StatusOr<KeyPair> ReadKeyPair(std::string_view certificate_flag, std::stri
                                     std::string_view key_flag, std::string_view key);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_NET_SECRETS_H_

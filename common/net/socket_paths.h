@@ -1,6 +1,5 @@
 // Finds the Unix sockets and lock files through which a daemon and its clients meet.
-#ifndef TENSORTAP_COMMON_NET_SOCKET_PATHS_H_
-#define TENSORTAP_COMMON_NET_SOCKET_PATHS_H_
+#pragma once
 
 #include <string>
 #include <string_view>
@@ -59,5 +58,3 @@ class SocketPaths {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_NET_SOCKET_PATHS_H_

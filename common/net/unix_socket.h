@@ -1,7 +1,6 @@
 // Unix stream sockets between processes of one user, at paths of any length, and the files that
 // lie beside them. Every descriptor is non-blocking and closed on exec.
-#ifndef TENSORTAP_COMMON_NET_UNIX_SOCKET_H_
-#define TENSORTAP_COMMON_NET_UNIX_SOCKET_H_
+#pragma once
 
 #include <string>
 
@@ -26,5 +25,3 @@ absl::StatusOr<UniqueFd> AcceptFrom(int listener);
 absl::StatusOr<UniqueFd> OpenPrivateFile(const std::string& path);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_NET_UNIX_SOCKET_H_

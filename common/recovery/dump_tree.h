@@ -1,6 +1,5 @@
 // Finds the ranks' folders in and below a folder, such as a dump path or one step of it.
-#ifndef TENSORTAP_COMMON_RECOVERY_DUMP_TREE_H_
-#define TENSORTAP_COMMON_RECOVERY_DUMP_TREE_H_
+#pragma once
 
 #include <filesystem>
 #include <string>
@@ -29,5 +28,3 @@ struct DumpTree {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_RECOVERY_DUMP_TREE_H_

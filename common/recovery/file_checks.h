@@ -1,7 +1,6 @@
 // Checks a step's files by reading them back, in bounded memory. The message of an error names the
 // file and says what is wrong with it.
-#ifndef TENSORTAP_COMMON_RECOVERY_FILE_CHECKS_H_
-#define TENSORTAP_COMMON_RECOVERY_FILE_CHECKS_H_
+#pragma once
 
 #include <functional>
 #include <string>
@@ -23,5 +22,3 @@ absl::Status ForEachTensorName(const Folder& folder, const std::string& file_nam
 absl::Status CheckTensorFile(const Folder& tensors, const std::string& name);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_RECOVERY_FILE_CHECKS_H_

@@ -1,7 +1,6 @@
 // Detects whether a power cut may have taken data from a step that was not yet synced, and syncs
 // steps.
-#ifndef TENSORTAP_COMMON_RECOVERY_LOST_WRITES_H_
-#define TENSORTAP_COMMON_RECOVERY_LOST_WRITES_H_
+#pragma once
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -32,5 +31,3 @@ absl::StatusOr<bool> HasFilesWithoutChecksums(const Folder& step);
 absl::Status SyncStep(const Folder& step);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_RECOVERY_LOST_WRITES_H_

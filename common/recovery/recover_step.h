@@ -1,6 +1,5 @@
 // Makes valid files from the journal that a daemon left in a rank's folder.
-#ifndef TENSORTAP_COMMON_RECOVERY_RECOVER_STEP_H_
-#define TENSORTAP_COMMON_RECOVERY_RECOVER_STEP_H_
+#pragma once
 
 #include <cstdint>
 #include <functional>
@@ -42,5 +41,3 @@ bool IsJournalInUse(const Folder& folder);
 absl::StatusOr<Recovery> RecoverStep(const Folder& step, const RecoveryOptions& options);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_RECOVERY_RECOVER_STEP_H_

@@ -1,6 +1,5 @@
 // Checks a rank's folder against its manifest and checksums. It changes nothing.
-#ifndef TENSORTAP_COMMON_RECOVERY_VERIFY_STEP_H_
-#define TENSORTAP_COMMON_RECOVERY_VERIFY_STEP_H_
+#pragma once
 
 #include <cstdint>
 #include <string>
@@ -29,5 +28,3 @@ struct StepVerdict {
 StepVerdict VerifyStep(const Folder& folder);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_RECOVERY_VERIFY_STEP_H_

@@ -2,8 +2,7 @@
 // that are routine for the process. docs/guides/flight.md gives the rules and their reasons.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_CALLS_ANOMALY_WATCH_H_
-#define TENSORTAP_DAEMON_CALLS_ANOMALY_WATCH_H_
+#pragma once
 
 #include <cstdint>
 #include <deque>
@@ -83,5 +82,3 @@ class AnomalyWatch {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_CALLS_ANOMALY_WATCH_H_

@@ -1,7 +1,6 @@
 // Follows the calls of one step, and makes their entries in dump.json, stack.json and
 // construct.json. Records must have passed CheckRecord.
-#ifndef TENSORTAP_DAEMON_CALLS_CALL_RECORDER_H_
-#define TENSORTAP_DAEMON_CALLS_CALL_RECORDER_H_
+#pragma once
 
 #include <array>
 #include <cstddef>
@@ -103,5 +102,3 @@ class CallRecorder {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_CALLS_CALL_RECORDER_H_

@@ -1,7 +1,6 @@
 // Puts the finished entries of one step's "data" into its journal, in the right places, and keeps
 // account of what they lack.
-#ifndef TENSORTAP_DAEMON_CALLS_ENTRY_WRITER_H_
-#define TENSORTAP_DAEMON_CALLS_ENTRY_WRITER_H_
+#pragma once
 
 #include <cstdint>
 #include <optional>
@@ -139,5 +138,3 @@ class EntryWriter {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_CALLS_ENTRY_WRITER_H_

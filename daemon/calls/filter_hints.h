@@ -1,6 +1,5 @@
 // Suggests names to a user whose filter has matched nothing.
-#ifndef TENSORTAP_DAEMON_CALLS_FILTER_HINTS_H_
-#define TENSORTAP_DAEMON_CALLS_FILTER_HINTS_H_
+#pragma once
 
 #include <cstddef>
 #include <string>
@@ -39,5 +38,3 @@ void AnnounceUnmatched(const std::vector<UnmatchedFilter>& unmatched, std::strin
                        std::string_view if_none, Notices& notices);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_CALLS_FILTER_HINTS_H_

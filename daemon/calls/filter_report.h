@@ -1,7 +1,6 @@
 // Finds the entries of `scope`, `list` and `tensor_list` that have matched nothing, and the
 // recorded names that come nearest to them.
-#ifndef TENSORTAP_DAEMON_CALLS_FILTER_REPORT_H_
-#define TENSORTAP_DAEMON_CALLS_FILTER_REPORT_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -54,5 +53,3 @@ class FilterReport {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_CALLS_FILTER_REPORT_H_

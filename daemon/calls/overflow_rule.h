@@ -1,6 +1,5 @@
 // Decides which records the task overflow_check takes for overflows.
-#ifndef TENSORTAP_DAEMON_CALLS_OVERFLOW_RULE_H_
-#define TENSORTAP_DAEMON_CALLS_OVERFLOW_RULE_H_
+#pragma once
 
 #include <string_view>
 
@@ -35,5 +34,3 @@ class MaskFinder {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_CALLS_OVERFLOW_RULE_H_

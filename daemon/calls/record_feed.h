@@ -1,8 +1,7 @@
 // Passes records, as they are written, to whoever is tailing them.
 //
 // Threading: every method may be called from any thread. Offer never waits for a reader.
-#ifndef TENSORTAP_DAEMON_CALLS_RECORD_FEED_H_
-#define TENSORTAP_DAEMON_CALLS_RECORD_FEED_H_
+#pragma once
 
 #include <atomic>
 #include <chrono>
@@ -65,5 +64,3 @@ class RecordFeed {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_CALLS_RECORD_FEED_H_

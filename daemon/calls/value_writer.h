@@ -1,6 +1,5 @@
 // Turns the values of records (proto/abi/records.h) into JSON. They must have passed CheckRecord.
-#ifndef TENSORTAP_DAEMON_CALLS_VALUE_WRITER_H_
-#define TENSORTAP_DAEMON_CALLS_VALUE_WRITER_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -103,5 +102,3 @@ class ValueWriter {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_CALLS_VALUE_WRITER_H_

@@ -1,6 +1,5 @@
 // Applies the monitor's alert rules to its rows, and writes the alerts to anomaly.json.
-#ifndef TENSORTAP_DAEMON_CHECKS_ALERTS_H_
-#define TENSORTAP_DAEMON_CHECKS_ALERTS_H_
+#pragma once
 
 #include <cstdint>
 #include <string>
@@ -59,5 +58,3 @@ absl::Status AddToAnomalyFile(const Folder& root, const AlertPlace& place,
                               const std::vector<Alert>& alerts);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_CHECKS_ALERTS_H_

@@ -1,6 +1,5 @@
 // Writes the files of the training checks, so that a reader never finds half a file or half a line.
-#ifndef TENSORTAP_DAEMON_CHECKS_CHECK_FILES_H_
-#define TENSORTAP_DAEMON_CHECKS_CHECK_FILES_H_
+#pragma once
 
 #include <string>
 #include <string_view>
@@ -28,5 +27,3 @@ std::string ReadTail(const Folder& folder, const std::string& name, std::size_t 
 bool IsPlainName(std::string_view name);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_CHECKS_CHECK_FILES_H_

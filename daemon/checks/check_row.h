@@ -1,8 +1,7 @@
 // Decodes a row that a training check sent. A row is an object whose values are numbers, texts and
 // tensors, alone or in lists. A key that is absent, or whose value has another type, reads as
 // empty.
-#ifndef TENSORTAP_DAEMON_CHECKS_CHECK_ROW_H_
-#define TENSORTAP_DAEMON_CHECKS_CHECK_ROW_H_
+#pragma once
 
 #include <cstdint>
 #include <limits>
@@ -72,5 +71,3 @@ class CheckRow {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_CHECKS_CHECK_ROW_H_

@@ -3,8 +3,7 @@
 // sink lists in missing.csv.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_CHECKS_CHECK_SINK_H_
-#define TENSORTAP_DAEMON_CHECKS_CHECK_SINK_H_
+#pragma once
 
 #include <cstdint>
 #include <functional>
@@ -91,5 +90,3 @@ class CheckSink {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_CHECKS_CHECK_SINK_H_

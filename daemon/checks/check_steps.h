@@ -1,8 +1,7 @@
 // Records the steps of the monitor and of the gradient probe, which write tables and make no dump.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_CHECKS_CHECK_STEPS_H_
-#define TENSORTAP_DAEMON_CHECKS_CHECK_STEPS_H_
+#pragma once
 
 #include <memory>
 #include <optional>
@@ -34,5 +33,3 @@ class CheckSteps final : public SessionListener {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_CHECKS_CHECK_STEPS_H_

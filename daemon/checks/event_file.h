@@ -1,6 +1,5 @@
 // Writes a TensorBoard event file, with one event for each step.
-#ifndef TENSORTAP_DAEMON_CHECKS_EVENT_FILE_H_
-#define TENSORTAP_DAEMON_CHECKS_EVENT_FILE_H_
+#pragma once
 
 #include <cstdint>
 #include <memory>
@@ -37,5 +36,3 @@ class EventFile {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_CHECKS_EVENT_FILE_H_

@@ -9,8 +9,7 @@
 //   nudge, origin      The same two, of the input that was altered.
 //   rounding, factor   The result's epsilon, and by how much a call may amplify a change.
 //   bias, bias_limit   The mean signed error, and its limit.
-#ifndef TENSORTAP_DAEMON_CHECKS_FRAGILE_CALLS_H_
-#define TENSORTAP_DAEMON_CHECKS_FRAGILE_CALLS_H_
+#pragma once
 
 #include <algorithm>
 #include <cstdint>
@@ -42,5 +41,3 @@ class FragileCalls {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_CHECKS_FRAGILE_CALLS_H_

@@ -3,8 +3,7 @@
 // The trainer's row has "kind" (which names the CSV file), "name", "suffix" (the end of the tag),
 // "chunk" and "tensor". It may also have "micro_step", "merges", and "small", which is a tensor of
 // booleans that says whether each element is below eps.
-#ifndef TENSORTAP_DAEMON_CHECKS_MONITOR_ROW_H_
-#define TENSORTAP_DAEMON_CHECKS_MONITOR_ROW_H_
+#pragma once
 
 #include <cstdint>
 #include <optional>
@@ -41,5 +40,3 @@ struct MonitorRow {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_CHECKS_MONITOR_ROW_H_

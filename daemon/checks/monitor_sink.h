@@ -6,8 +6,7 @@
 //   histogram  "chunk", "name", "suffix", and "counts" of equal bins from -1 to 1.
 //   stack      "name" and "text", for stack_info.csv.
 //   structure  "text", for module_struct.json.
-#ifndef TENSORTAP_DAEMON_CHECKS_MONITOR_SINK_H_
-#define TENSORTAP_DAEMON_CHECKS_MONITOR_SINK_H_
+#pragma once
 
 #include <algorithm>
 #include <cstdint>
@@ -68,5 +67,3 @@ class MonitorSink final : public CheckSink {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_CHECKS_MONITOR_SINK_H_

@@ -3,8 +3,7 @@
 // Each row has "name" and "gradient". At levels L1 and L2 it also has "signs", whose elements are
 // saved. At L2 it also has "zeros" and "at_most". The latter holds a tensor of booleans for each
 // bound, and one more for infinity.
-#ifndef TENSORTAP_DAEMON_CHECKS_PROBE_SINK_H_
-#define TENSORTAP_DAEMON_CHECKS_PROBE_SINK_H_
+#pragma once
 
 #include <cstdint>
 #include <string>
@@ -41,5 +40,3 @@ class ProbeSink final : public CheckSink {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_CHECKS_PROBE_SINK_H_

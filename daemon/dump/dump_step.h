@@ -3,8 +3,7 @@
 // formatting.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_DUMP_DUMP_STEP_H_
-#define TENSORTAP_DAEMON_DUMP_DUMP_STEP_H_
+#pragma once
 
 #include <array>
 #include <cstdint>
@@ -73,5 +72,3 @@ class DumpStep : public StepSink {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_DUMP_DUMP_STEP_H_

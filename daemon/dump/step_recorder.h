@@ -4,8 +4,7 @@
 // daemon/ring/record_check.cc.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_DUMP_STEP_RECORDER_H_
-#define TENSORTAP_DAEMON_DUMP_STEP_RECORDER_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -127,5 +126,3 @@ class StepRecorder {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_DUMP_STEP_RECORDER_H_

@@ -6,8 +6,7 @@
 // ordinary way. Held steps are not saved for a takeover.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_FLIGHT_FLIGHT_RECORDER_H_
-#define TENSORTAP_DAEMON_FLIGHT_FLIGHT_RECORDER_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -88,5 +87,3 @@ class FlightRecorder final : public SessionListener {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_FLIGHT_FLIGHT_RECORDER_H_

@@ -1,8 +1,7 @@
 // The last steps of one process under the task flight, held in memory until they are wanted.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_FLIGHT_FLIGHT_WINDOW_H_
-#define TENSORTAP_DAEMON_FLIGHT_FLIGHT_WINDOW_H_
+#pragma once
 
 #include <chrono>
 #include <cstdint>
@@ -65,5 +64,3 @@ class HangWatch {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_FLIGHT_FLIGHT_WINDOW_H_

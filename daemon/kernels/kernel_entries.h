@@ -4,8 +4,7 @@
 // depend on how their chunks interleave.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_KERNELS_KERNEL_ENTRIES_H_
-#define TENSORTAP_DAEMON_KERNELS_KERNEL_ENTRIES_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -112,5 +111,3 @@ class KernelEntries {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_KERNELS_KERNEL_ENTRIES_H_

@@ -2,8 +2,7 @@
 // none.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_KERNELS_KERNEL_FILTER_H_
-#define TENSORTAP_DAEMON_KERNELS_KERNEL_FILTER_H_
+#pragma once
 
 #include <cstddef>
 #include <set>
@@ -56,5 +55,3 @@ class KernelFilter {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_KERNELS_KERNEL_FILTER_H_

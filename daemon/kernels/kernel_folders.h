@@ -3,8 +3,7 @@
 // function says otherwise.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_KERNELS_KERNEL_FOLDERS_H_
-#define TENSORTAP_DAEMON_KERNELS_KERNEL_FOLDERS_H_
+#pragma once
 
 #include <cstdint>
 #include <optional>
@@ -73,5 +72,3 @@ class KernelFolders {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_KERNELS_KERNEL_FOLDERS_H_

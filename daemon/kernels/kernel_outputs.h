@@ -4,8 +4,7 @@
 // Failures to write are counted rather than returned, since the ring must be drained regardless.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_KERNELS_KERNEL_OUTPUTS_H_
-#define TENSORTAP_DAEMON_KERNELS_KERNEL_OUTPUTS_H_
+#pragma once
 
 #include <cstdint>
 #include <map>
@@ -85,5 +84,3 @@ class KernelOutputs {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_KERNELS_KERNEL_OUTPUTS_H_

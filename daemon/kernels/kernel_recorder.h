@@ -2,8 +2,7 @@
 // once it is whole. Whatever is wrong with a file concerns that file alone.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_KERNELS_KERNEL_RECORDER_H_
-#define TENSORTAP_DAEMON_KERNELS_KERNEL_RECORDER_H_
+#pragma once
 
 #include <array>
 #include <cstddef>
@@ -112,5 +111,3 @@ class KernelRecorder {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_KERNELS_KERNEL_RECORDER_H_

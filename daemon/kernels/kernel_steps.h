@@ -4,8 +4,7 @@
 // while, and its files are written again when more has come.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_KERNELS_KERNEL_STEPS_H_
-#define TENSORTAP_DAEMON_KERNELS_KERNEL_STEPS_H_
+#pragma once
 
 #include <chrono>
 #include <cstdint>
@@ -80,5 +79,3 @@ class KernelSteps final : public SessionListener {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_KERNELS_KERNEL_STEPS_H_

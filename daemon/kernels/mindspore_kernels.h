@@ -8,8 +8,7 @@
 //   kernel_kbyk_dump.json                     what the dumper was asked for
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_KERNELS_MINDSPORE_KERNELS_H_
-#define TENSORTAP_DAEMON_KERNELS_MINDSPORE_KERNELS_H_
+#pragma once
 
 #include <cstdint>
 #include <map>
@@ -74,5 +73,3 @@ class MindSporeKernels {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_KERNELS_MINDSPORE_KERNELS_H_

@@ -2,8 +2,7 @@
 // small, and go to hidden files otherwise.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_KERNELS_SPOOL_H_
-#define TENSORTAP_DAEMON_KERNELS_SPOOL_H_
+#pragma once
 
 #include <array>
 #include <cstddef>
@@ -67,5 +66,3 @@ class Spool {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_KERNELS_SPOOL_H_

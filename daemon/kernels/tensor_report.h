@@ -1,6 +1,5 @@
 // One tensor of a kernel, as dump.json and statistic.csv give it.
-#ifndef TENSORTAP_DAEMON_KERNELS_TENSOR_REPORT_H_
-#define TENSORTAP_DAEMON_KERNELS_TENSOR_REPORT_H_
+#pragma once
 
 #include <array>
 #include <cstdint>
@@ -55,5 +54,3 @@ std::string FormatMindSporeRow(const adump::DumpName& kernel, const TensorReport
                                const v1::Config& config);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_KERNELS_TENSOR_REPORT_H_

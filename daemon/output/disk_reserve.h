@@ -6,8 +6,7 @@
 // noticed then.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_OUTPUT_DISK_RESERVE_H_
-#define TENSORTAP_DAEMON_OUTPUT_DISK_RESERVE_H_
+#pragma once
 
 #include <sys/types.h>
 
@@ -96,5 +95,3 @@ class DiskReserve {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_OUTPUT_DISK_RESERVE_H_

@@ -2,8 +2,7 @@
 // run is never split, even across machines and without file locks. run_enrollment.h says how.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_OUTPUT_DUMP_ROOT_H_
-#define TENSORTAP_DAEMON_OUTPUT_DUMP_ROOT_H_
+#pragma once
 
 #include <chrono>
 #include <cstdint>
@@ -115,5 +114,3 @@ class DumpRoot {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_OUTPUT_DUMP_ROOT_H_

@@ -1,7 +1,6 @@
 // Moves an earlier run's dump out of the way, and leaves whatever else shares its folder, such as
 // checkpoints.
-#ifndef TENSORTAP_DAEMON_OUTPUT_EARLIER_RUN_H_
-#define TENSORTAP_DAEMON_OUTPUT_EARLIER_RUN_H_
+#pragma once
 
 #include <functional>
 #include <string_view>
@@ -26,5 +25,3 @@ absl::Status MoveEarlierRunAside(const Folder& dump, const RunFolder& run, Notic
                                  const std::function<void()>& keep_alive);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_OUTPUT_EARLIER_RUN_H_

@@ -1,8 +1,7 @@
 // The messages for one trainer's user, and the problem that `tensortap status` shows for it.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_OUTPUT_NOTICES_H_
-#define TENSORTAP_DAEMON_OUTPUT_NOTICES_H_
+#pragma once
 
 #include <functional>
 #include <string>
@@ -54,5 +53,3 @@ class Notices {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_OUTPUT_NOTICES_H_

@@ -4,8 +4,7 @@
 // Only --keep-steps deletes anything, and only folders that this producer made.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_OUTPUT_OUTPUT_BUDGET_H_
-#define TENSORTAP_DAEMON_OUTPUT_OUTPUT_BUDGET_H_
+#pragma once
 
 #include <cstdint>
 #include <functional>
@@ -86,5 +85,3 @@ class OutputBudget {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_OUTPUT_OUTPUT_BUDGET_H_

@@ -3,8 +3,7 @@
 // The process joins a run if that run lacks its rank, was launched in the same way, and was alive
 // when the process started. Otherwise it begins a new run. A new run gets the dump path itself if
 // all runs there are over, and else a folder in diverted/.
-#ifndef TENSORTAP_DAEMON_OUTPUT_RUN_ENROLLMENT_H_
-#define TENSORTAP_DAEMON_OUTPUT_RUN_ENROLLMENT_H_
+#pragma once
 
 #include <cstdint>
 #include <functional>
@@ -41,5 +40,3 @@ absl::StatusOr<RunFolder> Enroll(const Folder& dump, const JoiningProcess& proce
                                  Notices& notices, const std::function<void()>& keep_alive);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_OUTPUT_RUN_ENROLLMENT_H_

@@ -3,8 +3,7 @@
 // killed.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_OUTPUT_RUN_MEMBERSHIP_H_
-#define TENSORTAP_DAEMON_OUTPUT_RUN_MEMBERSHIP_H_
+#pragma once
 
 #include <condition_variable>
 #include <memory>
@@ -50,5 +49,3 @@ class RunMembership {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_OUTPUT_RUN_MEMBERSHIP_H_

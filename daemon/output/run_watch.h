@@ -2,8 +2,7 @@
 //
 // A process of this machine is looked up in /proc. Any other is judged by whether its heartbeat
 // goes on, so no two clocks are compared.
-#ifndef TENSORTAP_DAEMON_OUTPUT_RUN_WATCH_H_
-#define TENSORTAP_DAEMON_OUTPUT_RUN_WATCH_H_
+#pragma once
 
 #include <chrono>
 #include <cstdint>
@@ -42,5 +41,3 @@ class RunWatch {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_OUTPUT_RUN_WATCH_H_

@@ -3,8 +3,7 @@
 // Whatever fails is tried again by the next Publish, making the folder included.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_OUTPUT_STEP_OUTPUT_H_
-#define TENSORTAP_DAEMON_OUTPUT_STEP_OUTPUT_H_
+#pragma once
 
 #include <cstdint>
 #include <functional>
@@ -132,5 +131,3 @@ class StepOutput {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_OUTPUT_STEP_OUTPUT_H_

@@ -5,8 +5,7 @@
 // walking through its dump.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_OUTPUT_STEP_SYNCER_H_
-#define TENSORTAP_DAEMON_OUTPUT_STEP_SYNCER_H_
+#pragma once
 
 #include <chrono>
 #include <cstdint>
@@ -76,5 +75,3 @@ class StepSyncer {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_OUTPUT_STEP_SYNCER_H_

@@ -2,8 +2,7 @@
 // errors. Every kind of step goes through it, so all kinds obey the same limits.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_OUTPUT_STORAGE_H_
-#define TENSORTAP_DAEMON_OUTPUT_STORAGE_H_
+#pragma once
 
 #include <chrono>
 #include <memory>
@@ -77,5 +76,3 @@ class Storage {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_OUTPUT_STORAGE_H_

@@ -3,8 +3,7 @@
 // Requests that come while the disk is busy are merged, so a slow disk gets fewer and larger ones.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_OUTPUT_SYNC_THREAD_H_
-#define TENSORTAP_DAEMON_OUTPUT_SYNC_THREAD_H_
+#pragma once
 
 #include <chrono>
 #include <condition_variable>
@@ -56,5 +55,3 @@ class SyncThread {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_OUTPUT_SYNC_THREAD_H_

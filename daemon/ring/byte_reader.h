@@ -1,7 +1,6 @@
 // Takes fields from the front of untrusted bytes. Reading past the end gives zeros and empty texts,
 // and is remembered, so a caller may check once after several reads.
-#ifndef TENSORTAP_DAEMON_RING_BYTE_READER_H_
-#define TENSORTAP_DAEMON_RING_BYTE_READER_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -55,5 +54,3 @@ class ByteReader {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_RING_BYTE_READER_H_

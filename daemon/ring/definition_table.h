@@ -1,8 +1,7 @@
 // The names, frames and stacks that a ring has defined, ready to be written as JSON.
 //
 // Only the Add functions accept untrusted input. The others must be given ids that are defined.
-#ifndef TENSORTAP_DAEMON_RING_DEFINITION_TABLE_H_
-#define TENSORTAP_DAEMON_RING_DEFINITION_TABLE_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -55,5 +54,3 @@ class DefinitionTable {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_RING_DEFINITION_TABLE_H_

@@ -1,7 +1,6 @@
 // Holds records back until the statistics that a device is still computing for them have arrived.
 // All later records wait behind such a record, so that their order is kept.
-#ifndef TENSORTAP_DAEMON_RING_DEVICE_QUEUE_H_
-#define TENSORTAP_DAEMON_RING_DEVICE_QUEUE_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -50,5 +49,3 @@ class DeviceQueue {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_RING_DEVICE_QUEUE_H_

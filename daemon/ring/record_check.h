@@ -1,7 +1,6 @@
 // Checks a record that carries values before anything acts on it. So a bad one changes nothing, and
 // the code that formats the good ones needs no error paths.
-#ifndef TENSORTAP_DAEMON_RING_RECORD_CHECK_H_
-#define TENSORTAP_DAEMON_RING_RECORD_CHECK_H_
+#pragma once
 
 #include <cstdint>
 #include <limits>
@@ -25,5 +24,3 @@ absl::StatusOr<TicketRange> CheckRecord(RecordKind kind, std::string_view bytes,
                                         const DefinitionTable& definitions);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_RING_RECORD_CHECK_H_

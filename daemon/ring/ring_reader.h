@@ -3,8 +3,7 @@
 // Ownership: holds the mapping until destroyed.
 // Threading: one caller at a time, but any may use header() and fill(). The producer can change the
 // memory at any moment, so records are copied out before they are looked at.
-#ifndef TENSORTAP_DAEMON_RING_RING_READER_H_
-#define TENSORTAP_DAEMON_RING_RING_READER_H_
+#pragma once
 
 #include <array>
 #include <cstddef>
@@ -93,5 +92,3 @@ class RingReader {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_RING_RING_READER_H_

@@ -1,7 +1,6 @@
 // Decides who may do what over the network. The Unix socket needs none of this: only the daemon's
 // own user gets through it, and may do everything.
-#ifndef TENSORTAP_DAEMON_SERVICE_ACCESS_H_
-#define TENSORTAP_DAEMON_SERVICE_ACCESS_H_
+#pragma once
 
 #include <cstdint>
 #include <span>
@@ -57,5 +56,3 @@ struct AccessPolicy {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_SERVICE_ACCESS_H_

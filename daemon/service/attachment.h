@@ -2,8 +2,7 @@
 // independent of gRPC.
 //
 // Threading: every method may be called from any thread, but Take from one at a time.
-#ifndef TENSORTAP_DAEMON_SERVICE_ATTACHMENT_H_
-#define TENSORTAP_DAEMON_SERVICE_ATTACHMENT_H_
+#pragma once
 
 #include <atomic>
 #include <cstddef>
@@ -88,5 +87,3 @@ class Attachment {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_SERVICE_ATTACHMENT_H_

@@ -2,8 +2,7 @@
 //
 // Threading: every method may be called from any thread. The lock is never held while an attachment
 // works, so a slow one delays no other.
-#ifndef TENSORTAP_DAEMON_SERVICE_ATTACHMENT_REGISTRY_H_
-#define TENSORTAP_DAEMON_SERVICE_ATTACHMENT_REGISTRY_H_
+#pragma once
 
 #include <chrono>
 #include <cstddef>
@@ -65,5 +64,3 @@ class AttachmentRegistry {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_SERVICE_ATTACHMENT_REGISTRY_H_

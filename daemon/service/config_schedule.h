@@ -1,8 +1,7 @@
 // Tracks which config is in which slot of one trainer's gate board (proto/abi/gate.h).
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_SERVICE_CONFIG_SCHEDULE_H_
-#define TENSORTAP_DAEMON_SERVICE_CONFIG_SCHEDULE_H_
+#pragma once
 
 #include <array>
 #include <cstddef>
@@ -48,5 +47,3 @@ class ConfigSchedule {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_SERVICE_CONFIG_SCHEDULE_H_

@@ -1,6 +1,5 @@
 // A Daemon is a running tensortapd. It owns the sockets, and the loop that accepts clients.
-#ifndef TENSORTAP_DAEMON_SERVICE_DAEMON_H_
-#define TENSORTAP_DAEMON_SERVICE_DAEMON_H_
+#pragma once
 
 #include <chrono>
 #include <cstdint>
@@ -69,5 +68,3 @@ class Daemon {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_SERVICE_DAEMON_H_

@@ -2,8 +2,7 @@
 // this node and on the peers.
 //
 // Threading: every method may be called from any thread, and may take many seconds.
-#ifndef TENSORTAP_DAEMON_SERVICE_FLIGHT_RELAY_H_
-#define TENSORTAP_DAEMON_SERVICE_FLIGHT_RELAY_H_
+#pragma once
 
 #include <chrono>
 #include <map>
@@ -59,5 +58,3 @@ class FlightRelay {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_SERVICE_FLIGHT_RELAY_H_

@@ -5,8 +5,7 @@
 // once.
 //
 // Threading: every method may be called from any thread.
-#ifndef TENSORTAP_DAEMON_SERVICE_GATE_SWITCH_H_
-#define TENSORTAP_DAEMON_SERVICE_GATE_SWITCH_H_
+#pragma once
 
 #include <chrono>
 #include <condition_variable>
@@ -72,5 +71,3 @@ class GateSwitch {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_SERVICE_GATE_SWITCH_H_

@@ -1,6 +1,5 @@
 // Implements Arm and Decide of proto/rpc/daemon.proto for this daemon's processes of one job.
-#ifndef TENSORTAP_DAEMON_SERVICE_JOB_CONTROL_H_
-#define TENSORTAP_DAEMON_SERVICE_JOB_CONTROL_H_
+#pragma once
 
 #include "absl/status/statusor.h"
 #include "daemon/service/attachment_registry.h"
@@ -14,5 +13,3 @@ absl::StatusOr<v1::SwitchReply> DecideJob(const AttachmentRegistry& registry,
                                           const v1::DecideRequest& request);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_SERVICE_JOB_CONTROL_H_

@@ -2,8 +2,7 @@
 // that each entry is one line.
 //
 // Threading: call StartLog before any other thread starts. The rest may be called from any thread.
-#ifndef TENSORTAP_DAEMON_SERVICE_LOG_H_
-#define TENSORTAP_DAEMON_SERVICE_LOG_H_
+#pragma once
 
 #include <cstdint>
 #include <initializer_list>
@@ -32,5 +31,3 @@ void LogInfo(std::string_view event, std::string_view message, LogFields fields 
 void LogWarning(std::string_view event, std::string_view message, LogFields fields = {});
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_SERVICE_LOG_H_

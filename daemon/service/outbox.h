@@ -1,8 +1,7 @@
 // Queues the events for one link, so that a link that doesn't read them blocks nobody.
 //
 // Threading: every method may be called from any thread. Only Take blocks.
-#ifndef TENSORTAP_DAEMON_SERVICE_OUTBOX_H_
-#define TENSORTAP_DAEMON_SERVICE_OUTBOX_H_
+#pragma once
 
 #include <condition_variable>
 #include <cstddef>
@@ -40,5 +39,3 @@ class Outbox {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_SERVICE_OUTBOX_H_

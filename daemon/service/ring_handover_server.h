@@ -2,8 +2,7 @@
 // claims it.
 //
 // Threading: Claim may be called from any thread, and the rest from one.
-#ifndef TENSORTAP_DAEMON_SERVICE_RING_HANDOVER_SERVER_H_
-#define TENSORTAP_DAEMON_SERVICE_RING_HANDOVER_SERVER_H_
+#pragma once
 
 #include <map>
 #include <mutex>
@@ -44,5 +43,3 @@ class RingHandoverServer {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_SERVICE_RING_HANDOVER_SERVER_H_

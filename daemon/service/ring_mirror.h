@@ -3,8 +3,7 @@
 // files.
 //
 // Threading: one caller at a time. `on_progress` runs on a thread that the mirror owns.
-#ifndef TENSORTAP_DAEMON_SERVICE_RING_MIRROR_H_
-#define TENSORTAP_DAEMON_SERVICE_RING_MIRROR_H_
+#pragma once
 
 #include <cstdint>
 #include <functional>
@@ -46,5 +45,3 @@ class RingMirror {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_SERVICE_RING_MIRROR_H_

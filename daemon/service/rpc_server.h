@@ -2,8 +2,7 @@
 //
 // Ownership: what the context points to must outlive the server. Destruction gives links a moment
 // to receive their last events, cancels what is left, and waits for the attachments to finish.
-#ifndef TENSORTAP_DAEMON_SERVICE_RPC_SERVER_H_
-#define TENSORTAP_DAEMON_SERVICE_RPC_SERVER_H_
+#pragma once
 
 #include <memory>
 
@@ -55,5 +54,3 @@ class RpcServer {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_SERVICE_RPC_SERVER_H_

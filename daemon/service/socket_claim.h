@@ -1,8 +1,7 @@
 // Holds the lock that lets one daemon at a time serve a socket, and that daemon's two listeners.
 //
 // Ownership: destruction removes the sockets' files and then releases the lock.
-#ifndef TENSORTAP_DAEMON_SERVICE_SOCKET_CLAIM_H_
-#define TENSORTAP_DAEMON_SERVICE_SOCKET_CLAIM_H_
+#pragma once
 
 #include <chrono>
 #include <memory>
@@ -37,5 +36,3 @@ class SocketClaim {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_SERVICE_SOCKET_CLAIM_H_

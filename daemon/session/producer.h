@@ -1,8 +1,7 @@
 // One attached trainer: its ring, the thread that drains the ring, and the files that result.
 //
 // Threading: every method may be called from any thread.
-#ifndef TENSORTAP_DAEMON_SESSION_PRODUCER_H_
-#define TENSORTAP_DAEMON_SESSION_PRODUCER_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -49,5 +48,3 @@ class Producer {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_SESSION_PRODUCER_H_

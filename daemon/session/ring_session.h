@@ -2,8 +2,7 @@
 // trainer's stop() and step(). It knows no kind of output; daemon/session/step_factory.h does.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_SESSION_RING_SESSION_H_
-#define TENSORTAP_DAEMON_SESSION_RING_SESSION_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -67,5 +66,3 @@ class RingSession {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_SESSION_RING_SESSION_H_

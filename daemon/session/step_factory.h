@@ -2,8 +2,7 @@
 // knows every kind of output, so a new kind is added here.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_SESSION_STEP_FACTORY_H_
-#define TENSORTAP_DAEMON_SESSION_STEP_FACTORY_H_
+#pragma once
 
 #include <cstdint>
 #include <memory>
@@ -55,5 +54,3 @@ class StepFactory {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_SESSION_STEP_FACTORY_H_

@@ -2,8 +2,7 @@
 // has a number, its generation, that the trainer names when it starts a step.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_STEP_ACTIVE_CONFIG_H_
-#define TENSORTAP_DAEMON_STEP_ACTIVE_CONFIG_H_
+#pragma once
 
 #include <cstdint>
 #include <map>
@@ -74,5 +73,3 @@ class ActiveConfig {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_STEP_ACTIVE_CONFIG_H_

@@ -2,8 +2,7 @@
 //
 // Threading: every method may be called from any thread. Only Add, AnnounceLeaving and Close wait
 // for the disk.
-#ifndef TENSORTAP_DAEMON_STEP_CONFIG_REGISTRY_H_
-#define TENSORTAP_DAEMON_STEP_CONFIG_REGISTRY_H_
+#pragma once
 
 #include <cstdint>
 #include <deque>
@@ -61,5 +60,3 @@ class ConfigRegistry {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_STEP_CONFIG_REGISTRY_H_

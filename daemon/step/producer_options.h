@@ -1,6 +1,5 @@
 // What the daemon knows about a trainer when the trainer attaches.
-#ifndef TENSORTAP_DAEMON_STEP_PRODUCER_OPTIONS_H_
-#define TENSORTAP_DAEMON_STEP_PRODUCER_OPTIONS_H_
+#pragma once
 
 #include <cstdint>
 #include <functional>
@@ -46,5 +45,3 @@ inline std::string JobName(const v1::Trainer& trainer, bool has_rank) {
 }
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_STEP_PRODUCER_OPTIONS_H_

@@ -2,8 +2,7 @@
 // one step to the next.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_STEP_RUN_STATE_H_
-#define TENSORTAP_DAEMON_STEP_RUN_STATE_H_
+#pragma once
 
 #include <array>
 #include <cstddef>
@@ -58,5 +57,3 @@ struct RunState {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_STEP_RUN_STATE_H_

@@ -1,8 +1,7 @@
 // Describes what a config's filters select. The two warnings are for a user whose `rank` or `step`
 // can't give what they expect. Only one rank of a job gives each warning. The text is empty on the
 // other ranks, and when all is well.
-#ifndef TENSORTAP_DAEMON_STEP_SELECTION_REPORT_H_
-#define TENSORTAP_DAEMON_STEP_SELECTION_REPORT_H_
+#pragma once
 
 #include <cstdint>
 #include <string>
@@ -22,5 +21,3 @@ std::string DescribeUnreachedSteps(const v1::Config& config, IdentityRecord iden
 std::string FiltersAsJson(const v1::Config& config, std::uint64_t keep_steps);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_STEP_SELECTION_REPORT_H_

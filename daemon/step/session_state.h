@@ -1,8 +1,7 @@
 // The parts of one trainer's session that every kind of step may use.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_STEP_SESSION_STATE_H_
-#define TENSORTAP_DAEMON_STEP_SESSION_STATE_H_
+#pragma once
 
 #include <functional>
 #include <memory>
@@ -67,5 +66,3 @@ struct SessionState {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_STEP_SESSION_STATE_H_

@@ -1,8 +1,7 @@
 // A session's latest status, which other threads can read without waiting for the session.
 //
 // Threading: every method may be called from any thread.
-#ifndef TENSORTAP_DAEMON_STEP_STATUS_BOARD_H_
-#define TENSORTAP_DAEMON_STEP_STATUS_BOARD_H_
+#pragma once
 
 #include <cstddef>
 #include <deque>
@@ -50,5 +49,3 @@ class StatusBoard {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_STEP_STATUS_BOARD_H_

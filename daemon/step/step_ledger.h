@@ -2,8 +2,7 @@
 // left out, and what the current one has lost.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_STEP_STEP_LEDGER_H_
-#define TENSORTAP_DAEMON_STEP_STEP_LEDGER_H_
+#pragma once
 
 #include <algorithm>
 #include <cstdint>
@@ -84,5 +83,3 @@ class StepLedger {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_STEP_STEP_LEDGER_H_

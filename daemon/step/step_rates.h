@@ -1,8 +1,7 @@
 // Works out how fast a trainer is going, from samples of its step number and its count of records.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_STEP_STEP_RATES_H_
-#define TENSORTAP_DAEMON_STEP_STEP_RATES_H_
+#pragma once
 
 #include <chrono>
 #include <cstdint>
@@ -35,5 +34,3 @@ class StepRates {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_STEP_STEP_RATES_H_

@@ -5,8 +5,7 @@
 // in a SessionListener.
 //
 // Threading: every call comes from the session's thread.
-#ifndef TENSORTAP_DAEMON_STEP_STEP_SINK_H_
-#define TENSORTAP_DAEMON_STEP_STEP_SINK_H_
+#pragma once
 
 #include <array>
 #include <cstdint>
@@ -119,5 +118,3 @@ class SessionListener {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_STEP_STEP_SINK_H_

@@ -11,8 +11,7 @@
 //  3. Like the ring, it is untrusted: replayed records pass the same checks.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_TAKEOVER_REPLAY_LOG_H_
-#define TENSORTAP_DAEMON_TAKEOVER_REPLAY_LOG_H_
+#pragma once
 
 #include <cstdint>
 #include <functional>
@@ -123,5 +122,3 @@ class ReplayLog {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_TAKEOVER_REPLAY_LOG_H_

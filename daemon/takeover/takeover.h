@@ -5,8 +5,7 @@
 // records through the usual code, so no step has to save its own state.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_DAEMON_TAKEOVER_TAKEOVER_H_
-#define TENSORTAP_DAEMON_TAKEOVER_TAKEOVER_H_
+#pragma once
 
 #include <functional>
 #include <memory>
@@ -61,5 +60,3 @@ class Takeover final : public SessionListener {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_TAKEOVER_TAKEOVER_H_

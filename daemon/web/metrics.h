@@ -1,7 +1,6 @@
 // Formats a daemon's status in Prometheus's text format. docs/reference/daemon.md lists the
 // metrics.
-#ifndef TENSORTAP_DAEMON_WEB_METRICS_H_
-#define TENSORTAP_DAEMON_WEB_METRICS_H_
+#pragma once
 
 #include <string>
 
@@ -13,5 +12,3 @@ namespace tensortap {
 std::string FormatMetrics(const v1::StatusReply& status);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_WEB_METRICS_H_

@@ -2,8 +2,7 @@
 // library, and no request changes anything.
 //
 // Threading: Answer may be called from any thread.
-#ifndef TENSORTAP_DAEMON_WEB_SITE_H_
-#define TENSORTAP_DAEMON_WEB_SITE_H_
+#pragma once
 
 #include <chrono>
 #include <cstddef>
@@ -65,5 +64,3 @@ class Site {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_WEB_SITE_H_

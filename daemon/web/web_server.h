@@ -1,7 +1,6 @@
 // Serves a Site over HTTP or HTTPS until it is destroyed. The class is abstract so that only one
 // file includes httplib's header.
-#ifndef TENSORTAP_DAEMON_WEB_WEB_SERVER_H_
-#define TENSORTAP_DAEMON_WEB_WEB_SERVER_H_
+#pragma once
 
 #include <memory>
 
@@ -23,5 +22,3 @@ class WebServer {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_DAEMON_WEB_WEB_SERVER_H_

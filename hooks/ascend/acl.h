@@ -1,6 +1,5 @@
 // Declares the part of CANN's ACL that dumps kernels, so that building needs no CANN.
-#ifndef TENSORTAP_HOOKS_ASCEND_ACL_H_
-#define TENSORTAP_HOOKS_ASCEND_ACL_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -52,5 +51,3 @@ struct Acl {
 std::string DescribeFailure(std::string_view function, int error);
 
 }  // namespace tensortap::ascend
-
-#endif  // TENSORTAP_HOOKS_ASCEND_ACL_H_

@@ -1,6 +1,5 @@
 /* Finds functions in the CANN libraries that the process has loaded, without loading any. */
-#ifndef TENSORTAP_HOOKS_ASCEND_ACL_LOOKUP_H_
-#define TENSORTAP_HOOKS_ASCEND_ACL_LOOKUP_H_
+#pragma once
 
 #include <stdbool.h>
 
@@ -18,5 +17,3 @@ void* FindAclFunction(const char* name);
 #ifdef __cplusplus
 }
 #endif
-
-#endif /* TENSORTAP_HOOKS_ASCEND_ACL_LOOKUP_H_ */

@@ -6,8 +6,7 @@
 //
 // Threading: the callback takes no lock, so closing a window, which joins that thread, can't
 // deadlock.
-#ifndef TENSORTAP_HOOKS_ASCEND_CHUNK_ROUTER_H_
-#define TENSORTAP_HOOKS_ASCEND_CHUNK_ROUTER_H_
+#pragma once
 
 #include <atomic>
 #include <cstdint>
@@ -40,5 +39,3 @@ std::int32_t OnChunk(const AclChunk* chunk, std::int32_t length) noexcept;
 void AwaitLateChunks();
 
 }  // namespace tensortap::ascend
-
-#endif  // TENSORTAP_HOOKS_ASCEND_CHUNK_ROUTER_H_

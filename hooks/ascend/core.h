@@ -2,8 +2,7 @@
 // step, and which caller marks the steps.
 //
 // Threading: only one thread may call at a time, so entry_points.cc holds a lock.
-#ifndef TENSORTAP_HOOKS_ASCEND_CORE_H_
-#define TENSORTAP_HOOKS_ASCEND_CORE_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -94,5 +93,3 @@ class Core {
 };
 
 }  // namespace tensortap::ascend
-
-#endif  // TENSORTAP_HOOKS_ASCEND_CORE_H_

@@ -1,6 +1,5 @@
 // Describes what the runtime is asked to dump, and writes that as an acl.json.
-#ifndef TENSORTAP_HOOKS_ASCEND_DUMP_CONFIG_H_
-#define TENSORTAP_HOOKS_ASCEND_DUMP_CONFIG_H_
+#pragma once
 
 #include <cstdint>
 #include <optional>
@@ -36,5 +35,3 @@ struct DumpConfig {
 std::string SelectedIterations(const SessionCalls& calls, std::int64_t first_step);
 
 }  // namespace tensortap::ascend
-
-#endif  // TENSORTAP_HOOKS_ASCEND_DUMP_CONFIG_H_

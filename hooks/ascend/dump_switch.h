@@ -1,8 +1,7 @@
 // Opens and closes the runtime's dump as needed, without disturbing the host program's own dump.
 //
 // Threading: only one thread may call at a time.
-#ifndef TENSORTAP_HOOKS_ASCEND_DUMP_SWITCH_H_
-#define TENSORTAP_HOOKS_ASCEND_DUMP_SWITCH_H_
+#pragma once
 
 #include <optional>
 
@@ -62,5 +61,3 @@ class DumpSwitch {
 };
 
 }  // namespace tensortap::ascend
-
-#endif  // TENSORTAP_HOOKS_ASCEND_DUMP_SWITCH_H_

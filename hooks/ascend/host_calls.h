@@ -1,6 +1,5 @@
 /* Declares how the preload shim hands the core a call that the host program made to ACL. */
-#ifndef TENSORTAP_HOOKS_ASCEND_HOST_CALLS_H_
-#define TENSORTAP_HOOKS_ASCEND_HOST_CALLS_H_
+#pragma once
 
 /* NOLINTBEGIN(modernize-*): this is C. */
 #include <stdbool.h>
@@ -52,5 +51,3 @@ static inline int CallRealFunction(const HostCall* call) {
 }
 #endif
 /* NOLINTEND(modernize-*) */
-
-#endif /* TENSORTAP_HOOKS_ASCEND_HOST_CALLS_H_ */

@@ -1,6 +1,5 @@
 // Narrows a graph's kernels to those that the daemon may keep, so that the NPU dumps no others.
-#ifndef TENSORTAP_HOOKS_ASCEND_KERNEL_CHOICE_H_
-#define TENSORTAP_HOOKS_ASCEND_KERNEL_CHOICE_H_
+#pragma once
 
 #include <optional>
 #include <span>
@@ -15,5 +14,3 @@ std::optional<std::vector<std::string>> ChooseKernels(std::span<const std::strin
                                                       std::span<const char* const> names);
 
 }  // namespace tensortap::ascend
-
-#endif  // TENSORTAP_HOOKS_ASCEND_KERNEL_CHOICE_H_

@@ -1,6 +1,5 @@
 // Opens a session for a process that has no Python package to lend it one.
-#ifndef TENSORTAP_HOOKS_ASCEND_OWN_SESSION_H_
-#define TENSORTAP_HOOKS_ASCEND_OWN_SESSION_H_
+#pragma once
 
 #include <cstdint>
 #include <optional>
@@ -32,5 +31,3 @@ bool VariablesMayCheckOverflow();
 void SetAscendRank(tt_session* session, std::optional<std::uint32_t> device);
 
 }  // namespace tensortap::ascend
-
-#endif  // TENSORTAP_HOOKS_ASCEND_OWN_SESSION_H_

@@ -2,8 +2,7 @@
 //
 // The first registration wins, yet a later one still returns 0. So ours stays registered between
 // windows, and only the arrival of a chunk proves that it succeeded.
-#ifndef TENSORTAP_HOOKS_ASCEND_REGISTRATION_H_
-#define TENSORTAP_HOOKS_ASCEND_REGISTRATION_H_
+#pragma once
 
 #include "hooks/ascend/acl.h"
 
@@ -26,5 +25,3 @@ class Registration {
 };
 
 }  // namespace tensortap::ascend
-
-#endif  // TENSORTAP_HOOKS_ASCEND_REGISTRATION_H_

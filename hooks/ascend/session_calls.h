@@ -2,8 +2,7 @@
 //
 // The Python extension and the core each have their own copy of the client. The extension lends its
 // session in this form, so that a process has only one session.
-#ifndef TENSORTAP_HOOKS_ASCEND_SESSION_CALLS_H_
-#define TENSORTAP_HOOKS_ASCEND_SESSION_CALLS_H_
+#pragma once
 
 #include "client/tensortap.h"
 #include "proto/version.h"
@@ -36,5 +35,3 @@ struct SessionCalls {
 };
 
 }  // namespace tensortap::ascend
-
-#endif  // TENSORTAP_HOOKS_ASCEND_SESSION_CALLS_H_

@@ -1,5 +1,4 @@
-#ifndef TENSORTAP_HOOKS_ASCEND_TEXT_FILE_H_
-#define TENSORTAP_HOOKS_ASCEND_TEXT_FILE_H_
+#pragma once
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -22,5 +21,3 @@ inline std::string ReadFileStart(const char* path) {
 }
 
 }  // namespace tensortap::ascend
-
-#endif  // TENSORTAP_HOOKS_ASCEND_TEXT_FILE_H_

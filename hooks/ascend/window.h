@@ -1,7 +1,6 @@
 // A window is one span in which the runtime dumps for us, from aclmdlInitDump to
 // aclmdlFinalizeDump.
-#ifndef TENSORTAP_HOOKS_ASCEND_WINDOW_H_
-#define TENSORTAP_HOOKS_ASCEND_WINDOW_H_
+#pragma once
 
 #include <cstdint>
 #include <optional>
@@ -47,5 +46,3 @@ class Window {
 };
 
 }  // namespace tensortap::ascend
-
-#endif  // TENSORTAP_HOOKS_ASCEND_WINDOW_H_

@@ -1,6 +1,5 @@
 /* Declares the functions that the preload shim's files share. */
-#ifndef TENSORTAP_HOOKS_PRELOAD_PRELOAD_H_
-#define TENSORTAP_HOOKS_PRELOAD_PRELOAD_H_
+#pragma once
 
 #include <stdbool.h>
 
@@ -9,5 +8,3 @@ const char* PreloadLibraryPath(void);
 
 /* Returns whether the Python package has started, and so will find the training loop's steps. */
 bool PythonFollowsTraining(void);
-
-#endif /* TENSORTAP_HOOKS_PRELOAD_PRELOAD_H_ */

@@ -5,8 +5,7 @@
 // the same verdicts, which makes this code part of their contract.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_PROTO_ABI_CALL_FILTER_H_
-#define TENSORTAP_PROTO_ABI_CALL_FILTER_H_
+#pragma once
 
 #include <cstdint>
 #include <string>
@@ -90,5 +89,3 @@ class CallFilter {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_PROTO_ABI_CALL_FILTER_H_

@@ -4,8 +4,7 @@
 // A trainer may have several gates, each for a span of steps, and picks the one that applies when
 // it enters a step. gate_board.h describes how a gate is published. The first gate is published
 // before the ring's consumer state becomes kAttached.
-#ifndef TENSORTAP_PROTO_ABI_GATE_H_
-#define TENSORTAP_PROTO_ABI_GATE_H_
+#pragma once
 
 #include <algorithm>
 #include <atomic>
@@ -142,5 +141,3 @@ inline GateBoard& BoardOf(RingHeader& header) {
 }
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_PROTO_ABI_GATE_H_

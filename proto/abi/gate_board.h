@@ -4,8 +4,7 @@
 // gate is committed on all of them. Otherwise it is withdrawn and armed again for a later step. A
 // trainer stores its step before it reads the slots, and ArmGate writes the slot before it reads
 // the step, so at least one of the two sees the other's write.
-#ifndef TENSORTAP_PROTO_ABI_GATE_BOARD_H_
-#define TENSORTAP_PROTO_ABI_GATE_BOARD_H_
+#pragma once
 
 #include <chrono>
 #include <cstddef>
@@ -53,5 +52,3 @@ class GateFollower {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_PROTO_ABI_GATE_BOARD_H_

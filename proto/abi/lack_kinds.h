@@ -3,8 +3,7 @@
 // A trainer says in words why a tensor has no statistics, and what work it could not see. A dump
 // stores only those words, so they are part of its format. You may add a phrase here, but never
 // remove one. A sentence that matches no phrase is assumed to hide values from the analysis.
-#ifndef TENSORTAP_PROTO_ABI_LACK_KINDS_H_
-#define TENSORTAP_PROTO_ABI_LACK_KINDS_H_
+#pragma once
 
 #include <algorithm>
 #include <cstdint>
@@ -56,5 +55,3 @@ inline UnseenKind KindOfUnseen(std::string_view sentence) {
 }
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_PROTO_ABI_LACK_KINDS_H_

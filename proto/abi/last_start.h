@@ -4,8 +4,7 @@
 // in a file under kStopNoteFolder in the dump path. If the link is gone too, the trainer starts
 // another link just to write that file. Only the trainer and its link use this part of the shared
 // memory.
-#ifndef TENSORTAP_PROTO_ABI_LAST_START_H_
-#define TENSORTAP_PROTO_ABI_LAST_START_H_
+#pragma once
 
 #include <atomic>
 #include <climits>
@@ -86,5 +85,3 @@ inline LastStart& LastStartOf(RingHeader& header) {
 }
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_PROTO_ABI_LAST_START_H_

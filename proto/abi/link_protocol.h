@@ -17,8 +17,7 @@
 //  - The producer locks the file with flock, and keeps that lock alive through a mapping. The lock
 //    ends when the producer unmaps the file, calls exec or dies. The link waits for it.
 //  - The link locks the page's mutex before it answers, and the kernel frees it when the link ends.
-#ifndef TENSORTAP_PROTO_ABI_LINK_PROTOCOL_H_
-#define TENSORTAP_PROTO_ABI_LINK_PROTOCOL_H_
+#pragma once
 
 #include <pthread.h>
 
@@ -47,5 +46,3 @@ struct LifelinePage {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_PROTO_ABI_LINK_PROTOCOL_H_

@@ -1,6 +1,5 @@
 // Holds the names that a trainer has defined in its ring, and builds the full names of calls.
-#ifndef TENSORTAP_PROTO_ABI_NAME_TABLE_H_
-#define TENSORTAP_PROTO_ABI_NAME_TABLE_H_
+#pragma once
 
 #include <charconv>
 #include <cstdint>
@@ -51,5 +50,3 @@ class NameTable {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_PROTO_ABI_NAME_TABLE_H_

@@ -1,7 +1,6 @@
 // A set of the steps or the ranks that a config selects. It lives in shared memory, so it has a
 // fixed size and no pointers. A range takes the same room however wide it is.
-#ifndef TENSORTAP_PROTO_ABI_NUMBER_SET_H_
-#define TENSORTAP_PROTO_ABI_NUMBER_SET_H_
+#pragma once
 
 #include <algorithm>
 #include <cstddef>
@@ -76,5 +75,3 @@ struct NumberSet {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_PROTO_ABI_NUMBER_SET_H_

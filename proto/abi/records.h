@@ -8,8 +8,7 @@
 //
 // When the ring stays full, calls, notes, payloads and device results are dropped and counted, so
 // an Enter may lack its Exit and the reverse. Definitions, Identity, Start and Flush never are.
-#ifndef TENSORTAP_PROTO_ABI_RECORDS_H_
-#define TENSORTAP_PROTO_ABI_RECORDS_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -315,5 +314,3 @@ struct KernelFileEndRecord {
 inline constexpr std::size_t kMaxOpenKernelFiles = 16384;
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_PROTO_ABI_RECORDS_H_

@@ -17,8 +17,7 @@
 //     next fragment has kFirstFragment and the reader discards what it had gathered.
 //  4. The daemon trusts nothing here: it keeps its own copy of the capacity, the read cursor and
 //     the gate, and copies a record out before checking it.
-#ifndef TENSORTAP_PROTO_ABI_RING_LAYOUT_H_
-#define TENSORTAP_PROTO_ABI_RING_LAYOUT_H_
+#pragma once
 
 #include <atomic>
 #include <cstddef>
@@ -100,5 +99,3 @@ constexpr std::size_t FragmentSpan(std::size_t body_bytes) {
 }
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_PROTO_ABI_RING_LAYOUT_H_

@@ -1,6 +1,5 @@
 // The futex calls with which a trainer and its daemon wake each other.
-#ifndef TENSORTAP_PROTO_ABI_RING_SIGNALS_H_
-#define TENSORTAP_PROTO_ABI_RING_SIGNALS_H_
+#pragma once
 
 #include <linux/futex.h>
 #include <sys/syscall.h>
@@ -44,5 +43,3 @@ inline void AnnounceConsumerState(RingHeader& header, ConsumerState state) {
 }
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_PROTO_ABI_RING_SIGNALS_H_

@@ -1,6 +1,5 @@
 // The statistics of one tensor. The kernels compute them, and the ring carries them unchanged.
-#ifndef TENSORTAP_PROTO_ABI_STATISTICS_H_
-#define TENSORTAP_PROTO_ABI_STATISTICS_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -111,5 +110,3 @@ struct Statistics {
 static_assert(sizeof(Statistics) == 184);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_PROTO_ABI_STATISTICS_H_

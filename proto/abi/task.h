@@ -3,8 +3,7 @@
 // The numbers are those of the public C API, which client/session_api.cc checks at compile time.
 // common/config/tasks.h maps a config's tasks and levels to these. Never compare two tasks with <
 // or >. Add a named predicate here instead.
-#ifndef TENSORTAP_PROTO_ABI_TASK_H_
-#define TENSORTAP_PROTO_ABI_TASK_H_
+#pragma once
 
 #include <cstdint>
 
@@ -43,5 +42,3 @@ constexpr bool WritesDump(Task task) {
 constexpr Task RecordingTask(Task task) { return IsTrainingCheck(task) ? Task::kStatistics : task; }
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_PROTO_ABI_TASK_H_

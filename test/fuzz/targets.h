@@ -1,6 +1,5 @@
 // Declares the fuzz targets. Each one aborts if the code that it tests breaks a promise.
-#ifndef TENSORTAP_TEST_FUZZ_TARGETS_H_
-#define TENSORTAP_TEST_FUZZ_TARGETS_H_
+#pragma once
 
 #include <cstdio>
 #include <cstdlib>
@@ -26,5 +25,3 @@ inline void Insist(bool holds, const char* promise) {
 }
 
 }  // namespace tensortap::testing
-
-#endif  // TENSORTAP_TEST_FUZZ_TARGETS_H_

@@ -1,7 +1,6 @@
 // Names and describes adump's data types and formats. They stay plain numbers, because CANN may
 // write numbers that no list of ours has.
-#ifndef TENSORTAP_COMMON_FORMATS_ADUMP_DATA_TYPES_H_
-#define TENSORTAP_COMMON_FORMATS_ADUMP_DATA_TYPES_H_
+#pragma once
 
 #include <cstdint>
 #include <optional>
@@ -29,5 +28,3 @@ int StoredBits(std::int32_t data_type);
 ElementType ValueType(std::int32_t data_type);
 
 }  // namespace tensortap::adump
-
-#endif  // TENSORTAP_COMMON_FORMATS_ADUMP_DATA_TYPES_H_

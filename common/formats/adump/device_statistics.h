@@ -1,7 +1,6 @@
 // Parses the CSV text that the device sends in place of tensors when it computes their statistics
 // itself.
-#ifndef TENSORTAP_COMMON_FORMATS_ADUMP_DEVICE_STATISTICS_H_
-#define TENSORTAP_COMMON_FORMATS_ADUMP_DEVICE_STATISTICS_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -54,5 +53,3 @@ absl::StatusOr<std::vector<DeviceStatistics>> ParseDeviceStatistics(std::string_
 absl::StatusOr<std::vector<DeviceStatistics>> ReadDeviceStatistics(const Source& source);
 
 }  // namespace tensortap::adump
-
-#endif  // TENSORTAP_COMMON_FORMATS_ADUMP_DEVICE_STATISTICS_H_

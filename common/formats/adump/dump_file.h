@@ -1,6 +1,5 @@
 // Reads the header of one of adump's files, and checks it against the bytes that follow it.
-#ifndef TENSORTAP_COMMON_FORMATS_ADUMP_DUMP_FILE_H_
-#define TENSORTAP_COMMON_FORMATS_ADUMP_DUMP_FILE_H_
+#pragma once
 
 #include <cstdint>
 #include <string>
@@ -68,5 +67,3 @@ struct DumpFile {
 absl::StatusOr<DumpFile> ReadDumpFile(const Source& source);
 
 }  // namespace tensortap::adump
-
-#endif  // TENSORTAP_COMMON_FORMATS_ADUMP_DUMP_FILE_H_

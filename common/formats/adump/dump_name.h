@@ -1,6 +1,5 @@
 // Parses the path of one of adump's files. docs/guides/adump.md lists the forms.
-#ifndef TENSORTAP_COMMON_FORMATS_ADUMP_DUMP_NAME_H_
-#define TENSORTAP_COMMON_FORMATS_ADUMP_DUMP_NAME_H_
+#pragma once
 
 #include <cstdint>
 #include <optional>
@@ -44,5 +43,3 @@ absl::StatusOr<DumpName> ParseDumpName(std::string_view path);
 std::string AsFileName(std::string_view text);
 
 }  // namespace tensortap::adump
-
-#endif  // TENSORTAP_COMMON_FORMATS_ADUMP_DUMP_NAME_H_

@@ -1,6 +1,5 @@
 // Reads a tensor's logical elements through a window of bounded size, whatever its layout.
-#ifndef TENSORTAP_COMMON_FORMATS_ADUMP_ELEMENT_READER_H_
-#define TENSORTAP_COMMON_FORMATS_ADUMP_ELEMENT_READER_H_
+#pragma once
 
 #include <cstdint>
 #include <string>
@@ -50,5 +49,3 @@ class ElementReader {
 };
 
 }  // namespace tensortap::adump
-
-#endif  // TENSORTAP_COMMON_FORMATS_ADUMP_ELEMENT_READER_H_

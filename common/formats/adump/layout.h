@@ -2,8 +2,7 @@
 //
 // No Ascend layout is one strided array, but each is a patchwork of them: the elements of one tile
 // of channels, say, are equally spaced along every axis. Padding lies in no patch.
-#ifndef TENSORTAP_COMMON_FORMATS_ADUMP_LAYOUT_H_
-#define TENSORTAP_COMMON_FORMATS_ADUMP_LAYOUT_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -91,5 +90,3 @@ class Layout {
 };
 
 }  // namespace tensortap::adump
-
-#endif  // TENSORTAP_COMMON_FORMATS_ADUMP_LAYOUT_H_

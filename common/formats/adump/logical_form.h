@@ -1,6 +1,5 @@
 // Decides what one tensor of a header decodes to.
-#ifndef TENSORTAP_COMMON_FORMATS_ADUMP_LOGICAL_FORM_H_
-#define TENSORTAP_COMMON_FORMATS_ADUMP_LOGICAL_FORM_H_
+#pragma once
 
 #include <cstdint>
 
@@ -23,5 +22,3 @@ struct Original {
 absl::Status FindLogicalForm(const Original& original, Tensor& tensor);
 
 }  // namespace tensortap::adump
-
-#endif  // TENSORTAP_COMMON_FORMATS_ADUMP_LOGICAL_FORM_H_

@@ -1,7 +1,6 @@
 // Reads the files of MindSpore's own kernel dump, which doesn't go through CANN. That dump has one
 // .npy file for each tensor, or rows in a statistic.csv.
-#ifndef TENSORTAP_COMMON_FORMATS_ADUMP_MINDSPORE_FILES_H_
-#define TENSORTAP_COMMON_FORMATS_ADUMP_MINDSPORE_FILES_H_
+#pragma once
 
 #include <cstdint>
 #include <string>
@@ -46,5 +45,3 @@ struct MindSporeStatistics {
 absl::StatusOr<std::vector<MindSporeStatistics>> ParseMindSporeStatistics(std::string_view text);
 
 }  // namespace tensortap::adump
-
-#endif  // TENSORTAP_COMMON_FORMATS_ADUMP_MINDSPORE_FILES_H_

@@ -3,8 +3,7 @@
 // Each file appears whole or not at all, and replaces one of its name. A name over 255 bytes
 // becomes 32 digits and its extension, and is listed in the folder's mapping.csv. Each function
 // returns the name that it used.
-#ifndef TENSORTAP_COMMON_FORMATS_ADUMP_OUTPUT_FILES_H_
-#define TENSORTAP_COMMON_FORMATS_ADUMP_OUTPUT_FILES_H_
+#pragma once
 
 #include <string>
 #include <string_view>
@@ -33,5 +32,3 @@ absl::StatusOr<std::string> WriteCopy(const Folder& folder, std::string_view nam
                                       const Source& source, std::string_view extension = "");
 
 }  // namespace tensortap::adump
-
-#endif  // TENSORTAP_COMMON_FORMATS_ADUMP_OUTPUT_FILES_H_

@@ -1,6 +1,5 @@
 // Decodes the records in an Opdebug file, which say where the device saw an overflow.
-#ifndef TENSORTAP_COMMON_FORMATS_ADUMP_OVERFLOW_H_
-#define TENSORTAP_COMMON_FORMATS_ADUMP_OVERFLOW_H_
+#pragma once
 
 #include <string>
 
@@ -15,5 +14,3 @@ namespace tensortap::adump {
 absl::StatusOr<std::string> OverflowJson(const Source& source, const Tensor& record);
 
 }  // namespace tensortap::adump
-
-#endif  // TENSORTAP_COMMON_FORMATS_ADUMP_OVERFLOW_H_

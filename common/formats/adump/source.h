@@ -3,8 +3,7 @@
 //
 // A file is read instead of being mapped. So its pages never count as our memory, and a file that
 // shrinks gives an error instead of a signal.
-#ifndef TENSORTAP_COMMON_FORMATS_ADUMP_SOURCE_H_
-#define TENSORTAP_COMMON_FORMATS_ADUMP_SOURCE_H_
+#pragma once
 
 #include <cstdint>
 #include <functional>
@@ -45,5 +44,3 @@ class Source {
 };
 
 }  // namespace tensortap::adump
-
-#endif  // TENSORTAP_COMMON_FORMATS_ADUMP_SOURCE_H_

@@ -1,8 +1,7 @@
 // Computes statistics and checksums from a tensor's logical elements. Each function reads the
 // payload once, in blocks of a few megabytes, and fails only if the source can't be read. All are
 // thread-safe.
-#ifndef TENSORTAP_COMMON_FORMATS_ADUMP_SUMMARIES_H_
-#define TENSORTAP_COMMON_FORMATS_ADUMP_SUMMARIES_H_
+#pragma once
 
 #include <cstdint>
 #include <string>
@@ -35,5 +34,3 @@ absl::StatusOr<std::uint32_t> TensorChecksum(const Source& source, const Tensor&
 absl::StatusOr<std::string> TensorMd5(const Source& source, const Tensor& tensor);
 
 }  // namespace tensortap::adump
-
-#endif  // TENSORTAP_COMMON_FORMATS_ADUMP_SUMMARIES_H_

@@ -1,6 +1,5 @@
 // Works out the Layout of each of Ascend's tiled formats.
-#ifndef TENSORTAP_COMMON_FORMATS_ADUMP_TILED_FORMATS_H_
-#define TENSORTAP_COMMON_FORMATS_ADUMP_TILED_FORMATS_H_
+#pragma once
 
 #include <cstdint>
 #include <optional>
@@ -37,5 +36,3 @@ bool HasOwnAxisOrder(std::int32_t format);
 std::optional<TiledLayout> FindTiledLayout(const Tiling& tiling);
 
 }  // namespace tensortap::adump
-
-#endif  // TENSORTAP_COMMON_FORMATS_ADUMP_TILED_FORMATS_H_

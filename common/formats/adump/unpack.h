@@ -1,6 +1,5 @@
 // Turns stored elements into wider ones.
-#ifndef TENSORTAP_COMMON_FORMATS_ADUMP_UNPACK_H_
-#define TENSORTAP_COMMON_FORMATS_ADUMP_UNPACK_H_
+#pragma once
 
 #include <cstdint>
 #include <string_view>
@@ -12,5 +11,3 @@ namespace tensortap::adump {
 void Unpack(std::int32_t data_type, std::string_view stored, char* out);
 
 }  // namespace tensortap::adump
-
-#endif  // TENSORTAP_COMMON_FORMATS_ADUMP_UNPACK_H_

@@ -1,6 +1,5 @@
 // Writes and reads the cells of CSV files.
-#ifndef TENSORTAP_COMMON_FORMATS_CSV_CSV_H_
-#define TENSORTAP_COMMON_FORMATS_CSV_CSV_H_
+#pragma once
 
 #include <string>
 #include <string_view>
@@ -16,5 +15,3 @@ std::string CsvCell(std::string_view text);
 std::vector<std::string> SplitCsvLine(std::string_view line);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_CSV_CSV_H_

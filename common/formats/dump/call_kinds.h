@@ -1,6 +1,5 @@
 // Tells from an API's name whether its tensors may hold memory that nothing has written yet.
-#ifndef TENSORTAP_COMMON_FORMATS_DUMP_CALL_KINDS_H_
-#define TENSORTAP_COMMON_FORMATS_DUMP_CALL_KINDS_H_
+#pragma once
 
 #include <string>
 #include <string_view>
@@ -34,5 +33,3 @@ inline bool MovesOnly(std::string_view api) {
 }
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_DUMP_CALL_KINDS_H_

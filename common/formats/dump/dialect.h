@@ -1,6 +1,5 @@
 // Describes how msprobe's files differ between frameworks.
-#ifndef TENSORTAP_COMMON_FORMATS_DUMP_DIALECT_H_
-#define TENSORTAP_COMMON_FORMATS_DUMP_DIALECT_H_
+#pragma once
 
 #include <string_view>
 
@@ -19,5 +18,3 @@ struct Dialect {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_DUMP_DIALECT_H_

@@ -5,8 +5,7 @@
 // had its name stays where it is, and this class handles the records that name it.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_COMMON_FORMATS_DUMP_INHERITED_TENSORS_H_
-#define TENSORTAP_COMMON_FORMATS_DUMP_INHERITED_TENSORS_H_
+#pragma once
 
 #include <cstdint>
 #include <memory>
@@ -55,5 +54,3 @@ class InheritedTensors {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_DUMP_INHERITED_TENSORS_H_

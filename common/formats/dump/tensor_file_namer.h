@@ -3,8 +3,7 @@
 // A name is msprobe's, "<stem>.<indices and keys>.pt", wherever that is safe and can belong to no
 // other tensor. Otherwise the name is made safe, and gains "~" and a hash. The same tensor always
 // gets the same name, so a record that is replaced replaces its files.
-#ifndef TENSORTAP_COMMON_FORMATS_DUMP_TENSOR_FILE_NAMER_H_
-#define TENSORTAP_COMMON_FORMATS_DUMP_TENSOR_FILE_NAMER_H_
+#pragma once
 
 #include <string>
 #include <string_view>
@@ -27,5 +26,3 @@ class TensorFileNamer {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_DUMP_TENSOR_FILE_NAMER_H_

@@ -5,8 +5,7 @@
 // rather than returned, since the ring must be drained regardless.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_COMMON_FORMATS_DUMP_TENSOR_FILES_H_
-#define TENSORTAP_COMMON_FORMATS_DUMP_TENSOR_FILES_H_
+#pragma once
 
 #include <array>
 #include <cstdint>
@@ -86,5 +85,3 @@ class TensorFiles {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_DUMP_TENSOR_FILES_H_

@@ -1,7 +1,6 @@
 // Writes the statistics of a tensor as members of its JSON object. json_text.h explains the Put
 // functions.
-#ifndef TENSORTAP_COMMON_FORMATS_DUMP_TENSOR_TEXT_H_
-#define TENSORTAP_COMMON_FORMATS_DUMP_TENSOR_TEXT_H_
+#pragma once
 
 #include <cstddef>
 #include <span>
@@ -32,5 +31,3 @@ char* PutExtraStatistics(const Statistics& statistics, char* at);
 char* PutSketch(std::span<const double, kSketchBuckets> sketch, char* at);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_DUMP_TENSOR_TEXT_H_

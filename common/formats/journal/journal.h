@@ -6,8 +6,7 @@
 // frames wait in memory up to a limit, and then new pieces are refused.
 //
 // Threading: one caller at a time.
-#ifndef TENSORTAP_COMMON_FORMATS_JOURNAL_JOURNAL_H_
-#define TENSORTAP_COMMON_FORMATS_JOURNAL_JOURNAL_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -95,5 +94,3 @@ class Journal {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_JOURNAL_JOURNAL_H_

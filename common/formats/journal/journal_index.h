@@ -1,7 +1,6 @@
 // Locates the pieces that stitching needs out of order. Ordinary records aren't indexed, so the
 // index doesn't grow with the length of a step. It can be rebuilt from the pieces alone.
-#ifndef TENSORTAP_COMMON_FORMATS_JOURNAL_JOURNAL_INDEX_H_
-#define TENSORTAP_COMMON_FORMATS_JOURNAL_JOURNAL_INDEX_H_
+#pragma once
 
 #include <cstdint>
 #include <optional>
@@ -33,5 +32,3 @@ struct JournalIndex {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_JOURNAL_JOURNAL_INDEX_H_

@@ -1,6 +1,5 @@
 // A journal holds pieces of the finished files, as JSON text, in order of arrival.
-#ifndef TENSORTAP_COMMON_FORMATS_JOURNAL_PIECE_H_
-#define TENSORTAP_COMMON_FORMATS_JOURNAL_PIECE_H_
+#pragma once
 
 #include <cstdint>
 #include <string_view>
@@ -52,5 +51,3 @@ struct Piece {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_JOURNAL_PIECE_H_

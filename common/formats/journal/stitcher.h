@@ -1,6 +1,5 @@
 // Makes a step's files from its journal and nothing else, in one pass and in bounded memory.
-#ifndef TENSORTAP_COMMON_FORMATS_JOURNAL_STITCHER_H_
-#define TENSORTAP_COMMON_FORMATS_JOURNAL_STITCHER_H_
+#pragma once
 
 #include <cstdint>
 #include <functional>
@@ -43,5 +42,3 @@ absl::StatusOr<StitchedFiles> Stitch(const Journal& journal, const Folder& folde
                                      std::uint64_t min_records = 0, WarmFiles* warm = nullptr);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_JOURNAL_STITCHER_H_

@@ -4,8 +4,7 @@
 // The journal leaves the step's folder before the trainer goes on, so that a script can list, copy
 // or delete that folder at once. It moves beside step<N>, under a hidden name that gives its step
 // and rank.
-#ifndef TENSORTAP_COMMON_FORMATS_JOURNAL_UNSYNCED_JOURNAL_H_
-#define TENSORTAP_COMMON_FORMATS_JOURNAL_UNSYNCED_JOURNAL_H_
+#pragma once
 
 #include <cstdint>
 #include <string>
@@ -30,5 +29,3 @@ absl::StatusOr<Folder> OpenStepOfUnsyncedJournal(const Folder& root, std::string
 std::uint64_t BootId();
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_JOURNAL_UNSYNCED_JOURNAL_H_

@@ -1,7 +1,6 @@
 // Parses a small JSON document, such as a config or a manifest, with RapidJSON. The text may have
 // comments and trailing commas.
-#ifndef TENSORTAP_COMMON_FORMATS_JSON_JSON_DOCUMENT_H_
-#define TENSORTAP_COMMON_FORMATS_JSON_JSON_DOCUMENT_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -40,5 +39,3 @@ absl::StatusOr<JsonValue> ParseJson(std::string_view text);
 std::string QuoteJson(std::string_view text);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_JSON_JSON_DOCUMENT_H_

@@ -1,7 +1,6 @@
 // Writes JSON text for Python's json module to read, quickly enough to run for every record. The
 // output is always ASCII on one line.
-#ifndef TENSORTAP_COMMON_FORMATS_JSON_JSON_TEXT_H_
-#define TENSORTAP_COMMON_FORMATS_JSON_JSON_TEXT_H_
+#pragma once
 
 #include <charconv>
 #include <concepts>
@@ -55,5 +54,3 @@ inline void CloseWith(char bracket, std::string& out) {
 std::string SingleLine(std::string_view text, char replacement = '?');
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_JSON_JSON_TEXT_H_

@@ -1,6 +1,5 @@
 // Prints doubles as Python's json module does. The daemon does so several times a record.
-#ifndef TENSORTAP_COMMON_FORMATS_JSON_REAL_TEXT_H_
-#define TENSORTAP_COMMON_FORMATS_JSON_REAL_TEXT_H_
+#pragma once
 
 #include <cstddef>
 #include <string>
@@ -18,5 +17,3 @@ char* PutReal(double value, char* at);
 std::string PythonReal(double number);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_JSON_REAL_TEXT_H_

@@ -1,7 +1,6 @@
 // Python, and json_text.h after it, writes a byte 0xNN that is not UTF-8 as the escape \udcNN. Such
 // lone surrogates occur in stored dumps and manifests, and RapidJSON has no option to accept them.
-#ifndef TENSORTAP_COMMON_FORMATS_JSON_SURROGATES_H_
-#define TENSORTAP_COMMON_FORMATS_JSON_SURROGATES_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -45,5 +44,3 @@ inline std::size_t AppendWithoutLoneSurrogates(std::string_view json, StrayBytes
 }
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_JSON_SURROGATES_H_

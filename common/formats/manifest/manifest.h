@@ -1,7 +1,6 @@
 // Writes manifest.json, which says whether a rank's folder is complete and, if not, what is missing
 // and why.
-#ifndef TENSORTAP_COMMON_FORMATS_MANIFEST_MANIFEST_H_
-#define TENSORTAP_COMMON_FORMATS_MANIFEST_MANIFEST_H_
+#pragma once
 
 #include <cstdint>
 #include <optional>
@@ -108,5 +107,3 @@ class ManifestDraft {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_MANIFEST_MANIFEST_H_

@@ -1,6 +1,5 @@
 // Reads manifest.json, and amends one that is already written.
-#ifndef TENSORTAP_COMMON_FORMATS_MANIFEST_STORED_MANIFEST_H_
-#define TENSORTAP_COMMON_FORMATS_MANIFEST_STORED_MANIFEST_H_
+#pragma once
 
 #include <cstdint>
 #include <optional>
@@ -71,5 +70,3 @@ absl::StatusOr<StoredManifest> ReadManifestBeside(const std::string& file);
 absl::Status MarkIncomplete(const Folder& step, const Gap& gap);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_MANIFEST_STORED_MANIFEST_H_

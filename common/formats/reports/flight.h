@@ -1,7 +1,6 @@
 // Describes why a flight recorder wrote its steps and what it wrote, in the same words for the
 // daemon, the link and the CLI.
-#ifndef TENSORTAP_COMMON_FORMATS_REPORTS_FLIGHT_H_
-#define TENSORTAP_COMMON_FORMATS_REPORTS_FLIGHT_H_
+#pragma once
 
 #include <string>
 #include <string_view>
@@ -23,5 +22,3 @@ std::string WriteAsJson(const v1::FlightWrite& write, std::string_view job);
 std::string DescribeWrite(const v1::FlightWrite& write);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_REPORTS_FLIGHT_H_

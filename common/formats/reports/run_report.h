@@ -1,7 +1,6 @@
 // The file through which `tensortap run` learns how its trainers ended. Each trainer's link appends
 // its last status to the file, and holds a shared lock on the file until it has done so.
-#ifndef TENSORTAP_COMMON_FORMATS_REPORTS_RUN_REPORT_H_
-#define TENSORTAP_COMMON_FORMATS_REPORTS_RUN_REPORT_H_
+#pragma once
 
 #include <chrono>
 #include <vector>
@@ -22,5 +21,3 @@ void AppendToRunReport(int report, const v1::ProcessStatus& status);
 std::vector<v1::ProcessStatus> ReadRunReport(int report, std::chrono::milliseconds patience);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_REPORTS_RUN_REPORT_H_

@@ -1,6 +1,5 @@
 // Tries out, in a temporary folder, each operation that a dump needs from its file system.
-#ifndef TENSORTAP_COMMON_FORMATS_RUNS_FILE_SYSTEM_CHECK_H_
-#define TENSORTAP_COMMON_FORMATS_RUNS_FILE_SYSTEM_CHECK_H_
+#pragma once
 
 #include <cstdint>
 #include <optional>
@@ -27,5 +26,3 @@ struct FileSystemCheck {
 FileSystemCheck CheckFileSystem(const Folder& folder);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_RUNS_FILE_SYSTEM_CHECK_H_

@@ -10,8 +10,7 @@
 //
 // Many machines share these files, and locks may not work between them. So each folder is filled
 // under a temporary name and then renamed into place, which only one contender can do.
-#ifndef TENSORTAP_COMMON_FORMATS_RUNS_RUN_FOLDER_H_
-#define TENSORTAP_COMMON_FORMATS_RUNS_RUN_FOLDER_H_
+#pragma once
 
 #include <chrono>
 #include <cstdint>
@@ -106,5 +105,3 @@ class RunFolder {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_RUNS_RUN_FOLDER_H_

@@ -1,8 +1,7 @@
 // Decides from their launchers' settings whether two processes belong to the same job or run.
 //
 // A job is one launch by its user. A launcher may restart the job, and each attempt is one run.
-#ifndef TENSORTAP_COMMON_FORMATS_RUNS_RUN_MATCHING_H_
-#define TENSORTAP_COMMON_FORMATS_RUNS_RUN_MATCHING_H_
+#pragma once
 
 #include "common/formats/runs/run_records.pb.h"
 
@@ -24,5 +23,3 @@ bool MayJoinLate(const runs::Member& late, const runs::Member& member);
 bool IsLaterAttempt(const runs::Member& later, const runs::Member& earlier, bool is_next_run);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_RUNS_RUN_MATCHING_H_

@@ -1,6 +1,5 @@
 // Converts floating-point types of fewer than 32 bits to float32.
-#ifndef TENSORTAP_COMMON_FORMATS_TENSOR_NARROW_FLOATS_H_
-#define TENSORTAP_COMMON_FORMATS_TENSOR_NARROW_FLOATS_H_
+#pragma once
 
 #include <string_view>
 
@@ -22,5 +21,3 @@ ElementType NumpyType(ElementType type);
 void WidenToFloat32(ElementType type, std::string_view elements, char* out);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_TENSOR_NARROW_FLOATS_H_

@@ -1,6 +1,5 @@
 // Writes a tensor as a .npy file. A type that NumPy lacks, such as bfloat16, is widened.
-#ifndef TENSORTAP_COMMON_FORMATS_TENSOR_NPY_FILE_H_
-#define TENSORTAP_COMMON_FORMATS_TENSOR_NPY_FILE_H_
+#pragma once
 
 #include <array>
 #include <cstdint>
@@ -36,5 +35,3 @@ class NpyFile final : public TensorEncoding {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_TENSOR_NPY_FILE_H_

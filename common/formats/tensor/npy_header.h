@@ -1,6 +1,5 @@
 // Writes and reads the header of NumPy's .npy format, which is all that precedes the elements.
-#ifndef TENSORTAP_COMMON_FORMATS_TENSOR_NPY_HEADER_H_
-#define TENSORTAP_COMMON_FORMATS_TENSOR_NPY_HEADER_H_
+#pragma once
 
 #include <cstdint>
 #include <span>
@@ -32,5 +31,3 @@ std::string FormatNpyHeader(ElementType type, std::span<const std::int64_t> shap
 absl::StatusOr<NpyHeader> ParseNpyHeader(std::string_view file_start);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_TENSOR_NPY_HEADER_H_

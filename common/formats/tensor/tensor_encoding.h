@@ -1,6 +1,5 @@
 // A TensorEncoding turns a tensor's elements into a file as they stream by in row-major order.
-#ifndef TENSORTAP_COMMON_FORMATS_TENSOR_TENSOR_ENCODING_H_
-#define TENSORTAP_COMMON_FORMATS_TENSOR_TENSOR_ENCODING_H_
+#pragma once
 
 #include <array>
 #include <cstdint>
@@ -25,5 +24,3 @@ class TensorEncoding {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_TENSOR_TENSOR_ENCODING_H_

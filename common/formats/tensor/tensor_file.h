@@ -1,6 +1,5 @@
 // Reads the elements of a .npy file, or of a .pt file with one tensor.
-#ifndef TENSORTAP_COMMON_FORMATS_TENSOR_TENSOR_FILE_H_
-#define TENSORTAP_COMMON_FORMATS_TENSOR_TENSOR_FILE_H_
+#pragma once
 
 #include <cstdint>
 #include <memory>
@@ -37,5 +36,3 @@ class TensorFile {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_TENSOR_TENSOR_FILE_H_

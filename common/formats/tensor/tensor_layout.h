@@ -1,6 +1,5 @@
 // Describes where the elements of a saved tensor lie in its file.
-#ifndef TENSORTAP_COMMON_FORMATS_TENSOR_TENSOR_LAYOUT_H_
-#define TENSORTAP_COMMON_FORMATS_TENSOR_TENSOR_LAYOUT_H_
+#pragma once
 
 #include <cstdint>
 #include <vector>
@@ -17,5 +16,3 @@ struct TensorLayout {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_TENSOR_TENSOR_LAYOUT_H_

@@ -1,8 +1,7 @@
 // Writes a tensor as a file that torch.load opens. The file is an uncompressed ZIP archive with a
 // pickle that rebuilds the tensor, and with the elements as its last member. libzip is not used,
 // because the elements arrive in chunks and must be aligned to 64 bytes.
-#ifndef TENSORTAP_COMMON_FORMATS_TENSOR_TORCH_ARCHIVE_H_
-#define TENSORTAP_COMMON_FORMATS_TENSOR_TORCH_ARCHIVE_H_
+#pragma once
 
 #include <array>
 #include <cstdint>
@@ -42,5 +41,3 @@ class TorchArchive final : public TensorEncoding {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_TENSOR_TORCH_ARCHIVE_H_

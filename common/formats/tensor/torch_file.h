@@ -1,6 +1,5 @@
 // Reads the files that `torch.save` and TorchArchive write. Nothing in their pickles is ever run.
-#ifndef TENSORTAP_COMMON_FORMATS_TENSOR_TORCH_FILE_H_
-#define TENSORTAP_COMMON_FORMATS_TENSOR_TORCH_FILE_H_
+#pragma once
 
 #include <optional>
 #include <string_view>
@@ -18,5 +17,3 @@ std::optional<TensorLayout> ParseTorchFile(std::string_view& bytes);
 bool TorchFileMatchesChecksums(UniqueFd file);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_COMMON_FORMATS_TENSOR_TORCH_FILE_H_

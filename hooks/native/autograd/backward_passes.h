@@ -4,8 +4,7 @@
 // module's backward call is over once its oldest hooked node, or any older one, has run, and its
 // contributions to its arguments' gradients have been passed on. The end of the backward pass
 // closes any call that is still open.
-#ifndef TENSORTAP_HOOKS_NATIVE_AUTOGRAD_BACKWARD_PASSES_H_
-#define TENSORTAP_HOOKS_NATIVE_AUTOGRAD_BACKWARD_PASSES_H_
+#pragma once
 
 #include <Python.h>
 
@@ -81,5 +80,3 @@ class BackwardPasses {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_AUTOGRAD_BACKWARD_PASSES_H_

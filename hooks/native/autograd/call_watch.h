@@ -1,6 +1,5 @@
 // Finds the autograd nodes that one call made, and hooks those where gradients enter and leave it.
-#ifndef TENSORTAP_HOOKS_NATIVE_AUTOGRAD_CALL_WATCH_H_
-#define TENSORTAP_HOOKS_NATIVE_AUTOGRAD_CALL_WATCH_H_
+#pragma once
 
 #include <Python.h>
 
@@ -71,5 +70,3 @@ class GraphCallWatch final : public Autograd::CallWatch {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_AUTOGRAD_CALL_WATCH_H_

@@ -3,8 +3,7 @@
 // Nested modules cover the same nodes, so each node is read once and gets one hook.
 //
 // Ownership: a Graph keeps those nodes alive, so it must not outlive the outermost module call.
-#ifndef TENSORTAP_HOOKS_NATIVE_AUTOGRAD_GRAPH_H_
-#define TENSORTAP_HOOKS_NATIVE_AUTOGRAD_GRAPH_H_
+#pragma once
 
 #include <Python.h>
 
@@ -118,5 +117,3 @@ class Graph {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_AUTOGRAD_GRAPH_H_

@@ -2,8 +2,7 @@
 // gradients are summed in the same order and stay bit-identical.
 //
 // PyTorch's and MindSpore's nodes have the same methods. A subclass supplies what differs.
-#ifndef TENSORTAP_HOOKS_NATIVE_AUTOGRAD_GRAPH_AUTOGRAD_H_
-#define TENSORTAP_HOOKS_NATIVE_AUTOGRAD_GRAPH_AUTOGRAD_H_
+#pragma once
 
 #include <Python.h>
 
@@ -69,5 +68,3 @@ class GraphAutograd : public Autograd {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_AUTOGRAD_GRAPH_AUTOGRAD_H_

@@ -6,8 +6,7 @@
 //
 // Ownership: hooks on the graph's nodes keep a ModuleBackward alive, so it must never refer to a
 // node.
-#ifndef TENSORTAP_HOOKS_NATIVE_AUTOGRAD_MODULE_BACKWARD_H_
-#define TENSORTAP_HOOKS_NATIVE_AUTOGRAD_MODULE_BACKWARD_H_
+#pragma once
 
 #include <Python.h>
 
@@ -117,5 +116,3 @@ class ModuleBackward {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_AUTOGRAD_MODULE_BACKWARD_H_

@@ -1,6 +1,5 @@
 // Builds the module tensortap._native, whose contents _native.pyi documents.
-#ifndef TENSORTAP_HOOKS_NATIVE_BINDINGS_BINDINGS_H_
-#define TENSORTAP_HOOKS_NATIVE_BINDINGS_BINDINGS_H_
+#pragma once
 
 #include <Python.h>
 
@@ -15,5 +14,3 @@ namespace tensortap {
 PyObject* CreateNativeModule(std::map<std::string, Framework> frameworks);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_BINDINGS_BINDINGS_H_

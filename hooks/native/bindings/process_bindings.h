@@ -1,6 +1,5 @@
 // Defines the functions of tensortap._native that keep us from disturbing the trainer's process.
-#ifndef TENSORTAP_HOOKS_NATIVE_BINDINGS_PROCESS_BINDINGS_H_
-#define TENSORTAP_HOOKS_NATIVE_BINDINGS_PROCESS_BINDINGS_H_
+#pragma once
 
 #include <Python.h>
 
@@ -10,5 +9,3 @@ namespace tensortap {
 PyMethodDef* ProcessFunctions();
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_BINDINGS_PROCESS_BINDINGS_H_

@@ -5,8 +5,7 @@
 // selected step, because their calls are counted even while recording is off.
 //
 // Ownership: a recorder is never destroyed, because it owns the HookContext that hooks point to.
-#ifndef TENSORTAP_HOOKS_NATIVE_BINDINGS_RECORDER_H_
-#define TENSORTAP_HOOKS_NATIVE_BINDINGS_RECORDER_H_
+#pragma once
 
 #include <Python.h>
 
@@ -127,5 +126,3 @@ class Recorder {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_BINDINGS_RECORDER_H_

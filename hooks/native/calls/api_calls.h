@@ -1,6 +1,5 @@
 // Records calls to a framework's operators. Only the outermost call on a thread is recorded.
-#ifndef TENSORTAP_HOOKS_NATIVE_CALLS_API_CALLS_H_
-#define TENSORTAP_HOOKS_NATIVE_CALLS_API_CALLS_H_
+#pragma once
 
 #include <Python.h>
 
@@ -91,5 +90,3 @@ class ApiCalls {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_CALLS_API_CALLS_H_

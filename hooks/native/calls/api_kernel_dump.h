@@ -1,6 +1,5 @@
 // At level L2, dumps the kernels that run during the API call that the config names.
-#ifndef TENSORTAP_HOOKS_NATIVE_CALLS_API_KERNEL_DUMP_H_
-#define TENSORTAP_HOOKS_NATIVE_CALLS_API_KERNEL_DUMP_H_
+#pragma once
 
 #include <Python.h>
 
@@ -30,5 +29,3 @@ class ApiKernelDump {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_CALLS_API_KERNEL_DUMP_H_

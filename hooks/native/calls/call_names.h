@@ -1,6 +1,5 @@
 // Holds the names that calls are recorded under, each with its counter.
-#ifndef TENSORTAP_HOOKS_NATIVE_CALLS_CALL_NAMES_H_
-#define TENSORTAP_HOOKS_NATIVE_CALLS_CALL_NAMES_H_
+#pragma once
 
 #include <cstdint>
 #include <string>
@@ -43,5 +42,3 @@ class CallNames {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_CALLS_CALL_NAMES_H_

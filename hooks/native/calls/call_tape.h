@@ -1,7 +1,6 @@
 // The calls that a device graph captures run at each replay, and not during the capture. So their
 // records are stored in a list, called a tape, and are sent after each replay.
-#ifndef TENSORTAP_HOOKS_NATIVE_CALLS_CALL_TAPE_H_
-#define TENSORTAP_HOOKS_NATIVE_CALLS_CALL_TAPE_H_
+#pragma once
 
 #include <cstdint>
 #include <functional>
@@ -83,5 +82,3 @@ class TapeWriter {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_CALLS_CALL_TAPE_H_

@@ -1,6 +1,5 @@
 // Provides the native functions that the training checks in tensortap/_checks use.
-#ifndef TENSORTAP_HOOKS_NATIVE_CALLS_CHECKS_H_
-#define TENSORTAP_HOOKS_NATIVE_CALLS_CHECKS_H_
+#pragma once
 
 #include <Python.h>
 
@@ -29,5 +28,3 @@ PyRef BeginRerun(PyObject* begin, std::string_view name, const tt_call& call, Py
                  const Arguments& arguments);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_CALLS_CHECKS_H_

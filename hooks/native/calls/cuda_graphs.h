@@ -1,7 +1,6 @@
 // Follows CUDA graphs from capture to replay. A capture that is recorded includes our kernel's
 // launches beside the user's, and the records of its calls go on a tape.
-#ifndef TENSORTAP_HOOKS_NATIVE_CALLS_CUDA_GRAPHS_H_
-#define TENSORTAP_HOOKS_NATIVE_CALLS_CUDA_GRAPHS_H_
+#pragma once
 
 #include <Python.h>
 
@@ -63,5 +62,3 @@ class CudaGraphs {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_CALLS_CUDA_GRAPHS_H_

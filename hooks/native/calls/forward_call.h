@@ -1,6 +1,5 @@
 // Holds the steps that recording an API call and recording a module call share.
-#ifndef TENSORTAP_HOOKS_NATIVE_CALLS_FORWARD_CALL_H_
-#define TENSORTAP_HOOKS_NATIVE_CALLS_FORWARD_CALL_H_
+#pragma once
 
 #include <cstdint>
 
@@ -77,5 +76,3 @@ inline void ExitCall(HookContext& context, ForwardCall& forward, PyObject* resul
 }
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_CALLS_FORWARD_CALL_H_

@@ -1,7 +1,6 @@
 // Records module calls that ran inside a compiled graph. No hook sees those calls, so the graph
 // hands their tensors over as host arrays, and each call is sent once it is over.
-#ifndef TENSORTAP_HOOKS_NATIVE_CALLS_GRAPH_CALLS_H_
-#define TENSORTAP_HOOKS_NATIVE_CALLS_GRAPH_CALLS_H_
+#pragma once
 
 #include <Python.h>
 
@@ -13,5 +12,3 @@ namespace tensortap {
 void SendGraphCall(HookContext& context, PyObject* call);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_CALLS_GRAPH_CALLS_H_

@@ -3,8 +3,7 @@
 //
 // Ownership: a context is never destroyed, since hooks that point to it live as long as the user's
 // graphs.
-#ifndef TENSORTAP_HOOKS_NATIVE_CALLS_HOOK_CONTEXT_H_
-#define TENSORTAP_HOOKS_NATIVE_CALLS_HOOK_CONTEXT_H_
+#pragma once
 
 #include <Python.h>
 
@@ -133,5 +132,3 @@ class HookContext {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_CALLS_HOOK_CONTEXT_H_

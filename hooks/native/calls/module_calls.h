@@ -3,8 +3,7 @@
 // The framework's own call function is intercepted, so nothing is put on the modules: they pickle,
 // copy, compile and take their fast paths as they do without us. A module that already has hooks
 // gets two more during each call, because its record must cover only its body, between its hooks.
-#ifndef TENSORTAP_HOOKS_NATIVE_CALLS_MODULE_CALLS_H_
-#define TENSORTAP_HOOKS_NATIVE_CALLS_MODULE_CALLS_H_
+#pragma once
 
 #include <Python.h>
 
@@ -76,5 +75,3 @@ class ModuleCalls {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_CALLS_MODULE_CALLS_H_

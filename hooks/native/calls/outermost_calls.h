@@ -1,7 +1,6 @@
 // Tells Python of the module calls that are not inside a model's call, so that it can find the
 // steps of an unmodified script. Each call inside a model costs only one test of a flag.
-#ifndef TENSORTAP_HOOKS_NATIVE_CALLS_OUTERMOST_CALLS_H_
-#define TENSORTAP_HOOKS_NATIVE_CALLS_OUTERMOST_CALLS_H_
+#pragma once
 
 #include "hooks/native/cpython/patch.h"
 #include "hooks/native/cpython/py_ref.h"
@@ -19,5 +18,3 @@ struct OutermostListener {
 void WatchOutermostCalls(Patch& patch, OutermostListener listener);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_CALLS_OUTERMOST_CALLS_H_

@@ -1,6 +1,5 @@
 // Records the gradients of modules' own parameters, for one step.
-#ifndef TENSORTAP_HOOKS_NATIVE_CALLS_PARAMETER_WATCH_H_
-#define TENSORTAP_HOOKS_NATIVE_CALLS_PARAMETER_WATCH_H_
+#pragma once
 
 #include <Python.h>
 
@@ -47,5 +46,3 @@ class ParameterWatch {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_CALLS_PARAMETER_WATCH_H_

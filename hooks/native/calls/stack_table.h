@@ -2,8 +2,7 @@
 //
 // Ownership: the table keeps alive the code objects that it has seen, since it knows them by
 // address.
-#ifndef TENSORTAP_HOOKS_NATIVE_CALLS_STACK_TABLE_H_
-#define TENSORTAP_HOOKS_NATIVE_CALLS_STACK_TABLE_H_
+#pragma once
 
 #include <Python.h>
 
@@ -86,5 +85,3 @@ class StackTable {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_CALLS_STACK_TABLE_H_

@@ -1,6 +1,5 @@
 // Sends the records of one replay of a device graph.
-#ifndef TENSORTAP_HOOKS_NATIVE_CALLS_TAPE_PLAYER_H_
-#define TENSORTAP_HOOKS_NATIVE_CALLS_TAPE_PLAYER_H_
+#pragma once
 
 #include <span>
 
@@ -17,5 +16,3 @@ void PlayTape(HookContext& context, const CallTape& tape, const GraphLaunches& l
               std::span<const cuda::Result> results);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_CALLS_TAPE_PLAYER_H_

@@ -1,5 +1,4 @@
-#ifndef TENSORTAP_HOOKS_NATIVE_CPYTHON_ACCESSOR_H_
-#define TENSORTAP_HOOKS_NATIVE_CPYTHON_ACCESSOR_H_
+#pragma once
 
 #include <Python.h>
 
@@ -40,5 +39,3 @@ class Accessor {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_CPYTHON_ACCESSOR_H_

@@ -1,5 +1,4 @@
-#ifndef TENSORTAP_HOOKS_NATIVE_CPYTHON_ARGUMENTS_H_
-#define TENSORTAP_HOOKS_NATIVE_CPYTHON_ARGUMENTS_H_
+#pragma once
 
 #include <Python.h>
 
@@ -45,5 +44,3 @@ struct Arguments {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_CPYTHON_ARGUMENTS_H_

@@ -1,6 +1,5 @@
 // Wraps C++ functions as Python callables, for use as a framework's hooks.
-#ifndef TENSORTAP_HOOKS_NATIVE_CPYTHON_CALLBACK_H_
-#define TENSORTAP_HOOKS_NATIVE_CPYTHON_CALLBACK_H_
+#pragma once
 
 #include <Python.h>
 
@@ -17,5 +16,3 @@ namespace tensortap {
 PyRef MakeCallback(std::function<void(std::span<PyObject* const>)> function);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_CPYTHON_CALLBACK_H_

@@ -3,8 +3,7 @@
 // A framework that runs operators in the background reports a failure to whoever uses the device
 // next, and may report it only once. If that is one of our hooks, the job would never hear of it.
 // So the hook keeps the error, and the thread raises it when it returns to the user's code.
-#ifndef TENSORTAP_HOOKS_NATIVE_CPYTHON_JOB_ERROR_H_
-#define TENSORTAP_HOOKS_NATIVE_CPYTHON_JOB_ERROR_H_
+#pragma once
 
 #include <Python.h>
 
@@ -19,5 +18,3 @@ void KeepJobError(PyObject* error);
 PyObject* OrJobError(PyObject* result);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_CPYTHON_JOB_ERROR_H_

@@ -6,8 +6,7 @@
 // frame is added, and a disarmed patch costs nothing.
 //
 // Ownership: patches and their handlers are never freed, as a call may be running on any thread.
-#ifndef TENSORTAP_HOOKS_NATIVE_CPYTHON_PATCH_H_
-#define TENSORTAP_HOOKS_NATIVE_CPYTHON_PATCH_H_
+#pragma once
 
 #include <Python.h>
 
@@ -116,5 +115,3 @@ class Patch {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_CPYTHON_PATCH_H_

@@ -1,8 +1,7 @@
 // Provides owning references to Python objects, and calls that throw when Python raises.
 //
 // Threading: like everything in hooks/native, this needs the GIL.
-#ifndef TENSORTAP_HOOKS_NATIVE_CPYTHON_PY_REF_H_
-#define TENSORTAP_HOOKS_NATIVE_CPYTHON_PY_REF_H_
+#pragma once
 
 #include <Python.h>
 #include <unistd.h>
@@ -189,5 +188,3 @@ void ForEachItem(PyObject* sequence, Visit visit) {
 }
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_CPYTHON_PY_REF_H_

@@ -1,7 +1,6 @@
 // Moves the calling thread's recursion limits while it lives, so that our own calls don't count
 // against the depth that Python allows the user's.
-#ifndef TENSORTAP_HOOKS_NATIVE_CPYTHON_RECURSION_ALLOWANCE_H_
-#define TENSORTAP_HOOKS_NATIVE_CPYTHON_RECURSION_ALLOWANCE_H_
+#pragma once
 
 #include <Python.h>
 
@@ -42,5 +41,3 @@ class RecursionAllowance {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_CPYTHON_RECURSION_ALLOWANCE_H_

@@ -5,8 +5,7 @@
 // thread has used half of its stack, further calls run on extra stacks, which are mapped as needed.
 //
 // Threading: the caller must hold the GIL.
-#ifndef TENSORTAP_HOOKS_NATIVE_CPYTHON_STACK_EXTENDER_H_
-#define TENSORTAP_HOOKS_NATIVE_CPYTHON_STACK_EXTENDER_H_
+#pragma once
 
 #include <Python.h>
 
@@ -46,5 +45,3 @@ class StackExtender {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_CPYTHON_STACK_EXTENDER_H_

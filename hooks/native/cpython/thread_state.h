@@ -1,5 +1,4 @@
-#ifndef TENSORTAP_HOOKS_NATIVE_CPYTHON_THREAD_STATE_H_
-#define TENSORTAP_HOOKS_NATIVE_CPYTHON_THREAD_STATE_H_
+#pragma once
 
 #include <Python.h>
 
@@ -36,5 +35,3 @@ inline ThreadState& ThisThread() {
 }
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_CPYTHON_THREAD_STATE_H_

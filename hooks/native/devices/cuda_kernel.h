@@ -1,6 +1,5 @@
 // Loads our CUDA kernel on each GPU, and checks it there, when a tensor on that GPU is first met.
-#ifndef TENSORTAP_HOOKS_NATIVE_DEVICES_CUDA_KERNEL_H_
-#define TENSORTAP_HOOKS_NATIVE_DEVICES_CUDA_KERNEL_H_
+#pragma once
 
 #include <Python.h>
 
@@ -72,5 +71,3 @@ class CudaKernel {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_DEVICES_CUDA_KERNEL_H_

@@ -1,7 +1,6 @@
 // Tracks the tensors whose statistics a device is computing. Our CUDA kernel's results are sent as
 // they arrive, and the framework's results are read back together.
-#ifndef TENSORTAP_HOOKS_NATIVE_DEVICES_DEVICE_BATCH_H_
-#define TENSORTAP_HOOKS_NATIVE_DEVICES_DEVICE_BATCH_H_
+#pragma once
 
 #include <Python.h>
 
@@ -110,5 +109,3 @@ class DeviceBatch {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_DEVICES_DEVICE_BATCH_H_

@@ -1,6 +1,5 @@
 // Computes statistics with the framework's own operators, which work on any device.
-#ifndef TENSORTAP_HOOKS_NATIVE_DEVICES_FRAMEWORK_REDUCTION_H_
-#define TENSORTAP_HOOKS_NATIVE_DEVICES_FRAMEWORK_REDUCTION_H_
+#pragma once
 
 #include <Python.h>
 
@@ -54,5 +53,3 @@ class FrameworkReduction {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_DEVICES_FRAMEWORK_REDUCTION_H_

@@ -1,8 +1,7 @@
 // Supplies what is specific to MindSpore in watching backward passes.
 //
 // As in msprobe, an API's backward record is like a cell's, and both have a place for every tensor.
-#ifndef TENSORTAP_HOOKS_NATIVE_MINDSPORE_AUTOGRAD_H_
-#define TENSORTAP_HOOKS_NATIVE_MINDSPORE_AUTOGRAD_H_
+#pragma once
 
 #include <Python.h>
 
@@ -49,5 +48,3 @@ class MindSporeAutograd final : public GraphAutograd {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_MINDSPORE_AUTOGRAD_H_

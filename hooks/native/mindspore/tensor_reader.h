@@ -1,6 +1,5 @@
 // Reads MindSpore's tensors through the CPython C API, so that one build serves every version.
-#ifndef TENSORTAP_HOOKS_NATIVE_MINDSPORE_TENSOR_READER_H_
-#define TENSORTAP_HOOKS_NATIVE_MINDSPORE_TENSOR_READER_H_
+#pragma once
 
 #include <Python.h>
 
@@ -41,5 +40,3 @@ class MindSporeTensorReader final : public TensorReader {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_MINDSPORE_TENSOR_READER_H_

@@ -1,6 +1,5 @@
 // Supplies what is specific to PyTorch in watching backward passes.
-#ifndef TENSORTAP_HOOKS_NATIVE_PYTORCH_AUTOGRAD_H_
-#define TENSORTAP_HOOKS_NATIVE_PYTORCH_AUTOGRAD_H_
+#pragma once
 
 #include <Python.h>
 
@@ -59,5 +58,3 @@ class TorchAutograd final : public GraphAutograd {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_PYTORCH_AUTOGRAD_H_

@@ -5,8 +5,7 @@
 // TorchTensorReader has already accepted through Python. The keys identify the device, the layout,
 // lazy negation and every kind of wrapper. Their place in memory is found by searching for the
 // value that torch reports, and is checked again for each new kind of tensor.
-#ifndef TENSORTAP_HOOKS_NATIVE_PYTORCH_DIRECT_READER_H_
-#define TENSORTAP_HOOKS_NATIVE_PYTORCH_DIRECT_READER_H_
+#pragma once
 
 #include <Python.h>
 
@@ -64,5 +63,3 @@ class DirectReader {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_PYTORCH_DIRECT_READER_H_

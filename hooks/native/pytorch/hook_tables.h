@@ -1,7 +1,6 @@
 // Puts our hooks straight into the tables that torch keeps on nodes and tensors. torch's own API
 // makes a Python handle for each hook, which costs more than running the hook.
-#ifndef TENSORTAP_HOOKS_NATIVE_PYTORCH_HOOK_TABLES_H_
-#define TENSORTAP_HOOKS_NATIVE_PYTORCH_HOOK_TABLES_H_
+#pragma once
 
 #include <Python.h>
 
@@ -33,5 +32,3 @@ class HookTables {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_PYTORCH_HOOK_TABLES_H_

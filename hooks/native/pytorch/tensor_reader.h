@@ -1,6 +1,5 @@
 // Reads torch tensors through the CPython C API, so that one build serves every torch version.
-#ifndef TENSORTAP_HOOKS_NATIVE_PYTORCH_TENSOR_READER_H_
-#define TENSORTAP_HOOKS_NATIVE_PYTORCH_TENSOR_READER_H_
+#pragma once
 
 #include <Python.h>
 
@@ -68,5 +67,3 @@ class TorchTensorReader final : public TensorReader {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_PYTORCH_TENSOR_READER_H_

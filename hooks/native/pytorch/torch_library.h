@@ -1,5 +1,4 @@
-#ifndef TENSORTAP_HOOKS_NATIVE_PYTORCH_TORCH_LIBRARY_H_
-#define TENSORTAP_HOOKS_NATIVE_PYTORCH_TORCH_LIBRARY_H_
+#pragma once
 
 #include <dlfcn.h>
 
@@ -15,5 +14,3 @@ bool FindInTorch(const char* name, Function& function) {
 }
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_PYTORCH_TORCH_LIBRARY_H_

@@ -1,6 +1,5 @@
 // Holds the values of one record, or of a part of one, while they are gathered.
-#ifndef TENSORTAP_HOOKS_NATIVE_TENSORS_DESCRIPTION_H_
-#define TENSORTAP_HOOKS_NATIVE_TENSORS_DESCRIPTION_H_
+#pragma once
 
 #include <cstdint>
 #include <memory>
@@ -57,5 +56,3 @@ struct Description {
 inline constexpr char kDescriptionCapsule[] = "tensortap.Description";
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_TENSORS_DESCRIPTION_H_

@@ -1,6 +1,5 @@
 // Maps a framework's dtype objects to their element types and their names in the session.
-#ifndef TENSORTAP_HOOKS_NATIVE_TENSORS_DTYPE_TABLE_H_
-#define TENSORTAP_HOOKS_NATIVE_TENSORS_DTYPE_TABLE_H_
+#pragma once
 
 #include <Python.h>
 
@@ -53,5 +52,3 @@ class DtypeTable {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_TENSORS_DTYPE_TABLE_H_

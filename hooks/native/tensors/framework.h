@@ -1,7 +1,6 @@
 // Declares what each framework implements in C++, because it runs on every call. Rarer work is done
 // by the Python object called `callbacks` (tensortap._core.native_callbacks.NativeCallbacks).
-#ifndef TENSORTAP_HOOKS_NATIVE_TENSORS_FRAMEWORK_H_
-#define TENSORTAP_HOOKS_NATIVE_TENSORS_FRAMEWORK_H_
+#pragma once
 
 #include <Python.h>
 
@@ -124,5 +123,3 @@ class Autograd {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_TENSORS_FRAMEWORK_H_

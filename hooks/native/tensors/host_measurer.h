@@ -1,7 +1,6 @@
 // Measures tensors in host memory. A tensor that one hook meets twice is read only once, which
 // matters because an operator and the modules around it often all see the same gradient.
-#ifndef TENSORTAP_HOOKS_NATIVE_TENSORS_HOST_MEASURER_H_
-#define TENSORTAP_HOOKS_NATIVE_TENSORS_HOST_MEASURER_H_
+#pragma once
 
 #include <Python.h>
 
@@ -44,5 +43,3 @@ class HostMeasurer {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_TENSORS_HOST_MEASURER_H_

@@ -1,6 +1,5 @@
 // Sends the elements of saved tensors, either at once or when it is known that they are wanted.
-#ifndef TENSORTAP_HOOKS_NATIVE_TENSORS_TENSOR_SAVER_H_
-#define TENSORTAP_HOOKS_NATIVE_TENSORS_TENSOR_SAVER_H_
+#pragma once
 
 #include <Python.h>
 
@@ -51,5 +50,3 @@ class TensorSaver {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_TENSORS_TENSOR_SAVER_H_

@@ -1,6 +1,5 @@
 // Describes one tensor: measures it here or has its device do so, and saves it if asked.
-#ifndef TENSORTAP_HOOKS_NATIVE_VALUES_TENSOR_DESCRIBER_H_
-#define TENSORTAP_HOOKS_NATIVE_VALUES_TENSOR_DESCRIBER_H_
+#pragma once
 
 #include <Python.h>
 
@@ -60,5 +59,3 @@ class TensorDescriber {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_VALUES_TENSOR_DESCRIBER_H_

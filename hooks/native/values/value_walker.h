@@ -2,8 +2,7 @@
 //
 // Common types are handled here, and the rest by `callbacks`. A value that can't be described
 // becomes null, and the other values are unaffected.
-#ifndef TENSORTAP_HOOKS_NATIVE_VALUES_VALUE_WALKER_H_
-#define TENSORTAP_HOOKS_NATIVE_VALUES_VALUE_WALKER_H_
+#pragma once
 
 #include <Python.h>
 
@@ -93,5 +92,3 @@ class ValueWalker {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_HOOKS_NATIVE_VALUES_VALUE_WALKER_H_

@@ -1,7 +1,6 @@
 // A program that uses ACL, driven by the tests one line at a time.
 
-#ifndef TENSORTAP_TEST_ASCEND_HOSTS_HOST_H_
-#define TENSORTAP_TEST_ASCEND_HOSTS_HOST_H_
+#pragma once
 
 #include "test/ascend/sim/acl.h"
 
@@ -38,5 +37,3 @@ const char* HostCommand(const char* line);
 #ifdef __cplusplus
 }
 #endif
-
-#endif  // TENSORTAP_TEST_ASCEND_HOSTS_HOST_H_

@@ -1,8 +1,7 @@
 // The part of CANN's C interface that the simulated runtime has, with the real names and layout.
 // The shim declares its own, so that a mistake in either shows.
 
-#ifndef TENSORTAP_TEST_ASCEND_SIM_ACL_H_
-#define TENSORTAP_TEST_ASCEND_SIM_ACL_H_
+#pragma once
 
 #include <stdint.h>
 
@@ -61,5 +60,3 @@ void acldumpUnregCallback(void);
 #ifdef __cplusplus
 }
 #endif
-
-#endif  // TENSORTAP_TEST_ASCEND_SIM_ACL_H_

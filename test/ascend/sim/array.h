@@ -1,7 +1,6 @@
 // The three NumPy operations from which every layout is built.
 
-#ifndef TENSORTAP_TEST_ASCEND_SIM_ARRAY_H_
-#define TENSORTAP_TEST_ASCEND_SIM_ARRAY_H_
+#pragma once
 
 #include <cstdint>
 #include <string>
@@ -37,5 +36,3 @@ class Array {
 };
 
 }  // namespace aclsim
-
-#endif  // TENSORTAP_TEST_ASCEND_SIM_ARRAY_H_

@@ -1,7 +1,6 @@
 // A file's bytes, which take no more memory for being repeated.
 
-#ifndef TENSORTAP_TEST_ASCEND_SIM_BYTE_STREAM_H_
-#define TENSORTAP_TEST_ASCEND_SIM_BYTE_STREAM_H_
+#pragma once
 
 #include <algorithm>
 #include <cstdint>
@@ -57,5 +56,3 @@ class ByteStream {
 };
 
 }  // namespace aclsim
-
-#endif  // TENSORTAP_TEST_ASCEND_SIM_BYTE_STREAM_H_

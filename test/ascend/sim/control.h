@@ -1,7 +1,6 @@
 // What a test can ask of the simulated runtime that the real one has no call for.
 
-#ifndef TENSORTAP_TEST_ASCEND_SIM_CONTROL_H_
-#define TENSORTAP_TEST_ASCEND_SIM_CONTROL_H_
+#pragma once
 
 #include "test/ascend/sim/acl.h"
 
@@ -30,5 +29,3 @@ void SimUseHostRegistration(struct SimRegistration* registration);
 #ifdef __cplusplus
 }
 #endif
-
-#endif  // TENSORTAP_TEST_ASCEND_SIM_CONTROL_H_

@@ -1,7 +1,6 @@
 // The "dump" object of an acl.json.
 
-#ifndef TENSORTAP_TEST_ASCEND_SIM_DUMP_CONFIG_H_
-#define TENSORTAP_TEST_ASCEND_SIM_DUMP_CONFIG_H_
+#pragma once
 
 #include <cstdint>
 #include <optional>
@@ -41,5 +40,3 @@ struct DumpConfig {
 aclError ReadDumpConfig(const char* path, std::optional<DumpConfig>& config);
 
 }  // namespace aclsim
-
-#endif  // TENSORTAP_TEST_ASCEND_SIM_DUMP_CONFIG_H_

@@ -1,7 +1,6 @@
 // The three kinds of file that the device sends: tensors, statistics and overflow records.
 
-#ifndef TENSORTAP_TEST_ASCEND_SIM_DUMP_FILE_H_
-#define TENSORTAP_TEST_ASCEND_SIM_DUMP_FILE_H_
+#pragma once
 
 #include <cstdint>
 #include <set>
@@ -36,5 +35,3 @@ struct TaskId {
 std::string OverflowRecord(const OverflowStyle& style, const TaskId& id, uint64_t status);
 
 }  // namespace aclsim
-
-#endif  // TENSORTAP_TEST_ASCEND_SIM_DUMP_FILE_H_

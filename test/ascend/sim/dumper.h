@@ -1,7 +1,6 @@
 // The device's side of a dump: which ops are dumped, in which files, under which names.
 
-#ifndef TENSORTAP_TEST_ASCEND_SIM_DUMPER_H_
-#define TENSORTAP_TEST_ASCEND_SIM_DUMPER_H_
+#pragma once
 
 #include <cstdint>
 #include <map>
@@ -71,5 +70,3 @@ class Dumper {
 };
 
 }  // namespace aclsim
-
-#endif  // TENSORTAP_TEST_ASCEND_SIM_DUMPER_H_

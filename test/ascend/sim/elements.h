@@ -1,7 +1,6 @@
 // Elements as bits and as numbers.
 
-#ifndef TENSORTAP_TEST_ASCEND_SIM_ELEMENTS_H_
-#define TENSORTAP_TEST_ASCEND_SIM_ELEMENTS_H_
+#pragma once
 
 #include <cstdint>
 #include <optional>
@@ -25,5 +24,3 @@ std::optional<std::vector<double>> ValuesOf(const Tensor& tensor);
 void SetValues(Tensor& tensor, const std::vector<double>& values);
 
 }  // namespace aclsim
-
-#endif  // TENSORTAP_TEST_ASCEND_SIM_ELEMENTS_H_

@@ -1,7 +1,6 @@
 // How bytes travel between the rig and a host.
 
-#ifndef TENSORTAP_TEST_ASCEND_SIM_HEX_H_
-#define TENSORTAP_TEST_ASCEND_SIM_HEX_H_
+#pragma once
 
 #include <string>
 #include <string_view>
@@ -27,5 +26,3 @@ inline std::string FromHex(std::string_view text) {
 }
 
 }  // namespace aclsim
-
-#endif  // TENSORTAP_TEST_ASCEND_SIM_HEX_H_

@@ -1,7 +1,6 @@
 // The kernels that the simulated device really computes.
 
-#ifndef TENSORTAP_TEST_ASCEND_SIM_KERNELS_H_
-#define TENSORTAP_TEST_ASCEND_SIM_KERNELS_H_
+#pragma once
 
 #include "test/ascend/sim/op.h"
 
@@ -12,5 +11,3 @@ namespace aclsim {
 void Compute(Op& op);
 
 }  // namespace aclsim
-
-#endif  // TENSORTAP_TEST_ASCEND_SIM_KERNELS_H_

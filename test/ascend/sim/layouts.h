@@ -1,7 +1,6 @@
 // Puts a tensor's elements in the order in which the device keeps them.
 
-#ifndef TENSORTAP_TEST_ASCEND_SIM_LAYOUTS_H_
-#define TENSORTAP_TEST_ASCEND_SIM_LAYOUTS_H_
+#pragma once
 
 #include <string>
 
@@ -22,5 +21,3 @@ StoredTensor Store(const Tensor& tensor, char padding);
 int BaseFormat(int format);
 
 }  // namespace aclsim
-
-#endif  // TENSORTAP_TEST_ASCEND_SIM_LAYOUTS_H_

@@ -1,7 +1,6 @@
 // A kernel's call and its tensors, as a test describes them.
 
-#ifndef TENSORTAP_TEST_ASCEND_SIM_OP_H_
-#define TENSORTAP_TEST_ASCEND_SIM_OP_H_
+#pragma once
 
 #include <cstdint>
 #include <map>
@@ -79,5 +78,3 @@ struct Op {
 };
 
 }  // namespace aclsim
-
-#endif  // TENSORTAP_TEST_ASCEND_SIM_OP_H_

@@ -1,7 +1,6 @@
 // The runtime's queue of files, and the thread that hands them to the callback in chunks.
 
-#ifndef TENSORTAP_TEST_ASCEND_SIM_RECEIVER_H_
-#define TENSORTAP_TEST_ASCEND_SIM_RECEIVER_H_
+#pragma once
 
 #include <sys/types.h>
 
@@ -88,5 +87,3 @@ class Receiver {
 };
 
 }  // namespace aclsim
-
-#endif  // TENSORTAP_TEST_ASCEND_SIM_RECEIVER_H_

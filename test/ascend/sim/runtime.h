@@ -1,7 +1,6 @@
 // The state behind the ACL calls, which the control calls also reach.
 
-#ifndef TENSORTAP_TEST_ASCEND_SIM_RUNTIME_H_
-#define TENSORTAP_TEST_ASCEND_SIM_RUNTIME_H_
+#pragma once
 
 #include <map>
 #include <mutex>
@@ -48,5 +47,3 @@ struct Runtime {
 std::optional<int>& ThreadDevice();
 
 }  // namespace aclsim
-
-#endif  // TENSORTAP_TEST_ASCEND_SIM_RUNTIME_H_

@@ -1,6 +1,5 @@
 // What the daemon's benchmarks share.
-#ifndef TENSORTAP_TEST_BENCH_DAEMON_WORKLOAD_H_
-#define TENSORTAP_TEST_BENCH_DAEMON_WORKLOAD_H_
+#pragma once
 
 #include <chrono>
 #include <cstdint>
@@ -48,5 +47,3 @@ class Workload {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_TEST_BENCH_DAEMON_WORKLOAD_H_

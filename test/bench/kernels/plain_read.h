@@ -1,5 +1,4 @@
-#ifndef TENSORTAP_TEST_BENCH_KERNELS_PLAIN_READ_H_
-#define TENSORTAP_TEST_BENCH_KERNELS_PLAIN_READ_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -11,5 +10,3 @@ namespace tensortap::testing {
 std::uint64_t PlainRead(const void* bytes, std::size_t size, bool prefetch);
 
 }  // namespace tensortap::testing
-
-#endif  // TENSORTAP_TEST_BENCH_KERNELS_PLAIN_READ_H_

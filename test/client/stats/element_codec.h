@@ -1,7 +1,6 @@
 // Converts, in plain scalar code, between elements and long double, which holds all of them
 // exactly.
-#ifndef TENSORTAP_TEST_CLIENT_STATS_ELEMENT_CODEC_H_
-#define TENSORTAP_TEST_CLIENT_STATS_ELEMENT_CODEC_H_
+#pragma once
 
 #include <cstddef>
 
@@ -21,5 +20,3 @@ long double Decode(ElementType type, const std::byte* element);
 void Encode(ElementType type, long double value, std::byte* element);
 
 }  // namespace tensortap::testing
-
-#endif  // TENSORTAP_TEST_CLIENT_STATS_ELEMENT_CODEC_H_

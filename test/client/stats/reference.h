@@ -1,7 +1,6 @@
 // Computes the statistics as docs/reference/statistics.md defines them, one element at a time, in
 // long double. This reference shares no code with the kernels.
-#ifndef TENSORTAP_TEST_CLIENT_STATS_REFERENCE_H_
-#define TENSORTAP_TEST_CLIENT_STATS_REFERENCE_H_
+#pragma once
 
 #include <cstdint>
 
@@ -17,5 +16,3 @@ void RequireMatchesReference(const TestTensor& tensor);
 void RequireMatchesReference(const TestTensor& tensor, const Statistics& actual);
 
 }  // namespace tensortap::testing
-
-#endif  // TENSORTAP_TEST_CLIENT_STATS_REFERENCE_H_

@@ -1,6 +1,5 @@
 // Simulates a GPU whose streams run only when they are waited for or told to.
-#ifndef TENSORTAP_TEST_CLIENT_STATS_SIMULATED_GPU_H_
-#define TENSORTAP_TEST_CLIENT_STATS_SIMULATED_GPU_H_
+#pragma once
 
 #include <catch2/catch_test_macros.hpp>
 #include <cstddef>
@@ -91,5 +90,3 @@ class SimulatedGpu final : public cuda::Gpu {
 };
 
 }  // namespace tensortap::testing
-
-#endif  // TENSORTAP_TEST_CLIENT_STATS_SIMULATED_GPU_H_

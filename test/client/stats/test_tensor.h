@@ -1,6 +1,5 @@
 // Provides tensors that own their memory, and seeded generators of layouts and values.
-#ifndef TENSORTAP_TEST_CLIENT_STATS_TEST_TENSOR_H_
-#define TENSORTAP_TEST_CLIENT_STATS_TEST_TENSOR_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -56,5 +55,3 @@ std::vector<ElementType> AllTypes();
 std::vector<InstructionSet> RunnableInstructionSets();
 
 }  // namespace tensortap::testing
-
-#endif  // TENSORTAP_TEST_CLIENT_STATS_TEST_TENSOR_H_

@@ -1,5 +1,4 @@
-#ifndef TENSORTAP_TEST_DAEMON_SERVICE_SCRATCH_FOLDER_H_
-#define TENSORTAP_TEST_DAEMON_SERVICE_SCRATCH_FOLDER_H_
+#pragma once
 
 #include <cstdlib>
 #include <filesystem>
@@ -30,5 +29,3 @@ class ScratchFolder {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_TEST_DAEMON_SERVICE_SCRATCH_FOLDER_H_

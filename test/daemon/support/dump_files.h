@@ -1,6 +1,5 @@
 // Reads back what the daemon wrote.
-#ifndef TENSORTAP_TEST_DAEMON_SUPPORT_DUMP_FILES_H_
-#define TENSORTAP_TEST_DAEMON_SUPPORT_DUMP_FILES_H_
+#pragma once
 
 #include <sys/resource.h>
 
@@ -46,5 +45,3 @@ struct RankFolder {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_TEST_DAEMON_SUPPORT_DUMP_FILES_H_

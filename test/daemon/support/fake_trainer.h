@@ -1,6 +1,5 @@
 // Writes records to a real ring, which a real Producer drains into real files.
-#ifndef TENSORTAP_TEST_DAEMON_SUPPORT_FAKE_TRAINER_H_
-#define TENSORTAP_TEST_DAEMON_SUPPORT_FAKE_TRAINER_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -93,5 +92,3 @@ inline CallRecord Backward(CallRecord call, std::uint8_t flags = 0) {
 }
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_TEST_DAEMON_SUPPORT_FAKE_TRAINER_H_

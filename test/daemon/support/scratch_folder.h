@@ -1,5 +1,4 @@
-#ifndef TENSORTAP_TEST_DAEMON_SUPPORT_SCRATCH_FOLDER_H_
-#define TENSORTAP_TEST_DAEMON_SUPPORT_SCRATCH_FOLDER_H_
+#pragma once
 
 #include <cstdlib>
 #include <filesystem>
@@ -50,5 +49,3 @@ inline std::set<std::string> NamesIn(const std::filesystem::path& folder) {
 }
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_TEST_DAEMON_SUPPORT_SCRATCH_FOLDER_H_

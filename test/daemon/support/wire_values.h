@@ -1,6 +1,5 @@
 // Builds the values of proto/abi/records.h.
-#ifndef TENSORTAP_TEST_DAEMON_SUPPORT_WIRE_VALUES_H_
-#define TENSORTAP_TEST_DAEMON_SUPPORT_WIRE_VALUES_H_
+#pragma once
 
 #include <cstdint>
 #include <initializer_list>
@@ -56,5 +55,3 @@ inline std::string Output(std::initializer_list<std::string> items) {
 }
 
 }  // namespace tensortap::wire
-
-#endif  // TENSORTAP_TEST_DAEMON_SUPPORT_WIRE_VALUES_H_

@@ -1,7 +1,6 @@
 // Writes small dumps without a trainer or a daemon. The statistics and sketches are computed from
 // real elements by the product's kernels, so the distances between tensors are realistic.
-#ifndef TENSORTAP_TEST_TOOLS_ANALYSIS_SYNTHETIC_DUMP_H_
-#define TENSORTAP_TEST_TOOLS_ANALYSIS_SYNTHETIC_DUMP_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -129,5 +128,3 @@ inline std::filesystem::path WriteStep(const std::filesystem::path& dump_path,
 }
 
 }  // namespace tensortap::synthetic
-
-#endif  // TENSORTAP_TEST_TOOLS_ANALYSIS_SYNTHETIC_DUMP_H_

@@ -1,8 +1,7 @@
 // Pairs each call of the bad run with the corresponding call of the good run, its partner. Pairing
 // goes by the module tree and the order of calls, because numbered names shift when a call is
 // added.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_ALIGNMENT_H_
-#define TENSORTAP_TOOLS_ANALYSIS_COMPARE_ALIGNMENT_H_
+#pragma once
 
 #include <optional>
 #include <span>
@@ -77,5 +76,3 @@ std::optional<ArgumentDifference> FindArgumentDifference(const Alignment& alignm
                                                          double slack);
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_COMPARE_ALIGNMENT_H_

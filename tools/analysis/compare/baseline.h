@@ -1,6 +1,5 @@
 // Measures how far a second good run is from the first, tensor by tensor.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_BASELINE_H_
-#define TENSORTAP_TOOLS_ANALYSIS_COMPARE_BASELINE_H_
+#pragma once
 
 #include <vector>
 
@@ -27,5 +26,3 @@ class Baseline {
 };
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_COMPARE_BASELINE_H_

@@ -1,6 +1,5 @@
 // Traces a difference to the call that caused it, which may run before the call where it shows.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_BLAME_H_
-#define TENSORTAP_TOOLS_ANALYSIS_COMPARE_BLAME_H_
+#pragma once
 
 #include <optional>
 
@@ -25,5 +24,3 @@ std::optional<Finding> FindOmission(const Alignment& alignment);
 std::optional<Finding> FindUnpairedUpdate(const Alignment& alignment);
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_COMPARE_BLAME_H_

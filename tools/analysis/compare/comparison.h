@@ -1,7 +1,6 @@
 // Compares two runs step by step, up to the step where they diverge. It holds only one rank of each
 // run in memory at a time.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_COMPARISON_H_
-#define TENSORTAP_TOOLS_ANALYSIS_COMPARE_COMPARISON_H_
+#pragma once
 
 #include <cstdint>
 #include <functional>
@@ -78,5 +77,3 @@ absl::Status JudgePair(const DumpPair& pair, const ComparisonOptions& options, D
                        const PairVisitor& visit);
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_COMPARE_COMPARISON_H_

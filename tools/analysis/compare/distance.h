@@ -1,7 +1,6 @@
 // Measures how far apart two tensors are, from their files, their sketches or their statistics,
 // and says what the difference looks like.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_DISTANCE_H_
-#define TENSORTAP_TOOLS_ANALYSIS_COMPARE_DISTANCE_H_
+#pragma once
 
 #include <cstdint>
 #include <string>
@@ -42,5 +41,3 @@ std::string PatternOf(const Value& good, const Value& bad, const Form& form,
 bool IsScaled(const Value& good, const Value& bad, const Form& form);
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_COMPARE_DISTANCE_H_

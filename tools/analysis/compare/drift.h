@@ -1,6 +1,5 @@
 // Tracks the rounding error that a rank has built up, within a step and from its earlier steps.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_DRIFT_H_
-#define TENSORTAP_TOOLS_ANALYSIS_COMPARE_DRIFT_H_
+#pragma once
 
 #include <cstdint>
 #include <optional>
@@ -55,5 +54,3 @@ class Drift {
 };
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_COMPARE_DRIFT_H_

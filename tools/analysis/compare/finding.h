@@ -1,6 +1,5 @@
 // Describes the call at which two runs diverge, and the numbers that show it.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_FINDING_H_
-#define TENSORTAP_TOOLS_ANALYSIS_COMPARE_FINDING_H_
+#pragma once
 
 #include <array>
 #include <cstdint>
@@ -56,5 +55,3 @@ struct Finding {
 };
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_COMPARE_FINDING_H_

@@ -1,8 +1,7 @@
 // Walks one rank's step in the order of execution, and finds the first difference that is neither
 // rounding nor a rewrite. A rewrite computes the same result in another way, so its intermediate
 // values differ and the difference then disappears.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_JUDGE_H_
-#define TENSORTAP_TOOLS_ANALYSIS_COMPARE_JUDGE_H_
+#pragma once
 
 #include <cstdint>
 #include <optional>
@@ -55,5 +54,3 @@ Judgement JudgeStep(const Alignment& alignment, const Strictness& strictness,
                     const Baseline& baseline, Drift& drift);
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_COMPARE_JUDGE_H_

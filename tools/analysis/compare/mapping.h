@@ -1,6 +1,5 @@
 // Holds the user's mapping from names in the bad run to names in the good run.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_MAPPING_H_
-#define TENSORTAP_TOOLS_ANALYSIS_COMPARE_MAPPING_H_
+#pragma once
 
 #include <functional>
 #include <set>
@@ -67,5 +66,3 @@ class Renamer {
 };
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_COMPARE_MAPPING_H_

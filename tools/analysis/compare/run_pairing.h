@@ -1,6 +1,5 @@
 // Pairs the dumps of two runs by step and rank.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_RUN_PAIRING_H_
-#define TENSORTAP_TOOLS_ANALYSIS_COMPARE_RUN_PAIRING_H_
+#pragma once
 
 #include <string>
 #include <vector>
@@ -25,5 +24,3 @@ struct StepPair {
 std::vector<StepPair> PairRuns(const Run& good, const Run& bad);
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_COMPARE_RUN_PAIRING_H_

@@ -1,6 +1,5 @@
 // Pairs the calls of two sequences in order, in time that grows linearly with their length.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_SEQUENCES_H_
-#define TENSORTAP_TOOLS_ANALYSIS_COMPARE_SEQUENCES_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -31,5 +30,3 @@ std::vector<std::pair<std::size_t, std::size_t>> AlignSequences(std::span<const 
                                                                 std::span<const Token> right);
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_COMPARE_SEQUENCES_H_

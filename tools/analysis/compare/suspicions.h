@@ -1,7 +1,6 @@
 // A suspicion is a difference that rounding can't explain. It is followed until it either
 // disappears or is confirmed, by reaching something that matters, such as a module's output.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_SUSPICIONS_H_
-#define TENSORTAP_TOOLS_ANALYSIS_COMPARE_SUSPICIONS_H_
+#pragma once
 
 #include <cstdint>
 #include <vector>
@@ -72,5 +71,3 @@ class Suspicions {
 };
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_COMPARE_SUSPICIONS_H_

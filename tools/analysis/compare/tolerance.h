@@ -1,6 +1,5 @@
 // Computes how large an error rounding can explain. docs/guides/compare.md describes the rules.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_TOLERANCE_H_
-#define TENSORTAP_TOOLS_ANALYSIS_COMPARE_TOLERANCE_H_
+#pragma once
 
 #include <optional>
 #include <span>
@@ -51,5 +50,3 @@ struct CallFacts {
 Tolerance ToleranceOf(const CallFacts& call, const Operand& output);
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_COMPARE_TOLERANCE_H_

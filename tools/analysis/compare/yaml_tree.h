@@ -1,7 +1,6 @@
 // Reads YAML into a tree whose merge keys are applied, and whose size is bounded however its
 // aliases multiply.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_COMPARE_YAML_TREE_H_
-#define TENSORTAP_TOOLS_ANALYSIS_COMPARE_YAML_TREE_H_
+#pragma once
 
 #include <cstddef>
 #include <memory>
@@ -36,5 +35,3 @@ struct YamlNode {
 absl::StatusOr<std::vector<YamlNode::Shared>> ParseYaml(const std::string& text);
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_COMPARE_YAML_TREE_H_

@@ -2,8 +2,7 @@
 //
 // A gap is something that should have been recorded and can't be examined, so it forbids a clean
 // answer. An exclusion is something that was left out on purpose, which a clean answer must name.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_DUMPS_COVERAGE_H_
-#define TENSORTAP_TOOLS_ANALYSIS_DUMPS_COVERAGE_H_
+#pragma once
 
 #include <string>
 #include <vector>
@@ -31,5 +30,3 @@ std::vector<std::string> ExclusionsOf(const Dump& dump);
 Coverage CoverageOf(const Run& run, const Run* other = nullptr);
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_DUMPS_COVERAGE_H_

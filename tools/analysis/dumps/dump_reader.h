@@ -1,6 +1,5 @@
 // Reads a dump, together with whichever of its module tree, stacks and manifest exist.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_DUMPS_DUMP_READER_H_
-#define TENSORTAP_TOOLS_ANALYSIS_DUMPS_DUMP_READER_H_
+#pragma once
 
 #include <memory>
 #include <vector>
@@ -24,5 +23,3 @@ absl::StatusOr<std::unique_ptr<Dump>> MergeRanks(const std::vector<Source>& rank
                                                  const OnBytes& on_bytes);
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_DUMPS_DUMP_READER_H_

@@ -3,8 +3,7 @@
 // A launcher that restarts a job moves its earlier attempts to earlier_runs/, where unrelated runs
 // go too. A job that uses a step number again goes on in diverted/, where a second job may be
 // writing.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_DUMPS_JOB_FOLDERS_H_
-#define TENSORTAP_TOOLS_ANALYSIS_DUMPS_JOB_FOLDERS_H_
+#pragma once
 
 #include <string>
 #include <vector>
@@ -33,5 +32,3 @@ struct JobFolders {
 };
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_DUMPS_JOB_FOLDERS_H_

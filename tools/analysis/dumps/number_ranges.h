@@ -1,6 +1,5 @@
 // A set of step or rank numbers, kept as ranges so that a world of any size costs little.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_DUMPS_NUMBER_RANGES_H_
-#define TENSORTAP_TOOLS_ANALYSIS_DUMPS_NUMBER_RANGES_H_
+#pragma once
 
 #include <cstdint>
 #include <map>
@@ -29,5 +28,3 @@ class NumberRanges {
 };
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_DUMPS_NUMBER_RANGES_H_

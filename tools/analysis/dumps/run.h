@@ -1,6 +1,5 @@
 // Finds the dumps that a path stands for: a run, a step, a rank's folder or one file.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_DUMPS_RUN_H_
-#define TENSORTAP_TOOLS_ANALYSIS_DUMPS_RUN_H_
+#pragma once
 
 #include <cstdint>
 #include <optional>
@@ -43,5 +42,3 @@ struct Run {
 };
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_DUMPS_RUN_H_

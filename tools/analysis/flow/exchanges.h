@@ -1,6 +1,5 @@
 // Joins the collectives and point-to-point calls of a step's ranks, and so orders their events.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_FLOW_EXCHANGES_H_
-#define TENSORTAP_TOOLS_ANALYSIS_FLOW_EXCHANGES_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -62,5 +61,3 @@ class Exchanges {
 };
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_FLOW_EXCHANGES_H_

@@ -1,6 +1,5 @@
 // Follows tensors from the calls that make them to the calls that use them, within one dump.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_FLOW_FLOW_H_
-#define TENSORTAP_TOOLS_ANALYSIS_FLOW_FLOW_H_
+#pragma once
 
 #include <optional>
 #include <string_view>
@@ -53,5 +52,3 @@ class Flow {
 };
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_FLOW_FLOW_H_

@@ -1,6 +1,5 @@
 // Derives an operator's numerical properties from its name, in any framework's spelling.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_FLOW_OPERATORS_H_
-#define TENSORTAP_TOOLS_ANALYSIS_FLOW_OPERATORS_H_
+#pragma once
 
 #include <cstdint>
 #include <string>
@@ -39,5 +38,3 @@ std::string CanonicalName(std::string_view spelling);
 std::string_view CanonicalParameter(std::string_view name);
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_FLOW_OPERATORS_H_

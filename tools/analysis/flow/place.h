@@ -1,6 +1,5 @@
 // Describes where a call ran, in strings that stay valid after its Dump is freed.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_FLOW_PLACE_H_
-#define TENSORTAP_TOOLS_ANALYSIS_FLOW_PLACE_H_
+#pragma once
 
 #include <cstdint>
 #include <optional>
@@ -49,5 +48,3 @@ struct Place {
 std::string DescribeValue(const Dump& dump, Id slot);
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_FLOW_PLACE_H_

@@ -1,7 +1,6 @@
 // Reads the input file of msprobe's `compare`, and writes the files that `compare` and
 // `nan_analyze` leave in their output folder.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_MSPROBE_RESULT_FILES_H_
-#define TENSORTAP_TOOLS_ANALYSIS_MSPROBE_RESULT_FILES_H_
+#pragma once
 
 #include <string>
 #include <vector>
@@ -41,5 +40,3 @@ absl::StatusOr<std::vector<std::string>> WriteCompareResults(const Request& requ
 absl::StatusOr<std::string> WriteAnomalyFile(const NanOrigin& origin, const std::string& folder);
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_MSPROBE_RESULT_FILES_H_

@@ -1,6 +1,5 @@
 // Writes msprobe's workbook for one pair of dumps.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_MSPROBE_RESULT_TABLE_H_
-#define TENSORTAP_TOOLS_ANALYSIS_MSPROBE_RESULT_TABLE_H_
+#pragma once
 
 #include <cstdint>
 #include <optional>
@@ -24,5 +23,3 @@ absl::StatusOr<std::optional<std::uint64_t>> WriteResultTable(const Alignment& a
                                                               Id wanted, const std::string& path);
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_MSPROBE_RESULT_TABLE_H_

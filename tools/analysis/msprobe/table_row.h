@@ -1,6 +1,5 @@
 // Builds one row of msprobe's table, for a slot of the tested run and its partner.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_MSPROBE_TABLE_ROW_H_
-#define TENSORTAP_TOOLS_ANALYSIS_MSPROBE_TABLE_ROW_H_
+#pragma once
 
 #include <cstdint>
 #include <optional>
@@ -45,5 +44,3 @@ TableRow MakeRow(TableMode mode, const Leaf& tested, const std::optional<Leaf>& 
 void Highlight(std::span<TableRow> rows);
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_MSPROBE_TABLE_ROW_H_

@@ -1,6 +1,5 @@
 // Computes msprobe's six metrics of two tensors, element by element.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_MSPROBE_TENSOR_METRICS_H_
-#define TENSORTAP_TOOLS_ANALYSIS_MSPROBE_TENSOR_METRICS_H_
+#pragma once
 
 #include <cstdint>
 #include <string>
@@ -24,5 +23,3 @@ struct TensorMetrics {
 TensorMetrics MeasureFiles(const std::string& tested, const std::string& trusted);
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_MSPROBE_TENSOR_METRICS_H_

@@ -1,6 +1,5 @@
 // Streams rows into an .xlsx file. Text is stored as inline strings, which are never formulas.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_MSPROBE_WORKBOOK_H_
-#define TENSORTAP_TOOLS_ANALYSIS_MSPROBE_WORKBOOK_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -44,5 +43,3 @@ class Workbook {
 };
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_MSPROBE_WORKBOOK_H_

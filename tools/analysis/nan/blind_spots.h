@@ -1,6 +1,5 @@
 // Finds the work in which a NaN could hide from every record, even in a complete dump.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_NAN_BLIND_SPOTS_H_
-#define TENSORTAP_TOOLS_ANALYSIS_NAN_BLIND_SPOTS_H_
+#pragma once
 
 #include <cstdint>
 #include <map>
@@ -41,5 +40,3 @@ class BlindSpots {
 };
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_NAN_BLIND_SPOTS_H_

@@ -1,6 +1,5 @@
 // Searches all that a job has left in a dump path: its earlier attempts and diverted steps as well.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_NAN_JOB_SEARCH_H_
-#define TENSORTAP_TOOLS_ANALYSIS_NAN_JOB_SEARCH_H_
+#pragma once
 
 #include <cstdint>
 #include <functional>
@@ -40,5 +39,3 @@ class JobSearch {
 };
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_NAN_JOB_SEARCH_H_

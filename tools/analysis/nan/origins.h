@@ -1,6 +1,5 @@
 // Traces the NaNs and Infs of one rank's step back to the calls that produced them.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_NAN_ORIGINS_H_
-#define TENSORTAP_TOOLS_ANALYSIS_NAN_ORIGINS_H_
+#pragma once
 
 #include <cstdint>
 #include <optional>
@@ -45,5 +44,3 @@ struct NanOrigins {
 NanOrigins FindNanOrigins(const Flow& flow);
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_NAN_ORIGINS_H_

@@ -1,6 +1,5 @@
 // Finds the first NaN or Inf of a run, in the order in which its ranks could have caused it.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_NAN_SEARCH_H_
-#define TENSORTAP_TOOLS_ANALYSIS_NAN_SEARCH_H_
+#pragma once
 
 #include <cstdint>
 #include <optional>
@@ -36,5 +35,3 @@ struct NanSearch {
 absl::StatusOr<NanSearch> SearchForNan(const Run& run, const OnBytes& on_bytes);
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_NAN_SEARCH_H_

@@ -1,7 +1,6 @@
 // Writes an output file under a temporary name and then renames it, so that it appears whole or not
 // at all.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_REPORT_OUTPUT_FILE_H_
-#define TENSORTAP_TOOLS_ANALYSIS_REPORT_OUTPUT_FILE_H_
+#pragma once
 
 #include <fstream>
 #include <string>
@@ -35,5 +34,3 @@ absl::Status WriteOutputFile(const std::string& path, std::string_view text);
 absl::Status CannotWrite(std::string_view path, std::string_view cause);
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_REPORT_OUTPUT_FILE_H_

@@ -2,8 +2,7 @@
 // tools/python/tensortap/_tools/permissions.py has the same rules, for the Python commands.
 //
 // Threading: the umask is the process's, so no other thread may create files meanwhile.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_REPORT_PERMISSIONS_H_
-#define TENSORTAP_TOOLS_ANALYSIS_REPORT_PERMISSIONS_H_
+#pragma once
 
 #include <sys/types.h>
 
@@ -35,5 +34,3 @@ class NarrowedUmask {
 };
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_REPORT_PERMISSIONS_H_

@@ -1,7 +1,6 @@
 // Formats the verdicts of `compare` and `nan`.
 
-#ifndef TENSORTAP_TOOLS_ANALYSIS_REPORT_REPORTS_H_
-#define TENSORTAP_TOOLS_ANALYSIS_REPORT_REPORTS_H_
+#pragma once
 
 #include <string>
 
@@ -28,5 +27,3 @@ absl::Status WriteHtmlReport(const Comparison& comparison, const ComparisonOptio
                              const std::string& path);
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_REPORT_REPORTS_H_

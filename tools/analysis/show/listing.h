@@ -1,6 +1,5 @@
 // Produces the rows that `tensortap show` prints, independently of the output format.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_SHOW_LISTING_H_
-#define TENSORTAP_TOOLS_ANALYSIS_SHOW_LISTING_H_
+#pragma once
 
 #include <cstdint>
 #include <functional>
@@ -32,5 +31,3 @@ Listing ModuleListing();
 Listing TensorListing();
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_SHOW_LISTING_H_

@@ -1,6 +1,5 @@
 // Chooses tensors by their record's name, and by conditions such as `nan` and `norm>100`.
-#ifndef TENSORTAP_TOOLS_ANALYSIS_SHOW_ROW_FILTER_H_
-#define TENSORTAP_TOOLS_ANALYSIS_SHOW_ROW_FILTER_H_
+#pragma once
 
 #include <functional>
 #include <string>
@@ -28,5 +27,3 @@ class RowFilter {
 };
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_TOOLS_ANALYSIS_SHOW_ROW_FILTER_H_

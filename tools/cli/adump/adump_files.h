@@ -1,6 +1,5 @@
 // Finds the kernel dumps among the files and folders that a user names.
-#ifndef TENSORTAP_TOOLS_CLI_ADUMP_ADUMP_FILES_H_
-#define TENSORTAP_TOOLS_CLI_ADUMP_ADUMP_FILES_H_
+#pragma once
 
 #include <cstdint>
 #include <string>
@@ -34,5 +33,3 @@ AdumpListing FindAdumpFiles(const std::vector<std::string>& paths,
                             const std::string& output_folder = "");
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_TOOLS_CLI_ADUMP_ADUMP_FILES_H_

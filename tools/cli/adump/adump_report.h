@@ -1,6 +1,5 @@
 // Formats what `tensortap adump show` prints about one file.
-#ifndef TENSORTAP_TOOLS_CLI_ADUMP_ADUMP_REPORT_H_
-#define TENSORTAP_TOOLS_CLI_ADUMP_ADUMP_REPORT_H_
+#pragma once
 
 #include <string>
 
@@ -21,5 +20,3 @@ absl::StatusOr<std::string> ReportOnAdumpFile(const AdumpFile& file, const adump
                                               const AdumpReportOptions& options);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_TOOLS_CLI_ADUMP_ADUMP_REPORT_H_

@@ -1,6 +1,5 @@
 // Defines --step and --rank, which the commands that read dumps share.
-#ifndef TENSORTAP_TOOLS_CLI_ANALYZE_DUMP_READING_H_
-#define TENSORTAP_TOOLS_CLI_ANALYZE_DUMP_READING_H_
+#pragma once
 
 #include <optional>
 #include <string>
@@ -24,5 +23,3 @@ class SelectionFlags {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_TOOLS_CLI_ANALYZE_DUMP_READING_H_

@@ -1,7 +1,6 @@
 // `tensortap completion` completes command lines in a shell. Each shell's script only asks this
 // program for candidates, so an installed script stays correct when the commands change.
-#ifndef TENSORTAP_TOOLS_CLI_COMPLETION_COMMANDS_H_
-#define TENSORTAP_TOOLS_CLI_COMPLETION_COMMANDS_H_
+#pragma once
 
 #include <string>
 #include <vector>
@@ -16,5 +15,3 @@ Command CompletionCommand();
 int Complete(const Command& root, const std::vector<std::string>& words);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_TOOLS_CLI_COMPLETION_COMMANDS_H_

@@ -1,6 +1,5 @@
 // Defines the flags that set the keys of a config.json, which `run`, `dump` and `set` share.
-#ifndef TENSORTAP_TOOLS_CLI_CONFIG_CONFIG_FLAGS_H_
-#define TENSORTAP_TOOLS_CLI_CONFIG_CONFIG_FLAGS_H_
+#pragma once
 
 #include <optional>
 #include <string>
@@ -34,5 +33,3 @@ class ConfigFlags {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_TOOLS_CLI_CONFIG_CONFIG_FLAGS_H_

@@ -1,7 +1,6 @@
 // Declares the groups of checks that `tensortap doctor` runs.
 
-#ifndef TENSORTAP_TOOLS_CLI_DOCTOR_CHECKS_H_
-#define TENSORTAP_TOOLS_CLI_DOCTOR_CHECKS_H_
+#pragma once
 
 #include <filesystem>
 #include <string>
@@ -26,5 +25,3 @@ struct ProbeSettings {
 void RunProbe(std::string_view name, const ProbeSettings& settings, const FindingSink& report);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_TOOLS_CLI_DOCTOR_CHECKS_H_

@@ -1,6 +1,5 @@
 // Holds and formats the result of one of the checks of `tensortap doctor`.
-#ifndef TENSORTAP_TOOLS_CLI_DOCTOR_FINDING_H_
-#define TENSORTAP_TOOLS_CLI_DOCTOR_FINDING_H_
+#pragma once
 
 #include <cstdint>
 #include <functional>
@@ -31,5 +30,3 @@ std::string FindingsAsJson(const std::vector<Finding>& findings, bool is_healthy
 std::optional<Finding> ParseFinding(std::string_view json);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_TOOLS_CLI_DOCTOR_FINDING_H_

@@ -1,7 +1,6 @@
 // Implements `tensortap dump --last`, which asks a job's flight recorders to write the steps that
 // they hold.
-#ifndef TENSORTAP_TOOLS_CLI_LIVE_FLIGHT_REQUEST_H_
-#define TENSORTAP_TOOLS_CLI_LIVE_FLIGHT_REQUEST_H_
+#pragma once
 
 #include <cstdint>
 
@@ -14,5 +13,3 @@ namespace tensortap {
 int RequestFlight(const Cluster& cluster, const JobView& job, std::uint32_t steps, bool as_json);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_TOOLS_CLI_LIVE_FLIGHT_REQUEST_H_

@@ -1,6 +1,5 @@
 // Changes a running job's config at one step on all its ranks; see proto/abi/gate_board.h.
-#ifndef TENSORTAP_TOOLS_CLI_LIVE_JOB_SWITCH_H_
-#define TENSORTAP_TOOLS_CLI_LIVE_JOB_SWITCH_H_
+#pragma once
 
 #include <chrono>
 #include <cstdint>
@@ -36,5 +35,3 @@ absl::StatusOr<SwitchOutcome> SwitchJob(const Cluster& cluster, const ClusterVie
                                         const JobView& job, const SwitchRequest& request);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_TOOLS_CLI_LIVE_JOB_SWITCH_H_

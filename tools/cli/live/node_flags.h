@@ -1,6 +1,5 @@
 // Defines the flags that choose which daemons to ask, and which credentials to use.
-#ifndef TENSORTAP_TOOLS_CLI_LIVE_NODE_FLAGS_H_
-#define TENSORTAP_TOOLS_CLI_LIVE_NODE_FLAGS_H_
+#pragma once
 
 #include <chrono>
 #include <string>
@@ -36,5 +35,3 @@ class NodeFlags {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_TOOLS_CLI_LIVE_NODE_FLAGS_H_

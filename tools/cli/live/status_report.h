@@ -1,6 +1,5 @@
 // Formats the text that `tensortap status` and `tensortap watch` print.
-#ifndef TENSORTAP_TOOLS_CLI_LIVE_STATUS_REPORT_H_
-#define TENSORTAP_TOOLS_CLI_LIVE_STATUS_REPORT_H_
+#pragma once
 
 #include <string>
 
@@ -16,5 +15,3 @@ std::string ViewAsText(const ClusterView& view);
 std::string DescribeSighting(const v1::Sighting& sighting);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_TOOLS_CLI_LIVE_STATUS_REPORT_H_

@@ -1,6 +1,5 @@
 // `tensortap -f FRAMEWORK compare` and `nan_analyze` take msprobe's flags and write its files.
-#ifndef TENSORTAP_TOOLS_CLI_MSPROBE_COMMANDS_H_
-#define TENSORTAP_TOOLS_CLI_MSPROBE_COMMANDS_H_
+#pragma once
 
 #include <string>
 #include <vector>
@@ -12,5 +11,3 @@ namespace tensortap {
 int RunAsMsprobe(const std::vector<std::string>& words);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_TOOLS_CLI_MSPROBE_COMMANDS_H_

@@ -1,6 +1,5 @@
 // Locates the files that were installed with this program.
-#ifndef TENSORTAP_TOOLS_CLI_PACKAGE_INSTALLED_FILES_H_
-#define TENSORTAP_TOOLS_CLI_PACKAGE_INSTALLED_FILES_H_
+#pragma once
 
 #include <filesystem>
 #include <string>
@@ -23,5 +22,3 @@ std::string DefaultPython();
 absl::StatusOr<std::string> FindPreloadLibrary();
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_TOOLS_CLI_PACKAGE_INSTALLED_FILES_H_

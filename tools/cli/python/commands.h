@@ -1,6 +1,5 @@
 // The commands that need a framework, NumPy or a plotting library are written in Python.
-#ifndef TENSORTAP_TOOLS_CLI_PYTHON_COMMANDS_H_
-#define TENSORTAP_TOOLS_CLI_PYTHON_COMMANDS_H_
+#pragma once
 
 #include <string>
 #include <string_view>
@@ -18,5 +17,3 @@ bool IsPythonCommand(std::string_view name);
 int RunInPython(const std::vector<std::string>& words);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_TOOLS_CLI_PYTHON_COMMANDS_H_

@@ -1,7 +1,6 @@
 // Runs a command as a child, and passes its signals and exit status through, so that this program
 // behaves like the command itself. The calling process must have only one thread.
-#ifndef TENSORTAP_TOOLS_CLI_RUN_CHILD_PROCESS_H_
-#define TENSORTAP_TOOLS_CLI_RUN_CHILD_PROCESS_H_
+#pragma once
 
 #include <string>
 #include <vector>
@@ -19,5 +18,3 @@ absl::StatusOr<int> RunChild(std::vector<std::string> command);
 int ExitLikeChild(int wait_status);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_TOOLS_CLI_RUN_CHILD_PROCESS_H_

@@ -3,8 +3,7 @@
 // the signal too.
 //
 // Threading: the process must have one thread, and must already have blocked the signals.
-#ifndef TENSORTAP_TOOLS_CLI_RUN_GROUP_SIGNAL_DETECTOR_H_
-#define TENSORTAP_TOOLS_CLI_RUN_GROUP_SIGNAL_DETECTOR_H_
+#pragma once
 
 #include <sys/types.h>
 
@@ -29,5 +28,3 @@ class GroupSignalDetector {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_TOOLS_CLI_RUN_GROUP_SIGNAL_DETECTOR_H_

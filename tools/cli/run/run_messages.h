@@ -1,7 +1,6 @@
 // Formats what `tensortap run` prints before it starts the command, and after the command ends.
 
-#ifndef TENSORTAP_TOOLS_CLI_RUN_RUN_MESSAGES_H_
-#define TENSORTAP_TOOLS_CLI_RUN_RUN_MESSAGES_H_
+#pragma once
 
 #include <string>
 #include <vector>
@@ -19,5 +18,3 @@ std::string AnnounceRun(const v1::Config& config, const OutputLimits& limits);
 std::string SummariseRun(const std::vector<v1::ProcessStatus>& processes);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_TOOLS_CLI_RUN_RUN_MESSAGES_H_

@@ -3,8 +3,7 @@
 //
 // To add a command, write a function that returns its Command, declare it in commands.h, and list
 // it in main.cc.
-#ifndef TENSORTAP_TOOLS_CLI_UI_COMMAND_H_
-#define TENSORTAP_TOOLS_CLI_UI_COMMAND_H_
+#pragma once
 
 #include <cstdint>
 #include <functional>
@@ -60,5 +59,3 @@ int FailUsage(const auto&... parts) { return Fail(UsageError(parts...)); }
 std::vector<char*> Pointers(std::vector<std::string>& words);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_TOOLS_CLI_UI_COMMAND_H_

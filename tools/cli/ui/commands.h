@@ -1,7 +1,6 @@
 // Declares the commands that main.cc lists. Each family is defined in a folder of its own.
 
-#ifndef TENSORTAP_TOOLS_CLI_UI_COMMANDS_H_
-#define TENSORTAP_TOOLS_CLI_UI_COMMANDS_H_
+#pragma once
 
 #include "tools/cli/ui/command.h"
 
@@ -37,5 +36,3 @@ Command AdumpCommand();
 Command DoctorCommand();
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_TOOLS_CLI_UI_COMMANDS_H_

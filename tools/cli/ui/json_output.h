@@ -1,6 +1,5 @@
 // Formats what a command prints under --json.
-#ifndef TENSORTAP_TOOLS_CLI_UI_JSON_OUTPUT_H_
-#define TENSORTAP_TOOLS_CLI_UI_JSON_OUTPUT_H_
+#pragma once
 
 #include <nlohmann/json.hpp>
 #include <string>
@@ -16,5 +15,3 @@ inline std::string FormatJson(const Json& json, int indent = -1) {
 }
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_TOOLS_CLI_UI_JSON_OUTPUT_H_

@@ -1,6 +1,5 @@
 // Shows the progress of a long pass over files on standard error. A short pass prints nothing.
-#ifndef TENSORTAP_TOOLS_CLI_UI_PROGRESS_H_
-#define TENSORTAP_TOOLS_CLI_UI_PROGRESS_H_
+#pragma once
 
 #include <chrono>
 #include <cstdint>
@@ -43,5 +42,3 @@ class Progress {
 };
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_TOOLS_CLI_UI_PROGRESS_H_

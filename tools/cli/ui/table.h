@@ -1,5 +1,4 @@
-#ifndef TENSORTAP_TOOLS_CLI_UI_TABLE_H_
-#define TENSORTAP_TOOLS_CLI_UI_TABLE_H_
+#pragma once
 
 #include <cstdint>
 #include <string>
@@ -20,5 +19,3 @@ std::string FormatTable(const std::vector<Column>& columns,
                         const std::vector<std::vector<std::string>>& rows);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_TOOLS_CLI_UI_TABLE_H_

@@ -1,7 +1,6 @@
 // Finds the steps that a daemon is still writing, where the lock on their journal can't show it:
 // the daemon is on another node and locks are local, or the file system has no locks.
-#ifndef TENSORTAP_TOOLS_CLI_VERIFY_OPEN_FOLDERS_H_
-#define TENSORTAP_TOOLS_CLI_VERIFY_OPEN_FOLDERS_H_
+#pragma once
 
 #include <filesystem>
 #include <set>
@@ -14,5 +13,3 @@ namespace tensortap {
 std::set<std::filesystem::path> FindOpenFolders(const std::vector<std::filesystem::path>& folders);
 
 }  // namespace tensortap
-
-#endif  // TENSORTAP_TOOLS_CLI_VERIFY_OPEN_FOLDERS_H_

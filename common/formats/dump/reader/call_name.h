@@ -1,6 +1,5 @@
 // Takes the name of a record apart, and puts it together again.
-#ifndef TENSORTAP_COMMON_FORMATS_DUMP_READER_CALL_NAME_H_
-#define TENSORTAP_COMMON_FORMATS_DUMP_READER_CALL_NAME_H_
+#pragma once
 
 #include <cstdint>
 #include <string>
@@ -34,5 +33,3 @@ std::string_view ModulePathOf(std::string_view stem);
 std::string_view ModuleClassOf(std::string_view stem);
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_COMMON_FORMATS_DUMP_READER_CALL_NAME_H_

@@ -3,8 +3,7 @@
 // The key "md5" holds several things. For bfloat16, tensortap and msprobe 8.1.2 sum the elements
 // widened to float32, and msprobe 26 sums their own 16 bits. Its summary_mode xor is another sum,
 // and statistic.csv has a true MD5. No dump of msprobe's says which it holds.
-#ifndef TENSORTAP_COMMON_FORMATS_DUMP_READER_CHECKSUMS_H_
-#define TENSORTAP_COMMON_FORMATS_DUMP_READER_CHECKSUMS_H_
+#pragma once
 
 #include <cstdint>
 
@@ -25,5 +24,3 @@ void NoteChecksum(const Value& value, Dump& dump);
 ChecksumMatch MatchChecksums(const Dump& first, Id first_slot, const Dump& second, Id second_slot);
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_COMMON_FORMATS_DUMP_READER_CHECKSUMS_H_

@@ -3,8 +3,7 @@
 //
 // Equal values are stored once. So a shared value id also suggests that one call's output is
 // another call's input, as far as statistics can tell.
-#ifndef TENSORTAP_COMMON_FORMATS_DUMP_READER_DUMP_H_
-#define TENSORTAP_COMMON_FORMATS_DUMP_READER_DUMP_H_
+#pragma once
 
 #include <array>
 #include <cstdint>
@@ -258,5 +257,3 @@ class Dump {
 };
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_COMMON_FORMATS_DUMP_READER_DUMP_H_

@@ -1,6 +1,5 @@
 // Puts a dump's records in the order in which they ran, which msprobe's files only imply.
-#ifndef TENSORTAP_COMMON_FORMATS_DUMP_READER_EXECUTION_ORDER_H_
-#define TENSORTAP_COMMON_FORMATS_DUMP_READER_EXECUTION_ORDER_H_
+#pragma once
 
 #include "common/formats/dump/reader/dump.h"
 
@@ -10,5 +9,3 @@ namespace tensortap::analysis {
 void OrderCalls(Dump& dump);
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_COMMON_FORMATS_DUMP_READER_EXECUTION_ORDER_H_

@@ -1,7 +1,6 @@
 // Reads a JSON object of any size one member at a time, with the NaN and Infinity that Python
 // writes.
-#ifndef TENSORTAP_COMMON_FORMATS_DUMP_READER_JSON_MEMBERS_H_
-#define TENSORTAP_COMMON_FORMATS_DUMP_READER_JSON_MEMBERS_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -41,5 +40,3 @@ const Json& MemberOf(const Json& json, std::string_view key);
 std::string Serialised(const Json& json);
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_COMMON_FORMATS_DUMP_READER_JSON_MEMBERS_H_

@@ -1,6 +1,5 @@
 // Reads the statistic.csv of a kernel dump that msprobe, MindSpore or CANN wrote.
-#ifndef TENSORTAP_COMMON_FORMATS_DUMP_READER_KERNEL_TABLE_H_
-#define TENSORTAP_COMMON_FORMATS_DUMP_READER_KERNEL_TABLE_H_
+#pragma once
 
 #include "absl/status/status.h"
 #include "common/formats/dump/reader/dump.h"
@@ -12,5 +11,3 @@ namespace tensortap::analysis {
 absl::Status ReadKernelTable(Dump& dump);
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_COMMON_FORMATS_DUMP_READER_KERNEL_TABLE_H_

@@ -1,6 +1,5 @@
 // Turns the members of dump.json's "data" into calls, slots and values.
-#ifndef TENSORTAP_COMMON_FORMATS_DUMP_READER_RECORD_READER_H_
-#define TENSORTAP_COMMON_FORMATS_DUMP_READER_RECORD_READER_H_
+#pragma once
 
 #include <cstdint>
 #include <string>
@@ -47,5 +46,3 @@ class RecordReader {
 };
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_COMMON_FORMATS_DUMP_READER_RECORD_READER_H_

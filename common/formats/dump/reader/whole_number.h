@@ -1,6 +1,5 @@
 // Reads sizes and counts, which other tools may have saved as 5.0 or "5".
-#ifndef TENSORTAP_COMMON_FORMATS_DUMP_READER_WHOLE_NUMBER_H_
-#define TENSORTAP_COMMON_FORMATS_DUMP_READER_WHOLE_NUMBER_H_
+#pragma once
 
 #include <cmath>
 #include <cstdint>
@@ -24,5 +23,3 @@ inline std::optional<std::int64_t> WholeNumber(std::string_view text) {
 }
 
 }  // namespace tensortap::analysis
-
-#endif  // TENSORTAP_COMMON_FORMATS_DUMP_READER_WHOLE_NUMBER_H_

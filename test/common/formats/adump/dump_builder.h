@@ -1,6 +1,5 @@
 // Makes adump's files, for the tests, the fuzzer and the benchmark.
-#ifndef TENSORTAP_TEST_COMMON_FORMATS_ADUMP_DUMP_BUILDER_H_
-#define TENSORTAP_TEST_COMMON_FORMATS_ADUMP_DUMP_BUILDER_H_
+#pragma once
 
 #include <cstdint>
 #include <string>
@@ -33,5 +32,3 @@ std::string Framed(const adump::wire::DumpData& header);
 UniqueFd FileWith(std::string_view bytes);
 
 }  // namespace tensortap::testing
-
-#endif  // TENSORTAP_TEST_COMMON_FORMATS_ADUMP_DUMP_BUILDER_H_

@@ -1,6 +1,5 @@
 // This is the decoder's fuzz target. It aborts if the decoder contradicts itself.
-#ifndef TENSORTAP_TEST_COMMON_FORMATS_ADUMP_FUZZ_TARGET_H_
-#define TENSORTAP_TEST_COMMON_FORMATS_ADUMP_FUZZ_TARGET_H_
+#pragma once
 
 #include <string>
 #include <string_view>
@@ -16,5 +15,3 @@ int DecodeEveryWay(std::string_view input);
 std::vector<std::string> FuzzSeeds();
 
 }  // namespace tensortap::testing
-
-#endif  // TENSORTAP_TEST_COMMON_FORMATS_ADUMP_FUZZ_TARGET_H_
