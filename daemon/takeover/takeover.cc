@@ -148,7 +148,7 @@ absl::Status Takeover::Replay(const Handler& handle) {
 }
 
 absl::Status Takeover::ReplayRecord(RecordKind kind, std::string_view bytes,
-                                    const Handler& handle) {
+                                    const Handler& handle) const {
   if (is_step_interrupted_ && !IsAboutSteps(kind)) return absl::OkStatus();
   if (kind != RecordKind::kPayloadChunk) return handle({.kind = kind, .bytes = bytes});
   const auto [chunk, element_bytes] = ByteReader(bytes).Read<LoggedChunk>();

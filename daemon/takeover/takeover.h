@@ -51,7 +51,7 @@ class Takeover final : public SessionListener {
   void AfterStepEnds() override { is_step_interrupted_ = false; }
 
  private:
-  absl::Status ReplayRecord(RecordKind kind, std::string_view bytes, const Handler& handle);
+  absl::Status ReplayRecord(RecordKind kind, std::string_view bytes, const Handler& handle) const;
 
   SessionState& state_;
   ReplayLog& log_;

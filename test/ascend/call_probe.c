@@ -3,6 +3,7 @@
 #include <stddef.h>
 #include <stdio.h>
 
+/* NOLINTBEGIN(readability-identifier-naming,misc-use-internal-linkage): The hosts look these up. */
 int aclInit(const char* config) {
   (void)config;
   return 42;
@@ -20,3 +21,4 @@ void MS_DbgOnStepBegin(unsigned device, int step, void*** extras) {
 }
 
 void MS_DbgOnStepEnd(const size_t* extras) { fprintf(stderr, " end %zu\n", extras[5]); }
+/* NOLINTEND(readability-identifier-naming,misc-use-internal-linkage) */

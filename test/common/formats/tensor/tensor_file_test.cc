@@ -101,7 +101,7 @@ TEST_CASE("A .npy file is read in row-major order, whichever order it is stored 
 
 TEST_CASE("A big-endian .npy file is refused") {
   std::string header = FormatNpyHeader(ElementType::kFloat32, kShape);
-  CHECK(ParseNpyHeader(header).value().element_bytes == sizeof kElements);
+  CHECK(ParseNpyHeader(header).value().element_bytes == ElementBytes().size());
   header[header.find('<')] = '>';
   CHECK(!ParseNpyHeader(header).ok());
 }
