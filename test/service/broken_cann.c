@@ -1,6 +1,7 @@
 /* Stands in front of the simulated libascendcl.so, and breaks it in the way that a macro names. */
 #include <signal.h>
 
+/* NOLINTBEGIN(readability-identifier-naming,misc-use-internal-linkage): The names are CANN's. */
 int aclFinalize(void);
 
 /* This reference keeps the simulated runtime among the libraries that this one needs. */
@@ -19,3 +20,4 @@ int aclInit(const char* config) {
   return 500000;
 }
 #endif
+/* NOLINTEND(readability-identifier-naming,misc-use-internal-linkage) */
