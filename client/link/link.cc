@@ -258,11 +258,6 @@ class Link {
           died, ", and none could take over: ", absl::StripSuffix(status.message(), "."),
           ". Process ", trainer_.pid(), " goes on, but nothing more is recorded. ", kHowToRecover));
     }
-    if (!status.ok()) {
-      v1::ProcessStatus lost;
-      lost.set_lost_daemon(true);
-      AppendToRunReport(report_.get(), lost);
-    }
     return status.ok();
   }
 
@@ -386,7 +381,7 @@ class Link {
       alarm_.Raise(event.flight_write(), own.job().empty() ? own.group() : own.job());
     }
     if (event.has_progress()) ApplyProgress(event.progress(), trainer_.ring());
-    if (event.has_finished()) AppendToRunReport(report_.get(), event.finished().last_status());
+    if (event.has_finished()) Report(event.finished().last_status());
     if (event.has_order()) {
       v1::AttachRequest answer;
       *answer.mutable_receipt() = Apply(event.order());
@@ -417,7 +412,19 @@ class Link {
                         kTimeoutVariable));
   }
 
+  // The pid is the link's own view, so that it is the same in each report about this trainer.
+  void Report(v1::ProcessStatus status) const {
+    status.mutable_trainer()->set_pid(trainer_.pid());
+    AppendToRunReport(report_.get(), status);
+  }
+
   void OnLost(bool finished) const {
+    if (!finished) {
+      // `tensortap run` may stop waiting before the link knows whether another daemon takes over.
+      v1::ProcessStatus lost;
+      lost.set_lost_daemon(true);
+      Report(lost);
+    }
     if (!finished && !is_streamed()) {
       if (trainer_.MarkDaemonAbsent()) eventfd_write(daemon_death_.get(), 1);
       return;

@@ -260,20 +260,30 @@ def test_a_mistake_is_refused_before_anything_runs(rig, arguments, status, said)
     assert said in result.stderr
 
 
-def test_its_summary_says_when_the_daemon_died(rig):
-    daemon = rig.start_daemon()
+@pytest.mark.parametrize(
+    ("is_replaced", "phrase"),
+    [(False, "The daemon died during this run"), (True, "Recorded 2 steps of 1 process")],
+)
+def test_its_summary_says_when_the_daemon_died_and_none_took_over(rig, is_replaced, phrase):
+    if not is_replaced:
+        rig.start_daemon()  # Only a private daemon is replaced by the trainer's link.
     code = (
-        "import os, signal, torch\n"
+        "import os, signal, socket, struct, torch\n"
+        "def kill_daemon():\n"
+        "    peer = socket.socket(socket.AF_UNIX)\n"
+        "    peer.connect(os.environ['TENSORTAP_SOCKET'])\n"
+        "    credentials = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)\n"
+        "    os.kill(struct.unpack('3i', credentials)[0], signal.SIGKILL)\n"
         "model = torch.nn.Sequential(torch.nn.Linear(2, 2))\n"
         "optimizer = torch.optim.SGD(model.parameters(), 0.1)\n"
         "for step in range(2):\n"
         "    model(torch.ones(2)).sum().backward()\n"
-        f"    step == 1 and os.kill({daemon.pid}, signal.SIGKILL)\n"
+        "    step == 1 and kill_daemon()\n"
         "    optimizer.step()\n"
     )
 
     result = rig.run("tensortap", "run", "--out", "out", "--", sys.executable, "-c", code)
 
     assert result.returncode == 0
-    assert "The daemon died during this run" in result.stderr.splitlines()[-1]
+    assert phrase in result.stderr
     assert read_dump(rig.folder / "out/step0/rank")["data"]

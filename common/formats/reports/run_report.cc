@@ -33,11 +33,15 @@ std::vector<v1::ProcessStatus> ReadRunReport(int report, std::chrono::millisecon
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
   google::protobuf::io::FileInputStream in(report);
-  std::vector<v1::ProcessStatus> statuses(1);
-  while (google::protobuf::util::ParseDelimitedFromZeroCopyStream(&statuses.back(), &in, nullptr)) {
-    statuses.emplace_back();
+  std::vector<v1::ProcessStatus> statuses;
+  for (v1::ProcessStatus status;
+       google::protobuf::util::ParseDelimitedFromZeroCopyStream(&status, &in, nullptr);
+       status.Clear()) {
+    std::erase_if(statuses, [&](const v1::ProcessStatus& earlier) {
+      return earlier.lost_daemon() && earlier.trainer().pid() == status.trainer().pid();
+    });
+    statuses.push_back(status);
   }
-  statuses.pop_back();
   return statuses;
 }
 
