@@ -17,13 +17,14 @@ _INCLUDE = re.compile(r"^#include (\S+).*\n", re.MULTILINE)
 _MACRO = re.compile(r"^#\s*(?:define|undef|if)", re.MULTILINE)
 # Aliases are left out, because a file may repeat another file's alias.
 _TOP_LEVEL_NAME = re.compile(
-    r"^(?!using |namespace )(?:(?:struct|class|enum class) (\w+)|\w[^(=\n]*[ *&](\w+)(?:\(|\[| =|\{|;))",
+    r"^(?!using |namespace )(?:(?:struct|class|enum class) (\w+)"
+    r"|\w[^(=\n]*[ *&](\w+)(?:\(|\[| =|\{|;))",
     re.MULTILINE,
 )
 
 
 def batches(units: Sequence[Unit]) -> list[list[Unit]]:
-    """Each batch has files of neighbouring folders, with the same flags and with no top-level name twice."""
+    """Each batch has neighbouring files with the same flags, and no top-level name twice."""
     found: list[tuple[list[Unit], set[str]]] = []
     alone = []
     for unit in units:
