@@ -282,7 +282,10 @@ def test_its_summary_says_when_the_daemon_died_and_none_took_over(rig, is_replac
         "    optimizer.step()\n"
     )
 
-    result = rig.run("tensortap", "run", "--out", "out", "--", sys.executable, "-c", code)
+    command = ["run", "--out", "out", "--", sys.executable, "-c", code]
+    result = rig.run(
+        "tensortap", *command, variables={} if is_replaced else {"TENSORTAP_LINK_TIMEOUT": "5"}
+    )
 
     assert result.returncode == 0
     assert phrase in result.stderr

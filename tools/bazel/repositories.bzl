@@ -41,7 +41,11 @@ def _library(ctx, installed, name, words):
     packages = [word for word in words.split(" ") if word not in plain]
     result = ctx.execute(
         [installed["host_prefix"] + "/bin/pkg-config", "--libs"] + packages,
-        environment = {"PKG_CONFIG_LIBDIR": installed["pkg_config_path"], "PKG_CONFIG_PATH": ""},
+        environment = {
+            "PATH": "/usr/bin:/bin",  # conda-forge's pkg-config is a Bash script.
+            "PKG_CONFIG_LIBDIR": installed["pkg_config_path"],
+            "PKG_CONFIG_PATH": "",
+        },
     )
     if result.return_code:
         # A cross-compilation has only the libraries that the trainer's code and its tests need.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "tools/analysis/msprobe/table_row.h"
@@ -64,9 +65,15 @@ Id FindPartners(const Alignment& alignment, bool by_structure, Id call,
 std::string StackText(const Dump& dump, Id stack) {
   if (stack == kNone) return "N/A";
   std::string text;
-  for (const Id frame : dump.stacks[stack])
-    absl::StrAppend(&text, text.empty() ? "'" : ", '",
-                    absl::StrReplaceAll(dump.strings[frame], {{"\n", "\\n"}}), "'");
+  for (const Id id : dump.stacks[stack]) {
+    // msprobe writes the list as Python prints it, and Python picks the quote that needs no escape.
+    const std::string_view frame = dump.strings[id];
+    const bool has_only_single = absl::StrContains(frame, '\'') && !absl::StrContains(frame, '"');
+    const std::string quote = has_only_single ? "\"" : "'";
+    const std::string escaped = absl::StrReplaceAll(
+        frame, {{"\\", "\\\\"}, {"\n", "\\n"}, {"\t", "\\t"}, {quote, "\\" + quote}});
+    absl::StrAppend(&text, text.empty() ? "" : ", ", quote, escaped, quote);
+  }
   return absl::StrCat("[", text, "]");
 }
 
