@@ -9,7 +9,7 @@ import subprocess
 import pytest
 import torch
 
-from support.pytorch.rig import mlp, train_step
+from support.pytorch.rig import ON_NPU, mlp, train_step
 from support.waiting import eventually, said
 
 ONE_CALL = """
@@ -30,7 +30,9 @@ def reasons(rig):
 def test_step_that_never_stops_is_written_and_marked(rig, ending, status):
     rig.run_script(f"{ONE_CALL}    {ending}", status, level="L1")
     manifest = rig.rank_folder() / "manifest.json"
-    eventually(lambda: manifest.exists() and reasons(rig) == ["cut_short"])
+    # A killed process takes with it the statistics that were still on its device.
+    lost = ["device_statistics_lost"] if ON_NPU and status == -9 else []
+    eventually(lambda: manifest.exists() and reasons(rig) == ["cut_short", *lost])
     assert list(rig.records()) == ["Torch.tanh.0.forward"]
 
 

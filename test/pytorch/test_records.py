@@ -98,6 +98,7 @@ def test_stack_begins_at_the_callers_line(rig):
     assert not [frame for frame in frames if "/tensortap/_core/" in frame]
 
 
+@pytest.mark.host_only("torch's optimizers use foreach operators on a device")
 def test_optimizer_and_clipping_are_parents(rig):
     debugger, model = rig.debugger(), mlp()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
@@ -137,6 +138,7 @@ def test_in_place_call_shows_its_input_as_it_was(rig):
 
 
 @pytest.mark.quick
+@pytest.mark.host_only("NumPy can't write to a device's memory")
 def test_write_that_leaves_no_version_is_seen(rig):
     x = torch.ones(3)
     view = x.numpy()
@@ -176,7 +178,7 @@ def test_sketch_sees_a_transpose_but_not_strides(rig):
 def test_md5_is_the_crc_of_the_row_major_bytes(rig, dtype):
     x = (torch.randn(5, 7) * 9).to(dtype).t()
     widened = x.float() if dtype is torch.bfloat16 else x
-    expected = f"{zlib.crc32(widened.contiguous().numpy().tobytes()):08x}"
+    expected = f"{zlib.crc32(widened.contiguous().cpu().numpy().tobytes()):08x}"
     with rig.debugger(level="L1", summary_mode="md5").record():
         torch.clone(x)
     assert rig.records()["Torch.clone.0.forward"]["input_args"][0]["md5"] == expected
@@ -235,6 +237,7 @@ def test_value_that_contains_itself_ends(rig):
 
 
 @pytest.mark.quick
+@pytest.mark.host_only("the stand-in can't resize a storage")
 def test_awkward_tensors_are_read_or_explained(rig):
     freed = torch.ones(1 << 20)
     freed.untyped_storage().resize_(0)
@@ -260,6 +263,7 @@ def test_awkward_tensors_are_read_or_explained(rig):
         assert found[name]["tensortap"]["reason"], name
 
 
+@pytest.mark.host_only("the stand-in can't resize a storage")
 def test_a_tensor_like_one_already_read_is_still_checked(rig):
     plain, freed, shrunk = torch.ones(4), torch.ones(1 << 20), torch.ones(8)
     freed.untyped_storage().resize_(0)
@@ -288,6 +292,7 @@ def test_a_tensor_like_one_already_read_is_still_checked(rig):
     }
 
 
+@pytest.mark.host_only("it tests the threads of the host's kernels")
 def test_threads_change_no_statistic(rig):
     rig.run_script(
         """
@@ -341,6 +346,7 @@ def test_users_hooks_share_a_node_and_a_parameter_with_ours(rig):
     assert "Module.0.Linear.parameters_grad" in rig.records(1)
 
 
+@pytest.mark.host_only("an NPU can't make a tensor with so many axes")
 def test_tensor_with_too_many_axes_is_explained(rig):
     (found,) = described(rig, torch.ones([1] * 65))["input_args"]
     assert (found["Max"], found["tensortap"]) == (None, {"reason": "it has more than 64 axes"})

@@ -115,6 +115,7 @@ def test_checkpointing_tags_the_replay(rig, reentrant):
     assert f"Module.1.inner.0.Linear.backward.{int(reentrant)}" in records
 
 
+@pytest.mark.host_only("it uses the CPU's autocast")
 def test_autocast(rig):
     def run(inner, x):
         with torch.autocast("cpu", torch.bfloat16):
@@ -125,6 +126,7 @@ def test_autocast(rig):
     assert record["output"][0]["dtype"] == "torch.bfloat16"
 
 
+@pytest.mark.host_only("the chip has no float8")
 def test_fp8(rig):
     make = wrapped(lambda inner, x: inner(x + x.detach().to(torch.float8_e5m2).float()))
     (output,) = same_run(rig, make, train_step)["Tensor.to.0.forward"]["output"]
@@ -152,6 +154,7 @@ def test_double_backward(rig):
     assert "Module.0.Linear.backward.0" in same_run(rig, mlp, step)
 
 
+@pytest.mark.host_only("transfer_to_npu turns off TorchScript, which jvp needs")
 def test_func_transforms(rig):
     def step(model):
         def loss(parameters, x):
@@ -165,6 +168,7 @@ def test_func_transforms(rig):
     assert (batched["shape"], batched["tensortap"]["batched"]) == ([3, 4], True)
 
 
+@pytest.mark.host_only("the stand-in has no sparse tensors")
 def test_sparse_gradient(rig):
     def make():
         return nn.Sequential(nn.Embedding(9, 4, sparse=True), nn.Linear(4, 2))
@@ -275,6 +279,7 @@ def test_nothing_that_python_can_see_is_replaced(rig):
 
 
 @pytest.mark.filterwarnings("error:.*hook.*")
+@pytest.mark.host_only("the stand-in's tensors can't be deep-copied or pickled")
 def test_copies_made_in_mid_step_work_and_are_not_recorded(rig):
     debugger, model, x = rig.debugger(level="L0"), mlp(), torch.ones(3, 4)
     with debugger.record(model):
@@ -298,6 +303,7 @@ class Rows(torch.utils.data.Dataset):
         return torch.cos(torch.full((4,), float(index)))
 
 
+@pytest.mark.host_only("a forked worker can't use a device")
 def test_forked_loader_workers_record_nothing(rig):
     def step(model):
         loader = torch.utils.data.DataLoader(

@@ -39,18 +39,19 @@ def _install(ctx, arguments):
 def _library(ctx, installed, name, words):
     plain = [word for word in words.split(" ") if word.startswith("-l")]
     packages = [word for word in words.split(" ") if word not in plain]
+
+    # A cross-compilation has only the libraries that the trainer's code and its tests need.
+    description = ctx.path("%s/pkgconfig/%s.pc" % (installed["library_folder"], packages[0]))
+    if installed["is_cross"] and not description.exists:
+        return "cc_library(name = %r)" % name
     result = ctx.execute(
         [installed["host_prefix"] + "/bin/pkg-config", "--libs"] + packages,
         environment = {
             "PATH": "/usr/bin:/bin",  # conda-forge's pkg-config is a Bash script.
-            "PKG_CONFIG_LIBDIR": installed["pkg_config_path"],
-            "PKG_CONFIG_PATH": "",
+            "PKG_CONFIG_PATH": installed["pkg_config_path"],
         },
     )
     if result.return_code:
-        # A cross-compilation has only the libraries that the trainer's code and its tests need.
-        if installed["is_cross"]:
-            return "cc_library(name = %r)" % name
         fail("pkg-config found no %s. Add it to environment.yml.\n%s" % (packages, result.stderr))
     linkopts = ["-Wl,--as-needed"] + plain + [w for w in result.stdout.strip().split(" ") if w]
     linkopts.append("-Wl,-rpath," + installed["library_folder"])

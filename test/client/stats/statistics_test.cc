@@ -281,8 +281,8 @@ unsigned GetModes() { return _mm_getcsr() & 0xFFC0; }
 void SetModes(unsigned modes) { _mm_setcsr(modes); }
 #else
 constexpr unsigned kFlushModes = 1U << 24;
-unsigned GetModes() { return __builtin_aarch64_get_fpcr(); }
-void SetModes(unsigned modes) { __builtin_aarch64_set_fpcr(modes); }
+unsigned GetModes() { return __builtin_arm_rsr64("fpcr"); }
+void SetModes(unsigned modes) { __builtin_arm_wsr64("fpcr", modes); }
 #endif
 
 TEST_CASE("The thread's floating-point modes neither change a result nor are changed") {
