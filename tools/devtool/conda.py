@@ -88,12 +88,12 @@ def build_environment() -> Path:
     return store.ensure(_prefix("build", specs), make)
 
 
-def toolchain_triple() -> str:
-    return f"{architecture()}-conda-linux-gnu"
+def toolchain_triple(machine: str) -> str:
+    return f"{machine}-conda-linux-gnu"
 
 
 def toolchain_program(prefix: Path, name: str) -> Path:
-    return prefix / "bin" / f"{toolchain_triple()}-{name}"
+    return prefix / "bin" / f"{toolchain_triple(architecture())}-{name}"
 
 
 def python_tag(version: str) -> str:

@@ -32,7 +32,7 @@ def compiler(machine: str) -> dict[str, object]:
         "prefixes": list(map(str, prefixes)),
         "host_prefix": str(host),
         "clang": str(clang / "bin/clang-22"),
-        "binutils": f"{gcc}/bin/{_triple(machine)}-",
+        "binutils": f"{gcc}/bin/{conda.toolchain_triple(machine)}-",
         "flags": _flags(gcc, machine),
         "host_flags": _flags(host, conda.architecture()),
         # The libraries' headers are the same for every architecture.
@@ -50,17 +50,13 @@ def python(version: str) -> dict[str, object]:
 
 
 def sysroot(prefix: Path, machine: str) -> Path:
-    return prefix / _triple(machine) / "sysroot"
-
-
-def _triple(machine: str) -> str:
-    return f"{machine}-conda-linux-gnu"
+    return prefix / conda.toolchain_triple(machine) / "sysroot"
 
 
 def _flags(gcc: Path, machine: str) -> list[str]:
     """Makes Clang use the C and C++ libraries of the GCC that is installed at `gcc`."""
     return [
-        f"--target={_triple(machine)}",
+        f"--target={conda.toolchain_triple(machine)}",
         f"--sysroot={sysroot(gcc, machine)}",
         f"--gcc-toolchain={gcc}",
     ]
