@@ -157,6 +157,20 @@ void Session::SendRecord(RecordKind kind, Bytes record, const ValueBuffer& value
   }
 }
 
+// Many scripts call stop() before the optimizer's step, so a paused step takes the state too.
+void Session::SendState(StateRecord record, const ValueBuffer& value) {
+  if (state_ == StepState::kUnopened || !definitions_.names().Has(record.name)) return;
+  if (value.overflowed()) {
+    SendMissing(kTooLarge);
+  } else {
+    Write(RecordKind::kState, BytesOf(record), value);
+  }
+}
+
+void Session::SetPass(PassRecord pass) {
+  if (state_ != StepState::kUnopened) ring_->Write(RecordKind::kPass, BytesOf(pass));
+}
+
 void Session::SendUnseen(std::uint32_t stack, std::string_view sentence) {
   if (state_ != StepState::kRecording) return;
   ring_->Write(RecordKind::kUnseen, BytesOf(UnseenRecord{.stack = stack}),

@@ -52,6 +52,8 @@ class Session {
   void SendValue(RecordKind kind, std::uint32_t name, Bytes record, const ValueBuffer& value);
   void SendRecord(RecordKind kind, Bytes record, const ValueBuffer& value);
   void SendCutShort(std::string_view sentence);
+  void SendState(StateRecord record, const ValueBuffer& value);
+  void SetPass(PassRecord pass);
   void SendUnseen(std::uint32_t stack, std::string_view sentence);
   void SendPayload(std::uint64_t payload, const TensorView& tensor);
   void SendDeviceResults() { device_tickets_.SendResolved(*ring_); }

@@ -31,6 +31,9 @@ static_assert(TT_LEVEL_APIS == static_cast<int>(Level::kApis));
 static_assert(TT_LEVEL_MIX == static_cast<int>(Level::kMix));
 static_assert(TT_LEVEL_DEBUG == static_cast<int>(Level::kDebug));
 static_assert(TT_LEVEL_KERNELS == static_cast<int>(Level::kKernels));
+static_assert(TT_LEVEL_STATE == static_cast<int>(Level::kState));
+static_assert(TT_NAME_EXTRA == static_cast<int>(NameKind::kExtra));
+static_assert(TT_NO_MICRO_BATCH == kNoMicroBatch);
 static_assert(TT_MODE_INPUT == kModeInput && TT_MODE_OUTPUT == kModeOutput);
 static_assert(TT_NAME_TEXT == static_cast<int>(NameKind::kText));
 static_assert(TT_CALL_IS_RECOMPUTE == kCallIsRecompute && TT_CALL_IS_REPEAT == kCallIsRepeat);
@@ -295,6 +298,18 @@ void tt_send_debug_entry(tt_session* session, uint32_t name, uint32_t index, boo
   const tensortap::DebugEntryRecord record{
       .name = name, .index = index, .is_gradient = is_gradient ? 1U : 0U};
   tensortap::SendValue(session, RecordKind::kDebugEntry, name, record, values);
+}
+
+void tt_send_state(tt_session* session, uint32_t name, uint32_t stack, const tt_values* values) {
+  if (values == nullptr) return;
+  WithSession(session,
+              [&](Session& s) { s.SendState({.name = name, .stack = stack}, values->buffer); });
+}
+
+void tt_set_pass(tt_session* session, uint32_t micro_batch, bool is_evaluation) {
+  WithSession(session, [&](Session& s) {
+    s.SetPass({.micro_batch = micro_batch, .is_evaluation = is_evaluation ? 1U : 0U});
+  });
 }
 
 void tt_send_check_row(tt_session* session, const tt_values* values) {

@@ -78,6 +78,7 @@ typedef enum tt_level {
   TT_LEVEL_MIX = 2,
   TT_LEVEL_DEBUG = 3,
   TT_LEVEL_KERNELS = 4, /* This is L2. A running job is never switched to or from it. */
+  TT_LEVEL_STATE = 5,
 } tt_level;
 
 typedef enum tt_setting {
@@ -138,6 +139,7 @@ typedef enum tt_name_kind {
   TT_NAME_MODULE = 1, /* "Module.fc.Linear" */
   TT_NAME_REGION = 2, /* "optimizer", which is a parent but not a call */
   TT_NAME_TEXT = 3,   /* Names a tensor's type or dtype, or a saved value. */
+  TT_NAME_EXTRA = 4,  /* Names calls that msprobe would not record, which go in calls.json. */
 } tt_name_kind;
 
 uint32_t tt_define_name(tt_session* session, tt_name_kind kind, const char* text);
@@ -189,6 +191,10 @@ typedef enum tt_element_type {
   TT_COMPLEX32 = 16,
   TT_COMPLEX64 = 17,
   TT_COMPLEX128 = 18,
+  TT_FLOAT8_E4M3FNUZ = 19,
+  TT_FLOAT8_E5M2FNUZ = 20,
+  TT_FLOAT8_E8M0FNU = 21,
+  TT_FLOAT4_E2M1FN_X2 = 22,
 } tt_element_type;
 
 typedef struct tt_tensor {
@@ -289,6 +295,10 @@ enum {
   TT_TENSOR_REQUIRES_GRAD = 2,
   TT_TENSOR_HAS_DETAILS = 8, /* The next value is an object, for the "tensortap" key. */
   TT_TENSOR_IS_ARRAY = 16,   /* The tensor is a NumPy array. */
+  /* The tensor's checksum and raw checksum are the low and the high half of a weight's checksum. */
+  TT_TENSOR_IS_WEIGHT = 32,
+  TT_TENSOR_IS_VIEW = 64,       /* It is a view or a slice of its producer's result. */
+  TT_TENSOR_IS_UNWRITTEN = 128, /* Some of its memory is fresh, and no call has written it. */
 };
 
 typedef struct tt_tensor_labels {
@@ -319,6 +329,19 @@ void tt_resolve_device_tensor(tt_session* session, uint64_t id, const tt_statist
 /* Gives a device tensor its raw checksum. Call it before tt_resolve_device_tensor. */
 void tt_set_device_raw_checksum(tt_session* session, uint64_t id, uint32_t raw_checksum);
 void tt_send_device_results(tt_session* session);
+
+#define TT_UNKNOWN_RESULT 0xffff
+
+typedef struct tt_producer {
+  uint32_t name; /* A TT_NAME_TEXT stands for work that has no record. */
+  uint32_t index;
+  uint16_t result; /* This counts the tensors in that call's output, from 0. */
+  bool is_backward;
+} tt_producer;
+
+/* Says which call of this step made the tensor that was just added. Call it before adding the
+ * tensor's details. A sum of gradients has several producers. */
+void tt_add_producer(tt_values* values, const tt_producer* producer);
 
 /* Works like tt_add_values, for work that a device has done again. Each device tensor gets a new
  * id, which must be resolved too. `renewed` is called with the old id and the new one. */
@@ -369,6 +392,15 @@ void tt_send_parameter_gradient(tt_session* session, uint32_t module, uint32_t s
 /* Sends an entry of debug.json. Sending it again replaces its value. */
 void tt_send_debug_entry(tt_session* session, uint32_t name, uint32_t index, bool is_gradient,
                          const tt_values* values);
+
+/* Sends an entry of state.json, which is named "<name>.<n>". `values` is one object. This also
+ * works between tt_stop and the end of the step. */
+void tt_send_state(tt_session* session, uint32_t name, uint32_t stack, const tt_values* values);
+
+#define TT_NO_MICRO_BATCH 0xffffffffU
+
+/* Labels the step's forward calls and state entries from now on. */
+void tt_set_pass(tt_session* session, uint32_t micro_batch, bool is_evaluation);
 
 /* Sends a row for the task's training check. `values` is one object. daemon/checks lists the
  * keys. */

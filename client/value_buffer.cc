@@ -66,6 +66,17 @@ void ValueBuffer::SetRawChecksum(std::uint32_t raw_checksum) {
   std::memcpy(head + offsetof(TensorHead, raw_checksum), &raw_checksum, sizeof raw_checksum);
 }
 
+void ValueBuffer::AddProducer(const Producer& producer) {
+  if (overflowed_ || last_head_end_ == 0) return;
+  std::byte* const field =
+      data_ + last_head_end_ - sizeof(TensorHead) + offsetof(TensorHead, producers);
+  std::uint16_t count = 0;
+  std::memcpy(&count, field, sizeof count);
+  if (++count == 0) return;
+  std::memcpy(field, &count, sizeof count);
+  Add(producer);
+}
+
 bool ValueBuffer::Grow(std::size_t extra) {
   if (extra <= kMaxBytes - size_) {
     const std::size_t wanted = std::clamp(2 * (size_ + extra), kFirstCapacity, kMaxBytes);

@@ -54,6 +54,8 @@ class ValueBuffer {
   void AddDeviceTensor(TensorHead head, const TensorView& tensor, std::shared_ptr<DeviceSlot> slot);
   // Sets the raw checksum of the tensor that AddTensor added last.
   void SetRawChecksum(std::uint32_t raw_checksum);
+  // Gives one more producer to the tensor that was added last. Nothing else may be added between.
+  void AddProducer(const Producer& producer);
 
   // Returns whether the values outgrew a record, or memory ran out. The bytes are then unusable.
   [[nodiscard]] bool overflowed() const { return overflowed_; }

@@ -13,7 +13,10 @@ namespace tensortap {
 namespace {
 
 static_assert(TT_MAX_RANK == kMaxTensorRank);
-static_assert(TT_COMPLEX128 == static_cast<int>(ElementType::kComplex128));
+static_assert(TT_FLOAT4_E2M1FN_X2 == static_cast<int>(kLastElementType));
+static_assert(TT_UNKNOWN_RESULT == kUnknownResult);
+static_assert(TT_TENSOR_IS_WEIGHT == kTensorIsWeight && TT_TENSOR_IS_VIEW == kTensorIsView &&
+              TT_TENSOR_IS_UNWRITTEN == kTensorIsUnwritten);
 static_assert(TT_SECTION_PARAMETERS == static_cast<int>(Section::kParameters));
 static_assert(TT_TENSOR_HAS_GRAD_FLAG == kTensorHasGradFlag &&
               TT_TENSOR_REQUIRES_GRAD == kTensorRequiresGrad &&
@@ -198,6 +201,18 @@ uint64_t tt_add_device_tensor(tt_values* values, const tt_tensor* tensor,
     }
   });
   return id;
+}
+
+void tt_add_producer(tt_values* values, const tt_producer* producer) {
+  using tensortap::Direction;
+  tensortap::WithBuffer(values, [&](ValueBuffer& buffer) {
+    if (producer->name == 0) return;
+    buffer.AddProducer(
+        {.call = {.name = producer->name, .index = producer->index},
+         .result = producer->result,
+         .direction = producer->is_backward ? Direction::kBackward : Direction::kForward,
+         .reserved = 0});
+  });
 }
 
 void tt_add_values_anew(tt_values* values, const tt_values* other,

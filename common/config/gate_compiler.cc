@@ -150,7 +150,7 @@ absl::StatusOr<std::unique_ptr<Gate>> CompileGate(const Config& config) {
   status.Update(CompileRanges("rank", config.ranks(), kLargestRank, gate->ranks));
   if (gate->level == Level::kKernels) {
     status.Update(CompileKernels(config, *gate));
-  } else {
+  } else if (gate->level != Level::kState) {
     status.Update(CompilePatterns("scope", config.scope(), gate->scope));
     status.Update(CompilePatterns("list", config.list(), gate->list));
     if (config.task() == Config::TASK_STATISTICS && gate->level != Level::kDebug) {

@@ -86,6 +86,12 @@ Config::Level ReadLevel(const Setting& setting, Config::Task task, ConfigFinding
   if (task == Config::TASK_FLIGHT && (level == Config::LEVEL_L2 || level == Config::LEVEL_DEBUG)) {
     findings.Refuse(setting, "but the task flight works at L0, L1 and mix. Use one of those.");
   }
+  if (level == Config::LEVEL_STATE && (task == Config::TASK_TENSOR || task == Config::TASK_FLIGHT ||
+                                       task == Config::TASK_OVERFLOW_CHECK)) {
+    findings.Refuse(setting,
+                    absl::StrCat("which records no calls, but the task ", TaskName(task),
+                                 " needs them. Use the task statistics, or L0, L1 or mix."));
+  }
   if (task == Config::TASK_FREE_BENCHMARK && level != Config::LEVEL_L1) {
     findings.Refuse(setting, "but the task free_benchmark works only on API calls. Use L1.");
   }

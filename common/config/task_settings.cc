@@ -46,7 +46,10 @@ std::optional<std::string> ExpectedName(std::string_view name, Config::Level lev
 
 void ReadScope(const Setting& setting, Config& config, ConfigFindings& findings) {
   const NameList ends = ReadNames(setting, findings);
-  if (ends.empty() || config.level() == Config::LEVEL_DEBUG) return;
+  if (ends.empty() || config.level() == Config::LEVEL_DEBUG ||
+      config.level() == Config::LEVEL_STATE) {
+    return;
+  }
   if (config.level() == Config::LEVEL_L2) {
     findings.Refuse(setting,
                     "but level L2 has no scope. Name one API call, or kernels, in \"list\".");

@@ -44,6 +44,7 @@ inline constexpr auto kLevels = std::to_array<LevelRow>({
     {v1::Config::LEVEL_MIX, "mix", Level::kMix},
     {v1::Config::LEVEL_DEBUG, "debug", Level::kDebug},
     {v1::Config::LEVEL_L2, "L2", Level::kKernels},
+    {v1::Config::LEVEL_STATE, "state", Level::kState},
 });
 static_assert(kLevels.size() == v1::Config::Level_ARRAYSIZE, "Each level needs a row.");
 

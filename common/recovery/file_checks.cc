@@ -15,6 +15,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/file_io.h"
 #include "common/formats/dump/reader/json_members.h"
+#include "common/formats/journal/file_names.h"
 #include "common/formats/tensor/npy_header.h"
 #include "common/formats/tensor/torch_file.h"
 
@@ -94,13 +95,19 @@ absl::Status CheckListedFile(const Folder& folder, const FileSummary& listed) {
   return absl::DataLossError(listed.name + " doesn't match its checksum");
 }
 
-absl::Status ForEachTensorName(const Folder& folder, const std::string& file_name,
+absl::Status ForEachTensorName(const Folder& folder, std::span<const FileSummary> files,
                                const std::function<void(const std::string&)>& visit) {
   const auto search = [&](std::string_view /*key*/, const analysis::Json& value) {
     VisitTensorNames(value, visit);
   };
-  return analysis::ForEachMember(absl::StrCat(folder.path(), "/", file_name), {}, search, "data",
-                                 search);
+  absl::Status status;
+  for (const FileSummary& file : files) {
+    // The first file is dump.json or debug.json.
+    if (&file != files.data() && file.name != kCallsFileName) continue;
+    status.Update(analysis::ForEachMember(absl::StrCat(folder.path(), "/", file.name), {}, search,
+                                          "data", search));
+  }
+  return status;
 }
 
 absl::Status CheckTensorFile(const Folder& tensors, const std::string& name) {

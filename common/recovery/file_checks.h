@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <string>
 
 #include "absl/status/status.h"
@@ -13,8 +14,8 @@ namespace tensortap {
 
 absl::Status CheckListedFile(const Folder& folder, const FileSummary& listed);
 
-// Visits each `data_name` in a dump.json or a debug.json.
-absl::Status ForEachTensorName(const Folder& folder, const std::string& file_name,
+// Visits each `data_name` in the files that a manifest lists.
+absl::Status ForEachTensorName(const Folder& folder, std::span<const FileSummary> files,
                                const std::function<void(const std::string&)>& visit);
 
 // Checks a .pt file against the checksums in it, and a .npy file against the shape in its header.

@@ -74,13 +74,13 @@ std::uint64_t MinRecordsToRebuild(const StoredManifest& manifest) {
   return manifest.records + (lags ? 0 : 1);
 }
 
-absl::Status NoteMissingTensors(const Folder& folder, const std::string& records,
+absl::Status NoteMissingTensors(const Folder& folder, const StitchedFiles& stitched,
                                 ManifestDraft& draft) {
   if (!folder.Has(kTensorFolderName)) return absl::OkStatus();
   const absl::StatusOr<Folder> tensors = folder.OpenFolder(kTensorFolderName);
   if (!tensors.ok()) return tensors.status();
   Gap gap{.reason = kGapTensorFiles, .detail = "The elements of these tensors were not written."};
-  absl::Status status = ForEachTensorName(folder, records, [&](const std::string& name) {
+  absl::Status status = ForEachTensorName(folder, stitched.files, [&](const std::string& name) {
     if (!tensors->Has(name) && ++gap.count <= kMaxExamples) gap.examples.push_back(name);
   });
   draft.RemoveGaps(kGapTensorFiles);
@@ -109,7 +109,7 @@ absl::StatusOr<Recovery> Rebuild(const Journal& journal, const Piece& manifest,
   if (!is_over) {
     draft->RemoveGaps(kGapInProgress);
     draft->AddGap(options.cause);
-    status = NoteMissingTensors(folder, stitched->files.front().name, *draft);
+    status = NoteMissingTensors(folder, *stitched, *draft);
   }
   if (status.ok()) status = WriteFileAtomically(folder, kManifestName, draft->Format(*stitched));
   if (!status.ok()) return status;

@@ -51,7 +51,7 @@ void CheckTensors(const Folder& folder, const StoredManifest& manifest, StepVerd
       Note(verdict, State::kDamaged, status.message());
     }
   };
-  const absl::Status status = ForEachTensorName(folder, manifest.files.front().name, check);
+  const absl::Status status = ForEachTensorName(folder, manifest.files, check);
   if (!status.ok()) Note(verdict, State::kDamaged, status.message());
   if (faults > kMaxListedTensors) {
     Note(verdict, State::kDamaged,

@@ -31,11 +31,10 @@ constexpr SectionNames kSectionNames[] = {
 
 bool IsForward(const CallRecord& record) { return record.direction == Direction::kForward; }
 bool IsRepeat(const CallRecord& record) { return (record.flags & kCallIsRepeat) != 0; }
-bool BelongsInStacks(const CallRecord& record) { return IsForward(record) && !IsRepeat(record); }
 
-std::uint64_t KeyOf(const CallRecord& record) {
-  return EntryKey(IsForward(record) ? EntryKind::kForward : EntryKind::kBackward, record.call.name,
-                  record.call.index);
+// An extra call's record names its own stack, and a compiled backward kernel has one too.
+bool BelongsInStacks(const CallRecord& record, bool is_extra) {
+  return is_extra || (IsForward(record) && !IsRepeat(record));
 }
 
 // `findings.has_non_finite` must describe this section alone.
@@ -65,7 +64,7 @@ void CallRecorder::Enter(std::string_view record) {
   OpenCall& call = Begin(head, /*has_enter=*/true);
   call.may_exist |= is_open;
   ReadSections(reader, call);
-  if (call.has_values && !call.may_exist && !IsModule(head)) {
+  if (call.has_values && !call.may_exist && !IsModule(head) && !IsExtra(head)) {
     call.has_place = true;
     context_.entries.HoldPlace(KeyOf(head));
   }
@@ -92,6 +91,7 @@ CallRecorder::OpenCall& CallRecorder::Begin(const CallRecord& record, bool has_e
   call.record = record;
   call.verdict = context_.filter.Enter(record);
   call.begin = context_.next_event++;
+  call.label = context_.passes.Label(record);
   call.is_in_scope = call.verdict == Verdict::kKeep ||
                      (call.verdict == Verdict::kUndecided && IsScopeOpen(record));
   call.has_values = call.verdict != Verdict::kDrop && context_.filter.WantsRecord(record.direction);
@@ -112,7 +112,9 @@ CallRecorder::OpenCall& CallRecorder::Begin(const CallRecord& record, bool has_e
       (!IsModule(record) && AllocatesOnly(context_.definitions.names().text(record.call.name)));
   ++context_.tally.calls;
   context_.tally.last_call = call.quoted_name;
-  if (context_.gate.level != Level::kApis && !IsRepeat(record)) WriteParent(call);
+  if (context_.gate.level != Level::kApis && !IsRepeat(record) && !IsExtra(record)) {
+    WriteParent(call);
+  }
   return call;
 }
 
@@ -137,10 +139,12 @@ void CallRecorder::End(std::uint64_t key, bool has_exit) {
   if (call->may_exist) placement = EntryWriter::Placement::kReplaces;
   if (call->has_place && entries.ReleasePlace(key)) placement = EntryWriter::Placement::kFillsPlace;
 
-  if (is_kept && BelongsInStacks(record)) {
+  if (is_kept && BelongsInStacks(record, IsExtra(record))) {
     entries.WriteStack(record.stack, context_.definitions);
-    entries.WritePiece(
-        {.kind = PieceKind::kStackMember, .number = record.stack, .text = call->quoted_name});
+    entries.WritePiece({.kind = PieceKind::kStackMember,
+                        .key = key,
+                        .number = record.stack,
+                        .text = IsExtra(record) ? std::string_view() : call->quoted_name});
   }
   if (call->findings.has_non_finite && MayShowUnwrittenMemory(*call)) {
     call->findings.has_non_finite = call->findings.has_nan = false;
@@ -256,6 +260,15 @@ void CallRecorder::FormatRecord(const OpenCall& call, bool has_exit) {
     AppendInteger(context_.next_event, text_);
   }
   if (is_recompute && !has_is_recompute) text_ += R"(,"is_recompute":true)";
+  call.label.Append(text_);
+  if (IsExtra(call.record) && call.record.parent.name != 0) {
+    text_ += R"(,"parent":)";
+    context_.definitions.AppendQuotedCallName(call.record.parent, call.record.direction, text_);
+  }
+  if (IsExtra(call.record) && call.record.stack != 0) {
+    text_ += R"(,"stack":)";
+    AppendInteger(std::uint64_t{call.record.stack}, text_);
+  }
   text_ += "}}";
 }
 
@@ -288,7 +301,7 @@ void CallRecorder::JournalOpenCalls() {
     text_ = call.quoted_name;
     text_ += '\n';
     if (IsShownWhileOpen(call)) FormatRecord(call, /*has_exit=*/false);
-    const bool is_listed = call.is_in_scope && BelongsInStacks(call.record);
+    const bool is_listed = call.is_in_scope && BelongsInStacks(call.record, IsExtra(call.record));
     context_.entries.WritePiece({.kind = PieceKind::kOpenCall,
                                  .key = key,
                                  .number = call.record.stack | (is_listed ? kListedInStacks : 0),
@@ -309,6 +322,16 @@ std::uint64_t CallRecorder::ClaimFilesOfOpenCalls() {
 
 bool CallRecorder::IsModule(const CallRecord& record) const {
   return context_.definitions.names().kind(record.call.name) == NameKind::kModule;
+}
+
+bool CallRecorder::IsExtra(const CallRecord& record) const {
+  return context_.definitions.names().kind(record.call.name) == NameKind::kExtra;
+}
+
+std::uint64_t CallRecorder::KeyOf(const CallRecord& record) const {
+  const EntryKind forward = IsExtra(record) ? EntryKind::kExtraForward : EntryKind::kForward;
+  const EntryKind backward = IsExtra(record) ? EntryKind::kExtraBackward : EntryKind::kBackward;
+  return EntryKey(IsForward(record) ? forward : backward, record.call.name, record.call.index);
 }
 
 // A later backward pass leaves the earlier one's record alone until it has ended.

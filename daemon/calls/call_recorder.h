@@ -1,5 +1,5 @@
 // Follows the calls of one step, and makes their entries in dump.json, stack.json and
-// construct.json. Records must have passed CheckRecord.
+// construct.json, or in calls.json. Records must have passed CheckRecord.
 #pragma once
 
 #include <array>
@@ -16,6 +16,7 @@
 #include "daemon/calls/entry_writer.h"
 #include "daemon/calls/filter_report.h"
 #include "daemon/calls/overflow_rule.h"
+#include "daemon/calls/pass_labels.h"
 #include "daemon/calls/value_writer.h"
 #include "daemon/ring/byte_reader.h"
 #include "daemon/ring/definition_table.h"
@@ -36,6 +37,7 @@ struct StepContext {
   RunTally& tally;
   AnomalyWatch* watch;  // It is null except under the task flight.
   std::uint64_t next_event = 0;
+  PassLabels passes = {};
 };
 
 class CallRecorder {
@@ -62,6 +64,7 @@ class CallRecorder {
     CallRecord record;
     Verdict verdict;
     std::uint64_t begin;
+    PassLabel label;
     bool is_in_scope;  // It may change when the call ends.
     bool has_values;
     bool has_place;
@@ -86,6 +89,8 @@ class CallRecorder {
   void WriteParent(const OpenCall& call);
   bool IsScopeOpen(CallRecord module);
   [[nodiscard]] bool IsModule(const CallRecord& record) const;
+  [[nodiscard]] bool IsExtra(const CallRecord& record) const;
+  [[nodiscard]] std::uint64_t KeyOf(const CallRecord& record) const;
   [[nodiscard]] bool IsShownWhileOpen(const OpenCall& call) const;
 
   StepContext& context_;

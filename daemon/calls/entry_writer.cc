@@ -75,7 +75,8 @@ void EntryWriter::WriteRecord(std::uint64_t key, Placement placement, std::strin
       {.kind = can_revise ? PieceKind::kRevision : PieceKind::kRecord, .key = key, .text = text},
       findings);
   if (findings.has_non_finite) NoteNonFinite(LeadingString(text), findings.has_nan);
-  if (keeps_only_overflows_) CountOverflow(LeadingString(text), findings);
+  // Only msprobe's records count, so that dump.json ends where msprobe's would.
+  if (keeps_only_overflows_ && !IsInOwnFile(key)) CountOverflow(LeadingString(text), findings);
   Offer(text, findings);
 }
 
@@ -124,10 +125,14 @@ void EntryWriter::WriteGradient(std::uint64_t key, std::uint32_t slot, std::stri
 void EntryWriter::WriteValues(const Piece& piece, const ValueFindings& findings) {
   WritePiece(piece);
   ClaimFiles(findings);
-  ++tally_.records;
-  summary_.set_records(summary_.records() + 1);
+  if (!IsInOwnFile(piece.key)) CountRecord();
   lost_statistics_ += findings.lost_statistics;
   if (findings.has_oversized_value) ++over_limit_;
+}
+
+void EntryWriter::CountRecord() {
+  ++tally_.records;
+  summary_.set_records(summary_.records() + 1);
 }
 
 void EntryWriter::NoteNonFinite(std::string_view quoted_name, bool is_nan) {

@@ -49,7 +49,17 @@ struct RecordListeners {
   RecordSource source;
 };
 
-enum class EntryKind : std::uint8_t { kForward, kBackward, kGradients, kSaved, kSavedGradient };
+// A kind is the highest byte of an entry's key.
+enum class EntryKind : std::uint8_t {
+  kForward = 0,
+  kBackward = 1,
+  kGradients = 2,
+  kSaved = 3,
+  kSavedGradient = 4,
+  kState = kInStateFile >> 56,
+  kExtraForward = kInCallsFile >> 56,
+  kExtraBackward = kExtraForward + 1,
+};
 
 constexpr std::uint64_t EntryKey(EntryKind kind, std::uint32_t name, std::uint32_t index) {
   static_assert(kMaxDefinitions < (1U << 24));
@@ -105,6 +115,8 @@ class EntryWriter {
   void WriteStack(std::uint32_t stack, const DefinitionTable& definitions);
 
   void ClaimFiles(const ValueFindings& findings);
+  // The records of dump.json are counted as they are written, and those of other files are not.
+  void CountRecord();
   void CountOverLimit() { ++over_limit_; }
 
   // Notes the norm of a call's result for the step's summary. `norm` is -1 if there is none.

@@ -21,7 +21,8 @@ constexpr std::size_t kMaxPathKeyBytes = 256;
 bool IsReservedDetail(std::string_view key) {
   return key == "md5" || key == "nan" || key == "inf" || key == "zeros" || key == "sketch" ||
          key == "order" || key == "lost" || key == "earlier" || key == "raw_crc32" ||
-         key == "overflow";
+         key == "overflow" || key == "checksum" || key == "from" || key == "view" ||
+         key == "unwritten";
 }
 
 char* PutChecksum(std::optional<std::uint32_t> checksum, char* at) {
@@ -38,10 +39,17 @@ char* PutRawChecksum(std::uint32_t checksum, char* at) {
   return Put(absl::StrCat(R"("raw_crc32":")", absl::Hex(checksum, absl::kZeroPad8), "\","), at);
 }
 
+char* PutWeightChecksum(std::uint32_t low, std::uint32_t high, char* at) {
+  const std::uint64_t checksum = (std::uint64_t{high} << 32) | low;
+  return Put(absl::StrCat(R"("checksum":")", absl::Hex(checksum, absl::kZeroPad16), "\","), at);
+}
+
 }  // namespace
 
 void ValueFindings::Note(const TensorHead& head, const Statistics& statistics) {
   has_statistics = true;
+  // Fresh memory may hold anything. A real NaN in it is counted at the call that wrote it.
+  if ((head.flags & kTensorIsUnwritten) != 0) return;
   has_infinite_scalar |= head.rank == 0 && statistics.inf_count != 0;
   has_nan |= statistics.nan_count != 0;
   has_non_finite |= statistics.nan_count != 0 || statistics.inf_count != 0;
@@ -68,6 +76,7 @@ void ValueWriter::Append(ByteReader& reader, const ValueOptions& options, ValueF
   out_ = &out;
   out_limit_ = start + kMaxValueTextBytes;
   options_ = options;
+  weight_.reset();
   if (saves_tensors()) namer_.BeginValue(options.file_stem);
   Value();
   if (!is_oversized()) return;
@@ -178,7 +187,8 @@ void ValueWriter::Tensor() {
     at = (head.flags & kTensorRequiresGrad) != 0 ? Put(R"("requires_grad":true,)", at)
                                                  : Put(R"("requires_grad":false,)", at);
   }
-  if ((head.flags & kTensorHasChecksum) != 0) at = PutChecksum(checksum, at);
+  const bool is_weight = (head.flags & kTensorIsWeight) != 0;
+  if ((head.flags & kTensorHasChecksum) != 0 && !is_weight) at = PutChecksum(checksum, at);
   std::string& out = *out_;
   if (head.payload != 0 && saves_tensors()) {
     out.append(tensor_text_.data(), std::exchange(at, tensor_text_.data()) - tensor_text_.data());
@@ -188,7 +198,12 @@ void ValueWriter::Tensor() {
   }
   const std::size_t extension_start = out.size() + (at - tensor_text_.data());
   at = Put(R"("tensortap":{)", at);
-  at = PutRawChecksum(raw_checksum, at);
+  if (!is_weight) {
+    at = PutRawChecksum(raw_checksum, at);
+  } else if (statistics != nullptr) {
+    at = PutWeightChecksum(checksum.value_or(0), raw_checksum, at);
+    weight_ = *statistics;
+  }
   if (statistics != nullptr) {
     at = PutExtraStatistics(*statistics, at);
   } else if (head.state == StatisticsState::kOnDevice) {
@@ -223,8 +238,31 @@ char* ValueWriter::PutTypeAndShape(const TensorHead& head) {
   return Put("],", at);
 }
 
+void ValueWriter::Producers(const TensorHead& head) {
+  if (head.producers == 0) return;
+  std::string& out = *out_;
+  out += R"("from":[)";
+  for (int count = 0; count < head.producers && !is_oversized(); ++count) {
+    const auto producer = reader_->Read<Producer>();
+    out += '[';
+    definitions_.AppendQuotedCallName(producer.call, producer.direction, out);
+    out += ',';
+    if (producer.result == kUnknownResult) {
+      out += "null";
+    } else {
+      AppendInteger(std::uint64_t{producer.result}, out);
+    }
+    out += "],";
+  }
+  CloseWith(']', out);
+  out += ',';
+}
+
 void ValueWriter::EndExtension(const TensorHead& head, std::size_t start) {
   std::string& out = *out_;
+  Producers(head);
+  if ((head.flags & kTensorIsView) != 0) out += R"("view":true,)";
+  if ((head.flags & kTensorIsUnwritten) != 0) out += R"("unwritten":true,)";
   if (options_.order) absl::StrAppend(&out, R"("order":)", *options_.order, ",");
   if (options_.earlier.count != 0) {
     absl::StrAppend(&out, R"("earlier":{"passes":)", options_.earlier.count, R"(,"non_finite":)",

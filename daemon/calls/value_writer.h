@@ -73,12 +73,16 @@ class ValueWriter {
   void Append(ByteReader& reader, const ValueOptions& options, ValueFindings& findings,
               std::string& out);
 
+  // Returns the statistics of the last weight in the value that was appended last, or null.
+  [[nodiscard]] const Statistics* last_weight() const { return weight_ ? &*weight_ : nullptr; }
+
  private:
   void Value();
   void List();
   void Members();
   void Tensor();
   char* PutTypeAndShape(const TensorHead& head);
+  void Producers(const TensorHead& head);
   // `start` is where the "tensortap" member begins, which is taken back if it stays empty.
   void EndExtension(const TensorHead& head, std::size_t start);
 
@@ -99,6 +103,7 @@ class ValueWriter {
   ValueOptions options_;
   std::string path_;  // The path is tracked only if the value's tensors are saved.
   bool in_details_ = false;
+  std::optional<Statistics> weight_;
 };
 
 }  // namespace tensortap

@@ -36,6 +36,7 @@ StepRecorder::StepRecorder(Options options)
                .tally = run_.tally,
                .watch = options.watch},
       calls_(context_),
+      state_(context_),
       fragile_calls_(options.listeners.source.rank, options.listeners.source.step) {
   selection_->filter.BeginStep();
 }
@@ -46,6 +47,10 @@ void StepRecorder::Apply(RecordKind kind, std::string_view record) {
       return AddUnseen(record);
     case RecordKind::kMissing:
       return AddMissing(record.substr(0, kMaxUnseenBytes));
+    case RecordKind::kState:
+      return state_.Add(record);
+    case RecordKind::kPass:
+      return context_.passes.Set(ByteReader(record).Read<PassRecord>());
     case RecordKind::kCutShort:
       cut_short_ = record.substr(0, kMaxUnseenBytes);
       return;

@@ -25,6 +25,7 @@
 #include "daemon/calls/entry_writer.h"
 #include "daemon/calls/value_writer.h"
 #include "daemon/checks/fragile_calls.h"
+#include "daemon/dump/state_recorder.h"
 #include "daemon/output/step_output.h"
 #include "daemon/step/active_config.h"
 #include "daemon/step/run_state.h"
@@ -75,7 +76,7 @@ class StepRecorder {
   [[nodiscard]] const Folder& root() const { return selection_->root->folder(); }
 
  protected:
-  // Takes each record except the trainer's notes on what is unseen, missing or cut short.
+  // Takes each record except the state, the passes and the trainer's notes, which every level has.
   virtual void ApplyValues(RecordKind kind, std::string_view record);
   // Adds what can only be said once recording is off, such as the filters that matched nothing.
   virtual void AddFinalFindings(Manifest& manifest);
@@ -110,6 +111,7 @@ class StepRecorder {
   EntryWriter entries_;
   StepContext context_;
   CallRecorder calls_;
+  StateRecorder state_;
   FragileCalls fragile_calls_;
 
   // The key is the id of the module's name.

@@ -29,7 +29,7 @@ absl::Status DefinitionTable::AddName(std::string_view record) {
   ByteReader reader(record);
   const auto name = reader.Read<NameRecord>();
   const std::string_view text = reader.rest();
-  if (reader.overran() || name.kind > NameKind::kText || text.size() > kMaxNameBytes) {
+  if (reader.overran() || name.kind > NameKind::kExtra || text.size() > kMaxNameBytes) {
     return absl::DataLossError("a name is malformed");
   }
   std::string escaped;

@@ -40,6 +40,12 @@ class Checker {
         return names_.Has(reader_.Read<DebugEntryRecord>().name) && Value(0);
       case RecordKind::kCheckRow:
         return Value(0);
+      case RecordKind::kState: {
+        const auto state = reader_.Read<StateRecord>();
+        return names_.Has(state.name) && definitions_.HasStack(state.stack) && Value(0);
+      }
+      case RecordKind::kPass:
+        return reader_.Read<PassRecord>().is_evaluation <= 1;
       case RecordKind::kKernelOrigin: {
         const auto origin = reader_.Read<KernelOriginRecord>();
         return (origin.call.name == 0 || names_.Has(origin.call.name)) &&
@@ -65,7 +71,7 @@ class Checker {
 
   bool Call() {
     const auto call = reader_.Read<CallRecord>();
-    if (!(IsName(call.call.name, NameKind::kApi) || IsName(call.call.name, NameKind::kModule)) ||
+    if (!names_.Has(call.call.name) || !IsCallName(names_.kind(call.call.name)) ||
         (call.parent.name != 0 && !names_.Has(call.parent.name)) ||
         !definitions_.HasStack(call.stack) || call.direction > Direction::kBackward) {
       return false;
@@ -130,7 +136,7 @@ class Checker {
   bool Tensor(int depth) {
     const auto head = reader_.Read<TensorHead>();
     if (!names_.Has(head.type_name) || !names_.Has(head.dtype_name) ||
-        head.element_type > ElementType::kComplex128 || head.state > StatisticsState::kOnDevice) {
+        head.element_type > kLastElementType || head.state > StatisticsState::kOnDevice) {
       return false;
     }
     reader_.Take(head.rank * sizeof(std::int64_t));
@@ -139,6 +145,11 @@ class Checker {
       const auto ticket = reader_.Read<std::uint64_t>();
       tickets_ = {.lowest = std::min(tickets_.lowest, ticket),
                   .highest = std::max(tickets_.highest, ticket)};
+    }
+    for (int count = 0; count < head.producers; ++count) {
+      const auto producer = reader_.Read<Producer>();
+      if (!names_.Has(producer.call.name) || producer.direction > Direction::kBackward)
+        return false;
     }
     if ((head.flags & kTensorHasDetails) == 0) return true;
     in_details_ = true;

@@ -30,10 +30,11 @@ struct InheritedStep {
   absl::flat_hash_set<std::uint64_t> payloads;
 };
 
-// Returns whether a record of this kind adds an entry to the "data" of dump.json.
+// Returns whether a record of this kind adds an entry to one of the step's files.
 inline bool AddsAnEntry(RecordKind kind) {
   return kind == RecordKind::kExit || kind == RecordKind::kParameterGradient ||
-         kind == RecordKind::kDebugEntry || kind == RecordKind::kKernelFileBegin;
+         kind == RecordKind::kDebugEntry || kind == RecordKind::kKernelFileBegin ||
+         kind == RecordKind::kState;
 }
 
 // Write errors are reported to the user and noted in the step's files. They are never returned,

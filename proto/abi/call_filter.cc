@@ -105,6 +105,9 @@ bool CallFilter::WantsSection(Section section) const {
 }
 
 bool CallFilter::SavesTensors(const CallRecord& call) {
+  // An extra call doesn't count towards `overflow_nums`, so nothing would bound its files.
+  if (task_ == Task::kOverflowCheck && names_.kind(call.call.name) == NameKind::kExtra)
+    return false;
   if (task_ != Task::kStatistics) return task_ != Task::kStructure;
   return !tensor_list_.empty() && ContainsAny(FullName(call.call, call.direction), tensor_list_);
 }

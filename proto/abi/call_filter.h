@@ -52,8 +52,8 @@ class CallFilter {
   [[nodiscard]] bool WantsRecord(Direction direction) const;
   [[nodiscard]] bool WantsSection(Section section) const;
 
-  // These return whether the tensors of a kept record are saved. Under overflow_check they always
-  // are.
+  // These return whether the tensors of a kept record are saved. Under overflow_check they are,
+  // unless the call is an extra one.
   bool SavesTensors(const CallRecord& call);
   bool SavesParameterGradient(std::uint32_t module);
 

@@ -11,16 +11,20 @@
 
 namespace tensortap {
 
+constexpr bool IsCallName(NameKind kind) {
+  return kind == NameKind::kApi || kind == NameKind::kModule || kind == NameKind::kExtra;
+}
+
 // Appends what follows a name in a call's full name, such as ".3.forward".
 inline void AppendCallSuffix(NameKind kind, std::uint32_t index, Direction direction,
                              std::string& out) {
-  if (kind != NameKind::kApi && kind != NameKind::kModule) return;
+  if (!IsCallName(kind)) return;
   const std::string_view way = direction == Direction::kForward ? ".forward" : ".backward";
   char number[12] = {'.'};
   char* const end = std::to_chars(number + 1, number + sizeof number, index).ptr;
   if (kind == NameKind::kModule) out += way;
   out.append(number, end);
-  if (kind == NameKind::kApi) out += way;
+  if (kind != NameKind::kModule) out += way;
 }
 
 class NameTable {

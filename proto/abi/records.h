@@ -41,6 +41,8 @@ enum class RecordKind : std::uint16_t {
   kMissing = 21,  // The body is one sentence that says what the producer failed to record.
   // The body is one object value, a row for the training check. daemon/checks lists its keys.
   kCheckRow = 22,
+  kState = 23,
+  kPass = 24,
 };
 
 // ---- Definitions. Names, frames and stacks each get the ids 1, 2, 3, ... in order, for the life
@@ -58,6 +60,9 @@ enum class NameKind : std::uint32_t {
   // A region such as "optimizer" is a parent of calls but not a call. Its name is written as it is.
   kRegion = 2,
   kText = 3,  // A text names a tensor's type or dtype, or a saved value.
+  // An extra call is one that msprobe would not record. Its calls are named like an API's, and go
+  // in calls.json. Its name must differ from every API's.
+  kExtra = 4,
 };
 
 // The name's text follows.
@@ -180,6 +185,23 @@ struct DebugEntryRecord {
   std::uint32_t is_gradient;
 };
 
+// This is an entry of state.json, which the daemon names "<name>.<n>". One object value follows.
+// It may also come while the step is paused. If its members "weight" and "new_weight" are both
+// weights, the daemon adds their difference as the member "update".
+struct StateRecord {
+  std::uint32_t name;
+  std::uint32_t stack;
+};
+
+inline constexpr std::uint32_t kNoMicroBatch = 0xffffffff;
+
+// Labels the step's forward calls and state entries from here on. A backward call has the
+// micro-batch of its forward call, and a recomputed call has that of the latest backward call.
+struct PassRecord {
+  std::uint32_t micro_batch;
+  std::uint32_t is_evaluation;
+};
+
 // Reports that something ran which the producer can't look into, such as a compiled region. A
 // sentence follows that says what it was. The manifest lists each distinct sentence.
 struct UnseenRecord {
@@ -219,9 +241,29 @@ inline constexpr std::uint8_t kTensorHasChecksum = 4;
 inline constexpr std::uint8_t kTensorHasDetails = 8;
 // The value is a NumPy array, whose integer extremes are written as integers.
 inline constexpr std::uint8_t kTensorIsArray = 16;
+// A weight has a sketch that was summed in float64, and an exact checksum of 64 bits. The fields
+// `checksum` and `raw_checksum` then hold that checksum's low and high half.
+inline constexpr std::uint8_t kTensorIsWeight = 32;
+// The tensor shares memory with its producer's result, but has another shape or other elements.
+inline constexpr std::uint8_t kTensorIsView = 64;
+// Some of the tensor's memory comes from an API such as `empty`, and no call has written it yet.
+inline constexpr std::uint8_t kTensorIsUnwritten = 128;
 
-// `rank` int64 sizes follow, and then whatever `state` says. With kTensorHasDetails, a kObject
-// without tensors comes last, whose members go under the description's "tensortap" key.
+inline constexpr std::uint16_t kUnknownResult = 0xffff;
+
+// Names a call of this step that made a tensor's values. If the name is a kText, it stands for work
+// that has no record, such as an autograd node, and the index is ignored.
+struct Producer {
+  CallId call;
+  std::uint16_t result;  // This counts the tensors in the call's output, from 0.
+  Direction direction;
+  std::uint8_t reserved;
+};
+static_assert(sizeof(Producer) == 12);
+
+// `rank` int64 sizes follow, then whatever `state` says, and then `producers` Producer structs.
+// With kTensorHasDetails, a kObject without tensors comes last, whose members go under the
+// description's "tensortap" key.
 struct TensorHead {
   std::uint64_t payload;  // This is non-zero if the elements are to be saved.
   std::uint32_t type_name;
@@ -234,7 +276,8 @@ struct TensorHead {
   // For bfloat16, this is the checksum of the 16-bit elements, whereas `checksum` covers them
   // widened to 32 bits. It is 0 if there is no such checksum.
   std::uint32_t raw_checksum;
-  std::uint32_t reserved;
+  std::uint16_t producers;
+  std::uint16_t reserved;
 };
 static_assert(sizeof(TensorHead) == 32);
 

@@ -27,7 +27,7 @@ namespace tensortap {
 
 inline constexpr std::uint64_t kRingMagic = 0x474e495250415454;  // "TTAPRING"
 // The version covers this file, gate.h, number_set.h, records.h, statistics.h and task.h.
-inline constexpr std::uint32_t kRingAbiVersion = 3;
+inline constexpr std::uint32_t kRingAbiVersion = 4;
 
 inline constexpr std::size_t kGateOffset = std::size_t{64} << 10;
 inline constexpr std::size_t kRingDataOffset = std::size_t{7} << 19;

@@ -30,7 +30,14 @@ enum class ElementType : std::uint8_t {
   kComplex32 = 16,
   kComplex64 = 17,
   kComplex128 = 18,
+  // The two "fnuz" types have no infinities, and their only NaN has the bits of -0.
+  kFloat8E4M3Fnuz = 19,
+  kFloat8E5M2Fnuz = 20,
+  kFloat8E8M0 = 21,    // Each value is a power of two, or NaN.
+  kFloat4E2M1X2 = 22,  // Each element is one byte that holds two values.
 };
+
+inline constexpr ElementType kLastElementType = ElementType::kFloat4E2M1X2;
 
 constexpr bool IsSignedInteger(ElementType type) {
   return type == ElementType::kInt8 || type == ElementType::kInt16 || type == ElementType::kInt32 ||
@@ -45,7 +52,9 @@ constexpr bool IsUnsignedInteger(ElementType type) {
 constexpr bool IsFloatingPoint(ElementType type) {
   return type == ElementType::kFloat8E4M3 || type == ElementType::kFloat8E5M2 ||
          type == ElementType::kFloat16 || type == ElementType::kBfloat16 ||
-         type == ElementType::kFloat32 || type == ElementType::kFloat64;
+         type == ElementType::kFloat32 || type == ElementType::kFloat64 ||
+         type == ElementType::kFloat8E4M3Fnuz || type == ElementType::kFloat8E5M2Fnuz ||
+         type == ElementType::kFloat8E8M0 || type == ElementType::kFloat4E2M1X2;
 }
 
 constexpr bool IsComplex(ElementType type) {
@@ -61,6 +70,10 @@ constexpr std::size_t ElementSize(ElementType type) {
     case ElementType::kUint8:
     case ElementType::kFloat8E4M3:
     case ElementType::kFloat8E5M2:
+    case ElementType::kFloat8E4M3Fnuz:
+    case ElementType::kFloat8E5M2Fnuz:
+    case ElementType::kFloat8E8M0:
+    case ElementType::kFloat4E2M1X2:
       return 1;
     case ElementType::kInt16:
     case ElementType::kUint16:

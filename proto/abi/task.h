@@ -27,6 +27,7 @@ enum class Level : std::uint8_t {
   kMix = 2,      // Both module calls and API calls are recorded.
   kDebug = 3,    // No call is recorded. Only save() and the training checks send values.
   kKernels = 4,  // The device's runtime records its kernels.
+  kState = 5,    // No call is recorded, only the training state that every level has.
 };
 
 constexpr bool IsTrainingCheck(Task task) {

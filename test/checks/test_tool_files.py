@@ -159,5 +159,5 @@ def test_only_an_incomplete_dump_is_read_with_a_warning(tmp_path, capsys):
 
 
 def test_a_dump_of_an_unknown_format_is_refused(tmp_path):
-    with pytest.raises(UsageError, match="format_version 2"):
-        dumps.read(dump_with_manifest(tmp_path, format_version=2, complete=True))
+    with pytest.raises(UsageError, match="format_version 3"):
+        dumps.read(dump_with_manifest(tmp_path, format_version=3, complete=True))

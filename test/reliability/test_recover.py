@@ -174,7 +174,7 @@ DAMAGE = {
     "construct.json is missing": lambda f: (f / "construct.json").unlink(),
     "no manifest.json": lambda f: (f / "manifest.json").unlink(),
     "not valid JSON": lambda f: (f / "manifest.json").write_text('{"format_version": 1,'),
-    "format version 2": lambda f: edit_manifest(f, format_version=2),
+    "format version 3": lambda f: edit_manifest(f, format_version=3),
     'no valid "files"': lambda f: edit_manifest(f, files=[]),
     'no valid "name"': lambda f: edit_manifest(
         f, files=[{**read_manifest(f)["files"][0], "name": "../x"}]

@@ -10,8 +10,10 @@
 namespace tensortap {
 namespace {
 
-// A file begins with this magic string and format version 1, and then the salt.
-constexpr std::string_view kSignature("TTAPJRNL\1\0\0\0", 12);
+// A file begins with this magic string and format version 2, and then the salt.
+constexpr std::string_view kSignature("TTAPJRNL\2\0\0\0", 12);
+// Version 1 is the same, except that no key names calls.json or state.json.
+constexpr std::string_view kFirstSignature("TTAPJRNL\1\0\0\0", 12);
 constexpr std::size_t kFileHeaderBytes = kSignature.size() + sizeof(std::uint32_t);
 
 constexpr std::size_t kMaxTailBytes = std::size_t{1} << 20;
@@ -58,8 +60,8 @@ absl::StatusOr<Journal> Journal::Load(UniqueFd file) {
   struct stat info{};
   std::string scratch(kFileHeaderBytes, '\0');
   if (fstat(file.get(), &info) != 0 || ReadAt(file.get(), 0, scratch) != 0 ||
-      !scratch.starts_with(kSignature)) {
-    return absl::DataLossError("the journal is damaged, or not of format version 1");
+      !(scratch.starts_with(kSignature) || scratch.starts_with(kFirstSignature))) {
+    return absl::DataLossError("the journal is damaged, or not of format version 1 or 2");
   }
   Journal journal;
   journal.salt_ = LoadAt<std::uint32_t>(scratch.data() + kSignature.size());

@@ -14,10 +14,11 @@ void JournalIndex::Observe(const Piece& piece, std::uint64_t offset) {
       manifest = offset;
       break;
     case PieceKind::kRecord:
-      record_bytes += piece.text.size();
+      if (!IsInOwnFile(piece.key)) record_bytes += piece.text.size();
       break;
     case PieceKind::kRevision:
-      if (!revisions.contains(piece.key)) record_bytes += piece.text.size();
+      if (!IsInOwnFile(piece.key) && !revisions.contains(piece.key))
+        record_bytes += piece.text.size();
       revisions[piece.key] = offset;
       break;
     case PieceKind::kOpenCall:

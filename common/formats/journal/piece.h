@@ -39,6 +39,13 @@ enum class PieceKind : std::uint32_t {
   kManifest = 12,
 };
 
+// An entry whose key has one of these bits goes in that file, and not in dump.json. A kStackMember
+// with such a key only says that the file needs the stack.
+inline constexpr std::uint64_t kInCallsFile = std::uint64_t{1} << 63;
+inline constexpr std::uint64_t kInStateFile = std::uint64_t{1} << 62;
+
+constexpr bool IsInOwnFile(std::uint64_t key) { return (key & (kInCallsFile | kInStateFile)) != 0; }
+
 inline constexpr std::uint32_t kDebugLayout = 1;
 inline constexpr std::uint32_t kStepIsOver = 1;
 inline constexpr std::uint32_t kListedInStacks = 1U << 31;

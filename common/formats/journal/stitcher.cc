@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <deque>
+#include <set>
 #include <string_view>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "common/formats/journal/file_names.h"
 
 namespace tensortap {
 namespace {
@@ -51,8 +53,10 @@ class Stitcher {
     status_.Update(journal_.Scan([this](const Piece& piece) { Visit(piece); }, keep_alive_));
     WriteOpenCalls();
     WriteStackGroups();
+    WriteStacksOf(calls_);
+    WriteStacksOf(state_);
     for (ObjectFile& file : files_) {
-      file.Append(&file == data_ ? "\n}}\n" : "\n}\n");
+      file.Append(&file == stacks_ || &file == parents_ ? "\n}\n" : "\n}}\n");
       status_.Update(file.Finish());
       result_.files.push_back(file.summary());
     }
@@ -70,6 +74,36 @@ class Stitcher {
     std::uint32_t stack;
     std::string names;
   };
+
+  // calls.json and state.json exist only if they have an entry, and each holds its own stacks.
+  struct OwnFile {
+    const char* name;
+    ObjectFile* file = nullptr;
+    std::set<std::uint32_t> stacks = {};
+  };
+
+  OwnFile& OwnFileOf(std::uint64_t key) { return (key & kInCallsFile) != 0 ? calls_ : state_; }
+
+  ObjectFile& FileOf(std::uint64_t key) {
+    if (!IsInOwnFile(key)) return *data_;
+    OwnFile& own = OwnFileOf(key);
+    if (own.file == nullptr) {
+      own.file = &files_.emplace_back(folder_, own.name);
+      own.file->Append(R"({"data":{)");
+    }
+    return *own.file;
+  }
+
+  void WriteStacksOf(const OwnFile& own) {
+    if (own.file == nullptr) return;
+    own.file->Append("\n},\n\"stacks\":{");
+    std::string_view separator = "\n";
+    for (const std::uint32_t stack : own.stacks) {
+      own.file->Append(absl::StrCat(std::exchange(separator, ",\n"), "\"", stack, "\":"));
+      own.file->Append(Frames(stack));
+      keep_alive_();
+    }
+  }
 
   void BeginFiles(const Piece& header, WarmFiles& warm) {
     const bool is_debug = header.number == kDebugLayout;
@@ -96,7 +130,7 @@ class Stitcher {
         if (parents_ != nullptr) parents_->BeginMember(piece.text);
         break;
       case PieceKind::kStackMember:
-        AddToStackGroup(piece.number, piece.text);
+        AddToStack(piece.key, piece.number, piece.text);
         break;
       default:
         break;
@@ -108,7 +142,7 @@ class Stitcher {
         revision != index_.revisions.end()) {
       WriteOnce(piece.key, [&] { return Read(revision->second).text; });
     } else if (piece.kind == PieceKind::kRecord) {
-      data_->BeginMember(piece.text);
+      FileOf(piece.key).BeginMember(piece.text);
     } else if (const auto open = index_.open_calls.find(piece.key);
                open != index_.open_calls.end()) {
       WriteOnce(piece.key, [&] {
@@ -121,7 +155,8 @@ class Stitcher {
 
   void WriteOnce(std::uint64_t key, const auto& get_record) {
     if (!written_keys_.insert(key).second) return;
-    if (const std::string_view record = get_record(); !record.empty()) data_->BeginMember(record);
+    if (const std::string_view record = get_record(); !record.empty())
+      FileOf(key).BeginMember(record);
   }
 
   void WriteGradients(const Piece& slots) {
@@ -154,14 +189,18 @@ class Stitcher {
       const std::string name(TakeLine(call.text));
       WriteOnce(call.key, [&] { return call.text; });
       const std::uint32_t stack = call.number & ~kListedInStacks;
-      if (stack != call.number) AddToStackGroup(stack, name);
+      if (stack != call.number) AddToStack(call.key, stack, name);
       if (result_.running.size() < kMaxRunningCalls) {
         result_.running.push_back({.name = name, .frames = std::string(Frames(stack))});
       }
     }
   }
 
-  void AddToStackGroup(std::uint32_t stack, std::string_view name) {
+  void AddToStack(std::uint64_t key, std::uint32_t stack, std::string_view name) {
+    if (IsInOwnFile(key)) {
+      if (stack != 0) OwnFileOf(key).stacks.insert(stack);
+      return;
+    }
     if (stacks_ == nullptr) return;
     const auto [position, is_new] = group_positions_.try_emplace(stack, groups_.size());
     if (is_new) groups_.push_back({.stack = stack, .names = {}});
@@ -207,6 +246,8 @@ class Stitcher {
   ObjectFile* data_ = nullptr;
   ObjectFile* stacks_ = nullptr;  // stacks_ and parents_ are null when debug.json is written.
   ObjectFile* parents_ = nullptr;
+  OwnFile calls_{.name = kCallsFileName};
+  OwnFile state_{.name = kStateFileName};
 
   // Only revised and open calls are tracked here.
   absl::flat_hash_set<std::uint64_t> written_keys_;

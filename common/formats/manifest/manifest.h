@@ -14,7 +14,7 @@
 namespace tensortap {
 
 inline constexpr char kManifestName[] = "manifest.json";
-inline constexpr int kManifestFormatVersion = 1;
+inline constexpr int kManifestFormatVersion = 2;
 
 struct Gap {
   std::string_view reason;  // The reason is one of the kGap constants below.

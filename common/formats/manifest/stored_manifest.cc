@@ -161,10 +161,10 @@ absl::StatusOr<StoredManifest> ReadStoredManifest(const Folder& folder) {
 
   Fields fields;
   const int version = fields.Number<int>(*json, "format_version");
-  if (fields.status().ok() && version != kManifestFormatVersion) {
-    return absl::UnimplementedError(
-        absl::StrCat(kManifestName, " has format version ", version, ", and this tensortap reads ",
-                     kManifestFormatVersion, ". Use the release that wrote it"));
+  if (fields.status().ok() && (version < 1 || version > kManifestFormatVersion)) {
+    return absl::UnimplementedError(absl::StrCat(
+        kManifestName, " has format version ", version, ", and this tensortap reads 1 to ",
+        kManifestFormatVersion, ". Use the release that wrote it"));
   }
   StoredManifest manifest;
   if (Fields::Find(*json, "rank", Kind::kNull) == nullptr) {

@@ -193,8 +193,12 @@ std::string_view TorchTypeName(ElementType type) {
       "complex32",
       "ComplexFloatStorage",
       "ComplexDoubleStorage",
+      "float8_e4m3fnuz",
+      "float8_e5m2fnuz",
+      "float8_e8m0fnu",
+      "float4_e2m1fn_x2",
   };
-  static_assert(std::size(kNames) == static_cast<std::size_t>(ElementType::kComplex128) + 1);
+  static_assert(std::size(kNames) == static_cast<std::size_t>(kLastElementType) + 1);
   return kNames[static_cast<std::size_t>(type)];
 }
 

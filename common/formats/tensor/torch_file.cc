@@ -41,7 +41,7 @@ std::optional<std::string_view> FindMember(zip_t* archive, zip_source_t* source,
 }
 
 ElementType TypeOfGlobal(std::string_view name) {
-  for (int number = 0; number <= static_cast<int>(ElementType::kComplex128); ++number) {
+  for (int number = 0; number <= static_cast<int>(kLastElementType); ++number) {
     const auto type = static_cast<ElementType>(number);
     if (TorchTypeName(type) == name) return type;
   }

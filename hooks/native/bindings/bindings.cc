@@ -14,6 +14,7 @@
 #include "hooks/native/calls/checks.h"
 #include "hooks/native/calls/graph_calls.h"
 #include "hooks/native/calls/outermost_calls.h"
+#include "hooks/native/calls/state_entries.h"
 #include "hooks/native/cpython/job_error.h"
 #include "proto/version.h"
 
@@ -105,16 +106,6 @@ Description DescribeForDebug(HookContext& context, PyObject* value) {
   Description description = context.NewDescription(saves ? TT_WANTS_PAYLOADS : 0);
   context.Internally([&] { context.walker().Add(description, value); });
   return description;
-}
-
-PyRef Describe(HookContext& context, PyObject* value) {
-  auto description = std::make_unique<Description>(DescribeForDebug(context, value));
-  PyRef capsule =
-      PyRef::Checked(PyCapsule_New(description.get(), kDescriptionCapsule, [](PyObject* dying) {
-        delete static_cast<Description*>(PyCapsule_GetPointer(dying, kDescriptionCapsule));
-      }));
-  std::ignore = description.release();
-  return capsule;
 }
 
 void SendDebugEntry(HookContext& context, Values values) {
@@ -240,7 +231,27 @@ PyMethodDef* RecorderMethods() {
       Method<1>(
           "note_cut_short",
           [](Recorder& r, Values v) { tt_send_cut_short(SessionOf(r), ToText(v[0]).c_str()); }),
-      Method<1>("describe", [](Recorder& r, Values v) { return Describe(r.context(), v[0]); }),
+      Method<1>(
+          "describe",
+          [](Recorder& r, Values v) { return ToCapsule(DescribeForDebug(r.context(), v[0])); }),
+      Method<1>("describe_state",
+                [](Recorder& r, Values v) {
+                  return DescribeState(r.context(), v[0], TensorDescriber::Content::kMeaningful);
+                }),
+      Method<1>("describe_weight",
+                [](Recorder& r, Values v) {
+                  return DescribeState(r.context(), v[0], TensorDescriber::Content::kWeight);
+                }),
+      Method<2>(
+          "send_state",
+          [](Recorder& r, Values v) { SendState(r.context(), r.stacks(), ToText(v[0]), v[1]); }),
+      Method<2>("set_pass",
+                [](Recorder& r, Values v) {
+                  tt_set_pass(SessionOf(r),
+                              v[0] == Py_None ? TT_NO_MICRO_BATCH
+                                              : static_cast<std::uint32_t>(ToInteger(v[0])),
+                              v[1] == Py_True);
+                }),
       Method<4>("send_debug_entry", [](Recorder& r, Values v) { SendDebugEntry(r.context(), v); }),
       Method<1>("send_check_row", [](Recorder& r, Values v) { SendCheckRow(r.context(), v[0]); }),
       Method<2>("call_unrecorded",
@@ -368,7 +379,8 @@ void AddEnums(PyObject* module) {
            {"APIS", TT_LEVEL_APIS},
            {"MIX", TT_LEVEL_MIX},
            {"DEBUG", TT_LEVEL_DEBUG},
-           {"KERNELS", TT_LEVEL_KERNELS}});
+           {"KERNELS", TT_LEVEL_KERNELS},
+           {"STATE", TT_LEVEL_STATE}});
 }
 
 PyRef BuildModule() {

@@ -41,6 +41,7 @@ class Recorder {
   Recorder(tt_session* session, const Framework& framework, PyObject* callbacks);
 
   HookContext& context() { return context_; }
+  StackTable& stacks() { return stacks_; }
   [[nodiscard]] const ascend::SessionCalls& session_calls() const { return session_calls_; }
 
   // Records calls of an API. Without a `name`, Python is asked to name each call site.

@@ -3,10 +3,12 @@
 
 #include <cstdint>
 #include <memory>
+#include <tuple>
 #include <utility>
 #include <vector>
 
 #include "client/tensortap.h"
+#include "hooks/native/cpython/py_ref.h"
 #include "hooks/native/tensors/tensor_saver.h"
 
 namespace tensortap {
@@ -54,5 +56,15 @@ struct Description {
 
 // A capsule with this name holds a Description for Python code.
 inline constexpr char kDescriptionCapsule[] = "tensortap.Description";
+
+inline PyRef ToCapsule(Description description) {
+  auto held = std::make_unique<Description>(std::move(description));
+  PyRef capsule =
+      PyRef::Checked(PyCapsule_New(held.get(), kDescriptionCapsule, [](PyObject* dying) {
+        delete static_cast<Description*>(PyCapsule_GetPointer(dying, kDescriptionCapsule));
+      }));
+  std::ignore = held.release();
+  return capsule;
+}
 
 }  // namespace tensortap

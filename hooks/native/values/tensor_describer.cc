@@ -67,6 +67,7 @@ PyRef TensorDescriber::Add(Description& into, PyObject* tensor, bool may_be_plai
     SetReason(subject, "a CUDA graph was being captured");
   }
   if (content == Content::kUninitialised) SetReason(subject, "uninitialised");
+  if (content == Content::kWeight) facts.labels.flags |= TT_TENSOR_IS_WEIGHT;
   if (subject.details != nullptr) facts.labels.flags |= TT_TENSOR_HAS_DETAILS;
 
   if (subject.source == nullptr) {

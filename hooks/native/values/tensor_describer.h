@@ -18,7 +18,7 @@ namespace tensortap {
 
 class TensorDescriber {
  public:
-  enum class Content : std::uint8_t { kMeaningful, kUninitialised };
+  enum class Content : std::uint8_t { kMeaningful, kUninitialised, kWeight };
 
   // When a device can't measure a tensor, `on_error` is called to take the thread's Python error.
   TensorDescriber(tt_session* session, TensorReader& reader, PyObject* callbacks,

@@ -63,8 +63,8 @@ ValueWalker::ValueWalker(TensorDescriber& tensors, PyObject* callbacks,
       spell_(Attribute(callbacks, "spell")),
       spell_keyword_(Attribute(callbacks, "spell_keyword")) {}
 
-void ValueWalker::Add(Description& into, PyObject* value) {
-  Walk walk{.into = into};
+void ValueWalker::Add(Description& into, PyObject* value, TensorDescriber::Content content) {
+  Walk walk{.into = into, .content = content};
   Visit(walk, value, {});
 }
 

@@ -40,7 +40,8 @@ class ValueWalker {
   ValueWalker(TensorDescriber& tensors, PyObject* callbacks, std::function<void()> on_error);
 
   // Each of these adds one value.
-  void Add(Description& into, PyObject* value);
+  void Add(Description& into, PyObject* value,
+           TensorDescriber::Content content = TensorDescriber::Content::kMeaningful);
   // This omits the "type" of numbers and strings.
   void AddLiteral(Description& into, PyObject* value);
   void AddPositional(Description& into, const Arguments& arguments);

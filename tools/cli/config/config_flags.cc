@@ -54,8 +54,9 @@ std::vector<Argument> ConfigFlags::AppendTo(std::vector<Argument> own, bool with
       {"statistics", "tensor", "structure", "overflow_check", "flight", "free_benchmark"});
   add("--level", "LEVEL", level_,
       "Which calls to record: L0 for modules, L1 for operators, mix for both, or L2 for Ascend "
-      "kernels",
-      {"L0", "L1", "mix", "L2"});
+      "kernels. Every level records the loss, weights, gradients and optimizer state, and the "
+      "level state records nothing else",
+      {"state", "L0", "L1", "mix", "L2"});
   if (with_step) add("--step", "LIST", step_, "The steps to record, such as 0-2,10, or all");
   add("--rank", "LIST", rank_, "The ranks to record, such as 0,8-15, or all");
   add("--scope", "FIRST,LAST", scope_,

@@ -81,7 +81,7 @@ absl::StatusOr<v1::Config> ConfigFor(const RunFlags& flags) {
   }
   if (checked->config.level() == v1::Config::LEVEL_DEBUG) {
     return UsageError(
-        "Level debug records only what the script passes to save(). Use L0, L1, mix or L2.");
+        "Level debug records only what the script passes to save(). Use state, L0, L1, mix or L2.");
   }
   return checked->config;
 }

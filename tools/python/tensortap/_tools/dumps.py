@@ -13,7 +13,7 @@ from tensortap._tools import files
 
 MANIFEST = "manifest.json"
 _TENSOR_FOLDER = "dump_tensor_data"
-_FORMAT_VERSION = 1
+_FORMAT_VERSIONS = (1, 2)
 
 
 class Dump(NamedTuple):
@@ -54,10 +54,10 @@ def read(path: Path) -> Dump:
 
 def _check_manifest(path: Path) -> None:
     manifest = files.read_object(path)
-    if (version := manifest.get("format_version")) != _FORMAT_VERSION:
+    if (version := manifest.get("format_version")) not in _FORMAT_VERSIONS:
         raise UsageError(
-            f"{path} has format_version {version!r}, but this tensortap reads only version "
-            f"{_FORMAT_VERSION}. Use the version of tensortap that wrote the dump."
+            f"{path} has format_version {version!r}, but this tensortap reads only versions "
+            "1 and 2. Use the version of tensortap that wrote the dump."
         )
     if manifest.get("complete") is True:
         return

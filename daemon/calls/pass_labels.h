@@ -1,0 +1,44 @@
+// Works out the micro-batch of each record of one step, and whether the record is of training,
+// evaluation or recomputation. PassRecord in proto/abi/records.h has the rules.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "proto/abi/records.h"
+
+namespace tensortap {
+
+struct PassLabel {
+  enum class Mode : std::uint8_t { kUnknown, kTraining, kEvaluation, kRecomputation };
+
+  // Appends the label's members, each with a comma before it.
+  void Append(std::string& out) const;
+
+  std::uint32_t micro_batch = kNoMicroBatch;
+  Mode mode = Mode::kUnknown;  // The mode stays unknown if the host sends no PassRecord.
+};
+
+class PassLabels {
+ public:
+  void Set(PassRecord pass);
+  [[nodiscard]] PassLabel current() const { return current_; }
+
+  // Call this as each call begins.
+  PassLabel Label(const CallRecord& call);
+
+ private:
+  // A name's forward calls belong to `micro_batch` from this index on.
+  struct Run {
+    std::uint32_t first_index;
+    std::uint32_t micro_batch;
+  };
+
+  PassLabel current_;
+  std::uint32_t micro_batch_of_last_backward_ = kNoMicroBatch;
+  absl::flat_hash_map<std::uint32_t, std::vector<Run>> runs_;  // The key is the name's id.
+};
+
+}  // namespace tensortap
