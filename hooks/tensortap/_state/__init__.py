@@ -1,0 +1,1 @@
+"""Records the training state, which goes in state.json."""
