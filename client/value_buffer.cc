@@ -66,7 +66,7 @@ void ValueBuffer::SetRawChecksum(std::uint32_t raw_checksum) {
   std::memcpy(head + offsetof(TensorHead, raw_checksum), &raw_checksum, sizeof raw_checksum);
 }
 
-void ValueBuffer::AddProducer(const Producer& producer) {
+void ValueBuffer::AddProducer(const TensorProducer& producer) {
   if (overflowed_ || last_head_end_ == 0) return;
   std::byte* const field =
       data_ + last_head_end_ - sizeof(TensorHead) + offsetof(TensorHead, producers);

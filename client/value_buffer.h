@@ -55,7 +55,7 @@ class ValueBuffer {
   // Sets the raw checksum of the tensor that AddTensor added last.
   void SetRawChecksum(std::uint32_t raw_checksum);
   // Gives one more producer to the tensor that was added last. Nothing else may be added between.
-  void AddProducer(const Producer& producer);
+  void AddProducer(const TensorProducer& producer);
 
   // Returns whether the values outgrew a record, or memory ran out. The bytes are then unusable.
   [[nodiscard]] bool overflowed() const { return overflowed_; }

@@ -243,7 +243,7 @@ void ValueWriter::Producers(const TensorHead& head) {
   std::string& out = *out_;
   out += R"("from":[)";
   for (int count = 0; count < head.producers && !is_oversized(); ++count) {
-    const auto producer = reader_->Read<Producer>();
+    const auto producer = reader_->Read<TensorProducer>();
     out += '[';
     definitions_.AppendQuotedCallName(producer.call, producer.direction, out);
     out += ',';

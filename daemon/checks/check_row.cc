@@ -123,7 +123,7 @@ void CheckRow::ReadTensor(Field& field) {
     tensor.nans = static_cast<double>(statistics->nan_count);
   }
   field.tensors.push_back(std::move(tensor));
-  reader_.Take(head.producers * sizeof(Producer));
+  reader_.Take(head.producers * sizeof(TensorProducer));
   if (Field details; (head.flags & kTensorHasDetails) != 0) ReadValue(details);
 }
 

@@ -147,7 +147,7 @@ class Checker {
                   .highest = std::max(tickets_.highest, ticket)};
     }
     for (int count = 0; count < head.producers; ++count) {
-      const auto producer = reader_.Read<Producer>();
+      const auto producer = reader_.Read<TensorProducer>();
       if (!names_.Has(producer.call.name) || producer.direction > Direction::kBackward)
         return false;
     }

@@ -253,15 +253,15 @@ inline constexpr std::uint16_t kUnknownResult = 0xffff;
 
 // Names a call of this step that made a tensor's values. If the name is a kText, it stands for work
 // that has no record, such as an autograd node, and the index is ignored.
-struct Producer {
+struct TensorProducer {
   CallId call;
   std::uint16_t result;  // This counts the tensors in the call's output, from 0.
   Direction direction;
   std::uint8_t reserved;
 };
-static_assert(sizeof(Producer) == 12);
+static_assert(sizeof(TensorProducer) == 12);
 
-// `rank` int64 sizes follow, then whatever `state` says, and then `producers` Producer structs.
+// `rank` int64 sizes follow, then whatever `state` says, and then `producers` TensorProducers.
 // With kTensorHasDetails, a kObject without tensors comes last, whose members go under the
 // description's "tensortap" key.
 struct TensorHead {

@@ -58,6 +58,9 @@ class Decoder {
     } else if (record.kind == RecordKind::kParameterGradient) {
       reader.Read<ParameterGradientRecord>();
       values_.Append(reader, {.order = 1}, findings, text);
+    } else if (record.kind == RecordKind::kState) {
+      reader.Read<StateRecord>();
+      values_.Append(reader, {}, findings, text);
     } else if (record.kind == RecordKind::kCheckRow) {
       const CheckRow row(record.bytes, definitions_, device_);
       MonitorRow measured(row, 0, 0);
@@ -120,8 +123,10 @@ std::string Tensor(StatisticsState state, const std::string& rest) {
                         .state = state,
                         .flags = kTensorHasChecksum | kTensorHasDetails,
                         .raw_checksum = 9,
+                        .producers = 1,
                         .reserved = 0}) +
-         Raw(std::int64_t{2}) + rest + wire::Object({{"reason", wire::Text("none")}});
+         Raw(std::int64_t{2}) + rest + Raw(TensorProducer{{1, 0}, 0, Direction::kForward, 0}) +
+         wire::Object({{"reason", wire::Text("none")}});
 }
 
 std::vector<std::string> Seeds() {
@@ -144,6 +149,7 @@ std::vector<std::string> Seeds() {
                wire::Object({{"name", wire::Text("fc")},
                              {"ratio", wire::List({wire::Real(2), wire::Integer(3)})},
                              {"tensor", Tensor(StatisticsState::kPresent, Raw(Statistics{}))}})) +
+      Fragment(kState, Raw(StateRecord{2, 1}) + keywords) +
       Fragment(kDeviceResults, Raw(std::uint64_t{1}) + Raw(DeviceResult{1, 0, 0, {}})) +
       Fragment(kParameterGradient, Raw(ParameterGradientRecord{3, 0}) +
                                        Tensor(StatisticsState::kOnDevice, Raw(std::uint64_t{1})))};

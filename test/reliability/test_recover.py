@@ -113,7 +113,7 @@ def test_sound_files_are_not_replaced_from_a_journal_that_has_less(rig):
 def test_a_journal_that_cannot_be_read_is_reported_and_kept(rig):
     die_at(rig, "1:3")
     journal = rig.step(1) / ".journal"
-    journal.write_bytes(b"TTAPJRNL\2" + journal.read_bytes()[9:])
+    journal.write_bytes(b"TTAPJRNL\3" + journal.read_bytes()[9:])
     before = contents(rig.dump)
 
     result = rig.run("tensortap", "recover", rig.dump)

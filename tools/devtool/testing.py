@@ -178,9 +178,15 @@ def _has_python_tests(path: str) -> bool:
 def _cpp_test_packages(path: str) -> list[str]:
     if ".py" in path:
         return []
-    pattern = "**/BUILD.bazel" if (ROOT / path).is_dir() else "BUILD.bazel"
-    files = [f for f in _folder_of(path).glob(pattern) if "cc_test(" in f.read_text("utf-8")]
+    sources = (ROOT / path).glob("**/*.cc") if (ROOT / path).is_dir() else [ROOT / path]
+    builds = {_build_file_of(source) for source in sources}
+    files = [file for file in builds if "cc_test(" in file.read_text("utf-8")]
     return sorted(str(file.parent.relative_to(ROOT)) for file in files)
+
+
+def _build_file_of(source: Path) -> Path:
+    """The tests of several folders may share a program, which a folder above them builds."""
+    return next(filter(Path.exists, (folder / "BUILD.bazel" for folder in source.parents)))
 
 
 def _run_cpp_tests(paths: Sequence[str], sanitizer: str | None) -> Tally:

@@ -102,10 +102,12 @@ std::string FakeTrainer::Tensor(const FakeTensor& tensor) {
       .flags = static_cast<std::uint8_t>(tensor.flags |
                                          (tensor.details.empty() ? 0 : kTensorHasDetails)),
       .raw_checksum = 0,
+      .producers = static_cast<std::uint16_t>(tensor.producers.size()),
       .reserved = 0};
   std::string out = Raw(ValueTag::kTensor) + Raw(head);
   for (const std::int64_t size : tensor.shape) out += Raw(size);
   out += tensor.ticket != 0 ? Raw(tensor.ticket) : Raw(StatisticsOf(tensor.value));
+  for (const TensorProducer& producer : tensor.producers) out += Raw(producer);
   return out + tensor.details;
 }
 

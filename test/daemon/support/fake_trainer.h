@@ -28,6 +28,7 @@ struct FakeTensor {
   std::uint64_t ticket = 0;  // It is non-zero if the statistics are on a device.
   std::uint8_t flags = kTensorHasGradFlag;
   std::string details = {};
+  std::vector<TensorProducer> producers = {};
 };
 
 Statistics StatisticsOf(double value);
