@@ -189,6 +189,13 @@ PyMethodDef* RecorderMethods() {
                   r.WatchCompiler(Patch::Of(v[0]),
                                   v[1] == Py_None ? std::nullopt : std::optional(v[1] == Py_True));
                 }),
+      Method<3>("watch_updates",
+                [](Recorder& r, Values v) {
+                  r.WatchUpdates({.function = PyRef::Share(v[0]),
+                                  .before = PyRef::Share(v[1]),
+                                  .set_compiler = PyRef::Share(v[2])});
+                }),
+      Method<1>("follow_updates", [](Recorder& r, Values v) { r.FollowUpdates(v[0] == Py_True); }),
       Method<1>("replace_modules", [](Recorder& r, Values v) { r.ReplaceModules(v[0]); }),
       Method<1>("add_module", [](Recorder& r, Values v) { r.AddModule(v[0]); }),
       Method<1>("remove_module", [](Recorder& r, Values v) { r.RemoveModule(v[0]); }),

@@ -9,7 +9,7 @@
 namespace tensortap {
 namespace {
 
-// Each framework has a recorder, and this counts those that intercept APIs.
+// This counts the armed groups of API and update patches, over the recorders of all frameworks.
 int following_apis = 0;
 
 }  // namespace
@@ -105,6 +105,21 @@ void Recorder::WatchCompiler(Patch& patch, std::optional<bool> gives) {
   permanent_patches_.Add(patch);
 }
 
+void Recorder::WatchUpdates(UpdateListener listener) {
+  Patch& patch = Patch::Of(listener.function);
+  patch.set_handler([this, listener = std::move(listener)](const Invocation& call) {
+    return OrJobError(HandleUpdateCall(context_, stacks_, listener, call));
+  });
+  update_patches_.Add(patch);
+}
+
+void Recorder::FollowUpdates(bool follows) {
+  following_apis -= update_patches_.armed() ? 1 : 0;
+  following_apis += follows ? 1 : 0;
+  update_patches_.SetArmed(follows);
+  Patch::InterceptInlinedCalls(following_apis != 0);
+}
+
 void Recorder::ReplaceModules(PyObject* entries) {
   module_calls_.Clear();
   within_call_limits_ = true;
@@ -173,6 +188,7 @@ void Recorder::Close() {
 void Recorder::Abandon() {
   started_ = false;
   module_calls_.Clear();
+  FollowUpdates(false);
   Update();
   permanent_patches_.SetArmed(false);
   ThisThread().nesting = {};

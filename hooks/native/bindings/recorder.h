@@ -24,6 +24,7 @@
 #include "hooks/native/calls/hook_context.h"
 #include "hooks/native/calls/module_calls.h"
 #include "hooks/native/calls/stack_table.h"
+#include "hooks/native/calls/update_calls.h"
 #include "hooks/native/cpython/patch.h"
 #include "hooks/native/tensors/framework.h"
 
@@ -63,6 +64,10 @@ class Recorder {
   // Watches a function that turns the thread's compiler on (`gives` is true) or off (false). If
   // `gives` is unset, the function turns the compiler off when it is passed None, and otherwise on.
   void WatchCompiler(Patch& patch, std::optional<bool> gives);
+
+  // Reports the calls of the listener's function while FollowUpdates is on, even after Stop.
+  void WatchUpdates(UpdateListener listener);
+  void FollowUpdates(bool follows);
 
   // Each entry is a tuple of a module and its name. One call replaces all of them, so that no other
   // thread runs a module while only some are known.
@@ -119,6 +124,7 @@ class Recorder {
   PatchGroup recording_patches_;
   PatchGroup replay_patches_;
   PatchGroup module_patches_;
+  PatchGroup update_patches_;
   PatchGroup permanent_patches_;
 
   bool started_ = false;
