@@ -21,6 +21,8 @@ void PassLabels::Set(PassRecord pass) {
   current_ = {
       .micro_batch = pass.micro_batch,
       .mode = pass.is_evaluation != 0 ? PassLabel::Mode::kEvaluation : PassLabel::Mode::kTraining};
+  // A backward pass may recompute before its first backward call has begun.
+  micro_batch_of_last_backward_ = kNoMicroBatch;
 }
 
 PassLabel PassLabels::Label(const CallRecord& call) {
@@ -30,7 +32,8 @@ PassLabel PassLabels::Label(const CallRecord& call) {
     const auto after = std::ranges::upper_bound(runs, call.call.index, {}, &Run::first_index);
     // A compiled backward pass has kernels with no forward call, inside a call that has one.
     if (after != runs.begin()) micro_batch_of_last_backward_ = std::prev(after)->micro_batch;
-    return {.micro_batch = micro_batch_of_last_backward_, .mode = PassLabel::Mode::kTraining};
+    const bool is_known = micro_batch_of_last_backward_ != kNoMicroBatch;
+    return {.micro_batch = is_known ? micro_batch_of_last_backward_ : current_.micro_batch, .mode = PassLabel::Mode::kTraining};
   }
   PassLabel label = current_;
   if ((call.flags & kCallIsRecompute) != 0) {

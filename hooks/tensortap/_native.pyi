@@ -118,6 +118,16 @@ class Recorder:
     def send_state(self, name: str, members: dict[str, object], /) -> None: ...
     def set_pass(self, micro_batch: int | None, is_evaluation: bool, /) -> None: ...
 
+    def watch_pass_calls(
+        self,
+        function: Callable[..., object],
+        before: Callable[[list[Any], dict[str, Any]], Callable[[Any, bool], None] | None] | None,
+        runs_model: bool,
+        set_compiler: Callable[..., object] | None,
+        /,
+    ) -> None:
+        """See hooks/native/calls/pass_calls.h."""
+
     # hooks/native/calls/checks.h describes these.
     def send_check_row(self, row: dict[str, object], /) -> None: ...
     def call_unrecorded(self, function: Callable[..., Any], args: tuple[Any, ...], /) -> Any: ...
@@ -139,7 +149,7 @@ def watch_outermost_calls(
     function: Callable[..., object],
     before: Callable[[object], bool],
     after: Callable[[object, bool], object],
-    set_compiler: Callable[..., object],
+    set_compiler: Callable[..., object] | None,
     /,
 ) -> None:
     """See hooks/native/calls/outermost_calls.h."""

@@ -14,6 +14,7 @@
 #include "hooks/native/calls/checks.h"
 #include "hooks/native/calls/graph_calls.h"
 #include "hooks/native/calls/outermost_calls.h"
+#include "hooks/native/calls/pass_calls.h"
 #include "hooks/native/calls/state_entries.h"
 #include "hooks/native/cpython/job_error.h"
 #include "proto/version.h"
@@ -258,6 +259,13 @@ PyMethodDef* RecorderMethods() {
                               v[0] == Py_None ? TT_NO_MICRO_BATCH
                                               : static_cast<std::uint32_t>(ToInteger(v[0])),
                               v[1] == Py_True);
+                }),
+      Method<4>("watch_pass_calls",
+                [](Recorder& r, Values v) {
+                  WatchPassCalls(r.context(), Patch::Of(v[0]),
+                                 {.before = PyRef::Share(v[1]),
+                                  .runs_model = v[2] == Py_True,
+                                  .set_compiler = PyRef::Share(v[3])});
                 }),
       Method<4>("send_debug_entry", [](Recorder& r, Values v) { SendDebugEntry(r.context(), v); }),
       Method<1>("send_check_row", [](Recorder& r, Values v) { SendCheckRow(r.context(), v[0]); }),

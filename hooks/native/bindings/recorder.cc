@@ -58,7 +58,7 @@ void Recorder::WatchCudaGraphs(Patch& begin_capture, Patch& end_capture, Patch& 
       [this](const Invocation& call) { return OrJobError(cuda_graphs_.HandleReplay(call)); });
   permanent_patches_.Add(begin_capture);
   permanent_patches_.Add(end_capture);
-  recording_patches_.Add(replay);
+  replay_patches_.Add(replay);
 }
 
 void Recorder::ReadBackBefore(Patch& patch) {
@@ -158,6 +158,7 @@ void Recorder::SuspendApis(bool suspended) {
 
 bool Recorder::Start() {
   started_ = tt_start(session_);
+  step_is_open_ |= started_;
   Update();
   return started_;
 }
@@ -170,6 +171,7 @@ void Recorder::Stop() {
 
 void Recorder::SetStep(std::int64_t step) {
   FinishRecords();
+  step_is_open_ = false;
   context_.Internally([this] { module_calls_.EndStep(); });
   context_.Internally([this] { autograd_->EndStep(); });
   api_calls_.ForgetWorks();
@@ -186,7 +188,7 @@ void Recorder::Close() {
 }
 
 void Recorder::Abandon() {
-  started_ = false;
+  started_ = step_is_open_ = false;
   module_calls_.Clear();
   FollowUpdates(false);
   Update();
@@ -211,8 +213,9 @@ void Recorder::NoteOpaqueCall(const std::string& sentence) {
 }
 
 void Recorder::FinishRecords() {
-  if (!started_) return;
-  context_.Internally([this] { autograd_->EndBackwardPasses(); });
+  if (!step_is_open_) return;
+  if (started_) context_.Internally([this] { autograd_->EndBackwardPasses(); });
+  // A paused step may have sent the training state since it was stopped.
   context_.Internally([this] { context_.ReadBackDevices(); });
   started_ = false;
   Update();
@@ -226,7 +229,7 @@ void Recorder::Update() {
   const bool follows_apis = level == TT_LEVEL_APIS || level == TT_LEVEL_MIX ||
                             (level == TT_LEVEL_KERNELS && session_calls_.DumpsOneApi());
   recording_patches_.SetArmed(recording && (follows_apis || level == TT_LEVEL_MODULES));
-  replay_patches_.SetArmed(recording_patches_.armed() || (recording && level == TT_LEVEL_KERNELS));
+  replay_patches_.SetArmed(recording && level != TT_LEVEL_DEBUG);
   module_patches_.SetArmed(!module_calls_.empty() && (started_ || tt_step_is_selected(session_)));
   following_apis -= api_patches_.armed() ? 1 : 0;
   api_patches_.SetArmed(recording && !apis_suspended_ && follows_apis);

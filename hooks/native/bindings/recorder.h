@@ -57,7 +57,7 @@ class Recorder {
   void ReadBackBefore(Patch& patch);
   // Notes `sentence` in the manifest when the callable runs, because we can't see inside it.
   void WatchOpaque(Patch& patch, std::string sentence);
-  // Acts like WatchOpaque for a device graph's replay, which also hides kernels from level L2.
+  // Acts like WatchOpaque for a device graph's replay, which also hides work from L2 and state.
   void WatchReplay(Patch& patch, std::string sentence);
   // Notes `sentence` in the manifest for an unrecorded operator whose absence would mislead.
   void WatchUnrecordedApi(Patch& patch, std::string sentence);
@@ -128,6 +128,7 @@ class Recorder {
   PatchGroup permanent_patches_;
 
   bool started_ = false;
+  bool step_is_open_ = false;  // Unlike `started_`, this stays true after Stop.
   bool within_call_limits_ = true;
   bool apis_suspended_ = false;
 };

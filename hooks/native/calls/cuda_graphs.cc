@@ -16,8 +16,8 @@ constexpr char kNotTaped[] =
     "level and outside a compiler. Capture the graph between start() and stop() in a recorded "
     "step.";
 constexpr char kNotAllowed[] =
-    "A CUDA graph's replay is not recorded with md5, at level L2, under free_benchmark or without "
-    "tensortap's CUDA kernel.";
+    "A CUDA graph's replay is not recorded with md5, at level L2 or state, under free_benchmark "
+    "or without tensortap's CUDA kernel.";
 
 }  // namespace
 
@@ -106,12 +106,14 @@ std::shared_ptr<CudaGraphs::Graph> CudaGraphs::Prepare(PyObject* graph) {
   return launches.queue.reducer == nullptr ? nullptr : prepared;
 }
 
-// The configs that this rejects need a tensor's elements, or need to run a call again.
+// The configs that this rejects need a tensor's elements, need to run a call again, or record no
+// calls.
 bool CudaGraphs::ConfigAllowsTapes() const {
   tt_session* const session = context_.session();
+  const int level = tt_get_setting(session, TT_SETTING_LEVEL);
   return tt_get_setting(session, TT_SETTING_CHECKSUMS) == 0 &&
          !IsTrainingCheck(static_cast<Task>(tt_get_setting(session, TT_SETTING_TASK))) &&
-         tt_get_setting(session, TT_SETTING_LEVEL) != TT_LEVEL_KERNELS;
+         level != TT_LEVEL_KERNELS && level != TT_LEVEL_STATE;
 }
 
 const char* CudaGraphs::Replay(PyObject* graph) {

@@ -156,8 +156,15 @@ void HookContext::ReportError() {
   const PyRef text = PyRef::Adopt(PyObject_Str(error));
   const char* const message = text == nullptr ? nullptr : PyUnicode_AsUTF8(text);
   PyErr_Clear();
-  NoteUnseen(std::string("Something could not be recorded: ") + Py_TYPE(error.get())->tp_name +
-             ": " + std::string(message == nullptr ? "" : message).substr(0, kMaxErrorTextBytes));
+  const std::string sentence =
+      std::string("Something could not be recorded: ") + Py_TYPE(error.get())->tp_name + ": " +
+      std::string(message == nullptr ? "" : message).substr(0, kMaxErrorTextBytes);
+  if (recording_) {
+    NoteUnseen(sentence);
+  } else if (noted_.size() < kMaxNotesPerStep && noted_.emplace(0, sentence).second) {
+    // A paused step still takes the training state, but no note of unseen work.
+    tt_send_missing(session_, sentence.c_str());
+  }
 }
 
 HookContext::InternalScope::InternalScope(HookContext& context)

@@ -4,45 +4,21 @@
 
 #include <utility>
 
+#include "hooks/native/cpython/compiler_pause.h"
 #include "hooks/native/cpython/thread_state.h"
 
 namespace tensortap {
 namespace {
 
-// Holds an exception aside, so that Python can be called.
-class PendingError {
- public:
-  PendingError() { PyErr_Fetch(&type_, &value_, &traceback_); }
-  PendingError(const PendingError&) = delete;
-  PendingError& operator=(const PendingError&) = delete;
-  ~PendingError() {
-    if (type_ != nullptr) PyErr_Restore(type_, value_, traceback_);
-  }
-
- private:
-  PyObject* type_ = nullptr;
-  PyObject* value_ = nullptr;
-  PyObject* traceback_ = nullptr;
-};
-
-// Calls `function` with the compiler off, so that it isn't compiled as part of the script. Returns
-// null if the function raised.
+// Calls `function` with the compiler off. Returns null if the function raised.
 template <typename... Objects>
 PyRef CallListener(PyObject* set_compiler, PyObject* function, Objects... objects) {
-  PyRef compiler;
-  PyRef result;
+  const CompilerPause pause(set_compiler);
   try {
-    compiler = Call(set_compiler, Py_None);
-    result = Call(function, objects...);
+    return Call(function, objects...);
   } catch (const PythonError&) {
-    result = {};
+    return {};
   }
-  if (compiler != nullptr && !compiler.is_none()) {
-    const PendingError pending;
-    Py_XDECREF(PyObject_CallOneArg(set_compiler, compiler));
-    PyErr_Clear();
-  }
-  return result;
 }
 
 PyObject* Handle(const OutermostListener& listener, const Invocation& invocation) {

@@ -11,7 +11,7 @@ namespace tensortap {
 struct OutermostListener {
   PyRef before;        // This takes the module, and returns True if it is a model.
   PyRef after;         // This takes a model, and whether the model's call returned.
-  PyRef set_compiler;  // This sets the thread's compiler, or None, and returns the previous one.
+  PyRef set_compiler;  // See CompilerPause.
 };
 
 // Observes `patch`, whose callable takes the module as its first argument.

@@ -74,19 +74,28 @@ class Patch {
   // The handler must be set before the patch is armed.
   void set_handler(Handler handler) { handler_ = new Handler(std::move(handler)); }
 
-  void SetArmed(bool armed) { Change(armed, observer_); }
+  void SetArmed(bool armed) { Change(armed_, armed); }
 
   // An observer runs around the handler whether or not the patch is armed, and may arm the patch
   // during its call. A null observer removes the current one.
   void SetObserver(Handler observer) {
-    Change(armed_, observer ? new Handler(std::move(observer)) : nullptr);
+    Change<const Handler*>(observer_, observer ? new Handler(std::move(observer)) : nullptr);
   }
+
+  // An inner observer runs between the observer, which may set it during its call, and the handler.
+  // The caller must never free it.
+  void SetInnerObserver(const Handler* observer) { Change(inner_observer_, observer); }
 
  protected:
   // A bound method that was made while the patch was armed still calls this after disarming.
   [[nodiscard]] PyObject* Handle(const Invocation& invocation) const {
-    const auto inner = [&] {
+    const auto handle = [&] {
       return armed_ ? CallHandler(*handler_, invocation) : invocation.Run();
+    };
+    const auto inner = [&] {
+      return inner_observer_ == nullptr
+                 ? handle()
+                 : CallHandler(*inner_observer_, {invocation.arguments(), handle});
     };
     return StackExtender::Run([&] {
       return observer_ == nullptr ? inner()
@@ -102,15 +111,20 @@ class Patch {
 
   virtual void Swap(bool armed) = 0;
 
-  void Change(bool armed, const Handler* observer) {
-    const bool was_diverted = armed_ || observer_ != nullptr;
-    armed_ = armed;
-    observer_ = observer;
-    if (was_diverted != (armed || observer != nullptr)) Swap(!was_diverted);
+  [[nodiscard]] bool IsDiverted() const {
+    return armed_ || observer_ != nullptr || inner_observer_ != nullptr;
+  }
+
+  template <typename Value>
+  void Change(Value& member, Value value) {
+    const bool was_diverted = IsDiverted();
+    member = value;
+    if (was_diverted != IsDiverted()) Swap(!was_diverted);
   }
 
   const Handler* handler_ = nullptr;
   const Handler* observer_ = nullptr;
+  const Handler* inner_observer_ = nullptr;
   bool armed_ = false;
 };
 

@@ -15,13 +15,16 @@ from typing import TYPE_CHECKING, Any
 
 from tensortap._checks.perturbation.check import PerturbationCheck
 from tensortap._checks.probe import GradientProbe
+from tensortap._control.called_models import CalledModels
 from tensortap._control.models import Models
+from tensortap._control.registered_apis import RegisteredApis
 from tensortap._control.saved_values import SavedValues
-from tensortap._core import custom_apis, kernels
+from tensortap._core import kernels
 from tensortap._core.adapter import FrameworkAdapter, Root, SideDump
 from tensortap._core.connection import ConfigSource, check_settings, connect
 from tensortap._errors import ConfigError, UsageError, fatal_error, warn
 from tensortap._native import Level, Setting, Task
+from tensortap._state.step_state import StepState
 
 if TYPE_CHECKING:
     from tensortap._native import Recorder
@@ -42,7 +45,8 @@ class Controller:
         self._is_starting_up = not source.idle
         self._is_started = False
         self._is_closed = False
-        self._custom_apis: dict[tuple[int, str], custom_apis.Replacement] = {}
+        self._custom_apis = RegisteredApis()
+        self._state = StepState(adapter, CalledModels(adapter, self._models.live))
         self._saved_values = SavedValues(adapter)
         self._warnings_given: set[str] = set()
         if model is not None:
@@ -110,13 +114,14 @@ class Controller:
         """Start recording, and call `find_roots` for the models only if this step needs them."""
         self._find_roots = find_roots
         roots: Sequence[Root] = ()
-        if self._uses_models and self._ranked_recorder().step_is_selected():
+        if self._ranked_recorder().step_is_selected():
             roots = find_roots()
         self._models.hold(roots)
         self.start(token_range=None)
 
     def add_root(self, model: object, prefix: str) -> None:
         """Record one more model for the rest of a step that has started."""
+        self._models.hold([*self._models.live(), (model, prefix)])
         if self._is_started and self.adapter.find_apis_in([model]):
             self.reinstall()
         if self._attached is not None and self._is_started and self._hooks_modules:
@@ -148,6 +153,7 @@ class Controller:
         self._has_recorded |= self._is_started
         self._side_dump.set_on(self._is_started and limits is None)
         if self._is_started:
+            self._state.begin(recorder)
             for sentence in unseen:
                 recorder.note_unseen(sentence)
             if (reason := self.adapter.why_unsupported(recorder)) is not None:
@@ -158,6 +164,7 @@ class Controller:
             if self._perturbation is not None:
                 self._perturbation.rerun_backward_calls()
             self._side_dump.set_on(False)
+            self._state.pause()
             self._attached.stop()
 
     def note_failure(self, error: BaseException) -> None:
@@ -201,6 +208,7 @@ class Controller:
         self._step = _check_number(step, "The step")
         self._is_started = False
         self._saved_values.end_step()
+        self._state.end()
         if self._attached is not None:
             self._enter_step(self._attached)
 
@@ -213,32 +221,14 @@ class Controller:
             return
         recorder = self._ranked_recorder()
         if self._saved_values.accepts(value, name, save_backward) and recorder.start():
+            self._state.begin(recorder)
             self._saved_values.save(recorder, value, name, save_backward)
 
     def register_custom_api(self, owner: object, attribute: str, prefix: str | None) -> None:
-        _check_attribute(owner, attribute)
-        prefix = prefix or getattr(owner, "__name__", "Custom")
-        if not isinstance(prefix, str):
-            raise UsageError(f"api_prefix is {prefix!r}. Pass a string, or leave it out.")
-        self.restore_custom_api(owner, attribute)
-        try:
-            replacement = custom_apis.replace(owner, attribute, f"{prefix}.{attribute}")
-        except (AttributeError, TypeError) as error:
-            raise UsageError(
-                f"{attribute!r} of {owner!r} can't be replaced: {error}. "
-                "Register a function of your own that calls it."
-            ) from None
-        self._custom_apis[id(owner), attribute] = replacement
-        if self._attached is not None:
-            replacement.install(self._attached)
+        self._custom_apis.register(self._attached, owner, attribute, prefix)
 
     def restore_custom_api(self, owner: object, attribute: str) -> None:
-        _check_attribute(owner, attribute)
-        replacement = self._custom_apis.pop((id(owner), attribute), None)
-        if replacement is not None:
-            replacement.undo()
-            if self._attached is not None:
-                self._attached.forget_api(replacement.forwarder)
+        self._custom_apis.restore(self._attached, owner, attribute)
 
     def begin_module_dump(self, module: object, name: str) -> None:
         recorded = self._models.live() if self._records_modules else []
@@ -264,6 +254,7 @@ class Controller:
     def _end_run(self, error: BaseException | None = None) -> None:
         if self._attached is not None and not self._is_closed:
             self._is_closed = True
+            self._state.end()
             self._close_checks()
             if self._level == Level.DEBUG:
                 self._attached.stop()  # save() needs no stop(), so the step isn't cut short.
@@ -297,10 +288,6 @@ class Controller:
     def _hooks_modules(self) -> bool:
         return self._records_modules and self.adapter.calls_modules_eagerly()
 
-    @property
-    def _uses_models(self) -> bool:
-        return self._records_modules or self.adapter.models_hold_apis
-
     def _recorder(self) -> Recorder:
         """Return the recorder, and attach on first use.
 
@@ -315,8 +302,7 @@ class Controller:
                 raise
             self._attached = recorder
             self.adapter.install(self._attached)
-            for replacement in self._custom_apis.values():
-                replacement.install(self._attached)
+            self._custom_apis.install(self._attached)
             self._side_dump = self.adapter.side_dump(
                 recorder, kernels.attach(recorder, self.adapter), self._find_models
             )
@@ -355,6 +341,7 @@ class Controller:
 
     def _leave_parents_session(self) -> None:
         if self._attached is not None:
+            self._state.end()
             self._attached.abandon()
             self._attached = None
         self._side_dump = kernels.NoKernelDump()
@@ -374,11 +361,3 @@ def _check_token_range(value: object) -> tuple[int, int]:
         if first <= last:
             return first, last
     raise UsageError(f"token_range is {value!r}. Pass [first, last], with 0 <= first <= last.")
-
-
-def _check_attribute(owner: object, attribute: object) -> None:
-    if not isinstance(attribute, str) or not callable(getattr(owner, attribute, None)):
-        raise UsageError(
-            f"{owner!r} has no callable attribute {attribute!r}. Pass a module, class or object, "
-            "and the name of one of its functions as a string."
-        )

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Iterable
-from typing import Any, Protocol
+from typing import Protocol
 
 from tensortap._core.adapter import FrameworkAdapter
+from tensortap._core.model_kit import ModelKit
 
 
 class LoopListener(Protocol):
@@ -24,7 +24,7 @@ class LoopListener(Protocol):
 
 
 class Loop(abc.ABC):
-    module_type: type
+    models: ModelKit
 
     @abc.abstractmethod
     def watch(self, listener: LoopListener) -> None:
@@ -35,25 +35,3 @@ class Loop(abc.ABC):
 
     @abc.abstractmethod
     def make_adapter(self) -> FrameworkAdapter: ...
-
-    @abc.abstractmethod
-    def is_side_call(self) -> bool:
-        """Return whether a loader's worker, a compiler or a backward pass is making this call."""
-
-    @abc.abstractmethod
-    def tracks_gradients(self) -> bool: ...
-
-    @abc.abstractmethod
-    def children(self, module: Any) -> Iterable[object]:
-        """Return the direct submodules of `module`, which may be only half built."""
-
-    @abc.abstractmethod
-    def borrows_children(self, module: object) -> bool:
-        """Return whether the module may only borrow its children, as a compiler's graph does."""
-
-    @abc.abstractmethod
-    def parameters(self, module: Any) -> Iterable[object]:
-        """Return the parameters of the module and of all its submodules."""
-
-    @abc.abstractmethod
-    def optimized_by(self, optimizer: Any) -> Iterable[object]: ...

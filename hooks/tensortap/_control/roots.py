@@ -1,4 +1,4 @@
-"""Finds the models of an unmodified script, and names them as start(model) would.
+"""Finds the models that a script did not pass to us, and names them as start(model) would.
 
 Modules are held weakly, and by identity, since some can't be hashed.
 """
@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
-from tensortap._control.loop import Loop
 from tensortap._core.adapter import Root
+from tensortap._core.model_kit import ModelKit
 
 # A search of the heap takes up to a second, and some scripts make new modules at every step.
 _MAX_SEARCHES = 16
@@ -24,8 +24,8 @@ _MAX_SEARCHES = 16
 class FoundRoots:
     """Finds the outermost modules around those that the script calls, in the order of first use."""
 
-    def __init__(self, loop: Loop) -> None:
-        self._loop = loop
+    def __init__(self, kit: ModelKit) -> None:
+        self._kit = kit
         self._searches = 0
         # The keys are modules' ids. Each value has a reference that drops the entry when the module
         # is freed, and a reference to the module's root.
@@ -40,13 +40,13 @@ class FoundRoots:
                 return None
             if (root := entry[1]()) is not None:
                 return root
-        if next(iter(self._loop.parameters(module)), None) is None:
+        if next(iter(self._kit.parameters(module)), None) is None:
             self._remember(module, None)
             return None
         root = self._outermost_around(module)
-        for inner in self._subtree(root):
+        for inner in self.subtree(root):
             # A loss module must not begin a step, even if the model holds it.
-            is_model = next(iter(self._loop.parameters(inner)), None) is not None
+            is_model = next(iter(self._kit.parameters(inner)), None) is not None
             self._remember(inner, root if is_model else None)
         return root
 
@@ -60,8 +60,8 @@ class FoundRoots:
         self._places = {n: place for n, place in self._places.items() if place() is not None}
         first = 0
         if 0 not in self._places:
-            own = {id(parameter) for parameter in self._loop.parameters(root)}
-            trained = {id(each) for one in optimizers for each in self._loop.optimized_by(one)}
+            own = {id(parameter) for parameter in self._kit.parameters(root)}
+            trained = {id(each) for one in optimizers for each in self._kit.optimized_by(one)}
             others_are_trained = self._has_owner(trained - own)
             # Models that are trained together would be passed to start() as a list. A frozen one,
             # such as a teacher, leaves the plain names to the one that is trained.
@@ -79,6 +79,9 @@ class FoundRoots:
         roots = [root() for _, root in list(self._known.values()) if root is not None]
         return {type(root).__name__ for root in roots if root is not None}
 
+    def subtree(self, module: object) -> list[object]:
+        return _reachable(module, self._kit.children)
+
     def _prefix(self, position: int) -> str:
         return f"{position}." if position or self._is_first_numbered else ""
 
@@ -95,8 +98,8 @@ class FoundRoots:
         return bool(parameter_ids) and any(
             id(parameter) in parameter_ids
             for module in self._search()
-            for child in self._loop.children(module)
-            for parameter in self._loop.parameters(child)
+            for child in self._kit.children(module)
+            for parameter in self._kit.parameters(child)
         )
 
     def _outermost_around(self, module: object) -> object:
@@ -106,28 +109,25 @@ class FoundRoots:
         """
         owners: dict[int, list[object]] = {}
         for owner in self._search():
-            for child in () if self._loop.borrows_children(owner) else self._loop.children(owner):
+            for child in () if self._kit.borrows_children(owner) else self._kit.children(owner):
                 owners.setdefault(id(child), []).append(owner)
         around = _reachable(module, lambda each: owners.get(id(each), ()))
         placed = (root for root, _ in self.roots() if any(root is each for each in around))
         # The name breaks a tie the same way in every run.
-        largest = max(around, key=lambda each: (len(self._subtree(each)), type(each).__name__))
+        largest = max(around, key=lambda each: (len(self.subtree(each)), type(each).__name__))
         return next(placed, largest)
-
-    def _subtree(self, module: object) -> list[object]:
-        return _reachable(module, self._loop.children)
 
     def _search(self) -> list[object]:
         self._searches += 1
-        return _all_of(self._loop.module_type) if self._searches <= _MAX_SEARCHES else []
+        return _all_of(self._kit.module_type) if self._searches <= _MAX_SEARCHES else []
 
 
 class NamedRoots:
     """Finds the modules that the user named, by a variable such as `trainer.model` or by class."""
 
-    def __init__(self, loop: Loop, names: Sequence[str]) -> None:
+    def __init__(self, kit: ModelKit, names: Sequence[str]) -> None:
         self.missing: list[str] = []  # The last call of roots() found nothing for these names.
-        self._module_type = loop.module_type
+        self._module_type = kit.module_type
         self._searches = 0
         self._found: dict[str, list[weakref.ref[Any]]] = {name: [] for name in names}
 

@@ -74,8 +74,9 @@ class StepDriver:
         self._loop = loop
         self._settings = settings
         self._step_at = settings.step_at
-        self._found = FoundRoots(loop)
-        self._named = NamedRoots(loop, settings.model_names) if settings.model_names else None
+        self._found = FoundRoots(loop.models)
+        names = settings.model_names
+        self._named = NamedRoots(loop.models, names) if names else None
         self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._controller: Controller | None = None
         self._begin_process()
@@ -88,7 +89,7 @@ class StepDriver:
     @_event
     def before_forward(self, module: object) -> bool:
         """Return whether `module` is a model, in which case after_forward must follow."""
-        if self._loop.is_side_call():
+        if self._loop.models.is_side_call():
             return False
         root = self._found.root_of(module)
         if root is None and self._named is None:
@@ -116,7 +117,7 @@ class StepDriver:
             returned
             and self._running == 0
             and self._ends_at(StepAt.FORWARD)
-            and not self._loop.tracks_gradients()
+            and not self._loop.models.tracks_gradients()
             and self._found.root_of(module) is module
         ):
             self._end_step()
@@ -131,7 +132,7 @@ class StepDriver:
     def before_optimizer(self, optimizer: object) -> None:
         self.note_optimizer(optimizer)
         self.optimizer_steps += 1
-        if self._ends_at(StepAt.OPTIMIZER) and not self._loop.is_side_call():
+        if self._ends_at(StepAt.OPTIMIZER) and not self._loop.models.is_side_call():
             if id(optimizer) in self._stepped:
                 self._end_step()
             if not self._is_open:

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, Protocol
 
 from tensortap._core.apis import ApiTable
 from tensortap._core.kits import TensorKit, TrainingKit
+from tensortap._core.model_kit import ModelKit
+from tensortap._core.pass_kit import EnvironmentKit, PassKit
 from tensortap._core.shared_callbacks import SharedCallbacks
 from tensortap._native import Recorder
 
@@ -36,9 +38,11 @@ class FrameworkAdapter(abc.ABC):
     framework: str  # The header of dump.json has this name.
     module_prefix: str
     module_type: type
-    models_hold_apis = False  # If this is true, level L1 needs the models too.
     apis: ApiTable
     callbacks: SharedCallbacks
+    environment_kit: EnvironmentKit
+    model_kit: ModelKit
+    pass_kit: PassKit
     tensor_kit: TensorKit
     training_kit: TrainingKit
 

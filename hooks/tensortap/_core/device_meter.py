@@ -41,6 +41,7 @@ class DeviceMeter:
     def __init__(self, devices: Devices) -> None:
         self.devices = devices
         self.note_missing: Callable[[str], None] = lambda _sentence: None
+        self.may_launch_kernels = True  # Level L2 would dump our kernels among the job's.
         self._faults: dict[tuple[str, int, Way], str | None] = {}
         self._flags = OverflowFlags(lambda sentence: self.note_missing(sentence))  # noqa: PLW0108
         self._last_flag: FlagReading | None = None
@@ -55,7 +56,8 @@ class DeviceMeter:
             return Measurement(refusal="a device graph was being captured")
         # Our arithmetic could raise a saturating device's flag, and make a loss scaler skip a step.
         saturates = devices.saturates(tensor)
-        if not saturates and devices.suits_operators(tensor) and self._works(Way.OPERATORS, tensor):
+        may_compute = self.may_launch_kernels and not saturates
+        if may_compute and devices.suits_operators(tensor) and self._works(Way.OPERATORS, tensor):
             try:
                 return self._begin_by(Way.OPERATORS, tensor, origin)
             except RuntimeError as error:
@@ -68,7 +70,7 @@ class DeviceMeter:
                 "statistics for samples with known values"
             )
         measurement = self._begin_by(Way.COPY, tensor, origin)
-        if saturates:
+        if saturates and self.may_launch_kernels:
             measurement.flag = self._read_flag(tensor, hook)
         return measurement
 

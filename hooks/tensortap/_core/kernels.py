@@ -74,6 +74,7 @@ class NoKernelDump:
 def attach(recorder: Recorder, adapter: FrameworkAdapter) -> SideDump:
     """Take control of the Ascend library from the preload shim, which may have begun a dump."""
     dumps_kernels = recorder.setting(Setting.LEVEL) == Level.KERNELS
+    adapter.callbacks.device_meter.may_launch_kernels = not dumps_kernels
     try:
         core = _loaded_core()
         if core is None and dumps_kernels:

@@ -15,8 +15,11 @@ from tensortap._core.apis import ApiTable
 from tensortap._core.kernels import NoKernelDump
 from tensortap._native import Level, Recorder
 from tensortap.mindspore import _backward, _cells, _operators, _wrappers
+from tensortap.mindspore._environment_kit import MindSporeEnvironmentKit
 from tensortap.mindspore._internals import executor, jit, native, tracing
+from tensortap.mindspore._model_kit import MindSporeModelKit
 from tensortap.mindspore._native_callbacks import MindSporeCallbacks
+from tensortap.mindspore._pass_kit import MindSporePassKit
 from tensortap.mindspore._receivers import Receivers
 from tensortap.mindspore._tensor_kit import MindSporeTensorKit
 from tensortap.mindspore._training_kit import MindSporeTrainingKit
@@ -33,7 +36,6 @@ class MindSporeAdapter(FrameworkAdapter):
     framework = "mindspore"
     module_prefix = "Cell"
     module_type = nn.Cell
-    models_hold_apis = True
 
     def __init__(self) -> None:
         self.apis = ApiTable()
@@ -41,6 +43,8 @@ class MindSporeAdapter(FrameworkAdapter):
         self._receivers = Receivers(self.apis)
         self._passes = _backward.BackwardPasses()
         self._recorder: Recorder | None = None
+        self.environment_kit, self.model_kit = MindSporeEnvironmentKit(), MindSporeModelKit()
+        self.pass_kit = MindSporePassKit(self._passes)
         self._note_each_trace()
         self.callbacks = MindSporeCallbacks(self.apis, self._receivers, self._passes)
         self.tensor_kit = MindSporeTensorKit()

@@ -112,6 +112,11 @@ class BackwardPasses:
         running = self._innermost()
         return -1 if running is None else running.number
 
+    @property
+    def depth(self) -> int:
+        """How many passes are running. Recomputation runs one inside another."""
+        return len(self._running)
+
     def at_end(self, action: Callable[[], object]) -> None:
         if (running := self._innermost()) is not None:
             running.at_end.append(action)

@@ -13,7 +13,10 @@ from tensortap._core.adapter import FrameworkAdapter, NamedModule
 from tensortap._core.apis import ApiTable
 from tensortap._native import Recorder
 from tensortap.pytorch import _npu, _operators, _streams
+from tensortap.pytorch._environment_kit import TorchEnvironmentKit
+from tensortap.pytorch._model_kit import TorchModelKit
 from tensortap.pytorch._native_callbacks import TorchCallbacks
+from tensortap.pytorch._pass_kit import TorchPassKit
 from tensortap.pytorch._tensor_kit import TorchTensorKit
 from tensortap.pytorch._training_kit import TorchTrainingKit
 
@@ -43,6 +46,8 @@ class TorchAdapter(FrameworkAdapter):
         _operators.add_torch_apis(self.apis)
         self._ascend = _operators.AscendApis(self.apis)
         self._ascend.add_newly_imported()
+        self.environment_kit, self.model_kit = TorchEnvironmentKit(), TorchModelKit()
+        self.pass_kit = TorchPassKit(self.model_kit)
         self.callbacks = TorchCallbacks(self.apis)
         self.tensor_kit, self.training_kit = TorchTensorKit(), TorchTrainingKit()
 

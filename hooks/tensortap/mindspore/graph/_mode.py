@@ -76,6 +76,8 @@ def why_unsupported(level: Level, task: Task, *, has_scope: bool, names_api: boo
         return None
     if task == Task.GRAD_PROBE:
         return NEEDS_PYNATIVE
+    if level == Level.STATE:
+        return None
     if level == Level.DEBUG:
         return (
             "Level debug needs the debugger's save() to run in Python, which does not happen in "

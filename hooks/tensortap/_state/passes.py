@@ -1,0 +1,145 @@
+"""Records one step's environment, model calls and losses, and labels its other records."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tensortap._core.adapter import FrameworkAdapter
+from tensortap._core.pass_kit import After, Before, Loss, ModelCall, ignore_result
+from tensortap._state import environment
+from tensortap._state.micro_batches import MicroBatches
+from tensortap._state.model_values import Selection
+
+if TYPE_CHECKING:
+    from tensortap._native import Recorder
+
+_Label = tuple[int | None, bool]  # A label is a micro-batch, and whether it is being evaluated.
+
+
+class PassRecorder:
+    """Its listeners run inside the user's calls, where an error goes only to the manifest."""
+
+    def __init__(
+        self, recorder: Recorder, adapter: FrameworkAdapter, name_of: Callable[[object], str | None]
+    ) -> None:
+        self.is_paused = False
+        self._recorder = recorder
+        self._adapter = adapter
+        self._kit = adapter.pass_kit
+        self._name_of = name_of
+        self._micro_batches = MicroBatches()
+        self._switches: dict[str, object] = {}
+        self._watched: list[Callable[..., object]] = []
+        self._running: list[_Label] = []  # These are the labels of the running model calls.
+        self._has_skipped_training = False  # The latest training call began while paused.
+
+    def begin(self) -> None:
+        for entry in self._kit.model_entries:
+            self._watch(entry, self._before_model, runs_model=True)
+        for entry, listener in self._kit.backward_listeners(self._before_backward):
+            self._watch(entry, listener, runs_model=False)
+        self._switches = environment.switches(self._adapter)
+        self._recorder.send_state("Environment", environment.describe(self._adapter))
+        self._recorder.set_pass(0, self._kit.gradients_are_off())
+
+    def end(self) -> None:
+        while self._watched:
+            self._recorder.watch_pass_calls(self._watched.pop(), None, False, None)
+
+    def _watch(self, entry: Callable[..., object], listener: Before, *, runs_model: bool) -> None:
+        self._recorder.watch_pass_calls(entry, listener, runs_model, self._kit.set_compiler)
+        self._watched.append(entry)
+
+    def _before_model(self, args: list[Any], kwargs: dict[str, Any]) -> After | None:
+        if self._kit.is_optimizer(args[0]) or self._adapter.model_kit.is_side_call():
+            return ignore_result
+        call = self._kit.model_call(args[0])
+        if call is None or (name := self._name_of(call.model)) is None:
+            return None
+        name = call.name or name
+        selection = Selection(self._adapter.callbacks)
+        inputs = {"args": selection.of(args[1:], "args"), "kwargs": selection.of(kwargs, "kwargs")}
+        if call.is_evaluation:
+            number = self._micro_batches.begin_evaluation(name)
+        else:
+            nodes = map(self._kit.node_of, selection.tensors)
+            number = self._micro_batches.begin_training(name, nodes)
+            self._has_skipped_training = self.is_paused
+        self._recorder.set_pass(number, call.is_evaluation)
+        if not self.is_paused:
+            settings = call.settings | self._changed_switches()
+            self._send(f"Input.{name}", inputs, selection, settings)
+        self._running.append((number, call.is_evaluation))
+        entry = None if self.is_paused else f"Output.{name}"
+        first_node = self._kit.next_node_number()
+        return functools.partial(self._after_model, call, entry, number, first_node)
+
+    def _after_model(  # noqa: PLR0913, PLR0917
+        self,
+        call: ModelCall,
+        entry: str | None,
+        number: int,
+        first_node: int,
+        result: Any,
+        returned: bool,
+    ) -> None:
+        if not self._watched:  # The step has ended meanwhile.
+            return
+        self._running.remove((number, call.is_evaluation))
+        if returned and entry is not None:
+            selection = Selection(self._adapter.callbacks)
+            self._send(entry, {"output": selection.of(result, "output")}, selection, {})
+            if call.returns_loss and selection.tensors:
+                self._send_loss(Loss(selection.tensors[0]))
+        if not call.is_evaluation:
+            nodes = range(first_node, self._kit.next_node_number())
+            self._micro_batches.end_training(number, nodes)
+        elif self._micro_batches.open is not None:
+            # A teacher's call interrupts the student's micro-batch, whose loss is still to come.
+            self._recorder.set_pass(self._micro_batches.open, False)
+
+    def _before_backward(self, losses: Sequence[Loss], keeps_graph: bool) -> After | None:
+        numbers = [self._micro_batches.of_loss(self._kit.node_of(each.value)) for each in losses]
+        for loss, number in zip(losses, numbers, strict=True):
+            self._recorder.set_pass(number, False)
+            if not (self.is_paused and self._has_skipped_training):
+                self._send_loss(loss)
+        if not numbers:
+            return None
+        return functools.partial(self._after_backward, max(numbers), keeps_graph)
+
+    def _after_backward(
+        self, number: int, keeps_graph: bool, _result: object, _returned: bool
+    ) -> None:
+        if not self._watched:
+            return
+        batches = self._micro_batches
+        if self._running:  # A model may differentiate inside its forward pass.
+            self._recorder.set_pass(*self._running[-1])
+        elif not keeps_graph:
+            batches.finish(number)
+            # If we see no model, then no call of one will begin the next micro-batch.
+            following = None if batches.has_trained_a_model else batches.first_unfinished
+            self._recorder.set_pass(following, False)
+
+    def _changed_switches(self) -> dict[str, object]:
+        """Find the switches that were set after the step began, as by `with sdpa_kernel(...)`."""
+        now = environment.switches(self._adapter)
+        changed = {name: value for name, value in now.items() if self._switches.get(name) != value}
+        return {"switches": changed} if changed else {}
+
+    def _send(
+        self, name: str, values: dict[str, object], selection: Selection, plain: dict[str, object]
+    ) -> None:
+        members = {key: self._recorder.describe_state(value) for key, value in values.items()}
+        if selection.left_out:
+            plain = plain | {"left_out": selection.left_out}
+        self._recorder.send_state(name, members | plain)
+
+    def _send_loss(self, loss: Loss) -> None:
+        members = {"value": None if loss.is_freed else loss.value}
+        if loss.gradient is not None:
+            members["gradient"] = loss.gradient
+        self._recorder.send_state("Loss", members)

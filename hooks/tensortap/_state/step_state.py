@@ -1,0 +1,53 @@
+"""Records the training state from when a step opens until it ends."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from tensortap._core.adapter import FrameworkAdapter, Root
+from tensortap._native import Recorder, Setting, Task
+from tensortap._state.passes import PassRecorder
+from tensortap._state.updates import UpdateRecorder
+
+# The task structure has no values, and the training checks run the model in their own ways.
+_TASKS_WITH_STATE = (Task.STATISTICS, Task.TENSOR, Task.OVERFLOW_CHECK)
+
+
+class KnownModels(Protocol):
+    def begin_step(self) -> None: ...
+    def roots(self) -> Sequence[Root]: ...
+    def name_of(self, module: object) -> str | None: ...
+
+
+class StepState:
+    def __init__(self, adapter: FrameworkAdapter, models: KnownModels) -> None:
+        self._adapter = adapter
+        self._models = models
+        self._passes: PassRecorder | None = None
+        self._updates = UpdateRecorder(adapter)
+
+    def begin(self, recorder: Recorder) -> None:
+        """Record the state of a step that has just been started, or started again."""
+        if recorder.setting(Setting.TASK) in _TASKS_WITH_STATE:
+            recorder.call_unrecorded(self._begin, (recorder,))
+
+    def pause(self) -> None:
+        """Leave out the passes that begin from now on. Updates are still recorded."""
+        if self._passes is not None:
+            self._passes.is_paused = True
+
+    def end(self) -> None:
+        """Stop recording. This sends nothing, so a forked child may call it."""
+        passes, self._passes = self._passes, None
+        if passes is not None:
+            passes.end()
+            self._updates.end()
+
+    def _begin(self, recorder: Recorder) -> None:
+        if self._passes is None:
+            self._models.begin_step()
+            self._passes = PassRecorder(recorder, self._adapter, self._models.name_of)
+            self._passes.begin()
+        self._passes.is_paused = False
+        self._updates.begin(recorder, self._models.roots)
