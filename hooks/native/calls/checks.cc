@@ -1,5 +1,7 @@
 #include "hooks/native/calls/checks.h"
 
+#include "hooks/native/cpython/copied_arguments.h"
+
 namespace tensortap {
 
 void SendCheckRow(HookContext& context, PyObject* row) {
@@ -30,14 +32,7 @@ PyRef MeasureNow(HookContext& context, PyObject* tensor) {
 
 PyRef BeginRerun(PyObject* begin, std::string_view name, const tt_call& call, PyObject* callable,
                  const Arguments& arguments) {
-  const PyRef positional = PyRef::Checked(PyList_New(0));
-  arguments.ForEachPositional([&](PyObject* value) {
-    if (PyList_Append(positional, value) != 0) throw PythonError();
-  });
-  const PyRef keywords = PyRef::Checked(PyDict_New());
-  arguments.ForEachKeyword([&](PyObject* key, PyObject* value) {
-    if (PyDict_SetItem(keywords, key, value) != 0) throw PythonError();
-  });
+  const auto [positional, keywords] = CopyOf(arguments);
   const PyRef text =
       PyRef::Checked(PyUnicode_DecodeFSDefaultAndSize(name.data(), std::ssize(name)));
   PyObject* const is_recompute = (call.flags & TT_CALL_IS_RECOMPUTE) != 0 ? Py_True : Py_False;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "hooks/native/cpython/compiler_pause.h"
+#include "hooks/native/cpython/copied_arguments.h"
 #include "hooks/native/cpython/job_error.h"
 #include "hooks/native/cpython/thread_state.h"
 
@@ -18,14 +19,7 @@ struct Watch {
 };
 
 PyRef CallWithArguments(PyObject* function, const Arguments& arguments) {
-  const PyRef positional = PyRef::Checked(PyList_New(0));
-  arguments.ForEachPositional([&](PyObject* value) {
-    if (PyList_Append(positional, value) != 0) throw PythonError();
-  });
-  const PyRef keywords = PyRef::Checked(PyDict_New());
-  arguments.ForEachKeyword([&](PyObject* key, PyObject* value) {
-    if (PyDict_SetItem(keywords, key, value) != 0) throw PythonError();
-  });
+  const auto [positional, keywords] = CopyOf(arguments);
   return Call(function, positional, keywords);
 }
 

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "hooks/native/cpython/compiler_pause.h"
+#include "hooks/native/cpython/copied_arguments.h"
 #include "hooks/native/cpython/recursion_allowance.h"
 #include "hooks/native/cpython/thread_state.h"
 
@@ -10,23 +12,6 @@ namespace {
 
 // This is true while a call is entered for the second time, with the listener's arguments.
 constinit thread_local bool is_reentering = false;
-
-struct CopiedArguments {
-  PyRef positional;
-  PyRef keywords;
-};
-
-CopiedArguments CopyOf(const Arguments& arguments) {
-  CopiedArguments copy{.positional = PyRef::Checked(PyList_New(0)),
-                       .keywords = PyRef::Checked(PyDict_New())};
-  arguments.ForEachPositional([&](PyObject* value) {
-    if (PyList_Append(copy.positional, value) != 0) throw PythonError();
-  });
-  arguments.ForEachKeyword([&](PyObject* key, PyObject* value) {
-    if (PyDict_SetItem(copy.keywords, key, value) != 0) throw PythonError();
-  });
-  return copy;
-}
 
 bool AreSame(const Arguments& arguments, const CopiedArguments& copy) {
   bool are_same = true;
@@ -45,12 +30,8 @@ bool AreSame(const Arguments& arguments, const CopiedArguments& copy) {
 // Runs `work` as our own code, and keeps the compiler from compiling that code.
 template <typename Work>
 void Uncompiled(HookContext& context, PyObject* set_compiler, const Work& work) {
-  PyRef compiler;
-  if (ThisThread().compiler_active) {
-    context.Internally([&] { compiler = Call(set_compiler, Py_None); });
-  }
+  const CompilerPause pause(ThisThread().compiler_active ? set_compiler : Py_None);
   context.Internally(work);
-  if (compiler != nullptr) context.Internally([&] { Call(set_compiler, compiler); });
 }
 
 PyObject* CallAgain(PyObject* function, PyObject* positional, PyObject* keywords) {

@@ -19,8 +19,7 @@ struct UpdateListener {
   // This takes a list of the call's arguments and a dict of its keywords, and may replace their
   // items. It returns None, or a function that takes whether the call returned, and its result.
   PyRef before;
-  // This sets the thread's compiler, or None, and returns the previous one. If this is None, calls
-  // that are made while the compiler is on are not reported.
+  // See CompilerPause. If this is None, calls are not reported while the compiler is on.
   PyRef set_compiler;
 };
 

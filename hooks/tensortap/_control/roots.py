@@ -6,7 +6,6 @@ Modules are held weakly, and by identity, since some can't be hashed.
 from __future__ import annotations
 
 import functools
-import gc
 import itertools
 import sys
 import weakref
@@ -15,6 +14,7 @@ from types import FrameType
 from typing import Any
 
 from tensortap._core.adapter import Root
+from tensortap._core.classes import instances_of
 from tensortap._core.model_kit import ModelKit
 
 # A search of the heap takes up to a second, and some scripts make new modules at every step.
@@ -119,7 +119,7 @@ class FoundRoots:
 
     def _search(self) -> list[object]:
         self._searches += 1
-        return _all_of(self._kit.module_type) if self._searches <= _MAX_SEARCHES else []
+        return instances_of(self._kit.module_type) if self._searches <= _MAX_SEARCHES else []
 
 
 class NamedRoots:
@@ -154,7 +154,7 @@ class NamedRoots:
             )
             if isinstance(found, self._module_type):
                 return [found]
-        return [each for each in _all_of(self._module_type) if type(each).__name__ == name]
+        return [each for each in instances_of(self._module_type) if type(each).__name__ == name]
 
 
 def _values_of(variable: str) -> Iterator[object]:
@@ -173,11 +173,6 @@ def _values_of(variable: str) -> Iterator[object]:
         # Reading f_locals keeps all locals alive, so it is read only if it has the variable.
         is_local = variable in (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
         yield (frame.f_locals if is_local else frame.f_globals).get(variable)
-
-
-def _all_of(kind: type) -> list[object]:
-    # isinstance is avoided, because it would run the code of proxy objects.
-    return [each for each in gc.get_objects() if issubclass(type(each), kind)]
 
 
 def _reachable(start: object, neighbours: Callable[[Any], Iterable[object]]) -> list[object]:

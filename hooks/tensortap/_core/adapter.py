@@ -12,6 +12,7 @@ from tensortap._core.kits import TensorKit, TrainingKit
 from tensortap._core.model_kit import ModelKit
 from tensortap._core.pass_kit import EnvironmentKit, PassKit
 from tensortap._core.shared_callbacks import SharedCallbacks
+from tensortap._core.update_kit import UpdateKit
 from tensortap._native import Recorder
 
 Root = tuple[object, str]  # A root is a model, and the prefix of its modules' paths.
@@ -45,6 +46,7 @@ class FrameworkAdapter(abc.ABC):
     pass_kit: PassKit
     tensor_kit: TensorKit
     training_kit: TrainingKit
+    update_kit: UpdateKit
 
     @abc.abstractmethod
     def install(self, recorder: Recorder) -> None:

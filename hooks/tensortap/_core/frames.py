@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from types import CodeType, FrameType
 from typing import NamedTuple
 
-_OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class Effect(enum.IntFlag):
@@ -55,7 +55,7 @@ class Frame(NamedTuple):
 def describe(frame: FrameType, rules: Sequence[Rule]) -> Frame:
     file, function, line = frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno or 0
     source = None
-    if not file.startswith(_OUR_FOLDER):
+    if not file.startswith(OUR_FOLDER):
         source = linecache.getline(file, line, frame.f_globals).strip() or None
     applied = [rule for rule in rules if rule.applies_to(frame.f_code)]
     effect = functools.reduce(operator.or_, (rule.effect for rule in applied), Effect.NONE)

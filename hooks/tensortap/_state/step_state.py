@@ -38,7 +38,7 @@ class StepState:
             self._passes.is_paused = True
 
     def end(self) -> None:
-        """Stop recording. This sends nothing, so a forked child may call it."""
+        """Stop recording. In a forked child, this sends nothing."""
         passes, self._passes = self._passes, None
         if passes is not None:
             passes.end()

@@ -1,26 +1,224 @@
-"""Records what each optimizer step does to the parameters."""
+"""Records what each optimizer step does: its Optimizer, Parameter, Buffer and Step entries.
+
+The framework's UpdateKit says when a step's tensors are ready, and where they are.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+import functools
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
+from tensortap._core import values
 from tensortap._core.adapter import FrameworkAdapter, Root
+from tensortap._core.kits import Tensor
+from tensortap._core.update_kit import After, Before, Group, Holding
+from tensortap._state.known_optimizers import KnownOptimizers
+from tensortap._state.model_index import ModelIndex
 
 if TYPE_CHECKING:
     from tensortap._native import Recorder
 
+# An optimizer's settings and state may hold anything, even themselves.
+_MAX_DEPTH = 3
+
 
 class UpdateRecorder:
+    """Implements UpdateListener."""
+
+    _recorder: Recorder
+
     def __init__(self, adapter: FrameworkAdapter) -> None:
-        self._adapter = adapter
-        self._recorder: Recorder | None = None
+        self._kit = adapter.update_kit
+        self._set_compiler = adapter.pass_kit.set_compiler
+        self._tensor_type = adapter.tensor_kit.tensor_type
+        self._is_jobs_error = adapter.callbacks.is_jobs_error
+        self._optimizers = KnownOptimizers(self._kit)
+        self._watchers: dict[object, Recorder] = {}  # This maps functions to who intercepts them.
         self._find_roots: Callable[[], Sequence[Root]] = tuple
+        self._process: int | None = None  # This is set from begin() until end().
+        self._open: list[_Update] = []
+        # A round lasts until an optimizer steps again. It has each buffer and outsider only once.
+        self._optimizers_in_round: set[int] = set()
+        self._names_in_round: set[str] = set()
 
     def begin(self, recorder: Recorder, find_roots: Callable[[], Sequence[Root]]) -> None:
         """Record the optimizers' steps until end(). Calling this again in a step is harmless."""
-        self._recorder, self._find_roots = recorder, find_roots
+        self._recorder, self._find_roots, self._process = recorder, find_roots, os.getpid()
+        self._guarded(self._watch_new_functions)
+        recorder.follow_updates(True)
 
     def end(self) -> None:
-        """Stop recording. This sends nothing, so a forked child may call it."""
-        self._recorder, self._find_roots = None, tuple
+        """Stop recording. In a forked child, this sends nothing."""
+        process, self._process = self._process, None
+        if process is None:
+            return
+        # `tensortap run` ends a step inside a subclass's step, when that calls its base's step.
+        for update in list(self._open) if process == os.getpid() else ():
+            self.run_as_ours(functools.partial(update.end, returned=True))
+        self._recorder.follow_updates(False)
+        self._find_roots = tuple
+        self._open.clear()
+        self._begin_round()
+
+    def begin_update(
+        self, optimizer: object, kind: str, groups: Sequence[Group], loss_scale: object
+    ) -> _Update:
+        if id(optimizer) in self._optimizers_in_round:
+            self._begin_round()
+        self._optimizers_in_round.add(id(optimizer))
+        self._optimizers.add(optimizer)
+
+        index = ModelIndex(self._kit, self._find_roots())
+        names = self._names_in(optimizer, groups, index)
+        outsiders = self._optimizers.outsiders(index, names)
+        gradients = {key: self._kit.gradient_of(index.parameters[key]) for key in outsiders}
+        described = [
+            self._settings(group.settings) | {"parameters": [names[id(p)] for p in group.parameters]}
+            for group in groups
+        ]
+        self._recorder.send_state(
+            f"Optimizer.{kind}",
+            {
+                "groups": described,
+                "tied": index.tied(),
+                "unoptimized": [index.names[k] for k, each in gradients.items() if each is not None],
+                "loss_scale": self.plain(loss_scale),
+            },
+        )
+        self._send_outsiders(index, gradients)
+        self._send_buffers(index)
+        return _Update(self._recorder, kind, names, self.plain, self._open)
+
+    def note_clipping(self, norm: object, max_norm: object, norm_type: object) -> None:
+        settings = self._settings({"max_norm": max_norm, "norm_type": norm_type})
+        self._recorder.send_state("Clipping", {"norm": self.plain(norm), **settings})
+
+    def note_missing(self, sentence: str) -> None:
+        self._recorder.note_missing(sentence)
+
+    def run_as_ours(self, action: Callable[[], object]) -> None:
+        self._recorder.call_unrecorded(self._guarded, (action,))
+
+    def plain(self, value: Any, depth: int = 0) -> object:
+        """Return a value with only tensors, scalars, lists and dicts. Anything else becomes None."""
+        if isinstance(value, self._tensor_type):
+            return value
+        if isinstance(value, (list, tuple)) and depth < _MAX_DEPTH:
+            return [self.plain(each, depth + 1) for each in value]
+        if isinstance(value, dict) and depth < _MAX_DEPTH:
+            return {key: self.plain(each, depth + 1) for key, each in value.items()}
+        return values.scalar(value)
+
+    def _settings(self, settings: Mapping[str, object]) -> dict[str, object]:
+        def with_numbers(value: object) -> object:
+            if isinstance(value, list):
+                return [with_numbers(each) for each in value]
+            number = self._kit.number_in(value) if isinstance(value, self._tensor_type) else None
+            return value if number is None else number
+
+        return {key: with_numbers(self.plain(value)) for key, value in settings.items()}
+
+    def _names_in(
+        self, optimizer: object, groups: Sequence[Group], index: ModelIndex
+    ) -> dict[int, str]:
+        names = {}
+        for number, group in enumerate(groups):
+            for position, parameter in enumerate(group.parameters):
+                name = index.names.get(id(parameter))
+                if name is None and position < len(group.own_names):
+                    name = group.own_names[position]
+                elif name is None:
+                    name = f"optimizer{self._optimizers.number_of(optimizer)}"
+                    name += f".group{number}.{position}"
+                names[id(parameter)] = name
+        return names
+
+    def _send_outsiders(self, index: ModelIndex, gradients: Mapping[int, Tensor | None]) -> None:
+        for key, gradient in gradients.items():
+            if self._is_new_in_round(index.names[key]):
+                weight = self._recorder.describe_weight(self._kit.weight_of(index.parameters[key]))
+                members = {"weight": weight, "gradient": gradient}
+                self._recorder.send_state(f"Parameter.{index.names[key]}", members)
+
+    def _send_buffers(self, index: ModelIndex) -> None:
+        for key, buffer in index.buffers.items():
+            if self._is_new_in_round(index.names[key]):
+                self._recorder.send_state(f"Buffer.{index.names[key]}", {"value": buffer})
+
+    def _is_new_in_round(self, name: str) -> bool:
+        is_new = name not in self._names_in_round
+        self._names_in_round.add(name)
+        return is_new
+
+    def _begin_round(self) -> None:
+        self._optimizers_in_round.clear()
+        self._names_in_round.clear()
+
+    def _watch_new_functions(self) -> None:
+        for function, before in self._kit.watched_calls(self):
+            if self._watchers.get(function) is not self._recorder:
+                self._watchers[function] = self._recorder
+                guarded = functools.partial(self._before_call, before)
+                self._recorder.watch_updates(function, guarded, self._set_compiler)
+
+    def _before_call(self, before: Before, args: list[Any], kwargs: dict[str, Any]) -> After | None:
+        after = self._guarded(before, args, kwargs)
+        return None if after is None else functools.partial(self._guarded, after)
+
+    def _guarded(self, function: Callable[..., Any], *args: object) -> Any:
+        """Call `function`. If it fails, say in the manifest that the step is incomplete."""
+        try:
+            return function(*args)
+        except Exception as error:
+            if self._is_jobs_error(error):
+                raise
+            self.note_missing(f"An optimizer's step was not fully recorded, because of {error!r}.")
+            return None
+
+
+class _Update:
+    """Implements Update. It is in `open_updates` until it ends."""
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        kind: str,
+        names: Mapping[int, str],
+        plain: Callable[[object], object],
+        open_updates: list[_Update],
+    ) -> None:
+        self.skipped: Tensor | bool = False
+        self._recorder, self._kind, self._names, self._plain = recorder, kind, names, plain
+        self._measured: list[tuple[Holding, object, object]] = []
+        self._open = open_updates
+        open_updates.append(self)
+
+    def before_writing(self, holdings: Iterable[Holding]) -> None:
+        weigh, describe = self._recorder.describe_weight, self._recorder.describe_state
+        if self in self._open:
+            self._measured += [
+                (each, weigh(each.weight()), describe(each.gradient())) for each in holdings
+            ]
+
+    def after_writing(self) -> None:
+        measured, self._measured = self._measured, []
+        for holding, weight, gradient in measured:
+            self._recorder.send_state(
+                f"Parameter.{self._names[id(holding.parameter)]}",
+                {
+                    "weight": weight,
+                    "gradient": gradient,
+                    "new_weight": self._recorder.describe_weight(holding.weight()),
+                    "state": {key: self._plain(each) for key, each in holding.state().items()},
+                },
+            )
+
+    def end(self, returned: bool) -> None:
+        if self not in self._open:
+            return
+        self._open.remove(self)
+        if returned:
+            self.after_writing()
+            self._recorder.send_state(f"Step.{self._kind}", {"skipped": self.skipped})

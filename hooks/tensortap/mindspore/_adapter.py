@@ -23,6 +23,7 @@ from tensortap.mindspore._pass_kit import MindSporePassKit
 from tensortap.mindspore._receivers import Receivers
 from tensortap.mindspore._tensor_kit import MindSporeTensorKit
 from tensortap.mindspore._training_kit import MindSporeTrainingKit
+from tensortap.mindspore._update_kit import MindSporeUpdateKit
 from tensortap.mindspore.graph import _dumps, _mode
 
 _JIT = (
@@ -49,6 +50,7 @@ class MindSporeAdapter(FrameworkAdapter):
         self.callbacks = MindSporeCallbacks(self.apis, self._receivers, self._passes)
         self.tensor_kit = MindSporeTensorKit()
         self.training_kit = MindSporeTrainingKit(self._passes)
+        self.update_kit = MindSporeUpdateKit()
 
     def install(self, recorder: Recorder) -> None:
         self.apis.install(recorder)

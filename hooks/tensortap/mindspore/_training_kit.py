@@ -13,27 +13,8 @@ from tensortap._core.kits import OptimizerView, Tensor, TrainingKit, Undo
 from tensortap._errors import UsageError
 from tensortap.mindspore import _backward, _cells, _wrappers
 from tensortap.mindspore._internals import native
+from tensortap.mindspore._optimizer_views import MindSporeView
 from tensortap.mindspore.graph import _mode
-
-_MOMENT_NAMES = (("moment1", "moment2"), ("moments1", "moments2"), ("exp_avg", "exp_avg_sq"))
-
-
-class _View(OptimizerView):
-    def __init__(self, optimizer: Any, gradients: Sequence[Tensor] = ()) -> None:
-        keys = [id(parameter) for parameter in optimizer.parameters]
-        self._gradients = dict(zip(keys, gradients, strict=False))
-        self._moments: dict[int, tuple[Tensor, Tensor]] = {}
-        for names in _MOMENT_NAMES:
-            pairs = zip(*(getattr(optimizer, name, ()) for name in names), strict=False)
-            self._moments.update(zip(keys, pairs, strict=False))
-
-    def gradient(self, parameter: Tensor) -> Tensor | None:
-        return self._gradients.get(id(parameter))
-
-    def moments(self, parameter: Tensor) -> tuple[Tensor, Tensor] | None:
-        moments = self._moments.get(id(parameter))
-        # Until the first step, the moments may have only an initializer.
-        return None if moments is None or moments[0].init is not None else moments
 
 
 class MindSporeTrainingKit(TrainingKit):
@@ -60,15 +41,15 @@ class MindSporeTrainingKit(TrainingKit):
             raise UsageError(_mode.NEEDS_PYNATIVE)
 
         def begin(_cell: object, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-            before(_View(optimizer, next(iter((*args, *kwargs.values())), ())))
+            before(MindSporeView(optimizer, next(iter((*args, *kwargs.values())), ())))
 
         def end(_cell: object, _args: object, result: object) -> None:
-            after(_View(optimizer), result)
+            after(MindSporeView(optimizer), result)
 
         _cells.hook_around_body(optimizer, begin, end)
 
     def view_of(self, optimizer: Any) -> OptimizerView:
-        return _View(optimizer)
+        return MindSporeView(optimizer)
 
     def before_each_update(
         self, subject: Any, sample: Callable[[list[tuple[str, Tensor]]], None]

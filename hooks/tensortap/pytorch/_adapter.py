@@ -19,6 +19,7 @@ from tensortap.pytorch._native_callbacks import TorchCallbacks
 from tensortap.pytorch._pass_kit import TorchPassKit
 from tensortap.pytorch._tensor_kit import TorchTensorKit
 from tensortap.pytorch._training_kit import TorchTrainingKit
+from tensortap.pytorch._update_kit import TorchUpdateKit
 
 _BULK_OPERATORS = (
     "Most of torch's foreach, fused and loss-scaling operators are not recorded. To record the "
@@ -50,6 +51,7 @@ class TorchAdapter(FrameworkAdapter):
         self.pass_kit = TorchPassKit(self.model_kit)
         self.callbacks = TorchCallbacks(self.apis)
         self.tensor_kit, self.training_kit = TorchTensorKit(), TorchTrainingKit()
+        self.update_kit = TorchUpdateKit()
 
     def install(self, recorder: Recorder) -> None:
         self.apis.install(recorder)

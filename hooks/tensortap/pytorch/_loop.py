@@ -9,7 +9,7 @@ from tensortap._control.loop import Loop, LoopListener
 from tensortap._control.step_driver import drive_steps
 from tensortap.pytorch._adapter import TorchAdapter
 from tensortap.pytorch._model_kit import TorchModelKit
-from tensortap.pytorch._optimizers import watch_optimizers
+from tensortap.pytorch._optimizers import OptimizerWatch
 
 
 def watch_training_loop() -> None:
@@ -28,10 +28,12 @@ class TorchLoop(Loop):
         )
         # These hooks stay after unwatch(), since a step may be running in them. They then do
         # nothing.
-        watch_optimizers(listener)
+        self._optimizers = OptimizerWatch(listener)
 
     def unwatch(self) -> None:
         _native.unwatch_outermost_calls(torch.nn.Module._wrapped_call_impl)
 
     def make_adapter(self) -> TorchAdapter:
+        # The script may have imported its trainer after it made its optimizer.
+        self._optimizers.watch_new_trainers()
         return TorchAdapter()

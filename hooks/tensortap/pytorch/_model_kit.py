@@ -17,6 +17,7 @@ from tensortap.pytorch._native_callbacks import COMPILER_PATHS
 # These classes of torch, DeepSpeed and Megatron Core keep the user's model under these names.
 _WRAPPERS = {
     "OptimizedModule": "_orig_mod",
+    "ActivationWrapper": "_checkpoint_wrapped_module",
     "FullyShardedDataParallel": "_fsdp_wrapped_module",
     "DistributedDataParallel": "module",
     "DataParallel": "module",
@@ -54,16 +55,22 @@ class TorchModelKit(ModelKit):
             yield from group["params"]
 
     def unwrapped(self, module: torch.nn.Module) -> object:
-        for kind in type(module).__mro__:
-            if (inner := module._modules.get(_WRAPPERS.get(kind.__name__, ""))) is not None:
-                return self.unwrapped(inner)
-        return module
+        name = wrapped_name(module)
+        return module if name is None else self.unwrapped(getattr(module, name))
 
     def class_name(self, module: object) -> str:
         # fully_shard() gives a module a new class, whose second base is the user's.
         bases = type(module).__bases__
         is_sharded = len(bases) > 1 and bases[0].__name__ == "FSDPModule"
         return (bases[1] if is_sharded else type(module)).__name__
+
+
+def wrapped_name(module: torch.nn.Module) -> str | None:
+    """If the module is a wrapper, return the name of the child that it wraps."""
+    for kind in type(module).__mro__:
+        if (name := _WRAPPERS.get(kind.__name__)) is not None and name in module._modules:
+            return name
+    return None
 
 
 @functools.lru_cache(maxsize=1024)

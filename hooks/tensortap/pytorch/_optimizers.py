@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -15,25 +16,108 @@ from torch.optim.optimizer import (
 )
 
 from tensortap._control.loop import LoopListener
+from tensortap._core.classes import with_subclasses
+from tensortap.pytorch._optimizer_views import inner_optimizers, trainers_types
+
+# torch wraps each optimizer's step in a function with this code, which runs the step's hooks.
+HOOKS_CODE = Optimizer.profile_hook_step(print).__code__
 
 
-def watch_optimizers(listener: LoopListener) -> None:
-    before, after = _as_hook(listener.before_optimizer), _as_hook(listener.after_optimizer)
-    register_optimizer_step_pre_hook(before)
-    register_optimizer_step_post_hook(after)
-    is_old = torch.__version__.startswith(("2.1.", "2.2."))
-    restorer = _HookRestorer(before, after) if is_old else None
-    initialise = Optimizer.__init__
+def loss_scaler_type() -> Any:
+    return torch.cuda.amp.GradScaler.__mro__[-2]
 
-    @functools.wraps(initialise)
-    def initialise_and_tell(self: Optimizer, *args: Any, **kwargs: Any) -> None:
-        initialise(self, *args, **kwargs)
-        listener.note_optimizer(self)
-        if restorer is not None:
-            restorer.add(type(self))
 
-    Optimizer.__init__ = initialise_and_tell  # type: ignore[method-assign]
-    _watch_loss_scalers(listener)
+class OptimizerWatch:
+    def __init__(self, listener: LoopListener) -> None:
+        self._listener = listener
+        self._trainers: set[type] = set()
+        self._is_in_trainer = False
+        before, after = _as_hook(self._before), _as_hook(self._after)
+        register_optimizer_step_pre_hook(before)
+        register_optimizer_step_post_hook(after)
+        is_old = torch.__version__.startswith(("2.1.", "2.2."))
+        restorer = _HookRestorer(before, after) if is_old else None
+        initialise = Optimizer.__init__
+
+        @functools.wraps(initialise)
+        def initialise_and_tell(optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
+            initialise(optimizer, *args, **kwargs)
+            listener.note_optimizer(optimizer)
+            self.watch_new_trainers()
+            if restorer is not None:
+                restorer.add(type(optimizer))
+
+        Optimizer.__init__ = initialise_and_tell  # type: ignore[method-assign,assignment]
+        self._watch_loss_scalers()
+
+    def watch_new_trainers(self) -> None:
+        """Report a step of DeepSpeed or Megatron as one step of each of its inner optimizers.
+
+        A trainer steps an inner optimizer once for each group, or not at all after an overflow.
+        """
+        for kind in with_subclasses(*trainers_types()):
+            if kind not in self._trainers and isinstance(vars(kind).get("step"), FunctionType):
+                self._trainers.add(kind)
+                kind.step = self._as_one_step(kind.step)
+
+    def _before(self, optimizer: object) -> None:
+        if not self._is_in_trainer:
+            self._listener.before_optimizer(optimizer)
+
+    def _after(self, optimizer: object) -> None:
+        if not self._is_in_trainer:
+            self._listener.after_optimizer(optimizer)
+
+    def _as_one_step(self, step: Callable[..., object]) -> Any:
+        @functools.wraps(step)
+        def step_and_tell(trainer: object, *args: Any, **kwargs: Any) -> object:
+            inners = inner_optimizers(trainer)
+            for each in inners:
+                self._before(each)
+            was_in_trainer, self._is_in_trainer = self._is_in_trainer, True
+            try:
+                result = step(trainer, *args, **kwargs)
+            finally:
+                self._is_in_trainer = was_in_trainer
+            for each in inners:
+                self._after(each)
+            return result
+
+        return step_and_tell
+
+    def _watch_loss_scalers(self) -> None:
+        """Report the steps that a loss scaler skips.
+
+        Subclasses are watched too, since some, such as torch_npu's, never call torch's `step`.
+        """
+        base = loss_scaler_type()
+
+        def watch(kind: Any) -> None:
+            if "step" in vars(kind):
+                kind.step = self._telling_of_skipped_steps(vars(kind)["step"])
+
+        for kind in with_subclasses(base):
+            watch(kind)
+
+        def watch_subclass(kind: Any, /, **keywords: object) -> None:
+            super(base, kind).__init_subclass__(**keywords)
+            watch(kind)
+
+        base.__init_subclass__ = classmethod(watch_subclass)
+
+    def _telling_of_skipped_steps(self, step: Callable[..., object]) -> Any:
+        @functools.wraps(step)
+        def step_even_if_skipped(
+            scaler: object, optimizer: object, *args: Any, **kwargs: Any
+        ) -> object:
+            steps = self._listener.optimizer_steps
+            result = step(scaler, optimizer, *args, **kwargs)
+            if self._listener.optimizer_steps == steps:
+                self._before(optimizer)
+                self._after(optimizer)
+            return result
+
+        return step_even_if_skipped
 
 
 def _as_hook(event: Callable[[object], object]) -> Any:
@@ -51,7 +135,7 @@ class _HookRestorer:
         self._before, self._after = before, after
         self._classes: set[type] = set()
         # These code objects run our hooks.
-        self._hooked = {Optimizer.profile_hook_step(print).__code__}
+        self._hooked = {HOOKS_CODE}
 
     def add(self, kind: type) -> None:
         compiler: Any = sys.modules.get("torch._dynamo.eval_frame")
@@ -87,41 +171,3 @@ class _HookRestorer:
 
         kind.step = step_and_tell
         self._hooked.add(kind.step.__code__)
-
-
-def _watch_loss_scalers(listener: LoopListener) -> None:
-    """Report the steps that a loss scaler skips.
-
-    Subclasses are watched too, since some, such as torch_npu's, never call torch's `step`.
-    """
-    base: Any = torch.cuda.amp.GradScaler.__mro__[-2]
-
-    def watch(kind: Any) -> None:
-        if "step" in vars(kind):
-            kind.step = _telling_of_skipped_steps(vars(kind)["step"], listener)
-
-    kinds, unvisited = set(), [base]
-    while unvisited:
-        kinds.add(kind := unvisited.pop())
-        unvisited += kind.__subclasses__()
-    for kind in kinds:
-        watch(kind)
-
-    def watch_subclass(kind: Any, /, **keywords: object) -> None:
-        super(base, kind).__init_subclass__(**keywords)
-        watch(kind)
-
-    base.__init_subclass__ = classmethod(watch_subclass)
-
-
-def _telling_of_skipped_steps(step: Callable[..., object], listener: LoopListener) -> Any:
-    @functools.wraps(step)
-    def step_even_if_skipped(self: object, optimizer: object, *args: Any, **kwargs: Any) -> object:
-        steps = listener.optimizer_steps
-        result = step(self, optimizer, *args, **kwargs)
-        if listener.optimizer_steps == steps:
-            listener.before_optimizer(optimizer)
-            listener.after_optimizer(optimizer)
-        return result
-
-    return step_even_if_skipped

@@ -28,7 +28,16 @@ class _UnreadableError(Exception):
     """Raised for a tensor that can't be read. The message is the reason that the dump gives."""
 
 
+class Inspected:
+    """Stands for a tensor in a record, when we know more of it than the tensor itself says."""
+
+    def __init__(self, inspection: Inspection) -> None:
+        self.inspection = inspection
+
+
 def inspect(value: Any) -> Inspection:
+    if isinstance(value, Inspected):
+        return value.inspection
     if not isinstance(value, torch.Tensor):
         return _inspect_array(value)
     details: dict[str, object] = {}

@@ -53,9 +53,9 @@ class TorchTrainingKit(TrainingKit):
         @functools.wraps(getattr(step, "__func__", step))
         def step_under_watch(_self: object, *args: Any, **kwargs: Any) -> Any:
             if callable(kwargs.get("closure")):
-                kwargs["closure"] = _followed_once_by(kwargs["closure"], begin)
+                kwargs["closure"] = followed_once_by(kwargs["closure"], begin)
             elif args and callable(args[0]):
-                args = (_followed_once_by(args[0], begin), *args[1:])
+                args = (followed_once_by(args[0], begin), *args[1:])
             else:
                 begin()
             result = step(*args, **kwargs)
@@ -86,9 +86,9 @@ class TorchTrainingKit(TrainingKit):
             if not chosen or chosen[0]() is not optimizer:
                 return None
             if callable(kwargs.get("closure")):
-                return args, kwargs | {"closure": _followed_once_by(kwargs["closure"], sample_now)}
+                return args, kwargs | {"closure": followed_once_by(kwargs["closure"], sample_now)}
             if len(args) > 1 and callable(args[1]):
-                return (args[0], _followed_once_by(args[1], sample_now), *args[2:]), kwargs
+                return (args[0], followed_once_by(args[1], sample_now), *args[2:]), kwargs
             sample_now()
             return None
 
@@ -227,12 +227,13 @@ def _that_updates(optimizer: Any) -> Any:
     return optimizer.optimizer if is_wrapper else optimizer
 
 
-def _followed_once_by(closure: Callable[[], Any], action: Callable[[], None]) -> Callable[[], Any]:
+def followed_once_by(closure: Callable[..., Any], action: Callable[[], None]) -> Callable[..., Any]:
     """Run `action` after the closure's first call, since the closure runs the backward pass."""
     pending = [action]
 
-    def run() -> Any:
-        loss = closure()
+    @functools.wraps(closure)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        loss = closure(*args, **kwargs)
         if pending:
             pending.pop()()
         return loss

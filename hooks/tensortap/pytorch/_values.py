@@ -10,6 +10,7 @@ import torch.distributed as dist
 
 from tensortap._core import values
 from tensortap._core.values import Kind
+from tensortap.pytorch._tensors import Inspected
 
 _LITERAL_TYPES: tuple[type, ...] = (torch.Size, torch.dtype, torch.device, torch.memory_format)
 _DISTRIBUTED_TYPES: tuple[type, ...] = (
@@ -22,7 +23,7 @@ _DISTRIBUTED_TYPES: tuple[type, ...] = (
 def classify(kind: type) -> Kind:
     if kind is torch.Tensor or kind is torch.nn.Parameter:
         return Kind.PLAIN_TENSOR
-    if issubclass(kind, torch.Tensor):
+    if issubclass(kind, (torch.Tensor, Inspected)):
         return Kind.TENSOR_SUBCLASS
     if issubclass(kind, (*_LITERAL_TYPES, *_DISTRIBUTED_TYPES)):
         return Kind.LITERAL
