@@ -4,7 +4,6 @@ import math
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -12,7 +11,7 @@ from pytest import approx
 
 from devtool import peers
 from support.dump_files import column
-from support.paths import import_path
+from support.paths import PROGRAMS, import_path
 from support.pytorch.rig import PytorchRig
 from support.pytorch.transformer import loss_of, make_training, norms
 
@@ -58,7 +57,7 @@ def test_the_ranks_parts_add_up_to_the_whole(rig, trainers_path, trainer):
     config = rig.monitor_config(**dict.fromkeys(switches, True))
     cases = [f"{trainer}-{case}" for case in CASES[trainer]]
     result = subprocess.run(
-        [sys.executable, Path(__file__).with_name("trainers.py"), config, *cases],
+        [sys.executable, PROGRAMS / "under_trainers.py", config, *cases],
         env=os.environ | import_path(trainers_path),
         cwd=rig.folder,
         capture_output=True,

@@ -75,7 +75,8 @@ class UpdateRecorder:
         outsiders = self._optimizers.outsiders(index, names)
         gradients = {key: self._kit.gradient_of(index.parameters[key]) for key in outsiders}
         described = [
-            self._settings(group.settings) | {"parameters": [names[id(p)] for p in group.parameters]}
+            self._settings(group.settings)
+            | {"parameters": [names[id(p)] for p in group.parameters]}
             for group in groups
         ]
         self._recorder.send_state(
@@ -83,7 +84,9 @@ class UpdateRecorder:
             {
                 "groups": described,
                 "tied": index.tied(),
-                "unoptimized": [index.names[k] for k, each in gradients.items() if each is not None],
+                "unoptimized": [
+                    index.names[k] for k, each in gradients.items() if each is not None
+                ],
                 "loss_scale": self.plain(loss_scale),
             },
         )
@@ -102,7 +105,7 @@ class UpdateRecorder:
         self._recorder.call_unrecorded(self._guarded, (action,))
 
     def plain(self, value: Any, depth: int = 0) -> object:
-        """Return a value with only tensors, scalars, lists and dicts. Anything else becomes None."""
+        """Keep only tensors, scalars, lists and dicts in a value. Anything else becomes None."""
         if isinstance(value, self._tensor_type):
             return value
         if isinstance(value, (list, tuple)) and depth < _MAX_DEPTH:

@@ -51,8 +51,7 @@ class MindSporeView(OptimizerView):
     def groups(self) -> list[Group]:
         if hasattr(self._optimizer, "param_groups"):
             return [
-                _group(_settings_in(each), each["params"])
-                for each in self._optimizer.param_groups
+                _group(_settings_in(each), each["params"]) for each in self._optimizer.param_groups
             ]
         with unobserved():
             return self._groups_by_settings()

@@ -1,4 +1,4 @@
-"""Implements UpdateKit for MindSpore. An optimizer that runs inside a compiled graph is not seen."""
+"""Implements UpdateKit for MindSpore. An optimizer inside a compiled graph is not seen."""
 
 from __future__ import annotations
 

@@ -43,7 +43,9 @@ class TorchHolding:
             return state
         shape = self._place.held.shape
         return {
-            key: self._part(each) if isinstance(each, torch.Tensor) and each.shape == shape else each
+            key: self._part(each)
+            if isinstance(each, torch.Tensor) and each.shape == shape
+            else each
             for key, each in state.items()
         }
 
@@ -71,7 +73,9 @@ def own_weight(parameter: Tensor) -> object:
         return as_part_of(parameter, parameter, None)
     first = zero3_start(parameter)
     with unobserved():
-        return as_part_of(parameter, parameter.ds_tensor[: max(parameter.ds_numel - first, 0)], first)
+        return as_part_of(
+            parameter, parameter.ds_tensor[: max(parameter.ds_numel - first, 0)], first
+        )
 
 
 def _unscaled(gradient: object, scale: Tensor | float) -> Inspected:

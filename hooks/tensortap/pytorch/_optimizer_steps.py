@@ -18,7 +18,14 @@ from torch.optim.optimizer import Optimizer
 from tensortap._core.kits import Tensor
 from tensortap._core.update_kit import After, Update, UpdateListener, argument
 from tensortap.pytorch._holdings import HoldingWithoutGradient, TorchHolding
-from tensortap.pytorch._optimizer_views import Place, group_of, inner_optimizers, innermost, state_of, view_of
+from tensortap.pytorch._optimizer_views import (
+    Place,
+    group_of,
+    inner_optimizers,
+    innermost,
+    state_of,
+    view_of,
+)
 from tensortap.pytorch._training_kit import TorchTrainingKit, followed_once_by
 
 
@@ -168,7 +175,9 @@ class OptimizerSteps:
             for each in (member if type(member) in {list, tuple} else [member])
         )
         around = {id(optimizer), *(id(each) for each, _ in self._running.optimizers)}
-        inners = [each for each in members if isinstance(each, Optimizer) and id(each) not in around]
+        inners = [
+            each for each in members if isinstance(each, Optimizer) and id(each) not in around
+        ]
         return not own.difference(*map(_held_by, inners))
 
 
@@ -198,7 +207,9 @@ def _begin_update(
     return update
 
 
-def _before_inner_step(call: _TrainerCall, optimizer: Optimizer, gradient_scale: Any) -> After | None:
+def _before_inner_step(
+    call: _TrainerCall, optimizer: Optimizer, gradient_scale: Any
+) -> After | None:
     """DeepSpeed steps the inner optimizer once for each group, and then frees that gradient."""
     held = (each for group in optimizer.param_groups for each in group["params"])
     places = [place for each in held for place in call.unwritten.pop(id(each), ())]
@@ -206,7 +217,7 @@ def _before_inner_step(call: _TrainerCall, optimizer: Optimizer, gradient_scale:
         return None
     call.update.skipped = getattr(optimizer, "found_inf", call.update.skipped)
     call.update.before_writing(TorchHolding(place, optimizer, gradient_scale) for place in places)
-    return lambda returned, _result: returned and call.update.after_writing()
+    return lambda returned, _result: call.update.after_writing() if returned else None
 
 
 def _begin_after_closure(

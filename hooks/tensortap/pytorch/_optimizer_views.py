@@ -1,8 +1,8 @@
 """Finds where an optimizer keeps this rank's part of each parameter, without any collective.
 
 A *trainer's* optimizer is DeepSpeed's or Megatron's. It scales, clips and shards, and leaves the
-update itself to an inner optimizer, which holds float32 copies of the parameters. The kinds are told
-apart by their attributes, so that subclasses and forks work too.
+update itself to an inner optimizer, which holds float32 copies of the parameters. The kinds are
+told apart by their attributes, so that subclasses and forks work too.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _TRAINERS_BASES = (
     ("deepspeed.runtime.base_optimizer", "DeepSpeedOptimizer"),
     ("megatron.core.optimizer.optimizer", "MegatronOptimizer"),
 )
-# Each pair names a trainer's list of model parameters, and the list of the inner optimizer's copies.
+# Each pair names a trainer's list of model parameters, and its list of their copies.
 _COPIED_GROUPS = (
     ("fp16_groups", "fp32_groups"),
     ("float16_groups", "fp32_from_float16_groups"),
@@ -105,7 +105,9 @@ def state_of(optimizer: Any, held: Tensor) -> Mapping[Any, Any]:
 
 
 def group_of(param_group: Mapping[str, Any], parameters: list[Tensor]) -> Group:
-    settings = {key: each for key, each in param_group.items() if key not in {"params", "param_names"}}
+    settings = {
+        key: each for key, each in param_group.items() if key not in {"params", "param_names"}
+    }
     return Group(settings, parameters, param_group.get("param_names", ()))
 
 
@@ -180,7 +182,9 @@ class _PlainView(TorchView):
         for part in _chained_in(self._optimizer):
             inner, copies = innermost(part), list(self._copies_in(part))
             copied = {place.held for place in copies}
-            held = (each for group in getattr(inner, "param_groups", ()) for each in group["params"])
+            held = (
+                each for group in getattr(inner, "param_groups", ()) for each in group["params"]
+            )
             own = [Place(each, each) for each in held if each not in copied]
             located.update({place.parameter: (inner, place) for place in (*own, *copies)})
         return located
@@ -248,7 +252,9 @@ class _ZeroView(TorchView):
                 if (part := parameter._hp_mapping) is not None:
                     run = part.hp_fragment_address
                     within = slice(run.start, run.start + run.numel)
-                    yield Place(parameter, group["params"][0], within, part.lp_fragment_address.start)
+                    yield Place(
+                        parameter, group["params"][0], within, part.lp_fragment_address.start
+                    )
 
     def groups(self) -> list[Group]:
         return [group_of(*each) for each in self._groups_and_parameters()]
@@ -281,7 +287,9 @@ class _Zero3View(TorchView):
                 first = zero3_start(parameter)
                 # The last ranks' partitions are padded.
                 if (count := min(size, parameter.ds_numel - first)) > 0:
-                    yield Place(parameter, self._flat(parameter), slice(start, start + count), first)
+                    yield Place(
+                        parameter, self._flat(parameter), slice(start, start + count), first
+                    )
 
     def groups(self) -> list[Group]:
         param_groups = _param_groups(self._optimizer)

@@ -53,7 +53,9 @@ def as_part_of(parameter: Tensor, tensor: Tensor, first: int | None) -> object:
         return tensor
     shard = {"global_shape": whole_shape, "origin": origin, "padding": block.padding}
     found = inspect(tensor)
-    return Inspected(found._replace(origin=origin, details=(found.details or {}) | {"shard": shard}))
+    return Inspected(
+        found._replace(origin=origin, details=(found.details or {}) | {"shard": shard})
+    )
 
 
 def _filled(block: Block, flat: Tensor) -> Tensor:

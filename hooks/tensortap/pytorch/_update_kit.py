@@ -48,8 +48,8 @@ class TorchUpdateKit(UpdateKit):
             yield step, functools.partial(steps.before_scaler, listener)
         for clip in filter(None, (_imported(*each) for each in _CLIPPERS)):
             yield clip, functools.partial(self._before_clipping, listener)
-        if clip := _imported(*_CLIPPER_GIVEN_NORM):
-            yield clip, functools.partial(self._before_clipping_by_norm, listener)
+        if clip_by_norm := _imported(*_CLIPPER_GIVEN_NORM):
+            yield clip_by_norm, functools.partial(self._before_clipping_by_norm, listener)
 
     def optimizer_types(self) -> Sequence[type]:
         return (Optimizer, *trainers_types())

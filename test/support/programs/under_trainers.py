@@ -1,6 +1,7 @@
-"""Trains two steps on two ranks under the monitor, with each optimizer of DeepSpeed or Megatron.
+"""Trains two steps on two ranks, with each optimizer of DeepSpeed or Megatron.
 
-Arguments: the monitor's config, and the cases. Each writes in a folder of its name.
+Arguments: the monitor's config or the word `state`, and the cases. Each writes in a folder of its
+name. With `state`, the gradients are clipped, and a loss in float16 overflows in the second step.
 """
 
 import importlib
@@ -12,24 +13,27 @@ import torch
 import torch.distributed as dist
 
 from support.pytorch.transformer import loss_of, make_training
+from support.pytorch.updates import CLIP_NORM, in_two_groups, preload
 from tensortap.pytorch import TrainerMon
 
 
-def under_deepspeed(model, optimizer, stage, dtype):
+def under_deepspeed(model, clip_norm, stage, dtype):
     import deepspeed
 
     config = {
         "train_micro_batch_size_per_gpu": 4,
         "zero_optimization": {"stage": int(stage)},
-        "gradient_clipping": 0,
+        "gradient_clipping": clip_norm,
         "bf16": {"enabled": dtype == "bfloat16"},
+        "fp16": {"enabled": dtype == "float16", "initial_scale_power": 8},
     }
     if (stage, dtype) == ("1", "bfloat16"):  # This selects its BF16_Optimizer.
         config["data_types"] = {"grad_accum_dtype": "fp32"}
+    optimizer = in_two_groups(model)
     engine, optimizer, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
 
-    def step():
-        engine.backward(loss_of(engine))
+    def step(factor):
+        engine.backward(loss_of(engine) * factor)
         engine.step()
 
     return optimizer, step
@@ -47,9 +51,10 @@ def let_the_cpu_pass_for_cuda():
         return lambda *args, **named: make(*args, **named | {"device": "cpu"})
 
     torch.tensor, torch.zeros = on_cpu(torch.tensor), on_cpu(torch.zeros)
+    torch.cuda.FloatTensor = torch.FloatTensor
 
 
-def under_megatron(model, _, kind, dtype):
+def under_megatron(model, clip_norm, kind, dtype):
     from megatron.core import distributed, parallel_state
     from megatron.core.optimizer import OptimizerConfig, get_megatron_optimizer
     from megatron.core.transformer import TransformerConfig
@@ -63,13 +68,15 @@ def under_megatron(model, _, kind, dtype):
         distributed.DistributedDataParallelConfig(grad_reduce_in_fp32=True, **sharding),
         model,
     )
-    config = OptimizerConfig(lr=1e-3, bf16=dtype == "bfloat16", **sharding)
+    precision = {"bf16": dtype == "bfloat16", "fp16": dtype == "float16"}
+    scaling = {"loss_scale": 256} if dtype == "float16" else {}
+    config = OptimizerConfig(lr=1e-3, clip_grad=clip_norm, **precision, **scaling, **sharding)
     optimizer = get_megatron_optimizer(config, [parallel])
 
-    def step():
+    def step(factor):
         parallel.zero_grad_buffer()
         optimizer.zero_grad()
-        loss_of(parallel).backward()
+        optimizer.scale_loss(loss_of(parallel) * factor).sum().backward()
         parallel.finish_grad_sync()
         optimizer.step()
 
@@ -81,12 +88,16 @@ def run_rank(rank, config, case):
     os.environ["MONITOR_OUTPUT_DIR"] = f"{case}/monitor"
     dist.init_process_group("gloo", Path(f"{case}.store").absolute().as_uri(), None, 2, rank)
     trainer, *options = case.split("-")
-    model, optimizer = make_training()
-    optimizer, step = globals()[f"under_{trainer}"](model, optimizer, *options)
-    TrainerMon(config).set_monitor(model, optimizer)
+    model, _ = make_training()
+    if config == "state":
+        preload(Path(case, "dump").absolute())
+    clip_norm = CLIP_NORM if config == "state" else 0
+    optimizer, step = globals()[f"under_{trainer}"](model, clip_norm, *options)
+    if config != "state":
+        TrainerMon(config).set_monitor(model, optimizer)
     torch.manual_seed(rank)
-    step()
-    step()
+    step(1)
+    step(1e6 if options[-1] == "float16" else 1)
     dist.barrier()
 
 
