@@ -83,6 +83,11 @@ Config::Level ReadLevel(const Setting& setting, Config::Task task, ConfigFinding
                   "but the task structure turns it into mix, as in msprobe. To dump kernels, use "
                   "the task statistics.");
   }
+  if (task == Config::TASK_STRUCTURE && level == Config::LEVEL_STATE) {
+    findings.Warn(setting,
+                  "but the task structure turns it into mix, and records no state. Use the task "
+                  "statistics.");
+  }
   if (task == Config::TASK_FLIGHT && (level == Config::LEVEL_L2 || level == Config::LEVEL_DEBUG)) {
     findings.Refuse(setting, "but the task flight works at L0, L1 and mix. Use one of those.");
   }

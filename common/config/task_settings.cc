@@ -159,9 +159,18 @@ void ReadSummaryMode(const Setting& setting, Config& config, ConfigFindings& fin
   }
 }
 
+void WarnOfFiltersAtLevelState(const Settings& settings, ConfigFindings& findings) {
+  for (const std::string_view key : {"scope", "list", "tensor_list"}) {
+    if (ItemsOf(settings[key]).empty()) continue;
+    findings.Warn(settings[key],
+                  "which is ignored at level state, since that level records no calls.");
+  }
+}
+
 }  // namespace
 
 void ReadTaskSettings(const Settings& settings, Config& config, ConfigFindings& findings) {
+  if (config.level() == Config::LEVEL_STATE) WarnOfFiltersAtLevelState(settings, findings);
   ReadScope(settings["scope"], config, findings);
   *config.mutable_list() = ReadNames(settings["list"], findings);
   ReadTensorList(settings["tensor_list"], config, findings);

@@ -33,7 +33,8 @@ PassLabel PassLabels::Label(const CallRecord& call) {
     // A compiled backward pass has kernels with no forward call, inside a call that has one.
     if (after != runs.begin()) micro_batch_of_last_backward_ = std::prev(after)->micro_batch;
     const bool is_known = micro_batch_of_last_backward_ != kNoMicroBatch;
-    return {.micro_batch = is_known ? micro_batch_of_last_backward_ : current_.micro_batch, .mode = PassLabel::Mode::kTraining};
+    return {.micro_batch = is_known ? micro_batch_of_last_backward_ : current_.micro_batch,
+            .mode = PassLabel::Mode::kTraining};
   }
   PassLabel label = current_;
   if ((call.flags & kCallIsRecompute) != 0) {

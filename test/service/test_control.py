@@ -177,3 +177,23 @@ def test_recording_can_be_stopped_however_many_dumps_wait_and_they_are_told(rig)
     assert (dumps, off.returncode) == ([0, 1], 0)
     assert "This ends the dump of steps 1-800" in off.stderr
     assert "Only 0 of 900 steps" in waiting.communicate(timeout=PATIENCE)[1]
+
+
+def test_a_job_at_level_state_is_dumped_closely_and_returns_to_it(rig):
+    rig.start_daemon()
+    job = start_idle(rig, "--pause", "0.002")
+    await_ranks(rig, 1)
+
+    on = rig.json_of("set", "--on", "--level", "state")
+    await_ranks(rig, 1, past_step=on["first_step"])
+    close = rig.json_of("dump", "--level", "mix", "--wait")
+    await_ranks(rig, 1, past_step=close["last_step"] + 1)
+    assert finish(rig, job) == ""
+
+    levels = {on["first_step"]: "state", close["last_step"]: "mix", close["last_step"] + 1: "state"}
+    for step, level in levels.items():
+        folder = rig.folder / f"dump_path/step{step}/rank"
+        dump, state = read_dump(folder), json.loads((folder / "state.json").read_text())["data"]
+        assert (dump["level"], bool(dump["data"])) == (level, level == "mix")
+        assert {"Input.Net.0", "Loss.0", "Parameter.head.weight.0", "Step.SGD.0"} <= set(state)
+        assert "micro_batch" not in state["Step.SGD.0"]["tensortap"]

@@ -43,6 +43,9 @@ class DumpRig:
     def records(self, step=0, rank=""):
         return self.read("dump", step, rank)["data"]
 
+    def state(self, step=0, rank=""):
+        return self.read("state", step, rank)["data"]
+
     def unseen(self, step=0, rank=""):
         return [entry["what"] for entry in self.read("manifest", step, rank)["unseen"]]
 

@@ -76,7 +76,7 @@ class PassRecorder:
         first_node = self._kit.next_node_number()
         return functools.partial(self._after_model, call, entry, number, first_node)
 
-    def _after_model(  # noqa: PLR0913, PLR0917
+    def _after_model(
         self,
         call: ModelCall,
         entry: str | None,

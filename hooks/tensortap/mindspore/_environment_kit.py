@@ -57,7 +57,7 @@ def _parameters(names: dict[str, str]) -> dict[str, object]:
 
 
 def _ascend_precision() -> dict[str, object]:
-    """Read what mindspore.device_context.ascend.op_precision has set, which isn't in the context."""
+    """Read what device_context.ascend.op_precision has set, which isn't in the context."""
 
     def read(name: str) -> object:
         return getattr(native.AscendOpPrecisionConf.get_instance(), name)()

@@ -108,7 +108,7 @@ def _users_gradients(gradients: Sequence[object]) -> Sequence[object]:
 
 
 def _is_freed(tensor: torch.Tensor, gradient: Any) -> bool:
-    """Recognise the one uninitialised element that Megatron leaves of an output that it has sent."""
+    """Recognise the one uninitialised element that Megatron leaves of an output it has sent."""
     if gradient is None or tensor.is_nested or tensor.shape != (1,):
         return False
     return bool(gradient.shape[-1:] != (1,))

@@ -89,6 +89,16 @@ TEST_CASE("Each key reaches its field") {
   CHECK(Clean(R"("task": "tensor", "level": "debug", "async_dump": true)").async_dump());
 }
 
+TEST_CASE("Level state warns of filters, and refuses the tasks that need calls") {
+  CHECK(Clean(R"("level": "State")").level() == Config::LEVEL_STATE);
+  CHECK_THAT(Accepted(File(R"("level": "state", "statistics": {"list": ["fc"]})")).warnings.at(0),
+             ContainsSubstring("ignored at level state"));
+  CHECK_THAT(Accepted(File(R"("level": "state", "task": "structure")")).warnings.at(0),
+             ContainsSubstring("records no state"));
+  CHECK_THAT(Refusal(File(R"("level": "state", "task": "tensor")")),
+             ContainsSubstring("records no calls"));
+}
+
 TEST_CASE("The task structure turns every level but L0 into mix") {
   CHECK(Clean(R"("task": "structure")").level() == Config::LEVEL_MIX);
   const CheckedConfig at_l2 = Accepted(File(R"("task": "structure", "level": "L2")"));
