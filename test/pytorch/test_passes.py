@@ -287,6 +287,37 @@ def test_a_stopped_step_takes_its_loss_from_a_device_but_no_new_pass(rig, monkey
     assert rig.read("manifest")["complete"]
 
 
+def test_a_script_that_never_calls_step_records_only_the_update_after_its_stop(rig):
+    model, debugger = mlp(), rig.debugger(level="L1")
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+
+    debugger.start()
+    for _ in range(3):
+        train_step(model)
+        debugger.stop()
+        optimizer.step()
+    debugger.step()
+
+    assert [name for name in rig.state() if name.startswith(("Loss", "Step"))] == [
+        "Loss.0",
+        "Step.SGD.0",
+    ]
+
+
+def test_an_optimizer_after_an_evaluation_trains_and_has_no_micro_batch(rig):
+    model = mlp()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, foreach=False)
+
+    with rig.debugger(level="L1").record():
+        train_step(model)
+        with torch.no_grad():
+            model(torch.ones(4))
+        optimizer.step()
+
+    assert label(rig.records()["Tensor.add_.0.forward"]) == (None, "training")
+    assert label(rig.state()["Parameter.0.weight.0"]) == (None, "training")
+
+
 def test_our_error_in_a_stopped_step_reaches_the_manifest_and_not_the_script(rig, monkeypatch):
     monkeypatch.setattr(micro_batches.MicroBatches, "of_loss", lambda *_: 1 / 0)
     model, debugger = mlp(), rig.debugger(level="state")

@@ -22,9 +22,14 @@ class PassRecorder:
     """Its listeners run inside the user's calls, where an error goes only to the manifest."""
 
     def __init__(
-        self, recorder: Recorder, adapter: FrameworkAdapter, name_of: Callable[[object], str | None]
+        self,
+        recorder: Recorder,
+        adapter: FrameworkAdapter,
+        name_of: Callable[[object], str | None],
+        stop_updates: Callable[[], None],
     ) -> None:
-        self.is_paused = False
+        self._stop_updates = stop_updates
+        self._is_paused = self._has_updated = False
         self._recorder = recorder
         self._adapter = adapter
         self._kit = adapter.pass_kit
@@ -43,6 +48,19 @@ class PassRecorder:
         self._switches = environment.switches(self._adapter)
         self._recorder.send_state("Environment", environment.describe(self._adapter))
         self._recorder.set_pass(0, self._kit.gradients_are_off())
+
+    def pause(self) -> None:
+        self._is_paused = True
+
+    def resume(self) -> None:
+        self._is_paused = self._has_updated = False
+
+    def note_update(self) -> None:
+        """Label an optimizer's step, which belongs to no micro-batch."""
+        self._has_updated = True
+        if self._micro_batches.open is not None:
+            self._micro_batches.finish(self._micro_batches.open)
+        self._recorder.set_pass(None, False)
 
     def end(self) -> None:
         while self._watched:
@@ -66,13 +84,13 @@ class PassRecorder:
         else:
             nodes = map(self._kit.node_of, selection.tensors)
             number = self._micro_batches.begin_training(name, nodes)
-            self._has_skipped_training = self.is_paused
+            self._has_skipped_training = self._is_paused
         self._recorder.set_pass(number, call.is_evaluation)
-        if not self.is_paused:
+        if not self._is_paused:
             settings = call.settings | self._changed_switches()
             self._send(f"Input.{name}", inputs, selection, settings)
         self._running.append((number, call.is_evaluation))
-        entry = None if self.is_paused else f"Output.{name}"
+        entry = None if self._is_paused else f"Output.{name}"
         first_node = self._kit.next_node_number()
         return functools.partial(self._after_model, call, entry, number, first_node)
 
@@ -101,10 +119,14 @@ class PassRecorder:
             self._recorder.set_pass(self._micro_batches.open, False)
 
     def _before_backward(self, losses: Sequence[Loss], keeps_graph: bool) -> After | None:
+        if self._is_paused and self._has_updated:
+            # A script that stops and never calls step() must not fill one step with its whole run.
+            self._stop_updates()
+            return None
         numbers = [self._micro_batches.of_loss(self._kit.node_of(each.value)) for each in losses]
         for loss, number in zip(losses, numbers, strict=True):
             self._recorder.set_pass(number, False)
-            if not (self.is_paused and self._has_skipped_training):
+            if not (self._is_paused and self._has_skipped_training):
                 self._send_loss(loss)
         if not numbers:
             return None

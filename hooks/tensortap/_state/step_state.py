@@ -25,7 +25,7 @@ class StepState:
         self._adapter = adapter
         self._models = models
         self._passes: PassRecorder | None = None
-        self._updates = UpdateRecorder(adapter)
+        self._updates = UpdateRecorder(adapter, self._before_update)
 
     def begin(self, recorder: Recorder) -> None:
         """Record the state of a step that has just been started, or started again."""
@@ -33,9 +33,9 @@ class StepState:
             recorder.call_unrecorded(self._begin, (recorder,))
 
     def pause(self) -> None:
-        """Leave out the passes that begin from now on. Updates are still recorded."""
+        """Leave out the passes that begin from now on. The next update is still recorded."""
         if self._passes is not None:
-            self._passes.is_paused = True
+            self._passes.pause()
 
     def end(self) -> None:
         """Stop recording. In a forked child, this sends nothing."""
@@ -44,10 +44,14 @@ class StepState:
             passes.end()
             self._updates.end()
 
+    def _before_update(self) -> None:
+        if self._passes is not None:
+            self._passes.note_update()
+
     def _begin(self, recorder: Recorder) -> None:
         if self._passes is None:
             self._models.begin_step()
-            self._passes = PassRecorder(recorder, self._adapter, self._models.name_of)
+            self._passes = PassRecorder(recorder, self._adapter, self._models.name_of, self._updates.end)
             self._passes.begin()
-        self._passes.is_paused = False
+        self._passes.resume()
         self._updates.begin(recorder, self._models.roots)

@@ -29,7 +29,8 @@ class UpdateRecorder:
 
     _recorder: Recorder
 
-    def __init__(self, adapter: FrameworkAdapter) -> None:
+    def __init__(self, adapter: FrameworkAdapter, before_update: Callable[[], None]) -> None:
+        self._before_update = before_update
         self._kit = adapter.update_kit
         self._set_compiler = adapter.pass_kit.set_compiler
         self._tensor_type = adapter.tensor_kit.tensor_type
@@ -65,6 +66,7 @@ class UpdateRecorder:
     def begin_update(
         self, optimizer: object, kind: str, groups: Sequence[Group], loss_scale: object
     ) -> _Update:
+        self._before_update()
         if id(optimizer) in self._optimizers_in_round:
             self._begin_round()
         self._optimizers_in_round.add(id(optimizer))
