@@ -98,12 +98,10 @@ def test_checkpointing_is_recomputation_and_adds_no_entry(rig, is_reentrant):
     model = mlp()
 
     with rig.debugger(level="mix").record(model):
-        results = [
-            checkpoint(model, torch.randn(3, 4, requires_grad=True), use_reentrant=is_reentrant)
-            for _ in range(2)
-        ]
-        for result in results:
-            result.sum().backward()
+        batches = [torch.randn(3, 4, requires_grad=True) for _ in range(2)]
+        losses = [checkpoint(model, each, use_reentrant=is_reentrant).sum() for each in batches]
+        for loss in losses:
+            loss.backward()
 
     assert len(passes(rig)) == 6
     assert numbers(rig, "Loss") == [0, 1]

@@ -91,7 +91,8 @@ class PassRecorder:
             self._send(f"Input.{name}", inputs, selection, settings)
         self._running.append((number, call.is_evaluation))
         entry = None if self._is_paused else f"Output.{name}"
-        first_node = self._kit.next_node_number()
+        # Under reentrant checkpointing, the call's only node is the one that was made before it.
+        first_node = self._kit.next_node_number() - self._kit.gradients_are_off()
         return functools.partial(self._after_model, call, entry, number, first_node)
 
     def _after_model(
