@@ -16,6 +16,10 @@ namespace tensortap {
 inline constexpr std::string_view kUninitialisedReason = "uninitialised";
 // A buffer that FSDP has freed may be an argument, but no call gives one as its result.
 inline constexpr std::string_view kFreedStorageReason = "its storage is freed";
+// These are the reasons for tensors whose values don't matter to the call that has them.
+inline constexpr char kViewReason[] = "the call only makes a view";
+inline constexpr char kUnreadReason[] = "the call does not read it";
+inline constexpr char kPendingReason[] = "its transfer has not been waited for";
 
 inline bool MentionsAny(std::string_view text, std::initializer_list<std::string_view> phrases) {
   return std::ranges::any_of(phrases, [&](std::string_view phrase) {
@@ -23,9 +27,11 @@ inline bool MentionsAny(std::string_view text, std::initializer_list<std::string
   });
 }
 
-// Returns whether a tensor with this `reason` had no values at that moment, so none were missed.
+// Returns whether a tensor with this `reason` had no values that mattered at that moment, so none
+// were missed.
 inline bool HoldsNoValues(std::string_view reason) {
-  return MentionsAny(reason, {kUninitialisedReason, kFreedStorageReason, "on the meta device",
+  return MentionsAny(reason, {kUninitialisedReason, kFreedStorageReason, kViewReason, kUnreadReason,
+                              kPendingReason, "on the meta device",
                               "its collective has not been waited for", "was being captured"});
 }
 

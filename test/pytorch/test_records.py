@@ -445,16 +445,6 @@ def test_accumulated_gradient_tells_of_the_passes_it_replaces(rig):
     assert gradient["tensortap"]["earlier"] == {"passes": 2, "non_finite": 1}
 
 
-def test_foreach_optimizer_is_declared_unseen_at_the_users_line(rig):
-    debugger, model = rig.debugger(), mlp()
-    with debugger.record(model):
-        train_step(model)
-        torch.optim.Adam(model.parameters(), foreach=True).step()
-    (unseen,) = rig.read("manifest")["unseen"]
-    assert "foreach=False" in unseen["what"]
-    assert unseen["where"].startswith(f"{__file__}:")
-
-
 def test_counters_run_on_after_stop_and_restart_at_step(rig):
     debugger, model = rig.debugger(), nn.Sequential(nn.ReLU())
     for _ in range(2):

@@ -46,6 +46,9 @@ class DumpRig:
     def state(self, step=0, rank=""):
         return self.read("state", step, rank)["data"]
 
+    def extra_calls(self, step=0, rank=""):
+        return self.read("calls", step, rank)["data"]
+
     def unseen(self, step=0, rank=""):
         return [entry["what"] for entry in self.read("manifest", step, rank)["unseen"]]
 

@@ -28,6 +28,7 @@ void BackwardPasses::OnNode(NodeWatch& watch, PyObject* incoming, PyObject* outg
 }
 
 void BackwardPasses::EndAll() {
+  while (!open_operators_.empty()) CloseOperator(std::shared_ptr(open_operators_.back()), nullptr);
   while (!passes_.empty()) EndPass(passes_.begin()->first);
 }
 
@@ -47,6 +48,10 @@ void BackwardPasses::Process(NodeWatch& watch, PyObject* incoming, PyObject* out
   }
   // A module that returned its argument has no nodes of its own.
   if (!watch.inlets.empty()) CloseDownTo(before_node);
+  const auto operators = watch.operator_calls;
+  for (const auto& backward : std::views::reverse(operators)) {
+    if (outgoing == nullptr || backward->record.values == nullptr) OpenOperator(backward, incoming);
+  }
   if (outgoing == nullptr) return;
 
   // NOLINTNEXTLINE(modernize-loop-convert)
@@ -55,6 +60,7 @@ void BackwardPasses::Process(NodeWatch& watch, PyObject* incoming, PyObject* out
     watch.api_calls[index].flags = TT_CALL_IS_REPEAT;
     ReportApiCall(call, incoming, outgoing);
   }
+  for (const auto& backward : operators) CloseOperator(backward, outgoing);
   // NOLINTNEXTLINE(modernize-loop-convert)
   for (std::size_t index = 0; index < watch.outlets.size(); ++index) {
     const NodeWatch::Port port = watch.outlets[index];
@@ -77,6 +83,32 @@ void BackwardPasses::ReportApiCall(tt_call& call, PyObject* incoming, PyObject* 
     context_.walker().Add(description, outgoing);
   }
   context_.SendExit(call, description);
+}
+
+void BackwardPasses::OpenOperator(const std::shared_ptr<OperatorBackward>& backward, PyObject* incoming) {
+  CloseOperator(backward, nullptr);  // The node may have raised in an earlier pass.
+  tt_call call = backward->call;
+  context_.BeginCall(call);
+  Description record = context_.NewDescription(call.wanted);
+  if (HookContext::BeginSection(record, call, TT_SECTION_INPUT)) {
+    context_.walker().Add(record, incoming, backward->content);
+  }
+  context_.SendEnter(call, record);
+  backward->call = call;
+  backward->record = std::move(record);
+  open_operators_.push_back(backward);
+}
+
+void BackwardPasses::CloseOperator(const std::shared_ptr<OperatorBackward>& backward, PyObject* outgoing) {
+  if (std::erase(open_operators_, backward) == 0) return;
+  Description record = std::exchange(backward->record, {});
+  tt_call call = backward->call;
+  backward->call.flags = TT_CALL_IS_REPEAT;
+  context_.EndCall(call);
+  if (outgoing != nullptr && HookContext::BeginSection(record, call, TT_SECTION_OUTPUT)) {
+    context_.walker().Add(record, outgoing, backward->content);
+  }
+  context_.SendExit(call, record);
 }
 
 void BackwardPasses::JoinPass(const std::shared_ptr<WatchedModule>& module) {

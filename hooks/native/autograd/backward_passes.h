@@ -36,6 +36,14 @@ struct WatchedModule {
   std::optional<std::int64_t> pass;
 };
 
+// Holds the backward call of an operator that msprobe leaves out. If its node runs the user's code,
+// the call begins before the node does, and so encloses the calls that this code makes.
+struct OperatorBackward {
+  tt_call call{};
+  TensorDescriber::Content content = TensorDescriber::Content::kMeaningful;
+  Description record;  // This has values only while the call is open.
+};
+
 // Lists what one hook records when its node runs.
 struct NodeWatch {
   struct Port {
@@ -47,6 +55,7 @@ struct NodeWatch {
   std::uint64_t step_serial = 0;
   NodePosition position;
   std::vector<tt_call> api_calls;
+  std::vector<std::shared_ptr<OperatorBackward>> operator_calls;
   std::vector<Port> inlets;
   std::vector<Port> outlets;
 };
@@ -64,6 +73,9 @@ class BackwardPasses {
  private:
   void Process(NodeWatch& watch, PyObject* incoming, PyObject* outgoing);
   void ReportApiCall(tt_call& call, PyObject* incoming, PyObject* outgoing);
+  void OpenOperator(const std::shared_ptr<OperatorBackward>& backward, PyObject* incoming);
+  // A null `outgoing` means that the node raised.
+  void CloseOperator(const std::shared_ptr<OperatorBackward>& backward, PyObject* outgoing);
   void JoinPass(const std::shared_ptr<WatchedModule>& module);
   void Open(const std::shared_ptr<WatchedModule>& module);
   // Closes the calls that are over once every node at `position` or later has run.
@@ -76,6 +88,7 @@ class BackwardPasses {
   PyRef current_pass_;
   PyRef at_end_of_pass_;
   std::vector<std::shared_ptr<WatchedModule>> open_;
+  std::vector<std::shared_ptr<OperatorBackward>> open_operators_;
   std::map<std::int64_t, std::vector<std::shared_ptr<WatchedModule>>> passes_;
 };
 

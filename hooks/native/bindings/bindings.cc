@@ -168,6 +168,7 @@ PyMethodDef* RecorderMethods() {
                 }),
       Method<2>("watch_item_assignment",
                 [](Recorder& r, Values v) { WatchItemAssignment(r, v[0], v[1]); }),
+      Method<3>("watch_operator", [](Recorder& r, Values v) { r.WatchOperator(v[0], v[1], v[2] == Py_True); }),
       Method<1>("forget_api", [](Recorder& r, Values v) { r.ForgetApi(Patch::Of(v[0])); }),
       Method<1>("watch_completion",
                 [](Recorder& r, Values v) { r.WatchCompletion(Patch::Of(v[0])); }),
@@ -183,8 +184,6 @@ PyMethodDef* RecorderMethods() {
                 [](Recorder& r, Values v) { r.WatchOpaque(Patch::Of(v[0]), ToText(v[1])); }),
       Method<2>("watch_replay",
                 [](Recorder& r, Values v) { r.WatchReplay(Patch::Of(v[0]), ToText(v[1])); }),
-      Method<2>("watch_unrecorded_api",
-                [](Recorder& r, Values v) { r.WatchUnrecordedApi(Patch::Of(v[0]), ToText(v[1])); }),
       Method<2>("watch_compiler",
                 [](Recorder& r, Values v) {
                   r.WatchCompiler(Patch::Of(v[0]),

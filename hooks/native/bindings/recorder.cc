@@ -5,6 +5,7 @@
 
 #include "hooks/native/cpython/job_error.h"
 #include "hooks/native/cpython/thread_state.h"
+#include "proto/abi/task.h"
 
 namespace tensortap {
 namespace {
@@ -20,7 +21,8 @@ Recorder::Recorder(tt_session* session, const Framework& framework, PyObject* ca
       context_(session, framework.make_reader(session, callbacks), callbacks),
       autograd_(framework.make_autograd(context_, callbacks)),
       stacks_(session, callbacks),
-      api_calls_(context_, stacks_, names_, *autograd_, callbacks),
+      operator_calls_(context_, stacks_, names_, *autograd_, callbacks),
+      api_calls_(context_, stacks_, names_, *autograd_, operator_calls_, callbacks),
       module_calls_(context_, stacks_, *autograd_, callbacks),
       cuda_graphs_(context_, stacks_) {
   permanent_patches_.SetArmed(true);
@@ -37,6 +39,12 @@ void Recorder::WatchApi(Patch& patch, PyObject* callable, const std::optional<st
 }
 
 void Recorder::ForgetApi(Patch& patch) { api_patches_.Remove(patch); }
+
+void Recorder::WatchOperator(PyObject* callee, PyObject* identify, bool has_receiver) {
+  Patch& patch = Patch::Of(callee);
+  patch.set_handler(operator_calls_.HandlerFor(callee, identify, has_receiver));
+  api_patches_.Add(patch);
+}
 
 void Recorder::WatchCompletion(Patch& patch) {
   patch.set_handler(
@@ -78,14 +86,6 @@ void Recorder::WatchOpaque(Patch& patch, std::string sentence) {
 void Recorder::WatchReplay(Patch& patch, std::string sentence) {
   patch.set_handler(NotingOpaqueCall(std::move(sentence)));
   replay_patches_.Add(patch);
-}
-
-void Recorder::WatchUnrecordedApi(Patch& patch, std::string sentence) {
-  patch.set_handler([this, sentence = std::move(sentence)](const Invocation& call) {
-    if (!ThisThread().inside_api) NoteOpaqueCall(sentence);
-    return call.Proceed();
-  });
-  api_patches_.Add(patch);
 }
 
 void Recorder::WatchCompiler(Patch& patch, std::optional<bool> gives) {
@@ -175,6 +175,7 @@ void Recorder::SetStep(std::int64_t step) {
   context_.Internally([this] { module_calls_.EndStep(); });
   context_.Internally([this] { autograd_->EndStep(); });
   api_calls_.ForgetWorks();
+  operator_calls_.EndStep();
   cuda_graphs_.ForgetDead();
   context_.BeginStep();
   WithoutGil([&] { tt_set_step(session_, step); });
@@ -231,6 +232,8 @@ void Recorder::Update() {
   recording_patches_.SetArmed(recording && (follows_apis || level == TT_LEVEL_MODULES));
   replay_patches_.SetArmed(recording && level != TT_LEVEL_DEBUG);
   module_patches_.SetArmed(!module_calls_.empty() && (started_ || tt_step_is_selected(session_)));
+  operator_calls_.set_enabled(level != TT_LEVEL_KERNELS &&
+      !IsTrainingCheck(static_cast<Task>(tt_get_setting(session_, TT_SETTING_TASK))));
   following_apis -= api_patches_.armed() ? 1 : 0;
   api_patches_.SetArmed(recording && !apis_suspended_ && follows_apis);
   following_apis += api_patches_.armed() ? 1 : 0;

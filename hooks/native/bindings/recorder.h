@@ -23,6 +23,7 @@
 #include "hooks/native/calls/cuda_graphs.h"
 #include "hooks/native/calls/hook_context.h"
 #include "hooks/native/calls/module_calls.h"
+#include "hooks/native/calls/operator_calls.h"
 #include "hooks/native/calls/stack_table.h"
 #include "hooks/native/calls/update_calls.h"
 #include "hooks/native/cpython/patch.h"
@@ -49,6 +50,8 @@ class Recorder {
   void WatchApi(Patch& patch, PyObject* callable, const std::optional<std::string>& name,
                 ApiBehaviour behaviour);
   void ForgetApi(Patch& patch);
+  // Records calls of an operator that msprobe leaves out; see OperatorCalls::HandlerFor.
+  void WatchOperator(PyObject* callee, PyObject* identify, bool has_receiver);
   void WatchCompletion(Patch& patch);
   void WatchModuleCalls(Patch& patch);
   void WatchCudaGraphs(Patch& begin_capture, Patch& end_capture, Patch& replay);
@@ -59,8 +62,6 @@ class Recorder {
   void WatchOpaque(Patch& patch, std::string sentence);
   // Acts like WatchOpaque for a device graph's replay, which also hides work from L2 and state.
   void WatchReplay(Patch& patch, std::string sentence);
-  // Notes `sentence` in the manifest for an unrecorded operator whose absence would mislead.
-  void WatchUnrecordedApi(Patch& patch, std::string sentence);
   // Watches a function that turns the thread's compiler on (`gives` is true) or off (false). If
   // `gives` is unset, the function turns the compiler off when it is passed None, and otherwise on.
   void WatchCompiler(Patch& patch, std::optional<bool> gives);
@@ -116,6 +117,7 @@ class Recorder {
   std::unique_ptr<Autograd> autograd_;
   CallNames names_;
   StackTable stacks_;
+  OperatorCalls operator_calls_;
   ApiCalls api_calls_;
   ModuleCalls module_calls_;
   CudaGraphs cuda_graphs_;

@@ -1,5 +1,6 @@
 #include "hooks/native/calls/api_calls.h"
 
+#include <string>
 #include <utility>
 
 #include "hooks/native/calls/checks.h"
@@ -21,11 +22,12 @@ PyRef ValuesOf(const Arguments& arguments) {
 }  // namespace
 
 ApiCalls::ApiCalls(HookContext& context, StackTable& stacks, CallNames& names, Autograd& autograd,
-                   PyObject* callbacks)
+                   const OperatorCalls& operators, PyObject* callbacks)
     : context_(context),
       stacks_(stacks),
       names_(names),
       autograd_(autograd),
+      operators_(operators),
       name_call_(Attribute(callbacks, "name_call")),
       name_receiver_(Attribute(callbacks, "name_receiver")),
       works_of_(Attribute(callbacks, "works_of")) {}
@@ -40,6 +42,7 @@ PyObject* ApiCalls::Handle(const Api& api, const Invocation& invocation) {
   const Arguments arguments = has_receiver ? passed.WithoutFirst() : passed;
 
   ForwardCall forward;
+  bool is_extra = false;
   PyRef graph_mark;
   PyRef rerun;
   std::unique_ptr<Autograd::CallWatch> watch;
@@ -48,6 +51,8 @@ PyObject* ApiCalls::Handle(const Api& api, const Invocation& invocation) {
     if (IsHidden(context_, stack)) return;
     CallName* name = has_receiver ? NameBy(name_receiver_, passed.First()) : NameAt(api, stack);
     if (name == nullptr) return;
+    is_extra = name->kind == TT_NAME_EXTRA;
+    if (is_extra && !operators_.Records(stack)) return;
     EnterCall(context_, *name, stack, arguments, forward);
     if (kernel_dump_ != nullptr) graph_mark = kernel_dump_->BeforeCall(forward.call);
     if (ShouldRerun(api, forward.call)) {
@@ -57,9 +62,10 @@ PyObject* ApiCalls::Handle(const Api& api, const Invocation& invocation) {
   });
   if (forward.step_serial == 0) return invocation.Proceed();
 
-  thread.inside_api = true;
+  bool& is_inside = is_extra ? thread.inside_operator : thread.inside_api;
+  is_inside = true;
   PyObject* result = invocation.Proceed();
-  thread.inside_api = false;
+  is_inside = false;
   if (rerun != nullptr && result != nullptr) {
     context_.Internally([&] { Py_SETREF(result, Call(rerun, result).Release()); });
   }
@@ -119,7 +125,9 @@ CallName* ApiCalls::NameAt(const Api& api, const StackNode& stack) {
 CallName* ApiCalls::NameBy(PyObject* naming, PyObject* callee) {
   auto* const frame = reinterpret_cast<PyObject*>(PyEval_GetFrame());
   const PyRef text = Call(naming, frame == nullptr ? Py_None : frame, callee);
-  return text.is_none() ? nullptr : &names_.Find(TT_NAME_API, ToText(text));
+  if (text.is_none()) return nullptr;
+  const std::string name = ToText(text);
+  return &names_.Find(name.starts_with("Op.") ? TT_NAME_EXTRA : TT_NAME_API, name);
 }
 
 bool ApiCalls::Exit(const Api& api, const Arguments& arguments, ForwardCall& forward,

@@ -1,4 +1,6 @@
-// Records calls to a framework's operators. Only the outermost call on a thread is recorded.
+// Records calls to the operators that msprobe records. Only the outermost call on a thread is
+// recorded. A call that msprobe would miss, because of how it is spelt, is recorded as an extra call,
+// under the rules of operator_calls.h.
 #pragma once
 
 #include <Python.h>
@@ -13,6 +15,7 @@
 #include "hooks/native/calls/call_names.h"
 #include "hooks/native/calls/forward_call.h"
 #include "hooks/native/calls/hook_context.h"
+#include "hooks/native/calls/operator_calls.h"
 #include "hooks/native/calls/stack_table.h"
 #include "hooks/native/cpython/patch.h"
 #include "hooks/native/cpython/py_ref.h"
@@ -41,7 +44,7 @@ struct Api {
 class ApiCalls {
  public:
   ApiCalls(HookContext& context, StackTable& stacks, CallNames& names, Autograd& autograd,
-           PyObject* callbacks);
+           const OperatorCalls& operators, PyObject* callbacks);
 
   PyObject* Handle(const Api& api, const Invocation& invocation);
 
@@ -81,6 +84,7 @@ class ApiCalls {
   StackTable& stacks_;
   CallNames& names_;
   Autograd& autograd_;
+  const OperatorCalls& operators_;
   PyRef name_call_;
   PyRef name_receiver_;
   PyRef works_of_;

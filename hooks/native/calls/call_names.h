@@ -1,6 +1,7 @@
 // Holds the names that calls are recorded under, each with its counter.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <unordered_map>
@@ -32,13 +33,11 @@ class CallNames {
  public:
   // The result stays valid as long as this table.
   CallName& Find(tt_name_kind kind, const std::string& text) {
-    auto& names = kind == TT_NAME_MODULE ? modules_ : apis_;
-    return names.try_emplace(text, CallName{.kind = kind, .text = text}).first->second;
+    return by_kind_[kind].try_emplace(text, CallName{.kind = kind, .text = text}).first->second;
   }
 
  private:
-  std::unordered_map<std::string, CallName> apis_;
-  std::unordered_map<std::string, CallName> modules_;
+  std::array<std::unordered_map<std::string, CallName>, TT_NAME_EXTRA + 1> by_kind_;
 };
 
 }  // namespace tensortap

@@ -37,10 +37,10 @@ inline void SetParent(const HookContext& context, std::uint32_t region, tt_call&
 
 // Numbers the call and sends its inputs. Call this inside HookContext::Internally.
 inline void EnterCall(HookContext& context, CallName& name, const StackNode& stack,
-                      const Arguments& arguments, ForwardCall& forward) {
+                      const Arguments& arguments, ForwardCall& forward, InputContents contents = {}) {
   tt_call& call = forward.call;
   call.name = name.IdIn(context.session());
-  const std::uint32_t region = name.kind == TT_NAME_API ? stack.region : 0;
+  const std::uint32_t region = name.kind == TT_NAME_MODULE ? 0 : stack.region;
   call.index = context.tape().IsTaping() ? context.tape().Number(name, region)
                                          : name.NextIndex(context.step_serial());
   call.stack = stack.stack_id;
@@ -51,10 +51,10 @@ inline void EnterCall(HookContext& context, CallName& name, const StackNode& sta
   context.BeginCall(call);
   forward.description = context.NewDescription(call.wanted);
   if (HookContext::BeginSection(forward.description, call, TT_SECTION_INPUT_ARGS)) {
-    context.walker().AddPositional(forward.description, arguments);
+    context.walker().AddPositional(forward.description, arguments, contents);
   }
   if (HookContext::BeginSection(forward.description, call, TT_SECTION_INPUT_KWARGS)) {
-    context.walker().AddKeywords(forward.description, arguments);
+    context.walker().AddKeywords(forward.description, arguments, contents.others);
   }
   context.SendEnter(call, forward.description);
   context.Suspend(forward.description);

@@ -24,6 +24,8 @@ struct CallName;
 inline constexpr std::uint8_t kFrameHidesCalls = 1;
 inline constexpr std::uint8_t kFrameRecomputes = 2;
 inline constexpr std::uint8_t kFrameIsFrameworks = 4;
+inline constexpr std::uint8_t kFrameHidesOperators = 8;
+inline constexpr std::uint8_t kFrameIsOurs = 16;
 
 // A call site is one instruction of one code object.
 struct CallSite {

@@ -2,8 +2,10 @@
 
 #include <array>
 #include <cstddef>
+#include <string_view>
 #include <unordered_map>
-#include <vector>
+
+#include "hooks/native/cpython/slot_patches.h"
 
 namespace tensortap {
 namespace {
@@ -168,48 +170,15 @@ class MethodPatch final : public Patch {
   PyMethodDef diverted_definition_;
 };
 
-// Each subclass has its own copy of the assignment slot, so this patches all of them.
-class ItemAssignmentPatch final : public Patch {
- public:
-  explicit ItemAssignmentPatch(PyTypeObject* type)
-      : type_(type), original_(type->tp_as_mapping->mp_ass_subscript) {}
-
- private:
-  static int Enter(PyObject* self, PyObject* key, PyObject* value) {
-    const ItemAssignmentPatch* patch = nullptr;
-    for (const auto& [type, candidate] : all_) {
-      if (PyObject_TypeCheck(self, type) != 0) patch = candidate;
-    }
-    if (patch == nullptr) return PyErr_BadArgument() - 1;
-    if (value == nullptr) return patch->original_(self, key, value);  // This is a deletion.
-    PyObject* const positional[] = {key, value};
-    const auto original = [&] {
-      return patch->original_(self, key, value) == 0 ? Py_NewRef(Py_None) : nullptr;
-    };
-    const PyRef result =
-        PyRef::Adopt(patch->Handle({{.self = self, .positional = positional}, original}));
-    return result == nullptr ? -1 : 0;
-  }
-
-  void Swap(bool armed) override {
-    all_[type_] = this;
-    Replace(type_, armed ? original_ : Enter, armed ? Enter : original_);
-  }
-
-  static void Replace(PyTypeObject* type, objobjargproc from, objobjargproc to) {
-    if (type->tp_as_mapping->mp_ass_subscript == from) type->tp_as_mapping->mp_ass_subscript = to;
-    const PyRef list_subclasses =
-        Attribute(reinterpret_cast<PyObject*>(&PyType_Type), "__subclasses__");
-    ForEachItem(Call(list_subclasses, reinterpret_cast<PyObject*>(type)), [&](PyObject* subclass) {
-      Replace(reinterpret_cast<PyTypeObject*>(subclass), from, to);
-    });
-  }
-
-  static inline auto& all_ = *new std::unordered_map<PyTypeObject*, const ItemAssignmentPatch*>();
-
-  PyTypeObject* type_;
-  objobjargproc original_;
-};
+Patch* NewSlotPatch(PyObject* slot) {
+  const std::string_view name = reinterpret_cast<PyWrapperDescrObject*>(slot)->d_base->name;
+  PyTypeObject* const type = PyDescr_TYPE(slot);
+  const PyMappingMethods* const slots = type->tp_as_mapping;
+  if (slots == nullptr) Refuse(slot);
+  if (name == "__getitem__" && slots->mp_subscript != nullptr) return NewItemPatch(type);
+  if (name != "__setitem__" || slots->mp_ass_subscript == nullptr) Refuse(slot);
+  return NewItemAssignmentPatch(type);
+}
 
 Patch* NewPatch(PyObject* callable) {
   if (PyFunction_Check(callable) != 0) {
@@ -217,6 +186,10 @@ Patch* NewPatch(PyObject* callable) {
   }
   if (PyCFunction_Check(callable) != 0) {
     return new BuiltinPatch(reinterpret_cast<PyCFunctionObject*>(callable));
+  }
+  if (Py_IS_TYPE(callable, &PyWrapperDescr_Type) != 0) return NewSlotPatch(callable);
+  if (Py_IS_TYPE(callable, &PyGetSetDescr_Type) != 0) {
+    return NewPropertyPatch(reinterpret_cast<PyGetSetDescrObject*>(callable));
   }
   if (Py_IS_TYPE(callable, &PyMethodDescr_Type) == 0) Refuse(callable);
   return new MethodPatch(reinterpret_cast<PyMethodDescrObject*>(callable));
@@ -241,7 +214,7 @@ Patch& Patch::OfItemAssignment(PyTypeObject* type) {
   auto* const key = reinterpret_cast<PyObject*>(type);
   if (type->tp_as_mapping == nullptr || type->tp_as_mapping->mp_ass_subscript == nullptr)
     Refuse(key);
-  return FindOrMake(key, [&] { return new ItemAssignmentPatch(type); });
+  return FindOrMake(key, [&] { return NewItemAssignmentPatch(type); });
 }
 
 void Patch::InterceptInlinedCalls([[maybe_unused]] bool intercept) {

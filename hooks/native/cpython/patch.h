@@ -55,8 +55,8 @@ class Patch {
   // A handler returns what Invocation::Proceed returned, and must not throw.
   using Handler = std::function<PyObject*(const Invocation&)>;
 
-  // Returns the only patch of a Python function, a built-in function or a C method. Raises
-  // TypeError for any other object.
+  // Returns the only patch of a Python function, a built-in function, or a C class's method,
+  // property, `__getitem__` or `__setitem__`. Raises TypeError for any other object.
   static Patch& Of(PyObject* callable);
   // Returns the only patch of `object[key] = value` for this class and its subclasses.
   static Patch& OfItemAssignment(PyTypeObject* type);

@@ -29,6 +29,44 @@ PyRef LeadingTensor(ValueWalker& walker, PyObject* result) {
 
 }  // namespace
 
+// As with an API, an operator's backward record is that of one node. Here it must be a node that
+// the call itself made, so a call that returns its argument has no backward record.
+class TorchAutograd::OperatorWatch final : public CallWatch {
+ public:
+  OperatorWatch(TorchAutograd& autograd, bool makes_view)
+      : autograd_(autograd), first_sequence_(autograd.nodes().NextSequence()), makes_view_(makes_view) {}
+
+  void WatchResult(const tt_call& forward, PyObject* result) override {
+    NodeAccess& nodes = autograd_.nodes();
+    // Asking a view for its node may create one, or raise, so we ask only if the call made a node.
+    if (nodes.NextSequence() == first_sequence_) return;
+    bool is_watched = false;
+    autograd_.context().walker().ForEachTensor(result, [&](PyObject* tensor) {
+      if (is_watched) return;
+      const PyRef node = autograd_.NodeOf(tensor);
+      is_watched = !node.is_none() && nodes.SequenceOf(node) >= first_sequence_;
+      if (is_watched) Watch(forward, node);
+    });
+  }
+
+ private:
+  void Watch(const tt_call& forward, PyObject* object) {
+    const std::shared_ptr<Graph> graph = autograd_.CurrentOrNewGraph();
+    GraphNode& node = graph->NodeFor(object);
+    const auto call = std::make_shared<OperatorBackward>();
+    call->call = BackwardCallOf(forward);
+    if (makes_view_) call->content = TensorDescriber::Content::kViewed;
+    NodeWatch& before = graph->WatchIncoming(node);
+    NodeWatch& after = graph->WatchAfter(node);
+    after.operator_calls.push_back(call);
+    if (&before != &after) before.operator_calls.push_back(call);
+  }
+
+  TorchAutograd& autograd_;
+  std::uint64_t first_sequence_;
+  bool makes_view_;
+};
+
 TorchAutograd::TorchAutograd(HookContext& context, PyObject* callbacks)
     : GraphAutograd(context, callbacks),
       tensor_type_(Attribute(callbacks, "tensor_type")),
@@ -62,6 +100,10 @@ void TorchAutograd::WatchApiResult(const tt_call& forward, PyObject* result) {
 std::unique_ptr<Autograd::CallWatch> TorchAutograd::WatchModule(const Arguments& arguments) {
   return std::make_unique<GraphCallWatch>(*this, CurrentOrNewGraph(), arguments,
                                           GraphCallWatch::Reach::kAnything);
+}
+
+std::unique_ptr<Autograd::CallWatch> TorchAutograd::WatchOperator(const Arguments& /*arguments*/, bool makes_view) {
+  return std::make_unique<OperatorWatch>(*this, makes_view);
 }
 
 PyRef TorchAutograd::ParametersOf(PyObject* module) {

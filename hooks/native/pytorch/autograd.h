@@ -28,6 +28,7 @@ class TorchAutograd final : public GraphAutograd {
   }
   void WatchApiResult(const tt_call& forward, PyObject* result) override;
   std::unique_ptr<CallWatch> WatchModule(const Arguments& arguments) override;
+  std::unique_ptr<CallWatch> WatchOperator(const Arguments& arguments, bool makes_view) override;
   PyRef ParametersOf(PyObject* module) override;
   bool RequiresGradient(PyObject* tensor) override { return requires_grad_.IsTrue(tensor); }
   void WatchTensor(PyObject* tensor, PyObject* hook) override;
@@ -44,6 +45,8 @@ class TorchAutograd final : public GraphAutograd {
   std::optional<ViewOfBase> GeometryOf(PyObject* view, PyObject* base) override;
 
  private:
+  class OperatorWatch;
+
   PyRef tensor_type_;
   Accessor requires_grad_;
   Accessor grad_fn_;

@@ -107,6 +107,8 @@ class Autograd {
                                               const Arguments& arguments) = 0;
   virtual void WatchApiResult(const tt_call& forward, PyObject* result) = 0;
   virtual std::unique_ptr<CallWatch> WatchModule(const Arguments& arguments) = 0;
+  // This is for an operator that msprobe leaves out. A view's gradients need not be measured.
+  virtual std::unique_ptr<CallWatch> WatchOperator(const Arguments& arguments, bool makes_view) = 0;
 
   // Returns whether the module has forward hooks or pre-hooks of its own.
   virtual bool HasHooks(PyObject* module) = 0;

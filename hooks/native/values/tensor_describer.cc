@@ -6,6 +6,8 @@
 #include <string>
 #include <utility>
 
+#include "proto/abi/lack_kinds.h"
+
 namespace tensortap {
 namespace {
 
@@ -20,6 +22,20 @@ std::size_t ByteCount(const tt_tensor& view) {
 // The task overflow_check saves a tensor only once it knows that the record is kept.
 std::uint64_t PayloadDueNow(const Description& into, const TensorFacts& facts) {
   return into.deferred == nullptr ? facts.labels.payload : 0;
+}
+
+// Returns the reason not to measure a tensor with this content, or null.
+const char* ReasonToSkip(TensorDescriber::Content content) {
+  switch (content) {
+    case TensorDescriber::Content::kViewed:
+      return kViewReason;
+    case TensorDescriber::Content::kUnread:
+      return kUnreadReason;
+    case TensorDescriber::Content::kPending:
+      return kPendingReason;
+    default:
+      return nullptr;
+  }
 }
 
 void AddWithoutStatistics(Description& into, TensorFacts& facts) {
@@ -65,6 +81,10 @@ PyRef TensorDescriber::Add(Description& into, PyObject* tensor, bool may_be_plai
   } else if (facts.on_device && device_batch_.IsCapturing(facts)) {
     subject.source = {};
     SetReason(subject, "a CUDA graph was being captured");
+  }
+  if (const char* reason = ReasonToSkip(content)) {
+    subject.source = {};
+    SetReason(subject, reason);
   }
   if (content == Content::kUninitialised) SetReason(subject, "uninitialised");
   if (content == Content::kWeight) facts.labels.flags |= TT_TENSOR_IS_WEIGHT;

@@ -18,7 +18,15 @@ namespace tensortap {
 
 class TensorDescriber {
  public:
-  enum class Content : std::uint8_t { kMeaningful, kUninitialised, kWeight };
+  enum class Content : std::uint8_t {
+    kMeaningful,
+    kUninitialised,
+    kWeight,
+    // Tensors with the remaining contents are neither measured nor saved.
+    kViewed,   // The call only makes a view, so it neither reads nor writes the tensor.
+    kUnread,   // The call overwrites the tensor, or takes only its shape, dtype and device.
+    kPending,  // A collective or a copy may still be writing the tensor.
+  };
 
   // When a device can't measure a tensor, `on_error` is called to take the thread's Python error.
   TensorDescriber(tt_session* session, TensorReader& reader, PyObject* callbacks,

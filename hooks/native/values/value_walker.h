@@ -32,6 +32,12 @@ enum class ValueKind : std::uint8_t {
   kLiteral = 7,   // `callbacks.spell` returns its JSON, in which only tensors are described.
 };
 
+// Says what the tensors hold in a call's first positional argument, and in its other arguments.
+struct InputContents {
+  TensorDescriber::Content first = TensorDescriber::Content::kMeaningful;
+  TensorDescriber::Content others = TensorDescriber::Content::kMeaningful;
+};
+
 class ValueWalker {
  public:
   static constexpr int kMaxDepth = 50;
@@ -44,8 +50,8 @@ class ValueWalker {
            TensorDescriber::Content content = TensorDescriber::Content::kMeaningful);
   // This omits the "type" of numbers and strings.
   void AddLiteral(Description& into, PyObject* value);
-  void AddPositional(Description& into, const Arguments& arguments);
-  void AddKeywords(Description& into, const Arguments& arguments);
+  void AddPositional(Description& into, const Arguments& arguments, InputContents contents);
+  void AddKeywords(Description& into, const Arguments& arguments, TensorDescriber::Content content);
   void AddResult(Description& into, PyObject* result, TensorDescriber::Content content);
   void AddParameters(Description& into, PyObject* parameters);
 

@@ -3,7 +3,8 @@
 msprobe replaces attributes, so its names follow how a call is spelt. `F.conv2d` and `torch.conv2d`
 are one function with two names. `x.neg()` is recorded, but `-x` is not, and neither is a name that
 was imported before the debugger was made. We intercept the functions themselves, and look at each
-call site once to give the same names, so that our dumps line up with msprobe's.
+call site once to give the same names, so that our dumps line up with msprobe's. A call that msprobe
+would miss gets a name that begins with "Op.", which makes it an extra call.
 """
 
 from __future__ import annotations
@@ -23,6 +24,7 @@ from tensortap._core import bytecode, collective_wrapper
 if TYPE_CHECKING:
     from tensortap._native import Recorder
 
+EXTRA_PREFIX = "Op."  # hooks/native/calls/api_calls.cc looks for this.
 INTERCEPTABLE = (types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType)
 
 # These special methods are from Python 2, and no syntax calls them any more.
@@ -41,11 +43,15 @@ class Behaviour(enum.IntEnum):
 
 @dataclasses.dataclass(frozen=True)
 class Binding:
-    """A place where a function can be found. Without a `name`, calls through it aren't recorded."""
+    """A place where a function can be found. Without a `name`, msprobe misses calls through it."""
 
     owner: object
     attribute: str
     name: str | None
+
+    @property
+    def call_name(self) -> str:
+        return self.name or f"{EXTRA_PREFIX}Tensor.{self.attribute}"
 
 
 @dataclasses.dataclass
@@ -59,17 +65,17 @@ class Api:
         return isinstance(self.bindings[0].owner, type)
 
     @property
-    def usual_name(self) -> str | None:
-        return self.bindings[0].name
+    def usual_name(self) -> str:
+        return self.bindings[0].call_name
 
-    def name_for_syntax(self) -> str | None:
+    def name_for_syntax(self) -> str:
         """Return the name when an operator or a built-in such as `abs` makes the call."""
         for binding in self.bindings:
             if (
                 binding.attribute.endswith("__")
                 and binding.attribute not in _PYTHON2_SPECIAL_METHODS
             ):
-                return binding.name
+                return binding.call_name
         return self.usual_name
 
 
@@ -111,8 +117,8 @@ class ApiTable:
         ordinary = (api for api in self._apis.values() if api.behaviour == Behaviour.ORDINARY)
         return {each.name: each for api in ordinary for each in api.bindings if each.name}
 
-    def add_unrecorded_aliases(self, owner: type) -> None:
-        """Add the other attributes of a class that refer to its APIs, as unrecorded bindings."""
+    def add_tensor_aliases(self, owner: type) -> None:
+        """Add the tensor class's other attributes that refer to APIs, which msprobe misses."""
         for attribute in dir(owner):
             api = self._apis.get(id(inspect.getattr_static(owner, attribute, None)))
             if api is not None and all(known.attribute != attribute for known in api.bindings):
@@ -126,8 +132,8 @@ class ApiTable:
             unambiguous = api.is_method and len(api.bindings) == 1
             recorder.watch_api(api.function, api.usual_name if unambiguous else None, api.behaviour)
 
-    def name_call(self, frame: types.FrameType | None, function: object) -> str | None:
-        """Return the name of the call of `function` that `frame` is making, or None to skip it."""
+    def name_call(self, frame: types.FrameType | None, function: object) -> str:
+        """Return the name of the call of `function` that `frame` is making."""
         api = self._apis[id(function)]
         if frame is None:
             return api.usual_name
@@ -146,21 +152,22 @@ class ApiTable:
                 binding.attribute == attribute
                 and getattr(binding.owner, "__dict__", None) is namespace
             ):
-                return binding.name
-        return None if self._was_bound_early(namespace, attribute) else api.usual_name
+                return binding.call_name
+        is_early = self._was_bound_early(namespace, attribute)
+        return EXTRA_PREFIX + api.usual_name if is_early else api.usual_name
 
     def _name_by_spelling(
         self, api: Api, callee: bytecode.Callee, frame: types.FrameType
-    ) -> str | None:
+    ) -> str:
         *path, attribute = callee.names or ("",)
         bindings = [binding for binding in api.bindings if binding.attribute == attribute]
         for binding in bindings:
             if getattr(binding.owner, "__name__", "").rpartition(".")[2] in path[-1:]:
-                return binding.name
+                return binding.call_name
         if bindings:
-            return bindings[0].name
+            return bindings[0].call_name
         if path == ["self"] and self._is_early_default(api.function, frame):
-            return None
+            return EXTRA_PREFIX + api.usual_name
         return api.usual_name
 
     def _was_bound_early(self, namespace: Mapping[str, Any], name: str) -> bool:

@@ -21,6 +21,8 @@ class Effect(enum.IntFlag):
     HIDES_CALLS = 1
     RECOMPUTES = 2
     IS_FRAMEWORKS = 4
+    HIDES_OPERATORS = 8  # This hides only the calls that msprobe leaves out.
+    IS_OURS = 16
 
 
 class Rule(NamedTuple):
@@ -54,10 +56,11 @@ class Frame(NamedTuple):
 
 def describe(frame: FrameType, rules: Sequence[Rule]) -> Frame:
     file, function, line = frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno or 0
-    source = None
+    source, effect = None, Effect.IS_OURS
     if not file.startswith(OUR_FOLDER):
+        effect = Effect.NONE
         source = linecache.getline(file, line, frame.f_globals).strip() or None
     applied = [rule for rule in rules if rule.applies_to(frame.f_code)]
-    effect = functools.reduce(operator.or_, (rule.effect for rule in applied), Effect.NONE)
+    effect = functools.reduce(operator.or_, (rule.effect for rule in applied), effect)
     region = next((rule.region for rule in applied if rule.region), None)
     return Frame(file, line, function, source, effect, region)

@@ -120,9 +120,12 @@ class NativeCallbacks(Protocol):
 
     describe_frame: Callable[[FrameType], Frame]
     # These name the call that a frame makes of a function, or of an object whose behaviour is
-    # CALLS_RECEIVER. None leaves the call unrecorded.
+    # CALLS_RECEIVER. None leaves the call unrecorded, and the prefix "Op." makes it an extra call.
     name_call: Callable[[FrameType | None, Any], str | None]
     name_receiver: Callable[[FrameType | None, Any], str | None]
+    # This returns whether the framework's dispatcher has called the running code, as for a mode or
+    # a tensor subclass. It is None if the dispatcher never calls Python.
+    is_dispatching: Callable[[], bool] | None
     # This returns whether an error that a callback raised must be passed on to the user.
     is_jobs_error: Callable[[BaseException], bool]
     # This returns the asynchronous works in a collective's result.

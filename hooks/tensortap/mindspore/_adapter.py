@@ -14,7 +14,7 @@ from tensortap._core.adapter import FrameworkAdapter, NamedModule, Root, SideDum
 from tensortap._core.apis import ApiTable
 from tensortap._core.kernels import NoKernelDump
 from tensortap._native import Level, Recorder
-from tensortap.mindspore import _backward, _cells, _operators, _wrappers
+from tensortap.mindspore import _backward, _cells, _extra_operators, _operators, _wrappers
 from tensortap.mindspore._environment_kit import MindSporeEnvironmentKit
 from tensortap.mindspore._internals import executor, jit, native, tracing
 from tensortap.mindspore._model_kit import MindSporeModelKit
@@ -56,6 +56,7 @@ class MindSporeAdapter(FrameworkAdapter):
         self.apis.install(recorder)
         self.callbacks.device_meter.note_missing = recorder.note_missing
         self._receivers.install(recorder)
+        _extra_operators.install(recorder, self.apis)
         recorder.watch_module_calls(nn.Cell.__call__)
         recorder.watch_opaque(jit._JitExecutor.compile, _JIT)
         recorder.watch_compiler(native.jit_mode_pi_enable, True)

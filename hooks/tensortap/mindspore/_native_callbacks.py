@@ -40,6 +40,7 @@ class MindSporeCallbacks(SharedCallbacks, MindSporeNativeCallbacks):
         self.spell_keyword = _values.spell_keyword
         self.inspect = _values.inspect
         self.name_receiver = receivers.name
+        self.is_dispatching = None
         self.hook_around_body = _cells.hook_around_body
         self.tensor_type = native.TensorPy
         self.element_types = _values.ELEMENT_TYPES

@@ -71,7 +71,7 @@ def add_mindspore_apis(table: ApiTable) -> None:
             table.add(owner, name, f"{prefix}.{name}", _behaviour_of(owner, name))
     for name in _method_names(operators):
         table.add(ms.Tensor, name, f"Tensor.{name}")
-    table.add_unrecorded_aliases(ms.Tensor)
+    table.add_tensor_aliases(ms.Tensor)
 
     collectives = [
         (comm_func, "Distributed", Behaviour.RETURNING_COLLECTIVE),

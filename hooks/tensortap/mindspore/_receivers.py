@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from mindspore import nn, ops
 
-from tensortap._core.apis import ApiTable, Behaviour
+from tensortap._core.apis import EXTRA_PREFIX, ApiTable, Behaviour
 from tensortap.mindspore import _internals
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ class Receivers:
         # The keys are Primitives' ids. Each value has a reference that drops the entry when the
         # Primitive is freed, and the Primitive's name.
         self._primitives: dict[int, tuple[weakref.ref[object], str]] = {}
-        self._site_names: dict[tuple[CodeType, int, int], str | None] = {}
+        self._site_names: dict[tuple[CodeType, int, int], str] = {}
 
     def add_primitives_of(self, cells: Iterable[object]) -> bool:
         """Name the cells' Primitives. Return whether install() must be called for a new class."""
@@ -43,16 +43,17 @@ class Receivers:
             recorder.watch_api(entry, None, Behaviour.CALLS_RECEIVER)
 
     def name(self, frame: FrameType | None, receiver: Any) -> str | None:
-        if receiver in self._apis and (name := self._name_by_site(frame, receiver)) is not None:
+        name = self._name_by_site(frame, receiver) if receiver in self._apis else None
+        if name is not None and not name.startswith(EXTRA_PREFIX):
             return name
         if (primitive := self._primitives.get(id(receiver))) is not None:
             return primitive[1]
         if not isinstance(receiver, _internals.jit._JitExecutor):
-            return None
+            return name
         is_cell = receiver.fn.__name__ == "construct" and isinstance(receiver.obj, nn.Cell)
         return f"Jit.{type(receiver.obj).__name__ if is_cell else receiver.fn.__name__}"
 
-    def _name_by_site(self, frame: FrameType | None, receiver: object) -> str | None:
+    def _name_by_site(self, frame: FrameType | None, receiver: object) -> str:
         if frame is None:
             return self._apis.name_call(frame, receiver)
         site = (frame.f_code, frame.f_lasti, id(receiver))

@@ -12,7 +12,7 @@ import torch.distributed as dist
 from tensortap._core.adapter import FrameworkAdapter, NamedModule
 from tensortap._core.apis import ApiTable
 from tensortap._native import Recorder
-from tensortap.pytorch import _npu, _operators, _streams
+from tensortap.pytorch import _extra_operators, _npu, _operators, _streams
 from tensortap.pytorch._environment_kit import TorchEnvironmentKit
 from tensortap.pytorch._model_kit import TorchModelKit
 from tensortap.pytorch._native_callbacks import TorchCallbacks
@@ -20,12 +20,8 @@ from tensortap.pytorch._pass_kit import TorchPassKit
 from tensortap.pytorch._tensor_kit import TorchTensorKit
 from tensortap.pytorch._training_kit import TorchTrainingKit
 from tensortap.pytorch._update_kit import TorchUpdateKit
+from tensortap.pytorch._triton import TritonLaunches
 
-_BULK_OPERATORS = (
-    "Most of torch's foreach, fused and loss-scaling operators are not recorded. To record the "
-    "operators inside an optimizer or gradient clipping, pass foreach=False and leave out "
-    "fused=True."
-)
 _FAST_PATH = (
     "A TransformerEncoderLayer ran as one fused operator, without calling its submodules. "
     "To record those, call torch.backends.mha.set_fastpath_enabled(False)."
@@ -49,6 +45,7 @@ class TorchAdapter(FrameworkAdapter):
         self._ascend.add_newly_imported()
         self.environment_kit, self.model_kit = TorchEnvironmentKit(), TorchModelKit()
         self.pass_kit = TorchPassKit(self.model_kit)
+        self._triton = TritonLaunches()
         self.callbacks = TorchCallbacks(self.apis)
         self.tensor_kit, self.training_kit = TorchTensorKit(), TorchTrainingKit()
         self.update_kit = TorchUpdateKit()
@@ -58,8 +55,8 @@ class TorchAdapter(FrameworkAdapter):
         self.callbacks.device_meter.note_missing = recorder.note_missing
         for replacement in self._ascend.replacements:
             replacement.install(recorder)
-        for function in _operators.unrecorded_bulk_operators():
-            recorder.watch_unrecorded_api(function, _BULK_OPERATORS)
+        _extra_operators.install(recorder, self.apis)
+        self._triton.install(recorder)
         recorder.watch_item_assignment(torch.Tensor, "Tensor.__setitem__")
         recorder.watch_module_calls(torch.nn.Module._call_impl)
         recorder.watch_compiler(torch._C._dynamo.eval_frame.set_eval_frame, None)
@@ -78,7 +75,8 @@ class TorchAdapter(FrameworkAdapter):
                 recorder.watch_completion(vars(dist.Work)[method].__func__)
 
     def find_new_apis(self) -> bool:
-        return self._ascend.add_newly_imported()
+        # Both calls must run, so this uses `|` and not `or`.
+        return self._ascend.add_newly_imported() | self._triton.add_newly_imported()
 
     def rank(self) -> tuple[int, int] | None:
         if dist.is_available() and dist.is_initialized():

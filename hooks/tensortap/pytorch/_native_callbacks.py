@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable
 
@@ -33,6 +34,9 @@ _CLIPPING = ("clip_grad_norm_", "clip_grad_norm", "clip_grad_value_")
 _FRAME_RULES = (
     Rule(os.path.dirname(torch.__file__) + os.sep, effect=Effect.IS_FRAMEWORKS),
     *(Rule(path, effect=Effect.HIDES_CALLS) for path in COMPILER_PATHS),
+    # These run a custom operator's kernel, which C++ code may have called.
+    Rule("/torch/_library/", ("backend_impl", "autograd_impl"), Effect.HIDES_OPERATORS),
+    Rule("/torch/_tensor_str.py", effect=Effect.HIDES_OPERATORS),
     Rule("/torch/utils/checkpoint.py", ("recompute_fn",), Effect.RECOMPUTES),
     Rule("/torch/optim/optimizer.py", ("wrapper",), region="optimizer"),
     Rule("/torch/nn/utils/clip_grad.py", _CLIPPING, region="clip_grad"),
@@ -51,6 +55,10 @@ class TorchCallbacks(SharedCallbacks, TorchNativeCallbacks):
         self.spell_keyword = _values.spell_keyword
         self.inspect = _tensors.inspect
         self.name_receiver = lambda _frame, _receiver: None
+        # While `__torch_dispatch__` runs, torch excludes every key that ranks above Python's.
+        self.is_dispatching = functools.partial(
+            torch._C._dispatch_tls_is_dispatch_key_excluded, torch._C._dispatch_key_parse("Conjugate")
+        )
         self.tensor_type = torch.Tensor
         self.tensor_base = TENSOR_BASE
         self.storage_type = torch.UntypedStorage

@@ -1,11 +1,11 @@
-"""Derives the APIs to record from the installed torch."""
+"""Derives the APIs that msprobe records from the installed torch."""
 
 from __future__ import annotations
 
 import fnmatch
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from types import ModuleType
 
 import torch
@@ -13,10 +13,10 @@ import torch.distributed as dist
 import torch.nn.functional as F
 
 from tensortap._core import custom_apis
-from tensortap._core.apis import INTERCEPTABLE, ApiTable, Behaviour
+from tensortap._core.apis import ApiTable, Behaviour
 
-# These patterns match the operators that compute nothing worth comparing.
-_QUERIES = (
+# These patterns match the operators that msprobe leaves out.
+QUERIES = (
     "is_* size dim dense_dim numel item get_device storage_offset allclose can_cast promote_types "
     "result_type sym_*"
 )
@@ -34,7 +34,7 @@ _VENDORS_AND_LAYOUTS = (
 _SKIPPED = re.compile(
     "|".join(
         fnmatch.translate(pattern)
-        for group in ("_*", _QUERIES, _BOOKKEEPING, _CONSTANTS_AND_NOISE, _VENDORS_AND_LAYOUTS)
+        for group in ("_*", QUERIES, _BOOKKEEPING, _CONSTANTS_AND_NOISE, _VENDORS_AND_LAYOUTS)
         for pattern in group.split()
     )
 )
@@ -58,7 +58,7 @@ _UNINITIALISED = frozenset({"empty", "empty_like", "empty_with_format"})
 
 
 def add_torch_apis(table: ApiTable) -> None:
-    operators = _operators_in("aten")
+    operators = operators_in("aten")
     kept = {name for name in operators if not _SKIPPED.match(name)}
     # Functional comes first, as it is the usual way to reach the functions that it shares with
     # torch.
@@ -72,20 +72,11 @@ def add_torch_apis(table: ApiTable) -> None:
     )
     _add(table, torch._VF, "VF", ["lstm"])
     _add(table, torch.Tensor, "Tensor", {*kept, *_other_method_names()})
-    table.add_unrecorded_aliases(torch.Tensor)
+    table.add_tensor_aliases(torch.Tensor)
     if dist.is_available():
         for owner in (dist, dist.distributed_c10d):
             for name in filter(_MOVES_TENSORS.fullmatch, dir(owner)):
                 table.add(owner, name, f"Distributed.{name}", Behaviour.COLLECTIVE)
-
-
-def unrecorded_bulk_operators() -> list[Callable[..., object]]:
-    """Return the private operators on lists of tensors, which msprobe's dumps don't have."""
-    prefixes = ("_foreach_", "_fused_ada", "_fused_sgd", "_amp_")
-    names = {name for name in vars(torch) if name.startswith(prefixes)}
-    names -= {"_foreach_copy_", "_foreach_zero_", *_OTHER_FUNCTIONS.split()}
-    functions = (getattr(torch, name) for name in names)
-    return [function for function in functions if isinstance(function, INTERCEPTABLE)]
 
 
 class AscendApis:
@@ -123,7 +114,7 @@ class AscendApis:
         return bool(new)
 
     def _add_torch_npu(self, torch_npu: ModuleType) -> None:
-        for name in sorted(_operators_in("npu") & vars(torch_npu).keys()):
+        for name in sorted(operators_in("npu") & vars(torch_npu).keys()):
             if not self._table.add(torch_npu, name, f"NPU.{name}", _behaviour_of(name)):
                 self.replacements.append(custom_apis.replace(torch_npu, name, f"NPU.{name}"))
 
@@ -137,7 +128,7 @@ def _behaviour_of(name: str) -> Behaviour:
     return Behaviour.RETURNS_UNINITIALISED if name in _UNINITIALISED else Behaviour.ORDINARY
 
 
-def _operators_in(namespace: str) -> set[str]:
+def operators_in(namespace: str) -> set[str]:
     qualified = (name.partition("::") for name in torch._C._dispatch_get_all_op_names())
     return {name.partition(".")[0] for owner, _, name in qualified if owner == namespace}
 
