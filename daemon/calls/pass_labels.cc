@@ -31,7 +31,9 @@ PassLabel PassLabels::Label(const CallRecord& call) {
   if (call.direction == Direction::kBackward) {
     const auto after = std::ranges::upper_bound(runs, call.call.index, {}, &Run::first_index);
     // A compiled backward pass has kernels with no forward call, inside a call that has one.
-    if (after != runs.begin()) micro_batch_of_last_backward_ = std::prev(after)->micro_batch;
+    if (after != runs.begin() && call.call.index <= std::prev(after)->last_index) {
+      micro_batch_of_last_backward_ = std::prev(after)->micro_batch;
+    }
     const bool is_known = micro_batch_of_last_backward_ != kNoMicroBatch;
     return {.micro_batch = is_known ? micro_batch_of_last_backward_ : current_.micro_batch,
             .mode = PassLabel::Mode::kTraining};
@@ -45,8 +47,10 @@ PassLabel PassLabels::Label(const CallRecord& call) {
   }
   if (runs.empty() ||
       (runs.back().micro_batch != label.micro_batch && runs.back().first_index < call.call.index)) {
-    runs.push_back({.first_index = call.call.index, .micro_batch = label.micro_batch});
+    runs.push_back(
+        {.first_index = call.call.index, .last_index = 0, .micro_batch = label.micro_batch});
   }
+  runs.back().last_index = std::max(runs.back().last_index, call.call.index);
   return label;
 }
 

@@ -30,9 +30,10 @@ class PassLabels {
   PassLabel Label(const CallRecord& call);
 
  private:
-  // A name's forward calls belong to `micro_batch` from this index on.
+  // A name's forward calls belong to `micro_batch` from the first index to the last.
   struct Run {
     std::uint32_t first_index;
+    std::uint32_t last_index;
     std::uint32_t micro_batch;
   };
 

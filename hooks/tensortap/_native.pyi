@@ -130,6 +130,23 @@ class Recorder:
     ) -> None:
         """See hooks/native/calls/pass_calls.h."""
 
+    # hooks/native/calls/compiled_regions.h and kernel_launches.h describe these.
+    def follow_compiled_code(self, listener: object, /) -> None: ...
+    def watch_compiled_objects(self, function: Callable[..., object], sentence: str, /) -> None: ...
+    def define_stack(self, frames: tuple[tuple[str, int, str, str], ...], /) -> int: ...
+    def enter_launch(
+        self,
+        name: str,
+        origin: object,
+        stack: int,
+        is_backward: bool,
+        inputs: Callable[[], tuple[tuple[object, ...], dict[str, object]]],
+        /,
+    ) -> object: ...
+    def exit_launch(
+        self, entered: object, outputs: Callable[[], tuple[object, ...]] | None, /
+    ) -> None: ...
+
     # hooks/native/calls/checks.h describes these.
     def send_check_row(self, row: dict[str, object], /) -> None: ...
     def call_unrecorded(self, function: Callable[..., Any], args: tuple[Any, ...], /) -> Any: ...

@@ -13,6 +13,7 @@
 #include "common/libc/launcher_rank.h"
 #include "hooks/native/calls/checks.h"
 #include "hooks/native/calls/graph_calls.h"
+#include "hooks/native/calls/kernel_launches.h"
 #include "hooks/native/calls/outermost_calls.h"
 #include "hooks/native/calls/pass_calls.h"
 #include "hooks/native/calls/state_entries.h"
@@ -196,6 +197,22 @@ PyMethodDef* RecorderMethods() {
                                   .set_compiler = PyRef::Share(v[2])});
                 }),
       Method<1>("follow_updates", [](Recorder& r, Values v) { r.FollowUpdates(v[0] == Py_True); }),
+      Method<1>("follow_compiled_code", [](Recorder& r, Values v) { r.FollowCompiledCode(v[0]); }),
+      Method<2>(
+          "watch_compiled_objects",
+          [](Recorder& r, Values v) { r.WatchCompiledObjects(Patch::Of(v[0]), ToText(v[1])); }),
+      Method<1>("define_stack",
+                [](Recorder& r, Values v) { return FromInteger(DefineStack(SessionOf(r), v[0])); }),
+      Method<5>("enter_launch",
+                [](Recorder& r, Values v) {
+                  return EnterLaunch(r.context(),
+                                     {.name = r.ExtraName(ToText(v[0])),
+                                      .origin = v[1],
+                                      .stack = static_cast<std::uint32_t>(ToInteger(v[2])),
+                                      .is_backward = v[3] == Py_True},
+                                     v[4]);
+                }),
+      Method<2>("exit_launch", [](Recorder& r, Values v) { ExitLaunch(r.context(), v[0], v[1]); }),
       Method<1>("replace_modules", [](Recorder& r, Values v) { r.ReplaceModules(v[0]); }),
       Method<1>("add_module", [](Recorder& r, Values v) { r.AddModule(v[0]); }),
       Method<1>("remove_module", [](Recorder& r, Values v) { r.RemoveModule(v[0]); }),

@@ -24,7 +24,8 @@ Recorder::Recorder(tt_session* session, const Framework& framework, PyObject* ca
       operator_calls_(context_, stacks_, names_, *autograd_, callbacks),
       api_calls_(context_, stacks_, names_, *autograd_, operator_calls_, callbacks),
       module_calls_(context_, stacks_, *autograd_, callbacks),
-      cuda_graphs_(context_, stacks_) {
+      cuda_graphs_(context_, stacks_),
+      compiled_regions_(context_, stacks_, names_, *autograd_) {
   permanent_patches_.SetArmed(true);
 }
 
@@ -93,16 +94,41 @@ void Recorder::WatchCompiler(Patch& patch, std::optional<bool> gives) {
     const bool activates = gives.value_or(call.arguments().First() != Py_None);
     // MindSpore's compiler silently stays off if it finds another evaluator.
     if (gives == true) Patch::InterceptInlinedCalls(false);
-    if (activates && context_.recording()) {
-      NoteOpaqueCall("Calls inside a compiled region are not recorded.");
+    if (activates && context_.recording() && !compiled_regions_.BeforeCompiling()) {
+      NoteOpaqueCall(kUnrecordedRegion);
     }
     PyObject* const result = call.Proceed();
     if (result != nullptr) ThisThread().compiler_active = activates;
+    if (result != nullptr && !activates) WatchProgramRunner();
     // When the compiler ends, it restores the evaluator that it found, which may be outdated.
     Patch::InterceptInlinedCalls(following_apis != 0);
     return result;
   });
   permanent_patches_.Add(patch);
+}
+
+void Recorder::WatchCompiledObjects(Patch& patch, std::string sentence) {
+  patch.set_handler([this, note = NotingOpaqueCall(std::move(sentence))](const Invocation& call) {
+    return compiled_regions_.CanBegin() ? OrJobError(compiled_regions_.HandleCompiledObject(call))
+                                        : note(call);
+  });
+  recording_patches_.Add(patch);
+}
+
+// A compiler's backend is imported only when it is first used. The compiler is turned off before
+// each generated program runs, which makes that the moment to look for the backend.
+void Recorder::WatchProgramRunner() {
+  if (watches_program_runner_ || !api_patches_.armed()) return;
+  const PyRef runner = compiled_regions_.FindProgramRunner();
+  if (runner == nullptr) return;
+  watches_program_runner_ = true;
+  context_.Internally([&] {
+    Patch& patch = Patch::Of(runner);
+    patch.set_handler([this](const Invocation& call) {
+      return OrJobError(compiled_regions_.HandleProgram(call));
+    });
+    api_patches_.Add(patch);
+  });
 }
 
 void Recorder::WatchUpdates(UpdateListener listener) {
@@ -215,6 +241,7 @@ void Recorder::NoteOpaqueCall(const std::string& sentence) {
 
 void Recorder::FinishRecords() {
   if (!step_is_open_) return;
+  context_.Internally([this] { compiled_regions_.CutShort(); });
   if (started_) context_.Internally([this] { autograd_->EndBackwardPasses(); });
   // A paused step may have sent the training state since it was stopped.
   context_.Internally([this] { context_.ReadBackDevices(); });

@@ -20,6 +20,7 @@
 #include "hooks/ascend/session_calls.h"
 #include "hooks/native/calls/api_calls.h"
 #include "hooks/native/calls/call_names.h"
+#include "hooks/native/calls/compiled_regions.h"
 #include "hooks/native/calls/cuda_graphs.h"
 #include "hooks/native/calls/hook_context.h"
 #include "hooks/native/calls/module_calls.h"
@@ -65,6 +66,11 @@ class Recorder {
   // Watches a function that turns the thread's compiler on (`gives` is true) or off (false). If
   // `gives` is unset, the function turns the compiler off when it is passed None, and otherwise on.
   void WatchCompiler(Patch& patch, std::optional<bool> gives);
+  // Records the regions in which that compiler is on; see CompiledRegions::set_listener.
+  void FollowCompiledCode(PyObject* listener) { compiled_regions_.set_listener(listener); }
+  // Records each call of a compiled object as a region, or else acts like WatchOpaque.
+  void WatchCompiledObjects(Patch& patch, std::string sentence);
+  CallName& ExtraName(const std::string& name) { return names_.Find(TT_NAME_EXTRA, name); }
 
   // Reports the calls of the listener's function while FollowUpdates is on, even after Stop.
   void WatchUpdates(UpdateListener listener);
@@ -107,6 +113,7 @@ class Recorder {
   };
 
   void NoteOpaqueCall(const std::string& sentence);
+  void WatchProgramRunner();
   void FinishRecords();
   Patch::Handler NotingOpaqueCall(std::string sentence);
   void Update();
@@ -121,6 +128,7 @@ class Recorder {
   ApiCalls api_calls_;
   ModuleCalls module_calls_;
   CudaGraphs cuda_graphs_;
+  CompiledRegions compiled_regions_;
 
   PatchGroup api_patches_;
   PatchGroup recording_patches_;
@@ -133,6 +141,7 @@ class Recorder {
   bool step_is_open_ = false;  // Unlike `started_`, this stays true after Stop.
   bool within_call_limits_ = true;
   bool apis_suspended_ = false;
+  bool watches_program_runner_ = false;
 };
 
 }  // namespace tensortap

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "hooks/native/calls/forward_call.h"
 #include "hooks/native/calls/tape_player.h"
 #include "hooks/native/cpython/thread_state.h"
 #include "proto/abi/task.h"
@@ -64,7 +65,8 @@ PyObject* CudaGraphs::HandleReplay(const Invocation& invocation) {
   if (result == nullptr || ThisThread().internal || !context_.recording()) return result;
   context_.Internally([&] {
     if (const char* sentence = Replay(invocation.arguments().First())) {
-      context_.NoteUnseen(sentence, stacks_.Capture().users_stack_id);
+      const StackNode& stack = stacks_.Capture();
+      if (!IsInRecordedRegion(stack)) context_.NoteUnseen(sentence, stack.users_stack_id);
     }
   });
   return result;

@@ -19,9 +19,15 @@ struct ForwardCall {
   std::uint64_t step_serial = 0;  // This is 0 if the call isn't being recorded.
 };
 
+// The manifest already says what is unseen in a region that has a record, in either direction.
+inline bool IsInRecordedRegion(const StackNode& stack) {
+  return ThisThread().compiled_region != nullptr || (stack.flags & kFrameIsCompiledBackward) != 0;
+}
+
 // Returns whether a compiler makes the calls beneath `stack`, and if so notes that in the manifest.
 inline bool IsHidden(HookContext& context, const StackNode& stack) {
   if ((stack.flags & kFrameHidesCalls) == 0) return false;
+  if (IsInRecordedRegion(stack)) return true;
   context.NoteUnseen("Calls made by a compiler, a tracer or their output are not recorded.",
                      stack.users_stack_id);
   return true;

@@ -26,6 +26,7 @@ inline constexpr std::uint8_t kFrameRecomputes = 2;
 inline constexpr std::uint8_t kFrameIsFrameworks = 4;
 inline constexpr std::uint8_t kFrameHidesOperators = 8;
 inline constexpr std::uint8_t kFrameIsOurs = 16;
+inline constexpr std::uint8_t kFrameIsCompiledBackward = 32;
 
 // A call site is one instruction of one code object.
 struct CallSite {

@@ -6,6 +6,7 @@
 
 namespace tensortap {
 
+struct CompiledRegion;
 struct StackNode;
 
 // Identifies the innermost recorded module call that is running on a thread.
@@ -29,6 +30,7 @@ struct ThreadState {
   // This identifies the innermost recorded module call, including the time that its hooks run.
   const void* module_call = nullptr;
   Nesting nesting;
+  CompiledRegion* compiled_region = nullptr;  // This is the recorded region that is running.
 };
 
 inline ThreadState& ThisThread() {

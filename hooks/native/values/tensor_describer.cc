@@ -38,6 +38,13 @@ const char* ReasonToSkip(TensorDescriber::Content content) {
   }
 }
 
+// Returns a new dict. `second` may be null.
+PyRef Merged(PyObject* first, PyObject* second) {
+  PyRef merged = PyRef::Checked(PyDict_Copy(first));
+  if (second != nullptr && PyDict_Update(merged, second) != 0) throw PythonError();
+  return merged;
+}
+
 void AddWithoutStatistics(Description& into, TensorFacts& facts) {
   facts.view.data = nullptr;
   facts.view.element_type = TT_UNKNOWN;
@@ -59,8 +66,8 @@ TensorDescriber::TensorDescriber(tt_session* session, TensorReader& reader, PyOb
       host_(session, reader),
       device_batch_(session, reader, saver_, callbacks) {}
 
-PyRef TensorDescriber::Add(Description& into, PyObject* tensor, bool may_be_plain,
-                           Content content) {
+PyRef TensorDescriber::Add(Description& into, PyObject* tensor, bool may_be_plain, Content content,
+                           PyObject* labels) {
   TensorFacts facts;
   Subject subject;
   if (may_be_plain && reader_.ReadPlain(tensor, facts)) {
@@ -88,6 +95,7 @@ PyRef TensorDescriber::Add(Description& into, PyObject* tensor, bool may_be_plai
   }
   if (content == Content::kUninitialised) SetReason(subject, "uninitialised");
   if (content == Content::kWeight) facts.labels.flags |= TT_TENSOR_IS_WEIGHT;
+  if (labels != nullptr) subject.details = Merged(labels, subject.details);
   if (subject.details != nullptr) facts.labels.flags |= TT_TENSOR_HAS_DETAILS;
 
   if (subject.source == nullptr) {

@@ -34,8 +34,10 @@ class TensorDescriber {
 
   // Adds the tensor's description. `may_be_plain` is false for subclasses and arrays, which
   // `callbacks.inspect` must look at first. Returns null, or a dict of details that the caller must
-  // add next. If this throws, nothing has been added.
-  PyRef Add(Description& into, PyObject* tensor, bool may_be_plain, Content content);
+  // add next. Those include `labels`, which is a dict or null. If this throws, nothing has been
+  // added.
+  PyRef Add(Description& into, PyObject* tensor, bool may_be_plain, Content content,
+            PyObject* labels);
 
   const TensorSaver& saver() const { return saver_; }
   HostMeasurer& host() { return host_; }

@@ -164,16 +164,17 @@ void ValueWalker::VisitOrThrow(Walk& walk, PyObject* value, Place place) {
   }
   if (AddScalar(out, value, place.literal)) return;
 
-  switch (const ValueKind kind = KindOf(value)) {
+  switch (KindOf(value)) {
     case ValueKind::kPlainTensor:
     case ValueKind::kTensorSubclass:
     case ValueKind::kArray:
-      if (const PyRef details =
-              tensors_.Add(walk.into, value, kind == ValueKind::kPlainTensor, walk.content)) {
-        Walk apart{.into = walk.into};
-        Visit(apart, details, {.literal = true});
-      }
+      VisitTensor(walk, value, nullptr);
       break;
+    case ValueKind::kLabelled: {
+      const auto parts = ItemsOf(value);
+      IsTensor(parts[0]) ? VisitTensor(walk, parts[0], parts[1]) : Visit(walk, parts[0], place);
+      break;
+    }
     case ValueKind::kSequence:
       tt_begin_list(out);
       ForEachItem(value, [&](PyObject* item) { Visit(walk, item, place.Inside()); });
@@ -201,6 +202,14 @@ void ValueWalker::VisitOrThrow(Walk& walk, PyObject* value, Place place) {
         tt_add_null(out);
       }
       break;
+  }
+}
+
+void ValueWalker::VisitTensor(Walk& walk, PyObject* tensor, PyObject* labels) {
+  const bool may_be_plain = KindOf(tensor) == ValueKind::kPlainTensor;
+  if (const PyRef details = tensors_.Add(walk.into, tensor, may_be_plain, walk.content, labels)) {
+    Walk apart{.into = walk.into};
+    Visit(apart, details, {.literal = true});
   }
 }
 

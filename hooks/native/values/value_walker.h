@@ -30,6 +30,7 @@ enum class ValueKind : std::uint8_t {
   kArray = 5,
   kExpanded = 6,  // `callbacks.expand` returns a dict of values to describe instead.
   kLiteral = 7,   // `callbacks.spell` returns its JSON, in which only tensors are described.
+  kLabelled = 8,  // This is a tuple of a value and, if that is a tensor, a dict of its details.
 };
 
 // Says what the tensors hold in a call's first positional argument, and in its other arguments.
@@ -83,6 +84,7 @@ class ValueWalker {
   ValueKind KindOf(PyObject* value);
   void Visit(Walk& walk, PyObject* value, Place place);
   void VisitOrThrow(Walk& walk, PyObject* value, Place place);
+  void VisitTensor(Walk& walk, PyObject* tensor, PyObject* labels);
   void VisitEntry(Walk& walk, PyObject* key, PyObject* value, Place place);
   void FindTensors(PyObject* value, const std::function<void(PyObject*)>& visit, int depth,
                    int& values_left);

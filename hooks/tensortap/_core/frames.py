@@ -23,6 +23,7 @@ class Effect(enum.IntFlag):
     IS_FRAMEWORKS = 4
     HIDES_OPERATORS = 8  # This hides only the calls that msprobe leaves out.
     IS_OURS = 16
+    IS_COMPILED_BACKWARD = 32
 
 
 class Rule(NamedTuple):

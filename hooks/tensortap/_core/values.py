@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 
 class Kind(enum.IntEnum):
@@ -22,9 +22,19 @@ class Kind(enum.IntEnum):
     ARRAY = 5
     EXPANDED = 6
     LITERAL = 7
+    LABELLED = 8
+
+
+class Labelled(NamedTuple):
+    """Stands for `value`. If that is a tensor, `labels` go under its "tensortap" key."""
+
+    value: object
+    labels: dict[str, str]
 
 
 def classify(kind: type) -> Kind:
+    if kind is Labelled:
+        return Kind.LABELLED
     numpy = sys.modules.get("numpy")
     if numpy is not None and issubclass(kind, numpy.ndarray):
         return Kind.ARRAY

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from tensortap._core.adapter import FrameworkAdapter, NamedModule
+from tensortap._core.adapter import FrameworkAdapter, NamedModule, Root, SideDump
 from tensortap._core.apis import ApiTable
 from tensortap._native import Recorder
 from tensortap.pytorch import _extra_operators, _npu, _operators, _streams
@@ -21,6 +21,7 @@ from tensortap.pytorch._tensor_kit import TorchTensorKit
 from tensortap.pytorch._training_kit import TorchTrainingKit
 from tensortap.pytorch._update_kit import TorchUpdateKit
 from tensortap.pytorch._triton import TritonLaunches
+from tensortap.pytorch.compiled.regions import CompiledCode
 
 _FAST_PATH = (
     "A TransformerEncoderLayer ran as one fused operator, without calling its submodules. "
@@ -30,6 +31,7 @@ _GRAPH_REPLAY = (
     "The calls inside a replayed device graph are not recorded. To see them, run that step without "
     "the graph."
 )
+_SCRIPTED = "it is TorchScript, so any call of it ran as one fused operator"
 _TORCHSCRIPT = "Calls inside TorchScript are not recorded."
 
 
@@ -47,6 +49,7 @@ class TorchAdapter(FrameworkAdapter):
         self.pass_kit = TorchPassKit(self.model_kit)
         self._triton = TritonLaunches()
         self.callbacks = TorchCallbacks(self.apis)
+        self._compiled_code: CompiledCode | None = None
         self.tensor_kit, self.training_kit = TorchTensorKit(), TorchTrainingKit()
         self.update_kit = TorchUpdateKit()
 
@@ -62,7 +65,7 @@ class TorchAdapter(FrameworkAdapter):
         recorder.watch_compiler(torch._C._dynamo.eval_frame.set_eval_frame, None)
         for name in ("ScriptFunction", "ScriptMethod"):  # torch is removing TorchScript.
             if (script := getattr(torch._C, name, None)) is not None:
-                recorder.watch_opaque(vars(script)["__call__"].__func__, _TORCHSCRIPT)
+                recorder.watch_compiled_objects(vars(script)["__call__"].__func__, _TORCHSCRIPT)
         recorder.watch_opaque(torch._transformer_encoder_layer_fwd, _FAST_PATH)
         if self.callbacks.cuda is not None:
             recorder.watch_cuda_graphs(*self.callbacks.cuda.graph_methods())
@@ -73,6 +76,18 @@ class TorchAdapter(FrameworkAdapter):
         if dist.is_available():
             for method in ("wait", "is_completed"):
                 recorder.watch_completion(vars(dist.Work)[method].__func__)
+
+    def side_dump(
+        self, recorder: Recorder, kernels: SideDump, find_models: Callable[[], Sequence[Root]]
+    ) -> SideDump:
+        self._compiled_code = CompiledCode(recorder, find_models)
+        recorder.follow_compiled_code(self._compiled_code)
+        return kernels
+
+    def set_step(self, recorder: Recorder, step: int) -> None:
+        super().set_step(recorder, step)
+        if self._compiled_code is not None:
+            self._compiled_code.begin_step()
 
     def find_new_apis(self) -> bool:
         # Both calls must run, so this uses `|` and not `or`.
@@ -91,7 +106,7 @@ class TorchAdapter(FrameworkAdapter):
                 continue
             if isinstance(module, script_type):
                 scripted = path and f"{path}."
-                yield NamedModule(module, path, opaque_because="it is TorchScript")
+                yield NamedModule(module, path, opaque_because=_SCRIPTED)
             # An FSDP 1 wrapper is skipped, since the module inside it is recorded.
             elif not path or type(module).__name__ != "FullyShardedDataParallel":
                 yield NamedModule(module, path)

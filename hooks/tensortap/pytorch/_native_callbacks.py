@@ -37,6 +37,8 @@ _FRAME_RULES = (
     # These run a custom operator's kernel, which C++ code may have called.
     Rule("/torch/_library/", ("backend_impl", "autograd_impl"), Effect.HIDES_OPERATORS),
     Rule("/torch/_tensor_str.py", effect=Effect.HIDES_OPERATORS),
+    Rule("/_aot_autograd/runtime_wrappers.py", ("backward",), Effect.IS_COMPILED_BACKWARD),
+    Rule("/_functorch/aot_autograd.py", ("backward",), Effect.IS_COMPILED_BACKWARD),
     Rule("/torch/utils/checkpoint.py", ("recompute_fn",), Effect.RECOMPUTES),
     Rule("/torch/optim/optimizer.py", ("wrapper",), region="optimizer"),
     Rule("/torch/nn/utils/clip_grad.py", _CLIPPING, region="clip_grad"),

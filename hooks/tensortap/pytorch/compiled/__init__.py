@@ -1,0 +1,1 @@
+"""Records compiled code. docs/internals/architecture.md explains how these modules fit together."""

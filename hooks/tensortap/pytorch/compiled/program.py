@@ -1,0 +1,203 @@
+"""Runs the program that Inductor generated for one graph, with each of its launches recorded.
+
+Nothing here takes part in compiling, and the compile cache is neither read nor written.
+"""
+
+from __future__ import annotations
+
+import bisect
+import dataclasses
+import inspect
+import linecache
+import re
+import threading
+from collections.abc import Callable
+from types import CodeType, FunctionType
+from typing import Any
+
+from tensortap._core.values import Labelled
+from tensortap._native import Recorder
+from tensortap.pytorch.compiled import probes
+from tensortap.pytorch.compiled.aten_graph import AtenGraph
+from tensortap.pytorch.compiled.buffer_nodes import find_nodes
+from tensortap.pytorch.compiled.buffers import Value
+from tensortap.pytorch.compiled.callers import Caller
+from tensortap.pytorch.compiled.launches import Launch, LaunchFinder
+from tensortap.pytorch.compiled.module_paths import ModulePaths
+from tensortap.pytorch.compiled.node_calls import NodeCalls
+from tensortap.pytorch.compiled.traced_graph import Origin, TracedGraph, frames_in
+
+_SELF = "L['self']"
+_NOWHERE = Origin((), ())
+
+
+class UnsupportedProgramError(Exception):
+    """The message tells the user why a program's kernels can't be recorded."""
+
+
+class Program:
+    def __init__(self, recorder: Recorder, graph: Any) -> None:
+        """`graph` is Inductor's CompiledFxGraph, which the program must not keep alive."""
+        entry = _entry_of(graph)
+        file = entry.__code__.co_filename
+        source = getattr(graph, "source_code", None) or "".join(linecache.getlines(file))
+        if "def call(" not in source:
+            raise UnsupportedProgramError("The code that Inductor generated is no longer on disk.")
+        self.recorder = recorder
+        variables = entry.__code__.co_varnames + entry.__code__.co_cellvars
+        self.is_backward = any(re.fullmatch(r"tangents_\d+", name) for name in variables)
+        self.ends_at_graph_break = False
+        found = LaunchFinder(source, entry.__globals__)
+        self.values = found.buffers.values
+        self.names = [f"Inductor.{each.name}" for each in found.launches]
+        self._launches = found.launches
+        self._graph = AtenGraph(getattr(graph, "inductor_post_grad_graph_str", None) or "")
+        self._nodes = find_nodes(found, self._graph)
+        self._line_map = list(getattr(graph, "cache_linemap", None) or ())
+        self._calls: NodeCalls | None = None
+        # The first run sets these, because only a run leads to the graph that Dynamo traced.
+        self.origins: dict[Value, Origin] = {}
+        self.stacks: list[int] | None = None
+
+        self._probed: dict[FunctionType, CodeType] = {
+            entry if name == "call" else entry.__globals__[name]: code
+            for name, code in probes.add_probes(found, file).items()
+        }
+        entry.__globals__[probes.GLOBAL] = _PROBES
+
+    def begin_forward(self, origin: object, caller: Caller, paths: ModulePaths) -> Run:
+        if self.stacks is None:
+            module = caller.traced_graph()
+            reason = getattr(module, "compile_subgraph_reason", None)
+            # DDP cuts a graph into pieces, but leaves no calls between them.
+            is_cut = "DDP" in getattr(reason, "reason", "")
+            self.ends_at_graph_break = getattr(reason, "graph_break", False) and not is_cut
+            self._find_origins(None if module is None else TracedGraph(module), None)
+        expressions = [_SELF, *(self._calls.traced.modules if self._calls else ())]
+        scopes = {"L": caller.variables(), "G": caller.frame.f_globals if caller.frame else {}}
+        return self._begin(origin, paths.follow(expressions, scopes))
+
+    def begin_backward(self, forward: Run) -> Run:
+        if self.stacks is None:
+            calls = forward.program._calls
+            self._find_origins(calls.traced if calls else None, calls)
+        return self._begin(forward.origin, forward.paths)
+
+    def _begin(self, origin: object, paths: dict[str, str | None]) -> Run:
+        run = Run(self, origin, paths)
+        _PROBES.begin(run, self._probed)
+        return run
+
+    def end(self) -> None:
+        _PROBES.end(self._probed)
+
+    def _find_origins(self, traced: TracedGraph | None, forward: NodeCalls | None) -> None:
+        self.stacks = [0] * len(self._launches)
+        if traced is not None:
+            self._calls = calls = NodeCalls(self._graph, traced, forward)
+            origins = ((v, traced.common_origin(calls.of(node))) for v, node in self._nodes.items())
+            self.origins = {value: origin for value, origin in origins if origin is not None}
+        self.stacks = [self.recorder.define_stack(self._main(e).frames) for e in self._launches]
+
+    def _main(self, launch: Launch) -> Origin:
+        """Return the origin of the launch's main result, which in a kernel is computed last."""
+        # Old versions of torch keep no graph, but only a stack for each line of the program.
+        place = bisect.bisect(self._line_map, launch.statement.lineno, key=lambda each: each[0])
+        if place and not self._graph.nodes:
+            origin = Origin((), frames_in(self._line_map[place - 1][1]))
+            self.origins |= {each.value: origin for each in launch.outputs}
+        outputs = launch.outputs if launch.is_library_call else launch.outputs[::-1]
+        origins = (self.origins.get(each.value, _NOWHERE) for each in outputs)
+        return next((each for each in origins if each.frames), _NOWHERE)
+
+
+@dataclasses.dataclass
+class Run:
+    program: Program
+    origin: object  # This tells the recorder which region the launches belong to.
+    paths: dict[str, str | None]  # This maps Dynamo's expressions for modules to their paths.
+    entered: dict[int, object] = dataclasses.field(default_factory=dict)
+
+    def labels(self, number: int) -> dict[str, str]:
+        value = self.program.values[number]
+        labels = {"buffer": value.buffer}
+        if (origin := self.program.origins.get(value)) is not None:
+            paths = map(self.paths.get, reversed((_SELF, *origin.modules)))
+            if (module := next((path for path in paths if path is not None), None)) is not None:
+                labels["module"] = module
+            if (source := origin.source) is not None:
+                labels["source"] = source
+        return labels
+
+    def finish(self) -> None:
+        self.program.end()
+        while self.entered:  # These launches raised, or the program did before it waited for them.
+            self.program.recorder.exit_launch(self.entered.popitem()[1], None)
+
+
+class _ThreadsRuns(threading.local):
+    def __init__(self) -> None:
+        self.runs: list[Run] = []
+
+
+class _Probes:
+    """Gives generated functions their probed code while any thread records them."""
+
+    def __init__(self) -> None:
+        self._thread = _ThreadsRuns()
+        self._lock = threading.Lock()
+        self._swapped: dict[FunctionType, tuple[CodeType, int]] = {}
+
+    def begin(self, run: Run, codes: dict[FunctionType, CodeType]) -> None:
+        with self._lock:
+            for function, code in codes.items():
+                original, users = self._swapped.get(function, (function.__code__, 0))
+                self._swapped[function] = original, users + 1
+                function.__code__ = code
+        self._thread.runs.append(run)
+
+    def end(self, codes: dict[FunctionType, CodeType]) -> None:
+        self._thread.runs.pop()
+        with self._lock:
+            for function in codes:
+                original, users = self._swapped.pop(function)
+                if users > 1:
+                    self._swapped[function] = original, users - 1
+                else:
+                    function.__code__ = original
+
+    # The probed code calls these. A thread that isn't recording may be running that code too.
+    def enter(self, number: int, inputs: Callable[[], Any]) -> None:
+        for run in self._thread.runs[-1:]:
+            program = run.program
+            stack = program.stacks[number] if program.stacks else 0
+            run.entered[number] = program.recorder.enter_launch(
+                program.names[number], run.origin, stack, program.is_backward, inputs
+            )
+
+    def exit(self, number: int, outputs: Callable[[], Any]) -> None:
+        for run in self._thread.runs[-1:]:
+            run.program.recorder.exit_launch(run.entered.pop(number, None), outputs)
+
+    def label(self, value: object, number: int) -> Labelled:
+        return Labelled(value, self._thread.runs[-1].labels(number))
+
+
+_PROBES = _Probes()
+
+
+def _entry_of(graph: Any) -> FunctionType:
+    """Return the generated function `call`, if it runs as plain Python at every call."""
+    entry = graph.current_callable or graph.compiled_artifact
+    # Inductor may wrap the function, to align its inputs.
+    while getattr(entry, "__qualname__", "").startswith("align_inputs"):
+        entry = inspect.getclosurevars(entry).nonlocals["model"]
+    function = getattr(entry, "__func__", entry)
+    partitions = getattr(getattr(entry, "__self__", None), "partitions", ())
+    if inspect.isfunction(function) and function.__code__.co_name == "call":
+        if all(getattr(each, "__globals__", None) is function.__globals__ for each in partitions):
+            return function
+    raise UnsupportedProgramError(
+        "Inductor's kernels are not recorded under CUDA graphs, which mode='reduce-overhead' and "
+        "'max-autotune' turn on, or under the option cpp_wrapper."
+    )
