@@ -19,6 +19,7 @@ import torch
 from tensortap._core.adapter import Root
 from tensortap._native import Level, Recorder, Setting
 from tensortap.pytorch.compiled import callers
+from tensortap.pytorch.compiled.callers import TORCH_FOLDER
 from tensortap.pytorch.compiled.module_paths import ModulePaths
 from tensortap.pytorch.compiled.program import Program, Run, UnsupportedProgramError
 
@@ -136,11 +137,11 @@ class CompiledCode:
             return owner if callee.name == "forward" else f"{owner}.{callee.name}"
         if kind == "ScriptFunction":
             return str(callee.name)
-        # Dynamo puts a function around a module that it would otherwise skip.
-        if inspect.isfunction(callee) and isinstance(
-            wrapped := getattr(callee, "__wrapped__", None), torch.nn.Module
-        ):
-            return self._name_of_module(wrapped)
+        # Dynamo puts a function around a module or a method that it would otherwise skip.
+        if inspect.isfunction(callee) and callee.__code__.co_filename.startswith(TORCH_FOLDER):
+            callee = getattr(callee, "__wrapped__", callee)
+        if isinstance(callee, torch.nn.Module):
+            return self._name_of_module(callee)
         name = getattr(callee, "__name__", kind)
         owner = getattr(callee, "__self__", first_argument)
         runs_module = name in {"forward", "__call__", "_call_impl", "_wrapped_call_impl"}
