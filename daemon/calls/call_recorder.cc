@@ -4,7 +4,6 @@
 #include <limits>
 #include <utility>
 
-#include "common/formats/dump/call_kinds.h"
 #include "common/formats/json/json_text.h"
 
 namespace tensortap {
@@ -98,7 +97,7 @@ CallRecorder::OpenCall& CallRecorder::Begin(const CallRecord& record, bool has_e
   call.has_place = false;
   call.may_exist = IsRepeat(record) || !has_enter;
   call.is_journalled = false;
-  call.was_given_non_finite = call.returned_non_finite = false;
+  call.was_given_non_finite = false;
   call.infinities = {};
   call.counted_bytes = 0;
   call.quoted_name.clear();
@@ -107,9 +106,6 @@ CallRecorder::OpenCall& CallRecorder::Begin(const CallRecord& record, bool has_e
   call.findings = {};
 
   context_.filter_report.Observe(record.call);
-  has_unwritten_memory_ =
-      has_unwritten_memory_ ||
-      (!IsModule(record) && AllocatesOnly(context_.definitions.names().text(record.call.name)));
   ++context_.tally.calls;
   context_.tally.last_call = call.quoted_name;
   if (context_.gate.level != Level::kApis && !IsRepeat(record) && !IsExtra(record)) {
@@ -145,9 +141,6 @@ void CallRecorder::End(std::uint64_t key, bool has_exit) {
                         .key = key,
                         .number = record.stack,
                         .text = IsExtra(record) ? std::string_view() : call->quoted_name});
-  }
-  if (call->findings.has_non_finite && MayShowUnwrittenMemory(*call)) {
-    call->findings.has_non_finite = call->findings.has_nan = false;
   }
   call->findings.is_mask = call->findings.has_non_finite && IsMask(*call);
   if (is_kept && call->has_values && context_.watch != nullptr) {
@@ -210,7 +203,6 @@ void CallRecorder::ReadSections(ByteReader& reader, OpenCall& call) {
     NoteInfinities(section, findings, had_infinite_scalar, call.infinities);
     if (section == Section::kOutput) {
       context_.entries.NoteResult(call.record.direction, findings.largest_norm);
-      call.returned_non_finite = findings.has_non_finite;
     } else {
       call.was_given_non_finite |= findings.has_non_finite || findings.has_non_finite_number;
     }
@@ -220,16 +212,6 @@ void CallRecorder::ReadSections(ByteReader& reader, OpenCall& call) {
   std::size_t bytes = sizeof call + call.quoted_name.capacity();
   for (const std::string& section : call.sections) bytes += section.capacity();
   open_bytes_ += bytes - std::exchange(call.counted_bytes, bytes);
-}
-
-// Memory from empty() may hold anything. Ignoring it hides no real NaN, because a real one goes on
-// to the result of a call that computes, and is counted there.
-bool CallRecorder::MayShowUnwrittenMemory(const OpenCall& call) const {
-  if (!has_unwritten_memory_ || IsModule(call.record) || !IsForward(call.record)) return false;
-  const bool has_output = !call.sections[static_cast<std::size_t>(Section::kOutput)].empty();
-  return (has_output && !call.returned_non_finite) ||
-         (call.was_given_non_finite &&
-          MovesOnly(context_.definitions.names().text(call.record.call.name)));
 }
 
 bool CallRecorder::IsMask(const OpenCall& call) {

@@ -71,7 +71,6 @@ class CallRecorder {
     bool may_exist;  // The call's record may have been written before.
     bool is_journalled;
     bool was_given_non_finite;
-    bool returned_non_finite;
     InfinityPlaces infinities;
     std::size_t counted_bytes;
     std::string quoted_name;
@@ -83,7 +82,6 @@ class CallRecorder {
   void End(std::uint64_t key, bool has_exit);
   void EndAll();
   void ReadSections(ByteReader& reader, OpenCall& call);
-  [[nodiscard]] bool MayShowUnwrittenMemory(const OpenCall& call) const;
   bool IsMask(const OpenCall& call);
   void FormatRecord(const OpenCall& call, bool has_exit);
   void WriteParent(const OpenCall& call);
@@ -100,7 +98,6 @@ class CallRecorder {
   std::vector<std::uint64_t> unjournalled_;
   std::size_t open_bytes_ = 0;
   bool has_abandoned_calls_ = false;
-  bool has_unwritten_memory_ = false;
   MaskFinder masks_;
   absl::flat_hash_set<std::uint32_t> regions_;
   std::string text_;

@@ -6,18 +6,24 @@
 #include "hooks/native/bindings/process_bindings.h"
 #include "hooks/native/cpython/py_ref.h"
 #include "hooks/native/mindspore/autograd.h"
+#include "hooks/native/mindspore/storages.h"
 #include "hooks/native/mindspore/tensor_reader.h"
 #include "hooks/native/pytorch/autograd.h"
+#include "hooks/native/pytorch/storages.h"
 #include "hooks/native/pytorch/tensor_reader.h"
 
 namespace tensortap {
 namespace {
 
-template <typename Reader, typename Watcher>
+template <typename Reader, typename Memory, typename Watcher>
 Framework FrameworkOf() {
   return {.make_reader =
               [](tt_session* session, PyObject* callbacks) {
                 return std::make_unique<Reader>(session, callbacks);
+              },
+          .make_storages =
+              [](TensorReader& reader, PyObject* callbacks) {
+                return std::make_unique<Memory>(reader, callbacks);
               },
           .make_autograd =
               [](HookContext& context, PyObject* callbacks) {
@@ -26,9 +32,9 @@ Framework FrameworkOf() {
 }
 
 PyObject* CreateModule() {
-  PyRef module = PyRef::Adopt(
-      CreateNativeModule({{"pytorch", FrameworkOf<TorchTensorReader, TorchAutograd>()},
-                          {"mindspore", FrameworkOf<MindSporeTensorReader, MindSporeAutograd>()}}));
+  PyRef module = PyRef::Adopt(CreateNativeModule(
+      {{"pytorch", FrameworkOf<TorchTensorReader, TorchStorages, TorchAutograd>()},
+       {"mindspore", FrameworkOf<MindSporeTensorReader, MindSporeStorages, MindSporeAutograd>()}}));
   if (module == nullptr || PyModule_AddFunctions(module, ProcessFunctions()) != 0) return nullptr;
   return module.Release();
 }

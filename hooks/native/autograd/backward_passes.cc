@@ -44,21 +44,26 @@ void BackwardPasses::Process(NodeWatch& watch, PyObject* incoming, PyObject* out
     JoinPass(port.module);
     if (!port.module->backward.Needs(port.index)) continue;
     Open(port.module);
-    port.module->backward.Receive(port.index, GradientAt(incoming, port.slot));
+    PyObject* const gradient = GradientAt(incoming, port.slot);
+    Origin senders;
+    TraceGradient({.node = watch.route, .slot = port.slot}, gradient, senders);
+    port.module->backward.Receive(port.index, gradient, senders);
   }
   // A module that returned its argument has no nodes of its own.
   if (!watch.inlets.empty()) CloseDownTo(before_node);
   const auto operators = watch.operator_calls;
   for (const auto& backward : std::views::reverse(operators)) {
-    if (outgoing == nullptr || backward->record.values == nullptr) OpenOperator(backward, incoming);
+    if (outgoing == nullptr || backward->record.values == nullptr)
+      OpenOperator(backward, watch.route, incoming);
   }
   if (outgoing == nullptr) return;
 
+  SendAlongRoutes(watch, outgoing);
   // NOLINTNEXTLINE(modernize-loop-convert)
   for (std::size_t index = 0; index < watch.api_calls.size(); ++index) {
     tt_call call = watch.api_calls[index];
     watch.api_calls[index].flags = TT_CALL_IS_REPEAT;
-    ReportApiCall(call, incoming, outgoing);
+    ReportApiCall(call, watch.route, incoming, outgoing);
   }
   for (const auto& backward : operators) CloseOperator(backward, outgoing);
   // NOLINTNEXTLINE(modernize-loop-convert)
@@ -66,48 +71,121 @@ void BackwardPasses::Process(NodeWatch& watch, PyObject* incoming, PyObject* out
     const NodeWatch::Port port = watch.outlets[index];
     JoinPass(port.module);
     Open(port.module);
-    port.module->backward.Send(port.index, GradientAt(outgoing, port.slot));
+    SendThroughOutlet(watch.route, port, GradientAt(outgoing, port.slot));
   }
   CloseDownTo(watch.position);
 }
 
-void BackwardPasses::ReportApiCall(tt_call& call, PyObject* incoming, PyObject* outgoing) {
+void BackwardPasses::AddGradient(Description& into, Inbox inbox, PyObject* gradient,
+                                 TensorDescriber::Content content) {
+  Origin senders;
+  TraceGradient(inbox, gradient, senders);
+  into.senders = &senders;
+  context_.walker().Add(into, gradient, content);
+  into.senders = nullptr;
+}
+
+void BackwardPasses::TraceGradient(Inbox inbox, PyObject* gradient, Origin& senders) {
+  if (gradient == Py_None) return;
+  const std::int64_t pass = ToInteger(Call(current_pass_));
+  routes_.Trace(inbox, pass, context_.memory().storages().KeyOfValues(gradient), senders);
+}
+
+void BackwardPasses::AddIncoming(Description& into, RouteNode node, PyObject* incoming,
+                                 TensorDescriber::Content content) {
+  const auto gradients = ItemsOf(incoming);
+  tt_begin_list(into.values.get());
+  for (std::size_t slot = 0; slot < gradients.size(); ++slot) {
+    AddGradient(into, {.node = node, .slot = slot}, gradients[slot], content);
+  }
+  tt_end(into.values.get());
+}
+
+void BackwardPasses::AddOutgoing(Description& into, const tt_call& call, PyObject* outgoing,
+                                 CallTensors& tensors, TensorDescriber::Content content) {
+  context_.Guarded([&] { context_.effects().Exit(call, outgoing, nullptr, tensors); });
+  if (HookContext::BeginSection(into, call, TT_SECTION_OUTPUT)) {
+    context_.walker().Add(into, outgoing, content);
+  }
+  context_.Guarded([&] { context_.effects().Finish(call, tensors); });
+}
+
+bool BackwardPasses::HasOwnersRecord(const NodeWatch& watch) const {
+  const auto owns = [&](const tt_call& call) { return routes_.IsOwner(watch.route, call); };
+  return std::ranges::any_of(watch.api_calls, owns) ||
+         std::ranges::any_of(watch.operator_calls, owns, &OperatorBackward::call);
+}
+
+void BackwardPasses::SendAlongRoutes(const NodeWatch& watch, PyObject* outgoing) {
+  const std::int64_t pass = ToInteger(Call(current_pass_));
+  const bool is_recorded = HasOwnersRecord(watch);
+  const auto gradients = ItemsOf(outgoing);
+  std::size_t result = 0;
+  for (std::size_t edge = 0; edge < gradients.size(); ++edge) {
+    if (gradients[edge] == Py_None) continue;
+    const std::uint64_t key = context_.memory().storages().KeyOfValues(gradients[edge]);
+    routes_.Send(watch.route, edge, pass, key, is_recorded ? result++ : TT_UNKNOWN_RESULT);
+  }
+}
+
+// A node's outlets are listed from the innermost call outwards. Each call is told who sent the
+// gradient, and then stands as its sender, unless that is an operator inside the call.
+void BackwardPasses::SendThroughOutlet(RouteNode node, const NodeWatch::Port& port,
+                                       PyObject* gradient) {
+  ModuleBackward& backward = port.module->backward;
+  const GradientRoutes::Delivery* const sent = routes_.DeliveryOf(node, port.slot);
+  const tt_producer sender = sent == nullptr ? tt_producer{} : sent->sender;
+  const tt_producer own = backward.Send(port.index, gradient, sender);
+  GradientRoutes::Delivery* const delivery = routes_.DeliveryOf(node, port.slot);
+  if (delivery != nullptr && !TapeWriter::IsTapedIndex(own.index) &&
+      (!delivery->is_from_operator || AreSameCall(sender, own))) {
+    delivery->sender = own;
+  }
+}
+
+void BackwardPasses::ReportApiCall(tt_call& call, RouteNode node, PyObject* incoming,
+                                   PyObject* outgoing) {
   context_.BeginCall(call);
   Description description = context_.NewDescription(call.wanted);
   if (HookContext::BeginSection(description, call, TT_SECTION_INPUT)) {
-    context_.walker().Add(description, incoming);
+    AddIncoming(description, node, incoming);
   }
   context_.SendEnter(call, description);
   context_.EndCall(call);
-  if (HookContext::BeginSection(description, call, TT_SECTION_OUTPUT)) {
-    context_.walker().Add(description, outgoing);
-  }
+  CallTensors tensors;
+  if (!description.is_taped) context_.effects().EnterNode(incoming, tensors);
+  description.lists_producers = false;
+  AddOutgoing(description, call, outgoing, tensors);
   context_.SendExit(call, description);
 }
 
-void BackwardPasses::OpenOperator(const std::shared_ptr<OperatorBackward>& backward, PyObject* incoming) {
+void BackwardPasses::OpenOperator(const std::shared_ptr<OperatorBackward>& backward, RouteNode node,
+                                  PyObject* incoming) {
   CloseOperator(backward, nullptr);  // The node may have raised in an earlier pass.
   tt_call call = backward->call;
   context_.BeginCall(call);
   Description record = context_.NewDescription(call.wanted);
   if (HookContext::BeginSection(record, call, TT_SECTION_INPUT)) {
-    context_.walker().Add(record, incoming, backward->content);
+    AddIncoming(record, node, incoming, backward->content);
   }
   context_.SendEnter(call, record);
+  backward->tensors = {};
+  if (!record.is_taped) context_.effects().EnterNode(incoming, backward->tensors);
+  record.lists_producers = backward->runs_user_code;
   backward->call = call;
   backward->record = std::move(record);
   open_operators_.push_back(backward);
 }
 
-void BackwardPasses::CloseOperator(const std::shared_ptr<OperatorBackward>& backward, PyObject* outgoing) {
+void BackwardPasses::CloseOperator(const std::shared_ptr<OperatorBackward>& backward,
+                                   PyObject* outgoing) {
   if (std::erase(open_operators_, backward) == 0) return;
   Description record = std::exchange(backward->record, {});
   tt_call call = backward->call;
   backward->call.flags = TT_CALL_IS_REPEAT;
   context_.EndCall(call);
-  if (outgoing != nullptr && HookContext::BeginSection(record, call, TT_SECTION_OUTPUT)) {
-    context_.walker().Add(record, outgoing, backward->content);
-  }
+  if (outgoing != nullptr)
+    AddOutgoing(record, call, outgoing, backward->tensors, backward->content);
   context_.SendExit(call, record);
 }
 

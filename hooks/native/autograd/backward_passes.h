@@ -20,6 +20,7 @@
 #include "hooks/native/autograd/module_backward.h"
 #include "hooks/native/calls/hook_context.h"
 #include "hooks/native/cpython/py_ref.h"
+#include "hooks/native/dataflow/gradient_routes.h"
 
 namespace tensortap {
 
@@ -41,6 +42,8 @@ struct WatchedModule {
 struct OperatorBackward {
   tt_call call{};
   TensorDescriber::Content content = TensorDescriber::Content::kMeaningful;
+  bool runs_user_code = false;
+  CallTensors tensors;
   Description record;  // This has values only while the call is open.
 };
 
@@ -54,6 +57,7 @@ struct NodeWatch {
 
   std::uint64_t step_serial = 0;
   NodePosition position;
+  RouteNode route = 0;
   std::vector<tt_call> api_calls;
   std::vector<std::shared_ptr<OperatorBackward>> operator_calls;
   std::vector<Port> inlets;
@@ -67,15 +71,31 @@ class BackwardPasses {
   // `outgoing` is null for a hook that runs before the node. This function doesn't throw.
   void OnNode(NodeWatch& watch, PyObject* incoming, PyObject* outgoing);
 
+  GradientRoutes& routes() { return routes_; }
+  // Describes a gradient that has arrived in the running pass, with the calls that sent it.
+  void AddGradient(Description& into, Inbox inbox, PyObject* gradient,
+                   TensorDescriber::Content content = TensorDescriber::Content::kMeaningful);
+
   // Closes every open call. Call this inside HookContext::Internally.
   void EndAll();
 
  private:
   void Process(NodeWatch& watch, PyObject* incoming, PyObject* outgoing);
-  void ReportApiCall(tt_call& call, PyObject* incoming, PyObject* outgoing);
-  void OpenOperator(const std::shared_ptr<OperatorBackward>& backward, PyObject* incoming);
+  void OpenOperator(const std::shared_ptr<OperatorBackward>& backward, RouteNode node,
+                    PyObject* incoming);
   // A null `outgoing` means that the node raised.
   void CloseOperator(const std::shared_ptr<OperatorBackward>& backward, PyObject* outgoing);
+  void TraceGradient(Inbox inbox, PyObject* gradient, Origin& senders);
+  void AddIncoming(Description& into, RouteNode node, PyObject* incoming,
+                   TensorDescriber::Content content = TensorDescriber::Content::kMeaningful);
+  // Describes the gradients that leave a node, and reports their memory as written by `call`.
+  void AddOutgoing(Description& into, const tt_call& call, PyObject* outgoing, CallTensors& tensors,
+                   TensorDescriber::Content content = TensorDescriber::Content::kMeaningful);
+  // Returns whether the node's gradients are the backward record of the call that made the node.
+  [[nodiscard]] bool HasOwnersRecord(const NodeWatch& watch) const;
+  void SendAlongRoutes(const NodeWatch& watch, PyObject* outgoing);
+  void SendThroughOutlet(RouteNode node, const NodeWatch::Port& port, PyObject* gradient);
+  void ReportApiCall(tt_call& call, RouteNode node, PyObject* incoming, PyObject* outgoing);
   void JoinPass(const std::shared_ptr<WatchedModule>& module);
   void Open(const std::shared_ptr<WatchedModule>& module);
   // Closes the calls that are over once every node at `position` or later has run.
@@ -87,6 +107,7 @@ class BackwardPasses {
   HookContext& context_;
   PyRef current_pass_;
   PyRef at_end_of_pass_;
+  GradientRoutes routes_;
   std::vector<std::shared_ptr<WatchedModule>> open_;
   std::vector<std::shared_ptr<OperatorBackward>> open_operators_;
   std::map<std::int64_t, std::vector<std::shared_ptr<WatchedModule>>> passes_;

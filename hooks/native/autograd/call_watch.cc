@@ -17,7 +17,10 @@ std::int64_t ElementCount(const Geometry& geometry) {
 
 GraphCallWatch::GraphCallWatch(GraphAutograd& autograd, std::shared_ptr<Graph> graph,
                                const Arguments& arguments, Reach reach)
-    : autograd_(autograd), graph_(std::move(graph)), serial_(autograd.NextCallSerial()) {
+    : autograd_(autograd),
+      graph_(std::move(graph)),
+      reach_(reach),
+      serial_(autograd.NextCallSerial()) {
   const std::function<void(PyObject*)> add = [&](PyObject* tensor) {
     if (autograd_.HasSlot(tensor)) arguments_.push_back(DestinationOf(tensor));
   };
@@ -49,6 +52,7 @@ void GraphCallWatch::WatchResult(const tt_call& forward, PyObject* result) {
     if (autograd_.HasSlot(tensor)) results_.push_back(DestinationOf(tensor));
   });
   if (results_.empty()) return;
+  ClaimNodes(forward);
   for (Destination& argument : arguments_) {
     if (argument.base != nullptr && autograd_.VersionOf(argument.tensor) != argument.version) {
       argument.via_base = autograd_.GeometryOf(argument.tensor, argument.base);
@@ -76,6 +80,22 @@ void GraphCallWatch::WatchResult(const tt_call& forward, PyObject* result) {
     graph_->WatchAfter(*site.node)
         .outlets.push_back({.module = module, .index = index, .slot = site.slot});
   }
+}
+
+// A module owns its nodes only where no operators are recorded. Elsewhere, a node that no operator
+// made is best known by its own name.
+void GraphCallWatch::ClaimNodes(const tt_call& forward) {
+  const NodeOwner owner{.forward = forward,
+                        .first_sequence = first_sequence_,
+                        .is_operator = reach_ == Reach::kOnlyArguments};
+  if (TapeWriter::IsTapedIndex(forward.index) ||
+      (!owner.is_operator && autograd_.context().memory().sees_operators())) {
+    return;
+  }
+  for (const Destination& result : results_) {
+    if (result.edge.node != nullptr) graph_->Route(*result.edge.node, &owner);
+  }
+  if (!owner.is_operator) graph_->ClaimRest(owner);
 }
 
 GraphCallWatch::Destination GraphCallWatch::DestinationOf(PyObject* tensor) {

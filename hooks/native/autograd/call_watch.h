@@ -49,6 +49,7 @@ class GraphCallWatch final : public Autograd::CallWatch {
   Destination DestinationOf(PyObject* tensor);
   GraphEdge EdgeOf(PyObject* tensor);
   std::uint64_t SequenceAfter(const Arguments& arguments);
+  void ClaimNodes(const tt_call& forward);
   void AddResult(const Destination& result);
   void AddInlet(ModuleBackward::Inlet inlet, Site site);
   void Walk(GraphNode& start, std::uint64_t inlet_bit);
@@ -59,6 +60,7 @@ class GraphCallWatch final : public Autograd::CallWatch {
   GraphAutograd& autograd_;
   std::shared_ptr<Graph> graph_;
   std::vector<Destination> arguments_;
+  Reach reach_;
   std::uint64_t first_sequence_ = 0;
   std::uint64_t serial_;
 

@@ -21,6 +21,7 @@
 
 #include "hooks/native/autograd/backward_passes.h"
 #include "hooks/native/cpython/py_ref.h"
+#include "hooks/native/dataflow/gradient_routes.h"
 
 namespace tensortap {
 
@@ -44,6 +45,14 @@ struct GraphNode {
   std::shared_ptr<NodeWatch> before;
   std::shared_ptr<NodeWatch> after;
   std::uint64_t last_walk = 0;
+  RouteNode route = 0;
+};
+
+// Names the call that made the nodes from `first_sequence` on.
+struct NodeOwner {
+  tt_call forward;
+  std::uint64_t first_sequence;
+  bool is_operator;  // The call is not a module's.
 };
 
 // Reads and hooks the framework's nodes.
@@ -59,6 +68,14 @@ class NodeAccess {
   [[nodiscard]] std::uint64_t NextSequence() const;
   [[nodiscard]] PyRef EdgesOf(PyObject* node) const { return Attribute(node, next_functions_); }
   [[nodiscard]] bool RunsUserCode(PyObject* node) const;
+  [[nodiscard]] tt_producer NameOf(PyObject* node) const;
+
+  [[nodiscard]] GradientRoutes& routes() const { return passes_.routes(); }
+  // Returns the number that SetRoute last gave the node, perhaps in an earlier step, or 0.
+  [[nodiscard]] RouteNode RouteOf(const GraphNode& node) const;
+  void SetRoute(const GraphNode& node, RouteNode route) const;
+  // Returns the number of the node that accumulates into a tensor which doesn't expose that node.
+  [[nodiscard]] RouteNode RouteOfLeaf(PyObject* tensor) const;
 
   [[nodiscard]] std::shared_ptr<NodeWatch> HookBefore(PyObject* node, std::uint64_t sequence);
   [[nodiscard]] std::shared_ptr<NodeWatch> HookAfter(PyObject* node, std::uint64_t sequence);
@@ -88,6 +105,10 @@ class NodeAccess {
   PyRef next_functions_;
   PyRef register_hook_;
   PyRef register_prehook_;
+  PyRef name_;
+  PyRef variable_;
+  PyRef metadata_;
+  PyRef route_key_;
   PyRef next_sequence_;
   PyRef node_key_;  // This is None if a node's address identifies it.
   std::function<void(PyObject*, PyObject*)> hook_for_life_;
@@ -109,11 +130,23 @@ class Graph {
 
   std::uint64_t NewWalk() { return ++walks_; }
 
+  // Copies the edges behind `start` to the GradientRoutes, as far as they aren't there yet. A node
+  // that `owner` didn't make stands under its own name.
+  RouteNode Route(GraphNode& start, const NodeOwner* owner = nullptr);
+  // Gives `owner` the nodes that it made, and that Route has left under their own names.
+  void ClaimRest(const NodeOwner& owner);
+
  private:
+  // Returns whether the node is new, and so has edges that have yet to be copied.
+  bool AddRoute(GraphNode& node, const NodeOwner* owner);
+
   NodeAccess& access_;
   std::pmr::monotonic_buffer_resource memory_;  // Nothing is freed before the graph.
   std::pmr::unordered_map<std::uint64_t, GraphNode> nodes_{&memory_};
   std::uint64_t walks_ = 0;
+  std::pmr::vector<GraphNode*> unowned_{&memory_};
+  std::pmr::vector<GraphNode*> pending_{&memory_};
+  std::pmr::vector<Inbox> targets_{&memory_};
 };
 
 }  // namespace tensortap

@@ -32,8 +32,34 @@ bool GraphAutograd::HasHooks(PyObject* module) {
 NodeWatch& GraphAutograd::WatchLeaf(PyObject* tensor) {
   PyRef hook;
   const std::shared_ptr<NodeWatch> watch = nodes_.MakeLeafHook(hook);
+  watch->route = InboxOf(tensor).node;
   WatchTensor(tensor, hook);
   return *watch;
+}
+
+std::function<void(Description&, PyObject*)> GraphAutograd::GradientDescriberOf(PyObject* tensor) {
+  return [&passes = passes_, inbox = InboxOf(tensor)](Description& into, PyObject* gradient) {
+    passes.AddGradient(into, inbox, gradient);
+  };
+}
+
+void GraphAutograd::WatchLoss(PyObject* tensor) {
+  const PyRef object = NodeOf(tensor);
+  if (object.is_none()) return;
+  const std::shared_ptr<Graph> graph = CurrentOrNewGraph();
+  GraphNode& node = graph->NodeFor(object);
+  // Nothing is sent to the first node, so only a hook can tell that it has run.
+  if (node.sequence != kLeafSequence && !passes_.routes().IsHooked(graph->Route(node))) {
+    graph->WatchAfter(node);
+  }
+}
+
+Inbox GraphAutograd::InboxOf(PyObject* tensor) {
+  const PyRef node = NodeOf(tensor);
+  if (node.is_none()) return {.node = nodes_.RouteOfLeaf(tensor)};
+  const std::shared_ptr<Graph> graph = CurrentOrNewGraph();
+  return {.node = graph->Route(graph->NodeFor(node)),
+          .slot = static_cast<std::size_t>(ToInteger(SlotOf(tensor)))};
 }
 
 std::shared_ptr<Graph> GraphAutograd::CurrentGraph() const {

@@ -7,6 +7,7 @@
 #include <Python.h>
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -25,7 +26,12 @@ class GraphAutograd : public Autograd {
 
   bool HasHooks(PyObject* module) final;
   void EndBackwardPasses() final { passes_.EndAll(); }
-  void EndStep() override { nodes_.RemoveLastingHooks(); }
+  void EndStep() override {
+    passes_.routes().Clear();
+    nodes_.RemoveLastingHooks();
+  }
+  std::function<void(Description&, PyObject*)> GradientDescriberOf(PyObject* tensor) final;
+  void WatchLoss(PyObject* tensor) final;
 
   // GraphCallWatch uses the remaining public methods.
   HookContext& context() { return context_; }
@@ -58,6 +64,8 @@ class GraphAutograd : public Autograd {
   std::shared_ptr<Graph> CurrentOrNewGraph();
 
  private:
+  Inbox InboxOf(PyObject* tensor);
+
   HookContext& context_;
   GradientMath math_;
   BackwardPasses passes_;

@@ -38,7 +38,7 @@ void ModuleBackward::Open() {
   arguments_.resize(plan_.argument_count);
 }
 
-void ModuleBackward::Receive(std::size_t inlet, PyObject* gradient) {
+void ModuleBackward::Receive(std::size_t inlet, PyObject* gradient, Origin& senders) {
   const Inlet& where = plan_.inlets[inlet];
   fed_inlets_ |= InletBit(inlet);
   results_[where.result].final = true;
@@ -46,25 +46,34 @@ void ModuleBackward::Receive(std::size_t inlet, PyObject* gradient) {
 
   const PyRef own =
       where.via_base ? math_.PartFor(*where.via_base, gradient) : PyRef::Share(gradient);
+  senders.is_exact &= !where.via_base;
   if ((call_.wanted & TT_WANTS_SECTION(TT_SECTION_INPUT)) != 0)
-    Describe(results_[where.result], own);
+    Describe(results_[where.result], own, senders);
   if ((call_.wanted & TT_WANTS_SECTION(TT_SECTION_OUTPUT)) == 0) return;
   // If the call returned an argument unchanged, no edge separates this module's contribution from
   // the rest, so the whole gradient is recorded.
   for (const std::size_t argument : where.same_arguments) {
     arguments_[argument].final = true;
     arguments_[argument].sum = {};
-    Describe(arguments_[argument], own);
+    arguments_[argument].has_gradient = true;
+    Describe(arguments_[argument], own, senders);
   }
 }
 
-void ModuleBackward::Send(std::size_t outlet, PyObject* gradient) {
+tt_producer ModuleBackward::Send(std::size_t outlet, PyObject* gradient,
+                                 const tt_producer& sender) {
   Outlet& where = plan_.outlets[outlet];
   where.passed = true;
   Slot& slot = arguments_[where.argument];
-  if (slot.final || (call_.wanted & TT_WANTS_SECTION(TT_SECTION_OUTPUT)) == 0) return;
+  slot.has_gradient |= gradient != Py_None;
+  const tt_producer own =
+      ResultOf(call_, slot.final || where.via_base ? TT_UNKNOWN_RESULT : PlaceOf(where.argument));
+  if (slot.final || (call_.wanted & TT_WANTS_SECTION(TT_SECTION_OUTPUT)) == 0) return own;
 
   if (gradient != Py_None) {
+    const bool is_listed = sender.name != 0 && !AreSameCall(sender, own);
+    if (is_listed) slot.senders.push_back(sender);
+    slot.are_senders_exact &= is_listed && !where.via_base && sender.result != TT_UNKNOWN_RESULT;
     const PyRef share =
         where.via_base ? math_.PartFor(*where.via_base, gradient) : PyRef::Share(gradient);
     slot.sum = slot.sum == nullptr ? share : math_.Sum(slot.sum, share);
@@ -72,13 +81,14 @@ void ModuleBackward::Send(std::size_t outlet, PyObject* gradient) {
   slot.final = std::ranges::all_of(plan_.outlets, [&](const Outlet& other) {
     return other.passed || other.argument != where.argument;
   });
-  if (slot.final && slot.sum != nullptr) Describe(slot, std::exchange(slot.sum, {}));
+  if (slot.final && slot.sum != nullptr) DescribeSum(slot);
+  return own;
 }
 
 void ModuleBackward::Close() {
   open_ = false;
   for (Slot& slot : arguments_) {
-    if (slot.sum != nullptr) Describe(slot, slot.sum);
+    if (slot.sum != nullptr) DescribeSum(slot);
   }
   context_.EndCall(call_);
   AddSlots(TT_SECTION_INPUT, results_);
@@ -96,9 +106,41 @@ void ModuleBackward::Reset() {
   for (Outlet& outlet : plan_.outlets) outlet.passed = false;
 }
 
-void ModuleBackward::Describe(Slot& slot, PyObject* gradient) {
+// An argument that gets no gradient has no tensor in the record, so those before it must be
+// settled.
+std::size_t ModuleBackward::PlaceOf(std::size_t argument) const {
+  const auto comes_before = [&](std::size_t other) {
+    return plan_.lists_last_first ? other > argument : other < argument;
+  };
+  const auto is_unsettled = [&](std::size_t other) {
+    return comes_before(other) && !arguments_[other].has_gradient;
+  };
+  for (const Outlet& outlet : plan_.outlets) {
+    if (!outlet.passed && is_unsettled(outlet.argument)) return TT_UNKNOWN_RESULT;
+  }
+  for (const Inlet& inlet : plan_.inlets) {
+    if (std::ranges::any_of(inlet.same_arguments, is_unsettled)) return TT_UNKNOWN_RESULT;
+  }
+  std::size_t place = 0;
+  for (std::size_t other = 0; other < arguments_.size(); ++other) {
+    if (comes_before(other) && arguments_[other].has_gradient) ++place;
+  }
+  return place;
+}
+
+void ModuleBackward::DescribeSum(Slot& slot) {
+  Origin senders;
+  for (const tt_producer& sender : slot.senders) senders.Add(sender);
+  senders.is_exact = slot.are_senders_exact && senders.producers().size() == slot.senders.size();
+  // If the call is opened again in this pass, an unfinished sum gets further terms.
+  Describe(slot, slot.final ? std::exchange(slot.sum, {}) : slot.sum, senders);
+}
+
+void ModuleBackward::Describe(Slot& slot, PyObject* gradient, const Origin& senders) {
   slot.description = context_.NewPartOf(record_);
+  slot.description.senders = &senders;
   context_.walker().Add(slot.description, gradient);
+  slot.description.senders = nullptr;
   context_.Suspend(slot.description);
 }
 

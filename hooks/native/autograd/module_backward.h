@@ -18,6 +18,7 @@
 #include "client/tensortap.h"
 #include "hooks/native/calls/hook_context.h"
 #include "hooks/native/cpython/py_ref.h"
+#include "hooks/native/dataflow/origin.h"
 #include "hooks/native/tensors/description.h"
 #include "hooks/native/tensors/framework.h"
 
@@ -86,8 +87,9 @@ class ModuleBackward {
   // Call these inside HookContext::Internally. A gradient may be None. Opening a closed call again
   // replaces its record.
   void Open();
-  void Receive(std::size_t inlet, PyObject* gradient);
-  void Send(std::size_t outlet, PyObject* gradient);
+  void Receive(std::size_t inlet, PyObject* gradient, Origin& senders);
+  // `sender` has no name if it is unknown. Returns this call as a sender of the gradient.
+  tt_producer Send(std::size_t outlet, PyObject* gradient, const tt_producer& sender);
   void Close();
   // Discards the state of the last backward pass.
   void Reset();
@@ -97,9 +99,15 @@ class ModuleBackward {
     Description description;  // This has no values until a gradient has been read.
     PyRef sum;
     bool final = false;
+    bool has_gradient = false;
+    std::vector<tt_producer> senders;  // These sent the terms of `sum`.
+    bool are_senders_exact = true;
   };
 
-  void Describe(Slot& slot, PyObject* gradient);
+  // Returns the place of an argument's gradient among the tensors of the record's output.
+  [[nodiscard]] std::size_t PlaceOf(std::size_t argument) const;
+  void DescribeSum(Slot& slot);
+  void Describe(Slot& slot, PyObject* gradient, const Origin& senders);
   void AddSlots(tt_section section, const std::vector<Slot>& slots);
 
   HookContext& context_;

@@ -179,6 +179,10 @@ PyMethodDef* RecorderMethods() {
                 [](Recorder& r, Values v) {
                   r.WatchCudaGraphs(Patch::Of(v[0]), Patch::Of(v[1]), Patch::Of(v[2]));
                 }),
+      Method<1>("watch_storage_resize",
+                [](Recorder& r, Values v) { r.WatchStorageResize(Patch::Of(v[0])); }),
+      Method<1>("follow_gradients_from",
+                [](Recorder& r, Values v) { r.FollowGradientsFrom(v[0]); }),
       Method<1>("read_back_before",
                 [](Recorder& r, Values v) { r.ReadBackBefore(Patch::Of(v[0])); }),
       Method<2>("watch_opaque",

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "hooks/native/calls/storage_resize.h"
 #include "hooks/native/cpython/job_error.h"
 #include "hooks/native/cpython/thread_state.h"
 #include "proto/abi/task.h"
@@ -18,7 +19,8 @@ int following_apis = 0;
 Recorder::Recorder(tt_session* session, const Framework& framework, PyObject* callbacks)
     : session_(session),
       session_calls_{.session = session},
-      context_(session, framework.make_reader(session, callbacks), callbacks),
+      context_(session, framework.make_reader(session, callbacks), framework.make_storages,
+               callbacks),
       autograd_(framework.make_autograd(context_, callbacks)),
       stacks_(session, callbacks),
       operator_calls_(context_, stacks_, names_, *autograd_, callbacks),
@@ -70,6 +72,12 @@ void Recorder::WatchCudaGraphs(Patch& begin_capture, Patch& end_capture, Patch& 
   replay_patches_.Add(replay);
 }
 
+void Recorder::WatchStorageResize(Patch& patch) {
+  patch.set_handler(
+      [this](const Invocation& call) { return OrJobError(HandleStorageResize(context_, call)); });
+  recording_patches_.Add(patch);
+}
+
 void Recorder::ReadBackBefore(Patch& patch) {
   patch.set_handler([this](const Invocation& call) {
     context_.Internally([this] { context_.ReadBackDevices(); });
@@ -85,7 +93,11 @@ void Recorder::WatchOpaque(Patch& patch, std::string sentence) {
 }
 
 void Recorder::WatchReplay(Patch& patch, std::string sentence) {
-  patch.set_handler(NotingOpaqueCall(std::move(sentence)));
+  patch.set_handler([this, noting = NotingOpaqueCall(std::move(sentence))](const Invocation& call) {
+    // A replay may write any tensor, and raises no version.
+    context_.Internally([this] { context_.memory().Clear(); });
+    return noting(call);
+  });
   replay_patches_.Add(patch);
 }
 
@@ -177,6 +189,11 @@ void Recorder::DumpApiKernels(PyObject* callbacks, PyObject* set_in_api) {
   api_calls_.set_kernel_dump(std::make_unique<ApiKernelDump>(context_, callbacks, set_in_api));
 }
 
+void Recorder::FollowGradientsFrom(PyObject* loss) {
+  if (!recording_patches_.armed() || !context_.walker().IsTensor(loss)) return;
+  context_.Internally([&] { autograd_->WatchLoss(loss); });
+}
+
 void Recorder::SuspendApis(bool suspended) {
   apis_suspended_ = suspended;
   Update();
@@ -200,6 +217,7 @@ void Recorder::SetStep(std::int64_t step) {
   step_is_open_ = false;
   context_.Internally([this] { module_calls_.EndStep(); });
   context_.Internally([this] { autograd_->EndStep(); });
+  context_.Internally([this] { context_.memory().Clear(); });
   api_calls_.ForgetWorks();
   operator_calls_.EndStep();
   cuda_graphs_.ForgetDead();
@@ -210,6 +228,7 @@ void Recorder::SetStep(std::int64_t step) {
 
 void Recorder::Close() {
   FinishRecords();
+  context_.Internally([this] { context_.memory().Clear(); });
   WithoutGil([this] { tt_close(session_); });
   Abandon();
 }
@@ -257,6 +276,7 @@ void Recorder::Update() {
   const bool follows_apis = level == TT_LEVEL_APIS || level == TT_LEVEL_MIX ||
                             (level == TT_LEVEL_KERNELS && session_calls_.DumpsOneApi());
   recording_patches_.SetArmed(recording && (follows_apis || level == TT_LEVEL_MODULES));
+  context_.memory().set_sees_operators(follows_apis && !apis_suspended_);
   replay_patches_.SetArmed(recording && level != TT_LEVEL_DEBUG);
   module_patches_.SetArmed(!module_calls_.empty() && (started_ || tt_step_is_selected(session_)));
   operator_calls_.set_enabled(level != TT_LEVEL_KERNELS &&

@@ -35,6 +35,7 @@ namespace tensortap {
 // Holds the functions that create one framework's parts.
 struct Framework {
   std::function<std::unique_ptr<TensorReader>(tt_session*, PyObject* callbacks)> make_reader;
+  HookContext::MakeStorages make_storages;
   std::function<std::unique_ptr<Autograd>(HookContext&, PyObject* callbacks)> make_autograd;
 };
 
@@ -56,6 +57,8 @@ class Recorder {
   void WatchCompletion(Patch& patch);
   void WatchModuleCalls(Patch& patch);
   void WatchCudaGraphs(Patch& begin_capture, Patch& end_capture, Patch& replay);
+  // Watches the method that gives a storage another size, as FSDP does to free it and to gather it.
+  void WatchStorageResize(Patch& patch);
   // Fetches the devices' statistics before each call of the patched function. Beginning a graph's
   // capture needs this, since waiting for a device is an error until the capture ends.
   void ReadBackBefore(Patch& patch);
@@ -90,6 +93,8 @@ class Recorder {
   void DumpApiKernels(PyObject* callbacks, PyObject* set_in_api);
   // Lets the perturbation check rerun each selected call; see ApiCalls::set_begin_rerun.
   void RerunCalls(PyObject* begin) { api_calls_.set_begin_rerun(begin); }
+  // Copies the autograd graph behind a loss, so that the first gradients of its pass have senders.
+  void FollowGradientsFrom(PyObject* loss);
   void SuspendApis(bool suspended);
 
   bool Start();

@@ -136,6 +136,8 @@ bool ApiCalls::Exit(const Api& api, const Arguments& arguments, ForwardCall& for
     return ExitCollective(ValuesOf(arguments), forward, result);
   }
   if (result != nullptr && api.behaviour == ApiBehaviour::kReturningCollective) {
+    // Such a collective leaves its arguments alone, unlike others of the same name.
+    for (auto& argument : forward.tensors.arguments) argument.is_target = false;
     return ExitCollective(PyRef::Share(result), forward, result);
   }
   ExitCall(context_, forward, result,
@@ -152,6 +154,7 @@ bool ApiCalls::ExitCollective(PyRef output, ForwardCall& forward, PyObject* resu
     ExitCall(context_, forward, output, TensorDescriber::Content::kMeaningful, nullptr);
     return true;
   }
+  context_.effects().Defer(forward.call, forward.tensors);
   const auto collective = std::make_shared<Collective>(
       Collective{.forward = std::move(forward), .output = std::move(output), .works = works});
   for (PyObject* work : ItemsOf(works)) {

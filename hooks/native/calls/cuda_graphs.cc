@@ -64,6 +64,7 @@ PyObject* CudaGraphs::HandleReplay(const Invocation& invocation) {
   PyObject* const result = invocation.Proceed();
   if (result == nullptr || ThisThread().internal || !context_.recording()) return result;
   context_.Internally([&] {
+    context_.memory().Clear();  // A replay may write any tensor, and raises no version.
     if (const char* sentence = Replay(invocation.arguments().First())) {
       const StackNode& stack = stacks_.Capture();
       if (!IsInRecordedRegion(stack)) context_.NoteUnseen(sentence, stack.users_stack_id);

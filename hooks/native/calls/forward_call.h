@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "client/tensortap.h"
+#include "hooks/native/calls/call_effects.h"
 #include "hooks/native/calls/call_names.h"
 #include "hooks/native/calls/hook_context.h"
 #include "hooks/native/calls/stack_table.h"
@@ -16,6 +17,7 @@ namespace tensortap {
 struct ForwardCall {
   tt_call call{};
   Description description;
+  CallTensors tensors;
   std::uint64_t step_serial = 0;  // This is 0 if the call isn't being recorded.
 };
 
@@ -56,6 +58,9 @@ inline void EnterCall(HookContext& context, CallName& name, const StackNode& sta
 
   context.BeginCall(call);
   forward.description = context.NewDescription(call.wanted);
+  if (!forward.description.is_taped) {
+    context.Guarded([&] { context.effects().Enter(name, arguments, forward.tensors); });
+  }
   if (HookContext::BeginSection(forward.description, call, TT_SECTION_INPUT_ARGS)) {
     context.walker().AddPositional(forward.description, arguments, contents);
   }
@@ -70,6 +75,12 @@ inline void EnterCall(HookContext& context, CallName& name, const StackNode& sta
 inline void ExitCall(HookContext& context, ForwardCall& forward, PyObject* result,
                      TensorDescriber::Content content, PyObject* parameters) {
   context.EndCall(forward.call);
+  if (content == TensorDescriber::Content::kUninitialised) {
+    forward.tensors.effect = MemoryEffect::kAllocates;
+  }
+  context.Guarded(
+      [&] { context.effects().Exit(forward.call, result, parameters, forward.tensors); });
+  forward.description.lists_producers = forward.tensors.encloses();
   if (result != nullptr &&
       HookContext::BeginSection(forward.description, forward.call, TT_SECTION_OUTPUT)) {
     context.walker().AddResult(forward.description, result, content);
@@ -78,6 +89,7 @@ inline void ExitCall(HookContext& context, ForwardCall& forward, PyObject* resul
       HookContext::BeginSection(forward.description, forward.call, TT_SECTION_PARAMETERS)) {
     context.walker().AddParameters(forward.description, parameters);
   }
+  context.Guarded([&] { context.effects().Finish(forward.call, forward.tensors); });
   context.SendExit(forward.call, forward.description);
 }
 

@@ -26,14 +26,16 @@ tt_call PlaceOfParameter(std::uint32_t module, std::uint32_t slot) {
 }  // namespace
 
 HookContext::HookContext(tt_session* session, std::unique_ptr<TensorReader> reader,
-                         PyObject* callbacks)
+                         const MakeStorages& make_storages, PyObject* callbacks)
     : session_(session),
       reader_(std::move(reader)),
       pool_(session),
       tape_(session),
       is_jobs_error_(Attribute(callbacks, "is_jobs_error")),
-      tensors_(session, *reader_, callbacks, [this] { ReportError(); }),
-      walker_(tensors_, callbacks, [this] { ReportError(); }) {}
+      memory_(make_storages(*reader_, callbacks)),
+      tensors_(session, *reader_, memory_, callbacks, [this] { ReportError(); }),
+      walker_(tensors_, callbacks, [this] { ReportError(); }),
+      effects_(memory_, walker_, callbacks) {}
 
 void HookContext::BeginStep() {
   ++step_serial_;

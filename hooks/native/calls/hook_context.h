@@ -9,6 +9,7 @@
 
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <set>
 #include <string>
@@ -17,9 +18,12 @@
 #include <utility>
 
 #include "client/tensortap.h"
+#include "hooks/native/calls/call_effects.h"
 #include "hooks/native/calls/call_tape.h"
 #include "hooks/native/cpython/py_ref.h"
 #include "hooks/native/cpython/thread_state.h"
+#include "hooks/native/dataflow/memory_map.h"
+#include "hooks/native/dataflow/storages.h"
 #include "hooks/native/tensors/description.h"
 #include "hooks/native/tensors/framework.h"
 #include "hooks/native/values/tensor_describer.h"
@@ -29,11 +33,16 @@ namespace tensortap {
 
 class HookContext {
  public:
-  HookContext(tt_session* session, std::unique_ptr<TensorReader> reader, PyObject* callbacks);
+  using MakeStorages = std::function<std::unique_ptr<Storages>(TensorReader&, PyObject* callbacks)>;
+
+  HookContext(tt_session* session, std::unique_ptr<TensorReader> reader,
+              const MakeStorages& make_storages, PyObject* callbacks);
 
   [[nodiscard]] tt_session* session() const { return session_; }
   [[nodiscard]] TensorReader& reader() const { return *reader_; }
   ValueWalker& walker() { return walker_; }
+  MemoryMap& memory() { return memory_; }
+  CallEffects& effects() { return effects_; }
   TapeWriter& tape() { return tape_; }
   DeviceBatch& device_batch() { return tensors_.device_batch(); }
 
@@ -54,6 +63,18 @@ class HookContext {
   void Internally(const Work& work) {
     InternalScope scope(*this);
     Guarded(work);
+  }
+  // Inside Internally, this runs a part of the work whose failure must not end the rest.
+  template <typename Work>
+  void Guarded(const Work& work) {
+    try {
+      work();
+    } catch (const PythonError&) {
+      ReportError();
+    } catch (const std::exception& error) {
+      PyErr_SetString(PyExc_RuntimeError, error.what());
+      ReportError();
+    }
   }
 
   // These start the values of a record with the given `wanted` bits, or of a separately gathered
@@ -105,17 +126,6 @@ class HookContext {
     PyObject* error_traceback_ = nullptr;
   };
 
-  template <typename Work>
-  void Guarded(const Work& work) {
-    try {
-      work();
-    } catch (const PythonError&) {
-      ReportError();
-    } catch (const std::exception& error) {
-      PyErr_SetString(PyExc_RuntimeError, error.what());
-      ReportError();
-    }
-  }
   void ReportError();
 
   tt_session* session_;
@@ -123,8 +133,10 @@ class HookContext {
   ValuesPool pool_;
   TapeWriter tape_;
   PyRef is_jobs_error_;
+  MemoryMap memory_;
   TensorDescriber tensors_;
   ValueWalker walker_;
+  CallEffects effects_;
   bool recording_ = false;
   std::uint64_t step_serial_ = 1;
   std::set<std::pair<std::uint32_t, std::string>> noted_;

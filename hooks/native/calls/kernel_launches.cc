@@ -60,6 +60,7 @@ void EnterBackward(HookContext& context, const Launch& launch, const Arguments& 
   record.step_serial = context.step_serial();
   context.BeginCall(call);
   record.description = context.NewDescription(call.wanted);
+  context.Guarded([&] { context.effects().Enter(launch.name, arguments, record.tensors); });
   if (HookContext::BeginSection(record.description, call, TT_SECTION_INPUT)) {
     context.walker().Add(record.description, inputs);
   }

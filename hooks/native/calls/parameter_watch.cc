@@ -25,7 +25,7 @@ void ParameterWatch::Watch(std::uint32_t module, PyObject* parameters) {
     if (slot->tensor.get() == tensor) return;
     const auto index = static_cast<std::uint32_t>(slot - state.slots.begin());
     slot->tensor = PyRef::Share(tensor);
-    autograd_.WatchTensor(tensor, MakeHook(module, index));
+    autograd_.WatchTensor(tensor, MakeHook(module, index, tensor));
   });
   Announce(module);
 }
@@ -51,19 +51,21 @@ void ParameterWatch::EndStep() {
   const auto modules = std::exchange(modules_, {});
 }
 
-PyRef ParameterWatch::MakeHook(std::uint32_t module, std::uint32_t slot) {
-  return MakeCallback([&context = context_, step = context_.step_serial(), module,
-                       slot](std::span<PyObject* const> gradient) {
-    if (!context.IsRecording(step) || ThisThread().compiler_active || gradient.size() != 1) return;
-    if (gradient.front() == Py_None) return;
-    context.Internally([&] {
-      const std::uint8_t wanted = context.WantsParameterGradient(module);
-      if (wanted == 0) return;
-      Description description = context.NewDescription(wanted);
-      context.walker().Add(description, gradient.front());
-      context.SendParameterGradient(module, slot, description);
-    });
-  });
+PyRef ParameterWatch::MakeHook(std::uint32_t module, std::uint32_t slot, PyObject* tensor) {
+  return MakeCallback(
+      [&context = context_, step = context_.step_serial(), module, slot,
+       describe = autograd_.GradientDescriberOf(tensor)](std::span<PyObject* const> gradient) {
+        if (!context.IsRecording(step) || ThisThread().compiler_active || gradient.size() != 1)
+          return;
+        if (gradient.front() == Py_None) return;
+        context.Internally([&] {
+          const std::uint8_t wanted = context.WantsParameterGradient(module);
+          if (wanted == 0) return;
+          Description description = context.NewDescription(wanted);
+          describe(description, gradient.front());
+          context.SendParameterGradient(module, slot, description);
+        });
+      });
 }
 
 }  // namespace tensortap

@@ -38,7 +38,7 @@ class ParameterWatch {
 
   // Sends the names of the module's parameters, which reserves their record's place in the step.
   void Announce(std::uint32_t module);
-  PyRef MakeHook(std::uint32_t module, std::uint32_t slot);
+  PyRef MakeHook(std::uint32_t module, std::uint32_t slot, PyObject* tensor);
 
   HookContext& context_;
   Autograd& autograd_;

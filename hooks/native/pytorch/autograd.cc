@@ -1,5 +1,6 @@
 #include "hooks/native/pytorch/autograd.h"
 
+#include <functional>
 #include <utility>
 
 #include "hooks/native/autograd/call_watch.h"
@@ -7,6 +8,9 @@
 
 namespace tensortap {
 namespace {
+
+// A thread records only one API call at a time.
+constinit thread_local std::uint64_t first_sequence_of_api = 0;
 
 // Returns the tensor that msprobe hooks: the result, its first element, or a dict's first tensor.
 PyRef LeadingTensor(ValueWalker& walker, PyObject* result) {
@@ -34,12 +38,16 @@ PyRef LeadingTensor(ValueWalker& walker, PyObject* result) {
 class TorchAutograd::OperatorWatch final : public CallWatch {
  public:
   OperatorWatch(TorchAutograd& autograd, bool makes_view)
-      : autograd_(autograd), first_sequence_(autograd.nodes().NextSequence()), makes_view_(makes_view) {}
+      : autograd_(autograd),
+        first_sequence_(autograd.nodes().NextSequence()),
+        makes_view_(makes_view) {}
 
   void WatchResult(const tt_call& forward, PyObject* result) override {
     NodeAccess& nodes = autograd_.nodes();
     // Asking a view for its node may create one, or raise, so we ask only if the call made a node.
     if (nodes.NextSequence() == first_sequence_) return;
+    const std::shared_ptr<Graph> graph = autograd_.CurrentOrNewGraph();
+    autograd_.ClaimNodes(*graph, forward, first_sequence_, result);
     bool is_watched = false;
     autograd_.context().walker().ForEachTensor(result, [&](PyObject* tensor) {
       if (is_watched) return;
@@ -58,8 +66,9 @@ class TorchAutograd::OperatorWatch final : public CallWatch {
     if (makes_view_) call->content = TensorDescriber::Content::kViewed;
     NodeWatch& before = graph->WatchIncoming(node);
     NodeWatch& after = graph->WatchAfter(node);
+    call->runs_user_code = &before != &after;
     after.operator_calls.push_back(call);
-    if (&before != &after) before.operator_calls.push_back(call);
+    if (call->runs_user_code) before.operator_calls.push_back(call);
   }
 
   TorchAutograd& autograd_;
@@ -84,17 +93,31 @@ TorchAutograd::TorchAutograd(HookContext& context, PyObject* callbacks)
       [this](PyObject* node, PyObject* hook) { tables_.AddToNode(node, hook); });
 }
 
+std::unique_ptr<Autograd::CallWatch> TorchAutograd::WatchApi(std::string_view /*name*/,
+                                                             const Arguments& /*arguments*/) {
+  first_sequence_of_api = nodes().NextSequence();
+  return nullptr;
+}
+
 void TorchAutograd::WatchApiResult(const tt_call& forward, PyObject* result) {
   const PyRef tensor = LeadingTensor(context().walker(), result);
   if (tensor == nullptr) return;
   const PyRef node = grad_fn_(tensor);
   if (node.is_none()) return;
-  const tt_call backward = BackwardCallOf(forward);
-  if (const std::shared_ptr<Graph> graph = CurrentGraph()) {
-    graph->WatchAfter(graph->NodeFor(node)).api_calls.push_back(backward);
-  } else {
-    nodes().HookAfter(node, nodes().SequenceOf(node))->api_calls.push_back(backward);
-  }
+  const std::shared_ptr<Graph> graph = CurrentOrNewGraph();
+  ClaimNodes(*graph, forward, first_sequence_of_api, result);
+  graph->WatchAfter(graph->NodeFor(node)).api_calls.push_back(BackwardCallOf(forward));
+}
+
+void TorchAutograd::ClaimNodes(Graph& graph, const tt_call& forward, std::uint64_t first_sequence,
+                               PyObject* result) {
+  if (TapeWriter::IsTapedIndex(forward.index)) return;
+  const NodeOwner owner{.forward = forward, .first_sequence = first_sequence, .is_operator = true};
+  const auto claim = [&](PyObject* tensor) {
+    if (const PyRef node = grad_fn_(tensor); !node.is_none())
+      graph.Route(graph.NodeFor(node), &owner);
+  };
+  context().walker().ForEachTensor(result, std::cref(claim));
 }
 
 std::unique_ptr<Autograd::CallWatch> TorchAutograd::WatchModule(const Arguments& arguments) {
@@ -102,7 +125,8 @@ std::unique_ptr<Autograd::CallWatch> TorchAutograd::WatchModule(const Arguments&
                                           GraphCallWatch::Reach::kAnything);
 }
 
-std::unique_ptr<Autograd::CallWatch> TorchAutograd::WatchOperator(const Arguments& /*arguments*/, bool makes_view) {
+std::unique_ptr<Autograd::CallWatch> TorchAutograd::WatchOperator(const Arguments& /*arguments*/,
+                                                                  bool makes_view) {
   return std::make_unique<OperatorWatch>(*this, makes_view);
 }
 

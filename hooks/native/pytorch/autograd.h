@@ -23,9 +23,7 @@ class TorchAutograd final : public GraphAutograd {
 
   // As in msprobe, an API's backward record is that of its last node alone.
   std::unique_ptr<CallWatch> WatchApi(std::string_view /*name*/,
-                                      const Arguments& /*arguments*/) override {
-    return nullptr;
-  }
+                                      const Arguments& arguments) override;
   void WatchApiResult(const tt_call& forward, PyObject* result) override;
   std::unique_ptr<CallWatch> WatchModule(const Arguments& arguments) override;
   std::unique_ptr<CallWatch> WatchOperator(const Arguments& arguments, bool makes_view) override;
@@ -46,6 +44,10 @@ class TorchAutograd final : public GraphAutograd {
 
  private:
   class OperatorWatch;
+
+  // Makes the call the owner of the nodes that it made, from which its gradients will be sent.
+  void ClaimNodes(Graph& graph, const tt_call& forward, std::uint64_t first_sequence,
+                  PyObject* result);
 
   PyRef tensor_type_;
   Accessor requires_grad_;

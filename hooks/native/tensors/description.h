@@ -46,12 +46,18 @@ class ValuesPool {
   std::vector<tt_values*> spare_;
 };
 
+class Origin;
+
 struct Description {
   ValuesPool::Loan values;
   bool saves_tensors = false;
   bool is_taped = false;  // The values go on a tape; see call_tape.h.
   // Only the task overflow_check sets this. All parts of one record share it.
   std::shared_ptr<DeferredSaves> deferred;
+  // An operator's results list no producer, since the operator itself is that.
+  bool lists_producers = true;
+  // While a gradient is added, this says who sent it according to the autograd graph.
+  const Origin* senders = nullptr;
 };
 
 // A capsule with this name holds a Description for Python code.

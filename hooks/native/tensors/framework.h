@@ -90,6 +90,8 @@ inline tt_call BackwardCallOf(tt_call forward) {
   return forward;
 }
 
+struct Description;
+
 class Autograd {
  public:
   // Follows a call in progress, and remembers where the call's arguments came from.
@@ -117,6 +119,11 @@ class Autograd {
   virtual bool RequiresGradient(PyObject* tensor) = 0;
   // Calls `hook` with each gradient of `tensor`, until EndStep.
   virtual void WatchTensor(PyObject* tensor, PyObject* hook) = 0;
+
+  // Returns a function that describes a gradient of `tensor`, with the calls that sent it.
+  virtual std::function<void(Description&, PyObject*)> GradientDescriberOf(PyObject* tensor) = 0;
+  // Call this before a backward pass begins at `tensor`.
+  virtual void WatchLoss(PyObject* tensor) = 0;
 
   // Records the backward calls that an exception left open.
   virtual void EndBackwardPasses() = 0;

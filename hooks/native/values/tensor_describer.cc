@@ -53,10 +53,11 @@ void AddWithoutStatistics(Description& into, TensorFacts& facts) {
 
 }  // namespace
 
-TensorDescriber::TensorDescriber(tt_session* session, TensorReader& reader, PyObject* callbacks,
-                                 std::function<void()> on_error)
+TensorDescriber::TensorDescriber(tt_session* session, TensorReader& reader, MemoryMap& memory,
+                                 PyObject* callbacks, std::function<void()> on_error)
     : session_(session),
       reader_(reader),
+      memory_(memory),
       on_error_(std::move(on_error)),
       inspect_(Attribute(callbacks, "inspect")),
       refusal_(Interned("refusal")),
@@ -75,6 +76,9 @@ PyRef TensorDescriber::Add(Description& into, PyObject* tensor, bool may_be_plai
   } else {
     subject = Inspect(tensor, facts);
   }
+  Origin origin;
+  // A tape's calls get their numbers only when it is replayed, so its records have no edges.
+  if (!into.is_taped) Trace(into, tensor, subject.source, facts, origin);
   if (facts.on_device && device_batch_.overfull()) {
     subject.source = {};
     SetReason(subject, "one call has too many device tensors");
@@ -103,7 +107,28 @@ PyRef TensorDescriber::Add(Description& into, PyObject* tensor, bool may_be_plai
   } else {
     Measure(into, subject, facts, content);
   }
+  for (const tt_producer& producer : origin.producers()) {
+    tt_add_producer(into.values.get(), &producer);
+  }
   return std::move(subject.details);
+}
+
+void TensorDescriber::Trace(const Description& into, PyObject* tensor, PyObject* plain,
+                            TensorFacts& facts, Origin& origin) {
+  if (plain != nullptr && !memory_.empty()) {
+    Storages& storages = memory_.storages();
+    PlacedTensor placed{.identity = storages.Identify(tensor, plain)};
+    if (memory_.Has(placed.identity.storage) && storages.FindRegion(plain, &facts, placed.region)) {
+      memory_.Trace(placed, origin);
+    }
+  }
+  if (origin.is_unwritten) facts.labels.flags |= TT_TENSOR_IS_UNWRITTEN;
+  if (!into.lists_producers) {
+    origin.Clear();
+  } else if (into.senders != nullptr && (origin.empty() || !into.senders->is_vague())) {
+    origin.Assign(*into.senders);
+  }
+  if (!origin.empty() && !origin.is_exact) facts.labels.flags |= TT_TENSOR_IS_VIEW;
 }
 
 TensorDescriber::Subject TensorDescriber::Inspect(PyObject* tensor, TensorFacts& facts) {

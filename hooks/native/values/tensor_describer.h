@@ -8,6 +8,8 @@
 
 #include "client/tensortap.h"
 #include "hooks/native/cpython/py_ref.h"
+#include "hooks/native/dataflow/memory_map.h"
+#include "hooks/native/dataflow/origin.h"
 #include "hooks/native/devices/device_batch.h"
 #include "hooks/native/tensors/description.h"
 #include "hooks/native/tensors/framework.h"
@@ -29,7 +31,7 @@ class TensorDescriber {
   };
 
   // When a device can't measure a tensor, `on_error` is called to take the thread's Python error.
-  TensorDescriber(tt_session* session, TensorReader& reader, PyObject* callbacks,
+  TensorDescriber(tt_session* session, TensorReader& reader, MemoryMap& memory, PyObject* callbacks,
                   std::function<void()> on_error);
 
   // Adds the tensor's description. `may_be_plain` is false for subclasses and arrays, which
@@ -52,12 +54,16 @@ class TensorDescriber {
   };
 
   Subject Inspect(PyObject* tensor, TensorFacts& facts);
+  // `plain` is null if the tensor's memory can't be read.
+  void Trace(const Description& into, PyObject* tensor, PyObject* plain, TensorFacts& facts,
+             Origin& origin);
   void Measure(Description& into, Subject& subject, TensorFacts& facts, Content content);
   void MeasureOnDevice(Description& into, Subject& subject, TensorFacts& facts);
   static void SetReason(Subject& subject, const char* reason);
 
   tt_session* session_;
   TensorReader& reader_;
+  MemoryMap& memory_;
   std::function<void()> on_error_;
   PyRef inspect_;
   PyRef refusal_;

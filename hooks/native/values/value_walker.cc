@@ -22,6 +22,11 @@ std::string_view TextOf(PyObject* text, std::string& storage) {
   return storage = ToText(text);
 }
 
+bool IsScalar(PyObject* value) {
+  return value == Py_None || PyFloat_CheckExact(value) != 0 || PyLong_CheckExact(value) != 0 ||
+         PyBool_Check(value) != 0 || PyUnicode_CheckExact(value) != 0;
+}
+
 // Returns false unless `value` is exactly a bool, int, float or str. If this throws, nothing has
 // been added.
 bool AddScalar(tt_values* out, PyObject* value, bool literal) {
@@ -108,6 +113,11 @@ void ValueWalker::AddParameters(Description& into, PyObject* parameters) {
     if (parameter != Py_None) VisitEntry(walk, name, parameter, {.depth = 1, .literal = true});
   });
   tt_end(into.values.get());
+}
+
+void ValueWalker::ForEachDescribed(PyObject* value, const std::function<void(PyObject*)>& visit) {
+  int values_left = kMaxValues;
+  FindDescribed(value, visit, 0, values_left);
 }
 
 void ValueWalker::ForEachTensor(PyObject* value, const std::function<void(PyObject*)>& visit) {
@@ -235,9 +245,31 @@ void ValueWalker::VisitEntry(Walk& walk, PyObject* key, PyObject* value, Place p
   }
 }
 
+void ValueWalker::FindDescribed(PyObject* value, const std::function<void(PyObject*)>& visit,
+                                int depth, int& values_left) {
+  if (depth > kMaxDepth || --values_left < 0 || IsScalar(value)) return;
+  const auto inside = [&](PyObject* item) { FindDescribed(item, visit, depth + 1, values_left); };
+  switch (KindOf(value)) {
+    case ValueKind::kPlainTensor:
+    case ValueKind::kTensorSubclass:
+    case ValueKind::kArray:
+      return visit(value);
+    case ValueKind::kMapping:
+      return ForEachEntry(value, [&](PyObject* /*key*/, PyObject* item) { inside(item); });
+    case ValueKind::kExpanded:
+      return FindDescribed(Call(expand_, value), visit, depth, values_left);
+    case ValueKind::kLiteral:
+      return FindDescribed(Call(spell_, value), visit, depth, values_left);
+    case ValueKind::kOpaque:
+      return;
+    default:  // Every other kind is a list or a tuple.
+      return ForEachItem(value, inside);
+  }
+}
+
 void ValueWalker::FindTensors(PyObject* value, const std::function<void(PyObject*)>& visit,
                               int depth, int& values_left) {
-  if (depth > kMaxDepth || --values_left < 0) return;
+  if (depth > kMaxDepth || --values_left < 0 || IsScalar(value)) return;
   const auto inside = [&](PyObject* item) { FindTensors(item, visit, depth + 1, values_left); };
   if (PyTuple_Check(value) != 0 || PyList_Check(value) != 0) {
     ForEachItem(value, inside);

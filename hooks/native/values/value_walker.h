@@ -60,7 +60,10 @@ class ValueWalker {
     const ValueKind kind = KindOf(value);
     return kind == ValueKind::kPlainTensor || kind == ValueKind::kTensorSubclass;
   }
+  bool IsPlainTensor(PyObject* value) { return KindOf(value) == ValueKind::kPlainTensor; }
 
+  // Calls `visit` for each tensor and array that Add would describe, in the same order.
+  void ForEachDescribed(PyObject* value, const std::function<void(PyObject*)>& visit);
   // Calls `visit` for each tensor in `value`, looking inside tuples, lists and dicts.
   void ForEachTensor(PyObject* value, const std::function<void(PyObject*)>& visit);
 
@@ -86,6 +89,8 @@ class ValueWalker {
   void VisitOrThrow(Walk& walk, PyObject* value, Place place);
   void VisitTensor(Walk& walk, PyObject* tensor, PyObject* labels);
   void VisitEntry(Walk& walk, PyObject* key, PyObject* value, Place place);
+  void FindDescribed(PyObject* value, const std::function<void(PyObject*)>& visit, int depth,
+                     int& values_left);
   void FindTensors(PyObject* value, const std::function<void(PyObject*)>& visit, int depth,
                    int& values_left);
 

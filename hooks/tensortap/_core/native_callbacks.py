@@ -14,6 +14,7 @@ from types import FrameType
 from typing import Any, NamedTuple, Protocol
 
 from tensortap._core.frames import Frame
+from tensortap._core.memory_rules import MemoryRule
 from tensortap._core.values import Kind
 from tensortap._errors import warn
 
@@ -126,6 +127,8 @@ class NativeCallbacks(Protocol):
     # This returns whether the framework's dispatcher has called the running code, as for a mode or
     # a tensor subclass. It is None if the dispatcher never calls Python.
     is_dispatching: Callable[[], bool] | None
+    # This says what the calls with a name do to memory.
+    memory_rule_for: Callable[[str], MemoryRule]
     # This returns whether an error that a callback raised must be passed on to the user.
     is_jobs_error: Callable[[BaseException], bool]
     # This returns the asynchronous works in a collective's result.
@@ -168,6 +171,10 @@ class TorchNativeCallbacks(NativeCallbacks, Protocol):
     exchange_api: object
     # This returns the address of a tensor's implementation, and the bits of its dispatch keys.
     identify_tensor: Callable[[Any], tuple[int, int]] | None
+    # This is a tensortap.pytorch._memory.Offsets, or None if the fields were not found.
+    tensor_offsets: object
+    # This returns the plain tensor that holds a subclass's values, or None.
+    unwrap_tensor: Callable[[Any], object]
     # An instance of this class is a context manager that turns `__torch_function__` off.
     isolation_guard: Callable[[], object]
     # A node's `register_hook` calls this to get its table of hooks and a handle.

@@ -127,6 +127,7 @@ class PassRecorder:
         numbers = [self._micro_batches.of_loss(self._kit.node_of(each.value)) for each in losses]
         for loss, number in zip(losses, numbers, strict=True):
             self._recorder.set_pass(number, False)
+            self._recorder.follow_gradients_from(loss.value)
             if not (self._is_paused and self._has_skipped_training):
                 self._send_loss(loss)
         if not numbers:

@@ -6,6 +6,7 @@ import os
 
 import mindspore as ms
 
+from tensortap._core import memory_rules
 from tensortap._core.apis import ApiTable
 from tensortap._core.frames import Effect, Rule
 from tensortap._core.graph_nodes import tensors_in
@@ -41,6 +42,7 @@ class MindSporeCallbacks(SharedCallbacks, MindSporeNativeCallbacks):
         self.inspect = _values.inspect
         self.name_receiver = receivers.name
         self.is_dispatching = None
+        self.memory_rule_for = memory_rules.rule_for
         self.hook_around_body = _cells.hook_around_body
         self.tensor_type = native.TensorPy
         self.element_types = _values.ELEMENT_TYPES

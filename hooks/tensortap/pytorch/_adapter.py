@@ -61,6 +61,7 @@ class TorchAdapter(FrameworkAdapter):
         _extra_operators.install(recorder, self.apis)
         self._triton.install(recorder)
         recorder.watch_item_assignment(torch.Tensor, "Tensor.__setitem__")
+        recorder.watch_storage_resize(torch._C.StorageBase.resize_)  # type: ignore[attr-defined]
         recorder.watch_module_calls(torch.nn.Module._call_impl)
         recorder.watch_compiler(torch._C._dynamo.eval_frame.set_eval_frame, None)
         for name in ("ScriptFunction", "ScriptMethod"):  # torch is removing TorchScript.

@@ -14,7 +14,7 @@ from tensortap._core.frames import Effect, Rule
 from tensortap._core.graph_nodes import tensors_in
 from tensortap._core.native_callbacks import Hook, TorchNativeCallbacks
 from tensortap._core.shared_callbacks import SharedCallbacks
-from tensortap.pytorch import _cuda, _devices, _gradients, _tensors, _values
+from tensortap.pytorch import _cuda, _devices, _gradients, _memory, _memory_rules, _tensors, _values
 
 TENSOR_BASE = torch.Tensor.__base__
 COMPILER_PATHS = (
@@ -67,6 +67,9 @@ class TorchCallbacks(SharedCallbacks, TorchNativeCallbacks):
         self.element_types = _tensors.ELEMENT_TYPES
         self.exchange_api = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
         self.identify_tensor = _tensors.identify if _tensors.CAN_IDENTIFY else None
+        self.tensor_offsets = _memory.find_offsets()
+        self.unwrap_tensor = _memory.unwrap
+        self.memory_rule_for = _memory_rules.rule_for
         self.isolation_guard = torch._C.DisableTorchFunction
         self.pre_hooks_attribute, self.hooks_attribute = "_forward_pre_hooks", "_forward_hooks"
         self.node_key = None
