@@ -29,6 +29,19 @@ def in_a_process(body, status=0):
     assert process.exitcode == status
 
 
+def comparable(file):
+    """Leaves out where the step was begun, which is in the script only if the script begins it."""
+    if file.stem not in {"state", "calls", "manifest"}:
+        return file.read_text()
+    content = json.loads(file.read_text(), parse_constant=str)
+    if file.stem == "manifest":
+        return content | {"files": [each["name"] for each in content["files"]]}
+    for name, entry in content["data"].items():
+        stack = content["stacks"].get(str(entry["tensortap"].pop("stack", None)))
+        entry["stack"] = None if name == "Environment.0" else stack
+    return list(content["data"].items())
+
+
 def matches_the_explicit_api(rig, script, **variables):
     """`script(record)` wraps each step in `record(model)`, which under the shim does nothing."""
 
@@ -46,7 +59,7 @@ def matches_the_explicit_api(rig, script, **variables):
         rig.dump_path = rig.folder / f"dump{is_preloaded}"
         in_a_process(lambda is_preloaded=is_preloaded: run(is_preloaded))
         files = sorted(rig.dump_path.glob("step*/*/*.json"))
-        dumps.append({str(file.relative_to(rig.dump_path)): file.read_text() for file in files})
+        dumps.append({str(file.relative_to(rig.dump_path)): comparable(file) for file in files})
     assert list(dumps[0]) == list(dumps[1]) != []
     for name, text in dumps[0].items():
         assert dumps[1][name] == text, name
