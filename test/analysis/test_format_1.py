@@ -29,6 +29,17 @@ def test_its_nan_and_its_difference_are_found():
     assert place(verdict("compare", DATA / "two_ranks", DATA / "nan", "--rank", 0)) == expected
 
 
+def test_nan_clears_all_but_the_last_update_of_a_foreach_optimizer(tmp_path):
+    dump = shutil.copytree(DATA / "two_ranks", tmp_path / "dump")
+    work = {"what": "Most of torch's foreach, fused and loss-scaling operators are not recorded."}
+    for path in dump.glob("*/*/manifest.json"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"unseen": [work]}))
+    text = tensortap("nan", dump, status=2).stdout
+    assert text.startswith("No verdict on the optimizer's last update. Before it, no NaN or Inf")
+    (gap,) = verdict("nan", dump)["gaps"]
+    assert "In step 1" in gap
+
+
 def test_a_killed_step_is_rebuilt_from_its_journal(tmp_path):
     dump = shutil.copytree(DATA / "killed", tmp_path / "dump")
     assert "step1/rank: unrecovered" in tensortap("verify", dump, status=1).stdout

@@ -125,37 +125,22 @@ def test_overflow_check_declares_the_tensors_that_it_could_not_check(rig):
     assert "not checked for an overflow" in tensortap("nan", rig.dump_path, status=2).stdout
 
 
-def train_with_optimizer(rig, foreach, broken_step=None, last_step_updates=True):
+def train_with_optimizer(rig, broken_step=None):
     model, debugger = mlp(), rig.debugger()
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01, foreach=foreach)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01, foreach=True)
     for step in range(3):
         optimizer.param_groups[0]["lr"] = math.nan if step == broken_step else 0.01
         with debugger.record(model):
             train_step(model)
-            if step < 2 or last_step_updates:
-                nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
-                optimizer.step()
+            nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
+            optimizer.step()
 
 
-def test_nan_clears_all_but_the_last_update_of_a_foreach_optimizer(rig):
-    train_with_optimizer(rig, foreach=True, broken_step=2)
-    text = tensortap("nan", rig.dump_path, status=2).stdout
-    assert text.startswith("No verdict on the optimizer's last update. Before it, no NaN or Inf")
-    (gap,) = verdict("nan", rig.dump_path)["gaps"]
-    assert "In step 2" in gap and "foreach=False" in gap
-    tensortap("verify", rig.dump_path, status=0)
-
-
-def test_an_earlier_unseen_update_shows_in_the_next_step(rig):
-    train_with_optimizer(rig, foreach=True, broken_step=1)
-    assert verdict("nan", rig.dump_path)["first"]["step"] == 2
-
-
-@pytest.mark.parametrize("foreach", [False, True])
-def test_unseen_work_whose_results_are_recorded_is_no_gap(rig, foreach):
-    train_with_optimizer(rig, foreach, last_step_updates=not foreach)
+@pytest.mark.parametrize("broken_step", [None, 1, 2])
+def test_a_foreach_optimizer_is_no_gap(rig, broken_step):
+    train_with_optimizer(rig, broken_step)
     report = verdict("nan", rig.dump_path)
-    assert report["found"] is False and "foreach" in str(report["notes"])
+    assert (report["gaps"], report["first"] and report["first"]["step"]) == ([], broken_step)
 
 
 def test_a_traced_region_leaves_nan_without_a_verdict(rig):

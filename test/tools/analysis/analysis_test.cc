@@ -14,10 +14,8 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
-#include "test/daemon/support/scratch_folder.h"
 #include "test/tools/analysis/synthetic_dump.h"
+#include "test/tools/analysis/two_runs.h"
 #include "tools/analysis/compare/alignment.h"
 #include "tools/analysis/compare/comparison.h"
 #include "tools/analysis/compare/distance.h"
@@ -28,14 +26,8 @@
 namespace tensortap::analysis {
 namespace {
 
-namespace fs = std::filesystem;
 using synthetic::RandomTensor;
-using synthetic::ReadFile;
-using synthetic::Records;
 using synthetic::Scaled;
-using synthetic::Tensor;
-using synthetic::WriteFile;
-using synthetic::WriteStep;
 
 constexpr std::size_t kChainLength = 8;
 constexpr std::uint32_t kSeeds = 40;
@@ -72,85 +64,6 @@ Records Chain(std::uint32_t seed, const Fault& fault = {}) {
   return records;
 }
 
-Run FindRun(const fs::path& path, const Selection& selection = {}) {
-  absl::StatusOr<Run> run = Run::Find(path, selection);
-  REQUIRE(run.status().ToString() == "OK");
-  return *std::move(run);
-}
-
-std::unique_ptr<Dump> Read(const fs::path& folder) {
-  absl::StatusOr<std::unique_ptr<Dump>> dump = ReadDump(FindRun(folder).sources.front());
-  REQUIRE(dump.status().ToString() == "OK");
-  return *std::move(dump);
-}
-
-void Replace(const fs::path& file, std::string_view from, std::string_view to) {
-  const std::string text = ReadFile(file);
-  REQUIRE(absl::StrContains(text, from));
-  WriteFile(file, absl::StrReplaceAll(text, {{from, to}}));
-}
-
-bool Mentions(const std::vector<std::string>& lines, std::string_view text) {
-  return absl::StrContains(absl::StrJoin(lines, "\n"), text);
-}
-
-std::string VerdictOf(std::optional<bool> found, const char* if_found, const char* if_clean) {
-  if (!found) return "no verdict";
-  return *found ? if_found : if_clean;
-}
-
-std::string VerdictOf(const Comparison& result) {
-  return VerdictOf(result.diverged(), "differ", "agree");
-}
-
-std::string VerdictOf(const NanSearch& result) {
-  return VerdictOf(result.found(), "found", "clean");
-}
-
-Finding FindingOf(const Comparison& result) {
-  REQUIRE(VerdictOf(result) == "differ");
-  return result.first.value_or(Finding());
-}
-
-NanOrigin OriginOf(const NanSearch& result) {
-  REQUIRE(VerdictOf(result) == "found");
-  return result.first.value_or(NanOrigin());
-}
-
-// Gives a test two empty dump paths.
-struct TwoRuns {
-  [[nodiscard]] Comparison Compare(Strictness strictness = {}) const {
-    ComparisonOptions options;
-    options.strictness = strictness;
-    absl::StatusOr<Comparison> result = CompareRuns(FindRun(good), FindRun(bad), options);
-    REQUIRE(result.status().ToString() == "OK");
-    return *std::move(result);
-  }
-
-  [[nodiscard]] Comparison Compare(const Records& good_records, const Records& bad_records,
-                                   Strictness strictness = {}) const {
-    WriteStep(good, good_records);
-    WriteStep(bad, bad_records);
-    return Compare(strictness);
-  }
-
-  [[nodiscard]] NanSearch SearchBad() const {
-    absl::StatusOr<NanSearch> result = SearchForNan(FindRun(bad), {});
-    REQUIRE(result.status().ToString() == "OK");
-    return *std::move(result);
-  }
-
-  [[nodiscard]] Distance Measure(const Tensor& first, const Tensor& second) const {
-    const auto a = Read(WriteStep(good, {{"Torch.neg.0.forward", first, first}}));
-    const auto b = Read(WriteStep(bad, {{"Torch.neg.0.forward", second, second}}));
-    return DistanceBetween(*a, 0, *b, 0, /*ignores_dtypes=*/false);
-  }
-
-  ScratchFolder scratch;
-  fs::path good = fs::path(scratch.path()) / "good";
-  fs::path bad = fs::path(scratch.path()) / "bad";
-};
-
 TEST_CASE_METHOD(TwoRuns, "A record is read with its slots and statistics", "[reading]") {
   const auto dump = Read(WriteStep(good, {{"Tensor.mul.0.forward", {3, -4}, {6, -8}, 2.0}},
                                    {.step = 5, .rank = 1, .world_size = 2}));
@@ -173,11 +86,13 @@ TEST_CASE_METHOD(TwoRuns, "A record is read with its slots and statistics", "[re
 
 TEST_CASE_METHOD(TwoRuns, "An input is traced to the call that produced it", "[reading]") {
   const auto dump = Read(WriteStep(good, Chain(1)));
-  const Flow flow(*dump);
 
-  CHECK(flow.ProducerAt(0) == kNone);
+  CHECK_FALSE(dump->has_recorded_edges);
+  CHECK(dump->EdgesAt(0).empty());
   for (Id call = 1; call < kChainLength; ++call) {
-    CHECK(flow.ProducerAt(dump->calls[call].first_slot) == call - 1);
+    const auto edges = dump->EdgesAt(dump->calls[call].first_slot);
+    REQUIRE(edges.size() == 1);
+    CHECK(edges[0].call == call - 1);
   }
 }
 

@@ -51,8 +51,11 @@ void PairFreeSlots(Id first, std::vector<bool>& is_taken, std::vector<SlotPair>&
 
 Alignment::Alignment(const Dump& good_dump, const Dump& bad_dump, const Mapping& mapping)
     : good(good_dump), bad(bad_dump), mapping_(mapping) {
-  good.shares_apis = bad.shares_apis = good_dump.level != "L0" && bad_dump.level != "L0";
-  good.shares_modules = bad.shares_modules = good_dump.level != "L1" && bad_dump.level != "L1";
+  const auto is_either = [&](std::string_view level) {
+    return good_dump.level == level || bad_dump.level == level;
+  };
+  good.shares_apis = bad.shares_apis = !is_either("L0") && !is_either("state");
+  good.shares_modules = bad.shares_modules = !is_either("L1") && !is_either("state");
   PairMappedRows();
   PairCalls(good, bad, Renamer(mapping, bad_dump));
 }

@@ -5,10 +5,12 @@
 
 #include <optional>
 #include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "tools/analysis/compare/mapping.h"
-#include "tools/analysis/flow/flow.h"
+#include "tools/analysis/flow/inferred_flow.h"
 
 namespace tensortap::analysis {
 
@@ -24,7 +26,7 @@ struct Side {
   }
 
   const Dump& dump;
-  Flow flow;
+  InferredFlow flow;
   std::vector<Id> partners;  // Indexed by call. A partner may be a call that has no record.
   bool shares_modules = true;
   bool shares_apis = true;
@@ -59,6 +61,9 @@ class Alignment {
   // Maps a bad slot to the good slot that the user named for it.
   absl::flat_hash_map<Id, Id> mapped_slots_;
 };
+
+// Returns the path of a module or a parameter without the parts that DDP and the like add.
+std::string WithoutWrappers(std::string_view path);
 
 // Fills in each partner that is still kNone, where there is a match.
 void PairCalls(Side& good, Side& bad, const Renamer& renamer);

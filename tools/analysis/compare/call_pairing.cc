@@ -27,13 +27,6 @@ std::uint32_t Hash(const auto&... parts) {
   return static_cast<std::uint32_t>(absl::HashOf(parts...)) | 1;
 }
 
-std::string WithoutWrappers(std::string_view path) {
-  std::vector<std::string_view> parts = absl::StrSplit(path, '.');
-  std::erase_if(parts,
-                [](std::string_view part) { return std::ranges::count(kWrappers, part) > 0; });
-  return absl::StrJoin(parts, ".");
-}
-
 // Arranges one side's forward calls in a tree. The tree keeps only the modules that the other side
 // has too, and the calls of any other module move up to its parent.
 class Tree {
@@ -303,6 +296,13 @@ class Pairing {
 };
 
 }  // namespace
+
+std::string WithoutWrappers(std::string_view path) {
+  std::vector<std::string_view> parts = absl::StrSplit(path, '.');
+  std::erase_if(parts,
+                [](std::string_view part) { return std::ranges::count(kWrappers, part) > 0; });
+  return absl::StrJoin(parts, ".");
+}
 
 void PairCalls(Side& good, Side& bad, const Renamer& renamer) { Pairing(good, bad, renamer).Run(); }
 

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/formats/tensor/tensor_file.h"
 #include "tools/analysis/compare/tolerance.h"
+#include "tools/analysis/compare/unjudged_work.h"
 #include "tools/analysis/dumps/coverage.h"
 #include "tools/analysis/dumps/dump_reader.h"
 #include "tools/analysis/dumps/job_folders.h"
@@ -46,10 +47,26 @@ void SketchTensorFiles(Dump& dump) {
 }
 
 absl::StatusOr<std::unique_ptr<Dump>> ReadSide(const std::vector<Source>& sources, bool merges,
-                                               const OnBytes& on_bytes) {
-  auto dump = merges ? MergeRanks(sources, on_bytes) : ReadDump(sources.front(), on_bytes);
+                                               const OnBytes& on_bytes, Files files) {
+  auto dump =
+      merges ? MergeRanks(sources, on_bytes, files) : ReadDump(sources.front(), on_bytes, files);
   if (dump.ok()) SketchTensorFiles(**dump);
   return dump;
+}
+
+// The judge is given only msprobe's records, which every dump has.
+struct StepRecords {
+  std::unique_ptr<Dump> judged;
+  std::unique_ptr<Dump> own;
+};
+
+absl::StatusOr<StepRecords> ReadStep(const std::vector<Source>& sources, const OnBytes& on_bytes) {
+  auto judged = ReadSide(sources, sources.size() > 1, on_bytes, Files::kMsprobes);
+  if (!judged.ok()) return judged.status();
+  auto own = ReadSide(sources, sources.size() > 1, on_bytes, Files::kOwn);
+  if (!own.ok()) return own.status();
+  AddEachOnce(UnjudgedWorkOf(**own), (*judged)->unseen);
+  return StepRecords{*std::move(judged), *std::move(own)};
 }
 
 absl::StatusOr<Baseline> ReadBaseline(const Run& run, const Dump& good, const OnBytes& on_bytes) {
@@ -61,7 +78,7 @@ absl::StatusOr<Baseline> ReadBaseline(const Run& run, const Dump& good, const On
         "The baseline \"", run.path, "\" has no step ", good.step, " of rank ", good.rank,
         ". Dump it with the good run's config, or choose with --step and --rank."));
   }
-  const auto second = ReadSide(sources, good.is_merged, on_bytes);
+  const auto second = ReadSide(sources, good.is_merged, on_bytes, Files::kMsprobes);
   if (!second.ok()) return second.status();
   return Baseline(good, **second);
 }
@@ -123,6 +140,12 @@ void NoteLimits(const Alignment& alignment, const PairSummary& summary, Comparis
               "One of the dumps has no sketches, so reordered elements or a single wrong element "
               "can go unnoticed. Record both runs with tensortap to detect those.");
     }
+  }
+  if (good.level == "state" || bad.level == "state") {
+    return AddOnce(
+        comparison.gaps,
+        "A dump of the level state has no calls, and `compare` judges only calls. Record "
+        "both runs at the level mix or L0. `tensortap show --parameters` lists the state.");
   }
   if (good.level != bad.level)
     AddOnce(comparison.notes, absl::StrCat("The levels are ", good.level, " and ", bad.level,
@@ -190,6 +213,7 @@ absl::Status CompareStep(const StepPair& step, const ComparisonOptions& options,
         JudgePair(pair, options, drift, [&](const Alignment& alignment, Judgement& judgement) {
           NoteLimits(alignment, comparison.pairs.emplace_back(Summarise(alignment, judgement)),
                      comparison);
+          if (!judgement.first) AddEachOnce(judgement.gaps, comparison.gaps);
           if (judgement.baseline_error > kFarBaseline) {
             AddOnce(comparison.notes,
                     "The baseline is itself far from the good run, so it can hide faults. Check "
@@ -246,18 +270,19 @@ void MentionOtherFolders(const Run& run, const Run& other, Comparison& compariso
 
 absl::Status JudgePair(const DumpPair& pair, const ComparisonOptions& options, Drift& drift,
                        const PairVisitor& visit) {
-  auto reading = std::async(std::launch::async, [&] {
-    return ReadSide(pair.good, pair.good.size() > 1, options.on_bytes);
-  });
-  const auto bad = ReadSide(pair.bad, pair.bad.size() > 1, options.on_bytes);
+  auto reading =
+      std::async(std::launch::async, [&] { return ReadStep(pair.good, options.on_bytes); });
+  const auto bad = ReadStep(pair.bad, options.on_bytes);
   const auto good = reading.get();
   if (!good.ok()) return good.status();
   if (!bad.ok()) return bad.status();
-  const auto baseline =
-      options.baseline ? ReadBaseline(*options.baseline, **good, options.on_bytes) : Baseline();
+  const auto baseline = options.baseline
+                            ? ReadBaseline(*options.baseline, *good->judged, options.on_bytes)
+                            : Baseline();
   if (!baseline.ok()) return baseline.status();
-  const Alignment alignment(**good, **bad, options.mapping);
+  const Alignment alignment(*good->judged, *bad->judged, options.mapping);
   Judgement judgement = JudgeStep(alignment, options.strictness, *baseline, drift);
+  judgement.gaps = CheckUnjudgedWork(*good->own, *bad->own, options.strictness, drift);
   visit(alignment, judgement);
   return absl::OkStatus();
 }

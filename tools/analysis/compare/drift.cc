@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "absl/strings/str_cat.h"
 #include "tools/analysis/compare/distance.h"
 
 namespace tensortap::analysis {
@@ -62,11 +61,10 @@ double Drift::AllowanceAfterUnseenSteps(const Value& value, const Form& form) co
   return kUnseenDrift + (form.shape.size() <= 1 ? std::min(2.0, 0.01 / size) : 0);
 }
 
-double Drift::AllowanceOfParameter(const Dump& good, Id call, Id slot, double error) {
+double Drift::AllowanceOfParameter(const Dump& good, std::string_view name, Id slot, double error) {
   const Value& value = good.ValueAt(slot);
   const Form& form = good.FormAt(slot);
-  const auto [entry, is_new] =
-      parameters_.try_emplace(absl::StrCat(good.StemOf(call), good.PathAt(slot)));
+  const auto [entry, is_new] = parameters_.try_emplace(name);
   Parameter& past = entry->second;
   if (!is_new && past.step == step_) return past.allowance;
   double allowance = AllowanceAfterUnseenSteps(value, form);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
@@ -24,7 +25,7 @@ class Drift {
   // Returns the error to expect in a tensor that no recorded call produced.
   [[nodiscard]] double NoiseOfUntracedInput(const Form& form, bool is_gradient) const;
   // Returns how far a parameter may have drifted, and remembers the parameter for the next step.
-  double AllowanceOfParameter(const Dump& good, Id call, Id slot, double error);
+  double AllowanceOfParameter(const Dump& good, std::string_view name, Id slot, double error);
   // Returns the drift to allow if the steps before this one were not recorded, and otherwise 0.
   [[nodiscard]] double AllowanceAfterUnseenSteps(const Value& value, const Form& form) const;
 

@@ -128,8 +128,8 @@ class Judge {
   void JudgeParameter(SlotPair pair) {
     const Distance distance = Measure(pair);
     const double error = distance.error();
-    const double drift =
-        drift_.AllowanceOfParameter(good_, alignment_.bad.partners[call_], pair.good, error);
+    const std::string name = good_.StemOf(alignment_.bad.partners[call_]) + good_.PathAt(pair.good);
+    const double drift = drift_.AllowanceOfParameter(good_, name, pair.good, error);
     if (IsKnown(pair)) return;
     const double allowed = Calibrated(RoundingOf(EpsilonAt(pair)) + drift, distance, pair);
     Trace& trace = TraceAt(pair.bad) = {.partner = good_.slots[pair.good].value,
@@ -452,7 +452,7 @@ class Judge {
   const Alignment& alignment_;
   const Dump& good_;
   const Dump& bad_;
-  const Flow& flow_;
+  const InferredFlow& flow_;
   const Strictness& strictness_;
   const Baseline& baseline_;
   Drift& drift_;

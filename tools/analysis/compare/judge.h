@@ -44,6 +44,7 @@ struct Judgement {
   std::optional<Finding> first;
   std::vector<Score> scores;          // Indexed by the bad run's record.
   std::vector<std::string> rewrites;  // Names the first few calls whose differences disappeared.
+  std::vector<std::string> gaps;      // Each says why a part of the step has no verdict.
   double baseline_error = 0;
   std::vector<ReceivedError> received_errors;
   // Holds the noise in the inputs of each collective call.

@@ -69,6 +69,7 @@ std::string Named(const std::vector<std::string>& entries) {
 std::string_view ExcludedByLevel(std::string_view level) {
   if (level == "L0") return "the operators inside and outside modules, because the level is L0.";
   if (level == "L1") return "the modules and their parameters' gradients, because the level is L1.";
+  if (level == "state") return "the modules and the operators, because the level is state.";
   if (level == "debug")
     return "the values that were not given to save(), because the level is debug.";
   return level == "L2" ? "the work that launched no kernel, because the level is L2." : "";

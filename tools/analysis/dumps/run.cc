@@ -10,6 +10,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "common/formats/journal/file_names.h"
 #include "common/formats/manifest/stored_manifest.h"
 
 namespace tensortap::analysis {
@@ -87,7 +88,11 @@ void AddRanks(const fs::path& step_folder, std::int64_t step, std::vector<Source
 void Search(const fs::path& top, Run& run) {
   std::error_code error;
   const bool is_folder = fs::is_directory(top, error);
-  if (const std::optional<fs::path> file = is_folder ? DumpFileIn(top) : top) {
+  std::optional<fs::path> file = is_folder ? DumpFileIn(top) : top;
+  // These two files are read with the rest of their folder.
+  if (!is_folder && (top.filename() == kCallsFileName || top.filename() == kStateFileName))
+    file = DumpFileIn(top.parent_path()).value_or(top.parent_path() / "dump.json");
+  if (file) {
     run.sources.push_back(SourceOfFile(*file));
     run.names_step = run.names_rank = true;
     return;
@@ -168,8 +173,9 @@ std::uint64_t Run::Bytes() const {
   std::uint64_t total = 0;
   for (const Source& source : sources) {
     const fs::path file = source.file;
-    for (const fs::path& each :
-         {file, file.parent_path() / "stack.json", file.parent_path() / "construct.json"}) {
+    const fs::path folder = file.parent_path();
+    for (const fs::path& each : {file, folder / "stack.json", folder / "construct.json",
+                                 folder / kCallsFileName, folder / kStateFileName}) {
       std::error_code error;
       const std::uintmax_t size = fs::file_size(each, error);
       total += error ? 0 : size;

@@ -78,7 +78,8 @@ class ShardSum {
 void AddRank(const Dump& first, const Dump& rank, absl::flat_hash_map<Id, ShardSum>& sums,
              std::vector<bool>& varies) {
   for (Id call = 0; call < first.record_count; ++call) {
-    const Id other = rank.FindCall(first.NameOf(call));
+    const Id other = rank.FindCall(rank.strings.Find(first.StemOf(call)), first.calls[call].number,
+                                   first.calls[call].phase);
     if (other == kNone || rank.calls[other].slot_count != first.calls[call].slot_count) continue;
     for (const Id slot : first.SlotsOf(call)) {
       const Id partner = slot - first.calls[call].first_slot + rank.calls[other].first_slot;
@@ -98,13 +99,13 @@ void AddRank(const Dump& first, const Dump& rank, absl::flat_hash_map<Id, ShardS
 }  // namespace
 
 bool HasShards(const Source& source) {
-  const absl::StatusOr<std::unique_ptr<Dump>> dump = ReadDump(source);
+  const absl::StatusOr<std::unique_ptr<Dump>> dump = ReadDump(source, {}, Files::kMsprobes);
   return dump.ok() && !(*dump)->shards.empty();
 }
 
 absl::StatusOr<std::unique_ptr<Dump>> MergeRanks(const std::vector<Source>& ranks,
-                                                 const OnBytes& on_bytes) {
-  absl::StatusOr<std::unique_ptr<Dump>> first = ReadDump(ranks.front(), on_bytes);
+                                                 const OnBytes& on_bytes, Files files) {
+  absl::StatusOr<std::unique_ptr<Dump>> first = ReadDump(ranks.front(), on_bytes, files);
   if (!first.ok() || (*first)->shards.empty()) return first;
   Dump& dump = **first;
   absl::flat_hash_map<Id, ShardSum> sums;
@@ -112,7 +113,7 @@ absl::StatusOr<std::unique_ptr<Dump>> MergeRanks(const std::vector<Source>& rank
   std::vector<bool> varies(dump.slots.size());
   AddRank(dump, dump, sums, varies);
   for (const Source& source : std::span(ranks).subspan(1)) {
-    const absl::StatusOr<std::unique_ptr<Dump>> rank = ReadDump(source, on_bytes);
+    const absl::StatusOr<std::unique_ptr<Dump>> rank = ReadDump(source, on_bytes, files);
     if (!rank.ok()) return rank.status();
     AddRank(dump, **rank, sums, varies);
     for (const std::string& gap : GapsOf(**rank))

@@ -1,29 +1,48 @@
 #include "tools/analysis/flow/flow.h"
 
-#include <algorithm>
-#include <tuple>
-
-#include "absl/strings/str_cat.h"
+#include <cstddef>
 
 namespace tensortap::analysis {
 
-Flow::Flow(const Dump& dump)
-    : dump_(dump), operators_(dump.strings.size()), producers_(dump.values.size(), kNone) {
+namespace {
+
+// A chain of views is never this long, unless a damaged dump's edges form a cycle.
+constexpr int kMaxViewsFollowed = 256;
+
+}  // namespace
+
+Flow::Flow(const Dump& dump) : dump_(dump), operators_(dump.strings.size()) {
   for (const Call& call : dump.calls) {
     if (!operators_[call.stem])
       operators_[call.stem] = OperatorOfStem(dump.strings[call.stem], call.is_module);
   }
-  std::vector<bool> is_seen(dump.values.size());
-  for (const auto [call, is_end] : dump.events) {
-    if (OperatorAt(call).allocates)
-      first_allocation_ = std::min(first_allocation_, dump.calls[call].begin);
-    for (const Id slot : dump.SlotsOf(call)) {
-      const Id value = dump.slots[slot].value;
-      if (dump.IsOutputAt(slot) != is_end || is_seen[value]) continue;
-      is_seen[value] = true;
-      if (is_end) producers_[value] = call;
+}
+
+Sources Flow::SourcesOf(Id slot) const {
+  Sources sources;
+  for (const Edge edge : dump_.EdgesAt(slot)) sources.push_back({edge, dump_.slots[slot].is_view});
+  int views = 0;
+  for (std::size_t at = 0; at < sources.size() && views < kMaxViewsFollowed;) {
+    const Id viewed = ViewedBy(sources[at].edge);
+    if (viewed == kNone) {
+      ++at;
+      continue;
     }
+    ++views;
+    sources.erase(sources.begin() + at);
+    for (const Edge edge : dump_.EdgesAt(viewed)) sources.push_back({edge, /*is_view=*/true});
   }
+  return sources;
+}
+
+// A call that only makes a view has statistics for neither its first input nor its result. If the
+// edge leads to such a result, this returns that input.
+Id Flow::ViewedBy(Edge edge) const {
+  if (edge.slot == kNone || dump_.IsMeasuredAt(edge.slot)) return kNone;
+  const Id first = dump_.calls[edge.call].first_slot;
+  const bool is_viewed = !dump_.IsOutputAt(first) && dump_.IsTensorAt(first) &&
+                         !dump_.IsMeasuredAt(first) && !IsUnread(edge.call, first);
+  return is_viewed ? first : kNone;
 }
 
 bool Flow::IsUnread(Id call, Id slot) const {
@@ -44,24 +63,10 @@ bool Flow::IsUnread(Id call, Id slot) const {
          dump_.strings[dump_.ValueAt(next).text] == "irecv";
 }
 
-bool Flow::MayMoveUnwritten(Id call) const {
-  return dump_.calls[call].begin > first_allocation_ &&
-         dump_.calls[call].phase == Phase::kForward && OperatorAt(call).only_moves;
-}
-
 bool Flow::IsInOptimizer(Id call) const {
-  const Id parent = dump_.calls[call].parent;
+  Id parent = dump_.calls[call].parent;
+  while (parent != kNone && dump_.calls[parent].is_extra()) parent = dump_.calls[parent].parent;
   return parent != kNone && dump_.calls[parent].phase == Phase::kOther;
-}
-
-bool Flow::SharesNodeWithInput(Id call) const {
-  const Id forward = dump_.calls[call].twin;
-  if (dump_.calls[call].phase != Phase::kBackward || forward == kNone ||
-      dump_.calls[forward].slot_count < 2)
-    return false;
-  const auto slots = dump_.SlotsOf(forward);
-  return dump_.IsOutputAt(slots.back()) &&
-         dump_.slots[slots.back()].value == dump_.slots[slots.front()].value;
 }
 
 Id Flow::FindArgument(Id call, std::string_view keyword, std::string_view position) const {
@@ -72,63 +77,6 @@ Id Flow::FindArgument(Id call, std::string_view keyword, std::string_view positi
     if (key == keyword || key == position) return slot;
   }
   return kNone;
-}
-
-// Returns the forward value whose gradient the slot holds, or kNone.
-Id Flow::ForwardValueOf(Id call, Id slot) const {
-  const Id forward = dump_.ForwardOf(call);
-  const bool is_of_parameter = dump_.calls[call].phase == Phase::kParameterGradients;
-  const Role role = is_of_parameter          ? Role::kParameter
-                    : dump_.IsOutputAt(slot) ? Role::kInput
-                                             : Role::kOutput;
-  const std::string& path = dump_.PathAt(slot);
-  const std::string ending = absl::StrCat(".", path.substr(path.rfind('.') + 1));
-  Id best = kNone;
-  for (const Id candidate : dump_.SlotsOf(forward)) {
-    if (dump_.slots[candidate].role != role || !dump_.IsTensorAt(candidate) ||
-        dump_.FormAt(candidate).shape != dump_.FormAt(slot).shape) {
-      continue;
-    }
-    if (best == kNone || dump_.PathAt(candidate).ends_with(ending))
-      best = dump_.slots[candidate].value;
-  }
-  return best;
-}
-
-std::vector<Id> Flow::ContributorsTo(Id call, Id slot) const {
-  if (dump_.ForwardOf(call) == call) return {};
-  const Id value = ForwardValueOf(call, slot);
-  const std::uint32_t now =
-      dump_.IsOutputAt(slot) ? dump_.calls[call].end : dump_.calls[call].begin;
-  const auto is_the_value = [&](Id input) {
-    return !dump_.IsOutputAt(input) && dump_.slots[input].value == value;
-  };
-  std::vector<Id> users;
-  for (Id user = 0; value != kNone && user < dump_.record_count; ++user) {
-    const Call& backward = dump_.calls[user];
-    if (backward.phase != Phase::kBackward || backward.is_module || backward.twin == kNone ||
-        backward.begin >= now || user == call) {
-      continue;
-    }
-    if (std::ranges::any_of(dump_.SlotsOf(backward.twin), is_the_value)) users.push_back(user);
-  }
-  return users;
-}
-
-Id Flow::HiddenSourceOf(Id call, Id slot) const {
-  const std::vector<Id> users = ContributorsTo(call, slot);
-  // If several calls used the tensor, a product is the likeliest to have more than one node.
-  const auto likelihood = [&](Id user) {
-    return std::tuple(OperatorAt(user).effect == Effect::kProduct, dump_.calls[user].begin);
-  };
-  return users.empty() ? kNone : std::ranges::max(users, {}, likelihood);
-}
-
-bool Flow::IsUnwritten(Id call, Id slot) const {
-  // On a CPU, MindSpore's batch norm does not write these two outputs.
-  return dump_.calls[call].phase == Phase::kForward && !dump_.calls[call].is_module &&
-         OperatorAt(call).name == "batchnorm" && dump_.framework == "mindspore" &&
-         (dump_.PathAt(slot) == "output.1" || dump_.PathAt(slot) == "output.2");
 }
 
 }  // namespace tensortap::analysis

@@ -88,6 +88,7 @@ Effect EffectOf(std::string_view name) {
 
 // Returns "MatMul" for "Kernel.MatMul.Default_fc", and the last part of any other stem.
 std::string_view SpellingIn(std::string_view stem) {
+  if (stem.starts_with("Op.")) return absl::StripPrefix(OperatorOf(stem), "_foreach_");
   if (!absl::ConsumePrefix(&stem, "Kernel.")) return OperatorOf(stem);
   return absl::StripPrefix(stem.substr(0, stem.find_first_of("._")), "aclnn");
 }
@@ -125,7 +126,10 @@ Operator OperatorOfStem(std::string_view stem, bool is_module) {
   op.gradient_jumps = IsAmong(
       name, "*relu *maxpool *hard *threshold *clamp abs max min maximum minimum l1loss topk sort");
   op.is_random = IsAmong(name, "*dropout *rand *bernoulli multinomial normal uniform");
-  if (is_module) return op;
+  // The name of a user's function or of a generated kernel does not say how it treats its tensors.
+  const bool is_users = stem.starts_with("Function.") || stem.starts_with("Compiled.") ||
+                        stem.starts_with("Triton.") || stem.starts_with("Inductor.");
+  if (is_module || is_users) return op;
   op.is_collective = absl::StrContains(stem, "Distributed.");
   op.allocates = AllocatesOnly(stem);
   op.only_moves = MovesOnly(stem);

@@ -39,7 +39,8 @@ Frame Frame::Parse(std::string_view text) {
 }
 
 std::string Frame::Location() const {
-  return function.empty() ? file : absl::StrCat(file, ":", line, " in ", function);
+  if (function.empty()) return line == 0 ? file : absl::StrCat(file, ":", line);
+  return absl::StrCat(file, ":", line, " in ", function);
 }
 
 std::optional<Frame> UsersFrame(const Dump& dump, Id stack) {
@@ -55,24 +56,46 @@ Id StackOf(const Dump& dump, Id call) {
                                          : dump.calls[dump.ForwardOf(call)].stack;
 }
 
-Place Place::Of(const Dump& dump, Id call) {
+std::optional<Frame> SourceOf(const Dump& dump, Id call, Id slot) {
+  const Id stack = StackOf(dump, call);
+  const auto buffer = dump.buffers.find(slot);
+  if (buffer == dump.buffers.end() || buffer->second.source == kNone)
+    return UsersFrame(dump, stack);
+  const std::string_view text = dump.strings[buffer->second.source];
+  const std::size_t colon = text.rfind(':');
+  Frame source{.file = std::string(text.substr(0, colon))};
+  if (!absl::SimpleAtoi(text.substr(colon + 1), &source.line)) source.line = 0;
+  if (stack == kNone) return source;
+  // If the call's stack passes through that line, it also has the function and the code.
+  for (const Id each : dump.stacks[stack]) {
+    Frame frame = Frame::Parse(dump.strings[each]);
+    if (frame.file == source.file && frame.line == source.line) return frame;
+  }
+  return source;
+}
+
+Place Place::Of(const Dump& dump, Id call, Id slot) {
   Place place;
   place.step = dump.step;
   place.rank = dump.rank;
   place.name = dump.NameOf(call);
-  place.file = dump.file;
+  place.file = dump.FileOf(call);
   if (const Id owner = dump.OwnerOf(call); owner != kNone) {
     const std::string& stem = dump.StemOf(owner);
     place.module = dump.calls[owner].is_module
                        ? absl::StrCat(ModulePathOf(stem), " (", ModuleClassOf(stem), ")")
                        : stem;
   }
+  if (const auto buffer = dump.buffers.find(slot);
+      buffer != dump.buffers.end() && buffer->second.module != kNone) {
+    place.module = dump.strings[buffer->second.module];
+  }
   for (Id above = dump.calls[call].parent; above != kNone; above = dump.calls[above].parent) {
     place.parents.push_back(dump.NameOf(above));
   }
   std::ranges::reverse(place.parents);
+  place.source = SourceOf(dump, call, slot);
   if (const Id stack = StackOf(dump, call); stack != kNone) {
-    place.source = UsersFrame(dump, stack);
     for (const Id frame : dump.stacks[stack]) place.stack.push_back(dump.strings[frame]);
   }
   return place;
@@ -85,7 +108,8 @@ std::string DescribeValue(const Dump& dump, Id slot) {
   std::string text = absl::StrCat(absl::StripPrefix(form.dtype, "torch."), " ", form.ShapeText());
   if (value.has(Value::kHasMaxAlone)) return absl::StrFormat("%s: max %.6g", text, value.max);
   if (value.has(Value::kHasMinAlone)) return absl::StrFormat("%s: min %.6g", text, value.min);
-  if (!value.has(Value::kHasExtremes)) return text;
+  if (!value.has(Value::kHasExtremes))
+    return value.has(Value::kHasNorm) ? absl::StrFormat("%s: norm %.6g", text, value.norm) : text;
   if (form.elements == 1) return absl::StrFormat("%s: %.7g", text, value.max);
   if (value.nans > 0)
     return absl::StrFormat(

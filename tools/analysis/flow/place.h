@@ -29,8 +29,12 @@ std::optional<Frame> UsersFrame(const Dump& dump, Id stack);
 // Returns the call's stack. A backward call without one gets the stack of its forward call.
 Id StackOf(const Dump& dump, Id call);
 
+// Returns the line that computes a tensor. In compiled code, each buffer has a line of its own.
+std::optional<Frame> SourceOf(const Dump& dump, Id call, Id slot);
+
 struct Place {
-  static Place Of(const Dump& dump, Id call);
+  // If `slot` is a buffer of a compiled kernel, the module and the source are that buffer's.
+  static Place Of(const Dump& dump, Id call, Id slot = kNone);
 
   std::int64_t step = 0;
   std::int64_t rank = 0;

@@ -4,6 +4,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "common/formats/dump/reader/training_state.h"
 #include "common/formats/manifest/stored_manifest.h"
 #include "proto/abi/lack_kinds.h"
 
@@ -31,11 +32,14 @@ bool ClipsGradients(const Dump& dump, const std::string& where) {
   });
 }
 
-bool MayHideResults(UnseenKind kind, const Dump& dump) {
+bool MayHideResults(const std::string& what, const Dump& dump) {
+  const UnseenKind kind = KindOfUnseen(what);
   // DTensor traces each new operator on tensors without values. A compiled region has a sentence
   // of its own.
   if (kind == UnseenKind::kTracing) return dump.shards.empty();
-  if (kind == UnseenKind::kInsideModule) return dump.level == "L1";
+  // The level L1 has no record of a module's results, but it has one of a compiled region's.
+  if (kind == UnseenKind::kInsideModule)
+    return dump.level == "L1" && !absl::StrContains(what, "compiled region");
   return kind == UnseenKind::kOpaque;
 }
 
@@ -73,11 +77,12 @@ void BlindSpots::Add(const Dump& dump) {
 }
 
 void BlindSpots::AddUnseenWork(const Dump& dump) {
+  const bool shows_updates = !TrainingState(dump).parameters().empty();
   for (const auto& [what, where] : dump.manifest->unseen) {
     const UnseenKind kind = KindOfUnseen(what);
-    if (kind == UnseenKind::kBulkOperators && !ClipsGradients(dump, where)) {
+    if (kind == UnseenKind::kBulkOperators && !shows_updates && !ClipsGradients(dump, where)) {
       last_updates_[dump.rank] = {.step = dump.step, .where = where};
-    } else if (MayHideResults(kind, dump)) {
+    } else if (MayHideResults(what, dump)) {
       opaque_work_[absl::StrCat(At(where), ": ", what)].Add(dump.step);
     }
   }

@@ -2,270 +2,317 @@
 
 #include <algorithm>
 #include <cmath>
+#include <string_view>
+#include <utility>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "common/formats/dump/reader/training_state.h"
+#include "tools/analysis/flow/inferred_flow.h"
+#include "tools/analysis/nan/births.h"
+#include "tools/analysis/nan/masks.h"
 
 namespace tensortap::analysis {
 namespace {
 
-// This stands in for an origin when a value's infinities are intended.
-constexpr Id kMask = kNone - 1;
+using Way = Birth::Way;
 
-bool HasOnlyMinusInf(const Value& value) {
-  return !value.has_nan() && value.min == -HUGE_VAL && value.max != HUGE_VAL;
-}
+constexpr std::size_t kMaxShownValues = 12;
+constexpr std::string_view kWeightSummary =
+    "A weight already has a NaN or Inf. Check the checkpoint, or record the steps before this one.";
+
+struct Explanation {
+  NanOrigin::Kind kind;
+  std::string summary;
+};
 
 // Returns whether a device that saturates flagged an overflow, although every element is finite.
 bool HasSaturated(const Value& value) {
   return value.infinities > 0 && std::isfinite(value.max) && std::isfinite(value.min);
 }
 
-// Returns whether programs use this operator to get rid of non-finite elements.
-bool RemovesNonFinites(const Operator& op) {
-  return op.effect == Effect::kMoves ||
-         std::ranges::any_of(std::array{"nan", "clamp", "maximum", "minimum", "argm", "topk",
-                                        "sort", "isinf", "isfinite"},
-                             [&](const char* word) { return absl::StrContains(op.name, word); });
+// Returns ".3" for "input.0.3", which is in a list of tensors. Returns an empty text for "input.0".
+std::string_view IndexInList(std::string_view path) {
+  return std::ranges::count(path, '.') < 2 ? "" : path.substr(path.rfind('.'));
 }
 
-class Tracer {
+class Describer {
  public:
-  explicit Tracer(const Flow& flow)
-      : flow_(flow), dump_(flow.dump()), origins_(dump_.values.size(), kNone) {}
+  Describer(const Flow& flow, const TrainingState& state)
+      : flow_(flow), dump_(flow.dump()), state_(state) {}
 
-  NanOrigins Run() && {
-    for (const auto [call, is_end] : dump_.events) {
-      if (std::ranges::all_of(dump_.SlotsOf(call), [&](Id slot) { return !IsNonFinite(slot); }))
-        continue;
-      is_end ? End(call) : Begin(call);
-    }
-    for (Candidate& origin : all_) {
-      origin.may_be_a_metric = origin.reaches == kNone && dump_.FormAt(origin.slot).elements == 1 &&
-                               !dump_.ValueAt(origin.slot).has_nan();
-    }
-    for (const auto& [value, producer] : unused_) MarkAsAffecting(origins_[value], producer);
-    for (const Candidate& origin : all_) {
-      if (origin.reaches == kNone) {
-        if (!result_.contained) result_.contained = Place::Of(dump_, origin.call);
-      } else if (!origin.may_be_a_metric) {
-        result_.first = Describe(origin);
-        break;
-      } else if (!result_.unused) {
-        result_.unused = Describe(origin);
-      }
-    }
-    return std::move(result_);
+  [[nodiscard]] Place PlaceOf(const Birth& birth) const {
+    return birth.way == Way::kHidden ? Place::Of(dump_, birth.producer)
+                                     : Place::Of(dump_, birth.call, birth.slot);
   }
 
- private:
-  struct Candidate {
-    Id call;
-    Id slot;
-    Id reaches = kNone;
-    bool may_be_a_metric = false;
-  };
-
-  [[nodiscard]] bool IsNonFinite(Id slot) const {
-    return dump_.IsTensorAt(slot) && !dump_.ValueAt(slot).is_finite();
-  }
-  Id& OriginAt(Id slot) { return origins_[dump_.slots[slot].value]; }
-  [[nodiscard]] bool IsRead(Id call, Id slot) const {
-    return !dump_.IsOutputAt(slot) && !flow_.IsUnread(call, slot);
-  }
-
-  Id AddOrigin(Id call, Id slot) {
-    all_.push_back({call, slot});
-    return static_cast<Id>(all_.size() - 1);
-  }
-
-  void MarkAsAffecting(Id origin, Id call) {
-    if (origin >= kMask) return;
-    Id& reaches = all_[origin].reaches;
-    if (reaches == kNone || dump_.calls[call].end < dump_.calls[reaches].end) reaches = call;
-    first_affecting_ = std::min(first_affecting_, origin);
-  }
-
-  // Returns the earliest origin whose value an unrecorded operator may have read, or kNone.
-  [[nodiscard]] Id EarliestLiveOrigin() const {
-    if (first_affecting_ != kNone) return first_affecting_;
-    Id earliest = kNone;
-    for (const auto& [value, producer] : unused_) earliest = std::min(earliest, origins_[value]);
-    return earliest;
-  }
-
-  void Begin(Id call) {
-    for (const Id slot : dump_.SlotsOf(call)) {
-      if (!IsNonFinite(slot) || !IsRead(call, slot) || OriginAt(slot) != kNone ||
-          flow_.MayMoveUnwritten(call))
-        continue;
-      const bool is_constant = dump_.slots[slot].role == Role::kInput &&
-                               !dump_.calls[call].is_gradient() && !flow_.IsInOptimizer(call);
-      if (is_constant && HasOnlyMinusInf(dump_.ValueAt(slot))) {
-        OriginAt(slot) = kMask;
-        ++result_.masks;
-        continue;
-      }
-      const Id earlier = EarliestLiveOrigin();
-      OriginAt(slot) = earlier != kNone ? earlier : AddOrigin(call, slot);
-      unused_.emplace(dump_.slots[slot].value, call);
-    }
-  }
-
-  // Returns the earliest origin among a call's inputs, or kMask if they are only masks, or kNone.
-  Id OriginOfInputs(Id call, bool counts_outputs) {
-    Id origin = kNone;
-    for (const Id slot : dump_.SlotsOf(call)) {
-      if (!IsRead(call, slot) && !(counts_outputs && dump_.IsOutputAt(slot))) continue;
-      if (IsNonFinite(slot)) origin = std::min(origin, OriginAt(slot));
-      if (dump_.FormAt(slot).kind == Kind::kReal && std::isinf(dump_.ValueAt(slot).max))
-        origin = std::min(origin, kMask);
-    }
+  [[nodiscard]] NanOrigin Describe(const Birth& first_seen) const {
+    const Birth birth = Refined(first_seen);
+    const Value& value = dump_.ValueAt(birth.slot);
+    NanOrigin origin;
+    origin.place = PlaceOf(birth);
+    origin.what = HasSaturated(value) ? "overflow" : value.has_nan() ? "NaN" : "Inf";
+    origin.parameter = ParameterOf(birth);
+    const Call& seen = dump_.calls[first_seen.call];
+    origin.event = dump_.IsOutputAt(first_seen.slot) ? seen.end : seen.begin;
+    if (birth.reaches != birth.call) origin.reaches = dump_.NameOf(birth.reaches);
+    origin.may_be_scaler_overflow =
+        birth.is_in_backward && !KnowsOutcomeAfter(seen.begin) &&
+        std::ranges::count(dump_.forms, ElementType::kFloat16, &Form::element) > 0;
+    Explanation explanation = Explain(birth);
+    origin.kind = explanation.kind;
+    origin.summary = std::move(explanation.summary);
+    origin.values = ValuesOf(birth);
     return origin;
   }
 
-  bool IsIntendedMask(Id call, Id slot, Id inherited) {
+ private:
+  // Returns whether the dump says if a loss scaler took part in the next optimizer step.
+  [[nodiscard]] bool KnowsOutcomeAfter(std::uint32_t time) const {
+    const Id step = state_.StepAfter(time);
+    return step != kNone && state_.steps()[step].settings != kNone;
+  }
+
+  // Looks behind a birth that the records place only roughly.
+  [[nodiscard]] Birth Refined(Birth birth) const {
+    const Call& call = dump_.calls[birth.call];
+    const bool is_rough =
+        birth.way == Way::kUntraced || (birth.way == Way::kComputed && call.is_module);
+    if (is_rough && call.is_gradient()) {
+      birth.producer = InferredFlow(dump_).HiddenSourceOf(birth.call, birth.slot);
+      if (birth.producer != kNone) birth.way = Way::kHidden;
+    }
+    // These records lack the weights, which are described only after the optimizer's step.
+    const bool lacks_weights =
+        call.family == Family::kCompiled ||
+        (call.is_state() && EntryKindOf(dump_, birth.call) != EntryKind::kInput);
+    if (!lacks_weights) return birth;
+    for (const ParameterState& parameter : state_.parameters()) {
+      if (parameter.step == state_.StepAfter(call.begin) && parameter.weight != kNone &&
+          dump_.IsNonFiniteAt(parameter.weight) &&
+          !HasOnlyMinusInf(dump_.ValueAt(parameter.weight)))
+        return {parameter.entry, parameter.weight, Way::kUntraced, kNone, birth.reaches};
+    }
+    return birth;
+  }
+
+  // Returns the parameter whose `weight` has this slot's non-finite elements, or null.
+  [[nodiscard]] const ParameterState* FindWeightLike(Id slot) const {
     const Value& value = dump_.ValueAt(slot);
-    const Operator& op = flow_.OperatorAt(call);
-    if (value.has_nan() || dump_.calls[call].is_gradient()) return false;
-    if (HasOnlyMinusInf(value) && (op.is_collective || dump_.calls[call].is_module))
-      return inherited == kMask || op.ignores_first || OriginAt(slot) == kMask;
-    // A scalar such as a loss is not a mask, and neither is an overflow in a tensor that holds a
-    // mask.
-    const bool is_fill = op.effect == Effect::kMoves || op.name.starts_with("full") ||
-                         op.name.ends_with("fill") || op.name.ends_with("tensor") ||
-                         op.name == "newfull";
-    return inherited == kMask &&
-           (is_fill || (dump_.FormAt(slot).elements > 1 &&
-                        (HasOnlyMinusInf(value) || op.name == "neg" || op.name == "mul")));
-  }
-
-  void End(Id call) {
-    const Call& record = dump_.calls[call];
-    const Operator& op = flow_.OperatorAt(call);
-    Id inherited = OriginOfInputs(call, false);
-    if (op.allocates || (inherited == kNone && flow_.MayMoveUnwritten(call) && !op.is_collective &&
-                         !HasInfiniteArgument(call)))
-      return;
-    if (record.is_gradient() && record.twin != kNone)
-      inherited = std::min(inherited, OriginOfInputs(record.twin, true));
-    ConsumeInputs(call, inherited);
-    for (const Id slot : dump_.SlotsOf(call)) {
-      if (!dump_.IsOutputAt(slot) || !IsNonFinite(slot) || flow_.IsUnwritten(call, slot)) continue;
-      Id& origin = OriginAt(slot);
-      if (!record.is_module || origin == kNone) origin = OriginOfOutput(call, slot, inherited);
-      if (origin == kMask) continue;
-      unused_[dump_.slots[slot].value] = call;
-      const bool is_outermost = record.is_module && (record.parent == kNone ||
-                                                     record.phase == Phase::kParameterGradients);
-      if (is_outermost || op.is_collective || flow_.IsInOptimizer(call))
-        MarkAsAffecting(origin, call);
-    }
-  }
-
-  [[nodiscard]] bool HasInfiniteArgument(Id call) const {
-    return std::ranges::any_of(dump_.SlotsOf(call), [&](Id slot) {
-      return dump_.FormAt(slot).kind == Kind::kReal && !std::isfinite(dump_.ValueAt(slot).max);
+    const auto found = std::ranges::find_if(state_.parameters(), [&](const ParameterState& each) {
+      return each.weight != kNone && dump_.FormAt(each.weight).shape == dump_.FormAt(slot).shape &&
+             dump_.ValueAt(each.weight).nans == value.nans &&
+             dump_.ValueAt(each.weight).infinities == value.infinities;
     });
+    return found == state_.parameters().end() ? nullptr : &*found;
   }
 
-  Id OriginOfOutput(Id call, Id slot, Id inherited) {
-    if (inherited < kMask) return inherited;
-    if (IsIntendedMask(call, slot, inherited)) {
-      ++result_.masks;
-      return kMask;
+  // Returns the parameter that a call inside the optimizer's step was working on, or null.
+  // Optimizers take their parameters in order, so it is the first spoilt one of the slot's shape.
+  [[nodiscard]] const ParameterState* FindUpdatedBy(Id call, Id slot) const {
+    const Id step = state_.StepAfter(dump_.calls[call].begin);
+    if (step == kNone || dump_.calls[call].begin < state_.steps()[step].begin) return nullptr;
+    const ParameterState* first = nullptr;
+    for (const ParameterState& each : state_.parameters()) {
+      const auto slots = dump_.SlotsOf(each.entry);
+      const auto spoilt =
+          std::ranges::find_if(slots, [&](Id at) { return dump_.IsNonFiniteAt(at); });
+      if (each.step != step || spoilt == slots.end()) continue;
+      if (dump_.FormAt(*spoilt).shape == dump_.FormAt(slot).shape) return &each;
+      if (first == nullptr) first = &each;
     }
-    const Id inner = dump_.calls[call].is_module ? EarliestLiveOrigin() : kNone;
-    return inner != kNone ? inner : AddOrigin(call, slot);
+    return first;
   }
 
-  // Marks the call's non-finite inputs as used, and decides whether they affected a finite output.
-  void ConsumeInputs(Id call, Id inherited) {
-    const auto is_result = [&](Id slot) {
-      return dump_.IsOutputAt(slot) && dump_.IsTensorAt(slot) &&
-             EpsilonOf(dump_.FormAt(slot).element) > 0;
-    };
-    const Operator& op = flow_.OperatorAt(call);
-    if (inherited >= kMask || (dump_.calls[call].is_module && dump_.level != "L0")) return;
-    if (op.is_collective) return MarkAsAffecting(inherited, call);
-    const bool gives_numbers = std::ranges::any_of(dump_.SlotsOf(call), is_result);
-    if (!gives_numbers && !op.name.starts_with("arg")) return;
-    const bool stays_finite = std::ranges::none_of(
-        dump_.SlotsOf(call), [&](Id slot) { return is_result(slot) && IsNonFinite(slot); });
-    for (const Id slot : dump_.SlotsOf(call)) {
-      if (!IsNonFinite(slot) || !IsRead(call, slot)) continue;
-      unused_.erase(dump_.slots[slot].value);
-      // A finite output can still be wrong, as when a division by Inf gives zero.
-      if (stays_finite && !RemovesNonFinites(op) && !HasOnlyMinusInf(dump_.ValueAt(slot)))
-        MarkAsAffecting(OriginAt(slot), call);
+  [[nodiscard]] bool IsWeight(const Birth& birth) const {
+    if (dump_.calls[birth.call].is_state()) return dump_.PathAt(birth.slot) == "weight";
+    return dump_.slots[birth.slot].role == Role::kParameter ||
+           (birth.way == Way::kUntraced && dump_.calls[birth.call].phase == Phase::kForward &&
+            dump_.slots[birth.slot].requires_grad.value_or(false) &&
+            FindWeightLike(birth.slot) != nullptr);
+  }
+
+  [[nodiscard]] std::string ParameterOf(const Birth& birth) const {
+    const Call& call = dump_.calls[birth.call];
+    if (call.is_module && (IsWeight(birth) || call.phase == Phase::kParameterGradients)) {
+      const std::string_view path = ModulePathOf(dump_.StemOf(birth.call));
+      return absl::StrCat(path, path.empty() ? "" : ".",
+                          absl::StripPrefix(dump_.PathAt(birth.slot), "parameters."));
     }
+    const ParameterState* const parameter = call.is_state() ? state_.Find(birth.call)
+                                            : IsWeight(birth)
+                                                ? FindWeightLike(birth.slot)
+                                                : FindUpdatedBy(birth.call, birth.slot);
+    return parameter == nullptr ? "" : std::string(parameter->name);
   }
 
-  NanOrigin Describe(const Candidate& origin) {
-    const Call& seen = dump_.calls[origin.call];
-    const bool is_output = dump_.IsOutputAt(origin.slot);
-    const Id hidden = seen.is_gradient() && (!is_output || seen.is_module)
-                          ? flow_.HiddenSourceOf(origin.call, origin.slot)
-                          : kNone;
-    NanOrigin described;
-    described.place = Place::Of(dump_, hidden != kNone ? hidden : origin.call);
-    described.what = dump_.ValueAt(origin.slot).has_nan() ? "NaN" : "Inf";
-    described.event = is_output ? seen.end : seen.begin;
-    if (origin.reaches != origin.call) described.reaches = dump_.NameOf(origin.reaches);
-    described.may_be_scaler_overflow =
-        seen.is_gradient() &&
-        std::ranges::count(dump_.forms, ElementType::kFloat16, &Form::element) > 0;
-    if (HasSaturated(dump_.ValueAt(origin.slot))) {
-      described.what = "overflow";
-      described.summary =
+  [[nodiscard]] Explanation Explain(const Birth& birth) const {
+    using enum NanOrigin::Kind;
+    if (HasSaturated(dump_.ValueAt(birth.slot))) {
+      return {
+          kComputed,
           "The device set its overflow flag in this call, or in unrecorded code just before it. "
-          "This device saturates: it stores the largest finite number instead of an Inf, and zero "
-          "instead of a NaN.";
-    } else if (hidden != kNone) {
-      described.summary =
-          absl::StrCat("It receives a finite gradient, but the gradient that it passes to ",
-                       dump_.NameOf(origin.call), " is not finite.");
-    } else if (dump_.slots[origin.slot].role == Role::kParameter) {
-      described.kind = NanOrigin::Kind::kParameter;
-      described.summary =
-          "One of its parameters already has a NaN or Inf. Check the checkpoint, or record the "
-          "steps before this one.";
-    } else if (!is_output) {
-      described.kind = NanOrigin::Kind::kInput;
-      described.summary =
-          "One of its inputs has a NaN or Inf, and no recorded call produced that input. Check the "
-          "data, the weights, and any code that was not recorded.";
-    } else if (flow_.OperatorAt(origin.call).is_collective) {
-      described.kind = NanOrigin::Kind::kReceived;
-      described.summary =
-          "No recorded rank sent a NaN or Inf to this collective. Either the sum overflowed, or "
-          "the value came from a rank that was not recorded.";
-    } else {
-      described.summary = OriginOfInputs(origin.call, false) == kMask
-                              ? "Its inputs are finite apart from the infinities of a mask, but "
-                                "its output has a NaN or Inf."
-                              : "Its inputs are finite, but its output has a NaN or Inf.";
+          "This device saturates: it stores the largest finite number instead of an Inf, and "
+          "zero instead of a NaN."};
     }
-    for (const Id slot : dump_.SlotsOf(origin.call)) {
-      if (slot == origin.slot ||
-          (dump_.FormAt(slot).kind != Kind::kNull && described.values.size() < 12))
-        described.values.push_back({dump_.PathAt(slot), DescribeValue(dump_, slot)});
+    if (birth.producer != kNone) return ExplainByProducer(birth);
+    if (IsWeight(birth)) return {kParameter, std::string(kWeightSummary)};
+    if (dump_.calls[birth.call].is_state()) return ExplainEntry(birth);
+    if (birth.way == Way::kUntraced) {
+      const std::span<const Edge> edges = dump_.EdgesAt(birth.slot);
+      if (edges.size() == 1 && !dump_.calls[edges.front().call].is_recorded) {
+        return {kInput, absl::StrCat("One of its inputs has a NaN or Inf. That input comes from ",
+                                     dump_.NameOf(edges.front().call), ", which has no record.")};
+      }
+      return {kInput,
+              "One of its inputs has a NaN or Inf, and no recorded call produced that input. Check "
+              "the data, the weights, and any code that was not recorded."};
     }
-    return described;
+    if (flow_.OperatorAt(birth.call).is_collective ||
+        absl::StrContains(dump_.StemOf(birth.call), "c10d_functional.")) {
+      return {kReceived,
+              "No recorded rank sent a NaN or Inf to this collective. Either the sum overflowed, "
+              "or the value came from a rank that was not recorded."};
+    }
+    return {kComputed, ExplainResult(birth)};
+  }
+
+  [[nodiscard]] std::string ExplainResult(const Birth& birth) const {
+    const auto slots = dump_.SlotsOf(birth.call);
+    if (std::ranges::any_of(slots, [&](Id slot) {
+          return !dump_.IsOutputAt(slot) && dump_.slots[slot].is_unwritten &&
+                 dump_.IsNonFiniteAt(slot) && !flow_.IsUnread(birth.call, slot);
+        })) {
+      return "It computes with memory that nothing has written, such as the result of `empty`.";
+    }
+    std::string text = absl::StrCat(
+        "Its inputs are finite", birth.follows_mask ? " apart from the infinities of a mask" : "",
+        ", but its output has a NaN or Inf.");
+    const Family family = dump_.calls[birth.call].family;
+    if (family == Family::kInductor) {
+      text +=
+          " This kernel fuses several operators, so the cause is in this line or shortly before "
+          "it.";
+    } else if (family == Family::kCompiled) {
+      text +=
+          " The dump has only the borders of this compiled region. To find the line, run it "
+          "eagerly.";
+    }
+    return text;
+  }
+
+  [[nodiscard]] Explanation ExplainByProducer(const Birth& birth) const {
+    using enum NanOrigin::Kind;
+    const std::string producer = dump_.NameOf(birth.producer);
+    const std::string tensor = absl::StrCat("Its `", dump_.PathAt(birth.slot), "`");
+    const bool is_gradient = dump_.calls[birth.producer].is_gradient();
+    switch (birth.way) {
+      case Way::kHidden:
+        return {
+            kComputed,
+            absl::StrCat(is_gradient ? "It receives a finite gradient, but the gradient that it "
+                                       "passes to "
+                                     : "Its inputs are finite, but the tensor that it passes to ",
+                         dump_.NameOf(birth.call), " is not finite.")};
+      case Way::kSummed:
+        return {kComputed, absl::StrCat(tensor, " is the sum of ", dump_.EdgesAt(birth.slot).size(),
+                                        " gradients that are finite, such as that from ", producer,
+                                        ". Either the sum overflowed, or a hook changed it.")};
+      case Way::kUnwritten:
+        return {kInput,
+                absl::StrCat(tensor, " comes from ", producer,
+                             ". It is either memory that nothing has written, or bad data.")};
+      default:
+        return {
+            kChanged,
+            absl::StrCat(tensor, " was finite when ", producer, " made it, and has changed since. ",
+                         is_gradient
+                             ? "Look for a hook on that gradient, or a cast to a narrower dtype."
+                             : "Look for unrecorded code that writes to its memory, such "
+                               "as NumPy, an extension, or a kernel that writes out of bounds.")};
+    }
+  }
+
+  [[nodiscard]] Explanation ExplainEntry(const Birth& birth) const {
+    using enum NanOrigin::Kind;
+    const EntryKind entry = EntryKindOf(dump_, birth.call);
+    if (entry == EntryKind::kInput)
+      return {kInput, "The model's input has a NaN or Inf. Check the data."};
+    const std::string advice =
+        dump_.level == "mix" || dump_.level == "L1"
+            ? " No recorded call made the value."
+            : absl::StrCat(" To find the operator, record step ", dump_.step, " at the level mix.");
+    return {kComputed, absl::StrCat(FindingOfEntry(entry, dump_.PathAt(birth.slot)), advice)};
+  }
+
+  static std::string FindingOfEntry(EntryKind entry, std::string_view path) {
+    switch (entry) {
+      case EntryKind::kOutput:
+        return "The model's forward pass gives a NaN or Inf.";
+      case EntryKind::kLoss:
+        return "The loss has a NaN or Inf, which did not come from the model's output.";
+      case EntryKind::kClipping:
+        return "The loss is finite, but the gradients' norm is not. The value was born in the "
+               "backward pass, or the norm overflowed.";
+      case EntryKind::kBuffer:
+        return "This buffer has a NaN or Inf when the optimizer steps.";
+      default:
+        break;
+    }
+    if (path == "gradient") {
+      return "The loss is finite, but this parameter's gradient is not. The value was born in the "
+             "backward pass, or came from another rank.";
+    }
+    return absl::StrCat("The weight and its gradient are finite, but after the optimizer's step ",
+                        absl::ConsumePrefix(&path, "state.")
+                            ? absl::StrCat("its state `", path, "`")
+                            : "the weight",
+                        " has a NaN or Inf.");
+  }
+
+  [[nodiscard]] std::vector<SlotValue> ValuesOf(const Birth& birth) const {
+    // A foreach operator has lists with a tensor for each parameter, of which only one matters.
+    const std::string_view index = dump_.calls[birth.call].slot_count > kMaxShownValues
+                                       ? IndexInList(dump_.PathAt(birth.slot))
+                                       : "";
+    std::vector<SlotValue> values;
+    for (const Id slot : dump_.SlotsOf(birth.call)) {
+      const std::string_view own_index = IndexInList(dump_.PathAt(slot));
+      const bool matters = dump_.FormAt(slot).kind != Kind::kNull &&
+                           (index.empty() || own_index.empty() || own_index == index);
+      if (slot == birth.slot || (matters && values.size() < kMaxShownValues))
+        values.push_back({dump_.PathAt(slot), DescribeValue(dump_, slot)});
+    }
+    return values;
   }
 
   const Flow& flow_;
   const Dump& dump_;
-  std::vector<Id> origins_;  // Holds each value's origin, as an index into `all_` or as kMask.
-  std::vector<Candidate> all_;
-  // Maps each non-finite value that no call has used yet to the call that produced it.
-  absl::flat_hash_map<Id, Id> unused_;
-  Id first_affecting_ = kNone;
-  NanOrigins result_;
+  const TrainingState& state_;
 };
 
 }  // namespace
 
-NanOrigins FindNanOrigins(const Flow& flow) { return Tracer(flow).Run(); }
+NanOrigins FindNanOrigins(const Flow& flow) {
+  const TrainingState state(flow.dump());
+  const Births births = FindBirths(flow, state);
+  const Describer describer(flow, state);
+  NanOrigins origins;
+  origins.masks = births.masks;
+  for (const Birth& birth : births.all) {
+    if (birth.is_skipped) {
+      if (!origins.skipped) origins.skipped = describer.PlaceOf(birth);
+    } else if (birth.reaches == kNone) {
+      if (!origins.contained) origins.contained = describer.PlaceOf(birth);
+    } else if (!birth.may_be_a_metric) {
+      origins.first = describer.Describe(birth);
+      break;
+    } else if (!origins.unused) {
+      origins.unused = describer.Describe(birth);
+    }
+  }
+  return origins;
+}
 
 }  // namespace tensortap::analysis

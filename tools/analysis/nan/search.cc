@@ -16,6 +16,8 @@ namespace {
 struct MinorFindings {
   std::optional<NanOrigin> unused;
   std::optional<Place> contained;
+  std::optional<Place> first_skipped;
+  NumberRanges skipped_steps;
 };
 
 // Collects what the search has not covered.
@@ -57,6 +59,8 @@ absl::StatusOr<std::vector<NanOrigin>> SearchStep(const std::vector<Source>& ran
     if (origins.first) found.emplace_back(messages.size(), *std::move(origins.first));
     if (!minor.unused) minor.unused = std::move(origins.unused);
     if (!minor.contained) minor.contained = std::move(origins.contained);
+    if (origins.skipped) minor.skipped_steps.Add(source.step);
+    if (!minor.first_skipped) minor.first_skipped = std::move(origins.skipped);
     unsearched.Add(**dump);
     messages.push_back(MessagesOf(flow));
     ++search.dumps;
@@ -90,6 +94,17 @@ void ReportMinorFindings(MinorFindings minor, NanSearch& search) {
   }
 }
 
+void NoteSkippedSteps(const Run& run, const MinorFindings& minor, NanSearch& search) {
+  if (!minor.first_skipped) return;
+  const bool skipped_all = std::ranges::all_of(
+      run.Steps(), [&](std::int64_t step) { return minor.skipped_steps.Contains(step); });
+  search.notes.push_back(absl::StrCat(
+      "The loss scaler skipped an update in ", minor.skipped_steps.Name("step"),
+      ", because a gradient was not finite, first in ", minor.first_skipped->name, ". ",
+      skipped_all ? "That is normal at the start of a run, but record later steps to see it stop."
+                  : "That is how a loss scaler finds its scale."));
+}
+
 }  // namespace
 
 absl::StatusOr<NanSearch> SearchForNan(const Run& run, const OnBytes& on_bytes) {
@@ -112,8 +127,8 @@ absl::StatusOr<NanSearch> SearchForNan(const Run& run, const OnBytes& on_bytes) 
     const NanOrigin::Kind kind = origins->front().kind;
     if (kind == NanOrigin::Kind::kParameter && !run.RanksOf(step - 1).empty()) {
       origins->front().summary =
-          "One of its parameters has a NaN or Inf. The previous step had none, so the value came "
-          "from that step's weight update, or from other code that was not recorded.";
+          "A weight has a NaN or Inf. The previous step had none, so the value came from code that "
+          "was not recorded, such as a weight update that the dump lacks.";
     }
     const bool is_inherited =
         !last_overflow.empty() &&
@@ -132,6 +147,7 @@ absl::StatusOr<NanSearch> SearchForNan(const Run& run, const OnBytes& on_bytes) 
         "No later step has a NaN or Inf in its weights. With a loss scaler, an occasional overflow "
         "of a "
         "gradient is normal.");
+  NoteSkippedSteps(run, minor, search);
   if (!search.first) ReportMinorFindings(std::move(minor), search);
   unsearched.Report(search);
   if (search.dumps == 0) search.gaps.push_back(absl::StrCat("\"", run.path, "\" has no records."));

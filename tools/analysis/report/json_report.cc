@@ -90,10 +90,11 @@ std::string JsonReport(const Comparison& comparison) {
 std::string JsonReport(const NanSearch& search) {
   Tree first;
   if (const std::optional<NanOrigin>& origin = search.first) {
-    constexpr std::array<std::string_view, 4> kKinds = {"computed", "received", "input",
-                                                        "parameter"};
+    constexpr std::array<std::string_view, 5> kKinds = {"computed", "received", "input",
+                                                        "parameter", "changed"};
     first = TreeOf(origin->place);
     first["what"] = origin->what;
+    first["parameter"] = OrNull(origin->parameter);
     first["cause"] = kKinds.at(static_cast<std::size_t>(origin->kind));
     first["summary"] = origin->summary;
     first["reaches"] = OrNull(origin->reaches);

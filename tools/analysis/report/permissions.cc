@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <system_error>
 
+#include "common/formats/journal/file_names.h"
+
 namespace tensortap::analysis {
 namespace {
 
@@ -58,8 +60,8 @@ std::vector<std::string> PathsOf(std::initializer_list<const Run*> runs) {
   for (const Run* run : runs) {
     for (const Source& source : run->sources) {
       paths.insert(paths.end(), {source.file, source.stack_file});
-      for (const char* name :
-           {"stack.json", "construct.json", "manifest.json", "dump_tensor_data"}) {
+      for (const char* name : {"dump.json", "stack.json", "construct.json", kCallsFileName,
+                               kStateFileName, "manifest.json", "dump_tensor_data"}) {
         paths.push_back(fs::path(source.file).replace_filename(name));
       }
     }

@@ -5,6 +5,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "common/base/user_text.h"
+#include "common/formats/journal/file_names.h"
 #include "tools/analysis/report/reports.h"
 
 namespace tensortap::analysis {
@@ -45,6 +46,12 @@ class Page {
 
 std::string Sentence(const Place& place) {
   return absl::StrCat(place.name, ", in step ", place.step, " on rank ", place.rank, ".");
+}
+
+std::string_view VerbOf(const NanOrigin& origin) {
+  // An entry of the training state does nothing, and only shows what was done.
+  if (origin.place.file.ends_with(kStateFileName)) return " shows in ";
+  return origin.kind == NanOrigin::Kind::kComputed ? " is produced by " : " enters at ";
 }
 
 void AddEvidence(const Finding& finding, const Evidence& evidence, Page& page) {
@@ -148,14 +155,12 @@ std::string TextReport(const Comparison& comparison) {
 std::string TextReport(const NanSearch& search) {
   Page page;
   if (const std::optional<NanOrigin>& origin = search.first) {
-    page.Line(absl::StrCat(
-        "The first ", origin->what,
-        origin->kind == NanOrigin::Kind::kComputed ? " is produced by " : " enters at ",
-        Sentence(origin->place)));
+    page.Line(absl::StrCat("The first ", origin->what, VerbOf(*origin), Sentence(origin->place)));
     page.Line(origin->summary);
     page.Line();
     page.Field("Folder", search.folder);
     page.Where(origin->place);
+    page.Field("Weight", origin->parameter);
     page.Field("Reaches", origin->reaches);
     page.Line();
     std::size_t width = 0;
@@ -170,7 +175,7 @@ std::string TextReport(const NanSearch& search) {
     page.Line(
         search.gaps.empty()
             ? absl::StrCat("Found no NaN or Inf that affects the results, in ",
-                           Counted(search.records, "recorded call"), ".")
+                           Counted(search.records, "record"), ".")
             : "No verdict: no NaN or Inf was found, but parts of the run could not be searched.");
   }
   page.Line();

@@ -4,9 +4,11 @@
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "tools/analysis/dumps/coverage.h"
 #include "tools/analysis/flow/place.h"
+#include "tools/analysis/show/state_listing.h"
 
 namespace tensortap::analysis {
 namespace {
@@ -29,8 +31,10 @@ void ListSummary(const Dump& dump, const RowFilter&, const RowSink& sink) {
     non_finite += GivesNonFinite(dump, call) ? 1 : 0;
   }
   const std::vector<std::string> gaps = GapsOf(dump);
+  const StateSummary state = SummariseState(dump);
   sink({dump.step, dump.rank, dump.framework, dump.task, dump.level, Count(dump.record_count),
-        Count(modules), Count(gradients), Count(non_finite),
+        Count(modules), Count(gradients), Count(non_finite), state.loss, state.gradient_norm,
+        state.update_norm, state.skipped,
         gaps.empty() ? "whole" : absl::StrCat("incomplete: ", gaps.front())});
 }
 
@@ -101,6 +105,34 @@ void ListModules(const Dump& dump, const RowFilter& filter, const RowSink& sink)
   }
 }
 
+// Returns a text such as "Torch.split.0.forward[2]". The first result's index is left out.
+Cell ProducersOf(const Dump& dump, Id slot) {
+  std::vector<std::string> names;
+  for (const auto [call, result] : dump.EdgesAt(slot)) {
+    const auto index = std::ranges::count_if(dump.SlotsOf(call), [&](Id at) {
+      return result != kNone && at < result && dump.IsOutputAt(at) && dump.IsTensorAt(at);
+    });
+    names.push_back(
+        absl::StrCat(dump.NameOf(call), index == 0 ? "" : absl::StrCat("[", index, "]")));
+  }
+  return TextOrNothing(absl::StrJoin(names, " + "));
+}
+
+Cell MarksOf(const Dump& dump, Id slot) {
+  std::vector<std::string_view> marks;
+  if (dump.slots[slot].is_view) marks.emplace_back("view");
+  if (dump.slots[slot].is_unwritten && dump.has_recorded_edges) marks.emplace_back("unwritten");
+  if (!dump.EdgesAt(slot).empty() && !dump.has_recorded_edges) marks.emplace_back("inferred");
+  return TextOrNothing(absl::StrJoin(marks, " "));
+}
+
+Cell BufferModuleOf(const Dump& dump, Id slot) {
+  const auto buffer = dump.buffers.find(slot);
+  return buffer == dump.buffers.end() || buffer->second.module == kNone
+             ? Cell()
+             : dump.strings[buffer->second.module];
+}
+
 void ListTensors(const Dump& dump, const RowFilter& filter, const RowSink& sink) {
   for (const auto [call, is_end] : dump.events) {
     const std::string name = dump.NameOf(call);
@@ -111,13 +143,15 @@ void ListTensors(const Dump& dump, const RowFilter& filter, const RowSink& sink)
       const auto when = [&](Value::Flag flag, Cell cell) {
         return value.has(flag) ? std::move(cell) : Cell();
       };
-      const std::optional<Frame> frame = UsersFrame(dump, StackOf(dump, call));
+      const std::optional<Frame> frame = SourceOf(dump, call, slot);
       if (!sink({dump.step, dump.rank, name, dump.PathAt(slot),
                  std::string(absl::StripPrefix(dump.FormAt(slot).dtype, "torch.")),
                  dump.FormAt(slot).ShapeText(), value.has_max() ? Cell(value.max) : Cell(),
                  value.has_min() ? Cell(value.min) : Cell(), when(Value::kHasMean, value.mean),
                  when(Value::kHasNorm, value.norm), when(Value::kHasCounts, Count(value.nans)),
-                 when(Value::kHasCounts, Count(value.infinities)),
+                 when(Value::kHasCounts, Count(value.infinities)), MicroBatchOf(dump.calls[call]),
+                 TextOrNothing(NameOf(dump.calls[call].mode)), ProducersOf(dump, slot),
+                 MarksOf(dump, slot), BufferModuleOf(dump, slot),
                  frame ? Cell(absl::StrCat(frame->file, ":", frame->line)) : Cell()})) {
         return;
       }
@@ -129,8 +163,9 @@ void ListTensors(const Dump& dump, const RowFilter& filter, const RowSink& sink)
 
 Listing SummaryListing() {
   return {{"step", "rank", "framework", "task", "level", "records", "modules", "gradients",
-           "nonfinite", "state"},
-          ListSummary};
+           "nonfinite", "loss", "gradient_norm", "update_norm", "skipped", "state"},
+          ListSummary,
+          {"loss", "gradient_norm", "update_norm", "skipped"}};
 }
 
 Listing ModuleListing() {
@@ -141,8 +176,9 @@ Listing ModuleListing() {
 
 Listing TensorListing() {
   return {{"step", "rank", "name", "slot", "dtype", "shape", "max", "min", "mean", "norm", "nan",
-           "inf", "source"},
-          ListTensors};
+           "inf", "micro_batch", "mode", "from", "marks", "module", "source"},
+          ListTensors,
+          {"micro_batch", "mode", "from", "marks", "module"}};
 }
 
 }  // namespace tensortap::analysis

@@ -1,4 +1,6 @@
 // Implements `tensortap show`.
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdlib>
 #include <iostream>
@@ -7,10 +9,12 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "common/base/user_text.h"
 #include "common/formats/csv/csv.h"
 #include "common/formats/json/real_text.h"
 #include "tools/analysis/dumps/dump_reader.h"
 #include "tools/analysis/show/listing.h"
+#include "tools/analysis/show/state_listing.h"
 #include "tools/cli/analyze/dump_reading.h"
 #include "tools/cli/ui/commands.h"
 #include "tools/cli/ui/json_output.h"
@@ -24,6 +28,7 @@ using analysis::Cell;
 using analysis::Row;
 
 constexpr std::int64_t kTableRows = 1000;
+constexpr std::size_t kWidestValue = 120;
 
 struct Flags {
   std::string run;
@@ -33,6 +38,8 @@ struct Flags {
   SelectionFlags selection;
   bool tree = false;
   bool records = false;
+  bool parameters = false;
+  bool state = false;
   bool csv = false;
   bool json = false;
 };
@@ -48,8 +55,11 @@ Json JsonOf(const Cell& cell) {
 
 class Printer {
  public:
-  Printer(const Flags& flags, std::vector<std::string_view> titles)
-      : flags_(flags), titles_(std::move(titles)) {
+  Printer(const Flags& flags, const analysis::Listing& listing)
+      : flags_(flags),
+        titles_(listing.titles),
+        optional_titles_(listing.optional_titles),
+        aligns_(titles_.size(), Align::kRight) {
     if (flags.csv) std::cout << absl::StrJoin(titles_, ",") << '\n';
     if (flags.json) std::cout << '[';
   }
@@ -66,7 +76,6 @@ class Printer {
     for (const Cell& cell : row) cells.push_back(TextOf(cell));
     if (flags_.csv) {
       std::cout << absl::StrJoin(cells, ",") << '\n';
-
     } else {
       KeepForTable(row, std::move(cells));
     }
@@ -74,8 +83,7 @@ class Printer {
 
   void Finish() const {
     if (flags_.json) std::cout << "\n]\n";
-    if (!flags_.json && !flags_.csv)
-      std::cout << (rows_.empty() ? "Nothing matches.\n" : FormatTable(columns_, rows_));
+    if (!flags_.json && !flags_.csv) std::cout << (rows_.empty() ? "Nothing matches.\n" : Table());
   }
 
  private:
@@ -89,25 +97,36 @@ class Printer {
   }
 
   void KeepForTable(const Row& row, std::vector<std::string> cells) {
-    std::vector<std::string>& kept = rows_.emplace_back();
     for (std::size_t i = 0; i < cells.size(); ++i) {
-      if (titles_[i] == "depth") {
-        cells[i + 1].insert(0, 2 * std::get<std::int64_t>(row[i]), ' ');
-        continue;
-      }
+      if (titles_[i] == "depth") cells[i + 1].insert(0, 2 * std::get<std::int64_t>(row[i]), ' ');
       // The whole path is too wide for a terminal.
-      kept.push_back(titles_[i] == "source" ? cells[i].substr(cells[i].rfind('/') + 1) : cells[i]);
-      if (rows_.size() == 1)
-        columns_.push_back(
-            {absl::AsciiStrToUpper(titles_[i]),
-             std::holds_alternative<std::string>(row[i]) ? Align::kLeft : Align::kRight});
+      if (titles_[i] == "source") cells[i].erase(0, cells[i].rfind('/') + 1);
+      if (titles_[i] == "value") cells[i] = Abbreviated(cells[i], kWidestValue);
+      if (std::holds_alternative<std::string>(row[i])) aligns_[i] = Align::kLeft;
     }
+    rows_.push_back(std::move(cells));
+  }
+
+  [[nodiscard]] std::string Table() const {
+    std::vector<Column> columns;
+    std::vector<std::vector<std::string>> rows(rows_.size());
+    for (std::size_t i = 0; i < titles_.size(); ++i) {
+      const bool is_empty =
+          std::ranges::all_of(rows_, [&](const auto& row) { return row[i].empty(); });
+      if (titles_[i] == "depth" ||
+          (is_empty && std::ranges::count(optional_titles_, titles_[i]) > 0))
+        continue;
+      columns.push_back({absl::AsciiStrToUpper(titles_[i]), aligns_[i]});
+      for (std::size_t row = 0; row < rows.size(); ++row) rows[row].push_back(rows_[row][i]);
+    }
+    return FormatTable(columns, rows);
   }
 
   const Flags& flags_;
   std::vector<std::string_view> titles_;
+  std::vector<std::string_view> optional_titles_;
   std::string_view separator_;
-  std::vector<Column> columns_;
+  std::vector<Align> aligns_;
   std::vector<std::vector<std::string>> rows_;
 };
 
@@ -116,7 +135,12 @@ absl::StatusOr<analysis::Listing> ChooseListing(const Flags& flags) {
   if (flags.limit < -1) return UsageError("--limit takes a number of rows, or 0 for all.");
   if (flags.tree && (flags.records || flags.conditions))
     return UsageError("--tree lists modules, so it can't be combined with --records or --where.");
+  if (std::ranges::count(std::array{flags.tree, flags.records, flags.parameters, flags.state},
+                         true) > 1)
+    return UsageError("Give only one of --tree, --records, --parameters and --state.");
   if (flags.tree) return analysis::ModuleListing();
+  if (flags.parameters) return analysis::ParameterListing();
+  if (flags.state) return analysis::StateListing();
   return flags.records || flags.name || flags.conditions ? analysis::TensorListing()
                                                          : analysis::SummaryListing();
 }
@@ -133,7 +157,7 @@ int Show(const Flags& flags) {
                              : flags.csv || flags.json ? 0
                                                        : kTableRows;
   Progress progress(run->Bytes());
-  Printer printer(flags, listing->titles);
+  Printer printer(flags, *listing);
   std::int64_t rows = 0;
   const auto is_cut = [&] { return limit > 0 && rows > limit; };
   int exit_status = EXIT_SUCCESS;
@@ -164,7 +188,7 @@ int Show(const Flags& flags) {
 Command ShowCommand() {
   const auto flags = std::make_shared<Flags>();
   return {.name = "show",
-          .help = "List a dump's steps and ranks, its modules, or its tensors",
+          .help = "List a dump's steps and ranks, its modules, its tensors, or its training state",
           .arguments = flags->selection.AppendTo(
               {{.name = "RUN",
                 .help = "A dump path, the folder of one step or one rank in it, or a dump.json",
@@ -173,6 +197,13 @@ Command ShowCommand() {
                {.name = "--records",
                 .help = "List each record's tensors, in the order of execution",
                 .value = &flags->records},
+               {.name = "--parameters",
+                .help = "List each parameter's weight, gradient, update and optimizer state",
+                .value = &flags->parameters},
+               {.name = "--state",
+                .help = "List the rest of the training state: the environment, the model's inputs "
+                        "and outputs, the losses, the optimizer's settings and the buffers",
+                .value = &flags->state},
                {.name = "--name",
                 .help = "List only the records whose names contain this text, or match this "
                         "pattern if it has * or ?",

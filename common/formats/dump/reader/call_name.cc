@@ -25,8 +25,8 @@ std::optional<std::uint32_t> TakeNumber(std::string_view& name) {
   return number;
 }
 
-constexpr std::string_view kSuffixes[] = {".forward", ".backward", ".parameters_grad", ".debug",
-                                          ""};
+constexpr std::string_view kSuffixes[] = {".forward", ".backward", ".parameters_grad",
+                                          ".debug",   "",          ""};
 
 Phase TakePhase(std::string_view& name) {
   std::size_t phase = 0;
@@ -47,6 +47,11 @@ CallName ParseCallName(std::string_view name) {
     if (const std::optional<std::uint32_t> number = TakeNumber(stem)) return {stem, *number, phase};
   }
   return {.stem = name};
+}
+
+CallName ParseStateName(std::string_view name) {
+  const std::uint32_t number = TakeNumber(name).value_or(kNoNumber);
+  return {name, number, Phase::kState};
 }
 
 std::string FormatCallName(const CallName& name) {

@@ -7,12 +7,17 @@
 
 namespace tensortap::analysis {
 
-enum class Phase : std::uint8_t { kForward, kBackward, kParameterGradients, kDebug, kOther };
+enum class Phase : std::uint8_t {
+  kForward,
+  kBackward,
+  kParameterGradients,
+  kDebug,
+  kOther,
+  kState
+};
 
 // Returns whether a record of this phase belongs to a call, unlike a value that the user saved.
-constexpr bool IsPartOfCall(Phase phase) {
-  return phase != Phase::kDebug && phase != Phase::kOther;
-}
+constexpr bool IsPartOfCall(Phase phase) { return phase <= Phase::kParameterGradients; }
 
 inline constexpr std::uint32_t kNoNumber = (1U << 29) - 1;
 
@@ -26,6 +31,8 @@ struct CallName {
 };
 
 CallName ParseCallName(std::string_view name);
+// Parses the name of an entry of state.json, such as "Parameter.fc.weight.0".
+CallName ParseStateName(std::string_view name);
 std::string FormatCallName(const CallName& name);
 
 // These return "a.b" and "Linear" for the stem "Module.a.b.Linear".

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "common/formats/journal/file_names.h"
 
 namespace tensortap::analysis {
 namespace {
@@ -16,7 +17,17 @@ std::uint64_t KeyOf(Id stem, std::uint32_t number, Phase phase) {
   return (std::uint64_t{stem} << 32) | (number << 3) | static_cast<std::uint8_t>(phase);
 }
 
+constexpr std::array<std::string_view, 4> kModeNames = {"", "training", "evaluation",
+                                                        "recomputation"};
+
 }  // namespace
+
+std::string_view NameOf(Mode mode) { return kModeNames.at(static_cast<std::size_t>(mode)); }
+
+Mode ModeNamed(std::string_view name) {
+  const auto* const found = std::ranges::find(kModeNames, name);
+  return found == kModeNames.end() ? Mode::kUnknown : static_cast<Mode>(found - kModeNames.begin());
+}
 
 Id Strings::Intern(std::string_view text) {
   if (const Id id = Find(text); id != kNone) return id;
@@ -139,8 +150,7 @@ Id Dump::AddValue(const Value& value) {
   });
 }
 
-Id Dump::AddCall(std::string_view name) {
-  const CallName parts = ParseCallName(name);
+Id Dump::AddCall(const CallName& parts) {
   const Id stem = strings.Intern(parts.stem);
   const auto [entry, is_new] =
       call_ids_.try_emplace(KeyOf(stem, parts.number, parts.phase), static_cast<Id>(calls.size()));
@@ -149,6 +159,20 @@ Id Dump::AddCall(std::string_view name) {
         {.stem = stem, .number = parts.number, .phase = parts.phase, .is_module = parts.is_module});
   }
   return entry->second;
+}
+
+void Dump::AddEdge(Id slot, Edge edge) {
+  Slot& user = slots[slot];
+  if (user.edge_count == std::numeric_limits<std::uint16_t>::max()) return;
+  if (user.edge_count++ == 0) user.first_edge = static_cast<Id>(edges.size());
+  edges.push_back(edge);
+}
+
+Id Dump::FindSlot(Id call, std::string_view path) const {
+  const auto all = SlotsOf(call);
+  const auto found =
+      std::ranges::find(all, strings.Find(path), [&](Id at) { return slots[at].path; });
+  return found == all.end() ? kNone : *found;
 }
 
 Id Dump::FindCall(std::string_view name) const {
@@ -182,7 +206,16 @@ Id Dump::ForwardOf(Id call) const {
 }
 
 Id Dump::OwnerOf(Id call) const {
-  return calls[call].is_module ? call : calls[ForwardOf(call)].parent;
+  if (calls[call].is_module) return call;
+  Id owner = calls[ForwardOf(call)].parent;
+  while (owner != kNone && calls[owner].is_extra()) owner = calls[owner].parent;
+  return owner;
+}
+
+std::string Dump::FileOf(Id call) const {
+  if (calls[call].family == Family::kMsprobes) return file;
+  return std::filesystem::path(file).replace_filename(calls[call].is_state() ? kStateFileName
+                                                                             : kCallsFileName);
 }
 
 }  // namespace tensortap::analysis

@@ -1,8 +1,9 @@
 // A Dump holds one rank's step, read from tensortap's or msprobe's files. It takes a few hundred
 // bytes for each record.
 //
-// Equal values are stored once. So a shared value id also suggests that one call's output is
-// another call's input, as far as statistics can tell.
+// The records of dump.json, calls.json and state.json form one graph. Each record is a Call, each
+// of its values is a Slot, and a tensor's Edges lead to the calls that made it. Equal values are
+// stored once.
 #pragma once
 
 #include <array>
@@ -120,7 +121,42 @@ struct Slot {
   Id value;
   Role role;
   std::optional<bool> requires_grad;
+  bool is_view : 1 = false;       // The tensor has another shape or extent than its producer's.
+  bool is_unwritten : 1 = false;  // Some of its memory may never have been written.
+  std::uint16_t edge_count = 0;
+  Id first_edge = 0;
 };
+
+// An Edge leads from a tensor to a call that made it. A sum of gradients has several.
+struct Edge {
+  Id call;  // The call may have no record, as when it is an autograd node.
+  Id slot;  // The tensor among that call's outputs, or kNone if the dump does not have it.
+};
+
+// A Buffer says which part of the user's program a tensor of an Inductor kernel stands for. Each
+// member is a string, or kNone.
+struct Buffer {
+  Id name = kNone;
+  Id module = kNone;  // A path as in named_modules().
+  Id source = kNone;  // A text such as "model.py:37".
+};
+
+// A Family says what sort of record a Call is. Those from kOperator to kInductor are in calls.json.
+enum class Family : std::uint8_t {
+  kMsprobes,
+  kOperator,
+  kFunction,
+  kTriton,
+  kCompiled,
+  kInductor,
+  kState
+};
+
+enum class Mode : std::uint8_t { kUnknown, kTraining, kEvaluation, kRecomputation };
+
+// These convert between a mode and its spelling in a dump, which is empty for kUnknown.
+std::string_view NameOf(Mode mode);
+Mode ModeNamed(std::string_view name);
 
 // A Shard describes the part of a DTensor that one rank holds.
 struct Shard {
@@ -131,10 +167,19 @@ struct Shard {
   bool is_block = false;
 };
 
-// A Call is a record, or a module call that is known only as the parent of another call.
+// A Call is a record, or else something that is known only as a parent or a producer.
 struct Call {
   [[nodiscard]] bool is_gradient() const {
     return phase == Phase::kBackward || phase == Phase::kParameterGradients;
+  }
+  [[nodiscard]] bool is_state() const { return family == Family::kState; }
+  [[nodiscard]] bool is_extra() const { return family != Family::kMsprobes && !is_state(); }
+  [[nodiscard]] bool is_compiled() const {
+    return family == Family::kCompiled || family == Family::kInductor;
+  }
+  // Returns whether the call may just hand on the results of records inside it.
+  [[nodiscard]] bool encloses_calls() const {
+    return is_module || family == Family::kFunction || family == Family::kCompiled;
   }
 
   Id stem = kNone;
@@ -147,7 +192,10 @@ struct Call {
   Id stack = kNone;
   // Links a forward call to its backward call, and a gradient's record to its forward call.
   Id twin = kNone;
+  std::uint32_t micro_batch = kNone;
   Phase phase = Phase::kOther;
+  Family family = Family::kMsprobes;
+  Mode mode = Mode::kUnknown;
   bool is_module = false;
   bool is_recorded = false;
 };
@@ -183,7 +231,10 @@ class Dump {
              std::span<const std::int64_t> shape);
   Id AddValue(const Value& value);
   // Returns the existing call if there is one with this name.
-  Id AddCall(std::string_view name);
+  Id AddCall(std::string_view name) { return AddCall(ParseCallName(name)); }
+  Id AddCall(const CallName& parts);
+  // Appends an edge to those of the slot. One slot's edges must be added without others in between.
+  void AddEdge(Id slot, Edge edge);
   [[nodiscard]] Id FindCall(std::string_view name) const;
   [[nodiscard]] Id FindCall(Id stem, std::uint32_t number, Phase phase) const;
 
@@ -199,6 +250,16 @@ class Dump {
     return std::views::iota(calls[call].first_slot,
                             calls[call].first_slot + calls[call].slot_count);
   }
+  // Returns the call's slot with this path, or kNone.
+  [[nodiscard]] Id FindSlot(Id call, std::string_view path) const;
+  [[nodiscard]] std::span<const Edge> EdgesAt(Id slot) const {
+    return std::span(edges).subspan(slots[slot].first_edge, slots[slot].edge_count);
+  }
+  // Returns whether the slot is a tensor that has any statistic.
+  [[nodiscard]] bool IsMeasuredAt(Id slot) const { return ValueAt(slot).flags != 0; }
+  [[nodiscard]] bool IsNonFiniteAt(Id slot) const {
+    return !ValueAt(slot).is_finite() && IsTensorAt(slot);
+  }
   [[nodiscard]] bool IsTensorAt(Id slot) const { return FormAt(slot).kind == Kind::kTensor; }
   [[nodiscard]] bool IsOutputAt(Id slot) const { return slots[slot].role == Role::kOutput; }
   // Returns a gradient's forward call if that is known, and otherwise the call itself.
@@ -206,6 +267,8 @@ class Dump {
   // Returns the call itself if it is a module's. Otherwise returns the enclosing module or region,
   // or kNone.
   [[nodiscard]] Id OwnerOf(Id call) const;
+  // Returns the path of the file that has the call's record.
+  [[nodiscard]] std::string FileOf(Id call) const;
 
   std::string file;
   std::int64_t step = 0;
@@ -213,8 +276,9 @@ class Dump {
   std::string task;
   std::string level;
   std::string framework;
-  bool is_ours = false;    // True if tensortap wrote the dump, and false if msprobe did.
-  bool is_merged = false;  // True if the dump was merged from the shards of several ranks.
+  bool is_ours = false;             // True if tensortap wrote the dump, and false if msprobe did.
+  bool is_merged = false;           // True if the dump was merged from the shards of several ranks.
+  bool has_recorded_edges = false;  // If this is false, any edges were inferred.
   // Each says why records may be missing. GapsOf returns these and the dump's other gaps.
   std::vector<std::string> gaps;
   std::vector<std::string> unseen;  // Each describes work that ran but could not be recorded.
@@ -226,13 +290,16 @@ class Dump {
   std::deque<Form> forms;
   std::deque<Value> values;
   std::deque<Slot> slots;
-  // The records come first, in the file's order, and then the other calls.
+  std::vector<Edge> edges;
+  // The records come first, in their files' order, and then the other calls.
   std::deque<Call> calls;
   Id record_count = 0;
   std::vector<Event> events;  // Each record begins and ends here, in the order of execution.
   std::vector<std::vector<Id>> stacks;         // Each stack lists its frames, innermost first.
   absl::flat_hash_map<Id, std::string> files;  // The key is the slot.
   absl::flat_hash_map<Id, Shard> shards;       // The key is the slot.
+  absl::flat_hash_map<Id, Buffer> buffers;     // The key is the slot.
+  absl::flat_hash_map<Id, std::uint64_t> weight_checksums;  // The key is the slot.
   Bfloat16Checksums bfloat16_checksums;
 
  private:

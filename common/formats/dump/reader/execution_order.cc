@@ -17,7 +17,8 @@ void LinkTwins(Dump& dump) {
   for (Id id = 0; id < dump.calls.size(); ++id) {
     Call& call = dump.calls[id];
     if (call.is_module && call.phase == Phase::kForward) first_forward.emplace(call.stem, id);
-    if (call.phase != Phase::kBackward) continue;
+    // Inductor generates the kernels of the two passes apart, so equal names mean nothing.
+    if (call.phase != Phase::kBackward || call.family == Family::kInductor) continue;
     call.twin = dump.FindCall(call.stem, call.number, Phase::kForward);
     if (call.twin != kNone) dump.calls[call.twin].twin = id;
   }
@@ -67,7 +68,7 @@ void MoveGradientsToBackwardPass(Dump& dump) {
 
 void SetTimes(Dump& dump) {
   const bool has_times = std::ranges::any_of(dump.calls, [](const Call& call) {
-    return call.begin != kNone && call.phase != Phase::kParameterGradients;
+    return call.begin != kNone && call.phase != Phase::kParameterGradients && !call.is_state();
   });
   std::uint32_t latest = 0;
   for (Id id = 0; id < dump.record_count; ++id) {

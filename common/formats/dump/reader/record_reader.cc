@@ -1,6 +1,7 @@
 #include "common/formats/dump/reader/record_reader.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <limits>
 
@@ -61,13 +62,47 @@ std::string PythonText(const Json& json) {
   return text + "]";
 }
 
+Family FamilyOfExtraCall(std::string_view name) {
+  if (name.starts_with("Function.")) return Family::kFunction;
+  if (name.starts_with("Triton.")) return Family::kTriton;
+  if (name.starts_with("Compiled.")) return Family::kCompiled;
+  return name.starts_with("Inductor.") ? Family::kInductor : Family::kOperator;
+}
+
+Role RoleOfStateMember(std::string_view entry, std::string_view key) {
+  if (key == "weight" || entry.starts_with("Buffer.")) return Role::kParameter;
+  const bool is_result =
+      key == "output" || key == "value" || key == "new_weight" || key == "state" || key == "norm";
+  return is_result ? Role::kOutput : Role::kInput;
+}
+
+// The state has plain JSON too, in which "type" is a key like any other.
+bool DescribesValue(const Json& object) {
+  return std::ranges::any_of(std::array{"shape", "value", "group_ranks", "format"},
+                             [&](const char* key) { return object.HasMember(key); });
+}
+
+// Returns the slot of the tensor that has this index among the call's output tensors, or kNone.
+Id FindResult(const Dump& dump, Id call, Id index) {
+  for (const Id slot : dump.SlotsOf(call)) {
+    if (dump.IsOutputAt(slot) && dump.IsTensorAt(slot) && index-- == 0) return slot;
+  }
+  return kNone;
+}
+
 }  // namespace
 
-void RecordReader::Read(std::string_view name, const Json& record) {
-  name_ = name;
-  call_ = &dump_.calls[dump_.AddCall(name)];
+Id RecordReader::Begin(const CallName& name) {
+  const Id call = dump_.AddCall(name);
+  call_ = &dump_.calls[call];
   call_->is_recorded = true;
-  call_->first_slot = static_cast<Id>(dump_.slots.size());
+  call_->first_slot = next_slot();
+  return call;
+}
+
+Id RecordReader::Read(std::string_view name, const Json& record) {
+  name_ = name;
+  const Id call = Begin(ParseCallName(name));
   if (call_->phase == Phase::kDebug || call_->phase == Phase::kParameterGradients) {
     ReadPart("", Role::kOutput, record);
   } else {
@@ -75,15 +110,80 @@ void RecordReader::Read(std::string_view name, const Json& record) {
       ReadPart("input", Role::kInput, MemberOf(record, key));
     ReadPart("parameters", Role::kParameter, MemberOf(record, "parameters"));
     ReadPart("output", Role::kOutput, MemberOf(record, "output"));
-    if (const Json& extras = MemberOf(record, "tensortap"); extras.IsObject()) {
-      dump_.is_ours = true;
-      if (const Json& begin = MemberOf(extras, "begin"); !begin.IsNull())
-        call_->begin = Saturated(ReadCount("begin", begin));
-      if (const Json& end = MemberOf(extras, "end"); !end.IsNull())
-        call_->end = Saturated(ReadCount("end", end));
+    ReadLabels(MemberOf(record, "tensortap"));
+  }
+  call_->slot_count = next_slot() - call_->first_slot;
+  return call;
+}
+
+Id RecordReader::ReadExtraCall(std::string_view name, const Json& record) {
+  const Id call = Read(name, record);
+  call_->family = FamilyOfExtraCall(name);
+  const std::string_view parent = TextOf(MemberOf(MemberOf(record, "tensortap"), "parent"));
+  if (!parent.empty()) parents_.emplace_back(call, names_.Intern(parent));
+  return call;
+}
+
+Id RecordReader::ReadStateEntry(std::string_view name, const Json& entry) {
+  name_ = name;
+  const Id call = Begin(ParseStateName(name));
+  call_->family = Family::kState;
+  for (const auto& [key_json, member] : entry.GetObject()) {
+    const std::string_view key = TextOf(key_json);
+    if (key == "tensortap") {
+      ReadLabels(member);
+    } else if (key == "update") {
+      ReadUpdate(member);
+    } else {
+      ReadPart(key, RoleOfStateMember(name, key), member);
     }
   }
-  call_->slot_count = static_cast<Id>(dump_.slots.size()) - call_->first_slot;
+  call_->slot_count = next_slot() - call_->first_slot;
+  return call;
+}
+
+void RecordReader::ReadLabels(const Json& extras) {
+  if (!extras.IsObject()) return;
+  dump_.is_ours = true;
+  for (const auto& [name, member] : extras.GetObject()) {
+    const std::string_view key = TextOf(name);
+    if (member.IsNull()) continue;
+    if (key == "begin") {
+      call_->begin = Saturated(ReadCount(key, member));
+    } else if (key == "end") {
+      call_->end = Saturated(ReadCount(key, member));
+    } else if (key == "order") {
+      call_->begin = call_->end = Saturated(ReadCount(key, member));
+    } else if (key == "micro_batch") {
+      call_->micro_batch = Saturated(ReadCount(key, member));
+    } else if (key == "mode") {
+      call_->mode = ModeNamed(TextOf(member));
+    }
+  }
+}
+
+// An update is read as a tensor of the weight's form, which has only a norm and a sketch.
+void RecordReader::ReadUpdate(const Json& update) {
+  if (!update.IsObject() || next_slot() == call_->first_slot) return;
+  Value value{.form = dump_.ValueAt(call_->first_slot).form};
+  if (dump_.forms[value.form].kind != Kind::kTensor) return;
+  value.Set(&Value::norm, Value::kHasNorm, NumberOf(MemberOf(update, "estimated_norm")));
+  ReadSketch(TextOf(MemberOf(update, "sketch")), value);
+  if (const auto shard = dump_.shards.find(call_->first_slot); shard != dump_.shards.end())
+    dump_.shards.emplace(next_slot(), Shard(shard->second));
+  path_ = "update";
+  role_ = Role::kOutput;
+  AddSlot(value);
+}
+
+void RecordReader::Link() {
+  std::vector<Id> calls(names_.size());
+  for (Id name = 0; name < names_.size(); ++name) calls[name] = dump_.AddCall(names_[name]);
+  for (const auto& [call, parent] : parents_) dump_.calls[call].parent = calls[parent];
+  dump_.edges.reserve(edges_.size());
+  for (const auto& [user, name, result] : edges_)
+    dump_.AddEdge(user, {calls[name], FindResult(dump_, calls[name], result)});
+  dump_.has_recorded_edges = !edges_.empty();
 }
 
 void RecordReader::ReadPart(std::string_view path, Role role, const Json& part) {
@@ -106,7 +206,8 @@ void RecordReader::ReadLeaves(const Json& json) {
     for (unsigned i = 0; i < json.Size(); ++i) descend(i, json[i]);
   } else if (!json.IsObject()) {
     AddSlot(PlainValue("", json));
-  } else if (const Json& type = MemberOf(json, "type"); type.IsString()) {
+  } else if (const Json& type = MemberOf(json, "type");
+             type.IsString() && (!call_->is_state() || DescribesValue(json))) {
     ReadObject(json, TextOf(type));
   } else {
     for (const auto& member : json.GetObject()) descend(TextOf(member.name), member.value);
@@ -131,7 +232,6 @@ void RecordReader::ReadTensor(const Json& json, std::string_view type) {
   Value value;
   ReadIntegers(json, "shape", shape_);
   value.form = dump_.AddForm(Kind::kTensor, type, TextOf(MemberOf(json, "dtype")), shape_);
-  std::optional<bool> requires_grad;
   std::optional<double> max;
   std::optional<double> min;
   for (const auto& [name, member] : json.GetObject()) {
@@ -145,11 +245,11 @@ void RecordReader::ReadTensor(const Json& json, std::string_view type) {
     } else if (key == "Norm") {
       value.Set(&Value::norm, Value::kHasNorm, NumberOf(member));
     } else if (key == "requires_grad" && member.IsBool()) {
-      requires_grad = member.GetBool();
+      slot_.requires_grad = member.GetBool();
     } else if (key == "md5" && absl::SimpleHexAtoi(TextOf(member).substr(0, 8), &value.checksum)) {
       value.flags |= Value::kHasChecksum;
     } else if (key == "data_name" && !TextOf(member).empty()) {
-      dump_.files[static_cast<Id>(dump_.slots.size())] = TextOf(member);
+      dump_.files[next_slot()] = TextOf(member);
     } else if (key == "tensortap" && member.IsObject()) {
       ReadExtras(member, value);
     }
@@ -158,7 +258,7 @@ void RecordReader::ReadTensor(const Json& json, std::string_view type) {
   // The extreme that is missing may have been an infinity, which some tools save as null.
   const bool lacks_extreme = max.has_value() != min.has_value() && !value.has(Value::kHasCounts);
   if (value.flags == 0 || lacks_extreme) NoteUndescribed(json, dump_.forms[value.form]);
-  AddSlot(value, requires_grad);
+  AddSlot(value);
   if (value.has(Value::kHasChecksum)) ReadRawChecksum(json, value);
 }
 
@@ -201,8 +301,40 @@ void RecordReader::ReadExtras(const Json& extras, Value& value) {
       call_->begin = call_->end =
           std::max(call_->end == kNone ? 0 : call_->end, Saturated(ReadCount(key, member)));
     } else if (key == "shard") {
-      dump_.shards[static_cast<Id>(dump_.slots.size())] = ReadShard(member);
+      dump_.shards[next_slot()] = ReadShard(member);
+    } else {
+      ReadProvenance(key, member);
     }
+  }
+}
+
+void RecordReader::ReadProvenance(std::string_view key, const Json& json) {
+  if (key == "from") {
+    if (reads_edges_) ReadProducers(json);
+  } else if (key == "view") {
+    slot_.is_view = json.IsTrue();
+  } else if (key == "unwritten") {
+    slot_.is_unwritten = json.IsTrue();
+  } else if (key == "checksum") {
+    if (!absl::SimpleHexAtoi(TextOf(json), &dump_.weight_checksums[next_slot()]))
+      Refuse(key, json, "16 hexadecimal digits");
+  } else if (key == "buffer") {
+    dump_.buffers[next_slot()].name = dump_.strings.Intern(TextOf(json));
+  } else if (key == "module") {
+    dump_.buffers[next_slot()].module = dump_.strings.Intern(TextOf(json));
+  } else if (key == "source") {
+    dump_.buffers[next_slot()].source = dump_.strings.Intern(TextOf(json));
+  }
+}
+
+void RecordReader::ReadProducers(const Json& producers) {
+  constexpr std::string_view kExpected = "a list of pairs of a call's name and a result's index";
+  if (!producers.IsArray()) return Refuse("from", producers, kExpected);
+  for (const Json& each : producers.GetArray()) {
+    if (!each.IsArray() || each.Size() != 2 || !each[0].IsString())
+      return Refuse("from", producers, kExpected);
+    edges_.push_back({next_slot(), names_.Intern(TextOf(each[0])),
+                      each[1].IsNull() ? kNone : Saturated(ReadCount("from", each[1]))});
   }
 }
 
@@ -258,8 +390,11 @@ Value RecordReader::PlainValue(std::string_view type, const Json& json) {
           .text = dump_.strings.Intern(PythonText(json))};
 }
 
-void RecordReader::AddSlot(const Value& value, std::optional<bool> requires_grad) {
-  dump_.slots.push_back({dump_.strings.Intern(path_), dump_.AddValue(value), role_, requires_grad});
+void RecordReader::AddSlot(const Value& value) {
+  slot_.path = dump_.strings.Intern(path_);
+  slot_.value = dump_.AddValue(value);
+  slot_.role = role_;
+  dump_.slots.push_back(std::exchange(slot_, {}));
 }
 
 }  // namespace tensortap::analysis

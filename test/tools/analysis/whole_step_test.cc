@@ -1,0 +1,328 @@
+// Tests the analysis of what format 2 adds: edges, extra calls and the training state.
+#include <catch2/catch_test_macros.hpp>
+#include <cmath>
+#include <cstdint>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "common/formats/dump/reader/training_state.h"
+#include "test/tools/analysis/synthetic_step.h"
+#include "test/tools/analysis/two_runs.h"
+
+namespace tensortap::analysis {
+namespace {
+
+using synthetic::Described;
+using synthetic::From;
+using synthetic::Step;
+using synthetic::Viewed;
+
+const Tensor kFine = {1, 2};
+const Tensor kOther = {3, 4};
+const Tensor kNan = {1, NAN};
+const Tensor kInf = {1, INFINITY};
+
+// Returns a step whose forward pass has recorded edges and is finite.
+Step Forward() {
+  Step step;
+  step.Call("Torch.relu.0.forward", {Described(kFine)}, {Described(kFine)})
+      .Call("Torch.sqrt.0.forward", {Described(kFine, From("Torch.relu.0.forward"))},
+            {Described(kOther)})
+      .Loss(7);
+  return step;
+}
+
+Step WithForeachUpdate(const Tensor& new_weight) {
+  Step step = Forward();
+  step.BeginUpdate()
+      .Call("Op.Torch._foreach_add_.0.forward", {Described(kFine)}, {Described(new_weight)},
+            R"("parent":"optimizer")")
+      .Parameter("a.0", kOther, kFine, kOther)
+      .Parameter("b.0", kFine, kFine, new_weight)
+      .EndUpdate();
+  return step;
+}
+
+TEST_CASE_METHOD(TwoRuns, "The three files are read into one graph", "[reading]") {
+  const auto dump = Read(
+      Step()
+          .Call("Op.kernels.pair.0.forward", {}, {Described(kFine), "null", Described(kOther)},
+                R"("parent":"Module.fc.Linear.forward.0","micro_batch":3,"mode":"recomputation")")
+          .Call("Torch.add.0.forward",
+                {Described(kOther, R"("from":[["Op.kernels.pair.0.forward",1]],"view":true)"),
+                 Described(kFine, R"("from":[["AddBackward0",null]],"unwritten":true)")},
+                {})
+          .Loss(7)
+          .Write(good));
+  const Id pair = dump->FindCall("Op.kernels.pair.0.forward");
+  const Id first = dump->calls[dump->FindCall("Torch.add.0.forward")].first_slot;
+
+  REQUIRE(dump->record_count == 3);
+  CHECK(dump->events.front().call == pair);
+  CHECK(dump->NameOf(dump->events.back().call) == "Loss.0");
+  CHECK(dump->NameOf(dump->OwnerOf(pair)) == "Module.fc.Linear.forward.0");
+  CHECK(dump->calls[pair].micro_batch == 3);
+  CHECK(dump->calls[pair].mode == Mode::kRecomputation);
+  REQUIRE(dump->EdgesAt(first).size() == 1);
+  CHECK(dump->EdgesAt(first)[0].slot == dump->FindSlot(pair, "output.2"));
+  CHECK(dump->slots[first].is_view);
+  CHECK(dump->slots[first + 1].is_unwritten);
+  CHECK(dump->NameOf(dump->EdgesAt(first + 1)[0].call) == "AddBackward0");
+}
+
+TEST_CASE_METHOD(TwoRuns, "The state is found by a parameter's name", "[reading]") {
+  const auto dump = Read(WithForeachUpdate(kOther).Write(good));
+  const TrainingState state(*dump);
+  const ParameterState* const b = state.Find("b", 0);
+
+  REQUIRE(b != nullptr);
+  CHECK(dump->ValueAt(b->new_weight).norm == 5);
+  CHECK(dump->ValueAt(b->update).norm == 0.125);
+  CHECK(dump->weight_checksums.at(b->weight) == 0xf00000000000000aU);
+  CHECK(dump->ValueAt(state.FindSetting(*b, "lr")).max == 0.25);
+  CHECK(b->state.size() == 1);
+  CHECK_FALSE(state.steps().at(b->step).loss_scale);
+  CHECK(state.Find("b", 1) == nullptr);
+}
+
+TEST_CASE_METHOD(TwoRuns, "A malformed edge is refused by name", "[reading]") {
+  const fs::path folder =
+      Step().Call("Op.a.b.0.forward", {Described(kFine, R"("from":["x"])")}, {}).Write(good);
+
+  const absl::Status status = ReadDump(FindRun(folder).sources.front()).status();
+
+  CHECK(absl::StrContains(status.message(), "calls.json is damaged"));
+  CHECK(absl::StrContains(status.message(), "Op.a.b.0.forward"));
+}
+
+TEST_CASE_METHOD(TwoRuns, "A lost or cut calls.json or state.json is never clean", "[property]") {
+  WithForeachUpdate(kOther).Write(good);
+  std::mt19937 random(1);
+  for (int round = 0; round < 24; ++round) {
+    CAPTURE(round);
+    const fs::path file =
+        WithForeachUpdate(kOther).Write(bad) / (round % 2 == 0 ? "calls.json" : "state.json");
+    if (round < 2) {
+      fs::remove(file);
+    } else if (round < 4) {
+      WriteFile(file, R"({"data":{}})");
+    } else {
+      fs::resize_file(file, random() % fs::file_size(file));
+    }
+
+    const absl::StatusOr<NanSearch> search = SearchForNan(FindRun(bad), {});
+    CHECK((search.ok() ? VerdictOf(*search) : "error") != "clean");
+    const absl::StatusOr<Comparison> result = CompareRuns(FindRun(good), FindRun(bad), {});
+    CHECK((result.ok() ? VerdictOf(*result) : "error") != "agree");
+  }
+}
+
+TEST_CASE_METHOD(TwoRuns, "A NaN is found whatever the edges say", "[property]") {
+  const std::vector<std::string> names = {"Op.Tensor.view.0.forward", "Function.F.0.forward",
+                                          "Module.a.A.forward.0",     "Torch.mul.0.forward",
+                                          "Torch.mul.0.backward",     "Inductor.k.0.forward"};
+  for (std::uint32_t seed = 0; seed < 60; ++seed) {
+    CAPTURE(seed);
+    std::mt19937 random(seed);
+    const auto any_tensor = [&] {
+      const std::string marks = From({names[random() % 6], names[random() % 6]});
+      return random() % 2 == 0 ? Viewed(marks) : Described(random() % 2 == 0 ? kNan : kFine, marks);
+    };
+    Step step;
+    for (const std::string& name : names) step.Call(name, {any_tensor()}, {any_tensor()});
+    step.Loss(NAN).Write(bad);
+
+    CHECK(VerdictOf(SearchBad()) == "found");
+  }
+}
+
+TEST_CASE_METHOD(TwoRuns, "A NaN is followed through views without statistics", "[nan]") {
+  Step step;
+  step.Call("Op.kernels.root.0.forward", {Described(kFine)}, {Described(kNan)})
+      .Call("Op.Tensor.view.0.forward", {Viewed(From("Op.kernels.root.0.forward"))}, {Viewed()});
+  const std::string view = From("Op.Tensor.view.0.forward");
+
+  Step(step).Call("Torch.sum.0.forward", {Described({NAN}, view)}, {Described({NAN})}).Write(bad);
+  CHECK(OriginOf(SearchBad()).place.name == "Op.kernels.root.0.forward");
+
+  // The view leaves the NaN out.
+  step.Call("Torch.sum.0.forward", {Described({1}, view)}, {Described({1})}).Write(bad);
+  CHECK(VerdictOf(SearchBad()) == "clean");
+}
+
+TEST_CASE_METHOD(TwoRuns, "A tensor that changed after its producer is a finding", "[nan]") {
+  Forward()
+      .Call("Torch.exp.0.forward", {Described(kNan, From("Torch.sqrt.0.forward"))},
+            {Described(kNan)})
+      .Write(bad);
+
+  const NanOrigin origin = OriginOf(SearchBad());
+
+  CHECK(origin.kind == NanOrigin::Kind::kChanged);
+  CHECK(origin.place.name == "Torch.exp.0.forward");
+  CHECK(absl::StrContains(origin.summary, "finite when Torch.sqrt.0.forward"));
+}
+
+TEST_CASE_METHOD(TwoRuns, "Unwritten memory counts only once a call computes with it", "[nan]") {
+  const std::string junk = Described(kNan, R"("unwritten":true)");
+
+  Forward().Call("Op.Tensor.clone.0.forward", {junk}, {junk}).Write(bad);
+  CHECK(VerdictOf(SearchBad()) == "clean");
+
+  Forward().Call("Torch.exp.0.forward", {junk}, {Described(kNan)}).Write(bad);
+  CHECK(absl::StrContains(OriginOf(SearchBad()).summary, "nothing has written"));
+}
+
+TEST_CASE_METHOD(TwoRuns, "A gradient's Inf counts only if it is not masked away", "[nan]") {
+  const auto search_with = [&](const Tensor& after_relu) {
+    Forward()
+        .Call("Torch.sqrt.0.backward", {Described(kFine)}, {Described(kInf)})
+        .Call("Torch.relu.0.backward", {Described(kInf, From("Torch.sqrt.0.backward"))},
+              {Described(after_relu)})
+        .BeginUpdate()
+        .Parameter("a.0", kFine, after_relu, after_relu)
+        .EndUpdate()
+        .Write(bad);
+    return SearchBad();
+  };
+
+  CHECK(VerdictOf(search_with({1, 0})) == "clean");
+  CHECK(OriginOf(search_with(kInf)).place.name == "Torch.sqrt.0.backward");
+}
+
+TEST_CASE_METHOD(TwoRuns, "A compiled kernel's first bad buffer gives the place", "[nan]") {
+  const auto kernels = [](Step& step) {
+    step.Call("Inductor.cpp_fused_where_0.0.forward", {}, {Described({0, -INFINITY})})
+        .Call("Inductor.cpp_fused_log_1.0.forward", {Described(kFine)},
+              {Described(kOther, R"("module":"a","source":"m.py:3")"),
+               Described(kNan, R"("module":"b.c","source":"m.py:5")")});
+  };
+  Step()
+      .Call("Compiled.Net.0.forward", {Described(kFine)}, {Described({NAN})}, "", kernels)
+      .Write(bad);
+
+  const Place place = OriginOf(SearchBad()).place;
+  CHECK(place.name == "Inductor.cpp_fused_log_1.0.forward");
+  CHECK(place.module == "b.c");
+  CHECK(place.source.value_or(Frame()).Location() == "m.py:5");
+
+  Step()
+      .Call("Compiled.Net.0.forward", {Described(kFine)}, {Described({3})}, "", kernels)
+      .Write(bad);
+  CHECK(VerdictOf(SearchBad()) == "clean");
+}
+
+TEST_CASE_METHOD(TwoRuns, "A region seen at its borders is blamed unless a weight is bad",
+                 "[nan]") {
+  Step step;
+  step.Call("Compiled.Net.0.forward", {Described(kFine)}, {Described(kNan)}).Write(bad);
+  CHECK(absl::StrContains(OriginOf(SearchBad()).summary, "only the borders"));
+
+  step.BeginUpdate().Parameter("b.0", kInf, kNan, kNan).Write(bad);
+  CHECK(OriginOf(SearchBad()).kind == NanOrigin::Kind::kParameter);
+  CHECK(OriginOf(SearchBad()).parameter == "b");
+}
+
+TEST_CASE_METHOD(TwoRuns, "An optimizer's operator is named with its parameter", "[nan]") {
+  WithForeachUpdate(kNan).Write(bad);
+
+  const NanOrigin origin = OriginOf(SearchBad());
+
+  CHECK(origin.place.name == "Op.Torch._foreach_add_.0.forward");
+  CHECK(origin.place.module == "optimizer");
+  CHECK(origin.parameter == "b");
+}
+
+TEST_CASE_METHOD(TwoRuns, "The state alone shows in which part of a step a NaN is born", "[nan]") {
+  const auto search = [&](float loss, const Tensor& weight, const Tensor& gradient,
+                          const Tensor& new_weight, const Tensor& moment) {
+    Step("state")
+        .Loss(loss)
+        .BeginUpdate()
+        .Parameter("a.0", kFine, kFine, kFine)
+        .Parameter("b.0", weight, gradient, new_weight, moment)
+        .EndUpdate()
+        .Write(bad);
+    return SearchBad();
+  };
+  const auto says = [](const NanSearch& result, std::string_view text) {
+    return absl::StrContains(OriginOf(result).summary, text);
+  };
+
+  CHECK(VerdictOf(search(1, kFine, kFine, kFine, kFine)) == "clean");
+  CHECK(OriginOf(search(NAN, kFine, kNan, kNan, kNan)).place.name == "Loss.0");
+  CHECK(says(search(NAN, kNan, kNan, kNan, kNan), "already"));
+  CHECK(says(search(1, kFine, kNan, kNan, kNan), "backward pass"));
+  CHECK(says(search(1, kFine, kFine, kFine, kInf), "state `moment`"));
+  const NanOrigin update = OriginOf(search(1, kFine, kFine, kNan, kFine));
+  CHECK(update.parameter == "b");
+  CHECK(update.place.source.value_or(Frame()).line == 9);
+  CHECK(absl::StrContains(update.summary, "record step 0 at the level mix"));
+}
+
+TEST_CASE_METHOD(TwoRuns, "An overflow is no fault if a loss scaler skipped the step", "[nan]") {
+  const auto overflow = [](std::string_view scale, bool is_skipped) {
+    Step step = Forward();
+    step.Call("Torch.sqrt.0.backward", {Described(kFine)}, {Described(kInf)})
+        .BeginUpdate(scale)
+        .Parameter("a.0", kFine, kInf, is_skipped ? kFine : kInf)
+        .EndUpdate(is_skipped);
+    return step;
+  };
+  const auto search = [&](const Step& step) {
+    step.Write(bad);
+    return SearchBad();
+  };
+
+  const NanSearch skipped = search(overflow("1024.0", true));
+  CHECK(VerdictOf(skipped) == "clean");
+  CHECK(Mentions(skipped.notes, "The loss scaler skipped"));
+  CHECK(VerdictOf(search(overflow("1024.0", false))) == "found");
+  CHECK(VerdictOf(search(overflow("null", true))) == "found");
+  CHECK(VerdictOf(search(overflow("1.0", true))) == "found");
+  // A later pass of the same step is still searched.
+  CHECK(OriginOf(search(overflow("1024.0", true).Loss(NAN, 1))).place.name == "Loss.1");
+}
+
+TEST_CASE_METHOD(TwoRuns, "A foreach optimizer agrees only if its new weights do", "[compare]") {
+  WithForeachUpdate(kOther).Write(good);
+
+  WithForeachUpdate({3, 4.000001F}).Write(bad);
+  CHECK(VerdictOf(Compare()) == "agree");
+
+  WithForeachUpdate({3, 5}).Write(bad);
+  CHECK(VerdictOf(Compare()) == "no verdict");
+  CHECK(Mentions(Compare().gaps, "`b`"));
+}
+
+TEST_CASE_METHOD(TwoRuns, "Compiled code agrees only if it is identical", "[compare]") {
+  const auto compiled = [](const Tensor& result) {
+    return Step(Forward().Call("Compiled.f.0.forward", {Described(kFine)}, {Described(result)}));
+  };
+  compiled(kOther).Write(good);
+
+  compiled(kOther).Write(bad);
+  CHECK(VerdictOf(Compare()) == "agree");
+  compiled(kFine).Write(bad);
+  CHECK(VerdictOf(Compare()) == "no verdict");
+  Forward().Write(bad);
+  CHECK(VerdictOf(Compare()) == "no verdict");
+}
+
+TEST_CASE_METHOD(TwoRuns, "Format 2 agrees with format 1, but the level state can't", "[compare]") {
+  WriteStep(good,
+            {{"Torch.relu.0.forward", kFine, kFine}, {"Torch.sqrt.0.forward", kFine, kOther}});
+
+  WithForeachUpdate(kOther).Write(bad);
+  CHECK(VerdictOf(Compare()) == "agree");
+
+  Step("state").Loss(7).Write(bad);
+  CHECK(VerdictOf(Compare()) == "no verdict");
+  CHECK(Mentions(Compare().gaps, "level state"));
+}
+
+}  // namespace
+}  // namespace tensortap::analysis
