@@ -35,7 +35,11 @@ def forward_names(records):
 @pytest.mark.quick
 @pytest.mark.parametrize("level", ["L1", "mix"])
 def test_indexing_and_syntax_are_recorded_forward_and_backward(rig, level):
-    x, rows, weights = torch.randn(4, 3, requires_grad=True), torch.tensor([2, 0]), torch.randn(2, 3)
+    x, rows, weights = (
+        torch.randn(4, 3, requires_grad=True),
+        torch.tensor([2, 0]),
+        torch.randn(2, 3),
+    )
     mask, model = x > 0, mlp()
     with rig.debugger(level=level).record(model):
         negated = -x[rows]

@@ -13,7 +13,7 @@ from tensortap.pytorch._graph_memory import TorchGraphMemory
 
 
 def refill(tensor, values):
-    torch.ops.aten.copy_(tensor, values)  # A call through torch.ops gets no record.
+    torch.ops.aten.copy_._op(tensor, values)  # This private entry is not intercepted.
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def test_tensor_task_saves_a_file_for_every_description(rig):
     debugger, model = rig.debugger(task="tensor"), mlp()
     with debugger.record(model):
         train_step(model)
-    found = list(descriptions(rig.records()))
+    found = list(descriptions(rig.records() | rig.extra_calls()))
     assert sorted(each["data_name"] for each in found) == saved_names(rig)
     assert all(describes(each, rig.saved(each)) for each in found)
     gradient = rig.records()["Module.0.Linear.parameters_grad"]["weight"][0]

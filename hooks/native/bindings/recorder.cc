@@ -279,7 +279,8 @@ void Recorder::Update() {
   context_.memory().set_sees_operators(follows_apis && !apis_suspended_);
   replay_patches_.SetArmed(recording && level != TT_LEVEL_DEBUG);
   module_patches_.SetArmed(!module_calls_.empty() && (started_ || tt_step_is_selected(session_)));
-  operator_calls_.set_enabled(level != TT_LEVEL_KERNELS &&
+  operator_calls_.set_enabled(
+      level != TT_LEVEL_KERNELS &&
       !IsTrainingCheck(static_cast<Task>(tt_get_setting(session_, TT_SETTING_TASK))));
   following_apis -= api_patches_.armed() ? 1 : 0;
   api_patches_.SetArmed(recording && !apis_suspended_ && follows_apis);

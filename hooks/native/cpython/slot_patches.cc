@@ -45,7 +45,8 @@ class MappingPatch : public Patch {
   Function original_;
 };
 
-class ItemPatch final : public MappingPatch<ItemPatch, binaryfunc, &PyMappingMethods::mp_subscript> {
+class ItemPatch final
+    : public MappingPatch<ItemPatch, binaryfunc, &PyMappingMethods::mp_subscript> {
  public:
   using MappingPatch::MappingPatch;
 

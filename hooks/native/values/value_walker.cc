@@ -78,16 +78,19 @@ void ValueWalker::AddLiteral(Description& into, PyObject* value) {
   Visit(walk, value, {.literal = true});
 }
 
-void ValueWalker::AddPositional(Description& into, const Arguments& arguments, InputContents contents) {
+void ValueWalker::AddPositional(Description& into, const Arguments& arguments,
+                                InputContents contents) {
   Walk walk{.into = into, .content = contents.first};
   tt_begin_list(into.values.get());
   arguments.ForEachPositional([&](PyObject* value) {
- Visit(walk, value, {.depth = 1});
- walk.content = contents.others; });
+    Visit(walk, value, {.depth = 1});
+    walk.content = contents.others;
+  });
   tt_end(into.values.get());
 }
 
-void ValueWalker::AddKeywords(Description& into, const Arguments& arguments, TensorDescriber::Content content) {
+void ValueWalker::AddKeywords(Description& into, const Arguments& arguments,
+                              TensorDescriber::Content content) {
   Walk walk{.into = into, .content = content};
   tt_begin_object(into.values.get());
   arguments.ForEachKeyword(

@@ -156,9 +156,7 @@ class ApiTable:
         is_early = self._was_bound_early(namespace, attribute)
         return EXTRA_PREFIX + api.usual_name if is_early else api.usual_name
 
-    def _name_by_spelling(
-        self, api: Api, callee: bytecode.Callee, frame: types.FrameType
-    ) -> str:
+    def _name_by_spelling(self, api: Api, callee: bytecode.Callee, frame: types.FrameType) -> str:
         *path, attribute = callee.names or ("",)
         bindings = [binding for binding in api.bindings if binding.attribute == attribute]
         for binding in bindings:

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING
 import mindspore as ms
 
 from tensortap._core.apis import INTERCEPTABLE, ApiTable
-from tensortap._core.operators import Action, Operator, action_of_indexing, identify_function, matching, with_written
+from tensortap._core.operators import (
+    Action,
+    Operator,
+    action_of_indexing,
+    identify_function,
+    matching,
+    with_written,
+)
 
 if TYPE_CHECKING:
     from tensortap._native import Recorder

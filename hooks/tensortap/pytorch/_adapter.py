@@ -19,8 +19,8 @@ from tensortap.pytorch._native_callbacks import TorchCallbacks
 from tensortap.pytorch._pass_kit import TorchPassKit
 from tensortap.pytorch._tensor_kit import TorchTensorKit
 from tensortap.pytorch._training_kit import TorchTrainingKit
-from tensortap.pytorch._update_kit import TorchUpdateKit
 from tensortap.pytorch._triton import TritonLaunches
+from tensortap.pytorch._update_kit import TorchUpdateKit
 from tensortap.pytorch.compiled.regions import CompiledCode
 
 _FAST_PATH = (

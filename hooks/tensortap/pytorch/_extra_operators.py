@@ -11,15 +11,14 @@ import torch
 
 from tensortap._core.apis import ApiTable
 from tensortap._core.operators import (
+    Action,
     Args,
     ChooseAction,
-    Action,
     Kwargs,
     Operator,
     action_of_indexing,
     identify_function,
     matching,
-
 )
 from tensortap.pytorch import _schemas
 from tensortap.pytorch._operators import QUERIES, operators_in
@@ -78,7 +77,9 @@ def install(recorder: Recorder, apis: ApiTable) -> None:
             recorder.watch_operator(callee, identify, False)
     for kind in (torch._ops.OpOverloadPacket, torch._ops.OpOverload):
         recorder.watch_operator(kind.__call__, _identify_overloads, True)
-    recorder.watch_operator(vars(torch.autograd.Function)["apply"].__func__, identify_function, True)
+    recorder.watch_operator(
+        vars(torch.autograd.Function)["apply"].__func__, identify_function, True
+    )
 
 
 @functools.cache

@@ -59,7 +59,8 @@ class TorchCallbacks(SharedCallbacks, TorchNativeCallbacks):
         self.name_receiver = lambda _frame, _receiver: None
         # While `__torch_dispatch__` runs, torch excludes every key that ranks above Python's.
         self.is_dispatching = functools.partial(
-            torch._C._dispatch_tls_is_dispatch_key_excluded, torch._C._dispatch_key_parse("Conjugate")
+            torch._C._dispatch_tls_is_dispatch_key_excluded,
+            torch._C._dispatch_key_parse("Conjugate"),
         )
         self.tensor_type = torch.Tensor
         self.tensor_base = TENSOR_BASE

@@ -9,9 +9,9 @@ import torch
 
 from tensortap._core.graph_nodes import tensors_in
 from tensortap._core.operators import (
+    Action,
     Args,
     ChooseAction,
-    Action,
     Kwargs,
     Operator,
     OutputOf,

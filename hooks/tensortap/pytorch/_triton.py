@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from tensortap._core.graph_nodes import tensors_in
-from tensortap._core.operators import Args, Action, Kwargs, Operator
+from tensortap._core.operators import Action, Args, Kwargs, Operator
 
 if TYPE_CHECKING:
     from tensortap._native import Recorder

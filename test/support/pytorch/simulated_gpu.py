@@ -110,7 +110,8 @@ class Graph(TorchDispatchMode):
 
 
 def _run_again(operator, args, kwargs, result):
-    fresh = operator(*args, **kwargs or {})
+    # A real replay makes no Python call, so this goes around the `__call__` that is recorded.
+    fresh = operator._op(*args, **kwargs or {})
     olds, news = (_pytree.tree_flatten(each)[0] for each in (result, fresh))
     for old, new in zip(olds, news, strict=True):
-        torch.ops.aten.copy_(old, new)
+        torch.ops.aten.copy_._op(old, new)
