@@ -244,6 +244,11 @@ bool tt_measure(const tt_tensor* tensor, tt_parallel_for threads, tt_statistics*
  * tensor's own 16 bits, as in msprobe 26. It is 0 for any other type. `threads` may be NULL. */
 uint32_t tt_compute_raw_checksum(const tt_tensor* tensor, tt_parallel_for threads);
 
+/* Measures a weight in one read. Its sketch is precise enough to show a small update, and its
+ * checksum has 64 bits. `threads` may be NULL. */
+bool tt_measure_weight(const tt_tensor* tensor, tt_parallel_for threads, tt_statistics* statistics,
+                       uint64_t* checksum);
+
 /* Writes the sketch's signs, +1 or -1, for `count` indices from `first`. The last axis is number
  * 0. */
 void tt_sketch_signs(int32_t axis_from_last, int64_t first, int64_t count, int8_t* signs);
@@ -308,11 +313,12 @@ typedef struct tt_tensor_labels {
   uint64_t payload; /* Give an id from tt_new_payload, or 0 if the tensor is not saved. */
 } tt_tensor_labels;
 
-/* Measures the tensor now. An unreadable one gets null statistics. */
+/* Measures the tensor now, as a weight if its flags say so. An unreadable one gets null statistics.
+ */
 void tt_add_tensor(tt_values* values, const tt_tensor* tensor, const tt_tensor_labels* labels);
 
-/* Adds a tensor that has elements and has been measured already. `checksum` is used only if the
- * config asks for checksums. */
+/* Adds a tensor that has elements and has been measured already. `checksum` is used only for a
+ * weight, or if the config asks for checksums. */
 void tt_add_measured_tensor(tt_values* values, const tt_tensor* tensor,
                             const tt_tensor_labels* labels, const tt_statistics* statistics,
                             uint32_t checksum);

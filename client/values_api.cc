@@ -55,6 +55,8 @@ bool WantsChecksums(const tt_values& values) {
   return tt_get_setting(values.session, TT_SETTING_CHECKSUMS) != 0;
 }
 
+bool IsWeight(const tt_tensor_labels& labels) { return (labels.flags & TT_TENSOR_IS_WEIGHT) != 0; }
+
 // Returns null once the session is closed.
 std::shared_ptr<DeviceSlot> NewSlot(const tt_values& values) {
   return WithSession(values.session, [](Session& s) { return s.device_tickets().NewSlot(); });
@@ -80,6 +82,17 @@ bool tt_measure(const tt_tensor* tensor, tt_parallel_for threads, tt_statistics*
   if (!tensortap::IsReadable(view) || view.ElementCount() <= 0) return false;
   *statistics = std::bit_cast<tt_statistics>(
       tensortap::ComputeStatistics(view, tensortap::BestInstructionSet(), threads, checksum));
+  return true;
+}
+
+bool tt_measure_weight(const tt_tensor* tensor, tt_parallel_for threads, tt_statistics* statistics,
+                       uint64_t* checksum) {
+  const tensortap::TensorView view = tensortap::ViewOf(*tensor);
+  if (!tensortap::IsReadable(view) || view.ElementCount() <= 0) return false;
+  const tensortap::WeightStatistics weight =
+      tensortap::ComputeWeightStatistics(view, tensortap::BestInstructionSet(), threads);
+  *statistics = std::bit_cast<tt_statistics>(weight.statistics);
+  *checksum = weight.checksum;
   return true;
 }
 
@@ -163,6 +176,13 @@ void tt_add_tensor(tt_values* values, const tt_tensor* tensor, const tt_tensor_l
       buffer.AddTensor(head, view, nullptr);
       return;
     }
+    if (tensortap::IsWeight(*labels)) {
+      const auto weight = tensortap::ComputeWeightStatistics(view, tensortap::BestInstructionSet());
+      head.checksum = static_cast<std::uint32_t>(weight.checksum);
+      head.raw_checksum = weight.checksum >> 32;
+      buffer.AddTensor(head, view, &weight.statistics);
+      return;
+    }
     const tensortap::Statistics statistics = tensortap::ComputeStatistics(
         view, tensortap::BestInstructionSet(), nullptr, has_checksum ? &head.checksum : nullptr);
     if (has_checksum) head.raw_checksum = tensortap::ComputeRawChecksum(view);
@@ -176,7 +196,7 @@ void tt_add_measured_tensor(tt_values* values, const tt_tensor* tensor,
   tensortap::WithBuffer(values, [&](ValueBuffer& buffer) {
     const bool has_checksum = tensortap::WantsChecksums(*values);
     tensortap::TensorHead head = tensortap::HeadOf(*labels, has_checksum);
-    if (has_checksum) head.checksum = checksum;
+    if (has_checksum || tensortap::IsWeight(*labels)) head.checksum = checksum;
     const auto copy = std::bit_cast<tensortap::Statistics>(*statistics);
     buffer.AddTensor(head, tensortap::ViewOf(*tensor), &copy);
   });

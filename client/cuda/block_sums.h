@@ -21,6 +21,7 @@ constexpr std::uint64_t EmptyField(unsigned field) {
 
 inline std::uint64_t MergeField(unsigned field, std::uint64_t a, std::uint64_t b) {
   if (field >= kMaxKey) return static_cast<std::int64_t>(a) > static_cast<std::int64_t>(b) ? a : b;
+  if (field == kChecksum) return a + b;
   return std::bit_cast<std::uint64_t>(std::bit_cast<double>(a) + std::bit_cast<double>(b));
 }
 
@@ -40,6 +41,10 @@ class BlockSums {
 
   void AddToSketch(unsigned thread, unsigned bucket, double value) {
     Add(thread, kSketch + (bucket % kSketchBuckets), value);
+  }
+
+  void AddToChecksum(unsigned thread, std::uint64_t value) {
+    Merge(thread, kChecksum, value, kChecksum);
   }
 
   void AddExtremes(unsigned thread, std::int64_t max_key, std::int64_t min_key) {
@@ -62,16 +67,19 @@ class BlockSums {
     const unsigned field = thread / kFolds;
     if (field >= kFieldCount) return;
     std::uint64_t* const cells = &cells_[field][thread % kFolds];
-    // Both ways of merging run side by side, so that no warp takes two branches.
+    // All ways of merging run side by side, so that no warp takes two branches.
     double sums[2] = {};
+    std::uint64_t checksum = 0;
     std::int64_t key = std::numeric_limits<std::int64_t>::min();
 #pragma GCC unroll 32
     for (unsigned column = 0; column < kBlockThreads / kFolds; ++column) {
       const std::uint64_t cell = cells[column * kFolds];
       sums[column % 2] += std::bit_cast<double>(cell);
+      checksum += cell;
       key = static_cast<std::int64_t>(cell) > key ? static_cast<std::int64_t>(cell) : key;
     }
-    cells[0] = field >= kMaxKey ? key : std::bit_cast<std::uint64_t>(sums[0] + sums[1]);
+    const std::uint64_t integer = field == kChecksum ? checksum : key;
+    cells[0] = field >= kChecksum ? integer : std::bit_cast<std::uint64_t>(sums[0] + sums[1]);
   }
 
   void Total(unsigned thread, Partial& total) const {

@@ -7,6 +7,8 @@
 #include <limits>
 
 #include "client/cuda/launch.h"
+#include "client/stats/checksum_factors.h"
+#include "client/stats/small_floats.h"
 #include "proto/abi/statistics.h"
 
 namespace tensortap::cuda {
@@ -56,6 +58,12 @@ struct Packed {
     const std::uint32_t pair = words[lane / 2];
     if constexpr (Type == ElementType::kFloat16) return FromFloat16(pair >> (lane % 2 * 16));
     return lane % 2 == 0 ? FromBfloat16(pair) : std::bit_cast<float>(pair & 0xFFFF0000);
+  }
+
+  // Returns what stands for a lane in a weight's checksum.
+  [[nodiscard]] std::uint64_t Number(int lane, unsigned /*size*/) const {
+    if constexpr (!kIsHalf) return static_cast<std::int32_t>(words[lane]);
+    return static_cast<std::int16_t>(words[lane / 2] >> (lane % 2 * 16));
   }
 
   std::uint32_t words[Lanes > 1 ? kVectorBytes / 4 : 1];
@@ -118,7 +126,12 @@ struct AnyBits {
     }
   }
 
-  [[nodiscard]] Element As(ElementType type) const {
+  [[nodiscard]] std::uint64_t Number(int /*lane*/, unsigned size) const {
+    return stats::NumberOfBits(low, high, size);
+  }
+
+  // `value` chooses among the values of a packed element.
+  [[nodiscard]] Element As(ElementType type, int value) const {
     const auto word = static_cast<std::uint32_t>(low);
     switch (type) {
       case ElementType::kBool:
@@ -140,6 +153,14 @@ struct AnyBits {
                                : 256 * FromFloat16(((word & 0x80) << 8) | ((word & 0x7F) << 7)));
       case ElementType::kFloat8E5M2:
         return RealElement(FromFloat16(word << 8));
+      case ElementType::kFloat8E4M3Fnuz:
+        return RealElement(stats::DecodeFloat8E4M3Fnuz(word));
+      case ElementType::kFloat8E5M2Fnuz:
+        return RealElement(stats::DecodeFloat8E5M2Fnuz(word));
+      case ElementType::kFloat8E8M0:
+        return RealElement(stats::DecodeFloat8E8M0(word));
+      case ElementType::kFloat4E2M1X2:
+        return RealElement(stats::DecodeFirstFloat4(word >> (4 * value)));
       case ElementType::kFloat16:
         return RealElement(FromFloat16(word));
       case ElementType::kBfloat16:

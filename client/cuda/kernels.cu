@@ -47,6 +47,7 @@ extern "C" __attribute__((global, launch_bounds(kBlockThreads))) void tensortap_
   __syncthreads();
   if (__nvvm_read_ptx_sreg_tid_x() != 0) return;
   order.statistics = StatisticsOf(total, order.type, order.element_count);
+  order.checksum = total.fields[kChecksum];
   __nvvm_membar_sys();
   *static_cast<volatile std::uint32_t*>(&order.done) = 1;
 }

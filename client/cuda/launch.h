@@ -46,7 +46,9 @@ struct Job {
   // The axes that have one element contribute this bucket and this sign.
   std::uint8_t bucket;
   bool negative;
-  Axis axes[kMaxAxes];  // The axes are sorted by rising stride.
+  bool is_weight;        // A weight gets a checksum, and its sketch is summed in doubles.
+  std::uint64_t factor;  // The axes that have one element contribute this factor to the checksum.
+  Axis axes[kMaxAxes];   // The axes are sorted by rising stride.
 };
 
 // The sums are of finite elements. float64 needs the scaled ones, as its squares can leave its
@@ -62,6 +64,7 @@ enum Field : std::uint8_t {
   kNans,
   kInfinities,
   kZeros,
+  kChecksum,  // This is summed as an integer.
   // These two are merged by their maximum, as integers that sort like the elements.
   kMaxKey,
   kInvertedMinKey,
@@ -69,7 +72,7 @@ enum Field : std::uint8_t {
 };
 
 struct Partial {
-  std::uint64_t fields[kFieldCount];  // Each field but the keys has the bits of a double.
+  std::uint64_t fields[kFieldCount];  // Each field before kChecksum has the bits of a double.
 };
 
 struct Launch {
@@ -87,6 +90,7 @@ struct Order {
   ElementType type;
   std::int64_t element_count;
   Statistics statistics;
+  std::uint64_t checksum;
   std::uint32_t done;  // The GPU writes this last.
 };
 

@@ -161,14 +161,15 @@ class GeneralPass {
   static constexpr int kBatch = 4;
   static constexpr bool kSignPerLane = true;
 
-  explicit GeneralPass(ElementType type) : type_(type), size_(ElementSize(type)) {}
+  // `value` chooses among the values of a packed element.
+  GeneralPass(ElementType type, int value) : type_(type), value_(value), size_(ElementSize(type)) {}
 
   [[nodiscard]] AnyBits Fetch(const std::byte* address) const {
     return AnyBits::At(address, size_);
   }
 
   void Add(const AnyBits& bits, std::uint32_t signs) {
-    const Element element = bits.As(type_);
+    const Element element = bits.As(type_, value_);
     const double magnitude = __builtin_fabs(element.value);
     if (__builtin_isnan(magnitude)) {
       ++nans_;
@@ -216,6 +217,7 @@ class GeneralPass {
 
  private:
   ElementType type_;
+  int value_;
   std::size_t size_;
   int zeros_ = 0;
   int nans_ = 0;

@@ -8,6 +8,7 @@
 #include "client/cuda/elements.h"
 #include "client/cuda/sign_bits.h"
 #include "client/cuda/strand.h"
+#include "client/stats/checksum_factors.h"
 
 namespace tensortap::cuda {
 namespace {
@@ -35,6 +36,7 @@ bool GatherAxes(const TensorView& tensor, std::int64_t element_size, Job& job) {
     if (axis.size == 1) {
       job.negative ^= axis.origin != 0 && SignReader(axis.number).IsNegative(axis.origin);
       job.bucket = (job.bucket + axis.origin) % kSketchBuckets;
+      if (job.is_weight) job.factor *= stats::FactorAt(axis.number, axis.origin);
       continue;
     }
     if (job.axis_count == kMaxAxes) return false;
@@ -106,11 +108,13 @@ double CountStrands(Job& job) {
 
 }  // namespace
 
-bool PlanJob(const TensorView& tensor, std::uint32_t max_blocks, Job& job) {
+bool PlanJob(const TensorView& tensor, std::uint32_t max_blocks, Job& job, bool is_weight) {
   const auto element_size = static_cast<std::int64_t>(ElementSize(tensor.type));
   job = {};
   job.data = static_cast<const std::byte*>(tensor.data);
   job.type = tensor.type;
+  job.is_weight = is_weight;
+  job.factor = 1;
   if (reinterpret_cast<std::uintptr_t>(job.data) % std::min<std::int64_t>(element_size, 8) != 0 ||
       !GatherAxes(tensor, element_size, job)) {
     return false;
@@ -149,6 +153,7 @@ std::int64_t ElementCount(const Job& job) {
 
 bool AreSame(const Job& a, const Job& b) {
   return a.data == b.data && a.type == b.type && a.bucket == b.bucket && a.negative == b.negative &&
+         a.is_weight == b.is_weight && a.factor == b.factor &&
          std::ranges::equal(AxesOf(a), AxesOf(b));
 }
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "client/cuda/plan.h"
+#include "client/stats/small_floats.h"
 
 namespace tensortap::cuda {
 namespace {
@@ -39,8 +40,9 @@ Order OrderFor(const Launch& launch, std::size_t index) {
   return {.partials = launch.partials + (launch.block_ends[index] - job.blocks),
           .partial_count = job.blocks,
           .type = job.type,
-          .element_count = ElementCount(job),
+          .element_count = ElementCount(job) * stats::ValuesPerElement(job.type),
           .statistics = {},
+          .checksum = 0,
           .done = 0};
 }
 

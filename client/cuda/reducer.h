@@ -11,6 +11,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <memory>
 #include <mutex>
@@ -32,6 +33,8 @@ class Result {
   [[nodiscard]] bool empty() const { return order_ == nullptr; }
   // Returns null until the statistics have arrived.
   [[nodiscard]] const Statistics* Peek() const;
+  // Returns a weight's checksum. Call it only once the statistics have arrived.
+  [[nodiscard]] std::uint64_t checksum() const { return order_->checksum; }
 
  private:
   std::shared_ptr<Order> order_;  // Keeps its page from being used again.

@@ -24,7 +24,9 @@ struct Strand {
 // Returns the number of columns from one step to the next, if axis 0 is the walked one.
 constexpr int ColumnsPerStep(int lanes) { return kWarpThreads * lanes; }
 
-inline Strand FindStrand(const Job& job, std::uint32_t number) {
+// Calls `visit` with the position of each axis but 0, and the strand's first index on that axis.
+template <typename Visit>
+Strand FindStrand(const Job& job, std::uint32_t number, Visit visit) {
   const int lanes = job.lanes;
   const Axis& columns = job.axes[0];
   const std::uint32_t column_digit = number % columns.digits;
@@ -58,6 +60,7 @@ inline Strand FindStrand(const Job& job, std::uint32_t number) {
     } else {
       negative ^= SignReader(axis.number).IsNegative(index);
     }
+    visit(position, index);
     strand.address += (index - axis.origin) * axis.stride;
     strand.bucket += static_cast<unsigned>(index);
   }

@@ -13,10 +13,13 @@
 #include "client/cuda/passes.h"
 #include "client/cuda/sign_bits.h"
 #include "client/cuda/strand.h"
+#include "client/cuda/weight_pass.h"
+#include "client/stats/small_floats.h"
 #include "proto/abi/statistics.h"
 
 namespace tensortap::cuda {
 
+template <bool kIsWeight>
 class ThreadWork {
  public:
   ThreadWork(const Job& job, BlockSums& sums, unsigned thread)
@@ -25,7 +28,10 @@ class ThreadWork {
   void Run(std::uint32_t number) {
 #pragma GCC unroll 1
     for (; number < job_.strands; number += job_.blocks * kBlockThreads) {
-      const Strand strand = FindStrand(job_, number);
+      if constexpr (kIsWeight) factors_ = {.shared = job_.factor, .step_offset = 0};
+      const Strand strand = FindStrand(job_, number, [&](unsigned position, std::uint64_t index) {
+        if constexpr (kIsWeight) factors_.Include(job_, position, index);
+      });
       if (strand.steps <= 0) continue;
       const Strand whole = StepsInRow(job_, strand, job_.lanes);
       const bool summed = whole.steps > 0 && SumVectors(whole);
@@ -54,12 +60,17 @@ class ThreadWork {
   template <ElementType Type>
   bool SumPacked(const Strand& strand, std::uint32_t lane_signs) {
     using Vector = Packed<Type, kVectorBytes / ElementSize(Type)>;
-    if (job_.lanes == 1) {
-      return !along_row() && Sum(strand, lane_signs, PlainPass<Packed<Type, 1>, false>());
+    if constexpr (kIsWeight) {
+      return job_.lanes != 1 &&
+             Sum(strand, lane_signs, WeightPass(CarefulPass<Vector>(), job_, strand, factors_));
+    } else {
+      if (job_.lanes == 1) {
+        return !along_row() && Sum(strand, lane_signs, PlainPass<Packed<Type, 1>, false>());
+      }
+      return (along_row() ? Sum(strand, lane_signs, PlainPass<Vector, true>())
+                          : Sum(strand, lane_signs, PlainPass<Vector, false>())) ||
+             Sum(strand, lane_signs, CarefulPass<Vector>());
     }
-    return (along_row() ? Sum(strand, lane_signs, PlainPass<Vector, true>())
-                        : Sum(strand, lane_signs, PlainPass<Vector, false>())) ||
-           Sum(strand, lane_signs, CarefulPass<Vector>());
   }
 
   // Sums, lane by lane, the steps of `strand` that lie in the row and come before or after
@@ -78,7 +89,23 @@ class ThreadWork {
       single.address += lane * columns_.stride;
       single.column += lane;
       single = StepsInRow(job_, single, 1);
-      if (single.steps > 0) Sum(single, LaneSigns(single, 1), GeneralPass(job_.type));
+      if (single.steps > 0) SumValues(single);
+    }
+  }
+
+  // Sums a strand of one lane, once for each value that its elements hold.
+  void SumValues(Strand single) {
+#pragma GCC unroll 1
+    for (int value = 0; value < stats::ValuesPerElement(job_.type); ++value) {
+      const GeneralPass pass(job_.type, value);
+      if constexpr (kIsWeight) {
+        // An element's bits count only once.
+        const StrandFactors factors = value == 0 ? factors_ : StrandFactors{};
+        Sum(single, LaneSigns(single, 1), WeightPass(pass, job_, single, factors));
+      } else {
+        Sum(single, LaneSigns(single, 1), pass);
+      }
+      single.bucket += stats::kSecondValueBuckets;
     }
   }
 
@@ -144,13 +171,19 @@ class ThreadWork {
   const Axis& columns_;
   BlockSums& sums_;
   unsigned thread_;
+  StrandFactors factors_{};  // These belong to a weight's current strand.
 };
 
 inline void DoThreadsShare(const Launch& launch, unsigned block, unsigned thread, BlockSums& sums) {
   unsigned job = 0;
   unsigned first_block = 0;
   for (; block >= launch.block_ends[job]; ++job) first_block = launch.block_ends[job];
-  ThreadWork(launch.jobs[job], sums, thread).Run(((block - first_block) * kBlockThreads) + thread);
+  const std::uint32_t first_strand = ((block - first_block) * kBlockThreads) + thread;
+  if (launch.jobs[job].is_weight) {
+    ThreadWork<true>(launch.jobs[job], sums, thread).Run(first_strand);
+  } else {
+    ThreadWork<false>(launch.jobs[job], sums, thread).Run(first_strand);
+  }
 }
 
 }  // namespace tensortap::cuda

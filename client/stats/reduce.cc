@@ -12,9 +12,11 @@
 
 #include "client/stats/highway_targets.h"
 #include "client/stats/instruction_set.h"
+#include "client/stats/small_floats.h"
 #include "client/stats/tensor_view.h"
 #include "client/stats/totals.h"
 #include "client/stats/traversal.h"
+#include "client/stats/weight_checksum.h"
 #include "proto/abi/statistics.h"
 
 // clang-format off
@@ -25,6 +27,7 @@
 #include "client/stats/block_pass-inl.h"
 #include "client/stats/formats-inl.h"
 #include "client/stats/staging-inl.h"
+#include "client/stats/weight_pass-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
@@ -81,6 +84,17 @@ class ExactExtremes {
   Integer min_ = std::numeric_limits<Integer>::max();
 };
 
+// Returns the next block. A weight's checksum is taken now, which leaves the block in the cache.
+HWY_INLINE std::span<Panel> NextBlock(Traversal& traversal, int max_elements) {
+  const std::span<Panel> block = traversal.NextBlock(max_elements);
+  if (std::uint64_t* const checksum = traversal.checksum()) {
+    for (std::size_t panel = 0; panel < block.size(); ++panel) {
+      *checksum += ChecksumOfPanel(block[panel], traversal.factors(panel), traversal);
+    }
+  }
+  return block;
+}
+
 // Holds the totals of a sequence of blocks.
 template <typename Real>
 struct Reduction {
@@ -93,14 +107,19 @@ struct Reduction {
 
   // Sums a block, again if need be. `layout` is what SumBlock needs to know of it.
   template <class Format, typename... Layout>
-  HWY_INLINE void Add(std::span<const Panel> block, Layout&... layout) {
-    BlockSums<Real> sums;
+  HWY_INLINE void Sum(std::span<const Panel> block, BlockSums<Real>& sums, Layout&... layout) {
     // The third attempt is always right. The bound matters only if another thread is changing the
     // tensor.
     for (int attempt = 0; attempt < 3; ++attempt) {
       SumBlock<Format>(block, layout..., pass, sums);
       if (pass.Accept(sums)) break;
     }
+  }
+
+  template <class Format, typename... Layout>
+  HWY_INLINE void Add(std::span<const Panel> block, Layout&... layout) {
+    BlockSums<Real> sums;
+    Sum<Format>(block, sums, layout...);
     totals.Add(sums, pass.scale());
     pass.Relax(sums);
   }
@@ -111,8 +130,49 @@ struct Reduction {
   }
 
   HWY_INLINE void Write(const Traversal& traversal, Statistics& out) const {
-    totals.WriteSummary(traversal.visited(), traversal.repeats(), out);
+    totals.WriteSummary(traversal.visited() * ValuesPerElement(traversal.type()),
+                        traversal.repeats(), out);
   }
+};
+
+// Holds the totals of a weight whose type is otherwise summed in floats.
+class WeightReduction {
+ public:
+  explicit WeightReduction(double (&sketch)[kSketchBuckets]) : floats_(sketch), sketch_(sketch) {}
+
+  // Returns the block's part of the checksum.
+  template <class Format>
+  HWY_NOINLINE std::uint64_t Add(std::span<const Panel> block, const Traversal& traversal,
+                                 RepeatedSigns& repeated) {
+    WeightSums sums;
+    // A block of floats may have been staged from another type.
+    const bool is_half = sizeof(typename Format::Stored) == 2;
+    SumWeightBlock(is_half ? traversal.type() : ElementType::kFloat32, block, traversal, repeated,
+                   factors_, sums);
+    floats_.pass = {};
+    if (!floats_.pass.Accept(sums.plain))
+      floats_.Sum<Format>(block, sums.plain, traversal, repeated);
+    if (sums.plain.non_finite == 0) {
+      Clear(sums.plain.sketch, kSketchBuckets);
+      for (int bucket = 0; bucket < kSketchBuckets; ++bucket)
+        sketch_[bucket] += sums.sketch[bucket];
+    }
+    floats_.totals.Add(sums.plain, floats_.pass.scale());
+    return sums.checksum;
+  }
+
+  // The staged bits are not the weight's own, so their checksum is dropped.
+  void AddStaged(std::span<const Panel> block, const Traversal& traversal,
+                 RepeatedSigns& repeated) {
+    Add<NativeFormat<float>>(block, traversal, repeated);
+  }
+
+  void Write(const Traversal& traversal, Statistics& out) const { floats_.Write(traversal, out); }
+
+ private:
+  Reduction<float> floats_;
+  double* sketch_;
+  RowFactors factors_;
 };
 
 // `kValues` of the type `Stored` make one element.
@@ -132,17 +192,57 @@ HWY_INLINE auto SourceOf(const TensorView& tensor, const Traversal& traversal) {
   return MakeSource<typename Format::Stored>(tensor, traversal, DecodeRun<Format>);
 }
 
-template <typename Real>
-HWY_NOINLINE void ReduceStaged(const Source<Real>& source, Traversal& traversal, Statistics& out) {
+template <float (*kDecode)(unsigned)>
+HWY_INLINE Source<float> TableSourceOf(const TensorView& tensor, const Traversal& traversal) {
+  return MakeSource<std::uint8_t>(tensor, traversal, DecodeByTable<kDecode>);
+}
+
+// `sources` has one source for each value of an element.
+template <class Sums, typename Real>
+HWY_NOINLINE void ReduceStagedInto(std::span<const Source<Real>> sources, Traversal& traversal,
+                                   Statistics& out) {
   alignas(64) Real staged[kPlaneSize];
+  Panel copies[Traversal::kMaxPanels];
   RepeatedSigns repeated;
-  Reduction<Real> reduction(out.sketch);
-  while (!traversal.done()) {
-    const std::span<Panel> block = traversal.NextBlock(kStagedElements);
+  Sums reduction(out.sketch);
+  const auto add = [&](const Source<Real>& source, std::span<Panel> block) HWY_ATTR {
     StageBlock(source, traversal.group().size, block, staged);
     reduction.AddStaged(block, traversal, repeated);
+  };
+  while (!traversal.done()) {
+    const std::span<Panel> block = NextBlock(traversal, kStagedElements);
+    if (sources.size() == 2) {
+      std::ranges::transform(block, copies, [](Panel panel) {
+        panel.bucket = (panel.bucket + kSecondValueBuckets) % kSketchBuckets;
+        return panel;
+      });
+      add(sources[1], {copies, block.size()});
+    }
+    add(sources[0], block);
   }
   reduction.Write(traversal, out);
+}
+
+template <typename Real>
+HWY_INLINE void ReduceStaged(std::span<const Source<Real>> sources, Traversal& traversal,
+                             Statistics& out) {
+  if constexpr (std::is_same_v<Real, float>) {
+    if (traversal.checksum() != nullptr) {
+      return ReduceStagedInto<WeightReduction>(sources, traversal, out);
+    }
+  }
+  ReduceStagedInto<Reduction<Real>>(sources, traversal, out);
+}
+
+template <typename Real>
+HWY_INLINE void ReduceStaged(const Source<Real>& source, Traversal& traversal, Statistics& out) {
+  ReduceStaged(std::span(&source, 1), traversal, out);
+}
+
+HWY_INLINE void ReduceFloat4(const TensorView& tensor, Traversal& traversal, Statistics& out) {
+  const Source<float> sources[] = {TableSourceOf<DecodeFirstFloat4>(tensor, traversal),
+                                   TableSourceOf<DecodeSecondFloat4>(tensor, traversal)};
+  ReduceStaged(std::span<const Source<float>>(sources), traversal, out);
 }
 
 template <class Format>
@@ -150,7 +250,18 @@ HWY_NOINLINE void ReduceInPlace(Traversal& traversal, Statistics& out) {
   RepeatedSigns repeated;
   Reduction<typename Format::Real> reduction(out.sketch);
   while (!traversal.done()) {
-    reduction.template Add<Format>(traversal.NextBlock(kBlockElements), traversal, repeated);
+    reduction.template Add<Format>(NextBlock(traversal, kBlockElements), traversal, repeated);
+  }
+  reduction.Write(traversal, out);
+}
+
+template <class Format>
+HWY_NOINLINE void ReduceWeightInPlace(Traversal& traversal, Statistics& out) {
+  RepeatedSigns repeated;
+  WeightReduction reduction(out.sketch);
+  while (!traversal.done()) {
+    *traversal.checksum() +=
+        reduction.Add<Format>(traversal.NextBlock(kBlockElements), traversal, repeated);
   }
   reduction.Write(traversal, out);
 }
@@ -158,11 +269,11 @@ HWY_NOINLINE void ReduceInPlace(Traversal& traversal, Statistics& out) {
 template <class Format>
 HWY_INLINE void ReduceFloats(const TensorView& tensor, Traversal& traversal, Statistics& out) {
   const auto source = SourceOf<Format>(tensor, traversal);
-  if (source.in_place) {
-    ReduceInPlace<Format>(traversal, out);
-  } else {
-    ReduceStaged(source, traversal, out);
+  if (!source.in_place) return ReduceStaged(source, traversal, out);
+  if constexpr (std::is_same_v<typename Format::Real, float>) {
+    if (traversal.checksum() != nullptr) return ReduceWeightInPlace<Format>(traversal, out);
   }
+  ReduceInPlace<Format>(traversal, out);
 }
 
 template <class Format>
@@ -182,7 +293,7 @@ HWY_NOINLINE void ReduceWideIntegers(const TensorView& tensor, Traversal& traver
   Reduction<double> reduction(out.sketch);
   ExactExtremes<Integer> extremes;
   while (!traversal.done()) {
-    const std::span<Panel> block = traversal.NextBlock(kStagedElements);
+    const std::span<Panel> block = NextBlock(traversal, kStagedElements);
     std::ranges::copy(block, originals);
     StageBlock(source, traversal.group().size, block, staged);
     reduction.AddStaged(block, traversal, repeated);
@@ -202,7 +313,7 @@ HWY_NOINLINE void ReduceComplex(const Source<double>& source, Traversal& travers
   Reduction<double> magnitudes(unused);
   Reduction<double> projections(out.sketch);
   while (!traversal.done()) {
-    const std::span<Panel> block = traversal.NextBlock(kStagedElements);
+    const std::span<Panel> block = NextBlock(traversal, kStagedElements);
     StageBlock(source, traversal.group().size, block, staged);
     magnitudes.AddStaged(block, traversal, repeated);
     for (Panel& panel : block) panel.data += kPlaneSize * sizeof(double);
@@ -216,8 +327,9 @@ HWY_INLINE Source<double> ComplexSourceOf(const TensorView& tensor, const Traver
   return MakeSource<typename Part::Stored, 2>(tensor, traversal, DecodeComplexRun<Part>);
 }
 
-HWY_NOINLINE void ReduceByTraversal(const TensorView& tensor, Statistics& out) {
-  Traversal traversal(tensor);
+HWY_NOINLINE void ReduceByTraversal(const TensorView& tensor, Statistics& out,
+                                    std::uint64_t* checksum) {
+  Traversal traversal(tensor, checksum);
   switch (tensor.type) {
     case ElementType::kBool:
       return ReduceNarrowIntegers<BoolFormat>(tensor, traversal, out);
@@ -241,6 +353,14 @@ HWY_NOINLINE void ReduceByTraversal(const TensorView& tensor, Statistics& out) {
       return ReduceStaged(SourceOf<Float8E4M3Format>(tensor, traversal), traversal, out);
     case ElementType::kFloat8E5M2:
       return ReduceStaged(SourceOf<Float8E5M2Format>(tensor, traversal), traversal, out);
+    case ElementType::kFloat8E4M3Fnuz:
+      return ReduceStaged(TableSourceOf<DecodeFloat8E4M3Fnuz>(tensor, traversal), traversal, out);
+    case ElementType::kFloat8E5M2Fnuz:
+      return ReduceStaged(TableSourceOf<DecodeFloat8E5M2Fnuz>(tensor, traversal), traversal, out);
+    case ElementType::kFloat8E8M0:
+      return ReduceStaged(TableSourceOf<DecodeFloat8E8M0>(tensor, traversal), traversal, out);
+    case ElementType::kFloat4E2M1X2:
+      return ReduceFloat4(tensor, traversal, out);
     case ElementType::kFloat16:
       return ReduceFloats<Float16Format>(tensor, traversal, out);
     case ElementType::kBfloat16:
@@ -277,7 +397,7 @@ HWY_INLINE bool ReduceOnePanel(const TensorView& tensor, Statistics& out) {
   return true;
 }
 
-void ReduceAnyType(const TensorView& tensor, Statistics& out) {
+void ReduceAnyType(const TensorView& tensor, Statistics& out, std::uint64_t* checksum) {
   const ElementType type = tensor.type;
   // The loops prefetch only ahead of themselves. That leaves out the start, which is all of a small
   // tensor.
@@ -285,10 +405,11 @@ void ReduceAnyType(const TensorView& tensor, Statistics& out) {
   for (std::int64_t line = 0; line < std::min(bytes, kPrefetchBytes); line += 64) {
     hwy::Prefetch(static_cast<const std::byte*>(tensor.data) + line);
   }
+  if (checksum != nullptr) return ReduceByTraversal(tensor, out, checksum);
   if (type == ElementType::kFloat32 && ReduceOnePanel<NativeFormat<float>>(tensor, out)) return;
   if (type == ElementType::kBfloat16 && ReduceOnePanel<Bfloat16Format>(tensor, out)) return;
   if (type == ElementType::kFloat16 && ReduceOnePanel<Float16Format>(tensor, out)) return;
-  ReduceByTraversal(tensor, out);
+  ReduceByTraversal(tensor, out, nullptr);
 }
 
 }  // namespace
@@ -298,8 +419,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tensortap::stats {
 
-void Reduce(const TensorView& tensor, InstructionSet set, Statistics& out) {
-  TENSORTAP_FOR_INSTRUCTION_SET(set, ReduceAnyType)(tensor, out);
+void Reduce(const TensorView& tensor, InstructionSet set, Statistics& out,
+            std::uint64_t* checksum) {
+  TENSORTAP_FOR_INSTRUCTION_SET(set, ReduceAnyType)(tensor, out, checksum);
 }
 
 }  // namespace tensortap::stats

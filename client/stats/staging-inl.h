@@ -10,6 +10,7 @@
 #endif
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -41,6 +42,18 @@ void DecodeRun(const std::byte* bytes, int count, typename Format::Real* out) {
     bytes += kLanes<Real> * sizeof(typename Format::Stored);
   }
   if (count > 0) hn::StoreU(LoadFirstElements<Format>(bytes, count), Tag<Real>(), out);
+}
+
+template <float (*kDecode)(unsigned)>
+void DecodeByTable(const std::byte* bytes, int count, float* out) {
+  static constexpr auto kTable = [] {
+    std::array<float, 256> table{};
+    for (unsigned code = 0; code < table.size(); ++code) table[code] = kDecode(code);
+    return table;
+  }();
+  for (int element = 0; element < count; ++element) {
+    out[element] = kTable[std::to_integer<unsigned>(bytes[element])];
+  }
 }
 
 // The result is NaN if either part is NaN, and otherwise infinite if either part is infinite.

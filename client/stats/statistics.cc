@@ -12,6 +12,7 @@
 #include "client/stats/reduce.h"
 #include "client/stats/sketch_signs.h"
 #include "client/stats/tensor_view.h"
+#include "client/stats/weight_checksum.h"
 #include "proto/abi/statistics.h"
 
 namespace tensortap {
@@ -68,11 +69,14 @@ void CompleteSketch(const TensorView& tensor, Buckets& sketch) {
   if (first_bucket != 0) std::ranges::rotate(sketch, sketch + (kSketchBuckets - first_bucket));
 }
 
-Statistics ComputeWhole(const TensorView& tensor, InstructionSet set) {
+// For a weight, `checksum` points to a 0 that is replaced by the checksum.
+Statistics ComputeWhole(const TensorView& tensor, InstructionSet set,
+                        std::uint64_t* checksum = nullptr) {
   Statistics statistics;
   const stats::ScopedIeeeArithmetic ieee;
-  stats::Reduce(tensor, set, statistics);
+  stats::Reduce(tensor, set, statistics, checksum);
   CompleteSketch(tensor, statistics.sketch);
+  if (checksum != nullptr) *checksum *= stats::FactorOfUnwalkedAxes(tensor);
   return statistics;
 }
 
@@ -132,6 +136,27 @@ Statistics ComputeStatistics(const TensorView& tensor, InstructionSet set, Paral
           : ComputeInParts(tensor, parts, set, parallel_for, sums_parts ? checksum : nullptr);
   if (checksum != nullptr && !sums_parts) *checksum = ComputeChecksum(tensor);
   return statistics;
+}
+
+WeightStatistics ComputeWeightStatistics(const TensorView& tensor, InstructionSet set,
+                                         ParallelFor parallel_for) {
+  WeightStatistics whole{};
+  if (ElementSize(tensor.type) == 0 || tensor.ElementCount() <= 0) return whole;
+  const stats::Parts parts(tensor);
+  if (parts.count() == 1) {
+    whole.statistics = ComputeWhole(tensor, set, &whole.checksum);
+    return whole;
+  }
+  Statistics of_parts[stats::Parts::kMax];
+  std::uint64_t checksums[stats::Parts::kMax];
+  ForEachPart(parts, parallel_for, [&](int part, const TensorView& view) {
+    std::uint64_t checksum = 0;  // Threads would fight over the array's cache lines.
+    of_parts[part] = ComputeWhole(view, set, &checksum);
+    checksums[part] = checksum;
+  });
+  const stats::ScopedIeeeArithmetic ieee;
+  return {.statistics = parts.Join(of_parts),
+          .checksum = std::reduce(checksums, checksums + parts.count())};
 }
 
 std::uint32_t ComputeRawChecksum(const TensorView& tensor, ParallelFor parallel_for) {

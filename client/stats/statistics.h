@@ -1,5 +1,5 @@
 // These are the statistics kernels. They run inside the trainer, so they are thread-safe, allocate
-// nothing and throw nothing. They use up to 100 KB of stack. docs/reference/statistics.md defines
+// nothing and throw nothing. They use up to 150 KB of stack. docs/reference/statistics.md defines
 // the results.
 #pragma once
 
@@ -24,6 +24,15 @@ Statistics ComputeStatistics(const TensorView& tensor);
 // result.
 Statistics ComputeStatistics(const TensorView& tensor, InstructionSet set,
                              ParallelFor parallel_for = nullptr, std::uint32_t* checksum = nullptr);
+
+struct WeightStatistics {
+  Statistics statistics;  // The sketch is summed in doubles.
+  std::uint64_t checksum;
+};
+
+// Works like ComputeStatistics, and still reads each element from memory only once.
+WeightStatistics ComputeWeightStatistics(const TensorView& tensor, InstructionSet set,
+                                         ParallelFor parallel_for = nullptr);
 
 // Returns the CRC-32 of a bfloat16 tensor's own 16 bits, which ComputeChecksum widens to 32. The
 // result is 0 for any other type.

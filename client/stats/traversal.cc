@@ -7,7 +7,9 @@
 #include <span>
 #include <utility>
 
+#include "client/stats/checksum_factors.h"
 #include "client/stats/sketch_signs.h"
+#include "client/stats/small_floats.h"
 #include "client/stats/tensor_view.h"
 #include "proto/abi/statistics.h"
 
@@ -22,10 +24,12 @@ constexpr std::int64_t kFewColumns = 64;
 
 }  // namespace
 
-Traversal::Traversal(const TensorView& tensor) : data_(static_cast<const std::byte*>(tensor.data)) {
+Traversal::Traversal(const TensorView& tensor, std::uint64_t* checksum)
+    : data_(static_cast<const std::byte*>(tensor.data)), checksum_(checksum), type_(tensor.type) {
   const auto element_size = static_cast<std::int64_t>(ElementSize(tensor.type));
   SortAxes(tensor, element_size);
   group_.size = 1;
+  group_.factors[0] = 1;
   if (axis_count_ > 1 && axes_[0].stride == element_size && axes_[0].size < kSketchBuckets) {
     FormGroup();
   }
@@ -42,6 +46,7 @@ Traversal::Traversal(const TensorView& tensor) : data_(static_cast<const std::by
   // A row that starts within a segment may be cut at any column.
   std::int64_t buckets = columns.origin == 0 && group_.size == 1 ? 1 : kSketchBuckets;
   for (int axis = row_axis; axis < axis_count_; ++axis) buckets += axes_[axis].size - 1;
+  if (ValuesPerElement(type_) == 2) buckets += kSecondValueBuckets;
   row_buckets_ = static_cast<int>(std::min<std::int64_t>(buckets, kSketchBuckets));
 }
 
@@ -79,10 +84,12 @@ void Traversal::FormGroup() {
     // from.
     for (auto index = static_cast<int>(axis.size) - 1; index >= 0; --index) {
       const float sign = SignAt(axis.number, axis.origin + index);
+      const std::uint64_t factor = FactorAt(axis.number, axis.origin + index);
       for (int inner = 0; inner < group_.size; ++inner) {
         const int element = (index * group_.size) + inner;
         group_.signs[element] = sign * group_.signs[inner];
         group_.buckets[element] = (index + group_.buckets[inner]) % kSketchBuckets;
+        group_.factors[element] = factor * group_.factors[inner];
       }
     }
     group_.size = static_cast<int>(size);
@@ -122,6 +129,23 @@ inline bool Traversal::FillPanel(int max_columns, int room, Panel& panel) const 
   return true;
 }
 
+PanelFactors Traversal::NextFactors() const {
+  const Axis& columns = axes_[column_axis_];
+  const Axis& rows = axes_[column_axis_ + 1];
+  const std::uint64_t column = columns.origin + columns.index;
+  const std::uint64_t row = rows.origin + rows.index;
+  std::uint64_t shared = SegmentFactor(columns.number, column / kSegmentLength) *
+                         SegmentFactor(rows.number, row / kSegmentLength);
+  for (int outer = column_axis_ + 2; outer < axis_count_; ++outer) {
+    shared *= FactorAt(axes_[outer].number, axes_[outer].origin + axes_[outer].index);
+  }
+  return {.shared = shared,
+          .row_axis = static_cast<unsigned>(rows.number),
+          .column_axis = static_cast<unsigned>(columns.number),
+          .row_offset = static_cast<int>(row % kSegmentLength),
+          .column_offset = static_cast<int>(column % kSegmentLength)};
+}
+
 inline void Traversal::StepOver(const Panel& panel) {
   std::int64_t step = panel.columns;
   for (int number = column_axis_; number < axis_count_; ++number) {
@@ -140,6 +164,7 @@ std::span<Panel> Traversal::NextBlock(int max_elements) {
   int room = max_elements;
   std::size_t count = 0;
   while (!done_ && count < kMaxPanels && FillPanel(max_columns, room, panels_[count])) {
+    if (checksum_ != nullptr) factors_[count] = NextFactors();
     const Panel& panel = panels_[count++];
     room -= panel.rows * panel.columns * group_.size;
     StepOver(panel);

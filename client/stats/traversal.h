@@ -13,6 +13,7 @@
 #include <cstdint>
 #include <span>
 
+#include "client/stats/checksum_factors.h"
 #include "client/stats/sketch_signs.h"
 #include "client/stats/tensor_view.h"
 #include "proto/abi/statistics.h"
@@ -25,11 +26,12 @@ inline constexpr int kBlockElements = 16384;
 inline constexpr int kMaxGroupSize = 32;
 inline constexpr int kMaxRowLength = 8192;  // The length is in elements.
 
-// Holds the sign and bucket that each element of a group adds to the group's own.
+// Holds the sign, bucket and checksum factor that each element of a group adds to the group's own.
 struct Group {
   int size;
   float signs[kMaxGroupSize];
   std::uint8_t buckets[kMaxGroupSize];
+  std::uint64_t factors[kMaxGroupSize];
 };
 
 // The group at (row, column) has the sign `sign * row_signs[row] * column_signs[column]` and the
@@ -43,6 +45,23 @@ struct Panel {
   int columns;
   float sign;
   unsigned bucket;
+};
+
+// In a weight's checksum, the group at (row, column) has the factor `OfRow(row) *
+// OfColumn(column)`. A panel lies within one segment of each axis.
+struct PanelFactors {
+  std::uint64_t shared;  // This covers the outer axes, and the segments of these two.
+  unsigned row_axis;
+  unsigned column_axis;
+  int row_offset;
+  int column_offset;
+
+  [[nodiscard]] std::uint64_t OfRow(int row) const {
+    return shared * OffsetFactor(row_axis, row_offset + row);
+  }
+  [[nodiscard]] std::uint64_t OfColumn(int column) const {
+    return OffsetFactor(column_axis, column_offset + column);
+  }
 };
 
 // Describes a small vector or matrix with contiguous rows as one panel, and returns false for any
@@ -89,13 +108,19 @@ class Traversal {
  public:
   static constexpr int kMaxPanels = 32;  // A block has at most this many panels.
 
-  explicit Traversal(const TensorView& tensor);
+  // For a weight, `checksum` is where the walk's users add up the checksum. It is otherwise null.
+  Traversal(const TensorView& tensor, std::uint64_t* checksum);
 
   // Returns the next block, or nothing at the end. The block has at most `max_elements`, which must
   // be at least kSegmentLength. The caller may change the block, which is valid until the next
   // call.
   std::span<Panel> NextBlock(int max_elements);
 
+  // Returns the factors of a panel in a weight's latest block.
+  [[nodiscard]] const PanelFactors& factors(std::size_t panel) const { return factors_[panel]; }
+  [[nodiscard]] std::uint64_t* checksum() const { return checksum_; }
+
+  [[nodiscard]] ElementType type() const { return type_; }
   [[nodiscard]] bool done() const { return done_; }
   [[nodiscard]] const Group& group() const { return group_; }
   // Returns the number of bytes from one element of a row to the next.
@@ -119,9 +144,12 @@ class Traversal {
   void SortAxes(const TensorView& tensor, std::int64_t element_size);
   void FormGroup();
   [[nodiscard]] bool FillPanel(int max_columns, int room, Panel& panel) const;
+  [[nodiscard]] PanelFactors NextFactors() const;
   void StepOver(const Panel& panel);
 
   const std::byte* data_;
+  std::uint64_t* checksum_;
+  ElementType type_;
   std::int64_t visited_ = 1;
   std::int64_t repeats_ = 1;
   int axis_count_ = 0;
@@ -132,6 +160,7 @@ class Traversal {
   Group group_;
   Axis axes_[kMaxTensorRank + 2];  // The innermost axis comes first.
   Panel panels_[kMaxPanels];
+  PanelFactors factors_[kMaxPanels];
 };
 
 }  // namespace tensortap::stats

@@ -191,8 +191,10 @@ def host_statistics(
     shape: tuple[int, ...],
     strides: tuple[int, ...],
     origin: tuple[int, ...],
+    is_weight: bool,
     /,
 ) -> bytes:
     """Return the tt_statistics of elements in this process's memory."""
 
+def checksum_factors(axis_from_last: int, first: int, count: int, step: int, /) -> bytearray: ...
 def sketch_signs(axis_from_last: int, first: int, count: int, /) -> bytearray: ...

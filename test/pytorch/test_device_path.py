@@ -42,7 +42,9 @@ def test_reduction_never_asks_for_a_value():
     """A meta tensor has no values, so anything that would wait for a device raises."""
     buffers = _device_buffers.DeviceBuffers()
     for dtype in (torch.float32, torch.bfloat16, torch.int64, torch.bool, torch.complex64):
-        assert buffers.reduce(torch.empty(3, 50, dtype=dtype, device="meta"), None).count == 150
+        assert (
+            buffers.reduce(torch.empty(3, 50, dtype=dtype, device="meta"), None, True).count == 150
+        )
 
 
 def test_results_are_read_back_once_for_a_batch(rig, monkeypatch):
@@ -64,7 +66,7 @@ def test_sums_in_float32_serve_a_device_without_float64(monkeypatch):
     monkeypatch.setattr(_device_operators, "_HAVE_FLOAT64", frozenset())
     x = torch.randn(300, 300) * 1e30
     buffers = _device_buffers.DeviceBuffers()
-    (packed,) = buffers.read_back([buffers.reduce(x, None)])
+    (packed,) = buffers.read_back([buffers.reduce(x, None, False)])
     expected = [x.max(), x.min(), x.double().mean(), x.double().norm()]
     assert struct.unpack_from("=4d", packed) == pytest.approx(
         [each.item() for each in expected], 1e-4

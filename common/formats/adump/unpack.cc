@@ -48,9 +48,9 @@ float ValueOf(std::int32_t data_type, unsigned code) {
     case wire::DT_HIFLOAT8:
       return HiFloat8(code);
     case wire::DT_FLOAT8_E8M0:
-      return code == 0xff ? kNan : std::ldexp(1.0F, static_cast<int>(code) - 127);
+      return DecodeFloat8E8M0(code);
     case wire::DT_FLOAT4_E2M1:
-      return DecodeFiniteFloat(code, 2, 1, 1);
+      return DecodeFloat4(code);
     case wire::DT_FLOAT4_E1M2:
       return DecodeFiniteFloat(code, 1, 2, 1);
     default:

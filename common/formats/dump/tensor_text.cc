@@ -62,7 +62,7 @@ char* PutClassicStatistics(const TensorHead& head, const Statistics* statistics,
     at = Put(R"(null,"Norm":null)", at);
   } else if (IsComplex(type) && !dialect.has_complex_norm) {
     at = Put(R"(,"Norm":null)", PutReal(statistics->mean, at));
-  } else if (head.rank == 0 && !is_array) {
+  } else if (head.rank == 0 && !is_array && type != ElementType::kFloat4E2M1X2) {
     at = PutExtreme(type, statistics->max, as_float, at);
     at = PutExtreme(type, statistics->max, as_float, Put(R"(,"Norm":)", at));
   } else {

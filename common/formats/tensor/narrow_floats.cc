@@ -57,9 +57,22 @@ float DecodeFloat8E4M3(unsigned code) {
   return (code & 0x7f) == 0x7f ? kNan : DecodeFiniteFloat(code, 4, 3, 7);
 }
 
+float DecodeFloat8E4M3Fnuz(unsigned code) {
+  return code == 0x80 ? kNan : DecodeFiniteFloat(code, 4, 3, 8);
+}
+
+float DecodeFloat8E5M2Fnuz(unsigned code) {
+  return code == 0x80 ? kNan : DecodeFiniteFloat(code, 5, 2, 16);
+}
+
+float DecodeFloat8E8M0(unsigned code) {
+  return code == 0xff ? kNan : std::ldexp(1.0F, static_cast<int>(code) - 127);
+}
+
 ElementType NumpyType(ElementType type) {
   using enum ElementType;
-  if (type == kBfloat16 || type == kFloat8E4M3 || type == kFloat8E5M2) return kFloat32;
+  if (type == kFloat4E2M1X2) return kUint8;
+  if (type == kBfloat16 || (IsFloatingPoint(type) && ElementSize(type) == 1)) return kFloat32;
   return type == kComplex32 ? kComplex64 : type;
 }
 
@@ -71,6 +84,12 @@ void WidenToFloat32(ElementType type, std::string_view elements, char* out) {
       return WidenByTable<std::uint8_t, DecodeFloat8E4M3>(elements, out);
     case ElementType::kFloat8E5M2:
       return WidenByTable<std::uint8_t, DecodeFloat8E5M2>(elements, out);
+    case ElementType::kFloat8E4M3Fnuz:
+      return WidenByTable<std::uint8_t, DecodeFloat8E4M3Fnuz>(elements, out);
+    case ElementType::kFloat8E5M2Fnuz:
+      return WidenByTable<std::uint8_t, DecodeFloat8E5M2Fnuz>(elements, out);
+    case ElementType::kFloat8E8M0:
+      return WidenByTable<std::uint8_t, DecodeFloat8E8M0>(elements, out);
     default:
       return WidenByTable<std::uint16_t, DecodeFloat16>(elements, out);
   }

@@ -32,7 +32,7 @@ std::optional<NpyFile> NpyFile::For(ElementType type, std::span<const std::int64
 
 std::array<std::string_view, 2> NpyFile::Encode(std::array<std::string_view, 2> parts) {
   const ElementType wide_type = NumpyType(type_);
-  if (wide_type == type_) return parts;
+  if (ElementSize(wide_type) == ElementSize(type_)) return parts;
   narrow_.append(parts[0]).append(parts[1]);
   const std::size_t count = narrow_.size() / ElementSize(type_);
   const std::size_t whole_bytes = count * ElementSize(type_);

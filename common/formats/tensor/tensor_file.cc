@@ -58,6 +58,14 @@ double NumberAt(const char* at, ElementType type) {
       return DecodeFloat8E4M3(LoadAt<std::uint8_t>(at));
     case kFloat8E5M2:
       return DecodeFloat8E5M2(LoadAt<std::uint8_t>(at));
+    case kFloat8E4M3Fnuz:
+      return DecodeFloat8E4M3Fnuz(LoadAt<std::uint8_t>(at));
+    case kFloat8E5M2Fnuz:
+      return DecodeFloat8E5M2Fnuz(LoadAt<std::uint8_t>(at));
+    case kFloat8E8M0:
+      return DecodeFloat8E8M0(LoadAt<std::uint8_t>(at));
+    case kFloat4E2M1X2:
+      return DecodeFloat4(LoadAt<std::uint8_t>(at));
     default:
       return LoadAt<std::uint8_t>(at);
   }
@@ -132,6 +140,9 @@ std::size_t TensorFile::Read(std::span<double> out) {
     const char* const at = first_ + position_ * static_cast<std::int64_t>(size);
     out[filled++] = NumberAt(at, layout_.type);
     if (IsComplex(layout_.type)) out[filled++] = NumberAt(at + size / 2, layout_.type);
+    if (layout_.type == ElementType::kFloat4E2M1X2) {
+      out[filled++] = DecodeFloat4(LoadAt<std::uint8_t>(at) >> 4);
+    }
     for (std::size_t axis = index_.size(); axis-- > 0;) {
       position_ += layout_.strides[axis];
       if (++index_[axis] < layout_.shape[axis]) break;

@@ -19,7 +19,7 @@ class TensorFile {
   static absl::StatusOr<TensorFile> Open(const std::string& path);
 
   // Writes the next elements to `out` in row-major order, and returns how many numbers it wrote,
-  // which is 0 at the end. A complex element takes two numbers.
+  // which is 0 at the end. A complex or packed element takes two numbers.
   std::size_t Read(std::span<double> out);
   [[nodiscard]] Statistics Describe() const;
   [[nodiscard]] const std::vector<std::int64_t>& shape() const { return layout_.shape; }

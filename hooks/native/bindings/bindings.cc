@@ -9,7 +9,9 @@
 #include <span>
 #include <tuple>
 #include <utility>
+#include <vector>
 
+#include "client/stats/checksum_factors.h"
 #include "common/libc/launcher_rank.h"
 #include "hooks/native/calls/checks.h"
 #include "hooks/native/calls/graph_calls.h"
@@ -347,8 +349,21 @@ PyRef SketchSigns(Values values) {
   return signs;
 }
 
+PyRef ChecksumFactors(Values values) {
+  enum Parameter : std::uint8_t { kAxis, kFirst, kCount, kStep };
+  const auto axis = static_cast<unsigned>(ToInteger(values[kAxis]));
+  const std::int64_t step = ToInteger(values[kStep]);
+  std::int64_t index = ToInteger(values[kFirst]);
+  std::vector<std::uint64_t> factors(ToInteger(values[kCount]));
+  for (std::uint64_t& factor : factors)
+    factor = stats::FactorAt(axis, std::exchange(index, index + step));
+  return PyRef::Checked(
+      PyByteArray_FromStringAndSize(reinterpret_cast<const char*>(factors.data()),
+                                    std::ssize(std::as_bytes(std::span(factors)))));
+}
+
 PyRef HostStatistics(Values values) {
-  enum Parameter : std::uint8_t { kAddress, kElementType, kShape, kStrides, kOrigin };
+  enum Parameter : std::uint8_t { kAddress, kElementType, kShape, kStrides, kOrigin, kIsWeight };
   TensorFacts facts;
   tt_tensor& view = facts.view;
   view.data = PyLong_AsVoidPtr(values[kAddress]);
@@ -357,15 +372,21 @@ PyRef HostStatistics(Values values) {
   view.shape = facts.shape.data();
   view.strides = facts.strides.data();
   view.origin = facts.origin.data();
-  tt_statistics statistics{};
+  const bool is_weight = values[kIsWeight] == Py_True;
+  struct {
+    tt_statistics statistics;
+    std::uint64_t checksum;
+  } result{};
   if (view.rank > TT_MAX_RANK || ReadIntegers(values[kStrides], facts.strides) != view.rank ||
       ReadIntegers(values[kOrigin], facts.origin) != view.rank ||
-      !tt_compute_statistics(&view, &statistics)) {
+      !(is_weight ? tt_measure_weight(&view, nullptr, &result.statistics, &result.checksum)
+                  : tt_compute_statistics(&view, &result.statistics))) {
     PyErr_SetString(PyExc_ValueError, "the host's copy of a tensor can't be read");
     throw PythonError();
   }
   return PyRef::Checked(
-      PyBytes_FromStringAndSize(reinterpret_cast<const char*>(&statistics), sizeof statistics));
+      PyBytes_FromStringAndSize(reinterpret_cast<const char*>(&result),
+                                is_weight ? sizeof result : sizeof result.statistics));
 }
 
 PyRef LaunchersRank(Values /*none*/) { return FromInteger(FindLauncherRank().rank); }
@@ -424,7 +445,8 @@ PyRef BuildModule() {
                                     Function<4, WatchOutermost>("watch_outermost_calls"),
                                     Function<1, UnwatchOutermost>("unwatch_outermost_calls"),
                                     Function<3, SketchSigns>("sketch_signs"),
-                                    Function<5, HostStatistics>("host_statistics"),
+                                    Function<4, ChecksumFactors>("checksum_factors"),
+                                    Function<6, HostStatistics>("host_statistics"),
                                     Function<0, LaunchersRank>("launchers_rank"),
                                     {}};
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT,

@@ -7,6 +7,7 @@ namespace tensortap {
 
 PyRef DescribeState(HookContext& context, PyObject* value, TensorDescriber::Content content) {
   Description description = context.NewDescription(0);
+  description.is_state = true;
   context.Internally([&] { context.walker().Add(description, value, content); });
   return ToCapsule(std::move(description));
 }
@@ -14,6 +15,7 @@ PyRef DescribeState(HookContext& context, PyObject* value, TensorDescriber::Cont
 void SendState(HookContext& context, StackTable& stacks, const std::string& name,
                PyObject* members) {
   Description description = context.NewDescription(0);
+  description.is_state = true;
   std::uint32_t stack = 0;
   context.Internally([&] { stack = stacks.Capture().stack_id; });
   context.Internally([&] { context.walker().AddLiteral(description, members); });

@@ -69,7 +69,8 @@ bool CudaKernel::Plan(const Queue& queue, const TensorFacts& facts, cuda::Job& j
                            .shape = facts.view.shape,
                            .strides = facts.view.strides,
                            .origin = facts.view.origin};
-  return queue.reducer != nullptr && cuda::PlanJob(view, queue.reducer->gpu().max_blocks(), job);
+  return queue.reducer != nullptr &&
+         cuda::PlanJob(view, queue.reducer->gpu().max_blocks(), job, facts.is_weight());
 }
 
 void CudaKernel::Wait() {
@@ -120,20 +121,25 @@ void CudaKernel::Check(int ordinal, cuda::Reducer& reducer) {
   std::vector<PyRef> reductions;
   for (PyObject* sample : ItemsOf(samples)) {
     TensorFacts facts;
-    cuda::Job job;
-    if (!reader_.ReadPlain(sample, facts) || !Plan(queue, facts, job)) {
-      throw std::runtime_error("it could not read its test samples");
+    for (const bool is_weight : {false, true}) {
+      const bool is_plain = reader_.ReadPlain(sample, facts);
+      facts.labels.flags = is_weight ? TT_TENSOR_IS_WEIGHT : 0;
+      cuda::Job job;
+      if (!is_plain || !Plan(queue, facts, job)) {
+        throw std::runtime_error("it could not read its test samples");
+      }
+      const cuda::Job* const jobs[] = {&job};
+      reducer.Reduce(queue.stream, jobs, {&ours.emplace_back(), 1});
+      reductions.push_back(framework_.Begin(sample, Py_None, is_weight));
     }
-    const cuda::Job* const jobs[] = {&job};
-    reducer.Reduce(queue.stream, jobs, {&ours.emplace_back(), 1});
-    reductions.push_back(framework_.Begin(sample, Py_None));
   }
   WithoutGil([&] { reducer.Wait(); });
-  const std::vector<Statistics> theirs = framework_.ReadBack(reductions);
+  const std::vector<WeightStatistics> theirs = framework_.ReadBack(reductions);
   for (std::size_t index = 0; index < ours.size(); ++index) {
-    if (ours[index].Peek() == nullptr || !Agree(*ours[index].Peek(), theirs.at(index))) {
+    if (ours[index].Peek() == nullptr || !Agree(*ours[index].Peek(), theirs.at(index).statistics) ||
+        ours[index].checksum() != theirs[index].checksum) {
       throw std::runtime_error("it disagrees with the framework on sample " +
-                               std::to_string(index));
+                               std::to_string(index / 2));
     }
   }
 }

@@ -76,12 +76,13 @@ DeviceBatch::Request DeviceBatch::Prepare(PyObject* tensor, PyObject* origin,
                                           const TensorFacts& facts) {
   if (Unlaunched().size() >= kMaxUnlaunched) Launch();
   Request request{};
+  request.entry.is_weight = facts.is_weight();
   if (facts.cuda_device >= 0) request.queue = kernel_.QueueOf(facts.cuda_device);
   if (CudaKernel::Plan(request.queue, facts, request.job)) {
     request.tensor = PyRef::Share(tensor);
     request.origin = PyRef::Share(origin);
   } else {
-    request.entry.reduction = framework_.Begin(tensor, origin);
+    request.entry.reduction = framework_.Begin(tensor, origin, facts.is_weight());
   }
   return request;
 }
@@ -135,7 +136,7 @@ void DeviceBatch::PassOnResults() {
     const Entry& entry = entries_.front();
     // Fetching elements would wait for the device.
     if (entry.held_bytes != 0 || entry.result.empty() || entry.result.Peek() == nullptr) break;
-    Resolve(entry, entry.result.Peek());
+    Resolve(entry);
   }
   if (entries_.size() != before) tt_send_device_results(session_);
 }
@@ -150,12 +151,15 @@ void DeviceBatch::ReadBack() {
     for (const Entry& entry : entries) {
       if (entry.reduction != nullptr) reductions.push_back(entry.reduction);
     }
-    const std::vector<Statistics> from_framework = framework_.ReadBack(reductions);
+    const std::vector<WeightStatistics> from_framework = framework_.ReadBack(reductions);
     for (std::size_t next = 0; !entries.empty(); entries.pop_front()) {
       const Entry& entry = entries.front();
-      Resolve(entry, entry.reduction != nullptr ? &from_framework.at(next++)
-                     : entry.result.empty()     ? nullptr
-                                                : entry.result.Peek());
+      if (entry.reduction == nullptr) {
+        Resolve(entry);
+      } else {
+        const WeightStatistics& result = from_framework.at(next++);
+        Resolve(entry, result.statistics, result.checksum);
+      }
     }
   } catch (const PythonError&) {
     // Records must not wait for results that will never come. Resolving an entry twice is harmless.
@@ -188,7 +192,8 @@ void DeviceBatch::LaunchOnOneQueue(std::span<Request> requests) {
     Request& request = requests[index];
     request.entry.result = results[distinct.PlaceOf(index)];
     if (request.entry.result.empty()) {
-      request.entry.reduction = framework_.Begin(request.tensor, request.origin);
+      request.entry.reduction =
+          framework_.Begin(request.tensor, request.origin, request.entry.is_weight);
     }
   }
 }
@@ -220,22 +225,32 @@ void DeviceBatch::Keep(Entry entry) {
   entries_.push_back(std::move(entry));
 }
 
-void DeviceBatch::Resolve(const Entry& entry, const Statistics* statistics) const {
+void DeviceBatch::Resolve(const Entry& entry) const {
+  const Statistics* const statistics = entry.result.empty() ? nullptr : entry.result.Peek();
   if (statistics == nullptr) {
     tt_resolve_device_tensor(session_, entry.id, nullptr, 0);
-    return;
+  } else {
+    Resolve(entry, *statistics, entry.result.checksum());
   }
+}
+
+void DeviceBatch::Resolve(const Entry& entry, const Statistics& statistics,
+                          std::uint64_t weight_checksum) const {
   std::uint32_t checksum = 0;
+  if (entry.is_weight) {
+    checksum = static_cast<std::uint32_t>(weight_checksum);
+    tt_set_device_raw_checksum(session_, entry.id, weight_checksum >> 32);
+  }
   if (entry.copy != nullptr) {
     TensorFacts facts;
     const PyRef on_host = saver_.Fetch(entry.copy, facts);
-    if (tt_get_setting(session_, TT_SETTING_CHECKSUMS) != 0) {
+    if (!entry.is_weight && tt_get_setting(session_, TT_SETTING_CHECKSUMS) != 0) {
       checksum = tt_compute_checksum(&facts.view);
       tt_set_device_raw_checksum(session_, entry.id, tt_compute_raw_checksum(&facts.view, nullptr));
     }
     tt_send_payload(session_, entry.payload, &facts.view);
   }
-  const auto values = std::bit_cast<tt_statistics>(*statistics);
+  const auto values = std::bit_cast<tt_statistics>(statistics);
   tt_resolve_device_tensor(session_, entry.id, &values, checksum);
 
   if (entry.deferred != nullptr) {

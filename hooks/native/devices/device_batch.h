@@ -43,6 +43,7 @@ class DeviceBatch {
     std::uint64_t payload = 0;
     std::shared_ptr<DeferredSaves> deferred;
     std::size_t held_bytes = 0;
+    bool is_weight = false;
   };
 
   struct Request {
@@ -97,7 +98,10 @@ class DeviceBatch {
 
   void LaunchOnOneQueue(std::span<Request> requests);
   void LaunchInGraph(std::span<Request> requests);
-  void Resolve(const Entry& entry, const Statistics* statistics) const;
+  // This takes the result of our kernel, and reports the entry as lost if that hasn't arrived.
+  void Resolve(const Entry& entry) const;
+  void Resolve(const Entry& entry, const Statistics& statistics,
+               std::uint64_t weight_checksum) const;
 
   tt_session* session_;
   const TensorSaver& saver_;

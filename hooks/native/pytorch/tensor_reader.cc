@@ -57,13 +57,17 @@ TorchTensorReader::TorchTensorReader(tt_session* session, PyObject* callbacks)
       enter_guard_(guard_type_, "__enter__"),
       exit_guard_(guard_type_, "__exit__") {
   FindInTorch("torch_parallel_for", parallel_for_);
+  FindInTorch("torch_get_num_threads", count_threads_);
 }
 
 // Once GNU's OpenMP has started its thread pool, a forked child that uses the pool hangs. So we
-// must not be the first to use it. A large gradient in a backward pass shows that torch has.
-tt_parallel_for TorchTensorReader::BorrowThreads() {
+// must not be the first to use it. A large gradient in a backward pass shows that torch has, and so
+// does a large weight, since weights are measured at an optimizer's step.
+tt_parallel_for TorchTensorReader::BorrowThreads(bool is_weight) {
+  std::uint32_t threads = 0;
+  if (count_threads_ == nullptr || count_threads_(&threads) != 0 || threads <= 1) return nullptr;
   if (thread_with_pool_ != std::this_thread::get_id()) {
-    if (ToInteger(Call(current_backward_pass_)) < 0) return nullptr;
+    if (!is_weight && ToInteger(Call(current_backward_pass_)) < 0) return nullptr;
     thread_with_pool_ = std::this_thread::get_id();
   }
   return parallel_for_;

@@ -23,7 +23,7 @@ class TorchTensorReader final : public TensorReader {
  public:
   TorchTensorReader(tt_session* session, PyObject* callbacks);
 
-  tt_parallel_for BorrowThreads() override;
+  tt_parallel_for BorrowThreads(bool is_weight) override;
   PyRef BeginIsolation() override;
   void EndIsolation(PyRef token) override;
 
@@ -58,6 +58,7 @@ class TorchTensorReader final : public TensorReader {
 
   PyRef current_backward_pass_;
   tt_parallel_for parallel_for_ = nullptr;  // This is null before torch 2.10.
+  std::int32_t (*count_threads_)(std::uint32_t*) = nullptr;
   std::thread::id thread_with_pool_;
 
   PyRef guard_type_;

@@ -51,6 +51,7 @@ class Origin;
 struct Description {
   ValuesPool::Loan values;
   bool saves_tensors = false;
+  bool is_state = false;  // The values describe the training state.
   bool is_taped = false;  // The values go on a tape; see call_tape.h.
   // Only the task overflow_check sets this. All parts of one record share it.
   std::shared_ptr<DeferredSaves> deferred;

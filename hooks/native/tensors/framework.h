@@ -27,6 +27,8 @@ struct TensorFacts {
   std::array<std::int64_t, TT_MAX_RANK> shape;
   std::array<std::int64_t, TT_MAX_RANK> strides;
   std::array<std::int64_t, TT_MAX_RANK> origin;
+
+  [[nodiscard]] bool is_weight() const { return (labels.flags & TT_TENSOR_IS_WEIGHT) != 0; }
 };
 
 // Returns whether a non-empty view's elements lie within a storage of this size. No framework
@@ -66,8 +68,8 @@ class TensorReader {
   }
 
   // Returns a way to measure a large tensor on the framework's own threads, which are idle while a
-  // hook runs. Returns null if those threads can't be used.
-  virtual tt_parallel_for BorrowThreads() { return nullptr; }
+  // hook runs. Returns null if those threads can't be used, or if there is only one.
+  virtual tt_parallel_for BorrowThreads(bool /*is_weight*/) { return nullptr; }
 
   // Between these two calls, the user's overrides and modes don't see this thread's tensor
   // operations.

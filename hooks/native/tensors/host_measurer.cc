@@ -1,5 +1,7 @@
 #include "hooks/native/tensors/host_measurer.h"
 
+#include "client/threads/helper_threads.h"
+
 namespace tensortap {
 namespace {
 
@@ -19,26 +21,48 @@ void HostMeasurer::Measurement::AddTo(tt_values* values, const TensorFacts& fact
   if (raw_checksum != 0) tt_set_raw_checksum(values, raw_checksum);
 }
 
-void HostMeasurer::Add(tt_values* values, PyObject* tensor, const TensorFacts& facts) {
-  const tt_tensor& view = facts.view;
-  for (std::size_t index = 0; index < count_; ++index) {
+void HostMeasurer::Add(Description& into, PyObject* tensor, const TensorFacts& facts) {
+  tt_values* const values = into.values.get();
+  // A shard's results also depend on its origin, and a weight's are of another kind.
+  const bool may_be_shared = facts.view.origin == nullptr && !facts.is_weight();
+  for (std::size_t index = 0; may_be_shared && index < count_; ++index) {
     if (const Measurement& known = known_[index]; known.tensor.get() == tensor) {
       known.AddTo(values, facts);
       return;
     }
   }
   Measurement fresh;
-  const tt_parallel_for threads = IsLarge(view) ? reader_.BorrowThreads() : nullptr;
-  const bool sums = tt_get_setting(session_, TT_SETTING_CHECKSUMS) != 0;
-  if (!tt_measure(&view, threads, &fresh.statistics, sums ? &fresh.checksum : nullptr)) {
-    tt_add_tensor(values, &view, &facts.labels);
+  if (!Measure(facts, ThreadsFor(into, facts), fresh)) {
+    tt_add_tensor(values, &facts.view, &facts.labels);
     return;
   }
-  if (sums) fresh.raw_checksum = tt_compute_raw_checksum(&view, threads);
   fresh.AddTo(values, facts);
-  if (count_ == known_.size()) return;
+  if (!may_be_shared || count_ == known_.size()) return;
   fresh.tensor = PyRef::Share(tensor);
   known_[count_++] = std::move(fresh);
+}
+
+tt_parallel_for HostMeasurer::ThreadsFor(const Description& into, const TensorFacts& facts) {
+  if (!IsLarge(facts.view)) return nullptr;
+  const tt_parallel_for borrowed = reader_.BorrowThreads(facts.is_weight());
+  // Calls are spread over the whole step, so helpers for them would keep a core busy throughout.
+  return borrowed == nullptr && into.is_state ? RunOnSpareCores : borrowed;
+}
+
+bool HostMeasurer::Measure(const TensorFacts& facts, tt_parallel_for threads,
+                           Measurement& out) const {
+  const tt_tensor& view = facts.view;
+  if (facts.is_weight()) {
+    std::uint64_t checksum = 0;
+    if (!tt_measure_weight(&view, threads, &out.statistics, &checksum)) return false;
+    out.checksum = static_cast<std::uint32_t>(checksum);
+    out.raw_checksum = checksum >> 32;
+    return true;
+  }
+  const bool sums = tt_get_setting(session_, TT_SETTING_CHECKSUMS) != 0;
+  if (!tt_measure(&view, threads, &out.statistics, sums ? &out.checksum : nullptr)) return false;
+  if (sums) out.raw_checksum = tt_compute_raw_checksum(&view, threads);
+  return true;
 }
 
 }  // namespace tensortap

@@ -10,6 +10,7 @@
 
 #include "client/tensortap.h"
 #include "hooks/native/cpython/py_ref.h"
+#include "hooks/native/tensors/description.h"
 #include "hooks/native/tensors/framework.h"
 
 namespace tensortap {
@@ -18,8 +19,8 @@ class HostMeasurer {
  public:
   HostMeasurer(tt_session* session, TensorReader& reader) : session_(session), reader_(reader) {}
 
-  // Adds the statistics of `tensor`, which `facts` describes, to `values`.
-  void Add(tt_values* values, PyObject* tensor, const TensorFacts& facts);
+  // Adds the statistics of `tensor`, which `facts` describes, to `into`.
+  void Add(Description& into, PyObject* tensor, const TensorFacts& facts);
 
   // Drops the cached statistics. Call it whenever the user's code has run, or is about to.
   void Forget() {
@@ -35,6 +36,10 @@ class HostMeasurer {
 
     void AddTo(tt_values* values, const TensorFacts& facts) const;
   };
+
+  tt_parallel_for ThreadsFor(const Description& into, const TensorFacts& facts);
+  // Returns false if the tensor is unreadable or empty.
+  bool Measure(const TensorFacts& facts, tt_parallel_for threads, Measurement& out) const;
 
   tt_session* session_;
   TensorReader& reader_;

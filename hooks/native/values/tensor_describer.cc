@@ -176,10 +176,8 @@ void TensorDescriber::Measure(Description& into, Subject& subject, TensorFacts& 
     if (const std::uint64_t payload = PayloadDueNow(into, facts))
       tt_send_payload(session_, payload, &facts.view);
     if (uninitialised) facts.view.data = nullptr;
-    // A shard's sketch also depends on its origin, so it can't use the cached statistics.
-    facts.view.data == nullptr || subject.origin != nullptr
-        ? tt_add_tensor(into.values.get(), &facts.view, &facts.labels)
-        : host_.Add(into.values.get(), subject.source, facts);
+    facts.view.data == nullptr ? tt_add_tensor(into.values.get(), &facts.view, &facts.labels)
+                               : host_.Add(into, subject.source, facts);
   }
 
   if (into.deferred != nullptr && facts.labels.payload != 0) {
@@ -204,8 +202,15 @@ void TensorDescriber::MeasureOnDevice(Description& into, Subject& subject, Tenso
         return;
       }
       entry.held_bytes = ToInteger(Attribute(entry.reduction, held_bytes_));
+      if (facts.is_weight()) {
+        if (const PyRef error = Attribute(entry.reduction, "sketch_error"); !error.is_none()) {
+          SetDetail(subject, "sketch_error", error);
+          facts.labels.flags |= TT_TENSOR_HAS_DETAILS;
+        }
+      }
     }
-    const bool checksums = tt_get_setting(session_, TT_SETTING_CHECKSUMS) != 0;
+    const bool checksums =
+        !facts.is_weight() && tt_get_setting(session_, TT_SETTING_CHECKSUMS) != 0;
     entry.payload = PayloadDueNow(into, facts);
     if (entry.payload != 0 || checksums) entry.copy = saver_.Copy(subject.source);
     if (into.saves_tensors || checksums) entry.held_bytes += ByteCount(facts.view);
@@ -222,8 +227,12 @@ void TensorDescriber::MeasureOnDevice(Description& into, Subject& subject, Tenso
 }
 
 void TensorDescriber::SetReason(Subject& subject, const char* reason) {
+  SetDetail(subject, "reason", Interned(reason));
+}
+
+void TensorDescriber::SetDetail(Subject& subject, const char* key, PyObject* value) {
   if (subject.details == nullptr) subject.details = PyRef::Checked(PyDict_New());
-  if (PyDict_SetItemString(subject.details, "reason", Interned(reason)) != 0) throw PythonError();
+  if (PyDict_SetItemString(subject.details, key, value) != 0) throw PythonError();
 }
 
 }  // namespace tensortap

@@ -60,6 +60,7 @@ class TensorDescriber {
   void Measure(Description& into, Subject& subject, TensorFacts& facts, Content content);
   void MeasureOnDevice(Description& into, Subject& subject, TensorFacts& facts);
   static void SetReason(Subject& subject, const char* reason);
+  static void SetDetail(Subject& subject, const char* key, PyObject* value);
 
   tt_session* session_;
   TensorReader& reader_;

@@ -30,6 +30,8 @@ class Measurement:
     # If set, this says why there will be no statistics, and the measurement must not be read back.
     refusal: str | None = None
     held_bytes: int = 0
+    sketch_error: float | None = None
+    is_weight: bool = False
     element_type: int = 0
     origin: tuple[int, ...] | None = None
     reduction: Any = None
@@ -42,14 +44,16 @@ class DeviceMeter:
         self.devices = devices
         self.note_missing: Callable[[str], None] = lambda _sentence: None
         self.may_launch_kernels = True  # Level L2 would dump our kernels among the job's.
-        self._faults: dict[tuple[str, int, Way], str | None] = {}
+        self._faults: dict[tuple[str, int, Way, bool], str | None] = {}
         self._flags = OverflowFlags(lambda sentence: self.note_missing(sentence))  # noqa: PLW0108
         self._last_flag: FlagReading | None = None
 
     def begin_step(self) -> None:
         self._flags.begin_step()
 
-    def begin(self, tensor: Tensor, origin: tuple[int, ...] | None, hook: int) -> Measurement:
+    def begin(
+        self, tensor: Tensor, origin: tuple[int, ...] | None, hook: int, is_weight: bool
+    ) -> Measurement:
         """Begin to measure a tensor. `hook` changes whenever the user's code may have run."""
         devices = self.devices
         if devices.is_capturing(tensor):
@@ -57,19 +61,20 @@ class DeviceMeter:
         # Our arithmetic could raise a saturating device's flag, and make a loss scaler skip a step.
         saturates = devices.saturates(tensor)
         may_compute = self.may_launch_kernels and not saturates
-        if may_compute and devices.suits_operators(tensor) and self._works(Way.OPERATORS, tensor):
+        suits = may_compute and devices.suits_operators(tensor, is_weight)
+        if suits and self._works(Way.OPERATORS, tensor, is_weight):
             try:
-                return self._begin_by(Way.OPERATORS, tensor, origin)
+                return self._begin_by(Way.OPERATORS, tensor, origin, is_weight)
             except RuntimeError as error:
                 if devices.is_jobs_error(error):
                     raise
                 # The device is probably short of memory, and copying to the host needs none there.
-        if not self._works(Way.COPY, tensor):
+        if not self._works(Way.COPY, tensor, is_weight):
             raise RuntimeError(
                 f"this tensor was not measured, because {devices.device_of(tensor)} gives wrong "
                 "statistics for samples with known values"
             )
-        measurement = self._begin_by(Way.COPY, tensor, origin)
+        measurement = self._begin_by(Way.COPY, tensor, origin, is_weight)
         if saturates and self.may_launch_kernels:
             measurement.flag = self._read_flag(tensor, hook)
         return measurement
@@ -78,7 +83,9 @@ class DeviceMeter:
         reductions = [each.reduction for each in measurements if each.copy is None]
         reduced = iter(self.devices.read_back(reductions) if reductions else ())
         results = [
-            next(reduced) if each.copy is None else each.copy.wait().statistics(each.origin)
+            next(reduced)
+            if each.copy is None
+            else each.copy.wait().statistics(each.origin, each.is_weight)
             for each in measurements
         ]
         by_flag: dict[FlagReading, list[int]] = {}
@@ -91,10 +98,14 @@ class DeviceMeter:
                 results[index] = marked
         return tuple(results)
 
-    def _begin_by(self, way: Way, tensor: Tensor, origin: tuple[int, ...] | None) -> Measurement:
-        measurement = Measurement(element_type=self.devices.element_type_of(tensor), origin=origin)
+    def _begin_by(
+        self, way: Way, tensor: Tensor, origin: tuple[int, ...] | None, is_weight: bool
+    ) -> Measurement:
+        element_type = self.devices.element_type_of(tensor)
+        measurement = Measurement(is_weight=is_weight, element_type=element_type, origin=origin)
         if way is Way.OPERATORS:
-            measurement.reduction = self.devices.reduce(tensor, origin)
+            measurement.reduction = self.devices.reduce(tensor, origin, is_weight)
+            measurement.sketch_error = measurement.reduction.sketch_error
         else:
             measurement.copy = self.devices.begin_copy(tensor)
             measurement.held_bytes = measurement.copy.byte_count
@@ -107,15 +118,15 @@ class DeviceMeter:
             flag = self._last_flag = FlagReading(device, hook, wait)
         return flag
 
-    def _works(self, way: Way, like: Tensor) -> bool:
+    def _works(self, way: Way, like: Tensor, is_weight: bool) -> bool:
         """Return whether `way` gives correct statistics for the device and dtype of `like`.
 
         The first call for each combination checks samples, which waits for the device.
         """
         device, element_type = self.devices.device_of(like), self.devices.element_type_of(like)
-        key = (device, element_type, way)
+        key = (device, element_type, way, is_weight)
         if key not in self._faults:
-            fault = self._faults[key] = self._check(way, like)
+            fault = self._faults[key] = self._check(way, like, is_weight)
             if fault is not None:
                 outcome = (
                     "They are copied to the host and measured there instead, which is slower."
@@ -123,26 +134,30 @@ class DeviceMeter:
                     else "They will have no statistics. Run `tensortap doctor` on this machine."
                 )
                 dtype = ElementType(element_type).name.lower()
+                kind = "weights" if is_weight else "tensors"
                 warn(
-                    f"{dtype} tensors on {device} can't be measured by {way.value}: {fault}. "
+                    f"{dtype} {kind} on {device} can't be measured by {way.value}: {fault}. "
                     + outcome
                 )
         return self._faults[key] is None
 
-    def _check(self, way: Way, like: Tensor) -> str | None:
+    def _check(self, way: Way, like: Tensor, is_weight: bool) -> str | None:
         element_type = self.devices.element_type_of(like)
+        origin = device_samples.WEIGHT_ORIGIN if is_weight else None
         try:
             samples = [
                 self.devices.make_sample(numbers, device_samples.SHAPE, like)
-                for numbers in device_samples.numbers_for(element_type)
+                for numbers in device_samples.numbers_for(element_type, is_weight)
             ]
-            found = self.read_back([self._begin_by(way, tensor, None) for _, tensor in samples])
+            begun = [self._begin_by(way, tensor, origin, is_weight) for _, tensor in samples]
+            found = self.read_back(begun)
         except (RuntimeError, TypeError, ValueError) as error:
             if self.devices.is_jobs_error(error):
                 raise
             first_line = str(error).strip().partition("\n")[0].rstrip(".")
             return f"a known sample raised {type(error).__name__}: {first_line}"
         for (host, _), statistics in zip(samples, found, strict=True):
-            if not device_samples.agree(element_type, host.statistics(), statistics):
+            expected = host.statistics(origin, is_weight)
+            if not device_samples.agree(element_type, expected, statistics, begun[0].sketch_error):
                 return "the statistics of a known sample were wrong"
         return None

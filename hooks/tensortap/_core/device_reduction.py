@@ -7,80 +7,47 @@ operators that every Ascend chip has are used, which rules out nan_to_num and hy
 
 from __future__ import annotations
 
-import abc
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import NamedTuple
 
-from tensortap import _native
+from tensortap._core import device_weights
+from tensortap._core.device_operators import Operators, Tensor
 
 BUCKETS = 16
 PIECE_ELEMENTS = 1 << 22
-_MAX_KEPT_SIGNS = 16 << 20
-_SMALLEST_ALLOCATION = 512
 
 # A row has these integers, then these reals, and then the sketch. The elements are divided by SCALE
 # before they are summed.
 NAN_COUNT, POSITIVE_INF_COUNT, NEGATIVE_INF_COUNT, ZERO_COUNT, INTEGER_MAX, INTEGER_MIN = range(6)
-INTEGER_COLUMNS = 6
+# Only a weight has these. A device without float64 gives its sketch here, in fixed point.
+CHECKSUM, FIXED_SKETCH = 6, 7
+INTEGER_COLUMNS = FIXED_SKETCH + BUCKETS
 REAL_MAX, REAL_MIN, SCALE, SUM, SUM_OF_SQUARES, SKETCH = range(6)
 REAL_COLUMNS = SKETCH + BUCKETS
 
-# Adding this to a uint64 gives an int64 that sorts the same way.
-UINT64_SHIFT = -(2**63)
 
-Tensor = Any
+class DeviceRow(NamedTuple):
+    """Either tensor may be shorter than its columns, in which case the rest are zeros."""
 
-
-class Operators(abc.ABC):
-    """Provides the operations that the frameworks spell differently, for one device and stream."""
-
-    def __init__(self) -> None:
-        # The signs are cached for each stream, since only that stream is sure to see their upload.
-        self._kept_signs: dict[tuple[int, int, int], Tensor] = {}
-        self._kept_sign_count = 0
-
-    def signs(self, axis_from_last: int, first: int, count: int) -> Tensor:
-        key = (axis_from_last, first, count)
-        signs = self._kept_signs.get(key)
-        if signs is None:
-            signs = self.upload_int8(_native.sketch_signs(*key))
-            self._kept_sign_count += max(count, _SMALLEST_ALLOCATION)
-            if self._kept_sign_count > _MAX_KEPT_SIGNS:
-                self._kept_signs, self._kept_sign_count = {}, count
-            self._kept_signs[key] = signs
-        return signs
-
-    @abc.abstractmethod
-    def upload_int8(self, numbers: bytearray) -> Tensor: ...
-
-    @abc.abstractmethod
-    def widen(self, tensor: Tensor) -> Tensor:
-        """Convert a tensor that isn't complex to the widest float that the device supports well."""
-
-    @abc.abstractmethod
-    def complex_parts(self, tensor: Tensor) -> tuple[Tensor, Tensor]: ...
-
-    @abc.abstractmethod
-    def sortable_integers(self, tensor: Tensor) -> Tensor:
-        """Convert integers to int64, adding UINT64_SHIFT to a uint64."""
-
-    @abc.abstractmethod
-    def count(self, mask: Tensor) -> Tensor:
-        """Return how many elements are true, as an int64."""
-
-    @abc.abstractmethod
-    def concatenate(self, vectors: Sequence[Tensor]) -> Tensor: ...
-
-    @abc.abstractmethod
-    def stack(self, scalars: Sequence[Tensor]) -> Tensor: ...
-
-    @abc.abstractmethod
-    def pad(self, matrices: Tensor, rows: int, columns: int) -> Tensor:
-        """Add zeros at the ends of the last two axes."""
+    integers: Tensor
+    reals: Tensor
+    rotation: int  # The sketch must still be rotated by this many buckets.
 
 
-def pieces(tensor: Tensor, origin: Sequence[int]) -> Iterator[tuple[Tensor, list[int]]]:
+def reduce_rows(
+    operators: Operators, tensor: Tensor, origin: Sequence[int] | None, is_weight: bool
+) -> Iterator[DeviceRow]:
+    for piece, start in _pieces(tensor, origin or [0] * len(tensor.shape)):
+        checksum = device_weights.checksum(operators, piece, start) if is_weight else None
+        for number, values in enumerate(operators.values_of(piece)):
+            if number and checksum is not None:
+                checksum = checksum * 0  # An element's bits count only once.
+            integers, reals = _reduce_piece(operators, values, start, checksum)
+            yield DeviceRow(integers, reals, sum(start) + number * BUCKETS // 2)
+
+
+def _pieces(tensor: Tensor, origin: Sequence[int]) -> Iterator[tuple[Tensor, list[int]]]:
     """Yield blocks that cover the tensor, each with the global index of its first element."""
     count = math.prod(tensor.shape)
     if count <= PIECE_ELEMENTS:
@@ -90,19 +57,15 @@ def pieces(tensor: Tensor, origin: Sequence[int]) -> Iterator[tuple[Tensor, list
     length = max(1, PIECE_ELEMENTS // (count // tensor.shape[axis]))
     for first in range(0, tensor.shape[axis], length):
         block = tensor.narrow(axis, first, min(length, tensor.shape[axis] - first))
-        yield from pieces(
+        yield from _pieces(
             block, [start + first * (each == axis) for each, start in enumerate(origin)]
         )
 
 
-def reduce_piece(
-    operators: Operators, piece: Tensor, origin: Sequence[int]
+def _reduce_piece(
+    operators: Operators, piece: Tensor, origin: Sequence[int], checksum: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    """Return a row's integers and its reals.
-
-    Either tensor may be shorter than its columns, in which case the rest are zeros. The caller must
-    still rotate the row's sketch by the sum of `origin`.
-    """
+    """Return a row's integers and its reals. Only a weight has a `checksum`."""
     if piece.is_complex():
         values, sketched = _magnitudes_and_projection(operators, piece)
     else:
@@ -112,14 +75,24 @@ def reduce_piece(
     if not (piece.is_floating_point() or piece.is_complex()):
         exact = operators.sortable_integers(piece)
         counts += [exact.max(), exact.min()]
+    elif checksum is not None:
+        counts += counts[:2]  # These only fill the columns before the checksum.
 
     finite = values.masked_fill(values.isfinite().logical_not(), 0.0)
     largest = finite.abs().max()
-    scale = largest.masked_fill(largest == 0, 1.0)
+    in_fixed_point = checksum is not None and not operators.has_float64
+    if in_fixed_point:
+        scale = device_weights.power_of_two_near(operators, largest)
+    else:
+        scale = largest.masked_fill(largest == 0, 1.0)
     unit = finite / scale
     sums = operators.stack([values.max(), values.min(), scale, unit.sum(), unit.square().sum()])
-    sketch = _sketch(operators, unit if sketched is values else sketched / scale, origin)
-    return operators.stack(counts), operators.concatenate([sums, sketch])
+    integers = operators.stack(counts if checksum is None else [*counts, checksum])
+    terms = unit if sketched is values else sketched / scale
+    if in_fixed_point:
+        fixed = operators.to_int64(terms * device_weights.FIXED_POINT_ONE)
+        return operators.concatenate([integers, _sketch(operators, fixed, origin)]), sums
+    return integers, operators.concatenate([sums, _sketch(operators, terms, origin)])
 
 
 def _magnitudes_and_projection(operators: Operators, piece: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,17 +8,21 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensortap._core import device_reduction as layout
+from tensortap._core.device_operators import UINT64_SHIFT
+from tensortap._core.device_weights import FIXED_POINT_ONE
 from tensortap._core.element_types import ElementType
 
 
 class Row(NamedTuple):
     integers: list[int]
     reals: list[float]
-    rotation: int  # This is the sum of the origin of the row's piece.
+    rotation: int
 
 
-def combine(element_type: int, count: int, rows: Sequence[Row]) -> bytes:
-    """Return the bytes of a tt_statistics for a tensor of `count` elements."""
+def combine(element_type: int, count: int, rows: Sequence[Row], is_weight: bool) -> bytes:
+    """Return the bytes of a tt_statistics for `count` elements, and then a weight's checksum."""
+    if element_type == ElementType.FLOAT4_E2M1FN_X2:
+        count *= 2
     nans, positive_infs, negative_infs, zeros = (
         sum(row.integers[column] for row in rows) for column in range(layout.ZERO_COUNT + 1)
     )
@@ -32,12 +36,19 @@ def combine(element_type: int, count: int, rows: Sequence[Row]) -> bytes:
         mean = norm = math.nan
 
     sketch = [0.0] * layout.BUCKETS
-    for _, reals, rotation in rows:
-        for bucket, value in enumerate(reals[layout.SKETCH : layout.REAL_COLUMNS]):
+    for integers, reals, rotation in rows:
+        # A row has its sketch in one of these two places, and zeros or nothing in the other.
+        fixed = [value / FIXED_POINT_ONE for value in integers[layout.FIXED_SKETCH :]]
+        floating = reals[layout.SKETCH : layout.REAL_COLUMNS]
+        for bucket, value in enumerate(fixed if any(fixed) else floating):
             sketch[(bucket + rotation) % layout.BUCKETS] += value * reals[layout.SCALE]
     counts = (nans, positive_infs + negative_infs, zeros)
     extremes = struct.pack("=2d", math.nan, math.nan) if nans else _extremes(element_type, rows)
-    return extremes + struct.pack("=2d3Q16d", mean, norm, *counts, *sketch)
+    statistics = extremes + struct.pack("=2d3Q16d", mean, norm, *counts, *sketch)
+    if not is_weight:
+        return statistics
+    checksum = sum(row.integers[layout.CHECKSUM] for row in rows) % 2**64
+    return statistics + struct.pack("=Q", checksum)
 
 
 def _extremes(element_type: int, rows: Sequence[Row]) -> bytes:
@@ -47,5 +58,5 @@ def _extremes(element_type: int, rows: Sequence[Row]) -> bytes:
     high = max(row.integers[layout.INTEGER_MAX] for row in rows)
     low = min(row.integers[layout.INTEGER_MIN] for row in rows)
     if element_type == ElementType.UINT64:
-        return struct.pack("=2Q", high - layout.UINT64_SHIFT, low - layout.UINT64_SHIFT)
+        return struct.pack("=2Q", high - UINT64_SHIFT, low - UINT64_SHIFT)
     return struct.pack("=2q", high, low)

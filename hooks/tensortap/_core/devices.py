@@ -21,10 +21,10 @@ class HostView(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # Strides count elements, not bytes.
 
-    def statistics(self, origin: tuple[int, ...] | None = None) -> bytes:
+    def statistics(self, origin: tuple[int, ...] | None = None, is_weight: bool = False) -> bytes:
         origin = origin or (0,) * len(self.shape)
         return _native.host_statistics(
-            self.address, self.element_type, self.shape, self.strides, origin
+            self.address, self.element_type, self.shape, self.strides, origin, is_weight
         )
 
 
@@ -56,19 +56,22 @@ class Devices(abc.ABC):
         return False
 
     @abc.abstractmethod
-    def suits_operators(self, tensor: Tensor) -> bool:
+    def suits_operators(self, tensor: Tensor, is_weight: bool) -> bool:
         """Return whether `reduce` can take the tensor.
 
         This can't be found out by trying, since a failed operator may end all work on the device.
         """
 
     @abc.abstractmethod
-    def reduce(self, tensor: Tensor, origin: Sequence[int] | None) -> Any:
-        """Begin to compute the tensor's statistics with the framework's operators."""
+    def reduce(self, tensor: Tensor, origin: Sequence[int] | None, is_weight: bool) -> Any:
+        """Begin to compute the tensor's statistics with the framework's operators.
+
+        The result's `sketch_error` is that of device_weights.py for a weight, and otherwise None.
+        """
 
     @abc.abstractmethod
     def read_back(self, reductions: Sequence[Any]) -> Sequence[bytes]:
-        """Wait for the reductions, and return a tt_statistics for each."""
+        """Wait for the reductions, and return each one's tt_statistics and any checksum."""
 
     @abc.abstractmethod
     def begin_copy(self, tensor: Tensor) -> HostCopy:

@@ -24,3 +24,7 @@ class ElementType(enum.IntEnum):
     COMPLEX32 = 16
     COMPLEX64 = 17
     COMPLEX128 = 18
+    FLOAT8_E4M3FNUZ = 19
+    FLOAT8_E5M2FNUZ = 20
+    FLOAT8_E8M0FNU = 21
+    FLOAT4_E2M1FN_X2 = 22

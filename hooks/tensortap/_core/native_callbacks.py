@@ -38,6 +38,7 @@ class PendingStatistics(Protocol):
 
     refusal: str | None  # If set, this says why there will be none, and nothing may be read back.
     held_bytes: int  # This much memory is held until the statistics are read back.
+    sketch_error: float | None  # A weight's description gets this under the same name.
 
 
 class GraphMemory(Protocol):
@@ -100,9 +101,11 @@ class NativeCallbacks(Protocol):
     # hooks/native/devices uses these.
 
     cuda: Cuda | None
-    # This takes a plain tensor, its origin and the hook's number, and doesn't wait for the device.
-    reduce_on_device: Callable[[Any, tuple[int, ...] | None, int], PendingStatistics]
-    # This waits for pending statistics, and returns the bytes of a tt_statistics for each.
+    # This takes a plain tensor, its origin, the hook's number and whether the tensor is a weight.
+    # It doesn't wait for the device.
+    reduce_on_device: Callable[[Any, tuple[int, ...] | None, int, bool], PendingStatistics]
+    # This waits for pending statistics, and returns the bytes of a tt_statistics for each. The
+    # eight bytes of a weight's checksum follow those of its statistics.
     read_back: Callable[[Sequence[Any]], tuple[bytes, ...]]
 
     # hooks/native/values uses these.

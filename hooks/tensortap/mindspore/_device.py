@@ -14,9 +14,10 @@ from mindspore import ops
 from mindspore._c_expression import MSContext
 from mindspore.ops.operations.math_ops import NPUGetFloatStatusV2
 
-from tensortap._core import device_reduction
-from tensortap._core.device_reduction import UINT64_SHIFT, Operators, Tensor
+from tensortap._core.device_operators import UINT64_SHIFT, Operators, Tensor
+from tensortap._core.device_reduction import DeviceRow, reduce_rows
 from tensortap._core.device_rows import Row, combine
+from tensortap._core.device_weights import sketch_error
 from tensortap._core.devices import Devices, HostCopy, HostView
 from tensortap._core.job_errors import waiting_for_device
 from tensortap.mindspore._backward import unobserved
@@ -26,21 +27,28 @@ from tensortap.mindspore._values import ELEMENT_TYPES
 _MAX_NPU_AXES = 8
 _NPU_INTEGERS = (ms.bool_, ms.uint8, ms.int8, ms.int16, ms.int32, ms.int64)
 _REDUCIBLE_ON_NPU = (*_NPU_INTEGERS, ms.float16, ms.bfloat16, ms.float32)
+# Older versions, such as 2.7, have no way to get at a float's bits on the device.
+_CAN_REINTERPRET = hasattr(ops.auto_generate.gen_ops_prim, "ViewDtype")
 
 
 class _Operators(Operators):
     def __init__(self) -> None:
-        super().__init__()
         # An NPU lacks float64, or emulates it. The reduction scales its sums, so float32 is enough.
-        self._wide = ms.float32 if ms.get_context("device_target") == "Ascend" else ms.float64
+        super().__init__(has_float64=ms.get_context("device_target") != "Ascend")
 
-    def upload_int8(self, numbers: bytearray) -> Tensor:
-        return ms.Tensor(np.frombuffer(numbers, dtype=np.int8), self._wide)
+    def upload(self, numbers: bytearray, dtype: str) -> Tensor:
+        return ms.Tensor(np.frombuffer(numbers, dtype=dtype))
+
+    def reinterpret(self, tensor: Tensor, dtype: str) -> Tensor:
+        return tensor.view(getattr(ms, dtype))
+
+    def to_int64(self, tensor: Tensor) -> Tensor:
+        return tensor.astype(ms.int64)
 
     def widen(self, tensor: Tensor) -> Tensor:
         if tensor.dtype == ms.bfloat16:
             tensor = tensor.astype(ms.float32)
-        return tensor.astype(self._wide)
+        return tensor.astype(ms.float64 if self.has_float64 else ms.float32)
 
     def complex_parts(self, tensor: Tensor) -> tuple[Tensor, Tensor]:
         return ops.real(tensor), ops.imag(tensor)
@@ -65,16 +73,12 @@ class _Operators(Operators):
         return ops.pad(matrices, (0, columns, 0, rows))
 
 
-class _Piece(NamedTuple):
-    integers: Tensor
-    reals: Tensor
-    rotation: int
-
-
 class Reduction(NamedTuple):
     element_type: int
     element_count: int
-    pieces: list[_Piece]
+    is_weight: bool
+    sketch_error: float | None
+    pieces: list[DeviceRow]
 
 
 class MindSporeDevices(Devices):
@@ -88,26 +92,32 @@ class MindSporeDevices(Devices):
     def element_type_of(self, tensor: Any) -> int:
         return ELEMENT_TYPES[tensor.dtype]
 
-    def suits_operators(self, tensor: Any) -> bool:
+    def suits_operators(self, tensor: Any, is_weight: bool) -> bool:
+        if is_weight and not _CAN_REINTERPRET:
+            return False
         return not _is_on_npu(tensor) or (
             tensor.ndim <= _MAX_NPU_AXES and tensor.dtype in _REDUCIBLE_ON_NPU
         )
 
-    def reduce(self, tensor: Any, origin: Sequence[int] | None) -> Reduction:
+    def reduce(self, tensor: Any, origin: Sequence[int] | None, is_weight: bool) -> Reduction:
         operators = self._operators = self._operators or _Operators()
         with unobserved():
-            pieces = [
-                _Piece(*device_reduction.reduce_piece(operators, piece, start), sum(start))
-                for piece, start in device_reduction.pieces(tensor, origin or [0] * tensor.ndim)
-            ]
-        return Reduction(ELEMENT_TYPES[tensor.dtype], math.prod(tensor.shape), pieces)
+            pieces = list(reduce_rows(operators, tensor, origin, is_weight))
+        element_type = ELEMENT_TYPES[tensor.dtype]
+        error = sketch_error(operators, element_type) if is_weight else None
+        return Reduction(element_type, math.prod(tensor.shape), is_weight, error, pieces)
 
     def read_back(self, reductions: Sequence[Reduction]) -> Sequence[bytes]:
         pieces = [piece for each in reductions for piece in each.pieces]
         integers, reals = _fetch([p.integers for p in pieces]), _fetch([p.reals for p in pieces])
         rows = map(Row, integers, reals, (piece.rotation for piece in pieces))
         return [
-            combine(each.element_type, each.element_count, [next(rows) for _ in each.pieces])
+            combine(
+                each.element_type,
+                each.element_count,
+                [next(rows) for _ in each.pieces],
+                each.is_weight,
+            )
             for each in reductions
         ]
 

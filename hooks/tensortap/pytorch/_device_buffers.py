@@ -12,6 +12,7 @@ import torch
 
 from tensortap._core import device_reduction as reduction
 from tensortap._core.device_rows import Row, combine
+from tensortap._core.device_weights import sketch_error
 from tensortap.pytorch import _streams
 from tensortap.pytorch._device_operators import TorchOperators
 from tensortap.pytorch._isolation import unobserved
@@ -56,6 +57,8 @@ class _Piece(NamedTuple):
 class Reduction:
     dtype: torch.dtype
     count: int
+    is_weight: bool
+    sketch_error: float | None
     pieces: list[_Piece]
 
 
@@ -64,22 +67,26 @@ class DeviceBuffers:
         self._pages: dict[_Queue, _Page] = {}
         self._operators: dict[_Queue, TorchOperators] = {}
 
-    def reduce(self, tensor: torch.Tensor, origin: Sequence[int] | None) -> Reduction:
+    def reduce(
+        self, tensor: torch.Tensor, origin: Sequence[int] | None, is_weight: bool
+    ) -> Reduction:
         stream = _streams.current(tensor.device)
         queue = (tensor.device, None if stream is None else stream.stream_id)
-        result = Reduction(tensor.dtype, tensor.numel(), [])
         operators = self._operators.get(queue)
         if operators is None:
             if len(self._operators) >= _MAX_STREAMS:
                 self._operators.clear()
             operators = self._operators[queue] = TorchOperators(tensor.device, stream is not None)
+        error = sketch_error(operators, ELEMENT_TYPES[tensor.dtype]) if is_weight else None
+        result = Reduction(tensor.dtype, tensor.numel(), is_weight, error, [])
         with unobserved():
-            for piece, start in reduction.pieces(tensor.detach(), origin or [0] * tensor.dim()):
+            for *parts, rotation in reduction.reduce_rows(
+                operators, tensor.detach(), origin, is_weight
+            ):
                 page, row = self._take_row(queue, stream, operators.wide)
-                parts = reduction.reduce_piece(operators, piece, start)
                 for room, part in zip(page.split(page.rows[row]), parts, strict=True):
                     room[: len(part)].copy_(part)
-                result.pieces.append(_Piece(page, row, sum(start)))
+                result.pieces.append(_Piece(page, row, rotation))
         return result
 
     def read_back(self, reductions: Sequence[Reduction]) -> tuple[bytes, ...]:
@@ -94,6 +101,7 @@ class DeviceBuffers:
                 ELEMENT_TYPES[each.dtype],
                 each.count,
                 [Row(*rows[page][row], rotation) for page, row, rotation in each.pieces],
+                each.is_weight,
             )
             for each in reductions
         )

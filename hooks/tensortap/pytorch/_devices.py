@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import torch
 
 from tensortap._core.devices import Devices, HostCopy, HostView
+from tensortap._core.element_types import ElementType
 from tensortap._core.job_errors import waiting_for_device
 from tensortap.pytorch import _npu, _streams
 from tensortap.pytorch._device_buffers import DeviceBuffers, Reduction
@@ -38,12 +39,14 @@ class TorchDevices(Devices):
     def is_capturing(self, tensor: torch.Tensor) -> bool:
         return _streams.is_capturing(tensor.device)
 
-    def suits_operators(self, tensor: torch.Tensor) -> bool:
+    def suits_operators(self, tensor: torch.Tensor, is_weight: bool) -> bool:
         with unobserved():
             return not _npu.holds(tensor) or _npu.suits_operators(tensor)
 
-    def reduce(self, tensor: torch.Tensor, origin: Sequence[int] | None) -> Reduction:
-        return self._buffers.reduce(tensor, origin)
+    def reduce(
+        self, tensor: torch.Tensor, origin: Sequence[int] | None, is_weight: bool
+    ) -> Reduction:
+        return self._buffers.reduce(tensor, origin, is_weight)
 
     def read_back(self, reductions: Sequence[Reduction]) -> Sequence[bytes]:
         return self._buffers.read_back(reductions)
@@ -77,10 +80,14 @@ class TorchDevices(Devices):
     ) -> tuple[HostView, torch.Tensor]:
         with unobserved():
             host = torch.tensor(numbers, dtype=torch.float32, device="cpu").view(shape)
-            host = (torch.complex(host, host.flip(0)) if like.is_complex() else host).to(like.dtype)
+            host = torch.complex(host, host.flip(0)) if like.is_complex() else host
+            if ELEMENT_TYPES[like.dtype] == ElementType.FLOAT4_E2M1FN_X2:
+                # torch can't convert to this type, in which any byte is a pair of numbers.
+                host = host.to(torch.float8_e5m2).view(like.dtype)
+            host = host.to(like.dtype)
             sample = torch.empty(shape, dtype=like.dtype, device=like.device)
             with waiting_for_device():
-                sample.copy_(host)
+                _copyable(sample).copy_(_copyable(host))
             host, sample = host.transpose(0, 1), sample.transpose(0, 1)
         layout = (ELEMENT_TYPES[host.dtype], tuple(host.shape), host.stride())
         return HostView(host, host.data_ptr(), *layout), sample
@@ -89,7 +96,11 @@ class TorchDevices(Devices):
 def copy_of(tensor: torch.Tensor) -> torch.Tensor:
     """Copy a tensor on its device. Ascend 950 can copy a tiled one only to the host."""
     with unobserved():
-        return to_host(tensor) if _npu.is_tiled(tensor) else tensor.detach().clone()
+        return (
+            to_host(tensor)
+            if _npu.is_tiled(tensor)
+            else _copyable(tensor).clone().view(tensor.dtype)
+        )
 
 
 def to_host(tensor: torch.Tensor) -> torch.Tensor:
@@ -97,7 +108,14 @@ def to_host(tensor: torch.Tensor) -> torch.Tensor:
         return tensor
     with unobserved():
         _streams.wait(_streams.current(tensor.device))
-        return tensor.detach().cpu()
+        return _copyable(tensor).cpu().view(tensor.dtype)
+
+
+def _copyable(tensor: torch.Tensor) -> torch.Tensor:
+    """Detach the tensor, and view a float of one byte as uint8, which every device can copy."""
+    tensor = tensor.detach()
+    is_byte = tensor.is_floating_point() and tensor.element_size() == 1
+    return tensor.view(torch.uint8) if is_byte and not _npu.is_tiled(tensor) else tensor
 
 
 def _memory_of(tensor: torch.Tensor) -> tuple[torch.Tensor, tuple[int, ...] | None]:

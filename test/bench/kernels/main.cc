@@ -24,6 +24,7 @@ namespace tensortap::testing {
 namespace {
 
 constexpr std::int64_t kBytes = std::int64_t{256} << 20;
+constexpr std::size_t kWeightBytes = std::size_t{144} << 20;  // Each weight's size divides this.
 
 // Turns a standard normal draw into an element's value.
 using Values = long double (*)(long double);
@@ -134,6 +135,42 @@ std::vector<Layout> Layouts() {
           {"  transposed", {512, 8192}, {1, 512}}};
 }
 
+// Each call reads another part of the memory, since a weight has left the cache by the next step.
+void MeasureWeights(std::span<std::byte> memory) {
+  FillMemory(memory, ElementType::kFloat32, Ordinary);
+  std::printf("\n%-24s %12s %10s %12s %10s\n", "GB/s, from memory", "float32", "as weight",
+              "bfloat16", "as weight");
+  const std::vector<Layout> layouts = {{"[4194304]", {4194304}, {1}},
+                                       {"[512,1536]", {512, 1536}, {1536, 1}},
+                                       {"[8192,512]", {8192, 512}, {512, 1}},
+                                       {"[512,512,3,3]", {512, 512, 3, 3}, {4608, 9, 3, 1}},
+                                       {"  channels_last", {512, 512, 3, 3}, {4608, 1, 1536, 512}},
+                                       {"[256,256,3,3]", {256, 256, 3, 3}, {2304, 9, 3, 1}},
+                                       {"  channels_last", {256, 256, 3, 3}, {2304, 1, 768, 256}}};
+  for (const Layout& layout : layouts) {
+    const auto read_all = [&](ElementType type, bool as_weight) {
+      return [&, type, as_weight] {
+        TensorView tensor = {.type = type,
+                             .rank = static_cast<int>(layout.shape.size()),
+                             .shape = layout.shape.data(),
+                             .strides = layout.strides.data()};
+        const std::size_t bytes = tensor.ElementCount() * ElementSize(type);
+        for (std::size_t at = 0; at + bytes <= kWeightBytes; at += bytes) {
+          tensor.data = &memory[at];
+          as_weight ? ComputeWeightStatistics(tensor, BestInstructionSet()).statistics
+                    : ComputeStatistics(tensor);
+        }
+      };
+    };
+    using enum ElementType;
+    const std::vector<double> times = Race(1, 5,
+                                           {read_all(kFloat32, false), read_all(kFloat32, true),
+                                            read_all(kBfloat16, false), read_all(kBfloat16, true)});
+    std::printf("%-24s %12.1f %10.1f %12.1f %10.1f\n", layout.name, kWeightBytes / times[0],
+                kWeightBytes / times[1], kWeightBytes / times[2], kWeightBytes / times[3]);
+  }
+}
+
 void MeasureLayouts(std::span<std::byte> memory) {
   const std::span<std::byte> floats = memory.first(kBytes / 2);
   const std::span<std::byte> halves = memory.last(kBytes / 2);
@@ -172,5 +209,6 @@ int main() {
   std::printf("Instruction set: %s\n\n",
               tensortap::InstructionSetName(tensortap::BestInstructionSet()));
   tensortap::testing::MeasureTypes(memory);
+  tensortap::testing::MeasureWeights(memory);
   tensortap::testing::MeasureLayouts(memory);
 }

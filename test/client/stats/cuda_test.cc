@@ -32,10 +32,11 @@ struct Rig {
         gpu(static_cast<SimulatedGpu&>(reducer.gpu())) {}
 
   // The result is empty if the kernel refuses the tensor.
-  cuda::Result Reduce(const TestTensor& tensor, cuda::Stream stream = nullptr) {
+  cuda::Result Reduce(const TestTensor& tensor, cuda::Stream stream = nullptr,
+                      bool is_weight = false) {
     cuda::Job job;
     cuda::Result result;
-    if (cuda::PlanJob(tensor.View(), gpu.max_blocks(), job)) {
+    if (cuda::PlanJob(tensor.View(), gpu.max_blocks(), job, is_weight)) {
       reducer.Reduce(stream, std::array<const cuda::Job*, 1>{&job}, {&result, 1});
     }
     return result;
@@ -43,9 +44,11 @@ struct Rig {
 
   void RequireRight(const TestTensor& tensor) {
     const cuda::Result result = Reduce(tensor);
+    const cuda::Result weight = Reduce(tensor, nullptr, /*is_weight=*/true);
     reducer.Wait();
     REQUIRE_FALSE(result.empty());
     RequireMatchesReference(tensor, *result.Peek());
+    RequireMatchesReference(tensor, {.statistics = *weight.Peek(), .checksum = weight.checksum()});
   }
 
   cuda::Reducer reducer;

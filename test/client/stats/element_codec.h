@@ -15,8 +15,10 @@ ElementType PartType(ElementType type);
 bool IsFloating(ElementType type);
 long double LargestFinite(ElementType type);
 long double SmallestPositive(ElementType type);
+// A packed float4 is decoded and encoded by its low four bits.
 long double Decode(ElementType type, const std::byte* element);
-// Rounds towards zero and saturates. What the type can't express becomes 0 or NaN.
+// Rounds towards zero and saturates. What the type can't express becomes 0, NaN or the
+// nearest value that it has.
 void Encode(ElementType type, long double value, std::byte* element);
 
 }  // namespace tensortap::testing

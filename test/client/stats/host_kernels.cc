@@ -34,6 +34,7 @@ void FinishOnHost(std::span<cuda::Order> orders) {
       sums.AddPartials(thread, order.partials, order.partial_count);
     });
     order.statistics = StatisticsOf(total, order.type, order.element_count);
+    order.checksum = total.fields[cuda::kChecksum];
     order.done = 1;
   }
 }

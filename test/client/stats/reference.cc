@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <limits>
 
 #include "client/stats/instruction_set.h"
@@ -20,6 +21,7 @@ namespace {
 
 constexpr long double kNan = std::numeric_limits<long double>::quiet_NaN();
 constexpr long double kTolerance = 1e-6L;
+constexpr long double kWeightSketchTolerance = 1e-13L;
 
 std::uint64_t Hash(std::uint64_t n) {
   n *= 0x9E3779B97F4A7C15;
@@ -30,6 +32,29 @@ std::uint64_t Hash(std::uint64_t n) {
 
 std::uint64_t TableBit(std::uint64_t axis, std::uint64_t place) {
   return (Hash(3841 + (32 * (axis % 8)) + (place / 64)) >> (place % 64)) & 1;
+}
+
+std::uint64_t Factor(std::uint64_t axis, std::uint64_t index) {
+  std::uint64_t factor = index < 1024 ? 1 : Hash(-((64 * (index / 1024)) + axis)) | 1;
+  if (index % 1024 != 0) {
+    auto z = static_cast<std::uint32_t>((1024 * axis) + (index % 1024));
+    z = (z ^ (z >> 16)) * 0x85EBCA6B;
+    z = (z ^ (z >> 13)) * 0xC2B2AE35;
+    factor *= ((z ^ (z >> 16)) >> 1) | 1;
+  }
+  return factor;
+}
+
+std::uint64_t Number(const std::byte* bytes, std::size_t size) {
+  const std::size_t width = std::min<std::size_t>(size, 4);
+  std::uint64_t number = 0;
+  for (std::size_t word = 0; word < size / width; ++word) {
+    std::uint64_t bits = 0;
+    std::memcpy(&bits, bytes + (word * width), width);
+    const std::uint64_t sign = std::uint64_t{1} << ((8 * width) - 1);
+    number += ((bits ^ sign) - sign) * Factor(64, word);
+  }
+  return number;
 }
 
 struct Element {
@@ -53,6 +78,8 @@ struct Reference {
   long double sum = 0;
   long double magnitudes = 0;  // This sums the finite elements only.
   long double squares = 0;
+  std::uint64_t count = 0;
+  std::uint64_t checksum = 0;
   std::uint64_t nans = 0;
   std::uint64_t infinities = 0;
   std::uint64_t zeros = 0;
@@ -60,6 +87,7 @@ struct Reference {
 
   void Add(const Element& element, int sign, std::uint64_t bucket) {
     const long double value = element.value;
+    ++count;
     if (std::isnan(value)) {
       ++nans;
       return;
@@ -81,12 +109,19 @@ Reference ComputeReference(const TestTensor& tensor) {
   ForEachElement(tensor.View(), [&](const Indices& indices, const std::byte* bytes) {
     int sign = 1;
     std::uint64_t bucket = 0;
+    std::uint64_t term = Number(bytes, ElementSize(tensor.type));
     for (std::size_t axis = 0; axis < indices.size(); ++axis) {
       const std::int64_t index = indices[axis] + (tensor.origin.empty() ? 0 : tensor.origin[axis]);
       sign *= ReferenceSign(static_cast<int>(indices.size() - 1 - axis), index);
       bucket += index;
+      term *= Factor(indices.size() - 1 - axis, index);
     }
     reference.Add(Read(tensor.type, bytes), sign, bucket);
+    reference.checksum += term;
+    if (tensor.type == ElementType::kFloat4E2M1X2) {
+      const std::byte second = *bytes >> 4;
+      reference.Add(Read(tensor.type, &second), sign, bucket + 8);
+    }
   });
   if (reference.nans > 0) reference.max = reference.min = reference.sum = reference.squares = kNan;
   return reference;
@@ -104,8 +139,9 @@ bool IsClose(long double actual, long double expected, long double allowed) {
   return std::isfinite(expected) && std::abs(actual - expected) <= allowed;
 }
 
-void RequireMatches(const TestTensor& tensor, const Statistics& actual, const Reference& expected) {
-  const auto count = static_cast<long double>(tensor.View().ElementCount());
+void RequireMatches(const TestTensor& tensor, const Statistics& actual, const Reference& expected,
+                    long double sketch_tolerance = kTolerance) {
+  const auto count = static_cast<long double>(expected.count);
   const long double step = std::numeric_limits<double>::denorm_min();
   // Only complex elements are rounded before they are summed.
   const bool rounded = IsComplex(tensor.type);
@@ -129,8 +165,18 @@ void RequireMatches(const TestTensor& tensor, const Statistics& actual, const Re
   if (expected.magnitudes > std::numeric_limits<double>::max()) return;  // The sketch may overflow.
   for (int bucket = 0; bucket < kSketchBuckets; ++bucket) {
     CAPTURE(bucket, actual.sketch[bucket], expected.sketch[bucket]);
-    REQUIRE(IsClose(actual.sketch[bucket], expected.sketch[bucket], allowed));
+    REQUIRE(IsClose(actual.sketch[bucket], expected.sketch[bucket],
+                    (sketch_tolerance * expected.magnitudes) + rounding));
   }
+}
+
+void RequireMatches(const TestTensor& tensor, const WeightStatistics& actual,
+                    const Reference& expected) {
+  INFO("as a weight");
+  REQUIRE(actual.checksum == expected.checksum);
+  const bool is_finite = expected.nans + expected.infinities == 0;
+  RequireMatches(tensor, actual.statistics, expected,
+                 is_finite ? kWeightSketchTolerance : kTolerance);
 }
 
 }  // namespace
@@ -150,10 +196,16 @@ void RequireMatchesReference(const TestTensor& tensor) {
   for (const InstructionSet set : RunnableInstructionSets()) {
     INFO(InstructionSetName(set) << ", " << tensor.Describe());
     RequireMatches(tensor, ComputeStatistics(tensor.View(), set), expected);
+    RequireMatches(tensor, ComputeWeightStatistics(tensor.View(), set), expected);
   }
 }
 
 void RequireMatchesReference(const TestTensor& tensor, const Statistics& actual) {
+  INFO(tensor.Describe());
+  RequireMatches(tensor, actual, ComputeReference(tensor));
+}
+
+void RequireMatchesReference(const TestTensor& tensor, const WeightStatistics& actual) {
   INFO(tensor.Describe());
   RequireMatches(tensor, actual, ComputeReference(tensor));
 }

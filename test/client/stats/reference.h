@@ -4,15 +4,18 @@
 
 #include <cstdint>
 
+#include "client/stats/statistics.h"
 #include "test/client/stats/test_tensor.h"
 
 namespace tensortap::testing {
 
 int ReferenceSign(int axis_from_last, std::int64_t index);
 
-// Fails the running test unless every runnable instruction set agrees with the reference.
+// Fails the running test unless every runnable instruction set agrees with the reference, both for
+// an ordinary tensor and for a weight.
 void RequireMatchesReference(const TestTensor& tensor);
 // Makes the same check of statistics that were computed elsewhere.
 void RequireMatchesReference(const TestTensor& tensor, const Statistics& actual);
+void RequireMatchesReference(const TestTensor& tensor, const WeightStatistics& actual);
 
 }  // namespace tensortap::testing

@@ -35,6 +35,12 @@ namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
+// Returns how many zeros an element holds at most.
+std::uint64_t ZerosIn(ElementType type) {
+  if (type == ElementType::kFloat8E8M0) return 0;
+  return type == ElementType::kFloat4E2M1X2 ? 2 : 1;
+}
+
 TEST_CASE("A small tensor has the statistics worked out on paper") {
   const Statistics result = ComputeStatistics(MakeFloats({2, 2}, {3, -4, -0.0F, 12}).View());
 
@@ -107,6 +113,11 @@ TEST_CASE("Large tensors match the reference, with the same bits however their p
       using Bytes = std::array<std::byte, sizeof(Statistics)>;
       REQUIRE(std::bit_cast<Bytes>(shared) ==
               std::bit_cast<Bytes>(ComputeStatistics(tensor.View())));
+
+      const auto weight = ComputeWeightStatistics(tensor.View(), BestInstructionSet(), backwards);
+      const auto alone = ComputeWeightStatistics(tensor.View(), BestInstructionSet());
+      RequireMatchesReference(tensor, weight);
+      REQUIRE(std::bit_cast<Bytes>(weight.statistics) == std::bit_cast<Bytes>(alone.statistics));
     }
   }
 }
@@ -146,7 +157,7 @@ TEST_CASE("A tensor full of zeros has them all counted") {
     TestTensor tensor = MakeContiguous(type, {70, 1001});
     Fill(tensor, [] { return -0.0L; });
     for (const InstructionSet set : RunnableInstructionSets()) {
-      CHECK(ComputeStatistics(tensor.View(), set).zero_count == 70070);
+      CHECK(ComputeStatistics(tensor.View(), set).zero_count == 70070 * ZerosIn(type));
     }
   }
 }
@@ -266,7 +277,8 @@ TEST_CASE("Nothing before or after a tensor is read") {
             .data = data, .type = type, .rank = 1, .shape = &count, .strides = &stride};
         REQUIRE(ComputeChecksum(tensor) != 0);
         for (const InstructionSet set : RunnableInstructionSets()) {
-          REQUIRE(std::cmp_equal(ComputeStatistics(tensor, set).zero_count, count));
+          REQUIRE(ComputeStatistics(tensor, set).zero_count == count * ZerosIn(type));
+          REQUIRE(ComputeWeightStatistics(tensor, set).checksum == 0);
         }
       }
     }

@@ -165,6 +165,11 @@ void Fill(TestTensor& tensor, const std::function<long double()>& next) {
     std::byte* place = &tensor.storage[element - tensor.storage.data()];
     Encode(part, next(), place);
     if (IsComplex(tensor.type)) Encode(part, next(), place + ElementSize(part));
+    if (tensor.type == ElementType::kFloat4E2M1X2) {
+      std::byte second{};
+      Encode(part, next(), &second);
+      *place |= second << 4;
+    }
   });
 }
 
@@ -182,7 +187,7 @@ std::int64_t Between(std::int64_t low, std::int64_t high, Random& random) {
 
 std::vector<ElementType> AllTypes() {
   std::vector<ElementType> types;
-  for (int number = 1; number <= static_cast<int>(ElementType::kComplex128); ++number) {
+  for (int number = 1; number <= static_cast<int>(kLastElementType); ++number) {
     types.push_back(static_cast<ElementType>(number));
   }
   return types;

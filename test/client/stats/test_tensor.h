@@ -30,7 +30,7 @@ struct TestTensor {
   [[nodiscard]] std::string Describe() const;
 };
 
-// `misalignment` is in bytes. The storage is filled with ones, a NaN in every floating-point type.
+// `misalignment` is in bytes. The storage is filled with ones, a NaN in most floating-point types.
 TestTensor MakeTensor(ElementType type, const Indices& shape, const Indices& strides,
                       int misalignment = 0);
 TestTensor MakeContiguous(ElementType type, const Indices& shape);
@@ -45,7 +45,8 @@ Indices RandomShape(std::int64_t max_elements, Random& random);
 void ForEachElement(const TensorView& tensor,
                     const std::function<void(const Indices&, const std::byte*)>& visit);
 
-// Stores `next()` in each element in row-major order (twice for a complex one), cut to fit.
+// Stores `next()` in each element in row-major order (twice for a complex or packed one), cut to
+// fit.
 void Fill(TestTensor& tensor, const std::function<long double()>& next);
 // Draws from one of several families: ordinary, sparse, tiny, huge, masked, any bit pattern...
 void FillRandomly(TestTensor& tensor, Random& random);

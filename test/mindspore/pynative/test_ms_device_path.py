@@ -12,7 +12,9 @@ from mindspore import ops
 from support.descriptions import assert_same
 from support.mindspore.rig import mlp, train_step
 from support.mindspore.scenarios import with_fixed_weights
+from support.weights import checksum_by_definition, send_weights, sent_weights, sketch_by_definition
 from tensortap._core import device_reduction
+from tensortap.mindspore import _device
 from tensortap.mindspore._device import MindSporeDevices
 
 DTYPES = [
@@ -73,4 +75,33 @@ def test_records_equal_the_host_kernels(rig, monkeypatch, capfd, settings, copie
         dumps.append(rig.records())
     assert len(dumps[0]) > 20
     assert_same(*dumps)
+    assert "can't be measured" not in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("has_float64", [True, False])
+def test_a_weight_has_the_hosts_checksum_and_shows_a_small_update(
+    rig, monkeypatch, capfd, has_float64
+):
+    monkeypatch.setenv("TENSORTAP_DEVICE_PATH", "always")
+    prepare = _device._Operators.__init__
+
+    def prepare_with_precision(operators):
+        prepare(operators)
+        operators.has_float64 = has_float64
+
+    monkeypatch.setattr(_device._Operators, "__init__", prepare_with_precision)
+    values = np.random.default_rng(0)
+    before = values.standard_normal((60, 35)).astype(np.float32)
+    after = before * (1 + 1e-6 * values.standard_normal(before.shape)).astype(np.float32)
+    arrays = [before, before.astype(np.float16), (before * 1e12).astype(np.int64), before[0, :1]]
+    debugger = rig.debugger(level="L0")
+    with debugger.record(mlp()):
+        send_weights(debugger, [(ms.Tensor(each), ms.Tensor(after)) for each in arrays])
+
+    entries = sent_weights(rig)
+    assert [entry["weight"]["tensortap"]["checksum"] for entry in entries] == [
+        checksum_by_definition(each.tobytes(), each.shape) for each in arrays
+    ]
+    expected = np.linalg.norm(sketch_by_definition(after.astype(float) - before))
+    assert entries[0]["update"]["estimated_norm"] == pytest.approx(expected, rel=1e-4)
     assert "can't be measured" not in capfd.readouterr().err

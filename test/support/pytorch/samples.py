@@ -20,6 +20,8 @@ def samples():
             )
             if not dtype.is_complex and not dtype.is_floating_point:
                 values = values.long()
+            if str(dtype).startswith("torch.float4"):  # torch can't convert to this type.
+                values = (values * 9).long().to(torch.uint8).view(dtype)
             yield values.to(dtype).permute(draw.sample(range(len(shape)), len(shape)))
     for special in ([math.nan], [math.inf], [math.inf, -math.inf], [3e38, 3e38], [1e-42], []):
         yield torch.tensor([0.0, *special])

@@ -58,6 +58,10 @@ ElementType ElementTypeNamed(std::string_view dtype) {
       {"uint64", kUint64},
       {"float8e4m3fn", kFloat8E4M3},
       {"float8e5m2", kFloat8E5M2},
+      {"float8e4m3fnuz", kFloat8E4M3Fnuz},
+      {"float8e5m2fnuz", kFloat8E5M2Fnuz},
+      {"float8e8m0fnu", kFloat8E8M0},
+      {"float4e2m1fnx2", kFloat4E2M1X2},
       {"hifloat8", kFloat8E5M2},
       {"float16", kFloat16},
       {"bfloat16", kBfloat16},
@@ -78,8 +82,10 @@ ElementType ElementTypeNamed(std::string_view dtype) {
 
 double EpsilonOf(ElementType type) {
   using enum ElementType;
-  if (type == kFloat8E5M2) return 0x1p-3;
-  if (type == kFloat8E4M3) return 0x1p-4;
+  if (type == kFloat8E8M0) return 0x1p-1;
+  if (type == kFloat4E2M1X2) return 0x1p-2;
+  if (type == kFloat8E5M2 || type == kFloat8E5M2Fnuz) return 0x1p-3;
+  if (type == kFloat8E4M3 || type == kFloat8E4M3Fnuz) return 0x1p-4;
   if (type == kBfloat16) return 0x1p-8;
   if (type == kFloat16 || type == kComplex32) return 0x1p-11;
   if (type == kFloat32 || type == kComplex64 || type == kUnknown) return 0x1p-24;

@@ -58,7 +58,7 @@ TEST_CASE("A .pt file reads back with the elements that were written") {
 }
 
 TEST_CASE("A .pt file of any type reads back with its type and its elements in place") {
-  for (int number = 1; number <= static_cast<int>(ElementType::kComplex128); ++number) {
+  for (int number = 1; number <= static_cast<int>(kLastElementType); ++number) {
     const auto type = static_cast<ElementType>(number);
     for (const std::int64_t count : {0, 1, 100'000}) {
       const std::string elements(count * ElementSize(type), 'x');
