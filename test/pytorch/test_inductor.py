@@ -245,21 +245,29 @@ def test_a_collectives_result_is_read_after_its_wait(rig):
             summed(torch.full((9,), rank + 1.0))
 
     rig.run_ranks(body)
-    (record,) = (each for name, each in launches(rig, rank=0).items() if "all_reduce" in name)
+    (record,) = (each for name, each in launches(rig, rank=0).items() if "c10d" in name)
     assert (inputs_of(record)[0]["Max"], record["output"][0]["Min"]) == (2, 6)
 
 
 @pytest.mark.release
 @needs_labels
 def test_a_model_that_ddp_cuts_into_pieces(rig):
+    class Wide(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = nn.Linear(600, 600), nn.Linear(600, 600)
+
+        def forward(self, x):
+            return self.second(self.first(x))
+
     def body(_rank):
-        model = torch.compile(nn.parallel.DistributedDataParallel(blocks(), bucket_cap_mb=1e-4))
+        model = torch.compile(nn.parallel.DistributedDataParallel(Wide(), bucket_cap_mb=1))
         with rig.debugger(level="L1").record(model):
-            model(torch.randn(4, 8)).sum().backward()
+            model(torch.randn(4, 600)).sum().backward()
 
     rig.run_ranks(body, world_size=1)
     modules = {each["tensortap"].get("module") for each in outputs(launches(rig, rank=0), "ward")}
-    assert {"module.0.up", "module.1.up"} <= modules
+    assert {"module.first", "module.second"} <= modules and rig.unseen(rank=0) == []
 
 
 @pytest.mark.release

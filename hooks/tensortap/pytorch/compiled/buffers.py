@@ -45,8 +45,9 @@ class Buffers:
         self._variables[name] = _Variable(count or before.count, before.dtype, inherited=inherited)
 
     def view(self, name: str, base: str, count: int | None, is_part: bool) -> None:
-        value = self.read(base)
         whole = self._variable(base)
+        # The parts that are known so far may all be written, but here is one more.
+        value = whole.value if is_part else self.read(base)
         self._variables[name] = _Variable(count or whole.count, whole.dtype, value)
         if is_part and value is None:
             whole.parts.append(name)

@@ -13,6 +13,8 @@ import torch.fx
 
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 _DYNAMO = os.path.join(TORCH_FOLDER, "_dynamo", "eval_frame.py")
+# Frames in these files pass a call on, and compute nothing for the model.
+_PLUMBING = tuple(TORCH_FOLDER + each for each in ("_dynamo/", "nn/modules/module.py", "nn/parallel/"))
 _GRAPH_PREFIX = "__compiled_fn"
 
 
@@ -61,7 +63,7 @@ def find(innermost: FrameType) -> Caller:
 def _is_called_by_wrapper(compiled: FrameType) -> bool:
     for frame in _outwards(compiled.f_back):
         file = frame.f_code.co_filename
-        if file == _DYNAMO or not file.startswith(TORCH_FOLDER):
+        if file == _DYNAMO or not file.startswith(_PLUMBING):
             return file == _DYNAMO
     return False
 
