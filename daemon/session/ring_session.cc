@@ -196,7 +196,8 @@ absl::Status RingSession::HandleValues(const RingRecord& record) {
   const absl::StatusOr<TicketRange> tickets =
       CheckRecord(record.kind, record.bytes, run_.definitions);
   if (!tickets.ok()) return tickets.status();
-  if (!run_.device.MustHold(*tickets)) {
+  // Kernels' files are never held back, so the record that names their call must not be either.
+  if (record.kind == RecordKind::kKernelOrigin || !run_.device.MustHold(*tickets)) {
     Apply(record.kind, record.bytes);
     return absl::OkStatus();
   }

@@ -69,6 +69,8 @@ keep("windows", len(host.report()["configs"]))
     assert same(dump.tensors("output", step=1, of="Mm_L0"), [hidden @ second.T])
     assert parents(dump, step=1) == {"Functional.linear.1.forward"}
     assert list(dump.dump_path.glob("step1/*/0/aclnnMm_*"))
+    loss = dump.read("state", 1)["data"]["Loss.0"]["value"]
+    assert loss["Max"] == (hidden @ second.T).sum()
 
 
 def test_one_backward_call_is_the_real_one(dump):
