@@ -83,7 +83,9 @@ def observe():
     model.zero_grad()
     torch_npu.simulator.operators.clear()
     train()
-    return list(torch_npu.simulator.operators), [p.grad.tolist() for p in model.parameters()]
+    # The training state is copied to the host, which takes no kernel.
+    launched = [name for name in torch_npu.simulator.operators if name != "copy"]
+    return launched, [p.grad.tolist() for p in model.parameters()]
 
 plain = observe()
 with debugger.record():

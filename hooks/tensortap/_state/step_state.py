@@ -51,7 +51,9 @@ class StepState:
     def _begin(self, recorder: Recorder) -> None:
         if self._passes is None:
             self._models.begin_step()
-            self._passes = PassRecorder(recorder, self._adapter, self._models.name_of, self._updates.end)
+            self._passes = PassRecorder(
+                recorder, self._adapter, self._models.name_of, self._updates.end
+            )
             self._passes.begin()
         self._passes.resume()
         self._updates.begin(recorder, self._models.roots)
