@@ -4,6 +4,7 @@ import copy
 import ctypes
 import gc
 import math
+import operator
 import pickle
 import random
 import threading
@@ -109,8 +110,9 @@ def test_views_slices_and_partial_writes(rig):
             probe(each)
         torch.add(left, 1, out=right)
         x[0] = 5
-        for each in (right[1:], x[0], x):
-            probe(each.data if each is x else torch.Tensor._make_subclass(torch.Tensor, each))
+        for each in (right[1:], x[0]):
+            probe(torch.Tensor._make_subclass(torch.Tensor, each))  # This view has no record.
+        probe(x)
     assert probed(rig) == [
         "Torch.full.0.forward:0",
         "Tensor.t.0.forward:0",
@@ -143,8 +145,8 @@ def test_random_programs_have_only_true_edges(rig):
         lambda a, b: a.uniform_(),
         lambda a, b: a.t_(),
         lambda a, b: torch.cos(a.clone(), out=a),
-        lambda a, b: a.__setitem__(0, choose.random()),
-        lambda a, b: a.__setitem__(a > 0.5, choose.random()),
+        lambda a, b: operator.setitem(a, 0, choose.random()),
+        lambda a, b: operator.setitem(a, a > 0.5, choose.random()),
         lambda a, b: torch._foreach_add_([a, b], 0.5),
         lambda a, b: a.chunk(2)[-1],
         lambda a, b: torch.randn(4, 6),
@@ -235,8 +237,35 @@ def test_checkpointing_and_accumulation(rig, reentrant):
     records = all_records(rig.rank_folder())
     assert check_edges(records) > 100
     reached = behind(records, records["Module.0.Linear.backward.1"]["input"][0])
-    assert {"Tensor.sum.1.backward", "Functional.relu.3.backward"} <= reached
+    assert "Tensor.sum.1.backward" in reached
+    inner = "Function.CheckpointFunction.1" if reentrant else "Functional.relu.3"
+    assert f"{inner}.backward" in reached
     assert "Tensor.sum.0.backward" not in reached
+
+
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return torch.add(x, x)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return torch.mul(gradient, 2)
+
+
+def test_a_function_and_an_optimizer_continue_the_edges(rig):
+    weight = nn.Parameter(torch.randn(3))
+    optimizer = torch.optim.SGD([weight], 0.1, foreach=True)
+    with rig.debugger(level="L1").record():
+        Doubled.apply(weight).sin().sum().backward()
+        optimizer.step()
+        probe(weight)
+    records = all_records(rig.rank_folder())
+    check_edges(records)
+    assert edge(records["Function.Doubled.0.forward"]["output"][0]) == "Torch.add.0.forward:0"
+    assert edge(records["Torch.mul.0.forward"]["input_args"][0]) == "Tensor.sin.0.backward:0"
+    assert edge(records["Function.Doubled.0.backward"]["output"][0]) == "Torch.mul.0.forward:0"
+    assert probed(rig) == ["Op.Torch._foreach_add_.0.forward:0"]
 
 
 def test_memory_is_unwritten_until_all_of_a_tensor_is_written(rig):
