@@ -41,23 +41,31 @@ def shown(rig, *flags):
 
 
 class Root(torch.autograd.Function):
-    """Takes a square root outside torch, of the tensor or else of its gradient."""
+    """Takes the square root of the tensor, or else of its gradient."""
 
     @staticmethod
-    def forward(context, x, in_forward):
-        context.in_forward = in_forward
-        return torch.from_numpy(x.detach().numpy() ** 0.5) if in_forward else x + 1
+    def forward(context, x, in_forward, root):
+        context.root = (lambda x: x) if in_forward else root
+        return root(x) if in_forward else x + 1
 
     @staticmethod
     def backward(context, gradient):
-        return gradient if context.in_forward else torch.from_numpy(gradient.numpy() ** 0.5), None
+        return context.root(gradient), None, None
+
+
+def root_outside_torch(x):
+    return torch.Tensor(x.detach().numpy() ** 0.5)
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize("direction", ["forward", "backward"])
-def test_a_function_is_named_with_its_module(rig, direction):
-    first = train(rig, lambda x: Root.apply(x, direction == "forward"))["first"]
-    assert (first["name"], first["module"]) == (f"Function.Root.0.{direction}", "1 (Apply)")
+@pytest.mark.parametrize("is_recorded", [False, True])
+def test_a_function_is_named_with_its_module(rig, direction, is_recorded):
+    root = (lambda x: x.sqrt()) if is_recorded else root_outside_torch
+    first = train(rig, lambda x: Root.apply(x, direction == "forward", root))["first"]
+    function = f"Function.Root.0.{direction}"
+    assert first["name"] == ("Tensor.sqrt.0.forward" if is_recorded else function)
+    assert first["module"] == "1 (Apply)" and (function in first["summary"]) == is_recorded
 
 
 def test_a_write_that_no_record_shows_is_found_between_producer_and_consumer(rig):

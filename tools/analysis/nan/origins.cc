@@ -64,6 +64,7 @@ class Describer {
     origin.kind = explanation.kind;
     origin.summary = std::move(explanation.summary);
     origin.values = ValuesOf(birth);
+    MentionFunctionAround(birth.way == Way::kHidden ? birth.producer : birth.call, origin);
     return origin;
   }
 
@@ -72,6 +73,22 @@ class Describer {
   [[nodiscard]] bool KnowsOutcomeAfter(std::uint32_t time) const {
     const Id step = state_.StepAfter(time);
     return step != kNone && state_.steps()[step].settings != kNone;
+  }
+
+  // An autograd.Function is not the parent of the calls that it makes, so only their times show
+  // that it ran them. Its backward pass also tells which module they belong to.
+  void MentionFunctionAround(Id call, NanOrigin& origin) const {
+    const Call& inner = dump_.calls[call];
+    Id function = kNone;
+    for (const auto [id, is_end] : dump_.events) {
+      if (id == call) break;
+      if (!is_end && dump_.calls[id].family == Family::kFunction &&
+          dump_.calls[id].end > inner.begin)
+        function = id;
+    }
+    if (function == kNone) return;
+    absl::StrAppend(&origin.summary, " This call ran inside ", dump_.NameOf(function), ".");
+    if (origin.place.module.empty()) origin.place.module = Place::Of(dump_, function).module;
   }
 
   // Looks behind a birth that the records place only roughly.
@@ -185,6 +202,10 @@ class Describer {
                  dump_.IsNonFiniteAt(slot) && !flow_.IsUnread(birth.call, slot);
         })) {
       return "It computes with memory that nothing has written, such as the result of `empty`.";
+    }
+    for (const Id slot : slots) {
+      if (!dump_.IsOutputAt(slot) && !dump_.IsTensorAt(slot) && dump_.ValueAt(slot).has_nan())
+        return absl::StrCat("Its argument `", dump_.PathAt(slot), "` is NaN.");
     }
     std::string text = absl::StrCat(
         "Its inputs are finite", birth.follows_mask ? " apart from the infinities of a mask" : "",
