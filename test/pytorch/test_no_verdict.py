@@ -143,12 +143,10 @@ def test_a_foreach_optimizer_is_no_gap(rig, broken_step):
     assert (report["gaps"], report["first"] and report["first"]["step"]) == ([], broken_step)
 
 
-def test_a_traced_region_leaves_nan_without_a_verdict(rig):
+def test_a_traced_region_is_searched_at_its_borders(rig):
     if not hasattr(torch.jit, "trace"):
         pytest.skip("this torch has no TorchScript")
     root = torch.jit.trace(lambda x: x.sqrt(), torch.ones(2))
     with rig.debugger(level="L1").record():
         root(torch.ones(2) - 2)
-    assert (
-        "a NaN could be in work that ran unseen" in tensortap("nan", rig.dump_path, status=2).stdout
-    )
+    assert verdict("nan", rig.dump_path)["first"]["name"].startswith("Compiled.")
