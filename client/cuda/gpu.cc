@@ -32,6 +32,7 @@ class DriverGpu final : public Gpu {
     Handle module = nullptr;
     driver_.load_module(&module, kKernels);
     driver_.get_function(&reduce_, module, "tensortap_reduce");
+    driver_.get_function(&weight_reduce_, module, "tensortap_weight_reduce");
     driver_.get_function(&finish_, module, "tensortap_finish");
     int resident = 0;
     driver_.blocks_per_processor(&resident, reduce_, kBlockThreads, 0);
@@ -64,7 +65,10 @@ class DriverGpu final : public Gpu {
   }
 
   void Reduce(Stream stream, const Launch& launch) override {
-    Run(reduce_, stream, launch.block_ends[launch.job_count - 1], &launch);
+    const std::span jobs(launch.jobs, launch.job_count);
+    const unsigned blocks = launch.block_ends[launch.job_count - 1];
+    if (!std::ranges::all_of(jobs, &Job::is_weight)) Run(reduce_, stream, blocks, &launch);
+    if (std::ranges::any_of(jobs, &Job::is_weight)) Run(weight_reduce_, stream, blocks, &launch);
   }
 
   void Finish(Stream stream, std::span<Order> orders) override {
@@ -145,6 +149,7 @@ class DriverGpu final : public Gpu {
   const Driver driver_;
   Handle context_ = nullptr;
   Handle reduce_ = nullptr;
+  Handle weight_reduce_ = nullptr;
   Handle finish_ = nullptr;
   std::uint32_t max_blocks_ = 0;
 };

@@ -27,14 +27,28 @@ __attribute__((device, always_inline)) void SumOverBlock(Partial& total, Fill fi
   sums.Total(thread, total);
 }
 
+// A launch with both kinds of job runs both kernels, and each leaves the other's blocks alone.
+template <bool kIsWeight>
+__attribute__((device, always_inline)) void ReduceJobs(const Launch& launch) {
+  const unsigned block = __nvvm_read_ptx_sreg_ctaid_x();
+  if (launch.jobs[JobOf(launch, block)].is_weight != kIsWeight) return;
+  SumOverBlock(launch.partials[block],
+               [&](unsigned thread, BlockSums& sums) __attribute__((always_inline)) {
+                 DoThreadsShare<kIsWeight>(launch, block, thread, sums);
+               });
+}
+
 }  // namespace
 
 extern "C" __attribute__((global, launch_bounds(kBlockThreads, kBlocksPerProcessor))) void
 tensortap_reduce(const __attribute__((grid_constant)) Launch launch) {
-  const unsigned block = __nvvm_read_ptx_sreg_ctaid_x();
-  SumOverBlock(launch.partials[block],
-               [&](unsigned thread, BlockSums& sums)
-                   __attribute__((always_inline)) { DoThreadsShare(launch, block, thread, sums); });
+  ReduceJobs<false>(launch);
+}
+
+// Weights need more registers, so half as many of their blocks run at once.
+extern "C" __attribute__((global, launch_bounds(kBlockThreads, kBlocksPerProcessor / 2))) void
+tensortap_weight_reduce(const __attribute__((grid_constant)) Launch launch) {
+  ReduceJobs<true>(launch);
 }
 
 extern "C" __attribute__((global, launch_bounds(kBlockThreads))) void tensortap_finish(

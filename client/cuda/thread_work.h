@@ -77,8 +77,10 @@ class ThreadWork {
   // `summed`.
   void SumLanes(const Strand& strand, const Strand& summed) {
     const int before = summed.steps > 0 && summed.column != strand.column ? 1 : 0;
+    // A packed type has one lane, and one more part for its elements' second values.
+    const int end = (2 * job_.lanes) + stats::ValuesPerElement(job_.type) - 1;
 #pragma GCC unroll 1
-    for (int part = before == 0 ? job_.lanes : 0; part < 2 * job_.lanes; ++part) {
+    for (int part = before == 0 ? job_.lanes : 0; part < end; ++part) {
       Strand single = strand;
       if (part < job_.lanes) {
         single.steps = before;
@@ -89,23 +91,20 @@ class ThreadWork {
       single.address += lane * columns_.stride;
       single.column += lane;
       single = StepsInRow(job_, single, 1);
-      if (single.steps > 0) SumValues(single);
+      const int value = part < 2 * job_.lanes ? 0 : 1;
+      single.bucket += value * stats::kSecondValueBuckets;
+      if (single.steps > 0) SumSingle(single, value);
     }
   }
 
-  // Sums a strand of one lane, once for each value that its elements hold.
-  void SumValues(Strand single) {
-#pragma GCC unroll 1
-    for (int value = 0; value < stats::ValuesPerElement(job_.type); ++value) {
-      const GeneralPass pass(job_.type, value);
-      if constexpr (kIsWeight) {
-        // An element's bits count only once.
-        const StrandFactors factors = value == 0 ? factors_ : StrandFactors{};
-        Sum(single, LaneSigns(single, 1), WeightPass(pass, job_, single, factors));
-      } else {
-        Sum(single, LaneSigns(single, 1), pass);
-      }
-      single.bucket += stats::kSecondValueBuckets;
+  void SumSingle(const Strand& single, int value) {
+    const GeneralPass pass(job_.type, value);
+    if constexpr (kIsWeight) {
+      // An element's bits count only once.
+      const StrandFactors factors = value == 0 ? factors_ : StrandFactors{};
+      Sum(single, LaneSigns(single, 1), WeightPass(pass, job_, single, factors));
+    } else {
+      Sum(single, LaneSigns(single, 1), pass);
     }
   }
 
@@ -174,16 +173,19 @@ class ThreadWork {
   StrandFactors factors_{};  // These belong to a weight's current strand.
 };
 
-inline void DoThreadsShare(const Launch& launch, unsigned block, unsigned thread, BlockSums& sums) {
+// Returns the job that a block works on.
+inline unsigned JobOf(const Launch& launch, unsigned block) {
   unsigned job = 0;
-  unsigned first_block = 0;
-  for (; block >= launch.block_ends[job]; ++job) first_block = launch.block_ends[job];
-  const std::uint32_t first_strand = ((block - first_block) * kBlockThreads) + thread;
-  if (launch.jobs[job].is_weight) {
-    ThreadWork<true>(launch.jobs[job], sums, thread).Run(first_strand);
-  } else {
-    ThreadWork<false>(launch.jobs[job], sums, thread).Run(first_strand);
-  }
+  while (block >= launch.block_ends[job]) ++job;
+  return job;
+}
+
+template <bool kIsWeight>
+void DoThreadsShare(const Launch& launch, unsigned block, unsigned thread, BlockSums& sums) {
+  const unsigned job = JobOf(launch, block);
+  const unsigned first_block = launch.block_ends[job] - launch.jobs[job].blocks;
+  ThreadWork<kIsWeight>(launch.jobs[job], sums, thread)
+      .Run(((block - first_block) * kBlockThreads) + thread);
 }
 
 }  // namespace tensortap::cuda

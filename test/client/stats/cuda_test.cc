@@ -47,8 +47,8 @@ struct Rig {
     const cuda::Result weight = Reduce(tensor, nullptr, /*is_weight=*/true);
     reducer.Wait();
     REQUIRE_FALSE(result.empty());
-    RequireMatchesReference(tensor, *result.Peek());
-    RequireMatchesReference(tensor, {.statistics = *weight.Peek(), .checksum = weight.checksum()});
+    RequireMatchesReference(tensor, *result.Peek(),
+                            {.statistics = *weight.Peek(), .checksum = weight.checksum()});
   }
 
   cuda::Reducer reducer;

@@ -23,7 +23,9 @@ cuda::Partial RunBlock(Fill fill) {
 void ReduceOnHost(const cuda::Launch& launch) {
   for (unsigned block = 0; block < launch.block_ends[launch.job_count - 1]; ++block) {
     launch.partials[block] = RunBlock([&](unsigned thread, cuda::BlockSums& sums) {
-      DoThreadsShare(launch, block, thread, sums);
+      launch.jobs[JobOf(launch, block)].is_weight
+          ? cuda::DoThreadsShare<true>(launch, block, thread, sums)
+          : cuda::DoThreadsShare<false>(launch, block, thread, sums);
     });
   }
 }

@@ -205,9 +205,12 @@ void RequireMatchesReference(const TestTensor& tensor, const Statistics& actual)
   RequireMatches(tensor, actual, ComputeReference(tensor));
 }
 
-void RequireMatchesReference(const TestTensor& tensor, const WeightStatistics& actual) {
+void RequireMatchesReference(const TestTensor& tensor, const Statistics& actual,
+                             const WeightStatistics& as_weight) {
   INFO(tensor.Describe());
-  RequireMatches(tensor, actual, ComputeReference(tensor));
+  const Reference expected = ComputeReference(tensor);
+  RequireMatches(tensor, actual, expected);
+  RequireMatches(tensor, as_weight, expected);
 }
 
 }  // namespace tensortap::testing

@@ -16,6 +16,7 @@ int ReferenceSign(int axis_from_last, std::int64_t index);
 void RequireMatchesReference(const TestTensor& tensor);
 // Makes the same check of statistics that were computed elsewhere.
 void RequireMatchesReference(const TestTensor& tensor, const Statistics& actual);
-void RequireMatchesReference(const TestTensor& tensor, const WeightStatistics& actual);
+void RequireMatchesReference(const TestTensor& tensor, const Statistics& actual,
+                             const WeightStatistics& as_weight);
 
 }  // namespace tensortap::testing

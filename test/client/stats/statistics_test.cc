@@ -109,14 +109,13 @@ TEST_CASE("Large tensors match the reference, with the same bits however their p
       const Statistics shared =
           ComputeStatistics(tensor.View(), BestInstructionSet(), backwards, &checksum);
       REQUIRE(checksum == ComputeChecksum(tensor.View()));
-      RequireMatchesReference(tensor, shared);
       using Bytes = std::array<std::byte, sizeof(Statistics)>;
       REQUIRE(std::bit_cast<Bytes>(shared) ==
               std::bit_cast<Bytes>(ComputeStatistics(tensor.View())));
 
       const auto weight = ComputeWeightStatistics(tensor.View(), BestInstructionSet(), backwards);
       const auto alone = ComputeWeightStatistics(tensor.View(), BestInstructionSet());
-      RequireMatchesReference(tensor, weight);
+      RequireMatchesReference(tensor, shared, weight);
       REQUIRE(std::bit_cast<Bytes>(weight.statistics) == std::bit_cast<Bytes>(alone.statistics));
     }
   }
