@@ -47,7 +47,7 @@ def test_tensor_task_saves_a_file_for_every_description(rig):
     assert rig.read("dump")["dump_data_dir"] == str(rig.rank_folder() / "dump_tensor_data")
 
 
-@pytest.mark.host_only("the chip can't copy a strided float8 or complex32 tensor")
+@pytest.mark.host_only("the chip can't copy a strided complex32 tensor")
 def test_every_dtype_and_shape_is_saved_as_it_is(rig):
     bytes_ = torch.randint(0, 2, (6, 160), dtype=torch.uint8)
     # Old versions of torch load no file of these types, not even their own.

@@ -151,6 +151,18 @@ def test_an_npu_whose_integers_do_not_wrap_is_found_out(rig, capfd):
     assert checksums(sent_weights(rig)) == [checksum_by_definition(bytes_of(weight), weight.shape)]
 
 
+@needs_npu
+def test_an_npu_without_float8_can_save_a_strided_tensor_of_it(rig):
+    os.environ["SIMULATED_NPU"] = "910B"
+    exec(USE_NPU)
+    host = torch.randn(6, 50).to(torch.float8_e5m2)
+    tensor = host.cuda()[:, ::2]
+    with rig.debugger(level="L1", task="tensor").record():
+        tensor.t()
+    saved = rig.saved(rig.records()["Tensor.t.0.forward"]["input_args"][0])
+    assert bytes_of(saved) == bytes_of(host[:, ::2])
+
+
 def values_of(tensor):
     """Returns the values as float64, with those of a packed element along a new first axis."""
     if "float4" not in str(tensor.dtype):

@@ -59,6 +59,10 @@ class Operators(abc.ABC):
         """Return a tensor for each of the values that one element holds."""
         return [tensor]
 
+    def sum_axis_1(self, tensor: Tensor) -> Tensor:
+        """Sum along axis 1. A sum of int64 must be exact, and wrap around."""
+        return tensor.sum(1)
+
     @abc.abstractmethod
     def upload(self, numbers: bytearray, dtype: str) -> Tensor: ...
 

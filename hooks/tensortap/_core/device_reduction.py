@@ -127,7 +127,7 @@ def _wrap_rows(operators: Operators, matrices: Tensor) -> Tensor:
         return matrices
     if rows % BUCKETS:
         matrices = operators.pad(matrices, -rows % BUCKETS, 0)
-    return matrices.reshape(count, -1, BUCKETS, columns).sum(1)
+    return operators.sum_axis_1(matrices.reshape(count, -1, BUCKETS, columns))
 
 
 def _add_along_diagonals(operators: Operators, matrices: Tensor) -> Tensor:
@@ -138,5 +138,5 @@ def _add_along_diagonals(operators: Operators, matrices: Tensor) -> Tensor:
     # Reading the padded matrix with rows that are one shorter shifts each row by its number.
     width = rows + columns - 1
     slid = operators.pad(matrices, 0, rows).reshape(count, -1).narrow(1, 0, rows * width)
-    sums = slid.reshape(count, rows, width).sum(1)
+    sums = operators.sum_axis_1(slid.reshape(count, rows, width))
     return _wrap_rows(operators, sums.reshape(count, width, 1)).reshape(count, -1)

@@ -51,7 +51,8 @@ def checksum(operators: Operators, piece: Tensor, origin: Sequence[int]) -> Tens
     sums = operators.to_int64(words)
     for axis, (first, size) in axes:
         if (first, size) != (0, 1):
-            sums = (sums.reshape(-1, size) * _factors(operators, axis, first, size)).sum(1)
+            factors = _factors(operators, axis, first, size)
+            sums = operators.sum_axis_1(sums.reshape(-1, size) * factors)
     return sums.reshape(())
 
 

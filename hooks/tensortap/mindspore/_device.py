@@ -36,6 +36,12 @@ class _Operators(Operators):
         # An NPU lacks float64, or emulates it. The reduction scales its sums, so float32 is enough.
         super().__init__(has_float64=ms.get_context("device_target") != "Ascend")
 
+    def sum_axis_1(self, tensor: Tensor) -> Tensor:
+        if tensor.dtype != ms.int64 or _is_on_npu(tensor):
+            return tensor.sum(1)
+        # The CPU's ReduceSum rounds large integers.
+        return ops.cumsum(tensor, 1)[:, -1]
+
     def upload(self, numbers: bytearray, dtype: str) -> Tensor:
         return ms.Tensor(np.frombuffer(numbers, dtype=dtype))
 
