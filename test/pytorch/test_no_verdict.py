@@ -125,7 +125,8 @@ def test_overflow_check_declares_the_tensors_that_it_could_not_check(rig):
     assert "not checked for an overflow" in tensortap("nan", rig.dump_path, status=2).stdout
 
 
-def train_with_optimizer(rig, broken_step=None):
+@pytest.mark.parametrize("broken_step", [None, 1, 2])
+def test_a_foreach_optimizer_leaves_no_gap(rig, broken_step):
     model, debugger = mlp(), rig.debugger()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01, foreach=True)
     for step in range(3):
@@ -134,13 +135,9 @@ def train_with_optimizer(rig, broken_step=None):
             train_step(model)
             nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
             optimizer.step()
-
-
-@pytest.mark.parametrize("broken_step", [None, 1, 2])
-def test_a_foreach_optimizer_is_no_gap(rig, broken_step):
-    train_with_optimizer(rig, broken_step)
     report = verdict("nan", rig.dump_path)
-    assert (report["gaps"], report["first"] and report["first"]["step"]) == ([], broken_step)
+    assert not report["gaps"]
+    assert (report["first"]["step"] if report["found"] else None) == broken_step
 
 
 def test_a_traced_region_is_searched_at_its_borders(rig):

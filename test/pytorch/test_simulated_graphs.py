@@ -1,6 +1,7 @@
 """Records of CUDA graphs' replays, which must be those of the same calls made one by one."""
 
 import gc
+import json
 
 import pytest
 import torch
@@ -14,6 +15,17 @@ from tensortap.pytorch._graph_memory import TorchGraphMemory
 
 def refill(tensor, values):
     torch.ops.aten.copy_._op(tensor, values)  # This private entry is not intercepted.
+
+
+def replayable(rig, step):
+    """Returns the step's records without what a replay lacks, which is edges and state entries."""
+    lacking = {"from", "view", "micro_batch", "begin", "end", "order"}
+    records = rig.records(step)
+    by_time = sorted(records, key=lambda name: records[name].get("tensortap", {}).get("begin", -1))
+    return json.loads(
+        json.dumps({name: records[name] for name in by_time}),
+        object_hook=lambda members: {key: members[key] for key in members if key not in lacking},
+    )
 
 
 @pytest.mark.parametrize(
@@ -41,7 +53,7 @@ def test_each_replay_gives_the_records_of_an_eager_step(rig, library, settings):
                 run()
     assert rig.records(2)
     assert list(rig.records(2)) == list(rig.records(3))
-    assert_same(rig.records(2), rig.records(3))
+    assert_same(replayable(rig, 2), replayable(rig, 3))
     assert rig.read("construct", 2) == rig.read("construct", 3)
     assert (rig.read("manifest", 3)["complete"], rig.unseen(3)) == (True, [])
 
@@ -88,7 +100,7 @@ def test_forward_and_backward_may_be_two_graphs(rig, library):
         backward.replay()
     with debugger.record(model):
         backward.replay()
-    assert_same(rig.records(2), rig.records(3))
+    assert_same(replayable(rig, 2), replayable(rig, 3))
     assert ["unless its forward calls were" in each for each in rig.unseen(4)] == [True]
 
 
@@ -225,5 +237,5 @@ def test_a_module_that_replays_its_own_call_is_recorded_once(rig, library):
         model[0].forward = lambda _: (graph.replay(), y)[1]  # make_graphed_callables does this.
         with debugger.record(model):
             model(x)
-    assert_same(rig.records(1), rig.records(2))
+    assert_same(replayable(rig, 1), replayable(rig, 2))
     assert rig.read("construct", 1) == rig.read("construct", 2)

@@ -8,10 +8,10 @@ namespace {
 // Each subclass has its own copy of a mapping slot, so this patches all of them.
 template <typename Derived, typename Function, Function PyMappingMethods::* Slot>
 class MappingPatch : public Patch {
- public:
+  friend Derived;
+
   explicit MappingPatch(PyTypeObject* type) : type_(type), original_(type->tp_as_mapping->*Slot) {}
 
- protected:
   // Returns null, with an error set, if no patch covers the object.
   static const Derived* PatchFor(PyObject* self) {
     for (const auto& [type, patch] : all_) {
@@ -23,7 +23,6 @@ class MappingPatch : public Patch {
 
   [[nodiscard]] Function original() const { return original_; }
 
- private:
   void Swap(bool armed) override {
     all_[type_] = this;
     Replace(type_, armed ? original_ : Derived::Enter, armed ? Derived::Enter : original_);
@@ -48,7 +47,7 @@ class MappingPatch : public Patch {
 class ItemPatch final
     : public MappingPatch<ItemPatch, binaryfunc, &PyMappingMethods::mp_subscript> {
  public:
-  using MappingPatch::MappingPatch;
+  explicit ItemPatch(PyTypeObject* type) : MappingPatch(type) {}
 
   static PyObject* Enter(PyObject* self, PyObject* key) {
     const ItemPatch* const patch = PatchFor(self);
@@ -61,7 +60,7 @@ class ItemPatch final
 class ItemAssignmentPatch final
     : public MappingPatch<ItemAssignmentPatch, objobjargproc, &PyMappingMethods::mp_ass_subscript> {
  public:
-  using MappingPatch::MappingPatch;
+  explicit ItemAssignmentPatch(PyTypeObject* type) : MappingPatch(type) {}
 
   static int Enter(PyObject* self, PyObject* key, PyObject* value) {
     const ItemAssignmentPatch* const patch = PatchFor(self);
