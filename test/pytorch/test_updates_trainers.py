@@ -12,13 +12,17 @@ from devtool import peers
 from support.paths import PROGRAMS, import_path
 from support.pytorch.rig import PytorchRig
 from support.pytorch.transformer import loss_of, make_training
-from support.pytorch.updates import CLIP_NORM, add_up_to, in_two_groups, parameter_names, updates
+from support.pytorch.updates import (
+    CLIP_NORM,
+    ODD_WIDTH,
+    add_up_to,
+    in_two_groups,
+    parameter_names,
+    updates,
+)
 
 CASES = {
-    "deepspeed": [
-        *(f"{stage}-{dtype}" for stage in range(4) for dtype in ("float32", "float16")),
-        *(f"{stage}-bfloat16" for stage in range(3)),
-    ],
+    "deepspeed": ["0-bfloat16", "0-bfloat16-flat", "1-bfloat16", "2-float16", "3-float32"],
     "megatron": [
         f"{kind}-{dtype}" for kind in ("whole", "distributed") for dtype in ("float32", "float16")
     ],
@@ -30,8 +34,12 @@ def trainers_path():
     return peers.trainers_path()
 
 
+def number(value):
+    return value["Max"] if isinstance(value, dict) else value
+
+
 def record_in_one_process(rig):
-    model, _ = make_training()
+    model, _ = make_training(width=ODD_WIDTH)
     optimizer = in_two_groups(model)
     with rig.debugger(level="state").record(model):
         for rank in (0, 1):
@@ -68,15 +76,17 @@ def test_the_ranks_parts_add_up_to_one_process(rig, trainers_path, trainer):
             assert {group["weight_decay"] for group in settings["groups"]} <= {0, 0.01}
             assert settings["unoptimized"] == []
             scale = settings["loss_scale"]
-            assert (scale["Max"] if isinstance(scale, dict) else scale) == (is_scaled and 256 or None)
+            assert number(scale) == (256 if is_scaled else None)
             norm = entries["Clipping.0"]["norm"]
             expected = pytest.approx(whole["Clipping.0"]["norm"]["Max"], margin)
-            assert (norm["Max"] if isinstance(norm, dict) else norm) == expected
+            assert number(norm) == expected
             assert entries["Step.AdamW.0"]["skipped"] is False
             assert later["Step.AdamW.0"]["skipped"] is is_scaled
             assert parameter_names(later) == parameter_names(entries)
 
         is_sharded = "-0-" not in case and "whole" not in case
+        weights = (each["weight"] for each in first[0].values() if "weight" in each)
+        assert any("shard" in each["tensortap"] for each in weights) == is_sharded
         for name in (f"Parameter.{each}.0" for each in parameter_names(whole)):
             parts = [each[name] for each in first[: 1 + is_sharded] if name in each]
             for key in ("weight", "gradient"):

@@ -33,6 +33,13 @@ class Inspection(NamedTuple):
     details: dict[str, object] | None  # These go under the dump's "tensortap" key.
 
 
+class Inspected:
+    """Stands for a tensor in a record, when we know more of it than the tensor itself says."""
+
+    def __init__(self, inspection: Inspection) -> None:
+        self.inspection = inspection
+
+
 class PendingStatistics(Protocol):
     """Stands for statistics that a device is still computing."""
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from tensortap._core import values
 from tensortap._core.adapter import FrameworkAdapter, Root
 from tensortap._core.kits import Tensor
+from tensortap._core.native_callbacks import Inspected
 from tensortap._core.update_kit import After, Before, Group, Holding
 from tensortap._state.known_optimizers import KnownOptimizers
 from tensortap._state.model_index import ModelIndex
@@ -108,7 +109,7 @@ class UpdateRecorder:
 
     def plain(self, value: Any, depth: int = 0) -> object:
         """Keep only tensors, scalars, lists and dicts in a value. Anything else becomes None."""
-        if isinstance(value, self._tensor_type):
+        if isinstance(value, (self._tensor_type, Inspected)):
             return value
         if isinstance(value, (list, tuple)) and depth < _MAX_DEPTH:
             return [self.plain(each, depth + 1) for each in value]

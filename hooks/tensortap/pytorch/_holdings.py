@@ -8,10 +8,11 @@ from typing import Any
 import torch
 
 from tensortap._core.kits import Tensor
+from tensortap._core.native_callbacks import Inspected
 from tensortap.pytorch._isolation import unobserved
 from tensortap.pytorch._optimizer_views import Place, state_of, zero3_start
 from tensortap.pytorch._parts import as_part_of
-from tensortap.pytorch._tensors import Inspected, inspect
+from tensortap.pytorch._tensors import inspect
 
 
 class TorchHolding:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+import traceback
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -61,11 +62,11 @@ class OptimizerWatch:
                 kind.step = self._as_one_step(kind.step)
 
     def _before(self, optimizer: object) -> None:
-        if not self._is_in_trainer:
+        if not self._is_in_trainer and not _is_setting_up():
             self._listener.before_optimizer(optimizer)
 
     def _after(self, optimizer: object) -> None:
-        if not self._is_in_trainer:
+        if not self._is_in_trainer and not _is_setting_up():
             self._listener.after_optimizer(optimizer)
 
     def _as_one_step(self, step: Callable[..., object]) -> Any:
@@ -118,6 +119,12 @@ class OptimizerWatch:
             return result
 
         return step_even_if_skipped
+
+
+def _is_setting_up() -> bool:
+    """Return whether DeepSpeed is taking a step with zero gradients, to allocate the state."""
+    frames = traceback.walk_stack(sys._getframe()) if "deepspeed" in sys.modules else ()
+    return any(frame.f_code.co_name == "initialize_optimizer_states" for frame, _ in frames)
 
 
 def _as_hook(event: Callable[[object], object]) -> Any:

@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tensortap._core.kits import Tensor
+from tensortap._core.native_callbacks import Inspected
 from tensortap.pytorch._isolation import unobserved
-from tensortap.pytorch._tensors import Inspected, inspect, is_dtensor
+from tensortap.pytorch._tensors import inspect, is_dtensor
 
 
 class Block(NamedTuple):

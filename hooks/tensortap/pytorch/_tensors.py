@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from tensortap._core.element_types import ElementType
-from tensortap._core.native_callbacks import Inspection
+from tensortap._core.native_callbacks import Inspected, Inspection
 from tensortap.pytorch._isolation import unobserved
 
 ELEMENT_TYPES: dict[torch.dtype, int] = {
@@ -26,13 +26,6 @@ CAN_IDENTIFY = hasattr(torch._C.DispatchKeySet, "raw_repr")
 
 class _UnreadableError(Exception):
     """Raised for a tensor that can't be read. The message is the reason that the dump gives."""
-
-
-class Inspected:
-    """Stands for a tensor in a record, when we know more of it than the tensor itself says."""
-
-    def __init__(self, inspection: Inspection) -> None:
-        self.inspection = inspection
 
 
 def inspect(value: Any) -> Inspection:

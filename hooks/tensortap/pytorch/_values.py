@@ -9,8 +9,8 @@ import torch
 import torch.distributed as dist
 
 from tensortap._core import values
+from tensortap._core.native_callbacks import Inspected
 from tensortap._core.values import Kind
-from tensortap.pytorch._tensors import Inspected
 
 _LITERAL_TYPES: tuple[type, ...] = (torch.Size, torch.dtype, torch.device, torch.memory_format)
 _DISTRIBUTED_TYPES: tuple[type, ...] = (

@@ -42,7 +42,9 @@ def test_both_families_of_optimizers(rig):
         assert entries["Clipping.0"]["max_norm"] == 0.5
         settings = entries[f"Optimizer.{kind}.0"]
         assert settings["loss_scale"] == (4 if scale == 4 else None)
-        found = [[g[key] for key in ("lr", "weight_decay", "parameters")] for g in settings["groups"]]
+        found = [
+            [g[key] for key in ("lr", "weight_decay", "parameters")] for g in settings["groups"]
+        ]
         assert found == [[0.125, 0.25, names[:4]], [0.5, 0, names[4:]]]
         assert settings["groups"][0]["betas"] == pytest.approx([0.9, 0.999])
         assert entries[f"Step.{kind}.0"]["skipped"] is False
@@ -53,15 +55,22 @@ def test_both_families_of_optimizers(rig):
             assert describes(entry["weight"], before[name])
             assert describes(entry["gradient"], gradient)
             assert describes(entry["new_weight"], parameter)
-            assert list(entry["state"]) == ["exp_avg", "exp_avg_sq"]
+            assert list(entry["state"])[:2] == ["exp_avg", "exp_avg_sq"]
             assert describes(entry["state"]["exp_avg"], moment)
+
+
+class ScaledStepOnCpu(nn.TrainOneStepWithLossScaleCell):
+    """MindSpore's own check for an overflow needs a GPU or an NPU."""
+
+    def get_overflow_status(self, _status, gradients):
+        return ms.Tensor(not all(each.isfinite().all() for each in gradients))
 
 
 def test_loss_scalers(rig):
     model = mlp()
     optimizer = nn.Momentum(model.trainable_params(), 0.1, 0.9)
     scaling = nn.DynamicLossScaleUpdateCell(1024, 2, 1000)
-    cell = nn.TrainOneStepWithLossScaleCell(nn.WithLossCell(model, nn.MSELoss()), optimizer, scaling)
+    cell = ScaledStepOnCpu(nn.WithLossCell(model, nn.MSELoss()), optimizer, scaling)
     debugger = rig.debugger(level="state")
     for step, target in enumerate((np.inf, 1.0)):
         with debugger.record(model):

@@ -13,13 +13,17 @@ import torch
 import torch.distributed as dist
 
 from support.pytorch.transformer import loss_of, make_training
-from support.pytorch.updates import CLIP_NORM, in_two_groups, preload
+from support.pytorch.updates import CLIP_NORM, ODD_WIDTH, in_two_groups, preload
 from tensortap.pytorch import TrainerMon
 
 
-def under_deepspeed(model, clip_norm, stage, dtype):
+def under_deepspeed(model, clip_norm, stage, dtype, layout=None):
     import deepspeed
 
+    # DeepSpeed refuses float16 on a CPU where it is slow.
+    cpu = deepspeed.get_accelerator()
+    cpu.is_fp16_supported = lambda: True
+    cpu.supported_dtypes = lambda: [torch.float32, torch.bfloat16, torch.float16]
     config = {
         "train_micro_batch_size_per_gpu": 4,
         "zero_optimization": {"stage": int(stage)},
@@ -29,6 +33,8 @@ def under_deepspeed(model, clip_norm, stage, dtype):
     }
     if (stage, dtype) == ("1", "bfloat16"):  # This selects its BF16_Optimizer.
         config["data_types"] = {"grad_accum_dtype": "fp32"}
+    if layout == "flat":  # This selects its FP16_Optimizer, which has one flat copy for each group.
+        deepspeed.runtime.engine.FusedAdam = torch.optim.AdamW
     optimizer = in_two_groups(model)
     engine, optimizer, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
 
@@ -88,7 +94,7 @@ def run_rank(rank, config, case):
     os.environ["MONITOR_OUTPUT_DIR"] = f"{case}/monitor"
     dist.init_process_group("gloo", Path(f"{case}.store").absolute().as_uri(), None, 2, rank)
     trainer, *options = case.split("-")
-    model, _ = make_training()
+    model, _ = make_training(width=ODD_WIDTH if config == "state" else 16)
     if config == "state":
         preload(Path(case, "dump").absolute())
     clip_norm = CLIP_NORM if config == "state" else 0

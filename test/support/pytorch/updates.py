@@ -13,6 +13,7 @@ from support.pytorch.rig import describes
 from tensortap.pytorch._loop import watch_training_loop
 
 CLIP_NORM = 0.1
+ODD_WIDTH = 9  # With this width, the ranks' parts of a transformer end in the middle of rows.
 _KINDS = ("Optimizer.", "Step.", "Parameter.", "Buffer.", "Clipping.")
 
 
@@ -23,9 +24,9 @@ def preload(dump_path):
 
 
 def in_two_groups(model):
-    """Returns an AdamW that decays only the matrices, as Megatron's does."""
-    matrices = [each for each in model.parameters() if each.dim() > 1]
-    others = [each for each in model.parameters() if each.dim() == 1]
+    """Returns an AdamW that decays only the matrices of the linear layers."""
+    matrices = [each.weight for each in model.modules() if isinstance(each, torch.nn.Linear)]
+    others = [each for each in model.parameters() if all(each is not one for one in matrices)]
     return torch.optim.AdamW([{"params": matrices}, {"params": others, "weight_decay": 0}], 1e-3)
 
 
