@@ -11,12 +11,12 @@ import torch
 from devtool import peers
 from support.paths import PROGRAMS, import_path
 from support.pytorch.rig import PytorchRig
-from support.pytorch.transformer import loss_of, make_training
+from support.pytorch.transformer import loss_of
 from support.pytorch.updates import (
     CLIP_NORM,
-    ODD_WIDTH,
     add_up_to,
     in_two_groups,
+    lopsided_model,
     parameter_names,
     updates,
 )
@@ -39,7 +39,7 @@ def number(value):
 
 
 def record_in_one_process(rig):
-    model, _ = make_training(width=ODD_WIDTH)
+    model = lopsided_model()
     optimizer = in_two_groups(model)
     with rig.debugger(level="state").record(model):
         for rank in (0, 1):
@@ -87,7 +87,10 @@ def test_the_ranks_parts_add_up_to_one_process(rig, trainers_path, trainer):
         is_sharded = "-0-" not in case and "whole" not in case
         weights = (each["weight"] for each in first[0].values() if "weight" in each)
         assert any("shard" in each["tensortap"] for each in weights) == is_sharded
-        for name in (f"Parameter.{each}.0" for each in parameter_names(whole)):
+        frozen = "Parameter.embed.weight.0"
+        parts = [each[frozen]["weight"] for each in first[: 1 + ("-3-" in case)]]
+        assert add_up_to(parts, whole[frozen]["weight"], margin)
+        for name in {f"Parameter.{each}.0" for each in parameter_names(whole)} - {frozen}:
             parts = [each[name] for each in first[: 1 + is_sharded] if name in each]
             for key in ("weight", "gradient"):
                 assert add_up_to([each[key] for each in parts], whole[name][key], margin)

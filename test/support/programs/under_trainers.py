@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 
 from support.pytorch.transformer import loss_of, make_training
-from support.pytorch.updates import CLIP_NORM, ODD_WIDTH, in_two_groups, preload
+from support.pytorch.updates import CLIP_NORM, in_two_groups, lopsided_model, preload
 from tensortap.pytorch import TrainerMon
 
 
@@ -94,7 +94,7 @@ def run_rank(rank, config, case):
     os.environ["MONITOR_OUTPUT_DIR"] = f"{case}/monitor"
     dist.init_process_group("gloo", Path(f"{case}.store").absolute().as_uri(), None, 2, rank)
     trainer, *options = case.split("-")
-    model, _ = make_training(width=ODD_WIDTH if config == "state" else 16)
+    model = lopsided_model() if config == "state" else make_training()[0]
     if config == "state":
         preload(Path(case, "dump").absolute())
     clip_norm = CLIP_NORM if config == "state" else 0

@@ -10,10 +10,10 @@ import torch
 
 from support.descriptions import sketch_of
 from support.pytorch.rig import describes
+from support.pytorch.transformer import make_training
 from tensortap.pytorch._loop import watch_training_loop
 
 CLIP_NORM = 0.1
-ODD_WIDTH = 9  # With this width, the ranks' parts of a transformer end in the middle of rows.
 _KINDS = ("Optimizer.", "Step.", "Parameter.", "Buffer.", "Clipping.")
 
 
@@ -21,6 +21,13 @@ def preload(dump_path):
     """Does what `tensortap run --level state` does."""
     os.environ["TENSORTAP_CONFIG"] = json.dumps({"dump_path": str(dump_path), "level": "state"})
     watch_training_loop()
+
+
+def lopsided_model():
+    """Returns a transformer whose trained half ends in the middle of a parameter's row."""
+    model, _ = make_training(width=21)
+    model.embed.requires_grad_(False)
+    return model
 
 
 def in_two_groups(model):
