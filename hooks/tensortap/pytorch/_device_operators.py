@@ -42,7 +42,7 @@ class TorchOperators(Operators):
         return host.pin_memory().to(self._device, non_blocking=True)
 
     def reinterpret(self, tensor: torch.Tensor, dtype: str) -> torch.Tensor:
-        return tensor.view(getattr(torch, dtype))  # type: ignore[no-any-return]
+        return tensor.view(getattr(torch, dtype))
 
     def to_int64(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.to(torch.int64)

@@ -107,7 +107,8 @@ class Sampler:
     def _begin(self, tensor: Tensor) -> Callable[[], tuple[float, ...]]:
         """Begin to measure a tensor. Only the returned function waits for the device."""
         found = self._recorder.measure(tensor)
-        reduction = None if found else self.adapter.callbacks.reduce_on_device(tensor, None, 0)
+        reduce = self.adapter.callbacks.reduce_on_device
+        reduction = None if found else reduce(tensor, None, 0, False)
         if reduction is not None and reduction.refusal is not None:
             raise RuntimeError(reduction.refusal)
         return lambda: _FIRST_STATISTICS.unpack_from(
