@@ -1,6 +1,6 @@
 // Records calls to the operators that msprobe records. Only the outermost call on a thread is
-// recorded. A call that msprobe would miss, because of how it is spelt, is recorded as an extra call,
-// under the rules of operator_calls.h.
+// recorded. A call that msprobe would miss, because of how it is spelt, is recorded as an extra
+// call, under the rules of operator_calls.h.
 #pragma once
 
 #include <Python.h>

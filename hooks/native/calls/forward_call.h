@@ -45,7 +45,8 @@ inline void SetParent(const HookContext& context, std::uint32_t region, tt_call&
 
 // Numbers the call and sends its inputs. Call this inside HookContext::Internally.
 inline void EnterCall(HookContext& context, CallName& name, const StackNode& stack,
-                      const Arguments& arguments, ForwardCall& forward, InputContents contents = {}) {
+                      const Arguments& arguments, ForwardCall& forward,
+                      InputContents contents = {}) {
   tt_call& call = forward.call;
   call.name = name.IdIn(context.session());
   const std::uint32_t region = name.kind == TT_NAME_MODULE ? 0 : stack.region;

@@ -25,8 +25,8 @@ struct ThreadState {
   bool compiler_active = false;  // The framework's compiler intercepts Python frames.
   bool inside_api = false;
   bool inside_operator = false;  // An operator that msprobe leaves out is running.
-  bool inside_model = false;  // Only a preloaded process tracks this.
-  bool inside_pass = false;   // A model is running, and its call has been seen by pass_calls.h.
+  bool inside_model = false;     // Only a preloaded process tracks this.
+  bool inside_pass = false;      // A model is running, and its call has been seen by pass_calls.h.
   // This identifies the innermost recorded module call, including the time that its hooks run.
   const void* module_call = nullptr;
   Nesting nesting;

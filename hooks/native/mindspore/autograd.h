@@ -25,7 +25,8 @@ class MindSporeAutograd final : public GraphAutograd {
   std::unique_ptr<CallWatch> WatchModule(const Arguments& arguments) override {
     return Watch(arguments, GraphCallWatch::Reach::kAnything);
   }
-  std::unique_ptr<CallWatch> WatchOperator(const Arguments& arguments, bool /*makes_view*/) override {
+  std::unique_ptr<CallWatch> WatchOperator(const Arguments& arguments,
+                                           bool /*makes_view*/) override {
     return Watch(arguments, GraphCallWatch::Reach::kOnlyArguments);
   }
   PyRef ParametersOf(PyObject* module) override { return Call(parameters_of_, module); }
