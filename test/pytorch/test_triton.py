@@ -67,3 +67,21 @@ def test_only_launches_count_and_not_warm_ups_or_an_autotuners_trials(rig, monke
     ((name, record),) = rig.extra_calls().items()
     assert name == "Triton.clear.0.forward"
     assert [record["input_args"][0]["Max"], record["output"][0]["Max"]] == [1, 0]
+
+
+def test_a_step_that_first_imports_triton_says_so(rig, monkeypatch):
+    class JITFunction:
+        def run(self, x):
+            x.zero_()
+
+    namespace = types.ModuleType("jit")
+    namespace.JITFunction = JITFunction
+    debugger = rig.debugger(level="L1")
+    for _ in range(2):
+        with debugger.record():
+            monkeypatch.setitem(sys.modules, "triton.runtime.jit", namespace)
+            JITFunction().run(torch.ones(2))
+    (gap,) = rig.manifest(0)["missing"]
+    assert "Triton was first imported" in gap["detail"]
+    assert rig.manifest(1)["complete"]
+    assert "Triton.kernel.0.forward" in rig.extra_calls(1)

@@ -11,7 +11,7 @@ import torch.distributed as dist
 
 from tensortap._core.adapter import FrameworkAdapter, NamedModule, Root, SideDump
 from tensortap._core.apis import ApiTable
-from tensortap._native import Recorder
+from tensortap._native import Level, Recorder, Setting
 from tensortap.pytorch import _extra_operators, _npu, _operators, _streams
 from tensortap.pytorch._environment_kit import TorchEnvironmentKit
 from tensortap.pytorch._model_kit import TorchModelKit
@@ -30,6 +30,10 @@ _FAST_PATH = (
 _GRAPH_REPLAY = (
     "The calls inside a replayed device graph are not recorded. To see them, run that step without "
     "the graph."
+)
+_LATE_TRITON = (
+    "Triton was first imported during this step, so any kernel that it launched in this step is "
+    "not recorded. Import triton before recording starts."
 )
 _SCRIPTED = "it is TorchScript, so any call of it ran as one fused operator"
 _TORCHSCRIPT = "Calls inside TorchScript are not recorded."
@@ -86,6 +90,10 @@ class TorchAdapter(FrameworkAdapter):
         return kernels
 
     def set_step(self, recorder: Recorder, step: int) -> None:
+        if self._triton.add_newly_imported():
+            self._triton.install(recorder)
+            if recorder.setting(Setting.LEVEL) in {Level.APIS, Level.MIX}:
+                recorder.note_missing(_LATE_TRITON)
         super().set_step(recorder, step)
         if self._compiled_code is not None:
             self._compiled_code.begin_step()
