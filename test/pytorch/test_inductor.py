@@ -2,6 +2,7 @@
 
 import importlib.util
 import inspect
+import json
 import os
 import shutil
 
@@ -194,6 +195,17 @@ def test_blocks_that_share_a_graph_have_their_own_paths(rig):
         modules = {each["tensortap"]["module"] for each in outputs(records, direction)}
         assert {"0.up", "1.up", "0.norm", "1.norm"} <= modules
     assert any(each.get("is_recompute") for each in records.values())
+
+
+@pytest.mark.release
+@needs_labels
+def test_nan_names_an_operator_whose_result_is_never_stored(rig):
+    model = nn.Sequential(nn.Linear(8, 8), Root(), nn.LayerNorm(8))
+    with rig.debugger().record(model), torch.no_grad():
+        torch.compile(model, fullgraph=True)(torch.randn(4, 8))
+    first = json.loads(rig.command("nan", rig.dump_path, "--json", status=1).stdout)["first"]
+    assert first["name"].startswith("Inductor.") and first["module"] == "1"
+    assert first["source"]["line"] == inspect.getsourcelines(Root.forward)[1] + 1
 
 
 @pytest.mark.release

@@ -215,6 +215,18 @@ TEST_CASE_METHOD(TwoRuns, "A compiled kernel's first bad buffer gives the place"
   CHECK(VerdictOf(SearchBad()) == "clean");
 }
 
+TEST_CASE_METHOD(TwoRuns, "An unstored operator that can make a NaN gives the place", "[nan]") {
+  Step()
+      .Call("Inductor.cpp_fused_log_mean_0.0.forward", {Described(kFine)},
+            {Described(kNan, R"("module":"norm","source":"m.py:9","risky_operator":"log",)"
+                             R"("risky_module":"a","risky_source":"m.py:3")")})
+      .Write(bad);
+
+  const Place place = OriginOf(SearchBad()).place;
+  CHECK(place.module == "a");
+  CHECK(place.source.value_or(Frame()).Location() == "m.py:3");
+}
+
 TEST_CASE_METHOD(TwoRuns, "A region seen at its borders is blamed unless a weight is bad",
                  "[nan]") {
   Step step;

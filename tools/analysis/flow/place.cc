@@ -43,6 +43,13 @@ std::string Frame::Location() const {
   return absl::StrCat(file, ":", line, " in ", function);
 }
 
+Frame FrameAt(std::string_view location) {
+  const std::size_t colon = location.rfind(':');
+  Frame frame{.file = std::string(location.substr(0, colon))};
+  if (!absl::SimpleAtoi(location.substr(colon + 1), &frame.line)) frame.line = 0;
+  return frame;
+}
+
 std::optional<Frame> UsersFrame(const Dump& dump, Id stack) {
   if (stack == kNone || dump.stacks[stack].empty()) return std::nullopt;
   for (const Id text : dump.stacks[stack]) {
@@ -61,10 +68,7 @@ std::optional<Frame> SourceOf(const Dump& dump, Id call, Id slot) {
   const auto buffer = dump.buffers.find(slot);
   if (buffer == dump.buffers.end() || buffer->second.source == kNone)
     return UsersFrame(dump, stack);
-  const std::string_view text = dump.strings[buffer->second.source];
-  const std::size_t colon = text.rfind(':');
-  Frame source{.file = std::string(text.substr(0, colon))};
-  if (!absl::SimpleAtoi(text.substr(colon + 1), &source.line)) source.line = 0;
+  Frame source = FrameAt(dump.strings[buffer->second.source]);
   if (stack == kNone) return source;
   // If the call's stack passes through that line, it also has the function and the code.
   for (const Id each : dump.stacks[stack]) {

@@ -29,6 +29,8 @@ std::optional<Frame> UsersFrame(const Dump& dump, Id stack);
 // Returns the call's stack. A backward call without one gets the stack of its forward call.
 Id StackOf(const Dump& dump, Id call);
 
+// Returns the frame for a text such as "model.py:37".
+Frame FrameAt(std::string_view location);
 // Returns the line that computes a tensor. In compiled code, each buffer has a line of its own.
 std::optional<Frame> SourceOf(const Dump& dump, Id call, Id slot);
 

@@ -43,8 +43,14 @@ class Describer {
       : flow_(flow), dump_(flow.dump()), state_(state) {}
 
   [[nodiscard]] Place PlaceOf(const Birth& birth) const {
-    return birth.way == Way::kHidden ? Place::Of(dump_, birth.producer)
-                                     : Place::Of(dump_, birth.call, birth.slot);
+    if (birth.way == Way::kHidden) return Place::Of(dump_, birth.producer);
+    Place place = Place::Of(dump_, birth.call, birth.slot);
+    if (const Buffer* const buffer = RiskyBufferOf(birth)) {
+      if (buffer->risky_module != kNone) place.module = dump_.strings[buffer->risky_module];
+      if (buffer->risky_source != kNone)
+        place.source = FrameAt(dump_.strings[buffer->risky_source]);
+    }
+    return place;
   }
 
   [[nodiscard]] NanOrigin Describe(const Birth& first_seen) const {
@@ -195,6 +201,13 @@ class Describer {
     return {kComputed, ExplainResult(birth)};
   }
 
+  // Returns the bad buffer if its kernel computes it through an operator such as `log`, or null.
+  [[nodiscard]] const Buffer* RiskyBufferOf(const Birth& birth) const {
+    const auto found = dump_.buffers.find(birth.slot);
+    const bool is_risky = found != dump_.buffers.end() && found->second.risky_operator != kNone;
+    return is_risky && dump_.IsOutputAt(birth.slot) ? &found->second : nullptr;
+  }
+
   [[nodiscard]] std::string ExplainResult(const Birth& birth) const {
     const auto slots = dump_.SlotsOf(birth.call);
     if (std::ranges::any_of(slots, [&](Id slot) {
@@ -211,7 +224,11 @@ class Describer {
         "Its inputs are finite", birth.follows_mask ? " apart from the infinities of a mask" : "",
         ", but its output has a NaN or Inf.");
     const Family family = dump_.calls[birth.call].family;
-    if (family == Family::kInductor) {
+    if (const Buffer* const buffer = RiskyBufferOf(birth)) {
+      absl::StrAppend(&text, " This kernel fuses several operators. The likeliest cause is the `",
+                      dump_.strings[buffer->risky_operator],
+                      "` in this line, whose own result the kernel doesn't store.");
+    } else if (family == Family::kInductor) {
       text +=
           " This kernel fuses several operators, so the cause is in this line or shortly before "
           "it.";

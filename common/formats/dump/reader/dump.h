@@ -139,6 +139,10 @@ struct Buffer {
   Id name = kNone;
   Id module = kNone;  // A path as in named_modules().
   Id source = kNone;  // A text such as "model.py:37".
+  // The kernel doesn't store the result of this operator, which can make a NaN from finite numbers.
+  Id risky_operator = kNone;
+  Id risky_module = kNone;
+  Id risky_source = kNone;
 };
 
 // A Family says what sort of record a Call is. Those from kOperator to kInductor are in calls.json.

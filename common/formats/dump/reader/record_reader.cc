@@ -324,6 +324,12 @@ void RecordReader::ReadProvenance(std::string_view key, const Json& json) {
     dump_.buffers[next_slot()].module = dump_.strings.Intern(TextOf(json));
   } else if (key == "source") {
     dump_.buffers[next_slot()].source = dump_.strings.Intern(TextOf(json));
+  } else if (key == "risky_operator") {
+    dump_.buffers[next_slot()].risky_operator = dump_.strings.Intern(TextOf(json));
+  } else if (key == "risky_module") {
+    dump_.buffers[next_slot()].risky_module = dump_.strings.Intern(TextOf(json));
+  } else if (key == "risky_source") {
+    dump_.buffers[next_slot()].risky_source = dump_.strings.Intern(TextOf(json));
   }
 }
 

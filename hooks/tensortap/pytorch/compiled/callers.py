@@ -14,7 +14,9 @@ import torch.fx
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 _DYNAMO = os.path.join(TORCH_FOLDER, "_dynamo", "eval_frame.py")
 # Frames in these files pass a call on, and compute nothing for the model.
-_PLUMBING = tuple(TORCH_FOLDER + each for each in ("_dynamo/", "nn/modules/module.py", "nn/parallel/"))
+_PLUMBING = tuple(
+    TORCH_FOLDER + each for each in ("_dynamo/", "nn/modules/module.py", "nn/parallel/")
+)
 _GRAPH_PREFIX = "__compiled_fn"
 
 

@@ -2,9 +2,9 @@
 
 For example, `kernel(buf0, buf1)` becomes:
 
-    __tensortap__.enter(3, lambda: ((__tensortap__.label(buf0, 7),), {}))
+    __tensortap__.enter(3, lambda: ((__tensortap__.label(buf0, 7, False),), {}))
     kernel(buf0, buf1)
-    __tensortap__.exit(3, lambda: (__tensortap__.label(buf1, 8),))
+    __tensortap__.exit(3, lambda: (__tensortap__.label(buf1, 8, True),))
 
 The lambdas run as our own code, so their errors can't reach the user. The program's lines keep
 their numbers.
@@ -27,10 +27,11 @@ def add_probes(found: LaunchFinder, file: str) -> dict[str, CodeType]:
     """Return the new code of each function that has launches. This changes `found.functions`."""
     numbers = {value: number for number, value in enumerate(found.buffers.values)}
 
-    def spell(expression: ast.expr, slots: Sequence[Slot]) -> str:
+    def spell(expression: ast.expr, slots: Sequence[Slot], is_output: bool = False) -> str:
         for slot in slots:
             if slot.expression is expression:
-                return f"{GLOBAL}.label({ast.unparse(expression)}, {numbers[slot.value]})"
+                number = numbers[slot.value]
+                return f"{GLOBAL}.label({ast.unparse(expression)}, {number}, {is_output})"
         if isinstance(expression, (ast.List, ast.Tuple)):
             return f"[{', '.join(spell(each, slots) for each in expression.elts)}]"
         return "None" if _is_garbage(expression) else ast.unparse(expression)
@@ -47,7 +48,7 @@ def add_probes(found: LaunchFinder, file: str) -> dict[str, CodeType]:
     for number, launch in enumerate(found.launches):
         before[launch.statement].append(f"{GLOBAL}.enter({number}, lambda: {inputs_of(launch)})")
         slots = [] if launch.ends_at is None else launch.outputs
-        outputs = "".join(f"{spell(each.expression, slots)}, " for each in slots)
+        outputs = "".join(f"{spell(each.expression, slots, True)}, " for each in slots)
         after[launch.ends_at or launch.statement].append(
             f"{GLOBAL}.exit({number}, lambda: ({outputs}))"
         )

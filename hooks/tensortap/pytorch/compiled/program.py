@@ -5,7 +5,6 @@ Nothing here takes part in compiling, and the compile cache is neither read nor 
 
 from __future__ import annotations
 
-import bisect
 import dataclasses
 import inspect
 import linecache
@@ -18,17 +17,13 @@ from typing import Any
 from tensortap._core.values import Labelled
 from tensortap._native import Recorder
 from tensortap.pytorch.compiled import probes
-from tensortap.pytorch.compiled.aten_graph import AtenGraph
-from tensortap.pytorch.compiled.buffer_nodes import find_nodes
-from tensortap.pytorch.compiled.buffers import Value
 from tensortap.pytorch.compiled.callers import Caller
-from tensortap.pytorch.compiled.launches import Launch, LaunchFinder
+from tensortap.pytorch.compiled.launches import LaunchFinder
 from tensortap.pytorch.compiled.module_paths import ModulePaths
-from tensortap.pytorch.compiled.node_calls import NodeCalls
-from tensortap.pytorch.compiled.traced_graph import Origin, TracedGraph, frames_in
+from tensortap.pytorch.compiled.origins import Origins
+from tensortap.pytorch.compiled.traced_graph import Origin, TracedGraph
 
 _SELF = "L['self']"
-_NOWHERE = Origin((), ())
 
 
 class UnsupportedProgramError(Exception):
@@ -47,16 +42,13 @@ class Program:
         variables = entry.__code__.co_varnames + entry.__code__.co_cellvars
         self.is_backward = any(re.fullmatch(r"tangents_\d+", name) for name in variables)
         self.ends_at_graph_break = False
-        found = LaunchFinder(source, entry.__globals__)
+        self._found = found = LaunchFinder(source, entry.__globals__)
         self.values = found.buffers.values
         self.names = [f"Inductor.{each.name}" for each in found.launches]
-        self._launches = found.launches
-        self._graph = AtenGraph(getattr(graph, "inductor_post_grad_graph_str", None) or "")
-        self._nodes = find_nodes(found, self._graph)
+        self._graph_text = getattr(graph, "inductor_post_grad_graph_str", None)
         self._line_map = list(getattr(graph, "cache_linemap", None) or ())
-        self._calls: NodeCalls | None = None
-        # The first run sets these, because only a run leads to the graph that Dynamo traced.
-        self.origins: dict[Value, Origin] = {}
+        # The first run fills these, because only a run leads to the graph that Dynamo traced.
+        self.origins = Origins()
         self.stacks: list[int] | None = None
 
         self._probed: dict[FunctionType, CodeType] = {
@@ -73,14 +65,15 @@ class Program:
             is_cut = "DDP" in getattr(reason, "reason", "")
             self.ends_at_graph_break = getattr(reason, "graph_break", False) and not is_cut
             self._find_origins(None if module is None else TracedGraph(module), None)
-        expressions = [_SELF, *(self._calls.traced.modules if self._calls else ())]
+        calls = self.origins.calls
+        expressions = [_SELF, *(calls.traced.modules if calls else ())]
         scopes = {"L": caller.variables(), "G": caller.frame.f_globals if caller.frame else {}}
         return self._begin(origin, paths.follow(expressions, scopes))
 
     def begin_backward(self, forward: Run) -> Run:
         if self.stacks is None:
-            calls = forward.program._calls
-            self._find_origins(calls.traced if calls else None, calls)
+            origins = forward.program.origins
+            self._find_origins(origins.calls.traced if origins.calls else None, origins)
         return self._begin(forward.origin, forward.paths)
 
     def _begin(self, origin: object, paths: dict[str, str | None]) -> Run:
@@ -91,24 +84,15 @@ class Program:
     def end(self) -> None:
         _PROBES.end(self._probed)
 
-    def _find_origins(self, traced: TracedGraph | None, forward: NodeCalls | None) -> None:
-        self.stacks = [0] * len(self._launches)
-        if traced is not None:
-            self._calls = calls = NodeCalls(self._graph, traced, forward)
-            origins = ((v, traced.common_origin(calls.of(node))) for v, node in self._nodes.items())
-            self.origins = {value: origin for value, origin in origins if origin is not None}
-        self.stacks = [self.recorder.define_stack(self._main(e).frames) for e in self._launches]
-
-    def _main(self, launch: Launch) -> Origin:
-        """Return the origin of the launch's main result, which in a kernel is computed last."""
-        # Old versions of torch keep no graph, but only a stack for each line of the program.
-        place = bisect.bisect(self._line_map, launch.statement.lineno, key=lambda each: each[0])
-        if place and not self._graph.nodes:
-            origin = Origin((), frames_in(self._line_map[place - 1][1]))
-            self.origins |= {each.value: origin for each in launch.outputs}
-        outputs = launch.outputs if launch.is_library_call else launch.outputs[::-1]
-        origins = (self.origins.get(each.value, _NOWHERE) for each in outputs)
-        return next((each for each in origins if each.frames), _NOWHERE)
+    def _find_origins(self, traced: TracedGraph | None, forward: Origins | None) -> None:
+        self.stacks = []  # If what follows raises, later runs are recorded without origins.
+        # Old versions of torch keep no ATen graph, and a backend may hide Dynamo's graph.
+        if self._graph_text and traced is not None:
+            self.origins.infer(self._found, self._graph_text, traced, forward)
+        else:
+            self.origins.take_from_lines(self._found, self._line_map)
+        frames = map(self.origins.frames_of, self._found.launches)
+        self.stacks = [self.recorder.define_stack(each) for each in frames]
 
 
 @dataclasses.dataclass
@@ -118,16 +102,22 @@ class Run:
     paths: dict[str, str | None]  # This maps Dynamo's expressions for modules to their paths.
     entered: dict[int, object] = dataclasses.field(default_factory=dict)
 
-    def labels(self, number: int) -> dict[str, str]:
+    def labels(self, number: int, is_output: bool) -> dict[str, str]:
         value = self.program.values[number]
         labels = {"buffer": value.buffer}
-        if (origin := self.program.origins.get(value)) is not None:
-            paths = map(self.paths.get, reversed((_SELF, *origin.modules)))
-            if (module := next((path for path in paths if path is not None), None)) is not None:
-                labels["module"] = module
-            if (source := origin.source) is not None:
-                labels["source"] = source
+        origins = self.program.origins
+        if (origin := origins.of_value.get(value)) is not None:
+            labels |= self._place(origin, "")
+        if is_output and value in origins.risks:
+            labels["risky_operator"], origin = origins.risks[value]
+            labels |= self._place(origin, "risky_")
         return labels
+
+    def _place(self, origin: Origin, prefix: str) -> dict[str, str]:
+        paths = map(self.paths.get, reversed((_SELF, *origin.modules)))
+        module = next((path for path in paths if path is not None), None)
+        place = {"module": module, "source": origin.source}
+        return {prefix + key: text for key, text in place.items() if text is not None}
 
     def finish(self) -> None:
         self.program.end()
@@ -179,8 +169,8 @@ class _Probes:
         for run in self._thread.runs[-1:]:
             run.program.recorder.exit_launch(run.entered.pop(number, None), outputs)
 
-    def label(self, value: object, number: int) -> Labelled:
-        return Labelled(value, self._thread.runs[-1].labels(number))
+    def label(self, value: object, number: int, is_output: bool) -> Labelled:
+        return Labelled(value, self._thread.runs[-1].labels(number, is_output))
 
 
 _PROBES = _Probes()

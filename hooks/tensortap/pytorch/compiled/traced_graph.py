@@ -21,6 +21,8 @@ Frame = tuple[str, int, str, str]  # A frame has a file, a line, a function and 
 Item = TypeVar("Item")
 
 _FRAME = re.compile(r'File "(.+)", line (\d+), in (.+)\n(?!\s*File ")(.*)')
+# These can make a NaN or an Inf from finite numbers.
+RISKY = re.compile(r"log(1p|2|10|it)?|r?sqrt|exp(2|m1)?|pow|div|reciprocal|acosh?|asin|atanh|fmod")
 _PRODUCT = re.compile(r"linear|conv(_transpose)?\dd|matmul|(b?add)?b?mm|einsum")
 # These calls only move values, and may leave no node in the ATen graph.
 _MOVE = re.compile(
@@ -73,6 +75,7 @@ class TracedGraph:
                 self.by_name[_name_of(node)] |= bits[node]
                 self.by_code[origin.frames[-1][3] if origin.frames else ""] |= bits[node]
         self.products, self.moves = self._named(_PRODUCT), self._named(_MOVE)
+        self.risky = self._named(RISKY) & ~union(bits[each] for each in nodes if _is_safe(each))
         self.modules = list(dict.fromkeys(m for each in self._origins for m in each.modules))
 
         # A neighbour that may leave no node lets its own neighbours count as well. The backward
@@ -129,6 +132,19 @@ def _name_of(node: torch.fx.Node) -> str:
     if name.startswith("dropout") and _is_idle_dropout(node):
         return "clone"
     return {"iadd": "add", "imul": "mul", "truediv": "div"}.get(name, name)
+
+
+def _is_safe(node: torch.fx.Node) -> bool:
+    """Recognise the usual harmless uses of the risky operators."""
+    first, second = (*node.args, None, None)[:2]
+    match _name_of(node):
+        case "div":
+            return isinstance(second, (int, float)) and second != 0
+        case "pow":
+            return isinstance(second, (int, float)) and second >= 0 and second % 1 == 0
+        case "rsqrt":  # A norm adds a small number to a variance first.
+            return isinstance(first, torch.fx.Node) and _name_of(first) == "add"
+    return False
 
 
 def _is_idle_dropout(node: torch.fx.Node) -> bool:
