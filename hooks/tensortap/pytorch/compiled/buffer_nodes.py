@@ -96,7 +96,8 @@ class _Matcher:
             is_needed = any(
                 user not in uses or _REDUCTIONS.fullmatch(user.operator) for user in node.users
             )
-            is_stored = is_needed or len(node.users) > 1 or _REDUCTIONS.fullmatch(node.operator)
+            maker = node.arguments[0] if node.operator == "getitem" else node
+            is_stored = is_needed or len(node.users) > 1 or _REDUCTIONS.fullmatch(maker.operator)
             return len(uses[node]), node.dtype == value.dtype, bool(is_stored), -node.index
 
         free = (node for node in uses if node not in self._taken and not node.is_view)

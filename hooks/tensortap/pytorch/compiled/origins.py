@@ -25,9 +25,11 @@ class Origins:
     ) -> None:
         graph = AtenGraph(graph_text)
         nodes = find_nodes(found, graph)
-        stored = set(nodes.values())
+        stored: set[Node] = set()
         self.calls = calls = NodeCalls(graph, traced, forward.calls if forward else None)
-        for value, node in nodes.items():
+        for value in filter(nodes.__contains__, found.buffers.values):
+            node = nodes[value]
+            stored.add(node)
             if (origin := traced.common_origin(calls.of(node))) is not None:
                 self.of_value[value] = origin
             for step in _steps_to(node, stored):
