@@ -68,7 +68,7 @@ def test_modules_are_named_by_their_paths(rig):
 def test_a_region_with_a_graph_break_is_one_call(rig):
     @torch.compile(backend="eager")
     def broken(x):
-        x = torch._dynamo.disable(lambda y: torch.tanh(y))(x + 1)
+        x = torch._dynamo.disable(lambda y: torch.tanh(y + 1))(x)
         return x * 3
 
     x = torch.randn(5)
@@ -95,7 +95,7 @@ def test_an_error_in_a_region_is_the_users_own(rig):
 
 def test_a_step_may_end_inside_a_region(rig):
     debugger = rig.debugger(level="L1")
-    end_step = torch._dynamo.disable(lambda: debugger.step())
+    end_step = torch._dynamo.disable(debugger.step)
     whole = torch.compile(lambda x: (x * 2, end_step()), backend="eager")
     debugger.start()
     whole(torch.ones(2))

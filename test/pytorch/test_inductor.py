@@ -1,5 +1,6 @@
 """The kernels and library calls of the code that Inductor generates."""
 
+import functools
 import importlib.util
 import inspect
 import json
@@ -303,8 +304,7 @@ def test_a_program_under_cuda_graphs_is_left_alone(rig, monkeypatch):
 
     def wrap_as_cuda_graphs_do(graph, *arguments):
         finish_compiling(graph, *arguments)
-        program = graph.current_callable
-        graph.current_callable = lambda inputs: program(inputs)
+        graph.current_callable = functools.partial(graph.current_callable)
 
     monkeypatch.setattr(CompiledFxGraph, "post_compile", wrap_as_cuda_graphs_do)
     with rig.debugger(level="L1").record():

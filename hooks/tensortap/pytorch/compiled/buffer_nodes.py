@@ -1,7 +1,7 @@
 """Works out which node of the ATen graph each of a program's values is.
 
 The cache doesn't say. But the program's inputs, results and library calls have obvious nodes, and a
-value that only passes between two kernels is the node that can be computed from that value's sources.
+value that only passes between two kernels is the node that can be computed from its sources.
 """
 
 from __future__ import annotations
@@ -86,11 +86,7 @@ class _Matcher:
     def _computed(self, value: Value) -> Node | None:
         """Return the node that uses the most of the value's sources, and that must be stored."""
         sources = self._source_nodes(value)
-        uses = (
-            self._computable_from(sources)
-            if sources
-            else dict.fromkeys(self._constants, set[Node]())
-        )
+        uses = self._computable_from(sources) if sources else {c: set() for c in self._constants}
 
         def rank(node: Node) -> tuple[object, ...]:
             is_needed = any(
@@ -116,7 +112,7 @@ class _Matcher:
         return nodes
 
     def _computable_from(self, sources: set[Node]) -> dict[Node, set[Node]]:
-        """Return the nodes that one kernel could compute from `sources`, with those that each uses."""
+        """Map each node that one kernel could compute from `sources` to those that it uses."""
         uses = {source: {source} for source in sources}
         pending = [(user.index, user) for user in {u for each in sources for u in each.users}]
         queued = {user for _, user in pending}

@@ -52,7 +52,7 @@ class Caller:
 
 
 def find(innermost: FrameType) -> Caller:
-    between = []
+    between: list[FrameType] = []
     for frame in _outwards(innermost):
         names = frame.f_code.co_names
         if any(name.startswith(_GRAPH_PREFIX) for name in names):

@@ -176,7 +176,7 @@ class LaunchFinder:
             if parameter is not None and (parameter.last_store is not None or not is_fresh):
                 yield parameter, expression, buffer
             elif parameter is None or not parameter.name.startswith("in_ptr"):
-                # The source doesn't show how this is used, but a fresh buffer is there to be filled.
+                # The source doesn't show this use, but a fresh buffer is there to be filled.
                 end = len(self._lines) if is_fresh else None
                 yield Parameter(buffer, not is_fresh, end, set(by_name)), expression, buffer
 

@@ -96,7 +96,7 @@ class NodeCalls:
         self._narrow_to(node, [(self._calls.get(each.name, 0), way) for each, way in neighbours])
 
     def _narrow_to(self, node: Node, starts: list[tuple[int, bool]]) -> None:
-        """Keep the node's calls that are nearest to each start, downstream or else upstream of it."""
+        """Keep the node's calls that are nearest to each start, downstream or else upstream."""
         calls = self._calls.get(node.name, 0)
         nearest = []
         for start, is_downstream in starts:

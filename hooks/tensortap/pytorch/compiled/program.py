@@ -184,9 +184,12 @@ def _entry_of(graph: Any) -> FunctionType:
         entry = inspect.getclosurevars(entry).nonlocals["model"]
     function = getattr(entry, "__func__", entry)
     partitions = getattr(getattr(entry, "__self__", None), "partitions", ())
-    if inspect.isfunction(function) and function.__code__.co_name == "call":
-        if all(getattr(each, "__globals__", None) is function.__globals__ for each in partitions):
-            return function
+    if (
+        inspect.isfunction(function)
+        and function.__code__.co_name == "call"
+        and all(getattr(each, "__globals__", None) is function.__globals__ for each in partitions)
+    ):
+        return function
     raise UnsupportedProgramError(
         "Inductor's kernels are not recorded under CUDA graphs, which mode='reduce-overhead' and "
         "'max-autotune' turn on, or under the option cpp_wrapper."

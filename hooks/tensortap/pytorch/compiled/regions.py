@@ -121,7 +121,7 @@ class CompiledCode:
     def _program_of(self, graph: object) -> Program | str:
         key = id(graph)
         if key not in self._programs:
-            weakref.finalize(graph, self._programs.pop, key, None).atexit = False
+            weakref.finalize(graph, self._programs.pop, key, None)
             # This stays if reading the program raises, so that it is not read again at each call.
             self._programs[key] = "tensortap can't read the code that Inductor generated."
             try:
@@ -139,11 +139,11 @@ class CompiledCode:
             return str(callee.name)
         # Dynamo puts a function around a module or a method that it would otherwise skip.
         if inspect.isfunction(callee) and callee.__code__.co_filename.startswith(TORCH_FOLDER):
-            callee = getattr(callee, "__wrapped__", callee)
+            callee = vars(callee).get("__wrapped__", callee)
         if isinstance(callee, torch.nn.Module):
             return self._name_of_module(callee)
-        name = getattr(callee, "__name__", kind)
-        owner = getattr(callee, "__self__", first_argument)
+        name = str(getattr(callee, "__name__", kind))
+        owner: object = getattr(callee, "__self__", first_argument)
         runs_module = name in {"forward", "__call__", "_call_impl", "_wrapped_call_impl"}
         if runs_module and isinstance(owner, torch.nn.Module):
             return self._name_of_module(owner)

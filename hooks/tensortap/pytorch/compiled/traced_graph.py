@@ -149,4 +149,4 @@ def _is_safe(node: torch.fx.Node) -> bool:
 
 def _is_idle_dropout(node: torch.fx.Node) -> bool:
     given = dict(zip(("input", "p", "training"), node.args, strict=False)) | dict(node.kwargs)
-    return given.get("p") == 0 or given.get("training") is False
+    return bool(given.get("p") == 0) or given.get("training") is False
