@@ -1,5 +1,6 @@
 """The borders of compiled regions, whatever the backend."""
 
+import dataclasses
 import gc
 import weakref
 
@@ -7,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 
-from support.pytorch.rig import ON_NPU, describes, mlp, train_step
+from support.pytorch.rig import ON_NPU, describes, mlp, torch_is_at_least, train_step
 
 
 def regions(rig, step=0):
@@ -36,6 +37,24 @@ def test_a_region_has_its_inputs_outputs_and_gradients(rig, level):
     assert describes(backward["output"][0], gradient * 2)
     (sentence,) = rig.unseen()
     assert "ran as one fused operator" in sentence
+
+
+@dataclasses.dataclass
+class Result:
+    value: torch.Tensor
+
+
+@pytest.mark.skipif(not torch_is_at_least(2, 4), reason="Dynamo could not yet make a dataclass")
+def test_dynamo_never_sees_the_code_that_describes_a_result(rig):
+    compiled, x = (
+        torch.compile(lambda x: Result(x * 2), backend="eager", fullgraph=True),
+        torch.ones(3),
+    )
+    with rig.debugger(level="L1").record():
+        compiled(x)
+    (record,) = regions(rig).values()
+    assert describes(record["output"][0]["value"], x * 2) and rig.read("manifest")["complete"]
+    assert torch._dynamo.utils.counters["frames"]["total"] <= 1
 
 
 def test_modules_are_named_by_their_paths(rig):

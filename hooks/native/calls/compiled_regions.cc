@@ -104,7 +104,8 @@ PyObject* CompiledRegions::Record(PyObject* callee, const Arguments& arguments,
                                   const Invocation& invocation) {
   CompiledRegion region;
   const auto uncompiled = [this](const auto& work) {
-    const CompilerPause pause(ThisThread().compiler_active ? set_compiler_.get() : Py_None);
+    // Under `fullgraph`, Dynamo turns itself off and on in C, so `compiler_active` may be outdated.
+    const CompilerPause pause(set_compiler_);
     context_.Internally(work);
   };
   uncompiled([&] { Begin(region, callee, arguments); });

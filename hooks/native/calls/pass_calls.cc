@@ -25,7 +25,7 @@ PyRef CallWithArguments(PyObject* function, const Arguments& arguments) {
 
 template <typename Work>
 void RunListener(HookContext& context, const PassListener& listener, const Work& work) {
-  const CompilerPause pause(ThisThread().compiler_active ? listener.set_compiler.get() : Py_None);
+  const CompilerPause pause(listener.set_compiler);
   context.Internally(work);
 }
 
