@@ -81,7 +81,7 @@ def test_a_step_that_first_imports_triton_says_so(rig, monkeypatch):
         with debugger.record():
             monkeypatch.setitem(sys.modules, "triton.runtime.jit", namespace)
             JITFunction().run(torch.ones(2))
-    (gap,) = rig.manifest(0)["missing"]
+    (gap,) = rig.read("manifest", 0)["missing"]
     assert "Triton was first imported" in gap["detail"]
-    assert rig.manifest(1)["complete"]
+    assert rig.read("manifest", 1)["complete"]
     assert "Triton.kernel.0.forward" in rig.extra_calls(1)

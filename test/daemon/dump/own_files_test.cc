@@ -97,7 +97,7 @@ TEST_CASE_METHOD(OwnFilesTest, "An extra call that never returned keeps its inpu
 
 TEST_CASE_METHOD(OwnFilesTest, "An extra call doesn't use up overflow_nums") {
   config.set_task(v1::Config::TASK_OVERFLOW_CHECK);
-  config.set_overflow_limit(1);
+  config.set_overflow_nums(1);
   FakeTrainer trainer(config);
   trainer.Start();
   trainer.Call(Extra(trainer, "Op.fine"));
