@@ -140,6 +140,8 @@ void BackwardPasses::SendThroughOutlet(RouteNode node, const NodeWatch::Port& po
   if (delivery != nullptr && !TapeWriter::IsTapedIndex(own.index) &&
       (!delivery->is_from_operator || AreSameCall(sender, own))) {
     delivery->sender = own;
+    // Where operators are recorded, the innermost call stays the sender, as a compiled region does.
+    delivery->is_from_operator = context_.memory().sees_operators();
   }
 }
 

@@ -66,6 +66,7 @@ void CallEffects::Enter(const CallName& name, const Arguments& arguments, CallTe
       tensors.bytes_before = placed.region.extent.bytes();
     }
   }
+  if (!tensors.arguments.empty()) tensors.first_argument = tensors.arguments.front().before;
   // A call such as `x.type_as(y)` takes no elements from its later arguments.
   const bool reads_only_first = tensors.effect == MemoryEffect::kMoves &&
                                 std::ranges::none_of(tensors.arguments, &Argument::is_target);
@@ -279,6 +280,12 @@ void CallEffects::WriteResult(const tt_call& call, const CallTensors::Result& re
     memory_.Write(placed, producer, Fill::kAll);
     if (tensors.effect == MemoryEffect::kAllocates || tensors.copies_unwritten) {
       memory_.MarkUnwritten(placed, tensors.copies_doubt);
+    }
+    // Where each tensor counts as its own storage, a view can't be told from a copy.
+    const TensorIdentity& first = tensors.first_argument;
+    if (tensors.effect == MemoryEffect::kMoves && first.storage != 0 &&
+        first.storage == first.object) {
+      memory_.Link(placed.identity, first);
     }
   } else if (Relabels(tensors) || !IsArgument(tensors, placed.identity)) {
     memory_.NameView(placed, producer);

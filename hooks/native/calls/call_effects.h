@@ -60,6 +60,7 @@ struct CallTensors {
   FlowTime begin = 0;
   std::vector<Argument> arguments;  // These are sorted by storage.
   std::vector<Result> results;
+  TensorIdentity first_argument;
   bool copies_unwritten = false;
   bool copies_doubt = false;
   std::int64_t bytes_before = 0;  // A call that resizes its argument sets this.

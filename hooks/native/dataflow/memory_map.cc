@@ -17,7 +17,13 @@ StorageHistory* MemoryMap::Check(const TensorIdentity& tensor) {
   // If we see neither the operators nor a version, anything may have written the tensor.
   const bool may_have_changed =
       tensor.counter == 0 ? !sees_operators_ : UpdateVersion(*entry, tensor);
-  if (may_have_changed && entry->asynchronous_writes == 0) entry->history.Forget(++now_);
+  if (may_have_changed && entry->asynchronous_writes == 0) {
+    entry->history.Forget(++now_);
+    NoteWrite(*entry);
+  } else if (entry->linked_write != nullptr && *entry->linked_write != entry->known_linked_write) {
+    entry->history.Forget(++now_);
+    entry->known_linked_write = *entry->linked_write;
+  }
   return &entry->history;
 }
 
@@ -43,8 +49,9 @@ void MemoryMap::AcceptVersion(const TensorIdentity& tensor) {
 }
 
 void MemoryMap::Write(const PlacedTensor& tensor, const tt_producer& producer, Fill fill) {
-  StorageHistory& history = FindOrAdd(tensor.identity).history;
-  history.Write(tensor.region, producer, fill, ++now_);
+  Entry& entry = FindOrAdd(tensor.identity);
+  entry.history.Write(tensor.region, producer, fill, ++now_);
+  NoteWrite(entry);
 }
 
 void MemoryMap::NameView(const PlacedTensor& tensor, const tt_producer& producer) {
@@ -54,6 +61,15 @@ void MemoryMap::NameView(const PlacedTensor& tensor, const tt_producer& producer
                                     .layout = tensor.region.layout,
                                     .producer = producer,
                                     .time = ++now_};
+}
+
+void MemoryMap::Link(const TensorIdentity& view, const TensorIdentity& base) {
+  std::shared_ptr<FlowTime>& shared = FindOrAdd(base).linked_write;
+  if (shared == nullptr) shared = std::make_shared<FlowTime>(0);
+  if (Entry* const entry = Find(view.storage)) {
+    entry->linked_write = shared;
+    entry->known_linked_write = *shared;
+  }
 }
 
 void MemoryMap::MarkUnwritten(const PlacedTensor& tensor, bool is_in_doubt) {
@@ -112,6 +128,10 @@ bool MemoryMap::UpdateVersion(Entry& entry, const TensorIdentity& tensor) {
   std::move_backward(versions.begin(), place, place + 1);
   versions.front() = {.counter = tensor.counter, .number = tensor.version};
   return has_risen;
+}
+
+void MemoryMap::NoteWrite(Entry& entry) const {
+  if (entry.linked_write != nullptr) entry.known_linked_write = *entry.linked_write = now_;
 }
 
 void MemoryMap::RemoveDead() {

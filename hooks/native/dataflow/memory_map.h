@@ -43,6 +43,8 @@ class MemoryMap {
   // Makes `producer` the origin of this very tensor, as a view of memory that it didn't write.
   // A view that is laid out exactly like its writer's result keeps that writer as its origin.
   void NameView(const PlacedTensor& tensor, const tt_producer& producer);
+  // Says that two storages may be the same memory, so a write to one makes the other forgotten.
+  void Link(const TensorIdentity& view, const TensorIdentity& base);
   void MarkUnwritten(const PlacedTensor& tensor, bool is_in_doubt);
   void MarkWritten(StorageHistory& history) { history.MarkWritten(++now_); }
   // While an asynchronous call writes to a storage, the storage's version means nothing.
@@ -62,6 +64,9 @@ class MemoryMap {
     StorageHistory history;
     std::array<Version, 4> versions{};  // The latest to be used comes first.
     int asynchronous_writes = 0;
+    // Linked storages share the time at which any of them was last written.
+    std::shared_ptr<FlowTime> linked_write = nullptr;
+    FlowTime known_linked_write = 0;
   };
   struct View {
     std::uintptr_t storage;
@@ -74,6 +79,7 @@ class MemoryMap {
   Entry& FindOrAdd(const TensorIdentity& tensor);
   // Stores the tensor's version, and returns whether that is higher than the one it replaces.
   static bool UpdateVersion(Entry& entry, const TensorIdentity& tensor);
+  void NoteWrite(Entry& entry) const;
   void RemoveDead();
 
   std::unique_ptr<Storages> storages_;

@@ -62,8 +62,8 @@ _BY_OPERATOR = {
     ),
     MemoryEffect.MOVES: (
         # These make views.
-        r"__getitem__|alias|as_strided|broadcast_to|(unsafe_)?chunk|detach|diagonal|expand(_as|_dims)?"
-        r"|(un)?flatten|move(axis|dim)|narrow|numpy|permute|ravel|reshape(_as)?|select|slice"
+        r"__getitem__|alias|as_strided|broadcast_?to|(unsafe_)?chunk|detach|diagonal|expand(_as|_?dims)?"
+        r"|(un)?flatten|move(axis|dim)|narrow|numpy|permute|ravel|reshape(_as)?|select|(strided_?)?slice"
         r"|\w*split(_with_sizes)?(_copy)?|(un)?squeeze|swap(axes|dims)|t|transpose|unbind|unfold"
         r"|view(_as\w*)?|as_subclass|data|imag|real|m?[HT]"
         # These make copies.
@@ -91,7 +91,10 @@ def rule_for(name: str) -> MemoryRule:
         # In training, the running statistics are written and their version stays the same.
         positions = (1, 2) if prefix.endswith("Functional") else (3, 4)
         return MemoryRule(MemoryEffect.MAY_UPDATE, positions, ("running_mean", "running_var"))
-    matches = (each for each, names in _BY_OPERATOR.items() if re.fullmatch(names, operator))
+    # MindSpore spells its primitives as in `ExpandDims`.
+    matches = (
+        each for each, names in _BY_OPERATOR.items() if re.fullmatch(names, operator, re.IGNORECASE)
+    )
     return MemoryRule(next(matches, MemoryEffect.COMPUTES), (0,) if is_in_place(operator) else ())
 
 
