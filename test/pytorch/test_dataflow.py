@@ -349,6 +349,7 @@ def test_fsdp_and_its_dtensors(rig):
     config = rig.config()
 
     def body(_rank):
+        torch.use_deterministic_algorithms(True)  # This fills each torch.empty with NaN.
         model, mesh = mlp(), init_device_mesh("cpu", (2,))
         for part in (model[0], model):
             fully_shard(part, mesh=mesh)
@@ -362,6 +363,8 @@ def test_fsdp_and_its_dtensors(rig):
     records = all_records(rig.rank_folder(1, 0))
     assert check_edges(records) > 10
     assert probed(rig, 1, 0) == ["Tensor.exp.0.forward:0"]
+    flags = [tensor.get("tensortap", {}) for tensor in tensors_in(records)]
+    assert {own.get("unwritten") for own in flags if own.get("nan")} == {True}
     computed = [record for name, record in records.items() if name.startswith("Functional.")]
     assert not any("unwritten" in edge(tensor) for tensor in tensors_in(computed))
     weight = records["Functional.linear.0.forward"]["input_args"][1]

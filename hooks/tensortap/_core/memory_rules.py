@@ -111,13 +111,9 @@ def _of_collective(operator: str) -> MemoryRule:
         return MemoryRule(MemoryEffect.MOVES)
     if operator == "batch_isend_irecv":
         return MemoryRule(MemoryEffect.MOVES, find_targets=_received_tensors)
-    effect = MemoryEffect.COMPUTES if "reduce" in operator else MemoryEffect.MOVES
-    if operator == "gather":
-        return MemoryRule(effect, (1,), _OUTPUT_KEYWORDS)
     # In `all_gather`, the argument that is named `tensor` is the input.
-    return MemoryRule(
-        effect, (0,), _OUTPUT_KEYWORDS + (() if "gather" in operator else ("tensor",))
-    )
+    keywords = _OUTPUT_KEYWORDS + (() if "gather" in operator else ("tensor",))
+    return MemoryRule(MemoryEffect.COMPUTES, (1,) if operator == "gather" else (0,), keywords)
 
 
 def _received_tensors(args: Args, kwargs: Kwargs) -> FoundTargets:

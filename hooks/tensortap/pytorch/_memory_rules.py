@@ -34,11 +34,24 @@ def rule_for(name: str) -> MemoryRule:
     if namespace != "aten" and schemas and not written and not any(s.returns for s in schemas):
         # The operator must write some argument, so its record lists all of them as its results.
         return MemoryRule(MemoryEffect.WRITES_RESULTS)
+    if name == "Op.fsdp.all_gather_copy_in":
+        # This fills only one rank's part of a buffer, which it allocates itself in older releases.
+        if not written:
+            return MemoryRule(MemoryEffect.ALLOCATES)
+        known = known._replace(find_targets=_own_part_of_gather)
     positions = {position for position, argument in written if not argument.kwarg_only}
     return known._replace(
         positions=tuple(positions or known.positions),
         keywords=(*known.keywords, *(argument.name for _, argument in written)),
     )
+
+
+def _own_part_of_gather(args: Args, _kwargs: Kwargs) -> FoundTargets | None:
+    match args:
+        case [_, torch.Tensor() as buffer, _, int(count), int(rank)]:
+            with unobserved():
+                return FoundTargets([buffer.detach()[count * rank : count * (rank + 1)]], [])
+    return None
 
 
 def _assigned_part(args: Args, _kwargs: Kwargs) -> FoundTargets | None:
