@@ -161,6 +161,7 @@ def test_random_programs_have_only_true_edges(rig):
     assert check_edges(all_records(rig.rank_folder())) > 500
 
 
+@pytest.mark.host_only("it writes through a pointer")
 def test_reused_or_rewritten_memory_has_no_producer_but_numpy_keeps_the_edge(rig):
     debugger, addresses = rig.debugger(level="L1"), set()
     with debugger.record():
@@ -201,6 +202,7 @@ def test_inference_mode_has_no_versions_and_still_no_false_edge(rig, level):
     assert (check_edges(all_records(rig.rank_folder())) > 0) == (level == "mix")
 
 
+@pytest.mark.host_only("the stand-in can't copy a storage")
 def test_nothing_is_kept_alive_or_attached(rig):
     with rig.debugger(level="L1").record():
         x = torch.full((3,), 1.0)
@@ -268,6 +270,7 @@ def test_a_function_and_an_optimizer_continue_the_edges(rig):
     assert probed(rig) == ["Op.Torch._foreach_add_.0.forward:0"]
 
 
+@pytest.mark.host_only("the stand-in can't resize a storage")
 def test_memory_is_unwritten_until_all_of_a_tensor_is_written(rig):
     with rig.debugger(level="L1").record():
         x = torch.full((4, 2), 1.0)
