@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from support.descriptions import assert_same
+from support.edges import replayable
 from support.pytorch.rig import describes, mlp, train_step
 from support.pytorch.samples import samples
 from tensortap._core.device_meter import DeviceMeter
@@ -187,5 +188,5 @@ def test_each_replay_of_a_graph_gives_its_own_records(rig):
             for batch in batches:
                 x.copy_(batch)
                 run()
-    assert_same(rig.records(1), rig.records(2))
+    assert_same(replayable(rig, 1), replayable(rig, 2))
     assert (rig.read("manifest", 2)["complete"], rig.unseen(2)) == (True, [])

@@ -1,13 +1,13 @@
 """Records of CUDA graphs' replays, which must be those of the same calls made one by one."""
 
 import gc
-import json
 
 import pytest
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from support.descriptions import assert_same
+from support.edges import replayable
 from support.pytorch.rig import describes, mlp, train_step
 from support.pytorch.simulated_gpu import Gpu, Graph
 from tensortap.pytorch._graph_memory import TorchGraphMemory
@@ -15,17 +15,6 @@ from tensortap.pytorch._graph_memory import TorchGraphMemory
 
 def refill(tensor, values):
     torch.ops.aten.copy_._op(tensor, values)  # This private entry is not intercepted.
-
-
-def replayable(rig, step):
-    """Returns the step's records without what a replay lacks, which is edges and state entries."""
-    lacking = {"from", "view", "micro_batch", "begin", "end", "order"}
-    records = rig.records(step)
-    by_time = sorted(records, key=lambda name: records[name].get("tensortap", {}).get("begin", -1))
-    return json.loads(
-        json.dumps({name: records[name] for name in by_time}),
-        object_hook=lambda members: {key: members[key] for key in members if key not in lacking},
-    )
 
 
 @pytest.mark.parametrize(

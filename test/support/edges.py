@@ -60,3 +60,14 @@ def behind(records, description):
                 found.add(name)
                 pending += tensors_in(records.get(name))
     return found
+
+
+def replayable(rig, step):
+    """Returns the step's records without what a replay lacks, which is edges and state entries."""
+    lacking = {"from", "view", "micro_batch", "begin", "end", "order"}
+    records = rig.records(step)
+    by_time = sorted(records, key=lambda name: records[name].get("tensortap", {}).get("begin", -1))
+    return json.loads(
+        json.dumps({name: records[name] for name in by_time}),
+        object_hook=lambda members: {key: members[key] for key in members if key not in lacking},
+    )
