@@ -232,7 +232,7 @@ def test_scripting_and_tracing_while_recording(rig):
 @pytest.mark.parametrize(
     "backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.release)]
 )
-def test_compiled_model_runs_and_is_declared_unseen(rig, backend):
+def test_compiled_model_runs_and_is_unseen_unless_its_kernels_are_recorded(rig, backend):
     if backend == "inductor" and ON_NPU:
         pytest.skip("the stand-in for an NPU has no Inductor backend")
     if backend == "inductor" and not (shutil.which("g++") and torch_is_at_least(2, 4)):
@@ -247,7 +247,8 @@ def test_compiled_model_runs_and_is_declared_unseen(rig, backend):
         "Functional.linear.0.forward",
         "Functional.linear.0.backward",
     ]
-    assert any("compiled region" in sentence for sentence in rig.unseen(step=1))
+    is_unseen = any("compiled region" in sentence for sentence in rig.unseen(step=1))
+    assert is_unseen == (backend != "inductor")
 
 
 def test_switching_recording_causes_no_recompile_or_graph_break(rig):
