@@ -55,9 +55,10 @@ def test_results_are_read_back_once_for_a_batch(rig, monkeypatch):
         "fetch",
         lambda page, count: counts.append(count) or fetch(page, count),
     )
+    x = torch.ones(3)
     with rig.debugger(level="L1").record():
         for _ in range(100):
-            torch.tanh(torch.ones(3))
+            torch.tanh(x)
         assert counts == [3]  # These are the samples that check the device.
     assert counts == [3, 200]
 

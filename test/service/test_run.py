@@ -28,7 +28,7 @@ def test_it_leaves_the_losses_alone_and_ends_with_a_summary(rig):
     assert "Recording steps 1-2 of every rank (task statistics, level mix) to " in notice
     assert f" to {rig.folder}/out. " in notice
     assert recorded.startswith(f"tensortap: Recorded 2 steps of 1 process in {rig.folder}/out: ")
-    assert first == "tensortap: First NaN at step 2, Functional.linear.0.forward."
+    assert first == "tensortap: First NaN at step 2, Input.Net.0."
 
 
 def launchers(services):

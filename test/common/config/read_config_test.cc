@@ -159,7 +159,7 @@ TEST_CASE("A bad value is refused with the file, the key, the value and a remedy
            {R"("task": "free_benchmark",
                "free_benchmark": {"handler_type": "fix", "pert_mode": "add_noise"})",
             "use check"},
-           {R"("level": 1)", R"("level" is 1, but must be one of L1, L0, mix, debug, L2.)"},
+           {R"("level": 1)", R"("level" is 1, but must be one of L1, L0, mix, debug, L2, state.)"},
            {R"("step": ["5-3"])", R"("step" has "5-3", which runs backwards. Write "3-5".)"},
            {R"("step": [true])", R"("step" has true, which is neither)"},
            {R"("step": [1.5])", "neither a whole number"},

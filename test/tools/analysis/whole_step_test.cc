@@ -216,10 +216,13 @@ TEST_CASE_METHOD(TwoRuns, "A compiled kernel's first bad buffer gives the place"
 }
 
 TEST_CASE_METHOD(TwoRuns, "An unstored operator that can make a NaN gives the place", "[nan]") {
+  const auto kernel = [](Step& step) {
+    step.Call("Inductor.cpp_fused_log_mean_0.0.forward", {Described(kFine)},
+              {Described(kNan, R"("module":"norm","source":"m.py:9","risky_operator":"log",)"
+                               R"("risky_module":"a","risky_source":"m.py:3")")});
+  };
   Step()
-      .Call("Inductor.cpp_fused_log_mean_0.0.forward", {Described(kFine)},
-            {Described(kNan, R"("module":"norm","source":"m.py:9","risky_operator":"log",)"
-                             R"("risky_module":"a","risky_source":"m.py:3")")})
+      .Call("Compiled.Net.0.forward", {Described(kFine)}, {Described({NAN})}, "", kernel)
       .Write(bad);
 
   const Place place = OriginOf(SearchBad()).place;
