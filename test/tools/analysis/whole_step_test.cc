@@ -230,6 +230,16 @@ TEST_CASE_METHOD(TwoRuns, "An unstored operator that can make a NaN gives the pl
   CHECK(place.source.value_or(Frame()).Location() == "m.py:3");
 }
 
+TEST_CASE_METHOD(TwoRuns, "A compiled backward pass's NaN counts though no optimizer follows",
+                 "[nan]") {
+  const auto kernel = [](Step& step) {
+    step.Call("Inductor.mm.1.backward", {Described(kFine)}, {Described(kNan)});
+  };
+  Step().Call("Compiled.Net.0.backward", {Described(kFine)}, {}, "", kernel).Write(bad);
+
+  CHECK(OriginOf(SearchBad()).place.name == "Inductor.mm.1.backward");
+}
+
 TEST_CASE_METHOD(TwoRuns, "A region seen at its borders is blamed unless a weight is bad",
                  "[nan]") {
   Step step;

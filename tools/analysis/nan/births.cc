@@ -67,11 +67,16 @@ class Tracer {
     return found == taints_.end() ? Taint() : found->second;
   }
 
-  // A tensor that no record uses may be what the program computes. That is not so for a compiled
-  // region's buffer, nor for a gradient if the dump shows which gradients the optimizer received.
+  [[nodiscard]] bool IsForwardLaunch(Id call) const {
+    return dump_.calls[call].family == Family::kInductor && !dump_.calls[call].is_gradient();
+  }
+
+  // A tensor that no record uses may be what the program computes. That is not so for a buffer of
+  // a compiled forward pass, nor for a gradient if the dump shows which ones the optimizer
+  // received.
   [[nodiscard]] bool MayBeFinalResult(Id call) const {
     const Call& record = dump_.calls[call];
-    if (record.family == Family::kInductor || record.is_state()) return false;
+    if (IsForwardLaunch(call) || record.is_state()) return false;
     return !record.is_gradient() || state_.parameters().empty() ||
            state_.StepAfter(record.end) == kNone;
   }
@@ -242,9 +247,7 @@ class Tracer {
       if (IsResultOfStep(call)) MarkAsHarmful(taint.birth, call);
     }
     if (record.family != Family::kCompiled) return;
-    absl::erase_if(unused_, [&](const auto& each) {
-      return dump_.calls[each.second].family == Family::kInductor;
-    });
+    absl::erase_if(unused_, [&](const auto& each) { return IsForwardLaunch(each.second); });
   }
 
   // Inferred edges can miss a use, so without recorded ones a value counts sooner.
