@@ -77,7 +77,7 @@ void EntryWriter::WriteRecord(std::uint64_t key, Placement placement, std::strin
   if (findings.has_non_finite) NoteNonFinite(LeadingString(text), findings.has_nan);
   // Only msprobe's records count, so that dump.json ends where msprobe's would.
   if (keeps_only_overflows_ && !IsInOwnFile(key)) CountOverflow(LeadingString(text), findings);
-  Offer(text, findings);
+  if ((key & kInStateFile) == 0) Offer(text, findings);  // `tail` shows only calls.
 }
 
 void EntryWriter::ExtendRecord(std::uint64_t key, std::string_view text,

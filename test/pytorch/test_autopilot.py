@@ -31,11 +31,19 @@ def in_a_process(body, status=0):
 
 def comparable(file):
     """Leaves out where the step was begun, which is in the script only if the script begins it."""
-    if file.stem not in {"state", "calls", "manifest"}:
+    if file.stem not in {"state", "dump", "manifest"}:
         return file.read_text()
-    content = json.loads(file.read_text(), parse_constant=str)
+    # The batch's own operators shift the numbers of events, and are the producers of the batch.
+    shifted = {"begin", "end", "order", "from"}
+    content = json.loads(
+        file.read_text(),
+        parse_constant=str,
+        object_hook=lambda members: {k: v for k, v in members.items() if k not in shifted},
+    )
+    if file.stem == "dump":
+        return list(content["data"].items())
     if file.stem == "manifest":
-        return content | {"files": [each["name"] for each in content["files"]]}
+        return content | {"files": {each["name"] for each in content["files"]} - {"calls.json"}}
     for name, entry in content["data"].items():
         stack = content["stacks"].get(str(entry["tensortap"].pop("stack", None)))
         entry["stack"] = None if name == "Environment.0" else stack
@@ -58,7 +66,8 @@ def matches_the_explicit_api(rig, script, **variables):
     for is_preloaded in (False, True):
         rig.dump_path = rig.folder / f"dump{is_preloaded}"
         in_a_process(lambda is_preloaded=is_preloaded: run(is_preloaded))
-        files = sorted(rig.dump_path.glob("step*/*/*.json"))
+        # Only the explicit API records the operators that make a batch before the model's call.
+        files = sorted(f for f in rig.dump_path.glob("step*/*/*.json") if f.stem != "calls")
         dumps.append({str(file.relative_to(rig.dump_path)): comparable(file) for file in files})
     assert list(dumps[0]) == list(dumps[1]) != []
     for name, text in dumps[0].items():

@@ -172,3 +172,33 @@ def test_show_lists_the_state_and_the_producers(rig):
     assert [(row["name"], row["slot"]) for row in uses] == [
         ("Functional.linear.1.forward", "input.0")
     ]
+
+
+def test_an_infinity_that_becomes_a_clamped_index_is_no_finding(rig):
+    def with_positions(x):
+        distances = torch.arange(8)
+        far = (torch.log(distances.float()) * 2).to(torch.long)
+        return x + torch.where(distances < 2, distances, far)
+
+    assert train(rig, with_positions)["first"] is None
+
+
+def test_a_nan_that_becomes_an_index_is_a_finding(rig):
+    report = train(rig, lambda x: x + torch.log(-torch.ones(8)).to(torch.long).clamp(0, 1))
+    assert report["first"]["name"] == "Torch.log.0.forward"
+
+
+def test_the_first_of_several_bad_micro_batches_is_named(rig):
+    model = nn.Sequential(nn.Linear(4, 8), Apply(lambda x: Root.apply(x, False, torch.sqrt)))
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    with rig.debugger(level="mix").record(model):
+        for _ in range(2):
+            model(torch.randn(3, 4)).neg().sum().backward()
+        optimizer.step()
+
+    roots = {name: each["tensortap"] for name, each in rig.records().items() if "sqrt" in name}
+    assert [(each["micro_batch"], each["mode"]) for each in roots.values()] == [
+        (0, "training"),
+        (1, "training"),
+    ]
+    assert verdict("nan", rig.dump_path)["first"]["name"] == next(iter(roots))

@@ -1,5 +1,6 @@
 """What `verify`, `nan` and `compare` say when PyTorch's values were not all seen."""
 
+import copy
 import math
 
 import numpy as np
@@ -147,3 +148,16 @@ def test_a_traced_region_is_searched_at_its_borders(rig):
     with rig.debugger(level="L1").record():
         root(torch.ones(2) - 2)
     assert verdict("nan", rig.dump_path)["first"]["name"].startswith("Compiled.")
+
+
+@pytest.mark.parametrize(("rate", "status"), [(0.1, 0), (0.2, 2)])
+def test_the_level_l0_agrees_only_if_the_last_update_does(rig, rate, status):
+    torch.manual_seed(0)
+    first, batch = mlp(), torch.randn(3, 4)
+    for name, model, each in ("bad", copy.deepcopy(first), rate), ("good", first, 0.1):
+        rig.dump_path = rig.folder / name
+        optimizer = torch.optim.SGD(model.parameters(), each)
+        with rig.debugger(level="L0").record(model):
+            model(batch).sum().backward()
+            optimizer.step()
+    tensortap("compare", rig.folder / "good", rig.folder / "bad", status=status)

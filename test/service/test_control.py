@@ -71,7 +71,7 @@ def test_tail_streams_the_matching_records(rig):
         rig.start(program("tensortap"), "tail", *flags)
         for flags in (
             ["--match", "tanh", "--non-finite", "--rank", "1", "--count", "2", "--json"],
-            ["--count", "1"],
+            ["--count", "1", "--non-finite"],
             ["--rank", "0"],
             ["--job", "another"],
         )
@@ -95,7 +95,7 @@ def test_tail_streams_the_matching_records(rig):
     [process] = rig.status("--history", "5")["processes"]
     assert process["first_nan"] == {
         "step": step,
-        "call": "Functional.linear.0.forward",
+        "call": "Input.Net.0",
         "kind": "nan",
     }
     assert [(each["step"], each["records"]) for each in process["history"]] == [

@@ -55,7 +55,8 @@ class MicroBatches:
         pending = [node for node in last_nodes if node is not None]
         if not pending or not self._calls:
             return None
-        earliest = self._calls[0][0].start
+        calls = self._calls.copy()  # Another thread may add a call meanwhile.
+        earliest = calls[0][0].start
         seen: set[int] = set()
         found = []
         while pending and len(seen) < _MAX_NODES:
@@ -63,7 +64,7 @@ class MicroBatches:
             if (number := node._sequence_nr()) < earliest or number in seen:
                 continue
             seen.add(number)
-            source = next((each for made, each in reversed(self._calls) if number in made), None)
+            source = next((each for made, each in reversed(calls) if number in made), None)
             if source is None:
                 pending += [child for child, _ in node.next_functions if child is not None]
             else:

@@ -119,12 +119,15 @@ std::vector<std::string> CheckUnjudgedWork(const Dump& good, const Dump& bad,
         "The runs have compiled code that is not identical in both, and `compare` can't tell "
         "whether rounding explains that. Run that code eagerly while you record."};
   }
-  if (!HasBulkOperators(good) && !HasBulkOperators(bad)) return {};
+  // The level L0 has none of the optimizer's operators.
+  const bool lacks_operators = good.level == "L0" || bad.level == "L0";
+  if (!lacks_operators && !HasBulkOperators(good) && !HasBulkOperators(bad)) return {};
   const std::optional<std::string_view> weight = FindStrayWeight(good, bad, strictness, drift);
   if (!weight) return {};
   return {absl::StrCat("In step ", bad.step, " on rank ", bad.rank,
                        ", the runs' optimizers leave `", *weight,
-                       "` further apart than rounding explains. To find the call, create the "
+                       "` further apart than rounding explains. `tensortap show --state` lists "
+                       "their settings. To find the call, record at the level mix, and create the "
                        "optimizer with foreach=False and without fused=True.")};
 }
 

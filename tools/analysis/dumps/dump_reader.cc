@@ -242,7 +242,7 @@ absl::StatusOr<std::unique_ptr<Dump>> ReadDump(const Source& source, const OnByt
   if (!status.ok()) return status;
   if (dump->is_ours || dump->record_count == 0) ReadManifest(folder, files, *dump);
   OrderCalls(*dump);
-  if (files == Files::kAll) InferEdges(*dump);
+  if (files == Files::kAll && !dump->has_recorded_edges) InferEdges(*dump);
   return dump;
 }
 

@@ -31,6 +31,12 @@ struct Taint {
   absl::InlinedVector<Id, 2> roots = {};
 };
 
+// A chip that saturates leaves a wrong finite number, whose effects no later tensor can show.
+bool HasSaturated(const Value& value) {
+  return value.has_infinity() && value.has(Value::kHasExtremes) && std::isfinite(value.max) &&
+         std::isfinite(value.min);
+}
+
 class Tracer {
  public:
   Tracer(const Flow& flow, const TrainingState& state)
@@ -77,8 +83,10 @@ class Tracer {
   [[nodiscard]] bool MayBeFinalResult(Id call) const {
     const Call& record = dump_.calls[call];
     if (IsForwardLaunch(call) || record.is_state()) return false;
-    return !record.is_gradient() || state_.parameters().empty() ||
-           state_.StepAfter(record.end) == kNone;
+    const Id step = state_.StepAfter(record.end);
+    if (!record.is_gradient() || state_.parameters().empty() || step == kNone) return true;
+    // Only the last micro-batch's gradient has an edge to the sum that the optimizer received.
+    return spoilt_steps_.contains(step);
   }
 
   // Returns whether a loss scaler skipped an update with the gradients of this moment. A scale of 1
@@ -244,7 +252,8 @@ class Tracer {
       taints_[slot] = taint;
       if (!taint.is_fault()) continue;
       for (const Id root : taint.roots) unused_[root] = call;
-      if (IsResultOfStep(call)) MarkAsHarmful(taint.birth, call);
+      if (IsResultOfStep(call) || HasSaturated(dump_.ValueAt(slot)))
+        MarkAsHarmful(taint.birth, call);
     }
     if (record.family != Family::kCompiled) return;
     absl::erase_if(unused_, [&](const auto& each) { return IsForwardLaunch(each.second); });
@@ -287,6 +296,18 @@ class Tracer {
     return AddBirth(birth);
   }
 
+  // Programs compute indices such as `log(0).long()`, and then clamp or replace them. A NaN has no
+  // such use.
+  [[nodiscard]] bool ClampsToInteger(Id call) const {
+    const auto slots = dump_.SlotsOf(call);
+    const auto is_integer_result = [&](Id slot) {
+      const ElementType type = dump_.FormAt(slot).element;
+      return dump_.IsOutputAt(slot) && (IsSignedInteger(type) || IsUnsignedInteger(type));
+    };
+    return flow_.OperatorAt(call).name == "to" && std::ranges::any_of(slots, is_integer_result) &&
+           std::ranges::none_of(slots, [&](Id slot) { return dump_.ValueAt(slot).has_nan(); });
+  }
+
   // Marks the call's inputs as used, and decides whether they spoilt a result that is finite.
   void ConsumeInputs(Id call) {
     if (dump_.calls[call].is_module && dump_.level != "L0") return;
@@ -295,7 +316,8 @@ class Tracer {
              EpsilonOf(dump_.FormAt(slot).element) > 0;
     };
     const auto slots = dump_.SlotsOf(call);
-    if (std::ranges::none_of(slots, is_result) && !flow_.OperatorAt(call).name.starts_with("arg"))
+    if (std::ranges::none_of(slots, is_result) && !flow_.OperatorAt(call).name.starts_with("arg") &&
+        !ClampsToInteger(call))
       return;
     const bool stays_finite = std::ranges::none_of(
         slots, [&](Id slot) { return is_result(slot) && dump_.IsNonFiniteAt(slot); });
@@ -362,6 +384,7 @@ class Tracer {
             std::min(inherited, Receive(parameter.entry, slot, /*may_be_mask=*/false).birth);
     }
     MarkAsHarmful(inherited, parameter.entry);
+    if (is_non_finite(parameter.gradient)) spoilt_steps_.insert(parameter.step);
     std::vector<Id> results = parameter.state;
     if (!has_masked_weight || (is_non_finite(parameter.new_weight) &&
                                !HasOnlyMinusInf(dump_.ValueAt(parameter.new_weight))))
@@ -387,7 +410,8 @@ class Tracer {
   absl::flat_hash_map<Id, Id> first_sightings_;
   // Maps each root that no call has used yet to the last call that made it or handed it on.
   absl::flat_hash_map<Id, Id> unused_;
-  std::set<Id> harmful_;  // The births that are known to affect a result.
+  std::set<Id> harmful_;       // The births that are known to affect a result.
+  std::set<Id> spoilt_steps_;  // These optimizer steps received a non-finite gradient.
   Births found_;
 };
 

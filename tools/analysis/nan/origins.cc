@@ -279,7 +279,8 @@ class Describer {
       return {kInput, "The model's input has a NaN or Inf. Check the data."};
     const std::string advice =
         dump_.level == "mix" || dump_.level == "L1"
-            ? " No recorded call made the value."
+            ? " It is not among the results of any recorded operator, as happens with a fused "
+              "optimizer or an unrecorded kernel."
             : absl::StrCat(" To find the operator, record step ", dump_.step, " at the level mix.");
     return {kComputed, absl::StrCat(FindingOfEntry(entry, dump_.PathAt(birth.slot)), advice)};
   }

@@ -7,6 +7,7 @@
 #include "tools/analysis/dumps/coverage.h"
 #include "tools/analysis/dumps/dump_reader.h"
 #include "tools/analysis/flow/exchanges.h"
+#include "tools/analysis/flow/inferred_flow.h"
 #include "tools/analysis/nan/blind_spots.h"
 
 namespace tensortap::analysis {
@@ -54,6 +55,8 @@ absl::StatusOr<std::vector<NanOrigin>> SearchStep(const std::vector<Source>& ran
   for (const Source& source : ranks) {
     const auto dump = ReadDump(source, on_bytes);
     if (!dump.ok()) return dump.status();
+    // Even a dump with edges lacks some, so its non-finite tensors are matched by their statistics.
+    if ((*dump)->has_recorded_edges) InferEdges(**dump);
     const Flow flow(**dump);
     NanOrigins origins = FindNanOrigins(flow);
     if (origins.first) found.emplace_back(messages.size(), *std::move(origins.first));

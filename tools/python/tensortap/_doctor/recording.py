@@ -24,7 +24,7 @@ def check_statistics(probe: Probe, check: str, device: str, package: str = "pyto
         cases = [
             (dtype, numbers)
             for dtype in _DTYPES
-            for numbers in samples.numbers_for(element_types[dtype.upper()])
+            for numbers in samples.numbers_for(element_types[dtype.upper()], is_weight=False)
         ]
         calls = [_prepare_call(package, device, *case, samples.SHAPE) for case in cases]
         records = _record(probe, package, "L1", lambda: [call() for call in calls])
