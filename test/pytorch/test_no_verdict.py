@@ -1,6 +1,5 @@
 """What `verify`, `nan` and `compare` say when PyTorch's values were not all seen."""
 
-import copy
 import math
 
 import numpy as np
@@ -9,6 +8,7 @@ import torch
 from torch import nn
 
 from support.cli import place, tensortap, verdict
+from support.forks import in_fork
 from support.pytorch.rig import mlp, train_step
 from support.waiting import said
 
@@ -152,12 +152,14 @@ def test_a_traced_region_is_searched_at_its_borders(rig):
 
 @pytest.mark.parametrize(("rate", "status"), [(0.1, 0), (0.2, 2)])
 def test_the_level_l0_agrees_only_if_the_last_update_does(rig, rate, status):
-    torch.manual_seed(0)
-    first, batch = mlp(), torch.randn(3, 4)
-    for name, model, each in ("bad", copy.deepcopy(first), rate), ("good", first, 0.1):
-        rig.dump_path = rig.folder / name
-        optimizer = torch.optim.SGD(model.parameters(), each)
+    def train(name, rate):
+        torch.manual_seed(0)
+        model, rig.dump_path = mlp(), rig.folder / name
+        optimizer = torch.optim.SGD(model.parameters(), rate)
         with rig.debugger(level="L0").record(model):
-            model(batch).sum().backward()
+            train_step(model)
             optimizer.step()
+
+    in_fork(train, "good", 0.1)
+    in_fork(train, "bad", rate)
     tensortap("compare", rig.folder / "good", rig.folder / "bad", status=status)

@@ -95,7 +95,7 @@ def test_tail_streams_the_matching_records(rig):
     [process] = rig.status("--history", "5")["processes"]
     assert process["first_nan"] == {
         "step": step,
-        "call": "Input.Net.0",
+        "call": "Functional.linear.0.forward",
         "kind": "nan",
     }
     assert [(each["step"], each["records"]) for each in process["history"]] == [

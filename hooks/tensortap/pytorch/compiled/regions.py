@@ -133,8 +133,8 @@ class CompiledCode:
     def _name_of(self, callee: Any, first_argument: object) -> str:
         kind = type(callee).__name__
         if kind == "ScriptMethod":
-            owner = str(callee.owner._type().name())
-            return owner if callee.name == "forward" else f"{owner}.{callee.name}"
+            script = str(callee.owner._type().name())
+            return script if callee.name == "forward" else f"{script}.{callee.name}"
         if kind == "ScriptFunction":
             return str(callee.name)
         # Dynamo puts a function around a module or a method that it would otherwise skip.
