@@ -202,3 +202,21 @@ def test_the_first_of_several_bad_micro_batches_is_named(rig):
         (1, "training"),
     ]
     assert verdict("nan", rig.dump_path)["first"]["name"] == next(iter(roots))
+
+
+def test_a_gradient_that_reaches_a_module_late_is_not_taken_for_the_first(rig):
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.linear = nn.Linear(4, 8)
+
+        def forward(self, x):
+            inner = self.linear(x)
+            return Root.apply(inner.exp(), False, torch.sqrt), inner
+
+    model = Block()
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    with rig.debugger(level="mix").record(model):
+        model(torch.randn(3, 4))[0].neg().sum().backward()
+        optimizer.step()
+    assert verdict("nan", rig.dump_path)["first"]["name"] == "Torch.sqrt.0.forward"

@@ -162,4 +162,5 @@ def test_the_level_l0_agrees_only_if_the_last_update_does(rig, rate, status):
 
     in_fork(train, "good", 0.1)
     in_fork(train, "bad", rate)
-    tensortap("compare", rig.folder / "good", rig.folder / "bad", status=status)
+    result = tensortap("compare", rig.folder / "good", rig.folder / "bad", status=status)
+    assert ("further apart" in result.stdout) == (status == 2)

@@ -65,6 +65,7 @@ absl::StatusOr<StepRecords> ReadStep(const std::vector<Source>& sources, const O
   if (!judged.ok()) return judged.status();
   auto own = ReadSide(sources, sources.size() > 1, on_bytes, Files::kOwn);
   if (!own.ok()) return own.status();
+  (*own)->level = (*judged)->level;  // Only dump.json gives the level.
   AddEachOnce(UnjudgedWorkOf(**own), (*judged)->unseen);
   return StepRecords{*std::move(judged), *std::move(own)};
 }

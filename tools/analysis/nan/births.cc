@@ -48,7 +48,8 @@ class Tracer {
   Births Run() && {
     for (const auto [call, is_end] : dump_.events) {
       if (!dump_.calls[call].is_state()) {
-        is_end ? End(call) : Begin(call);
+        ReceiveInputs(call, is_end);
+        if (is_end) End(call);
       } else if (is_end) {
         Observe(call);
       }
@@ -225,8 +226,18 @@ class Tracer {
     if (const Taint taint = TaintOfSources(slot); taint.is_fault()) taints_[slot] = taint;
   }
 
-  void Begin(Id call) {
+  // A module with several results begins its backward call with the first gradient, and may get the
+  // others from calls that run later.
+  [[nodiscard]] bool ArrivesLate(Id call, Id slot) const {
+    return std::ranges::any_of(dump_.EdgesAt(slot), [&](Edge edge) {
+      const Call& producer = dump_.calls[edge.call];
+      return producer.is_recorded && producer.begin > dump_.calls[call].begin;
+    });
+  }
+
+  void ReceiveInputs(Id call, bool is_end) {
     for (const Id slot : dump_.SlotsOf(call)) {
+      if (ArrivesLate(call, slot) != is_end) continue;
       // The result of a functional collective has no statistics until it is waited for.
       if (!found_.all.empty()) CarryThroughUnmeasured(call, slot);
       if (!dump_.IsNonFiniteAt(slot) || !IsRead(call, slot)) continue;
