@@ -39,6 +39,12 @@ char* PutRawChecksum(std::uint32_t checksum, char* at) {
   return Put(absl::StrCat(R"("raw_crc32":")", absl::Hex(checksum, absl::kZeroPad8), "\","), at);
 }
 
+char* PutRequiresGrad(const TensorHead& head, char* at) {
+  if ((head.flags & kTensorHasGradFlag) == 0) return at;
+  return (head.flags & kTensorRequiresGrad) != 0 ? Put(R"("requires_grad":true,)", at)
+                                                 : Put(R"("requires_grad":false,)", at);
+}
+
 char* PutWeightChecksum(std::uint32_t low, std::uint32_t high, char* at) {
   const std::uint64_t checksum = (std::uint64_t{high} << 32) | low;
   return Put(absl::StrCat(R"("checksum":")", absl::Hex(checksum, absl::kZeroPad16), "\","), at);
@@ -183,10 +189,7 @@ void ValueWriter::Tensor() {
   if (statistics != nullptr) findings_->Note(head, *statistics);
 
   at = PutClassicStatistics(head, statistics, at, dialect_);
-  if ((head.flags & kTensorHasGradFlag) != 0) {
-    at = (head.flags & kTensorRequiresGrad) != 0 ? Put(R"("requires_grad":true,)", at)
-                                                 : Put(R"("requires_grad":false,)", at);
-  }
+  at = PutRequiresGrad(head, at);
   const bool is_weight = (head.flags & kTensorIsWeight) != 0;
   if ((head.flags & kTensorHasChecksum) != 0 && !is_weight) at = PutChecksum(checksum, at);
   std::string& out = *out_;

@@ -86,7 +86,7 @@ std::uint64_t EncodeFloat(ElementType type, long double value) {
   }
   if (IsFnuz(type) && !std::isfinite(value)) return SignBit(type);
   const std::uint64_t magnitude = EncodeMagnitude(type, std::abs(value));
-  const bool has_sign = std::signbit(value) && !(IsFnuz(type) && magnitude == 0);
+  const bool has_sign = std::signbit(value) && (!IsFnuz(type) || magnitude != 0);
   return magnitude | (has_sign ? SignBit(type) : 0);
 }
 
