@@ -191,7 +191,10 @@ Patch* NewPatch(PyObject* callable) {
   if (Py_IS_TYPE(callable, &PyGetSetDescr_Type) != 0) {
     return NewPropertyPatch(reinterpret_cast<PyGetSetDescrObject*>(callable));
   }
-  if (Py_IS_TYPE(callable, &PyMethodDescr_Type) == 0) Refuse(callable);
+  if (Py_IS_TYPE(callable, &PyMethodDescr_Type) == 0 &&
+      Py_IS_TYPE(callable, &PyClassMethodDescr_Type) == 0) {
+    Refuse(callable);
+  }
   return new MethodPatch(reinterpret_cast<PyMethodDescrObject*>(callable));
 }
 

@@ -77,9 +77,9 @@ def install(recorder: Recorder, apis: ApiTable) -> None:
             recorder.watch_operator(callee, identify, False)
     for kind in (torch._ops.OpOverloadPacket, torch._ops.OpOverload):
         recorder.watch_operator(kind.__call__, _identify_overloads, True)
-    recorder.watch_operator(
-        vars(torch.autograd.Function)["apply"].__func__, identify_function, True
-    )
+    # This class method is written in C in the newest versions of torch, and in Python in the rest.
+    apply = vars(torch.autograd.Function)["apply"]
+    recorder.watch_operator(getattr(apply, "__func__", apply), identify_function, True)
 
 
 @functools.cache
