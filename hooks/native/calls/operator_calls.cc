@@ -25,6 +25,11 @@ PyRef WithoutSequences(PyObject* items) {
   return PyRef::Checked(PyList_AsTuple(list));
 }
 
+// A method that is written in C gets its receiver apart from its arguments.
+Arguments WithoutReceiver(Arguments arguments) {
+  return std::exchange(arguments.self, nullptr) != nullptr ? arguments : arguments.WithoutFirst();
+}
+
 }  // namespace
 
 OperatorCalls::OperatorCalls(HookContext& context, StackTable& stacks, CallNames& names,
@@ -67,10 +72,10 @@ PyObject* OperatorCalls::Handle(Callee& callee, const Invocation& invocation) {
   ThreadState& thread = ThisThread();
   const Arguments& passed = invocation.arguments();
   if (!enabled_ || thread.internal || thread.compiler_active ||
-      (callee.has_receiver && passed.positional.empty())) {
+      (callee.has_receiver && passed.First() == nullptr)) {
     return invocation.Proceed();
   }
-  const Arguments arguments = callee.has_receiver ? passed.WithoutFirst() : passed;
+  const Arguments arguments = callee.has_receiver ? WithoutReceiver(passed) : passed;
   if ((thread.inside_api || thread.inside_operator) && !unwaited_.contains(arguments.First())) {
     return invocation.Proceed();
   }
