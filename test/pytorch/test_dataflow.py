@@ -66,9 +66,11 @@ def test_a_step_can_be_walked_from_the_first_gradient_back_to_the_first_call(rig
     assert edge(records["Loss.0"]["value"]) == "Tensor.sum.0.forward:0"
     assert edge(records["Functional.linear.1.backward"]["input"][0]) == "Tensor.chunk.0.backward:0"
     # An in-place write to a view makes two nodes, and the record describes the other one.
-    assert edge(records["Functional.linear.0.backward"]["input"][0]) == (
-        "Functional.layer_norm.0.backward:0 Tensor.__iadd__.0.backward:None view"
-    )
+    assert edge(records["Functional.linear.0.backward"]["input"][0]) in {
+        "Functional.layer_norm.0.backward:0 Tensor.__iadd__.0.backward:None view",
+        # The newest torch's linear gives no view, so the addition's own node sends the gradient.
+        "Functional.layer_norm.0.backward:0 Tensor.__iadd__.0.backward:1",
+    }
     reached = behind(records, records["Module.0.Linear.parameters_grad"]["weight"][0])
     assert {name for name in rig.records() if name.endswith(".backward")} <= reached
     reached = behind(records, records["Loss.0"]["value"])

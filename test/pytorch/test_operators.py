@@ -272,9 +272,10 @@ def test_calls_inside_a_dispatch_mode_are_left_out(rig):
     x = torch.randn(3, requires_grad=True)
     with rig.debugger(level="L1").record(), Copying():
         (-x).sum().backward()
-    assert [name for name in rig.extra_calls() if "ones_like" not in name] == [
-        "Op.Tensor.__neg__.0.forward", "Op.Tensor.__neg__.0.backward"
-    ]  # fmt: skip
+    # Old versions of torch detach a gradient through Python while a mode is on.
+    names = [name for name in rig.extra_calls() if "ones_like" not in name]
+    assert names[:2] == ["Op.Tensor.__neg__.0.forward", "Op.Tensor.__neg__.0.backward"]
+    assert len(names) == 2 or not torch_is_at_least(2, 2)
 
 
 def test_overrides_see_the_same_functions_as_without_us(rig):

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from support.pytorch.rig import describes, mlp, train_step
+from support.pytorch.rig import describes, mlp, torch_is_at_least, train_step
 from tensortap._state import micro_batches, model_values
 
 PASSES = ("Input.", "Output.", "Loss.")
@@ -196,6 +196,7 @@ def test_a_loss_far_from_its_model_belongs_to_the_latest_micro_batch(rig):
     assert numbers(rig, "Loss") == [1]
 
 
+@pytest.mark.skipif(not torch_is_at_least(2, 5), reason="Dynamo's graphs still call the modules")
 def test_a_compiled_model_has_its_entries_and_the_same_graphs(rig):
     graphs = []
 

@@ -19,6 +19,16 @@ PyRef ValuesOf(const Arguments& arguments) {
   return PyRef::Checked(PyList_AsTuple(list));
 }
 
+bool MayRecord(const ThreadState& thread, bool has_receiver, const Arguments& passed) {
+  return !thread.inside_api && !thread.internal && !thread.compiler_active &&
+         (!has_receiver || !passed.positional.empty());
+}
+
+// An extra call has a flag of its own, because it must not hide the APIs that it calls.
+bool& InsideFlagOf(ThreadState& thread, bool is_extra) {
+  return is_extra ? thread.inside_operator : thread.inside_api;
+}
+
 }  // namespace
 
 ApiCalls::ApiCalls(HookContext& context, StackTable& stacks, CallNames& names, Autograd& autograd,
@@ -34,11 +44,9 @@ ApiCalls::ApiCalls(HookContext& context, StackTable& stacks, CallNames& names, A
 
 PyObject* ApiCalls::Handle(const Api& api, const Invocation& invocation) {
   ThreadState& thread = ThisThread();
-  if (thread.inside_api || thread.internal || thread.compiler_active) return invocation.Proceed();
-
   const bool has_receiver = api.behaviour == ApiBehaviour::kCallsReceiver;
   const Arguments& passed = invocation.arguments();
-  if (has_receiver && passed.positional.empty()) return invocation.Proceed();
+  if (!MayRecord(thread, has_receiver, passed)) return invocation.Proceed();
   const Arguments arguments = has_receiver ? passed.WithoutFirst() : passed;
 
   ForwardCall forward;
@@ -62,7 +70,7 @@ PyObject* ApiCalls::Handle(const Api& api, const Invocation& invocation) {
   });
   if (forward.step_serial == 0) return invocation.Proceed();
 
-  bool& is_inside = is_extra ? thread.inside_operator : thread.inside_api;
+  bool& is_inside = InsideFlagOf(thread, is_extra);
   is_inside = true;
   PyObject* result = invocation.Proceed();
   is_inside = false;

@@ -68,7 +68,8 @@ def describes_step(entries, before, model, optimizer, index=0):
         assert describes(entry["new_weight"], parameter)
         assert entry["state"].keys() == optimizer.state.get(parameter, {}).keys()
         for key, value in entry["state"].items():
-            assert describes(value, optimizer.state[parameter][key])
+            held = optimizer.state[parameter][key]
+            assert value is None if held is None else describes(value, held)
     return True
 
 
