@@ -23,7 +23,7 @@ WITHOUT_LONG_TESTS = ["-k", "not over_4_gib and not pretrained"]
 )
 def test_tests_pass(request, tmp_path, fixture, tests):
     python = request.getfixturevalue(fixture)
-    variables = runtimes.variables(python.parents[1])
+    variables = runtimes.variables(python.parents[1]) | {"TRITON_INTERPRET": "1"}
     assert_pytest_passes([*WITHOUT_LONG_TESTS, tests], tmp_path, python, variables)
 
 

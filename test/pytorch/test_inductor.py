@@ -168,6 +168,7 @@ def test_kernels_are_recorded_in_any_version(rig):
 @pytest.mark.release
 @needs_labels
 @pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is not installed")
+@pytest.mark.skipif("TRITON_INTERPRET" not in os.environ, reason="it needs TRITON_INTERPRET=1")
 def test_triton_kernels(rig, monkeypatch):
     use_interpreted_triton(monkeypatch, rig.folder)
     fill_fresh_buffers_with_nan(monkeypatch)

@@ -5,7 +5,6 @@ The generated program is then of the form that a GPU would run, apart from its d
 
 import importlib.util
 import inspect
-import os
 import re
 import types
 
@@ -13,7 +12,7 @@ BLOCK = 64
 
 
 def use_interpreted_triton(monkeypatch, folder):
-    os.environ["TRITON_INTERPRET"] = "1"
+    """Triton reads TRITON_INTERPRET when it is imported, so set that before pytest starts."""
     import torch._inductor.async_compile
     import torch._inductor.codegen.triton
     import torch._inductor.config

@@ -69,6 +69,10 @@ class LaunchFinder:
             case ast.ClassDef(body=members):
                 for member in members:
                     self._read_definition(member)
+            # The newest versions of torch define a Triton kernel in the program itself.
+            case ast.FunctionDef(name, decorator_list=[*_, last]) if "triton" in ast.unparse(last):
+                source = "\n".join(self._lines[statement.lineno - 1 : statement.end_lineno])
+                self._kernels[name] = kernel_source.read_parameters(source, name)
             case ast.FunctionDef(name, body=body) if not name.startswith(("benchmark", "get_args")):
                 count = len(self.launches)
                 for each in statements_in(body):
@@ -116,7 +120,8 @@ class LaunchFinder:
     def _read_call(self, statement: ast.stmt, call: ast.Call, result: str | None) -> None:
         callee = ast.unparse(call.func)
         owner, _, method = callee.partition(".")
-        if owner in self._kernels:
+        # A kernel that is defined in some other way is recorded too, without its source's help.
+        if owner in self._kernels or method == "run":
             self._read_kernel(statement, call, owner)
         elif result is not None and _ALLOCATES.fullmatch(callee):
             self._read_allocation(call, result)
@@ -139,7 +144,7 @@ class LaunchFinder:
 
     def _read_kernel(self, statement: ast.stmt, call: ast.Call, name: str) -> None:
         launch = self._add(name, statement, is_library_call=False)
-        uses = list(self._uses_of(call, self._kernels[name]))
+        uses = list(self._uses_of(call, self._kernels.get(name)))
         read = {}
         for parameter, expression, buffer in uses:
             value = self.buffers.read(buffer, parameter.updates_in_place)
