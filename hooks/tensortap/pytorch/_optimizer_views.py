@@ -265,9 +265,16 @@ class _ZeroView(TorchView):
         return part.get_lp_grad_fragment(parameter._index_in_param_group)
 
     def moments(self, parameter: Tensor) -> tuple[Tensor, Tensor] | None:
-        part = parameter._hp_mapping
-        state = (part and part.optim_fragment) or {}
-        return (state[_MOMENTS[0]], state[_MOMENTS[1]]) if _MOMENTS[1] in state else None
+        # DeepSpeed's own views of the moments may cover only the first group's parameters.
+        if (part := parameter._hp_mapping) is None:
+            return None
+        inner = innermost(self._optimizer)
+        state = state_of(inner, inner.param_groups[part.param_group_index]["params"][0])
+        if _MOMENTS[1] not in state:
+            return None
+        run = part.hp_fragment_address
+        first, second = (state[key][run.start : run.start + run.numel] for key in _MOMENTS)
+        return first, second
 
     def adam_terms(self, parameter: Tensor) -> AdamTerms | None:
         inner = innermost(self._optimizer)
