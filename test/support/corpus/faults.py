@@ -167,7 +167,9 @@ def _direction(
 
 
 def _values(tensor: torch.Tensor) -> np.ndarray:
-    return aten._to_copy(tensor, dtype=torch.float32).numpy()
+    values = np.empty(tuple(tensor.shape), np.float32)
+    aten.copy_(torch.from_numpy(values), tensor)  # A call of `Tensor.numpy` would be recorded.
+    return values
 
 
 def _norm(values: np.ndarray) -> float:

@@ -11,43 +11,33 @@ class Model:
     architecture: str
     learning_rate: float
     frozen: str = "$^"  # This pattern finds the parameters that training leaves alone.
+    is_slow: bool = False  # A slow model gets fewer runs.
 
     @property
     def folder(self) -> str:
         return self.name.partition("/")[2]
 
 
-def _most_matrices(layers: str) -> str:
-    """Leaves two layers in twelve to train in full. Gradients still pass through the others."""
-    return rf"{layers}\.(?!1\.|10\.)\d+\.(?!.*([nN]orm|ln_)).*weight"
-
+# This finds the matrices of ten layers in twelve. Gradients still pass through those layers.
+_MOST_LAYERS = r"\.(h|layers?)\.(?!1\.|10\.)\d+\.(?!.*([nN]orm|ln_)).*weight"
+_SOME_BLOCKS = r"block\.[23457].*\.(\w|w\w+)\.weight"
 
 HALVES = {
     "development": (
         Model("distilbert/distilgpt2", "decoder", 5e-5, r"wte|h\.[0235]\.(attn|mlp).*weight"),
         Model("timm/resnet18.a1_in1k", "convolutional", 1e-4),
-        Model("google-t5/t5-small", "encoder-decoder", 3e-4, r"shared|block\.[235].*(\.\w|w\w)\.w"),
-        Model("google-bert/bert-base-uncased", "encoder", 2e-5, "word_|" + _most_matrices("layer")),
-        Model("facebook/dinov2-small", "vision transformer", 1e-5),
+        Model("google-bert/bert-base-uncased", "encoder", 2e-5, f"word_|{_MOST_LAYERS}", True),
+        Model("google-t5/t5-small", "encoder-decoder", 3e-4, f"shared|{_SOME_BLOCKS}", True),
         Model("openai/whisper-tiny", "speech", 1e-5, "embed_tokens|encoder.embed_positions"),
+        Model("facebook/dinov2-small", "vision transformer", 1e-5),
     ),
     "held-out": (
-        Model("openai-community/gpt2", "decoder", 5e-5, "wte|" + _most_matrices("h")),
+        Model("openai-community/gpt2", "decoder", 5e-5, f"wte|{_MOST_LAYERS}", True),
         Model("microsoft/resnet-50", "convolutional", 1e-4),
-        Model(
-            "google/flan-t5-small",
-            "encoder-decoder",
-            3e-4,
-            r"shared|lm_head|block\.[23457].*\.(\w|wo|wi_\d)\.weight",
-        ),
-        Model("FacebookAI/roberta-base", "encoder", 2e-5, "word_|" + _most_matrices("layer")),
-        Model("google/vit-base-patch16-224", "vision transformer", 3e-5, _most_matrices("layers?")),
-        Model(
-            "facebook/wav2vec2-base-960h",
-            "speech",
-            3e-5,
-            "feature_extractor|pos_conv|" + _most_matrices("layers"),
-        ),
+        Model("FacebookAI/roberta-base", "encoder", 2e-5, f"word_|{_MOST_LAYERS}", True),
+        Model("google/flan-t5-small", "encoder-decoder", 3e-4, f"shared|lm_|{_SOME_BLOCKS}", True),
+        Model("facebook/wav2vec2-base-960h", "speech", 3e-5, f"conv|{_MOST_LAYERS}", True),
+        Model("google/vit-base-patch16-224", "vision transformer", 3e-5, _MOST_LAYERS, True),
     ),
 }
 
@@ -135,6 +125,9 @@ def _controls(half: str, model: Model) -> Iterator[Pair]:
         ("forward", 1): (EAGER_REORDERED, SPLIT),
         ("training", 0): (EAGER_REORDERED, SPLIT, OTHER_KERNELS),
     }
+    if model.is_slow:
+        del ports["forward", 1]
+        ports["training", 0] = (EAGER_REORDERED, SPLIT)
     for (task, batch), chosen in ports.items():
         wide = Run(half, model, task, "float32", batch)
         for dtype in DTYPES:
@@ -146,15 +139,16 @@ def _controls(half: str, model: Model) -> Iterator[Pair]:
 
 
 def _faults(half: str, model: Model) -> Iterator[Pair]:
-    """Gives each dtype the whole ladder in a forward pass, and two rungs in training."""
+    """Gives each dtype the whole ladder in a forward pass. Other cases get some of its rungs."""
     draw = random.Random(model.name)
     kernels = ["product", "product", "norm", "activation"]
     kernels += ["attention"] * (model.architecture != "convolutional")
+    rungs = 1 if model.is_slow else 2
     cases = [("forward", dtype, dtype, multiple) for dtype in DTYPES for multiple in MULTIPLES]
     for dtype in DTYPES[1:]:
-        cases += [("forward", "float32", dtype, multiple) for multiple in draw.sample(MULTIPLES, 2)]
+        cases += [("forward", "float32", dtype, m) for m in draw.sample(MULTIPLES, rungs)]
     for dtype in DTYPES:
-        cases += [("training", dtype, dtype, multiple) for multiple in draw.sample(MULTIPLES, 2)]
+        cases += [("training", dtype, dtype, m) for m in draw.sample(MULTIPLES, rungs)]
     tensors = iter(draw.sample(["output", *["weight gradient"] * 2, *["input gradient"] * 3], 6))
     for number, (task, good_dtype, dtype, multiple) in enumerate(cases):
         tensor = next(tensors) if task == "training" else "output"
@@ -163,6 +157,6 @@ def _faults(half: str, model: Model) -> Iterator[Pair]:
         fault = Fault(f"fault{number}", kernel, tensor, step, draw.choice(PATTERNS), multiple)
         # Eager attention has no tensor that matches the result of the good run's attention kernel.
         port = SPLIT if kernel == "attention" else draw.choice([SPLIT, EAGER_REORDERED])
-        batch = draw.randrange(2) if task == "forward" else 0
+        batch = draw.randrange(2) if task == "forward" and not model.is_slow else 0
         good = Run(half, model, task, good_dtype, batch)
         yield Pair(good, replace(good, dtype=dtype, port=port, fault=fault))
