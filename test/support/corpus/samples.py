@@ -1,4 +1,4 @@
-"""Sentences, pictures and speech-like sounds, which give pretrained models realistic activations."""
+"""Sentences, pictures and speech-like sounds, which give the models realistic activations."""
 
 import numpy as np
 
