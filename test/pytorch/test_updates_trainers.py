@@ -22,7 +22,12 @@ from support.pytorch.updates import (
 )
 
 CASES = {
-    "deepspeed": ["0-bfloat16", "0-bfloat16-flat", "1-bfloat16", "2-float16", "3-float32"],
+    "deepspeed": [
+        "0-bfloat16-flat",
+        *(f"{n}-bfloat16" for n in range(4)),
+        "2-float16",
+        "3-float32",
+    ],
     "megatron": [
         f"{kind}-{dtype}" for kind in ("whole", "distributed") for dtype in ("float32", "float16")
     ],

@@ -262,7 +262,12 @@ class _ZeroView(TorchView):
     def gradient(self, parameter: Tensor) -> Tensor | None:
         if (part := parameter._hp_mapping) is None:
             return None
-        return part.get_lp_grad_fragment(parameter._index_in_param_group)
+        # The bfloat16 optimizer's "fragment" of a gradient is the whole of it, on every rank.
+        partitions = getattr(self._optimizer, "fp32_groups_gradient_flat_partition", None)
+        if partitions is None:
+            return part.get_lp_grad_fragment(parameter._index_in_param_group)
+        run = part.hp_fragment_address
+        return partitions[part.param_group_index][run.start : run.start + run.numel]
 
     def moments(self, parameter: Tensor) -> tuple[Tensor, Tensor] | None:
         # DeepSpeed's own views of the moments may cover only the first group's parameters.
