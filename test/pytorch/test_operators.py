@@ -231,6 +231,21 @@ def test_a_function_encloses_its_calls_in_both_directions(rig):
     assert encloses(backward, records["Tensor.mul_.0.forward"])
 
 
+def test_a_function_is_recorded_through_an_alias_of_any_age(rig):
+    x, early = torch.randn(5, requires_grad=True), Scale.apply
+    debugger, table = rig.debugger(level="L1"), {early: "kept"}
+    with debugger.record():
+        late = Scale.apply
+        early(x, 2.0)[1].backward(torch.ones(5))
+        assert table[late] == "kept"
+    late(x, 2.0)
+    with debugger.record():
+        late(x, 3.0)
+    assert describes(rig.extra_calls()["Function.Scale.0.forward"]["output"][1], 2 * x)
+    assert "Function.Scale.0.backward" in rig.extra_calls()
+    assert describes(rig.extra_calls(1)["Function.Scale.0.forward"]["output"][1], 3 * x)
+
+
 def test_a_backward_function_that_raises_has_no_output(rig):
     x = torch.randn(5, requires_grad=True)
     with rig.debugger(level="L1").record(), pytest.raises(RuntimeError, match="more than one"):

@@ -1,9 +1,11 @@
 #include "hooks/native/cpython/patch.h"
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <string_view>
 #include <unordered_map>
+#include <vector>
 
 #include "hooks/native/cpython/slot_patches.h"
 
@@ -170,6 +172,40 @@ class MethodPatch final : public Patch {
   PyMethodDef diverted_definition_;
 };
 
+// A class method in C is bound anew at each lookup, and scripts keep such copies, as in
+// `scale = Scale.apply`. With the convention METH_VARARGS, each copy is called through the
+// `tp_call` of all built-in functions, so this patch swaps that.
+class ClassMethodPatch final : public Patch {
+ public:
+  explicit ClassMethodPatch(PyMethodDescrObject* method) : definition_(method->d_method) {
+    if ((definition_->ml_flags & METH_VARARGS) == 0) Refuse(reinterpret_cast<PyObject*>(method));
+  }
+
+ private:
+  static PyObject* Enter(PyObject* callable, PyObject* positional, PyObject* keywords) {
+    const PyMethodDef* const called = reinterpret_cast<PyCFunctionObject*>(callable)->m_ml;
+    const auto found = std::ranges::find(armed_patches_, called, &ClassMethodPatch::definition_);
+    const auto original = [&] { return original_(callable, positional, keywords); };
+    if (found == armed_patches_.end()) return original();
+    const Arguments arguments{.self = PyCFunction_GET_SELF(callable),
+                              .positional = ItemsOf(positional),
+                              .keyword_dict = keywords};
+    return (*found)->Handle({arguments, original});
+  }
+
+  void Swap(bool armed) override {
+    if (original_ == nullptr) original_ = PyCFunction_Type.tp_call;
+    std::erase(armed_patches_, this);
+    if (armed) armed_patches_.push_back(this);
+    PyCFunction_Type.tp_call = armed_patches_.empty() ? original_ : Enter;
+  }
+
+  static inline auto& armed_patches_ = *new std::vector<const ClassMethodPatch*>();
+  static inline ternaryfunc original_ = nullptr;
+
+  const PyMethodDef* definition_;
+};
+
 Patch* NewSlotPatch(PyObject* slot) {
   const std::string_view name = reinterpret_cast<PyWrapperDescrObject*>(slot)->d_base->name;
   PyTypeObject* const type = PyDescr_TYPE(slot);
@@ -191,10 +227,10 @@ Patch* NewPatch(PyObject* callable) {
   if (Py_IS_TYPE(callable, &PyGetSetDescr_Type) != 0) {
     return NewPropertyPatch(reinterpret_cast<PyGetSetDescrObject*>(callable));
   }
-  if (Py_IS_TYPE(callable, &PyMethodDescr_Type) == 0 &&
-      Py_IS_TYPE(callable, &PyClassMethodDescr_Type) == 0) {
-    Refuse(callable);
+  if (Py_IS_TYPE(callable, &PyClassMethodDescr_Type) != 0) {
+    return new ClassMethodPatch(reinterpret_cast<PyMethodDescrObject*>(callable));
   }
+  if (Py_IS_TYPE(callable, &PyMethodDescr_Type) == 0) Refuse(callable);
   return new MethodPatch(reinterpret_cast<PyMethodDescrObject*>(callable));
 }
 
