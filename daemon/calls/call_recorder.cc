@@ -4,7 +4,6 @@
 #include <limits>
 #include <utility>
 
-#include "absl/strings/match.h"
 #include "common/formats/json/json_text.h"
 
 namespace tensortap {
@@ -31,14 +30,6 @@ constexpr SectionNames kSectionNames[] = {
 
 bool IsForward(const CallRecord& record) { return record.direction == Direction::kForward; }
 bool IsRepeat(const CallRecord& record) { return (record.flags & kCallIsRepeat) != 0; }
-
-bool IsFunction(std::string_view name) { return name.starts_with("Function."); }
-
-// Nothing but its name tells that a Function is an activation checkpoint.
-bool RerunsForward(std::string_view name) {
-  return absl::StrContainsIgnoreCase(name, "checkpoint") ||
-         absl::StrContainsIgnoreCase(name, "recompute");
-}
 
 // An extra call's record names its own stack, and a compiled backward kernel has one too.
 bool BelongsInStacks(const CallRecord& record, bool is_extra) {
@@ -99,17 +90,7 @@ CallRecorder::OpenCall& CallRecorder::Begin(const CallRecord& record, bool has_e
   call.record = record;
   call.verdict = context_.filter.Enter(record);
   call.begin = context_.next_event++;
-  call.label = context_.passes.Label(record);
-  // msprobe takes every call inside a Function's backward for a recomputation, though most only
-  // compute gradients.
-  const auto computes_gradients = [&](const auto& entry) {
-    const std::string& name = context_.definitions.names().text(entry.second->record.call.name);
-    return !IsForward(entry.second->record) && IsFunction(name) && !RerunsForward(name);
-  };
-  if (call.label.mode == PassLabel::Mode::kRecomputation && !IsModule(record) &&
-      record.parent.name == 0 && std::ranges::any_of(open_, computes_gradients)) {
-    call.label.mode = PassLabel::Mode::kTraining;
-  }
+  call.label = context_.passes.Begin(record, context_.definitions.names());
   call.is_in_scope = call.verdict == Verdict::kKeep ||
                      (call.verdict == Verdict::kUndecided && IsScopeOpen(record));
   call.has_values = call.verdict != Verdict::kDrop && context_.filter.WantsRecord(record.direction);
@@ -148,10 +129,7 @@ void CallRecorder::End(std::uint64_t key, bool has_exit) {
   if (!unjournalled_.empty() && unjournalled_.back() == key) unjournalled_.pop_back();
   if (call->is_journalled) entries.WritePiece({.kind = PieceKind::kCallClosed, .key = key});
 
-  // A checkpoint's Function begins before the model inside it has opened the next micro-batch.
-  if (IsForward(record) && IsFunction(context_.definitions.names().text(record.call.name))) {
-    call->label.micro_batch = context_.passes.Label(record).micro_batch;
-  }
+  context_.passes.End(record, context_.definitions.names(), call->label);
   const bool is_kept = has_exit ? context_.filter.Exit(record, call->verdict) : call->is_in_scope;
   context_.filter_report.Observe(record.call);
   auto placement = EntryWriter::Placement::kNew;
@@ -238,8 +216,9 @@ void CallRecorder::ReadSections(ByteReader& reader, OpenCall& call) {
 }
 
 bool CallRecorder::IsMask(const OpenCall& call) {
-  if (context_.gate.task != Task::kOverflowCheck || !IsForward(call.record)) return false;
   const std::string_view name = context_.definitions.names().text(call.record.call.name);
+  const bool is_checked = context_.gate.task == Task::kOverflowCheck && IsForward(call.record);
+  if (!is_checked && !IsLaunch(name)) return false;
   return masks_.IsMask(IsModule(call.record) ? "" : name, call.findings, call.infinities);
 }
 

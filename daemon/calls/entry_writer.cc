@@ -74,7 +74,11 @@ void EntryWriter::WriteRecord(std::uint64_t key, Placement placement, std::strin
   WriteValues(
       {.kind = can_revise ? PieceKind::kRevision : PieceKind::kRecord, .key = key, .text = text},
       findings);
-  if (findings.has_non_finite) NoteNonFinite(LeadingString(text), findings.has_nan);
+  // A compiled program stores masks that an eager operator would keep to itself.
+  const bool is_inner_mask = findings.is_mask && IsInOwnFile(key);
+  if (findings.has_non_finite && !is_inner_mask) {
+    NoteNonFinite(LeadingString(text), findings.has_nan);
+  }
   // Only msprobe's records count, so that dump.json ends where msprobe's would.
   if (keeps_only_overflows_ && !IsInOwnFile(key)) CountOverflow(LeadingString(text), findings);
   if ((key & kInStateFile) == 0) Offer(text, findings);  // `tail` shows only calls.

@@ -11,6 +11,11 @@ namespace {
 // purpose.
 bool Fills(std::string_view api) {
   const std::string name = absl::AsciiStrToLower(OperatorOf(api));
+  // A generated kernel's name lists the operators that were fused into it.
+  if (IsLaunch(api) &&
+      (absl::StrContains(name, "_where") || absl::StrContains(name, "attention"))) {
+    return true;
+  }
   return absl::StrContains(name, "fill") || absl::StrContains(name, "full") || name == "where" ||
          name == "__setitem__" || name == "pad";
 }

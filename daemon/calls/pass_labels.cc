@@ -2,10 +2,24 @@
 
 #include <algorithm>
 #include <iterator>
+#include <string_view>
 
+#include "absl/strings/match.h"
 #include "common/formats/json/json_text.h"
 
 namespace tensortap {
+namespace {
+
+bool IsFunction(std::string_view name) { return name.starts_with("Function."); }
+
+// Nothing but its name tells that a Function is an activation checkpoint.
+bool IsFunctionComputingGradients(const CallRecord& call, std::string_view name) {
+  return call.direction == Direction::kBackward && IsFunction(name) &&
+         !absl::StrContainsIgnoreCase(name, "checkpoint") &&
+         !absl::StrContainsIgnoreCase(name, "recompute");
+}
+
+}  // namespace
 
 void PassLabel::Append(std::string& out) const {
   if (micro_batch != kNoMicroBatch) {
@@ -23,6 +37,29 @@ void PassLabels::Set(PassRecord pass) {
       .mode = pass.is_evaluation != 0 ? PassLabel::Mode::kEvaluation : PassLabel::Mode::kTraining};
   // A backward pass may recompute before its first backward call has begun.
   micro_batch_of_last_backward_ = kNoMicroBatch;
+}
+
+PassLabel PassLabels::Begin(const CallRecord& call, const NameTable& names) {
+  if (IsFunctionComputingGradients(call, names.text(call.call.name))) {
+    ++functions_computing_gradients_;
+  }
+  PassLabel label = Label(call);
+  // msprobe takes every call inside a Function's backward for a recomputation, though most only
+  // compute gradients.
+  if (label.mode == PassLabel::Mode::kRecomputation && functions_computing_gradients_ > 0 &&
+      call.parent.name == 0 && names.kind(call.call.name) != NameKind::kModule) {
+    label.mode = PassLabel::Mode::kTraining;
+  }
+  return label;
+}
+
+void PassLabels::End(const CallRecord& call, const NameTable& names, PassLabel& label) {
+  const std::string_view name = names.text(call.call.name);
+  if (IsFunctionComputingGradients(call, name)) --functions_computing_gradients_;
+  // A checkpoint's Function begins before the model inside it has opened the next micro-batch.
+  if (call.direction == Direction::kForward && IsFunction(name)) {
+    label.micro_batch = Label(call).micro_batch;
+  }
 }
 
 PassLabel PassLabels::Label(const CallRecord& call) {

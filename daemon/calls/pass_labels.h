@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "proto/abi/name_table.h"
 #include "proto/abi/records.h"
 
 namespace tensortap {
@@ -26,8 +27,9 @@ class PassLabels {
   void Set(PassRecord pass);
   [[nodiscard]] PassLabel current() const { return current_; }
 
-  // Call this as each call begins.
-  PassLabel Label(const CallRecord& call);
+  // Call these as each call begins and ends. End may correct the label that Begin gave.
+  PassLabel Begin(const CallRecord& call, const NameTable& names);
+  void End(const CallRecord& call, const NameTable& names, PassLabel& label);
 
  private:
   // A name's forward calls belong to `micro_batch` from the first index to the last.
@@ -37,7 +39,11 @@ class PassLabels {
     std::uint32_t micro_batch;
   };
 
+  PassLabel Label(const CallRecord& call);
+
   PassLabel current_;
+  // This counts the open backward calls of Functions, other than those of activation checkpoints.
+  int functions_computing_gradients_ = 0;
   std::uint32_t micro_batch_of_last_backward_ = kNoMicroBatch;
   absl::flat_hash_map<std::uint32_t, std::vector<Run>> runs_;  // The key is the name's id.
 };

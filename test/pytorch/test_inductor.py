@@ -15,6 +15,7 @@ from torch.utils.checkpoint import checkpoint
 
 from support.pytorch.interpreted_triton import use_interpreted_triton
 from support.pytorch.rig import ON_NPU, describes, torch_is_at_least
+from support.waiting import eventually
 
 pytestmark = pytest.mark.skipif(
     ON_NPU or not shutil.which("g++"), reason="Inductor needs g++, and a device that it knows"
@@ -294,6 +295,27 @@ def test_a_program_in_cpp_has_only_its_borders(rig):
     assert describes(record["output"][0], y)
     (sentence,) = rig.unseen()
     assert "cpp_wrapper" in sentence
+
+
+@pytest.mark.skipif(not torch_is_at_least(2, 4), reason="older versions decompose the attention")
+def test_a_mask_that_only_the_program_stores_is_not_the_runs_first_infinity(rig):
+    @torch.compile
+    def attend(x, allowed):
+        return F.scaled_dot_product_attention(x, x, x, allowed)
+
+    def first_non_finite():
+        processes = json.loads(rig.command("status", "--json").stdout)["processes"]
+        (own,) = (each for each in processes if each["dump_path"] == str(rig.dump_path))
+        return own["first_non_finite"]
+
+    x, debugger = torch.randn(1, 2, 4, 8, requires_grad=True), rig.debugger(level="L1")
+    with debugger.record():
+        attend(x, torch.ones(4, 4).tril().bool()).sum().backward()
+    assert any(each["tensortap"].get("inf") for each in outputs(launches(rig), "forward"))
+    assert first_non_finite() is None
+    with debugger.record():
+        torch.log(torch.zeros(2))
+    assert eventually(first_non_finite)["call"] == "Torch.log.0.forward"
 
 
 @pytest.mark.release
