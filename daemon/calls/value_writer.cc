@@ -205,7 +205,8 @@ void ValueWriter::Tensor() {
     at = PutRawChecksum(raw_checksum, at);
   } else if (statistics != nullptr) {
     at = PutWeightChecksum(checksum.value_or(0), raw_checksum, at);
-    weight_ = *statistics;
+    weight_ = {.statistics = *statistics,
+               .checksum = (std::uint64_t{raw_checksum} << 32) | checksum.value_or(0)};
   }
   if (statistics != nullptr) {
     at = PutExtraStatistics(*statistics, at);

@@ -73,8 +73,12 @@ class ValueWriter {
   void Append(ByteReader& reader, const ValueOptions& options, ValueFindings& findings,
               std::string& out);
 
-  // Returns the statistics of the last weight in the value that was appended last, or null.
-  [[nodiscard]] const Statistics* last_weight() const { return weight_ ? &*weight_ : nullptr; }
+  struct Weight {
+    Statistics statistics;
+    std::uint64_t checksum;
+  };
+  // Returns the last weight in the value that was appended last, or null.
+  [[nodiscard]] const Weight* last_weight() const { return weight_ ? &*weight_ : nullptr; }
 
  private:
   void Value();
@@ -103,7 +107,7 @@ class ValueWriter {
   ValueOptions options_;
   std::string path_;  // The path is tracked only if the value's tensors are saved.
   bool in_details_ = false;
-  std::optional<Statistics> weight_;
+  std::optional<Weight> weight_;
 };
 
 }  // namespace tensortap

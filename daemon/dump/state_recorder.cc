@@ -44,8 +44,14 @@ void StateRecorder::Add(std::string_view record) {
   ByteReader reader(record);
   const auto head = reader.Read<StateRecord>();
   if (context_.gate.task == Task::kStructure || !reader.Skip(ValueTag::kObject)) return;
+  const std::string& name = context_.definitions.escaped_name(head.name);
+  if (name.starts_with("Watch.")) return Watch(head.name, reader);
+  if (name == "UnseenUpdate") {
+    has_unseen_update_ = true;
+    return;
+  }
   const std::uint32_t index = counts_[head.name]++;
-  text_ = absl::StrCat("\"", context_.definitions.escaped_name(head.name), ".", index, "\":{");
+  text_ = absl::StrCat("\"", name, ".", index, "\":{");
   ValueFindings findings;
   AppendMembers(reader, findings);
   absl::StrAppend(&text_, R"("tensortap":{"order":)", context_.next_event++);
@@ -62,6 +68,18 @@ void StateRecorder::Add(std::string_view record) {
   if (context_.gate.level == Level::kState) entries.CountRecord();
 }
 
+void StateRecorder::Watch(std::uint32_t name, ByteReader& reader) {
+  if (!reader.Skip(ValueTag::kText)) return;
+  reader.ReadText();
+  ValueFindings ignored;
+  text_.clear();
+  context_.values.Append(reader, {}, ignored, text_);
+  if (const ValueWriter::Weight* const weight = context_.values.last_weight()) {
+    const auto first = watched_checksums_.try_emplace(name, weight->checksum).first;
+    has_unseen_update_ |= first->second != weight->checksum;
+  }
+}
+
 void StateRecorder::AppendMembers(ByteReader& reader, ValueFindings& findings) {
   std::optional<Statistics> weight;
   while (reader.Skip(ValueTag::kText)) {
@@ -74,10 +92,10 @@ void StateRecorder::AppendMembers(ByteReader& reader, ValueFindings& findings) {
     text_ += ':';
     context_.values.Append(reader, {}, findings, text_);
     text_ += ',';
-    const Statistics* const statistics = context_.values.last_weight();
-    if (statistics == nullptr) continue;
-    if (key == "weight") weight = *statistics;
-    if (key == "new_weight" && weight) AppendUpdate(*weight, *statistics, text_);
+    const ValueWriter::Weight* const last = context_.values.last_weight();
+    if (last == nullptr) continue;
+    if (key == "weight") weight = last->statistics;
+    if (key == "new_weight" && weight) AppendUpdate(*weight, last->statistics, text_);
   }
 }
 

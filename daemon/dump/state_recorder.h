@@ -1,4 +1,9 @@
 // Makes the entries of one step's state.json. Records must have passed CheckRecord.
+//
+// Two kinds of state record make no entry, and only tell of an update that has none:
+// - "UnseenUpdate" says that the trainer knows of one.
+// - "Watch.<parameter>" has a `weight`. It shows one if its checksum differs from that of the
+//   record that had the same name before.
 #pragma once
 
 #include <cstdint>
@@ -16,12 +21,16 @@ class StateRecorder {
   explicit StateRecorder(StepContext& context) : context_(context) {}
 
   void Add(std::string_view record);
+  [[nodiscard]] bool has_unseen_update() const { return has_unseen_update_; }
 
  private:
+  void Watch(std::uint32_t name, ByteReader& reader);
   void AppendMembers(ByteReader& reader, ValueFindings& findings);
 
   StepContext& context_;
   absl::flat_hash_map<std::uint32_t, std::uint32_t> counts_;  // The key is the name's id.
+  absl::flat_hash_map<std::uint32_t, std::uint64_t> watched_checksums_;  // So is this key.
+  bool has_unseen_update_ = false;
   std::string text_;
 };
 

@@ -14,6 +14,9 @@ constexpr std::size_t kMaxParameterBytes = std::size_t{32} << 20;
 constexpr std::size_t kMaxUnseenKinds = 1000;
 constexpr std::size_t kMaxUnseenBytes = 1000;
 constexpr std::size_t kMaxMissingKinds = 100;
+constexpr char kUnseenUpdate[] =
+    "An update of the weights is not recorded, because it was made by hand, by a class that is no "
+    "optimizer of the framework, or inside a compiled graph.";
 
 // At level L2 the device picks the kernels that overflow, and one may leave only finite numbers.
 bool KeepsOnlyOverflows(const Gate& gate) {
@@ -241,6 +244,9 @@ absl::Status StepRecorder::Publish(Manifest manifest, bool is_recording) {
   }
   for (const auto& [key, count] : unseen_) {
     manifest.unseen.push_back({.what = key.first, .where = key.second, .count = count});
+  }
+  if (state_.has_unseen_update()) {
+    manifest.unseen.push_back({.what = kUnseenUpdate, .where = "", .count = 1});
   }
   absl::Status status;
   if (output_.folder() != nullptr) status = fragile_calls_.Write(*output_.folder(), run_.notices);

@@ -20,6 +20,7 @@ class ModelCall(NamedTuple):
     settings: dict[str, object]  # These become members of the Input entry.
     name: str | None = None  # If this is set, the callee is compiled code around the model.
     returns_loss: bool = False  # The call runs its own backward pass, from its first result.
+    may_hide_backward: bool = False  # The callee is compiled code that may take gradients inside.
 
 
 class Loss(NamedTuple):
@@ -47,6 +48,10 @@ class PassKit(abc.ABC):
     def is_optimizer(self, callee: object) -> bool:
         """Return whether the callee is an optimizer, which MindSpore calls like a model."""
         return False
+
+    def optimizer_compiled_into(self, callee: object) -> object | None:
+        """Return the optimizer whose step the callee runs inside a compiled graph, if any."""
+        return None
 
     @abc.abstractmethod
     def model_call(self, callee: Any) -> ModelCall | None:

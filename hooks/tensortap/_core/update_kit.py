@@ -56,6 +56,7 @@ class UpdateListener(Protocol):
 
     def note_clipping(self, norm: object, max_norm: object, norm_type: object) -> None: ...
     def note_missing(self, sentence: str) -> None: ...
+    def before_clearing_gradients(self) -> None: ...
 
     def run_as_ours(self, action: Callable[[], object]) -> None:
         """Run `action` from the user's code, without recording its calls or raising its errors."""
@@ -82,8 +83,16 @@ class UpdateKit(abc.ABC):
         """Return this rank's part of a parameter that is in no optimizer."""
         return parameter
 
-    def gradient_of(self, parameter: Tensor) -> Tensor | None:
-        """Return the gradient of a parameter that is in no optimizer."""
+    def gradient_of(self, parameter: Tensor) -> object:
+        """Return this rank's part of such a parameter's gradient, or None if it has none."""
+        return None
+
+    @abc.abstractmethod
+    def is_trainable(self, parameter: Tensor) -> bool:
+        """Return whether the parameter takes gradients, and has been given its first values."""
+
+    def count_writes(self, parameter: Tensor) -> int | None:
+        """Return the framework's count of the writes in place, or None if it keeps none."""
         return None
 
     @abc.abstractmethod

@@ -11,6 +11,7 @@ from tensortap._core.pass_kit import After, Before, Loss, ModelCall, ignore_resu
 from tensortap._state import environment
 from tensortap._state.micro_batches import MicroBatches
 from tensortap._state.model_values import Selection
+from tensortap._state.updates import UpdateRecorder
 
 if TYPE_CHECKING:
     from tensortap._native import Recorder
@@ -26,9 +27,9 @@ class PassRecorder:
         recorder: Recorder,
         adapter: FrameworkAdapter,
         name_of: Callable[[object], str | None],
-        stop_updates: Callable[[], None],
+        updates: UpdateRecorder,
     ) -> None:
-        self._stop_updates = stop_updates
+        self._updates = updates
         self._is_paused = self._has_updated = False
         self._recorder = recorder
         self._adapter = adapter
@@ -71,12 +72,18 @@ class PassRecorder:
         self._watched.append(entry)
 
     def _before_model(self, args: list[Any], kwargs: dict[str, Any]) -> After | None:
-        if self._kit.is_optimizer(args[0]) or self._adapter.model_kit.is_side_call():
+        if self._adapter.model_kit.is_side_call():
+            return ignore_result
+        if (optimizer := self._kit.optimizer_compiled_into(args[0])) is not None:
+            self._updates.note_compiled(optimizer)
+        if self._kit.is_optimizer(args[0]):
             return ignore_result
         call = self._kit.model_call(args[0])
         if call is None or (name := self._name_of(call.model)) is None:
             return None
         name = call.name or name
+        if call.may_hide_backward and not call.is_evaluation:
+            self._updates.before_backward()
         selection = Selection(self._adapter.callbacks)
         inputs = {"args": selection.of(args[1:], "args"), "kwargs": selection.of(kwargs, "kwargs")}
         if call.is_evaluation:
@@ -122,8 +129,9 @@ class PassRecorder:
     def _before_backward(self, losses: Sequence[Loss], keeps_graph: bool) -> After | None:
         if self._is_paused and self._has_updated:
             # A script that stops and never calls step() must not fill one step with its whole run.
-            self._stop_updates()
+            self._updates.end()
             return None
+        self._updates.before_backward()
         numbers = [self._micro_batches.of_loss(self._kit.node_of(each.value)) for each in losses]
         for loss, number in zip(losses, numbers, strict=True):
             self._recorder.set_pass(number, False)

@@ -39,10 +39,12 @@ class StepState:
 
     def end(self) -> None:
         """Stop recording. In a forked child, this sends nothing."""
-        passes, self._passes = self._passes, None
-        if passes is not None:
-            passes.end()
-            self._updates.end()
+        if (passes := self._passes) is not None:
+            try:
+                passes.end()
+                self._updates.end()
+            finally:
+                self._passes = None
 
     def _before_update(self) -> None:
         if self._passes is not None:
@@ -52,7 +54,7 @@ class StepState:
         if self._passes is None:
             self._models.begin_step()
             self._passes = PassRecorder(
-                recorder, self._adapter, self._models.name_of, self._updates.end
+                recorder, self._adapter, self._models.name_of, self._updates
             )
             self._passes.begin()
         self._passes.resume()

@@ -1,10 +1,12 @@
 """Records what each optimizer step does: its Optimizer, Parameter, Buffer and Step entries.
 
-The framework's UpdateKit says when a step's tensors are ready, and where they are.
+The framework's UpdateKit says when a step's tensors are ready, and where they are. If a step trains
+and no optimizer is seen, the parameters and the buffers are recorded as the step ends.
 """
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -17,12 +19,24 @@ from tensortap._core.native_callbacks import Inspected
 from tensortap._core.update_kit import After, Before, Group, Holding
 from tensortap._state.known_optimizers import KnownOptimizers
 from tensortap._state.model_index import ModelIndex
+from tensortap._state.weight_watch import WeightWatch, note_unseen_update
 
 if TYPE_CHECKING:
     from tensortap._native import Recorder
 
 # An optimizer's settings and state may hold anything, even themselves.
 _MAX_DEPTH = 3
+
+
+@dataclasses.dataclass
+class _Step:
+    """Holds what has happened in one step. Optimizers and parameters are known by their ids."""
+
+    had_backward: bool = False
+    stepped: set[int] = dataclasses.field(default_factory=set)
+    compiled: set[int] = dataclasses.field(default_factory=set)
+    # If the gradients were cleared after the latest backward pass, this describes what they were.
+    cleared_gradients: dict[int, object] | None = None
 
 
 class UpdateRecorder:
@@ -41,13 +55,18 @@ class UpdateRecorder:
         self._find_roots: Callable[[], Sequence[Root]] = tuple
         self._process: int | None = None  # This is set from begin() until end().
         self._open: list[_Update] = []
+        self._step = _Step()
+        self._weights = WeightWatch(self._kit)
         # A round lasts until an optimizer steps again. It has each buffer and outsider only once.
         self._optimizers_in_round: set[int] = set()
         self._names_in_round: set[str] = set()
 
     def begin(self, recorder: Recorder, find_roots: Callable[[], Sequence[Root]]) -> None:
         """Record the optimizers' steps until end(). Calling this again in a step is harmless."""
+        is_new_step = self._process is None
         self._recorder, self._find_roots, self._process = recorder, find_roots, os.getpid()
+        if is_new_step:
+            self._guarded(self._begin_step)
         self._guarded(self._watch_new_functions)
         recorder.follow_updates(True)
 
@@ -56,13 +75,32 @@ class UpdateRecorder:
         process, self._process = self._process, None
         if process is None:
             return
-        # `tensortap run` ends a step inside a subclass's step, when that calls its base's step.
-        for update in list(self._open) if process == os.getpid() else ():
-            self.run_as_ours(functools.partial(update.end, returned=True))
+        if process == os.getpid():
+            self.run_as_ours(self._end_step)
         self._recorder.follow_updates(False)
         self._find_roots = tuple
         self._open.clear()
+        self._step.cleared_gradients = None
+        self._weights.end_step()
         self._begin_round()
+
+    def before_backward(self) -> None:
+        self._step.cleared_gradients = None
+        if self._process is not None and not self._step.had_backward:
+            self._step.had_backward = True
+            self._guarded(lambda: self._weights.mark(self._recorder, self._index(), measures=True))
+
+    def note_compiled(self, optimizer: object) -> None:
+        """Note that the optimizer is about to step inside a compiled graph, where it may hide."""
+        self._step.compiled.add(id(optimizer))
+
+    def before_clearing_gradients(self) -> None:
+        step = self._step
+        if step.had_backward and not step.stepped and step.cleared_gradients is None:
+            step.cleared_gradients = {
+                key: self._recorder.describe_state(self._kit.gradient_of(parameter))
+                for key, parameter in self._index().parameters.items()
+            }
 
     def begin_update(
         self, optimizer: object, kind: str, groups: Sequence[Group], loss_scale: object
@@ -72,9 +110,12 @@ class UpdateRecorder:
             self._begin_round()
         self._optimizers_in_round.add(id(optimizer))
         self._optimizers.add(optimizer)
+        self._step.stepped.add(id(optimizer))
 
-        index = ModelIndex(self._kit, self._find_roots())
+        index = self._index()
         names = self._names_in(optimizer, groups, index)
+        trained = {*names, *map(id, self._kit.trained_by(optimizer))}
+        self._weights.note_updated(index.names[key] for key in trained & index.names.keys())
         outsiders = self._optimizers.outsiders(index, names)
         gradients = {key: self._kit.gradient_of(index.parameters[key]) for key in outsiders}
         described = [
@@ -117,6 +158,33 @@ class UpdateRecorder:
             return {key: self.plain(each, depth + 1) for key, each in value.items()}
         return values.scalar(value)
 
+    def _index(self) -> ModelIndex:
+        return ModelIndex(self._kit, self._find_roots())
+
+    def _begin_step(self) -> None:
+        last, self._step = self._step, _Step()
+        # A step can train without a backward pass that we see, as when it is compiled whole.
+        if not last.had_backward:
+            self._weights.mark(self._recorder, self._index(), measures=False)
+
+    def _end_step(self) -> None:
+        # `tensortap run` ends a step inside a subclass's step, when that calls its base's step.
+        for update in list(self._open):
+            self._guarded(functools.partial(update.end, returned=True))
+        step, find_index = self._step, functools.cache(self._index)
+        has_changed = self._weights.compare(self._recorder, find_index)
+        if hides_update := has_changed or not step.compiled <= step.stepped:
+            note_unseen_update(self._recorder)
+        if not step.stepped and (step.had_backward or hides_update):
+            self._before_update()
+            index, cleared = find_index(), step.cleared_gradients or {}
+            gradients = {
+                key: cleared[key] if key in cleared else self._kit.gradient_of(parameter)
+                for key, parameter in index.parameters.items()
+            }
+            self._send_outsiders(index, gradients)
+            self._send_buffers(index)
+
     def _settings(self, settings: Mapping[str, object]) -> dict[str, object]:
         def with_numbers(value: object) -> object:
             if isinstance(value, list):
@@ -141,7 +209,7 @@ class UpdateRecorder:
                 names[id(parameter)] = name
         return names
 
-    def _send_outsiders(self, index: ModelIndex, gradients: Mapping[int, Tensor | None]) -> None:
+    def _send_outsiders(self, index: ModelIndex, gradients: Mapping[int, object]) -> None:
         for key, gradient in gradients.items():
             if self._is_new_in_round(index.names[key]):
                 weight = self._recorder.describe_weight(self._kit.weight_of(index.parameters[key]))

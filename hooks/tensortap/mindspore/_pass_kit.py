@@ -25,13 +25,13 @@ class MindSporePassKit(PassKit):
     def is_optimizer(self, callee: object) -> bool:
         return isinstance(callee, _wrappers.OPTIMIZER_TYPES)
 
+    def optimizer_compiled_into(self, callee: object) -> object | None:
+        if not _is_compiled(callee):
+            return None
+        return callee if self.is_optimizer(callee) else parts_of(callee)[0]
+
     def model_call(self, callee: Any) -> ModelCall | None:
-        is_cell = isinstance(callee, nn.Cell)
-        is_compiled = (
-            not is_cell
-            or _mode.is_graph_mode()
-            or getattr(callee.construct, "__wrapped_by_jit__", False)
-        )
+        is_cell, is_compiled = isinstance(callee, nn.Cell), _is_compiled(callee)
         optimizer, model = parts_of(callee)
         if model is None or (model is not callee and not is_compiled):
             return None
@@ -46,6 +46,7 @@ class MindSporePassKit(PassKit):
             settings={"autocast": {} if level == "O0" else {"level": level}, "training": training},
             name=None if model is callee else (type(callee) if is_cell else callee.fn).__name__,
             returns_loss=isinstance(callee, nn.TrainOneStepCell),
+            may_hide_backward=may_hide_gradients and optimizer is None and not has_gradients,
         )
 
     def backward_listeners(
@@ -59,6 +60,14 @@ class MindSporePassKit(PassKit):
 
     def gradients_are_off(self) -> bool:
         return not executor.enable_grad()
+
+
+def _is_compiled(callee: Any) -> bool:
+    return (
+        not isinstance(callee, nn.Cell)
+        or _mode.is_graph_mode()
+        or getattr(callee.construct, "__wrapped_by_jit__", False)
+    )
 
 
 class _BackwardWatch:

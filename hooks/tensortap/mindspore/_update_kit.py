@@ -64,6 +64,9 @@ class MindSporeUpdateKit(UpdateKit):
             [each for each in children if not isinstance(each[1], _wrappers.OPTIMIZER_TYPES)],
         )
 
+    def is_trainable(self, parameter: Tensor) -> bool:
+        return parameter.requires_grad and parameter.init is None  # type: ignore[no-any-return]
+
     def number_in(self, tensor: Tensor) -> float | None:
         if tensor.size != 1 or not tensor.device.startswith("CPU"):
             return None

@@ -9,6 +9,7 @@ from types import FunctionType
 from typing import Any
 
 import torch
+from torch.nn import UninitializedParameter
 from torch.optim.optimizer import Optimizer
 
 from tensortap._core.classes import with_subclasses
@@ -19,8 +20,9 @@ from tensortap.pytorch._holdings import own_weight
 from tensortap.pytorch._isolation import unobserved
 from tensortap.pytorch._model_kit import wrapped_name
 from tensortap.pytorch._optimizer_steps import OptimizerSteps
-from tensortap.pytorch._optimizer_views import trainers_types, view_of
+from tensortap.pytorch._optimizer_views import trainers_types, view_of, whole_gradient
 from tensortap.pytorch._optimizers import HOOKS_CODE, loss_scaler_type
+from tensortap.pytorch._parts import as_part_of
 
 # Each of these takes the parameters, max_norm and norm_type, and returns the norm.
 _CLIPPERS = (
@@ -50,6 +52,9 @@ class TorchUpdateKit(UpdateKit):
             yield clip, functools.partial(self._before_clipping, listener)
         if clip_by_norm := _imported(*_CLIPPER_GIVEN_NORM):
             yield clip_by_norm, functools.partial(self._before_clipping_by_norm, listener)
+        for clear in (torch.nn.Module.zero_grad, Optimizer.zero_grad):
+            if isinstance(clear, FunctionType):
+                yield clear, lambda _args, _kwargs: listener.before_clearing_gradients()
 
     def optimizer_types(self) -> Sequence[type]:
         return (Optimizer, *trainers_types())
@@ -68,8 +73,15 @@ class TorchUpdateKit(UpdateKit):
     def weight_of(self, parameter: Tensor) -> object:
         return own_weight(parameter)
 
-    def gradient_of(self, parameter: Tensor) -> Tensor | None:
-        return parameter.grad if parameter.is_leaf else None
+    def gradient_of(self, parameter: Tensor) -> object:
+        gradient = whole_gradient(parameter) if parameter.is_leaf else None
+        return None if gradient is None else as_part_of(parameter, gradient, None)
+
+    def is_trainable(self, parameter: Tensor) -> bool:
+        return parameter.requires_grad and not isinstance(parameter, UninitializedParameter)
+
+    def count_writes(self, parameter: Tensor) -> int | None:
+        return None if parameter.is_inference() else parameter._version
 
     def number_in(self, tensor: Tensor) -> float | None:
         if type(tensor) is not torch.Tensor or not tensor.is_cpu or tensor.numel() != 1:

@@ -6,7 +6,7 @@ import pytest
 from mindspore import amp, nn, ops
 from mindspore.experimental import optim
 
-from support.mindspore.rig import describes, mlp, train_step
+from support.mindspore.rig import describes, mlp, train_step, use_graph_mode
 
 
 def entries_of(rig, step=0):
@@ -48,6 +48,7 @@ def test_both_families_of_optimizers(rig):
         assert found == [[0.125, 0.25, names[:4]], [0.5, 0, names[4:]]]
         assert settings["groups"][0]["betas"] == pytest.approx([0.9, 0.999])
         assert entries[f"Step.{kind}.0"]["skipped"] is False
+        assert not notes_update(rig, step)
         assert describes(entries["Buffer.1.moving_mean.0"]["value"], model[1].moving_mean)
         moments = optimizer.exp_avg if step else optimizer.moment1
         for name, parameter, gradient, moment in zip(names, trained, given, moments, strict=True):
@@ -101,3 +102,49 @@ def test_the_run_keeps_its_bits(rig):
     assert results[0] == results[1]
     (group,) = entries_of(rig)["Optimizer.AdamWeightDecay.1"]["groups"]
     assert group["lr"] == pytest.approx(0.05)
+
+
+def notes_update(rig, step):
+    return any("An update of the weights is not" in each for each in rig.unseen(step))
+
+
+def ends_with_parameters_of(model, entries):
+    for name, parameter in model.parameters_and_names():
+        entry = entries[f"Parameter.{name}.0"]
+        assert describes(entry["weight"], parameter)
+        assert entry["gradient"] is None and "new_weight" not in entry
+    return True
+
+
+def test_an_update_by_hand_is_noted(rig):
+    model, debugger = mlp(), rig.debugger(level="state")
+    for step in range(2):
+        with debugger.record(model):
+            gradients = train_step(model)[1][1]
+            if step == 1:
+                ops.assign_sub(model[0].weight, gradients[0])
+        assert ends_with_parameters_of(model, entries_of(rig, step))
+        assert notes_update(rig, step) == (step == 1)
+
+
+@pytest.mark.parametrize("compiler", ["graph mode", "jit"])
+def test_an_optimizer_inside_a_compiled_graph_is_noted(rig, compiler):
+    if compiler == "graph mode":
+        use_graph_mode()
+    model, debugger = mlp(), rig.debugger(level="state")
+    optimizer = nn.Momentum(model.trainable_params(), 0.1, 0.9)
+    with_loss = nn.WithLossCell(model, nn.MSELoss())
+    differentiate = ms.value_and_grad(with_loss, None, optimizer.parameters)
+
+    @ms.jit
+    def train(x, y):
+        loss, gradients = differentiate(x, y)
+        optimizer(gradients)
+        return loss
+
+    step_once = train if compiler == "jit" else nn.TrainOneStepCell(with_loss, optimizer)
+    for step in range(2):
+        with debugger.record(model):
+            step_once(ms.Tensor(np.ones((3, 4), "f")), ms.Tensor(np.ones((3, 2), "f")))
+        assert ends_with_parameters_of(model, entries_of(rig, step))
+        assert notes_update(rig, step)
