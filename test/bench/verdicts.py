@@ -25,6 +25,7 @@ def main() -> None:
     parser.add_argument("--record", action="store_true", help="record the runs that are missing")
     parser.add_argument("--score", action="store_true", help="judge the folder's pairs")
     parser.add_argument("--program", default="tensortap", help="the tensortap to score")
+    parser.add_argument("--only", default="", help="score the bad runs whose path has this regex")
     options = parser.parse_args()
     does_both = options.record == options.score
     if not does_both and not options.folder:
@@ -34,7 +35,7 @@ def main() -> None:
         if options.record or does_both:
             record(options.half, folder)
         if options.score or does_both:
-            score(folder, options.program)
+            score(folder, options.program, options.only)
 
 
 if __name__ == "__main__":

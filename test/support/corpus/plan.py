@@ -134,7 +134,8 @@ def _controls(half: str, model: Model) -> Iterator[Pair]:
             good = replace(wide, dtype=dtype)
             yield from (Pair(good, replace(good, port=port)) for port in chosen)
             yield Pair(replace(good, port=SPLIT), replace(good, port=chosen[0]))
-            if dtype != "float32":
+            # Weights in bfloat16 lose most of a small update, so they train unlike float32's.
+            if dtype == "autocast" or (dtype, task) == ("bfloat16", "forward"):
                 yield Pair(wide, replace(good, port=chosen[0]))
 
 

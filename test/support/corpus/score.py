@@ -1,6 +1,7 @@
 """Runs `tensortap compare` on a recorded half of the corpus, and counts its right answers."""
 
 import json
+import re
 import subprocess
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -22,8 +23,9 @@ class Graded:
     outcome: str
 
 
-def score(folder: Path, program: str) -> None:
-    pairs = json.loads((folder / "index.json").read_text())["pairs"]
+def score(folder: Path, program: str, pattern: str) -> None:
+    index = json.loads((folder / "index.json").read_text())
+    pairs = [pair for pair in index["pairs"] if re.search(pattern, pair["bad"])]
     usable = [pair for pair in pairs if _is_usable(pair)]
     graded = [_grade(pair, folder, program) for pair in usable]
     controls = [each for each in graded if not each.fault]
