@@ -5,7 +5,10 @@ from __future__ import annotations
 import dataclasses
 import enum
 import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
+
+BUILT_IN_SCALARS = frozenset({type(None), bool, int, float, str})
 
 
 class Kind(enum.IntEnum):
@@ -63,16 +66,19 @@ def spell(value: object) -> object:
     if value is ...:
         return {"type": "ellipsis", "value": "..."}
     if isinstance(value, slice):
-        return {
-            "type": "slice",
-            "value": [scalar(value.start), scalar(value.stop), scalar(value.step)],
-        }
+        return spell_slice(value, scalar)
     plain = scalar(value)
     return None if plain is None else {"type": type(value).__name__, "value": plain}
 
 
+def spell_slice(value: slice, bound: Callable[[object], object]) -> object:
+    return {"type": "slice", "value": [bound(value.start), bound(value.stop), bound(value.step)]}
+
+
 def scalar(value: Any) -> bool | int | float | str | None:
     """Return the built-in value in a NumPy scalar, an enum member or the like, if there is one."""
+    if type(value) in BUILT_IN_SCALARS:
+        return value  # type: ignore[no-any-return]
     numpy = sys.modules.get("numpy")
     if numpy is not None and isinstance(value, numpy.generic):
         value = float(value) if isinstance(value, numpy.floating) else value.item()

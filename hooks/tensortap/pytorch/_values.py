@@ -32,10 +32,10 @@ def classify(kind: type) -> Kind:
 
 
 def spell(value: object) -> object:
+    if isinstance(value, slice):
+        return values.spell_slice(value, _index)
     if isinstance(value, torch.Size):
         return {"type": "torch.Size", "value": [_index(size) for size in value]}
-    if isinstance(value, slice):
-        return values.spell(slice(_index(value.start), _index(value.stop), _index(value.step)))
     if isinstance(value, (torch.dtype, torch.device)):
         return {}
     if isinstance(value, torch.memory_format):
@@ -55,6 +55,8 @@ def spell_keyword(key: str, value: object) -> object:
 
 def _index(value: object) -> object:
     """Return a size or slice bound as a number, unless that would wait for a device."""
+    if type(value) in values.BUILT_IN_SCALARS:
+        return value
     if type(value) is torch.Tensor and value.is_cpu and value.numel() == 1:
         return value.item()
     return values.scalar(value)
