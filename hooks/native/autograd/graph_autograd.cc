@@ -3,6 +3,9 @@
 namespace tensortap {
 namespace {
 
+// NativeCallbacks.node_key sets this bit in a key that several leaves may have.
+constexpr std::uint64_t kMayBeShared = std::uint64_t{1} << 62;
+
 struct SharedGraph {
   std::weak_ptr<Graph> graph;
   const HookContext* context = nullptr;
@@ -57,6 +60,7 @@ void GraphAutograd::WatchLoss(PyObject* tensor) {
 Inbox GraphAutograd::InboxOf(PyObject* tensor) {
   const PyRef node = NodeOf(tensor);
   if (node.is_none()) return {.node = nodes_.RouteOfLeaf(tensor)};
+  if ((nodes_.KeyOf(node) & kMayBeShared) != 0) return {};
   const std::shared_ptr<Graph> graph = CurrentOrNewGraph();
   return {.node = graph->Route(graph->NodeFor(node)),
           .slot = static_cast<std::size_t>(ToInteger(SlotOf(tensor)))};

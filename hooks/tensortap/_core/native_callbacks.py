@@ -158,7 +158,8 @@ class NativeCallbacks(Protocol):
     hooks_attribute: str
     # Nodes of this type may run the user's code.
     custom_node_type: type
-    # This identifies a node. It is None if the node's address does that.
+    # This identifies a node. It is None if the node's address does that. Bit 62 of a key is set if
+    # other leaves may have the same key, and such a leaf's gradient then lists no senders.
     node_key: Callable[[Any], int] | None
     # This returns the sequence number of the next node that this thread makes.
     next_sequence_number: Callable[[], int]

@@ -16,6 +16,9 @@ from mindspore.common import hook_handle
 from tensortap.mindspore._internals import executor, jit, native
 
 _LEAF = 2**64 - 1
+_MAY_BE_SHARED = 2**62  # NativeCallbacks.node_key defines this bit.
+# These methods of the executor run a backward pass. MindSpore 2.7 uses the second for `has_aux`.
+PASS_METHODS = tuple(name for name in ("grad", "grad_aux") if hasattr(jit._PyNativeExecutor, name))
 
 
 @contextlib.contextmanager
@@ -47,9 +50,10 @@ def add_gradients(first: Any, second: Any) -> object:
 def node_key(node: Any) -> int:
     if (number := node._sequence_nr()) != _LEAF:
         return number  # type: ignore[no-any-return]
-    # Before MindSpore 2.8, only their names tell leaves apart.
-    identity = node._unique_id() if hasattr(node, "_unique_id") else hash(node.name())
-    return identity | 2**63
+    if hasattr(node, "_unique_id"):
+        return node._unique_id() | 2**63  # type: ignore[no-any-return]
+    # Before MindSpore 2.8, a leaf has only a name, and many parameters are named "weight".
+    return hash(node.name()) | 2**63 | _MAY_BE_SHARED
 
 
 class SequenceProbe:
@@ -99,14 +103,9 @@ class BackwardPasses:
         self._watches: dict[LeafWatch, None] = {}
         self._hook_ids: dict[LeafWatch, int] = {}
         self._running: list[_Pass] = []
-        run = jit._PyNativeExecutor.grad
-
-        @functools.wraps(run)
-        def run_as_pass(*args: Any, **kwargs: Any) -> object:
-            with self._pass():
-                return run(*args, **kwargs)
-
-        jit._PyNativeExecutor.grad = run_as_pass
+        for name in PASS_METHODS:
+            run = getattr(jit._PyNativeExecutor, name)
+            setattr(jit._PyNativeExecutor, name, self._as_pass(run))
 
     def current(self) -> int:
         running = self._innermost()
@@ -136,6 +135,14 @@ class BackwardPasses:
             return self.watch_leaf(tensor, hook).remove
         handle = node.register_prehook(lambda gradients: hook(gradients[slot]))
         return keeping_compiled_graphs()(handle.remove)  # type: ignore[no-any-return]
+
+    def _as_pass(self, run: Callable[..., object]) -> Callable[..., object]:
+        @functools.wraps(run)
+        def run_as_pass(*args: Any, **kwargs: Any) -> object:
+            with self._pass():
+                return run(*args, **kwargs)
+
+        return run_as_pass
 
     def _innermost(self) -> _Pass | None:
         # A device's pass may call hooks from a thread of its own.

@@ -12,6 +12,7 @@ from mindspore import nn
 
 from tensortap._core.model_kit import ModelKit
 from tensortap.mindspore import _wrappers
+from tensortap.mindspore._backward import PASS_METHODS
 from tensortap.mindspore._internals import executor, jit
 from tensortap.mindspore._native_callbacks import COMPILER_RULES, RECOMPUTE_RULE
 
@@ -103,7 +104,7 @@ def _contents(cell: Any) -> list[object]:
 
 @functools.lru_cache(maxsize=4096)
 def _is_side_call(code: CodeType) -> bool:
-    is_backward = code.co_name == "grad" and code.co_filename == jit.__file__
+    is_backward = code.co_name in PASS_METHODS and code.co_filename == jit.__file__
     is_loader = "/mindspore/dataset/" in code.co_filename
     rules = (*COMPILER_RULES, RECOMPUTE_RULE)
     return is_backward or is_loader or any(rule.applies_to(code) for rule in rules)

@@ -51,7 +51,8 @@ def samples():
 )
 def test_records_equal_the_host_kernels(rig, monkeypatch, capfd, settings, copies):
     """With `copies`, tensors go the way of those that an NPU's operators can't take."""
-    monkeypatch.setattr(MindSporeDevices, "suits_operators", lambda *_: not copies)
+    if copies:
+        monkeypatch.setattr(MindSporeDevices, "suits_operators", lambda *_: False)
     device_reduction.PIECE_ELEMENTS = 2000
     for step, path in enumerate(["", "always"]):
         if (child := os.fork()) == 0:
