@@ -374,3 +374,12 @@ def test_fsdp_and_its_dtensors(rig):
     assert not any("unwritten" in edge(tensor) for tensor in tensors_in(computed))
     weight = records["Functional.linear.0.forward"]["input_args"][1]
     assert "Distributed" in " ".join(behind(records, weight))
+
+
+def test_an_array_over_unwritten_memory_is_unwritten(rig):
+    with rig.debugger(level="L1").record():
+        buffer = torch.empty(3, 16)
+        buffer.numpy()
+        buffer.zero_().numpy()
+    arrays = [rig.records()[f"Tensor.numpy.{n}.forward"]["output"][0] for n in (0, 1)]
+    assert [each["tensortap"].get("unwritten") for each in arrays] == [True, None]

@@ -45,6 +45,19 @@ PyRef Merged(PyObject* first, PyObject* second) {
   return merged;
 }
 
+// The array that `tensor.numpy()` returns lies in the memory of its `base`, which is a tensor.
+bool IsArrayOverUnwrittenMemory(MemoryMap& memory, PyObject* array) {
+  const PyRef base = Attribute(array, "base");
+  Storages& storages = memory.storages();
+  PlacedTensor placed{.identity = storages.Identify(base, base)};
+  if (!memory.Has(placed.identity.storage) || !storages.FindRegion(base, nullptr, placed.region)) {
+    return false;
+  }
+  Origin origin;
+  memory.Trace(placed, origin);
+  return origin.is_unwritten;
+}
+
 void AddWithoutStatistics(Description& into, TensorFacts& facts) {
   facts.view.data = nullptr;
   facts.view.element_type = TT_UNKNOWN;
@@ -121,6 +134,9 @@ void TensorDescriber::Trace(const Description& into, PyObject* tensor, PyObject*
     if (memory_.Has(placed.identity.storage) && storages.FindRegion(plain, &facts, placed.region)) {
       memory_.Trace(placed, origin);
     }
+  }
+  if ((facts.labels.flags & TT_TENSOR_IS_ARRAY) != 0 && !memory_.empty()) {
+    origin.is_unwritten |= IsArrayOverUnwrittenMemory(memory_, tensor);
   }
   if (origin.is_unwritten) facts.labels.flags |= TT_TENSOR_IS_UNWRITTEN;
   if (!into.lists_producers) {
