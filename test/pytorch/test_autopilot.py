@@ -30,7 +30,7 @@ def in_a_process(body, status=0):
 
 
 def comparable(file):
-    """Leaves out where the step was begun, which is in the script only if the script begins it."""
+    """Leaves out where the step began and ended, which a script has only if it marks its steps."""
     if file.stem not in {"state", "dump", "manifest"}:
         return file.read_text()
     # The batch's own operators shift the numbers of events, and are the producers of the batch.
@@ -44,9 +44,11 @@ def comparable(file):
         return list(content["data"].items())
     if file.stem == "manifest":
         return content | {"files": {each["name"] for each in content["files"]} - {"calls.json"}}
+    has_update = any(name.startswith("Optimizer.") for name in content["data"])
+    at_borders = ("Environment.",) if has_update else ("Environment.", "Parameter.", "Buffer.")
     for name, entry in content["data"].items():
         stack = content["stacks"].get(str(entry["tensortap"].pop("stack", None)))
-        entry["stack"] = None if name == "Environment.0" else stack
+        entry["stack"] = None if name.startswith(at_borders) else stack
     return list(content["data"].items())
 
 

@@ -1,6 +1,8 @@
 """What state.json and the manifest say of a step that trains without an optimizer that we see."""
 
 import copy
+import gc
+import weakref
 
 import pytest
 import torch
@@ -105,6 +107,19 @@ def test_the_preloaded_step_has_the_gradients_that_the_next_iteration_clears(rig
         assert not notes_update(rig, step)
 
 
+def test_a_model_that_is_freed_before_the_step_ends_is_recorded_and_not_kept(rig):
+    model, debugger = mlp(), rig.debugger(level="state")
+    debugger.start(model)
+    train_step(model)
+    train_step(model)
+    expected, weight = snapshot(model), weakref.ref(model[0].weight)
+    del model
+    gc.collect()
+    assert weight() is None
+    debugger.step()
+    assert describes_parameters(updates(rig), expected)
+
+
 def test_gradients_that_were_cleared_give_way_to_a_later_backward_pass(rig):
     model = mlp()
     with rig.debugger(level="state").record(model):
@@ -127,7 +142,7 @@ def test_a_step_that_is_wholly_inside_a_compiled_graph_is_noted(rig):
         gradients = torch.func.grad(loss_of)({n: each.detach() for n, each in weights.items()})
         with torch.no_grad():
             for name, weight in weights.items():
-                weight -= 0.1 * gradients[name]
+                weight.sub_(0.1 * gradients[name])
 
     for step in range(2):
         with debugger.record(model):

@@ -147,10 +147,12 @@ class PassRecorder:
     ) -> None:
         if not self._watched:
             return
-        batches = self._micro_batches
         if self._running:  # A model may differentiate inside its forward pass.
             self._recorder.set_pass(*self._running[-1])
-        elif not keeps_graph:
+            return
+        self._updates.after_backward()
+        if not keeps_graph:
+            batches = self._micro_batches
             batches.finish(number)
             # If we see no model, then no call of one will begin the next micro-batch.
             following = None if batches.has_trained_a_model else batches.first_unfinished

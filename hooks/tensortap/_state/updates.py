@@ -37,6 +37,8 @@ class _Step:
     compiled: set[int] = dataclasses.field(default_factory=set)
     # If the gradients were cleared after the latest backward pass, this describes what they were.
     cleared_gradients: dict[int, object] | None = None
+    # These are the members of each entry as the latest backward pass left them, by entry's name.
+    in_reserve: dict[str, dict[str, object]] = dataclasses.field(default_factory=dict)
 
 
 class UpdateRecorder:
@@ -56,6 +58,7 @@ class UpdateRecorder:
         self._process: int | None = None  # This is set from begin() until end().
         self._open: list[_Update] = []
         self._step = _Step()
+        self._has_seen_optimizer = False
         self._weights = WeightWatch(self._kit)
         # A round lasts until an optimizer steps again. It has each buffer and outsider only once.
         self._optimizers_in_round: set[int] = set()
@@ -80,7 +83,7 @@ class UpdateRecorder:
         self._recorder.follow_updates(False)
         self._find_roots = tuple
         self._open.clear()
-        self._step.cleared_gradients = None
+        self._step = _Step(had_backward=self._step.had_backward)
         self._weights.end_step()
         self._begin_round()
 
@@ -89,6 +92,11 @@ class UpdateRecorder:
         if self._process is not None and not self._step.had_backward:
             self._step.had_backward = True
             self._guarded(lambda: self._weights.mark(self._recorder, self._index(), measures=True))
+
+    def after_backward(self) -> None:
+        """Measure the models now, since a script's last step may end after they have been freed."""
+        if self._process is not None and not self._has_seen_optimizer:
+            self._guarded(self._fill_reserve)
 
     def note_compiled(self, optimizer: object) -> None:
         """Note that the optimizer is about to step inside a compiled graph, where it may hide."""
@@ -111,6 +119,7 @@ class UpdateRecorder:
         self._optimizers_in_round.add(id(optimizer))
         self._optimizers.add(optimizer)
         self._step.stepped.add(id(optimizer))
+        self._has_seen_optimizer = True
 
         index = self._index()
         names = self._names_in(optimizer, groups, index)
@@ -184,6 +193,19 @@ class UpdateRecorder:
             }
             self._send_outsiders(index, gradients)
             self._send_buffers(index)
+            for entry, members in step.in_reserve.items():
+                if self._is_new_in_round(entry.partition(".")[2]):
+                    self._recorder.send_state(entry, members)
+
+    def _fill_reserve(self) -> None:
+        index, reserve, kit = self._index(), self._step.in_reserve, self._kit
+        weigh, describe = self._recorder.describe_weight, self._recorder.describe_state
+        for key, parameter in index.parameters.items():
+            if (entry := f"Parameter.{index.names[key]}") not in reserve:
+                reserve[entry] = {"weight": weigh(kit.weight_of(parameter))}
+            reserve[entry]["gradient"] = describe(kit.gradient_of(parameter))
+        for key, buffer in index.buffers.items():
+            reserve[f"Buffer.{index.names[key]}"] = {"value": describe(buffer)}
 
     def _settings(self, settings: Mapping[str, object]) -> dict[str, object]:
         def with_numbers(value: object) -> object:

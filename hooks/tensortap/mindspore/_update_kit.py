@@ -65,7 +65,7 @@ class MindSporeUpdateKit(UpdateKit):
         )
 
     def is_trainable(self, parameter: Tensor) -> bool:
-        return parameter.requires_grad and parameter.init is None  # type: ignore[no-any-return]
+        return parameter.requires_grad and parameter.init is None
 
     def number_in(self, tensor: Tensor) -> float | None:
         if tensor.size != 1 or not tensor.device.startswith("CPU"):
