@@ -6,6 +6,8 @@ namespace tensortap {
 namespace {
 
 constexpr std::size_t kFewStorages = 256;
+// Checking whether a storage lives takes less time than making and measuring this many bytes.
+constexpr std::size_t kBytesForEachCheck = 2048;
 // The map starts afresh if it would hold more living storages or views than this.
 constexpr std::size_t kMaxEntries = std::size_t{1} << 17;
 
@@ -49,6 +51,13 @@ void MemoryMap::AcceptVersion(const TensorIdentity& tensor) {
 }
 
 void MemoryMap::Write(const PlacedTensor& tensor, const tt_producer& producer, Fill fill) {
+  // A weak reference keeps a dead storage's small header on the heap, which stops malloc from
+  // joining the free blocks around it. So a large new tensor pays for removing the dead ones.
+  const std::size_t affordable_checks = tensor.region.extent.bytes() / kBytesForEachCheck;
+  if (tensor.region.is_on_host && affordable_checks > entries_.size() + views_.size() &&
+      !Has(tensor.identity.storage)) {
+    RemoveDead();
+  }
   Entry& entry = FindOrAdd(tensor.identity);
   entry.history.Write(tensor.region, producer, fill, ++now_);
   NoteWrite(entry);
