@@ -16,7 +16,7 @@
 #include "test/daemon/support/scratch_folder.h"
 #include "test/tools/analysis/synthetic_dump.h"
 #include "tools/analysis/compare/comparison.h"
-#include "tools/analysis/compare/distance.h"
+#include "tools/analysis/judge/distance.h"
 #include "tools/analysis/dumps/dump_reader.h"
 #include "tools/analysis/nan/search.h"
 
@@ -67,7 +67,7 @@ inline std::string VerdictOf(const NanSearch& result) {
 
 inline Finding FindingOf(const Comparison& result) {
   REQUIRE(VerdictOf(result) == "differ");
-  return result.first.value_or(Finding());
+  return result.findings.front();
 }
 
 inline NanOrigin OriginOf(const NanSearch& result) {

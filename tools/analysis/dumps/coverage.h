@@ -24,6 +24,9 @@ void AddEachOnce(const std::vector<std::string>& more, std::vector<std::string>&
 std::vector<std::string> GapsOf(const Dump& dump);
 std::vector<std::string> ExclusionsOf(const Dump& dump);
 
+// Returns whether the unseen work that the sentence describes may have results that no record has.
+bool MayHideResults(const std::string& what, const Dump& dump);
+
 // Finds the steps and ranks that a run lacks, among those that the user asked about. It reads only
 // manifests. In a comparison, `other` is the other run: the user's choice of one of its steps or
 // ranks holds for both, and a step that only `other` has is left for the comparison to report.

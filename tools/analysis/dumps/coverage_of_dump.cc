@@ -83,6 +83,17 @@ void AddEachOnce(const std::vector<std::string>& more, std::vector<std::string>&
   }
 }
 
+bool MayHideResults(const std::string& what, const Dump& dump) {
+  const UnseenKind kind = KindOfUnseen(what);
+  // DTensor traces each new operator on tensors without values. A compiled region has a sentence
+  // of its own.
+  if (kind == UnseenKind::kTracing) return dump.shards.empty();
+  // The level L1 has no record of a module's results, but it has one of a compiled region's.
+  if (kind == UnseenKind::kInsideModule)
+    return dump.level == "L1" && !absl::StrContains(what, "compiled region");
+  return kind == UnseenKind::kOpaque;
+}
+
 std::vector<std::string> GapsOf(const Dump& dump) {
   std::vector<std::string> gaps = dump.gaps;
   if (dump.manifest != nullptr) AddGapsInManifest(*dump.manifest, gaps);

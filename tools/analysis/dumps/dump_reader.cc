@@ -96,16 +96,16 @@ absl::Status ReadOwnFile(const fs::path& file, const OnBytes& on_bytes, RecordRe
 
 absl::Status ReadAllRecords(const fs::path& folder, Files files, const OnBytes& on_bytes,
                             Dump& dump) {
-  RecordReader reader(dump, /*reads_edges=*/files == Files::kAll);
+  RecordReader reader(dump);
   absl::Status status;
-  if (files != Files::kOwn) {
+  if (files == Files::kAll) {
     status =
         dump.file.ends_with(".csv") ? ReadKernelTable(dump) : ReadRecords(on_bytes, reader, dump);
   }
-  for (const char* name : {kCallsFileName, kStateFileName}) {
-    if (status.ok() && files != Files::kMsprobes && Exists(folder / name))
-      status = ReadOwnFile(folder / name, on_bytes, reader, dump);
-  }
+  if (status.ok() && files == Files::kAll && Exists(folder / kCallsFileName))
+    status = ReadOwnFile(folder / kCallsFileName, on_bytes, reader, dump);
+  if (status.ok() && Exists(folder / kStateFileName))
+    status = ReadOwnFile(folder / kStateFileName, on_bytes, reader, dump);
   dump.record_count = static_cast<Id>(dump.calls.size());
   reader.Link();
   return status;
@@ -176,7 +176,7 @@ void CheckOwnFiles(const fs::path& folder, const StoredManifest& manifest, Dump&
 // The manifest counts the records of dump.json, or at the level state those of state.json.
 void CheckRecordCount(Files files, const StoredManifest& manifest, Dump& dump) {
   const bool counts_state = dump.level == "state";
-  if (files == Files::kOwn || (counts_state && files != Files::kAll)) return;
+  if (files == Files::kState) return;
   const auto count = static_cast<std::uint64_t>(
       std::ranges::count(dump.calls | std::views::take(dump.record_count),
                          counts_state ? Family::kState : Family::kMsprobes, &Call::family));
@@ -238,7 +238,7 @@ absl::StatusOr<std::unique_ptr<Dump>> ReadDump(const Source& source, const OnByt
     return dump;
   }
   absl::Status status = ReadAllRecords(folder, files, on_bytes, *dump);
-  if (status.ok() && files != Files::kOwn) status = ReadContext(folder, source, on_bytes, *dump);
+  if (status.ok() && files == Files::kAll) status = ReadContext(folder, source, on_bytes, *dump);
   if (!status.ok()) return status;
   if (dump->is_ours || dump->record_count == 0) ReadManifest(folder, files, *dump);
   OrderCalls(*dump);

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/formats/dump/reader/dump.h"
@@ -12,23 +11,11 @@
 
 namespace tensortap::analysis {
 
-// Chooses the records to read. Only kAll gives edges.
-enum class Files : std::uint8_t {
-  kAll,
-  kMsprobes,  // These are dump.json, stack.json and construct.json.
-  kOwn,       // These are calls.json and state.json.
-};
+// Chooses the records to read.
+enum class Files : std::uint8_t { kAll, kState };
 
 // InvalidArgument: the message names the file and the cause.
 absl::StatusOr<std::unique_ptr<Dump>> ReadDump(const Source& source, const OnBytes& on_bytes = {},
                                                Files files = Files::kAll);
-
-// Returns whether the dump describes any DTensor.
-bool HasShards(const Source& source);
-
-// Returns a dump with the first rank's calls. Each DTensor is described as a whole. A plain tensor
-// keeps its statistics only if it is the same on every rank. Two ranks are in memory at a time.
-absl::StatusOr<std::unique_ptr<Dump>> MergeRanks(const std::vector<Source>& ranks,
-                                                 const OnBytes& on_bytes, Files files);
 
 }  // namespace tensortap::analysis

@@ -63,6 +63,24 @@ bool Flow::IsUnread(Id call, Id slot) const {
          dump_.strings[dump_.ValueAt(next).text] == "irecv";
 }
 
+bool Flow::LeavesUnwritten(Id call, Id slot) const {
+  // On a CPU, MindSpore's batch norm does not write these two outputs.
+  return dump_.calls[call].phase == Phase::kForward && !dump_.calls[call].is_module &&
+         OperatorAt(call).name == "batchnorm" && dump_.framework == "mindspore" &&
+         (dump_.PathAt(slot) == "output.1" || dump_.PathAt(slot) == "output.2");
+}
+
+bool Flow::SharesNodeWithInput(Id call) const {
+  const Id forward = dump_.calls[call].twin;
+  if (dump_.calls[call].phase != Phase::kBackward || forward == kNone ||
+      dump_.calls[forward].slot_count < 2 || dump_.calls[call].family != Family::kMsprobes ||
+      dump_.calls[call].is_module)
+    return false;
+  const auto slots = dump_.SlotsOf(forward);
+  return dump_.IsOutputAt(slots.back()) &&
+         dump_.slots[slots.back()].value == dump_.slots[slots.front()].value;
+}
+
 bool Flow::IsInOptimizer(Id call) const {
   Id parent = dump_.calls[call].parent;
   while (parent != kNone && dump_.calls[parent].is_extra()) parent = dump_.calls[parent].parent;

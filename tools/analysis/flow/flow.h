@@ -33,6 +33,13 @@ class Flow {
   [[nodiscard]] Sources SourcesOf(Id slot) const;
   // Returns whether the call ignores the elements of that input.
   [[nodiscard]] bool IsUnread(Id call, Id slot) const;
+  // Returns whether the call leaves that output uninitialised, although the dump doesn't mark it.
+  [[nodiscard]] bool LeavesUnwritten(Id call, Id slot) const;
+  // Returns whether this is the backward call of an operator that returned its input unchanged,
+  // such as a dropout that is off. Its record then repeats that of the call that produced the
+  // input.
+  [[nodiscard]] bool SharesNodeWithInput(Id call) const;
+  // Returns whether the call is part of an optimizer's step, or of the clipping before it.
   [[nodiscard]] bool IsInOptimizer(Id call) const;
   // Returns the input slot with that keyword or position, or kNone.
   [[nodiscard]] Id FindArgument(Id call, std::string_view keyword, std::string_view position) const;

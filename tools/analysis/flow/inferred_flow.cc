@@ -10,20 +10,47 @@ namespace tensortap::analysis {
 namespace {
 
 void InferUnwrittenMemory(Dump& dump) {
-  const InferredFlow flow(dump);
+  const Flow flow(dump);
+  std::uint32_t first_allocation = kNone;
+  for (Id call = 0; call < dump.record_count; ++call) {
+    if (flow.OperatorAt(call).allocates)
+      first_allocation = std::min(first_allocation, dump.calls[call].begin);
+  }
   for (Id call = 0; call < dump.record_count; ++call) {
     const Operator& op = flow.OperatorAt(call);
-    const bool moves = !dump.has_recorded_edges && flow.MayMoveUnwritten(call);
+    const bool moves = !dump.has_recorded_edges && op.only_moves &&
+ dump.calls[call].phase == Phase::kForward && dump.calls[call].begin > first_allocation;
     // A collective's result and an explicit Inf or NaN don't come from the buffer.
     const bool passes_on =
         moves && !op.is_collective && std::ranges::none_of(dump.SlotsOf(call), [&](Id slot) {
           return dump.FormAt(slot).kind == Kind::kReal && !std::isfinite(dump.ValueAt(slot).max);
         });
     for (const Id slot : dump.SlotsOf(call)) {
-      if (dump.IsOutputAt(slot) ? op.allocates || passes_on || flow.IsUnwritten(call, slot) : moves)
+      if (dump.IsOutputAt(slot) ? op.allocates || passes_on || flow.LeavesUnwritten(call, slot) : moves)
         dump.slots[slot].is_unwritten = true;
     }
   }
+}
+
+// Returns the forward value whose gradient the slot holds, or kNone.
+Id ForwardValueOf(const Dump& dump, Id call, Id slot) {
+  const Id forward = dump.ForwardOf(call);
+  const bool is_of_parameter = dump.calls[call].phase == Phase::kParameterGradients;
+  const Role role = is_of_parameter           ? Role::kParameter
+                    : dump.IsOutputAt(slot) ? Role::kInput
+                                              : Role::kOutput;
+  const std::string& path = dump.PathAt(slot);
+  const std::string ending = absl::StrCat(".", path.substr(path.rfind('.') + 1));
+  Id best = kNone;
+  for (const Id candidate : dump.SlotsOf(forward)) {
+    if (dump.slots[candidate].role != role || !dump.IsTensorAt(candidate) ||
+        dump.FormAt(candidate).shape != dump.FormAt(slot).shape) {
+      continue;
+    }
+    if (best == kNone || dump.PathAt(candidate).ends_with(ending))
+      best = dump.slots[candidate].value;
+  }
+  return best;
 }
 
 }  // namespace
@@ -50,90 +77,34 @@ void InferEdges(Dump& dump) {
   }
 }
 
-InferredFlow::InferredFlow(const Dump& dump) : Flow(dump), producers_(dump.values.size(), kNone) {
-  std::vector<bool> is_seen(dump.values.size());
-  for (const auto [call, is_end] : dump.events) {
-    if (OperatorAt(call).allocates)
-      first_allocation_ = std::min(first_allocation_, dump.calls[call].begin);
-    for (const Id slot : dump.SlotsOf(call)) {
-      const Id value = dump.slots[slot].value;
-      if (dump.IsOutputAt(slot) != is_end || is_seen[value]) continue;
-      is_seen[value] = true;
-      if (is_end) producers_[value] = call;
-    }
-  }
-}
-
-bool InferredFlow::MayMoveUnwritten(Id call) const {
-  return dump().calls[call].begin > first_allocation_ &&
-         dump().calls[call].phase == Phase::kForward && OperatorAt(call).only_moves;
-}
-
-bool InferredFlow::SharesNodeWithInput(Id call) const {
-  const Id forward = dump().calls[call].twin;
-  if (dump().calls[call].phase != Phase::kBackward || forward == kNone ||
-      dump().calls[forward].slot_count < 2)
-    return false;
-  const auto slots = dump().SlotsOf(forward);
-  return dump().IsOutputAt(slots.back()) &&
-         dump().slots[slots.back()].value == dump().slots[slots.front()].value;
-}
-
-// Returns the forward value whose gradient the slot holds, or kNone.
-Id InferredFlow::ForwardValueOf(Id call, Id slot) const {
-  const Id forward = dump().ForwardOf(call);
-  const bool is_of_parameter = dump().calls[call].phase == Phase::kParameterGradients;
-  const Role role = is_of_parameter           ? Role::kParameter
-                    : dump().IsOutputAt(slot) ? Role::kInput
-                                              : Role::kOutput;
-  const std::string& path = dump().PathAt(slot);
-  const std::string ending = absl::StrCat(".", path.substr(path.rfind('.') + 1));
-  Id best = kNone;
-  for (const Id candidate : dump().SlotsOf(forward)) {
-    if (dump().slots[candidate].role != role || !dump().IsTensorAt(candidate) ||
-        dump().FormAt(candidate).shape != dump().FormAt(slot).shape) {
-      continue;
-    }
-    if (best == kNone || dump().PathAt(candidate).ends_with(ending))
-      best = dump().slots[candidate].value;
-  }
-  return best;
-}
-
-std::vector<Id> InferredFlow::ContributorsTo(Id call, Id slot) const {
-  if (dump().ForwardOf(call) == call) return {};
-  const Id value = ForwardValueOf(call, slot);
+std::vector<Id> ContributorsTo(const Dump& dump, Id call, Id slot) {
+  if (dump.ForwardOf(call) == call) return {};
+  const Id value = ForwardValueOf(dump, call, slot);
   const std::uint32_t now =
-      dump().IsOutputAt(slot) ? dump().calls[call].end : dump().calls[call].begin;
+      dump.IsOutputAt(slot) ? dump.calls[call].end : dump.calls[call].begin;
   const auto is_the_value = [&](Id input) {
-    return !dump().IsOutputAt(input) && dump().slots[input].value == value;
+    return !dump.IsOutputAt(input) && dump.slots[input].value == value;
   };
   std::vector<Id> users;
-  for (Id user = 0; value != kNone && user < dump().record_count; ++user) {
-    const Call& backward = dump().calls[user];
+  for (Id user = 0; value != kNone && user < dump.record_count; ++user) {
+    const Call& backward = dump.calls[user];
     if (backward.phase != Phase::kBackward || backward.is_module || backward.twin == kNone ||
         backward.begin >= now || user == call) {
       continue;
     }
-    if (std::ranges::any_of(dump().SlotsOf(backward.twin), is_the_value)) users.push_back(user);
+    if (std::ranges::any_of(dump.SlotsOf(backward.twin), is_the_value)) users.push_back(user);
   }
   return users;
 }
 
-Id InferredFlow::HiddenSourceOf(Id call, Id slot) const {
-  const std::vector<Id> users = ContributorsTo(call, slot);
+Id HiddenSourceOf(const Flow& flow, Id call, Id slot) {
+  const Dump& dump = flow.dump();
+  const std::vector<Id> users = ContributorsTo(dump, call, slot);
   // If several calls used the tensor, a product is the likeliest to have more than one node.
   const auto likelihood = [&](Id user) {
-    return std::tuple(OperatorAt(user).effect == Effect::kProduct, dump().calls[user].begin);
+    return std::tuple(flow.OperatorAt(user).effect == Effect::kProduct, dump.calls[user].begin);
   };
   return users.empty() ? kNone : std::ranges::max(users, {}, likelihood);
-}
-
-bool InferredFlow::IsUnwritten(Id call, Id slot) const {
-  // On a CPU, MindSpore's batch norm does not write these two outputs.
-  return dump().calls[call].phase == Phase::kForward && !dump().calls[call].is_module &&
-         OperatorAt(call).name == "batchnorm" && dump().framework == "mindspore" &&
-         (dump().PathAt(slot) == "output.1" || dump().PathAt(slot) == "output.2");
 }
 
 }  // namespace tensortap::analysis

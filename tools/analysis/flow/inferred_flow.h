@@ -2,7 +2,6 @@
 // with equal statistics are taken for the same tensor.
 #pragma once
 
-#include <cstdint>
 #include <vector>
 
 #include "common/formats/dump/reader/dump.h"
@@ -15,36 +14,12 @@ namespace tensortap::analysis {
 // none.
 void InferEdges(Dump& dump);
 
-// Holds the guesses themselves. `compare` uses them for every dump, so that it judges all formats
-// alike.
-class InferredFlow : public Flow {
- public:
-  // The dump must outlive the InferredFlow.
-  explicit InferredFlow(const Dump& dump);
+// The slot holds the gradient of some tensor. Returns the backward calls, up to this one, of the
+// APIs that used that tensor.
+std::vector<Id> ContributorsTo(const Dump& dump, Id call, Id slot);
 
-  // Returns the first call that has the slot's value as an output, or kNone.
-  [[nodiscard]] Id ProducerAt(Id slot) const { return producers_[dump().slots[slot].value]; }
-  // Returns whether the call leaves that output uninitialised.
-  [[nodiscard]] bool IsUnwritten(Id call, Id slot) const;
-  // Returns whether the call may be copying uninitialised memory.
-  [[nodiscard]] bool MayMoveUnwritten(Id call) const;
-  // Returns whether this is the backward call of an operator that returned its input unchanged,
-  // such as a dropout that is off. Its record then repeats that of the call that produced the
-  // input.
-  [[nodiscard]] bool SharesNodeWithInput(Id call) const;
-
-  // The slot holds the gradient of some tensor. Returns the backward calls, up to this one, of the
-  // APIs that used that tensor.
-  [[nodiscard]] std::vector<Id> ContributorsTo(Id call, Id slot) const;
-  // An API's backward record shows only its last autograd node. For a gradient that no record
-  // produced, returns the backward call whose other nodes probably computed it, or kNone.
-  [[nodiscard]] Id HiddenSourceOf(Id call, Id slot) const;
-
- private:
-  [[nodiscard]] Id ForwardValueOf(Id call, Id slot) const;
-
-  std::vector<Id> producers_;  // Indexed by value.
-  std::uint32_t first_allocation_ = kNone;
-};
+// An API's backward record shows only its last autograd node. For a gradient that no record
+// produced, returns the backward call whose other nodes probably computed it, or kNone.
+Id HiddenSourceOf(const Flow& flow, Id call, Id slot);
 
 }  // namespace tensortap::analysis

@@ -72,7 +72,7 @@ Effect EffectOf(std::string_view name) {
     return Effect::kAdds;
   if (IsAmong(name, "div rtruediv rdiv addcdiv reciprocal rsqrt sqrt log log2 log10 pow inverse"))
     return Effect::kSingular;
-  if (IsAmong(name, "*softmax *attention *crossentropy exp expm1 sigmoid tanh sin cos"))
+  if (IsAmong(name, "*softmax *attention *crossentropy exp expm1"))
     return Effect::kSteep;
   if (IsAmong(
           name,
@@ -129,6 +129,7 @@ Operator OperatorOfStem(std::string_view stem, bool is_module) {
   // The name of a user's function or of a generated kernel does not say how it treats its tensors.
   const bool is_users = stem.starts_with("Function.") || stem.starts_with("Compiled.") ||
                         stem.starts_with("Triton.") || stem.starts_with("Inductor.");
+  op.is_bulk = absl::StrContains(stem, "._foreach_") || absl::StrContains(stem, "._amp_foreach_");
   if (is_module || is_users) return op;
   op.is_collective = absl::StrContains(stem, "Distributed.");
   op.allocates = AllocatesOnly(stem);

@@ -14,7 +14,7 @@ enum class Effect : std::uint8_t {
   kScales,    // Relative errors pass through.
   kAdds,      // Absolute errors pass through.
   kProduct,   // The output is a sum of products of two tensors.
-  kSteep,     // The error grows with the size of the input, as in exp or sin.
+  kSteep,     // The error grows with the size of the input, as in exp or softmax.
   kSingular,  // The error grows as an input nears zero.
 };
 
@@ -29,6 +29,7 @@ struct Operator {
   bool only_moves = false;
   bool is_collective = false;
   bool is_random = false;
+  bool is_bulk = false;  // It takes lists, and its nth result comes from their nth tensors.
 };
 
 Operator OperatorOfStem(std::string_view stem, bool is_module);

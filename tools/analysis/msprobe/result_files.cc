@@ -36,8 +36,8 @@ std::string FreePath(const fs::path& folder, std::string_view stem, std::string_
   }
 }
 
-std::string Advice(const std::optional<Finding>& finding, std::optional<std::uint64_t> row) {
-  if (!finding)
+std::string Advice(const Finding* finding, std::optional<std::uint64_t> row) {
+  if (finding == nullptr)
     return "Line: NA\nSuspect Nodes: NA\nExpert Advice: No call differs by more than rounding "
            "explains.\n";
   const std::string where =
@@ -76,7 +76,7 @@ absl::StatusOr<std::vector<std::string>> WriteCompareResults(const Request& requ
   if (!status.ok()) return status;
   std::vector<std::string> paths;
   options.continues_after_divergence = true;
-  options.on_pair = [&](const Alignment& alignment, const Judgement& judgement) {
+  options.on_pair = [&](const Alignment& alignment, const Judgement&, const Finding* first) {
     const Dump& tested = alignment.bad.dump;
     if (!status.ok() || tested.slots.empty()) return;
     const TableOptions table{
@@ -87,18 +87,18 @@ absl::StatusOr<std::vector<std::string>> WriteCompareResults(const Request& requ
     const std::string tag =
         absl::StrCat(request.tested.names_rank ? "" : absl::StrCat("_rank", tested.rank),
                      request.tested.names_step ? "" : absl::StrCat("_step", tested.step));
-    const bool is_absent = !judgement.first || judgement.first->cause == Cause::kMissing;
+    const bool is_absent = first == nullptr || first->cause == Cause::kMissing;
     paths.push_back(FreePath(
         results.folder,
         absl::StrCat(tested.file.ends_with("debug.json") ? "debug_" : "", "compare_result", tag),
         ".xlsx"));
     const auto row = WriteResultTable(
-        alignment, table, is_absent ? kNone : tested.FindCall(judgement.first->place.name),
+        alignment, table, is_absent ? kNone : tested.FindCall(first->place.name),
         paths.back());
     status = row.status();
     if (!status.ok() || !results.advises) return;
     paths.push_back(FreePath(results.folder, absl::StrCat("advisor", tag), ".txt"));
-    status = WriteOutputFile(paths.back(), Advice(judgement.first, *row));
+    status = WriteOutputFile(paths.back(), Advice(first, *row));
   };
   absl::StatusOr<Comparison> compared = CompareRuns(request.trusted, request.tested, options);
   if (!compared.ok()) return compared.status();

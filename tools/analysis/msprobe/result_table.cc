@@ -120,6 +120,7 @@ absl::StatusOr<std::optional<std::uint64_t>> WriteResultTable(const Alignment& a
   std::uint64_t count = 0;
   std::vector<SlotPair> pairs;
   for (Id call = 0; call < tested.record_count; ++call) {
+    if (tested.calls[call].family != Family::kMsprobes) break;
     const Id partner = FindPartners(alignment, options.pairs_by_structure, call, pairs);
     std::vector<TableRow> rows = RowsOf(alignment, mode, call, partner, pairs);
     if (options.highlights && mode != TableMode::kChecksums) Highlight(rows);

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "tools/analysis/compare/alignment.h"
+#include "tools/analysis/align/alignment.h"
 
 namespace tensortap::analysis {
 

@@ -11,7 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "common/formats/dump/reader/checksums.h"
 #include "common/formats/json/real_text.h"
-#include "tools/analysis/compare/distance.h"
+#include "tools/analysis/judge/distance.h"
 #include "tools/analysis/msprobe/tensor_metrics.h"
 
 namespace tensortap::analysis {

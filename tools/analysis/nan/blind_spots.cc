@@ -1,5 +1,6 @@
 #include "tools/analysis/nan/blind_spots.h"
 
+#include "tools/analysis/dumps/coverage.h"
 #include <algorithm>
 
 #include "absl/strings/match.h"
@@ -30,17 +31,6 @@ bool ClipsGradients(const Dump& dump, const std::string& where) {
     };
     return has("/torch/nn/utils/clip_grad.py") && has(place);
   });
-}
-
-bool MayHideResults(const std::string& what, const Dump& dump) {
-  const UnseenKind kind = KindOfUnseen(what);
-  // DTensor traces each new operator on tensors without values. A compiled region has a sentence
-  // of its own.
-  if (kind == UnseenKind::kTracing) return dump.shards.empty();
-  // The level L1 has no record of a module's results, but it has one of a compiled region's.
-  if (kind == UnseenKind::kInsideModule)
-    return dump.level == "L1" && !absl::StrContains(what, "compiled region");
-  return kind == UnseenKind::kOpaque;
 }
 
 // A checksum or a mean alone does not show whether a tensor is finite.

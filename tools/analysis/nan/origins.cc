@@ -103,7 +103,7 @@ class Describer {
     const bool is_rough =
         birth.way == Way::kUntraced || (birth.way == Way::kComputed && call.is_module);
     if (is_rough && call.is_gradient()) {
-      birth.producer = InferredFlow(dump_).HiddenSourceOf(birth.call, birth.slot);
+      birth.producer = HiddenSourceOf(Flow(dump_), birth.call, birth.slot);
       if (birth.producer != kNone) birth.way = Way::kHidden;
     }
     // These records lack the weights, which are described only after the optimizer's step.

@@ -4,6 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "common/formats/json/json_document.h"
+#include "tools/analysis/compare/task_dumps.h"
 #include "tools/analysis/report/output_file.h"
 #include "tools/analysis/report/reports.h"
 
@@ -51,6 +52,8 @@ class CallList {
     for (const Id call : missing_after[kNone]) AddUnpaired(good_, call, kOnlyGood);
     for (const auto [call, is_end] : bad_.events) {
       if (!is_end && bad_.calls[call].end != kNone) continue;
+      if (bad_.calls[call].is_state() && judgement_.scores[call].state == Score::State::kUncompared)
+        continue;
       alignment_.bad.partners[call] < good_.record_count
           ? AddPair(call)
           : AddUnpaired(bad_, call, alignment_.bad.IsUnpaired(call) ? kOnlyBad : 0);
@@ -144,12 +147,12 @@ absl::Status WriteHtmlReport(const Comparison& comparison, const ComparisonOptio
   file.Append(kPage.substr(0, mark));
   file.Append(EscapeForScript(absl::StrCat(R"({"headline":)", QuoteJson(HeadlineOf(comparison)),
                                            R"(,"report":)", JsonReport(comparison), ",")));
-  Drift drift = comparison.focus_drift;
-  absl::Status status = JudgePair(comparison.focus, options, drift,
-                                  [&](const Alignment& alignment, Judgement& judgement) {
-                                    CallList(alignment, judgement, file).Write();
-                                  });
-  if (!status.ok()) return status;
+  const absl::StatusOr<TaskDumps> dumps = TaskDumps::Read(comparison.focus, options);
+  if (!dumps.ok()) return dumps.status();
+  const Alignment alignment(*dumps->good, *dumps->bad, options.mapping);
+  History history = comparison.focus_history;
+  const Judgement judgement = dumps->Judge(alignment, history);
+  CallList(alignment, judgement, file).Write();
   file.Append("}");
   file.Append(kPage.substr(mark + kDataMark.size()));
   return file.Finish();

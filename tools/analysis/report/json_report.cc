@@ -36,6 +36,9 @@ Tree TreeOf(const Finding& finding) {
   Tree tree = TreeOf(finding.place);
   tree["cause"] = NameOf(finding.cause);
   tree["summary"] = finding.summary;
+  tree["parameter"] = OrNull(finding.parameter);
+  tree["borderline"] = finding.is_borderline();
+  tree["repeats"] = finding.repeats;
   tree["partner"] = finding.partner ? Tree(finding.partner->name) : Tree();
   tree["input_error"] = OrNull(finding.input_error);
   tree["reaches"] = OrNull(finding.reaches);
@@ -57,6 +60,21 @@ Tree TreeOf(const UnpairedCalls& unpaired) {
   return {{"count", unpaired.count}, {"names", unpaired.names}};
 }
 
+Tree TreeOf(const std::vector<Finding>& findings) {
+  Tree list = Tree::array();
+  for (const Finding& finding : findings) list.push_back(TreeOf(finding));
+  return list;
+}
+
+Tree TreeOf(const ResultErrors& results) {
+  return {{"last_result", OrNull(results.last_result)},
+          {"outputs", OrNull(results.outputs)},
+          {"loss", OrNull(results.loss)},
+          {"gradients", OrNull(results.gradients)},
+          {"updates", OrNull(results.updates)},
+          {"weights", OrNull(results.weights)}};
+}
+
 std::string Print(const Tree& tree) {
   return tree.dump(1, ' ', true, Tree::error_handler_t::replace) + "\n";
 }
@@ -76,10 +94,27 @@ std::string JsonReport(const Comparison& comparison) {
                      {"first_unequal", OrNull(pair.first_unequal)},
                      {"only_good", TreeOf(pair.only_good)},
                      {"only_bad", TreeOf(pair.only_bad)},
-                     {"rewrites", pair.rewrites}});
+                     {"rewrites", pair.rewrites},
+                     {"results", TreeOf(pair.results)}});
   }
+  Tree settings = Tree::array();
+  for (const SettingDifference& each : comparison.settings)
+    settings.push_back({{"name", each.name}, {"good", each.good}, {"bad", each.bad}});
+  Tree layers = Tree::array();
+  for (const LayerError& layer : comparison.layers) {
+    layers.push_back({{"module", layer.module},
+                      {"input", layer.input},
+                      {"output", layer.output},
+                      {"added", layer.added()}});
+  }
+  const std::vector<Finding>& findings = comparison.findings;
   return Print({{"diverged", OrNull(comparison.diverged())},
-                {"first", comparison.first ? TreeOf(*comparison.first) : Tree()},
+                {"first", findings.empty() ? Tree() : TreeOf(findings.front())},
+                {"findings", TreeOf(findings)},
+                {"set_aside", TreeOf(comparison.set_aside)},
+                {"results", TreeOf(comparison.Results())},
+                {"settings", settings},
+                {"layers", layers},
                 {"good", comparison.good_path},
                 {"bad", comparison.bad_path},
                 {"gaps", comparison.gaps},

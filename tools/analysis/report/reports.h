@@ -13,8 +13,9 @@ namespace tensortap::analysis {
 // Returns the verdict as one sentence.
 std::string HeadlineOf(const Comparison& comparison);
 
-// These format a verdict for a terminal.
-std::string TextReport(const Comparison& comparison);
+// These format a verdict for a terminal. Unless `lists_all_layers`, it lists only the few layers
+// that add the most error.
+std::string TextReport(const Comparison& comparison, bool lists_all_layers = false);
 std::string TextReport(const NanSearch& search);
 
 // docs/guides/compare.md lists the keys.

@@ -1,4 +1,5 @@
 // Implements `tensortap compare` and `tensortap nan`.
+#include <algorithm>
 #include <filesystem>
 #include <iostream>
 #include <memory>
@@ -21,7 +22,9 @@ struct CompareFlags {
   std::optional<std::string> html;
   std::optional<std::string> baseline;
   std::optional<std::vector<std::string>> maps;
+  std::optional<std::vector<std::string>> set_aside;
   analysis::Strictness strictness;
+  bool lists_layers = false;
   SelectionFlags selection;
   bool json = false;
 };
@@ -36,8 +39,8 @@ struct NanFlags {
 // it.
 int FailWithoutVerdict(const absl::Status& why) { return FailUsage(why.message()); }
 
-int Conclude(const auto& result, std::optional<bool> verdict, bool as_json) {
-  std::cout << (as_json ? analysis::JsonReport(result) : analysis::TextReport(result));
+int Conclude(const auto& result, std::optional<bool> verdict, bool as_json, const auto&... text_options) {
+  std::cout << (as_json ? analysis::JsonReport(result) : analysis::TextReport(result, text_options...));
   if (!std::cout.flush()) return kExitUsage;
   return verdict ? static_cast<int>(*verdict) : kExitUsage;
 }
@@ -47,6 +50,9 @@ int Compare(const CompareFlags& flags) {
     return FailUsage("--html needs a file's name, such as report.html.");
   analysis::ComparisonOptions options;
   options.strictness = flags.strictness;
+  options.set_aside = flags.set_aside.value_or(std::vector<std::string>());
+  if (std::ranges::count(options.set_aside, "") > 0)
+    return FailUsage("--set-aside needs a part of the name of a call, a module or a parameter.");
   for (const std::string& path : flags.maps.value_or(std::vector<std::string>())) {
     if (const absl::Status status = options.mapping.AddFile(path); !status.ok())
       return FailWithoutVerdict(status);
@@ -67,10 +73,10 @@ int Compare(const CompareFlags& flags) {
       analysis::CompareRuns(*good, *bad, options);
   progress.Clear();
   if (!comparison.ok()) return FailWithoutVerdict(comparison.status());
-  const int exit_status = Conclude(*comparison, comparison->diverged(), flags.json);
+  const int exit_status = Conclude(*comparison, comparison->diverged(), flags.json, flags.lists_layers);
   if (!flags.html) return exit_status;
-  Progress again(analysis::Run{"", comparison->focus.good}.Bytes() +
-                 analysis::Run{"", comparison->focus.bad}.Bytes());
+  Progress again(analysis::Run{"", comparison->focus.dumps.good}.Bytes() +
+                 analysis::Run{"", comparison->focus.dumps.bad}.Bytes());
   options.on_bytes = again.Listener();
   const analysis::Run no_run;
   const analysis::NarrowedUmask narrowed(
@@ -121,6 +127,14 @@ Command CompareCommand() {
                 .help = "A YAML file that maps module and operator names in BAD to those in GOOD",
                 .value = &flags->maps,
                 .value_name = "FILE"},
+               {.name = "--set-aside",
+                .help = "Don't count a finding whose call, module or parameter has this text in its "
+                        "name, and go on to the next",
+                .value = &flags->set_aside,
+                .value_name = "TEXT"},
+               {.name = "--layers",
+                .help = "List the error that every layer adds, and not only the largest ones",
+                .value = &flags->lists_layers},
                {.name = "--exact",
                 .help = "Report any difference, even one that rounding explains",
                 .value = &flags->strictness.is_exact},

@@ -162,13 +162,15 @@ enum class Mode : std::uint8_t { kUnknown, kTraining, kEvaluation, kRecomputatio
 std::string_view NameOf(Mode mode);
 Mode ModeNamed(std::string_view name);
 
-// A Shard describes the part of a DTensor that one rank holds.
+// A Shard describes the part of a tensor that one rank holds. Only a DTensor has a mesh.
 struct Shard {
   std::vector<std::int64_t> global_shape;
   std::vector<std::int64_t> mesh;
   std::vector<std::int64_t> coordinate;
   std::vector<std::string> placements;
-  bool is_block = false;
+  std::vector<std::int64_t> origin;
+  std::vector<std::int64_t> padding;  // The numbers of zeros before and after the rank's elements.
+  bool is_block = false;              // If this is false, the origin is unknown.
 };
 
 // A Call is a record, or else something that is known only as a parent or a producer.
@@ -281,7 +283,7 @@ class Dump {
   std::string level;
   std::string framework;
   bool is_ours = false;             // True if tensortap wrote the dump, and false if msprobe did.
-  bool is_merged = false;           // True if the dump was merged from the shards of several ranks.
+  bool is_merged = false;           // True if the dump stands for a whole job, of any parallel layout.
   bool has_recorded_edges = false;  // If this is false, any edges were inferred.
   // Each says why records may be missing. GapsOf returns these and the dump's other gaps.
   std::vector<std::string> gaps;

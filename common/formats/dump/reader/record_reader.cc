@@ -310,7 +310,7 @@ void RecordReader::ReadExtras(const Json& extras, Value& value) {
 
 void RecordReader::ReadProvenance(std::string_view key, const Json& json) {
   if (key == "from") {
-    if (reads_edges_) ReadProducers(json);
+    ReadProducers(json);
   } else if (key == "view") {
     slot_.is_view = json.IsTrue();
   } else if (key == "unwritten") {
@@ -349,7 +349,8 @@ Shard RecordReader::ReadShard(const Json& json) {
   ReadIntegers(json, "global_shape", shard.global_shape);
   // A rank that is outside the mesh has no coordinate.
   for (const auto& [key, out] :
-       {std::pair{"mesh", &shard.mesh}, {"coordinate", &shard.coordinate}}) {
+       {std::pair{"mesh", &shard.mesh}, {"coordinate", &shard.coordinate},
+ {"origin", &shard.origin}, {"padding", &shard.padding}}) {
     if (!MemberOf(json, key).IsNull()) ReadIntegers(json, key, *out);
   }
   shard.is_block = MemberOf(json, "origin").IsArray();

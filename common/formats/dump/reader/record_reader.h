@@ -14,7 +14,7 @@ namespace tensortap::analysis {
 
 class RecordReader {
  public:
-  RecordReader(Dump& dump, bool reads_edges) : dump_(dump), reads_edges_(reads_edges) {}
+  explicit RecordReader(Dump& dump) : dump_(dump) {}
 
   // These read a member of dump.json, calls.json and state.json. Each returns the record's call.
   Id Read(std::string_view name, const Json& record);
@@ -57,7 +57,6 @@ class RecordReader {
   void AddSlot(const Value& value);
 
   Dump& dump_;
-  bool reads_edges_;
   std::string_view name_;  // The name of the record that is being read.
   Call* call_ = nullptr;
   Role role_ = Role::kInput;

@@ -1,0 +1,139 @@
+#include "tools/analysis/compare/step_comparer.h"
+
+#include <algorithm>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "tools/analysis/compare/layouts.h"
+#include "tools/analysis/compare/summary.h"
+#include "tools/analysis/dumps/coverage.h"
+#include "tools/analysis/explain/drafts.h"
+#include "tools/analysis/explain/explanation.h"
+
+namespace tensortap::analysis {
+namespace {
+
+Finding ExplainUnequalReplicas(const Alignment& alignment, const UnequalReplicas& unequal) {
+  const Dump& bad = alignment.bad.dump;
+  const Id entry = bad.FindCall(bad.strings.Find("Parameter." + unequal.parameter), 0, Phase::kState);
+  const bool is_gradient = unequal.path == "gradient";
+  const std::string ranks = absl::StrCat("ranks ", unequal.other_rank, " and ", unequal.rank);
+  Finding finding = FindingAt(
+      alignment, entry == kNone ? 0 : entry, is_gradient ? Cause::kGradient : Cause::kParameter,
+      is_gradient ? absl::StrCat("The gradients were not averaged across ranks in the bad run: ",
+                                 ranks, " have their own for `", unequal.parameter, "`.")
+                  : absl::StrCat("In the bad run, the `", unequal.path, "` of `", unequal.parameter,
+                                 "` differs between ", ranks, ", which should be replicas."));
+  finding.parameter = unequal.parameter;
+  finding.place.rank = unequal.rank;
+  finding.event = 0;
+  return finding;
+}
+
+}  // namespace
+
+absl::Status StepComparer::Compare(const StepPair& step) {
+  if (step.whole.good.empty()) {
+    AddEachOnce(step.gaps, comparison_.gaps);
+    return absl::OkStatus();
+  }
+  // The first ranks show whether the runs can be compared rank by rank.
+  const Task first{step.ranks.empty() ? DumpPair{{step.whole.good.front()}, {step.whole.bad.front()}}
+                                      : step.ranks.front()};
+  Layouts layouts;
+  {
+    const absl::StatusOr<TaskDumps> dumps = TaskDumps::Read(first, options_);
+    if (!dumps.ok()) return dumps.status();
+    const bool have_one_rank_count =
+        step.whole.good.size() == step.whole.bad.size() || step.gaps.empty();
+    layouts = Layouts::Of(*dumps->good, *dumps->bad, have_one_rank_count);
+    if (!layouts.differ && !step.ranks.empty()) Judge(first, *dumps);
+  }
+  std::vector<Task> tasks;
+  if (layouts.differ) {
+    if (layouts.have_alike_calls) tasks.push_back({step.whole, Task::Part::kModel});
+    if (layouts.have_parameters) tasks.push_back({step.whole, Task::Part::kWholeState});
+  } else {
+    AddEachOnce(step.gaps, comparison_.gaps);
+    for (const DumpPair& pair : step.ranks | std::views::drop(1)) tasks.push_back({pair});
+  }
+  for (const Task& task : tasks) {
+    if (absl::Status status = ReadAndJudge(task); !status.ok()) return status;
+  }
+  Conclude();
+  return absl::OkStatus();
+}
+
+absl::Status StepComparer::ReadAndJudge(const Task& task) {
+  const absl::StatusOr<TaskDumps> dumps = TaskDumps::Read(task, options_);
+  if (!dumps.ok()) return dumps.status();
+  Judge(task, *dumps);
+  return absl::OkStatus();
+}
+
+void StepComparer::Judge(const Task& task, const TaskDumps& dumps) {
+  Memory& memory = memories_[{task.part, dumps.bad->rank}];
+  JudgedTask& judged = tasks_.emplace_back(JudgedTask{task, memory.history, {}});
+  const Alignment alignment(*dumps.good, *dumps.bad, options_.mapping);
+  const Judgement judgement = dumps.Judge(alignment, memory.history);
+  Explanation explanation = ExplainStep(alignment, judgement, dumps.judge_options, memory.previous);
+  memory.previous = PreviousStep::Of(alignment);
+  std::vector<Finding>& findings = explanation.findings;
+  if (dumps.unequal) findings = {ExplainUnequalReplicas(alignment, *dumps.unequal)};
+  // The model's calls, if they are compared too, come before the optimizer's step.
+  if (task.part == Task::Part::kWholeState && tasks_.size() > 1) {
+    for (Finding& finding : findings) finding.event += finding.event > 1 ? kNone / 2 : 0;
+  }
+
+  PairSummary& summary = comparison_.pairs.emplace_back(Summarise(alignment, judgement));
+  summary.rewrites = std::move(explanation.rewrites);
+  NoteLimits(alignment, task.part, summary, comparison_);
+  judged.doubts = NoteDoubts(alignment, judgement, summary, comparison_.notes);
+  if (dumps.baseline.median() > judgement.largest_loss_error) {
+    AddEachOnce({"The baseline is itself far from the good run, so it can hide faults. Check that "
+                 "it is a good run too."},
+                comparison_.notes);
+  }
+  if (comparison_.findings.empty()) AddSettingDifferences(alignment, comparison_.settings);
+  if (comparison_.layers.empty()) comparison_.layers = MeasureLayers(alignment);
+  unmatched_.RemoveMatches(*dumps.bad);
+  if (options_.on_pair) {
+    const auto first = std::ranges::min_element(findings, {}, &Finding::event);
+    options_.on_pair(alignment, judgement, first == findings.end() ? nullptr : &*first);
+  }
+  ranks_.emplace_back(alignment, judgement, std::move(findings));
+}
+
+bool StepComparer::IsSetAside(const Finding& finding) const {
+  return std::ranges::any_of(options_.set_aside, [&](const std::string& text) {
+    return absl::StrContains(finding.place.name, text) ||
+           absl::StrContains(finding.place.module, text) ||
+           absl::StrContains(finding.parameter, text);
+  });
+}
+
+void StepComparer::Conclude() {
+  std::vector<JudgedTask> tasks = std::exchange(tasks_, {});
+  std::vector<RankedFinding> ranked = RankFindingsOfStep(std::exchange(ranks_, {}));
+  if (tasks.empty() || !comparison_.findings.empty()) return;
+  std::size_t focus = 0;
+  for (auto& [finding, rank] : ranked) {
+    if (IsSetAside(finding)) {
+      comparison_.set_aside.push_back(std::move(finding));
+    } else if (finding.is_opaque && finding.is_borderline()) {
+      const Evidence& evidence = finding.evidence.back();
+      comparison_.gaps.push_back(
+          DoubtAboutUnseenCalls(finding.place, evidence.error.value_or(0), evidence.allowed));
+    } else {
+      if (comparison_.findings.empty()) focus = rank;
+      comparison_.findings.push_back(std::move(finding));
+    }
+  }
+  if (comparison_.findings.empty()) {
+    for (const JudgedTask& task : tasks) AddEachOnce(task.doubts, comparison_.gaps);
+  }
+  comparison_.focus = std::move(tasks[focus].task);
+  comparison_.focus_history = std::move(tasks[focus].history);
+}
+
+}  // namespace tensortap::analysis

@@ -1,0 +1,52 @@
+// Compares the steps of two runs one after another, and adds what it finds to a Comparison.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "tools/analysis/compare/comparison.h"
+#include "tools/analysis/compare/ranking.h"
+#include "tools/analysis/compare/task_dumps.h"
+#include "tools/analysis/explain/parameter_findings.h"
+
+namespace tensortap::analysis {
+
+class StepComparer {
+ public:
+  // The arguments must outlive the StepComparer.
+  StepComparer(const ComparisonOptions& options, Comparison& comparison)
+      : options_(options), comparison_(comparison), unmatched_(options.mapping) {}
+
+  absl::Status Compare(const StepPair& step);
+
+  [[nodiscard]] const UnmatchedNames& unmatched_names() const { return unmatched_; }
+
+ private:
+  struct Memory {
+    History history;
+    PreviousStep previous;
+  };
+
+  struct JudgedTask {
+    Task task;
+    History history;  // The history before the step.
+    std::vector<std::string> doubts;
+  };
+
+  absl::Status ReadAndJudge(const Task& task);
+  void Judge(const Task& task, const TaskDumps& dumps);
+  void Conclude();
+  [[nodiscard]] bool IsSetAside(const Finding& finding) const;
+
+  const ComparisonOptions& options_;
+  Comparison& comparison_;
+  UnmatchedNames unmatched_;
+  std::map<std::pair<Task::Part, std::int64_t>, Memory> memories_;  // The number is the rank.
+  // These two have an element for each task of the current step.
+  std::vector<JudgedTask> tasks_;
+  std::vector<RankFindings> ranks_;
+};
+
+}  // namespace tensortap::analysis

@@ -1,0 +1,176 @@
+#include "tools/analysis/compare/summary.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "common/base/user_text.h"
+#include "common/formats/dump/reader/training_state.h"
+#include "tools/analysis/dumps/coverage.h"
+
+namespace tensortap::analysis {
+namespace {
+
+constexpr std::size_t kMaxUnpairedNames = 100;
+
+UnpairedCalls UnpairedCallsOf(const Side& side) {
+  UnpairedCalls unpaired;
+  for (const auto [call, is_end] : side.dump.events) {
+    if (is_end || !side.IsUnpaired(call)) continue;
+    if (++unpaired.count <= kMaxUnpairedNames) unpaired.names.push_back(side.dump.NameOf(call));
+  }
+  return unpaired;
+}
+
+void AddOnce(std::vector<std::string>& lines, const std::string& line) {
+  AddEachOnce({line}, lines);
+}
+
+bool HasCompiledCode(const Dump& dump) { return std::ranges::any_of(dump.calls, &Call::is_compiled); }
+
+void NoteLimitsOf(const Dump& dump, Task::Part part, Comparison& comparison) {
+  for (const std::string& gap : GapsOf(dump))
+    AddOnce(comparison.gaps, absl::StrCat(dump.file, " is incomplete: ", gap));
+  for (const std::string& what : dump.unseen) {
+    // Only a dump with a training state claims to have everything that the step produced.
+    const bool is_gap = MayHideResults(what, dump) && std::ranges::any_of(dump.calls, &Call::is_state);
+    AddOnce(is_gap ? comparison.gaps : comparison.notes, "Not compared: " + what);
+  }
+  if (part == Task::Part::kWholeState) return;
+  for (const std::string& what : ExclusionsOf(dump)) AddOnce(comparison.notes, "Not compared: " + what);
+  if (!dump.is_ours && dump.files.empty() && dump.record_count > 0) {
+    AddOnce(comparison.notes,
+            "One of the dumps has no sketches, so reordered elements or a single wrong element "
+            "can go unnoticed. Record both runs with tensortap to detect those.");
+  }
+}
+
+// A parameter that is trained must be compared before the runs can be said to agree.
+void NoteUncomparedParameters(const Alignment& alignment, const Side& side,
+ std::vector<std::string>& gaps) {
+  const TrainingState state(side.dump);
+  std::vector<std::string_view> names;
+  for (const ParameterState& parameter : state.parameters()) {
+    if (parameter.gradient == kNone || side.dump.FormAt(parameter.gradient).elements == 0) continue;
+    if (side.partners[parameter.entry] == kNone || !side.dump.IsMeasuredAt(parameter.gradient))
+      names.push_back(parameter.name);
+  }
+  if (names.empty()) return;
+  gaps.push_back(
+          absl::StrCat(Counted(names.size(), "trained parameter"), " of the ",
+                       &side == &alignment.good ? "good" : "bad", " run, such as `", names.front(),
+                       "`, could not be compared. Record every rank, and if the models use "
+                       "different names, give --map."));
+}
+
+}  // namespace
+
+PairSummary Summarise(const Alignment& alignment, const Judgement& judgement) {
+  const Dump& bad = alignment.bad.dump;
+  PairSummary summary;
+  summary.step = bad.step;
+  summary.rank = bad.rank;
+  summary.only_good = UnpairedCallsOf(alignment.good);
+  summary.only_bad = UnpairedCallsOf(alignment.bad);
+  summary.results = MeasureResults(alignment);
+  if (judgement.weights.count > 0) summary.results.weights = judgement.weights.error;
+  const bool has_calls = alignment.bad.shares_apis || alignment.bad.shares_modules;
+  for (const auto [call, is_end] : bad.events) {
+    const Score& score = judgement.scores[call];
+    // The entries of the state repeat what the calls show, if there are calls.
+    if (!is_end || (bad.calls[call].is_state() && has_calls) || score.state == Score::State::kUncompared) continue;
+    ++summary.compared;
+    if (score.state == Score::State::kIdentical)
+      ++(score.is_unconfirmed ? summary.unconfirmed : summary.identical);
+    summary.differing += score.state == Score::State::kDiffers ? 1 : 0;
+    if (score.state == Score::State::kRounding)
+      summary.largest_rounding = std::max<double>(summary.largest_rounding, score.error);
+    if (score.state != Score::State::kIdentical && summary.first_unequal.empty())
+      summary.first_unequal = bad.NameOf(call);
+  }
+  return summary;
+}
+
+void NoteLimits(const Alignment& alignment, Task::Part part, const PairSummary& summary,
+                Comparison& comparison) {
+  const Dump& good = alignment.good.dump;
+  const Dump& bad = alignment.bad.dump;
+  NoteLimitsOf(good, part, comparison);
+  NoteLimitsOf(bad, part, comparison);
+  if (part == Task::Part::kModel) {
+    AddOnce(comparison.notes,
+            "The ranks' shards were merged for the comparison. Tensors that differ between ranks "
+            "and are not DTensors were not compared.");
+  } else if (part == Task::Part::kWholeState) {
+    AddOnce(comparison.notes,
+            "The runs split their work differently among micro-batches or ranks. So their weights, "
+            "gradients and updates were compared by name, with the shards added up.");
+  }
+  if (good.level != bad.level) {
+    AddOnce(comparison.notes, absl::StrCat("The levels are ", good.level, " and ", bad.level,
+                                           ", so only what both record was compared."));
+  }
+  const bool has_results = summary.results.outputs || summary.results.loss;
+  const bool is_compiled = HasCompiledCode(good) || HasCompiledCode(bad);
+  if (is_compiled && (has_results || summary.results.last_result)) return;
+  const std::uint64_t unpaired = std::min(summary.only_good.count, summary.only_bad.count);
+  if (summary.compared == 0 || (unpaired > 4 * summary.compared && alignment.is_one_framework())) {
+    const bool is_empty = good.record_count == 0 || bad.record_count == 0;
+    comparison.gaps.push_back(
+        is_empty
+            ? absl::StrCat((good.record_count == 0 ? good : bad).file, " has no records.")
+            : absl::StrCat(
+                  good.file, " and ", bad.file, " have ", summary.compared == 0 ? "no" : "few",
+                  " calls in common. They must be dumps of the same model, at levels that record "
+                  "the same kind of call. If the models use different names, give --map."));
+  }
+}
+
+std::string DoubtAboutUnseenCalls(const Place& place, double error, double allowed) {
+  return absl::StrFormat(
+      "%s in step %d on rank %d differs by %.2g, which is near its limit of %.2g. The calls that "
+      "computed it were not compared, so a fault can't be told from rounding. Record both runs "
+      "eagerly at the level mix and with one layout, or give a second good run as --baseline.",
+      place.name, place.step, place.rank, error, allowed);
+}
+
+std::vector<std::string> NoteDoubts(const Alignment& alignment, const Judgement& judgement,
+                                    const PairSummary& summary, std::vector<std::string>& notes) {
+  const Dump& bad = alignment.bad.dump;
+  const std::string where = absl::StrCat(" in step ", bad.step, " on rank ", bad.rank);
+  const auto has_note = [&](std::string_view start) {
+    return std::ranges::any_of(notes, [&](const std::string& note) { return note.starts_with(start); });
+  };
+  if (!judgement.near_ties.empty() && !has_note("Rounding decided")) {
+    notes.push_back(absl::StrCat(
+        "Rounding decided a near tie differently in ", bad.NameOf(judgement.near_ties.front()), where,
+        ". That is noise, but it makes the errors after that call larger."));
+  }
+  const auto is_near = [](const CallError& call) { return call.error * kBorderline > call.allowed; };
+  if (const CallError& call = judgement.closest; is_near(call) && !has_note("This is borderline")) {
+    notes.push_back(absl::StrFormat(
+        "This is borderline: %s%s differs by %.2g, which is near its limit of %.2g. To be sure, "
+        "give a second good run as --baseline.",
+        bad.NameOf(call.call), where, call.error, call.allowed));
+  }
+  std::vector<std::string> gaps;
+  if (alignment.bad.shares_extras && !bad.is_merged) {
+    NoteUncomparedParameters(alignment, alignment.good, gaps);
+    NoteUncomparedParameters(alignment, alignment.bad, gaps);
+  }
+  if (const CallError& call = judgement.closest_opaque; is_near(call))
+    gaps.push_back(DoubtAboutUnseenCalls(Place::Of(bad, call.call), call.error, call.allowed));
+  const double loss = summary.results.loss.value_or(0);
+  const double outputs = summary.results.outputs.value_or(0);
+  const bool is_loss = loss > judgement.largest_loss_error;
+  if (is_loss || (outputs > kOutputsPerLossError * judgement.largest_loss_error &&
+                  !has_note("Rounding decided"))) {
+    gaps.push_back(absl::StrFormat(
+        "The %s by %.2g%s. No single call or update explains that, but it is too much to call "
+        "agreement. Load the same checkpoint in both runs, and compare the step after it.",
+        is_loss ? "losses differ" : "models' outputs differ", is_loss ? loss : outputs, where));
+  }
+  return gaps;
+}
+
+}  // namespace tensortap::analysis

@@ -1,0 +1,20 @@
+// Counts what was compared in one pair of dumps, and says what could not be.
+#pragma once
+
+#include "tools/analysis/compare/comparison.h"
+
+namespace tensortap::analysis {
+
+PairSummary Summarise(const Alignment& alignment, const Judgement& judgement);
+
+// Adds the gaps and the notes that hold whatever the verdict is.
+void NoteLimits(const Alignment& alignment, Task::Part part, const PairSummary& summary,
+                Comparison& comparison);
+// Returns the reasons to withhold agreement if the step has no finding. Lesser doubts become notes.
+std::vector<std::string> NoteDoubts(const Alignment& alignment, const Judgement& judgement,
+                                    const PairSummary& summary, std::vector<std::string>& notes);
+
+// Words the gap for a result that is near its limit, and whose calls were not compared.
+std::string DoubtAboutUnseenCalls(const Place& place, double error, double allowed);
+
+}  // namespace tensortap::analysis

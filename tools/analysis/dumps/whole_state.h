@@ -1,0 +1,33 @@
+// Puts together the training state of all the ranks of a step, as if one process had held it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tools/analysis/dumps/dump_reader.h"
+
+namespace tensortap::analysis {
+
+// Describes a tensor that two ranks should both hold the same, and don't.
+struct UnequalReplicas {
+  std::string parameter;
+  std::string path;  // The tensor, such as "gradient".
+  std::int64_t rank;
+  std::int64_t other_rank;
+};
+
+struct WholeState {
+  // The dump has the level `state`. It has the environment, the optimizer's settings, the norm
+  // before clipping, and each parameter with its shards added up.
+  std::unique_ptr<Dump> dump;
+  std::optional<UnequalReplicas> unequal;
+};
+
+// Each stage of a pipeline numbers its layers from 0, so later stages' layers are renumbered.
+absl::StatusOr<WholeState> ReadWholeState(const std::vector<Source>& ranks,
+                                          const OnBytes& on_bytes);
+
+}  // namespace tensortap::analysis

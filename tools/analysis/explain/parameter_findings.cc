@@ -1,0 +1,178 @@
+#include "tools/analysis/explain/parameter_findings.h"
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
+#include "common/formats/dump/reader/training_state.h"
+#include "tools/analysis/explain/drafts.h"
+#include "tools/analysis/explain/omissions.h"
+#include "tools/analysis/judge/distance.h"
+
+namespace tensortap::analysis {
+namespace {
+
+SlotPair GradientsOf(const Alignment& alignment, Id entry) {
+  return {alignment.good.dump.FindSlot(alignment.bad.partners[entry], "gradient"),
+          alignment.bad.dump.FindSlot(entry, "gradient")};
+}
+
+// Returns the factor between the norms of the gradients, if most of them share one.
+std::optional<double> CommonFactorOf(const Alignment& alignment) {
+  std::vector<double> factors;
+  const TrainingState state(alignment.bad.dump);
+  for (const ParameterState& parameter : state.parameters()) {
+    if (!alignment.IsPaired(parameter.entry)) continue;
+    const SlotPair pair = GradientsOf(alignment, parameter.entry);
+    if (!alignment.AreTensors(pair)) continue;
+    const double factor =
+        alignment.bad.dump.ValueAt(pair.bad).norm / alignment.good.dump.ValueAt(pair.good).norm;
+    if (std::isfinite(factor)) factors.push_back(factor);
+  }
+  if (factors.empty()) return std::nullopt;
+  std::ranges::sort(factors);
+  const double median = factors[factors.size() / 2];
+  const double spread = factors[3 * factors.size() / 4] - factors[factors.size() / 4];
+  if (std::abs(median - 1) <= kVanishing * spread || median == 1) return std::nullopt;
+  return median;
+}
+
+std::string SentenceAboutFactor(double factor) {
+  return absl::StrFormat("The gradients that the optimizer receives are %.3g times the good run's.",
+                         factor);
+}
+
+// Returns whether the bad gradient is the good one plus the bad run's previous gradient.
+bool HoldsPreviousGradient(const Value& good, const Value& bad, const Value& previous) {
+  if ((good.flags & bad.flags & previous.flags & Value::kHasSketch) == 0) return false;
+  const Sketch wanted = good.Unpack();
+  const Sketch found = bad.Unpack();
+  const Sketch old = previous.Unpack();
+  double difference = 0;
+  double rest = 0;
+  for (std::size_t i = 0; i < wanted.size(); ++i) {
+    difference = std::hypot(difference, found[i] - wanted[i]);
+    rest = std::hypot(rest, found[i] - wanted[i] - old[i]);
+  }
+  return rest * kVanishing < difference;
+}
+
+}  // namespace
+
+PreviousStep PreviousStep::Of(const Alignment& alignment) {
+  PreviousStep step{.was_compared = true};
+  const TrainingState state(alignment.bad.dump);
+  for (const ParameterState& parameter : state.parameters()) {
+    if (parameter.gradient != kNone)
+      step.bad_gradients[parameter.name] = alignment.bad.dump.ValueAt(parameter.gradient);
+  }
+  if (!alignment.bad.shares_extras) step.unpaired_update = FindUnpairedUpdate(alignment);
+  return step;
+}
+
+Finding ExplainWeights(const Alignment& alignment, const Judgement& judgement,
+                       const PreviousStep& previous) {
+  const WeightVerdicts& weights = judgement.weights;
+  const Suspicion& suspicion = judgement.suspicions[judgement.weights_suspicion];
+  const std::string& name = weights.differing.at(FingerprintOf(alignment, suspicion.slots)).name;
+  Finding finding = previous.unpaired_update.value_or(
+      FindingAt(alignment, suspicion.call, Cause::kParameter, ""));
+  finding.parameter = name;
+  const bool has_size = suspicion.distance.kind == Distance::Kind::kNumbers;
+  finding.evidence = {
+      EvidenceAt(alignment, suspicion.call, suspicion.slots, has_size ? suspicion.allowed : 0)};
+  if (previous.unpaired_update) return finding;
+  if (weights.too_far == 1) {
+    finding.summary = absl::StrCat("The weight `", name, "` differs between the runs.");
+  } else if (weights.standing_out) {
+    finding.summary = absl::StrCat("The weight `", name, "` differs far more than any other does.");
+  } else {
+    finding.summary = absl::StrFormat(
+        "%d of the %d weights differ between the runs, together by %.2g of their norm. The first is "
+        "`%s`.",
+        std::min(weights.too_far, weights.count), weights.count, weights.error, name);
+  }
+  if (suspicion.distance.kind == Distance::Kind::kDtype) {
+    finding.hint = "If the runs are meant to differ in precision, add --ignore-dtypes.";
+  } else if (previous.was_compared) {
+    finding.hint =
+        alignment.bad.shares_extras
+            ? "The weights agreed after the previous step, so something has written to them since."
+            : "The previous step agreed, so the difference comes from that step's weight update.";
+  } else if (alignment.bad.dump.step > 0) {
+    finding.hint = "The difference is older than this step, so record the steps before it.";
+  } else {
+    finding.hint = "Check how the weights are initialised or loaded.";
+  }
+  return finding;
+}
+
+void ExplainGradients(const Alignment& alignment, const Judgement& judgement,
+                      const PreviousStep& previous, Finding& finding) {
+  if (judgement.differing_gradients.empty()) return;
+  const Dump& bad = alignment.bad.dump;
+  const CallError worst = std::ranges::max(judgement.differing_gradients, {}, [](CallError each) {
+    return each.allowed > 0 ? each.error / each.allowed : each.error;
+  });
+  const SlotPair pair = GradientsOf(alignment, worst.call);
+  const std::size_t count = judgement.differing_gradients.size();
+  finding.cause = Cause::kGradient;
+  finding.parameter = SubjectOf(bad, worst.call);
+  finding.evidence = {EvidenceAt(alignment, worst.call, pair, worst.allowed)};
+  finding.excess = std::isfinite(finding.excess) ? worst.error / worst.allowed : finding.excess;
+  finding.hint.clear();
+  const auto old = previous.bad_gradients.find(finding.parameter);
+  if (const std::optional<double> factor = CommonFactorOf(alignment)) {
+    finding.summary = SentenceAboutFactor(*factor);
+    finding.hint =
+        "Check how each run divides its loss among micro-batches and ranks, and how it scales and "
+        "clips its gradients.";
+  } else if (old != previous.bad_gradients.end() &&
+             HoldsPreviousGradient(alignment.good.dump.ValueAt(pair.good), bad.ValueAt(pair.bad),
+                                   old->second)) {
+    finding.summary = absl::StrCat("In the bad run, the gradient of `", finding.parameter,
+                                   "` still holds that of the previous step.");
+    finding.hint = "Clear the gradients with zero_grad() between the steps.";
+  } else {
+    finding.summary = absl::StrCat(
+        "The optimizer receives another gradient for `", finding.parameter, "`",
+        count > 1 ? absl::StrCat(", which differs most among ", count, " parameters.") : ".");
+  }
+}
+
+std::optional<Finding> FindScaledGradients(const Alignment& alignment) {
+  const std::optional<double> factor = CommonFactorOf(alignment);
+  if (!factor || std::abs(std::log(*factor)) < kTotalError) return std::nullopt;
+  const TrainingState state(alignment.bad.dump);
+  return FindingAt(alignment, state.parameters().front().entry, Cause::kGradient,
+                   SentenceAboutFactor(*factor));
+}
+
+Finding ExplainUpdate(const Alignment& alignment, const Suspicion& suspicion) {
+  const Dump& bad = alignment.bad.dump;
+  std::string_view path = bad.PathAt(suspicion.slots.bad);
+  const std::string_view name = SubjectOf(bad, suspicion.call);
+  const std::string what =
+      absl::ConsumePrefix(&path, "state.") ? absl::StrCat("state `", path, "`") : "update";
+  Finding finding =
+      FindingAt(alignment, suspicion.call, Cause::kUpdate,
+                absl::StrCat("The optimizer's ", what, " for `", name,
+                             "` differs between the runs by more than its gradient explains."));
+  finding.parameter = name;
+  finding.evidence.push_back(
+      EvidenceAt(alignment, suspicion.call, suspicion.slots, suspicion.allowed));
+  const TrainingState state(bad);
+  const Id settings = state.steps()[state.Find(suspicion.call)->step].settings;
+  if (settings == kNone || !alignment.IsPaired(settings)) return finding;
+  const std::string_view wanted = SubjectOf(alignment.good.dump, alignment.bad.partners[settings]);
+  if (wanted != SubjectOf(bad, settings)) {
+    finding.hint = absl::StrCat("The optimizer is ", SubjectOf(bad, settings),
+                                " in the bad run, against ", wanted, " in the good run.");
+  }
+  return finding;
+}
+
+}  // namespace tensortap::analysis

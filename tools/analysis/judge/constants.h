@@ -1,0 +1,95 @@
+// Holds every number that the judge's verdict depends on, each with its derivation or with the
+// measurement behind it. "The corpus" is the development half of `tools/dev bench verdicts`.
+//
+// An error is always relative: the L2 distance between two tensors, divided by the norm of the good
+// run's tensor.
+#pragma once
+
+namespace tensortap::analysis {
+
+// Rounding to a narrow type leaves each element with an error that is uniform within half a unit in
+// the last place. That is 0.42 of the unit roundoff on average, and 0.6 between two runs.
+inline constexpr double kRoundingPerEpsilon = 0.6;
+
+// A float32 kernel adds its terms in float32. A plain sum of 10,000 terms is then off by about
+// 2^-24 * sqrt(10,000) / 3.
+inline constexpr double kFloat32Rounding = 2e-6;
+
+// A stored sketch has 24 bits, and its buckets are added up in float32, so it can't resolve less.
+inline constexpr double kSketchResolution = 5e-7;
+
+// Float16 rounds small numbers to multiples of 2^-24, however small they are.
+inline constexpr double kSmallestFloat16 = 0x1p-24;
+
+// An estimate from 16 buckets has the relative standard deviation 1 / sqrt(2 * 16).
+inline constexpr double kSketchDeviation = 0.177;
+
+// Of the steps that have no fault, the sketches alone may raise an alarm in this share.
+inline constexpr double kFalseAlarmRate = 1e-3;
+
+// A correct call may have this many times the error that is predicted for it, beyond what the
+// sketch's uncertainty explains. It is the smallest round number with which all the controls of the
+// corpus agree with a margin of a quarter.
+inline constexpr double kPredictionSpread = 2.2;
+
+// A finding is borderline if it exceeds its limit by less than this factor, and a clean step is if
+// a call comes within that factor of its limit. It is two deviations of the ratio of two sketches.
+inline constexpr double kBorderline = 1.5;
+
+// A difference has vanished only if it is this many times smaller than it should have remained. In
+// the corpus, no planted fault shrinks that much within one call.
+inline constexpr double kVanishing = 8;
+
+// A fault's error lies in other elements than noise does, so a call may magnify it this many times
+// more. With this factor, few faults of the corpus are reported a second time downstream.
+inline constexpr double kFaultGain = 4;
+
+// An error from this size on leaves no likeness between the tensors, as another shape does.
+inline constexpr double kTotalError = 0.25;
+
+// The noise of earlier results is forgotten by this factor with each new result. It halves in 14
+// results, which is about one layer of a transformer.
+inline constexpr double kNoiseDecay = 0.95;
+
+// The error of a tensor with fewer elements than a sketch has buckets is too much a matter of
+// chance to predict the errors of other tensors.
+inline constexpr double kFewElements = 16;
+
+// Code that is not recorded may multiply the noise by this factor, as attention does between two
+// modules at the level L0.
+inline constexpr double kUnseenGain = 2;
+
+// A whole model multiplies the rounding of one call, or the error of its inputs and weights, by
+// about this factor. It is the 90th percentile of the corpus's outputs.
+inline constexpr double kWholeModelGain = 16;
+
+// Noise takes a share of the elements across the edge of a ReLU or a maximum, so a gradient's error
+// is about the square root of the forward pass's. With 16 bits it levels off here, which is the
+// 90th percentile of the corpus's gradients.
+inline constexpr double kWholeModelGradientNoise = 0.15;
+
+// A matrix's gradient counts as mostly noise if its elements are this many times smaller than those
+// of the step's typical gradient. A vector's does as soon as they are smaller at all, because the
+// gradient of a bias before a softmax or a batch norm is zero in exact arithmetic.
+inline constexpr double kFaintGradient = 30;
+
+// If a dump doesn't show how far a step moves the weights, each element is taken to move by Adam's
+// default learning rate.
+inline constexpr double kDefaultLearningRate = 1e-3;
+
+// A weight stands out if it has drifted this many times further than any other, in units of its
+// own update.
+inline constexpr double kStandingOut = 10;
+
+// Rounding never excuses a loss that differs by more than this, however gradually it got there. The
+// largest in the corpus's controls are a third of these.
+inline constexpr double kLargestWideLossError = 0.01;
+inline constexpr double kLargestNarrowLossError = 0.1;
+// A model's outputs may differ by this many times as much as its loss, which averages over them.
+inline constexpr double kOutputsPerLossError = 5;
+
+// An attention mask fills a tensor with a number such as -10,000, which is far below every score.
+inline constexpr double kMaskFill = -1000;
+inline constexpr double kMaskFillPerScore = 100;
+
+}  // namespace tensortap::analysis
