@@ -89,7 +89,8 @@ void BlameRecomputation(const Alignment& alignment, const Judgement& judgement,
                         std::vector<Finding>& findings) {
   if (findings.empty()) return;
   std::optional<Finding> recomputation =
-      FindFaultyRecomputation(alignment, judgement.largest_loss_error);
+      FindFaultyRecomputation(alignment, judgement.largest_loss_error,
+ alignment.bad.dump.FindCall(findings.front().place.name));
   if (!recomputation) return;
   const auto is_later = [&](const Finding& finding) {
     return finding.event >= recomputation->event && finding.cause != Cause::kSetting;

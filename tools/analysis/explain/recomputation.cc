@@ -35,21 +35,23 @@ std::optional<SlotPair> FindDifferingResult(const Dump& dump, Id first, Id again
 
 }  // namespace
 
-std::optional<Finding> FindFaultyRecomputation(const Alignment& alignment, double allowed) {
+std::optional<Finding> FindFaultyRecomputation(const Alignment& alignment, double allowed, Id faulty_gradient) {
   const Dump& dump = alignment.bad.dump;
   absl::flat_hash_map<std::uint64_t, std::vector<Id>> first_runs;
   for (const auto [call, is_end] : dump.events) {
-    if (!is_end || dump.calls[call].phase != Phase::kForward) continue;
+    if (is_end || dump.calls[call].phase != Phase::kForward) continue;
     std::vector<Id>& alike = first_runs[KeyOf(dump, call)];
     if (dump.calls[call].mode != Mode::kRecomputation) {
       alike.push_back(call);
       continue;
     }
+    if (dump.calls[call].encloses_calls() && alignment.bad.shares_apis) continue;
+    const Operator& op = alignment.bad.flow.OperatorAt(call);
     const auto differs = [&, call = call](Id first) {
-      return FindDifferingResult(dump, first, call, allowed).has_value();
+      return (op.is_random && dump.calls[first].twin == faulty_gradient && faulty_gradient != kNone) ||
+             FindDifferingResult(dump, first, call, allowed).has_value();
     };
     if (alike.empty() || !std::ranges::all_of(alike, differs)) continue;
-    const Operator& op = alignment.bad.flow.OperatorAt(call);
     Finding finding = FindingAt(
         alignment, call, Cause::kRecomputation,
         absl::StrCat("Activation checkpointing recomputed this ", op.is_random ? op.name : "call",

@@ -9,7 +9,9 @@
 namespace tensortap::analysis {
 
 // Finds the bad run's first recomputed call that has the inputs of its first run, and a result that
-// differs by more than `allowed`.
-std::optional<Finding> FindFaultyRecomputation(const Alignment& alignment, double allowed);
+// differs by more than `allowed`. Checkpointing ends its last call before that has a result, so a
+// random call also counts if its backward call is `faulty_gradient`.
+std::optional<Finding> FindFaultyRecomputation(const Alignment& alignment, double allowed,
+                                               Id faulty_gradient);
 
 }  // namespace tensortap::analysis

@@ -74,6 +74,8 @@ Effect EffectOf(std::string_view name) {
     return Effect::kSingular;
   if (IsAmong(name, "*softmax *attention *crossentropy exp expm1"))
     return Effect::kSteep;
+  if (IsAmong(name, "*relu *gelu *silu elu selu mish softplus hardswish sigmoid tanh"))
+    return Effect::kDampens;
   if (IsAmong(
           name,
           "mul neg abs square *dropout *layernorm *rmsnorm *batchnorm *groupnorm normalize norm"))

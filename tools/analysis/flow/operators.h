@@ -14,6 +14,7 @@ enum class Effect : std::uint8_t {
   kScales,    // Relative errors pass through.
   kAdds,      // Absolute errors pass through.
   kProduct,   // The output is a sum of products of two tensors.
+  kDampens,   // The operator is an activation, whose slope is low where its output is small.
   kSteep,     // The error grows with the size of the input, as in exp or softmax.
   kSingular,  // The error grows as an input nears zero.
 };

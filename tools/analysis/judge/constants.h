@@ -32,6 +32,9 @@ inline constexpr double kFalseAlarmRate = 1e-3;
 // corpus agree with a margin of a quarter.
 inline constexpr double kPredictionSpread = 2.2;
 
+// The errors of gradients have longer tails, so they get this much more.
+inline constexpr double kGradientSpread = 1.25;
+
 // A finding is borderline if it exceeds its limit by less than this factor, and a clean step is if
 // a call comes within that factor of its limit. It is two deviations of the ratio of two sketches.
 inline constexpr double kBorderline = 1.5;

@@ -6,6 +6,7 @@
 #include "absl/strings/numbers.h"
 #include "tools/analysis/judge/constants.h"
 #include "tools/analysis/judge/distance.h"
+#include "tools/analysis/judge/masks.h"
 
 namespace tensortap::analysis {
 namespace {
@@ -38,12 +39,14 @@ void Prediction::Merge(const Prediction& other) {
   given = std::max(given, other.given);
   cancellation = std::max(cancellation, other.cancellation);
   reweighs |= other.reweighs;
+  normalises |= other.normalises;
 }
 
-ErrorFlow::ErrorFlow(const Side& side, const Precision& precision, const Baseline& baseline,
+ErrorFlow::ErrorFlow(const Side& side, bool is_bad_run, const Precision& precision, const Baseline& baseline,
                      Traces& traces)
     : dump_(side.dump),
       flow_(side.flow),
+      is_bad_run_(is_bad_run),
       precision_(precision),
       baseline_(baseline),
       traces_(traces),
@@ -139,11 +142,22 @@ Operand ErrorFlow::ResultOf(const CallShape& shape, Id slot) const {
 double ErrorFlow::RoundingIn(const CallShape& shape, const Operand& result) const {
   if (!result.is_real()) return 0;
   double epsilon = std::max(precision_.EpsilonFor(*result.form), precision_.EpsilonInside(shape.op));
+  // Widening a tensor rounds nothing.
+  if (shape.op.effect == Effect::kMoves && !shape.is_gradient)
+    return baseline_.Tighten(RoundingOf(epsilon));
   for (const std::span<const Operand> operands : {shape.inputs, shape.saved}) {
     for (const Operand& each : operands)
       epsilon = std::max(epsilon, precision_.EpsilonFor(*each.form));
   }
   return baseline_.Tighten(RoundingOf(epsilon));
+}
+
+// A dtype that only the bad run narrows must not excuse the error that it causes.
+void ErrorFlow::AddRounding(double rounding, Prediction& prediction) const {
+  ErrorTrace& trace = prediction.trace;
+  if (is_bad_run_ && trace.is_narrowed) rounding = std::min(rounding, kFloat32Rounding);
+  trace.error = std::max(trace.error, static_cast<float>(rounding));
+  trace.noise = std::max(trace.noise, static_cast<float>(rounding));
 }
 
 Prediction ErrorFlow::Through(Id call, Id slot) {
@@ -195,16 +209,15 @@ Prediction ErrorFlow::Through(Id call, Id slot) {
 
   // A kernel may round its intermediate values too, and those errors grow as an operand's do.
   const bool only_moves = shape.op.effect == Effect::kMoves && !shape.is_gradient;
-  const auto rounding =
-      static_cast<float>(RoundingIn(shape, result) * (only_moves ? 1 : prediction.cancellation));
+  AddRounding(RoundingIn(shape, result) * (only_moves ? 1 : prediction.cancellation), prediction);
   ErrorTrace& trace = prediction.trace;
-  trace.error = std::max(trace.error, rounding);
-  trace.noise = std::max(trace.noise, rounding);
   trace.size = static_cast<float>(result.size);
   trace.is_opaque |= record.is_compiled() && flow_.OperatorAt(call).effect != Effect::kProduct;
   const bool lacks_operands = record.slot_count == 0 || dump_.IsOutputAt(record.first_slot);
   trace.is_untraced |= record.encloses_calls() || record.family == Family::kTriton ||
                            lacks_operands || (shape.is_gradient && saved.empty());
+  prediction.normalises = prediction.given > 0 && (shape.op.effect == Effect::kScales ||
+                                                   shape.op.effect == Effect::kSingular);
   prediction.reweighs = prediction.given > 0 && !adds &&
                         (shape.op.effect != Effect::kMoves || shape.is_gradient ||
                          inputs.empty() || inputs[0].form->elements != result.form->elements);
@@ -237,11 +250,9 @@ Prediction ErrorFlow::Arriving(Id slot) {
     prediction.reweighs |= trace.error > 0 && (source.value->flags == 0 || edges.size() > 1 ||
                                                source.form->elements != result.form->elements);
   }
-  const auto rounding = static_cast<float>(
-      baseline_.Tighten(RoundingOf(precision_.EpsilonFor(*result.form))) *
-      (edges.size() > 1 ? prediction.cancellation : 1));
-  prediction.trace.error = std::max(prediction.trace.error, rounding);
-  prediction.trace.noise = std::max(prediction.trace.noise, rounding);
+  AddRounding(baseline_.Tighten(RoundingOf(precision_.EpsilonFor(*result.form))) *
+                  (edges.size() > 1 ? prediction.cancellation : 1),
+              prediction);
   return prediction;
 }
 

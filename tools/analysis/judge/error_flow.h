@@ -31,12 +31,13 @@ struct Prediction {
   // True if the operator weighs its input's elements anew. An outlier may have hidden the error of
   // the other elements until now.
   bool reweighs = false;
+  bool normalises = false;  // It may even scale each row to one size, which removes an outlier.
 };
 
 class ErrorFlow {
  public:
   // The arguments must outlive the ErrorFlow.
-  ErrorFlow(const Side& side, const Precision& precision, const Baseline& baseline, Traces& traces);
+  ErrorFlow(const Side& side, bool is_bad_run, const Precision& precision, const Baseline& baseline, Traces& traces);
 
   // Predicts a tensor from its edges.
   Prediction Arriving(Id slot);
@@ -70,11 +71,13 @@ class ErrorFlow {
   [[nodiscard]] Operand OperandAt(Id slot) const;
   Operands OperandsOf(Id call, Id result);
   [[nodiscard]] double RoundingIn(const CallShape& shape, const Operand& result) const;
+  void AddRounding(double rounding, Prediction& prediction) const;
   [[nodiscard]] Operand ResultOf(const CallShape& shape, Id slot) const;
   void InheritForwardResults(Id call, Id slot, Prediction& prediction) const;
 
   const Dump& dump_;
   const Flow& flow_;
+  const bool is_bad_run_;
   const Precision& precision_;
   const Baseline& baseline_;
   Traces& traces_;

@@ -36,6 +36,7 @@ void ErrorTrace::Inherit(const ErrorTrace& operand, double gain, bool is_addend)
   combine(noise, operand.noise);
   is_flipped |= operand.is_flipped;
   is_untraced |= operand.is_untraced;
+  is_narrowed |= operand.is_narrowed;
   is_opaque |= operand.is_opaque;
   const auto dilution = static_cast<float>(std::min(gain, 1.0));
   for (const Share share : operand.shares()) {

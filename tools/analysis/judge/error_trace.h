@@ -36,6 +36,7 @@ class ErrorTrace {
   float size = 0;
   bool is_flipped = false;  // Noise has decided a near tie differently, so any error may follow.
   bool is_untraced = false;  // Some of the tensor comes from code that is not recorded.
+  bool is_narrowed = false;  // The tensor has a narrower dtype in the bad run than in the good.
   bool is_opaque = false;   // The tensor comes from a region whose inside was not compared.
 
  private:

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "absl/strings/match.h"
-#include "tools/analysis/judge/constants.h"
+#include "tools/analysis/judge/masks.h"
 #include "tools/analysis/judge/precision.h"
 
 namespace tensortap::analysis {
@@ -92,6 +92,8 @@ double ForwardGain(const CallShape& call, std::size_t index, const Operand& resu
       return index + 1 == call.inputs.size() || call.op.name == "addcdiv"
                  ? Singularity(call, call.inputs)
                  : 1;
+    case Effect::kDampens:
+      return std::sqrt(Cancellation(input.size, result.size));
     case Effect::kPlain:
       break;
   }
@@ -137,11 +139,6 @@ double GradientNorm(const CallShape& call, const Operand& gradient, const Operan
 
 }  // namespace
 
-bool IsMaskLike(const Value& value) {
-  return std::isfinite(value.min) && value.min <= kMaskFill &&
-         -value.min > kMaskFillPerScore * std::abs(value.max);
-}
-
 double Operand::norm() const { return size * std::sqrt(form->elements); }
 
 double Operand::largest() const {
@@ -168,7 +165,9 @@ double InputGain(const CallShape& call, std::size_t index, const Operand& result
   const Operand& input = call.inputs[index];
   if (!input.is_real() || !(EpsilonOf(result.form->element) > 0)) return 1;
   if (!call.is_gradient) return ForwardGain(call, index, result);
-  return Cancellation(GradientNorm(call, input, result), result.norm());
+  const double gain = Cancellation(GradientNorm(call, input, result), result.norm());
+  if (call.op.effect == Effect::kSingular) return gain * Singularity(call, call.saved);
+  return call.op.effect == Effect::kDampens ? std::sqrt(gain) : gain;
 }
 
 double SavedGain(const CallShape& call, const Operand& result) {
@@ -177,8 +176,8 @@ double SavedGain(const CallShape& call, const Operand& result) {
   for (std::size_t i = 0; i < call.inputs.size(); ++i)
     gain = std::max(gain, InputGain(call, i, result));
   if (call.op.effect == Effect::kSteep) return gain * Steepness(call, call.saved);
-  if (call.op.effect == Effect::kSingular) return gain * Singularity(call, call.saved);
-  return gain;
+  // An activation's slope changes over a range of about 1, whatever the size of its input.
+  return call.op.effect == Effect::kDampens ? gain * std::max(1.0, call.saved[0].size) : gain;
 }
 
 double FlipAllowance(const CallShape& call, const Operand& result, double noise) {

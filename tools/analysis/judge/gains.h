@@ -9,10 +9,6 @@
 
 namespace tensortap::analysis {
 
-// Returns whether the tensor has a finite fill such as -10000, which hides the errors of its other
-// elements.
-bool IsMaskLike(const Value& value);
-
 struct Operand {
   [[nodiscard]] double norm() const;
   [[nodiscard]] bool is_real() const { return EpsilonOf(form->element) > 0; }

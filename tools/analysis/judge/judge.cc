@@ -79,6 +79,15 @@ class Walk {
     }
   }
 
+  // A module's backward record begins with the first gradient of its results, but the others may
+  // arrive while it runs.
+  [[nodiscard]] bool IsKnownAtEnd(Id call, Id slot) const {
+    return bad_.IsOutputAt(slot) || std::ranges::any_of(bad_.EdgesAt(slot), [&](Edge edge) {
+             return edge.call < bad_.record_count && bad_.calls[call].encloses_calls() &&
+                    bad_.calls[edge.call].end > bad_.calls[call].begin;
+           });
+  }
+
   void Visit(Id call, bool is_end) {
     const EntryKind kind = EntryKindOf(bad_, call);
     if (kind == EntryKind::kEnvironment || kind == EntryKind::kOptimizer ||
@@ -95,7 +104,7 @@ class Walk {
     bool has_results = false;
     for (const SlotPair pair : pairs_) {
       if (!alignment_.AreTensors(pair) || !tensors_.bad_flow().HoldsValues(call, pair.bad) ||
-          (bad_.IsOutputAt(pair.bad) != is_end && !bad_.calls[call].is_state()))
+          (IsKnownAtEnd(call, pair.bad) != is_end && !bad_.calls[call].is_state()))
         continue;
       has_results = true;
       const ErrorTrace& trace = tensors_.Judge(pair, argument);

@@ -7,7 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "common/formats/dump/reader/training_state.h"
 #include "tools/analysis/judge/distance.h"
-#include "tools/analysis/judge/gains.h"
+#include "tools/analysis/judge/masks.h"
 
 namespace tensortap::analysis {
 namespace {

@@ -7,6 +7,7 @@
 
 #include "common/formats/dump/reader/training_state.h"
 #include "tools/analysis/judge/constants.h"
+#include "tools/analysis/judge/masks.h"
 
 namespace tensortap::analysis {
 namespace {
@@ -28,8 +29,8 @@ TensorJudge::TensorJudge(const Alignment& alignment, const Precision& precision,
       baseline_(baseline),
       history_(history),
       judgement_(judgement),
-      good_flow_(alignment.good, precision, baseline, traces_),
-      bad_flow_(alignment.bad, precision, baseline, traces_),
+      good_flow_(alignment.good, /*is_bad_run=*/false, precision, baseline, traces_),
+      bad_flow_(alignment.bad, /*is_bad_run=*/true, precision, baseline, traces_),
       levels_(alignment.bad.flow),
       untraced_(alignment, precision, levels_, history, judgement.weights, judgement.limit),
       measured_(bad_.values.size()) {
@@ -70,6 +71,9 @@ const ErrorTrace& TensorJudge::Judge(SlotPair pair,
     bad_flow_.PassThroughSlot(call_, pair.bad);
     return TraceAt(pair.bad);
   }
+  if (AreEquivalentMasks(good_.ValueAt(pair.good), good_.FormAt(pair.good), bad_.ValueAt(pair.bad),
+                         bad_.FormAt(pair.bad)))
+    each.distance = {.norm = each.distance.norm};
   judgement_.scores[call_].is_unconfirmed |= each.distance.is_unconfirmed;
   const double error = each.distance.error();
   if (error == 0 && errors_.empty()) {
@@ -147,6 +151,14 @@ bool TensorJudge::HaveSameSources(SlotPair pair) const {
 
 bool TensorJudge::HasSameCode(const Case& each) const {
   if (each.argument || each.distance.kind == Distance::Kind::kDtype) return false;
+  if (!bad_.IsOutputAt(each.pair.bad) && bad_.has_recorded_edges && good_.has_recorded_edges &&
+      alignment_.bad.flow.SourcesOf(each.pair.bad).empty() &&
+      alignment_.good.flow.SourcesOf(each.pair.good).empty()) {
+    // The same code reads other numbers, such as a buffer's.
+    return each.distance.kind == Distance::Kind::kNumbers && !each.prediction.trace.is_opaque &&
+           EpsilonOf(bad_.FormAt(each.pair.bad).element) > 0 && alignment_.bad.shares_apis &&
+           !IsMaskLike(bad_.ValueAt(each.pair.bad));
+  }
   if (!bad_.EdgesAt(each.pair.bad).empty()) return HaveSameSources(each.pair);
   return bad_.IsOutputAt(each.pair.bad) && good_.EdgesAt(each.pair.good).empty() &&
          alignment_.IsSameFunction(call_) &&
@@ -161,6 +173,7 @@ void TensorJudge::Predict(Case& each, bool asks_both_runs) {
   ErrorTrace& trace = prediction.trace;
   if (trace.is_untraced || trace.is_opaque) untraced_.Raise(call_, pair, prediction);
   double level = prediction.reweighs ? levels_.OfFellows(call_, pair.bad) : 0;
+  if (prediction.normalises) level = std::max(level, levels_.recent());
   // Without sketches, the operands' errors may have been much larger than they seemed.
   if (each.distance.is_lower_bound)
     level = std::max(level, kUnseenGain * levels_.recent() * prediction.cancellation);
@@ -177,9 +190,11 @@ void TensorJudge::Predict(Case& each, bool asks_both_runs) {
   double extra = prediction.flips;
   if (form.element == ElementType::kFloat16 && each.distance.norm > 0)
     extra += kSmallestFloat16 * std::sqrt(form.elements) / each.distance.norm;
+  const double limit = judgement_.limit * (1 + std::sqrt(kFewElements / std::max(form.elements, kFewElements))) *
+                       (bad_.calls[call_].is_gradient() ? kGradientSpread : 1);
   const auto limit_for = [&](double expected) {
     if (strictness_.is_exact) return 0.0;
-    return (judgement_.limit * std::max(expected, baseline_.ErrorAt(pair.good))) + extra;
+    return (limit * std::max(expected, baseline_.ErrorAt(pair.good))) + extra;
   };
   each.allowed_noise = limit_for(trace.noise);
   each.allowed = trace.shares().empty() ? each.allowed_noise : limit_for(kFaultGain * trace.error);
@@ -228,8 +243,10 @@ ErrorTrace TensorJudge::JudgeSizeless(Case& each) {
     trace.noise = 1;
     if (!follows_tie) judgement_.near_ties.push_back(call_);
   } else if (kind == kDtype) {
-    trace.error = std::max(Capped(each.distance.relative), predicted.error);
-    trace.noise = predicted.noise;
+    trace.is_narrowed = EpsilonOf(bad_.FormAt(each.pair.bad).element) >
+                        EpsilonOf(good_.FormAt(each.pair.good).element);
+    trace.noise = good_flow_.Predict(alignment_.bad.partners[call_], each.pair.good).trace.noise;
+    trace.error = std::max(Capped(each.distance.relative), trace.noise);
   }
   const float needed = kind == kDtype ? kSizeless : kind == kNumbers ? 0 : kTotalError;
   const auto is_explained = [&] {
@@ -274,7 +291,8 @@ ErrorTrace TensorJudge::JudgeNumbers(Case& each) {
   const ErrorTrace& predicted = each.prediction.trace;
   const double error = each.distance.relative;
   const Value& value = bad_.ValueAt(each.pair.bad);
-  const bool hides_errors = IsMaskLike(value) || value.has_nan();
+  const bool hides_errors = IsMaskLike(value) || value.has_nan() ||
+                            (error == 0 && value.min != good_.ValueAt(each.pair.good).min);
   if (strictness_.is_exact && !predicted.shares().empty()) each.allowed = INFINITY;
   if (hides_errors && error <= each.allowed_noise) {
     ErrorTrace trace = predicted;
