@@ -45,15 +45,22 @@ Id FindUnpairedGradient(const Side& side, const Side& other) {
   return kNone;
 }
 
+// msprobe leaves out a foreach optimizer's calls without a word, and so does its part of our dumps.
+bool ShowsEveryUpdate(const Side& side) {
+  return side.dump.is_ours && side.dump.unseen.empty() &&
+         (side.shares_extras || std::ranges::none_of(side.dump.calls, &Call::is_state));
+}
+
 // Returns the first module, backward or optimizer call after the last paired call, or kNone. Other
 // calls there may only be logging the results.
-Id FindUnpairedTail(const Side& side) {
+Id FindUnpairedTail(const Side& side, const Side& other) {
   Id first = kNone;
   for (const auto [call, is_end] : std::views::reverse(side.dump.events)) {
     const Call& record = side.dump.calls[call];
     if (record.is_state()) continue;
     if (side.partners[call] != kNone) break;
-    const bool is_work = record.is_module || record.is_gradient() || side.flow.IsInOptimizer(call);
+    const bool is_work = record.is_module || record.is_gradient() ||
+ (side.flow.IsInOptimizer(call) && ShowsEveryUpdate(other));
     if (is_work && side.IsUnpaired(call) && record.phase != Phase::kParameterGradients)
       first = call;
   }
@@ -93,9 +100,8 @@ Id FindUnpairedWork(const Side& side, const Side& other) {
   }
   const bool is_compiled = std::ranges::any_of(other.dump.calls, &Call::is_compiled) ||
                            std::ranges::any_of(side.dump.calls, &Call::is_compiled);
-  // Only one of the formats has the calls of a foreach optimizer.
-  const bool has_extras = std::ranges::any_of(other.dump.calls, &Call::is_state) && !side.shares_extras;
-  return is_compiled || has_extras || FindUnpairedTail(other) != kNone ? kNone : FindUnpairedTail(side);
+  if (is_compiled || FindUnpairedTail(other, side) != kNone) return kNone;
+  return FindUnpairedTail(side, other);
 }
 
 }  // namespace
@@ -138,6 +144,7 @@ std::optional<Finding> FindOmission(const Alignment& alignment) {
 }
 
 std::optional<Finding> FindUnpairedUpdate(const Alignment& alignment) {
+  if (!ShowsEveryUpdate(alignment.good) || !ShowsEveryUpdate(alignment.bad)) return std::nullopt;
   for (const Side* side : {&alignment.bad, &alignment.good}) {
     for (Id call = 0; call < side->dump.record_count; ++call) {
       if (side->IsUnpaired(call) && side->flow.IsInOptimizer(call) &&

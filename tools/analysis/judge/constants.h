@@ -62,6 +62,10 @@ inline constexpr double kFewElements = 16;
 // modules at the level L0.
 inline constexpr double kUnseenGain = 2;
 
+// msprobe's four statistics may show only this small a part of a tensor's error. It was measured
+// on the corpus with its sketches removed.
+inline constexpr double kLowerBoundGain = 4;
+
 // A whole model multiplies the rounding of one call, or the error of its inputs and weights, by
 // about this factor. It is the 90th percentile of the corpus's outputs.
 inline constexpr double kWholeModelGain = 16;

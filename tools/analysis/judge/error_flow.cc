@@ -37,6 +37,7 @@ void Prediction::Merge(const Prediction& other) {
   trace.Inherit(theirs, 1, /*is_addend=*/false);
   flips = std::max(flips, other.flips);
   given = std::max(given, other.given);
+  rounding = std::max(rounding, other.rounding);
   cancellation = std::max(cancellation, other.cancellation);
   reweighs |= other.reweighs;
   normalises |= other.normalises;
@@ -153,11 +154,12 @@ double ErrorFlow::RoundingIn(const CallShape& shape, const Operand& result) cons
 }
 
 // A dtype that only the bad run narrows must not excuse the error that it causes.
-void ErrorFlow::AddRounding(double rounding, Prediction& prediction) const {
+void ErrorFlow::AddRounding(double rounding, double gain, Prediction& prediction) const {
   ErrorTrace& trace = prediction.trace;
   if (is_bad_run_ && trace.is_narrowed) rounding = std::min(rounding, kFloat32Rounding);
-  trace.error = std::max(trace.error, static_cast<float>(rounding));
-  trace.noise = std::max(trace.noise, static_cast<float>(rounding));
+  prediction.rounding = std::max(prediction.rounding, rounding);
+  trace.error = std::max(trace.error, static_cast<float>(gain * rounding));
+  trace.noise = std::max(trace.noise, static_cast<float>(gain * rounding));
 }
 
 Prediction ErrorFlow::Through(Id call, Id slot) {
@@ -209,7 +211,7 @@ Prediction ErrorFlow::Through(Id call, Id slot) {
 
   // A kernel may round its intermediate values too, and those errors grow as an operand's do.
   const bool only_moves = shape.op.effect == Effect::kMoves && !shape.is_gradient;
-  AddRounding(RoundingIn(shape, result) * (only_moves ? 1 : prediction.cancellation), prediction);
+  AddRounding(RoundingIn(shape, result), only_moves ? 1 : prediction.cancellation, prediction);
   ErrorTrace& trace = prediction.trace;
   trace.size = static_cast<float>(result.size);
   trace.is_opaque |= record.is_compiled() && flow_.OperatorAt(call).effect != Effect::kProduct;
@@ -250,8 +252,8 @@ Prediction ErrorFlow::Arriving(Id slot) {
     prediction.reweighs |= trace.error > 0 && (source.value->flags == 0 || edges.size() > 1 ||
                                                source.form->elements != result.form->elements);
   }
-  AddRounding(baseline_.Tighten(RoundingOf(precision_.EpsilonFor(*result.form))) *
-                  (edges.size() > 1 ? prediction.cancellation : 1),
+  AddRounding(baseline_.Tighten(RoundingOf(precision_.EpsilonFor(*result.form))),
+                  edges.size() > 1 ? prediction.cancellation : 1,
               prediction);
   return prediction;
 }

@@ -27,6 +27,7 @@ struct Prediction {
   ErrorTrace trace;
   double flips = 0;         // See FlipAllowance.
   double given = 0;         // The largest error of an operand.
+  double rounding = 0;      // The rounding of the result alone.
   double cancellation = 1;  // The largest gain of an operand.
   // True if the operator weighs its input's elements anew. An outlier may have hidden the error of
   // the other elements until now.
@@ -71,7 +72,7 @@ class ErrorFlow {
   [[nodiscard]] Operand OperandAt(Id slot) const;
   Operands OperandsOf(Id call, Id result);
   [[nodiscard]] double RoundingIn(const CallShape& shape, const Operand& result) const;
-  void AddRounding(double rounding, Prediction& prediction) const;
+  void AddRounding(double rounding, double gain, Prediction& prediction) const;
   [[nodiscard]] Operand ResultOf(const CallShape& shape, Id slot) const;
   void InheritForwardResults(Id call, Id slot, Prediction& prediction) const;
 

@@ -82,10 +82,13 @@ class Walk {
   // A module's backward record begins with the first gradient of its results, but the others may
   // arrive while it runs.
   [[nodiscard]] bool IsKnownAtEnd(Id call, Id slot) const {
-    return bad_.IsOutputAt(slot) || std::ranges::any_of(bad_.EdgesAt(slot), [&](Edge edge) {
-             return edge.call < bad_.record_count && bad_.calls[call].encloses_calls() &&
-                    bad_.calls[edge.call].end > bad_.calls[call].begin;
-           });
+    const Call& record = bad_.calls[call];
+    if (bad_.IsOutputAt(slot)) return true;
+    if (!record.encloses_calls() || !record.is_gradient()) return false;
+    if (bad_.EdgesAt(slot).empty()) return slot != record.first_slot;
+    return std::ranges::any_of(bad_.EdgesAt(slot), [&](Edge edge) {
+      return edge.call < bad_.record_count && bad_.calls[edge.call].end > record.begin;
+    });
   }
 
   void Visit(Id call, bool is_end) {

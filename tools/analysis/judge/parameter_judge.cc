@@ -102,9 +102,10 @@ double ParameterJudge::JudgeState(Id entry, SlotPair pair, double gradient_error
   const double unseen =
       follows_unseen_steps_ ? tensors_.untraced().OfStoredGradient(pair.good, true) : 0;
   // A second moment has twice the error of its gradient, and a quantised state may have any.
+  const double driving = std::max({gradient_error, unseen, double{past}});
   const bool is_count = bad_.PathAt(pair.bad) == "state.step";
   const double inherited = EpsilonOf(form.element) > 0 || gradient_error == 0
-                               ? 2 * std::max({gradient_error, unseen, double{past}})
+                               ? std::max(2 * driving, driving * driving)
                                : 1;
   const double rounding = RoundingOf(std::max(EpsilonOf(form.element),
                                               precision_.EpsilonFor(bad_.FormAt(pair.bad))));

@@ -31,7 +31,7 @@ Fit FitSketches(const Sketch& good, const Sketch& bad) {
   if (squares == 0 || good_squares == 0) return {};
   if (largest * largest > 0.99 * squares) return {.factor = {}, .outlier = largest};
   const double factor = product / good_squares;
-  if (bad_squares - factor * product >= 0.01 * squares) return {};
+  if (bad_squares - factor * product >= 0.03 * squares) return {};
   return {.factor = factor, .outlier = {}};
 }
 

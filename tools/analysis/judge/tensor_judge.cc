@@ -25,6 +25,7 @@ TensorJudge::TensorJudge(const Alignment& alignment, const Precision& precision,
     : alignment_(alignment),
       good_(alignment.good.dump),
       bad_(alignment.bad.dump),
+      precision_(precision),
       strictness_(strictness),
       baseline_(baseline),
       history_(history),
@@ -66,7 +67,11 @@ const ErrorTrace& TensorJudge::Judge(SlotPair pair,
   if (ReuseTrace(pair)) return TraceAt(pair.bad);
   const bool is_unwritten = good_.slots[pair.good].is_unwritten || bad_.slots[pair.bad].is_unwritten;
   Case each{pair, argument, is_unwritten ? Distance{Distance::Kind::kUnknown} : Measure(pair)};
-  if (each.distance.kind == Distance::Kind::kUnknown) {
+  // One operator may end in another autograd node on each device.
+  const bool is_of_other_node = each.distance.kind == Distance::Kind::kShape &&
+                                bad_.calls[call_].phase == Phase::kBackward &&
+                                !bad_.calls[call_].encloses_calls() && bad_.IsOutputAt(pair.bad);
+  if (each.distance.kind == Distance::Kind::kUnknown || is_of_other_node) {
     good_flow_.PassThroughSlot(alignment_.bad.partners[call_], pair.good);
     bad_flow_.PassThroughSlot(call_, pair.bad);
     return TraceAt(pair.bad);
@@ -175,8 +180,10 @@ void TensorJudge::Predict(Case& each, bool asks_both_runs) {
   double level = prediction.reweighs ? levels_.OfFellows(call_, pair.bad) : 0;
   if (prediction.normalises) level = std::max(level, levels_.recent());
   // Without sketches, the operands' errors may have been much larger than they seemed.
-  if (each.distance.is_lower_bound)
-    level = std::max(level, kUnseenGain * levels_.recent() * prediction.cancellation);
+  if (each.distance.is_lower_bound && !errors_.empty()) {
+    const double unseen = std::max(levels_.recent(), RoundingOf(precision_.coarsest()));
+    level = std::max(level, kLowerBoundGain * unseen * prediction.cancellation);
+  }
   if (level > trace.noise) {
     trace.error = Capped(trace.noise > 0 ? level * trace.error / trace.noise : level + trace.error);
     trace.noise = Capped(level);
@@ -184,9 +191,13 @@ void TensorJudge::Predict(Case& each, bool asks_both_runs) {
   if (trace.is_flipped) trace.noise = trace.error = std::max(trace.error, 1.0F);
   const Value& good = good_.ValueAt(pair.good);
   const Form& form = bad_.FormAt(pair.bad);
-  // Flips change a few elements, and never all of them by one factor.
-  if (each.argument || (prediction.flips > 0 && ScaleBetween(good, bad_.ValueAt(pair.bad), form)))
-    prediction.flips = 0;
+  // Neither flips nor cancellation change all the elements by one factor.
+  const bool is_scaled = ScaleBetween(good, bad_.ValueAt(pair.bad), form).has_value();
+  if (each.argument || is_scaled) prediction.flips = 0;
+  if (is_scaled && !trace.is_untraced && !trace.is_opaque && !trace.is_flipped) {
+    const double most = kUnseenGain * std::max(prediction.given, prediction.rounding);
+    trace.noise = std::min(trace.noise, Capped(most));
+  }
   double extra = prediction.flips;
   if (form.element == ElementType::kFloat16 && each.distance.norm > 0)
     extra += kSmallestFloat16 * std::sqrt(form.elements) / each.distance.norm;

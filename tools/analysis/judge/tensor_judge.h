@@ -79,6 +79,7 @@ class TensorJudge {
   const Alignment& alignment_;
   const Dump& good_;
   const Dump& bad_;
+  const Precision& precision_;
   const Strictness& strictness_;
   const Baseline& baseline_;
   const History& history_;

@@ -92,6 +92,7 @@ double UntracedNoise::DriftOfUnnamedWeight(Id call, SlotPair pair) const {
   const double noise =
       std::max(history_.gradient_noise, follows_unseen_steps_ ? WholeModel(true, 0) : 0);
   if (is_in_optimizer && follows_unseen_steps_) return form.shape.size() <= 1 ? 1 : noise;
+  if (!bad_.shares_apis) return 0;
   if (weights_.count > 0) return std::max(weights_.largest_noise, weight_noise_);
   const double norm = NormOf(good_.ValueAt(pair.good), form);
   if (noise == 0 || norm == 0) return 0;
@@ -111,7 +112,7 @@ void UntracedNoise::Raise(Id call, SlotPair pair, Prediction& prediction) {
     if (!knows_gradients_ && bad_.dump.FormAt(pair.bad).shape.size() > 1 &&
         !bad_.dump.slots[pair.bad].requires_grad.value_or(false))
       typical_gradient_ = std::max(typical_gradient_, SizeAt(good_, pair.good));
-    noise = OfStoredGradient(pair.good, trace.is_opaque);
+    noise = std::max(is_stored ? 0 : noise, OfStoredGradient(pair.good, trace.is_opaque));
   } else if (trace.is_opaque) {
     noise = std::max(noise, WholeModel(is_gradient, prediction.given));
   } else if (is_gradient) {
@@ -124,6 +125,9 @@ void UntracedNoise::Raise(Id call, SlotPair pair, Prediction& prediction) {
     // The tensor may be a result of an earlier step, such as a cache.
     noise = std::max(noise, follows_unseen_steps_ ? WholeModel(false, 0) : history_.forward_noise);
   }
+  // A module may hold a whole attention, which rounds its scores.
+  if (!bad_.shares_apis && bad_.flow.OperatorAt(call).effect != Effect::kProduct)
+    noise = std::max(noise, kUnseenGain * kUnseenGain * RoundingOf(precision_.coarsest()));
   if (!is_gradient) noise = std::max(noise, DriftOfUnnamedWeight(call, pair));
   trace.noise = std::max(trace.noise, static_cast<float>(noise));
   trace.error = std::max(trace.error, trace.noise);

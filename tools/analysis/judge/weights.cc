@@ -111,7 +111,8 @@ class WeightJudge {
       steps = 1;
     }
     const double gradient_noise = std::max(
-        history_.gradient_noise, unseen_steps_ > 0 ? precision_.WholeModelNoise(true, 0) : 0);
+        history_.gradient_noise,
+        unseen_steps_ > 0 || (precision_.is_narrow() && history_.gradient_noise > 0) ? precision_.WholeModelNoise(true, 0) : 0);
     const UpdateRule rule = parameter != nullptr ? UpdateRule::Of(good_, state_, *parameter)
                                                  : UpdateRule{.normalises = true};
     const double drift = rule.AllowedDistance(form, update, gradient_noise, limit_);
