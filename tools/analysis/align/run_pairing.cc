@@ -10,7 +10,8 @@ namespace {
 
 StepPair PairRanks(const std::vector<Source>& goods, const std::vector<Source>& bads,
                    bool names_rank) {
-  if (goods.size() == 1 && bads.size() == 1 && names_rank) return {{{goods, bads}}, {}, {goods, bads}};
+  if (goods.size() == 1 && bads.size() == 1 && names_rank)
+    return {{{goods, bads}}, {}, {goods, bads}};
   std::map<std::int64_t, DumpPair> ranks;
   for (const Source& source : goods) ranks[source.rank].good = {source};
   for (const Source& source : bads) ranks[source.rank].bad = {source};

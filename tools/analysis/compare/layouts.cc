@@ -59,8 +59,8 @@ Layouts Layouts::Of(const Dump& good, const Dump& bad, bool have_one_rank_count)
   if (!layouts.have_parameters) return layouts;
   const bool is_parallel = bad.manifest != nullptr && bad.manifest->world_size.value_or(1) > 1;
   const bool have_one_weight = WeightShapesOf(good, good_state) == WeightShapesOf(bad, bad_state);
-  layouts.differ = is_parallel ? !have_one_batch || !have_one_weight
-                               : !have_one_batch && !have_one_count;
+  layouts.differ =
+      is_parallel ? !have_one_batch || !have_one_weight : !have_one_batch && !have_one_count;
   return layouts;
 }
 

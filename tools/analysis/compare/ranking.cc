@@ -64,9 +64,9 @@ bool ExplainUnaveragedGradients(const std::vector<RankFindings>& ranks, Finding&
   const auto good = AreEqualOnAllRanks(ranks, &RankFindings::good_gradients, finding.parameter);
   const auto bad = AreEqualOnAllRanks(ranks, &RankFindings::bad_gradients, finding.parameter);
   if (!good || !bad || *good == *bad) return false;
-  finding.summary = absl::StrCat("The gradients were not averaged across ranks in the ",
-                                 *good ? "bad" : "good", " run: each rank has its own for `",
-                                 finding.parameter, "`.");
+  finding.summary =
+      absl::StrCat("The gradients were not averaged across ranks in the ", *good ? "bad" : "good",
+                   " run: each rank has its own for `", finding.parameter, "`.");
   finding.hint = "Check that the loss comes from the DDP wrapper, and that no_sync() has ended.";
   return true;
 }
@@ -75,10 +75,12 @@ bool ExplainUnaveragedGradients(const std::vector<RankFindings>& ranks, Finding&
 std::string KeyOf(const Finding& finding) {
   if (finding.cause == Cause::kGradient || finding.cause == Cause::kUpdate)
     return finding.evidence.empty() ? finding.summary : std::string(NameOf(finding.cause));
-  if (finding.cause == Cause::kSetting || finding.cause == Cause::kParameter) return finding.summary;
+  if (finding.cause == Cause::kSetting || finding.cause == Cause::kParameter)
+    return finding.summary;
   const CallName name = ParseCallName(finding.place.name);
-  return absl::StrCat(NameOf(finding.cause), " ", name.is_module ? ModuleClassOf(name.stem) : name.stem,
-                      " ", static_cast<int>(name.phase), " ",
+  return absl::StrCat(NameOf(finding.cause), " ",
+                      name.is_module ? ModuleClassOf(name.stem) : name.stem, " ",
+                      static_cast<int>(name.phase), " ",
                       finding.place.source ? finding.place.source->Location() : "");
 }
 
@@ -110,7 +112,8 @@ std::vector<RankedFinding> RankFindingsOfStep(std::vector<RankFindings> ranks) {
     }
   }
   std::ranges::stable_sort(all, {}, [&](const RankedFinding& each) {
-    return std::tuple(each.finding.is_borderline(), exchanges.TimeOf(each.rank, each.finding.event));
+    return std::tuple(each.finding.is_borderline(),
+                      exchanges.TimeOf(each.rank, each.finding.event));
   });
   std::vector<RankedFinding> independent;
   std::map<std::string, std::size_t> index_by_key;

@@ -15,15 +15,17 @@ namespace {
 
 Finding ExplainUnequalReplicas(const Alignment& alignment, const UnequalReplicas& unequal) {
   const Dump& bad = alignment.bad.dump;
-  const Id entry = bad.FindCall(bad.strings.Find("Parameter." + unequal.parameter), 0, Phase::kState);
+  const Id entry =
+      bad.FindCall(bad.strings.Find("Parameter." + unequal.parameter), 0, Phase::kState);
   const bool is_gradient = unequal.path == "gradient";
   const std::string ranks = absl::StrCat("ranks ", unequal.other_rank, " and ", unequal.rank);
   Finding finding = FindingAt(
       alignment, entry == kNone ? 0 : entry, is_gradient ? Cause::kGradient : Cause::kParameter,
-      is_gradient ? absl::StrCat("The gradients were not averaged across ranks in the bad run: ",
-                                 ranks, " have their own for `", unequal.parameter, "`.")
-                  : absl::StrCat("In the bad run, the `", unequal.path, "` of `", unequal.parameter,
-                                 "` differs between ", ranks, ", which should be replicas."));
+      is_gradient
+          ? absl::StrCat("The gradients were not averaged across ranks in the bad run: ", ranks,
+                         " have their own for `", unequal.parameter, "`.")
+          : absl::StrCat("In the bad run, the `", unequal.path, "` of `", unequal.parameter,
+                         "` differs between ", ranks, ", which should be replicas."));
   finding.parameter = unequal.parameter;
   finding.place.rank = unequal.rank;
   finding.event = 0;
@@ -38,8 +40,9 @@ absl::Status StepComparer::Compare(const StepPair& step) {
     return absl::OkStatus();
   }
   // The first ranks show whether the runs can be compared rank by rank.
-  const Task first{step.ranks.empty() ? DumpPair{{step.whole.good.front()}, {step.whole.bad.front()}}
-                                      : step.ranks.front()};
+  const Task first{step.ranks.empty()
+                       ? DumpPair{{step.whole.good.front()}, {step.whole.bad.front()}}
+                       : step.ranks.front()};
   Layouts layouts;
   {
     const absl::StatusOr<TaskDumps> dumps = TaskDumps::Read(first, options_);

@@ -26,18 +26,26 @@ void AddOnce(std::vector<std::string>& lines, const std::string& line) {
   AddEachOnce({line}, lines);
 }
 
-bool HasCompiledCode(const Dump& dump) { return std::ranges::any_of(dump.calls, &Call::is_compiled); }
+bool HasCompiledCode(const Dump& dump) {
+  return std::ranges::any_of(dump.calls, &Call::is_compiled);
+}
 
 void NoteLimitsOf(const Dump& dump, Task::Part part, Comparison& comparison) {
   for (const std::string& gap : GapsOf(dump))
     AddOnce(comparison.gaps, absl::StrCat(dump.file, " is incomplete: ", gap));
   for (const std::string& what : dump.unseen) {
     // Only a dump with a training state claims to have everything that the step produced.
-    const bool is_gap = MayHideResults(what, dump) && std::ranges::any_of(dump.calls, &Call::is_state);
+    const bool is_gap =
+        MayHideResults(what, dump) && std::ranges::any_of(dump.calls, &Call::is_state);
+    // The operators of an update that was written by hand are recorded like any others.
+    if (IsAboutUnseenUpdate(what) && (dump.level == "mix" || dump.level == "L1") &&
+        dump.framework == "pytorch" && !HasCompiledCode(dump))
+      continue;
     AddOnce(is_gap ? comparison.gaps : comparison.notes, "Not compared: " + what);
   }
   if (part == Task::Part::kWholeState) return;
-  for (const std::string& what : ExclusionsOf(dump)) AddOnce(comparison.notes, "Not compared: " + what);
+  for (const std::string& what : ExclusionsOf(dump))
+    AddOnce(comparison.notes, "Not compared: " + what);
   if (!dump.is_ours && dump.files.empty() && dump.record_count > 0) {
     AddOnce(comparison.notes,
             "One of the dumps has no sketches, so reordered elements or a single wrong element "
@@ -47,7 +55,7 @@ void NoteLimitsOf(const Dump& dump, Task::Part part, Comparison& comparison) {
 
 // A parameter that is trained must be compared before the runs can be said to agree.
 void NoteUncomparedParameters(const Alignment& alignment, const Side& side,
- std::vector<std::string>& gaps) {
+                              std::vector<std::string>& gaps) {
   const TrainingState state(side.dump);
   std::vector<std::string_view> names;
   for (const ParameterState& parameter : state.parameters()) {
@@ -56,11 +64,11 @@ void NoteUncomparedParameters(const Alignment& alignment, const Side& side,
       names.push_back(parameter.name);
   }
   if (names.empty()) return;
-  gaps.push_back(
-          absl::StrCat(Counted(names.size(), "trained parameter"), " of the ",
-                       &side == &alignment.good ? "good" : "bad", " run, such as `", names.front(),
-                       "`, could not be compared. Record every rank, and if the models use "
-                       "different names, give --map."));
+  gaps.push_back(absl::StrCat(Counted(names.size(), "trained parameter"), " of the ",
+                              &side == &alignment.good ? "good" : "bad", " run, such as `",
+                              names.front(),
+                              "`, could not be compared. Record every rank, and if the models use "
+                              "different names, give --map."));
 }
 
 }  // namespace
@@ -70,15 +78,20 @@ PairSummary Summarise(const Alignment& alignment, const Judgement& judgement) {
   PairSummary summary;
   summary.step = bad.step;
   summary.rank = bad.rank;
-  summary.only_good = UnpairedCallsOf(alignment.good);
-  summary.only_bad = UnpairedCallsOf(alignment.bad);
+  // Compiled code makes the calls of the eager code without a record of them.
+  if (!HasCompiledCode(alignment.good.dump) && !HasCompiledCode(bad)) {
+    summary.only_good = UnpairedCallsOf(alignment.good);
+    summary.only_bad = UnpairedCallsOf(alignment.bad);
+  }
   summary.results = MeasureResults(alignment);
   if (judgement.weights.count > 0) summary.results.weights = judgement.weights.error;
   const bool has_calls = alignment.bad.shares_apis || alignment.bad.shares_modules;
   for (const auto [call, is_end] : bad.events) {
     const Score& score = judgement.scores[call];
     // The entries of the state repeat what the calls show, if there are calls.
-    if (!is_end || (bad.calls[call].is_state() && has_calls) || score.state == Score::State::kUncompared) continue;
+    if (!is_end || (bad.calls[call].is_state() && has_calls) ||
+        score.state == Score::State::kUncompared)
+      continue;
     ++summary.compared;
     if (score.state == Score::State::kIdentical)
       ++(score.is_unconfirmed ? summary.unconfirmed : summary.identical);
@@ -110,9 +123,12 @@ void NoteLimits(const Alignment& alignment, Task::Part part, const PairSummary& 
     AddOnce(comparison.notes, absl::StrCat("The levels are ", good.level, " and ", bad.level,
                                            ", so only what both record was compared."));
   }
-  const bool has_results = summary.results.outputs || summary.results.loss;
-  const bool is_compiled = HasCompiledCode(good) || HasCompiledCode(bad);
-  if (is_compiled && (has_results || summary.results.last_result)) return;
+  if (HasCompiledCode(good) || HasCompiledCode(bad)) {
+    AddOnce(comparison.notes,
+            "Compiled code was compared by its results, and by the kernels that both runs have.");
+    const ResultErrors& results = summary.results;
+    if (results.outputs || results.loss || results.last_result) return;
+  }
   const std::uint64_t unpaired = std::min(summary.only_good.count, summary.only_bad.count);
   if (summary.compared == 0 || (unpaired > 4 * summary.compared && alignment.is_one_framework())) {
     const bool is_empty = good.record_count == 0 || bad.record_count == 0;
@@ -139,14 +155,17 @@ std::vector<std::string> NoteDoubts(const Alignment& alignment, const Judgement&
   const Dump& bad = alignment.bad.dump;
   const std::string where = absl::StrCat(" in step ", bad.step, " on rank ", bad.rank);
   const auto has_note = [&](std::string_view start) {
-    return std::ranges::any_of(notes, [&](const std::string& note) { return note.starts_with(start); });
+    return std::ranges::any_of(notes,
+                               [&](const std::string& note) { return note.starts_with(start); });
   };
   if (!judgement.near_ties.empty() && !has_note("Rounding decided")) {
     notes.push_back(absl::StrCat(
-        "Rounding decided a near tie differently in ", bad.NameOf(judgement.near_ties.front()), where,
-        ". That is noise, but it makes the errors after that call larger."));
+        "Rounding decided a near tie differently in ", bad.NameOf(judgement.near_ties.front()),
+        where, ". That is noise, but it makes the errors after that call larger."));
   }
-  const auto is_near = [](const CallError& call) { return call.error * kBorderline > call.allowed; };
+  const auto is_near = [](const CallError& call) {
+    return call.error * kBorderline > call.allowed;
+  };
   if (const CallError& call = judgement.closest; is_near(call) && !has_note("This is borderline")) {
     notes.push_back(absl::StrFormat(
         "This is borderline: %s%s differs by %.2g, which is near its limit of %.2g. To be sure, "

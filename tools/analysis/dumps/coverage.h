@@ -5,6 +5,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "common/formats/dump/reader/dump.h"
@@ -26,6 +27,10 @@ std::vector<std::string> ExclusionsOf(const Dump& dump);
 
 // Returns whether the unseen work that the sentence describes may have results that no record has.
 bool MayHideResults(const std::string& what, const Dump& dump);
+
+// Returns whether the sentence says that something other than an optimizer updated the weights. The
+// dump's entries then describe the weights as they were after that update.
+bool IsAboutUnseenUpdate(std::string_view what);
 
 // Finds the steps and ranks that a run lacks, among those that the user asked about. It reads only
 // manifests. In a comparison, `other` is the other run: the user's choice of one of its steps or

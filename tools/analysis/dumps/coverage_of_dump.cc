@@ -83,6 +83,10 @@ void AddEachOnce(const std::vector<std::string>& more, std::vector<std::string>&
   }
 }
 
+bool IsAboutUnseenUpdate(std::string_view what) {
+  return what.starts_with("An update of the weights is not recorded");
+}
+
 bool MayHideResults(const std::string& what, const Dump& dump) {
   const UnseenKind kind = KindOfUnseen(what);
   // DTensor traces each new operator on tensors without values. A compiled region has a sentence

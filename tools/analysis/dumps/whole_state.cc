@@ -36,7 +36,8 @@ std::string PartKeyAt(const Dump& dump, Id slot) {
   if (found == dump.shards.end()) return "";
   const Shard& shard = found->second;
   std::vector<std::int64_t> place = shard.origin;
-  for (std::size_t axis = 0; axis < std::min(shard.placements.size(), shard.coordinate.size()); ++axis) {
+  for (std::size_t axis = 0; axis < std::min(shard.placements.size(), shard.coordinate.size());
+       ++axis) {
     if (!shard.placements[axis].starts_with('R')) place.push_back(shard.coordinate[axis]);
   }
   // Interleaved slices have no origin, so only their values tell them apart.
@@ -230,7 +231,8 @@ class StateMerger {
                AreApart(found->second, rank.ValueAt(each.weight), 0.5);
       });
     };
-    const auto index = static_cast<std::size_t>(std::ranges::find_if(stages_, fits) - stages_.begin());
+    const auto index =
+        static_cast<std::size_t>(std::ranges::find_if(stages_, fits) - stages_.begin());
     if (index == stages_.size()) stages_.emplace_back();
     for (const ParameterState& each : own) {
       stages_[index].weights.try_emplace(key_of(each), rank.ValueAt(each.weight));
@@ -243,8 +245,8 @@ class StateMerger {
   void AddParameter(const Dump& rank, const TrainingState& state, const ParameterState& each,
                     std::size_t stage) {
     const bool is_in_layer = LayerNumberIn(absl::StrSplit(each.name, '.')).has_value();
-    Parameter& parameter =
-        parameters_[{is_in_layer ? stage : 0, std::string(each.name), rank.calls[each.entry].number}];
+    Parameter& parameter = parameters_[{is_in_layer ? stage : 0, std::string(each.name),
+                                        rank.calls[each.entry].number}];
     parameter.step = std::min<std::uint32_t>(each.step, optimizers_.size() - 1);
     if (!each.group.empty()) parameter.group = each.group;
     // Parts with no origin are known by their weights, whatever else they hold.
@@ -265,7 +267,8 @@ class StateMerger {
     const auto& [stage, name, number] = key;
     std::vector<std::string> parts = absl::StrSplit(name, '.');
     if (std::optional<LayerNumber> layer = LayerNumberIn(parts)) {
-      for (std::size_t before = 0; before < stage; ++before) layer->number += stages_[before].layers;
+      for (std::size_t before = 0; before < stage; ++before)
+        layer->number += stages_[before].layers;
       parts[layer->part] = absl::StrCat(layer->number);
     }
     return absl::StrJoin(parts, ".");
@@ -286,8 +289,10 @@ class StateMerger {
   }
 
   void AddParameterEntry(const Key& key, const Parameter& parameter) {
-    Entry entry{absl::StrCat("Parameter.", NameOf(key)), std::get<std::uint32_t>(key), {},
-                    optimizers_[parameter.step].stack};
+    Entry entry{absl::StrCat("Parameter.", NameOf(key)),
+                std::get<std::uint32_t>(key),
+                {},
+                optimizers_[parameter.step].stack};
     for (const auto& [path, tensor] : parameter.tensors | std::views::reverse)
       entry.members.push_back({path, tensor.first, tensor.second.Finish(*whole_)});
     AddEntry(entry);

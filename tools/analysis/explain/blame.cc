@@ -84,7 +84,8 @@ std::optional<Finding> BlameUnpairedCalls(const Alignment& alignment, Id missing
   }
   if (extra == kNone && missing == kNone) return std::nullopt;
   const Side& side = extra != kNone ? alignment.bad : alignment.good;
-  return UnpairedCallFinding(alignment, side, side.dump.ForwardOf(extra != kNone ? extra : missing));
+  return UnpairedCallFinding(alignment, side,
+                             side.dump.ForwardOf(extra != kNone ? extra : missing));
 }
 
 // Returns "`eps`" for the path "input.eps", and "2" for "input.1".
@@ -129,8 +130,9 @@ void HintAtTf32(const Alignment& alignment, Id call, const Suspicion& suspicion,
   const Operator& op = alignment.bad.flow.OperatorAt(call);
   const bool uses_tf32 = UsesTf32(alignment.bad.dump, IsConvolution(op));
   const double most = kVanishing * EpsilonOf(ElementType::kFloat16);
-  if ((op.effect != Effect::kProduct && !suspicion.is_opaque) || suspicion.distance.error() > most ||
-      !uses_tf32 || UsesTf32(alignment.good.dump, IsConvolution(op)))
+  if ((op.effect != Effect::kProduct && !suspicion.is_opaque) ||
+      suspicion.distance.error() > most || !uses_tf32 ||
+      UsesTf32(alignment.good.dump, IsConvolution(op)))
     return;
   finding.cause = Cause::kSetting;
   finding.summary = "TF32 (on Ascend, HF32) is on only in the bad run, so this call keeps 11 bits.";
@@ -154,7 +156,8 @@ Finding BlameKernel(const Alignment& alignment, Id call, const Suspicion& suspic
         "devices differ.";
   }
   if (op.is_collective)
-    finding.hint = "If some ranks were not recorded, the difference may have come from one of them.";
+    finding.hint =
+        "If some ranks were not recorded, the difference may have come from one of them.";
   HintAtTf32(alignment, call, suspicion, finding);
   return finding;
 }
@@ -207,7 +210,8 @@ std::string_view PathAmongModelInputs(const Dump& dump, Id slot) {
 std::string_view BufferNameOf(const Dump& dump, Id slot) {
   const Value& value = dump.ValueAt(slot);
   for (Id entry = dump.record_count; entry-- > 0 && dump.calls[entry].is_state();) {
-    if (EntryKindOf(dump, entry) != EntryKind::kBuffer || dump.calls[entry].slot_count == 0) continue;
+    if (EntryKindOf(dump, entry) != EntryKind::kBuffer || dump.calls[entry].slot_count == 0)
+      continue;
     const Id first = dump.calls[entry].first_slot;
     if (dump.FormAt(first).elements == dump.FormAt(slot).elements &&
         dump.ValueAt(first).max == value.max && dump.ValueAt(first).min == value.min)

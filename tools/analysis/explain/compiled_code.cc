@@ -90,8 +90,8 @@ const Match* FindLastingJump(const std::vector<Match>& matches, double allowed) 
   double largest_rise = kVanishing;
   double agreed = 0;
   for (std::size_t at = 0; at < matches.size(); ++at) {
-    const std::span<const Match> next = std::span(matches).subspan(at).first(
-        std::min<std::size_t>(matches.size() - at, 3));
+    const std::span<const Match> next =
+        std::span(matches).subspan(at).first(std::min<std::size_t>(matches.size() - at, 3));
     const double lasting = std::ranges::min(next, {}, &Match::error).error;
     const double rise = lasting / std::max(agreed, allowed / (kWholeModelGain * kVanishing));
     if (rise > largest_rise) {
@@ -119,10 +119,12 @@ std::optional<Finding> BlameCompiledCode(const Alignment& alignment, const Suspi
   const Dump& other = side == &alignment.bad ? alignment.good.dump : alignment.bad.dump;
   Finding finding = UnpairedCallFinding(alignment, *side, region);
   finding.cause = Cause::kOutput;
-  finding.summary = absl::StrCat("This code is compiled in the ", side == &alignment.bad ? "bad" : "good",
-                                 " run. Its inputs agree between the runs, but its ",
-                                 is_gradient ? "gradients" : "outputs", " differ.");
-  finding.hint = "To tell whether the compiler is at fault, run that code eagerly and compare again.";
+  finding.summary =
+      absl::StrCat("This code is compiled in the ", side == &alignment.bad ? "bad" : "good",
+                   " run. Its inputs agree between the runs, but its ",
+                   is_gradient ? "gradients" : "outputs", " differ.");
+  finding.hint =
+      "To tell whether the compiler is at fault, run that code eagerly and compare again.";
   const std::vector<Result> buffers = ResultsOf(compiled);
   const std::vector<Match> matches = MatchBuffers(compiled, buffers, region, other);
   if (const Match* const jump = FindLastingJump(matches, suspicion.allowed)) {

@@ -41,7 +41,8 @@ Evidence EvidenceAt(const Alignment& alignment, Id call, SlotPair pair, double a
                     .bad = pair.bad == kNone ? "not given" : DescribeValue(bad, pair.bad),
                     .allowed = allowed};
   if (!alignment.AreTensors(pair)) return evidence;
-  Distance distance = DistanceBetween(good, pair.good, bad, pair.bad, /*ignores_dtypes=*/allowed > 0);
+  Distance distance =
+      DistanceBetween(good, pair.good, bad, pair.bad, /*ignores_dtypes=*/allowed > 0);
   if (distance.kind == Distance::Kind::kNumbers) evidence.error = distance.relative;
   evidence.pattern =
       PatternOf(good.ValueAt(pair.good), bad.ValueAt(pair.bad), bad.FormAt(pair.bad), distance);

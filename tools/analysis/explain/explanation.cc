@@ -90,7 +90,7 @@ void BlameRecomputation(const Alignment& alignment, const Judgement& judgement,
   if (findings.empty()) return;
   std::optional<Finding> recomputation =
       FindFaultyRecomputation(alignment, judgement.largest_loss_error,
- alignment.bad.dump.FindCall(findings.front().place.name));
+                              alignment.bad.dump.FindCall(findings.front().place.name));
   if (!recomputation) return;
   const auto is_later = [&](const Finding& finding) {
     return finding.event >= recomputation->event && finding.cause != Cause::kSetting;

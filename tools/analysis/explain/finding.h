@@ -33,8 +33,8 @@ enum class Cause : std::uint8_t {
 // Returns the cause as the JSON report spells it.
 inline std::string_view NameOf(Cause cause) {
   constexpr std::array<std::string_view, 12> kNames = {
-      "output", "arguments", "input", "parameter", "missing", "extra", "replaced", "no_gradient",
-"gradient", "update", "setting", "recomputation"};
+      "output",   "arguments",   "input",    "parameter", "missing", "extra",
+      "replaced", "no_gradient", "gradient", "update",    "setting", "recomputation"};
   return kNames.at(static_cast<std::size_t>(cause));
 }
 
@@ -65,7 +65,7 @@ struct Finding {
   std::uint32_t event = 0;
   // How many times its limit the difference is. It is infinite if the difference has no size.
   double excess = INFINITY;
-  bool is_opaque = false;  // See ErrorTrace.
+  bool is_opaque = false;     // See ErrorTrace.
   std::uint64_t repeats = 0;  // This many later findings have the same cause and source line.
   std::optional<Receipt> receipt;
 };

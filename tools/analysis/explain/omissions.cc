@@ -30,7 +30,8 @@ bool HasNumbers(const Dump& dump, Id call) {
 }
 
 Id FindUnpairedGradient(const Side& side, const Side& other) {
-  // Compiled code has no records of its modules, and some tools record no parameter gradients at all.
+  // Compiled code has no records of its modules, and some tools record no parameter gradients at
+  // all.
   if (std::ranges::any_of(other.dump.calls, &Call::is_compiled)) return kNone;
   const auto records = other.dump.calls | std::views::take(other.dump.record_count);
   if (std::ranges::count(records, Phase::kParameterGradients, &Call::phase) == 0) return kNone;
@@ -60,7 +61,7 @@ Id FindUnpairedTail(const Side& side, const Side& other) {
     if (record.is_state()) continue;
     if (side.partners[call] != kNone) break;
     const bool is_work = record.is_module || record.is_gradient() ||
- (side.flow.IsInOptimizer(call) && ShowsEveryUpdate(other));
+                         (side.flow.IsInOptimizer(call) && ShowsEveryUpdate(other));
     if (is_work && side.IsUnpaired(call) && record.phase != Phase::kParameterGradients)
       first = call;
   }

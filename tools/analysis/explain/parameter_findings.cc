@@ -91,7 +91,8 @@ Finding ExplainWeights(const Alignment& alignment, const Judgement& judgement,
     finding.summary = absl::StrCat("The weight `", name, "` differs far more than any other does.");
   } else {
     finding.summary = absl::StrFormat(
-        "%d of the %d weights differ between the runs, together by %.2g of their norm. The first is "
+        "%d of the %d weights differ between the runs, together by %.2g of their norm. The first "
+        "is "
         "`%s`.",
         std::min(weights.too_far, weights.count), weights.count, weights.error, name);
   }

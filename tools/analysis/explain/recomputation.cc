@@ -35,7 +35,8 @@ std::optional<SlotPair> FindDifferingResult(const Dump& dump, Id first, Id again
 
 }  // namespace
 
-std::optional<Finding> FindFaultyRecomputation(const Alignment& alignment, double allowed, Id faulty_gradient) {
+std::optional<Finding> FindFaultyRecomputation(const Alignment& alignment, double allowed,
+                                               Id faulty_gradient) {
   const Dump& dump = alignment.bad.dump;
   absl::flat_hash_map<std::uint64_t, std::vector<Id>> first_runs;
   for (const auto [call, is_end] : dump.events) {
@@ -48,7 +49,8 @@ std::optional<Finding> FindFaultyRecomputation(const Alignment& alignment, doubl
     if (dump.calls[call].encloses_calls() && alignment.bad.shares_apis) continue;
     const Operator& op = alignment.bad.flow.OperatorAt(call);
     const auto differs = [&, call = call](Id first) {
-      return (op.is_random && dump.calls[first].twin == faulty_gradient && faulty_gradient != kNone) ||
+      return (op.is_random && dump.calls[first].twin == faulty_gradient &&
+              faulty_gradient != kNone) ||
              FindDifferingResult(dump, first, call, allowed).has_value();
     };
     if (alike.empty() || !std::ranges::all_of(alike, differs)) continue;

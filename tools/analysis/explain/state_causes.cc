@@ -79,10 +79,11 @@ class CauseFinder {
       if (cause.parameters.size() < 2 || cause.finding.cause == Cause::kParameter) continue;
       const bool is_all = cause.parameters.size() == bad_state_.parameters().size();
       if (is_all) cause.finding.parameter.clear();
-      absl::StrAppend(&cause.finding.summary,
-                      is_all ? " That holds for every parameter."
-                             : absl::StrCat(" The same holds for ",
-                                            Counted(cause.parameters.size() - 1, "more parameter"), "."));
+      absl::StrAppend(
+          &cause.finding.summary,
+          is_all ? " That holds for every parameter."
+                 : absl::StrCat(" The same holds for ",
+                                Counted(cause.parameters.size() - 1, "more parameter"), "."));
     }
     return std::move(causes_);
   }
@@ -95,7 +96,8 @@ class CauseFinder {
     std::vector<SlotPair> pairs;
     for (const auto [call, is_end] : bad_.events) {
       const std::uint32_t begin = bad_.calls[call].begin;
-      if (is_end || begin < step.begin || begin > step.end || !alignment_.bad.flow.IsInOptimizer(call))
+      if (is_end || begin < step.begin || begin > step.end ||
+          !alignment_.bad.flow.IsInOptimizer(call))
         continue;
       first = first == kNone ? call : first;
       if (!alignment_.IsPaired(call)) continue;
@@ -105,7 +107,8 @@ class CauseFinder {
       };
       const bool may_show = judgement_.scores[call].state != Score::State::kIdentical ||
                             std::ranges::none_of(pairs, is_result);
-      if (may_show && FindArgumentDifference(alignment_, call, pairs, kFloat32Rounding)) return call;
+      if (may_show && FindArgumentDifference(alignment_, call, pairs, kFloat32Rounding))
+        return call;
     }
     return first != kNone ? first : step.settings;
   }
@@ -185,10 +188,9 @@ class CauseFinder {
     const double found = bad_.ValueAt(pair.bad).max;
     if (std::abs(wanted - found) <= kFloat32Rounding * std::abs(wanted)) return;
     const std::string contrast = Contrast(alignment_, pair);
-    if (Finding* const finding =
-            Add(absl::StrCat(setting.key, contrast), bad, Cause::kSetting,
-                absl::StrCat("The optimizer's ", setting.words, " for `", bad.name, "` is ",
-                             contrast, "."))) {
+    if (Finding* const finding = Add(absl::StrCat(setting.key, contrast), bad, Cause::kSetting,
+                                     absl::StrCat("The optimizer's ", setting.words, " for `",
+                                                  bad.name, "` is ", contrast, "."))) {
       finding->evidence.push_back(
           EvidenceAt(alignment_, bad_state_.steps()[bad.step].settings, pair));
     }

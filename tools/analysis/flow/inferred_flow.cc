@@ -19,14 +19,16 @@ void InferUnwrittenMemory(Dump& dump) {
   for (Id call = 0; call < dump.record_count; ++call) {
     const Operator& op = flow.OperatorAt(call);
     const bool moves = !dump.has_recorded_edges && op.only_moves &&
- dump.calls[call].phase == Phase::kForward && dump.calls[call].begin > first_allocation;
+                       dump.calls[call].phase == Phase::kForward &&
+                       dump.calls[call].begin > first_allocation;
     // A collective's result and an explicit Inf or NaN don't come from the buffer.
     const bool passes_on =
         moves && !op.is_collective && std::ranges::none_of(dump.SlotsOf(call), [&](Id slot) {
           return dump.FormAt(slot).kind == Kind::kReal && !std::isfinite(dump.ValueAt(slot).max);
         });
     for (const Id slot : dump.SlotsOf(call)) {
-      if (dump.IsOutputAt(slot) ? op.allocates || passes_on || flow.LeavesUnwritten(call, slot) : moves)
+      if (dump.IsOutputAt(slot) ? op.allocates || passes_on || flow.LeavesUnwritten(call, slot)
+                                : moves)
         dump.slots[slot].is_unwritten = true;
     }
   }
@@ -36,9 +38,9 @@ void InferUnwrittenMemory(Dump& dump) {
 Id ForwardValueOf(const Dump& dump, Id call, Id slot) {
   const Id forward = dump.ForwardOf(call);
   const bool is_of_parameter = dump.calls[call].phase == Phase::kParameterGradients;
-  const Role role = is_of_parameter           ? Role::kParameter
+  const Role role = is_of_parameter         ? Role::kParameter
                     : dump.IsOutputAt(slot) ? Role::kInput
-                                              : Role::kOutput;
+                                            : Role::kOutput;
   const std::string& path = dump.PathAt(slot);
   const std::string ending = absl::StrCat(".", path.substr(path.rfind('.') + 1));
   Id best = kNone;
@@ -80,8 +82,7 @@ void InferEdges(Dump& dump) {
 std::vector<Id> ContributorsTo(const Dump& dump, Id call, Id slot) {
   if (dump.ForwardOf(call) == call) return {};
   const Id value = ForwardValueOf(dump, call, slot);
-  const std::uint32_t now =
-      dump.IsOutputAt(slot) ? dump.calls[call].end : dump.calls[call].begin;
+  const std::uint32_t now = dump.IsOutputAt(slot) ? dump.calls[call].end : dump.calls[call].begin;
   const auto is_the_value = [&](Id input) {
     return !dump.IsOutputAt(input) && dump.slots[input].value == value;
   };

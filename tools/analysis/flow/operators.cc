@@ -72,8 +72,7 @@ Effect EffectOf(std::string_view name) {
     return Effect::kAdds;
   if (IsAmong(name, "div rtruediv rdiv addcdiv reciprocal rsqrt sqrt log log2 log10 pow inverse"))
     return Effect::kSingular;
-  if (IsAmong(name, "*softmax *attention *crossentropy exp expm1"))
-    return Effect::kSteep;
+  if (IsAmong(name, "*softmax *attention *crossentropy exp expm1")) return Effect::kSteep;
   if (IsAmong(name, "*relu *gelu *silu elu selu mish softplus hardswish sigmoid tanh"))
     return Effect::kDampens;
   if (IsAmong(

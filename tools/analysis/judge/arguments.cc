@@ -57,7 +57,8 @@ std::optional<ArgumentDifference> FindArgumentDifference(const Alignment& alignm
                                                          double slack) {
   const Dump& good = alignment.good.dump;
   const Dump& bad = alignment.bad.dump;
-  if (bad.calls[bad_call].phase != Phase::kForward || !alignment.IsSameFunction(bad_call)) return std::nullopt;
+  if (bad.calls[bad_call].phase != Phase::kForward || !alignment.IsSameFunction(bad_call))
+    return std::nullopt;
   const Operator& op = alignment.bad.flow.OperatorAt(bad_call);
   const bool has_settings =
       !bad.calls[bad_call].encloses_calls() && op.effect != Effect::kMoves && op.name != "einsum";

@@ -47,6 +47,10 @@ inline constexpr double kVanishing = 8;
 // more. With this factor, few faults of the corpus are reported a second time downstream.
 inline constexpr double kFaultGain = 4;
 
+// One factor or one element explains a difference if it leaves less than this share of its square.
+// Noise does that in 16 buckets with a chance of under one in a billion.
+inline constexpr double kUnexplainedShare = 0.03;
+
 // An error from this size on leaves no likeness between the tensors, as another shape does.
 inline constexpr double kTotalError = 0.25;
 

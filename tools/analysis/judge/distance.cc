@@ -60,7 +60,8 @@ double ErrorInStatistics(const Value& a, const Value& b, const Form& form, doubl
     error = std::max(FiniteSize((a.max - b.max) / scale), FiniteSize((a.min - b.min) / scale));
   }
   if ((shared & Value::kHasExtremes) == 0) error = ErrorInSingleExtreme(a, b, norm);
-  if (form.elements == 1) return (shared & Value::kHasExtremes) != 0 ? FiniteSize((a.max - b.max) / norm) : error;
+  if (form.elements == 1)
+    return (shared & Value::kHasExtremes) != 0 ? FiniteSize((a.max - b.max) / norm) : error;
   // An update's norm is only the length of its sketch.
   if (!a.has_max() && !a.has_min()) return error;
   if ((shared & Value::kHasNorm) != 0) error = std::max(error, beyond_slack(a.norm - b.norm, norm));
@@ -116,7 +117,8 @@ Distance DistanceBetween(const Value& a, const Value& b, const Form& form, doubl
   Distance distance{.norm = NormOf(a, form),
                     .is_lower_bound = (shared & Value::kHasSketch) == 0 && form.elements > 1};
   if (distance.norm == 0) distance.norm = NormOf(b, form);
-  if ((shared & Value::kHasChecksum) != 0 && a.checksum == b.checksum) return {.norm = distance.norm};
+  if ((shared & Value::kHasChecksum) != 0 && a.checksum == b.checksum)
+    return {.norm = distance.norm};
   if (DifferInNonFinites(a, b)) distance.kind = Distance::Kind::kNonFinite;
   distance.relative = ErrorInStatistics(a, b, form, distance.norm, epsilon);
   if ((shared & Value::kHasSketch) != 0 &&
@@ -124,9 +126,13 @@ Distance DistanceBetween(const Value& a, const Value& b, const Form& form, doubl
     Sketch difference = a.Unpack();
     const Sketch other = b.Unpack();
     for (std::size_t i = 0; i < other.size(); ++i) difference[i] -= other[i];
-    const double error = FiniteSize(Length(difference) / distance.norm);
+    // A common factor gives the error exactly, whatever length the sketch happens to have.
+    const std::optional<double> factor = ScaleBetween(a, b, form);
+    const double error =
+        factor ? std::abs(*factor - 1) : FiniteSize(Length(difference) / distance.norm);
     // A sketch has only 24 bits, so for integers a tiny difference is the sketch's own rounding.
-    if (epsilon > 0 || error > kSketchResolution) distance.relative = std::max(distance.relative, error);
+    if (epsilon > 0 || error > kSketchResolution)
+      distance.relative = std::max(distance.relative, error);
   }
   if (distance.relative == 0 && (shared & Value::kHasChecksum) != 0) {
     distance.relative = epsilon > 0 ? kLastBit : 1 / std::sqrt(std::max(form.elements, 1.0));

@@ -43,8 +43,8 @@ void Prediction::Merge(const Prediction& other) {
   normalises |= other.normalises;
 }
 
-ErrorFlow::ErrorFlow(const Side& side, bool is_bad_run, const Precision& precision, const Baseline& baseline,
-                     Traces& traces)
+ErrorFlow::ErrorFlow(const Side& side, bool is_bad_run, const Precision& precision,
+                     const Baseline& baseline, Traces& traces)
     : dump_(side.dump),
       flow_(side.flow),
       is_bad_run_(is_bad_run),
@@ -142,7 +142,8 @@ Operand ErrorFlow::ResultOf(const CallShape& shape, Id slot) const {
 
 double ErrorFlow::RoundingIn(const CallShape& shape, const Operand& result) const {
   if (!result.is_real()) return 0;
-  double epsilon = std::max(precision_.EpsilonFor(*result.form), precision_.EpsilonInside(shape.op));
+  double epsilon =
+      std::max(precision_.EpsilonFor(*result.form), precision_.EpsilonInside(shape.op));
   // Widening a tensor rounds nothing.
   if (shape.op.effect == Effect::kMoves && !shape.is_gradient)
     return baseline_.Tighten(RoundingOf(epsilon));
@@ -217,12 +218,12 @@ Prediction ErrorFlow::Through(Id call, Id slot) {
   trace.is_opaque |= record.is_compiled() && flow_.OperatorAt(call).effect != Effect::kProduct;
   const bool lacks_operands = record.slot_count == 0 || dump_.IsOutputAt(record.first_slot);
   trace.is_untraced |= record.encloses_calls() || record.family == Family::kTriton ||
-                           lacks_operands || (shape.is_gradient && saved.empty());
+                       lacks_operands || (shape.is_gradient && saved.empty());
   prediction.normalises = prediction.given > 0 && (shape.op.effect == Effect::kScales ||
                                                    shape.op.effect == Effect::kSingular);
   prediction.reweighs = prediction.given > 0 && !adds &&
-                        (shape.op.effect != Effect::kMoves || shape.is_gradient ||
-                         inputs.empty() || inputs[0].form->elements != result.form->elements);
+                        (shape.op.effect != Effect::kMoves || shape.is_gradient || inputs.empty() ||
+                         inputs[0].form->elements != result.form->elements);
   return prediction;
 }
 
@@ -253,8 +254,7 @@ Prediction ErrorFlow::Arriving(Id slot) {
                                                source.form->elements != result.form->elements);
   }
   AddRounding(baseline_.Tighten(RoundingOf(precision_.EpsilonFor(*result.form))),
-                  edges.size() > 1 ? prediction.cancellation : 1,
-              prediction);
+              edges.size() > 1 ? prediction.cancellation : 1, prediction);
   return prediction;
 }
 

@@ -38,7 +38,8 @@ struct Prediction {
 class ErrorFlow {
  public:
   // The arguments must outlive the ErrorFlow.
-  ErrorFlow(const Side& side, bool is_bad_run, const Precision& precision, const Baseline& baseline, Traces& traces);
+  ErrorFlow(const Side& side, bool is_bad_run, const Precision& precision, const Baseline& baseline,
+            Traces& traces);
 
   // Predicts a tensor from its edges.
   Prediction Arriving(Id slot);

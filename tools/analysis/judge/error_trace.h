@@ -34,10 +34,10 @@ class ErrorTrace {
   float noise = 0;  // This much of `error` is rounding.
   // The root mean square of the elements, apart from a mask's fill. It is 0 if it is unknown.
   float size = 0;
-  bool is_flipped = false;  // Noise has decided a near tie differently, so any error may follow.
+  bool is_flipped = false;   // Noise has decided a near tie differently, so any error may follow.
   bool is_untraced = false;  // Some of the tensor comes from code that is not recorded.
   bool is_narrowed = false;  // The tensor has a narrower dtype in the bad run than in the good.
-  bool is_opaque = false;   // The tensor comes from a region whose inside was not compared.
+  bool is_opaque = false;    // The tensor comes from a region whose inside was not compared.
 
  private:
   std::uint8_t count_ = 0;

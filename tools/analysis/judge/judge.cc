@@ -66,8 +66,9 @@ class Walk {
         (flow_.IsInOptimizer(call) || flow_.OperatorAt(call).is_collective ||
          bad_.calls[call].is_state()))
       return false;
-    const bool is_repeated = flow_.SharesNodeWithInput(call) ||
-                             alignment_.good.flow.SharesNodeWithInput(alignment_.bad.partners[call]);
+    const bool is_repeated =
+        flow_.SharesNodeWithInput(call) ||
+        alignment_.good.flow.SharesNodeWithInput(alignment_.bad.partners[call]);
     return !is_repeated;
   }
 
@@ -101,7 +102,8 @@ class Walk {
     if (kind == EntryKind::kBuffer) return parameters_.JudgeBuffer(call, pairs_);
     std::optional<ArgumentDifference> argument;
     if (is_end) {
-      const double slack = judgement_.limit * std::max(kFloat32Rounding, tensors_.levels().recent());
+      const double slack =
+          judgement_.limit * std::max(kFloat32Rounding, tensors_.levels().recent());
       argument = FindArgumentDifference(alignment_, call, pairs_, slack);
     }
     bool has_results = false;
@@ -131,7 +133,8 @@ class Walk {
     if (record.phase == Phase::kParameterGradients || record.phase == Phase::kDebug) return true;
     if (flow_.OperatorAt(call).is_collective) return !bad_.IsOutputAt(slot);
     // A kernel's buffers are not followed any further than the kernel.
-    if (record.family == Family::kInductor) return suspicion.call == call && suspicion.has_same_code;
+    if (record.family == Family::kInductor)
+      return suspicion.call == call && suspicion.has_same_code;
     // The learning rate would shrink a difference until it seemed to be gone, and the effect of a
     // setting may stay in the optimizer's state for a later step.
     return flow_.IsInOptimizer(call) &&
@@ -190,7 +193,8 @@ class Walk {
   ParameterJudge parameters_;
   std::vector<Times> good_times_;
   std::uint32_t good_time_ = 0;
-  std::vector<std::uint32_t> begins_;  // Holds the event at which each of the bad run's calls began.
+  std::vector<std::uint32_t>
+      begins_;  // Holds the event at which each of the bad run's calls began.
   std::vector<SlotPair> pairs_;
 };
 

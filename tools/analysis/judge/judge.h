@@ -46,7 +46,7 @@ struct Judgement {
   // These hold the error of what this rank gave to each collective, and of its own gradients.
   absl::flat_hash_map<Id, double> sent_by_call;
   absl::flat_hash_map<std::string, double> sent_by_parameter;
-  double limit = 0;  // An error may be this many times the expected one.
+  double limit = 0;               // An error may be this many times the expected one.
   double largest_loss_error = 0;  // No agreement is claimed if the loss differs by more.
 };
 

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdio>
-#include <cstdlib>
 
 #include "absl/strings/str_cat.h"
 #include "common/formats/manifest/stored_manifest.h"
@@ -58,7 +56,6 @@ double ParameterJudge::JudgeGradient(Id entry, SlotPair pair) {
                                    computed == computed_errors_.end() ? 0 : computed->second);
   judgement_.sent_by_parameter[name] = expected;
   const bool is_numbers = distance.kind == Distance::Kind::kNumbers;
-  if (std::getenv("JUDGE_DEBUG") != nullptr) std::fprintf(stderr, "%ld G %s e=%.3g pred=%.3g ratio=%.3g sh=%zu\n", bad_.step, name.c_str(), distance.relative, expected, distance.relative / Limit(expected), trace.shares().size());
   if (is_numbers && distance.relative <= Limit(expected)) {
     if (tensors_.untraced().is_sparse())
       tensors_.NoteMargin(distance.relative, Limit(expected), /*is_opaque=*/true);
@@ -107,11 +104,10 @@ double ParameterJudge::JudgeState(Id entry, SlotPair pair, double gradient_error
   const double inherited = EpsilonOf(form.element) > 0 || gradient_error == 0
                                ? std::max(2 * driving, driving * driving)
                                : 1;
-  const double rounding = RoundingOf(std::max(EpsilonOf(form.element),
-                                              precision_.EpsilonFor(bad_.FormAt(pair.bad))));
+  const double rounding =
+      RoundingOf(std::max(EpsilonOf(form.element), precision_.EpsilonFor(bad_.FormAt(pair.bad))));
   const double allowed = is_count ? 0 : Limit(std::max(inherited, rounding));
   past = static_cast<float>(distance.error());
-  if (std::getenv("JUDGE_DEBUG") != nullptr && !is_count) std::fprintf(stderr, "%ld S %s e=%.3g ratio=%.3g sh=0\n", bad_.step, key.c_str(), distance.relative, distance.relative / allowed);
   if (distance.error() > allowed && gradient_error < 1)
     Report(entry, pair, distance, allowed, pair.bad);
   tensors_.Accept(pair, distance, allowed);
@@ -135,13 +131,13 @@ void ParameterJudge::JudgeUpdate(Id entry, SlotPair update, SlotPair new_weight,
             .AllowedDistance(form, good_.ValueAt(update.good).norm, noise, judgement_.limit) +
         Limit(stored * weights.norm);
     const double allowed = strictness_.is_exact ? 0 : absolute / distance.norm;
-    if (std::getenv("JUDGE_DEBUG") != nullptr) std::fprintf(stderr, "%ld U %s e=%.3g noise=%.3g ratio=%.3g sh=0\n", bad_.step, bad_.NameOf(entry).c_str(), distance.relative, noise, distance.relative / allowed);
     if (distance.relative > allowed && (!strictness_.is_exact || noise == 0))
       Report(entry, update, distance, allowed, new_weight.bad);
   }
   if (weights.kind == Distance::Kind::kUnknown) return;
   tensors_.Accept(new_weight, weights, weights.error());
-  if (bad_.FormAt(new_weight.bad).shape.size() > 1) tensors_.untraced().NoteNewWeight(weights.error());
+  if (bad_.FormAt(new_weight.bad).shape.size() > 1)
+    tensors_.untraced().NoteNewWeight(weights.error());
 }
 
 void ParameterJudge::JudgeParameter(Id entry, std::span<const SlotPair> pairs) {
@@ -151,7 +147,13 @@ void ParameterJudge::JudgeParameter(Id entry, std::span<const SlotPair> pairs) {
     });
     return found == pairs.end() ? SlotPair{kNone, kNone} : *found;
   };
-  if (const SlotPair weight = find("weight"); weight.bad != kNone) tensors_.Judge(weight);
+  if (const SlotPair weight = find("weight"); weight.bad != kNone) {
+    // An update that was written by hand shows here.
+    for (const Share share : tensors_.Judge(weight).shares()) {
+      Suspicion& suspicion = judgement_.suspicions[share.suspicion];
+      if (suspicion.reaches == kNone && !suspicion.is_provisional) suspicion.reaches = entry;
+    }
+  }
   const SlotPair gradient = find("gradient");
   const double gradient_error = gradient.bad == kNone ? 0 : JudgeGradient(entry, gradient);
   double noise = gradient_error;

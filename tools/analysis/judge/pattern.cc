@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "absl/strings/str_format.h"
+#include "tools/analysis/judge/constants.h"
 #include "tools/analysis/judge/distance.h"
 
 namespace tensortap::analysis {
@@ -20,18 +21,19 @@ Fit FitSketches(const Sketch& good, const Sketch& bad) {
   double largest = 0;
   double product = 0;
   double good_squares = 0;
-  double bad_squares = 0;
   for (std::size_t i = 0; i < good.size(); ++i) {
     squares += std::pow(bad[i] - good[i], 2);
     largest = std::max(largest, std::abs(bad[i] - good[i]));
     product += good[i] * bad[i];
     good_squares += good[i] * good[i];
-    bad_squares += bad[i] * bad[i];
   }
   if (squares == 0 || good_squares == 0) return {};
-  if (largest * largest > 0.99 * squares) return {.factor = {}, .outlier = largest};
+  if (largest * largest > (1 - kUnexplainedShare) * squares)
+    return {.factor = {}, .outlier = largest};
   const double factor = product / good_squares;
-  if (bad_squares - factor * product >= 0.03 * squares) return {};
+  double rest = 0;
+  for (std::size_t i = 0; i < good.size(); ++i) rest += std::pow(bad[i] - (factor * good[i]), 2);
+  if (rest >= kUnexplainedShare * squares) return {};
   return {.factor = factor, .outlier = {}};
 }
 

@@ -89,8 +89,9 @@ double Precision::WholeModelNoise(bool is_gradient, double given) const {
   const double rounding = RoundingOf(coarsest_);
   if (!is_gradient) return std::max(kWholeModelGain * rounding, kUnseenGain * given);
   const double flips = std::sqrt(std::max(kWholeModelGain * rounding, given));
-  return std::max(is_narrow() ? kWholeModelGradientNoise : std::min(flips, kWholeModelGradientNoise),
-                  kUnseenGain * given);
+  return std::max(
+      is_narrow() ? kWholeModelGradientNoise : std::min(flips, kWholeModelGradientNoise),
+      kUnseenGain * given);
 }
 
 }  // namespace tensortap::analysis

@@ -36,7 +36,7 @@ struct Suspicion {
   double input_error = 0;
   std::uint32_t time = 0;  // An index into the bad run's events.
 
-  bool has_same_code = false;  // Both runs make the tensor with the same call and arguments.
+  bool has_same_code = false;   // Both runs make the tensor with the same call and arguments.
   bool is_by_argument = false;  // A setting differs, so any difference counts.
   bool is_opaque = false;       // See ErrorTrace.
   // The training state shows better than the calls whether this difference matters.

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdio>
-#include <cstdlib>
 
 #include "common/formats/dump/reader/training_state.h"
 #include "tools/analysis/judge/constants.h"
@@ -65,7 +63,8 @@ Id TensorJudge::FirstConfirmed() const {
 const ErrorTrace& TensorJudge::Judge(SlotPair pair,
                                      const std::optional<ArgumentDifference>& argument) {
   if (ReuseTrace(pair)) return TraceAt(pair.bad);
-  const bool is_unwritten = good_.slots[pair.good].is_unwritten || bad_.slots[pair.bad].is_unwritten;
+  const bool is_unwritten =
+      good_.slots[pair.good].is_unwritten || bad_.slots[pair.bad].is_unwritten;
   Case each{pair, argument, is_unwritten ? Distance{Distance::Kind::kUnknown} : Measure(pair)};
   // One operator may end in another autograd node on each device.
   const bool is_of_other_node = each.distance.kind == Distance::Kind::kShape &&
@@ -147,11 +146,11 @@ bool TensorJudge::JudgeAsEarlierResult(const Case& each) {
 }
 
 bool TensorJudge::HaveSameSources(SlotPair pair) const {
-  return std::ranges::equal(
-      good_.EdgesAt(pair.good), bad_.EdgesAt(pair.bad), [&](Edge good, Edge bad) {
-        return alignment_.bad.partners[bad.call] == good.call &&
-               (bad.slot == kNone || bad_.IsMeasuredAt(bad.slot));
-      });
+  return std::ranges::equal(good_.EdgesAt(pair.good), bad_.EdgesAt(pair.bad),
+                            [&](Edge good, Edge bad) {
+                              return alignment_.bad.partners[bad.call] == good.call &&
+                                     (bad.slot == kNone || bad_.IsMeasuredAt(bad.slot));
+                            });
 }
 
 bool TensorJudge::HasSameCode(const Case& each) const {
@@ -201,7 +200,8 @@ void TensorJudge::Predict(Case& each, bool asks_both_runs) {
   double extra = prediction.flips;
   if (form.element == ElementType::kFloat16 && each.distance.norm > 0)
     extra += kSmallestFloat16 * std::sqrt(form.elements) / each.distance.norm;
-  const double limit = judgement_.limit * (1 + std::sqrt(kFewElements / std::max(form.elements, kFewElements))) *
+  const double limit = judgement_.limit *
+                       (1 + std::sqrt(kFewElements / std::max(form.elements, kFewElements))) *
                        (bad_.calls[call_].is_gradient() ? kGradientSpread : 1);
   const auto limit_for = [&](double expected) {
     if (strictness_.is_exact) return 0.0;
@@ -219,7 +219,8 @@ void TensorJudge::AdoptSuspicion(Case& each) {
                           !bad_.calls[call_].is_gradient() && !untraced_.MayBeStoredGradient(call_);
   if (!trace.is_untraced && !trace.is_opaque) return;
   Id adopted = trace.is_opaque ? trace.Largest().suspicion : kNone;
-  for (const auto [call, slot] : tainted_ | std::views::reverse | std::views::take(kRecentResults)) {
+  for (const auto [call, slot] :
+       tainted_ | std::views::reverse | std::views::take(kRecentResults)) {
     const bool is_given = EntryKindOf(bad_, call) == EntryKind::kInput;
     if (is_given ? !trace.is_opaque : bad_flow_.IsUsed(call, slot)) continue;
     const Id suspicion = TraceAt(slot).Largest().suspicion;
@@ -229,6 +230,15 @@ void TensorJudge::AdoptSuspicion(Case& each) {
   if (adopted == kNone) return;
   trace.Add({adopted, kSizeless});
   each.allowed = INFINITY;
+}
+
+// Unrecorded code in a module may have added the results of its calls to the module's own.
+void TensorJudge::InheritUnusedResults(ErrorTrace& trace) const {
+  for (const auto [call, slot] :
+       tainted_ | std::views::reverse | std::views::take(kRecentResults)) {
+    if (bad_.calls[call].begin < bad_.calls[call_].begin || bad_flow_.IsUsed(call, slot)) continue;
+    for (const Share share : TraceAt(slot).shares()) trace.Add(share);
+  }
 }
 
 // Judges integers, and tensors that differ in their shape, their dtype or their NaNs.
@@ -284,7 +294,8 @@ bool TensorJudge::KeepSurvivors(const Case& each, ErrorTrace& trace) {
   bool has_any_vanished = false;
   for (const Share share : predicted.shares()) {
     Suspicion& suspicion = judgement_.suspicions[share.suspicion];
-    // Code that differs in the forward pass differs in the backward pass too, where noise is higher.
+    // Code that differs in the forward pass differs in the backward pass too, where noise is
+    // higher.
     const bool is_echo = bad_.calls[call_].is_gradient() && error <= each.allowed_noise &&
                          !bad_.calls[suspicion.call].is_gradient();
     if (is_echo || (share.error >= kVanishing * error && error <= others)) {
@@ -310,18 +321,18 @@ ErrorTrace TensorJudge::JudgeNumbers(Case& each) {
     trace.is_untraced = trace.is_opaque = false;
     return trace;
   }
-  if (error > each.allowed) AdoptSuspicion(each);
+  if (error > each.allowed) {
+    AdoptSuspicion(each);
+  } else if (predicted.is_untraced && bad_.calls[call_].is_module &&
+             bad_.IsOutputAt(each.pair.bad)) {
+    InheritUnusedResults(each.prediction.trace);
+  }
   ErrorTrace trace;
   trace.error = Capped(error);
   trace.size = predicted.size;
   const bool has_any_vanished = KeepSurvivors(each, trace);
   const bool has_other_setting =
       error > 0 && each.argument && each.argument->is_setting && !has_any_vanished;
-  if (const char* debug = std::getenv("JUDGE_DEBUG"); debug != nullptr && error > 0) {
-    std::fprintf(stderr, "%ld %s %s %s e=%.3g pred=%.3g noise=%.3g given=%.3g canc=%.3g fellow=%.3g flips=%.2g ratio=%.3g sh=%zu/%.2g u=%d o=%d\n",
-                 bad_.step, bad_.NameOf(call_).c_str(), bad_.PathAt(each.pair.bad).c_str(), bad_.FormAt(each.pair.bad).ShapeText().c_str(), error, predicted.error, predicted.noise, each.prediction.given,
-                 each.prediction.cancellation, levels_.OfFellows(call_, each.pair.bad), each.prediction.flips, error / each.allowed, predicted.shares().size(), predicted.Largest().error, predicted.is_untraced, predicted.is_opaque);
-  }
   if (error > each.allowed || has_other_setting) trace.Add({OpenFor(each), trace.error});
   if (error <= each.allowed_noise && !has_other_setting) {
     trace.noise = trace.error;
@@ -334,7 +345,8 @@ ErrorTrace TensorJudge::JudgeNumbers(Case& each) {
   } else {
     // The call has changed the noise by the same factor as the whole error.
     const bool is_linear = predicted.error < kTotalError && error < predicted.error;
-    trace.noise = std::min(trace.error, predicted.noise * (is_linear ? trace.error / predicted.error : 1));
+    trace.noise =
+        std::min(trace.error, predicted.noise * (is_linear ? trace.error / predicted.error : 1));
   }
   return trace;
 }

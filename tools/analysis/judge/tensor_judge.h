@@ -66,6 +66,7 @@ class TensorJudge {
   bool JudgeAsEarlierResult(const Case& each);
   void Predict(Case& each, bool asks_both_runs);
   void AdoptSuspicion(Case& each);
+  void InheritUnusedResults(ErrorTrace& trace) const;
   [[nodiscard]] bool HaveSameSources(SlotPair pair) const;
   [[nodiscard]] bool HasSameCode(const Case& each) const;
   ErrorTrace JudgeSizeless(Case& each);

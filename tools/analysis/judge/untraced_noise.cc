@@ -63,7 +63,8 @@ void UntracedNoise::NoteCall(Id call) {
 
 bool UntracedNoise::MayBeStoredGradient(Id call) const {
   const EntryKind kind = EntryKindOf(bad_.dump, call);
-  if (kind != EntryKind::kOther) return kind == EntryKind::kParameter || kind == EntryKind::kClipping;
+  if (kind != EntryKind::kOther)
+    return kind == EntryKind::kParameter || kind == EntryKind::kClipping;
   const Call& record = bad_.dump.calls[call];
   return bad_.flow.IsInOptimizer(call) ||
          (is_after_backward_ && !record.is_gradient() && record.mode != Mode::kRecomputation);

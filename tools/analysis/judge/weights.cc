@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "common/formats/dump/reader/training_state.h"
+#include "tools/analysis/dumps/coverage.h"
 #include "tools/analysis/judge/constants.h"
 #include "tools/analysis/judge/updates.h"
 
@@ -30,8 +31,11 @@ class WeightJudge {
 
   WeightVerdicts Run() && {
     // The entries of the state come last in a dump, and say the most about each weight.
+    const bool has_later_weights = std::ranges::any_of(bad_.unseen, IsAboutUnseenUpdate) ||
+                                   std::ranges::any_of(good_.unseen, IsAboutUnseenUpdate);
     for (Id call = bad_.record_count; call-- > 0 && bad_.calls[call].is_state();) {
-      if (EntryKindOf(bad_, call) == EntryKind::kParameter && bad_.calls[call].number == 0)
+      if (EntryKindOf(bad_, call) == EntryKind::kParameter && bad_.calls[call].number == 0 &&
+          !has_later_weights)
         AddWeightsOf(call);
     }
     for (const auto [call, is_end] : bad_.events) {
@@ -60,7 +64,8 @@ class WeightJudge {
   }
 
   void AddWeight(Id call, SlotPair pair) {
-    WeightVerdict weight{.name = ParameterNameAt(bad_, call, pair.bad), .call = call, .slots = pair};
+    WeightVerdict weight{
+        .name = ParameterNameAt(bad_, call, pair.bad), .call = call, .slots = pair};
     weight.distance = DistanceBetween(good_, pair.good, bad_, pair.bad, strictness_.ignores_dtypes);
     if (weight.distance.kind == Distance::Kind::kUnknown) return;
     const double error = weight.distance.error();
@@ -90,16 +95,18 @@ class WeightJudge {
     if (strictness_.is_exact || weight.distance.kind != Distance::Kind::kNumbers) return 0;
     if (history_.errors.contains(fingerprint)) return weight.distance.relative;
     const Form& form = good_.FormAt(weight.slots.good);
-    const double rounding = RoundingOf(std::max(
-        EpsilonOf(form.element), precision_.EpsilonFor(bad_.FormAt(weight.slots.bad))));
+    const double rounding = RoundingOf(
+        std::max(EpsilonOf(form.element), precision_.EpsilonFor(bad_.FormAt(weight.slots.bad))));
     const ParameterState* const parameter = state_.Find(alignment_.bad.partners[weight.call]);
     const auto past = history_.weights.find(weight.name);
     const bool has_past = past != history_.weights.end() && parameter == nullptr;
     double steps = unseen_steps_;
     double update = kDefaultLearningRate * std::sqrt(form.elements);
     double before = 0;
-    if (parameter != nullptr) {
-      update = parameter->update == kNone ? 0 : good_.ValueAt(parameter->update).norm;
+    if (parameter != nullptr && parameter->update != kNone) {
+      update = good_.ValueAt(parameter->update).norm;
+    } else if (parameter != nullptr && state_.steps()[parameter->step].settings != kNone) {
+      update = 0;
     } else if (has_past) {
       // No record has the update, so it is measured from one step to the next.
       const Distance moved = DistanceBetween(good_.ValueAt(weight.slots.good), past->second.value,
@@ -110,9 +117,11 @@ class WeightJudge {
       before = past->second.distance;
       steps = 1;
     }
-    const double gradient_noise = std::max(
-        history_.gradient_noise,
-        unseen_steps_ > 0 || (precision_.is_narrow() && history_.gradient_noise > 0) ? precision_.WholeModelNoise(true, 0) : 0);
+    const double gradient_noise =
+        std::max(history_.gradient_noise,
+                 unseen_steps_ > 0 || (precision_.is_narrow() && history_.gradient_noise > 0)
+                     ? precision_.WholeModelNoise(true, 0)
+                     : 0);
     const UpdateRule rule = parameter != nullptr ? UpdateRule::Of(good_, state_, *parameter)
                                                  : UpdateRule{.normalises = true};
     const double drift = rule.AllowedDistance(form, update, gradient_noise, limit_);

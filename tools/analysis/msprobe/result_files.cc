@@ -93,8 +93,7 @@ absl::StatusOr<std::vector<std::string>> WriteCompareResults(const Request& requ
         absl::StrCat(tested.file.ends_with("debug.json") ? "debug_" : "", "compare_result", tag),
         ".xlsx"));
     const auto row = WriteResultTable(
-        alignment, table, is_absent ? kNone : tested.FindCall(first->place.name),
-        paths.back());
+        alignment, table, is_absent ? kNone : tested.FindCall(first->place.name), paths.back());
     status = row.status();
     if (!status.ok() || !results.advises) return;
     paths.push_back(FreePath(results.folder, absl::StrCat("advisor", tag), ".txt"));

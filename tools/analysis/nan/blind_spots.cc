@@ -1,6 +1,5 @@
 #include "tools/analysis/nan/blind_spots.h"
 
-#include "tools/analysis/dumps/coverage.h"
 #include <algorithm>
 
 #include "absl/strings/match.h"
@@ -8,6 +7,7 @@
 #include "common/formats/dump/reader/training_state.h"
 #include "common/formats/manifest/stored_manifest.h"
 #include "proto/abi/lack_kinds.h"
+#include "tools/analysis/dumps/coverage.h"
 
 namespace tensortap::analysis {
 namespace {

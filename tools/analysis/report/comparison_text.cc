@@ -49,7 +49,8 @@ void AddFinding(const Finding& finding, Page& page) {
   for (const Evidence& evidence : finding.evidence) AddEvidence(finding, evidence, page);
   std::vector<std::string> remarks;
   if (finding.repeats > 0)
-    remarks.push_back(absl::StrCat("The same happens in ", Counted(finding.repeats, "later call"), "."));
+    remarks.push_back(
+        absl::StrCat("The same happens in ", Counted(finding.repeats, "later call"), "."));
   if (finding.is_borderline()) {
     remarks.emplace_back(
         "This is borderline, because the error is only just beyond its limit. To be sure, give a "
@@ -120,10 +121,12 @@ void AddBriefly(std::string_view title, std::span<const Finding> findings, std::
 
 void AddResults(const ResultErrors& results, Page& page) {
   std::vector<std::string> parts;
-  for (const auto& [name, error] :
-       {std::pair{"weights", results.weights}, {"outputs", results.outputs},
-        {"last result", results.last_result}, {"loss", results.loss},
-        {"gradients", results.gradients}, {"updates", results.updates}}) {
+  for (const auto& [name, error] : {std::pair{"weights", results.weights},
+                                    {"outputs", results.outputs},
+                                    {"last result", results.last_result},
+                                    {"loss", results.loss},
+                                    {"gradients", results.gradients},
+                                    {"updates", results.updates}}) {
     if (error) parts.push_back(absl::StrFormat("%s %.2g", name, *error));
   }
   if (!parts.empty())

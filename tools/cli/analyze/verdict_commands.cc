@@ -39,8 +39,10 @@ struct NanFlags {
 // it.
 int FailWithoutVerdict(const absl::Status& why) { return FailUsage(why.message()); }
 
-int Conclude(const auto& result, std::optional<bool> verdict, bool as_json, const auto&... text_options) {
-  std::cout << (as_json ? analysis::JsonReport(result) : analysis::TextReport(result, text_options...));
+int Conclude(const auto& result, std::optional<bool> verdict, bool as_json,
+             const auto&... text_options) {
+  std::cout << (as_json ? analysis::JsonReport(result)
+                        : analysis::TextReport(result, text_options...));
   if (!std::cout.flush()) return kExitUsage;
   return verdict ? static_cast<int>(*verdict) : kExitUsage;
 }
@@ -73,7 +75,8 @@ int Compare(const CompareFlags& flags) {
       analysis::CompareRuns(*good, *bad, options);
   progress.Clear();
   if (!comparison.ok()) return FailWithoutVerdict(comparison.status());
-  const int exit_status = Conclude(*comparison, comparison->diverged(), flags.json, flags.lists_layers);
+  const int exit_status =
+      Conclude(*comparison, comparison->diverged(), flags.json, flags.lists_layers);
   if (!flags.html) return exit_status;
   Progress again(analysis::Run{"", comparison->focus.dumps.good}.Bytes() +
                  analysis::Run{"", comparison->focus.dumps.bad}.Bytes());
@@ -102,47 +105,48 @@ int FindNan(const NanFlags& flags) {
 
 Command CompareCommand() {
   const auto flags = std::make_shared<CompareFlags>();
-  return {.name = "compare",
-          .help =
-              "Find the first call where two runs diverge. Exits with 0 if they agree, 1 if they "
-              "diverge, and 2 if there is an error or no verdict",
-          .arguments = flags->selection.AppendTo(
-              {{.name = "GOOD",
-                .help = "The run that you trust: a dump path, the folder of one step or one rank "
-                        "in it, or a dump.json",
-                .value = &flags->good},
-               {.name = "BAD",
-                .help = "The run that you suspect, given in the same way",
-                .value = &flags->bad},
-               {.name = "--json", .help = "Print the verdict as JSON", .value = &flags->json},
-               {.name = "--html",
-                .help = "Also write an HTML report, which opens without a network connection",
-                .value = &flags->html,
-                .value_name = "FILE"},
-               {.name = "--baseline",
-                .help = "A second good run. Its differences from GOOD show how much noise to allow",
-                .value = &flags->baseline,
-                .value_name = "RUN"},
-               {.name = "--map",
-                .help = "A YAML file that maps module and operator names in BAD to those in GOOD",
-                .value = &flags->maps,
-                .value_name = "FILE"},
-               {.name = "--set-aside",
-                .help = "Don't count a finding whose call, module or parameter has this text in its "
-                        "name, and go on to the next",
-                .value = &flags->set_aside,
-                .value_name = "TEXT"},
-               {.name = "--layers",
-                .help = "List the error that every layer adds, and not only the largest ones",
-                .value = &flags->lists_layers},
-               {.name = "--exact",
-                .help = "Report any difference, even one that rounding explains",
-                .value = &flags->strictness.is_exact},
-               {.name = "--ignore-dtypes",
-                .help = "Let the runs use different floating-point dtypes, and allow the rounding "
-                        "error of the less precise one",
-                .value = &flags->strictness.ignores_dtypes}}),
-          .run = [flags] { return Compare(*flags); }};
+  return {
+      .name = "compare",
+      .help =
+          "Find the first call where two runs diverge. Exits with 0 if they agree, 1 if they "
+          "diverge, and 2 if there is an error or no verdict",
+      .arguments = flags->selection.AppendTo(
+          {{.name = "GOOD",
+            .help = "The run that you trust: a dump path, the folder of one step or one rank "
+                    "in it, or a dump.json",
+            .value = &flags->good},
+           {.name = "BAD",
+            .help = "The run that you suspect, given in the same way",
+            .value = &flags->bad},
+           {.name = "--json", .help = "Print the verdict as JSON", .value = &flags->json},
+           {.name = "--html",
+            .help = "Also write an HTML report, which opens without a network connection",
+            .value = &flags->html,
+            .value_name = "FILE"},
+           {.name = "--baseline",
+            .help = "A second good run. Its differences from GOOD show how much noise to allow",
+            .value = &flags->baseline,
+            .value_name = "RUN"},
+           {.name = "--map",
+            .help = "A YAML file that maps module and operator names in BAD to those in GOOD",
+            .value = &flags->maps,
+            .value_name = "FILE"},
+           {.name = "--set-aside",
+            .help = "Don't count a finding whose call, module or parameter has this text in its "
+                    "name, and go on to the next",
+            .value = &flags->set_aside,
+            .value_name = "TEXT"},
+           {.name = "--layers",
+            .help = "List the error that every layer adds, and not only the largest ones",
+            .value = &flags->lists_layers},
+           {.name = "--exact",
+            .help = "Report any difference, even one that rounding explains",
+            .value = &flags->strictness.is_exact},
+           {.name = "--ignore-dtypes",
+            .help = "Let the runs use different floating-point dtypes, and allow the rounding "
+                    "error of the less precise one",
+            .value = &flags->strictness.ignores_dtypes}}),
+      .run = [flags] { return Compare(*flags); }};
 }
 
 Command NanCommand() {

@@ -282,8 +282,8 @@ class Dump {
   std::string task;
   std::string level;
   std::string framework;
-  bool is_ours = false;             // True if tensortap wrote the dump, and false if msprobe did.
-  bool is_merged = false;           // True if the dump stands for a whole job, of any parallel layout.
+  bool is_ours = false;    // True if tensortap wrote the dump, and false if msprobe did.
+  bool is_merged = false;  // True if the dump stands for a whole job, of any parallel layout.
   bool has_recorded_edges = false;  // If this is false, any edges were inferred.
   // Each says why records may be missing. GapsOf returns these and the dump's other gaps.
   std::vector<std::string> gaps;

@@ -348,9 +348,10 @@ Shard RecordReader::ReadShard(const Json& json) {
   Shard shard;
   ReadIntegers(json, "global_shape", shard.global_shape);
   // A rank that is outside the mesh has no coordinate.
-  for (const auto& [key, out] :
-       {std::pair{"mesh", &shard.mesh}, {"coordinate", &shard.coordinate},
- {"origin", &shard.origin}, {"padding", &shard.padding}}) {
+  for (const auto& [key, out] : {std::pair{"mesh", &shard.mesh},
+                                 {"coordinate", &shard.coordinate},
+                                 {"origin", &shard.origin},
+                                 {"padding", &shard.padding}}) {
     if (!MemberOf(json, key).IsNull()) ReadIntegers(json, key, *out);
   }
   shard.is_block = MemberOf(json, "origin").IsArray();
