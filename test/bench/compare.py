@@ -1,67 +1,26 @@
-"""`tensortap compare` beside msprobe's, on one step of a real pair of runs, repeated."""
+"""`tensortap compare` beside msprobe's, on a long step of a real pair of runs."""
 
 import argparse
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 from devtool import peers
-from support.paths import ROOT
+from support.pytorch import planted
 
-NUMBER = re.compile(r"\.(\d+)\.(?=forward$|backward$)")
-
-
-def renamed(name, copy):
-    if name.startswith("Module."):
-        return f"Module.copy{copy}.{name.removeprefix('Module.')}"
-    return NUMBER.sub(lambda match: f".{int(match[1]) + 1000 * copy}.", name)
+RECORDS_PER_PASS = 130
 
 
-def shifted(value, events, factor):
-    """Moves a record in time, and makes its tensors unlike those of the other copies."""
-    if isinstance(value, list):
-        return [shifted(item, events, factor) for item in value]
-    if not isinstance(value, dict):
-        return value
-    changed = {key: shifted(item, events, factor) for key, item in value.items()}
-    for key in {"begin", "end", "order"} & value.keys():
-        changed[key] += events
-    for key in {"Max", "Min", "Mean", "Norm"} & value.keys():
-        if isinstance(value[key], float):
-            changed[key] *= factor
-    return changed
-
-
-def repeat(source, target, records):
-    dump, stacks, parents = (
-        json.loads((source / f"{name}.json").read_text()) for name in ("dump", "stack", "construct")
-    )
-    data = dump.pop("data")
-    copies = range(-(-records // len(data)))
-    target.mkdir(parents=True)
-    with (target / "dump.json").open("w") as file:
-        file.write(json.dumps(dump)[:-1] + ', "data": {')
-        for copy in copies:
-            moved = shifted(data, 10 * len(data) * copy, 1 + copy * 1e-7)
-            text = json.dumps({renamed(name, copy): record for name, record in moved.items()})
-            file.write(("," if copy else "") + text[1:-1] + "\n")
-        file.write("}}")
-    stacks = {
-        key: [[renamed(name, copy) for copy in copies for name in names], frames]
-        for key, (names, frames) in stacks.items()
-    }
-    (target / "stack.json").write_text(json.dumps(stacks))
-    parents = {
-        renamed(name, copy): parent and renamed(parent, copy)
-        for copy in copies
-        for name, parent in parents.items()
-    }
-    (target / "construct.json").write_text(json.dumps(parents))
-    return len(data) * len(copies)
+def record(folder, records):
+    """Records one step of two runs that round differently, and returns their dump.json files."""
+    for side in ("good", "bad"):
+        passes = records // RECORDS_PER_PASS
+        run = planted.Run(steps=1, passes=passes, other_hardware=side == "bad")
+        planted.launch(run, folder / side, "mix", "statistics")
+    return (folder / side / "step0/rank0/dump.json" for side in ("good", "bad"))
 
 
 def timed(*command, **variables):
@@ -98,16 +57,14 @@ def beside_msprobe(folder, good, bad):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--records", type=int, nargs="+", default=[20_000, 100_000, 1_000_000])
+    parser.add_argument("--records", type=int, nargs="+", default=[20_000, 200_000])
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     sizes = parser.parse_args().records
     for size in sizes:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            script = ROOT / "test/analysis/planted.py"
-            subprocess.run([sys.executable, script, folder, "float32"], check=True)
-            for side in ("good", "bad"):
-                count = repeat(folder / "float32" / side / "step0/rank0", folder / side, size)
-            good, bad = (folder / side / "dump.json" for side in ("good", "bad"))
+            good, bad = record(folder, size)
+            count = json.loads(good.with_name("manifest.json").read_text())["records"]
             seconds, megabytes = timed("tensortap", "compare", good, bad)
             print(
                 f"{count} records and {good.stat().st_size / 1e6:.0f} MB a side: {seconds:.2f} s, "

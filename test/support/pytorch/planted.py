@@ -21,7 +21,7 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 aten = torch.ops.aten
-STEPS, BATCH, CHANNELS, WIDTH, CLASSES = 4, 6, 8, 24, 10
+BATCH, CHANNELS, WIDTH, CLASSES = 6, 8, 24, 10
 TASKS = {
     "statistics": {"task": "statistics", "statistics": {}},
     "md5": {"task": "statistics", "statistics": {"summary_mode": "md5"}},
@@ -33,6 +33,8 @@ TASKS = {
 class Run:
     seed: int = 0
     ranks: int = 1
+    steps: int = 4
+    passes: int = 1  # Each step accumulates the gradients of this many passes.
     autocast: torch.dtype | None = None
     fused: bool = False
     other_hardware: bool = False
@@ -145,6 +147,15 @@ class Net(nn.Module):
         return logits * 0.95 if self.has("temperature") else logits
 
 
+def accumulate(run, model, images, labels):
+    with torch.autocast("cpu", run.autocast, enabled=run.autocast is not None):
+        logits = model(images)
+        loss = F.cross_entropy(logits.view(-1, CLASSES).float(), labels)
+        if "z_loss" in run.changes:
+            loss = loss + 0.01 * logits.logsumexp(-1).square().mean()
+    loss.backward()
+
+
 def train(run, rank, out):
     from tensortap.pytorch import PrecisionDebugger
 
@@ -159,7 +170,7 @@ def train(run, rank, out):
     rate = 2e-3 if has("fused_rate") else 3e-3
     optimizer = torch.optim.AdamW(model.parameters(), rate, betas, foreach=False, fused=run.fused)
     torch.manual_seed(1000 * run.seed + rank)
-    for step in range(STEPS):
+    for step in range(run.steps):
         images, labels = torch.randn(BATCH, 3, 8, 8), torch.randint(CLASSES, (BATCH,))
         if has("labels") and step == 2:
             labels = labels.roll(1)
@@ -168,12 +179,9 @@ def train(run, rank, out):
         optimizer.zero_grad()
         debugger.start(model)
         with Hardware(run, step, rank):
-            with torch.autocast("cpu", run.autocast, enabled=run.autocast is not None):
-                logits = model(images)
-                loss = F.cross_entropy(logits.view(-1, CLASSES).float(), labels)
-                if has("z_loss"):
-                    loss = loss + 0.01 * logits.logsumexp(-1).square().mean()
-            loss.backward()
+            accumulate(run, model, images, labels)
+            for _ in range(run.passes - 1):
+                accumulate(run, model, torch.randn_like(images), labels)
         for name, parameter in model.named_parameters() if run.ranks > 1 else ():
             if not (has("unreduced") and name == "head.weight"):
                 dist.all_reduce(parameter.grad, dist.ReduceOp.AVG)
