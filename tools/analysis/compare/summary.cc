@@ -71,6 +71,33 @@ void NoteUncomparedParameters(const Alignment& alignment, const Side& side,
                               "different names, give --map."));
 }
 
+// A near tie excuses any error in the calls that use its choice, because their rows no longer
+// match. The result of the module around them has its rows in the input's order again.
+void NoteLargeErrorsAfterTies(const Dump& bad, const Judgement& judgement,
+                              std::vector<std::string>& gaps) {
+  absl::flat_hash_map<Id, double> explained;  // The key is a module's call.
+  for (const CallError& tie : judgement.near_ties) {
+    for (Id above = bad.calls[tie.call].parent; above < bad.record_count;
+         above = bad.calls[above].parent) {
+      const Id input = bad.calls[above].first_slot;
+      const Id output = bad.FindSlot(above, "output.0");
+      if (output == kNone || bad.FormAt(output).shape != bad.FormAt(input).shape) continue;
+      explained[above] += kUnseenGain * tie.error;
+      break;
+    }
+  }
+  for (const auto [call, is_end] : bad.events) {
+    const auto found = explained.find(call);
+    if (found == explained.end() || judgement.scores[call].error <= kTotalError + found->second)
+      continue;
+    gaps.push_back(absl::StrFormat(
+        "%s in step %d on rank %d differs by %.2g, which is more than the near ties in it explain. "
+        "To find the call, compare the runs in float32, where ties are rarer.",
+        bad.NameOf(call), bad.step, bad.rank, judgement.scores[call].error));
+    return;
+  }
+}
+
 }  // namespace
 
 PairSummary Summarise(const Alignment& alignment, const Judgement& judgement) {
@@ -160,7 +187,7 @@ std::vector<std::string> NoteDoubts(const Alignment& alignment, const Judgement&
   };
   if (!judgement.near_ties.empty() && !has_note("Rounding decided")) {
     notes.push_back(absl::StrCat(
-        "Rounding decided a near tie differently in ", bad.NameOf(judgement.near_ties.front()),
+        "Rounding decided a near tie differently in ", bad.NameOf(judgement.near_ties.front().call),
         where, ". That is noise, but it makes the errors after that call larger."));
   }
   const auto is_near = [](const CallError& call) {
@@ -173,6 +200,7 @@ std::vector<std::string> NoteDoubts(const Alignment& alignment, const Judgement&
         bad.NameOf(call.call), where, call.error, call.allowed));
   }
   std::vector<std::string> gaps;
+  NoteLargeErrorsAfterTies(bad, judgement, gaps);
   if (alignment.bad.shares_extras && !bad.is_merged) {
     NoteUncomparedParameters(alignment, alignment.good, gaps);
     NoteUncomparedParameters(alignment, alignment.bad, gaps);

@@ -47,6 +47,13 @@ inline constexpr double kVanishing = 8;
 // more. With this factor, few faults of the corpus are reported a second time downstream.
 inline constexpr double kFaultGain = 4;
 
+// Noise takes about its own share of the elements across an operator's edge. This margin on that
+// count is the same as the limit's on an error.
+inline constexpr double kFlipMargin = 4;
+
+// The largest of a few thousand normally distributed numbers is this many times their typical size.
+inline constexpr double kLargestPerTypical = 4;
+
 // One factor or one element explains a difference if it leaves less than this share of its square.
 // Noise does that in 16 buckets with a chance of under one in a billion.
 inline constexpr double kUnexplainedShare = 0.03;

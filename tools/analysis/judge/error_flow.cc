@@ -299,13 +299,9 @@ void ErrorFlow::PassThroughSlot(Id call, Id slot) {
   const Prediction prediction = Predict(call, slot);
   ErrorTrace& trace = traces_.emplace_back(prediction.trace);
   trace_of_slot_[slot] = static_cast<Id>(traces_.size() - 1);
-  const bool is_real = EpsilonOf(dump_.FormAt(slot).element) > 0;
-  if (prediction.flips > 0 && !is_real) trace.is_flipped = true;
-  if (is_real) {
-    // An allowance is several times the error that is expected.
-    trace.noise = std::max(trace.noise, static_cast<float>(prediction.flips / 4));
-    trace.error = std::max(trace.error, trace.noise);
-  }
+  // An allowance is several times the error that is expected.
+  trace.noise = std::max(trace.noise, static_cast<float>(prediction.flips / kFlipMargin));
+  trace.error = std::max(trace.error, trace.noise);
   // Each gain is a high estimate, so their product over many calls would soon allow anything.
   const double most = precision_.WholeModelNoise(dump_.calls[call].is_gradient(), 0) * kUnseenGain;
   const auto limit = static_cast<float>(std::max(most, prediction.given));

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "absl/strings/match.h"
+#include "tools/analysis/judge/constants.h"
 #include "tools/analysis/judge/masks.h"
 #include "tools/analysis/judge/precision.h"
 
@@ -41,7 +42,7 @@ std::size_t FirstFactorOf(const Operator& op, std::span<const Operand> inputs) {
 double Steepness(const CallShape& call, std::span<const Operand> inputs) {
   if (inputs.empty()) return 1;
   if (!absl::StrContains(call.op.name, "attention") || inputs.size() < 3)
-    return std::max({1.0, inputs[0].size, inputs[0].largest() / 4});
+    return std::max({1.0, inputs[0].size, inputs[0].largest() / kLargestPerTypical});
   const auto& shape = inputs[0].form->shape;
   const double width = shape.empty() ? 1 : static_cast<double>(shape.back());
   const double scale = call.score_scale > 0 ? call.score_scale * std::sqrt(width) : 1;
@@ -190,9 +191,10 @@ double FlipAllowance(const CallShape& call, const Operand& result, double noise)
     if (call.is_gradient) largest = std::max(largest, input.largest());
   }
   // About the share `noise` of the elements lies near enough to the edge, and one always may.
-  const double flips = std::max(2.0, 4 * noise * elements);
+  const double flips = std::max(2.0, kFlipMargin * noise * elements);
   const double norm = result.norm() > 0 ? result.norm() : largest;
-  return std::max(4 * std::sqrt(noise), largest * (call.is_gradient ? 2 : std::sqrt(flips)) / norm);
+  return std::max(kFlipMargin * std::sqrt(noise),
+                  largest * (call.is_gradient ? 2 : std::sqrt(flips)) / norm);
 }
 
 }  // namespace tensortap::analysis

@@ -38,7 +38,9 @@ struct Judgement {
   Suspicions suspicions;
   WeightVerdicts weights;
   Id weights_suspicion = kNone;  // All the weights that are too far apart share this one.
-  std::vector<Id> near_ties;     // Noise made these calls choose differently.
+  // Noise made these calls choose differently. Each error is the most that the other choices can
+  // change a tensor that has one row for each.
+  std::vector<CallError> near_ties;
   // These are the entries of the parameters whose gradients differ by more than rounding explains.
   std::vector<CallError> differing_gradients;
   CallError closest;  // Of the tensors that were accepted, this one came closest to its limit.

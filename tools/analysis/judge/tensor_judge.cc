@@ -262,7 +262,10 @@ ErrorTrace TensorJudge::JudgeSizeless(Case& each) {
   trace.is_flipped = !strictness_.is_exact && (is_near_tie || follows_tie);
   if (trace.is_flipped) {
     trace.noise = 1;
-    if (!follows_tie) judgement_.near_ties.push_back(call_);
+    // Each choice that flips changes its index by at least 1.
+    const double flipped = each.distance.relative * each.distance.norm /
+                           std::sqrt(bad_.FormAt(each.pair.bad).elements);
+    if (!follows_tie) judgement_.near_ties.push_back({call_, flipped});
   } else if (kind == kDtype) {
     trace.is_narrowed = EpsilonOf(bad_.FormAt(each.pair.bad).element) >
                         EpsilonOf(good_.FormAt(each.pair.good).element);
