@@ -1,6 +1,6 @@
 // Unpacks the data that html_report.cc wrote, and has the helpers that every view uses.
 
-/** @type {(titles: string[], rows: string[][]) => HTMLElement} */
+/** @type {(titles: string[], rows: (Node|string)[][]) => HTMLElement} */
 function table(titles, rows) {
   const line = (tag, cells) => element("tr", "", ...cells.map((cell) => element(tag, "", cell)));
   const made = element("table", "", line("th", titles));
@@ -26,6 +26,7 @@ const STATES = [
  * @property {number} error
  * @property {number} allowed
  * @property {string} module
+ * @property {string} source The user's own line, and then that of the library that it called.
  * @property {string} stack
  * @property {string} partner The paired call's name, or empty if it is the same.
  * @property {number[]} slots Indices into `data.texts`: a slot, its good and its bad value, and so on.
@@ -34,13 +35,14 @@ const STATES = [
 const data = JSON.parse(byId("data").textContent);
 
 /** @type {Call[]} */
-const calls = data.calls.map(([name, state, error, allowed, module, stack, partner, slots], index) => ({
+const calls = data.calls.map(([name, state, error, allowed, module, source, stack, partner, slots], index) => ({
   index,
   name: data.texts[name],
   state: STATES[state],
   error,
   allowed,
   module: data.texts[module],
+  source: data.texts[source],
   stack: data.texts[stack],
   partner: data.texts[partner],
   slots,

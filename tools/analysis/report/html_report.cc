@@ -1,12 +1,14 @@
-
+#include <algorithm>
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "common/formats/json/json_document.h"
 #include "tools/analysis/compare/task_dumps.h"
 #include "tools/analysis/report/output_file.h"
 #include "tools/analysis/report/reports.h"
+#include "tools/analysis/report/text_page.h"
 
 namespace tensortap::analysis {
 namespace {
@@ -27,8 +29,27 @@ std::string EscapeForScript(std::string_view json) {
   return absl::StrReplaceAll(json, {{"<", "\\u003c"}});
 }
 
-// Each call is [name, state, error, allowed, module, stack, partner, [slot, good, bad, ...]], in
-// which texts are indices into "texts".
+std::string TextOf(std::vector<Frame> frames) {
+  std::string text;
+  for (Frame& frame : frames) {
+    frame.file = ShortPath(frame.file);
+    absl::StrAppend(&text, frame.Location(), "\n    ", frame.code, "\n");
+  }
+  return text;
+}
+
+// Returns a JSON list with the source lines of each finding, and then of each that was set aside.
+std::string SourcesOf(const Comparison& comparison) {
+  std::vector<std::string> sources;
+  for (const std::vector<Finding>* findings : {&comparison.findings, &comparison.set_aside}) {
+    for (const Finding& finding : *findings)
+      sources.push_back(QuoteJson(TextOf(FramesToShow(finding.place))));
+  }
+  return absl::StrCat("[", absl::StrJoin(sources, ","), "]");
+}
+
+// Each call is [name, state, error, allowed, module, source, stack, partner, [slot, good, bad,
+// ...]], in which texts are indices into "texts".
 class CallList {
  public:
   CallList(const Alignment& alignment, const Judgement& judgement, OutputFile& file)
@@ -68,17 +89,21 @@ class CallList {
   }
 
  private:
-  Id StackText(const Dump& dump, Id call) {
+  struct StackTexts {
+    Id source = 0;
+    Id stack = 0;
+  };
+
+  StackTexts StackTextsOf(const Dump& dump, Id call) {
     const Id stack = StackOf(dump, call);
-    if (stack == kNone) return 0;
+    if (stack == kNone) return {};
     const auto [entry, is_new] = stacks_.try_emplace({&dump, stack});
     if (!is_new) return entry->second;
-    std::string text;
-    for (const Id line : dump.stacks[stack]) {
-      const Frame frame = Frame::Parse(dump.strings[line]);
-      absl::StrAppend(&text, frame.Location(), "\n    ", frame.code, "\n");
-    }
-    return entry->second = texts_.Intern(text);
+    const Place place = Place::Of(dump, call);
+    std::vector<Frame> frames(place.stack.size());
+    std::ranges::transform(place.stack, frames.begin(), Frame::Parse);
+    return entry->second = {.source = texts_.Intern(TextOf(FramesToShow(place))),
+                            .stack = texts_.Intern(TextOf(std::move(frames)))};
   }
 
   void AddSlot(Id good, Id bad) {
@@ -118,11 +143,12 @@ class CallList {
     const std::string_view module = owner == kNone                ? std::string_view()
                                     : dump.calls[owner].is_module ? ModulePathOf(dump.StemOf(owner))
                                                                   : dump.StemOf(owner);
+    const auto [source, stack] = StackTextsOf(dump, call);
     const auto finite = [](float number) { return std::isfinite(number) ? number : 1e30F; };
     file_.Append(absl::StrCat(
         std::exchange(separator_, ",\n"), "[", texts_.Intern(dump.NameOf(call)), ",", state, ",",
-        finite(score.error), ",", finite(score.allowed), ",", texts_.Intern(module), ",",
-        StackText(dump, call), ",", partner, ",[", slots_, "]]"));
+        finite(score.error), ",", finite(score.allowed), ",", texts_.Intern(module), ",", source,
+        ",", stack, ",", partner, ",[", slots_, "]]"));
     slots_.clear();
   }
 
@@ -132,7 +158,7 @@ class CallList {
   const Judgement& judgement_;
   OutputFile& file_;
   Strings texts_;
-  absl::flat_hash_map<std::pair<const Dump*, Id>, Id> stacks_;
+  absl::flat_hash_map<std::pair<const Dump*, Id>, StackTexts> stacks_;
   std::vector<SlotPair> pairs_;
   std::string slots_;
   std::string_view separator_;
@@ -146,7 +172,8 @@ absl::Status WriteHtmlReport(const Comparison& comparison, const ComparisonOptio
   const std::size_t mark = kPage.find(kDataMark);
   file.Append(kPage.substr(0, mark));
   file.Append(EscapeForScript(absl::StrCat(R"({"headline":)", QuoteJson(HeadlineOf(comparison)),
-                                           R"(,"report":)", JsonReport(comparison), ",")));
+                                           R"(,"sources":)", SourcesOf(comparison), R"(,"report":)",
+                                           JsonReport(comparison), ",")));
   const absl::StatusOr<TaskDumps> dumps = TaskDumps::Read(comparison.focus, options);
   if (!dumps.ok()) return dumps.status();
   const Alignment alignment(*dumps->good, *dumps->bad, options.mapping);

@@ -64,6 +64,17 @@ class CallList {
     this.draw();
   }
 
+  /**
+   * Clears the filters if they hide the call.
+   * @param {Call} call
+   */
+  reveal(call) {
+    if (this.shown.includes(call)) return;
+    typedById("search", HTMLInputElement).value = "";
+    typedById("state", HTMLSelectElement).value = "all";
+    this.filter("");
+  }
+
   /** @returns {void} */
   draw() {
     const { scrollTop, clientHeight } = this.view;

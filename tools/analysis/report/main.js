@@ -7,16 +7,17 @@ function select(call) {
   showDetail(call);
 }
 
-showVerdict();
+showVerdict((call) => {
+  list.reveal(call);
+  select(call);
+});
+showMeasurements();
 showDumps();
 byId("plot-title").textContent = `Relative error along step ${data.step} on rank ${data.rank}`;
 const plot = new ErrorPlot(select);
 const list = new CallList(select);
 if (calls.length) {
-  const { first } = data.report;
-  const isInGoodRun = (call) => call.state.label === "only in the good run";
-  const named = calls.find((call) => call.name === first?.name && isInGoodRun(call) === (first.cause === "missing"));
-  const start = named ?? calls[0];
+  const start = (findings[0] && callOf(findings[0])) ?? calls[0];
   byId("tree").append(branchView(buildTree(), start.module, (path) => list.filter(path)));
   select(start);
 }

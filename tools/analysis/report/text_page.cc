@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <system_error>
+#include <utility>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -16,6 +17,8 @@ namespace {
 // Installed packages lie in a folder site-packages or dist-packages.
 constexpr std::string_view kPackages = "-packages/";
 
+}  // namespace
+
 std::string ShortPath(std::string_view file) {
   if (const std::size_t at = file.rfind(kPackages); at != std::string_view::npos)
     return std::string(file.substr(at + kPackages.size()));
@@ -23,7 +26,16 @@ std::string ShortPath(std::string_view file) {
   return std::string(absl::StripPrefix(file, (std::filesystem::current_path(error) / "").string()));
 }
 
-}  // namespace
+std::vector<Frame> FramesToShow(const Place& place) {
+  if (!place.source) return {};
+  const auto own = std::ranges::find_if(place.stack, [](const std::string& frame) {
+    return !absl::StrContains(frame, kPackages) && !absl::StrContains(frame, "/lib/python3");
+  });
+  const bool is_in_library =
+      absl::StrContains(place.source->file, kPackages) && own != place.stack.end();
+  if (is_in_library) return {Frame::Parse(*own), *place.source};
+  return {*place.source};
+}
 
 std::string Sentence(const Place& place) {
   return absl::StrCat(place.name, ", in step ", place.step, " on rank ", place.rank, ".");
@@ -35,21 +47,12 @@ void Page::Field(std::string_view label, std::string_view text) {
   if (!text.empty()) Line(absl::StrFormat("  %-8s %s", label, Abbreviated(text, kLongestText)));
 }
 
-void Page::Code(std::string_view label, Frame frame) {
-  frame.file = ShortPath(frame.file);
-  Field(label, frame.Location());
-  Field("", frame.code);
-}
-
 void Page::Where(const Place& place) {
-  if (place.source) {
-    const auto own = std::ranges::find_if(place.stack, [](const std::string& frame) {
-      return !absl::StrContains(frame, kPackages) && !absl::StrContains(frame, "/lib/python3");
-    });
-    const bool is_in_library =
-        absl::StrContains(place.source->file, kPackages) && own != place.stack.end();
-    if (is_in_library) Code("Source", Frame::Parse(*own));
-    Code(is_in_library ? "Library" : "Source", *place.source);
+  std::string_view label = "Source";
+  for (Frame& frame : FramesToShow(place)) {
+    frame.file = ShortPath(frame.file);
+    Field(std::exchange(label, "Library"), frame.Location());
+    Field("", frame.code);
   }
   Field("Module", place.module);
 }

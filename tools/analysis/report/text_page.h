@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "tools/analysis/flow/place.h"
 
@@ -11,6 +12,11 @@ namespace tensortap::analysis {
 
 // Returns a text such as "Torch.exp.0.forward, in step 2 on rank 0."
 std::string Sentence(const Place& place);
+
+// Returns a path from its installed package, or else from the current folder.
+std::string ShortPath(std::string_view file);
+// Returns the line of the user's own code, and then that of the library that it called, if any.
+std::vector<Frame> FramesToShow(const Place& place);
 
 class Page {
  public:
@@ -21,15 +27,12 @@ class Page {
   void Line(std::string_view text = "");
   // Adds nothing if the text is empty.
   void Field(std::string_view label, std::string_view text);
-  // Gives the line of the user's own code first, and then that of the library that it called.
   void Where(const Place& place);
   void Lines(std::span<const std::string> lines, std::size_t shown = 5);
 
   std::string Take() { return std::move(text_); }
 
  private:
-  void Code(std::string_view label, Frame frame);
-
   std::string text_;
 };
 

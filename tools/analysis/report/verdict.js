@@ -1,58 +1,107 @@
-// Shows the parts that are text: the verdict, one call's details, and the dumps that were compared.
+// Shows the verdict: the findings in their rank, and the details of the one that is chosen.
 
-/** @type {() => void} */
-function showVerdict() {
-  const { diverged, first, gaps, notes, good, bad } = data.report;
+/** @typedef {Record<string, any>} Finding It has the JSON report's keys, and `code` for its source lines. */
+
+/** @type {Finding[]} */
+const findings = [...data.report.findings, ...data.report.set_aside].map((each, at) => ({ ...each, code: data.sources[at] }));
+
+/** @type {(finding: Finding) => boolean} */
+const isInShownDump = (finding) => finding.step === data.step && finding.rank === data.rank;
+
+/** @type {(finding: Finding) => Call|undefined} */
+function callOf(finding) {
+  if (!isInShownDump(finding)) return undefined;
+  const isInGoodRun = (call) => call.state.label === "only in the good run";
+  return calls.find((call) => call.name === finding.name && isInGoodRun(call) === (finding.cause === "missing"));
+}
+
+/** @type {(finding: Finding) => HTMLElement} */
+function factsOf(finding) {
+  const { name, module, parameter, partner, input_error: inputError, reaches } = finding;
+  const facts = {
+    Module: module,
+    Weight: parameter,
+    Partner: partner !== name && partner,
+    Inputs: inputError !== null && (inputError === 0 ? "identical" : `within ${formatError(inputError)}`),
+    Reaches: reaches,
+  };
+  const list = element("dl");
+  for (const [label, text] of Object.entries(facts)) {
+    if (text) list.append(element("dt", "", label), element("dd", "", text));
+  }
+  return list;
+}
+
+/** @type {(finding: Finding) => HTMLElement} */
+function evidenceOf(finding) {
+  const rows = finding.evidence.map(({ call, slot, good, bad, error, allowed, pattern }) => {
+    const size = error === null ? "" : formatError(error);
+    const limit = error > allowed ? `, but rounding explains only ${formatError(allowed)}` : "";
+    return [call === finding.name ? slot : `${slot} of ${call}`, good, bad, [size + limit, pattern].filter(Boolean).join("; ")];
+  });
+  return table(["", "Good", "Bad", "Error"], rows);
+}
+
+/** @type {(finding: Finding) => HTMLElement[]} */
+function detailsOf(finding) {
+  const { summary, code, evidence, repeats, borderline, hint, step, rank } = finding;
+  const remarks = [
+    repeats > 0 && `The same happens in ${repeats} later call${repeats > 1 ? "s" : ""}.`,
+    borderline &&
+      "This is borderline, because the error is only just beyond its limit. To be sure, give a second good run as --baseline.",
+    hint,
+    !isInShownDump(finding) && `This call is not among those below. For its report, add --step ${step} --rank ${rank}.`,
+  ];
+  return [
+    element("p", "summary", summary),
+    code && element("pre", "", code),
+    factsOf(finding),
+    evidence.length > 0 && evidenceOf(finding),
+    ...remarks.map((text) => text && element("p", "", text)),
+  ].filter(Boolean);
+}
+
+/** @type {(finding: Finding, at: number) => HTMLElement} */
+function choiceOf(finding, at) {
+  const isSetAside = at >= data.report.findings.length;
+  const tags = [isSetAside && "set aside", finding.borderline && "borderline", finding.repeats > 0 && `${finding.repeats + 1} calls`];
+  return element(
+    "button",
+    "choice",
+    isSetAside ? "\u2013" : `${at + 1}.`,
+    element("code", "name", finding.name),
+    ...tags.filter(Boolean).map((tag) => element("span", "tag", tag)),
+    element("span", "name note", finding.summary),
+  );
+}
+
+/**
+ * Shows the first finding's details, or those of the one that the user chooses.
+ * @type {(onChoose: (call: Call) => void) => void}
+ */
+function showVerdict(onChoose) {
+  const { diverged, gaps, notes, good, bad } = data.report;
   byId("runs").textContent = `good: ${good} \u2003 bad: ${bad}`;
   const card = byId("verdict");
   card.classList.add(diverged ? "differs" : diverged === null ? "lone" : "identical");
   card.append(element("h1", "", data.headline));
-  if (first) {
-    const module = first.module ? ` It is in ${first.module}.` : "";
-    card.append(element("p", "", `${first.summary}${module} ${first.hint ?? ""}`));
-    if (first.source) {
-      const { file, line, code } = first.source;
-      card.append(element("pre", "", `${file}:${line}\n    ${code}`));
-    }
-    const rows = first.evidence.map((each) => [
-      each.call === first.name ? each.slot : `${each.slot} of ${each.call}`,
-      each.good,
-      each.bad,
-      [each.error === null ? "" : formatError(each.error), each.pattern].filter(Boolean).join(", "),
-    ]);
-    if (rows.length) card.append(table(["", "Good", "Bad", "Error"], rows));
+  if (findings.length) {
+    const choices = findings.map(choiceOf);
+    const details = Object.assign(element("div"), { id: "finding" });
+    const show = (chosen) => {
+      choices.forEach((choice, at) => (choice.ariaPressed = String(at === chosen)));
+      details.replaceChildren(...detailsOf(findings[chosen]));
+    };
+    choices.forEach((choice, at) => {
+      choice.onclick = () => {
+        show(at);
+        const call = callOf(findings[at]);
+        if (call) onChoose(call);
+      };
+    });
+    if (findings.length > 1 || !diverged) card.append(element("div", "findings", ...choices));
+    card.append(details);
+    show(0);
   }
   for (const line of [...gaps.slice(0, 10), ...notes]) card.append(element("p", "note", line));
-}
-
-/** @type {(call: Call) => void} */
-function showDetail(call) {
-  const facts = [call.state.label];
-  if (call.error > 0) facts.push(`error ${formatError(call.error)}`);
-  if (call.allowed > 0) facts.push(`rounding explains ${formatError(call.allowed)}`);
-  if (call.module) facts.push(`in ${call.module}`);
-  if (call.partner) facts.push(`paired with ${call.partner}`);
-  const rows = [];
-  for (let at = 0; at < call.slots.length; at += 3) {
-    rows.push(call.slots.slice(at, at + 3).map((text) => data.texts[text]));
-  }
-  byId("detail").replaceChildren(
-    element("h2", "", call.name),
-    element("p", "note", facts.join(" \u00b7 ")),
-    table(["", "Good", "Bad"], rows),
-    element("pre", "", call.stack || "The dump has no stack for this call."),
-  );
-}
-
-/** @type {() => void} */
-function showDumps() {
-  const titles = ["Step", "Rank", "Compared", "Identical", "Differing", "Only good", "Only bad"];
-  const rows = data.report.dumps.map((dump) =>
-    [dump.step, dump.rank, dump.compared, dump.identical, dump.differing, dump.only_good.count, dump.only_bad.count].map(String),
-  );
-  byId("dumps").append(
-    element("h2", "", "Calls in each dump"),
-    table(titles, rows),
-    element("p", "note", "For a report on another step or rank, add --step and --rank."),
-  );
 }
