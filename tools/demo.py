@@ -1,44 +1,43 @@
-"""Trains a small GPT-2 twice, plainly and under tensortap, and shows what was recorded."""
+"""Trains a small GPT-2 and a faulty port of it under tensortap, and shows the verdict."""
 
 import contextlib
-import json
+import multiprocessing
 import statistics
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import GPT2Config, GPT2LMHeadModel
 
 from tensortap.pytorch import PrecisionDebugger
 
-STEPS = 10
-WARM_UP_STEPS = 2
+STEPS = 5
 VOCABULARY = 4096
-SHOWN_RECORDS = (
-    "Module.transformer.wte.Embedding.forward.0",
-    "Functional.layer_norm.0.forward",
-    "Module.transformer.h.0.mlp.GPT2MLP.forward.0",
-    "Functional.cross_entropy.0.forward",
-    "Module.transformer.h.0.mlp.GPT2MLP.backward.0",
-    "Module.transformer.h.0.mlp.c_fc.Conv1D.parameters_grad",
-)
+INTRODUCTION = """\
+Training a 3-layer GPT-2 and a port of it, both under tensortap. The port differs in two ways:
+  - It uses a fused attention kernel. That changes the rounding of every layer, and is harmless.
+  - One LayerNorm has Flax's default epsilon instead of PyTorch's. That is the planted fault.
+"""
 
 
 class Training:
-    """One training run. Every instance has the same model, data and dropout."""
+    """One training run. Every instance has the same weights, data and dropout."""
 
-    def __init__(self, debugger: PrecisionDebugger | None) -> None:
+    def __init__(self, *, is_port: bool, dump_path: Path | None) -> None:
         torch.manual_seed(0)
-        sizes = {"n_layer": 2, "n_embd": 384, "n_head": 6, "vocab_size": VOCABULARY}
-        config = AutoConfig.for_model("gpt2", bos_token_id=0, eos_token_id=0, **sizes)
-        self._model = AutoModelForCausalLM.from_config(config)  # type: ignore[no-untyped-call]
+        config = GPT2Config(n_layer=3, n_embd=384, n_head=6, attn_pdrop=0)
+        config.vocab_size, config.bos_token_id, config.eos_token_id = VOCABULARY, 0, 0
+        config._attn_implementation = "sdpa" if is_port else "eager"
+        self._model = GPT2LMHeadModel(config)  # type: ignore[no-untyped-call]
         self._model.loss_type = "ForCausalLM"
+        if is_port:
+            self._model.set_submodule("transformer.h.1.ln_2", torch.nn.LayerNorm(384, eps=1e-6))
         self._optimizer = torch.optim.AdamW(self._model.parameters(), lr=1e-3)
         self._tokens = torch.randint(VOCABULARY, (4, 128))
-        self._debugger = debugger
+        self._debugger = PrecisionDebugger(level="mix", dump_path=dump_path) if dump_path else None
         self.losses: list[float] = []
         self._seconds: list[float] = []
 
@@ -55,50 +54,51 @@ class Training:
 
     @property
     def median_seconds(self) -> float:
-        return statistics.median(self._seconds[WARM_UP_STEPS:])
+        return statistics.median(self._seconds[1:])  # The first step warms up.
 
 
-def show_files(rank: Path) -> None:
-    print(f"\nEach step has a folder in {rank.parents[1]}:")
-    for file in sorted(rank.iterdir()):
-        print(f"  {file.relative_to(rank.parents[1])!s:32} {file.stat().st_size:>9,} bytes")
+def train_original(dump_path: Path) -> list[float]:
+    original = Training(is_port=False, dump_path=dump_path)
+    for _ in range(STEPS):
+        original.step()
+    return original.losses
 
 
-def show_records(records: dict[str, Any]) -> None:
-    print(f"\nThat dump.json has {len(records)} records. These are the results of a few calls:")
-    print(f"  {'':55} {'shape':15} {'Max':>10} {'Min':>10} {'Mean':>10} {'Norm':>10}")
-    for name in SHOWN_RECORDS:
-        tensor = records[name]["weight" if name.endswith("_grad") else "output"][0]
-        numbers = " ".join(f"{tensor[key]:10.4g}" for key in ("Max", "Min", "Mean", "Norm"))
-        print(f"  {name:55} {tensor['shape']!s:15} {numbers}")
+def show_verdict(folder: Path) -> None:
+    command = ["tensortap", "compare", "original", "port", "--html", "report.html"]
+    print(f"\nThe losses hardly show the fault.\n\n$ cd {folder}\n$", *command, flush=True)
+    if subprocess.run(command, cwd=folder, check=False).returncode != 1:
+        raise SystemExit("tensortap compare did not find the planted fault.")
+
+
+def show_cost(recorded: Training, plain: Training) -> None:
+    if recorded.losses != plain.losses:
+        raise SystemExit(f"tensortap changed the losses from {plain.losses} to {recorded.losses}.")
+    seconds, plain_seconds = recorded.median_seconds, plain.median_seconds
+    print("\nThe port's losses are bit-identical with and without tensortap.")
+    print(
+        f"Slowdown: {seconds / plain_seconds:.2f}x. The median step took {seconds * 1e3:.0f} ms "
+        f"with its files written, and {plain_seconds * 1e3:.0f} ms without tensortap."
+    )
 
 
 def main() -> None:
     # One thread gives steadier timings, and leaves a core free for the daemon.
     torch.set_num_threads(1)
     folder = Path(tempfile.mkdtemp(prefix="tensortap-demo-"))
-    plain = Training(debugger=None)
-    recorded = Training(PrecisionDebugger(level="mix", dump_path=folder / "dump"))
-    print("Training two copies of a 2-layer GPT-2 in turn, one under tensortap at level mix")
-    print("  step  plain loss  tensortap loss")
-    for step in range(STEPS):
+    print(INTRODUCTION, flush=True)
+    # A process has only one debugger. A fork needs no second import of torch.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+        original_losses = child.submit(train_original, folder / "original").result()
+    port = Training(is_port=True, dump_path=folder / "port")
+    plain = Training(is_port=True, dump_path=None)
+    print("  step  original's loss  port's loss")
+    for step, original_loss in enumerate(original_losses):
         plain.step()
-        recorded.step()
-        print(f"  {step:4} {plain.losses[-1]:11.6f} {recorded.losses[-1]:15.6f}", flush=True)
-    seconds, plain_seconds = recorded.median_seconds, plain.median_seconds
-
-    print("\n`tensortap status`, with this process still attached:", flush=True)
-    subprocess.run(["tensortap", "status"], check=True)
-    rank = folder / "dump/step0/rank"
-    show_files(rank)
-    show_records(json.loads((rank / "dump.json").read_text())["data"])
-    print(
-        f"\nSlowdown: {seconds / plain_seconds:.2f}x. The median step took {seconds * 1e3:.0f} ms "
-        f"with its files written, and {plain_seconds * 1e3:.0f} ms without tensortap."
-    )
-    if recorded.losses != plain.losses:
-        raise SystemExit(f"The two runs' losses differ: {plain.losses} and {recorded.losses}")
-    print("The two runs' losses are bit-identical.")
+        port.step()
+        print(f"  {step:4} {original_loss:16.5f} {port.losses[-1]:12.5f}", flush=True)
+    show_verdict(folder)
+    show_cost(port, plain)
 
 
 if __name__ == "__main__":

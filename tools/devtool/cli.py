@@ -17,7 +17,7 @@ usage: tools/dev COMMAND [ARGS]
 Builds, runs and checks tensortap. Each command installs what it needs on first use.
 
 commands:
-  demo                 train a small GPT-2 under tensortap and show the result
+  demo                 find a planted fault in a port of a small GPT-2
   run CMD...           run CMD with tensortap, tensortapd and a python that has the frameworks
   test [PATH...]       run the quick tests, or those of a file or folder
   test-cpp [FOLDER...] run the C++ tests alone, under a sanitizer if you like
@@ -61,7 +61,7 @@ def _parser(usage: str, description: str) -> argparse.ArgumentParser:
 
 
 def _demo(arguments: Sequence[str]) -> NoReturn:
-    description = "Train a small GPT-2 under tensortap, then show its dump and the slowdown."
+    description = "Train a small GPT-2 and a faulty port, then show the verdict and the slowdown."
     _parser("demo", description).parse_args(arguments)
     prefix = runtimes.runtime("default", with_mindspore=False)  # It is a large download.
     become(["python", str(ROOT / "tools/demo.py")], runtimes.variables(prefix))

@@ -74,11 +74,15 @@ def test_second_checkout_reuses_the_build_and_runs_its_own_python_files(tmp_path
     assert (result.stdout, result.stderr) == ("added\n", "")
 
 
-def test_demo_shows_files_records_and_slowdown(tmp_path):
+def test_demo_names_the_planted_fault_and_shows_the_slowdown(tmp_path):
     result = dev("demo", env=os.environ | {"TMPDIR": str(tmp_path)})
     assert result.returncode == 0, result.stderr
-    assert list(tmp_path.glob("tensortap-demo-*/dump/step9/rank/dump.json"))
-    assert "Functional.cross_entropy.0.forward" in result.stdout
+    assert list(tmp_path.glob("tensortap-demo-*/report.html"))
+    assert "The runs diverge at Functional.layer_norm.3.forward, in step 0" in result.stdout
+    assert "is 1e-06 in the bad run, against 1e-05 in the good run" in result.stdout
+    assert "Module   transformer.h.1.ln_2 (LayerNorm)" in result.stdout
+    assert "Other findings" not in result.stdout
+    assert "losses are bit-identical" in result.stdout
     assert re.search(r"Slowdown: \d+\.\d\dx", result.stdout)
 
 
