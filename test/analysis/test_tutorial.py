@@ -9,7 +9,13 @@ from support.warm_python import warm_python
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-def test_the_hunt_goes_as_told(tmp_path):
+def without_measurements(text):
+    """Hides the real numbers, whose last digits depend on the CPU."""
+    return re.sub(r"(?<= )-?\d+(\.\d+|(\.\d+)?e-\d+)\b", "#", text)
+
+
+def test_the_hunt_goes_as_told(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     script = (DOCS / "examples/hunt.py").read_text()
     tutorial = (DOCS / "guides/tutorial.md").read_text()
     mended = re.sub("even, odd = .*", re.search("`(even, odd = .*)`", tutorial)[1], script)
@@ -18,8 +24,9 @@ def test_the_hunt_goes_as_told(tmp_path):
         (tmp_path / "hunt.py").write_text(text)
         command = [*warm_python(), tmp_path / "hunt.py", *flags]
         tensortap("run", "--out", tmp_path / name, "--", *command, status=0)
-    lines = tensortap("compare", tmp_path / "good", tmp_path / "bad", status=1).stdout.splitlines()
-    for line in lines[:2] + lines[4:7]:
-        assert line in tutorial
-    assert lines[3].endswith("hunt.py:16 in rotate_half")
-    tensortap("compare", tmp_path / "good", tmp_path / "mended", status=0)
+    printed = re.findall(
+        r"^\$ tensortap compare .*?\n(.*?)^\.\.\.$", tutorial, re.DOTALL | re.MULTILINE
+    )
+    for run, status, told in zip(("bad", "mended"), (1, 0), printed, strict=True):
+        verdict = tensortap("compare", "good", run, status=status).stdout
+        assert without_measurements(verdict).startswith(without_measurements(told))
