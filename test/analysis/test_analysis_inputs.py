@@ -96,7 +96,6 @@ def test_calls_that_are_their_own_ancestors_hide_no_difference(good, tmp_path):
     tensortap("show", bad, "--records", status=0)
 
 
-@pytest.mark.xfail(strict=True, reason="compare takes a step's last unpaired calls for logging")
 def test_runs_whose_last_calls_have_no_partner_and_other_results_do_not_agree(good, tmp_path):
     names = NAMES[:2] + [f"Torch.sin.{n}.forward" for n in range(4)]
     bad = write_dump(tmp_path / "bad", chain(names, wrong_from=2))

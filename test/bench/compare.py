@@ -11,7 +11,7 @@ from pathlib import Path
 from devtool import peers
 from support.pytorch import planted
 
-RECORDS_PER_PASS = 130
+RECORDS_PER_PASS = 93
 
 
 def record(folder, records):

@@ -64,7 +64,7 @@ std::optional<Finding> FindOtherLastResult(const Alignment& alignment, const Jud
   if (!is_missing && !is_extra) return std::nullopt;
   const Distance distance =
       DistanceBetween(alignment.good.dump, good.slot, alignment.bad.dump, bad.slot, true);
-  const double allowed = judgement.largest_loss_error;
+  const double allowed = std::max(judgement.whole_model_limit, judgement.limit * judgement.closest.error);
   if (distance.error() <= allowed) return std::nullopt;
   Finding finding = UnpairedCallFinding(alignment, is_extra ? alignment.bad : alignment.good,
                                         is_extra ? bad.call : good.call);
@@ -89,7 +89,7 @@ void BlameRecomputation(const Alignment& alignment, const Judgement& judgement,
                         std::vector<Finding>& findings) {
   if (findings.empty()) return;
   std::optional<Finding> recomputation =
-      FindFaultyRecomputation(alignment, judgement.largest_loss_error,
+      FindFaultyRecomputation(alignment, judgement.whole_model_limit / kWholeModelGain,
                               alignment.bad.dump.FindCall(findings.front().place.name));
   if (!recomputation) return;
   const auto is_later = [&](const Finding& finding) {

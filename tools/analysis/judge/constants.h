@@ -28,23 +28,22 @@ inline constexpr double kSketchDeviation = 0.177;
 inline constexpr double kFalseAlarmRate = 1e-3;
 
 // A correct call may have this many times the error that is predicted for it, beyond what the
-// sketch's uncertainty explains. It is the smallest round number with which all the controls of the
-// corpus agree with a margin of a quarter.
+// sketch's uncertainty explains. With it, the corpus's controls reach 0.75 of a forward limit.
 inline constexpr double kPredictionSpread = 2.2;
 
-// The errors of gradients have longer tails, so they get this much more.
+// The errors of gradients have longer tails. With this much more, the controls reach 0.84 of a limit.
 inline constexpr double kGradientSpread = 1.25;
 
 // A finding is borderline if it exceeds its limit by less than this factor, and a clean step is if
 // a call comes within that factor of its limit. It is two deviations of the ratio of two sketches.
 inline constexpr double kBorderline = 1.5;
 
-// A difference has vanished only if it is this many times smaller than it should have remained. In
-// the corpus, no planted fault shrinks that much within one call.
+// A difference has vanished only if it is this many times smaller than it should have remained.
+// That is twice the limit's factor, which bounds how far a prediction may be off.
 inline constexpr double kVanishing = 8;
 
 // A fault's error lies in other elements than noise does, so a call may magnify it this many times
-// more. With this factor, few faults of the corpus are reported a second time downstream.
+// more. With it, 3 of the 79 faults that are found in the corpus get a second finding.
 inline constexpr double kFaultGain = 4;
 
 // Noise takes about its own share of the elements across an operator's edge. This margin on that
@@ -73,17 +72,17 @@ inline constexpr double kFewElements = 16;
 // modules at the level L0.
 inline constexpr double kUnseenGain = 2;
 
-// msprobe's four statistics may show only this small a part of a tensor's error. It was measured
-// on the corpus with its sketches removed.
+// A tensor's error may be this many times what msprobe's four statistics show of it. With the
+// sketches removed, this leaves 1 false alarm in a sample of 67 controls.
 inline constexpr double kLowerBoundGain = 4;
 
-// A whole model multiplies the rounding of one call, or the error of its inputs and weights, by
-// about this factor. It is the 90th percentile of the corpus's outputs.
+// A whole model multiplies the rounding of one call, or the error of its weights, by about this
+// factor. In the corpus's 16-bit controls, the outputs' 75th percentile is 10 and their 90th is 21.
 inline constexpr double kWholeModelGain = 16;
 
 // Noise takes a share of the elements across the edge of a ReLU or a maximum, so a gradient's error
-// is about the square root of the forward pass's. With 16 bits it levels off here, which is the
-// 90th percentile of the corpus's gradients.
+// is about the square root of the forward pass's. With 16 bits it levels off about here: the median
+// in the corpus's controls is 0.11, and the 75th percentile is 0.23.
 inline constexpr double kWholeModelGradientNoise = 0.15;
 
 // A matrix's gradient counts as mostly noise if its elements are this many times smaller than those
@@ -99,12 +98,13 @@ inline constexpr double kDefaultLearningRate = 1e-3;
 // own update.
 inline constexpr double kStandingOut = 10;
 
-// Rounding never excuses a loss that differs by more than this, however gradually it got there. The
-// largest in the corpus's controls are a third of these.
+// Rounding never excuses a loss that differs by more than this, however gradually it got there.
+// After two steps, the largest in the corpus's controls are 4e-6 in float32 and 0.076 with 16 bits.
+// The first limit leaves room for longer runs.
 inline constexpr double kLargestWideLossError = 0.01;
-inline constexpr double kLargestNarrowLossError = 0.1;
-// A model's outputs may differ by this many times as much as its loss, which averages over them.
-inline constexpr double kOutputsPerLossError = 5;
+inline constexpr double kLargestNarrowLossError = 0.2;
+// A model's outputs may differ by this many times as much. In the controls, they reach 0.13.
+inline constexpr double kOutputsPerLossError = 2.5;
 
 // An attention mask fills a tensor with a number such as -10,000, which is far below every score.
 inline constexpr double kMaskFill = -1000;

@@ -230,6 +230,7 @@ Judgement JudgeStep(const Alignment& alignment, const JudgeOptions& options,
   Judgement judgement;
   judgement.scores.resize(bad.record_count);
   judgement.limit = LimitFor(bad.record_count);
+  judgement.whole_model_limit = judgement.limit * precision.WholeModelNoise(false, 0);
   judgement.largest_loss_error =
       precision.is_narrow() ? kLargestNarrowLossError : kLargestWideLossError;
   judgement.weights =
