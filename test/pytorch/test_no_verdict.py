@@ -150,7 +150,7 @@ def test_a_traced_region_is_searched_at_its_borders(rig):
     assert verdict("nan", rig.dump_path)["first"]["name"].startswith("Compiled.")
 
 
-@pytest.mark.parametrize(("rate", "status"), [(0.1, 0), (0.2, 2)])
+@pytest.mark.parametrize(("rate", "status"), [(0.1, 0), (0.2, 1)])
 def test_the_level_l0_agrees_only_if_the_last_update_does(rig, rate, status):
     def train(name, rate):
         torch.manual_seed(0)
@@ -163,4 +163,4 @@ def test_the_level_l0_agrees_only_if_the_last_update_does(rig, rate, status):
     in_fork(train, "good", 0.1)
     in_fork(train, "bad", rate)
     result = tensortap("compare", rig.folder / "good", rig.folder / "bad", status=status)
-    assert ("further apart" in result.stdout) == (status == 2)
+    assert ("learning rate" in result.stdout) == (status == 1)

@@ -53,6 +53,11 @@ std::optional<Finding> FindOtherLastResult(const Alignment& alignment, const Jud
   const Edge good = LastResultOf(alignment.good);
   const Edge bad = LastResultOf(alignment.bad);
   if (good.call == kNone || bad.call == kNone || !alignment.is_one_framework()) return std::nullopt;
+  // Dumps that have nothing in common are not two runs of one program.
+  if (std::ranges::all_of(judgement.scores, [](const Score& score) {
+        return score.state == Score::State::kUncompared;
+      }))
+    return std::nullopt;
   const auto is_unpaired = [](const Side& side, Id call) {
     return side.IsUnpaired(call) && !side.dump.calls[call].encloses_calls();
   };
@@ -64,7 +69,8 @@ std::optional<Finding> FindOtherLastResult(const Alignment& alignment, const Jud
   if (!is_missing && !is_extra) return std::nullopt;
   const Distance distance =
       DistanceBetween(alignment.good.dump, good.slot, alignment.bad.dump, bad.slot, true);
-  const double allowed = std::max(judgement.whole_model_limit, judgement.limit * judgement.closest.error);
+  const double allowed =
+      std::max(judgement.whole_model_limit, judgement.limit * judgement.closest.error);
   if (distance.error() <= allowed) return std::nullopt;
   Finding finding = UnpairedCallFinding(alignment, is_extra ? alignment.bad : alignment.good,
                                         is_extra ? bad.call : good.call);

@@ -31,7 +31,8 @@ inline constexpr double kFalseAlarmRate = 1e-3;
 // sketch's uncertainty explains. With it, the corpus's controls reach 0.75 of a forward limit.
 inline constexpr double kPredictionSpread = 2.2;
 
-// The errors of gradients have longer tails. With this much more, the controls reach 0.84 of a limit.
+// The errors of gradients have longer tails. With this much more, the controls reach 0.84 of a
+// limit.
 inline constexpr double kGradientSpread = 1.25;
 
 // A finding is borderline if it exceeds its limit by less than this factor, and a clean step is if
