@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 #include <tuple>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "common/formats/dump/reader/training_state.h"
@@ -117,12 +119,15 @@ std::vector<RankedFinding> RankFindingsOfStep(std::vector<RankFindings> ranks) {
   });
   std::vector<RankedFinding> independent;
   std::map<std::string, std::size_t> index_by_key;
+  // A call that has the same finding on several ranks counts once.
+  std::set<std::pair<std::size_t, std::string>> counted;
   for (RankedFinding& each : all) {
     const auto [entry, is_new] = index_by_key.try_emplace(KeyOf(each.finding), independent.size());
+    const bool is_new_call = counted.emplace(entry->second, each.finding.place.name).second;
     if (is_new) {
       independent.push_back(std::move(each));
     } else if (Finding& first = independent[entry->second].finding;
-               first.place.name != each.finding.place.name && first.cause != Cause::kGradient) {
+               is_new_call && first.cause != Cause::kGradient) {
       ++first.repeats;
     }
   }

@@ -27,7 +27,7 @@ std::optional<double> CommonFactorOf(const Alignment& alignment) {
   for (const ParameterState& parameter : state.parameters()) {
     if (!alignment.IsPaired(parameter.entry)) continue;
     const SlotPair pair = GradientsOf(alignment, parameter.entry);
-    if (!alignment.AreTensors(pair)) continue;
+    if (!alignment.AreTensors(pair) || !alignment.bad.dump.IsMeasuredAt(pair.bad)) continue;
     const double factor =
         alignment.bad.dump.ValueAt(pair.bad).norm / alignment.good.dump.ValueAt(pair.good).norm;
     if (std::isfinite(factor)) factors.push_back(factor);
