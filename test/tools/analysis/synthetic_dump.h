@@ -61,21 +61,27 @@ inline std::string RealJson(double number) {
   return json;
 }
 
-inline std::string TensorJson(const Tensor& tensor, std::string_view dtype) {
+// The tensor is a vector unless `columns` is given. A shard of a matrix begins at `first_row`.
+inline std::string TensorJson(const Tensor& tensor, std::string_view dtype,
+                              std::int64_t columns = 0, std::int64_t first_row = 0) {
   const std::int64_t size = std::ssize(tensor);
-  const std::int64_t stride = 1;
+  using Axes = std::vector<std::int64_t>;
+  const Axes shape = columns > 0 ? Axes{size / columns, columns} : Axes{size};
+  const Axes strides = columns > 0 ? Axes{columns, 1} : Axes{1};
+  const Axes origin = {first_row, 0};
   const Statistics statistics = ComputeStatistics({.data = tensor.data(),
                                                    .type = ElementType::kFloat32,
-                                                   .rank = 1,
-                                                   .shape = &size,
-                                                   .strides = &stride});
+                                                   .rank = static_cast<int>(shape.size()),
+                                                   .shape = shape.data(),
+                                                   .strides = strides.data(),
+                                                   .origin = origin.data()});
   char extras[kMaxStatisticsBytes];
   const char* const last_comma = PutExtraStatistics(statistics, extras) - 1;
-  return absl::StrCat(R"({"type":"torch.Tensor","dtype":")", dtype, R"(","shape":[)", size,
-                      R"(],"Max":)", RealJson(statistics.max.real), R"(,"Min":)",
-                      RealJson(statistics.min.real), R"(,"Mean":)", RealJson(statistics.mean),
-                      R"(,"Norm":)", RealJson(statistics.norm), R"(,"tensortap":{)",
-                      std::string_view(extras, last_comma), "}}");
+  return absl::StrCat(R"({"type":"torch.Tensor","dtype":")", dtype, R"(","shape":[)",
+                      absl::StrJoin(shape, ","), R"(],"Max":)", RealJson(statistics.max.real),
+                      R"(,"Min":)", RealJson(statistics.min.real), R"(,"Mean":)",
+                      RealJson(statistics.mean), R"(,"Norm":)", RealJson(statistics.norm),
+                      R"(,"tensortap":{)", std::string_view(extras, last_comma), "}}");
 }
 
 inline std::string RecordJson(const Record& record, std::size_t index) {

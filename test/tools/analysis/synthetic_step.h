@@ -2,6 +2,8 @@
 // execution.
 #pragma once
 
+#include <cmath>
+#include <cstddef>
 #include <filesystem>
 #include <initializer_list>
 #include <string>
@@ -12,15 +14,19 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "test/tools/analysis/arithmetic.h"
 #include "test/tools/analysis/synthetic_dump.h"
 
 namespace tensortap::synthetic {
 
-// Returns a tensor's description. `marks` are more members of its "tensortap" object.
-inline std::string Described(const Tensor& tensor, std::string_view marks = "") {
-  std::string json = TensorJson(tensor, "torch.float32");
+// Adds `marks` to the members of a description's "tensortap" object.
+inline std::string Marked(std::string json, std::string_view marks) {
   if (!marks.empty()) json.insert(json.size() - 2, absl::StrCat(",", marks));
   return json;
+}
+
+inline std::string Described(const Tensor& tensor, std::string_view marks = "") {
+  return Marked(TensorJson(tensor, "torch.float32"), marks);
 }
 
 // Returns the mark of a tensor that is the sum of these calls' first results.
@@ -35,6 +41,17 @@ inline std::string Viewed(std::string_view marks = "") {
   return absl::StrCat(R"({"type":"torch.Tensor","dtype":"torch.float32","shape":[2],"tensortap":{)",
                       R"("reason":"the call only makes a view")", marks.empty() ? "" : ",", marks,
                       "}}");
+}
+
+// Returns the `update` of a Parameter entry, which has only the sketch and the norm of
+// `description`.
+inline std::string UpdateJson(const std::string& description) {
+  const auto value_of = [&](std::string_view key) {
+    const std::size_t begin = description.find(key) + key.size();
+    return description.substr(begin, description.find_first_of(",}", begin) - begin);
+  };
+  return absl::StrCat(R"({"sketch":)", value_of(R"("sketch":)"), R"(,"estimated_norm":)",
+                      value_of(R"("Norm":)"), "}");
 }
 
 class Step {
@@ -78,10 +95,12 @@ class Step {
   // `name` includes the entry's number, as in "a.0".
   Step& Parameter(std::string_view name, const Tensor& weight, const Tensor& gradient,
                   const Tensor& new_weight, const Tensor& moment = {0}) {
+    const Tensor update = Sum(new_weight, Scaled(weight, -1));
     return Entry(absl::StrCat("Parameter.", name),
                  absl::StrCat(R"("weight":)", Described(weight, R"("checksum":"f00000000000000a")"),
                               R"(,"gradient":)", Described(gradient), R"(,"new_weight":)",
-                              Described(new_weight), R"(,"update":{"estimated_norm":0.125})",
+                              Described(new_weight), R"(,"update":)",
+                              std::isfinite(Norm(update)) ? UpdateJson(Described(update)) : "null",
                               R"(,"state":{"moment":)", Described(moment), "}"));
   }
 

@@ -16,8 +16,8 @@
 #include "test/daemon/support/scratch_folder.h"
 #include "test/tools/analysis/synthetic_dump.h"
 #include "tools/analysis/compare/comparison.h"
-#include "tools/analysis/judge/distance.h"
 #include "tools/analysis/dumps/dump_reader.h"
+#include "tools/analysis/judge/distance.h"
 #include "tools/analysis/nan/search.h"
 
 namespace tensortap::analysis {
@@ -80,6 +80,10 @@ struct TwoRuns {
   [[nodiscard]] Comparison Compare(Strictness strictness = {}) const {
     ComparisonOptions options;
     options.strictness = strictness;
+    return CompareWith(options);
+  }
+
+  [[nodiscard]] Comparison CompareWith(const ComparisonOptions& options) const {
     absl::StatusOr<Comparison> result = CompareRuns(FindRun(good), FindRun(bad), options);
     REQUIRE(result.status().ToString() == "OK");
     return *std::move(result);

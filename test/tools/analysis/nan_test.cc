@@ -1,122 +1,86 @@
-// Tests the analysis of what format 2 adds: edges, extra calls and the training state.
+// Tests the search for the origin of a NaN or an Inf.
 #include <catch2/catch_test_macros.hpp>
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <random>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/strings/match.h"
-#include "absl/strings/str_cat.h"
-#include "common/formats/dump/reader/training_state.h"
+#include "test/tools/analysis/examples.h"
 #include "test/tools/analysis/synthetic_step.h"
 #include "test/tools/analysis/two_runs.h"
 
 namespace tensortap::analysis {
 namespace {
 
+using synthetic::Chain;
 using synthetic::Described;
+using synthetic::Forward;
 using synthetic::From;
+using synthetic::kChainLength;
+using synthetic::kFine;
+using synthetic::kInf;
+using synthetic::kNan;
+using synthetic::kOther;
+using synthetic::kSeeds;
+using synthetic::SetElementAt;
 using synthetic::Step;
 using synthetic::Viewed;
+using synthetic::WithForeachUpdate;
 
-const Tensor kFine = {1, 2};
-const Tensor kOther = {3, 4};
-const Tensor kNan = {1, NAN};
-const Tensor kInf = {1, INFINITY};
+TEST_CASE_METHOD(TwoRuns, "A mask's infinities are not reported", "[nan]") {
+  WriteStep(bad, {{"Functional.softmax.0.forward", {0, -INFINITY}, {1, 0}}});
 
-// Returns a step whose forward pass has recorded edges and is finite.
-Step Forward() {
-  Step step;
-  step.Call("Torch.relu.0.forward", {Described(kFine)}, {Described(kFine)})
-      .Call("Torch.sqrt.0.forward", {Described(kFine, From("Torch.relu.0.forward"))},
-            {Described(kOther)})
-      .Loss(7);
-  return step;
+  const NanSearch result = SearchBad();
+
+  CHECK(VerdictOf(result) == "clean");
+  CHECK(result.masks == 1);
 }
 
-Step WithForeachUpdate(const Tensor& new_weight) {
-  Step step = Forward();
-  step.BeginUpdate()
-      .Call("Op.Torch._foreach_add_.0.forward", {Described(kFine)}, {Described(new_weight)},
-            R"("parent":"optimizer")")
-      .Parameter("a.0", kOther, kFine, kOther)
-      .Parameter("b.0", kFine, kFine, new_weight)
-      .EndUpdate();
-  return step;
+TEST_CASE_METHOD(TwoRuns, "A NaN that is replaced gets only a note", "[nan]") {
+  WriteStep(bad, {{"Torch.sqrt.0.forward", {4, -1}, {2, NAN}},
+                  {"Torch.nan_to_num.0.forward", {2, NAN}, {2, 0}}});
+
+  const NanSearch result = SearchBad();
+
+  CHECK(VerdictOf(result) == "clean");
+  CHECK(Mentions(result.notes, "Torch.sqrt.0.forward"));
 }
 
-TEST_CASE_METHOD(TwoRuns, "The three files are read into one graph", "[reading]") {
-  const auto dump = Read(
-      Step()
-          .Call("Op.kernels.pair.0.forward", {}, {Described(kFine), "null", Described(kOther)},
-                R"("parent":"Module.fc.Linear.forward.0","micro_batch":3,"mode":"recomputation")")
-          .Call("Torch.add.0.forward",
-                {Described(kOther, R"("from":[["Op.kernels.pair.0.forward",1]],"view":true)"),
-                 Described(kFine, R"("from":[["AddBackward0",null]],"unwritten":true)")},
-                {})
-          .Loss(7)
-          .Write(good));
-  const Id pair = dump->FindCall("Op.kernels.pair.0.forward");
-  const Id first = dump->calls[dump->FindCall("Torch.add.0.forward")].first_slot;
+TEST_CASE_METHOD(TwoRuns, "An Inf is reported though a division hides it", "[nan]") {
+  WriteStep(bad, {{"Torch.exp.0.forward", {0, 99}, {1, INFINITY}},
+                  {"Torch.reciprocal.0.forward", {1, INFINITY}, {1, 0}}});
 
-  REQUIRE(dump->record_count == 3);
-  CHECK(dump->events.front().call == pair);
-  CHECK(dump->NameOf(dump->events.back().call) == "Loss.0");
-  CHECK(dump->NameOf(dump->OwnerOf(pair)) == "Module.fc.Linear.forward.0");
-  CHECK(dump->calls[pair].micro_batch == 3);
-  CHECK(dump->calls[pair].mode == Mode::kRecomputation);
-  REQUIRE(dump->EdgesAt(first).size() == 1);
-  CHECK(dump->EdgesAt(first)[0].slot == dump->FindSlot(pair, "output.2"));
-  CHECK(dump->slots[first].is_view);
-  CHECK(dump->slots[first + 1].is_unwritten);
-  CHECK(dump->NameOf(dump->EdgesAt(first + 1)[0].call) == "AddBackward0");
+  const NanOrigin origin = OriginOf(SearchBad());
+
+  CHECK(origin.what == "Inf");
+  CHECK(origin.place.name == "Torch.exp.0.forward");
+  CHECK(origin.reaches == "Torch.reciprocal.0.forward");
 }
 
-TEST_CASE_METHOD(TwoRuns, "The state is found by a parameter's name", "[reading]") {
-  const auto dump = Read(WithForeachUpdate(kOther).Write(good));
-  const TrainingState state(*dump);
-  const ParameterState* const b = state.Find("b", 0);
+TEST_CASE_METHOD(TwoRuns, "A NaN in the data is blamed on the input", "[nan]") {
+  WriteStep(bad, {{"Tensor.mul.0.forward", {1, NAN}, {2, NAN}, 2.0}});
 
-  REQUIRE(b != nullptr);
-  CHECK(dump->ValueAt(b->new_weight).norm == 5);
-  CHECK(dump->ValueAt(b->update).norm == 0.125);
-  CHECK(dump->weight_checksums.at(b->weight) == 0xf00000000000000aU);
-  CHECK(dump->ValueAt(state.FindSetting(*b, "lr")).max == 0.25);
-  CHECK(b->state.size() == 1);
-  CHECK_FALSE(state.steps().at(b->step).loss_scale);
-  CHECK(state.Find("b", 1) == nullptr);
+  CHECK(OriginOf(SearchBad()).kind == NanOrigin::Kind::kInput);
 }
 
-TEST_CASE_METHOD(TwoRuns, "A malformed edge is refused by name", "[reading]") {
-  const fs::path folder =
-      Step().Call("Op.a.b.0.forward", {Described(kFine, R"("from":["x"])")}, {}).Write(good);
+TEST_CASE_METHOD(TwoRuns, "A missing rank withholds a clean answer", "[nan]") {
+  WriteStep(bad, Chain(1), {.rank = 0, .world_size = 2});
 
-  const absl::Status status = ReadDump(FindRun(folder).sources.front()).status();
-
-  CHECK(absl::StrContains(status.message(), "calls.json is damaged"));
-  CHECK(absl::StrContains(status.message(), "Op.a.b.0.forward"));
+  CHECK(VerdictOf(SearchBad()) == "no verdict");
 }
 
-TEST_CASE_METHOD(TwoRuns, "A lost or cut calls.json or state.json is never clean", "[property]") {
-  WithForeachUpdate(kOther).Write(good);
-  std::mt19937 random(1);
-  for (int round = 0; round < 24; ++round) {
-    CAPTURE(round);
-    const fs::path file =
-        WithForeachUpdate(kOther).Write(bad) / (round % 2 == 0 ? "calls.json" : "state.json");
-    if (round < 2) {
-      fs::remove(file);
-    } else if (round < 4) {
-      WriteFile(file, R"({"data":{}})");
-    } else {
-      fs::resize_file(file, random() % fs::file_size(file));
-    }
+TEST_CASE_METHOD(TwoRuns, "A NaN is traced to the call that made it", "[property]") {
+  for (std::uint32_t seed = 0; seed < kSeeds; ++seed) {
+    const std::size_t call = seed % kChainLength;
+    const Records records = Chain(seed, SetElementAt(call, NAN));
+    CAPTURE(seed);
 
-    const absl::StatusOr<NanSearch> search = SearchForNan(FindRun(bad), {});
-    CHECK((search.ok() ? VerdictOf(*search) : "error") != "clean");
-    const absl::StatusOr<Comparison> result = CompareRuns(FindRun(good), FindRun(bad), {});
-    CHECK((result.ok() ? VerdictOf(*result) : "error") != "agree");
+    CHECK(FindingOf(Compare(Chain(seed), records)).place.name == records[call].name);
+    CHECK(OriginOf(SearchBad()).place.name == records[call].name);
   }
 }
 
@@ -310,43 +274,6 @@ TEST_CASE_METHOD(TwoRuns, "An overflow is no fault if a loss scaler skipped the 
   CHECK(VerdictOf(search(overflow("1.0", true))) == "found");
   // A later pass of the same step is still searched.
   CHECK(OriginOf(search(overflow("1024.0", true).Loss(NAN, 1))).place.name == "Loss.1");
-}
-
-TEST_CASE_METHOD(TwoRuns, "A foreach optimizer agrees only if its new weights do", "[compare]") {
-  WithForeachUpdate(kOther).Write(good);
-
-  WithForeachUpdate({3, 4.000001F}).Write(bad);
-  CHECK(VerdictOf(Compare()) == "agree");
-
-  WithForeachUpdate({3, 5}).Write(bad);
-  CHECK(VerdictOf(Compare()) == "no verdict");
-  CHECK(Mentions(Compare().gaps, "`b`"));
-}
-
-TEST_CASE_METHOD(TwoRuns, "Compiled code agrees only if it is identical", "[compare]") {
-  const auto compiled = [](const Tensor& result) {
-    return Step(Forward().Call("Compiled.f.0.forward", {Described(kFine)}, {Described(result)}));
-  };
-  compiled(kOther).Write(good);
-
-  compiled(kOther).Write(bad);
-  CHECK(VerdictOf(Compare()) == "agree");
-  compiled(kFine).Write(bad);
-  CHECK(VerdictOf(Compare()) == "no verdict");
-  Forward().Write(bad);
-  CHECK(VerdictOf(Compare()) == "no verdict");
-}
-
-TEST_CASE_METHOD(TwoRuns, "Format 2 agrees with format 1, but the level state can't", "[compare]") {
-  WriteStep(good,
-            {{"Torch.relu.0.forward", kFine, kFine}, {"Torch.sqrt.0.forward", kFine, kOther}});
-
-  WithForeachUpdate(kOther).Write(bad);
-  CHECK(VerdictOf(Compare()) == "agree");
-
-  Step("state").Loss(7).Write(bad);
-  CHECK(VerdictOf(Compare()) == "no verdict");
-  CHECK(Mentions(Compare().gaps, "level state"));
 }
 
 }  // namespace
