@@ -197,7 +197,7 @@ std::optional<Finding> BlameSenderOfGradient(const Alignment& alignment,
 std::string_view PathAmongModelInputs(const Dump& dump, Id slot) {
   for (int length = 0; length < kLongestChain && !dump.EdgesAt(slot).empty(); ++length)
     slot = dump.calls[dump.EdgesAt(slot)[0].call].first_slot;
-  for (Id entry = dump.record_count; entry-- > 0 && dump.calls[entry].is_state();) {
+  for (const Id entry : EntriesOf(dump)) {
     if (EntryKindOf(dump, entry) != EntryKind::kInput || slot >= dump.slots.size()) continue;
     for (const Id each : dump.SlotsOf(entry)) {
       if (dump.slots[each].value == dump.slots[slot].value) return dump.PathAt(each);
@@ -209,7 +209,7 @@ std::string_view PathAmongModelInputs(const Dump& dump, Id slot) {
 // Returns the name of the buffer that has the slot's statistics, or an empty string.
 std::string_view BufferNameOf(const Dump& dump, Id slot) {
   const Value& value = dump.ValueAt(slot);
-  for (Id entry = dump.record_count; entry-- > 0 && dump.calls[entry].is_state();) {
+  for (const Id entry : EntriesOf(dump)) {
     if (EntryKindOf(dump, entry) != EntryKind::kBuffer || dump.calls[entry].slot_count == 0)
       continue;
     const Id first = dump.calls[entry].first_slot;

@@ -84,7 +84,7 @@ Id FindUnpairedEntry(const Side& side) {
 }
 
 bool HasOptimizerOrLoss(const Dump& dump) {
-  for (Id call = dump.record_count; call-- > 0 && dump.calls[call].is_state();) {
+  for (const Id call : EntriesOf(dump)) {
     const EntryKind kind = EntryKindOf(dump, call);
     if (kind == EntryKind::kLoss || kind == EntryKind::kOptimizer) return true;
   }

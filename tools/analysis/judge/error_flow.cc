@@ -163,6 +163,49 @@ void ErrorFlow::AddRounding(double rounding, double gain, Prediction& prediction
   trace.noise = std::max(trace.noise, static_cast<float>(gain * rounding));
 }
 
+// Returns the noise that decides on which side of the operator's edges an element lands.
+double ErrorFlow::NoiseAtEdges(const CallShape& shape, const Operand& result) const {
+  double noise = 0;
+  for (const Operand& each : shape.is_gradient ? shape.saved : shape.inputs) {
+    if (each.is_real()) noise = std::max<double>(noise, TraceOrNone(each.slot).noise);
+  }
+  // Devices break exact ties differently, and narrow types have many of them.
+  const bool may_tie = (shape.op.jumps || shape.op.gradient_jumps) && !shape.inputs.empty() &&
+                       (precision_.is_narrow() || !result.is_real());
+  return may_tie ? std::max(noise, RoundingOf(precision_.EpsilonFor(*shape.inputs[0].form)))
+                 : noise;
+}
+
+Prediction ErrorFlow::FromOperands(const CallShape& shape, const Operand& result) const {
+  const Effect effect = shape.op.effect;
+  const bool adds = !shape.is_gradient &&
+                    (effect == Effect::kAdds || shape.op.name == "cat" || shape.op.name == "stack");
+  Prediction prediction;
+  const auto inherit = [&](const Operand& operand, double gain) {
+    const ErrorTrace& trace = TraceOrNone(operand.slot);
+    prediction.trace.Inherit(trace, gain, adds);
+    prediction.given = std::max<double>(prediction.given, trace.error);
+    prediction.cancellation = std::max(prediction.cancellation, gain);
+  };
+  for (std::size_t i = 0; i < shape.inputs.size(); ++i)
+    inherit(shape.inputs[i], InputGain(shape, i, result));
+  const double saved_gain = shape.saved.empty() ? 0 : SavedGain(shape, result);
+  for (const Operand& each : shape.saved) {
+    const double gain = each.is_real() ? saved_gain : 1;
+    if (gain > 0) inherit(each, gain);
+  }
+  prediction.flips = FlipAllowance(shape, result, NoiseAtEdges(shape, result));
+  // A kernel may round its intermediate values too, and those errors grow as an operand's do.
+  const bool only_moves = effect == Effect::kMoves && !shape.is_gradient;
+  AddRounding(RoundingIn(shape, result), only_moves ? 1 : prediction.cancellation, prediction);
+  prediction.trace.size = static_cast<float>(result.size);
+  if (prediction.given == 0) return prediction;
+  prediction.normalises = effect == Effect::kScales || effect == Effect::kSingular;
+  prediction.reweighs =
+      !adds && (!only_moves || shape.inputs[0].form->elements != result.form->elements);
+  return prediction;
+}
+
 Prediction ErrorFlow::Through(Id call, Id slot) {
   const Call& record = dump_.calls[call];
   const Id forward = record.is_gradient() ? record.twin : kNone;
@@ -173,57 +216,22 @@ Prediction ErrorFlow::Through(Id call, Id slot) {
                   .inputs = inputs,
                   .saved = saved};
   std::optional<Operand> saved_result;
-  for (const Id each : dump_.SlotsOf(saved.empty() ? call : forward)) {
-    if (saved.empty() || !dump_.IsOutputAt(each) || !dump_.IsTensorAt(each)) continue;
-    shape.saved_result = &saved_result.emplace(OperandAt(each));
-    break;
+  if (!saved.empty()) {
+    const auto slots = dump_.SlotsOf(forward);
+    const auto first = std::ranges::find_if(
+        slots, [&](Id each) { return dump_.IsOutputAt(each) && dump_.IsTensorAt(each); });
+    if (first != slots.end()) shape.saved_result = &saved_result.emplace(OperandAt(*first));
   }
   if (shape.op.effect == Effect::kSteep) {
     const Id scale = flow_.FindArgument(dump_.ForwardOf(call), "scale", "scale");
     if (scale != kNone) shape.score_scale = dump_.ValueAt(scale).max;
   }
-  const Operand result = ResultOf(shape, slot);
-  const bool adds = !shape.is_gradient && (shape.op.effect == Effect::kAdds ||
-                                           shape.op.name == "cat" || shape.op.name == "stack");
-  Prediction prediction;
-  double edge_noise = 0;
-  const auto inherit = [&](const Operand& operand, double gain, bool decides_edges) {
-    const ErrorTrace& trace = TraceOrNone(operand.slot);
-    prediction.trace.Inherit(trace, gain, adds);
-    prediction.given = std::max<double>(prediction.given, trace.error);
-    prediction.cancellation = std::max(prediction.cancellation, gain);
-    if (decides_edges && operand.is_real()) edge_noise = std::max<double>(edge_noise, trace.noise);
-  };
-  for (std::size_t i = 0; i < inputs.size(); ++i)
-    inherit(inputs[i], InputGain(shape, i, result), !shape.is_gradient);
-  const double saved_gain = saved.empty() ? 0 : SavedGain(shape, result);
-  for (const Operand& each : saved) {
-    if (saved_gain > 0 || !each.is_real()) inherit(each, each.is_real() ? saved_gain : 1, true);
-  }
-  if (shape.is_gradient && shape.op.gradient_jumps) {
-    for (const Operand& each : saved)
-      edge_noise = std::max<double>(edge_noise, TraceOrNone(each.slot).noise);
-  }
-  // Devices break exact ties differently, and narrow types have many of them.
-  if ((shape.op.jumps || shape.op.gradient_jumps) && !inputs.empty() && inputs[0].is_real() &&
-      (precision_.is_narrow() || !result.is_real()))
-    edge_noise = std::max(edge_noise, RoundingOf(precision_.EpsilonFor(*inputs[0].form)));
-  prediction.flips = FlipAllowance(shape, result, edge_noise);
-
-  // A kernel may round its intermediate values too, and those errors grow as an operand's do.
-  const bool only_moves = shape.op.effect == Effect::kMoves && !shape.is_gradient;
-  AddRounding(RoundingIn(shape, result), only_moves ? 1 : prediction.cancellation, prediction);
+  Prediction prediction = FromOperands(shape, ResultOf(shape, slot));
   ErrorTrace& trace = prediction.trace;
-  trace.size = static_cast<float>(result.size);
-  trace.is_opaque |= record.is_compiled() && flow_.OperatorAt(call).effect != Effect::kProduct;
+  trace.is_opaque |= record.is_compiled() && shape.op.effect != Effect::kProduct;
   const bool lacks_operands = record.slot_count == 0 || dump_.IsOutputAt(record.first_slot);
   trace.is_untraced |= record.encloses_calls() || record.family == Family::kTriton ||
                        lacks_operands || (shape.is_gradient && saved.empty());
-  prediction.normalises = prediction.given > 0 && (shape.op.effect == Effect::kScales ||
-                                                   shape.op.effect == Effect::kSingular);
-  prediction.reweighs = prediction.given > 0 && !adds &&
-                        (shape.op.effect != Effect::kMoves || shape.is_gradient || inputs.empty() ||
-                         inputs[0].form->elements != result.form->elements);
   return prediction;
 }
 

@@ -73,6 +73,8 @@ class ErrorFlow {
   [[nodiscard]] Operand OperandAt(Id slot) const;
   Operands OperandsOf(Id call, Id result);
   [[nodiscard]] double RoundingIn(const CallShape& shape, const Operand& result) const;
+  [[nodiscard]] double NoiseAtEdges(const CallShape& shape, const Operand& result) const;
+  [[nodiscard]] Prediction FromOperands(const CallShape& shape, const Operand& result) const;
   void AddRounding(double rounding, double gain, Prediction& prediction) const;
   [[nodiscard]] Operand ResultOf(const CallShape& shape, Id slot) const;
   void InheritForwardResults(Id call, Id slot, Prediction& prediction) const;

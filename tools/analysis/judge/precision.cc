@@ -20,7 +20,7 @@ double CoarsestOf(const Dump& dump) {
     if (form.kind == Kind::kTensor) coarsest = std::max(coarsest, EpsilonOf(form.element));
   }
   // Under autocast, every tensor of the training state may be a float32.
-  for (Id call = dump.record_count; call-- > 0 && dump.calls[call].is_state();) {
+  for (const Id call : EntriesOf(dump)) {
     if (EntryKindOf(dump, call) != EntryKind::kInput) continue;
     for (const Id slot : dump.SlotsOf(call)) {
       if (!dump.PathAt(slot).starts_with("autocast.") || dump.IsTensorAt(slot)) continue;

@@ -33,7 +33,7 @@ TensorJudge::TensorJudge(const Alignment& alignment, const Precision& precision,
       levels_(alignment.bad.flow),
       untraced_(alignment, precision, levels_, history, judgement.weights, judgement.limit),
       measured_(bad_.values.size()) {
-  for (Id call = bad_.record_count; call-- > 0 && bad_.calls[call].is_state();)
+  for (const Id call : EntriesOf(bad_))
     has_parameters_ |= EntryKindOf(bad_, call) == EntryKind::kParameter && alignment.IsPaired(call);
 }
 
@@ -272,7 +272,9 @@ ErrorTrace TensorJudge::JudgeSizeless(Case& each) {
     trace.noise = good_flow_.Predict(alignment_.bad.partners[call_], each.pair.good).trace.noise;
     trace.error = std::max(Capped(each.distance.relative), trace.noise);
   }
-  const float needed = kind == kDtype ? kSizeless : kind == kNumbers ? 0 : kTotalError;
+  // Any difference may change integers, but only a large one changes a shape or makes a NaN.
+  float needed = kind == kNumbers ? 0 : static_cast<float>(kTotalError);
+  if (kind == kDtype) needed = kSizeless;
   const auto is_explained = [&] {
     return trace.is_flipped || (!predicted.shares().empty() && predicted.Largest().error >= needed);
   };

@@ -33,7 +33,7 @@ class WeightJudge {
     // The entries of the state come last in a dump, and say the most about each weight.
     const bool has_later_weights = std::ranges::any_of(bad_.unseen, IsAboutUnseenUpdate) ||
                                    std::ranges::any_of(good_.unseen, IsAboutUnseenUpdate);
-    for (Id call = bad_.record_count; call-- > 0 && bad_.calls[call].is_state();) {
+    for (const Id call : EntriesOf(bad_)) {
       if (EntryKindOf(bad_, call) == EntryKind::kParameter && bad_.calls[call].number == 0 &&
           !has_later_weights)
         AddWeightsOf(call);

@@ -7,6 +7,12 @@
 
 namespace tensortap::analysis {
 
+std::ranges::iota_view<Id, Id> EntriesOf(const Dump& dump) {
+  Id first = dump.record_count;
+  while (first > 0 && dump.calls[first - 1].is_state()) --first;
+  return std::views::iota(first, dump.record_count);
+}
+
 EntryKind EntryKindOf(const Dump& dump, Id call) {
   constexpr std::array<std::string_view, static_cast<std::size_t>(EntryKind::kOther)> kNames = {
       "Environment", "Input", "Output",    "Loss",  "Clipping",

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <ranges>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,6 +27,8 @@ enum class EntryKind : std::uint8_t {
   kOther,  // The record is a call, or an entry that a later version added.
 };
 
+// Returns the dump's entries, which are the last of its records.
+std::ranges::iota_view<Id, Id> EntriesOf(const Dump& dump);
 EntryKind EntryKindOf(const Dump& dump, Id call);
 // Returns "fc.weight" for the entry "Parameter.fc.weight.0", and likewise for the other kinds.
 std::string_view SubjectOf(const Dump& dump, Id entry);
