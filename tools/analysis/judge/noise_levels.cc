@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/hash/hash.h"
+#include "common/formats/dump/reader/training_state.h"
 #include "tools/analysis/flow/place.h"
 #include "tools/analysis/judge/constants.h"
 
@@ -22,6 +23,8 @@ void NoiseLevels::Note(Id call, Id slot, double noise, double cancellation) {
   const Form& form = dump.FormAt(slot);
   if (EpsilonOf(form.element) == 0 || form.elements < kFewElements || flow_.IsInOptimizer(call))
     return;
+  // A stored gradient that is nothing but noise says nothing about the next parameter's.
+  if (EntryKindOf(dump, call) == EntryKind::kParameter) return;
   latest_[LineKey(call, slot)] = latest_[OperatorKey(call, slot)] = static_cast<float>(noise);
   // A parameter's gradient feeds no later call, and may be nothing but noise.
   if (dump.calls[call].phase == Phase::kParameterGradients) return;

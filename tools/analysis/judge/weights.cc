@@ -93,7 +93,11 @@ class WeightJudge {
 
   double AllowanceOf(WeightVerdict& weight, std::uint64_t fingerprint) {
     if (strictness_.is_exact || weight.distance.kind != Distance::Kind::kNumbers) return 0;
-    if (history_.errors.contains(fingerprint)) return weight.distance.relative;
+    // Beside the merged calls of several ranks, the whole state is judged with its own history.
+    const bool is_judged_elsewhere =
+        bad_.is_merged && alignment_.bad.shares_extras && !state_.parameters().empty();
+    if (is_judged_elsewhere || history_.errors.contains(fingerprint))
+      return weight.distance.relative;
     const Form& form = good_.FormAt(weight.slots.good);
     const double rounding = RoundingOf(
         std::max(EpsilonOf(form.element), precision_.EpsilonFor(bad_.FormAt(weight.slots.bad))));
