@@ -35,6 +35,10 @@ Shapes WeightShapesOf(const Dump& dump, const TrainingState& state) {
   return shapes;
 }
 
+std::int64_t WorldSizeOf(const Dump& dump) {
+  return dump.manifest == nullptr ? 1 : dump.manifest->world_size.value_or(1);
+}
+
 bool HasShardsInCalls(const Dump& dump) {
   const auto first_entry = std::ranges::find_if(dump.calls, &Call::is_state);
   const Id end = first_entry == dump.calls.end() ? kNone : first_entry->first_slot;
@@ -50,17 +54,19 @@ Layouts Layouts::Of(const Dump& good, const Dump& bad, bool have_one_rank_count)
   layouts.have_parameters = !good_state.parameters().empty() && !bad_state.parameters().empty();
   const bool have_one_batch = BatchShapesOf(good) == BatchShapesOf(bad);
   const bool have_one_count = good_state.losses().size() == bad_state.losses().size();
-  if (!have_one_rank_count) {
+  const std::int64_t most_ranks = std::max(WorldSizeOf(good), WorldSizeOf(bad));
+  // Jobs of one size may merely have been recorded on different ranks.
+  const bool have_one_size = most_ranks > 1 && WorldSizeOf(good) == WorldSizeOf(bad);
+  if (!have_one_rank_count && !(have_one_size && good.rank == bad.rank)) {
     layouts.have_alike_calls = (HasShardsInCalls(good) || HasShardsInCalls(bad)) &&
                                (!layouts.have_parameters || (have_one_batch && have_one_count));
     layouts.differ = layouts.have_parameters || layouts.have_alike_calls;
     return layouts;
   }
   if (!layouts.have_parameters) return layouts;
-  const bool is_parallel = bad.manifest != nullptr && bad.manifest->world_size.value_or(1) > 1;
   const bool have_one_weight = WeightShapesOf(good, good_state) == WeightShapesOf(bad, bad_state);
   layouts.differ =
-      is_parallel ? !have_one_batch || !have_one_weight : !have_one_batch && !have_one_count;
+      most_ranks > 1 ? !have_one_batch || !have_one_weight : !have_one_batch && !have_one_count;
   return layouts;
 }
 

@@ -7,32 +7,9 @@
 #include "tools/analysis/compare/layouts.h"
 #include "tools/analysis/compare/summary.h"
 #include "tools/analysis/dumps/coverage.h"
-#include "tools/analysis/explain/drafts.h"
 #include "tools/analysis/explain/explanation.h"
 
 namespace tensortap::analysis {
-namespace {
-
-Finding ExplainUnequalReplicas(const Alignment& alignment, const UnequalReplicas& unequal) {
-  const Dump& bad = alignment.bad.dump;
-  const Id entry =
-      bad.FindCall(bad.strings.Find("Parameter." + unequal.parameter), 0, Phase::kState);
-  const bool is_gradient = unequal.path == "gradient";
-  const std::string ranks = absl::StrCat("ranks ", unequal.other_rank, " and ", unequal.rank);
-  Finding finding = FindingAt(
-      alignment, entry == kNone ? 0 : entry, is_gradient ? Cause::kGradient : Cause::kParameter,
-      is_gradient
-          ? absl::StrCat("The gradients were not averaged across ranks in the bad run: ", ranks,
-                         " have their own for `", unequal.parameter, "`.")
-          : absl::StrCat("In the bad run, the `", unequal.path, "` of `", unequal.parameter,
-                         "` differs between ", ranks, ", which should be replicas."));
-  finding.parameter = unequal.parameter;
-  finding.place.rank = unequal.rank;
-  finding.event = 0;
-  return finding;
-}
-
-}  // namespace
 
 absl::Status StepComparer::Compare(const StepPair& step) {
   if (step.whole.good.empty()) {
@@ -82,7 +59,12 @@ void StepComparer::Judge(const Task& task, const TaskDumps& dumps) {
   Explanation explanation = ExplainStep(alignment, judgement, dumps.judge_options, memory.previous);
   memory.previous = PreviousStep::Of(alignment);
   std::vector<Finding>& findings = explanation.findings;
-  if (dumps.unequal) findings = {ExplainUnequalReplicas(alignment, *dumps.unequal)};
+  if (const std::optional<Finding>& unequal = dumps.reconciliation.unequal_replicas) {
+    // Only the first replica was judged, so its numbers say little about the run.
+    std::erase_if(findings, [](const Finding& each) { return each.cause != Cause::kSetting; });
+    findings.push_back(*unequal);
+  }
+  AddEachOnce(dumps.reconciliation.gaps, comparison_.gaps);
   // The model's calls, if they are compared too, come before the optimizer's step.
   if (task.part == Task::Part::kWholeState && tasks_.size() > 1) {
     for (Finding& finding : findings) finding.event += finding.event > 1 ? kNone / 2 : 0;

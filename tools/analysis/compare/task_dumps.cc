@@ -36,7 +36,7 @@ absl::StatusOr<WholeState> ReadSide(const std::vector<Source>& sources, Task::Pa
                                          : ReadDump(sources.front(), on_bytes);
   if (!dump.ok()) return dump.status();
   SketchTensorFiles(**dump);
-  return WholeState{*std::move(dump), std::nullopt};
+  return WholeState{.dump = *std::move(dump)};
 }
 
 absl::StatusOr<Baseline> ReadBaseline(const Run& run, const Dump& good, const Task& task,
@@ -63,6 +63,7 @@ absl::StatusOr<TaskDumps> TaskDumps::Read(const Task& task, const ComparisonOpti
   auto good = reading.get();
   if (!good.ok()) return good.status();
   if (!bad.ok()) return bad.status();
+  Reconciliation reconciliation = Reconcile(*good, *bad, options.mapping);
   auto baseline = options.baseline
                       ? ReadBaseline(*options.baseline, *good->dump, task, options.on_bytes)
                       : Baseline();
@@ -71,7 +72,7 @@ absl::StatusOr<TaskDumps> TaskDumps::Read(const Task& task, const ComparisonOpti
                    .bad = std::move(bad->dump),
                    .baseline = *std::move(baseline),
                    .judge_options = {options.strictness, task.part == Task::Part::kModel},
-                   .unequal = good->unequal ? std::nullopt : bad->unequal};
+                   .reconciliation = std::move(reconciliation)};
 }
 
 }  // namespace tensortap::analysis

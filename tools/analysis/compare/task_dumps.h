@@ -2,11 +2,10 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 
 #include "absl/status/statusor.h"
 #include "tools/analysis/compare/comparison.h"
-#include "tools/analysis/dumps/whole_state.h"
+#include "tools/analysis/compare/whole_states.h"
 
 namespace tensortap::analysis {
 
@@ -22,8 +21,7 @@ struct TaskDumps {
   std::unique_ptr<Dump> bad;
   Baseline baseline;
   JudgeOptions judge_options;
-  // This is set if the ranks of the bad run should be equal and are not, and those of the good are.
-  std::optional<UnequalReplicas> unequal;
+  Reconciliation reconciliation;  // This is empty unless the task is about the whole state.
 };
 
 }  // namespace tensortap::analysis

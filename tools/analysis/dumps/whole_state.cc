@@ -8,103 +8,18 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "common/formats/dump/reader/execution_order.h"
 #include "common/formats/dump/reader/training_state.h"
+#include "common/formats/manifest/stored_manifest.h"
+#include "proto/abi/lack_kinds.h"
 #include "tools/analysis/dumps/coverage.h"
+#include "tools/analysis/dumps/tensor_sum.h"
 
 namespace tensortap::analysis {
 namespace {
-
-// Returns whether the sketches are further apart than `share` of their length.
-bool AreApart(const Value& a, const Value& b, double share) {
-  const Sketch first = a.Unpack();
-  const Sketch second = b.Unpack();
-  double distance = 0;
-  double length = 0;
-  for (std::size_t i = 0; i < first.size(); ++i) {
-    distance = std::hypot(distance, first[i] - second[i]);
-    length = std::hypot(length, first[i]);
-  }
-  return distance > share * length;
-}
-
-// Identifies the part of the whole that a rank holds. Replicas have the same key.
-std::string PartKeyAt(const Dump& dump, Id slot) {
-  const auto found = dump.shards.find(slot);
-  if (found == dump.shards.end()) return "";
-  const Shard& shard = found->second;
-  std::vector<std::int64_t> place = shard.origin;
-  for (std::size_t axis = 0; axis < std::min(shard.placements.size(), shard.coordinate.size());
-       ++axis) {
-    if (!shard.placements[axis].starts_with('R')) place.push_back(shard.coordinate[axis]);
-  }
-  // Interleaved slices have no origin, so only their values tell them apart.
-  if (place.empty()) return absl::StrCat(dump.ValueAt(slot).max, " ", dump.ValueAt(slot).min);
-  return absl::StrCat(absl::StrJoin(place, ","), " ", absl::StrJoin(shard.padding, ","));
-}
-
-// Adds up the parts of one tensor.
-class TensorSum {
- public:
-  // If another rank gave this part with other values, returns that rank.
-  std::optional<std::int64_t> Add(const Dump& dump, Id slot, const std::string& part) {
-    const Value& value = dump.ValueAt(slot);
-    const Form& form = dump.FormAt(slot);
-    const auto [entry, is_new] = parts_.try_emplace(part, dump.rank, value);
-    if (!is_new) {
-      // Replicas are bit-identical, but their devices may round the sketches differently.
-      const bool is_apart = AreApart(entry->second.second, value, 1e-5);
-      return is_apart ? std::optional(entry->second.first) : std::nullopt;
-    }
-    const auto shard = dump.shards.find(slot);
-    if (parts_.size() == 1) form_ = form;
-    double elements = form.elements;
-    if (shard != dump.shards.end()) {
-      form_.shape = shard->second.global_shape;
-      has_sketch_ &= shard->second.is_block;
-      for (const std::int64_t zeros : shard->second.padding) elements -= static_cast<double>(zeros);
-    }
-    if (elements <= 0) return std::nullopt;
-    has_sketch_ &= value.has(Value::kHasSketch);
-    const Sketch sketch = value.Unpack();
-    for (std::size_t i = 0; i < sketch.size(); ++i) sketch_[i] += sketch[i];
-    const bool is_first = elements_ == 0;
-    sum_.max = is_first || std::isnan(value.max) ? value.max : std::max(sum_.max, value.max);
-    sum_.min = is_first || std::isnan(value.min) ? value.min : std::min(sum_.min, value.min);
-    sum_.mean += value.mean * form.elements;
-    sum_.norm = std::hypot(sum_.norm, value.norm);
-    sum_.nans += value.nans;
-    sum_.infinities += value.infinities;
-    sum_.flags = value.flags & ~(Value::kHasChecksum | Value::kHasSketch);
-    elements_ += elements;
-    has_padding_ |= elements != form.elements;
-    return std::nullopt;
-  }
-
-  // The value has no statistics unless the parts cover the tensor exactly once.
-  Value Finish(Dump& dump) const {
-    const Id form = dump.AddForm(Kind::kTensor, form_.type, form_.dtype, form_.shape);
-    if (dump.forms[form].elements != elements_) return {.form = form};
-    Value sum = sum_;
-    sum.form = form;
-    sum.mean /= std::max(elements_, 1.0);
-    // The zeros around a shard may be its largest or its smallest element.
-    if (has_padding_ && (sum.max == 0 || sum.min == 0)) sum.flags &= ~Value::kHasExtremes;
-    if (has_sketch_) sum.Pack(sketch_);
-    return sum;
-  }
-
- private:
-  std::map<std::string, std::pair<std::int64_t, Value>> parts_;
-  Form form_;
-  Value sum_;
-  Sketch sketch_ = {};
-  double elements_ = 0;
-  bool has_sketch_ = true;
-  bool has_padding_ = false;
-};
 
 struct LayerNumber {
   std::size_t part;  // The index of the number among the name's parts.
@@ -119,19 +34,59 @@ std::optional<LayerNumber> LayerNumberIn(const std::vector<std::string>& parts) 
   return std::nullopt;
 }
 
+// Returns the number of different parts that the ranks have of a DTensor, or else 1.
+double PartCountAt(const Dump& dump, Id slot) {
+  const auto found = dump.shards.find(slot);
+  if (found == dump.shards.end()) return 1;
+  const Shard& shard = found->second;
+  double count = 1;
+  for (std::size_t axis = 0; axis < std::min(shard.mesh.size(), shard.placements.size()); ++axis) {
+    if (!shard.placements[axis].starts_with('R')) count *= static_cast<double>(shard.mesh[axis]);
+  }
+  return count;
+}
+
+// Returns the path of each group in an optimizer's entry, with the slots of the group's settings.
+std::vector<std::pair<std::string, std::vector<Id>>> GroupsOf(const Dump& dump, Id entry) {
+  constexpr std::string_view kPrefix = "groups.";
+  std::vector<std::pair<std::string, std::vector<Id>>> groups;
+  if (entry == kNone) return groups;
+  for (const Id slot : dump.SlotsOf(entry)) {
+    const std::string& path = dump.PathAt(slot);
+    if (!path.starts_with(kPrefix) || absl::StrContains(path, ".param")) continue;
+    const std::string group = path.substr(0, path.find('.', kPrefix.size()));
+    if (groups.empty() || groups.back().first != group) groups.push_back({group, {}});
+    groups.back().second.push_back(slot);
+  }
+  return groups;
+}
+
 class StateMerger {
  public:
   void Add(const Dump& rank) {
     if (stages_.empty()) Begin(rank);
     for (const std::string& gap : GapsOf(rank))
       whole_->gaps.push_back(absl::StrCat("rank ", rank.rank, ", ", gap));
-    AddEachOnce(rank.unseen, whole_->unseen);
+    for (const std::string& what : rank.unseen) {
+      // Only the rank's own dump shows that the tracing was DTensor's, which hides nothing.
+      if (KindOfUnseen(what) != UnseenKind::kTracing || MayHideResults(what, rank))
+        AddEachOnce({what}, whole_->unseen);
+    }
     const TrainingState state(rank);
     const std::size_t stage = StageOf(rank, state);
-    for (const ParameterState& each : state.parameters()) AddParameter(rank, state, each, stage);
+    const GroupPaths groups = AddGroups(rank, state);
+    for (const ParameterState& each : state.parameters())
+      AddParameter(rank, state, each, stage, groups);
+    AddClippedNorms(rank);
+    ++rank_count_;
+    if (rank.manifest != nullptr) world_size_ = rank.manifest->world_size.value_or(1);
   }
 
   WholeState Finish() && {
+    for (Entry& entry : leading_entries_) {
+      if (entry.stem == "Clipping") CompleteClipping(entry);
+      AddEntry(entry);
+    }
     for (std::uint32_t step = 0; step < optimizers_.size(); ++step) {
       AddOptimizerEntry(step);
       for (const auto& [key, parameter] : parameters_) {
@@ -140,7 +95,10 @@ class StateMerger {
     }
     whole_->record_count = static_cast<Id>(whole_->calls.size());
     OrderCalls(*whole_);
-    return {std::move(whole_), unequal_};
+    return {.dump = std::move(whole_),
+            .unequal = std::move(unequal_),
+            .is_parallel = std::max(world_size_, rank_count_) > 1,
+            .lacks_ranks = rank_count_ < world_size_};
   }
 
  private:
@@ -157,10 +115,23 @@ class StateMerger {
     Id stack;
   };
 
+  struct Optimizer {
+    Entry entry;
+    std::map<std::string, std::string> groups = {};  // Maps a group's settings to its path.
+    std::size_t group_count = 0;
+  };
+
+  // Holds each rank's part of the norm by which a DTensor's gradients were clipped.
+  struct PartialNorm {
+    std::map<std::string, double> parts;
+    double part_count = 1;
+  };
+
   struct Parameter {
     std::uint32_t step = 0;
     std::string group;
     std::map<std::string, std::pair<Role, TensorSum>> tensors;
+    std::optional<UnequalReplicas> unequal;
   };
 
   struct Stage {
@@ -170,6 +141,8 @@ class StateMerger {
 
   // The key has the stage, the name and the number of the entry.
   using Key = std::tuple<std::size_t, std::string, std::uint32_t>;
+  // Maps a rank's step and group to the path of that group in the whole state.
+  using GroupPaths = std::map<std::pair<Id, std::string>, std::string>;
 
   void Begin(const Dump& rank) {
     whole_->file = rank.file;
@@ -188,14 +161,66 @@ class StateMerger {
         // A batch is one rank's own, and so is the norm of a shard.
         const bool is_local = kind == EntryKind::kInput
                                   ? absl::StrContains(rank.PathAt(slot), "args")
-                                  : rank.IsTensorAt(slot) && !rank.shards.empty();
-        if (!is_local && !absl::StrContains(rank.PathAt(slot), ".parameters."))
+                                  : PartCountAt(rank, slot) > 1;
+        if (!is_local && !rank.PathAt(slot).starts_with("groups."))
           copy.members.push_back({rank.PathAt(slot), rank.slots[slot].role, CopyValue(rank, slot)});
       }
-      kind == EntryKind::kOptimizer ? optimizers_.push_back(std::move(copy)) : AddEntry(copy);
+      kind == EntryKind::kOptimizer ? optimizers_.push_back({std::move(copy)})
+                                    : leading_entries_.push_back(std::move(copy));
     }
     // Without an optimizer, the entries still give the weights and their gradients.
-    if (optimizers_.empty()) optimizers_.push_back({"", 0, {}, kNone});
+    if (optimizers_.empty()) optimizers_.push_back({{"", 0, {}, kNone}});
+  }
+
+  // A group's number may differ between ranks, so a later rank's group is known by its settings.
+  GroupPaths AddGroups(const Dump& rank, const TrainingState& state) {
+    GroupPaths paths;
+    for (Id step = 0; step < std::min(state.steps().size(), optimizers_.size()); ++step) {
+      Optimizer& optimizer = optimizers_[step];
+      for (const auto& [group, slots] : GroupsOf(rank, state.steps()[step].settings)) {
+        std::string settings;
+        for (const Id slot : slots)
+          absl::StrAppend(&settings, rank.PathAt(slot).substr(group.size()), "=",
+                          absl::StrFormat("%a ", rank.ValueAt(slot).max));
+        std::string path = absl::StrCat("groups.", optimizer.group_count);
+        const auto [known, is_new] = optimizer.groups.try_emplace(settings, path);
+        if (is_new || rank_count_ == 0) {
+          ++optimizer.group_count;
+          for (const Id slot : slots) {
+            optimizer.entry.members.push_back({path + rank.PathAt(slot).substr(group.size()),
+                                               rank.slots[slot].role, CopyValue(rank, slot)});
+          }
+        } else {
+          path = known->second;
+        }
+        paths[{step, group}] = path;
+      }
+    }
+    return paths;
+  }
+
+  void AddClippedNorms(const Dump& rank) {
+    for (Id entry = 0; entry < rank.record_count; ++entry) {
+      if (EntryKindOf(rank, entry) != EntryKind::kClipping) continue;
+      const Id slot = rank.FindSlot(entry, "norm");
+      const Id type = rank.FindSlot(entry, "norm_type");
+      if (PartCountAt(rank, slot) == 1 || type == kNone || rank.ValueAt(type).max != 2) continue;
+      PartialNorm& norm = partial_norms_[rank.calls[entry].number];
+      norm.parts[PartKeyAt(rank, slot)] = rank.ValueAt(slot).max;
+      norm.part_count = PartCountAt(rank, slot);
+    }
+  }
+
+  void CompleteClipping(Entry& entry) {
+    const PartialNorm& partial = partial_norms_[entry.number];
+    if (static_cast<double>(partial.parts.size()) != partial.part_count) return;
+    double norm = 0;
+    for (const auto& [key, part] : partial.parts) norm = std::hypot(norm, part);
+    entry.members.push_back({"norm",
+                             Role::kOutput,
+                             {.max = norm,
+                              .form = whole_->AddForm(Kind::kReal, "float", "", {}),
+                              .text = whole_->strings.Intern(absl::StrCat(norm))}});
   }
 
   Id CopyStack(const Dump& rank, Id call) {
@@ -214,7 +239,7 @@ class StateMerger {
     return value;
   }
 
-  // A rank belongs to the first stage in which no part of that name holds an unrelated weight.
+  // A rank belongs to the first stage whose layers' matrices are not all unrelated to its own.
   std::size_t StageOf(const Dump& rank, const TrainingState& state) {
     const auto key_of = [&](const ParameterState& each) {
       return absl::StrCat(each.name, " ", PartKeyAt(rank, each.weight));
@@ -224,12 +249,17 @@ class StateMerger {
       return each.weight == kNone || rank.calls[each.entry].number > 0;
     });
     const auto fits = [&](const Stage& stage) {
-      return std::ranges::none_of(own, [&](const ParameterState& each) {
+      bool has_unrelated = false;
+      for (const ParameterState& each : own) {
         const auto found = stage.weights.find(key_of(each));
-        return found != stage.weights.end() && rank.FormAt(each.weight).shape.size() > 1 &&
-               LayerNumberIn(absl::StrSplit(each.name, '.')) &&
-               AreApart(found->second, rank.ValueAt(each.weight), 0.5);
-      });
+        if (found == stage.weights.end() || rank.FormAt(each.weight).shape.size() <= 1 ||
+            found->second.max == found->second.min ||
+            !LayerNumberIn(absl::StrSplit(each.name, '.')))
+          continue;
+        if (!AreUnrelated(found->second, rank.ValueAt(each.weight))) return true;
+        has_unrelated = true;
+      }
+      return !has_unrelated;
     };
     const auto index =
         static_cast<std::size_t>(std::ranges::find_if(stages_, fits) - stages_.begin());
@@ -243,12 +273,13 @@ class StateMerger {
   }
 
   void AddParameter(const Dump& rank, const TrainingState& state, const ParameterState& each,
-                    std::size_t stage) {
+                    std::size_t stage, const GroupPaths& groups) {
     const bool is_in_layer = LayerNumberIn(absl::StrSplit(each.name, '.')).has_value();
     Parameter& parameter = parameters_[{is_in_layer ? stage : 0, std::string(each.name),
                                         rank.calls[each.entry].number}];
     parameter.step = std::min<std::uint32_t>(each.step, optimizers_.size() - 1);
-    if (!each.group.empty()) parameter.group = each.group;
+    if (const auto group = groups.find({each.step, std::string(each.group)}); group != groups.end())
+      parameter.group = group->second;
     // Parts with no origin are known by their weights, whatever else they hold.
     const bool has_weight = each.weight != kNone && rank.shards.contains(each.weight);
     for (const Id slot : rank.SlotsOf(each.entry)) {
@@ -258,8 +289,8 @@ class StateMerger {
       auto& [role, sum] = parameter.tensors[rank.PathAt(slot)];
       role = rank.slots[slot].role;
       const auto other = sum.Add(rank, slot, PartKeyAt(rank, is_placed ? slot : each.weight));
-      if (other && !unequal_ && !state.steps()[each.step].is_skipped)
-        unequal_ = {std::string(each.name), rank.PathAt(slot), rank.rank, *other};
+      if (other && !parameter.unequal && !state.steps()[each.step].is_skipped)
+        parameter.unequal = {rank.PathAt(slot), rank.rank, *other};
     }
   }
 
@@ -275,7 +306,7 @@ class StateMerger {
   }
 
   void AddOptimizerEntry(std::uint32_t step) {
-    Entry& optimizer = optimizers_[step];
+    Entry& optimizer = optimizers_[step].entry;
     if (optimizer.stem.empty()) return;
     const Id text = whole_->AddForm(Kind::kText, "", "", {});
     for (const auto& [key, parameter] : parameters_) {
@@ -292,13 +323,14 @@ class StateMerger {
     Entry entry{absl::StrCat("Parameter.", NameOf(key)),
                 std::get<std::uint32_t>(key),
                 {},
-                optimizers_[parameter.step].stack};
+                optimizers_[parameter.step].entry.stack};
     for (const auto& [path, tensor] : parameter.tensors | std::views::reverse)
       entry.members.push_back({path, tensor.first, tensor.second.Finish(*whole_)});
-    AddEntry(entry);
+    const Id id = AddEntry(entry);
+    if (parameter.unequal) unequal_[id] = *parameter.unequal;
   }
 
-  void AddEntry(const Entry& entry) {
+  Id AddEntry(const Entry& entry) {
     const Id id = whole_->AddCall({entry.stem, entry.number, Phase::kState, false});
     Call& call = whole_->calls[id];
     call.is_recorded = true;
@@ -313,13 +345,18 @@ class StateMerger {
                                .role = member.role,
                                .requires_grad = {}});
     }
+    return id;
   }
 
   std::unique_ptr<Dump> whole_ = std::make_unique<Dump>();
-  std::vector<Entry> optimizers_;
+  std::int64_t rank_count_ = 0;
+  std::int64_t world_size_ = 1;
+  std::vector<Entry> leading_entries_;  // These come before the optimizers' entries.
+  std::vector<Optimizer> optimizers_;
+  std::map<std::uint32_t, PartialNorm> partial_norms_;  // The key is the number of the entry.
   std::vector<Stage> stages_;
   std::map<Key, Parameter> parameters_;
-  std::optional<UnequalReplicas> unequal_;
+  std::map<Id, UnequalReplicas> unequal_;
 };
 
 }  // namespace

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,7 +13,6 @@ namespace tensortap::analysis {
 
 // Describes a tensor that two ranks should both hold the same, and don't.
 struct UnequalReplicas {
-  std::string parameter;
   std::string path;  // The tensor, such as "gradient".
   std::int64_t rank;
   std::int64_t other_rank;
@@ -23,7 +22,10 @@ struct WholeState {
   // The dump has the level `state`. It has the environment, the optimizer's settings, the norm
   // before clipping, and each parameter with its shards added up.
   std::unique_ptr<Dump> dump;
-  std::optional<UnequalReplicas> unequal;
+  // The key is a parameter's entry, which describes the first replica.
+  std::map<Id, UnequalReplicas> unequal = {};
+  bool is_parallel = false;
+  bool lacks_ranks = false;
 };
 
 // Each stage of a pipeline numbers its layers from 0, so later stages' layers are renumbered.
