@@ -62,14 +62,18 @@ std::optional<bool> AreEqualOnAllRanks(const std::vector<RankFindings>& ranks,
 
 // Returns whether the finding is about gradients that only one run averages across its ranks.
 bool ExplainUnaveragedGradients(const std::vector<RankFindings>& ranks, Finding& finding) {
-  if (finding.cause != Cause::kGradient) return false;
+  const bool lacks_collective = finding.cause == Cause::kMissing && !finding.parameter.empty();
+  if (finding.cause != Cause::kGradient && !lacks_collective) return false;
   const auto good = AreEqualOnAllRanks(ranks, &RankFindings::good_gradients, finding.parameter);
   const auto bad = AreEqualOnAllRanks(ranks, &RankFindings::bad_gradients, finding.parameter);
   if (!good || !bad || *good == *bad) return false;
   finding.summary =
       absl::StrCat("The gradients were not averaged across ranks in the ", *good ? "bad" : "good",
                    " run: each rank has its own for `", finding.parameter, "`.");
-  finding.hint = "Check that the loss comes from the DDP wrapper, and that no_sync() has ended.";
+  finding.hint =
+      lacks_collective
+          ? "Only the good run makes this call."
+          : "Check that the loss comes from the DDP wrapper, and that no_sync() has ended.";
   return true;
 }
 

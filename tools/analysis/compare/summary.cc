@@ -57,9 +57,18 @@ void NoteLimitsOf(const Dump& dump, Task::Part part, Comparison& comparison) {
 void NoteUncomparedParameters(const Alignment& alignment, const Side& side,
                               std::vector<std::string>& gaps) {
   const TrainingState state(side.dump);
+  const Dump& other = (&side == &alignment.good ? alignment.bad : alignment.good).dump;
+  const bool has_unseen_update = std::ranges::any_of(other.unseen, IsAboutUnseenUpdate);
   std::vector<std::string_view> names;
   for (const ParameterState& parameter : state.parameters()) {
     if (parameter.gradient == kNone || side.dump.FormAt(parameter.gradient).elements == 0) continue;
+    if (has_unseen_update && parameter.new_weight != kNone &&
+        side.partners[parameter.entry] != kNone &&
+        other.FindSlot(side.partners[parameter.entry], "new_weight") == kNone) {
+      AddOnce(gaps,
+              "The updates could not be compared, because only one run makes them with a recorded "
+              "optimizer. Derive the other run's update from the framework's optimizer class.");
+    }
     if (side.partners[parameter.entry] == kNone || !side.dump.IsMeasuredAt(parameter.gradient))
       names.push_back(parameter.name);
   }

@@ -57,7 +57,9 @@ Id UnpairedSourceOf(const Side& side, Id slot) {
     }
     // The calls inside a function are that function's own affair.
     if (side.dump.calls[call].family == Family::kFunction) return call;
-    const auto only_moves = [&](Id each) { return side.flow.OperatorAt(each).only_moves; };
+    const auto only_moves = [&](Id each) {
+      return side.flow.OperatorAt(each).only_moves || side.flow.OperatorAt(each).name == "data";
+    };
     if (best == kNone || !only_moves(call) || only_moves(best)) best = call;
     slot = FirstInputWithProducer(side, call, /*must_be_unpaired=*/true);
   }
@@ -220,6 +222,28 @@ std::string_view BufferNameOf(const Dump& dump, Id slot) {
   return {};
 }
 
+// A view's input has no statistics, so this looks for a buffer of that shape that differs as well.
+std::string_view ViewedBufferOf(const Alignment& alignment, const Suspicion& suspicion) {
+  const Dump& bad = alignment.bad.dump;
+  Id base = kNone;
+  Id slot = ViewedBy(alignment.bad, suspicion.slots.bad);
+  for (int length = 0; slot != kNone && length < kLongestChain; ++length) {
+    base = slot;
+    slot = ViewedBy(alignment.bad, base);
+  }
+  if (base == kNone || !bad.EdgesAt(base).empty()) return {};
+  for (Id entry = bad.record_count; entry-- > 0 && bad.calls[entry].is_state();) {
+    if (EntryKindOf(bad, entry) != EntryKind::kBuffer || !alignment.IsPaired(entry)) continue;
+    const SlotPair pair = {alignment.good.dump.FindSlot(alignment.bad.partners[entry], "value"),
+                           bad.FindSlot(entry, "value")};
+    if (alignment.AreTensors(pair) && bad.FormAt(pair.bad).shape == bad.FormAt(base).shape &&
+        DistanceBetween(alignment.good.dump, pair.good, bad, pair.bad, true).error() >
+            suspicion.allowed)
+      return SubjectOf(bad, entry);
+  }
+  return {};
+}
+
 std::string OriginOf(const Side& side, Id slot) {
   const Sources sources = side.flow.SourcesOf(slot);
   return sources.empty() ? "no recorded call" : side.dump.NameOf(sources.back().edge.call);
@@ -229,12 +253,14 @@ Finding BlameOutsideTensor(const Alignment& alignment, const Suspicion& suspicio
   const Dump& bad = alignment.bad.dump;
   const Id slot = suspicion.slots.bad;
   const std::string subject = absl::StrCat("Its input `", bad.PathAt(slot), "`");
+  std::string_view buffer = BufferNameOf(bad, slot);
+  if (buffer.empty()) buffer = ViewedBufferOf(alignment, suspicion);
   Finding finding = FindingAt(alignment, suspicion.call, Cause::kInput, "");
   if (const std::string_view path = PathAmongModelInputs(bad, slot); !path.empty()) {
     finding.summary = absl::StrCat("The batches differ: the model's input `", path,
                                    "` is not the same in both runs.");
     finding.hint = "Give both runs the same data in the same order.";
-  } else if (const std::string_view buffer = BufferNameOf(bad, slot); !buffer.empty()) {
+  } else if (!buffer.empty()) {
     finding.summary = absl::StrCat("The buffer `", buffer, "` differs between the runs.");
   } else if (bad.FormAt(slot).elements == 1 && suspicion.distance.relative > 0) {
     finding.summary = absl::StrCat(subject, " is ", Contrast(alignment, suspicion.slots), ".");

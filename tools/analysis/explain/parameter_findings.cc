@@ -15,6 +15,10 @@
 namespace tensortap::analysis {
 namespace {
 
+constexpr std::string_view kHintAboutFactor =
+    "Check how each run divides its loss among micro-batches and ranks, and how it scales and "
+    "clips its gradients.";
+
 SlotPair GradientsOf(const Alignment& alignment, Id entry) {
   return {alignment.good.dump.FindSlot(alignment.bad.partners[entry], "gradient"),
           alignment.bad.dump.FindSlot(entry, "gradient")};
@@ -43,6 +47,38 @@ std::optional<double> CommonFactorOf(const Alignment& alignment) {
 std::string SentenceAboutFactor(double factor) {
   return absl::StrFormat("The gradients that the optimizer receives are %.3g times the good run's.",
                          factor);
+}
+
+// Returns the slot of the norm if the entry shows that the gradients were scaled down, or kNone.
+Id ClippedNormOf(const Dump& dump, Id entry) {
+  const Id norm = dump.FindSlot(entry, "norm");
+  const Id limit = dump.FindSlot(entry, "max_norm");
+  const bool was_clipped =
+      norm != kNone && limit != kNone && dump.ValueAt(norm).max > dump.ValueAt(limit).max;
+  return was_clipped ? norm : kNone;
+}
+
+// Clipping gives both runs' gradients one norm, so a factor shows only in the norm before it.
+std::optional<Finding> FindFactorBeforeClipping(const Alignment& alignment) {
+  const Dump& good = alignment.good.dump;
+  const Dump& bad = alignment.bad.dump;
+  for (Id entry = bad.record_count; entry-- > 0 && bad.calls[entry].is_state();) {
+    if (EntryKindOf(bad, entry) != EntryKind::kClipping || !alignment.IsPaired(entry)) continue;
+    const SlotPair norms = {ClippedNormOf(good, alignment.bad.partners[entry]),
+                            ClippedNormOf(bad, entry)};
+    if (norms.good == kNone || norms.bad == kNone) continue;
+    const double factor = bad.ValueAt(norms.bad).max / good.ValueAt(norms.good).max;
+    if (!std::isfinite(factor) || std::abs(std::log(factor)) < kTotalError) continue;
+    Finding finding = FindingAt(
+        alignment, entry, Cause::kGradient,
+        absl::StrFormat("Before they are clipped, the gradients are %.3g times the good run's. "
+                        "Clipping hides that only while their norm is above its limit.",
+                        factor));
+    finding.evidence = {EvidenceAt(alignment, entry, norms)};
+    finding.hint = kHintAboutFactor;
+    return finding;
+  }
+  return std::nullopt;
 }
 
 // Returns whether the bad gradient is the good one plus the bad run's previous gradient.
@@ -128,9 +164,7 @@ void ExplainGradients(const Alignment& alignment, const Judgement& judgement,
   const auto old = previous.bad_gradients.find(finding.parameter);
   if (const std::optional<double> factor = CommonFactorOf(alignment)) {
     finding.summary = SentenceAboutFactor(*factor);
-    finding.hint =
-        "Check how each run divides its loss among micro-batches and ranks, and how it scales and "
-        "clips its gradients.";
+    finding.hint = kHintAboutFactor;
   } else if (old != previous.bad_gradients.end() &&
              HoldsPreviousGradient(alignment.good.dump.ValueAt(pair.good), bad.ValueAt(pair.bad),
                                    old->second)) {
@@ -146,10 +180,13 @@ void ExplainGradients(const Alignment& alignment, const Judgement& judgement,
 
 std::optional<Finding> FindScaledGradients(const Alignment& alignment) {
   const std::optional<double> factor = CommonFactorOf(alignment);
-  if (!factor || std::abs(std::log(*factor)) < kTotalError) return std::nullopt;
+  if (!factor || std::abs(std::log(*factor)) < kTotalError)
+    return FindFactorBeforeClipping(alignment);
   const TrainingState state(alignment.bad.dump);
-  return FindingAt(alignment, state.parameters().front().entry, Cause::kGradient,
-                   SentenceAboutFactor(*factor));
+  Finding finding = FindingAt(alignment, state.parameters().front().entry, Cause::kGradient,
+                              SentenceAboutFactor(*factor));
+  finding.hint = kHintAboutFactor;
+  return finding;
 }
 
 Finding ExplainUpdate(const Alignment& alignment, const Suspicion& suspicion) {
@@ -170,8 +207,9 @@ Finding ExplainUpdate(const Alignment& alignment, const Suspicion& suspicion) {
   if (settings == kNone || !alignment.IsPaired(settings)) return finding;
   const std::string_view wanted = SubjectOf(alignment.good.dump, alignment.bad.partners[settings]);
   if (wanted != SubjectOf(bad, settings)) {
-    finding.hint = absl::StrCat("The optimizer is ", SubjectOf(bad, settings),
-                                " in the bad run, against ", wanted, " in the good run.");
+    finding.summary =
+        absl::StrCat("The optimizer is ", SubjectOf(bad, settings), " in the bad run, against ",
+                     wanted, " in the good run. ", finding.summary);
   }
   return finding;
 }

@@ -10,11 +10,10 @@
 namespace tensortap::analysis {
 namespace {
 
-// Returns a hash of the call's operator, module and inputs.
+// Returns a hash of the call's operator and inputs. A function that is recomputed runs outside the
+// module that first called it, so the module can't be a part of the key.
 std::uint64_t KeyOf(const Dump& dump, Id call) {
-  const Id owner = dump.OwnerOf(call);
-  std::uint64_t key =
-      absl::HashOf(dump.calls[call].stem, owner == kNone ? kNone : dump.calls[owner].stem);
+  std::uint64_t key = absl::HashOf(dump.calls[call].stem);
   for (const Id slot : dump.SlotsOf(call)) {
     if (!dump.IsOutputAt(slot)) key = absl::HashOf(key, dump.slots[slot].value);
   }
@@ -59,6 +58,7 @@ std::optional<Finding> FindFaultyRecomputation(const Alignment& alignment, doubl
         absl::StrCat("Activation checkpointing recomputed this ", op.is_random ? op.name : "call",
                      ", and the result differs from that of its first run, ",
                      dump.NameOf(alike.back()), ". So the gradients don't belong to the loss."));
+    if (finding.place.module.empty()) finding.place.module = Place::Of(dump, alike.back()).module;
     if (op.is_random) finding.hint = "Have the checkpoint restore the random state.";
     return finding;
   }

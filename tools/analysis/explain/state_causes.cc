@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/user_text.h"
 #include "common/formats/dump/reader/training_state.h"
+#include "tools/analysis/dumps/coverage.h"
 #include "tools/analysis/explain/drafts.h"
 #include "tools/analysis/explain/omissions.h"
 #include "tools/analysis/judge/arguments.h"
@@ -90,9 +91,11 @@ class CauseFinder {
 
  private:
   // Returns the first call of the step that is given another setting, and whose result shows it.
-  // Without one, returns the step's first call, or else its entry.
+  // Without one, returns the first computation that only the bad run makes, or else the step's
+  // first call, or else its entry.
   [[nodiscard]] Id FirstAffectedCall(const OptimizerStep& step) const {
     Id first = kNone;
+    Id extra = kNone;
     std::vector<SlotPair> pairs;
     for (const auto [call, is_end] : bad_.events) {
       const std::uint32_t begin = bad_.calls[call].begin;
@@ -100,6 +103,9 @@ class CauseFinder {
           !alignment_.bad.flow.IsInOptimizer(call))
         continue;
       first = first == kNone ? call : first;
+      if (extra == kNone && alignment_.bad.IsUnpaired(call) &&
+          !alignment_.bad.flow.OperatorAt(call).only_moves)
+        extra = call;
       if (!alignment_.IsPaired(call)) continue;
       alignment_.PairSlots(call, pairs);
       const auto is_result = [&](SlotPair pair) {
@@ -110,6 +116,7 @@ class CauseFinder {
       if (may_show && FindArgumentDifference(alignment_, call, pairs, kFloat32Rounding))
         return call;
     }
+    if (extra != kNone) return extra;
     return first != kNone ? first : step.settings;
   }
 
@@ -132,8 +139,8 @@ class CauseFinder {
 
   void CompareSteps(const OptimizerStep& step) {
     const Id partner = alignment_.bad.partners[step.settings];
-    CompareTies(TiesOf(good_, partner), TiesOf(bad_, step.settings), "good", step.settings);
-    CompareTies(TiesOf(bad_, step.settings), TiesOf(good_, partner), "bad", step.settings);
+    FindBrokenTies(TiesOf(good_, partner), bad_state_, "good", step.settings);
+    FindBrokenTies(TiesOf(bad_, step.settings), good_state_, "bad", step.settings);
     const auto other = std::ranges::find(good_state_.steps(), partner, &OptimizerStep::settings);
     if (other == good_state_.steps().end() || other->is_skipped == step.is_skipped) return;
     StateCause& cause = causes_.emplace_back();
@@ -143,12 +150,15 @@ class CauseFinder {
     for (const ParameterState& each : bad_state_.parameters()) cause.parameters.emplace(each.name);
   }
 
-  void CompareTies(const std::set<std::pair<std::string, std::string>>& ties,
-                   const std::set<std::pair<std::string, std::string>>& others,
-                   std::string_view run, Id entry) {
-    if (ties.size() <= others.size()) return;
+  // A tie is broken if the other run has a weight of its own under each name.
+  void FindBrokenTies(const std::set<std::pair<std::string, std::string>>& ties,
+                      const TrainingState& other, std::string_view run, Id entry) {
+    const auto has_weight = [&](const std::string& name) {
+      const ParameterState* const parameter = other.Find(name, 0);
+      return parameter != nullptr && parameter->weight != kNone;
+    };
     for (const auto& [first, second] : ties) {
-      if (others.contains({first, second})) continue;
+      if (!has_weight(first) || !has_weight(second)) continue;
       Finding finding = FindingAt(alignment_, entry, Cause::kParameter,
                                   absl::StrCat("The weights `", first, "` and `", second,
                                                "` are tied only in the ", run, " run."));
@@ -171,6 +181,10 @@ class CauseFinder {
       }
     } else if ((good.new_weight == kNone) != (bad.new_weight == kNone)) {
       const std::string_view run = good.new_weight == kNone ? "good" : "bad";
+      // Code that is no recorded optimizer may have updated the weight.
+      if (std::ranges::any_of((good.new_weight == kNone ? good_ : bad_).unseen,
+                              IsAboutUnseenUpdate))
+        return;
       Add(absl::StrCat("optimizer ", run), bad, Cause::kUpdate,
           absl::StrCat("`", bad.name, "` is in no optimizer in the ", run,
                        " run, so it is never updated."));
