@@ -73,7 +73,7 @@ TEST_CASE_METHOD(TwoRuns, "Shards add up to the whole, and a replica counts once
   for (const auto& ranks :
        {std::vector{top, bottom}, {bottom, top, bottom, top}, {Whole(), Whole()}}) {
     const WholeState whole = AddUp(bad, ranks);
-    CHECK_FALSE(whole.unequal);
+    CHECK(whole.unequal.empty());
     for (const std::string_view path : {"weight", "gradient", "new_weight", "update"}) {
       CAPTURE(ranks.size(), path);
       CHECK(ErrorIn(whole, wanted, "w", path) < kFloat32Rounding);
@@ -93,10 +93,11 @@ TEST_CASE_METHOD(TwoRuns, "Replicas that differ are named", "[shards]") {
   Weight other = Whole();
   other.gradient = RandomTensor(9);
 
-  const UnequalReplicas unequal =
-      AddUp(bad, {Whole(), Whole(), other}).unequal.value_or(UnequalReplicas());
+  const WholeState whole = AddUp(bad, {Whole(), Whole(), other});
 
-  CHECK(unequal.parameter == "w");
+  REQUIRE(whole.unequal.size() == 1);
+  const auto& [entry, unequal] = *whole.unequal.begin();
+  CHECK(SubjectOf(*whole.dump, entry) == "w");
   CHECK(unequal.path == "gradient");
   CHECK(unequal.rank == 2);
   CHECK(unequal.other_rank == 0);
@@ -107,7 +108,7 @@ TEST_CASE_METHOD(TwoRuns, "A later pipeline stage's layers are renumbered", "[sh
 
   const WholeState whole = AddUp(bad, {Whole("layers.0.w", 1), Whole("layers.0.w", 5)});
 
-  CHECK_FALSE(whole.unequal);
+  CHECK(whole.unequal.empty());
   CHECK(ErrorIn(whole, wanted, "layers.1.w", "weight") < kFloat32Rounding);
 }
 
