@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from support.pytorch import planted
+from support.recipes.trainer import trainer
 
 
 @pytest.fixture(scope="session")
@@ -22,3 +23,10 @@ def plant(tmp_path_factory):
             return tuple(root / planted.folder_of(case) / side for side in ("good", "bad"))
 
         yield runs
+
+
+@pytest.fixture(scope="session")
+def train(tmp_path_factory):
+    """Returns a function that gives the dump of a recipe's run, and trains it on first use."""
+    with trainer(tmp_path_factory.mktemp("recipes")) as record:
+        yield record
