@@ -200,7 +200,7 @@ class StateMerger {
   }
 
   void AddClippedNorms(const Dump& rank) {
-    for (Id entry = 0; entry < rank.record_count; ++entry) {
+    for (const Id entry : EntriesOf(rank)) {
       if (EntryKindOf(rank, entry) != EntryKind::kClipping) continue;
       const Id slot = rank.FindSlot(entry, "norm");
       const Id type = rank.FindSlot(entry, "norm_type");

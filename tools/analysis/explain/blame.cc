@@ -232,7 +232,7 @@ std::string_view ViewedBufferOf(const Alignment& alignment, const Suspicion& sus
     slot = ViewedBy(alignment.bad, base);
   }
   if (base == kNone || !bad.EdgesAt(base).empty()) return {};
-  for (Id entry = bad.record_count; entry-- > 0 && bad.calls[entry].is_state();) {
+  for (const Id entry : EntriesOf(bad)) {
     if (EntryKindOf(bad, entry) != EntryKind::kBuffer || !alignment.IsPaired(entry)) continue;
     const SlotPair pair = {alignment.good.dump.FindSlot(alignment.bad.partners[entry], "value"),
                            bad.FindSlot(entry, "value")};

@@ -62,7 +62,7 @@ Id ClippedNormOf(const Dump& dump, Id entry) {
 std::optional<Finding> FindFactorBeforeClipping(const Alignment& alignment) {
   const Dump& good = alignment.good.dump;
   const Dump& bad = alignment.bad.dump;
-  for (Id entry = bad.record_count; entry-- > 0 && bad.calls[entry].is_state();) {
+  for (const Id entry : EntriesOf(bad)) {
     if (EntryKindOf(bad, entry) != EntryKind::kClipping || !alignment.IsPaired(entry)) continue;
     const SlotPair norms = {ClippedNormOf(good, alignment.bad.partners[entry]),
                             ClippedNormOf(bad, entry)};
