@@ -40,9 +40,28 @@ struct Unpaired {
   std::vector<Id> others;
 };
 
-bool HasFlatParameter(const Dump& dump, const Unpaired& unpaired) {
-  return std::ranges::any_of(
-      unpaired.others, [&](Id entry) { return SubjectOf(dump, entry).ends_with("_flat_param"); });
+// Empties the entries of the copies, and adds a gap if FSDP has flattened the other parameters.
+void SettleUnpaired(Dump& dump, const Unpaired& unpaired, std::vector<std::string>& gaps) {
+  for (const Id entry : unpaired.copies) dump.calls[entry].slot_count = 0;
+  const auto is_flat = [&](Id entry) { return SubjectOf(dump, entry).ends_with("_flat_param"); };
+  if (std::ranges::none_of(unpaired.others, is_flat)) return;
+  gaps.emplace_back(
+      "The first version of FSDP keeps the weights in flat parameters, which can't be compared "
+      "with another layout's. Record both runs with one layout, or shard with FSDP2.");
+}
+
+std::string GapAboutStage(std::string_view run) {
+  return absl::StrCat("The ", run,
+                      " run lacks some ranks and some parameters, so its layers can't be "
+                      "identified. Record every rank.");
+}
+
+std::string GapAboutPieces(const Dump& dump, const std::vector<Id>& entries) {
+  return absl::StrCat(
+      Counted(entries.size(), "parameter"), ", such as `", SubjectOf(dump, entries.front()),
+      "`, could not be compared, because the dumps don't say how the ranks' pieces fit together. "
+      "That happens with the first version of FSDP, and with weights that are split by hand. "
+      "Record both runs with one layout, or shard with FSDP2 or DTensors.");
 }
 
 struct Inequality {
@@ -102,8 +121,8 @@ Reconciliation Reconcile(WholeState& good, WholeState& bad, const Mapping& mappi
   const bool good_lacks_some = !only_bad.others.empty();
   const bool bad_lacks_some = !only_good.others.empty();
   // Without an earlier stage of a pipeline, nothing tells which layers a later stage has.
-  const bool lacks_stage =
-      (good.lacks_ranks && good_lacks_some) || (bad.lacks_ranks && bad_lacks_some);
+  const bool bad_lacks_stage = bad.lacks_ranks && bad_lacks_some;
+  const bool lacks_stage = bad_lacks_stage || (good.lacks_ranks && good_lacks_some);
   std::vector<Id> pieces;
   std::vector<Inequality> inequalities;
   const TrainingState state(*bad.dump);
@@ -114,7 +133,7 @@ Reconciliation Reconcile(WholeState& good, WholeState& bad, const Mapping& mappi
     const bool varies_in_bad = bad.unequal.contains(each.entry);
     // Ranks may use one name for different parameters, as they do for their local experts.
     const bool is_ambiguous =
-        (varies_in_good && (varies_in_bad || good_lacks_some)) || (varies_in_bad && bad_lacks_some);
+        varies_in_good ? varies_in_bad || good_lacks_some : varies_in_bad && bad_lacks_some;
     if (lacks_stage || is_ambiguous || !HaveOneShape(*good.dump, partner, *bad.dump, each.entry)) {
       pieces.push_back(each.entry);
     } else if (varies_in_good) {
@@ -127,28 +146,16 @@ Reconciliation Reconcile(WholeState& good, WholeState& bad, const Mapping& mappi
   Reconciliation result;
   if (!inequalities.empty()) result.unequal_replicas = Explain(alignment, inequalities);
   if (lacks_stage) {
-    result.gaps.push_back(absl::StrCat(
-        "The ", bad.lacks_ranks && bad_lacks_some ? "bad" : "good",
-        " run lacks some ranks and some parameters, so its layers can't be identified. Record "
-        "every rank."));
+    result.gaps.push_back(GapAboutStage(bad_lacks_stage ? "bad" : "good"));
   } else if (!pieces.empty()) {
-    result.gaps.push_back(absl::StrCat(
-        Counted(pieces.size(), "parameter"), ", such as `", SubjectOf(*bad.dump, pieces.front()),
-        "`, could not be compared, because the dumps don't say how the ranks' pieces fit together. "
-        "That happens with the first version of FSDP, and with weights that are split by hand. "
-        "Record both runs with one layout, or shard with FSDP2 or DTensors."));
+    result.gaps.push_back(GapAboutPieces(*bad.dump, pieces));
   }
-  if (HasFlatParameter(*good.dump, only_good) || HasFlatParameter(*bad.dump, only_bad)) {
-    result.gaps.emplace_back(
-        "The first version of FSDP keeps the weights in flat parameters, which can't be compared "
-        "with another layout's. Record both runs with one layout, or shard with FSDP2.");
-  }
+  SettleUnpaired(*good.dump, only_good, result.gaps);
+  SettleUnpaired(*bad.dump, only_bad, result.gaps);
   for (const Id entry : pieces) {
     good.dump->calls[alignment.bad.partners[entry]].slot_count = 0;
     bad.dump->calls[entry].slot_count = 0;
   }
-  for (const Id entry : only_good.copies) good.dump->calls[entry].slot_count = 0;
-  for (const Id entry : only_bad.copies) bad.dump->calls[entry].slot_count = 0;
   return result;
 }
 

@@ -121,7 +121,12 @@ Finding ExplainWeights(const Alignment& alignment, const Judgement& judgement,
   finding.evidence = {
       EvidenceAt(alignment, suspicion.call, suspicion.slots, has_size ? suspicion.allowed : 0)};
   if (previous.unpaired_update) return finding;
-  if (weights.too_far == 1) {
+  if (suspicion.distance.kind == Distance::Kind::kDtype) {
+    finding.summary = absl::StrCat(
+        "The weight `", name, "` is a ", alignment.bad.dump.FormAt(suspicion.slots.bad).dtype,
+        " in the bad run, against a ", alignment.good.dump.FormAt(suspicion.slots.good).dtype,
+        " in the good run.");
+  } else if (weights.too_far == 1) {
     finding.summary = absl::StrCat("The weight `", name, "` differs between the runs.");
   } else if (weights.standing_out) {
     finding.summary = absl::StrCat("The weight `", name, "` differs far more than any other does.");
