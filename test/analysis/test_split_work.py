@@ -30,17 +30,17 @@ def release(*values):
     return pytest.param(*values, marks=pytest.mark.release)
 
 
-def check_agreement(good, bad, largest_error=1e-5):
+def check_agreement(good, bad, largest_error=1e-5, flags=()):
     for runs in ((good, bad), (bad, good)):
-        report = verdict("compare", *runs)
+        report = verdict("compare", *runs, *flags)
         assert report["diverged"] is False, report["first"] or report["gaps"]
         assert any("by name, with the shards added up" in note for note in report["notes"])
         assert report["results"]["gradients"] < largest_error
         assert report["results"]["updates"] is not None
 
 
-def check_finding(good, bad, parameter, words):
-    first = verdict("compare", good, bad)["first"]
+def check_finding(good, bad, parameter, words, flags=()):
+    first = verdict("compare", good, bad, *flags)["first"]
     assert first is not None
     assert words in first["summary"]
     assert parameter is None or first["parameter"] == parameter
@@ -219,5 +219,7 @@ def test_sharded_optimizers_are_compared_with_one_process(
         return train_with_trainers(stage, change, layout=layout, ranks=2, **settings)
 
     good = train(**settings)
-    check_agreement(good, sharded(""), 0.05 if settings is NARROW else 1e-5)
-    check_finding(good, sharded("summed"), None, "are 2 times the good run's")
+    # These trainers update float32 copies of bfloat16 weights, which plain AdamW does not.
+    largest_error, flags = (0.05, ["--ignore-dtypes"]) if settings is NARROW else (1e-5, [])
+    check_agreement(good, sharded(""), largest_error, flags)
+    check_finding(good, sharded("summed"), None, "are 2 times the good run's", flags)

@@ -198,7 +198,7 @@ class DeepSpeed(Single):
 
 
 class Megatron(Single):
-    """Uses Megatron's distributed optimizer, which decays only the matrices."""
+    """Uses Megatron's distributed optimizer."""
 
     def adopt(self, optimizer: torch.optim.Optimizer) -> None:
         from megatron.core import distributed, parallel_state
@@ -223,6 +223,8 @@ class Megatron(Single):
             **sharding,
         )
         self.optimizer = get_megatron_optimizer(config, [self.model])
+        for group in self.optimizer.param_groups:  # Megatron's scheduler would do this.
+            group["weight_decay"] *= group["wd_mult"]
 
     def compute_gradients(self, ids: torch.Tensor, labels: torch.Tensor) -> None:
         self.model.zero_grad_buffer()
