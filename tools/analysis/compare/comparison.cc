@@ -76,6 +76,8 @@ absl::StatusOr<Comparison> CompareRuns(const Run& good, const Run& bad,
                      "\" have no step and rank in common. To compare steps or ranks that have "
                      "different numbers, give the folder of each."));
   }
+  if (!options.set_aside.empty() && comparison.set_aside.empty())
+    comparison.notes.emplace_back("No finding matches the text of --set-aside.");
   NoteUnconfirmedCalls(options.strictness, comparison);
   if (std::string note = comparer.unmatched_names().Sentence(); !note.empty())
     comparison.notes.push_back(std::move(note));

@@ -79,6 +79,8 @@ bool ExplainUnaveragedGradients(const std::vector<RankFindings>& ranks, Finding&
 
 // Findings with one key have one cause, as when every layer has the same wrong epsilon.
 std::string KeyOf(const Finding& finding) {
+  if (!finding.evidence.empty() && finding.evidence.back().pattern == "another dtype")
+    return "dtype";
   if (finding.cause == Cause::kGradient || finding.cause == Cause::kUpdate)
     return finding.evidence.empty() ? finding.summary : std::string(NameOf(finding.cause));
   if (finding.cause == Cause::kSetting || finding.cause == Cause::kParameter)

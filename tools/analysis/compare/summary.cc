@@ -80,6 +80,27 @@ void NoteUncomparedParameters(const Alignment& alignment, const Side& side,
                               "different names, give --map."));
 }
 
+// Each update may differ by the rounding of its weight, and that can be all of it.
+void NoteLostUpdates(const Alignment& alignment, const PairSummary& summary,
+                     std::vector<std::string>& gaps) {
+  if (summary.results.updates.value_or(0) < 1 - kTotalError) return;
+  const auto precision_of = [](const Dump& dump) {
+    const TrainingState state(dump);
+    double coarsest = 0;
+    for (const ParameterState& each : state.parameters()) {
+      if (each.new_weight != kNone)
+        coarsest = std::max(coarsest, EpsilonOf(dump.FormAt(each.new_weight).element));
+    }
+    return coarsest;
+  };
+  const double good = precision_of(alignment.good.dump);
+  const double bad = precision_of(alignment.bad.dump);
+  if (good == bad) return;
+  AddOnce(gaps, absl::StrCat("The updates have little in common, because the ", bad > good ? "bad" : "good",
+                             " run's weights have too narrow a dtype to store them. Keep float32 "
+                             "weights, as autocast does, or compare only the forward pass."));
+}
+
 // A near tie excuses any error in the calls that use its choice, because their rows no longer
 // match. The result of the module around them has its rows in the input's order again.
 void NoteLargeErrorsAfterTies(const Dump& bad, const Judgement& judgement,
@@ -208,7 +229,14 @@ std::vector<std::string> NoteDoubts(const Alignment& alignment, const Judgement&
         "give a second good run as --baseline.",
         bad.NameOf(call.call), where, call.error, call.allowed));
   }
+  if (judgement.closest_opaque.call != kNone && !has_note("Some calls")) {
+    notes.push_back(absl::StrFormat(
+        "Some calls could not be compared one by one, so the limits are wide: for %s, an error of "
+        "up to %.2g counts as rounding.",
+        bad.NameOf(judgement.closest_opaque.call), judgement.closest_opaque.allowed));
+  }
   std::vector<std::string> gaps;
+  NoteLostUpdates(alignment, summary, gaps);
   NoteLargeErrorsAfterTies(bad, judgement, gaps);
   if (alignment.bad.shares_extras && !bad.is_merged) {
     NoteUncomparedParameters(alignment, alignment.good, gaps);

@@ -25,7 +25,7 @@ class Walk {
         history_(history),
         judgement_(judgement),
         tensors_(alignment, precision, options.strictness, baseline, history, judgement),
-        parameters_(alignment, precision, options.strictness, tensors_, history, judgement),
+        parameters_(alignment, precision, options.strictness, baseline, tensors_, history, judgement),
         good_times_(good_.record_count),
         begins_(bad_.record_count) {
     for (std::uint32_t time = 0; time < good_.events.size(); ++time) {
@@ -47,6 +47,7 @@ class Walk {
       tensors_.bad_flow().PassThrough(call, is_end);
     }
     ConfirmUnusedResults();
+    parameters_.JudgeAllGradients();
     history_.step = bad_.step;
     history_.errors = tensors_.TakeErrors();
     history_.forward_noise = tensors_.levels().peak(false);

@@ -11,7 +11,7 @@
 namespace tensortap::analysis {
 
 ParameterJudge::ParameterJudge(const Alignment& alignment, const Precision& precision,
-                               const Strictness& strictness, TensorJudge& tensors, History& history,
+                               const Strictness& strictness, const Baseline& baseline, TensorJudge& tensors, History& history,
                                Judgement& judgement)
     : alignment_(alignment),
       good_(alignment.good.dump),
@@ -19,6 +19,7 @@ ParameterJudge::ParameterJudge(const Alignment& alignment, const Precision& prec
       state_(good_),
       precision_(precision),
       strictness_(strictness),
+      baseline_(baseline),
       tensors_(tensors),
       history_(history),
       judgement_(judgement),
@@ -56,6 +57,8 @@ double ParameterJudge::JudgeGradient(Id entry, SlotPair pair) {
                                    computed == computed_errors_.end() ? 0 : computed->second);
   judgement_.sent_by_parameter[name] = expected;
   const bool is_numbers = distance.kind == Distance::Kind::kNumbers;
+  if (is_numbers && distance.norm > 0 && bad_.FormAt(pair.bad).shape.size() > 1)
+    matrix_gradients_.push_back({entry, pair, distance.relative});
   if (is_numbers && distance.relative <= Limit(expected)) {
     if (tensors_.untraced().is_sparse())
       tensors_.NoteMargin(distance.relative, Limit(expected), /*is_opaque=*/true);
@@ -163,6 +166,26 @@ void ParameterJudge::JudgeParameter(Id entry, std::span<const SlotPair> pairs) {
   }
   if (const SlotPair new_weight = find("new_weight"); new_weight.bad != kNone)
     JudgeUpdate(entry, find("update"), new_weight, noise);
+}
+
+// Each gradient's own limit is wide, because an element may cross the edge of a ReLU. But that
+// changes only the gradients of the layers before it, so noise never moves them all that far.
+void ParameterJudge::JudgeAllGradients() {
+  if (matrix_gradients_.empty() || tensors_.FirstConfirmed() != kNone ||
+      !judgement_.differing_gradients.empty() || !judgement_.near_ties.empty())
+    return;
+  const double allowed = Limit(tensors_.untraced().OfSmoothGradient());
+  const MatrixGradient least = std::ranges::min(matrix_gradients_, {}, &MatrixGradient::error);
+  if (least.error <= std::max(allowed, Limit(baseline_.ErrorAt(least.slots.good)))) return;
+  for (const MatrixGradient& each : matrix_gradients_)
+    judgement_.differing_gradients.push_back({each.entry, each.error, allowed});
+  judgement_.suspicions.push_back({.call = least.entry,
+                                   .slots = least.slots,
+                                   .distance = tensors_.Measure(least.slots),
+                                   .allowed = allowed,
+                                   .is_opaque = true,
+                                   .is_provisional = true,
+                                   .reaches = least.entry});
 }
 
 // A buffer such as a running mean collects the noise of all the steps so far.

@@ -3,6 +3,7 @@
 
 #include <span>
 #include <string>
+#include <vector>
 
 #include "common/formats/dump/reader/training_state.h"
 #include "tools/analysis/judge/tensor_judge.h"
@@ -13,7 +14,7 @@ class ParameterJudge {
  public:
   // The arguments must outlive the ParameterJudge.
   ParameterJudge(const Alignment& alignment, const Precision& precision,
-                 const Strictness& strictness, TensorJudge& tensors, History& history,
+                 const Strictness& strictness, const Baseline& baseline, TensorJudge& tensors, History& history,
                  Judgement& judgement);
 
   // Records the error of a gradient as the backward pass computed it.
@@ -21,6 +22,8 @@ class ParameterJudge {
   // `entry` must be the tensor judge's current call, and `pairs` are its slots.
   void JudgeParameter(Id entry, std::span<const SlotPair> pairs);
   void JudgeBuffer(Id entry, std::span<const SlotPair> pairs);
+  // Judges the step's gradients together. Call it after the last entry.
+  void JudgeAllGradients();
 
  private:
   [[nodiscard]] double Limit(double expected) const;
@@ -36,11 +39,19 @@ class ParameterJudge {
   const TrainingState state_;
   const Precision& precision_;
   const Strictness& strictness_;
+  const Baseline& baseline_;
   TensorJudge& tensors_;
   History& history_;
   Judgement& judgement_;
   const bool follows_unseen_steps_;
   const bool has_other_ranks_;
+  struct MatrixGradient {
+    Id entry;
+    SlotPair slots;
+    double error;
+  };
+
+  std::vector<MatrixGradient> matrix_gradients_;
   absl::flat_hash_map<std::string, double> computed_errors_;  // The key is the parameter's name.
 };
 

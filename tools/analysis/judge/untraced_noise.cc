@@ -26,12 +26,13 @@ bool SkipsCalls(const Dump& dump) {
 }  // namespace
 
 UntracedNoise::UntracedNoise(const Alignment& alignment, const Precision& precision,
-                             const NoiseLevels& levels, const History& history,
+                             const NoiseLevels& levels, const Baseline& baseline, const History& history,
                              const WeightVerdicts& weights, double limit)
     : good_(alignment.good.dump),
       bad_(alignment.bad),
       precision_(precision),
       levels_(levels),
+      baseline_(baseline),
       history_(history),
       weights_(weights),
       limit_(limit),
@@ -53,6 +54,7 @@ UntracedNoise::UntracedNoise(const Alignment& alignment, const Precision& precis
 
 void UntracedNoise::NoteCall(Id call) {
   const Call& record = bad_.dump.calls[call];
+  has_compared_gradients_ |= record.is_gradient() && bad_.partners[call] != kNone;
   if (record.is_gradient() || EntryKindOf(bad_.dump, call) == EntryKind::kLoss) {
     is_after_backward_ = true;
   } else if (record.mode != Mode::kRecomputation &&
@@ -76,10 +78,20 @@ double UntracedNoise::WholeModel(bool is_gradient, double given) const {
   return precision_.WholeModelNoise(is_gradient, std::max(given, forward));
 }
 
+// In float32, one element that crosses an edge in the bad run alone can outweigh all the baseline's
+// noise. With 16 bits, every run has many such elements.
+double UntracedNoise::Calibrated(double noise, Id good_slot) const {
+  const double measured = baseline_.ErrorAt(good_slot);
+  if (measured == 0 || !precision_.is_narrow()) return noise;
+  return std::min(noise, std::max(measured, RoundingOf(precision_.coarsest())));
+}
+
+double UntracedNoise::OfSmoothGradient() const { return kWholeModelGain * WholeModel(false, 0); }
+
 double UntracedNoise::OfStoredGradient(Id good_slot, bool is_opaque) const {
-  double noise = kUnseenGain * std::max(levels_.peak(true), RoundingOf(precision_.coarsest()));
-  if (is_opaque || is_sparse_ || levels_.peak(true) == 0)
-    noise = std::max(noise, WholeModel(true, 0));
+  double noise = std::max(kUnseenGain * levels_.peak(true), RoundingOf(precision_.coarsest()));
+  if (is_opaque || is_sparse_ || !has_compared_gradients_)
+    noise = std::max(noise, Calibrated(WholeModel(true, 0), good_slot));
   const bool is_matrix = good_.FormAt(good_slot).shape.size() > 1;
   const double size = SizeAt(good_, good_slot) * (is_matrix ? kFaintGradient : 1);
   return noise * (size > 0 ? std::max(1.0, typical_gradient_ / size) : 1);
@@ -115,7 +127,7 @@ void UntracedNoise::Raise(Id call, SlotPair pair, Prediction& prediction) {
       typical_gradient_ = std::max(typical_gradient_, SizeAt(good_, pair.good));
     noise = std::max(is_stored ? 0 : noise, OfStoredGradient(pair.good, trace.is_opaque));
   } else if (trace.is_opaque) {
-    noise = std::max(noise, WholeModel(is_gradient, prediction.given));
+    noise = std::max(noise, Calibrated(WholeModel(is_gradient, prediction.given), pair.good));
   } else if (is_gradient) {
     // The first gradient may come from a softmax of the last result.
     noise = std::max(noise, std::exchange(last_distance_, 0));

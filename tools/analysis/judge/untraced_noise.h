@@ -11,13 +11,14 @@ namespace tensortap::analysis {
 class UntracedNoise {
  public:
   // The arguments must outlive the UntracedNoise.
-  UntracedNoise(const Alignment& alignment, const Precision& precision, const NoiseLevels& levels,
-                const History& history, const WeightVerdicts& weights, double limit);
+  UntracedNoise(const Alignment& alignment, const Precision& precision, const NoiseLevels& levels, const Baseline& baseline, const History& history, const WeightVerdicts& weights, double limit);
 
   // Raises the prediction for a tensor that is untraced or opaque.
   void Raise(Id call, SlotPair pair, Prediction& prediction);
   // Returns the noise to expect in a parameter's gradient, wherever it was computed.
   [[nodiscard]] double OfStoredGradient(Id good_slot, bool is_opaque) const;
+  // Returns the noise to expect in a gradient that has passed no edge, as the last layer's hasn't.
+  [[nodiscard]] double OfSmoothGradient() const;
 
   // Records a result of the forward pass that was accepted as rounding.
   void NoteForwardResult(const ErrorTrace& trace) { last_distance_ = trace.noise * trace.size; }
@@ -32,18 +33,21 @@ class UntracedNoise {
 
  private:
   [[nodiscard]] double WholeModel(bool is_gradient, double given) const;
+  [[nodiscard]] double Calibrated(double noise, Id good_slot) const;
   [[nodiscard]] double DriftOfUnnamedWeight(Id call, SlotPair pair) const;
 
   const Dump& good_;
   const Side& bad_;
   const Precision& precision_;
   const NoiseLevels& levels_;
+  const Baseline& baseline_;
   const History& history_;
   const WeightVerdicts& weights_;
   const double limit_;
   const bool follows_unseen_steps_;
   bool is_sparse_ = false;
   bool is_after_backward_ = false;
+  bool has_compared_gradients_ = false;
   bool knows_gradients_ = false;
   double typical_gradient_ = 0;  // The root mean square of a typical parameter's gradient.
   double weight_noise_ = 0;
