@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "tools/analysis/explain/finding.h"
 #include "tools/analysis/flow/exchanges.h"
 #include "tools/analysis/judge/judge.h"
@@ -31,7 +32,9 @@ struct RankedFinding {
 };
 
 // Drops the findings that another rank's errors explain, and those that repeat an earlier one. The
-// rest come in the order of execution, but with the borderline ones last.
-std::vector<RankedFinding> RankFindingsOfStep(std::vector<RankFindings> ranks);
+// rest come in the order of execution, but with the borderline ones last. A finding that is set aside
+// takes no other with it.
+std::vector<RankedFinding> RankFindingsOfStep(std::vector<RankFindings> ranks,
+ absl::FunctionRef<bool(const Finding&)> is_set_aside = [](const Finding&) { return false; });
 
 }  // namespace tensortap::analysis

@@ -142,6 +142,7 @@ Explanation ExplainStep(const Alignment& alignment, const Judgement& judgement,
       if (findings.size() < kMaxExplained)
         findings.push_back(Explain(alignment, judgement, previous, suspicion));
     } else if (!suspicion.is_provisional && !bad.calls[suspicion.call].is_gradient() &&
+               findings.empty() &&
                explanation.rewrites.size() < kMaxRewrites) {
       std::string name = bad.NameOf(suspicion.call);
       if (std::ranges::count(explanation.rewrites, name) == 0)

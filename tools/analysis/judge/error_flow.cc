@@ -73,6 +73,9 @@ bool ErrorFlow::HoldsValues(Id call, Id slot) const {
 }
 
 void ErrorFlow::SetMeasured(Id slot, Id trace) {
+  // What read these statistics before has read another tensor.
+  if (dump_.IsOutputAt(slot) && dump_.EdgesAt(slot).empty())
+    is_value_used_[dump_.slots[slot].value] = false;
   trace_of_slot_[slot] = trace_of_value_[dump_.slots[slot].value] = trace;
 }
 

@@ -156,6 +156,11 @@ class Walk {
       if (suspicion.left_module == kNone && record.is_module && bad_.IsOutputAt(slot) &&
           suspicion.time > begins_[call])
         suspicion.left_module = call;
+      // Outside every module, a call stands for itself.
+      if (suspicion.left_module == kNone && suspicion.has_same_code && suspicion.call != call &&
+          !bad_.IsOutputAt(slot) && IsOutsideModules(suspicion.call) &&
+          suspicion.excess() >= kBorderline)
+        suspicion.left_module = call;
     }
   }
 
