@@ -36,11 +36,9 @@ using synthetic::Tanh;
 constexpr std::uint32_t kGraphs = 30;
 constexpr std::size_t kDepth = 12;
 
-// Returns the calls that the verdict names. A later call may flatten a fault until it vanishes, as
-// a softmax of small numbers does. The verdict then names it as a rewrite instead of a finding.
+// Returns the calls that the findings name.
 std::multiset<std::string> NamedIn(const Comparison& result) {
-  const std::vector<std::string>& rewrites = result.pairs.front().rewrites;
-  std::multiset<std::string> names(rewrites.begin(), rewrites.end());
+  std::multiset<std::string> names;
   for (const Finding& finding : result.findings) names.insert(finding.place.name);
   return names;
 }
@@ -154,7 +152,6 @@ TEST_CASE_METHOD(TwoRuns, "Rounding alone never raises an alarm", "[property]") 
 }
 
 TEST_CASE_METHOD(TwoRuns, "A fault of 100 times the noise is located", "[property]") {
-  std::size_t findings = 0;
   for (std::uint32_t seed = 0; seed < kGraphs; ++seed) {
     const std::size_t call = std::mt19937(seed)() % (2 * kDepth);
     CAPTURE(seed, call);
@@ -165,13 +162,10 @@ TEST_CASE_METHOD(TwoRuns, "A fault of 100 times the noise is located", "[propert
     const Comparison result = Compare();
 
     CHECK(NamedIn(result) == std::multiset{faulty[call].call});
-    findings += result.findings.size();
   }
-  CHECK(findings >= kGraphs * 9 / 10);
 }
 
 TEST_CASE_METHOD(TwoRuns, "Two independent faults are both listed", "[property]") {
-  std::size_t findings = 0;
   for (std::uint32_t seed = 0; seed < kGraphs; ++seed) {
     std::mt19937 random(seed);
     const std::size_t left = random() % kDepth;
@@ -185,9 +179,7 @@ TEST_CASE_METHOD(TwoRuns, "Two independent faults are both listed", "[property]"
     const Comparison result = Compare();
 
     CHECK(NamedIn(result) == std::multiset{faulty[left].call, faulty[right].call});
-    findings += result.findings.size();
   }
-  CHECK(findings >= 2 * kGraphs * 9 / 10);
 }
 
 }  // namespace

@@ -104,8 +104,8 @@ RankFindings::RankFindings(const Alignment& alignment, const Judgement& judgemen
       good_gradients(GradientNormsOf(alignment.good.dump)),
       bad_gradients(GradientNormsOf(alignment.bad.dump)) {}
 
-std::vector<RankedFinding> RankFindingsOfStep(std::vector<RankFindings> ranks,
- absl::FunctionRef<bool(const Finding&)> is_set_aside) {
+std::vector<RankedFinding> RankFindingsOfStep(
+    std::vector<RankFindings> ranks, absl::FunctionRef<bool(const Finding&)> is_set_aside) {
   std::vector<std::vector<Message>> messages;
   messages.reserve(ranks.size());
   for (const RankFindings& rank : ranks) messages.push_back(rank.messages);
@@ -129,7 +129,8 @@ std::vector<RankedFinding> RankFindingsOfStep(std::vector<RankFindings> ranks,
   // A call that has the same finding on several ranks counts once.
   std::set<std::pair<std::size_t, std::string>> counted;
   for (RankedFinding& each : all) {
-    const auto [entry, is_new] = index_by_key.try_emplace(absl::StrCat(is_set_aside(each.finding), KeyOf(each.finding)), independent.size());
+    const auto [entry, is_new] = index_by_key.try_emplace(
+        absl::StrCat(is_set_aside(each.finding), KeyOf(each.finding)), independent.size());
     const bool is_new_call = counted.emplace(entry->second, each.finding.place.name).second;
     if (is_new) {
       independent.push_back(std::move(each));

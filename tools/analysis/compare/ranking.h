@@ -32,9 +32,10 @@ struct RankedFinding {
 };
 
 // Drops the findings that another rank's errors explain, and those that repeat an earlier one. The
-// rest come in the order of execution, but with the borderline ones last. A finding that is set aside
-// takes no other with it.
-std::vector<RankedFinding> RankFindingsOfStep(std::vector<RankFindings> ranks,
- absl::FunctionRef<bool(const Finding&)> is_set_aside = [](const Finding&) { return false; });
+// rest come in the order of execution, but with the borderline ones last. A finding that is set
+// aside takes no other with it.
+std::vector<RankedFinding> RankFindingsOfStep(
+    std::vector<RankFindings> ranks,
+    absl::FunctionRef<bool(const Finding&)> is_set_aside = [](const Finding&) { return false; });
 
 }  // namespace tensortap::analysis

@@ -99,7 +99,8 @@ bool StepComparer::IsSetAside(const Finding& finding) const {
 
 void StepComparer::Conclude() {
   std::vector<JudgedTask> tasks = std::exchange(tasks_, {});
-  std::vector<RankedFinding> ranked = RankFindingsOfStep(std::exchange(ranks_, {}), [this](const Finding& each) { return IsSetAside(each); });
+  std::vector<RankedFinding> ranked = RankFindingsOfStep(
+      std::exchange(ranks_, {}), [this](const Finding& each) { return IsSetAside(each); });
   if (tasks.empty() || !comparison_.findings.empty()) return;
   std::size_t focus = 0;
   for (auto& [finding, rank] : ranked) {

@@ -96,7 +96,8 @@ void NoteLostUpdates(const Alignment& alignment, const PairSummary& summary,
   const double good = precision_of(alignment.good.dump);
   const double bad = precision_of(alignment.bad.dump);
   if (good == bad) return;
-  AddOnce(gaps, absl::StrCat("The updates have little in common, because the ", bad > good ? "bad" : "good",
+  AddOnce(gaps, absl::StrCat("The updates have little in common, because the ",
+                             bad > good ? "bad" : "good",
                              " run's weights have too narrow a dtype to store them. Keep float32 "
                              "weights, as autocast does, or compare only the forward pass."));
 }

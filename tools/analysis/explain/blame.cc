@@ -90,8 +90,18 @@ std::optional<Finding> BlameUnpairedCalls(const Alignment& alignment, Id missing
                              side.dump.ForwardOf(extra != kNone ? extra : missing));
 }
 
-// Returns "`eps`" for the path "input.eps", and "2" for "input.1".
-std::string ArgumentName(std::string_view path) {
+// torch's modules pass these settings by position. Each key has the API and the slot's path.
+constexpr std::pair<std::string_view, std::string_view> kPositionalSettings[] = {
+    {"Functional.layer_norm input.4", "eps"},      {"Functional.group_norm input.4", "eps"},
+    {"Functional.rms_norm input.3", "eps"},        {"Functional.batch_norm input.5", "training"},
+    {"Functional.batch_norm input.6", "momentum"}, {"Functional.batch_norm input.7", "eps"},
+    {"Functional.dropout input.1", "p"},           {"Functional.dropout input.2", "training"}};
+
+// Returns "`eps`" for the path "input.eps", and "number 2" for "input.1".
+std::string ArgumentName(std::string_view api, std::string_view path) {
+  for (const auto& [key, name] : kPositionalSettings) {
+    if (key == absl::StrCat(api, " ", path)) return absl::StrCat("`", name, "`");
+  }
   absl::ConsumePrefix(&path, "input.");
   int position = 0;
   return absl::SimpleAtoi(path.substr(0, path.find('.')), &position)
@@ -105,9 +115,10 @@ std::optional<Finding> BlameArguments(const Alignment& alignment, Id call) {
   const auto argument = FindArgumentDifference(alignment, call, pairs, 0);
   if (!argument) return std::nullopt;
   const Evidence evidence = EvidenceAt(alignment, call, argument->slots);
-  Finding finding = FindingAt(alignment, call, Cause::kArguments,
-                              absl::StrCat("Its argument ", ArgumentName(evidence.slot), " is ",
-                                           Contrast(alignment, argument->slots), "."));
+  Finding finding = FindingAt(
+      alignment, call, Cause::kArguments,
+      absl::StrCat("Its argument ", ArgumentName(alignment.bad.dump.StemOf(call), evidence.slot),
+                   " is ", Contrast(alignment, argument->slots), "."));
   finding.evidence.push_back(evidence);
   return finding;
 }

@@ -142,8 +142,7 @@ Explanation ExplainStep(const Alignment& alignment, const Judgement& judgement,
       if (findings.size() < kMaxExplained)
         findings.push_back(Explain(alignment, judgement, previous, suspicion));
     } else if (!suspicion.is_provisional && !bad.calls[suspicion.call].is_gradient() &&
-               findings.empty() &&
-               explanation.rewrites.size() < kMaxRewrites) {
+               findings.empty() && explanation.rewrites.size() < kMaxRewrites) {
       std::string name = bad.NameOf(suspicion.call);
       if (std::ranges::count(explanation.rewrites, name) == 0)
         explanation.rewrites.push_back(std::move(name));
@@ -154,7 +153,10 @@ Explanation ExplainStep(const Alignment& alignment, const Judgement& judgement,
   if (auto omission = FindOmission(alignment)) findings.push_back(*std::move(omission));
   if (findings.empty()) {
     if (auto last = FindOtherLastResult(alignment, judgement)) findings.push_back(*std::move(last));
-    if (auto scaled = FindScaledGradients(alignment)) findings.push_back(*std::move(scaled));
+    const double allowed =
+        std::min(kTotalError, kOutputsPerLossError * judgement.largest_loss_error);
+    if (auto scaled = FindScaledGradients(alignment, allowed))
+      findings.push_back(*std::move(scaled));
   }
   for (StateCause& cause : FindStateCauses(alignment, judgement))
     AddStateCause(std::move(cause), findings);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -59,7 +60,7 @@ Id ClippedNormOf(const Dump& dump, Id entry) {
 }
 
 // Clipping gives both runs' gradients one norm, so a factor shows only in the norm before it.
-std::optional<Finding> FindFactorBeforeClipping(const Alignment& alignment) {
+std::optional<Finding> FindFactorBeforeClipping(const Alignment& alignment, double allowed) {
   const Dump& good = alignment.good.dump;
   const Dump& bad = alignment.bad.dump;
   for (const Id entry : EntriesOf(bad)) {
@@ -68,7 +69,7 @@ std::optional<Finding> FindFactorBeforeClipping(const Alignment& alignment) {
                             ClippedNormOf(bad, entry)};
     if (norms.good == kNone || norms.bad == kNone) continue;
     const double factor = bad.ValueAt(norms.bad).max / good.ValueAt(norms.good).max;
-    if (!std::isfinite(factor) || std::abs(std::log(factor)) < kTotalError) continue;
+    if (!std::isfinite(factor) || std::abs(std::log(factor)) < allowed) continue;
     Finding finding = FindingAt(
         alignment, entry, Cause::kGradient,
         absl::StrFormat("Before they are clipped, the gradients are %.3g times the good run's. "
@@ -81,19 +82,21 @@ std::optional<Finding> FindFactorBeforeClipping(const Alignment& alignment) {
   return std::nullopt;
 }
 
-// Returns whether the bad gradient is the good one plus the bad run's previous gradient.
+// Returns whether the bad gradient is the good one plus the bad run's previous gradient. Clipping
+// may have scaled each of the two, so their factors are fitted.
 bool HoldsPreviousGradient(const Value& good, const Value& bad, const Value& previous) {
   if ((good.flags & bad.flags & previous.flags & Value::kHasSketch) == 0) return false;
-  const Sketch wanted = good.Unpack();
-  const Sketch found = bad.Unpack();
-  const Sketch old = previous.Unpack();
-  double difference = 0;
-  double rest = 0;
-  for (std::size_t i = 0; i < wanted.size(); ++i) {
-    difference = std::hypot(difference, found[i] - wanted[i]);
-    rest = std::hypot(rest, found[i] - wanted[i] - old[i]);
-  }
-  return rest * kVanishing < difference;
+  const auto dot = [](const Sketch& a, const Sketch& b) {
+    return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+  };
+  const auto without = [&](Sketch whole, const Sketch& part) {
+    const double factor = dot(whole, part) / dot(part, part);
+    for (std::size_t i = 0; i < whole.size(); ++i) whole[i] -= factor * part[i];
+    return whole;
+  };
+  const Sketch difference = without(bad.Unpack(), good.Unpack());
+  const Sketch rest = without(difference, without(previous.Unpack(), good.Unpack()));
+  return dot(rest, rest) < kUnexplainedShare * dot(difference, difference);
 }
 
 }  // namespace
@@ -166,6 +169,11 @@ void ExplainGradients(const Alignment& alignment, const Judgement& judgement,
   finding.evidence = {EvidenceAt(alignment, worst.call, pair, worst.allowed)};
   finding.excess = std::isfinite(finding.excess) ? worst.error / worst.allowed : finding.excess;
   finding.hint.clear();
+  if (finding.place.name.starts_with("Parameter.")) {
+    finding.place.name = bad.NameOf(worst.call);
+    finding.partner.reset();
+    finding.reaches.clear();
+  }
   const auto old = previous.bad_gradients.find(finding.parameter);
   if (const std::optional<double> factor = CommonFactorOf(alignment)) {
     finding.summary = SentenceAboutFactor(*factor);
@@ -183,10 +191,10 @@ void ExplainGradients(const Alignment& alignment, const Judgement& judgement,
   }
 }
 
-std::optional<Finding> FindScaledGradients(const Alignment& alignment) {
+std::optional<Finding> FindScaledGradients(const Alignment& alignment, double allowed) {
   const std::optional<double> factor = CommonFactorOf(alignment);
-  if (!factor || std::abs(std::log(*factor)) < kTotalError)
-    return FindFactorBeforeClipping(alignment);
+  if (!factor || std::abs(std::log(*factor)) < allowed)
+    return FindFactorBeforeClipping(alignment, allowed);
   const TrainingState state(alignment.bad.dump);
   Finding finding = FindingAt(alignment, state.parameters().front().entry, Cause::kGradient,
                               SentenceAboutFactor(*factor));

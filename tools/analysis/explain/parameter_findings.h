@@ -30,8 +30,9 @@ Finding ExplainWeights(const Alignment& alignment, const Judgement& judgement,
 void ExplainGradients(const Alignment& alignment, const Judgement& judgement,
                       const PreviousStep& previous, Finding& finding);
 
-// Finds gradients that are all larger or smaller by one factor, which no noise does.
-std::optional<Finding> FindScaledGradients(const Alignment& alignment);
+// Finds gradients that are all larger or smaller by one factor, which no noise does. `allowed` is
+// the logarithm of the smallest factor that counts.
+std::optional<Finding> FindScaledGradients(const Alignment& alignment, double allowed);
 
 // Explains a suspicion about a parameter's update, or about its state in the optimizer.
 Finding ExplainUpdate(const Alignment& alignment, const Suspicion& suspicion);

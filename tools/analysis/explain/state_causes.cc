@@ -58,6 +58,13 @@ bool IsNonZero(const Dump& dump, Id slot) {
   return slot != kNone && (dump.ValueAt(slot).max != 0 || dump.ValueAt(slot).min != 0);
 }
 
+// An optimizer's first calls may only create its state.
+bool ReadsTensors(const Dump& dump, Id call) {
+  return std::ranges::any_of(dump.SlotsOf(call), [&](Id slot) {
+    return !dump.IsOutputAt(slot) && dump.IsTensorAt(slot) && dump.IsMeasuredAt(slot);
+  });
+}
+
 class CauseFinder {
  public:
   CauseFinder(const Alignment& alignment, const Judgement& judgement)
@@ -100,7 +107,7 @@ class CauseFinder {
     for (const auto [call, is_end] : bad_.events) {
       const std::uint32_t begin = bad_.calls[call].begin;
       if (is_end || begin < step.begin || begin > step.end ||
-          !alignment_.bad.flow.IsInOptimizer(call))
+          !alignment_.bad.flow.IsInOptimizer(call) || !ReadsTensors(bad_, call))
         continue;
       first = first == kNone ? call : first;
       if (extra == kNone && alignment_.bad.IsUnpaired(call) &&

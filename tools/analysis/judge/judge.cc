@@ -25,7 +25,8 @@ class Walk {
         history_(history),
         judgement_(judgement),
         tensors_(alignment, precision, options.strictness, baseline, history, judgement),
-        parameters_(alignment, precision, options.strictness, baseline, tensors_, history, judgement),
+        parameters_(alignment, precision, options.strictness, baseline, tensors_, history,
+                    judgement),
         good_times_(good_.record_count),
         begins_(bad_.record_count) {
     for (std::uint32_t time = 0; time < good_.events.size(); ++time) {

@@ -11,8 +11,8 @@
 namespace tensortap::analysis {
 
 ParameterJudge::ParameterJudge(const Alignment& alignment, const Precision& precision,
-                               const Strictness& strictness, const Baseline& baseline, TensorJudge& tensors, History& history,
-                               Judgement& judgement)
+                               const Strictness& strictness, const Baseline& baseline,
+                               TensorJudge& tensors, History& history, Judgement& judgement)
     : alignment_(alignment),
       good_(alignment.good.dump),
       bad_(alignment.bad.dump),

@@ -14,8 +14,8 @@ class ParameterJudge {
  public:
   // The arguments must outlive the ParameterJudge.
   ParameterJudge(const Alignment& alignment, const Precision& precision,
-                 const Strictness& strictness, const Baseline& baseline, TensorJudge& tensors, History& history,
-                 Judgement& judgement);
+                 const Strictness& strictness, const Baseline& baseline, TensorJudge& tensors,
+                 History& history, Judgement& judgement);
 
   // Records the error of a gradient as the backward pass computed it.
   void NoteComputedGradient(Id call, Id slot);

@@ -31,7 +31,8 @@ TensorJudge::TensorJudge(const Alignment& alignment, const Precision& precision,
       good_flow_(alignment.good, /*is_bad_run=*/false, precision, baseline, traces_),
       bad_flow_(alignment.bad, /*is_bad_run=*/true, precision, baseline, traces_),
       levels_(alignment.bad.flow),
-      untraced_(alignment, precision, levels_, baseline, history, judgement.weights, judgement.limit),
+      untraced_(alignment, precision, levels_, baseline, history, judgement.weights,
+                judgement.limit),
       measured_(bad_.values.size()) {
   for (const Id call : EntriesOf(bad_))
     has_parameters_ |= EntryKindOf(bad_, call) == EntryKind::kParameter && alignment.IsPaired(call);
@@ -265,7 +266,8 @@ ErrorTrace TensorJudge::JudgeSizeless(Case& each) {
     // Each choice that flips changes its index by at least 1.
     const double flipped = each.distance.relative * each.distance.norm /
                            std::sqrt(bad_.FormAt(each.pair.bad).elements);
-    if (!follows_tie && !untraced_.MayBeStoredGradient(call_)) judgement_.near_ties.push_back({call_, flipped});
+    if (!follows_tie && !untraced_.MayBeStoredGradient(call_))
+      judgement_.near_ties.push_back({call_, flipped});
   } else if (kind == kDtype) {
     trace.is_narrowed = EpsilonOf(bad_.FormAt(each.pair.bad).element) >
                         EpsilonOf(good_.FormAt(each.pair.good).element);

@@ -26,8 +26,8 @@ bool SkipsCalls(const Dump& dump) {
 }  // namespace
 
 UntracedNoise::UntracedNoise(const Alignment& alignment, const Precision& precision,
-                             const NoiseLevels& levels, const Baseline& baseline, const History& history,
-                             const WeightVerdicts& weights, double limit)
+                             const NoiseLevels& levels, const Baseline& baseline,
+                             const History& history, const WeightVerdicts& weights, double limit)
     : good_(alignment.good.dump),
       bad_(alignment.bad),
       precision_(precision),

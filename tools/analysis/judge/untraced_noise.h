@@ -11,7 +11,9 @@ namespace tensortap::analysis {
 class UntracedNoise {
  public:
   // The arguments must outlive the UntracedNoise.
-  UntracedNoise(const Alignment& alignment, const Precision& precision, const NoiseLevels& levels, const Baseline& baseline, const History& history, const WeightVerdicts& weights, double limit);
+  UntracedNoise(const Alignment& alignment, const Precision& precision, const NoiseLevels& levels,
+                const Baseline& baseline, const History& history, const WeightVerdicts& weights,
+                double limit);
 
   // Raises the prediction for a tensor that is untraced or opaque.
   void Raise(Id call, SlotPair pair, Prediction& prediction);

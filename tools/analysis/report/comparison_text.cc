@@ -113,9 +113,9 @@ void AddBriefly(std::string_view title, std::span<const Finding> findings, std::
   for (const Finding& finding : findings) {
     const Place& place = finding.place;
     lines.push_back(absl::StrCat("  ", first_number + lines.size(), ". ", place.name,
-                                 place.module.empty() ? "" : " in ", place.module,
-                                 ", step ", place.step, ": ",
-                                 finding.summary, finding.is_borderline() ? " (borderline)" : ""));
+                                 place.module.empty() ? "" : " in ", place.module, ", step ",
+                                 place.step, ": ", finding.summary,
+                                 finding.is_borderline() ? " (borderline)" : ""));
   }
   page.Lines(lines, kShownFindings);
 }
