@@ -61,6 +61,7 @@ Layouts Layouts::Of(const Dump& good, const Dump& bad, bool have_one_rank_count)
     layouts.have_alike_calls = (HasShardsInCalls(good) || HasShardsInCalls(bad)) &&
                                (!layouts.have_parameters || (have_one_batch && have_one_count));
     layouts.differ = layouts.have_parameters || layouts.have_alike_calls;
+    layouts.are_incomparable = !layouts.differ && !have_one_batch;
     return layouts;
   }
   if (!layouts.have_parameters) return layouts;

@@ -30,7 +30,12 @@ absl::Status StepComparer::Compare(const StepPair& step) {
     if (!layouts.differ && !step.ranks.empty()) Judge(first, *dumps);
   }
   std::vector<Task> tasks;
-  if (layouts.differ) {
+  if (layouts.are_incomparable) {
+    for (RankFindings& rank : ranks_) rank.findings.clear();
+    AddEachOnce({"The runs split their batch among different numbers of ranks, so only their "
+                 "parameters can be compared. Record a whole step in both, with the optimizer's."},
+                comparison_.gaps);
+  } else if (layouts.differ) {
     if (layouts.have_alike_calls) tasks.push_back({step.whole, Task::Part::kModel});
     if (layouts.have_parameters) tasks.push_back({step.whole, Task::Part::kWholeState});
   } else {

@@ -380,8 +380,8 @@ Id TensorJudge::OpenFor(const Case& each) {
   suspicion.is_opaque = predicted.is_opaque;
   suspicion.is_provisional =
       has_parameters_ && untraced_.MayBeStoredGradient(call_) &&
-      (alignment_.bad.flow.IsInOptimizer(call_) || bad_.calls[call_].is_state() ||
-       (predicted.is_untraced && !bad_.IsOutputAt(each.pair.bad)));
+      (alignment_.bad.flow.IsInOptimizer(call_) || untraced_.is_in_step() ||
+       bad_.calls[call_].is_state() || (predicted.is_untraced && !bad_.IsOutputAt(each.pair.bad)));
   const bool is_received = alignment_.bad.flow.OperatorAt(call_).is_collective &&
                            bad_.IsOutputAt(each.pair.bad) && !each.argument;
   if (is_received && !strictness_.is_exact) {

@@ -54,6 +54,7 @@ UntracedNoise::UntracedNoise(const Alignment& alignment, const Precision& precis
 
 void UntracedNoise::NoteCall(Id call) {
   const Call& record = bad_.dump.calls[call];
+  if (record.is_state()) is_in_step_ = EntryKindOf(bad_.dump, call) == EntryKind::kOptimizer;
   has_compared_gradients_ |= record.is_gradient() && bad_.partners[call] != kNone;
   if (record.is_gradient() || EntryKindOf(bad_.dump, call) == EntryKind::kLoss) {
     is_after_backward_ = true;

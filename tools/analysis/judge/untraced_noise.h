@@ -30,6 +30,8 @@ class UntracedNoise {
   void NoteCall(Id call);
   [[nodiscard]] bool MayBeStoredGradient(Id call) const;
 
+  // Returns whether an optimizer's step has begun. The level L1 gives its calls no parent.
+  [[nodiscard]] bool is_in_step() const { return is_in_step_; }
   // Returns whether too few calls were compared to follow the noise through the model.
   [[nodiscard]] bool is_sparse() const { return is_sparse_; }
 
@@ -50,6 +52,7 @@ class UntracedNoise {
   bool is_sparse_ = false;
   bool is_after_backward_ = false;
   bool has_compared_gradients_ = false;
+  bool is_in_step_ = false;
   bool knows_gradients_ = false;
   double typical_gradient_ = 0;  // The root mean square of a typical parameter's gradient.
   double weight_noise_ = 0;
