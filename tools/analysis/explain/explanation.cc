@@ -90,6 +90,18 @@ std::optional<Finding> FindOtherLastResult(const Alignment& alignment, const Jud
   return finding;
 }
 
+// Returns the logarithm of the factor by which noise may scale all the gradients. One noisy number
+// in the backward pass scales every gradient that is computed from it.
+double AllowedFactorOf(const Dump& bad, const Judgement& judgement) {
+  double allowed = std::min(kTotalError, kOutputsPerLossError * judgement.largest_loss_error);
+  for (Id call = 0; call < bad.record_count; ++call) {
+    const Score& score = judgement.scores[call];
+    if (bad.calls[call].phase == Phase::kBackward && score.state == Score::State::kRounding)
+      allowed = std::max<double>(allowed, score.error);
+  }
+  return allowed;
+}
+
 // A recomputation that differs is the cause of whatever differs after it in the backward pass.
 void BlameRecomputation(const Alignment& alignment, const Judgement& judgement,
                         std::vector<Finding>& findings) {
@@ -153,9 +165,7 @@ Explanation ExplainStep(const Alignment& alignment, const Judgement& judgement,
   if (auto omission = FindOmission(alignment)) findings.push_back(*std::move(omission));
   if (findings.empty()) {
     if (auto last = FindOtherLastResult(alignment, judgement)) findings.push_back(*std::move(last));
-    const double allowed =
-        std::min(kTotalError, kOutputsPerLossError * judgement.largest_loss_error);
-    if (auto scaled = FindScaledGradients(alignment, allowed))
+    if (auto scaled = FindScaledGradients(alignment, AllowedFactorOf(bad, judgement)))
       findings.push_back(*std::move(scaled));
   }
   for (StateCause& cause : FindStateCauses(alignment, judgement))

@@ -12,6 +12,7 @@
 #include "tools/analysis/explain/drafts.h"
 #include "tools/analysis/explain/omissions.h"
 #include "tools/analysis/judge/distance.h"
+#include "tools/analysis/judge/results.h"
 
 namespace tensortap::analysis {
 namespace {
@@ -70,6 +71,8 @@ std::optional<Finding> FindFactorBeforeClipping(const Alignment& alignment, doub
     if (norms.good == kNone || norms.bad == kNone) continue;
     const double factor = bad.ValueAt(norms.bad).max / good.ValueAt(norms.good).max;
     if (!std::isfinite(factor) || std::abs(std::log(factor)) < allowed) continue;
+    // Noise that changes the gradients' direction may change their length as much.
+    if (std::abs(std::log(factor)) < MeasureResults(alignment).gradients.value_or(0)) continue;
     Finding finding = FindingAt(
         alignment, entry, Cause::kGradient,
         absl::StrFormat("Before they are clipped, the gradients are %.3g times the good run's. "
@@ -169,6 +172,12 @@ void ExplainGradients(const Alignment& alignment, const Judgement& judgement,
   finding.evidence = {EvidenceAt(alignment, worst.call, pair, worst.allowed)};
   finding.excess = std::isfinite(finding.excess) ? worst.error / worst.allowed : finding.excess;
   finding.hint.clear();
+  // A noisy forward pass may magnify a gradient's noise further, so the evidence is then weaker.
+  if (const double outputs = MeasureResults(alignment).outputs.value_or(0);
+      finding.is_opaque && outputs > 0) {
+    const double most = judgement.limit * kUnseenGain * std::sqrt(outputs);
+    finding.excess = std::min(finding.excess, std::max(1.0, worst.error / most));
+  }
   if (finding.place.name.starts_with("Parameter.")) {
     finding.place.name = bad.NameOf(worst.call);
     finding.partner.reset();

@@ -54,7 +54,10 @@ UntracedNoise::UntracedNoise(const Alignment& alignment, const Precision& precis
 
 void UntracedNoise::NoteCall(Id call) {
   const Call& record = bad_.dump.calls[call];
-  if (record.is_state()) is_in_step_ = EntryKindOf(bad_.dump, call) == EntryKind::kOptimizer;
+  // The buffers' entries come between the optimizer's entry and its calls.
+  if (const EntryKind kind = EntryKindOf(bad_.dump, call);
+      record.is_state() && kind != EntryKind::kBuffer)
+    is_in_step_ = kind == EntryKind::kOptimizer;
   has_compared_gradients_ |= record.is_gradient() && bad_.partners[call] != kNone;
   if (record.is_gradient() || EntryKindOf(bad_.dump, call) == EntryKind::kLoss) {
     is_after_backward_ = true;
