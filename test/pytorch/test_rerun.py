@@ -16,6 +16,7 @@ pytestmark = pytest.mark.quick
 
 MAKE = "debugger = PrecisionDebugger(config)\n"
 TRAIN = """
+model.zero_grad()
 for _ in range(2):
     with debugger.record(model):
         train_step(model, torch.ones(3, 4) * scale)
