@@ -97,7 +97,7 @@ double AllowedFactorOf(const Dump& bad, const Judgement& judgement) {
   for (Id call = 0; call < bad.record_count; ++call) {
     const Score& score = judgement.scores[call];
     if (bad.calls[call].phase == Phase::kBackward && score.state == Score::State::kRounding)
-      allowed = std::max<double>(allowed, score.error);
+      allowed = std::max(allowed, kUnseenGain * score.error);
   }
   return allowed;
 }

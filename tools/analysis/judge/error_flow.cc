@@ -313,6 +313,8 @@ void ErrorFlow::PassThroughSlot(Id call, Id slot) {
   // An allowance is several times the error that is expected.
   trace.noise = std::max(trace.noise, static_cast<float>(prediction.flips / kFlipMargin));
   trace.error = std::max(trace.error, trace.noise);
+  // One softmax of large scores really does magnify an error that much.
+  if (flow_.OperatorAt(call).effect == Effect::kSteep) return;
   // Each gain is a high estimate, so their product over many calls would soon allow anything.
   const double most = precision_.WholeModelNoise(dump_.calls[call].is_gradient(), 0) * kUnseenGain;
   const auto limit = static_cast<float>(std::max(most, prediction.given));

@@ -82,7 +82,8 @@ double ForwardGain(const CallShape& call, std::size_t index, const Operand& resu
     case Effect::kScales:
       if (call.op.name == "mul" && call.inputs.size() == 2 && call.inputs[1].is_real())
         return Cancellation(ProductSize(call.inputs[0], call.inputs[1], 1), result.size);
-      return 1;
+      // These take away each channel's mean, and the statistics don't show how large that is.
+      return call.op.name == "batchnorm" || call.op.name == "groupnorm" ? kUnseenGain : 1;
     case Effect::kSteep:
       // The logarithms pass on the absolute error of their input.
       if (call.op.name == "logsoftmax" || absl::StrContains(call.op.name, "crossentropy")) break;
@@ -134,7 +135,9 @@ double GradientNorm(const CallShape& call, const Operand& gradient, const Operan
     return gradient.norm() * other;
   }
   if (call.op.effect == Effect::kSingular) return is_sum ? gradient.norm() : 0;
-  const bool rescales = !is_sum && call.op.effect == Effect::kScales && call.saved[0].size > 0;
+  // The gradient of a norm's weight is weighed by the input's outliers.
+  if (is_sum && call.op.effect == Effect::kScales) return kUnseenGain * gradient.norm();
+  const bool rescales = call.op.effect == Effect::kScales && call.saved[0].size > 0;
   return gradient.norm() * (rescales ? call.saved_result->size / call.saved[0].size : 1);
 }
 
