@@ -135,9 +135,7 @@ double GradientNorm(const CallShape& call, const Operand& gradient, const Operan
     return gradient.norm() * other;
   }
   if (call.op.effect == Effect::kSingular) return is_sum ? gradient.norm() : 0;
-  // The gradient of a norm's weight is weighed by the input's outliers.
-  if (is_sum && call.op.effect == Effect::kScales) return kUnseenGain * gradient.norm();
-  const bool rescales = call.op.effect == Effect::kScales && call.saved[0].size > 0;
+  const bool rescales = !is_sum && call.op.effect == Effect::kScales && call.saved[0].size > 0;
   return gradient.norm() * (rescales ? call.saved_result->size / call.saved[0].size : 1);
 }
 

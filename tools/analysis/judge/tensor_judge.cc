@@ -194,8 +194,9 @@ void TensorJudge::Predict(Case& each, bool asks_both_runs) {
   // Neither flips nor cancellation change all the elements by one factor.
   const bool is_scaled = ScaleBetween(good, bad_.ValueAt(pair.bad), form).has_value();
   if (each.argument || is_scaled) prediction.flips = 0;
-  // A tensor that is nothing but noise may be nearly zero in one run, which is a factor too.
-  const bool may_be_noise = judgement_.limit * trace.noise > 1;
+  // A bias's gradient that is nothing but noise may be nearly zero in one run, which is a factor
+  // too.
+  const bool may_be_noise = form.shape.size() <= 1 && judgement_.limit * trace.noise > 1;
   if (is_scaled && !may_be_noise && !trace.is_untraced && !trace.is_opaque && !trace.is_flipped) {
     const double most = kUnseenGain * std::max(prediction.given, prediction.rounding);
     trace.noise = std::min(trace.noise, Capped(most));
