@@ -151,7 +151,7 @@ def test_two_faults_are_ranked_and_the_first_can_be_set_aside(runs):
     scalar, decay = verdict("compare", *pair)["findings"]
     assert scalar["name"] == "Tensor.__truediv__.0.forward"
     assert "weight decay" in decay["summary"]
-    report = verdict("compare", *pair, "--set-aside", scalar["name"])
+    report = verdict("compare", *pair, "--set-aside", "Tensor.__truediv__")
     assert (report["findings"], report["set_aside"]) == ([decay], [scalar])
 
 

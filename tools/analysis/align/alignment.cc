@@ -48,6 +48,18 @@ void PairFreeSlots(Id first, std::vector<bool>& is_taken, std::vector<SlotPair>&
   }
 }
 
+// Most partners have the same slots in the same order. Returns whether these do.
+bool PairAlikeSlots(const Alignment& alignment, Id bad_call, std::vector<SlotPair>& pairs) {
+  const auto goods = alignment.good.dump.SlotsOf(alignment.bad.partners[bad_call]);
+  const auto bads = alignment.bad.dump.SlotsOf(bad_call);
+  const auto have_one_path = [&](Id x, Id y) {
+    return alignment.good.dump.PathAt(x) == alignment.bad.dump.PathAt(y);
+  };
+  if (!std::ranges::equal(goods, bads, have_one_path)) return false;
+  for (const Id slot : bads) pairs.push_back({goods.front() + (slot - bads.front()), slot});
+  return true;
+}
+
 }  // namespace
 
 Alignment::Alignment(const Dump& good_dump, const Dump& bad_dump, const Mapping& mapping)
@@ -93,14 +105,8 @@ void Alignment::PairSlots(Id bad_call, std::vector<SlotPair>& pairs) const {
   const Id first = a.calls[bad.partners[bad_call]].first_slot;
   const Id count = a.calls[bad.partners[bad_call]].slot_count;
   pairs.clear();
-  // Most partners have the same slots in the same order.
-  const auto have_one_path = [&](Id x, Id y) { return a.PathAt(x) == b.PathAt(y); };
-  if (mapping_.empty() && IsSameFunction(bad_call) &&
-      std::ranges::equal(a.SlotsOf(bad.partners[bad_call]), b.SlotsOf(bad_call), have_one_path)) {
-    for (Id at = 0; at < count; ++at)
-      pairs.push_back({first + at, b.calls[bad_call].first_slot + at});
+  if (mapping_.empty() && IsSameFunction(bad_call) && PairAlikeSlots(*this, bad_call, pairs))
     return;
-  }
   std::vector<bool> is_taken(count);
   for (const Id slot : b.SlotsOf(bad_call)) pairs.push_back({kNone, slot});
   const auto pair_where = [&](const auto& fits) {

@@ -57,7 +57,7 @@ Layouts Layouts::Of(const Dump& good, const Dump& bad, bool have_one_rank_count)
   const std::int64_t most_ranks = std::max(WorldSizeOf(good), WorldSizeOf(bad));
   // Jobs of one size may merely have been recorded on different ranks.
   const bool have_one_size = most_ranks > 1 && WorldSizeOf(good) == WorldSizeOf(bad);
-  if (!have_one_rank_count && !(have_one_size && good.rank == bad.rank)) {
+  if (!have_one_rank_count && (!have_one_size || good.rank != bad.rank)) {
     layouts.have_alike_calls = (HasShardsInCalls(good) || HasShardsInCalls(bad)) &&
                                (!layouts.have_parameters || (have_one_batch && have_one_count));
     layouts.differ = layouts.have_parameters || layouts.have_alike_calls;

@@ -99,7 +99,7 @@ double AllowedFactorOf(const Dump& bad, const Judgement& judgement) {
     if (bad.calls[call].phase == Phase::kBackward && score.state == Score::State::kRounding)
       allowed = std::max(allowed, kUnseenGain * score.error);
   }
-  return allowed;
+  return std::max(allowed, judgement.limit * judgement.baseline_error);
 }
 
 // A recomputation that differs is the cause of whatever differs after it in the backward pass.

@@ -54,16 +54,15 @@ bool ShowsEveryUpdate(const Side& side) {
 
 // Returns the first module, backward or optimizer call after the last paired call, or kNone. Other
 // calls there may only be logging the results.
-Id FindUnpairedTail(const Side& side, const Side& other) {
+Id FindUnpairedTail(const Side& run, const Side& peer) {
   Id first = kNone;
-  for (const auto [call, is_end] : std::views::reverse(side.dump.events)) {
-    const Call& record = side.dump.calls[call];
+  for (const auto [call, is_end] : std::views::reverse(run.dump.events)) {
+    const Call& record = run.dump.calls[call];
     if (record.is_state()) continue;
-    if (side.partners[call] != kNone) break;
+    if (run.partners[call] != kNone) break;
     const bool is_work = record.is_module || record.is_gradient() ||
-                         (side.flow.IsInOptimizer(call) && ShowsEveryUpdate(other));
-    if (is_work && side.IsUnpaired(call) && record.phase != Phase::kParameterGradients)
-      first = call;
+                         (run.flow.IsInOptimizer(call) && ShowsEveryUpdate(peer));
+    if (is_work && run.IsUnpaired(call) && record.phase != Phase::kParameterGradients) first = call;
   }
   return first;
 }

@@ -61,6 +61,16 @@ double Singularity(const CallShape& call, std::span<const Operand> inputs) {
   return nearest > 0 ? std::clamp(divisor.size / nearest, 1.0, std::max(most, 1.0)) : most;
 }
 
+double ProductGain(const CallShape& call, std::size_t index, const Operand& result) {
+  const std::size_t first = FirstFactorOf(call.op, call.inputs);
+  if (call.inputs.size() < first + 2) return 1;
+  if (index != first && index != first + 1) return AddendGain(call.inputs[index], result);
+  const Operand& a = call.inputs[first];
+  const Operand& b = call.inputs[first + 1];
+  const double terms = MultiplicationsOf(call.op, a, b, result) / result.form->elements;
+  return Cancellation(ProductSize(a, b, terms), result.size);
+}
+
 double ForwardGain(const CallShape& call, std::size_t index, const Operand& result) {
   const Operand& input = call.inputs[index];
   switch (call.op.effect) {
@@ -70,15 +80,8 @@ double ForwardGain(const CallShape& call, std::size_t index, const Operand& resu
       return SelectionGain(input, result);
     case Effect::kAdds:
       return AddendGain(input, result);
-    case Effect::kProduct: {
-      const std::size_t first = FirstFactorOf(call.op, call.inputs);
-      if (call.inputs.size() < first + 2) return 1;
-      if (index != first && index != first + 1) return AddendGain(input, result);
-      const Operand& a = call.inputs[first];
-      const Operand& b = call.inputs[first + 1];
-      const double terms = MultiplicationsOf(call.op, a, b, result) / result.form->elements;
-      return Cancellation(ProductSize(a, b, terms), result.size);
-    }
+    case Effect::kProduct:
+      return ProductGain(call, index, result);
     case Effect::kScales:
       if (call.op.name == "mul" && call.inputs.size() == 2 && call.inputs[1].is_real())
         return Cancellation(ProductSize(call.inputs[0], call.inputs[1], 1), result.size);

@@ -237,6 +237,7 @@ Judgement JudgeStep(const Alignment& alignment, const JudgeOptions& options,
   Judgement judgement;
   judgement.scores.resize(bad.record_count);
   judgement.limit = LimitFor(bad.record_count);
+  judgement.baseline_error = baseline.median();
   judgement.whole_model_limit = judgement.limit * precision.WholeModelNoise(false, 0);
   judgement.largest_loss_error =
       precision.is_narrow() ? kLargestNarrowLossError : kLargestWideLossError;

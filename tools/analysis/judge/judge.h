@@ -49,6 +49,7 @@ struct Judgement {
   absl::flat_hash_map<Id, double> sent_by_call;
   absl::flat_hash_map<std::string, double> sent_by_parameter;
   double limit = 0;               // An error may be this many times the expected one.
+  double baseline_error = 0;      // The median error between the two good runs, if there are two.
   double whole_model_limit = 0;   // The limit for a result of calls that were not compared.
   double largest_loss_error = 0;  // No agreement is claimed if the loss differs by more.
 };

@@ -94,8 +94,8 @@ class WeightJudge {
   double AllowanceOf(WeightVerdict& weight, std::uint64_t fingerprint) {
     if (strictness_.is_exact || weight.distance.kind != Distance::Kind::kNumbers) return 0;
     // Beside the merged calls of several ranks, the whole state is judged with its own history.
-    const bool is_judged_elsewhere =
-        bad_.is_merged && alignment_.bad.shares_extras && !state_.parameters().empty();
+    const bool is_judged_elsewhere = history_.step && bad_.is_merged &&
+                                     alignment_.bad.shares_extras && !state_.parameters().empty();
     if (is_judged_elsewhere || history_.errors.contains(fingerprint))
       return weight.distance.relative;
     const Form& form = good_.FormAt(weight.slots.good);

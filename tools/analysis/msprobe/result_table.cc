@@ -119,8 +119,10 @@ absl::StatusOr<std::optional<std::uint64_t>> WriteResultTable(const Alignment& a
   std::optional<std::uint64_t> wanted_row;
   std::uint64_t count = 0;
   std::vector<SlotPair> pairs;
-  for (Id call = 0; call < tested.record_count; ++call) {
-    if (tested.calls[call].family != Family::kMsprobes) break;
+  // msprobe's own records come first.
+  const auto records = static_cast<Id>(std::ranges::count(
+      tested.calls | std::views::take(tested.record_count), Family::kMsprobes, &Call::family));
+  for (Id call = 0; call < records; ++call) {
     const Id partner = FindPartners(alignment, options.pairs_by_structure, call, pairs);
     std::vector<TableRow> rows = RowsOf(alignment, mode, call, partner, pairs);
     if (options.highlights && mode != TableMode::kChecksums) Highlight(rows);

@@ -158,7 +158,8 @@ void AddLayers(std::vector<LayerError> layers, bool lists_all, Page& page) {
     layers.resize(std::min(layers.size(), kShownLayers));
   }
   int width = std::string_view("Layer").size();
-  for (const LayerError& layer : layers) width = std::max<int>(width, std::ssize(layer.module));
+  for (const LayerError& layer : layers)
+    width = std::max(width, static_cast<int>(layer.module.size()));
   page.Line();
   page.Line(is_cut ? "The layers that add the most error (--layers lists all):"
                    : "The error that each layer adds:");

@@ -72,9 +72,7 @@ class CallList {
     }
     for (const Id call : missing_after[kNone]) AddUnpaired(good_, call, kOnlyGood);
     for (const auto [call, is_end] : bad_.events) {
-      if (!is_end && bad_.calls[call].end != kNone) continue;
-      if (bad_.calls[call].is_state() && judgement_.scores[call].state == Score::State::kUncompared)
-        continue;
+      if (!IsListedAt(call, is_end)) continue;
       alignment_.bad.partners[call] < good_.record_count
           ? AddPair(call)
           : AddUnpaired(bad_, call, alignment_.bad.IsUnpaired(call) ? kOnlyBad : 0);
@@ -89,6 +87,13 @@ class CallList {
   }
 
  private:
+  // A call is listed where it ends, and an entry of the state only if it was compared.
+  [[nodiscard]] bool IsListedAt(Id call, bool is_end) const {
+    if (!is_end && bad_.calls[call].end != kNone) return false;
+    return !bad_.calls[call].is_state() ||
+           judgement_.scores[call].state != Score::State::kUncompared;
+  }
+
   struct StackTexts {
     Id source = 0;
     Id stack = 0;
