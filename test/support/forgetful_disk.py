@@ -78,7 +78,10 @@ class ForgetfulDisk:
 
     def now(self):
         with self._lock:
-            return State(self._top, self._read_all(), dict(self._synced))
+            while True:
+                # The daemon may delete a marker between the listing and the reading.
+                with contextlib.suppress(FileNotFoundError):
+                    return State(self._top, self._read_all(), dict(self._synced))
 
     def close(self):
         self._server.shutdown(socket.SHUT_RDWR)
