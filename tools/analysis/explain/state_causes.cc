@@ -176,6 +176,13 @@ class CauseFinder {
 
   void CompareParameters(const ParameterState& good, const ParameterState& bad) {
     if (!IsNonZero(good_, good.gradient) && !IsNonZero(bad_, bad.gradient)) return;
+    // MindSpore keeps no gradient with a parameter, so only an optimizer's step can record one.
+    const auto can_have_gradient = [](const Dump& dump, const ParameterState& parameter) {
+      return dump.framework != "mindspore" || parameter.new_weight != kNone;
+    };
+    const bool may_be_unrecorded = (good.gradient == kNone && !can_have_gradient(good_, good)) ||
+                                   (bad.gradient == kNone && !can_have_gradient(bad_, bad));
+    if (may_be_unrecorded) return;
     if ((good.gradient == kNone) != (bad.gradient == kNone)) {
       const std::string_view run = good.gradient == kNone ? "bad" : "good";
       Finding* const finding =
