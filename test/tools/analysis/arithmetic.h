@@ -67,7 +67,8 @@ inline Tensor RmsNorm(Tensor tensor) {
 // Changes each element by a random share of itself, so that the tensor gets about this error.
 inline Tensor Perturbed(const Tensor& tensor, float error, std::uint32_t seed) {
   // Mixing the seed keeps the changes independent of the RandomTensor with the same seed.
-  return Sum(tensor, Product(Scaled(RandomTensor(~seed), error * std::sqrt(3.0F)), tensor));
+  return Sum(tensor,
+             Product(Scaled(RandomTensor(~seed), error * std::numbers::sqrt3_v<float>), tensor));
 }
 
 }  // namespace tensortap::synthetic
