@@ -1,6 +1,6 @@
-/* This is the LD_PRELOAD shim. In a Python process it waits for a framework to be imported, and
- * then runs the package's _preload.py. In any other process it does nothing until the program
- * makes one of the calls in acl_calls.c.
+/* This is the LD_PRELOAD shim. In a Python process it waits for a framework to be imported, or
+ * for msprobe to be looked for, and then runs the package's _preload.py. In any other process it
+ * does nothing until the program makes one of the calls in acl_calls.c.
  *
  * CPython's functions are weak references, so one build serves every version, whether libpython
  * is shared or linked into the program. */
@@ -45,20 +45,35 @@ WEAK void PyErr_Clear(void);
 static const char* const kFrameworks[] = {"torch", "mindspore"};
 enum { kFrameworkCount = sizeof kFrameworks / sizeof kFrameworks[0] };
 
-/* This library is <package>/lib/libtensortap_preload.so. */
+/* With a framework's name, this code has _preload.py follow that framework. With None, it adds a
+ * finder that asks _preload.py about msprobe, and imports nothing until then. This library is
+ * <package>/lib/libtensortap_preload.so. */
 static const char kBootstrap[] =
-    "import os, sys\n"
-    "__file__ = os.path.join(os.fsdecode(library).rsplit('/', 2)[0], '_preload.py')\n"
-    "try:\n"
-    "    with open(__file__, 'rb') as source:\n"
-    "        exec(compile(source.read(), __file__, 'exec'))\n"
-    "    follow(framework)\n"
-    "except Exception as error:\n"
-    "    print('tensortap: nothing will be recorded: %s. Preload the library where it is '\n"
-    "          'installed, as `tensortap preload-path` prints it.' % error, file=sys.stderr)\n";
+    "import sys\n"
+    "def ask(function, argument):\n"
+    "    import os\n"
+    "    file = os.path.join(os.fsdecode(library).rsplit('/', 2)[0], '_preload.py')\n"
+    "    names = {'__file__': file}\n"
+    "    try:\n"
+    "        with open(file, 'rb') as source:\n"
+    "            exec(compile(source.read(), file, 'exec'), names)\n"
+    "    except Exception as error:\n"
+    "        print('tensortap: nothing will be recorded: %s. Preload the library where it is '\n"
+    "              'installed, as `tensortap preload-path` prints it.' % error, file=sys.stderr)\n"
+    "        return None\n"
+    "    return names[function](argument)\n"
+    "class MsprobeAliasFinder:\n"
+    "    @staticmethod\n"
+    "    def find_spec(name, path=None, target=None):\n"
+    "        return ask('find_alias', name) if name.partition('.')[0] == 'msprobe' else None\n"
+    "if framework is None:\n"
+    "    sys.meta_path.insert(0, MsprobeAliasFinder)\n"
+    "else:\n"
+    "    ask('follow', framework)\n";
 
 static char library_path[PATH_MAX];
 static bool has_bootstrapped;
+static bool has_finder;
 static bool is_followed[kFrameworkCount];
 
 bool PythonFollowsTraining(void) { return has_bootstrapped; }
@@ -85,22 +100,35 @@ static void SpareEntry(void) {
   PyMem_SetAllocator(PYMEM_DOMAIN_RAW, &sparing);
 }
 
+static const char* ImportedName(PyObject* arguments) {
+  PyObject* const name = PyTuple_GetItem(arguments, 0);
+  const char* const text = name == NULL ? NULL : PyUnicode_AsUTF8(name);
+  if (text == NULL) PyErr_Clear();
+  return text == NULL ? "" : text;
+}
+
+/* Returns whether the interpreter is ready and is about to run the first code that isn't its own.
+ * The finder can't wait for an import of msprobe, because importlib.util.find_spec raises no audit
+ * event. An embedded interpreter raises only the first of these events, and one that was started
+ * with -S raises only the second. */
+static bool IsAboutToRun(const char* event, PyObject* arguments) {
+  static const char kRun[] = "cpython.run_";
+  return (strcmp(event, "import") == 0 && strcmp(ImportedName(arguments), "site") == 0) ||
+         strncmp(event, kRun, sizeof kRun - 1) == 0;
+}
+
 /* Returns whether a submodule of the framework is being imported, at which point the framework
  * is in sys.modules and still running. The framework's own import can't be used, because
  * importlib.import_module raises no audit event for it. */
 static bool ImportsPartOf(const char* framework, PyObject* arguments) {
-  PyObject* const name = PyTuple_GetItem(arguments, 0);
-  const char* const text = name == NULL ? NULL : PyUnicode_AsUTF8(name);
-  if (text == NULL) {
-    PyErr_Clear();
-    return false;
-  }
+  const char* const text = ImportedName(arguments);
   const size_t length = strlen(framework);
   return strncmp(text, framework, length) == 0 && text[length] == '.' &&
          PyDict_GetItemString(PyImport_GetModuleDict(), framework) != NULL;
 }
 
-/* Returns false with an exception set, such as KeyboardInterrupt, for the import to raise. */
+/* `framework` may be null. Returns false with an exception set, such as KeyboardInterrupt, for the
+ * import to raise. */
 static bool Bootstrap(const char* framework) {
   PyObject* const globals = Py_BuildValue("{sOsyss}", "__builtins__", PyEval_GetBuiltins(),
                                           "library", library_path, "framework", framework);
@@ -114,6 +142,10 @@ static bool Bootstrap(const char* framework) {
 static int OnAuditEvent(const char* event, PyObject* arguments, void* data) {
   (void)data;
   if (event[0] == 'c' && strcmp(event, "cpython._PySys_ClearAuditHooks") == 0) SpareEntry();
+  if (!has_finder && IsAboutToRun(event, arguments)) {
+    has_finder = true;
+    if (!Bootstrap(NULL)) return -1;
+  }
   if (strcmp(event, "import") != 0) return 0;
   for (int index = 0; index < kFrameworkCount; ++index) {
     if (is_followed[index] || !ImportsPartOf(kFrameworks[index], arguments)) continue;

@@ -1,4 +1,4 @@
-"""The preload shim runs this file while a framework is being imported.
+"""The preload shim runs this file while a framework is being imported, or msprobe is looked for.
 
 Any Python 3.8 or later may run it, and that Python may not have tensortap on its path.
 """
@@ -33,18 +33,35 @@ def follow(framework: str) -> None:
     spec.__class__ = type(ordinary.__name__, (ordinary,), {"__setattr__": set_attribute})
 
 
+def find_alias(name: str) -> object:
+    """Return the spec of the module of tensortap that stands for `name`, or None."""
+    try:
+        if "tensortap" not in sys.modules:
+            _import_this_package()
+        alias = importlib.import_module("tensortap._alias")
+    except Exception as error:
+        if name == "msprobe":
+            _warn("`import msprobe` can't give tensortap", error)
+        return None
+    return alias.find_spec(name)
+
+
 def _watch(framework: str) -> None:
     try:
         if "tensortap" not in sys.modules:
             _import_this_package()
         importlib.import_module(_LOOP_WATCHERS[framework]).watch_training_loop()
     except Exception as error:
-        print(
-            f"tensortap: nothing will be recorded in process {os.getpid()}: {error!r}. Install "
-            f"tensortap with {sys.executable}, and use that installation's `tensortap` command. It "
-            "needs Python 3.10 to 3.13, and at least torch 2.1 or MindSpore 2.7.1.",
-            file=sys.stderr,
-        )
+        _warn("nothing will be recorded", error)
+
+
+def _warn(consequence: str, error: Exception) -> None:
+    print(
+        f"tensortap: {consequence} in process {os.getpid()}: {error!r}. Install tensortap with "
+        f"{sys.executable}, and use that installation's `tensortap` command. It needs Python 3.10 "
+        "to 3.13, and at least torch 2.1 or MindSpore 2.7.1.",
+        file=sys.stderr,
+    )
 
 
 def _import_this_package() -> None:

@@ -70,7 +70,7 @@ def test_machine_without_ascend_is_healthy(doctor, rig):
     (rig.folder / "json.py").write_text("raise SystemExit('the current folder was imported')")
     findings = doctor(None, "--no-devices", TENSORTAP_CONFIG="/absent.json", RANK=3)
     assert statuses(findings) == {
-        **dict.fromkeys(["daemon", "shared-memory", "python", "extension"], "ok"),
+        **dict.fromkeys(["daemon", "shared-memory", "python", "extension", "msprobe"], "ok"),
         **dict.fromkeys(
             ["torch", "torch-dump", "mindspore", "mindspore-dump", "mindspore-hook"], "ok"
         ),

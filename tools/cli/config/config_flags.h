@@ -23,6 +23,9 @@ class ConfigFlags {
   [[nodiscard]] absl::StatusOr<v1::ConfigChange> ToChange() const;
 
   [[nodiscard]] bool has_out() const { return out_.has_value(); }
+  [[nodiscard]] bool has_any() const { return *this != ConfigFlags(); }
+
+  bool operator==(const ConfigFlags&) const = default;
 
  private:
   using Word = std::optional<std::string>;

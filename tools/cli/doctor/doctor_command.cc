@@ -28,7 +28,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Every group but "daemon" is checked by a probe in a Python process.
-constexpr std::array<std::string_view, 6> kGroups = {"daemon", "python",    "cann",
+constexpr std::array<std::string_view, 7> kGroups = {"daemon", "python",    "msprobe",  "cann",
                                                      "torch",  "torch_npu", "mindspore"};
 
 struct DoctorFlags {

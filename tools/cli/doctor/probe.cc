@@ -75,7 +75,8 @@ std::vector<std::string> ProbeEnvironment(const fs::path& folder) {
       absl::StrCat("TENSORTAP_SOCKET=", (folder / "daemon.sock").string())};
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view variable = *entry;
-    if (!variable.starts_with("TENSORTAP_") || variable.starts_with("TENSORTAP_DAEMON=")) {
+    if (!variable.starts_with("TENSORTAP_") || variable.starts_with("TENSORTAP_DAEMON=") ||
+        variable.starts_with("TENSORTAP_MSPROBE_ALIAS=")) {
       variables.emplace_back(variable);
     }
   }

@@ -37,6 +37,9 @@ namespace {
 
 // hooks/tensortap/_control/preload_settings.py reads these.
 constexpr char kConfigVariable[] = "TENSORTAP_CONFIG";
+// hooks/tensortap/_alias reads these.
+constexpr char kDefaultsVariable[] = "TENSORTAP_CONFIG_IS_DEFAULT";
+constexpr char kAliasVariable[] = "TENSORTAP_MSPROBE_ALIAS";
 // This is Linux's limit on the size of one environment variable, minus a margin.
 constexpr std::size_t kMaxConfigTextBytes = 100'000;
 // If a trainer is killed, its link process lives on until the daemon has written the files. The
@@ -46,6 +49,7 @@ constexpr std::chrono::seconds kLinkTimeout(10);
 struct RunFlags {
   ConfigFlags config;
   bool idle = false;
+  bool no_alias = false;
   std::optional<std::vector<std::string>> models;
   std::string step_at;
   std::int64_t init_step = 0;
@@ -120,6 +124,17 @@ absl::Status CheckStepFlags(const RunFlags& flags) {
                     ". Give a step from 0 to ", kLargestStep, ".");
 }
 
+// Tells the child whether the user has chosen what to record. An outer `tensortap run` may have
+// told it already.
+void MarkDefaults(const RunFlags& flags) {
+  const char* const inherited = std::getenv(kConfigVariable);
+  if (flags.config.has_any() || flags.idle || flags.models || !flags.step_at.empty()) {
+    unsetenv(kDefaultsVariable);
+  } else if (inherited == nullptr || *inherited == '\0') {
+    setenv(kDefaultsVariable, "1", 1);
+  }
+}
+
 // Sets the environment variables that the child inherits, and returns the config that they hold.
 absl::StatusOr<v1::Config> SetVariables(const RunFlags& flags) {
   absl::StatusOr<v1::Config> config = ConfigFor(flags);
@@ -148,6 +163,8 @@ absl::StatusOr<v1::Config> SetVariables(const RunFlags& flags) {
     setenv(name, value.c_str(), 1);
   };
   set("LD_PRELOAD", preload);
+  if (flags.no_alias) set(kAliasVariable, "0");
+  MarkDefaults(flags);
   // The config is put on one line, because launchers pass variables through shells and files.
   set(kConfigVariable, absl::StrReplaceAll(text, {{"\n", ""}}));
   set("TENSORTAP_IDLE", config->idle() ? "1" : "0");
@@ -214,6 +231,9 @@ Command RunCommand() {
         .help =
             "Start with recording off. Switch it on later with `tensortap dump` or `tensortap set`",
         .value = &flags->idle},
+       {.name = "--no-msprobe-alias",
+        .help = "Let `import msprobe` give msprobe itself. By default it gives tensortap",
+        .value = &flags->no_alias},
        {.name = "--model",
         .help = "The top-level modules to record, by variable name or class name. Default: the "
                 "modules that the script calls",

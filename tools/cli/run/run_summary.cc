@@ -59,7 +59,8 @@ std::string SummariseRun(const std::vector<ProcessStatus>& processes) {
     return "Nothing was recorded by this command on this machine. Unless a message above gives "
            "another reason, no process attached to tensortap. A Python process attaches when it "
            "first calls a module or cell that has parameters, or steps an optimizer. At level L2, "
-           "other programs attach when they call aclInit.";
+           "other programs attach when they call aclInit. A script that imports msprobe's "
+           "PrecisionDebugger is left to record itself, unless you give a flag such as --step.";
   }
   if (std::ranges::any_of(processes, &ProcessStatus::lost_daemon)) {
     return "The daemon died during this run, so the dump is incomplete. Run `tensortap recover` on "

@@ -12,11 +12,12 @@ import resource
 import sys
 from pathlib import Path
 
-from . import cann, frameworks, interpreter, recording
+from . import alias, cann, frameworks, interpreter, recording
 from .probe import Probe, StepFailedError
 
 _GROUPS = {
     "python": interpreter.check,
+    "msprobe": alias.check,
     "cann": cann.check,
     "torch": frameworks.check_torch,
     "torch_npu": frameworks.check_torch_npu,
