@@ -1,5 +1,6 @@
 """The operators that msprobe leaves out are in calls.json, and its own files don't notice."""
 
+import contextlib
 import math
 import random
 
@@ -287,10 +288,55 @@ def test_calls_inside_a_dispatch_mode_are_left_out(rig):
     x = torch.randn(3, requires_grad=True)
     with rig.debugger(level="L1").record(), Copying():
         (-x).sum().backward()
-    # Old versions of torch detach a gradient through Python while a mode is on.
     names = [name for name in rig.extra_calls() if "ones_like" not in name]
-    assert names[:2] == ["Op.Tensor.__neg__.0.forward", "Op.Tensor.__neg__.0.backward"]
-    assert len(names) == 2 or not torch_is_at_least(2, 2)
+    assert names == ["Op.Tensor.__neg__.0.forward", "Op.Tensor.__neg__.0.backward"]
+
+
+@pytest.mark.parametrize("kind", ["mode", "renamed", "nested", "reentrant", "subclass"])
+def test_calls_are_left_out_when_torch_calls_a_handler_without_its_dispatcher(rig, kind):
+    if kind == "reentrant" and not torch_is_at_least(2, 2):
+        pytest.skip("torch 2.1 itself fails if a mode dispatches again")
+
+    def run(operator, args, kwargs):
+        seen.append(str(operator))
+        plain[1:].clone()
+        return operator(*args, **kwargs or {})
+
+    def handle(_self, operator, _types, args=(), kwargs=None):
+        return run(operator, args, kwargs)
+
+    class Mode(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            if kind == "reentrant":
+                with torch.overrides.enable_reentrant_dispatch():
+                    plain[1:].clone()
+            return run(operator, args, kwargs)
+
+    class Renamed(TorchDispatchMode):
+        __torch_dispatch__ = handle
+
+    class Subclass(torch.Tensor):
+        __torch_function__ = torch._C._disabled_torch_function_impl
+
+        @classmethod
+        def __torch_dispatch__(cls, operator, types, args=(), kwargs=None):
+            plain[1:].clone()
+            with torch._C._DisableTorchDispatch():
+                return run(operator, args, kwargs).as_subclass(cls)
+
+    seen, plain, x = [], torch.ones(3), torch.randn(3, requires_grad=True)
+    modes = {"renamed": [Renamed], "nested": [Mode, Renamed], "subclass": []}.get(kind, [Mode])
+    if kind == "subclass":
+        x = torch.Tensor._make_subclass(Subclass, x, True)
+    with rig.debugger(level="L1").record(), contextlib.ExitStack() as stack:
+        for mode in modes:
+            stack.enter_context(mode())
+        # Autograd detaches a result that it saves, and a gradient that it keeps.
+        x.exp().sum().backward()
+        x.data  # noqa: B018
+    assert "aten.detach.default" in seen
+    names = [name for name in rig.extra_calls() if "ones_like" not in name]
+    assert names == ["Op.Tensor.data.0.forward"]
 
 
 def test_overrides_see_the_same_functions_as_without_us(rig):

@@ -7,7 +7,7 @@ import functools
 import linecache
 import operator
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import CodeType, FrameType
 from typing import NamedTuple
 
@@ -36,13 +36,13 @@ class Rule(NamedTuple):
     functions: tuple[str, ...] = ()
     effect: Effect = Effect.NONE
     region: str | None = None
-    code: CodeType | None = None  # Set this if the function's name is ambiguous.
+    accepts: Callable[[CodeType], bool] | None = None  # Set this if a name says too little.
 
     def applies_to(self, code: CodeType) -> bool:
         return (
             self.path in code.co_filename
             and (not self.functions or code.co_name in self.functions)
-            and (self.code is None or self.code is code)
+            and (self.accepts is None or self.accepts(code))
         )
 
 

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import functools
+import inspect
+import operator
 import os
 from collections.abc import Callable
+from types import CodeType
 
 import torch
 import torch.distributed as dist
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from tensortap._core.apis import ApiTable
+from tensortap._core.classes import with_subclasses
 from tensortap._core.frames import Effect, Rule
 from tensortap._core.graph_nodes import tensors_in
 from tensortap._core.native_callbacks import Hook, TorchNativeCallbacks
@@ -48,7 +53,10 @@ _FRAME_RULES = (
 
 class TorchCallbacks(SharedCallbacks, TorchNativeCallbacks):
     def __init__(self, apis: ApiTable) -> None:
-        super().__init__(apis, [*_FRAME_RULES, *_backward_rules()], _devices.TorchDevices())
+        # For `detach` and for queries, torch calls a handler directly, unknown to is_dispatching.
+        handlers = Rule("", effect=Effect.HIDES_OPERATORS, accepts=_handles_dispatch)
+        rules = [*_FRAME_RULES, handlers, *_backward_rules()]
+        super().__init__(apis, rules, _devices.TorchDevices())
         self.cuda = _cuda.find_cuda()
         self.copy_tensor = _devices.copy_of
         self.to_host = _devices.to_host
@@ -102,11 +110,22 @@ class TorchCallbacks(SharedCallbacks, TorchNativeCallbacks):
         return unhook
 
 
+def _handles_dispatch(code: CodeType) -> bool:
+    """Return whether this is the code of a mode's or a tensor subclass's `__torch_dispatch__`."""
+    if code.co_name == "__torch_dispatch__":
+        return True
+    # A handler may have been defined under another name. It takes a receiver, the operator, the
+    # types and the arguments.
+    kinds = with_subclasses(TorchDispatchMode, torch.Tensor) if code.co_argcount >= 4 else []
+    handlers = filter(None, (vars(kind).get("__torch_dispatch__") for kind in kinds))
+    return any(getattr(inspect.unwrap(each), "__code__", None) is code for each in handlers)
+
+
 def _backward_rules() -> list[Rule]:
     # These rules match by code object, because Function.apply has the same name and file as the
     # entry to a backward function.
     return [
-        Rule(function.__code__.co_filename, effect=Effect.RECOMPUTES, code=function.__code__)
-        for name, function in vars(torch.autograd.function.BackwardCFunction).items()
+        Rule("", effect=Effect.RECOMPUTES, accepts=functools.partial(operator.is_, each.__code__))
+        for name, each in vars(torch.autograd.function.BackwardCFunction).items()
         if name in {"apply", "apply_boxed"}
     ]
