@@ -52,6 +52,12 @@ void NoteInfinities(Section section, const ValueFindings& findings, bool had_inf
 void CallRecorder::Enter(std::string_view record) {
   ByteReader reader(record);
   const auto head = reader.Read<CallRecord>();
+  // A module that a compiler has merged into a launch is reported only for the filter's sake.
+  if (IsModule(head) && head.parent.name != 0 &&
+      context_.definitions.names().kind(head.parent.name) == NameKind::kExtra) {
+    context_.filter.Enter(head);
+    return;
+  }
   if (open_bytes_ > kMaxOpenBytes) {
     has_abandoned_calls_ = true;
     EndAll();

@@ -31,6 +31,17 @@ std::uint8_t Bit(Direction direction) {
   return direction == Direction::kForward ? kModeForward : kModeBackward;
 }
 
+bool IsCompiledRegion(const NameTable& names, std::uint32_t name) {
+  return names.kind(name) == NameKind::kExtra && names.text(name).starts_with("Compiled.");
+}
+
+// A compiler has merged such a module into `parent`, which is the launch that begins next. The call
+// has no Exit and no record, and is reported only so that `list` can select that launch.
+bool IsMergedModule(const NameTable& names, const CallRecord& call) {
+  return names.kind(call.call.name) == NameKind::kModule && names.Has(call.parent.name) &&
+         names.kind(call.parent.name) == NameKind::kExtra;
+}
+
 }  // namespace
 
 CallFilter::CallFilter(const Gate& gate, const NameTable& names)
@@ -57,6 +68,13 @@ void CallFilter::BeginStep() {
 }
 
 Verdict CallFilter::Enter(const CallRecord& call) {
+  if (IsMergedModule(names_, call)) {
+    if (list_.empty() || !ContainsAny(FullName(call.call, call.direction), list_)) {
+      return Verdict::kDrop;
+    }
+    listed_calls_[Key(call.parent)] |= Bit(call.direction);
+    return Verdict::kKeep;
+  }
   if (list_.empty() && scope_.empty()) return Verdict::kKeep;
   const bool listed = PassesList(call);
   if (scope_.empty()) return listed ? Verdict::kKeep : Verdict::kDrop;
@@ -123,12 +141,20 @@ bool CallFilter::PassesList(const CallRecord& call) {
   const auto parent = listed_calls_.find(Key(call.parent));
   std::uint8_t listed = parent == listed_calls_.end() ? 0 : parent->second;
   if (ContainsAny(FullName(call.call, call.direction), list_)) listed |= Bit(call.direction);
+  if (names_.kind(call.call.name) == NameKind::kExtra) {
+    if (const auto own = listed_calls_.find(Key(call.call)); own != listed_calls_.end()) {
+      listed |= own->second;
+    }
+  }
 
   // A child's backward call may begin before its parent's, so both directions are decided now.
   if (call.direction == Direction::kForward && names_.kind(call.call.name) == NameKind::kModule) {
     if (ContainsAny(FullName(call.call, Direction::kBackward), list_)) listed |= kModeBackward;
     if ((listed & kModeBackward) != 0) module_states_[call.call.name] |= kBackwardListed;
     if (listed != 0 && level_ == Level::kMix) listed_calls_[Key(call.call)] = listed;
+  } else if (call.direction == Direction::kForward && IsCompiledRegion(names_, call.call.name)) {
+    if (ContainsAny(FullName(call.call, Direction::kBackward), list_)) listed |= kModeBackward;
+    if (listed != 0) listed_calls_[Key(call.call)] = listed;
   }
   return (listed & Bit(call.direction)) != 0;
 }

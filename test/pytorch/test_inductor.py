@@ -200,6 +200,50 @@ def test_blocks_that_share_a_graph_have_their_own_paths(rig):
     assert any(each.get("is_recompute") for each in records.values())
 
 
+def train_listed(rig, model, entry, level="mix"):
+    with rig.debugger(level=level, list=[entry]).record(model):
+        model(torch.randn(4, 8)).sum().backward()
+    assert not rig.read("manifest").get("unmatched_filters")
+    return launches(rig)
+
+
+@needs_labels
+@pytest.mark.parametrize(
+    ("entry", "level", "forward", "backward"),
+    [
+        ("1.up", "mix", 1, 2),
+        ("Module.1.Block", "L1", 1, 2),
+        ("Module.0.up.Linear.forward.0", "mix", 1, 0),
+    ],
+)
+def test_list_keeps_the_launches_of_a_module_inside_a_region(rig, entry, level, forward, backward):
+    records = train_listed(rig, torch.compile(blocks(), fullgraph=True), entry, level)
+    products = [name.rpartition(".")[2] for name in records if "mm." in name]
+    assert (products.count("forward"), products.count("backward")) == (forward, backward)
+    wanted = "0.up" if "0.up" in entry else "1.up"
+    for name in filter(lambda name: "mm." in name, records):
+        assert records[name]["output"][0]["tensortap"]["module"] == wanted
+    assert not any(name.startswith("Module.") for name in rig.read("construct"))
+    assert rig.read("dump")["data"] == {}
+
+
+@needs_labels
+def test_list_keeps_a_kernel_that_stores_nothing_of_the_listed_module(rig):
+    model = nn.Sequential(nn.Linear(8, 8), Root(), nn.LayerNorm(8))
+    with rig.debugger(list=["Root"]).record(model), torch.no_grad():
+        y = torch.compile(model, fullgraph=True)(torch.zeros(4, 8))
+    ((name, record),) = launches(rig).items()
+    assert "sqrt" in name and record["output"][-1]["tensortap"]["nan"] == y.isnan().sum()
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("entry", ["Module.1.Sequential", "Compiled.1.0.Block"])
+def test_list_keeps_the_launches_of_a_listed_region(rig, entry):
+    model = nn.Sequential(*(nn.Sequential(torch.compile(each)) for each in blocks()))
+    parents = {each["tensortap"]["parent"] for each in train_listed(rig, model, entry).values()}
+    assert parents == {"Compiled.1.0.Block.0.forward", "Compiled.1.0.Block.0.backward"}
+
+
 @pytest.mark.release
 @needs_labels
 def test_nan_names_an_operator_whose_result_is_never_stored(rig):

@@ -210,14 +210,15 @@ PyMethodDef* RecorderMethods() {
           [](Recorder& r, Values v) { r.WatchCompiledObjects(Patch::Of(v[0]), ToText(v[1])); }),
       Method<1>("define_stack",
                 [](Recorder& r, Values v) { return FromInteger(DefineStack(SessionOf(r), v[0])); }),
-      Method<5>("enter_launch",
+      Method<6>("enter_launch",
                 [](Recorder& r, Values v) {
                   return EnterLaunch(r.context(),
                                      {.name = r.ExtraName(ToText(v[0])),
                                       .origin = v[1],
                                       .stack = static_cast<std::uint32_t>(ToInteger(v[2])),
-                                      .is_backward = v[3] == Py_True},
-                                     v[4]);
+                                      .is_backward = v[3] == Py_True,
+                                      .modules = v[4]},
+                                     v[5]);
                 }),
       Method<2>("exit_launch", [](Recorder& r, Values v) { ExitLaunch(r.context(), v[0], v[1]); }),
       Method<1>("replace_modules", [](Recorder& r, Values v) { r.ReplaceModules(v[0]); }),

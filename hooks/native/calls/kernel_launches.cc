@@ -18,6 +18,23 @@ enum OriginField : std::uint8_t { kRegionName, kRegionIndex, kRecomputes };
 
 std::uint32_t Number(PyObject* number) { return static_cast<std::uint32_t>(ToInteger(number)); }
 
+// Lets `list` select the launch that begins next by the names of its modules.
+// proto/abi/call_filter.cc says how.
+void ReportModules(HookContext& context, const Launch& launch) {
+  tt_session* const session = context.session();
+  tt_call call{};
+  call.index = Number(ItemsOf(launch.origin)[kRegionIndex]);
+  call.parent_name = launch.name.IdIn(session);
+  call.parent_index = launch.name.step_serial == context.step_serial() ? launch.name.count : 0;
+  call.is_backward = launch.is_backward;
+  if (call.parent_name == 0) return;
+  for (PyObject* module : ItemsOf(launch.modules)) {
+    call.name = tt_define_name(session, TT_NAME_MODULE, ToText(module).c_str());
+    tt_call_begin(session, &call);
+    if (call.wanted != 0) tt_call_enter(session, &call, nullptr);
+  }
+}
+
 void EnterForward(HookContext& context, const Launch& launch, const Arguments& arguments,
                   ForwardCall& record) {
   const auto origin = ItemsOf(launch.origin);
@@ -95,6 +112,7 @@ PyRef EnterLaunch(HookContext& context, const Launch& launch, PyObject* inputs) 
     const PyRef values = Call(inputs);
     const Arguments arguments{.positional = ItemsOf(ItemsOf(values)[0]),
                               .keyword_dict = ItemsOf(values)[1]};
+    ReportModules(context, launch);
     auto record = std::make_unique<ForwardCall>();
     launch.is_backward ? EnterBackward(context, launch, arguments, *record)
                        : EnterForward(context, launch, arguments, *record);

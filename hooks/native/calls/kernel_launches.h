@@ -26,6 +26,7 @@ struct Launch {
   PyObject* origin;
   std::uint32_t stack;
   bool is_backward;
+  PyObject* modules;  // This is a tuple of the names of the modules whose work the launch does.
 };
 
 // Begins a launch's record. `inputs` is called as our own code, and returns a tuple of arguments

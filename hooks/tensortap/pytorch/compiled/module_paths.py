@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -17,6 +17,11 @@ from tensortap._checks.names import uncompiled
 from tensortap._core.adapter import Root
 
 _STEP = re.compile(r"'([^']*)'|slice\(([^)]*)\)|\[(-?\d+)\]|\.(\w+)")
+
+
+class FoundModule(NamedTuple):
+    path: str
+    name: str  # The module's calls would have this name if they were not compiled.
 
 
 class ModulePaths:
@@ -35,11 +40,11 @@ class ModulePaths:
 
     def follow(
         self, expressions: Sequence[str], scopes: Mapping[str, Mapping[str, object]]
-    ) -> dict[str, str | None]:
-        """Return the path of each expression's module. `scopes` has the variables of L and G."""
+    ) -> dict[str, FoundModule]:
+        """Return the module of each expression. `scopes` has the variables of L and G."""
         self._refresh()
         unlisted: dict[int, str] = {}
-        paths: dict[str, str | None] = {}
+        found: dict[str, FoundModule] = {}
         for expression in expressions:
             scope, steps = _parse(expression)
             value: object = scopes.get(scope)
@@ -49,8 +54,9 @@ class ModulePaths:
                 is_module = isinstance(value, torch.nn.Module)
                 if is_module and id(value) not in self._paths and id(value) not in unlisted:
                     unlisted = _paths_in(value, "") | unlisted
-            paths[expression] = self._paths.get(id(value), unlisted.get(id(value)))
-        return paths
+            if (path := self._paths.get(id(value), unlisted.get(id(value)))) is not None:
+                found[expression] = FoundModule(path, f"Module.{path}.{type(value).__name__}")
+        return found
 
     def _refresh(self) -> None:
         models = self._find_models()

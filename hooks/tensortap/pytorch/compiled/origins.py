@@ -10,7 +10,14 @@ from tensortap.pytorch.compiled.buffer_nodes import find_nodes
 from tensortap.pytorch.compiled.buffers import Value
 from tensortap.pytorch.compiled.launches import Launch, LaunchFinder
 from tensortap.pytorch.compiled.node_calls import NodeCalls
-from tensortap.pytorch.compiled.traced_graph import RISKY, Frame, Origin, TracedGraph, frames_in
+from tensortap.pytorch.compiled.traced_graph import (
+    RISKY,
+    Frame,
+    Origin,
+    TracedGraph,
+    frames_in,
+    union,
+)
 
 
 class Origins:
@@ -19,6 +26,8 @@ class Origins:
         self.of_value: dict[Value, Origin] = {}
         # A value is computed through this risky operator, whose own result is in no buffer.
         self.risks: dict[Value, tuple[str, Origin]] = {}
+        # These traced calls may lie on the way from other buffers to a value.
+        self._work: dict[Value, int] = {}
 
     def infer(
         self, found: LaunchFinder, graph_text: str, traced: TracedGraph, forward: Origins | None
@@ -32,7 +41,9 @@ class Origins:
             stored.add(node)
             if (origin := traced.common_origin(calls.of(node))) is not None:
                 self.of_value[value] = origin
-            for step in _steps_to(node, stored):
+            steps = _steps_to(node, stored)
+            self._work[value] = union(map(calls.of, steps))
+            for step in steps:
                 origin = traced.common_origin(calls.of(step) & traced.risky)
                 if origin is not None and RISKY.fullmatch(step.operator):
                     # The buffer's own operator needs no second label.
@@ -46,6 +57,12 @@ class Origins:
             if place := bisect.bisect(line_map, launch.statement.lineno, key=lambda each: each[0]):
                 origin = Origin((), frames_in(line_map[place - 1][1]))
                 self.of_value |= {each.value: origin for each in launch.outputs}
+
+    def modules_of(self, launch: Launch) -> list[str]:
+        """Return the expressions for the modules whose work the launch may do, stored or not."""
+        work = union(self._work.get(each.value, 0) for each in launch.outputs)
+        modules = self.calls.traced.modules if self.calls else {}
+        return [expression for expression, calls in modules.items() if calls & work]
 
     def frames_of(self, launch: Launch) -> tuple[Frame, ...]:
         """Return the stack of the launch's main result, which a kernel computes last."""

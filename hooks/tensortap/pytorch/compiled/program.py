@@ -19,7 +19,7 @@ from tensortap._native import Recorder
 from tensortap.pytorch.compiled import probes
 from tensortap.pytorch.compiled.callers import Caller
 from tensortap.pytorch.compiled.launches import LaunchFinder
-from tensortap.pytorch.compiled.module_paths import ModulePaths
+from tensortap.pytorch.compiled.module_paths import FoundModule, ModulePaths
 from tensortap.pytorch.compiled.origins import Origins
 from tensortap.pytorch.compiled.traced_graph import Origin, TracedGraph
 
@@ -50,6 +50,7 @@ class Program:
         # The first run fills these, because only a run leads to the graph that Dynamo traced.
         self.origins = Origins()
         self.stacks: list[int] | None = None
+        self.modules: list[list[str]] = [[] for _ in found.launches]
 
         self._probed: dict[FunctionType, CodeType] = {
             entry if name == "call" else entry.__globals__[name]: code
@@ -74,10 +75,10 @@ class Program:
         if self.stacks is None:
             origins = forward.program.origins
             self._find_origins(origins.calls.traced if origins.calls else None, origins)
-        return self._begin(forward.origin, forward.paths)
+        return self._begin(forward.origin, forward.modules)
 
-    def _begin(self, origin: object, paths: dict[str, str | None]) -> Run:
-        run = Run(self, origin, paths)
+    def _begin(self, origin: object, modules: dict[str, FoundModule]) -> Run:
+        run = Run(self, origin, modules)
         _PROBES.begin(run, self._probed)
         return run
 
@@ -93,13 +94,14 @@ class Program:
             self.origins.take_from_lines(self._found, self._line_map)
         frames = map(self.origins.frames_of, self._found.launches)
         self.stacks = [self.recorder.define_stack(each) for each in frames]
+        self.modules = [self.origins.modules_of(each) for each in self._found.launches]
 
 
 @dataclasses.dataclass
 class Run:
     program: Program
     origin: object  # This tells the recorder which region the launches belong to.
-    paths: dict[str, str | None]  # This maps Dynamo's expressions for modules to their paths.
+    modules: dict[str, FoundModule]  # The keys are Dynamo's expressions.
     entered: dict[int, object] = dataclasses.field(default_factory=dict)
 
     def labels(self, number: int, is_output: bool) -> dict[str, str]:
@@ -113,9 +115,13 @@ class Run:
             labels |= self._place(origin, "risky_")
         return labels
 
+    def module_names(self, launch: int) -> tuple[str, ...]:
+        found = map(self.modules.get, (_SELF, *self.program.modules[launch]))
+        return tuple(each.name for each in found if each is not None and each.path)
+
     def _place(self, origin: Origin, prefix: str) -> dict[str, str]:
-        paths = map(self.paths.get, reversed((_SELF, *origin.modules)))
-        module = next((path for path in paths if path is not None), None)
+        found = map(self.modules.get, reversed((_SELF, *origin.modules)))
+        module = next((each.path for each in found if each is not None), None)
         place = {"module": module, "source": origin.source}
         return {prefix + key: text for key, text in place.items() if text is not None}
 
@@ -161,8 +167,9 @@ class _Probes:
         for run in self._thread.runs[-1:]:
             program = run.program
             stack = program.stacks[number] if program.stacks else 0
+            modules = run.module_names(number)
             run.entered[number] = program.recorder.enter_launch(
-                program.names[number], run.origin, stack, program.is_backward, inputs
+                program.names[number], run.origin, stack, program.is_backward, modules, inputs
             )
 
     def exit(self, number: int, outputs: Callable[[], Any]) -> None:
@@ -182,6 +189,9 @@ def _entry_of(graph: Any) -> FunctionType:
     # Inductor may wrap the function, to align its inputs.
     while getattr(entry, "__qualname__", "").startswith("align_inputs"):
         entry = inspect.getclosurevars(entry).nonlocals["model"]
+    # Old versions of torch reach the function through one that loads it if need be.
+    if getattr(getattr(entry, "func", None), "__name__", None) == "_run_from_cache":
+        entry = graph.compiled_artifact
     function = getattr(entry, "__func__", entry)
     partitions = getattr(getattr(entry, "__self__", None), "partitions", ())
     if (

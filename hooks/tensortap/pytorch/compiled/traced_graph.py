@@ -76,7 +76,11 @@ class TracedGraph:
                 self.by_code[origin.frames[-1][3] if origin.frames else ""] |= bits[node]
         self.products, self.moves = self._named(_PRODUCT), self._named(_MOVE)
         self.risky = self._named(RISKY) & ~union(bits[each] for each in nodes if _is_safe(each))
-        self.modules = list(dict.fromkeys(m for each in self._origins for m in each.modules))
+        # This maps the expression for each module to the calls that ran inside that module.
+        self.modules: dict[str, int] = collections.defaultdict(int)
+        for node, origin in zip(nodes, self._origins, strict=True):
+            for expression in origin.modules:
+                self.modules[expression] |= bits[node]
 
         # A neighbour that may leave no node lets its own neighbours count as well. The backward
         # pass of an addition leaves none.
