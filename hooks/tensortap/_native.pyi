@@ -1,7 +1,7 @@
 """Declares the C++ extension. hooks/native/bindings/recorder.h describes Recorder's methods."""
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import CodeType
 from typing import Any
 
@@ -143,6 +143,7 @@ class Recorder:
         origin: object,
         stack: int,
         is_backward: bool,
+        modules: tuple[str, ...],
         inputs: Callable[[], tuple[tuple[object, ...], dict[str, object]]],
         /,
     ) -> object: ...

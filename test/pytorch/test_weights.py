@@ -113,6 +113,41 @@ def test_a_large_weight_has_the_same_record_with_any_threads(rig):
     assert found[0][1]["estimated_norm"] == 0
 
 
+@pytest.mark.parametrize(("threads", "summary_mode"), [(1, "statistics"), (1, "md5"), (3, "md5")])
+def test_an_optimizers_tensors_have_the_records_that_each_would_have_alone(
+    rig, threads, summary_mode
+):
+    torch.set_num_threads(threads)
+    shapes = [(1500, 1100), (7,), (600, 500), (0, 3), *[(300, 129)] * 12, (700, 900)]
+    model = torch.nn.ParameterList(torch.randn(shape) for shape in shapes)
+    model.append(torch.randn(90, 70, dtype=torch.bfloat16))
+    model.append(torch.randn(5))  # This one has no gradient, and so no state.
+    for parameter in list(model)[:-1]:
+        parameter.grad = torch.randn_like(parameter)
+    optimizer = torch.optim.AdamW(model.parameters())
+    before = [each.detach().clone() for each in model]
+    debugger = rig.debugger(level="L0", summary_mode=summary_mode)
+    with debugger.record(model):
+        optimizer.step()
+        send_weights(debugger, zip(before, model, strict=True))
+        with debugger._controlling() as controller:
+            recorder = controller._recorder()
+        for each in model:
+            members = {"gradient": each.grad, "state": optimizer.state.get(each, {})}
+            recorder.send_state("Others", members)
+
+    def measured(value):
+        if not isinstance(value, dict):
+            return value
+        ignored = ("type", "requires_grad", "order", "stack", "micro_batch", "mode")
+        return {key: measured(each) for key, each in value.items() if key not in ignored}
+
+    entries = rig.read("state")["data"]
+    for number in range(len(model)):
+        alone = entries[f"Pair.{number}"] | entries[f"Others.{number}"]
+        assert measured(entries[f"Parameter.{number}.0"]) == measured(alone)
+
+
 @needs_npu
 @pytest.mark.parametrize("chip", ["910A", "910B"])
 def test_an_npu_gives_the_hosts_checksums_without_a_wait(rig, capfd, chip):

@@ -274,6 +274,8 @@ PyMethodDef* RecorderMethods() {
                 [](Recorder& r, Values v) {
                   return DescribeState(r.context(), v[0], TensorDescriber::Content::kWeight);
                 }),
+      Method<1>("describe_states",
+                [](Recorder& r, Values v) { return DescribeStates(r.context(), v[0]); }),
       Method<2>(
           "send_state",
           [](Recorder& r, Values v) { SendState(r.context(), r.stacks(), ToText(v[0]), v[1]); }),

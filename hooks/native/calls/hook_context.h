@@ -26,6 +26,7 @@
 #include "hooks/native/dataflow/storages.h"
 #include "hooks/native/tensors/description.h"
 #include "hooks/native/tensors/framework.h"
+#include "hooks/native/tensors/host_measurer.h"
 #include "hooks/native/values/tensor_describer.h"
 #include "hooks/native/values/value_walker.h"
 
@@ -41,6 +42,7 @@ class HookContext {
   [[nodiscard]] tt_session* session() const { return session_; }
   [[nodiscard]] TensorReader& reader() const { return *reader_; }
   ValueWalker& walker() { return walker_; }
+  HostMeasurer& host() { return tensors_.host(); }
   MemoryMap& memory() { return memory_; }
   CallEffects& effects() { return effects_; }
   TapeWriter& tape() { return tape_; }

@@ -14,6 +14,10 @@ namespace tensortap {
 // Measures the tensors in `value` now. The result may replace `value` in an entry of this step.
 PyRef DescribeState(HookContext& context, PyObject* value, TensorDescriber::Content content);
 
+// Returns a list of what DescribeState gives for each value. `pairs` yields a value and whether it
+// is a weight. The host's tensors are measured in batches, so nothing may write to them meanwhile.
+PyRef DescribeStates(HookContext& context, PyObject* pairs);
+
 // Sends the dict `members` as an entry, with the caller's stack. Its tensors are measured now.
 void SendState(HookContext& context, StackTable& stacks, const std::string& name,
                PyObject* members);

@@ -47,6 +47,7 @@ class ValuesPool {
 };
 
 class Origin;
+struct HostMeasurement;
 
 struct Description {
   ValuesPool::Loan values;
@@ -59,6 +60,8 @@ struct Description {
   bool lists_producers = true;
   // While a gradient is added, this says who sent it according to the autograd graph.
   const Origin* senders = nullptr;
+  // While a tensor is added that this hook has just measured with others, this is the result.
+  const HostMeasurement* measured = nullptr;
 };
 
 // A capsule with this name holds a Description for Python code.

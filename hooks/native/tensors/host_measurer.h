@@ -7,6 +7,8 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
+#include <vector>
 
 #include "client/tensortap.h"
 #include "hooks/native/cpython/py_ref.h"
@@ -15,6 +17,13 @@
 
 namespace tensortap {
 
+struct HostMeasurement {
+  bool is_valid = false;  // This is false if the tensor is unreadable or empty.
+  tt_statistics statistics{};
+  std::uint32_t checksum = 0;
+  std::uint32_t raw_checksum = 0;
+};
+
 class HostMeasurer {
  public:
   HostMeasurer(tt_session* session, TensorReader& reader) : session_(session), reader_(reader) {}
@@ -22,28 +31,33 @@ class HostMeasurer {
   // Adds the statistics of `tensor`, which `facts` describes, to `into`.
   void Add(Description& into, PyObject* tensor, const TensorFacts& facts);
 
+  struct StateTensor {
+    PyRef tensor;
+    bool is_weight;
+  };
+  // Returns the size of a plain tensor's elements in host memory, or 0 for any other tensor.
+  std::int64_t BytesOnHost(PyObject* tensor);
+  // Measures plain tensors of the training state together, so that threads can share the small ones
+  // too. The results have the same order, and the same bits as Add's.
+  std::vector<HostMeasurement> MeasureTogether(std::span<const StateTensor> tensors);
+
   // Drops the cached statistics. Call it whenever the user's code has run, or is about to.
   void Forget() {
     while (count_ > 0) known_[--count_].tensor = {};
   }
 
  private:
-  struct Measurement {
+  struct Known {
     PyRef tensor;  // Holding the tensor keeps another from taking its address.
-    tt_statistics statistics{};
-    std::uint32_t checksum = 0;
-    std::uint32_t raw_checksum = 0;
-
-    void AddTo(tt_values* values, const TensorFacts& facts) const;
+    HostMeasurement measurement;
   };
 
-  tt_parallel_for ThreadsFor(const Description& into, const TensorFacts& facts);
-  // Returns false if the tensor is unreadable or empty.
-  bool Measure(const TensorFacts& facts, tt_parallel_for threads, Measurement& out) const;
+  tt_parallel_for ThreadsFor(bool is_state, const TensorFacts& facts);
+  [[nodiscard]] bool WantsChecksums() const;
 
   tt_session* session_;
   TensorReader& reader_;
-  std::array<Measurement, 8> known_;
+  std::array<Known, 8> known_;
   std::size_t count_ = 0;
 };
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tensortap._core import values
@@ -145,7 +145,7 @@ class UpdateRecorder:
         )
         self._send_outsiders(index, gradients)
         self._send_buffers(index)
-        return _Update(self._recorder, kind, names, self.plain, self._open)
+        return _Update(self._recorder, kind, names, self.plain, self._tensor_type, self._open)
 
     def note_clipping(self, norm: object, max_norm: object, norm_type: object) -> None:
         settings = self._settings({"max_norm": max_norm, "norm_type": norm_type})
@@ -283,33 +283,59 @@ class _Update:
         kind: str,
         names: Mapping[int, str],
         plain: Callable[[object], object],
+        tensor_type: type,
         open_updates: list[_Update],
     ) -> None:
         self.skipped: Tensor | bool = False
         self._recorder, self._kind, self._names, self._plain = recorder, kind, names, plain
+        self._tensor_types = tensor_type, Inspected
         self._measured: list[tuple[Holding, object, object]] = []
         self._open = open_updates
         open_updates.append(self)
 
     def before_writing(self, holdings: Iterable[Holding]) -> None:
-        weigh, describe = self._recorder.describe_weight, self._recorder.describe_state
-        if self in self._open:
-            self._measured += [
-                (each, weigh(each.weight()), describe(each.gradient())) for each in holdings
-            ]
+        if self not in self._open:
+            return
+        listed = list(holdings)
+
+        def tensors() -> Iterator[tuple[object, bool]]:
+            for holding in listed:
+                yield holding.weight(), True
+                yield holding.gradient(), False
+
+        described = self._recorder.describe_states(tensors())
+        self._measured += zip(listed, described[::2], described[1::2], strict=True)
 
     def after_writing(self) -> None:
         measured, self._measured = self._measured, []
-        for holding, weight, gradient in measured:
-            self._recorder.send_state(
-                f"Parameter.{self._names[id(holding.parameter)]}",
-                {
+        entries: list[dict[str, object]] = []
+        places: list[tuple[dict[Any, object], object]] = []  # Each description goes under a key.
+
+        def tensors() -> Iterator[tuple[object, bool]]:
+            for holding, weight, gradient in measured:
+                state: dict[Any, object] = {}
+                members = {
                     "weight": weight,
                     "gradient": gradient,
-                    "new_weight": self._recorder.describe_weight(holding.weight()),
-                    "state": {key: self._plain(each) for key, each in holding.state().items()},
-                },
-            )
+                    "new_weight": None,
+                    "state": state,
+                }
+                entries.append(members)
+                places.append((members, "new_weight"))
+                yield holding.weight(), True
+                for key, value in holding.state().items():
+                    if isinstance(value, self._tensor_types):
+                        state[key] = None
+                        places.append((state, key))
+                        yield value, False
+                    else:
+                        state[key] = self._plain(value)
+
+        described = self._recorder.describe_states(tensors())
+        for (owner, key), description in zip(places, described, strict=True):
+            owner[key] = description
+        for (holding, _, _), members in zip(measured, entries, strict=True):
+            self._recorder.send_state(f"Parameter.{self._names[id(holding.parameter)]}", members)
 
     def end(self, returned: bool) -> None:
         if self not in self._open:

@@ -66,7 +66,7 @@ class TorchUpdateKit(UpdateKit):
 
     def members_of(self, module: Any) -> Members:
         children = module._modules.items()
-        if (wrapped := wrapped_name(module)) is not None:
+        if children and (wrapped := wrapped_name(module)) is not None:
             children = [("" if name == wrapped else name, each) for name, each in children]
         return Members(module._parameters.items(), module._buffers.items(), children)
 
