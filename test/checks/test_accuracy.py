@@ -94,7 +94,7 @@ def test_a_wrong_kernel_is_found_and_its_script_reproduces_it(rig):
     dump(rig, "statistics")
     rig.command("-f", "pytorch", "run_ut", "-api_info", DUMP, "-o", "good")
     flags = ["-api_info", "dump", "-o", "out", "-n", "2", "-save_error_data", "--strict"]
-    said = rig.command("multi_run_ut", *flags, env=faulty(), status=1).stdout
+    said = rig.command("multi_acc_check", *flags, env=faulty(), status=1).stdout
 
     assert (rig.failed("good"), rig.failed()) == ([], GELUS)
     assert list(rig.graded()) == list(rig.graded("good"))
@@ -150,7 +150,7 @@ def test_lists_choose_calls_and_a_crash_costs_only_its_own(rig):
         )
     )
     rig.command(
-        "run_ut", "-api_info", DUMP, "-o", "out", "-f", "-config", config, env=faulty("crashes")
+        "acc_check", "-api_info", DUMP, "-o", "out", "-f", "-config", config, env=faulty("crashes")
     )
 
     assert list(rig.graded()) == [

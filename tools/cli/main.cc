@@ -91,7 +91,7 @@ std::string DescribeParseError(const Command& root, const CLI::App& app, const C
     if (word == "nan_analyze" ||
         (word == "-i" && !chosen.empty() && chosen.front()->get_name() == "compare")) {
       return what +
-             "\nmsprobe's commands begin with `tensortap -f pytorch` or `tensortap -f "
+             "\nmsprobe 8.1.2's commands begin with `tensortap -f pytorch` or `tensortap -f "
              "mindspore`.\n";
     }
     if (const auto nearest = NearestWord(word, known)) {
@@ -123,8 +123,7 @@ int SplitOffChildCommand(const Command& root, int argc, char** argv) {
 int main(int argc, char** argv) {
   // This silences gRPC, which would log each failure that the commands go on to explain.
   absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
-  if (const std::string_view first = argc > 1 ? argv[1] : "";
-      first == "-f" || first.starts_with("--framework")) {
+  if (argc > 1 && tensortap::IsMsprobeCommandLine({argv + 1, argv + argc})) {
     return tensortap::RunAsMsprobe({argv + 1, argv + argc});
   }
   if (argc > 1 && tensortap::IsPythonCommand(argv[1])) {
@@ -140,7 +139,7 @@ int main(int argc, char** argv) {
           tensortap::SetCommand(), tensortap::CompareCommand(), tensortap::NanCommand(),
           tensortap::ShowCommand(), tensortap::VerifyCommand(), tensortap::RecoverCommand(),
           tensortap::ConfigCommand(), tensortap::AdumpCommand(), tensortap::DoctorCommand(),
-          tensortap::CompletionCommand()}};
+          tensortap::CompletionCommand(), tensortap::OverflowCheckCommand()}};
   std::ranges::move(tensortap::PythonCommands(), std::back_inserter(root.subcommands));
   if (argc > 1 && argv[1] == std::string_view("__complete")) {
     return tensortap::Complete(root, {argv + 2, argv + argc});
@@ -153,7 +152,9 @@ int main(int argc, char** argv) {
   int exit_status = EXIT_SUCCESS;
   tensortap::Define(root, app, exit_status);
   // The footer is set last, because subcommands defined after it would inherit it.
-  app.footer("msprobe's command lines work too, such as `tensortap -f pytorch compare`.");
+  app.footer(
+      "msprobe's command lines work too, such as `tensortap compare -tp BAD -gp GOOD`. See "
+      "`tensortap -f pytorch --help`.");
   try {
     app.parse(tensortap::SplitOffChildCommand(root, argc, argv), argv);
   } catch (const CLI::ParseError& error) {

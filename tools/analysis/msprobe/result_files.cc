@@ -8,7 +8,9 @@
 #include "common/base/user_text.h"
 #include "rapidjson/stringbuffer.h"
 #include "rapidjson/writer.h"
-#include "tools/analysis/msprobe/result_table.h"
+#include "tools/analysis/dumps/dump_reader.h"
+#include "tools/analysis/msprobe/diff_files.h"
+#include "tools/analysis/msprobe/table_files.h"
 #include "tools/analysis/report/output_file.h"
 
 namespace tensortap::analysis {
@@ -66,6 +68,90 @@ void WriteList(const char* key, const std::vector<std::string>& texts, JsonWrite
   json.EndArray();
 }
 
+// Writes the files for each pair of dumps, as the comparison reaches it.
+class PairWriter {
+ public:
+  PairWriter(const Request& request, const ResultOptions& results, bool has_mapping)
+      : request_(request), results_(results), has_mapping_(has_mapping) {}
+
+  absl::Status Write(const Alignment& alignment, const Judgement& judgement, const Finding* first) {
+    const Dump& tested = alignment.bad.dump;
+    const absl::StatusOr<ResultTable> table = ResultTable::Of(alignment, OptionsFor(alignment));
+    if (!table.ok()) return table.status();
+    const std::string tag = TagOf(tested);
+    const std::string stem =
+        absl::StrCat(tested.file.ends_with("debug.json") ? "debug_" : "", "compare_result", tag);
+    const bool is_absent = first == nullptr || first->cause == Cause::kMissing;
+    const Id suspect = is_absent ? kNone : tested.FindCall(first->place.name);
+    if (results_.format == Format::kCsv) return WriteCsv(*table, NewPath(stem, ".csv"));
+    if (results_.format == Format::kFirstDifference) {
+      if (suspect < tested.record_count) {
+        differences_[KeyOf(first->place)] =
+            DescribeFirstDifference(first->place, table->Titles(), table->RowsOf(suspect));
+      }
+      return WriteRecordVerdicts(*table, judgement, NewPath(stem, ".json"));
+    }
+    const auto row = WriteWorkbook(*table, suspect, NewPath(stem, ".xlsx"));
+    if (!row.ok() || !results_.advises) return row.status();
+    return WriteOutputFile(NewPath(absl::StrCat("advisor", tag), ".txt"), Advice(first, *row));
+  }
+
+  // Writes the file that names the first difference of all ranks, if there is one.
+  absl::Status Conclude(const Comparison& comparison) {
+    if (results_.format != Format::kFirstDifference || comparison.findings.empty())
+      return absl::OkStatus();
+    const Place& place = comparison.findings.front().place;
+    const auto described = differences_.find(KeyOf(place));
+    paths_.push_back(fs::path(results_.folder) /
+                     absl::StrCat("diff_analyze_", absl::GetCurrentTimeNanos(), ".json"));
+    return WriteOutputFile(paths_.back(), described == differences_.end()
+                                              ? DescribeFirstDifference(place, {}, {})
+                                              : described->second);
+  }
+
+  [[nodiscard]] const std::vector<std::string>& paths() const { return paths_; }
+
+ private:
+  using Format = ResultOptions::Format;
+
+  static std::string KeyOf(const Place& place) { return absl::StrCat(place.file, ":", place.name); }
+
+  [[nodiscard]] TableOptions OptionsFor(const Alignment& alignment) const {
+    return {
+        .edition = results_.edition,
+        .pairs_by_structure = results_.is_fuzzy || has_mapping_ || !alignment.is_one_framework(),
+        .has_stacks =
+            request_.names_stack ? results_.wants_stacks : !alignment.bad.dump.stacks.empty(),
+        .highlights = results_.highlights,
+        .reads_tensor_files = results_.format != Format::kFirstDifference};
+  }
+
+  [[nodiscard]] std::string TagOf(const Dump& tested) const {
+    // msprobe 26 uses the folder's own name, which may be "rank" or "proc123".
+    const std::string rank = results_.edition == Edition::k8
+                                 ? absl::StrCat("rank", tested.rank)
+                                 : fs::path(tested.file).parent_path().filename().string();
+    return absl::StrCat(request_.tested.names_rank ? "" : "_" + rank,
+                        request_.tested.names_step ? "" : absl::StrCat("_step", tested.step));
+  }
+
+  const std::string& NewPath(std::string_view stem, std::string_view suffix) {
+    return paths_.emplace_back(FreePath(results_.folder, stem, suffix));
+  }
+
+  const Request& request_;
+  const ResultOptions& results_;
+  bool has_mapping_;
+  std::vector<std::string> paths_;
+  // For each pair's first finding, this holds the text of diff_analyze_*.json.
+  absl::flat_hash_map<std::string, std::string> differences_;
+};
+
+bool HoldsChecksums(const Run& run) {
+  const absl::StatusOr<std::unique_ptr<Dump>> dump = ReadDump(run.sources.front());
+  return dump.ok() && ModeOf(**dump) == TableMode::kChecksums;
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<std::string>> WriteCompareResults(const Request& request,
@@ -74,36 +160,22 @@ absl::StatusOr<std::vector<std::string>> WriteCompareResults(const Request& requ
                                                              Comparison& comparison) {
   absl::Status status = MakeFolder(results.folder);
   if (!status.ok()) return status;
-  std::vector<std::string> paths;
+  // Whoever records checksums and asks for the first difference means the first bit that differs.
+  options.strictness.is_exact =
+      results.format == ResultOptions::Format::kFirstDifference && HoldsChecksums(request.tested);
   options.continues_after_divergence = true;
-  options.on_pair = [&](const Alignment& alignment, const Judgement&, const Finding* first) {
-    const Dump& tested = alignment.bad.dump;
-    if (!status.ok() || tested.slots.empty()) return;
-    const TableOptions table{
-        .pairs_by_structure =
-            results.is_fuzzy || !options.mapping.empty() || !alignment.is_one_framework(),
-        .has_stacks = request.names_stack ? results.wants_stacks : !tested.stacks.empty(),
-        .highlights = results.highlights};
-    const std::string tag =
-        absl::StrCat(request.tested.names_rank ? "" : absl::StrCat("_rank", tested.rank),
-                     request.tested.names_step ? "" : absl::StrCat("_step", tested.step));
-    const bool is_absent = first == nullptr || first->cause == Cause::kMissing;
-    paths.push_back(FreePath(
-        results.folder,
-        absl::StrCat(tested.file.ends_with("debug.json") ? "debug_" : "", "compare_result", tag),
-        ".xlsx"));
-    const auto row = WriteResultTable(
-        alignment, table, is_absent ? kNone : tested.FindCall(first->place.name), paths.back());
-    status = row.status();
-    if (!status.ok() || !results.advises) return;
-    paths.push_back(FreePath(results.folder, absl::StrCat("advisor", tag), ".txt"));
-    status = WriteOutputFile(paths.back(), Advice(first, *row));
+  PairWriter writer(request, results, !options.mapping.empty());
+  options.on_pair = [&](const Alignment& alignment, const Judgement& judgement,
+                        const Finding* first) {
+    if (status.ok() && !alignment.bad.dump.slots.empty())
+      status = writer.Write(alignment, judgement, first);
   };
   absl::StatusOr<Comparison> compared = CompareRuns(request.trusted, request.tested, options);
   if (!compared.ok()) return compared.status();
+  if (status.ok()) status = writer.Conclude(*compared);
   if (!status.ok()) return status;
   comparison = *std::move(compared);
-  return paths;
+  return writer.paths();
 }
 
 absl::StatusOr<std::string> WriteAnomalyFile(const NanOrigin& origin, const std::string& folder) {

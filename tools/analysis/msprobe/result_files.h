@@ -2,11 +2,13 @@
 // `nan_analyze` leave in their output folder.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "tools/analysis/compare/comparison.h"
+#include "tools/analysis/msprobe/table_row.h"
 #include "tools/analysis/nan/search.h"
 
 namespace tensortap::analysis {
@@ -22,15 +24,19 @@ struct Request {
 };
 
 struct ResultOptions {
+  enum class Format : std::uint8_t { kWorkbook, kCsv, kFirstDifference };
+
   std::string folder;
+  Edition edition = Edition::k8;
+  Format format = Format::kWorkbook;
   bool is_fuzzy = false;
   bool wants_stacks = false;
   bool highlights = false;
   bool advises = true;
 };
 
-// Writes a workbook and an advisor file for each pair of ranks, and returns their paths. Stores
-// tensortap's own verdict in `comparison`.
+// Writes a table, and perhaps an advisor file, for each pair of ranks, and returns their paths.
+// Stores tensortap's own verdict in `comparison`.
 absl::StatusOr<std::vector<std::string>> WriteCompareResults(const Request& request,
                                                              const ResultOptions& results,
                                                              ComparisonOptions options,

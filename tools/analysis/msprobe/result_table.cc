@@ -5,18 +5,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "tools/analysis/msprobe/table_row.h"
 
 namespace tensortap::analysis {
 namespace {
-
-TableMode ModeOf(const Dump& dump) {
-  if (dump.task == "tensor") return TableMode::kTensors;
-  return std::ranges::any_of(dump.values,
-                             [](const Value& value) { return value.has(Value::kHasChecksum); })
-             ? TableMode::kChecksums
-             : TableMode::kStatistics;
-}
 
 std::string_view NameOf(TableMode mode) {
   return mode == TableMode::kTensors     ? "tensors"
@@ -24,18 +15,21 @@ std::string_view NameOf(TableMode mode) {
                                          : "statistics";
 }
 
-bool AreAlike(const Form& a, const Form& b) {
-  const auto is_float = [](const Form& form) {
-    return EpsilonOf(form.element) >= 0x1p-24 && EpsilonOf(form.element) <= 0x1p-8;
+// msprobe 26 also pairs tensors of different shapes, and float64 with narrower floats.
+bool AreAlike(const Form& a, const Form& b, Edition edition) {
+  const double finest = edition == Edition::k8 ? 0x1p-24 : 0x1p-53;
+  const auto is_float = [finest](const Form& form) {
+    return EpsilonOf(form.element) >= finest && EpsilonOf(form.element) <= 0x1p-8;
   };
-  return a.kind == b.kind && a.shape == b.shape &&
+  return a.kind == b.kind && (a.shape == b.shape || edition == Edition::k26) &&
          (a.element == b.element || (is_float(a) && is_float(b)));
 }
 
 // Returns the partner of `call` in the trusted run, and fills `pairs` with one pair for each slot
 // of `call`.
-Id FindPartners(const Alignment& alignment, bool by_structure, Id call,
+Id FindPartners(const Alignment& alignment, const TableOptions& options, Id call,
                 std::vector<SlotPair>& pairs) {
+  const bool by_structure = options.pairs_by_structure;
   const Dump& trusted = alignment.good.dump;
   const Dump& tested = alignment.bad.dump;
   const Id partner =
@@ -52,11 +46,11 @@ Id FindPartners(const Alignment& alignment, bool by_structure, Id call,
   pairs.clear();
   for (const Id slot : tested.SlotsOf(call)) {
     const auto found = slots.find(tested.PathAt(slot));
-    pairs.push_back(
-        {found != slots.end() && AreAlike(trusted.FormAt(found->second), tested.FormAt(slot))
-             ? found->second
-             : kNone,
-         slot});
+    pairs.push_back({found != slots.end() && AreAlike(trusted.FormAt(found->second),
+                                                      tested.FormAt(slot), options.edition)
+                         ? found->second
+                         : kNone,
+                     slot});
   }
   return partner;
 }
@@ -85,59 +79,66 @@ std::string FileNames(const Alignment& alignment, SlotPair pair) {
                       name_of(alignment.good.dump, pair.good), "']");
 }
 
-std::vector<TableRow> RowsOf(const Alignment& alignment, TableMode mode, Id call, Id partner,
-                             const std::vector<SlotPair>& pairs) {
-  std::vector<TableRow> rows(pairs.size());
-  std::ranges::transform(pairs, rows.begin(), [&](SlotPair pair) {
-    return MakeRow(mode, {alignment.bad.dump, call, pair.bad},
-                   pair.good == kNone
-                       ? std::nullopt
-                       : std::optional(Leaf{alignment.good.dump, partner, pair.good}));
-  });
-  return rows;
-}
-
 }  // namespace
 
-absl::StatusOr<std::optional<std::uint64_t>> WriteResultTable(const Alignment& alignment,
-                                                              const TableOptions& options,
-                                                              Id wanted, const std::string& path) {
+TableMode ModeOf(const Dump& dump) {
+  if (dump.task == "tensor") return TableMode::kTensors;
+  return std::ranges::any_of(dump.values,
+                             [](const Value& value) { return value.has(Value::kHasChecksum); })
+             ? TableMode::kChecksums
+             : TableMode::kStatistics;
+}
+
+absl::StatusOr<ResultTable> ResultTable::Of(const Alignment& alignment,
+                                            const TableOptions& options) {
   const Dump& trusted = alignment.good.dump;
   const Dump& tested = alignment.bad.dump;
   const TableMode mode = ModeOf(tested);
   if (mode != ModeOf(trusted)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(tested.file, " holds ", NameOf(mode), ", but ", trusted.file, " holds ",
-                     NameOf(ModeOf(trusted)),
-                     ". Record both runs with the same config, or use `tensortap compare`, which "
-                     "accepts dumps of different tasks."));
+    return absl::InvalidArgumentError(absl::StrCat(
+        tested.file, " holds ", NameOf(mode), ", but ", trusted.file, " holds ",
+        NameOf(ModeOf(trusted)),
+        ". Record both runs with the same config, or use `tensortap compare GOOD BAD`, which "
+        "accepts dumps of different tasks."));
   }
-  std::vector<SheetCell> titles = TitlesOf(mode);
-  if (options.has_stacks) titles.emplace_back("NPU_Stack_Info");
-  if (mode == TableMode::kTensors) titles.emplace_back("Data_name");
-  Workbook workbook(path, std::move(titles));
-  std::optional<std::uint64_t> wanted_row;
-  std::uint64_t count = 0;
-  std::vector<SlotPair> pairs;
+  const bool skips_files = mode == TableMode::kTensors && !options.reads_tensor_files;
+  return ResultTable(alignment, options, skips_files ? TableMode::kStatistics : mode);
+}
+
+std::vector<SheetCell> ResultTable::Titles() const {
+  std::vector<SheetCell> titles = TitlesOf(mode_, options_.edition);
+  if (options_.has_stacks) titles.emplace_back("NPU_Stack_Info");
+  if (mode_ == TableMode::kTensors) titles.emplace_back("Data_name");
+  return titles;
+}
+
+Id ResultTable::CountRecords() const {
+  const Dump& tested = alignment_->bad.dump;
   // msprobe's own records come first.
-  const auto records = static_cast<Id>(std::ranges::count(
-      tested.calls | std::views::take(tested.record_count), Family::kMsprobes, &Call::family));
-  for (Id call = 0; call < records; ++call) {
-    const Id partner = FindPartners(alignment, options.pairs_by_structure, call, pairs);
-    std::vector<TableRow> rows = RowsOf(alignment, mode, call, partner, pairs);
-    if (options.highlights && mode != TableMode::kChecksums) Highlight(rows);
-    for (std::size_t i = 0; i < rows.size(); ++i, ++count) {
-      if (call == wanted && !wanted_row &&
-          (tested.IsOutputAt(pairs[i].bad) || i + 1 == rows.size()))
-        wanted_row = count;
-      if (options.has_stacks)
-        rows[i].cells.emplace_back(StackText(tested, i == 0 ? tested.calls[call].stack : kNone));
-      if (mode == TableMode::kTensors) rows[i].cells.emplace_back(FileNames(alignment, pairs[i]));
-      workbook.AddRow(rows[i].cells, rows[i].fill);
-    }
+  return static_cast<Id>(std::ranges::count(tested.calls | std::views::take(tested.record_count),
+                                            Family::kMsprobes, &Call::family));
+}
+
+std::vector<TableRow> ResultTable::RowsOf(Id call) const {
+  const Dump& tested = alignment_->bad.dump;
+  std::vector<SlotPair> pairs;
+  const Id partner = FindPartners(*alignment_, options_, call, pairs);
+  std::vector<TableRow> rows;
+  rows.reserve(pairs.size());
+  for (const SlotPair pair : pairs) {
+    rows.push_back(MakeRow(mode_, options_.edition, {tested, call, pair.bad},
+                           pair.good == kNone
+                               ? std::nullopt
+                               : std::optional(Leaf{alignment_->good.dump, partner, pair.good})));
   }
-  if (absl::Status status = workbook.Finish(); !status.ok()) return status;
-  return wanted_row;
+  if (options_.edition == Edition::k26) Grade(mode_, rows);
+  if (options_.highlights && mode_ != TableMode::kChecksums) Highlight(rows);
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    if (options_.has_stacks)
+      rows[i].cells.emplace_back(StackText(tested, i == 0 ? tested.calls[call].stack : kNone));
+    if (mode_ == TableMode::kTensors) rows[i].cells.emplace_back(FileNames(*alignment_, pairs[i]));
+  }
+  return rows;
 }
 
 }  // namespace tensortap::analysis

@@ -15,6 +15,8 @@ constexpr double kTiny = 0x1p-52;
 
 class Sums {
  public:
+  explicit Sums(double in_place_of_zero) : in_place_of_zero_(in_place_of_zero) {}
+
   void Add(double tested, double trusted) {
     if (!std::isfinite(tested) || !std::isfinite(trusted)) {
       if (std::isnan(tested) != std::isnan(trusted) || std::isinf(tested) != std::isinf(trusted))
@@ -22,7 +24,7 @@ class Sums {
       tested = trusted = 0;
     }
     const double error = std::abs(tested - trusted);
-    const double relative = error / (trusted == 0 ? kTiny : std::abs(trusted));
+    const double relative = error / (trusted == 0 ? in_place_of_zero_ : std::abs(trusted));
     ++metrics_.elements;
     product_ += tested * trusted;
     tested_squares_ += tested * tested;
@@ -48,6 +50,7 @@ class Sums {
   }
 
  private:
+  double in_place_of_zero_;
   TensorMetrics metrics_;
   double product_ = 0;
   double tested_squares_ = 0;
@@ -59,7 +62,8 @@ class Sums {
 
 }  // namespace
 
-TensorMetrics MeasureFiles(const std::string& tested, const std::string& trusted) {
+TensorMetrics MeasureFiles(const std::string& tested, const std::string& trusted,
+                           double in_place_of_zero) {
   absl::StatusOr<TensorFile> a = TensorFile::Open(tested);
   absl::StatusOr<TensorFile> b = TensorFile::Open(trusted);
   if (!a.ok() || !b.ok())
@@ -68,7 +72,7 @@ TensorMetrics MeasureFiles(const std::string& tested, const std::string& trusted
   if (a->shape() != b->shape())
     return {.outcome = Outcome::kShapesDiffer, .problem = "The shapes differ."};
   if (a->is_empty()) return {.outcome = Outcome::kUnreadable, .problem = "The tensors are empty."};
-  Sums sums;
+  Sums sums(in_place_of_zero);
   std::array<double, 1024> left;
   std::array<double, 1024> right;
   while (const std::size_t count = std::min(a->Read(left), b->Read(right))) {

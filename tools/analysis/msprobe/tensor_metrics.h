@@ -20,6 +20,8 @@ struct TensorMetrics {
   double within_five_thousandths = 1;
 };
 
-TensorMetrics MeasureFiles(const std::string& tested, const std::string& trusted);
+// A relative error is divided by `in_place_of_zero` where the trusted element is 0.
+TensorMetrics MeasureFiles(const std::string& tested, const std::string& trusted,
+                           double in_place_of_zero);
 
 }  // namespace tensortap::analysis

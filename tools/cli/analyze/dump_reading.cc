@@ -14,7 +14,7 @@ std::vector<Argument> SelectionFlags::AppendTo(std::vector<Argument> arguments) 
   return arguments;
 }
 
-absl::StatusOr<analysis::Run> SelectionFlags::Find(const std::string& path) const {
+absl::StatusOr<analysis::Selection> SelectionFlags::Parse() const {
   analysis::Selection selection;
   for (const auto& [flag, text, number] :
        {std::tuple("--step", step_, &selection.step), {"--rank", rank_, &selection.rank}}) {
@@ -22,7 +22,12 @@ absl::StatusOr<analysis::Run> SelectionFlags::Find(const std::string& path) cons
       return UsageError(flag, " takes one number from 0 up, not \"", *text, "\".");
     }
   }
-  return analysis::Run::Find(path, selection);
+  return selection;
+}
+
+absl::StatusOr<analysis::Run> SelectionFlags::Find(const std::string& path) const {
+  const absl::StatusOr<analysis::Selection> selection = Parse();
+  return selection.ok() ? analysis::Run::Find(path, *selection) : selection.status();
 }
 
 }  // namespace tensortap

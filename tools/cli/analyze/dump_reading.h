@@ -15,6 +15,7 @@ class SelectionFlags {
  public:
   // Returns `arguments`, followed by --step and --rank.
   std::vector<Argument> AppendTo(std::vector<Argument> arguments);
+  [[nodiscard]] absl::StatusOr<analysis::Selection> Parse() const;
   [[nodiscard]] absl::StatusOr<analysis::Run> Find(const std::string& path) const;
 
  private:

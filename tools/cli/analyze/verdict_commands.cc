@@ -10,6 +10,8 @@
 #include "tools/analysis/report/permissions.h"
 #include "tools/analysis/report/reports.h"
 #include "tools/cli/analyze/dump_reading.h"
+#include "tools/cli/analyze/stage_report.h"
+#include "tools/cli/analyze/stages.h"
 #include "tools/cli/ui/commands.h"
 #include "tools/cli/ui/progress.h"
 
@@ -41,10 +43,83 @@ int FailWithoutVerdict(const absl::Status& why) { return FailUsage(why.message()
 
 int Conclude(const auto& result, std::optional<bool> verdict, bool as_json,
              const auto&... text_options) {
-  std::cout << (as_json ? analysis::JsonReport(result)
-                        : analysis::TextReport(result, text_options...));
+  std::cout << (as_json ? JsonReport(result) : TextReport(result, text_options...));
   if (!std::cout.flush()) return kExitUsage;
   return verdict ? static_cast<int>(*verdict) : kExitUsage;
+}
+
+// Compares one pair of runs, which may be a stage of the runs that the flags name.
+class RunComparer {
+ public:
+  RunComparer(const CompareFlags& flags, analysis::ComparisonOptions options)
+      : flags_(flags), options_(std::move(options)) {}
+
+  absl::StatusOr<analysis::Comparison> Compare(const std::string& stage,
+                                               const analysis::Selection& selection) {
+    if (absl::Status status = Find(stage, selection); !status.ok()) return status;
+    Progress progress(good_.Bytes() + bad_.Bytes() +
+                      (options_.baseline ? options_.baseline->Bytes() : 0));
+    options_.on_bytes = progress.Listener();
+    absl::StatusOr<analysis::Comparison> comparison = analysis::CompareRuns(good_, bad_, options_);
+    progress.Clear();
+    return comparison;
+  }
+
+  // `comparison` is what Compare returned for the same stage and selection.
+  absl::Status WriteHtml(const std::string& path, const analysis::Comparison& comparison,
+                         const std::string& stage, const analysis::Selection& selection) {
+    if (absl::Status status = Find(stage, selection); !status.ok()) return status;
+    Progress progress(analysis::Run{"", comparison.focus.dumps.good}.Bytes() +
+                      analysis::Run{"", comparison.focus.dumps.bad}.Bytes());
+    options_.on_bytes = progress.Listener();
+    const analysis::Run no_run;
+    const analysis::NarrowedUmask narrowed(
+        analysis::PathsOf({&good_, &bad_, options_.baseline ? &*options_.baseline : &no_run}),
+        std::filesystem::path(path).parent_path());
+    absl::Status written = analysis::WriteHtmlReport(comparison, options_, path);
+    progress.Clear();
+    return written;
+  }
+
+ private:
+  absl::Status Find(const std::string& stage, analysis::Selection selection) {
+    // The folder step_<N> has the stage's number, and the dump inside it counts from 0.
+    if (StepOfStage(stage) >= 0) selection.step.reset();
+    std::vector runs = {std::pair{flags_.good, &good_}, std::pair{flags_.bad, &bad_}};
+    if (flags_.baseline) runs.emplace_back(*flags_.baseline, &options_.baseline.emplace());
+    for (const auto& [root, run] : runs) {
+      absl::StatusOr<analysis::Run> found = analysis::Run::Find(
+          stage.empty() ? root : (std::filesystem::path(root) / stage).string(), selection);
+      if (!found.ok()) return found.status();
+      *run = *std::move(found);
+    }
+    return absl::OkStatus();
+  }
+
+  const CompareFlags& flags_;
+  analysis::ComparisonOptions options_;
+  analysis::Run good_;
+  analysis::Run bad_;
+};
+
+int CompareStages(const CompareFlags& flags, const analysis::Selection& selection,
+                  StagePairing pairing, RunComparer& comparer) {
+  for (std::vector<std::string>* names : {&pairing.both, &pairing.only_good, &pairing.only_bad}) {
+    std::erase_if(*names, [&](const std::string& name) {
+      const std::int64_t step = StepOfStage(name);
+      return step >= 0 && selection.step.value_or(step) != step;
+    });
+  }
+  if (pairing.empty()) return FailUsage("Neither run has a stage in the step that --step gives.");
+  StageReport report{.pairing = std::move(pairing), .stages = {}};
+  for (const std::string& name : report.pairing.both)
+    report.stages.push_back({name, comparer.Compare(name, selection)});
+  const int exit_status = Conclude(report, report.diverged(), flags.json, flags.lists_layers);
+  const StageVerdict* const focus = report.Focus();
+  if (!flags.html || focus == nullptr) return exit_status;
+  const absl::Status written =
+      comparer.WriteHtml(*flags.html, *focus->comparison, focus->name, selection);
+  return written.ok() ? exit_status : FailWithoutVerdict(written);
 }
 
 int Compare(const CompareFlags& flags) {
@@ -59,34 +134,17 @@ int Compare(const CompareFlags& flags) {
     if (const absl::Status status = options.mapping.AddFile(path); !status.ok())
       return FailWithoutVerdict(status);
   }
-  const absl::StatusOr<analysis::Run> good = flags.selection.Find(flags.good);
-  if (!good.ok()) return FailWithoutVerdict(good.status());
-  const absl::StatusOr<analysis::Run> bad = flags.selection.Find(flags.bad);
-  if (!bad.ok()) return FailWithoutVerdict(bad.status());
-  if (flags.baseline) {
-    absl::StatusOr<analysis::Run> baseline = flags.selection.Find(*flags.baseline);
-    if (!baseline.ok()) return FailWithoutVerdict(baseline.status());
-    options.baseline = *std::move(baseline);
-  }
-  Progress progress(good->Bytes() + bad->Bytes() +
-                    (options.baseline ? options.baseline->Bytes() : 0));
-  options.on_bytes = progress.Listener();
-  const absl::StatusOr<analysis::Comparison> comparison =
-      analysis::CompareRuns(*good, *bad, options);
-  progress.Clear();
+  const absl::StatusOr<analysis::Selection> selection = flags.selection.Parse();
+  if (!selection.ok()) return FailWithoutVerdict(selection.status());
+  RunComparer comparer(flags, std::move(options));
+  if (StagePairing pairing = StagePairing::Of(flags.good, flags.bad); !pairing.empty())
+    return CompareStages(flags, *selection, std::move(pairing), comparer);
+  const absl::StatusOr<analysis::Comparison> comparison = comparer.Compare("", *selection);
   if (!comparison.ok()) return FailWithoutVerdict(comparison.status());
   const int exit_status =
       Conclude(*comparison, comparison->diverged(), flags.json, flags.lists_layers);
   if (!flags.html) return exit_status;
-  Progress again(analysis::Run{"", comparison->focus.dumps.good}.Bytes() +
-                 analysis::Run{"", comparison->focus.dumps.bad}.Bytes());
-  options.on_bytes = again.Listener();
-  const analysis::Run no_run;
-  const analysis::NarrowedUmask narrowed(
-      analysis::PathsOf({&*good, &*bad, options.baseline ? &*options.baseline : &no_run}),
-      std::filesystem::path(*flags.html).parent_path());
-  const absl::Status written = analysis::WriteHtmlReport(*comparison, options, *flags.html);
-  again.Clear();
+  const absl::Status written = comparer.WriteHtml(*flags.html, *comparison, "", *selection);
   return written.ok() ? exit_status : FailWithoutVerdict(written);
 }
 
@@ -113,7 +171,7 @@ Command CompareCommand() {
       .arguments = flags->selection.AppendTo(
           {{.name = "GOOD",
             .help = "The run that you trust: a dump path, the folder of one step or one rank "
-                    "in it, or a dump.json",
+                    "in it, a dump.json, or a folder of stages as verl writes",
             .value = &flags->good},
            {.name = "BAD",
             .help = "The run that you suspect, given in the same way",

@@ -23,6 +23,8 @@ std::vector<Command> PythonCommands() {
       {.name = "run_ut",
        .help = "Run each recorded API call again, and check its result against the CPU's"},
       {.name = "multi_run_ut", .help = "Do the work of run_ut in several processes"},
+      {.name = "acc_check", .help = "This is msprobe 26's name for run_ut"},
+      {.name = "multi_acc_check", .help = "This is msprobe 26's name for multi_run_ut"},
       {.name = "api_precision_compare", .help = "Compare the run_ut results of two devices"},
       {.name = "run_overflow_check",
        .help = "Find the calls that overflow on the device but not on the CPU"},

@@ -191,7 +191,12 @@ def _define_accuracy(command: Callable[..., Any]) -> None:
             add("--strict", action="store_true", help=_STRICT_HELP)
         return add
 
-    for name, processes in (("run_ut", 1), ("multi_run_ut", 8)):
+    for name, processes in (
+        ("run_ut", 1),
+        ("multi_run_ut", 8),
+        ("acc_check", 1),
+        ("multi_acc_check", 8),
+    ):
         add = replaying(
             name,
             "run_ut",
@@ -227,7 +232,7 @@ def _define_accuracy(command: Callable[..., Any]) -> None:
             dest="config",
             type=_path,
             metavar="FILE",
-            help='read settings from the "run_ut" object of this config.json',
+            help='read settings from the "acc_check" or "run_ut" object of this config.json',
         )
     replaying(
         "run_overflow_check",
