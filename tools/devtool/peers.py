@@ -47,16 +47,25 @@ def tools_python() -> Path:
 
 def trainers_path() -> Path:
     """The PYTHONPATH entry that adds DeepSpeed and Megatron Core to the default runtime."""
+    return _layer("trainers", "DeepSpeed and Megatron Core")
+
+
+def hugging_face_path() -> Path:
+    """The PYTHONPATH entry that adds PEFT, TRL and Lightning to the default runtime."""
+    return _layer("hugging-face", "PEFT, TRL and Lightning")
+
+
+def _layer(name: str, what: str) -> Path:
     base = conda.environment("python")
-    requirements = checkout.ENVIRONMENTS / "trainers.txt"
+    requirements = checkout.ENVIRONMENTS / f"{name}.txt"
 
     def make(prefix: Path) -> None:
         venv.create_layer(base, prefix, mindspore_layer.over("python"))
         options = ["--no-compile", "--requirement", str(requirements), mindspore_layer.NUMPY]
-        venv.pip_install(prefix, "DeepSpeed and Megatron Core", options)
+        venv.pip_install(prefix, what, options)
 
     key = store.key_of(base.name, mindspore_layer.NUMPY, store.key_of_files([requirements]))
-    return venv.site_packages(store.ensure(store.home() / "environments" / f"trainers-{key}", make))
+    return venv.site_packages(store.ensure(store.home() / "environments" / f"{name}-{key}", make))
 
 
 def _folder(name: str) -> Path:

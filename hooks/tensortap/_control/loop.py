@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 from typing import Protocol
 
+from tensortap._checks.monitor.trainer_mon import Monitor
 from tensortap._core.adapter import FrameworkAdapter
 from tensortap._core.model_kit import ModelKit
 
@@ -25,6 +26,7 @@ class LoopListener(Protocol):
 
 class Loop(abc.ABC):
     models: ModelKit
+    monitor_type: type[Monitor]
 
     @abc.abstractmethod
     def watch(self, listener: LoopListener) -> None:
@@ -35,3 +37,11 @@ class Loop(abc.ABC):
 
     @abc.abstractmethod
     def make_adapter(self) -> FrameworkAdapter: ...
+
+    def trainer_around(self, optimizer: object) -> object | None:
+        """Return the optimizer of DeepSpeed or Megatron that holds this one, if there is one."""
+        return None
+
+    def is_going_to_train(self) -> bool:
+        """Return whether the script is expected to make an optimizer, although it has none yet."""
+        return False

@@ -28,6 +28,7 @@ class PreloadSettings:
     model_names: tuple[str, ...]
     step_at: StepAt
     init_step: int
+    monitor_path: str | None
 
     @classmethod
     def of(cls, variables: Mapping[str, str]) -> PreloadSettings:
@@ -51,7 +52,11 @@ class PreloadSettings:
             raise refusal("TENSORTAP_INIT_STEP", "Set it to a step number that is 0 or more.")
         names = (name.strip() for name in variables.get("TENSORTAP_MODEL", "").split(","))
         source = dataclasses.replace(_source_of(config), idle=idle)
-        return cls(source, tuple(filter(None, names)), StepAt(step_at), int(init_step))
+        monitor = variables.get("TENSORTAP_MONITOR")
+        monitor = os.path.abspath(os.path.expanduser(monitor)) if monitor else None
+        if monitor is not None and not os.path.isfile(monitor):
+            raise refusal("TENSORTAP_MONITOR", "Set it to the path of the monitor's config.")
+        return cls(source, tuple(filter(None, names)), StepAt(step_at), int(init_step), monitor)
 
 
 def _source_of(config: str) -> ConfigSource:

@@ -19,6 +19,7 @@ from typing import Any, Concatenate, ParamSpec
 from tensortap._control import debugger
 from tensortap._control.controller import Controller
 from tensortap._control.loop import Loop
+from tensortap._control.monitor_starter import MonitorStarter
 from tensortap._control.preload_settings import PreloadSettings, StepAt
 from tensortap._control.roots import FoundRoots, NamedRoots
 from tensortap._core import job_errors
@@ -77,7 +78,9 @@ class StepDriver:
         self._found = FoundRoots(loop.models)
         names = settings.model_names
         self._named = NamedRoots(loop.models, names) if names else None
-        self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+        # The keys are the optimizers' ids, in the order in which the script made the optimizers.
+        self._optimizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._monitor = MonitorStarter(loop, settings.monitor_path)
         self._controller: Controller | None = None
         self._begin_process()
         os.register_at_fork(after_in_child=self._begin_process)
@@ -99,11 +102,14 @@ class StepDriver:
             self._end_step()
         new_root = None
         if root is not None and self._named is None:
-            new_root = self._found.place(root, self._optimizers)
+            new_root = self._found.place(root, self._optimizers.values())
         if not self._is_open:
             self._begin_step()
         elif new_root is not None and self._controller is not None:
             self._controller.add_root(*new_root)
+        if self._controller is not None:
+            roots, optimizers = (self._named or self._found).roots, list(self._optimizers.values())
+            self._monitor.before_forward(roots, optimizers, self._controller.current_step)
         self._first_called = self._first_called or id(module)
         self._running += 1
         return True
@@ -124,7 +130,8 @@ class StepDriver:
 
     @_event
     def note_optimizer(self, optimizer: object) -> None:
-        self._optimizers.add(optimizer)
+        self._optimizers[id(optimizer)] = optimizer
+        self._monitor.note_optimizer(optimizer)
         if self._step_at is StepAt.AUTO:
             self._step_at = StepAt.OPTIMIZER
 
@@ -147,7 +154,7 @@ class StepDriver:
         if not self._is_open or not self._ends_at(StepAt.OPTIMIZER):
             return
         self._stepped.add(id(optimizer))
-        if all(id(each) in self._stepped for each in self._optimizers):
+        if self._stepped.issuperset(self._optimizers):
             had_forward = self._first_called != 0
             self._end_step()
             # The script calls no module that we can see, so nothing else would begin the next step.
@@ -227,6 +234,9 @@ class StepDriver:
         controller.set_step(self._settings.init_step)
         if controller.follows_data_loader and self._settings.step_at is StepAt.AUTO:
             self._step_at = StepAt.BATCH
+        # Each batch of an evaluation before training would otherwise count as a step.
+        if self._step_at is StepAt.AUTO and self._loop.is_going_to_train():
+            self._step_at = StepAt.OPTIMIZER
         if self._step_at is StepAt.BATCH:
             adapter.around_each_batch(self.before_batch, lambda: None)
         return controller

@@ -10,6 +10,7 @@ from tensortap._control.loop import Loop, LoopListener
 from tensortap._control.step_driver import drive_steps
 from tensortap.mindspore import _wrappers
 from tensortap.mindspore._adapter import MindSporeAdapter
+from tensortap.mindspore._debugger import TrainerMon
 from tensortap.mindspore._model_kit import ENTRIES, MindSporeModelKit, parts_of
 
 
@@ -19,6 +20,7 @@ def watch_training_loop() -> None:
 
 class MindSporeLoop(Loop):
     models = MindSporeModelKit()
+    monitor_type = TrainerMon
 
     def watch(self, listener: LoopListener) -> None:
         before = functools.partial(_before, listener)

@@ -7,8 +7,12 @@ import torch
 from tensortap import _native
 from tensortap._control.loop import Loop, LoopListener
 from tensortap._control.step_driver import drive_steps
+from tensortap._core.classes import instances_of
+from tensortap.pytorch import _trainers
 from tensortap.pytorch._adapter import TorchAdapter
+from tensortap.pytorch._debugger import TrainerMon
 from tensortap.pytorch._model_kit import TorchModelKit
+from tensortap.pytorch._optimizer_views import inner_optimizers, trainers_types
 from tensortap.pytorch._optimizers import OptimizerWatch
 
 
@@ -18,6 +22,7 @@ def watch_training_loop() -> None:
 
 class TorchLoop(Loop):
     models = TorchModelKit()
+    monitor_type = TrainerMon
 
     def watch(self, listener: LoopListener) -> None:
         _native.watch_outermost_calls(
@@ -37,3 +42,16 @@ class TorchLoop(Loop):
         # The script may have imported its trainer after it made its optimizer.
         self._optimizers.watch_new_trainers()
         return TorchAdapter()
+
+    def trainer_around(self, optimizer: object) -> object | None:
+        kinds = trainers_types()
+        holders = [
+            each
+            for each in (instances_of(*kinds) if kinds else ())
+            if any(inner is optimizer for inner in inner_optimizers(each))
+        ]
+        # Megatron may chain several optimizers, and the script steps the chain.
+        return max(holders, key=lambda each: hasattr(each, "chained_optimizers"), default=None)
+
+    def is_going_to_train(self) -> bool:
+        return _trainers.is_going_to_train()

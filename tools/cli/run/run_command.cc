@@ -19,6 +19,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "common/base/spelling.h"
+#include "common/base/user_path.h"
 #include "common/config/format_config.h"
 #include "common/config/read_config.h"
 #include "common/formats/reports/run_report.h"
@@ -37,6 +38,7 @@ namespace {
 
 // hooks/tensortap/_control/preload_settings.py reads these.
 constexpr char kConfigVariable[] = "TENSORTAP_CONFIG";
+constexpr char kMonitorVariable[] = "TENSORTAP_MONITOR";
 // hooks/tensortap/_alias reads these.
 constexpr char kDefaultsVariable[] = "TENSORTAP_CONFIG_IS_DEFAULT";
 constexpr char kAliasVariable[] = "TENSORTAP_MSPROBE_ALIAS";
@@ -51,6 +53,7 @@ struct RunFlags {
   bool idle = false;
   bool no_alias = false;
   std::optional<std::vector<std::string>> models;
+  std::optional<std::string> monitor;
   std::string step_at;
   std::int64_t init_step = 0;
   std::string max_bytes;
@@ -124,13 +127,28 @@ absl::Status CheckStepFlags(const RunFlags& flags) {
                     ". Give a step from 0 to ", kLargestStep, ".");
 }
 
+bool InheritsConfig() {
+  const char* const inherited = std::getenv(kConfigVariable);
+  return inherited != nullptr && *inherited != '\0';
+}
+
+absl::Status SetMonitorVariable(const std::string& file) {
+  const absl::StatusOr<std::string> path = ResolveUserPath(file);
+  if (!path.ok()) return UsageError("--monitor is \"", file, "\", but ", path.status().message());
+  // The trainer prints the warnings.
+  const absl::StatusOr<CheckedConfig> checked = ReadMonitorConfig(*path);
+  if (!checked.ok()) return UsageError(checked.status().message());
+  setenv(kMonitorVariable, path->c_str(), 1);
+  return absl::OkStatus();
+}
+
 // Tells the child whether the user has chosen what to record. An outer `tensortap run` may have
 // told it already.
 void MarkDefaults(const RunFlags& flags) {
-  const char* const inherited = std::getenv(kConfigVariable);
-  if (flags.config.has_any() || flags.idle || flags.models || !flags.step_at.empty()) {
+  if (flags.config.has_any() || flags.idle || flags.models || flags.monitor ||
+      !flags.step_at.empty()) {
     unsetenv(kDefaultsVariable);
-  } else if (inherited == nullptr || *inherited == '\0') {
+  } else if (!InheritsConfig()) {
     setenv(kDefaultsVariable, "1", 1);
   }
 }
@@ -140,7 +158,9 @@ absl::StatusOr<v1::Config> SetVariables(const RunFlags& flags) {
   absl::StatusOr<v1::Config> config = ConfigFor(flags);
   if (!config.ok()) return config.status();
   const std::string text = FormatConfig(*config);
-  if (flags.idle) config->set_idle(true);
+  // The monitor is for long runs, in which nobody wants every call recorded without asking.
+  const bool only_monitors = flags.monitor && !flags.config.has_any() && !InheritsConfig();
+  if (flags.idle || only_monitors) config->set_idle(true);
   if ((!config->idle() || flags.config.has_out()) && std::getenv("TENSORTAP_REMOTE") == nullptr) {
     if (absl::Status status = CheckDumpPath(config->dump_path()); !status.ok()) return status;
   }
@@ -192,10 +212,16 @@ int Run(const RunFlags& flags) {
   const absl::StatusOr<OutputLimits> limits =
       OutputLimits::Parse(flags.max_bytes, flags.keep_steps, flags.min_free);
   if (!limits.ok()) return Fail(limits.status());
+  if (flags.monitor) {
+    if (const absl::Status status = SetMonitorVariable(*flags.monitor); !status.ok())
+      return Fail(status);
+  }
   const absl::StatusOr<v1::Config> config = SetVariables(flags);
   if (!config.ok()) return Fail(config.status());
   // A closed standard error must not end this process, and the command must still inherit SIGPIPE.
   const auto handler = std::signal(SIGPIPE, SIG_IGN);
+  if (flags.monitor)
+    Warn("The monitor starts at the first forward pass of a model that is trained.");
   Warn(AnnounceRun(*config, *limits));
   std::signal(SIGPIPE, handler);
   std::error_code error;
@@ -231,6 +257,11 @@ Command RunCommand() {
         .help =
             "Start with recording off. Switch it on later with `tensortap dump` or `tensortap set`",
         .value = &flags->idle},
+       {.name = "--monitor",
+        .help = "Also run the training monitor with this config. Nothing else is recorded unless "
+                "another flag asks for it",
+        .value = &flags->monitor,
+        .value_name = "FILE"},
        {.name = "--no-msprobe-alias",
         .help = "Let `import msprobe` give msprobe itself. By default it gives tensortap",
         .value = &flags->no_alias},

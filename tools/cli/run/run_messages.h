@@ -15,6 +15,6 @@ namespace tensortap {
 std::string AnnounceRun(const v1::Config& config, const OutputLimits& limits);
 
 // Returns a few lines, based on the last status of each process that attached.
-std::string SummariseRun(const std::vector<v1::ProcessStatus>& processes);
+std::string SummariseRun(std::vector<v1::ProcessStatus> processes);
 
 }  // namespace tensortap

@@ -1,5 +1,8 @@
 #include <algorithm>
 #include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
 #include <set>
 #include <tuple>
 
@@ -7,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "common/base/user_text.h"
 #include "common/formats/reports/flight.h"
+#include "tools/analysis/dumps/dump_reader.h"
 #include "tools/cli/live/status_report.h"
 #include "tools/cli/run/run_messages.h"
 
@@ -52,9 +56,29 @@ std::string SummariseFlight(const std::vector<ProcessStatus>& processes) {
                       writes == 1 ? "" : absl::StrCat(" It wrote ", writes, " times in all."));
 }
 
-}  // namespace
+// Returns whether a step's training state has an entry of training, or nullopt if it can't be read.
+std::optional<bool> HasTraining(const ProcessStatus& process, std::int64_t step) {
+  const std::filesystem::path folder =
+      std::filesystem::path(*process.recorded_paths().rbegin()) / absl::StrCat("step", step) /
+      (process.has_rank() ? absl::StrCat("rank", process.rank()) : "rank");
+  const auto dump =
+      analysis::ReadDump({.file = folder / "dump.json", .step = step}, {}, analysis::Files::kState);
+  if (!dump.ok()) return std::nullopt;
+  const auto has = [&](analysis::Mode mode) {
+    return std::ranges::count((*dump)->calls, mode, &analysis::Call::mode) != 0;
+  };
+  if (has(analysis::Mode::kTraining)) return true;
+  return has(analysis::Mode::kEvaluation) ? std::optional(false) : std::nullopt;
+}
 
-std::string SummariseRun(const std::vector<ProcessStatus>& processes) {
+// A trainer evaluates after its last update, which begins a step that never trains.
+bool EndsWithEvaluation(const ProcessStatus& process) {
+  return process.steps_recorded() > 1 && !process.recorded_paths().empty() &&
+         HasTraining(process, process.step()) == false &&
+         HasTraining(process, process.step() - 1) == true;
+}
+
+std::string SummariseDumps(const std::vector<ProcessStatus>& processes) {
   if (processes.empty()) {
     return "Nothing was recorded by this command on this machine. Unless a message above gives "
            "another reason, no process attached to tensortap. A Python process attaches when it "
@@ -91,10 +115,17 @@ std::string SummariseRun(const std::vector<ProcessStatus>& processes) {
     return absl::StrCat(Counted(processes.size(), "process"), " ran to step ", last_step,
                         ", and no step was recorded.");
   }
+  const ProcessStatus& longest =
+      *std::ranges::max_element(processes, {}, &ProcessStatus::steps_recorded);
+  const bool ends_with_evaluation = EndsWithEvaluation(longest);
   std::string text =
-      absl::StrCat("Recorded ", Counted(steps, "step"), " of ", Counted(writers, "process"), " in ",
-                   absl::StrJoin(paths, " and "), ": ", Counted(records, "record"), ", ", dropped,
-                   " dropped.\n");
+      absl::StrCat("Recorded ", Counted(steps - (ends_with_evaluation ? 1 : 0), "step"), " of ",
+                   Counted(writers, "process"), " in ", absl::StrJoin(paths, " and "), ": ",
+                   Counted(records, "record"), ", ", dropped, " dropped.\n");
+  if (ends_with_evaluation) {
+    absl::StrAppend(&text, "The folder step", longest.step(),
+                    " holds only the evaluation after the last step.\n");
+  }
   if (incomplete != 0) {
     absl::StrAppend(&text, "Incomplete: ", Counted(incomplete, "folder"),
                     ". The manifest.json in each folder says why.\n");
@@ -105,6 +136,26 @@ std::string SummariseRun(const std::vector<ProcessStatus>& processes) {
   return text +
          "No call was recorded. Each step's manifest.json lists the filters that matched nothing, "
          "and any compiled code that could not be recorded.";
+}
+
+bool IsMonitor(const ProcessStatus& process) { return process.task() == v1::Config::TASK_MONITOR; }
+
+}  // namespace
+
+std::string SummariseRun(std::vector<ProcessStatus> processes) {
+  const auto monitors = std::ranges::stable_partition(processes, std::not_fn(IsMonitor));
+  if (monitors.empty()) return SummariseDumps(processes);
+  const ProcessStatus& longest =
+      *std::ranges::max_element(monitors, {}, &ProcessStatus::steps_recorded);
+  const std::string text = absl::StrCat(
+      "The monitor measured ", Counted(longest.steps_recorded(), "step"),
+      longest.recorded_paths().empty() ? "" : " in " + EscapeControls(longest.recorded_paths(0)),
+      ".");
+  processes.erase(monitors.begin(), monitors.end());
+  const bool has_dumps = std::ranges::any_of(processes, [](const ProcessStatus& process) {
+    return process.steps_recorded() != 0 || process.has_flight() || process.lost_daemon();
+  });
+  return has_dumps ? absl::StrCat(text, "\n", SummariseDumps(processes)) : text;
 }
 
 }  // namespace tensortap

@@ -11,8 +11,13 @@ from tensortap._errors import warn
 _STEPS_TO_BE_SURE = 3
 
 
+def micro_step_after(passes: int, declared: int | None) -> int:
+    """Return the micro-batch of a tensor that has been seen this many times in the step."""
+    return passes if declared is None else passes % declared
+
+
 class MicroBatchCheck:
-    def __init__(self, declared: int) -> None:
+    def __init__(self, declared: int | None) -> None:
         self._declared = declared
         self._steps_off = 0
         self._has_warned = False
@@ -22,7 +27,7 @@ class MicroBatchCheck:
 
         Shared tensors have higher counts, so the most common count is used.
         """
-        if self._has_warned or not passes:
+        if self._declared is None or self._has_warned or not passes:
             return
         ((seen, _),) = collections.Counter(passes).most_common(1)
         self._steps_off = 0 if seen == self._declared else self._steps_off + 1

@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
+from tensortap._checks.monitor.micro_batches import micro_step_after
 from tensortap._checks.monitor.sampler import Place, Sampler
 from tensortap._checks.monitor.targets import Targets
 from tensortap._checks.names import short_names, uncompiled
@@ -38,7 +39,7 @@ class _OpenCall(NamedTuple):
 
 class ModuleWatch:
     def __init__(
-        self, sampler: Sampler, models: Sequence[Any], targets: Targets, micro_steps: int
+        self, sampler: Sampler, models: Sequence[Any], targets: Targets, micro_steps: int | None
     ) -> None:
         self._sampler = sampler
         self._adapter = sampler.adapter
@@ -138,7 +139,7 @@ class ModuleWatch:
                 self._sample("actv", each.chunk, name, tensor)
 
     def _sample(self, kind: str, chunk: int, name: str, tensor: Tensor | None) -> None:
-        micro_step = self._counts[kind, chunk, name] % self._micro_steps
+        micro_step = micro_step_after(self._counts[kind, chunk, name], self._micro_steps)
         self._counts[kind, chunk, name] += 1
         self._sampler.sample(Place(kind, chunk, name, kind, micro_step), tensor)
 

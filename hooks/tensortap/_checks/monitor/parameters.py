@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from tensortap._checks.monitor.micro_batches import micro_step_after
 from tensortap._checks.monitor.sampler import Place, Sampler
 from tensortap._checks.monitor.targets import Targets
 from tensortap._checks.names import short_names
@@ -29,7 +30,7 @@ class ParameterWatch:
         sampler: Sampler,
         models: Sequence[Any],
         targets: Targets,
-        micro_steps: int,
+        micro_steps: int | None,
         is_duplicate: Callable[[Tensor], bool],
     ) -> None:
         self._sampler = sampler
@@ -108,10 +109,11 @@ class ParameterWatch:
         self._sampler.send({"kind": "overflow", "found": view.overflow(result)})
 
     def _on_gradient(self, each: _Watched, suffix: str, so_far: Callable[[], Tensor]) -> None:
-        micro_step = self._arrivals[id(each)] % self._micro_steps
+        micro_step = micro_step_after(self._arrivals[id(each)], self._micro_steps)
         self._arrivals[id(each)] += 1
         wants_each = self._settings["monitor_mbs_grad"]
-        if wants_each or micro_step == self._micro_steps - 1:
+        # If any micro-batch may be the last, each sends a row, which replaces the one before it.
+        if wants_each or self._micro_steps is None or micro_step == self._micro_steps - 1:
             place = Place("grad_unreduced", each.chunk, each.name, suffix)
             place = place._replace(micro_step=micro_step) if wants_each else place
             self._sampler.run(lambda: self._sampler.sample(place, so_far()))

@@ -78,12 +78,23 @@ class Monitor:
                 "optimizer."
             )
         self._adapter.training_kit.around_steps(optimizer, self._before_step, self._after_step)
+        first_step = _count("start_iteration", start_iteration, 0)
+        micro_steps = _count("grad_acc_steps", grad_acc_steps, 1)
+        self._set_job(models, optimizer, micro_steps, tp_group, dp_group, first_step)
+
+    def _set_job(
+        self,
+        models: list[Any],
+        optimizer: object,
+        micro_steps: int | None,
+        tp_group: Any,
+        dp_group: Any,
+        first_step: int,
+    ) -> None:
         self._optimizer = optimizer
-        self._step = _count("start_iteration", start_iteration, 0)
+        self._step = first_step
         rank = (self._adapter.rank() or (max(_native.launchers_rank(), 0), 0))[0]
-        self._job = Job(
-            models, _count("grad_acc_steps", grad_acc_steps, 1), tp_group, dp_group, rank
-        )
+        self._job = Job(models, micro_steps, tp_group, dp_group, rank)
         if not self._settings:
             return
         tags = self._settings["append_output"]

@@ -31,7 +31,7 @@ class Job(NamedTuple):
     """Holds the arguments that set_monitor was given."""
 
     models: Sequence[Any]
-    micro_steps: int
+    micro_steps: int | None  # None means that a step may have any number of micro-batches.
     tp_group: Any
     dp_group: Any
     rank: int
