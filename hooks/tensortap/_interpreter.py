@@ -6,5 +6,5 @@ import sys
 if "t" in sys.abiflags:
     raise ImportError(
         f"tensortap does not support free-threaded Python, and {sys.executable} is such a build. "
-        "Use an ordinary build of Python 3.10 to 3.13."
+        "Use an ordinary build of Python 3.10 to 3.14."
     )

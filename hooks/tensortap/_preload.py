@@ -59,7 +59,7 @@ def _warn(consequence: str, error: Exception) -> None:
     print(
         f"tensortap: {consequence} in process {os.getpid()}: {error!r}. Install tensortap with "
         f"{sys.executable}, and use that installation's `tensortap` command. It needs Python 3.10 "
-        "to 3.13, and at least torch 2.1 or MindSpore 2.7.1.",
+        "to 3.14, and at least torch 2.1 or MindSpore 2.7.1.",
         file=sys.stderr,
     )
 

@@ -12,16 +12,21 @@ from pathlib import Path
 import pytest
 
 from devtool import backend, checkout, conda, runtimes, store, venv, wheel
+from support.dump_files import steps_by_rank
+from support.processes import free_port
+from support.training_job import ON_LOOPBACK, TRAIN
 
 # One process at a time writes dist/.
 pytestmark = [pytest.mark.release, pytest.mark.xdist_group("dist")]
 
-NEWEST = conda.PYTHON_VERSIONS[-1]
+NEWEST = runtimes.NEWEST_TORCHS_PYTHON
 GLIBC = re.compile(r"(lib(c|dl|m|nss_\w+|pthread|resolv|rt)|ld)(-[-\w.]+)?\.so(\.\d)?")
 
 
-def run(command, env):
-    result = subprocess.run(command, env=env, cwd="/", capture_output=True, text=True, check=False)
+def run(command, env, folder="/"):
+    result = subprocess.run(
+        command, env=env, cwd=folder, capture_output=True, text=True, check=False
+    )
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
@@ -36,11 +41,36 @@ def install(prefix, python_version, *arguments, path=""):
     )
 
 
-def dump_with_pypi_torch(prefix, dump_path):
-    """Returns the libraries that each process mapped, once its dump has been checked."""
+def add_pypi_torch(prefix):
     # Shared with the other tests, since installing it takes gigabytes.
     torch_folder = venv.site_packages(runtimes.newest_base())
     (venv.site_packages(prefix) / "torch.pth").write_text(f"{torch_folder}\n")
+    (prefix / "bin/torchrun").write_text('#!/bin/sh\nexec python -m torch.distributed.run "$@"\n')
+    (prefix / "bin/torchrun").chmod(0o755)
+
+
+def run_readmes_first_example(prefix, folder):
+    """Runs the README's first block that uses `tensortap`, with two ranks instead of eight."""
+    blocks = re.findall(r"```sh\n(.*?)```", (checkout.ROOT / "README.md").read_text(), re.DOTALL)
+    example = next(block for block in blocks if block.startswith("tensortap "))
+    example = example.replace("--nproc-per-node 8", "--nproc-per-node 2")
+    # The example takes the good run for granted.
+    good_run = example.splitlines()[0].replace("npu_dump", "gpu_dump")
+    add_pypi_torch(prefix)
+    folder.mkdir()
+    arguments = "import sys\nsys.argv[1:] = ['4', '--launch', 'ddp']\n"
+    (folder / "train.py").write_text(arguments + Path(TRAIN).read_text())
+    with tempfile.TemporaryDirectory() as sockets:
+        env = {"PATH": str(prefix / "bin"), "TENSORTAP_SOCKET": f"{sockets}/daemon.sock"}
+        env |= {"PET_MASTER_ADDR": "127.0.0.1", "PET_MASTER_PORT": str(free_port())} | ON_LOOPBACK
+        run(["/bin/sh", "-ec", f"{good_run}\n{example}"], env, folder)
+    assert steps_by_rank(folder / "npu_dump") == {"rank0": [0, 1, 2], "rank1": [0, 1, 2]}
+    assert "encoder" in (folder / "report.html").read_text()
+
+
+def dump_with_pypi_torch(prefix, dump_path):
+    """Returns the libraries that each process mapped, once its dump has been checked."""
+    add_pypi_torch(prefix)
     script = Path(__file__).with_name("train_and_inspect.py")
     with tempfile.TemporaryDirectory() as folder:
         # A socket of its own, so that the daemon too is this installation's.
@@ -82,6 +112,12 @@ def test_wheel_dumps_with_no_library_from_the_build_machine(wheel_file, tmp_path
     assert [path for path in others if store.home() in path.parents] == []
 
 
+def test_wheel_runs_the_readmes_first_example(wheel_file, tmp_path):
+    install(tmp_path / "venv", NEWEST, "--no-index", wheel_file)
+
+    run_readmes_first_example(tmp_path / "venv", tmp_path / "work")
+
+
 def test_pip_installs_from_a_git_repository(tmp_path):
     git = shutil.which("git")
     if not git:
@@ -102,7 +138,7 @@ def test_pip_installs_from_a_git_repository(tmp_path):
     install(tmp_path / "venv", NEWEST, f"git+{repository.as_uri()}", path=str(tmp_path / "path"))
 
     shutil.rmtree(repository)
-    assert "tensortapd" in dump_with_pypi_torch(tmp_path / "venv", tmp_path / "dump")
+    run_readmes_first_example(tmp_path / "venv", tmp_path / "work")
 
 
 def test_source_distribution_holds_all_that_a_build_reads(tmp_path):

@@ -18,7 +18,7 @@ pytestmark = [pytest.mark.release, pytest.mark.xdist_group("dist")]
 
 EXTENSIONS = [
     f"_native.cpython-{version}-{platform.machine()}-linux-gnu.so"
-    for version in (310, 311, 312, 313)
+    for version in (310, 311, 312, 313, 314)
 ]
 IN_TRAINER = [*EXTENSIONS, *(f"lib/libtensortap{part}.so" for part in ("", "_ascend", "_preload"))]
 HEADERS = ["include/tensortap.h", "include/tensortap_ascend.h"]

@@ -3,7 +3,7 @@
 tools/devtool installs them, so a plain `bazel build //...` needs nothing but python3.
 """
 
-PYTHON_VERSIONS = ["3.10", "3.11", "3.12", "3.13"]
+PYTHON_VERSIONS = ["3.10", "3.11", "3.12", "3.13", "3.14"]
 _DEFAULT_PYTHON = "3.11"
 
 _PUBLIC = 'package(default_visibility = ["//visibility:public"])'

@@ -128,7 +128,7 @@ def _paths(name: str, description: str, arguments: Sequence[str]) -> list[Path]:
 
 
 def _lint(arguments: Sequence[str]) -> int:
-    description = "Run clang-format, clang-tidy, buildifier, ruff and mypy, changing nothing."
+    description = "Run clang-format, clang-tidy, buildifier, ruff, mypy, tsc and actionlint."
     return 1 if lint.check(_paths("lint", description, arguments)) else 0
 
 
@@ -163,7 +163,7 @@ def _arm(arguments: Sequence[str]) -> int:
 
 
 def _wheel(arguments: Sequence[str]) -> int:
-    description = "Build one wheel for CPython 3.10 to 3.13 in dist/, and print its path."
+    description = "Build one wheel for CPython 3.10 to 3.14 in dist/, and print its path."
     _parser("wheel", description).parse_args(arguments)
     file = wheel.publish()
     say(f"the wheel is {file.stat().st_size / 1e6:.1f} MB")

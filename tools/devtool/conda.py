@@ -16,7 +16,7 @@ from devtool import store
 from devtool.checkout import ENVIRONMENTS, ROOT
 from devtool.console import Command, DevError, output_of, run_with_progress
 
-PYTHON_VERSIONS = ("3.10", "3.11", "3.12", "3.13")
+PYTHON_VERSIONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
 DEFAULT_PYTHON = "3.11"
 
 _CHANNEL = "conda-forge"

@@ -11,6 +11,7 @@ from devtool import checkout, conda, store, tidy
 from devtool.checkout import ROOT
 from devtool.console import Command, DevError, say
 
+_WORKFLOWS = ROOT / ".github/workflows"
 _CPP_SUFFIXES = (".c", ".cc", ".h")
 # These warnings ask for rules_cc and rules_shell, which Bazel would have to download.
 _BUILT_IN_RULES = (
@@ -30,7 +31,7 @@ class _Files:
     """The code under `paths`, or all of it, by language."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
-        files = everything = checkout.code_files()
+        files = everything = checkout.code_files() + checkout.files_under([_WORKFLOWS])
         wanted = [path.resolve() for path in paths]
         for path in wanted:
             if not path.exists() or ROOT not in (path, *path.parents):
@@ -45,6 +46,7 @@ class _Files:
         # tsc checks a page as a whole, so a change to any script checks every page.
         has_scripts = any(f.suffix == ".js" or f.name == "tsconfig.json" for f in files)
         self.pages = [f for f in everything if f.name == "tsconfig.json" and has_scripts]
+        self.workflows = [file for file in files if file.parent == _WORKFLOWS]
         self.typed = [f for f in self.python if f.suffix and ROOT / "test" not in f.parents]
 
 
@@ -63,6 +65,7 @@ def check(paths: Sequence[Path]) -> list[str]:
         ("ruff check", files.python, _tool("ruff", "check", "--quiet")),
         ("mypy", files.typed, _mypy),
         ("tsc", files.pages, _tsc),
+        ("actionlint", files.workflows, _actionlint),
         ("clang-tidy", files.cpp, lambda sources: tidy.check(tools, sources)),
     ]
     failed = []
@@ -100,6 +103,11 @@ def _mypy(files: list[Path]) -> bool:
     python = conda.environment("python") / "bin/python"
     cache = store.home() / "mypy" / store.key_of(str(ROOT))
     return _passes([python, "-I", "-m", "mypy", f"--cache-dir={cache}"], files)
+
+
+def _actionlint(files: list[Path]) -> bool:
+    programs = conda.environment("workflows") / "bin"
+    return _passes([programs / "actionlint", f"-shellcheck={programs / 'shellcheck'}"], files)
 
 
 def _tsc(configs: list[Path]) -> bool:

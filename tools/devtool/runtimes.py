@@ -8,6 +8,7 @@ from pathlib import Path
 from devtool import checkout, conda, mindspore_layer, package, store, venv, wheel
 
 NAMES = ("default", "oldest", "newest")
+NEWEST_TORCHS_PYTHON = "3.13"
 
 
 def runtime(name: str, with_mindspore: bool = True) -> Path:
@@ -29,8 +30,8 @@ def variables(prefix: Path) -> dict[str, str]:
 
 
 def newest_base() -> Path:
-    """A plain virtual environment of the newest Python with PyPI's torch, and no tensortap."""
-    interpreter = conda.interpreter(conda.PYTHON_VERSIONS[-1])
+    """A plain virtual environment with PyPI's newest torch, and no tensortap."""
+    interpreter = conda.interpreter(NEWEST_TORCHS_PYTHON)
     requirements = checkout.ENVIRONMENTS / "newest.txt"
 
     def make(prefix: Path) -> None:

@@ -11,6 +11,12 @@
 
 #include "hooks/native/cpython/py_ref.h"
 
+#if PY_VERSION_HEX >= 0x030E0000
+// Python 3.14.0 lacks these functions, and the extension must still load there.
+#pragma weak PyUnstable_ThreadState_SetStackProtection
+#pragma weak PyUnstable_ThreadState_ResetStackProtection
+#endif
+
 namespace tensortap {
 namespace {
 
@@ -38,6 +44,26 @@ void* TakeStack() {
 void GiveBack(void* stack) {
   if (void* const older = std::exchange(spare_stack, stack)) munmap(older, kExtraStackBytes);
 }
+
+// Python 3.14 compares the stack pointer with the thread's stack, so it must be told of each move.
+#if PY_VERSION_HEX >= 0x030E0000
+bool CanLeaveThreadsStack() { return &PyUnstable_ThreadState_SetStackProtection != nullptr; }
+
+// `stack` is an extra stack, or null for the thread's own.
+void TellPythonOf(void* stack) {
+  if (stack == nullptr) {
+    PyUnstable_ThreadState_ResetStackProtection(PyThreadState_Get());
+  } else {
+    PyUnstable_ThreadState_SetStackProtection(PyThreadState_Get(), stack, kExtraStackBytes);
+  }
+}
+#else
+bool CanLeaveThreadsStack() { return true; }
+void TellPythonOf(void* /*stack*/) {}
+#endif
+
+// This is null while the thread runs on its own stack.
+constinit thread_local void* current_stack = nullptr;
 
 struct ExtraStackCall {
   PyObject* (*run)(const void*);
@@ -68,7 +94,11 @@ PyObject* RunOn(void* stack, PyObject* (*run)(const void*), const void* call) {
   context.uc_link = &moved.origin;
   makecontext(&context, RunPendingCall, 0);
   pending_call = &moved;
+  void* const outer = std::exchange(current_stack, stack);
+  TellPythonOf(stack);
   swapcontext(&moved.origin, &context);
+  current_stack = outer;
+  TellPythonOf(outer);
   pending_call = nullptr;
   std::fesetenv(&moved.float_settings);
   return moved.result;
@@ -93,7 +123,7 @@ PyObject* StackExtender::RunFromReserve(PyObject* (*run)(const void*), const voi
     const auto here = reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0));
     if (here - reserve_.start >= reserve_.bytes) return run(call);
   }
-  void* const stack = TakeStack();
+  void* const stack = CanLeaveThreadsStack() ? TakeStack() : nullptr;
   if (stack == nullptr) return run(call);  // The rest of this stack may still be enough.
   const Reserve outer = std::exchange(
       reserve_, {.start = reinterpret_cast<std::uintptr_t>(stack), .bytes = kMaxReserveBytes});

@@ -22,7 +22,7 @@ _CALLS = frozenset(
 )
 _GLOBAL_LOADS = frozenset({"LOAD_GLOBAL", "LOAD_NAME"})
 _ATTRIBUTE_LOADS = frozenset({"LOAD_ATTR", "LOAD_METHOD"})
-_NO_VALUE = ("POP_", "JUMP", "PUSH_NULL", "PRECALL", "KW_NAMES", "EXTENDED_ARG", "NOP")
+_NO_VALUE = ("POP_", "JUMP", "PUSH_NULL", "PRECALL", "KW_NAMES", "EXTENDED_ARG", "NOP", "NOT_TAKEN")
 _NO_FALL_THROUGH = (
     "JUMP_FORWARD",
     "JUMP_ABSOLUTE",
@@ -65,7 +65,7 @@ def callee_at(code: CodeType, offset: int) -> Callee | None:
         if instruction.opname in _ATTRIBUTE_LOADS:
             names.insert(0, instruction.argval)
         elif instruction.opname != "EXTENDED_ARG":
-            if instruction.opname in {"LOAD_FAST", "LOAD_DEREF"}:
+            if instruction.opname in {"LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_DEREF"}:
                 names.insert(0, instruction.argval)
             break
     return Callee(tuple(names), begins_with_global=False)

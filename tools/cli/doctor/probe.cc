@@ -138,7 +138,7 @@ std::vector<Finding> Probe(std::string_view name, const ProbeSettings& settings,
   Finding unfinished = {
       std::string(name), Verdict::kFailed, absl::StrCat("Starting ", settings.python),
       "Set --python to the interpreter that runs your training, which must be CPython 3.10 to "
-      "3.13."};
+      "3.14."};
   const absl::StatusOr<pid_t> child = Start(name, settings, folder);
   if (!child.ok()) {
     unfinished.detail = child.status().message();

@@ -13,9 +13,9 @@ from .probe import Probe
 def check(probe: Probe) -> None:
     name = platform.python_implementation()
     found = f"{name} {platform.python_version()} at {sys.executable}"
-    if name != "CPython" or not (3, 10) <= sys.version_info[:2] <= (3, 13):
+    if name != "CPython" or not (3, 10) <= sys.version_info[:2] <= (3, 14):
         remedy = (
-            "Use CPython 3.10 to 3.13. If you train with another Python, name it with --python."
+            "Use CPython 3.10 to 3.14. If you train with another Python, name it with --python."
         )
         probe.report("python", "failed", found, remedy)
         return
