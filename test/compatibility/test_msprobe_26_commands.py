@@ -77,7 +77,7 @@ def folder(tmp_path_factory):
                 check=True,
             )
     good, bad = (str(folder / "statistics" / side) for side in ("good", "bad"))
-    # graph_visualize refuses a dump path that has any folder but steps, so the guide says to do this.
+    # graph_visualize refuses a dump path that has any folder but steps, so the guide links them.
     subprocess.run(
         ["sh", "-c", f"mkdir steps && cp -rl {good}/step* steps"], cwd=folder, check=True
     )

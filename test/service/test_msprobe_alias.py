@@ -66,7 +66,8 @@ def test_the_alias_wins_with_one_notice_unless_it_is_turned_off(rig, installed):
 @pytest.mark.quick
 @pytest.mark.parametrize("flags", [[], ["-I"], ["-S"]])
 def test_find_spec_finds_it_without_a_notice_or_a_framework(rig, flags):
-    code = "import sys, importlib.util as u; print(bool(u.find_spec('msprobe')), 'torch' in sys.modules)"
+    code = "import sys, importlib.util as u; "
+    code += "print(bool(u.find_spec('msprobe')), 'torch' in sys.modules)"
 
     result = rig.run(
         sys.executable, *flags, "-c", code, variables={"LD_PRELOAD": preload_path(rig)}
