@@ -67,14 +67,20 @@ bool DiskReserve::Allows(const Folder& root, const Demand& demand) {
                               Growth(last_asked_.later_bytes, demand.later_bytes);
   if (growth < allowance_.bytes && allowance_.files >= 0) return true;
 
+  // The room is claimed before it is looked for, so of two producers that ask at the same moment,
+  // at least one sees the other's claim.
+  SharePendingBytes(device_, now.bytes + owed);
   const std::optional<Space> room =
       RoomAfter(root, {.bytes = now.bytes + owed, .files = now.files});
-  SharePendingBytes(device_, room ? owed : Bounded(demand.journal_bytes));
   last_asked_ = demand;
   allowance_ = {};
-  if (!room) return false;
+  if (!room) {
+    SharePendingBytes(device_, Bounded(demand.journal_bytes));
+    return false;
+  }
   allowance_ = {.bytes = std::min(room->bytes / kAllowanceShare, kMaxAllowanceBytes),
                 .files = room->files / kAllowanceShare};
+  SharePendingBytes(device_, now.bytes + owed + allowance_.bytes);
   return true;
 }
 
@@ -86,9 +92,11 @@ std::optional<DiskReserve::Space> DiskReserve::RoomAfter(const Folder& root, Spa
   Space room{.bytes = kUnlimited, .files = kUnlimited};
   struct statvfs disk{};
   struct stat folder{};
-  if (min_free_bytes_ == 0 || fstatvfs(root.fd(), &disk) != 0 || fstat(root.fd(), &folder) != 0) {
-    return room;
-  }
+  if (min_free_bytes_ == 0 || fstat(root.fd(), &folder) != 0) return room;
+  // The claims are read first. Bytes that are written meanwhile then count twice, and never not at
+  // all.
+  const std::int64_t claimed_by_others = SharePendingBytes(folder.st_dev, pending_bytes_);
+  if (fstatvfs(root.fd(), &disk) != 0) return room;
   // A network file system may give the size of its transfers here.
   block_bytes_ = std::clamp<std::int64_t>(Bounded(disk.f_frsize), 4 << 10, 64 << 10);
 
@@ -99,8 +107,7 @@ std::optional<DiskReserve::Space> DiskReserve::RoomAfter(const Folder& root, Spa
         min_free_bytes_
             ? Bounded(*min_free_bytes_)
             : std::min(Bounded(disk.f_blocks, disk.f_frsize) / kDefaultShare, kMaxDefaultBytes);
-    room.bytes = free - reserve - SharePendingBytes(folder.st_dev, pending_bytes_) - needed.bytes -
-                 (kFilesOfAStep * block_bytes_);
+    room.bytes = free - reserve - claimed_by_others - needed.bytes - (kFilesOfAStep * block_bytes_);
     if (room.bytes < 0) {
       shortage_ = absl::StrCat("the dump would leave less than the reserve of ", SizeText(reserve),
                                " free on the file system of ", root.path(), ", which has ",
