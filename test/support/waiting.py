@@ -1,6 +1,7 @@
 """Waits for what another process does."""
 
 import time
+from pathlib import Path
 
 # A test waits this many seconds for something that should happen at once.
 PATIENCE = 60
@@ -18,13 +19,14 @@ def eventually(look, seconds=PATIENCE):
 
 def said(capfd, *phrases):
     """Waits for a line with all the phrases on standard error, where the link also writes."""
-    heard = []
 
+    # `capfd.readouterr` empties the file, and would lose a line that is written at that moment.
     def was_said():
-        heard.append(capfd.readouterr().err)
-        return any(all(p in line for p in phrases) for line in "".join(heard).splitlines())
+        lines = Path("/proc/self/fd/2").read_text(errors="replace").splitlines()
+        return any(all(phrase in line for phrase in phrases) for line in lines)
 
     try:
-        eventually(was_said, 10)
+        eventually(was_said)
     except AssertionError:
-        raise AssertionError(f"No line has {phrases} in: {''.join(heard)}") from None
+        raise AssertionError(f"No line has {phrases} in: {capfd.readouterr().err}") from None
+    capfd.readouterr()
