@@ -1,10 +1,13 @@
 """Bazel's C++ rules, with a precompiled header for each target that uses the large libraries.
 
-Code that runs in a trainer uses none of those libraries, so it never gets such a header.
+Code that runs in a trainer uses none of those libraries, so its header has only the standard library.
 """
 
 # Tests of logic are not optimised, because Catch2's macros take long to optimise.
 UNOPTIMISED = ["-O0", "-U_FORTIFY_SOURCE"]
+
+# Code that runs in a trainer exports no symbol by accident.
+HIDDEN = ["-fvisibility=hidden"]
 
 _LARGE_LIBRARIES = ["@conda//:abseil", "@conda//:cli11", "@conda//:grpc", "@conda//:protobuf"]
 
@@ -14,6 +17,8 @@ def _precompiled(rule, copts = [], deps = [], **kwargs):
         header = "test_headers"
     elif not copts and any([library in deps for library in _LARGE_LIBRARIES]):
         header = "library_headers"
+    elif copts == HIDDEN and not any([name.endswith(".c") for name in kwargs.get("srcs", [])]):
+        header = "standard_headers"
     if header:
         copts = copts + ["-include-pch", "$(BINDIR)/tools/bazel/%s.pch" % header]
         deps = deps + ["//tools/bazel:" + header]
