@@ -34,7 +34,7 @@ class TimmResNet(nn.Module):
 
     def __init__(self, name: str) -> None:
         super().__init__()
-        self.net = torchvision.models.resnet18()
+        self.net = torchvision.models.get_model(name.removeprefix("timm/").partition(".")[0])
         self.net.load_state_dict(load_file(hf_hub_download(name, "model.safetensors")))
 
     def forward(self, pixel_values: torch.Tensor, labels: torch.Tensor | None = None) -> Batch:
@@ -46,7 +46,7 @@ class TimmResNet(nn.Module):
 
 @functools.lru_cache(maxsize=2)
 def load(model: Model, dtype: torch.dtype) -> nn.Module:
-    torch.manual_seed(0)  # DINOv2 comes without a classifier, so it gets a random one.
+    torch.manual_seed(0)  # DINOv2 and MPNet come without a head, so each gets a random one.
     if model.name.startswith("timm/"):
         return TimmResNet(model.name).to(dtype)
     config = transformers.AutoConfig.from_pretrained(model.name)
@@ -68,7 +68,7 @@ def load(model: Model, dtype: torch.dtype) -> nn.Module:
 
 
 @functools.cache
-def batch(half: str, model: Model, number: int) -> Batch:
+def batch(model: Model, number: int) -> Batch:
     """Returns the model's arguments, with `labels` for its loss."""
     draw = np.random.default_rng([zlib.crc32(model.name.encode()), number])
     if model.architecture in ("convolutional", "vision transformer"):
@@ -82,7 +82,7 @@ def batch(half: str, model: Model, number: int) -> Batch:
         )
         return dict(ids), ids.input_ids.masked_fill(ids.attention_mask == 0, -100)
 
-    texts = list(samples.TEXTS[half][number])
+    texts = list(samples.TEXTS[model.texts][number])
     if model.architecture == "speech":
         extractor = transformers.AutoFeatureExtractor.from_pretrained(model.name)
         if "whisper" in model.name:

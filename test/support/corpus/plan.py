@@ -12,6 +12,7 @@ class Model:
     learning_rate: float
     frozen: str = "$^"  # This pattern finds the parameters that training leaves alone.
     is_slow: bool = False  # A slow model gets fewer runs.
+    texts: int = 0  # This is an index into `samples.TEXTS`.
 
     @property
     def folder(self) -> str:
@@ -22,23 +23,34 @@ class Model:
 _MOST_LAYERS = r"\.(h|layers?)\.(?!1\.|10\.)\d+\.(?!.*([nN]orm|ln_)).*weight"
 _SOME_BLOCKS = r"block\.[23457].*\.(\w|w\w+)\.weight"
 
-HALVES = {
-    "development": (
-        Model("distilbert/distilgpt2", "decoder", 5e-5, r"wte|h\.[0235]\.(attn|mlp).*weight"),
-        Model("timm/resnet18.a1_in1k", "convolutional", 1e-4),
-        Model("google-bert/bert-base-uncased", "encoder", 2e-5, f"word_|{_MOST_LAYERS}", True),
-        Model("google-t5/t5-small", "encoder-decoder", 3e-4, f"shared|{_SOME_BLOCKS}", True),
-        Model("openai/whisper-tiny", "speech", 1e-5, "embed_tokens|encoder.embed_positions"),
-        Model("facebook/dinov2-small", "vision transformer", 1e-5),
+_FIRST_MODELS = (
+    Model("distilbert/distilgpt2", "decoder", 5e-5, r"wte|h\.[0235]\.(attn|mlp).*weight"),
+    Model("timm/resnet18.a1_in1k", "convolutional", 1e-4),
+    Model("google-bert/bert-base-uncased", "encoder", 2e-5, f"word_|{_MOST_LAYERS}", True),
+    Model("google-t5/t5-small", "encoder-decoder", 3e-4, f"shared|{_SOME_BLOCKS}", True),
+    Model("openai/whisper-tiny", "speech", 1e-5, "embed_tokens|encoder.embed_positions"),
+    Model("facebook/dinov2-small", "vision transformer", 1e-5),
+)
+_SECOND_MODELS = (
+    Model("openai-community/gpt2", "decoder", 5e-5, f"wte|{_MOST_LAYERS}", True),
+    Model("microsoft/resnet-50", "convolutional", 1e-4),
+    Model("FacebookAI/roberta-base", "encoder", 2e-5, f"word_|{_MOST_LAYERS}", True),
+    Model("google/flan-t5-small", "encoder-decoder", 3e-4, f"shared|lm_|{_SOME_BLOCKS}", True),
+    Model("facebook/wav2vec2-base-960h", "speech", 3e-5, f"conv|{_MOST_LAYERS}", True),
+    Model("google/vit-base-patch16-224", "vision transformer", 3e-5, _MOST_LAYERS, True),
+)
+_THIRD_MODELS = (
+    Model("EleutherAI/pythia-160m", "decoder", 1e-5, f"embed_|lm_head|{_MOST_LAYERS}", True),
+    Model("facebook/bart-base", "encoder-decoder", 3e-5, f"shared|embed_|{_MOST_LAYERS}", True),
+    Model(
+        "sentence-transformers/all-mpnet-base-v2", "encoder", 2e-5, f"word_|{_MOST_LAYERS}", True
     ),
-    "held-out": (
-        Model("openai-community/gpt2", "decoder", 5e-5, f"wte|{_MOST_LAYERS}", True),
-        Model("microsoft/resnet-50", "convolutional", 1e-4),
-        Model("FacebookAI/roberta-base", "encoder", 2e-5, f"word_|{_MOST_LAYERS}", True),
-        Model("google/flan-t5-small", "encoder-decoder", 3e-4, f"shared|lm_|{_SOME_BLOCKS}", True),
-        Model("facebook/wav2vec2-base-960h", "speech", 3e-5, f"conv|{_MOST_LAYERS}", True),
-        Model("google/vit-base-patch16-224", "vision transformer", 3e-5, _MOST_LAYERS, True),
-    ),
+    Model("openai/whisper-base", "speech", 1e-5, f"embed_|{_MOST_LAYERS}", True),
+    Model("timm/resnet50.a1_in1k", "convolutional", 1e-4, is_slow=True),
+)
+PARTS = {
+    "development": (*_FIRST_MODELS, *(replace(model, texts=1) for model in _SECOND_MODELS)),
+    "held-out": tuple(replace(model, texts=2) for model in _THIRD_MODELS),
 }
 
 
@@ -78,7 +90,6 @@ class Fault:
 
 @dataclass(frozen=True)
 class Run:
-    half: str
     model: Model
     task: str
     dtype: str
@@ -106,8 +117,8 @@ class Order:
     sites_for: list[Fault] = field(default_factory=list)
 
 
-def pairs(half: str, model: Model) -> list[Pair]:
-    return [*_controls(half, model), *_faults(half, model)]
+def pairs(model: Model) -> list[Pair]:
+    return [*_controls(model), *_faults(model)]
 
 
 def orders(wanted: list[Pair]) -> list[Order]:
@@ -119,7 +130,7 @@ def orders(wanted: list[Pair]) -> list[Order]:
     return sorted(found.values(), key=lambda order: order.run.fault is not None)
 
 
-def _controls(half: str, model: Model) -> Iterator[Pair]:
+def _controls(model: Model) -> Iterator[Pair]:
     ports = {
         ("forward", 0): (EAGER, REORDERED, SPLIT, OTHER_KERNELS),
         ("forward", 1): (EAGER_REORDERED, SPLIT),
@@ -129,7 +140,7 @@ def _controls(half: str, model: Model) -> Iterator[Pair]:
         del ports["forward", 1]
         ports["training", 0] = (EAGER_REORDERED, SPLIT)
     for (task, batch), chosen in ports.items():
-        wide = Run(half, model, task, "float32", batch)
+        wide = Run(model, task, "float32", batch)
         for dtype in DTYPES:
             good = replace(wide, dtype=dtype)
             yield from (Pair(good, replace(good, port=port)) for port in chosen)
@@ -139,7 +150,7 @@ def _controls(half: str, model: Model) -> Iterator[Pair]:
                 yield Pair(wide, replace(good, port=chosen[0]))
 
 
-def _faults(half: str, model: Model) -> Iterator[Pair]:
+def _faults(model: Model) -> Iterator[Pair]:
     """Gives each dtype the whole ladder in a forward pass. Other cases get some of its rungs."""
     draw = random.Random(model.name)
     kernels = ["product", "product", "norm", "activation"]
@@ -159,5 +170,5 @@ def _faults(half: str, model: Model) -> Iterator[Pair]:
         # Eager attention has no tensor that matches the result of the good run's attention kernel.
         port = SPLIT if kernel == "attention" else draw.choice([SPLIT, EAGER_REORDERED])
         batch = draw.randrange(2) if task == "forward" and not model.is_slow else 0
-        good = Run(half, model, task, good_dtype, batch)
+        good = Run(model, task, good_dtype, batch)
         yield Pair(good, replace(good, dtype=dtype, port=port, fault=fault))

@@ -1,4 +1,4 @@
-"""Records one half of the corpus in a folder, and lists its pairs in `index.json`."""
+"""Records one part of the corpus in a folder, and lists its pairs in `index.json`."""
 
 import contextlib
 import json
@@ -32,13 +32,13 @@ _VARIABLES = {
 }
 
 
-def record(half: str, folder: Path) -> None:
+def record(part: str, folder: Path) -> None:
     """Makes the runs that the folder lacks, one at a time."""
     index: list[dict[str, Any]] = []
     with contextlib.ExitStack() as stack:
         workers: dict[bool, subprocess.Popen[bytes]] = {}
-        for model in plan.HALVES[half]:
-            pairs = plan.pairs(half, model)
+        for model in plan.PARTS[part]:
+            pairs = plan.pairs(model)
             for order in plan.orders(pairs):
                 if (folder / f"{order.run.path}.result").exists():
                     continue
@@ -47,7 +47,7 @@ def record(half: str, folder: Path) -> None:
                     workers[other_kernels] = stack.enter_context(_start(folder, other_kernels))
                 _make(workers[other_kernels], order, folder)
             index += [_describe(pair, folder) for pair in pairs]
-            (folder / "index.new").write_text(json.dumps({"half": half, "pairs": index}, indent=1))
+            (folder / "index.new").write_text(json.dumps({"part": part, "pairs": index}, indent=1))
             (folder / "index.new").replace(folder / "index.json")
             print(f"recorded {model.name}", file=sys.stderr, flush=True)
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 # Each batch has a long text and a short one, so that the second is padded.
-TEXTS = {
-    "development": (
+TEXTS = (
+    (
         (
             "The committee met on Tuesday to discuss the new bridge, but nobody could agree on "
             "who should pay for the repairs to the old one.",
@@ -16,7 +16,7 @@ TEXTS = {
             "Prices rose by 3.4% in March, the bank said.",
         ),
     ),
-    "held-out": (
+    (
         (
             "When the glacier retreated, it left behind a long ridge of gravel that farmers still "
             "follow on their way down to the market town.",
@@ -28,7 +28,19 @@ TEXTS = {
             "Take 2 tablets (500 mg) every six hours.",
         ),
     ),
-}
+    (
+        (
+            "Dear Ms. Okafor, your parcel was held at customs on 14 May, and we will send it on as "
+            "soon as the missing invoice arrives.",
+            "No, the other key opens the shed.",
+        ),
+        (
+            "Let f(x) = 3x^2 - 7x + 2. Then f'(x) = 6x - 7, which is zero at x = 7/6, so the "
+            "minimum lies there.",
+            "Rain is likely after 4 p.m. in the north.",
+        ),
+    ),
+)
 SAMPLE_RATE = 16_000
 _VOWEL_FORMANTS = ((730, 1090, 2440), (270, 2290, 3010), (300, 870, 2240), (530, 1840, 2480))
 

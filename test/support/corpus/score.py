@@ -1,4 +1,4 @@
-"""Runs `tensortap compare` on a recorded half of the corpus, and counts its right answers."""
+"""Runs `tensortap compare` on a recorded part of the corpus, and counts its right answers."""
 
 import json
 import re

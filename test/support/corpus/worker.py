@@ -36,7 +36,7 @@ def main(folder: Path) -> None:
         run = order.run
         net = models.load(run.model, torch.bfloat16 if run.dtype == "bfloat16" else torch.float32)
         numbers = range(run.batch, run.batch + STEPS[run.task])
-        batches = [models.batch(run.half, run.model, number) for number in numbers]
+        batches = [models.batch(run.model, number) for number in numbers]
         gc.freeze()  # Otherwise each fork's collector would copy every page of torch's objects.
         fork = multiprocessing.get_context("fork")
         child = fork.Process(target=_fulfil, args=(order, net, batches, folder))
