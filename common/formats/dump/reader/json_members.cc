@@ -228,15 +228,6 @@ absl::Status ForEachMember(const std::string& path, const OnBytes& on_bytes, Mem
   return ForEachMember(path, on_bytes, visit, "", visit);
 }
 
-const Json& MemberOf(const Json& json, std::string_view key) {
-  static const Json kNull;
-  if (!json.IsObject()) return kNull;
-  for (const auto& member : json.GetObject()) {
-    if (TextOf(member.name) == key) return member.value;
-  }
-  return kNull;
-}
-
 std::string Serialised(const Json& json) {
   rapidjson::StringBuffer text;
   rapidjson::Writer<rapidjson::StringBuffer, rapidjson::UTF8<>, rapidjson::UTF8<>,

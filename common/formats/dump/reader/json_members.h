@@ -34,8 +34,16 @@ inline std::string_view TextOf(const Json& json) {
                          : std::string_view();
 }
 
-// Returns a JSON null if `json` is not an object or has no such member.
-const Json& MemberOf(const Json& json, std::string_view key);
+// Returns a JSON null if `json` is not an object or has no such member. Inlining turns the
+// comparison with a literal key into a few instructions.
+[[gnu::always_inline]] inline const Json& MemberOf(const Json& json, std::string_view key) {
+  static const Json kNull;
+  if (!json.IsObject()) return kNull;
+  for (const auto& member : json.GetObject()) {
+    if (TextOf(member.name) == key) return member.value;
+  }
+  return kNull;
+}
 
 std::string Serialised(const Json& json);
 

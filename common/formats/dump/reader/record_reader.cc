@@ -37,9 +37,11 @@ std::uint32_t Saturated(std::uint64_t count) {
 // A sketch that is damaged is left out.
 void ReadSketch(std::string_view digits, Value& value) {
   // With two zeros before them, the exponent's two digits decode to three whole bytes.
+  std::array<char, 4 + (4 * kSketchBuckets)> padded = {'A', 'A'};
+  if (digits.size() != padded.size() - 2) return;
+  std::ranges::copy(digits, padded.begin() + 2);
   std::string bytes;
-  if (digits.size() != 2 + 4 * kSketchBuckets ||
-      !absl::Base64Unescape(absl::StrCat("AA", digits), &bytes) ||
+  if (!absl::Base64Unescape({padded.data(), padded.size()}, &bytes) ||
       bytes.size() != 3 + value.sketch.size()) {
     return;
   }

@@ -13,12 +13,10 @@ std::ranges::iota_view<Id, Id> EntriesOf(const Dump& dump) {
   return std::views::iota(first, dump.record_count);
 }
 
-EntryKind EntryKindOf(const Dump& dump, Id call) {
+EntryKind EntryKindNamed(std::string_view stem) {
   constexpr std::array<std::string_view, static_cast<std::size_t>(EntryKind::kOther)> kNames = {
       "Environment", "Input", "Output",    "Loss",  "Clipping",
       "Optimizer",   "Step",  "Parameter", "Buffer"};
-  if (!dump.calls[call].is_state()) return EntryKind::kOther;
-  const std::string_view stem = dump.StemOf(call);
   return static_cast<EntryKind>(std::ranges::find(kNames, stem.substr(0, stem.find('.'))) -
                                 kNames.begin());
 }

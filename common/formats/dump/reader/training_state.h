@@ -29,7 +29,11 @@ enum class EntryKind : std::uint8_t {
 
 // Returns the dump's entries, which are the last of its records.
 std::ranges::iota_view<Id, Id> EntriesOf(const Dump& dump);
-EntryKind EntryKindOf(const Dump& dump, Id call);
+// `stem` is that of an entry, such as "Parameter.fc.weight".
+EntryKind EntryKindNamed(std::string_view stem);
+inline EntryKind EntryKindOf(const Dump& dump, Id call) {
+  return dump.calls[call].is_state() ? EntryKindNamed(dump.StemOf(call)) : EntryKind::kOther;
+}
 // Returns "fc.weight" for the entry "Parameter.fc.weight.0", and likewise for the other kinds.
 std::string_view SubjectOf(const Dump& dump, Id entry);
 
