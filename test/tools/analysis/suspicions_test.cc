@@ -8,7 +8,7 @@
 #include "test/tools/analysis/arithmetic.h"
 #include "test/tools/analysis/synthetic_program.h"
 #include "test/tools/analysis/two_runs.h"
-#include "tools/analysis/judge/constants.h"
+#include "tools/analysis/constants/constants.h"
 
 namespace tensortap::analysis {
 namespace {

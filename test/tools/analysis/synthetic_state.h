@@ -21,6 +21,7 @@ struct Weight {
   Tensor gradient;
   Tensor update;
   std::optional<std::int64_t> first_row = {};  // Only a shard has one.
+  std::string dtype = "torch.float32";
 };
 
 inline std::string ParameterJson(const Weight& weight) {
@@ -29,7 +30,7 @@ inline std::string ParameterJson(const Weight& weight) {
                                                R"(],"origin":[)", *weight.first_row, ",0]}")
                                 : "";
   const auto describe = [&](const Tensor& tensor) {
-    return Marked(TensorJson(tensor, "torch.float32", kSide, weight.first_row.value_or(0)), shard);
+    return Marked(TensorJson(tensor, weight.dtype, kSide, weight.first_row.value_or(0)), shard);
   };
   return absl::StrCat(R"("weight":)", describe(weight.value), R"(,"gradient":)",
                       describe(weight.gradient), R"(,"new_weight":)",

@@ -12,7 +12,7 @@
 #include "common/formats/dump/reader/training_state.h"
 #include "test/tools/analysis/synthetic_state.h"
 #include "test/tools/analysis/two_runs.h"
-#include "tools/analysis/judge/constants.h"
+#include "tools/analysis/constants/constants.h"
 
 namespace tensortap::analysis {
 namespace {

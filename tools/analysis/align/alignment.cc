@@ -62,6 +62,13 @@ bool PairAlikeSlots(const Alignment& alignment, Id bad_call, std::vector<SlotPai
 
 }  // namespace
 
+Side::Side(const Dump& read)
+    : dump(read),
+      flow(read),
+      state(read),
+      has_compiled_code(std::ranges::any_of(read.calls, &Call::is_compiled)),
+      partners(read.calls.size(), kNone) {}
+
 Alignment::Alignment(const Dump& good_dump, const Dump& bad_dump, const Mapping& mapping)
     : good(good_dump), bad(bad_dump), mapping_(mapping) {
   const auto is_either = [&](std::string_view level) {
@@ -69,10 +76,8 @@ Alignment::Alignment(const Dump& good_dump, const Dump& bad_dump, const Mapping&
   };
   good.shares_apis = bad.shares_apis = !is_either("L0") && !is_either("state");
   good.shares_modules = bad.shares_modules = !is_either("L1") && !is_either("state");
-  const auto has_state = [](const Dump& dump) {
-    return dump.record_count > 0 && dump.calls[dump.record_count - 1].is_state();
-  };
-  good.shares_extras = bad.shares_extras = has_state(good_dump) && has_state(bad_dump);
+  good.shares_extras = bad.shares_extras =
+      !EntriesOf(good_dump).empty() && !EntriesOf(bad_dump).empty();
   PairMappedRows();
   const Renamer renamer(mapping, bad_dump);
   PairCalls(good, bad, renamer);

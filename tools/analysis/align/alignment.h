@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "common/formats/dump/reader/training_state.h"
 #include "tools/analysis/align/mapping.h"
 #include "tools/analysis/flow/flow.h"
 
@@ -14,7 +15,7 @@ namespace tensortap::analysis {
 
 // Holds one of the two dumps, with the partner of each of its calls.
 struct Side {
-  explicit Side(const Dump& read) : dump(read), flow(read), partners(read.calls.size(), kNone) {}
+  explicit Side(const Dump& read);
 
   // Returns whether both dumps record calls of this one's kind.
   [[nodiscard]] bool IsShared(Id call) const {
@@ -30,6 +31,8 @@ struct Side {
 
   const Dump& dump;
   Flow flow;
+  TrainingState state;
+  bool has_compiled_code;
   std::vector<Id> partners;  // Indexed by call. A partner may be a call that has no record.
   bool shares_modules = true;
   bool shares_apis = true;
@@ -54,6 +57,9 @@ class Alignment {
   // same thing.
   [[nodiscard]] bool IsSameFunction(Id bad_call) const;
   [[nodiscard]] bool is_one_framework() const { return good.dump.framework == bad.dump.framework; }
+  [[nodiscard]] bool has_compiled_code() const {
+    return good.has_compiled_code || bad.has_compiled_code;
+  }
 
   // Returns whether the call of the bad run has a partner with a record.
   [[nodiscard]] bool IsPaired(Id bad_call) const {

@@ -40,8 +40,8 @@ std::int64_t WorldSizeOf(const Dump& dump) {
 }
 
 bool HasShardsInCalls(const Dump& dump) {
-  const auto first_entry = std::ranges::find_if(dump.calls, &Call::is_state);
-  const Id end = first_entry == dump.calls.end() ? kNone : first_entry->first_slot;
+  const auto entries = EntriesOf(dump);
+  const Id end = entries.empty() ? kNone : dump.calls[entries.front()].first_slot;
   return std::ranges::any_of(dump.shards, [&](const auto& shard) { return shard.first < end; });
 }
 

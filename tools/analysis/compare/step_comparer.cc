@@ -5,7 +5,6 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "tools/analysis/compare/layouts.h"
-#include "tools/analysis/compare/summary.h"
 #include "tools/analysis/dumps/coverage.h"
 #include "tools/analysis/explain/explanation.h"
 
@@ -78,7 +77,7 @@ void StepComparer::Judge(const Task& task, const TaskDumps& dumps) {
   PairSummary& summary = comparison_.pairs.emplace_back(Summarise(alignment, judgement));
   summary.rewrites = std::move(explanation.rewrites);
   NoteLimits(alignment, task.part, summary, comparison_);
-  judged.doubts = NoteDoubts(alignment, judgement, summary, comparison_.notes);
+  judged.doubts = doubts_.Note(alignment, judgement, summary, comparison_.notes);
   if (dumps.baseline.median() > judgement.largest_loss_error) {
     AddEachOnce({"The baseline is itself far from the good run, so it can hide faults. Check that "
                  "it is a good run too."},

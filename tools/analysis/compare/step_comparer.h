@@ -8,6 +8,7 @@
 #include "absl/status/status.h"
 #include "tools/analysis/compare/comparison.h"
 #include "tools/analysis/compare/ranking.h"
+#include "tools/analysis/compare/summary.h"
 #include "tools/analysis/compare/task_dumps.h"
 #include "tools/analysis/explain/parameter_findings.h"
 
@@ -43,6 +44,7 @@ class StepComparer {
   const ComparisonOptions& options_;
   Comparison& comparison_;
   UnmatchedNames unmatched_;
+  Doubts doubts_;
   std::map<std::pair<Task::Part, std::int64_t>, Memory> memories_;  // The number is the rank.
   // These two have an element for each task of the current step.
   std::vector<JudgedTask> tasks_;

@@ -1,12 +1,15 @@
 #include "tools/analysis/compare/summary.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/base/user_text.h"
 #include "common/formats/dump/reader/training_state.h"
+#include "tools/analysis/constants/constants.h"
 #include "tools/analysis/dumps/coverage.h"
+#include "tools/analysis/explain/parameter_findings.h"
 
 namespace tensortap::analysis {
 namespace {
@@ -26,20 +29,16 @@ void AddOnce(std::vector<std::string>& lines, const std::string& line) {
   AddEachOnce({line}, lines);
 }
 
-bool HasCompiledCode(const Dump& dump) {
-  return std::ranges::any_of(dump.calls, &Call::is_compiled);
-}
-
-void NoteLimitsOf(const Dump& dump, Task::Part part, Comparison& comparison) {
+void NoteLimitsOf(const Side& side, Task::Part part, Comparison& comparison) {
+  const Dump& dump = side.dump;
   for (const std::string& gap : GapsOf(dump))
     AddOnce(comparison.gaps, absl::StrCat(dump.file, " is incomplete: ", gap));
   for (const std::string& what : dump.unseen) {
     // Only a dump with a training state claims to have everything that the step produced.
-    const bool is_gap =
-        MayHideResults(what, dump) && std::ranges::any_of(dump.calls, &Call::is_state);
+    const bool is_gap = MayHideResults(what, dump) && !EntriesOf(dump).empty();
     // The operators of an update that was written by hand are recorded like any others.
     if (IsAboutUnseenUpdate(what) && (dump.level == "mix" || dump.level == "L1") &&
-        dump.framework == "pytorch" && !HasCompiledCode(dump))
+        dump.framework == "pytorch" && !side.has_compiled_code)
       continue;
     AddOnce(is_gap ? comparison.gaps : comparison.notes, "Not compared: " + what);
   }
@@ -56,11 +55,10 @@ void NoteLimitsOf(const Dump& dump, Task::Part part, Comparison& comparison) {
 // A parameter that is trained must be compared before the runs can be said to agree.
 void NoteUncomparedParameters(const Alignment& alignment, const Side& side,
                               std::vector<std::string>& gaps) {
-  const TrainingState state(side.dump);
   const Dump& other = (&side == &alignment.good ? alignment.bad : alignment.good).dump;
   const bool has_unseen_update = std::ranges::any_of(other.unseen, IsAboutUnseenUpdate);
   std::vector<std::string_view> names;
-  for (const ParameterState& parameter : state.parameters()) {
+  for (const ParameterState& parameter : side.state.parameters()) {
     if (parameter.gradient == kNone || side.dump.FormAt(parameter.gradient).elements == 0) continue;
     if (has_unseen_update && parameter.new_weight != kNone &&
         side.partners[parameter.entry] != kNone &&
@@ -84,22 +82,42 @@ void NoteUncomparedParameters(const Alignment& alignment, const Side& side,
 void NoteLostUpdates(const Alignment& alignment, const PairSummary& summary,
                      std::vector<std::string>& gaps) {
   if (summary.results.updates.value_or(0) < 1 - kTotalError) return;
-  const auto precision_of = [](const Dump& dump) {
-    const TrainingState state(dump);
+  const auto precision_of = [](const Side& side) {
     double coarsest = 0;
-    for (const ParameterState& each : state.parameters()) {
+    for (const ParameterState& each : side.state.parameters()) {
       if (each.new_weight != kNone)
-        coarsest = std::max(coarsest, EpsilonOf(dump.FormAt(each.new_weight).element));
+        coarsest = std::max(coarsest, EpsilonOf(side.dump.FormAt(each.new_weight).element));
     }
     return coarsest;
   };
-  const double good = precision_of(alignment.good.dump);
-  const double bad = precision_of(alignment.bad.dump);
+  const double good = precision_of(alignment.good);
+  const double bad = precision_of(alignment.bad);
   if (good == bad) return;
   AddOnce(gaps, absl::StrCat("The updates have little in common, because the ",
                              bad > good ? "bad" : "good",
                              " run's weights have too narrow a dtype to store them. Keep float32 "
                              "weights, as autocast does, or compare only the forward pass."));
+}
+
+// With 16 bits, noise can change the gradients as much as a real fault does, and only the calls of
+// the backward pass can tell the two apart.
+void NoteDoubtfulGradients(const Alignment& alignment, const Judgement& judgement,
+                           const PairSummary& summary, std::vector<std::string>& gaps) {
+  if (alignment.bad.shares_apis || alignment.bad.shares_modules) return;
+  const double measured = judgement.limit * judgement.baseline_error;
+  const double error = summary.results.gradients.value_or(0);
+  std::string what;
+  if (const auto scaled = FindScaledGradients(alignment, std::max(kDoubtfulFactor, measured))) {
+    what = scaled->summary;
+  } else if (error > std::max(kTotalError, measured)) {
+    what = absl::StrFormat("The gradients differ by %.2g.", error);
+  } else {
+    return;
+  }
+  gaps.push_back(absl::StrCat(
+      what, " The backward pass of step ", alignment.bad.dump.step,
+      " was not compared call by call, so a fault can't be told from rounding. Compare the runs "
+      "in float32, or give a second good run as --baseline."));
 }
 
 // A near tie excuses any error in the calls that use its choice, because their rows no longer
@@ -137,7 +155,7 @@ PairSummary Summarise(const Alignment& alignment, const Judgement& judgement) {
   summary.step = bad.step;
   summary.rank = bad.rank;
   // Compiled code makes the calls of the eager code without a record of them.
-  if (!HasCompiledCode(alignment.good.dump) && !HasCompiledCode(bad)) {
+  if (!alignment.has_compiled_code()) {
     summary.only_good = UnpairedCallsOf(alignment.good);
     summary.only_bad = UnpairedCallsOf(alignment.bad);
   }
@@ -166,8 +184,8 @@ void NoteLimits(const Alignment& alignment, Task::Part part, const PairSummary& 
                 Comparison& comparison) {
   const Dump& good = alignment.good.dump;
   const Dump& bad = alignment.bad.dump;
-  NoteLimitsOf(good, part, comparison);
-  NoteLimitsOf(bad, part, comparison);
+  NoteLimitsOf(alignment.good, part, comparison);
+  NoteLimitsOf(alignment.bad, part, comparison);
   if (part == Task::Part::kModel) {
     AddOnce(comparison.notes,
             "The ranks' shards were merged for the comparison. Tensors that differ between ranks "
@@ -181,14 +199,15 @@ void NoteLimits(const Alignment& alignment, Task::Part part, const PairSummary& 
     AddOnce(comparison.notes, absl::StrCat("The levels are ", good.level, " and ", bad.level,
                                            ", so only what both record was compared."));
   }
-  if (HasCompiledCode(good) || HasCompiledCode(bad)) {
+  if (alignment.has_compiled_code()) {
     AddOnce(comparison.notes,
             "Compiled code was compared by its results, and by the kernels that both runs have.");
     const ResultErrors& results = summary.results;
     if (results.outputs || results.loss || results.last_result) return;
   }
   const std::uint64_t unpaired = std::min(summary.only_good.count, summary.only_bad.count);
-  if (summary.compared == 0 || (unpaired > 4 * summary.compared && alignment.is_one_framework())) {
+  if (summary.compared == 0 ||
+      (unpaired > kUnpairedPerCompared * summary.compared && alignment.is_one_framework())) {
     const bool is_empty = good.record_count == 0 || bad.record_count == 0;
     comparison.gaps.push_back(
         is_empty
@@ -208,15 +227,11 @@ std::string DoubtAboutUnseenCalls(const Place& place, double error, double allow
       place.name, place.step, place.rank, error, allowed);
 }
 
-std::vector<std::string> NoteDoubts(const Alignment& alignment, const Judgement& judgement,
-                                    const PairSummary& summary, std::vector<std::string>& notes) {
+std::vector<std::string> Doubts::Note(const Alignment& alignment, const Judgement& judgement,
+                                      const PairSummary& summary, std::vector<std::string>& notes) {
   const Dump& bad = alignment.bad.dump;
   const std::string where = absl::StrCat(" in step ", bad.step, " on rank ", bad.rank);
-  const auto has_note = [&](std::string_view start) {
-    return std::ranges::any_of(notes,
-                               [&](const std::string& note) { return note.starts_with(start); });
-  };
-  if (!judgement.near_ties.empty() && !has_note("Rounding decided")) {
+  if (!judgement.near_ties.empty() && !std::exchange(has_near_tie_, true)) {
     notes.push_back(absl::StrCat(
         "Rounding decided a near tie differently in ", bad.NameOf(judgement.near_ties.front().call),
         where, ". That is noise, but it makes the errors after that call larger."));
@@ -224,13 +239,14 @@ std::vector<std::string> NoteDoubts(const Alignment& alignment, const Judgement&
   const auto is_near = [](const CallError& call) {
     return call.error * kBorderline > call.allowed;
   };
-  if (const CallError& call = judgement.closest; is_near(call) && !has_note("This is borderline")) {
+  if (const CallError& call = judgement.closest;
+      is_near(call) && !std::exchange(has_borderline_call_, true)) {
     notes.push_back(absl::StrFormat(
         "This is borderline: %s%s differs by %.2g, which is near its limit of %.2g. To be sure, "
         "give a second good run as --baseline.",
         bad.NameOf(call.call), where, call.error, call.allowed));
   }
-  if (judgement.closest_opaque.call != kNone && !has_note("Some calls")) {
+  if (judgement.closest_opaque.call != kNone && !std::exchange(has_wide_limit_, true)) {
     notes.push_back(absl::StrFormat(
         "Some calls could not be compared one by one, so the limits are wide: for %s, an error of "
         "up to %.2g counts as rounding.",
@@ -238,6 +254,7 @@ std::vector<std::string> NoteDoubts(const Alignment& alignment, const Judgement&
   }
   std::vector<std::string> gaps;
   NoteLostUpdates(alignment, summary, gaps);
+  NoteDoubtfulGradients(alignment, judgement, summary, gaps);
   NoteLargeErrorsAfterTies(bad, judgement, gaps);
   if (alignment.bad.shares_extras && !bad.is_merged) {
     NoteUncomparedParameters(alignment, alignment.good, gaps);
@@ -248,8 +265,8 @@ std::vector<std::string> NoteDoubts(const Alignment& alignment, const Judgement&
   const double loss = summary.results.loss.value_or(0);
   const double outputs = summary.results.outputs.value_or(0);
   const bool is_loss = loss > judgement.largest_loss_error;
-  if (is_loss || (outputs > kOutputsPerLossError * judgement.largest_loss_error &&
-                  !has_note("Rounding decided"))) {
+  if (is_loss ||
+      (outputs > kOutputsPerLossError * judgement.largest_loss_error && !has_near_tie_)) {
     gaps.push_back(absl::StrFormat(
         "The %s by %.2g%s. No single call or update explains that, but it is too much to call "
         "agreement. Load the same checkpoint in both runs, and compare the step after it.",

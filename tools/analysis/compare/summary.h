@@ -10,9 +10,19 @@ PairSummary Summarise(const Alignment& alignment, const Judgement& judgement);
 // Adds the gaps and the notes that hold whatever the verdict is.
 void NoteLimits(const Alignment& alignment, Task::Part part, const PairSummary& summary,
                 Comparison& comparison);
-// Returns the reasons to withhold agreement if the step has no finding. Lesser doubts become notes.
-std::vector<std::string> NoteDoubts(const Alignment& alignment, const Judgement& judgement,
-                                    const PairSummary& summary, std::vector<std::string>& notes);
+
+// Collects the doubts about the steps of one comparison. Each lesser kind gets only one note.
+class Doubts {
+ public:
+  // Returns the reasons to withhold agreement if the step has no finding, and adds the notes.
+  std::vector<std::string> Note(const Alignment& alignment, const Judgement& judgement,
+                                const PairSummary& summary, std::vector<std::string>& notes);
+
+ private:
+  bool has_near_tie_ = false;
+  bool has_borderline_call_ = false;
+  bool has_wide_limit_ = false;
+};
 
 // Words the gap for a result that is near its limit, and whose calls were not compared.
 std::string DoubtAboutUnseenCalls(const Place& place, double error, double allowed);

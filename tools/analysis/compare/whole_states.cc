@@ -12,15 +12,14 @@ namespace tensortap::analysis {
 namespace {
 
 // Returns whether another parameter has the same weight and the same gradient, and has a partner.
-bool IsCopyOfPairedWeight(const Side& side, const TrainingState& state,
-                          const ParameterState& copy) {
+bool IsCopyOfPairedWeight(const Side& side, const ParameterState& copy) {
   const auto are_replicas = [&](Id a, Id b) {
     return a != kNone && b != kNone && side.dump.ValueAt(a).has(Value::kHasSketch) &&
            side.dump.ValueAt(a).norm > 0 &&
            side.dump.ValueAt(a).form == side.dump.ValueAt(b).form &&
            AreReplicas(side.dump.ValueAt(a), side.dump.ValueAt(b));
   };
-  return std::ranges::any_of(state.parameters(), [&](const ParameterState& each) {
+  return std::ranges::any_of(side.state.parameters(), [&](const ParameterState& each) {
     return side.partners[each.entry] != kNone && are_replicas(copy.weight, each.weight) &&
            are_replicas(copy.gradient, each.gradient);
   });
@@ -29,10 +28,9 @@ bool IsCopyOfPairedWeight(const Side& side, const TrainingState& state,
 // Sorts the entries of one run's parameters that have no partner.
 struct Unpaired {
   explicit Unpaired(const Side& side) {
-    const TrainingState state(side.dump);
-    for (const ParameterState& each : state.parameters()) {
+    for (const ParameterState& each : side.state.parameters()) {
       if (side.partners[each.entry] != kNone) continue;
-      (IsCopyOfPairedWeight(side, state, each) ? copies : others).push_back(each.entry);
+      (IsCopyOfPairedWeight(side, each) ? copies : others).push_back(each.entry);
     }
   }
 
@@ -125,8 +123,7 @@ Reconciliation Reconcile(WholeState& good, WholeState& bad, const Mapping& mappi
   const bool lacks_stage = bad_lacks_stage || (good.lacks_ranks && good_lacks_some);
   std::vector<Id> pieces;
   std::vector<Inequality> inequalities;
-  const TrainingState state(*bad.dump);
-  for (const ParameterState& each : state.parameters()) {
+  for (const ParameterState& each : alignment.bad.state.parameters()) {
     const Id partner = alignment.bad.partners[each.entry];
     if (partner == kNone) continue;
     const bool varies_in_good = good.unequal.contains(partner);

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "tools/analysis/constants/constants.h"
 
 namespace tensortap::analysis {
 namespace {
@@ -25,10 +26,9 @@ bool AreApart(const Value& a, const Value& b, double share) {
 
 }  // namespace
 
-// Replicas are bit-identical, but their devices may round the sketches differently.
-bool AreReplicas(const Value& a, const Value& b) { return !AreApart(a, b, 1e-5); }
+bool AreReplicas(const Value& a, const Value& b) { return !AreApart(a, b, kReplicaDistance); }
 
-bool AreUnrelated(const Value& a, const Value& b) { return AreApart(a, b, 0.5); }
+bool AreUnrelated(const Value& a, const Value& b) { return AreApart(a, b, kUnrelatedDistance); }
 
 std::string PartKeyAt(const Dump& dump, Id slot) {
   const auto found = dump.shards.find(slot);

@@ -63,9 +63,6 @@ std::optional<Finding> FindOtherLastResult(const Alignment& alignment, const Jud
   };
   const bool is_missing = is_unpaired(alignment.good, good.call);
   const bool is_extra = is_unpaired(alignment.bad, bad.call);
-  const auto is_compiled = [](const Dump& dump) {
-    return std::ranges::any_of(dump.calls, &Call::is_compiled);
-  };
   if (!is_missing && !is_extra) return std::nullopt;
   const Distance distance =
       DistanceBetween(alignment.good.dump, good.slot, alignment.bad.dump, bad.slot, true);
@@ -74,7 +71,7 @@ std::optional<Finding> FindOtherLastResult(const Alignment& alignment, const Jud
   if (distance.error() <= allowed) return std::nullopt;
   Finding finding = UnpairedCallFinding(alignment, is_extra ? alignment.bad : alignment.good,
                                         is_extra ? bad.call : good.call);
-  if (is_compiled(alignment.good.dump) || is_compiled(alignment.bad.dump)) {
+  if (alignment.has_compiled_code()) {
     finding.cause = Cause::kOutput;
     finding.summary = "The step's last result differs between the runs.";
   } else if (is_missing && is_extra) {

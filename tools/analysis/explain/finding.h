@@ -9,8 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "tools/analysis/constants/constants.h"
 #include "tools/analysis/flow/place.h"
-#include "tools/analysis/judge/constants.h"
 #include "tools/analysis/judge/suspicions.h"
 
 namespace tensortap::analysis {

@@ -32,7 +32,7 @@ bool HasNumbers(const Dump& dump, Id call) {
 Id FindUnpairedGradient(const Side& side, const Side& other) {
   // Compiled code has no records of its modules, and some tools record no parameter gradients at
   // all.
-  if (std::ranges::any_of(other.dump.calls, &Call::is_compiled)) return kNone;
+  if (other.has_compiled_code) return kNone;
   const auto records = other.dump.calls | std::views::take(other.dump.record_count);
   if (std::ranges::count(records, Phase::kParameterGradients, &Call::phase) == 0) return kNone;
   for (const auto [call, is_end] : side.dump.events) {
@@ -49,7 +49,7 @@ Id FindUnpairedGradient(const Side& side, const Side& other) {
 // msprobe leaves out a foreach optimizer's calls without a word, and so does its part of our dumps.
 bool ShowsEveryUpdate(const Side& side) {
   return side.dump.is_ours && side.dump.unseen.empty() &&
-         (side.shares_extras || std::ranges::none_of(side.dump.calls, &Call::is_state));
+         (side.shares_extras || EntriesOf(side.dump).empty());
 }
 
 // Returns the first module, backward or optimizer call after the last paired call, or kNone. Other
@@ -98,9 +98,8 @@ Id FindUnpairedWork(const Side& side, const Side& other) {
     const Id call = FindUnpairedEntry(side);
     return FindUnpairedEntry(other) == kNone ? call : kNone;
   }
-  const bool is_compiled = std::ranges::any_of(other.dump.calls, &Call::is_compiled) ||
-                           std::ranges::any_of(side.dump.calls, &Call::is_compiled);
-  if (is_compiled || FindUnpairedTail(other, side) != kNone) return kNone;
+  if (side.has_compiled_code || other.has_compiled_code || FindUnpairedTail(other, side) != kNone)
+    return kNone;
   return FindUnpairedTail(side, other);
 }
 

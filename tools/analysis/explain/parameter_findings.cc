@@ -29,7 +29,7 @@ SlotPair GradientsOf(const Alignment& alignment, Id entry) {
 // Returns the factor between the norms of the gradients, if most of them share one.
 std::optional<double> CommonFactorOf(const Alignment& alignment) {
   std::vector<double> factors;
-  const TrainingState state(alignment.bad.dump);
+  const TrainingState& state = alignment.bad.state;
   for (const ParameterState& parameter : state.parameters()) {
     if (!alignment.IsPaired(parameter.entry)) continue;
     const SlotPair pair = GradientsOf(alignment, parameter.entry);
@@ -106,7 +106,7 @@ bool HoldsPreviousGradient(const Value& good, const Value& bad, const Value& pre
 
 PreviousStep PreviousStep::Of(const Alignment& alignment) {
   PreviousStep step{.was_compared = true};
-  const TrainingState state(alignment.bad.dump);
+  const TrainingState& state = alignment.bad.state;
   for (const ParameterState& parameter : state.parameters()) {
     if (parameter.gradient != kNone)
       step.bad_gradients[parameter.name] = alignment.bad.dump.ValueAt(parameter.gradient);
@@ -204,7 +204,7 @@ std::optional<Finding> FindScaledGradients(const Alignment& alignment, double al
   const std::optional<double> factor = CommonFactorOf(alignment);
   if (!factor || std::abs(std::log(*factor)) < allowed)
     return FindFactorBeforeClipping(alignment, allowed);
-  const TrainingState state(alignment.bad.dump);
+  const TrainingState& state = alignment.bad.state;
   Finding finding = FindingAt(alignment, state.parameters().front().entry, Cause::kGradient,
                               SentenceAboutFactor(*factor));
   finding.hint = kHintAboutFactor;
@@ -224,7 +224,7 @@ Finding ExplainUpdate(const Alignment& alignment, const Suspicion& suspicion) {
   finding.parameter = name;
   finding.evidence.push_back(
       EvidenceAt(alignment, suspicion.call, suspicion.slots, suspicion.allowed));
-  const TrainingState state(bad);
+  const TrainingState& state = alignment.bad.state;
   const Id settings = state.steps()[state.Find(suspicion.call)->step].settings;
   if (settings == kNone || !alignment.IsPaired(settings)) return finding;
   const std::string_view wanted = SubjectOf(alignment.good.dump, alignment.bad.partners[settings]);

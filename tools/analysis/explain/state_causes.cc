@@ -72,8 +72,8 @@ class CauseFinder {
         judgement_(judgement),
         good_(alignment.good.dump),
         bad_(alignment.bad.dump),
-        good_state_(good_),
-        bad_state_(bad_) {}
+        good_state_(alignment.good.state),
+        bad_state_(alignment.bad.state) {}
 
   std::vector<StateCause> Run() && {
     for (const OptimizerStep& step : bad_state_.steps()) {
@@ -239,8 +239,8 @@ class CauseFinder {
   const Judgement& judgement_;
   const Dump& good_;
   const Dump& bad_;
-  const TrainingState good_state_;
-  const TrainingState bad_state_;
+  const TrainingState& good_state_;
+  const TrainingState& bad_state_;
   SettingSlots good_slots_;
   SettingSlots bad_slots_;
   std::vector<StateCause> causes_;

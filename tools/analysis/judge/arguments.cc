@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tools/analysis/judge/constants.h"
+#include "tools/analysis/constants/constants.h"
 
 namespace tensortap::analysis {
 namespace {

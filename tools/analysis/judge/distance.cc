@@ -7,13 +7,10 @@
 
 #include "common/formats/dump/reader/checksums.h"
 #include "common/formats/tensor/tensor_file.h"
-#include "tools/analysis/judge/constants.h"
+#include "tools/analysis/constants/constants.h"
 
 namespace tensortap::analysis {
 namespace {
-
-// This is the distance of tensors whose checksums differ although their statistics are equal.
-constexpr double kLastBit = 1e-18;
 
 double Length(const Sketch& sketch) {
   double largest = 0;
@@ -44,7 +41,9 @@ double ErrorInSingleExtreme(const Value& a, const Value& b, double norm) {
 double ErrorInStatistics(const Value& a, const Value& b, const Form& form, double norm,
                          double epsilon) {
   const bool are_exact = a.has(Value::kHasCounts) && b.has(Value::kHasCounts);
-  const double slack = are_exact ? 2e-6 : 2 * epsilon + 1e-6 + 1e-7 * std::sqrt(form.elements);
+  const double slack =
+      are_exact ? kFloat32Rounding
+                : kFloat32Rounding + (2 * epsilon) + (kPlainSumRounding * std::sqrt(form.elements));
   const auto beyond_slack = [&](double difference, double scale) {
     const double share = FiniteSize(difference / scale);
     return share > slack ? share : std::min(share, epsilon / 2);

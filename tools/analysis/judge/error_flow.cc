@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "absl/strings/numbers.h"
-#include "tools/analysis/judge/constants.h"
+#include "tools/analysis/constants/constants.h"
 #include "tools/analysis/judge/distance.h"
 #include "tools/analysis/judge/masks.h"
 

@@ -25,12 +25,11 @@ void ErrorTrace::Add(Share share) {
 }
 
 void ErrorTrace::Inherit(const ErrorTrace& operand, double gain, bool is_addend) {
-  constexpr double kLargestFloat = 1e30;
   const auto combine = [&](float& sum, float part) {
     if (part == 0) return;
     const double scaled = gain * part;
     const double both = is_addend ? std::hypot(sum, scaled) : std::max<double>(sum, scaled);
-    sum = static_cast<float>(std::min(both, kLargestFloat));
+    sum = Capped(both);
   };
   combine(error, operand.error);
   combine(noise, operand.noise);

@@ -1,6 +1,7 @@
 // An ErrorTrace says how wrong one tensor is, and which part of that each suspicion accounts for.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <limits>
@@ -12,6 +13,9 @@ namespace tensortap::analysis {
 
 // This is the share of a difference that has no size, such as another shape or other integers.
 inline constexpr float kSizeless = std::numeric_limits<float>::infinity();
+
+// Narrows an error to a float that stays finite when a gain multiplies it.
+inline float Capped(double error) { return static_cast<float>(std::min(error, 1e30)); }
 
 struct Share {
   Id suspicion;

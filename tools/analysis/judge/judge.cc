@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "common/formats/dump/reader/training_state.h"
-#include "tools/analysis/judge/constants.h"
+#include "tools/analysis/constants/constants.h"
 #include "tools/analysis/judge/parameter_judge.h"
 #include "tools/analysis/judge/tensor_judge.h"
 

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "tools/analysis/judge/constants.h"
+#include "tools/analysis/constants/constants.h"
 #include "tools/analysis/judge/distance.h"
 
 namespace tensortap::analysis {

@@ -4,8 +4,8 @@
 
 #include "absl/hash/hash.h"
 #include "common/formats/dump/reader/training_state.h"
+#include "tools/analysis/constants/constants.h"
 #include "tools/analysis/flow/place.h"
-#include "tools/analysis/judge/constants.h"
 
 namespace tensortap::analysis {
 

@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/formats/manifest/stored_manifest.h"
-#include "tools/analysis/judge/constants.h"
+#include "tools/analysis/constants/constants.h"
 #include "tools/analysis/judge/updates.h"
 
 namespace tensortap::analysis {
@@ -16,7 +16,7 @@ ParameterJudge::ParameterJudge(const Alignment& alignment, const Precision& prec
     : alignment_(alignment),
       good_(alignment.good.dump),
       bad_(alignment.bad.dump),
-      state_(good_),
+      state_(alignment.good.state),
       precision_(precision),
       strictness_(strictness),
       baseline_(baseline),
@@ -168,24 +168,52 @@ void ParameterJudge::JudgeParameter(Id entry, std::span<const SlotPair> pairs) {
     JudgeUpdate(entry, find("update"), new_weight, noise);
 }
 
-// Each gradient's own limit is wide, because an element may cross the edge of a ReLU. But that
-// changes only the gradients of the layers before it, so noise never moves them all that far.
 void ParameterJudge::JudgeAllGradients() {
   if (matrix_gradients_.empty() || tensors_.FirstConfirmed() != kNone ||
       !judgement_.differing_gradients.empty() || !judgement_.near_ties.empty())
     return;
+  if (!JudgeLeastGradient() && precision_.is_narrow() && tensors_.untraced().is_sparse())
+    JudgeLargestGradient();
+}
+
+// Each gradient's own limit is wide, because an element may cross the edge of a ReLU. But that
+// changes only the gradients of the layers before it, so noise never moves them all that far.
+// Returns whether it has.
+bool ParameterJudge::JudgeLeastGradient() {
   const double allowed = Limit(tensors_.untraced().OfSmoothGradient());
   const MatrixGradient least = std::ranges::min(matrix_gradients_, {}, &MatrixGradient::error);
-  if (least.error <= std::max(allowed, Limit(baseline_.ErrorAt(least.slots.good)))) return;
+  if (least.error <= std::max(allowed, Limit(baseline_.ErrorAt(least.slots.good)))) return false;
   for (const MatrixGradient& each : matrix_gradients_)
     judgement_.differing_gradients.push_back({each.entry, each.error, allowed});
-  judgement_.suspicions.push_back({.call = least.entry,
-                                   .slots = least.slots,
-                                   .distance = tensors_.Measure(least.slots),
+  Suspect(least, allowed);
+  return true;
+}
+
+// With 16 bits, elements cross edges in every layer, so the other gradients measure the noise. In
+// the corpus's controls, the largest error is at most twice the next.
+void ParameterJudge::JudgeLargestGradient() {
+  if (matrix_gradients_.size() < 2) return;
+  const UntracedNoise& untraced = tensors_.untraced();
+  std::ranges::sort(matrix_gradients_, std::greater(), [&](const MatrixGradient& each) {
+    return each.error / untraced.Faintness(each.slots.good);
+  });
+  const MatrixGradient& largest = matrix_gradients_[0];
+  const double noise = std::max({matrix_gradients_[1].error, baseline_.ErrorAt(largest.slots.good),
+                                 precision_.WholeModelNoise(/*is_gradient=*/false, 0)});
+  const double allowed = Limit(noise * untraced.Faintness(largest.slots.good));
+  if (largest.error <= allowed) return;
+  judgement_.differing_gradients.push_back({largest.entry, largest.error, allowed});
+  Suspect(largest, allowed);
+}
+
+void ParameterJudge::Suspect(const MatrixGradient& gradient, double allowed) {
+  judgement_.suspicions.push_back({.call = gradient.entry,
+                                   .slots = gradient.slots,
+                                   .distance = tensors_.Measure(gradient.slots),
                                    .allowed = allowed,
                                    .is_opaque = true,
                                    .is_provisional = true,
-                                   .reaches = least.entry});
+                                   .reaches = gradient.entry});
 }
 
 // A buffer such as a running mean collects the noise of all the steps so far.

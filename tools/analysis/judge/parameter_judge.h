@@ -26,17 +26,26 @@ class ParameterJudge {
   void JudgeAllGradients();
 
  private:
+  struct MatrixGradient {
+    Id entry;
+    SlotPair slots;
+    double error;
+  };
+
   [[nodiscard]] double Limit(double expected) const;
   // These return the tensor's error.
   double JudgeGradient(Id entry, SlotPair pair);
   double JudgeState(Id entry, SlotPair pair, double gradient_error);
   void JudgeUpdate(Id entry, SlotPair update, SlotPair new_weight, double noise);
   void Report(Id entry, SlotPair pair, const Distance& distance, double allowed, Id traced_slot);
+  bool JudgeLeastGradient();
+  void JudgeLargestGradient();
+  void Suspect(const MatrixGradient& gradient, double allowed);
 
   const Alignment& alignment_;
   const Dump& good_;
   const Dump& bad_;
-  const TrainingState state_;
+  const TrainingState& state_;
   const Precision& precision_;
   const Strictness& strictness_;
   const Baseline& baseline_;
@@ -45,12 +54,6 @@ class ParameterJudge {
   Judgement& judgement_;
   const bool follows_unseen_steps_;
   const bool has_other_ranks_;
-  struct MatrixGradient {
-    Id entry;
-    SlotPair slots;
-    double error;
-  };
-
   std::vector<MatrixGradient> matrix_gradients_;
   absl::flat_hash_map<std::string, double> computed_errors_;  // The key is the parameter's name.
 };

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "absl/strings/str_format.h"
-#include "tools/analysis/judge/constants.h"
+#include "tools/analysis/constants/constants.h"
 #include "tools/analysis/judge/distance.h"
 
 namespace tensortap::analysis {
@@ -70,9 +70,9 @@ std::string PatternOf(const Value& good, const Value& bad, const Form& form,
   if (fit.outlier) return absl::StrFormat("as if one element were off by %.4g", *fit.outlier);
   Value a = good;
   a.flags &= ~(Value::kHasSketch | Value::kHasChecksum);
-  const bool has_same_statistics =
-      DistanceBetween(a, bad, form, EpsilonOf(form.element)).relative < 1e-3 * distance.relative;
-  return has_same_statistics && a.has(Value::kHasNorm) && distance.relative > 0.05
+  const bool has_same_statistics = DistanceBetween(a, bad, form, EpsilonOf(form.element)).relative <
+                                   kStatisticsOfPermutation * distance.relative;
+  return has_same_statistics && a.has(Value::kHasNorm) && distance.relative > kSmallestPermutation
              ? "the same elements in other places"
              : "";
 }

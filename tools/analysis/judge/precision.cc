@@ -6,7 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/formats/dump/reader/training_state.h"
-#include "tools/analysis/judge/constants.h"
+#include "tools/analysis/constants/constants.h"
 
 namespace tensortap::analysis {
 namespace {

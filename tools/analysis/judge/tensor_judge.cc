@@ -4,18 +4,10 @@
 #include <cmath>
 
 #include "common/formats/dump/reader/training_state.h"
-#include "tools/analysis/judge/constants.h"
+#include "tools/analysis/constants/constants.h"
 #include "tools/analysis/judge/masks.h"
 
 namespace tensortap::analysis {
-namespace {
-
-// The input of unrecorded code is looked for among this many of the latest tainted results.
-constexpr std::size_t kRecentResults = 16;
-
-float Capped(double error) { return static_cast<float>(std::min(error, 1e30)); }
-
-}  // namespace
 
 TensorJudge::TensorJudge(const Alignment& alignment, const Precision& precision,
                          const Strictness& strictness, const Baseline& baseline,
@@ -175,9 +167,19 @@ void TensorJudge::Predict(Case& each, bool asks_both_runs) {
   Prediction& prediction = each.prediction = bad_flow_.Predict(call_, pair.bad);
   if (asks_both_runs)
     prediction.Merge(good_flow_.Predict(alignment_.bad.partners[call_], pair.good));
+  if (prediction.trace.is_untraced || prediction.trace.is_opaque)
+    untraced_.Raise(call_, pair, prediction);
+  RaiseToMeasuredNoise(each);
+  WithdrawExcuses(each);
+  SetLimits(each);
+}
+
+// Norms don't show everything, so a call may also have the noise that its fellows were seen to
+// have.
+void TensorJudge::RaiseToMeasuredNoise(Case& each) const {
+  Prediction& prediction = each.prediction;
   ErrorTrace& trace = prediction.trace;
-  if (trace.is_untraced || trace.is_opaque) untraced_.Raise(call_, pair, prediction);
-  double level = prediction.reweighs ? levels_.OfFellows(call_, pair.bad) : 0;
+  double level = prediction.reweighs ? levels_.OfFellows(call_, each.pair.bad) : 0;
   if (prediction.normalises) level = std::max(level, levels_.recent());
   // Without sketches, the operands' errors may have been much larger than they seemed.
   if (each.distance.is_lower_bound && !errors_.empty()) {
@@ -189,10 +191,15 @@ void TensorJudge::Predict(Case& each, bool asks_both_runs) {
     trace.noise = Capped(level);
   }
   if (trace.is_flipped) trace.noise = trace.error = std::max(trace.error, 1.0F);
-  const Value& good = good_.ValueAt(pair.good);
-  const Form& form = bad_.FormAt(pair.bad);
-  // Neither flips nor cancellation change all the elements by one factor.
-  const bool is_scaled = ScaleBetween(good, bad_.ValueAt(pair.bad), form).has_value();
+}
+
+// Neither flips nor cancellation change all the elements by one factor.
+void TensorJudge::WithdrawExcuses(Case& each) const {
+  Prediction& prediction = each.prediction;
+  ErrorTrace& trace = prediction.trace;
+  const Form& form = bad_.FormAt(each.pair.bad);
+  const bool is_scaled =
+      ScaleBetween(good_.ValueAt(each.pair.good), bad_.ValueAt(each.pair.bad), form).has_value();
   if (each.argument || is_scaled) prediction.flips = 0;
   // A bias's gradient that is nothing but noise may be nearly zero in one run, which is a factor
   // too.
@@ -201,7 +208,12 @@ void TensorJudge::Predict(Case& each, bool asks_both_runs) {
     const double most = kUnseenGain * std::max(prediction.given, prediction.rounding);
     trace.noise = std::min(trace.noise, Capped(most));
   }
-  double extra = prediction.flips;
+}
+
+void TensorJudge::SetLimits(Case& each) const {
+  const ErrorTrace& trace = each.prediction.trace;
+  const Form& form = bad_.FormAt(each.pair.bad);
+  double extra = each.prediction.flips;
   if (form.element == ElementType::kFloat16 && each.distance.norm > 0)
     extra += kSmallestFloat16 * std::sqrt(form.elements) / each.distance.norm;
   const double limit = judgement_.limit *
@@ -209,7 +221,7 @@ void TensorJudge::Predict(Case& each, bool asks_both_runs) {
                        (bad_.calls[call_].is_gradient() ? kGradientSpread : 1);
   const auto limit_for = [&](double expected) {
     if (strictness_.is_exact) return 0.0;
-    return (limit * std::max(expected, baseline_.ErrorAt(pair.good))) + extra;
+    return (limit * std::max(expected, baseline_.ErrorAt(each.pair.good))) + extra;
   };
   each.allowed_noise = limit_for(trace.noise);
   each.allowed = trace.shares().empty() ? each.allowed_noise : limit_for(kFaultGain * trace.error);

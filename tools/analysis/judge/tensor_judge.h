@@ -65,6 +65,9 @@ class TensorJudge {
   bool ReuseTrace(SlotPair pair);
   bool JudgeAsEarlierResult(const Case& each);
   void Predict(Case& each, bool asks_both_runs);
+  void RaiseToMeasuredNoise(Case& each) const;
+  void WithdrawExcuses(Case& each) const;
+  void SetLimits(Case& each) const;
   void AdoptSuspicion(Case& each);
   void InheritUnusedResults(ErrorTrace& trace) const;
   [[nodiscard]] bool HaveSameSources(SlotPair pair) const;

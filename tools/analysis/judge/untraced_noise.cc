@@ -6,7 +6,7 @@
 
 #include "common/formats/dump/reader/training_state.h"
 #include "common/formats/manifest/stored_manifest.h"
-#include "tools/analysis/judge/constants.h"
+#include "tools/analysis/constants/constants.h"
 #include "tools/analysis/judge/updates.h"
 
 namespace tensortap::analysis {
@@ -40,8 +40,7 @@ UntracedNoise::UntracedNoise(const Alignment& alignment, const Precision& precis
       is_sparse_(SkipsCalls(good_) || SkipsCalls(bad_.dump) ||
                  (!bad_.shares_apis && !bad_.shares_modules)) {
   std::vector<double> sizes;
-  const TrainingState state(good_);
-  for (const ParameterState& parameter : state.parameters()) {
+  for (const ParameterState& parameter : alignment.good.state.parameters()) {
     if (parameter.gradient != kNone && SizeAt(good_, parameter.gradient) > 0)
       sizes.push_back(SizeAt(good_, parameter.gradient));
   }
@@ -96,9 +95,13 @@ double UntracedNoise::OfStoredGradient(Id good_slot, bool is_opaque) const {
   double noise = std::max(kUnseenGain * levels_.peak(true), RoundingOf(precision_.coarsest()));
   if (is_opaque || is_sparse_ || !has_compared_gradients_)
     noise = std::max(noise, Calibrated(WholeModel(true, 0), good_slot));
+  return noise * Faintness(good_slot);
+}
+
+double UntracedNoise::Faintness(Id good_slot) const {
   const bool is_matrix = good_.FormAt(good_slot).shape.size() > 1;
   const double size = SizeAt(good_, good_slot) * (is_matrix ? kFaintGradient : 1);
-  return noise * (size > 0 ? std::max(1.0, typical_gradient_ / size) : 1);
+  return size > 0 ? std::max(1.0, typical_gradient_ / size) : 1;
 }
 
 // A dump with neither modules nor a training state doesn't say which tensors are weights.

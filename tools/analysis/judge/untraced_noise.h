@@ -19,6 +19,8 @@ class UntracedNoise {
   void Raise(Id call, SlotPair pair, Prediction& prediction);
   // Returns the noise to expect in a parameter's gradient, wherever it was computed.
   [[nodiscard]] double OfStoredGradient(Id good_slot, bool is_opaque) const;
+  // Returns how many times more noise a gradient may have because it is smaller than the others.
+  [[nodiscard]] double Faintness(Id good_slot) const;
   // Returns the noise to expect in a gradient that has passed no edge, as the last layer's hasn't.
   [[nodiscard]] double OfSmoothGradient() const;
 

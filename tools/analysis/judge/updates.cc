@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "absl/strings/match.h"
-#include "tools/analysis/judge/constants.h"
+#include "tools/analysis/constants/constants.h"
 
 namespace tensortap::analysis {
 

@@ -8,8 +8,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "common/formats/dump/reader/training_state.h"
+#include "tools/analysis/constants/constants.h"
 #include "tools/analysis/dumps/coverage.h"
-#include "tools/analysis/judge/constants.h"
 #include "tools/analysis/judge/updates.h"
 
 namespace tensortap::analysis {
@@ -22,7 +22,7 @@ class WeightJudge {
       : alignment_(alignment),
         good_(alignment.good.dump),
         bad_(alignment.bad.dump),
-        state_(good_),
+        state_(alignment.good.state),
         precision_(precision),
         strictness_(strictness),
         limit_(limit),
@@ -154,7 +154,7 @@ class WeightJudge {
   const Alignment& alignment_;
   const Dump& good_;
   const Dump& bad_;
-  const TrainingState state_;
+  const TrainingState& state_;
   const Precision& precision_;
   const Strictness& strictness_;
   const double limit_;

@@ -1,6 +1,7 @@
 // Formats the verdict of `compare` for a terminal.
 
 #include <algorithm>
+#include <set>
 #include <span>
 
 #include "absl/strings/str_cat.h"
@@ -84,7 +85,11 @@ void AddTotals(const Comparison& comparison, Page& page) {
     sum.count += more.count;
     if (sum.names.empty()) sum.names = more.names;
   };
+  std::set<std::int64_t> steps;
+  std::set<std::int64_t> ranks;
   for (const PairSummary& pair : comparison.pairs) {
+    steps.insert(pair.step);
+    ranks.insert(pair.rank);
     total.compared += pair.compared;
     total.identical += pair.identical;
     total.unconfirmed += pair.unconfirmed;
@@ -94,8 +99,9 @@ void AddTotals(const Comparison& comparison, Page& page) {
     add(total.only_good, pair.only_good);
     add(total.only_bad, pair.only_bad);
   }
-  std::string line = absl::StrCat("Compared ", Counted(total.compared, "call"), " in ",
-                                  Counted(comparison.pairs.size(), "folder"), ".");
+  std::string line = absl::StrCat(
+      "Compared ", Counted(total.compared, "record"), " in ", Counted(steps.size(), "step"),
+      ranks.size() > 1 ? " on " + Counted(ranks.size(), "rank") : "", ".");
   if (comparison.findings.empty() && total.compared > 0) line += DescribeEqualCalls(total);
   page.Line(line);
   AddNames("Only in the good run", total.only_good.count, total.only_good.names, page);

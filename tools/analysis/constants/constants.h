@@ -1,9 +1,12 @@
-// Holds every number that the judge's verdict depends on, each with its derivation or with the
-// measurement behind it. "The corpus" is the development half of `tools/dev bench verdicts`.
+// Holds the judge's thresholds, each with its derivation or with the measurement behind it. A
+// factor that is exact algebra, such as the 2 in the error of a square, stays in its formula. "The
+// corpus" is the development half of `tools/dev bench verdicts`.
 //
 // An error is always relative: the L2 distance between two tensors, divided by the norm of the good
 // run's tensor.
 #pragma once
+
+#include <cstddef>
 
 namespace tensortap::analysis {
 
@@ -17,6 +20,22 @@ inline constexpr double kFloat32Rounding = 2e-6;
 
 // A stored sketch has 24 bits, and its buckets are added up in float32, so it can't resolve less.
 inline constexpr double kSketchResolution = 5e-7;
+
+// msprobe adds up a tensor's elements in float32. Each addition is off by up to 2^-23, and those
+// errors grow with the square root of their number.
+inline constexpr double kPlainSumRounding = 0x1p-23;
+
+// This is the error of tensors whose checksums differ although their statistics are equal. It is
+// below every dtype's rounding, so only an exact comparison acts on it.
+inline constexpr double kLastBit = 1e-18;
+
+// Replicas are bit-identical, but their devices may round the sketches differently. This is five
+// times kFloat32Rounding.
+inline constexpr double kReplicaDistance = 1e-5;
+
+// Two independent tensors of one size are sqrt(2) apart, and replicas that have drifted are near 0.
+// A sketch puts the former below this with a chance of less than one in ten thousand.
+inline constexpr double kUnrelatedDistance = 0.5;
 
 // Float16 rounds small numbers to multiples of 2^-24, however small they are.
 inline constexpr double kSmallestFloat16 = 0x1p-24;
@@ -58,7 +77,8 @@ inline constexpr double kLargestPerTypical = 4;
 // Noise does that in 16 buckets with a chance of under one in a billion.
 inline constexpr double kUnexplainedShare = 0.03;
 
-// An error from this size on leaves no likeness between the tensors, as another shape does.
+// An error from this size on counts as a total difference, as another shape does. The limit's
+// factor is about four, so the next call could turn such an error into one as large as its result.
 inline constexpr double kTotalError = 0.25;
 
 // The noise of earlier results is forgotten by this factor with each new result. It halves in 14
@@ -91,6 +111,11 @@ inline constexpr double kWholeModelGradientNoise = 0.15;
 // gradient of a bias before a softmax or a batch norm is zero in exact arithmetic.
 inline constexpr double kFaintGradient = 30;
 
+// If the backward pass was not compared, a common factor of the gradients from this size on
+// withholds agreement. Those of the corpus's 16-bit controls whose gradients are not mostly noise
+// reach 0.05.
+inline constexpr double kDoubtfulFactor = 0.07;
+
 // If a dump doesn't show how far a step moves the weights, each element is taken to move by Adam's
 // default learning rate.
 inline constexpr double kDefaultLearningRate = 1e-3;
@@ -106,6 +131,20 @@ inline constexpr double kLargestWideLossError = 0.01;
 inline constexpr double kLargestNarrowLossError = 0.2;
 // A model's outputs may differ by this many times as much. In the controls, they reach 0.13.
 inline constexpr double kOutputsPerLossError = 2.5;
+
+// The input of unrecorded code is looked for among this many of the latest results that carry a
+// suspicion. Like the noise, they reach back by about one layer of a transformer.
+inline constexpr std::size_t kRecentResults = 16;
+
+// Two runs are of different programs if each has this many times more calls without a partner than
+// with one. A rewrite, such as eager attention for a fused kernel, adds calls to only one run.
+inline constexpr std::size_t kUnpairedPerCompared = 4;
+
+// A difference is called a permutation if it is at least this large, and if the statistics show
+// less than the second share of it. Noise of that size changes the norm by half its square, which
+// is 25 times as much.
+inline constexpr double kSmallestPermutation = 0.05;
+inline constexpr double kStatisticsOfPermutation = 1e-3;
 
 // An attention mask fills a tensor with a number such as -10,000, which is far below every score.
 inline constexpr double kMaskFill = -1000;
