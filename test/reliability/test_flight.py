@@ -72,10 +72,12 @@ def test_the_newest_steps_are_written_within_the_limits_and_it_watches_on(rig):
 
     limit = {"TENSORTAP_MAX_BYTES": str(size * 8 // 3)}
     events = {8: "spike", 14: "inf", 20: "raise"}
-    first, *_, last = end_job(start_job(rig, variables=limit, steps=22, events=events), 1)[1]
+    notices = end_job(start_job(rig, variables=limit, steps=22, events=events), 1)[1]
+    # The notice of an infinity waits for the end of its step, so a later notice may overtake it.
+    (first,), (last,) = ([each for each in notices if f"at step {n}" in each] for n in (8, 20))
     assert "Steps 7 to 8 are in" in first and "--max-bytes leaves too little room" in first
     assert [rig.verify()[f"step{step}/rank"] for step in (7, 8)] == ["whole", "whole"]
-    assert "at step 20" in last and "too little room" in last
+    assert "too little room" in last
 
 
 def test_a_list_of_steps_gets_a_warning(rig):
