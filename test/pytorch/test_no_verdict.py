@@ -164,3 +164,19 @@ def test_the_level_l0_agrees_only_if_the_last_update_does(rig, rate, status):
     in_fork(train, "bad", rate)
     result = tensortap("compare", rig.folder / "good", rig.folder / "bad", status=status)
     assert ("learning rate" in result.stdout) == (status == 1)
+
+
+def test_a_result_that_is_nothing_but_rounding_does_not_agree(rig):
+    # The scores share a large offset, as those of some pretrained models' attention do.
+    model = nn.Sequential(nn.Linear(64, 64), nn.Softmax(-1), nn.Linear(64, 64))
+    nn.init.constant_(model[0].bias, 4096)
+    nn.init.constant_(model[2].bias, 100)
+    debugger, x = rig.debugger(level="mix"), 3 * torch.randn(32, 64)
+    for is_narrow in (True, False):
+        with debugger.record(model), torch.autocast("cpu", enabled=is_narrow):
+            model(x)
+    narrow, wide = rig.rank_folder(0, ""), rig.rank_folder(1, "")
+
+    output = tensortap("compare", narrow, wide, "--ignore-dtypes", status=2).stdout
+
+    assert "Module.1.Softmax.forward.0 in step 1 on rank 0 differs by" in output

@@ -147,6 +147,21 @@ void NoteLargeErrorsAfterTies(const Dump& bad, const Judgement& judgement,
   }
 }
 
+// Returns the module whose forward result has the largest error that counted as rounding.
+CallError NoisiestModuleOf(const Dump& bad, const Judgement& judgement) {
+  CallError noisiest;
+  for (Id call = 0; call < bad.record_count; ++call) {
+    const Score& score = judgement.scores[call];
+    if (!bad.calls[call].is_module || bad.calls[call].phase != Phase::kForward ||
+        score.state != Score::State::kRounding || score.error <= noisiest.error)
+      continue;
+    const Id output = bad.FindSlot(call, "output.0");
+    if (output != kNone && bad.FormAt(output).elements >= kFewElements)
+      noisiest = {call, score.error, score.allowed};
+  }
+  return noisiest;
+}
+
 }  // namespace
 
 PairSummary Summarise(const Alignment& alignment, const Judgement& judgement) {
@@ -253,6 +268,19 @@ std::vector<std::string> Doubts::Note(const Alignment& alignment, const Judgemen
         bad.NameOf(judgement.closest_opaque.call), judgement.closest_opaque.allowed));
   }
   std::vector<std::string> gaps;
+  if (const CallError module = NoisiestModuleOf(bad, judgement);
+      module.error > kTotalError && !has_near_tie_) {
+    std::string text = absl::StrFormat(
+        "%s%s differs by %.2g. Rounding can do that to this module, so it could hide a large fault "
+        "there. Compare the runs in a wider dtype.",
+        bad.NameOf(module.call), where, module.error);
+    // From an error of 1, a result is no closer to the good run's than zeros would be.
+    if (module.error >= 1) {
+      gaps.push_back(std::move(text));
+    } else if (!std::exchange(has_noisy_module_, true)) {
+      notes.push_back(std::move(text));
+    }
+  }
   NoteLostUpdates(alignment, summary, gaps);
   NoteDoubtfulGradients(alignment, judgement, summary, gaps);
   NoteLargeErrorsAfterTies(bad, judgement, gaps);

@@ -22,6 +22,7 @@ class Doubts {
   bool has_near_tie_ = false;
   bool has_borderline_call_ = false;
   bool has_wide_limit_ = false;
+  bool has_noisy_module_ = false;
 };
 
 // Words the gap for a result that is near its limit, and whose calls were not compared.
