@@ -1,6 +1,7 @@
 // Holds the judge's thresholds, each with its derivation or with the measurement behind it. A
 // factor that is exact algebra, such as the 2 in the error of a square, stays in its formula. "The
-// corpus" is the development half of `tools/dev bench verdicts`.
+// corpus" is the development part of `tools/dev bench verdicts`. Most figures are of its first six
+// models.
 //
 // An error is always relative: the L2 distance between two tensors, divided by the norm of the good
 // run's tensor.
@@ -82,7 +83,7 @@ inline constexpr double kUnexplainedShare = 0.03;
 inline constexpr double kTotalError = 0.25;
 
 // The noise of earlier results is forgotten by this factor with each new result. It halves in 14
-// results, which is about one layer of a transformer.
+// results, which is about one layer of a transformer. Any factor from 0.8 to 0.99 scores the same.
 inline constexpr double kNoiseDecay = 0.95;
 
 // The error of a tensor with fewer elements than a sketch has buckets is too much a matter of
@@ -90,7 +91,8 @@ inline constexpr double kNoiseDecay = 0.95;
 inline constexpr double kFewElements = 16;
 
 // Code that is not recorded may multiply the noise by this factor, as attention does between two
-// modules at the level L0.
+// modules at the level L0. At the level mix, 1 locates one more fault and 4 one fewer, and neither
+// raises a false alarm.
 inline constexpr double kUnseenGain = 2;
 
 // A tensor's error may be this many times what msprobe's four statistics show of it. With the
@@ -108,7 +110,8 @@ inline constexpr double kWholeModelGradientNoise = 0.15;
 
 // A matrix's gradient counts as mostly noise if its elements are this many times smaller than those
 // of the step's typical gradient. A vector's does as soon as they are smaller at all, because the
-// gradient of a bias before a softmax or a batch norm is zero in exact arithmetic.
+// gradient of a bias before a softmax or a batch norm is zero in exact arithmetic. At the level
+// mix, any factor from 3 to 30 scores the same.
 inline constexpr double kFaintGradient = 30;
 
 // If the backward pass was not compared, a common factor of the gradients from this size on
@@ -121,7 +124,7 @@ inline constexpr double kDoubtfulFactor = 0.07;
 inline constexpr double kDefaultLearningRate = 1e-3;
 
 // A weight stands out if it has drifted this many times further than any other, in units of its
-// own update.
+// own update. After one step, the largest such ratio in the controls is 2.7.
 inline constexpr double kStandingOut = 10;
 
 // Rounding never excuses a loss that differs by more than this, however gradually it got there.
