@@ -62,10 +62,14 @@ void Session::SetRank(IdentityRecord identity) {
   }
 }
 
-void Session::SetStep(std::int64_t step) {
-  if (state_ != StepState::kUnopened) Flush(FlushReason::kEndStep);
-  WarnOnceIfNotRead();
+void Session::EndStep(FlushReason reason) {
+  if (state_ != StepState::kUnopened) Flush(reason);
   state_ = StepState::kUnopened;
+}
+
+void Session::SetStep(std::int64_t step) {
+  EndStep(FlushReason::kEndStep);
+  WarnOnceIfNotRead();
   step_ = step;
   if (gates_.EnterStep(step)) ApplyGate();
 }

@@ -35,6 +35,8 @@ class Session {
 
   void SetRank(IdentityRecord identity);
   void SetStep(std::int64_t step);
+  // Does nothing unless a step is open.
+  void EndStep(FlushReason reason);
   [[nodiscard]] bool StepIsSelected() const;
   // These two return -1 if there is no such step.
   [[nodiscard]] std::int64_t NextSelectedStep(std::int64_t from) const;

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "client/config_change.h"
 #include "client/handles.h"
 #include "client/tensortap.h"
 
@@ -32,6 +33,8 @@ static_assert(TT_LEVEL_MIX == static_cast<int>(Level::kMix));
 static_assert(TT_LEVEL_DEBUG == static_cast<int>(Level::kDebug));
 static_assert(TT_LEVEL_KERNELS == static_cast<int>(Level::kKernels));
 static_assert(TT_LEVEL_STATE == static_cast<int>(Level::kState));
+static_assert(TT_CHECKSUMS_CRC32 == static_cast<int>(Checksums::kCrc32));
+static_assert(TT_CHECKSUMS_XOR == static_cast<int>(Checksums::kXor));
 static_assert(TT_NAME_EXTRA == static_cast<int>(NameKind::kExtra));
 static_assert(TT_NO_MICRO_BATCH == kNoMicroBatch);
 static_assert(TT_MODE_INPUT == kModeInput && TT_MODE_OUTPUT == kModeOutput);
@@ -63,7 +66,7 @@ void PublishSettings(tt_session& session, const GateFollower& gates) {
   const Gate& gate = gates.gate();
   session.settings[TT_SETTING_TASK] = static_cast<int>(gate.task);
   session.settings[TT_SETTING_LEVEL] = static_cast<int>(gate.level);
-  session.settings[TT_SETTING_CHECKSUMS] = gate.checksums;
+  session.settings[TT_SETTING_CHECKSUMS] = static_cast<int>(gate.checksums);
   session.settings[TT_SETTING_ASYNC_DUMP] = gate.async_dump;
   session.settings[TT_SETTING_ENABLE_DATALOADER] = gate.enable_dataloader;
   session.settings[TT_SETTING_CHANGES] = static_cast<int>(gates.generation() - kFirstGeneration);
@@ -80,7 +83,7 @@ std::vector<std::string_view> TextSetting(const Gate& gate, tt_text_setting sett
     case TT_TEXT_KERNEL_NAME:
       return kernels.patterns_are_names != 0 ? kernels.patterns.Entries() : Entries();
     case TT_TEXT_DUMP_PATH:
-      return {kernels.dump_path.view()};
+      return {gate.dump_path.view()};
     case TT_TEXT_KERNEL_PATTERN:
       return kernels.patterns.Entries();
     case TT_TEXT_KERNEL_PRECISION:
@@ -89,6 +92,8 @@ std::vector<std::string_view> TextSetting(const Gate& gate, tt_text_setting sett
       return gate.scope.Entries();
     case TT_TEXT_CHECK_SETTINGS:
       return {gate.check_settings.view()};
+    case TT_TEXT_HOST_SETTINGS:
+      return {gate.host_settings.view()};
   }
   return {};
 }
@@ -218,6 +223,24 @@ void tt_set_step(tt_session* session, int64_t step) {
   WithSession(session, [&](Session& s) {
     s.SetStep(step);
     tensortap::PublishSettings(*session, s.gates());
+  });
+}
+
+void tt_discard_step(tt_session* session) {
+  WithSession(session, [](Session& s) { s.EndStep(tensortap::FlushReason::kDiscardStep); });
+}
+
+bool tt_change_config(tt_session* session, const char* dump_path, bool rereads_file, char* message,
+                      size_t message_size) {
+  tensortap::CopyMessage("The process is not attached to a daemon.", message, message_size);
+  return WithSession(session, [&](Session& s) {
+    s.EndStep(tensortap::FlushReason::kEndStep);
+    const tensortap::ChangeAnswer answer = tensortap::AskForChange(
+        s.ring(), session->link,
+        {.dump_path = dump_path == nullptr ? "" : dump_path, .rereads_file = rereads_file},
+        session->timeout);
+    tensortap::CopyMessage(answer.message, message, message_size);
+    return answer.is_made;
   });
 }
 

@@ -81,13 +81,19 @@ typedef enum tt_level {
   TT_LEVEL_STATE = 5,
 } tt_level;
 
+typedef enum tt_checksums {
+  TT_CHECKSUMS_NONE = 0,
+  TT_CHECKSUMS_CRC32 = 1,
+  TT_CHECKSUMS_XOR = 2,
+} tt_checksums;
+
 typedef enum tt_setting {
-  TT_SETTING_TASK = 0,  /* The value is a tt_task. */
-  TT_SETTING_LEVEL = 1, /* The value is a tt_level. */
-  TT_SETTING_CHECKSUMS = 2,
+  TT_SETTING_TASK = 0,      /* The value is a tt_task. */
+  TT_SETTING_LEVEL = 1,     /* The value is a tt_level. */
+  TT_SETTING_CHECKSUMS = 2, /* The value is a tt_checksums. */
   TT_SETTING_ASYNC_DUMP = 3,
   TT_SETTING_ENABLE_DATALOADER = 4,
-  TT_SETTING_CHANGES = 5,   /* This is non-zero if the step's config was changed from outside. */
+  TT_SETTING_CHANGES = 5,   /* This is non-zero if the step's config is not the first one. */
   TT_SETTING_DATA_MODE = 6, /* The value has TT_MODE_* bits. */
   /* The value has the TT_STATISTIC_* bits to ask Ascend's runtime for, or 0 to ask it for
    * tensors. */
@@ -114,7 +120,7 @@ enum {
 /* A running job can be reconfigured, so tt_set_step may change any of these. */
 int tt_get_setting(const tt_session* session, tt_setting setting);
 
-/* Each text setting is a list. All but the last two are empty except at TT_LEVEL_KERNELS. */
+/* Each text setting is a list. Those about kernels are empty except at TT_LEVEL_KERNELS. */
 typedef enum tt_text_setting {
   TT_TEXT_KERNEL_API = 0,  /* Names the API call to dump, unless whole steps are dumped. */
   TT_TEXT_KERNEL_NAME = 1, /* Names the kernels to ask the runtime for. Empty means all. */
@@ -125,6 +131,8 @@ typedef enum tt_text_setting {
   TT_TEXT_KERNEL_PRECISION = 4, /* This is "low", or empty for the default. */
   TT_TEXT_SCOPE = 5,            /* Names the first and the last call, or is empty. */
   TT_TEXT_CHECK_SETTINGS = 6,   /* Holds a training check's settings as one JSON object. */
+  /* Holds the settings that the host must apply itself, such as `slice`, as one JSON object. */
+  TT_TEXT_HOST_SETTINGS = 7,
 } tt_text_setting;
 
 /* Copies entry `index`, cut to fit and ended with a NUL. Returns its whole length, or 0 if there is
@@ -154,6 +162,17 @@ void tt_set_rank(tt_session* session, int32_t rank, int32_t world_size);
 
 /* Ends the open step, if any, and returns once its files are readable. The first step is 0. */
 void tt_set_step(tt_session* session, int64_t step);
+
+/* Ends the open step, if any, and deletes its files. The step's number stays. Under the task
+ * flight, at TT_LEVEL_KERNELS and in a training check, the step ends but is kept. */
+void tt_discard_step(tt_session* session);
+
+/* Ends the open step, if any, and changes the config from the next tt_set_step on. That call may
+ * give the same step number again. `dump_path` is an absolute path, or NULL to keep the config's.
+ * With `rereads_file`, the config's file is read again. Returns whether the change was made. The
+ * message gives the reason if not, and otherwise the config's warnings, one a line. */
+bool tt_change_config(tt_session* session, const char* dump_path, bool rereads_file, char* message,
+                      size_t message_size);
 
 /* Returns whether the config selects this step and rank, and recording has not ended for good. */
 bool tt_step_is_selected(tt_session* session);
@@ -243,6 +262,10 @@ bool tt_measure(const tt_tensor* tensor, tt_parallel_for threads, tt_statistics*
 /* tt_compute_checksum widens bfloat16 to float32, as msprobe 8.1.2 does. This checksum covers the
  * tensor's own 16 bits, as in msprobe 26. It is 0 for any other type. `threads` may be NULL. */
 uint32_t tt_compute_raw_checksum(const tt_tensor* tensor, tt_parallel_for threads);
+
+/* Returns the XOR of the elements' bytes, taken in row-major order as 64-bit words. Under
+ * TT_CHECKSUMS_XOR, a tensor's checksum and raw checksum are the low and the high half of this. */
+uint64_t tt_compute_xor(const tt_tensor* tensor);
 
 /* Measures a weight in one read. Its sketch is precise enough to show a small update, and its
  * checksum has 64 bits. `threads` may be NULL. */

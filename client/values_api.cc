@@ -7,6 +7,7 @@
 #include "client/handles.h"
 #include "client/stats/checksum.h"
 #include "client/stats/statistics.h"
+#include "client/stats/xor_checksum.h"
 #include "client/tensortap.h"
 
 namespace tensortap {
@@ -106,6 +107,11 @@ uint32_t tt_compute_raw_checksum(const tt_tensor* tensor, tt_parallel_for thread
   return tensortap::IsReadable(view) ? tensortap::ComputeRawChecksum(view, threads) : 0;
 }
 
+uint64_t tt_compute_xor(const tt_tensor* tensor) {
+  const tensortap::TensorView view = tensortap::ViewOf(*tensor);
+  return tensortap::IsReadable(view) ? tensortap::ComputeXor(view) : 0;
+}
+
 void tt_sketch_signs(int32_t axis_from_last, int64_t first, int64_t count, int8_t* signs) {
   tensortap::SketchSigns(axis_from_last, first, count, signs);
 }
@@ -183,9 +189,16 @@ void tt_add_tensor(tt_values* values, const tt_tensor* tensor, const tt_tensor_l
       buffer.AddTensor(head, view, &weight.statistics);
       return;
     }
-    const tensortap::Statistics statistics = tensortap::ComputeStatistics(
-        view, tensortap::BestInstructionSet(), nullptr, has_checksum ? &head.checksum : nullptr);
-    if (has_checksum) head.raw_checksum = tensortap::ComputeRawChecksum(view);
+    const int kind = tt_get_setting(values->session, TT_SETTING_CHECKSUMS);
+    const tensortap::Statistics statistics =
+        tensortap::ComputeStatistics(view, tensortap::BestInstructionSet(), nullptr,
+                                     kind == TT_CHECKSUMS_CRC32 ? &head.checksum : nullptr);
+    if (kind == TT_CHECKSUMS_CRC32) head.raw_checksum = tensortap::ComputeRawChecksum(view);
+    if (kind == TT_CHECKSUMS_XOR) {
+      const std::uint64_t sum = tensortap::ComputeXor(view);
+      head.checksum = static_cast<std::uint32_t>(sum);
+      head.raw_checksum = sum >> 32;
+    }
     buffer.AddTensor(head, view, &statistics);
   });
 }

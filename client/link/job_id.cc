@@ -120,7 +120,10 @@ std::string FindJobId() {
 
 std::string FindGroup(pid_t trainer) {
   const auto [host, port] = MeetingPlace();
-  return host.empty() ? absl::StrCat("group", getpgid(trainer)) : absl::StrCat(host, ":", port);
+  if (!host.empty()) return absl::StrCat(host, ":", port);
+  // Ray starts the workers of all its jobs alike, so their process groups don't tell them apart.
+  const std::string ray_job = EnvironmentValue("RAY_JOB_ID");
+  return ray_job.empty() ? absl::StrCat("group", getpgid(trainer)) : absl::StrCat("ray-", ray_job);
 }
 
 v1::Launch DescribeLaunch(pid_t trainer) {

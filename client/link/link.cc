@@ -26,6 +26,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "client/link/change_relay.h"
 #include "client/link/daemon_connection.h"
 #include "client/link/flight_alarm.h"
 #include "client/link/gate_orders.h"
@@ -121,9 +122,10 @@ mode_t ReadUmask() {
 class Link {
  public:
   Link(const Trainer& trainer, const std::string& framework, const v1::Config& config,
-       FlightAlarm& alarm)
+       FlightAlarm& alarm, ChangeRelay& changes)
       : trainer_(trainer),
         alarm_(alarm),
+        changes_(changes),
         request_(Request(framework, config)),
         orders_(trainer.ring(), config) {}
 
@@ -192,8 +194,13 @@ class Link {
     paths_ = std::move(paths);
   }
 
-  absl::Status Call(Channel channel, Deadline deadline) {
+  void DropCall() {
+    changes_.UseCall(nullptr);
     call_.reset();
+  }
+
+  absl::Status Call(Channel channel, Deadline deadline) {
+    DropCall();
     v1::Trainer& trainer = *request_.mutable_trainer();
     *trainer.mutable_launch() = DescribeLaunch(trainer_.pid());
     if (paths_ && !request_.config().idle()) {
@@ -203,7 +210,10 @@ class Link {
                               {.on_event = std::bind_front(&Link::OnEvent, this),
                                .on_lost = std::bind_front(&Link::OnLost, this)});
     absl::Status accepted = call_->AwaitAccepted(deadline);
-    if (accepted.ok()) may_start_daemon_ = call_->is_daemon_private();
+    if (accepted.ok()) {
+      may_start_daemon_ = call_->is_daemon_private();
+      changes_.UseCall(call_.get());
+    }
     // If the daemon that gave the token has died, the call may have reached its successor.
     pollfd lease{.fd = lease_.get(), .events = POLLRDHUP, .revents = 0};
     if (!accepted.ok() && poll(&lease, 1, 0) > 0) return absl::UnavailableError(accepted.message());
@@ -233,7 +243,7 @@ class Link {
   // Returns whether another daemon has taken over. The user is told only once, however often this
   // happens.
   bool ReplaceDaemon() {
-    call_.reset();
+    DropCall();
     *request_.mutable_resumption() = orders_.HandOver();
     const std::string died = absl::StrCat("The daemon at ", socket_, " died");
     if (!may_start_daemon_ && !std::exchange(has_told_of_death_, true)) {
@@ -380,6 +390,7 @@ class Link {
       const v1::Trainer& own = request_.trainer();
       alarm_.Raise(event.flight_write(), own.job().empty() ? own.group() : own.job());
     }
+    if (event.has_change_result()) changes_.TakeResult(event.change_result());
     if (event.has_progress()) ApplyProgress(event.progress(), trainer_.ring());
     if (event.has_finished()) Report(event.finished().last_status());
     if (event.has_order()) {
@@ -438,6 +449,7 @@ class Link {
 
   const Trainer& trainer_;
   FlightAlarm& alarm_;
+  ChangeRelay& changes_;
   const milliseconds timeout_ = ReadTimeout();
   v1::AttachRequest::Open request_;  // The request is changed only between calls.
   GateOrders orders_;
@@ -475,7 +487,9 @@ void RunLink(const LinkArguments& arguments) {
   if (arguments.idle) checked->config.set_idle(true);
 
   FlightAlarm alarm(checked->config, PrintNotice);
-  Link link(*trainer, arguments.framework, checked->config, alarm);
+  ChangeRelay changes(trainer->ring(), checked->config,
+                      [&] { return ReadConfig(arguments.config_path, arguments.overrides); });
+  Link link(*trainer, arguments.framework, checked->config, alarm, changes);
   link.Attach();
   Trainer::Reply(LinkOutcome::kAttached, absl::StrJoin(checked->warnings, "\n"));
   StopNoteKeeper stop_note(trainer->ring(), trainer->pid());

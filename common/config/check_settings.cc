@@ -9,7 +9,6 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "common/base/user_path.h"
 #include "common/base/user_text.h"
 #include "common/config/values.h"
 
@@ -41,22 +40,6 @@ void ReadBounds(const Setting& setting, v1::ProbeSettings& probe, ConfigFindings
     previous = *bound;
     probe.add_bounds(item.text);
   }
-}
-
-// Returns an absolute path, or an empty string if the setting names no folder.
-std::string ReadFolder(const Setting& setting, std::string_view fallback,
-                       ConfigFindings& findings) {
-  if (setting.given() &&
-      (setting.value->kind != Kind::kString || absl::StrContains(setting.value->text, '\0'))) {
-    findings.Refuse(setting, "but must be the path of a folder.");
-    return "";
-  }
-  const std::string_view text = setting.given() ? setting.value->text : fallback;
-  const absl::StatusOr<std::string> path = text.empty() ? "" : ResolveUserPath(text);
-  if (!path.ok() && setting.given()) {
-    findings.Refuse(setting, absl::StrCat("but ", path.status().message()));
-  }
-  return path.value_or("");
 }
 
 // Returns HOST:PORT. `online` is the setting that asked for the online mode.

@@ -64,7 +64,7 @@ std::string SummaryMode(const Config& config, const ConfigChange& change) {
     for (const int statistic : config.statistics()) {
       words.push_back(Config::Statistic_IsValid(statistic) ? kSummaryNames[statistic] : "unknown");
     }
-    if (config.checksums()) words.emplace_back("md5");
+    if (config.checksums()) words.emplace_back(config.checksums_are_xor() ? "xor" : "md5");
     if (words.empty()) words.emplace_back("statistics");
   }
   return words.size() == 1 ? QuoteJson(words.front()) : StringList(words);
@@ -99,6 +99,16 @@ void AddCheckMembers(const Config& config, std::vector<std::string>& members) {
                                  Member("tls_path", QuoteJson(config.checker_tls_path()))});
 }
 
+void AddHostMembers(const v1::HostSettings& host, std::vector<std::string>& members) {
+  if (!host.slice().empty()) members.push_back(Member("slice", FormatSlices(host)));
+  if (!host.request_id().empty()) {
+    members.push_back(Member("request_id", QuoteJson(host.request_id())));
+  }
+  if (!host.custom_api().empty()) {
+    members.push_back(Member("custom_api", StringList(host.custom_api())));
+  }
+}
+
 // A window in `change` replaces that of `flight`.
 void AddFlightMembers(const Config::Flight& flight, const ConfigChange& change,
                       std::vector<std::string>& members) {
@@ -127,12 +137,12 @@ std::string TaskObject(const Config& config, const ConfigChange& change, std::st
   if (task == TaskName(config.task())) AddCheckMembers(config, members);
   const bool is_statistics = task == TaskName(Config::TASK_STATISTICS);
   const bool is_flight = task == TaskName(Config::TASK_FLIGHT);
-  if (is_statistics || change.has_tensor_list()) {
+  const bool is_tensor = task == TaskName(Config::TASK_TENSOR);
+  if (is_statistics || task == TaskName(Config::TASK_NAN_CHECK) || change.has_tensor_list()) {
     members.push_back(List("tensor_list", change.has_tensor_list(), change.tensor_list(),
                            StringList(config.tensor_list())));
   }
-  if (is_statistics || is_flight || task == TaskName(Config::TASK_TENSOR) ||
-      change.has_summary_mode()) {
+  if (is_statistics || is_flight || is_tensor || change.has_summary_mode()) {
     members.push_back(Member("summary_mode", SummaryMode(config, change)));
   }
   if (is_statistics && config.level() == Config::LEVEL_L2) {
@@ -140,8 +150,7 @@ std::string TaskObject(const Config& config, const ConfigChange& change, std::st
         Member("device", QuoteJson(config.statistics_on_device() ? "device" : "host")));
     if (config.low_precision()) members.push_back(Member("precision", QuoteJson("low")));
   }
-  if (change.has_file_format() ||
-      (task == TaskName(Config::TASK_TENSOR) && config.level() == Config::LEVEL_L2)) {
+  if (change.has_file_format() || (is_tensor && config.level() == Config::LEVEL_L2)) {
     members.push_back(Word("file_format", change.has_file_format(), change.file_format(),
                            config.raw_files() ? "bin" : "npy"));
   }
@@ -149,6 +158,11 @@ std::string TaskObject(const Config& config, const ConfigChange& change, std::st
     members.push_back(Member("overflow_nums", QuoteJson(change.overflow_nums())));
   } else if (task == TaskName(Config::TASK_OVERFLOW_CHECK) && config.overflow_nums() != 0) {
     members.push_back(Member("overflow_nums", absl::StrCat(config.overflow_nums())));
+  }
+  if (is_statistics || is_tensor) AddHostMembers(config.host(), members);
+  if (is_tensor && !config.bench_path().empty()) {
+    members.insert(members.end(), {Member("bench_path", QuoteJson(config.bench_path())),
+                                   Member("diff_nums", absl::StrCat(config.overflow_nums()))});
   }
   AddFlightMembers(is_flight ? config.flight() : Config::Flight(), change, members);
   return absl::StrCat("{\n    ", absl::StrJoin(members, ",\n    "), "\n  }");
@@ -160,6 +174,17 @@ std::string FormatCheckSettings(const Config& config) {
   if (config.check_case() == Config::CHECK_NOT_SET) return "";
   const auto* const check = Config::descriptor()->FindFieldByNumber(config.check_case());
   return ToJson(Config::GetReflection()->GetMessage(config, check));
+}
+
+std::string FormatHostSettings(const Config& config) { return ToJson(config.host()); }
+
+std::string FormatSlices(const v1::HostSettings& host) {
+  const auto append = [](std::string* out, const auto& slice) { *out += ToJson(slice); };
+  return absl::StrCat("[", absl::StrJoin(host.slice(), ", ", append), "]");
+}
+
+std::string_view RiskLevelName(Config::RiskLevel level) {
+  return Config::RiskLevel_IsValid(level) ? kRiskLevelNames[level] : "unknown";
 }
 
 std::string FormatConfig(const Config& config, const ConfigChange& change) {
@@ -176,7 +201,16 @@ std::string FormatConfig(const Config& config, const ConfigChange& change) {
       List("rank", change.has_rank(), change.rank(), RangeList(config.ranks())),
       Member("async_dump", config.async_dump() ? "true" : "false"),
       Member("enable_dataloader", config.enable_dataloader() ? "true" : "false")};
-  if (config.idle()) members.push_back(Member("dump_enable", "false"));
+  if (config.idle() || config.host().watches_file()) {
+    members.push_back(Member("dump_enable", config.idle() ? "false" : "true"));
+  }
+  if (config.risk_level() != Config::RISK_LEVEL_ALL) {
+    members.push_back(Member("risk_level", QuoteJson(RiskLevelName(config.risk_level()))));
+  }
+  if (config.omits_extra_info()) members.push_back(Member("extra_info", "false"));
+  if (const auto& namespaces = config.host().custom_op_namespaces(); !namespaces.empty()) {
+    members.push_back(Member("custom_op_namespaces", StringList(namespaces)));
+  }
   members.push_back(Member(task, TaskObject(config, change, task)));
   return absl::StrCat("{\n  ", absl::StrJoin(members, ",\n  "), "\n}\n");
 }

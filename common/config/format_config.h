@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 #include "common/config/tasks.h"
 #include "proto/config.pb.h"
@@ -15,5 +16,12 @@ std::string FormatConfig(const v1::Config& config, const v1::ConfigChange& chang
 // Returns the settings of the config's check as a JSON object that has every key, even one with the
 // default value. Returns an empty string if the config has no check.
 std::string FormatCheckSettings(const v1::Config& config);
+
+// Returns the config's HostSettings in the same form.
+std::string FormatHostSettings(const v1::Config& config);
+
+// These return the values of the keys `slice` and `risk_level`. The first is JSON.
+std::string FormatSlices(const v1::HostSettings& host);
+std::string_view RiskLevelName(v1::Config::RiskLevel level);
 
 }  // namespace tensortap

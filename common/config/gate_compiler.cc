@@ -18,6 +18,9 @@ namespace {
 
 using Config = v1::Config;
 
+static_assert(static_cast<int>(RiskLevel::kFocus) == Config::RISK_LEVEL_FOCUS &&
+              static_cast<int>(RiskLevel::kCore) == Config::RISK_LEVEL_CORE);
+
 // A training check records the calls that it needs, whatever level its config has.
 Level CompileLevel(Config::Level level, Task task) {
   if (!IsTrainingCheck(task)) return FindRow(kLevels, &LevelRow::level, level).in_gate;
@@ -108,7 +111,7 @@ absl::Status CompileKernels(const Config& config, Gate& gate) {
   KernelDumpOptions& dump = gate.kernel_dump;
   dump.statistics = CompileKernelStatistics(config);
   dump.low_precision = config.low_precision();
-  absl::Status status = CompileText("`dump_path`", config.dump_path(), dump.dump_path);
+  absl::Status status;
   const auto has_kind = [](KernelEntryKind kind) {
     return [kind](const std::string& entry) { return ClassifyKernelEntry(entry) == kind; };
   };
@@ -126,7 +129,8 @@ absl::Status CompileKernels(const Config& config, Gate& gate) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Gate>> CompileGate(const Config& config) {
-  if (!Config::Task_IsValid(config.task()) || !Config::Level_IsValid(config.level())) {
+  if (!Config::Task_IsValid(config.task()) || !Config::Level_IsValid(config.level()) ||
+      !Config::RiskLevel_IsValid(config.risk_level())) {
     return absl::InvalidArgumentError(
         "This daemon doesn't know the config's `task` or `level`. Upgrade tensortapd.");
   }
@@ -141,19 +145,28 @@ absl::StatusOr<std::unique_ptr<Gate>> CompileGate(const Config& config) {
   gate->task = GateTask(config.task());
   gate->level = CompileLevel(config.level(), gate->task);
   gate->data_mode = CompileDataMode(config.data_mode());
-  gate->checksums = config.checksums();
-  gate->async_dump = config.async_dump();
+  if (config.checksums()) {
+    gate->checksums = config.checksums_are_xor() ? Checksums::kXor : Checksums::kCrc32;
+  }
+  gate->risk_level = static_cast<RiskLevel>(config.risk_level());
+  // An XOR needs a copy of every device tensor, and those must not pile up.
+  gate->async_dump = config.async_dump() && !config.checksums_are_xor();
   gate->enable_dataloader = config.enable_dataloader();
   gate->idle = config.idle();
 
   absl::Status status = CompileRanges("step", config.steps(), kLargestStep, gate->steps);
   status.Update(CompileRanges("rank", config.ranks(), kLargestRank, gate->ranks));
+  status.Update(CompileText("`dump_path`", config.dump_path(), gate->dump_path));
+  status.Update(
+      CompileText("The trainer's settings", FormatHostSettings(config), gate->host_settings));
   if (gate->level == Level::kKernels) {
     status.Update(CompileKernels(config, *gate));
   } else if (gate->level != Level::kState) {
     status.Update(CompilePatterns("scope", config.scope(), gate->scope));
     status.Update(CompilePatterns("list", config.list(), gate->list));
-    if (config.task() == Config::TASK_STATISTICS && gate->level != Level::kDebug) {
+    const bool lists_tensors =
+        config.task() == Config::TASK_STATISTICS || config.task() == Config::TASK_NAN_CHECK;
+    if (lists_tensors && gate->level != Level::kDebug) {
       status.Update(CompilePatterns("tensor_list", config.tensor_list(), gate->tensor_list));
     }
   }

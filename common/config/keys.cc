@@ -16,25 +16,41 @@ namespace {
 
 using KeyList = std::vector<std::string_view>;
 
-constexpr std::array<std::string_view, 6> kNewerMsprobeKeys = {
-    "extra_info", "risk_level", "custom_op_namespaces", "slice", "request_id", "diff_nums"};
-
 KeyList KeysOf(std::string_view task) {
   if (task.empty()) {
-    KeyList keys = {"task",       "dump_path",         "level",       "step",  "rank",
-                    "async_dump", "enable_dataloader", "dump_enable", "run_ut"};
+    KeyList keys = {"task",
+                    "dump_path",
+                    "level",
+                    "step",
+                    "rank",
+                    "async_dump",
+                    "enable_dataloader",
+                    "dump_enable",
+                    "risk_level",
+                    "extra_info",
+                    "custom_op_namespaces",
+                    "precision",
+                    "load",
+                    "run_ut",
+                    "acc_check"};
     for (const std::string_view name : ConfigTaskNames()) keys.push_back(name);
     return keys;
   }
   if (task == "grad_probe") return {"grad_level", "param_list", "bounds"};
   KeyList keys = {"scope", "list", "data_mode"};
+  if (task == "statistics" || task == "tensor") {
+    keys.insert(keys.end(), {"slice", "request_id", "custom_api"});
+  }
   if (task == "statistics") {
     keys.insert(keys.end(), {"summary_mode", "tensor_list", "device", "precision"});
   } else if (task == "tensor") {
-    keys.insert(keys.end(), {"summary_mode", "file_format", "online_run_ut",
-                             "online_run_ut_recompute", "nfs_path", "host", "port", "tls_path"});
+    keys.insert(keys.end(),
+                {"summary_mode", "bench_path", "diff_nums", "file_format", "online_run_ut",
+                 "online_run_ut_recompute", "nfs_path", "host", "port", "tls_path"});
   } else if (task == "overflow_check") {
     keys.insert(keys.end(), {"overflow_nums", "check_mode"});
+  } else if (task == "nan_check") {
+    keys.emplace_back("tensor_list");
   } else if (task == "flight") {
     keys.insert(keys.end(), {"summary_mode", "window", "max_memory", "spike_factor", "hang_seconds",
                              "command", "webhook"});
@@ -72,8 +88,6 @@ std::string Advice(std::string_view key, const KeyList& known_here) {
   if (const std::optional<std::string> place = ProperPlaceOf(key)) {
     return absl::StrCat("It belongs ", *place, ".");
   }
-  if (FindWord(key, kNewerMsprobeKeys))
-    return "It is a key of msprobe 26, and tensortap reads the keys of msprobe 8.1.2.";
   KeyList known = known_here;
   for (const std::string_view task : {"", "statistics", "overflow_check"}) {
     const KeyList others = KeysOf(task);

@@ -22,6 +22,10 @@ inline constexpr std::array<std::string_view, 9> kSummaryNames = {
     "statistics", "md5"};
 static_assert(kSummaryNames.size() == v1::Config::Statistic_ARRAYSIZE + 2);
 
+// The name of each v1::Config::RiskLevel is at the index of its number.
+inline constexpr std::array<std::string_view, 3> kRiskLevelNames = {"ALL", "FOCUS", "CORE"};
+static_assert(kRiskLevelNames.size() == v1::Config::RiskLevel_ARRAYSIZE);
+
 // Returns whether a v1::Config::Statistic counts non-finite elements.
 constexpr bool IsCount(int statistic) {
   return statistic == v1::Config::STATISTIC_NAN_COUNT ||

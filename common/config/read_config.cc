@@ -14,6 +14,7 @@
 #include "common/config/check_settings.h"
 #include "common/config/findings.h"
 #include "common/config/format_config.h"
+#include "common/config/host_settings.h"
 #include "common/config/keys.h"
 #include "common/config/monitor_settings.h"
 #include "common/config/task_settings.h"
@@ -59,11 +60,17 @@ absl::StatusOr<JsonValue> ParseObject(std::string_view bytes,
 
 Config::Task ReadTask(const Setting& setting, ConfigFindings& findings) {
   const std::string word = setting.given() ? FoldWord(setting.value->text) : "";
-  if (word == "runut") {
+  if (word == "runut" || word == "acccheck") {
     findings.Refuse(
         setting,
-        "which is not a task for a training job. Dump with the task tensor or statistics, "
-        "and then run `tensortap run_ut`.");
+        absl::StrCat(
+            "which is not a task for a training job. Dump with the task tensor or statistics, "
+            "and then run `tensortap ",
+            word == "runut" ? "run_ut" : "acc_check", "`."));
+  } else if (word == "diffcheck") {
+    findings.Refuse(setting,
+                    "which names no dump to compare with. Use the task tensor, with \"bench_path\" "
+                    "and \"diff_nums\" in its object.");
   } else if (word == "monitor") {
     findings.Refuse(setting,
                     "but the monitor has a config file of its own. Pass that file to TrainerMon.");
@@ -90,6 +97,9 @@ Config::Level ReadLevel(const Setting& setting, Config::Task task, ConfigFinding
   }
   if (task == Config::TASK_FLIGHT && (level == Config::LEVEL_L2 || level == Config::LEVEL_DEBUG)) {
     findings.Refuse(setting, "but the task flight works at L0, L1 and mix. Use one of those.");
+  }
+  if (task == Config::TASK_NAN_CHECK && !RecordsCalls(level)) {
+    findings.Refuse(setting, "but the task nan_check works at L0, L1 and mix. Use one of those.");
   }
   if (level == Config::LEVEL_STATE && (task == Config::TASK_TENSOR || task == Config::TASK_FLIGHT ||
                                        task == Config::TASK_OVERFLOW_CHECK)) {
@@ -162,7 +172,7 @@ Settings TaskObject(const Settings& top, Config::Task selected, ConfigFindings& 
 
 void CheckAsyncDump(const Setting& setting, const Config& config, ConfigFindings& findings) {
   if (!config.async_dump() || config.level() == Config::LEVEL_L2) return;
-  if (config.checksums()) {
+  if (config.checksums() && !config.checksums_are_xor()) {
     findings.Refuse(setting,
                     "which can't be combined with the summary_mode md5. Remove one of the two.");
   }
@@ -171,6 +181,24 @@ void CheckAsyncDump(const Setting& setting, const Config& config, ConfigFindings
     findings.Refuse(setting,
                     "which under the task tensor would hold a copy of every tensor in memory. Name "
                     "the calls to save in \"tensor.list\", or set it to false.");
+  }
+}
+
+// As in msprobe, the names in `list` or `scope` overrule the risk level.
+void ReadRiskLevel(const Setting& setting, Config& config, ConfigFindings& findings) {
+  const auto level = static_cast<Config::RiskLevel>(ReadChoice(setting, kRiskLevelNames, findings));
+  const bool records_apis =
+      config.level() == Config::LEVEL_L1 || config.level() == Config::LEVEL_MIX;
+  if (records_apis && config.list().empty() && config.scope().empty()) config.set_risk_level(level);
+}
+
+// msprobe's top-level "precision" chooses how it adds, and our statistics are always precise.
+void ReadKeysWithoutEffect(const Settings& top, ConfigFindings& findings) {
+  constexpr std::array<std::string_view, 2> kPrecisions = {"high", "low"};
+  ReadChoice(top["precision"], kPrecisions, findings);
+  if (const Setting load = top["load"]; load.given()) {
+    findings.Refuse(load,
+                    "but tensortap can't replace a module's inputs with saved ones. Remove it.");
   }
 }
 
@@ -195,7 +223,12 @@ Config ReadSettings(const Settings& top, std::string_view file, ConfigFindings& 
   config.set_idle(!ReadBoolean(top["dump_enable"], findings, /*fallback=*/true));
   config.set_async_dump(ReadBoolean(top["async_dump"], findings));
   config.set_enable_dataloader(ReadBoolean(top["enable_dataloader"], findings));
-  ReadTaskSettings(TaskObject(top, config.task(), findings), config, findings);
+  config.set_omits_extra_info(!ReadBoolean(top["extra_info"], findings, /*fallback=*/true));
+  const Settings task = TaskObject(top, config.task(), findings);
+  ReadTaskSettings(task, config, findings);
+  ReadHostSettings(top, task, config, findings);
+  ReadRiskLevel(top["risk_level"], config, findings);
+  ReadKeysWithoutEffect(top, findings);
   CheckAsyncDump(top["async_dump"], config, findings);
   return config;
 }
@@ -277,7 +310,8 @@ absl::StatusOr<CheckedConfig> ReadAccuracyConfig(const std::string& path) {
   Settings top;
   top.Add(*document, EscapeControls(path), findings);
   Config config;
-  *config.mutable_accuracy() = ReadAccuracySettings(top["run_ut"], findings);
+  *config.mutable_accuracy() =
+      ReadAccuracySettings(top[top["acc_check"].given() ? "acc_check" : "run_ut"], findings);
   return Conclude(config, findings);
 }
 

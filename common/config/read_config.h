@@ -34,7 +34,8 @@ absl::StatusOr<CheckedConfig> ParseConfig(std::string_view bytes, std::string_vi
 absl::StatusOr<CheckedConfig> ReadMonitorConfig(const std::string& path,
                                                 std::string_view overrides = "");
 
-// Reads the object "run_ut" of a config.json. Only the field `accuracy` of the result is set.
+// Reads the object "acc_check" or "run_ut" of a config.json. Only the field `accuracy` of the
+// result is set.
 absl::StatusOr<CheckedConfig> ReadAccuracyConfig(const std::string& path);
 
 // Applies `change` to `config`, and checks the result as if it had been read from a file.

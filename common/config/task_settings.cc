@@ -20,7 +20,7 @@ namespace {
 
 using v1::Config;
 
-constexpr std::array<std::string_view, 2> kSummaryModes = {"statistics", "md5"};
+constexpr std::array<std::string_view, 3> kSummaryModes = {"statistics", "md5", "xor"};
 constexpr std::array<std::string_view, 2> kFileFormats = {"npy", "bin"};
 constexpr std::array<std::string_view, 2> kDevices = {"host", "device"};
 constexpr std::array<std::string_view, 2> kPrecisions = {"high", "low"};
@@ -144,7 +144,9 @@ void ReadKernelSettings(const Settings& settings, Config& config, ConfigFindings
 // At level L2, summary_mode may also list the columns that statistic.csv should have.
 void ReadSummaryMode(const Setting& setting, Config& config, ConfigFindings& findings) {
   if (config.level() != Config::LEVEL_L2) {
-    config.set_checksums(ReadChoice(setting, kSummaryModes, findings) == 1);
+    const std::string_view mode = kSummaryModes[ReadChoice(setting, kSummaryModes, findings)];
+    config.set_checksums(mode != "statistics");
+    config.set_checksums_are_xor(mode == "xor");
     return;
   }
   std::array<bool, kSummaryNames.size()> named{};
@@ -156,6 +158,20 @@ void ReadSummaryMode(const Setting& setting, Config& config, ConfigFindings& fin
     if (named[statistic] || (names_the_default && !IsCount(statistic))) {
       config.add_statistics(static_cast<Config::Statistic>(statistic));
     }
+  }
+}
+
+void ReadBench(const Settings& settings, Config& config, ConfigFindings& findings) {
+  const Setting setting = settings["bench_path"];
+  const std::int64_t limit = ReadOverflowLimit(settings["diff_nums"], findings);
+  config.set_bench_path(ReadFolder(setting, "", findings));
+  if (config.bench_path().empty()) return;
+  config.set_overflow_nums(limit);
+  config.set_checksums(true);
+  if (!RecordsCalls(config.level())) {
+    findings.Refuse(setting, "but calls are compared only at L0, L1 and mix. Use one of those.");
+  } else if (config.bench_path() == config.dump_path()) {
+    findings.Refuse(setting, "which is also the dump_path. Write the new dump to another folder.");
   }
 }
 
@@ -177,6 +193,7 @@ void ReadTaskSettings(const Settings& settings, Config& config, ConfigFindings& 
   *config.mutable_data_mode() = ReadDataMode(settings["data_mode"], findings);
   ReadSummaryMode(settings["summary_mode"], config, findings);
   config.set_overflow_nums(ReadOverflowLimit(settings["overflow_nums"], findings));
+  ReadBench(settings, config, findings);
   const bool is_bin = ReadChoice(settings["file_format"], kFileFormats, findings) == 1;
   if (config.level() == Config::LEVEL_L2) {
     config.set_raw_files(is_bin);

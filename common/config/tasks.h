@@ -24,6 +24,7 @@ inline constexpr auto kTasks = std::to_array<TaskRow>({
     {v1::Config::TASK_TENSOR, "tensor", Task::kTensor},
     {v1::Config::TASK_STRUCTURE, "structure", Task::kStructure},
     {v1::Config::TASK_OVERFLOW_CHECK, "overflow_check", Task::kOverflowCheck},
+    {v1::Config::TASK_NAN_CHECK, "nan_check", Task::kStatistics},
     {v1::Config::TASK_FLIGHT, "flight", Task::kStatistics},
     {v1::Config::TASK_FREE_BENCHMARK, "free_benchmark", Task::kPerturbation},
     {v1::Config::TASK_GRAD_PROBE, "grad_probe", Task::kGradientProbe},
@@ -71,6 +72,12 @@ constexpr std::string_view LevelName(v1::Config::Level level) {
 }
 constexpr std::string_view LevelName(Level level) {
   return FindRow(kLevels, &LevelRow::in_gate, level).name;
+}
+
+// Returns whether the level records the calls of modules or APIs.
+constexpr bool RecordsCalls(v1::Config::Level level) {
+  return level == v1::Config::LEVEL_L0 || level == v1::Config::LEVEL_L1 ||
+         level == v1::Config::LEVEL_MIX;
 }
 
 constexpr Task GateTask(v1::Config::Task task) {

@@ -13,6 +13,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "common/base/user_path.h"
 #include "common/base/user_text.h"
 #include "proto/abi/gate.h"
 
@@ -197,6 +198,21 @@ ConfigRanges ReadConfigRanges(const Setting& setting, std::int64_t largest,
                                            "wider ones. Evenly spaced numbers count as one range.",
                                            NumberSet::kMaxRuns));
   return {};
+}
+
+std::string ReadFolder(const Setting& setting, std::string_view fallback,
+                       ConfigFindings& findings) {
+  if (setting.given() &&
+      (setting.value->kind != Kind::kString || absl::StrContains(setting.value->text, '\0'))) {
+    findings.Refuse(setting, "but must be the path of a folder.");
+    return "";
+  }
+  const std::string_view text = setting.given() ? setting.value->text : fallback;
+  const absl::StatusOr<std::string> path = text.empty() ? "" : ResolveUserPath(text);
+  if (!path.ok() && setting.given()) {
+    findings.Refuse(setting, absl::StrCat("but ", path.status().message()));
+  }
+  return path.value_or("");
 }
 
 NameList ReadNames(const Setting& setting, ConfigFindings& findings) {

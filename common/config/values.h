@@ -71,6 +71,9 @@ Enum ReadEnum(const Setting& setting, ConfigFindings& findings) {
 ConfigRanges ReadConfigRanges(const Setting& setting, std::int64_t largest,
                               ConfigFindings& findings);
 
+// Returns an absolute path, or an empty string if the setting names no folder.
+std::string ReadFolder(const Setting& setting, std::string_view fallback, ConfigFindings& findings);
+
 // Reads names or parts of names. They must be printable UTF-8, and together fit a PatternList.
 NameList ReadNames(const Setting& setting, ConfigFindings& findings);
 

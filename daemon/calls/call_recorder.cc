@@ -103,7 +103,7 @@ CallRecorder::OpenCall& CallRecorder::Begin(const CallRecord& record, bool has_e
   call.has_place = false;
   call.may_exist = IsRepeat(record) || !has_enter;
   call.is_journalled = false;
-  call.was_given_non_finite = false;
+  call.was_given_non_finite = call.gave_non_finite = false;
   call.infinities = {};
   call.counted_bytes = 0;
   call.quoted_name.clear();
@@ -162,6 +162,9 @@ void CallRecorder::End(std::uint64_t key, bool has_exit) {
   if (is_kept && call->has_values && entries.Admit(call->findings)) {
     text_.clear();
     FormatRecord(*call, has_exit);
+    if (context_.saves_only_findings() && !IsFinding(*call)) {
+      entries.WithdrawFiles(call->findings, text_);
+    }
     entries.WriteRecord(key, placement, text_, call->findings);
   }
   if (has_exit) ++context_.next_event;
@@ -210,6 +213,7 @@ void CallRecorder::ReadSections(ByteReader& reader, OpenCall& call) {
     NoteInfinities(section, findings, had_infinite_scalar, call.infinities);
     if (section == Section::kOutput) {
       context_.entries.NoteResult(call.record.direction, findings.largest_norm);
+      call.gave_non_finite = findings.has_non_finite;
     } else {
       call.was_given_non_finite |= findings.has_non_finite || findings.has_non_finite_number;
     }
@@ -223,7 +227,9 @@ void CallRecorder::ReadSections(ByteReader& reader, OpenCall& call) {
 
 bool CallRecorder::IsMask(const OpenCall& call) {
   const std::string_view name = context_.definitions.names().text(call.record.call.name);
-  const bool is_checked = context_.gate.task == Task::kOverflowCheck && IsForward(call.record);
+  const bool is_checked =
+      (context_.gate.task == Task::kOverflowCheck || context_.marks_non_finite) &&
+      IsForward(call.record);
   if (!is_checked && !IsLaunch(name)) return false;
   return masks_.IsMask(IsModule(call.record) ? "" : name, call.findings, call.infinities);
 }
@@ -243,6 +249,9 @@ void CallRecorder::FormatRecord(const OpenCall& call, bool has_exit) {
       text_ += is_recompute ? "true," : "false,";
     }
   }
+  if (context_.marks_non_finite && has_exit) {
+    text_ += HasOverflowed(call) ? R"("is_nan":1,)" : R"("is_nan":0,)";
+  }
   text_ += R"("tensortap":{"begin":)";
   AppendInteger(call.begin, text_);
   if (has_exit) {
@@ -260,6 +269,17 @@ void CallRecorder::FormatRecord(const OpenCall& call, bool has_exit) {
     AppendInteger(std::uint64_t{call.record.stack}, text_);
   }
   text_ += "}}";
+}
+
+bool CallRecorder::HasOverflowed(const OpenCall& call) {
+  return call.gave_non_finite && !call.findings.is_mask;
+}
+
+bool CallRecorder::IsFinding(const OpenCall& call) {
+  if (context_.bench == nullptr) return HasOverflowed(call);
+  if (!context_.bench->Differs(text_)) return false;
+  context_.entries.CountDifference(call.quoted_name);
+  return true;
 }
 
 void CallRecorder::WriteParent(const OpenCall& call) {

@@ -13,6 +13,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "daemon/calls/anomaly_watch.h"
+#include "daemon/calls/bench_step.h"
 #include "daemon/calls/entry_writer.h"
 #include "daemon/calls/filter_report.h"
 #include "daemon/calls/overflow_rule.h"
@@ -35,9 +36,14 @@ struct StepContext {
   ValueWriter& values;
   EntryWriter& entries;
   RunTally& tally;
-  AnomalyWatch* watch;  // It is null except under the task flight.
+  AnomalyWatch* watch;               // It is null except under the task flight.
+  const BenchStep* bench = nullptr;  // It is null unless the config has a bench_path.
+  bool marks_non_finite = false;     // The task is nan_check.
   std::uint64_t next_event = 0;
   PassLabels passes = {};
+
+  // Returns whether a record keeps its tensors' files only if something is found in it.
+  [[nodiscard]] bool saves_only_findings() const { return bench != nullptr || marks_non_finite; }
 };
 
 class CallRecorder {
@@ -71,6 +77,7 @@ class CallRecorder {
     bool may_exist;  // The call's record may have been written before.
     bool is_journalled;
     bool was_given_non_finite;
+    bool gave_non_finite;
     InfinityPlaces infinities;
     std::size_t counted_bytes;
     std::string quoted_name;
@@ -84,8 +91,11 @@ class CallRecorder {
   void ReadSections(ByteReader& reader, OpenCall& call);
   bool IsMask(const OpenCall& call);
   void FormatRecord(const OpenCall& call, bool has_exit);
+  // Returns whether the record in `text_` is one that the task looks for.
+  bool IsFinding(const OpenCall& call);
   void WriteParent(const OpenCall& call);
   bool IsScopeOpen(CallRecord module);
+  [[nodiscard]] static bool HasOverflowed(const OpenCall& call);
   [[nodiscard]] bool IsModule(const CallRecord& record) const;
   [[nodiscard]] bool IsExtra(const CallRecord& record) const;
   [[nodiscard]] std::uint64_t KeyOf(const CallRecord& record) const;

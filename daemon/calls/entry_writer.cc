@@ -3,6 +3,7 @@
 #include <cstddef>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "daemon/calls/overflow_rule.h"
 
 namespace tensortap {
@@ -192,6 +193,27 @@ void EntryWriter::NoteResult(Direction direction, double norm) {
 
 void EntryWriter::ClaimFiles(const ValueFindings& findings) {
   for (const FileClaim& file : findings.files) output_.ClaimTensor(file.payload, file.name);
+}
+
+void EntryWriter::WithdrawFiles(ValueFindings& findings, std::string& text) {
+  std::vector<std::pair<std::string, std::string_view>> removals;
+  for (const FileClaim& file : std::exchange(findings.files, {})) {
+    removals.emplace_back(absl::StrCat(R"("data_name":)", Quoted(file.name), ","), "");
+    // The member has no comma after it if it is its tensor's last.
+    removals.emplace_back(absl::StrCat(R"(,"data_name":)", Quoted(file.name), "}"), "}");
+    output_.tensors().Withdraw(file.payload);
+  }
+  absl::StrReplaceAll(removals, &text);
+}
+
+void EntryWriter::CountDifference(std::string_view quoted_name) {
+  ++tally_.overflows;
+  if (tally_.overflows != 1 && !tally_.at_overflow_limit()) return;
+  listeners_.notices.Say(absl::StrCat(
+      quoted_name,
+      " has the same inputs as in `bench_path`, but another result. Its tensors are saved",
+      tally_.at_overflow_limit() ? ". That reaches `diff_nums`, so recording has ended."
+                                 : ", and so are those of later calls that differ."));
 }
 
 void EntryWriter::AppendGaps(std::uint64_t also_lost, std::vector<Gap>& gaps) const {

@@ -28,7 +28,8 @@ struct RunTally {
   std::optional<v1::Sighting> first_nan;
   std::uint64_t damaged_kernel_files = 0;
 
-  // These two apply to the active config only.
+  // These two apply to the active config only. Under a bench_path, they count the calls that
+  // differ.
   std::uint64_t overflows = 0;
   std::optional<std::uint64_t> overflow_limit;
 
@@ -115,6 +116,10 @@ class EntryWriter {
   void WriteStack(std::uint32_t stack, const DefinitionTable& definitions);
 
   void ClaimFiles(const ValueFindings& findings);
+  // Takes the files' names out of a record's text and findings, so that those files are not kept.
+  void WithdrawFiles(ValueFindings& findings, std::string& text);
+  // Counts a call that differs from its partner under `bench_path`.
+  void CountDifference(std::string_view quoted_name);
   // The records of dump.json are counted as they are written, and those of other files are not.
   void CountRecord();
   void CountOverLimit() { ++over_limit_; }

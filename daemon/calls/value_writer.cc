@@ -30,6 +30,19 @@ char* PutChecksum(std::optional<std::uint32_t> checksum, char* at) {
   return Put(absl::StrCat(R"("md5":")", absl::Hex(*checksum, absl::kZeroPad8), "\","), at);
 }
 
+// As in msprobe, a tensor without axes gives its own value in place of an XOR.
+char* PutXor(const TensorHead& head, const Statistics* statistics, std::uint64_t sum, char* at) {
+  if (statistics == nullptr) return PutChecksum(std::nullopt, at);
+  std::string text = R"("md5":)";
+  if (head.rank == 0 && IsFloatingPoint(head.element_type)) {
+    AppendReal(statistics->max.real, text);
+  } else {
+    if (head.rank == 0 && !IsComplex(head.element_type)) sum = statistics->max.unsigned_integer;
+    absl::StrAppend(&text, "\"0x", absl::Hex(sum, absl::kZeroPad16), "\"");
+  }
+  return Put(",", Put(text, at));
+}
+
 std::uint32_t RawChecksumOf(const DeviceResult* result) {
   return result == nullptr ? 0 : result->raw_checksum;
 }
@@ -45,8 +58,11 @@ char* PutRequiresGrad(const TensorHead& head, char* at) {
                                                  : Put(R"("requires_grad":false,)", at);
 }
 
-char* PutWeightChecksum(std::uint32_t low, std::uint32_t high, char* at) {
-  const std::uint64_t checksum = (std::uint64_t{high} << 32) | low;
+std::uint64_t Joined(std::uint32_t low, std::uint32_t high) {
+  return (std::uint64_t{high} << 32) | low;
+}
+
+char* PutWeightChecksum(std::uint64_t checksum, char* at) {
   return Put(absl::StrCat(R"("checksum":")", absl::Hex(checksum, absl::kZeroPad16), "\","), at);
 }
 
@@ -191,7 +207,12 @@ void ValueWriter::Tensor() {
   at = PutClassicStatistics(head, statistics, at, dialect_);
   at = PutRequiresGrad(head, at);
   const bool is_weight = (head.flags & kTensorIsWeight) != 0;
-  if ((head.flags & kTensorHasChecksum) != 0 && !is_weight) at = PutChecksum(checksum, at);
+  if ((head.flags & kTensorHasChecksum) != 0 && !is_weight) {
+    at = checksums_are_xor_
+             ? PutXor(head, statistics,
+                      Joined(checksum.value_or(0), std::exchange(raw_checksum, 0)), at)
+             : PutChecksum(checksum, at);
+  }
   std::string& out = *out_;
   if (head.payload != 0 && saves_tensors()) {
     out.append(tensor_text_.data(), std::exchange(at, tensor_text_.data()) - tensor_text_.data());
@@ -204,9 +225,8 @@ void ValueWriter::Tensor() {
   if (!is_weight) {
     at = PutRawChecksum(raw_checksum, at);
   } else if (statistics != nullptr) {
-    at = PutWeightChecksum(checksum.value_or(0), raw_checksum, at);
-    weight_ = {.statistics = *statistics,
-               .checksum = (std::uint64_t{raw_checksum} << 32) | checksum.value_or(0)};
+    weight_ = {.statistics = *statistics, .checksum = Joined(checksum.value_or(0), raw_checksum)};
+    at = PutWeightChecksum(weight_->checksum, at);
   }
   if (statistics != nullptr) {
     at = PutExtraStatistics(*statistics, at);

@@ -67,6 +67,8 @@ class ValueWriter {
       : definitions_(definitions), device_(device), dialect_(dialect) {}
 
   [[nodiscard]] const Dialect& dialect() const { return dialect_; }
+  // Says how to write the checksums of the values that follow.
+  void set_checksums_are_xor(bool are_xor) { checksums_are_xor_ = are_xor; }
 
   // Reads one value and appends its JSON to `out`. A value whose text is over the limit becomes
   // null, and `reader` is then emptied.
@@ -96,6 +98,7 @@ class ValueWriter {
   const DefinitionTable& definitions_;
   const DeviceQueue& device_;
   Dialect dialect_;
+  bool checksums_are_xor_ = false;
   TensorFileNamer namer_;
   std::string tensor_text_;
 

@@ -18,11 +18,14 @@ DumpHeader HeaderFor(const Selection& selection, const std::string& framework) {
   const Gate& gate = selection.gate;
   const bool lists_tensors = gate.level == Level::kKernels ? !selection.config.tensor_list().empty()
                                                            : !gate.tensor_list.empty();
-  return {.task = std::string(TaskName(RecordingTask(gate.task))),
+  const bool is_nan_check = selection.config.task() == v1::Config::TASK_NAN_CHECK;
+  return {.task = std::string(is_nan_check ? TaskName(selection.config.task())
+                                           : TaskName(RecordingTask(gate.task))),
           .level = std::string(LevelName(gate.level)),
           .framework = framework,
           .saves_tensors = (gate.task == Task::kTensor && !selection.config.raw_files()) ||
-                           gate.task == Task::kOverflowCheck || lists_tensors};
+                           gate.task == Task::kOverflowCheck || lists_tensors,
+          .omits_extra_info = selection.config.omits_extra_info()};
 }
 
 absl::StatusOr<Folder> MakeStepFolder(SessionState& state, ReplayLog& log, DumpRoot& root,
@@ -62,16 +65,25 @@ StepRecorder::Options MakeRecorderOptions(SessionState& state, ReplayLog& log,
     return state.ledger.NoteFolder(root->folder(), rank, step);
   };
   if (inherited) output.replayed_payloads = std::move(inherited->payloads);
+  std::unique_ptr<BenchStep> bench;
+  if (const std::string& path = state.config.config().bench_path(); !path.empty()) {
+    bench = std::make_unique<BenchStep>(Folder::OpenExisting(path, state.options.allowed_roots),
+                                        step, run.identity.rank, state.keep_alive);
+  }
   return {.run = run,
           .selection = state.config.selection(),
           .listeners = {.notices = run.notices,
                         .feed = state.options.feed,
                         .source = {.job = run.job_name(), .rank = run.identity.rank, .step = step}},
-          .output = std::move(output)};
+          .output = std::move(output),
+          .bench = std::move(bench)};
 }
 
 DumpStep::DumpStep(SessionState& state, std::unique_ptr<StepRecorder> recorder)
-    : state_(state), storage_(state.storage), recorder_(std::move(recorder)) {
+    : state_(state),
+      storage_(state.storage),
+      recorder_(std::move(recorder)),
+      tally_before_(state.run.tally) {
   if (!state.is_replaying) output().EndReplay();
 }
 
@@ -101,6 +113,24 @@ v1::StepSummary DumpStep::EndAndSummarize(std::string_view cut_short) {
     state_.ledger.CountEndedStep(summary, output().folder(), written, state_.keep_alive);
   }
   return summary;
+}
+
+void DumpStep::Discard() {
+  if (state_.config.is_flight() || state_.config.gate().level == Level::kKernels) return End("");
+  is_recording_ = false;
+  if (const Folder* const folder = output().folder()) {
+    RemoveRankFolder(recorder_->root(), state_.ledger.number(), state_.ledger.rank(),
+                     folder->Inode(), state_.keep_alive);
+    state_.ledger.ForgetFolder();
+  }
+  // A dummy pass often runs on memory that nothing has written, so its NaNs mean nothing.
+  RunTally& tally = state_.run.tally;
+  tally.first_non_finite = tally_before_.first_non_finite;
+  tally.first_nan = tally_before_.first_nan;
+  tally.overflows = tally_before_.overflows;
+  state_.ring.header().finished_generation.store(0);
+  storage_.budget().EndStep();
+  storage_.reserve().EndStep(/*is_written=*/true);
 }
 
 absl::Status DumpStep::StopAndPublish(Manifest manifest) {

@@ -34,6 +34,7 @@ class DumpStep : public StepSink {
   void Start() override;
   void Pause() override;
   void End(std::string_view cut_short) override { EndAndSummarize(cut_short); }
+  void Discard() override;
   void Apply(RecordKind kind, std::string_view record) override;
   void BeginPayload(std::uint64_t id, std::unique_ptr<TensorEncoding> encoding) override;
   void AddChunk(const PayloadChunkRecord& chunk, std::array<std::string_view, 2> elements) override;
@@ -68,6 +69,7 @@ class DumpStep : public StepSink {
   SessionState& state_;
   Storage& storage_;
   std::unique_ptr<StepRecorder> recorder_;
+  const RunTally tally_before_;
   bool is_recording_ = false;
 };
 

@@ -28,6 +28,7 @@ bool KeepsOnlyOverflows(const Gate& gate) {
 StepRecorder::StepRecorder(Options options)
     : run_(options.run),
       selection_(std::move(options.selection)),
+      bench_(std::move(options.bench)),
       output_(std::move(options.output)),
       entries_(output_, run_.tally, options.listeners, KeepsOnlyOverflows(selection_->gate)),
       context_{.gate = selection_->gate,
@@ -37,11 +38,15 @@ StepRecorder::StepRecorder(Options options)
                .values = run_.values,
                .entries = entries_,
                .tally = run_.tally,
-               .watch = options.watch},
+               .watch = options.watch,
+               .bench = bench_.get(),
+               .marks_non_finite = selection_->config.task() == v1::Config::TASK_NAN_CHECK},
       calls_(context_),
       state_(context_),
       fragile_calls_(options.listeners.source.rank, options.listeners.source.step) {
   selection_->filter.BeginStep();
+  run_.values.set_checksums_are_xor(selection_->gate.checksums == Checksums::kXor);
+  if (bench_ != nullptr && bench_->problem()) AddMissing(*bench_->problem());
 }
 
 void StepRecorder::Apply(RecordKind kind, std::string_view record) {
@@ -138,6 +143,9 @@ void StepRecorder::AddParameterGradient(std::string_view record) {
   run_.values.Append(reader, {.file_stem = stem, .order = order, .earlier = parameter.passes},
                      findings, text_);
   parameter.gradient_norm = findings.largest_norm;
+  if (context_.saves_only_findings() && !(context_.marks_non_finite && findings.has_non_finite)) {
+    entries_.WithdrawFiles(findings, text_);
+  }
   ++parameter.passes.count;
   if (findings.has_non_finite) ++parameter.passes.non_finite;
   if (!entries_.Admit(findings)) return;
@@ -237,6 +245,11 @@ absl::Status StepRecorder::Publish(Manifest manifest, bool is_recording) {
     manifest.missing.push_back({.reason = kGapNotRecorded, .detail = sentence, .count = count});
   }
   if (cut_short_) manifest.missing.push_back({.reason = kGapCutShort, .detail = *cut_short_});
+  if (bench_ != nullptr && run_.tally.at_overflow_limit()) {
+    manifest.missing.push_back(
+        {.reason = kGapCutShort,
+         .detail = "Recording ended here, because `diff_nums` was reached."});
+  }
   entries_.AppendGaps(calls_.ClaimFilesOfOpenCalls(), manifest.missing);
   if (context_.gate.task == Task::kOverflowCheck) {
     manifest.overflow_check = {.calls_checked = entries_.calls_checked(),

@@ -21,6 +21,7 @@
 #include "absl/status/status.h"
 #include "common/formats/manifest/manifest.h"
 #include "daemon/calls/anomaly_watch.h"
+#include "daemon/calls/bench_step.h"
 #include "daemon/calls/call_recorder.h"
 #include "daemon/calls/entry_writer.h"
 #include "daemon/calls/value_writer.h"
@@ -42,6 +43,7 @@ class StepRecorder {
     RecordListeners listeners;
     StepOutput::Options output;
     AnomalyWatch* watch = nullptr;  // If it is set, it is shown each record that is kept.
+    std::unique_ptr<BenchStep> bench = nullptr;  // It is set if the config has a bench_path.
   };
 
   explicit StepRecorder(Options options);
@@ -107,6 +109,7 @@ class StepRecorder {
 
   RunState& run_;
   const std::shared_ptr<Selection> selection_;
+  const std::unique_ptr<BenchStep> bench_;
   StepOutput output_;
   EntryWriter entries_;
   StepContext context_;

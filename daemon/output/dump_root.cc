@@ -14,6 +14,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/formats/json/json_text.h"
+#include "common/formats/manifest/manifest.h"
 #include "common/formats/runs/file_system_check.h"
 #include "common/formats/runs/run_folder.h"
 #include "common/host/process_id.h"
@@ -31,14 +32,25 @@ std::int64_t Milliseconds(auto duration) {
   return std::chrono::duration_cast<std::chrono::milliseconds>(duration).count();
 }
 
-absl::StatusOr<Folder> MakeBelow(const Folder& root, const std::string& step_name,
-                                 const std::string& rank_name) {
+absl::StatusOr<Folder> TryToMakeBelow(const Folder& root, const std::string& step_name,
+                                      const std::string& rank_name) {
   const absl::StatusOr<Folder> step = root.OpenOrMakeFolder(step_name);
   if (!step.ok()) return step.status();
   absl::StatusOr<Folder> folder = step->MakeNewFolder(rank_name);
   // An empty folder is replaced, since a daemon may have died just after making it.
   if (absl::IsAlreadyExists(folder.status()) && step->RemoveEmptyFolder(rank_name)) {
     return step->MakeNewFolder(rank_name);
+  }
+  return folder;
+}
+
+// Another rank that discards the same step deletes the step's folder whenever that is empty.
+absl::StatusOr<Folder> MakeBelow(const Folder& root, const std::string& step_name,
+                                 const std::string& rank_name) {
+  constexpr int kMaxAttempts = 8;
+  absl::StatusOr<Folder> folder = absl::NotFoundError("");
+  for (int attempt = 0; attempt < kMaxAttempts && absl::IsNotFound(folder.status()); ++attempt) {
+    folder = TryToMakeBelow(root, step_name, rank_name);
   }
   return folder;
 }
@@ -58,6 +70,21 @@ std::vector<fs::path> MissingFolders(fs::path path) {
 
 std::string RankFolderName(std::int32_t rank) {
   return rank == kNoRank ? "rank" : absl::StrCat("rank", rank);
+}
+
+void RemoveRankFolder(const Folder& root, std::int64_t step, std::int32_t rank, std::uint64_t inode,
+                      const std::function<void()>& keep_alive) {
+  const std::string step_name = absl::StrCat("step", step);
+  const std::string rank_name = RankFolderName(rank);
+  const absl::StatusOr<Folder> parent = root.OpenFolder(step_name);
+  if (!parent.ok()) return;
+  const absl::StatusOr<Folder> folder = parent->OpenFolder(rank_name);
+  if (folder.ok() && folder->Inode() == inode) {
+    // The manifest goes first, so that a half-deleted folder never looks complete.
+    folder->RemoveFile(kManifestName);
+    parent->RemoveTree(rank_name, keep_alive);
+  }
+  root.RemoveEmptyFolder(step_name);
 }
 
 DumpRoot::DumpRoot(Folder folder, std::string path, DumpOwner owner)

@@ -35,6 +35,11 @@ struct DumpOwner {
 
 std::string RankFolderName(std::int32_t rank);
 
+// Deletes step<N>/rank<R> below `root` if it is still the folder with that inode, and then the
+// step's folder if that is empty.
+void RemoveRankFolder(const Folder& root, std::int64_t step, std::int32_t rank, std::uint64_t inode,
+                      const std::function<void()>& keep_alive);
+
 class DumpRoot {
  public:
   // A producer that another daemon has served is never refused for its file system.

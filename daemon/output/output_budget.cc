@@ -96,17 +96,7 @@ void OutputBudget::Delete(const KeptStep& step, const std::function<void()>& kee
   if (const absl::StatusOr<Folder> kernels = OpenKernelRun(*root, step); kernels.ok()) {
     kernels->RemoveTree(KernelStepName(step), keep_alive);
   }
-  const std::string step_name = absl::StrCat("step", step.number());
-  const std::string rank_name = RankFolderName(step.rank());
-  const absl::StatusOr<Folder> parent = root->OpenFolder(step_name);
-  if (!parent.ok()) return;
-  const absl::StatusOr<Folder> folder = parent->OpenFolder(rank_name);
-  if (folder.ok() && folder->Inode() == step.inode()) {
-    // The manifest goes first, so that a half-deleted folder never looks complete.
-    folder->RemoveFile(kManifestName);
-    parent->RemoveTree(rank_name, keep_alive);
-  }
-  root->RemoveEmptyFolder(step_name);
+  RemoveRankFolder(*root, step.number(), step.rank(), step.inode(), keep_alive);
 }
 
 }  // namespace tensortap

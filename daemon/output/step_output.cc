@@ -16,6 +16,11 @@ namespace {
 
 constexpr char kReplayedJournalName[] = ".journal.new";
 
+std::uint32_t LayoutOf(const DumpHeader& header) {
+  if (header.level == "debug") return kDebugLayout;
+  return header.omits_extra_info ? kLayoutWithoutContext : 0;
+}
+
 std::string FormatHeader(const DumpHeader& header, const Folder& folder) {
   return absl::StrCat(
       R"("task":)", Quoted(header.task), R"(,"level":)", Quoted(header.level), R"(,"framework":)",
@@ -49,7 +54,7 @@ absl::Status StepOutput::Prepare() {
     }
     journal_.Append({.kind = PieceKind::kHeader,
                      .key = BootId(),
-                     .number = options_.header.level == "debug" ? kDebugLayout : 0,
+                     .number = LayoutOf(options_.header),
                      .text = FormatHeader(options_.header, *folder_)});
   }
   if (options_.header.saves_tensors) {

@@ -28,6 +28,7 @@ struct DumpHeader {
   std::string level;
   std::string framework;
   bool saves_tensors = false;
+  bool omits_extra_info = false;
 };
 
 class StepSyncer;

@@ -78,8 +78,30 @@ void Attachment::Relay(const v1::FlightWrite& write) {
   }
 }
 
+// The change gets a thread of its own, because it waits for receipts that come through Take.
+void Attachment::BeginChange(const v1::OwnChange& change) {
+  const std::lock_guard lock(slow_work_);
+  if (finished_) return;
+  if (change_.valid()) change_.wait();
+  try {
+    change_ = std::async(std::launch::async, [this, change] {
+      AnswerChange(change, gates_.ChangeNow(change, *producer_));
+    });
+  } catch (const std::system_error&) {
+    AnswerChange(change, absl::ResourceExhaustedError("The daemon can't start another thread."));
+  }
+}
+
+void Attachment::AnswerChange(const v1::OwnChange& change, const absl::Status& outcome) {
+  v1::OwnChangeResult result;
+  result.set_serial(change.serial());
+  result.set_error(outcome.message());
+  outbox_.PostChangeResult(std::move(result));
+}
+
 absl::Status Attachment::Take(const v1::AttachRequest& request) {
   if (request.has_receipt()) gates_.TakeReceipt(request.receipt());
+  if (request.has_change()) BeginChange(request.change());
   if (request.has_bytes() && mirror_ != nullptr) return mirror_->Append(request.bytes());
   return absl::OkStatus();
 }
@@ -89,6 +111,7 @@ void Attachment::Finish() {
   if (std::exchange(finished_, true)) return;
   if (producer_ != nullptr) {
     phase_ = Phase::kFinishing;
+    if (change_.valid()) change_.wait();
     producer_->Finish();
     relays_.clear();  // Destroying a future waits for its relay.
     phase_ = Phase::kFinished;

@@ -47,6 +47,8 @@ class Attachment {
   // Handles one of the link's later requests. After an error, the caller must drop the link.
   absl::Status Take(const v1::AttachRequest& request);
 
+  void AnswerChange(const v1::OwnChange& change, const absl::Status& outcome);
+
   // Writes the last files, which may take long, and then ends the events. It may be called again.
   void Finish();
 
@@ -71,6 +73,7 @@ class Attachment {
   enum class Phase : unsigned char { kAttaching, kAttached, kFinishing, kFinished };
 
   void Relay(const v1::FlightWrite& write);
+  void BeginChange(const v1::OwnChange& change);
 
   const v1::AttachRequest::Open request_;
   const OnFlight on_flight_;
@@ -78,8 +81,9 @@ class Attachment {
   Outbox outbox_;
   GateSwitch gates_;
 
-  std::mutex slow_work_;  // This mutex is held throughout Attach and Finish.
+  std::mutex slow_work_;  // This mutex is held throughout Attach, BeginChange and Finish.
   bool finished_ = false;
+  std::future<void> change_;  // This is the latest change that the trainer asked for.
   // These two are set before the phase leaves kAttaching, and are constant after that.
   std::unique_ptr<RingMirror> mirror_;
   std::unique_ptr<Producer> producer_;

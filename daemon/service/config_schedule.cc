@@ -51,6 +51,15 @@ std::vector<std::size_t> ConfigSchedule::FreeSlots(std::int64_t current_step) co
   return free;
 }
 
+std::vector<ConfigSchedule::Entry> ConfigSchedule::NeededEntries(std::int64_t current_step) const {
+  std::vector<Entry> needed;
+  for (const std::optional<Entry>& slot : slots_) {
+    if (slot && IsNeeded(*slot, current_step)) needed.push_back(*slot);
+  }
+  std::ranges::sort(needed, {}, [](const Entry& entry) { return entry.span.generation; });
+  return needed;
+}
+
 std::optional<GateSpan> ConfigSchedule::DumpAt(std::int64_t step) const {
   const Entry* const found = Find(step);
   if (found == nullptr || found->span.last_step == kNoLastStep) return std::nullopt;

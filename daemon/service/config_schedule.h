@@ -32,6 +32,8 @@ class ConfigSchedule {
   // Returns the slots that no step from `current_step` on needs. The oldest come first, since the
   // ring may still hold steps that used the newer ones.
   [[nodiscard]] std::vector<std::size_t> FreeSlots(std::int64_t current_step) const;
+  // Returns the entries that some step from `current_step` on needs, oldest first.
+  [[nodiscard]] std::vector<Entry> NeededEntries(std::int64_t current_step) const;
   // Returns the span of the config that applies to a step, if that span has a last step.
   [[nodiscard]] std::optional<GateSpan> DumpAt(std::int64_t step) const;
   // Empties a slot. Returns the generation that was in it, or 0.

@@ -94,7 +94,10 @@ RpcContext Daemon::Context() {
     producer.allowed_roots = options_.allowed_roots;
     producer.limits = producer.limits.Within(options_.limits);
     producer.feed = &feed_;
-    if (!options_.spool.empty()) producer.config.set_dump_path(options_.spool);
+    if (!options_.spool.empty()) {
+      producer.config.set_dump_path(options_.spool);
+      producer.config.clear_bench_path();
+    }
     return options_.attach_producer(std::move(producer), std::move(ring));
   };
   return {.factory = attach,

@@ -41,6 +41,10 @@ class GateSwitch {
   absl::StatusOr<std::uint64_t> Arm(std::uint64_t id);
   absl::StatusOr<std::uint64_t> Decide(std::uint64_t id, bool commit, Producer& producer);
 
+  // Carries out a change that the trainer has asked for, and returns once the board shows it. The
+  // caller must not be the thread that takes the receipts.
+  absl::Status ChangeNow(const v1::OwnChange& change, Producer& producer);
+
   absl::StatusOr<v1::GateReceipt> AwaitReceipt(std::uint64_t serial, Deadline deadline);
   void TakeReceipt(const v1::GateReceipt& receipt);
 
@@ -56,13 +60,18 @@ class GateSwitch {
     v1::FolderId dump_folder = {};
   };
 
-  absl::StatusOr<Pending> Reserve(const v1::ArmRequest& request, const v1::Config& config,
-                                  Producer& producer);
+  // Makes `entry` the pending change, with the next generation. `lock` holds the mutex, and is
+  // released while the producer gets ready.
+  absl::Status MakePending(std::uint64_t id, ConfigSchedule::Entry entry, std::size_t slots_needed,
+                           std::int64_t current_step, Producer& producer,
+                           std::unique_lock<std::mutex>& lock);
+  absl::Status Publish(const ConfigSchedule::Entry& entry, std::int64_t current_step,
+                       Producer& producer);
   absl::StatusOr<std::uint64_t> Order(v1::GateOrder::Action action, const Pending& pending);
 
   Outbox& outbox_;
-  mutable std::mutex mutex_;  // The mutex is never held while waiting for the disk.
-  std::condition_variable received_;
+  mutable std::mutex mutex_;         // The mutex is never held while waiting for the disk.
+  std::condition_variable changed_;  // This follows `pending_` and `last_receipt_`.
   ConfigSchedule schedule_;
   std::optional<Pending> pending_;
   std::uint32_t last_generation_ = kFirstGeneration;

@@ -26,6 +26,14 @@ void Outbox::PostFlightWrite(v1::FlightWrite write) {
   changed_.notify_all();
 }
 
+// A trainer has one change under way at a time, so its result may exceed the capacity by one.
+void Outbox::PostChangeResult(v1::OwnChangeResult result) {
+  const std::lock_guard lock(mutex_);
+  if (events_.size() <= kCapacity)
+    *events_.emplace_back().mutable_change_result() = std::move(result);
+  changed_.notify_all();
+}
+
 bool Outbox::PostOrder(v1::GateOrder order) {
   const std::lock_guard lock(mutex_);
   if (closed_ || events_.size() >= kCapacity) return false;

@@ -21,6 +21,7 @@ class Outbox {
 
   void PostNotice(std::string notice);
   void PostFlightWrite(v1::FlightWrite write);
+  void PostChangeResult(v1::OwnChangeResult result);
   bool PostOrder(v1::GateOrder order);
   // Replaces any progress report that is still waiting.
   void PostProgress(v1::RingProgress progress);

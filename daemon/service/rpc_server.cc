@@ -202,7 +202,13 @@ class DaemonService final : public v1::Daemon::Service {
 
     const std::jthread sender([&] { SendEvents(*attachment, context_.is_private, stream); });
     for (v1::AttachRequest later; status.ok() && stream.Read(&later);) {
-      status = attachment->Take(later);
+      if (later.has_change() && context_.has_spool) {
+        attachment->AnswerChange(later.change(),
+                                 absl::PermissionDeniedError(
+                                     "A daemon with a --spool keeps each trainer's first config."));
+      } else {
+        status = attachment->Take(later);
+      }
     }
     attachment->Finish();
     return status;

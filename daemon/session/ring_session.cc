@@ -135,7 +135,7 @@ absl::Status RingSession::HandleStart(std::string_view bytes) {
 absl::Status RingSession::HandleFlush(const RingRecord& record) {
   ByteReader reader(record.bytes);
   const auto flush = reader.Read<FlushRecord>();
-  if (reader.overran() || flush.reason > FlushReason::kExit) {
+  if (reader.overran() || flush.reason > FlushReason::kDiscardStep) {
     return absl::DataLossError("a flush is malformed");
   }
   ApplyHeldRecords(/*force=*/true);
@@ -147,7 +147,10 @@ absl::Status RingSession::HandleFlush(const RingRecord& record) {
     if (step_) step_->Pause();
   } else {
     state_.ledger.ForgetSkippedStep();
-    if (step_) ended = EndStep(is_exit && step_->is_recording() ? kExitedWhileRecording : "");
+    if (step_) {
+      ended = EndStep(is_exit && step_->is_recording() ? kExitedWhileRecording : "",
+                      flush.reason == FlushReason::kDiscardStep);
+    }
   }
   for (SessionListener* listener : state_.listeners) listener->Flush(is_exit);
   state_.StopTrainerAtLimit();
@@ -220,9 +223,9 @@ void RingSession::ApplyHeldRecords(bool force) {
   }
 }
 
-std::unique_ptr<StepSink> RingSession::EndStep(std::string_view cut_short) {
+std::unique_ptr<StepSink> RingSession::EndStep(std::string_view cut_short, bool discards) {
   for (SessionListener* listener : state_.listeners) listener->BeforeStepEnds();
-  step_->End(cut_short);
+  discards ? step_->Discard() : step_->End(cut_short);
   state_.open_step = nullptr;
   for (SessionListener* listener : state_.listeners) listener->AfterStepEnds();
   return std::move(step_);

@@ -52,7 +52,7 @@ class RingSession {
   // those whose statistics have not come.
   void ApplyHeldRecords(bool force);
   // Returns the ended step, so that the caller can choose when to free it.
-  std::unique_ptr<StepSink> EndStep(std::string_view cut_short);
+  std::unique_ptr<StepSink> EndStep(std::string_view cut_short, bool discards = false);
   void Commit();
   void Acknowledge(std::uint64_t ticket);
 

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "absl/strings/str_cat.h"
 #include "common/config/gate_compiler.h"
+#include "common/formats/json/json_text.h"
 
 namespace tensortap {
 namespace {
@@ -16,6 +18,14 @@ absl::Status ConfigRegistry::Add(std::uint32_t generation, const v1::Config& con
                                  DumpRoot::Arrival arrival) {
   absl::StatusOr<std::unique_ptr<Gate>> gate = CompileGate(config);
   if (!gate.ok()) return gate.status();
+  if (!config.bench_path().empty() && arrival == DumpRoot::Arrival::kNew) {
+    const absl::Status bench = Folder::OpenExisting(config.bench_path(), owner_.allowed).status();
+    if (!bench.ok()) {
+      return absl::InvalidArgumentError(
+          SingleLine(absl::StrCat("`bench_path` is unusable: ", bench.message(),
+                                  ". Set it to an earlier dump's dump_path.")));
+    }
+  }
   const std::lock_guard claiming(claiming_);
   absl::StatusOr<std::shared_ptr<DumpRoot>> root = nullptr;
   if (!config.idle()) root = RootAt(config.dump_path(), arrival);

@@ -31,6 +31,9 @@ void RunState::Describe(v1::ProcessStatus& status) const {
   status.set_calls(tally.calls);
   status.set_records_written(tally.records);
   if (!tally.last_call.empty()) status.set_last_call(tally.unquoted_last_call());
+  // A discarded step takes its sightings back.
+  status.clear_first_non_finite();
+  status.clear_first_nan();
   if (tally.first_non_finite) *status.mutable_first_non_finite() = *tally.first_non_finite;
   if (tally.first_nan) *status.mutable_first_nan() = *tally.first_nan;
 }

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "common/config/format_config.h"
 #include "common/formats/json/json_text.h"
 
 namespace tensortap {
@@ -41,6 +42,15 @@ std::string FiltersAsJson(const v1::Config& config, std::uint64_t keep_steps) {
   add("scope", config.scope());
   add("list", config.list());
   add("data_mode", HalvesKept(config.data_mode()));
+  if (config.risk_level() != v1::Config::RISK_LEVEL_ALL) {
+    members.push_back(
+        absl::StrCat(R"("risk_level": )", Quoted(RiskLevelName(config.risk_level()))));
+  }
+  const v1::HostSettings& host = config.host();
+  if (!host.slice().empty()) members.push_back(absl::StrCat(R"("slice": )", FormatSlices(host)));
+  if (!host.request_id().empty()) {
+    members.push_back(absl::StrCat(R"("request_id": )", Quoted(host.request_id())));
+  }
   if (keep_steps != 0) members.push_back(absl::StrCat(R"("keep_steps": )", keep_steps));
   return absl::StrCat("{", absl::StrJoin(members, ", "), "}");
 }

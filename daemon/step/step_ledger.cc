@@ -74,6 +74,7 @@ std::optional<std::int64_t> StepLedger::NoteFolder(const Folder& root, std::int3
       last_folder_.rank() == rank) {
     previous = last_folder_.step();
   }
+  folder_before_last_ = last_folder_;
   last_folder_.set_root(root.path());
   last_folder_.set_root_inode(inode);
   last_folder_.set_rank(rank);

@@ -61,6 +61,8 @@ class StepLedger {
   // the manifest. By this chain a reader tells a lost folder from a step that had no start(). The
   // chain starts afresh under another rank or root, as when a script moves its dump between steps.
   std::optional<std::int64_t> NoteFolder(const Folder& root, std::int32_t rank, std::int64_t step);
+  // Undoes the last NoteFolder, whose folder has been deleted.
+  void ForgetFolder() { last_folder_ = folder_before_last_; }
 
   void Save(saved::Checkpoint& checkpoint) const;
   void Restore(const saved::Checkpoint& checkpoint);
@@ -80,6 +82,7 @@ class StepLedger {
   std::vector<std::int64_t> unwritten_steps_;
   std::optional<std::int64_t> skipped_step_;
   saved::LastFolder last_folder_;
+  saved::LastFolder folder_before_last_;
 };
 
 }  // namespace tensortap

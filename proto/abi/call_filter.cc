@@ -49,6 +49,7 @@ CallFilter::CallFilter(const Gate& gate, const NameTable& names)
       task_(RecordingTask(gate.task)),
       level_(gate.level),
       data_mode_(gate.data_mode),
+      risk_level_(gate.risk_level),
       list_(ReadPatterns(gate.list)),
       tensor_list_(ReadPatterns(gate.tensor_list)),
       scope_(ReadPatterns(gate.scope)) {
@@ -75,7 +76,9 @@ Verdict CallFilter::Enter(const CallRecord& call) {
     listed_calls_[Key(call.parent)] |= Bit(call.direction);
     return Verdict::kKeep;
   }
-  if (list_.empty() && scope_.empty()) return Verdict::kKeep;
+  if (list_.empty() && scope_.empty()) {
+    return PassesRiskLevel(call.call.name) ? Verdict::kKeep : Verdict::kDrop;
+  }
   const bool listed = PassesList(call);
   if (scope_.empty()) return listed ? Verdict::kKeep : Verdict::kDrop;
 
@@ -157,6 +160,13 @@ bool CallFilter::PassesList(const CallRecord& call) {
     if (listed != 0) listed_calls_[Key(call.call)] = listed;
   }
   return (listed & Bit(call.direction)) != 0;
+}
+
+bool CallFilter::PassesRiskLevel(std::uint32_t name) {
+  if (risk_level_ == RiskLevel::kAll || names_.kind(name) == NameKind::kModule) return true;
+  const auto [known, is_new] = passes_risk_level_.try_emplace(name);
+  if (is_new) known->second = StrictestLevelFor(names_.text(name)) >= risk_level_;
+  return known->second;
 }
 
 bool CallFilter::IsScopeEnd(Pattern& end, const CallRecord& call) {

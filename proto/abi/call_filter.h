@@ -1,4 +1,5 @@
-// Applies a gate's `scope`, `list`, `tensor_list` and `data_mode` to a sequence of calls.
+// Applies a gate's `scope`, `list`, `risk_level`, `tensor_list` and `data_mode` to a sequence of
+// calls.
 //
 // The daemon runs the filter over the records to decide what is written. A trainer runs it over the
 // same calls, in the same order, to learn which values it need not compute. Both sides must reach
@@ -40,7 +41,8 @@ class CallFilter {
   // Closes the scope and forgets the last step's calls.
   void BeginStep();
 
-  // These decide whether a call passes `scope` and `list`. Call both for every call, kept or not.
+  // These decide whether a call passes `scope` and `list`, or else `risk_level`. Call both for
+  // every call, kept or not.
   Verdict Enter(const CallRecord& call);
   bool Exit(const CallRecord& call, Verdict at_entry);
 
@@ -65,6 +67,7 @@ class CallFilter {
   enum class ScopeState : std::uint8_t { kBefore, kOpen, kAfter };
 
   bool PassesList(const CallRecord& call);
+  bool PassesRiskLevel(std::uint32_t name);
   bool IsScopeEnd(Pattern& end, const CallRecord& call);
   std::string_view FullName(CallId call, Direction direction);
 
@@ -72,6 +75,8 @@ class CallFilter {
   Task task_;
   Level level_;
   std::uint8_t data_mode_;
+  RiskLevel risk_level_;
+  std::unordered_map<std::uint32_t, bool> passes_risk_level_;  // The keys are names' ids.
   std::vector<Pattern> list_;
   std::vector<Pattern> tensor_list_;
   std::vector<Pattern> scope_;

@@ -16,6 +16,7 @@
 
 #include "proto/abi/number_set.h"
 #include "proto/abi/ring_layout.h"
+#include "proto/abi/risk_level.h"
 #include "proto/abi/task.h"
 
 namespace tensortap {
@@ -23,6 +24,7 @@ namespace tensortap {
 // A list of patterns may take this many bytes, counting one extra byte for each entry.
 inline constexpr std::size_t kMaxPatternBytes = std::size_t{128} << 10;
 inline constexpr std::size_t kMaxCheckSettingsBytes = std::size_t{128} << 10;
+inline constexpr std::size_t kMaxHostSettingsBytes = std::size_t{16} << 10;
 inline constexpr std::size_t kMaxDumpPathBytes = 4096;
 
 // A text of fewer than kCapacity bytes.
@@ -68,16 +70,19 @@ struct KernelDumpOptions {
   std::uint8_t low_precision;
   // Each of `patterns` is a kernel's full name, so the runtime can be asked for just those kernels.
   std::uint8_t patterns_are_names;
-  FixedText<kMaxDumpPathBytes> dump_path;
   // The config's `list`, as written. It is empty if the config selects every kernel or an API call.
   PatternList patterns;
 };
+
+// These follow the config's summary_mode, in which a CRC-32 is called md5.
+enum class Checksums : std::uint8_t { kNone = 0, kCrc32 = 1, kXor = 2 };
 
 struct Gate {
   Task task;
   Level level;
   std::uint8_t data_mode;
-  std::uint8_t checksums;  // The config's summary_mode is md5.
+  Checksums checksums;
+  RiskLevel risk_level;
   std::uint8_t async_dump;
   std::uint8_t enable_dataloader;
   std::uint8_t idle;  // No step is selected.
@@ -90,6 +95,9 @@ struct Gate {
   // The full names of the first and the last call to record, or no entries.
   PatternList scope;
   KernelDumpOptions kernel_dump;
+  FixedText<kMaxDumpPathBytes> dump_path;
+  // The HostSettings of config.proto, as JSON.
+  FixedText<kMaxHostSettingsBytes> host_settings;
   // The training check's settings from config.proto, as JSON. Other tasks leave this empty.
   FixedText<kMaxCheckSettingsBytes> check_settings;
 

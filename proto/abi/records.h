@@ -2,7 +2,7 @@
 // the bytes that its comment names. Everything is little-endian and may be unaligned.
 //
 // A recorded step is: Start, calls, Flush(kPause), maybe Start again and more calls, and at last
-// Flush(kEndStep) or Flush(kExit). A producer reports every call that it sees while recording is
+// a Flush for any other reason. A producer reports every call that it sees while recording is
 // on, since construct.json lists filtered calls too, but leaves out the values that the gate says
 // are unwanted.
 //
@@ -109,9 +109,10 @@ struct StartRecord {
 };
 
 enum class FlushReason : std::uint32_t {
-  kPause = 0,    // stop() was called. Recording is off, but the step may still be resumed.
-  kEndStep = 1,  // step() was called.
-  kExit = 2,     // The process is exiting. If recording was still on, the step is cut short.
+  kPause = 0,        // stop() was called. Recording is off, but the step may still be resumed.
+  kEndStep = 1,      // step() was called.
+  kExit = 2,         // The process is exiting. If recording was still on, the step is cut short.
+  kDiscardStep = 3,  // The step ends and its files are deleted, so its number may be used again.
 };
 
 // The daemon makes the open step's files readable, if there is one, and then publishes `ticket`.
@@ -274,7 +275,8 @@ struct TensorHead {
   StatisticsState state;
   std::uint8_t flags;
   // For bfloat16, this is the checksum of the 16-bit elements, whereas `checksum` covers them
-  // widened to 32 bits. It is 0 if there is no such checksum.
+  // widened to 32 bits. It is 0 if there is no such checksum. Under Checksums::kXor, the two fields
+  // hold the low and the high half of that checksum instead.
   std::uint32_t raw_checksum;
   std::uint16_t producers;
   std::uint16_t reserved;

@@ -26,8 +26,9 @@
 namespace tensortap {
 
 inline constexpr std::uint64_t kRingMagic = 0x474e495250415454;  // "TTAPRING"
-// The version covers this file, gate.h, number_set.h, records.h, statistics.h and task.h.
-inline constexpr std::uint32_t kRingAbiVersion = 4;
+// The version covers this file, gate.h, number_set.h, records.h, risk_level.h, statistics.h and
+// task.h.
+inline constexpr std::uint32_t kRingAbiVersion = 5;
 
 inline constexpr std::size_t kGateOffset = std::size_t{64} << 10;
 inline constexpr std::size_t kRingDataOffset = std::size_t{7} << 19;

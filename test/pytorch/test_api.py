@@ -219,6 +219,22 @@ def test_seed_all_repeats_a_run_and_removes_dropout_if_asked(rig, debugger_first
         assert torch.equal(torch.jit.script(nn.Dropout(0.9))(x), x)
 
 
+def test_enhanced_seeding_makes_each_draw_independent_of_the_earlier_ones():
+    def draw():
+        tensors = torch.randn(3), torch.empty(3).uniform_(), torch.rand_like(torch.ones(3))
+        return random.random(), np.random.rand(), torch.cat(tensors).tolist()
+
+    draws = []
+    for seed in (1, 1, 2):
+        seed_all(seed, False, False, True)
+        draws.append(draw())
+        assert draw() == draws[-1]
+    assert draws[0] == draws[1]
+    assert all(one != other for one, other in zip(draws[1], draws[2], strict=True))
+    x = torch.ones(100)
+    assert not torch.equal(F.dropout(x), F.dropout(x))
+
+
 def test_threads_share_counters_but_not_parents(rig):
     debugger = rig.debugger()
     model = nn.ModuleList([nn.Sequential(nn.Linear(64, 64)) for _ in range(4)])

@@ -115,6 +115,24 @@ def test_training_goes_on_when_the_daemon_is_killed(rig, capfd):
     said(capfd, "tensortap:", "daemon")
 
 
+def test_stages_keep_their_folders_when_the_daemon_is_killed(rig):
+    (debugger, daemon), model = own_daemon(rig), mlp()
+    for stage in "abc":
+        debugger.service.config.dump_path = rig.folder / stage
+        debugger.start(model)
+        if stage == "b":
+            os.kill(daemon, signal.SIGKILL)
+        train_step(model, torch.ones(3, 4))
+        debugger.stop()
+    debugger.step()
+    records = []
+    for stage in "abc":
+        rig.dump_path = rig.folder / stage
+        assert rig.read("manifest")["complete"]
+        records.append(list(rig.records()))
+    assert records == [records[0]] * 3
+
+
 def test_status_shows_the_trainer(rig):
     (debugger, _), model = own_daemon(rig), mlp()
     debugger.set_init_step(41)

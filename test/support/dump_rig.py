@@ -15,6 +15,9 @@ _TOP_LEVEL_KEYS = {
     "enable_dataloader",
     "dump_path",
     "dump_enable",
+    "risk_level",
+    "extra_info",
+    "custom_op_namespaces",
 }
 
 

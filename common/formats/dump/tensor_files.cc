@@ -15,6 +15,7 @@ namespace {
 
 constexpr std::size_t kMaxPending = 200'000;
 constexpr std::size_t kGenerationSize = 50'000;
+constexpr std::size_t kMaxWithdrawn = 32;
 constexpr std::size_t kMaxExamples = 10;
 
 std::string HiddenName(std::uint64_t id) { return absl::StrCat(".payload-", id); }
@@ -112,6 +113,16 @@ void TensorFiles::Claim(std::uint64_t id, const std::string& name) {
   payload->names.push_back(name);
   awaited_names_[name] = id;
   PlaceIfReady(id, *payload);
+}
+
+void TensorFiles::Withdraw(std::uint64_t id) {
+  withdrawn_.push_back(id);
+  if (withdrawn_.size() <= kMaxWithdrawn) return;
+  const auto oldest = pending_.find(withdrawn_.front());
+  withdrawn_.pop_front();
+  if (oldest == pending_.end() || !oldest->second.names.empty()) return;
+  Lose(oldest->first, oldest->second);
+  pending_.erase(oldest);
 }
 
 // A replaced record's payload must not overwrite its successor's by finishing later.

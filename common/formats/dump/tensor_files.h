@@ -9,6 +9,7 @@
 
 #include <array>
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <optional>
 #include <string>
@@ -39,6 +40,9 @@ class TensorFiles {
 
   // Notes that a record which is being written gives the payload this file name.
   void Claim(std::uint64_t id, const std::string& name);
+  // Notes that a record doesn't want the payload after all. Its file is deleted a little later,
+  // because the next few records may share it.
+  void Withdraw(std::uint64_t id);
 
   // Returns a gap for the files that records have named but that aren't there yet.
   [[nodiscard]] std::optional<Gap> Missing() const;
@@ -75,6 +79,7 @@ class TensorFiles {
   // bounds their number.
   absl::flat_hash_map<std::uint64_t, std::string> placed_;
   absl::flat_hash_map<std::uint64_t, std::string> placed_earlier_;
+  std::deque<std::uint64_t> withdrawn_;
 
   // Only the payload written last has its file open.
   UniqueFd file_;

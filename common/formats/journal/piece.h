@@ -9,7 +9,7 @@ namespace tensortap {
 // A `key` names one entry of "data". Texts have no line breaks, except as the separators below.
 // The numbers are part of the journal's format.
 enum class PieceKind : std::uint32_t {
-  // Holds the members that precede "data". `number` is kDebugLayout for debug.json.
+  // Holds the members that precede "data". `number` is 0, or one of the layouts below.
   kHeader = 1,
   // Holds `"name":value`, which is written at this position in "data".
   kRecord = 2,
@@ -46,7 +46,9 @@ inline constexpr std::uint64_t kInStateFile = std::uint64_t{1} << 62;
 
 constexpr bool IsInOwnFile(std::uint64_t key) { return (key & (kInCallsFile | kInStateFile)) != 0; }
 
-inline constexpr std::uint32_t kDebugLayout = 1;
+inline constexpr std::uint32_t kDebugLayout = 1;  // The step has debug.json.
+// The step has dump.json, but neither stack.json nor construct.json.
+inline constexpr std::uint32_t kLayoutWithoutContext = 2;
 inline constexpr std::uint32_t kStepIsOver = 1;
 inline constexpr std::uint32_t kListedInStacks = 1U << 31;
 

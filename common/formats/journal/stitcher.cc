@@ -109,7 +109,7 @@ class Stitcher {
     const bool is_debug = header.number == kDebugLayout;
     data_ = &files_.emplace_back(folder_, is_debug ? "debug.json" : "dump.json", &warm.data);
     data_->Append(absl::StrCat("{", header.text, R"(,"data":{)"));
-    if (is_debug) return;
+    if (is_debug || header.number == kLayoutWithoutContext) return;
     stacks_ = &files_.emplace_back(folder_, "stack.json", &warm.stacks);
     stacks_->Append("{");
     parents_ = &files_.emplace_back(folder_, "construct.json", &warm.parents);
@@ -244,7 +244,7 @@ class Stitcher {
 
   std::deque<ObjectFile> files_;
   ObjectFile* data_ = nullptr;
-  ObjectFile* stacks_ = nullptr;  // stacks_ and parents_ are null when debug.json is written.
+  ObjectFile* stacks_ = nullptr;  // stacks_ and parents_ are null if the layout lacks their files.
   ObjectFile* parents_ = nullptr;
   OwnFile calls_{.name = kCallsFileName};
   OwnFile state_{.name = kStateFileName};

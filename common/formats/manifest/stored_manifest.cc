@@ -140,6 +140,10 @@ void ReadCoverage(const JsonValue& json, Fields& fields, StoredManifest& manifes
                       .keep_steps = Has(filters, "keep_steps")
                                         ? fields.Number<std::uint64_t>(filters, "keep_steps")
                                         : 0};
+  if (Has(filters, "risk_level")) {
+    manifest.filters.risk_level = fields.Get(filters, "risk_level", Kind::kString).text;
+  }
+  manifest.filters.has_slices = Has(filters, "slice") || Has(filters, "request_id");
   if (!Has(json, "overflow_check")) return;
   const JsonValue& check = fields.Get(json, "overflow_check", Kind::kObject);
   manifest.overflow_check = {

@@ -38,6 +38,8 @@ struct StoredManifest {
     std::vector<std::string> list;
     std::vector<std::string> data_mode;
     std::uint64_t keep_steps = 0;
+    std::string risk_level = {};  // This is empty if it leaves nothing out.
+    bool has_slices = false;      // `slice` or `request_id` keeps only a part of some tensors.
   };
 
   [[nodiscard]] bool HasGap(std::string_view reason) const;

@@ -150,6 +150,18 @@ PyRef SendKernelChunk(tt_session* session, Values values) {
   return FromBool(is_sent);
 }
 
+PyRef ChangeConfig(tt_session* session, Values values) {
+  const char* const dump_path = OptionalBytes(values[0]);
+  const bool rereads_file = values[1] == Py_True;
+  std::string message(kMessageBytes, '\0');
+  bool is_made = false;
+  WithoutGil([&] {
+    is_made = tt_change_config(session, dump_path, rereads_file, message.data(), message.size());
+  });
+  const PyRef text = PyRef::Checked(PyUnicode_DecodeFSDefault(message.c_str()));
+  return PyRef::Checked(PyTuple_Pack(2, FromBool(is_made).get(), text.get()));
+}
+
 PyRef CountModuleCalls(Recorder& recorder, PyObject* text, bool adds_one) {
   CallName& name = recorder.ModuleName(ToText(text));
   const std::uint64_t step_serial = recorder.context().step_serial();
@@ -178,9 +190,9 @@ PyMethodDef* RecorderMethods() {
                 [](Recorder& r, Values v) { r.WatchCompletion(Patch::Of(v[0])); }),
       Method<1>("watch_module_calls",
                 [](Recorder& r, Values v) { r.WatchModuleCalls(Patch::Of(v[0])); }),
-      Method<3>("watch_cuda_graphs",
+      Method<4>("watch_graphs",
                 [](Recorder& r, Values v) {
-                  r.WatchCudaGraphs(Patch::Of(v[0]), Patch::Of(v[1]), Patch::Of(v[2]));
+                  r.WatchGraphs(Patch::Of(v[0]), Patch::Of(v[1]), Patch::Of(v[2]), v[3]);
                 }),
       Method<1>("watch_storage_resize",
                 [](Recorder& r, Values v) { r.WatchStorageResize(Patch::Of(v[0])); }),
@@ -246,7 +258,15 @@ PyMethodDef* RecorderMethods() {
                   tt_set_rank(SessionOf(r), static_cast<std::int32_t>(ToInteger(v[0])),
                               static_cast<std::int32_t>(ToInteger(v[1])));
                 }),
-      Method<1>("set_step", [](Recorder& r, Values v) { r.SetStep(ToInteger(v[0])); }),
+      Method<1>("set_step",
+                [](Recorder& r, Values v) { r.SetStep(ToInteger(v[0]), /*discards=*/false); }),
+      Method<1>("discard_step",
+                [](Recorder& r, Values v) { r.SetStep(ToInteger(v[0]), /*discards=*/true); }),
+      Method<2>("change_config",
+                [](Recorder& r, Values v) { return ChangeConfig(SessionOf(r), v); }),
+      Method<1>("cut_tensors", [](Recorder& r, Values v) { r.context().CutTensors(v[0]); }),
+      Method<2>("call_before", [](Recorder& r, Values v) { r.CallBefore(Patch::Of(v[0]), v[1]); }),
+      Method<0>("start_taping", [](Recorder& r, Values) { r.StartTaping(); }),
       Method<0>("step_is_selected",
                 [](Recorder& r, Values) { return FromBool(tt_step_is_selected(SessionOf(r))); }),
       Method<1>("next_selected_step",
@@ -425,7 +445,9 @@ void AddEnums(PyObject* module) {
            {"KERNEL_PATTERN", TT_TEXT_KERNEL_PATTERN},
            {"KERNEL_PRECISION", TT_TEXT_KERNEL_PRECISION},
            {"SCOPE", TT_TEXT_SCOPE},
-           {"CHECK_SETTINGS", TT_TEXT_CHECK_SETTINGS}});
+           {"CHECK_SETTINGS", TT_TEXT_CHECK_SETTINGS},
+           {"DUMP_PATH", TT_TEXT_DUMP_PATH},
+           {"HOST_SETTINGS", TT_TEXT_HOST_SETTINGS}});
   AddEnum(module, "Task",
           {{"STATISTICS", TT_TASK_STATISTICS},
            {"TENSOR", TT_TASK_TENSOR},

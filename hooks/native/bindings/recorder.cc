@@ -26,7 +26,7 @@ Recorder::Recorder(tt_session* session, const Framework& framework, PyObject* ca
       operator_calls_(context_, stacks_, names_, *autograd_, callbacks),
       api_calls_(context_, stacks_, names_, *autograd_, operator_calls_, callbacks),
       module_calls_(context_, stacks_, *autograd_, callbacks),
-      cuda_graphs_(context_, stacks_),
+      device_graphs_(context_, stacks_),
       compiled_regions_(context_, stacks_, names_, *autograd_) {
   permanent_patches_.SetArmed(true);
 }
@@ -61,12 +61,27 @@ void Recorder::WatchModuleCalls(Patch& patch) {
   module_patches_.Add(patch);
 }
 
-void Recorder::WatchCudaGraphs(Patch& begin_capture, Patch& end_capture, Patch& replay) {
-  begin_capture.set_handler(
-      [this](const Invocation& call) { return OrJobError(cuda_graphs_.HandleBegin(call)); });
-  end_capture.set_handler([this](const Invocation& call) { return cuda_graphs_.HandleEnd(call); });
+void Recorder::CallBefore(Patch& patch, PyObject* before) {
+  patch.SetObserver([before = PyRef::Share(before)](const Invocation& call) -> PyObject* {
+    try {
+      if (!ThisThread().internal) Call(before);
+    } catch (const PythonError&) {
+      return nullptr;
+    }
+    return call.Proceed();
+  });
+}
+
+void Recorder::WatchGraphs(Patch& begin_capture, Patch& end_capture, Patch& replay,
+                           PyObject* make_capture) {
+  recording_patches_.Remove(begin_capture);  // ReadBackBefore may have put it there.
+  begin_capture.set_handler([this, make = PyRef::Share(make_capture)](const Invocation& call) {
+    return OrJobError(device_graphs_.HandleBegin(call, make));
+  });
+  end_capture.set_handler(
+      [this](const Invocation& call) { return device_graphs_.HandleEnd(call); });
   replay.set_handler(
-      [this](const Invocation& call) { return OrJobError(cuda_graphs_.HandleReplay(call)); });
+      [this](const Invocation& call) { return OrJobError(device_graphs_.HandleReplay(call)); });
   permanent_patches_.Add(begin_capture);
   permanent_patches_.Add(end_capture);
   replay_patches_.Add(replay);
@@ -206,13 +221,18 @@ bool Recorder::Start() {
   return started_;
 }
 
+void Recorder::StartTaping() {
+  started_ = step_is_open_ = true;
+  Update();
+}
+
 void Recorder::Stop() {
   if (!started_) return;
   FinishRecords();
   WithoutGil([this] { tt_stop(session_); });
 }
 
-void Recorder::SetStep(std::int64_t step) {
+void Recorder::SetStep(std::int64_t step, bool discards) {
   FinishRecords();
   step_is_open_ = false;
   context_.Internally([this] { module_calls_.EndStep(); });
@@ -220,9 +240,12 @@ void Recorder::SetStep(std::int64_t step) {
   context_.Internally([this] { context_.memory().Clear(); });
   api_calls_.ForgetWorks();
   operator_calls_.EndStep();
-  cuda_graphs_.ForgetDead();
+  device_graphs_.ForgetDead();
   context_.BeginStep();
-  WithoutGil([&] { tt_set_step(session_, step); });
+  WithoutGil([&] {
+    if (discards) tt_discard_step(session_);
+    tt_set_step(session_, step);
+  });
   Update();
 }
 
@@ -272,7 +295,7 @@ void Recorder::Update() {
   const bool recording = started_ && within_call_limits_;
   const int level = tt_get_setting(session_, TT_SETTING_LEVEL);
   context_.set_recording(recording);
-  if (!recording) cuda_graphs_.StopTaping();
+  if (!recording) device_graphs_.StopTaping();
   const bool follows_apis = level == TT_LEVEL_APIS || level == TT_LEVEL_MIX ||
                             (level == TT_LEVEL_KERNELS && session_calls_.DumpsOneApi());
   recording_patches_.SetArmed(recording && (follows_apis || level == TT_LEVEL_MODULES));

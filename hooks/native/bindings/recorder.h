@@ -21,7 +21,7 @@
 #include "hooks/native/calls/api_calls.h"
 #include "hooks/native/calls/call_names.h"
 #include "hooks/native/calls/compiled_regions.h"
-#include "hooks/native/calls/cuda_graphs.h"
+#include "hooks/native/calls/device_graphs.h"
 #include "hooks/native/calls/hook_context.h"
 #include "hooks/native/calls/module_calls.h"
 #include "hooks/native/calls/operator_calls.h"
@@ -56,7 +56,10 @@ class Recorder {
   void WatchOperator(PyObject* callee, PyObject* identify, bool has_receiver);
   void WatchCompletion(Patch& patch);
   void WatchModuleCalls(Patch& patch);
-  void WatchCudaGraphs(Patch& begin_capture, Patch& end_capture, Patch& replay);
+  // Calls `before` ahead of each call of the patched function, whether or not recording is on.
+  void CallBefore(Patch& patch, PyObject* before);
+  // DeviceGraphs::HandleBegin describes `make_capture`.
+  void WatchGraphs(Patch& begin_capture, Patch& end_capture, Patch& replay, PyObject* make_capture);
   // Watches the method that gives a storage another size, as FSDP does to free it and to gather it.
   void WatchStorageResize(Patch& patch);
   // Fetches the devices' statistics before each call of the patched function. Beginning a graph's
@@ -98,8 +101,12 @@ class Recorder {
   void SuspendApis(bool suspended);
 
   bool Start();
+  // Turns the hooks on for a device graph's capture, even in a step that isn't selected. Only the
+  // graph's tape gets records. Stop and SetStep turn the hooks off again.
+  void StartTaping();
   void Stop();
-  void SetStep(std::int64_t step);
+  // With `discards`, the open step's files are deleted.
+  void SetStep(std::int64_t step, bool discards);
   void Close();
   // Removes the patches in a forked child, without touching the parent's session.
   void Abandon();
@@ -132,7 +139,7 @@ class Recorder {
   OperatorCalls operator_calls_;
   ApiCalls api_calls_;
   ModuleCalls module_calls_;
-  CudaGraphs cuda_graphs_;
+  DeviceGraphs device_graphs_;
   CompiledRegions compiled_regions_;
 
   PatchGroup api_patches_;

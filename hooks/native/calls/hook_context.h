@@ -46,6 +46,7 @@ class HookContext {
   MemoryMap& memory() { return memory_; }
   CallEffects& effects() { return effects_; }
   TapeWriter& tape() { return tape_; }
+  void CutTensors(PyObject* cut) { tensors_.CutTensors(cut); }
   DeviceBatch& device_batch() { return tensors_.device_batch(); }
 
   [[nodiscard]] bool recording() const { return recording_; }

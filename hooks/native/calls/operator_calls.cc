@@ -13,7 +13,7 @@ namespace {
 using Content = TensorDescriber::Content;
 
 // These are the fields of tensortap._core.operators.Operator, in order.
-enum Field : std::uint8_t { kName, kAction, kOutputOf };
+enum Field : std::uint8_t { kName, kAction, kOutputOf, kIsApi };
 
 // Returns a tuple of the list's items, with None in place of each list or tuple.
 PyRef WithoutSequences(PyObject* items) {
@@ -41,6 +41,8 @@ OperatorCalls::OperatorCalls(HookContext& context, StackTable& stacks, CallNames
       is_dispatching_(Attribute(callbacks, "is_dispatching")) {}
 
 Patch::Handler OperatorCalls::HandlerFor(PyObject* callee, PyObject* identify, bool has_receiver) {
+  // The new `identify` may name them differently. They are freed on return, as that may run Python.
+  const auto forgotten = std::exchange(by_receiver_, {});
   const auto known = std::make_shared<Callee>(Callee{.callable = callee,
                                                      .identify = PyRef::Share(identify),
                                                      .has_receiver = has_receiver,
@@ -76,19 +78,23 @@ PyObject* OperatorCalls::Handle(Callee& callee, const Invocation& invocation) {
     return invocation.Proceed();
   }
   const Arguments arguments = callee.has_receiver ? WithoutReceiver(passed) : passed;
-  if ((thread.inside_api || thread.inside_operator) && !unwaited_.contains(arguments.First())) {
-    return invocation.Proceed();
-  }
+  const bool is_nested =
+      (thread.inside_api || thread.inside_operator) && !unwaited_.contains(arguments.First());
+  // Only a callee with a receiver can stand for an API, which another operator doesn't hide.
+  if (is_nested && (thread.inside_api || !callee.has_receiver)) return invocation.Proceed();
 
   RunningCall call;
+  bool is_api = false;
   context_.Internally([&] {
     call.called = Identify(callee, passed.First());
-    if (call.called->name != nullptr) Begin(call, arguments);
+    if (call.called->name == nullptr) return;
+    is_api = call.called->name->kind == TT_NAME_API;
+    if (is_api || !is_nested) Begin(call, arguments);
   });
-  const bool was_inside = thread.inside_operator;
-  thread.inside_operator = was_inside || call.action != Action::kEncloses;
+  bool& is_inside = is_api ? thread.inside_api : thread.inside_operator;
+  const bool was_inside = std::exchange(is_inside, is_inside || call.action != Action::kEncloses);
   PyObject* const result = invocation.Proceed();
-  thread.inside_operator = was_inside;
+  is_inside = was_inside;
   if (context_.IsRecording(call.forward.step_serial)) {
     context_.Internally([&] { End(call, arguments, result); });
   }
@@ -109,7 +115,8 @@ std::shared_ptr<const OperatorCalls::Operator> OperatorCalls::Identify(Callee& c
   const PyRef answer = Call(callee.identify, callee.has_receiver ? receiver : callee.callable);
   if (!answer.is_none()) {
     const auto fields = ItemsOf(answer);
-    made->name = &names_.Find(TT_NAME_EXTRA, ToText(fields[kName]));
+    made->name = &names_.Find(fields[kIsApi] == Py_True ? TT_NAME_API : TT_NAME_EXTRA,
+                              ToText(fields[kName]));
     made->action = PyRef::Share(fields[kAction]);
     made->output_of = PyRef::Share(fields[kOutputOf]);
   }
@@ -131,9 +138,10 @@ void OperatorCalls::Begin(RunningCall& call, const Arguments& arguments) {
   const bool ends_collective = call.action == Action::kWaits &&
                                unwaited_.erase(arguments.First()) != 0 &&
                                (stack.flags & kFrameHidesCalls) == 0;
-  if (!ends_collective && !Records(stack)) return;
-
   CallName& name = *call.called->name;
+  const bool is_recorded = name.kind == TT_NAME_API ? !IsHidden(context_, stack) : Records(stack);
+  if (!ends_collective && !is_recorded) return;
+
   if (call.action == Action::kImports) {
     const auto [positional, keywords] = CopyOf(arguments);
     const PyRef shortened = WithoutSequences(positional);

@@ -10,8 +10,8 @@ namespace {
 
 class Player {
  public:
-  Player(HookContext& context, const GraphLaunches& launches, std::span<const cuda::Result> results)
-      : context_(context), launches_(launches), results_(results) {}
+  Player(HookContext& context, const FindResult& find_result)
+      : context_(context), find_result_(find_result) {}
 
   void Play(const TapeEvent& event) {
     switch (event.kind) {
@@ -39,7 +39,7 @@ class Player {
     if (enters && !event.call.is_backward) Renumber(taped, event.call);
     if (taped.step_serial != context_.step_serial()) {
       context_.NoteUnseen(
-          "A CUDA graph's backward calls are not recorded unless its forward calls were recorded "
+          "A device graph's backward calls are not recorded unless its forward calls were recorded "
           "in the same step.");
       return;
     }
@@ -74,7 +74,7 @@ class Player {
     Description description = context_.NewDescription(0);
     if (wanted == 0 || event.values == nullptr) return description;
     if ((wanted & TT_WANTS_PAYLOADS) != 0) {
-      context_.NoteUnseen("Tensors inside a CUDA graph are measured, but not saved.");
+      context_.NoteUnseen("Tensors inside a device graph are measured, but not saved.");
     }
     const auto renewed = [](void* player, std::uint64_t old_id, std::uint64_t new_id) {
       static_cast<Player*>(player)->Await(old_id, new_id);
@@ -86,22 +86,18 @@ class Player {
   void Await(std::uint64_t id_on_tape, std::uint64_t id) {
     DeviceBatch::Entry entry;
     entry.id = id;
-    if (const auto job = launches_.job_by_id.find(id_on_tape); job != launches_.job_by_id.end()) {
-      entry.result = results_[job->second];
-    }
+    find_result_(id_on_tape, entry);
     context_.device_batch().Keep(std::move(entry));
   }
 
   HookContext& context_;
-  const GraphLaunches& launches_;
-  std::span<const cuda::Result> results_;
+  const FindResult& find_result_;
 };
 
 }  // namespace
 
-void PlayTape(HookContext& context, const CallTape& tape, const GraphLaunches& launches,
-              std::span<const cuda::Result> results) {
-  Player player(context, launches, results);
+void PlayTape(HookContext& context, const CallTape& tape, const FindResult& find_result) {
+  Player player(context, find_result);
   for (const TapeEvent& event : tape) player.Play(event);
 }
 

@@ -1,18 +1,20 @@
-// Sends the records of one replay of a device graph.
+// Sends the records of a device graph's tape after a replay.
 #pragma once
 
-#include <span>
+#include <cstdint>
+#include <functional>
 
-#include "client/cuda/reducer.h"
 #include "hooks/native/calls/call_tape.h"
 #include "hooks/native/calls/hook_context.h"
 #include "hooks/native/devices/device_batch.h"
 
 namespace tensortap {
 
-// The calls are numbered and filtered as if they had just been made. `results` has one result for
-// each job of `launches`. Call this inside HookContext::Internally.
-void PlayTape(HookContext& context, const CallTape& tape, const GraphLaunches& launches,
-              std::span<const cuda::Result> results);
+// Gives `entry` this replay's result for the tensor that has that id on the tape, if there is one.
+using FindResult = std::function<void(std::uint64_t id_on_tape, DeviceBatch::Entry& entry)>;
+
+// The calls are numbered and filtered as if they had just been made. Call this inside
+// HookContext::Internally.
+void PlayTape(HookContext& context, const CallTape& tape, const FindResult& find_result);
 
 }  // namespace tensortap

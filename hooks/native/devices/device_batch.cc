@@ -60,6 +60,9 @@ DeviceBatch::DeviceBatch(tt_session* session, TensorReader& reader, const Tensor
       kernel_(reader, framework_, callbacks) {}
 
 const char* DeviceBatch::WhyNotInGraph(const TensorFacts& facts) {
+  if (capture_ != nullptr && capture_->operators != nullptr) {
+    return facts.on_device ? nullptr : "it is not on the device of the graph that was replayed";
+  }
   if (capture_ == nullptr || facts.cuda_device != capture_->device) {
     return "it is not on the GPU of the CUDA graph that was replayed";
   }
@@ -73,9 +76,15 @@ const char* DeviceBatch::WhyNotInGraph(const TensorFacts& facts) {
 }
 
 DeviceBatch::Request DeviceBatch::Prepare(PyObject* tensor, PyObject* origin,
-                                          const TensorFacts& facts) {
+                                          const TensorFacts& facts, bool is_taped) {
   if (Unlaunched().size() >= kMaxUnlaunched) Launch();
   Request request{};
+  if (is_taped && capture_ != nullptr && capture_->operators != nullptr) {
+    request.is_captured = true;
+    request.entry.reduction =
+        CallMethod(PyRef(capture_->operators), Interned("begin"), tensor, origin);
+    return request;
+  }
   request.entry.is_weight = facts.is_weight();
   if (facts.cuda_device >= 0) request.queue = kernel_.QueueOf(facts.cuda_device);
   if (CudaKernel::Plan(request.queue, facts, request.job)) {
@@ -89,7 +98,11 @@ DeviceBatch::Request DeviceBatch::Prepare(PyObject* tensor, PyObject* origin,
 
 void DeviceBatch::Add(Request request) {
   if (request.entry.deferred != nullptr) ++request.entry.deferred->awaited_results;
-  if (request.tensor == nullptr) {
+  if (request.is_captured) {
+    // Nothing runs during a capture, so each replay gives the tensor a new id and its result.
+    tt_resolve_device_tensor(session_, request.entry.id, nullptr, 0);
+    if (capture_ != nullptr) capture_->reduction_by_id[request.entry.id] = request.entry.reduction;
+  } else if (request.tensor == nullptr) {
     Keep(std::move(request.entry));
   } else {
     Unlaunched().push_back(std::move(request));
@@ -237,14 +250,17 @@ void DeviceBatch::Resolve(const Entry& entry) const {
 void DeviceBatch::Resolve(const Entry& entry, const Statistics& statistics,
                           std::uint64_t weight_checksum) const {
   std::uint32_t checksum = 0;
-  if (entry.is_weight) {
-    checksum = static_cast<std::uint32_t>(weight_checksum);
-    tt_set_device_raw_checksum(session_, entry.id, weight_checksum >> 32);
-  }
+  const auto set_both_halves = [&](std::uint64_t wide) {
+    checksum = static_cast<std::uint32_t>(wide);
+    tt_set_device_raw_checksum(session_, entry.id, wide >> 32);
+  };
+  if (entry.is_weight) set_both_halves(weight_checksum);
   if (entry.copy != nullptr) {
     TensorFacts facts;
     const PyRef on_host = saver_.Fetch(entry.copy, facts);
-    if (!entry.is_weight && tt_get_setting(session_, TT_SETTING_CHECKSUMS) != 0) {
+    const int kind = entry.is_weight ? 0 : tt_get_setting(session_, TT_SETTING_CHECKSUMS);
+    if (kind == TT_CHECKSUMS_XOR) set_both_halves(tt_compute_xor(&facts.view));
+    if (kind == TT_CHECKSUMS_CRC32) {
       checksum = tt_compute_checksum(&facts.view);
       tt_set_device_raw_checksum(session_, entry.id, tt_compute_raw_checksum(&facts.view, nullptr));
     }

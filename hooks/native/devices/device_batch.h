@@ -23,14 +23,18 @@
 
 namespace tensortap {
 
-// Holds the launches of our kernel that one CUDA graph has captured.
+// Holds the measurements that one device graph has captured.
 struct GraphLaunches {
+  // This is a tensortap._core.native_callbacks.OperatorCapture if the framework's operators measure
+  // the tensors, and null if our CUDA kernel does.
+  PyRef operators;
   int device = 0;
   CudaKernel::Queue queue;  // The capture began on this queue.
   cuda::GraphSums sums;
   PyRef memory;  // This is a tensortap._core.native_callbacks.GraphMemory.
   // The keys are the ids that tt_add_device_tensor returned.
   std::unordered_map<std::uint64_t, std::size_t> job_by_id;
+  std::unordered_map<std::uint64_t, PyRef> reduction_by_id;
 };
 
 class DeviceBatch {
@@ -48,6 +52,7 @@ class DeviceBatch {
 
   struct Request {
     Entry entry;
+    bool is_captured = false;  // The entry's reduction has gone into a graph.
     // The remaining fields are set only if our kernel measures the tensor.
     CudaKernel::Queue queue;
     cuda::Job job;
@@ -77,7 +82,8 @@ class DeviceBatch {
 
   // For each tensor, call Prepare, complete the request's entry, and call Add. `origin` may be
   // None.
-  [[nodiscard]] Request Prepare(PyObject* tensor, PyObject* origin, const TensorFacts& facts);
+  [[nodiscard]] Request Prepare(PyObject* tensor, PyObject* origin, const TensorFacts& facts,
+                                bool is_taped);
   void Add(Request request);
 
   // Launches our kernel on what this thread has added. Call it before the user's code runs again.

@@ -27,20 +27,25 @@ std::int64_t StoredBytes(const tt_tensor& view) {
 // Returns whether the tensor is large enough that a framework's operator would use several threads.
 bool IsLarge(const tt_tensor& view) { return StoredElements(view) >= std::int64_t{1} << 17; }
 
+void SetWide(std::uint64_t checksum, HostMeasurement& out) {
+  out.checksum = static_cast<std::uint32_t>(checksum);
+  out.raw_checksum = checksum >> 32;
+}
+
 // Any thread may call this, since it touches neither Python nor the session.
-HostMeasurement Measure(const TensorFacts& facts, tt_parallel_for threads, bool wants_checksums) {
+HostMeasurement Measure(const TensorFacts& facts, tt_parallel_for threads, int checksum_kind) {
   const tt_tensor& view = facts.view;
   HostMeasurement out;
   if (facts.is_weight()) {
     std::uint64_t checksum = 0;
     out.is_valid = tt_measure_weight(&view, threads, &out.statistics, &checksum);
-    out.checksum = static_cast<std::uint32_t>(checksum);
-    out.raw_checksum = checksum >> 32;
+    SetWide(checksum, out);
     return out;
   }
-  out.is_valid =
-      tt_measure(&view, threads, &out.statistics, wants_checksums ? &out.checksum : nullptr);
-  if (out.is_valid && wants_checksums) out.raw_checksum = tt_compute_raw_checksum(&view, threads);
+  const bool is_crc = checksum_kind == TT_CHECKSUMS_CRC32;
+  out.is_valid = tt_measure(&view, threads, &out.statistics, is_crc ? &out.checksum : nullptr);
+  if (out.is_valid && is_crc) out.raw_checksum = tt_compute_raw_checksum(&view, threads);
+  if (out.is_valid && checksum_kind == TT_CHECKSUMS_XOR) SetWide(tt_compute_xor(&view), out);
   return out;
 }
 
@@ -62,11 +67,11 @@ struct WholeTensors {
   static void Run(std::int64_t begin, std::int64_t end, void* self) {
     const auto& whole = *static_cast<const WholeTensors*>(self);
     for (const Task& task : std::span(whole.tasks).subspan(begin, end - begin)) {
-      *task.result = Measure(*task.facts, nullptr, whole.wants_checksums);
+      *task.result = Measure(*task.facts, nullptr, whole.checksum_kind);
     }
   }
 
-  bool wants_checksums;
+  int checksum_kind;
   std::vector<Task> tasks = {};
   std::int64_t bytes = 0;
 };
@@ -83,7 +88,7 @@ void HostMeasurer::Add(Description& into, PyObject* tensor, const TensorFacts& f
       return AddMeasured(values, facts, known.measurement);
     }
   }
-  const HostMeasurement fresh = Measure(facts, ThreadsFor(into.is_state, facts), WantsChecksums());
+  const HostMeasurement fresh = Measure(facts, ThreadsFor(into.is_state, facts), ChecksumKind());
   AddMeasured(values, facts, fresh);
   if (!fresh.is_valid || !may_be_shared || count_ == known_.size()) return;
   known_[count_++] = {.tensor = PyRef::Share(tensor), .measurement = fresh};
@@ -98,7 +103,7 @@ std::int64_t HostMeasurer::BytesOnHost(PyObject* tensor) {
 std::vector<HostMeasurement> HostMeasurer::MeasureTogether(std::span<const StateTensor> tensors) {
   std::vector<HostMeasurement> results(tensors.size());
   std::vector<TensorFacts> all_facts(tensors.size());
-  WholeTensors whole{.wants_checksums = WantsChecksums()};
+  WholeTensors whole{.checksum_kind = ChecksumKind()};
   bool has_pool = false;
   for (std::size_t index = 0; index < tensors.size(); ++index) {
     TensorFacts& facts = all_facts[index];
@@ -109,7 +114,7 @@ std::vector<HostMeasurement> HostMeasurer::MeasureTogether(std::span<const State
     const bool borrows = threads != nullptr && threads != RunOnSpareCores;
     has_pool |= borrows;
     if (borrows || bytes > kMaxBytesForOneThread) {
-      results[index] = Measure(facts, threads, whole.wants_checksums);
+      results[index] = Measure(facts, threads, whole.checksum_kind);
     } else {
       whole.tasks.push_back({.bytes = bytes, .facts = &facts, .result = &results[index]});
       whole.bytes += bytes;
@@ -133,8 +138,6 @@ tt_parallel_for HostMeasurer::ThreadsFor(bool is_state, const TensorFacts& facts
   return borrowed == nullptr && is_state ? RunOnSpareCores : borrowed;
 }
 
-bool HostMeasurer::WantsChecksums() const {
-  return tt_get_setting(session_, TT_SETTING_CHECKSUMS) != 0;
-}
+int HostMeasurer::ChecksumKind() const { return tt_get_setting(session_, TT_SETTING_CHECKSUMS); }
 
 }  // namespace tensortap

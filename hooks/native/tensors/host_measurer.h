@@ -53,7 +53,7 @@ class HostMeasurer {
   };
 
   tt_parallel_for ThreadsFor(bool is_state, const TensorFacts& facts);
-  [[nodiscard]] bool WantsChecksums() const;
+  [[nodiscard]] int ChecksumKind() const;
 
   tt_session* session_;
   TensorReader& reader_;

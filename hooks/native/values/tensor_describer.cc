@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <functional>
 #include <numeric>
+#include <stdexcept>
 #include <string>
 #include <utility>
 
@@ -92,6 +93,7 @@ PyRef TensorDescriber::Add(Description& into, PyObject* tensor, bool may_be_plai
   Origin origin;
   // A tape's calls get their numbers only when it is replayed, so its records have no edges.
   if (!into.is_taped) Trace(into, tensor, subject.source, facts, origin);
+  if (cut_ != nullptr && !into.is_state) Cut(subject, facts);
   if (facts.on_device && device_batch_.overfull()) {
     subject.source = {};
     SetReason(subject, "one call has too many device tensors");
@@ -124,6 +126,28 @@ PyRef TensorDescriber::Add(Description& into, PyObject* tensor, bool may_be_plai
     tt_add_producer(into.values.get(), &producer);
   }
   return std::move(subject.details);
+}
+
+void TensorDescriber::Cut(Subject& subject, TensorFacts& facts) {
+  if ((facts.labels.flags & TT_TENSOR_IS_ARRAY) != 0) return;
+  const PyRef whole_shape = TupleOf({facts.view.shape, static_cast<std::size_t>(facts.view.rank)});
+  const PyRef answer =
+      Call(PyRef(cut_), subject.source == nullptr ? Py_None : subject.source.get(), whole_shape);
+  if (answer.is_none()) return;
+  const auto shape_and_part = ItemsOf(answer);
+  const tt_tensor_labels labels = facts.labels;
+  const std::int64_t* const origin = facts.view.origin;
+  if (subject.source == nullptr) {
+    ReadIntegers(shape_and_part[0], facts.shape);
+    facts.view.shape = facts.shape.data();
+  } else if (reader_.ReadPlain(shape_and_part[1], facts)) {
+    subject.source = PyRef::Share(shape_and_part[1]);
+  } else {
+    throw std::runtime_error("a tensor's slice can't be read");
+  }
+  facts.labels = labels;
+  facts.view.origin = origin;
+  SetDetail(subject, "sliced_from", whole_shape);
 }
 
 void TensorDescriber::Trace(const Description& into, PyObject* tensor, PyObject* plain,
@@ -207,8 +231,9 @@ void TensorDescriber::MeasureOnDevice(Description& into, Subject& subject, Tenso
   DeviceBatch::Request request{};
   DeviceBatch::Entry& entry = request.entry;
   try {
-    request = device_batch_.Prepare(
-        subject.source, subject.origin == nullptr ? Py_None : subject.origin.get(), facts);
+    request = device_batch_.Prepare(subject.source,
+                                    subject.origin == nullptr ? Py_None : subject.origin.get(),
+                                    facts, into.is_taped);
     if (entry.reduction != nullptr) {
       if (const PyRef refusal = Attribute(entry.reduction, refusal_); !refusal.is_none()) {
         SetReason(subject, ToText(refusal).c_str());

@@ -41,6 +41,10 @@ class TensorDescriber {
   PyRef Add(Description& into, PyObject* tensor, bool may_be_plain, Content content,
             PyObject* labels);
 
+  // Keeps only a part of each tensor of a call from now on, or whole tensors if `cut` is None.
+  // `cut` is a tensortap._core.native_callbacks.Cut.
+  void CutTensors(PyObject* cut) { cut_ = PyRef::Share(cut == Py_None ? nullptr : cut); }
+
   const TensorSaver& saver() const { return saver_; }
   HostMeasurer& host() { return host_; }
   DeviceBatch& device_batch() { return device_batch_; }
@@ -54,6 +58,7 @@ class TensorDescriber {
   };
 
   Subject Inspect(PyObject* tensor, TensorFacts& facts);
+  void Cut(Subject& subject, TensorFacts& facts);
   // `plain` is null if the tensor's memory can't be read.
   void Trace(const Description& into, PyObject* tensor, PyObject* plain, TensorFacts& facts,
              Origin& origin);
@@ -67,6 +72,7 @@ class TensorDescriber {
   MemoryMap& memory_;
   std::function<void()> on_error_;
   PyRef inspect_;
+  PyRef cut_;
   PyRef refusal_;
   PyRef held_bytes_;
   bool treat_host_as_device_;

@@ -15,13 +15,16 @@ from typing import TYPE_CHECKING, Any
 
 from tensortap._checks.perturbation.check import PerturbationCheck
 from tensortap._checks.probe import GradientProbe
+from tensortap._control import slicing
 from tensortap._control.called_models import CalledModels
 from tensortap._control.models import Models
 from tensortap._control.registered_apis import RegisteredApis
 from tensortap._control.saved_values import SavedValues
+from tensortap._control.wanted_config import WantedConfig
 from tensortap._core import kernels
 from tensortap._core.adapter import FrameworkAdapter, Root, SideDump
 from tensortap._core.connection import ConfigSource, check_settings, connect
+from tensortap._core.host_settings import HostSettings
 from tensortap._errors import ConfigError, UsageError, fatal_error, warn
 from tensortap._native import Level, Setting, Task
 from tensortap._state.step_state import StepState
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 _MAX_NUMBER = 2**62
+_MAX_RANK = 1_000_000
 
 
 class Controller:
@@ -60,6 +64,10 @@ class Controller:
         self._step = 0
         self._is_starting_up = not self.source.idle
         self._is_started = self._has_recorded = self._is_closed = False
+        self._is_step_open = False  # Unlike _is_started, save() sets this too.
+        self.is_before_first_start = True
+        self.wanted_config = WantedConfig(self.source)
+        self._chosen_rank: int | None = None
         self.is_in_batch = False  # Only enable_dataloader uses this.
         self._attached: Recorder | None = None
         self._side_dump: SideDump = kernels.NoKernelDump()
@@ -91,6 +99,14 @@ class Controller:
         return recorder.next_selected_step(self._step) < 0
 
     @property
+    def was_reconfigured(self) -> bool:
+        return self._config_changes != 0
+
+    @property
+    def has_steps_to_record(self) -> bool:
+        return self._ranked_recorder().next_selected_step(self._step) >= 0
+
+    @property
     def first_model(self) -> object:
         return next((model for model, _ in self._models.live()), None)
 
@@ -110,6 +126,28 @@ class Controller:
         self._models.choose(model)
         self.model_is_inferred = False
 
+    def set_rank(self, rank: object) -> None:
+        """Use this rank in place of the process group's, from the next step that opens."""
+        if (number := _check_number(rank, "rank_id")) > _MAX_RANK:
+            raise UsageError(f"rank_id is {rank!r}. Pass at most {_MAX_RANK}.")
+        self._chosen_rank = number
+
+    def follow_config(self) -> bool:
+        """Take up a new dump path or an edited file. Return whether anything may be recorded.
+
+        A new dump path ends the open step. An edited file waits until that step has ended.
+        """
+        recorder = self._recorder()
+        if not self._has_daemon or not self.wanted_config.is_ahead(not self._is_step_open):
+            return True
+        self.set_step(self._step)
+        if (problem := self.wanted_config.apply(recorder)) is not None:
+            self.warn_once(problem)
+            return False
+        self._enter_step(recorder)
+        self.wanted_config.after_applying(recorder)
+        return True
+
     def start_with(self, find_roots: Callable[[], Sequence[Root]]) -> None:
         """Start recording, and call `find_roots` for the models only if this step needs them."""
         self._find_roots = find_roots
@@ -127,7 +165,7 @@ class Controller:
         if self._attached is not None and self._is_started and self._hooks_modules:
             self._models.register_one_more(self._attached, (model, prefix))
 
-    def start(self, token_range: object) -> None:
+    def start(self, token_range: object, scheduled_tokens: object = None) -> None:
         limits = None if token_range is None else _check_token_range(token_range)
         models = self._models.live()
         if limits is not None and not models:
@@ -143,21 +181,58 @@ class Controller:
         self._is_starting_up = False
         unseen = []
         if recorder.step_is_selected():
-            # Both calls must run, so this uses `|` and not `or`.
-            if self.adapter.find_new_apis() | self.adapter.find_apis_in([m for m, _ in models]):
-                self.reinstall()
-            unseen = self._models.register(recorder, models if self._hooks_modules else [])
+            if not self._choose_slices(recorder, scheduled_tokens):
+                return
+            unseen = self._hook(recorder)
             if limits is not None:
                 recorder.limit_to_calls(models[0][0], *limits, self._side_dump.set_on)
         self._is_started = recorder.start()
         self._has_recorded |= self._is_started
         self._side_dump.set_on(self._is_started and limits is None)
         if self._is_started:
+            self._is_step_open, self.is_before_first_start = True, False
             self._state.begin(recorder)
             for sentence in unseen:
                 recorder.note_unseen(sentence)
-            if (reason := self.adapter.why_unsupported(recorder)) is not None:
+            if (reason := self._why_unsupported(recorder)) is not None:
                 recorder.note_missing(reason)
+
+    def prepare_for_capture(self) -> None:
+        """Have a graph that is captured now measure its tensors, in case a later step is recorded."""
+        if not self._is_started and (self._settings.watches_file or self.has_steps_to_record):
+            self._hook(recorder := self._recorder())
+            self._choose_slices(recorder, scheduled_tokens=None)
+            recorder.start_taping()
+
+    def call_before(self, function: Callable[..., object], before: Callable[[], None]) -> None:
+        self._recorder().call_before(function, before)
+
+    def _hook(self, recorder: Recorder) -> list[str]:
+        """Intercept what this step records. Return a sentence for each thing that can't be."""
+        models = self._models.live()
+        # Both calls must run, so this uses `|` and not `or`.
+        if self.adapter.find_new_apis() | self.adapter.find_apis_in([m for m, _ in models]):
+            self.reinstall()
+        problems = self._custom_apis.register_paths(recorder, self._settings.custom_api)
+        for problem in problems:
+            self.warn_once(problem)
+        return problems + self._models.register(recorder, models if self._hooks_modules else [])
+
+    def _choose_slices(self, recorder: Recorder, scheduled_tokens: object) -> bool:
+        """Apply `slice` and `request_id`. Return False if the batch lacks that request."""
+        slices, request = list(self._settings.slices), self._settings.request_id
+        if request and scheduled_tokens is None:
+            self.warn_once(
+                "`request_id` has no effect, because start() was given no scheduled_tokens."
+            )
+        elif request:
+            if (rows := slicing.rows_of_request(request, scheduled_tokens)) is None:
+                self.warn_once(f"steps whose batch lacks the request {request} are not recorded.")
+                return False
+            slices.append(rows)
+        cuts = slices and self.adapter.can_slice_tensors
+        recorder.cut_tensors(slicing.cut_by(slices, self.adapter.tensor_kit) if cuts else None)
+        return True
 
     def stop(self) -> None:
         if self._attached is not None and self._level != Level.DEBUG:
@@ -176,10 +251,10 @@ class Controller:
             place = f"{frame.f_code.co_filename}:{line}"
             self._attached.note_cut_short(f"{type(error).__name__} was raised at {place}.")
 
-    def step(self) -> None:
+    def step(self, dump: bool = True) -> None:
         # The gradient probe follows the optimizer's steps instead.
         if self._task != Task.GRAD_PROBE:
-            self.set_step(self._step + 1)
+            self.set_step(self._step + bool(dump), discards=not dump)
 
     def probe_gradients(self, subject: object, lock: AbstractContextManager[object]) -> None:
         """Sample the gradients before each optimizer step, holding `lock` during each sample."""
@@ -204,15 +279,20 @@ class Controller:
         probe.check_names(self.adapter.training_kit.before_each_update(subject, sample))
         self._has_probe = True
 
-    def set_step(self, step: object) -> None:
+    def set_step(self, step: object, discards: bool = False) -> None:
         self._step = _check_number(step, "The step")
-        self._is_started = False
+        self._is_started = self._is_step_open = False
         self._saved_values.end_step()
         self._state.end()
         if self._attached is not None:
+            if discards:
+                self._side_dump.set_on(False)
+                self._attached.discard_step(self._step)
             self._enter_step(self._attached)
 
     def save(self, value: object, name: str, save_backward: bool) -> None:
+        if not self.follow_config():
+            return
         if self._level != Level.DEBUG or self._task not in {Task.STATISTICS, Task.TENSOR}:
             self.warn_once(
                 "save() does nothing unless the level is debug and the task is statistics or "
@@ -221,6 +301,7 @@ class Controller:
             return
         recorder = self._ranked_recorder()
         if self._saved_values.accepts(value, name, save_backward) and recorder.start():
+            self._is_step_open = True
             self._state.begin(recorder)
             self._saved_values.save(recorder, value, name, save_backward)
 
@@ -236,6 +317,12 @@ class Controller:
 
     def end_module_dump(self) -> None:
         self._models.end_dump(self._attached)
+
+    def call_unrecorded(self, function: Callable[[], None]) -> None:
+        if self._attached is None:
+            function()
+        else:
+            self._attached.call_unrecorded(function, ())
 
     def report_unseen(self, sentence: str) -> None:
         """Warn the user once and add a note to the manifest, if this step is being recorded."""
@@ -294,7 +381,10 @@ class Controller:
         A forked child therefore attaches only if it records something itself.
         """
         if self._attached is None:
+            self.wanted_config.before_connecting()
             recorder, self._has_daemon = connect(self.source, self.adapter)
+            self.wanted_config.after_connecting(recorder)
+            self._read_settings(recorder)
             try:
                 self._refuse_if_unsupported(recorder)
             except ConfigError:
@@ -316,8 +406,21 @@ class Controller:
     def _refuse_if_unsupported(self, recorder: Recorder) -> None:
         """Raise ConfigError during start-up. Later, start() puts the reason in the manifest."""
         may_refuse = self._is_starting_up and self._has_daemon
-        if may_refuse and (reason := self.adapter.why_unsupported(recorder)) is not None:
+        if may_refuse and (reason := self._why_unsupported(recorder)) is not None:
             raise ConfigError(reason)
+
+    def _why_unsupported(self, recorder: Recorder) -> str | None:
+        if (self._settings.slices or self._settings.request_id) and (
+            not self.adapter.can_slice_tensors
+        ):
+            return "`slice` and `request_id` work only with PyTorch. Remove them."
+        return self.adapter.why_unsupported(recorder)
+
+    def _read_settings(self, recorder: Recorder) -> None:
+        self._config_changes = recorder.setting(Setting.CHANGES)
+        self._settings = HostSettings.of(recorder)
+        if self.adapter.name_operators_as_apis(self._settings.custom_op_namespaces):
+            self.reinstall()
 
     def _enter_step(self, recorder: Recorder) -> None:
         if self._perturbation is not None:
@@ -327,11 +430,15 @@ class Controller:
         # A running job can be reconfigured from outside, with effect from a new step.
         self._task = Task(recorder.setting(Setting.TASK))
         self._level = Level(recorder.setting(Setting.LEVEL))
-        self.was_reconfigured = recorder.setting(Setting.CHANGES) != 0
+        if recorder.setting(Setting.CHANGES) != self._config_changes:
+            self._read_settings(recorder)
 
     def _ranked_recorder(self) -> Recorder:
         recorder = self._recorder()
-        if (rank := self.adapter.rank()) is not None:
+        rank = self.adapter.rank()
+        if self._chosen_rank is not None:
+            rank = self._chosen_rank, 1 if rank is None else rank[1]
+        if rank is not None:
             recorder.set_rank(*rank)
         return recorder
 

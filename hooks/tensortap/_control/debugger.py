@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, cast
 
 from tensortap._control.controller import Controller
 from tensortap._control.reruns import Reruns
+from tensortap._control.service import Service
 from tensortap._core.adapter import FrameworkAdapter
 from tensortap._core.connection import ConfigSource
 from tensortap._errors import UsageError
@@ -104,6 +105,8 @@ class Debugger:
         A notebook's cell that calls it again begins a new run, from step 0.
         Raises ConfigError if the config is bad or the dump path can't be written.
         """
+        if step is None and _holds_steps(model):  # msprobe 26 has `step` in this position.
+            model, step = None, cast("Sequence[int | str]", model)
         with _Process.lock:
             source = ConfigSource.of(
                 config_path, task=task, dump_path=dump_path, level=level, step=step
@@ -120,23 +123,40 @@ class Debugger:
                 _Process.loader_followers.add(framework)
                 _follow_data_loader(controller)
 
+    @property
+    def service(self) -> Service:
+        """The members of msprobe's service that frameworks use, such as `config.dump_path`."""
+        return Service(self._controlling)
+
     @classmethod
-    def start(cls, model: object = None, token_range: Sequence[int] | None = None) -> None:
+    def start(
+        cls,
+        model: object = None,
+        token_range: Sequence[int] | None = None,
+        rank_id: int | None = None,
+        scheduled_tokens: Mapping[str, int] | None = None,
+    ) -> None:
         """Start recording, if this step and rank are selected.
 
         Levels L0 and mix need a module or a list of modules, which later calls may leave out. With
-        `token_range=[a, b]`, only calls a to b of the model are recorded, counted from 0.
+        `token_range=[a, b]`, only calls a to b of the model are recorded, counted from 0. `rank_id`
+        replaces this process's rank. `scheduled_tokens` maps each request in the batch to its number
+        of tokens, for the config's `request_id`.
         """
         with cls._controlling() as controller:
             _Process.reruns[controller.adapter.framework].before_start(model)
             if model is not None:
                 controller.set_model(model)
+            if rank_id is not None:
+                controller.set_rank(rank_id)
             if controller.follows_data_loader:
                 controller.warn_once("start() is ignored, since enable_dataloader is on.")
+            elif not controller.follow_config():
+                return
             elif controller.lacks_model and not controller.was_reconfigured:
                 raise UsageError("Levels L0 and mix record a model's modules. Call start(model).")
             else:
-                controller.start(token_range)
+                controller.start(token_range, scheduled_tokens)
                 if controller.lacks_model:
                     controller.report_unseen(
                         "No module is recorded, because start() was given no model. Call "
@@ -158,10 +178,13 @@ class Debugger:
         cls.stop()
 
     @classmethod
-    def step(cls) -> None:
-        """Stop recording, finish the step's files, and go on to the next step."""
+    def step(cls, dump: bool = True) -> None:
+        """Stop recording, finish the step's files, and go on to the next step.
+
+        With `dump=False`, the step's files are deleted and its number is used again.
+        """
         with cls._controlling() as controller:
-            controller.step()
+            controller.step(dump)
 
     @classmethod
     @contextlib.contextmanager
@@ -210,6 +233,10 @@ class Debugger:
             controller.restore_custom_api(module, api)
 
 
+def _holds_steps(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(v, (int, str)) for v in value)
+
+
 def _follow_data_loader(controller: Controller) -> None:
     def end_step() -> None:
         with controlling(controller.adapter.framework):
@@ -225,6 +252,7 @@ def _follow_data_loader(controller: Controller) -> None:
                         "no module is recorded. Pass PrecisionDebugger(model=...)."
                     )
                 controller.is_in_batch = True
-                controller.start(token_range=None)
+                if controller.follow_config():
+                    controller.start(token_range=None)
 
     controller.adapter.around_each_batch(end_step, start_step)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import pkgutil
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tensortap._core import custom_apis
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 class RegisteredApis:
     def __init__(self) -> None:
         self._replacements: dict[tuple[int, str], custom_apis.Replacement] = {}
+        self._paths: set[str] = set()
 
     def register(
         self, recorder: Recorder | None, owner: object, attribute: str, prefix: str | None
@@ -33,6 +36,18 @@ class RegisteredApis:
         self._replacements[id(owner), attribute] = replacement
         if recorder is not None:
             replacement.install(recorder)
+
+    def register_paths(self, recorder: Recorder, paths: Sequence[str]) -> list[str]:
+        """Register the config's `custom_api`. Return a sentence for each entry that fails."""
+        problems = []
+        for path in (each for each in paths if each not in self._paths):
+            owner, _, attribute = path.rpartition(".")
+            try:
+                self.register(recorder, pkgutil.resolve_name(owner), attribute, None)
+                self._paths.add(path)
+            except (AttributeError, ImportError, ValueError) as error:
+                problems.append(f"The `custom_api` entry {path} is not recorded: {error}")
+        return problems
 
     def restore(self, recorder: Recorder | None, owner: object, attribute: str) -> None:
         _check_attribute(owner, attribute)

@@ -37,6 +37,9 @@ class Reruns:
         if _differ(_current_cell(), self._cell_of_construction) and not controller.has_peers:
             self._restart(source, model)
         elif source != controller.source:
+            # Each of verl's roles makes the debugger with its own path, and then sets that path.
+            if source.path == controller.source.path and controller.wanted_config.chosen_path:
+                return
             controller.warn_once(
                 "this process already has a PrecisionDebugger, so the new arguments are "
                 "ignored. Restart the process to change them."

@@ -39,6 +39,7 @@ class FrameworkAdapter(abc.ABC):
     framework: str  # The header of dump.json has this name.
     module_prefix: str
     module_type: type
+    can_slice_tensors = False  # Indexing a tensor gives a view, and runs no kernel.
     apis: ApiTable
     callbacks: SharedCallbacks
     environment_kit: EnvironmentKit
@@ -58,6 +59,10 @@ class FrameworkAdapter(abc.ABC):
 
     def find_apis_in(self, models: Sequence[object]) -> bool:
         """Add the APIs that these models hold. Return whether install() must be called again."""
+        return False
+
+    def name_operators_as_apis(self, namespaces: Sequence[str]) -> bool:
+        """Apply `custom_op_namespaces`. Return whether install() must be called again."""
         return False
 
     def why_unsupported(self, recorder: Recorder) -> str | None:

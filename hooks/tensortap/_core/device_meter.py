@@ -58,11 +58,7 @@ class DeviceMeter:
         devices = self.devices
         if devices.is_capturing(tensor):
             return Measurement(refusal="a device graph was being captured")
-        # Our arithmetic could raise a saturating device's flag, and make a loss scaler skip a step.
-        saturates = devices.saturates(tensor)
-        may_compute = self.may_launch_kernels and not saturates
-        suits = may_compute and devices.suits_operators(tensor, is_weight)
-        if suits and self._works(Way.OPERATORS, tensor, is_weight):
+        if self.may_use_operators(tensor, is_weight):
             try:
                 return self._begin_by(Way.OPERATORS, tensor, origin, is_weight)
             except RuntimeError as error:
@@ -75,9 +71,19 @@ class DeviceMeter:
                 "statistics for samples with known values"
             )
         measurement = self._begin_by(Way.COPY, tensor, origin, is_weight)
-        if saturates and self.may_launch_kernels:
+        if devices.saturates(tensor) and self.may_launch_kernels:
             measurement.flag = self._read_flag(tensor, hook)
         return measurement
+
+    def may_use_operators(self, tensor: Tensor, is_weight: bool) -> bool:
+        """The first call for a device and dtype waits for that device."""
+        return (
+            self.may_launch_kernels
+            # Our arithmetic could raise the device's flag, and make a loss scaler skip a step.
+            and not self.devices.saturates(tensor)
+            and self.devices.suits_operators(tensor, is_weight)
+            and self._works(Way.OPERATORS, tensor, is_weight)
+        )
 
     def read_back(self, measurements: Sequence[Measurement]) -> tuple[bytes, ...]:
         reductions = [each.reduction for each in measurements if each.copy is None]

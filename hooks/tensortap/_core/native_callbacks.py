@@ -19,6 +19,9 @@ from tensortap._core.values import Kind
 from tensortap._errors import warn
 
 Hook = Callable[..., None]
+# Given a plain tensor or None, and its shape, this returns the shape and the view of the part to
+# record. It returns None to record the whole tensor.
+Cut = Callable[[Any, tuple[int, ...]], tuple[tuple[int, ...], object] | None]
 
 
 class Inspection(NamedTuple):
@@ -53,6 +56,18 @@ class GraphMemory(Protocol):
 
     def add(self, tensor: Any) -> None: ...
     def end_capture(self) -> None: ...
+
+
+class OperatorCapture(Protocol):
+    """Puts the framework's operators into a device graph, to measure tensors at each replay."""
+
+    def is_capturing(self) -> bool:
+        """Return whether this thread's work goes into the graph."""
+
+    def begin(self, tensor: Any, origin: tuple[int, ...] | None) -> PendingStatistics: ...
+    def end_capture(self) -> None: ...
+    def after_replay(self) -> Callable[[Any], PendingStatistics]:
+        """Return a function that turns a result of begin() into one that can be read back."""
 
 
 class Cuda(abc.ABC):

@@ -41,6 +41,7 @@ class Operator(NamedTuple):
     action: Action | ChooseAction = Action.COMPUTES
     # If set, this returns a call's recorded output from its arguments and its result.
     output_of: OutputOf | None = None
+    is_api: bool = False  # The calls go in dump.json after all, and hide the calls inside them.
 
 
 def matching(patterns: str) -> re.Pattern[str]:

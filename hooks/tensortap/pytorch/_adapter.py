@@ -16,6 +16,7 @@ from tensortap.pytorch import _extra_operators, _npu, _operators, _streams
 from tensortap.pytorch._environment_kit import TorchEnvironmentKit
 from tensortap.pytorch._model_kit import TorchModelKit
 from tensortap.pytorch._native_callbacks import TorchCallbacks
+from tensortap.pytorch._npu_capture import NpuCapture
 from tensortap.pytorch._pass_kit import TorchPassKit
 from tensortap.pytorch._tensor_kit import TorchTensorKit
 from tensortap.pytorch._training_kit import TorchTrainingKit
@@ -43,6 +44,7 @@ class TorchAdapter(FrameworkAdapter):
     framework = "pytorch"
     module_prefix = "Module"
     module_type = torch.nn.Module
+    can_slice_tensors = True
 
     def __init__(self) -> None:
         self.apis = ApiTable()
@@ -52,8 +54,11 @@ class TorchAdapter(FrameworkAdapter):
         self.environment_kit, self.model_kit = TorchEnvironmentKit(), TorchModelKit()
         self.pass_kit = TorchPassKit(self.model_kit)
         self._triton = TritonLaunches()
+        self._api_namespaces: frozenset[str] = frozenset()
         self.callbacks = TorchCallbacks(self.apis)
         self._compiled_code: CompiledCode | None = None
+        # That adds dozens of kernels to a graph for each tensor, so it is done only on request.
+        self.tapes_npu_graphs = False
         self.tensor_kit, self.training_kit = TorchTensorKit(), TorchTrainingKit()
         self.update_kit = TorchUpdateKit()
 
@@ -62,7 +67,7 @@ class TorchAdapter(FrameworkAdapter):
         self.callbacks.device_meter.note_missing = recorder.note_missing
         for replacement in self._ascend.replacements:
             replacement.install(recorder)
-        _extra_operators.install(recorder, self.apis)
+        _extra_operators.install(recorder, self.apis, self._api_namespaces)
         self._triton.install(recorder)
         recorder.watch_item_assignment(torch.Tensor, "Tensor.__setitem__")
         recorder.watch_storage_resize(torch._C.StorageBase.resize_)  # type: ignore[attr-defined]
@@ -73,11 +78,15 @@ class TorchAdapter(FrameworkAdapter):
                 recorder.watch_compiled_objects(vars(script)["__call__"].__func__, _TORCHSCRIPT)
         recorder.watch_opaque(torch._transformer_encoder_layer_fwd, _FAST_PATH)
         if self.callbacks.cuda is not None:
-            recorder.watch_cuda_graphs(*self.callbacks.cuda.graph_methods())
-        for kind, begin_capture, replay in _streams.graph_methods():
-            if self.callbacks.cuda is None or kind is not torch._C._CUDAGraph:
-                recorder.read_back_before(begin_capture)
-                recorder.watch_replay(replay, _GRAPH_REPLAY)
+            begin_capture, end_capture, replay = self.callbacks.cuda.graph_methods()
+            recorder.watch_graphs(begin_capture, end_capture, replay, None)
+        for kind, methods in _streams.graph_methods():
+            if kind == "_NPUGraph" and self.tapes_npu_graphs:
+                make_capture = functools.partial(NpuCapture, self.callbacks.device_meter)
+                recorder.watch_graphs(*methods, make_capture)
+            elif self.callbacks.cuda is None or kind != "_CUDAGraph":
+                recorder.read_back_before(methods.begin_capture)
+                recorder.watch_replay(methods.replay, _GRAPH_REPLAY)
         if dist.is_available():
             for method in ("wait", "is_completed"):
                 recorder.watch_completion(vars(dist.Work)[method].__func__)
@@ -101,6 +110,10 @@ class TorchAdapter(FrameworkAdapter):
     def find_new_apis(self) -> bool:
         # Both calls must run, so this uses `|` and not `or`.
         return self._ascend.add_newly_imported() | self._triton.add_newly_imported()
+
+    def name_operators_as_apis(self, namespaces: Sequence[str]) -> bool:
+        before, self._api_namespaces = self._api_namespaces, frozenset(namespaces)
+        return before != self._api_namespaces
 
     def rank(self) -> tuple[int, int] | None:
         if dist.is_available() and dist.is_initialized():

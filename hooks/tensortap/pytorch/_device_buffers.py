@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -46,6 +48,14 @@ class _Page:
             integers, reals = self.split(self.rows[:count].cpu())
         return list(zip(integers.tolist(), reals.tolist(), strict=True))
 
+    def snapshot(self) -> _Page:
+        """Return a copy of the rows as this thread's stream will find them."""
+        page = copy.copy(self)
+        page.stream = _streams.current(self.rows.device)
+        with unobserved():
+            page.rows = self.rows.clone()
+        return page
+
 
 class _Piece(NamedTuple):
     page: _Page
@@ -62,8 +72,18 @@ class Reduction:
     pieces: list[_Piece]
 
 
+def snapshot_taker() -> Callable[[Reduction], Reduction]:
+    """Return a function that copies a graph's reductions, so that its next replay can't change them."""
+    snapshot_of = functools.cache(_Page.snapshot)
+    return lambda each: dataclasses.replace(
+        each, pieces=[piece._replace(page=snapshot_of(piece.page)) for piece in each.pieces]
+    )
+
+
 class DeviceBuffers:
-    def __init__(self) -> None:
+    def __init__(self, operators: TorchOperators | None = None) -> None:
+        """Use `operators` on every stream if they are given."""
+        self._given_operators = operators
         self._pages: dict[_Queue, _Page] = {}
         self._operators: dict[_Queue, TorchOperators] = {}
 
@@ -72,7 +92,7 @@ class DeviceBuffers:
     ) -> Reduction:
         stream = _streams.current(tensor.device)
         queue = (tensor.device, None if stream is None else stream.stream_id)
-        operators = self._operators.get(queue)
+        operators = self._given_operators or self._operators.get(queue)
         if operators is None:
             if len(self._operators) >= _MAX_STREAMS:
                 self._operators.clear()

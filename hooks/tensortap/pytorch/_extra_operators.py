@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -71,12 +71,13 @@ _PYTHON_FUNCTIONS = {
 }
 
 
-def install(recorder: Recorder, apis: ApiTable) -> None:
+def install(recorder: Recorder, apis: ApiTable, api_namespaces: Collection[str]) -> None:
     for callee, identify in _functions_and_methods():
         if callee not in apis:
             recorder.watch_operator(callee, identify, False)
+    identify_overloads = functools.partial(_identify_overloads, api_namespaces)
     for kind in (torch._ops.OpOverloadPacket, torch._ops.OpOverload):
-        recorder.watch_operator(kind.__call__, _identify_overloads, True)
+        recorder.watch_operator(kind.__call__, identify_overloads, True)
     # This class method is written in C in the newest versions of torch, and in Python in the rest.
     apply = vars(torch.autograd.Function)["apply"]
     recorder.watch_operator(getattr(apply, "__func__", apply), identify_function, True)
@@ -108,7 +109,11 @@ def _identify(prefix: str, name: str, _callee: object) -> Operator | None:
     return _schemas.describe(full_name, _schemas.of_packet(getattr(torch.ops.aten, name)))
 
 
-def _identify_overloads(called: Any) -> Operator | None:
+def _identify_overloads(api_namespaces: Collection[str], called: Any) -> Operator | None:
     is_packet = isinstance(called, torch._ops.OpOverloadPacket)
     schemas = _schemas.of_packet(called) if is_packet else [called._schema]
-    return _schemas.describe("Op." + schemas[0].name.replace("::", "."), schemas)
+    namespace, _, name = schemas[0].name.partition("::")
+    operator = _schemas.describe(f"Op.{namespace}.{name}", schemas)
+    if operator is not None and namespace in api_namespaces:
+        return operator._replace(name=f"{namespace}.{name}", is_api=True)
+    return operator

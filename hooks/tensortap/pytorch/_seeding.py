@@ -7,16 +7,33 @@ import torch.nn.functional as F
 
 from tensortap._control.debugger import controlling, debugger_exists
 from tensortap._core.seeding import seed_host
+from tensortap._errors import UsageError
+from tensortap.pytorch import _fixed_draws, _npu
 from tensortap.pytorch._adapter import TorchAdapter
 
+# These make an NPU's collectives and matrix products add in the same order each time.
+_DETERMINISTIC_NPU = {
+    "HCCL_DETERMINISTIC": "True",
+    "LCCL_DETERMINISTIC": "1",
+    "CLOSE_MATMUL_K_SHIFT": "1",
+    "ATB_LLM_LCOC_ENABLE": "0",
+}
 
-def seed_all(seed: int = 1234, mode: bool = False, rm_dropout: bool = False) -> None:
+
+def seed_all(
+    seed: int = 1234, mode: bool = False, rm_dropout: bool = False, is_enhanced: bool = False
+) -> None:
     """Seed Python, NumPy, torch and all devices, so that two runs can be compared.
 
     `mode` turns on deterministic algorithms. `rm_dropout` makes dropout, dropout2d and dropout3d
-    keep every element, since devices draw different masks from one seed.
+    keep every element, since devices draw different masks from one seed. `is_enhanced` makes each
+    call of a sampling function start from the seed again.
     """
+    if not isinstance(is_enhanced, bool):
+        raise UsageError(f"is_enhanced is {is_enhanced!r}. Pass True or False.")
     seed = seed_host(seed, mode, rm_dropout)
+    if mode:
+        make_npu_deterministic()
     if torch.version.cuda is not None:
         os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
     torch.manual_seed(seed)  # This also seeds CUDA, and any registered backend, such as the NPU.
@@ -25,6 +42,13 @@ def seed_all(seed: int = 1234, mode: bool = False, rm_dropout: bool = False) -> 
     torch.backends.cudnn.benchmark = False
     if rm_dropout:
         _remove_dropout()
+    if is_enhanced:
+        _fixed_draws.fix_draws(seed)
+
+
+def make_npu_deterministic() -> None:
+    if _npu.package() is not None:
+        os.environ.update(_DETERMINISTIC_NPU)
 
 
 def _remove_dropout() -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -30,14 +30,21 @@ def wait(stream: Any) -> None:
             stream.synchronize()
 
 
-def graph_methods() -> Iterator[tuple[type, Callable[..., object], Callable[..., object]]]:
-    """Yield each kind of graph, with the C functions that begin its capture and replay it."""
+class GraphMethods(NamedTuple):
+    begin_capture: Callable[..., object]
+    end_capture: Callable[..., object]
+    replay: Callable[..., object]
+
+
+def graph_methods() -> Iterator[tuple[str, GraphMethods]]:
+    """Yield the name of each kind of graph, with its C functions."""
     for module in (torch._C, getattr(_npu.package(), "_C", None)):
         for name in ("_CUDAGraph", "_XPUGraph", "_NPUGraph", "_acceleratorGraph"):
             kind = getattr(module, name, None)
             # A torch that was built without the device has an empty class of that name.
             if kind is not None and "replay" in vars(kind):
-                yield kind, vars(kind)["capture_begin"].__func__, vars(kind)["replay"].__func__
+                methods = ("capture_begin", "capture_end", "replay")
+                yield name, GraphMethods(*(vars(kind)[each].__func__ for each in methods))
 
 
 def _backend_of(device: torch.device) -> Any:

@@ -177,7 +177,14 @@ TEST_CASE("A bad value is refused with the file, the key, the value and a remedy
            {R"("statistics": {"list": ["\udcff"]})", "stray byte"},
            {R"("statistics": {"data_mode": ["all", "input"]})", "can't be combined"},
            {R"("statistics": {"data_mode": ["inputs"]})", R"(Did you mean "input"?)"},
-           {R"("statistics": {"summary_mode": "xor"})", "statistics, md5"},
+           {R"("statistics": {"summary_mode": "sha1"})", "statistics, md5, xor"},
+           {R"("statistics": {"slice": [{"dim": -1}]})", "dim"},
+           {R"("statistics": {"request_id": ["a", "b"]})", "one request"},
+           {R"("risk_level": "HIGH")", "FOCUS"},
+           {R"("load": {"path": "/in"})", "can't replace a module's inputs"},
+           {R"("task": "diff_check")", "bench_path"},
+           {R"("task": "nan_check", "level": "debug")", "L0, L1 and mix"},
+           {R"("task": "tensor", "tensor": {"bench_path": "/out"})", "also the dump_path"},
            {R"("statistics": {"scope": "Torch.add.0.forward"})", "must be two names"},
            {R"("statistics": {"scope": ["Torch.add.0.forward", "Module.a.B.forward.0"]})",
             R"(has "Module.a.B.forward.0", but at level L1 needs the full name of an API call)"},
@@ -211,7 +218,7 @@ TEST_CASE("At L2 the gate says what to ask the runtime for") {
   const auto listed = [](std::string_view list) {
     const auto gate = GateAtL2("tensor", absl::StrCat(R"("list": )", list));
     CHECK(gate->level == Level::kKernels);
-    CHECK(gate->kernel_dump.dump_path.view() == "/out");
+    CHECK(gate->dump_path.view() == "/out");
     CHECK((gate->scope.empty() && gate->tensor_list.empty()));
     if (gate->dumps_one_api()) return "api " + absl::StrJoin(gate->list.Entries(), "|");
     const KernelDumpOptions& dump = gate->kernel_dump;
@@ -256,6 +263,26 @@ TEST_CASE("A check's settings reach the gate as JSON with every key, and read ba
     REQUIRE(gate.ok());
     CHECK((*gate)->check_settings.view() == expected);
     CHECK((*gate)->tensor_list.empty());
+    CHECK(Accepted(FormatConfig(config)).config.SerializeAsString() == config.SerializeAsString());
+  }
+}
+
+TEST_CASE("The keys of msprobe 26 have an effect, and read back from a file") {
+  for (const std::string_view members : {
+           R"("dump_enable": true)",
+           R"("risk_level": "CORE")",
+           R"("extra_info": false)",
+           R"("custom_op_namespaces": ["npu", "atb"])",
+           R"("statistics": {"summary_mode": "xor"})",
+           R"("statistics": {"request_id": "a", "custom_api": ["m.f"]})",
+           R"("statistics": {"slice": [{"dim": 1, "size": 8, "begin": -4}, {"end": 0}]})",
+           R"("task": "nan_check", "nan_check": {"tensor_list": ["a"]})",
+           R"("task": "tensor", "tensor": {"bench_path": "/in", "diff_nums": -1})",
+       }) {
+    INFO(members);
+    const Config config = Clean(members);
+    CHECK(CompileGate(config).ok());
+    CHECK(config.SerializeAsString() != Clean(R"("level": "L1")").SerializeAsString());
     CHECK(Accepted(FormatConfig(config)).config.SerializeAsString() == config.SerializeAsString());
   }
 }
@@ -345,7 +372,7 @@ TEST_CASE("A key that has no effect gets one warning, which says where it belong
            {R"("task": "tensor", "tensor": {"tensor_list": ["a"]})", R"(the task "statistics")"},
            {R"("task": "tensor", "statistics": {"list": ["a"]})", "rename that object"},
            {R"("level": "debug", "statistics": {"tensor_list": ["a"]})", "ignored at level debug"},
-           {R"("risk_level": "ALL")", "msprobe 26"},
+           {R"("level": "debug", "statistics": {"request_id": "a"})", "ignored at level debug"},
            {R"("zzz\u001b": 1)", R"("zzz\u001b" is ignored. The keys here are task, )"},
            {R"("step": [1], "step": [1])", "given twice"}}) {
     INFO(members);

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "absl/strings/numbers.h"
 #include "client/stats/checksum.h"
 #include "client/stats/statistics.h"
 
@@ -50,6 +51,16 @@ bool AreSummedAlike(const Dump& first, const Dump& second) {
   });
 }
 
+// Equal words cancel in an XOR, so a tensor of ones has the same XOR as a tensor of twos. Where
+// both tensors have statistics, those must decide whether they are the same.
+ChecksumMatch MatchXors(const Value& a, const Value& b) {
+  if (a.has(Value::kChecksumIsXor) != b.has(Value::kChecksumIsXor)) {
+    return ChecksumMatch::kIncomparable;
+  }
+  if (a.checksum != b.checksum) return ChecksumMatch::kDifferent;
+  return a.has_max() && b.has_max() ? ChecksumMatch::kAbsent : ChecksumMatch::kSame;
+}
+
 bool IsTable(const Dump& dump) { return dump.file.ends_with(".csv"); }
 
 std::optional<std::uint32_t> RawChecksumAt(const Dump& dump, Id slot) {
@@ -60,10 +71,19 @@ std::optional<std::uint32_t> RawChecksumAt(const Dump& dump, Id slot) {
 
 }  // namespace
 
+void ReadChecksum(std::string_view text, Value& value) {
+  if (std::uint64_t sum = 0; text.starts_with("0x") && absl::SimpleHexAtoi(text, &sum)) {
+    value.checksum = ExtendCrc32(0, &sum, sizeof sum);
+    value.flags |= Value::kHasChecksum | Value::kChecksumIsXor;
+  } else if (absl::SimpleHexAtoi(text.substr(0, 8), &value.checksum)) {
+    value.flags |= Value::kHasChecksum;
+  }
+}
+
 void NoteChecksum(const Value& value, Dump& dump) {
   const Form& form = dump.forms[value.form];
   if (!value.has(Value::kHasChecksum) || form.element != ElementType::kBfloat16 ||
-      form.elements == 0) {
+      form.elements == 0 || value.has(Value::kChecksumIsXor)) {
     return;
   }
   Bfloat16Checksums& known = dump.bfloat16_checksums;
@@ -79,6 +99,7 @@ ChecksumMatch MatchChecksums(const Dump& first, Id first_slot, const Dump& secon
       type != second.FormAt(second_slot).element) {
     return ChecksumMatch::kAbsent;
   }
+  if (a.has(Value::kChecksumIsXor) || b.has(Value::kChecksumIsXor)) return MatchXors(a, b);
   if (a.checksum == b.checksum) return ChecksumMatch::kSame;
   // msprobe's xor comes without statistics, and its CRC with them.
   if (IsTable(first) != IsTable(second) || (!IsTable(first) && a.has_max() != b.has_max())) {

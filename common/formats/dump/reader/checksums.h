@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 #include "common/formats/dump/reader/dump.h"
 
@@ -17,6 +18,9 @@ enum class ChecksumMatch : std::uint8_t {
   kDifferent,
   kIncomparable,  // The checksums are unequal, but may be of different kinds.
 };
+
+// Gives `value` the checksum in `text`, which is the value of the key "md5", if it is one.
+void ReadChecksum(std::string_view text, Value& value);
 
 // Uses one value to infer how the dump computed its bfloat16 checksums.
 void NoteChecksum(const Value& value, Dump& dump);

@@ -79,6 +79,7 @@ struct Value {
     // These stand in for kHasExtremes where a dump gives only one of the two.
     kHasMaxAlone = 64,
     kHasMinAlone = 128,
+    kChecksumIsXor = 256,  // The checksum is a hash of a 64-bit XOR.
   };
 
   [[nodiscard]] bool has(Flag flag) const { return (flags & flag) != 0; }

@@ -248,8 +248,8 @@ void RecordReader::ReadTensor(const Json& json, std::string_view type) {
       value.Set(&Value::norm, Value::kHasNorm, NumberOf(member));
     } else if (key == "requires_grad" && member.IsBool()) {
       slot_.requires_grad = member.GetBool();
-    } else if (key == "md5" && absl::SimpleHexAtoi(TextOf(member).substr(0, 8), &value.checksum)) {
-      value.flags |= Value::kHasChecksum;
+    } else if (key == "md5") {
+      ReadChecksum(TextOf(member), value);
     } else if (key == "data_name" && !TextOf(member).empty()) {
       dump_.files[next_slot()] = TextOf(member);
     } else if (key == "tensortap" && member.IsObject()) {

@@ -1,5 +1,5 @@
-// Follows CUDA graphs from capture to replay. A capture that is recorded includes our kernel's
-// launches beside the user's, and the records of its calls go on a tape.
+// Follows a device's graphs from capture to replay. A capture that is recorded includes our
+// measurements beside the user's kernels, and the records of its calls go on a tape.
 #pragma once
 
 #include <Python.h>
@@ -16,13 +16,14 @@
 
 namespace tensortap {
 
-class CudaGraphs {
+class DeviceGraphs {
  public:
-  CudaGraphs(HookContext& context, StackTable& stacks) : context_(context), stacks_(stacks) {}
+  DeviceGraphs(HookContext& context, StackTable& stacks) : context_(context), stacks_(stacks) {}
 
   // These handle the graph's methods. HandleBegin and HandleEnd must see every call, or a tape
-  // could outlive its graph.
-  PyObject* HandleBegin(const Invocation& invocation);
+  // could outlive its graph. If `make_capture` is None, our CUDA kernel measures the tensors.
+  // Otherwise it returns the tensortap._core.native_callbacks.OperatorCapture that does.
+  PyObject* HandleBegin(const Invocation& invocation, PyObject* make_capture);
   PyObject* HandleEnd(const Invocation& invocation);
   PyObject* HandleReplay(const Invocation& invocation);
 
@@ -47,13 +48,14 @@ class CudaGraphs {
   };
 
   // Returns null if the capture that is about to begin can't be taped.
-  std::shared_ptr<Graph> Prepare(PyObject* graph);
+  std::shared_ptr<Graph> Prepare(PyObject* graph, PyObject* make_capture);
   [[nodiscard]] bool ConfigAllowsTapes() const;
   // Returns null if the graph has no launch of ours. The result is shared, since another thread may
   // capture the graph again.
   [[nodiscard]] std::shared_ptr<Graph> Find(PyObject* graph) const;
   // Records a replay and returns null, or returns a sentence that says why it can't be recorded.
   const char* Replay(PyObject* graph);
+  const char* ReplayKernel(const Graph& graph);
 
   HookContext& context_;
   StackTable& stacks_;
