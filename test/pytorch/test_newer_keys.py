@@ -223,7 +223,7 @@ def test_operators_of_the_chosen_namespaces_count_as_apis(rig):
     inner.define("double_(Tensor(a!) x) -> ()")
     inner.impl("double_", lambda x: x.mul_(2) is None or None, "CPU")
     outer.define("attend(Tensor(a!) x) -> ()")
-    outer.impl("attend", lambda x: torch.ops._C_ascend.double_(x), "CPU")
+    outer.impl("attend", torch.ops._C_ascend.double_, "CPU")
     x = torch.tensor([1.0])
     torch.ops.engine.attend(x)
     torch.ops._C_ascend.double_.default(x)

@@ -1,4 +1,4 @@
-"""SingleSave writes the tensors that it is handed, and SingleComparator compares two runs' files."""
+"""SingleSave writes the tensors that it is handed, and SingleComparator compares two runs."""
 
 import json
 import math

@@ -8,6 +8,7 @@ from devtool import checkout, conda, mindspore_layer, store, venv
 
 COMPATIBLE = "8.1.2"  # The version whose API and files we match.
 NEWEST = "26.2.0"  # The version to beat for speed.
+VERL = "verl==0.9.1"
 
 
 def import_path(version: str) -> list[Path]:
@@ -66,6 +67,20 @@ def _layer(name: str, what: str) -> Path:
 
     key = store.key_of(base.name, mindspore_layer.NUMPY, store.key_of_files([requirements]))
     return venv.site_packages(store.ensure(store.home() / "environments" / f"{name}-{key}", make))
+
+
+def verl_path() -> Path:
+    """The PYTHONPATH entry that adds verl and Ray to the default runtime."""
+    base = conda.environment("python")
+    requirements = checkout.ENVIRONMENTS / "verl.txt"
+
+    def make(prefix: Path) -> None:
+        venv.create_layer(base, prefix)
+        venv.pip_install(prefix, "Ray", ["--no-compile", "--requirement", str(requirements)])
+        venv.pip_install(prefix, "verl", ["--no-compile", "--no-deps", VERL])
+
+    key = store.key_of(base.name, VERL, store.key_of_files([requirements]))
+    return venv.site_packages(store.ensure(store.home() / "environments" / f"verl-{key}", make))
 
 
 def _folder(name: str) -> Path:

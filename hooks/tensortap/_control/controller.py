@@ -198,7 +198,7 @@ class Controller:
                 recorder.note_missing(reason)
 
     def prepare_for_capture(self) -> None:
-        """Have a graph that is captured now measure its tensors, in case a later step is recorded."""
+        """Have a graph that is captured now measure its tensors, for the sake of later steps."""
         if not self._is_started and (self._settings.watches_file or self.has_steps_to_record):
             self._hook(recorder := self._recorder())
             self._choose_slices(recorder, scheduled_tokens=None)

@@ -140,8 +140,8 @@ class Debugger:
 
         Levels L0 and mix need a module or a list of modules, which later calls may leave out. With
         `token_range=[a, b]`, only calls a to b of the model are recorded, counted from 0. `rank_id`
-        replaces this process's rank. `scheduled_tokens` maps each request in the batch to its number
-        of tokens, for the config's `request_id`.
+        replaces this process's rank. `scheduled_tokens` maps each request in the batch to its
+        number of tokens, for the config's `request_id`.
         """
         with cls._controlling() as controller:
             _Process.reruns[controller.adapter.framework].before_start(model)

@@ -73,7 +73,7 @@ class Reduction:
 
 
 def snapshot_taker() -> Callable[[Reduction], Reduction]:
-    """Return a function that copies a graph's reductions, so that its next replay can't change them."""
+    """Return a function that copies a graph's reductions, which its next replay would change."""
     snapshot_of = functools.cache(_Page.snapshot)
     return lambda each: dataclasses.replace(
         each, pieces=[piece._replace(page=snapshot_of(piece.page)) for piece in each.pieces]
