@@ -114,6 +114,7 @@ assert PrecisionDebugger is ours.PrecisionDebugger
     result = launch(rig, code)
 
     assert result.returncode == 0, result.stderr
+    assert "nothing will be recorded" not in result.stderr
 
 
 def test_with_no_flags_only_the_scripts_own_debugger_records(rig):

@@ -26,7 +26,6 @@ class LoopListener(Protocol):
 
 class Loop(abc.ABC):
     models: ModelKit
-    monitor_type: type[Monitor]
 
     @abc.abstractmethod
     def watch(self, listener: LoopListener) -> None:
@@ -37,6 +36,13 @@ class Loop(abc.ABC):
 
     @abc.abstractmethod
     def make_adapter(self) -> FrameworkAdapter: ...
+
+    @abc.abstractmethod
+    def monitor_type(self) -> type[Monitor]:
+        """Import and return TrainerMon.
+
+        The loop can't import it at first, because the script may be in the middle of that import.
+        """
 
     def trainer_around(self, optimizer: object) -> object | None:
         """Return the optimizer of DeepSpeed or Megatron that holds this one, if there is one."""

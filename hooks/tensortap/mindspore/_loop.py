@@ -6,11 +6,11 @@ import functools
 from typing import Any
 
 from tensortap import _native
+from tensortap._checks.monitor.trainer_mon import Monitor
 from tensortap._control.loop import Loop, LoopListener
 from tensortap._control.step_driver import drive_steps
 from tensortap.mindspore import _wrappers
 from tensortap.mindspore._adapter import MindSporeAdapter
-from tensortap.mindspore._debugger import TrainerMon
 from tensortap.mindspore._model_kit import ENTRIES, MindSporeModelKit, parts_of
 
 
@@ -20,7 +20,6 @@ def watch_training_loop() -> None:
 
 class MindSporeLoop(Loop):
     models = MindSporeModelKit()
-    monitor_type = TrainerMon
 
     def watch(self, listener: LoopListener) -> None:
         before = functools.partial(_before, listener)
@@ -36,6 +35,11 @@ class MindSporeLoop(Loop):
 
     def make_adapter(self) -> MindSporeAdapter:
         return MindSporeAdapter()
+
+    def monitor_type(self) -> type[Monitor]:
+        from tensortap.mindspore._debugger import TrainerMon
+
+        return TrainerMon
 
 
 def _before(listener: LoopListener, callee: Any) -> bool:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import torch
 
 from tensortap import _native
+from tensortap._checks.monitor.trainer_mon import Monitor
 from tensortap._control.loop import Loop, LoopListener
 from tensortap._control.step_driver import drive_steps
 from tensortap._core.classes import instances_of
 from tensortap.pytorch import _trainers
 from tensortap.pytorch._adapter import TorchAdapter
-from tensortap.pytorch._debugger import TrainerMon
 from tensortap.pytorch._model_kit import TorchModelKit
 from tensortap.pytorch._optimizer_views import inner_optimizers, trainers_types
 from tensortap.pytorch._optimizers import OptimizerWatch
@@ -22,7 +22,6 @@ def watch_training_loop() -> None:
 
 class TorchLoop(Loop):
     models = TorchModelKit()
-    monitor_type = TrainerMon
 
     def watch(self, listener: LoopListener) -> None:
         _native.watch_outermost_calls(
@@ -42,6 +41,11 @@ class TorchLoop(Loop):
         # The script may have imported its trainer after it made its optimizer.
         self._optimizers.watch_new_trainers()
         return TorchAdapter()
+
+    def monitor_type(self) -> type[Monitor]:
+        from tensortap.pytorch._debugger import TrainerMon
+
+        return TrainerMon
 
     def trainer_around(self, optimizer: object) -> object | None:
         kinds = trainers_types()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensortap._checks.monitor.trainer_mon import Monitor
@@ -12,7 +12,7 @@ from tensortap._core.kits import OptimizerView, TrainingKit
 
 
 class ScriptMonitor:
-    def __init__(self, monitor_type: type[Monitor], path: str) -> None:
+    def __init__(self, monitor_type: Callable[[], type[Monitor]], path: str) -> None:
         self._monitor_type = monitor_type
         self._path = path
         self._followed: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -21,7 +21,7 @@ class ScriptMonitor:
 
     @functools.cached_property
     def _kit(self) -> TrainingKit:
-        return self._monitor_type._adapter_type().training_kit
+        return self._monitor_type()._adapter_type().training_kit
 
     def follow(self, optimizer: object) -> None:
         """Prepare to see the optimizer's steps.
@@ -37,7 +37,7 @@ class ScriptMonitor:
 
     def start(self, models: Sequence[object], optimizer: object, first_step: int) -> None:
         self.follow(optimizer)
-        monitor = self._monitor_type(self._path)
+        monitor = self._monitor_type()(self._path)
         monitor._set_job(list(models), optimizer, None, None, None, first_step)
         self._monitor, self._optimizer = monitor, optimizer
 
