@@ -100,13 +100,14 @@ def tensors_in(value):
     )
 
 
-def assert_same_dumps(ours, theirs):
-    """Returns the folders."""
+def assert_same_dumps(ours, theirs, only_ours=()):
+    """Returns the folders. `only_ours` has the beginnings of the names that msprobe leaves out."""
     ours, theirs = dumps_in(ours), dumps_in(theirs)
     assert sorted(ours) == sorted(theirs)
     for folder, records in theirs.items():
         assert records
-        assert sorted(ours[folder]) == sorted(records), folder
+        shared = [name for name in ours[folder] if not name.startswith(only_ours)]
+        assert sorted(shared) == sorted(records), folder
         for name, record in records.items():
             for section in (key for key in record if tensors_in(record[key])):
                 pairs = zip(
@@ -192,7 +193,8 @@ def test_verls_profiler_in_ray_actors(run):
     for later_step in ours.glob("step_2/actor_update/step[1-9]*"):
         shutil.rmtree(later_step)
     stages = ("actor_compute_log_prob", "actor_update", "ref_compute_log_prob")
-    assert assert_same_dumps(ours, theirs) == [
+    # Under verl, msprobe skips a model's first and last modules.
+    assert assert_same_dumps(ours, theirs, ("Module.embed.", "Module.head.")) == [
         f"step_{step}/{stage}/step0/rank{rank}"
         for step in (1, 2)
         for stage in stages
