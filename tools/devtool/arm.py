@@ -22,7 +22,7 @@ def run() -> bool:
     bazel.build([_EXTENSION], "--config=arm")
     prefix = conda.environment("arm")
     emulator = f"{prefix}/bin/qemu-execve-aarch64 -L {toolchain.sysroot(prefix, 'aarch64')}"
-    options = ["--config=arm", f"--run_under={emulator}", "--test_timeout=1200"]
+    options = ["--config=arm", f"--run_under={emulator}", "--test_timeout=3600"]
     tally = testing.run_bazel_tests(_TESTS, options)
     print(tally)
     return not tally.failed
