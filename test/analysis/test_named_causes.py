@@ -71,7 +71,7 @@ def test_another_learning_rate(runs):
         ),
         ("other_scalar", "Tensor.__truediv__.0.forward", None, "4.0 in the bad run, against 2.0"),
         ("other_batches", "Tensor.chunk.0.forward", None, "The batches differ"),
-        ("other_slice", "Op.Tensor.__getitem__.0.forward", None, "[1, 7, None] in the bad run"),
+        ("other_slice", "Op.Tensor.__getitem__.0.forward", None, "slice(1, 7, None) in the bad"),
         ("other_buffer", "Tensor.__add__.0.forward", None, "The buffer `positions` differs"),
     ],
 )

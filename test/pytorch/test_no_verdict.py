@@ -180,3 +180,20 @@ def test_a_result_that_is_nothing_but_rounding_does_not_agree(rig):
     output = tensortap("compare", narrow, wide, "--ignore-dtypes", status=2).stdout
 
     assert "Module.1.Softmax.forward.0 in step 1 on rank 0 differs by" in output
+
+
+def test_outputs_that_are_unusually_far_apart_do_not_agree_at_the_level_state(rig):
+    model = nn.Sequential(nn.Linear(64, 64), nn.Identity()).bfloat16()
+    debugger, x = rig.debugger(level="state"), torch.randn(32, 64).bfloat16()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0)
+    for error in (0, 0.005, 0.07):
+        noise = (1 + error * torch.randn(32, 64)).bfloat16()
+        model[1].forward = noise.mul
+        optimizer.zero_grad()
+        with debugger.record(model):
+            model(x).square().mean().backward()
+            optimizer.step()
+    good, rounded, faulty = (rig.rank_folder(step, "") for step in range(3))
+
+    tensortap("compare", good, rounded, status=0)
+    assert "With equal weights" in tensortap("compare", good, faulty, status=2).stdout

@@ -101,6 +101,13 @@ bool StepComparer::IsSetAside(const Finding& finding) const {
   });
 }
 
+// All such doubts have one remedy, so only the first is given.
+void StepComparer::NoteUnseenCalls(const std::string& doubt) {
+  if (doubt.empty() || std::exchange(has_noted_unseen_calls_, true)) return;
+  comparison_.gaps.push_back(
+      absl::StrCat(doubt, " ", RemedyForUnseenCalls(options_.baseline.has_value())));
+}
+
 void StepComparer::Conclude() {
   std::vector<JudgedTask> tasks = std::exchange(tasks_, {});
   std::vector<RankedFinding> ranked = RankFindingsOfStep(
@@ -112,7 +119,7 @@ void StepComparer::Conclude() {
       comparison_.set_aside.push_back(std::move(finding));
     } else if (finding.is_opaque && finding.is_borderline()) {
       const Evidence& evidence = finding.evidence.back();
-      comparison_.gaps.push_back(
+      NoteUnseenCalls(
           DoubtAboutUnseenCalls(finding.place, evidence.error.value_or(0), evidence.allowed));
     } else {
       if (comparison_.findings.empty()) focus = rank;
@@ -120,7 +127,10 @@ void StepComparer::Conclude() {
     }
   }
   if (comparison_.findings.empty()) {
-    for (const JudgedTask& task : tasks) AddEachOnce(task.doubts, comparison_.gaps);
+    for (const JudgedTask& task : tasks) {
+      AddEachOnce(task.doubts.gaps, comparison_.gaps);
+      NoteUnseenCalls(task.doubts.about_unseen_calls);
+    }
   }
   comparison_.focus = std::move(tasks[focus].task);
   comparison_.focus_history = std::move(tasks[focus].history);

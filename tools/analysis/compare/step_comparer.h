@@ -33,18 +33,20 @@ class StepComparer {
   struct JudgedTask {
     Task task;
     History history;  // The history before the step.
-    std::vector<std::string> doubts;
+    StepDoubts doubts;
   };
 
   absl::Status ReadAndJudge(const Task& task);
   void Judge(const Task& task, const TaskDumps& dumps);
   void Conclude();
+  void NoteUnseenCalls(const std::string& doubt);
   [[nodiscard]] bool IsSetAside(const Finding& finding) const;
 
   const ComparisonOptions& options_;
   Comparison& comparison_;
   UnmatchedNames unmatched_;
   Doubts doubts_;
+  bool has_noted_unseen_calls_ = false;
   std::map<std::pair<Task::Part, std::int64_t>, Memory> memories_;  // The number is the rank.
   // These two have an element for each task of the current step.
   std::vector<JudgedTask> tasks_;

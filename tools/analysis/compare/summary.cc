@@ -99,25 +99,26 @@ void NoteLostUpdates(const Alignment& alignment, const PairSummary& summary,
                              "weights, as autocast does, or compare only the forward pass."));
 }
 
-// With 16 bits, noise can change the gradients as much as a real fault does, and only the calls of
-// the backward pass can tell the two apart.
-void NoteDoubtfulGradients(const Alignment& alignment, const Judgement& judgement,
-                           const PairSummary& summary, std::vector<std::string>& gaps) {
-  if (alignment.bad.shares_apis || alignment.bad.shares_modules) return;
+// With 16 bits, noise can change a step's results as much as a real fault does, and only the calls
+// can tell the two apart. Returns a sentence about such a result, or else an empty string.
+std::string DoubtAboutResults(const Alignment& alignment, const Judgement& judgement,
+                              const ResultErrors& results) {
+  if (alignment.bad.shares_apis || alignment.bad.shares_modules) return "";
   const double measured = judgement.limit * judgement.baseline_error;
-  const double error = summary.results.gradients.value_or(0);
-  std::string what;
-  if (const auto scaled = FindScaledGradients(alignment, std::max(kDoubtfulFactor, measured))) {
-    what = scaled->summary;
-  } else if (error > std::max(kTotalError, measured)) {
-    what = absl::StrFormat("The gradients differ by %.2g.", error);
-  } else {
-    return;
+  const std::string step = absl::StrCat(" in step ", alignment.bad.dump.step);
+  const bool is_narrow = judgement.largest_loss_error > kLargestWideLossError;
+  const double usual = judgement.whole_model_limit / judgement.limit;
+  if (is_narrow && results.weights == 0 && results.outputs > std::max(usual, measured)) {
+    return absl::StrFormat(
+        "With equal weights, the model's outputs differ by %.2g%s, and rounding usually leaves "
+        "less "
+        "than %.2g.",
+        results.outputs.value_or(0), step, usual);
   }
-  gaps.push_back(absl::StrCat(
-      what, " The backward pass of step ", alignment.bad.dump.step,
-      " was not compared call by call, so a fault can't be told from rounding. Compare the runs "
-      "in float32, or give a second good run as --baseline."));
+  if (const auto scaled = FindScaledGradients(alignment, std::max(kDoubtfulFactor, measured)))
+    return scaled->summary;
+  if (results.gradients <= std::max(kTotalError, measured)) return "";
+  return absl::StrFormat("The gradients differ by %.2g%s.", results.gradients.value_or(0), step);
 }
 
 // A near tie excuses any error in the calls that use its choice, because their rows no longer
@@ -236,14 +237,21 @@ void NoteLimits(const Alignment& alignment, Task::Part part, const PairSummary& 
 
 std::string DoubtAboutUnseenCalls(const Place& place, double error, double allowed) {
   return absl::StrFormat(
-      "%s in step %d on rank %d differs by %.2g, which is near its limit of %.2g. The calls that "
-      "computed it were not compared, so a fault can't be told from rounding. Record both runs "
-      "eagerly at the level mix and with one layout, or give a second good run as --baseline.",
+      "%s in step %d on rank %d differs by %.2g. Rounding usually stays below %.2g, but in a noisy "
+      "model it can exceed that.",
       place.name, place.step, place.rank, error, allowed);
 }
 
-std::vector<std::string> Doubts::Note(const Alignment& alignment, const Judgement& judgement,
-                                      const PairSummary& summary, std::vector<std::string>& notes) {
+std::string RemedyForUnseenCalls(bool has_baseline) {
+  return absl::StrCat(
+      "The calls that computed this were not compared, so a fault can't be told from rounding. "
+      "Record both runs at the level mix, with the same batch sizes and ranks and without "
+      "compiling them, or compare them in float32.",
+      has_baseline ? "" : " A second good run, given as --baseline, may settle it too.");
+}
+
+StepDoubts Doubts::Note(const Alignment& alignment, const Judgement& judgement,
+                        const PairSummary& summary, std::vector<std::string>& notes) {
   const Dump& bad = alignment.bad.dump;
   const std::string where = absl::StrCat(" in step ", bad.step, " on rank ", bad.rank);
   if (!judgement.near_ties.empty() && !std::exchange(has_near_tie_, true)) {
@@ -282,14 +290,14 @@ std::vector<std::string> Doubts::Note(const Alignment& alignment, const Judgemen
     }
   }
   NoteLostUpdates(alignment, summary, gaps);
-  NoteDoubtfulGradients(alignment, judgement, summary, gaps);
   NoteLargeErrorsAfterTies(bad, judgement, gaps);
   if (alignment.bad.shares_extras && !bad.is_merged) {
     NoteUncomparedParameters(alignment, alignment.good, gaps);
     NoteUncomparedParameters(alignment, alignment.bad, gaps);
   }
-  if (const CallError& call = judgement.closest_opaque; is_near(call))
-    gaps.push_back(DoubtAboutUnseenCalls(Place::Of(bad, call.call), call.error, call.allowed));
+  std::string unseen = DoubtAboutResults(alignment, judgement, summary.results);
+  if (const CallError& call = judgement.closest_opaque; unseen.empty() && is_near(call))
+    unseen = DoubtAboutUnseenCalls(Place::Of(bad, call.call), call.error, call.allowed);
   const double loss = summary.results.loss.value_or(0);
   const double outputs = summary.results.outputs.value_or(0);
   const bool is_loss = loss > judgement.largest_loss_error;
@@ -300,7 +308,7 @@ std::vector<std::string> Doubts::Note(const Alignment& alignment, const Judgemen
         "agreement. Load the same checkpoint in both runs, and compare the step after it.",
         is_loss ? "losses differ" : "models' outputs differ", is_loss ? loss : outputs, where));
   }
-  return gaps;
+  return {.gaps = std::move(gaps), .about_unseen_calls = std::move(unseen)};
 }
 
 }  // namespace tensortap::analysis

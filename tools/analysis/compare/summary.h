@@ -11,12 +11,17 @@ PairSummary Summarise(const Alignment& alignment, const Judgement& judgement);
 void NoteLimits(const Alignment& alignment, Task::Part part, const PairSummary& summary,
                 Comparison& comparison);
 
+// Holds the reasons to withhold agreement if a step has no finding.
+struct StepDoubts {
+  std::vector<std::string> gaps;
+  std::string about_unseen_calls;  // This lacks its remedy, and may be empty.
+};
+
 // Collects the doubts about the steps of one comparison. Each lesser kind gets only one note.
 class Doubts {
  public:
-  // Returns the reasons to withhold agreement if the step has no finding, and adds the notes.
-  std::vector<std::string> Note(const Alignment& alignment, const Judgement& judgement,
-                                const PairSummary& summary, std::vector<std::string>& notes);
+  StepDoubts Note(const Alignment& alignment, const Judgement& judgement,
+                  const PairSummary& summary, std::vector<std::string>& notes);
 
  private:
   bool has_near_tie_ = false;
@@ -25,7 +30,8 @@ class Doubts {
   bool has_noisy_module_ = false;
 };
 
-// Words the gap for a result that is near its limit, and whose calls were not compared.
+// These word the gap for a result that is near its limit, and whose calls were not compared.
 std::string DoubtAboutUnseenCalls(const Place& place, double error, double allowed);
+std::string RemedyForUnseenCalls(bool has_baseline);
 
 }  // namespace tensortap::analysis

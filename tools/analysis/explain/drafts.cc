@@ -54,6 +54,8 @@ std::string BrieflyAt(const Dump& dump, Id slot) {
   const Value& value = dump.ValueAt(slot);
   if (!dump.IsTensorAt(slot)) {
     const std::string& text = dump.strings[value.text];
+    if (dump.FormAt(slot).type == "slice" && text.starts_with('['))
+      return absl::StrCat("slice(", text.substr(1, text.size() - 2), ")");
     // Python prints every digit of a number that it computed, as in 0.09999999999999998.
     const bool is_long = dump.FormAt(slot).kind == Kind::kReal && text.size() > 12;
     return is_long ? absl::StrFormat("%.7g", value.max) : text;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/container/flat_hash_set.h"
 #include "common/formats/dump/reader/training_state.h"
 #include "tools/analysis/explain/blame.h"
 #include "tools/analysis/explain/drafts.h"
@@ -118,6 +119,18 @@ void BlameRecomputation(const Alignment& alignment, const Judgement& judgement,
   findings.push_back(*std::move(recomputation));
 }
 
+// A call that computes something else has other gradients too, which are no second fault.
+void DropGradientsOfFaultyCalls(const Dump& bad, std::vector<Finding>& findings) {
+  absl::flat_hash_set<Id> found;
+  for (const Finding& finding : findings) {
+    if (!finding.is_borderline()) found.insert(bad.FindCall(finding.place.name));
+  }
+  std::erase_if(findings, [&](const Finding& finding) {
+    const Id call = bad.FindCall(finding.place.name);
+    return call != kNone && bad.ForwardOf(call) != call && found.contains(bad.ForwardOf(call));
+  });
+}
+
 // A cause takes the place of the findings about its parameters. It names the first call that one of
 // them shows to be affected.
 void AddStateCause(StateCause cause, std::vector<Finding>& findings) {
@@ -157,6 +170,7 @@ Explanation ExplainStep(const Alignment& alignment, const Judgement& judgement,
         explanation.rewrites.push_back(std::move(name));
     }
   }
+  DropGradientsOfFaultyCalls(bad, findings);
   BlameRecomputation(alignment, judgement, findings);
   if (options.judges_only_model) return explanation;
   if (auto omission = FindOmission(alignment)) findings.push_back(*std::move(omission));

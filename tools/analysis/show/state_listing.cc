@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -21,6 +22,13 @@ std::optional<double> NormAt(const Dump& dump, Id slot) {
 }
 
 Cell CellOf(std::optional<double> number) { return number ? Cell(*number) : Cell(); }
+
+// An estimate is shown with two digits, so that nobody takes it for a measurement.
+Cell CellOfEstimate(std::optional<double> number) {
+  double rounded = 0;
+  return number && absl::SimpleAtod(absl::StrFormat("%.2g", *number), &rounded) ? Cell(rounded)
+                                                                                : Cell();
+}
 
 Cell TotalNorm(const Dump& dump, const TrainingState& state, Id ParameterState::* part) {
   std::optional<double> squares;
@@ -73,8 +81,8 @@ void ListParameters(const Dump& dump, const RowFilter& filter, const RowSink& si
     const Form& form = dump.FormAt(parameter.weight);
     if (!sink({dump.step, dump.rank, std::string(parameter.name),
                std::string(absl::StripPrefix(form.dtype, "torch.")), form.ShapeText(),
-               CellOf(weight), CellOf(NormAt(dump, parameter.gradient)), CellOf(update),
-               update && weight > 0 ? Cell(*update / *weight) : Cell(),
+               CellOf(weight), CellOf(NormAt(dump, parameter.gradient)), CellOfEstimate(update),
+               update && weight > 0 ? CellOfEstimate(*update / *weight) : Cell(),
                rate == kNone ? Cell() : dump.ValueAt(rate).max,
                DescribeOptimizerState(dump, parameter), NonFinitePartsOf(dump, parameter.entry),
                ChecksumOf(dump, parameter)}))

@@ -50,12 +50,12 @@ std::vector<Argument> ConfigFlags::AppendTo(std::vector<Argument> own, bool with
   add("--task", "TASK", task_,
       "What to record: statistics, tensor (every value), structure (only the module tree), "
       "overflow_check (calls that give NaN or Inf), or flight (recent steps, written when "
-      "something goes wrong). Only the command `run` also takes free_benchmark",
+      "something goes wrong). With `run`, free_benchmark starts the perturbation check",
       {"statistics", "tensor", "structure", "overflow_check", "flight", "free_benchmark"});
   add("--level", "LEVEL", level_,
-      "Which calls to record: L0 for modules, L1 for operators, mix for both, or L2 for Ascend "
-      "kernels. Every level records the loss, weights, gradients and optimizer state, and the "
-      "level state records nothing else",
+      "Which calls to record: L0 for modules, L1 for operators, mix for both, L2 for Ascend "
+      "kernels, or state for none. Every level records the loss, weights, gradients and optimizer "
+      "state",
       {"state", "L0", "L1", "mix", "L2"});
   if (with_step) add("--step", "LIST", step_, "The steps to record, such as 0-2,10, or all");
   add("--rank", "LIST", rank_, "The ranks to record, such as 0,8-15, or all");
