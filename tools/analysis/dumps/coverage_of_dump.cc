@@ -120,6 +120,12 @@ std::vector<std::string> ExclusionsOf(const Dump& dump) {
     excluded.push_back(
         absl::StrCat("the calls outside `scope` (", absl::StrJoin(filters.scope, " to "), ")."));
   }
+  if (!filters.risk_level.empty()) {
+    excluded.push_back(absl::StrCat("the APIs below the `risk_level` ", filters.risk_level, "."));
+  }
+  if (filters.has_slices) {
+    excluded.emplace_back("the parts of tensors that `slice` or `request_id` cuts off.");
+  }
   if (!filters.data_mode.empty()) {
     excluded.push_back(absl::StrCat("the values that `data_mode` leaves out (it keeps only ",
                                     absl::StrJoin(filters.data_mode, " and "), ")."));

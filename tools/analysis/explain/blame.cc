@@ -70,7 +70,7 @@ Id UnpairedSourceOf(const Side& side, Id slot) {
 bool RecordsEveryCall(const Dump& dump) {
   return dump.manifest == nullptr ||
          (dump.manifest->filters.list.empty() && dump.manifest->filters.scope.empty() &&
-          dump.manifest->missing.empty());
+          dump.manifest->filters.risk_level.empty() && dump.manifest->missing.empty());
 }
 
 std::optional<Finding> BlameUnpairedCalls(const Alignment& alignment, Id missing, Id extra) {

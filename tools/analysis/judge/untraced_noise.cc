@@ -20,7 +20,8 @@ double SizeAt(const Dump& dump, Id slot) {
 bool SkipsCalls(const Dump& dump) {
   if (dump.level == "state" || dump.level == "debug") return true;
   return dump.manifest != nullptr &&
-         (!dump.manifest->filters.list.empty() || !dump.manifest->filters.scope.empty());
+         (!dump.manifest->filters.list.empty() || !dump.manifest->filters.scope.empty() ||
+          !dump.manifest->filters.risk_level.empty());
 }
 
 }  // namespace
