@@ -197,21 +197,25 @@ void ValueWriter::Tensor() {
     statistics = &present;
   } else if (head.state == StatisticsState::kOnDevice) {
     const DeviceResult* result = device_.Find(reader_->Read<std::uint64_t>());
-    statistics = result == nullptr ? nullptr : &result->statistics;
-    checksum = result == nullptr ? std::nullopt : std::optional(result->checksum);
     raw_checksum = RawChecksumOf(result);
-    if (result == nullptr) ++findings_->lost_statistics;
+    if (result == nullptr) {
+      checksum.reset();
+      ++findings_->lost_statistics;
+    } else {
+      statistics = &result->statistics;
+      checksum = result->checksum;
+    }
   }
   if (statistics != nullptr) findings_->Note(head, *statistics);
 
   at = PutClassicStatistics(head, statistics, at, dialect_);
   at = PutRequiresGrad(head, at);
   const bool is_weight = (head.flags & kTensorIsWeight) != 0;
-  if ((head.flags & kTensorHasChecksum) != 0 && !is_weight) {
-    at = checksums_are_xor_
-             ? PutXor(head, statistics,
-                      Joined(checksum.value_or(0), std::exchange(raw_checksum, 0)), at)
-             : PutChecksum(checksum, at);
+  const bool has_checksum = (head.flags & kTensorHasChecksum) != 0 && !is_weight;
+  if (has_checksum && checksums_are_xor_) {
+    at = PutXor(head, statistics, Joined(checksum.value_or(0), std::exchange(raw_checksum, 0)), at);
+  } else if (has_checksum) {
+    at = PutChecksum(checksum, at);
   }
   std::string& out = *out_;
   if (head.payload != 0 && saves_tensors()) {

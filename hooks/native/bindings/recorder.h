@@ -57,7 +57,7 @@ class Recorder {
   void WatchCompletion(Patch& patch);
   void WatchModuleCalls(Patch& patch);
   // Calls `before` ahead of each call of the patched function, whether or not recording is on.
-  void CallBefore(Patch& patch, PyObject* before);
+  static void CallBefore(Patch& patch, PyObject* before);
   // DeviceGraphs::HandleBegin describes `make_capture`.
   void WatchGraphs(Patch& begin_capture, Patch& end_capture, Patch& replay, PyObject* make_capture);
   // Watches the method that gives a storage another size, as FSDP does to free it and to gather it.

@@ -13,7 +13,7 @@ namespace {
 using Content = TensorDescriber::Content;
 
 // These are the fields of tensortap._core.operators.Operator, in order.
-enum Field : std::uint8_t { kName, kAction, kOutputOf, kIsApi };
+enum OperatorField : std::uint8_t { kName, kAction, kOutputOf, kIsApi };
 
 // Returns a tuple of the list's items, with None in place of each list or tuple.
 PyRef WithoutSequences(PyObject* items) {
