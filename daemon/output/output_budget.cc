@@ -61,8 +61,10 @@ void OutputBudget::Add(const EndedStep& step, const std::function<void()>& keep_
   }
   if (limits_.keep_steps == 0) return;
   *saved_.add_steps() = kept;
-  // Old steps are also deleted to make room for the next one, which would otherwise be cut.
-  const std::uint64_t next_bytes = std::ranges::max(saved_.steps(), {}, &KeptStep::bytes).bytes();
+  // Old steps are also deleted to make room for the next one, which would otherwise be cut. Its
+  // journal may be up to twice the size of its files, depending on how often it is committed.
+  const std::uint64_t next_bytes =
+      2 * std::ranges::max(saved_.steps(), {}, &KeptStep::bytes).bytes();
   while (std::cmp_greater(saved_.steps_size(), limits_.keep_steps) ||
          (saved_.steps_size() > 1 && saved_.bytes() + next_bytes > limits_.max_bytes)) {
     const KeptStep& oldest = saved_.steps(0);

@@ -224,7 +224,7 @@ def test_old_steps_go_early_to_leave_the_newest_whole(rig):
     size = sum(map(len, contents(rig.step(1)).values()))
     rig.clear()
 
-    limits = {"TENSORTAP_KEEP_STEPS": "9", "TENSORTAP_MAX_BYTES": str(size * 7 // 2)}
+    limits = {"TENSORTAP_KEEP_STEPS": "9", "TENSORTAP_MAX_BYTES": str(size * 9 // 2)}
     assert rig.train(variables=limits, steps=12) == []
     assert rig.verify() == {f"step{step}/rank": "whole" for step in (10, 11)}
 

@@ -91,6 +91,9 @@ class FaultRig(ServiceRig):
             return [(p["calls"], p["ring_fill"]) for p in self.status()["processes"]]
 
         def has_settled():
+            # A process that is still attaching shows an empty ring.
+            if any(p["state"] == "attaching" for p in self.status()["processes"]):
+                return False
             before = progress()
             if not any(fill for _, fill in before):
                 return True
