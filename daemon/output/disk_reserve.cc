@@ -93,8 +93,8 @@ std::optional<DiskReserve::Space> DiskReserve::RoomAfter(const Folder& root, Spa
   struct statvfs disk{};
   struct stat folder{};
   if (min_free_bytes_ == 0 || fstat(root.fd(), &folder) != 0) return room;
-  // The claims are read first. Bytes that are written meanwhile then count twice, and never not at
-  // all.
+  // The claims are read first. Bytes that another producer writes meanwhile then count twice,
+  // instead of being missed.
   const std::int64_t claimed_by_others = SharePendingBytes(folder.st_dev, pending_bytes_);
   if (fstatvfs(root.fd(), &disk) != 0) return room;
   // A network file system may give the size of its transfers here.

@@ -111,8 +111,7 @@ std::string DoubtAboutResults(const Alignment& alignment, const Judgement& judge
   if (is_narrow && results.weights == 0 && results.outputs > std::max(usual, measured)) {
     return absl::StrFormat(
         "With equal weights, the model's outputs differ by %.2g%s, and rounding usually leaves "
-        "less "
-        "than %.2g.",
+        "less than %.2g.",
         results.outputs.value_or(0), step, usual);
   }
   if (const auto scaled = FindScaledGradients(alignment, std::max(kDoubtfulFactor, measured)))

@@ -115,8 +115,8 @@ inline constexpr double kWholeModelGradientNoise = 0.15;
 inline constexpr double kFaintGradient = 30;
 
 // If the backward pass was not compared, a common factor of the gradients from this size on
-// withholds agreement. Those of the corpus's 16-bit controls whose gradients are not mostly noise
-// reach 0.05.
+// withholds agreement. Most of the corpus's 16-bit controls stay below it, unless their gradients
+// are mostly noise. ViT's are the exception, and one of those reaches 0.26.
 inline constexpr double kDoubtfulFactor = 0.07;
 
 // If a dump doesn't show how far a step moves the weights, each element is taken to move by Adam's

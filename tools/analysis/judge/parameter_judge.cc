@@ -178,7 +178,7 @@ void ParameterJudge::JudgeAllGradients() {
 
 // Each gradient's own limit is wide, because an element may cross the edge of a ReLU. But that
 // changes only the gradients of the layers before it, so noise never moves them all that far.
-// Returns whether it has.
+// Returns whether even the closest gradient is beyond that limit.
 bool ParameterJudge::JudgeLeastGradient() {
   const double allowed = Limit(tensors_.untraced().OfSmoothGradient());
   const MatrixGradient least = std::ranges::min(matrix_gradients_, {}, &MatrixGradient::error);
@@ -189,8 +189,8 @@ bool ParameterJudge::JudgeLeastGradient() {
   return true;
 }
 
-// With 16 bits, elements cross edges in every layer, so the other gradients measure the noise. In
-// the corpus's controls, the largest error is at most twice the next.
+// With 16 bits, every layer's gradient is noisy, so the other gradients measure the noise. In the
+// corpus's controls, the largest error is less than twice the next.
 void ParameterJudge::JudgeLargestGradient() {
   if (matrix_gradients_.size() < 2) return;
   const UntracedNoise& untraced = tensors_.untraced();
