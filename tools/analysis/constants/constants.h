@@ -22,9 +22,11 @@ inline constexpr double kFloat32Rounding = 2e-6;
 // A stored sketch has 24 bits, and its buckets are added up in float32, so it can't resolve less.
 inline constexpr double kSketchResolution = 5e-7;
 
-// msprobe adds up a tensor's elements in float32. Each addition is off by up to 2^-23, and those
-// errors grow with the square root of their number.
-inline constexpr double kPlainSumRounding = 0x1p-23;
+// msprobe adds up a tensor's elements in float32. Each addition is off by up to about the first of
+// these, and those errors grow with the square root of their number. The second allows for the few
+// operations that turn the sum into a mean or a norm.
+inline constexpr double kPlainSumRounding = 1e-7;
+inline constexpr double kStatisticRounding = 1e-6;
 
 // This is the error of tensors whose checksums differ although their statistics are equal. It is
 // below every dtype's rounding, so only an exact comparison acts on it.

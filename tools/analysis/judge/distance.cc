@@ -41,9 +41,9 @@ double ErrorInSingleExtreme(const Value& a, const Value& b, double norm) {
 double ErrorInStatistics(const Value& a, const Value& b, const Form& form, double norm,
                          double epsilon) {
   const bool are_exact = a.has(Value::kHasCounts) && b.has(Value::kHasCounts);
-  const double slack =
-      are_exact ? kFloat32Rounding
-                : kFloat32Rounding + (2 * epsilon) + (kPlainSumRounding * std::sqrt(form.elements));
+  const double slack = are_exact ? kFloat32Rounding
+                                 : kStatisticRounding + (2 * epsilon) +
+                                       (kPlainSumRounding * std::sqrt(form.elements));
   const auto beyond_slack = [&](double difference, double scale) {
     const double share = FiniteSize(difference / scale);
     return share > slack ? share : std::min(share, epsilon / 2);
