@@ -49,7 +49,7 @@ absl::StatusOr<std::string> FindProgram() {
   return absl::StrCat(self.substr(0, self.rfind('/')), "/tensortapd");
 }
 
-int Spawn(std::vector<std::string>& command, pid_t& daemon) {
+int SpawnDaemon(std::vector<std::string>& command, pid_t& daemon) {
   std::vector<char*> arguments(command.size() + 1);
   std::ranges::transform(command, arguments.begin(), [](std::string& word) { return word.data(); });
   sigset_t all;
@@ -84,7 +84,7 @@ int Spawn(std::vector<std::string>& command, pid_t& daemon) {
     unsetenv(name);
   }
   pid_t daemon = 0;
-  if (const int error = chdir("/") == 0 ? Spawn(command, daemon) : errno; error != 0) {
+  if (const int error = chdir("/") == 0 ? SpawnDaemon(command, daemon) : errno; error != 0) {
     errno = error;
     std::perror(command.front().c_str());
     _exit(kExitCannotRun);

@@ -36,7 +36,7 @@ std::uint32_t ReadSteps(const Setting& setting, ConfigFindings& findings) {
   return kDefaultSteps;
 }
 
-std::uint64_t ReadBytes(const Setting& setting, ConfigFindings& findings) {
+std::uint64_t ReadMaxMemory(const Setting& setting, ConfigFindings& findings) {
   if (!setting.given()) return kDefaultBytes;
   const std::uint64_t bytes =
       ParseSize(absl::StripAsciiWhitespace(setting.value->text)).value_or(0);
@@ -97,7 +97,7 @@ std::string ReadWebhook(const Setting& setting, ConfigFindings& findings) {
 Flight ReadFlightSettings(const Settings& settings, ConfigFindings& findings) {
   Flight flight;
   flight.set_steps(ReadSteps(settings["window"], findings));
-  flight.set_max_bytes(ReadBytes(settings["max_memory"], findings));
+  flight.set_max_bytes(ReadMaxMemory(settings["max_memory"], findings));
   flight.set_spike_factor(
       ReadThreshold(settings["spike_factor"], 1, kDefaultSpikeFactor, findings));
   flight.set_hang_seconds(

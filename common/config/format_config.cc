@@ -127,7 +127,8 @@ void AddFlightMembers(const Config::Flight& flight, const ConfigChange& change,
   add(!flight.webhook().empty(), "webhook", QuoteJson(flight.webhook()));
 }
 
-std::string TaskObject(const Config& config, const ConfigChange& change, std::string_view task) {
+std::string FormatTaskObject(const Config& config, const ConfigChange& change,
+                             std::string_view task) {
   std::vector<std::string> members = {
       List("scope", change.has_scope(), change.scope(), StringList(config.scope())),
       List("list", change.has_list(), change.list(), StringList(config.list())),
@@ -211,7 +212,7 @@ std::string FormatConfig(const Config& config, const ConfigChange& change) {
   if (const auto& namespaces = config.host().custom_op_namespaces(); !namespaces.empty()) {
     members.push_back(Member("custom_op_namespaces", StringList(namespaces)));
   }
-  members.push_back(Member(task, TaskObject(config, change, task)));
+  members.push_back(Member(task, FormatTaskObject(config, change, task)));
   return absl::StrCat("{\n  ", absl::StrJoin(members, ",\n  "), "\n}\n");
 }
 

@@ -23,7 +23,7 @@ bool IsExplained(const CheckRow& row) {
 }
 
 // Returns the text for the column max_rel, or an empty string if the call passes the check.
-std::string Verdict(const CheckRow& row) {
+std::string VerdictText(const CheckRow& row) {
   if (IsExplained(row)) return "";
   if (row.Tensor("product").min < -row.Number("flip")) return "symbol_flipping";
   const double ratio = row.Number("ratio", 1);
@@ -42,7 +42,7 @@ std::string ShapeCell(const MeasuredTensor& result) {
 }  // namespace
 
 bool FragileCalls::Add(const CheckRow& row) {
-  const std::string verdict = Verdict(row);
+  const std::string verdict = VerdictText(row);
   if (verdict.empty()) return true;
   if (lines_.size() > kMaxBytes) return false;
   if (first_call_.empty()) first_call_ = row.Text("call");

@@ -113,3 +113,22 @@ def test_the_protocols_list_exactly_the_callbacks_that_cpp_looks_up():
     shared = looked_up.pop("NativeCallbacks")
     own = {protocol: names - shared for protocol, names in looked_up.items()}
     assert declared == {"NativeCallbacks": shared, **own}
+
+
+def private_names(source):
+    """The types, functions and constants that a C++ file declares in anonymous namespaces."""
+    blocks = re.findall(r"^namespace \{\n(.*?)^\}  // namespace$", source, re.S | re.M)
+    declaration = r"^(?!using )(?:(?:struct|class) (\w+)|\w[^(=\n]*[ *&](\w+)(?:[(\[{;]| =))"
+    return {kind or other for kind, other in re.findall(declaration, "".join(blocks), re.M)}
+
+
+def test_files_that_are_compiled_as_one_share_no_private_name():
+    """Two such functions would become overloads, and a call could reach the other file's."""
+    files = defaultdict(list)
+    for folder in PRODUCT_FOLDERS:
+        for path in (ROOT / folder).rglob("*.cc"):
+            if "joined = False" not in (path.parent / "BUILD.bazel").read_text("utf-8"):
+                for name in private_names(path.read_text("utf-8")):
+                    files[path.parent, name].append(path.name)
+    assert len(files) > 1000
+    assert {name: paths for (_, name), paths in files.items() if len(paths) > 1} == {}

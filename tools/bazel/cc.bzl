@@ -1,7 +1,11 @@
-"""Bazel's C++ rules, with a precompiled header for each target that uses the large libraries.
+"""Bazel's C++ rules, made quicker in two ways.
 
-Code that runs in a trainer uses none of those libraries, so its header has only the standard library.
+Most of the compiler's time goes to headers and to their templates. So the files of a product's target
+are compiled as one, unless it says `joined = False`, and the libraries' headers are precompiled. Code
+that runs in a trainer uses no large library, so its header has only the standard library.
 """
+
+load(":joined_source.bzl", "joined_source")
 
 # Tests of logic are not optimised, because Catch2's macros take long to optimise.
 UNOPTIMISED = ["-O0", "-U_FORTIFY_SOURCE"]
@@ -24,11 +28,20 @@ def _precompiled(rule, copts = [], deps = [], **kwargs):
         deps = deps + ["//tools/bazel:" + header]
     rule(copts = copts, deps = deps, **kwargs)
 
+def _joined(rule, private_deps, name, joined = True, srcs = [], **kwargs):
+    files = [file for file in srcs if file.endswith(".cc")]
+    if joined and len(files) > 1 and not native.package_name().startswith("test/"):
+        source = name + "_joined"
+        joined_source(name = source, srcs = files, visibility = ["//visibility:private"])
+        srcs = [file for file in srcs if file not in files] + [source]
+        kwargs[private_deps] = kwargs.get(private_deps, []) + [source]
+    _precompiled(rule, name = name, srcs = srcs, **kwargs)
+
 def cc_binary(name, **kwargs):
-    _precompiled(native.cc_binary, name = name, **kwargs)
+    _joined(native.cc_binary, "deps", name, **kwargs)
 
 def cc_library(name, **kwargs):
-    _precompiled(native.cc_library, name = name, **kwargs)
+    _joined(native.cc_library, "implementation_deps", name, **kwargs)
 
 def cc_test(name, **kwargs):
     _precompiled(native.cc_test, name = name, **kwargs)

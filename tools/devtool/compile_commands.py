@@ -29,16 +29,25 @@ class Unit:
 
 def units() -> list[Unit]:
     """Lists the checkout's sources, after building the generated headers that they need."""
-    generators = bazel.output("query", 'kind("genrule|precompiled_header", //...)').split()
+    generators = bazel.output(
+        "query", 'kind("genrule|joined_source|precompiled_header", //...)'
+    ).split()
     bazel.build([*generators, "@cpython//:headers"])
     answer = bazel.output("aquery", "--output=jsonproto", 'mnemonic("CppCompile", //...)')
+    execution_root = Path(bazel.output("info", "execution_root").strip())
     found: dict[Path, Unit] = {}
     for action in json.loads(answer)["actions"]:
         arguments = action["arguments"][1:]
-        source = ROOT / arguments[arguments.index("-c") + 1]
-        if source.exists() and source not in found:
-            found[source] = Unit(source, _flags(arguments), _files_read_by(source))
+        for source in _sources(arguments[arguments.index("-c") + 1], execution_root):
+            if source.exists() and source not in found:
+                found[source] = Unit(source, _flags(arguments), _files_read_by(source))
     return sorted(found.values(), key=lambda unit: unit.source)
+
+
+def _sources(compiled: str, execution_root: Path) -> list[Path]:
+    """tools/bazel/joined_source.bzl makes one file that includes all of a target's files."""
+    is_joined = compiled.endswith("_joined.cc")
+    return _includes(execution_root / compiled) if is_joined else [ROOT / compiled]
 
 
 def _flags(arguments: list[str]) -> list[str]:

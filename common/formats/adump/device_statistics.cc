@@ -20,22 +20,22 @@ namespace {
 using Cells = std::vector<std::string>;
 
 constexpr std::string_view kFixedTitles = "Input/Output,Index,Data Size,Data Type,Format,Shape";
-constexpr std::size_t kFixedColumns = 6;
-constexpr std::size_t kMaxLineBytes = 4096;
+constexpr std::size_t kFixedDeviceColumns = 6;
+constexpr std::size_t kMaxDeviceLineBytes = 4096;
 constexpr std::string_view kCountTitle = "Count";
 
-constexpr std::pair<std::string_view, std::optional<DeviceNumber> DeviceStatistics::*> kNumbers[] =
-    {{"Max Value", &DeviceStatistics::max},
-     {"Min Value", &DeviceStatistics::min},
-     {"Avg Value", &DeviceStatistics::mean},
-     {"l2norm", &DeviceStatistics::norm}};
+constexpr std::pair<std::string_view, std::optional<DeviceNumber> DeviceStatistics::*>
+    kDeviceNumbers[] = {{"Max Value", &DeviceStatistics::max},
+                        {"Min Value", &DeviceStatistics::min},
+                        {"Avg Value", &DeviceStatistics::mean},
+                        {"l2norm", &DeviceStatistics::norm}};
 constexpr std::pair<std::string_view, std::optional<std::uint64_t> DeviceStatistics::*> kCounts[] =
     {{kCountTitle, &DeviceStatistics::count},
      {"Nan Count", &DeviceStatistics::nan_count},
      {"Negative Inf Count", &DeviceStatistics::negative_inf_count},
      {"Positive Inf Count", &DeviceStatistics::positive_inf_count}};
 
-bool ReadShape(std::string_view cell, Shape& shape) {
+bool ReadDeviceShape(std::string_view cell, Shape& shape) {
   if (cell == "-" || cell.empty()) return true;
   for (const std::string_view word : absl::StrSplit(cell, 'x')) {
     std::int64_t size = 0;
@@ -54,7 +54,7 @@ bool ReadShape(std::string_view cell, Shape& shape) {
 bool ReadStatistic(std::string_view title, std::string_view cell, DeviceStatistics& row) {
   cell = absl::StripAsciiWhitespace(cell);
   if (cell.empty() || cell == "NA") return true;
-  for (const auto& [name, member] : kNumbers) {
+  for (const auto& [name, member] : kDeviceNumbers) {
     if (!absl::EqualsIgnoreCase(title, name)) continue;
     return absl::SimpleAtod(cell, &(row.*member).emplace(DeviceNumber{std::string(cell)}).value);
   }
@@ -65,8 +65,8 @@ bool ReadStatistic(std::string_view title, std::string_view cell, DeviceStatisti
   return true;
 }
 
-std::optional<DeviceStatistics> ReadRow(const Cells& titles, Cells cells) {
-  if (cells.size() < kFixedColumns || (cells[0] != "Input" && cells[0] != "Output")) {
+std::optional<DeviceStatistics> ReadDeviceRow(const Cells& titles, Cells cells) {
+  if (cells.size() < kFixedDeviceColumns || (cells[0] != "Input" && cells[0] != "Output")) {
     return std::nullopt;
   }
   // The row of a type that the device can't sum may lack the cell for Count.
@@ -81,12 +81,12 @@ std::optional<DeviceStatistics> ReadRow(const Cells& titles, Cells cells) {
   row.type = ValueType(DataTypeNamed(row.data_type).value_or(0));
   row.format = cells[4];
   if (cells.size() > titles.size() || !absl::SimpleAtoi(cells[1], &row.slot) || row.slot < 0 ||
-      !absl::SimpleAtoi(cells[2], &row.size) || !ReadShape(cells[5], row.shape)) {
+      !absl::SimpleAtoi(cells[2], &row.size) || !ReadDeviceShape(cells[5], row.shape)) {
     return std::nullopt;
   }
   // If the row is still short, nothing tells which columns its cells belong to, so they must be
   // blank.
-  for (std::size_t column = kFixedColumns; column < cells.size(); ++column) {
+  for (std::size_t column = kFixedDeviceColumns; column < cells.size(); ++column) {
     const bool is_blank = cells[column].empty() || cells[column] == "NA";
     if (cells.size() < titles.size() ? !is_blank
                                      : !ReadStatistic(titles[column], cells[column], row)) {
@@ -115,15 +115,15 @@ absl::StatusOr<std::vector<DeviceStatistics>> ParseDeviceStatistics(std::string_
   Cells titles = SplitCsvLine(header);
   const absl::ByAnyChar ends(std::string_view("\r\n\0", 3));
   for (const std::string_view line : absl::StrSplit(text, ends, absl::SkipWhitespace())) {
-    if (line.size() > kMaxLineBytes) return BadLine(line, "is too long");
+    if (line.size() > kMaxDeviceLineBytes) return BadLine(line, "is too long");
     if (line.starts_with(kFixedTitles)) {
       header = absl::StripSuffix(line, ",");
       titles = SplitCsvLine(header);
       continue;
     }
-    if (titles.size() < kFixedColumns) return BadLine(line, "comes before any header");
+    if (titles.size() < kFixedDeviceColumns) return BadLine(line, "comes before any header");
     if (rows.size() == kMaxTensors) return BadLine(line, "passes the limit on tensors");
-    std::optional<DeviceStatistics> row = ReadRow(titles, SplitCsvLine(line));
+    std::optional<DeviceStatistics> row = ReadDeviceRow(titles, SplitCsvLine(line));
     if (!row) return BadLine(line, "doesn't fit their header");
     rows.push_back(*std::move(row));
   }

@@ -12,7 +12,7 @@
 namespace tensortap {
 namespace {
 
-constexpr std::int64_t kMaxElementBytes = std::int64_t{1} << 60;
+constexpr std::int64_t kMaxTensorBytes = std::int64_t{1} << 60;
 
 // Appends the low `bytes` bytes, least significant first.
 void Put(std::uint64_t value, int bytes, std::string& out) {
@@ -209,7 +209,7 @@ std::optional<TorchArchive> TorchArchive::For(ElementType type,
   std::vector<std::int64_t> strides(shape.size());
   std::int64_t extent = 1;
   for (std::size_t axis = shape.size(); axis-- > 0;) {
-    if (shape[axis] < 0 || shape[axis] > kMaxElementBytes / element_size / extent) {
+    if (shape[axis] < 0 || shape[axis] > kMaxTensorBytes / element_size / extent) {
       return std::nullopt;
     }
     strides[axis] = extent;

@@ -16,14 +16,14 @@ constexpr char kLaunchCapsule[] = "tensortap.Launch";
 
 enum OriginField : std::uint8_t { kRegionName, kRegionIndex, kRecomputes };
 
-std::uint32_t Number(PyObject* number) { return static_cast<std::uint32_t>(ToInteger(number)); }
+std::uint32_t ToIndex(PyObject* number) { return static_cast<std::uint32_t>(ToInteger(number)); }
 
 // Lets `list` select the launch that begins next by the names of its modules.
 // proto/abi/call_filter.cc says how.
 void ReportModules(HookContext& context, const Launch& launch) {
   tt_session* const session = context.session();
   tt_call call{};
-  call.index = Number(ItemsOf(launch.origin)[kRegionIndex]);
+  call.index = ToIndex(ItemsOf(launch.origin)[kRegionIndex]);
   call.parent_name = launch.name.IdIn(session);
   call.parent_index = launch.name.step_serial == context.step_serial() ? launch.name.count : 0;
   call.is_backward = launch.is_backward;
@@ -46,11 +46,11 @@ void EnterForward(HookContext& context, const Launch& launch, const Arguments& a
     Nesting outer = ThisThread().nesting;
     ~Restore() { ThisThread().nesting = outer; }
   } const restore;
-  if (const std::uint32_t region = Number(origin[kRegionName])) {
+  if (const std::uint32_t region = ToIndex(origin[kRegionName])) {
     Nesting& nesting = ThisThread().nesting;
     nesting.step_serial = context.step_serial();
     nesting.name = region;
-    nesting.index = Number(origin[kRegionIndex]);
+    nesting.index = ToIndex(origin[kRegionIndex]);
   }
   EnterCall(context, launch.name, stack, arguments, record);
 }
@@ -63,8 +63,8 @@ void EnterBackward(HookContext& context, const Launch& launch, const Arguments& 
   tt_call& call = record.call;
   call.name = launch.name.IdIn(context.session());
   call.index = launch.name.NextIndex(context.step_serial());
-  call.parent_name = Number(origin[kRegionName]);
-  call.parent_index = Number(origin[kRegionIndex]);
+  call.parent_name = ToIndex(origin[kRegionName]);
+  call.parent_index = ToIndex(origin[kRegionIndex]);
   call.stack = launch.stack;
   call.is_backward = true;
   const PyRef inputs = PyRef::Checked(PyList_New(0));
@@ -98,7 +98,7 @@ std::uint32_t DefineStack(tt_session* session, PyObject* frames) {
   for (PyObject* frame : ItemsOf(frames)) {
     const auto fields = ItemsOf(frame);
     const std::uint32_t id =
-        tt_define_frame(session, ToText(fields[kFile]).c_str(), Number(fields[kLine]),
+        tt_define_frame(session, ToText(fields[kFile]).c_str(), ToIndex(fields[kLine]),
                         ToText(fields[kFunction]).c_str(), ToText(fields[kSource]).c_str());
     stack = tt_define_stack(session, id, stack);
   }

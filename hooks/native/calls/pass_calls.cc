@@ -29,7 +29,7 @@ void RunListener(HookContext& context, const PassListener& listener, const Work&
   context.Internally(work);
 }
 
-PyObject* Handle(const Watch& watch, const Invocation& invocation) {
+PyObject* HandleWatchedCall(const Watch& watch, const Invocation& invocation) {
   ThreadState& thread = ThisThread();
   if (thread.internal || (thread.inside_pass && watch.listener.runs_model) ||
       (thread.compiler_active && watch.listener.set_compiler.is_none())) {
@@ -59,7 +59,7 @@ void WatchPassCalls(HookContext& context, Patch& patch, PassListener listener) {
   static auto& watches = *new std::unordered_map<const Patch*, Watch>();
   Watch& watch = watches[&patch];
   if (!watch.observer) {
-    watch.observer = [&watch](const Invocation& call) { return Handle(watch, call); };
+    watch.observer = [&watch](const Invocation& call) { return HandleWatchedCall(watch, call); };
   }
   patch.SetInnerObserver(listener.before.is_none() ? nullptr : &watch.observer);
   watch.context = &context;

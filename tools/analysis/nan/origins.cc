@@ -28,7 +28,7 @@ struct Explanation {
 };
 
 // Returns whether a device that saturates flagged an overflow, although every element is finite.
-bool HasSaturated(const Value& value) {
+bool IsOverflow(const Value& value) {
   return value.infinities > 0 && std::isfinite(value.max) && std::isfinite(value.min);
 }
 
@@ -58,7 +58,7 @@ class Describer {
     const Value& value = dump_.ValueAt(birth.slot);
     NanOrigin origin;
     origin.place = PlaceOf(birth);
-    origin.what = HasSaturated(value) ? "overflow" : value.has_nan() ? "NaN" : "Inf";
+    origin.what = IsOverflow(value) ? "overflow" : value.has_nan() ? "NaN" : "Inf";
     origin.parameter = ParameterOf(birth);
     const Call& seen = dump_.calls[first_seen.call];
     origin.event = dump_.IsOutputAt(first_seen.slot) ? seen.end : seen.begin;
@@ -172,7 +172,7 @@ class Describer {
 
   [[nodiscard]] Explanation Explain(const Birth& birth) const {
     using enum NanOrigin::Kind;
-    if (HasSaturated(dump_.ValueAt(birth.slot))) {
+    if (IsOverflow(dump_.ValueAt(birth.slot))) {
       return {
           kComputed,
           "The device set its overflow flag in this call, or in unrecorded code just before it. "

@@ -44,7 +44,7 @@ struct Flags {
   bool json = false;
 };
 
-Json JsonOf(const Cell& cell) {
+Json JsonOfCell(const Cell& cell) {
   if (const auto* const text = std::get_if<std::string>(&cell)) return *text;
   if (const auto* const count = std::get_if<std::int64_t>(&cell)) return *count;
   const double* const number = std::get_if<double>(&cell);
@@ -67,7 +67,8 @@ class Printer {
   void Add(const Row& row) {
     if (flags_.json) {
       Json object;
-      for (std::size_t i = 0; i < row.size(); ++i) object[std::string(titles_[i])] = JsonOf(row[i]);
+      for (std::size_t i = 0; i < row.size(); ++i)
+        object[std::string(titles_[i])] = JsonOfCell(row[i]);
       std::cout << std::exchange(separator_, ",") << "\n " << FormatJson(object);
       return;
     }
