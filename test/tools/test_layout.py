@@ -118,7 +118,9 @@ def test_the_protocols_list_exactly_the_callbacks_that_cpp_looks_up():
 def private_names(source):
     """The types, functions and constants that a C++ file declares in anonymous namespaces."""
     blocks = re.findall(r"^namespace \{\n(.*?)^\}  // namespace$", source, re.S | re.M)
-    declaration = r"^(?!using )(?:(?:struct|class) (\w+)|\w[^(=\n]*[ *&](\w+)(?:[(\[{;]| =))"
+    declaration = (
+        r"^(?!using|namespace)(?:(?:struct|class) (\w+)|\w[^(=\n]*[ *&](\w+)(?:[(\[{;]| =))"
+    )
     return {kind or other for kind, other in re.findall(declaration, "".join(blocks), re.M)}
 
 
