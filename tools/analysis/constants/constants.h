@@ -151,6 +151,10 @@ inline constexpr std::size_t kUnpairedPerCompared = 4;
 inline constexpr double kSmallestPermutation = 0.05;
 inline constexpr double kStatisticsOfPermutation = 1e-3;
 
+// An update moves at least one row of a weight, and a model's rows are longer than this. So if no
+// more elements differ between two checkpoints, the tensor is called changed and not stale.
+inline constexpr std::size_t kMostDamagedElements = 16;
+
 // An attention mask fills a tensor with a number such as -10,000, which is far below every score.
 inline constexpr double kMaskFill = -1000;
 inline constexpr double kMaskFillPerScore = 100;

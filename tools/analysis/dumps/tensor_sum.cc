@@ -52,6 +52,7 @@ std::optional<std::int64_t> TensorSum::Add(const Dump& dump, Id slot, const std:
   if (form.elements == 0 && shard == dump.shards.end() && !parts_.empty()) return std::nullopt;
   if (form_.elements == 0) parts_.clear();
   const auto [entry, is_new] = parts_.try_emplace(part, dump.rank, value);
+  AddChecksum(dump, slot, part);
   if (!is_new) {
     const auto& [rank, first] = entry->second;
     return AreReplicas(first, value) ? std::nullopt : std::optional(rank);
@@ -78,6 +79,22 @@ std::optional<std::int64_t> TensorSum::Add(const Dump& dump, Id slot, const std:
   elements_ += elements;
   has_padding_ |= elements != form.elements;
   return std::nullopt;
+}
+
+void TensorSum::AddChecksum(const Dump& dump, Id slot, const std::string& part) {
+  const auto own = dump.weight_checksums.find(slot);
+  if (own == dump.weight_checksums.end()) {
+    lacks_checksum_ |= dump.FormAt(slot).elements > 0;
+  } else if (checksums_.try_emplace(part, own->second).first->second != own->second) {
+    ranks_with_other_bits_ = {dump.rank, parts_.at(part).first};
+  }
+}
+
+std::optional<std::uint64_t> TensorSum::Checksum() const {
+  if (lacks_checksum_ || !has_sketch_) return std::nullopt;
+  std::uint64_t sum = 0;
+  for (const auto& [part, checksum] : checksums_) sum += checksum;
+  return sum;
 }
 
 Value TensorSum::Finish(Dump& dump) const {

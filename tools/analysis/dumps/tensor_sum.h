@@ -26,9 +26,18 @@ class TensorSum {
 
   // The value has no statistics unless the parts cover the tensor exactly once.
   Value Finish(Dump& dump) const;
+  // Returns the checksum of a whole weight, if every part has one and they add up.
+  [[nodiscard]] std::optional<std::uint64_t> Checksum() const;
+  // Returns two ranks that gave the same part of a weight with other checksums, if any did.
+  [[nodiscard]] const auto& ranks_with_other_bits() const { return ranks_with_other_bits_; }
 
  private:
+  void AddChecksum(const Dump& dump, Id slot, const std::string& part);
+
   std::map<std::string, std::pair<std::int64_t, Value>> parts_;
+  std::map<std::string, std::uint64_t> checksums_;  // The key is the part.
+  std::optional<std::pair<std::int64_t, std::int64_t>> ranks_with_other_bits_;
+  bool lacks_checksum_ = false;
   Form form_;
   Value sum_;
   Sketch sketch_ = {};

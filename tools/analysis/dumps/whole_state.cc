@@ -97,6 +97,8 @@ class StateMerger {
     OrderCalls(*whole_);
     return {.dump = std::move(whole_),
             .unequal = std::move(unequal_),
+            .checksums = std::move(checksums_),
+            .unequal_weights = std::move(unequal_weights_),
             .is_parallel = std::max(world_size_, rank_count_) > 1,
             .lacks_ranks = rank_count_ < world_size_};
   }
@@ -328,6 +330,14 @@ class StateMerger {
       entry.members.push_back({path, tensor.first, tensor.second.Finish(*whole_)});
     const Id id = AddEntry(entry);
     if (parameter.unequal) unequal_[id] = *parameter.unequal;
+    for (const Id slot : whole_->SlotsOf(id)) {
+      const std::string& path = whole_->PathAt(slot);
+      const TensorSum& sum = parameter.tensors.at(path).second;
+      if (const auto checksum = sum.Checksum(); checksum && whole_->IsMeasuredAt(slot))
+        checksums_[slot] = *checksum;
+      if (const auto& ranks = sum.ranks_with_other_bits())
+        unequal_weights_[slot] = {path, ranks->first, ranks->second};
+    }
   }
 
   Id AddEntry(const Entry& entry) {
@@ -357,6 +367,8 @@ class StateMerger {
   std::vector<Stage> stages_;
   std::map<Key, Parameter> parameters_;
   std::map<Id, UnequalReplicas> unequal_;
+  std::map<Id, std::uint64_t> checksums_;
+  std::map<Id, UnequalReplicas> unequal_weights_;
 };
 
 }  // namespace

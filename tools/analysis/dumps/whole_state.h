@@ -24,6 +24,9 @@ struct WholeState {
   std::unique_ptr<Dump> dump;
   // The key is a parameter's entry, which describes the first replica.
   std::map<Id, UnequalReplicas> unequal = {};
+  // The key of these two is a weight's slot. The second counts a difference of even one bit.
+  std::map<Id, std::uint64_t> checksums = {};
+  std::map<Id, UnequalReplicas> unequal_weights = {};
   bool is_parallel = false;
   bool lacks_ranks = false;
 };

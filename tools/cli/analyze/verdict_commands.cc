@@ -9,9 +9,11 @@
 #include "tools/analysis/nan/job_search.h"
 #include "tools/analysis/report/permissions.h"
 #include "tools/analysis/report/reports.h"
+#include "tools/analysis/weights/checkpoint.h"
 #include "tools/cli/analyze/dump_reading.h"
 #include "tools/cli/analyze/stage_report.h"
 #include "tools/cli/analyze/stages.h"
+#include "tools/cli/analyze/weight_report.h"
 #include "tools/cli/ui/commands.h"
 #include "tools/cli/ui/progress.h"
 
@@ -122,6 +124,23 @@ int CompareStages(const CompareFlags& flags, const analysis::Selection& selectio
   return written.ok() ? exit_status : FailWithoutVerdict(written);
 }
 
+int CompareCheckpoint(const CompareFlags& flags, analysis::ComparisonOptions options,
+                      const analysis::Selection& selection) {
+  if (flags.html || flags.baseline || flags.lists_layers)
+    return FailUsage("--html, --baseline and --layers are for two dumps. Leave them out to compare weights.");
+  std::optional<Progress> progress;
+  const absl::StatusOr<analysis::WeightComparison> comparison = analysis::CompareWeights(
+      flags.good, flags.bad,
+      {.selection = selection,
+       .mapping = std::move(options.mapping),
+       .set_aside = std::move(options.set_aside),
+       .ignores_dtypes = flags.strictness.ignores_dtypes,
+       .start_progress = [&](std::uint64_t bytes) { return progress.emplace(bytes).Listener(); }});
+  progress.reset();
+  return comparison.ok() ? Conclude(*comparison, comparison->diverged(), flags.json)
+                         : FailWithoutVerdict(comparison.status());
+}
+
 int Compare(const CompareFlags& flags) {
   if (flags.html && flags.html->starts_with("--"))
     return FailUsage("--html needs a file's name, such as report.html.");
@@ -136,6 +155,8 @@ int Compare(const CompareFlags& flags) {
   }
   const absl::StatusOr<analysis::Selection> selection = flags.selection.Parse();
   if (!selection.ok()) return FailWithoutVerdict(selection.status());
+  if (analysis::IsCheckpoint(flags.good) || analysis::IsCheckpoint(flags.bad))
+    return CompareCheckpoint(flags, std::move(options), *selection);
   RunComparer comparer(flags, std::move(options));
   if (StagePairing pairing = StagePairing::Of(flags.good, flags.bad); !pairing.empty())
     return CompareStages(flags, *selection, std::move(pairing), comparer);
@@ -171,7 +192,7 @@ Command CompareCommand() {
       .arguments = flags->selection.AppendTo(
           {{.name = "GOOD",
             .help = "The run that you trust: a dump path, the folder of one step or one rank "
-                    "in it, a dump.json, or a folder of stages as verl writes",
+                    "in it, a dump.json, or a folder of stages as verl writes. To compare weights, give a safetensors file or a Hugging Face model folder",
             .value = &flags->good},
            {.name = "BAD",
             .help = "The run that you suspect, given in the same way",
