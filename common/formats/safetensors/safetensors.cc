@@ -24,12 +24,24 @@ constexpr std::uint64_t kLengthBytes = 8;
 ElementType TypeNamed(std::string_view dtype) {
   using enum ElementType;
   static constexpr std::pair<std::string_view, ElementType> kTypes[] = {
-      {"BOOL", kBool},          {"U8", kUint8},           {"I8", kInt8},
-      {"U16", kUint16},         {"I16", kInt16},          {"U32", kUint32},
-      {"I32", kInt32},          {"U64", kUint64},         {"I64", kInt64},
-      {"F16", kFloat16},        {"BF16", kBfloat16},      {"F32", kFloat32},
-      {"F64", kFloat64},        {"C64", kComplex64},      {"F8_E4M3", kFloat8E4M3},
-      {"F8_E5M2", kFloat8E5M2}, {"F8_E8M0", kFloat8E8M0}, {"F8_E4M3FNUZ", kFloat8E4M3Fnuz},
+      {"BOOL", kBool},
+      {"U8", kUint8},
+      {"I8", kInt8},
+      {"U16", kUint16},
+      {"I16", kInt16},
+      {"U32", kUint32},
+      {"I32", kInt32},
+      {"U64", kUint64},
+      {"I64", kInt64},
+      {"F16", kFloat16},
+      {"BF16", kBfloat16},
+      {"F32", kFloat32},
+      {"F64", kFloat64},
+      {"C64", kComplex64},
+      {"F8_E4M3", kFloat8E4M3},
+      {"F8_E5M2", kFloat8E5M2},
+      {"F8_E8M0", kFloat8E8M0},
+      {"F8_E4M3FNUZ", kFloat8E4M3Fnuz},
       {"F8_E5M2FNUZ", kFloat8E5M2Fnuz}};
   const auto* const found =
       std::ranges::find(kTypes, dtype, &std::pair<std::string_view, ElementType>::first);

@@ -27,7 +27,8 @@ std::set<std::string> FilesEndingIn(const fs::path& folder, std::string_view end
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     // macOS leaves a file "._name" beside each file that it copies to another file system.
     const std::string name = entry.path().filename();
-    if (!name.starts_with('.') && absl::EndsWithIgnoreCase(name, ending)) files.insert(entry.path());
+    if (!name.starts_with('.') && absl::EndsWithIgnoreCase(name, ending))
+      files.insert(entry.path());
   }
   return files;
 }

@@ -77,7 +77,8 @@ struct Box {
     for (std::size_t axis = whole.size(); axis-- > 0; stride *= whole[axis]) {
       strides[axis] = stride;
       origin[axis] = first / stride % whole[axis];
-      shape[axis] = std::clamp<std::int64_t>(kBlockElements / stride, 1, whole[axis] - origin[axis]);
+      shape[axis] =
+          std::clamp<std::int64_t>(kBlockElements / stride, 1, whole[axis] - origin[axis]);
     }
   }
 
@@ -134,7 +135,8 @@ ElementDifference DigestReader::Subtract(const Weight& good, const Weight& bad) 
     ReadFloats(bad, first, count, others);
     for (std::int64_t i = 0; i < count; ++i) {
       const double difference = static_cast<double>(floats_[i]) - others[i];
-      unequal += std::bit_cast<std::uint32_t>(floats_[i]) != std::bit_cast<std::uint32_t>(others[i]);
+      unequal +=
+          std::bit_cast<std::uint32_t>(floats_[i]) != std::bit_cast<std::uint32_t>(others[i]);
       squares += difference * difference;
     }
   }

@@ -17,9 +17,9 @@ namespace {
 
 std::string_view DtypeName(ElementType type) {
   for (const std::string_view name :
-       {"float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2",
-        "float8_e5m2fnuz", "float8_e8m0fnu", "int64", "int32", "int16", "int8", "uint64", "uint32",
-        "uint16", "uint8", "bool", "complex64"}) {
+       {"float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e4m3fnuz",
+        "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu", "int64", "int32", "int16", "int8",
+        "uint64", "uint32", "uint16", "uint8", "bool", "complex64"}) {
     if (ElementTypeNamed(name) == type) return name;
   }
   return "of another dtype";
@@ -106,9 +106,9 @@ const Weight* WeightsByValue::SourceOf(const Weight& copy) {
 }
 
 WeightFinding DtypeFinding(const Weight& good, const Weight& bad) {
-  return {WeightCause::kDtype, bad.name,
-          absl::StrCat("is ", DtypeName(bad.type), " in BAD, and ", DtypeName(good.type),
-                       " in GOOD.")};
+  return {
+      WeightCause::kDtype, bad.name,
+      absl::StrCat("is ", DtypeName(bad.type), " in BAD, and ", DtypeName(good.type), " in GOOD.")};
 }
 
 WeightFinding ExplainWeight(DigestReader& reader, WeightsByValue& originals, const Weight& good,

@@ -38,17 +38,20 @@ absl::StatusOr<Side> ReadSide(const std::string& path, const Selection& selectio
   }
   const absl::StatusOr<Run> chosen = Run::Find(path, selection);
   if (!chosen.ok()) return chosen.status();
-  const std::vector<std::int64_t> steps = chosen->Steps();
-  const std::int64_t step = moment == Moment::kBeforeStep ? steps.front() : steps.back();
-  absl::StatusOr<WeightSet> set = ListDumpedWeights(*chosen, step, moment);
-  if (!set.ok()) return set.status();
-  if (set->weights.empty()) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "Step ", step, " of ", path,
-        " describes no weights. Choose another with --step, or record a step that trains, or record "
-        "at level L0."));
+  std::vector<std::int64_t> steps = chosen->Steps();
+  if (moment == Moment::kAfterStep) std::ranges::reverse(steps);
+  // At level `state`, a step that only evaluates describes no weights.
+  for (const std::int64_t step : steps) {
+    absl::StatusOr<WeightSet> set = ListDumpedWeights(*chosen, step, moment);
+    if (!set.ok()) return set.status();
+    if (!set->weights.empty())
+      return Side{*std::move(set), Run::Find(path, {.rank = selection.rank}).value_or(*chosen),
+                  step};
   }
-  return Side{*std::move(set), Run::Find(path, {.rank = selection.rank}).value_or(*chosen), step};
+  return absl::InvalidArgumentError(
+      absl::StrCat(path,
+                   " describes no weights in the chosen steps. Record a step that trains, or "
+                   "record at level L0."));
 }
 
 void ReadDigests(DigestReader& reader, std::initializer_list<WeightSet*> sets,
@@ -110,18 +113,21 @@ std::vector<std::pair<std::size_t, std::string>> NaturalOrderOf(const std::strin
 
 std::string FewNames(const std::vector<std::string>& names) {
   constexpr std::size_t kShown = 3;
-  const std::string shown = absl::StrJoin(std::span(names).first(std::min(names.size(), kShown)), "`, `");
-  return absl::StrCat("`", shown, "`",
-                      names.size() > kShown ? absl::StrCat(" and ", names.size() - kShown, " more") : "");
+  const std::string shown =
+      absl::StrJoin(std::span(names).first(std::min(names.size(), kShown)), "`, `");
+  return absl::StrCat(
+      "`", shown, "`",
+      names.size() > kShown ? absl::StrCat(" and ", names.size() - kShown, " more") : "");
 }
 
 void Report(WeightJudgement judgement, const WeightOptions& options, WeightComparison& result) {
   const auto is_set_aside = [&](const std::string& name) {
-    return std::ranges::any_of(options.set_aside,
-                               [&](const std::string& text) { return absl::StrContains(name, text); });
+    return std::ranges::any_of(
+        options.set_aside, [&](const std::string& text) { return absl::StrContains(name, text); });
   };
   for (auto& [key, finding] : judgement.findings)
-    (is_set_aside(finding.parameter) ? result.set_aside : result.findings).push_back(std::move(finding));
+    (is_set_aside(finding.parameter) ? result.set_aside : result.findings)
+        .push_back(std::move(finding));
   std::ranges::sort(result.findings, {}, [](const WeightFinding& finding) {
     return std::pair{finding.cause, NaturalOrderOf(finding.parameter)};
   });
@@ -136,11 +142,12 @@ void Report(WeightJudgement judgement, const WeightOptions& options, WeightCompa
   result.compared = judgement.compared;
   if (result.compared == 0)
     result.gaps.emplace_back("No tensor has a partner. Pair the names with --map.");
-  if (set_aside > 0) result.notes.push_back(absl::StrCat("Set aside: ", Counted(set_aside, "tensor"), "."));
+  if (set_aside > 0)
+    result.notes.push_back(absl::StrCat("Set aside: ", Counted(set_aside, "tensor"), "."));
   if (judgement.by_sketch > 0) {
-    result.notes.push_back(absl::StrCat(
-        "The dump has no checksum for ", Counted(judgement.by_sketch, "tensor"),
-        ", so a change of under two millionths of the norm would not show there."));
+    result.notes.push_back(
+        absl::StrCat("The dump has no checksum for ", Counted(judgement.by_sketch, "tensor"),
+                     ", so a change of under two millionths of the norm would not show there."));
   }
   if (!judgement.excused.empty()) {
     result.notes.push_back(absl::StrCat(

@@ -18,25 +18,32 @@ bool IsMadeByModel(const Weight& weight) {
   const bool is_mask = weight.shape.size() == 4 && weight.name.ends_with(".bias") &&
                        weight.digest.min == 0 && weight.digest.max == 1;
   return is_mask || std::ranges::any_of(
-                        std::initializer_list<std::string_view>{"inv_freq", "masked_bias", "position_ids",
-                                                                "token_type_ids"},
+                        std::initializer_list<std::string_view>{"inv_freq", "masked_bias",
+                                                                "position_ids", "token_type_ids"},
                         [&](std::string_view ending) { return weight.name.ends_with(ending); });
 }
 
 class WeightJudge {
  public:
-  WeightJudge(DigestReader& reader, const WeightSet& good, const WeightSet& bad, bool ignores_dtypes)
-      : reader_(reader), good_(good), bad_(bad), originals_(reader, good), ignores_dtypes_(ignores_dtypes) {}
+  WeightJudge(DigestReader& reader, const WeightSet& good, const WeightSet& bad,
+              bool ignores_dtypes)
+      : reader_(reader),
+        good_(good),
+        bad_(bad),
+        originals_(reader, good),
+        ignores_dtypes_(ignores_dtypes) {}
 
   WeightJudgement Judge() && {
     for (const auto& [key, weight] : bad_.weights) {
       const auto partner = good_.weights.find(key);
-      partner == good_.weights.end() ? JudgeExtra(key, weight) : JudgePair(key, partner->second, weight);
+      partner == good_.weights.end() ? JudgeExtra(key, weight)
+                                     : JudgePair(key, partner->second, weight);
     }
     for (const auto& [key, weight] : good_.weights) {
       if (!bad_.weights.contains(key)) JudgeMissing(key, weight);
     }
-    if (std::optional<WeightFinding> tie = FindChangedTie(reader_, good_, bad_)) AddChangedTie(*std::move(tie));
+    if (std::optional<WeightFinding> tie = FindChangedTie(reader_, good_, bad_))
+      AddChangedTie(*std::move(tie));
     return std::move(result_);
   }
 
@@ -48,7 +55,8 @@ class WeightJudge {
     if (good.type == ElementType::kUnknown || bad.type == ElementType::kUnknown) {
       Leave(bad, "They have a dtype that tensortap can't read.");
     } else if (match == Match::kNo && bad.is_buffer && good.shape == bad.shape) {
-      Leave(bad, "They are buffers, which the dump describes after a forward pass has changed them.");
+      Leave(bad,
+            "They are buffers, which the dump describes after a forward pass has changed them.");
     } else if (match == Match::kNo) {
       result_.findings.emplace(key, ExplainWeight(reader_, originals_, good, bad));
     } else if (is_narrowed && !ignores_dtypes_) {
@@ -111,7 +119,8 @@ class WeightJudge {
 
   // The tie explains whatever else was found about the output layer.
   void AddChangedTie(WeightFinding tie) {
-    std::erase_if(result_.findings, [&](const auto& each) { return each.second.parameter == tie.parameter; });
+    std::erase_if(result_.findings,
+                  [&](const auto& each) { return each.second.parameter == tie.parameter; });
     std::erase(result_.excused, tie.parameter);
     const std::string key = tie.parameter;
     result_.findings.insert_or_assign(key, std::move(tie));
@@ -122,7 +131,8 @@ class WeightJudge {
   }
 
   static constexpr std::string_view kNotInModules =
-      "A dump of a step that doesn't train has only the parameters of the modules that were called.";
+      "A dump of a step that doesn't train has only the parameters of the modules that were "
+      "called.";
 
   DigestReader& reader_;
   const WeightSet& good_;

@@ -17,7 +17,9 @@ enum class Match : std::uint8_t {
   kByChecksum,
 };
 
-inline bool IsCertain(Match match) { return match == Match::kBySketch || match == Match::kByChecksum; }
+inline bool IsCertain(Match match) {
+  return match == Match::kBySketch || match == Match::kByChecksum;
+}
 
 struct Route {
   bool transposes = false;

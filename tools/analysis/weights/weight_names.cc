@@ -51,7 +51,8 @@ std::string CommonPrefix(const WeightSet& longer, const WeightSet& shorter) {
         ++pairs[key.substr(0, dot + 1)];
     }
   }
-  const auto best = std::ranges::max_element(pairs, {}, [](const auto& each) { return each.second; });
+  const auto best =
+      std::ranges::max_element(pairs, {}, [](const auto& each) { return each.second; });
   const std::size_t fewer = std::min(longer.weights.size(), shorter.weights.size());
   return best != pairs.end() && 4 * best->second >= fewer ? best->first : "";
 }
@@ -63,7 +64,8 @@ void DropPrefix(WeightSet& longer, const WeightSet& shorter, std::string_view si
   Rekey(longer, [&](const std::string& key) {
     return shorter.weights.contains(key) ? key : std::string(absl::StripPrefix(key, prefix));
   });
-  notes.push_back(absl::StrCat("Names were paired without the prefix `", prefix, "` of ", side, "."));
+  notes.push_back(
+      absl::StrCat("Names were paired without the prefix `", prefix, "` of ", side, "."));
 }
 
 // Returns the keys of the parts, or none unless they make up the fused weight along its first axis.
@@ -99,7 +101,9 @@ void Split(const Weight& fused, const std::vector<std::string>& keys, const Weig
     const std::vector<std::int64_t>& shape = other.weights.at(key).shape;
     extent.bytes = ElementCountOf(shape) * ElementSize(fused.type);
     own.weights.emplace(key, Weight{absl::StrCat(fused.name, "[", row, ":", row + shape[0], "]"),
-                                    fused.type, shape, {extent}});
+                                    fused.type,
+                                    shape,
+                                    {extent}});
     extent.offset += extent.bytes;
     row += shape[0];
   }

@@ -38,7 +38,8 @@ const Weight* EmbeddingIn(const WeightSet& set) {
 }
 
 const Weight* HeadIn(const WeightSet& set) {
-  const auto head = std::ranges::find_if(set.weights, [](const auto& each) { return IsHead(each.first); });
+  const auto head =
+      std::ranges::find_if(set.weights, [](const auto& each) { return IsHead(each.first); });
   return head == set.weights.end() ? nullptr : &head->second;
 }
 
@@ -61,28 +62,31 @@ std::string TiedKeyOf(DigestReader& reader, const WeightSet& set, const std::str
   if (weight.tied_to.empty() && !may_be_copy) return "";
   for (const auto& [other_key, other] : set.weights) {
     if (other_key == key) continue;
-    if (other.name == weight.tied_to || (may_be_copy && (IsHead(other_key) || IsEmbedding(other_key, other)) &&
-                                         MatchOf(reader, other, weight) != Match::kNo))
+    if (other.name == weight.tied_to ||
+        (may_be_copy && (IsHead(other_key) || IsEmbedding(other_key, other)) &&
+         MatchOf(reader, other, weight) != Match::kNo))
       return other_key;
   }
   return "";
 }
 
 std::optional<WeightFinding> FindChangedTie(DigestReader& reader, const WeightSet& good,
-                                         const WeightSet& bad) {
+                                            const WeightSet& bad) {
   if (good.tying == Tying::kUntied && bad.tying == Tying::kTied && HeadIn(good) != nullptr &&
       EmbeddingIn(good) != nullptr && (bad.has_config || TyingOf(reader, bad) == Tying::kTied)) {
     const std::string& embedding = EmbeddingIn(good)->name;
-    return WeightFinding{WeightCause::kTie, HeadIn(good)->name,
-                         absl::StrCat("is a weight of its own in GOOD, but BAD ties it to `", embedding, "`."),
-                         embedding};
+    return WeightFinding{
+        WeightCause::kTie, HeadIn(good)->name,
+        absl::StrCat("is a weight of its own in GOOD, but BAD ties it to `", embedding, "`."),
+        embedding};
   }
   if (TyingOf(reader, good) != Tying::kTied || TyingOf(reader, bad) != Tying::kUntied)
     return std::nullopt;
   const Weight* const head = HeadIn(bad);
   const Weight& embedding = *EmbeddingIn(bad);
   // If nothing says that GOOD has an output layer, it may be a model of another kind.
-  if (head == nullptr && HeadIn(good) == nullptr && good.tying == Tying::kUnknown && !good.has_config)
+  if (head == nullptr && HeadIn(good) == nullptr && good.tying == Tying::kUnknown &&
+      !good.has_config)
     return std::nullopt;
   std::string_view state = "BAD has no weight for it, and its config says not to tie it";
   if (head != nullptr) {

@@ -16,6 +16,6 @@ std::string TiedKeyOf(DigestReader& reader, const WeightSet& set, const std::str
 
 // Returns a finding if one side ties the output layer to the embedding, and the other doesn't.
 std::optional<WeightFinding> FindChangedTie(DigestReader& reader, const WeightSet& good,
-                                         const WeightSet& bad);
+                                            const WeightSet& bad);
 
 }  // namespace tensortap::analysis

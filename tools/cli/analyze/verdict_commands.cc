@@ -127,7 +127,8 @@ int CompareStages(const CompareFlags& flags, const analysis::Selection& selectio
 int CompareCheckpoint(const CompareFlags& flags, analysis::ComparisonOptions options,
                       const analysis::Selection& selection) {
   if (flags.html || flags.baseline || flags.lists_layers)
-    return FailUsage("--html, --baseline and --layers are for two dumps. Leave them out to compare weights.");
+    return FailUsage(
+        "--html, --baseline and --layers are for two dumps. Leave them out to compare weights.");
   std::optional<Progress> progress;
   const absl::StatusOr<analysis::WeightComparison> comparison = analysis::CompareWeights(
       flags.good, flags.bad,
@@ -192,7 +193,8 @@ Command CompareCommand() {
       .arguments = flags->selection.AppendTo(
           {{.name = "GOOD",
             .help = "The run that you trust: a dump path, the folder of one step or one rank "
-                    "in it, a dump.json, or a folder of stages as verl writes. To compare weights, give a safetensors file or a Hugging Face model folder",
+                    "in it, a dump.json, or a folder of stages as verl writes. To compare weights, "
+                    "give a safetensors file or a Hugging Face model folder",
             .value = &flags->good},
            {.name = "BAD",
             .help = "The run that you suspect, given in the same way",

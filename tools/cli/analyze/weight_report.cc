@@ -19,19 +19,32 @@ using analysis::WeightFinding;
 std::string_view NameOfWeightCause(analysis::WeightCause cause) {
   switch (cause) {
     using enum analysis::WeightCause;
-    case kTie: return "tie";
-    case kSwapped: return "swapped";
-    case kTransposed: return "transposed";
-    case kMissing: return "missing";
-    case kShape: return "shape";
-    case kNonFinite: return "non_finite";
-    case kReordered: return "reordered";
-    case kUnrelated: return "unrelated";
-    case kStale: return "stale";
-    case kChanged: return "changed";
-    case kRoundTrip: return "round_trip";
-    case kDtype: return "dtype";
-    case kExtra: return "extra";
+    case kTie:
+      return "tie";
+    case kSwapped:
+      return "swapped";
+    case kTransposed:
+      return "transposed";
+    case kMissing:
+      return "missing";
+    case kShape:
+      return "shape";
+    case kNonFinite:
+      return "non_finite";
+    case kReordered:
+      return "reordered";
+    case kUnrelated:
+      return "unrelated";
+    case kStale:
+      return "stale";
+    case kChanged:
+      return "changed";
+    case kRoundTrip:
+      return "round_trip";
+    case kDtype:
+      return "dtype";
+    case kExtra:
+      return "extra";
   }
   return "";
 }
@@ -58,7 +71,8 @@ std::string TextReport(const analysis::WeightComparison& comparison) {
   analysis::Page page;
   const std::string compared = Counted(comparison.compared, "tensor");
   if (const std::optional<bool> diverged = comparison.diverged(); !diverged) {
-    page.Line(absl::StrCat("No verdict on the weights. No fault was found in ", compared, ", but:"));
+    page.Line(
+        absl::StrCat("No verdict on the weights. No fault was found in ", compared, ", but:"));
   } else if (*diverged) {
     page.Line(absl::StrCat("The weights differ: ", Counted(comparison.findings.size(), "finding"),
                            ", with ", compared, " compared."));
@@ -95,7 +109,8 @@ std::string JsonReport(const analysis::WeightComparison& comparison) {
                      {"bad", comparison.bad_path},
                      {"gaps", comparison.gaps},
                      {"notes", comparison.notes}},
-                    1) + "\n";
+                    1) +
+         "\n";
 }
 
 }  // namespace tensortap

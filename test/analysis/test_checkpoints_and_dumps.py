@@ -1,0 +1,110 @@
+"""`compare` of a checkpoint with the weights in a dump."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from support.cli import verdict
+from support.paths import PROGRAMS
+from support.recipes.model import Model
+from support.recipes.recipe import Recipe
+
+UP = "layers.1.up.weight"
+
+
+def causes(*words):
+    report = verdict("compare", *words)
+    assert report["diverged"] is not None, report["gaps"]
+    return {finding["parameter"]: finding["cause"] for finding in report["findings"]}
+
+
+def saved(path, tensors):
+    save_file({name: tensor.contiguous().clone() for name, tensor in tensors.items()}, path)
+    return path
+
+
+@pytest.mark.xdist_group("recipes")
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {},
+        {"layout": "Fsdp2", "ranks": 2},
+        pytest.param({"layout": "Ddp", "ranks": 2}, marks=pytest.mark.release),
+        pytest.param({"layout": "TensorParallel", "ranks": 2}, marks=pytest.mark.release),
+    ],
+    ids=lambda layout: layout.get("layout", "Single"),
+)
+def test_one_bit_that_a_run_did_not_load_is_found_in_any_layout(train, tmp_path, layout):
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        weights = Model(Recipe("")).state_dict()
+    dump = train(**layout)
+    assert causes(saved(tmp_path / "same.safetensors", weights), dump) == {}
+    weights[UP].view(torch.int32)[-1, -1] ^= 1
+    assert causes(saved(tmp_path / "other.safetensors", weights), dump) == {UP: "changed"}
+
+
+@pytest.fixture(scope="module")
+def gpt2(tmp_path_factory):
+    """Holds the hub's folder of distilgpt2, and what weight_sync.py makes of that model."""
+    hub, name = pytest.importorskip("huggingface_hub"), "distilbert/distilgpt2"
+    try:
+        source = hub.snapshot_download(name, allow_patterns=["config.json", "model.safetensors"])
+    except OSError as error:
+        pytest.skip(f"{name} can't be downloaded: {error}")
+    folder = tmp_path_factory.mktemp("gpt2")
+    (folder / "hub").symlink_to(source)
+    subprocess.run([sys.executable, PROGRAMS / "weight_sync.py"], cwd=folder, check=True)
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.mark.release
+@pytest.mark.xdist_group("gpt2")
+class TestPretrained:
+    C_PROJ = "transformer.h.2.attn.c_proj.weight"
+
+    def test_weights_that_arrived_agree(self, gpt2):
+        assert causes(gpt2 / "hub", gpt2 / "training") == {}
+        assert causes(gpt2 / "training", gpt2 / "after_step_1") == {}
+        assert causes(gpt2 / "training", gpt2 / "after_step_0", "--step", 0) == {}
+        assert causes(gpt2 / "after_step_1", gpt2 / "inference") == {}
+
+    def test_a_checkpoint_of_the_step_before_is_stale_throughout(self, gpt2):
+        report = verdict("compare", gpt2 / "training", gpt2 / "after_step_0")
+        assert len(report["findings"]) == report["compared"]
+        for finding in report["findings"]:
+            assert "the values that GOOD had before step 1" in finding["summary"]
+
+    def test_the_faults_of_a_sync_are_named_from_the_engines_dump(self, gpt2):
+        assert causes(gpt2 / "after_step_1", gpt2 / "faulty_inference") == {
+            "lm_head.weight": "tie",
+            "transformer.h.0.mlp.c_fc.weight": "swapped",
+            "transformer.h.1.mlp.c_fc.weight": "swapped",
+            self.C_PROJ: "transposed",
+            "transformer.h.3.mlp.c_fc.weight": "stale",
+            "transformer.h.4.mlp.c_fc.weight": "round_trip",
+        }
+
+    def test_the_faults_of_a_save_are_named_from_the_trainers_dump(self, gpt2):
+        weights = load_file(gpt2 / "after_step_1/model.safetensors")
+        rounded, lost = "transformer.h.4.mlp.c_fc.weight", "transformer.ln_f.bias"
+        weights |= {self.C_PROJ: weights[self.C_PROJ].T, rounded: weights[rounded].half().float()}
+        del weights[lost]
+        assert causes(gpt2 / "training", saved(gpt2 / "faulty.safetensors", weights)) == {
+            self.C_PROJ: "transposed",
+            rounded: "round_trip",
+            lost: "missing",
+        }
+
+    def test_a_dump_of_wider_weights_cannot_vouch_for_a_rounded_checkpoint(self, gpt2):
+        """An update is smaller than the rounding, so the stale checkpoint must not agree."""
+        weights = load_file(gpt2 / "after_step_0/model.safetensors")
+        stale = saved(gpt2 / "stale.safetensors", {n: t.bfloat16() for n, t in weights.items()})
+        report = verdict("compare", gpt2 / "training", stale, "--ignore-dtypes")
+        assert report["diverged"] is not False
+        assert "as close as rounding allows" in report["gaps"][0]
