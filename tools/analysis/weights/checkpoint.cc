@@ -61,7 +61,7 @@ absl::StatusOr<std::set<std::string>> WeightFilesOf(const std::string& path) {
   std::error_code error;
   if (path.ends_with(kIndexEnding)) return ShardsIn(path);
   if (!fs::is_directory(path, error)) return std::set{path};
-  const std::set<std::string> files = FilesEndingIn(path, kExtension);
+  std::set<std::string> files = FilesEndingIn(path, kExtension);
   if (const std::string single = fs::path(path) / "model.safetensors"; files.contains(single))
     return std::set{single};
   const std::set<std::string> indexes = FilesEndingIn(path, kIndexEnding);

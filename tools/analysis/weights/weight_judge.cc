@@ -17,10 +17,12 @@ namespace {
 bool IsMadeByModel(const Weight& weight) {
   const bool is_mask = weight.shape.size() == 4 && weight.name.ends_with(".bias") &&
                        weight.digest.min == 0 && weight.digest.max == 1;
-  return is_mask || std::ranges::any_of(
-                        std::initializer_list<std::string_view>{"inv_freq", "masked_bias",
-                                                                "position_ids", "token_type_ids"},
-                        [&](std::string_view ending) { return weight.name.ends_with(ending); });
+  const bool is_unused = weight.name.ends_with("final_logits_bias") && weight.digest.norm == 0;
+  return is_mask || is_unused ||
+         std::ranges::any_of(
+             std::initializer_list<std::string_view>{"inv_freq", "masked_bias", "position_ids",
+                                                     "token_type_ids"},
+             [&](std::string_view ending) { return weight.name.ends_with(ending); });
 }
 
 class WeightJudge {

@@ -77,7 +77,8 @@ std::optional<WeightFinding> FindChangedTie(DigestReader& reader, const WeightSe
     const std::string& embedding = EmbeddingIn(good)->name;
     return WeightFinding{
         WeightCause::kTie, HeadIn(good)->name,
-        absl::StrCat("is a weight of its own in GOOD, but BAD ties it to `", embedding, "`."),
+        absl::StrCat("is a weight of its own in GOOD, but ",
+                     bad.has_config ? "BAD's config" : "BAD", " ties it to `", embedding, "`."),
         embedding};
   }
   if (TyingOf(reader, good) != Tying::kTied || TyingOf(reader, bad) != Tying::kUntied)
