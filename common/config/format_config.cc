@@ -1,5 +1,6 @@
 #include "common/config/format_config.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -169,26 +170,7 @@ std::string FormatTaskObject(const Config& config, const ConfigChange& change,
   return absl::StrCat("{\n    ", absl::StrJoin(members, ",\n    "), "\n  }");
 }
 
-}  // namespace
-
-std::string FormatCheckSettings(const Config& config) {
-  if (config.check_case() == Config::CHECK_NOT_SET) return "";
-  const auto* const check = Config::descriptor()->FindFieldByNumber(config.check_case());
-  return ToJson(Config::GetReflection()->GetMessage(config, check));
-}
-
-std::string FormatHostSettings(const Config& config) { return ToJson(config.host()); }
-
-std::string FormatSlices(const v1::HostSettings& host) {
-  const auto append = [](std::string* out, const auto& slice) { *out += ToJson(slice); };
-  return absl::StrCat("[", absl::StrJoin(host.slice(), ", ", append), "]");
-}
-
-std::string_view RiskLevelName(Config::RiskLevel level) {
-  return Config::RiskLevel_IsValid(level) ? kRiskLevelNames[level] : "unknown";
-}
-
-std::string FormatConfig(const Config& config, const ConfigChange& change) {
+std::vector<std::string> TopLevelMembers(const Config& config, const ConfigChange& change) {
   // A misspelt task is refused under "task". The task's object then keeps its old name, so that the
   // same word is not also reported as an unknown key.
   std::string_view task = TaskName(config.task());
@@ -213,7 +195,39 @@ std::string FormatConfig(const Config& config, const ConfigChange& change) {
     members.push_back(Member("custom_op_namespaces", StringList(namespaces)));
   }
   members.push_back(Member(task, FormatTaskObject(config, change, task)));
-  return absl::StrCat("{\n  ", absl::StrJoin(members, ",\n  "), "\n}\n");
+  return members;
+}
+
+}  // namespace
+
+std::string FormatCheckSettings(const Config& config) {
+  if (config.check_case() == Config::CHECK_NOT_SET) return "";
+  const auto* const check = Config::descriptor()->FindFieldByNumber(config.check_case());
+  return ToJson(Config::GetReflection()->GetMessage(config, check));
+}
+
+std::string FormatHostSettings(const Config& config) { return ToJson(config.host()); }
+
+std::string FormatSlices(const v1::HostSettings& host) {
+  const auto append = [](std::string* out, const auto& slice) { *out += ToJson(slice); };
+  return absl::StrCat("[", absl::StrJoin(host.slice(), ", ", append), "]");
+}
+
+std::string_view RiskLevelName(Config::RiskLevel level) {
+  return Config::RiskLevel_IsValid(level) ? kRiskLevelNames[level] : "unknown";
+}
+
+std::string FormatConfig(const Config& config, const ConfigChange& change) {
+  return absl::StrCat("{\n  ", absl::StrJoin(TopLevelMembers(config, change), ",\n  "), "\n}\n");
+}
+
+std::string FormatMembers(const Config& config, std::span<const std::string_view> keys) {
+  std::vector<std::string> members = TopLevelMembers(config, {});
+  std::erase_if(members, [&](const std::string& member) {
+    return std::ranges::none_of(
+        keys, [&](std::string_view key) { return member.starts_with(Member(key, "")); });
+  });
+  return absl::StrCat("{", absl::StrJoin(members, ", "), "}");
 }
 
 }  // namespace tensortap

@@ -1,6 +1,7 @@
 // Writes a Config back out as JSON.
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -12,6 +13,9 @@ namespace tensortap {
 // Returns a config.json, with every default written out, that reads back as `config`. Each value in
 // `change` is written in place of the config's own value, without being checked.
 std::string FormatConfig(const v1::Config& config, const v1::ConfigChange& change = {});
+
+// Returns a JSON object with only those top-level keys of that config.json.
+std::string FormatMembers(const v1::Config& config, std::span<const std::string_view> keys);
 
 // Returns the settings of the config's check as a JSON object that has every key, even one with the
 // default value. Returns an empty string if the config has no check.

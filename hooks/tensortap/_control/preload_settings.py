@@ -51,12 +51,21 @@ class PreloadSettings:
         if not init_step.isdecimal() or len(init_step) > 100 or int(init_step) > _LARGEST_STEP:
             raise refusal("TENSORTAP_INIT_STEP", "Set it to a step number that is 0 or more.")
         names = (name.strip() for name in variables.get("TENSORTAP_MODEL", "").split(","))
-        source = dataclasses.replace(_source_of(config), idle=idle)
+        source = dataclasses.replace(_watched_source(variables) or _source_of(config), idle=idle)
         monitor = variables.get("TENSORTAP_MONITOR")
         monitor = os.path.abspath(os.path.expanduser(monitor)) if monitor else None
         if monitor is not None and not os.path.isfile(monitor):
             raise refusal("TENSORTAP_MONITOR", "Set it to the path of the monitor's config.")
         return cls(source, tuple(filter(None, names)), StepAt(step_at), int(init_step), monitor)
+
+
+def _watched_source(variables: Mapping[str, str]) -> ConfigSource | None:
+    """Return the file of `tensortap run --config`, if it may be edited and this machine has it."""
+    path = variables.get("TENSORTAP_CONFIG_FILE", "")
+    if not variables.get("TENSORTAP_CONFIG", "").startswith("{") or not os.path.isfile(path):
+        return None
+    overrides = variables.get("TENSORTAP_CONFIG_OVERRIDES", "{}")
+    return ConfigSource(os.fsencode(path), os.fsencode(overrides))
 
 
 def _source_of(config: str) -> ConfigSource:

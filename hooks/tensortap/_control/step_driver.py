@@ -211,6 +211,8 @@ class StepDriver:
             self._finishes_at_exit = True
             _at_exit(lambda: self.detach(fatal_error()))
         self._is_open = True
+        if not controller.follow_config():
+            return
         controller.start_with((self._named or self._found).roots)
         for name in self._named.missing if self._named else ():
             seen = ", ".join(sorted(self._found.root_classes())) or "none yet"

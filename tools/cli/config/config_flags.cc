@@ -85,6 +85,17 @@ std::vector<Argument> ConfigFlags::AppendTo(std::vector<Argument> own, bool with
   return own;
 }
 
+std::vector<std::string_view> ConfigFlags::TopLevelKeys(std::string_view task) const {
+  std::vector<std::string_view> keys;
+  if (level_) keys.emplace_back("level");
+  if (step_) keys.emplace_back("step");
+  if (rank_) keys.emplace_back("rank");
+  if (task_ || summary_mode_ || file_format_ || overflow_nums_ || window_ || scope_ || list_ ||
+      tensor_list_ || data_mode_)
+    keys.insert(keys.end(), {"task", task});
+  return keys;
+}
+
 absl::StatusOr<v1::ConfigChange> ConfigFlags::ToChange() const {
   v1::ConfigChange change;
   if (out_) {

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -22,6 +23,11 @@ class ConfigFlags {
   // Reads --config, and prints its warnings. The values of the other flags are not checked.
   [[nodiscard]] absl::StatusOr<v1::ConfigChange> ToChange() const;
 
+  // Returns the config's top-level keys that the flags set, apart from dump_path. A flag for a key
+  // in the task's object counts for that whole object, which is named `task`.
+  [[nodiscard]] std::vector<std::string_view> TopLevelKeys(std::string_view task) const;
+
+  [[nodiscard]] const std::optional<std::string>& file() const { return config_; }
   [[nodiscard]] bool has_out() const { return out_.has_value(); }
   [[nodiscard]] bool has_any() const { return *this != ConfigFlags(); }
 

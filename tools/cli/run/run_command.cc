@@ -38,6 +38,8 @@ namespace {
 
 // hooks/tensortap/_control/preload_settings.py reads these.
 constexpr char kConfigVariable[] = "TENSORTAP_CONFIG";
+constexpr char kConfigFileVariable[] = "TENSORTAP_CONFIG_FILE";
+constexpr char kOverridesVariable[] = "TENSORTAP_CONFIG_OVERRIDES";
 constexpr char kMonitorVariable[] = "TENSORTAP_MONITOR";
 // hooks/tensortap/_alias reads these.
 constexpr char kDefaultsVariable[] = "TENSORTAP_CONFIG_IS_DEFAULT";
@@ -153,6 +155,28 @@ void MarkDefaults(const RunFlags& flags) {
   }
 }
 
+// Lets the trainers read a file that has `dump_enable` again, and keeps the flags in force then.
+absl::Status SetWatchedFile(const ConfigFlags& flags, const v1::Config& config) {
+  unsetenv(kConfigFileVariable);
+  unsetenv(kOverridesVariable);
+  if (!flags.file() || !config.host().watches_file()) return absl::OkStatus();
+  const absl::StatusOr<std::string> path = ResolveUserPath(*flags.file());
+  if (!path.ok()) return UsageError(path.status().message());
+  std::error_code error;
+  // A pipe, as from the shell's <(...), can be read only once.
+  const std::filesystem::path file = std::filesystem::absolute(*path, error);
+  if (!std::filesystem::is_regular_file(file, error) || path->starts_with("/dev/fd/") ||
+      *path == "/dev/stdin")
+    return absl::OkStatus();
+  std::vector<std::string_view> keys = flags.TopLevelKeys(TaskName(config.task()));
+  // A relative path would otherwise follow the trainer's working directory.
+  keys.emplace_back("dump_path");
+  setenv(kConfigFileVariable, file.c_str(), 1);
+  setenv(kOverridesVariable, absl::StrReplaceAll(FormatMembers(config, keys), {{"\n", ""}}).c_str(),
+         1);
+  return absl::OkStatus();
+}
+
 // Sets the environment variables that the child inherits, and returns the config that they hold.
 absl::StatusOr<v1::Config> SetVariables(const RunFlags& flags) {
   absl::StatusOr<v1::Config> config = ConfigFor(flags);
@@ -187,7 +211,9 @@ absl::StatusOr<v1::Config> SetVariables(const RunFlags& flags) {
   MarkDefaults(flags);
   // The config is put on one line, because launchers pass variables through shells and files.
   set(kConfigVariable, absl::StrReplaceAll(text, {{"\n", ""}}));
-  set("TENSORTAP_IDLE", config->idle() ? "1" : "0");
+  if (absl::Status status = SetWatchedFile(flags.config, *config); !status.ok()) return status;
+  // A config's own `dump_enable` is left to the trainers, as it may change before they start.
+  set("TENSORTAP_IDLE", flags.idle || only_monitors ? "1" : "0");
   if (flags.models) set("TENSORTAP_MODEL", absl::StrJoin(*flags.models, ","));
   if (!flags.step_at.empty()) set("TENSORTAP_STEP_AT", absl::AsciiStrToLower(flags.step_at));
   if (!flags.max_bytes.empty()) set(kMaxBytesVariable, flags.max_bytes);
