@@ -116,7 +116,6 @@ v1::StepSummary DumpStep::EndAndSummarize(std::string_view cut_short) {
 }
 
 void DumpStep::Discard() {
-  if (state_.config.is_flight() || state_.config.gate().level == Level::kKernels) return End("");
   is_recording_ = false;
   if (const Folder* const folder = output().folder()) {
     RemoveRankFolder(recorder_->root(), state_.ledger.number(), state_.ledger.rank(),

@@ -54,6 +54,14 @@ class FlightRecorder::FlightStep final : public DumpStep {
     if (!buffer.empty()) flight_.storage_.KeepJournalBuffer(std::move(buffer));
   }
 
+  void Discard() override {
+    flight_.ActOnTriggers();
+    // An alarm has named a step that is on disk, so that step stays.
+    if (!output().is_held()) return End("");
+    DumpStep::Discard();
+    flight_.open_ = nullptr;
+  }
+
  private:
   FlightRecorder& flight_;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <span>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -13,7 +14,20 @@ namespace {
 
 constexpr std::size_t kMaxModelNameBytes = 200;
 
+void RemoveBelow(const Folder& parent, std::span<const std::string> path,
+                 const std::function<void()>& keep_alive) {
+  if (path.size() == 1) return parent.RemoveTree(path.front(), keep_alive);
+  if (const absl::StatusOr<Folder> child = parent.OpenFolder(path.front()); child.ok())
+    RemoveBelow(*child, path.subspan(1), keep_alive);
+  parent.RemoveEmptyFolder(path.front());
+}
+
 }  // namespace
+
+void KernelFolders::RemoveOuterFolders(const std::function<void()>& keep_alive) const {
+  for (const std::vector<std::string>& path : outer_folders_)
+    RemoveBelow(place_.root->folder(), path, keep_alive);
+}
 
 KernelFolders::Result KernelFolders::Make(const Result& parent,
                                           const std::vector<std::string>& names,
@@ -50,14 +64,17 @@ KernelFolders::Result KernelFolders::Damaged() {
 }
 
 KernelFolders::Result KernelFolders::Flat() {
-  return Make(Root(),
-              {absl::StrCat("rank_", std::max(place_.rank, 0)), place_.run_time,
-               absl::StrCat("step_", place_.step)},
-              flat_);
+  if (flat_) return &*flat_;
+  const std::vector<std::string> names = {absl::StrCat("rank_", std::max(place_.rank, 0)),
+                                          place_.run_time, absl::StrCat("step_", place_.step)};
+  outer_folders_.insert(names);
+  return Make(Root(), names, flat_);
 }
 
 KernelFolders::Result KernelFolders::OfGraph(std::uint64_t graph) {
-  return BelowRank({"Net", absl::StrCat(graph), absl::StrCat(place_.step)});
+  Result folder = BelowRank({"Net", absl::StrCat(graph), absl::StrCat(place_.step)});
+  outer_folders_.insert(below_rank_names_);
+  return folder;
 }
 
 KernelFolders::Result KernelFolders::BelowRank(std::vector<std::string> names) {
@@ -76,6 +93,7 @@ KernelFolders::Result KernelFolders::Raw(std::string_view path, const adump::Dum
   std::vector<std::string> names;
   if (!is_below_flat) names.push_back(absl::StrCat("step", place_.step));
   names.insert(names.end(), {std::string(time), absl::StrCat(name.device.value_or(0))});
+  if (!is_below_flat) outer_folders_.insert(names);
   if (name.iteration) {
     names.insert(names.end(),
                  {adump::AsFileName(name.model_name.substr(0, kMaxModelNameBytes)),

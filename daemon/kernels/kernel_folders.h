@@ -6,7 +6,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -56,6 +58,9 @@ class KernelFolders {
 
   [[nodiscard]] Result Root() const;
 
+  // Removes the step's own folders outside step<N>/rank<R>, and those that this leaves empty.
+  void RemoveOuterFolders(const std::function<void()>& keep_alive) const;
+
  private:
   static Result Make(const Result& parent, const std::vector<std::string>& names,
                      std::optional<Folder>& made);
@@ -69,6 +74,7 @@ class KernelFolders {
   std::vector<std::string> raw_names_;
   std::optional<Folder> below_rank_;
   std::vector<std::string> below_rank_names_;
+  std::set<std::vector<std::string>> outer_folders_;  // Each is a path from the root.
 };
 
 }  // namespace tensortap

@@ -62,6 +62,8 @@ class KernelRecorder {
   void Flush(std::vector<Gap>& gaps);
   // Gives up on the files that are still open.
   void Expire();
+  // Removes what the step has written outside step<N>/rank<R>. Only destruction may follow.
+  void RemoveFolders() { folders_.RemoveOuterFolders(keep_alive_); }
 
  private:
   struct File {

@@ -128,12 +128,20 @@ class KernelSteps::KernelStep final : public DumpStep {
                                       .has_unpublished_data = false};
   }
 
+  void Discard() override {
+    kernels_.RemoveFolders();
+    DumpStep::Discard();
+    steps_.open_ = nullptr;
+    steps_.was_step_discarded_ = true;
+  }
+
  private:
   KernelSteps& steps_;
   KernelRecorder& kernels_;
 };
 
 std::unique_ptr<StepSink> KernelSteps::OpenStep(std::optional<InheritedStep> inherited) {
+  was_step_discarded_ = false;
   log_.GiveUpOnStep();  // Kernels' files are too large for the replay log.
   const std::shared_ptr<Selection>& selection = state_.config.selection();
   if (selection_of_filter_.lock() != selection) {
@@ -175,7 +183,8 @@ absl::Status KernelSteps::BeginFile(std::string_view bytes) {
   const std::int64_t step = state_.ledger.number();
   if (kernels != nullptr) {
     if (AdmitToDisk(*kernels, {.files = kFilesOfAKernel})) kernels->Begin(file, reader.rest());
-  } else if (!state_.HasReachedLimit() && !state_.storage.reserve().is_shortage_noted() &&
+  } else if (!was_step_discarded_ && !state_.HasReachedLimit() &&
+             !state_.storage.reserve().is_shortage_noted() &&
              state_.config.gate().Selects(step, state_.run.identity.rank)) {
     state_.run.notices.SayOnce(
         "late kernels",

@@ -76,6 +76,7 @@ class KernelSteps final : public SessionListener {
   KernelStep* open_ = nullptr;
   std::optional<LingeringStep> lingering_;
   std::uint64_t last_file_ = 0;
+  bool was_step_discarded_ = false;  // Its late kernels are then dropped without a notice.
 };
 
 }  // namespace tensortap

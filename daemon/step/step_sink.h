@@ -53,7 +53,7 @@ class StepSink {
   virtual void Pause() = 0;
   virtual void End(std::string_view cut_short) = 0;
 
-  // Takes the place of End if the trainer doesn't want the step. Some kinds of step keep it anyway.
+  // Takes the place of End if the trainer doesn't want the step. A check's step is kept anyway.
   virtual void Discard() { End(""); }
 
   // Takes a record that has passed CheckRecord. A sink ignores the kinds that it has no use for.

@@ -137,6 +137,22 @@ TEST_CASE_METHOD(KernelsTest, "A graph's kernels get msprobe's files, and record
   CHECK(trainer->producer().Status(0).first_nan().call() == names[1]);
 }
 
+TEST_CASE_METHOD(KernelsTest, "A discarded step leaves no kernel's file") {
+  Open("tensor");
+  Send(Graph("Add.dummy.7.2.100"), DumpOf({{1}}, {{NAN}}));
+  REQUIRE(trainer->ring().Flush(FlushReason::kDiscardStep));
+  Send(Graph("Add.late.8.2.200"), DumpOf({{1}}, {{2}}));
+  REQUIRE(trainer->Stop());
+  CHECK(NamesIn(root) == Names{".tensortap-runs"});
+
+  trainer->Start();
+  Send(Graph("Add.real.9.2.300"), DumpOf({{1}}, {{2}}));
+  REQUIRE(trainer->Step());
+  CHECK(folder.record_names() == Strings{"Kernel.Add.real.0.forward"});
+  CHECK(NamesIn(Flat()).size() == 2);
+  CHECK_FALSE(trainer->producer().Status(0).has_first_nan());
+}
+
 TEST_CASE_METHOD(KernelsTest, "An eager call's files are joined, under the call that launched it") {
   Open("tensor", R"("list": ["Torch.add.0.backward"])");
   CallRecord call = Backward(trainer->Api("Torch.add"));
