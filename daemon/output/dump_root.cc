@@ -21,6 +21,7 @@
 #include "daemon/output/earlier_run.h"
 #include "daemon/output/run_enrollment.h"
 #include "daemon/output/run_membership.h"
+#include "daemon/output/run_retirement.h"
 
 namespace tensortap {
 namespace {
@@ -171,6 +172,14 @@ void DumpRoot::AnnounceLeaving() {
   if (membership_ != nullptr) membership_->AnnounceLeaving();
 }
 
+void DumpRoot::Retire(const std::function<bool(std::int32_t rank)>& is_recorded) {
+  if (membership_ == nullptr || !has_entered_ || !membership_->run().IsStillAtPath() || moved_to_ ||
+      folder_.Has(kEarlierRunsFolder) || folder_.Has(kDivertedFolder))
+    return;
+  is_retired_ = true;
+  LeaveAndRetire(folder_, std::move(membership_), is_recorded);
+}
+
 absl::StatusOr<Folder> DumpRoot::MakeRankFolder(std::int64_t step, IdentityRecord identity,
                                                 Notices& notices,
                                                 const std::function<void()>& keep_alive) {
@@ -180,7 +189,7 @@ absl::StatusOr<Folder> DumpRoot::MakeRankFolder(std::int64_t step, IdentityRecor
   absl::Status status = EnterRun(rank_name, world_size, notices, keep_alive);
   if (!status.ok()) return status;
   absl::StatusOr<Folder> made = MakeBelow(folder(), step_name, rank_name);
-  if (!absl::IsAlreadyExists(made.status())) return made;
+  if (!absl::IsAlreadyExists(made.status()) || is_retired_) return made;
 
   const std::string taken = absl::StrCat(folder().path(), "/", step_name, "/", rank_name);
   if (status = DivertRepeat(); !status.ok()) return status;
@@ -200,6 +209,8 @@ absl::StatusOr<Folder> DumpRoot::OpenOwnFolder(IdentityRecord identity, Notices&
 
 absl::Status DumpRoot::EnterRun(const std::string& rank_name, std::int32_t world_size,
                                 Notices& notices, const std::function<void()>& keep_alive) {
+  // The flight recorder may still be asked for the steps that it holds.
+  if (is_retired_) return absl::OkStatus();
   if (!folder_.IsStillAtPath()) {  // Scripts do clear or move their dump between steps.
     absl::StatusOr<DumpRoot> fresh = Open(path_, owner_, Arrival::kResumed);
     if (!fresh.ok()) return fresh.status();

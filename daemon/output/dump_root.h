@@ -74,6 +74,10 @@ class DumpRoot {
   // Tells other runs that the trainer is gone, and that only its last files remain to be written.
   void AnnounceLeaving();
 
+  // Leaves the run, if the dump path holds nothing else, and removes its records if this process is
+  // the last. Call it only once the trainer is exiting. See run_retirement.h for `is_recorded`.
+  void Retire(const std::function<bool(std::int32_t rank)>& is_recorded);
+
   // Returns the folder in which the step folders are now made.
   [[nodiscard]] const Folder& folder() const { return diversion_ ? *diversion_ : base(); }
 
@@ -112,6 +116,7 @@ class DumpRoot {
   std::unique_ptr<RunMembership> membership_;  // It is null until the process first writes.
   bool has_entered_ = false;                   // The run's folder is ready for steps.
   bool is_leaving_ = false;
+  bool is_retired_ = false;
   std::optional<Folder> moved_to_;
   std::optional<Folder> diversion_;
   std::uint32_t diversion_number_ = 0;

@@ -58,6 +58,7 @@ class Enrollment {
 
     const absl::StatusOr<Survey> survey = SurveyRuns(*numbers);
     if (!survey.ok()) return survey.status();
+    if (!newest->IsStillAtPath()) return absl::NotFoundError("the run has just been retired");
     if (survey->own_run) return Join(*survey->own_run);
     if (survey->may_yet_find_peers) return false;
     if (survey->late_run) {

@@ -165,6 +165,8 @@ absl::Status RingSession::HandleFlush(const RingRecord& record) {
   if (!step_) takeover_.SaveCheckpoint();
   takeover_.Log(record);
   takeover_.CommitLog();
+  // This comes before the answer, so that no folder vanishes once the job's command has returned.
+  if (is_exit) state_.config.Retire();
   Acknowledge(flush.ticket);
   if (step_) {
     step_->AfterAnswer();

@@ -41,6 +41,8 @@ class ActiveConfig {
   // Call it only between steps. It returns false, and changes nothing, if the generation is
   // unknown.
   bool Select(std::uint32_t generation);
+  // Tells the dump paths that the trainer is exiting, and that its steps are written.
+  void Retire() const { registry_.Retire(config()); }
   // Lets go of the config and its dump path. Only is_flight() may follow.
   void Close() { selection_.reset(); }
 

@@ -66,6 +66,16 @@ void ConfigRegistry::AnnounceLeaving() {
   for (const auto& [path, root] : recent_roots_) root->AnnounceLeaving();
 }
 
+void ConfigRegistry::Retire(const v1::Config& config) const {
+  const auto is_recorded = [&](std::int32_t rank) {
+    return config.ranks().empty() || std::ranges::any_of(config.ranks(), [&](const auto& range) {
+             return range.first() <= rank && rank <= range.last();
+           });
+  };
+  const std::lock_guard claiming(claiming_);
+  for (const auto& [path, root] : recent_roots_) root->Retire(is_recorded);
+}
+
 void ConfigRegistry::Close() {
   const std::scoped_lock locks(claiming_, mutex_);
   entries_.clear();

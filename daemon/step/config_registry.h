@@ -1,7 +1,7 @@
 // The configs that one trainer may name when it starts a step, each with its claim on a dump path.
 //
-// Threading: every method may be called from any thread. Only Add, AnnounceLeaving and Close wait
-// for the disk.
+// Threading: every method may be called from any thread. Only Add, AnnounceLeaving, Retire and
+// Close wait for the disk.
 #pragma once
 
 #include <cstdint>
@@ -41,6 +41,8 @@ class ConfigRegistry {
   // Tells other runs at the dump paths that this one is ending. Only the session's thread may call
   // it.
   void AnnounceLeaving();
+  // Calls DumpRoot::Retire for each dump path. Only the session's thread may call it.
+  void Retire(const v1::Config& config) const;
   // Lets go of the dump paths.
   void Close();
 
@@ -50,7 +52,7 @@ class ConfigRegistry {
 
   const DumpOwner owner_;
 
-  std::mutex claiming_;  // It is locked before mutex_.
+  mutable std::mutex claiming_;  // It is locked before mutex_.
   // Dump paths are remembered after their configs are removed, or a second dump to the same path
   // would take the first for an earlier run.
   std::deque<std::pair<std::string, std::shared_ptr<DumpRoot>>> recent_roots_;

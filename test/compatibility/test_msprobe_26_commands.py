@@ -69,31 +69,23 @@ def folder(tmp_path_factory):
         for side in ("good", "bad"):
             config = folder / f"{task}-{side}.json"
             path = str(folder / task / side)
-            config.write_text(json.dumps({"dump_path": path, "level": "mix", **settings}))
-            rank = {"RANK": "0", "WORLD_SIZE": "2"}
+            config.write_text(
+                json.dumps({"dump_path": path, "level": "mix", "rank": [0], **settings})
+            )
+            rank = {"RANK": "0", "WORLD_SIZE": "2", "SLURM_JOB_ID": "7"}
             subprocess.run(
                 [*warm_python(), folder / "record.py", config, side],
                 env=os.environ | rank,
                 check=True,
             )
     good, bad = (str(folder / "statistics" / side) for side in ("good", "bad"))
-    # graph_visualize refuses a dump path that has any folder but steps, so the guide links them.
-    subprocess.run(
-        ["sh", "-c", f"mkdir steps && cp -rl {good}/step* steps"], cwd=folder, check=True
-    )
     commands = [
         *(compare(folder, task, "theirs") for task in TASKS),
         compare(folder, "statistics", "their_first", "-da"),
-        [
-            "graph_visualize",
-            "-tp",
-            f"{bad}/step0",
-            "-gp",
-            f"{good}/step0",
-            "-o",
-            str(folder / "graphs"),
-        ],
-        ["graph_visualize", "-tp", str(folder / "steps"), "-o", str(folder / "graph")],
+        ["graph_visualize", "-tp", bad, "-gp", good, "-o", str(folder / "graphs")],
+        ["graph_visualize", "-tp", good, "-o", str(folder / "graph")],
+        ["graph_visualize", "-tp", f"{good}/step0", "-o", str(folder / "step")],
+        ["graph_visualize", "-tp", f"{good}/step0/rank0", "-o", str(folder / "rank")],
         ["data2db", "--data", good, "--db", str(folder / "trend")],
     ]
     path = os.pathsep.join(map(str, peers.import_path(peers.NEWEST)))
@@ -162,14 +154,15 @@ def test_the_first_difference_is_msprobes(folder):
         assert ours[name]["op_items"][0].keys() == theirs[name]["op_items"][0].keys()
 
 
-def test_graph_visualize_builds_and_compares_our_dumps(folder):
-    (built,) = (folder / "graph").glob("build_*.vis.db")
-    (compared,) = (folder / "graphs").glob("compare_*.vis.db")
+@pytest.mark.parametrize(
+    ("output", "copies"), [("graphs", 4), ("graph", 2), ("step", 1), ("rank", 1)]
+)
+def test_graph_visualize_builds_and_compares_our_dumps(folder, output, copies):
+    (path,) = (folder / output).glob("*.vis.db")
 
     parents = "SELECT up_node FROM tb_nodes WHERE node_name = 'Tensor.mul.0.forward'"
-    for path in (built, compared):  # One has two steps, and the other has two runs.
-        with contextlib.closing(sqlite3.connect(path)) as database:
-            assert database.execute(parents).fetchall() == [("Module.3.Head.forward.0",)] * 2
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        assert database.execute(parents).fetchall() == [("Module.3.Head.forward.0",)] * copies
 
 
 def test_data2db_imports_our_dumps(folder):

@@ -6,6 +6,7 @@ Each node has a daemon and a boot id of its own. A run's name is stored as its d
 import json
 import os
 import shlex
+import shutil
 import signal
 import sys
 
@@ -109,6 +110,18 @@ def test_nodes_share_a_run_and_a_rerun_moves_all_of_it_aside(cluster, locks, lau
 
     assert cluster.layout() == {"": {"new": whole()}, "earlier_runs/1": {"old": whole()}}
     assert said.count("held an earlier run") == 1
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("ranks", [[0, 1], [1]])
+def test_a_run_that_has_ended_leaves_only_its_steps(cluster, rig, ranks):
+    *others, last = [cluster.start("job", rank, NAMED, config={"rank": ranks}) for rank in ranks]
+    cluster.finish(*others)
+    assert (rig.dump / ".tensortap-runs").exists()
+    cluster.finish(last)
+
+    assert not (rig.dump / ".tensortap-runs").exists()
+    eventually(lambda: sorted(os.listdir(rig.dump)) == ["step0", "step1"])
 
 
 def test_ranks_that_all_arrive_at_once_agree_on_their_run(cluster, rig):
@@ -239,9 +252,14 @@ def test_ranks_that_repeat_their_step_numbers_stay_together(cluster):
 
 
 def test_records_that_a_power_cut_has_spoilt_do_not_stop_a_rerun(cluster, rig):
-    cluster.finish(*[cluster.start("old", rank, NAMED) for rank in (0, 1)])
-    for index, record in enumerate(sorted(rig.dump.glob(".tensortap-runs/**/record"))):
-        record.write_bytes([b"", b"\0" * 99, record.read_bytes()[:20]][index])
+    old = [cluster.start("old", rank, NAMED) for rank in (0, 1)]
+    kept = shutil.copytree(rig.dump / ".tensortap-runs", rig.folder / "records")
+    cluster.finish(*old)
+    for rank in (0, 1):
+        (kept / f"1/rank{rank}.left").touch()
+    records = sorted(kept.rename(rig.dump / ".tensortap-runs").rglob("record"))
+    for record, kept_bytes in zip(records, (0, None, 20), strict=True):
+        record.write_bytes(b"\0" * 99 if kept_bytes is None else record.read_bytes()[:kept_bytes])
     cluster.finish(*[cluster.start("new", rank, NAMED) for rank in (0, 1)])
 
     assert cluster.layout() == {"": {"new": whole()}, "earlier_runs/1": {"old": whole()}}

@@ -25,6 +25,8 @@ using google::protobuf::TextFormat;
 
 constexpr char kRecordFile[] = "record";
 constexpr char kReadyFile[] = "ready";
+constexpr char kRetiringFile[] = "retiring";
+constexpr char kDoneSuffix[] = ".done";
 constexpr off_t kMaxRecordBytes = 64 << 10;
 constexpr int kMaxRecordDepth = 8;
 // Folders with higher numbers are ignored, so that the next number never overflows.
@@ -40,28 +42,30 @@ std::string PresenceFileName(const RunFolder::Rank& rank) {
   return rank.name + (rank.presence == RunFolder::Presence::kLeaving ? ".leaving" : ".left");
 }
 
-absl::Status WriteRecord(const Folder& folder, const Message& record) {
+absl::Status WriteRecord(const Folder& folder, const Message& record,
+                         const char* name = kRecordFile) {
   std::string text;
-  if (!TextFormat::PrintToString(record, &text)) return folder.Error(EINVAL, "write", kRecordFile);
-  absl::StatusOr<UniqueFd> file = folder.OpenFile(kRecordFile, O_WRONLY | O_CREAT | O_EXCL);
+  if (!TextFormat::PrintToString(record, &text)) return folder.Error(EINVAL, "write", name);
+  absl::StatusOr<UniqueFd> file = folder.OpenFile(name, O_WRONLY | O_CREAT | O_EXCL);
   if (!file.ok()) return file.status();
   int error = WriteAt(file->get(), 0, text);
   // A network file system may report a failed write only when the file is closed.
   if (error == 0 && close(file->Release()) != 0) error = errno;
-  return error == 0 ? absl::OkStatus() : folder.Error(error, "write", kRecordFile);
+  return error == 0 ? absl::OkStatus() : folder.Error(error, "write", name);
 }
 
 template <typename Record>
-absl::StatusOr<Record> ReadRecord(const absl::StatusOr<Folder>& folder) {
+absl::StatusOr<Record> ReadRecord(const absl::StatusOr<Folder>& folder,
+                                  const char* name = kRecordFile) {
   if (!folder.ok()) return folder.status();
-  const absl::StatusOr<UniqueFd> file = folder->OpenFile(kRecordFile, O_RDONLY);
+  const absl::StatusOr<UniqueFd> file = folder->OpenFile(name, O_RDONLY);
   if (absl::IsNotFound(file.status())) return Record();
   if (!file.ok()) return file.status();
   struct stat info{};
-  if (fstat(file->get(), &info) != 0) return folder->Error(errno, "read", kRecordFile);
+  if (fstat(file->get(), &info) != 0) return folder->Error(errno, "read", name);
   std::string text(std::min(info.st_size, kMaxRecordBytes), '\0');
   if (const int error = ReadAt(file->get(), 0, text); error != 0) {
-    return folder->Error(error, "read", kRecordFile);
+    return folder->Error(error, "read", name);
   }
   IgnoredErrors errors;
   TextFormat::Parser parser;
@@ -143,6 +147,14 @@ std::optional<std::int64_t> ModificationTime(int file) {
   return (info.st_mtim.tv_sec * 1000) + (info.st_mtim.tv_nsec / 1'000'000);
 }
 
+absl::Status WriteLaunchFile(const Folder& rank, const runs::Member& member) {
+  return WriteRecord(rank, member, kLaunchFile);
+}
+
+absl::StatusOr<runs::Member> ReadLaunchFile(const Folder& rank) {
+  return ReadRecord<runs::Member>(rank.OpenFolder("."), kLaunchFile);
+}
+
 absl::StatusOr<RunFolder> RunFolder::Open(const Folder& dump, std::uint32_t number) {
   absl::StatusOr<Folder> folder = ForRecords(OpenNumbered(dump, kRunsFolder, number));
   absl::StatusOr<runs::Run> record = ReadRecord<runs::Run>(folder);
@@ -174,6 +186,7 @@ absl::StatusOr<std::vector<RunFolder::Rank>> RunFolder::ListRanks() const {
   for (const std::string& name : *names) {
     if (!name.starts_with("rank") || absl::StrContains(name, '.')) continue;
     Rank& rank = ranks.emplace_back(Rank{name, Presence::kPresent});
+    rank.is_done = std::ranges::binary_search(*names, name + kDoneSuffix);
     for (const Presence presence : {Presence::kLeaving, Presence::kLeft}) {
       if (std::ranges::binary_search(*names, PresenceFileName({name, presence})))
         rank.presence = presence;
@@ -211,6 +224,14 @@ bool RunFolder::IsReady() const {
 
 absl::Status RunFolder::MarkReady() const {
   return folder_.OpenFile(kReadyFile, O_WRONLY | O_CREAT | O_EXCL).status();
+}
+
+absl::Status RunFolder::MarkDone(const std::string& rank_name) const {
+  return folder_.OpenFile(rank_name + kDoneSuffix, O_WRONLY | O_CREAT).status();
+}
+
+absl::Status RunFolder::MarkRetiring() const {
+  return folder_.OpenFile(kRetiringFile, O_WRONLY | O_CREAT | O_EXCL).status();
 }
 
 absl::StatusOr<runs::Repeat> RunFolder::ReadRepeat(std::uint32_t count) const {

@@ -7,6 +7,10 @@
 //       rank<R>/record       a runs::Member, whose daemon keeps updating its modification time
 //       rank<R>.leaving      the trainer is gone, and its daemon is writing the last files
 //       rank<R>.left         nothing more will be written
+//       rank<R>.done         the trainer is exiting, and all its steps are written
+//       retiring             one process has undertaken to remove this folder
+//
+// The whole folder is removed when a run ends in good order; see daemon/output/run_retirement.h.
 //
 // Many machines share these files, and locks may not work between them. So each folder is filled
 // under a temporary name and then renamed into place, which only one contender can do.
@@ -28,6 +32,9 @@
 namespace tensortap {
 
 inline constexpr char kRunsFolder[] = ".tensortap-runs";
+// A retired run leaves each runs::Member that may have a later attempt in this file of a rank's
+// first step.
+inline constexpr char kLaunchFile[] = ".launch";
 inline constexpr char kEarlierRunsFolder[] = "earlier_runs";
 inline constexpr char kDivertedFolder[] = "diverted";
 
@@ -49,6 +56,10 @@ void RemoveNumbered(const Folder& parent, const std::string& series, std::uint32
 // Returns milliseconds since 1970, or nothing if the file can't be examined.
 std::optional<std::int64_t> ModificationTime(int file);
 
+absl::Status WriteLaunchFile(const Folder& rank, const runs::Member& member);
+// Returns a member without an id if the folder has no such file.
+absl::StatusOr<runs::Member> ReadLaunchFile(const Folder& rank);
+
 class RunFolder {
  public:
   enum class Presence : std::uint8_t { kPresent, kLeaving, kLeft };
@@ -56,6 +67,7 @@ class RunFolder {
   struct Rank {
     std::string name;
     Presence presence;
+    bool is_done = false;
   };
 
   // A record that can't be parsed, as after a power cut, is read as an empty one.
@@ -80,6 +92,10 @@ class RunFolder {
   [[nodiscard]] bool IsReady() const;
   // AlreadyExists: another process has marked the run as ready.
   absl::Status MarkReady() const;
+
+  absl::Status MarkDone(const std::string& rank_name) const;
+  // AlreadyExists: another process has marked the run as retiring.
+  absl::Status MarkRetiring() const;
 
   // Repeats are counted from 1. NotFound: there has been no such repeat.
   [[nodiscard]] absl::StatusOr<runs::Repeat> ReadRepeat(std::uint32_t count) const;

@@ -75,13 +75,17 @@ std::optional<runs::Member> MemberFromManifest(const Folder& rank) {
   return member;
 }
 
-// Reads the members of a folder that has no records of its runs, as in format 1. One step is enough
+// Reads the members of a folder that has no records of its runs, as in format 1 or once its run
+// has been retired. One step is enough
 // to name the job.
 Members MembersFromManifests(const Folder& folder) {
   Members members;
   for (const Folder& step : FoldersNamed(folder, "step", kMaxMembers)) {
     for (const Folder& rank : FoldersNamed(step, "rank", kMaxMembers)) {
-      if (std::optional<runs::Member> member = MemberFromManifest(rank)) {
+      if (const absl::StatusOr<runs::Member> kept = ReadLaunchFile(rank);
+          kept.ok() && kept->id() != 0) {
+        members.push_back(*kept);
+      } else if (std::optional<runs::Member> member = MemberFromManifest(rank)) {
         members.push_back(*std::move(member));
       }
     }
