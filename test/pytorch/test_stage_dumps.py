@@ -147,6 +147,35 @@ def test_rank_id_names_the_folder_and_is_what_the_config_selects(rig):
         debugger.start(model, rank_id=-1)
 
 
+def test_rank_ids_need_not_begin_at_0(rig):
+    config = rig.config()
+    rig.run_ranks(lambda rank: run_passes(PrecisionDebugger(config), mlp(), 2, rank_id=4 + rank))
+    assert rig.folders() == [f"step{step}/rank{rank}" for step in (0, 1) for rank in (4, 5)]
+    rig.command("nan", rig.dump_path)
+    rig.command("compare", rig.dump_path, rig.dump_path)
+    rig.command("verify", rig.dump_path)
+
+    shutil.rmtree(rig.rank_folder(1, 5))
+    assert "lacks rank 5 of the job" in rig.command("nan", rig.dump_path, status=2).stdout
+    shutil.rmtree(rig.rank_folder(0, 5))
+    assert "only rank 4 of a job of 2" in rig.command("nan", rig.dump_path, status=2).stdout
+
+
+def test_the_flight_recorder_does_not_hold_a_discarded_step(rig):
+    debugger, model = rig.debugger(level="L0", task="flight", window=2), mlp()
+    batches = torch.randn(3, 3, 4)
+    for batch in batches:
+        debugger.start(model)
+        model(batch)
+        debugger.step()
+        debugger.start(model)
+        model(torch.zeros(3, 4))
+        debugger.step(dump=False)
+    rig.command("dump", "--last", 2)
+    assert sorted(path.name for path in rig.dump_path.glob("[!.]*")) == ["step1", "step2"]
+    assert all(holds_pass(rig, rig.dump_path, batches[step], step) for step in (1, 2))
+
+
 @pytest.mark.parametrize("task", ["statistics", "tensor"])
 def test_a_discarded_step_leaves_nothing(rig, task):
     debugger, model, batches = rig.debugger(level="L0", task=task), mlp(), torch.randn(2, 3, 4)

@@ -69,6 +69,9 @@ class RunCoverageReader {
     filters_steps_ |= !filters.steps.empty();
 
     const std::int64_t last_rank = *manifest->world_size - 1;
+    if (source.rank > last_rank) has_chosen_ranks_ = true;
+    if (filters.ranks.empty()) fewest_ranks_ = std::max<std::int64_t>(fewest_ranks_, last_rank + 1);
+    filters_ranks_ |= !filters.ranks.empty();
     NumberRanges& selected = selected_ranks_[source.step];
     if (filters.ranks.empty()) selected.Add(0, last_rank);
     std::int64_t next = filters.ranks.empty() ? last_rank + 1 : 0;
@@ -149,12 +152,29 @@ class RunCoverageReader {
     return steps.rbegin()->second.is_flight;
   }
 
+  // A script's rank_id may be any number, such as a GPU's, so only the count of ranks is known.
+  void ExpectOnlyRecordedRanks() {
+    NumberRanges recorded;
+    for (const auto& [rank, steps] : folders_) recorded.Add(rank);
+    for (auto& [step, ranks] : selected_ranks_) ranks = recorded;
+    unselected_ranks_ = {};
+    if (filters_ranks_) {
+      coverage_.exclusions.push_back(absl::StrCat("the ranks other than ", recorded.Name("rank"),
+                                                  ", which `rank` does not select."));
+    } else if (std::ssize(folders_) < fewest_ranks_) {
+      coverage_.gaps.push_back(absl::StrCat(
+          "\"", run_.path, "\" has only ", recorded.Name("rank"), " of a job of ", fewest_ranks_,
+          " ranks. Copy every node's folders into one dump path, or choose a rank with --rank."));
+    }
+  }
+
   void AddAbsentRanks() {
     // A process is diverted on its own, while the other ranks go on writing where they were.
     std::error_code error;
     const fs::path first_file = fs::absolute(run_.sources.front().file, error).lexically_normal();
     if (first_file.parent_path().parent_path().parent_path().parent_path().filename() == "diverted")
       return;
+    if (has_chosen_ranks_) ExpectOnlyRecordedRanks();
     StepsByRanks absent;
     for (auto& [step, ranks] : selected_ranks_) {
       for (const auto& [rank, steps] : folders_) {
@@ -183,6 +203,9 @@ class RunCoverageReader {
   NumberRanges steps_;
   std::map<std::int64_t, NumberRanges> selected_ranks_;  // The key is the step.
   NumberRanges unselected_ranks_;
+  std::int64_t fewest_ranks_ = 0;
+  bool has_chosen_ranks_ = false;  // True if a rank is beyond its process group's size.
+  bool filters_ranks_ = false;
   bool is_flight_ = false;
   bool drops_old_steps_ = false;
   bool filters_steps_ = false;
