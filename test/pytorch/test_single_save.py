@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from support.dump_files import table
+from support.workbooks import sheet
 from tensortap import UsageError
 from tensortap.core import SingleComparator, SingleSave
 
@@ -71,12 +71,16 @@ def test_the_comparison_has_a_row_for_each_tensor_of_either_run(rig):
             folder.mkdir(parents=True)
             np.save(folder / "loss.a.npy", np.array(values, dtype=float))
     SingleComparator.compare(rig.folder / "one", rig.folder / "other", rig.folder / "out")
-    near, longer, spoilt, lone = table(rig.folder / "out/loss.a.csv")
+    near, longer, spoilt, lone = sheet(rig.folder / "out/loss.a.xlsx")
     shares = ("same_percentage", "percentage_within_thousandth", "percentage_within_hundredth")
-    assert [float(near[key]) for key in shares] == [50, 75, 100]
-    assert (float(near["first_mismatch_index"]), float(near["max_abs_error"])) == (1, 0.5)
-    assert (float(longer["same_percentage"]), longer["shape2"]) == (100, "[3]")
-    assert math.isnan(float(spoilt["max_relative_error"]))
+    assert [near[key] for key in shares] == [50, 75, 100]
+    assert (near["first_mismatch_index"], near["max_abs_error"]) == (1, 0.5)
+    assert (longer["same_percentage"], longer["shape2"]) == (100, "[3]")
+    assert spoilt["max_relative_error"] == "nan"
     assert "Only dir1" in lone["note"]
+    for part in ("10", "key", "2"):
+        np.save(folder / f"loss.a.{part}.npy", np.ones(1))
+    SingleComparator.compare(rig.folder / "other", rig.folder / "other", rig.folder / "out")
+    assert [row["id"] for row in sheet(rig.folder / "out/loss.a.xlsx")] == [0, 0, 0, 2, 10, "key"]
     with pytest.raises(UsageError, match="no saved tensor"):
         SingleComparator.compare(rig.folder / "one", rig.folder / "out")

@@ -129,6 +129,9 @@ int main(int argc, char** argv) {
   if (argc > 1 && tensortap::IsPythonCommand(argv[1])) {
     return tensortap::RunInPython({argv + 1, argv + argc});
   }
+  if (argc == 3 && argv[1] == std::string_view("__workbook")) {
+    return tensortap::WriteWorkbook(argv[2]);
+  }
   tensortap::Command root{
       .name = "tensortap",
       .help =

@@ -15,6 +15,10 @@ bool IsMsprobeCommandLine(const std::vector<std::string>& words);
 // Runs such a command line, and returns its exit status.
 int RunAsMsprobe(const std::vector<std::string>& words);
 
+// Writes an .xlsx file from standard input, which has a JSON list on each line. The first list has
+// the columns' titles. Returns the exit status.
+int WriteWorkbook(const std::string& path);
+
 // Returns only the name and the summary, for --help.
 Command OverflowCheckCommand();
 

@@ -7,11 +7,14 @@ import csv
 import importlib
 import io
 import json
+import math
 import re
+import subprocess
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from tensortap._core.connection import PROGRAMS
 from tensortap._errors import UsageError
 from tensortap._tools import permissions
 
@@ -94,6 +97,19 @@ def csv_lines(rows: Iterable[Sequence[object]]) -> str:
 
 def write_table(path: Path, rows: Iterable[Sequence[object]]) -> None:
     permissions.restricted(path).write_text(csv_lines(rows), encoding="utf-8-sig", errors="replace")
+
+
+def write_workbook(path: Path, rows: Iterable[Sequence[object]]) -> None:
+    """Write an .xlsx file. NaN and the infinities become text, as a sheet has no such numbers."""
+
+    def cell(value: object) -> object:
+        return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+    lines = "".join(json.dumps([cell(value) for value in row]) + "\n" for row in rows)
+    command = [str(PROGRAMS / "tensortap"), "__workbook", str(path)]
+    result = subprocess.run(command, input=lines, capture_output=True, text=True, check=False)
+    if result.returncode:
+        raise UsageError(result.stderr.strip().removeprefix("tensortap: "))
 
 
 def numbered(folder: Path, prefix: str) -> dict[int, Path]:

@@ -19,7 +19,10 @@ class _Place(NamedTuple):
     step: int
     rank: int
     micro_step: int
-    id: str  # This is the tensor's index or key in a saved list or dict.
+    id: int | str  # This is the tensor's index or key in a saved list or dict.
+
+    def order(self) -> tuple[object, ...]:
+        return *self[:-1], isinstance(self.id, str), self.id
 
 
 @dataclasses.dataclass
@@ -44,7 +47,7 @@ class SingleComparator:
         output_path: _Folder = "./msprobe_compare_output",
         num_processes: int = 8,
     ) -> None:
-        """Write `<key>.csv` for each saved key, with a row for each tensor in either folder.
+        """Write `<key>.xlsx` for each saved key, with a row for each tensor in either folder.
 
         `num_processes` is msprobe's, and has no effect.
         """
@@ -55,10 +58,10 @@ class SingleComparator:
                 ones, others = first.get(key, {}), second.get(key, {})
                 rows = [
                     [*place, *cls._compare_files(ones.get(place), others.get(place))]
-                    for place in sorted(ones.keys() | others.keys())
+                    for place in sorted(ones.keys() | others.keys(), key=_Place.order)
                 ]
                 header = [*_Place._fields, "shape1", "shape2", *_MEASURES, "note"]
-                files.write_table(output / f"{key}.csv", [header, *rows])
+                files.write_workbook(output / f"{key}.xlsx", [header, *rows])
 
     @staticmethod
     def compare_arrays(array1: Any, array2: Any) -> CompareResult:
@@ -107,7 +110,8 @@ def _find_arrays(folder: _Folder) -> dict[str, dict[_Place, Path]]:
     for path in data.rglob("*.npy"):
         if match := _PATH.fullmatch(path.relative_to(data).as_posix()):
             key, step, rank, micro_step, part = match.groups("0")
-            found.setdefault(key, {})[_Place(int(step), int(rank), int(micro_step), part)] = path
+            index = int(part) if part.isdecimal() and part == str(int(part)) else part
+            found.setdefault(key, {})[_Place(int(step), int(rank), int(micro_step), index)] = path
     if not found:
         raise UsageError(f"{data} has no saved tensor. Give the dump_path of a SingleSave.")
     return found
