@@ -1,5 +1,6 @@
-"""`compare` on folders of stages, as verl writes them."""
+"""`compare` and `show` on folders of stages, as verl writes them."""
 
+import json
 import os
 
 import pytest
@@ -62,3 +63,13 @@ def test_msprobes_flags_give_each_stage_a_folder_of_tables(tmp_path):
 
     tables = (tmp_path / "out").rglob("compare_result_rank0_*.csv")
     assert {str(path.parent.relative_to(tmp_path / "out")) for path in tables} == set(STAGES)
+
+
+def test_show_names_each_rows_stage(tmp_path):
+    root = write_run(tmp_path / "run")
+
+    summary = json.loads(tensortap("show", root, "--json", status=0).stdout)
+    table = tensortap("show", root, "--step", 10, "--name", "tanh", "--csv", status=0).stdout
+
+    assert [row["stage"] for row in summary] == STAGES
+    assert {line.split(",")[0] for line in table.splitlines()} == {"stage", *STAGES[2:]}

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "absl/strings/str_cat.h"
+#include "tools/analysis/compare/stage_memory.h"
 #include "tools/analysis/compare/step_comparer.h"
 #include "tools/analysis/dumps/coverage.h"
 #include "tools/analysis/dumps/job_folders.h"
@@ -65,11 +66,13 @@ absl::StatusOr<Comparison> CompareRuns(const Run& good, const Run& bad,
     for (const std::string& what : coverage.exclusions)
       AddEachOnce({"Not compared: " + what}, comparison.notes);
   }
+  if (options.stages != nullptr) options.stages->BeginStage(bad.path);
   StepComparer comparer(options, comparison);
   for (const StepPair& step : PairRuns(good, bad)) {
     if (absl::Status status = comparer.Compare(step); !status.ok()) return status;
     if (!comparison.findings.empty() && !options.continues_after_divergence) break;
   }
+  if (options.stages != nullptr) options.stages->EndStage(!comparison.findings.empty());
   if (comparison.pairs.empty()) {
     return absl::InvalidArgumentError(
         absl::StrCat("\"", good.path, "\" and \"", bad.path,

@@ -18,6 +18,8 @@
 
 namespace tensortap::analysis {
 
+class StageMemory;
+
 // The finding is the pair's first, or null.
 using PairVisitor = std::function<void(const Alignment&, const Judgement&, const Finding*)>;
 
@@ -32,6 +34,8 @@ struct ComparisonOptions {
   PairVisitor on_pair;
   // If true, the steps after the first divergence are compared too.
   bool continues_after_divergence = false;
+  // If set, the runs are the next stage of two jobs, and this knows their other stages.
+  StageMemory* stages = nullptr;
 };
 
 // Counts the calls that only one run makes.

@@ -56,12 +56,17 @@ absl::Status StepComparer::ReadAndJudge(const Task& task) {
 }
 
 void StepComparer::Judge(const Task& task, const TaskDumps& dumps) {
-  Memory& memory = memories_[{task.part, dumps.bad->rank}];
-  JudgedTask& judged = tasks_.emplace_back(JudgedTask{task, memory.history, {}});
+  const TaskKey key = {task.part, dumps.bad->rank};
+  TaskMemory& memory = memories_[key];
   const Alignment alignment(*dumps.good, *dumps.bad, options_.mapping);
+  StageMemory* const stages = options_.stages;
+  std::string doubt =
+      stages == nullptr ? "" : stages->Recall(key, alignment, options_.strictness, memory);
+  JudgedTask& judged = tasks_.emplace_back(JudgedTask{task, memory.history, {}});
   const Judgement judgement = dumps.Judge(alignment, memory.history);
   Explanation explanation = ExplainStep(alignment, judgement, dumps.judge_options, memory.previous);
   memory.previous = PreviousStep::Of(alignment);
+  if (stages != nullptr) stages->Learn(key, alignment, judgement, options_.strictness, memory);
   std::vector<Finding>& findings = explanation.findings;
   if (const std::optional<Finding>& unequal = dumps.reconciliation.unequal_replicas) {
     // Only the first replica was judged, so its numbers say little about the run.
@@ -78,6 +83,7 @@ void StepComparer::Judge(const Task& task, const TaskDumps& dumps) {
   summary.rewrites = std::move(explanation.rewrites);
   NoteLimits(alignment, task.part, summary, comparison_);
   judged.doubts = doubts_.Note(alignment, judgement, summary, comparison_.notes);
+  if (!doubt.empty()) judged.doubts.gaps.push_back(std::move(doubt));
   if (dumps.baseline.median() > judgement.largest_loss_error) {
     AddEachOnce({"The baseline is itself far from the good run, so it can hide faults. Check that "
                  "it is a good run too."},

@@ -8,9 +8,9 @@
 #include "absl/status/status.h"
 #include "tools/analysis/compare/comparison.h"
 #include "tools/analysis/compare/ranking.h"
+#include "tools/analysis/compare/stage_memory.h"
 #include "tools/analysis/compare/summary.h"
 #include "tools/analysis/compare/task_dumps.h"
-#include "tools/analysis/explain/parameter_findings.h"
 
 namespace tensortap::analysis {
 
@@ -25,11 +25,6 @@ class StepComparer {
   [[nodiscard]] const UnmatchedNames& unmatched_names() const { return unmatched_; }
 
  private:
-  struct Memory {
-    History history;
-    PreviousStep previous;
-  };
-
   struct JudgedTask {
     Task task;
     History history;  // The history before the step.
@@ -47,7 +42,7 @@ class StepComparer {
   UnmatchedNames unmatched_;
   Doubts doubts_;
   bool has_noted_unseen_calls_ = false;
-  std::map<std::pair<Task::Part, std::int64_t>, Memory> memories_;  // The number is the rank.
+  std::map<TaskKey, TaskMemory> memories_;
   // These two have an element for each task of the current step.
   std::vector<JudgedTask> tasks_;
   std::vector<RankFindings> ranks_;

@@ -1,5 +1,6 @@
 #include "tools/analysis/nan/job_search.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <utility>
 
@@ -46,24 +47,36 @@ void Merge(NanSearch part, const std::string& folder, NanSearch& whole) {
 
 }  // namespace
 
-absl::StatusOr<JobSearch> JobSearch::Plan(const std::string& path, const FindRun& find) {
-  JobFolders folders = JobFolders::Find(path);
+absl::StatusOr<JobSearch> JobSearch::Plan(const std::string& path, const Selection& selection) {
   JobSearch search;
+  const std::vector<Stage> stages = FindStages(path);
+  for (const Stage& stage : stages) {
+    if (stage.MayHold(selection)) search.Add(path, stage, selection).IgnoreError();
+  }
+  const absl::Status latest =
+      stages.empty() ? search.Add(path, {}, selection) : FindStagesOrRun(path, selection).status();
+  if (search.own_.empty()) return latest;
+  return search;
+}
+
+absl::Status JobSearch::Add(const std::string& root, const Stage& stage,
+                            const Selection& selection) {
+  const std::filesystem::path home = stage.name;
+  const JobFolders folders = JobFolders::Find(root / home);
   // A folder may hold nothing that is selected.
   const auto add = [&](const std::vector<std::string>& names, std::vector<Part>& parts) {
     for (const std::string& name : names) {
-      absl::StatusOr<Run> run = find(std::filesystem::path(path) / name);
-      if (run.ok()) parts.push_back({name, *std::move(run)});
+      absl::StatusOr<Run> run = Stage{home / name, stage.step}.FindIn(root, selection);
+      if (run.ok()) parts.push_back({home / name, *std::move(run), stage});
     }
   };
-  add(folders.earlier_attempts, search.own_);
-  const absl::StatusOr<Run> latest = find(path);
-  if (latest.ok()) search.own_.push_back({"", *latest});
-  add(folders.diverted, search.own_);
-  if (search.own_.empty()) return latest.status();
-  add(folders.overlapping_jobs, search.overlapping_jobs_);
-  search.same_name_jobs_ = std::move(folders.same_name_jobs);
-  return search;
+  add(folders.earlier_attempts, own_);
+  const absl::StatusOr<Run> latest = stage.FindIn(root, selection);
+  if (latest.ok()) own_.push_back({stage.name, *latest, stage});
+  add(folders.diverted, own_);
+  add(folders.overlapping_jobs, overlapping_jobs_);
+  for (const std::string& name : folders.same_name_jobs) same_name_jobs_.push_back(home / name);
+  return latest.status();
 }
 
 std::uint64_t JobSearch::Bytes() const {
@@ -77,23 +90,31 @@ std::uint64_t JobSearch::Bytes() const {
 absl::StatusOr<NanSearch> JobSearch::Search(const OnBytes& on_bytes) const {
   NanSearch whole;
   std::vector<std::string> elsewhere;
-  for (const auto& [folder, run] : own_) {
-    absl::StatusOr<NanSearch> part = SearchForNan(run, on_bytes);
-    if (!part.ok() && own_.size() == 1) return part.status();
+  std::vector<std::pair<const Part*, NanSearch>> results;
+  for (const Part& part : own_) {
+    absl::StatusOr<NanSearch> result = SearchForNan(part.run, on_bytes);
+    if (!result.ok() && own_.size() == 1) return result.status();
     // One unreadable folder must not hide a NaN in another.
-    if (!part.ok()) {
-      const std::string why(part.status().message());
-      part.emplace().gaps.push_back(why);
+    if (!result.ok()) {
+      const std::string why(result.status().message());
+      result.emplace().gaps.push_back(why);
     }
-    Merge(*std::move(part), folder, whole);
-    if (!folder.empty()) elsewhere.push_back(folder);
+    results.emplace_back(&part, *std::move(result));
+    if (part.folder != part.stage.name) elsewhere.push_back(part.folder);
   }
+  // A stage's dump may hold many steps, so a stage that is listed later may have an earlier NaN.
+  std::ranges::stable_sort(results, {}, [](const auto& each) {
+    const auto& [part, result] = each;
+    const bool has_step = !part->stage.name.empty() && result.first;
+    return std::pair(part->stage.step, has_step ? result.first->place.step : 0);
+  });
+  for (auto& [part, result] : results) Merge(std::move(result), part->folder, whole);
   std::vector<std::string> notes;
   if (!elsewhere.empty()) {
     notes.push_back(absl::StrCat("The search included ", Listed(elsewhere),
                                  ", where this job's earlier attempts or diverted steps are."));
   }
-  for (const auto& [folder, run] : overlapping_jobs_) {
+  for (const auto& [folder, run, stage] : overlapping_jobs_) {
     const std::string whose = absl::StrCat(
         "Another job wrote to this dump path at the same time, and is in ", folder, ".");
     // The user may well mean that job, which is the newer one.

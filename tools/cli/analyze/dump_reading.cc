@@ -25,9 +25,4 @@ absl::StatusOr<analysis::Selection> SelectionFlags::Parse() const {
   return selection;
 }
 
-absl::StatusOr<analysis::Run> SelectionFlags::Find(const std::string& path) const {
-  const absl::StatusOr<analysis::Selection> selection = Parse();
-  return selection.ok() ? analysis::Run::Find(path, *selection) : selection.status();
-}
-
 }  // namespace tensortap

@@ -16,7 +16,6 @@ class SelectionFlags {
   // Returns `arguments`, followed by --step and --rank.
   std::vector<Argument> AppendTo(std::vector<Argument> arguments);
   [[nodiscard]] absl::StatusOr<analysis::Selection> Parse() const;
-  [[nodiscard]] absl::StatusOr<analysis::Run> Find(const std::string& path) const;
 
  private:
   std::optional<std::string> step_;

@@ -13,6 +13,7 @@
 #include "common/formats/csv/csv.h"
 #include "common/formats/json/real_text.h"
 #include "tools/analysis/dumps/dump_reader.h"
+#include "tools/analysis/dumps/stages.h"
 #include "tools/analysis/show/listing.h"
 #include "tools/analysis/show/state_listing.h"
 #include "tools/cli/analyze/dump_reading.h"
@@ -147,30 +148,40 @@ absl::StatusOr<analysis::Listing> ChooseListing(const Flags& flags) {
 }
 
 int Show(const Flags& flags) {
-  const absl::StatusOr<analysis::Listing> listing = ChooseListing(flags);
+  absl::StatusOr<analysis::Listing> listing = ChooseListing(flags);
   if (!listing.ok()) return Fail(listing.status());
   const auto filter = analysis::RowFilter::Parse(
       flags.name.value_or(""), flags.conditions.value_or(std::vector<std::string>()));
   if (!filter.ok()) return Fail(filter.status());
-  const absl::StatusOr<analysis::Run> run = flags.selection.Find(flags.run);
-  if (!run.ok()) return Fail(run.status());
+  const absl::StatusOr<analysis::Selection> selection = flags.selection.Parse();
+  const auto stages =
+      selection.ok() ? analysis::FindStagesOrRun(flags.run, *selection) : selection.status();
+  if (!stages.ok()) return Fail(stages.status());
+  std::vector<std::pair<std::string, analysis::Source>> sources;
+  std::uint64_t bytes = 0;
+  for (const auto& [stage, run] : *stages) {
+    bytes += run.Bytes();
+    for (const analysis::Source& source : run.sources) sources.emplace_back(stage.name, source);
+  }
+  if (!sources.front().first.empty()) listing->titles.insert(listing->titles.begin(), "stage");
   const std::int64_t limit = flags.limit >= 0          ? flags.limit
                              : flags.csv || flags.json ? 0
                                                        : kTableRows;
-  Progress progress(run->Bytes());
+  Progress progress(bytes);
   Printer printer(flags, *listing);
   std::int64_t rows = 0;
   const auto is_cut = [&] { return limit > 0 && rows > limit; };
   int exit_status = EXIT_SUCCESS;
-  for (const analysis::Source& source : run->sources) {
+  for (const auto& [stage, source] : sources) {
     const auto dump = analysis::ReadDump(source, progress.Listener());
     progress.Clear();
     if (!dump.ok()) {
       exit_status = Fail(dump.status());
       continue;
     }
-    listing->list(**dump, *filter, [&](const Row& row) {
+    listing->list(**dump, *filter, [&](Row row) {
       ++rows;
+      if (!stage.empty()) row.insert(row.begin(), stage);
       if (!is_cut()) printer.Add(row);
       return !is_cut();
     });
@@ -192,7 +203,8 @@ Command ShowCommand() {
           .help = "List a dump's steps and ranks, its modules, its tensors, or its training state",
           .arguments = flags->selection.AppendTo(
               {{.name = "RUN",
-                .help = "A dump path, the folder of one step or one rank in it, or a dump.json",
+                .help = "A dump path, the folder of one step or one rank in it, a dump.json, or a "
+                        "folder of stages as verl writes",
                 .value = &flags->run},
                {.name = "--tree", .help = "List the modules as a tree", .value = &flags->tree},
                {.name = "--records",

@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "tools/analysis/compare/comparison.h"
-#include "tools/cli/analyze/stages.h"
+#include "tools/analysis/dumps/stages.h"
 
 namespace tensortap {
 
@@ -16,7 +16,7 @@ struct StageVerdict {
     return comparison.ok() ? comparison->diverged() : std::nullopt;
   }
 
-  std::string name;
+  analysis::Stage stage;
   absl::StatusOr<analysis::Comparison> comparison;
 };
 
@@ -25,10 +25,10 @@ struct StageReport {
   // partner.
   [[nodiscard]] std::optional<bool> diverged() const;
   // Returns the stage that deserves a full report, or null if none could be compared. That is the
-  // first one that diverges, or else the first one without a verdict, or else the last one.
+  // one that diverges earliest, or else the first one without a verdict, or else the last one.
   [[nodiscard]] const StageVerdict* Focus() const;
 
-  StagePairing pairing;
+  analysis::StagePairing pairing;
   std::vector<StageVerdict> stages;
 };
 

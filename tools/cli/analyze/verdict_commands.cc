@@ -6,19 +6,22 @@
 
 #include "common/net/exit_codes.h"
 #include "tools/analysis/compare/comparison.h"
+#include "tools/analysis/compare/stage_memory.h"
+#include "tools/analysis/dumps/stages.h"
 #include "tools/analysis/nan/job_search.h"
 #include "tools/analysis/report/permissions.h"
 #include "tools/analysis/report/reports.h"
 #include "tools/analysis/weights/checkpoint.h"
 #include "tools/cli/analyze/dump_reading.h"
 #include "tools/cli/analyze/stage_report.h"
-#include "tools/cli/analyze/stages.h"
 #include "tools/cli/analyze/weight_report.h"
 #include "tools/cli/ui/commands.h"
 #include "tools/cli/ui/progress.h"
 
 namespace tensortap {
 namespace {
+
+using analysis::Stage;
 
 struct CompareFlags {
   std::string good;
@@ -56,7 +59,7 @@ class RunComparer {
   RunComparer(const CompareFlags& flags, analysis::ComparisonOptions options)
       : flags_(flags), options_(std::move(options)) {}
 
-  absl::StatusOr<analysis::Comparison> Compare(const std::string& stage,
+  absl::StatusOr<analysis::Comparison> Compare(const Stage& stage,
                                                const analysis::Selection& selection) {
     if (absl::Status status = Find(stage, selection); !status.ok()) return status;
     Progress progress(good_.Bytes() + bad_.Bytes() +
@@ -69,7 +72,7 @@ class RunComparer {
 
   // `comparison` is what Compare returned for the same stage and selection.
   absl::Status WriteHtml(const std::string& path, const analysis::Comparison& comparison,
-                         const std::string& stage, const analysis::Selection& selection) {
+                         const Stage& stage, const analysis::Selection& selection) {
     if (absl::Status status = Find(stage, selection); !status.ok()) return status;
     Progress progress(analysis::Run{"", comparison.focus.dumps.good}.Bytes() +
                       analysis::Run{"", comparison.focus.dumps.bad}.Bytes());
@@ -84,14 +87,11 @@ class RunComparer {
   }
 
  private:
-  absl::Status Find(const std::string& stage, analysis::Selection selection) {
-    // The folder step_<N> has the stage's number, and the dump inside it counts from 0.
-    if (StepOfStage(stage) >= 0) selection.step.reset();
+  absl::Status Find(const Stage& stage, const analysis::Selection& selection) {
     std::vector runs = {std::pair{flags_.good, &good_}, std::pair{flags_.bad, &bad_}};
     if (flags_.baseline) runs.emplace_back(*flags_.baseline, &options_.baseline.emplace());
     for (const auto& [root, run] : runs) {
-      absl::StatusOr<analysis::Run> found = analysis::Run::Find(
-          stage.empty() ? root : (std::filesystem::path(root) / stage).string(), selection);
+      absl::StatusOr<analysis::Run> found = stage.FindIn(root, selection);
       if (!found.ok()) return found.status();
       *run = *std::move(found);
     }
@@ -105,22 +105,20 @@ class RunComparer {
 };
 
 int CompareStages(const CompareFlags& flags, const analysis::Selection& selection,
-                  StagePairing pairing, RunComparer& comparer) {
-  for (std::vector<std::string>* names : {&pairing.both, &pairing.only_good, &pairing.only_bad}) {
-    std::erase_if(*names, [&](const std::string& name) {
-      const std::int64_t step = StepOfStage(name);
-      return step >= 0 && selection.step.value_or(step) != step;
-    });
-  }
+                  analysis::StagePairing pairing, RunComparer& comparer) {
+  for (std::vector<Stage>* stages : {&pairing.both, &pairing.only_good, &pairing.only_bad})
+    std::erase_if(*stages, [&](const Stage& stage) { return !stage.MayHold(selection); });
   if (pairing.empty()) return FailUsage("Neither run has a stage in the step that --step gives.");
   StageReport report{.pairing = std::move(pairing), .stages = {}};
-  for (const std::string& name : report.pairing.both)
-    report.stages.push_back({name, comparer.Compare(name, selection)});
+  const std::vector<Stage>& stages = report.pairing.both;
+  report.stages.resize(stages.size());
+  for (const std::size_t at : analysis::OrderOfJudging(stages, flags.good))
+    report.stages[at] = {stages[at], comparer.Compare(stages[at], selection)};
   const int exit_status = Conclude(report, report.diverged(), flags.json, flags.lists_layers);
   const StageVerdict* const focus = report.Focus();
   if (!flags.html || focus == nullptr) return exit_status;
   const absl::Status written =
-      comparer.WriteHtml(*flags.html, *focus->comparison, focus->name, selection);
+      comparer.WriteHtml(*flags.html, *focus->comparison, focus->stage, selection);
   return written.ok() ? exit_status : FailWithoutVerdict(written);
 }
 
@@ -158,21 +156,25 @@ int Compare(const CompareFlags& flags) {
   if (!selection.ok()) return FailWithoutVerdict(selection.status());
   if (analysis::IsCheckpoint(flags.good) || analysis::IsCheckpoint(flags.bad))
     return CompareCheckpoint(flags, std::move(options), *selection);
+  auto pairing = analysis::StagePairing::Of(flags.good, flags.bad);
+  analysis::StageMemory stages;
+  if (!pairing.empty() || analysis::AreOneStageOfVerl(flags.good, flags.bad))
+    options.stages = &stages;
   RunComparer comparer(flags, std::move(options));
-  if (StagePairing pairing = StagePairing::Of(flags.good, flags.bad); !pairing.empty())
-    return CompareStages(flags, *selection, std::move(pairing), comparer);
-  const absl::StatusOr<analysis::Comparison> comparison = comparer.Compare("", *selection);
+  if (!pairing.empty()) return CompareStages(flags, *selection, std::move(pairing), comparer);
+  const absl::StatusOr<analysis::Comparison> comparison = comparer.Compare({}, *selection);
   if (!comparison.ok()) return FailWithoutVerdict(comparison.status());
   const int exit_status =
       Conclude(*comparison, comparison->diverged(), flags.json, flags.lists_layers);
   if (!flags.html) return exit_status;
-  const absl::Status written = comparer.WriteHtml(*flags.html, *comparison, "", *selection);
+  const absl::Status written = comparer.WriteHtml(*flags.html, *comparison, {}, *selection);
   return written.ok() ? exit_status : FailWithoutVerdict(written);
 }
 
 int FindNan(const NanFlags& flags) {
-  const absl::StatusOr<analysis::JobSearch> job = analysis::JobSearch::Plan(
-      flags.run, [&flags](const std::string& path) { return flags.selection.Find(path); });
+  const absl::StatusOr<analysis::Selection> selection = flags.selection.Parse();
+  if (!selection.ok()) return FailWithoutVerdict(selection.status());
+  const absl::StatusOr<analysis::JobSearch> job = analysis::JobSearch::Plan(flags.run, *selection);
   if (!job.ok()) return FailWithoutVerdict(job.status());
   Progress progress(job->Bytes());
   const absl::StatusOr<analysis::NanSearch> search = job->Search(progress.Listener());
@@ -238,7 +240,8 @@ Command NanCommand() {
               "if there is one, and 2 if there is an error or no verdict",
           .arguments = flags->selection.AppendTo(
               {{.name = "RUN",
-                .help = "A dump path, the folder of one step or one rank in it, or a dump.json",
+                .help = "A dump path, the folder of one step or one rank in it, a dump.json, or a "
+                        "folder of stages as verl writes",
                 .value = &flags->run},
                {.name = "--json", .help = "Print the verdict as JSON", .value = &flags->json}}),
           .run = [flags] { return FindNan(*flags); }};

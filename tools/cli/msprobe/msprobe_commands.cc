@@ -5,10 +5,12 @@
 #include <iostream>
 
 #include "common/base/user_text.h"
+#include "tools/analysis/compare/stage_memory.h"
+#include "tools/analysis/dumps/stages.h"
 #include "tools/analysis/msprobe/result_files.h"
+#include "tools/analysis/nan/job_search.h"
 #include "tools/analysis/report/permissions.h"
 #include "tools/analysis/report/reports.h"
-#include "tools/cli/analyze/stages.h"
 #include "tools/cli/msprobe/commands.h"
 #include "tools/cli/msprobe/flags.h"
 #include "tools/cli/python/commands.h"
@@ -34,8 +36,10 @@ constexpr std::array<LackedCommand, 7> kLackedCommands = {{
     {"install_deps", "It needs no further packages."},
 }};
 
-absl::Status WriteResults(const analysis::Request& request, const MsprobeFlags& flags) {
+absl::Status WriteResults(const analysis::Request& request, const MsprobeFlags& flags,
+                          analysis::StageMemory* stages = nullptr) {
   analysis::ComparisonOptions options;
+  options.stages = stages;
   for (const std::string& path : flags.maps) {
     if (absl::Status status = options.mapping.AddFile(path); !status.ok()) return status;
   }
@@ -61,7 +65,7 @@ bool IsSelected(const std::set<std::int64_t>& selection, std::int64_t number) {
   return selection.empty() || selection.contains(number);
 }
 
-absl::Status ComparePaths(const MsprobeFlags& flags) {
+absl::Status ComparePaths(const MsprobeFlags& flags, analysis::StageMemory* stages) {
   analysis::Request request;
   for (const auto& [path, run] :
        {std::pair{flags.target, &request.tested}, {flags.golden, &request.trusted}}) {
@@ -74,43 +78,48 @@ absl::Status ComparePaths(const MsprobeFlags& flags) {
     if (run->sources.empty())
       return UsageError("\"", path, "\" has no dump that --rank and --step select.");
   }
-  return WriteResults(request, flags);
+  return WriteResults(request, flags, stages);
 }
 
 // Each stage's results go into a folder of the stage's name.
 absl::Status ComparePathsOrStages(const MsprobeFlags& flags) {
-  const StagePairing stages = StagePairing::Of(flags.golden, flags.target);
-  if (stages.empty()) return ComparePaths(flags);
+  const auto stages = analysis::StagePairing::Of(flags.golden, flags.target);
+  analysis::StageMemory memory;
+  if (stages.empty()) {
+    const bool is_stage = analysis::AreOneStageOfVerl(flags.golden, flags.target);
+    return ComparePaths(flags, is_stage ? &memory : nullptr);
+  }
   for (const std::string& sentence : stages.DescribeUnpaired()) Warn(EscapeControls(sentence));
   absl::Status status = UsageError("The two folders share no stage that is selected.");
-  for (const std::string& name : stages.both) {
+  for (const std::size_t at : analysis::OrderOfJudging(stages.both, flags.golden)) {
+    const auto& [name, step] = stages.both[at];
     MsprobeFlags own = flags;
-    if (const std::int64_t step = StepOfStage(name); step >= 0) {
-      if (!IsSelected(flags.steps, step)) continue;
+    if (step) {
+      if (!IsSelected(flags.steps, *step)) continue;
       own.steps.clear();
     }
     for (std::string* path : {&own.target, &own.golden, &own.results.folder})
       *path = std::filesystem::path(*path) / name;
     std::cout << (status.ok() ? "\n" : "") << "In the stage " << EscapeControls(name) << ":\n\n";
-    status = ComparePaths(own);
+    status = ComparePaths(own, &memory);
     if (!status.ok()) break;
   }
   return status;
 }
 
 absl::Status AnalyseNan(const MsprobeFlags& flags) {
-  const absl::StatusOr<analysis::Run> run = analysis::Run::Find(flags.input);
-  if (!run.ok()) return run.status();
-  Progress progress(run->Bytes());
-  const absl::StatusOr<analysis::NanSearch> search =
-      analysis::SearchForNan(*run, progress.Listener());
+  const absl::StatusOr<analysis::JobSearch> job = analysis::JobSearch::Plan(flags.input, {});
+  if (!job.ok()) return job.status();
+  Progress progress(job->Bytes());
+  const absl::StatusOr<analysis::NanSearch> search = job->Search(progress.Listener());
   progress.Clear();
   if (!search.ok()) return search.status();
   std::cout << analysis::TextReport(*search);
   if (!search->first) return absl::OkStatus();
-  // The NaN may be in a step that was moved aside, which is not among the run's own sources.
+  // The NaN may be in a stage, or in a step that was moved aside.
+  const analysis::Run run = analysis::Run::Find(flags.input).value_or(analysis::Run());
   const analysis::Run shown{.path = "", .sources = {{.file = search->first->place.file}}};
-  const analysis::NarrowedUmask narrowed(analysis::PathsOf({&*run, &shown}), flags.results.folder);
+  const analysis::NarrowedUmask narrowed(analysis::PathsOf({&run, &shown}), flags.results.folder);
   const absl::StatusOr<std::string> path =
       analysis::WriteAnomalyFile(*search->first, flags.results.folder);
   if (path.ok()) std::cout << "Wrote " << EscapeControls(*path) << '\n';
