@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 
 from devtool import checkout, peers
-from support.dump_files import table
+from support.cli import verdict
+from support.workbooks import sheet
 from tensortap.core import SingleComparator
 
 pytestmark = pytest.mark.release
@@ -167,29 +168,48 @@ def test_mindspeed_rl(run, tmp_path):
             assert mine.pop("shape") == expected.pop("shape")
             assert mine == pytest.approx(expected, rel=1e-5, abs=1e-6)
     SingleComparator.compare(ours, theirs, tmp_path / "compared")
-    rows = table(tmp_path / "compared/logits.csv")
-    assert [float(row["same_percentage"]) for row in rows] == [100] * 16
+    rows = sheet(tmp_path / "compared/logits.xlsx")
+    assert [row["same_percentage"] for row in rows] == [100] * 16
 
 
-def test_verls_profiler_in_ray_actors(run):
+@pytest.fixture
+def run_in_ray(run):
     if (
         shutil.which("ip") is None
         or subprocess.run([*IN_OWN_NETWORK, "true"], check=False).returncode
     ):
         pytest.skip("needs iproute2 and the right to make a network namespace")
-    command = [*IN_OWN_NETWORK, sys.executable, CALLERS / "verl_in_ray.py", ...]
-    # Ray's sockets need a short path.
-    with tempfile.TemporaryDirectory() as scratch:
-        ours, theirs = (
-            run(
-                package,
-                [*command, *words],
-                {"level": "L0"},
-                [peers.verl_path()],
-                RAY_TMPDIR=scratch,
-            )
-            for package, words in (("tensortap", ["control"]), ("msprobe", []))
-        )
+
+    def run_in_ray(package, script, *words):
+        command = [*IN_OWN_NETWORK, sys.executable, CALLERS / script, ..., *words]
+        with tempfile.TemporaryDirectory() as scratch:  # Ray's sockets need a short path.
+            return run(package, command, {"level": "L0"}, [peers.verl_path()], RAY_TMPDIR=scratch)
+
+    return run_in_ray
+
+
+def assert_controlled_as_one_job(folder):
+    """Returns the job's name."""
+    control = json.loads((folder / "control.json").read_text())
+    assert len(control["status"]["jobs"]) == 1
+    processes = control["status"]["processes"]
+    assert [each["rank"] for each in processes] == control["order"]["ranks"] == [0, 1]
+    ordered = dumps_in(folder / "ordered")
+    step = control["order"]["first_step"]
+    assert sorted(ordered) == [f"step{step}/rank{rank}" for rank in (0, 1)]
+    assert all("Functional.linear.0.forward" in records for records in ordered.values())
+    return processes[0]["job"]
+
+
+def test_actors_without_an_address_are_one_job(run_in_ray):
+    dump = run_in_ray("tensortap", "actors_in_ray.py")
+    assert assert_controlled_as_one_job(dump.parent) == "ray-01000000"
+    assert sorted(dumps_in(dump))[:2] == ["step0/rank0", "step0/rank1"]
+
+
+def test_verls_profiler_in_ray_actors(run_in_ray):
+    ours = run_in_ray("tensortap", "verl_in_ray.py", "control")
+    theirs = run_in_ray("msprobe", "verl_in_ray.py")
     for later_step in ours.glob("step_2/actor_update/step[1-9]*"):
         shutil.rmtree(later_step)
     stages = ("actor_compute_log_prob", "actor_update", "ref_compute_log_prob")
@@ -202,12 +222,5 @@ def test_verls_profiler_in_ray_actors(run):
     ]
     for stage in ours.glob("step_*/*"):
         subprocess.run(["tensortap", "verify", stage], check=True)
-
-    control = json.loads((ours.parent / "control.json").read_text())
-    assert len(control["status"]["jobs"]) == 1
-    ranks = [each["rank"] for each in control["status"]["processes"]]
-    assert ranks == control["order"]["ranks"] == [0, 1]
-    ordered = dumps_in(ours.parent / "ordered")
-    step = control["order"]["first_step"]
-    assert sorted(ordered) == [f"step{step}/rank{rank}" for rank in (0, 1)]
-    assert all("Functional.linear.0.forward" in records for records in ordered.values())
+    assert verdict("nan", ours)["found"] is False
+    assert assert_controlled_as_one_job(ours.parent) == "127.0.0.1:29500"

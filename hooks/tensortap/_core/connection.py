@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 import operator
 import os
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,7 @@ PROGRAMS = Path(__file__).parent.parent / "bin"
 # This is Linux's limit on one argument of a command, less a margin.
 _MAX_OVERRIDES_BYTES = 120_000
 _OPEN_IDLE, _OPEN_MONITOR = 1, 2
+_RAY_JOB, _NO_RAY_JOB = "RAY_JOB_ID", "ffffffff"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,14 +63,15 @@ def connect(source: ConfigSource, adapter: FrameworkAdapter) -> tuple[_native.Re
 
     Without a daemon, the recorder selects no step.
     """
-    recorder, attached, message = _native.open_recorder(
-        os.fsencode(PROGRAMS / "tensortap-link"),
-        adapter.framework,
-        source.path,
-        source.overrides,
-        source.idle * _OPEN_IDLE | source.is_monitors * _OPEN_MONITOR,
-        adapter.callbacks,
-    )
+    with _rays_job_named():
+        recorder, attached, message = _native.open_recorder(
+            os.fsencode(PROGRAMS / "tensortap-link"),
+            adapter.framework,
+            source.path,
+            source.overrides,
+            source.idle * _OPEN_IDLE | source.is_monitors * _OPEN_MONITOR,
+            adapter.callbacks,
+        )
     if recorder is None:
         raise ConfigError(message)
     if attached:
@@ -75,6 +80,22 @@ def connect(source: ConfigSource, adapter: FrameworkAdapter) -> tuple[_native.Re
     else:
         warn(f"nothing will be recorded: {message}")
     return recorder, attached
+
+
+@contextlib.contextmanager
+def _rays_job_named() -> Iterator[None]:
+    """Show the link process its Ray job. A worker that Ray started ahead of the job lacks it."""
+    if os.environ.get(_RAY_JOB) != _NO_RAY_JOB:
+        yield
+        return
+    with contextlib.suppress(Exception):
+        # Asking a Ray that isn't running would start one.
+        if (ray := sys.modules["ray"]).is_initialized():
+            os.environ[_RAY_JOB] = ray.get_runtime_context().get_job_id()
+    try:
+        yield
+    finally:
+        os.environ[_RAY_JOB] = _NO_RAY_JOB
 
 
 def check_settings(recorder: _native.Recorder) -> dict[str, Any]:

@@ -1,26 +1,14 @@
 """Runs verl's own profiler in two Ray actors, for three stages in each of two steps.
 
 The arguments are the folder that has config.json and gets the dump, and the word `control` if the
-actors are then to be watched and switched with the tensortap command. The script must run in a
-network namespace that has only a loopback device.
+actors are then to be watched and switched with the tensortap command.
 """
 
-import json
-import os
-import socket
-import subprocess
 import sys
 import types
 from pathlib import Path
 
-assert [name for _, name in socket.if_nameindex()] == ["lo"]
-os.environ.update(
-    RAY_USAGE_STATS_ENABLED="0",
-    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # Ray then takes loopback for the node's address.
-    GLOO_SOCKET_IFNAME="lo",
-)
-
-import ray  # noqa: E402
+from local_ray import control, local_cluster, ray
 
 FOLDER = Path(sys.argv[1])
 STAGES = ("actor_compute_log_prob", "ref_compute_log_prob", "actor_update")
@@ -78,31 +66,7 @@ class Worker:
         PrecisionDebugger.stop()
 
 
-def tensortap(*words):
-    command = ["tensortap", *map(str, words), "--json"]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-
-
-def control(workers):
-    status = tensortap("status")
-    order = tensortap("dump", "--next", 1, "--level", "L1", "--out", FOLDER / "ordered")
-    ray.get([worker.run_steps.remote(order["first_step"]) for worker in workers])
-    (FOLDER / "control.json").write_text(json.dumps({"status": status, "order": order}))
-
-
-def main():
-    # Even with the dashboard and the usage statistics off, Ray would start the dashboard's process,
-    # which asks the cloud providers' metadata services where it is running.
-    ray._private.node.Node.start_api_server = lambda *_, **__: None
-    ray.init(
-        address="local",
-        num_cpus=0,
-        num_gpus=0,
-        include_dashboard=False,
-        object_store_memory=80 << 20,
-        _node_ip_address="127.0.0.1",
-        _temp_dir=os.environ["RAY_TMPDIR"],
-    )
+with local_cluster(cpus=0):
     group = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29500"}
     workers = [
         Worker.options(runtime_env={"env_vars": group | {"RANK": str(rank)}}).remote(str(FOLDER))
@@ -112,8 +76,4 @@ def main():
         for stage in STAGES:
             ray.get([worker.run_stage.remote(stage, step) for worker in workers])
     if sys.argv[2:] == ["control"]:
-        control(workers)
-    ray.shutdown()
-
-
-main()
+        control(workers, FOLDER)
