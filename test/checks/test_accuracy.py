@@ -141,12 +141,13 @@ def test_an_interrupted_run_resumes_to_the_same_tables(rig):
 
 
 @pytest.mark.quick
-def test_lists_choose_calls_and_a_crash_costs_only_its_own(rig):
+@pytest.mark.parametrize("section", ["run_ut", "acc_check"])
+def test_lists_choose_calls_and_a_crash_costs_only_its_own(rig, section):
     dump(rig)
     config = rig.folder / "checker.json"
     config.write_text(
         json.dumps(
-            {"run_ut": {"white_list": ["gelu", "linear", "softmax"], "black_list": ["softmax"]}}
+            {section: {"white_list": ["gelu", "linear", "softmax"], "black_list": ["softmax"]}}
         )
     )
     rig.command(

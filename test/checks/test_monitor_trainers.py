@@ -41,8 +41,14 @@ def gradients_of(rank):
     return {name: parameter.grad for name, parameter in model.named_parameters()}
 
 
+def norms_in(rig, kind, step, rank):
+    """An unmodified script calls the trainer's wrapper, whose attribute then begins each name."""
+    found = column(rig.rows(kind, step, rank), "norm")
+    return {name.removeprefix("module."): norm for name, norm in found.items()}
+
+
 def over_ranks(rig, kind, step, is_sharded):
-    first, second = (column(rig.rows(kind, step, rank), "norm") for rank in (0, 1))
+    first, second = (norms_in(rig, kind, step, rank) for rank in (0, 1))
     if is_sharded:
         return {
             name: math.hypot(first.get(name, 0), second.get(name, 0)) for name in first | second
@@ -51,13 +57,16 @@ def over_ranks(rig, kind, step, is_sharded):
     return first
 
 
+@pytest.mark.parametrize("is_unmodified", [False, True])
 @pytest.mark.parametrize("trainer", CASES)
-def test_the_ranks_parts_add_up_to_the_whole(rig, trainers_path, trainer):
+def test_the_ranks_parts_add_up_to_the_whole(rig, trainers_path, trainer, is_unmodified):
     switches = ("wg_distribution", "mv_distribution", "param_distribution", "mg_direction")
     config = rig.monitor_config(**dict.fromkeys(switches, True))
     cases = [f"{trainer}-{case}" for case in CASES[trainer]]
+    script = [sys.executable, PROGRAMS / "under_trainers.py"]
+    launched = ["tensortap", "run", "--monitor", config, "--", *script, "unmodified"]
     result = subprocess.run(
-        [sys.executable, PROGRAMS / "under_trainers.py", config, *cases],
+        [*(launched if is_unmodified else [*script, config]), *cases],
         env=os.environ | import_path(trainers_path),
         cwd=rig.folder,
         capture_output=True,
@@ -78,7 +87,7 @@ def test_the_ranks_parts_add_up_to_the_whole(rig, trainers_path, trainer):
         is_sharded = "-0-" not in case and "whole" not in case
         for rank in (0, 1):
             assert not (run.monitored(rank) / "missing.csv").exists(), case
-            found = column(run.rows("grad_unreduced", 0, rank), "norm")
+            found = norms_in(run, "grad_unreduced", 0, rank)
             assert found == approx(norms(local[rank].items()), margin), case
         for (kind, step), values in expected.items():
             found = over_ranks(run, kind, step, is_sharded)

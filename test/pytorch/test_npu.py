@@ -1,5 +1,6 @@
 """Recording on the stand-in for torch_npu, which behaves as the real package's source says."""
 
+import importlib
 import json
 import math
 import os
@@ -15,6 +16,7 @@ from support.cli import tensortap
 from support.descriptions import assert_same
 from support.pytorch.rig import USE_NPU, describes, mlp, train_step
 from support.waiting import said
+from tensortap.pytorch import seed_all
 from tensortap.pytorch._tensor_kit import TorchTensorKit
 
 pytestmark = [
@@ -357,3 +359,20 @@ def test_a_pretrained_model_agrees_with_its_twin_on_the_cpu(rig):
     assert verdict.returncode == 0, verdict.stdout
     rig.dump_path = rig.folder / "cuda"
     assert rig.records()["Module.pooler.dense.Linear.parameters_grad"]["weight"][0]["Norm"] > 0
+
+
+@pytest.mark.parametrize("mode", [False, True])
+def test_seed_all_makes_an_npu_deterministic(mode):
+    names = (
+        "HCCL_DETERMINISTIC",
+        "LCCL_DETERMINISTIC",
+        "CLOSE_MATMUL_K_SHIFT",
+        "ATB_LLM_LCOC_ENABLE",
+    )
+    deterministic = ["True", "1", "1", "0"]
+    npu()
+
+    seed_all(mode=mode)
+    assert list(map(os.getenv, names)) == (deterministic if mode else ["False", None, None, None])
+    importlib.import_module("tensortap._alias.modules.pytorch").seed_all(mode=mode)
+    assert list(map(os.getenv, names)) == deterministic

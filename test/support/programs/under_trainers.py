@@ -2,6 +2,7 @@
 
 Arguments: the monitor's config or the word `state`, and the cases. Each writes in a folder of its
 name. With `state`, the gradients are clipped, and a loss in float16 overflows in the second step.
+With the word `unmodified`, the script leaves the monitor to `tensortap run`.
 """
 
 import importlib
@@ -99,7 +100,7 @@ def run_rank(rank, config, case):
         preload(Path(case, "dump").absolute())
     clip_norm = CLIP_NORM if config == "state" else 0
     optimizer, step = globals()[f"under_{trainer}"](model, clip_norm, *options)
-    if config != "state":
+    if config not in {"state", "unmodified"}:
         TrainerMon(config).set_monitor(model, optimizer)
     torch.manual_seed(rank)
     step(1)
