@@ -91,8 +91,8 @@ absl::StatusOr<std::vector<std::pair<Stage, Run>>> FindStagesOrRun(const std::st
   for (const Stage& stage : stages) {
     if (!stage.MayHold(selection)) continue;
     absl::StatusOr<Run> run = stage.FindIn(root, selection);
-    if (run.ok()) selected.emplace_back(stage, *std::move(run));
     if (!run.ok() && stage.name.empty()) return run.status();
+    if (run.ok()) selected.emplace_back(stage, *std::move(run));
   }
   if (!selected.empty()) return selected;
   return absl::InvalidArgumentError(

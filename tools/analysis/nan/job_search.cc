@@ -53,7 +53,7 @@ absl::StatusOr<JobSearch> JobSearch::Plan(const std::string& path, const Selecti
   for (const Stage& stage : stages) {
     if (stage.MayHold(selection)) search.Add(path, stage, selection).IgnoreError();
   }
-  const absl::Status latest =
+  absl::Status latest =
       stages.empty() ? search.Add(path, {}, selection) : FindStagesOrRun(path, selection).status();
   if (search.own_.empty()) return latest;
   return search;

@@ -147,32 +147,50 @@ absl::StatusOr<analysis::Listing> ChooseListing(const Flags& flags) {
                                                          : analysis::SummaryListing();
 }
 
+struct ShownDumps {
+  // Each has its stage's name, which is empty unless the run is a folder of stages.
+  std::vector<std::pair<std::string, analysis::Source>> sources;
+  std::uint64_t bytes = 0;
+};
+
+absl::StatusOr<ShownDumps> FindShownDumps(const Flags& flags) {
+  const absl::StatusOr<analysis::Selection> selection = flags.selection.Parse();
+  if (!selection.ok()) return selection.status();
+  const auto stages = analysis::FindStagesOrRun(flags.run, *selection);
+  if (!stages.ok()) return stages.status();
+  ShownDumps dumps;
+  for (const auto& [stage, run] : *stages) {
+    dumps.bytes += run.Bytes();
+    for (const analysis::Source& source : run.sources)
+      dumps.sources.emplace_back(stage.name, source);
+  }
+  return dumps;
+}
+
+std::int64_t RowLimitOf(const Flags& flags) {
+  if (flags.limit >= 0) return flags.limit;
+  return flags.csv || flags.json ? 0 : kTableRows;
+}
+
 int Show(const Flags& flags) {
   absl::StatusOr<analysis::Listing> listing = ChooseListing(flags);
   if (!listing.ok()) return Fail(listing.status());
   const auto filter = analysis::RowFilter::Parse(
       flags.name.value_or(""), flags.conditions.value_or(std::vector<std::string>()));
   if (!filter.ok()) return Fail(filter.status());
-  const absl::StatusOr<analysis::Selection> selection = flags.selection.Parse();
-  const auto stages =
-      selection.ok() ? analysis::FindStagesOrRun(flags.run, *selection) : selection.status();
-  if (!stages.ok()) return Fail(stages.status());
-  std::vector<std::pair<std::string, analysis::Source>> sources;
-  std::uint64_t bytes = 0;
-  for (const auto& [stage, run] : *stages) {
-    bytes += run.Bytes();
-    for (const analysis::Source& source : run.sources) sources.emplace_back(stage.name, source);
-  }
-  if (!sources.front().first.empty()) listing->titles.insert(listing->titles.begin(), "stage");
-  const std::int64_t limit = flags.limit >= 0          ? flags.limit
-                             : flags.csv || flags.json ? 0
-                                                       : kTableRows;
-  Progress progress(bytes);
+  const absl::StatusOr<ShownDumps> dumps = FindShownDumps(flags);
+  if (!dumps.ok()) return Fail(dumps.status());
+  if (!dumps->sources.front().first.empty())
+    listing->titles.insert(listing->titles.begin(), "stage");
+  const std::int64_t limit = RowLimitOf(flags);
+  Progress progress(dumps->bytes);
   Printer printer(flags, *listing);
   std::int64_t rows = 0;
   const auto is_cut = [&] { return limit > 0 && rows > limit; };
   int exit_status = EXIT_SUCCESS;
-  for (const auto& [stage, source] : sources) {
+  for (const auto& shown : dumps->sources) {
+    const std::string& stage = shown.first;
+    const analysis::Source& source = shown.second;
     const auto dump = analysis::ReadDump(source, progress.Listener());
     progress.Clear();
     if (!dump.ok()) {

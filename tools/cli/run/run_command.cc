@@ -156,25 +156,23 @@ void MarkDefaults(const RunFlags& flags) {
 }
 
 // Lets the trainers read a file that has `dump_enable` again, and keeps the flags in force then.
-absl::Status SetWatchedFile(const ConfigFlags& flags, const v1::Config& config) {
+void SetWatchedFile(const ConfigFlags& flags, const v1::Config& config) {
   unsetenv(kConfigFileVariable);
   unsetenv(kOverridesVariable);
-  if (!flags.file() || !config.host().watches_file()) return absl::OkStatus();
-  const absl::StatusOr<std::string> path = ResolveUserPath(*flags.file());
-  if (!path.ok()) return UsageError(path.status().message());
+  if (!flags.file() || !config.host().watches_file()) return;
   std::error_code error;
-  // A pipe, as from the shell's <(...), can be read only once.
-  const std::filesystem::path file = std::filesystem::absolute(*path, error);
-  if (!std::filesystem::is_regular_file(file, error) || path->starts_with("/dev/fd/") ||
-      *path == "/dev/stdin")
-    return absl::OkStatus();
+  const std::filesystem::path file =
+      std::filesystem::absolute(ResolveUserPath(*flags.file()).value_or(""), error);
+  // A pipe can be read only once, and a descriptor means something else in another process.
+  if (!std::filesystem::is_regular_file(file, error) || file.parent_path() == "/dev/fd" ||
+      file == "/dev/stdin")
+    return;
   std::vector<std::string_view> keys = flags.TopLevelKeys(TaskName(config.task()));
   // A relative path would otherwise follow the trainer's working directory.
   keys.emplace_back("dump_path");
   setenv(kConfigFileVariable, file.c_str(), 1);
   setenv(kOverridesVariable, absl::StrReplaceAll(FormatMembers(config, keys), {{"\n", ""}}).c_str(),
          1);
-  return absl::OkStatus();
 }
 
 // Sets the environment variables that the child inherits, and returns the config that they hold.
@@ -184,7 +182,8 @@ absl::StatusOr<v1::Config> SetVariables(const RunFlags& flags) {
   const std::string text = FormatConfig(*config);
   // The monitor is for long runs, in which nobody wants every call recorded without asking.
   const bool only_monitors = flags.monitor && !flags.config.has_any() && !InheritsConfig();
-  if (flags.idle || only_monitors) config->set_idle(true);
+  const bool starts_idle = flags.idle || only_monitors;
+  if (starts_idle) config->set_idle(true);
   if ((!config->idle() || flags.config.has_out()) && std::getenv("TENSORTAP_REMOTE") == nullptr) {
     if (absl::Status status = CheckDumpPath(config->dump_path()); !status.ok()) return status;
   }
@@ -211,9 +210,9 @@ absl::StatusOr<v1::Config> SetVariables(const RunFlags& flags) {
   MarkDefaults(flags);
   // The config is put on one line, because launchers pass variables through shells and files.
   set(kConfigVariable, absl::StrReplaceAll(text, {{"\n", ""}}));
-  if (absl::Status status = SetWatchedFile(flags.config, *config); !status.ok()) return status;
+  SetWatchedFile(flags.config, *config);
   // A config's own `dump_enable` is left to the trainers, as it may change before they start.
-  set("TENSORTAP_IDLE", flags.idle || only_monitors ? "1" : "0");
+  set("TENSORTAP_IDLE", starts_idle ? "1" : "0");
   if (flags.models) set("TENSORTAP_MODEL", absl::StrJoin(*flags.models, ","));
   if (!flags.step_at.empty()) set("TENSORTAP_STEP_AT", absl::AsciiStrToLower(flags.step_at));
   if (!flags.max_bytes.empty()) set(kMaxBytesVariable, flags.max_bytes);
