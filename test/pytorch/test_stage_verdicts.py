@@ -130,6 +130,17 @@ def test_a_wrong_update_is_blamed_before_the_stages_that_read_it(rig, is_verl):
         assert list(verdicts_of(report).values()) == [False, False, True, True, False, True]
 
 
+def test_a_stage_that_diverges_late_still_accounts_for_its_earlier_updates(rig):
+    def before(step, stage, model, _optimizer):
+        if (step, stage) == (STEPS, "actor_update"):
+            model[0].bias.data.add_(1)
+
+    job, steps = Job(rig, is_verl=False), [STEPS - 1, STEPS]
+    report = verdict("compare", job.run("good", steps), job.run("bad", steps, before=before))
+
+    assert verdicts_of(report) == dict(zip(STAGES, (False, False, True), strict=True))
+
+
 def test_a_difference_that_no_recorded_update_explains_leaves_no_verdict(rig):
     job = Job(rig)
     good = job.run("good", [STEPS])

@@ -70,9 +70,9 @@ absl::StatusOr<Comparison> CompareRuns(const Run& good, const Run& bad,
   StepComparer comparer(options, comparison);
   for (const StepPair& step : PairRuns(good, bad)) {
     if (absl::Status status = comparer.Compare(step); !status.ok()) return status;
+    if (options.stages != nullptr) options.stages->EndStep(!comparison.findings.empty());
     if (!comparison.findings.empty() && !options.continues_after_divergence) break;
   }
-  if (options.stages != nullptr) options.stages->EndStage(!comparison.findings.empty());
   if (comparison.pairs.empty()) {
     return absl::InvalidArgumentError(
         absl::StrCat("\"", good.path, "\" and \"", bad.path,

@@ -88,7 +88,7 @@ void StageMemory::BeginStage(const std::string& path) {
   if (earlier_steps_ > 0) --*earlier_steps_;
 }
 
-void StageMemory::EndStage(bool has_diverged) {
+void StageMemory::EndStep(bool has_diverged) {
   if (!has_diverged) return accepted_.insert(updated_.begin(), updated_.end());
   // The next step's weights are then blamed for what this one did to them.
   for (auto& [key, stage] : earlier_) {

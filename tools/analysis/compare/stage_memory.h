@@ -32,9 +32,9 @@ std::vector<std::size_t> OrderOfJudging(const std::vector<Stage>& stages, const 
 
 class StageMemory {
  public:
-  // Call these two around the comparison of each stage. `path` is that of the stage's dump.
+  // Call the first before each stage, with its dump path, and the second after each of its steps.
   void BeginStage(const std::string& path);
-  void EndStage(bool has_diverged);
+  void EndStep(bool has_diverged);
 
   // Prepares `memory` for judging these dumps. Returns a doubt that rules out agreement, or an
   // empty string.
@@ -61,7 +61,7 @@ class StageMemory {
   std::map<std::pair<std::string, TaskKey>, EarlierStage> earlier_;
   absl::flat_hash_set<std::uint64_t> good_weights_;
   Distances accepted_;
-  Distances updated_;  // These are accepted if the present stage doesn't diverge.
+  Distances updated_;  // These are accepted if the present step doesn't diverge.
   double forward_noise_ = 0;
 };
 
