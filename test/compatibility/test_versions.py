@@ -11,6 +11,8 @@ pytestmark = pytest.mark.release
 
 # These two take the longest, and depend on no framework's version.
 WITHOUT_LONG_TESTS = ["-k", "not over_4_gib and not pretrained"]
+# DeepSpeed and Megatron Core are installed only for the default Python and torch.
+WITHOUT_TRAINERS = "--ignore=test/pytorch/test_updates_trainers.py"
 
 
 @pytest.mark.parametrize(
@@ -24,7 +26,9 @@ WITHOUT_LONG_TESTS = ["-k", "not over_4_gib and not pretrained"]
 def test_tests_pass(request, tmp_path, fixture, tests):
     python = request.getfixturevalue(fixture)
     variables = runtimes.variables(python.parents[1]) | {"TRITON_INTERPRET": "1"}
-    assert_pytest_passes([*WITHOUT_LONG_TESTS, tests], tmp_path, python, variables)
+    assert_pytest_passes(
+        [*WITHOUT_LONG_TESTS, WITHOUT_TRAINERS, tests], tmp_path, python, variables
+    )
 
 
 def test_tests_pass_on_an_npu(tmp_path):

@@ -10,6 +10,9 @@ from support.pytorch.simulated_gpu import Gpu, Graph
 from tensortap.pytorch import AclGraphDumper
 
 LAYERS = [f"Module.{name}.forward.0" for name in ("0.Linear", "1.ReLU", "2.Linear")]
+needs_python_backend = pytest.mark.skipif(
+    not hasattr(torch._C, "_acc"), reason="this torch takes no Python backend"
+)
 
 
 class Engine:
@@ -58,7 +61,7 @@ class Engine:
             return self.reference(batch)
 
 
-@pytest.fixture(params=["gpu", "npu"])
+@pytest.fixture(params=["gpu", pytest.param("npu", marks=needs_python_backend)])
 def make_engine(request, rig, library):
     return lambda **settings: Engine(rig, library, request.param, level="L0", **settings)
 
@@ -84,6 +87,7 @@ def test_dumping_is_switched_on_and_off_without_a_new_capture(rig, make_engine):
     assert engine.has_recorded(1, batches[1])
 
 
+@needs_python_backend
 def test_an_npu_graph_gives_the_records_of_eager_passes(rig, library):
     engine, batches = Engine(rig, library, "npu", level="mix"), torch.randn(2, 3, 4).cuda()
     for run in (lambda: engine.model(engine.static), engine.graph.replay):
