@@ -34,6 +34,7 @@ class DriverGpu final : public Gpu {
     driver_.get_function(&reduce_, module, "tensortap_reduce");
     driver_.get_function(&weight_reduce_, module, "tensortap_weight_reduce");
     driver_.get_function(&finish_, module, "tensortap_finish");
+    driver_.get_function(&sketch_rows_, module, "tensortap_sketch_rows");
     int resident = 0;
     driver_.blocks_per_processor(&resident, reduce_, kBlockThreads, 0);
     max_blocks_ = processors * std::clamp(resident, 1, kBlocksPerProcessor);
@@ -74,6 +75,10 @@ class DriverGpu final : public Gpu {
   void Finish(Stream stream, std::span<Order> orders) override {
     const Order* const first = orders.data();
     Run(finish_, stream, static_cast<unsigned>(orders.size()), &first);
+  }
+
+  void SketchRows(Stream stream, const RowLaunch& launch) override {
+    Run(sketch_rows_, stream, static_cast<unsigned>(launch.view.rows()), &launch);
   }
 
   void Wait(Stream stream) override {
@@ -151,6 +156,7 @@ class DriverGpu final : public Gpu {
   Handle reduce_ = nullptr;
   Handle weight_reduce_ = nullptr;
   Handle finish_ = nullptr;
+  Handle sketch_rows_ = nullptr;
   std::uint32_t max_blocks_ = 0;
 };
 

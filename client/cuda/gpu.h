@@ -26,9 +26,10 @@ class Gpu {
   virtual std::span<Partial> AllocatePartials(std::size_t count) = 0;
   virtual std::span<Order> AllocateOrders(std::size_t count) = 0;
 
-  // These two only queue their kernel.
+  // These three only queue their kernel.
   virtual void Reduce(Stream stream, const Launch& launch) = 0;
   virtual void Finish(Stream stream, std::span<Order> orders) = 0;
+  virtual void SketchRows(Stream stream, const RowLaunch& launch) = 0;
   virtual void Wait(Stream stream) = 0;
 
   // An event marks the work that a stream has been given so far, and outlives that stream.

@@ -3,10 +3,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <numbers>
 
 // Every function is inlined, because a real call would put its arguments in local memory.
 #pragma clang force_cuda_host_device begin
 #pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
+#include "client/cuda/row_work.h"
 #include "client/cuda/thread_work.h"
 #pragma clang attribute pop
 #pragma clang force_cuda_host_device end
@@ -64,6 +66,18 @@ extern "C" __attribute__((global, launch_bounds(kBlockThreads))) void tensortap_
   order.checksum = total.fields[kChecksum];
   __nvvm_membar_sys();
   *static_cast<volatile std::uint32_t*>(&order.done) = 1;
+}
+
+extern "C" __attribute__((global, launch_bounds(kBlockThreads))) void tensortap_sketch_rows(
+    const __attribute__((grid_constant)) RowLaunch launch) {
+  __attribute__((shared)) RowBlockSums sums;
+  const unsigned row = __nvvm_read_ptx_sreg_ctaid_x();
+  const unsigned thread = __nvvm_read_ptx_sreg_tid_x();
+  sums.Fill(launch, row, thread);
+  __syncthreads();
+  sums.Fold(launch, row, thread);
+  __syncthreads();
+  if (thread == 0) sums.Total(launch, row);
 }
 
 }  // namespace tensortap::cuda

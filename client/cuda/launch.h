@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "client/stats/row_sketch_format.h"
 #include "proto/abi/statistics.h"
 
 namespace tensortap::cuda {
@@ -92,6 +93,12 @@ struct Order {
   Statistics statistics;
   std::uint64_t checksum;
   std::uint32_t done;  // The GPU writes this last.
+};
+
+// This is the argument of the kernel that sketches tokens' rows.
+struct RowLaunch {
+  RowsView view;  // The view must suit the kernels.
+  RowSketch* sketches;
 };
 
 }  // namespace tensortap::cuda

@@ -194,6 +194,15 @@ std::vector<std::string> TopLevelMembers(const Config& config, const ConfigChang
   if (const auto& namespaces = config.host().custom_op_namespaces(); !namespaces.empty()) {
     members.push_back(Member("custom_op_namespaces", StringList(namespaces)));
   }
+  const v1::HostSettings& host = config.host();
+  if (change.has_tokens() ? change.tokens() : host.tokens()) {
+    members.push_back(Member("tokens", "true"));
+  }
+  if (change.has_token_axis()) {
+    members.push_back(Member("token_axis", QuoteJson(change.token_axis())));
+  } else if (host.has_token_axis()) {
+    members.push_back(Member("token_axis", absl::StrCat(host.token_axis())));
+  }
   members.push_back(Member(task, FormatTaskObject(config, change, task)));
   return members;
 }

@@ -39,6 +39,30 @@ void ReadSlices(const Settings& task, v1::HostSettings& host, ConfigFindings& fi
   if (!requests.empty()) host.set_request_id(requests[0]);
 }
 
+void ReadTokens(const Settings& top, const Config& config, v1::HostSettings& host,
+                ConfigFindings& findings) {
+  host.set_tokens(ReadBoolean(top["tokens"], findings));
+  const Setting axis = top["token_axis"];
+  if (!host.tokens()) {
+    if (axis.given()) findings.Warn(axis, "which is ignored without \"tokens\": true.");
+    return;
+  }
+  constexpr CountRule kAxis = {.fallback = 1, .least = 0, .most = 1};
+  if (axis.given()) host.set_token_axis(static_cast<int>(ReadCount(axis, kAxis, findings)));
+  const Config::Level level = config.level();
+  if (level != Config::LEVEL_STATE && level != Config::LEVEL_L0 && level != Config::LEVEL_MIX) {
+    findings.Refuse(top["tokens"], absl::StrCat("which can't be used at level ", LevelName(level),
+                                                ". Choose the level state, L0 or mix."));
+  }
+  const Config::Task task = config.task();
+  if (task != Config::TASK_STATISTICS && task != Config::TASK_TENSOR &&
+      task != Config::TASK_FLIGHT) {
+    findings.Refuse(top["tokens"],
+                    absl::StrCat("which can't be used with the task ", TaskName(task),
+                                 ". Choose statistics, tensor or flight."));
+  }
+}
+
 }  // namespace
 
 void ReadHostSettings(const Settings& top, const Settings& task, Config& config,
@@ -47,6 +71,7 @@ void ReadHostSettings(const Settings& top, const Settings& task, Config& config,
   host.set_watches_file(top["dump_enable"].given());
   *host.mutable_custom_op_namespaces() = ReadNames(top["custom_op_namespaces"], findings);
   *host.mutable_custom_api() = ReadNames(task["custom_api"], findings);
+  ReadTokens(top, config, host, findings);
   if (RecordsCalls(config.level())) {
     ReadSlices(task, host, findings);
   } else {

@@ -29,6 +29,8 @@ KeyList KeysOf(std::string_view task) {
                     "risk_level",
                     "extra_info",
                     "custom_op_namespaces",
+                    "tokens",
+                    "token_axis",
                     "precision",
                     "load",
                     "run_ut",

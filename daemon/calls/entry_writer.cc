@@ -82,7 +82,8 @@ void EntryWriter::WriteRecord(std::uint64_t key, Placement placement, std::strin
   }
   // Only msprobe's records count, so that dump.json ends where msprobe's would.
   if (keeps_only_overflows_ && !IsInOwnFile(key)) CountOverflow(LeadingString(text), findings);
-  if ((key & kInStateFile) == 0) Offer(text, findings);  // `tail` shows only calls.
+  // `tail` shows only calls.
+  if ((key & (kInStateFile | kInTokensFile)) == 0) Offer(text, findings);
 }
 
 void EntryWriter::ExtendRecord(std::uint64_t key, std::string_view text,

@@ -57,6 +57,7 @@ enum class EntryKind : std::uint8_t {
   kGradients = 2,
   kSaved = 3,
   kSavedGradient = 4,
+  kTokens = kInTokensFile >> 56,
   kState = kInStateFile >> 56,
   kExtraForward = kInCallsFile >> 56,
   kExtraBackward = kExtraForward + 1,

@@ -46,6 +46,7 @@ void StateRecorder::Add(std::string_view record) {
   if (context_.gate.task == Task::kStructure || !reader.Skip(ValueTag::kObject)) return;
   const std::string& name = context_.definitions.escaped_name(head.name);
   if (name.starts_with("Watch.")) return Watch(head.name, reader);
+  if (name.starts_with(TokenRecorder::kPrefix)) return tokens_.Add(head, reader);
   if (name == "UnseenUpdate") {
     has_unseen_update_ = true;
     return;

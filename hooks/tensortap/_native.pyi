@@ -8,6 +8,7 @@ from typing import Any
 from tensortap._core.graph_call import GraphCall
 from tensortap._core.native_callbacks import Cut, NativeCallbacks, OperatorCapture
 from tensortap._core.operators import Operator
+from tensortap._core.token_kit import Geometry
 
 VERSION: str
 
@@ -145,6 +146,11 @@ class Recorder:
     ) -> None:
         """See hooks/native/calls/pass_calls.h."""
 
+    # hooks/native/calls/token_rows.h describes these. Call them only from unrecorded code.
+    def set_token_pass(self, running: object, /) -> int: ...
+    def sketch_result(self, tensor: object, /) -> Geometry | None: ...
+    def send_tokens(self, kind: str, begun: object, members: dict[str, object], /) -> None: ...
+
     # hooks/native/calls/compiled_regions.h and kernel_launches.h describe these.
     def follow_compiled_code(self, listener: object, /) -> None: ...
     def watch_compiled_objects(self, function: Callable[..., object], sentence: str, /) -> None: ...
@@ -211,4 +217,7 @@ def host_statistics(
     """Return the tt_statistics of elements in this process's memory."""
 
 def checksum_factors(axis_from_last: int, first: int, count: int, step: int, /) -> bytearray: ...
+def row_phases() -> bytearray:
+    """Return the RowPhases of client/stats/row_sketch_format.h."""
+
 def sketch_signs(axis_from_last: int, first: int, count: int, /) -> bytearray: ...

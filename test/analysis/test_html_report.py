@@ -1,6 +1,10 @@
 """The report of `compare --html`, in a real browser."""
 
 import json
+import re
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from selenium.webdriver.common.action_chains import ActionChains
@@ -165,3 +169,30 @@ def test_users_text_stays_text(report, texts, tmp_path):
     assert texts("#settings td") == [f"variables.{markup}", "1", markup]
     assert markup in report(*runs, "--set-aside", "Net")(".choice").text
     assert texts("img") == []
+
+
+def test_the_map_of_tokens_marks_the_finding_and_reads_a_cell(report, browser, tmp_path):
+    script = (
+        "import sys; from support.pytorch.tiny_language_model import decode, llama, score\n"
+        "from support.forks import in_fork; from tensortap.pytorch import PrecisionDebugger\n"
+        "def record(config, work, factor):\n"
+        "    model = llama(); model.model.layers[1].mlp.up_proj.weight.data *= factor\n"
+        "    with PrecisionDebugger(config).record(model): work(model)\n"
+        "in_fork(record, sys.argv[1], score, 1); in_fork(record, sys.argv[2], decode, 2)"
+    )
+    configs = [tmp_path / "good.json", tmp_path / "bad.json"]
+    for config in configs:
+        settings = {"level": "state", "tokens": True, "dump_path": str(config.with_suffix(""))}
+        config.write_text(json.dumps(settings))
+    subprocess.run(
+        [sys.executable, "-c", script, *configs], check=True, cwd=Path(__file__).parents[1]
+    )
+
+    find = report(tmp_path / "good", tmp_path / "bad")
+    assert "layers.1.mlp.up_proj.Linear, from token 0 of sequence 0" in find("#headline").text
+    assert len(browser.find_elements(By.CSS_SELECTOR, "#sequence option")) == 3
+    height = find("#map").size["height"]
+    find("#all").click()
+    assert find("#map").size["height"] > 3 * height
+    ActionChains(browser).move_to_element(find("#map")).perform()
+    assert re.match(r"Token \d+ has the id \d+\..* model\.layers\.\S+: about", find("#cell").text)

@@ -18,6 +18,8 @@ _TOP_LEVEL_KEYS = {
     "risk_level",
     "extra_info",
     "custom_op_namespaces",
+    "tokens",
+    "token_axis",
 }
 
 

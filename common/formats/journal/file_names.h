@@ -5,5 +5,6 @@ namespace tensortap {
 
 inline constexpr char kCallsFileName[] = "calls.json";
 inline constexpr char kStateFileName[] = "state.json";
+inline constexpr char kTokensFileName[] = "tokens.json";
 
 }  // namespace tensortap

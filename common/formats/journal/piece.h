@@ -43,8 +43,11 @@ enum class PieceKind : std::uint32_t {
 // with such a key only says that the file needs the stack.
 inline constexpr std::uint64_t kInCallsFile = std::uint64_t{1} << 63;
 inline constexpr std::uint64_t kInStateFile = std::uint64_t{1} << 62;
+inline constexpr std::uint64_t kInTokensFile = std::uint64_t{1} << 61;
 
-constexpr bool IsInOwnFile(std::uint64_t key) { return (key & (kInCallsFile | kInStateFile)) != 0; }
+constexpr bool IsInOwnFile(std::uint64_t key) {
+  return (key & (kInCallsFile | kInStateFile | kInTokensFile)) != 0;
+}
 
 inline constexpr std::uint32_t kDebugLayout = 1;  // The step has debug.json.
 // The step has dump.json, but neither stack.json nor construct.json.

@@ -55,6 +55,7 @@ class Stitcher {
     WriteStackGroups();
     WriteStacksOf(calls_);
     WriteStacksOf(state_);
+    WriteStacksOf(tokens_);
     for (ObjectFile& file : files_) {
       file.Append(&file == stacks_ || &file == parents_ ? "\n}\n" : "\n}}\n");
       status_.Update(file.Finish());
@@ -75,14 +76,17 @@ class Stitcher {
     std::string names;
   };
 
-  // calls.json and state.json exist only if they have an entry, and each holds its own stacks.
+  // Each of these files exists only if it has an entry, and holds its own stacks.
   struct OwnFile {
     const char* name;
     ObjectFile* file = nullptr;
     std::set<std::uint32_t> stacks = {};
   };
 
-  OwnFile& OwnFileOf(std::uint64_t key) { return (key & kInCallsFile) != 0 ? calls_ : state_; }
+  OwnFile& OwnFileOf(std::uint64_t key) {
+    if ((key & kInTokensFile) != 0) return tokens_;
+    return (key & kInCallsFile) != 0 ? calls_ : state_;
+  }
 
   ObjectFile& FileOf(std::uint64_t key) {
     if (!IsInOwnFile(key)) return *data_;
@@ -248,6 +252,7 @@ class Stitcher {
   ObjectFile* parents_ = nullptr;
   OwnFile calls_{.name = kCallsFileName};
   OwnFile state_{.name = kStateFileName};
+  OwnFile tokens_{.name = kTokensFileName};
 
   // Only revised and open calls are tracked here.
   absl::flat_hash_set<std::uint64_t> written_keys_;

@@ -34,9 +34,10 @@ struct WarmFiles {
   WarmFile parents;
 };
 
-// Writes dump.json, stack.json and construct.json, or debug.json. Also writes calls.json and
-// state.json if they have entries. None is replaced unless all could be written. Calls `keep_alive`
-// often. They overwrite `warm`, if given. Aborted: they would have fewer than `min_records`.
+// Writes dump.json, stack.json and construct.json, or debug.json. Also writes calls.json,
+// state.json and tokens.json if they have entries. None is replaced unless all could be written.
+// Calls `keep_alive` often. They overwrite `warm`, if given. Aborted: they would have fewer than
+// `min_records`.
 absl::StatusOr<StitchedFiles> Stitch(const Journal& journal, const Folder& folder,
                                      RetiredFiles& retired, const std::function<void()>& keep_alive,
                                      std::uint64_t min_records = 0, WarmFiles* warm = nullptr);

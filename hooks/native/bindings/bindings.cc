@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "client/stats/checksum_factors.h"
+#include "client/stats/row_sketch_format.h"
 #include "common/libc/launcher_rank.h"
 #include "hooks/native/calls/checks.h"
 #include "hooks/native/calls/graph_calls.h"
@@ -314,6 +315,11 @@ PyMethodDef* RecorderMethods() {
                                   .runs_model = v[2] == Py_True,
                                   .set_compiler = PyRef::Share(v[3])});
                 }),
+      Method<1>("set_token_pass",
+                [](Recorder& r, Values v) { return FromInteger(r.tokens().SetPass(v[0])); }),
+      Method<1>("sketch_result", [](Recorder& r, Values v) { return r.tokens().AddResult(v[0]); }),
+      Method<3>("send_tokens",
+                [](Recorder& r, Values v) { r.tokens().Send(ToText(v[0]), v[1], v[2]); }),
       Method<4>("send_debug_entry", [](Recorder& r, Values v) { SendDebugEntry(r.context(), v); }),
       Method<1>("send_check_row", [](Recorder& r, Values v) { SendCheckRow(r.context(), v[0]); }),
       Method<2>("call_unrecorded",
@@ -371,6 +377,11 @@ PyRef SketchSigns(Values values) {
   tt_sketch_signs(static_cast<std::int32_t>(ToInteger(values[0])), ToInteger(values[1]), count,
                   reinterpret_cast<std::int8_t*>(PyByteArray_AS_STRING(signs.get())));
   return signs;
+}
+
+PyRef PhasesOfRows(Values /*none*/) {
+  return PyRef::Checked(
+      PyByteArray_FromStringAndSize(reinterpret_cast<const char*>(&kRowPhases), sizeof kRowPhases));
 }
 
 PyRef ChecksumFactors(Values values) {
@@ -471,6 +482,7 @@ PyRef BuildModule() {
                                     Function<4, WatchOutermost>("watch_outermost_calls"),
                                     Function<1, UnwatchOutermost>("unwatch_outermost_calls"),
                                     Function<3, SketchSigns>("sketch_signs"),
+                                    Function<0, PhasesOfRows>("row_phases"),
                                     Function<4, ChecksumFactors>("checksum_factors"),
                                     Function<6, HostStatistics>("host_statistics"),
                                     Function<0, LaunchersRank>("launchers_rank"),

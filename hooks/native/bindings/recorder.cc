@@ -301,6 +301,7 @@ void Recorder::Update() {
   recording_patches_.SetArmed(recording && (follows_apis || level == TT_LEVEL_MODULES));
   context_.memory().set_sees_operators(follows_apis && !apis_suspended_);
   replay_patches_.SetArmed(recording && level != TT_LEVEL_DEBUG);
+  module_calls_.set_records_calls(level != TT_LEVEL_STATE);
   module_patches_.SetArmed(!module_calls_.empty() && (started_ || tt_step_is_selected(session_)));
   operator_calls_.set_enabled(
       level != TT_LEVEL_KERNELS &&

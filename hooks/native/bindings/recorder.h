@@ -46,6 +46,7 @@ class Recorder {
 
   HookContext& context() { return context_; }
   StackTable& stacks() { return stacks_; }
+  TokenRows& tokens() { return module_calls_.tokens(); }
   [[nodiscard]] const ascend::SessionCalls& session_calls() const { return session_calls_; }
 
   // Records calls of an API. Without a `name`, Python is asked to name each call site.

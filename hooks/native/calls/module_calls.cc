@@ -14,6 +14,7 @@ ModuleCalls::ModuleCalls(HookContext& context, StackTable& stacks, Autograd& aut
       stacks_(stacks),
       autograd_(autograd),
       parameters_(context, autograd),
+      tokens_(context),
       hook_around_body_(Attribute(callbacks, "hook_around_body")) {}
 
 void ModuleCalls::Add(PyObject* module, CallName& name) {
@@ -68,6 +69,9 @@ PyObject* ModuleCalls::Record(const Invocation& invocation, CallName& name) {
     if (IsHidden(context_, stack)) return;
     call.stack = &stack;
     call.caller = PyEval_GetFrame();
+    context_.Guarded(
+        [&] { call.rows = tokens_.Begin(name.text, invocation.arguments().WithoutFirst()); });
+    if (!records_calls_) return;
     if (autograd_.HasHooks(call.module)) {
       unhook = HookAroundBody(call);
     } else {
@@ -84,6 +88,7 @@ PyObject* ModuleCalls::Record(const Invocation& invocation, CallName& name) {
   context_.Internally([&] {
     if (unhook != nullptr) Call(unhook);
     End(call, result);
+    EndRows(call, result);
   });
   return result;
 }
@@ -129,6 +134,16 @@ void ModuleCalls::End(RunningCall& call, PyObject* result) {
   ExitCall(context_, call.forward, result, TensorDescriber::Content::kMeaningful, parameters);
   parameters_.Watch(forward.name, parameters);
   if (result != nullptr && watch != nullptr) watch->WatchResult(forward, result);
+}
+
+// Unlike the call's record, the rows cover the module's hooks too, as the next module sees those.
+void ModuleCalls::EndRows(const RunningCall& call, PyObject* result) {
+  tokens_.End(call.rows, result);
+  if (!TokenRows::WantsDescription(call.rows)) return;
+  // A hook may have sharded or offloaded the weights again.
+  const PyRef parameters =
+      autograd_.HasHooks(call.module) ? PyRef() : autograd_.ParametersOf(call.module);
+  tokens_.DescribeModule(call.rows, call.module, parameters, call.stack->stack_id);
 }
 
 }  // namespace tensortap

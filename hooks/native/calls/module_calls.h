@@ -18,6 +18,7 @@
 #include "hooks/native/calls/hook_context.h"
 #include "hooks/native/calls/parameter_watch.h"
 #include "hooks/native/calls/stack_table.h"
+#include "hooks/native/calls/token_rows.h"
 #include "hooks/native/cpython/patch.h"
 #include "hooks/native/cpython/py_ref.h"
 #include "hooks/native/tensors/framework.h"
@@ -39,6 +40,10 @@ class ModuleCalls {
   // The invocation's first argument is the module.
   PyObject* Handle(const Invocation& invocation);
 
+  // If this is false, the modules are intercepted only for the sake of their tokens' rows.
+  void set_records_calls(bool records_calls) { records_calls_ = records_calls; }
+  TokenRows& tokens() { return tokens_; }
+
   void EndStep() { parameters_.EndStep(); }
 
  private:
@@ -54,6 +59,7 @@ class ModuleCalls {
     const StackNode* stack = nullptr;  // This is null if the call isn't to be recorded.
     const PyFrameObject* caller = nullptr;
     ForwardCall forward;
+    TokenRows::Call rows;
     std::optional<Nesting> outer;  // This is set between Begin and End.
     std::unique_ptr<Autograd::CallWatch> watch;
   };
@@ -65,11 +71,14 @@ class ModuleCalls {
   // Call these two inside HookContext::Internally. A null `result` means that the body raised.
   void Begin(RunningCall& call, const Arguments& arguments);
   void End(RunningCall& call, PyObject* result);
+  void EndRows(const RunningCall& call, PyObject* result);
 
   HookContext& context_;
   StackTable& stacks_;
   Autograd& autograd_;
   ParameterWatch parameters_;
+  TokenRows tokens_;
+  bool records_calls_ = true;
   PyRef hook_around_body_;
   std::unordered_map<PyObject*, Module> modules_;
 };

@@ -191,7 +191,7 @@ class Controller:
         self._side_dump.set_on(self._is_started and limits is None)
         if self._is_started:
             self._is_step_open, self.is_before_first_start = True, False
-            self._state.begin(recorder)
+            self._state.begin(recorder, self._settings)
             for sentence in unseen:
                 recorder.note_unseen(sentence)
             if (reason := self._why_unsupported(recorder)) is not None:
@@ -302,7 +302,7 @@ class Controller:
         recorder = self._ranked_recorder()
         if self._saved_values.accepts(value, name, save_backward) and recorder.start():
             self._is_step_open = True
-            self._state.begin(recorder)
+            self._state.begin(recorder, self._settings)
             self._saved_values.save(recorder, value, name, save_backward)
 
     def register_custom_api(self, owner: object, attribute: str, prefix: str | None) -> None:
@@ -369,7 +369,9 @@ class Controller:
     @property
     def _records_modules(self) -> bool:
         # Without a daemon, the level is unknown.
-        return self._has_daemon and self._level in {Level.MODULES, Level.MIX}
+        return self._has_daemon and (
+            self._level in {Level.MODULES, Level.MIX} or self._settings.tokens
+        )
 
     @property
     def _hooks_modules(self) -> bool:
@@ -414,6 +416,8 @@ class Controller:
             not self.adapter.can_slice_tensors
         ):
             return "`slice` and `request_id` work only with PyTorch. Remove them."
+        if self._settings.tokens and self.adapter.token_kit is None:
+            return "`tokens` works only with PyTorch. Remove it."
         return self.adapter.why_unsupported(recorder)
 
     def _read_settings(self, recorder: Recorder) -> None:
@@ -448,6 +452,7 @@ class Controller:
 
     def _leave_parents_session(self) -> None:
         if self._attached is not None:
+            self._state.forget_tokens()
             self._state.end()
             self._attached.abandon()
             self._attached = None

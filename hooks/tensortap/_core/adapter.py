@@ -12,6 +12,7 @@ from tensortap._core.kits import TensorKit, TrainingKit
 from tensortap._core.model_kit import ModelKit
 from tensortap._core.pass_kit import EnvironmentKit, PassKit
 from tensortap._core.shared_callbacks import SharedCallbacks
+from tensortap._core.token_kit import TokenKit
 from tensortap._core.update_kit import UpdateKit
 from tensortap._native import Recorder
 
@@ -46,6 +47,7 @@ class FrameworkAdapter(abc.ABC):
     model_kit: ModelKit
     pass_kit: PassKit
     tensor_kit: TensorKit
+    token_kit: TokenKit | None = None
     training_kit: TrainingKit
     update_kit: UpdateKit
 

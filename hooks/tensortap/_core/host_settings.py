@@ -27,6 +27,8 @@ class HostSettings:
     request_id: str
     custom_op_namespaces: tuple[str, ...]
     custom_api: tuple[str, ...]
+    tokens: bool
+    token_axis: int | None
 
     @classmethod
     def of(cls, recorder: Recorder) -> HostSettings:
@@ -43,4 +45,6 @@ class HostSettings:
             # vllm-ascend registers its kernels in the default namespace.
             custom_op_namespaces=tuple(given.get("custom_op_namespaces") or ["_C_ascend"]),
             custom_api=tuple(given.get("custom_api", ())),
+            tokens=given.get("tokens", False),
+            token_axis=given.get("token_axis"),
         )

@@ -10,7 +10,7 @@ from tensortap._core.values import Kind
 
 MAX_VALUES = 1024
 _MAX_DEPTH = 16
-_CACHE_NAMES = ("cache", "caches", "cache_params", "past_key_value", "past_key_values", "mems")
+CACHE_NAMES = ("cache", "caches", "cache_params", "past_key_value", "past_key_values", "mems")
 _CACHE_AXES = 4  # A cache has the axes batch, head, token and channel.
 _TENSOR_KINDS = (Kind.PLAIN_TENSOR, Kind.TENSOR_SUBCLASS)
 
@@ -30,7 +30,7 @@ class Selection:
     def of(self, value: Any, path: str, depth: int = 0) -> object:
         if value is None or type(value) in {bool, int, float, str}:
             return value
-        if path.endswith(_CACHE_NAMES) or depth > _MAX_DEPTH or self._is_cache(value):
+        if path.endswith(CACHE_NAMES) or depth > _MAX_DEPTH or self._is_cache(value):
             self.left_out.append(path)
             return None
         kind = self._kind(value)

@@ -11,6 +11,7 @@ from tensortap._core.pass_kit import After, Before, Loss, ModelCall, ignore_resu
 from tensortap._state import environment
 from tensortap._state.micro_batches import MicroBatches
 from tensortap._state.model_values import Selection
+from tensortap._state.tokens import TokenRecorder
 from tensortap._state.updates import UpdateRecorder
 
 if TYPE_CHECKING:
@@ -28,8 +29,10 @@ class PassRecorder:
         adapter: FrameworkAdapter,
         name_of: Callable[[object], str | None],
         updates: UpdateRecorder,
+        tokens: TokenRecorder | None,
     ) -> None:
         self._updates = updates
+        self._tokens = tokens
         self._is_paused = self._has_updated = False
         self._recorder = recorder
         self._adapter = adapter
@@ -52,6 +55,8 @@ class PassRecorder:
 
     def pause(self) -> None:
         self._is_paused = True
+        if self._tokens is not None:
+            self._tokens.flush()
 
     def resume(self) -> None:
         self._is_paused = self._has_updated = False
@@ -66,6 +71,8 @@ class PassRecorder:
     def end(self) -> None:
         while self._watched:
             self._recorder.watch_pass_calls(self._watched.pop(), None, False, None)
+        if self._tokens is not None:
+            self._tokens.end_step()
 
     def _watch(self, entry: Callable[..., object], listener: Before, *, runs_model: bool) -> None:
         self._recorder.watch_pass_calls(entry, listener, runs_model, self._kit.set_compiler)
@@ -100,7 +107,10 @@ class PassRecorder:
         entry = None if self._is_paused else f"Output.{name}"
         # Under reentrant checkpointing, the call's only node is the one that was made before it.
         first_node = self._kit.next_node_number() - self._kit.gradients_are_off()
-        return functools.partial(self._after_model, call, entry, number, first_node)
+        after = functools.partial(self._after_model, call, entry, number, first_node)
+        if self._tokens is None or self._is_paused:
+            return after
+        return self._tokens.around(call, name, args[1:], kwargs, after)
 
     def _after_model(
         self,

@@ -19,6 +19,7 @@ from tensortap.pytorch._native_callbacks import TorchCallbacks
 from tensortap.pytorch._npu_capture import NpuCapture
 from tensortap.pytorch._pass_kit import TorchPassKit
 from tensortap.pytorch._tensor_kit import TorchTensorKit
+from tensortap.pytorch._token_kit import TorchTokenKit
 from tensortap.pytorch._training_kit import TorchTrainingKit
 from tensortap.pytorch._triton import TritonLaunches
 from tensortap.pytorch._update_kit import TorchUpdateKit
@@ -60,6 +61,7 @@ class TorchAdapter(FrameworkAdapter):
         # That adds dozens of kernels to a graph for each tensor, so it is done only on request.
         self.tapes_npu_graphs = False
         self.tensor_kit, self.training_kit = TorchTensorKit(), TorchTrainingKit()
+        self.token_kit = TorchTokenKit()
         self.update_kit = TorchUpdateKit()
 
     def install(self, recorder: Recorder) -> None:

@@ -1,5 +1,6 @@
 #include "test/client/stats/host_kernels.h"
 
+#include "client/cuda/row_work.h"
 #include "client/cuda/thread_work.h"
 
 namespace tensortap::testing {
@@ -38,6 +39,17 @@ void FinishOnHost(std::span<cuda::Order> orders) {
     order.statistics = StatisticsOf(total, order.type, order.element_count);
     order.checksum = total.fields[cuda::kChecksum];
     order.done = 1;
+  }
+}
+
+void SketchRowsOnHost(const cuda::RowLaunch& launch) {
+  for (unsigned row = 0; row < launch.view.rows(); ++row) {
+    cuda::RowBlockSums sums{};
+    for (unsigned thread = 0; thread < cuda::kBlockThreads; ++thread)
+      sums.Fill(launch, row, thread);
+    for (unsigned thread = 0; thread < cuda::kBlockThreads; ++thread)
+      sums.Fold(launch, row, thread);
+    sums.Total(launch, row);
   }
 }
 

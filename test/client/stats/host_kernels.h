@@ -9,5 +9,6 @@ namespace tensortap::testing {
 
 void ReduceOnHost(const cuda::Launch& launch);
 void FinishOnHost(std::span<cuda::Order> orders);
+void SketchRowsOnHost(const cuda::RowLaunch& launch);
 
 }  // namespace tensortap::testing

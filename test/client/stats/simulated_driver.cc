@@ -21,6 +21,7 @@ constexpr int kCaptureUnsupported = 900;
 char primary_context = 0;
 char reduce_kernel = 0;
 char finish_kernel = 0;
+char rows_kernel = 0;
 char any_event = 0;
 std::vector<tensortap::cuda::Launch> captured_launches;
 thread_local std::vector<void*> contexts;
@@ -36,6 +37,7 @@ int simulated_captured = 0;
 int simulated_allocations = 0;
 int simulated_launches_left = -1;
 int simulated_reductions = 0;
+int simulated_row_launches = 0;
 int simulated_tensors = 0;
 int simulated_waits = 0;
 
@@ -89,6 +91,7 @@ int cuModuleLoadData(const void** module, const void* text) {
 
 int cuModuleGetFunction(void** function, const char* text, const char* name) {
   *function = std::string_view(name).ends_with("reduce") ? &reduce_kernel : &finish_kernel;
+  if (std::string_view(name).ends_with("rows")) *function = &rows_kernel;
   return std::strstr(text, name) == nullptr ? kNotFound : 0;
 }
 
@@ -121,6 +124,11 @@ int cuLaunchKernel(const void* kernel, unsigned blocks, unsigned, unsigned, unsi
   --simulated_launches_left;
   if (kernel == &finish_kernel) {
     tensortap::testing::FinishOnHost({*static_cast<cuda::Order**>(arguments[0]), blocks});
+    return 0;
+  }
+  if (kernel == &rows_kernel) {
+    ++simulated_row_launches;
+    tensortap::testing::SketchRowsOnHost(*static_cast<const cuda::RowLaunch*>(arguments[0]));
     return 0;
   }
   const auto& launch = *static_cast<const cuda::Launch*>(arguments[0]);

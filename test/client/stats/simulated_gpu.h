@@ -46,6 +46,10 @@ class SimulatedGpu final : public cuda::Gpu {
     Queue(stream, [orders] { FinishOnHost(orders); });
   }
 
+  void SketchRows(cuda::Stream stream, const cuda::RowLaunch& launch) override {
+    Queue(stream, [launch] { SketchRowsOnHost(launch); });
+  }
+
   void Wait(cuda::Stream stream) override {
     REQUIRE_FALSE(IsCapturing(stream));
     ++waits;

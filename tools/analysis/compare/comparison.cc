@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "tools/analysis/compare/by_token.h"
 #include "tools/analysis/compare/stage_memory.h"
 #include "tools/analysis/compare/step_comparer.h"
 #include "tools/analysis/dumps/coverage.h"
 #include "tools/analysis/dumps/job_folders.h"
+#include "tools/analysis/tokens/token_run.h"
 
 namespace tensortap::analysis {
 namespace {
@@ -46,16 +49,8 @@ void MentionOtherFolders(const Run& run, const Run& other, Comparison& compariso
   mention(folders.overlapping_jobs, "another job that ran at the same time", comparison.notes);
 }
 
-}  // namespace
-
-ResultErrors Comparison::Results() const {
-  ResultErrors largest;
-  for (const PairSummary& pair : pairs) largest.Include(pair.results);
-  return largest;
-}
-
-absl::StatusOr<Comparison> CompareRuns(const Run& good, const Run& bad,
-                                       const ComparisonOptions& options) {
+absl::StatusOr<Comparison> CompareByCall(const Run& good, const Run& bad,
+                                         const ComparisonOptions& options) {
   Comparison comparison;
   comparison.good_path = good.path;
   comparison.bad_path = bad.path;
@@ -84,6 +79,40 @@ absl::StatusOr<Comparison> CompareRuns(const Run& good, const Run& bad,
   NoteUnconfirmedCalls(options.strictness, comparison);
   if (std::string note = comparer.unmatched_names().Sentence(); !note.empty())
     comparison.notes.push_back(std::move(note));
+  return comparison;
+}
+
+}  // namespace
+
+ResultErrors Comparison::Results() const {
+  ResultErrors largest;
+  for (const PairSummary& pair : pairs) largest.Include(pair.results);
+  return largest;
+}
+
+bool ComparisonOptions::SetsAside(const Finding& finding) const {
+  return std::ranges::any_of(set_aside, [&](const std::string& text) {
+    return absl::StrContains(finding.place.name, text) ||
+           absl::StrContains(finding.place.module, text) ||
+           absl::StrContains(finding.parameter, text);
+  });
+}
+
+absl::StatusOr<Comparison> CompareRuns(const Run& good, const Run& bad,
+                                       const ComparisonOptions& options) {
+  const auto by_call = [&] { return CompareByCall(good, bad, options); };
+  // A visitor of pairs, such as the writer of msprobe's tables, needs the calls.
+  const bool is_by_token = !options.on_pair && HasTokens(good) && HasTokens(bad);
+  absl::StatusOr<Comparison> comparison =
+      is_by_token ? CompareByToken(good, bad, options, by_call) : by_call();
+  if (!comparison.ok()) return comparison;
+  if (comparison->tokens != nullptr) {
+    MentionOtherFolders(good, bad, *comparison);
+    MentionOtherFolders(bad, good, *comparison);
+  } else if (HasTokens(good) != HasTokens(bad)) {
+    comparison->notes.emplace_back(
+        "Only one run was recorded with --tokens, so they are compared call by call.");
+  }
   return comparison;
 }
 

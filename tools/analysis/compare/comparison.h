@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -19,11 +20,14 @@
 namespace tensortap::analysis {
 
 class StageMemory;
+struct TokenSummary;
 
 // The finding is the pair's first, or null.
 using PairVisitor = std::function<void(const Alignment&, const Judgement&, const Finding*)>;
 
 struct ComparisonOptions {
+  [[nodiscard]] bool SetsAside(const Finding& finding) const;
+
   Strictness strictness;
   Mapping mapping;
   std::optional<Run> baseline;
@@ -92,6 +96,8 @@ struct Comparison {
   std::vector<LayerError> layers;  // These are of the first step and rank that have any.
   std::vector<std::string> gaps;
   std::vector<std::string> notes;
+  // This is set if the runs were compared by token. There are then no pairs, and there is no focus.
+  std::shared_ptr<const TokenSummary> tokens;
 
   // The HTML report judges one pair again from these. It is the pair with the first finding, or
   // else one from the last step.

@@ -99,14 +99,6 @@ void StepComparer::Judge(const Task& task, const TaskDumps& dumps) {
   ranks_.emplace_back(alignment, judgement, std::move(findings));
 }
 
-bool StepComparer::IsSetAside(const Finding& finding) const {
-  return std::ranges::any_of(options_.set_aside, [&](const std::string& text) {
-    return absl::StrContains(finding.place.name, text) ||
-           absl::StrContains(finding.place.module, text) ||
-           absl::StrContains(finding.parameter, text);
-  });
-}
-
 // All such doubts have one remedy, so only the first is given.
 void StepComparer::NoteUnseenCalls(const std::string& doubt) {
   if (doubt.empty() || std::exchange(has_noted_unseen_calls_, true)) return;
@@ -117,11 +109,11 @@ void StepComparer::NoteUnseenCalls(const std::string& doubt) {
 void StepComparer::Conclude() {
   std::vector<JudgedTask> tasks = std::exchange(tasks_, {});
   std::vector<RankedFinding> ranked = RankFindingsOfStep(
-      std::exchange(ranks_, {}), [this](const Finding& each) { return IsSetAside(each); });
+      std::exchange(ranks_, {}), [this](const Finding& each) { return options_.SetsAside(each); });
   if (tasks.empty() || !comparison_.findings.empty()) return;
   std::size_t focus = 0;
   for (auto& [finding, rank] : ranked) {
-    if (IsSetAside(finding)) {
+    if (options_.SetsAside(finding)) {
       comparison_.set_aside.push_back(std::move(finding));
     } else if (finding.is_opaque && finding.is_borderline()) {
       const Evidence& evidence = finding.evidence.back();

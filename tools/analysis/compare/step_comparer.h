@@ -35,7 +35,6 @@ class StepComparer {
   void Judge(const Task& task, const TaskDumps& dumps);
   void Conclude();
   void NoteUnseenCalls(const std::string& doubt);
-  [[nodiscard]] bool IsSetAside(const Finding& finding) const;
 
   const ComparisonOptions& options_;
   Comparison& comparison_;

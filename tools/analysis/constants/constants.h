@@ -159,4 +159,76 @@ inline constexpr std::size_t kMostDamagedElements = 16;
 inline constexpr double kMaskFill = -1000;
 inline constexpr double kMaskFillPerScore = 100;
 
+// ---- The rest are for comparing by token. A gain is a row's error, divided by the error that it
+// ---- was given and by the usual gain of its fellows. The controls generate 32 tokens for four
+// ---- prompts and score them: with SmolLM2-135M and GPT-2 in both dtypes, and Pythia-160M in
+// float32.
+
+// With 16 bits, one token's gain reaches 9 in the controls. A wrong mask gives over 50.
+inline constexpr double kNarrowPeakGain = 15;
+// In float32 it reaches 3, except in Pythia's attention, whose fellows show that too.
+inline constexpr double kWidePeakGain = 30;
+
+// With 16 bits, a site's median gain reaches 2.2 in the controls, and a cache in float8 gives 3.4
+// or more. In float32 even a slight fault gives 50, so there is room for a wider margin.
+inline constexpr double kNarrowSustainedGain = 3;
+inline constexpr double kWideSustainedGain = 10;
+
+// Consecutive tokens each add the logarithm of their gain over that level to a score, which reaches
+// 4.7 in the controls and 12 for a cache in float8. One token counts at most as the second factor.
+inline constexpr double kStretchScore = 7;
+inline constexpr double kLargestVote = 4;
+
+// Once a site is at fault, the fault is taken to begin where its gains rise above this.
+inline constexpr double kOnsetGain = 2;
+
+// The limits above hold for this many tokens. They grow with the logarithm of a larger count.
+inline constexpr std::size_t kUsualTokenCount = 200;
+
+// A site's peak or score may also be this many times what two of its fellows show, but no more than
+// the second number times its own limit. Pythia's attention has peaks of 81, 61 and 31.
+inline constexpr double kFellowsFactor = 3;
+inline constexpr double kLargestWidening = 8;
+
+// The fellows' median gain is believed up to this. A site without fellows is taken to have the
+// second, because a final norm or a head reaches 6 for single tokens.
+inline constexpr double kLargestUsualGain = 3;
+inline constexpr double kGainWithoutFellows = 1.5;
+
+// A site is computed from at most this many of the latest results in its module.
+inline constexpr std::size_t kRecentSites = 8;
+
+// A row's error is measured against at least this share of its site's median norm, because a row
+// that nearly cancels has the absolute error of its fellows.
+inline constexpr double kSmallestRowNorm = 0.1;
+
+// The median error of a model's last rows is rounding only up to both of these. The controls reach
+// 0.03 in bfloat16, and 100 times float32's rounding for Pythia.
+inline constexpr double kLargestTokenNoise = 0.15;
+inline constexpr double kLargestNoisePerRounding = 1000;
+
+// Rows with this error hold different things, since no control's median error is a fifth of it.
+inline constexpr double kUnrelatedRows = 0.3;
+// Such rows are an equivalent rewrite if what follows is within this many times one rounding. The
+// first layer of a control has up to 4.
+inline constexpr double kRewriteRounding = 10;
+
+// Two runs' rows of one token differ by less than this on average over the modules. The controls
+// reach 0.03, and the same id after another text gives 0.3 or more.
+inline constexpr double kSameToken = 0.1;
+// This many ids in a row don't match another sequence's by chance.
+inline constexpr std::size_t kTellingTokens = 4;
+
+// A logit is off by about its size times the error of the rows before the head. The first is the
+// factor allowed on that, and the second the least size that is assumed.
+inline constexpr double kLogProbSpread = 4;
+inline constexpr double kUsualLogit = 10;
+
+// An epsilon may have been stored as a float32, or printed with a few digits.
+inline constexpr double kSameEpsilon = 1e-3;
+
+// A weight's error shows in its module's rows. If it is this many times theirs, the two weights are
+// the same one in different forms, such as w and 1 + w.
+inline constexpr double kWeightPerRowError = 30;
+
 }  // namespace tensortap::analysis

@@ -162,7 +162,8 @@ bool HoldsNoData(const fs::path& path) {
 // The manifest does not count the records of these files, so their sizes have to show a loss.
 void CheckOwnFiles(const fs::path& folder, const StoredManifest& manifest, Dump& dump) {
   for (const FileSummary& file : manifest.files) {
-    if (file.name != kCallsFileName && file.name != kStateFileName) continue;
+    if (file.name != kCallsFileName && file.name != kStateFileName && file.name != kTokensFileName)
+      continue;
     std::error_code error;
     const std::uintmax_t bytes = fs::file_size(folder / file.name, error);
     if (!error && bytes >= file.bytes) continue;

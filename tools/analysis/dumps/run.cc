@@ -174,8 +174,9 @@ std::uint64_t Run::Bytes() const {
   for (const Source& source : sources) {
     const fs::path file = source.file;
     const fs::path folder = file.parent_path();
-    for (const fs::path& each : {file, folder / "stack.json", folder / "construct.json",
-                                 folder / kCallsFileName, folder / kStateFileName}) {
+    for (const fs::path& each :
+         {file, folder / "stack.json", folder / "construct.json", folder / kCallsFileName,
+          folder / kStateFileName, folder / kTokensFileName}) {
       std::error_code error;
       const std::uintmax_t size = fs::file_size(each, error);
       total += error ? 0 : size;

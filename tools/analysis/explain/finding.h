@@ -68,6 +68,9 @@ struct Finding {
   bool is_opaque = false;     // See ErrorTrace.
   std::uint64_t repeats = 0;  // This many later findings have the same cause and source line.
   std::optional<Receipt> receipt;
+  // A comparison by token gives the token's place, and its sequence's number in the good run.
+  std::optional<int> token;
+  std::optional<int> sequence;
 };
 
 }  // namespace tensortap::analysis

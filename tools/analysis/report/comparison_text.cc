@@ -10,6 +10,7 @@
 #include "common/base/user_text.h"
 #include "tools/analysis/report/reports.h"
 #include "tools/analysis/report/text_page.h"
+#include "tools/analysis/tokens/token_verdict.h"
 
 namespace tensortap::analysis {
 namespace {
@@ -110,6 +111,21 @@ void AddTotals(const Comparison& comparison, Page& page) {
            total.rewrites, page);
 }
 
+void AddTokenTotals(const TokenSummary& tokens, Page& page) {
+  page.Line(absl::StrCat(
+      "Compared ", Counted(tokens.tokens, "token"), " of ",
+      Counted(tokens.sequences.size(), "sequence"), " in ", Counted(tokens.map.size(), "module"),
+      tokens.fused_modules == 0 ? ""
+                                : absl::StrCat(", of which one run fuses ", tokens.fused_modules),
+      "."));
+  const LogProbGaps gaps = tokens.Gaps();
+  if (gaps.count == 0) return page.Line("No token has a log-probability in both runs.");
+  page.Line(absl::StrFormat(
+      "The gap in log-probability is %.2g on average over %s, and at most %.2g, at token %d of "
+      "sequence %d.",
+      gaps.mean, Counted(gaps.count, "token"), gaps.largest, gaps.token, gaps.sequence));
+}
+
 void AddBriefly(std::string_view title, std::span<const Finding> findings, std::size_t first_number,
                 Page& page) {
   if (findings.empty()) return;
@@ -179,6 +195,11 @@ void AddLayers(std::vector<LayerError> layers, bool lists_all, Page& page) {
 }  // namespace
 
 std::string HeadlineOf(const Comparison& comparison) {
+  if (!comparison.findings.empty() && comparison.findings.front().token) {
+    const Finding& first = comparison.findings.front();
+    return absl::StrCat("The runs diverge at ", first.place.name, ", from token ",
+                        first.token.value_or(0), " of sequence ", first.sequence.value_or(0), ".");
+  }
   if (!comparison.findings.empty())
     return absl::StrCat("The runs diverge at ", Sentence(comparison.findings.front().place));
   if (!comparison.gaps.empty())
@@ -198,7 +219,8 @@ std::string TextReport(const Comparison& comparison, bool lists_all_layers) {
   page.Line();
   page.Lines(comparison.gaps);
   AddResults(comparison.Results(), page);
-  AddTotals(comparison, page);
+  comparison.tokens == nullptr ? AddTotals(comparison, page)
+                               : AddTokenTotals(*comparison.tokens, page);
   page.Lines(comparison.notes, Page::kShownNotes);
   AddSettings(comparison.settings, page);
   AddLayers(comparison.layers, lists_all_layers, page);

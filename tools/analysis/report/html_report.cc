@@ -9,6 +9,7 @@
 #include "tools/analysis/report/output_file.h"
 #include "tools/analysis/report/reports.h"
 #include "tools/analysis/report/text_page.h"
+#include "tools/analysis/token_page/token_page.h"
 
 namespace tensortap::analysis {
 namespace {
@@ -173,6 +174,10 @@ class CallList {
 
 absl::Status WriteHtmlReport(const Comparison& comparison, const ComparisonOptions& options,
                              const std::string& path) {
+  if (comparison.tokens != nullptr) {
+    const Finding* const first = comparison.findings.empty() ? nullptr : comparison.findings.data();
+    return WriteOutputFile(path, TokenPage(*comparison.tokens, first, TextReport(comparison)));
+  }
   OutputFile file(path);
   const std::size_t mark = kPage.find(kDataMark);
   file.Append(kPage.substr(0, mark));

@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "tools/analysis/report/reports.h"
+#include "tools/analysis/tokens/token_verdict.h"
 
 namespace tensortap::analysis {
 namespace {
@@ -36,6 +37,8 @@ Tree TreeOf(const Finding& finding) {
   Tree tree = TreeOf(finding.place);
   tree["cause"] = NameOf(finding.cause);
   tree["summary"] = finding.summary;
+  tree["token"] = OrNull(finding.token);
+  tree["sequence"] = OrNull(finding.sequence);
   tree["parameter"] = OrNull(finding.parameter);
   tree["borderline"] = finding.is_borderline();
   tree["repeats"] = finding.repeats;
@@ -73,6 +76,27 @@ Tree TreeOf(const ResultErrors& results) {
           {"gradients", OrNull(results.gradients)},
           {"updates", OrNull(results.updates)},
           {"weights", OrNull(results.weights)}};
+}
+
+// A NaN is written as null.
+Tree TreeOf(const TokenSummary& summary) {
+  Tree sequences = Tree::array();
+  for (const SequenceSummary& each : summary.sequences) {
+    std::vector<double> gaps = each.bad_log_probs;
+    for (std::size_t place = 0; place < gaps.size(); ++place)
+      gaps[place] -= each.good_log_probs[place];
+    sequences.push_back({{"sequence", each.good_number},
+                         {"bad_sequence", each.bad_number},
+                         {"ids", each.ids},
+                         {"good_log_probs", each.good_log_probs},
+                         {"bad_log_probs", each.bad_log_probs},
+                         {"log_prob_gaps", gaps}});
+  }
+  const LogProbGaps gaps = summary.Gaps();
+  return {{"compared", summary.tokens},
+          {"mean_gap", gaps.count == 0 ? Tree() : Tree(gaps.mean)},
+          {"largest_gap", gaps.count == 0 ? Tree() : Tree(gaps.largest)},
+          {"sequences", sequences}};
 }
 
 std::string Print(const Tree& tree) {
@@ -115,6 +139,7 @@ std::string JsonReport(const Comparison& comparison) {
                 {"results", TreeOf(comparison.Results())},
                 {"settings", settings},
                 {"layers", layers},
+                {"tokens", comparison.tokens == nullptr ? Tree() : TreeOf(*comparison.tokens)},
                 {"good", comparison.good_path},
                 {"bad", comparison.bad_path},
                 {"gaps", comparison.gaps},

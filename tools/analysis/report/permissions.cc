@@ -60,8 +60,9 @@ std::vector<std::string> PathsOf(std::initializer_list<const Run*> runs) {
   for (const Run* run : runs) {
     for (const Source& source : run->sources) {
       paths.insert(paths.end(), {source.file, source.stack_file});
-      for (const char* name : {"dump.json", "stack.json", "construct.json", kCallsFileName,
-                               kStateFileName, "manifest.json", "dump_tensor_data"}) {
+      for (const char* name :
+           {"dump.json", "stack.json", "construct.json", kCallsFileName, kStateFileName,
+            kTokensFileName, "manifest.json", "dump_tensor_data"}) {
         paths.push_back(fs::path(source.file).replace_filename(name));
       }
     }

@@ -82,6 +82,13 @@ std::vector<Argument> ConfigFlags::AppendTo(std::vector<Argument> own, bool with
       "limit");
   add("--window", "N", window_,
       "With the task flight, how many recent steps to keep in memory. Default: 10");
+  add("--tokens", "", tokens_,
+      "Also record each token's id and its row in every module, so that `compare` can pair a "
+      "trainer with an inference engine. The dump then holds the text that the model was given");
+  add("--token-axis", "AXIS", token_axis_,
+      "With --tokens, the axis of the model's token ids that numbers the tokens: 1 for [batch, "
+      "tokens], or 0 for [tokens, batch]",
+      {"0", "1"});
   return own;
 }
 
@@ -118,6 +125,8 @@ absl::StatusOr<v1::ConfigChange> ConfigFlags::ToChange() const {
   if (file_format_) change.set_file_format(*file_format_);
   if (overflow_nums_) change.set_overflow_nums(*overflow_nums_);
   if (window_) change.set_flight_steps(*window_);
+  if (tokens_) change.set_tokens(true);
+  if (token_axis_) change.set_token_axis(*token_axis_);
   if (step_) *change.mutable_step() = ToWords(*step_);
   if (rank_) *change.mutable_rank() = ToWords(*rank_);
   if (scope_) *change.mutable_scope() = ToWords(*scope_);

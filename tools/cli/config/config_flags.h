@@ -38,6 +38,8 @@ class ConfigFlags {
   using Words = std::optional<std::vector<std::string>>;
 
   Word config_, task_, level_, out_, summary_mode_, file_format_, overflow_nums_, window_;
+  bool tokens_ = false;
+  Word token_axis_;
   Words step_, rank_, scope_, list_, tensor_list_, data_mode_;
 };
 

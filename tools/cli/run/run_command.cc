@@ -73,7 +73,9 @@ absl::StatusOr<v1::Config> ConfigFor(const RunFlags& flags) {
     checked = *inherited == '{' ? ReadConfig(std::nullopt, inherited) : ReadConfig(inherited);
   } else if (!change->has_replacement() && !change->has_level() &&
              FoldWord(change->task()) != FoldWord(TaskName(v1::Config::TASK_FREE_BENCHMARK))) {
-    change->set_level("mix");  // This level lets `compare` and `nan` name modules.
+    // The level mix lets `compare` and `nan` name modules. The tokens' rows do that too, and
+    // generation would repeat all the calls' records for each token.
+    change->set_level(change->tokens() ? "state" : "mix");
   }
   if (!checked.ok()) return checked.status();
   for (const std::string& warning : checked->warnings) Warn(warning);
