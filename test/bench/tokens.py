@@ -25,7 +25,7 @@ SETTINGS = {
 def own_seconds(settings, tokens):
     """Return the time of a pass, and what recording adds to it.
 
-    The modules return results that they computed beforehand. Otherwise the noise in the model's own
+    The linear layers return results that they computed beforehand. Otherwise the noise in the model's own
     time would be larger than what is measured.
     """
     torch.set_num_threads(1)

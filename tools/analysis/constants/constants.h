@@ -214,7 +214,7 @@ inline constexpr double kUnrelatedRows = 0.3;
 inline constexpr double kRewriteRounding = 10;
 
 // Two runs' rows of one token differ by less than this on average over the modules. The controls
-// reach 0.03, and the same id after another text gives 0.3 or more.
+// reach 0.03, which leaves a margin of three.
 inline constexpr double kSameToken = 0.1;
 // This many ids in a row don't match another sequence's by chance.
 inline constexpr std::size_t kTellingTokens = 4;
