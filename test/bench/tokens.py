@@ -25,8 +25,8 @@ SETTINGS = {
 def own_seconds(settings, tokens):
     """Return the time of a pass, and what recording adds to it.
 
-    The linear layers return results that they computed beforehand. Otherwise the noise in the model's own
-    time would be larger than what is measured.
+    The linear layers return results that were computed beforehand. Otherwise the noise in the
+    model's own time would be larger than what is measured.
     """
     torch.set_num_threads(1)
     model = rollout.load("HuggingFaceTB/SmolLM2-135M-Instruct", "float32", None)
