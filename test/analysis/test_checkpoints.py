@@ -139,12 +139,60 @@ def test_ties(save):
     for good, bad in [
         (save(bare, tied), save(apart, tied)),
         (save(both), save(apart)),
-        (save(bare, {}), save(bare, untied)),
         (save(bare, tied), save(both, untied)),
         (save(apart, untied), save(bare, tied)),
     ]:
         assert causes(good, bad) == {"lm_head.weight": "tie"}
+    assert causes(save(bare, {}), save(bare, untied)) == {"model.embed_tokens.weight": "tie"}
     assert causes(save(apart), save(bare)) == {"lm_head.weight": "missing"}
+    assert causes(save(both, untied), save(bare, untied)) == {"lm_head.weight": "missing"}
+
+
+def test_the_bias_of_berts_head_may_be_stored_once(save):
+    once = {"cls.predictions.bias": drawn(30)}
+    assert causes(save(once), save(once | {"cls.predictions.decoder.bias": drawn(30)})) == {}
+    twice = save(once | {"cls.predictions.decoder.bias": drawn(30, seed=1)})
+    assert causes(save(once), twice) == {"cls.predictions.decoder.bias": "extra"}
+
+
+def test_an_adapter_is_compared_without_its_base_model(save):
+    a, head = drawn(4, 16), drawn(2, 16, seed=1)
+    model = {
+        "base_model.model.q.base_layer.weight": drawn(16, 16),
+        "base_model.model.q.lora_A.default.weight": a,
+        "base_model.model.score.original_module.weight": head + 1,
+        "base_model.model.score.modules_to_save.default.weight": head,
+    }
+
+    def adapter(tensors):
+        folder = save({f"base_model.model.{name}.weight": each for name, each in tensors.items()})
+        (folder / "model.safetensors").rename(folder / "adapter_model.safetensors")
+        return folder
+
+    whole = adapter({"q.lora_A": a, "score": head})
+    assert causes(save(model), whole) == causes(whole, save(model)) == {}
+    assert causes(save(model), adapter({"q.lora_A": a * 0})) == {
+        "base_model.model.q.lora_A.weight": "unrelated",
+        "base_model.model.score.modules_to_save.default.weight": "missing",
+    }
+
+
+def test_a_rounded_copy_is_measured_against_the_rounded_source(save):
+    wide = drawn(64, 64)
+    good, rounded = save({"a": wide}), save({"a": wide.bfloat16()})
+    assert causes(rounded, good) == {"a": "dtype"}
+    assert causes(rounded, good, "--ignore-dtypes") == {}
+    damaged = save({"a": with_element(wide.bfloat16(), 5, 0.5)})
+    first = verdict("compare", good, damaged, "--ignore-dtypes")["first"]
+    assert "differs in 1 of its 4096 elements" in first["summary"]
+
+
+def test_a_folder_that_was_copied_in_part_is_refused(save):
+    good, bad = save({"a": drawn(2)}), save({"a": drawn(2)}, {})
+    (bad / "model.safetensors").rename(bad / "model-00001-of-00002.safetensors")
+    assert "only 1 of its 2 shards" in tensortap("compare", good, bad, status=2).stderr
+    (bad / "model-00001-of-00002.safetensors").unlink()
+    assert "neither safetensors files nor" in tensortap("compare", good, bad, status=2).stderr
 
 
 def test_a_layer_that_equals_another_is_still_missed(save):

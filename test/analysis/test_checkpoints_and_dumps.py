@@ -48,6 +48,36 @@ def test_one_bit_that_a_run_did_not_load_is_found_in_any_layout(train, tmp_path,
     assert causes(saved(tmp_path / "other.safetensors", weights), dump) == {UP: "changed"}
 
 
+INFERENCE = """
+import sys, torch
+from safetensors.torch import load_file
+dtype = getattr(torch, sys.argv[1])
+model = torch.nn.Sequential(torch.nn.Linear(600, 500)).to(dtype)
+model.load_state_dict(load_file("source.safetensors"))
+with torch.no_grad():
+    model(torch.ones(2, 600, dtype=dtype))
+"""
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+def test_an_engines_checksums_show_rows_that_its_sketches_miss(tmp_path, dtype):
+    """Half of the swaps of two rows that are 16 apart leave the sketch as it was."""
+    weight = torch.randn(500, 600, generator=torch.Generator().manual_seed(0)) / 50
+    weights = {"0.weight": weight, "0.bias": weight[:, 0]}
+    source, dump = saved(tmp_path / "source.safetensors", weights), tmp_path / "dump"
+    (tmp_path / "engine.py").write_text(INFERENCE)
+    options = ["--level", "L0", "--summary-mode", "md5", "--out", dump]
+    command = ["tensortap", "run", *options, "--", sys.executable, "engine.py", dtype]
+    subprocess.run(command, cwd=tmp_path, check=True)
+
+    assert causes(source, dump, "--ignore-dtypes") == {}
+    for row in range(8):
+        swapped = weight.clone()
+        swapped[[row, row + 16]] = weight[[row + 16, row]]
+        other = saved(tmp_path / "other.safetensors", weights | {"0.weight": swapped})
+        assert causes(other, dump, "--ignore-dtypes").keys() == {"0.weight"}
+
+
 @pytest.fixture(scope="module")
 def gpt2(tmp_path_factory):
     """Holds the hub's folder of distilgpt2, and what weight_sync.py makes of that model."""
@@ -72,7 +102,11 @@ class TestPretrained:
         assert causes(gpt2 / "hub", gpt2 / "training") == {}
         assert causes(gpt2 / "training", gpt2 / "after_step_1") == {}
         assert causes(gpt2 / "training", gpt2 / "after_step_0", "--step", 0) == {}
-        assert causes(gpt2 / "after_step_1", gpt2 / "inference") == {}
+
+    def test_sketches_alone_never_agree(self, gpt2):
+        report = verdict("compare", gpt2 / "after_step_1", gpt2 / "inference")
+        assert report["diverged"] is None
+        assert "--summary-mode md5" in report["gaps"][0]
 
     def test_a_checkpoint_of_the_step_before_is_stale_throughout(self, gpt2):
         report = verdict("compare", gpt2 / "training", gpt2 / "after_step_0")

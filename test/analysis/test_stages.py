@@ -36,6 +36,13 @@ def test_the_first_stage_that_diverges_is_named(tmp_path):
     assert f"bad/{STAGES[2]}" in (tmp_path / "page.html").read_text()
 
 
+def test_a_copy_that_has_other_times_keeps_the_update_after_its_inputs(tmp_path):
+    good = write_run(tmp_path / "good")
+    bad = write_run(tmp_path / "bad", sorted(STAGES), wrong=STAGES[2:])
+
+    assert verdict("compare", good, bad)["first"]["stage"] == STAGES[2]
+
+
 def test_one_step_is_chosen_by_its_number_or_its_folder(tmp_path):
     good, bad = write_run(tmp_path / "good"), write_run(tmp_path / "bad", wrong=STAGES[2:])
 

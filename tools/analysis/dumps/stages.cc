@@ -7,6 +7,7 @@
 #include <tuple>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
@@ -26,6 +27,13 @@ std::optional<std::int64_t> StepOfFolder(const fs::path& folder) {
   if (absl::ConsumePrefix(&digits, "step_") && absl::SimpleAtoi(digits, &step) && step >= 0)
     return step;
   return std::nullopt;
+}
+
+// A step generates, then scores, and then updates. A copy of a dump keeps this order, though it
+// may lose the files' times.
+int PhaseOf(std::string_view stage) {
+  if (absl::StrContains(stage, "update")) return 2;
+  return absl::StrContains(stage, "generate") || absl::StrContains(stage, "rollout") ? 0 : 1;
 }
 
 bool Has(const std::vector<Stage>& stages, const Stage& stage) {
@@ -56,8 +64,8 @@ bool AreOneStageOfVerl(const std::string& good, const std::string& bad) {
 
 std::vector<Stage> FindStages(const std::string& root) {
   if (Run::Find(root).ok()) return {};
-  // A dump does not say when it was recorded, so its file's time gives the order within a step.
-  std::vector<std::tuple<std::optional<std::int64_t>, fs::file_time_type, std::string>> found;
+  // A dump does not say when it was recorded, so its file's time gives the order within a phase.
+  std::vector<std::tuple<std::optional<std::int64_t>, int, fs::file_time_type, std::string>> found;
   std::error_code error;
   constexpr auto kOptions = fs::directory_options::follow_directory_symlink |
                             fs::directory_options::skip_permission_denied;
@@ -73,13 +81,13 @@ std::vector<Stage> FindStages(const std::string& root) {
     if (!run.ok()) continue;
     entry.disable_recursion_pending();
     const fs::path name = entry->path().lexically_relative(root);
-    found.emplace_back(StepOfFolder(*name.begin()),
+    found.emplace_back(StepOfFolder(*name.begin()), PhaseOf(own_name),
                        fs::last_write_time(run->sources.front().file, gone), name);
   }
   std::ranges::sort(found);
   std::vector<Stage> stages;
   stages.reserve(found.size());
-  for (const auto& [step, written, name] : found) stages.push_back({name, step});
+  for (const auto& [step, phase, written, name] : found) stages.push_back({name, step});
   return stages;
 }
 

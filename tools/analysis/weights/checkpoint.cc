@@ -7,7 +7,9 @@
 #include <system_error>
 
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "common/base/text_file.h"
 #include "common/formats/json/json_document.h"
 #include "common/formats/safetensors/safetensors.h"
@@ -66,7 +68,17 @@ absl::StatusOr<std::set<std::string>> WeightFilesOf(const std::string& path) {
     return std::set{single};
   const std::set<std::string> indexes = FilesEndingIn(path, kIndexEnding);
   if (indexes.size() == 1) return ShardsIn(*indexes.begin());
-  if (!files.empty()) return files;
+  if (!files.empty()) {
+    // A shard is called "model-00002-of-00005.safetensors".
+    const std::string_view stem = absl::StripSuffix(*files.begin(), kExtension);
+    const std::size_t mark = stem.rfind("-of-");
+    std::size_t count = 0;
+    if (mark == std::string_view::npos || !absl::SimpleAtoi(stem.substr(mark + 4), &count) ||
+        files.size() >= count)
+      return files;
+    return absl::InvalidArgumentError(absl::StrCat(path, " has only ", files.size(), " of its ",
+                                                   count, " shards. Copy or download it again."));
+  }
   return absl::InvalidArgumentError(absl::StrCat(
       path,
       " has its weights only in pytorch_model.bin files. Load the model and save it again with "
@@ -100,6 +112,8 @@ absl::StatusOr<WeightSet> ListCheckpoint(const std::string& path) {
   if (!files.ok()) return files.status();
   WeightSet set;
   if (absl::Status status = ReadModelConfig(path, set); !status.ok()) return status;
+  set.is_adapter = std::ranges::all_of(
+      *files, [](const fs::path& file) { return file.filename() == "adapter_model.safetensors"; });
   for (const std::string& file : *files) {
     const absl::StatusOr<std::vector<StoredTensor>> tensors = ListSafetensors(file);
     if (!tensors.ok()) return tensors.status();

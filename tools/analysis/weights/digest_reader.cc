@@ -68,6 +68,23 @@ void AddBlock(const TensorView& block, Digest& digest) {
   digest.checksum = digest.checksum.value_or(0) + checksum;
 }
 
+// A dump's CRC covers bfloat16 elements as float32.
+std::uint32_t ContinueCrc(std::uint32_t crc, ElementType type, std::string_view elements) {
+  if (type != ElementType::kBfloat16) return Crc32(elements, crc);
+  std::string widened(2 * elements.size(), '\0');
+  WidenToFloat32(type, elements, widened.data());
+  return Crc32(widened, crc);
+}
+
+// The value must already be rounded to the type.
+std::uint16_t BitsOf(ElementType type, float value) {
+  const auto bits = std::bit_cast<std::uint32_t>(value);
+  if (type == ElementType::kBfloat16) return bits >> 16;
+  // The factor moves the exponent to float16's bias, and subnormal numbers come out right too.
+  const std::uint32_t magnitude = std::bit_cast<std::uint32_t>(std::abs(value) * 0x1p-112F) >> 13;
+  return (bits >> 31 << 15) | std::min<std::uint32_t>(magnitude, 0x7c00);
+}
+
 // A Box is a part of a tensor whose elements are consecutive.
 struct Box {
   // Makes the largest box of at most a block that begins with the element `first`.
@@ -111,9 +128,14 @@ Digest DigestReader::Read(const Weight& weight, const Conversion& conversion) {
     Box box(weight.shape, first);
     const std::int64_t count = ElementCountOf(box.shape);
     if (conversion.transposes) box.Transpose();
-    AddBlock({.data = keeps_bits ? ReadBlock(weight, first, count).data()
-                                 : ReadConverted(weight, first, count, conversion),
-              .type = keeps_bits ? weight.type : conversion.stored_as,
+    const void* const data = keeps_bits ? ReadBlock(weight, first, count).data()
+                                        : ReadConverted(weight, first, count, conversion);
+    const ElementType type = keeps_bits ? weight.type : conversion.stored_as;
+    if (conversion.adds_crc && !conversion.transposes)
+      digest.crc = ContinueCrc(digest.crc.value_or(0), type,
+                               {static_cast<const char*>(data), count * ElementSize(type)});
+    AddBlock({.data = data,
+              .type = type,
               .rank = static_cast<int>(box.shape.size()),
               .shape = box.shape.data(),
               .strides = box.strides.data(),
@@ -126,6 +148,7 @@ Digest DigestReader::Read(const Weight& weight, const Conversion& conversion) {
 
 ElementDifference DigestReader::Subtract(const Weight& good, const Weight& bad) {
   const std::int64_t total = ElementCountOf(good.shape);
+  const Rounder round(bad.type);
   std::vector<float> others;
   std::uint64_t unequal = 0;
   double squares = 0;
@@ -134,6 +157,7 @@ ElementDifference DigestReader::Subtract(const Weight& good, const Weight& bad) 
     ReadFloats(good, first, count, floats_);
     ReadFloats(bad, first, count, others);
     for (std::int64_t i = 0; i < count; ++i) {
+      floats_[i] = static_cast<float>(round(floats_[i]));
       const double difference = static_cast<double>(floats_[i]) - others[i];
       unequal +=
           std::bit_cast<std::uint32_t>(floats_[i]) != std::bit_cast<std::uint32_t>(others[i]);
@@ -189,9 +213,8 @@ const void* DigestReader::ReadConverted(const Weight& weight, std::int64_t first
   }
   if (conversion.stored_as == ElementType::kFloat32) return floats_.data();
   halves_.resize(count);
-  std::ranges::transform(floats_, halves_.begin(), [](float element) {
-    return static_cast<std::uint16_t>(std::bit_cast<std::uint32_t>(element) >> 16);
-  });
+  std::ranges::transform(floats_, halves_.begin(),
+                         [&](float element) { return BitsOf(conversion.stored_as, element); });
   return halves_.data();
 }
 

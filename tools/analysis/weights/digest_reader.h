@@ -20,8 +20,10 @@ struct Conversion {
   bool transposes = false;  // The last two axes change places.
   // The elements are rounded to each of these types in turn.
   std::vector<ElementType> roundings = {};
-  // The checksum is of this type's bits. It may be float32, bfloat16, or kUnknown to keep the bits.
+  // The checksum is of this type's bits. It may be float32, a 16-bit type, or kUnknown to keep the
+  // bits.
   ElementType stored_as = ElementType::kUnknown;
+  bool adds_crc = false;  // A transposed tensor gets none, since it is not read in its own order.
 };
 
 struct ElementDifference {
@@ -33,7 +35,8 @@ class DigestReader {
  public:
   // The weight must have elements, and be of a floating-point type unless its bits are kept.
   Digest Read(const Weight& weight, const Conversion& conversion = {});
-  // Both weights must have elements, one floating-point type and one shape.
+  // Both weights must have floating-point elements, and one shape. `good` is first rounded to the
+  // type of `bad`.
   ElementDifference Subtract(const Weight& good, const Weight& bad);
 
   // Results mean nothing once a read has failed.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -63,6 +64,7 @@ WeightSet WeightsInState(const WholeState& whole, Moment moment) {
     Weight weight = WeightOf(each.name, dump.FormAt(slot), dump.ValueAt(slot));
     if (const auto found = whole.checksums.find(slot); found != whole.checksums.end())
       weight.digest.checksum = found->second;
+    weight.is_trained = each.new_weight != kNone;
     set.weights.insert_or_assign(std::string(each.name), std::move(weight));
     const auto unequal = whole.unequal_weights.find(slot);
     if (unequal != whole.unequal_weights.end())
@@ -112,28 +114,36 @@ std::map<std::string, Id> ParametersOfModules(const Dump& dump, Moment moment) {
 absl::StatusOr<WeightSet> WeightsOfModules(const std::vector<Source>& ranks, Moment moment) {
   WeightSet set{.weights = {}, .is_partial = true};
   std::map<std::string, TensorSum> sums;
+  std::map<std::string, std::uint32_t> crcs;
   for (const Source& source : ranks) {
     const absl::StatusOr<std::unique_ptr<Dump>> dump = ReadDump(source);
     if (!dump.ok()) return dump.status();
     AddEachOnce(GapsOf(**dump), set.gaps);
     for (const auto& [name, slot] : ParametersOfModules(**dump, moment)) {
-      if (const auto other = sums[name].Add(**dump, slot, PartKeyAt(**dump, slot)))
-        set.gaps.push_back(UnequalRanks(name, source.rank, *other));
+      std::optional<std::int64_t> other = sums[name].Add(**dump, slot, PartKeyAt(**dump, slot));
+      const Value& value = (*dump)->ValueAt(slot);
+      // msprobe's versions compute it in different ways, and the CRCs of shards don't add up.
+      const bool has_crc = value.has(Value::kHasChecksum) && !value.has(Value::kChecksumIsXor) &&
+                           (*dump)->is_ours && !(*dump)->shards.contains(slot);
+      if (has_crc && crcs.try_emplace(name, value.checksum).first->second != value.checksum)
+        other = other.value_or(ranks.front().rank);
+      if (other) set.gaps.push_back(UnequalRanks(name, source.rank, *other));
     }
   }
   Dump forms;
   for (const auto& [name, sum] : sums) {
     const Value value = sum.Finish(forms);
-    set.weights.emplace(name, WeightOf(name, forms.forms[value.form], value));
+    Weight& weight = set.weights[name] = WeightOf(name, forms.forms[value.form], value);
+    if (const auto crc = crcs.find(name); crc != crcs.end()) weight.digest.crc = crc->second;
   }
   return set;
 }
 
-absl::StatusOr<WeightSet> WeightsOfStep(const std::vector<Source>& ranks, Moment moment) {
+absl::StatusOr<WeightSet> WeightsOfTraining(const std::vector<Source>& ranks, Moment moment) {
   const absl::StatusOr<WholeState> whole = ReadWholeState(ranks, {});
   if (!whole.ok()) return whole.status();
   WeightSet set = WeightsInState(*whole, moment);
-  if (set.weights.empty()) return WeightsOfModules(ranks, moment);
+  if (set.weights.empty()) return set;
   const absl::StatusOr<std::unique_ptr<Dump>> first = ReadDump(ranks.front(), {}, Files::kState);
   if (!first.ok()) return first.status();
   AddBuffers(**first, set);
@@ -142,8 +152,10 @@ absl::StatusOr<WeightSet> WeightsOfStep(const std::vector<Source>& ranks, Moment
 
 }  // namespace
 
-absl::StatusOr<WeightSet> ListDumpedWeights(const Run& run, std::int64_t step, Moment moment) {
-  absl::StatusOr<WeightSet> set = WeightsOfStep(run.RanksOf(step), moment);
+absl::StatusOr<WeightSet> ListDumpedWeights(const Run& run, std::int64_t step, Moment moment,
+                                            WeightRecords records) {
+  const auto list = records == WeightRecords::kState ? WeightsOfTraining : WeightsOfModules;
+  absl::StatusOr<WeightSet> set = list(run.RanksOf(step), moment);
   if (!set.ok()) return set;
   const std::string_view when = moment == Moment::kBeforeStep ? "before" : "after";
   set->moment = absl::StrCat(set->is_partial ? "in" : when, " step ", step);

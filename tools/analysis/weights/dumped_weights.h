@@ -11,8 +11,11 @@ namespace tensortap::analysis {
 
 enum class Moment : std::uint8_t { kBeforeStep, kAfterStep };
 
-// The weights come from the training state, with the ranks' shards added up. A step that doesn't
-// train has none there, so they then come from the records of modules. The set may be empty.
-absl::StatusOr<WeightSet> ListDumpedWeights(const Run& run, std::int64_t step, Moment moment);
+// Only a step that trains has weights in its training state. Any step may have records of modules.
+enum class WeightRecords : std::uint8_t { kState, kModules };
+
+// The ranks' shards are added up. The set may be empty.
+absl::StatusOr<WeightSet> ListDumpedWeights(const Run& run, std::int64_t step, Moment moment,
+                                            WeightRecords records);
 
 }  // namespace tensortap::analysis

@@ -71,7 +71,7 @@ WeightFinding ExplainBySize(DigestReader& reader, const Weight& good, const Weig
     return WeightFinding{cause, bad.name, absl::StrCat(size, ". ", guess), "", error};
   };
   if (is_sparse)
-    return finding(WeightCause::kChanged, "That looks like damage, and not like training.");
+    return finding(WeightCause::kChanged, "A few elements were damaged, or have changed places.");
   if (bad.digest.norm == 0) return finding(WeightCause::kUnrelated, "It is all zeros in BAD.");
   if (error > kSmallestPermutation && HaveSameValuesInAnyOrder(good, bad)) {
     return finding(WeightCause::kReordered,

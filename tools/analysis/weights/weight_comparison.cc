@@ -1,6 +1,7 @@
 #include "tools/analysis/weights/weight_comparison.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <span>
 #include <string_view>
 #include <tuple>
@@ -37,16 +38,24 @@ absl::StatusOr<Side> ReadSide(const std::string& path, const Selection& selectio
     return Side{*std::move(set)};
   }
   const absl::StatusOr<Run> chosen = Run::Find(path, selection);
+  if (std::error_code error; std::filesystem::is_directory(path, error) && !Run::Find(path).ok()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        path,
+        " has neither safetensors files nor a dump. Check that it was copied whole. If it is a "
+        "trainer's output folder, give one of the checkpoint folders in it."));
+  }
   if (!chosen.ok()) return chosen.status();
   std::vector<std::int64_t> steps = chosen->Steps();
   if (moment == Moment::kAfterStep) std::ranges::reverse(steps);
-  // At level `state`, a step that only evaluates describes no weights.
-  for (const std::int64_t step : steps) {
-    absl::StatusOr<WeightSet> set = ListDumpedWeights(*chosen, step, moment);
-    if (!set.ok()) return set.status();
-    if (!set->weights.empty())
+  // A run often ends with an evaluation, whose records say less than the training before it.
+  for (const WeightRecords records : {WeightRecords::kState, WeightRecords::kModules}) {
+    for (const std::int64_t step : steps) {
+      absl::StatusOr<WeightSet> set = ListDumpedWeights(*chosen, step, moment, records);
+      if (!set.ok()) return set.status();
+      if (set->weights.empty()) continue;
       return Side{*std::move(set), Run::Find(path, {.rank = selection.rank}).value_or(*chosen),
                   step};
+    }
   }
   return absl::InvalidArgumentError(
       absl::StrCat(path,
@@ -86,7 +95,8 @@ void DateStaleWeights(DigestReader& reader, const Side& good, const Side& bad,
   steps.resize(std::min(steps.size(), kMostStepsSearched));
   for (std::size_t at = 0; at < 2 * steps.size() && !keys.empty(); ++at) {
     const absl::StatusOr<WeightSet> then = ListDumpedWeights(
-        *dumped.run, steps[at / 2], at % 2 == 0 ? Moment::kAfterStep : Moment::kBeforeStep);
+        *dumped.run, steps[at / 2], at % 2 == 0 ? Moment::kAfterStep : Moment::kBeforeStep,
+        dumped.set.is_partial ? WeightRecords::kModules : WeightRecords::kState);
     if (!then.ok()) continue;
     std::erase_if(keys, [&](const std::string& key) {
       const auto earlier = then->weights.find(dumped.set.weights.at(key).name);
@@ -143,16 +153,17 @@ void Report(WeightJudgement judgement, const WeightOptions& options, WeightCompa
   if (result.compared == 0)
     result.gaps.emplace_back("No tensor has a partner. Pair the names with --map.");
   if (set_aside > 0)
-    result.notes.push_back(absl::StrCat("Set aside: ", Counted(set_aside, "tensor"), "."));
+    result.notes.push_back(absl::StrCat(
+        "Set aside, and not part of this verdict: ", Counted(set_aside, "tensor"), "."));
   if (judgement.by_sketch > 0) {
-    result.notes.push_back(
-        absl::StrCat("The dump has no checksum for ", Counted(judgement.by_sketch, "tensor"),
-                     ", so a change of under two millionths of the norm would not show there."));
+    result.notes.push_back(absl::StrCat("The dump has no checksums of buffers, so ",
+                                        Counted(judgement.by_sketch, "buffer"),
+                                        " could be compared only by sketch."));
   }
   if (!judgement.excused.empty()) {
-    result.notes.push_back(absl::StrCat(
-        "Only one side has ", FewNames(judgement.excused),
-        ". That is usual for tied weights, and for tensors that a model makes itself."));
+    result.notes.push_back(absl::StrCat("Only one side has ", FewNames(judgement.excused),
+                                        ". That is usual for tied weights, for tensors that a "
+                                        "model makes itself, and for an adapter's base model."));
   }
 }
 
@@ -165,6 +176,9 @@ absl::StatusOr<WeightComparison> CompareWeights(const std::string& good_path,
   if (!good.ok()) return good.status();
   absl::StatusOr<Side> bad = ReadSide(bad_path, options.selection, Moment::kBeforeStep);
   if (!bad.ok()) return bad.status();
+  if (!good->run && !bad->run && (options.selection.step || options.selection.rank))
+    return absl::InvalidArgumentError(
+        "--step and --rank choose a part of a dump. Leave them out to compare two checkpoints.");
   WeightComparison result{good_path, bad_path};
   result.notes = AlignWeightNames(options.mapping, good->set, bad->set);
   for (const auto& [name, side] : {std::pair{"GOOD", &*good}, std::pair{"BAD", &*bad}}) {

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "tools/analysis/weights/weight_causes.h"
 #include "tools/analysis/weights/weight_matcher.h"
@@ -52,8 +53,12 @@ class WeightJudge {
  private:
   void JudgePair(const std::string& key, const Weight& good, const Weight& bad) {
     ++result_.compared;
-    const Match match = MatchOf(reader_, good, bad);
-    const bool is_narrowed = !IsLossless(good.type, bad.type);
+    Match match = MatchOf(reader_, good, bad);
+    bool is_narrowed = !IsLossless(good.type, bad.type);
+    if (match == Match::kNo && !is_narrowed && good.type != bad.type) {
+      match = MatchOf(reader_, bad, good);  // The good side may be the rounded copy.
+      is_narrowed = true;
+    }
     if (good.type == ElementType::kUnknown || bad.type == ElementType::kUnknown) {
       Leave(bad, "They have a dtype that tensortap can't read.");
     } else if (match == Match::kNo && bad.is_buffer && good.shape == bad.shape) {
@@ -71,8 +76,12 @@ class WeightJudge {
             "was lost. Compare a checkpoint of the wider dtype.");
     } else if (match == Match::kPossible) {
       Leave(bad, "The dump has no sketch of the whole tensors, so it can't show their order.");
-    } else if (match == Match::kBySketch) {
+    } else if (match == Match::kBySketch && (good.is_buffer || bad.is_buffer)) {
       ++result_.by_sketch;
+    } else if (match == Match::kBySketch) {
+      Leave(bad,
+            "Their statistics match, but only a checksum can show that no rows changed places. "
+            "Record with --summary-mode md5.");
     }
   }
 
@@ -100,12 +109,15 @@ class WeightJudge {
 
   bool NeedsNoPartner(const std::string& key, const Weight& weight, const WeightSet& own,
                       const WeightSet& other) {
-    const std::string tied = TiedKeyOf(reader_, own, key);
+    const std::string tied = TiedKeyOf(reader_, own, key, other.tying);
+    const bool is_of_base_model = other.is_adapter && !own.is_adapter && !weight.is_trained &&
+                                  !absl::StrContains(weight.name, "lora_") &&
+                                  !absl::StrContains(weight.name, "modules_to_save");
     // A dump has the buffers that are never saved, too. One that BAD should have saved is missing.
     const bool is_unsaved = weight.is_buffer && !weight.name.ends_with("running_mean") &&
                             !weight.name.ends_with("running_var");
-    const bool is_excused =
-        IsMadeByModel(weight) || is_unsaved || (!tied.empty() && HasAnyNameOf(own, tied, other));
+    const bool is_excused = IsMadeByModel(weight) || is_unsaved || is_of_base_model ||
+                            (!tied.empty() && HasAnyNameOf(own, tied, other));
     if (is_excused) result_.excused.push_back(weight.name);
     return is_excused;
   }

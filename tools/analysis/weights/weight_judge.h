@@ -18,7 +18,7 @@ struct WeightJudgement {
   std::map<std::string, std::vector<std::string>> unjudged;
   std::vector<std::string> excused;  // These need no partner, such as a mask that the model makes.
   std::size_t compared = 0;
-  std::size_t by_sketch = 0;  // This many matched as far as their statistics show.
+  std::size_t by_sketch = 0;  // This many buffers matched as far as their statistics show.
 };
 
 WeightJudgement JudgeWeights(DigestReader& reader, const WeightSet& good, const WeightSet& bad,

@@ -36,6 +36,7 @@ bool HaveFittingExtremes(const Weight& from, const Weight& to,
 Match MatchOfDigests(const Digest& from, const Digest& to) {
   if (from.checksum && to.checksum)
     return from.checksum == to.checksum ? Match::kByChecksum : Match::kNo;
+  if (from.crc && to.crc) return from.crc == to.crc ? Match::kByChecksum : Match::kNo;
   if (!from.sketch || !to.sketch) return Match::kPossible;
   return SketchError(from, to) <= kFloat32Rounding ? Match::kBySketch : Match::kNo;
 }
@@ -43,15 +44,17 @@ Match MatchOfDigests(const Digest& from, const Digest& to) {
 // Compares what the conversion makes of `source` with `target`, whose type can hold the result.
 Match MatchOfConverted(DigestReader& reader, const Weight& source, Conversion conversion,
                        const Weight& target) {
+  conversion.adds_crc = target.digest.crc.has_value();
   if (conversion.roundings.empty() && source.type == target.type) {
-    return MatchOfDigests(conversion.transposes ? reader.Read(source, conversion) : source.digest,
+    const bool is_known = !conversion.transposes && !conversion.adds_crc;
+    return MatchOfDigests(is_known ? source.digest : reader.Read(source, conversion),
                           target.digest);
   }
-  conversion.stored_as =
-      target.type == ElementType::kBfloat16 ? ElementType::kBfloat16 : ElementType::kFloat32;
+  conversion.stored_as = ElementSize(target.type) == 2 ? target.type : ElementType::kFloat32;
   Digest expected = target.digest;
   if (target.type != conversion.stored_as) {
     expected.checksum.reset();
+    expected.crc.reset();
     if (target.has_elements()) expected = reader.Read(target, {.stored_as = conversion.stored_as});
   }
   return MatchOfDigests(reader.Read(source, conversion), expected);

@@ -29,10 +29,12 @@ void Rekey(WeightSet& set, const std::function<std::string(const std::string&)>&
   set.weights = std::move(rekeyed);
 }
 
-// PEFT moves a layer's weight to `base_layer`. Old checkpoints and MindSpore have other names for
-// a norm's weights.
+// PEFT moves a layer's weight to `base_layer`, and saves an adapter without its name. Old
+// checkpoints and MindSpore have other names for a norm's weights.
 std::string UsualName(const std::string& name) {
-  std::string usual = absl::StrReplaceAll(name, {{".base_layer.", "."}});
+  std::string usual =
+      absl::StrReplaceAll(name, {{".base_layer.", "."}, {".modules_to_save.default.", "."}});
+  if (absl::StrContains(usual, ".lora_")) absl::StrReplaceAll({{".default", ""}}, &usual);
   for (const auto& [old, now] : {std::pair{".gamma", ".weight"}, std::pair{".beta", ".bias"}}) {
     if (usual.ends_with(old)) usual = absl::StrCat(absl::StripSuffix(usual, old), now);
   }

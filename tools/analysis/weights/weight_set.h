@@ -20,6 +20,7 @@ struct Digest {
   bool is_finite = true;
   std::optional<Sketch> sketch = {};
   std::optional<std::uint64_t> checksum = {};
+  std::optional<std::uint32_t> crc = {};  // This is the checksum that a dump calls `md5`.
 };
 
 struct FileExtent {
@@ -39,6 +40,7 @@ struct Weight {
   Digest digest = {};
   std::string tied_to = {};  // This is another name that a dump gives for the same parameter.
   bool is_buffer = false;
+  bool is_trained = false;  // The dump shows an optimizer updating it.
 };
 
 enum class Tying : std::uint8_t { kUnknown, kTied, kUntied };
@@ -52,6 +54,7 @@ struct WeightSet {
   bool has_config = false;  // A config that doesn't mention tying leaves it to the model's class.
   // The records of modules lack buffers, and the weights of modules that were not called.
   bool is_partial = false;
+  bool is_adapter = false;  // PEFT saves only the weights that it trains.
   std::vector<std::string> gaps = {};
 };
 

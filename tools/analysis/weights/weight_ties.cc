@@ -56,15 +56,25 @@ Tying TyingOf(DigestReader& reader, const WeightSet& set) {
 
 }  // namespace
 
-std::string TiedKeyOf(DigestReader& reader, const WeightSet& set, const std::string& key) {
+std::string TiedKeyOf(DigestReader& reader, const WeightSet& set, const std::string& key,
+                      Tying of_other_side) {
+  const bool ties_head = set.tying != Tying::kUntied && of_other_side != Tying::kUntied;
+  const auto may_be_copy = [&](const std::string& name, const Weight& each) {
+    // BERT's head has its bias both in itself and in its decoder.
+    const bool is_bias_of_head =
+        name.ends_with(".bias") &&
+        (absl::StrContains(name, "predictions.") || name.starts_with("lm_head.")) &&
+        !absl::StrContains(name, "dense") && !absl::StrContainsIgnoreCase(name, "norm");
+    return IsEmbedding(name, each) || (ties_head && (IsHead(name) || is_bias_of_head));
+  };
   const Weight& weight = set.weights.at(key);
-  const bool may_be_copy = IsHead(key) || IsEmbedding(key, weight);
-  if (weight.tied_to.empty() && !may_be_copy) return "";
+  if (IsHead(key) && !ties_head) return "";
+  const bool is_candidate = may_be_copy(key, weight);
+  if (weight.tied_to.empty() && !is_candidate) return "";
   for (const auto& [other_key, other] : set.weights) {
     if (other_key == key) continue;
-    if (other.name == weight.tied_to ||
-        (may_be_copy && (IsHead(other_key) || IsEmbedding(other_key, other)) &&
-         MatchOf(reader, other, weight) != Match::kNo))
+    if (other.name == weight.tied_to || (is_candidate && may_be_copy(other_key, other) &&
+                                         MatchOf(reader, other, weight) != Match::kNo))
       return other_key;
   }
   return "";
@@ -95,7 +105,13 @@ std::optional<WeightFinding> FindChangedTie(DigestReader& reader, const WeightSe
                 ? "the two differ in BAD"
                 : "BAD has two separate tensors, which training will move apart";
   }
-  return WeightFinding{WeightCause::kTie, head == nullptr ? "lm_head.weight" : head->name,
+  const Weight* const named = head == nullptr ? HeadIn(good) : head;
+  if (named == nullptr) {
+    return WeightFinding{WeightCause::kTie, embedding.name,
+                         "is also the output layer in GOOD, but BAD's config says not to tie that "
+                         "layer, and BAD has no weight for it."};
+  }
+  return WeightFinding{WeightCause::kTie, named->name,
                        absl::StrCat("is tied to `", embedding.name, "` in GOOD, but ", state, "."),
                        embedding.name};
 }

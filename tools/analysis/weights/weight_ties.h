@@ -11,8 +11,10 @@
 namespace tensortap::analysis {
 
 // Returns the key of a weight to which the one with this key is tied, or an empty string. Where
-// the set doesn't say, a copy of an embedding counts as tied to it.
-std::string TiedKeyOf(DigestReader& reader, const WeightSet& set, const std::string& key);
+// the set doesn't say, a copy of an embedding counts as tied to it. An output layer
+// never counts as tied if the other side, whose tying is given, doesn't tie it.
+std::string TiedKeyOf(DigestReader& reader, const WeightSet& set, const std::string& key,
+                      Tying of_other_side);
 
 // Returns a finding if one side ties the output layer to the embedding, and the other doesn't.
 std::optional<WeightFinding> FindChangedTie(DigestReader& reader, const WeightSet& good,

@@ -3,6 +3,8 @@
 #include <cstdlib>
 #include <filesystem>
 #include <iostream>
+#include <map>
+#include <sstream>
 
 #include "common/base/user_text.h"
 #include "tools/analysis/compare/stage_memory.h"
@@ -37,7 +39,7 @@ constexpr std::array<LackedCommand, 7> kLackedCommands = {{
 }};
 
 absl::Status WriteResults(const analysis::Request& request, const MsprobeFlags& flags,
-                          analysis::StageMemory* stages = nullptr) {
+                          analysis::StageMemory* stages = nullptr, std::ostream& out = std::cout) {
   analysis::ComparisonOptions options;
   options.stages = stages;
   for (const std::string& path : flags.maps) {
@@ -51,8 +53,8 @@ absl::Status WriteResults(const analysis::Request& request, const MsprobeFlags& 
   const auto paths = analysis::WriteCompareResults(request, flags.results, options, comparison);
   progress.Clear();
   if (!paths.ok()) return paths.status();
-  std::cout << analysis::TextReport(comparison);
-  for (const std::string& path : *paths) std::cout << "Wrote " << EscapeControls(path) << '\n';
+  out << analysis::TextReport(comparison);
+  for (const std::string& path : *paths) out << "Wrote " << EscapeControls(path) << '\n';
   return absl::OkStatus();
 }
 
@@ -65,7 +67,8 @@ bool IsSelected(const std::set<std::int64_t>& selection, std::int64_t number) {
   return selection.empty() || selection.contains(number);
 }
 
-absl::Status ComparePaths(const MsprobeFlags& flags, analysis::StageMemory* stages) {
+absl::Status ComparePaths(const MsprobeFlags& flags, analysis::StageMemory* stages,
+                          std::ostream& out) {
   analysis::Request request;
   for (const auto& [path, run] :
        {std::pair{flags.target, &request.tested}, {flags.golden, &request.trusted}}) {
@@ -78,7 +81,7 @@ absl::Status ComparePaths(const MsprobeFlags& flags, analysis::StageMemory* stag
     if (run->sources.empty())
       return UsageError("\"", path, "\" has no dump that --rank and --step select.");
   }
-  return WriteResults(request, flags, stages);
+  return WriteResults(request, flags, stages, out);
 }
 
 // Each stage's results go into a folder of the stage's name.
@@ -87,10 +90,12 @@ absl::Status ComparePathsOrStages(const MsprobeFlags& flags) {
   analysis::StageMemory memory;
   if (stages.empty()) {
     const bool is_stage = analysis::AreOneStageOfVerl(flags.golden, flags.target);
-    return ComparePaths(flags, is_stage ? &memory : nullptr);
+    return ComparePaths(flags, is_stage ? &memory : nullptr, std::cout);
   }
   for (const std::string& sentence : stages.DescribeUnpaired()) Warn(EscapeControls(sentence));
   absl::Status status = UsageError("The two folders share no stage that is selected.");
+  // The stages are printed in their own order, so that a cause comes before its effects.
+  std::map<std::size_t, std::ostringstream> reports;
   for (const std::size_t at : analysis::OrderOfJudging(stages.both, flags.golden)) {
     const auto& [name, step] = stages.both[at];
     MsprobeFlags own = flags;
@@ -100,10 +105,12 @@ absl::Status ComparePathsOrStages(const MsprobeFlags& flags) {
     }
     for (std::string* path : {&own.target, &own.golden, &own.results.folder})
       *path = std::filesystem::path(*path) / name;
-    std::cout << (status.ok() ? "\n" : "") << "In the stage " << EscapeControls(name) << ":\n\n";
-    status = ComparePaths(own, &memory);
+    reports[at] << "In the stage " << EscapeControls(name) << ":\n\n";
+    status = ComparePaths(own, &memory, reports[at]);
     if (!status.ok()) break;
   }
+  for (const auto& [at, report] : reports)
+    std::cout << (at == reports.begin()->first ? "" : "\n") << report.view();
   return status;
 }
 
