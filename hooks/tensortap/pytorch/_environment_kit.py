@@ -95,7 +95,8 @@ def _first(value: object) -> object:
 
 
 def _uses_gpu() -> bool:
-    return _HAS_GPUS and torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+    # torch_npu's transfer_to_npu replaces `is_initialized` with the NPU's function.
+    return _HAS_GPUS and torch.cuda._initialized
 
 
 def _uses_npu() -> bool:
