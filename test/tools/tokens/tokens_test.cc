@@ -127,6 +127,25 @@ TEST_CASE("An error that creeps up to a large one gives no verdict", "[tokens]")
   CHECK(Mentions(verdict.gaps, "too much to call rounding"));
 }
 
+TEST_CASE("Among layers that all have jumps, only a far larger one gives a verdict", "[tokens]") {
+  const double third = GENERATE(1.5e-4, 6e-4, 1e-2);
+  const std::vector<Text> texts = RandomTexts(1, 4, 40);
+  SyntheticEngine good(texts, 1);
+  SyntheticEngine bad(texts, 2);
+  bad.error = [&](Id site, const Fed& fed) {
+    const bool jumps = site % 3 == 1 && fed.sequence == 0 && fed.place == static_cast<int>(site);
+    const double jump = site == kThirdAttention ? third : 1.5e-4;
+    return jumps ? jump : 1e-6;
+  };
+  good.Pack();
+  bad.Pack();
+
+  const TokenVerdict verdict = Compare(good, bad);
+
+  CHECK(verdict.findings.size() == (third > 1e-3 ? 1 : 0));
+  CHECK(Mentions(verdict.gaps, "too uneven") == (third < 1e-3));
+}
+
 TEST_CASE("What could not be paired gives no verdict", "[tokens]") {
   const std::vector<Text> texts = {{1, 2, 3, 4, 5, 6, 7, 8}, {2, 4, 6, 8, 1, 3, 5, 7}};
   SyntheticEngine good(texts, 1);

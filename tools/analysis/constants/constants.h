@@ -189,6 +189,13 @@ inline constexpr std::size_t kUsualTokenCount = 200;
 // the second number times its own limit. Pythia's attention has peaks of 81, 61 and 31.
 inline constexpr double kFellowsFactor = 3;
 inline constexpr double kLargestWidening = 8;
+// Among such fellows, the largest of the healthy peaks can pass even the widened limit.
+// Pythia's reach 1.65 times that limit.
+inline constexpr double kExcessAmongErraticFellows = 2.5;
+
+// A row with this error may as well have been zeroed, so no run with one can be said to agree.
+// In bfloat16, SmolLM2 reaches 0.08, GPT-2 0.14 and Pythia 1.8.
+inline constexpr double kLargestRowNoise = 0.5;
 
 // The fellows' median gain is believed up to this. A site without fellows is taken to have the
 // second, because a final norm or a head reaches 6 for single tokens.

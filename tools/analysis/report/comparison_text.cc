@@ -54,9 +54,11 @@ void AddFinding(const Finding& finding, Page& page) {
     remarks.push_back(
         absl::StrCat("The same happens in ", Counted(finding.repeats, "later call"), "."));
   if (finding.is_borderline()) {
-    remarks.emplace_back(
-        "This is borderline, because the error is only just beyond its limit. To be sure, give a "
-        "second good run as --baseline.");
+    remarks.emplace_back(finding.token
+                             ? "This is borderline, because the evidence is only just enough. To "
+                               "be sure, compare more tokens."
+                             : "This is borderline, because the error is only just beyond its "
+                               "limit. To be sure, give a second good run as --baseline.");
   }
   if (!finding.hint.empty()) remarks.push_back(finding.hint);
   if (!remarks.empty()) page.Line();

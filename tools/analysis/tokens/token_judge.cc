@@ -248,7 +248,8 @@ class FamilyJudge {
     }
   }
 
-  void AddJumps(std::vector<TokenJump>& jumps) const {
+  // If the fellows show jumps of their own, one that is not far beyond theirs is only a doubt.
+  void AddJumps(std::vector<TokenJump>& jumps, std::vector<TokenJump>& doubts) const {
     // The largest of more tokens' noise is larger.
     const auto count = static_cast<double>(std::max(alignment_.tokens.size(), kUsualTokenCount));
     const double growth = std::log(count) / std::log(static_cast<double>(kUsualTokenCount));
@@ -261,10 +262,14 @@ class FamilyJudge {
           std::clamp(kFellowsFactor * SecondOfOthers(stretches_, at), growth * kStretchScore,
                      kLargestWidening * growth * kStretchScore);
       const double excess = std::max(peaks_[at] / peak_limit, stretches_[at] / stretch_limit);
-      if (excess <= 1) continue;
+      const double alone = std::max(peaks_[at] / least, stretches_[at] / (growth * kStretchScore));
+      if (alone <= 1) continue;
+      const bool is_erratic = peak_limit > least;
+      const bool is_doubt = excess <= (is_erratic ? kExcessAmongErraticFellows : 1);
       const std::size_t token = FirstToken(at, peak_limit, stretch_limit);
       const double expected = usual_[at] * std::hypot(site.inherited[token], site.rounding);
-      jumps.push_back({members_[at], token, SustainedGainOf(site) * expected, excess});
+      (is_doubt ? doubts : jumps)
+          .push_back({members_[at], token, SustainedGainOf(site) * expected, excess});
     }
   }
 
@@ -332,7 +337,7 @@ class FamilyJudge {
           MedianOf({gains.begin() + static_cast<std::ptrdiff_t>(firm.first),
                     gains.begin() + static_cast<std::ptrdiff_t>(sequence.first + sequence.length)});
       offer(BestStretch(gains, sequence,
-                        typical > level * level ? level : std::min(level, kOnsetGain))
+                        site.is_narrow && typical <= level * level ? kOnsetGain : level)
                 .first);
     }
     return first.value_or(0);
@@ -409,6 +414,35 @@ void CheckLastResults(TokenJudgement& result) {
       error));
 }
 
+// Rounding that makes jumps of its own, or that leaves rows unrelated, would also hide a fault.
+void CheckHiddenJumps(const TokenRun& good, const TokenAlignment& alignment,
+                      std::vector<TokenJump> doubts, TokenJudgement& result) {
+  if (!result.jumps.empty() || !result.gaps.empty()) return;
+  std::optional<std::pair<std::size_t, std::size_t>> worst;  // This is a site and a token.
+  float largest = 0;
+  for (std::size_t at = 0; at < result.sites.size(); ++at) {
+    const std::vector<float>& errors = result.sites[at].errors;
+    const bool is_doubted = std::ranges::find(doubts, at, &TokenJump::site) != doubts.end();
+    for (std::size_t token = 0; token < errors.size(); ++token) {
+      if (errors[token] > largest && (is_doubted || errors[token] > kLargestRowNoise)) {
+        largest = errors[token];
+        worst = {at, token};
+      }
+    }
+  }
+  if (!worst) return;
+  const SiteErrors& site = result.sites[worst->first];
+  const TokenPair& token = alignment.tokens[worst->second];
+  result.gaps.push_back(absl::StrFormat(
+      "At %s, token %d of sequence %d differs by %.2g of its norm. This model's own rounding is "
+      "too large or too uneven to tell whether that is a fault. %s",
+      good.sites[site.site].path, token.good.place, alignment.sequences[token.sequence].good_number,
+      largest,
+      site.is_narrow
+          ? "Compare the runs in float32."
+          : "Compare with a healthy run that makes the same passes, such as another generation."));
+}
+
 }  // namespace
 
 bool CountsPadding(const TokenPair& token) {
@@ -435,11 +469,12 @@ TokenJudgement JudgeTokens(const TokenRun& good, const TokenRun& bad, const Site
   std::map<std::string, std::vector<std::size_t>> families;
   for (std::size_t at = 0; at < result.sites.size(); ++at)
     families[FamilyOf(good.sites[result.sites[at].site])].push_back(at);
+  std::vector<TokenJump> doubts;
   if (rules.strictness.is_exact) {
     AddExactJumps(alignment, result);
   } else if (result.sites.size() > 1) {  // A model's result alone has all its modules' noise.
     for (const auto& [family, members] : families)
-      FamilyJudge(alignment, result.sites, members).AddJumps(result.jumps);
+      FamilyJudge(alignment, result.sites, members).AddJumps(result.jumps, doubts);
   }
   std::ranges::sort(result.jumps, {}, &TokenJump::site);
   // Any jump may then be the noise of many modules, and the hidden work is a gap in any case.
@@ -450,6 +485,7 @@ TokenJudgement JudgeTokens(const TokenRun& good, const TokenRun& bad, const Site
     });
   }
   CheckLastResults(result);
+  CheckHiddenJumps(good, alignment, std::move(doubts), result);
   return result;
 }
 
