@@ -264,8 +264,11 @@ class FamilyJudge {
       const double excess = std::max(peaks_[at] / peak_limit, stretches_[at] / stretch_limit);
       const double alone = std::max(peaks_[at] / least, stretches_[at] / (growth * kStretchScore));
       if (alone <= 1) continue;
-      const bool is_erratic = peak_limit > least;
-      const bool is_doubt = excess <= (is_erratic ? kExcessAmongErraticFellows : 1);
+      const auto passes = [](double score, double limit, double own_limit) {
+        return score > limit * (limit > own_limit ? kExcessAmongErraticFellows : 1);
+      };
+      const bool is_doubt = !passes(peaks_[at], peak_limit, least) &&
+                            !passes(stretches_[at], stretch_limit, growth * kStretchScore);
       const std::size_t token = FirstToken(at, peak_limit, stretch_limit);
       const double expected = usual_[at] * std::hypot(site.inherited[token], site.rounding);
       (is_doubt ? doubts : jumps)
