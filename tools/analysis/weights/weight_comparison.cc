@@ -25,17 +25,18 @@ namespace {
 // Reading more steps would make a long run's comparison slow.
 constexpr std::size_t kMostStepsSearched = 32;
 
-struct Side {
+struct WeightSide {
   WeightSet set;
   std::optional<Run> run = {};
   std::int64_t step = 0;
 };
 
-absl::StatusOr<Side> ReadSide(const std::string& path, const Selection& selection, Moment moment) {
+absl::StatusOr<WeightSide> ReadSide(const std::string& path, const Selection& selection,
+                                    Moment moment) {
   if (IsCheckpoint(path)) {
     absl::StatusOr<WeightSet> set = ListCheckpoint(path);
     if (!set.ok()) return set.status();
-    return Side{*std::move(set)};
+    return WeightSide{*std::move(set)};
   }
   const absl::StatusOr<Run> chosen = Run::Find(path, selection);
   if (std::error_code error; std::filesystem::is_directory(path, error) && !Run::Find(path).ok()) {
@@ -53,8 +54,8 @@ absl::StatusOr<Side> ReadSide(const std::string& path, const Selection& selectio
       absl::StatusOr<WeightSet> set = ListDumpedWeights(*chosen, step, moment, records);
       if (!set.ok()) return set.status();
       if (set->weights.empty()) continue;
-      return Side{*std::move(set), Run::Find(path, {.rank = selection.rank}).value_or(*chosen),
-                  step};
+      return WeightSide{*std::move(set),
+                        Run::Find(path, {.rank = selection.rank}).value_or(*chosen), step};
     }
   }
   return absl::InvalidArgumentError(
@@ -82,9 +83,9 @@ void ReadDigests(DigestReader& reader, std::initializer_list<WeightSet*> sets,
 }
 
 // Looks in the dump's other steps for the checkpoint's values of each weight that seems stale.
-void DateStaleWeights(DigestReader& reader, const Side& good, const Side& bad,
+void DateStaleWeights(DigestReader& reader, const WeightSide& good, const WeightSide& bad,
                       std::map<std::string, WeightFinding>& findings) {
-  const Side& dumped = good.run ? good : bad;
+  const WeightSide& dumped = good.run ? good : bad;
   if (!dumped.run) return;
   std::vector<std::string> keys;
   for (const auto& [key, finding] : findings) {
@@ -93,10 +94,13 @@ void DateStaleWeights(DigestReader& reader, const Side& good, const Side& bad,
   std::vector<std::int64_t> steps = dumped.run->Steps();
   std::ranges::sort(steps, {}, [&](std::int64_t step) { return std::abs(step - dumped.step); });
   steps.resize(std::min(steps.size(), kMostStepsSearched));
+  const auto records = dumped.set.is_partial ? WeightRecords::kModules : WeightRecords::kState;
+  const std::string_view words = good.run ? "is stale. It has the values that GOOD had "
+                                          : "is stale. BAD has GOOD's values only ";
   for (std::size_t at = 0; at < 2 * steps.size() && !keys.empty(); ++at) {
-    const absl::StatusOr<WeightSet> then = ListDumpedWeights(
-        *dumped.run, steps[at / 2], at % 2 == 0 ? Moment::kAfterStep : Moment::kBeforeStep,
-        dumped.set.is_partial ? WeightRecords::kModules : WeightRecords::kState);
+    const absl::StatusOr<WeightSet> then =
+        ListDumpedWeights(*dumped.run, steps[at / 2],
+                          at % 2 == 0 ? Moment::kAfterStep : Moment::kBeforeStep, records);
     if (!then.ok()) continue;
     std::erase_if(keys, [&](const std::string& key) {
       const auto earlier = then->weights.find(dumped.set.weights.at(key).name);
@@ -105,9 +109,7 @@ void DateStaleWeights(DigestReader& reader, const Side& good, const Side& bad,
                              good.run ? bad.set.weights.at(key) : earlier->second)))
         return false;
       findings.at(key).cause = WeightCause::kStale;
-      findings.at(key).summary =
-          good.run ? absl::StrCat("is stale. It has the values that GOOD had ", then->moment, ".")
-                   : absl::StrCat("is stale. BAD has GOOD's values only ", then->moment, ".");
+      findings.at(key).summary = absl::StrCat(words, then->moment, ".");
       return true;
     });
   }
@@ -172,9 +174,9 @@ void Report(WeightJudgement judgement, const WeightOptions& options, WeightCompa
 absl::StatusOr<WeightComparison> CompareWeights(const std::string& good_path,
                                                 const std::string& bad_path,
                                                 const WeightOptions& options) {
-  absl::StatusOr<Side> good = ReadSide(good_path, options.selection, Moment::kAfterStep);
+  absl::StatusOr<WeightSide> good = ReadSide(good_path, options.selection, Moment::kAfterStep);
   if (!good.ok()) return good.status();
-  absl::StatusOr<Side> bad = ReadSide(bad_path, options.selection, Moment::kBeforeStep);
+  absl::StatusOr<WeightSide> bad = ReadSide(bad_path, options.selection, Moment::kBeforeStep);
   if (!bad.ok()) return bad.status();
   if (!good->run && !bad->run && (options.selection.step || options.selection.rank))
     return absl::InvalidArgumentError(

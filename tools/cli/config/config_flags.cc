@@ -13,6 +13,14 @@
 #include "common/formats/json/json_document.h"
 
 namespace tensortap {
+namespace {
+
+// Returns the JSON that replaces a config's dump path, or nothing if no path is given.
+std::string OverrideOf(const std::string& dump_path) {
+  return dump_path.empty() ? "" : absl::StrCat(R"({"dump_path":)", QuoteJson(dump_path), "}");
+}
+
+}  // namespace
 
 v1::ConfigChange::Words ToWords(const std::vector<std::string>& values) {
   v1::ConfigChange::Words words;
@@ -113,8 +121,8 @@ absl::StatusOr<v1::ConfigChange> ConfigFlags::ToChange() const {
   }
   if (config_) {
     // With --out, the file needs no dump_path.
-    const absl::StatusOr<CheckedConfig> checked = ReadConfig(
-        config_, out_ ? absl::StrCat(R"({"dump_path":)", QuoteJson(change.dump_path()), "}") : "");
+    const absl::StatusOr<CheckedConfig> checked =
+        ReadConfig(config_, OverrideOf(change.dump_path()));
     if (!checked.ok()) return checked.status();
     for (const std::string& warning : checked->warnings) Warn(warning);
     *change.mutable_replacement() = checked->config;
