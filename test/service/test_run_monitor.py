@@ -80,6 +80,13 @@ def test_the_monitor_alone_follows_any_number_of_micro_batches(rig):
     assert not (rig.folder / "dump_path").exists()
 
 
+def test_an_optimizer_that_was_replaced_is_not_followed(rig):
+    script = TORCH.replace("optimizer =", "old = torch.optim.SGD(model.parameters())\noptimizer =")
+    run(rig, script)
+
+    assert [row["step"] for row in rows(rig, "grad_reduced", "0.weight")] == ["0", "1", "2"]
+
+
 def test_a_dump_and_the_monitor_number_their_steps_alike(rig):
     result = run(rig, TORCH, "--out", "out", "--init-step", "5")
 

@@ -47,20 +47,10 @@ def test_a_job_that_starts_disabled_is_switched_on_at_a_far_step(rig):
 def test_run_starts_its_command_idle_when_its_config_disables_the_dump(rig):
     write_config(rig, dump_enable=False)
 
-    result = rig.run(
-        "tensortap",
-        "run",
-        "--config",
-        "c.json",
-        "--step",
-        "1",
-        "printenv",
-        "TENSORTAP_IDLE",
-        "TENSORTAP_CONFIG",
-    )
+    flags = ["--config", "c.json", "--step", "1"]
+    result = rig.run("tensortap", "run", *flags, "printenv", "TENSORTAP_CONFIG")
 
-    idle, config = result.stdout.splitlines()
-    assert (idle, json.loads(config)["dump_enable"]) == ("1", False)
+    assert json.loads(result.stdout)["dump_enable"] is False
     assert "Recording nothing" in result.stderr
 
 

@@ -48,7 +48,14 @@ class MonitorStarter:
             # A trainer's inner optimizer holds copies of the parameters.
             if models and (trainer := self._loop.trainer_around(optimizer)) is not None:
                 return models, trainer
-            held = set(map(id, kit.optimized_by(optimizer)))
+        holdings = [set(map(id, kit.optimized_by(each))) for each in optimizers]
+        # A script may replace an optimizer, and the old one lives on until it is collected.
+        current = [
+            (optimizer, held)
+            for at, (optimizer, held) in enumerate(zip(optimizers, holdings, strict=True))
+            if not any(held <= later for later in holdings[at + 1 :])
+        ]
+        for optimizer, held in current:
             trained = [
                 each for each in models if not held.isdisjoint(map(id, kit.parameters(each)))
             ]
