@@ -9,7 +9,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from support.cli import tensortap, verdict
+from support.cli import causes, tensortap, verdict
 
 NARROW = [torch.float16, torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2]
 
@@ -32,12 +32,6 @@ def save(tmp_path):
         return folder
 
     return write
-
-
-def causes(*words):
-    report = verdict("compare", *words)
-    assert report["diverged"] is not None, report["gaps"]
-    return {finding["parameter"]: finding["cause"] for finding in report["findings"]}
 
 
 def with_element(tensor, index, value):

@@ -8,18 +8,13 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from support.cli import verdict
+from support.cli import causes, verdict
+from support.hub import model_folder
 from support.paths import PROGRAMS
 from support.recipes.model import Model
 from support.recipes.recipe import Recipe
 
 UP = "layers.1.up.weight"
-
-
-def causes(*words):
-    report = verdict("compare", *words)
-    assert report["diverged"] is not None, report["gaps"]
-    return {finding["parameter"]: finding["cause"] for finding in report["findings"]}
 
 
 def saved(path, tensors):
@@ -81,11 +76,7 @@ def test_an_engines_checksums_show_rows_that_its_sketches_miss(tmp_path, dtype):
 @pytest.fixture(scope="module")
 def gpt2(tmp_path_factory):
     """Holds the hub's folder of distilgpt2, and what weight_sync.py makes of that model."""
-    hub, name = pytest.importorskip("huggingface_hub"), "distilbert/distilgpt2"
-    try:
-        source = hub.snapshot_download(name, allow_patterns=["config.json", "model.safetensors"])
-    except OSError as error:
-        pytest.skip(f"{name} can't be downloaded: {error}")
+    source = model_folder("distilbert/distilgpt2")
     folder = tmp_path_factory.mktemp("gpt2")
     (folder / "hub").symlink_to(source)
     subprocess.run([sys.executable, PROGRAMS / "weight_sync.py"], cwd=folder, check=True)

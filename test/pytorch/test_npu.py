@@ -14,6 +14,7 @@ from torch import nn
 
 from support.cli import tensortap
 from support.descriptions import assert_same
+from support.hub import model_folder
 from support.pytorch.rig import USE_NPU, describes, mlp, train_step
 from support.waiting import said
 from tensortap.pytorch import seed_all
@@ -347,11 +348,7 @@ PRETRAINED = """
 
 @pytest.mark.release
 def test_a_pretrained_model_agrees_with_its_twin_on_the_cpu(rig):
-    hub, name = pytest.importorskip("huggingface_hub"), "sentence-transformers/all-MiniLM-L6-v2"
-    try:
-        folder = hub.snapshot_download(name, allow_patterns=["config.json", "model.safetensors"])
-    except OSError as error:
-        pytest.skip(f"{name} can't be downloaded: {error}")
+    folder = model_folder("sentence-transformers/all-MiniLM-L6-v2")
     script = textwrap.dedent(PRETRAINED).format(use_npu=USE_NPU, name=folder)
     for device in ("cpu", "cuda"):
         subprocess.run([sys.executable, "-c", script, device, rig.folder / device], check=True)

@@ -9,6 +9,7 @@ import pytest
 
 from devtool import peers
 from support.cli import verdict
+from support.hub import model_folder
 from support.paths import PROGRAMS
 
 pytestmark = [pytest.mark.release, pytest.mark.xdist_group("pretrained_tokens")]
@@ -26,14 +27,6 @@ FAULTS = {
 }
 
 
-def need(model):
-    hub = pytest.importorskip("huggingface_hub")
-    try:
-        hub.snapshot_download(model, allow_patterns=["config.json", "model.safetensors"])
-    except OSError as error:
-        pytest.skip(f"{model} can't be downloaded: {error}")
-
-
 def record(dump, *script, **variables):
     command = ["tensortap", "run", "--tokens", "--out", dump, "--", sys.executable, *script]
     subprocess.run(command, check=True, env=os.environ | variables)
@@ -46,7 +39,7 @@ def rollout(tmp_path_factory):
     root = tmp_path_factory.mktemp("rollout")
 
     def dumps(model, dtype, change):
-        need(model)
+        model_folder(model)
         folder = root / f"{model.partition('/')[2]}-{dtype}"
         script = [PROGRAMS / "rollout.py", "--model", model, "--dtype", dtype]
         if not folder.exists():
@@ -97,7 +90,7 @@ def test_a_fault_is_named_by_its_module_and_first_token(rollout, model, fault, d
 
 
 def test_a_step_of_grpo_generates_what_it_scores(tmp_path):
-    need(SMOL)
+    model_folder(SMOL)
     script = PROGRAMS.parents[2] / "docs/examples/grpo.py"
     dump = record(tmp_path / "grpo", script, PYTHONPATH=str(peers.hugging_face_path()))
     report = verdict("compare", dump, dump)

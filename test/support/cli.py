@@ -26,3 +26,10 @@ def verdict(*words):
 def place(report):
     first = report["first"]
     return first and (first["step"], first["rank"], first["name"])
+
+
+def causes(*words):
+    """Compares weights, and returns each finding's cause by its parameter."""
+    report = verdict("compare", *words)
+    assert report["diverged"] is not None, report["gaps"]
+    return {finding["parameter"]: finding["cause"] for finding in report["findings"]}
